@@ -1,0 +1,61 @@
+"""What every benchmark shares: timing, peers and the table of ratios."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+
+from unioda import _core
+
+ROOT = Path(__file__).parent.parent
+
+if _core.DEBUG_BUILD:
+    sys.exit("This is a debug build. Install a release build before timing it.")
+
+
+def best_time(job: Callable[[], object], repeats: int = 3) -> float:
+    """The shortest of several runs in seconds, after one to warm up. Slow jobs run only once."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - start)
+        if times[0] > 5:
+            return times[0]
+    return min(times[1:])
+
+
+def baseline() -> ModuleType | None:
+    """The NumPy and Numba baseline, which is kept outside the project."""
+    path = Path(os.environ.get("UNIODA_BASELINE", ROOT.parent / "shared" / "baseline.py"))
+    spec = importlib.util.spec_from_file_location("baseline", path)
+    if not (path.is_file() and spec and spec.loader and importlib.util.find_spec("numba")):
+        print("skipped: the baseline needs numba, and UNIODA_BASELINE set to its file")
+        return None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def run_r(package: str, code: str) -> list[float] | None:
+    """The numbers that a line of R prints, or None where R or the package is absent."""
+    rscript = shutil.which("Rscript")
+    load = f"suppressMessages(library({package}))"
+    if not rscript or subprocess.run([rscript, "-e", load], capture_output=True).returncode:
+        print(f"skipped: R with the package {package} is not installed")
+        return None
+    done = subprocess.run(
+        [rscript, "-e", f"{load}; {code}"], capture_output=True, text=True, check=True
+    )
+    return [float(word) for word in done.stdout.split()]
+
+
+def row(job: str, ours: float, peer: str = "", theirs: float | None = None, note: str = "") -> None:
+    """One line of results. The ratio is the peer's time over ours."""
+    against = "" if theirs is None else f"{theirs / ours:8.1f}x {peer} ({theirs:.4g} s)"
+    print(f"{job:<58}{ours:10.4g} s {against} {note}".rstrip(), flush=True)

@@ -1,0 +1,1 @@
+"""Rules, their performance, permutation tests and validation."""

@@ -1,0 +1,1 @@
+"""From files and frames to arrays: reading, outcome levels, formulas and design matrices."""

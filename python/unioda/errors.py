@@ -1,0 +1,70 @@
+"""The one error for bad input, and the checks that every call makes at its door."""
+
+import difflib
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Collection, Iterable
+from numbers import Integral
+from types import ModuleType
+from typing import ParamSpec, TypeVar
+
+Parameters = ParamSpec("Parameters")
+Returned = TypeVar("Returned")
+
+
+class InputError(ValueError):
+    """The input cannot be analysed. The message names the cause and the remedy."""
+
+    __module__ = "unioda"
+
+
+def nearest(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the known name closest to a mistaken one, or lists a few."""
+    names = {str(item).casefold(): item for item in known}
+    if close := difflib.get_close_matches(str(name).casefold(), names, n=1):
+        return f"Did you mean {names[close[0]]!r}?"
+    shown = ", ".join(map(repr, list(names.values())[:20]))
+    return f"Choose from {shown}{', ...' if len(names) > 20 else ''}." if names else ""
+
+
+def check_choice(option: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{option}={value!r} is not known. {nearest(value, choices)}")
+    return value
+
+
+def check_whole(option: str, value: object, lowest: int, highest: int) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        number = int(value)
+        if lowest <= number <= highest:
+            return number
+    raise InputError(
+        f"{option} must be a whole number from {lowest:,} to {highest:,}, not {value!r}."
+    )
+
+
+def named_options(call: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
+    """Makes a misspelt option an `InputError` that offers the nearest name."""
+    known = frozenset(inspect.signature(call).parameters)
+
+    @functools.wraps(call)
+    def checked(*args: Parameters.args, **options: Parameters.kwargs) -> Returned:
+        for name in options.keys() - known:
+            raise InputError(
+                f"{call.__name__}() has no option {name!r}. {nearest(name, sorted(known))}"
+            )
+        return call(*args, **options)
+
+    return checked
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Imports an optional dependency, or names the extra that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs {module}, which comes with the {extra!r} extra. "
+            f"Install unioda again with [{extra}] after its path."
+        ) from error

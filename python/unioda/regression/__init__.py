@@ -1,0 +1,1 @@
+"""Least squares, diagnostics, robust fits and the choice of predictors."""

@@ -1,0 +1,65 @@
+"""Threads, seeds and progress bars for long work."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from unioda import _core
+from unioda.errors import check_whole
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+MAX_THREADS = 1024
+QUIET_SECONDS = 1.0
+
+
+def check_seed(seed: object) -> int:
+    return check_whole("seed", seed, 0, 2**64 - 1)
+
+
+class Bar:
+    """A bar with the time left, on standard error, that appears once work has taken a second."""
+
+    def __init__(self, label: str, progress: bool | None) -> None:
+        self._label = label
+        self._wanted = _watched() if progress is None else progress
+        self._started = time.monotonic()
+        self._shown: Progress | None = None
+
+    def __call__(self, done: int, total: int) -> None:
+        if not self._wanted or time.monotonic() - self._started < QUIET_SECONDS:
+            return
+        if self._shown is None:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            self._shown = Progress(
+                console=Console(stderr=True), transient=True, redirect_stdout=False
+            )
+            self._shown.add_task(self._label, total=None)
+            self._shown.start()
+        self._shown.update(self._shown.task_ids[0], completed=done, total=total or None)
+
+    def __enter__(self) -> "Bar":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._shown is not None:
+            self._shown.stop()
+
+
+def _watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@contextmanager
+def running(
+    label: str, threads: int | None = None, progress: bool | None = None
+) -> Iterator[_core.Runner]:
+    """The runner that every call into Rust takes."""
+    count = 0 if threads is None else check_whole("threads", threads, 1, MAX_THREADS)
+    with Bar(label, progress) as bar:
+        yield _core.Runner(count, bar)

@@ -1,0 +1,31 @@
+//! A handle on any estimator, which Python passes on to resampling.
+
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::prelude::*;
+
+use super::{matrix, optional, runner::Runner};
+use crate::regression;
+
+#[pyclass(frozen, module = "unioda._core")]
+pub struct Estimator(pub Box<dyn regression::Estimator>);
+
+#[pymethods]
+impl Estimator {
+    fn cost(&self, rows: usize, columns: usize) -> f64 {
+        self.0.cost(rows, columns)
+    }
+
+    /// The coefficients that a permutation or a fold would get from these rows.
+    fn coefficients<'py>(
+        &self,
+        py: Python<'py>,
+        runner: &Runner,
+        x: PyReadonlyArray2<f64>,
+        y: PyReadonlyArray1<f64>,
+        weights: Option<PyReadonlyArray1<f64>>,
+    ) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let (x, y, weights) = (matrix(&x)?, y.as_slice()?, optional(&weights)?);
+        let fit = runner.run(py, |control| self.0.prepare(x, weights).coefficients(y, control))?;
+        Ok(fit.into_pyarray(py))
+    }
+}

@@ -1,0 +1,17 @@
+//! Why a job gave no result.
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Error {
+    /// The input cannot be analysed. The text names the cause and the remedy, in the user's terms.
+    Input(String),
+    /// The caller asked the job to stop.
+    Interrupted,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub fn input(message: impl Into<String>) -> Self {
+        Self::Input(message.into())
+    }
+}

@@ -1,0 +1,8 @@
+//! Exact optimal cutpoints, their resampling, and the regression loops that feed them.
+
+#[cfg(feature = "python")]
+mod bindings;
+pub mod control;
+pub mod error;
+pub mod random;
+pub mod regression;

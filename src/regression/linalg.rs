@@ -1,0 +1,127 @@
+//! Small dense linear algebra on column-major matrices.
+
+use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+
+/// A borrowed column-major matrix.
+#[derive(Debug, Clone, Copy)]
+pub struct Matrix<'a> {
+    pub values: &'a [f64],
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl<'a> Matrix<'a> {
+    pub fn new(values: &'a [f64], rows: usize, columns: usize) -> Self {
+        assert_eq!(values.len(), rows * columns);
+        Self { values, rows, columns }
+    }
+
+    #[inline]
+    pub fn column(&self, column: usize) -> &'a [f64] {
+        &self.values[column * self.rows..][..self.rows]
+    }
+
+    #[inline]
+    pub fn at(&self, row: usize, column: usize) -> f64 {
+        self.values[column * self.rows + row]
+    }
+
+    /// The chosen rows, as the values of a new matrix.
+    pub fn take(&self, rows: &[usize]) -> Vec<f64> {
+        let mut taken = Vec::with_capacity(rows.len() * self.columns);
+        for column in (0..self.columns).map(|column| self.column(column)) {
+            taken.extend(rows.iter().map(|&row| column[row]));
+        }
+        taken
+    }
+
+    /// `X b`. Equal rows get equal bits, wherever they stand.
+    pub fn times(&self, coefficients: &[f64]) -> Vec<f64> {
+        const CACHED_ROWS: usize = 2048;
+        let mut product = vec![0.0; self.rows];
+        for (part, chunk) in product.chunks_mut(CACHED_ROWS).enumerate() {
+            for (column, &coefficient) in coefficients.iter().enumerate() {
+                if coefficient != 0.0 {
+                    add_scaled(chunk, coefficient, &self.column(column)[part * CACHED_ROWS..]);
+                }
+            }
+        }
+        product
+    }
+}
+
+/// The order of summation is fixed, so every CPU gives the same bits.
+pub fn dot(left: &[f64], right: &[f64]) -> f64 {
+    #[inline(always)]
+    fn kernel<S: Simd>(simd: S, left: &[f64], right: &[f64]) -> f64 {
+        let (left_chunks, left_rest) = left.as_chunks::<16>();
+        let (right_chunks, right_rest) = right.as_chunks::<16>();
+        let mut sums = [f64x8::splat(simd, 0.0); 2];
+        for (a, b) in left_chunks.iter().zip(right_chunks) {
+            sums[0] += f64x8::from_slice(simd, &a[..8]) * f64x8::from_slice(simd, &b[..8]);
+            sums[1] += f64x8::from_slice(simd, &a[8..]) * f64x8::from_slice(simd, &b[8..]);
+        }
+        let rest: f64 = left_rest.iter().zip(right_rest).map(|(a, b)| a * b).sum();
+        (sums[0] + sums[1]).iter().sum::<f64>() + rest
+    }
+    assert_eq!(left.len(), right.len());
+    dispatch!(Level::new(), simd => kernel(simd, left, right))
+}
+
+/// `target += factor * source`, over the length of `target`.
+pub fn add_scaled(target: &mut [f64], factor: f64, source: &[f64]) {
+    dispatch!(Level::new(), _simd => {
+        for (target, source) in target.iter_mut().zip(source) {
+            *target += factor * source;
+        }
+    });
+}
+
+/// The Cholesky factor of a symmetric matrix, leaving out columns that earlier ones explain.
+pub struct Cholesky {
+    /// Row-major lower triangle; a left-out column has zeros in its row and column.
+    lower: Vec<f64>,
+    size: usize,
+}
+
+impl Cholesky {
+    /// Reads the lower triangle of row-major `gram`. Column `j` is left out when what remains of its
+    /// diagonal is at most `floor(j)`.
+    pub fn new(mut gram: Vec<f64>, size: usize, floor: impl Fn(usize) -> f64) -> Self {
+        for row in 0..size {
+            let (above, current) = gram.split_at_mut(row * size);
+            for column in 0..row {
+                let earlier = &above[column * size..][..=column];
+                let left = current[column] - dot(&current[..column], &earlier[..column]);
+                current[column] = if earlier[column] > 0.0 { left / earlier[column] } else { 0.0 };
+            }
+            let left = current[row] - dot(&current[..row], &current[..row]);
+            if left > floor(row) {
+                current[row] = left.sqrt();
+            } else {
+                current[..=row].fill(0.0);
+            }
+        }
+        Self { lower: gram, size }
+    }
+
+    pub fn keeps(&self, column: usize) -> bool {
+        self.lower[column * self.size + column] > 0.0
+    }
+
+    /// Solves the system in place. Left-out columns get zero.
+    pub fn solve(&self, values: &mut [f64]) {
+        let row_of = |row: usize| &self.lower[row * self.size..][..=row];
+        let divide = |value: f64, pivot: f64| if pivot > 0.0 { value / pivot } else { 0.0 };
+        for row in 0..self.size {
+            let lower = row_of(row);
+            values[row] = divide(values[row] - dot(&lower[..row], &values[..row]), lower[row]);
+        }
+        for row in (0..self.size).rev() {
+            let lower = row_of(row);
+            let solved = divide(values[row], lower[row]);
+            values[row] = solved;
+            add_scaled(&mut values[..row], -solved, lower);
+        }
+    }
+}
