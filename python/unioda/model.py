@@ -1,0 +1,43 @@
+"""A regression with optimal cuts on its scores."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from unioda.classify.analysis import Analysis
+from unioda.classify.performance import Performance, Validation
+from unioda.classify.results import Gain
+from unioda.classify.rule import Rule
+
+
+@dataclass(frozen=True, eq=False)
+class Standard:
+    """Rounding each score to the nearest level, which the optimised rule has to beat."""
+
+    rule: Rule
+    training: Performance
+    validation: Validation | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: part and part.to_dict() for name, part in vars(self).items()}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model(Analysis):
+    """What `fit` returns."""
+
+    formula: str
+    estimator: str
+    select: str | None
+    regression: Any
+    standard: Standard
+    gain: Gain | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {
+            "formula": self.formula,
+            "estimator": self.estimator,
+            "select": self.select,
+            "regression": self.regression.to_dict(),
+            "standard": self.standard.to_dict(),
+            "gain": self.gain and self.gain.to_dict(),
+        }
