@@ -1,0 +1,132 @@
+"""Which rows take part, and with what weight or count."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from unioda.arrays import Flags, Floats, Ints
+from unioda.data.columns import as_floats, check_finite, present
+from unioda.data.frames import as_series, column
+from unioda.errors import InputError
+
+MAX_CASES = 2**53
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The rows that have every value, and a weight and count above zero."""
+
+    rows: Ints | None
+    """Their positions; None when every row takes part."""
+    weights: Floats | None
+    counts: Ints | None
+    dropped: int
+    """Cases lost to a missing value. Rows of zero weight or count are not among them."""
+
+
+def named_columns(*options: object) -> list[str]:
+    """Those of the options, such as weights and counts, that are names of columns."""
+    return [option for option in options if isinstance(option, str)]
+
+
+def complete_cases(
+    series: Sequence[pl.Series],
+    frame: pl.DataFrame | None = None,
+    *,
+    weights: Any = None,
+    counts: Any = None,
+    allow_empty: bool = False,
+) -> Cases:
+    """The usable rows of equally long columns. Named weights and counts are in `frame`."""
+    length = len(series[0])
+    weight = check_weights(weights, frame, length)
+    count = check_counts(counts, frame, length)
+    amounts = [values for values in (weight, count) if values is not None]
+    masks = [present(one) for one in series]
+    complete = all_of([*masks, *(~np.isnan(values) for values in amounts)])
+    counted = all_of(values != 0 for values in amounts)
+    used = all_of([complete, counted])
+    rows = None if used is None else np.flatnonzero(used)
+    if not allow_empty and not (length if rows is None else len(rows)):
+        raise InputError(_why_empty(series, masks, complete))
+    dropped = 0
+    if complete is not None:
+        lost = ~complete if counted is None else ~complete & counted
+        dropped = int(lost.sum() if count is None else np.nan_to_num(count[lost], nan=1).sum())
+    chosen = slice(None) if rows is None else rows
+    return Cases(
+        rows,
+        None if weight is None else weight[chosen],
+        None if count is None else count[chosen].astype(np.int64),
+        dropped,
+    )
+
+
+def all_of(masks: Iterable[Flags | None]) -> Flags | None:
+    """The rows that pass every mask, where None passes all."""
+    result = None
+    for mask in masks:
+        if mask is not None and not mask.all():
+            result = mask if result is None else result & mask
+    return result
+
+
+def _why_empty(
+    series: Sequence[pl.Series], masks: Sequence[Flags | None], complete: Flags | None
+) -> str:
+    if not len(series[0]):
+        return "The data has no rows."
+    gaps = [0 if mask is None else int((~mask).sum()) for mask in masks]
+    if complete is None or complete.any() or not max(gaps):
+        return "No rows are left: every complete row has a weight or count of zero, or none."
+    return (
+        f"No rows are left once those with a missing value are dropped. "
+        f"{series[gaps.index(max(gaps))].name!r} is missing in {max(gaps):,} of "
+        f"{len(series[0]):,} rows; check it or leave it out."
+    )
+
+
+def check_weights(
+    weights: Any, frame: pl.DataFrame | None, length: int, option: str = "weights"
+) -> Floats | None:
+    """Weights for all `length` rows from a column's name or an array; NaN where missing."""
+    if weights is None:
+        return None
+    if not isinstance(weights, str):
+        series = as_series(weights, option)
+    elif frame is None:
+        raise InputError(f"{option}={weights!r} names a column, so it needs data= as well.")
+    else:
+        series = column(frame, weights)
+    if len(series) != length:
+        raise InputError(
+            f"There are {len(series):,} {option} for {length:,} rows. The lengths must be equal."
+        )
+    values = as_floats(series)
+    check_finite(values, series.name)
+    _refuse(values < 0, values, weights, f"{option} cannot be negative")
+    with np.errstate(over="ignore"):
+        if np.isinf(np.nansum(values)):
+            raise InputError(f"The {option} are too large to add up. Divide them by a constant.")
+    return values
+
+
+def check_counts(counts: Any, frame: pl.DataFrame | None, length: int) -> Floats | None:
+    """Like `check_weights`, for whole numbers."""
+    values = check_weights(counts, frame, length, "counts")
+    if values is not None:
+        rule = "counts must be whole numbers (sampling weights go in weights=)"
+        _refuse(values > np.floor(values), values, counts, rule)
+        if np.nansum(values) > MAX_CASES:
+            raise InputError(f"The counts add up to more than {MAX_CASES:,} cases.")
+    return values
+
+
+def _refuse(bad: Flags, values: Floats, source: object, rule: str) -> None:
+    if bad.any():
+        row = int(bad.argmax())
+        where = f" of column {source!r}" if isinstance(source, str) else ""
+        raise InputError(f"Row {row + 1:,}{where} has {values[row]:g}, but {rule}.")

@@ -1,0 +1,313 @@
+"""From a formula and data to a design matrix and its response."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from unioda.arrays import Flags, Floats, Ints
+from unioda.data.cases import Cases, complete_cases, named_columns
+from unioda.data.columns import (
+    Label,
+    Missing,
+    apply_missing,
+    as_floats,
+    categories,
+    check_finite,
+    is_text,
+    missing_codes,
+    missing_columns,
+    positions,
+)
+from unioda.data.formula import Expression, Formula, Product, parse_formula
+from unioda.data.frames import Data, as_frame, check_columns, column, declared_categories
+from unioda.data.spec import Columns, Factor, Spec, Term, Values, labels
+from unioda.errors import InputError
+
+MAX_CATEGORIES = 1_000
+MAX_CELLS = 2**32
+STREAM_ROWS = 500_000
+
+
+class TermCells(NamedTuple):
+    """A term with a categorical part, and for each row the combination of categories it is in."""
+
+    name: str
+    columns: tuple[int, ...]
+    cells: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    spec: Spec
+    x: Floats
+    """Fortran order, with the intercept first if there is one."""
+    response: pl.Series
+    weights: Floats | None
+    counts: Ints | None
+    kept: Ints | None
+    """Positions in the user's data; None when they are all of its rows."""
+    dropped: int
+    codes: Values = field(repr=False)
+    """For each categorical factor, each row's level."""
+
+    @property
+    def rows(self) -> Ints:
+        return np.arange(len(self.x)) if self.kept is None else self.kept
+
+    @property
+    def n(self) -> int:
+        """The number of cases."""
+        return len(self.x) if self.counts is None else int(self.counts.sum())
+
+    def response_floats(self) -> Floats:
+        """The response as numbers. An Enum's levels that have rows count as 1 to K."""
+        if isinstance(self.response.dtype, pl.Enum):
+            return categories(self.response)[1].astype(np.float64) + 1
+        values = as_floats(self.response)
+        check_finite(values, self.response.name, self.kept)
+        return values
+
+    def take(self, rows: Ints | Flags) -> Self:
+        """Some of the rows, with the same columns."""
+        index = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
+        return replace(
+            self,
+            x=self.x.T.take(index, axis=1).T,
+            response=self.response.gather(index),
+            weights=None if self.weights is None else self.weights[index],
+            counts=None if self.counts is None else self.counts[index],
+            kept=self.rows[index],
+            codes={name: codes[index] for name, codes in self.codes.items()},
+        )
+
+    def select(self, names: Collection[str]) -> Self:
+        """The same rows, with only the named terms and any intercept."""
+        spec = self.spec.select(names)
+        chosen = [c for term in self.spec.terms if term.name in names for c in term.columns]
+        return replace(self, spec=spec, x=self.x.T[[0] * spec.intercept + chosen].T)
+
+    def term_cells(self) -> list[TermCells]:
+        """Cell numbers run from 0. A hold-out row with an unseen category has -1."""
+        result = []
+        for term in self.spec.terms:
+            if term.categorical:
+                cells = np.zeros(len(self.x), np.int64)
+                for factor in term.factors:
+                    if factor.levels is not None:
+                        codes = self.codes[factor.name]
+                        cells = cells * len(factor.levels) + codes
+                        cells[(codes < 0) | (cells < 0)] = -1
+                result.append(TermCells(term.name, term.columns, cells))
+        return result
+
+
+def build_design(
+    formula: str, data: Data, *, missing: Missing = None, weights: Any = None, counts: Any = None
+) -> Design:
+    """Learns the columns from the rows that are complete, and builds them."""
+    parsed = parse_formula(formula)
+    extras = named_columns(weights, counts)
+    named = parsed.variables
+    frame = as_frame(data, None if named is None else [*named, *extras, *missing_columns(missing)])
+    plan = _Plan(parsed, frame.columns, missing, extras)
+    columns, cases = _usable(plan.variables, frame, plan.missing, weights, counts)
+    values: dict[str, Any] = {}
+    factors = {}
+    for name, expression in plan.expressions.items():
+        if _is_categorical(expression, columns) or _declared(data, expression):
+            found, index = categories(labels(expression, columns, cases.rows))
+            if order := _declared(data, expression):
+                ranks = np.argsort(np.array(positions(found, order)))
+                found, index = [found[rank] for rank in ranks], np.argsort(ranks)[index]
+            factors[name], values[name] = _categorical(expression, found), index
+        else:
+            factors[name] = Factor(expression)
+            values[name] = factors[name].values(columns, cases.rows)
+    spec = plan.spec(factors.__getitem__)
+    design_rows = frame.height if cases.rows is None else len(cases.rows)
+    _check_size(spec, design_rows, design_rows if cases.counts is None else cases.counts.sum())
+    return _assemble(spec, columns, cases, values)
+
+
+def design_from_spec(
+    spec: Spec,
+    data: Data,
+    *,
+    weights: Any = None,
+    counts: Any = None,
+    allow_empty: bool = False,
+    unseen: Floats | None = None,
+) -> Design:
+    """A further chunk or a hold-out sample, with the columns of an existing design.
+
+    An unseen category is an error, unless `unseen` gives a value for each design column (the
+    training means) for its term to take. `term_cells` then marks those rows.
+    """
+    variables = list(dict.fromkeys(spec.response.variables + spec.variables))
+    frame = as_frame(data, [*variables, *named_columns(weights, counts)])
+    columns, cases = _usable(variables, frame, spec.missing, weights, counts, allow_empty)
+    values = {
+        name: factor.values(columns, cases.rows, lenient=unseen is not None)
+        for name, factor in spec.factors.items()
+    }
+    design = _assemble(spec, columns, cases, values)
+    if unseen is not None:
+        for term in design.term_cells():
+            design.x[np.flatnonzero(term.cells < 0)[:, None], term.columns] = unseen[
+                list(term.columns)
+            ]
+    return design
+
+
+def learn_spec(
+    formula: str,
+    data: pl.LazyFrame,
+    *,
+    missing: Missing = None,
+    weights: str | None = None,
+    counts: str | None = None,
+) -> Spec:
+    """The spec that `build_design` would find, without holding the rows in memory.
+
+    It takes one pass if there are categorical predictors, and none otherwise.
+    """
+    extras = named_columns(weights, counts)
+    empty = pl.DataFrame(schema=data.collect_schema())
+    plan = _Plan(parse_formula(formula), empty.columns, missing, extras)
+    typed = {name: column(empty, name) for name in plan.variables}
+    seen: dict[str, pl.Series | None] = {
+        name: None for name, node in plan.expressions.items() if _is_categorical(node, typed)
+    }
+    needed = data.select(pl.selectors.by_name(list(dict.fromkeys([*plan.variables, *extras]))))
+    for chunk in needed.collect_batches(chunk_size=STREAM_ROWS) if seen else ():
+        columns, cases = _usable(plan.variables, chunk, plan.missing, weights, counts, True)
+        for name, earlier in seen.items():
+            new = labels(plan.expressions[name], columns, cases.rows).unique()
+            seen[name] = merged = new if earlier is None else earlier.append(new).unique()
+            _check_categories(name, len(merged))
+
+    def factor(name: str) -> Factor:
+        if name not in seen:
+            return Factor(plan.expressions[name])
+        if (found := seen[name]) is None or not len(found):
+            raise InputError("The data has no rows without a missing value.")
+        return _categorical(plan.expressions[name], categories(found)[0])
+
+    return plan.spec(factor)
+
+
+class _Plan:
+    """A formula expanded against the data's column names, before any row is looked at."""
+
+    def __init__(
+        self, formula: Formula, names: Sequence[str], missing: Missing, extras: Sequence[str]
+    ) -> None:
+        named = formula.response.variables + formula.right.variables
+        check_columns([*named, *extras, *missing_columns(missing)], names)
+        self.formula = formula
+        self.products, self.intercept = formula.expand([n for n in names if n not in extras])
+        if not (self.products or self.intercept):
+            raise InputError("The formula has no predictors and no intercept. Add a predictor.")
+        self.expressions = {node.text: node for product in self.products for node in product}
+        nodes = [formula.response, *self.expressions.values()]
+        self.variables = list(dict.fromkeys(name for node in nodes for name in node.variables))
+        self.missing = {
+            name: codes for name in self.variables if (codes := missing_codes(missing, name))
+        }
+
+    def spec(self, factor: Callable[[str], Factor]) -> Spec:
+        factors = {name: factor(name) for name in self.expressions}
+        terms = _code_terms(self.products, factors, self.intercept)
+        blank = Spec(self.formula.text, self.formula.response, self.intercept, (), self.missing)
+        return blank.with_terms(terms)
+
+
+def _code_terms(
+    products: Sequence[Product], factors: dict[str, Factor], intercept: bool
+) -> list[Term]:
+    """Treatment contrasts: a factor loses its first level if earlier terms span the rest."""
+    terms = []
+    # For each product of numeric factors, the sets of categorical ones already crossed with it.
+    spanned: dict[frozenset[str], list[frozenset[str]]] = {frozenset(): [frozenset()] * intercept}
+    for product in products:
+        names = [node.text for node in product]
+        numeric = frozenset(name for name in names if factors[name].levels is None)
+        crossed = frozenset(names) - numeric
+        earlier = spanned.setdefault(numeric, [])
+        baselines = [
+            name in crossed and any(map((crossed - {name}).issubset, earlier)) for name in names
+        ]
+        earlier.append(crossed)
+        terms.append(Term(tuple(factors[name] for name in names), tuple(baselines)))
+    return terms
+
+
+def _usable(
+    variables: Sequence[str],
+    frame: pl.DataFrame,
+    missing: Missing,
+    weights: Any,
+    counts: Any,
+    allow_empty: bool = False,
+) -> tuple[Columns, Cases]:
+    columns = {name: apply_missing(column(frame, name), missing) for name in variables}
+    cases = complete_cases(
+        list(columns.values()), frame, weights=weights, counts=counts, allow_empty=allow_empty
+    )
+    return columns, cases
+
+
+def _assemble(spec: Spec, columns: Columns, cases: Cases, values: Values) -> Design:
+    response = labels(spec.response, columns, cases.rows)
+    codes = {name: values[name] for name, f in spec.factors.items() if f.levels is not None}
+    x = spec.fill(values, len(response))
+    return Design(spec, x, response, cases.weights, cases.counts, cases.rows, cases.dropped, codes)
+
+
+def _is_categorical(expression: Expression, columns: Columns) -> bool:
+    if expression.kind != "column":
+        return expression.asks_categories
+    series = columns[expression.word]
+    return is_text(series) or series.dtype == pl.Boolean
+
+
+def _declared(data: Data, expression: Expression) -> list[Label] | None:
+    inner = expression.parts[0] if expression.asks_categories else expression
+    return declared_categories(data, inner.word) if inner.kind == "column" else None
+
+
+def _categorical(expression: Expression, found: Sequence[Label]) -> Factor:
+    _check_categories(expression.text, len(found))
+    if len(found) == 1:
+        raise InputError(
+            f"{expression.text} has only one category, {found[0]!r}, in the rows that are "
+            "complete. Remove it from the formula."
+        )
+    return Factor(expression, tuple(found))
+
+
+def _check_categories(name: str, count: int) -> None:
+    if count > MAX_CATEGORIES:
+        raise InputError(
+            f"{name} has {count:,} categories, and the limit is {MAX_CATEGORIES:,}. "
+            "Merge them, or remove it from the formula if it identifies rows."
+        )
+
+
+def _check_size(spec: Spec, rows: int, cases: int) -> None:
+    width = len(spec.columns)
+    if width > cases:
+        widest = max(spec.terms, key=lambda term: term.width)
+        blame = f" ({widest.name} makes {widest.width:,})" if widest.width > 1 else ""
+        raise InputError(
+            f"The model has more terms than rows: {width:,} coefficients{blame} for {cases:,} "
+            "complete rows. Use fewer predictors."
+        )
+    if width * rows > MAX_CELLS:
+        raise InputError(
+            f"A design of {rows:,} rows and {width:,} columns needs "
+            f"{width * rows * 8 / 2**30:,.0f} GB. Use fewer terms or merge categories."
+        )

@@ -1,0 +1,365 @@
+"""Parses a model formula into terms. A formula is data: nothing in it is ever run as code."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from unioda.arrays import Floats
+from unioda.errors import InputError, nearest
+
+MAX_CHARACTERS = 200_000
+MAX_DEPTH = 50
+MAX_TERMS = 5_000
+MAX_ORDER = 12
+INTERCEPT = "Intercept"
+
+_NAME = r"(?:[^\W\d]|\.(?=[^\W\d]))[\w.]*"
+_TOKEN = re.compile(
+    rf"`(?:[^`]|``)*`|{_NAME}|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|\*\*|\S"
+)
+_POWER = 4
+_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, ":": 3, "**": _POWER}
+_ARITHMETIC: dict[str, Callable[..., Floats]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "**": np.power,
+}
+_FUNCTIONS: dict[str, Callable[..., Floats]] = {
+    "I": np.asarray,
+    "log": np.log,
+    "log2": np.log2,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+}
+
+
+def quote(name: str) -> str:
+    """A column's name as a formula must spell it."""
+    plain = re.fullmatch(_NAME, name) and name != INTERCEPT
+    return name if plain else "`" + name.replace("`", "``") + "`"
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A node of the syntax tree.
+
+    `kind` is column, number, call, group, negate, dot or chain. A chain is operands joined by
+    `operators` of one precedence, so that a long sum makes a wide tree and not a deep one.
+    """
+
+    kind: str
+    word: str = ""
+    parts: tuple["Expression", ...] = ()
+    operators: tuple[str, ...] = ()
+
+    @cached_property
+    def text(self) -> str:
+        """The standard spelling, which parses back to the same tree."""
+        inner = [part.text for part in self.parts]
+        match self.kind:
+            case "column":
+                return quote(self.word)
+            case "call" | "group":
+                return f"{self.word}({inner[0]})"
+            case "negate":
+                return f"-{inner[0]}"
+            case "chain":
+                joints = [sign if sign in ("**", ":") else f" {sign} " for sign in self.operators]
+                return "".join(map(str.__add__, ["", *joints], inner))
+        return self.word
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        if self.kind == "column":
+            return (self.word,)
+        return tuple(dict.fromkeys(name for part in self.parts for name in part.variables))
+
+    @property
+    def asks_categories(self) -> bool:
+        return self.kind == "call" and self.word == "C"
+
+    def evaluate(self, numbers: Callable[[str], Floats]) -> Floats:
+        """The value of arithmetic over the columns that `numbers` supplies."""
+        if self.kind == "column":
+            return numbers(self.word)
+        if self.kind == "number":
+            return np.asarray(float(self.word))
+        value = self.parts[0].evaluate(numbers)
+        for sign, part in zip(self.operators, self.parts[1:], strict=True):
+            value = _ARITHMETIC[sign](value, part.evaluate(numbers))
+        if self.kind == "call":
+            return _FUNCTIONS[self.word](value)
+        return -value if self.kind == "negate" else value
+
+
+Product = tuple[Expression, ...]
+_Products = dict[frozenset[str], Product]
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    response: Expression
+    right: Expression
+
+    def expand(self, columns: Sequence[str]) -> tuple[list[Product], bool]:
+        """The terms in R's order, and whether there is an intercept. `.` stands for `columns`."""
+        expansion = _Expansion([name for name in columns if name not in self.response.variables])
+        products = expansion.products(self.right)
+        if frozenset([self.response.text]) in products:
+            raise InputError(
+                f"{self.response.text} is on both sides of the formula. Remove it from the right."
+            )
+        place = {text: index for index, text in enumerate(expansion.seen)}
+        terms = [tuple(sorted(term, key=lambda f: place[f.text])) for term in products.values()]
+        return sorted(terms, key=len), expansion.intercept
+
+    @property
+    def variables(self) -> tuple[str, ...] | None:
+        """The columns that are named, or None if a `.` asks for all the rest."""
+        if _has_dot(self.right):
+            return None
+        return tuple(dict.fromkeys(self.response.variables + self.right.variables))
+
+
+def _has_dot(node: Expression) -> bool:
+    return node.kind == "dot" or any(map(_has_dot, node.parts))
+
+
+def parse_formula(text: object) -> Formula:
+    if not isinstance(text, str):
+        raise InputError(
+            f"The formula must be text such as 'y ~ a + b', not {type(text).__name__}. "
+            "It comes first, and the data second."
+        )
+    return _parse_formula(text)
+
+
+@lru_cache(maxsize=256)
+def _parse_formula(text: str) -> Formula:
+    parser = _Parser(text)
+    if "~" not in parser.tokens[1:]:
+        raise InputError(
+            f"The formula {text[:80]!r} needs an outcome, a ~ and predictors, as in 'y ~ a + b'."
+        )
+    response = parser.expression()
+    parser.expect("~")
+    right = parser.expression()
+    parser.expect("")
+    if response.kind not in ("column", "call"):
+        raise InputError(
+            f"The left of ~ must be one outcome, not {response.text[:80]!r}. Put arithmetic "
+            "inside I(), and a name with spaces or signs between backticks."
+        )
+    return Formula(text.strip(), _checked_factor(response), right)
+
+
+def parse_factor(text: str) -> Expression:
+    """One column or function of columns, from its standard spelling."""
+    parser = _Parser(text)
+    node = parser.expression()
+    parser.expect("")
+    return _checked_factor(node)
+
+
+def _checked_factor(node: Expression) -> Expression:
+    if not node.variables:
+        raise InputError(f"{node.text[:80]} in the formula uses no column.")
+    _check_arithmetic(node.parts[0] if node.asks_categories else node)
+    return node
+
+
+def _check_arithmetic(node: Expression) -> None:
+    if node.kind == "dot" or node.asks_categories or ":" in node.operators:
+        raise InputError(
+            f"{node.text[:80]!r} cannot stand inside a function. "
+            "Use columns, numbers and + - * / ** there."
+        )
+    for part in node.parts:
+        _check_arithmetic(part)
+
+
+class _Parser:
+    """Precedence climbing. Terms and the arithmetic inside functions share one grammar."""
+
+    def __init__(self, text: str) -> None:
+        if len(text) > MAX_CHARACTERS:
+            raise InputError(
+                f"The formula is longer than {MAX_CHARACTERS:,} characters. "
+                "Write . for all the other columns."
+            )
+        self.tokens = ["**" if token == "^" else token for token in _TOKEN.findall(text)] + [""]
+        self.at = 0
+
+    def expression(self, lowest: int = 1, depth: int = 0) -> Expression:
+        if depth > MAX_DEPTH:
+            raise InputError(f"The formula is nested more than {MAX_DEPTH} deep. Simplify it.")
+        node = self._operand(depth)
+        while (level := _PRECEDENCE.get(self.tokens[self.at], 0)) >= lowest:
+            parts, operators = [node], []
+            while _PRECEDENCE.get(self.tokens[self.at]) == level:
+                operators.append(self._take())
+                parts.append(self.expression(min(level + 1, _POWER), depth + 1))
+            node = Expression("chain", parts=tuple(parts), operators=tuple(operators))
+        return node
+
+    def _operand(self, depth: int) -> Expression:
+        token = self.tokens[self.at]
+        if token == "-":
+            self._take()
+            return Expression("negate", parts=(self.expression(_POWER, depth + 1),))
+        if token == "(":
+            return self._bracketed("group", "", depth)
+        if token == ".":
+            return Expression("dot", self._take())
+        if re.match(r"\.?[0-9]", token):
+            return Expression("number", self._take())
+        if len(token) > 1 and token[0] == "`":
+            return Expression("column", self._take()[1:-1].replace("``", "`"))
+        if not re.match(_NAME, token):
+            raise self._unexpected("a column's name")
+        self._take()
+        if self.tokens[self.at] != "(":
+            return Expression("column", token)
+        function = {"factor": "C", "as.factor": "C"}.get(token, token.removeprefix("np."))
+        if function != "C" and function not in _FUNCTIONS:
+            raise InputError(
+                f"Formulas have no function {token!r}. {nearest(token, ['C', *_FUNCTIONS])} "
+                "A column's name with brackets in it goes between backticks."
+            )
+        return self._bracketed("call", function, depth)
+
+    def _bracketed(self, kind: str, word: str, depth: int) -> Expression:
+        self._take()
+        inner = self.expression(depth=depth + 1)
+        self.expect(")")
+        return Expression(kind, word, (inner,))
+
+    def _take(self) -> str:
+        self.at += 1
+        return self.tokens[self.at - 1]
+
+    def expect(self, token: str) -> None:
+        if self.tokens[self.at] != token:
+            raise self._unexpected(repr(token) if token else "+ or the end")
+        self._take()
+
+    def _unexpected(self, wanted: str) -> InputError:
+        token = self.tokens[self.at]
+        found = f"has {token[:40]!r}" if token else "ends"
+        before = " ".join(self.tokens[max(0, self.at - 3) : self.at])[-60:]
+        where = f"after {before!r}" if before else "at its start"
+        return InputError(
+            f"The formula {found} {where}, where it needs {wanted}. "
+            "A name with spaces or signs goes between backticks, as in `my column`."
+        )
+
+
+class _Expansion:
+    """The algebra of terms: sums, removals, crossings and powers."""
+
+    def __init__(self, others: Sequence[str]) -> None:
+        self.others = others
+        self.intercept = True
+        self.seen: dict[str, None] = {}
+        self.budget = 100 * MAX_TERMS
+
+    def products(self, node: Expression) -> _Products:
+        if node.kind == "dot":
+            return self._single([Expression("column", name) for name in self.others])
+        if node.kind in ("column", "call"):
+            return self._single([_checked_factor(node)])
+        if node.kind == "group":
+            return self.products(node.parts[0])
+        if node.kind != "chain":
+            return self._sum([node], [])
+        if node.operators[0] in "+-":
+            return self._sum(node.parts, node.operators)
+        result = self._crossable(node.parts[0])
+        for sign, part in zip(node.operators, node.parts[1:], strict=True):
+            if sign == "**":
+                result = self._power(result, part, node)
+                continue
+            if sign == "/":
+                raise InputError(f"To divide in a formula, write I({node.text[:80]}).")
+            other = self._crossable(part)
+            crossed = self._cross(result, other)
+            result = self._limited(crossed if sign == ":" else result | other | crossed)
+        return result
+
+    def _single(self, factors: Sequence[Expression]) -> _Products:
+        self._spend(len(factors))
+        self.seen.update(dict.fromkeys(factor.text for factor in factors))
+        return self._limited({frozenset([factor.text]): (factor,) for factor in factors})
+
+    def _sum(self, parts: Sequence[Expression], operators: Sequence[str]) -> _Products:
+        result: _Products = {}
+        for sign, part in zip(["+", *operators], parts, strict=True):
+            adding = sign == "+"
+            while part.kind == "negate":
+                adding, part = not adding, part.parts[0]
+            if part.kind == "number":
+                if part.word not in ("0", "1"):
+                    raise InputError(
+                        f"The number {part.word[:40]} cannot be a term. Put arithmetic inside "
+                        "I(), and a name that starts with a digit between backticks."
+                    )
+                self.intercept = adding == (part.word == "1")
+            elif adding:
+                result.update(self.products(part))
+            else:
+                for key in self.products(part):
+                    result.pop(key, None)
+        return self._limited(result)
+
+    def _crossable(self, node: Expression) -> _Products:
+        if node.kind in ("number", "negate"):
+            raise InputError(
+                f"{node.text[:40]} cannot be part of an interaction. Put arithmetic inside I()."
+            )
+        return self.products(node)
+
+    def _power(self, base: _Products, exponent: Expression, node: Expression) -> _Products:
+        if len(base) == 1:
+            # R and patsy read this as the column itself, which is never what was meant.
+            raise InputError(f"For a power of a column, write I({node.text[:80]}).")
+        if exponent.text not in map(str, range(1, MAX_ORDER + 1)):
+            raise InputError(
+                f"In {node.text[:80]}, the power must be a whole number from 1 to {MAX_ORDER}."
+            )
+        result = base
+        for _ in range(int(exponent.word) - 1):
+            result = self._limited(result | self._cross(result, base))
+        return result
+
+    def _cross(self, left: _Products, right: _Products) -> _Products:
+        self._spend(len(left) * len(right))
+        result: _Products = {}
+        for left_key, first in left.items():
+            for right_key, second in right.items():
+                if len(key := left_key | right_key) > MAX_ORDER:
+                    raise InputError(f"An interaction can join at most {MAX_ORDER} predictors.")
+                if key not in result:
+                    result[key] = first + tuple(f for f in second if f.text not in left_key)
+            self._limited(result)
+        return result
+
+    def _spend(self, steps: int) -> None:
+        self.budget -= steps
+        self._limited({})
+
+    def _limited(self, products: _Products) -> _Products:
+        if len(products) > MAX_TERMS or self.budget < 0:
+            raise InputError(
+                f"The formula expands to more than {MAX_TERMS:,} terms. "
+                "Use fewer predictors or interactions."
+            )
+        return products

@@ -1,0 +1,271 @@
+"""The recipe for a design matrix: plain data that rebuilds the same columns for any rows."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from unioda.arrays import Flags, Floats, Ints
+from unioda.data.cases import all_of
+from unioda.data.columns import (
+    Label,
+    apply_missing,
+    as_floats,
+    categories,
+    check_finite,
+    check_labels,
+    keep,
+    positions,
+    present,
+)
+from unioda.data.formula import INTERCEPT, MAX_ORDER, Expression, parse_factor
+from unioda.data.frames import Data, as_frame
+from unioda.errors import InputError, nearest
+
+MAX_COLUMNS = 10_000
+
+Columns = Mapping[str, pl.Series]
+Values = Mapping[str, Any]
+"""For each factor, its numbers or its rows' positions among its levels."""
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A column, or a function of columns. It is categorical if it has levels."""
+
+    expression: Expression
+    levels: tuple[Label, ...] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.expression.text
+
+    def values(self, columns: Columns, rows: Ints | None, *, lenient: bool = False) -> Any:
+        """Numbers or level positions. If `lenient`, an unseen category is -1 and no error."""
+        if self.levels is None:
+            return numbers(self.expression, columns, rows)
+        found, index = categories(labels(self.expression, columns, rows))
+        places = positions(found, self.levels)
+        if None in places and not lenient:
+            unseen = found[places.index(None)]
+            raise InputError(
+                f"Column {self.expression.variables[0]!r} has the category {unseen!r}, which the "
+                "model never saw. Recode it or make it missing. " + nearest(unseen, self.levels)
+            )
+        return np.array([-1 if place is None else place for place in places], np.int32)[index]
+
+
+def numbers(expression: Expression, columns: Columns, rows: Ints | None) -> Floats:
+    """The expression's finite values in rows that have no missing value."""
+
+    def source(name: str) -> Floats:
+        values = as_floats(columns[name])
+        return values if rows is None else values[rows]
+
+    with np.errstate(all="ignore"):
+        values = expression.evaluate(source)
+    if not (finite := np.isfinite(values)).all():
+        for name in expression.variables:
+            check_finite(source(name), name, rows)
+        row = int(finite.argmin())
+        cause = ", ".join(f"{name} is {source(name)[row]:g}" for name in expression.variables)
+        raise InputError(
+            f"{expression.text} is infinite or undefined in row "
+            f"{(row if rows is None else rows[row]) + 1:,}, where {cause}. "
+            "Change the formula, or make that value missing."
+        )
+    return values
+
+
+def labels(expression: Expression, columns: Columns, rows: Ints | None) -> pl.Series:
+    """The expression's values in their own type, looking through `C()`."""
+    inner = expression.parts[0] if expression.asks_categories else expression
+    if inner.kind == "column":
+        return keep(columns[inner.word], rows)
+    return pl.Series(inner.text, numbers(inner, columns, rows))
+
+
+@dataclass(frozen=True)
+class Term:
+    """A main effect or an interaction. The intercept is not a term."""
+
+    factors: tuple[Factor, ...]
+    baselines: tuple[bool, ...]
+    """For each factor, whether its first level goes without a column."""
+    start: int = 0
+
+    @cached_property
+    def name(self) -> str:
+        return ":".join(factor.name for factor in self.factors)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The data's columns that it uses."""
+        return tuple(dict.fromkeys(v for f in self.factors for v in f.expression.variables))
+
+    @cached_property
+    def width(self) -> int:
+        return math.prod(map(len, self._choices))
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        """Its positions in the design matrix."""
+        return tuple(range(self.start, self.start + self.width))
+
+    @property
+    def categorical(self) -> bool:
+        return any(factor.levels is not None for factor in self.factors)
+
+    def contains(self, other: "Term") -> bool:
+        """Whether `other` is a lower-order part of this interaction, as a is of a:b."""
+        return {f.name for f in other.factors} < {f.name for f in self.factors}
+
+    @cached_property
+    def _choices(self) -> list[Sequence[int | None]]:
+        return [
+            [None] if factor.levels is None else range(baseline, len(factor.levels))
+            for factor, baseline in zip(self.factors, self.baselines, strict=True)
+        ]
+
+    def parts(self) -> Iterable[list[tuple[Factor, int | None]]]:
+        """For each column, the level that it takes of each factor. The first varies fastest."""
+        for choice in itertools.product(*reversed(self._choices)):
+            yield list(zip(self.factors, reversed(choice), strict=True))
+
+
+@dataclass(frozen=True)
+class Spec:
+    formula: str
+    response: Expression
+    intercept: bool
+    """If true, the intercept is column 0."""
+    terms: tuple[Term, ...]
+    missing: Mapping[str, list[Label]]
+    """The codes that mean no answer, which hold for new rows too."""
+
+    def with_terms(self, terms: Iterable[Term]) -> Self:
+        """This recipe with the given terms laid side by side."""
+        placed, start = [], int(self.intercept)
+        for term in terms:
+            placed.append(replace(term, start=start))
+            start += term.width
+            if start > MAX_COLUMNS:
+                raise InputError(
+                    f"With {term.name}, the model has more than {MAX_COLUMNS:,} columns. "
+                    "Use fewer terms or merge categories."
+                )
+        return replace(self, terms=tuple(placed))
+
+    def select(self, names: Collection[str]) -> Self:
+        """Only the named terms, in their present order and coding, and any intercept."""
+        known = [term.name for term in self.terms]
+        for name in set(names) - set(known):
+            raise InputError(f"The formula has no term {name!r}. {nearest(name, known)}")
+        right = [name for name in known if name in names] or ["1"]
+        formula = f"{self.response.text} ~ {' + '.join(right)}{'' if self.intercept else ' - 1'}"
+        chosen = (term for term in self.terms if term.name in names)
+        return replace(self, formula=formula).with_terms(chosen)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the design matrix's columns."""
+        return (INTERCEPT,) * self.intercept + tuple(
+            ":".join(
+                factor.name + ("" if level is None else f"[{(factor.levels or ())[level]}]")
+                for factor, level in parts
+            )
+            for term in self.terms
+            for parts in term.parts()
+        )
+
+    @cached_property
+    def factors(self) -> dict[str, Factor]:
+        return {factor.name: factor for term in self.terms for factor in term.factors}
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The data's columns that prediction needs."""
+        return tuple(dict.fromkeys(name for term in self.terms for name in term.variables))
+
+    def matrix(self, data: Data) -> tuple[Floats, Flags]:
+        """One design row for each new row, and which are complete. The others hold NaN."""
+        frame = as_frame(data, self.variables or None)
+        columns = {name: apply_missing(frame[name], self.missing) for name in self.variables}
+        complete = all_of(map(present, columns.values()))
+        rows = None if complete is None else np.flatnonzero(complete)
+        values = {name: factor.values(columns, rows) for name, factor in self.factors.items()}
+        if complete is None:
+            return self.fill(values, frame.height), np.ones(frame.height, np.bool_)
+        x = np.full((frame.height, len(self.columns)), np.nan, order="F")
+        x[complete] = self.fill(values, int(complete.sum()))
+        return x, complete
+
+    def fill(self, values: Values, length: int) -> Floats:
+        """The design matrix, in Fortran order, from each factor's values."""
+        x = np.empty((length, len(self.columns)), order="F")
+        x[:, : self.intercept] = 1
+        for term in self.terms:
+            for index, parts in enumerate(term.parts(), term.start):
+                first, *rest = (
+                    values[factor.name] if level is None else values[factor.name] == level
+                    for factor, level in parts
+                )
+                x[:, index] = first
+                with np.errstate(all="ignore"):
+                    for other in rest:
+                        x[:, index] *= other
+                if rest and not np.isfinite(x[:, index]).all():
+                    raise InputError(f"{term.name} overflows. Rescale its columns.")
+        return x
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "formula": self.formula,
+            "response": self.response.text,
+            "intercept": self.intercept,
+            "factors": {
+                name: None if factor.levels is None else list(factor.levels)
+                for name, factor in self.factors.items()
+            },
+            "terms": [
+                {"factors": [f.name for f in term.factors], "baselines": list(term.baselines)}
+                for term in self.terms
+            ],
+            "missing": dict(self.missing),
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        try:
+            factors = {name: _saved_factor(name, kept) for name, kept in saved["factors"].items()}
+            terms = [_saved_term(term, factors) for term in saved["terms"]]
+            missing = {k: check_labels("missing", codes) for k, codes in saved["missing"].items()}
+            if not (isinstance(saved["formula"], str) and isinstance(saved["intercept"], bool)):
+                raise TypeError("the formula or intercept has the wrong type")
+            response = parse_factor(saved["response"])
+            return cls(saved["formula"], response, saved["intercept"], (), missing).with_terms(
+                terms
+            )
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The saved formula is damaged: {error}") from error
+
+
+def _saved_factor(name: str, levels: Any) -> Factor:
+    expression = parse_factor(name)
+    if levels is None and not expression.asks_categories:
+        return Factor(expression)
+    if not isinstance(levels, list) or not 1 < len(set(levels)) == len(levels):
+        raise ValueError(f"{name} needs a list of distinct levels")
+    return Factor(expression, tuple(check_labels(name, levels)))
+
+
+def _saved_term(saved: Mapping[str, Any], factors: Mapping[str, Factor]) -> Term:
+    names, baselines = saved["factors"], saved["baselines"]
+    if not 0 < len(names) == len(baselines) <= MAX_ORDER:
+        raise ValueError("a term has the wrong number of factors")
+    return Term(tuple(factors[name] for name in names), tuple(map(bool, baselines)))
