@@ -1,0 +1,4 @@
+"""Text, tables, figures and pages. A result describes itself in `blocks`; renderers do the rest."""
+
+# Each of these registers the layout or the charts of its results.
+from unioda.report import classification as classification

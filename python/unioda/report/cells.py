@@ -1,0 +1,77 @@
+"""How single values are written."""
+
+import math
+import unicodedata
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any
+
+Format = Callable[[Any], str]
+
+UNDEFINED = "-"
+# Persian, Indic scripts and emoji need these two, and neither can disguise other text.
+JOINERS = "\u200c\u200d"
+
+
+def harmless(text: str) -> str:
+    """Spells out the characters that would move a terminal's cursor or reorder a line."""
+    if text.isprintable():
+        return text
+    return "".join(ascii(char)[1:-1] if _is_control(char) else char for char in text)
+
+
+def _is_control(char: str) -> bool:
+    return unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp") and char not in JOINERS
+
+
+def label(value: object) -> str:
+    """A level, category or name, in full. A whole number has no decimal point."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def number(value: float) -> str:
+    """Four significant digits, and every digit before the point."""
+    if isinstance(value, Integral) or 1000 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:z.4g}"
+
+
+def count(value: float) -> str:
+    """Cases, which weights or the average over repeats can make fractional."""
+    if float(value).is_integer() and abs(value) < 1e15:
+        return f"{value:.0f}"
+    return f"{value:.1f}" if 0.1 <= abs(value) < 1e15 else f"{value:.2g}"
+
+
+def fixed(decimals: int) -> Format:
+    return lambda value: f"{value:z.{decimals}f}"
+
+
+def percent(value: float) -> str:
+    return f"{value:z.1f}%"
+
+
+def p_value(value: float) -> str:
+    """Two significant digits for a small p, and three decimals otherwise."""
+    if value < 1e-300:
+        return "<1e-300"
+    return f"{value:.2g}" if value < 0.01 else f"{value:.3f}"
+
+
+def cell(value: Any, show: Format) -> str:
+    """`show(value)`, or a dash for a value that is undefined."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return UNDEFINED
+    return show(value)
+
+
+def listed(values: Sequence[object], most: int = 8) -> str:
+    """Such as "a, b and c", or "a, b and 12 more"."""
+    names = [label(value) for value in values[:most]]
+    if len(values) > most:
+        names.append(f"{len(values) - most:,} more")
+    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Layouts of rules, their performance and their tests."""

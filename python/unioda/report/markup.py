@@ -1,0 +1,146 @@
+"""Blocks as Markdown and LaTeX, and frames as CSV."""
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from unioda.report.blocks import Block, Heading, Paragraph, Table, spans
+from unioda.report.cells import harmless
+
+# Markup anywhere in a line, and what starts a list or a rule at its beginning.
+MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|$&~#^@{}]|:(?=//)|(?<=www)\.")
+MARKDOWN_OPENERS = re.compile(r"^(\d*)([-+=.)])(?=[-=\s]|$)")
+
+LATEX_SYMBOLS = str.maketrans(
+    {char: f"\\{char}" for char in "#$%&_{}"}
+    # After the \\ that ends a row, these would be read as its options.
+    | {char: f"{{{char}}}" for char in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "`": r"\textasciigrave{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "≤": r"$\le$",
+        "≥": r"$\ge$",
+        "−": "$-$",
+        "α": r"$\alpha$",
+    }
+)
+LATEX_PAGE_ROWS = 40
+LATEX_WRAPPED_LENGTH = 40
+
+# What a spreadsheet would run as a formula, unless it is a plain number.
+FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def markdown(blocks: Sequence[Block]) -> str:
+    parts = []
+    for index, block in enumerate(blocks):
+        match block:
+            case Heading(text):
+                parts.append(f"{'##' if index else '#'} {_markdown_text(text)}")
+            case Paragraph(text):
+                parts.append(_markdown_paragraph(text))
+            case Table():
+                parts += [f"**{_markdown_text(block.title)}**", _markdown_table(block)]
+                parts += [_markdown_paragraph(block.note)] if block.note else []
+    return "\n\n".join(parts)
+
+
+def _markdown_text(text: str) -> str:
+    return MARKDOWN_MARKS.sub(r"\\\g<0>", harmless(text).strip())
+
+
+def _markdown_paragraph(text: str) -> str:
+    return MARKDOWN_OPENERS.sub(r"\1\\\2", _markdown_text(text))
+
+
+def _markdown_table(table: Table) -> str:
+    headers = [": ".join(filter(None, (column.group, column.header))) for column in table.columns]
+    rows = [list(map(_markdown_text, row)) for row in [headers, *table.rows()]]
+    rows.insert(1, [":--" if column.is_text else "--:" for column in table.columns])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def latex(blocks: Sequence[Block]) -> str:
+    """A fragment for a manuscript that loads booktabs, and longtable for very long tables."""
+    parts = []
+    for block in blocks:
+        match block:
+            case Heading(text):
+                parts.append(rf"\subsection*{{{_latex_text(text)}}}")
+            case Paragraph(text):
+                parts.append(_latex_text(text))
+            case Table():
+                parts.append("\n".join(_latex_table(block)))
+    return "\n\n".join(parts)
+
+
+def _latex_text(text: str) -> str:
+    escaped = harmless(text).translate(LATEX_SYMBOLS)
+    escaped = re.sub(r"(?<![^\s(])-(?=\d)", "$-$", escaped)
+    return re.sub("-(?=-)", "-{}", escaped)
+
+
+def _latex_table(table: Table) -> list[str]:
+    def line(texts: Sequence[str]) -> str:
+        return " & ".join(texts) + r" \\"
+
+    rows = table.rows()
+    head = [r"\toprule"]
+    if groups := spans(table.columns):
+        merged = r"\multicolumn{{{}}}{{c}}{{{}}}".format
+        head.append(line([merged(len(under), _latex_text(group)) for group, under in groups]))
+        ruled = [under for group, under in groups if group]
+        head.append("".join(rf"\cmidrule(lr){{{at.start + 1}-{at.stop}}}" for at in ruled))
+    head += [line([_latex_text(column.header) for column in table.columns]), r"\midrule"]
+    body = [*(line(list(map(_latex_text, row))) for row in rows), r"\bottomrule"]
+    caption = rf"\caption{{{_latex_text(table.title)}}}"
+    note = [rf"\par\smallskip{{\footnotesize {_latex_text(table.note)}\par}}"] if table.note else []
+    columns = _latex_columns(table, rows)
+    if len(rows) > LATEX_PAGE_ROWS:
+        start = [rf"\begin{{longtable}}{{{columns}}}", line([caption])]
+        return [
+            *start,
+            *head,
+            r"\endfirsthead",
+            *head,
+            r"\endhead",
+            *body,
+            r"\end{longtable}",
+            *note,
+        ]
+    start = [r"\begin{table}[htbp]", r"\centering", caption, rf"\begin{{tabular}}{{{columns}}}"]
+    return [*start, *head, *body, r"\end{tabular}", *note, r"\end{table}"]
+
+
+def _latex_columns(table: Table, rows: list[list[str]]) -> str:
+    def kind(index: int) -> str:
+        if not table.columns[index].is_text:
+            return "r"
+        wraps = any(len(row[index]) > LATEX_WRAPPED_LENGTH for row in rows)
+        return r"p{0.35\linewidth}" if wraps else "l"
+
+    return "".join(map(kind, range(len(table.columns))))
+
+
+def csv(frame: pl.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    names = pl.Series(frame.columns, dtype=pl.String)
+    header = _as_text(names).to_frame().transpose().write_csv(include_header=False)
+    return header + pl.DataFrame(map(_as_text, frame)).write_csv(include_header=False)
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    if isinstance(column.dtype, pl.List):
+        column = column.cast(pl.List(pl.String)).list.join(", ")
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return column
+    text = column.cast(pl.String)
+    runs = text.str.contains(FORMULA) & ~text.str.contains(PLAIN_NUMBER)
+    return ("'" + text).zip_with(runs.fill_null(False), text).alias(column.name)
