@@ -21,6 +21,29 @@ class Estimator:
 
 # Least squares and selection
 
+FULL_LEVERAGE: float
+
+def qr_triangle(
+    runner: Runner, x: Floats, y: Floats, weights: Floats | None, shift: list[float]
+) -> Floats: ...
+def qr_solve(
+    upper: Floats, norms: list[float]
+) -> tuple[list[int], Floats, Floats, float, Floats]: ...
+def qr_basis(runner: Runner, x: Floats, geometry: object) -> Floats: ...
+def qr_deleted(
+    runner: Runner,
+    x: Floats,
+    geometry: object,
+    y: tuple[Floats, float],
+    effects: list[float],
+    weights: Floats | None,
+    counts: Floats | None,
+    variance: float | None,
+) -> tuple[float, float, Floats]: ...
+def times(runner: Runner, x: Floats, coefficients: list[float]) -> Floats: ...
+def f_tail(f: float, numerator: float, denominator: float) -> float: ...
+def t_critical(alpha: float, df: float) -> float: ...
+
 # Robust regression
 
 # Search and resampling

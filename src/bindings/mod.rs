@@ -1,6 +1,7 @@
 //! The private extension module `unioda._core`: borrow arrays, release the GIL, call, convert errors.
 
 mod estimator;
+mod least_squares;
 mod runner;
 
 use numpy::{Element, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
@@ -39,5 +40,6 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("DEBUG_BUILD", cfg!(debug_assertions))?;
     module.add_class::<runner::Runner>()?;
     module.add_class::<estimator::Estimator>()?;
+    least_squares::register(module)?;
     Ok(())
 }

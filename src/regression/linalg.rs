@@ -1,6 +1,9 @@
 //! Small dense linear algebra on column-major matrices.
 
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+use rayon::prelude::*;
+
+const CACHED_ROWS: usize = 2048;
 
 /// A borrowed column-major matrix.
 #[derive(Debug, Clone, Copy)]
@@ -37,16 +40,25 @@ impl<'a> Matrix<'a> {
 
     /// `X b`. Equal rows get equal bits, wherever they stand.
     pub fn times(&self, coefficients: &[f64]) -> Vec<f64> {
-        const CACHED_ROWS: usize = 2048;
         let mut product = vec![0.0; self.rows];
         for (part, chunk) in product.chunks_mut(CACHED_ROWS).enumerate() {
-            for (column, &coefficient) in coefficients.iter().enumerate() {
-                if coefficient != 0.0 {
-                    add_scaled(chunk, coefficient, &self.column(column)[part * CACHED_ROWS..]);
-                }
-            }
+            self.add_product(coefficients, part * CACHED_ROWS, chunk);
         }
         product
+    }
+
+    /// The bits of `times`, added to a `product` of zeros by all threads.
+    pub fn times_in_parallel(&self, coefficients: &[f64], product: &mut [f64]) {
+        let chunks = product.par_chunks_mut(CACHED_ROWS).enumerate().with_min_len(8);
+        chunks.for_each(|(part, chunk)| self.add_product(coefficients, part * CACHED_ROWS, chunk));
+    }
+
+    fn add_product(&self, coefficients: &[f64], first_row: usize, product: &mut [f64]) {
+        for (column, &coefficient) in coefficients.iter().enumerate() {
+            if coefficient != 0.0 {
+                add_scaled(product, coefficient, &self.column(column)[first_row..]);
+            }
+        }
     }
 }
 

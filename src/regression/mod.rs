@@ -1,6 +1,9 @@
 //! Regression loops, and the one interface through which resampling refits any of them.
 
+pub mod echelon;
 pub mod linalg;
+pub mod qr;
+pub mod tails;
 
 use crate::control::Control;
 use crate::error::Result;

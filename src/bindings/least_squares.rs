@@ -1,0 +1,156 @@
+//! The passes of least squares, and the tail areas that its tests need.
+
+use numpy::ndarray::{Array2, ShapeBuilder};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use super::{matrix, optional, runner::Runner};
+use crate::regression::echelon::Echelon;
+use crate::regression::linalg::Matrix;
+use crate::regression::qr::{self, Fit, Shifted, Whitener};
+use crate::regression::tails;
+
+type Vector<'py> = Bound<'py, PyArray1<f64>>;
+type Square<'py> = Bound<'py, PyArray2<f64>>;
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("FULL_LEVERAGE", qr::FULL_LEVERAGE)?;
+    module.add_function(wrap_pyfunction!(qr_triangle, module)?)?;
+    module.add_function(wrap_pyfunction!(qr_solve, module)?)?;
+    module.add_function(wrap_pyfunction!(qr_basis, module)?)?;
+    module.add_function(wrap_pyfunction!(qr_deleted, module)?)?;
+    module.add_function(wrap_pyfunction!(times, module)?)?;
+    module.add_function(wrap_pyfunction!(f_tail, module)?)?;
+    module.add_function(wrap_pyfunction!(t_critical, module)?)
+}
+
+pub fn agree(sizes_match: bool) -> PyResult<()> {
+    if sizes_match { Ok(()) } else { Err(PyValueError::new_err("the arrays differ in size")) }
+}
+
+fn square(py: Python<'_>, values: Vec<f64>, column_major: bool) -> Square<'_> {
+    let size = values.len().isqrt();
+    let array = Array2::from_shape_vec((size, size).set_f(column_major), values);
+    array.expect("the matrix is square").into_pyarray(py)
+}
+
+/// The triangle of `[x y]`, after taking `shift` from each of those columns.
+#[pyfunction]
+fn qr_triangle<'py>(
+    py: Python<'py>,
+    runner: &Runner,
+    x: PyReadonlyArray2<f64>,
+    y: PyReadonlyArray1<f64>,
+    weights: Option<PyReadonlyArray1<f64>>,
+    shift: Vec<f64>,
+) -> PyResult<Square<'py>> {
+    let (x, y, weights) = (matrix(&x)?, y.as_slice()?, optional(&weights)?);
+    agree(shift.len() == x.columns + 1 && y.len() == x.rows)?;
+    agree(weights.is_none_or(|weights| weights.len() == x.rows))?;
+    let columns: Vec<Shifted> = (0..x.columns).map(|j| x.column(j)).chain([y]).zip(shift).collect();
+    let upper = runner.run(py, |control| qr::triangle(&columns, weights, control))?;
+    Ok(square(py, upper, false))
+}
+
+/// The kept columns, their triangle, the effects, the RSS and every column's coefficient.
+#[pyfunction]
+fn qr_solve<'py>(
+    py: Python<'py>,
+    upper: PyReadonlyArray2<f64>,
+    norms: Vec<f64>,
+) -> PyResult<(Vec<usize>, Square<'py>, Vector<'py>, f64, Vector<'py>)> {
+    let upper: Vec<f64> = upper.as_array().iter().copied().collect();
+    agree(upper.len() == (norms.len() + 1).pow(2))?;
+    let solved = py.detach(|| Echelon::reveal(upper, &norms));
+    let effects = PyArray1::from_iter(py, (0..solved.rank()).map(|row| solved.effect(row)));
+    let coefficients = solved.coefficients().into_pyarray(py);
+    Ok((solved.kept(), square(py, solved.upper(), true), effects, solved.rss, coefficients))
+}
+
+/// Python's `Geometry`.
+#[derive(FromPyObject)]
+struct Geometry<'py> {
+    kept: Vec<usize>,
+    shift: PyReadonlyArray1<'py, f64>,
+    upper: PyReadonlyArray2<'py, f64>,
+}
+
+impl Geometry<'_> {
+    fn whitener<'a>(&'a self, x: Matrix<'a>) -> PyResult<Whitener<'a>> {
+        let (upper, shift, rank) = (matrix(&self.upper)?, self.shift.as_slice()?, self.kept.len());
+        agree([upper.rows, upper.columns, shift.len()] == [rank; 3])?;
+        agree(self.kept.iter().all(|&column| column < x.columns))?;
+        let columns = self.kept.iter().zip(shift).map(|(&j, &by)| (x.column(j), by)).collect();
+        Ok(Whitener { columns, upper })
+    }
+}
+
+#[pyfunction]
+fn qr_basis<'py>(
+    py: Python<'py>,
+    runner: &Runner,
+    x: PyReadonlyArray2<f64>,
+    geometry: Geometry,
+) -> PyResult<Square<'py>> {
+    let x = matrix(&x)?;
+    let whitener = geometry.whitener(x)?;
+    // NumPy asks for huge pages, which makes its memory much quicker to fill than a Vec's.
+    let basis = PyArray2::zeros(py, [x.rows, whitener.columns.len()], true);
+    let mut borrowed = basis.readwrite();
+    let values = borrowed.as_slice_mut()?;
+    runner.run(py, |control| whitener.basis(x.rows, values, control))?;
+    Ok(basis)
+}
+
+/// PRESS, the number of cases with leverage 1, and the lower triangle of the HC3 sum.
+#[pyfunction]
+#[allow(clippy::too_many_arguments)]
+fn qr_deleted<'py>(
+    py: Python<'py>,
+    runner: &Runner,
+    x: PyReadonlyArray2<f64>,
+    geometry: Geometry,
+    y: (PyReadonlyArray1<f64>, f64),
+    effects: Vec<f64>,
+    weights: Option<PyReadonlyArray1<f64>>,
+    counts: Option<PyReadonlyArray1<f64>>,
+    variance: Option<f64>,
+) -> PyResult<(f64, f64, Square<'py>)> {
+    let (x, y) = (matrix(&x)?, (y.0.as_slice()?, y.1));
+    let (weights, counts) = (optional(&weights)?, optional(&counts)?);
+    agree([Some(y.0), weights, counts].iter().flatten().all(|values| values.len() == x.rows))?;
+    let whitener = geometry.whitener(x)?;
+    let fit = Fit { y, effects: &effects, weights, counts, variance };
+    let sums = runner.run(py, |control| whitener.deleted(&fit, control))?;
+    Ok((sums.press, sums.self_fitted, square(py, sums.meat, false)))
+}
+
+#[pyfunction]
+fn times<'py>(
+    py: Python<'py>,
+    runner: &Runner,
+    x: PyReadonlyArray2<f64>,
+    coefficients: Vec<f64>,
+) -> PyResult<Vector<'py>> {
+    let x = matrix(&x)?;
+    agree(coefficients.len() == x.columns)?;
+    let product = PyArray1::zeros(py, x.rows, false);
+    let mut borrowed = product.readwrite();
+    let values = borrowed.as_slice_mut()?;
+    runner.run(py, |_| {
+        x.times_in_parallel(&coefficients, values);
+        Ok(())
+    })?;
+    Ok(product)
+}
+
+#[pyfunction]
+fn f_tail(f: f64, numerator: f64, denominator: f64) -> f64 {
+    tails::f_tail(f, numerator, denominator)
+}
+
+#[pyfunction]
+fn t_critical(alpha: f64, df: f64) -> f64 {
+    tails::t_critical(alpha, df)
+}

@@ -1,0 +1,325 @@
+//! Least squares in passes over blocks of rows, each small enough to stay in the cache.
+//!
+//! The first pass folds rows into the triangle R of a Householder QR. The second solves `Rᵀz = x`
+//! for each row, which gives leverages and an orthonormal basis. Rows are split at fixed places and
+//! sums run in a fixed order, so neither the threads nor the CPU change a bit of any result.
+
+use std::ops::Range;
+
+use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+use rayon::prelude::*;
+
+use super::linalg::{Matrix, dot};
+use crate::control::Control;
+use crate::error::Result;
+
+const BLOCK: usize = 256;
+/// Rows that a kernel holds in registers at once.
+const TILE: usize = 32;
+/// A leverage this close to 1 is 1: the row fits itself and has no deleted residual.
+pub const FULL_LEVERAGE: f64 = 1.0 - 1e-10;
+
+/// One column of a block, padded with zeros.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Strip([f64; BLOCK]);
+
+impl Strip {
+    const ZERO: Self = Self([0.0; BLOCK]);
+
+    #[inline(always)]
+    fn load(&mut self, values: &[f64], shift: f64) {
+        for (target, value) in self.0.iter_mut().zip(values) {
+            *target = value - shift;
+        }
+        self.0[values.len()..].fill(0.0);
+    }
+
+    #[inline(always)]
+    fn scale(&mut self, factors: &Self) {
+        for (target, factor) in self.0.iter_mut().zip(&factors.0) {
+            *target *= factor;
+        }
+    }
+}
+
+/// A column, and the value to take from it. Shifting to near the mean keeps digits that a large
+/// mean would cost.
+pub type Shifted<'a> = (&'a [f64], f64);
+
+fn spans(rows: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> {
+    rows.clone().step_by(length).map(move |start| start..rows.end.min(start + length))
+}
+
+/// The shares of the threads. They grow with the width, as each has a square matrix to merge.
+fn parts(rows: usize, width: usize) -> Vec<Range<usize>> {
+    spans(0..rows, BLOCK * (width / 4).max(64)).collect()
+}
+
+/// The row-major upper triangle R with `RᵀR = AᵀWA`.
+pub fn triangle(
+    columns: &[Shifted],
+    weights: Option<&[f64]>,
+    control: &Control,
+) -> Result<Vec<f64>> {
+    let width = columns.len();
+    let rows = columns.first().map_or(0, |column| column.0.len());
+    let factor_part = |part: Range<usize>| {
+        let mut upper = vec![0.0; width * width];
+        let mut block = vec![Strip::ZERO; width];
+        let mut roots = Strip::ZERO;
+        for span in spans(part, BLOCK) {
+            control.check()?;
+            dispatch!(Level::new(), simd => {
+                for (strip, (column, shift)) in block.iter_mut().zip(columns) {
+                    strip.load(&column[span.clone()], *shift);
+                }
+                if let Some(weights) = weights {
+                    for (root, weight) in roots.0.iter_mut().zip(&weights[span.clone()]) {
+                        *root = weight.sqrt();
+                    }
+                    block.iter_mut().for_each(|strip| strip.scale(&roots));
+                }
+                absorb(simd, &mut upper, &mut block, span.len());
+            });
+        }
+        Ok(upper)
+    };
+    let factored: Vec<Vec<f64>> =
+        parts(rows, width).into_par_iter().map(factor_part).collect::<Result<_>>()?;
+
+    let mut factored = factored.into_iter();
+    let mut upper = factored.next().unwrap_or_else(|| vec![0.0; width * width]);
+    let mut block = vec![Strip::ZERO; width];
+    for other in factored {
+        for rows in other.chunks(BLOCK * width) {
+            control.check()?;
+            block.fill(Strip::ZERO);
+            for (at, &value) in rows.iter().enumerate() {
+                block[at % width].0[at / width] = value;
+            }
+            dispatch!(Level::new(), simd => absorb(simd, &mut upper, &mut block, rows.len() / width));
+        }
+    }
+    Ok(upper)
+}
+
+/// Reflects the rows of `block` into `upper`, column by column.
+#[inline(always)]
+fn absorb<S: Simd>(simd: S, upper: &mut [f64], block: &mut [Strip], rows: usize) {
+    let width = block.len();
+    let used = rows.next_multiple_of(TILE);
+    // Products of the pivot column with itself and each later one. The sweep that applies one
+    // reflection gathers them for the next.
+    let mut products: Vec<f64> =
+        block.iter().map(|strip| dot(&block[0].0[..used], &strip.0[..used])).collect();
+    for pivot in 0..width {
+        let row = &mut upper[pivot * width..][..width];
+        let old = row[pivot];
+        let new = -(old * old + products[pivot]).sqrt().copysign(old);
+        let head = old - new;
+        // What is left of a column that earlier ones explain can shrink until it underflows.
+        let scale = if products[pivot] < 1e-290 { 0.0 } else { -1.0 / (head * new) };
+        if scale != 0.0 {
+            row[pivot] = new;
+        }
+        for later in pivot + 1..width {
+            let factor = scale * (head * row[later] + products[later]);
+            row[later] -= factor * head;
+            let (done, rest) = block.split_at_mut(later);
+            let next = done.get(pivot + 1).map(|strip| &strip.0[..used]);
+            products[later] = sweep(simd, &mut rest[0].0[..used], -factor, &done[pivot].0, next);
+        }
+    }
+}
+
+/// `target += factor * source`, and then the product of `target` with `next`, or with itself.
+#[inline(always)]
+fn sweep<S: Simd>(
+    simd: S,
+    target: &mut [f64],
+    factor: f64,
+    source: &[f64],
+    next: Option<&[f64]>,
+) -> f64 {
+    let mut sums = [f64x8::splat(simd, 0.0); TILE / 8];
+    let factor = f64x8::splat(simd, factor);
+    let tiles = target.as_chunks_mut::<TILE>().0.iter_mut().zip(source.as_chunks::<TILE>().0);
+    let partners = next.unwrap_or(source).as_chunks::<TILE>().0;
+    for ((target, source), partner) in tiles.zip(partners) {
+        for (at, sum) in sums.iter_mut().enumerate() {
+            let lanes = at * 8..at * 8 + 8;
+            let updated = f64x8::from_slice(simd, &source[lanes.clone()])
+                .mul_add_precise(factor, f64x8::from_slice(simd, &target[lanes.clone()]));
+            updated.store_slice(&mut target[lanes.clone()]);
+            let other = next.map_or(updated, |_| f64x8::from_slice(simd, &partner[lanes]));
+            *sum = updated.mul_add_precise(other, *sum);
+        }
+    }
+    let sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    ((sum[0] + sum[4]) + (sum[2] + sum[6])) + ((sum[1] + sum[5]) + (sum[3] + sum[7]))
+}
+
+/// Independent columns with their triangle, which turns each row `x` into `z = R⁻ᵀx`.
+pub struct Whitener<'a> {
+    pub columns: Vec<Shifted<'a>>,
+    pub upper: Matrix<'a>,
+}
+
+impl Whitener<'_> {
+    fn whiten(&self, span: Range<usize>, block: &mut [Strip]) {
+        dispatch!(Level::new(), simd => {
+            for (column, (values, shift)) in self.columns.iter().enumerate() {
+                let (earlier, rest) = block.split_at_mut(column);
+                rest[0].load(&values[span.clone()], *shift);
+                let factors = self.upper.column(column);
+                for tile in 0..span.len().div_ceil(TILE) {
+                    substitute(simd, &mut rest[0], earlier, factors, tile);
+                }
+            }
+        });
+    }
+
+    /// Every `z`, column-major, into `basis`. Equal rows get equal bits.
+    pub fn basis(&self, rows: usize, basis: &mut [f64], control: &Control) -> Result<()> {
+        let parts = parts(rows, self.columns.len());
+        let mut shares: Vec<Vec<&mut [f64]>> = parts.iter().map(|_| Vec::new()).collect();
+        for column in basis.chunks_mut(rows.max(1)) {
+            for (share, piece) in shares.iter_mut().zip(column.chunks_mut(parts[0].len())) {
+                share.push(piece);
+            }
+        }
+        parts.into_par_iter().zip(shares).try_for_each(|(part, mut share)| {
+            let mut block = vec![Strip::ZERO; self.columns.len()];
+            for span in spans(part.clone(), BLOCK) {
+                control.check()?;
+                self.whiten(span.clone(), &mut block);
+                for (piece, strip) in share.iter_mut().zip(&block) {
+                    piece[span.start - part.start..][..span.len()]
+                        .copy_from_slice(&strip.0[..span.len()]);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The sums that need each case's leverage.
+    pub fn deleted(&self, fit: &Fit, control: &Control) -> Result<Deleted> {
+        let rank = self.columns.len();
+        let empty = || Deleted {
+            press: 0.0,
+            self_fitted: 0.0,
+            meat: vec![0.0; if fit.variance.is_some() { rank * rank } else { 0 }],
+        };
+        let sum_part = |part: Range<usize>| {
+            let mut sums = empty();
+            let mut block = vec![Strip::ZERO; rank];
+            for span in spans(part, BLOCK) {
+                control.check()?;
+                self.whiten(span.clone(), &mut block);
+                dispatch!(Level::new(), _simd => sums.add_block(fit, span.clone(), &block));
+            }
+            Ok(sums)
+        };
+        let summed: Vec<Deleted> =
+            parts(fit.y.0.len(), rank).into_par_iter().map(sum_part).collect::<Result<_>>()?;
+        Ok(summed.into_iter().fold(empty(), Deleted::merged))
+    }
+}
+
+/// One tile of one column of the forward substitution.
+#[inline(always)]
+fn substitute<S: Simd>(
+    simd: S,
+    strip: &mut Strip,
+    earlier: &[Strip],
+    factors: &[f64],
+    tile: usize,
+) {
+    let target = &mut strip.0.as_chunks_mut::<TILE>().0[tile];
+    let mut left = [f64x8::splat(simd, 0.0); TILE / 8];
+    for (left, values) in left.iter_mut().zip(target.as_chunks::<8>().0) {
+        *left = f64x8::from_slice(simd, values);
+    }
+    for (source, &factor) in earlier.iter().zip(factors) {
+        let factor = f64x8::splat(simd, -factor);
+        let source = &source.0.as_chunks::<TILE>().0[tile];
+        for (left, values) in left.iter_mut().zip(source.as_chunks::<8>().0) {
+            *left = f64x8::from_slice(simd, values).mul_add_precise(factor, *left);
+        }
+    }
+    let scale = f64x8::splat(simd, 1.0 / factors[earlier.len()]);
+    for (left, values) in left.iter().zip(target.as_chunks_mut::<8>().0) {
+        (*left * scale).store_slice(values);
+    }
+}
+
+/// A solved regression and the rows to measure it on.
+pub struct Fit<'a> {
+    pub y: Shifted<'a>,
+    /// The coefficients of `z`.
+    pub effects: &'a [f64],
+    /// The weight of one case of each row.
+    pub weights: Option<&'a [f64]>,
+    pub counts: Option<&'a [f64]>,
+    /// Asks for the HC3 sum, where it stands in for the squared residual of a self-fitted case.
+    pub variance: Option<f64>,
+}
+
+pub struct Deleted {
+    /// The weighted sum of squared leave-one-out residuals.
+    pub press: f64,
+    /// How many cases have leverage 1, and so are not in `press`.
+    pub self_fitted: f64,
+    /// The lower triangle, row-major, of the HC3 covariance of the effects.
+    pub meat: Vec<f64>,
+}
+
+impl Deleted {
+    #[inline(always)]
+    fn add_block(&mut self, fit: &Fit, span: Range<usize>, block: &[Strip]) {
+        let rows = span.len();
+        let ones = [1.0; BLOCK];
+        let weights = fit.weights.map_or(&ones[..rows], |weights| &weights[span.clone()]);
+        let counts = fit.counts.map_or(&ones[..rows], |counts| &counts[span.clone()]);
+        let (mut residuals, mut lengths) = (Strip::ZERO, Strip::ZERO);
+        residuals.load(&fit.y.0[span], fit.y.1);
+        for (strip, effect) in block.iter().zip(fit.effects) {
+            for row in 0..rows {
+                residuals.0[row] -= effect * strip.0[row];
+                lengths.0[row] += strip.0[row] * strip.0[row];
+            }
+        }
+        let (mut squares, mut flags) = (Strip::ZERO, Strip::ZERO);
+        for row in 0..rows {
+            let leverage = weights[row] * lengths.0[row];
+            let deleted = residuals.0[row] / (1.0 - leverage);
+            let self_fitted = leverage > FULL_LEVERAGE;
+            squares.0[row] = if self_fitted { 0.0 } else { weights[row] * deleted * deleted };
+            flags.0[row] = if self_fitted { 1.0 } else { 0.0 };
+        }
+        self.press += dot(counts, &squares.0[..rows]);
+        self.self_fitted += dot(counts, &flags.0[..rows]);
+
+        let Some(variance) = fit.variance else { return };
+        for row in 0..rows {
+            squares.0[row] =
+                (squares.0[row] + flags.0[row] * variance) * weights[row] * counts[row];
+        }
+        for (column, strip) in block.iter().enumerate() {
+            let mut scaled = *strip;
+            scaled.scale(&squares);
+            for (sum, other) in self.meat[column * block.len()..].iter_mut().zip(&block[..=column])
+            {
+                *sum += dot(&scaled.0[..rows], &other.0[..rows]);
+            }
+        }
+    }
+
+    fn merged(mut self, other: Self) -> Self {
+        self.press += other.press;
+        self.self_fitted += other.self_fitted;
+        self.meat.iter_mut().zip(other.meat).for_each(|(sum, more)| *sum += more);
+        self
+    }
+}
