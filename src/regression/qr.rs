@@ -291,11 +291,11 @@ impl Deleted {
             }
         }
         let (mut squares, mut flags) = (Strip::ZERO, Strip::ZERO);
-        for row in 0..rows {
-            let leverage = weights[row] * lengths.0[row];
+        for (row, weight) in weights.iter().enumerate() {
+            let leverage = weight * lengths.0[row];
             let deleted = residuals.0[row] / (1.0 - leverage);
             let self_fitted = leverage > FULL_LEVERAGE;
-            squares.0[row] = if self_fitted { 0.0 } else { weights[row] * deleted * deleted };
+            squares.0[row] = if self_fitted { 0.0 } else { weight * deleted * deleted };
             flags.0[row] = if self_fitted { 1.0 } else { 0.0 };
         }
         self.press += dot(counts, &squares.0[..rows]);

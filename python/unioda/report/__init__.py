@@ -2,3 +2,4 @@
 
 # Each of these registers the layout or the charts of its results.
 from unioda.report import classification as classification
+from unioda.report import regression as regression

@@ -1,0 +1,89 @@
+"""The layout of a regression."""
+
+from collections.abc import Iterator
+
+from unioda.regression.result import Regression
+from unioda.report import cells
+from unioda.report.blocks import Block, Heading, Paragraph, Table, notes, summary
+
+SHARE = cells.fixed(3)
+CRITERION = cells.fixed(1)
+
+
+@summary.register
+def _(result: Regression) -> list[Block]:
+    kind = "Least squares" if result.estimator == "ols" else f"Robust fit ({result.estimator})"
+    return [Heading(f"{kind}: {result.formula}"), Paragraph(cases(result)), *regression(result)]
+
+
+def cases(result: Regression) -> str:
+    dropped = f" ({result.dropped:,} more dropped for a missing value)" if result.dropped else ""
+    return f"{cells.counted(result.n, 'case')}{dropped}."
+
+
+def regression(result: Regression) -> list[Block]:
+    """The coefficients and the fit, for any result that holds a regression."""
+    return [coefficients(result), *map(Paragraph, _fit(result)), *notes(cautions(result))]
+
+
+def coefficients(result: Regression) -> Table:
+    frame = result.coefficients
+    shown = {
+        "term": ("Term", cells.label),
+        "estimate": ("Estimate", cells.number),
+        "std_error": ("SE", cells.number),
+        "t": ("t", cells.fixed(2)),
+        "p_value": ("p*" if result.selection else "p", cells.p_value),
+        "lower": ("2.5%", cells.number),
+        "upper": ("97.5%", cells.number),
+        "std_estimate": ("Beta", SHARE),
+    }
+    shown = {k: v for k, v in shown.items() if k == "term" or frame[k].null_count() < len(frame)}
+    remarks = []
+    if result.covariance not in (None, "classical"):
+        remarks.append(f"Errors are {result.covariance}.")
+    if result.selection:
+        remarks.append(
+            f"*Unadjusted: the terms were chosen on these rows ({result.selection}), so p-values "
+            "are too small and intervals too narrow."
+        )
+    note = " ".join(remarks)
+    return Table.of("coefficients", "Coefficients", frame, shown, note=note, main=True)
+
+
+def _fit(result: Regression) -> Iterator[str]:
+    test = f"F({result.df_model}, {result.df_residual})"
+    lines: list[list[tuple[str, float | None, cells.Format]]] = [
+        [
+            ("R", result.r, SHARE),
+            ("R²", result.r2, SHARE),
+            ("adjusted R²", result.adjusted_r2, SHARE),
+            (test, result.f, cells.number),
+            ("p", result.p_value, cells.p_value),
+        ],
+        [
+            ("SEE", result.see, cells.number),
+            ("SEE%", result.see_percent, CRITERION),
+            ("AIC", result.aic, CRITERION),
+            ("BIC", result.bic, CRITERION),
+        ],
+        [
+            ("PRESS", result.press, cells.number),
+            ("R² PRESS", result.r2_press, SHARE),
+            ("SEE PRESS", result.see_press, cells.number),
+        ],
+        [
+            ("Loss", result.loss, cells.number),
+            ("breakdown point", result.breakdown, lambda share: cells.percent(100 * share)),
+        ],
+    ]
+    for line in lines:
+        if known := [f"{name} = {show(value)}" for name, value, show in line if value is not None]:
+            yield ", ".join(known).replace("= <", "< ")
+
+
+def cautions(result: Regression) -> list[str]:
+    if not result.collinear:
+        return list(result.notes)
+    left_out = f"Left out as collinear with earlier terms: {cells.listed(result.collinear)}."
+    return [left_out, *result.notes]
