@@ -1,5 +1,8 @@
 """Text, tables, figures and pages. A result describes itself in `blocks`; renderers do the rest."""
 
 # Each of these registers the layout or the charts of its results.
+from unioda.report import analysis as analysis
 from unioda.report import classification as classification
+from unioda.report import model as model
 from unioda.report import regression as regression
+from unioda.report import rule_charts as rule_charts

@@ -56,7 +56,7 @@ class Table:
         name: str,
         title: str,
         frame: pl.DataFrame,
-        shown: dict[str, tuple[str, cells.Format]] | None = None,
+        shown: cells.Shown | None = None,
         *,
         note: str = "",
         main: bool = False,
@@ -83,7 +83,7 @@ class Table:
     def footnote(self, most: int | None = None) -> str:
         if most is None or len(self) <= most:
             return self.note
-        return f"{self.note} table({self.name!r}) has all {len(self):,} rows.".lstrip()
+        return f"{self.note} table({self.name!r}) has all {self.frame.height:,} rows.".lstrip()
 
     def _row(self, index: int) -> list[str]:
         return [cells.cell(column.values[index], column.show) for column in self.columns]

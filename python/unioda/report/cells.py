@@ -3,12 +3,16 @@
 import math
 import unicodedata
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from numbers import Integral
 from typing import Any
 
 Format = Callable[[Any], str]
+Shown = dict[str, tuple[str, Format]]
+"""For each named column, its header and format."""
 
 UNDEFINED = "-"
+NO_BREAK = "\u00a0"
 # Persian, Indic scripts and emoji need these two, and neither can disguise other text.
 JOINERS = "\u200c\u200d"
 
@@ -55,11 +59,31 @@ def p_value(value: float) -> str:
     """Two significant digits for a small p, and three decimals otherwise."""
     if value < 1e-300:
         return "<1e-300"
-    return f"{value:.2g}" if value < 0.01 else f"{value:.3f}"
+    if 1e-5 <= value < 0.01:
+        return f"{Decimal(f'{value:.2g}'):f}"
+    return f"{value:.2g}" if value < 1e-5 else f"{value:.3f}"
+
+
+def p_equals(value: float | None) -> str:
+    """Such as "p = 0.031", for a sentence."""
+    text = cell(value, p_value)
+    return unbroken(f"p < {text[1:]}" if text.startswith("<") else f"p = {text}")
+
+
+def unbroken(text: str) -> str:
+    """Keeps these words on one line."""
+    return text.replace(" ", NO_BREAK)
+
+
+def points(value: float) -> str:
+    """ESS, and differences in it."""
+    return f"{value:z.2f}"
 
 
 def cell(value: Any, show: Format) -> str:
-    """`show(value)`, or a dash for a value that is undefined."""
+    """`show(value)`, or a dash for a value that is undefined. Text stands as it is."""
+    if isinstance(value, str):
+        return value
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return UNDEFINED
     return show(value)

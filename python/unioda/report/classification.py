@@ -1,1 +1,233 @@
-"""Layouts of rules, their performance and their tests."""
+"""Layouts of rules, their performance and their bootstraps."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from unioda.classify.performance import Performance, Validation
+from unioda.classify.results import Bootstrap, Interval, Novometric
+from unioda.classify.rule import Rule
+from unioda.report import cells
+from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, details, notes, summary
+
+AT_A_CUT = "A value equal to a cut goes to the lower segment."
+WEIGHTED = "Counts are sums of weights."
+SCALE = "ESS is mean sensitivity, scaled so that guessing scores 0 and perfection 100."
+REVERSED = (
+    "ESS is below zero, so the scale looks reversed. "
+    "Check the order of the levels, or try the other direction."
+)
+LARGEST_PRINTED_CONFUSION = 12
+LARGEST_REPORTED_CONFUSION = 40
+
+MEASURES: cells.Shown = {
+    "ess": ("ESS", cells.points),
+    "chance_ess": ("ESS by chance", cells.points),
+    "weightless_ess": ("ESS without weights", cells.points),
+    "esp": ("ESP", cells.points),
+    "d": ("D", cells.fixed(2)),
+    "ends": ("Correct at the ends", cells.percent),
+    "accuracy": ("Correct overall", cells.percent),
+    "mae": ("Mean absolute error", cells.fixed(3)),
+    "kappa": ("Quadratic kappa", cells.fixed(3)),
+}
+
+
+def labels(values: Sequence[Any]) -> pl.Series:
+    """Levels in their own type, though whole and fractional numbers may be mixed."""
+    return pl.Series(list(values), strict=False)
+
+
+def floats(values: Any) -> pl.Series:
+    return pl.Series(list(values), dtype=pl.Float64)
+
+
+def segments(rule: Rule) -> list[str]:
+    """The range of each segment in words, lowest first."""
+    cuts = rule.printed_cutpoints
+    if not cuts:
+        return ["any value"]
+    inner = (f"{low} to {high}" for low, high in pairwise(cuts))
+    return [f"up to {cuts[0]}", *inner, f"above {cuts[-1]}"]
+
+
+def rule_table(rule: Rule, attribute: str = "Score") -> Table:
+    if rule.mapping is not None:
+        categories, classes = list(rule.mapping), list(rule.mapping.values())
+        frame = pl.DataFrame({"category": labels(categories), "level": labels(classes)})
+        shown = [Column(attribute, categories, cells.label)]
+    else:
+        classes, cuts = list(rule.classes), rule.cutpoints
+        bounds = {"above": floats([None, *cuts]), "up_to": floats([*cuts, None])}
+        frame = pl.DataFrame(bounds | {"level": labels(classes)})
+        shown = [Column(attribute, segments(rule), cells.label)]
+    shown.append(Column("Predicts", classes, cells.label))
+    return Table("rule", "Rule", frame, shown, AT_A_CUT if rule.cutpoints else "")
+
+
+def never_predicted(rule: Rule) -> list[str]:
+    predicted = set(rule.classes if rule.mapping is None else rule.mapping.values())
+    absent = [level for level in rule.levels if level not in predicted]
+    return [f"The rule never predicts {cells.listed(absent)}."] if absent else []
+
+
+def reversed_hint(ess: float | None) -> list[str]:
+    return [REVERSED] if ess is not None and ess < 0 else []
+
+
+def hit(correct: float, total: float) -> str:
+    return f"{cells.count(correct)}/{cells.count(total)}"
+
+
+def hits(performance: Performance) -> list[str]:
+    return list(map(hit, performance.correct.tolist(), performance.totals.tolist()))
+
+
+def sensitivity_table(training: Performance, held_out: Validation | None) -> Table:
+    unknown = [None] * len(training.levels)
+    validated = held_out.sensitivity if held_out else unknown
+    frame = pl.DataFrame(
+        {
+            "level": labels(training.levels),
+            "total": training.totals,
+            "correct": training.correct,
+            "sensitivity": floats(training.sensitivity),
+            "predictive_value": floats(training.predictive_value),
+            "validated_sensitivity": floats(validated),
+        }
+    )
+    group = "Training" if held_out else ""
+    columns = [
+        Column("Level", training.levels, cells.label),
+        Column("Correct", hits(training), group=group),
+        Column("Sensitivity", frame["sensitivity"], cells.percent, group),
+        Column("Predictive value", frame["predictive_value"], cells.percent, group),
+    ]
+    if held_out:
+        columns.append(Column("Sensitivity", validated, cells.percent, "Held out"))
+    note = "" if training.cases is None else WEIGHTED
+    return Table("sensitivity", "Accuracy by level", frame, columns, note, main=True)
+
+
+def measures(performance: Performance, names: Sequence[str]) -> dict[str, float | None]:
+    found = {name: getattr(performance, name) for name in names}
+    if performance.cases is not None:
+        found["weightless_ess"] = performance.unweighted.ess
+    return found
+
+
+def accuracy_table(
+    parts: dict[str, tuple[str, str, dict[str, float | None] | None]], note: str = SCALE
+) -> Table:
+    """A row for each measure. `parts` gives each column's group, header and figures, if any."""
+    known = [figures or {} for *_, figures in parts.values()]
+    names = [name for name in MEASURES if any(name in figures for figures in known)]
+    values = (floats(map(figures.get, names)) for figures in known)
+    frame = pl.DataFrame({"measure": names} | dict(zip(parts, values, strict=True)))
+    columns = [Column("Measure", [MEASURES[name][0] for name in names], cells.label)]
+    for group, header, figures in parts.values():
+        if figures is not None:
+            texts = [cells.cell(figures.get(name, ""), MEASURES[name][1]) for name in names]
+            columns.append(Column(header, texts, group=group))
+    return Table("accuracy", "Overall accuracy", frame, columns, note)
+
+
+def confusion_table(
+    performance: Performance, name: str = "confusion", title: str = "Confusion table"
+) -> Table:
+    levels, table = performance.levels, performance.confusion
+    headers = list(map(cells.label, levels))
+    predicted = {f"predicted {level!s}": table[:, index] for index, level in enumerate(levels)}
+    frame = pl.DataFrame({"actual": labels(levels)} | predicted)
+    columns = [Column("Actual", levels, cells.label)]
+    if len(levels) <= LARGEST_REPORTED_CONFUSION:
+        pairs = zip(headers, table.T.tolist(), strict=True)
+        columns += [Column(header, cases, cells.count, "Predicted") for header, cases in pairs]
+    else:
+        usual = [levels[np.argmax(row)] if row.any() else None for row in table]
+        columns.append(Column("Most often predicted as", usual, cells.label))
+        columns.append(Column("Cases", table.max(axis=1).tolist(), cells.count))
+    remarks = [] if performance.cases is None else [WEIGHTED]
+    if isinstance(performance, Validation) and performance.repeats > 1:
+        remarks.append(f"Counts are averages over {performance.repeats} repeats.")
+    return Table(name, title, frame, columns, " ".join(remarks))
+
+
+def with_interval(interval: Interval, unit: str = "") -> str:
+    estimate, lower, upper = map(cells.points, (interval.estimate, interval.lower, interval.upper))
+    return f"{estimate}{unit} (95% interval {cells.unbroken(f'{lower} to {upper}')})"
+
+
+@summary.register
+def _(rule: Rule) -> list[Block]:
+    table = rule_table(rule, "Score" if rule.mapping is None else "Category")
+    blocks: list[Block] = [Heading(f"Rule for {cells.counted(len(rule.levels), 'level')}"), table]
+    if rule.ess is not None:
+        blocks.append(Paragraph(f"ESS on the training rows is {cells.points(rule.ess)}."))
+    return blocks + notes([*never_predicted(rule), *reversed_hint(rule.ess)])
+
+
+@summary.register
+def _(performance: Performance) -> list[Block]:
+    title = "Accuracy of the predictions"
+    if isinstance(performance, Validation):
+        title = f"Accuracy on held-out rows: {performance.description}"
+    figures = measures(performance, ["ess", "esp", "d", "ends", "accuracy", "mae", "kappa"])
+    strength = f"The effect is {performance.strength}. " if figures["d"] is not None else ""
+    small = len(performance.levels) <= LARGEST_PRINTED_CONFUSION
+    return [
+        Heading(title),
+        *([confusion_table(performance)] if small else []),
+        sensitivity_table(performance, None),
+        accuracy_table({"value": ("", "Value", figures)}, strength + SCALE),
+        *notes(performance.notes),
+    ]
+
+
+@details.register
+def _(performance: Performance) -> list[Block]:
+    small = len(performance.levels) <= LARGEST_PRINTED_CONFUSION
+    return [] if small else [confusion_table(performance)]
+
+
+def _with_limits(show: cells.Format) -> cells.Shown:
+    return {"lower": ("95% from", show), "upper": ("to", show)}
+
+
+@summary.register
+def _(bootstrap: Bootstrap) -> list[Block]:
+    blocks: list[Block] = [Heading(f"Bootstrap of the rule: {bootstrap.resamples:,} resamples")]
+    if bootstrap.cutpoints.height:
+        shown: cells.Shown = {
+            "cut": ("Cut", cells.label),
+            "estimate": ("Estimate", cells.number),
+            "std_error": ("Std. error", cells.number),
+        }
+        shown |= _with_limits(cells.number)
+        blocks.append(Table.of("cuts", "Spread of the cuts", bootstrap.cutpoints, shown))
+    shown = {"level": ("Level", cells.label), "estimate": ("Sensitivity", cells.percent)}
+    shown |= _with_limits(cells.percent)
+    title = "Sensitivity on the rows that each resample left out"
+    blocks.append(Table.of("sensitivity", title, bootstrap.sensitivity, shown))
+    ess = with_interval(bootstrap.ess) if bootstrap.ess else "undefined: a level was never left out"
+    return [*blocks, Paragraph(f"ESS on those rows is {ess}."), *notes(bootstrap.notes)]
+
+
+@summary.register
+def _(result: Novometric) -> list[Block]:
+    parts = {"model": result.model, "chance": result.chance}
+    frame = pl.DataFrame([{"source": name} | part.to_dict() for name, part in parts.items()])
+    shown = {"source": ("Predictions", cells.label), "estimate": ("ESS", cells.points)}
+    verdict = (
+        "The model's interval lies wholly above that of chance."
+        if result.holds
+        else "The model's interval does not lie wholly above that of chance."
+    )
+    return [
+        Heading(f"Model against chance: {result.resamples:,} half-size resamples"),
+        Table.of("ess", "ESS of held-out predictions", frame, shown | _with_limits(cells.points)),
+        Paragraph(verdict),
+    ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from unioda.report.blocks import Block, Heading, Paragraph, Table, spans
-from unioda.report.cells import harmless
+from unioda.report.cells import NO_BREAK, harmless
 
 # Markup anywhere in a line, and what starts a list or a rule at its beginning.
 MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|$&~#^@{}]|:(?=//)|(?<=www)\.")
@@ -24,6 +24,8 @@ LATEX_SYMBOLS = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        NO_BREAK: "~",
+        "²": r"\textsuperscript{2}",
         "≤": r"$\le$",
         "≥": r"$\ge$",
         "−": "$-$",
@@ -83,7 +85,7 @@ def latex(blocks: Sequence[Block]) -> str:
 
 def _latex_text(text: str) -> str:
     escaped = harmless(text).translate(LATEX_SYMBOLS)
-    escaped = re.sub(r"(?<![^\s(])-(?=\d)", "$-$", escaped)
+    escaped = re.sub(r"(?<![^\s(~])-(?=\d)", "$-$", escaped)
     return re.sub("-(?=-)", "-{}", escaped)
 
 

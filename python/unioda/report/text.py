@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, spans
-from unioda.report.cells import harmless
+from unioda.report.cells import NO_BREAK, harmless
 
 WIDTH = 80
 SPACE = "  "
@@ -13,7 +13,8 @@ NARROWEST_TEXT = 14
 
 
 def render(blocks: Sequence[Block], most_rows: int | None = None) -> str:
-    return "\n\n".join("\n".join(_lines(block, most_rows)) for block in blocks)
+    parts = ("\n".join(_lines(block, most_rows)) for block in blocks)
+    return "\n\n".join(parts).replace(NO_BREAK, " ")
 
 
 def _lines(block: Block, most_rows: int | None) -> list[str]:

@@ -1,0 +1,179 @@
+"""Figures of rules, their performance, their tests and their bootstraps."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from unioda.arrays import Floats
+from unioda.classify.analysis import Analysis, Scored
+from unioda.classify.performance import Performance, Validation
+from unioda.classify.results import Bootstrap, Significance
+from unioda.classify.rule import Rule
+from unioda.model import Model
+from unioda.report import cells, drawing
+from unioda.report.blocks import Chart, charts
+from unioda.report.drawing import BLUE, GREY, INK, ORANGE, SKY
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LARGEST_ANNOTATED_CONFUSION = 12
+
+Side = tuple[str, str, Performance, Validation | None]
+"""The name and colour of a rule, with its performance in training and held out."""
+
+
+def _bands(ax: "Axes", rule: Rule, span: Floats, **style: Any) -> Any:
+    """On each level's row, the range of scores that predicts it."""
+    edges = np.clip([span[0], *rule.cutpoints, span[1]], *span)
+    rows = {level: row for row, level in enumerate(rule.levels)}
+    seen = np.diff(edges) > 0
+    places = np.array([rows[level] for level in rule.classes])[seen]
+    return ax.barh(places, np.diff(edges)[seen], left=edges[:-1][seen], **style)
+
+
+def _scores(result: Analysis, scored: Scored, ax: "Axes") -> None:
+    levels = result.rule.levels
+    low, high = float(scored.scores.min()), float(scored.scores.max())
+    span = np.array([low, high]) + np.array([-0.03, 0.03]) * ((high - low) or 1)
+    width = 1.2 if len(levels) <= drawing.MOST_TICKS else 0.4
+    optimised = _bands(ax, result.rule, span, height=0.9, fc=(SKY, 0.45), ec=BLUE, lw=width)
+    entries = [(optimised, "Optimised cuts")]
+    if isinstance(result, Model):
+        style = {"height": 0.72, "fill": False, "ec": ORANGE, "lw": 1.4 * width, "ls": (0, (3, 1))}
+        entries.insert(0, (_bands(ax, result.standard.rule, span, **style), "Standard cuts"))
+    rows = drawing.thinned(len(scored.scores))
+    cases = drawing.dots(ax, scored.scores[rows], scored.codes[rows] + drawing.jitter(len(rows)))
+    all_shown = len(rows) == len(scored.scores)
+    entries.append((cases, "Rows" if all_shown else f"{len(rows):,} random rows"))
+    ax.set_xlim(*span)
+    drawing.label_rows(ax, levels)
+    score = "Regression score" if isinstance(result, Model) else result.attribute
+    drawing.name_axes(ax, score, result.outcome)
+    drawing.legend(ax, entries)
+
+
+def _sensitivity(sides: list[Side], outcome: str, ax: "Axes") -> None:
+    levels = sides[0][2].levels
+    height = 0.8 / len(sides)
+    entries, markers = [], None
+    for index, (name, colour, training, held_out) in enumerate(sides):
+        rows = np.arange(len(levels)) + 0.4 - height * (index + 0.5)
+        lengths = np.array(training.sensitivity, np.float64)
+        entries.append((ax.barh(rows, lengths, height, color=colour), name))
+        if held_out:
+            validated = np.array(held_out.sensitivity, np.float64)
+            size = float(np.clip(80 / len(levels), 1.5, 5))
+            style: dict[str, Any] = {"ms": size, "mfc": "white", "mec": INK, "clip_on": False}
+            (markers,) = ax.plot(validated, rows, "D", **style, zorder=3)
+    guessing = ax.axvline(100 / len(levels), color=GREY, ls=":", lw=1.2)
+    ax.set_xlim(0, min(100, ax.get_xlim()[1]))
+    drawing.label_rows(ax, levels)
+    drawing.name_axes(ax, "Sensitivity (% of the level predicted correctly)", outcome)
+    held = [(markers, "Held out")] if markers else []
+    drawing.legend(ax, [*entries, *held, (guessing, "Guessing")])
+
+
+def _confusion(performance: Performance, ax: "Axes") -> None:
+    table, levels = performance.confusion, performance.levels
+    shares = 100 * table / np.where(performance.totals > 0, performance.totals, np.nan)[:, None]
+    image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=100, origin="lower", aspect="auto")
+    if len(levels) <= LARGEST_ANNOTATED_CONFUSION:
+        for (row, column), cases in np.ndenumerate(table):
+            ax.text(
+                column,
+                row,
+                cells.count(cases),
+                ha="center",
+                va="center",
+                color="white" if shares[row, column] > 55 else INK,
+                fontsize="small",
+                fontweight="bold" if row == column else "normal",
+            )
+    ax.figure.colorbar(image, ax=ax, label="% of the actual level", shrink=0.8)
+    ax.set_yticks(*drawing.ticks(levels))
+    drawing.label_columns(ax, levels)
+    drawing.name_axes(ax, "Predicted", "Actual")
+
+
+def _permutations(test: Significance, ess: float, ax: "Axes") -> None:
+    null = test.null_ess[np.isfinite(test.null_ess)]
+    bins = min(40, len(np.unique(null.round(9))))
+    *_, bars = ax.hist(null, bins, color="#BBBBBB", ec="white", lw=0.3)
+    entries: list[tuple[Any, str]] = [(bars, "Shuffled outcomes")]
+    if test.chance_ess is not None:
+        mean = ax.axvline(test.chance_ess, color=INK, ls=":")
+        entries.append((mean, f"Chance, {cells.points(test.chance_ess)}"))
+    entries.append((ax.axvline(ess, color=BLUE, lw=2), f"Observed, {cells.points(ess)}"))
+    drawing.name_axes(ax, "Training ESS of the optimal rule", "Permutations")
+    drawing.legend(ax, entries)
+
+
+def _cuts(bootstrap: Bootstrap, ax: "Axes") -> None:
+    cuts, rows = bootstrap.cutpoints, np.arange(bootstrap.cutpoints.height)
+    draws = bootstrap.draws.ravel()
+    chosen = drawing.thinned(len(draws))
+    spread = drawing.dots(ax, draws[chosen], chosen % len(rows) + drawing.jitter(len(chosen)), SKY)
+    limits = ax.hlines(rows, cuts["lower"].to_numpy(), cuts["upper"].to_numpy(), INK, zorder=4)
+    (found,) = ax.plot(cuts["estimate"].to_numpy(), rows, "o", mfc="white", mec=INK, zorder=5)
+    drawing.label_rows(ax, cuts["cut"].to_list())
+    drawing.name_axes(ax, "Score", "Cut")
+    drawing.legend(ax, [(spread, "Resamples"), (limits, "95% interval"), (found, "Estimate")])
+
+
+def _accuracy_charts(sides: list[Side], outcome: str, rows: str) -> dict[str, Chart]:
+    performance = sides[-1][2]
+    count = len(performance.levels)
+    diamonds = " Diamonds show it on held-out rows." if sides[-1][3] else ""
+    return {
+        "sensitivity": Chart(
+            f"Bars show the sensitivity of each level{rows}.{diamonds}",
+            partial(_sensitivity, sides, outcome),
+            drawing.size_for_rows(count),
+        ),
+        "confusion": Chart(
+            f"Actual against predicted levels{rows}. Correct predictions lie on the diagonal.",
+            partial(_confusion, performance),
+            (7.0, max(drawing.size_for_rows(count)[1], 4.2)),
+        ),
+    }
+
+
+@charts.register
+def _(performance: Performance) -> dict[str, Chart]:
+    return _accuracy_charts([("Predictions", BLUE, performance, None)], "Level", "")
+
+
+@charts.register
+def _(result: Analysis) -> dict[str, Chart]:
+    offered = {}
+    if result.scored is not None and result.rule.mapping is None:
+        offered["scores"] = Chart(
+            "Training rows by level. A box spans the values that predict its level, so the rows "
+            "inside it are classified correctly.",
+            partial(_scores, result, result.scored),
+            drawing.size_for_rows(len(result.rule.levels)),
+        )
+    sides: list[Side] = [("Optimised", BLUE, result.training, result.validation)]
+    if isinstance(result, Model):
+        sides.insert(0, ("Standard", ORANGE, result.standard.training, result.standard.validation))
+    offered |= _accuracy_charts(sides, result.outcome, " in training")
+    test, ess = result.significance, result.training.ess
+    # A subsample's permutations are not on the scale of the full sample's ESS.
+    if test and np.isfinite(test.null_ess).any() and test.subsample is None and ess is not None:
+        offered["permutations"] = Chart(
+            f"The ESS that the whole analysis reaches in {len(test.null_ess):,} shuffles of the "
+            "outcome, beside the observed ESS.",
+            partial(_permutations, test, ess),
+            (7.0, 3.2),
+        )
+    return offered
+
+
+@charts.register
+def _(bootstrap: Bootstrap) -> dict[str, Chart]:
+    if not bootstrap.cutpoints.height:
+        return {}
+    size = drawing.size_for_rows(bootstrap.cutpoints.height)
+    return {"cuts": Chart("Where each cut fell in the resamples.", partial(_cuts, bootstrap), size)}
