@@ -9,7 +9,7 @@ from unioda.classify.performance import Performance
 from unioda.classify.rule import Rule
 from unioda.data.formula import INTERCEPT
 from unioda.model import Model
-from unioda.report import analysis, cells, methods
+from unioda.report import analysis, cells, methods, regression
 from unioda.report import classification as parts
 from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, details, notes, summary
 
@@ -19,8 +19,7 @@ MEASURES = ("ess", "ends", "accuracy", "mae", "kappa")
 
 def _equation(model: Model) -> str:
     coefficients = model.regression.coefficients
-    pairs = zip(coefficients["term"], coefficients["estimate"], strict=True)
-    terms = [(name, value) for name, value in pairs if value is not None and np.isfinite(value)]
+    terms = list(zip(coefficients["term"], coefficients["estimate"], strict=True))
     words = ["score ="]
     for index, (name, value) in enumerate(terms[:MOST_TERMS]):
         signed = f"{'-' if value < 0 else '+'} {cells.number(abs(value))}"
@@ -30,22 +29,6 @@ def _equation(model: Model) -> str:
     if len(terms) > MOST_TERMS:
         words.append(f"+ {cells.counted(len(terms) - MOST_TERMS, 'more term')}")
     return " ".join(words if terms else ["score = 0"])
-
-
-def _fit(model: Model) -> str:
-    shown = {
-        "r2": ("R²", cells.fixed(3)),
-        "adjusted_r2": ("adjusted R²", cells.fixed(3)),
-        "see": ("SEE", cells.number),
-        "f": ("F", cells.number),
-        "loss": ("loss", cells.number),
-    }
-    figures = [
-        cells.unbroken(f"{title} = {show(value)}")
-        for name, (title, show) in shown.items()
-        if (value := getattr(model.regression, name, None)) is not None and not np.isnan(value)
-    ]
-    return ", ".join(figures)
 
 
 def _by_level(rule: Rule, values: Any) -> list[Any]:
@@ -132,7 +115,7 @@ def _(model: Model) -> list[Block]:
     if model.significance:
         repeated = "regression and the choice of terms were" if model.select else "regression was"
         test += f" The {repeated} redone each time. This p does not test the gain over rounding."
-    fit = _fit(model)
+    fit = next(regression.fit_lines(model.regression), "")
     return [
         Heading(f"Optimised regression: {model.formula}"),
         Paragraph(f"{analysis.rows_used(model)} The rule {methods.goal(model)}."),
@@ -142,7 +125,7 @@ def _(model: Model) -> list[Block]:
         _sensitivity(model),
         _accuracy(model),
         Paragraph(test),
-        *notes(analysis.all_notes(model)),
+        *notes([*regression.cautions(model.regression), *analysis.all_notes(model)]),
         Paragraph(verdict(model)),
     ]
 
@@ -152,7 +135,8 @@ def _(model: Model) -> list[Block]:
     title = "Confusion table of standard regression, training rows"
     return [
         Heading("Details"),
-        *(block for block in summary(model.regression) if isinstance(block, Table)),
+        regression.coefficients(model.regression),
+        *map(Paragraph, regression.fit_lines(model.regression)),
         *analysis.confusion_tables(model),
         parts.confusion_table(model.standard.training, "standard_confusion", title),
         *methods.for_model(model),

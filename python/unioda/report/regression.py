@@ -23,7 +23,7 @@ def cases(result: Regression) -> str:
 
 def regression(result: Regression) -> list[Block]:
     """The coefficients and the fit, for any result that holds a regression."""
-    return [coefficients(result), *map(Paragraph, _fit(result)), *notes(cautions(result))]
+    return [coefficients(result), *map(Paragraph, fit_lines(result)), *notes(cautions(result))]
 
 
 def coefficients(result: Regression) -> Table:
@@ -51,7 +51,7 @@ def coefficients(result: Regression) -> Table:
     return Table.of("coefficients", "Coefficients", frame, shown, note=note, main=True)
 
 
-def _fit(result: Regression) -> Iterator[str]:
+def fit_lines(result: Regression) -> Iterator[str]:
     test = f"F({result.df_model}, {result.df_residual})"
     lines: list[list[tuple[str, float | None, cells.Format]]] = [
         [
@@ -79,7 +79,7 @@ def _fit(result: Regression) -> Iterator[str]:
     ]
     for line in lines:
         if known := [f"{name} = {show(value)}" for name, value, show in line if value is not None]:
-            yield ", ".join(known).replace("= <", "< ")
+            yield ", ".join(cells.unbroken(figure.replace("= <", "< ")) for figure in known)
 
 
 def cautions(result: Regression) -> list[str]:
