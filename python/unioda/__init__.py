@@ -1,6 +1,7 @@
 """Exact optimal cutpoints for turning scores into ordered categories."""
 
 from unioda._core import __version__
+from unioda.data.files import read
 from unioda.errors import InputError
 from unioda.regression.least_squares import ols
 from unioda.regression.result import Regression
@@ -10,4 +11,5 @@ __all__ = [
     "Regression",
     "__version__",
     "ols",
+    "read",
 ]

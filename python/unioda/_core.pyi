@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Self, final
 
-from unioda.arrays import Floats
+from unioda.arrays import Codes, Floats
 
 __version__: str
 DEBUG_BUILD: bool
@@ -18,6 +18,8 @@ class Estimator:
     def coefficients(
         self, runner: Runner, x: Floats, y: Floats, weights: Floats | None
     ) -> Floats: ...
+
+def code_whole_numbers(runner: Runner, values: object) -> tuple[list[int], Codes] | None: ...
 
 # Least squares and selection
 

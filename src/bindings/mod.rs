@@ -2,6 +2,7 @@
 
 mod estimator;
 mod least_squares;
+mod levels;
 mod runner;
 
 use numpy::{Element, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
@@ -41,5 +42,6 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<runner::Runner>()?;
     module.add_class::<estimator::Estimator>()?;
     least_squares::register(module)?;
+    module.add_function(wrap_pyfunction!(levels::code_whole_numbers, module)?)?;
     Ok(())
 }

@@ -4,6 +4,7 @@ The work is done in NumPy or by polars' single-threaded kernels, because polars'
 does not survive a fork.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, TypeAlias
@@ -12,12 +13,25 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from unioda.arrays import Flags, Floats, Ints
+from unioda import _core
+from unioda.arrays import Codes, Flags, Floats, Ints
 from unioda.errors import InputError
+from unioda.runtime import running
 
 Label: TypeAlias = bool | int | float | str
 Missing: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 """Codes that mean no answer: a list for every column, or a list for each named column."""
+
+CODE_TAG = "{label} [code {code}]"
+"""A value label keeps its code in view if that is far from the others, as 99 is from 1 to 5."""
+_TAGGED = re.compile(r"(.*) \[code (-?[0-9.]+)\]", re.DOTALL)
+_FIGURES = r"^[-+(<>$€£¥ ]*[0-9][-0-9.,/: ]*[%$€£)]?$"
+
+
+def untag(label: Label) -> tuple[str, ...]:
+    """The label and the code within a tagged label; nothing for any other."""
+    found = _TAGGED.fullmatch(str(label))
+    return found.groups() if found else ()
 
 
 def is_text(series: pl.Series) -> bool:
@@ -59,18 +73,63 @@ def apply_missing(series: pl.Series, missing: Missing) -> pl.Series:
         precision = values.dtype if values.dtype.kind == "f" else None
         return _blank(series, np.isin(values, np.array(wanted, precision)))
     words = {str(tidy(code)) for code in codes}
+    if isinstance(series.dtype, pl.Enum):
+        scale = series.dtype.categories.to_list()
+        kept = [label for label in scale if words.isdisjoint([label, *untag(label)])]
+        if kept == scale:
+            return series
+        return series.cast(pl.String).cast(pl.Enum(kept), strict=False)
     labels, index = categories(series)
     hit = np.array([label in words for label in labels] + [False])
     if not hit.any():
         return series
-    if isinstance(series.dtype, pl.Enum):
-        kept = [label for label in series.dtype.categories if label not in words]
-        return _blank(series, hit[index]).cast(pl.String).cast(pl.Enum(kept))
     rest = [None if label in words else label for label in labels]
     numbers = [_number(label) for label in rest]
-    if numbers.count(None) == rest.count(None):
-        return pl.Series(series.name, np.array([*numbers, None], np.float64)[index])
-    return _blank(series, hit[index])
+    if numbers.count(None) > rest.count(None) or all(hit[:-1]):
+        return _blank(series, hit[index])
+    plain = [None if number is None else tidy(number) for number in [*numbers, None]]
+    dtype = pl.Float64 if float in map(type, plain) else pl.Int64
+    return pl.Series(series.name, plain, dtype).gather(index % len(plain))
+
+
+def check_stray_words(series: pl.Series, remedy: str, *, in_use: bool = True) -> None:
+    """Refuses text that is really numbers with a word among them, lest it pass for categories.
+
+    `remedy` says how to ask for categories all the same. A column not yet `in_use` may be a short
+    scale whose words hold numbers, such as 0, 1, 2, 3+.
+    """
+    if series.dtype != pl.String:
+        return
+    distinct = series.unique().drop_nulls()
+    is_word = distinct.cast(pl.Float64, strict=False).is_null().to_numpy()
+    words = distinct.filter(pl.Series(is_word))
+    numbers = len(distinct) - len(words)
+    if not numbers and not (in_use and len(words) > 20):
+        return
+    if in_use and len(distinct) > 20:
+        figures = re.compile(_FIGURES)
+        if 2 * sum(bool(figures.match(word)) for word in distinct[:1000]) > len(distinct[:1000]):
+            numbers = len(distinct)
+    if not len(words):
+        if numbers > 20 and in_use:
+            raise InputError(
+                f"Column {series.name!r} holds numbers as text. Convert it to numbers, "
+                f"or {remedy} if they are categories."
+            )
+        return
+    stray = null_rows(series.cast(pl.Float64, strict=False)) & ~null_rows(series)
+    numeric = (
+        numbers > max(4, len(words) - 1) or 2 * stray.sum() < len(series) - series.null_count()
+    )
+    if numeric and (in_use or numbers > 10 or not all(re.search("[0-9]", w) for w in words)):
+        raise _not_a_number(series, int(stray.argmax()), f" If it holds categories, {remedy}.")
+
+
+def _not_a_number(series: pl.Series, row: int, more: str = "") -> InputError:
+    return InputError(
+        f"Column {series.name!r} should hold numbers, but row {row + 1:,} has "
+        f"{series[row][:60]!r}. Correct it, or list it in missing= if it means no answer.{more}"
+    )
 
 
 def _blank(series: pl.Series, rows: Flags) -> pl.Series:
@@ -121,12 +180,9 @@ def as_floats(series: pl.Series) -> Floats:
         labels, index = categories(series)
         numbers = [_number(label) for label in labels]
         if None in numbers:
-            word = numbers.index(None)
-            raise InputError(
-                f"Column {series.name!r} must hold numbers, but row "
-                f"{np.argmax(index == word) + 1:,} has {labels[word]!r}. "
-                "Correct it, or list it in missing= if it means no answer."
-            )
+            row = int(np.array([number is None for number in numbers] + [False])[index].argmax())
+            hint = " For the codes behind value labels, use read(path, labels=False)."
+            raise _not_a_number(series, row, hint * isinstance(series.dtype, pl.Enum))
         return np.array([*numbers, None], np.float64).take(index)
     _check_type(series)
     return _array(series).astype(np.float64, copy=False)
@@ -150,21 +206,23 @@ def _check_type(series: pl.Series) -> None:
         )
 
 
-def categories(series: pl.Series) -> tuple[list[Label], NDArray[np.integer[Any]]]:
+def categories(
+    series: pl.Series, threads: int | None = 1
+) -> tuple[list[Label], NDArray[np.integer[Any]]]:
     """The distinct values in order, and each row's position among them (-1 if it has none).
 
     An Enum keeps its own order; anything else is sorted.
     """
     if isinstance(series.dtype, pl.Enum):
         names = series.dtype.categories.to_list()
-        used, index = categories(series.to_physical())
+        used, index = categories(series.to_physical(), threads)
         return [names[int(code)] for code in used], index
     if is_text(series):
-        texts = series.to_list()
-        labels = sorted(set(texts) - {None})
-        place = {None: -1} | {label: code for code, label in enumerate(labels)}
-        return labels, np.fromiter(map(place.__getitem__, texts), np.int32, len(texts))
+        text = series.cast(pl.String)
+        return categories(text.cast(pl.Enum(sorted(text.unique().drop_nulls().to_list()))))
     _check_type(series)
+    if (counted := _short_scale(series, threads)) is not None:
+        return counted
     values = _array(series)
     distinct = np.unique(values)
     distinct = distinct[distinct == distinct]
@@ -172,6 +230,21 @@ def categories(series: pl.Series) -> tuple[list[Label], NDArray[np.integer[Any]]
     index[index == len(distinct)] = -1
     convert = bool if series.dtype == pl.Boolean else tidy
     return [convert(label) for label in distinct.tolist()], index
+
+
+def _short_scale(series: pl.Series, threads: int | None) -> tuple[list[Label], Codes] | None:
+    """`categories` without a sort, for complete whole numbers in a narrow range."""
+    if series.null_count() or len(series) < 5_000:
+        return None
+    values = np.ascontiguousarray(_array(series))
+    with running("Levels", threads, progress=False) as runner:
+        coded = _core.code_whole_numbers(
+            runner, values.view("u1") if values.dtype == np.bool_ else values
+        )
+    if coded is None:
+        return None
+    found, codes = coded
+    return list(map(bool, found) if series.dtype == pl.Boolean else found), codes
 
 
 def positions(found: Sequence[Label], known: Sequence[Label]) -> list[int | None]:

@@ -16,6 +16,7 @@ from unioda.data.columns import (
     as_floats,
     categories,
     check_finite,
+    check_stray_words,
     is_text,
     missing_codes,
     missing_columns,
@@ -111,13 +112,16 @@ def build_design(
     parsed = parse_formula(formula)
     extras = named_columns(weights, counts)
     named = parsed.variables
-    frame = as_frame(data, None if named is None else [*named, *extras, *missing_columns(missing)])
+    wanted = None if named is None else [*named, *extras, *missing_columns(missing)]
+    frame = as_frame(data, wanted, missing=missing)
     plan = _Plan(parsed, frame.columns, missing, extras)
     columns, cases = _usable(plan.variables, frame, plan.missing, weights, counts)
     values: dict[str, Any] = {}
     factors = {}
     for name, expression in plan.expressions.items():
         if _is_categorical(expression, columns) or _declared(data, expression):
+            if expression.kind == "column" and not _declared(data, expression):
+                check_stray_words(columns[expression.word], f"write C({name})")
             found, index = categories(labels(expression, columns, cases.rows))
             if order := _declared(data, expression):
                 ranks = np.argsort(np.array(positions(found, order)))
@@ -147,7 +151,7 @@ def design_from_spec(
     training means) for its term to take. `term_cells` then marks those rows.
     """
     variables = list(dict.fromkeys(spec.response.variables + spec.variables))
-    frame = as_frame(data, [*variables, *named_columns(weights, counts)])
+    frame = as_frame(data, [*variables, *named_columns(weights, counts)], missing=spec.missing)
     columns, cases = _usable(variables, frame, spec.missing, weights, counts, allow_empty)
     values = {
         name: factor.values(columns, cases.rows, lenient=unseen is not None)

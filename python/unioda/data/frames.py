@@ -3,11 +3,13 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from unioda.data.columns import Missing
 from unioda.errors import InputError, nearest
 
 
@@ -21,13 +23,19 @@ Data: TypeAlias = (
 )
 
 
-def as_frame(data: Data, columns: Iterable[str] | None = None) -> pl.DataFrame:
-    """The data as a polars frame: all of it, or only `columns`, each of which must exist."""
-    wanted = None if columns is None else list(dict.fromkeys(columns))
-    if isinstance(data, str | os.PathLike):
-        from unioda.data.files import read_columns
+def as_frame(
+    data: Data, columns: Iterable[str] | None = None, *, missing: Missing = None
+) -> pl.DataFrame:
+    """The data as a polars frame: all of it, or only `columns`, each of which must exist.
 
-        return read_columns(data, wanted)
+    Pass `missing` as well as calling `apply_missing` afterwards: in a file with value labels,
+    the codes must go before the labels hide them.
+    """
+    wanted = None if columns is None else tuple(dict.fromkeys(columns))
+    if isinstance(data, str | os.PathLike):
+        from unioda.data.files import Request, read_file
+
+        return read_file(Request(Path(data), wanted, missing))
     if isinstance(data, pl.LazyFrame):
         if wanted is not None:
             check_columns(wanted, data.collect_schema().names())

@@ -1,5 +1,6 @@
 """The outcome's levels: their order, their values and each row's code."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,16 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Codes, Flags, Floats, Ints
-from unioda.data.columns import Label, categories, check_labels, is_text, positions, tidy
+from unioda.data.columns import (
+    Label,
+    categories,
+    check_labels,
+    check_stray_words,
+    is_text,
+    positions,
+    tidy,
+    untag,
+)
 from unioda.errors import InputError
 
 MAX_LEVELS = 2_000
@@ -102,13 +112,17 @@ class Outcome:
         return outcome
 
 
-def encode_outcome(series: pl.Series, levels: Any = None, *, ordered: bool = True) -> Outcome:
+def encode_outcome(
+    series: pl.Series, levels: Any = None, *, ordered: bool = True, threads: int | None = None
+) -> Outcome:
     """Finds the levels of an outcome from which missing rows have been dropped.
 
     With `ordered=False`, text needs no `levels` and is sorted.
     """
     name, text = series.name, is_text(series)
-    found, index = _complete_categories(series)
+    found, index = _complete_categories(series, threads)
+    if levels is None:
+        check_stray_words(series, "list them in levels=")
     _check_count(name, found)
     own = tuple(series.dtype.categories) if isinstance(series.dtype, pl.Enum) else ()
     declared = list(own) if levels is None else _check_levels(levels)
@@ -116,6 +130,9 @@ def encode_outcome(series: pl.Series, levels: Any = None, *, ordered: bool = Tru
         raise InputError(f"The outcome {name!r} has infinite values. Make them missing.")
     if not declared and not text:
         _check_scale(name, found, len(series))
+    if own and levels is None:
+        tagged = [label for label in found if untag(label)]
+        _refuse_strays(name, tagged, [untag(label)[1] for label in tagged])
     if not declared and text and ordered:
         raise InputError(
             f"The outcome {name!r} is text with no order: {_listed(found)}. "
@@ -147,8 +164,8 @@ def encode_outcome(series: pl.Series, levels: Any = None, *, ordered: bool = Tru
     )
 
 
-def _complete_categories(series: pl.Series) -> tuple[list[Label], Any]:
-    found, index = categories(series)
+def _complete_categories(series: pl.Series, threads: int | None = 1) -> tuple[list[Label], Any]:
+    found, index = categories(series, threads)
     if index.dtype.kind == "i" and len(index) and index.min() < 0:
         raise InputError(f"The outcome {series.name!r} has missing values. Drop those rows.")
     return found, index
@@ -200,12 +217,24 @@ def _check_scale(name: str, found: Sequence[Label], rows: int) -> None:
             f"The outcome {name!r} looks continuous: it has {count:,} distinct values in "
             f"{rows:,} rows. Group it into levels, use ols(), or list its levels in levels=."
         )
-    usual = np.sort(gaps)[(len(gaps) - 1) // 2]
-    for gap in np.flatnonzero(gaps / STRAY_GAP >= usual).tolist():
-        stray = min(found[gap + 1 :], found[: gap + 1], key=len)
-        if len(stray) <= STRAY_LEVELS:
-            raise InputError(
-                f"The outcome {name!r} has {_listed(stray)}, far from its other levels. If that "
-                f"means no answer, pass missing={list(stray)}; if it is real, list every level "
-                "in levels=."
-            )
+    _refuse_strays(name, strays := stray_levels(found), strays)
+
+
+def stray_levels(numbers: Sequence[Any]) -> list[Any]:
+    """Those at either end of ascending numbers that lie far from the rest."""
+    gaps = [high - low for low, high in itertools.pairwise(numbers)]
+    usual = sorted(gaps)[(len(gaps) - 1) // 2] if gaps else 0
+    strays: set[Any] = set()
+    for place, gap in enumerate(gaps, 1):
+        end = min(numbers[place:], numbers[:place], key=len) if gap >= STRAY_GAP * usual else []
+        strays.update(end if len(end) <= STRAY_LEVELS else [])
+    return sorted(strays)
+
+
+def _refuse_strays(name: str, labels: Sequence[Label], codes: Sequence[Label]) -> None:
+    if labels:
+        raise InputError(
+            f"The outcome {name!r} has {_listed(labels)}, far from its other levels. If that means "
+            f"no answer, pass missing=[{', '.join(map(str, codes))}]; if it is real, list every "
+            "level in levels=."
+        )

@@ -194,7 +194,7 @@ class Spec:
 
     def matrix(self, data: Data) -> tuple[Floats, Flags]:
         """One design row for each new row, and which are complete. The others hold NaN."""
-        frame = as_frame(data, self.variables or None)
+        frame = as_frame(data, self.variables or None, missing=self.missing)
         columns = {name: apply_missing(frame[name], self.missing) for name in self.variables}
         complete = all_of(map(present, columns.values()))
         rows = None if complete is None else np.flatnonzero(complete)
