@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import ROOT, best_time, row
 
 import unioda
+from harness import ROOT, best_time, row
 from unioda.data.design import build_design
 from unioda.data.levels import encode_outcome
 

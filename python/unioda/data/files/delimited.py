@@ -183,7 +183,12 @@ def _read_regular(source: Path | bytes, dialect: _Dialect, request: Request) -> 
     needed = list(dict.fromkeys([layout.names[0], *wanted_columns(layout, request)]))
     sample = _as_text(dialect.sample[:-1], layout.names)
     types = {name: _plain_type(sample[name], dialect.decimal, request) for name in needed}
-    frame = _parse(source, dialect, types, NO_VALUE[1:])
+    # Each spelling of NA slows the parser, so those in the first rows get the first try.
+    spellings = NO_VALUE[1:]
+    seen = sorted(set(spellings).intersection(itertools.chain.from_iterable(dialect.sample)))
+    frame = _parse(source, dialect, types, seen or None)
+    if frame is None:
+        frame = _parse(source, dialect, types, spellings)
     # A row with nothing in these columns may be a case or a blank line: only its text can tell.
     if frame is None or blank_rows(frame) is not None:
         frame = _parse(source, dialect, dict.fromkeys(layout.names, pl.String()), None)
