@@ -5,11 +5,17 @@ from unioda.data.files import read
 from unioda.errors import InputError
 from unioda.regression.least_squares import ols
 from unioda.regression.result import Regression
+from unioda.regression.robust.check import robust_check
+from unioda.regression.robust.fitting import robust
+from unioda.regression.robust.leverage import leverage_points
 
 __all__ = [
     "InputError",
     "Regression",
     "__version__",
+    "leverage_points",
     "ols",
     "read",
+    "robust",
+    "robust_check",
 ]

@@ -48,4 +48,31 @@ def t_critical(alpha: float, df: float) -> float: ...
 
 # Robust regression
 
+@final
+class RobustFit:
+    coefficients: list[float]
+    converged: bool
+    exact: bool
+    scale: float
+    zero_scale: bool
+    count: int | None
+    start: list[float] | None
+    dropped: list[int]
+    estimable: list[int]
+
+@final
+class Robust:
+    TUNING: tuple[float, float, float, float]
+    def __new__(cls, settings: object) -> Self: ...
+    def estimator(self) -> Estimator: ...
+    def fit(self, runner: Runner, x: Floats, y: Floats, weights: Floats | None) -> RobustFit: ...
+    def bootstrap(
+        self, runner: Runner, x: Floats, y: Floats, weights: Floats | None, resamples: int
+    ) -> Floats: ...
+    def distances(self, runner: Runner, x: Floats) -> tuple[Floats, float, list[int], int]: ...
+    @staticmethod
+    def ranked_slopes(
+        runner: Runner, x: Floats, y: Floats, ranks: tuple[int, int]
+    ) -> list[float] | None: ...
+
 # Search and resampling

@@ -3,6 +3,7 @@
 mod estimator;
 mod least_squares;
 mod levels;
+mod robust;
 mod runner;
 
 use numpy::{Element, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
@@ -41,6 +42,8 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("DEBUG_BUILD", cfg!(debug_assertions))?;
     module.add_class::<runner::Runner>()?;
     module.add_class::<estimator::Estimator>()?;
+    module.add_class::<robust::Robust>()?;
+    module.add_class::<robust::RobustFit>()?;
     least_squares::register(module)?;
     module.add_function(wrap_pyfunction!(levels::code_whole_numbers, module)?)?;
     Ok(())

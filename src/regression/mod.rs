@@ -3,6 +3,7 @@
 pub mod echelon;
 pub mod linalg;
 pub mod qr;
+pub mod robust;
 pub mod tails;
 
 use crate::control::Control;

@@ -1,0 +1,61 @@
+"""A design with one row for each case, since robust fits rank cases."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from unioda.arrays import Floats, Ints
+from unioda.data.design import Design
+from unioda.errors import InputError
+from unioda.regression.result import fitted
+
+MAX_COLUMNS = 500
+MAX_CELLS = 1_000_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    design: Design
+    outcome: Floats
+    """One value for each row of the design."""
+    x: Floats
+    y: Floats
+    weights: Floats | None
+
+    @classmethod
+    def of(cls, design: Design, y: Floats) -> Self:
+        y = np.ascontiguousarray(y, dtype=np.float64)
+        if design.counts is None:
+            return cls(design, y, design.x, y, design.weights)
+        rows = np.repeat(np.arange(len(y)), design.counts)
+        weights = None if design.weights is None else design.weights[rows]
+        return cls(design, y, design.x.T.take(rows, axis=1).T, y[rows], weights)
+
+    @property
+    def firsts(self) -> Ints:
+        """The first case of each row of the design."""
+        counts = self.design.counts
+        return np.arange(len(self.y)) if counts is None else np.cumsum(counts) - counts
+
+    def rows_of(self, cases: list[int]) -> tuple[int, ...]:
+        """The rows of the user's data that these cases come from."""
+        owners = np.searchsorted(self.firsts, cases, side="right") - 1
+        return tuple(np.unique(self.design.rows[owners]).tolist())
+
+    def residuals(self, coefficients: list[float]) -> Floats:
+        return self.y - fitted(self.x, np.array(coefficients))
+
+
+def check_size(design: Design) -> None:
+    width = len(design.spec.columns)
+    if width > MAX_COLUMNS:
+        raise InputError(
+            f"The model has {width:,} coefficients, and a robust fit takes at most "
+            f"{MAX_COLUMNS}. Use fewer terms or merge categories."
+        )
+    if design.n * width > MAX_CELLS:
+        raise InputError(
+            f"A robust fit holds every case in memory, and {design.n:,} cases of {width} columns "
+            f"pass its limit of {MAX_CELLS:,} values. Fit a sample of the cases."
+        )

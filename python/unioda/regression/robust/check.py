@@ -1,0 +1,214 @@
+"""Least squares beside robust fits: do they differ enough to matter, and which rows cause it?"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from unioda.arrays import Flags, Floats
+from unioda.data.columns import Missing
+from unioda.data.design import Design, build_design
+from unioda.data.frames import Data
+from unioda.errors import InputError, check_choice, named_options
+from unioda.presentable import Presentable
+from unioda.regression.geometry import plain
+from unioda.regression.least_squares import least_squares, response
+from unioda.regression.reduced import row_weights
+from unioda.regression.result import Regression
+from unioda.regression.robust.cases import Cases
+from unioda.regression.robust.fitting import (
+    BOOTSTRAP_BUDGET,
+    check_resamples,
+    fit_cases,
+    with_intervals,
+)
+from unioda.regression.robust.leverage import LeveragePoints, locate
+from unioda.regression.robust.result import RobustRegression
+from unioda.regression.robust.spec import ESTIMATORS, RobustSpec
+from unioda.runtime import running
+
+USUAL, USUAL_WITH_WEIGHTS = ("mm", "lts", "huber"), ("mm", "huber")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RobustCheck(Presentable):
+    """What `robust_check` returns."""
+
+    ols: Regression
+    fits: dict[str, RobustRegression]
+    leverage: LeveragePoints
+    coefficients: pl.DataFrame
+    """`term`, `ols`, each estimator, and `ols_without_outliers`."""
+    differences: pl.DataFrame
+    """For each `estimator` and `term`: `ols`, `estimate`, `lower`, `upper`, `shift`, `matters`."""
+    rows: pl.DataFrame
+    """The outliers that pull least squares away on a term that matters, strongest first:
+    `row` (from 0), `kind`, `distance`, `residual`, the `term` it moves most, and that `shift`."""
+    explained: bool
+    """Leaving out the outliers closes at least half of the gap on the terms that matter."""
+    threshold: float
+    notes: tuple[str, ...] = ()
+
+    @property
+    def terms(self) -> list[str]:
+        """The terms on which least squares and a robust fit differ enough to matter."""
+        return self.differences.filter("matters")["term"].unique(maintain_order=True).to_list()
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.terms)
+
+    def to_dict(self) -> dict[str, Any]:
+        values = ("differs", "terms", "explained", "threshold", "notes")
+        frames = ("coefficients", "differences", "rows")
+        return {
+            **{name: plain(getattr(self, name)) for name in values},
+            **{name: plain(getattr(self, name).to_dicts()) for name in frames},
+            "ols": self.ols.to_dict(),
+            "fits": {name: fit.to_dict() for name, fit in self.fits.items()},
+            "leverage": self.leverage.to_dict(),
+        }
+
+
+@named_options
+def robust_check(
+    formula: str,
+    data: Data,
+    *,
+    estimators: str | Sequence[str] | None = None,
+    threshold: float = 0.1,
+    resamples: int | str = "auto",
+    missing: Missing = None,
+    weights: Any = None,
+    counts: Any = None,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> RobustCheck:
+    """Fits least squares beside robust `estimators`, by default "mm", "lts" and "huber".
+
+    A difference matters if least squares lies outside the robust fit's 95% interval and the gap is
+    at least `threshold` as a standardised coefficient.
+    """
+    if isinstance(threshold, bool) or not isinstance(threshold, Real) or not threshold >= 0:
+        raise InputError(f"threshold must be a number from 0 up, not {threshold!r}.")
+    names, planned = _names(estimators, weights is not None), check_resamples(resamples)
+    design = build_design(formula, data, missing=missing, weights=weights, counts=counts)
+    specs = [RobustSpec.of(name, design, seed=seed) for name in names]
+    y = response(design)
+    cases = Cases.of(design, y)
+    with running("Robust fits", threads, progress) as runner:
+        ols, leverage = least_squares(design, y, runner=runner), locate(cases, seed, runner)
+        budget = BOOTSTRAP_BUDGET / len(specs)
+        fits = {
+            spec.name: with_intervals(
+                fit_cases(spec, cases, runner), spec, cases, planned, runner, budget
+            )
+            for spec in specs
+        }
+        regular = np.abs(leverage.points["residual"].to_numpy()) <= leverage.residual_cutoff
+        cleaned = least_squares(design.take(regular), y[regular], runner=runner)
+
+    units = Units(design, y, regular)
+    shifts = np.array([units.shifts(ols.estimates - fit.estimates) for fit in fits.values()])
+    left = np.array([units.shifts(cleaned.estimates - fit.estimates) for fit in fits.values()])
+    matters = np.abs(shifts) >= threshold
+    frames, columns = [], pl.DataFrame({"term": design.spec.columns, "ols": ols.estimates})
+    kept = np.array([name not in ols.collinear for name in design.spec.columns])
+    for (name, fit), shift, large in zip(fits.items(), shifts, matters, strict=True):
+        limits = fit.coefficients.select("term", "estimate", "lower", "upper")
+        frame = columns.join(limits, on="term", how="left", maintain_order="left")
+        # A fit that ties have flattened or left without an interval is no evidence.
+        blind = fit.resamples > 0 or not fit.estimates[design.spec.intercept :].any()
+        within = frame["ols"].is_between(frame["lower"], frame["upper"])
+        chance = within.fill_null(blind).to_numpy(writable=True)
+        if design.spec.intercept:
+            chance[0] = abs(shift[0]) < units.chance_in_level
+        large &= kept & ~chance
+        frame = frame.select(pl.lit(name).alias("estimator"), pl.all(), shift=shift, matters=large)
+        frames.append(frame.filter(kept))
+
+    estimates = {name: fit.estimates for name, fit in fits.items()}
+    unknown = [name in cleaned.collinear for name in design.spec.columns]
+    estimates["ols_without_outliers"] = np.where(unknown, np.nan, cleaned.estimates)
+    pulls = units.pulls(cleaned.estimates) * np.sign((shifts * matters).sum(axis=0))
+    notes = [f"{name}: {note}" for name, fit in fits.items() for note in fit.notes]
+    return RobustCheck(
+        ols=ols,
+        fits=fits,
+        leverage=leverage,
+        coefficients=columns.with_columns(**estimates).fill_nan(None).filter(kept),
+        differences=pl.concat(frames),
+        rows=_culprits(leverage.points.filter(~regular), pulls, design.spec.columns),
+        explained=bool(np.abs(left[matters]).sum() < np.abs(shifts[matters]).sum() / 2),
+        threshold=float(threshold),
+        notes=(*notes, *leverage.notes),
+    )
+
+
+def _names(estimators: object, weighted: bool) -> list[str]:
+    if estimators is None:
+        return list(USUAL_WITH_WEIGHTS if weighted else USUAL)
+    single = isinstance(estimators, str)
+    listed = list(estimators) if isinstance(estimators, Iterable) and not single else [estimators]
+    if not listed:
+        raise InputError("estimators is empty. Name at least one, such as 'mm'.")
+    return list(dict.fromkeys(check_choice("estimators", name, ESTIMATORS) for name in listed))
+
+
+class Units:
+    """Standard deviations among the regular rows, in which changes of coefficients are measured."""
+
+    def __init__(self, design: Design, y: Floats, regular: Flags) -> None:
+        weights = row_weights(design)
+        self._weights = np.ones(len(y)) if weights is None else weights
+        self._design, self._y, self._regular = design, y, regular
+        values = np.column_stack([design.x, y])
+        self._means, spreads = _moments(values[regular], self._weights[regular])
+        self._spreads = np.where(spreads > 0, spreads, _moments(values, self._weights)[1])
+        counts = np.ones(len(y)) if design.counts is None else design.counts
+        effective = self._weights.sum() ** 2 / np.sum(self._weights**2 / counts)
+        # Three standard errors of a mean, in standard deviations.
+        self.chance_in_level = 3 / math.sqrt(effective)
+
+    def shifts(self, changes: Floats) -> Floats:
+        """For a slope, the standardised change; for the intercept, that of the central fit."""
+        shifts = changes * self._spreads[:-1]
+        if self._design.spec.intercept:
+            shifts[..., 0] = changes @ self._means[:-1]
+        return np.asarray(shifts / self._spreads[-1])
+
+    def pulls(self, cleaned: Floats) -> Floats:
+        """For each outlier, the shifts in least squares if it alone joined the regular rows."""
+        design, regular, weights = self._design, self._regular, self._weights
+        back = np.diag(1 / np.where(self._spreads[:-1] > 0, self._spreads[:-1], 1))
+        if design.spec.intercept:
+            back[0] = -self._means[:-1] * back.diagonal()
+            back[0, 0] = 1
+        inside, outside = design.x[regular] @ back, design.x[~regular] @ back
+        directions = outside @ np.linalg.pinv(
+            (inside.T * weights[regular]) @ inside, hermitian=True
+        )
+        residuals = self._y[~regular] - design.x[~regular] @ cleaned
+        sizes = residuals / (1 / weights[~regular] + np.sum(directions * outside, axis=1))
+        return self.shifts(directions * sizes[:, None] @ back.T)
+
+
+def _moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Means and standard deviations, which are exactly zero for a constant column."""
+    shifted = values - values[0]
+    means = np.average(shifted, axis=0, weights=weights)
+    return values[0] + means, np.sqrt(np.average((shifted - means) ** 2, axis=0, weights=weights))
+
+
+def _culprits(outliers: pl.DataFrame, pulls: Floats, names: Sequence[str]) -> pl.DataFrame:
+    """`pulls` is positive where a row moves least squares away from the robust fits."""
+    terms = pl.Series(names).gather(pulls.argmax(axis=1))
+    frame = outliers.select(
+        "row", "kind", "distance", "residual", term=terms, shift=pulls.max(axis=1)
+    )
+    return frame.filter(pl.col("shift") > 0).sort("shift", descending=True, maintain_order=True)

@@ -1,0 +1,159 @@
+"""`robust`: one robust fit with its intervals."""
+
+import math
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from unioda import _core
+from unioda.arrays import Floats
+from unioda.data.columns import Missing
+from unioda.data.design import build_design
+from unioda.data.frames import Data
+from unioda.errors import InputError, check_whole, named_options
+from unioda.regression.least_squares import response
+from unioda.regression.result import CONFIDENCE
+from unioda.regression.robust.cases import Cases
+from unioda.regression.robust.errors import WITH_FORMULA
+from unioda.regression.robust.methods import METHODS
+from unioda.regression.robust.result import RobustRegression, describe
+from unioda.regression.robust.spec import REPEATED_PROOF, RobustSpec, check_options
+from unioda.runtime import running
+
+USUAL_RESAMPLES, FEWEST_RESAMPLES, MOST_RESAMPLES = 999, 199, 1_000_000
+BOOTSTRAP_BUDGET = 2e10
+"""Nanoseconds of one core: about ten seconds on two."""
+RANK_INTERVAL_CASES = 100_000
+NORMAL_CRITICAL = 1.959963984540054
+
+
+@named_options
+def robust(
+    formula: str,
+    data: Data,
+    *,
+    estimator: str = "lts",
+    trim: float | None = None,
+    h: int | None = None,
+    exact: bool | None = None,
+    starts: int | None = None,
+    iterations: int | None = None,
+    drop: str | None = None,
+    resamples: int | str = "auto",
+    missing: Missing = None,
+    weights: Any = None,
+    counts: Any = None,
+    seed: int = 0,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> RobustRegression:
+    """A regression that resists outliers.
+
+    `estimator` is "theil_sen", "winsorized", "lad", "lts", "lta", "lms", "huber", "bisquare",
+    "mm", "adjusted_m" or "deepest". `trim` is the share trimmed or winsorized (0.2), and `h` the
+    number of cases that a trimmed fit keeps. Such a fit is proven optimal if that takes a few
+    seconds at most; `exact=True` allows minutes and refuses an unproven fit, and `exact=False`
+    only searches, from `starts` random fits. "adjusted_m" can `drop` "bad_leverage" points or all
+    "outliers".
+
+    `resamples` bootstrap samples give percentile intervals. By default "huber", "bisquare" and
+    "mm" use a formula instead, and the others up to 999 samples within about ten seconds.
+    """
+    options: dict[str, Any] = {"trim": trim, "h": h, "exact": exact, "starts": starts}
+    options |= {"iterations": iterations, "drop": drop}
+    check_options(estimator, options)
+    planned = check_resamples(resamples)
+    design = build_design(formula, data, missing=missing, weights=weights, counts=counts)
+    spec = RobustSpec.of(estimator, design, seed=seed, once=True, **options)
+    cases = Cases.of(design, response(design))
+    with running("Robust fit", threads, progress) as runner:
+        fit = fit_cases(spec, cases, runner)
+        if exact and METHODS[estimator].trims and not fit.exact:
+            raise InputError(
+                f"An exact {estimator!r} fit to {fit.n:,} cases and {cases.x.shape[1]} "
+                "coefficients would take too long. Leave out exact=True for a seeded search."
+            )
+        return with_intervals(fit, spec, cases, planned, runner)
+
+
+def check_resamples(resamples: object) -> int | None:
+    """None stands for "auto"."""
+    if isinstance(resamples, str) and resamples == "auto":
+        return None
+    count = check_whole("resamples", resamples, 0, MOST_RESAMPLES)
+    if 0 < count < 39:
+        raise InputError("A 95% interval needs at least 39 resamples. Give more, or 0 for none.")
+    return count
+
+
+def fit_cases(spec: RobustSpec, cases: Cases, runner: _core.Runner) -> RobustRegression:
+    fit = _core.Robust(spec).fit(runner, cases.x, cases.y, cases.weights)
+    result = replace(describe(spec.name, spec.trim, cases, fit), seed=spec.seed)
+    if spec.name == "theil_sen" and len(fit.estimable) == 2 and result.n <= RANK_INTERVAL_CASES:
+        interval = _rank_interval(cases.x[:, fit.estimable[1]], cases.y, runner)
+        return replace(result, rank_interval=interval)
+    return result
+
+
+def with_intervals(
+    fit: RobustRegression,
+    spec: RobustSpec,
+    cases: Cases,
+    resamples: int | None,
+    runner: _core.Runner,
+    budget: float = BOOTSTRAP_BUDGET,
+) -> RobustRegression:
+    """The fit with percentile intervals, if they are asked for or due by default."""
+    repeated = _core.Robust(replace(spec, proof_budget=min(spec.proof_budget, REPEATED_PROOF)))
+    if resamples is None and spec.name not in WITH_FORMULA:
+        resamples = min(USUAL_RESAMPLES, int(budget / repeated.estimator().cost(*cases.x.shape)))
+        if resamples < FEWEST_RESAMPLES:
+            note = f"A bootstrap would be slow, so there is none. Set resamples={FEWEST_RESAMPLES}."
+            return replace(fit, notes=(*fit.notes, note))
+    if not resamples:
+        return fit
+    draws = repeated.bootstrap(runner, cases.x, cases.y, cases.weights, resamples)
+    draws = draws.reshape(resamples, -1)
+    tail = (1 - CONFIDENCE) / 2
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # columns of all NaN
+        bounds = np.nanquantile(draws, [tail, 1 - tail], axis=0, method="weibull").T
+        errors = np.nanstd(draws, axis=0, ddof=1)
+    names, notes = np.array(fit.spec.columns, dtype=object), list(fit.notes)
+    kept = ~np.isin(names, fit.collinear)
+    if (stuck := kept & (np.ptp(bounds, axis=1) <= 1e-10 * np.abs(fit.estimates))).any():
+        bounds[stuck], errors[stuck] = np.nan, np.nan
+        notes.append(
+            f"Ties give nearly every bootstrap sample the same {', '.join(names[stuck])}, which "
+            "says nothing of its error, so there is no interval. 'huber' copes better with ties."
+        )
+    if (rare := kept & (np.isnan(draws).mean(axis=0) > tail)).any():
+        notes.append(
+            f"Many bootstrap samples could not estimate {', '.join(names[rare])}, which rests on "
+            "very few rows. Its interval comes from the other samples and is too narrow."
+        )
+    return replace(
+        fit,
+        std_errors=errors,
+        bounds=bounds,
+        covariance=f"from {resamples:,} bootstrap samples, with percentile intervals",
+        df_residual=None,
+        notes=tuple(notes),
+        resamples=resamples,
+        draws=draws,
+    )
+
+
+def _rank_interval(x: Floats, y: Floats, runner: _core.Runner) -> tuple[float, float] | None:
+    """The slopes that Kendall's test does not reject. None if there are too few to reject any."""
+    x_ties, y_ties = (np.unique_counts(values).counts.astype(np.float64) for values in (x, y))
+    n = np.array([len(x)], dtype=np.float64)
+    whole, *tied = (np.sum(t * (t - 1) * (2 * t + 5)) / 18 for t in (n, x_ties, y_ties))
+    pairs = float(n @ n - x_ties @ x_ties) / 2
+    margin = NORMAL_CRITICAL * math.sqrt(max(0, whole - sum(tied)))
+    lower, upper = round((pairs - margin) / 2) - 1, round((pairs + margin) / 2)
+    if lower < 0 or not margin:
+        return None
+    slopes = _core.Robust.ranked_slopes(runner, x, y, (lower, upper))
+    return None if slopes is None or slopes[0] == slopes[1] else (slopes[0], slopes[1])

@@ -1,0 +1,131 @@
+"""The result of a robust fit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from unioda import _core
+from unioda.arrays import Floats
+from unioda.regression.geometry import defined, plain
+from unioda.regression.result import Regression, Sample
+from unioda.regression.robust.cases import Cases
+from unioda.regression.robust.errors import WITH_FORMULA, standard_errors
+from unioda.regression.robust.methods import METHODS, breakdown
+
+_DETAILS = (
+    *("exact", "converged", "zero_scale", "scale", "h", "depth", "rank_interval"),
+    *("s_estimates", "excluded_rows", "resamples", "seed"),
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RobustRegression(Regression):
+    """A `Regression` that also says how it was found."""
+
+    exact: bool = False
+    """Proven optimal or computed directly, where other fits iterate or search."""
+    converged: bool = True
+    zero_scale: bool = False
+    """So many residuals are zero that they give no scale. `notes` says what was done."""
+    scale: float | None = None
+    """The scale of the residuals that an M-estimator used."""
+    h: int | None = None
+    """The cases that a trimmed fit kept."""
+    depth: int | None = None
+    """The regression depth of the deepest lines, with one predictor."""
+    rank_interval: tuple[float, float] | None = None
+    """Sen's 95% interval for the Theil-Sen slope, with one predictor."""
+    s_estimates: Floats | None = None
+    """The S-estimate that MM started from."""
+    excluded_rows: tuple[int, ...] = ()
+    """The rows of the data, counted from 0, that the adjusted M-estimator gave no weight."""
+    resamples: int = 0
+    seed: int = 0
+    draws: Floats | None = None
+    """The coefficients of each bootstrap sample, and NaN where it could not estimate one."""
+
+    @cached_property
+    def coefficients(self) -> pl.DataFrame:
+        """After a bootstrap, a p-value is the level at which the interval would reach zero."""
+        frame = super().coefficients
+        if self.draws is None or self.bounds is None:
+            return frame
+        rarer = np.minimum((self.draws <= 0).sum(axis=0), (self.draws >= 0).sum(axis=0))
+        p_values = np.minimum(1, 2 * (rarer + 1) / (np.isfinite(self.draws).sum(axis=0) + 1))
+        p_values[np.isnan(self.bounds[:, 0])] = np.nan
+        kept = [name not in self.collinear for name in self.spec.columns]
+        return frame.with_columns(pl.Series("p_value", p_values[kept], nan_to_null=True))
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {name: plain(getattr(self, name)) for name in _DETAILS}
+
+
+def describe(name: str, trim: float, cases: Cases, fit: _core.RobustFit) -> RobustRegression:
+    design, method = cases.design, METHODS[name]
+    n, rank = len(cases.y), len(fit.estimable)
+    residuals = cases.residuals(fit.coefficients)
+    kept = fit.count if method.trims else None
+    has_errors = name in WITH_FORMULA and n > rank > 0
+    with np.errstate(all="ignore"):
+        sizes = np.abs(residuals)
+        loss = method.loss.of(sizes, fit, 1.0 if cases.weights is None else cases.weights)
+        errors = standard_errors(name, cases, fit, residuals) if has_errors else None
+    return RobustRegression(
+        spec=design.spec,
+        estimates=np.array(fit.coefficients),
+        n=n,
+        dropped=design.dropped,
+        estimator=name,
+        collinear=tuple(np.delete(np.array(design.spec.columns, dtype=object), fit.estimable)),
+        std_errors=errors,
+        covariance="asymptotic" if has_errors else None,
+        df_model=rank - design.spec.intercept,
+        df_residual=n - rank if has_errors else None,
+        loss=defined(loss),
+        breakdown=breakdown(name, n, rank, kept, trim),
+        notes=tuple(_notes(name, cases, fit, sizes)),
+        sample=Sample(design, cases.outcome),
+        exact=fit.exact,
+        converged=fit.converged,
+        zero_scale=fit.zero_scale,
+        scale=fit.scale or None,
+        h=kept,
+        depth=None if method.trims else fit.count,
+        s_estimates=None if fit.start is None else np.array(fit.start),
+        excluded_rows=cases.rows_of(fit.dropped) if fit.dropped else (),
+    )
+
+
+def _notes(name: str, cases: Cases, fit: _core.RobustFit, sizes: Floats) -> Iterator[str]:
+    method, n = METHODS[name], len(sizes)
+    if method.trims:
+        how = "proven optimal" if fit.exact else "the best of a seeded search, not proven optimal"
+        yield f"The fit keeps {fit.count or n:,} of {n:,} cases and is {how}."
+    if not fit.converged:
+        remedy = "Raise iterations=, or compare" if "iterations" in method.options else "Compare"
+        yield f"The fit did not converge, so it is approximate. {remedy} it with another estimator."
+    if n == len(fit.estimable):
+        yield "There are as many coefficients as cases, so the fit passes through them all."
+    elif fit.zero_scale and fit.scale:
+        yield (
+            "Most cases lie exactly on one fit, so the usual scale is zero. The scale is instead "
+            f"{fit.scale:.3g}, the error of rounding the outcome to its finest step."
+        )
+    elif fit.zero_scale:
+        remedy = "Keep more cases" if method.trims else "Lower trim="
+        cause = "All the cases kept lie exactly on the fit"
+        yield (
+            f"{cause if method.trims else 'The winsorized outcome is constant'}, so the scale is "
+            f"zero and the other cases have no say. {remedy}, or use 'huber'."
+        )
+    slopes = fit.coefficients[cases.design.spec.intercept :]
+    if slopes and not any(slopes):
+        yield (
+            f"Every slope is zero: {np.mean(sizes <= 1e-9 * sizes.max()):.0%} of the cases lie on "
+            "a flat fit. Ties in the outcome cause this, so it does not show that the predictors "
+            "are unrelated to it. 'huber' copes better with ties."
+        )

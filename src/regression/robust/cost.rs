@@ -1,0 +1,46 @@
+//! Rough nanoseconds on one core for one fit.
+
+use super::exact::Proof;
+use super::search::group_size;
+use super::trimmed::Loss;
+use super::{Method, Robust};
+
+impl Robust {
+    pub(super) fn nanoseconds(&self, rows: usize, columns: usize) -> f64 {
+        let (n, k) = (rows as f64, columns as f64);
+        // For each row: one step of weighted least squares, and one simplex solution.
+        let step = 6.0 + 0.6 * k + 0.07 * k * k;
+        let simplex = (8.0 + 0.6 * k) * 3.0 * k * (3000.0 / n).cbrt().min(1.0);
+        let search = |starts: usize, last_round: f64| {
+            let size = if rows < 2 * group_size(columns) { n } else { group_size(columns) as f64 };
+            let screening = starts as f64 * (2.6 * step * (size + 60.0) + 2.0 * k * k * k);
+            screening + last_round * n * if rows > 6000 { 5.0 } else { 10.0 }
+        };
+        let trimmed = |loss: Loss| {
+            let last_round = match loss {
+                Loss::Squares => 15.0 * step,
+                Loss::Absolute => 8.0 * step + 4.0 * simplex,
+                Loss::Largest => 4.0 * step + 2.0 * simplex,
+            };
+            let proof = Proof::plan(loss, rows, columns, columns == 2, self.proof_budget);
+            search(self.starts_for(loss), last_round) + proof.map_or(0.0, Proof::cost)
+        };
+        let slopes = n * 35.0 * n.max(2.0).log2();
+        let fit = match self.method {
+            Method::TheilSen if columns <= 2 => slopes,
+            Method::TheilSen => 8.0 * k * slopes,
+            Method::Deepest if columns <= 2 => 1000.0 * n,
+            Method::Deepest => 15.0 * k * 12.0 * n,
+            Method::Winsorized => 20.0 * n * (8.0 + 0.5 * k),
+            Method::Lad => n * simplex + 4.0 * k.powi(4),
+            Method::Trimmed(loss) => trimmed(loss),
+            Method::Huber | Method::Bisquare => 20.0 * n * step,
+            Method::Mm => search(self.starts, 20.0 * step) + 20.0 * n * step,
+            Method::Adjusted { .. } => {
+                trimmed(Loss::Largest) + search(self.starts, 15.0 * step) + 100.0 * n * step
+            }
+            Method::Reweighted => trimmed(Loss::Squares),
+        };
+        5000.0 + n * (step + 10.0 * k) + fit
+    }
+}

@@ -1,0 +1,220 @@
+//! The deepest line, exactly, by branch and bound over boxes of intercepts and slopes.
+//!
+//! A line's depth is the fewest points whose removal leaves the residuals positive on one side of
+//! some x and negative on the other. Points on the line always count. Within a box most points
+//! keep one sign, and counting the others as if on the line bounds the depth from above.
+
+use std::collections::BTreeMap;
+
+use super::order::sortable;
+use crate::control::Control;
+use crate::error::Result;
+
+/// A box with no more undecided points than this has every pair of them tried.
+const FEW: usize = 5;
+const TOLERANCE: f64 = 1e-11;
+
+/// A stretch of points whose signs are known.
+#[derive(Clone, Copy)]
+struct Run {
+    /// Points above the line less points below it.
+    balance: i64,
+    /// The extremes of the running balance, at the places where x changes.
+    least: i64,
+    most: i64,
+}
+
+impl Run {
+    const EMPTY: Self = Self { balance: 0, least: i64::MAX / 2, most: i64::MIN / 2 };
+    const SPLIT: Self = Self { balance: 0, least: 0, most: 0 };
+
+    fn append(&mut self, balance: i64, next: Self) {
+        self.balance += balance;
+        self.least = self.least.min(self.balance + next.least);
+        self.most = self.most.max(self.balance + next.most);
+        self.balance += next.balance;
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Point {
+    x: f64,
+    y: f64,
+    copies: i64,
+    after: Run,
+}
+
+/// The intercepts and the slopes of a box, each as a centre and a half-width.
+#[derive(Clone, Copy)]
+struct Region {
+    centre: [f64; 2],
+    radius: [f64; 2],
+}
+
+/// The points in the order of x, with those of known sign folded into runs.
+struct Signs {
+    before: Run,
+    undecided: Vec<Point>,
+}
+
+impl Signs {
+    fn within(&self, Region { centre, radius }: Region) -> Self {
+        let (mut before, mut undecided) = (self.before, Vec::<Point>::new());
+        for point in &self.undecided {
+            let rise = centre[1] * point.x;
+            let residual = point.y - centre[0] - rise;
+            let slack = TOLERANCE * (1.0 + point.y.abs() + rise.abs());
+            if residual.abs() <= radius[0] + radius[1] * point.x.abs() + slack {
+                undecided.push(*point);
+            } else {
+                let run = undecided.last_mut().map_or(&mut before, |last| &mut last.after);
+                run.append(if residual > 0.0 { point.copies } else { -point.copies }, point.after);
+            }
+        }
+        Self { before, undecided }
+    }
+
+    /// The depth if every undecided point lay on the line.
+    fn depth(&self, total: i64) -> i64 {
+        let (mut all, mut on_line) = (self.before, 0);
+        for point in &self.undecided {
+            all.append(0, point.after);
+            on_line += point.copies;
+        }
+        let above = (total - on_line + all.balance) / 2;
+        on_line + (above - all.balance + all.least).min(above - all.most)
+    }
+}
+
+fn through(left: &Point, right: &Point) -> Region {
+    let slope = (right.y - left.y) / (right.x - left.x);
+    let nearer = if left.x.abs() < right.x.abs() { left } else { right };
+    Region { centre: [nearer.y - slope * nearer.x, slope], radius: [0.0; 2] }
+}
+
+struct Search<'a> {
+    total: i64,
+    depth: i64,
+    /// The deepest lines, each under the first and the last point on it.
+    lines: BTreeMap<[i64; 4], [f64; 2]>,
+    control: &'a Control,
+}
+
+/// The mean of the deepest lines through two points, and their depth. `x` must vary.
+pub fn deepest(x: &[f64], y: &[f64], control: &Control) -> Result<(Vec<f64>, usize)> {
+    let mut sorted: Vec<_> = x.iter().zip(y).map(|(x, y)| (x + 0.0, y + 0.0)).collect();
+    sorted.sort_unstable_by_key(|&(x, y)| (sortable(x), sortable(y)));
+    let mut points: Vec<_> = (sorted.chunk_by(|a, b| a == b))
+        .map(|same| Point {
+            x: same[0].0,
+            y: same[0].1,
+            copies: same.len() as i64,
+            after: Run::SPLIT,
+        })
+        .collect();
+    let (mut gap, mut height) = (f64::INFINITY, 1.0f64);
+    for at in 0..points.len() {
+        height = height.max(points[at].y.abs());
+        match points.get(at + 1).map(|next| next.x - points[at].x) {
+            Some(0.0) => points[at].after = Run::EMPTY,
+            step => gap = gap.min(step.unwrap_or(gap)),
+        }
+    }
+    // No line through two points is steeper, and a line that misses the data has no depth.
+    let steepest = (2.0 * height / gap).min(1e150);
+    let width = points[0].x.abs().max(points[points.len() - 1].x.abs());
+    // Powers of two halve without rounding, so the boxes leave no cracks.
+    let power_of_two = |value: f64| value.log2().ceil().exp2();
+    let region = Region {
+        centre: [0.0; 2],
+        radius: [height + steepest * width, steepest].map(power_of_two),
+    };
+
+    // Some line always has a third of the points as its depth.
+    let total = x.len() as i64;
+    let mut search = Search { total, depth: total / 3, lines: BTreeMap::new(), control };
+    search.explore(Signs { before: Run::SPLIT, undecided: points }, region)?;
+    let mean = |part: usize| {
+        search.lines.values().map(|line| line[part]).sum::<f64>() / search.lines.len().max(1) as f64
+    };
+    Ok((vec![mean(0), mean(1)], search.depth as usize))
+}
+
+impl Search<'_> {
+    /// Takes the box with the highest bound first, so that none below the best depth is opened.
+    fn explore(&mut self, signs: Signs, region: Region) -> Result<()> {
+        let mut opened = 0u64;
+        let mut boxes = BTreeMap::from([((self.total, opened), (signs, region))]);
+        while let Some(((bound, _), (signs, region))) = boxes.pop_last() {
+            self.control.check()?;
+            if bound < self.depth {
+                break;
+            }
+            for half in self.split(&signs, region).into_iter().flatten() {
+                let signs = signs.within(half);
+                let bound = signs.depth(self.total);
+                if bound >= self.depth {
+                    opened += 1;
+                    boxes.insert((bound, opened), (signs, half));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Tries the lines of a box that has few, or else halves it.
+    fn split(&mut self, signs: &Signs, region: Region) -> Option<[Region; 2]> {
+        let points = &signs.undecided;
+        let (first, last) = (points.first()?, points.last()?);
+        if first.x == last.x {
+            return None;
+        }
+        if points.len() <= FEW {
+            for (at, left) in points.iter().enumerate() {
+                for right in points[at..].iter().filter(|right| right.x > left.x) {
+                    self.consider(signs, region, through(left, right));
+                }
+            }
+            return None;
+        }
+        let line = through(first, last);
+        let on_line = |point: &Point| {
+            (point.y - line.centre[0] - line.centre[1] * point.x).abs()
+                <= TOLERANCE * (1.0 + point.y.abs())
+        };
+        let lever = points[points.len() / 4].x.abs().max(points[3 * points.len() / 4].x.abs());
+        let lever = if lever > 0.0 { lever } else { first.x.abs().max(last.x.abs()) };
+        let spans = [region.radius[0], region.radius[1] * lever];
+        let size = 1.0 + region.centre[0].abs() + region.centre[1].abs() * lever;
+        if points.iter().all(on_line) || spans[0] + spans[1] < TOLERANCE * size {
+            self.consider(signs, region, line);
+            return None;
+        }
+        let side = usize::from(spans[1] > spans[0]);
+        Some([-0.5, 0.5].map(|shift| {
+            let mut half = region;
+            half.centre[side] += shift * region.radius[side];
+            half.radius[side] /= 2.0;
+            half
+        }))
+    }
+
+    fn consider(&mut self, signs: &Signs, region: Region, line: Region) {
+        let inside = (0..2).all(|part| {
+            let slack = TOLERANCE * (1.0 + line.centre[part].abs());
+            (line.centre[part] - region.centre[part]).abs() <= region.radius[part] + slack
+        });
+        if !inside {
+            return;
+        }
+        let signs = signs.within(line);
+        let depth = signs.depth(self.total);
+        if depth > self.depth {
+            self.depth = depth;
+            self.lines.clear();
+        }
+        if let (true, [first, .., last]) = (depth == self.depth, &signs.undecided[..]) {
+            self.lines.insert([first.x, first.y, last.x, last.y].map(sortable), line.centre);
+        }
+    }
+}

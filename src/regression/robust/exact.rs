@@ -1,0 +1,271 @@
+//! Proofs that a trimmed fit is the best there is, for problems small enough.
+
+use rayon::prelude::*;
+
+use super::basis::{Basis, inner, shift};
+use super::rows::{NOISE, Rows};
+use super::search::{Candidate, Criterion, Work};
+use super::sweep;
+use super::trimmed::{Loss, Trimmed};
+use crate::control::Control;
+use crate::error::Result;
+
+/// Branch and bound seldom ends beyond this many rows, and recurses once for each.
+const MOST_BRANCHING_ROWS: usize = 120;
+
+/// How a proof would go, and rough nanoseconds for it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Proof {
+    Sweep(f64),
+    Enumerate(f64),
+    /// Its length cannot be known beforehand, so it stops when this much is spent.
+    Branch(f64),
+}
+
+fn subsets(count: usize, size: usize) -> f64 {
+    (0..size.min(count - size.min(count))).map(|i| (count - i) as f64 / (i + 1) as f64).product()
+}
+
+impl Proof {
+    /// The proof that fits in `budget` nanoseconds, if any. `line` is an intercept and one slope.
+    pub fn plan(loss: Loss, count: usize, columns: usize, line: bool, budget: f64) -> Option<Self> {
+        let (n, k) = (count as f64, columns as f64);
+        let proof = match loss {
+            _ if line => Self::Sweep(60.0 * n * n),
+            Loss::Squares if count > MOST_BRANCHING_ROWS || budget == 0.0 => return None,
+            Loss::Squares => Self::Branch(budget.min(50.0 * k * n.exp2())),
+            Loss::Absolute => {
+                Self::Enumerate(subsets(count, columns) * (n * (3.0 + k / 4.0) + 5.0 * k * k))
+            }
+            Loss::Largest => Self::Enumerate(subsets(count, columns + 1) * k * (15.0 + n / 4.0)),
+        };
+        (proof.cost() <= budget).then_some(proof)
+    }
+
+    pub fn cost(self) -> f64 {
+        let (Self::Sweep(cost) | Self::Enumerate(cost) | Self::Branch(cost)) = self;
+        cost
+    }
+
+    /// The better of `found` and what the proof finds, and whether the proof ran to its end.
+    pub fn run(
+        self,
+        trimmed: &Trimmed,
+        rows: &Rows,
+        found: Candidate,
+        control: &Control,
+    ) -> Result<(Vec<f64>, bool)> {
+        let (fit, complete) = match self {
+            Self::Sweep(_) => (sweep::line(rows, trimmed.loss, trimmed.kept(rows), control)?, true),
+            Self::Enumerate(_) => (enumerate(trimmed, rows, &found, control)?, true),
+            Self::Branch(budget) => branch(trimmed.kept(rows), rows, &found, budget, control)?,
+        };
+        let better = trimmed.loss(rows, &fit, &mut Work::default()) < found.loss;
+        Ok((if better { fit } else { found.fit }, complete))
+    }
+}
+
+/// Tries every fit that can be optimal: through `k` rows for the trimmed sum of sizes, and equally
+/// far from `k + 1` rows for the largest residual.
+fn enumerate(
+    trimmed: &Trimmed,
+    rows: &Rows,
+    found: &Candidate,
+    control: &Control,
+) -> Result<Vec<f64>> {
+    let by_row: Vec<Vec<f64>> = (0..rows.len()).map(|row| rows.row(row).collect()).collect();
+    let origin = Basis::pinned(vec![0.0; rows.columns]);
+    let branches = (0..rows.len()).into_par_iter().with_max_len(1).map(|first| {
+        let mut walk = Walk {
+            trimmed,
+            rows,
+            by_row: &by_row,
+            control,
+            best: found.clone(),
+            explained: (0..first).filter(|&row| origin.open_slot(&by_row[row]).is_none()).collect(),
+            work: Work::default(),
+            fit: origin.fit.clone(),
+            rates: origin.fit.clone(),
+        };
+        walk.extend(&origin, first..first + 1, &mut vec![origin.clone(); rows.columns])?;
+        Ok(walk.best)
+    });
+    let bests = branches.collect::<Result<Vec<_>>>()?;
+    Ok(bests.iter().min_by(|a, b| a.loss.total_cmp(&b.loss)).unwrap_or(found).fit.clone())
+}
+
+struct Walk<'a> {
+    trimmed: &'a Trimmed,
+    rows: &'a Rows<'a>,
+    by_row: &'a [Vec<f64>],
+    control: &'a Control,
+    best: Candidate,
+    /// Rows passed over because those before them explain them. Each can be the extra row.
+    explained: Vec<usize>,
+    work: Work,
+    fit: Vec<f64>,
+    rates: Vec<f64>,
+}
+
+impl Walk<'_> {
+    fn extend(
+        &mut self,
+        basis: &Basis,
+        next: std::ops::Range<usize>,
+        deeper: &mut [Basis],
+    ) -> Result<()> {
+        let Some((child, deeper)) = deeper.split_first_mut() else {
+            if self.trimmed.loss == Loss::Absolute {
+                self.fit.copy_from_slice(&basis.fit);
+                self.consider();
+            } else {
+                (0..self.explained.len())
+                    .try_for_each(|at| self.level(basis, self.explained[at]))?;
+                next.into_iter().try_for_each(|extra| self.level(basis, extra))?;
+            }
+            return self.control.check();
+        };
+        let before = self.explained.len();
+        for row in next.start..next.end.min(self.rows.len() - deeper.len()) {
+            match basis.open_slot(&self.by_row[row]) {
+                None => self.explained.push(row),
+                Some(slot) => {
+                    child.copy_from(basis);
+                    child.exchange(slot, row, &self.by_row[row], self.rows.y[row]);
+                    self.extend(child, row + 1..self.rows.len(), deeper)?;
+                }
+            }
+        }
+        self.explained.truncate(before);
+        Ok(())
+    }
+
+    /// Tries the minimax fits to the rows of `basis` and one more.
+    fn level(&mut self, basis: &Basis, extra: usize) -> Result<()> {
+        let x = &self.by_row[extra];
+        for (slot, rate) in self.rates.iter_mut().enumerate() {
+            *rate = basis.rate(slot, x);
+        }
+        let residual = self.rows.y[extra] - inner(&basis.fit, x);
+        let level = residual / (1.0 + self.rates.iter().map(|rate| rate.abs()).sum::<f64>());
+        // A row that has no bearing on the extra one may lie on either side of the fit.
+        let free = self.rates.iter().filter(|&&rate| rate == 0.0).count();
+        for mut sides in 0..1u64 << free.min(63) {
+            if level.abs() >= self.best.loss {
+                break;
+            }
+            self.control.check()?;
+            self.fit.copy_from_slice(&basis.fit);
+            for (slot, &rate) in self.rates.iter().enumerate() {
+                let flipped = if rate == 0.0 { sides & 1 == 1 } else { rate < 0.0 };
+                sides >>= u32::from(rate == 0.0);
+                shift(&mut self.fit, if flipped { -level } else { level }, basis.edge(slot));
+            }
+            self.rows.write_residuals(&self.fit, &mut self.work.residuals);
+            let inside = self.work.residuals.iter().filter(|r| r.abs() < self.best.loss).count();
+            if inside >= self.trimmed.kept(self.rows) {
+                self.consider();
+            }
+        }
+        Ok(())
+    }
+
+    fn consider(&mut self) {
+        let loss = self.trimmed.loss(self.rows, &self.fit, &mut self.work);
+        if loss < self.best.loss {
+            self.best = Candidate { fit: self.fit.clone(), loss, settled: true };
+        }
+    }
+}
+
+/// Least trimmed squares by branch and bound. Adding a row never lowers a sum of squares, so a
+/// subset that is already too costly ends its branch. The worst rows come first, to end it early.
+fn branch(
+    kept: usize,
+    rows: &Rows,
+    found: &Candidate,
+    budget: f64,
+    control: &Control,
+) -> Result<(Vec<f64>, bool)> {
+    let residuals = rows.residuals(&found.fit);
+    let mut order: Vec<_> = (0..rows.len()).collect();
+    order.sort_by(|&a, &b| residuals[b].abs().total_cmp(&residuals[a].abs()));
+    let width = rows.columns + 1;
+    let mut tree = Tree {
+        by_row: order.iter().map(|&row| rows.row(row).chain([rows.y[row]]).collect()).collect(),
+        entering: vec![0.0; width],
+        path: Vec::new(),
+        best: None,
+        least: found.loss * (1.0 - 1e-12),
+        nodes_left: (budget / (15 * width + width * width) as f64) as u64,
+        control,
+    };
+    let empty = vec![0.0; rows.columns * width];
+    tree.grow(&empty, 0.0, 0, &mut vec![empty.clone(); kept])?;
+    let fit = tree.best.map_or(found.fit.clone(), |path| {
+        let inside = rows.take(&path.iter().map(|&at| order[at]).collect::<Vec<_>>());
+        inside.reweighted(&inside.residuals(&found.fit), |_, _| 1.0).moved(&found.fit)
+    });
+    Ok((fit, tree.nodes_left > 0))
+}
+
+struct Tree<'a> {
+    /// Predictors, then the outcome.
+    by_row: Vec<Vec<f64>>,
+    entering: Vec<f64>,
+    path: Vec<usize>,
+    best: Option<Vec<usize>>,
+    least: f64,
+    nodes_left: u64,
+    control: &'a Control,
+}
+
+impl Tree<'_> {
+    fn grow(
+        &mut self,
+        factor: &[f64],
+        squares: f64,
+        from: usize,
+        deeper: &mut [Vec<f64>],
+    ) -> Result<()> {
+        let Some((child, deeper)) = deeper.split_first_mut() else {
+            (self.least, self.best) = (squares, Some(self.path.clone()));
+            return Ok(());
+        };
+        self.control.check()?;
+        for row in from..self.by_row.len() - deeper.len() {
+            if self.nodes_left == 0 {
+                break;
+            }
+            self.nodes_left -= 1;
+            child.copy_from_slice(factor);
+            self.entering.copy_from_slice(&self.by_row[row]);
+            let squares = squares + rotate_in(child, &mut self.entering);
+            if squares < self.least {
+                self.path.push(row);
+                self.grow(child, squares, row + 1, deeper)?;
+                self.path.pop();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Adds a row to a triangular factor by Givens rotations without roots (the diagonal holds
+/// squared lengths), and gives the rise in the residual sum of squares.
+fn rotate_in(factor: &mut [f64], row: &mut [f64]) -> f64 {
+    let (width, mut weight) = (row.len(), 1.0);
+    for (column, upper) in factor.chunks_exact_mut(width).enumerate() {
+        let pivot = row[column];
+        if pivot.abs() < NOISE || weight == 0.0 {
+            continue;
+        }
+        let length = upper[column] + weight * pivot * pivot;
+        let (cosine, sine) = (upper[column] / length, weight * pivot / length);
+        (upper[column], weight) = (length, weight * cosine);
+        for (upper, value) in upper[column + 1..].iter_mut().zip(&mut row[column + 1..]) {
+            (*upper, *value) = (cosine * *upper + sine * *value, *value - pivot * *upper);
+        }
+    }
+    weight * row[width - 1].powi(2)
+}

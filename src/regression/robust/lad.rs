@@ -1,0 +1,183 @@
+//! Least absolute values by the simplex method, with a line search along each edge.
+//!
+//! A large problem is first solved on a sample. Only rows near that fit can change sign, so the
+//! rest enter as one constant gradient, and their signs are checked afterwards.
+
+use super::basis::{Basis, inner, largest};
+use super::order::{Weighted, nth_size, reach};
+use super::rows::{Rows, Sums, combine, pick};
+use crate::control::Control;
+use crate::error::Result;
+use crate::random::{Stream, mix};
+use crate::regression::linalg::dot;
+
+/// Stands for an amount smaller than any in the data.
+const INFINITESIMAL: f64 = 1e-60;
+
+/// The outcome is `y + INFINITESIMAL * jitter`. No extra row then lies on a fit, so the simplex
+/// cannot circle among tied rows.
+struct Problem<'a> {
+    rows: &'a Rows<'a>,
+    jitter: &'a [f64],
+}
+
+#[derive(Clone)]
+struct Vertex {
+    fit: Vec<f64>,
+    jitter_fit: Vec<f64>,
+    optimal: bool,
+}
+
+/// The coefficients, and whether they are proven optimal.
+pub fn fit(rows: &Rows, start: &[f64], control: &Control) -> Result<(Vec<f64>, bool)> {
+    let jitter: Vec<_> = (0..rows.len()).map(|row| scatter(row as u64)).collect();
+    let vertex = Problem { rows, jitter: &jitter }.solve(start, control)?;
+    Ok((vertex.fit, vertex.optimal))
+}
+
+fn scatter(index: u64) -> f64 {
+    (mix(index + 1) as i64) as f64 / i64::MAX as f64
+}
+
+impl Problem<'_> {
+    fn write_residuals(&self, vertex: &Vertex, out: &mut Vec<f64>) {
+        self.rows.write_residuals(&vertex.fit, out);
+        let size = 1.0 + largest(&vertex.fit);
+        for (row, (residual, y)) in out.iter_mut().zip(&self.rows.y).enumerate() {
+            if residual.abs() <= 2e-12 * (size + y.abs()) {
+                let fitted: f64 =
+                    self.rows.row(row).zip(&vertex.jitter_fit).map(|(x, b)| x * b).sum();
+                *residual = INFINITESIMAL * (self.jitter[row] - fitted);
+            }
+        }
+    }
+
+    /// `X'W s`, where `signs` holds `s` and is overwritten.
+    fn gradient(&self, signs: &mut [f64]) -> Vec<f64> {
+        if let Some(weights) = self.rows.weights() {
+            signs.iter_mut().zip(weights).for_each(|(sign, weight)| *sign *= weight);
+        }
+        self.rows.x.chunks(self.rows.len()).map(|column| dot(column, signs)).collect()
+    }
+
+    fn on_rows<T>(&self, chosen: &[usize], job: impl FnOnce(Problem) -> T) -> T {
+        job(Problem { rows: &self.rows.take(chosen), jitter: &pick(self.jitter, chosen) })
+    }
+
+    fn solve(&self, start: &[f64], control: &Control) -> Result<Vertex> {
+        let (count, columns) = (self.rows.len(), self.rows.columns);
+        let sample_size = ((count * columns) as f64).powf(2.0 / 3.0) as usize;
+        if count < 3000 || count < 3 * sample_size {
+            return self.simplex(start, None, control);
+        }
+        let (stride, mut stream) = (count / sample_size, Stream::new(0, 0));
+        let sample: Vec<_> =
+            (0..count / stride).map(|at| at * stride + stream.below(stride)).collect();
+        let rough = self.on_rows(&sample, |sample| sample.solve(start, control))?;
+
+        // A row's distance from the rough fit, over the uncertainty of the fit at that row.
+        let (mut residuals, mut distances) = (Vec::new(), self.rows.hat());
+        self.write_residuals(&rough, &mut residuals);
+        for (distance, residual) in distances.iter_mut().zip(&residuals) {
+            *distance = residual * residual / distance.max(f64::MIN_POSITIVE);
+        }
+        let mut sampled = pick(&distances, &sample);
+        let mut share = 3.0 * (columns as f64 / sample.len() as f64).sqrt();
+        let (mut latest, mut spare) = (rough.fit, Vec::new());
+        while share < 0.7 {
+            let band = nth_size(&mut sampled, (share * sample.len() as f64) as usize);
+            loop {
+                let near: Vec<_> = (0..count).filter(|&row| distances[row] <= band).collect();
+                spare.clear();
+                spare.extend(residuals.iter().map(|residual| residual.signum()));
+                near.iter().for_each(|&row| spare[row] = 0.0);
+                let far = self.gradient(&mut spare);
+                let vertex =
+                    self.on_rows(&near, |near| near.simplex(&latest, Some(&far), control))?;
+                if !vertex.optimal {
+                    break;
+                }
+                self.write_residuals(&vertex, &mut spare);
+                let mut crossed = 0;
+                for ((distance, before), after) in distances.iter_mut().zip(&residuals).zip(&spare)
+                {
+                    if (before * after < 0.0) & (*distance > band) {
+                        (*distance, crossed) = (0.0, crossed + 1);
+                    }
+                }
+                if crossed == 0 {
+                    return Ok(vertex);
+                }
+                latest = vertex.fit;
+            }
+            share *= 2.5;
+        }
+        self.simplex(&latest, None, control)
+    }
+
+    /// `far` is the gradient of rows left out. With it the problem may have no minimum.
+    fn simplex(&self, start: &[f64], far: Option<&[f64]>, control: &Control) -> Result<Vertex> {
+        let (rows, columns) = (self.rows, self.rows.columns);
+        let mut basis = Basis::pinned(start.to_vec());
+        let mut vertex =
+            Vertex { fit: start.to_vec(), jitter_fit: vec![0.0; columns], optimal: false };
+        let mut idle = vec![false; columns];
+        let (mut residuals, mut spare) = (Vec::new(), Vec::new());
+        let mut crossings = vec![Weighted::default(); rows.len()];
+        let gram = Sums::unweighted(rows.matrix()).gram;
+        for _ in 0..500 + 100 * columns {
+            control.check()?;
+            basis.pass_through(rows, &rows.y, &mut vertex.fit);
+            basis.pass_through(rows, self.jitter, &mut vertex.jitter_fit);
+            self.write_residuals(&vertex, &mut residuals);
+            spare.clear();
+            spare.extend(residuals.iter().map(|residual| residual.signum()));
+            for &row in basis.slots.iter().flatten() {
+                (spare[row], residuals[row]) = (0.0, 0.0);
+            }
+            let mut gradient = self.gradient(&mut spare);
+            for (column, slope) in gradient.iter_mut().enumerate() {
+                // The slight tilt picks the same one of several optima, whatever the row order.
+                *slope += far.map_or(0.0, |far| far[column]) + 1e-9 * scatter(column as u64);
+            }
+
+            let descents = (0..columns).filter(|&slot| !idle[slot]).filter_map(|slot| {
+                let edge = basis.edge(slot);
+                let pull = inner(&gradient, edge);
+                let gain = pull.abs() - basis.slots[slot].map_or(0.0, |row| rows.weight(row));
+                let open = basis.slots[slot].is_none();
+                (open || gain > 1e-12).then(|| (open, gain / length(&gram, edge), slot, pull, gain))
+            });
+            let steepest = descents.max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+            let Some((open, _, slot, pull, gain)) = steepest else {
+                return Ok(Vertex { optimal: true, ..vertex });
+            };
+
+            combine(rows.matrix(), None, basis.edge(slot), pull.signum(), &mut spare);
+            let (still, mut ahead) = (1e-11 * largest(basis.edge(slot)), 0);
+            for (row, (&residual, &rate)) in residuals.iter().zip(&spare).enumerate() {
+                let weight = 2.0 * rows.weight(row) * rate.abs();
+                crossings[ahead] = Weighted { value: residual / rate, weight, row };
+                ahead += usize::from((residual * rate > 0.0) & (rate.abs() > still));
+            }
+            match reach(&mut crossings[..ahead], gain) {
+                Some(Weighted { row, .. }) => {
+                    basis.exchange(slot, row, &rows.row(row).collect::<Vec<_>>(), rows.y[row]);
+                }
+                // No row depends on this coefficient.
+                None if open && far.is_none() => idle[slot] = true,
+                None => break,
+            }
+        }
+        Ok(vertex)
+    }
+}
+
+/// How far the fitted values move along an edge.
+fn length(gram: &[f64], edge: &[f64]) -> f64 {
+    let terms = gram.chunks(edge.len()).zip(edge).enumerate();
+    let squared: f64 = terms
+        .map(|(row, (gram, value))| value * (2.0 * inner(&gram[..row], edge) + gram[row] * value))
+        .sum();
+    squared.max(f64::MIN_POSITIVE).sqrt()
+}

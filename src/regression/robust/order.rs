@@ -1,0 +1,74 @@
+//! Order statistics.
+
+/// A map to integers that keeps the order of floats, since integers compare faster.
+#[inline]
+pub fn sortable(value: f64) -> i64 {
+    let bits = value.to_bits() as i64;
+    bits ^ (((bits >> 63) as u64) >> 1) as i64
+}
+
+/// The value of this rank, counted from 0. Reorders `values`.
+pub fn nth(values: &mut [f64], rank: usize) -> f64 {
+    *values.select_nth_unstable_by_key(rank, |&value| sortable(value)).1
+}
+
+/// The value of this rank among values that are never negative. Reorders `values`.
+pub fn nth_size(values: &mut [f64], rank: usize) -> f64 {
+    *values.select_nth_unstable_by_key(rank, |value| value.to_bits()).1
+}
+
+/// The median of all but the `skipped` smallest values. Reorders `values`.
+pub fn upper_median(values: &mut [f64], skipped: usize) -> f64 {
+    let count = values.len() - skipped;
+    let rank = skipped + count / 2;
+    let upper = nth(values, rank);
+    if count % 2 == 1 {
+        return upper;
+    }
+    upper.midpoint(values[..rank].iter().copied().fold(f64::NEG_INFINITY, f64::max))
+}
+
+pub fn median(values: &mut [f64]) -> f64 {
+    upper_median(values, 0)
+}
+
+/// A value with its weight and the row that it came from.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Weighted {
+    pub value: f64,
+    pub weight: f64,
+    pub row: usize,
+}
+
+/// The lowest item at which the running weight reaches `target`, if any does.
+pub fn reach(mut items: &mut [Weighted], mut target: f64) -> Option<Weighted> {
+    let mut found = None;
+    while !items.is_empty() {
+        let middle = items.len() / 2;
+        let (below, &mut item, above) =
+            items.select_nth_unstable_by_key(middle, |item| sortable(item.value));
+        let weight = below.iter().map(|item| item.weight).sum::<f64>() + item.weight;
+        if weight >= target {
+            (found, items) = (Some(item), below);
+        } else {
+            (target, items) = (target - weight, above);
+        }
+    }
+    found
+}
+
+/// The median size of residuals. Whole-number weights act as repeated rows.
+pub fn median_size(residuals: &[f64], weights: Option<&[f64]>, spare: &mut Vec<f64>) -> f64 {
+    let Some(weights) = weights else {
+        spare.clear();
+        spare.extend(residuals.iter().map(|residual| residual.abs()));
+        return median(spare);
+    };
+    let mut items: Vec<_> = (0..residuals.len())
+        .map(|row| Weighted { value: residuals[row].abs(), weight: weights[row], row })
+        .collect();
+    let half = weights.iter().sum::<f64>() / 2.0;
+    let [lower, upper] = [1.0 - 1e-12, 1.0 + 1e-12]
+        .map(|side| reach(&mut items, half * side).map_or(0.0, |item| item.value));
+    lower.midpoint(upper)
+}

@@ -1,0 +1,162 @@
+//! The search that every high-breakdown method shares: many random starts, a few concentration
+//! steps on small samples, then fewer and fewer survivors on more and more rows.
+
+use rayon::prelude::*;
+
+use super::basis::Basis;
+use super::rows::Rows;
+use crate::control::Control;
+use crate::error::Result;
+use crate::random::{Stream, derive};
+
+const GROUPS: usize = 5;
+const SURVIVORS: usize = 10;
+const SCREENING_STEPS: usize = 2;
+const MOST_STEPS: usize = 500;
+
+/// What `Criterion::loss` leaves behind for the next step.
+#[derive(Default)]
+pub struct Work {
+    pub residuals: Vec<f64>,
+    /// The largest residual kept, or the scale.
+    pub level: f64,
+    pub spare: Vec<f64>,
+}
+
+pub trait Criterion: Sync {
+    fn start(&self, rows: &Rows, stream: &mut Stream) -> Vec<f64> {
+        Basis::random(rows, stream).fit
+    }
+
+    /// `rows` may be a sample.
+    fn loss(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> f64;
+
+    /// A cheap step from the fit that `work` describes.
+    fn step(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> Vec<f64>;
+
+    /// A stronger step for the survivors, if the method has one.
+    fn polish(&self, _: &Rows, _: &[f64], _: &mut Work, _: &Control) -> Result<Option<Vec<f64>>> {
+        Ok(None)
+    }
+}
+
+#[derive(Clone)]
+pub struct Candidate {
+    pub fit: Vec<f64>,
+    pub loss: f64,
+    /// No step lowers the loss.
+    pub settled: bool,
+}
+
+/// The rows in each sample that screens the starts.
+pub fn group_size(columns: usize) -> usize {
+    300.max(10 * columns)
+}
+
+/// The best fit found. `rows` must be shuffled.
+pub fn search(
+    criterion: &impl Criterion,
+    rows: &Rows,
+    starts: usize,
+    seed: u64,
+    control: &Control,
+) -> Result<Candidate> {
+    let sample = |from: usize, count: usize| rows.take(&(from..from + count).collect::<Vec<_>>());
+    let size = group_size(rows.columns);
+    let groups = (rows.len() / size).clamp(1, GROUPS);
+    let size = if groups == 1 { rows.len() } else { size };
+    let seed = derive(seed, "starts");
+    // Few rows have many local optima, and are cheap to finish.
+    let shortlist = if groups == 1 {
+        (4000 / size).clamp(SURVIVORS, 5 * SURVIVORS)
+    } else {
+        2 * SURVIVORS / groups
+    };
+    let mut candidates = Vec::new();
+    for group in 0..groups {
+        let fits = (group..starts).into_par_iter().step_by(groups);
+        let fits = fits.map(|start| criterion.start(rows, &mut Stream::new(seed, start as u64)));
+        let sample = sample(group * size, size);
+        candidates.extend(round(criterion, &sample, fits, SCREENING_STEPS, shortlist, control)?);
+    }
+    let mut advance = |rows: &Rows, steps: usize, survivors: usize| -> Result<()> {
+        let fits = std::mem::take(&mut candidates).into_par_iter().map(|candidate| candidate.fit);
+        candidates = round(criterion, rows, fits, steps, survivors, control)?;
+        Ok(())
+    };
+    let mut size = rows.len().min(GROUPS * size);
+    if groups > 1 {
+        advance(&sample(0, size), SCREENING_STEPS, SURVIVORS)?;
+    }
+    for survivors in [6, 4] {
+        size *= 8;
+        if size < 2 * rows.len() {
+            advance(&sample(0, size.min(rows.len())), 10, survivors)?;
+        }
+    }
+    advance(rows, MOST_STEPS, 1)?;
+    Ok(candidates.swap_remove(0))
+}
+
+/// Improves each fit and keeps the best distinct ones.
+fn round(
+    criterion: &impl Criterion,
+    rows: &Rows,
+    fits: impl ParallelIterator<Item = Vec<f64>>,
+    steps: usize,
+    survivors: usize,
+    control: &Control,
+) -> Result<Vec<Candidate>> {
+    let mut candidates = fits
+        .map_init(Work::default, |work, fit| descend(criterion, rows, fit, steps, work, control))
+        .collect::<Result<Vec<_>>>()?;
+    candidates.sort_by(|a, b| a.loss.total_cmp(&b.loss));
+    candidates.dedup_by(|a, b| a.fit.iter().zip(&b.fit).all(|(a, b)| (a - b).abs() < 1e-7));
+    candidates.truncate(survivors);
+    Ok(candidates)
+}
+
+/// Takes steps while they lower the loss. In the last round, one kind of step gives way to the
+/// other when it stalls.
+fn descend(
+    criterion: &impl Criterion,
+    rows: &Rows,
+    fit: Vec<f64>,
+    steps: usize,
+    work: &mut Work,
+    control: &Control,
+) -> Result<Candidate> {
+    // `min` turns the NaN of an overflow into the worst loss.
+    let loss = criterion.loss(rows, &fit, work).min(f64::INFINITY);
+    let mut best = Candidate { fit, loss, settled: false };
+    let kinds = if steps == MOST_STEPS { 2 } else { 1 };
+    let (mut polishing, mut stalls) = (false, 0);
+    for _ in 0..steps {
+        control.check()?;
+        let proposal = if polishing {
+            criterion.polish(rows, &best.fit, work, control)?
+        } else {
+            Some(criterion.step(rows, &best.fit, work))
+        };
+        if let Some(fit) = proposal {
+            let loss = criterion.loss(rows, &fit, work);
+            let gain = best.loss - loss;
+            if gain > 0.0 {
+                (best.fit, best.loss) = (fit, loss);
+            }
+            if gain > 1e-14 * loss.abs() {
+                // Once the cheap steps gain little, the strong ones get there sooner.
+                polishing |= kinds == 2 && gain < 1e-4 * loss.abs() && stalls == 0;
+                stalls = 0;
+                continue;
+            }
+        }
+        (polishing, stalls) = (!polishing, stalls + 1);
+        if stalls == kinds {
+            best.settled = true;
+            break;
+        }
+        criterion.loss(rows, &best.fit, work);
+    }
+    Ok(best)
+}
