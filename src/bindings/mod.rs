@@ -5,6 +5,7 @@ mod least_squares;
 mod levels;
 mod robust;
 mod runner;
+mod selection;
 
 use numpy::{Element, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyTypeError};
@@ -46,5 +47,6 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<robust::RobustFit>()?;
     least_squares::register(module)?;
     module.add_function(wrap_pyfunction!(levels::code_whole_numbers, module)?)?;
+    module.add_class::<selection::Selection>()?;
     Ok(())
 }

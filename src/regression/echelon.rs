@@ -1,6 +1,8 @@
 //! A regression reduced to one small triangle, whose columns can be dropped and reordered.
 
-use super::linalg::{add_scaled, dot};
+use std::ops::Range;
+
+use super::linalg::{dot, short_add};
 
 /// A column is collinear when what earlier columns leave of it is this small, relative to the terms
 /// of the sum that explains it. Rounding leaves about 1e-15, and NIST's Filip polynomial 1e-10.
@@ -57,9 +59,12 @@ impl Echelon {
         for (column, height) in heights.enumerate() {
             reach = height.max(reach);
             if rank < reach {
-                let (top, below) = values[rank * width..reach * width].split_at_mut(width);
-                for row in below.chunks_exact_mut(width) {
-                    rotate(&mut top[column..], &mut row[column..]);
+                // Turning neighbours from the bottom up adds at most one row to any later column.
+                for row in (rank + 1..reach).rev() {
+                    if values[row * width + column] != 0.0 {
+                        let (top, bottom) = values[(row - 1) * width..].split_at_mut(width);
+                        rotate(&mut top[column..], &mut bottom[column..width]);
+                    }
                 }
                 if collinear(&values, column) {
                     values[rank * width + column] = 0.0;
@@ -129,6 +134,12 @@ impl Echelon {
         self.row(row)[self.columns()]
     }
 
+    /// The sum of squares that these rows' directions explain.
+    #[inline]
+    pub fn explained(&self, rows: Range<usize>) -> f64 {
+        rows.map(|row| self.effect(row).powi(2)).sum()
+    }
+
     /// The columns that earlier ones do not explain.
     pub fn kept(&self) -> Vec<usize> {
         (0..self.columns()).filter(|&column| self.ranks[column + 1] > self.ranks[column]).collect()
@@ -141,6 +152,7 @@ impl Echelon {
     }
 
     /// The inverse of that triangle, row-major.
+    #[inline(always)]
     pub fn inverse(&self) -> Vec<f64> {
         let (kept, rank) = (self.kept(), self.rank());
         let mut inverse = vec![0.0; rank * rank];
@@ -150,7 +162,7 @@ impl Echelon {
             current[row] = scale;
             for (later, solved) in (row + 1..rank).zip(below.chunks_exact(rank)) {
                 let factor = -scale * self.row(row)[kept[later]];
-                add_scaled(&mut current[later..], factor, &solved[later..]);
+                short_add(&mut current[later..], factor, &solved[later..]);
             }
         }
         inverse
@@ -171,7 +183,7 @@ impl Echelon {
 #[inline(always)]
 fn rotate(top: &mut [f64], bottom: &mut [f64]) {
     let squared = top[0] * top[0] + bottom[0] * bottom[0];
-    if bottom[0] != 0.0 && squared > 1e-290 {
+    if squared > 1e-290 {
         let scale = 1.0 / squared.sqrt();
         let (cos, sin) = (top[0] * scale, bottom[0] * scale);
         for (upper, lower) in top.iter_mut().zip(bottom.iter_mut()) {

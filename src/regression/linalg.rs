@@ -82,11 +82,27 @@ pub fn dot(left: &[f64], right: &[f64]) -> f64 {
 
 /// `target += factor * source`, over the length of `target`.
 pub fn add_scaled(target: &mut [f64], factor: f64, source: &[f64]) {
-    dispatch!(Level::new(), _simd => {
-        for (target, source) in target.iter_mut().zip(source) {
-            *target += factor * source;
-        }
-    });
+    dispatch!(Level::new(), _simd => short_add(target, factor, source));
+}
+
+/// `add_scaled` for slices too short to pay for choosing an instruction set.
+#[inline(always)]
+pub fn short_add(target: &mut [f64], factor: f64, source: &[f64]) {
+    for (target, source) in target.iter_mut().zip(source) {
+        *target += factor * source;
+    }
+}
+
+/// `dot` for such slices, in another fixed order.
+#[inline(always)]
+pub fn short_dot(left: &[f64], right: &[f64]) -> f64 {
+    let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<4>(), right.as_chunks::<4>());
+    let mut sums = [0.0; 4];
+    for (a, b) in left.iter().zip(right) {
+        sums = std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]);
+    }
+    let rest: f64 = left_rest.iter().zip(right_rest).map(|(a, b)| a * b).sum();
+    (sums[0] + sums[2]) + (sums[1] + sums[3]) + rest
 }
 
 /// The Cholesky factor of a symmetric matrix, leaving out columns that earlier ones explain.

@@ -4,6 +4,7 @@ pub mod echelon;
 pub mod linalg;
 pub mod qr;
 pub mod robust;
+pub mod selection;
 pub mod tails;
 
 use crate::control::Control;

@@ -72,17 +72,31 @@ def least_squares_in_chunks(
     check_choice("covariance", covariance, COVARIANCES)
     runner = runner or _core.Runner()
     reduced = reduce(chunks(), runner)
+    return finish(reduced, chunks(), covariance, runner)
+
+
+def finish(
+    reduced: Reduced,
+    chunks: Iterable[tuple[Design, Floats]],
+    covariance: str,
+    runner: _core.Runner,
+    columns: list[int] | None = None,
+) -> Regression:
+    """The second pass. If the chunks have more terms, `columns` says where the fitted ones are."""
     if covariance == "auto":
         covariance = "HC3" if reduced.weighted else "classical"
     solution = solve(reduced)
     press, self_fitted, meat = 0.0, 0.0, np.zeros(())
-    for design, y in chunks():
+    placed = solution.geometry
+    if columns is not None:
+        placed = replace(placed, kept=[columns[column] for column in placed.kept])
+    for design, y in chunks:
         more_press, more_self_fitted, more_meat = _core.qr_deleted(
             runner,
             design.x,
-            solution.geometry,
+            placed,
             (y, reduced.shift[-1]),
-            solution.geometry.effects.tolist(),
+            placed.effects.tolist(),
             None if design.weights is None else design.weights / reduced.mean_weight,
             None if design.counts is None else design.counts.astype(np.float64),
             solution.variance if covariance == "HC3" else None,
@@ -149,21 +163,16 @@ def describe(reduced: Reduced, solution: Solution, covariance: str) -> Regressio
             f = np.float64(geometry.wald_along(np.eye(rank)[:, start:]))
         standardised = solution.estimates * np.sqrt(squares[:-1] / tss)
         standardised[:1] = np.nan
-        deviance = reduced.deviance(solution.rss) if df_residual else math.nan
         figures = {
             "r": np.sqrt(r2),
-            "r2": r2,
-            "adjusted_r2": 1 - solution.variance * (n - start) / tss if df_model else r2,
             "f": f,
             "p_value": _core.f_tail(f, df_model, df_residual),
             "see": see,
             "see_percent": 100 * see / reduced.y_mean if reduced.y_mean > 1e-9 * see else None,
-            "aic": deviance + 2 * (rank + 1),
-            "bic": deviance + math.log(n) * (rank + 1),
-            "rss": solution.rss,
             "tss": tss,
         }
     known: dict[str, Any] = {name: defined(value) for name, value in figures.items()}
+    known |= reduced.figures(solution.rss, rank)
     kept = set(geometry.kept)
     collinear = tuple(name for j, name in enumerate(spec.columns) if j not in kept)
     return Regression(

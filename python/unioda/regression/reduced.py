@@ -1,9 +1,10 @@
 """The first pass of least squares, which reduces any number of rows to one triangle."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from unioda.arrays import Floats
 from unioda.data.design import Design
 from unioda.data.spec import Spec
 from unioda.errors import InputError
+from unioda.regression.geometry import defined
 
 SHIFT_ROWS = 64
 # Squares, and products of squares with weights, must stay well inside the range of a double.
@@ -41,23 +43,42 @@ class Reduced:
     mean_weight: float = 1.0
     log_weights: float = 0.0
 
-    @property
+    @cached_property
     def norms(self) -> Floats:
         """The length of each column before the shift."""
         unshifted = self.upper + np.outer(self.upper[:, 0], self.shift)
         norms: Floats = np.hypot.reduce(unshifted, axis=0)
         return norms
 
-    @property
+    @cached_property
     def squares(self) -> Floats:
         """Each column's sum of squares, about its mean if there is an intercept."""
         squares: Floats = (self.upper[int(self.spec.intercept) :] ** 2).sum(axis=0)
         return squares
 
-    def deviance(self, rss: Any) -> Any:
-        """Twice the negative Gaussian log likelihood."""
-        with np.errstate(divide="ignore"):
-            return self.n * (np.log(rss * math.tau / self.n) + 1) - self.log_weights
+    def figures(self, rss: float, rank: int) -> dict[str, float | None]:
+        """The figures of any model of this outcome that follow from its RSS and rank."""
+        n, start, tss = self.n, int(self.spec.intercept), self.squares[-1]
+        with np.errstate(all="ignore"):
+            unexplained = min(rss / tss, 1) if rank > start else tss / tss
+            deviance = n * (np.log(rss * math.tau / n) + 1) - self.log_weights
+        figures = {"rss": rss, "r2": 1 - unexplained}
+        if n > rank:
+            figures["adjusted_r2"] = 1 - unexplained * (n - start) / (n - rank)
+            figures["aic"] = deviance + 2 * (rank + 1)
+            figures["bic"] = deviance + math.log(n) * (rank + 1)
+        return {name: defined(value) for name, value in figures.items()}
+
+    def select(self, names: Collection[str], runner: _core.Runner) -> Self:
+        """The same rows with only these terms."""
+        columns = [*term_columns(self.spec, names), -1]
+        upper = _triangle(self.upper[:, columns], runner)
+        return replace(self, spec=self.spec.select(names), upper=upper, shift=self.shift[columns])
+
+
+def term_columns(spec: Spec, names: Collection[str]) -> list[int]:
+    """The design columns of any intercept and of these terms."""
+    return [0] * spec.intercept + [j for t in spec.terms if t.name in names for j in t.columns]
 
 
 def reduce(chunks: Iterable[tuple[Design, Floats]], runner: _core.Runner) -> Reduced:
@@ -82,7 +103,7 @@ def reduce(chunks: Iterable[tuple[Design, Floats]], runner: _core.Runner) -> Red
         with np.errstate(all="ignore"):
             y_sum += float((y if weights is None else y * weights).sum())
         part = _core.qr_triangle(runner, design.x, y, weights, shift.tolist())
-        upper = part if upper is None else _merged(upper, part, runner)
+        upper = part if upper is None else _triangle(np.vstack([upper, part]), runner)
     if first is None or upper is None:
         raise InputError("The data has no rows without a missing value.")
     mean = total / n
@@ -114,9 +135,9 @@ def _typical(design: Design, y: Floats) -> Floats:
     return np.concatenate([[0.0], ordered[len(ordered) // 2, 1:]])
 
 
-def _merged(upper: Floats, other: Floats, runner: _core.Runner) -> Floats:
-    rows = np.asfortranarray(np.vstack([upper, other]))
-    return _core.qr_triangle(runner, rows[:, :-1], rows[:, -1], None, [0.0] * len(upper))
+def _triangle(rows: Floats, runner: _core.Runner) -> Floats:
+    rows = np.asfortranarray(rows)
+    return _core.qr_triangle(runner, rows[:, :-1], rows[:, -1], None, [0.0] * rows.shape[1])
 
 
 def _check_range(reduced: Reduced) -> None:

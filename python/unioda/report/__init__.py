@@ -7,3 +7,4 @@ from unioda.report import model as model
 from unioda.report import regression as regression
 from unioda.report import robust as robust
 from unioda.report import rule_charts as rule_charts
+from unioda.report import selection as selection

@@ -1,0 +1,84 @@
+"""Least squares against statsmodels, and best subsets against R's leaps."""
+
+import importlib.util
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from harness import best_time, row, run_r
+
+import unioda
+
+LEAPS = """
+d <- read.csv("{path}")
+seconds <- system.time(
+  found <- regsubsets(y ~ ., d, nvmax = ncol(d) - 1, really.big = TRUE)
+)[["elapsed"]]
+cat(seconds, t(summary(found)$which[, -1]) + 0)
+"""
+
+
+def simulate(rows: int, predictors: int, real: int, correlation: float = 0.0) -> pl.DataFrame:
+    """Normal predictors, of which the first `real` have an effect on the outcome."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(predictors, rows)) * np.sqrt(1 - correlation)
+    x += rng.normal(size=rows) * np.sqrt(correlation)
+    y = rng.uniform(0.1, 0.5, real) @ x[:real] + rng.normal(size=rows)
+    return pl.DataFrame({"y": y} | {f"x{j}": column for j, column in enumerate(x)})
+
+
+def least_squares(rows: int, predictors: int, repeats: int) -> None:
+    data = simulate(rows, predictors, 5)
+    formula = f"y ~ {' + '.join(data.columns[1:])}"
+    job = f"ols and its summary figures, {rows:,} x {predictors}"
+    ours = best_time(lambda: unioda.ols(formula, data).coefficients, repeats)
+    if not importlib.util.find_spec("statsmodels"):
+        print("skipped: statsmodels is not installed")
+        row(job, ours)
+        return
+    import pandas as pd
+    import statsmodels.api as sm
+    import statsmodels.formula.api as smf
+
+    def figures(model: sm.OLS) -> tuple[object, ...]:
+        # PRESS, which ours includes, would cost statsmodels a further pass.
+        fit = model.fit()
+        return fit.pvalues, fit.conf_int(), fit.rsquared_adj, fit.f_pvalue, fit.aic
+
+    values = data.to_numpy()
+    x, y = sm.add_constant(values[:, 1:]), values[:, 0]
+    frame = pd.DataFrame(values, columns=data.columns)
+    np.testing.assert_allclose(unioda.ols(formula, data).estimates, sm.OLS(y, x).fit().params)
+    row(job, ours, "statsmodels, arrays", best_time(lambda: figures(sm.OLS(y, x)), repeats))
+    theirs = best_time(lambda: figures(smf.ols(formula, frame)), repeats)
+    row(job, ours, "statsmodels, formula", theirs)
+
+
+def subsets(label: str, data: pl.DataFrame) -> None:
+    names = data.columns[1:]
+    job = f"best subsets, {len(data):,} x {len(names)}, {label}"
+    ours = best_time(lambda: unioda.best_subsets("y ~ .", data))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "data.csv"
+        data.write_csv(path)
+        printed = run_r("leaps", LEAPS.format(path=path.as_posix()))
+    if printed is None:
+        row(job, ours)
+        return
+    chosen = np.reshape(printed[1:], (len(names), len(names))) > 0
+    theirs = [np.array(names)[flags].tolist() for flags in chosen]
+    same = unioda.best_subsets("y ~ .", data)["terms"].to_list() == theirs
+    row(job, ours, "R leaps", printed[0], "same subsets" if same else "DIFFERENT SUBSETS")
+
+
+def main() -> None:
+    least_squares(1_000, 20, repeats=20)
+    least_squares(1_000_000, 20, repeats=2)
+    subsets("noise", simulate(1_000, 40, 0))
+    subsets("10 real", simulate(1_000, 40, 10))
+    subsets("all real, r = .5", simulate(1_000, 40, 40, 0.5))
+
+
+if __name__ == "__main__":
+    main()

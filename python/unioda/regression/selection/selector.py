@@ -1,0 +1,57 @@
+"""Selection as part of `fit`, which repeats it in every permutation and fold."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from unioda import _core
+from unioda.arrays import Floats
+from unioda.data.design import Design
+from unioda.errors import check_choice
+from unioda.regression.result import Regression
+from unioda.regression.selection.pool import Candidates, Names, Pool
+from unioda.regression.selection.steps import Plan
+from unioda.regression.selection.subsets import check_searchable
+
+METHODS = ("best_subsets", "stepwise")
+
+
+@dataclass(frozen=True)
+class Selector:
+    """The subset with the least AIC, or a walk in both directions by p < .20."""
+
+    method: str
+    candidates: Candidates
+    counted: bool
+    """Whether the weights that resampling passes are numbers of cases."""
+
+    @classmethod
+    def of(cls, method: str, design: Design, force: Names = None) -> Self:
+        check_choice("select", method, METHODS)
+        candidates = Candidates.of(design.spec, force)
+        if method == "best_subsets":
+            check_searchable(candidates, design.n)
+        return cls(method, candidates, design.counts is not None and design.weights is None)
+
+    @property
+    def _plan(self) -> Plan | None:
+        return Plan() if self.method == "stepwise" else None
+
+    def core(self) -> _core.Estimator:
+        """It takes the columns of all candidates, and gives 0 for those it leaves out."""
+        intercept = self.candidates.spec.intercept
+        return self.candidates.core().estimator(self._plan, intercept, self.counted)
+
+    def fit(
+        self,
+        design: Design,
+        y: Floats,
+        *,
+        covariance: str = "auto",
+        runner: _core.Runner | None = None,
+    ) -> Regression:
+        """The regression on the chosen terms. Its `sample.design` has their columns alone."""
+        runner = runner or _core.Runner()
+        pool = Pool.of(design, y, runner)
+        chosen = self.candidates.core().choose(runner, pool.for_core, self._plan)
+        how = self.method.replace("_", " ")
+        return pool.chosen(self.candidates.names(chosen), how, runner, covariance)
