@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import best_time, row, run_r
 
 import unioda
+from harness import best_time, row, run_r
 
 LEAPS = """
 d <- read.csv("{path}")
@@ -77,7 +77,8 @@ def main() -> None:
     least_squares(1_000_000, 20, repeats=2)
     subsets("noise", simulate(1_000, 40, 0))
     subsets("10 real", simulate(1_000, 40, 10))
-    subsets("all real, r = .5", simulate(1_000, 40, 40, 0.5))
+    # The hardest kind: every predictor matters, and each can stand in for the others.
+    subsets("all real, r = .5", simulate(1_000, 30, 30, 0.5))
 
 
 if __name__ == "__main__":

@@ -74,8 +74,12 @@ impl Estimator for Selecting {
     fn cost(&self, rows: usize, columns: usize) -> f64 {
         let (terms, columns) = (self.candidates.terms.len() as f64, columns as f64);
         let search = match self.method {
-            Method::BestSubset => columns * columns * (terms + 40.0 * (terms / 7.0).exp2()),
-            Method::Stepwise(_) => (1.0 + terms / 5.0) * (2000.0 + 10.0 * columns * columns),
+            Method::BestSubset => {
+                // Bounds prune less when there are few rows for each column.
+                let crowding = 1.0 + (5.0 * columns / rows as f64).min(3.0).powi(2);
+                100.0 * columns * columns * (1.0 + crowding * ((terms - 20.0) / 3.5).exp2())
+            }
+            Method::Stepwise(_) => (3.0 + terms / 8.0) * (2000.0 + 10.0 * columns * columns),
         };
         rows as f64 * (2.0 + 0.4 * columns) + 2000.0 + search
     }

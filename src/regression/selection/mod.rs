@@ -1,6 +1,7 @@
 //! Choosing terms. Every search works on the design's triangle, so none of them touches the rows.
 
 pub mod estimator;
+mod sieve;
 pub mod stepwise;
 pub mod subsets;
 

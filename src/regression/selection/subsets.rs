@@ -5,6 +5,8 @@
 //! the lineup at once. Child `i` holds the first `i` terms, drops the next and lines up the rest, so
 //! each subset appears once, and none beneath a node has a smaller RSS than the node's whole model.
 //! Putting the terms that matter most first gives the largest branches the worst bounds.
+//! A second bound adds up what each further dropped term must cost (see `overlaps`), which closes
+//! a branch to most sizes; once few subsets of the open sizes remain, a sieve tries them all.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
@@ -12,6 +14,7 @@ use std::sync::{Mutex, PoisonError};
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
+use super::sieve::{sets, sieve};
 use super::{Lineup, Problem};
 use crate::control::Control;
 use crate::error::Result;
@@ -22,7 +25,10 @@ pub const MOST_TERMS: usize = 63;
 /// Each term raises a score by about this share, later terms by a little more. Between subsets that
 /// fit alike, the smaller and then the earlier wins, and rounding does not decide.
 const TIE_BREAK: f64 = 1e-11;
+/// Lineups of fewer terms are not worth sorting, or sharing between threads.
+const SORT_FROM: usize = 6;
 const SHARE_FROM: usize = 16;
+const SIEVE_UP_TO: f64 = 3000.0;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Goal {
@@ -62,7 +68,9 @@ impl Ranking {
 }
 
 fn members(subset: u64) -> impl Iterator<Item = usize> {
-    (0..MOST_TERMS).filter(move |term| subset >> term & 1 == 1)
+    let without_lowest = |rest: &u64| Some(rest & rest.wrapping_sub(1));
+    let rests = std::iter::successors(Some(subset), without_lowest).take_while(|&rest| rest != 0);
+    rests.map(|rest| rest.trailing_zeros() as usize)
 }
 
 struct Node {
@@ -92,7 +100,6 @@ struct Search<'a> {
     /// so the search runs in one fixed order.
     skips_ties: bool,
     parallel: bool,
-    sort_from: usize,
 }
 
 /// The terms of each kept subset, by size and then from the best down.
@@ -120,7 +127,6 @@ pub fn search(
         rankings: (0..=if goal.by_size { goal.max_size } else { 0 }).map(ranking).collect(),
         skips_ties,
         parallel: parallel && !skips_ties,
-        sort_from: std::env::var("SORT").map_or(8, |s| s.parse().unwrap()),
     };
     search.offer(0, all.rss(0), all.held_rank);
     search.visit(Node {
@@ -171,8 +177,11 @@ impl Search<'_> {
     fn visit(&self, mut node: Node) -> Result<()> {
         self.control.check()?;
         let count = node.lineup.terms.len();
+        if dispatch!(Level::new(), _simd => self.sieved(&node)).is_some() {
+            return Ok(());
+        }
         let mut losses = [Loss::default(); MOST_TERMS];
-        if count >= self.sort_from {
+        if count >= SORT_FROM {
             node.lineup = dispatch!(Level::new(), _simd => self.sorted(&node.lineup, &mut losses));
         }
         let Node { lineup, held, .. } = &node;
@@ -215,6 +224,32 @@ impl Search<'_> {
             return Ok(());
         }
         shared.into_par_iter().try_for_each(|(place, tolls)| branch(place, &tolls))
+    }
+
+    /// Settles a node outright, if it has few subsets of the sizes still open and plain terms.
+    #[inline(always)]
+    fn sieved(&self, Node { lineup, held, sizes }: &Node) -> Option<()> {
+        let (count, size) = (lineup.terms.len(), held.count_ones() as usize);
+        let depth = ((sizes >> size).checked_ilog2()? as usize).min(count);
+        let plain = lineup.echelon.columns() == count && lineup.is_full_rank();
+        if !plain || depth == 0 || self.skips_ties || sets(count, depth) > SIEVE_UP_TO {
+            return None;
+        }
+        let bar = |added: usize| match sizes >> (size + added) & 1 {
+            1 => self.ranking(size + added).bar() / self.factors[lineup.held_rank + added],
+            _ => 0.0,
+        };
+        let mut found = sieve(&lineup.echelon, &(1..=depth).map(bar).collect::<Vec<f64>>())?;
+        found.sort_by(|left, right| left.1.total_cmp(&right.1));
+        for (places, least_rss) in found {
+            let subset = members(places).fold(*held, |set, place| set | 1 << lineup.terms[place]);
+            let whole = members(subset).all(|term| self.needs[term] & !subset == 0);
+            if whole && least_rss <= bar(places.count_ones() as usize) {
+                let fit = self.problem.arranged(lineup, 0, members(places));
+                self.offer(subset, fit.echelon.rss, fit.rank(fit.terms.len()));
+            }
+        }
+        Some(())
     }
 
     /// The child that drops the term at `place`, and with it every term that needs it.
