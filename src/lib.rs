@@ -6,3 +6,4 @@ pub mod control;
 pub mod error;
 pub mod random;
 pub mod regression;
+pub mod search;

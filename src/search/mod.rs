@@ -1,0 +1,177 @@
+//! The exact search for the best rule.
+
+mod categories;
+pub mod graph;
+pub mod objective;
+pub mod ordered;
+pub mod rows;
+pub mod rule;
+mod samples;
+pub mod sweep;
+pub mod table;
+
+use crate::control::Control;
+use crate::error::{Error, Result};
+use graph::Graph;
+pub use objective::Objective;
+use objective::{Gains, disagreement, real};
+pub use rows::Columns;
+pub use rule::Rule;
+use sweep::Course;
+pub use table::{Row, Table};
+
+/// The kind of rule that is sought.
+#[derive(Debug, Clone)]
+pub enum Shape {
+    /// Cuts, with the classes in this order as scores rise.
+    Order(Vec<u16>),
+    /// Cuts, with the classes in the best order. There are at most 16 classes.
+    AnyOrder,
+    /// A class for each category.
+    Categories,
+    /// No search: the class of each category is given.
+    Mapping(Vec<u16>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Limits {
+    /// May a class go unpredicted?
+    pub degenerate: bool,
+    /// The fewest cases in a segment.
+    pub min_size: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Search {
+    pub classes: usize,
+    /// With more than one, a rule is as good as its worst sample.
+    pub samples: usize,
+    pub objective: Objective,
+    pub shape: Shape,
+    pub limits: Limits,
+    /// Whether the scores are fitted values, which carry rounding noise.
+    pub fitted: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Optimum {
+    pub rule: Rule,
+    pub value: f64,
+}
+
+impl Search {
+    pub fn is_categorical(&self) -> bool {
+        matches!(self.shape, Shape::Categories | Shape::Mapping(_))
+    }
+
+    /// Refuses the user's own data when no rule can meet the limits. Resamples are never refused.
+    pub fn check(&self, table: &Table) -> Result<()> {
+        if matches!(self.shape, Shape::Mapping(_)) || self.limits_for(table) == self.limits {
+            return Ok(());
+        }
+        let (blocks, levels, min_size) = (table.blocks.len(), self.classes, self.limits.min_size);
+        let things = match (self.is_categorical(), blocks) {
+            (true, 1) => "category",
+            (true, _) => "categories",
+            (false, 1) => "distinct score",
+            (false, _) => "distinct scores",
+        };
+        let remedy = "degenerate=True to let some levels go unpredicted";
+        Err(Error::input(if table.room(min_size) == 0 {
+            format!("min_size={min_size} is more than the number of cases. Lower it.")
+        } else if blocks < levels {
+            format!("{blocks} {things} cannot predict {levels} levels. Pass {remedy}.")
+        } else {
+            format!(
+                "The scores cannot be cut into {levels} segments of at least {min_size} cases. \
+                 Lower min_size, or pass {remedy}."
+            )
+        }))
+    }
+
+    /// The limits, eased as far as this table needs.
+    pub fn limits_for(&self, table: &Table) -> Limits {
+        let Limits { degenerate, min_size } = self.limits;
+        match table.room(min_size) {
+            0 => Limits { degenerate: true, min_size: 1 },
+            room => Limits { degenerate: degenerate || room < self.present(table).len(), min_size },
+        }
+    }
+
+    /// The classes that have cases, in the order of the rule if it has one.
+    fn present(&self, table: &Table) -> Vec<u16> {
+        let has_cases = |&class: &u16| table.cases_of(class) > 0;
+        match &self.shape {
+            Shape::Order(order) => order.iter().copied().filter(has_cases).collect(),
+            _ => (0..self.classes as u16).filter(has_cases).collect(),
+        }
+    }
+
+    pub fn graph(&self, table: &Table) -> Graph {
+        match self.shape {
+            Shape::Order(_) => Graph::chain(&self.present(table)),
+            _ => Graph::any_order(&self.present(table)),
+        }
+    }
+
+    /// The best rule for a table with at least one case.
+    pub fn solve(&self, table: &Table, control: &Control) -> Result<Optimum> {
+        let Objective::Kappa(values) = &self.objective else {
+            return self.maximise(table, &Gains::new(&self.objective, table, 0.0), control);
+        };
+        // Dinkelbach's iteration. The last pass runs at the optimal ratio, where ties show.
+        let mut reached = None;
+        loop {
+            let gains = Gains::new(&self.objective, table, reached.unwrap_or(1.0));
+            let rule = self.maximise(table, &gains, control)?.rule;
+            let ratio = disagreement(values, table, &rule);
+            if reached.is_some_and(|reached| ratio >= reached - 1e-15) {
+                return Ok(Optimum { rule, value: 1.0 - ratio });
+            }
+            reached = Some(ratio);
+        }
+    }
+
+    fn maximise(&self, table: &Table, gains: &Gains, control: &Control) -> Result<Optimum> {
+        if self.samples == 1 {
+            return self.maximise_sum(table, gains, control);
+        }
+        let for_the_mean = self.maximise_sum(table, &gains.of_sample(None), control)?.rule;
+        let shared = samples::Shared::new(table, gains, self.limits_for(table), &for_the_mean, control);
+        let rule = match self.shape {
+            Shape::Order(_) | Shape::AnyOrder => shared.best_cuts(&self.graph(table))?,
+            Shape::Categories => shared.best_mapping(&self.present(table))?,
+            Shape::Mapping(_) => for_the_mean,
+        };
+        Ok(Optimum { value: samples::worst_value(table, gains, &rule), rule })
+    }
+
+    fn maximise_sum(&self, table: &Table, gains: &Gains, control: &Control) -> Result<Optimum> {
+        let limits = self.limits_for(table);
+        let mapping = match &self.shape {
+            Shape::Order(_) | Shape::AnyOrder => {
+                let course = Course { table, gains, graph: &self.graph(table), limits };
+                let (rule, value) = ordered::best_rule(course, control)?;
+                return Ok(Optimum { rule, value: real(value) });
+            }
+            Shape::Categories => {
+                let classes = self.present(table);
+                categories::best_mapping(table, gains, &classes, !limits.degenerate, control)?
+            }
+            Shape::Mapping(given) => table.blocks.iter().map(|b| given[b.low as usize]).collect(),
+        };
+        let rule = Rule::new(table, (1..).zip(mapping));
+        Ok(Optimum { value: real(gains.value(table, &rule)), rule })
+    }
+
+    /// The class of a score, or `None` for a category that the rule has not seen.
+    #[inline]
+    pub fn predict(&self, rule: &Rule, score: f64) -> Option<u16> {
+        let segment = rule.segment_of(score);
+        match &self.shape {
+            Shape::Mapping(given) => Some(given[score as usize]),
+            Shape::Categories if segment.low != score => None,
+            _ => Some(segment.class),
+        }
+    }
+}

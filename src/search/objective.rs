@@ -1,0 +1,220 @@
+//! What a rule maximises, as a gain for each actual and predicted class.
+//!
+//! Gains are scaled so that a rule's value is at most about the number of classes, and are summed
+//! in fixed point. Sums then do not depend on order, and a tie is seen as a tie.
+
+use super::table::{Cell, Table, Total};
+use super::Rule;
+
+/// The fixed-point form of 1.
+pub const ONE: i128 = 1 << 111;
+
+#[derive(Debug, Clone)]
+pub enum Objective {
+    /// The sum of the sensitivities.
+    Ess,
+    Accuracy,
+    /// MegaODA's: the weight classified correctly in each class, over its number of cases.
+    Return,
+    /// Holds the levels' values, moved onto 0 to 1.
+    Mae(Vec<f64>),
+    /// Quadratic kappa, a ratio. At disagreement ratio `r` the gain is `r * expected - observed`
+    /// squared error, which is positive for just the rules whose kappa exceeds `1 - r`.
+    Kappa(Vec<f64>),
+    /// Rows are actual classes; the largest entry has size 1.
+    Matrix(Vec<f64>),
+}
+
+impl Objective {
+    pub fn is_diagonal(&self) -> bool {
+        matches!(self, Self::Ess | Self::Accuracy | Self::Return)
+    }
+
+    /// Gain per unit of weight: one for each stratum if diagonal, else a row of predictions each.
+    /// Only kappa reads `ratio`.
+    pub fn per_weight(&self, table: &Table, ratio: f64) -> Vec<f64> {
+        let classes = table.classes;
+        let mean_weight = |total: &Total| total.weight() / total.cases.max(1) as f64;
+        let heaviest_mean = table.totals.iter().map(mean_weight).fold(0.0, f64::max);
+        let mut gains = Vec::new();
+        for totals in table.totals.chunks(classes) {
+            let weight: f64 = totals.iter().map(Total::weight).sum();
+            let weights: Vec<f64> = totals.iter().map(Total::weight).collect();
+            let mut dense = |gain: &dyn Fn(usize, usize) -> f64| {
+                let entries = (0..classes).flat_map(|a| (0..classes).map(move |p| (a, p)));
+                gains.extend(entries.map(|(a, p)| gain(a, p) * inverse(weight)));
+            };
+            match self {
+                Self::Ess => gains.extend(weights.iter().map(|&weight| inverse(weight))),
+                Self::Accuracy => gains.extend(weights.iter().map(|_| inverse(weight))),
+                Self::Return => {
+                    gains.extend(totals.iter().map(|t| inverse(t.cases as f64 * heaviest_mean)));
+                }
+                Self::Mae(values) => dense(&|a, p| -(values[a] - values[p]).abs()),
+                Self::Kappa(values) => {
+                    let expected = expected_squares(values, &weights);
+                    dense(&|a, p| ratio * expected[p] - (values[a] - values[p]).powi(2));
+                }
+                Self::Matrix(matrix) => dense(&|a, p| matrix[a * classes + p]),
+            }
+        }
+        gains
+    }
+
+    /// Every unweighted rule's value is a multiple of this. Zero if no such step is known.
+    pub fn step(&self, table: &Table) -> f64 {
+        let sizes = table.totals.iter().map(|total| total.cases.max(1));
+        let cases = table.cases_before(table.blocks.len()) as f64;
+        let on_grid = |values: &[f64]| {
+            let fits = |&parts: &f64| values.iter().all(|v| (v * parts - (v * parts).round()).abs() < 1e-14);
+            (1..=64).map(f64::from).find(fits).map_or(0.0, |parts| 1.0 / (parts * cases))
+        };
+        match self {
+            Self::Ess | Self::Return => {
+                let mut sizes = sizes;
+                let multiple = sizes.try_fold(1u64, |lcm, size| (lcm / gcd(lcm, size)).checked_mul(size));
+                multiple.map_or(0.0, |multiple| 1.0 / multiple as f64)
+            }
+            Self::Accuracy => 1.0 / cases,
+            Self::Mae(values) | Self::Matrix(values) => on_grid(values),
+            Self::Kappa(_) => 0.0,
+        }
+    }
+
+    /// How far removing one case can move the lead of any rule over another, in a table of one sample.
+    pub fn influence(&self, table: &Table, class: u16, weight: f64, ratio: f64) -> f64 {
+        let own = &table.totals[usize::from(class)];
+        let weights: Vec<f64> = table.totals.iter().map(Total::weight).collect();
+        let share = weight / weights.iter().sum::<f64>();
+        let over = |part: f64, rest: f64| if rest > 0.0 { part / rest } else { f64::INFINITY };
+        if own.cases < 2 {
+            return f64::INFINITY;
+        }
+        match self {
+            Self::Ess => 2.0 * over(weight, own.weight() - weight),
+            Self::Accuracy | Self::Mae(_) => share,
+            Self::Matrix(_) => 2.0 * share,
+            Self::Return => {
+                let gain = self.per_weight(table, ratio)[usize::from(class)];
+                gain * (own.weight() + weight * own.cases as f64) / (own.cases - 1) as f64
+            }
+            // Observed squared error moves by at most `share`, and expected error by twice that.
+            Self::Kappa(values) => {
+                let least = expected_squares(values, &weights).into_iter().fold(1.0, f64::min);
+                let rise = over(2.0 * share * (ratio + 1e-9), least - 2.0 * share);
+                share * (1.0 + 2.0 * (ratio + rise)) + rise
+            }
+        }
+    }
+}
+
+fn inverse(value: f64) -> f64 {
+    if value > 0.0 { 1.0 / value } else { 0.0 }
+}
+
+pub fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// The mean squared error of always predicting each class.
+pub fn expected_squares(values: &[f64], weights: &[f64]) -> Vec<f64> {
+    let total = inverse(weights.iter().sum());
+    let mean_of = |term: &dyn Fn(f64) -> f64| -> f64 {
+        values.iter().zip(weights).map(|(&value, weight)| term(value) * weight * total).sum()
+    };
+    let mean = mean_of(&|value| value);
+    let variance = mean_of(&|value| (value - mean).powi(2));
+    values.iter().map(|value| variance + (value - mean).powi(2)).collect()
+}
+
+/// One minus kappa, in the sample where the rule does worst.
+pub fn disagreement(values: &[f64], table: &Table, rule: &Rule) -> f64 {
+    let classes = table.classes;
+    let confusion = table.confusion(rule).0;
+    let samples = confusion.chunks(classes * classes).zip(table.totals.chunks(classes));
+    let ratios = samples.map(|(confusion, totals)| {
+        let chance = expected_squares(values, &totals.iter().map(Total::weight).collect::<Vec<_>>());
+        let (mut observed, mut expected) = (0.0, 0.0);
+        for (entry, weight) in confusion.iter().enumerate() {
+            observed += weight * (values[entry / classes] - values[entry % classes]).powi(2);
+            expected += weight * chance[entry % classes];
+        }
+        if expected > 0.0 { observed / expected } else { 1.0 }
+    });
+    ratios.fold(0.0, f64::max)
+}
+
+/// An objective's gains per unit of mass, in fixed point.
+#[derive(Debug, Clone)]
+pub struct Gains {
+    classes: usize,
+    diagonal: bool,
+    values: Vec<i128>,
+    /// Values this close are equal: the most that rounding the gains can account for.
+    pub tolerance: i128,
+}
+
+impl Gains {
+    pub fn new(objective: &Objective, table: &Table, ratio: f64) -> Self {
+        let (classes, totals, diagonal) = (table.classes, &table.totals, objective.is_diagonal());
+        if matches!(objective, Objective::Ess) && totals.iter().all(|total| total.unit == 1.0) {
+            let values = totals.iter().map(|total| ONE / i128::from(total.mass.max(1))).collect();
+            let tolerance = totals.iter().map(|total| i128::from(total.mass)).sum();
+            return Self { classes, diagonal, values, tolerance };
+        }
+        let per_weight = objective.per_weight(table, ratio);
+        let rows = per_weight.chunks(if diagonal { 1 } else { classes }).zip(totals);
+        let scaled = rows.flat_map(|(gains, total)| {
+            let scale = if total.cases == 0 { 0.0 } else { total.unit };
+            gains.iter().map(move |gain| (gain * scale * ONE as f64) as i128)
+        });
+        Self { classes, diagonal, values: scaled.collect(), tolerance: ONE >> 47 }
+    }
+
+    /// The gains of one sample alone, or with `None` the mean over the samples.
+    pub fn of_sample(&self, sample: Option<usize>) -> Self {
+        let size = self.classes * if self.diagonal { 1 } else { self.classes };
+        let samples = (self.values.len() / size) as i128;
+        let values = self.values.iter().enumerate().map(|(entry, &gain)| match sample {
+            Some(sample) => gain * i128::from(entry / size == sample),
+            None => gain.div_euclid(samples) + 1,
+        });
+        Self { values: values.collect(), ..*self }
+    }
+
+    /// Tells `add` what these cells gain under each prediction that gains anything.
+    #[inline(always)]
+    pub fn each(&self, cells: &[Cell], mut add: impl FnMut(usize, i128)) {
+        for cell in cells {
+            let mass = i128::from(cell.mass);
+            if self.diagonal {
+                let stratum = cell.stratum;
+                let class = if stratum < self.classes { stratum } else { stratum % self.classes };
+                add(class, self.values[stratum] * mass);
+            } else {
+                let row = &self.values[cell.stratum * self.classes..][..self.classes];
+                row.iter().enumerate().for_each(|(class, gain)| add(class, gain * mass));
+            }
+        }
+    }
+
+    /// Adds to `sums` what these cells gain under each prediction.
+    #[inline(always)]
+    pub fn add(&self, cells: &[Cell], sums: &mut [i128]) {
+        self.each(cells, |class, gain| sums[class] += gain);
+    }
+
+    pub fn value(&self, table: &Table, rule: &Rule) -> i128 {
+        let mut value = 0;
+        for segment in &rule.segments {
+            self.each(table.cells(segment.blocks.clone()), |class, gain| {
+                value += if class == usize::from(segment.class) { gain } else { 0 };
+            });
+        }
+        value
+    }
+}
+
+pub fn real(value: i128) -> f64 {
+    value as f64 / ONE as f64
+}

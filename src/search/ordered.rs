@@ -1,0 +1,88 @@
+//! The best cuts on ordered scores, and how much worse every other cut is.
+
+use super::graph::Edge;
+use super::objective::real;
+use super::sweep::{Course, Sweep, look_ahead};
+use super::Rule;
+use crate::control::Control;
+use crate::error::Result;
+
+/// The start of an optimal rule. All paths in hand share their cuts and differ in class order.
+#[derive(Clone, Copy)]
+struct Path<'a> {
+    junction: usize,
+    exits: &'a [Edge],
+    gain: i128,
+    /// How far the predicted class sizes are from the actual ones.
+    mismatch: u64,
+    /// A free order, four bits to a class. A chain has one order, and does not read it.
+    order: u64,
+}
+
+/// Among equal optima: the lowest cuts, then the least mismatch, then the first class order.
+pub fn best_rule(course: Course, control: &Control) -> Result<(Rule, i128)> {
+    let Course { table, gains, graph, limits } = course;
+    let mut paths = vec![Path { junction: 0, exits: graph.leaving(0), gain: 0, mismatch: 0, order: 0 }];
+    let mut longer: Vec<Path> = Vec::new();
+    let mut ends = Vec::with_capacity(table.classes);
+    let (mut optimum, mut start) = (0, 0);
+    let mut segment_gain = vec![0; table.classes];
+    look_ahead(course, control, |boundary, remaining| {
+        match boundary {
+            0 => optimum = remaining.from(0),
+            _ => gains.add(table.cells(boundary - 1..boundary), &mut segment_gain),
+        }
+        loop {
+            let size = table.cases_before(boundary) - table.cases_before(start);
+            if size < limits.min_size && !(size == 0 && limits.degenerate) {
+                return;
+            }
+            for path in &paths {
+                for edge in path.exits {
+                    let gain = path.gain + segment_gain[edge.class];
+                    if gain + remaining.from(edge.to) >= optimum - gains.tolerance {
+                        longer.push(Path {
+                            junction: edge.to,
+                            exits: graph.leaving(edge.to),
+                            gain,
+                            mismatch: path.mismatch + size.abs_diff(table.cases_of(edge.class as u16)),
+                            order: path.order << 4 | edge.class as u64,
+                        });
+                    }
+                }
+            }
+            if longer.is_empty() {
+                return;
+            }
+            longer.sort_unstable_by_key(|path| (path.junction, path.mismatch, path.order));
+            longer.dedup_by_key(|path| path.junction);
+            std::mem::swap(&mut paths, &mut longer);
+            longer.clear();
+            ends.push(boundary);
+            start = boundary;
+            segment_gain.fill(0);
+        }
+    })?;
+    let class = |segment: usize| match graph.is_chain() {
+        true => graph.edges[segment].class as u16,
+        false => (paths[0].order >> (4 * (ends.len() - 1 - segment)) & 15) as u16,
+    };
+    let segments = ends.iter().enumerate().map(|(segment, &end)| (end, class(segment)));
+    Ok((Rule::new(table, segments), optimum))
+}
+
+/// For each boundary, what is lost by having to cut there.
+pub fn regrets(course: Course, control: &Control) -> Result<Vec<f64>> {
+    let mut regrets = Vec::with_capacity(course.table.blocks.len() + 1);
+    let mut below = Sweep::new(course);
+    let mut optimum = 0;
+    look_ahead(course, control, |boundary, remaining| {
+        match boundary {
+            0 => optimum = remaining.from(0),
+            _ => below.step(boundary - 1),
+        }
+        let through = below.reach.iter().enumerate().map(|(at, gain)| gain + remaining.from(at));
+        regrets.push(real(optimum - through.max().unwrap_or(optimum)));
+    })?;
+    Ok(regrets)
+}
