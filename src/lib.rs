@@ -6,4 +6,5 @@ pub mod control;
 pub mod error;
 pub mod random;
 pub mod regression;
+pub mod resample;
 pub mod search;

@@ -6,6 +6,8 @@ mod levels;
 mod robust;
 mod runner;
 mod selection;
+mod search;
+mod study;
 
 use numpy::{Element, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyTypeError};
@@ -48,5 +50,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     least_squares::register(module)?;
     module.add_function(wrap_pyfunction!(levels::code_whole_numbers, module)?)?;
     module.add_class::<selection::Selection>()?;
+    search::register(module)?;
+    study::register(module)?;
     Ok(())
 }

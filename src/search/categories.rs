@@ -1,7 +1,7 @@
 //! The best class for each category of an unordered attribute.
 
-use super::objective::Gains;
 use super::Table;
+use super::objective::Gains;
 use crate::control::Control;
 use crate::error::Result;
 
@@ -26,7 +26,8 @@ pub fn best_mapping(
         losses.extend(own.map(|gain| best - gain));
     }
     let losses = Losses { values: losses, classes: classes.len(), tolerance: gains.tolerance };
-    let mut choices: Vec<usize> = (0..table.blocks.len()).map(|block| losses.favourite(block)).collect();
+    let mut choices: Vec<usize> =
+        (0..table.blocks.len()).map(|block| losses.favourite(block)).collect();
     if cover && !losses.uncovered(&choices).is_empty() {
         choices = losses.first_cover(control)?;
     }

@@ -27,7 +27,8 @@ impl Graph {
         let junctions = 1 << classes.len();
         let mut edges = Vec::with_capacity(junctions / 2 * classes.len());
         for from in 0..junctions {
-            for (bit, &class) in classes.iter().enumerate().filter(|(bit, _)| from >> bit & 1 == 0) {
+            for (bit, &class) in classes.iter().enumerate().filter(|(bit, _)| from >> bit & 1 == 0)
+            {
                 edges.push(Edge { from, to: from | 1 << bit, class: class.into() });
             }
         }

@@ -20,6 +20,8 @@ pub use rule::Rule;
 use sweep::Course;
 pub use table::{Row, Table};
 
+const MAX_SHARED_RULES: f64 = 1e11;
+
 /// The kind of rule that is sought.
 #[derive(Debug, Clone)]
 pub enum Shape {
@@ -66,6 +68,14 @@ impl Search {
 
     /// Refuses the user's own data when no rule can meet the limits. Resamples are never refused.
     pub fn check(&self, table: &Table) -> Result<()> {
+        let rules = if self.samples > 1 { self.rules(table.blocks.len() as f64) } else { 0.0 };
+        if rules > MAX_SHARED_RULES {
+            return Err(Error::input(format!(
+                "One rule for several samples is chosen from at most {MAX_SHARED_RULES:.0e} rules, \
+                 and these data allow {rules:.0e}. Round the attribute, merge categories, or give \
+                 a direction."
+            )));
+        }
         if matches!(self.shape, Shape::Mapping(_)) || self.limits_for(table) == self.limits {
             return Ok(());
         }
@@ -137,7 +147,8 @@ impl Search {
             return self.maximise_sum(table, gains, control);
         }
         let for_the_mean = self.maximise_sum(table, &gains.of_sample(None), control)?.rule;
-        let shared = samples::Shared::new(table, gains, self.limits_for(table), &for_the_mean, control);
+        let shared =
+            samples::Shared::new(table, gains, self.limits_for(table), &for_the_mean, control);
         let rule = match self.shape {
             Shape::Order(_) | Shape::AnyOrder => shared.best_cuts(&self.graph(table))?,
             Shape::Categories => shared.best_mapping(&self.present(table))?,
@@ -162,6 +173,37 @@ impl Search {
         };
         let rule = Rule::new(table, (1..).zip(mapping));
         Ok(Optimum { value: real(gains.value(table, &rule)), rule })
+    }
+
+    /// Rough nanoseconds on one core to build a table from sorted rows and solve it.
+    pub fn cost(&self, blocks: f64, rows: f64) -> f64 {
+        let (classes, samples) = (self.classes as f64, self.samples as f64);
+        let per_block = match self.shape {
+            Shape::Order(_) if self.limits.min_size == 1 => 1.5 * classes,
+            Shape::Order(_) => 60.0 + 5.0 * classes,
+            Shape::AnyOrder => 2.0 * classes * classes.exp2(),
+            Shape::Categories | Shape::Mapping(_) => 5.0 * classes,
+        };
+        let per_row = if self.objective.is_diagonal() { 10.0 } else { 5.0 * classes };
+        let passes = if matches!(self.objective, Objective::Kappa(_)) { 5.0 } else { 1.0 };
+        let one = 500.0 + blocks * per_block + rows * per_row;
+        // Bounds prune most of the rules that several samples could share.
+        let shared = || 4.0 * (samples + 1.0) * one + 10.0 * samples * self.rules(blocks).powf(0.7);
+        15.0 * rows + passes * if self.samples == 1 { one } else { shared() }
+    }
+
+    /// How many rules there are over this many blocks.
+    pub fn rules(&self, blocks: f64) -> f64 {
+        let slots = blocks + if self.limits.degenerate { self.classes as f64 } else { 0.0 };
+        let cuts = (1..self.classes).map(|cut| ((slots - cut as f64) / cut as f64).max(0.0));
+        match self.shape {
+            Shape::Order(_) => cuts.product(),
+            Shape::AnyOrder => {
+                cuts.zip(2..).map(|(ways, orders)| ways * f64::from(orders)).product()
+            }
+            Shape::Categories => (self.classes as f64).powf(blocks),
+            Shape::Mapping(_) => 1.0,
+        }
     }
 
     /// The class of a score, or `None` for a category that the rule has not seen.

@@ -3,8 +3,8 @@
 //! Gains are scaled so that a rule's value is at most about the number of classes, and are summed
 //! in fixed point. Sums then do not depend on order, and a tie is seen as a tie.
 
-use super::table::{Cell, Table, Total};
 use super::Rule;
+use super::table::{Cell, Table, Total};
 
 /// The fixed-point form of 1.
 pub const ONE: i128 = 1 << 111;
@@ -66,13 +66,16 @@ impl Objective {
         let sizes = table.totals.iter().map(|total| total.cases.max(1));
         let cases = table.cases_before(table.blocks.len()) as f64;
         let on_grid = |values: &[f64]| {
-            let fits = |&parts: &f64| values.iter().all(|v| (v * parts - (v * parts).round()).abs() < 1e-14);
+            let fits = |&parts: &f64| {
+                values.iter().all(|v| (v * parts - (v * parts).round()).abs() < 1e-14)
+            };
             (1..=64).map(f64::from).find(fits).map_or(0.0, |parts| 1.0 / (parts * cases))
         };
         match self {
             Self::Ess | Self::Return => {
                 let mut sizes = sizes;
-                let multiple = sizes.try_fold(1u64, |lcm, size| (lcm / gcd(lcm, size)).checked_mul(size));
+                let multiple =
+                    sizes.try_fold(1u64, |lcm, size| (lcm / gcd(lcm, size)).checked_mul(size));
                 multiple.map_or(0.0, |multiple| 1.0 / multiple as f64)
             }
             Self::Accuracy => 1.0 / cases,
@@ -133,7 +136,8 @@ pub fn disagreement(values: &[f64], table: &Table, rule: &Rule) -> f64 {
     let confusion = table.confusion(rule).0;
     let samples = confusion.chunks(classes * classes).zip(table.totals.chunks(classes));
     let ratios = samples.map(|(confusion, totals)| {
-        let chance = expected_squares(values, &totals.iter().map(Total::weight).collect::<Vec<_>>());
+        let chance =
+            expected_squares(values, &totals.iter().map(Total::weight).collect::<Vec<_>>());
         let (mut observed, mut expected) = (0.0, 0.0);
         for (entry, weight) in confusion.iter().enumerate() {
             observed += weight * (values[entry / classes] - values[entry % classes]).powi(2);

@@ -1,9 +1,9 @@
 //! The best cuts on ordered scores, and how much worse every other cut is.
 
+use super::Rule;
 use super::graph::Edge;
 use super::objective::real;
 use super::sweep::{Course, Sweep, look_ahead};
-use super::Rule;
 use crate::control::Control;
 use crate::error::Result;
 
@@ -22,7 +22,8 @@ struct Path<'a> {
 /// Among equal optima: the lowest cuts, then the least mismatch, then the first class order.
 pub fn best_rule(course: Course, control: &Control) -> Result<(Rule, i128)> {
     let Course { table, gains, graph, limits } = course;
-    let mut paths = vec![Path { junction: 0, exits: graph.leaving(0), gain: 0, mismatch: 0, order: 0 }];
+    let mut paths =
+        vec![Path { junction: 0, exits: graph.leaving(0), gain: 0, mismatch: 0, order: 0 }];
     let mut longer: Vec<Path> = Vec::new();
     let mut ends = Vec::with_capacity(table.classes);
     let (mut optimum, mut start) = (0, 0);
@@ -45,7 +46,8 @@ pub fn best_rule(course: Course, control: &Control) -> Result<(Rule, i128)> {
                             junction: edge.to,
                             exits: graph.leaving(edge.to),
                             gain,
-                            mismatch: path.mismatch + size.abs_diff(table.cases_of(edge.class as u16)),
+                            mismatch: path.mismatch
+                                + size.abs_diff(table.cases_of(edge.class as u16)),
                             order: path.order << 4 | edge.class as u64,
                         });
                     }

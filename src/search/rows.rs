@@ -34,7 +34,9 @@ impl<Score: Copy + Into<f64> + Sync> Columns<'_, Score> {
         let mut rows: Vec<Row> = all.map(|index| self.row(index)).collect();
         rows.par_sort_unstable_by_key(|row| rank(row.score));
         for tied in rows.chunk_by_mut(|a, b| a.score == b.score).filter(|tied| tied.len() > 1) {
-            tied.par_sort_unstable_by_key(|row| (row.sample, row.class, rank(row.weight), row.cases));
+            tied.par_sort_unstable_by_key(|row| {
+                (row.sample, row.class, rank(row.weight), row.cases)
+            });
         }
         rows
     }

@@ -32,9 +32,16 @@ pub struct Shared<'a> {
 
 impl<'a> Shared<'a> {
     /// `start` is any permitted rule. The better it is, the sooner the search ends.
-    pub fn new(table: &'a Table, gains: &Gains, limits: Limits, start: &Rule, control: &'a Control) -> Self {
+    pub fn new(
+        table: &'a Table,
+        gains: &Gains,
+        limits: Limits,
+        start: &Rule,
+        control: &'a Control,
+    ) -> Self {
         let samples = (0..table.totals.len() / table.classes).map(Some);
-        let views: Vec<Gains> = std::iter::once(None).chain(samples).map(|s| gains.of_sample(s)).collect();
+        let views: Vec<Gains> =
+            std::iter::once(None).chain(samples).map(|s| gains.of_sample(s)).collect();
         let mut below = vec![0.0; (table.blocks.len() + 1) * table.classes * views.len()];
         for (number, view) in views.iter().enumerate() {
             let mut sums = vec![0; table.classes];
@@ -100,7 +107,9 @@ impl<'a> Shared<'a> {
             let size = self.table.cases_before(end) - self.table.cases_before(start);
             if size >= self.limits.min_size || (size == 0 && self.limits.degenerate) {
                 let outlook = end * (order.len() + 1) + depth + 1;
-                self.branch(start, (end, order[depth]), outlook, last, |this| this.cut(order, end))?;
+                self.branch(start, (end, order[depth]), outlook, last, |this| {
+                    this.cut(order, end)
+                })?;
             }
         }
         Ok(())
@@ -111,10 +120,13 @@ impl<'a> Shared<'a> {
         let block = self.choices.len();
         let blocks_left = self.table.blocks.len() - block - 1;
         for &class in classes {
-            let unused = |&&other: &&u16| other != class && self.choices.iter().all(|c| c.1 != other);
+            let unused =
+                |&&other: &&u16| other != class && self.choices.iter().all(|c| c.1 != other);
             if self.limits.degenerate || classes.iter().filter(unused).count() <= blocks_left {
                 let last = blocks_left == 0;
-                self.branch(block, (block + 1, class), block + 1, last, |this| this.assign(classes))?;
+                self.branch(block, (block + 1, class), block + 1, last, |this| {
+                    this.assign(classes)
+                })?;
             }
         }
         Ok(())
@@ -152,7 +164,8 @@ impl<'a> Shared<'a> {
 
     #[inline]
     fn gain(&self, start: usize, end: usize, class: u16, view: usize) -> f64 {
-        let entry = |boundary| (boundary * self.table.classes + usize::from(class)) * self.views.len();
+        let entry =
+            |boundary| (boundary * self.table.classes + usize::from(class)) * self.views.len();
         self.below[entry(end) + view] - self.below[entry(start) + view]
     }
 

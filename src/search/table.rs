@@ -143,6 +143,25 @@ impl Table {
         self.totals[cell.stratum].mass += cell.mass;
     }
 
+    /// The table with one block from each of `starts` to the next, and one cell to a stratum.
+    pub fn merged(&self, starts: &[usize]) -> Self {
+        let mut merged = Self::empty(self.classes, self.totals.clone());
+        let (mut sums, mut seen) = (vec![(0, 0); self.totals.len()], Vec::new());
+        for pair in starts.windows(2) {
+            for cell in self.cells(pair[0]..pair[1]) {
+                let sum = &mut sums[cell.stratum];
+                seen.extend((sum.0 == 0).then_some(cell.stratum));
+                *sum = (sum.0 + cell.cases, sum.1 + cell.mass);
+            }
+            merged.open(self.blocks[pair[0]].low, self.blocks[pair[1] - 1].high);
+            for stratum in seen.drain(..) {
+                let (cases, mass) = std::mem::take(&mut sums[stratum]);
+                merged.add(Cell { stratum, cases, mass });
+            }
+        }
+        merged
+    }
+
     /// The cells of a range of blocks. A stratum may appear in several of them.
     #[inline]
     pub fn cells(&self, blocks: std::ops::Range<usize>) -> &[Cell] {

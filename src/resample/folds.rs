@@ -1,0 +1,87 @@
+//! Predictions for held-out cases, with everything refitted on the rest.
+
+use rayon::prelude::*;
+
+use super::hypergeometric::draw_from;
+use super::leave_one_out;
+use super::study::{Prediction, Study};
+use crate::control::Control;
+use crate::error::Result;
+use crate::random::{Stream, derive};
+use crate::search::Row;
+
+/// Rows, with how many of their cases are held out.
+pub type Fold = Vec<(usize, u64)>;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Scheme {
+    pub folds: usize,
+    pub repeats: usize,
+    /// How many folds of each repeat are held out in turn.
+    pub used: usize,
+    pub seed: u64,
+}
+
+pub fn cross_validate(study: Study, scheme: Scheme, control: &Control) -> Result<Vec<Prediction>> {
+    let strata = strata(study.rows);
+    let folds: Vec<Fold> = (0..scheme.repeats as u64)
+        .flat_map(|repeat| {
+            let mut stream = Stream::new(derive(scheme.seed, "folds"), repeat);
+            split(study.rows, &strata, scheme.folds, &mut stream).into_iter().take(scheme.used)
+        })
+        .filter(|fold| !fold.is_empty())
+        .collect();
+    hold_out(study, &folds, control)
+}
+
+pub fn leave_one_out(study: Study, control: &Control) -> Result<Vec<Prediction>> {
+    if study.model.is_none() {
+        return leave_one_out::predictions(study, control);
+    }
+    let folds: Vec<Fold> = (0..study.rows.len()).map(|row| vec![(row, 1)]).collect();
+    let predictions = hold_out(study, &folds, control)?.into_iter().zip(study.rows);
+    Ok(predictions.map(|(prediction, row)| Prediction { cases: row.cases, ..prediction }).collect())
+}
+
+fn hold_out(study: Study, folds: &[Fold], control: &Control) -> Result<Vec<Prediction>> {
+    control.plan(folds.len() as u64);
+    let predict = |fold: &Fold| {
+        let mut cases: Vec<u64> = study.rows.iter().map(|row| row.cases).collect();
+        fold.iter().for_each(|&(row, held)| cases[row] -= held);
+        let predictions = study.train(&cases, control)?.predict(fold.iter().copied());
+        control.advance(1).map(|()| predictions)
+    };
+    Ok(folds.par_iter().map(predict).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The rows of each class within each sample.
+pub fn strata(rows: &[Row]) -> Vec<Vec<usize>> {
+    let mut strata = std::collections::BTreeMap::<_, Vec<usize>>::new();
+    for (number, row) in rows.iter().enumerate() {
+        strata.entry((row.sample, row.class)).or_default().push(number);
+    }
+    strata.into_values().collect()
+}
+
+/// Deals the cases of each stratum round the folds, carrying on where the last stratum stopped.
+pub fn split(rows: &[Row], strata: &[Vec<usize>], count: usize, stream: &mut Stream) -> Vec<Fold> {
+    let mut folds = vec![Fold::new(); count];
+    let mut turn = 0;
+    for members in strata {
+        let mut pool: Vec<u64> = members.iter().map(|&row| rows[row].cases).collect();
+        let cases = pool.iter().sum::<u64>() as usize;
+        if cases == members.len() {
+            let mut members = members.clone();
+            stream.shuffle(&mut members);
+            (turn..).zip(members).for_each(|(fold, row)| folds[fold % count].push((row, 1)));
+        } else {
+            for later in 0..count {
+                let share = (cases / count + usize::from(later < cases % count)) as u64;
+                let fold = &mut folds[(turn + later) % count];
+                draw_from(&mut pool, share, stream, |at, held| fold.push((members[at], held)));
+            }
+        }
+        turn = (turn + cases) % count;
+    }
+    folds
+}

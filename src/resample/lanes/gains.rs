@@ -1,0 +1,218 @@
+//! What one case gains under each prediction, in every lane.
+
+use fearless_simd::SimdFloatElement;
+use fearless_simd::prelude::*;
+
+use super::{Batch, Lanes, Weights};
+
+/// The two precisions of the kernels.
+pub trait Real: SimdFloatElement {
+    fn of(value: f64) -> Self;
+    fn of_label(label: u16) -> Self;
+    fn wide(self) -> f64;
+}
+
+macro_rules! real {
+    ($($kind:ty),*) => {$(
+        impl Real for $kind {
+            #[inline(always)]
+            fn of(value: f64) -> Self {
+                value as Self
+            }
+
+            #[inline(always)]
+            fn of_label(label: u16) -> Self {
+                label.into()
+            }
+
+            #[inline(always)]
+            fn wide(self) -> f64 {
+                self.into()
+            }
+        }
+    )*};
+}
+real!(f32, f64);
+
+/// An objective in the form that lanes compute fastest. Weights are in units of their total.
+#[derive(Debug, Clone)]
+pub enum Recipe {
+    /// A gain for each class when it is predicted correctly.
+    Diagonal(Vec<f64>),
+    /// Weighted ESS, where each permutation has its own class totals.
+    Sensitivity,
+    Distance {
+        values: Vec<f64>,
+        scale: f64,
+    },
+    Kappa {
+        values: Vec<f64>,
+        scale: f64,
+        ratio: f64,
+    },
+    Matrix(Vec<f64>),
+}
+
+/// As many lanes of a batch as one vector holds.
+#[derive(Clone, Copy)]
+pub struct Part<'a, S> {
+    pub simd: S,
+    pub batch: Batch<'a>,
+    pub offset: usize,
+    pub weight_scale: f64,
+}
+
+impl<S: Simd> Part<'_, S> {
+    #[inline(always)]
+    pub fn splat<V: SimdFloat<S, Element: Real>>(&self, value: f64) -> V {
+        V::splat(self.simd, Real::of(value))
+    }
+
+    #[inline(always)]
+    pub fn label<V: SimdFloat<S, Element: Real>>(&self, labels: &Lanes<u16>) -> V {
+        let labels = &labels[self.offset..][..V::LEN];
+        V::from_fn(
+            self.simd,
+            #[inline(always)]
+            |lane| Real::of_label(labels[lane]),
+        )
+    }
+
+    #[inline(always)]
+    fn looked_up<V: SimdFloat<S, Element: Real>>(&self, row: usize, table: &[V::Element]) -> V {
+        let labels = &self.batch.labels[row][self.offset..][..V::LEN];
+        V::from_fn(
+            self.simd,
+            #[inline(always)]
+            |lane| table[usize::from(labels[lane])],
+        )
+    }
+
+    #[inline(always)]
+    pub fn weight<V: SimdFloat<S, Element: Real>>(&self, row: usize) -> V {
+        match self.batch.weights {
+            Weights::Equal => self.splat(1.0),
+            Weights::Shared(weights) => self.splat(weights[row] * self.weight_scale),
+            Weights::ByLane(weights) => {
+                let weights = &weights[row][self.offset..][..V::LEN];
+                V::from_fn(
+                    self.simd,
+                    #[inline(always)]
+                    |lane| Real::of(weights[lane] * self.weight_scale),
+                )
+            }
+        }
+    }
+
+    /// `value` in the lanes that may cut, and minus infinity in the others.
+    #[inline(always)]
+    pub fn gated<V: SimdFloat<S, Element: Real>>(&self, gate: super::Gate, value: V) -> V {
+        let open = V::Mask::from_bitmask(self.simd, u64::from(gate) >> self.offset);
+        open.select(value, self.splat(f64::NEG_INFINITY))
+    }
+}
+
+/// A recipe made ready for one part.
+pub struct LaneGains<'a, S: Simd, V: SimdFloat<S>> {
+    recipe: &'a Recipe,
+    part: Part<'a, S>,
+    /// For each class: its gain if diagonal, or its expected error for kappa.
+    pub factors: Vec<V>,
+    /// For each class: its label if diagonal, else its value.
+    marks: Vec<V>,
+    /// What labels are looked up in: the values, or the matrix by column.
+    table: Vec<V::Element>,
+}
+
+impl<'a, S: Simd, V: SimdFloat<S, Element: Real>> LaneGains<'a, S, V> {
+    #[inline(always)]
+    pub fn new(recipe: &'a Recipe, classes: usize, part: Part<'a, S>) -> Self {
+        let zero: V = part.splat(0.0);
+        let (mut factors, mut marks) = (vec![zero; classes], vec![zero; classes]);
+        for (class, mark) in marks.iter_mut().enumerate() {
+            *mark = part.splat(class as f64);
+        }
+        let table = match recipe {
+            Recipe::Distance { values, .. } | Recipe::Kappa { values, .. } => {
+                for (mark, &value) in marks.iter_mut().zip(values) {
+                    *mark = part.splat(value);
+                }
+                values.iter().map(|&value| Real::of(value)).collect()
+            }
+            Recipe::Matrix(gains) => {
+                let transposed =
+                    (0..gains.len()).map(|at| gains[at % classes * classes + at / classes]);
+                transposed.map(Real::of).collect()
+            }
+            _ => Vec::new(),
+        };
+        match recipe {
+            Recipe::Diagonal(gains) => {
+                for (factor, &gain) in factors.iter_mut().zip(gains) {
+                    *factor = part.splat(gain);
+                }
+            }
+            Recipe::Sensitivity => {
+                for (row, labels) in part.batch.labels.iter().enumerate() {
+                    let (label, weight): (V, V) = (part.label(labels), part.weight(row));
+                    for (total, &mark) in factors.iter_mut().zip(&marks) {
+                        *total += label.simd_eq(mark).select(weight, zero);
+                    }
+                }
+                for total in &mut factors {
+                    *total = total.simd_gt(zero).select(part.splat::<V>(1.0) / *total, zero);
+                }
+            }
+            Recipe::Kappa { scale, ratio, .. } => {
+                let (mut mean, mut square) = (zero, zero);
+                for row in 0..part.batch.labels.len() {
+                    let value: V = part.looked_up(row, &table);
+                    let share = part.weight::<V>(row) * value;
+                    (mean, square) = (mean + share, square + share * value);
+                }
+                (mean, square) = (mean * part.splat::<V>(*scale), square * part.splat::<V>(*scale));
+                for (factor, &value) in factors.iter_mut().zip(&marks) {
+                    *factor = (square + value * (value - mean - mean)) * part.splat::<V>(*ratio);
+                }
+            }
+            _ => {}
+        }
+        Self { recipe, part, factors, marks, table }
+    }
+
+    /// Adds to each class's sum what this row gains if that class is predicted.
+    #[inline(always)]
+    pub fn add(&self, row: usize, sums: &mut [V]) {
+        let part = &self.part;
+        let weight: V = part.weight(row);
+        let classes = sums.iter_mut().zip(&self.marks).zip(&self.factors);
+        match self.recipe {
+            Recipe::Diagonal(_) | Recipe::Sensitivity => {
+                let label: V = part.label(&part.batch.labels[row]);
+                for ((sum, &mark), &factor) in classes {
+                    *sum += label.simd_eq(mark).select(factor * weight, part.splat(0.0));
+                }
+            }
+            Recipe::Distance { scale, .. } => {
+                let (value, share) =
+                    (part.looked_up::<V>(row, &self.table), weight * part.splat::<V>(*scale));
+                for ((sum, &mark), _) in classes {
+                    *sum -= (value - mark).abs() * share;
+                }
+            }
+            Recipe::Kappa { scale, .. } => {
+                let (value, share) =
+                    (part.looked_up::<V>(row, &self.table), weight * part.splat::<V>(*scale));
+                for ((sum, &mark), &expected) in classes {
+                    *sum += (expected - (value - mark) * (value - mark)) * share;
+                }
+            }
+            Recipe::Matrix(_) => {
+                for (sum, column) in sums.iter_mut().zip(self.table.chunks_exact(self.marks.len()))
+                {
+                    *sum += part.looked_up::<V>(row, column) * weight;
+                }
+            }
+        }
+    }
+}

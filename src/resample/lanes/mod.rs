@@ -1,0 +1,71 @@
+//! Vector kernels that work on one permutation in each lane.
+//!
+//! A lane's arithmetic is the same on every CPU, with no fused operations, so its result does not
+//! depend on the vector width. Lanes only bracket a value; the exact search settles close calls.
+
+pub mod draw;
+mod gains;
+mod kernels;
+pub mod order;
+pub mod project;
+pub mod scorer;
+
+pub const LANES: usize = 16;
+pub type Lanes<T> = [T; LANES];
+
+/// One bit for each lane that may cut after a row.
+pub type Gate = u16;
+pub const OPEN: Gate = Gate::MAX;
+
+/// The weights of cases in order of score.
+#[derive(Clone, Copy)]
+pub enum Weights<'a> {
+    Equal,
+    Shared(&'a [f64]),
+    ByLane(&'a [Lanes<f64>]),
+}
+
+/// The cases of sixteen permutations, each in order of score.
+#[derive(Clone, Copy)]
+pub struct Batch<'a> {
+    pub labels: &'a [Lanes<u16>],
+    pub weights: Weights<'a>,
+    /// The last one is open.
+    pub gates: &'a [Gate],
+}
+
+/// Runs `$body` with `$state` as `$length` copies of `$value`: in registers if there are few.
+macro_rules! with_state {
+    ($state:ident = [$value:expr; $length:expr], $body:expr) => {
+        $crate::resample::lanes::with_state!($state, $value, $length, $body, 1 2 3 4 5 6 7 8 9 10)
+    };
+    ($state:ident, $value:expr, $length:expr, $body:expr, $($size:literal)*) => {
+        match $length {
+            $($size => {
+                let $state = &mut [$value; $size][..];
+                $body
+            })*
+            length => {
+                let $state = &mut vec![$value; length][..];
+                $body
+            }
+        }
+    };
+}
+pub(crate) use with_state;
+
+/// Every instruction set that this CPU has, for tests.
+#[cfg(test)]
+pub fn levels() -> Vec<fearless_simd::Level> {
+    use fearless_simd::Level;
+    let best = Level::new();
+    #[allow(unused_mut)]
+    let mut levels = vec![best, Level::baseline()];
+    #[cfg(target_arch = "x86_64")]
+    levels.extend(
+        best.as_avx2().map(Level::Avx2).into_iter().chain(best.as_sse4_2().map(Level::Sse4_2)),
+    );
+    levels.dedup_by_key(|level| std::mem::discriminant(level));
+    println!("instruction sets: {levels:?}");
+    levels
+}

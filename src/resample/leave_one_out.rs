@@ -1,0 +1,176 @@
+//! Leave-one-out on fixed scores, with the result of a refit for each case and a fraction of the work.
+//!
+//! One case can move the value of a rule only so far, so only cuts that are nearly optimal on all the
+//! data can win without it. Between those candidates the blocks are merged. Cases of one class in one
+//! merged block then differ only in weight, and share their refits.
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+
+use super::study::{Prediction, Study};
+use crate::control::Control;
+use crate::error::Result;
+use crate::search::objective::{Gains, real};
+use crate::search::ordered::{best_rule, regrets};
+use crate::search::sweep::Course;
+use crate::search::table::Cell;
+use crate::search::{Limits, Objective, Row, Rule, Search, Table};
+
+/// A row, and the block that it is in.
+type Member = (Row, usize);
+
+pub fn predictions(study: Study, control: &Control) -> Result<Vec<Prediction>> {
+    let (search, table) = (study.search, &study.table());
+    let optimum = search.solve(table, control)?;
+    let ratio = 1.0 - optimum.value;
+    let (regrets, handicap) = landscape(search, table, ratio, control)?;
+
+    let mut groups = BTreeMap::<_, Vec<Member>>::new();
+    let mut block = 0;
+    for &row in study.rows {
+        block += usize::from(row.score > table.blocks[block].high);
+        let blocks = &optimum.rule.segment_of(row.score).blocks;
+        let size = table.cases_before(blocks.end) - table.cases_before(blocks.start);
+        let magnitude = row.weight.to_bits() >> 53;
+        let needed = size == search.limits.min_size;
+        groups.entry((row.sample, row.class, magnitude, needed)).or_default().push((row, block));
+    }
+    control.plan(study.rows.len() as u64);
+    let predict = |((_, class, _, needed), members): ((u16, u16, u64, bool), Vec<Member>)| {
+        let heaviest = members.iter().map(|member| member.0.weight).fold(0.0, f64::max);
+        let reach =
+            search.objective.influence(table, class, heaviest, ratio) * (1.0 + 1e-9) + 1e-12;
+        let reach = reach + if needed { handicap } else { 0.0 };
+        let is_candidate =
+            |boundary: usize| regrets.get(boundary).is_none_or(|&regret| regret <= reach);
+        Merged::new(search, table, is_candidate, control).predict(members)
+    };
+    Ok(groups.into_par_iter().map(predict).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The regret of each boundary, if the search has any. Also how far below the optimum lies a rule
+/// whose every segment can spare a case, for cases without which the optimum breaks the limits.
+fn landscape(
+    search: &Search,
+    table: &Table,
+    ratio: f64,
+    control: &Control,
+) -> Result<(Vec<f64>, f64)> {
+    if search.is_categorical() || search.samples > 1 {
+        return Ok((Vec::new(), f64::INFINITY));
+    }
+    let gains = &Gains::new(&search.objective, table, ratio);
+    let course = Course { table, gains, graph: &search.graph(table), limits: search.limits };
+    let regrets = regrets(course, control)?;
+    let limits = Limits { min_size: search.limits.min_size + 1, ..search.limits };
+    let roomy = Search { limits, ..search.clone() };
+    let few_are_needed = search.limits.min_size == 1;
+    if few_are_needed
+        || roomy.limits_for(table) != limits
+        || matches!(search.objective, Objective::Kappa(_))
+    {
+        return Ok((regrets, f64::INFINITY));
+    }
+    let loss = best_rule(course, control)?.1 - best_rule(Course { limits, ..course }, control)?.1;
+    Ok((regrets, real(loss)))
+}
+
+struct Merged<'a> {
+    search: &'a Search,
+    fine: &'a Table,
+    coarse: Table,
+    /// The first fine block of each coarse one, and then their number.
+    starts: Vec<usize>,
+    control: &'a Control,
+}
+
+/// What leaving a case out does to a merged table, apart from its weight.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    block: usize,
+    /// Whether the case alone held the block's lowest score, and its highest.
+    held_low: bool,
+    held_high: bool,
+}
+
+impl<'a> Merged<'a> {
+    fn new(
+        search: &'a Search,
+        fine: &'a Table,
+        is_candidate: impl Fn(usize) -> bool,
+        control: &'a Control,
+    ) -> Self {
+        let blocks = fine.blocks.len();
+        let starts: Vec<usize> =
+            (0..=blocks).filter(|&at| at == 0 || at == blocks || is_candidate(at)).collect();
+        Self { search, fine, coarse: fine.merged(&starts), starts, control }
+    }
+
+    fn predict(&self, members: Vec<Member>) -> Result<Vec<Prediction>> {
+        let place = |(row, fine): Member| {
+            let block = self.starts.partition_point(|&start| start <= fine) - 1;
+            let alone = self.fine.cases_before(fine + 1) - self.fine.cases_before(fine) == 1;
+            let (held_low, held_high) =
+                (fine == self.starts[block], fine + 1 == self.starts[block + 1]);
+            (Place { block, held_low: alone && held_low, held_high: alone && held_high }, row)
+        };
+        let mut members: Vec<(Place, Row)> = members.into_iter().map(place).collect();
+        members.sort_unstable_by_key(|(place, row)| (*place, row.weight.to_bits()));
+        let shares: Vec<_> = members.chunk_by(|a, b| a.0 == b.0).collect();
+        let predict = |share: &[(Place, Row)]| {
+            let mut predictions = Vec::with_capacity(share.len());
+            self.bisect(share, &mut predictions)?;
+            self.control.advance(share.len() as u64).map(|()| predictions)
+        };
+        Ok(shares.into_par_iter().map(predict).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Most values are linear in the weight left out, so a rule that wins without the lightest case
+    /// and without the heaviest wins in between.
+    fn bisect(&self, share: &[(Place, Row)], predictions: &mut Vec<Prediction>) -> Result<()> {
+        let (lightest, heaviest) = (share[0], share[share.len() - 1]);
+        let linear =
+            self.search.samples == 1 && !matches!(self.search.objective, Objective::Kappa(_));
+        let same_weight = lightest.1.weight == heaviest.1.weight;
+        if same_weight || linear {
+            let rule = self.refit(lightest)?;
+            if same_weight || rule == self.refit(heaviest)? {
+                predictions.extend(
+                    share.iter().map(|member| Prediction::by(self.search, &rule, member.1)),
+                );
+                return Ok(());
+            }
+        }
+        let (lighter, heavier) = share.split_at(share.len() / 2);
+        self.bisect(lighter, predictions)?;
+        self.bisect(heavier, predictions)
+    }
+
+    fn refit(&self, (place, row): (Place, Row)) -> Result<Rule> {
+        let stratum = usize::from(row.sample) * self.coarse.classes + usize::from(row.class);
+        let mass = self.coarse.totals[stratum].mass_of(row.weight, 1);
+        let mut table = Table::empty(self.coarse.classes, self.coarse.totals.clone());
+        for (number, block) in self.coarse.blocks.iter().enumerate() {
+            let cells = self.coarse.cells(number..number + 1).iter().copied();
+            if number != place.block {
+                table.open(block.low, block.high);
+                cells.for_each(|cell| table.add(cell));
+            } else if !(place.held_low && place.held_high) {
+                let first = self.starts[number] + usize::from(place.held_low);
+                let last = self.starts[number + 1] - 1 - usize::from(place.held_high);
+                table.open(self.fine.blocks[first].low, self.fine.blocks[last].high);
+                let lighten = |cell: Cell| match cell.stratum == stratum {
+                    true => Cell {
+                        stratum,
+                        cases: cell.cases - 1,
+                        mass: cell.mass.saturating_sub(mass),
+                    },
+                    false => cell,
+                };
+                cells.map(lighten).filter(|cell| cell.cases > 0).for_each(|cell| table.add(cell));
+            }
+        }
+        Ok(self.search.solve(&table, self.control)?.rule)
+    }
+}

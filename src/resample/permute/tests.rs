@@ -1,0 +1,145 @@
+//! The fast paths against their plain twin: the exact search on every permutation.
+
+use super::*;
+use crate::random::Stream;
+use crate::regression::linalg::{Matrix, add_scaled, dot};
+use crate::resample::lanes::levels;
+use crate::resample::study::{Method, Model};
+use crate::search::{Limits, Row, Search, Shape};
+
+const PERMUTATIONS: u64 = 75;
+
+fn random_search(stream: &mut Stream, fitted: bool) -> Search {
+    let classes = [2, 3, 4, 7, 12][stream.below(5)];
+    let values: Vec<f64> = (0..classes).map(|class| class as f64 / (classes - 1) as f64).collect();
+    let objective = match stream.below(8) {
+        0 => Objective::Accuracy,
+        1 => Objective::Return,
+        2 => Objective::Mae(values),
+        3 => Objective::Kappa(values),
+        4 => Objective::Matrix(
+            (0..classes * classes).map(|_| stream.below(5) as f64 / 2.0 - 1.0).collect(),
+        ),
+        _ => Objective::Ess,
+    };
+    let shape = match stream.below(if fitted { 1 } else { 5 }) {
+        1 if classes < 7 => Shape::AnyOrder,
+        2 => Shape::Categories,
+        3 => Shape::Mapping((0..400).map(|_| stream.below(classes) as u16).collect()),
+        _ => Shape::Order((0..classes as u16).collect()),
+    };
+    let is_cut = matches!(shape, Shape::Order(_) | Shape::AnyOrder);
+    let min_size = if is_cut && stream.below(4) == 0 { 3 } else { 1 };
+    let samples = if !fitted && classes <= 3 && stream.below(4) == 0 { 2 } else { 1 };
+    let limits = Limits { degenerate: stream.below(4) == 0, min_size };
+    Search { classes, samples, objective, shape, limits, fitted }
+}
+
+fn random_rows(stream: &mut Stream, search: &Search) -> Vec<Row> {
+    let strata = search.classes * search.samples;
+    let count = 3 * strata + stream.below(90);
+    let scores =
+        if search.is_categorical() { search.classes + 3 } else { [20, 400][stream.below(2)] };
+    let weighted = stream.below(3) == 0;
+    let row = |index: usize| {
+        let stratum = if index < strata { index } else { stream.below(strata) };
+        Row {
+            score: stream.below(scores) as f64,
+            weight: if weighted { 0.1 + stream.below(30) as f64 / 10.0 } else { 1.0 },
+            cases: if search.fitted { 1 } else { 1 + stream.below(5) as u64 / 4 },
+            class: (stratum % search.classes) as u16,
+            sample: (stratum / search.classes) as u16,
+            index: index as u32,
+        }
+    };
+    let mut rows: Vec<Row> = (0..count).map(row).collect();
+    rows.sort_by(|a, b| a.score.total_cmp(&b.score));
+    rows
+}
+
+fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) {
+    let control = &Control::default();
+    let mut test = Test::new(study, control).unwrap();
+    let mut results = Vec::new();
+    for &level in levels {
+        test.level = level;
+        let null = test.null(seed, false).unwrap();
+        let fast = test.round(&*null, MEASURED..MEASURED + PERMUTATIONS, control).unwrap();
+        let mut hand = null.hand();
+        for (number, (exceeds, _)) in (MEASURED..).zip(&fast) {
+            let bracket = hand.deal(number, control).unwrap()[0];
+            let value = study.search.solve(&hand.table(0), control).unwrap().value;
+            assert_eq!(*exceeds, value >= test.observed.value - 1e-12, "{seed} {:?}", study.search);
+            if !matches!(study.search.objective, Objective::Kappa(_)) {
+                assert!(
+                    (bracket.low..=bracket.high).contains(&value),
+                    "{seed} {bracket:?} {value}"
+                );
+            }
+        }
+        results.push(fast);
+    }
+    assert!(results.iter().all(|result| *result == results[0]), "{seed}");
+}
+
+#[test]
+fn fixed_scores_match_the_exact_search_on_every_instruction_set() {
+    let levels = levels();
+    for seed in 0..400 {
+        let mut stream = Stream::new(1, seed);
+        let search = &random_search(&mut stream, false);
+        let rows = &random_rows(&mut stream, search);
+        assert_matches_the_exact_search(Study { search, rows, model: None }, &levels, seed);
+    }
+}
+
+#[test]
+fn double_precision_lanes_match_the_exact_search() {
+    let levels = levels();
+    for seed in 0..12 {
+        let mut stream = Stream::new(2, seed);
+        let search = &Search { samples: 1, ..random_search(&mut stream, false) };
+        let mut rows = random_rows(&mut stream, search);
+        rows[0].cases = 4100;
+        assert_matches_the_exact_search(Study { search, rows: &rows, model: None }, &levels, seed);
+    }
+}
+
+#[test]
+fn refitted_scores_match_the_exact_search_on_every_instruction_set() {
+    let levels = levels();
+    for seed in 0..200 {
+        let mut stream = Stream::new(3, seed);
+        let search = &random_search(&mut stream, true);
+        let rows = &random_rows(&mut stream, search);
+        let weights: Vec<f64> = rows.iter().map(|row| row.weight).collect();
+        let distinct: usize = [3, 1 << 30][stream.below(2)];
+        let mut basis: Vec<f64> = Vec::new();
+        for spread in [1, distinct, distinct] {
+            let mut column: Vec<f64> = (0..rows.len())
+                .map(|row| (1 + row % 2 * spread.ilog2() as usize + stream.below(spread)) as f64)
+                .collect();
+            let weighted = |column: &[f64]| {
+                column.iter().zip(&weights).map(|(a, b)| a * b).collect::<Vec<_>>()
+            };
+            for earlier in basis.chunks(rows.len()) {
+                let overlap = dot(earlier, &weighted(&column));
+                add_scaled(&mut column, -overlap, earlier);
+            }
+            let norm = dot(&column, &weighted(&column)).sqrt();
+            basis.extend(column.iter().map(|value| value / norm));
+        }
+        let x = Matrix::new(&basis, rows.len(), 3);
+        let values: Vec<f64> = (0..search.classes)
+            .map(|class| (class * (1 + class * (seed % 2) as usize)) as f64)
+            .collect();
+        let model = Model {
+            x,
+            method: Method::LeastSquares(x),
+            weights: None,
+            values: &values,
+            terms: &[],
+        };
+        assert_matches_the_exact_search(Study { search, rows, model: Some(&model) }, &levels, seed);
+    }
+}
