@@ -91,3 +91,34 @@ class Robust:
     ) -> list[float] | None: ...
 
 # Search and resampling
+
+ESS_UNIT: float
+
+@final
+class Found:
+    cuts: list[float]
+    margin: float
+    segments: list[tuple[float, float, int]]
+    weights: Floats
+    cases: Floats
+
+def best_rule(runner: Runner, search: Search, rows: Rows) -> Found: ...
+def segment_numbers(scores: Floats, cuts: Sequence[float], margin: float) -> Codes: ...
+
+_Predictions: TypeAlias = tuple[NDArray[np.uint32], NDArray[np.uint64], Codes, Codes, Flags]
+
+@final
+class Study:
+    def __new__(
+        cls, runner: Runner, search: Search, rows: Rows, predictors: Predictors | None
+    ) -> Self: ...
+    def costs(self, runner: Runner) -> tuple[float, float, int | None]: ...
+    def permute(
+        self, runner: Runner, numbers: tuple[int, int], seed: int, every: bool, stop_at: int | None
+    ) -> tuple[int, int, int, int, Floats]: ...
+    def two_class_p(self, runner: Runner) -> float: ...
+    def cross_validate(
+        self, runner: Runner, folds: int, repeats: int, used: int, seed: int
+    ) -> _Predictions: ...
+    def leave_one_out(self, runner: Runner) -> _Predictions: ...
+    def bootstrap(self, runner: Runner, resamples: int, seed: int) -> tuple[Floats, Floats]: ...

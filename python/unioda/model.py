@@ -1,8 +1,14 @@
 """A regression with optimal cuts on its scores."""
 
 from dataclasses import dataclass
+import os
 from typing import Any
 
+import polars as pl
+
+from unioda.arrays import Floats
+from unioda.data.frames import Data
+from unioda.regression.result import Regression
 from unioda.classify.analysis import Analysis
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.results import Gain
@@ -28,9 +34,23 @@ class Model(Analysis):
     formula: str
     estimator: str
     select: str | None
-    regression: Any
+    regression: Regression
     standard: Standard
     gain: Gain | None
+
+    def scores(self, data: Data) -> Floats:
+        """The regression's score for each row, and NaN where a predictor is missing."""
+        return self.regression.scores(data)
+
+    def predict(self, data: Data) -> pl.Series:
+        """The level of each row in the outcome's own labels, and null where a predictor is missing."""
+        return self.rule.predict(self.scores(data))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes JSON that `unioda.load` reads. It holds no rows of data."""
+        from unioda.saving import save
+
+        save(self, path)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {

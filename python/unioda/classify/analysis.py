@@ -1,13 +1,24 @@
 """The result of analysing one attribute."""
 
-from dataclasses import dataclass, field
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import polars as pl
+
 from unioda.arrays import Codes, Floats
+from unioda.classify import bootstrap
 from unioda.classify.performance import Performance, Validation
-from unioda.classify.results import Significance
+from unioda.classify.procedure import Procedure
+from unioda.classify.results import Bootstrap, Novometric, Significance
 from unioda.classify.rule import Rule
+from unioda.classify.significance import subsample_notes
+from unioda.data.frames import as_frame, column
+from unioda.data.levels import Outcome
+from unioda.errors import InputError, named_options
 from unioda.presentable import Presentable
+from unioda.runtime import running
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +40,7 @@ class Analysis(Presentable):
     objective: str
     """Its name, or "gain matrix"."""
     direction: str
-    """"ascending", "descending", "any", "given" or "categorical"."""
+    """One of "ascending", "descending", "any", "given" and "categorical"."""
     rule: Rule
     training: Performance
     validation: Validation | None
@@ -40,8 +51,41 @@ class Analysis(Presentable):
     """Training performance in each sample, when one rule serves several."""
     notes: tuple[str, ...] = ()
     """Sentences on whatever was left out, cut short or looks wrong."""
-    scored: Scored | None = field(default=None)
-    """None for a loaded or streamed model, which holds no rows."""
+    procedure: Procedure | None = None
+    """The training rows and what was done to them. None for a loaded or streamed model."""
+
+    @property
+    def scored(self) -> Scored | None:
+        rows = self.procedure and self.procedure.rows
+        return rows and Scored(rows.scores, rows.codes, rows.masses)
+
+    def predict(self, data: Any) -> pl.Series:
+        """The level of each row, from values of the attribute or from data that has its column."""
+        is_table = isinstance(data, str | os.PathLike | Mapping) or hasattr(type(data), "columns")
+        values = column(as_frame(data, [self.attribute]), self.attribute) if is_table else data
+        return self.rule.predict(values)
+
+    @named_options
+    def bootstrap(
+        self,
+        resamples: int = 1000,
+        *,
+        seed: int = 0,
+        threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Bootstrap:
+        """The spread of the cuts, and out-of-bag intervals for the sensitivities and ESS."""
+        if self.procedure is None:
+            raise InputError("The bootstrap needs the training rows, which a loaded or streamed model lacks.")
+        with running("Bootstrapping", threads, progress) as runner:
+            return bootstrap.bootstrap(self.procedure, self.rule, resamples, seed, runner)
+
+    @named_options
+    def novometric(self, resamples: int = 25_000, *, seed: int = 0) -> Novometric:
+        """Held-out ESS against ESS by chance, over bootstrap samples of half the cases."""
+        if self.validation is None:
+            raise InputError("This bootstrap needs held-out predictions. Do not pass validate=None.")
+        return bootstrap.novometric(self.validation, resamples, seed)
 
     def to_dict(self) -> dict[str, Any]:
         plain = ("outcome", "attribute", "objective", "direction", "n", "dropped")
@@ -55,3 +99,28 @@ class Analysis(Presentable):
             "samples": samples,
             "notes": list(self.notes),
         }
+
+
+def findings(
+    outcome: Outcome,
+    training: Performance,
+    validation: Validation | None,
+    significance: Significance | None,
+) -> tuple[str, ...]:
+    """What a reader has to know about the levels and the resampling."""
+    notes = []
+    if outcome.unused:
+        notes.append(f"Levels without rows are left out: {_listed(outcome.unused)}.")
+    sizes = zip(outcome.levels, training.unweighted.totals, strict=True)
+    alone = [level for level, size in sizes if size == 1]
+    if alone and validation and validation.method != "holdout":
+        notes.append(f"A level with one case cannot be predicted when that case is held out: {_listed(alone)}.")
+    if validation and validation.unseen:
+        notes.append(f"Held-out predictions for a category that training had not seen: {validation.unseen:,}.")
+    if validation and validation.dropped:
+        notes.append(f"Hold-out rows dropped for a missing value: {validation.dropped:,}.")
+    return (*notes, *subsample_notes(significance))
+
+
+def _listed(levels: Any) -> str:
+    return ", ".join(map(repr, levels[:20])) + ", ..." * (len(levels) > 20)

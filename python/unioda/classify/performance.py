@@ -1,11 +1,12 @@
 """Every measure of accuracy, derived from one confusion table."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from unioda.arrays import Floats
+from unioda.arrays import Codes, Floats, Ints
+from unioda.data.levels import Outcome
 from unioda.presentable import Presentable
 
 STRENGTHS = (
@@ -23,11 +24,18 @@ class Performance(Presentable):
 
     levels: tuple[Any, ...]
     values: tuple[float, ...]
-    """The place of each level on the scale, for `mae` and `kappa`."""
+    """The place of each level on the scale, for `mae` and `kappa`. Empty if they have no order."""
     confusion: Floats
     """Rows are actual levels and columns predicted ones. With weights it holds summed weights."""
     cases: Floats | None = None
     """The same table in cases, when `confusion` holds weights."""
+    dropped: int = 0
+    """Rows left out for a missing value, where no `Analysis` counts them."""
+
+    @classmethod
+    def of(cls, outcome: Outcome, confusion: Floats, cases: Floats | None, **more: Any) -> Self:
+        values = tuple(outcome.values.tolist()) if outcome.ordered else ()
+        return cls(outcome.levels, values, confusion, cases, **more)
 
     @property
     def unweighted(self) -> "Performance":
@@ -79,12 +87,14 @@ class Performance(Presentable):
         return None if ess is None else next(name for below, name in STRENGTHS if ess < below)
 
     @property
-    def mae(self) -> float:
-        return float((self._shares() * abs(self._errors())).sum())
+    def mae(self) -> float | None:
+        return float((self._shares() * abs(self._errors())).sum()) if self.values else None
 
     @property
     def kappa(self) -> float | None:
         """Cohen's kappa with quadratic weights."""
+        if not self.values:
+            return None
         shares, errors = self._shares(), self._errors()
         squares = (errors / (abs(errors).max() or 1)) ** 2
         chance = shares.sum(axis=1) @ squares @ shares.sum(axis=0)
@@ -102,7 +112,7 @@ class Performance(Presentable):
         end_levels = set(self.end_levels)
         at_end = np.array([level in end_levels for level in self.levels])
         total = self.totals[at_end].sum()
-        return float(100 * self.correct[at_end].sum() / total) if total else None
+        return float(100 * self.correct[at_end].sum() / total) if total and self.values else None
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -113,7 +123,7 @@ class Performance(Presentable):
         return (f"ESS is undefined: a level without rows has no sensitivity ({names}).",)
 
     def to_dict(self) -> dict[str, Any]:
-        measures = ("accuracy", "ess", "esp", "d", "strength", "kappa", "mae", "ends")
+        measures = ("accuracy", "ess", "esp", "d", "strength", "kappa", "mae", "ends", "dropped")
         return {
             "levels": list(self.levels),
             "values": list(self.values),
@@ -144,8 +154,6 @@ class Validation(Performance):
     repeats: int = 1
     unseen: int = 0
     """Predictions made for a category that their fold had not seen."""
-    dropped: int = 0
-    """Hold-out rows left out for a missing value."""
     fisher_p: float | None = None
     """One-sided exact test of a two-class hold-out table."""
 
@@ -161,8 +169,30 @@ class Validation(Performance):
         }[self.method]
 
     def to_dict(self) -> dict[str, Any]:
-        own = ("method", "folds", "repeats", "unseen", "dropped", "fisher_p")
+        own = ("method", "folds", "repeats", "unseen", "fisher_p")
         return super().to_dict() | {name: getattr(self, name) for name in own}
+
+
+def tabulate(actual: Codes, predicted: Codes, levels: int, amounts: Floats | Ints | None) -> Floats:
+    """The sum of `amounts`, or else the number of rows, for each pair of codes."""
+    cells = actual.astype(np.intp) * levels + predicted
+    return np.bincount(cells, amounts, levels**2).reshape(levels, levels).astype(np.float64)
+
+
+def measure(
+    outcome: Outcome,
+    actual: Codes,
+    predicted: Codes,
+    weights: Floats | None,
+    counts: Ints | None,
+    dropped: int = 0,
+) -> Performance:
+    cases = tabulate(actual, predicted, len(outcome.levels), counts)
+    if weights is None:
+        return Performance.of(outcome, cases, None, dropped=dropped)
+    masses = weights if counts is None else weights * counts
+    confusion = tabulate(actual, predicted, len(outcome.levels), masses)
+    return Performance.of(outcome, confusion, cases, dropped=dropped)
 
 
 def _percentages(parts: Floats, wholes: Floats) -> tuple[float | None, ...]:

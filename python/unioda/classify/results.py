@@ -9,6 +9,8 @@ import polars as pl
 from unioda.arrays import Floats
 from unioda.presentable import Presentable
 
+Z_95 = 1.959963984540054
+
 
 @dataclass(frozen=True)
 class Significance:

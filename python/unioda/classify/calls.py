@@ -1,0 +1,172 @@
+"""The public calls on scores that are already there: `cutpoints`, `oda` and `evaluate`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from unioda import _core
+from unioda.classify.analysis import Analysis, findings
+from unioda.classify.attribute import complete, read_attribute, unstack
+from unioda.classify.performance import Performance, measure
+from unioda.classify.procedure import Procedure
+from unioda.classify.rule import UNSEEN, Rule
+from unioda.classify.search import Direction, Objective, Rows, make_search, needs_order, read_found
+from unioda.classify.significance import Permutations, TestOptions, permutation_test
+from unioda.classify.validation import HeldOut, Validate, cross_validate, is_holdout
+from unioda.data.columns import Missing, categories, check_labels, is_text
+from unioda.data.frames import Data, as_series
+from unioda.data.levels import encode_outcome
+from unioda.errors import InputError, named_options
+from unioda.runtime import running
+
+
+@named_options
+def cutpoints(
+    scores: Any,
+    outcome: Any,
+    *,
+    data: Data | None = None,
+    direction: Direction = "ascending",
+    objective: Objective = "ess",
+    levels: Any = None,
+    missing: Missing = None,
+    degenerate: bool = False,
+    min_size: int = 1,
+    weights: Any = None,
+    counts: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Rule:
+    """The exact best cuts on any model's scores, with no test and no validation."""
+    ordered = needs_order(objective, direction)
+    columns = complete({"scores": scores, "outcome": outcome}, data, missing, weights, counts)
+    attribute = read_attribute(columns, missing, levels, ordered, False)
+    search = make_search(attribute.outcome, objective, direction, degenerate, min_size)
+    with running("Searching", threads, progress) as runner:
+        found = _core.best_rule(runner, search, attribute.rows)
+    rule = attribute.dress(read_found(found, attribute.outcome, weights is not None).rule)
+    return replace(rule, dropped=attribute.dropped)
+
+
+@named_options
+def oda(
+    attribute: Any,
+    outcome: Any = None,
+    *,
+    data: Data | None = None,
+    direction: Direction = "any",
+    categorical: bool | None = None,
+    samples: Any = None,
+    objective: Objective = "ess",
+    levels: Any = None,
+    missing: Missing = None,
+    degenerate: bool = False,
+    min_size: int = 1,
+    weights: Any = None,
+    counts: Any = None,
+    permutations: Permutations = "auto",
+    stop_after: int | None = None,
+    validate: Validate = "auto",
+    seed: int = 0,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Analysis:
+    """The optimal rule for one attribute, with a permutation test and held-out accuracy.
+
+    `attribute`, `outcome` and `samples` are arrays, or names of columns in `data`. A table of counts
+    alone, with a column for each class, serves for both. The p-value assumes that the attribute was
+    not fitted to these outcomes; for a regression's scores, use `fit`.
+    """
+    ordered, has_holdout = needs_order(objective, direction), is_holdout(validate)
+    options = TestOptions(permutations, stop_after, seed)
+    roles = {"attribute": attribute, "outcome": outcome}
+    if outcome is None:
+        if weights is not None or counts is not None:
+            raise InputError("A table of counts takes no weights or counts. Name the outcome.")
+        roles["attribute"], roles["outcome"], counts = unstack(attribute)
+    grouping = {} if samples is None else {"samples": samples}
+    columns = complete(roles | grouping, data, missing, weights, counts)
+    source = read_attribute(columns, missing, levels, ordered, categorical)
+    search = make_search(source.outcome, objective, direction, degenerate, min_size, source.categories)
+    procedure = Procedure(replace(search, samples=len(source.samples or [None])), source.rows)
+    with running("Analysing", threads, progress) as runner:
+        found = _core.best_rule(runner, procedure.search, source.rows)
+        best = read_found(found, source.outcome, weights is not None, source.categories)
+        rule, held_out = replace(source.dress(best.rule), dropped=source.dropped), None
+        if has_holdout:
+            names = [series.name for series in columns.series[:2]]
+            held_out = _hold_out(rule, names, validate, missing, weights, counts)
+        significance = permutation_test(procedure, options, runner)
+        if validate is not None and not has_holdout:
+            held_out = cross_validate(procedure, validate, int(seed), runner)
+    validation = held_out and held_out.validation(source.outcome)
+    return Analysis(
+        outcome=source.outcome.name,
+        attribute=source.name,
+        objective=search.objective,
+        direction="given" if search.shape == "mapping" else search.shape,
+        rule=rule,
+        training=best.training,
+        validation=validation,
+        significance=significance,
+        n=source.rows.n,
+        dropped=source.dropped,
+        samples=source.samples and dict(zip(source.samples, best.by_sample, strict=True)),
+        notes=findings(source.outcome, best.training, validation, significance),
+        procedure=procedure.release(),
+    )
+
+
+def _hold_out(rule: Rule, names: list[str], rows: Any, missing: Missing, weights: Any, counts: Any) -> HeldOut:
+    """`rows` are a pair of arrays, or data with the same columns. Only named weights carry over."""
+    if isinstance(rows, tuple | list) and len(rows) == 2:
+        roles = dict(zip(("attribute", "outcome"), map(as_series, rows, names), strict=True))
+        series, cases = complete(roles, None, missing, None, None)
+    else:
+        weights, counts = (name if isinstance(name, str) else None for name in (weights, counts))
+        roles = {"attribute": names[0], "outcome": names[1]}
+        series, cases = complete(roles, rows, missing, weights, counts)
+    codes = rule.codes(series[0])
+    predicted = np.maximum(codes, 0).astype(np.uint16)
+    held = Rows.of(np.empty(0), rule.outcome.encode(series[1]), cases.weights, cases.counts)
+    return HeldOut.of_holdout(held, predicted, predicted, codes == UNSEEN, cases.dropped)
+
+
+@named_options
+def evaluate(
+    actual: Any,
+    predicted: Any,
+    *,
+    data: Data | None = None,
+    levels: Any = None,
+    missing: Missing = None,
+    weights: Any = None,
+    counts: Any = None,
+) -> Performance:
+    """The accuracy of given predictions, over `levels` or else the levels that either side has."""
+    series, cases = complete({"actual": actual, "predicted": predicted}, data, missing, weights, counts)
+    found = [categories(one)[0] for one in series]
+    if levels is not None:
+        labels = check_labels("levels", levels)
+    elif is_text(series[0]) != is_text(series[1]):
+        raise InputError("One of actual and predicted is text and the other is not. Pass levels=.")
+    else:
+        labels = list(dict.fromkeys(found[0] + found[1]))
+        if isinstance(series[0].dtype, pl.Enum):
+            order = dict.fromkeys([*series[0].dtype.categories, *labels])
+            levels = [label for label in order if label in labels]
+        elif len(found[1]) > len(found[0]) and any(isinstance(x, float) and x not in found[0] for x in found[1]):
+            raise InputError(
+                f"{series[1].name!r} looks like scores, not levels. Turn them into levels first, "
+                "for example with cutpoints(...).predict(scores)."
+            )
+        elif not is_text(series[0]) and len(labels) > 1:
+            # The actual levels alone show a stray code or a continuous outcome.
+            if len(found[0]) > 1:
+                encode_outcome(series[0])
+            levels = sorted(labels)
+    outcome = encode_outcome(as_series(labels, series[0].name), levels, ordered=False)
+    rows = Rows.of(np.empty(0), outcome.encode(series[0]), cases.weights, cases.counts)
+    return measure(outcome, rows.codes, outcome.encode(series[1]), rows.weights, cases.counts, dropped=cases.dropped)
