@@ -1,0 +1,91 @@
+"""A regression as a procedure that resampling can repeat."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from unioda import _core
+from unioda.arrays import Floats, Ints
+from unioda.classify.procedure import Predictors, Procedure
+from unioda.classify.search import Rows, Search
+from unioda.data.design import Design
+from unioda.data.levels import Outcome
+from unioda.errors import InputError, check_choice
+from unioda.regression.least_squares import COVARIANCES, basis, least_squares
+from unioda.regression.result import Regression, fitted
+
+
+@dataclass(frozen=True)
+class Methods:
+    covariance: str
+
+    def fit(self, design: Design, y: Floats, runner: _core.Runner) -> Regression:
+        return least_squares(design, y, covariance=self.covariance, runner=runner)
+
+    def core(self) -> _core.Estimator | None:
+        """None for plain least squares, which the core refits by projection."""
+        return None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The options that say how the regression is fitted, checked as far as they can be without data."""
+
+    estimator: str
+    options: dict[str, Any]
+    select: str | None
+    force: Any
+    covariance: str
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_choice("covariance", self.covariance, COVARIANCES)
+        check_choice("estimator", self.estimator, ["ols"])
+        if self.force is not None and self.select is None:
+            raise InputError("force= names terms that a selection must keep, so it needs select=.")
+
+    def methods(self, design: Design) -> Methods:
+        return Methods(self.covariance)
+
+
+@dataclass(frozen=True, eq=False)
+class Refitting(Procedure):
+    """A search on scores that were fitted to the outcome."""
+
+    design: Design
+    """With every candidate term."""
+    outcome: Outcome
+    methods: Methods
+    regression: Regression
+
+    @classmethod
+    def of(cls, search: Search, design: Design, outcome: Outcome, methods: Methods, runner: _core.Runner) -> Self:
+        regression = methods.fit(design, outcome.values.take(outcome.codes), runner)
+        scores = fitted(_design_of(regression, design).x, regression.estimates, runner)
+        rows = Rows.of(scores, outcome.codes, design.weights, design.counts)
+        return cls(search, rows, design, outcome, methods, regression)
+
+    @property
+    def chosen_design(self) -> Design:
+        return _design_of(self.regression, self.design)
+
+    def predictors(self, runner: _core.Runner) -> Predictors:
+        estimator, design = self.methods.core(), self.design
+        terms = [(term.columns, np.unique(term.cells, return_inverse=True)[1]) for term in design.term_cells()]
+        columns = None if estimator else basis(design, self.regression, runner)
+        return Predictors(design.x, columns, estimator, self.outcome.values.tolist(), terms)
+
+    def fit_cost(self) -> float:
+        estimator, (rows, columns) = self.methods.core(), self.design.x.shape
+        fitting = estimator.cost(self.rows.n, columns) if estimator else 0.0
+        return fitting + rows * (2.5 * math.log2(rows) + columns * (2 + 0.05 * columns))
+
+    def cases(self, index: Ints, runner: _core.Runner) -> Self:
+        design = replace(self.design.take(index), counts=None)
+        return self.of(self.search, design, self.outcome.take(index), self.methods, runner)
+
+
+def _design_of(regression: Regression, candidates: Design) -> Design:
+    return candidates if regression.terms == tuple(term.name for term in candidates.spec.terms) else candidates.select(regression.terms)
