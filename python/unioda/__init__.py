@@ -1,8 +1,15 @@
 """Exact optimal cutpoints for turning scores into ordered categories."""
 
 from unioda._core import __version__
+from unioda.classify.analysis import Analysis
+from unioda.classify.calls import cutpoints, evaluate, oda
+from unioda.classify.fisher import power, sample_size, sidak
+from unioda.classify.performance import Performance
+from unioda.classify.rule import Rule
 from unioda.data.files import read
 from unioda.errors import InputError
+from unioda.fitting import fit
+from unioda.model import Model
 from unioda.regression.least_squares import ols
 from unioda.regression.result import Regression
 from unioda.regression.robust.check import robust_check
@@ -12,14 +19,25 @@ from unioda.regression.selection.steps import stepwise
 from unioda.regression.selection.subsets import best_subsets
 
 __all__ = [
+    "Analysis",
     "InputError",
+    "Model",
+    "Performance",
     "Regression",
+    "Rule",
     "__version__",
     "best_subsets",
     "leverage_points",
+    "cutpoints",
+    "evaluate",
+    "fit",
+    "oda",
     "ols",
+    "power",
     "read",
     "robust",
     "robust_check",
     "stepwise",
+    "sample_size",
+    "sidak",
 ]

@@ -1,7 +1,12 @@
-from collections.abc import Callable
-from typing import Self, final
+from collections.abc import Callable, Sequence
+from typing import Self, TypeAlias, final
 
-from unioda.arrays import Codes, Floats
+import numpy as np
+from numpy.typing import NDArray
+
+from unioda.arrays import Codes, Flags, Floats
+from unioda.classify.procedure import Predictors
+from unioda.classify.search import Rows, Search
 
 __version__: str
 DEBUG_BUILD: bool

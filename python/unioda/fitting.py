@@ -59,14 +59,24 @@ def fit(
     needs_order(objective, "ascending")
     design = build_design(formula, data, missing=missing, weights=weights, counts=counts)
     outcome = encode_outcome(design.response, levels)
-    search = replace(make_search(outcome, objective, "ascending", degenerate, min_size), fitted=True)
+    search = replace(
+        make_search(outcome, objective, "ascending", degenerate, min_size), fitted=True
+    )
     with running("Fitting", threads, progress) as runner:
         procedure = Refitting.of(search, design, outcome, recipe.methods(design), runner)
         kept_nothing = select is not None and not procedure.regression.terms
-        found = _core.best_rule(runner, replace(search, degenerate=degenerate or kept_nothing), procedure.rows)
+        found = _core.best_rule(
+            runner, replace(search, degenerate=degenerate or kept_nothing), procedure.rows
+        )
         rule, training, _ = read_found(found, outcome, design.weights is not None)
         rounding = standard_rule(outcome, rule.margin)
-        rounded = measure(outcome, outcome.codes, rounding.classify(procedure.rows.scores), design.weights, design.counts)
+        rounded = measure(
+            outcome,
+            outcome.codes,
+            rounding.classify(procedure.rows.scores),
+            design.weights,
+            design.counts,
+        )
         held_out = None
         if has_holdout:
             held_out = _hold_out(procedure, (rule, rounding), validate, weights, counts)
@@ -75,7 +85,7 @@ def fit(
             held_out = cross_validate(procedure, validate, int(seed), runner)
     if kept_nothing and significance:
         significance = _never_significant(significance)
-    validation = held_out and held_out.validation(outcome)
+    validation = held_out.validation(outcome) if held_out else None
     return Model(
         formula=formula,
         estimator=estimator,
@@ -91,9 +101,9 @@ def fit(
         standard=Standard(
             replace(rounding, ess=rounded.ess),
             rounded,
-            held_out and held_out.validation(outcome, standard=True),
+            held_out.validation(outcome, standard=True) if held_out else None,
         ),
-        gain=held_out and held_out.gain(search.classes),
+        gain=held_out.gain(search.classes) if held_out else None,
         significance=significance,
         n=design.n,
         dropped=design.dropped,
@@ -109,10 +119,14 @@ def standard_rule(outcome: Outcome, margin: float) -> Rule:
 
 
 def _never_significant(significance: Significance) -> Significance:
-    return replace(significance, p_value=1.0, p_interval=(1.0, 1.0), exceedances=significance.permutations)
+    return replace(
+        significance, p_value=1.0, p_interval=(1.0, 1.0), exceedances=significance.permutations
+    )
 
 
-def _hold_out(procedure: Refitting, rules: tuple[Rule, Rule], data: Any, weights: Any, counts: Any) -> HeldOut:
+def _hold_out(
+    procedure: Refitting, rules: tuple[Rule, Rule], data: Any, weights: Any, counts: Any
+) -> HeldOut:
     """Only weights and counts that are named columns carry over to the hold-out data."""
     if isinstance(data, tuple | list):
         raise InputError("Hold-out data for fit() is a file or a frame with the formula's columns.")
@@ -125,4 +139,6 @@ def _hold_out(procedure: Refitting, rules: tuple[Rule, Rule], data: Any, weights
     unseen = np.zeros(len(scores), np.bool_)
     for term in design.term_cells():
         unseen |= term.cells < 0
-    return HeldOut.of_holdout(rows, rules[0].classify(scores), rules[1].classify(scores), unseen, design.dropped)
+    return HeldOut.of_holdout(
+        rows, rules[0].classify(scores), rules[1].classify(scores), unseen, design.dropped
+    )

@@ -1,18 +1,18 @@
 """A regression with optimal cuts on its scores."""
 
-from dataclasses import dataclass
 import os
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
 from unioda.arrays import Floats
-from unioda.data.frames import Data
-from unioda.regression.result import Regression
 from unioda.classify.analysis import Analysis
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.results import Gain
 from unioda.classify.rule import Rule
+from unioda.data.frames import Data
+from unioda.regression.result import Regression
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Model(Analysis):
         return self.regression.scores(data)
 
     def predict(self, data: Data) -> pl.Series:
-        """The level of each row in the outcome's own labels, and null where a predictor is missing."""
+        """Each row's level in the outcome's own labels, and null where a predictor is missing."""
         return self.rule.predict(self.scores(data))
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -31,7 +31,7 @@ class Methods:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The options that say how the regression is fitted, checked as far as they can be without data."""
+    """How the regression is to be fitted, checked as far as it can be without data."""
 
     estimator: str
     options: dict[str, Any]
@@ -61,7 +61,14 @@ class Refitting(Procedure):
     regression: Regression
 
     @classmethod
-    def of(cls, search: Search, design: Design, outcome: Outcome, methods: Methods, runner: _core.Runner) -> Self:
+    def of(
+        cls,
+        search: Search,
+        design: Design,
+        outcome: Outcome,
+        methods: Methods,
+        runner: _core.Runner,
+    ) -> Self:
         regression = methods.fit(design, outcome.values.take(outcome.codes), runner)
         scores = fitted(_design_of(regression, design).x, regression.estimates, runner)
         rows = Rows.of(scores, outcome.codes, design.weights, design.counts)
@@ -73,14 +80,17 @@ class Refitting(Procedure):
 
     def predictors(self, runner: _core.Runner) -> Predictors:
         estimator, design = self.methods.core(), self.design
-        terms = [(term.columns, np.unique(term.cells, return_inverse=True)[1]) for term in design.term_cells()]
+        terms = [
+            (term.columns, np.unique(term.cells, return_inverse=True)[1])
+            for term in design.term_cells()
+        ]
         columns = None if estimator else basis(design, self.regression, runner)
         return Predictors(design.x, columns, estimator, self.outcome.values.tolist(), terms)
 
     def fit_cost(self) -> float:
         estimator, (rows, columns) = self.methods.core(), self.design.x.shape
         fitting = estimator.cost(self.rows.n, columns) if estimator else 0.0
-        return fitting + rows * (2.5 * math.log2(rows) + columns * (2 + 0.05 * columns))
+        return float(fitting + rows * (2.5 * math.log2(rows) + columns * (2 + 0.05 * columns)))
 
     def cases(self, index: Ints, runner: _core.Runner) -> Self:
         design = replace(self.design.take(index), counts=None)
@@ -88,4 +98,8 @@ class Refitting(Procedure):
 
 
 def _design_of(regression: Regression, candidates: Design) -> Design:
-    return candidates if regression.terms == tuple(term.name for term in candidates.spec.terms) else candidates.select(regression.terms)
+    return (
+        candidates
+        if regression.terms == tuple(term.name for term in candidates.spec.terms)
+        else candidates.select(regression.terms)
+    )

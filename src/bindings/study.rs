@@ -42,6 +42,8 @@ pub struct Study {
     predictors: Option<Sorted>,
 }
 
+/// The fields of Python's `Tally`.
+type Tally = (u64, u64, u64, i128, Py<PyArray1<f64>>);
 type Array<'py, T> = Bound<'py, PyArray1<T>>;
 /// Row numbers, cases, predicted classes, classes by rounding, and whether the category was unseen.
 type Predictions<'py> =
@@ -136,7 +138,6 @@ impl Study {
         })
     }
 
-    /// Permutations drawn, exceedances, the number and the sum of the known ESS values, and the first of them.
     fn permute(
         &self,
         py: Python,
@@ -145,7 +146,7 @@ impl Study {
         seed: u64,
         every: bool,
         stop_at: Option<u64>,
-    ) -> PyResult<(u64, u64, u64, i128, Py<PyArray1<f64>>)> {
+    ) -> PyResult<Tally> {
         let tally = self.run(py, runner, |study, control| {
             Test::new(study, control)?.run(numbers.0..numbers.1, seed, every, stop_at, control)
         })?;

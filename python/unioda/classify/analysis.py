@@ -56,8 +56,10 @@ class Analysis(Presentable):
 
     @property
     def scored(self) -> Scored | None:
-        rows = self.procedure and self.procedure.rows
-        return rows and Scored(rows.scores, rows.codes, rows.masses)
+        if self.procedure is None:
+            return None
+        rows = self.procedure.rows
+        return Scored(rows.scores, rows.codes, rows.masses)
 
     def predict(self, data: Any) -> pl.Series:
         """The level of each row, from values of the attribute or from data that has its column."""
@@ -76,7 +78,9 @@ class Analysis(Presentable):
     ) -> Bootstrap:
         """The spread of the cuts, and out-of-bag intervals for the sensitivities and ESS."""
         if self.procedure is None:
-            raise InputError("The bootstrap needs the training rows, which a loaded or streamed model lacks.")
+            raise InputError(
+                "The bootstrap needs the training rows, which a loaded or streamed model lacks."
+            )
         with running("Bootstrapping", threads, progress) as runner:
             return bootstrap.bootstrap(self.procedure, self.rule, resamples, seed, runner)
 
@@ -84,19 +88,21 @@ class Analysis(Presentable):
     def novometric(self, resamples: int = 25_000, *, seed: int = 0) -> Novometric:
         """Held-out ESS against ESS by chance, over bootstrap samples of half the cases."""
         if self.validation is None:
-            raise InputError("This bootstrap needs held-out predictions. Do not pass validate=None.")
+            raise InputError(
+                "This bootstrap needs held-out predictions. Do not pass validate=None."
+            )
         return bootstrap.novometric(self.validation, resamples, seed)
 
     def to_dict(self) -> dict[str, Any]:
         plain = ("outcome", "attribute", "objective", "direction", "n", "dropped")
-        samples = self.samples and {name: part.to_dict() for name, part in self.samples.items()}
+        samples = {name: part.to_dict() for name, part in (self.samples or {}).items()}
         return {
             **{name: getattr(self, name) for name in plain},
             "rule": self.rule.to_dict(),
             "training": self.training.to_dict(),
             "validation": self.validation and self.validation.to_dict(),
             "significance": self.significance and self.significance.to_dict(),
-            "samples": samples,
+            "samples": samples or None,
             "notes": list(self.notes),
         }
 
@@ -114,9 +120,13 @@ def findings(
     sizes = zip(outcome.levels, training.unweighted.totals, strict=True)
     alone = [level for level, size in sizes if size == 1]
     if alone and validation and validation.method != "holdout":
-        notes.append(f"A level with one case cannot be predicted when that case is held out: {_listed(alone)}.")
+        notes.append(
+            f"A level with one case is always missed when it is held out: {_listed(alone)}."
+        )
     if validation and validation.unseen:
-        notes.append(f"Held-out predictions for a category that training had not seen: {validation.unseen:,}.")
+        notes.append(
+            f"Held-out predictions for a category unseen in training: {validation.unseen:,}."
+        )
     if validation and validation.dropped:
         notes.append(f"Hold-out rows dropped for a missing value: {validation.dropped:,}.")
     return (*notes, *subsample_notes(significance))

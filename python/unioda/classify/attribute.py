@@ -50,7 +50,12 @@ def complete(
         if frame is not None and isinstance(given, str):
             return column(frame, given)
         name = getattr(given, "name", None)
-        return as_series(given, name if name and isinstance(name, str) and role not in missing_columns(missing) else role)
+        return as_series(
+            given,
+            name
+            if name and isinstance(name, str) and role not in missing_columns(missing)
+            else role,
+        )
 
     series = [series_of(role, given) for role, given in roles.items()]
     if frame is None:
@@ -99,7 +104,7 @@ def read_attribute(
             )
     elif isinstance(values.dtype, pl.Enum):
         scale = tuple(values.dtype.categories)
-        scores = category_numbers(values, scale) + 1.0
+        scores = category_numbers(values, scale).astype(np.float64) + 1
     else:
         scores = as_scores(values, cases.rows)
     names, samples = _samples(grouping[0], outcome) if grouping else (None, None)
@@ -111,9 +116,13 @@ def read_attribute(
 def _samples(series: pl.Series, outcome: Outcome) -> tuple[list[Label], Codes]:
     names, index = categories(series)
     if len(names) > MAX_SAMPLES:
-        raise InputError(f"{series.name!r} has {len(names):,} samples, and the limit is {MAX_SAMPLES}.")
+        raise InputError(
+            f"{series.name!r} has {len(names):,} samples, and the limit is {MAX_SAMPLES}."
+        )
     levels = len(outcome.levels)
-    sizes = np.bincount(index.astype(np.int64) * levels + outcome.codes, minlength=len(names) * levels)
+    sizes = np.bincount(
+        index.astype(np.int64) * levels + outcome.codes, minlength=len(names) * levels
+    )
     if not sizes.all():
         sample, level = divmod(int(sizes.argmin()), levels)
         raise InputError(

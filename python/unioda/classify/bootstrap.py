@@ -16,21 +16,31 @@ MAX_DRAWS = 50_000_000
 """Resamples times levels."""
 
 
-def bootstrap(procedure: Procedure, rule: Rule, resamples: int, seed: int, runner: _core.Runner) -> Bootstrap:
+def bootstrap(
+    procedure: Procedure, rule: Rule, resamples: int, seed: int, runner: _core.Runner
+) -> Bootstrap:
     levels = len(rule.levels)
     resamples = check_whole("resamples", resamples, 20, MAX_DRAWS // levels)
     study = procedure.release().expanded(runner).study(runner)
     cuts, shares = study.bootstrap(runner, resamples, check_seed(seed))
-    draws, sensitivity = cuts.reshape(resamples, levels - 1), 100 * shares.reshape(resamples, levels)
+    draws, sensitivity = (
+        cuts.reshape(resamples, levels - 1),
+        100 * shares.reshape(resamples, levels),
+    )
     complete = len(rule.cutpoints) == levels - 1
     draws = draws if complete else draws[:, :0]
-    cutpoints = _summary(draws).with_columns(estimate=pl.Series(rule.cutpoints[: draws.shape[1]], dtype=pl.Float64))
+    cutpoints = _summary(draws).with_columns(
+        estimate=pl.Series(rule.cutpoints[: draws.shape[1]], dtype=pl.Float64)
+    )
     by_level = _summary(sensitivity).drop("std_error")
-    never = [level for level, mean in zip(rule.levels, by_level["estimate"], strict=True) if mean is None]
+    never = [
+        level for level, mean in zip(rule.levels, by_level["estimate"], strict=True) if mean is None
+    ]
     notes = []
     if never:
         notes.append(
-            f"A level with one case is in every resample, so it has no out-of-bag sensitivity and ESS is undefined ({', '.join(map(repr, never))})."
+            "A level with one case is in every resample, so it has no out-of-bag sensitivity "
+            f"and ESS is undefined ({', '.join(map(repr, never))})."
         )
     if rule.mapping is None and not complete:
         notes.append("The rule leaves some level unpredicted, so its cuts cannot be compared.")
@@ -47,9 +57,14 @@ def bootstrap(procedure: Procedure, rule: Rule, resamples: int, seed: int, runne
 def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:
     levels = len(held_out.levels)
     resamples = check_whole("resamples", resamples, 20, MAX_DRAWS // levels)
-    random, half = np.random.default_rng(check_seed(seed)), int(held_out.unweighted.confusion.sum()) // 2
+    random, half = (
+        np.random.default_rng(check_seed(seed)),
+        int(held_out.unweighted.confusion.sum()) // 2,
+    )
     if half < levels or held_out.ess is None:
-        raise InputError("This bootstrap needs held-out rows of every level, two for each on average.")
+        raise InputError(
+            "This bootstrap needs held-out rows of every level, two for each on average."
+        )
     sizes = held_out.unweighted.totals
     drawn = random.multinomial(half, sizes / sizes.sum(), resamples)
 
@@ -58,7 +73,9 @@ def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:
         return _ess_interval(100 * hits / np.where(drawn > 0, drawn, np.nan))
 
     predicted = held_out.confusion.sum(axis=0)
-    return Novometric(resamples, spread(held_out.correct / held_out.totals), spread(predicted / predicted.sum()))
+    return Novometric(
+        resamples, spread(held_out.correct / held_out.totals), spread(predicted / predicted.sum())
+    )
 
 
 def _ess_interval(sensitivity: Floats) -> Interval:
@@ -80,7 +97,10 @@ def _summary(draws: Floats) -> pl.DataFrame:
         figures = (None,) * 4
         if len(known) > 1:
             known = known / scale
-            figures = tuple(scale * np.array([known.mean(), known.std(ddof=1), *np.percentile(known, [2.5, 97.5])]))
+            figures = tuple(
+                scale
+                * np.array([known.mean(), known.std(ddof=1), *np.percentile(known, [2.5, 97.5])])
+            )
         rows.append(figures)
     schema = dict.fromkeys(("estimate", "std_error", "lower", "upper"), pl.Float64)
     return pl.DataFrame(rows, schema, orient="row")

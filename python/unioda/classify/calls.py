@@ -75,9 +75,9 @@ def oda(
 ) -> Analysis:
     """The optimal rule for one attribute, with a permutation test and held-out accuracy.
 
-    `attribute`, `outcome` and `samples` are arrays, or names of columns in `data`. A table of counts
-    alone, with a column for each class, serves for both. The p-value assumes that the attribute was
-    not fitted to these outcomes; for a regression's scores, use `fit`.
+    `attribute`, `outcome` and `samples` are arrays, or names of columns in `data`. A table of
+    counts alone, with a column for each class, serves for both. The p-value assumes that the
+    attribute was not fitted to these outcomes; for a regression's scores, use `fit`.
     """
     ordered, has_holdout = needs_order(objective, direction), is_holdout(validate)
     options = TestOptions(permutations, stop_after, seed)
@@ -89,7 +89,9 @@ def oda(
     grouping = {} if samples is None else {"samples": samples}
     columns = complete(roles | grouping, data, missing, weights, counts)
     source = read_attribute(columns, missing, levels, ordered, categorical)
-    search = make_search(source.outcome, objective, direction, degenerate, min_size, source.categories)
+    search = make_search(
+        source.outcome, objective, direction, degenerate, min_size, source.categories
+    )
     procedure = Procedure(replace(search, samples=len(source.samples or [None])), source.rows)
     with running("Analysing", threads, progress) as runner:
         found = _core.best_rule(runner, procedure.search, source.rows)
@@ -101,7 +103,7 @@ def oda(
         significance = permutation_test(procedure, options, runner)
         if validate is not None and not has_holdout:
             held_out = cross_validate(procedure, validate, int(seed), runner)
-    validation = held_out and held_out.validation(source.outcome)
+    validation = held_out.validation(source.outcome) if held_out else None
     return Analysis(
         outcome=source.outcome.name,
         attribute=source.name,
@@ -113,21 +115,24 @@ def oda(
         significance=significance,
         n=source.rows.n,
         dropped=source.dropped,
-        samples=source.samples and dict(zip(source.samples, best.by_sample, strict=True)),
+        samples=dict(zip(source.samples or [], best.by_sample, strict=False)) or None,
         notes=findings(source.outcome, best.training, validation, significance),
         procedure=procedure.release(),
     )
 
 
-def _hold_out(rule: Rule, names: list[str], rows: Any, missing: Missing, weights: Any, counts: Any) -> HeldOut:
+def _hold_out(
+    rule: Rule, names: list[str], rows: Any, missing: Missing, weights: Any, counts: Any
+) -> HeldOut:
     """`rows` are a pair of arrays, or data with the same columns. Only named weights carry over."""
     if isinstance(rows, tuple | list) and len(rows) == 2:
         roles = dict(zip(("attribute", "outcome"), map(as_series, rows, names), strict=True))
         series, cases = complete(roles, None, missing, None, None)
     else:
         weights, counts = (name if isinstance(name, str) else None for name in (weights, counts))
-        roles = {"attribute": names[0], "outcome": names[1]}
-        series, cases = complete(roles, rows, missing, weights, counts)
+        series, cases = complete(
+            {"attribute": names[0], "outcome": names[1]}, rows, missing, weights, counts
+        )
     codes = rule.codes(series[0])
     predicted = np.maximum(codes, 0).astype(np.uint16)
     held = Rows.of(np.empty(0), rule.outcome.encode(series[1]), cases.weights, cases.counts)
@@ -146,7 +151,9 @@ def evaluate(
     counts: Any = None,
 ) -> Performance:
     """The accuracy of given predictions, over `levels` or else the levels that either side has."""
-    series, cases = complete({"actual": actual, "predicted": predicted}, data, missing, weights, counts)
+    series, cases = complete(
+        {"actual": actual, "predicted": predicted}, data, missing, weights, counts
+    )
     found = [categories(one)[0] for one in series]
     if levels is not None:
         labels = check_labels("levels", levels)
@@ -157,7 +164,9 @@ def evaluate(
         if isinstance(series[0].dtype, pl.Enum):
             order = dict.fromkeys([*series[0].dtype.categories, *labels])
             levels = [label for label in order if label in labels]
-        elif len(found[1]) > len(found[0]) and any(isinstance(x, float) and x not in found[0] for x in found[1]):
+        elif len(found[1]) > len(found[0]) and any(
+            isinstance(x, float) and x not in found[0] for x in found[1]
+        ):
             raise InputError(
                 f"{series[1].name!r} looks like scores, not levels. Turn them into levels first, "
                 "for example with cutpoints(...).predict(scores)."
@@ -169,4 +178,11 @@ def evaluate(
             levels = sorted(labels)
     outcome = encode_outcome(as_series(labels, series[0].name), levels, ordered=False)
     rows = Rows.of(np.empty(0), outcome.encode(series[0]), cases.weights, cases.counts)
-    return measure(outcome, rows.codes, outcome.encode(series[1]), rows.weights, cases.counts, dropped=cases.dropped)
+    return measure(
+        outcome,
+        rows.codes,
+        outcome.encode(series[1]),
+        rows.weights,
+        cases.counts,
+        dropped=cases.dropped,
+    )

@@ -14,7 +14,9 @@ SPREAD = 40
 """Standard deviations beyond which a chance is too small for a double."""
 
 
-def _hypergeometric(total: int, marked: int, drawn: int, spread: float = SPREAD) -> tuple[int, Floats]:
+def _hypergeometric(
+    total: int, marked: int, drawn: int, spread: float = SPREAD
+) -> tuple[int, Floats]:
     """The lowest count that is worth considering, and the chance of each count from there."""
     mean = marked * drawn / max(total, 1)
     reach = spread * (math.sqrt(min(mean, marked - mean, drawn - mean)) + spread)
@@ -29,7 +31,9 @@ def _hypergeometric(total: int, marked: int, drawn: int, spread: float = SPREAD)
 def fisher_p(table: Floats) -> float:
     """One-sided, towards agreement, for a two by two table of cases."""
     (agreed, missed), (false, rest) = table.round().astype(np.int64).tolist()
-    lowest, chances = _hypergeometric(agreed + missed + false + rest, agreed + missed, agreed + false)
+    lowest, chances = _hypergeometric(
+        agreed + missed + false + rest, agreed + missed, agreed + false
+    )
     return min(1.0, float(chances[max(agreed - lowest, 0) :].sum()))
 
 
@@ -37,20 +41,27 @@ def fisher_p(table: Floats) -> float:
 def sidak(p_value: float, tests: int) -> float:
     """The p-value adjusted for being the least of this many independent ones."""
     tests = check_whole("tests", tests, 1, 10**12)
-    return 1.0 if _within("p_value", p_value, 0, 1) == 1 else -math.expm1(tests * math.log1p(-p_value))
+    return (
+        1.0 if _within("p_value", p_value, 0, 1) == 1 else -math.expm1(tests * math.log1p(-p_value))
+    )
 
 
 @named_options
 def power(ess: float, n: int | tuple[int, int], *, alpha: float = 0.05, tests: int = 1) -> float:
     """The chance of finding an effect of this ESS with two classes and a binary attribute.
 
-    `n` is the size of each class, or of the two. The test is Fisher's, two-sided, at the Šidák level.
+    `n` is the size of each class, or of the two. Fisher's test is two-sided, at the Šidák level.
     """
     pair: Any = n if isinstance(n, tuple | list) and len(n) == 2 else (n, n)
     sizes = [check_whole("n", size, 1, MAX_GROUP) for size in pair]
-    level = -math.expm1(math.log1p(-_within("alpha", alpha, 1e-12, 0.5)) / check_whole("tests", tests, 1, 10**6))
+    level = -math.expm1(
+        math.log1p(-_within("alpha", alpha, 1e-12, 0.5)) / check_whole("tests", tests, 1, 10**6)
+    )
     lift = _within("ess", ess, 0, 100) / 200
-    (low, first), (other_low, second) = _binomial(sizes[0], 0.5 + lift), _binomial(sizes[1], 0.5 - lift)
+    (low, first), (other_low, second) = (
+        _binomial(sizes[0], 0.5 + lift),
+        _binomial(sizes[1], 0.5 - lift),
+    )
     found = 0.0
     for extra in range(len(first) + len(second) - 1):
         lowest, chances = _hypergeometric(sum(sizes), low + other_low + extra, sizes[0], 10)
@@ -58,7 +69,9 @@ def power(ess: float, n: int | tuple[int, int], *, alpha: float = 0.05, tests: i
         own = np.arange(max(0, extra - len(second) + 1), min(extra + 1, len(first)))
         seen = np.append(chances, 0)[np.clip(low + own - lowest, -1, len(chances))]
         # Equally likely tables may differ in their last digits.
-        p_values = np.append(0, ranked.cumsum())[np.searchsorted(ranked, seen * (1 + 1e-7), "right")]
+        p_values = np.append(0, ranked.cumsum())[
+            np.searchsorted(ranked, seen * (1 + 1e-7), "right")
+        ]
         found += (first[own] * second[extra - own])[p_values <= level].sum()
     return min(1.0, float(found))
 

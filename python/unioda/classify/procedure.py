@@ -61,11 +61,19 @@ class Procedure:
     def subsample(self, size: int, seed: int, runner: _core.Runner) -> Self:
         """About `size` random cases, with every level and sample in its share."""
         rows, random = self.rows, np.random.default_rng(seed)
-        strata = rows.codes if rows.samples is None else rows.samples.astype(np.int64) * self.search.classes + rows.codes
+        strata = (
+            rows.codes
+            if rows.samples is None
+            else rows.samples.astype(np.int64) * self.search.classes + rows.codes
+        )
         order = np.argsort(strata, kind="stable")
         chosen = []
         for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-            through = np.arange(1, len(members) + 1) if rows.counts is None else rows.counts[members].astype(np.int64).cumsum()
+            through = (
+                np.arange(1, len(members) + 1)
+                if rows.counts is None
+                else rows.counts[members].astype(np.int64).cumsum()
+            )
             total = int(through[-1])
             drawn = random.choice(total, max(1, round(size * total / rows.n)), replace=False)
             chosen.append(members[np.searchsorted(through, drawn, side="right")])

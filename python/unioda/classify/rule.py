@@ -64,7 +64,9 @@ class Rule(Presentable):
 
     def predict(self, scores: Any) -> pl.Series:
         """The level of each score or category, and null where it is missing."""
-        series = apply_missing(as_series(scores, getattr(scores, "name", "") or "scores"), self.missing)
+        series = apply_missing(
+            as_series(scores, getattr(scores, "name", "") or "scores"), self.missing
+        )
         codes = self.codes(series)
         if (codes == UNSEEN).any():
             value, known = series[int((codes == UNSEEN).argmax())], self.mapping or self.scale
@@ -82,7 +84,7 @@ class Rule(Presentable):
             return np.where(numbers < 0, numbers, classes[np.maximum(numbers, 0)])
         if self.scale:
             numbers = category_numbers(series, self.scale)
-            return np.where(numbers < 0, numbers, self.classify(numbers + 1.0))
+            return np.where(numbers < 0, numbers, self.classify(numbers.astype(np.float64) + 1))
         scores = as_scores(series)
         return np.where(np.isnan(scores), np.int64(-1), self.classify(scores))
 

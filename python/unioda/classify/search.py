@@ -72,9 +72,9 @@ class Rows:
         ):
             raise InputError("Weights must lie between 1e-100 and 1e100, or be 0. Rescale them.")
         return cls(
-            np.require(scores, requirements="CA"),
-            np.require(codes, requirements="CA"),
-            None if weights is None else np.require(weights, requirements="CA"),
+            np.require(scores, requirements=("C", "A")),
+            np.require(codes, requirements=("C", "A")),
+            None if weights is None else np.require(weights, requirements=("C", "A")),
             None if counts is None else counts.astype(np.uint64),
             samples,
         )
@@ -120,9 +120,15 @@ def make_search(
     """`categories` are those of a categorical attribute."""
     min_size = check_whole("min_size", min_size, 1, 2**53)
     if categories is not None and min_size > 1:
-        raise InputError("min_size applies to cuts. Merge the attribute's small categories instead.")
+        raise InputError(
+            "min_size applies to cuts. Merge the attribute's small categories instead."
+        )
     name, numbers = _objective(objective, outcome)
-    shape, given = _order(direction, outcome) if categories is None else _mapping(direction, outcome, categories)
+    shape, given = (
+        _order(direction, outcome)
+        if categories is None
+        else _mapping(direction, outcome, categories)
+    )
     if shape == "any" and len(outcome.levels) > MAX_FREE_CLASSES:
         raise InputError(
             f"Any class order is searched for up to {MAX_FREE_CLASSES} classes, and "
@@ -154,8 +160,6 @@ def _objective(objective: Objective, outcome: Outcome) -> tuple[str, list[float]
             f"objective must be one of {', '.join(OBJECTIVES)}, or a {size} by {size} matrix of "
             "finite gains, with a row for each actual level and a column for each prediction."
         )
-    # A constant in a row changes no comparison, but a large one would swamp the differences.
-    gains = gains / 2 - gains.max(axis=1, keepdims=True) / 2
     return "gain matrix", (gains / (abs(gains).max() or 1)).ravel().tolist()
 
 
@@ -166,13 +170,19 @@ def _order(direction: Direction, outcome: Outcome) -> tuple[str, list[int]]:
         return direction, rising[::-1] if direction == "descending" else rising
     if isinstance(direction, Mapping):
         raise InputError("A mapping as direction needs a categorical attribute: categorical=True.")
-    order = _class_codes([c for c in check_labels("direction", direction) if c not in outcome.unused], outcome)
+    order = _class_codes(
+        [c for c in check_labels("direction", direction) if c not in outcome.unused], outcome
+    )
     if sorted(order) != rising:
-        raise InputError(f"direction must list each level of {outcome.name!r} once: {outcome.levels}.")
+        raise InputError(
+            f"direction must list each level of {outcome.name!r} once: {outcome.levels}."
+        )
     return "given", order
 
 
-def _mapping(direction: Direction, outcome: Outcome, categories: Sequence[Label]) -> tuple[str, list[int]]:
+def _mapping(
+    direction: Direction, outcome: Outcome, categories: Sequence[Label]
+) -> tuple[str, list[int]]:
     if isinstance(direction, str) and direction == "any":
         return "categorical", []
     if isinstance(direction, Mapping):
@@ -182,7 +192,11 @@ def _mapping(direction: Direction, outcome: Outcome, categories: Sequence[Label]
             raise InputError(f"direction gives no class for the category {lacking!r}. Add it.")
         classes = check_labels("direction", direction.values())
         return "mapping", _class_codes((classes[place or 0] for place in places), outcome)
-    given = _order(direction, outcome)[1] if isinstance(direction, str) else _class_codes(check_labels("direction", direction), outcome)
+    given = (
+        _order(direction, outcome)[1]
+        if isinstance(direction, str)
+        else _class_codes(check_labels("direction", direction), outcome)
+    )
     if len(given) != len(categories):
         raise InputError(
             f"direction names {len(given)} classes for {len(categories)} categories. Give a "
@@ -227,7 +241,9 @@ def read_found(
     rule = Rule(outcome.take(slice(0)), ess=training.ess)
     if categories is None:
         gaps = tuple((below[1], above[0]) for below, above in pairwise(segments))
-        rule = replace(rule, cutpoints=tuple(found.cuts), classes=classes, gaps=gaps, margin=found.margin)
+        rule = replace(
+            rule, cutpoints=tuple(found.cuts), classes=classes, gaps=gaps, margin=found.margin
+        )
     else:
         rule = replace(rule, mapping=dict(zip(categories, classes, strict=True)))
     return Best(rule, training, list(map(performance, weights, cases)))

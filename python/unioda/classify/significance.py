@@ -68,7 +68,9 @@ def permutation_test(
         tally = Tally(*study.permute(runner, (0, arrangements), seed, True, None))
         result = _exact(tally.exceedances / arrangements, tally, seed)
     elif _has_lattice(tested):
-        tally = Tally(*study.permute(runner, (0, min(permutations, CHANCE_DRAWS)), seed, False, None))
+        tally = Tally(
+            *study.permute(runner, (0, min(permutations, CHANCE_DRAWS)), seed, False, None)
+        )
         result = _exact(study.two_class_p(runner), tally._replace(drawn=0, exceedances=0), seed)
     else:
         tally = Tally(*study.permute(runner, (0, permutations), seed, False, options.stop_after))
@@ -92,7 +94,9 @@ def _affordable(procedure: Procedure, seed: int, runner: _core.Runner) -> tuple[
     size = min(cases, REFITTED_ROWS) if procedure.search.fitted else cases
     while True:
         whole = size == cases
-        tested = _permutable(procedure, runner) if whole else procedure.subsample(size, seed, runner)
+        tested = (
+            _permutable(procedure, runner) if whole else procedure.subsample(size, seed, runner)
+        )
         each, exact, _ = tested.study(runner).costs(runner)
         # Under other objectives the first permutations are also searched exactly, for their ESS.
         first = FEWEST_PERMUTATIONS * (each + exact * (procedure.search.objective != "ess"))
@@ -109,7 +113,9 @@ def _affordable(procedure: Procedure, seed: int, runner: _core.Runner) -> tuple[
 
 
 def _exact(p_value: float, tally: Tally, seed: int) -> Significance:
-    return replace(sampled(tally, seed, False), p_value=p_value, p_interval=(p_value, p_value), exact=True)
+    return replace(
+        sampled(tally, seed, False), p_value=p_value, p_interval=(p_value, p_value), exact=True
+    )
 
 
 def sampled(tally: Tally, seed: int, stopped_early: bool) -> Significance:

@@ -65,15 +65,29 @@ class HeldOut:
         """One prediction for each row. `unseen` marks the rows of unknown categories."""
         index = np.arange(len(predicted))
         cases = np.ones(len(index)) if rows.counts is None else rows.counts.astype(np.float64)
-        return cls(rows, index, cases, predicted, standard, int(cases[unseen].sum()), "holdout", dropped=dropped)
+        return cls(
+            rows,
+            index,
+            cases,
+            predicted,
+            standard,
+            int(cases[unseen].sum()),
+            "holdout",
+            dropped=dropped,
+        )
 
     def validation(self, outcome: Outcome, *, standard: bool = False) -> Validation:
-        actual, predicted = self.rows.codes[self.index], self.standard if standard else self.predicted
+        actual, predicted = (
+            self.rows.codes[self.index],
+            self.standard if standard else self.predicted,
+        )
         size, weights = len(outcome.levels), self.rows.weights
         cases = tabulate(actual, predicted, size, self.cases) / self.repeats
         confusion = cases
         if weights is not None:
-            confusion = tabulate(actual, predicted, size, self.cases * weights[self.index]) / self.repeats
+            confusion = (
+                tabulate(actual, predicted, size, self.cases * weights[self.index]) / self.repeats
+            )
         return Validation.of(
             outcome,
             confusion,
@@ -98,7 +112,9 @@ class HeldOut:
         return gain_from(actual, lead, cases, weights, levels)
 
 
-def gain_from(actual: Codes, lead: Floats, cases: Floats, weights: Floats | float, levels: int) -> Gain | None:
+def gain_from(
+    actual: Codes, lead: Floats, cases: Floats, weights: Floats | float, levels: int
+) -> Gain | None:
     """From how much more often the optimised rule is right, for some cases of each row."""
     sizes, totals = np.bincount(actual, cases, levels), np.bincount(actual, cases * weights, levels)
     if not sizes.all():

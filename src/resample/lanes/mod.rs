@@ -59,12 +59,12 @@ pub(crate) use with_state;
 pub fn levels() -> Vec<fearless_simd::Level> {
     use fearless_simd::Level;
     let best = Level::new();
-    #[allow(unused_mut)]
-    let mut levels = vec![best, Level::baseline()];
+    let mut levels = vec![best];
     #[cfg(target_arch = "x86_64")]
     levels.extend(
         best.as_avx2().map(Level::Avx2).into_iter().chain(best.as_sse4_2().map(Level::Sse4_2)),
     );
+    levels.push(Level::baseline());
     levels.dedup_by_key(|level| std::mem::discriminant(level));
     println!("instruction sets: {levels:?}");
     levels

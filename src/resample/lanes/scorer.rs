@@ -7,6 +7,7 @@ use super::{Batch, LANES, Lanes, kernels};
 use crate::control::Control;
 use crate::error::Result;
 use crate::search::graph::Graph;
+use crate::search::table::Cell;
 use crate::search::{Limits, Objective, Optimum, Search, Shape, Table};
 
 /// Past this many cases, single precision would leave too many close calls.
@@ -78,7 +79,7 @@ impl Scorer {
             Objective::Kappa(values) => Recipe::Kappa { values: values.clone(), scale, ratio },
             Objective::Matrix(_) => Recipe::Matrix(gains),
         };
-        let (kernel, is_tight) = Self::kernel(search, limits, table);
+        let (kernel, is_tight) = Self::kernel(search, limits, table, sample);
         let single = cases <= SINGLE_PRECISION_CASES
             && weighting.is_none_or(|weighting| weighting.lightest > 1e-20 * weight);
         let rounding = if single { f64::from(f32::EPSILON) } else { f64::EPSILON };
@@ -101,7 +102,7 @@ impl Scorer {
         }
     }
 
-    fn kernel(search: &Search, limits: Limits, table: &Table) -> (Kernel, bool) {
+    fn kernel(search: &Search, limits: Limits, table: &Table, sample: usize) -> (Kernel, bool) {
         let free = Graph::chain(&[]);
         match &search.shape {
             Shape::Order(_) | Shape::AnyOrder => {
@@ -117,7 +118,10 @@ impl Scorer {
                 (Kernel::Categories { given: None, cover: free }, limits.degenerate)
             }
             Shape::Mapping(mapping) => {
-                let given = table.blocks.iter().map(|block| mapping[block.low as usize]).collect();
+                let is_own = |cell: &Cell| cell.stratum / search.classes == sample;
+                let own = (0..table.blocks.len())
+                    .filter(|&at| table.cells(at..at + 1).iter().any(is_own));
+                let given = own.map(|at| mapping[table.blocks[at].low as usize]).collect();
                 (Kernel::Categories { given: Some(given), cover: free }, true)
             }
         }
