@@ -54,6 +54,8 @@ def fit(
 
     The regression, and any choice of predictors, is repeated in every permutation and fold.
     """
+    if not isinstance(estimator_options, Mapping | None):
+        raise InputError("estimator_options must be a mapping, such as {'trim': 0.1}.")
     recipe = Recipe(estimator, dict(estimator_options or {}), select, force, covariance, seed)
     options, has_holdout = TestOptions(permutations, stop_after, seed), is_holdout(validate)
     needs_order(objective, "ascending")
@@ -65,9 +67,7 @@ def fit(
     with running("Fitting", threads, progress) as runner:
         procedure = Refitting.of(search, design, outcome, recipe.methods(design), runner)
         kept_nothing = select is not None and not procedure.regression.terms
-        found = _core.best_rule(
-            runner, replace(search, degenerate=degenerate or kept_nothing), procedure.rows
-        )
+        found = _best_rule(procedure, kept_nothing, runner)
         rule, training, _ = read_found(found, outcome, design.weights is not None)
         rounding = standard_rule(outcome, rule.margin)
         rounded = measure(
@@ -116,6 +116,15 @@ def standard_rule(outcome: Outcome, margin: float) -> Rule:
     """Rounds to the nearest level; a score halfway between two goes to the lower."""
     halfway = tuple(low / 2 + high / 2 for low, high in pairwise(outcome.values.tolist()))
     return Rule(outcome.take(slice(0)), halfway, outcome.levels, margin=margin)
+
+
+def _best_rule(procedure: Refitting, kept_nothing: bool, runner: _core.Runner) -> _core.Found:
+    search = replace(procedure.search, degenerate=True) if kept_nothing else procedure.search
+    try:
+        return _core.best_rule(runner, search, procedure.rows)
+    except InputError as error:
+        # A robust fit to a rating scale can be flat, and its notes say why.
+        raise InputError(" ".join([str(error), *procedure.regression.notes])) from None
 
 
 def _never_significant(significance: Significance) -> Significance:

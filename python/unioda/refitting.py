@@ -15,18 +15,36 @@ from unioda.data.levels import Outcome
 from unioda.errors import InputError, check_choice
 from unioda.regression.least_squares import COVARIANCES, basis, least_squares
 from unioda.regression.result import Regression, fitted
+from unioda.regression.robust.spec import ESTIMATORS, RobustSpec, check_options
+from unioda.regression.selection.selector import METHODS, Selector
 
 
 @dataclass(frozen=True)
 class Methods:
+    """Any choice of terms, which least squares makes, and then the fit to those terms."""
+
+    selector: Selector | None
+    robust: RobustSpec | None
     covariance: str
+    intercept: bool
 
     def fit(self, design: Design, y: Floats, runner: _core.Runner) -> Regression:
+        if self.selector:
+            chosen = self.selector.fit(design, y, covariance=self.covariance, runner=runner)
+            if not (self.robust and chosen.terms):
+                return chosen
+            robust = self.robust.fit(design.select(chosen.terms), y, runner=runner)
+            return replace(robust, selection=chosen.selection)
+        if self.robust:
+            return self.robust.fit(design, y, runner=runner)
         return least_squares(design, y, covariance=self.covariance, runner=runner)
 
     def core(self) -> _core.Estimator | None:
         """None for plain least squares, which the core refits by projection."""
-        return None
+        if self.selector and self.robust:
+            return self.robust.core().after(self.selector.core(), self.intercept)
+        method = self.selector or self.robust
+        return method.core() if method else None
 
 
 @dataclass(frozen=True)
@@ -42,12 +60,21 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_choice("covariance", self.covariance, COVARIANCES)
-        check_choice("estimator", self.estimator, ["ols"])
-        if self.force is not None and self.select is None:
+        if check_choice("estimator", self.estimator, ("ols", *ESTIMATORS)) != "ols":
+            check_options(self.estimator, self.options)
+        elif self.options:
+            raise InputError("estimator_options need a robust estimator. Name one in estimator=.")
+        if self.select is not None:
+            check_choice("select", self.select, METHODS)
+        elif self.force is not None:
             raise InputError("force= names terms that a selection must keep, so it needs select=.")
 
     def methods(self, design: Design) -> Methods:
-        return Methods(self.covariance)
+        selector = Selector.of(self.select, design, self.force) if self.select else None
+        robust = None
+        if self.estimator != "ols":
+            robust = RobustSpec.of(self.estimator, design, seed=self.seed, **self.options)
+        return Methods(selector, robust, self.covariance, design.spec.intercept)
 
 
 @dataclass(frozen=True, eq=False)

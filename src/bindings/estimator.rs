@@ -1,18 +1,26 @@
 //! A handle on any estimator, which Python passes on to resampling.
 
+use std::sync::Arc;
+
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use super::{matrix, optional, runner::Runner};
-use crate::regression;
+use crate::regression::{self, after_selection::AfterSelection};
 
 #[pyclass(frozen, module = "unioda._core")]
-pub struct Estimator(pub Box<dyn regression::Estimator>);
+pub struct Estimator(pub Arc<dyn regression::Estimator>);
 
 #[pymethods]
 impl Estimator {
     fn cost(&self, rows: usize, columns: usize) -> f64 {
         self.0.cost(rows, columns)
+    }
+
+    /// This estimator on the columns that `selection` keeps.
+    fn after(&self, selection: &Self, intercept: bool) -> Self {
+        let (selection, estimator) = (Arc::clone(&selection.0), Arc::clone(&self.0));
+        Self(Arc::new(AfterSelection { selection, estimator, intercept }))
     }
 
     /// The coefficients that a permutation or a fold would get from these rows.

@@ -5,8 +5,8 @@ mod least_squares;
 mod levels;
 mod robust;
 mod runner;
-mod selection;
 mod search;
+mod selection;
 mod study;
 
 use numpy::{Element, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};

@@ -84,7 +84,7 @@ impl Robust {
     }
 
     fn estimator(&self) -> Estimator {
-        Estimator(Box::new(self.0.clone()))
+        Estimator(std::sync::Arc::new(self.0.clone()))
     }
 
     fn fit(

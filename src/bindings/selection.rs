@@ -102,7 +102,7 @@ impl Selection {
         counted: bool,
     ) -> PyResult<Estimator> {
         let (candidates, method) = (self.0.clone(), self.method(plan)?);
-        Ok(Estimator(Box::new(Selecting { candidates, method, intercept, counted })))
+        Ok(Estimator(std::sync::Arc::new(Selecting { candidates, method, intercept, counted })))
     }
 }
 

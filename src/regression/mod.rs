@@ -1,5 +1,6 @@
 //! Regression loops, and the one interface through which resampling refits any of them.
 
+pub mod after_selection;
 pub mod echelon;
 pub mod linalg;
 pub mod qr;

@@ -15,6 +15,7 @@ from unioda.data.columns import (
     Missing,
     apply_missing,
     categories,
+    check_stray_words,
     is_text,
     keep,
     missing_codes,
@@ -44,7 +45,7 @@ def complete(
     if names and data is None:
         raise InputError(f"{names[0]!r} names a column, so it needs data= as well.")
     extras = [name for name in missing_columns(missing) if name not in roles]
-    frame = None if data is None else as_frame(data, [*names, *extras])
+    frame = None if data is None else as_frame(data, [*names, *extras], missing=missing)
 
     def series_of(role: str, given: Any) -> pl.Series:
         if frame is not None and isinstance(given, str):
@@ -93,6 +94,8 @@ def read_attribute(
     is_enum = isinstance(values.dtype, pl.Enum)
     if categorical is None:
         categorical = is_text(values) and not is_enum
+        if categorical:
+            check_stray_words(values, "pass categorical=True")
     found, scale = None, ()
     if check_flag("categorical", categorical):
         found, index = categories(values)
