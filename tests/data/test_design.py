@@ -166,6 +166,13 @@ def test_figures_held_as_text_never_become_many_categories(form):
     assert build_design("y ~ C(x)", data).x.shape == (200, 30)
 
 
+def test_any_missing_code_can_be_saved_as_json():
+    data = {"y": [1, 2, 3, 4], "x": [1, 2, np.inf, 4]}
+    spec = build_design("y ~ x", data, missing=[np.inf, np.nan, None]).spec
+    loaded = Spec.from_dict(json.loads(json.dumps(spec.to_dict(), allow_nan=False)))
+    assert loaded.matrix(data)[1].tolist() == [True, True, False, True]
+
+
 def test_a_word_declared_missing_frees_the_numbers():
     design = build_design("y ~ x", {"y": range(4), "x": ["1", "no", "3.5", "2"]}, missing=["no"])
     assert design.x[:, 1].tolist() == [1, 3.5, 2]

@@ -142,6 +142,7 @@ def test_names_are_made_unique(saved):
         ("1.5,2\n3,4\n", "row of column names"),
         ("a,b\n" + "1,x\n" * 20 + "2,x,y\n", "Line 22 has 3 cells"),
         ("a,b\n" + "1,x\n" * 20 + '2,"x\n3,y\n', "line 22 .* quotation mark"),
+        ("a,b\n" + "1,2\n" * 20 + '"', "line 22 .* quotation mark"),
         ("g,a\n" + "x,1\n" * 20 + "Total,20\n", "'Total'"),
         (bytes(range(256)), "not look like text"),
     ],

@@ -52,7 +52,11 @@ def check_labels(option: str, labels: Any) -> list[Label]:
 def missing_codes(missing: Missing, name: str) -> list[Label]:
     """The codes that mean no answer in the column `name`."""
     codes = missing.get(name) if isinstance(missing, Mapping) else missing
-    return [] if codes is None else check_labels("missing", codes)
+    if isinstance(codes, list | tuple):
+        codes = [code for code in codes if code is not None]
+    listed = [] if codes is None else check_labels("missing", codes)
+    # A model saves its codes as JSON, which can hold infinity only as text.
+    return [str(code) if str(code) in ("inf", "-inf") else code for code in listed if code == code]
 
 
 def missing_columns(missing: Missing) -> list[str]:
@@ -70,8 +74,9 @@ def apply_missing(series: pl.Series, missing: Missing) -> pl.Series:
         if not series.dtype.is_numeric():
             return series
         values = _array(series)
-        precision = values.dtype if values.dtype.kind == "f" else None
-        return _blank(series, np.isin(values, np.array(wanted, precision)))
+        with np.errstate(over="ignore"):
+            hits = [values == number for number in wanted]
+        return _blank(series, np.logical_or.reduce(hits)) if hits else series
     words = {str(tidy(code)) for code in codes}
     if isinstance(series.dtype, pl.Enum):
         scale = series.dtype.categories.to_list()
@@ -98,13 +103,13 @@ def check_stray_words(series: pl.Series, remedy: str, *, in_use: bool = True) ->
     `remedy` says how to ask for categories all the same. A column not yet `in_use` may be a short
     scale whose words hold numbers, such as 0, 1, 2, 3+.
     """
-    if series.dtype != pl.String:
+    if series.dtype != pl.String or not (in_use or series.cast(pl.Float64, strict=False).count()):
         return
     distinct = series.unique().drop_nulls()
     is_word = distinct.cast(pl.Float64, strict=False).is_null().to_numpy()
     words = distinct.filter(pl.Series(is_word))
     numbers = len(distinct) - len(words)
-    if not numbers and not (in_use and len(words) > 20):
+    if not numbers and len(words) <= 20:
         return
     if in_use and len(distinct) > 20:
         figures = re.compile(_FIGURES)
@@ -224,12 +229,19 @@ def categories(
     if (counted := _short_scale(series, threads)) is not None:
         return counted
     values = _array(series)
-    distinct = np.unique(values)
-    distinct = distinct[distinct == distinct]
+    distinct = _distinct(values)
     index = np.searchsorted(distinct, values).astype(np.int32)
     index[index == len(distinct)] = -1
     convert = bool if series.dtype == pl.Boolean else tidy
     return [convert(label) for label in distinct.tolist()], index
+
+
+def _distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """Sorted and without NaN. `numpy.unique` would slow start-up by importing `numpy.ma`."""
+    ordered = np.sort(values)
+    first: Flags = ordered == ordered
+    first[1:] &= ordered[1:] != ordered[:-1]
+    return ordered[first]
 
 
 def _short_scale(series: pl.Series, threads: int | None) -> tuple[list[Label], Codes] | None:

@@ -1,5 +1,6 @@
 """From a formula and data to a design matrix and its response."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -285,6 +286,8 @@ def _declared(data: Data, expression: Expression) -> list[Label] | None:
 
 def _categorical(expression: Expression, found: Sequence[Label]) -> Factor:
     _check_categories(expression.text, len(found))
+    if math.inf in found or -math.inf in found:
+        raise InputError(f"{expression.text} has infinite values. Make them missing.")
     if len(found) == 1:
         raise InputError(
             f"{expression.text} has only one category, {found[0]!r}, in the rows that are "

@@ -95,7 +95,7 @@ def as_series(values: Any, name: str) -> pl.Series:
         return _from_pandas(values, name)
     if isinstance(values, list | tuple | range):
         return _from_objects(list(values), name)
-    if isinstance(values, np.ma.MaskedArray):
+    if isinstance(values, np.ndarray) and hasattr(values, "mask"):
         return _from_objects(values.tolist(), name)
     array = np.asarray(values)
     if array.ndim == 2 and array.shape[1] == 1:

@@ -23,6 +23,13 @@ __all__ = ["Request", "read", "read_file"]
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SCANNERS = {".parquet": pl.scan_parquet, ".pq": pl.scan_parquet}
 _SCANNERS |= dict.fromkeys((".arrow", ".feather"), pl.scan_ipc)  # type: ignore[arg-type]
+_UNREADABLE = (
+    OSError,
+    EOFError,
+    zlib.error,
+    pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
+)
 _IMPORTED_BY = os.getpid()
 
 
@@ -93,7 +100,7 @@ def read_file(request: Request) -> pl.DataFrame:
         return read_labelled(request) if suffix in READERS else read_delimited(request)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
+    except _UNREADABLE as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{path}: The file cannot be read ({cause}).") from error
 

@@ -64,17 +64,26 @@ def typed(cells: pl.Series, decimal: str | None, *, keep_text: bool = False) -> 
     """`decimal` is the file's decimal mark, if known. It settles only numbers such as 1,234."""
     if not keep_text and decimal == "." and (plain := _cast(cells)) is not None:
         return plain
-    # Most text has few distinct values, so it is cheaper to study those and map the changes back.
+    first = set(cells.head(1000).drop_nulls())
+    if keep_text or (len(first) > 500 and not any(NUMBER.match(clean_word(c)) for c in first)):
+        return _cleaned(cells)  # Identifiers or comments.
+    # Other text has few distinct values, so it is cheaper to study those and map the changes back.
     distinct = cells.unique().drop_nulls()
-    words = distinct.str.normalize("NFC").str.replace_all("[\xa0\u202f]", " ").str.strip_chars()
-    values = words.set(words.is_in(NO_VALUE), None)
-    if not keep_text:
-        values = _interpret(values, decimal)
+    values = _interpret(_cleaned(distinct), decimal)
     if values.dtype == pl.String and values.equals(distinct):
         return cells
     if not len(distinct):
         return cells.cast(values.dtype)
     return cells.replace_strict(distinct, values, return_dtype=values.dtype)
+
+
+def _cleaned(cells: pl.Series) -> pl.Series:
+    """`clean_word` for a whole column, with null for no value."""
+    if cells.str.len_bytes().sum() != cells.str.len_chars().sum():
+        cells = cells.str.normalize("NFC").str.replace_all("[\xa0\u202f]", " ")
+    cells = cells.str.strip_chars()
+    absent = cells.is_in(NO_VALUE)
+    return cells.set(absent, None) if absent.any() else cells
 
 
 def _cast(cells: pl.Series) -> pl.Series | None:

@@ -7,7 +7,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,9 +26,12 @@ from unioda.errors import InputError
 
 HEAD_BYTES = 2**18
 HEAD_LINES = 64
+SAMPLE_CELLS = 20_000
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SEPARATORS = "\t;|,"
 _OVERFLOW = "\0overflow"
+_WHOLE = re.compile(r"(?:-?[0-9]{1,18}\0)+")
+_REAL = re.compile(r"(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?\0)+")
 
 
 class _Dialect(NamedTuple):
@@ -110,12 +113,23 @@ def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[tup
         ) from None
 
 
+def _sample(head: str, separator: str) -> list[tuple[int, list[str]]]:
+    """The first rows, and fewer of them if they are very wide."""
+    records, cells = [], 0
+    for record in itertools.islice(_records(head, separator), SAMPLE_ROWS):
+        records.append(record)
+        cells += len(record[1])
+        if cells > SAMPLE_CELLS and len(records) > 12:
+            break
+    return records
+
+
 def _sniff(text: str, request: Request) -> _Dialect:
     long_rows = text.count("\n", 0, HEAD_BYTES) < HEAD_LINES
     head = text[: HEAD_BYTES * (HEAD_LINES if long_rows else 1)]
     hint = re.match(rf'"?sep=([{_SEPARATORS}])"?[\r\n]', head)
     separator = hint[1] if hint else _find_separator(head, request.path)
-    records = list(itertools.islice(_records(head, separator), SAMPLE_ROWS))
+    records = _sample(head, separator)
     rows = [row for _, row in records]
     if hint:
         rows[0] = []
@@ -139,8 +153,7 @@ def _find_separator(head: str, path: Path) -> str:
         if separator not in head:
             return 0
         try:
-            rows = itertools.islice(_records(head, separator), SAMPLE_ROWS)
-            widths = Counter(len(row) for _, row in rows if row)
+            widths = Counter(len(row) for _, row in _sample(head, separator) if row)
         except InputError:
             return 0
         if widths.pop(1, 0) > widths.total():
@@ -181,8 +194,13 @@ def _read_regular(source: Path | bytes, dialect: _Dialect, request: Request) -> 
     layout = dialect.layout
     # The first column is where a row of totals shows itself.
     needed = list(dict.fromkeys([layout.names[0], *wanted_columns(layout, request)]))
-    sample = _as_text(dialect.sample[:-1], layout.names)
-    types = {name: _plain_type(sample[name], dialect.decimal, request) for name in needed}
+    columns = itertools.zip_longest(*dialect.sample[:-1], fillvalue="")
+    sample = {
+        name: cells
+        for name, cells in zip(layout.names, columns, strict=False)
+        if name not in request.text
+    }
+    types = {name: _plain_type(sample.get(name, ()), dialect.decimal) for name in needed}
     # Each spelling of NA slows the parser, so those in the first rows get the first try.
     spellings = NO_VALUE[1:]
     seen = sorted(set(spellings).intersection(itertools.chain.from_iterable(dialect.sample)))
@@ -195,14 +213,12 @@ def _read_regular(source: Path | bytes, dialect: _Dialect, request: Request) -> 
     return None if frame is None else finish(frame, layout, request, dialect.decimal)
 
 
-def _plain_type(cells: pl.Series, decimal: str | None, request: Request) -> pl.DataType:
+def _plain_type(cells: Sequence[str], decimal: str | None) -> pl.DataType:
     """The numeric type in which polars can parse these cells unaided, or else text."""
-    cells = cells.filter(~cells.is_in(NO_VALUE))
-    if len(cells) and cells.name not in request.text:
-        for dtype in (pl.Int64(), pl.Float64())[: 2 if decimal == "." else 1]:
-            if not cells.cast(dtype, strict=False).null_count():
-                return dtype
-    return pl.String()
+    values = "\0".join(set(cells).difference(NO_VALUE)) + "\0"
+    if _WHOLE.fullmatch(values):
+        return pl.Int64()
+    return pl.Float64() if decimal == "." and _REAL.fullmatch(values) else pl.String()
 
 
 def _parse(
@@ -222,6 +238,7 @@ def _parse(
             glob=False,
         )
         frame = scan.select(pl.selectors.by_name(*types, _OVERFLOW)).collect()
-    except pl.exceptions.PolarsError:
+    # polars panics on a file that is cut off just after an opening quote.
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return None
     return frame.drop(_OVERFLOW) if frame[_OVERFLOW].null_count() == frame.height else None
