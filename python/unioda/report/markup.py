@@ -32,6 +32,7 @@ LATEX_SYMBOLS = str.maketrans(
         "α": r"$\alpha$",
     }
 )
+LATEX_SHRINK_IF_WIDE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 LATEX_PAGE_ROWS = 40
 LATEX_WRAPPED_LENGTH = 40
 
@@ -70,7 +71,7 @@ def _markdown_table(table: Table) -> str:
 
 
 def latex(blocks: Sequence[Block]) -> str:
-    """A fragment for a manuscript that loads booktabs, and longtable for very long tables."""
+    """A fragment for a manuscript that loads booktabs, graphicx and, past 40 rows, longtable."""
     parts = []
     for block in blocks:
         match block:
@@ -117,8 +118,9 @@ def _latex_table(table: Table) -> list[str]:
             r"\end{longtable}",
             *note,
         ]
-    start = [r"\begin{table}[htbp]", r"\centering", caption, rf"\begin{{tabular}}{{{columns}}}"]
-    return [*start, *head, *body, r"\end{tabular}", *note, r"\end{table}"]
+    tabular = [rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\end{tabular}%"]
+    fitted = [LATEX_SHRINK_IF_WIDE, *tabular, "}"]
+    return [r"\begin{table}[htbp]", r"\centering", caption, *fitted, *note, r"\end{table}"]
 
 
 def _latex_columns(table: Table, rows: list[list[str]]) -> str:

@@ -125,7 +125,8 @@ def _cuts(bootstrap: Bootstrap, ax: "Axes") -> None:
 def _accuracy_charts(sides: list[Side], outcome: str, rows: str) -> dict[str, Chart]:
     performance = sides[-1][2]
     count = len(performance.levels)
-    diamonds = " Diamonds show it on held-out rows." if sides[-1][3] else ""
+    diamonds = " Diamonds show it in held-out rows." if sides[-1][3] else ""
+    whose = ", with optimised cuts" if len(sides) > 1 else ""
     return {
         "sensitivity": Chart(
             f"Bars show the sensitivity of each level{rows}.{diamonds}",
@@ -133,7 +134,7 @@ def _accuracy_charts(sides: list[Side], outcome: str, rows: str) -> dict[str, Ch
             drawing.size_for_rows(count),
         ),
         "confusion": Chart(
-            f"Actual against predicted levels{rows}. Correct predictions lie on the diagonal.",
+            f"Actual against predicted levels{rows}{whose}. The diagonal is correct.",
             partial(_confusion, performance),
             (7.0, max(drawing.size_for_rows(count)[1], 4.2)),
         ),
@@ -158,7 +159,7 @@ def _(result: Analysis) -> dict[str, Chart]:
     sides: list[Side] = [("Optimised", BLUE, result.training, result.validation)]
     if isinstance(result, Model):
         sides.insert(0, ("Standard", ORANGE, result.standard.training, result.standard.validation))
-    offered |= _accuracy_charts(sides, result.outcome, " in training")
+    offered |= _accuracy_charts(sides, result.outcome, " in the training rows")
     test, ess = result.significance, result.training.ess
     # A subsample's permutations are not on the scale of the full sample's ESS.
     if test and np.isfinite(test.null_ess).any() and test.subsample is None and ess is not None:
