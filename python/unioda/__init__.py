@@ -17,6 +17,7 @@ from unioda.regression.robust.fitting import robust
 from unioda.regression.robust.leverage import leverage_points
 from unioda.regression.selection.steps import stepwise
 from unioda.regression.selection.subsets import best_subsets
+from unioda.saving import load
 
 __all__ = [
     "Analysis",
@@ -31,6 +32,7 @@ __all__ = [
     "evaluate",
     "fit",
     "leverage_points",
+    "load",
     "oda",
     "ols",
     "power",

@@ -85,7 +85,7 @@ def _accuracy(result: Analysis) -> Table:
     ordered = result.direction in ("ascending", "descending") and len(result.training.levels) > 2
     names = ["ess", "esp", "d", "accuracy"]
     if ordered or result.objective in ("mae", "kappa"):
-        names += ["ends", "mae", "kappa"]
+        names += parts.ORDERED_MEASURES
     training = parts.measures(result.training, names) | by_chance(result)
     held_out = parts.measures(result.validation, names) if result.validation else None
     columns = {"training": ("", "Training", training), "validated": ("", "Held out", held_out)}

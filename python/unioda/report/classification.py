@@ -34,6 +34,7 @@ MEASURES: cells.Shown = {
     "mae": ("Mean absolute error", cells.fixed(3)),
     "kappa": ("Quadratic kappa", cells.fixed(3)),
 }
+ORDERED_MEASURES = ("ends", "mae", "kappa")
 
 
 def labels(values: Sequence[Any]) -> pl.Series:
@@ -50,6 +51,11 @@ def segments(rule: Rule) -> list[str]:
     cuts = rule.printed_cutpoints
     if not cuts:
         return ["any value"]
+    if rule.scale:
+        # The categories count as 1, 2, 3, so a cut's whole part is the number below it.
+        edges = [0, *map(int, rule.cutpoints), len(rule.scale)]
+        spans = (rule.scale[low:high] for low, high in pairwise(edges))
+        return [" to ".join(dict.fromkeys(map(cells.label, (at[0], at[-1])))) for at in spans]
     inner = (f"{low} to {high}" for low, high in pairwise(cuts))
     return [f"up to {cuts[0]}", *inner, f"above {cuts[-1]}"]
 
@@ -65,7 +71,8 @@ def rule_table(rule: Rule, attribute: str = "Score") -> Table:
         frame = pl.DataFrame(bounds | {"level": labels(classes)})
         shown = [Column(attribute, segments(rule), cells.label)]
     shown.append(Column("Predicts", classes, cells.label))
-    return Table("rule", "Rule", frame, shown, AT_A_CUT if rule.cutpoints else "")
+    note = AT_A_CUT if rule.cutpoints and not rule.scale else ""
+    return Table("rule", "Rule", frame, shown, note)
 
 
 def never_predicted(rule: Rule) -> list[str]:
@@ -76,6 +83,10 @@ def never_predicted(rule: Rule) -> list[str]:
 
 def reversed_hint(ess: float | None) -> list[str]:
     return [REVERSED] if ess is not None and ess < 0 else []
+
+
+def dropped_rows(dropped: int) -> list[str]:
+    return [f"{cells.counted(dropped, 'row')} dropped for missing values."] if dropped else []
 
 
 def hit(correct: float, total: float) -> str:
@@ -113,7 +124,8 @@ def sensitivity_table(training: Performance, held_out: Validation | None) -> Tab
 
 
 def measures(performance: Performance, names: Sequence[str]) -> dict[str, float | None]:
-    found = {name: getattr(performance, name) for name in names}
+    unknown = () if performance.values else ORDERED_MEASURES
+    found = {name: getattr(performance, name) for name in names if name not in unknown}
     if performance.cases is not None:
         found["weightless_ess"] = performance.unweighted.ess
     return found
@@ -163,11 +175,13 @@ def with_interval(interval: Interval, unit: str = "") -> str:
 
 @summary.register
 def _(rule: Rule) -> list[Block]:
-    table = rule_table(rule, "Score" if rule.mapping is None else "Category")
+    table = rule_table(rule, "Category" if rule.mapping or rule.scale else "Score")
     blocks: list[Block] = [Heading(f"Rule for {cells.counted(len(rule.levels), 'level')}"), table]
     if rule.ess is not None:
         blocks.append(Paragraph(f"ESS on the training rows is {cells.points(rule.ess)}."))
-    return blocks + notes([*never_predicted(rule), *reversed_hint(rule.ess)])
+    return blocks + notes(
+        [*dropped_rows(rule.dropped), *never_predicted(rule), *reversed_hint(rule.ess)]
+    )
 
 
 @summary.register
@@ -175,7 +189,7 @@ def _(performance: Performance) -> list[Block]:
     title = "Accuracy of the predictions"
     if isinstance(performance, Validation):
         title = f"Accuracy on held-out rows: {performance.description}"
-    figures = measures(performance, ["ess", "esp", "d", "ends", "accuracy", "mae", "kappa"])
+    figures = measures(performance, ["ess", "esp", "d", "accuracy", *ORDERED_MEASURES])
     strength = f"The effect is {performance.strength}. " if figures["d"] is not None else ""
     small = len(performance.levels) <= LARGEST_PRINTED_CONFUSION
     return [
@@ -183,7 +197,7 @@ def _(performance: Performance) -> list[Block]:
         *([confusion_table(performance)] if small else []),
         sensitivity_table(performance, None),
         accuracy_table({"value": ("", "Value", figures)}, strength + SCALE),
-        *notes(performance.notes),
+        *notes([*dropped_rows(performance.dropped), *performance.notes]),
     ]
 
 

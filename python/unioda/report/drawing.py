@@ -55,8 +55,9 @@ def label_rows(ax: "Axes", labels: Sequence[object]) -> None:
     ax.set_ylim(-0.6, len(labels) - 0.4)
 
 
-def label_columns(ax: "Axes", labels: Sequence[object]) -> None:
-    places, texts = ticks(labels, 18)
+def label_columns(ax: "Axes", labels: Sequence[object], first: int = 0) -> None:
+    indices, texts = ticks(labels, 18)
+    places = [first + index for index in indices]
     ax.set_xticks(places, texts)
     if max(map(len, texts)) * len(texts) > 50:
         ax.set_xticks(places, texts, rotation=45, ha="right", rotation_mode="anchor")

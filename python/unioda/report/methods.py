@@ -21,7 +21,7 @@ DIRECTIONS = {
     "ascending": "with the levels in ascending order",
     "descending": "with the levels in descending order",
     "any": "with the levels in any order",
-    "given": "with the levels in a given order",
+    "given": "with the levels arranged as given",
     "categorical": "with a level for each category",
 }
 ESTIMATORS = {

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from unioda.arrays import Floats
+from unioda.arrays import Floats, Ints
 from unioda.classify.analysis import Analysis, Scored
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.results import Bootstrap, Significance
@@ -33,6 +33,16 @@ def _bands(ax: "Axes", rule: Rule, span: Floats, **style: Any) -> Any:
     return ax.barh(places, np.diff(edges)[seen], left=edges[:-1][seen], **style)
 
 
+def _shown_rows(scored: Scored, cases: int) -> tuple[Ints, str]:
+    """The row of each dot, and what to call the dots. Every dot stands for the same weight."""
+    rows, dots = len(scored.scores), min(cases, drawing.MOST_POINTS)
+    if scored.weights is None:
+        return drawing.thinned(rows), "Cases" if dots == cases else f"{dots:,} random cases"
+    running = np.cumsum(scored.weights)
+    chosen = running.searchsorted((np.arange(dots) + 0.5) / dots * running[-1])
+    return chosen, "Cases, by weight"
+
+
 def _scores(result: Analysis, scored: Scored, ax: "Axes") -> None:
     levels = result.rule.levels
     low, high = float(scored.scores.min()), float(scored.scores.max())
@@ -43,10 +53,11 @@ def _scores(result: Analysis, scored: Scored, ax: "Axes") -> None:
     if isinstance(result, Model):
         style = {"height": 0.72, "fill": False, "ec": ORANGE, "lw": 1.4 * width, "ls": (0, (3, 1))}
         entries.insert(0, (_bands(ax, result.standard.rule, span, **style), "Standard cuts"))
-    rows = drawing.thinned(len(scored.scores))
+    rows, name = _shown_rows(scored, result.n)
     cases = drawing.dots(ax, scored.scores[rows], scored.codes[rows] + drawing.jitter(len(rows)))
-    all_shown = len(rows) == len(scored.scores)
-    entries.append((cases, "Rows" if all_shown else f"{len(rows):,} random rows"))
+    entries.append((cases, name))
+    if result.rule.scale:
+        drawing.label_columns(ax, result.rule.scale, first=1)
     ax.set_xlim(*span)
     drawing.label_rows(ax, levels)
     score = "Regression score" if isinstance(result, Model) else result.attribute
@@ -149,11 +160,11 @@ def _(performance: Performance) -> dict[str, Chart]:
 @charts.register
 def _(result: Analysis) -> dict[str, Chart]:
     offered = {}
-    if result.scored is not None and result.rule.mapping is None:
+    if (scored := result.scored) is not None and result.rule.mapping is None:
         offered["scores"] = Chart(
             "Training rows by level. A box spans the values that predict its level, so the rows "
             "inside it are classified correctly.",
-            partial(_scores, result, result.scored),
+            partial(_scores, result, scored),
             drawing.size_for_rows(len(result.rule.levels)),
         )
     sides: list[Side] = [("Optimised", BLUE, result.training, result.validation)]
