@@ -1,0 +1,5 @@
+import sys
+
+from unioda.cli import main
+
+sys.exit(main())

@@ -1,0 +1,285 @@
+"""One function for each command. Its docstring is its --help."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import polars as pl
+from cyclopts import Parameter
+
+import unioda
+from unioda.cli.options import (
+    Codes,
+    Reading,
+    Rows,
+    Running,
+    Search,
+    direction_argument,
+    given,
+    names,
+)
+from unioda.cli.output import Json, Output, TableOutput, check_targets, tell
+from unioda.data.files import read_file
+from unioda.errors import InputError, check_choice
+from unioda.report.selection import subsets
+
+Names = Annotated[tuple[str, ...], Parameter(n_tokens=1)]
+
+# Shared as defaults, which is safe because they are frozen.
+_READING, _ROWS, _SEARCH, _RUNNING = Reading(), Rows(), Search(), Running()
+_OUTPUT, _TABLE = Output(), TableOutput()
+
+
+def fit(
+    file: Path,
+    formula: str,
+    /,
+    *,
+    estimator: str | None = None,
+    trim: float | None = None,
+    select: str | None = None,
+    force: Names = (),
+    save: Annotated[Path | None, Parameter(group="Output")] = None,
+    search: Search = _SEARCH,
+    rows: Rows = _ROWS,
+    reading: Reading = _READING,
+    output: Output = _OUTPUT,
+    running: Running = _RUNNING,
+) -> None:
+    """Fit a regression, then the cuts on its scores that classify best.
+
+    For example:
+
+        unioda fit survey.csv "PID ~ selfLR + age + C(educ)"
+        unioda fit survey.sav "rating ~ ." --missing 99 --report rating.html
+        unioda fit trial.xlsx "pain ~ dose" --levels None,Mild,Severe --save m.json
+
+    Args:
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
+        formula: Such as "y ~ a + b". Put it in quotes.
+        estimator: ols (the default), or a robust one such as huber, mm or lts.
+        select: Choose among the predictors by this method, such as stepwise.
+        force: Terms that the selection must keep, with commas between.
+        trim: The share that a robust method trims or winsorizes.
+        save: Write the model to this JSON file, for `unioda predict`.
+    """
+    check_targets([save], [file, search.holdout])
+    output.check(file, search.holdout, save)
+    model = unioda.fit(
+        formula,
+        reading.data(file, rows.missing_codes()),
+        **given(estimator=estimator, select=select, force=names(force)),
+        estimator_options=given(trim=trim) or None,
+        **search.arguments(reading, rows),
+        **running.arguments(),
+    )
+    if save is not None:
+        model.save(save)
+    output.show(model)
+
+
+def predict(
+    model: Path,
+    file: Path,
+    /,
+    *,
+    keep: Names = (),
+    scores: bool = False,
+    reading: Reading = _READING,
+    output: TableOutput = _TABLE,
+) -> None:
+    """Apply a saved model to new rows: one answer for each, in their order.
+
+    For example:
+
+        unioda predict model.json new.csv --keep id --output predictions.csv
+
+    Args:
+        model: A file written by `unioda fit --save`.
+        file: The new rows.
+        keep: Columns to copy beside the predictions, such as an identifier.
+        scores: Add the regression's scores.
+    """
+    output.check(model, file)
+    loaded = unioda.load(model)
+    spec = loaded.regression.spec
+    kept = tuple(dict.fromkeys(names(keep) or ()))
+    request = reading.request(file, spec.missing)
+    frame = read_file(request._replace(columns=spec.variables or None))
+    added = [loaded.predict(frame).alias("predicted")]
+    if scores:
+        added.append(pl.Series("score", loaded.scores(frame), nan_to_null=True))
+    if clash := {series.name for series in added}.intersection(kept):
+        raise InputError(f"--keep {clash.pop()} clashes with a column that predict adds.")
+    # Read apart and as text, so that an identifier such as 007 comes back as it was written.
+    as_written = request._replace(columns=kept, text=kept, missing=None)
+    copied = read_file(as_written) if kept else pl.DataFrame()
+    if lost := added[0].null_count():
+        tell(f"{lost:,} of {frame.height:,} rows lack a predictor and have no prediction.")
+    output.show(pl.DataFrame([*copied, *added]))
+
+
+def oda(
+    file: Path,
+    /,
+    *,
+    outcome: str,
+    attribute: str,
+    direction: Codes = None,
+    categorical: Annotated[bool | None, Parameter(negative="--ordered")] = None,
+    samples: str | None = None,
+    search: Search = _SEARCH,
+    rows: Rows = _ROWS,
+    reading: Reading = _READING,
+    output: Output = _OUTPUT,
+    running: Running = _RUNNING,
+) -> None:
+    """Find the rule on one attribute that classifies best (UniODA).
+
+    For example:
+
+        unioda oda survey.csv --outcome vote --attribute selfLR
+        unioda oda sites.csv --outcome eroded --attribute soil --categorical
+
+    Args:
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
+        outcome: The column to predict.
+        attribute: The column to predict it from.
+        direction: any (the default), ascending, descending, or the classes in order, as in 2,1,3.
+        categorical: Treat the attribute's values as unordered. Text is, by default.
+        samples: The column that names each row's sample, for one rule that serves them all.
+    """
+    output.check(file, search.holdout)
+    analysis = unioda.oda(
+        attribute,
+        outcome,
+        data=reading.data(file, rows.missing_codes()),
+        **given(direction=direction_argument(direction), categorical=categorical, samples=samples),
+        **search.arguments(reading, rows),
+        **running.arguments(),
+    )
+    output.show(analysis)
+
+
+def regress(
+    file: Path,
+    formula: str,
+    /,
+    *,
+    estimator: str = "ols",
+    covariance: Literal["classical", "HC3"] | None = None,
+    trim: float | None = None,
+    resamples: int | None = None,
+    seed: int | None = None,
+    rows: Rows = _ROWS,
+    reading: Reading = _READING,
+    output: Output = _OUTPUT,
+    running: Running = _RUNNING,
+) -> None:
+    """Fit a regression alone, by least squares or a robust method.
+
+    For example:
+
+        unioda regress survey.csv "income ~ educ + age + I(age**2)"
+        unioda regress survey.csv "income ~ educ + age" --estimator lts
+
+    Args:
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
+        formula: Such as "y ~ a + b". Put it in quotes.
+        estimator: ols (the default), or a robust one such as huber, mm, lad, lts or theil_sen.
+        covariance: The standard errors of ols. By default HC3 with weights, else classical.
+        trim: The share that a robust method trims or winsorizes.
+        resamples: Bootstrap samples for a robust method's intervals; 0 for none.
+        seed: Seeds a robust method. The default is 0.
+    """
+    output.check(file)
+    robust_only = given(trim=trim, resamples=resamples, seed=seed)
+    call: Callable[..., Any] = unioda.ols
+    options = given(covariance=covariance)
+    if estimator == "ols":
+        _refuse_options(robust_only, "--estimator ols")
+    else:
+        _refuse_options(options, f"--estimator {estimator}")
+        call, options = unioda.robust, {"estimator": estimator, **robust_only}
+    data = reading.data(file, rows.missing_codes())
+    output.show(call(formula, data, **options, **rows.arguments(), **running.arguments()))
+
+
+def _refuse_options(options: dict[str, Any], choice: str) -> None:
+    for name in options:
+        raise InputError(f"--{name.replace('_', '-')} does not apply to {choice}.")
+
+
+def select(
+    file: Path,
+    formula: str,
+    /,
+    *,
+    method: str = "best_subsets",
+    criterion: str | None = None,
+    force: Names = (),
+    max_size: int | None = None,
+    keep: int | None = None,
+    alpha: float | None = None,
+    report: Annotated[Path | None, Parameter(group="Output")] = None,
+    rows: Rows = _ROWS,
+    reading: Reading = _READING,
+    output: TableOutput = _TABLE,
+    running: Running = _RUNNING,
+) -> None:
+    """Choose among the predictors of a formula.
+
+    For example:
+
+        unioda select survey.csv "PID ~ ." --max-size 4
+        unioda select survey.csv "PID ~ ." --method stepwise --criterion bic
+
+    Args:
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
+        formula: Every candidate term, such as "y ~ .". Put it in quotes.
+        method: best_subsets (the default), stepwise, forward or backward.
+        criterion: rss, aic or bic for best subsets; p, aic or bic for the stepwise methods.
+        force: Terms that every model holds, with commas between.
+        max_size: The most terms in a subset.
+        keep: How many subsets of each size to list.
+        alpha: The p-value below which a term stays.
+        report: Write a stepwise result to this .html, .md, .tex or .txt file.
+    """
+    directions = {"stepwise": "both", "forward": "forward", "backward": "backward"}
+    method = method.replace("-", "_")
+    check_choice("--method", method, ["best_subsets", *directions])
+    output.check(file)
+    whole = Output(json=output.json, report=report)
+    whole.check(file, output.output)
+    options = given(
+        criterion=criterion, force=names(force), max_size=max_size, keep=keep, alpha=alpha
+    )
+    options |= rows.arguments() | running.arguments()
+    data = reading.data(file, rows.missing_codes())
+    if method == "best_subsets":
+        _refuse_options(given(report=report), "--method best_subsets")
+        output.show(unioda.best_subsets(formula, data, **options), subsets)
+        return
+    result = unioda.stepwise(formula, data, direction=directions[method], **options)
+    whole.show(result)
+    if output.output is not None:
+        TableOutput(output=output.output).show(result.table())
+
+
+def run(file: Path, /, *, json: Json = False, running: Running = _RUNNING) -> None:
+    """Run a MegaODA command file.
+
+    For example:
+
+        unioda run analysis.pgm
+
+    Args:
+        file: The command file. Its data files are looked for beside it.
+        json: Print the results as JSON.
+    """
+    from unioda.cli.megaoda import run_file
+
+    run_file(file, json=json, options=running.arguments())
+
+
+ALL: tuple[Callable[..., None], ...] = (fit, predict, oda, regress, select, run)

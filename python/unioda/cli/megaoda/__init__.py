@@ -1,0 +1,200 @@
+"""`unioda run`: carries out a MegaODA command file."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+import unioda
+from unioda.classify.analysis import Analysis
+from unioda.classify.fisher import fisher_p, sidak
+from unioda.classify.performance import Validation
+from unioda.cli.megaoda.inputs import load, locate, read_text
+from unioda.cli.megaoda.program import Settings, parse_program
+from unioda.cli.output import as_json, check_targets, tell
+from unioda.data.columns import tidy
+from unioda.errors import InputError
+from unioda.report import cells, text
+from unioda.report.analysis import confusion_tables
+from unioda.report.blocks import Block, Heading, Paragraph, notes, summary
+from unioda.writing import as_path, write_file
+
+SIGNATURE = "Written by unioda run."
+"""The first line of an OUTPUT file. A file without it is never replaced."""
+
+UNCALIBRATED = (
+    "This p-value is uncalibrated: it rejects pure noise far more often than it should. "
+    "Report the permutation test instead."
+)
+NO_STOPPING = "TARGET, STOP, STOPUP and SECONDS do not cut the test short: every iteration ran."
+
+
+@dataclass(frozen=True)
+class Result:
+    """One attribute at one GO."""
+
+    settings: Settings
+    attribute: str
+    excluded: int
+    analysis: Analysis | None = None
+    holdout: Validation | None = None
+    error: str | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def loo_fisher_p(self) -> float | None:
+        table = self.analysis.validation if self.analysis else None
+        if table is None or len(table.levels) != 2:
+            return None
+        return fisher_p(table.unweighted.confusion)
+
+    @property
+    def sidak_p(self) -> float | None:
+        test = self.analysis.significance if self.analysis else None
+        return sidak(test.p_value, self.settings.sidak) if test and self.settings.sidak else None
+
+    def to_dict(self) -> dict[str, Any]:
+        found = self.analysis.to_dict() if self.analysis else {}
+        return found | {
+            "title": self.settings.title,
+            "line": self.settings.line,
+            "attribute": self.attribute,
+            "excluded": self.excluded,
+            "holdout": self.holdout and self.holdout.to_dict(),
+            "sidak_p": self.sidak_p,
+            "uncalibrated_loo_fisher_p": self.loo_fisher_p,
+            "notes": [*found.get("notes", ()), *self.notes],
+            "error": self.error,
+        }
+
+    def blocks(self) -> Iterator[Block]:
+        if self.analysis is None:
+            yield from (Heading(f"No rule from {self.attribute}"), Paragraph(self.error or ""))
+            return
+        heading, *body = summary(self.analysis)
+        yield heading
+        if self.settings.title:
+            yield Paragraph(self.settings.title)
+        if self.settings.filters:
+            conditions = "; ".join(
+                f"{'INCLUDE' if keeps else 'EXCLUDE'} {name}{sign}{tidy(value)}"
+                for keeps, name, sign, value in self.settings.filters
+            )
+            yield Paragraph(f"{cells.counted(self.excluded, 'row')} left out by {conditions}.")
+        yield from body
+        yield from confusion_tables(self.analysis)
+        if (p := self.sidak_p) is not None:
+            yield Paragraph(f"Sidak-adjusted for {self.settings.sidak:,} tests: p = {p:.6g}.")
+        if (p := self.loo_fisher_p) is not None:
+            test = f"Fisher's exact test on the leave-one-out table: p = {p:.6g}."
+            yield Paragraph(f"{test} {UNCALIBRATED}")
+        if self.holdout is not None:
+            yield from [Heading(f"Hold-out: {self.settings.holdout}"), *summary(self.holdout)[1:]]
+        yield from notes(self.notes)
+
+
+def run_file(file: Path, *, json: bool, options: dict[str, Any]) -> None:
+    path = as_path(file)
+    source = read_text(path)
+    try:
+        runs = parse_program(source)
+        targets = _targets(path, runs)
+        results = [result for run in runs for result in _carry_out(run, path.parent, options)]
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    print(as_json([result.to_dict() for result in results]) if json else _report(results))
+    for target in dict.fromkeys(targets.values()):
+        _write(target, [r for r in results if targets.get(r.settings.output or "") == target])
+    if failed := [result for result in results if result.error]:
+        raise InputError(
+            f"{path}: {len(failed)} of {len(results)} analyses could not run. "
+            f"{failed[0].attribute}: {failed[0].error}"
+        )
+
+
+def _report(results: Sequence[Result]) -> str:
+    return text.render([block for result in results for block in result.blocks()])
+
+
+def _targets(path: Path, runs: Sequence[Settings]) -> dict[str, Path]:
+    """Where each OUTPUT goes: beside or below the command file, and never over an input."""
+    folder = path.parent
+    named = {name for run in runs for name in (run.source, run.holdout) if name}
+    inputs = [path, *(locate(folder, name) for name in named)]
+    targets = {run.output: locate(folder, run.output) for run in runs if run.output}
+    for name, target in targets.items():
+        if not Path(os.path.realpath(target)).is_relative_to(os.path.realpath(folder)):
+            raise InputError(f"OUTPUT {name} lies outside the command file's folder. Change it.")
+        check_targets([target], inputs)
+    return targets
+
+
+def _write(target: Path, results: Sequence[Result]) -> None:
+    earlier = f"{SIGNATURE}\n".encode()
+    if os.path.lexists(target):
+        readable = target.is_file() and os.access(target, os.R_OK)
+        content = target.read_bytes() if readable else b""
+        if not content.startswith(SIGNATURE.encode()):
+            tell(f"{target} is another program's file, so it was left as it is.")
+            return
+        earlier = content if results[0].settings.append else earlier
+    write_file(target, earlier + f"\n{_report(results)}\n".encode())
+
+
+def _carry_out(run: Settings, folder: Path, options: dict[str, Any]) -> Iterator[Result]:
+    frame, excluded = load(run, locate(folder, run.source) if run.source else None)
+    holdout = load(run, locate(folder, run.holdout))[0] if run.holdout else None
+    outcome, attributes = run.outcome or "", run.expand(run.attributes if not run.table else ())
+    if run.table:
+        outcome, *attributes = ("ROW", "COL") if outcome == "ROW" else ("COL", "ROW")
+    for attribute in attributes:
+        try:
+            arguments = _arguments(run, frame, attribute, outcome) | options
+            analysis = unioda.oda(
+                **arguments, permutations=run.iterations, validate="loo" if run.loo else None
+            )
+            held_out = None
+            if holdout is not None:
+                held_out = unioda.oda(**arguments, permutations=0, validate=holdout).validation
+        except InputError as error:
+            yield Result(run, attribute, excluded, error=str(error))
+        else:
+            remarks = (NO_STOPPING,) * (run.stops_early and run.iterations > 0)
+            yield Result(run, attribute, excluded, analysis, held_out, notes=remarks)
+
+
+def _arguments(run: Settings, frame: pl.DataFrame, attribute: str, outcome: str) -> dict[str, Any]:
+    """The call to `oda` that has MegaODA's meaning and defaults."""
+
+    def chosen(selection: tuple[str, ...] | bool) -> bool:
+        return bool(selection) if run.table else attribute in run.expand(selection)
+
+    if attribute == outcome:
+        raise InputError("It is the CLASS variable, and cannot be an attribute too.")
+    used = [frame[name] for name in {attribute, outcome, run.weight, run.samples} if name]
+    complete = pl.DataFrame(used).drop_nulls()
+    classes = complete[outcome].unique().sort().to_list()
+    categorical = chosen(run.categorical)
+    if run.degenerate is None:
+        degenerate = categorical and complete[attribute].n_unique() != len(classes)
+    else:
+        degenerate = chosen(run.degenerate)
+    weighted = "return" if run.weight else "ess"
+    return {
+        "attribute": attribute,
+        "outcome": outcome,
+        "data": frame,
+        # A class such as 99 is a class here: only MISSING makes a code missing.
+        "levels": classes if len(classes) > 1 else None,
+        "categorical": categorical,
+        "degenerate": degenerate and run.direction is None,
+        "direction": "any" if run.direction is None else list(map(tidy, run.direction)),
+        "objective": weighted if run.priors else "accuracy",
+        "weights": run.weight,
+        "counts": "COUNT" if run.table else None,
+        "samples": run.samples,
+        "seed": run.seed,
+    }

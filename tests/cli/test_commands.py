@@ -1,0 +1,138 @@
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import unioda
+from unioda.cli import commands
+
+FORMULA = "PID ~ selfLR + ClinLR + DoleLR + age + educ + income"
+QUICK = ("--permutations", "99", "--validate", "5")
+
+
+def plain(result):
+    return json.loads(json.dumps(result.to_dict()))
+
+
+def test_the_program_prints_the_analysis_without_heavy_imports(anes96):
+    command = [sys.executable, "-X", "importtime", "-m", "unioda", "fit", anes96, FORMULA]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "24.92" in done.stdout
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "polars" in imported
+    assert imported.isdisjoint({"scipy", "pandas", "matplotlib", "sklearn"})
+
+
+def test_fit_passes_its_options_on(cli, anes96):
+    options = "--missing PID=3 --missing age=-9,36 --weights TVnews --objective mae --seed 4"
+    expected = unioda.fit(
+        FORMULA,
+        anes96,
+        missing={"PID": [3], "age": [-9, 36]},
+        weights="TVnews",
+        objective="mae",
+        seed=4,
+        permutations=99,
+        validate=5,
+    )
+    assert cli("fit", anes96, FORMULA, *options.split(), *QUICK, "--json").json == plain(expected)
+
+
+def test_text_levels_and_reading_options_reach_the_fit_and_the_hold_out(cli):
+    rows = "".join(f"{x}.000;{y}\n" for x, y in enumerate(["нет", "да, но", "да"] * 4, 1))
+    Path("a.csv").write_bytes(f"x;y\n{rows}".encode("cp1251"))
+    options = ["--encoding", "cp1251", "--decimal", ",", "--levels", 'нет,"да, но",да']
+    result = cli("fit", "a.csv", "y ~ x", *options, "--validate", "a.csv", "--json").json
+    assert result["training"]["levels"] == ["нет", "да, но", "да"]
+    assert result["validation"]["confusion"] == result["training"]["confusion"]
+
+
+def test_a_saved_model_predicts_a_row_for_each_row(cli, anes96):
+    fitted = cli(
+        "fit", anes96, "PID ~ selfLR + age", *QUICK, "--save", "m.json", "--report", "r.md"
+    )
+    assert fitted.code == 0
+    assert "selfLR" in Path("r.md").read_text()
+    Path("new.csv").write_text("id,selfLR,age\n007,1,30\n=1+1,,30\n9,7,30\n")
+    model = unioda.load("m.json")
+    done = cli("predict", "m.json", "new.csv", "--keep", "id", "--scores")
+    table = pl.read_csv(io.StringIO(done.out))
+    assert table["id"].to_list() == ["007", "'=1+1", "9"]
+    assert table["predicted"].to_list() == model.predict("new.csv").to_list() == [0, None, 6]
+    assert table["score"].null_count() == 1
+    assert "1 of 3 rows" in done.err
+
+
+def test_oda_passes_its_options_on(cli, anes96):
+    named = ("--outcome", "vote", "--attribute", "educ", *QUICK, "--json")
+    options = {"data": anes96, "permutations": 99, "validate": 5}
+    for flags, more in (
+        (["--categorical"], {"categorical": True}),
+        (["--direction", "1,0"], {"direction": [1, 0]}),
+    ):
+        expected = unioda.oda("educ", "vote", **options, **more)
+        assert cli("oda", anes96, *named, *flags).json == plain(expected)
+
+
+def test_regress_chooses_the_estimator(cli, anes96):
+    command = ("regress", anes96, "income ~ age", "--json")
+    assert cli(*command).json == plain(unioda.ols("income ~ age", anes96))
+    expected = unioda.robust("income ~ age", anes96, estimator="huber")
+    assert cli(*command, "--estimator", "huber").json == plain(expected)
+
+
+def test_select_chooses_the_method(cli, anes96):
+    subsets = unioda.best_subsets(FORMULA, anes96, max_size=2, force=["age"])
+    command = ("select", anes96, FORMULA, "--json")
+    assert cli(*command, "--max-size", "2", "--force", "age").json == subsets.to_dicts()
+    backward = unioda.stepwise(FORMULA, anes96, direction="backward", criterion="bic")
+    assert cli(*command, "--method", "backward", "--criterion", "bic").json == plain(backward)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["fit", "a.csv", "PID ~ agee"], "Did you mean 'age'"),
+        (["fit", "absent.csv", "PID ~ age"], "no such file"),
+        (["fit", "a.csv", "PID ~ `a\nb\x1b[31m`"], "no column"),
+        (["fit", "a.csv"], "FORMULA"),
+        (["fit", "a.csv", "PID ~ age", "--permutation", "5"], "--permutations"),
+        (["fit", "a.csv", "PID ~ age", "--permutations", "many"], "permutations"),
+        (["fit", "a.csv", "PID ~ age", "--validate", "lo"], "auto, loo"),
+        (["fit", "a.csv", "PID ~ age", "--missing", "9", "--missing", "age=9"], "every --missing"),
+        (["fit", "a.csv", "PID ~ age", "--report", "r.doc"], ".html"),
+        (["fit", "a.csv", "PID ~ age", "--save", "nowhere/m.json"], "folder"),
+        (["fit", "a.csv", "PID ~ age", "--save", "./a.csv"], "overwrite"),
+        (["fit", "a.csv", "PID ~ age", "--save", "r.txt", "--report", "r.txt"], "overwrite"),
+        (["regress", "a.csv", "PID ~ age", "--report", "link.csv"], "overwrite"),
+        (["regress", "a.csv", "PID ~ age", "--trim", "0.1"], "--trim"),
+        (["select", "a.csv", "PID ~ .", "-o", "a.csv"], "overwrite"),
+        (["select", "a.csv", "PID ~ .", "--method", "stepwize"], "stepwise"),
+        (["predict", "a.csv", "a.csv"], "not a saved model"),
+        (["fitt"], "fit"),
+    ],
+)
+def test_bad_input_is_one_line_and_leaves_the_files_alone(cli, anes96, arguments, cause):
+    os.link(shutil.copy(anes96, "a.csv"), "link.csv")
+    line = cli(*arguments).refusal
+    assert cause in line
+    assert "\x1b" not in line
+    assert sorted(os.listdir()) == ["a.csv", "link.csv"]
+    assert Path("a.csv").read_bytes() == anes96.read_bytes()
+
+
+@pytest.mark.parametrize("name", [command.__name__ for command in commands.ALL])
+def test_help_shows_an_example(cli, name):
+    done = cli(name, "--help")
+    assert done.code == 0
+    assert f"unioda {name} " in done.out.partition("For example")[2]
+
+
+def test_the_version_is_the_packages(cli):
+    assert cli("--version").out.strip() == unioda.__version__
