@@ -10,11 +10,15 @@ from unioda.data.files import read
 from unioda.errors import InputError
 from unioda.fitting import fit
 from unioda.model import Model
+from unioda.regression.comparison import compare, hierarchical
+from unioda.regression.from_summary import regression_from_summary
 from unioda.regression.least_squares import ols
+from unioda.regression.power import regression_power, regression_sample_size
 from unioda.regression.result import Regression
 from unioda.regression.robust.check import robust_check
 from unioda.regression.robust.fitting import robust
 from unioda.regression.robust.leverage import leverage_points
+from unioda.regression.selection.building import build_model
 from unioda.regression.selection.steps import stepwise
 from unioda.regression.selection.subsets import best_subsets
 from unioda.saving import load
@@ -28,15 +32,21 @@ __all__ = [
     "Rule",
     "__version__",
     "best_subsets",
+    "build_model",
+    "compare",
     "cutpoints",
     "evaluate",
     "fit",
+    "hierarchical",
     "leverage_points",
     "load",
     "oda",
     "ols",
     "power",
     "read",
+    "regression_from_summary",
+    "regression_power",
+    "regression_sample_size",
     "robust",
     "robust_check",
     "sample_size",

@@ -46,11 +46,9 @@ class Geometry:
         products: Floats = np.einsum("ij,ij->i", coordinates @ self.spread, coordinates)
         return np.maximum(products, 0)
 
-    def wald(self, columns: Sequence[int]) -> tuple[float, int]:
-        """F for the hypothesis that these design columns add nothing, and how many are kept."""
-        places = np.flatnonzero(np.isin(self.kept, columns))
-        rows = self.inverse[places]
-        return self.wald_along(np.linalg.qr(rows.T).Q), len(places)
+    def directions(self, columns: Sequence[int]) -> Floats:
+        """Orthonormal directions of the effects that only these design columns can supply."""
+        return np.linalg.qr(self.inverse[np.isin(self.kept, columns)].T).Q
 
     def wald_along(self, directions: Floats) -> float:
         """F for the hypothesis that the effects have no part along these orthonormal columns."""

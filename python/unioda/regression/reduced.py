@@ -72,7 +72,7 @@ class Reduced:
     def select(self, names: Collection[str], runner: _core.Runner) -> Self:
         """The same rows with only these terms."""
         columns = [*term_columns(self.spec, names), -1]
-        upper = _triangle(self.upper[:, columns], runner)
+        upper = triangle(self.upper[:, columns], runner)
         return replace(self, spec=self.spec.select(names), upper=upper, shift=self.shift[columns])
 
 
@@ -103,7 +103,7 @@ def reduce(chunks: Iterable[tuple[Design, Floats]], runner: _core.Runner) -> Red
         with np.errstate(all="ignore"):
             y_sum += float((y if weights is None else y * weights).sum())
         part = _core.qr_triangle(runner, design.x, y, weights, shift.tolist())
-        upper = part if upper is None else _triangle(np.vstack([upper, part]), runner)
+        upper = part if upper is None else triangle(np.vstack([upper, part]), runner)
     if first is None or upper is None:
         raise InputError("The data has no rows without a missing value.")
     mean = total / n
@@ -135,17 +135,17 @@ def _typical(design: Design, y: Floats) -> Floats:
     return np.concatenate([[0.0], ordered[len(ordered) // 2, 1:]])
 
 
-def _triangle(rows: Floats, runner: _core.Runner) -> Floats:
+def triangle(rows: Floats, runner: _core.Runner) -> Floats:
     rows = np.asfortranarray(rows)
     return _core.qr_triangle(runner, rows[:, :-1], rows[:, -1], None, [0.0] * rows.shape[1])
 
 
 def _check_range(reduced: Reduced) -> None:
-    names = [*reduced.spec.columns, reduced.spec.response.text]
     with np.errstate(all="ignore"):
         sizes = reduced.norms / math.sqrt(reduced.n)
-    for name, size in zip(names, sizes.tolist(), strict=True):
+    for column, size in enumerate(sizes.tolist()):
         if size and not SMALLEST < size < LARGEST:
+            name = [*reduced.spec.columns, reduced.spec.response.text][column]
             raise InputError(
                 f"The values of {name} are too {'small' if size < 1 else 'large'} for least "
                 f"squares. Rescale them to a size between {SMALLEST:g} and {LARGEST:g}."

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,10 @@ from unioda.data.spec import Spec
 from unioda.errors import InputError, named_options
 from unioda.presentable import Presentable
 from unioda.regression.geometry import Geometry, numbers, plain
+
+if TYPE_CHECKING:
+    from unioda.regression.diagnostics import Diagnostics
+    from unioda.regression.stability import Stability
 
 CONFIDENCE = 0.95
 
@@ -158,6 +162,63 @@ class Regression(Presentable):
                 "std_error": np.where(complete, error, np.nan),
             }
         )
+
+    @property
+    def anova(self) -> pl.DataFrame:
+        """Sums of squares for the regression, the residual and their total."""
+        from unioda.regression import tables
+
+        return tables.anova(self)
+
+    @property
+    def term_tests(self) -> pl.DataFrame:
+        """The partial F test of each whole term that is no part of an interaction."""
+        from unioda.regression import tables
+
+        return tables.term_tests(self)
+
+    def interaction(self, term: str) -> pl.DataFrame:
+        """The lines of an interaction plot, with other predictors at their mean or mode."""
+        from unioda.regression import tables
+
+        return tables.interaction(self, term)
+
+    def diagnostics(self) -> "Diagnostics":
+        """Checks of the assumptions and of unusual rows, each with a plain reading."""
+        from unioda.regression.diagnostics import diagnose
+
+        return diagnose(self)
+
+    @named_options
+    def stability(
+        self,
+        data: Data | None = None,
+        *,
+        share: float = 0.5,
+        seed: int = 0,
+        weights: Any = None,
+        counts: Any = None,
+    ) -> "Stability":
+        """Shrinkage of R² by PRESS, by holding out a random `share`, and on independent `data`.
+
+        `weights` and `counts` are those of the independent sample.
+        """
+        from unioda.regression.stability import assess
+
+        return assess(self, data, share, seed, weights, counts)
+
+    def least_squares_geometry(self) -> Geometry:
+        if self.geometry is None:
+            raise InputError(
+                "This needs a least-squares fit to a known number of cases. Use ols()."
+            )
+        return self.geometry
+
+    def fitted_rows(self) -> tuple[Sample, Geometry]:
+        geometry = self.least_squares_geometry()
+        if self.sample is None:
+            raise InputError("This needs the rows, which this regression does not hold. Use ols().")
+        return self.sample, geometry
 
     def without_rows(self) -> Self:
         """The same regression, holding none of the data."""

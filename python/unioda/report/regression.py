@@ -4,10 +4,15 @@ from collections.abc import Iterator
 
 from unioda.regression.result import Regression
 from unioda.report import cells
-from unioda.report.blocks import Block, Heading, Paragraph, Table, notes, summary
+from unioda.report.blocks import Block, Heading, Paragraph, Table, details, notes, summary
 
 SHARE = cells.fixed(3)
 CRITERION = cells.fixed(1)
+F_TEST: dict[str, tuple[str, cells.Format]] = {
+    "f": ("F", cells.number),
+    "p_value": ("p", cells.p_value),
+}
+CHANGE = {"r2_change": ("R² change", SHARE)} | F_TEST
 
 
 @summary.register
@@ -16,7 +21,29 @@ def _(result: Regression) -> list[Block]:
     return [Heading(f"{kind}: {result.formula}"), Paragraph(cases(result)), *regression(result)]
 
 
+@details.register
+def _(result: Regression) -> list[Block]:
+    if result.geometry is None:
+        return []
+    sources = {
+        "source": ("Source", cells.label),
+        "df": ("df", cells.number),
+        "sum_of_squares": ("Sum of squares", cells.number),
+        "mean_square": ("Mean square", cells.number),
+    }
+    terms = {"term": ("Term", cells.label), "df": ("df", cells.number)}
+    note = "F is Wald's, with HC3 errors." if result.covariance == "HC3" else ""
+    return [
+        Table.of("anova", "Analysis of variance", result.anova, sources | F_TEST, note=note),
+        Table.of(
+            "terms", "Each term, given the others", result.term_tests, terms | CHANGE, note=note
+        ),
+    ]
+
+
 def cases(result: Regression) -> str:
+    if not result.n:
+        return "The number of cases is not known."
     dropped = f" ({result.dropped:,} more dropped for a missing value)" if result.dropped else ""
     return f"{cells.counted(result.n, 'case')}{dropped}."
 

@@ -12,7 +12,7 @@ from unioda.arrays import Floats
 from unioda.data.design import Design
 from unioda.data.spec import Spec, Term
 from unioda.errors import InputError, nearest
-from unioda.regression.least_squares import finish
+from unioda.regression.least_squares import describe, finish, solve
 from unioda.regression.reduced import Reduced, reduce, term_columns
 from unioda.regression.result import Regression, Sample
 
@@ -108,6 +108,16 @@ class Pool:
         columns = term_columns(self.design.spec, names)
         reduced = self.reduced.select(names, runner)
         return finish(reduced, [(self.design, self.y)], covariance, runner, columns)
+
+    def rough_fit(self, names: Collection[str], runner: _core.Runner) -> Regression:
+        """The same with classical errors and no PRESS, at a cost that the rows do not affect."""
+        reduced = self.reduced.select(names, runner)
+        return describe(reduced, solve(reduced), "classical")
+
+    def size_up(self, names: Collection[str], runner: _core.Runner) -> tuple[float, int]:
+        """Just the RSS and the rank."""
+        solution = solve(self.reduced.select(names, runner))
+        return solution.rss, len(solution.geometry.kept)
 
     def chosen(
         self, names: Collection[str], how: str, runner: _core.Runner, covariance: str = "auto"

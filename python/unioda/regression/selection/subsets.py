@@ -54,9 +54,8 @@ def best_subsets(
         pool = Pool.of(design, response(design), runner)
         found = search(pool, candidates, runner, criterion=criterion, keep=keep, max_size=max_size)
         frame = pool.criteria([names for names in found if names], runner)
-    return frame.with_columns(
-        n=pl.lit(design.n, pl.Int64), dropped=pl.lit(design.dropped, pl.Int64)
-    )
+    cases = {"n": design.n, "dropped": design.dropped}
+    return frame.hstack([pl.Series(name, [count] * len(frame)) for name, count in cases.items()])
 
 
 def search(

@@ -1,0 +1,80 @@
+"""The power of a regression's F test, and the sample that it needs."""
+
+import math
+from bisect import bisect_left
+from numbers import Real
+
+from unioda.data.spec import MAX_COLUMNS
+from unioda.errors import InputError, check_whole, named_options
+from unioda.regression.result import check_share
+
+MAX_CASES = 2**53
+MEDIUM_F2 = 0.15
+
+
+@named_options
+def regression_power(
+    *, n: int, predictors: int, f2: float, alpha: float = 0.05, tested: int | None = None
+) -> float:
+    """The chance that the F test finds an effect of Cohen's f² = R²/(1 − R²).
+
+    With `tested`, it is the partial F test of that many of the predictors, and f² is their change
+    in R² over 1 − R².
+    """
+    predictors, tested, f2, alpha = _checked(predictors, tested, f2, alpha)
+    n = check_whole("n", n, predictors + 2, MAX_CASES)
+    return power_of_f(tested, n - predictors - 1, f2, alpha)
+
+
+@named_options
+def regression_sample_size(
+    *,
+    predictors: int,
+    f2: float,
+    power: float = 0.8,
+    alpha: float = 0.05,
+    tested: int | None = None,
+) -> int:
+    """The fewest cases at which `regression_power` reaches `power`."""
+    predictors, tested, f2, alpha = _checked(predictors, tested, f2, alpha)
+    power = check_share("power", power)
+    most = 1
+    while power_of_f(tested, most, f2, alpha) < power:
+        most *= 2
+        if most > 2**40:
+            raise InputError(f"f2={f2:g} needs over a trillion cases. Give a larger effect.")
+    short = bisect_left(range(1, most), power, key=lambda df: power_of_f(tested, df, f2, alpha))
+    return short + predictors + 2
+
+
+def detectable_f2(tested: int, df: int, power: float = 0.8, alpha: float = 0.05) -> float:
+    """The least effect that the test finds with this power."""
+    low, high = 1e-18, 1e6
+    for _ in range(40):
+        middle = math.sqrt(low * high)
+        low, high = (
+            (middle, high) if power_of_f(tested, df, middle, alpha) < power else (low, middle)
+        )
+    return high
+
+
+def power_of_f(tested: int, df: int, f2: float, alpha: float = 0.05) -> float:
+    """With Cohen's noncentrality, f² (u + v + 1)."""
+    from scipy import special
+
+    share = special.betainccinv(tested / 2, df / 2, alpha)
+    noncentrality = f2 * (tested + df + 1)
+    critical = df * share / (tested * max(1 - share, 1e-300))
+    missed = float(special.ncfdtr(tested, df, noncentrality, critical))
+    # SciPy gives up far out in either tail.
+    return float(noncentrality > tested * critical) if math.isnan(missed) else 1 - missed
+
+
+def _checked(
+    predictors: int, tested: int | None, f2: float, alpha: float
+) -> tuple[int, int, float, float]:
+    predictors = check_whole("predictors", predictors, 1, MAX_COLUMNS)
+    tested = predictors if tested is None else check_whole("tested", tested, 1, predictors)
+    if not isinstance(f2, Real) or not 0 < f2 < math.inf:
+        raise InputError(f"f2 must be above 0, not {f2!r}. Cohen's medium effect is {MEDIUM_F2}.")
+    return predictors, tested, float(f2), check_share("alpha", alpha)
