@@ -10,6 +10,7 @@ from unioda.data.files import read
 from unioda.errors import InputError
 from unioda.fitting import fit
 from unioda.model import Model
+from unioda.presentable import plot_subsets
 from unioda.regression.comparison import compare, hierarchical
 from unioda.regression.from_summary import regression_from_summary
 from unioda.regression.least_squares import ols
@@ -42,6 +43,7 @@ __all__ = [
     "load",
     "oda",
     "ols",
+    "plot_subsets",
     "power",
     "read",
     "regression_from_summary",

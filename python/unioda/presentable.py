@@ -53,3 +53,13 @@ class Presentable:
         from unioda.report import show
 
         show.report(self, path, table)
+
+
+@named_options
+def plot_subsets(
+    subsets: pl.DataFrame, *, criterion: str = "bic", ax: "Axes | None" = None
+) -> "Axes":
+    """The curve of a `best_subsets` frame, by "bic", "aic", "cp", "press" or "adjusted_r2"."""
+    from unioda.report import regression_charts, show
+
+    return show.draw(regression_charts.subsets_chart(subsets), ax, {"criterion": criterion})

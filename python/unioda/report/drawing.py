@@ -93,7 +93,7 @@ def thinned(rows: int, most: int = MOST_POINTS) -> Ints:
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
-def dots(ax: "Axes", x: Floats, y: Floats, colour: str = INK) -> Any:
+def dots(ax: "Axes", x: Floats, y: Floats, colour: str = INK, marker: str = "o") -> Any:
     """Smaller and fainter as they grow in number. Many are drawn as pixels, for a small file."""
     crowding = np.sqrt(max(len(x), 1))
     return ax.scatter(
@@ -102,6 +102,7 @@ def dots(ax: "Axes", x: Floats, y: Floats, colour: str = INK) -> Any:
         s=np.clip(250 / crowding, 4, 24),
         alpha=float(np.clip(15 / crowding, 0.25, 0.8)),
         color=colour,
+        marker=marker,
         linewidths=0,
         rasterized=len(x) > 1000,
         zorder=3,

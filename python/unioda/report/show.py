@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import io
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +67,11 @@ def plot(result: object, kind: str | None, ax: "Axes | None", options: dict[str,
     offered = charts(result)
     if not offered:
         raise InputError(f"This {type(result).__name__} has nothing to plot.")
-    chart = offered[next(iter(offered)) if kind is None else check_choice("kind", kind, offered)]
+    chosen = next(iter(offered)) if kind is None else check_choice("kind", kind, offered)
+    return draw(offered[chosen], ax, options)
+
+
+def draw(chart: Chart, ax: "Axes | None", options: dict[str, Any]) -> "Axes":
     known = ["ax", *list(inspect.signature(chart.draw).parameters)[1:]]
     for option in options:
         check_choice("option", option, known)
@@ -107,10 +112,14 @@ def _page(result: object, name: str | None) -> str:
     body = rest if isinstance(first, Heading) else [first, *rest]
     if name is not None:
         return page.document(title, [_find_table(result, name)], [], [])
-    offered = list(charts(result).values())
+    offered, figures = charts(result), []
     if offered and not importlib.util.find_spec("matplotlib"):
-        offered, body = [], [*body, Paragraph(NO_FIGURES)]
-    figures = [(chart.caption, _image(chart)) for chart in offered]
+        offered, body = {}, [*body, Paragraph(NO_FIGURES)]
+    for kind, chart in offered.items():
+        try:
+            figures.append((chart.caption, _image(chart)))
+        except InputError as error:
+            body.append(Paragraph(f"The {kind} figure is left out. {error}"))
     return page.document(title, body, figures, details(result))
 
 
@@ -120,7 +129,10 @@ def _image(chart: Chart) -> bytes:
     from matplotlib.figure import Figure
 
     # With a fixed salt and no date, one result always gives the same page.
-    with rc_context({"svg.hashsalt": "unioda", "svg.fonttype": "none"}):
+    settings: Any = {"svg.hashsalt": "unioda", "svg.fonttype": "none", "text.usetex": False}
+    with rc_context(settings), warnings.catch_warnings():
+        # The browser draws the text, with fonts for scripts that matplotlib's own font lacks.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=chart.size, layout="constrained")
         chart.draw(figure.add_subplot())
         image = io.BytesIO()
