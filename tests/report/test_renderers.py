@@ -122,3 +122,8 @@ def test_an_empty_table_keeps_its_header():
     for render in text.render, markup.markdown, markup.latex, page.fragment:
         assert "term" in render([table])
     assert markup.csv(table.frame) == "term,t\n"
+
+
+def test_narrow_columns_widen_for_the_header_above_them():
+    columns = [Column(name, [1], group="Predicted") for name in "ab"]
+    assert "Predicted" in text.render([Table("narrow", "Narrow", pl.DataFrame(), columns)])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from unioda.arrays import Floats
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.results import Bootstrap, Interval, Novometric
 from unioda.classify.rule import Rule
@@ -207,6 +208,14 @@ def _(performance: Performance) -> list[Block]:
     return [] if small else [confusion_table(performance)]
 
 
+def _to_precision(errors: Floats) -> cells.Format:
+    """Enough decimals for three digits of the smallest error, wherever the cuts lie."""
+    smallest = errors[errors > 0].min(initial=np.inf)
+    if not 1e-9 < smallest < 1e9:
+        return cells.number
+    return cells.fixed(max(0, 2 - int(np.floor(np.log10(smallest)))))
+
+
 def _with_limits(show: cells.Format) -> cells.Shown:
     return {"lower": ("95% from", show), "upper": ("to", show)}
 
@@ -215,12 +224,13 @@ def _with_limits(show: cells.Format) -> cells.Shown:
 def _(bootstrap: Bootstrap) -> list[Block]:
     blocks: list[Block] = [Heading(f"Bootstrap of the rule: {bootstrap.resamples:,} resamples")]
     if bootstrap.cutpoints.height:
+        show = _to_precision(bootstrap.cutpoints["std_error"].to_numpy())
         shown: cells.Shown = {
             "cut": ("Cut", cells.label),
-            "estimate": ("Estimate", cells.number),
-            "std_error": ("Std. error", cells.number),
+            "estimate": ("Estimate", show),
+            "std_error": ("Std. error", show),
         }
-        shown |= _with_limits(cells.number)
+        shown |= _with_limits(show)
         blocks.append(Table.of("cuts", "Spread of the cuts", bootstrap.cutpoints, shown))
     shown = {"level": ("Level", cells.label), "estimate": ("Sensitivity", cells.percent)}
     shown |= _with_limits(cells.percent)

@@ -72,7 +72,7 @@ def legend(ax: "Axes", entries: Sequence[tuple[Any, str]], title: str | None = N
     handles, texts = zip(*entries, strict=True)
     room = [len(text) + 7 for text in texts]
     columns = len(texts) if sum(room) <= LEGEND_LETTERS else max(1, LEGEND_LETTERS // max(room))
-    ax.legend(
+    drawn = ax.legend(
         handles,
         texts,
         title=title,
@@ -84,6 +84,10 @@ def legend(ax: "Axes", entries: Sequence[tuple[Any, str]], title: str | None = N
         borderpad=0,
         alignment="left",
     )
+    # Dots that are faint in a crowd have to be plain to see on their own.
+    for handle in drawn.legend_handles:
+        if handle is not None and hasattr(handle, "set_sizes"):
+            handle.set(alpha=1, sizes=[18])
 
 
 def thinned(rows: int, most: int = MOST_POINTS) -> Ints:
@@ -109,5 +113,6 @@ def dots(ax: "Axes", x: Floats, y: Floats, colour: str = INK, marker: str = "o")
     )
 
 
-def jitter(length: int, reach: float = 0.28) -> Floats:
-    return np.random.default_rng(0).uniform(-reach, reach, length)
+def jitter(length: int, seed: int = 1) -> Floats:
+    """Offsets that spread dots over a little more than half of a unit."""
+    return np.random.default_rng(seed).uniform(-0.28, 0.28, length)

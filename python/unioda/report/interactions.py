@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MOST_CHARTS = 6
 MOST_LINES = 24
+MOST_BANDS = 4
 AVERAGED_ROWS = 2000
 GRID_POINTS = 25
 COLOURS = (drawing.BLUE, drawing.ORANGE, drawing.GREEN, drawing.RED, drawing.PURPLE, drawing.INK)
@@ -69,7 +70,7 @@ def _values(spec: Spec, x: Floats) -> dict[str, Any]:
 def _settings(factor: Factor, values: Floats, mass: Floats) -> list[tuple[float, str]]:
     """The value and name of each line: every level, or the mean and one SD to each side."""
     if factor.levels is not None:
-        return list(enumerate(map(cells.label, factor.levels)))[:MOST_LINES]
+        return [(at, cells.label(level)) for at, level in enumerate(factor.levels[:MOST_LINES])]
     if len(distinct := np.unique(values)) <= 3:
         return [(value, cells.number(value)) for value in distinct.tolist()]
     mean = float(np.average(values, weights=mass))
@@ -104,8 +105,8 @@ def _draw(
     else:
         grid = np.arange(len(along.levels), dtype=np.float64)
         drawing.label_columns(ax, along.levels)
-    entries = []
-    for index, (setting, name) in enumerate(_settings(across, values[across.name], mass)):
+    entries, settings = [], _settings(across, values[across.name], mass)
+    for index, (setting, name) in enumerate(settings):
         fixed = values | _set(spec, across, setting)
         filled = (spec.fill(fixed | _set(spec, along, point), len(rows)) for point in grid)
         means = np.asfortranarray([np.average(x, axis=0, weights=mass) for x in filled])
@@ -114,7 +115,7 @@ def _draw(
         (line,) = ax.plot(
             grid, predicted, color=colour, ls=dashes, marker="o" if along.levels else ""
         )
-        if (reach := _reach(result, means)) is not None:
+        if len(settings) <= MOST_BANDS and (reach := _reach(result, means)) is not None:
             ax.fill_between(
                 grid, predicted - reach, predicted + reach, color=colour, alpha=0.12, lw=0
             )
@@ -133,12 +134,11 @@ def _reach(result: Regression, x: Floats) -> Floats | None:
 
 
 def interaction_charts(result: Regression, sample: Sample) -> dict[str, Chart]:
-    bands = " Bands are 95% intervals." if result.geometry and result.df_residual else ""
     offered = {}
     for number, (along, across) in enumerate(_pairs(result.spec)[:MOST_CHARTS], 1):
         offered["interaction" if number == 1 else f"interaction{number}"] = Chart(
             f"The prediction along {along.name} for values of {across.name}, averaged over the "
-            f"other predictors.{bands}",
+            "other predictors. Any bands are 95% intervals.",
             partial(_draw, result, sample, f"{along.name}:{across.name}"),
         )
     return offered

@@ -10,7 +10,8 @@ import polars as pl
 from unioda.arrays import Floats
 from unioda.errors import InputError, check_choice
 from unioda.regression import readings
-from unioda.regression.diagnostics import FITTED, Diagnostics
+from unioda.regression.diagnostics import Diagnostics
+from unioda.regression.readings import FITTED
 from unioda.regression.reduced import row_weights
 from unioda.regression.residual_tests import smooth
 from unioda.regression.result import Regression, Sample, fitted
@@ -26,7 +27,7 @@ from unioda.report.interactions import interaction_charts
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-NUMBERED_ROWS = 5
+NUMBERED_ROWS = 8
 CRITERIA = {"bic": "BIC", "aic": "AIC", "cp": "Cp", "press": "PRESS", "adjusted_r2": "Adjusted R²"}
 GUIDE: dict[str, Any] = {"color": GREY, "ls": ":", "lw": 1.2}
 
@@ -39,8 +40,7 @@ def _residuals(result: Regression, sample: Sample, ax: "Axes", *, against: str =
     axes = {FITTED: fitted(x, result.estimates)} | {term.name: x[:, term.start] for term in numeric}
     along, residuals = axes[check_choice("against", against, axes)], sample.y - axes[FITTED]
     weights = row_weights(sample.design)
-    # The largest residuals are what a reader looks for, so thinning never drops them.
-    rows = np.union1d(drawing.thinned(len(x)), _largest(np.abs(residuals), 100))
+    rows = _thinned_but_largest(np.abs(residuals))
     shown = drawing.dots(ax, along[rows], residuals[rows])
     trend = smooth(along, residuals, np.ones(len(x)) if weights is None else weights)
     (line,) = ax.plot(*trend, color=ORANGE, lw=2.2, zorder=4)
@@ -68,6 +68,11 @@ def _largest(values: Floats, most: int) -> Any:
     return np.argpartition(-known, min(most, len(known)) - 1)[:most]
 
 
+def _thinned_but_largest(values: Floats) -> Any:
+    """The extreme rows are what a reader looks for, so thinning never drops them."""
+    return np.union1d(drawing.thinned(len(values)), _largest(values, 100))
+
+
 def _map(
     ax: "Axes", frame: pl.DataFrame, x: str, y: str, kinds: dict[str, Any], rank: Floats
 ) -> None:
@@ -76,22 +81,24 @@ def _map(
     styles = [(INK, "o"), (BLUE, "s"), (ORANGE, "^"), (RED, "X")]
     entries = []
     for (name, members), (colour, marker) in zip(kinds.items(), styles, strict=False):
-        rows = np.flatnonzero(members)
-        rows = (
-            np.union1d(rows[drawing.thinned(len(rows))], rows[_largest(rank[rows], 100)])
-            if len(rows)
-            else rows
-        )
-        if len(rows):
+        if len(rows := np.flatnonzero(members)):
+            rows = rows[_thinned_but_largest(rank[rows])]
             shown = drawing.dots(ax, across[rows], up[rows], colour, marker)
             entries.append((shown, f"{name} ({members.sum():,})"))
     ordinary = next(iter(kinds.values()))
-    for row in _largest(np.where(ordinary, np.nan, rank), NUMBERED_ROWS).tolist():
-        if not ordinary[row]:
-            place = (across[row], up[row])
-            ax.annotate(
-                str(frame["row"][row]), place, (4, 3), textcoords="offset points", fontsize=8
-            )
+    leading = sorted(
+        _largest(np.where(ordinary, np.nan, rank), NUMBERED_ROWS), key=rank.__getitem__
+    )
+    taken: list[Floats] = []
+    for row in reversed(leading):
+        place = np.array([across[row], up[row]])
+        apart = (
+            np.any(np.abs(place - other) > 0.05 * np.array(ax.dataLim.size)) for other in taken
+        )
+        if not ordinary[row] and np.isfinite(place).all() and all(apart):
+            number = str(frame["row"][int(row)])
+            ax.annotate(number, tuple(place), (4, 3), textcoords="offset points", fontsize=8)
+            taken.append(place)
     ax.set_xlim(left=0)
     drawing.legend(ax, entries)
 

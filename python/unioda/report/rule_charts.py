@@ -45,7 +45,12 @@ def _shown_rows(scored: Scored, cases: int) -> tuple[Ints, str]:
 
 def _scores(result: Analysis, scored: Scored, ax: "Axes") -> None:
     levels = result.rule.levels
-    low, high = float(scored.scores.min()), float(scored.scores.max())
+    rows, name = _shown_rows(scored, result.n)
+    values, distinct = scored.scores[rows], np.unique(scored.scores[rows])
+    if not isinstance(result, Model) and 1 < len(distinct) <= drawing.MOST_TICKS:
+        # Cuts lie halfway between values, so this spreads the ties without crossing one.
+        values = values + drawing.jitter(len(rows), seed=2) * np.diff(distinct).min()
+    low, high = min(values.min(), scored.scores.min()), max(values.max(), scored.scores.max())
     span = np.array([low, high]) + np.array([-0.03, 0.03]) * ((high - low) or 1)
     width = 1.2 if len(levels) <= drawing.MOST_TICKS else 0.4
     optimised = _bands(ax, result.rule, span, height=0.9, fc=(SKY, 0.45), ec=BLUE, lw=width)
@@ -53,8 +58,7 @@ def _scores(result: Analysis, scored: Scored, ax: "Axes") -> None:
     if isinstance(result, Model):
         style = {"height": 0.72, "fill": False, "ec": ORANGE, "lw": 1.4 * width, "ls": (0, (3, 1))}
         entries.insert(0, (_bands(ax, result.standard.rule, span, **style), "Standard cuts"))
-    rows, name = _shown_rows(scored, result.n)
-    cases = drawing.dots(ax, scored.scores[rows], scored.codes[rows] + drawing.jitter(len(rows)))
+    cases = drawing.dots(ax, values, scored.codes[rows] + drawing.jitter(len(rows)))
     entries.append((cases, name))
     if result.rule.scale:
         drawing.label_columns(ax, result.rule.scale, first=1)

@@ -62,6 +62,10 @@ def _table(table: Table, most_rows: int | None) -> Iterator[str]:
     rows = [[column.header for column in table.columns], *table.rows(most_rows)]
     by_column = list(zip(*rows, strict=True))
     wanted = [max(width(harmless(text)) for text in texts) for texts in by_column]
+    for group, under in spans(table.columns):
+        lacking = width(harmless(group)) - _total([wanted[index] for index in under])
+        for index in under:
+            wanted[index] += max(0, -(-lacking // len(under)))
     least = [
         min(room, NARROWEST_TEXT) if column.is_text else _unbroken(texts)
         for column, texts, room in zip(table.columns, by_column, wanted, strict=True)
