@@ -102,11 +102,11 @@ impl Basis {
     }
 
     /// Moves `fit` until it passes through `y` at the rows held.
-    pub fn pass_through(&self, rows: &Rows, y: &[f64], fit: &mut [f64]) {
+    pub fn pass_through(&self, rows: &Rows, y: impl Fn(usize) -> f64, fit: &mut [f64]) {
         for (slot, row) in self.slots.iter().enumerate() {
             if let Some(row) = *row {
                 let fitted: f64 = rows.row(row).zip(&*fit).map(|(x, b)| x * b).sum();
-                shift(fit, y[row] - fitted, self.edge(slot));
+                shift(fit, y(row) - fitted, self.edge(slot));
             }
         }
     }

@@ -3,9 +3,13 @@
 //! A large problem is first solved on a sample. Only rows near that fit can change sign, so the
 //! rest enter as one constant gradient, and their signs are checked afterwards.
 
-use super::basis::{Basis, inner, largest};
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::basis::{Basis, inner, largest, shift};
 use super::order::{Weighted, nth_size, reach};
-use super::rows::{Rows, Sums, combine, pick};
+use super::rows::{Rows, Sums, Whitening, combine};
 use crate::control::Control;
 use crate::error::Result;
 use crate::random::{Stream, mix};
@@ -13,12 +17,15 @@ use crate::regression::linalg::dot;
 
 /// Stands for an amount smaller than any in the data.
 const INFINITESIMAL: f64 = 1e-60;
+/// Rows that stay in cache through all the stages of one pass.
+const RUN: usize = 2048;
 
 /// The outcome is `y + INFINITESIMAL * jitter`. No extra row then lies on a fit, so the simplex
 /// cannot circle among tied rows.
 struct Problem<'a> {
     rows: &'a Rows<'a>,
-    jitter: &'a [f64],
+    /// The rows' numbers in the whole problem, which fix their jitter. None for the whole.
+    numbers: Option<&'a [usize]>,
 }
 
 #[derive(Clone)]
@@ -30,8 +37,7 @@ struct Vertex {
 
 /// The coefficients, and whether they are proven optimal.
 pub fn fit(rows: &Rows, start: &[f64], control: &Control) -> Result<(Vec<f64>, bool)> {
-    let jitter: Vec<_> = (0..rows.len()).map(|row| scatter(row as u64)).collect();
-    let vertex = Problem { rows, jitter: &jitter }.solve(start, control)?;
+    let vertex = Problem { rows, numbers: None }.solve(start, control)?;
     Ok((vertex.fit, vertex.optimal))
 }
 
@@ -40,6 +46,14 @@ fn scatter(index: u64) -> f64 {
 }
 
 impl Problem<'_> {
+    fn number(&self, row: usize) -> usize {
+        self.numbers.map_or(row, |numbers| numbers[row])
+    }
+
+    fn jitter(&self, row: usize) -> f64 {
+        scatter(self.number(row) as u64)
+    }
+
     fn write_residuals(&self, vertex: &Vertex, out: &mut Vec<f64>) {
         self.rows.write_residuals(&vertex.fit, out);
         let size = 1.0 + largest(&vertex.fit);
@@ -47,7 +61,7 @@ impl Problem<'_> {
             if residual.abs() <= 2e-12 * (size + y.abs()) {
                 let fitted: f64 =
                     self.rows.row(row).zip(&vertex.jitter_fit).map(|(x, b)| x * b).sum();
-                *residual = INFINITESIMAL * (self.jitter[row] - fitted);
+                *residual = INFINITESIMAL * (self.jitter(row) - fitted);
             }
         }
     }
@@ -61,7 +75,29 @@ impl Problem<'_> {
     }
 
     fn on_rows<T>(&self, chosen: &[usize], job: impl FnOnce(Problem) -> T) -> T {
-        job(Problem { rows: &self.rows.take(chosen), jitter: &pick(self.jitter, chosen) })
+        let numbers: Vec<_> = chosen.iter().map(|&row| self.number(row)).collect();
+        job(Problem { rows: &self.rows.take(chosen), numbers: Some(&numbers) })
+    }
+
+    /// Runs `job` in parallel on each run of rows, which it gets with their places.
+    fn on_runs<T: Send>(&self, job: impl Fn(Problem, Range<usize>) -> T + Sync) -> Vec<T> {
+        let runs = (0..self.rows.len()).into_par_iter().step_by(RUN).map(|first| {
+            let run = first..self.rows.len().min(first + RUN);
+            let numbers: Vec<_> = run.clone().map(|row| self.number(row)).collect();
+            job(Problem { rows: &self.rows.slice(run.clone()), numbers: Some(&numbers) }, run)
+        });
+        runs.collect()
+    }
+
+    /// Each row's squared residual over the uncertainty of the fit there, with the residual's sign.
+    fn distances(&self, vertex: &Vertex, whitening: &Whitening) -> Vec<f64> {
+        let (mut residuals, mut lengths) = (Vec::new(), Vec::new());
+        self.write_residuals(vertex, &mut residuals);
+        whitening.squared_lengths(self.rows.matrix(), &mut lengths);
+        for (residual, length) in residuals.iter_mut().zip(lengths) {
+            *residual *= residual.abs() / (length + f64::MIN_POSITIVE);
+        }
+        residuals
     }
 
     fn solve(&self, start: &[f64], control: &Control) -> Result<Vertex> {
@@ -73,46 +109,70 @@ impl Problem<'_> {
         let (stride, mut stream) = (count / sample_size, Stream::new(0, 0));
         let sample: Vec<_> =
             (0..count / stride).map(|at| at * stride + stream.below(stride)).collect();
-        let rough = self.on_rows(&sample, |sample| sample.solve(start, control))?;
-
-        // A row's distance from the rough fit, over the uncertainty of the fit at that row.
-        let (mut residuals, mut distances) = (Vec::new(), self.rows.hat());
-        self.write_residuals(&rough, &mut residuals);
-        for (distance, residual) in distances.iter_mut().zip(&residuals) {
-            *distance = residual * residual / distance.max(f64::MIN_POSITIVE);
-        }
-        let mut sampled = pick(&distances, &sample);
+        let (rough, whitening, mut sampled) = self.on_rows(&sample, |sample| -> Result<_> {
+            let rough = sample.solve(start, control)?;
+            let whitening = Whitening::new(&Sums::unweighted(sample.rows.matrix()).gram, columns);
+            let distances = sample.distances(&rough, &whitening);
+            Ok((rough, whitening, distances))
+        })?;
+        sampled.iter_mut().for_each(|distance| *distance = distance.abs());
+        // Six standard errors of the rough fit hold about this share of the rows.
         let mut share = 3.0 * (columns as f64 / sample.len() as f64).sqrt();
-        let (mut latest, mut spare) = (rough.fit, Vec::new());
         while share < 0.7 {
             let band = nth_size(&mut sampled, (share * sample.len() as f64) as usize);
-            loop {
-                let near: Vec<_> = (0..count).filter(|&row| distances[row] <= band).collect();
-                spare.clear();
-                spare.extend(residuals.iter().map(|residual| residual.signum()));
-                near.iter().for_each(|&row| spare[row] = 0.0);
-                let far = self.gradient(&mut spare);
-                let vertex =
-                    self.on_rows(&near, |near| near.simplex(&latest, Some(&far), control))?;
-                if !vertex.optimal {
-                    break;
-                }
-                self.write_residuals(&vertex, &mut spare);
-                let mut crossed = 0;
-                for ((distance, before), after) in distances.iter_mut().zip(&residuals).zip(&spare)
-                {
-                    if (before * after < 0.0) & (*distance > band) {
-                        (*distance, crossed) = (0.0, crossed + 1);
-                    }
-                }
-                if crossed == 0 {
-                    return Ok(vertex);
-                }
-                latest = vertex.fit;
+            let parts = self.on_runs(|run, _| {
+                let mut signs = run.distances(&rough, &whitening);
+                signs
+                    .iter_mut()
+                    .for_each(|at| *at = f64::from(*at > band) - f64::from(*at < -band));
+                let sides: Vec<_> = signs.iter().map(|&sign| sign as i8).collect();
+                (sides, run.gradient(&mut signs))
+            });
+            let (mut sides, mut far) = (Vec::with_capacity(count), vec![0.0; columns]);
+            for (more, gradient) in parts {
+                sides.extend(more);
+                shift(&mut far, 1.0, &gradient);
+            }
+            if let Some(vertex) = self.solve_near(&rough.fit, sides, far, control)? {
+                return Ok(vertex);
             }
             share *= 2.5;
         }
-        self.simplex(&latest, None, control)
+        self.simplex(&rough.fit, None, control)
+    }
+
+    /// Solves on the rows whose side is zero, adding any other that crosses the fit. None if they
+    /// are too few to hold the fit in place against `far`, the gradient of the others.
+    fn solve_near(
+        &self,
+        start: &[f64],
+        mut sides: Vec<i8>,
+        mut far: Vec<f64>,
+        control: &Control,
+    ) -> Result<Option<Vertex>> {
+        let mut start = start.to_vec();
+        loop {
+            let near: Vec<_> = (0..sides.len()).filter(|&row| sides[row] == 0).collect();
+            let vertex = self.on_rows(&near, |near| near.simplex(&start, Some(&far), control))?;
+            if !vertex.optimal {
+                return Ok(None);
+            }
+            let crossed = self.on_runs(|run, places| {
+                let mut residuals = Vec::new();
+                run.write_residuals(&vertex, &mut residuals);
+                let crossed =
+                    places.zip(residuals).filter(|&(row, r)| f64::from(sides[row]) * r < 0.0);
+                crossed.map(|(row, _)| row).collect::<Vec<_>>()
+            });
+            if crossed.iter().all(Vec::is_empty) {
+                return Ok(Some(vertex));
+            }
+            for row in crossed.concat() {
+                let pull = f64::from(std::mem::take(&mut sides[row])) * self.rows.weight(row);
+                far.iter_mut().zip(self.rows.row(row)).for_each(|(slope, x)| *slope -= pull * x);
+            }
+            start = vertex.fit;
+        }
     }
 
     /// `far` is the gradient of rows left out. With it the problem may have no minimum.
@@ -127,8 +187,8 @@ impl Problem<'_> {
         let gram = Sums::unweighted(rows.matrix()).gram;
         for _ in 0..500 + 100 * columns {
             control.check()?;
-            basis.pass_through(rows, &rows.y, &mut vertex.fit);
-            basis.pass_through(rows, self.jitter, &mut vertex.jitter_fit);
+            basis.pass_through(rows, |row| rows.y[row], &mut vertex.fit);
+            basis.pass_through(rows, |row| self.jitter(row), &mut vertex.jitter_fit);
             self.write_residuals(&vertex, &mut residuals);
             spare.clear();
             spare.extend(residuals.iter().map(|residual| residual.signum()));

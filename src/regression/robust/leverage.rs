@@ -142,7 +142,7 @@ pub fn distances(
         whitening.squared_lengths(rows.matrix(), out);
         let shrink = (size as f64 - 1.0) / size as f64 / factor;
         out.iter_mut().for_each(|length| *length = (*length - 1.0).max(0.0) * shrink);
-        whitening.log_determinant.is_finite()
+        !whitening.singular
     };
     let (half, mut raw) = ((count + dimensions).div_ceil(2), Vec::new());
     for kept in [half, half.max(count * 3 / 4), half.max(count * 9 / 10), count] {

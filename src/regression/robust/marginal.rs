@@ -13,6 +13,9 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::regression::linalg::{Cholesky, Matrix, dot};
 
+/// A robust slope of its second argument on its first.
+pub type Slope<'a> = dyn Fn(&[f64], &[f64]) -> Result<f64> + Sync + 'a;
+
 /// Pulls the `tail` lowest and highest values in to the next one, and centres. Gives the mean.
 fn winsorize(values: &mut [f64], tail: usize) -> f64 {
     let mut spare = values.to_vec();
@@ -28,7 +31,8 @@ fn winsorize(values: &mut [f64], tail: usize) -> f64 {
 pub struct Winsorized {
     values: Vec<f64>,
     means: Vec<f64>,
-    squares: Vec<f64>,
+    /// Of the centred columns.
+    gram: Vec<f64>,
     factor: Cholesky,
     tail: usize,
 }
@@ -47,30 +51,23 @@ impl Winsorized {
             let factor = sums.factor();
             let lost: Vec<_> = (0..size).filter(|&at| !factor.keeps(at) && tails[at] > 0).collect();
             if lost.is_empty() {
-                let squares = sums.gram.iter().step_by(size + 1).copied().collect();
-                return Self { values, means, squares, factor, tail };
+                return Self { values, means, gram: sums.gram, factor, tail };
             }
             lost.into_iter().for_each(|column| tails[column] = 0);
         }
     }
 
-    /// The change in the coefficients that would cancel these sums of products, and how far it
-    /// moves a typical fitted value.
-    fn step(&self, products: &[f64], centre: f64, count: usize) -> (Vec<f64>, f64) {
-        let mut slopes = products.to_vec();
-        self.factor.solve(&mut slopes);
-        let movement = (inner(&slopes, products).abs() / count as f64).sqrt();
-        slopes.insert(0, centre - inner(&slopes, &self.means));
-        (slopes, movement)
-    }
-
-    /// The step from `fit`, its movement, and the winsorized spread of the residuals.
+    /// The step from `fit`, how far it moves a typical fitted value, and the winsorized spread of
+    /// the residuals.
     fn regress(&self, rows: &Rows, fit: &[f64]) -> (Vec<f64>, f64, f64) {
-        let mut residuals = rows.residuals(fit);
+        let (mut residuals, count) = (rows.residuals(fit), rows.len() as f64);
         let centre = winsorize(&mut residuals, self.tail);
         let products: Vec<_> = self.values.chunks(rows.len()).map(|x| dot(x, &residuals)).collect();
-        let (step, movement) = self.step(&products, centre, rows.len());
-        (step, movement, (dot(&residuals, &residuals) / rows.len() as f64).sqrt())
+        let mut step = products.clone();
+        self.factor.solve(&mut step);
+        let movement = (inner(&step, &products).abs() / count).sqrt();
+        step.insert(0, centre - inner(&step, &self.means));
+        (step, movement, (dot(&residuals, &residuals) / count).sqrt())
     }
 
     /// Least squares on the winsorized columns, then on winsorized residuals for `rounds` rounds.
@@ -95,38 +92,45 @@ impl Winsorized {
     }
 
     /// Moves the slopes until `slope` finds none between any predictor and the residuals. All move
-    /// at once, allowing for their correlation. A step that does not help is halved.
+    /// at once, allowing for their correlation. The steps are damped, as in the Levenberg-Marquardt
+    /// method, because a median responds to them only roughly as a mean would.
     pub fn balance(
         &self,
         rows: &Rows,
-        slope: impl Fn(&[f64], &[f64]) -> Result<f64> + Sync,
+        slope: &Slope,
         rounds: usize,
         control: &Control,
     ) -> Result<Fit> {
+        let size = rows.columns - 1;
         let mut fit = self.fit(rows, 5, control)?.coefficients;
-        let standard_error = self.regress(rows, &fit).2 / (rows.len() as f64).sqrt() + NOISE;
-        let (mut closest, mut previous, mut length) =
-            ((f64::INFINITY, fit.clone()), f64::INFINITY, 1.0);
-        for _ in 0..rounds.max(1) {
-            control.check()?;
+        let spread = self.regress(rows, &fit).2 + 1e3 * NOISE;
+        let (mut closest, mut previous) = ((f64::INFINITY, fit.clone()), f64::INFINITY);
+        let mut damping = 0.02;
+        for _ in 0..rounds {
             let residuals = rows.residuals(&fit);
-            let products = (1..rows.columns).into_par_iter().map(|column| {
-                Ok(self.squares[column - 1] * slope(rows.matrix().column(column), &residuals)?)
+            let slopes = (1..=size).into_par_iter().map(|column| {
+                control.check().and_then(|()| slope(rows.matrix().column(column), &residuals))
             });
-            let (step, movement) =
-                self.step(&products.collect::<Result<Vec<_>>>()?, 0.0, rows.len());
-            if movement < closest.0 {
-                closest = (movement, fit.clone());
+            let slopes = slopes.collect::<Result<Vec<_>>>()?;
+            let squares = self.gram.iter().step_by(size + 1);
+            let mut sums = Sums {
+                gram: self.gram.clone(),
+                pull: squares.zip(&slopes).map(|(a, b)| a * b).collect(),
+            };
+            // The typical slope left, in standard errors.
+            let left = (inner(&sums.pull, &slopes) / size as f64).sqrt() / spread;
+            if left < closest.0 {
+                closest = (left, fit.clone());
             }
-            length = if movement < previous { f64::min(1.25 * length, 1.0) } else { length / 2.0 };
-            if movement < 0.02 * standard_error || length < 0.02 {
+            damping = if left < previous { damping / 1.5 } else { f64::max(4.0 * damping, 0.2) };
+            if left < 0.01 || damping > 30.0 {
                 break;
             }
-            shift(&mut fit, length, &step);
-            previous = movement;
+            sums.gram.iter_mut().step_by(size + 1).for_each(|square| *square *= 1.0 + damping);
+            shift(&mut fit[1..], 1.0, &sums.step());
+            previous = left;
         }
-        let converged = closest.0 < 0.5 * standard_error;
-        Ok(Fit { converged, ..Fit::new(centred(rows, closest.1)) })
+        Ok(Fit { converged: closest.0 < 0.2, ..Fit::new(centred(rows, closest.1)) })
     }
 }
 

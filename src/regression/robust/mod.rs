@@ -171,6 +171,11 @@ impl Prepared<'_> {
         let (count, columns) = (rows.len(), rows.columns);
         let half = Share { kept: count.div_ceil(2), of: count };
         let x = || rows.matrix().column(1);
+        let balance = |slope: &marginal::Slope| {
+            // These stop short of a solution, at a point that must not depend on the row order.
+            let rows = rows.shuffled(0);
+            Winsorized::new(rows.matrix(), 0.2).balance(&rows, slope, iterations, control)
+        };
         let marginal = matches!(method, Method::TheilSen | Method::Winsorized | Method::Deepest);
         Ok(match method {
             _ if marginal && !self.predictors.intercept => self.least_absolute(rows, control)?,
@@ -179,20 +184,12 @@ impl Prepared<'_> {
                 let slope = marginal::median_slope(x(), &rows.y, control)?;
                 Fit::exact(marginal::centred(rows, vec![0.0, slope]))
             }
-            Method::TheilSen => {
-                let slope = |x: &[f64], y: &[f64]| marginal::median_slope(x, y, control);
-                let rows = rows.shuffled(0);
-                Winsorized::new(rows.matrix(), 0.2).balance(&rows, slope, iterations, control)?
-            }
+            Method::TheilSen => balance(&|x, y| marginal::median_slope(x, y, control))?,
             Method::Deepest if columns == 2 => {
                 let (line, depth) = depth::deepest(x(), &rows.y, control)?;
                 Fit { count: Some(depth), ..Fit::exact(line) }
             }
-            Method::Deepest => {
-                let slope = |x: &[f64], y: &[f64]| Ok(marginal::median_ratio(x, y));
-                let rows = rows.shuffled(0);
-                Winsorized::new(rows.matrix(), 0.2).balance(&rows, slope, iterations, control)?
-            }
+            Method::Deepest => balance(&|x, y| Ok(marginal::median_ratio(x, y)))?,
             Method::Winsorized => {
                 Winsorized::new(rows.matrix(), trim).fit(rows, iterations, control)?
             }

@@ -1,5 +1,9 @@
 //! Order statistics.
 
+use rayon::prelude::*;
+
+use crate::random::Stream;
+
 /// A map to integers that keeps the order of floats, since integers compare faster.
 #[inline]
 pub fn sortable(value: f64) -> i64 {
@@ -57,9 +61,40 @@ pub fn reach(mut items: &mut [Weighted], mut target: f64) -> Option<Weighted> {
     found
 }
 
+/// For many residuals, orders only those near the median of a sample. None if that misses.
+fn bracketed_median_size(residuals: &[f64]) -> Option<f64> {
+    const SAMPLE: usize = 4096;
+    /// Four standard errors of the sample median's rank.
+    const MARGIN: usize = 128;
+    let count = Some(residuals.len()).filter(|&count| count > 8 * SAMPLE)?;
+    let mut stream = Stream::new(0, 0);
+    let mut sample: Vec<_> = (0..SAMPLE).map(|_| residuals[stream.below(count)].abs()).collect();
+    let [low, high] =
+        [SAMPLE / 2 - MARGIN, SAMPLE / 2 + MARGIN].map(|rank| nth_size(&mut sample, rank));
+    let parts = residuals.par_chunks(SAMPLE).map(|part| {
+        let (mut below, mut near, mut found) = (0, [0.0; SAMPLE], 0);
+        for size in part.iter().map(|residual| residual.abs()) {
+            near[found] = size;
+            below += usize::from(size < low);
+            found += usize::from((low <= size) & (size <= high));
+        }
+        (below, near[..found].to_vec())
+    });
+    let (below, near): (Vec<usize>, Vec<_>) = parts.unzip();
+    let (below, mut near) = (below.iter().sum::<usize>(), near.concat());
+    let [lower, upper] = [(count - 1) / 2, count / 2].map(|rank| {
+        let rank = rank.checked_sub(below).filter(|&rank| rank < near.len())?;
+        Some(nth_size(&mut near, rank))
+    });
+    Some(lower?.midpoint(upper?))
+}
+
 /// The median size of residuals. Whole-number weights act as repeated rows.
 pub fn median_size(residuals: &[f64], weights: Option<&[f64]>, spare: &mut Vec<f64>) -> f64 {
     let Some(weights) = weights else {
+        if let Some(median) = bracketed_median_size(residuals) {
+            return median;
+        }
         spare.clear();
         spare.extend(residuals.iter().map(|residual| residual.abs()));
         return median(spare);

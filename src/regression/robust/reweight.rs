@@ -165,12 +165,17 @@ fn rho_sums(residuals: &[f64], weights: Option<&[f64]>, inverse: f64) -> (f64, f
 }
 
 impl Criterion for Scale {
+    const SMOOTH: bool = true;
+
     fn loss(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> f64 {
         rows.write_residuals(fit, &mut work.residuals);
         let target = self.target * rows.weights().map_or(rows.len() as f64, |w| w.iter().sum());
-        // The rows are shuffled, so the first few give a fair guess.
-        let guess = median_size(&work.residuals[..rows.len().min(31)], None, &mut work.spare);
-        let mut scale = (guess / NORMAL_QUARTILE).max(NOISE);
+        if work.level == 0.0 {
+            // The rows are shuffled, so the first few give a fair guess.
+            let first = &work.residuals[..rows.len().min(31)];
+            work.level = median_size(first, None, &mut work.spare) / NORMAL_QUARTILE;
+        }
+        let mut scale = work.level.max(NOISE);
         // Newton's method, kept inside a bracket.
         let (mut low, mut high) = (0.0, f64::INFINITY);
         for _ in 0..200 {

@@ -1,6 +1,7 @@
 //! The rows of one fit in standard units, and the passes over them that every method shares.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
@@ -141,13 +142,15 @@ impl Sums {
 pub struct Whitening {
     /// Combination `j` uses the first `j + 1` columns.
     combinations: Vec<Vec<f64>>,
-    /// Of the Gram matrix. Minus infinity if it is singular.
     pub log_determinant: f64,
+    /// Some column is explained by the others. It is given a spread just above rounding noise.
+    pub singular: bool,
 }
 
 impl Whitening {
     pub fn new(gram: &[f64], size: usize) -> Self {
-        let mut whitening = Self { combinations: Vec::new(), log_determinant: 0.0 };
+        let mut whitening =
+            Self { combinations: Vec::new(), log_determinant: 0.0, singular: false };
         for column in 0..size {
             let products = &gram[column * size..][..=column];
             let mut combination = vec![0.0; column + 1];
@@ -158,13 +161,12 @@ impl Whitening {
                 add_scaled(&mut combination[..earlier.len()], -shared, earlier);
                 left -= shared * shared;
             }
-            if left > 1e-12 * products[column] {
-                combination.iter_mut().for_each(|factor| *factor /= left.sqrt());
-                whitening.combinations.push(combination);
-                whitening.log_determinant += left.ln();
-            } else {
-                whitening.log_determinant = f64::NEG_INFINITY;
-            }
+            let floor = 1e-12 * products[column].max(NOISE);
+            whitening.singular |= left <= floor;
+            let left = left.max(floor);
+            combination.iter_mut().for_each(|factor| *factor /= left.sqrt());
+            whitening.combinations.push(combination);
+            whitening.log_determinant += left.ln();
         }
         whitening
     }
@@ -236,6 +238,17 @@ impl Rows<'_> {
             x: self.matrix().take(rows).into(),
             y: pick(&self.y, rows),
             weights: self.weights().map(|weights| pick(weights, rows).into()),
+            columns: self.columns,
+        }
+    }
+
+    pub fn slice(&self, run: Range<usize>) -> Rows<'_> {
+        let columns: Vec<_> =
+            self.x.chunks(self.len()).map(|column| &column[run.clone()]).collect();
+        Rows {
+            x: columns.concat().into(),
+            y: self.y[run.clone()].to_vec(),
+            weights: self.weights().map(|weights| weights[run].into()),
             columns: self.columns,
         }
     }

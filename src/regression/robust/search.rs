@@ -18,12 +18,15 @@ const MOST_STEPS: usize = 500;
 #[derive(Default)]
 pub struct Work {
     pub residuals: Vec<f64>,
-    /// The largest residual kept, or the scale.
+    /// The largest residual kept, or the scale. Zero before the first step.
     pub level: f64,
     pub spare: Vec<f64>,
 }
 
 pub trait Criterion: Sync {
+    /// The loss has few local minima, so that fits finished on a sample merge into one or two.
+    const SMOOTH: bool = false;
+
     fn start(&self, rows: &Rows, stream: &mut Stream) -> Vec<f64> {
         Basis::random(rows, stream).fit
     }
@@ -54,14 +57,14 @@ pub fn group_size(columns: usize) -> usize {
 }
 
 /// The best fit found. `rows` must be shuffled.
-pub fn search(
-    criterion: &impl Criterion,
+pub fn search<C: Criterion>(
+    criterion: &C,
     rows: &Rows,
     starts: usize,
     seed: u64,
     control: &Control,
 ) -> Result<Candidate> {
-    let sample = |from: usize, count: usize| rows.take(&(from..from + count).collect::<Vec<_>>());
+    let sample = |from: usize, count: usize| rows.slice(from..from + count);
     let size = group_size(rows.columns);
     let groups = (rows.len() / size).clamp(1, GROUPS);
     let size = if groups == 1 { rows.len() } else { size };
@@ -91,7 +94,11 @@ pub fn search(
     for survivors in [6, 4] {
         size *= 8;
         if size < 2 * rows.len() {
-            advance(&sample(0, size.min(rows.len())), 10, survivors)?;
+            advance(
+                &sample(0, size.min(rows.len())),
+                if C::SMOOTH { MOST_STEPS } else { 10 },
+                survivors,
+            )?;
         }
     }
     advance(rows, MOST_STEPS, 1)?;
@@ -111,7 +118,7 @@ fn round(
         .map_init(Work::default, |work, fit| descend(criterion, rows, fit, steps, work, control))
         .collect::<Result<Vec<_>>>()?;
     candidates.sort_by(|a, b| a.loss.total_cmp(&b.loss));
-    candidates.dedup_by(|a, b| a.fit.iter().zip(&b.fit).all(|(a, b)| (a - b).abs() < 1e-7));
+    candidates.dedup_by(|a, b| a.fit.iter().zip(&b.fit).all(|(a, b)| (a - b).abs() < 1e-6));
     candidates.truncate(survivors);
     Ok(candidates)
 }
@@ -126,6 +133,7 @@ fn descend(
     work: &mut Work,
     control: &Control,
 ) -> Result<Candidate> {
+    work.level = 0.0;
     // `min` turns the NaN of an overflow into the worst loss.
     let loss = criterion.loss(rows, &fit, work).min(f64::INFINITY);
     let mut best = Candidate { fit, loss, settled: false };

@@ -1,11 +1,12 @@
 //! Standard units: centred on a median, scaled by a power of two, collinear columns left out.
 //! Whole numbers stay exact, so ties stay ties, and one tolerance serves all data.
 
+use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::order::{nth, nth_size};
 use super::rows::{PART, Rows, Sums};
-use crate::regression::linalg::Matrix;
+use crate::regression::linalg::{Cholesky, Matrix};
 
 /// Sums of squares stay finite below this.
 const FARTHEST: f64 = 1e100;
@@ -21,8 +22,7 @@ pub struct Unit {
 impl Unit {
     /// Finds the unit of `values` and writes them in it.
     fn convert(values: &[f64], centred: bool, out: &mut [f64]) -> Self {
-        let mut sample: Vec<_> =
-            values.iter().copied().step_by(1 + values.len() / (8 * PART)).collect();
+        let mut sample: Vec<_> = values.iter().copied().step_by(1 + values.len() / PART).collect();
         let middle = sample.len() / 2;
         let centre = if centred { nth(&mut sample, middle) } else { 0.0 };
         sample.iter_mut().for_each(|value| *value = (*value - centre).abs());
@@ -34,16 +34,27 @@ impl Unit {
         let typical = nth_size(&mut sample, middle);
         let size = if typical > 0.0 { typical.log2().floor().clamp(-1e3, 1e3).exp2() } else { 1.0 };
         let (factor, mut reach) = (size.recip(), 0);
-        for (out, value) in out.iter_mut().zip(values) {
-            *out = ((value - centre) * factor).clamp(-FARTHEST, FARTHEST);
-            reach = reach.max(out.abs().to_bits());
-        }
+        dispatch!(Level::new(), _simd => {
+            for (out, value) in out.iter_mut().zip(values) {
+                *out = ((value - centre) * factor).clamp(-FARTHEST, FARTHEST);
+                reach = reach.max(out.abs().to_bits());
+            }
+        });
         Self { centre, size, reach: f64::from_bits(reach) }
     }
 }
 
-pub fn has_intercept(x: Matrix) -> bool {
+fn has_intercept(x: Matrix) -> bool {
     x.columns > 0 && x.column(0).iter().all(|&value| value == 1.0)
+}
+
+/// Rows count alike here, or one far point would make the columns look collinear.
+fn rank_test(x: Matrix) -> Cholesky {
+    let mut lengths = vec![1.0; x.rows];
+    for column in x.values.chunks(x.rows) {
+        lengths.iter_mut().zip(column).for_each(|(sum, value)| *sum += value * value);
+    }
+    Sums::new(x, &lengths, None, |_, length| (length.recip(), 0.0)).factor()
 }
 
 /// The predictors in standard units.
@@ -67,14 +78,13 @@ impl Predictors {
             .with_min_len(1 + PART / rows)
             .map(|(column, out)| Unit::convert(x.column(column), intercept && column > 0, out))
             .collect();
-        // Rows count alike in the test of rank, or one far point would make columns look collinear.
-        let mut lengths = vec![1.0; rows];
-        for column in values.chunks(rows) {
-            lengths.iter_mut().zip(column).for_each(|(sum, value)| *sum += value * value);
-        }
         let standard = Matrix::new(&values, rows, x.columns);
-        let factor =
-            Sums::new(standard, &lengths, None, |_, length| (length.recip(), 0.0)).factor();
+        // Columns that are independent in a sample are so in the whole.
+        let sample: Vec<_> = (0..rows).step_by(1 + rows / PART).collect();
+        let mut factor = rank_test(Matrix::new(&standard.take(&sample), sample.len(), x.columns));
+        if sample.len() < rows && !(0..x.columns).all(|column| factor.keeps(column)) {
+            factor = rank_test(standard);
+        }
         let kept: Vec<_> = units
             .into_iter()
             .enumerate()
