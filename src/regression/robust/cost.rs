@@ -13,7 +13,7 @@ impl Robust {
         let simplex = (8.0 + 0.6 * k) * 3.0 * k * (3000.0 / n).cbrt().min(1.0);
         let search = |starts: usize, last_round: f64| {
             let size = if rows < 2 * group_size(columns) { n } else { group_size(columns) as f64 };
-            let screening = starts as f64 * (2.6 * step * (size + 60.0) + 2.0 * k * k * k);
+            let screening = starts as f64 * (2.6 * step * (size + 120.0) + 2.0 * k * k * k);
             screening + last_round * n * if rows > 6000 { 5.0 } else { 10.0 }
         };
         let trimmed = |loss: Loss| {
@@ -28,14 +28,14 @@ impl Robust {
         let slopes = n * 35.0 * n.max(2.0).log2();
         let fit = match self.method {
             Method::TheilSen if columns <= 2 => slopes,
-            Method::TheilSen => 8.0 * k * slopes,
-            Method::Deepest if columns <= 2 => 1000.0 * n,
+            Method::TheilSen => (4.0 + 0.5 * k) * k * slopes,
+            Method::Deepest if columns <= 2 => 4000.0 * n,
             Method::Deepest => 15.0 * k * 12.0 * n,
-            Method::Winsorized => 20.0 * n * (8.0 + 0.5 * k),
-            Method::Lad => n * simplex + 4.0 * k.powi(4),
+            Method::Winsorized => 30.0 * n * (8.0 + 0.5 * k),
+            Method::Lad => 1.5 * n * simplex + 4.0 * k.powi(4),
             Method::Trimmed(loss) => trimmed(loss),
-            Method::Huber | Method::Bisquare => 20.0 * n * step,
-            Method::Mm => search(self.starts, 20.0 * step) + 20.0 * n * step,
+            Method::Huber | Method::Bisquare => 20.0 * (n + 60.0) * step,
+            Method::Mm => 1.3 * search(self.starts, 15.0 * step) + 20.0 * (n + 60.0) * step,
             Method::Adjusted { .. } => {
                 trimmed(Loss::Largest) + search(self.starts, 15.0 * step) + 100.0 * n * step
             }

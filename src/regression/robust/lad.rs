@@ -181,7 +181,7 @@ impl Problem<'_> {
         let mut basis = Basis::pinned(start.to_vec());
         let mut vertex =
             Vertex { fit: start.to_vec(), jitter_fit: vec![0.0; columns], optimal: false };
-        let mut idle = vec![false; columns];
+        let (mut idle, mut last_step) = (vec![false; columns], 0.0);
         let (mut residuals, mut spare) = (Vec::new(), Vec::new());
         let mut crossings = vec![Weighted::default(); rows.len()];
         let gram = Sums::unweighted(rows.matrix()).gram;
@@ -214,14 +214,22 @@ impl Problem<'_> {
             };
 
             combine(rows.matrix(), None, basis.edge(slot), pull.signum(), &mut spare);
-            let (still, mut ahead) = (1e-11 * largest(basis.edge(slot)), 0);
-            for (row, (&residual, &rate)) in residuals.iter().zip(&spare).enumerate() {
-                let weight = 2.0 * rows.weight(row) * rate.abs();
-                crossings[ahead] = Weighted { value: residual / rate, weight, row };
-                ahead += usize::from((residual * rate > 0.0) & (rate.abs() > still));
-            }
-            match reach(&mut crossings[..ahead], gain) {
-                Some(Weighted { row, .. }) => {
+            let (still, length) =
+                (1e-11 * largest(basis.edge(slot)), length(&gram, basis.edge(slot)));
+            // Steps shrink as the fit closes in, so far crossings seldom need to be ordered.
+            let stop = [8.0 * last_step / length, f64::MAX].into_iter().find_map(|limit| {
+                let mut ahead = 0;
+                for (row, (&residual, &rate)) in residuals.iter().zip(&spare).enumerate() {
+                    let (value, size) = (residual / rate, rate.abs());
+                    crossings[ahead] =
+                        Weighted { value, weight: 2.0 * rows.weight(row) * size, row };
+                    ahead += usize::from((value > 0.0) & (value <= limit) & (size > still));
+                }
+                reach(&mut crossings[..ahead], gain)
+            });
+            match stop {
+                Some(Weighted { row, value, .. }) => {
+                    last_step = (value * length).max(last_step / 4.0);
                     basis.exchange(slot, row, &rows.row(row).collect::<Vec<_>>(), rows.y[row]);
                 }
                 // No row depends on this coefficient.

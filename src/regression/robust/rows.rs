@@ -116,11 +116,16 @@ impl Sums {
         Self::new(x, x.column(0), None, |_, _| (1.0, 0.0))
     }
 
-    pub fn factor(&self) -> Cholesky {
+    /// Leaves out a column when no more than `share` of its sum of squares is its own.
+    pub fn factor_above(&self, share: f64) -> Cholesky {
         let size = self.pull.len();
         Cholesky::new(self.gram.clone(), size, |column| {
-            1e-14 * self.gram[column * (size + 1)].abs()
+            share * self.gram[column * (size + 1)].abs()
         })
+    }
+
+    pub fn factor(&self) -> Cholesky {
+        self.factor_above(1e-14)
     }
 
     /// The change in the coefficients. One that these rows cannot tell stays as it is.

@@ -54,7 +54,7 @@ fn rank_test(x: Matrix) -> Cholesky {
     for column in x.values.chunks(x.rows) {
         lengths.iter_mut().zip(column).for_each(|(sum, value)| *sum += value * value);
     }
-    Sums::new(x, &lengths, None, |_, length| (length.recip(), 0.0)).factor()
+    Sums::new(x, &lengths, None, |_, length| (length.recip(), 0.0)).factor_above(1e-13)
 }
 
 /// The predictors in standard units.

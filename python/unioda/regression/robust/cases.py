@@ -40,11 +40,14 @@ class Cases:
 
     def rows_of(self, cases: list[int]) -> tuple[int, ...]:
         """The rows of the user's data that these cases come from."""
+        if not cases:
+            return ()
         owners = np.searchsorted(self.firsts, cases, side="right") - 1
         return tuple(np.unique(self.design.rows[owners]).tolist())
 
     def residuals(self, coefficients: list[float]) -> Floats:
-        return self.y - fitted(self.x, np.array(coefficients))
+        values = fitted(self.x, np.array(coefficients))
+        return np.subtract(self.y, values, out=values)
 
 
 def check_size(design: Design) -> None:

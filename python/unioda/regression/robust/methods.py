@@ -26,7 +26,7 @@ def huber_rho(ratios: Floats) -> Floats:
 @dataclass(frozen=True)
 class Loss:
     name: str
-    of: Callable[[Floats, _core.RobustFit, Floats | float], float | np.floating]
+    of: Callable[[Floats, _core.RobustFit, Floats | None], float | np.floating]
     """Takes the sizes of the residuals, the fit and the weights."""
 
 
@@ -35,15 +35,19 @@ def _kept(sizes: Floats, fit: _core.RobustFit) -> Floats:
     return np.partition(sizes, count - 1)[:count]
 
 
+def _total(values: Floats, weights: Floats | None) -> float:
+    return float(np.sum(values if weights is None else weights * values))
+
+
 def _rho_sum(name: str, rho: Callable[[Floats], Floats]) -> Loss:
     return Loss(
         f"sum of {name} rho at the scaled residuals",
-        lambda sizes, fit, weights: np.sum(weights * rho(sizes / fit.scale)),
+        lambda sizes, fit, weights: _total(rho(sizes / fit.scale), weights),
     )
 
 
 MEDIAN = Loss("median absolute residual", lambda sizes, *_: np.median(sizes))
-ABSOLUTE = Loss("sum of absolute residuals", lambda sizes, _, weights: np.sum(weights * sizes))
+ABSOLUTE = Loss("sum of absolute residuals", lambda sizes, _, weights: _total(sizes, weights))
 TRIMMED_SQUARES = Loss(
     "sum of the squared residuals kept", lambda sizes, fit, _: np.sum(_kept(sizes, fit) ** 2)
 )

@@ -71,9 +71,9 @@ def describe(name: str, trim: float, cases: Cases, fit: _core.RobustFit) -> Robu
     kept = fit.count if method.trims else None
     has_errors = name in WITH_FORMULA and n > rank > 0
     with np.errstate(all="ignore"):
-        sizes = np.abs(residuals)
-        loss = method.loss.of(sizes, fit, 1.0 if cases.weights is None else cases.weights)
         errors = standard_errors(name, cases, fit, residuals) if has_errors else None
+        sizes = np.abs(residuals, out=residuals)
+        loss = method.loss.of(sizes, fit, cases.weights)
     return RobustRegression(
         spec=design.spec,
         estimates=np.array(fit.coefficients),

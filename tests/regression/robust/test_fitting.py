@@ -1,0 +1,231 @@
+"""What every estimator promises, whatever its method."""
+
+import json
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import unioda
+from unioda import InputError, _core
+from unioda.data.design import build_design
+from unioda.regression.robust.spec import ESTIMATORS, RobustSpec
+
+WEIGHTED = ["lad", "huber", "bisquare", "mm"]
+every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS)
+
+
+def clean(n, seed=0):
+    rng = np.random.default_rng(seed)
+    a, b, noise = rng.normal(size=(3, n))
+    return pl.DataFrame({"y": 1 + 2 * a - b + noise, "a": a, "b": b})
+
+
+def survey(n, seed=0, shares=(0.1, 0.2, 0.4, 0.2, 0.1)):
+    rng = np.random.default_rng(seed)
+    item, group = rng.integers(1, 6, n), rng.choice(list("pqr"), n, p=[0.6, 0.3, 0.1])
+    latent = 0.4 * item + (group == "q") + rng.normal(size=n)
+    y = 1 + np.searchsorted(np.quantile(latent, np.cumsum(shares)[:-1]), latent)
+    return pl.DataFrame({"y": y, "item": item, "group": group})
+
+
+def fit(data, estimator, formula="y ~ .", **options):
+    return unioda.robust(formula, data, estimator=estimator, **{"resamples": 0} | options)
+
+
+@pytest.mark.parametrize("distance", [6, 1e7])
+@pytest.mark.parametrize("estimator", ["lts", "lta", "lms", "mm", "adjusted_m"])
+def test_high_breakdown_methods_recover_the_slopes_from_bad_leverage(estimator, distance):
+    bad = pl.int_range(pl.len()) < 300
+    data = clean(2000).with_columns(pl.col("a", "b") + distance * bad, pl.col("y") - distance * bad)
+    result = fit(data, estimator)
+    assert abs(unioda.ols("y ~ .", data).estimates[1] - 2) > 0.5
+    assert_allclose(result.estimates, [1, 2, -1], atol=0.25 if estimator == "lms" else 0.15)
+    assert result.breakdown > 0.15
+
+
+@pytest.mark.parametrize("estimator", ["theil_sen", "winsorized", "deepest"])
+def test_moving_bad_leverage_further_does_not_move_the_marginal_methods(estimator):
+    bad = pl.int_range(pl.len()) < 75
+    near, far = (
+        fit(clean(500).with_columns(pl.col("a") + d * bad, pl.col("y") - d * bad), estimator)
+        for d in (1e3, 1e9)
+    )
+    assert_allclose(near.estimates, far.estimates, atol=0.02)
+    assert far.estimates[1] > 0.3
+
+
+@every_estimator
+def test_a_large_clean_sample_gives_the_true_coefficients(estimator):
+    result = fit(clean(40_000), estimator)
+    assert result.converged
+    assert_allclose(result.estimates, [1, 2, -1], atol=0.12 if estimator == "lms" else 0.03)
+
+
+def test_the_huber_scale_of_a_large_sample_is_its_median_residual():
+    data = clean(40_000)
+    result = fit(data, "huber")
+    residuals = data["y"].to_numpy() - result.scores(data)
+    assert_allclose(result.scale, np.median(np.abs(residuals)) / 0.6745, 1e-8)
+
+
+@every_estimator
+def test_row_order_and_threads_change_nothing(estimator):
+    data = survey(700)
+    first = fit(data, estimator, threads=1)
+    assert_array_equal(fit(data, estimator, threads=3).estimates, first.estimates)
+    assert_allclose(fit(data.reverse(), estimator).estimates, first.estimates, atol=1e-8)
+
+
+@every_estimator
+def test_units_change_nothing(estimator):
+    data = clean(400)
+    plain = fit(data, estimator)
+    moved = data.with_columns(pl.col("y") * 2.0**-40, (pl.col("a") + 1e6) * 2.0**30)
+    assert_allclose(fit(moved, estimator).scores(moved) * 2**40, plain.scores(data), atol=0.15)
+
+
+@every_estimator
+def test_counts_are_repeated_rows_and_the_spec_refits_alike(estimator):
+    data = survey(300)
+    table = data.group_by(pl.all()).len("count").sort(pl.all())
+    design = build_design("y ~ item + group", table, counts="count")
+    spec = pickle.loads(pickle.dumps(RobustSpec.of(estimator, design)))
+    y = design.response_floats()
+    result = spec.fit(design, y)
+    assert result.n == 300
+    assert_allclose(result.estimates, fit(data, estimator).estimates, atol=1e-8)
+    refitted = spec.core().coefficients(_core.Runner(), design.x, y, design.counts.astype(float))
+    assert_array_equal(refitted, result.estimates)
+
+
+@pytest.mark.parametrize("estimator", WEIGHTED)
+def test_whole_weights_give_the_fit_of_repeated_rows_on_any_scale(estimator):
+    data, weights = clean(400), np.arange(400) % 3 + 1
+    weighted, repeated = fit(data, estimator, weights=weights), fit(data, estimator, counts=weights)
+    # MM's scale allows for the coefficients by the number of rows, which differs.
+    assert_allclose(
+        weighted.estimates, repeated.estimates, atol=2e-3 if estimator == "mm" else 1e-7
+    )
+    rescaled = fit(data, estimator, weights=weights / 1000)
+    assert_allclose(rescaled.estimates, weighted.estimates, atol=1e-7)
+
+
+@pytest.mark.parametrize("estimator", ["huber", "mm"])
+def test_weighted_formula_errors_agree_with_the_bootstrap(estimator):
+    options = {"weights": np.random.default_rng(1).exponential(size=600)}
+    options |= {"starts": 10} if estimator == "mm" else {}
+    formula = fit(clean(600), estimator, **options)
+    resampled = fit(clean(600), estimator, resamples=399, **options)
+    assert_allclose(formula.std_errors, resampled.std_errors, rtol=0.15)
+
+
+@every_estimator
+def test_refits_survive_lost_rank_ties_and_wild_values(estimator):
+    rng = np.random.default_rng(0)
+    core = RobustSpec(estimator, starts=10, iterations=50).core()
+    for n in [1, 2, 3, 5, 9, 40] * 6:
+        makers = [
+            rng.integers(1, 6, n),
+            rng.random(n) < 0.1,
+            np.full(n, 3),
+            np.where(rng.random(n) < 0.2, 1e250, rng.normal(size=n)),
+            rng.normal(size=n) * 1e-200,
+        ]
+        y, *columns = (makers[kind] * 1.0 for kind in rng.integers(5, size=rng.integers(2, 6)))
+        x = np.array([np.ones(n), *columns]).T
+        assert np.isfinite(core.coefficients(_core.Runner(), x, y, None)).all()
+
+
+@every_estimator
+def test_a_collinear_term_is_named_and_left_out(estimator):
+    data = clean(400).with_columns(total=pl.col("a") + pl.col("b"))
+    result = fit(data, estimator)
+    assert result.collinear == ("total",)
+    assert_array_equal(result.estimates, [*fit(data.drop("total"), estimator).estimates, 0])
+
+
+@pytest.mark.parametrize("estimator", ["huber", "bisquare", "mm", "adjusted_m"])
+def test_a_zero_scale_is_replaced_and_reported(estimator):
+    result = fit(survey(500, shares=(0.02, 0.08, 0.8, 0.08, 0.02)), estimator)
+    assert result.zero_scale
+    assert result.converged
+    assert_allclose(result.scale, 12**-0.5)
+    assert result.estimates[1] > 0.005
+    assert "usual scale is zero" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize("estimator", ["theil_sen", "winsorized", "lad", "lts", "lms", "deepest"])
+def test_a_fit_flattened_by_ties_says_so_and_claims_no_interval(estimator):
+    data = survey(200, shares=(0.01, 0.04, 0.9, 0.04, 0.01))
+    result = fit(data, estimator, "y ~ item", resamples=39)
+    assert list(result.estimates) == [3, 0]
+    assert "Every slope is zero" in " ".join(result.notes)
+    assert result.coefficients.select("lower", "p_value").row(1) == (None, None)
+
+
+def test_a_fit_that_does_not_converge_says_so():
+    result = fit(clean(100), "bisquare", iterations=2)
+    assert not result.converged
+    assert "did not converge" in str(result)
+
+
+@every_estimator
+def test_percentile_intervals_come_from_the_draws_whatever_the_threads(estimator):
+    options = {"resamples": 39, "formula": "y ~ a"}
+    result = fit(clean(60), estimator, threads=1, **options)
+    assert_allclose(result.bounds.T, [result.draws.min(axis=0), result.draws.max(axis=0)])
+    assert result.bounds[1, 0] < 2 < result.bounds[1, 1]
+    assert_allclose(fit(clean(60).reverse(), estimator, threads=3, **options).draws, result.draws)
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["resamples"] == 39
+
+
+def test_intervals_cover_the_true_slope_about_as_often_as_they_claim():
+    fits = (fit(clean(50, seed), "lad", resamples=199, seed=seed) for seed in range(200))
+    assert 0.91 <= np.mean([f.bounds[1, 0] < 2 < f.bounds[1, 1] for f in fits]) <= 0.995
+
+
+def test_a_category_that_resamples_often_miss_is_named():
+    data = clean(60).with_columns(rare=pl.int_range(pl.len()) < 2)
+    assert "could not estimate rare" in " ".join(fit(data, "lad", resamples=199).notes)
+
+
+def test_the_default_bootstrap_is_skipped_where_it_would_be_slow():
+    assert unioda.robust("y ~ a", clean(50), estimator="theil_sen").resamples == 999
+    large = unioda.robust("y ~ a", clean(300_000), estimator="theil_sen")
+    assert large.resamples == 0
+    assert "Set resamples=" in large.notes[-1]
+
+
+def test_a_trimmed_fit_says_whether_it_is_proven():
+    small, large = fit(clean(20), "lts"), fit(clean(500), "lts")
+    assert (small.h, small.exact, large.h, large.exact) == (16, True, 400, False)
+    assert "is proven optimal" in small.notes[0]
+    assert "not proven optimal" in large.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("estimator", "options", "message"),
+    [
+        ("hubr", {}, "Did you mean 'huber'"),
+        ("lts", {"trimm": 0.1}, "Did you mean 'trim'"),
+        ("huber", {"h": 150}, "does not apply to 'huber'"),
+        ("lts", {"h": 99}, "from 100 to 200"),
+        ("lts", {"h": 150, "trim": 0.1}, "Give one of them"),
+        ("lts", {"trim": float("nan")}, "from 0 to 0.5"),
+        ("winsorized", {"trim": 0.5}, "smaller share"),
+        ("lms", {"exact": True}, "would take too long"),
+        ("lts", {"exact": "yes"}, "True, False or None"),
+        ("adjusted_m", {"drop": "all"}, "not known"),
+        ("lad", {"resamples": 5}, "at least 39"),
+        ("mm", {"starts": 0}, "starts must be"),
+        ("lts", {"weights": np.arange(1.0, 201)}, "no sampling weights"),
+        ("lad", {"counts": np.full(200, 2 * 10**6)}, "holds every case in memory"),
+        ("theil_sen", {"formula": "y ~ 0 + a"}, "needs an intercept"),
+    ],
+)
+def test_bad_options_are_refused_with_a_remedy(estimator, options, message):
+    with pytest.raises(InputError, match=message):
+        fit(clean(200).with_columns(c=pl.col("a") ** 2), estimator, **options)
