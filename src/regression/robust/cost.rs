@@ -22,7 +22,13 @@ impl Robust {
                 Loss::Absolute => 8.0 * step + 4.0 * simplex,
                 Loss::Largest => 4.0 * step + 2.0 * simplex,
             };
-            let proof = Proof::plan(loss, rows, columns, columns == 2, self.proof_budget);
+            let proof = Proof::plan(
+                &self.trimming(loss, rows, columns),
+                rows,
+                columns,
+                columns == 2,
+                self.proof_budget,
+            );
             search(self.starts_for(loss), last_round) + proof.map_or(0.0, Proof::cost)
         };
         let slopes = n * 35.0 * n.max(2.0).log2();

@@ -1,5 +1,7 @@
 //! Proofs that a trimmed fit is the best there is, for problems small enough.
 
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
 use rayon::prelude::*;
 
 use super::basis::{Basis, inner, shift};
@@ -28,12 +30,26 @@ fn subsets(count: usize, size: usize) -> f64 {
 
 impl Proof {
     /// The proof that fits in `budget` nanoseconds, if any. `line` is an intercept and one slope.
-    pub fn plan(loss: Loss, count: usize, columns: usize, line: bool, budget: f64) -> Option<Self> {
+    pub fn plan(
+        trimmed: &Trimmed,
+        count: usize,
+        columns: usize,
+        line: bool,
+        budget: f64,
+    ) -> Option<Self> {
         let (n, k) = (count as f64, columns as f64);
-        let proof = match loss {
+        let proof = match trimmed.loss {
             _ if line => Self::Sweep(60.0 * n * n),
-            Loss::Squares if count > MOST_BRANCHING_ROWS || budget == 0.0 => return None,
-            Loss::Squares => Self::Branch(budget.min(50.0 * k * n.exp2())),
+            Loss::Squares if count > MOST_BRANCHING_ROWS => return None,
+            Loss::Squares => {
+                // An empirical rule, which the data can beat or miss by far.
+                let typical =
+                    10.0 * k * (n + subsets(count, trimmed.share.among(count, columns)).powf(0.65));
+                if typical > 30.0 * budget {
+                    return None;
+                }
+                Self::Branch(budget.min(1000.0 * typical))
+            }
             Loss::Absolute => {
                 Self::Enumerate(subsets(count, columns) * (n * (3.0 + k / 4.0) + 5.0 * k * k))
             }
@@ -53,12 +69,13 @@ impl Proof {
         trimmed: &Trimmed,
         rows: &Rows,
         found: Candidate,
+        budget: f64,
         control: &Control,
     ) -> Result<(Vec<f64>, bool)> {
         let (fit, complete) = match self {
             Self::Sweep(_) => (sweep::line(rows, trimmed.loss, trimmed.kept(rows), control)?, true),
-            Self::Enumerate(_) => (enumerate(trimmed, rows, &found, control)?, true),
-            Self::Branch(budget) => branch(trimmed.kept(rows), rows, &found, budget, control)?,
+            Self::Enumerate(_) => enumerate(trimmed, rows, &found, budget, control)?,
+            Self::Branch(limit) => branch(trimmed.kept(rows), rows, &found, limit, control)?,
         };
         let better = trimmed.loss(rows, &fit, &mut Work::default()) < found.loss;
         Ok((if better { fit } else { found.fit }, complete))
@@ -71,8 +88,10 @@ fn enumerate(
     trimmed: &Trimmed,
     rows: &Rows,
     found: &Candidate,
+    budget: f64,
     control: &Control,
-) -> Result<Vec<f64>> {
+) -> Result<(Vec<f64>, bool)> {
+    let allowance = AtomicI64::new((budget / (rows.columns * (20 + rows.len())) as f64) as i64);
     let by_row: Vec<Vec<f64>> = (0..rows.len()).map(|row| rows.row(row).collect()).collect();
     let origin = Basis::pinned(vec![0.0; rows.columns]);
     let branches = (0..rows.len()).into_par_iter().with_max_len(1).map(|first| {
@@ -81,6 +100,7 @@ fn enumerate(
             rows,
             by_row: &by_row,
             control,
+            allowance: &allowance,
             best: found.clone(),
             explained: (0..first).filter(|&row| origin.open_slot(&by_row[row]).is_none()).collect(),
             work: Work::default(),
@@ -91,7 +111,10 @@ fn enumerate(
         Ok(walk.best)
     });
     let bests = branches.collect::<Result<Vec<_>>>()?;
-    Ok(bests.iter().min_by(|a, b| a.loss.total_cmp(&b.loss)).unwrap_or(found).fit.clone())
+    // A walk cut short depends on the threads, so nothing that it found is used.
+    let complete = allowance.into_inner() >= 0;
+    let best = bests.iter().filter(|_| complete).min_by(|a, b| a.loss.total_cmp(&b.loss));
+    Ok((best.unwrap_or(found).fit.clone(), complete))
 }
 
 struct Walk<'a> {
@@ -99,6 +122,8 @@ struct Walk<'a> {
     rows: &'a Rows<'a>,
     by_row: &'a [Vec<f64>],
     control: &'a Control,
+    /// How many more fits dummies and ties may add to those that were planned for.
+    allowance: &'a AtomicI64,
     best: Candidate,
     /// Rows passed over because those before them explain them. Each can be the extra row.
     explained: Vec<usize>,
@@ -150,10 +175,13 @@ impl Walk<'_> {
         let level = residual / (1.0 + self.rates.iter().map(|rate| rate.abs()).sum::<f64>());
         // A row that has no bearing on the extra one may lie on either side of the fit.
         let free = self.rates.iter().filter(|&&rate| rate == 0.0).count();
-        for mut sides in 0..1u64 << free.min(63) {
-            if level.abs() >= self.best.loss {
-                break;
-            }
+        let added = (1i64 << free.min(32)) - 1;
+        let unaffordable =
+            || self.allowance.load(Relaxed) < 0 || self.allowance.fetch_sub(added, Relaxed) < added;
+        if level.abs() >= self.best.loss || (added > 0 && unaffordable()) {
+            return Ok(());
+        }
+        for mut sides in 0..=added {
             self.control.check()?;
             self.fit.copy_from_slice(&basis.fit);
             for (slot, &rate) in self.rates.iter().enumerate() {

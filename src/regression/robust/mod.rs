@@ -121,6 +121,16 @@ impl Robust {
         Prepared { settings: self, predictors, cases, weights, distances: OnceLock::new() }
     }
 
+    /// What the method's trimmed fit minimises among `count` rows.
+    fn trimming(&self, loss: Loss, count: usize, columns: usize) -> Trimmed {
+        let kept = match loss {
+            _ if self.method == Method::Reweighted => (count + columns).div_ceil(2),
+            Loss::Largest => count.div_ceil(2),
+            _ => count - (self.trim * count as f64 + 1e-9) as usize,
+        };
+        Trimmed { loss, share: self.kept.unwrap_or(Share { kept, of: count.max(1) }) }
+    }
+
     /// The largest residual is a rough surface, on which steps do little and starts do more.
     fn starts_for(&self, loss: Loss) -> usize {
         if loss == Loss::Largest { 2 * self.starts } else { self.starts }
@@ -168,8 +178,7 @@ impl Prepared<'_> {
 
     fn solve(&self, rows: &Rows, control: &Control) -> Result<Fit> {
         let Robust { method, trim, starts, iterations, seed, .. } = *self.settings;
-        let (count, columns) = (rows.len(), rows.columns);
-        let half = Share { kept: count.div_ceil(2), of: count };
+        let columns = rows.columns;
         let x = || rows.matrix().column(1);
         let balance = |slope: &marginal::Slope| {
             // These stop short of a solution, at a point that must not depend on the row order.
@@ -194,19 +203,10 @@ impl Prepared<'_> {
                 Winsorized::new(rows.matrix(), trim).fit(rows, iterations, control)?
             }
             Method::Lad => self.least_absolute(rows, control)?,
-            Method::Trimmed(loss) => {
-                let trimmed = (trim * count as f64 + 1e-9) as usize;
-                let usual = if loss == Loss::Largest {
-                    half
-                } else {
-                    Share { kept: count - trimmed, of: count }
-                };
-                self.trimmed(rows, loss, self.settings.kept.unwrap_or(usual), control)?
-            }
+            Method::Trimmed(loss) => self.trimmed(rows, loss, control)?,
             Method::Reweighted => {
-                let share = Share { kept: (count + columns).div_ceil(2), of: count };
-                let raw = self.trimmed(rows, Loss::Squares, share, control)?;
-                leverage::reweighted(rows, &raw.coefficients, share.among(count, columns))
+                let raw = self.trimmed(rows, Loss::Squares, control)?;
+                leverage::reweighted(rows, &raw.coefficients, raw.count.unwrap_or(rows.len()))
             }
             Method::Huber => reweight::m_estimate(rows, |u| huber(u / HUBER), iterations, control)?,
             Method::Bisquare => {
@@ -226,7 +226,7 @@ impl Prepared<'_> {
                 Fit { start: Some(start.fit), converged: fit.converged && start.settled, ..fit }
             }
             Method::Adjusted { all_outliers } => {
-                let resistant = self.trimmed(rows, Loss::Largest, half, control)?.coefficients;
+                let resistant = self.trimmed(rows, Loss::Largest, control)?.coefficients;
                 let distances = if all_outliers { None } else { Some(self.distances(control)?) };
                 let droppable =
                     |row: usize| distances.is_none_or(|far| far.values[row] > far.cutoff);
@@ -240,19 +240,20 @@ impl Prepared<'_> {
         Ok(Fit { exact: optimal, converged: optimal, ..Fit::new(coefficients) })
     }
 
-    fn trimmed(&self, rows: &Rows, loss: Loss, share: Share, control: &Control) -> Result<Fit> {
+    fn trimmed(&self, rows: &Rows, loss: Loss, control: &Control) -> Result<Fit> {
         let Robust { seed, proof_budget, .. } = *self.settings;
-        let (rows, trimmed) = (rows.shuffled(seed), Trimmed { loss, share });
+        let (rows, trimmed) =
+            (rows.shuffled(seed), self.settings.trimming(loss, rows.len(), rows.columns));
         let kept = trimmed.kept(&rows);
         let found = search(&trimmed, &rows, self.settings.starts_for(loss), seed, control)?;
         let (settled, zero_scale) = (found.settled, found.loss == 0.0);
         let line = self.predictors.intercept && rows.columns == 2;
         let (coefficients, exact) =
-            match Proof::plan(loss, rows.len(), rows.columns, line, proof_budget) {
+            match Proof::plan(&trimmed, rows.len(), rows.columns, line, proof_budget) {
                 _ if zero_scale || (kept == rows.len() && loss != Loss::Largest) => {
                     (found.fit, true)
                 }
-                Some(proof) => proof.run(&trimmed, &rows, found, control)?,
+                Some(proof) => proof.run(&trimmed, &rows, found, proof_budget, control)?,
                 None => (found.fit, false),
             };
         Ok(Fit {

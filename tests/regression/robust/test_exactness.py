@@ -152,3 +152,8 @@ def test_the_deepest_line_is_the_mean_of_the_deepest_through_two_points(kind, n)
         result = fit(design, y, "deepest")
         assert result.depth == max(lines.values())
         assert_allclose(result.estimates, np.mean(deepest, axis=0), atol=1e-7)
+
+
+def test_a_proof_that_dummies_would_drag_out_is_given_up():
+    groups = pl.DataFrame({"y": np.random.default_rng(0).normal(size=32), "g": np.arange(32) % 29})
+    assert not unioda.robust("y ~ C(g)", groups, estimator="lms", h=31, resamples=0).exact

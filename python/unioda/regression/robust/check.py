@@ -32,6 +32,8 @@ from unioda.regression.robust.spec import ESTIMATORS, RobustSpec
 from unioda.runtime import running
 
 USUAL, USUAL_WITH_WEIGHTS = ("mm", "lts", "huber"), ("mm", "huber")
+SLIGHT_SHIFT = 0.01
+"""A row that moves a standardised coefficient less is not blamed, if others move it far more."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -211,4 +213,7 @@ def _culprits(outliers: pl.DataFrame, pulls: Floats, names: Sequence[str]) -> pl
     frame = outliers.select(
         "row", "kind", "distance", "residual", term=terms, shift=pulls.max(axis=1)
     )
-    return frame.filter(pl.col("shift") > 0).sort("shift", descending=True, maintain_order=True)
+    slight = min(SLIGHT_SHIFT, pulls.max(initial=0) / 20)
+    return frame.filter(pl.col("shift") > slight).sort(
+        "shift", descending=True, maintain_order=True
+    )
