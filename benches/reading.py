@@ -61,9 +61,14 @@ def whole_process() -> None:
 
     def seconds(*program: str) -> float:
         command = [sys.executable, *program, *arguments]
-        return best_time(lambda: subprocess.run(command, check=True, capture_output=True), 5)
+        return best_time(
+            lambda: subprocess.run(command, check=True, capture_output=True, env=cached), 5
+        )
 
-    ours, theirs = seconds("-m", "unioda", "fit"), seconds("-c", SCRIPT)
+    # Both sides keep their bytecode, as installed packages do.
+    with tempfile.TemporaryDirectory() as folder:
+        cached = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        ours, theirs = seconds("-m", "unioda", "fit"), seconds("-c", SCRIPT)
     row("unioda fit on the example, whole process", ours, "a statsmodels script", theirs)
 
 

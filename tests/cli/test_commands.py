@@ -93,6 +93,9 @@ def test_select_chooses_the_method(cli, anes96):
     assert cli(*command, "--max-size", "2", "--force", "age").json == subsets.to_dicts()
     backward = unioda.stepwise(FORMULA, anes96, direction="backward", criterion="bic")
     assert cli(*command, "--method", "backward", "--criterion", "bic").json == plain(backward)
+    assert cli(*command, "--method", "build-model").json == plain(
+        unioda.build_model(FORMULA, anes96)
+    )
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,13 @@ def test_a_doubtful_decimal_mark_is_asked_for(saved):
     assert read(saved("a;b\n1.250;0,5\n800;2\n"))["a"].to_list() == [1250, 800]
 
 
+def test_letter_case_matters_only_where_it_tells_columns_apart(saved):
+    path = saved("```csv\nAGE,sex,Sex\n" + "1,2,3\n" * 12 + "```\n")
+    assert read(path, columns=["age", "Sex"]).to_dicts() == [{"age": 1, "Sex": 3}] * 12
+    with pytest.raises(InputError, match="no column 'SEX'"):
+        read(path, columns=["SEX"])
+
+
 def test_names_are_made_unique(saved):
     assert read(saved(",a,a,2020\n0,1,2,3\n1,1,2,3\n")).columns == [
         "column_1",

@@ -237,17 +237,17 @@ def select(
     Args:
         file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
         formula: Every candidate term, such as "y ~ .". Put it in quotes.
-        method: best_subsets (the default), stepwise, forward or backward.
+        method: best_subsets (the default), stepwise, forward, backward or build_model.
         criterion: rss, aic or bic for best subsets; p, aic or bic for the stepwise methods.
         force: Terms that every model holds, with commas between.
         max_size: The most terms in a subset.
         keep: How many subsets of each size to list.
         alpha: The p-value below which a term stays.
-        report: Write a stepwise result to this .html, .md, .tex or .txt file.
+        report: Write a stepwise or build_model result to this .html, .md, .tex or .txt file.
     """
     directions = {"stepwise": "both", "forward": "forward", "backward": "backward"}
     method = method.replace("-", "_")
-    check_choice("--method", method, ["best_subsets", *directions])
+    check_choice("--method", method, ["best_subsets", *directions, "build_model"])
     output.check(file)
     whole = Output(json=output.json, report=report)
     whole.check(file, output.output)
@@ -260,7 +260,11 @@ def select(
         _refuse_options(given(report=report), "--method best_subsets")
         output.show(unioda.best_subsets(formula, data, **options), subsets)
         return
-    result = unioda.stepwise(formula, data, direction=directions[method], **options)
+    result: Any
+    if method in directions:
+        result = unioda.stepwise(formula, data, direction=directions[method], **options)
+    else:
+        result = unioda.build_model(formula, data, **options)
     whole.show(result)
     if output.output is not None:
         TableOutput(output=output.output).show(result.table())

@@ -27,7 +27,7 @@ from unioda.errors import InputError
 HEAD_BYTES = 2**18
 HEAD_LINES = 64
 SAMPLE_CELLS = 20_000
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SEPARATORS = "\t;|,"
 _OVERFLOW = "\0overflow"
 _WHOLE = re.compile(r"(?:-?[0-9]{1,18}\0)+")
@@ -54,9 +54,7 @@ def read_delimited(request: Request) -> pl.DataFrame:
             content += more
         if file.peek(1) and request.path.is_file():
             head = content[: content.rfind(b"\n") + 1]
-            # A plain ASCII start passes for Windows-1252, but polars may find the rest is UTF-8.
-            alike = ("utf-8", "utf-8-sig", *["cp1252"] * (head.isascii() and not request.encoding))
-            if _encoding(head, request) in alike:
+            if _encoding(head, request) in ("ascii", "utf-8", "utf-8-sig"):
                 dialect = _sniff(head.decode("utf-8-sig", "replace"), request)
                 if (frame := _read_regular(request.path.resolve(), dialect, request)) is not None:
                     return frame
@@ -133,7 +131,7 @@ def _sniff(text: str, request: Request) -> _Dialect:
     rows = [row for _, row in records]
     if hint:
         rows[0] = []
-    layout = find_layout(rows)
+    layout = find_layout(rows, request)
     sample = rows[layout.start :]
     cells = list(itertools.chain.from_iterable(sample))
     marks = decimal_marks(cells)

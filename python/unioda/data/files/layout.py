@@ -41,11 +41,11 @@ class Layout(NamedTuple):
     """The position of the first row of data."""
 
 
-def find_layout(rows: Rows) -> Layout:
+def find_layout(rows: Rows, request: Request) -> Layout:
     """Looks past titles and export details above the header, and Qualtrics' rows below it."""
     grid = [[clean_word(cell) for cell in row] for row in rows[:SAMPLE_ROWS]]
     header = _find_header(grid)
-    headings = grid[header]
+    headings = _as_asked(grid[header], request.columns or ())
     if all(NUMBER.fullmatch(cell) for cell in headings if cell) and not _counts_up(headings):
         raise InputError("The first row holds numbers. Add a row of column names above it.")
     start = header + 1
@@ -70,6 +70,13 @@ def find_layout(rows: Rows) -> Layout:
         names.append(name)
     unnamed = (name for name, heading in zip(names, headings, strict=True) if not heading)
     return Layout(names, frozenset(unnamed), start)
+
+
+def _as_asked(headings: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """Headings in the letter case asked for, wherever only one heading could be meant."""
+    alike = Counter(heading.casefold() for heading in headings)
+    asked = {name.casefold(): name for name in wanted if isinstance(name, str)}
+    return [asked.get(h.casefold(), h) if alike[h.casefold()] == 1 else h for h in headings]
 
 
 def _counts_up(headings: Sequence[str]) -> bool:
@@ -114,6 +121,8 @@ def finish(
     if (blank := blank_rows(frame)) is not None:
         # In a table of one column, a blank line between answers is a missing answer.
         frame = frame.filter(~(blank.cum_min(reverse=True) if frame.width == 1 else blank))
+    if frame.height and frame.item(-1, 0) == "```":
+        frame = frame.head(-1)  # The end of a table pasted from Markdown.
     _refuse_totals(frame)
     result = []
     for name in wanted_columns(layout, request):

@@ -24,7 +24,7 @@ def read_workbook(request: Request) -> pl.DataFrame:
         cause = str(error).partition("\n")[0]
         raise InputError(f"The workbook cannot be read ({cause}).") from error
     rows = [[cell or "" for cell in row] for row in cells.head(SAMPLE_ROWS).iter_rows()]
-    layout = find_layout(rows)
+    layout = find_layout(rows, request)
     # True numbers have points. Only text with decimal commas can put those in doubt.
     commas = "," in decimal_marks(cell for row in rows for cell in row)
     columns = [
