@@ -41,8 +41,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     for side, rule in (saved, model.rule), (saved["standard"], model.standard.rule):
         side["rule"] |= {"printed_cutpoints": rule.printed_cutpoints, "margin": rule.margin}
     if model.significance:
-        saved["significance"]["null_ess"] = model.significance.null_ess.round(4)
-    saved = plain(saved)
+        saved["significance"]["null_ess"] = plain(model.significance.null_ess.round(4))
     header = {"format": FORMAT, "version": VERSION, "written_by": f"unioda {__version__}"}
     text = json.dumps(header | {"sha256": checksum(saved), "model": saved}, allow_nan=False)
     write_file(path, f"{text}\n".encode())

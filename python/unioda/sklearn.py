@@ -171,7 +171,7 @@ class OptimizedRegression(_CutClassifier):
         if self._components is not None:
             return {f"component{at}": column for at, column in enumerate((X @ self._components).T)}
         names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])])
-        return dict(zip(names, X.T, strict=True))
+        return dict(zip(names, _by_column(X), strict=True))
 
 
 class OptimalCutpoints(MetaEstimatorMixin, _CutClassifier):  # type: ignore[misc]
@@ -281,6 +281,16 @@ def _check_weights(sample_weight: Any, y: NDArray[Any]) -> Floats | None:
     if not weights.any():
         raise InputError("Every sample weight is zero. At least two classes need some weight.")
     return weights
+
+
+def _by_column(X: Floats) -> Floats:
+    """Contiguous columns. Copying in blocks that stay in cache is faster than one transpose."""
+    if X.flags.f_contiguous:
+        return X.T
+    columns = np.empty(X.shape[::-1])
+    for start in range(0, len(X), 2048):
+        columns[:, start : start + 2048] = X[start : start + 2048].T
+    return columns
 
 
 def _components(X: Floats, weights: Floats | None) -> Floats | None:

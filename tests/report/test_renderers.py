@@ -73,13 +73,19 @@ def test_labels_stay_text_in_latex(label, expected):
     assert markup.latex(everywhere(label)).count(expected) == 6
 
 
-def test_csv_disarms_formulas_and_keeps_numbers():
+@pytest.mark.parametrize("largest", [0, 100], ids=["long", "short"])
+def test_csv_disarms_formulas_and_keeps_numbers(largest, monkeypatch):
+    monkeypatch.setattr(markup, "LARGEST_PLAIN_CSV", largest)
     labels = ["=1+1", "+a", "-a", "@a", " =a", "-1.5", 'a,"b"\nc', None]
     frame = pl.DataFrame({"=name": labels, "value": [-0.1 - 0.2] * 8})
     header, *rows = csv.reader(io.StringIO(markup.csv(frame)))
     assert header == ["'=name", "value"]
     assert [row[0] for row in rows] == ["'=1+1", "'+a", "'-a", "'@a", "' =a", *labels[5:7], ""]
     assert {float(row[1]) for row in rows} == {-0.1 - 0.2}
+
+
+def test_a_carriage_return_cannot_start_a_new_csv_row():
+    assert markup.csv(pl.DataFrame({"a": ["x\r=1"], "b": [True]})) == 'a,b\n"x\r=1",true\n'
 
 
 def test_control_characters_never_reach_the_terminal():

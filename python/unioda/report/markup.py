@@ -1,10 +1,13 @@
 """Blocks as Markdown and LaTeX, and frames as CSV."""
 
+import csv as stdlib_csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 
 import polars as pl
 
+from unioda.data.columns import is_text
 from unioda.report.blocks import Block, Heading, Paragraph, Table, spans
 from unioda.report.cells import NO_BREAK, harmless
 
@@ -37,8 +40,10 @@ LATEX_PAGE_ROWS = 40
 LATEX_WRAPPED_LENGTH = 40
 
 # What a spreadsheet would run as a formula, unless it is a plain number.
-FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+PLAIN_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+LARGEST_PLAIN_CSV = 10_000
+"""Rows. Polars writes long frames much faster, but its writer hangs in a forked process."""
 
 
 def markdown(blocks: Sequence[Block]) -> str:
@@ -135,16 +140,31 @@ def _latex_columns(table: Table, rows: list[list[str]]) -> str:
 
 def csv(frame: pl.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    names = pl.Series(frame.columns, dtype=pl.String)
-    header = _as_text(names).to_frame().transpose().write_csv(include_header=False)
-    return header + pl.DataFrame(map(_as_text, frame)).write_csv(include_header=False)
+    header, columns = _csv_lines([map(_disarmed, frame.columns)]), list(map(_as_text, frame))
+    if frame.height > LARGEST_PLAIN_CSV:
+        return header + pl.DataFrame(columns).write_csv(include_header=False)
+    # Polars spells the values, so that they are the same whichever writer is used.
+    texts = (column.cast(pl.String).to_list() for column in columns)
+    return header + _csv_lines(zip(*texts, strict=True))
+
+
+def _csv_lines(rows: Iterable[Iterable[str | None]]) -> str:
+    # The writer quotes a carriage return only if its own line ending has one.
+    lines: list[str] = []
+    stdlib_csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(rows)
+    return "".join(f"{line[:-2]}\n" for line in lines)
+
+
+def _disarmed(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text) and not PLAIN_NUMBER.fullmatch(text) else text
 
 
 def _as_text(column: pl.Series) -> pl.Series:
     if isinstance(column.dtype, pl.List):
-        column = column.cast(pl.List(pl.String)).list.join(", ")
-    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        texts = [", ".join(map(str, items)) if items else None for items in column.to_list()]
+    elif is_text(column):
+        texts = column.to_list()
+    else:
         return column
-    text = column.cast(pl.String)
-    runs = text.str.contains(FORMULA) & ~text.str.contains(PLAIN_NUMBER)
-    return ("'" + text).zip_with(runs.fill_null(False), text).alias(column.name)
+    safe = {text: text and _disarmed(text) for text in set(texts)}
+    return pl.Series(column.name, list(map(safe.get, texts)), pl.String)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LARGEST_ANNOTATED_CONFUSION = 12
+LARGEST_SCORE = 1e300
+"""Past this, the length of an axis overflows."""
 
 Side = tuple[str, str, Performance, Validation | None]
 """The name and colour of a rule, with its performance in training and held out."""
@@ -164,7 +166,8 @@ def _(performance: Performance) -> dict[str, Chart]:
 @charts.register
 def _(result: Analysis) -> dict[str, Chart]:
     offered = {}
-    if (scored := result.scored) is not None and result.rule.mapping is None:
+    scored = None if result.rule.mapping else result.scored
+    if scored is not None and max(-scored.scores.min(), scored.scores.max()) < LARGEST_SCORE:
         offered["scores"] = Chart(
             "Training rows by level. A box spans the values that predict its level, so the rows "
             "inside it are classified correctly.",
