@@ -38,7 +38,7 @@ class Rule(Presentable):
     classes: tuple[Any, ...] = ()
     """The level that each segment predicts, lowest segment first."""
     mapping: dict[Any, Any] | None = None
-    gaps: tuple[tuple[float, float], ...] = ()
+    gaps: tuple[tuple[float, float], ...] = field(default=(), compare=False)
     """The training scores just below and above each cut."""
     margin: float = 0.0
     """A fitted value above a cut by no more than this differs from it by rounding alone."""

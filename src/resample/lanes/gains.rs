@@ -34,6 +34,12 @@ macro_rules! real {
 }
 real!(f32, f64);
 
+/// Compares bits and not numbers, which lets the compiler turn the choice into one mask.
+#[inline(always)]
+pub fn where_equal<S: Simd, V: SimdFloat<S>>(label: V, mark: V, value: V, zero: V) -> V {
+    label.to_bits().simd_eq(mark.to_bits()).select(value, zero)
+}
+
 /// An objective in the form that lanes compute fastest. Weights are in units of their total.
 #[derive(Debug, Clone)]
 pub enum Recipe {
@@ -156,7 +162,7 @@ impl<'a, S: Simd, V: SimdFloat<S, Element: Real>> LaneGains<'a, S, V> {
                 for (row, labels) in part.batch.labels.iter().enumerate() {
                     let (label, weight): (V, V) = (part.label(labels), part.weight(row));
                     for (total, &mark) in factors.iter_mut().zip(&marks) {
-                        *total += label.simd_eq(mark).select(weight, zero);
+                        *total += where_equal(label, mark, weight, zero);
                     }
                 }
                 for total in &mut factors {
@@ -190,7 +196,7 @@ impl<'a, S: Simd, V: SimdFloat<S, Element: Real>> LaneGains<'a, S, V> {
             Recipe::Diagonal(_) | Recipe::Sensitivity => {
                 let label: V = part.label(&part.batch.labels[row]);
                 for ((sum, &mark), &factor) in classes {
-                    *sum += label.simd_eq(mark).select(factor * weight, part.splat(0.0));
+                    *sum += where_equal(label, mark, factor * weight, part.splat(0.0));
                 }
             }
             Recipe::Distance { scale, .. } => {

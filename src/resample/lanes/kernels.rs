@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use fearless_simd::prelude::*;
 
-use super::gains::{LaneGains, Part, Real};
+use super::gains::{LaneGains, Part, Real, where_equal};
 use super::{OPEN, Weights, with_state};
 use crate::control::Control;
 use crate::search::Limits;
@@ -73,7 +73,7 @@ fn run_chain<S: Simd, V: SimdFloat<S, Element: Real>>(
             (part.label(labels), if weighted { part.weight(row) } else { zero });
         for stage in stages.iter_mut() {
             let gain = if weighted { stage.gain * weight } else { stage.gain };
-            stage.best += label.simd_eq(stage.label).select(gain, zero);
+            stage.best += where_equal(label, stage.label, gain, zero);
         }
     }
     let mut best = stages[stages.len() - 1].best;

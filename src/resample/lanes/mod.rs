@@ -6,9 +6,12 @@
 pub mod draw;
 mod gains;
 mod kernels;
+mod network;
 pub mod order;
 pub mod project;
 pub mod scorer;
+
+use fearless_simd::{f64x8, prelude::*};
 
 pub const LANES: usize = 16;
 pub type Lanes<T> = [T; LANES];
@@ -32,6 +35,20 @@ pub struct Batch<'a> {
     pub weights: Weights<'a>,
     /// The last one is open.
     pub gates: &'a [Gate],
+}
+
+/// Sixteen doubles.
+type Wide<S> = [f64x8<S>; 2];
+
+#[inline(always)]
+fn load<S: Simd>(simd: S, lanes: &Lanes<f64>) -> Wide<S> {
+    [f64x8::from_slice(simd, &lanes[..8]), f64x8::from_slice(simd, &lanes[8..])]
+}
+
+#[inline(always)]
+fn store<S: Simd>(wide: Wide<S>, lanes: &mut Lanes<f64>) {
+    wide[0].store_slice(&mut lanes[..8]);
+    wide[1].store_slice(&mut lanes[8..]);
 }
 
 /// Runs `$body` with `$state` as `$length` copies of `$value`: in registers if there are few.

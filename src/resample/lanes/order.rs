@@ -3,9 +3,10 @@
 //! A key is a rounded score followed by a payload. Cases whose rounded scores touch may be in either
 //! order, so no cut is allowed between them, and the caller is told how many such pairs there were.
 
-use fearless_simd::{Level, dispatch, prelude::*};
+use fearless_simd::{Level, dispatch, f64x8, mask32x16, prelude::*, u16x16, u32x16, u64x8};
 
-use super::{Gate, LANES, Lanes};
+use super::network::{RUN, network};
+use super::{Gate, LANES, Lanes, OPEN, load, store};
 use crate::search::table::NOISE;
 
 /// The scores of sixteen permutations, with the least and the greatest of each.
@@ -40,12 +41,12 @@ pub fn sort(
     payloads: &mut [Lanes<u16>],
     gates: &mut [Gate],
 ) -> Lanes<u32> {
-    gates.fill(Gate::MAX);
     if keys.wide {
-        dispatch!(level, simd => sort_parts::<_, f64>(simd, keys, scores, payloads, gates))
+        dispatch!(level, simd => sort_parts::<_, f64>(simd, keys, scores, payloads, gates));
     } else {
-        dispatch!(level, simd => sort_parts::<_, u32>(simd, keys, scores, payloads, gates))
+        dispatch!(level, simd => sort_parts::<_, u32>(simd, keys, scores, payloads, gates));
     }
+    dispatch!(level, simd => count_closed(simd, gates))
 }
 
 /// Adding this to a number below it leaves the rounded number in the low bits.
@@ -55,10 +56,16 @@ trait Key: fearless_simd::SimdElement {
     type Vector<S: Simd>: SimdBase<S, Element = Self>;
     const USABLE_BITS: u32;
     const LAST: Self;
-    fn pack(bits: u64) -> Self;
-    fn unpack(self) -> u16;
-    fn of(number: u32) -> Self;
-    fn count(self) -> u32;
+    /// From words whose low bits are the rounded scores.
+    fn pack<S: Simd>(
+        simd: S,
+        rounded: [u64x8<S>; 2],
+        shift: u32,
+        payloads: u32x16<S>,
+    ) -> Lanes<Self>;
+    fn low_bits<S: Simd>(simd: S, keys: &Lanes<Self>) -> u32x16<S>;
+    /// A bit for each lane whose keys are at least `reach` apart.
+    fn apart<S: Simd>(simd: S, lower: &Lanes<Self>, upper: &Lanes<Self>, reach: u32) -> Gate;
 }
 
 impl Key for u32 {
@@ -67,21 +74,24 @@ impl Key for u32 {
     const LAST: Self = Self::MAX;
 
     #[inline(always)]
-    fn pack(bits: u64) -> Self {
-        bits as u32
+    fn pack<S: Simd>(
+        simd: S,
+        rounded: [u64x8<S>; 2],
+        shift: u32,
+        payloads: u32x16<S>,
+    ) -> Lanes<Self> {
+        ((simd.narrow_u64x8(rounded[0], rounded[1]) << shift) | payloads).to_array()
     }
 
     #[inline(always)]
-    fn unpack(self) -> u16 {
-        self as u16
+    fn low_bits<S: Simd>(simd: S, keys: &Lanes<Self>) -> u32x16<S> {
+        u32x16::load_array(simd, *keys)
     }
 
-    fn of(number: u32) -> Self {
-        number
-    }
-
-    fn count(self) -> u32 {
-        self
+    #[inline(always)]
+    fn apart<S: Simd>(simd: S, lower: &Lanes<Self>, upper: &Lanes<Self>, reach: u32) -> Gate {
+        (Self::low_bits(simd, upper) - Self::low_bits(simd, lower)).simd_ge(reach).to_bitmask()
+            as Gate
     }
 }
 
@@ -92,21 +102,32 @@ impl Key for f64 {
     const LAST: Self = Self::MAX;
 
     #[inline(always)]
-    fn pack(bits: u64) -> Self {
-        Self::from_bits(bits & ((1 << 52) - 1) | TWO_TO_52.to_bits())
+    fn pack<S: Simd>(
+        simd: S,
+        rounded: [u64x8<S>; 2],
+        shift: u32,
+        payloads: u32x16<S>,
+    ) -> Lanes<Self> {
+        let (low, high) = simd.widen_u32x16(payloads);
+        let (exponent, mut keys) = (TWO_TO_52.to_bits(), [0.0; LANES]);
+        let low = f64x8::from_bits(((rounded[0] ^ exponent) << shift) | low | exponent);
+        let high = f64x8::from_bits(((rounded[1] ^ exponent) << shift) | high | exponent);
+        store([low, high], &mut keys);
+        keys
     }
 
     #[inline(always)]
-    fn unpack(self) -> u16 {
-        self.to_bits() as u16
+    fn low_bits<S: Simd>(simd: S, keys: &Lanes<Self>) -> u32x16<S> {
+        let [low, high] = load(simd, keys);
+        simd.narrow_u64x8(low.to_bits(), high.to_bits())
     }
 
-    fn of(number: u32) -> Self {
-        number.into()
-    }
-
-    fn count(self) -> u32 {
-        self as u32
+    #[inline(always)]
+    fn apart<S: Simd>(simd: S, lower: &Lanes<Self>, upper: &Lanes<Self>, reach: u32) -> Gate {
+        let (lower, upper, reach) = (load(simd, lower), load(simd, upper), f64::from(reach));
+        let (low, high) =
+            ((upper[0] - lower[0]).simd_ge(reach), (upper[1] - lower[1]).simd_ge(reach));
+        (low.to_bitmask() | high.to_bitmask() << 8) as Gate
     }
 }
 
@@ -117,126 +138,56 @@ fn sort_parts<S: Simd, K: Key>(
     scores: &Scores,
     payloads: &mut [Lanes<u16>],
     gates: &mut [Gate],
-) -> Lanes<u32> {
+) {
     let (rows, width) = (payloads.len(), K::Vector::<S>::LEN);
     let steps = ((1u64 << (K::USABLE_BITS - payload_bits)) - 2) as f64;
     let scales: Lanes<f64> = std::array::from_fn(|lane| {
         let (low, high) = (scores.low[lane], scores.high[lane]);
         1.0 / ((high - low) / steps).max(2.0 * NOISE * high.max(-low)).max(f64::MIN_POSITIVE)
     });
-    let mut keys = vec![K::Vector::<S>::splat(simd, K::LAST); rows.next_power_of_two().max(RUN)];
-    let mut touching = [0; LANES];
-    for offset in (0..LANES).step_by(width) {
-        let (low, scales) = (&scores.low[offset..][..width], &scales[offset..][..width]);
-        for ((key, scores), payloads) in keys.iter_mut().zip(&scores.rows).zip(payloads.iter()) {
-            let (scores, payloads) = (&scores[offset..][..width], &payloads[offset..][..width]);
-            *key = K::Vector::<S>::from_fn(
-                simd,
-                #[inline(always)]
-                |lane| {
-                    let rounded = ((scores[lane] - low[lane]) * scales[lane] + TWO_TO_52).to_bits();
-                    K::pack(rounded << payload_bits | u64::from(payloads[lane]))
-                },
-            );
-        }
-        network(&mut keys, rows);
-        let payload_mask = ((1u32 << payload_bits) - 1) as u16;
-        for (key, payloads) in keys.iter().zip(payloads.iter_mut()) {
-            for (payload, key) in payloads[offset..][..width].iter_mut().zip(key.as_slice()) {
-                *payload = key.unpack() & payload_mask;
-            }
-        }
-        let [zero, one, reach] = [K::of(0), K::of(1), K::of(2 << payload_bits)];
-        let (zero, one) = (K::Vector::<S>::splat(simd, zero), K::Vector::<S>::splat(simd, one));
-        let mut count = zero;
-        for (pair, gate) in keys[..rows].windows(2).zip(gates.iter_mut()) {
-            let touches = (pair[1] - pair[0]).simd_lt(reach);
-            *gate ^= (touches.to_bitmask() << offset) as Gate;
-            count += touches.select(one, zero);
-        }
-        for lane in 0..width {
-            touching[offset + lane] = count[lane].count();
+    let (low, scales) = (load(simd, &scores.low), load(simd, &scales));
+    // Each vector's share of the lanes is sorted by itself, and stays in the first cache meanwhile.
+    let padded = rows.next_power_of_two().max(RUN);
+    let stride = padded + 2;
+    let mut keys = vec![K::Vector::<S>::splat(simd, K::LAST); LANES / width * stride];
+    for (row, (scores, payloads)) in scores.rows.iter().zip(payloads.iter()).enumerate() {
+        let scores = load(simd, scores);
+        let rounded = [
+            ((scores[0] - low[0]) * scales[0] + TWO_TO_52).to_bits(),
+            ((scores[1] - low[1]) * scales[1] + TWO_TO_52).to_bits(),
+        ];
+        let (first, second) = simd.widen_u16x16(u16x16::load_array(simd, *payloads));
+        let packed = K::pack(simd, rounded, payload_bits, simd.combine_u32x8(first, second));
+        for part in 0..LANES / width {
+            keys[part * stride + row] =
+                SimdBase::from_slice(simd, &packed[part * width..][..width]);
         }
     }
-    touching
-}
-
-/// How many keys are sorted in registers before merging starts.
-const RUN: usize = 8;
-
-/// A bitonic network in which every comparison points the same way, so that the padding past `rows`
-/// stays where it is and whole blocks of it can be skipped.
-#[inline(always)]
-fn network<S: Simd, V: SimdBase<S>>(keys: &mut [V], rows: usize) {
-    for run in &mut keys.as_chunks_mut::<RUN>().0[..rows.div_ceil(RUN)] {
-        let mut held = *run;
-        compare::<S, V>(
-            &mut held,
-            [(0, 2), (1, 3), (4, 6), (5, 7), (0, 4), (1, 5), (2, 6), (3, 7)],
-        );
-        compare::<S, V>(
-            &mut held,
-            [(0, 1), (2, 3), (4, 5), (6, 7), (2, 4), (3, 5), (1, 4), (3, 6)],
-        );
-        compare::<S, V>(&mut held, [(1, 2), (3, 4), (5, 6)]);
-        *run = held;
+    for part in keys.chunks_exact_mut(stride) {
+        network(&mut part[..padded], rows);
     }
-    for merged_bits in RUN.ilog2() + 1..=keys.len().ilog2() {
-        // A block that has keys in its lower half alone is sorted already.
-        let end = ((rows + (1 << merged_bits >> 1) - 1) >> merged_bits << merged_bits).min(rows);
-        let stages = (merged_bits - 1) % 3 + 1;
-        for block in keys.chunks_exact_mut(1 << merged_bits).take(end.div_ceil(1 << merged_bits)) {
-            match stages {
-                1 => pass::<S, V, 2, true>(block),
-                2 => pass::<S, V, 4, true>(block),
-                _ => pass::<S, V, 8, true>(block),
-            }
+    let mut above = [K::LAST; LANES];
+    for (row, (payloads, gate)) in payloads.iter_mut().zip(gates.iter_mut()).enumerate().rev() {
+        let mut own = [K::LAST; LANES];
+        for part in 0..LANES / width {
+            keys[part * stride + row].store_slice(&mut own[part * width..][..width]);
         }
-        for bits in (4..=merged_bits - stages).rev().step_by(3) {
-            for block in keys.chunks_exact_mut(1 << bits).take(end.div_ceil(1 << bits)) {
-                pass::<S, V, 8, false>(block);
-            }
-        }
-        for run in &mut keys.as_chunks_mut::<RUN>().0[..end.div_ceil(RUN)] {
-            pass::<S, V, RUN, false>(run);
-        }
+        let (first, second) =
+            simd.split_u32x16(K::low_bits(simd, &own) & ((1 << payload_bits) - 1));
+        *payloads = simd.relaxed_narrow_u32x8(first, second).to_array();
+        *gate = K::apart(simd, &own, &above, 2 << payload_bits);
+        above = own;
     }
-}
-
-/// The first stages of merging a block, on `N` keys at a time. `FOLD` starts from two sorted halves,
-/// and compares the lower with the upper read backwards.
-#[inline(always)]
-fn pass<S: Simd, V: SimdBase<S>, const N: usize, const FOLD: bool>(block: &mut [V]) {
-    let stride = block.len() / N;
-    let mut strips = block.chunks_exact_mut(stride);
-    let strips: [&mut [V]; N] = std::array::from_fn(|_| strips.next().expect("N strips fit"));
-    for up in 0..stride {
-        let place = |strip: usize| if FOLD && strip >= N / 2 { stride - 1 - up } else { up };
-        let mut held: [V; N] = std::array::from_fn(|strip| strips[strip][place(strip)]);
-        for low in 0..N / 2 {
-            compare::<S, V>(&mut held, [(low, if FOLD { N - 1 - low } else { low + N / 2 })]);
-        }
-        for stage in (0..N.ilog2() - 1).rev() {
-            for low in 0..N {
-                if low >> stage & 1 == 0 {
-                    compare::<S, V>(&mut held, [(low, low + (1 << stage))]);
-                }
-            }
-        }
-        for strip in 0..N {
-            strips[strip][place(strip)] = held[strip];
-        }
-    }
+    gates[rows - 1] = OPEN;
 }
 
 #[inline(always)]
-fn compare<S: Simd, V: SimdBase<S>>(
-    keys: &mut [V],
-    pairs: impl IntoIterator<Item = (usize, usize)>,
-) {
-    for (low, high) in pairs {
-        (keys[low], keys[high]) = (keys[low].min(keys[high]), keys[low].max(keys[high]));
+fn count_closed<S: Simd>(simd: S, gates: &[Gate]) -> Lanes<u32> {
+    let mut counts = u32x16::splat(simd, 0);
+    for &gate in gates.iter().filter(|&&gate| gate != OPEN) {
+        counts = mask32x16::from_bitmask(simd, gate.into()).select(counts, counts + 1);
     }
+    counts.to_array()
 }
 
 #[cfg(test)]

@@ -3,24 +3,11 @@
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 
 use super::order::Scores;
-use super::{LANES, Lanes};
+use super::{LANES, Lanes, Wide, load, store};
 use crate::regression::linalg::Matrix;
 
 /// Rows of outcomes that stay in the first cache while each column passes over them.
 const STRIP: usize = 64;
-
-type Wide<S> = [f64x8<S>; 2];
-
-#[inline(always)]
-fn load<S: Simd>(simd: S, lanes: &Lanes<f64>) -> Wide<S> {
-    [f64x8::from_slice(simd, &lanes[..8]), f64x8::from_slice(simd, &lanes[8..])]
-}
-
-#[inline(always)]
-fn store<S: Simd>(wide: Wide<S>, lanes: &mut Lanes<f64>) {
-    wide[0].store_slice(&mut lanes[..8]);
-    wide[1].store_slice(&mut lanes[8..]);
-}
 
 #[inline(always)]
 fn add_scaled<S: Simd>(sum: Wide<S>, factor: f64, term: Wide<S>) -> Wide<S> {

@@ -1,0 +1,81 @@
+//! A sorting network, which sorts every lane at once because it never branches on a key.
+
+use fearless_simd::prelude::*;
+
+/// How many keys are sorted in registers before merging starts.
+pub const RUN: usize = 8;
+
+/// A bitonic network in which every comparison points the same way, so that the padding past `rows`
+/// stays where it is and whole blocks of it can be skipped.
+#[inline(always)]
+pub fn network<S: Simd, V: SimdBase<S>>(keys: &mut [V], rows: usize) {
+    for run in &mut keys.as_chunks_mut::<RUN>().0[..rows.div_ceil(RUN)] {
+        let mut held = *run;
+        compare::<S, V>(
+            &mut held,
+            [(0, 2), (1, 3), (4, 6), (5, 7), (0, 4), (1, 5), (2, 6), (3, 7)],
+        );
+        compare::<S, V>(
+            &mut held,
+            [(0, 1), (2, 3), (4, 5), (6, 7), (2, 4), (3, 5), (1, 4), (3, 6)],
+        );
+        compare::<S, V>(&mut held, [(1, 2), (3, 4), (5, 6)]);
+        *run = held;
+    }
+    for merged_bits in RUN.ilog2() + 1..=keys.len().ilog2() {
+        // A block that has keys in its lower half alone is sorted already.
+        let end = ((rows + (1 << merged_bits >> 1) - 1) >> merged_bits << merged_bits).min(rows);
+        let stages = (merged_bits - 1) % 3 + 1;
+        for block in keys.chunks_exact_mut(1 << merged_bits).take(end.div_ceil(1 << merged_bits)) {
+            match stages {
+                1 => pass::<S, V, 2, true>(block),
+                2 => pass::<S, V, 4, true>(block),
+                _ => pass::<S, V, 8, true>(block),
+            }
+        }
+        for bits in (4..=merged_bits - stages).rev().step_by(3) {
+            for block in keys.chunks_exact_mut(1 << bits).take(end.div_ceil(1 << bits)) {
+                pass::<S, V, 8, false>(block);
+            }
+        }
+        for run in &mut keys.as_chunks_mut::<RUN>().0[..end.div_ceil(RUN)] {
+            pass::<S, V, RUN, false>(run);
+        }
+    }
+}
+
+/// The first stages of merging a block, on `N` keys at a time. `FOLD` starts from two sorted halves,
+/// and compares the lower with the upper read backwards.
+#[inline(always)]
+fn pass<S: Simd, V: SimdBase<S>, const N: usize, const FOLD: bool>(block: &mut [V]) {
+    let stride = block.len() / N;
+    let mut strips = block.chunks_exact_mut(stride);
+    let strips: [&mut [V]; N] = std::array::from_fn(|_| strips.next().expect("N strips fit"));
+    for up in 0..stride {
+        let place = |strip: usize| if FOLD && strip >= N / 2 { stride - 1 - up } else { up };
+        let mut held: [V; N] = std::array::from_fn(|strip| strips[strip][place(strip)]);
+        for low in 0..N / 2 {
+            compare::<S, V>(&mut held, [(low, if FOLD { N - 1 - low } else { low + N / 2 })]);
+        }
+        for stage in (0..N.ilog2() - 1).rev() {
+            for low in 0..N {
+                if low >> stage & 1 == 0 {
+                    compare::<S, V>(&mut held, [(low, low + (1 << stage))]);
+                }
+            }
+        }
+        for strip in 0..N {
+            strips[strip][place(strip)] = held[strip];
+        }
+    }
+}
+
+#[inline(always)]
+fn compare<S: Simd, V: SimdBase<S>>(
+    keys: &mut [V],
+    pairs: impl IntoIterator<Item = (usize, usize)>,
+) {
+    for (low, high) in pairs {
+        (keys[low], keys[high]) = (keys[low].min(keys[high]), keys[low].max(keys[high]));
+    }
+}
