@@ -14,6 +14,7 @@ pub fn draw(level: Level, counts: &[u64], seed: u64, first: u64, labels: &mut [L
         let source = Source::new(simd, seed, first);
         if labels.len() <= i16::MAX as usize {
             with_state!(
+                simd,
                 totals = [i16x16::splat(simd, 0); counts.len() - 1],
                 fill(simd, source, counts, totals, labels)
             );

@@ -8,6 +8,7 @@ use super::{Batch, Lanes, Weights};
 /// The two precisions of the kernels.
 pub trait Real: SimdFloatElement {
     fn of(value: f64) -> Self;
+    /// The label as a bit pattern, which is only ever compared.
     fn of_label(label: u16) -> Self;
     fn wide(self) -> f64;
 }
@@ -22,7 +23,7 @@ macro_rules! real {
 
             #[inline(always)]
             fn of_label(label: u16) -> Self {
-                label.into()
+                Self::from_bits(label.into())
             }
 
             #[inline(always)]
@@ -72,6 +73,11 @@ impl<S: Simd> Part<'_, S> {
     #[inline(always)]
     pub fn splat<V: SimdFloat<S, Element: Real>>(&self, value: f64) -> V {
         V::splat(self.simd, Real::of(value))
+    }
+
+    #[inline(always)]
+    pub fn mark<V: SimdFloat<S, Element: Real>>(&self, label: u16) -> V {
+        V::splat(self.simd, Real::of_label(label))
     }
 
     #[inline(always)]
@@ -136,7 +142,7 @@ impl<'a, S: Simd, V: SimdFloat<S, Element: Real>> LaneGains<'a, S, V> {
         let zero: V = part.splat(0.0);
         let (mut factors, mut marks) = (vec![zero; classes], vec![zero; classes]);
         for (class, mark) in marks.iter_mut().enumerate() {
-            *mark = part.splat(class as f64);
+            *mark = part.mark(class as u16);
         }
         let table = match recipe {
             Recipe::Distance { values, .. } | Recipe::Kappa { values, .. } => {

@@ -24,18 +24,23 @@ pub fn chain<S: Simd, V: SimdFloat<S, Element: Real>>(
     degenerate: bool,
 ) -> V {
     let start: V = part.splat(if degenerate { 0.0 } else { f64::NEG_INFINITY });
-    with_state!(stages = [Stage { best: start, label: start, gain: start }; order.len()], {
-        for (position, stage) in stages.iter_mut().enumerate() {
-            stage.label = part.splat(order[position].into());
-            stage.gain = gains.factors[usize::from(order[position])];
+    let factors = &gains.factors[..];
+    with_state!(
+        part.simd,
+        stages = [Stage { best: start, label: start, gain: start }; order.len()],
+        {
+            for (position, stage) in stages.iter_mut().enumerate() {
+                stage.label = part.mark(order[position]);
+                stage.gain = factors[usize::from(order[position])];
+            }
+            stages[0].best = part.splat(0.0);
+            if degenerate || !matches!(part.batch.weights, Weights::Equal) {
+                run_chain(part, stages, true, degenerate)
+            } else {
+                run_chain(part, stages, false, false)
+            }
         }
-        stages[0].best = part.splat(0.0);
-        if degenerate || !matches!(part.batch.weights, Weights::Equal) {
-            run_chain(part, stages, true, degenerate)
-        } else {
-            run_chain(part, stages, false, false)
-        }
-    })
+    )
 }
 
 #[derive(Clone, Copy)]

@@ -51,17 +51,23 @@ fn store<S: Simd>(wide: Wide<S>, lanes: &mut Lanes<f64>) {
     wide[1].store_slice(&mut lanes[8..]);
 }
 
+/// Compiles `job` as a function of its own, so that its loop has all the registers to itself.
+#[inline(never)]
+fn apart<S: Simd, R>(simd: S, job: impl FnOnce() -> R) -> R {
+    simd.vectorize(job)
+}
+
 /// Runs `$body` with `$state` as `$length` copies of `$value`: in registers if there are few.
 macro_rules! with_state {
-    ($state:ident = [$value:expr; $length:expr], $body:expr) => {
-        $crate::resample::lanes::with_state!($state, $value, $length, $body, 1 2 3 4 5 6 7 8 9 10)
+    ($simd:expr, $state:ident = [$value:expr; $length:expr], $body:expr) => {
+        with_state!($simd, $state, $value, $length, $body, 1 2 3 4 5 6 7 8 9 10)
     };
-    ($state:ident, $value:expr, $length:expr, $body:expr, $($size:literal)*) => {
+    ($simd:expr, $state:ident, $value:expr, $length:expr, $body:expr, $($size:literal)*) => {
         match $length {
-            $($size => {
+            $($size => super::apart($simd, #[inline(always)] move || {
                 let $state = &mut [$value; $size][..];
                 $body
-            })*
+            }),)*
             length => {
                 let $state = &mut vec![$value; length][..];
                 $body
