@@ -176,7 +176,7 @@ def _(result: Regression) -> dict[str, Chart]:
     }
     if result.geometry is not None:
         offered["leverage"] = Chart(LEVERAGE_CAPTION, partial(_leverage, result))
-    return offered | interaction_charts(result, sample)
+    return offered | interaction_charts(result)
 
 
 @charts.register

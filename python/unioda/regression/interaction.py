@@ -1,0 +1,125 @@
+"""What a regression predicts along one factor, for several values of another."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from unioda import _core
+from unioda.arrays import Floats
+from unioda.data.spec import Factor, Spec, Term
+from unioda.errors import InputError, check_choice
+from unioda.regression.reduced import row_weights
+from unioda.regression.result import CONFIDENCE, Regression, fitted, number_frame
+
+AVERAGED_ROWS = 2000
+GRID_POINTS = 25
+
+
+def interaction(fit: Regression, term: str) -> pl.DataFrame:
+    """Predictions along a in "a:b", on a `line` for each value of b, averaged over the rows."""
+    spec = fit.spec
+    choices = {f"{a.name}:{b.name}": (a, b) for pair in pairs(spec) for a, b in (pair, pair[::-1])}
+    if fit.sample is None or not choices:
+        raise InputError(
+            "This needs a regression that holds its rows, with an interaction of two predictors "
+            "and a main effect for every predictor."
+        )
+    along, across = choices[check_choice("term", term, choices)]
+    x, weights = fit.sample.design.x, row_weights(fit.sample.design)
+    rows = np.random.default_rng(0).choice(len(x), min(len(x), AVERAGED_ROWS), replace=False)
+    values, mass = _values(spec, x[rows]), np.ones(len(rows)) if weights is None else weights[rows]
+    if along.levels is None:
+        grid = np.linspace(values[along.name].min(), values[along.name].max(), GRID_POINTS)
+        points = [(point, f"{point:.4g}") for point in grid.tolist()]
+    else:
+        points = _settings(along, values[along.name], mass)
+    cells = list(itertools.product(_settings(across, values[across.name], mass), points))
+    moved = (_set(spec, across, line[0]) | _set(spec, along, point[0]) for line, point in cells)
+    filled = (spec.fill(values | change, len(rows)) for change in moved)
+    means = np.asfortranarray([mass @ one / mass.sum() for one in filled])
+    predicted, reach = fitted(means, fit.estimates), _reach(fit, means)
+    return number_frame(
+        {
+            "along": [along.name] * len(cells),
+            "x": [float(point[0]) for _, point in cells],
+            "x_label": [point[1] for _, point in cells],
+            "across": [across.name] * len(cells),
+            "line": [line[1] for line, _ in cells],
+            "predicted": predicted,
+            "lower": predicted - reach,
+            "upper": predicted + reach,
+        }
+    )
+
+
+def _main_effects(spec: Spec) -> dict[str, Term]:
+    return {term.name: term for term in spec.terms if len(term.factors) == 1}
+
+
+def _followers(spec: Spec, factor: Factor) -> list[Factor]:
+    """The other factors, such as I(age**2), that move when this one does."""
+    own = set(factor.expression.variables)
+    others = (other for name, other in spec.factors.items() if name != factor.name)
+    return [other for other in others if own & set(other.expression.variables)]
+
+
+def _can_vary(spec: Spec, factor: Factor) -> bool:
+    plain = factor.levels is None and factor.expression.kind == "column"
+    return all(
+        plain and other.levels is None and len(other.expression.variables) == 1
+        for other in _followers(spec, factor)
+    )
+
+
+def pairs(spec: Spec) -> list[tuple[Factor, Factor]]:
+    """The two-factor interactions that can be traced, with the better horizontal axis first."""
+    # The factors' values are read back from the columns of their main effects.
+    if spec.factors.keys() - _main_effects(spec).keys():
+        return []
+    pairs = []
+    for term in spec.terms:
+        if len(term.factors) == 2 and all(_can_vary(spec, factor) for factor in term.factors):
+            first, second = sorted(term.factors, key=lambda one: -len(one.levels or ()) or -np.inf)
+            pairs += [(first, second)] if second not in _followers(spec, first) else []
+    return pairs
+
+
+def _values(spec: Spec, x: Floats) -> dict[str, Any]:
+    values = {}
+    for name, term in _main_effects(spec).items():
+        block = x[:, list(term.columns)]
+        places = np.arange(term.width) + term.baselines[0]
+        values[name] = block @ places if term.categorical else block[:, 0]
+    return values
+
+
+def _settings(factor: Factor, values: Floats, mass: Floats) -> list[tuple[float, str]]:
+    """The value and name of each line: every level, or the mean and one SD to each side."""
+    if factor.levels is not None:
+        return [(at, str(level)) for at, level in enumerate(factor.levels)]
+    if len(distinct := np.unique(values)) <= 3:
+        return [(value, f"{value:.4g}") for value in distinct.tolist()]
+    mean = float(np.average(values, weights=mass))
+    spread = float(np.sqrt(np.average((values - mean) ** 2, weights=mass)))
+    steps = {"mean - SD": mean - spread, "mean": mean, "mean + SD": mean + spread}
+    inside = {name: value for name, value in steps.items() if distinct[0] <= value <= distinct[-1]}
+    return [(value, f"{value:.4g} ({name})") for name, value in inside.items()]
+
+
+def _set(spec: Spec, factor: Factor, value: float) -> dict[str, Any]:
+    with np.errstate(all="ignore"):
+        moved = {
+            other.name: other.expression.evaluate(lambda _: np.asarray(value))
+            for other in _followers(spec, factor)
+        }
+    return moved | {factor.name: value}
+
+
+def _reach(fit: Regression, x: Floats) -> Floats:
+    """Half the width of the interval for each row's mean, and NaN if the fit has none."""
+    if fit.geometry is None or not fit.df_residual:
+        return np.full(len(x), np.nan)
+    variances = fit.geometry.variances(fit.geometry.coordinates(x))
+    return np.sqrt(variances) * _core.t_critical(1 - CONFIDENCE, fit.df_residual)
