@@ -95,14 +95,9 @@ impl Selection {
     }
 
     /// The same choice and its least squares, for resampling to repeat.
-    fn estimator(
-        &self,
-        plan: Option<GivenPlan>,
-        intercept: bool,
-        counted: bool,
-    ) -> PyResult<Estimator> {
+    fn estimator(&self, plan: Option<GivenPlan>, intercept: bool) -> PyResult<Estimator> {
         let (candidates, method) = (self.0.clone(), self.method(plan)?);
-        Ok(Estimator(std::sync::Arc::new(Selecting { candidates, method, intercept, counted })))
+        Ok(Estimator(std::sync::Arc::new(Selecting { candidates, method, intercept })))
     }
 }
 

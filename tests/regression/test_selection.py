@@ -172,7 +172,7 @@ def test_all_models_share_the_complete_rows(survey):
 
 @pytest.mark.parametrize("method", ["best_subsets", "stepwise"])
 @pytest.mark.parametrize("formula", FORMULAS)
-@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"counts": "k"}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}], ids=str)
 def test_resampling_repeats_the_same_choice(survey, method, formula, options):
     whole = build_design(formula, richer(survey(70)), **options)
     selector = pickle.loads(pickle.dumps(Selector.of(method, whole)))
@@ -181,7 +181,7 @@ def test_resampling_repeats_the_same_choice(survey, method, formula, options):
     for design in whole, without_a_category, whole.take(np.arange(6)):
         for y in design.response_floats(), rng.permutation(design.response_floats()):
             fit = selector.fit(design, y)
-            again = selector.core().coefficients(_core.Runner(), design.x, y, row_weights(design))
+            again = selector.core().coefficients(_core.Runner(), design.x, y, design.weights)
             assert_allclose(design.x @ again, fit.sample.design.x @ fit.estimates, atol=1e-8)
 
 
@@ -210,3 +210,30 @@ def test_a_constant_outcome_in_a_fold_keeps_no_term(method):
 def test_bad_requests_are_refused(call, shape, options, message):
     with pytest.raises(InputError, match=message):
         call("y ~ .", noise(*shape), **options)
+
+
+@pytest.mark.parametrize("method", ["best_subsets", "stepwise"])
+def test_selection_from_noise_earns_no_significance_and_no_held_out_ess(method):
+    rejected, training, held_out = [], [], []
+    for seed in range(200):
+        data = noise(90, 20, seed).with_columns(y=pl.int_range(90) % 3)
+        model = unioda.fit("y ~ .", data, select=method, permutations=19, validate=5, seed=seed)
+        rejected.append(model.significance.p_value <= 0.05)
+        training.append(model.training.ess)
+        held_out.append(model.validation.ess)
+    # Three standard errors either way.
+    assert 1 <= sum(rejected) <= 19
+    assert abs(np.mean(held_out)) < 3 * np.std(held_out) / np.sqrt(200)
+    assert np.mean(training) > 20
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_selection_in_fit_counts_cases(survey, weights):
+    data = survey(60).with_columns(pl.col("y").round().clip(9, 11))
+    repeated = data[np.repeat(np.arange(60), data["k"])]
+    options = {"select": "best_subsets", "weights": weights, "permutations": 199, "validate": "loo"}
+    counted = unioda.fit("y ~ a + b + c + d + g", data, counts="k", **options)
+    expanded = unioda.fit("y ~ a + b + c + d + g", repeated, **options)
+    assert counted.regression.terms == expanded.regression.terms
+    assert counted.validation.ess == pytest.approx(expanded.validation.ess)
+    assert counted.significance.chance_ess == pytest.approx(expanded.significance.chance_ess, abs=2)

@@ -32,13 +32,12 @@ impl Method {
     }
 }
 
+/// It takes each row for one case, so counts must come as repeated rows.
 #[derive(Debug, Clone)]
 pub struct Selecting {
     pub candidates: Candidates,
     pub method: Method,
     pub intercept: bool,
-    /// Whether weights are numbers of cases. Otherwise each row is one case.
-    pub counted: bool,
 }
 
 impl Estimator for Selecting {
@@ -63,11 +62,7 @@ impl Estimator for Selecting {
         let mut basis = vec![0.0; x.rows * rank];
         let whitener = Whitener { columns, upper: Matrix::new(&upper, rank, rank) };
         whitener.basis(x.rows, &mut basis, &unstoppable).expect("nothing stops it");
-        let cases = match weights {
-            Some(counts) if self.counted => counts.iter().sum(),
-            Some(weights) => weights.iter().filter(|&&weight| weight > 0.0).count() as f64,
-            None => x.rows as f64,
-        };
+        let cases = weights.map_or(x.rows, |all| all.iter().filter(|&&w| w > 0.0).count()) as f64;
         Box::new(Prepared { selecting: self, weights, design, norms, shift, basis, cases })
     }
 
@@ -109,7 +104,7 @@ impl Fitter for Prepared<'_> {
         let rss = (dot(&shifted, weighted) - dot(&effects, &effects)).max(0.0);
         let design = self.design.with_outcome(&effects, rss);
 
-        // An RSS found by subtraction has half the digits of one from a triangle.
+        // An RSS found by subtraction is known to fewer digits than one from a triangle.
         let problem = Problem::new(candidates, &design, &self.norms, self.cases, 1e-12);
         let mut columns = candidates.forced.clone();
         for term in method.choose(&problem, false, control)? {

@@ -21,8 +21,6 @@ class Selector:
 
     method: str
     candidates: Candidates
-    counted: bool
-    """Whether the weights that resampling passes are numbers of cases."""
 
     @classmethod
     def of(cls, method: str, design: Design, force: Names = None) -> Self:
@@ -30,7 +28,7 @@ class Selector:
         candidates = Candidates.of(design.spec, force)
         if method == "best_subsets":
             check_searchable(candidates, design.n)
-        return cls(method, candidates, design.counts is not None and design.weights is None)
+        return cls(method, candidates)
 
     @property
     def _plan(self) -> Plan | None:
@@ -39,7 +37,7 @@ class Selector:
     def core(self) -> _core.Estimator:
         """It takes the columns of all candidates, and gives 0 for those it leaves out."""
         intercept = self.candidates.spec.intercept
-        return self.candidates.core().estimator(self._plan, intercept, self.counted)
+        return self.candidates.core().estimator(self._plan, intercept)
 
     def fit(
         self,
