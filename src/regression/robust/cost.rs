@@ -35,7 +35,7 @@ impl Robust {
         let fit = match self.method {
             Method::TheilSen if columns <= 2 => slopes,
             Method::TheilSen => (4.0 + 0.5 * k) * k * slopes,
-            Method::Deepest if columns <= 2 => 4000.0 * n,
+            Method::Deepest if columns <= 2 => 2.0 * slopes + 1500.0 * n,
             Method::Deepest => 15.0 * k * 12.0 * n,
             Method::Winsorized => 30.0 * n * (8.0 + 0.5 * k),
             Method::Lad => 1.5 * n * simplex + 4.0 * k.powi(4),

@@ -6,7 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use super::order::sortable;
+use super::order::{nth, sortable};
+use super::slopes::Slopes;
 use crate::control::Control;
 use crate::error::Result;
 
@@ -102,9 +103,8 @@ struct Search<'a> {
 
 /// The mean of the deepest lines through two points, and their depth. `x` must vary.
 pub fn deepest(x: &[f64], y: &[f64], control: &Control) -> Result<(Vec<f64>, usize)> {
-    let mut sorted: Vec<_> = x.iter().zip(y).map(|(x, y)| (x + 0.0, y + 0.0)).collect();
-    sorted.sort_unstable_by_key(|&(x, y)| (sortable(x), sortable(y)));
-    let mut points: Vec<_> = (sorted.chunk_by(|a, b| a == b))
+    let slopes = Slopes::new(x, y);
+    let mut points: Vec<_> = (slopes.points.chunk_by(|a, b| a == b))
         .map(|same| Point {
             x: same[0].0,
             y: same[0].1,
@@ -112,32 +112,37 @@ pub fn deepest(x: &[f64], y: &[f64], control: &Control) -> Result<(Vec<f64>, usi
             after: Run::SPLIT,
         })
         .collect();
-    let (mut gap, mut height) = (f64::INFINITY, 1.0f64);
-    for at in 0..points.len() {
-        height = height.max(points[at].y.abs());
-        match points.get(at + 1).map(|next| next.x - points[at].x) {
-            Some(0.0) => points[at].after = Run::EMPTY,
-            step => gap = gap.min(step.unwrap_or(gap)),
+    for at in 1..points.len() {
+        if points[at].x == points[at - 1].x {
+            points[at - 1].after = Run::EMPTY;
         }
     }
-    // No line through two points is steeper, and a line that misses the data has no depth.
-    let steepest = (2.0 * height / gap).min(1e150);
-    let width = points[0].x.abs().max(points[points.len() - 1].x.abs());
-    // Powers of two halve without rounding, so the boxes leave no cracks.
-    let power_of_two = |value: f64| value.log2().ceil().exp2();
-    let region = Region {
-        centre: [0.0; 2],
-        radius: [height + steepest * width, steepest].map(power_of_two),
-    };
-
     // Some line always has a third of the points as its depth.
-    let total = x.len() as i64;
+    let (total, region) = (x.len() as i64, enclosure(&slopes, x.len() / 3, control)?);
     let mut search = Search { total, depth: total / 3, lines: BTreeMap::new(), control };
     search.explore(Signs { before: Run::SPLIT, undecided: points }, region)?;
     let mean = |part: usize| {
         search.lines.values().map(|line| line[part]).sum::<f64>() / search.lines.len().max(1) as f64
     };
     Ok((vec![mean(0), mean(1)], search.depth as usize))
+}
+
+/// A box that holds every line through two points with at least this depth.
+fn enclosure(slopes: &Slopes, depth: usize, control: &Control) -> Result<Region> {
+    // Such a line has depth (depth + 1) / 2 pairs that rise across it, and as many that fall. All
+    // but those with equal x, which can count twice, are slopes on that side of its own.
+    let (count, pairs) =
+        (slopes.points.len(), |count: usize| count as u64 * (count as u64 + 1) / 2);
+    let beyond = pairs(depth).saturating_sub(2 * (pairs(count) - slopes.count) + 1);
+    let [low, high] = slopes.ranked([beyond, slopes.count - 1 - beyond], control)?;
+    let steepest = low.abs().max(high.abs()).min(1e150);
+    // It also has `depth` points on or above it, and as many on or below.
+    let mut heights: Vec<_> =
+        slopes.points.iter().map(|(x, y)| y.abs() + steepest * x.abs()).collect();
+    let highest = nth(&mut heights, count - depth.max(1));
+    // Powers of two halve without rounding, so the boxes leave no cracks.
+    let radius = [highest, steepest].map(|reach| (1.01 * reach + TOLERANCE).log2().ceil().exp2());
+    Ok(Region { centre: [0.0; 2], radius })
 }
 
 impl Search<'_> {

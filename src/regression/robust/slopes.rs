@@ -14,7 +14,7 @@ use crate::random::Stream;
 
 pub struct Slopes {
     /// By x, then y: the order below every slope.
-    points: Vec<(f64, f64)>,
+    pub(super) points: Vec<(f64, f64)>,
     /// Pairs with equal x have no slope.
     pub count: u64,
 }
@@ -106,7 +106,11 @@ impl Slopes {
         let falling = runs.rev().flatten().copied().collect();
         let low = Cut { slope: f64::NEG_INFINITY, below: 0, order: rising };
         let high = Cut { slope: f64::INFINITY, below: self.count, order: falling };
-        self.narrow(&low, &high, ranks, false, control)
+        let find = |ranks| self.narrow(&low, &high, ranks, false, control);
+        if ranks[1] - ranks[0] <= 1 {
+            return find(ranks);
+        }
+        Ok([find([ranks[0]; 2])?[0], find([ranks[1]; 2])?[0]])
     }
 
     fn cut(&self, slope: f64) -> Cut {
