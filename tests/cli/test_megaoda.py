@@ -134,6 +134,12 @@ def test_a_table_of_counts_can_stand_in_the_file(run):
     assert (result["n"], result["training"]["confusion"]) == (65, [[30, 5], [10, 20]])
 
 
+def test_an_infinite_category_fits_in_json(run):
+    program = "VARS c s; CLASS c; ATTR s; CAT s; DATA;\n1 0\n2 Inf\n1 NA\nEND; GO;"
+    (result,) = run(program, "--json").json
+    assert (result["rule"]["mapping"], result["dropped"]) == ({"0": 1, "inf": 2}, 1)
+
+
 def test_settings_last_from_one_go_to_the_next_until_reset(run):
     program = (
         f"{START} LOO; GO; HOLD data.txt; MC ITER 99 SIDAK 3; GO; RESET; {START} GO; QUIT; what;"

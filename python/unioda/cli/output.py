@@ -36,7 +36,10 @@ def as_json(value: Any) -> str:
 
 def _finite(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {
+            str(key) if key in (math.inf, -math.inf) else key: _finite(item)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
