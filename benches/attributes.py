@@ -3,9 +3,9 @@
 from functools import partial
 
 import numpy as np
-from harness import baseline, best_time, row, run_r
 
 import unioda
+from harness import baseline, best_time, row, run_r
 
 
 def against_the_baseline(random: np.random.Generator) -> None:

@@ -5,9 +5,9 @@ from types import ModuleType
 
 import numpy as np
 import polars as pl
-from harness import baseline, best_time, row
 
 import unioda
+from harness import baseline, best_time, row
 
 PERMUTATIONS = 25_000
 TEST_ALONE = {"permutations": PERMUTATIONS, "validate": None}

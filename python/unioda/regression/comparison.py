@@ -178,12 +178,13 @@ def _block(block: object) -> str:
 
 
 def _on_common_rows(designs: Sequence[Design]) -> list[Design]:
-    common = functools.reduce(np.intersect1d, (design.rows for design in designs))
-    if not len(common):
+    common = np.bincount(np.concatenate([design.rows for design in designs])) == len(designs)
+    if not common.any():
         raise InputError("No row is complete for all the models. Leave out a sparse predictor.")
     shared = []
     for design in designs:
-        part = design if len(design.x) == len(common) else design.take(np.isin(design.rows, common))
+        used = common[design.rows]
+        part = design if used.all() else design.take(used)
         shared.append(replace(part, dropped=design.dropped + design.n - part.n))
     return shared
 
