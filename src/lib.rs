@@ -7,4 +7,5 @@ pub mod error;
 pub mod random;
 pub mod regression;
 pub mod resample;
+pub mod screen;
 pub mod search;

@@ -1,6 +1,7 @@
 """Exact optimal cutpoints for turning scores into ordered categories."""
 
 from unioda._core import __version__
+from unioda.batch.screening import screen
 from unioda.classify.analysis import Analysis
 from unioda.classify.calls import cutpoints, evaluate, oda
 from unioda.classify.fisher import power, sample_size, sidak
@@ -52,6 +53,7 @@ __all__ = [
     "robust",
     "robust_check",
     "sample_size",
+    "screen",
     "sidak",
     "stepwise",
 ]

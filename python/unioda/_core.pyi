@@ -4,7 +4,8 @@ from typing import Self, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
-from unioda.arrays import Codes, Flags, Floats
+from unioda.arrays import Codes, Flags, Floats, Ints
+from unioda.batch.panel import Job, Panel
 from unioda.classify.procedure import Predictors
 from unioda.classify.search import Rows, Search
 
@@ -16,6 +17,10 @@ class Runner:
     def __new__(
         cls, threads: int = 0, report: Callable[[int, int], None] | None = None
     ) -> Self: ...
+    @property
+    def threads(self) -> int: ...
+    @property
+    def report(self) -> Callable[[int, int], None] | None: ...
 
 @final
 class Estimator:
@@ -128,3 +133,24 @@ class Study:
     ) -> _Predictions: ...
     def leave_one_out(self, runner: Runner) -> _Predictions: ...
     def bootstrap(self, runner: Runner, resamples: int, seed: int) -> tuple[Floats, Floats]: ...
+
+# Screening
+
+_Chance: TypeAlias = tuple[int, int, float, float | None]
+_Finding: TypeAlias = tuple[
+    list[float], list[float], list[int], float, float | None, float | None, _Chance | None
+]
+
+@final
+class Family:
+    def __new__(cls, permutations: int) -> Self: ...
+    def merge(self, owners: NDArray[np.uint32], lows: Floats, highs: Floats) -> None: ...
+    def against(self, standings: Floats) -> list[int]: ...
+
+def screen_costs(runner: Runner, panel: Panel) -> tuple[Ints, Floats, Floats]: ...
+def screen_attributes(
+    runner: Runner, panel: Panel, jobs: Sequence[Job], fold_seed: int, permutations: int, seed: int
+) -> tuple[list[_Finding | str], tuple[NDArray[np.uint32], Floats, Floats]]: ...
+def screen_further(
+    runner: Runner, panel: Panel, stops: Sequence[int], permutations: int, seed: int
+) -> list[tuple[int, int]]: ...

@@ -20,6 +20,7 @@ from unioda.data.design import build_design, design_from_spec
 from unioda.data.frames import Data
 from unioda.data.levels import Outcome, encode_outcome
 from unioda.errors import InputError, named_options
+from unioda.executors import Executor
 from unioda.model import Model, Standard
 from unioda.refitting import Recipe, Refitting
 from unioda.regression.result import fitted
@@ -49,6 +50,7 @@ def fit(
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
+    executor: Executor | None = None,
 ) -> Model:
     """Regresses an ordered outcome on predictors, and finds the best ascending cuts on the scores.
 
@@ -57,7 +59,10 @@ def fit(
     if not isinstance(estimator_options, Mapping | None):
         raise InputError("estimator_options must be a mapping, such as {'trim': 0.1}.")
     recipe = Recipe(estimator, dict(estimator_options or {}), select, force, covariance, seed)
-    options, has_holdout = TestOptions(permutations, stop_after, seed), is_holdout(validate)
+    options, has_holdout = (
+        TestOptions(permutations, stop_after, seed, executor),
+        is_holdout(validate),
+    )
     needs_order(objective, "ascending")
     design = build_design(formula, data, missing=missing, weights=weights, counts=counts)
     outcome = encode_outcome(design.response, levels)

@@ -5,6 +5,7 @@ mod least_squares;
 mod levels;
 mod robust;
 mod runner;
+mod screen;
 mod search;
 mod selection;
 mod study;
@@ -50,6 +51,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     least_squares::register(module)?;
     module.add_function(wrap_pyfunction!(levels::code_whole_numbers, module)?)?;
     module.add_class::<selection::Selection>()?;
+    screen::register(module)?;
     search::register(module)?;
     study::register(module)?;
     Ok(())

@@ -29,7 +29,7 @@ fn pool(_gil: Python, threads: usize) -> PyResult<Arc<ThreadPool>> {
     Ok(pool)
 }
 
-#[pyclass(frozen, module = "unioda._core")]
+#[pyclass(frozen, get_all, module = "unioda._core")]
 pub struct Runner {
     /// Zero means every core.
     threads: usize,

@@ -47,7 +47,7 @@ pub struct Trained<'a> {
     unseen: Vec<usize>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Prediction {
     /// The caller's number for the row.
     pub index: u32,

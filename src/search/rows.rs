@@ -28,17 +28,19 @@ impl<Score: Copy + Into<f64> + Sync> Columns<'_, Score> {
         }
     }
 
-    /// Sorted on every field, so that nothing later depends on the order of the input.
     pub fn sorted_rows(&self) -> Vec<Row> {
         let all = (0..self.scores.len()).into_par_iter().with_min_len(1 << 14);
         let mut rows: Vec<Row> = all.map(|index| self.row(index)).collect();
-        rows.par_sort_unstable_by_key(|row| rank(row.score));
-        for tied in rows.chunk_by_mut(|a, b| a.score == b.score).filter(|tied| tied.len() > 1) {
-            tied.par_sort_unstable_by_key(|row| {
-                (row.sample, row.class, rank(row.weight), row.cases)
-            });
-        }
+        sort(&mut rows);
         rows
+    }
+}
+
+/// Sorts on every field, so that nothing later depends on the order of the input.
+pub fn sort(rows: &mut [Row]) {
+    rows.par_sort_unstable_by_key(|row| rank(row.score));
+    for tied in rows.chunk_by_mut(|a, b| a.score == b.score).filter(|tied| tied.len() > 1) {
+        tied.par_sort_unstable_by_key(|row| (row.sample, row.class, rank(row.weight), row.cases));
     }
 }
 

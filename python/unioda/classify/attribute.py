@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from unioda.arrays import Codes
+from unioda.arrays import Codes, Floats, Ints
 from unioda.classify.rule import Rule, as_scores, category_numbers
 from unioda.classify.search import Rows, check_flag
 from unioda.data.cases import Cases, complete_cases, named_columns
@@ -91,6 +91,17 @@ def read_attribute(
     """From the attribute, the outcome and, if there is a third column, the samples."""
     (values, classes, *grouping), cases = columns
     outcome = encode_outcome(classes, levels, ordered=ordered)
+    scores, found, scale = read_scores(values, categorical, len(outcome.levels), cases.rows)
+    names, samples = read_samples(grouping[0], outcome) if grouping else (None, None)
+    rows = Rows.of(scores, outcome.codes, cases.weights, cases.counts, samples)
+    codes = tuple(missing_codes(missing, values.name))
+    return Attribute(values.name, outcome, rows, cases.dropped, codes, found, scale, names)
+
+
+def read_scores(
+    values: pl.Series, categorical: bool | None, levels: int, rows: Ints | None = None
+) -> tuple[Floats, list[Label] | None, tuple[Label, ...]]:
+    """An attribute's scores, with its categories or its ordered scale if it has them."""
     is_enum = isinstance(values.dtype, pl.Enum)
     if categorical is None:
         categorical = is_text(values) and not is_enum
@@ -100,7 +111,7 @@ def read_attribute(
     if check_flag("categorical", categorical):
         found, index = categories(values)
         scores = index.astype(np.float64)
-        if len(found) * len(outcome.levels) > MAX_CATEGORY_CELLS:
+        if len(found) * levels > MAX_CATEGORY_CELLS:
             raise InputError(
                 f"{values.name!r} has {len(found):,} categories. Categories times levels may be "
                 f"at most {MAX_CATEGORY_CELLS:,}. Merge some."
@@ -109,14 +120,11 @@ def read_attribute(
         scale = tuple(values.dtype.categories)
         scores = category_numbers(values, scale).astype(np.float64) + 1
     else:
-        scores = as_scores(values, cases.rows)
-    names, samples = _samples(grouping[0], outcome) if grouping else (None, None)
-    rows = Rows.of(scores, outcome.codes, cases.weights, cases.counts, samples)
-    codes = tuple(missing_codes(missing, values.name))
-    return Attribute(values.name, outcome, rows, cases.dropped, codes, found, scale, names)
+        scores = as_scores(values, rows)
+    return scores, found, scale
 
 
-def _samples(series: pl.Series, outcome: Outcome) -> tuple[list[Label], Codes]:
+def read_samples(series: pl.Series, outcome: Outcome) -> tuple[list[Label], Codes]:
     names, index = categories(series)
     if len(names) > MAX_SAMPLES:
         raise InputError(

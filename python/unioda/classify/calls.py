@@ -19,6 +19,7 @@ from unioda.data.columns import Missing, categories, check_labels, is_text
 from unioda.data.frames import Data, as_series
 from unioda.data.levels import encode_outcome
 from unioda.errors import InputError, named_options
+from unioda.executors import Executor
 from unioda.runtime import running
 
 
@@ -72,6 +73,7 @@ def oda(
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
+    executor: Executor | None = None,
 ) -> Analysis:
     """The optimal rule for one attribute, with a permutation test and held-out accuracy.
 
@@ -80,7 +82,7 @@ def oda(
     attribute was not fitted to these outcomes; for a regression's scores, use `fit`.
     """
     ordered, has_holdout = needs_order(objective, direction), is_holdout(validate)
-    options = TestOptions(permutations, stop_after, seed)
+    options = TestOptions(permutations, stop_after, seed, executor)
     roles = {"attribute": attribute, "outcome": outcome}
     if outcome is None:
         if weights is not None or counts is not None:
@@ -99,7 +101,7 @@ def oda(
         rule, held_out = replace(source.dress(best.rule), dropped=source.dropped), None
         if has_holdout:
             names = [series.name for series in columns.series[:2]]
-            held_out = _hold_out(rule, names, validate, missing, weights, counts)
+            held_out = hold_out(rule, names, validate, missing, weights, counts)
         significance = permutation_test(procedure, options, runner)
         if validate is not None and not has_holdout:
             held_out = cross_validate(procedure, validate, int(seed), runner)
@@ -121,7 +123,7 @@ def oda(
     )
 
 
-def _hold_out(
+def hold_out(
     rule: Rule, names: list[str], rows: Any, missing: Missing, weights: Any, counts: Any
 ) -> HeldOut:
     """`rows` are a pair of arrays, or data with the same columns. Only named weights carry over."""

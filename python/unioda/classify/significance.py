@@ -1,6 +1,8 @@
 """The permutation test, and how much of it a default run can afford."""
 
 import math
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -11,6 +13,7 @@ from unioda.arrays import Floats
 from unioda.classify.procedure import Procedure
 from unioda.classify.results import Z_95, Significance
 from unioda.errors import InputError, check_choice, check_whole
+from unioda.executors import Executor, check_executor, run_tasks, task_cost
 from unioda.runtime import check_seed
 
 USUAL_PERMUTATIONS = 25_000
@@ -33,6 +36,11 @@ class TestOptions:
     permutations: Permutations
     stop_after: int | None
     seed: int
+    executor: Executor | None = None
+    share: float = 1.0
+    """The part of the budget for "auto", in a batch. It takes away permutations, but no rows."""
+    at_least: int = 0
+    """Permutations that a batch needs for its adjustment, whatever was planned."""
 
     def __post_init__(self) -> None:
         if isinstance(self.permutations, str):
@@ -42,6 +50,7 @@ class TestOptions:
         if self.stop_after is not None:
             check_whole("stop_after", self.stop_after, 1, MAX_PERMUTATIONS)
         check_seed(self.seed)
+        check_executor(self.executor)
 
 
 class Tally(NamedTuple):
@@ -52,30 +61,75 @@ class Tally(NamedTuple):
     first_ess: Floats
 
 
+class Draws(NamedTuple):
+    """A range of a test's permutations. The fields are the arguments of `Study.permute`."""
+
+    numbers: tuple[int, int]
+    seed: int
+    every: bool = False
+    stop_at: int | None = None
+
+
 def permutation_test(
     procedure: Procedure, options: TestOptions, runner: _core.Runner
 ) -> Significance | None:
     if options.permutations == 0:
         return None
     if options.permutations == "auto":
-        tested, permutations = _affordable(procedure, options.seed, runner)
+        tested, permutations = _affordable(procedure, options, runner)
     else:
         tested, permutations = _permutable(procedure, runner), int(options.permutations)
     study, seed = tested.study(runner), int(options.seed)
-    arrangements = study.costs(runner)[2]
+    permutations = max(permutations, options.at_least)
+    each, setup, arrangements = study.costs(runner)
+
+    def draw(count: int, every: bool = False, stop_at: int | None = None) -> Tally:
+        draws = Draws((0, count), seed, every, stop_at)
+        if options.executor is None:
+            return _permute(tested, draws, runner)
+        # Each task searches the data again, which has to be small beside its permutations.
+        size = math.ceil(max(task_cost(count * each, options.executor), 20 * setup) / each)
+        return _spread(tested, draws, size, options.executor, runner)
+
     subsample = tested.rows.n if tested.rows.n < procedure.rows.n else None
     if arrangements is not None and arrangements <= permutations:
-        tally = Tally(*study.permute(runner, (0, arrangements), seed, True, None))
+        tally = draw(arrangements, every=True)
         result = _exact(tally.exceedances / arrangements, tally, seed)
     elif _has_lattice(tested):
-        tally = Tally(
-            *study.permute(runner, (0, min(permutations, CHANCE_DRAWS)), seed, False, None)
-        )
+        tally = draw(min(permutations, CHANCE_DRAWS))
         result = _exact(study.two_class_p(runner), tally._replace(drawn=0, exceedances=0), seed)
     else:
-        tally = Tally(*study.permute(runner, (0, permutations), seed, False, options.stop_after))
+        tally = draw(permutations, stop_at=options.stop_after)
         result = sampled(tally, seed, tally.exceedances == options.stop_after)
     return replace(result, subsample=subsample)
+
+
+def _permute(procedure: Procedure, draws: Draws, runner: _core.Runner) -> Tally:
+    return Tally(*procedure.study(runner).permute(runner, *draws))
+
+
+def _spread(
+    procedure: Procedure, draws: Draws, size: int, executor: Executor, runner: _core.Runner
+) -> Tally:
+    """The same tally from tasks of `size` permutations, unless one is enough."""
+    count = draws.numbers[1]
+    tasks = [draws._replace(numbers=(at, min(at + size, count))) for at in range(0, count, size)]
+    if len(tasks) == 1:
+        return _permute(procedure, draws, runner)
+    tallies: list[Tally] = []
+    left = draws.stop_at
+    with closing(run_tasks(_permute, procedure, tasks, [1] * len(tasks), executor, runner)) as done:
+        for task, tally in zip(tasks, done, strict=True):
+            if left is not None and tally.exceedances >= left:
+                return _total([*tallies, _permute(procedure, task._replace(stop_at=left), runner)])
+            tallies.append(tally)
+            left = left and left - tally.exceedances
+    return _total(tallies)
+
+
+def _total(tallies: Sequence[Tally]) -> Tally:
+    drawn, exceedances, measured, units, first = zip(*tallies, strict=True)
+    return Tally(sum(drawn), sum(exceedances), sum(measured), sum(units), np.concatenate(first))
 
 
 def _has_lattice(procedure: Procedure) -> bool:
@@ -88,9 +142,11 @@ def _permutable(procedure: Procedure, runner: _core.Runner) -> Procedure:
     return procedure.expanded(runner) if procedure.search.fitted else procedure
 
 
-def _affordable(procedure: Procedure, seed: int, runner: _core.Runner) -> tuple[Procedure, int]:
+def _affordable(
+    procedure: Procedure, options: TestOptions, runner: _core.Runner
+) -> tuple[Procedure, int]:
     """All the rows or a subsample, and the number of permutations, that fit the budget."""
-    cases = procedure.rows.n
+    cases, seed = procedure.rows.n, options.seed
     size = min(cases, REFITTED_ROWS) if procedure.search.fitted else cases
     while True:
         whole = size == cases
@@ -101,7 +157,7 @@ def _affordable(procedure: Procedure, seed: int, runner: _core.Runner) -> tuple[
         # Under other objectives the first permutations are also searched exactly, for their ESS.
         first = FEWEST_PERMUTATIONS * (each + exact * (procedure.search.objective != "ess"))
         if first <= BUDGET:
-            more = int((BUDGET - first) / each)
+            more = max(0, int((options.share * BUDGET - first) / each))
             return tested, min(USUAL_PERMUTATIONS, FEWEST_PERMUTATIONS + more)
         if size <= FEWEST_ROWS:
             raise InputError(

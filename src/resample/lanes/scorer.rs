@@ -127,6 +127,12 @@ impl Scorer {
         }
     }
 
+    /// The same in double precision, unless it has that already.
+    pub fn refined(&self) -> Option<Self> {
+        let error = self.error * f64::EPSILON / f64::from(f32::EPSILON);
+        self.single.then(|| Self { single: false, error, ..self.clone() })
+    }
+
     /// Rough nanoseconds for one permutation.
     pub fn cost(&self, cases: f64, blocks: f64) -> f64 {
         let classes = self.classes as f64;

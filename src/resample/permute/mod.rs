@@ -8,7 +8,7 @@ pub mod deck;
 mod fixed;
 mod refit;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -9,7 +9,7 @@ use crate::search::{Limits, Row, Search, Shape};
 
 const PERMUTATIONS: u64 = 75;
 
-fn random_search(stream: &mut Stream, fitted: bool) -> Search {
+pub fn random_search(stream: &mut Stream, fitted: bool) -> Search {
     let classes = [2, 3, 4, 7, 12][stream.below(5)];
     let values: Vec<f64> = (0..classes).map(|class| class as f64 / (classes - 1) as f64).collect();
     let objective = match stream.below(8) {
@@ -35,7 +35,7 @@ fn random_search(stream: &mut Stream, fitted: bool) -> Search {
     Search { classes, samples, objective, shape, limits, fitted }
 }
 
-fn random_rows(stream: &mut Stream, search: &Search) -> Vec<Row> {
+pub fn random_rows(stream: &mut Stream, search: &Search) -> Vec<Row> {
     let strata = search.classes * search.samples;
     let count = 3 * strata + stream.below(90);
     let scores =

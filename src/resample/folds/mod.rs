@@ -1,14 +1,20 @@
 //! Predictions for held-out cases, with everything refitted on the rest.
 
+mod pruned;
+mod shortlist;
+
 use rayon::prelude::*;
 
 use super::hypergeometric::draw_from;
+use super::lanes::LANES;
 use super::leave_one_out;
 use super::study::{Prediction, Study};
 use crate::control::Control;
 use crate::error::Result;
 use crate::random::{Stream, derive};
 use crate::search::Row;
+use pruned::Pruned;
+pub use pruned::cost;
 
 /// Rows, with how many of their cases are held out.
 pub type Fold = Vec<(usize, u64)>;
@@ -45,13 +51,19 @@ pub fn leave_one_out(study: Study, control: &Control) -> Result<Vec<Prediction>>
 
 fn hold_out(study: Study, folds: &[Fold], control: &Control) -> Result<Vec<Prediction>> {
     control.plan(folds.len() as u64);
-    let predict = |fold: &Fold| {
-        let mut cases: Vec<u64> = study.rows.iter().map(|row| row.cases).collect();
-        fold.iter().for_each(|&(row, held)| cases[row] -= held);
-        let predictions = study.train(&cases, control)?.predict(fold.iter().copied());
-        control.advance(1).map(|()| predictions)
+    let predictions: Result<Vec<_>> = match Pruned::new(study) {
+        Some(pruned) => folds.par_chunks(LANES).map(|some| pruned.predict(some, control)).collect(),
+        None => folds.par_iter().map(|fold| refit(study, fold, control)).collect(),
     };
-    Ok(folds.par_iter().map(predict).collect::<Result<Vec<_>>>()?.concat())
+    Ok(predictions?.concat())
+}
+
+/// One fold, from scratch.
+fn refit(study: Study, fold: &Fold, control: &Control) -> Result<Vec<Prediction>> {
+    let mut cases: Vec<u64> = study.rows.iter().map(|row| row.cases).collect();
+    fold.iter().for_each(|&(row, held)| cases[row] -= held);
+    let predictions = study.train(&cases, control)?.predict(fold.iter().copied());
+    control.advance(1).map(|()| predictions)
 }
 
 /// The rows of each class within each sample.
@@ -65,7 +77,8 @@ pub fn strata(rows: &[Row]) -> Vec<Vec<usize>> {
 
 /// Deals the cases of each stratum round the folds, carrying on where the last stratum stopped.
 pub fn split(rows: &[Row], strata: &[Vec<usize>], count: usize, stream: &mut Stream) -> Vec<Fold> {
-    let mut folds = vec![Fold::new(); count];
+    let mut folds: Vec<Fold> =
+        (0..count).map(|_| Fold::with_capacity(rows.len() / count + 1)).collect();
     let mut turn = 0;
     for members in strata {
         let mut pool: Vec<u64> = members.iter().map(|&row| rows[row].cases).collect();
@@ -73,7 +86,8 @@ pub fn split(rows: &[Row], strata: &[Vec<usize>], count: usize, stream: &mut Str
         if cases == members.len() {
             let mut members = members.clone();
             stream.shuffle(&mut members);
-            (turn..).zip(members).for_each(|(fold, row)| folds[fold % count].push((row, 1)));
+            let turns = (turn..count).chain((0..count).cycle());
+            turns.zip(members).for_each(|(fold, row)| folds[fold].push((row, 1)));
         } else {
             for later in 0..count {
                 let share = (cases / count + usize::from(later < cases % count)) as u64;

@@ -1,0 +1,1 @@
+"""Many analyses in one call."""

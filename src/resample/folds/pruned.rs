@@ -1,0 +1,224 @@
+//! Folds on fixed scores, with the result of a refit and a fraction of the work.
+//!
+//! A fold's table is the whole table less the held-out cases. Its blocks are merged between the few
+//! boundaries where a best rule could cut, so the exact search has little left to do.
+
+use fearless_simd::Level;
+
+use super::shortlist::{self, Stakes};
+use super::{Fold, refit};
+use crate::control::Control;
+use crate::error::Result;
+use crate::resample::lanes::{Gate, LANES, OPEN};
+use crate::resample::study::{Prediction, Study};
+use crate::search::graph::Graph;
+use crate::search::table::{Cell, Total};
+use crate::search::{Objective, Row, Search, Shape, Table};
+
+/// Lanes keep a value for every junction at every boundary, and a share for every row.
+const MAX_LANE_VALUES: f64 = 2e6;
+/// A fold that leaves a stratum less of its weight than this needs units of its own.
+const LEAST_SHARE: f64 = 1e-3;
+
+pub struct Pruned<'a> {
+    study: Study<'a>,
+    table: Table,
+    /// Present where a shortlist of cuts is worth making.
+    graph: Option<Graph>,
+    block_of: Vec<u32>,
+    /// The cases and mass of each stratum below each boundary.
+    below: Vec<(u64, u64)>,
+    level: Level,
+}
+
+fn junctions(search: &Search) -> f64 {
+    let classes = search.classes as f64;
+    if matches!(search.shape, Shape::AnyOrder) { classes.exp2() } else { classes + 1.0 }
+}
+
+fn has_shortlist(search: &Search, blocks: f64, rows: f64) -> bool {
+    let additive = search.samples == 1 && !matches!(search.objective, Objective::Kappa(_));
+    let plain = !search.is_categorical() && search.limits.min_size == 1;
+    let fits = blocks * junctions(search) + rows <= MAX_LANE_VALUES;
+    additive && plain && fits && blocks > 4.0 * search.classes as f64
+}
+
+fn has_few_blocks(search: &Search, blocks: f64, rows: f64) -> bool {
+    blocks * (search.classes * search.samples) as f64 <= rows
+}
+
+/// Rough nanoseconds for one of ten folds on fixed scores.
+pub fn cost(search: &Search, blocks: f64, rows: f64) -> f64 {
+    let classes = search.classes as f64;
+    if has_shortlist(search, blocks, rows) {
+        let per_block = junctions(search)
+            * if matches!(search.shape, Shape::AnyOrder) { classes / 2.0 } else { 1.0 };
+        2.0 * rows + 0.4 * blocks * per_block + search.cost(4.0 * classes, 10.0 * classes)
+    } else if has_few_blocks(search, blocks, rows) {
+        2.0 * rows + search.cost(blocks, blocks * classes)
+    } else {
+        search.cost(blocks, rows)
+    }
+}
+
+impl<'a> Pruned<'a> {
+    /// `None` where a refit is needed, or is as quick.
+    pub fn new(study: Study<'a>) -> Option<Self> {
+        let search = study.search;
+        let table = (study.model.is_none() && !search.fitted).then(|| study.table())?;
+        let (blocks, rows) = (table.blocks.len() as f64, study.rows.len() as f64);
+        let graph = has_shortlist(search, blocks, rows).then(|| search.graph(&table));
+        if graph.is_none() && !has_few_blocks(search, blocks, rows) {
+            return None;
+        }
+        let mut block = 0;
+        let block_of = |row: &Row| {
+            block += u32::from(row.score > table.blocks[block as usize].high);
+            block
+        };
+        let block_of = study.rows.iter().map(block_of).collect();
+        let mut sums = vec![(0, 0); table.totals.len()];
+        let mut below = Vec::with_capacity((table.blocks.len() + 1) * sums.len());
+        below.extend_from_slice(&sums);
+        for block in 0..table.blocks.len() {
+            for cell in table.cells(block..block + 1) {
+                let sum = &mut sums[cell.stratum];
+                *sum = (sum.0 + cell.cases, sum.1 + cell.mass);
+            }
+            below.extend_from_slice(&sums);
+        }
+        Some(Self { study, table, graph, block_of, below, level: Level::new() })
+    }
+
+    /// For up to sixteen folds.
+    pub fn predict(&self, folds: &[Fold], control: &Control) -> Result<Vec<Prediction>> {
+        let Study { search, rows, .. } = self.study;
+        let trained = self.trained(folds);
+        let totals: Vec<_> = folds.iter().map(|fold| self.totals(fold)).collect();
+        let mut starts = vec![vec![0]; LANES];
+        if let Some(graph) = &self.graph {
+            let stakes = Stakes::new(self.study, &self.table, folds, &totals);
+            let cuts = shortlist::cuts(self.level, &stakes, graph, &trained, control)?;
+            for (boundary, mut lanes) in cuts.into_iter().enumerate() {
+                while lanes != 0 {
+                    starts[lanes.trailing_zeros() as usize].push(boundary);
+                    lanes &= lanes - 1;
+                }
+            }
+        } else {
+            starts.iter_mut().for_each(|starts| starts.extend(1..trained.len()));
+        }
+        let mut predictions = Vec::with_capacity(folds.iter().map(Vec::len).sum());
+        for (lane, (fold, starts)) in folds.iter().zip(&mut starts).enumerate() {
+            if totals[lane].is_none() {
+                predictions.extend(refit(self.study, fold, control)?);
+                continue;
+            }
+            starts.push(trained.len());
+            let table = self.merged(fold, starts, |block| trained[block] >> lane & 1 == 1);
+            let rule = search.solve(&table, control)?.rule;
+            let held = fold.iter().map(|&(row, cases)| Row { cases, ..rows[row] });
+            predictions.extend(held.map(|row| Prediction::by(search, &rule, row)));
+            control.advance(1)?;
+        }
+        Ok(predictions)
+    }
+
+    /// For each block, the lanes in which it keeps some cases.
+    fn trained(&self, folds: &[Fold]) -> Vec<Gate> {
+        let blocks = self.table.blocks.len();
+        let (mut trained, mut held) =
+            (vec![OPEN >> (LANES - folds.len()); blocks], vec![0; blocks]);
+        for (lane, fold) in folds.iter().enumerate() {
+            for &(row, cases) in fold {
+                let block = self.block_of[row] as usize;
+                held[block] += cases;
+                let size = self.table.cases_before(block + 1) - self.table.cases_before(block);
+                trained[block] ^= Gate::from(held[block] == size) << lane;
+            }
+            fold.iter().for_each(|&(row, _)| held[self.block_of[row] as usize] = 0);
+        }
+        trained
+    }
+
+    /// What holding out these cases of a row takes from the table.
+    #[inline]
+    fn lost(&self, (row, held): (usize, u64)) -> Cell {
+        let Row { weight, cases, class, sample, .. } = self.study.rows[row];
+        let stratum = usize::from(sample) * self.table.classes + usize::from(class);
+        let total = &self.table.totals[stratum];
+        let mass = total.mass_of(weight, cases) - total.mass_of(weight, cases - held);
+        Cell { stratum, cases: held, mass }
+    }
+
+    /// What a fold leaves of each stratum, unless that is next to nothing.
+    fn totals(&self, fold: &Fold) -> Option<Vec<Total>> {
+        let mut totals = self.table.totals.clone();
+        for cell in fold.iter().map(|&held| self.lost(held)) {
+            totals[cell.stratum].cases -= cell.cases;
+            totals[cell.stratum].mass -= cell.mass;
+        }
+        let mut pairs = totals.iter().zip(&self.table.totals);
+        let is_ample = pairs.all(|(left, all)| left.weight() > LEAST_SHARE * all.weight());
+        is_ample.then_some(totals)
+    }
+
+    /// The fold's table, with one block from each of `starts` to the next.
+    fn merged(&self, fold: &Fold, starts: &[usize], is_trained: impl Fn(usize) -> bool) -> Table {
+        let (fine, strata) = (&self.table, self.table.totals.len());
+        let below = |boundary: usize| &self.below[boundary * strata..][..strata];
+        let mut sums = Vec::with_capacity(starts.len() * strata);
+        let mut first_sum = Vec::with_capacity(fine.blocks.len());
+        for pair in starts.windows(2) {
+            first_sum.resize(pair[1], sums.len() as u32);
+            let ends = below(pair[0]).iter().zip(below(pair[1]));
+            sums.extend(ends.map(|(low, high)| (high.0 - low.0, high.1 - low.1)));
+        }
+        for &held in fold {
+            let cell = self.lost(held);
+            let sum = &mut sums[first_sum[self.block_of[held.0] as usize] as usize + cell.stratum];
+            *sum = (sum.0 - cell.cases, sum.1 - cell.mass);
+        }
+        let mut table = Table::empty(fine.classes, fine.totals.clone());
+        for (pair, sums) in starts.windows(2).zip(sums.chunks_exact(strata)) {
+            let mut kept = (pair[0]..pair[1]).filter(|&block| is_trained(block));
+            let Some(first) = kept.next() else { continue };
+            table.open(fine.blocks[first].low, fine.blocks[kept.next_back().unwrap_or(first)].high);
+            for (stratum, &(cases, mass)) in sums.iter().enumerate().filter(|(_, sum)| sum.0 > 0) {
+                table.add(Cell { stratum, cases, mass });
+            }
+        }
+        table
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{split, strata};
+    use super::*;
+    use crate::random::Stream;
+    use crate::resample::lanes::levels;
+    use crate::resample::permute::tests::{random_rows, random_search};
+
+    #[test]
+    fn every_instruction_set_predicts_what_a_refit_predicts() {
+        let (control, levels) = (&Control::default(), levels());
+        let mut shortlisted = 0;
+        for seed in 0..1500 {
+            let mut stream = Stream::new(4, seed);
+            let search = &random_search(&mut stream, false);
+            let rows = &random_rows(&mut stream, search);
+            let study = Study { search, rows, model: None };
+            let Some(mut pruned) = Pruned::new(study) else { continue };
+            shortlisted += u32::from(pruned.graph.is_some());
+            let folds = split(rows, &strata(rows), 2 + stream.below(8), &mut stream);
+            let plain: Vec<_> =
+                folds.iter().flat_map(|fold| refit(study, fold, control).unwrap()).collect();
+            for &level in &levels {
+                pruned.level = level;
+                assert!(pruned.predict(&folds, control).unwrap() == plain, "{seed} {search:?}");
+            }
+        }
+        assert!(shortlisted > 300);
+    }
+}
