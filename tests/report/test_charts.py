@@ -90,8 +90,9 @@ def test_leverage_maps_number_the_wild_row():
     x = np.random.default_rng(0).normal(size=(2, 60))
     data = pl.DataFrame({"x": x[0], "y": x[0] + x[1] / 10})
     data[17, "x"] = 12
-    for result in unioda.ols("y ~ x", data), unioda.leverage_points("y ~ x", data):
-        assert result.plot("leverage", ax=Figure().add_subplot()).texts[0].get_text() == "17"
+    for call, number in (unioda.ols, "18"), (unioda.leverage_points, "17"):
+        ax = call("y ~ x", data).plot("leverage", ax=Figure().add_subplot())
+        assert ax.texts[0].get_text() == number
 
 
 def test_the_subsets_curve_rings_the_best_model(survey, ax):

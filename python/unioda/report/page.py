@@ -22,6 +22,8 @@ STYLE = """
 .unioda .group { text-align: center; }
 .unioda .group div { border-bottom: 1px solid #8888; }
 .unioda tbody tr:nth-child(even) { background: #8881; }
+.unioda .dense table { font-size: 0.75em; }
+.unioda .dense :is(th, td) { padding: 0.15em 0.3em; }
 .unioda .note { font-size: 0.88em; opacity: 0.8; margin: 0.4em 0 0; }
 """
 PAGE_STYLE = """
@@ -34,6 +36,7 @@ figure, tr { break-inside: avoid; }
 figcaption { font-size: 0.88em; max-width: 46rem; }
 img { max-width: 100%; }
 """
+ROOMY_COLUMNS = 13
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 # The last two classes keep a notebook from typesetting a label such as $x$.
 CLASSES = "unioda tex2jax_ignore mathjax_ignore"
@@ -91,8 +94,10 @@ def _table(table: Table, most_rows: int | None) -> str:
         f'<th class="group" colspan="{len(under)}">{group and f"<div>{_escape(group)}</div>"}</th>'
         for group, under in spans(columns)
     )
+    dense = " dense" if len(columns) > ROOMY_COLUMNS else ""
     lines = [
-        f'<div class="scroll"><p class="title">{title}</p><table aria-label="{title}"><thead>',
+        f'<div class="scroll{dense}"><p class="title">{title}</p>',
+        f'<table aria-label="{title}"><thead>',
         upper and f"<tr>{upper}</tr>",
         _row("th", columns, [column.header for column in columns]),
         "</thead><tbody>",

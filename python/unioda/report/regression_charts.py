@@ -107,9 +107,8 @@ def _leverage(source: Regression | Diagnostics, ax: "Axes") -> None:
     checks = source if isinstance(source, Diagnostics) else source.diagnostics()
     flagged = checks.rows["flagged"].to_numpy()
     kinds = {"Ordinary": ~flagged, "Flagged": flagged}
-    _map(
-        ax, checks.rows, "leverage", "studentised", kinds, checks.rows["cooks_distance"].to_numpy()
-    )
+    rows = pl.DataFrame(checks.rows.to_dict() | {"row": checks.rows["row"] + 1})
+    _map(ax, rows, "leverage", "studentised", kinds, rows["cooks_distance"].to_numpy())
     _limits(ax, readings.high_leverage(checks.regression), readings.LARGE_RESIDUAL)
     drawing.name_axes(ax, "Leverage", "Studentised residual")
 
@@ -157,7 +156,8 @@ def subsets_chart(frame: object) -> Chart:
 
 LEVERAGE_CAPTION = (
     "The leverage map. Rows to the right have unusual predictors, and rows outside the horizontal "
-    "lines are far from the fit. Numbers are rows of the data, counted from 0."
+    "lines are far from the fit. Numbers are rows of the data, counted from {} as in the "
+    "printed result."
 )
 
 
@@ -175,13 +175,13 @@ def _(result: Regression) -> dict[str, Chart]:
         "normal": Chart("Normal residuals lie along the line.", partial(_normal, result, sample)),
     }
     if result.geometry is not None:
-        offered["leverage"] = Chart(LEVERAGE_CAPTION, partial(_leverage, result))
+        offered["leverage"] = Chart(LEVERAGE_CAPTION.format(1), partial(_leverage, result))
     return offered | interaction_charts(result)
 
 
 @charts.register
 def _(result: Diagnostics) -> dict[str, Chart]:
-    leverage = Chart(LEVERAGE_CAPTION, partial(_leverage, result))
+    leverage = Chart(LEVERAGE_CAPTION.format(1), partial(_leverage, result))
     return charts(result.regression) | {"leverage": leverage}
 
 
@@ -199,7 +199,7 @@ def _(result: ModelBuilding) -> dict[str, Chart]:
 
 @charts.register
 def _(result: LeveragePoints) -> dict[str, Chart]:
-    return {"leverage": Chart(LEVERAGE_CAPTION, partial(_robust_leverage, result))}
+    return {"leverage": Chart(LEVERAGE_CAPTION.format(0), partial(_robust_leverage, result))}
 
 
 @charts.register

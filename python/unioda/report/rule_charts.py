@@ -95,7 +95,7 @@ def _sensitivity(sides: list[Side], outcome: str, ax: "Axes") -> None:
 def _confusion(performance: Performance, ax: "Axes") -> None:
     table, levels = performance.confusion, performance.levels
     shares = 100 * table / np.where(performance.totals > 0, performance.totals, np.nan)[:, None]
-    image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=100, origin="lower", aspect="auto")
+    image = ax.imshow(shares, cmap="Blues", vmin=0, origin="lower", aspect="auto")
     if len(levels) <= LARGEST_ANNOTATED_CONFUSION:
         for (row, column), cases in np.ndenumerate(table):
             ax.text(
@@ -104,7 +104,7 @@ def _confusion(performance: Performance, ax: "Axes") -> None:
                 cells.count(cases),
                 ha="center",
                 va="center",
-                color="white" if shares[row, column] > 55 else INK,
+                color="white" if image.norm(shares[row, column]) > 0.55 else INK,
                 fontsize="small",
                 fontweight="bold" if row == column else "normal",
             )
