@@ -80,6 +80,28 @@ def test_oda_passes_its_options_on(cli, anes96):
         assert cli("oda", anes96, *named, *flags).json == plain(expected)
 
 
+def test_screen_writes_one_table_in_every_format(cli, anes96):
+    expected = unioda.screen(anes96, "vote", ["age", "PID"], permutations=99)
+    command = ("screen", anes96, "--outcome", "vote", "--attributes", "age,PID", *QUICK[:2])
+    for name, read in (
+        ("a.csv", pl.read_csv),
+        ("a.parquet", pl.read_parquet),
+        ("a.json", pl.read_json),
+    ):
+        assert cli(*command, "-o", name)[:2] == (0, "")
+        assert read(name)["attribute", "ess"].equals(expected["attribute", "ess"])
+    assert cli(*command, "--json").json == expected.to_dicts()
+
+
+def test_a_terminal_gets_a_table_and_a_pipe_gets_csv(cli, anes96, monkeypatch):
+    command = ("screen", anes96, "--outcome", "vote", "--by", "educ", "--adjust", "none", *QUICK)
+    assert cli(*command).out.startswith("educ,attribute,")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    lines = cli(*command).out.splitlines()
+    assert any("selfLR" in line for line in lines)
+    assert max(map(len, lines)) <= 80
+
+
 def test_regress_chooses_the_estimator(cli, anes96):
     command = ("regress", anes96, "income ~ age", "--json")
     assert cli(*command).json == plain(unioda.ols("income ~ age", anes96))

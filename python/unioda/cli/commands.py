@@ -21,6 +21,8 @@ from unioda.cli.options import (
 from unioda.cli.output import Json, Output, TableOutput, check_targets, tell
 from unioda.data.files import read_file
 from unioda.errors import InputError, check_choice
+from unioda.report import cells
+from unioda.report.blocks import Table
 from unioda.report.selection import subsets
 
 Names = Annotated[tuple[str, ...], Parameter(n_tokens=1)]
@@ -161,6 +163,71 @@ def oda(
     output.show(analysis)
 
 
+def screen(
+    file: Path,
+    /,
+    *,
+    outcome: str,
+    attributes: Names = (),
+    by: Names = (),
+    direction: Codes = None,
+    categorical: Names = (),
+    adjust: str | None = None,
+    alpha: float | None = None,
+    search: Search = _SEARCH,
+    rows: Rows = _ROWS,
+    reading: Reading = _READING,
+    output: TableOutput = _TABLE,
+    running: Running = _RUNNING,
+) -> None:
+    """Run oda on many attributes, with p-values adjusted for their number.
+
+    For example:
+
+        unioda screen survey.csv --outcome vote
+        unioda screen genes.parquet --outcome relapse --by site -o screen.parquet
+
+    Args:
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
+        outcome: The column to predict.
+        attributes: The columns to try, with commas between. By default, all the others.
+        by: Screen separately within the groups of these columns.
+        direction: any (the default), ascending, descending, or the classes in order.
+        categorical: Numeric attributes to treat as unordered, with commas between.
+        adjust: westfall-young (the default), holm, sidak, fdr or none.
+        alpha: The level that holm, sidak and fdr need enough permutations to reach.
+    """
+    output.check(file, search.holdout)
+    adjustment = {"adjust": None} if adjust == "none" else given(adjust=adjust)
+    table = unioda.screen(
+        reading.data(file, rows.missing_codes()),
+        outcome,
+        names(attributes),
+        **given(by=names(by), direction=direction_argument(direction)),
+        **given(categorical=names(categorical), alpha=alpha),
+        **adjustment,
+        **search.arguments(reading, rows),
+        **running.arguments(),
+    )
+    output.show(table, _screened)
+
+
+def _screened(frame: pl.DataFrame) -> Table:
+    """The columns that fit a terminal, led by those of any groups."""
+    names = frame.columns[: frame.columns.index("attribute") + 1]
+    shown: cells.Shown = {
+        **{name: (name, cells.label) for name in names},
+        "n": ("n", cells.count),
+        "ess": ("ESS", cells.fixed(2)),
+        "chance_ess": ("By chance", cells.fixed(2)),
+        "validated_ess": ("Held out", cells.fixed(2)),
+        "p_value": ("p", cells.p_value),
+        "p_adjusted": ("Adjusted p", cells.p_value),
+        **({"error": ("Error", cells.label)} if frame["error"].count() else {}),
+    }
+    return Table.of("screen", "Attributes", frame, shown, note="--output also saves the rules.")
+
+
 def regress(
     file: Path,
     formula: str,
@@ -286,4 +353,4 @@ def run(file: Path, /, *, json: Json = False, running: Running = _RUNNING) -> No
     run_file(file, json=json, options=running.arguments())
 
 
-ALL: tuple[Callable[..., None], ...] = (fit, predict, oda, regress, select, run)
+ALL: tuple[Callable[..., None], ...] = (fit, predict, oda, screen, regress, select, run)
