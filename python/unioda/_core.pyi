@@ -114,6 +114,23 @@ class Found:
     cases: Floats
 
 def best_rule(runner: Runner, search: Search, rows: Rows) -> Found: ...
+
+@final
+class Narrowing:
+    def __new__(
+        cls,
+        runner: Runner,
+        search: Search,
+        pilot: Rows,
+        rows: int,
+        *,
+        eased: bool = False,
+        buckets: int | None = None,
+        most_sorted: int = ...,
+    ) -> Self: ...
+    def add(self, runner: Runner, rows: Rows) -> None: ...
+    def end_pass(self, runner: Runner) -> Found | None: ...
+
 def segment_numbers(scores: Floats, cuts: Sequence[float], margin: float) -> Codes: ...
 
 _Predictions: TypeAlias = tuple[NDArray[np.uint32], NDArray[np.uint64], Codes, Codes, Flags]

@@ -1,10 +1,12 @@
 //! The description of a search, its input columns, and its result.
 
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 use super::{optional, runner::Runner};
+use crate::search::large::{self, Plan};
+use crate::search::rows::Score;
 use crate::search::rule::segment_number;
 use crate::search::{Columns, Limits, Objective, Rule, Search, Shape, Table};
 
@@ -46,10 +48,16 @@ impl From<Settings> for Search {
     }
 }
 
+#[derive(FromPyObject)]
+enum Scores<'py> {
+    Double(PyReadonlyArray1<'py, f64>),
+    Single(PyReadonlyArray1<'py, f32>),
+}
+
 /// Python's `Rows`.
 #[derive(FromPyObject)]
 pub struct Arrays<'py> {
-    scores: PyReadonlyArray1<'py, f64>,
+    scores: Scores<'py>,
     codes: PyReadonlyArray1<'py, u16>,
     weights: Option<PyReadonlyArray1<'py, f64>>,
     counts: Option<PyReadonlyArray1<'py, u64>>,
@@ -58,8 +66,15 @@ pub struct Arrays<'py> {
 
 impl Arrays<'_> {
     pub fn columns(&self) -> PyResult<Columns<'_>> {
+        match &self.scores {
+            Scores::Double(scores) => self.with(scores.as_slice()?),
+            Scores::Single(_) => Err(PyTypeError::new_err("these scores must be doubles")),
+        }
+    }
+
+    fn with<'a, S>(&'a self, scores: &'a [S]) -> PyResult<Columns<'a, S>> {
         let columns = Columns {
-            scores: self.scores.as_slice()?,
+            scores,
             classes: self.codes.as_slice()?,
             weights: optional(&self.weights)?,
             counts: optional(&self.counts)?,
@@ -98,14 +113,55 @@ impl Found {
 
 #[pyfunction]
 fn best_rule(py: Python, runner: &Runner, search: Settings, rows: Arrays) -> PyResult<Found> {
-    let (search, columns) = (&Search::from(search), rows.columns()?);
-    let (table, rule) = runner.run(py, |control| {
-        let table = Table::new(search, columns.sorted_rows().iter().copied());
-        search.check(&table)?;
-        let rule = search.solve(&table, control)?.rule;
-        Ok((table, rule))
-    })?;
-    Ok(Found::new(py, &table, rule))
+    fn on<S: Score>(
+        py: Python,
+        runner: &Runner,
+        search: Search,
+        rows: Columns<S>,
+    ) -> PyResult<Found> {
+        let (table, rule) = runner.run(py, |control| large::best_rule(&search, &rows, control))?;
+        Ok(Found::new(py, &table, rule))
+    }
+    match &rows.scores {
+        Scores::Double(_) => on(py, runner, search.into(), rows.columns()?),
+        Scores::Single(scores) => on(py, runner, search.into(), rows.with(scores.as_slice()?)?),
+    }
+}
+
+/// The same search for rows that come in chunks, over and over until `end_pass` has the answer.
+#[pyclass(module = "unioda._core")]
+struct Narrowing(large::Narrowing);
+
+#[pymethods]
+impl Narrowing {
+    /// `pilot` is a sample of the rows, and `rows` is roughly how many there are in all.
+    #[new]
+    #[pyo3(signature = (runner, search, pilot, rows, *, eased=false, buckets=None, most_sorted=u64::MAX))]
+    fn new(
+        runner: Bound<Runner>,
+        search: Settings,
+        pilot: Arrays,
+        rows: u64,
+        eased: bool,
+        buckets: Option<usize>,
+        most_sorted: u64,
+    ) -> PyResult<Self> {
+        let (search, pilot) = (Search::from(search), pilot.columns()?);
+        let usual = Plan::new(&search, rows, pilot.weights.is_some());
+        let plan = Plan { eased, most_sorted, buckets: buckets.unwrap_or(usual.buckets), ..usual };
+        let start = |_: &_| Ok(Self(large::Narrowing::new(search, pilot.scores, plan)));
+        runner.get().run(runner.py(), start)
+    }
+
+    fn add(&mut self, py: Python, runner: &Runner, rows: Arrays) -> PyResult<()> {
+        let columns = rows.columns()?;
+        runner.run(py, |control| self.0.add(&columns, control))
+    }
+
+    fn end_pass(&mut self, py: Python, runner: &Runner) -> PyResult<Option<Found>> {
+        let found = runner.run(py, |control| self.0.end_pass(control))?;
+        Ok(found.map(|(table, rule)| Found::new(py, &table, rule)))
+    }
 }
 
 /// The segment of each score, counted from the lowest.
@@ -123,6 +179,7 @@ fn segment_numbers<'py>(
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Found>()?;
+    module.add_class::<Narrowing>()?;
     module.add_function(wrap_pyfunction!(best_rule, module)?)?;
     module.add_function(wrap_pyfunction!(segment_numbers, module)?)
 }

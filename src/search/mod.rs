@@ -2,6 +2,7 @@
 
 mod categories;
 pub mod graph;
+pub mod large;
 pub mod objective;
 pub mod ordered;
 pub mod rows;

@@ -4,17 +4,22 @@ use rayon::prelude::*;
 
 use super::Row;
 
+/// Single or double precision.
+pub trait Score: Copy + Into<f64> + Sync {}
+impl Score for f32 {}
+impl Score for f64 {}
+
 /// Borrowed columns of equal length. Scores are finite, and weights and counts positive.
 #[derive(Debug, Clone, Copy)]
-pub struct Columns<'a, Score = f64> {
-    pub scores: &'a [Score],
+pub struct Columns<'a, S = f64> {
+    pub scores: &'a [S],
     pub classes: &'a [u16],
     pub weights: Option<&'a [f64]>,
     pub counts: Option<&'a [u64]>,
     pub samples: Option<&'a [u16]>,
 }
 
-impl<Score: Copy + Into<f64> + Sync> Columns<'_, Score> {
+impl<S: Score> Columns<'_, S> {
     #[inline]
     pub fn row(&self, index: usize) -> Row {
         Row {
@@ -49,4 +54,10 @@ pub fn sort(rows: &mut [Row]) {
 pub fn rank(number: f64) -> u64 {
     let bits = number.to_bits();
     bits ^ ((bits as i64 >> 63) as u64 | 1 << 63)
+}
+
+/// The number that has this rank.
+#[inline]
+pub fn unrank(rank: u64) -> f64 {
+    f64::from_bits(rank ^ ((!rank as i64 >> 63) as u64 | 1 << 63))
 }

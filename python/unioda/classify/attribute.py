@@ -15,6 +15,7 @@ from unioda.data.columns import (
     Missing,
     apply_missing,
     categories,
+    check_finite,
     check_stray_words,
     is_text,
     keep,
@@ -86,12 +87,27 @@ class Attribute:
 
 
 def read_attribute(
-    columns: Complete, missing: Missing, levels: Any, ordered: bool, categorical: bool | None
+    columns: Complete,
+    missing: Missing,
+    levels: Any,
+    ordered: bool,
+    categorical: bool | None,
+    *,
+    bare: bool = False,
+    threads: int | None = None,
 ) -> Attribute:
-    """From the attribute, the outcome and, if there is a third column, the samples."""
+    """From the attribute, the outcome and, if there is a third column, the samples.
+
+    For a `bare` search, with no resampling, single-precision scores stay as they are.
+    """
     (values, classes, *grouping), cases = columns
-    outcome = encode_outcome(classes, levels, ordered=ordered)
-    scores, found, scale = read_scores(values, categorical, len(outcome.levels), cases.rows)
+    outcome = encode_outcome(classes, levels, ordered=ordered, threads=threads)
+    if bare and values.dtype == pl.Float32:
+        scores = values.to_numpy()
+        check_finite(scores, values.name, cases.rows)
+        found, scale = None, tuple[Label, ...]()
+    else:
+        scores, found, scale = read_scores(values, categorical, len(outcome.levels), cases.rows)
     names, samples = read_samples(grouping[0], outcome) if grouping else (None, None)
     rows = Rows.of(scores, outcome.codes, cases.weights, cases.counts, samples)
     codes = tuple(missing_codes(missing, values.name))

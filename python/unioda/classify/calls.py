@@ -43,7 +43,7 @@ def cutpoints(
     """The exact best cuts on any model's scores, with no test and no validation."""
     ordered = needs_order(objective, direction)
     columns = complete({"scores": scores, "outcome": outcome}, data, missing, weights, counts)
-    attribute = read_attribute(columns, missing, levels, ordered, False)
+    attribute = read_attribute(columns, missing, levels, ordered, False, bare=True, threads=threads)
     search = make_search(attribute.outcome, objective, direction, degenerate, min_size)
     with running("Searching", threads, progress) as runner:
         found = _core.best_rule(runner, search, attribute.rows)
@@ -90,7 +90,7 @@ def oda(
         roles["attribute"], roles["outcome"], counts = unstack(attribute)
     grouping = {} if samples is None else {"samples": samples}
     columns = complete(roles | grouping, data, missing, weights, counts)
-    source = read_attribute(columns, missing, levels, ordered, categorical)
+    source = read_attribute(columns, missing, levels, ordered, categorical, threads=threads)
     search = make_search(
         source.outcome, objective, direction, degenerate, min_size, source.categories
     )

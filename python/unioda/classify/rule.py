@@ -1,6 +1,7 @@
 """A rule that turns scores or categories into levels."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -105,6 +106,12 @@ class Rule(Presentable):
             "ess": self.ess,
             "dropped": self.dropped,
         }
+
+
+def standard_rule(outcome: Outcome, margin: float) -> Rule:
+    """Rounds to the nearest level; a score halfway between two goes to the lower."""
+    halfway = tuple(low / 2 + high / 2 for low, high in pairwise(outcome.values.tolist()))
+    return Rule(outcome.take(slice(0)), halfway, outcome.levels, margin=margin)
 
 
 def as_scores(series: pl.Series, rows: Ints | None = None) -> Floats:

@@ -52,7 +52,8 @@ class Rows:
     """Complete rows as contiguous arrays. The core reads these fields by name."""
 
     scores: Floats
-    """For a categorical attribute, the number of each row's category."""
+    """For a categorical attribute, the number of each row's category. `best_rule` alone also
+    takes single precision."""
     codes: Codes
     weights: Floats | None = None
     counts: NDArray[np.uint64] | None = None

@@ -81,9 +81,13 @@ def _names(names: Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
 
 
+def is_forked() -> bool:
+    return os.getpid() != _IMPORTED_BY
+
+
 def read_file(request: Request) -> pl.DataFrame:
     """The file's table. Stray words are left for the caller, who knows which columns matter."""
-    if os.getpid() != _IMPORTED_BY:
+    if is_forked():
         return _read_in_new_process(request)
     path = Path(os.path.expanduser(request.path))
     request = request._replace(path=path)

@@ -1,0 +1,1 @@
+"""`fit` on more rows than memory holds."""

@@ -1,0 +1,322 @@
+//! The exact search on many rows, without sorting them all.
+//!
+//! A pass counts the classes in buckets of scores. Bounds show which buckets no best rule can cut
+//! through, and those are joined into coarse blocks. The next pass divides the rest more finely,
+//! and once they are few their rows are kept and sorted. Every rule that ties for best survives,
+//! so the usual search on the resulting table finds the rule that it would find on all the rows.
+
+mod bounds;
+mod grid;
+mod pieces;
+mod scan;
+
+use rayon::prelude::*;
+
+use super::rows::{Score, rank};
+use super::table::{NOISE, Total};
+use super::{Columns, Limits, Objective, Row, Rule, Search, Shape, Table};
+use crate::control::Control;
+use crate::error::{Error, Result};
+use crate::random::Stream;
+use bounds::Bounds;
+use grid::{Grid, Parent};
+use pieces::{Pieces, Records};
+use scan::{Kept, Scan, key};
+
+/// Fewer rows are sorted as quickly.
+const FEWEST_ROWS: usize = 1 << 14;
+const PILOT_ROWS: usize = 1 << 14;
+/// Buckets times the values held for each, in any one array.
+const MOST_VALUES: usize = 1 << 22;
+/// Open rows are copied once they are this small a part of all rows, and this few.
+const KEPT_PART: u64 = 12;
+const KEPT_ROWS: u64 = 1 << 24;
+const KAPPA_BLOCKS: usize = 1 << 12;
+
+/// The best rule for rows in memory, and a table that is fine enough to hold it.
+pub fn best_rule<S: Score>(
+    search: &Search,
+    columns: &Columns<S>,
+    control: &Control,
+) -> Result<(Table, Rule)> {
+    let rows = columns.scores.len();
+    let plan = Plan::new(search, rows as u64, columns.weights.is_some());
+    let pays = rows >= FEWEST_ROWS && plan.buckets <= (rows / 8).min(16 * most_buckets(search));
+    if search.is_categorical() || search.samples > 1 || !pays {
+        let table = Table::new(search, columns.sorted_rows().iter().copied());
+        search.check(&table)?;
+        let rule = search.solve(&table, control)?.rule;
+        return Ok((table, rule));
+    }
+    let mut stream = Stream::new(0, 0);
+    let draws = 0..PILOT_ROWS.min(rows / 16);
+    let pilot: Vec<S> = draws.map(|_| columns.scores[stream.below(rows)]).collect();
+    let mut narrowing = Narrowing::new(search.clone(), &pilot, plan);
+    loop {
+        narrowing.add(columns, control)?;
+        if let Some(found) = narrowing.end_pass(control)? {
+            return Ok(found);
+        }
+    }
+}
+
+fn most_buckets(search: &Search) -> usize {
+    let is_free = matches!(search.shape, Shape::AnyOrder);
+    MOST_VALUES / if is_free { 1 << search.classes } else { search.classes }
+}
+
+/// How to go about a search. Only `eased` bears on the rule that is found.
+#[derive(Debug, Clone, Copy)]
+pub struct Plan {
+    /// Roughly.
+    pub rows: u64,
+    pub weighted: bool,
+    /// In the first pass.
+    pub buckets: usize,
+    /// Whether limits that the rows cannot meet are eased, as in a resample, and not refused.
+    pub eased: bool,
+    /// The search is refused if it would have to sort more rows.
+    pub most_sorted: u64,
+}
+
+impl Plan {
+    pub fn new(search: &Search, rows: u64, weighted: bool) -> Self {
+        // A bucket's bonus has to be small beside the sampling noise in a rule's value.
+        let buckets = (3.5 * (rows as f64 * search.classes as f64).sqrt()) as usize;
+        Self { rows, weighted, buckets, eased: false, most_sorted: u64::MAX }
+    }
+}
+
+/// The heaviest weight of a class, its cases, and whether all its weights are whole.
+type Size = (f64, u64, bool);
+
+enum Pass {
+    /// Finds the units in which weights add up exactly.
+    Weigh(Vec<Size>),
+    /// Holds where the buckets of each open piece end.
+    Count(Scan, Vec<usize>),
+    Over,
+}
+
+/// A search for cuts on one sample, which is shown all the rows in each of a few passes.
+pub struct Narrowing {
+    search: Search,
+    plan: Plan,
+    grid: Grid,
+    units: Vec<Total>,
+    pieces: Pieces,
+    pass: Pass,
+    /// The best value known to be attainable.
+    attained: Option<f64>,
+    /// Rows in the pieces that this pass divides.
+    open_rows: u64,
+    /// Set when finer buckets have stopped helping, as when very many rules tie.
+    must_sort: bool,
+}
+
+impl Narrowing {
+    /// `pilot` is a sample of the scores.
+    pub fn new<S: Score>(search: Search, pilot: &[S], mut plan: Plan) -> Self {
+        plan.buckets = plan.buckets.clamp(1, most_buckets(&search));
+        let grid = Grid::new(pilot.iter().map(|&score| key(score)).collect(), plan.buckets);
+        let pieces = Pieces::new(Records::new(search.classes, plan.weighted), 0.0);
+        let pass = match plan.weighted {
+            true => Pass::Weigh(vec![(0.0, 0, true); search.classes]),
+            false => Pass::Count(Scan::new(&pieces.records, &grid, plan.rows, false), Vec::new()),
+        };
+        let (units, open_rows) = (vec![Total::sized(1.0, 0, true); search.classes], plan.rows);
+        Self {
+            search,
+            plan,
+            grid,
+            units,
+            pieces,
+            pass,
+            attained: None,
+            open_rows,
+            must_sort: false,
+        }
+    }
+
+    /// Takes some of the rows. They may come in any order, and in chunks of any size.
+    pub fn add<S: Score>(&mut self, columns: &Columns<S>, control: &Control) -> Result<()> {
+        match &mut self.pass {
+            Pass::Weigh(sizes) => weigh(sizes, columns),
+            Pass::Count(scan, _) => scan.add(&self.grid, &self.units, columns, control)?,
+            Pass::Over => {}
+        }
+        Ok(())
+    }
+
+    /// The table and its best rule, or `None` if the rows are needed once more.
+    pub fn end_pass(&mut self, control: &Control) -> Result<Option<(Table, Rule)>> {
+        let kept = match std::mem::replace(&mut self.pass, Pass::Over) {
+            Pass::Weigh(sizes) => {
+                self.units =
+                    sizes.iter().map(|size| Total::sized(size.0, size.1, size.2)).collect();
+                let scan = Scan::new(&self.pieces.records, &self.grid, self.plan.rows, false);
+                self.pass = Pass::Count(scan, Vec::new());
+                return Ok(None);
+            }
+            Pass::Count(scan, ends) => {
+                let (records, kept) = scan.finish();
+                self.replace_open_pieces(&records, &ends)?;
+                kept
+            }
+            Pass::Over => return Err(Error::input("This search is over.")),
+        };
+        self.close_pieces(control)?;
+        let open_rows = self.pieces.opened().map(|(record, _)| record.rows()).sum();
+        if open_rows > std::mem::replace(&mut self.open_rows, open_rows) / 2 {
+            let most = most_buckets(&self.search);
+            self.must_sort |= self.plan.buckets == most;
+            self.plan.buckets = most.min(4 * self.plan.buckets);
+        }
+        let sorts = self.must_sort || open_rows <= self.plan.buckets as u64 / 4;
+        let ends =
+            self.divide(if sorts { 0 } else { self.plan.buckets.min(open_rows as usize / 24) });
+        if open_rows == 0 || (sorts && kept.is_some()) {
+            return self.solve(&kept.unwrap_or_default(), control).map(Some);
+        }
+        if sorts && open_rows > self.plan.most_sorted {
+            return Err(Error::input(format!(
+                "So many rules are nearly as good as the best that {open_rows} rows would have to \
+                 be sorted in memory. Merge levels of the outcome, or collect the data first."
+            )));
+        }
+        let keep = sorts || open_rows <= KEPT_ROWS.min(self.plan.rows / KEPT_PART);
+        let rows = if kept.is_some() { open_rows } else { self.plan.rows };
+        let scan = Scan::new(&self.pieces.records, &self.grid, rows, keep || kept.is_some());
+        self.pass = Pass::Count(scan, ends);
+        let Some(kept) = kept else { return Ok(None) };
+        kept.into_iter().try_for_each(|part| self.add(&part.columns(), control))?;
+        self.end_pass(control)
+    }
+
+    /// Puts a pass's buckets in the place of the pieces that they divide.
+    fn replace_open_pieces(&mut self, records: &Records, ends: &[usize]) -> Result<()> {
+        let mut finer = Pieces::new(records.blank(0), self.pieces.noise);
+        let changed = || Error::input("The data changed while it was being read. Try again.");
+        if !self.grid.is_divided() {
+            let found =
+                (0..self.grid.buckets()).map(|at| records.get(at)).filter(|r| !r.is_empty());
+            let largest = found.map(|r| r.high().max(-r.low())).reduce(f64::max);
+            finer.noise =
+                if self.search.fitted { NOISE } else { 0.0 } * largest.ok_or_else(changed)?;
+            (0..self.grid.buckets()).for_each(|at| finer.push(records.get(at), Some(at as u32)));
+        }
+        let (mut sums, mut divided, mut start) = (records.blank(ends.len()), 0, 0);
+        for (at, bucket) in self.pieces.open.iter().enumerate() {
+            let piece = self.pieces.records.get(at);
+            if bucket.is_none() {
+                finer.push(piece, None);
+                continue;
+            }
+            for bucket in start..ends[divided] {
+                finer.push(records.get(bucket), Some(bucket as u32));
+                sums.absorb(divided, records.get(bucket));
+            }
+            if sums.get(divided) != piece {
+                return Err(changed());
+            }
+            (start, divided) = (ends[divided], divided + 1);
+        }
+        self.pieces = finer;
+        Ok(())
+    }
+
+    /// Closes the pieces that no best rule cuts through.
+    fn close_pieces(&mut self, control: &Control) -> Result<()> {
+        let Self { search, pieces, .. } = &*self;
+        if pieces.count() < search.classes || pieces.opened().next().is_none() {
+            return Ok(());
+        }
+        let is_sum = !matches!(search.objective, Objective::Kappa(_));
+        let table = pieces.coarse_table(&self.units, if is_sum { 1 } else { KAPPA_BLOCKS });
+        let higher = |known: Option<f64>, new| known.into_iter().chain(new).reduce(f64::max);
+        let mut attained = self.attained;
+        if !is_sum && search.limits_for(&table) == search.limits {
+            attained = higher(attained, Some(search.solve(&table, control)?.value));
+        }
+        let gains = per_mass(&search.objective, &table, 1.0 - attained.unwrap_or(0.0));
+        let graph = search.graph(&table);
+        let bounds = Bounds::new(pieces, &gains, &graph, search.limits);
+        if is_sum {
+            attained = higher(attained, bounds.attained(control)?);
+        }
+        // Under the gains for one kappa, the rules that reach it are those worth zero or more.
+        let floor = attained.map_or(f64::MIN, |value| if is_sum { value } else { 0.0 });
+        match bounds.wanted(floor, is_sum, control)? {
+            Some(wanted) if attained.is_some() => self.pieces = pieces.joined(&wanted),
+            // Whether any rule meets the limits is still in doubt.
+            Some(_) => {}
+            None => {
+                let table = pieces.coarse_table(&self.units, pieces.count());
+                let eased = self.limits_for(&table)?;
+                if std::mem::replace(&mut self.search.limits, eased) != eased {
+                    return self.close_pieces(control);
+                }
+            }
+        }
+        self.attained = attained;
+        Ok(())
+    }
+
+    fn limits_for(&self, table: &Table) -> Result<Limits> {
+        if !self.plan.eased {
+            self.search.check(table)?;
+        }
+        Ok(self.search.limits_for(table))
+    }
+
+    /// Shares about this many buckets among the open pieces.
+    fn divide(&mut self, buckets: usize) -> Vec<usize> {
+        let per_row = buckets as f64 / self.open_rows as f64;
+        self.grid.divide(self.pieces.opened().map(|(record, bucket)| {
+            let (low, high) = record.keys();
+            Parent { bucket, low, high, steps: ((per_row * record.rows() as f64) as u32).max(2) }
+        }))
+    }
+
+    fn solve(&self, kept: &[Kept], control: &Control) -> Result<(Table, Rule)> {
+        let mut rows: Vec<Row> = Vec::with_capacity(self.open_rows as usize);
+        for columns in kept.iter().map(Kept::columns) {
+            let all = (0..columns.scores.len()).map(|index| columns.row(index));
+            rows.extend(all.filter(|row| self.grid.bucket(rank(row.score)).is_some()));
+        }
+        rows.par_sort_unstable_by_key(|row| rank(row.score));
+        let table = self.pieces.table(&self.units, &rows);
+        drop(rows);
+        self.limits_for(&table)?;
+        let rule = self.search.solve(&table, control)?.rule;
+        Ok((table, rule))
+    }
+}
+
+fn weigh<S: Score>(sizes: &mut [Size], columns: &Columns<S>) {
+    let join = |size: &mut Size, more: Size| {
+        *size = (size.0.max(more.0), size.1 + more.1, size.2 & more.2);
+    };
+    let rows = (0..columns.scores.len()).into_par_iter().with_min_len(1 << 16);
+    let blank = || vec![(0.0, 0, true); sizes.len()];
+    let parts = rows.fold(blank, |mut part, index| {
+        let Row { weight, cases, class, .. } = columns.row(index);
+        // Weights too large for the cast are too large to count in units of 1.
+        join(&mut part[usize::from(class)], (weight, cases, weight as i64 as f64 == weight));
+        part
+    });
+    for part in parts.collect::<Vec<_>>() {
+        sizes.iter_mut().zip(part).for_each(|(size, more)| join(size, more));
+    }
+}
+
+/// The gain of one unit of mass, with a row for each prediction and a column for each class.
+fn per_mass(objective: &Objective, table: &Table, ratio: f64) -> Vec<Vec<f64>> {
+    let (classes, per_weight) = (table.classes, objective.per_weight(table, ratio));
+    let gain = |predicted: usize, actual: usize| match objective.is_diagonal() {
+        true => per_weight[actual] * f64::from(predicted == actual),
+        false => per_weight[actual * classes + predicted],
+    };
+    let row = |predicted| (0..classes).map(move |a| gain(predicted, a) * table.totals[a].unit);
+    (0..classes).map(|predicted| row(predicted).collect()).collect()
+}

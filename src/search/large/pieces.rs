@@ -1,0 +1,217 @@
+//! What is known of the rows: their range of scores in pieces, with each piece's sums by class.
+
+use crate::search::rows::unrank;
+use crate::search::table::{Cell, Total};
+use crate::search::{Row, Table};
+
+/// The words of a record. The lowest key is inverted, so that an empty record is all zeros and
+/// both ends are maxima. The surplus is cases minus rows.
+const LOW: usize = 0;
+const HIGH: usize = 1;
+const SURPLUS: usize = 2;
+const CASES: usize = 3;
+
+/// Records side by side. Each ends with the cases of each class and, given weights, their masses.
+pub struct Records {
+    words: Vec<u64>,
+    classes: usize,
+    width: usize,
+}
+
+impl Records {
+    pub fn new(classes: usize, weighted: bool) -> Self {
+        Self { words: Vec::new(), classes, width: CASES + classes * (1 + usize::from(weighted)) }
+    }
+
+    /// This many empty records of the same kind.
+    pub fn blank(&self, count: usize) -> Self {
+        Self { words: vec![0; count * self.width], ..*self }
+    }
+
+    pub fn classes(&self) -> usize {
+        self.classes
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    #[inline(always)]
+    pub fn get(&self, at: usize) -> Record<'_> {
+        Record { words: &self.words[at * self.width..][..self.width], classes: self.classes }
+    }
+
+    /// Brings a record into the cache. A loop of these overlaps its waits, as one of updates cannot.
+    #[inline(always)]
+    pub fn fetch(&self, at: usize) -> u64 {
+        self.words[at * self.width] ^ self.words[(at + 1) * self.width - 1]
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, at: usize, key: u64, class: usize, cases: u64, mass: u64) {
+        self.widen(at, key);
+        let words = &mut self.words[at * self.width..][..self.width];
+        words[SURPLUS] += cases - 1;
+        words[CASES + class] += cases;
+        if let Some(sum) = words.get_mut(CASES + self.classes + class) {
+            *sum += mass;
+        }
+    }
+
+    #[inline(always)]
+    pub fn widen(&mut self, at: usize, key: u64) {
+        let ends = &mut self.words[at * self.width..][..=HIGH];
+        ends[LOW] = ends[LOW].max(!key);
+        ends[HIGH] = ends[HIGH].max(key);
+    }
+
+    /// Adds rows of one case and no weight, whose keys go to `widen`.
+    #[inline(always)]
+    pub fn count(&mut self, at: usize, class: usize, rows: u64) {
+        self.words[at * self.width + CASES + class] += rows;
+    }
+
+    #[inline]
+    pub fn absorb(&mut self, at: usize, other: Record) {
+        let words = &mut self.words[at * self.width..][..self.width];
+        for end in [LOW, HIGH] {
+            words[end] = words[end].max(other.words[end]);
+        }
+        words[SURPLUS..].iter_mut().zip(&other.words[SURPLUS..]).for_each(|(sum, n)| *sum += n);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Record<'a> {
+    words: &'a [u64],
+    classes: usize,
+}
+
+impl<'a> Record<'a> {
+    pub fn is_empty(self) -> bool {
+        self.words[HIGH] == 0
+    }
+
+    pub fn keys(self) -> (u64, u64) {
+        (!self.words[LOW], self.words[HIGH])
+    }
+
+    pub fn low(self) -> f64 {
+        unrank(self.keys().0)
+    }
+
+    pub fn high(self) -> f64 {
+        unrank(self.keys().1)
+    }
+
+    pub fn cases(self) -> &'a [u64] {
+        &self.words[CASES..][..self.classes]
+    }
+
+    /// Without weights, these are the cases.
+    pub fn masses(self) -> &'a [u64] {
+        &self.words[self.words.len() - self.classes..]
+    }
+
+    pub fn rows(self) -> u64 {
+        self.cases().iter().sum::<u64>() - self.words[SURPLUS]
+    }
+
+    /// Adds the record to the table's last block.
+    fn add_to(self, table: &mut Table) {
+        for (stratum, (&cases, &mass)) in self.cases().iter().zip(self.masses()).enumerate() {
+            if cases > 0 {
+                table.add(Cell { stratum, cases, mass });
+            }
+        }
+    }
+}
+
+/// Records that have rows, lowest first. A piece is open while a best rule might cut through it.
+pub struct Pieces {
+    pub records: Records,
+    /// For each piece that is open, its bucket in the grid's last layer.
+    pub open: Vec<Option<u32>>,
+    /// The gap that neighbouring scores must exceed to differ.
+    pub noise: f64,
+}
+
+impl Pieces {
+    pub fn new(records: Records, noise: f64) -> Self {
+        Self { records, open: Vec::new(), noise }
+    }
+
+    pub fn count(&self) -> usize {
+        self.open.len()
+    }
+
+    /// The records of the open pieces, with their buckets.
+    pub fn opened(&self) -> impl Iterator<Item = (Record<'_>, usize)> {
+        let buckets = self.open.iter().enumerate();
+        buckets.filter_map(|(at, &bucket)| Some((self.records.get(at), bucket? as usize)))
+    }
+
+    /// Whether a cut may stand above this many pieces.
+    pub fn may_cut(&self, below: usize) -> bool {
+        let gap = || self.records.get(below).low() - self.records.get(below - 1).high();
+        below == 0 || below == self.count() || gap() > self.noise
+    }
+
+    /// A piece stays open only if it has scores that differ.
+    pub fn push(&mut self, record: Record, bucket: Option<u32>) {
+        if !record.is_empty() {
+            self.records.words.extend_from_slice(record.words);
+            self.open.push(bucket.filter(|_| record.high() - record.low() > self.noise));
+        }
+    }
+
+    /// Closes and joins pieces wherever no cut is `wanted`. Place `t` stands for the inside and
+    /// the top of piece `t - 1`.
+    pub fn joined(&self, wanted: &[bool]) -> Self {
+        let mut joined = Self::new(self.records.blank(0), self.noise);
+        for (at, &bucket) in self.open.iter().enumerate() {
+            let bucket = bucket.filter(|_| wanted[at + 1]);
+            if at == 0 || wanted[at] || bucket.is_some() {
+                joined.push(self.records.get(at), bucket);
+            } else {
+                joined.records.absorb(joined.count() - 1, self.records.get(at));
+            }
+        }
+        joined
+    }
+
+    /// A table of at most `blocks` blocks, each of whole pieces.
+    pub fn coarse_table(&self, units: &[Total], blocks: usize) -> Table {
+        let each = self.count().div_ceil(blocks);
+        let open = vec![None; self.count().div_ceil(each)];
+        let mut coarse = self.records.blank(open.len());
+        (0..self.count()).for_each(|at| coarse.absorb(at / each, self.records.get(at)));
+        Self { records: coarse, open, noise: self.noise }.table(units, &[])
+    }
+
+    /// The table with a block for each closed piece, and the sorted `rows` for the open ones.
+    pub fn table(&self, units: &[Total], rows: &[Row]) -> Table {
+        let mut table = Table::empty(units.len(), units.to_vec());
+        table.noise = self.noise;
+        let reach = |table: &mut Table, low: f64, high: f64| match table.blocks.last_mut() {
+            Some(block) if low - block.high <= self.noise => block.high = high,
+            _ => table.open(low, high),
+        };
+        let mut rows = rows.iter();
+        for (at, bucket) in self.open.iter().enumerate() {
+            let record = self.records.get(at);
+            if bucket.is_none() {
+                reach(&mut table, record.low(), record.high());
+                record.add_to(&mut table);
+                continue;
+            }
+            for row in rows.by_ref().take(record.rows() as usize) {
+                let stratum = usize::from(row.class);
+                let mass = units[stratum].mass_of(row.weight, row.cases);
+                reach(&mut table, row.score, row.score);
+                table.add(Cell { stratum, cases: row.cases, mass });
+            }
+        }
+        table
+    }
+}
