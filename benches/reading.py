@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -61,9 +62,9 @@ def whole_process() -> None:
 
     def seconds(*program: str) -> float:
         command = [sys.executable, *program, *arguments]
-        return best_time(
-            lambda: subprocess.run(command, check=True, capture_output=True, env=cached), 5
-        )
+        job = partial(subprocess.run, command, check=True, capture_output=True, env=cached)
+        job()  # Compiles the bytecode, which is slow enough to be mistaken for a long job.
+        return best_time(job, 5)
 
     # Both sides keep their bytecode, as installed packages do.
     with tempfile.TemporaryDirectory() as folder:
