@@ -178,10 +178,10 @@ class Regression(Presentable):
         return tables.term_tests(self)
 
     def interaction(self, term: str) -> pl.DataFrame:
-        """The lines of an interaction plot, with other predictors at their mean or mode."""
-        from unioda.regression import tables
+        """The lines of an interaction plot, averaged over the other predictors."""
+        from unioda.regression.interaction import interaction
 
-        return tables.interaction(self, term)
+        return interaction(self, term)
 
     def diagnostics(self) -> "Diagnostics":
         """Checks of the assumptions and of unusual rows, each with a plain reading."""
