@@ -104,7 +104,7 @@ def _confusion(performance: Performance, ax: "Axes") -> None:
                 cells.count(cases),
                 ha="center",
                 va="center",
-                color="white" if image.norm(shares[row, column]) > 0.55 else INK,
+                color="white" if shares[row, column] > 0.55 * np.nanmax(shares) else INK,
                 fontsize="small",
                 fontweight="bold" if row == column else "normal",
             )
