@@ -165,7 +165,7 @@ def _fit_stream(
     split, seed = options.resamples_to_validate, int(options.test.seed)
     with Bar("Reading", progress) as bar:
         reader = Reader(stream, formula, missing, options.weights, options.counts, bar)
-        reader.expected_passes = 5 + split + (options.weights is not None)
+        reader.expected_passes += 5 + split + (options.weights is not None)
         outcome, sizes, rows = reader.survey(options.levels)
         search = options.search(outcome)
         few_rows = reader.collect() if rows <= sample_size(reader.spec) else None

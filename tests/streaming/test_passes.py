@@ -4,7 +4,7 @@ import pytest
 
 import unioda
 from unioda import InputError
-from unioda.streaming import chunks
+from unioda.streaming import chunks, passes
 
 pytestmark = pytest.mark.usefixtures("streams")
 BARE = {"permutations": 0, "validate": None}
@@ -87,6 +87,17 @@ def test_the_size_of_the_chunks_changes_nothing(survey, monkeypatch):
     assert first.validation.to_dict() == second.validation.to_dict()
 
 
+def test_chunks_may_be_empty_or_wholly_held_out(survey, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(passes, "SAMPLE_CASES", 20)
+    options = {"weights": "w", "permutations": 0}
+    streamed = unioda.fit("y ~ gappy", survey[:60].lazy(), **options)
+    whole = unioda.fit("y ~ gappy", survey[:60], **options)
+    assert whole.dropped
+    assert streamed.validation.method == "split"
+    assert streamed.rule.cutpoints == pytest.approx(whole.rule.cutpoints)
+
+
 def test_the_test_on_a_subsample_holds_its_level_on_noise():
     random, p_values = np.random.default_rng(0), []
     for seed in range(100):
@@ -131,6 +142,7 @@ def at_row(number, name, value):
         ("y ~ figures", pl.col("a"), "should hold numbers"),
         ("y ~ a", pl.col("a") > 0, "2 distinct scores cannot predict 5 levels"),
         ("y ~ a", pl.col("a") * np.nan, "no rows"),
+        ("y ~ a + g", pl.col("g").str.slice(0, 0), "only one category"),
         ("y ~ aa", pl.col("a"), "Did you mean 'a'"),
     ],
 )

@@ -30,6 +30,7 @@ def test_every_way_to_name_the_files_gives_the_same_cuts(survey, folder, request
         folder / "_temporary" / "one.parquet",
         f"{folder.parent}/wave*/*.parquet",
         [folder / "one.parquet", str(folder / "two.parquet")],
+        [folder, folder / "one.parquet"],
         folder.parent / "parts",
         survey.lazy(),
     ):

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Codes, Floats, Ints
+from unioda.data.cases import MAX_CASES
 from unioda.data.columns import (
     Label,
     Missing,
@@ -39,10 +40,10 @@ class Reader:
         """`report` is told the rows read and expected, over all passes."""
         self._rows, self._report = stream.rows, report
         self._amounts: dict[str, Any] = {"weights": weights, "counts": counts}
-        self.passes = self.expected_passes = 0
         with reading():
             self._frame = _with_numbers(stream.frame, missing)
             self.spec = learn_spec(formula, self._frame, missing=missing, **self._amounts)
+        self.passes = self.expected_passes = int(any(term.categorical for term in self.spec.terms))
         types = self._frame.collect_schema()
         for name, factor in self.spec.factors.items():
             node = factor.expression
@@ -57,7 +58,9 @@ class Reader:
         with reading():
             for chunk in self._frame.collect_batches(chunk_size=size):
                 try:
-                    design = design_from_spec(self.spec, chunk, allow_empty=True, **self._amounts)
+                    design = design_from_spec(
+                        self.spec, chunk.rechunk(), allow_empty=True, **self._amounts
+                    )
                 except InputError as error:
                     where = f" (Rows are counted after the first {start:,}.)" if start else ""
                     raise InputError(f"{error}{where}") from None
@@ -81,6 +84,8 @@ class Reader:
                 break
         if seen is None:
             raise InputError("The data has no rows without a missing value.")
+        if sum(sizes.values()) > MAX_CASES:
+            raise InputError(f"The counts add up to more than {MAX_CASES:,} cases.")
         # With each value only once, an uneven scale would look like measurements.
         outcome = encode_outcome(pl.concat([seen, seen]), levels).take(slice(0))
         order = np.argsort(np.array(positions(list(sizes), outcome.levels)))

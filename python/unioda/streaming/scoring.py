@@ -55,7 +55,8 @@ class Cuts:
 
     def add(self, chunk: Chunk, counts: Ints | None = None) -> None:
         """`counts` takes only so many cases of each row."""
-        self._narrowing.add(self._runner, self._rows(chunk, counts))
+        if counts is None or counts.any():
+            self._narrowing.add(self._runner, self._rows(chunk, counts))
 
     def end_pass(self) -> None:
         if found := self._narrowing.end_pass(self._runner):

@@ -72,7 +72,7 @@ def _scan(data: Source) -> pl.LazyFrame | None:
         return data
     given = list(data) if isinstance(data, list | tuple) else [data]
     places = [Path(os.path.expanduser(p)) for p in given if isinstance(p, str | os.PathLike)]
-    if not places or len(places) < len(given):
+    if not places or len(places) < len(given) or "" in given:
         return None
     if given[0] is data and not _is_large_parquet(places[0]):
         return None
@@ -84,9 +84,10 @@ def _scan(data: Source) -> pl.LazyFrame | None:
     files, partitioned = [], False
     for place in places:
         found = _files(place)
-        partitioned |= any("=" in str(file.parent) and file != place for file in found)
+        below = (file.relative_to(place) if place.exists() else file for file in found)
+        partitioned |= any("=" in str(file.parent) for file in below)
         files += [file.absolute() for file in found]
-    return pl.scan_parquet(files, glob=False, hive_partitioning=partitioned)
+    return pl.scan_parquet(list(dict.fromkeys(files)), glob=False, hive_partitioning=partitioned)
 
 
 def _is_large_parquet(place: Path) -> bool:

@@ -9,6 +9,7 @@ mod bounds;
 mod grid;
 mod pieces;
 mod scan;
+mod shortlist;
 
 use rayon::prelude::*;
 
@@ -122,7 +123,7 @@ impl Narrowing {
         let pieces = Pieces::new(Records::new(search.classes, plan.weighted), 0.0);
         let pass = match plan.weighted {
             true => Pass::Weigh(vec![(0.0, 0, true); search.classes]),
-            false => Pass::Count(Scan::new(&pieces.records, &grid, plan.rows, false), Vec::new()),
+            false => Pass::Count(Scan::new(&pieces, &grid, plan.rows, false), Vec::new()),
         };
         let (units, open_rows) = (vec![Total::sized(1.0, 0, true); search.classes], plan.rows);
         Self {
@@ -154,7 +155,7 @@ impl Narrowing {
             Pass::Weigh(sizes) => {
                 self.units =
                     sizes.iter().map(|size| Total::sized(size.0, size.1, size.2)).collect();
-                let scan = Scan::new(&self.pieces.records, &self.grid, self.plan.rows, false);
+                let scan = Scan::new(&self.pieces, &self.grid, self.plan.rows, false);
                 self.pass = Pass::Count(scan, Vec::new());
                 return Ok(None);
             }
@@ -186,7 +187,7 @@ impl Narrowing {
         }
         let keep = sorts || open_rows <= KEPT_ROWS.min(self.plan.rows / KEPT_PART);
         let rows = if kept.is_some() { open_rows } else { self.plan.rows };
-        let scan = Scan::new(&self.pieces.records, &self.grid, rows, keep || kept.is_some());
+        let scan = Scan::new(&self.pieces, &self.grid, rows, keep || kept.is_some());
         self.pass = Pass::Count(scan, ends);
         let Some(kept) = kept else { return Ok(None) };
         kept.into_iter().try_for_each(|part| self.add(&part.columns(), control))?;

@@ -1,22 +1,22 @@
 //! One pass over the rows, on all threads: counts them by bucket, and may keep those it counts.
 
 use std::hint::black_box;
-use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::grid::Grid;
-use super::pieces::Records;
+use super::pieces::{Pieces, Records};
+use super::shortlist::{BATCH, Cover, Shortlist};
 use crate::control::Control;
 use crate::error::Result;
 use crate::search::rows::{Score, rank};
 use crate::search::table::Total;
 use crate::search::{Columns, Row};
 
-/// Rows that a thread takes at a time, and rows that it sifts at a time.
+/// Rows that a thread takes at a time.
 const STRETCH: usize = 1 << 15;
-const BATCH: usize = 1 << 9;
 
 /// Adding zero makes the two zeros one.
 #[inline(always)]
@@ -53,41 +53,6 @@ impl Kept {
     }
 }
 
-/// The rows of a batch that need a closer look, one bit each.
-struct Shortlist([u64; BATCH / 64]);
-
-impl Shortlist {
-    /// Loops run much faster with no branch, and no store to a place that depends on the test.
-    #[inline(always)]
-    fn of<T>(batch: &[T], mut is_listed: impl FnMut(&T) -> bool) -> Self {
-        let mut words = [0; BATCH / 64];
-        for (word, items) in words.iter_mut().zip(batch.chunks(64)) {
-            let bits = items.iter().fold(0, |bits, item| 2 * bits + u64::from(is_listed(item)));
-            *word = bits.reverse_bits() >> (64 - items.len());
-        }
-        Self(words)
-    }
-
-    #[inline(always)]
-    fn each(&self, mut visit: impl FnMut(usize)) {
-        for (first, mut bits) in (0..).step_by(64).zip(self.0) {
-            while bits != 0 {
-                visit(first + bits.trailing_zeros() as usize);
-                bits &= bits - 1;
-            }
-        }
-    }
-}
-
-/// A row's bucket, where its bytes are in the miniature, and its rough height in the bucket.
-#[derive(Clone, Copy, Default)]
-struct Spot {
-    bucket: u32,
-    ends: u32,
-    count: u32,
-    height: u8,
-}
-
 struct Worker {
     records: Records,
     /// The records in miniature, small enough to stay in the cache during a first pass over plain
@@ -103,31 +68,28 @@ impl Worker {
         let width = self.records.classes() + 2;
         self.miniature.resize(grid.buckets() * width, 0);
         let (miniature, records) = (&mut self.miniature[..], &mut self.records);
-        let mut spots = [Spot::default(); BATCH];
-        for ((spot, &score), &class) in spots.iter_mut().zip(scores).zip(classes) {
-            let (bucket, height) = grid.first_place(key(score));
-            let ends = (bucket * width) as u32;
-            *spot =
-                Spot { bucket: bucket as u32, ends, count: ends + 2 + u32::from(class), height };
-        }
-        let spots = &spots[..scores.len()];
-        for spot in spots {
-            let count = &mut miniature[spot.count as usize];
+        let mut spots = [(0, 0, 0); BATCH];
+        dispatch!(Level::new(), _simd => {
+            for ((spot, &score), &class) in spots.iter_mut().zip(scores).zip(classes) {
+                let (bucket, height) = grid.first_place(key(score));
+                *spot = (bucket as u32, class, height);
+            }
+        });
+        let listed = Shortlist::of(&spots[..scores.len()], |&(bucket, class, height)| {
+            let bytes = &mut miniature[bucket as usize * width..];
+            let count = &mut bytes[2 + usize::from(class)];
             *count = count.wrapping_add(1);
             if *count == 0 {
-                records.count(spot.bucket as usize, (spot.count - spot.ends - 2) as usize, 256);
+                records.count(bucket as usize, class.into(), 1 << u8::BITS);
             }
-        }
-        let listed = Shortlist::of(spots, |spot| {
-            let ends = &miniature[spot.ends as usize..][..2];
-            (!spot.height >= ends[0]) | (spot.height >= ends[1])
+            (!height >= bytes[0]) | (height >= bytes[1])
         });
         let mut fetched = 0;
-        listed.each(|offset| fetched ^= records.fetch(spots[offset].bucket as usize));
+        listed.each(|offset| fetched ^= records.fetch(spots[offset].0 as usize));
         black_box(fetched);
         listed.each(|offset| {
-            let Spot { bucket, ends, height, .. } = spots[offset];
-            let ends = &mut miniature[ends as usize..][..2];
+            let (bucket, _, height) = spots[offset];
+            let ends = &mut miniature[bucket as usize * width..][..2];
             (ends[0], ends[1]) = (ends[0].max(!height), ends[1].max(height));
             records.widen(bucket as usize, key(scores[offset]));
         });
@@ -140,16 +102,12 @@ impl Worker {
         grid: &Grid,
         units: &[Total],
         columns: &Columns<S>,
-        batch: Range<usize>,
+        first: usize,
+        listed: Shortlist,
     ) {
-        let scores = &columns.scores[batch.clone()];
-        let listed = match grid.is_divided() {
-            true => Shortlist::of(scores, |&score| grid.may_hold(key(score))),
-            false => Shortlist::of(scores, |_| true),
-        };
         let mut found = Vec::with_capacity(BATCH);
         listed.each(|offset| {
-            let row = columns.row(batch.start + offset);
+            let row = columns.row(first + offset);
             if let Some(bucket) = grid.bucket(rank(row.score)) {
                 let class = usize::from(row.class);
                 let mass = units[class].mass_of(row.weight, row.cases);
@@ -176,12 +134,13 @@ impl Worker {
 pub struct Scan {
     workers: Vec<Worker>,
     buckets: usize,
+    cover: Option<Cover>,
 }
 
 impl Scan {
     /// For a pass over this many rows. A thread joins only if its own records would pay.
-    pub fn new(kind: &Records, grid: &Grid, rows: u64, keep: bool) -> Self {
-        let buckets = grid.buckets();
+    pub fn new(pieces: &Pieces, grid: &Grid, rows: u64, keep: bool) -> Self {
+        let (kind, buckets) = (&pieces.records, grid.buckets());
         let worthwhile = 1 + rows as usize / (2 * buckets * kind.width()).max(STRETCH);
         let worker = |_| Worker {
             records: kind.blank(buckets),
@@ -189,7 +148,7 @@ impl Scan {
             kept: keep.then(Kept::default),
         };
         let workers = (0..worthwhile.min(rayon::current_num_threads())).map(worker).collect();
-        Self { workers, buckets }
+        Self { workers, buckets, cover: Cover::of(pieces) }
     }
 
     pub fn add<S: Score>(
@@ -201,7 +160,6 @@ impl Scan {
     ) -> Result<()> {
         let (next, rows) = (AtomicUsize::new(0), columns.scores.len());
         let is_plain = columns.weights.is_none() && columns.counts.is_none();
-        let only_counts = is_plain && !grid.is_divided();
         self.workers.par_iter_mut().try_for_each(|worker| {
             loop {
                 let start = next.fetch_add(STRETCH, Relaxed);
@@ -210,11 +168,19 @@ impl Scan {
                 }
                 for first in (start..rows.min(start + STRETCH)).step_by(BATCH) {
                     let batch = first..rows.min(first + BATCH);
-                    if only_counts {
-                        worker.count(grid, &columns.scores[batch.clone()], &columns.classes[batch]);
-                    } else {
-                        worker.sift(grid, units, columns, batch);
-                    }
+                    let scores = &columns.scores[batch.clone()];
+                    let listed = match &self.cover {
+                        Some(cover) => cover.shortlist(scores),
+                        None if grid.is_divided() => {
+                            Shortlist::of(scores, |&s| grid.may_hold(key(s)))
+                        }
+                        None if !is_plain => Shortlist::of(scores, |_| true),
+                        None => {
+                            worker.count(grid, scores, &columns.classes[batch]);
+                            continue;
+                        }
+                    };
+                    worker.sift(grid, units, columns, first, listed);
                 }
                 control.check()?;
             }

@@ -1,0 +1,98 @@
+//! Picks the rows of a batch that need a closer look.
+
+use std::cmp::Reverse;
+
+use fearless_simd::{Level, dispatch, f32x16, mask32x16, prelude::*};
+
+use super::pieces::Pieces;
+use crate::search::rows::Score;
+
+pub const BATCH: usize = 1 << 9;
+const MOST_RANGES: usize = 12;
+
+/// One bit for each row.
+pub struct Shortlist([u64; BATCH / 64]);
+
+impl Shortlist {
+    /// Loops run much faster with no branch, and no store to a place that depends on the test.
+    #[inline(always)]
+    pub fn of<T>(batch: &[T], mut is_listed: impl FnMut(&T) -> bool) -> Self {
+        let mut words = [0; BATCH / 64];
+        for (word, items) in words.iter_mut().zip(batch.chunks(64)) {
+            let bits = items.iter().fold(0, |bits, item| 2 * bits + u64::from(is_listed(item)));
+            *word = bits.reverse_bits() >> (64 - items.len());
+        }
+        Self(words)
+    }
+
+    #[inline(always)]
+    pub fn each(&self, mut visit: impl FnMut(usize)) {
+        for (first, mut bits) in (0..).step_by(64).zip(self.0) {
+            while bits != 0 {
+                visit(first + bits.trailing_zeros() as usize);
+                bits &= bits - 1;
+            }
+        }
+    }
+}
+
+/// A few ranges of scores that hold all the open pieces, in single precision for speed.
+///
+/// Rounding never reverses an order, so a score within a range is within the rounded range.
+pub struct Cover {
+    origin: f64,
+    ranges: Vec<(f32, f32)>,
+}
+
+impl Cover {
+    /// `None` if the open pieces are so scattered that the ranges would hold many other rows.
+    pub fn of(pieces: &Pieces) -> Option<Self> {
+        // For each open piece, the closed rows since the one before, and its own ends.
+        let (mut open, mut closed, mut rows) = (Vec::new(), 0, 0);
+        for (at, bucket) in pieces.open.iter().enumerate() {
+            let record = pieces.records.get(at);
+            rows += record.rows();
+            match bucket {
+                Some(_) => open.push((std::mem::take(&mut closed), record.low(), record.high())),
+                None => closed += record.rows(),
+            }
+        }
+        let mut starts: Vec<usize> = (1..open.len()).filter(|&at| open[at].0 > 0).collect();
+        starts.sort_by_key(|&at| Reverse(open[at].0));
+        let bridged = starts.split_off(starts.len().min(MOST_RANGES - 1));
+        if bridged.iter().map(|&at| open[at].0).sum::<u64>() > rows / 16 {
+            return None;
+        }
+        let origin = open.iter().map(|piece| piece.1).min_by(|a, b| a.abs().total_cmp(&b.abs()))?;
+        starts.extend([0, open.len()]);
+        starts.sort_unstable();
+        let range = |run: &[usize]| {
+            ((open[run[0]].1 - origin) as f32, (open[run[1] - 1].2 - origin) as f32)
+        };
+        Some(Self { origin, ranges: starts.windows(2).map(range).collect() })
+    }
+
+    pub fn shortlist<T: Score>(&self, batch: &[T]) -> Shortlist {
+        dispatch!(Level::new(), simd => self.kernel(simd, batch))
+    }
+
+    #[inline(always)]
+    fn kernel<S: Simd, T: Score>(&self, simd: S, batch: &[T]) -> Shortlist {
+        let (mut rounded, mut words) = ([f32::NAN; BATCH], [0; BATCH / 64]);
+        for (rounded, &score) in rounded.iter_mut().zip(batch) {
+            *rounded = (score.into() - self.origin) as f32;
+        }
+        for (word, rounded) in words.iter_mut().zip(rounded.chunks_exact(64)) {
+            for (first, rounded) in (0..).step_by(16).zip(rounded.chunks_exact(16)) {
+                let scores = f32x16::from_slice(simd, rounded);
+                let mut inside = mask32x16::from_bitmask(simd, 0);
+                for &(low, high) in &self.ranges {
+                    inside |= scores.simd_ge(f32x16::splat(simd, low))
+                        & scores.simd_le(f32x16::splat(simd, high));
+                }
+                *word |= inside.to_bitmask() << first;
+            }
+        }
+        Shortlist(words)
+    }
+}
