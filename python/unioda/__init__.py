@@ -1,6 +1,7 @@
 """Exact optimal cutpoints for turning scores into ordered categories."""
 
 from unioda._core import __version__
+from unioda.batch.many import fit_many
 from unioda.batch.screening import screen
 from unioda.classify.analysis import Analysis
 from unioda.classify.calls import cutpoints, evaluate, oda
@@ -39,6 +40,7 @@ __all__ = [
     "cutpoints",
     "evaluate",
     "fit",
+    "fit_many",
     "hierarchical",
     "leverage_points",
     "load",

@@ -202,14 +202,22 @@ class _Dask(_Processes):
         self.scattered: Any = None
 
     def submit(self, sent: _Sent) -> Any:
-        client, shared, task = self.executor, self.shared, _packed(sent.task)
+        shared, task = self.shared, _packed(sent.task)
         if len(shared) > SMALL_BYTES:
-            if self.scattered is None or self.scattered.status != "finished":
-                self.scattered = client.scatter(shared, broadcast=True, hash=False)
+            if getattr(self.scattered, "status", None) != "finished":
+                self.scattered = self._scatter(shared, broadcast=True)
             shared = self.scattered
-        if len(task) > INLINE_BYTES:
-            task = client.scatter(task, hash=False)
-        return client.submit(_work, self.job, self.key, shared, task, self.threads, pure=False)
+        own = self._scatter(task, broadcast=False) if len(task) > INLINE_BYTES else task
+        return self.executor.submit(
+            _work, self.job, self.key, shared, own, self.threads, pure=False
+        )
+
+    def _scatter(self, packed: bytes, broadcast: bool) -> Any:
+        try:
+            return self.executor.scatter(packed, broadcast=broadcast, hash=False)
+        except OSError:
+            # A worker stopped as they were on their way, so they go with the task instead.
+            return packed
 
     def result(self, future: Any, sent: _Sent) -> Any:
         from concurrent.futures import CancelledError

@@ -71,6 +71,11 @@ impl<'a> Study<'a> {
         self.rows.iter().any(|row| row.weight != 1.0)
     }
 
+    /// A rule that was found on some of the cases, with the scores as they are.
+    pub fn with_rule(&self, rule: Rule) -> Trained<'a> {
+        Trained { study: *self, rule, scores: Vec::new(), unseen: Vec::new() }
+    }
+
     /// Repeats everything that sees the outcome, on this many cases of each row.
     pub fn train(&self, cases: &[u64], control: &Control) -> Result<Trained<'a>> {
         let rows = self.rows.iter().zip(cases).map(|(&row, &cases)| Row { cases, ..row });

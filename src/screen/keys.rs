@@ -6,7 +6,7 @@
 
 use std::sync::OnceLock;
 
-use fearless_simd::{Level, dispatch, i32x16, prelude::*};
+use fearless_simd::{Level, dispatch, i32x16, prelude::*, u8x16};
 
 use crate::control::Control;
 use crate::error::Result;
@@ -18,8 +18,8 @@ use crate::resample::permute::deck::{Deck, Hands};
 pub struct Keys {
     /// In each lane, the numbers below the count of cases, in a random order.
     keys: Vec<Lanes<i32>>,
-    /// The labels of all the cases, which every attribute without gaps has in common.
-    labels: OnceLock<Vec<Lanes<u16>>>,
+    /// The labels that every attribute without gaps has in common, as bytes to keep them in cache.
+    labels: OnceLock<Vec<Lanes<u8>>>,
 }
 
 /// The cases among which some outcomes move.
@@ -57,39 +57,37 @@ impl Keys {
 
     pub fn deal(&self, level: Level, members: &Members, hands: &mut Hands) {
         let Members { cases, deck, .. } = members;
-        hands.labels.clear();
         hands.weights.clear();
+        hands.labels.resize(cases.len(), [0; LANES]);
         if deck.weights_travel {
             let bounds = self.bounds(level, members);
-            for &case in cases {
+            for (labels, &case) in hands.labels.iter_mut().zip(cases) {
                 let kinds: Lanes<_> = std::array::from_fn(|lane| {
                     let key = self.keys[case as usize][lane];
                     deck.kinds[bounds.partition_point(|bound| bound[lane] <= key)]
                 });
-                hands.labels.push(kinds.map(|kind| kind.class));
+                *labels = kinds.map(|kind| kind.class);
                 hands.weights.push(kinds.map(|kind| kind.weight));
             }
-        } else if cases.len() == self.keys.len() {
+        } else if cases.len() == self.keys.len() && deck.kinds.len() <= 256 {
             let shared = self.labels.get_or_init(|| {
-                let (all, mut labels) = ((0..cases.len() as u32).collect::<Vec<_>>(), Vec::new());
-                self.label(level, &self.bounds(level, members), &all, &mut labels);
-                labels
+                let all: Vec<u32> = (0..cases.len() as u32).collect();
+                self.label(level, &self.bounds(level, members), &all, &mut hands.labels);
+                hands.labels.iter().map(|labels| labels.map(|label| label as u8)).collect()
             });
-            hands.labels.extend(cases.iter().map(|&case| shared[case as usize]));
+            dispatch!(level, simd => {
+                for (labels, &case) in hands.labels.iter_mut().zip(cases) {
+                    let (low, high) = simd.widen_u8x16(u8x16::load_array(simd, shared[case as usize]));
+                    *labels = simd.combine_u16x8(low, high).to_array();
+                }
+            });
         } else {
             self.label(level, &self.bounds(level, members), cases, &mut hands.labels);
         }
     }
 
     /// A case's class is the number of bounds that its key reaches.
-    fn label(
-        &self,
-        level: Level,
-        bounds: &[Lanes<i32>],
-        cases: &[u32],
-        labels: &mut Vec<Lanes<u16>>,
-    ) {
-        labels.resize(cases.len(), [0; LANES]);
+    fn label(&self, level: Level, bounds: &[Lanes<i32>], cases: &[u32], labels: &mut [Lanes<u16>]) {
         dispatch!(level, simd => {
             for (labels, &case) in labels.iter_mut().zip(cases) {
                 let key = i32x16::load_array(simd, self.keys[case as usize]);

@@ -1,5 +1,6 @@
 //! One outcome against many attributes, tested with permutations that they all share.
 
+mod accuracy;
 mod complete;
 mod contest;
 pub mod family;
@@ -15,11 +16,12 @@ use rayon::prelude::*;
 use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::random::derive;
-use crate::resample::folds::{self, Scheme};
 use crate::resample::lanes::{LANES, Lanes};
 use crate::resample::lattice;
 use crate::resample::permute::Test;
-use crate::search::{Columns, Row, Rule, Search, Shape, Table};
+use crate::search::{Columns, Rule, Search, Shape};
+pub use accuracy::Validate;
+use accuracy::{training_ess, validated_ess};
 use complete::Complete;
 use contest::{Contest, Scratch};
 use family::Family;
@@ -47,12 +49,6 @@ pub struct Panel<'a> {
     pub places: &'a [u32],
     /// The row of each case that is permuted. `None` stands for one case of every row.
     pub tested: Option<&'a [u32]>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Validate {
-    LeaveOneOut,
-    Folds(Scheme),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -195,7 +191,10 @@ impl Panel<'_> {
         let finding = Finding {
             rule,
             ess: training_ess(&table, &optimum.rule),
-            validated_ess: job.validate.map(|how| validate(&whole, how, control)).transpose()?,
+            validated_ess: job
+                .validate
+                .map(|how| validated_ess(whole.study(), how, control))
+                .transpose()?,
             exact_p: has_lattice.then(|| lattice::exact_p(search, &table, control)).transpose()?,
             chance: None,
         };
@@ -251,54 +250,4 @@ impl Panel<'_> {
             });
         Ok(chances.collect())
     }
-}
-
-fn validate(whole: &Complete, how: Validate, control: &Control) -> Result<f64> {
-    let mut study = whole.study();
-    let cases: Vec<Row>;
-    let predictions = match how {
-        Validate::LeaveOneOut => folds::leave_one_out(study, control)?,
-        Validate::Folds(scheme) if scheme.folds as u64 > study.cases() => {
-            return Err(Error::input(format!(
-                "validate={} needs as many cases, and there are {}. Try \"loo\".",
-                scheme.folds,
-                study.cases()
-            )));
-        }
-        Validate::Folds(scheme) => {
-            if scheme.repeats > 1 && study.cases() > study.rows.len() as u64 {
-                let copies =
-                    |row: &Row| std::iter::repeat_n(Row { cases: 1, ..*row }, row.cases as usize);
-                cases = study.rows.iter().flat_map(copies).collect();
-                study.rows = &cases;
-            }
-            folds::cross_validate(study, scheme, control)?
-        }
-    };
-    let mut actual =
-        vec![(0, 0.0); whole.rows.iter().map(|row| row.index as usize + 1).max().unwrap_or(0)];
-    whole.rows.iter().for_each(|row| actual[row.index as usize] = (row.class, row.weight));
-    let mut tallies = vec![(0.0, 0.0); study.search.classes];
-    for prediction in predictions {
-        let (class, weight) = actual[prediction.index as usize];
-        let (tally, weight) = (&mut tallies[usize::from(class)], weight * prediction.cases as f64);
-        *tally = (tally.0 + weight * f64::from(class == prediction.class), tally.1 + weight);
-    }
-    Ok(ess(&tallies))
-}
-
-fn training_ess(table: &Table, rule: &Rule) -> f64 {
-    let mut tallies = vec![(0.0, 0.0); table.classes];
-    for (stratum, weights) in table.confusion(rule).0.chunks(table.classes).enumerate() {
-        let class = stratum % table.classes;
-        tallies[class].0 += weights[class];
-        tallies[class].1 += weights.iter().sum::<f64>();
-    }
-    ess(&tallies)
-}
-
-/// From the weight classified correctly in each class, and its whole weight. NaN if one has none.
-fn ess(tallies: &[(f64, f64)]) -> f64 {
-    let percentages: f64 = tallies.iter().map(|(correct, total)| 100.0 * (correct / total)).sum();
-    (percentages - 100.0) / (tallies.len() - 1) as f64
 }

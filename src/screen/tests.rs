@@ -4,7 +4,7 @@ use super::*;
 use crate::random::Stream;
 use crate::resample::permute::tests::{random_rows, random_search};
 use crate::resample::study::sorted_table;
-use crate::search::Objective;
+use crate::search::{Objective, Row};
 
 const DRAWS: Draws = Draws { permutations: 37, seed: 5 };
 const PLAIN: Job = Job { validate: None, lattice: false };

@@ -118,6 +118,13 @@ impl Table {
         Self { classes, blocks: Vec::new(), totals, noise: 0.0, cells: Vec::new() }
     }
 
+    /// Makes it empty again, and keeps its memory.
+    pub fn clear(&mut self) {
+        self.totals.iter_mut().for_each(|total| (total.cases, total.mass) = (0, 0));
+        self.blocks.clear();
+        self.cells.clear();
+    }
+
     /// Starts a block above the others. It must get at least one case.
     #[inline]
     pub fn open(&mut self, low: f64, high: f64) {

@@ -12,6 +12,9 @@ from unioda.data.columns import Missing, apply_missing, categories
 from unioda.data.frames import column
 from unioda.errors import InputError
 
+Record = dict[str, Any]
+"""One row of results, by column."""
+
 
 def listed(option: str, names: Any) -> list[str]:
     """One piece of text or several, each once."""
@@ -65,15 +68,27 @@ class Groups:
         columns = [[item if item == item else None for item in key] for key in self.keys]
         return list(zip(*columns, strict=True)) if columns else [()]
 
-    def frame(
-        self, records: Sequence[Mapping[str, Any]], schema: Mapping[str, Any]
-    ) -> pl.DataFrame:
+    def frame(self, records: Sequence[Record], schema: Mapping[str, Any]) -> pl.DataFrame:
         """The same number of records for each group in turn. A field that one lacks is null."""
         owners = np.arange(len(self.rows)).repeat(len(records) // len(self.rows))
         columns = [key.gather(owners) for key in self.keys]
         for name, dtype in schema.items():
-            columns.append(pl.Series(name, [record.get(name) for record in records], dtype))
+            make: Any = _lists if isinstance(dtype, pl.List) else pl.Series
+            columns.append(make(name, [record.get(name) for record in records], dtype))
         return pl.DataFrame(columns)
+
+
+def _lists(name: str, lists: Sequence[Any], dtype: pl.List) -> pl.Series:
+    """Polars converts lists one by one, and all those of one length at once many times faster."""
+    lengths = np.array([-1 if one is None else len(one) for one in lists])
+    series = pl.Series(name, [None, []], dtype)
+    places = lengths + 1
+    for length in set(lengths.tolist()) - {-1, 0}:
+        own = np.flatnonzero(lengths == length)
+        items = pl.Series(name, [item for at in own.tolist() for item in lists[at]], dtype.inner)
+        places[own] = len(series) + np.arange(len(own))
+        series.append(items.reshape((len(own), length)).cast(dtype))
+    return series.rechunk().gather(places)
 
 
 def take(frame: pl.DataFrame, rows: Ints) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import polars as pl
 
 from unioda.arrays import Floats
 from unioda.batch.adjust import FROM_P_VALUES, Adjustment
-from unioda.batch.groups import Groups, check_by, take
+from unioda.batch.groups import Groups, Record, check_by, take
 from unioda.batch.inputs import Attributes, Target, read_columns
 from unioda.batch.panel import Chance, Column, Finding, Job
 from unioda.batch.plan import MAX_PERMUTATIONS, Plan
@@ -28,8 +28,6 @@ from unioda.data.levels import Outcome, encode_outcome
 from unioda.errors import InputError, check_choice, check_whole, named_options
 from unioda.executors import Executor
 from unioda.runtime import running
-
-Record = dict[str, Any]
 
 COLUMNS: dict[str, Any] = {
     "attribute": pl.String,

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::hypergeometric::draw_from;
 use super::lanes::LANES;
 use super::leave_one_out;
-use super::study::{Prediction, Study};
+use super::study::{Prediction, Study, Trained};
 use crate::control::Control;
 use crate::error::Result;
 use crate::random::{Stream, derive};
@@ -29,6 +29,16 @@ pub struct Scheme {
 }
 
 pub fn cross_validate(study: Study, scheme: Scheme, control: &Control) -> Result<Vec<Prediction>> {
+    Ok(each_fold(study, scheme, predict, control)?.concat())
+}
+
+/// What `read` makes of each fold, and of the procedure's result without it.
+pub fn each_fold<T: Send>(
+    study: Study,
+    scheme: Scheme,
+    read: impl Fn(&Trained, &Fold) -> T + Sync,
+    control: &Control,
+) -> Result<Vec<T>> {
     let strata = strata(study.rows);
     let folds: Vec<Fold> = (0..scheme.repeats as u64)
         .flat_map(|repeat| {
@@ -37,7 +47,7 @@ pub fn cross_validate(study: Study, scheme: Scheme, control: &Control) -> Result
         })
         .filter(|fold| !fold.is_empty())
         .collect();
-    hold_out(study, &folds, control)
+    hold_out(study, &folds, read, control)
 }
 
 pub fn leave_one_out(study: Study, control: &Control) -> Result<Vec<Prediction>> {
@@ -45,25 +55,39 @@ pub fn leave_one_out(study: Study, control: &Control) -> Result<Vec<Prediction>>
         return leave_one_out::predictions(study, control);
     }
     let folds: Vec<Fold> = (0..study.rows.len()).map(|row| vec![(row, 1)]).collect();
-    let predictions = hold_out(study, &folds, control)?.into_iter().zip(study.rows);
+    let predictions =
+        hold_out(study, &folds, predict, control)?.into_iter().flatten().zip(study.rows);
     Ok(predictions.map(|(prediction, row)| Prediction { cases: row.cases, ..prediction }).collect())
 }
 
-fn hold_out(study: Study, folds: &[Fold], control: &Control) -> Result<Vec<Prediction>> {
-    control.plan(folds.len() as u64);
-    let predictions: Result<Vec<_>> = match Pruned::new(study) {
-        Some(pruned) => folds.par_chunks(LANES).map(|some| pruned.predict(some, control)).collect(),
-        None => folds.par_iter().map(|fold| refit(study, fold, control)).collect(),
-    };
-    Ok(predictions?.concat())
+fn predict(trained: &Trained, fold: &Fold) -> Vec<Prediction> {
+    trained.predict(fold.iter().copied())
 }
 
-/// One fold, from scratch.
-fn refit(study: Study, fold: &Fold, control: &Control) -> Result<Vec<Prediction>> {
+fn hold_out<T: Send>(
+    study: Study,
+    folds: &[Fold],
+    read: impl Fn(&Trained, &Fold) -> T + Sync,
+    control: &Control,
+) -> Result<Vec<T>> {
+    control.plan(folds.len() as u64);
+    let read = |trained: &Trained, fold: &Fold| control.advance(1).map(|()| read(trained, fold));
+    let Some(pruned) = Pruned::new(study) else {
+        return folds.par_iter().map(|fold| read(&refit(study, fold, control)?, fold)).collect();
+    };
+    let batch = |folds: &[Fold]| -> Result<Vec<T>> {
+        let trained = pruned.train(folds, control)?;
+        trained.iter().zip(folds).map(|(trained, fold)| read(trained, fold)).collect()
+    };
+    let batches: Vec<_> = folds.par_chunks(LANES).map(batch).collect::<Result<_>>()?;
+    Ok(batches.into_iter().flatten().collect())
+}
+
+/// Without one fold, from scratch.
+fn refit<'a>(study: Study<'a>, fold: &Fold, control: &Control) -> Result<Trained<'a>> {
     let mut cases: Vec<u64> = study.rows.iter().map(|row| row.cases).collect();
     fold.iter().for_each(|&(row, held)| cases[row] -= held);
-    let predictions = study.train(&cases, control)?.predict(fold.iter().copied());
-    control.advance(1).map(|()| predictions)
+    study.train(&cases, control)
 }
 
 /// The rows of each class within each sample.

@@ -9,8 +9,8 @@ use super::shortlist::{self, Stakes};
 use super::{Fold, refit};
 use crate::control::Control;
 use crate::error::Result;
-use crate::resample::lanes::{Gate, LANES, OPEN};
-use crate::resample::study::{Prediction, Study};
+use crate::resample::lanes::{Gate, LANES, Lanes, OPEN};
+use crate::resample::study::{Study, Trained};
 use crate::search::graph::Graph;
 use crate::search::table::{Cell, Total};
 use crate::search::{Objective, Row, Search, Shape, Table};
@@ -29,6 +29,15 @@ pub struct Pruned<'a> {
     /// The cases and mass of each stratum below each boundary.
     below: Vec<(u64, u64)>,
     level: Level,
+}
+
+/// One fold's table, and the memory for making it.
+struct Merged {
+    table: Table,
+    /// The cases and mass of each stratum in each merged block.
+    sums: Vec<(u64, u64)>,
+    /// Where each fine block is counted in `sums`.
+    first_sum: Vec<u32>,
 }
 
 fn junctions(search: &Search) -> f64 {
@@ -90,12 +99,12 @@ impl<'a> Pruned<'a> {
         Some(Self { study, table, graph, block_of, below, level: Level::new() })
     }
 
-    /// For up to sixteen folds.
-    pub fn predict(&self, folds: &[Fold], control: &Control) -> Result<Vec<Prediction>> {
-        let Study { search, rows, .. } = self.study;
+    /// Without each of up to sixteen folds.
+    pub fn train(&self, folds: &[Fold], control: &Control) -> Result<Vec<Trained<'a>>> {
         let trained = self.trained(folds);
         let totals: Vec<_> = folds.iter().map(|fold| self.totals(fold)).collect();
-        let mut starts = vec![vec![0]; LANES];
+        let mut starts: Lanes<_> = std::array::from_fn(|_| Vec::with_capacity(64));
+        starts.iter_mut().for_each(|starts| starts.push(0));
         if let Some(graph) = &self.graph {
             let stakes = Stakes::new(self.study, &self.table, folds, &totals);
             let cuts = shortlist::cuts(self.level, &stakes, graph, &trained, control)?;
@@ -108,20 +117,17 @@ impl<'a> Pruned<'a> {
         } else {
             starts.iter_mut().for_each(|starts| starts.extend(1..trained.len()));
         }
-        let mut predictions = Vec::with_capacity(folds.iter().map(Vec::len).sum());
-        for (lane, (fold, starts)) in folds.iter().zip(&mut starts).enumerate() {
+        let table = Table::empty(self.table.classes, self.table.totals.clone());
+        let mut merged = Merged { table, sums: Vec::new(), first_sum: Vec::new() };
+        let train = |(lane, (fold, starts)): (usize, (&Fold, &mut Vec<usize>))| {
             if totals[lane].is_none() {
-                predictions.extend(refit(self.study, fold, control)?);
-                continue;
+                return refit(self.study, fold, control);
             }
             starts.push(trained.len());
-            let table = self.merged(fold, starts, |block| trained[block] >> lane & 1 == 1);
-            let rule = search.solve(&table, control)?.rule;
-            let held = fold.iter().map(|&(row, cases)| Row { cases, ..rows[row] });
-            predictions.extend(held.map(|row| Prediction::by(search, &rule, row)));
-            control.advance(1)?;
-        }
-        Ok(predictions)
+            self.merge(fold, starts, |block| trained[block] >> lane & 1 == 1, &mut merged);
+            Ok(self.study.with_rule(self.study.search.solve(&merged.table, control)?.rule))
+        };
+        folds.iter().zip(&mut starts).enumerate().map(train).collect()
     }
 
     /// For each block, the lanes in which it keeps some cases.
@@ -164,11 +170,18 @@ impl<'a> Pruned<'a> {
     }
 
     /// The fold's table, with one block from each of `starts` to the next.
-    fn merged(&self, fold: &Fold, starts: &[usize], is_trained: impl Fn(usize) -> bool) -> Table {
+    fn merge(
+        &self,
+        fold: &Fold,
+        starts: &[usize],
+        is_trained: impl Fn(usize) -> bool,
+        Merged { table, sums, first_sum }: &mut Merged,
+    ) {
         let (fine, strata) = (&self.table, self.table.totals.len());
         let below = |boundary: usize| &self.below[boundary * strata..][..strata];
-        let mut sums = Vec::with_capacity(starts.len() * strata);
-        let mut first_sum = Vec::with_capacity(fine.blocks.len());
+        table.clear();
+        sums.clear();
+        first_sum.clear();
         for pair in starts.windows(2) {
             first_sum.resize(pair[1], sums.len() as u32);
             let ends = below(pair[0]).iter().zip(below(pair[1]));
@@ -179,7 +192,6 @@ impl<'a> Pruned<'a> {
             let sum = &mut sums[first_sum[self.block_of[held.0] as usize] as usize + cell.stratum];
             *sum = (sum.0 - cell.cases, sum.1 - cell.mass);
         }
-        let mut table = Table::empty(fine.classes, fine.totals.clone());
         for (pair, sums) in starts.windows(2).zip(sums.chunks_exact(strata)) {
             let mut kept = (pair[0]..pair[1]).filter(|&block| is_trained(block));
             let Some(first) = kept.next() else { continue };
@@ -188,13 +200,12 @@ impl<'a> Pruned<'a> {
                 table.add(Cell { stratum, cases, mass });
             }
         }
-        table
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::{split, strata};
+    use super::super::{predict, split, strata};
     use super::*;
     use crate::random::Stream;
     use crate::resample::lanes::levels;
@@ -212,11 +223,13 @@ mod tests {
             let Some(mut pruned) = Pruned::new(study) else { continue };
             shortlisted += u32::from(pruned.graph.is_some());
             let folds = split(rows, &strata(rows), 2 + stream.below(8), &mut stream);
-            let plain: Vec<_> =
-                folds.iter().flat_map(|fold| refit(study, fold, control).unwrap()).collect();
             for &level in &levels {
                 pruned.level = level;
-                assert!(pruned.predict(&folds, control).unwrap() == plain, "{seed} {search:?}");
+                for (fast, fold) in pruned.train(&folds, control).unwrap().iter().zip(&folds) {
+                    let plain = refit(study, fold, control).unwrap();
+                    assert_eq!(fast.rule.cuts, plain.rule.cuts, "{seed} {search:?}");
+                    assert_eq!(predict(fast, fold), predict(&plain, fold), "{seed} {search:?}");
+                }
             }
         }
         assert!(shortlisted > 300);

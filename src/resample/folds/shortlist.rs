@@ -8,9 +8,9 @@ use fearless_simd::{Level, dispatch, f32x16, i32x16, mask32x16, prelude::*};
 use super::Fold;
 use crate::control::Control;
 use crate::error::Result;
-use crate::resample::lanes::{Gate, LANES, Lanes, OPEN};
+use crate::resample::lanes::{Gate, LANES, Lanes};
 use crate::resample::study::Study;
-use crate::search::graph::Graph;
+use crate::search::graph::{Edge, Graph};
 use crate::search::table::Total;
 use crate::search::{Row, Table};
 
@@ -62,18 +62,9 @@ impl<'a> Stakes<'a> {
     }
 
     #[inline(always)]
-    fn add<S: Simd>(&self, simd: S, row: usize, sums: &mut [i32x16<S>]) {
+    fn gain<S: Simd>(&self, simd: S, row: usize, factor: usize) -> i32x16<S> {
         let share = f32x16::load_array(simd, self.shares[row]);
-        let class = usize::from(self.study.rows[row].class);
-        if self.factors.len() == sums.len() {
-            sums[class] +=
-                (share * f32x16::load_array(simd, self.factors[class])).to_int::<i32x16<S>>();
-        } else {
-            let factors = &self.factors[class * sums.len()..];
-            for (sum, &factor) in sums.iter_mut().zip(factors) {
-                *sum += (share * f32x16::load_array(simd, factor)).to_int::<i32x16<S>>();
-            }
-        }
+        (share * f32x16::load_array(simd, self.factors[factor])).to_int()
     }
 }
 
@@ -86,97 +77,197 @@ pub fn cuts(
     control: &Control,
 ) -> Result<Vec<Gate>> {
     // A lane cuts right after a block that it trains on, if it trains on another above.
-    let (mut gates, mut above) = (vec![OPEN; trained.len() + 1], 0);
+    let (mut gates, mut above) = (vec![0; trained.len() + 1], 0);
     for boundary in (1..trained.len()).rev() {
         above |= trained[boundary];
         gates[boundary] = trained[boundary - 1] & above;
     }
-    let cuts = dispatch!(level, simd => near_best(simd, stakes, graph, &gates));
+    let search = stakes.study.search;
+    let is_plain = graph.is_chain() && search.objective.is_diagonal() && !search.limits.degenerate;
+    let cuts = match if is_plain { graph.edges.len() } else { 0 } {
+        2 => dispatch!(level, simd => near_best::<_, Chain<_, 2>>(simd, stakes, graph, &gates)),
+        3 => dispatch!(level, simd => near_best::<_, Chain<_, 3>>(simd, stakes, graph, &gates)),
+        4 => dispatch!(level, simd => near_best::<_, Chain<_, 4>>(simd, stakes, graph, &gates)),
+        5 => dispatch!(level, simd => near_best::<_, Chain<_, 5>>(simd, stakes, graph, &gates)),
+        6 => dispatch!(level, simd => near_best::<_, Chain<_, 6>>(simd, stakes, graph, &gates)),
+        7 => dispatch!(level, simd => near_best::<_, Chain<_, 7>>(simd, stakes, graph, &gates)),
+        _ => dispatch!(level, simd => near_best::<_, Paths<_>>(simd, stakes, graph, &gates)),
+    };
     control.check().map(|()| cuts)
 }
 
 #[inline(always)]
-fn near_best<S: Simd>(simd: S, stakes: &Stakes, graph: &Graph, gates: &[Gate]) -> Vec<Gate> {
-    let (rows, width, blocks) = (stakes.study.rows, graph.junctions, gates.len() - 1);
-    let mut history = Vec::with_capacity(blocks * width);
-    let mut rising = Sweep::new(simd, stakes, graph);
+fn near_best<S: Simd, W: Sweep<S>>(
+    simd: S,
+    stakes: &Stakes,
+    graph: &Graph,
+    gates: &[Gate],
+) -> Vec<Gate> {
+    let (rows, blocks) = (stakes.study.rows, gates.len() - 1);
+    let unreached = i32x16::splat(simd, UNREACHED);
+    let mut rising = W::new(simd, stakes, graph);
+    let mut history = Vec::with_capacity(blocks * rising.reach().len());
     let mut boundary = 0;
     for row in 0..rows.len() {
-        stakes.add(simd, row, &mut rising.sums);
+        rising.add(simd, stakes, row);
         if rows.get(row + 1).is_none_or(|next| next.score != rows[row].score) {
             boundary += 1;
-            rising.pass(simd, gates[boundary]);
-            history.extend_from_slice(&rising.reach);
+            rising.end(simd);
+            history.extend_from_slice(rising.reach());
+            rising.start(barrier(simd, gates[boundary]));
         }
     }
     // Each of two rules is off by under a unit for each row, and by the rounding of its factors.
-    let bar = rising.reach[width - 1] - 2 * (rows.len() as i32 + (RANGE >> 20));
+    let bar = rising.optimum() - 2 * (rows.len() as i32 + (RANGE >> 20));
     // A lane with too few blocks for its classes is searched with eased limits, and keeps them all.
     let short = bar.simd_lt(-2 * RANGE).to_bitmask() as Gate;
-    let mirror = graph.mirrored();
-    let mut falling = Sweep::new(simd, stakes, &mirror);
+    let mut falling = W::new(simd, stakes, &graph.mirrored());
     let mut cuts = vec![0; blocks];
     for row in (1..rows.len()).rev() {
-        stakes.add(simd, row, &mut falling.sums);
+        falling.add(simd, stakes, row);
         if rows[row - 1].score != rows[row].score {
             boundary -= 1;
-            falling.pass(simd, gates[boundary]);
-            let mut through = i32x16::splat(simd, UNREACHED);
+            falling.end(simd);
+            let (mut through, width) = (unreached, falling.reach().len());
             let below = &history[(boundary - 1) * width..][..width];
-            for (&below, &above) in below.iter().zip(falling.reach.iter().rev()) {
+            for (&below, &above) in below.iter().zip(falling.reach().iter().rev()) {
                 through = through.max(below + above);
             }
             cuts[boundary] = (through.simd_ge(bar).to_bitmask() as Gate | short) & gates[boundary];
+            falling.start(barrier(simd, gates[boundary]));
         }
     }
     cuts
 }
 
-/// The recurrence of `search::sweep`, where a segment gains the difference of two running sums.
-struct Sweep<'a, S: Simd> {
-    graph: &'a Graph,
+/// Zero in the lanes that may cut.
+#[inline(always)]
+fn barrier<S: Simd>(simd: S, gate: Gate) -> i32x16<S> {
+    let open = mask32x16::from_bitmask(simd, gate.into());
+    open.select(i32x16::splat(simd, 0), i32x16::splat(simd, UNREACHED))
+}
+
+/// The recurrence of `search::sweep`.
+trait Sweep<S: Simd> {
+    fn new(simd: S, stakes: &Stakes, graph: &Graph) -> Self;
+    fn add(&mut self, simd: S, stakes: &Stakes, row: usize);
+    /// Ends a segment here.
+    fn end(&mut self, simd: S);
+    /// The best gain so far at each junction but the first and the last.
+    fn reach(&self) -> &[i32x16<S>];
+    /// The same at the last.
+    fn optimum(&self) -> i32x16<S>;
+    /// Starts a segment here, in the lanes without a barrier.
+    fn start(&mut self, barrier: i32x16<S>);
+}
+
+/// One order of a few classes that gain only when predicted. It fits in registers.
+struct Chain<S: Simd, const N: usize> {
+    /// For a rule that is in each of its segments.
+    best: [i32x16<S>; N],
+    /// For each class, all ones in the segment that predicts it.
+    masks: [[i32; N]; N],
+}
+
+impl<S: Simd, const N: usize> Sweep<S> for Chain<S, N> {
+    #[inline(always)]
+    fn new(simd: S, _: &Stakes, graph: &Graph) -> Self {
+        let (mut best, mut masks) = ([i32x16::splat(simd, UNREACHED); N], [[0; N]; N]);
+        best[0] = i32x16::splat(simd, 0);
+        graph.edges.iter().for_each(|edge| masks[edge.class][edge.from] = -1);
+        Self { best, masks }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, simd: S, stakes: &Stakes, row: usize) {
+        let class = usize::from(stakes.study.rows[row].class);
+        let gain = stakes.gain(simd, row, class);
+        for (best, &mask) in self.best.iter_mut().zip(&self.masks[class]) {
+            *best += gain & mask;
+        }
+    }
+
+    #[inline(always)]
+    fn end(&mut self, _: S) {}
+
+    #[inline(always)]
+    fn reach(&self) -> &[i32x16<S>] {
+        &self.best[..N - 1]
+    }
+
+    #[inline(always)]
+    fn optimum(&self) -> i32x16<S> {
+        self.best[N - 1]
+    }
+
+    #[inline(always)]
+    fn start(&mut self, barrier: i32x16<S>) {
+        for k in (1..N).rev() {
+            self.best[k] = self.best[k].max(self.best[k - 1] + barrier);
+        }
+    }
+}
+
+/// Any graph and any gains. A segment gains the difference of two running sums.
+struct Paths<S: Simd> {
+    edges: Vec<Edge>,
     degenerate: bool,
     sums: Vec<i32x16<S>>,
     best_start: Vec<i32x16<S>>,
     reach: Vec<i32x16<S>>,
 }
 
-impl<'a, S: Simd> Sweep<'a, S> {
+impl<S: Simd> Sweep<S> for Paths<S> {
     #[inline(always)]
-    fn new(simd: S, stakes: &Stakes, graph: &'a Graph) -> Self {
+    fn new(simd: S, stakes: &Stakes, graph: &Graph) -> Self {
         let search = stakes.study.search;
         let (zero, unreached) = (i32x16::splat(simd, 0), i32x16::splat(simd, UNREACHED));
         let degenerate = search.limits.degenerate;
         let mut best_start = vec![if degenerate { zero } else { unreached }; graph.edges.len()];
         best_start[..graph.leaving(0).len()].fill(zero);
         let (sums, reach) = (vec![zero; search.classes], vec![unreached; graph.junctions]);
-        Self { graph, degenerate, sums, best_start, reach }
+        Self { edges: graph.edges.clone(), degenerate, sums, best_start, reach }
     }
 
-    /// Ends a segment at this boundary in every lane, and starts the next in those that may cut.
     #[inline(always)]
-    fn pass(&mut self, simd: S, gate: Gate) {
-        let unreached = i32x16::splat(simd, UNREACHED);
-        let open = mask32x16::from_bitmask(simd, gate.into());
-        let barrier = open.select(i32x16::splat(simd, 0), unreached);
-        let (sums, reach) = (&self.sums[..], &mut self.reach[..]);
-        let edges = self.best_start.iter_mut().zip(&self.graph.edges);
-        if self.graph.is_chain() && !self.degenerate {
-            let mut lower = unreached;
-            for ((best, edge), reach) in edges.zip(&mut reach[1..]) {
-                let sum = sums[edge.class];
-                *reach = *best + sum;
-                *best = best.max(lower + barrier - sum);
-                lower = *reach;
+    fn add(&mut self, simd: S, stakes: &Stakes, row: usize) {
+        let (class, classes) = (usize::from(stakes.study.rows[row].class), self.sums.len());
+        if stakes.factors.len() == classes {
+            self.sums[class] += stakes.gain(simd, row, class);
+        } else {
+            for (predicted, sum) in self.sums.iter_mut().enumerate() {
+                *sum += stakes.gain(simd, row, class * classes + predicted);
             }
-            return;
         }
-        reach.fill(unreached);
-        for (best, edge) in edges {
-            let (sum, before) = (sums[edge.class], reach[edge.from]);
-            let skipped = if self.degenerate { before } else { unreached };
-            reach[edge.to] = reach[edge.to].max(*best + sum).max(skipped);
-            *best = best.max(before + barrier - sum);
+    }
+
+    #[inline(always)]
+    fn end(&mut self, simd: S) {
+        let (sums, reach) = (&self.sums[..], &mut self.reach[..]);
+        reach.fill(i32x16::splat(simd, UNREACHED));
+        for (&best, edge) in self.best_start.iter().zip(&self.edges) {
+            let mut value = reach[edge.to].max(best + sums[edge.class]);
+            if self.degenerate {
+                value = value.max(reach[edge.from]);
+            }
+            reach[edge.to] = value;
+        }
+    }
+
+    #[inline(always)]
+    fn reach(&self) -> &[i32x16<S>] {
+        &self.reach[1..self.reach.len() - 1]
+    }
+
+    #[inline(always)]
+    fn optimum(&self) -> i32x16<S> {
+        self.reach[self.reach.len() - 1]
+    }
+
+    #[inline(always)]
+    fn start(&mut self, barrier: i32x16<S>) {
+        for (best, edge) in self.best_start.iter_mut().zip(&self.edges) {
+            *best = best.max(self.reach[edge.from] + barrier - self.sums[edge.class]);
         }
     }
 }
