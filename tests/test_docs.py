@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import inspect
 import re
 import runpy
 import shutil
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+
+import unioda
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,3 +41,11 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_to_files():
     links = [(page, link) for page in PAGES for link in LINK.findall(page.read_text("utf-8"))]
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_api_page_has_every_call_as_it_stands():
+    page = " ".join((ROOT / "docs" / "api.md").read_text("utf-8").split())
+    for call in filter(inspect.isfunction, (getattr(unioda, name) for name in unioda.__all__)):
+        parameters = inspect.signature(call).parameters.values()
+        bare = inspect.Signature([one.replace(annotation=one.empty) for one in parameters])
+        assert f"{call.__name__}{bare}".replace("'", '"') in page

@@ -56,6 +56,7 @@ def test_a_loaded_model_prints_and_predicts_as_the_original(survey, tmp_path, op
     model = unioda.fit(FORMULA, survey, **{"permutations": 19, "validate": 2} | options)
     loaded = reloaded(model, tmp_path)
     assert str(loaded) == str(model)
+    assert (loaded.rule, loaded.standard.rule) == (model.rule, model.standard.rule)
     assert loaded.rule.printed_cutpoints == model.rule.printed_cutpoints
     assert loaded.predict(survey).equals(model.predict(survey), check_dtypes=True)
     np.testing.assert_array_equal(loaded.scores(survey), model.scores(survey))
