@@ -1,4 +1,4 @@
-"""The main calls over sizes and options that nothing was tuned to, to show what falls off the fast path.
+"""The main calls over sizes and options that nothing was tuned to, to show any slow path.
 
 The baseline has no options, so each ratio is against its plain job at the same rows and levels.
 """
@@ -10,9 +10,9 @@ from types import ModuleType
 
 import numpy as np
 import polars as pl
-from harness import baseline, best_time, peak_memory, row
 
 import unioda
+from harness import baseline, best_time, peak_memory, row
 
 SHAPES = [(50, 2), (1000, 2), (1000, 7), (1000, 24), (10_000, 7), (10_000, 200), (200_000, 7)]
 LARGE = [(1_000_000, 24), (10_000_000, 7), (10_000_000, 200)]
@@ -45,7 +45,10 @@ def table(rows: int, levels: int) -> pl.DataFrame:
         "w": random.lognormal(size=rows),
         "count": 1 + (random.uniform(size=rows) < 0.2),
         "y": place * levels // rows,
-        "rare": np.maximum(np.minimum(place // 3, levels - 1), ((place / rows) ** 0.2 * levels).astype(int) * (place > 3 * levels)),
+        "rare": np.maximum(
+            np.minimum(place // 3, levels - 1),
+            ((place / rows) ** 0.2 * levels).astype(int) * (place > 3 * levels),
+        ),
     }
     return pl.DataFrame(columns)
 
@@ -56,12 +59,18 @@ def call(job: str, data: pl.DataFrame, options: dict[str, object]) -> Callable[[
     if options["direction"] == "any" and (job == "fit" or data["y"].max() > 7):
         return None
     if job == "cutpoints":
-        return None if score == "group" else partial(unioda.cutpoints, score, outcome, data=data, **options)
+        return (
+            None
+            if score == "group"
+            else partial(unioda.cutpoints, score, outcome, data=data, **options)
+        )
     if job == "oda":
         options |= {"categorical": True, "direction": "any"} if score == "group" else {}
         return partial(unioda.oda, score, outcome, data=data, **options)
     del options["direction"]
-    right = {"x": "x + z + noise", "noise": "noise + z", "tied": "tied", "group": "C(group) + z"}[score]
+    right = {"x": "x + z + noise", "noise": "noise + z", "tied": "tied", "group": "C(group) + z"}[
+        score
+    ]
     return partial(unioda.fit, f"{outcome} ~ {right}", data, **options)
 
 
@@ -78,23 +87,36 @@ def one_shape(peer: ModuleType, rows: int, levels: int, jobs: list[str]) -> None
         theirs = best_time(peers[job], 1)
         for name, options in VARIANTS.items():
             if ours := call(job, data, options):
-                ours = partial(ours, **{} if job == "cutpoints" else {"permutations": draws, "validate": None, "threads": 1})
+                ours = partial(
+                    ours,
+                    **{}
+                    if job == "cutpoints"
+                    else {"permutations": draws, "validate": None, "threads": 1},
+                )
                 with peak_memory() as memory:
                     time = best_time(ours, 1)
-                row(f"{job}, {rows:,} rows, {levels} levels, {name}", time, "baseline", theirs, memory[0])
+                row(
+                    f"{job}, {rows:,} rows, {levels} levels, {name}",
+                    time,
+                    "baseline",
+                    theirs,
+                    f"+{memory():.0f} MB",
+                )
 
 
 def defaults(rows: int, levels: int) -> None:
     for job in "oda", "fit":
         with peak_memory() as memory:
             time = best_time(call(job, table(rows, levels), {}), 1)
-        row(f"default {job}, {rows:,} rows, {levels} levels", time, note=memory[0])
+        row(f"default {job}, {rows:,} rows, {levels} levels", time, note=f"+{memory():.0f} MB")
 
 
 def main(jobs: list[str]) -> None:
     peer = baseline()
     for shape in SHAPES + LARGE:
-        chosen = [job for job in jobs if job == "cutpoints" or (job != "defaults" and shape in SHAPES)]
+        chosen = [
+            job for job in jobs if job == "cutpoints" or (job != "defaults" and shape in SHAPES)
+        ]
         if peer and chosen:
             one_shape(peer, *shape, chosen)
         if "defaults" in jobs:

@@ -1,18 +1,22 @@
 """What every benchmark shares: timing, peers and the table of ratios."""
 
 import importlib.util
+import math
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
 from unioda import _core
 
 ROOT = Path(__file__).parent.parent
+STATUS = Path("/proc/self/status")
 
 if _core.DEBUG_BUILD:
     sys.exit("This is a debug build. Install a release build before timing it.")
@@ -28,6 +32,21 @@ def best_time(job: Callable[[], object], repeats: int = 3) -> float:
         if times[0] > 5:
             return times[0]
     return min(times[1:])
+
+
+def megabytes(field: str) -> float:
+    """This process's memory now (VmRSS) or at its peak (VmHWM). NaN on any system but Linux."""
+    found = re.search(rf"{field}:\s+(\d+)", STATUS.read_text()) if STATUS.exists() else None
+    return int(found[1]) * 1024 / 1e6 if found else math.nan
+
+
+@contextmanager
+def peak_memory() -> Iterator[Callable[[], float]]:
+    """Gives a function for the most megabytes that the block has taken so far."""
+    before = megabytes("VmRSS")
+    if STATUS.exists():
+        STATUS.with_name("clear_refs").write_text("5")  # Resets the peak.
+    yield lambda: megabytes("VmHWM") - before
 
 
 def baseline() -> ModuleType | None:

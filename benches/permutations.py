@@ -1,4 +1,4 @@
-"""The headline: permutation tests and the whole default fit, beside the NumPy and Numba baseline."""
+"""The headline: permutation tests and the default fit, beside the NumPy and Numba baseline."""
 
 from functools import partial
 from types import ModuleType
