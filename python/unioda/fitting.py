@@ -35,7 +35,11 @@ from unioda.regression.result import Regression, fitted
 from unioda.runtime import Bar, running
 from unioda.streaming.chunks import Reader
 from unioda.streaming.passes import Passes, sample_size
+from unioda.streaming.scoring import hold_out_tenth
 from unioda.streaming.sources import Source, Stream, open_source
+
+MOST_FOLDED_ROWS = 2_000_000
+"""With more, least squares is validated by default as a stream is."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -147,7 +151,11 @@ def fit_design(formula: str, design: Design, options: FitOptions, runner: _core.
         held_out = _hold_out(regression, best.rule, means, options)
     significance = permutation_test(procedure, options.test, runner)
     if options.resamples_to_validate:
-        held_out = cross_validate(procedure, options.validate, int(options.test.seed), runner)
+        seed, is_plain = int(options.test.seed), not (methods.robust or methods.selector)
+        if options.validate == "auto" and is_plain and len(design.x) > MOST_FOLDED_ROWS:
+            held_out = hold_out_tenth(design, outcome, procedure.search, seed, runner)
+        else:
+            held_out = cross_validate(procedure, options.validate, seed, runner)
     if kept_nothing and significance:
         significance = _never_significant(significance)
     model = _model(formula, options, regression, best, rounded, held_out, significance)
@@ -179,7 +187,7 @@ def _fit_stream(
         held_out = _hold_out(regression, best.rule, streamed.means, options)
     model = _model(formula, options, regression, best, streamed.rounded, held_out, None)
     notes = [
-        f"The data was read in {reader.passes} passes, without holding it in memory. The "
+        f"The data was read in {reader.passes} passes, a chunk at a time. The "
         "regression and the cuts use every row."
     ]
     significance = None

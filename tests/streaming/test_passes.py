@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import unioda
-from unioda import InputError
+from unioda import InputError, fitting
 from unioda.streaming import chunks, passes
 
 pytestmark = pytest.mark.usefixtures("streams")
@@ -57,6 +57,14 @@ def test_the_held_out_tenth_equals_a_hold_out_of_those_rows(survey, weights):
     assert streamed.validation.confusion == pytest.approx(plain.validation.confusion)
     assert streamed.standard.validation.ess == pytest.approx(plain.standard.validation.ess)
     assert streamed.gain.to_dict() == pytest.approx(plain.gain.to_dict())
+
+
+def test_many_rows_in_memory_are_validated_like_a_stream(survey, monkeypatch):
+    monkeypatch.setattr(fitting, "MOST_FOLDED_ROWS", 1000)
+    options = {"weights": "w", "counts": "c", "permutations": 0, "seed": 2}
+    streamed, whole = (unioda.fit("y ~ a + g", one, **options) for one in (survey.lazy(), survey))
+    assert whole.validation.confusion == pytest.approx(streamed.validation.confusion)
+    assert whole.gain.to_dict() == pytest.approx(streamed.gain.to_dict())
 
 
 def test_a_stream_takes_hold_out_data(survey):

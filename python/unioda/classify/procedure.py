@@ -69,14 +69,12 @@ class Procedure:
         order = np.argsort(strata, kind="stable")
         chosen = []
         for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-            through = (
-                np.arange(1, len(members) + 1)
-                if rows.counts is None
-                else rows.counts[members].astype(np.int64).cumsum()
-            )
-            total = int(through[-1])
+            counts = None if rows.counts is None else rows.counts[members].astype(np.int64)
+            total = len(members) if counts is None else int(counts.sum())
             drawn = random.choice(total, max(1, round(size * total / rows.n)), replace=False)
-            chosen.append(members[np.searchsorted(through, drawn, side="right")])
+            if counts is not None:
+                drawn = np.searchsorted(counts.cumsum(), drawn, side="right")
+            chosen.append(members[drawn])
         return self.cases(np.concatenate(chosen), runner)
 
     def study(self, runner: _core.Runner) -> _core.Study:

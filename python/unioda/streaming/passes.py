@@ -20,7 +20,7 @@ from unioda.arrays import Floats, Ints
 from unioda.classify.performance import Performance, measure
 from unioda.classify.rule import standard_rule
 from unioda.classify.search import Best, Search
-from unioda.classify.validation import FOLDS, HeldOut
+from unioda.classify.validation import HeldOut
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
 from unioda.data.spec import Spec
@@ -29,8 +29,9 @@ from unioda.regression.least_squares import finish, solve
 from unioda.regression.reduced import reduce
 from unioda.regression.result import Regression, fitted
 from unioda.streaming.chunks import Chunk, Reader, stack
-from unioda.streaming.scoring import Cuts, Exposure, Predictions
+from unioda.streaming.scoring import Cuts, Exposure, Predictions, Tenth
 
+MOST_SORTED = 60_000_000
 SAMPLE_CASES = 500_000
 SAMPLE_VALUES = 4_000_000
 FEWEST_SAMPLED = 30
@@ -77,7 +78,16 @@ class Passes:
 
         def cuts(estimates: Floats, eased: bool) -> Cuts:
             search, outcome = self._search, self._outcome
-            return Cuts(search, outcome, estimates, sample, rows, runner, eased=eased)
+            return Cuts(
+                search,
+                outcome,
+                estimates,
+                sample,
+                rows,
+                runner,
+                eased=eased,
+                most_sorted=MOST_SORTED,
+            )
 
         self._cuts, self._splits = cuts(solve(reduced).estimates, False), split
         if split:
@@ -117,9 +127,7 @@ class Passes:
             rounding = standard_rule(self._outcome, cuts.best.rule.margin)
         if trial and trial.best and not self._held_out:
             predictions = Predictions(
-                trial.best.rule,
-                lambda design: fitted(design.x, trial.estimates, runner),
-                self._trial_exposure,
+                trial.best.rule, trial.estimates, self._trial_exposure, runner
             )
         rounded = None
         for chunk, training, held in self._split_chunks():
@@ -133,8 +141,7 @@ class Passes:
                 part = measure(self._outcome, chunk.codes, answers, design.weights, design.counts)
                 rounded = _pooled(rounded, part)
             if predictions and held is not None:
-                rows = np.flatnonzero(held > 0)
-                predictions.add(chunk.take(rows, held[rows]))
+                predictions.add(chunk, held)
             yield chunk, training
         for search in cuts, trial:
             if search and not search.best:
@@ -144,7 +151,7 @@ class Passes:
 
     def _split_chunks(self) -> Iterator[tuple[Chunk, Ints | None, Ints | None]]:
         """Each chunk with its training and held-out cases, which are the same in every pass."""
-        random, fingerprint = np.random.default_rng([self._seed, 1]), 0
+        tenth, fingerprint = Tenth(self._seed), 0
         for design in self._reader.designs():
             if not len(design.x):
                 continue
@@ -152,10 +159,10 @@ class Passes:
             if not self._splits:
                 yield chunk, None, None
                 continue
-            held = chunk.draw(1 / FOLDS, random)
+            training, held = tenth.split(chunk)
             fingerprint += int(design.x[:, -1].view(np.uint64) @ held.view(np.uint64))
             fingerprint += int(chunk.codes @ held)
-            yield chunk, (1 if design.counts is None else design.counts) - held, held
+            yield chunk, training, held
         if self._fingerprint not in (None, fingerprint := fingerprint % 2**64):
             raise InputError(
                 "The rows came in a different order when the data was read again, so no tenth of "

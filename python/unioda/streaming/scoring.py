@@ -1,7 +1,7 @@
 """What is gathered from the chunks once a regression is known: its cuts, and its predictions."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,15 +9,15 @@ from unioda import _core
 from unioda.arrays import Codes, Flags, Floats, Ints
 from unioda.classify.rule import Rule, standard_rule
 from unioda.classify.search import Best, Rows, Search, read_found
-from unioda.classify.validation import HeldOut
+from unioda.classify.validation import FOLDS, HeldOut
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
-from unioda.regression.reduced import row_weights
+from unioda.regression.least_squares import solve
+from unioda.regression.reduced import reduce, row_weights
 from unioda.regression.result import fitted
 from unioda.streaming.chunks import Chunk
 
 PILOT_ROWS = 20_000
-MOST_SORTED = 20_000_000
 
 
 class Cuts:
@@ -31,17 +31,15 @@ class Cuts:
         sample: Chunk,
         rows: int,
         runner: _core.Runner,
-        *,
-        eased: bool = False,
+        **limits: Any,
     ) -> None:
+        """`limits` are the options of the core's `Narrowing`."""
         self.estimates, self._outcome, self._runner = estimates, outcome, runner
         self._weighted = sample.design.weights is not None
         self.best: Best | None = None
         some = np.arange(0, len(sample.y), len(sample.y) // PILOT_ROWS + 1)
         pilot = self._rows(sample.take(some, None))
-        self._narrowing = _core.Narrowing(
-            runner, search, pilot, rows, eased=eased, most_sorted=MOST_SORTED
-        )
+        self._narrowing = _core.Narrowing(runner, search, pilot, rows, **limits)
 
     def _rows(self, chunk: Chunk, counts: Ints | None = None) -> Rows:
         design = chunk.design
@@ -98,18 +96,23 @@ class Exposure:
 class Predictions:
     """Held-out predictions of any number of rows, in a few stand-in rows."""
 
-    def __init__(self, rule: Rule, score: Callable[[Design], Floats], exposure: Exposure) -> None:
+    def __init__(
+        self, rule: Rule, estimates: Floats, exposure: Exposure, runner: _core.Runner
+    ) -> None:
         self._rules = rule, standard_rule(rule.outcome, rule.margin)
-        self._score, self._exposure = score, exposure
+        self._estimates, self._exposure, self._runner = estimates, exposure, runner
         self._sums: dict[int, Floats] = {}
         self._unseen, self._weighted = 0, False
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, whole: Chunk, held: Ints) -> None:
+        """`held` says how many cases of each row are held out."""
+        rows = np.flatnonzero(held > 0)
+        chunk = whole.take(rows, held[rows])
         design, levels = chunk.design, len(self._rules[0].levels)
-        cases = np.ones(len(chunk.y)) if design.counts is None else design.counts.astype(np.float64)
+        cases = held[rows].astype(np.float64)
         self._unseen += int(cases[self._exposure.fill_unseen(design)].sum())
         self._weighted = design.weights is not None
-        scores = self._score(design)
+        scores = fitted(design.x, self._estimates, self._runner)
         answers = chunk.codes, *(rule.classify(scores) for rule in self._rules)
         kinds, index = np.unique(np.ravel_multi_index(answers, (levels,) * 3), return_inverse=True)
         weights = 1.0 if design.weights is None else design.weights
@@ -133,7 +136,37 @@ class Predictions:
         if self._weighted:
             rows = replace(rows, weights=np.concatenate([mean - spread, mean + spread]))
         index, halves = np.arange(len(actual)), np.tile(cases / 2, 2)
-        return HeldOut(rows, index, halves, predicted, standard, self._unseen, "split", folds=10)
+        return HeldOut(rows, index, halves, predicted, standard, self._unseen, "split", folds=FOLDS)
+
+
+class Tenth:
+    """Draws the held-out cases of one pass."""
+
+    def __init__(self, seed: int) -> None:
+        self._random = np.random.default_rng([seed, 1])
+
+    def split(self, chunk: Chunk) -> tuple[Ints, Ints]:
+        """Each row's training cases, and its held-out ones."""
+        held, counts = chunk.draw(1 / FOLDS, self._random), chunk.design.counts
+        return (1 if counts is None else counts) - held, held
+
+
+def hold_out_tenth(
+    design: Design, outcome: Outcome, search: Search, seed: int, runner: _core.Runner
+) -> HeldOut:
+    """A stream's validation for least squares on rows in memory. It sorts none and copies few."""
+    whole = Chunk(design, outcome.codes, outcome.values.take(outcome.codes))
+    training, held = Tenth(seed).split(whole)
+    trained, exposure = replace(design, counts=training), Exposure()
+    exposure.add(trained)
+    estimates = solve(reduce([(trained, whole.y)], runner)).estimates
+    cuts = Cuts(search, outcome, estimates, whole, len(held), runner, eased=True)
+    while not cuts.best:
+        cuts.add(whole, training)
+        cuts.end_pass()
+    predictions = Predictions(cuts.best.rule, estimates, exposure, runner)
+    predictions.add(whole, held)
+    return predictions.held_out()
 
 
 def _as_codes(numbers: Ints) -> Codes:

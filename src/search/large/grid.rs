@@ -10,6 +10,9 @@ use crate::search::rows::unrank;
 /// the keys between two powers of two.
 const CELL_BITS: u32 = 10;
 const WIDEST_CELL_BITS: u32 = 50;
+const HEIGHT_BITS: u32 = 7;
+/// The greatest height of a key in its bucket.
+pub const TOP: u8 = (1 << HEIGHT_BITS) - 1;
 const DROPPED: u32 = u32::MAX;
 
 /// The commonest key in part of the pilot. It gets a bucket to itself, which no cut can divide.
@@ -39,9 +42,9 @@ struct Cell {
 impl Cell {
     #[inline(always)]
     fn place(&self, key: u64) -> (usize, u8) {
-        let fine = (key - self.low) << 8 >> self.shift;
-        let step = (fine >> 8) as usize + self.repeated.buckets_passed(key);
-        (self.first as usize + step, fine as u8)
+        let fine = (key - self.low) << HEIGHT_BITS >> self.shift;
+        let step = (fine >> HEIGHT_BITS) as usize + self.repeated.buckets_passed(key);
+        (self.first as usize + step, fine as u8 & TOP)
     }
 }
 
@@ -124,11 +127,18 @@ impl Grid {
         !self.layers.is_empty()
     }
 
-    /// The key's bucket before any layer, and a number that never falls as keys rise within it.
+    /// The key's bucket before any layer, and its rough height within that bucket.
     #[inline(always)]
     pub fn first_place(&self, key: u64) -> (usize, u8) {
         let key = key.max(self.low).min(self.high);
         self.cells[((key - self.low) >> self.cell_bits) as usize].place(key)
+    }
+
+    /// Whether the key has its first bucket to itself.
+    #[inline(always)]
+    pub fn stands_alone(&self, key: u64) -> bool {
+        let cell = self.cells.get((key.wrapping_sub(self.low) >> self.cell_bits) as usize);
+        cell.is_some_and(|cell| cell.repeated.0 == key)
     }
 
     /// A quick test, without a branch, that most dropped keys fail.

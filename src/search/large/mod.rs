@@ -26,12 +26,16 @@ use scan::{Kept, Scan, key};
 
 /// Fewer rows are sorted as quickly.
 const FEWEST_ROWS: usize = 1 << 14;
+/// With more, the bounds add up the doubt in so many cuts that they rule out little.
+const MOST_CLASSES: usize = 64;
 const PILOT_ROWS: usize = 1 << 14;
 /// Buckets times the values held for each, in any one array.
 const MOST_VALUES: usize = 1 << 22;
 /// Open rows are copied once they are this small a part of all rows, and this few.
 const KEPT_PART: u64 = 12;
 const KEPT_ROWS: u64 = 1 << 24;
+/// Buckets with fewer rows cost more than sorting them.
+const BUCKET_ROWS: usize = 24;
 const KAPPA_BLOCKS: usize = 1 << 12;
 
 /// The best rule for rows in memory, and a table that is fine enough to hold it.
@@ -43,7 +47,7 @@ pub fn best_rule<S: Score>(
     let rows = columns.scores.len();
     let plan = Plan::new(search, rows as u64, columns.weights.is_some());
     let pays = rows >= FEWEST_ROWS && plan.buckets <= (rows / 8).min(16 * most_buckets(search));
-    if search.is_categorical() || search.samples > 1 || !pays {
+    if search.is_categorical() || search.samples > 1 || search.classes > MOST_CLASSES || !pays {
         let table = Table::new(search, columns.sorted_rows().iter().copied());
         search.check(&table)?;
         let rule = search.solve(&table, control)?.rule;
@@ -170,12 +174,15 @@ impl Narrowing {
         let open_rows = self.pieces.opened().map(|(record, _)| record.rows()).sum();
         if open_rows > std::mem::replace(&mut self.open_rows, open_rows) / 2 {
             let most = most_buckets(&self.search);
-            self.must_sort |= self.plan.buckets == most;
+            self.must_sort |= self.plan.buckets >= most.min(open_rows as usize / (4 * BUCKET_ROWS));
             self.plan.buckets = most.min(4 * self.plan.buckets);
         }
         let sorts = self.must_sort || open_rows <= self.plan.buckets as u64 / 4;
-        let ends =
-            self.divide(if sorts { 0 } else { self.plan.buckets.min(open_rows as usize / 24) });
+        let ends = self.divide(if sorts {
+            0
+        } else {
+            self.plan.buckets.min(open_rows as usize / BUCKET_ROWS)
+        });
         if open_rows == 0 || (sorts && kept.is_some()) {
             return self.solve(&kept.unwrap_or_default(), control).map(Some);
         }

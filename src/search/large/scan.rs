@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
-use super::grid::Grid;
+use super::grid::{Grid, TOP};
 use super::pieces::{Pieces, Records};
 use super::shortlist::{BATCH, Cover, Shortlist};
 use crate::control::Control;
@@ -82,16 +82,20 @@ impl Worker {
             if *count == 0 {
                 records.count(bucket as usize, class.into(), 1 << u8::BITS);
             }
-            (!height >= bytes[0]) | (height >= bytes[1])
+            (TOP - height >= bytes[0]) | (height >= bytes[1])
         });
         let mut fetched = 0;
         listed.each(|offset| fetched ^= records.fetch(spots[offset].0 as usize));
         black_box(fetched);
         listed.each(|offset| {
-            let (bucket, _, height) = spots[offset];
+            let ((bucket, _, height), key) = (spots[offset], key(scores[offset]));
             let ends = &mut miniature[bucket as usize * width..][..2];
-            (ends[0], ends[1]) = (ends[0].max(!height), ends[1].max(height));
-            records.widen(bucket as usize, key(scores[offset]));
+            (ends[0], ends[1]) = match grid.stands_alone(key) {
+                // The rest of the bucket's rows have nothing to add.
+                true => (u8::MAX, u8::MAX),
+                false => (ends[0].max(TOP - height), ends[1].max(height)),
+            };
+            records.widen(bucket as usize, key);
         });
     }
 
