@@ -132,6 +132,16 @@ def test_data_travel_once_to_each_worker(data):
     assert pool.loaded in (2, 3)
 
 
+def test_data_travel_once_to_a_dask_cluster(data, dask, monkeypatch):
+    sizes, scatter = [], dask.scatter
+    monkeypatch.setattr(
+        dask, "scatter", lambda packed, **how: sizes.append(len(packed)) or scatter(packed, **how)
+    )
+    unioda.oda("x3", "y", data=data, validate=None, executor=dask)
+    assert len(sizes) == 1
+    assert sizes[0] > 8 * data.height
+
+
 def test_a_new_worker_is_sent_the_data_that_it_lacks(data, monkeypatch):
     monkeypatch.setattr(executors, "TASKS_PER_WORKER", 3)
     options = {"data": data, "permutations": 5000, "validate": None}

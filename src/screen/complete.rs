@@ -3,16 +3,20 @@
 use std::borrow::Cow;
 
 use super::{Attribute, Estimate, Panel};
+use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::resample::folds;
 use crate::resample::lanes::scorer::{Scorer, Weighting};
 use crate::resample::study::Study;
 use crate::search::rows::{rank, sort};
-use crate::search::{Objective, Optimum, Row, Rule, Search, Shape, Table};
+use crate::search::{Columns, Objective, Optimum, Row, Rule, Search, Shape, Table, large};
+
+/// The keys of more cases than this do not stay in cache.
+const CACHED_CASES: usize = 50_000;
 
 pub struct Complete<'a> {
     pub search: Cow<'a, Search>,
-    /// In rising order of score.
+    /// In the order of the data, until they are `sorted`.
     pub rows: Vec<Row>,
     /// The panel's number for each class.
     pub levels: Vec<u16>,
@@ -39,10 +43,10 @@ impl<'a> Complete<'a> {
         Self::new(attribute.search, rows.collect())
     }
 
-    /// A row for each case that is permuted.
+    /// A row for each case that is permuted, sorted.
     pub fn tested(panel: &Panel, attribute: &Attribute<'a>) -> Result<Self> {
         let rows = (0..panel.tested_cases()).map(|case| panel.tested_row(attribute, case));
-        Self::new(attribute.search, rows.collect())
+        Self::new(attribute.search, rows.collect()).map(Self::sorted)
     }
 
     fn new(search: &'a Search, mut rows: Vec<Row>) -> Result<Self> {
@@ -71,13 +75,36 @@ impl<'a> Complete<'a> {
             rows.iter_mut()
                 .for_each(|row| row.class = levels.partition_point(|&at| at < row.class) as u16);
         }
-        sort(&mut rows);
         Ok(Self { search, rows, levels })
+    }
+
+    pub fn sorted(mut self) -> Self {
+        sort(&mut self.rows);
+        self
     }
 
     pub fn study(&self) -> Study<'_> {
         Study { search: &self.search, rows: &self.rows, model: None }
     }
+}
+
+/// The best rule for rows in any order, which sorts few of them if they are many.
+pub fn best_rule(search: &Search, rows: &[Row], control: &Control) -> Result<(Table, Rule)> {
+    fn varied<T: PartialEq>(values: impl Iterator<Item = T> + Clone, usual: T) -> Option<Vec<T>> {
+        values.clone().any(|value| value != usual).then(|| values.collect())
+    }
+    let (scores, classes): (Vec<_>, Vec<_>) = rows.iter().map(|row| (row.score, row.class)).unzip();
+    let weights = varied(rows.iter().map(|row| row.weight), 1.0);
+    let counts = varied(rows.iter().map(|row| row.cases), 1);
+    let samples = varied(rows.iter().map(|row| row.sample), 0);
+    let columns = Columns {
+        scores: &scores,
+        classes: &classes,
+        weights: weights.as_deref(),
+        counts: counts.as_deref(),
+        samples: samples.as_deref(),
+    };
+    large::best_rule(search, &columns, control)
 }
 
 /// The same search among these classes alone.
@@ -138,14 +165,16 @@ pub fn estimate(panel: &Panel, attribute: &Attribute) -> Estimate {
     let scorer = Scorer::new(search, search.limits, (table, 0), observed, weighting);
     let passes = if matches!(search.objective, Objective::Kappa(_)) { 2.0 } else { 1.0 };
     let dealing = if rows < panel.places.len() || weighting.is_some() { 0.3 } else { 0.03 };
+    let (keys, fetching) =
+        if panel.tested_cases() > CACHED_CASES { (10.0, 0.6) } else { (4.0, 0.0) };
+    let sharing = panel.block_size(search, 0).min(panel.attributes.len());
+    let dealing =
+        (dealing + fetching) * tested + keys * panel.tested_cases() as f64 / sharing as f64;
     let is_settled = scorer.is_tight && search.samples == 1;
     let exact = if is_settled { 0.0 } else { search.cost(blocks.min(tested), tested) };
     Estimate {
         cases,
-        permutation: 20.0
-            + dealing * tested
-            + passes * scorer.cost(tested, blocks.min(tested))
-            + exact,
+        permutation: 20.0 + dealing + passes * scorer.cost(tested, blocks.min(tested)) + exact,
         fold: folds::cost(search, blocks, rows as f64),
     }
 }

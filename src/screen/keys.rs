@@ -45,13 +45,13 @@ impl Members {
 impl Keys {
     /// Permutations `first..first + 16`.
     pub fn new(cases: usize, seed: u64, first: u64, control: &Control) -> Result<Self> {
-        let mut keys = vec![[0; LANES]; cases];
-        for lane in 0..LANES {
-            control.check()?;
+        let shuffled = |number: u64| {
             let mut own: Vec<i32> = (0..cases as i32).collect();
-            Stream::new(seed, first + lane as u64).shuffle(&mut own);
-            keys.iter_mut().zip(own).for_each(|(keys, key)| keys[lane] = key);
-        }
+            Stream::new(seed, number).shuffle(&mut own);
+            control.check().map(|()| own)
+        };
+        let lanes: Vec<_> = (first..).take(LANES).map(shuffled).collect::<Result<_>>()?;
+        let keys = (0..cases).map(|case| std::array::from_fn(|lane| lanes[lane][case])).collect();
         Ok(Self { keys, labels: OnceLock::new() })
     }
 

@@ -19,9 +19,9 @@ use crate::random::derive;
 use crate::resample::lanes::{LANES, Lanes};
 use crate::resample::lattice;
 use crate::resample::permute::Test;
-use crate::search::{Columns, Rule, Search, Shape};
+use crate::search::{Columns, Rule, Search, Shape, Table};
 pub use accuracy::Validate;
-use accuracy::{training_ess, validated_ess};
+use accuracy::{split_ess, training_ess, validated_ess};
 use complete::Complete;
 use contest::{Contest, Scratch};
 use family::Family;
@@ -30,7 +30,9 @@ use keys::Keys;
 /// The memory for the attributes that are permuted together.
 const BLOCK_BYTES: usize = 1 << 26;
 /// So many share the making of each permutation, whatever memory that takes.
-const LEAST_BLOCK: usize = 8;
+const LEAST_BLOCK: usize = 32;
+/// With this many rows, an attribute is sorted only if its test or its folds need the order.
+const MANY_ROWS: usize = 50_000;
 /// The steps of progress in one search of an attribute. Those that inner loops count vanish beside it.
 const STEP: u64 = 1 << 24;
 
@@ -95,6 +97,35 @@ pub struct Chance {
 /// An attribute's finding, or why it has none.
 pub type Verdict = std::result::Result<Finding, String>;
 
+impl Finding {
+    fn new(whole: &Complete, table: &Table, mut rule: Rule) -> Self {
+        let ess = training_ess(table, &rule);
+        rule.segments
+            .iter_mut()
+            .for_each(|part| part.class = whole.levels[usize::from(part.class)]);
+        Self { rule, ess, validated_ess: None, exact_p: None, chance: None }
+    }
+}
+
+/// `None` where validation needs the rows in order.
+fn find_unsorted(
+    whole: &Complete,
+    validate: Option<Validate>,
+    control: &Control,
+) -> Result<Option<Finding>> {
+    let validated_ess = match validate {
+        Some(Validate::Folds(scheme)) if scheme.used == 1 => {
+            split_ess(&whole.search, &whole.rows, scheme, control)?
+        }
+        _ => None,
+    };
+    if validate.is_some() && validated_ess.is_none() {
+        return Ok(None);
+    }
+    let (table, rule) = complete::best_rule(&whole.search, &whole.rows, control)?;
+    Ok(Some(Finding { validated_ess, ..Finding::new(whole, &table, rule) }))
+}
+
 impl Panel<'_> {
     pub fn estimates(&self, control: &Control) -> Result<Vec<Estimate>> {
         let estimate =
@@ -155,15 +186,17 @@ impl Panel<'_> {
         self.tested.map_or(self.places.len(), <[u32]>::len)
     }
 
-    fn blocks(&self, permutations: u64) -> impl Iterator<Item = Range<usize>> {
-        let graph = |attribute: &Attribute| match attribute.search.shape {
-            Shape::AnyOrder => (24 * attribute.search.classes) << attribute.search.classes,
-            _ => 0,
-        };
-        let graph = self.attributes.iter().map(graph).max().unwrap_or(0);
+    /// How many such attributes are permuted together.
+    fn block_size(&self, search: &Search, permutations: u64) -> usize {
+        let is_free = matches!(search.shape, Shape::AnyOrder);
+        let graph = if is_free { (24 * search.classes) << search.classes } else { 0 };
         let each = 4 * permutations as usize + 20 * self.tested_cases() + graph + 1000;
-        let size = (BLOCK_BYTES / each).max(LEAST_BLOCK);
-        let count = self.attributes.len();
+        (BLOCK_BYTES / each).max(LEAST_BLOCK)
+    }
+
+    fn blocks(&self, permutations: u64) -> impl Iterator<Item = Range<usize>> {
+        let sizes = self.attributes.iter().map(|one| self.block_size(one.search, permutations));
+        let (size, count) = (sizes.min().unwrap_or(1), self.attributes.len());
         (0..count).step_by(size).map(move |start| start..count.min(start + size))
     }
 
@@ -174,46 +207,45 @@ impl Panel<'_> {
         is_tested: bool,
         control: &Control,
     ) -> Result<(Finding, Option<Contest<'_>>)> {
-        let attribute = &self.attributes[number];
-        let whole = Complete::whole(self, attribute)?;
-        let (search, table) = (&*whole.search, whole.study().table());
-        if table.blocks.len() == 1 {
+        let attribute = self.attributes[number];
+        let whole = Complete::whole(self, &attribute)?;
+        if whole.rows.iter().all(|row| row.score == whole.rows[0].score) {
             return Err(Error::input("It is constant: every complete row has the same value."));
         }
-        search.check(&table)?;
-        let optimum = search.solve(&table, control)?;
-        let mut rule = optimum.rule.clone();
-        rule.segments
-            .iter_mut()
-            .for_each(|part| part.class = whole.levels[usize::from(part.class)]);
+        let search = &*whole.search;
         let is_plain = !search.is_categorical() && self.outcome.weights.is_none();
         let has_lattice = job.lattice && is_plain && (search.classes, search.samples) == (2, 1);
-        let finding = Finding {
-            rule,
-            ess: training_ess(&table, &optimum.rule),
-            validated_ess: job
-                .validate
-                .map(|how| validated_ess(whole.study(), how, control))
-                .transpose()?,
-            exact_p: has_lattice.then(|| lattice::exact_p(search, &table, control)).transpose()?,
-            chance: None,
-        };
-        let contest = match (is_tested, self.tested) {
-            (false, _) => None,
-            (true, None) => {
-                Some(Contest::new(self, *attribute, whole, (&table, &optimum), control)?)
-            }
-            // A subsample may hold too little of a sparse attribute to test it.
-            (true, Some(_)) => match Complete::tested(self, attribute) {
-                Ok(tested) => {
-                    let table = tested.study().table();
-                    let optimum = tested.search.solve(&table, control)?;
-                    Some(Contest::new(self, *attribute, tested, (&table, &optimum), control)?)
+        let tests_all = is_tested && self.tested.is_none();
+        let skips_sort = whole.rows.len() > MANY_ROWS && !has_lattice && !tests_all;
+        let unsorted = skips_sort.then(|| find_unsorted(&whole, job.validate, control));
+        let finding = match unsorted.transpose()?.flatten() {
+            Some(finding) => finding,
+            None => {
+                let whole = whole.sorted();
+                let (study, table) = (whole.study(), &whole.study().table());
+                study.search.check(table)?;
+                let optimum = &study.search.solve(table, control)?;
+                let validated = job.validate.map(|how| validated_ess(study, how, control));
+                let exact = has_lattice.then(|| lattice::exact_p(study.search, table, control));
+                let finding = Finding {
+                    validated_ess: validated.transpose()?,
+                    exact_p: exact.transpose()?,
+                    ..Finding::new(&whole, table, optimum.rule.clone())
+                };
+                if tests_all {
+                    let contest = Contest::new(self, attribute, whole, (table, optimum), control)?;
+                    return Ok((finding, Some(contest)));
                 }
-                Err(_) => None,
-            },
+                finding
+            }
         };
-        Ok((finding, contest))
+        // A subsample may hold too little of a sparse attribute to test it.
+        let Some(Ok(tested)) = is_tested.then(|| Complete::tested(self, &attribute)) else {
+            return Ok((finding, None));
+        };
+        let table = &tested.study().table();
+        let optimum = &tested.search.solve(table, control)?;
+        Ok((finding, Some(Contest::new(self, attribute, tested, (table, optimum), control)?)))
     }
 
     fn permute(
@@ -235,7 +267,7 @@ impl Panel<'_> {
                 let played = contest.play(level, &keys, used, scratch, control)?;
                 control.advance(STEP / 16).map(|()| played)
             };
-            let some = contests.par_iter().with_min_len(LEAST_BLOCK);
+            let some = contests.par_iter().with_min_len(LEAST_BLOCK / 4);
             some.map_init(Scratch::default, play).collect::<Result<Vec<(Lanes<f32>, u8)>>>()
         };
         let batches = (0..draws.permutations.div_ceil(LANES as u64)).into_par_iter();

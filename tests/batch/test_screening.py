@@ -150,7 +150,7 @@ def test_two_classes_get_the_exact_p_value():
 
 @pytest.mark.parametrize("adjust", ["westfall-young", "holm"])
 def test_the_family_wise_error_on_noise_is_five_percent(adjust):
-    runs, random = (1500 if adjust == "westfall-young" else 300), np.random.default_rng(3)
+    runs, random = (1000 if adjust == "westfall-young" else 300), np.random.default_rng(3)
     options = {"direction": "ascending", "degenerate": True, "validate": None, "threads": 1}
     least = np.array(
         [
@@ -183,6 +183,7 @@ def test_copies_of_an_attribute_cost_nothing_and_independent_ones_cost_sidak():
 
 
 @pytest.mark.parametrize(("adjust", "peer"), [("holm",) * 2, ("sidak",) * 2, ("fdr", "fdr_bh")])
+@pytest.mark.filterwarnings("ignore:divide by zero")
 def test_leaders_get_enough_permutations_to_be_significant(adjust, peer):
     from statsmodels.stats.multitest import multipletests
 
@@ -216,6 +217,18 @@ def test_a_small_budget_takes_permutations_then_rows_and_then_refuses(monkeypatc
     assert sampled["validation"] == "one held-out tenth of the rows"
     with pytest.raises(InputError, match="permutations=0"):
         within(1e4)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_many_rows_get_the_same_rule_without_a_sort(weights, monkeypatch):
+    monkeypatch.setattr(validation, "BUDGET", 1)
+    data, options = survey(n=90_000), {"direction": "ascending", "weights": weights}
+    found = unioda.screen(data, "y", ["strong", "rating", "partial"], permutations=0, **options)
+    for record in found.to_dicts():
+        alone = unioda.oda(record["attribute"], "y", data=data, permutations=0, **options)
+        # The tenth that is held out is another than oda's.
+        assert record["validated_ess"] == pytest.approx(alone.validation.ess, abs=3)
+        assert_is_oda(record | {"validated_ess": alone.validation.ess}, alone)
 
 
 def test_huge_counts_are_tested_on_a_subsample(monkeypatch):

@@ -19,8 +19,6 @@ MAX_PERMUTATIONS = 1_000_000
 MAX_TESTED = 10_000_000
 """Cases in one group. Each thread holds sixteen permutations of them."""
 USUAL_TESTED = 2_000_000
-KEY_COST = 4.0
-"""Nanoseconds to give one case its key in one permutation."""
 FEWEST_ATTRIBUTES = 16
 """In a task, so that they share the making of its permutations."""
 
@@ -102,7 +100,7 @@ def _affordable(
     while True:
         tested = [one.testing(size, seed, runner) for one, size in zip(panels, sizes, strict=True)]
         costs = Costs.of(tested, runner)
-        each = costs.permutation.sum() + KEY_COST * sum(sizes) + 1
+        each = costs.permutation.sum() + 1
         permutations = int(significance.BUDGET / each)
         if permutations >= FEWEST_PERMUTATIONS:
             return tested, costs, min(permutations, significance.USUAL_PERMUTATIONS)

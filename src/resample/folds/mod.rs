@@ -92,11 +92,14 @@ fn refit<'a>(study: Study<'a>, fold: &Fold, control: &Control) -> Result<Trained
 
 /// The rows of each class within each sample.
 pub fn strata(rows: &[Row]) -> Vec<Vec<usize>> {
-    let mut strata = std::collections::BTreeMap::<_, Vec<usize>>::new();
+    let classes = rows.iter().map(|row| usize::from(row.class) + 1).max().unwrap_or(0);
+    let samples = rows.iter().map(|row| usize::from(row.sample) + 1).max().unwrap_or(0);
+    let mut strata = vec![Vec::new(); samples * classes];
     for (number, row) in rows.iter().enumerate() {
-        strata.entry((row.sample, row.class)).or_default().push(number);
+        strata[usize::from(row.sample) * classes + usize::from(row.class)].push(number);
     }
-    strata.into_values().collect()
+    strata.retain(|members| !members.is_empty());
+    strata
 }
 
 /// Deals the cases of each stratum round the folds, carrying on where the last stratum stopped.

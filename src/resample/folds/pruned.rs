@@ -74,12 +74,16 @@ impl<'a> Pruned<'a> {
     /// `None` where a refit is needed, or is as quick.
     pub fn new(study: Study<'a>) -> Option<Self> {
         let search = study.search;
-        let table = (study.model.is_none() && !search.fitted).then(|| study.table())?;
-        let (blocks, rows) = (table.blocks.len() as f64, study.rows.len() as f64);
-        let graph = has_shortlist(search, blocks, rows).then(|| search.graph(&table));
-        if graph.is_none() && !has_few_blocks(search, blocks, rows) {
+        if study.model.is_some() || search.fitted {
             return None;
         }
+        let blocks = study.rows.chunk_by(|a, b| a.score == b.score).count() as f64;
+        let is_shortlisted = has_shortlist(search, blocks, study.rows.len() as f64);
+        if !is_shortlisted && !has_few_blocks(search, blocks, study.rows.len() as f64) {
+            return None;
+        }
+        let table = study.table();
+        let graph = is_shortlisted.then(|| search.graph(&table));
         let mut block = 0;
         let block_of = |row: &Row| {
             block += u32::from(row.score > table.blocks[block as usize].high);
