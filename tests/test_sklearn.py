@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 import sklearn
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
@@ -172,3 +172,8 @@ def test_ess_is_adjusted_balanced_accuracy_over_the_levels_present():
     expected = balanced_accuracy_score(actual, predicted, sample_weight=weights, adjusted=True)
     assert ess_score(actual, predicted, sample_weight=weights) == pytest.approx(100 * expected)
     assert ess_score([1, 2, 3, 50], [1, 2, 3, 50]) == 100
+
+
+def test_a_classifier_is_refused_as_the_source_of_scores():
+    with pytest.raises(InputError, match="is a classifier"):
+        OptimalCutpoints(LogisticRegression()).fit(np.arange(20.0)[:, None], [1, 2] * 10)

@@ -20,7 +20,7 @@ from unioda.errors import InputError, require
 require("sklearn", "sklearn")
 
 from sklearn import get_config
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone, is_classifier
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import make_scorer
 from sklearn.model_selection import (
@@ -212,6 +212,11 @@ class OptimalCutpoints(MetaEstimatorMixin, _CutClassifier):  # type: ignore[misc
         """`groups` goes to the splitter, and `params` to the regressor's own `fit`."""
         target = self._learn_levels(y, sample_weight)
         regressor = self._regressor()
+        if is_classifier(regressor):
+            raise InputError(
+                f"{type(regressor).__name__} is a classifier, whose predictions are levels and not "
+                "scores to cut. Give OptimalCutpoints a regressor."
+            )
         if isinstance(self.cv, str) and self.cv == "prefit":
             check_is_fitted(regressor)
             self.estimator_, scores = regressor, regressor.predict(X)

@@ -161,3 +161,8 @@ def test_help_shows_an_example(cli, name):
 
 def test_the_version_is_the_packages(cli):
     assert cli("--version").out.strip() == unioda.__version__
+
+
+def test_words_left_over_bring_a_hint_on_quotes_and_commas(cli, anes96):
+    assert "in quotes" in cli("fit", anes96, "PID", "~", "age").refusal
+    assert "commas" in cli("fit", anes96, FORMULA, "--missing", "98", "99").refusal

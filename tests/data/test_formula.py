@@ -95,3 +95,17 @@ def test_random_text_parses_and_reads_back_or_is_refused():
         parsed += 1
         assert all(parse_factor(part.text) == part for term in products for part in term), text
     assert parsed > 500
+
+
+@pytest.mark.parametrize(
+    ("formula", "hint"),
+    [
+        ("y ~ a + (1|site)", "no random effects"),
+        ("y ~ I(a > 3)", "no comparisons"),
+        ("y ~ C(g, Treatment(2))", "reorder the categories"),
+        ("survey.sav", "If that is the file"),
+    ],
+)
+def test_a_habit_from_another_package_gets_its_own_hint(formula, hint):
+    with pytest.raises(InputError, match=hint):
+        parse_formula(formula)

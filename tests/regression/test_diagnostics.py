@@ -107,7 +107,7 @@ def test_each_fault_is_read_as_a_concern(survey):
     assert "determine a, c" in concerns(twin, "y ~ a + b + c")["vif"]
     wild = concerns(data.with_columns(y + first * 30, pl.col("b") - first * 15), "y ~ a + b")
     assert all(
-        "row 7" in wild[name] for name in ("outliers", "leverage", "influence", "mahalanobis")
+        "row 6" in wild[name] for name in ("outliers", "leverage", "influence", "mahalanobis")
     )
 
 
@@ -137,7 +137,7 @@ def test_a_row_with_leverage_one_is_flagged_and_has_no_residual():
         None,
         True,
     )
-    assert "row 5 (leverage 1)" in found.check("leverage")["reading"]
+    assert "row 4 (leverage 1)" in found.check("leverage")["reading"]
 
 
 @pytest.mark.filterwarnings("error")
@@ -158,3 +158,11 @@ def test_diagnostics_need_rows_and_residuals(survey):
         unioda.ols("y ~ a", survey()).without_rows().diagnostics()
     with pytest.raises(InputError, match="no residuals"):
         unioda.ols("a ~ I(2 * a + b) + b", survey()).diagnostics()
+
+
+def test_the_printed_row_is_the_row_of_the_frame(survey):
+    data = survey(100)
+    data[41, "y"] = 500
+    found = unioda.ols("y ~ a + b", data).diagnostics()
+    assert found.unusual()["row"][0] == 41
+    assert found.table("unusual", format="text").split("-\n")[2].split()[0] == "41"

@@ -237,3 +237,27 @@ def test_selection_in_fit_counts_cases(survey, weights):
     assert counted.regression.terms == expanded.regression.terms
     assert counted.validation.ess == pytest.approx(expanded.validation.ess)
     assert counted.significance.chance_ess == pytest.approx(expanded.significance.chance_ess, abs=2)
+
+
+@pytest.mark.parametrize(
+    "right", ["g + h + x - 1", "x:g + x:h", "g:k + g:h", "x + k:g + k:h - 1", "g * h + k - 1"]
+)
+def test_every_chosen_formula_refits_to_the_chosen_model(right):
+    draw = np.random.default_rng(0)
+    data = {name: draw.choice(list("abc"), 300) for name in "ghk"} | {"x": draw.normal(size=300)}
+    data["y"] = (data["h"] == "b") * (3 + data["x"]) + draw.normal(size=300)
+    formula = f"y ~ {right}"
+    for text, rss in unioda.best_subsets(formula, data, keep=10)["formula", "rss"].rows():
+        assert unioda.ols(text, data).rss == pytest.approx(rss)
+    for found in (
+        unioda.stepwise(formula, data),
+        unioda.stepwise(formula, data, direction="backward"),
+        unioda.build_model(formula, data),
+    ):
+        assert unioda.ols(found.formula, data).rss == pytest.approx(found.regression.rss)
+
+
+def test_the_term_that_stands_in_for_the_intercept_cannot_be_dropped(anes96):
+    built = unioda.build_model("age ~ C(vote) + C(educ) - 1", anes96, interactions=False)
+    with pytest.raises(InputError, match=r"Take C\(vote\) out of the formula"):
+        built.drop("vote")

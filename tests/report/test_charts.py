@@ -90,9 +90,9 @@ def test_leverage_maps_number_the_wild_row():
     x = np.random.default_rng(0).normal(size=(2, 60))
     data = pl.DataFrame({"x": x[0], "y": x[0] + x[1] / 10})
     data[17, "x"] = 12
-    for call, number in (unioda.ols, "18"), (unioda.leverage_points, "17"):
+    for call in unioda.ols, unioda.leverage_points:
         ax = call("y ~ x", data).plot("leverage", ax=Figure().add_subplot())
-        assert ax.texts[0].get_text() == number
+        assert ax.texts[0].get_text() == "17"
 
 
 def test_the_subsets_curve_rings_the_best_model(survey, ax):

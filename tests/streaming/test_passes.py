@@ -150,7 +150,7 @@ def at_row(number, name, value):
         ("y ~ figures", pl.col("a"), "should hold numbers"),
         ("y ~ a", pl.col("a") > 0, "2 distinct scores cannot predict 5 levels"),
         ("y ~ a", pl.col("a") * np.nan, "no rows"),
-        ("y ~ a + g", pl.col("g").str.slice(0, 0), "only one category"),
+        ("y ~ a + g", pl.lit("north").alias("g"), "only one category"),
         ("y ~ aa", pl.col("a"), "Did you mean 'a'"),
     ],
 )

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from unioda import InputError, __version__
 from unioda.cli import commands
@@ -47,6 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         build_app()(arguments, print_error=False, exit_on_error=False)
         sys.stdout.flush()
+    except UnusedCliTokensError as error:
+        tell(f"{error} Put a formula in quotes, and commas between the items of a list.")
+        return BAD_INPUT
     except (InputError, CycloptsError) as error:
         tell(str(error))
         return BAD_INPUT

@@ -25,6 +25,12 @@ Missing: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 CODE_TAG = "{label} [code {code}]"
 """A value label keeps its code in view if that is far from the others, as 99 is from 1 to 5."""
 _TAGGED = re.compile(r"(.*) \[code (-?[0-9.]+)\]", re.DOTALL)
+_SEVERAL = re.compile(r"-?[0-9.]+([ ,;]+-?[0-9.]+)+|[0-9]+[-:][0-9]+")
+_HIDDEN_CODES: dict[tuple[str, ...], dict[str, Mapping[str, float]]] = {}
+"""The codes behind each scale of value labels that was read, by column. An Enum cannot carry them.
+
+They serve only to refuse a code that would match nothing, so no result depends on what was read.
+"""
 _FIGURES = r"^[-+(<>$€£¥ ]*[0-9][-0-9.,/: ]*[%$€£)]?$"
 
 
@@ -32,6 +38,32 @@ def untag(label: Label) -> tuple[str, ...]:
     """The label and the code within a tagged label; nothing for any other."""
     found = _TAGGED.fullmatch(str(label))
     return found.groups() if found else ()
+
+
+def note_hidden_codes(name: str, codes: Mapping[str, float]) -> None:
+    """Records the code of each label, in order, of a column that has become an Enum."""
+    _HIDDEN_CODES.setdefault(tuple(codes), {})[name] = codes
+
+
+def hidden_code_error(name: str, code: Label, found: str) -> InputError:
+    return InputError(
+        f"missing= lists the code {code}, but column {name!r} holds labels in place of codes: "
+        f"{found}. List the label, or give the code where the file is read, as in "
+        f"read(path, missing={{{name!r}: [{code}]}})."
+    )
+
+
+def _check_hidden_codes(
+    series: pl.Series, scale: Sequence[str], kept: Sequence[str], codes: Sequence[Label]
+) -> None:
+    columns = _HIDDEN_CODES.get(tuple(scale), {})
+    numbers = set(map(_number, codes))
+    # A column that has been renamed may be any of those with its scale.
+    for known in [columns[series.name]] if series.name in columns else list(columns.values()):
+        for label in kept:
+            if known[label] in numbers and label in categories(series)[0]:
+                code = tidy(known[label])
+                raise hidden_code_error(series.name, code, f"{code} is {label!r}")
 
 
 def is_text(series: pl.Series) -> bool:
@@ -65,14 +97,25 @@ def missing_columns(missing: Missing) -> list[str]:
 
 
 def apply_missing(series: pl.Series, missing: Missing) -> pl.Series:
-    """The column with null for its missing codes. Text that is then all numbers becomes numeric."""
+    """The column with null for its missing codes. Text that is then all numbers becomes numeric.
+
+    Empty text is missing too, as it is in a file.
+    """
     codes = missing_codes(missing, series.name)
+    if series.dtype == pl.String and series.min() == "":
+        series = series.set(series.eq_missing(""), None)
     if not codes:
         return series
     if not is_text(series):
         wanted = [number for code in codes if (number := _number(code)) is not None]
         if not series.dtype.is_numeric():
             return series
+        for code in codes:
+            if isinstance(code, str) and _SEVERAL.fullmatch(code):
+                raise InputError(
+                    f"The missing code {code!r} is not one number. List each code by itself, as in "
+                    "missing=[98, 99] or --missing 98,99."
+                )
         values = _array(series)
         with np.errstate(over="ignore"):
             hits = [values == number for number in wanted]
@@ -81,6 +124,7 @@ def apply_missing(series: pl.Series, missing: Missing) -> pl.Series:
     if isinstance(series.dtype, pl.Enum):
         scale = series.dtype.categories.to_list()
         kept = [label for label in scale if words.isdisjoint([label, *untag(label)])]
+        _check_hidden_codes(series, scale, kept, codes)
         if kept == scale:
             return series
         return series.cast(pl.String).cast(pl.Enum(kept), strict=False)
@@ -186,7 +230,7 @@ def as_floats(series: pl.Series) -> Floats:
         numbers = [_number(label) for label in labels]
         if None in numbers:
             row = int(np.array([number is None for number in numbers] + [False])[index].argmax())
-            hint = " For the codes behind value labels, use read(path, labels=False)."
+            hint = " For the codes behind value labels, use read(path, labels=False) or --codes."
             raise _not_a_number(series, row, hint * isinstance(series.dtype, pl.Enum))
         return np.array([*numbers, None], np.float64).take(index)
     _check_type(series)

@@ -24,7 +24,15 @@ from unioda.data.columns import (
     positions,
 )
 from unioda.data.formula import Expression, Formula, Product, parse_formula
-from unioda.data.frames import Data, as_frame, check_columns, column, declared_categories
+from unioda.data.frames import (
+    Data,
+    as_frame,
+    check_aligned,
+    check_codes_can_match,
+    check_columns,
+    column,
+    declared_categories,
+)
 from unioda.data.spec import Columns, Factor, Spec, Term, Values, labels
 from unioda.errors import InputError
 
@@ -115,6 +123,8 @@ def build_design(
     named = parsed.variables
     wanted = None if named is None else [*named, *extras, *missing_columns(missing)]
     frame = as_frame(data, wanted, missing=missing)
+    check_aligned(data, weights, counts)
+    check_codes_can_match(data, missing)
     plan = _Plan(parsed, frame.columns, missing, extras)
     columns, cases = _usable(plan.variables, frame, plan.missing, weights, counts)
     values: dict[str, Any] = {}

@@ -149,6 +149,7 @@ def _parse_formula(text: str) -> Formula:
     if "~" not in parser.tokens[1:]:
         raise InputError(
             f"The formula {text[:80]!r} needs an outcome, a ~ and predictors, as in 'y ~ a + b'."
+            + (_SWAPPED if re.fullmatch(r"[^+]+\.[a-z0-9]{2,8}", text) else "")
         )
     response = parser.expression()
     parser.expect("~")
@@ -185,6 +186,14 @@ def _check_arithmetic(node: Expression) -> None:
         )
     for part in node.parts:
         _check_arithmetic(part)
+
+
+_SWAPPED = " If that is the file, it follows the formula in Python and precedes it in a command."
+_HINTS = {
+    "|": "There are no random effects. ",
+    ",": "Join terms with +. Functions take one argument: for a baseline, reorder the categories. ",
+    **dict.fromkeys("<>=", "There are no comparisons: add the result to the data as a column. "),
+}
 
 
 class _Parser:
@@ -257,8 +266,9 @@ class _Parser:
         found = f"has {token[:40]!r}" if token else "ends"
         before = " ".join(self.tokens[max(0, self.at - 3) : self.at])[-60:]
         where = f"after {before!r}" if before else "at its start"
+        hint = _HINTS.get(token, "")
         return InputError(
-            f"The formula {found} {where}, where it needs {wanted}. "
+            f"The formula {found} {where}, where it needs {wanted}. {hint}"
             "A name with spaces or signs goes between backticks, as in `my column`."
         )
 

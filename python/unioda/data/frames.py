@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import polars as pl
 
-from unioda.data.columns import Missing
+from unioda.data.columns import Missing, hidden_code_error, missing_codes, missing_columns
 from unioda.errors import InputError, nearest
 
 
@@ -35,7 +35,7 @@ def as_frame(
     if isinstance(data, str | os.PathLike):
         from unioda.data.files import Request, read_file
 
-        return read_file(Request(Path(data), wanted, missing))
+        return read_file(Request(Path(data), wanted, missing, in_use=wanted is not None))
     if isinstance(data, pl.LazyFrame):
         if wanted is not None:
             check_columns(wanted, data.collect_schema().names())
@@ -44,12 +44,19 @@ def as_frame(
     if isinstance(data, pl.DataFrame):
         return data if wanted is None else pl.DataFrame([column(data, name) for name in wanted])
     table: Any = data
-    if not (isinstance(data, Mapping) or _is_pandas(data, "DataFrame")):
+    if _is_pandas(data, "Series") and wanted and table.index.isin(wanted).any():
+        table = table.to_dict()  # one row of a frame
+    if isinstance(table, Mapping) and all(v is None or np.isscalar(v) for v in table.values()):
+        table = {name: [value] for name, value in table.items()}
+    if not (isinstance(table, Mapping) or _is_pandas(table, "DataFrame")):
         raise InputError(
             "The data must be a file's path, a polars or pandas frame, or a mapping from names "
             f"to arrays, not {type(data).__name__}."
         )
     keys = {str(key): key for key in table}
+    for name in wanted or () if _is_pandas(table, "DataFrame") else ():
+        if name not in keys and name in table.index.names:
+            raise InputError(f"{name!r} is in the frame's index. Call reset_index() first.")
     check_columns(wanted or [], keys)
     series = [as_series(table[keys[name]], name) for name in (keys if wanted is None else wanted)]
     check_lengths(series)
@@ -70,6 +77,28 @@ def check_lengths(series: Sequence[pl.Series]) -> None:
                 f"{series[0].name!r} has {len(series[0]):,} values and {other.name!r} has "
                 f"{len(other):,}. Their lengths must be equal."
             )
+
+
+def check_aligned(*given: object) -> None:
+    """Rows pair by position, so pandas objects must not hold the same rows in different orders."""
+    tables: list[Any] = [one for one in given if _is_pandas(one, "Series", "DataFrame")]
+    for other in tables[1:]:
+        first, second = tables[0].index, other.index
+        if len(first) == len(second) and not first.equals(second) and first.isin(second).all():
+            raise InputError(
+                "Two pandas objects have the same index in different orders, and rows are paired "
+                "by position. Use reindex() to pair them by index, or to_numpy() to keep the order."
+            )
+
+
+def check_codes_can_match(data: Data, missing: Missing) -> None:
+    """Refuses a number named for a pandas categorical of words, as `read_spss` makes of codes."""
+    for name in missing_columns(missing):
+        labels, codes = declared_categories(data, name) or [], missing_codes(missing, name)
+        words = [label for label in labels if isinstance(label, str) and label[:1].isalpha()]
+        matched = (isinstance(code, str) or {code, str(code)} & {*labels} for code in codes)
+        if words and codes and not any(matched):
+            raise hidden_code_error(name, codes[0], f"{words[-1]!r} is one")
 
 
 def column(frame: pl.DataFrame, name: str) -> pl.Series:

@@ -125,6 +125,12 @@ class Term:
         """Whether `other` is a lower-order part of this interaction, as a is of a:b."""
         return {f.name for f in other.factors} < {f.name for f in self.factors}
 
+    def spans(self, factors: Collection[str]) -> bool:
+        """Whether it is the product of these factors, crossed with categorical ones at most."""
+        own = {factor.name for factor in self.factors}
+        numeric = {factor.name for factor in self.factors if factor.levels is None}
+        return numeric <= set(factors) <= own
+
     @cached_property
     def _choices(self) -> list[Sequence[int | None]]:
         return [
@@ -160,6 +166,26 @@ class Spec:
                     "Use fewer terms or merge categories."
                 )
         return replace(self, terms=tuple(placed))
+
+    @cached_property
+    def needs(self) -> dict[str, frozenset[str]]:
+        """For each term, those without which a formula would give it other columns or meaning.
+
+        They are its lower-order parts, and any term that stands in for a part that the formula
+        lacks, as g does for the intercept in y ~ g + h - 1.
+        """
+        needs: dict[str, frozenset[str]] = {}
+        for place, term in enumerate(self.terms):
+            earlier = self.terms[:place]
+            direct = list(filter(term.contains, earlier)) if len(term.factors) > 1 else []
+            for factor in itertools.compress(term.factors, term.baselines):
+                rest = [other.name for other in term.factors if other is not factor]
+                if (rest or not self.intercept) and not any(one.spans(rest) for one in direct):
+                    direct += itertools.islice((one for one in earlier if one.spans(rest)), 1)
+            needs[term.name] = frozenset(
+                name for one in direct for name in (one.name, *needs[one.name])
+            )
+        return needs
 
     def select(self, names: Collection[str]) -> Self:
         """Only the named terms, in their present order and coding, and any intercept."""

@@ -32,7 +32,7 @@ CHECKS: dict[str, Any] = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnostics(Presentable):
-    """What the rows say about a regression. Row numbers in frames count from 0."""
+    """What the rows say about a regression. Rows count from 0."""
 
     regression: Regression
     checks: pl.DataFrame

@@ -1,4 +1,4 @@
-"""When a diagnostic is a concern, and what it means in plain words. Rows count from 1 here."""
+"""When a diagnostic is a concern, and what it means in plain words."""
 
 import math
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ def _some(names: Sequence[object]) -> str:
 
 
 def _named(rows: pl.DataFrame, chosen: Flags) -> str:
-    numbers = (rows["row"].to_numpy()[chosen] + 1).tolist()
+    numbers = rows["row"].to_numpy()[chosen].tolist()
     return f"row{'s' * (len(numbers) != 1)} {_some(numbers)}"
 
 

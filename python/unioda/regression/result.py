@@ -140,7 +140,7 @@ class Regression(Presentable):
         """
         check_share("level", level)
         needed = [*self.spec.variables, *named_columns(weights)]
-        frame = as_frame(data, needed or None)
+        frame = as_frame(data, needed or None, missing=self.spec.missing)
         x, complete = self.spec.matrix(frame)
         precision = check_weights(weights, frame, frame.height)
         predicted = np.where(complete, fitted(x, self.estimates), np.nan)

@@ -15,6 +15,7 @@ UNDEFINED = "-"
 NO_BREAK = "\u00a0"
 # Persian, Indic scripts and emoji need these two, and neither can disguise other text.
 JOINERS = "\u200c\u200d"
+FROM_ZERO = "Rows count from 0."
 
 
 def harmless(text: str) -> str:

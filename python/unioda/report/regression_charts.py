@@ -107,7 +107,7 @@ def _leverage(source: Regression | Diagnostics, ax: "Axes") -> None:
     checks = source if isinstance(source, Diagnostics) else source.diagnostics()
     flagged = checks.rows["flagged"].to_numpy()
     kinds = {"Ordinary": ~flagged, "Flagged": flagged}
-    rows = pl.DataFrame(checks.rows.to_dict() | {"row": checks.rows["row"] + 1})
+    rows = checks.rows
     _map(ax, rows, "leverage", "studentised", kinds, rows["cooks_distance"].to_numpy())
     _limits(ax, readings.high_leverage(checks.regression), readings.LARGE_RESIDUAL)
     drawing.name_axes(ax, "Leverage", "Studentised residual")

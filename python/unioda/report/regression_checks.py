@@ -38,13 +38,13 @@ def check_table(result: Diagnostics) -> Table:
         Column("p", frame["p_value"], cells.p_value),
         Column("Reading", readings, cells.label),
     ]
-    note = "The p of a largest value allows for the number looked at. Rows count from 1."
+    note = f"The p of a largest value allows for the number looked at. {cells.FROM_ZERO}"
     return Table("checks", "Checks", frame, columns, note)
 
 
 def _rows(name: str, title: str, frame: pl.DataFrame, note: str) -> Table:
     shown: dict[str, tuple[str, cells.Format]] = {
-        "row": ("Row", lambda row: str(row + 1)),
+        "row": ("Row", str),
         "observed": ("Observed", cells.number),
         "fitted": ("Fitted", cells.number),
         "studentised": ("Studentised", cells.fixed(2)),

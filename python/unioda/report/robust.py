@@ -18,7 +18,6 @@ POINT: cells.Shown = {
     "distance": ("Distance", TWO_PLACES),
     "residual": ("Residual", TWO_PLACES),
 }
-FROM_ZERO = "Rows count from 0."
 
 
 @summary.register
@@ -33,7 +32,9 @@ def _(result: RobustRegression) -> list[Block]:
         lower, upper = map(cells.number, result.rank_interval)
         facts.append(f"Sen's 95% interval for the slope is {lower} to {upper}.")
     if result.excluded_rows:
-        facts.append(f"Rows given no weight: {cells.listed(result.excluded_rows)}. {FROM_ZERO}")
+        facts.append(
+            f"Rows given no weight: {cells.listed(result.excluded_rows)}. {cells.FROM_ZERO}"
+        )
     return [
         Heading(f"{method.title}: {result.formula}"),
         Paragraph(cases(result)),
@@ -58,9 +59,9 @@ def _(result: LeveragePoints) -> list[Block]:
     unusual = result.points.filter(pl.col("kind") != "regular")
     unusual = unusual.sort("kind", pl.col("residual").abs(), descending=True, maintain_order=True)
     note = (
-        f"{FROM_ZERO} Leverage is a robust distance above {result.distance_cutoff:.2f}. A row is "
-        f"off the fit if its scaled residual is beyond {result.residual_cutoff:g}. About 2.5% and "
-        "1% of normal rows pass these by chance."
+        f"{cells.FROM_ZERO} Leverage is a robust distance above {result.distance_cutoff:.2f}. "
+        f"A row is off the fit if its scaled residual is beyond {result.residual_cutoff:g}. "
+        "About 2.5% and 1% of normal rows pass these by chance."
     )
     table = Table.of("unusual", "Unusual rows", unusual, POINT, note=note, main=True)
     heading = Heading(f"Leverage points: {result.formula}")
@@ -72,7 +73,7 @@ def _(result: LeveragePoints) -> list[Block]:
     shown = TERM | {"estimate": ("Estimate", cells.number)}
     return [
         Table.of("coefficients", "Reweighted least trimmed squares", result.coefficients, shown),
-        Table.of("points", "All rows", result.points, POINT, note=FROM_ZERO),
+        Table.of("points", "All rows", result.points, POINT, note=cells.FROM_ZERO),
     ]
 
 
@@ -105,7 +106,9 @@ def _(result: RobustCheck) -> list[Block]:
     ]
     if result.explained:
         shown = POINT | {"term": ("Moves", cells.label), "shift": ("By", cells.fixed(3))}
-        blocks.append(Table.of("rows", "Rows that cause it", result.rows, shown, note=FROM_ZERO))
+        blocks.append(
+            Table.of("rows", "Rows that cause it", result.rows, shown, note=cells.FROM_ZERO)
+        )
     return [*blocks, Paragraph(_tally(result.leverage)), *notes(result.notes)]
 
 

@@ -229,3 +229,17 @@ def test_a_trimmed_fit_says_whether_it_is_proven():
 def test_bad_options_are_refused_with_a_remedy(estimator, options, message):
     with pytest.raises(InputError, match=message):
         fit(clean(200).with_columns(c=pl.col("a") ** 2), estimator, **options)
+
+
+@pytest.mark.parametrize("estimator", ["bisquare", "winsorized"])
+def test_a_fit_that_does_not_settle_is_the_same_in_any_row_order(estimator):
+    unsettled = 0
+    for seed in range(400):
+        rng = np.random.default_rng(seed)
+        data = pl.DataFrame(rng.normal(size=(9, 4)), ["y", "a", "b", "c"])
+        fit = unioda.robust("y ~ .", data, estimator=estimator, resamples=0)
+        if not fit.converged:
+            unsettled += 1
+            other = unioda.robust("y ~ .", data.reverse(), estimator=estimator, resamples=0)
+            assert_array_equal(other.estimates, fit.estimates)
+    assert unsettled

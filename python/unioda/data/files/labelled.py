@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from unioda.data.columns import CODE_TAG, apply_missing, missing_codes, tidy
+from unioda.data.columns import CODE_TAG, apply_missing, missing_codes, note_hidden_codes, tidy
 from unioda.data.files.layout import Request
 from unioda.data.frames import as_series, check_columns
 from unioda.data.levels import stray_levels
@@ -53,7 +53,10 @@ def read_labelled(request: Request) -> pl.DataFrame:
         if wanted and labels.get(name) and series.dtype.is_numeric():
             gone = [*about.missing_ranges.get(name, [])]
             gone += [{"lo": code, "hi": code} for code in missing_codes(request.missing, name)]
-            series = _labelled(series, _answers(labels[name], gone))
+            answers = _answers(labels[name], gone)
+            series = _labelled(series, answers)
+            if request.in_use and series.dtype.is_numeric():
+                _refuse_labelled_strays(series, answers)
         result.append(series)
     return pl.DataFrame(result)
 
@@ -80,6 +83,17 @@ def _answers(labels: Mapping[Any, str], gone: Sequence[Mapping[str, Any]]) -> di
     }
 
 
+def _refuse_labelled_strays(series: pl.Series, labels: Mapping[float, str]) -> None:
+    """A measurement stays numeric, so nothing else would show that 999 = Refused is no age."""
+    for code in stray_levels(series.drop_nulls().unique().sort().to_list()) if labels else ():
+        if code in labels:
+            raise InputError(
+                f"Column {series.name!r} has the code {tidy(code)}, labelled {labels[code]!r} and "
+                "far from its other values. If that means no answer, list the code in missing=; "
+                "if it is a real value, pass the frame from read(path), or use --codes."
+            )
+
+
 def _labelled(series: pl.Series, labels: Mapping[float, str]) -> pl.Series:
     """An Enum in the order of the codes, unless the labels only annotate a measurement."""
     seen = set(map(float, series.unique().drop_nulls()))
@@ -98,5 +112,6 @@ def _labelled(series: pl.Series, labels: Mapping[float, str]) -> pl.Series:
             names[code] = CODE_TAG.format(label=name, code=tidy(code))
         elif repeats[name] > 1:
             names[code] = f"{name} ({tidy(code)})"
+    note_hidden_codes(series.name, {name: code for code, name in names.items()})
     scale = pl.Enum(list(dict.fromkeys(names.values())))
     return series.cast(pl.Float64).replace_strict(names, return_dtype=scale)

@@ -31,6 +31,8 @@ class Request(NamedTuple):
     sheet: str | None = None
     text: tuple[str, ...] = ()
     labels: bool | tuple[str, ...] = True
+    in_use: bool = False
+    """Whether every column asked for goes into an analysis."""
 
 
 class Layout(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from unioda import _core
 from unioda.arrays import Floats, Ints
 from unioda.data.design import Design
 from unioda.errors import InputError
@@ -12,6 +13,8 @@ from unioda.regression.result import fitted
 
 MAX_COLUMNS = 500
 MAX_CELLS = 1_000_000_000
+CAN_WANDER = ("huber", "bisquare", "winsorized")
+"""Their iterations, where they do not settle, magnify the rounding of sums taken in row order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,15 @@ class Cases:
             return ()
         owners = np.searchsorted(self.firsts, cases, side="right") - 1
         return tuple(np.unique(self.design.rows[owners]).tolist())
+
+    def fit(self, robust: _core.Robust, name: str, runner: _core.Runner) -> _core.RobustFit:
+        """The estimator's fit, redone on sorted cases if their order could have told."""
+        fit = robust.fit(runner, self.x, self.y, self.weights)
+        if fit.converged or name not in CAN_WANDER:
+            return fit
+        order = np.lexsort([*self.x.T, self.y, *([] if self.weights is None else [self.weights])])
+        weights = None if self.weights is None else self.weights[order]
+        return robust.fit(runner, self.x.T.take(order, axis=1).T, self.y[order], weights)
 
     def residuals(self, coefficients: list[float]) -> Floats:
         values = fitted(self.x, np.array(coefficients))

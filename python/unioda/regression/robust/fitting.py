@@ -89,7 +89,7 @@ def check_resamples(resamples: object) -> int | None:
 
 
 def fit_cases(spec: RobustSpec, cases: Cases, runner: _core.Runner) -> RobustRegression:
-    fit = _core.Robust(spec).fit(runner, cases.x, cases.y, cases.weights)
+    fit = cases.fit(_core.Robust(spec), spec.name, runner)
     result = replace(describe(spec.name, spec.trim, cases, fit), seed=spec.seed)
     if spec.name == "theil_sen" and len(fit.estimable) == 2 and result.n <= RANK_INTERVAL_CASES:
         interval = _rank_interval(cases.x[:, fit.estimable[1]], cases.y, runner)

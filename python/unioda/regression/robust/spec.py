@@ -65,7 +65,7 @@ class RobustSpec:
     def fit(self, design: Design, y: Floats, *, runner: _core.Runner | None = None) -> Regression:
         """The fit that `core()` gives on these rows, without a bootstrap."""
         cases = Cases.of(design, y)
-        fit = _core.Robust(self).fit(runner or _core.Runner(), cases.x, cases.y, cases.weights)
+        fit = cases.fit(_core.Robust(self), self.name, runner or _core.Runner())
         full = describe(self.name, self.trim, cases, fit)
         return Regression(**{field.name: getattr(full, field.name) for field in fields(Regression)})
 

@@ -207,6 +207,12 @@ class _Builder:
     def _stages(self, design: Design) -> ModelBuilding:
         request, runner, y = self.request, self.runner, response(design)
         allowed = tuple(term.name for term in design.spec.terms if request.allows(_key(term)))
+        for name in allowed:
+            for barred in sorted(design.spec.needs[name].difference(allowed)):
+                raise InputError(
+                    f"Without {barred}, {name} would need other columns. "
+                    f"Take {barred} out of the formula and start again."
+                )
         pool = Pool.of(design, y, runner)
         listed = self._list_candidates(pool)
         full = least_squares(

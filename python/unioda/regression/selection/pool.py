@@ -33,10 +33,9 @@ class Candidates:
         return cls(spec, forced, tuple(term for term in spec.terms if term.name not in forced))
 
     def core(self) -> _core.Selection:
+        places = {term.name: place for place, term in enumerate(self.free)}
         parts = [
-            [j for j, other in enumerate(self.free) if term.contains(other)]
-            if len(term.factors) > 1
-            else []
+            sorted(places[name] for name in self.spec.needs[term.name] if name in places)
             for term in self.free
         ]
         spans = [
@@ -79,10 +78,8 @@ def in_order(spec: Spec, names: Collection[str]) -> tuple[str, ...]:
 
 
 def with_parts(spec: Spec, names: Collection[str]) -> tuple[str, ...]:
-    """These terms, and the main effects of the interactions among them."""
-    given = [term for term in spec.terms if term.name in names]
-    parts = {part.name for part in spec.terms if any(term.contains(part) for term in given)}
-    return in_order(spec, {*names, *parts})
+    """These terms, and those that they need, such as the main effects of an interaction."""
+    return in_order(spec, set(names).union(*(spec.needs[name] for name in names)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -141,9 +141,9 @@ class _Purposeful:
         )
 
     def _removal(self, model: set[str], confounders: set[str]) -> tuple[str, str] | None:
-        inside = [term for term in self.candidates.spec.terms if term.name in model]
+        needed = {part for name in model for part in self.candidates.spec.needs[name]}
         free = [t for t in self.candidates.free if t.name in model - confounders]
-        outer = [term.name for term in free if not any(other.contains(term) for other in inside)]
+        outer = [term.name for term in free if term.name not in needed]
         p_values = {name: self._p_value(model, name) for name in reversed(outer)}
         for name in sorted(p_values, key=lambda name: -p_values[name]):
             if not p_values[name] > self.alpha:
@@ -174,8 +174,8 @@ class _Purposeful:
         return None
 
     def _entry(self, model: set[str]) -> tuple[str, str] | None:
-        outside = [term for term in self.candidates.free if term.name not in model]
-        ready = [term.name for term in outside if not any(map(term.contains, outside))]
+        outside = [term.name for term in self.candidates.free if term.name not in model]
+        ready = [name for name in outside if self.candidates.spec.needs[name].isdisjoint(outside)]
         p_values = {name: self._p_value({*model, name}, name) for name in ready}
         name = min(ready, key=p_values.__getitem__, default=None)
         if name is None or not p_values[name] < self.alpha:
