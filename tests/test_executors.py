@@ -1,12 +1,12 @@
 import multiprocessing
 import os
 import threading
-import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
 import pytest
+from dask import config
 from distributed import Client, LocalCluster
 from polars.testing import assert_frame_equal
 
@@ -53,6 +53,8 @@ def threads():
 @pytest.fixture(scope="module")
 def dask():
     with (
+        # Otherwise the cluster closes for good a worker that is slow to come back.
+        config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -133,13 +135,17 @@ def test_data_travel_once_to_each_worker(data):
 
 
 def test_data_travel_once_to_a_dask_cluster(data, dask, monkeypatch):
-    sizes, scatter = [], dask.scatter
-    monkeypatch.setattr(
-        dask, "scatter", lambda packed, **how: sizes.append(len(packed)) or scatter(packed, **how)
-    )
+    sent, submit = [], dask.submit
+
+    def record(call, *given, **how):
+        sent.append((call, len(given[0]) if call is bytes else how["workers"][0]))
+        return submit(call, *given, **how)
+
+    monkeypatch.setattr(dask, "submit", record)
     unioda.oda("x3", "y", data=data, validate=None, executor=dask)
-    assert len(sizes) == 1
-    assert sizes[0] > 8 * data.height
+    (size,) = [size for call, size in sent if call is bytes]
+    assert size > 8 * data.height
+    assert {worker for _, worker in sent[1:]} == set(dask.nthreads())
 
 
 def test_a_new_worker_is_sent_the_data_that_it_lacks(data, monkeypatch):
@@ -171,9 +177,9 @@ def test_an_interrupted_call_stops_the_tasks_in_its_threads(data, monkeypatch):
         assert pool.submit(threading.active_count).result(timeout=20)
 
 
-@pytest.mark.parametrize("call", ["screen", "oda"])
-def test_results_survive_a_stopped_dask_worker(data, dask, call, monkeypatch):
-    monkeypatch.setattr(executors, "INLINE_BYTES", 1000)
+@pytest.mark.parametrize(("call", "stopped"), [("screen", 1), ("oda", 1), ("oda", 2)])
+def test_results_survive_stopped_dask_workers(data, dask, call, stopped, monkeypatch):
+    monkeypatch.setattr(executors, "PARCEL_BYTES", 20_000)
     monkeypatch.setattr(executors, "TASKS_PER_WORKER", 8)
 
     def run(**how):
@@ -182,15 +188,15 @@ def test_results_survive_a_stopped_dask_worker(data, dask, call, monkeypatch):
         return unioda.oda("x3", "y", data=data, permutations=50_000, **how).significance
 
     dask.wait_for_workers(2)
-    victim, start = min(dask.run(os.getpid).values()), executors._Link.start
+    victims, start = sorted(dask.run(os.getpid).values())[:stopped], executors._Link.start
 
-    def start_then_stop_a_worker(link, number, task, attempt=0):
-        start(link, number, task, attempt)
-        if (number, attempt) == (3, 0):
-            os.kill(victim, 9)
+    def start_then_stop_a_worker(link, number, task, again=False):
+        start(link, number, task, again)
+        if number == 3 and not again:
+            for victim in victims:
+                os.kill(victim, 9)
 
     monkeypatch.setattr(executors._Link, "start", start_then_stop_a_worker)
     assert run(executor=dask) == run()
-    while victim in (workers := dask.run(os.getpid, on_error="ignore").values()):
-        time.sleep(0.1)
-    assert workers
+    dask.wait_for_workers(2)
+    assert not {*victims} & {*dask.run(os.getpid).values()}

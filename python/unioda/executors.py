@@ -16,11 +16,8 @@ SHORTEST_TASK, LONGEST_TASK = 1e8, 2e9
 TASKS_PER_WORKER = 4
 KEPT_SECONDS = 30.0
 """How long an idle worker keeps the data that its tasks share."""
-INLINE_BYTES = 1 << 20
-"""Larger tasks go to Dask's workers as data, and not as part of its graph."""
-SMALL_BYTES = 1 << 10
-"""Shared data this small go with every task."""
-RESENDS = 5
+PARCEL_BYTES = 8_000_000
+"""Dask warns of a task that holds much more."""
 
 Shared = TypeVar("Shared")
 Task = TypeVar("Task")
@@ -117,7 +114,7 @@ class _Lacking:
 class _Sent(NamedTuple):
     number: int
     task: Any
-    attempt: int
+    again: bool
 
 
 class _Link:
@@ -132,11 +129,15 @@ class _Link:
     def submit(self, sent: _Sent) -> Any:
         raise NotImplementedError
 
-    def result(self, future: Any, sent: _Sent) -> Any:
+    def result(self, future: Any) -> Any:
         return future.result()
 
-    def start(self, number: int, task: Any, attempt: int = 0) -> None:
-        sent = _Sent(number, task, attempt)
+    def stranded(self) -> list[Any]:
+        """Tasks that may never end unless they are sent again."""
+        return []
+
+    def start(self, number: int, task: Any, again: bool = False) -> None:
+        sent = _Sent(number, task, again)
         future = self.submit(sent)
         self.running[future] = sent
         future.add_done_callback(self._ended.put)
@@ -146,11 +147,13 @@ class _Link:
         try:
             future = self._ended.get(timeout=0.1)
         except Empty:
-            return []
-        sent = self.running.pop(future)
-        if (result := self.result(future, sent)) is not _Lacking:
-            return [(sent.number, result)]
-        self.start(sent.number, sent.task, sent.attempt + 1)
+            future = None
+        if future in self.running and (result := self.result(future)) is not _Lacking:
+            return [(self.running.pop(future).number, result)]
+        for lost in [future] if future in self.running else self.stranded():
+            sent = self.running.pop(lost)
+            lost.cancel()
+            self.start(sent.number, sent.task, again=True)
         return []
 
     def cancel(self) -> None:
@@ -188,46 +191,58 @@ class _Processes(_Link):
         self.key = os.urandom(16).hex()
 
     def submit(self, sent: _Sent) -> Any:
-        shared = self.shared if sent.attempt or sent.number < self.window else None
-        task = _packed(sent.task)
+        shared = [self.shared] if sent.again or sent.number < self.window else None
+        task = [_packed(sent.task)]
         return self.executor.submit(_work, self.job, self.key, shared, task, self.threads)
 
 
 class _Dask(_Processes):
-    """Dask runs a stopped worker's tasks again, unless their data were lost with it."""
+    """The data are results of tasks, which the scheduler can make again if their workers stop.
+
+    Scattered data could not be made again, and scattering can hang if a worker stops meanwhile.
+    """
 
     def __init__(self, client: Any, job: Job[Any, Any, Any], shared: Any, threads: int) -> None:
         super().__init__(client, job, shared, threads or max(client.nthreads().values(), default=1))
         self.window *= 2
-        self.scattered: Any = None
+        self.shared = self._parcels(self.shared, {})
+        self.places: dict[int, str | None] = {}
 
     def submit(self, sent: _Sent) -> Any:
-        shared, task = self.shared, _packed(sent.task)
-        if len(shared) > SMALL_BYTES:
-            if getattr(self.scattered, "status", None) != "finished":
-                self.scattered = self._scatter(shared, broadcast=True)
-            shared = self.scattered
-        own = self._scatter(task, broadcast=False) if len(task) > INLINE_BYTES else task
+        # Left to itself, Dask would queue every task where the data already are.
+        place: dict[str, Any] = {}
+        self.places[sent.number] = None
+        if workers := self.executor.nthreads():
+            busy = [self.places.get(other.number) for other in self.running.values()]
+            idlest = min(workers, key=lambda worker: busy.count(worker) / workers[worker])
+            self.places[sent.number] = idlest
+            place = {"workers": [idlest], "allow_other_workers": True}
+        task = _packed(sent.task)
+        own = [task] if len(task) <= PARCEL_BYTES else self._parcels(task, place)
         return self.executor.submit(
-            _work, self.job, self.key, shared, own, self.threads, pure=False
+            _work, self.job, self.key, self.shared, own, self.threads, pure=False, **place
         )
 
-    def _scatter(self, packed: bytes, broadcast: bool) -> Any:
-        try:
-            return self.executor.scatter(packed, broadcast=broadcast, hash=False)
-        except OSError:
-            # A worker stopped as they were on their way, so they go with the task instead.
-            return packed
+    def result(self, future: Any) -> Any:
+        patience = 0.5
+        while True:
+            try:
+                return future.result(timeout=patience)
+            except TimeoutError:
+                # The result may have been lost with its worker before it could be fetched.
+                if future in self.stranded():
+                    return _Lacking
+                patience *= 2
 
-    def result(self, future: Any, sent: _Sent) -> Any:
-        from concurrent.futures import CancelledError
+    def stranded(self) -> list[Any]:
+        """Dask never starts a task again if its chosen worker stopped when no other was left."""
+        workers = {*self.executor.nthreads()}
+        places = {future: self.places[sent.number] for future, sent in self.running.items()}
+        return [future for future, at in places.items() if workers and at and at not in workers]
 
-        try:
-            return future.result()
-        except CancelledError:
-            if sent.attempt >= RESENDS:
-                raise
-            return _Lacking
+    def _parcels(self, packed: bytes, place: dict[str, Any]) -> list[Any]:
+        parts = (packed[at : at + PARCEL_BYTES] for at in range(0, len(packed), PARCEL_BYTES))
+        return [self.executor.submit(bytes, part, pure=False, **place) for part in parts]
 
 
 def _link(executor: Executor, job: Job[Any, Any, Any], shared: Any, threads: int) -> _Link:
@@ -247,7 +262,7 @@ _kept: dict[str, tuple[Any, threading.Timer]] = {}
 
 
 def _work(
-    job: Job[Any, Any, Any], key: str, packed: bytes | None, task: bytes, threads: int
+    job: Job[Any, Any, Any], key: str, packed: list[bytes] | None, task: list[bytes], threads: int
 ) -> Any:
     if kept := _kept.get(key):
         shared, timer = kept
@@ -255,9 +270,9 @@ def _work(
     elif packed is None:
         return _Lacking
     else:
-        shared = pickle.loads(packed)
+        shared = pickle.loads(b"".join(packed))
     try:
-        return job(shared, pickle.loads(task), _core.Runner(threads))
+        return job(shared, pickle.loads(b"".join(task)), _core.Runner(threads))
     finally:
         timer = threading.Timer(KEPT_SECONDS, _kept.pop, (key, None))
         timer.daemon = True

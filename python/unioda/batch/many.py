@@ -17,7 +17,7 @@ from unioda.classify.validation import Validate, is_holdout
 from unioda.data.cases import check_counts, check_weights, named_columns
 from unioda.data.columns import Missing, missing_columns
 from unioda.data.formula import parse_formula, quote
-from unioda.data.frames import Data, as_frame, check_columns, declared_categories
+from unioda.data.frames import Data, as_frame, check_aligned, check_columns, declared_categories
 from unioda.errors import InputError, check_choice, check_whole, named_options
 from unioda.executors import Executor, check_executor
 from unioda.fitting import FitOptions
@@ -99,6 +99,7 @@ def fit_many(
         validate=validate,
     )
     check_executor(executor)
+    check_aligned(data, weights, counts)
     method = None if adjust is None else check_choice("adjust", adjust, FROM_P_VALUES)
     adjustment, by = Adjustment(method, alpha), check_by(by, COLUMNS)
     outcomes = None if outcomes is None else listed("outcomes", outcomes)
