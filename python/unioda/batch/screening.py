@@ -23,7 +23,7 @@ from unioda.classify.significance import Permutations, TestOptions
 from unioda.classify.validation import Validate, is_holdout
 from unioda.data.cases import named_columns
 from unioda.data.columns import Label, Missing, missing_codes, missing_columns
-from unioda.data.frames import Data, as_frame, check_aligned
+from unioda.data.frames import Data, as_frame, check_aligned, check_codes_can_match
 from unioda.data.levels import Outcome, encode_outcome
 from unioda.errors import InputError, check_choice, check_whole, named_options
 from unioda.executors import Executor
@@ -87,6 +87,7 @@ def screen(
     test = TestOptions(permutations, stop_after, seed, executor)
     adjustment, by = _adjustment(adjust, alpha, test), check_by(by, COLUMNS)
     check_aligned(data, outcome, samples, weights, counts)
+    check_codes_can_match(data, missing)
     others = [*named_columns(outcome, samples, weights, counts), *by]
     frame, names = read_columns(data, attributes, others, missing)
     roles = {"outcome": outcome} | ({} if samples is None else {"samples": samples})
