@@ -132,10 +132,7 @@ impl Study {
 
     /// Rough nanoseconds for one permutation and for one exact search, and the number of arrangements.
     fn costs(&self, py: Python, runner: &Runner) -> PyResult<(f64, f64, Option<u64>)> {
-        self.run(py, runner, |study, control| {
-            let test = Test::new(study, control)?;
-            Ok((test.cost(), test.search_cost(), test.arrangements()))
-        })
+        self.run(py, runner, |study, _| Ok(Test::costs(study)))
     }
 
     fn permute(

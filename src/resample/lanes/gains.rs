@@ -60,6 +60,12 @@ pub enum Recipe {
     Matrix(Vec<f64>),
 }
 
+impl Recipe {
+    pub fn is_diagonal(&self) -> bool {
+        matches!(self, Self::Diagonal(_) | Self::Sensitivity)
+    }
+}
+
 /// As many lanes of a batch as one vector holds.
 #[derive(Clone, Copy)]
 pub struct Part<'a, S> {

@@ -88,38 +88,84 @@ fn run_chain<S: Simd, V: SimdFloat<S, Element: Real>>(
     best
 }
 
+/// One class order and no least size, like `chain`, but with any gains.
+#[inline(always)]
+pub fn dense_chain<S: Simd, V: SimdFloat<S, Element: Real>>(
+    part: Part<S>,
+    gains: &LaneGains<S, V>,
+    order: &[u16],
+    degenerate: bool,
+) -> V {
+    let zero: V = part.splat(0.0);
+    let mut best =
+        vec![if degenerate { zero } else { part.splat(f64::NEG_INFINITY) }; gains.factors.len()];
+    best[usize::from(order[0])] = zero;
+    let mut last = zero;
+    for (row, &gate) in part.batch.gates.iter().enumerate() {
+        gains.add(row, &mut best);
+        if gate != 0 {
+            let barrier = part.gated(gate, zero);
+            last = best[usize::from(order[0])];
+            for &class in &order[1..] {
+                let own = &mut best[usize::from(class)];
+                let before = *own;
+                *own = before.max(last + barrier);
+                last = if degenerate { *own } else { before };
+            }
+        }
+    }
+    last
+}
+
+/// A graph's edges, gathered by the junction that they lead to.
+#[derive(Debug, Clone)]
+pub struct Arrivals {
+    /// The junction that each edge leaves, and its class.
+    pub edges: Vec<(u32, u32)>,
+    /// How many lead to each junction after the first.
+    counts: Vec<usize>,
+}
+
+impl Arrivals {
+    pub fn new(graph: &Graph) -> Self {
+        let mut edges = graph.edges.clone();
+        edges.sort_by_key(|edge| edge.to);
+        let counts = edges.chunk_by(|a, b| a.to == b.to).map(<[_]>::len).collect();
+        Self {
+            edges: edges.iter().map(|edge| (edge.from as u32, edge.class as u32)).collect(),
+            counts,
+        }
+    }
+}
+
 /// Any graph of class orders, any gains and any limits. The result means nothing if interrupted.
+///
+/// A segment gains the difference of two running sums, so each edge needs only its best start.
+/// A boundary waits in a ring, with its sums and its best gain at each junction, until it is far
+/// enough back to start a segment.
 #[inline(always)]
 pub fn paths<S: Simd, V: SimdFloat<S, Element: Real>>(
     part: Part<S>,
     gains: &LaneGains<S, V>,
-    graph: &Graph,
+    graph: &Arrivals,
     limits: Limits,
     control: &Control,
 ) -> V {
     let (zero, unreached): (V, V) = (part.splat(0.0), part.splat(f64::NEG_INFINITY));
-    let mut sums = vec![zero; gains.factors.len()];
+    let (classes, junctions) = (gains.factors.len(), graph.counts.len() + 1);
     let mut best_start = vec![unreached; graph.edges.len()];
-    let mut reach = vec![if limits.degenerate { zero } else { unreached }; graph.junctions];
-    reach[0] = zero;
-    // Boundaries too near to start a segment: their rows, and their junctions and sums end to end.
-    let (mut waiting_rows, mut waiting) = (VecDeque::new(), VecDeque::new());
-    let mut start = [&reach[..], &sums[..]].concat();
-    let mut last_cut = (0, OPEN);
+    let (mut sums, mut reach) = (vec![zero; classes], vec![unreached; junctions]);
+    let mut ring = VecDeque::new();
+    let mut spare = Vec::new();
+    let none_due = (0, sums.clone(), reach.clone());
+    ring.push_back((
+        0,
+        sums.clone(),
+        if limits.degenerate { vec![zero; junctions] } else { reach.clone() },
+    ));
+    ring[0].2[0] = zero;
+    let mut last = unreached;
     for (row, &gate) in part.batch.gates.iter().enumerate() {
-        if row == last_cut.0 {
-            if last_cut.1 != OPEN {
-                for value in &mut reach {
-                    *value = part.gated(last_cut.1, *value);
-                }
-            }
-            if limits.min_size == 1 {
-                admit(graph, &reach, &sums, &mut best_start);
-            } else {
-                waiting_rows.push_back(row as u64);
-                waiting.extend(reach.iter().chain(&sums).copied());
-            }
-        }
         gains.add(row, &mut sums);
         if gate == 0 {
             continue;
@@ -127,31 +173,40 @@ pub fn paths<S: Simd, V: SimdFloat<S, Element: Real>>(
         if control.check().is_err() {
             break;
         }
-        while waiting_rows.front().is_some_and(|first| row as u64 + 1 - first >= limits.min_size) {
-            waiting_rows.pop_front();
-            let width = start.len();
-            start.iter_mut().zip(waiting.drain(..width)).for_each(|(slot, value)| *slot = value);
-            let (reach, sums) = start.split_at(graph.junctions);
-            admit(graph, reach, sums, &mut best_start);
-        }
-        reach.fill(unreached);
-        for (&best, edge) in best_start.iter().zip(&graph.edges) {
-            let mut value = reach[edge.to].max(best + sums[edge.class]);
-            if limits.degenerate {
-                value = value.max(reach[edge.from]);
+        let is_due = |start: &(u64, _, _)| row as u64 + 1 - start.0 >= limits.min_size;
+        while ring.get(1).is_some_and(is_due) {
+            let (_, sums, reach) = &ring[0];
+            for (best, &(from, class)) in best_start.iter_mut().zip(&graph.edges) {
+                *best = best.max(reach[from as usize] - sums[class as usize]);
             }
-            reach[edge.to] = value;
+            spare.extend(ring.pop_front());
         }
-        last_cut = (row + 1, gate);
+        let due = if ring.front().is_some_and(is_due) { ring.pop_front() } else { None };
+        let (_, start_sums, start_reach) = due.as_ref().unwrap_or(&none_due);
+        let (start_sums, start_reach) = (&start_sums[..classes], &start_reach[..junctions]);
+        let (now, arrived) = (&sums[..classes], &mut reach[..junctions]);
+        let (barrier, mut edges) =
+            (part.gated(gate, zero), best_start.iter_mut().zip(&graph.edges));
+        arrived[0] = unreached;
+        for (to, &count) in (1..junctions).zip(&graph.counts) {
+            last = unreached;
+            for (best, &(from, class)) in edges.by_ref().take(count) {
+                let (from, class) = (from as usize, class as usize);
+                *best = best.max(start_reach[from] - start_sums[class]);
+                last = last.max(*best + now[class]);
+                if limits.degenerate {
+                    last = last.max(arrived[from]);
+                }
+            }
+            arrived[to] = last + barrier;
+        }
+        let mut boundary = due.or_else(|| spare.pop()).unwrap_or_else(|| none_due.clone());
+        boundary.0 = row as u64 + 1;
+        boundary.1.copy_from_slice(&sums);
+        std::mem::swap(&mut boundary.2, &mut reach);
+        ring.push_back(boundary);
     }
-    reach[graph.junctions - 1]
-}
-
-#[inline(always)]
-fn admit<S: Simd, V: SimdFloat<S>>(graph: &Graph, reach: &[V], sums: &[V], best_start: &mut [V]) {
-    for (best, edge) in best_start.iter_mut().zip(&graph.edges) {
-        *best = best.max(reach[edge.from] - sums[edge.class]);
-    }
+    last
 }
 
 /// A class for each category: the one in `given`, or else the best. `cover` is the graph of the sets

@@ -3,12 +3,13 @@
 use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::gains::{LaneGains, Part, Real, Recipe};
+use super::kernels::Arrivals;
 use super::{Batch, LANES, Lanes, kernels};
 use crate::control::Control;
 use crate::error::Result;
 use crate::search::graph::Graph;
 use crate::search::table::Cell;
-use crate::search::{Limits, Objective, Optimum, Search, Shape, Table};
+use crate::search::{Limits, Objective, Search, Shape, Table};
 
 /// Past this many cases, single precision would leave too many close calls.
 const SINGLE_PRECISION_CASES: u64 = 4096;
@@ -26,7 +27,7 @@ pub struct Weighting {
 #[derive(Debug, Clone)]
 enum Kernel {
     Chains(Vec<Vec<u16>>),
-    Paths(Graph),
+    Paths(Arrivals),
     Categories { given: Option<Vec<u16>>, cover: Graph },
 }
 
@@ -49,12 +50,12 @@ pub struct Scorer {
 }
 
 impl Scorer {
-    /// For permutations of one sample of `table`, whose optimum is `observed`.
+    /// For permutations of one sample of `table`, whose optimum has the value `observed`.
     pub fn new(
         search: &Search,
         limits: Limits,
         (table, sample): (&Table, usize),
-        observed: &Optimum,
+        observed: f64,
         weighting: Option<Weighting>,
     ) -> Self {
         let classes = search.classes;
@@ -63,7 +64,7 @@ impl Scorer {
         let weight: f64 = totals.iter().map(|total| total.weight()).sum();
         let (weight_scale, unit) =
             if weighting.is_some() { (1.0 / weight, weight) } else { (1.0, 1.0) };
-        let ratio = 1.0 - observed.value;
+        let ratio = 1.0 - observed;
         let gains = search.objective.per_weight(table, ratio);
         let size = gains.len() / search.samples;
         let gains: Vec<f64> =
@@ -89,7 +90,7 @@ impl Scorer {
             Recipe::Kappa { .. } => 4.0,
         };
         Self {
-            shift: if matches!(recipe, Recipe::Kappa { .. }) { observed.value } else { 0.0 },
+            shift: if matches!(recipe, Recipe::Kappa { .. }) { observed } else { 0.0 },
             error: rounding * passes * (cases as f64 + 4.0 * classes as f64 + 16.0),
             sway: if weighting.is_some() { f64::INFINITY } else { 2.0 * largest },
             recipe,
@@ -107,9 +108,16 @@ impl Scorer {
         match &search.shape {
             Shape::Order(_) | Shape::AnyOrder => {
                 let graph = search.graph(table);
-                let few_orders = graph.is_chain() || search.classes <= 3;
-                let plain = few_orders && search.objective.is_diagonal() && limits.min_size == 1;
-                (if plain { Kernel::Chains(graph.orders()) } else { Kernel::Paths(graph) }, true)
+                let few_orders = search.classes <= 3 && search.objective.is_diagonal();
+                let plain = limits.min_size == 1 && (graph.is_chain() || few_orders);
+                (
+                    if plain {
+                        Kernel::Chains(graph.orders())
+                    } else {
+                        Kernel::Paths(Arrivals::new(&graph))
+                    },
+                    true,
+                )
             }
             Shape::Categories if !limits.degenerate && search.classes <= COVERED_CLASSES => {
                 (Kernel::Categories { given: None, cover: search.graph(table) }, true)
@@ -137,6 +145,7 @@ impl Scorer {
     pub fn cost(&self, cases: f64, blocks: f64) -> f64 {
         let classes = self.classes as f64;
         let (per_case, per_block) = match &self.kernel {
+            Kernel::Chains(_) if !self.recipe.is_diagonal() => (0.5 + 0.2 * classes, 0.0),
             Kernel::Chains(orders) => (orders.len() as f64 * (0.1 + 0.05 * classes), 0.0),
             Kernel::Paths(graph) => (0.5 + 0.15 * classes, 0.3 * graph.edges.len() as f64),
             Kernel::Categories { cover, .. } => {
@@ -176,6 +185,9 @@ impl Scorer {
             let gains = LaneGains::<S, R::Native<S>>::new(&self.recipe, self.classes, part);
             let mut best: R::Native<S> = part.splat(f64::NEG_INFINITY);
             match &self.kernel {
+                Kernel::Chains(orders) if !self.recipe.is_diagonal() => {
+                    best = kernels::dense_chain(part, &gains, &orders[0], self.limits.degenerate);
+                }
                 Kernel::Chains(orders) => {
                     for order in orders {
                         best =

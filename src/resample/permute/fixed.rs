@@ -28,7 +28,7 @@ fn scorer(test: &Test, sample: usize) -> Scorer {
     let alone = Limits { degenerate: true, min_size: 1 };
     let limits = if search.samples == 1 { search.limits_for(&test.table) } else { alone };
     let mut scorer =
-        Scorer::new(search, limits, (&test.table, sample), &test.observed, test.weighting);
+        Scorer::new(search, limits, (&test.table, sample), test.observed, test.weighting);
     scorer.is_tight &= search.samples == 1;
     scorer
 }

@@ -88,7 +88,8 @@ pub struct Tally {
 pub struct Test<'a> {
     study: Study<'a>,
     table: Table,
-    observed: Optimum,
+    /// The value of the best rule.
+    observed: f64,
     /// One for each sample.
     decks: Vec<Deck>,
     weighting: Option<Weighting>,
@@ -97,6 +98,24 @@ pub struct Test<'a> {
 
 impl<'a> Test<'a> {
     pub fn new(study: Study<'a>, control: &Control) -> Result<Self> {
+        let test = Self::outline(study);
+        Ok(Self { observed: study.search.solve(&test.table, control)?.value, ..test })
+    }
+
+    /// Rough nanoseconds on one core for one permutation and for one exact search, and the number
+    /// of arrangements if it fits.
+    pub fn costs(study: Study<'a>) -> (f64, f64, Option<u64>) {
+        let test = Self::outline(study);
+        let permutation = match study.model {
+            Some(model) => refit::cost(&test, model),
+            None => fixed::cost(&test).min(counted::cost(&test)),
+        };
+        let search = study.search.cost(test.table.blocks.len() as f64, study.rows.len() as f64);
+        (permutation, search, test.arrangements())
+    }
+
+    /// Everything but the observed value, which may take long to find.
+    fn outline(study: Study<'a>) -> Self {
         let (search, table) = (study.search, study.table());
         let weighting = study.is_weighted().then(|| Weighting {
             travels: matches!(search.objective, Objective::Return),
@@ -107,26 +126,12 @@ impl<'a> Test<'a> {
             Deck::new(rows, search.classes, weighting.is_some_and(|weighting| weighting.travels))
         };
         let decks = (0..search.samples).map(deck).collect();
-        let observed = search.solve(&table, control)?;
-        Ok(Self { study, table, observed, decks, weighting, level: Level::new() })
+        Self { study, table, observed: 0.0, decks, weighting, level: Level::new() }
     }
 
     /// The number of distinct arrangements, if it fits.
-    pub fn arrangements(&self) -> Option<u64> {
+    fn arrangements(&self) -> Option<u64> {
         self.decks.iter().try_fold(1u64, |ways, deck| ways.checked_mul(deck.arrangements()?))
-    }
-
-    /// Rough nanoseconds on one core for one permutation.
-    pub fn cost(&self) -> f64 {
-        match self.study.model {
-            Some(model) => refit::cost(self, model),
-            None => fixed::cost(self).min(counted::cost(self)),
-        }
-    }
-
-    /// Rough nanoseconds for the exact search of one table.
-    pub fn search_cost(&self) -> f64 {
-        self.study.search.cost(self.table.blocks.len() as f64, self.study.rows.len() as f64)
     }
 
     /// Runs a range of the permutations. With `every`, their numbers name each arrangement once.
@@ -207,7 +212,7 @@ impl<'a> Test<'a> {
         control: &Control,
     ) -> Result<Vec<(bool, Option<f64>)>> {
         let search = self.study.search;
-        let bar = self.observed.value - TIE * self.observed.value.abs().max(1.0);
+        let bar = self.observed - TIE * self.observed.abs().max(1.0);
         // Where values lie on a grid, anything nearer to the observed one than to the next below is a tie.
         let on_grid = self.weighting.is_none() && search.samples == 1;
         let lane_bar = bar - if on_grid { search.objective.step(&self.table) / 2.0 } else { 0.0 };

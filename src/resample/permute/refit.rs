@@ -49,7 +49,7 @@ struct Sorting {
 }
 
 fn scorer(test: &Test, limits: Limits) -> Scorer {
-    Scorer::new(test.study.search, limits, (&test.table, 0), &test.observed, test.weighting)
+    Scorer::new(test.study.search, limits, (&test.table, 0), test.observed, test.weighting)
 }
 
 fn sorts_in_lanes(test: &Test) -> bool {

@@ -69,7 +69,7 @@ fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) {
         for (number, (exceeds, _)) in (MEASURED..).zip(&fast) {
             let bracket = hand.deal(number, control).unwrap()[0];
             let value = study.search.solve(&hand.table(0), control).unwrap().value;
-            assert_eq!(*exceeds, value >= test.observed.value - 1e-12, "{seed} {:?}", study.search);
+            assert_eq!(*exceeds, value >= test.observed - 1e-12, "{seed} {:?}", study.search);
             if !matches!(study.search.objective, Objective::Kappa(_)) {
                 assert!(
                     (bracket.low..=bracket.high).contains(&value),
