@@ -160,9 +160,8 @@ pub fn estimate(panel: &Panel, attribute: &Attribute) -> Estimate {
         index: 0,
     });
     let table = &Table::new(search, stand_in);
-    let observed = &Optimum { rule: Rule::new(table, []), value: 0.0 };
     let weighting = outcome.weights.map(|_| Weighting { travels: false, lightest: 1.0 });
-    let scorer = Scorer::new(search, search.limits, (table, 0), observed, weighting);
+    let scorer = Scorer::new(search, search.limits, (table, 0), 0.0, weighting);
     let passes = if matches!(search.objective, Objective::Kappa(_)) { 2.0 } else { 1.0 };
     let dealing = if rows < panel.places.len() || weighting.is_some() { 0.3 } else { 0.03 };
     let (keys, fetching) =

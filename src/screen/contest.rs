@@ -90,7 +90,8 @@ impl<'a> Contest<'a> {
             }
             let scorer_at = |value: f64| {
                 let observed = &Optimum { value, ..optimum.clone() };
-                let mut scorer = Scorer::new(search, limits, (table, number), observed, weighting);
+                let mut scorer =
+                    Scorer::new(search, limits, (table, number), observed.value, weighting);
                 scorer.is_tight &= search.samples == 1;
                 scorer
             };
