@@ -51,8 +51,14 @@ def not_refitted(data: pl.DataFrame, seed: int) -> bool:
     return attribute(direction="ascending")(data.with_columns(x0=scores), seed)
 
 
-def claims_a_gain(data: pl.DataFrame, seed: int) -> bool:
-    return unioda.fit("y ~ x0 + x1 + x2 + x3", data, permutations=0, seed=seed).gain.holds
+def claims_a_gain(permutations: int) -> Trial:
+    """On one predictor and equal levels, where the interval is least reliable."""
+
+    def trial(data: pl.DataFrame, seed: int) -> bool:
+        data = data.with_columns(y=np.arange(len(data)) % 3)
+        return unioda.fit("y ~ x0", data, permutations=permutations, seed=seed).gain.holds
+
+    return trial
 
 
 def family_wise(data: pl.DataFrame, seed: int) -> bool:
@@ -95,7 +101,8 @@ TRIALS: dict[str, Trial] = {
         2, estimator="lts", estimator_options={"starts": 10, "exact": False}
     ),
     "family-wise, 20 attributes": family_wise,
-    "the gain holds": claims_a_gain,
+    "the gain holds": claims_a_gain(199),
+    "the gain holds, without a test": claims_a_gain(0),
     "fitted scores tested as fixed (wrong)": not_refitted,
     "bootstrap interval covers true ESS": bootstrap_covers,
 }

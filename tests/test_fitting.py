@@ -61,6 +61,18 @@ def test_noise_is_rejected_one_time_in_twenty_and_seldom_shows_a_gain():
     assert np.mean([model.validation.ess for model in models]) == pytest.approx(0, abs=1)
 
 
+@pytest.mark.parametrize("permutations", [0, 99])
+def test_one_noise_predictor_seldom_shows_a_gain(permutations):
+    random = np.random.default_rng(0)
+    samples = (noise(random, rows=150, levels=3, predictors=1) for _ in range(300))
+    gains = [unioda.fit("y ~ .", data, permutations=permutations).gain for data in samples]
+    assert (
+        np.mean([gain.holds for gain in gains])
+        <= 0.05
+        < np.mean([gain.lower > 0 for gain in gains])
+    )
+
+
 @pytest.mark.parametrize(
     "options",
     [{}, {"weights": "w"}, {"objective": "kappa"}, {"weights": "w", "objective": "return"}],

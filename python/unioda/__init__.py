@@ -1,5 +1,7 @@
 """Exact optimal cutpoints for turning scores into ordered categories."""
 
+from importlib import import_module
+
 from unioda._core import __version__
 from unioda.batch.many import fit_many
 from unioda.batch.screening import screen
@@ -59,3 +61,10 @@ __all__ = [
     "sidak",
     "stepwise",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Loads `unioda.sklearn` on first use, since scikit-learn is optional and slow to import."""
+    if name != "sklearn":
+        raise AttributeError(f"module 'unioda' has no attribute {name!r}")
+    return import_module("unioda.sklearn")

@@ -13,6 +13,9 @@ Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 
 
+_OTHER_NAMES = {"random_state": "seed", "n_jobs": "threads", "cv": "validate"}
+
+
 class InputError(ValueError):
     """The input cannot be analysed. The message names the cause and the remedy."""
 
@@ -25,7 +28,7 @@ def nearest(name: object, known: Iterable[object]) -> str:
     if close := difflib.get_close_matches(str(name).casefold(), names, n=1):
         return f"Did you mean {names[close[0]]!r}?"
     shown = ", ".join(map(repr, list(names.values())[:20]))
-    return f"Choose from {shown}{', ...' if len(names) > 20 else ''}." if names else ""
+    return f"Choose from {shown}{' and more' if len(names) > 20 else ''}." if names else ""
 
 
 def check_choice(option: str, value: object, choices: Collection[str]) -> str:
@@ -46,14 +49,21 @@ def check_whole(option: str, value: object, lowest: int, highest: int) -> int:
 
 def named_options(call: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
     """Makes a misspelt option an `InputError` that offers the nearest name."""
-    known = frozenset(inspect.signature(call).parameters)
+    parameters = inspect.signature(call).parameters
+    known = frozenset(parameters)
+    positional = [name for name, one in parameters.items() if one.kind != one.KEYWORD_ONLY]
+    unlimited = any(one.kind == one.VAR_POSITIONAL for one in parameters.values())
 
     @functools.wraps(call)
     def checked(*args: Parameters.args, **options: Parameters.kwargs) -> Returned:
         for name in options.keys() - known:
+            meant = _OTHER_NAMES.get(name, name)
             raise InputError(
-                f"{call.__name__}() has no option {name!r}. {nearest(name, sorted(known))}"
+                f"{call.__name__}() has no option {name!r}. {nearest(meant, sorted(known))}"
             )
+        if len(args) > len(positional) and not unlimited:
+            first = ", ".join(name for name in positional if name != "self")
+            raise InputError(f"Call {call.__name__}({first}), and give every other option by name.")
         return call(*args, **options)
 
     return checked

@@ -22,7 +22,7 @@ from unioda.classify.search import (
     read_found,
 )
 from unioda.classify.significance import Permutations, TestOptions, permutation_test
-from unioda.classify.validation import HeldOut, Validate, cross_validate, is_holdout
+from unioda.classify.validation import HeldOut, Validate, cross_validate, is_holdout, judged
 from unioda.data.cases import named_columns
 from unioda.data.columns import Missing, missing_columns
 from unioda.data.design import Design, build_design, design_from_spec
@@ -219,6 +219,7 @@ def _model(
 ) -> Model:
     outcome = best.rule.outcome
     validation = held_out.validation(outcome) if held_out else None
+    gain = held_out.gain(len(outcome.levels)) if held_out else None
     return Model(
         formula=formula,
         estimator=options.recipe.estimator,
@@ -236,7 +237,7 @@ def _model(
             rounded,
             held_out.validation(outcome, standard=True) if held_out else None,
         ),
-        gain=held_out.gain(len(outcome.levels)) if held_out else None,
+        gain=judged(gain, held_out.method, significance) if held_out and gain else None,
         significance=significance,
         n=regression.n,
         dropped=regression.dropped,

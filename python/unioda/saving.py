@@ -167,7 +167,9 @@ def _significance(saved: Any) -> Significance:
 
 
 def _gain(saved: Any) -> Gain:
-    return Gain(**_fields(saved, _real, "estimate", "lower", "upper"))
+    return Gain(
+        **_fields(saved, _real, "estimate", "lower", "upper"), trusted=_flag(saved["trusted"])
+    )
 
 
 def _fields(saved: Any, read: Callable[[Any], Any], *names: str) -> dict[str, Any]:

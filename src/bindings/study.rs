@@ -101,7 +101,7 @@ impl Study {
         predictors: Option<Predictors>,
     ) -> PyResult<Self> {
         let columns = rows.columns()?;
-        let rows = runner.run(py, |_| Ok(columns.sorted_rows()))?;
+        let rows = runner.run(py, |control| columns.sorted_rows(control))?;
         let sort = |predictors: Predictors| -> PyResult<Sorted> {
             let order: Vec<usize> = rows.iter().map(|row| row.index as usize).collect();
             let (x, basis) =

@@ -9,7 +9,7 @@ use crate::resample::folds;
 use crate::resample::lanes::scorer::{Scorer, Weighting};
 use crate::resample::study::Study;
 use crate::search::rows::{rank, sort};
-use crate::search::{Columns, Objective, Optimum, Row, Rule, Search, Shape, Table, large};
+use crate::search::{Columns, Objective, Row, Rule, Search, Shape, Table, large};
 
 /// The keys of more cases than this do not stay in cache.
 const CACHED_CASES: usize = 50_000;
@@ -44,9 +44,9 @@ impl<'a> Complete<'a> {
     }
 
     /// A row for each case that is permuted, sorted.
-    pub fn tested(panel: &Panel, attribute: &Attribute<'a>) -> Result<Self> {
+    pub fn tested(panel: &Panel, attribute: &Attribute<'a>, control: &Control) -> Result<Self> {
         let rows = (0..panel.tested_cases()).map(|case| panel.tested_row(attribute, case));
-        Self::new(attribute.search, rows.collect()).map(Self::sorted)
+        Self::new(attribute.search, rows.collect())?.sorted(control)
     }
 
     fn new(search: &'a Search, mut rows: Vec<Row>) -> Result<Self> {
@@ -78,9 +78,8 @@ impl<'a> Complete<'a> {
         Ok(Self { search, rows, levels })
     }
 
-    pub fn sorted(mut self) -> Self {
-        sort(&mut self.rows);
-        self
+    pub fn sorted(mut self, control: &Control) -> Result<Self> {
+        sort(&mut self.rows, control).map(|()| self)
     }
 
     pub fn study(&self) -> Study<'_> {

@@ -174,7 +174,7 @@ impl Panel<'_> {
         control.plan(stops.len() as u64 * STEP);
         let seed = derive(draws.seed, "further");
         let pursue = |(attribute, &stop): (&Attribute, &u64)| {
-            let tested = Complete::tested(self, attribute)?;
+            let tested = Complete::tested(self, attribute, control)?;
             let test = Test::new(tested.study(), control)?;
             let tally = test.run(0..draws.permutations, seed, false, Some(stop), control)?;
             control.advance(STEP).map(|()| (tally.drawn, tally.exceedances))
@@ -221,7 +221,7 @@ impl Panel<'_> {
         let finding = match unsorted.transpose()?.flatten() {
             Some(finding) => finding,
             None => {
-                let whole = whole.sorted();
+                let whole = whole.sorted(control)?;
                 let (study, table) = (whole.study(), &whole.study().table());
                 study.search.check(table)?;
                 let optimum = &study.search.solve(table, control)?;
@@ -240,7 +240,8 @@ impl Panel<'_> {
             }
         };
         // A subsample may hold too little of a sparse attribute to test it.
-        let Some(Ok(tested)) = is_tested.then(|| Complete::tested(self, &attribute)) else {
+        let Some(Ok(tested)) = is_tested.then(|| Complete::tested(self, &attribute, control))
+        else {
             return Ok((finding, None));
         };
         let table = &tested.study().table();

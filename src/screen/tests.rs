@@ -11,7 +11,7 @@ const PLAIN: Job = Job { validate: None, lattice: false };
 
 /// The optimum of the data, and then of each permutation.
 fn plain_values(panel: &Panel, attribute: &Attribute) -> Vec<f64> {
-    let tested = Complete::tested(panel, attribute).unwrap();
+    let tested = Complete::tested(panel, attribute, &Control::default()).unwrap();
     let search = &*tested.search;
     let value =
         |rows| search.solve(&sorted_table(search, rows), &Control::default()).unwrap().value;

@@ -3,6 +3,9 @@
 use rayon::prelude::*;
 
 use super::Row;
+use crate::control::Control;
+use crate::error::Result;
+use crate::random::Stream;
 
 /// Single or double precision.
 pub trait Score: Copy + Into<f64> + Sync {}
@@ -33,20 +36,59 @@ impl<S: Score> Columns<'_, S> {
         }
     }
 
-    pub fn sorted_rows(&self) -> Vec<Row> {
+    pub fn sorted_rows(&self, control: &Control) -> Result<Vec<Row>> {
         let all = (0..self.scores.len()).into_par_iter().with_min_len(1 << 14);
         let mut rows: Vec<Row> = all.map(|index| self.row(index)).collect();
-        sort(&mut rows);
-        rows
+        sort(&mut rows, control).map(|()| rows)
     }
 }
 
 /// Sorts on every field, so that nothing later depends on the order of the input.
-pub fn sort(rows: &mut [Row]) {
-    rows.par_sort_unstable_by_key(|row| rank(row.score));
-    for tied in rows.chunk_by_mut(|a, b| a.score == b.score).filter(|tied| tied.len() > 1) {
-        tied.par_sort_unstable_by_key(|row| (row.sample, row.class, rank(row.weight), row.cases));
+pub fn sort(rows: &mut [Row], control: &Control) -> Result<()> {
+    sort_by_key(rows, &|row| rank(row.score), AT_ONCE, control)?;
+    let rest = |row: &Row| (row.sample, row.class, rank(row.weight), row.cases);
+    let mut ties = rows.chunk_by_mut(|a, b| a.score == b.score).filter(|tied| tied.len() > 1);
+    ties.try_for_each(|tied| sort_by_key(tied, &rest, AT_ONCE, control))
+}
+
+/// The library's sort cannot be interrupted, so it gets no more rows than this at a time.
+const AT_ONCE: usize = 1 << 21;
+
+fn sort_by_key<K: Ord + Sync>(
+    rows: &mut [Row],
+    key: &(impl Fn(&Row) -> K + Sync),
+    at_once: usize,
+    control: &Control,
+) -> Result<()> {
+    if rows.len() <= at_once {
+        rows.par_sort_unstable_by_key(key);
+        return control.check();
     }
+    let mut stream = Stream::new(0, rows.len() as u64);
+    let mut sample: Vec<K> = (0..63).map(|_| key(&rows[stream.below(rows.len())])).collect();
+    let pivot = sample.select_nth_unstable(31).1;
+    let (lower, rest) = partition(rows, |row| key(row) < *pivot, control)?;
+    let upper = match lower.len() < rest.len() / 4 {
+        true => partition(rest, |row| key(row) == *pivot, control)?.1,
+        false => rest,
+    };
+    [lower, upper].into_par_iter().try_for_each(|part| sort_by_key(part, key, at_once, control))
+}
+
+/// The rows that go first, and the others.
+fn partition<'a>(
+    rows: &'a mut [Row],
+    goes_first: impl Fn(&Row) -> bool,
+    control: &Control,
+) -> Result<(&'a mut [Row], &'a mut [Row])> {
+    let mut firsts = 0;
+    for next in 0..rows.len() {
+        control.check()?;
+        let is_first = goes_first(&rows[next]);
+        rows.swap(firsts, next);
+        firsts += usize::from(is_first);
+    }
+    Ok(rows.split_at_mut(firsts))
 }
 
 /// An integer that sorts as the number does.
@@ -60,4 +102,28 @@ pub fn rank(number: f64) -> u64 {
 #[inline]
 pub fn unrank(rank: u64) -> f64 {
     f64::from_bits(rank ^ ((!rank as i64 >> 63) as u64 | 1 << 63))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sorting_in_parts_orders_distinct_and_tied_scores() {
+        let mut stream = Stream::new(0, 0);
+        for distinct in [1, 3, 5000] {
+            let mut scores: Vec<f64> = (0..2000).map(|_| stream.below(distinct) as f64).collect();
+            let columns = Columns {
+                scores: &scores,
+                classes: &[0; 2000],
+                weights: None,
+                counts: None,
+                samples: None,
+            };
+            let mut rows: Vec<Row> = (0..2000).map(|index| columns.row(index)).collect();
+            sort_by_key(&mut rows, &|row| rank(row.score), 50, &Control::default()).unwrap();
+            scores.sort_by(f64::total_cmp);
+            assert!(rows.iter().map(|row| row.score).eq(scores));
+        }
+    }
 }

@@ -156,3 +156,19 @@ def test_missing_codes_are_dropped_counted_and_remembered():
     assert (found.n, found.dropped) == (5, 2)
     assert "left out: 4." in found.notes[0]
     assert pickle.loads(pickle.dumps(found)).predict(data).to_list() == [1, 1, 2, 2, None, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("slip", "cause"),
+    [
+        (lambda d: unioda.oda(pd.crosstab(d.x, d.y, margins=True)), "totals"),
+        (lambda d: unioda.oda(d, "x", "y"), "by name"),
+        (lambda d: unioda.oda("y ~ x", data=d), "no formula"),
+        (lambda d: unioda.oda(d.x, d.y, random_state=1), "'seed'"),
+        (lambda d: unioda.evaluate(d.y, d.y.sort_values()), "different orders"),
+        (lambda d: unioda.evaluate(d.y, d.x / 3), "looks like scores"),
+    ],
+)
+def test_common_slips_are_caught(slip, cause):
+    with pytest.raises(InputError, match=cause):
+        slip(pd.DataFrame({"x": [1, 2, 1, 2, 2], "y": [3, 1, 2, 2, 3]}))

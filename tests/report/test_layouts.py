@@ -50,6 +50,7 @@ def test_chance_stands_under_the_optimised_training_ess(model):
     ("gain", "ending"),
     [
         (Gain(5, 0.01, 10), "The gain holds up .* by 5.00 points .95% interval 0.01 to 10.00..$"),
+        (Gain(5, 1, 9, trusted=False), "no clear gain .* may be noise"),
         (Gain(5, 0, 10), "Held-out rows show no clear gain .* 0.00 to 10.00..$"),
         (Gain(-5, -9, -1), "do worse than rounding: ESS changes by -5.00 points .* to -1.00..$"),
         (None, "too few in some level to test the gain over rounding.$"),

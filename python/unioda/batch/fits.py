@@ -161,6 +161,7 @@ def _described(model: Model) -> Record:
         record["standard_validated_ess"] = model.standard.validation.ess
     if gain := model.gain:
         record |= {"gain": gain.estimate, "gain_lower": gain.lower, "gain_upper": gain.upper}
+        record["gain_holds"] = gain.holds
     return record
 
 

@@ -41,6 +41,7 @@ COLUMNS: dict[str, Any] = {
     "gain": pl.Float64,
     "gain_lower": pl.Float64,
     "gain_upper": pl.Float64,
+    "gain_holds": pl.Boolean,
     "p_value": pl.Float64,
     "p_adjusted": pl.Float64,
     "permutations": pl.Int64,

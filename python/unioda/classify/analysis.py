@@ -63,8 +63,13 @@ class Analysis(Presentable):
 
     def predict(self, data: Any) -> pl.Series:
         """The level of each row, from values of the attribute or from data that has its column."""
+        codes = {self.attribute: self.rule.missing}
         is_table = isinstance(data, str | os.PathLike | Mapping) or hasattr(type(data), "columns")
-        values = column(as_frame(data, [self.attribute]), self.attribute) if is_table else data
+        values = (
+            column(as_frame(data, [self.attribute], missing=codes), self.attribute)
+            if is_table
+            else data
+        )
         return self.rule.predict(values)
 
     @named_options

@@ -22,7 +22,16 @@ from unioda.data.columns import (
     missing_codes,
     missing_columns,
 )
-from unioda.data.frames import Data, as_frame, as_series, check_columns, check_lengths, column
+from unioda.data.frames import (
+    Data,
+    as_frame,
+    as_series,
+    check_aligned,
+    check_codes_can_match,
+    check_columns,
+    check_lengths,
+    column,
+)
 from unioda.data.levels import Outcome, encode_outcome
 from unioda.errors import InputError
 
@@ -42,10 +51,13 @@ def complete(
     roles: dict[str, Any], data: Data | None, missing: Missing, weights: Any, counts: Any
 ) -> Complete:
     """Each role, such as the attribute or the outcome, is an array or the name of a column."""
+    check_aligned(*roles.values(), weights, counts, data)
     names = named_columns(*roles.values(), weights, counts)
     if names and data is None:
         raise InputError(f"{names[0]!r} names a column, so it needs data= as well.")
     extras = [name for name in missing_columns(missing) if name not in roles]
+    if data is not None:
+        check_codes_can_match(data, missing)
     frame = None if data is None else as_frame(data, [*names, *extras], missing=missing)
 
     def series_of(role: str, given: Any) -> pl.Series:
@@ -167,10 +179,17 @@ def unstack(table: Any) -> tuple[pl.Series, pl.Series, Any]:
         counts = np.empty(0)
     if counts.ndim != 2:
         raise InputError(
-            "oda() needs an attribute and an outcome, or else one table of counts with a row "
-            "for each value of the attribute and a column for each class."
+            'oda() takes no formula. It needs an attribute and an outcome, as in oda("age", '
+            '"vote", data=survey), or else one table of counts with a column for each class.'
         )
     height, width = counts.shape
+    margins = (
+        (counts[-1] == counts[:-1].sum(axis=0), counts[:, -1] == counts[:, :-1].sum(axis=1))
+        if min(height, width) > 2
+        else ()
+    )
+    if margins and all(margin.all() for margin in margins):
+        raise InputError("The table's last row and column are totals. Leave them out.")
     values = as_series(table.index if hasattr(table, "iloc") else range(1, height + 1), "attribute")
     classes = as_series(getattr(table, "columns", range(1, width + 1)), "outcome")
     rows, columns = np.divmod(np.arange(counts.size), width or 1)

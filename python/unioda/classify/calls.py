@@ -17,7 +17,7 @@ from unioda.classify.significance import Permutations, TestOptions, permutation_
 from unioda.classify.validation import HeldOut, Validate, cross_validate, is_holdout
 from unioda.data.columns import Missing, categories, check_labels, is_text
 from unioda.data.frames import Data, as_series
-from unioda.data.levels import encode_outcome
+from unioda.data.levels import Outcome, encode_outcome
 from unioda.errors import InputError, named_options
 from unioda.executors import Executor
 from unioda.runtime import running
@@ -156,29 +156,7 @@ def evaluate(
     series, cases = complete(
         {"actual": actual, "predicted": predicted}, data, missing, weights, counts
     )
-    found = [categories(one)[0] for one in series]
-    if levels is not None:
-        labels = check_labels("levels", levels)
-    elif is_text(series[0]) != is_text(series[1]):
-        raise InputError("One of actual and predicted is text and the other is not. Pass levels=.")
-    else:
-        labels = list(dict.fromkeys(found[0] + found[1]))
-        if isinstance(series[0].dtype, pl.Enum):
-            order = dict.fromkeys([*series[0].dtype.categories, *labels])
-            levels = [label for label in order if label in labels]
-        elif len(found[1]) > len(found[0]) and any(
-            isinstance(x, float) and x not in found[0] for x in found[1]
-        ):
-            raise InputError(
-                f"{series[1].name!r} looks like scores, not levels. Turn them into levels first, "
-                "for example with cutpoints(...).predict(scores)."
-            )
-        elif not is_text(series[0]) and len(labels) > 1:
-            # The actual levels alone show a stray code or a continuous outcome.
-            if len(found[0]) > 1:
-                encode_outcome(series[0])
-            levels = sorted(labels)
-    outcome = encode_outcome(as_series(labels, series[0].name), levels, ordered=False)
+    outcome = _shared_levels(series[0], series[1], levels)
     rows = Rows.of(np.empty(0), outcome.encode(series[0]), cases.weights, cases.counts)
     return measure(
         outcome,
@@ -188,3 +166,26 @@ def evaluate(
         cases.counts,
         dropped=cases.dropped,
     )
+
+
+def _shared_levels(actual: pl.Series, predicted: pl.Series, levels: Any) -> Outcome:
+    if levels is not None:
+        return encode_outcome(as_series(check_labels("levels", levels), actual.name), levels)
+    own, guessed = dict.fromkeys(categories(actual)[0]), categories(predicted)[0]
+    if any(isinstance(label, float) and label not in own for label in guessed):
+        raise InputError(
+            f"{predicted.name!r} looks like scores, not levels. Turn them into levels with "
+            "predict(), or list every level in levels=."
+        )
+    if is_text(actual) != is_text(predicted):
+        raise InputError("One of actual and predicted is text and the other is not. Pass levels=.")
+    labels = own | dict.fromkeys(guessed)
+    if isinstance(actual.dtype, pl.Enum):
+        levels = [
+            label for label in dict.fromkeys([*actual.dtype.categories, *labels]) if label in labels
+        ]
+    elif not is_text(actual):
+        levels = sorted(labels)
+        if len(own) > 1:
+            encode_outcome(actual)  # Refuses a stray code or a continuous outcome.
+    return encode_outcome(as_series(list(labels), actual.name), levels, ordered=False)

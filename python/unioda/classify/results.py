@@ -54,9 +54,12 @@ class Interval:
 class Gain(Interval):
     """Held-out ESS of the optimised rule minus that of the standard rule, in points."""
 
+    trusted: bool = True
+    """False if the interval may exclude 0 only because the predictors are noise."""
+
     @property
     def holds(self) -> bool:
-        return self.lower > 0
+        return self.trusted and self.lower > 0
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"holds": self.holds}

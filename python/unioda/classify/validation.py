@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Literal, TypeAlias
 
@@ -13,7 +13,7 @@ from unioda.arrays import Codes, Floats, Ints
 from unioda.classify.fisher import fisher_p
 from unioda.classify.performance import Validation, tabulate
 from unioda.classify.procedure import Procedure
-from unioda.classify.results import Z_95, Gain
+from unioda.classify.results import Z_95, Gain, Significance
 from unioda.classify.search import Rows
 from unioda.data.frames import Data
 from unioda.data.levels import Outcome
@@ -127,6 +127,18 @@ def gain_from(
     scale = 100 / (levels - 1)
     estimate, reach = round(scale * means.sum(), 12), Z_95 * scale * math.sqrt(variances.sum())
     return Gain(float(estimate), float(estimate - reach), float(estimate + reach))
+
+
+def judged(gain: Gain, method: str, significance: Significance | None) -> Gain:
+    """Folds share their training rows, which on noise leaves the interval up to half too narrow.
+
+    So noise has to be ruled out: by the test, or else by an interval twice as wide.
+    """
+    if method in ("holdout", "split"):
+        return gain
+    if significance is not None:
+        return replace(gain, trusted=significance.p_value <= 0.05)
+    return replace(gain, trusted=abs(gain.estimate) > gain.upper - gain.lower)
 
 
 def cross_validate(procedure: Procedure, validate: Any, seed: int, runner: _core.Runner) -> HeldOut:

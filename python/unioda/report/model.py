@@ -104,6 +104,11 @@ def verdict(model: Model) -> str:
     size = parts.with_interval(gain, " points")
     if gain.holds:
         return f"The gain holds up on held-out rows: optimised cuts beat rounding on ESS by {size}."
+    if not gain.trusted and gain.lower * gain.upper > 0:
+        return (
+            f"Held-out rows show no clear gain over rounding: ESS changes by {size}, but the "
+            "predictors may be noise, which can move it that far."
+        )
     if gain.upper < 0:
         return f"On held-out rows optimised cuts do worse than rounding: ESS changes by {size}."
     return f"Held-out rows show no clear gain over rounding: ESS changes by {size}."

@@ -69,7 +69,7 @@ pub fn cost(test: &Test, model: &Model) -> f64 {
             * if test.weighting.is_some() || rows > 4000.0 { 0.03 } else { 0.012 };
         rows * stages + scorer(test, test.study.search.limits).cost(rows, rows)
     } else {
-        2.5 * rows * rows.log2() + test.study.search.cost(rows, rows)
+        4.0 * rows * rows.log2() + test.study.search.cost(rows, rows)
     };
     test.decks[0].cost() + fitting + rows * (0.5 + 0.1 * columns) + searching
 }

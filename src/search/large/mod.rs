@@ -48,7 +48,7 @@ pub fn best_rule<S: Score>(
     let plan = Plan::new(search, rows as u64, columns.weights.is_some());
     let pays = rows >= FEWEST_ROWS && plan.buckets <= (rows / 8).min(16 * most_buckets(search));
     if search.is_categorical() || search.samples > 1 || search.classes > MOST_CLASSES || !pays {
-        let table = Table::new(search, columns.sorted_rows().iter().copied());
+        let table = Table::new(search, columns.sorted_rows(control)?.iter().copied());
         search.check(&table)?;
         let rule = search.solve(&table, control)?.rule;
         return Ok((table, rule));
@@ -292,7 +292,7 @@ impl Narrowing {
             let all = (0..columns.scores.len()).map(|index| columns.row(index));
             rows.extend(all.filter(|row| self.grid.bucket(rank(row.score)).is_some()));
         }
-        rows.par_sort_unstable_by_key(|row| rank(row.score));
+        super::rows::sort(&mut rows, control)?;
         let table = self.pieces.table(&self.units, &rows);
         drop(rows);
         self.limits_for(&table)?;
