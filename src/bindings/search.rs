@@ -164,6 +164,19 @@ impl Narrowing {
     }
 }
 
+/// The first of each set of identical rows and the cases in that set, unless there are many sets.
+#[pyfunction]
+fn distinct_rows(
+    py: Python,
+    runner: &Runner,
+    rows: Arrays,
+    most: usize,
+) -> PyResult<Option<Vec<(u32, u64)>>> {
+    let columns = rows.columns()?;
+    let distinct = runner.run(py, |control| columns.distinct_rows(most, control))?;
+    Ok(distinct.map(|rows| rows.iter().map(|row| (row.index, row.cases)).collect()))
+}
+
 /// The segment of each score, counted from the lowest.
 #[pyfunction]
 fn segment_numbers<'py>(
@@ -181,5 +194,6 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Found>()?;
     module.add_class::<Narrowing>()?;
     module.add_function(wrap_pyfunction!(best_rule, module)?)?;
+    module.add_function(wrap_pyfunction!(distinct_rows, module)?)?;
     module.add_function(wrap_pyfunction!(segment_numbers, module)?)
 }

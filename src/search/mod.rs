@@ -131,16 +131,28 @@ impl Search {
             return self.maximise(table, &Gains::new(&self.objective, table, 0.0), control);
         };
         // Dinkelbach's iteration. The last pass runs at the optimal ratio, where ties show.
-        let mut reached = None;
+        let (mut tried, mut is_guess) = (self.guess_ratio(table, control)?, true);
         loop {
-            let gains = Gains::new(&self.objective, table, reached.unwrap_or(1.0));
+            let gains = Gains::new(&self.objective, table, tried);
             let rule = self.maximise(table, &gains, control)?.rule;
             let ratio = disagreement(values, table, &rule);
-            if reached.is_some_and(|reached| ratio >= reached - 1e-15) {
+            // Only a guess can lie below the optimal ratio.
+            if ratio >= tried - 1e-15 && (!is_guess || ratio <= tried + 1e-15) {
                 return Ok(Optimum { rule, value: 1.0 - ratio });
             }
-            reached = Some(ratio);
+            (tried, is_guess) = (ratio, false);
         }
+    }
+
+    /// One minus the best kappa on a coarser table, which spares most passes over this one.
+    fn guess_ratio(&self, table: &Table, control: &Control) -> Result<f64> {
+        const MERGED: usize = 16;
+        let blocks = table.blocks.len();
+        if self.is_categorical() || blocks < 4 * MERGED * self.classes {
+            return Ok(1.0);
+        }
+        let starts: Vec<usize> = (0..blocks).step_by(MERGED).chain([blocks]).collect();
+        Ok(1.0 - self.solve(&table.merged(&starts), control)?.value)
     }
 
     fn maximise(&self, table: &Table, gains: &Gains, control: &Control) -> Result<Optimum> {

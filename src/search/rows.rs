@@ -1,5 +1,7 @@
 //! The caller's columns, as rows in one canonical order.
 
+use std::collections::HashMap;
+
 use rayon::prelude::*;
 
 use super::Row;
@@ -34,6 +36,28 @@ impl<S: Score> Columns<'_, S> {
             sample: self.samples.map_or(0, |samples| samples[index]),
             index: index as u32,
         }
+    }
+
+    /// One row for each distinct kind, with its number of cases, unless there are more than `most`.
+    pub fn distinct_rows(&self, most: usize, control: &Control) -> Result<Option<Vec<Row>>> {
+        const PART: usize = 1 << 16;
+        type Kinds = HashMap<(u64, u64, u16, u16), Row>;
+        let add = |mut kinds: Kinds, row: Row| {
+            let key = (row.score.to_bits(), row.weight.to_bits(), row.class, row.sample);
+            let kind = kinds.entry(key).or_insert(Row { cases: 0, ..row });
+            (kind.cases, kind.index) = (kind.cases + row.cases, kind.index.min(row.index));
+            (kinds.len() <= most).then_some(kinds)
+        };
+        let rows = self.scores.len();
+        let part = |number: usize| {
+            control.check().ok()?;
+            let own = number * PART..rows.min((number + 1) * PART);
+            own.map(|index| self.row(index)).try_fold(Kinds::new(), add)
+        };
+        let parts = (0..rows.div_ceil(PART)).into_par_iter().map(part);
+        let kinds =
+            parts.try_reduce(Kinds::new, |kinds, more| more.into_values().try_fold(kinds, add));
+        control.check().map(|()| kinds.map(|kinds| kinds.into_values().collect()))
     }
 
     pub fn sorted_rows(&self, control: &Control) -> Result<Vec<Row>> {

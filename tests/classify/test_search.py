@@ -164,3 +164,16 @@ def test_kappa_is_never_below_a_local_search():
 def test_bad_input_names_its_cause(scores, outcome, options, cause):
     with pytest.raises(InputError, match=cause):
         unioda.cutpoints(scores, outcome, **options)
+
+
+def test_kappa_on_many_scores_equals_trying_every_cut():
+    random = np.random.default_rng(1)
+    for _ in range(30):
+        outcome = (random.uniform(size=3000) < 0.3).astype(int)
+        scores = np.round(random.uniform(-1, 1) * outcome + random.normal(size=3000), 3)
+        distinct = np.unique(scores)
+        above = scores > distinct[:-1, None]
+        share = above.mean(axis=1)
+        expected = share * (1 - outcome.mean()) + (1 - share) * outcome.mean()
+        best = np.argmax((1 - (above != outcome).mean(axis=1) / expected).round(13))
+        assert unioda.cutpoints(scores, outcome, objective="kappa").gaps[0][0] == distinct[best]

@@ -156,3 +156,9 @@ def test_a_small_budget_draws_fewer_then_subsamples_then_refuses(monkeypatch):
     assert "random" in smaller.notes[-1]
     with pytest.raises(InputError, match="permutations=0"):
         within(1e3)
+
+
+def test_many_identical_rows_are_tested_as_their_table():
+    scores, outcome = np.random.default_rng(0).integers(1, 4, (2, 140_000))
+    table = stats.contingency.crosstab(scores, outcome).count
+    assert p_of(scores, outcome, permutations=500) == p_of(table, permutations=500)

@@ -12,6 +12,7 @@ from unioda.classify.search import Rows, Search
 from unioda.errors import InputError
 
 MAX_EXPANDED = 50_000_000
+MAX_COLLAPSED = 4096
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,17 @@ class Procedure:
             )
         counts = self.rows.counts.astype(np.int64)
         return self.cases(np.repeat(np.arange(len(counts)), counts), runner)
+
+    def collapsed(self, runner: _core.Runner) -> "Procedure":
+        """The search on fixed scores with identical rows counted, where that leaves few of many."""
+        many = len(self.rows.codes) >= 16 * MAX_COLLAPSED
+        distinct = _core.distinct_rows(runner, self.rows, MAX_COLLAPSED) if many else None
+        if distinct is None:
+            return self
+        index, counts = np.array(distinct).T
+        return Procedure(
+            self.search, replace(self.rows.cases(index), counts=counts.astype(np.uint64))
+        )
 
     def subsample(self, size: int, seed: int, runner: _core.Runner) -> Self:
         """About `size` random cases, with every level and sample in its share."""

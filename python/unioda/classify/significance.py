@@ -139,7 +139,7 @@ def _has_lattice(procedure: Procedure) -> bool:
 
 
 def _permutable(procedure: Procedure, runner: _core.Runner) -> Procedure:
-    return procedure.expanded(runner) if procedure.search.fitted else procedure
+    return procedure.expanded(runner) if procedure.search.fitted else procedure.collapsed(runner)
 
 
 def _affordable(
