@@ -93,3 +93,30 @@ def test_empty_text_in_a_frame_is_missing_and_not_the_baseline():
 def test_empty_text_does_not_turn_postcodes_into_numbers():
     fit = unioda.ols("y ~ g", {"y": [1, 2, 4, 3, 9], "g": ["01", "01", "07", "07", ""]})
     assert fit.coefficients["term"].to_list() == ["Intercept", "g[07]"]
+
+
+def case_counts(data, missing):
+    options = {"counts": "c", "missing": missing}
+    bare = options | {"permutations": 0, "validate": None}
+    results = [
+        unioda.ols("y ~ x", data, **options),
+        unioda.fit("y ~ x", data, **bare),
+        unioda.oda("x", "y", data=data, **bare),
+    ]
+    frames = [
+        unioda.screen(data, "y", ["x"], **bare),
+        unioda.fit_many("~ x", data, outcomes=["y", "z"], **bare),
+    ]
+    rows = [row for frame in frames for row in frame.select("n", "dropped").rows()]
+    return {*rows, *((result.n, result.dropped) for result in results)}
+
+
+@pytest.mark.parametrize("kind", ["frame", "spss"])
+def test_codes_reach_the_counts_only_by_name(kind, tmp_path):
+    data = pd.DataFrame(
+        {"x": range(12), "y": [1, 2, 2] * 4, "z": [2, 1, 1] * 4, "c": [2] * 11 + [99]}
+    )
+    if kind == "spss":
+        pyreadstat.write_sav(data, data := tmp_path / "counted.sav")
+    assert case_counts(data, {"c": [99]}) == {(22, 1)}
+    assert case_counts(data, [99]) == {(121, 0)}

@@ -157,3 +157,17 @@ def at_row(number, name, value):
 def test_bad_data_is_refused_as_it_is_in_memory(survey, formula, change, message):
     with pytest.raises(InputError, match=message):
         unioda.fit(formula, survey.with_columns(change).lazy(), **BARE)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"missing": ["refused"]}, {"missing": {"figures": ["refused"], "c": [3]}, "counts": "c"}],
+)
+def test_codes_and_empty_text_mean_the_same_as_in_memory(survey, streams, options):
+    data = survey.with_columns(pl.col("figures").replace("8", ""))
+    streamed, whole = (
+        unioda.fit("y ~ a + figures", source, permutations=0, validate=None, **options)
+        for source in (data.lazy(), data)
+    )
+    assert streamed.regression.spec.columns == ("Intercept", "a", "figures")
+    assert (streamed.n, streamed.dropped) == (whole.n, whole.dropped)

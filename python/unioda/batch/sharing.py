@@ -11,6 +11,7 @@ import polars as pl
 
 from unioda import _core
 from unioda.arrays import Floats
+from unioda.data.cases import amount_codes
 from unioda.data.columns import Label, Missing, apply_missing, missing_codes, present
 from unioda.data.design import Design, build_design
 from unioda.data.formula import parse_formula
@@ -71,7 +72,7 @@ class Designs:
             self._first = build_design(
                 formula,
                 data,
-                missing=self._codes(data.columns),
+                missing=self._codes(data.columns) if amount_codes(self.missing) else self.missing,
                 weights=self.weights,
                 counts=self.counts,
             )
@@ -79,7 +80,7 @@ class Designs:
         response = parse_formula(formula).response
         frame = as_frame(data, response.variables)
         columns = {series.name: apply_missing(series, self.missing) for series in frame}
-        missing = self._codes([*columns, *first.spec.variables])
+        missing = {**first.spec.missing, **self._codes(columns)}
         spec = replace(first.spec, formula=formula, response=response, missing=missing)
         return replace(first, spec=spec, response=labels(response, columns, first.kept))
 

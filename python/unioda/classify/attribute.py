@@ -76,7 +76,7 @@ def complete(
         check_columns(missing_columns(missing), [one.name for one in series])
     check_lengths(series)
     series = [apply_missing(one, missing) for one in series]
-    cases = complete_cases(series, frame, weights=weights, counts=counts)
+    cases = complete_cases(series, frame, weights=weights, counts=counts, missing=missing)
     return Complete([keep(one, cases.rows) for one in series], cases)
 
 

@@ -1,6 +1,6 @@
 """Which rows take part, and with what weight or count."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
-from unioda.data.columns import as_floats, check_finite, present
+from unioda.data.columns import Missing, apply_missing, as_floats, check_finite, present
 from unioda.data.frames import as_series, column
 from unioda.errors import InputError
 
@@ -32,18 +32,24 @@ def named_columns(*options: object) -> list[str]:
     return [option for option in options if isinstance(option, str)]
 
 
+def amount_codes(missing: Missing) -> Missing:
+    """Codes hold for weights and counts only where they name the column: 99 is a likely count."""
+    return missing if isinstance(missing, Mapping) else None
+
+
 def complete_cases(
     series: Sequence[pl.Series],
     frame: pl.DataFrame | None = None,
     *,
     weights: Any = None,
     counts: Any = None,
+    missing: Missing = None,
     allow_empty: bool = False,
 ) -> Cases:
     """The usable rows of equally long columns. Named weights and counts are in `frame`."""
     length = len(series[0])
-    weight = check_weights(weights, frame, length)
-    count = check_counts(counts, frame, length)
+    weight = check_weights(weights, frame, length, missing)
+    count = check_counts(counts, frame, length, missing)
     amounts = [values for values in (weight, count) if values is not None]
     masks = [present(one) for one in series]
     complete = all_of([*masks, *(~np.isnan(values) for values in amounts)])
@@ -90,7 +96,11 @@ def _why_empty(
 
 
 def check_weights(
-    weights: Any, frame: pl.DataFrame | None, length: int, option: str = "weights"
+    weights: Any,
+    frame: pl.DataFrame | None,
+    length: int,
+    missing: Missing = None,
+    option: str = "weights",
 ) -> Floats | None:
     """Weights for all `length` rows from a column's name or an array; NaN where missing."""
     if weights is None:
@@ -100,7 +110,7 @@ def check_weights(
     elif frame is None:
         raise InputError(f"{option}={weights!r} names a column, so it needs data= as well.")
     else:
-        series = column(frame, weights)
+        series = apply_missing(column(frame, weights), amount_codes(missing))
     if len(series) != length:
         raise InputError(
             f"There are {len(series):,} {option} for {length:,} rows. The lengths must be equal."
@@ -114,9 +124,11 @@ def check_weights(
     return values
 
 
-def check_counts(counts: Any, frame: pl.DataFrame | None, length: int) -> Floats | None:
+def check_counts(
+    counts: Any, frame: pl.DataFrame | None, length: int, missing: Missing = None
+) -> Floats | None:
     """Like `check_weights`, for whole numbers."""
-    values = check_weights(counts, frame, length, "counts")
+    values = check_weights(counts, frame, length, missing, "counts")
     if values is not None:
         rule = "counts must be whole numbers (sampling weights go in weights=)"
         _refuse(values > np.floor(values), values, counts, rule)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
-from unioda.data.cases import Cases, complete_cases, named_columns
+from unioda.data.cases import Cases, amount_codes, complete_cases, named_columns
 from unioda.data.columns import (
     Label,
     Missing,
@@ -229,9 +229,8 @@ class _Plan:
         self.expressions = {node.text: node for product in self.products for node in product}
         nodes = [formula.response, *self.expressions.values()]
         self.variables = list(dict.fromkeys(name for node in nodes for name in node.variables))
-        self.missing = {
-            name: codes for name in self.variables if (codes := missing_codes(missing, name))
-        }
+        coded = [*self.variables, *(extras if amount_codes(missing) else ())]
+        self.missing = {name: codes for name in coded if (codes := missing_codes(missing, name))}
 
     def spec(self, factor: Callable[[str], Factor]) -> Spec:
         factors = {name: factor(name) for name in self.expressions}
@@ -270,7 +269,12 @@ def _usable(
 ) -> tuple[Columns, Cases]:
     columns = {name: apply_missing(column(frame, name), missing) for name in variables}
     cases = complete_cases(
-        list(columns.values()), frame, weights=weights, counts=counts, allow_empty=allow_empty
+        list(columns.values()),
+        frame,
+        weights=weights,
+        counts=counts,
+        missing=missing,
+        allow_empty=allow_empty,
     )
     return columns, cases
 

@@ -101,11 +101,12 @@ def _with_numbers(frame: pl.LazyFrame, missing: Missing) -> pl.LazyFrame:
         if dtype == pl.String and (codes := missing_codes(missing, name)):
             text = pl.selectors.by_name(name).as_expr()
             coded = text.is_in([str(tidy(code)) for code in codes])
+            absent = coded | (text == "")
             number = text.cast(pl.Float64, strict=False)
             facts = frame.select(
                 coded=coded.any(),
-                numeric=(coded | number.is_not_null()).all(),
-                whole=(coded | (number == number.floor())).all(),
+                numeric=(absent | number.is_not_null()).all(),
+                whole=(absent | (number == number.floor())).all(),
             )
             has_codes, numeric, whole = facts.collect(engine="streaming").row(0)
             if has_codes and numeric:

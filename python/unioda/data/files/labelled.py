@@ -48,9 +48,11 @@ def read_labelled(request: Request) -> pl.DataFrame:
         check_columns(request.labels, names)
     result = []
     for name in names:
-        series = apply_missing(_plain(as_series(table[name], name)), request.missing)
+        series = _plain(as_series(table[name], name))
         wanted = request.labels if isinstance(request.labels, bool) else name in request.labels
+        # The caller applies the codes to other columns, and knows which of them are weights.
         if wanted and labels.get(name) and series.dtype.is_numeric():
+            series = apply_missing(series, request.missing)
             gone = [*about.missing_ranges.get(name, [])]
             gone += [{"lo": code, "hi": code} for code in missing_codes(request.missing, name)]
             answers = _answers(labels[name], gone)
