@@ -191,3 +191,8 @@ def test_importing_loads_nothing_heavy():
         "import sys, unioda; print({'scipy', 'pandas', 'matplotlib', 'sklearn'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_robust_fit_refuses_the_errors_of_least_squares(anes96):
+    with pytest.raises(InputError, match="covariance= is for least squares"):
+        unioda.fit(PARTY, anes96, estimator="huber", covariance="HC3")

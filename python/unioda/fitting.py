@@ -112,10 +112,8 @@ def fit(
     `data` may also be a lazy frame, or a folder, pattern or list of Parquet files. If those are
     large, they are read in a few passes and never held in memory.
     """
-    if not isinstance(estimator_options, Mapping | None):
-        raise InputError("estimator_options must be a mapping, such as {'trim': 0.1}.")
     options = FitOptions(
-        recipe=Recipe(estimator, dict(estimator_options or {}), select, force, covariance, seed),
+        recipe=Recipe.of(estimator, estimator_options, select, force, covariance, seed),
         test=TestOptions(permutations, stop_after, seed, executor),
         objective=objective,
         levels=levels,

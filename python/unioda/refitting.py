@@ -1,6 +1,7 @@
 """A regression as a procedure that resampling can repeat."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -58,10 +59,26 @@ class Recipe:
     covariance: str
     seed: int
 
+    @classmethod
+    def of(
+        cls,
+        estimator: str,
+        options: Any,
+        select: str | None,
+        force: Any,
+        covariance: str,
+        seed: int,
+    ) -> Self:
+        if not isinstance(options, Mapping | None):
+            raise InputError("estimator_options must be a mapping, such as {'trim': 0.1}.")
+        return cls(estimator, dict(options or {}), select, force, covariance, seed)
+
     def __post_init__(self) -> None:
         check_choice("covariance", self.covariance, COVARIANCES)
         if check_choice("estimator", self.estimator, ("ols", *ESTIMATORS)) != "ols":
             check_options(self.estimator, self.options)
+            if self.covariance != "auto":
+                raise InputError(f"covariance= is for least squares, not {self.estimator!r}.")
         elif self.options:
             raise InputError("estimator_options need a robust estimator. Name one in estimator=.")
         if self.select is not None:

@@ -166,3 +166,13 @@ def test_the_version_is_the_packages(cli):
 def test_words_left_over_bring_a_hint_on_quotes_and_commas(cli, anes96):
     assert "in quotes" in cli("fit", anes96, "PID", "~", "age").refusal
     assert "commas" in cli("fit", anes96, FORMULA, "--missing", "98", "99").refusal
+
+
+def test_fit_takes_a_covariance_and_screen_takes_samples(cli, anes96):
+    bare = ("--permutations", "0", "--validate", "none", "--json")
+    fitted = cli("fit", anes96, "PID ~ age", "--covariance", "HC3", *bare).json
+    assert fitted["regression"]["covariance"] == "HC3"
+    unioda.read(anes96).with_columns(older=pl.col("age") // 50).write_csv("ages.csv")
+    roles = ("--outcome", "vote", "--attributes", "income", "--samples", "older")
+    alone = unioda.oda("income", "vote", data="ages.csv", samples="older", permutations=0)
+    assert cli("screen", "ages.csv", *roles, *bare).json[0]["cutpoints"] == [*alone.rule.cutpoints]

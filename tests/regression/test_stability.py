@@ -83,3 +83,13 @@ def test_power_at_its_extremes():
     for f2 in 0, -1, "large", 1e-15:
         with pytest.raises(InputError, match="f2"):
             unioda.regression_sample_size(predictors=3, f2=f2)
+
+
+def test_an_independent_sample_gets_the_numbers_that_its_levels_had_in_training():
+    x = np.linspace(0, 3, 60, endpoint=False)
+    data = pl.DataFrame({"x": x, "y": np.array([3, 1, 2])[x.astype(int)]})
+    fit = unioda.fit("y ~ x", data, levels=[3, 1, 2], permutations=0, validate=None).regression
+    assert method(fit.stability(data), "independent")["prediction_r2"] == pytest.approx(fit.r2)
+    words = data.with_columns(pl.col("y").cast(pl.String).cast(pl.Enum(["3", "1", "2"])))
+    with pytest.raises(InputError, match="what number each level"):
+        unioda.ols("y ~ x", words).without_rows().stability(words[20:])

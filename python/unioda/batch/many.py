@@ -88,10 +88,10 @@ def fit_many(
     `adjust` is "holm", "sidak", "fdr" or None. The leading models get further permutations, if
     an adjusted p could not otherwise fall below `alpha`.
     """
-    if not isinstance(estimator_options, Mapping | None):
-        raise InputError("estimator_options must be a mapping, such as {'trim': 0.1}.")
+    # The frame shows no standard errors, so least squares gets the cheapest.
+    covariance = "classical" if estimator == "ols" else "auto"
     options = FitOptions(
-        recipe=Recipe(estimator, dict(estimator_options or {}), select, force, "classical", seed),
+        recipe=Recipe.of(estimator, estimator_options, select, force, covariance, seed),
         test=TestOptions(permutations, stop_after, seed),
         objective=objective,
         levels=levels,

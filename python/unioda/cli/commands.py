@@ -26,6 +26,7 @@ from unioda.report.blocks import Table
 from unioda.report.selection import subsets
 
 Names = Annotated[tuple[str, ...], Parameter(n_tokens=1)]
+Covariance = Literal["classical", "HC3"] | None
 
 # Shared as defaults, which is safe because they are frozen.
 _READING, _ROWS, _SEARCH, _RUNNING = Reading(), Rows(), Search(), Running()
@@ -41,6 +42,7 @@ def fit(
     trim: float | None = None,
     select: str | None = None,
     force: Names = (),
+    covariance: Covariance = None,
     save: Annotated[Path | None, Parameter(group="Output")] = None,
     search: Search = _SEARCH,
     rows: Rows = _ROWS,
@@ -63,6 +65,7 @@ def fit(
         select: Choose among the predictors by this method, such as stepwise.
         force: Terms that the selection must keep, with commas between.
         trim: The share that a robust method trims or winsorizes.
+        covariance: The standard errors of ols. By default HC3 with weights, else classical.
         save: Write the model to this JSON file, for `unioda predict`.
     """
     check_targets([save], [file, search.holdout])
@@ -70,7 +73,7 @@ def fit(
     model = unioda.fit(
         formula,
         reading.data(file, rows.missing_codes()),
-        **given(estimator=estimator, select=select, force=names(force)),
+        **given(estimator=estimator, select=select, force=names(force), covariance=covariance),
         estimator_options=given(trim=trim) or None,
         **search.arguments(reading, rows),
         **running.arguments(),
@@ -172,6 +175,7 @@ def screen(
     by: Names = (),
     direction: Codes = None,
     categorical: Names = (),
+    samples: str | None = None,
     adjust: str | None = None,
     alpha: float | None = None,
     search: Search = _SEARCH,
@@ -194,6 +198,7 @@ def screen(
         by: Screen separately within the groups of these columns.
         direction: any (the default), ascending, descending, or the classes in order.
         categorical: Numeric attributes to treat as unordered, with commas between.
+        samples: The column that names each row's sample, for rules that serve them all.
         adjust: westfall-young (the default), holm, sidak, fdr or none.
         alpha: The level that holm, sidak and fdr need enough permutations to reach.
     """
@@ -204,7 +209,7 @@ def screen(
         outcome,
         names(attributes),
         **given(by=names(by), direction=direction_argument(direction)),
-        **given(categorical=names(categorical), alpha=alpha),
+        **given(categorical=names(categorical), samples=samples, alpha=alpha),
         **adjustment,
         **search.arguments(reading, rows),
         **running.arguments(),
@@ -234,7 +239,7 @@ def regress(
     /,
     *,
     estimator: str = "ols",
-    covariance: Literal["classical", "HC3"] | None = None,
+    covariance: Covariance = None,
     trim: float | None = None,
     resamples: int | None = None,
     seed: int | None = None,

@@ -148,9 +148,20 @@ def _part(sample: Sample, counts: Ints) -> Sample:
     return Sample(replace(sample.design.take(rows), counts=counts[rows]), sample.y[rows])
 
 
+def _fitted_as_given(sample: Sample) -> bool:
+    """Not so for text, or for numbers that `levels` put in another order."""
+    design = sample.design
+    return not is_text(design.response) and np.array_equal(design.response_floats(), sample.y)
+
+
 def _outcome(design: Design, training: Sample | None) -> Floats:
     """The outcome as numbers. Labels get those they had in training."""
-    if training is None or not is_text(training.design.response):
+    if training is None and isinstance(design.response.dtype, pl.Enum):
+        raise InputError(
+            "Without its rows, this regression cannot tell what number each level of "
+            f"{design.response.name!r} had. Give that column as the numbers it was fitted to."
+        )
+    if training is None or _fitted_as_given(training):
         return np.ascontiguousarray(design.response_floats())
     known, codes = categories(training.design.response)
     values = np.zeros(len(known))
