@@ -4,10 +4,12 @@ import difflib
 import functools
 import importlib
 import inspect
-from collections.abc import Callable, Collection, Iterable
-from numbers import Integral
+from collections.abc import Callable, Collection, Iterable, Sequence
+from numbers import Integral, Real
 from types import ModuleType
 from typing import ParamSpec, TypeVar
+
+import numpy as np
 
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
@@ -31,6 +33,11 @@ def nearest(name: object, known: Iterable[object]) -> str:
     return f"Choose from {shown}{' and more' if len(names) > 20 else ''}." if names else ""
 
 
+def quoted(labels: Sequence[object], most: int = 20) -> str:
+    """The first few labels as Python would spell them, for a message."""
+    return ", ".join(repr(label)[:60] for label in labels[:most]) + ", ..." * (len(labels) > most)
+
+
 def check_choice(option: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{option}={value!r} is not known. {nearest(value, choices)}")
@@ -45,6 +52,24 @@ def check_whole(option: str, value: object, lowest: int, highest: int) -> int:
     raise InputError(
         f"{option} must be a whole number from {lowest:,} to {highest:,}, not {value!r}."
     )
+
+
+def check_number(option: str, value: object, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        raise InputError(f"{option} must be a number from {low:g} to {high:g}, not {value!r}.")
+    return float(value)
+
+
+def check_share(option: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{option} must lie between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def check_flag(option: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{option} must be True or False, not {value!r}.")
+    return bool(value)
 
 
 def named_options(call: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:

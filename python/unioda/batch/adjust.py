@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 
 from unioda import _core
 from unioda.arrays import Floats
 from unioda.classify.significance import BUDGET, MAX_PERMUTATIONS
-from unioda.errors import InputError
+from unioda.errors import check_share
 
 FROM_P_VALUES = ("holm", "sidak", "fdr")
 """The adjustments that need nothing but the p-values."""
@@ -25,8 +24,7 @@ class Adjustment:
     alpha: float
 
     def __post_init__(self) -> None:
-        if not isinstance(self.alpha, Real) or not 0 < self.alpha < 1:
-            raise InputError(f"alpha must be a number between 0 and 1, not {self.alpha!r}.")
+        check_share("alpha", self.alpha)
 
     def apply(self, p_values: Floats) -> Floats:
         tests, order = len(p_values), np.argsort(p_values, kind="stable")

@@ -11,12 +11,12 @@ from unioda.arrays import Floats, Ints
 from unioda.batch.groups import listed
 from unioda.batch.panel import Column, Panel
 from unioda.classify.attribute import complete, read_samples
-from unioda.classify.search import Rows, Search, check_flag
+from unioda.classify.search import Rows, Search
 from unioda.data.cases import check_counts, check_weights
 from unioda.data.columns import Label, Missing, apply_missing, missing_columns
 from unioda.data.frames import Data, as_frame, as_series, check_columns, check_lengths, column
 from unioda.data.levels import Outcome
-from unioda.errors import InputError
+from unioda.errors import InputError, check_flag
 
 
 def read_columns(

@@ -11,14 +11,14 @@ from unioda.batch.adjust import FROM_P_VALUES, Adjustment
 from unioda.batch.fits import Batch, Fits
 from unioda.batch.groups import Groups, Record, check_by, listed, take
 from unioda.batch.sharing import Planned
-from unioda.classify.search import Objective, check_flag
+from unioda.classify.search import Objective
 from unioda.classify.significance import Permutations, TestOptions
 from unioda.classify.validation import Validate, is_holdout
 from unioda.data.cases import check_counts, check_weights, named_columns
 from unioda.data.columns import Missing, missing_columns
 from unioda.data.formula import parse_formula, quote
 from unioda.data.frames import Data, as_frame, check_aligned, check_columns, declared_categories
-from unioda.errors import InputError, check_choice, check_whole, named_options
+from unioda.errors import InputError, check_choice, check_flag, check_whole, named_options
 from unioda.executors import Executor, check_executor
 from unioda.fitting import FitOptions
 from unioda.refitting import Recipe

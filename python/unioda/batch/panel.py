@@ -50,10 +50,6 @@ class Panel:
     tested: Places | None = None
     """The row of each case that is permuted, unless that is one case of every row."""
 
-    @property
-    def tested_cases(self) -> int:
-        return len(self.places if self.tested is None else self.tested)
-
     def some(self, numbers: Iterable[int]) -> Self:
         chosen = list(numbers)
         used = {self.search_of[at]: None for at in chosen}

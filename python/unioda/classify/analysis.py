@@ -16,7 +16,7 @@ from unioda.classify.rule import Rule
 from unioda.classify.significance import subsample_notes
 from unioda.data.frames import as_frame, column
 from unioda.data.levels import Outcome
-from unioda.errors import InputError, named_options
+from unioda.errors import InputError, named_options, quoted
 from unioda.presentable import Presentable
 from unioda.runtime import running
 
@@ -121,12 +121,12 @@ def findings(
     """What a reader has to know about the levels and the resampling."""
     notes = []
     if outcome.unused:
-        notes.append(f"Levels without rows are left out: {_listed(outcome.unused)}.")
+        notes.append(f"Levels without rows are left out: {quoted(outcome.unused)}.")
     sizes = zip(outcome.levels, training.unweighted.totals, strict=True)
     alone = [level for level, size in sizes if size == 1]
     if alone and validation and validation.method != "holdout":
         notes.append(
-            f"A level with one case is always missed when it is held out: {_listed(alone)}."
+            f"A level with one case is always missed when it is held out: {quoted(alone)}."
         )
     if validation and validation.unseen:
         notes.append(
@@ -135,7 +135,3 @@ def findings(
     if validation and validation.dropped:
         notes.append(f"Hold-out rows dropped for a missing value: {validation.dropped:,}.")
     return (*notes, *subsample_notes(significance))
-
-
-def _listed(levels: Any) -> str:
-    return ", ".join(map(repr, levels[:20])) + ", ..." * (len(levels) > 20)

@@ -8,7 +8,7 @@ import polars as pl
 
 from unioda.arrays import Codes, Floats, Ints
 from unioda.classify.rule import Rule, as_scores, category_numbers
-from unioda.classify.search import Rows, check_flag
+from unioda.classify.search import Rows
 from unioda.data.cases import Cases, complete_cases, named_columns
 from unioda.data.columns import (
     Label,
@@ -33,7 +33,7 @@ from unioda.data.frames import (
     column,
 )
 from unioda.data.levels import Outcome, encode_outcome
-from unioda.errors import InputError
+from unioda.errors import InputError, check_flag
 
 MAX_SAMPLES = 64
 MAX_CATEGORY_CELLS = 10_000_000

@@ -9,7 +9,7 @@ from unioda.classify.performance import Validation
 from unioda.classify.procedure import Procedure
 from unioda.classify.results import Bootstrap, Interval, Novometric
 from unioda.classify.rule import Rule
-from unioda.errors import InputError, check_whole
+from unioda.errors import InputError, check_whole, quoted
 from unioda.runtime import check_seed
 
 MAX_DRAWS = 50_000_000
@@ -40,7 +40,7 @@ def bootstrap(
     if never:
         notes.append(
             "A level with one case is in every resample, so it has no out-of-bag sensitivity "
-            f"and ESS is undefined ({', '.join(map(repr, never))})."
+            f"and ESS is undefined ({quoted(never)})."
         )
     if rule.mapping is None and not complete:
         notes.append("The rule leaves some level unpredicted, so its cuts cannot be compared.")

@@ -1,13 +1,12 @@
 """Fisher's exact test, and the power of a study that will use it."""
 
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from unioda.arrays import Floats
-from unioda.errors import InputError, check_whole, named_options
+from unioda.errors import InputError, check_number, check_whole, named_options
 
 MAX_GROUP = 100_000
 SPREAD = 40
@@ -42,7 +41,9 @@ def sidak(p_value: float, tests: int) -> float:
     """The p-value adjusted for being the least of this many independent ones."""
     tests = check_whole("tests", tests, 1, 10**12)
     return (
-        1.0 if _within("p_value", p_value, 0, 1) == 1 else -math.expm1(tests * math.log1p(-p_value))
+        1.0
+        if check_number("p_value", p_value, 0, 1) == 1
+        else -math.expm1(tests * math.log1p(-p_value))
     )
 
 
@@ -55,9 +56,10 @@ def power(ess: float, n: int | tuple[int, int], *, alpha: float = 0.05, tests: i
     pair: Any = n if isinstance(n, tuple | list) and len(n) == 2 else (n, n)
     sizes = [check_whole("n", size, 1, MAX_GROUP) for size in pair]
     level = -math.expm1(
-        math.log1p(-_within("alpha", alpha, 1e-12, 0.5)) / check_whole("tests", tests, 1, 10**6)
+        math.log1p(-check_number("alpha", alpha, 1e-12, 0.5))
+        / check_whole("tests", tests, 1, 10**6)
     )
-    lift = _within("ess", ess, 0, 100) / 200
+    lift = check_number("ess", ess, 0, 100) / 200
     (low, first), (other_low, second) = (
         _binomial(sizes[0], 0.5 + lift),
         _binomial(sizes[1], 0.5 - lift),
@@ -84,9 +86,9 @@ def sample_size(ess: float, *, power: float = 0.8, alpha: float = 0.05, tests: i
     """The size of each of two classes at which `power()` first reaches this power."""
     from statistics import NormalDist
 
-    wanted, quantile = _within("power", power, 0.5, 0.9999), NormalDist().inv_cdf
-    lift = _within("ess", ess, 2, 100) / 100
-    level = _within("alpha", alpha, 1e-12, 0.5) / check_whole("tests", tests, 1, 10**6)
+    wanted, quantile = check_number("power", power, 0.5, 0.9999), NormalDist().inv_cdf
+    lift = check_number("ess", ess, 2, 100) / 100
+    level = check_number("alpha", alpha, 1e-12, 0.5) / check_whole("tests", tests, 1, 10**6)
     # An exact test needs more cases than this normal approximation, and its power rises unevenly.
     start = (-quantile(level / 2) + quantile(wanted) * math.sqrt(1 - lift**2)) ** 2 / (2 * lift**2)
     for size in range(max(1, int(start) - 5), MAX_GROUP + 1):
@@ -105,9 +107,3 @@ def _binomial(size: int, rate: float) -> tuple[int, Floats]:
     logs = np.append(0, np.log((size - hits) / (hits + 1) * rate / (1 - rate)).cumsum())
     chances = np.exp(logs - logs.max())
     return lowest, chances / chances.sum()
-
-
-def _within(option: str, value: object, low: float, high: float) -> float:
-    if not isinstance(value, Real) or not low <= float(value) <= high:
-        raise InputError(f"{option} must be a number from {low:g} to {high:g}, not {value!r}.")
-    return float(value)

@@ -7,6 +7,7 @@ import numpy as np
 
 from unioda.arrays import Codes, Floats, Ints
 from unioda.data.levels import Outcome
+from unioda.errors import quoted
 from unioda.presentable import Presentable
 
 STRENGTHS = (
@@ -119,8 +120,7 @@ class Performance(Presentable):
         absent = [level for level, total in zip(self.levels, self.totals, strict=True) if not total]
         if not absent:
             return ()
-        names = ", ".join(map(repr, absent))
-        return (f"ESS is undefined: a level without rows has no sensitivity ({names}).",)
+        return (f"ESS is undefined: a level without rows has no sensitivity ({quoted(absent)}).",)
 
     def to_dict(self) -> dict[str, Any]:
         measures = ("accuracy", "ess", "esp", "d", "strength", "kappa", "mae", "ends", "dropped")

@@ -14,7 +14,7 @@ from unioda.classify.performance import Performance
 from unioda.classify.rule import Rule
 from unioda.data.columns import Label, check_labels, positions
 from unioda.data.levels import Outcome
-from unioda.errors import InputError, check_choice, check_whole
+from unioda.errors import InputError, check_choice, check_flag, check_whole
 
 OBJECTIVES = ("ess", "accuracy", "kappa", "mae", "return")
 DIRECTIONS = ("ascending", "descending", "any")
@@ -138,12 +138,6 @@ def make_search(
         )
     degenerate = check_flag("degenerate", degenerate)
     return Search(len(outcome.levels), name, numbers, shape, given, degenerate, min_size)
-
-
-def check_flag(option: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{option} must be True or False, not {value!r}.")
-    return bool(value)
 
 
 def _objective(objective: Objective, outcome: Outcome) -> tuple[str, list[float]]:

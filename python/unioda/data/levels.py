@@ -20,7 +20,7 @@ from unioda.data.columns import (
     tidy,
     untag,
 )
-from unioda.errors import InputError
+from unioda.errors import InputError, quoted
 
 MAX_LEVELS = 2_000
 STRAY_GAP = 10
@@ -64,7 +64,7 @@ class Outcome:
         if None in places:
             raise InputError(
                 f"Column {series.name!r} has the level {found[places.index(None)]!r}, which the "
-                f"training rows lack (they have {_listed(self.levels)}). "
+                f"training rows lack (they have {quoted(self.levels)}). "
                 "List it in missing=, or remove those rows."
             )
         return _recode(index, places)
@@ -135,14 +135,14 @@ def encode_outcome(
         _refuse_strays(name, tagged, [untag(label)[1] for label in tagged])
     if not declared and text and ordered:
         raise InputError(
-            f"The outcome {name!r} is text with no order: {_listed(found)}. "
+            f"The outcome {name!r} is text with no order: {quoted(found)}. "
             "List its levels from low to high in levels=."
         )
     places = positions(found, declared or found)
     if None in places:
         raise InputError(
             f"The outcome {name!r} has the value {found[places.index(None)]!r}, which is not in "
-            f"levels ({_listed(declared)}). Add it there, or list it in missing=."
+            f"levels ({quoted(declared)}). Add it there, or list it in missing=."
         )
     used = set(places)
     order = np.argsort(np.array(places), kind="stable")
@@ -177,16 +177,12 @@ def _recode(index: Any, places: Sequence[int | None]) -> Codes:
     return codes
 
 
-def _listed(labels: Sequence[Label]) -> str:
-    return ", ".join(repr(label)[:40] for label in labels[:12]) + (", ..." * (len(labels) > 12))
-
-
 def _check_levels(levels: Any) -> list[Label]:
     if isinstance(levels, set | frozenset):
         raise InputError("levels must be a list from low to high; a set has no order.")
     labels = [tidy(label) for label in check_labels("levels", levels)]
     if len(labels) < 2 or len(set(labels)) < len(labels):
-        raise InputError(f"levels must list two or more levels, each once, not {_listed(labels)}.")
+        raise InputError(f"levels must list two or more levels, each once, not {quoted(labels)}.")
     return labels
 
 
@@ -234,7 +230,7 @@ def stray_levels(numbers: Sequence[Any]) -> list[Any]:
 def _refuse_strays(name: str, labels: Sequence[Label], codes: Sequence[Label]) -> None:
     if labels:
         raise InputError(
-            f"The outcome {name!r} has {_listed(labels)}, far from its other levels. If that means "
+            f"The outcome {name!r} has {quoted(labels)}, far from its other levels. If that means "
             f"no answer, pass missing=[{', '.join(map(str, codes))}]; if it is real, list every "
             "level in levels=."
         )

@@ -4,11 +4,10 @@ import math
 from bisect import bisect_left
 from numbers import Real
 
+from unioda.data.cases import MAX_CASES
 from unioda.data.spec import MAX_COLUMNS
-from unioda.errors import InputError, check_whole, named_options
-from unioda.regression.result import check_share
+from unioda.errors import InputError, check_share, check_whole, named_options
 
-MAX_CASES = 2**53
 MEDIUM_F2 = 0.15
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from unioda.data.cases import check_weights, named_columns
 from unioda.data.design import Design
 from unioda.data.frames import Data, as_frame
 from unioda.data.spec import Spec
-from unioda.errors import InputError, named_options
+from unioda.errors import InputError, check_share, named_options
 from unioda.presentable import Presentable
 from unioda.regression.geometry import Geometry, numbers, plain
 
@@ -277,9 +276,3 @@ def fitted(x: Floats, estimates: Floats, runner: _core.Runner | None = None) -> 
 def number_frame(columns: Mapping[str, Any]) -> pl.DataFrame:
     """A frame with nulls for the NaNs of its arrays."""
     return pl.DataFrame(dict(columns), nan_to_null=True)
-
-
-def check_share(option: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise InputError(f"{option} must lie between 0 and 1, not {value!r}.")
-    return float(value)

@@ -11,13 +11,13 @@ from unioda.arrays import Floats, Ints
 from unioda.data.columns import categories, is_text, positions
 from unioda.data.design import Design, design_from_spec
 from unioda.data.frames import Data
-from unioda.errors import InputError
+from unioda.errors import InputError, check_share
 from unioda.presentable import Presentable
 from unioda.regression.geometry import plain
 from unioda.regression.least_squares import least_squares
 from unioda.regression.power import MEDIUM_F2, detectable_f2, power_of_f
 from unioda.regression.reduced import row_weights
-from unioda.regression.result import Regression, Sample, check_share, fitted
+from unioda.regression.result import Regression, Sample, fitted
 from unioda.runtime import check_seed
 
 GUIDE = 0.10

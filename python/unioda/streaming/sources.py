@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import polars as pl
 
+from unioda.data.files import is_forked
 from unioda.data.formula import parse_formula
 from unioda.data.frames import Data, check_columns
 from unioda.errors import InputError
@@ -76,7 +77,7 @@ def _scan(data: Source) -> pl.LazyFrame | None:
         return None
     if given[0] is data and not _is_large_parquet(places[0]):
         return None
-    if _is_forked():
+    if is_forked():
         raise InputError(
             "polars cannot read a set of files in a forked process. Start processes with the "
             '"spawn" method, or pass a frame.'
@@ -98,7 +99,7 @@ def _is_large_parquet(place: Path) -> bool:
         return False
     if not place.exists():
         return _is_pattern(place)
-    if _is_forked():
+    if is_forked():
         return False
     try:
         frame = pl.scan_parquet(place.absolute(), glob=False)
@@ -110,12 +111,6 @@ def _is_large_parquet(place: Path) -> bool:
 
 def _is_pattern(place: Path) -> bool:
     return any(sign in str(place) for sign in "*?[")
-
-
-def _is_forked() -> bool:
-    from unioda.data.files import is_forked
-
-    return is_forked()
 
 
 def _files(place: Path) -> list[Path]:

@@ -13,14 +13,14 @@ from unioda.data.design import Design, build_design
 from unioda.data.formula import parse_formula
 from unioda.data.frames import Data, as_frame
 from unioda.data.spec import Spec, Term
-from unioda.errors import InputError, check_choice, named_options
+from unioda.errors import InputError, check_choice, check_flag, check_share, named_options
 from unioda.presentable import Presentable
 from unioda.regression.comparison import Comparison, side_by_side
 from unioda.regression.diagnostics import Diagnostics, Residuals
 from unioda.regression.geometry import plain
 from unioda.regression.least_squares import COVARIANCES, least_squares, response
 from unioda.regression.residual_tests import Additions
-from unioda.regression.result import Regression, check_share
+from unioda.regression.result import Regression
 from unioda.regression.selection.pool import Candidates, Names, Pool, find_terms
 from unioda.regression.selection.screening import Screening, Terms, ranked, screen, sum_of
 from unioda.regression.selection.steps import ALPHA
@@ -175,8 +175,7 @@ def build_model(
     `alpha` is the p-value below which a term earns its place. The terms in `force` always stay.
     """
     check_choice("covariance", covariance, COVARIANCES)
-    if not isinstance(interactions, bool):
-        raise InputError(f"interactions must be True or False, not {interactions!r}.")
+    interactions = check_flag("interactions", interactions)
     rows = {"missing": missing, "weights": weights, "counts": counts}
     alpha = check_share("alpha", alpha)
     request = _Request(formula, data, rows, alpha, interactions, covariance, threads, progress)

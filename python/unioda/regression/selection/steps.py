@@ -9,11 +9,11 @@ from unioda import _core
 from unioda.data.columns import Missing
 from unioda.data.design import build_design
 from unioda.data.frames import Data
-from unioda.errors import InputError, check_choice, named_options
+from unioda.errors import InputError, check_choice, check_share, named_options
 from unioda.presentable import Presentable
 from unioda.regression.geometry import defined, plain
 from unioda.regression.least_squares import COVARIANCES, response
-from unioda.regression.result import Regression, check_share
+from unioda.regression.result import Regression
 from unioda.regression.selection.pool import Candidates, Names, Pool
 from unioda.regression.selection.subsets import penalty
 from unioda.runtime import running
