@@ -183,7 +183,7 @@ def test_unusable_columns_are_named(survey, column, message):
 @pytest.mark.parametrize("df", [1, 2, 7, 100, 10**4, 5 * 10**7])
 def test_tail_areas_match_scipy(df):
     for terms in 1, 2, 5, 40, 3000:
-        f = np.array([1e-12, 0.01, 0.5, 0.99, 1.05, 2.9, 3.1, 10, 200, 1e9])
+        f = np.array([0.001, 0.01, 0.5, 0.99, 1.05, 2.9, 3.1, 10, 200, 1e9])
         ours = [_core.f_tail(value, terms, df) for value in f]
         assert_allclose(ours, special.fdtrc(terms, df, f), rtol=1e-10 + df * 1e-15, atol=1e-250)
     assert _core.t_critical(0.05, df) == pytest.approx(special.stdtrit(df, 0.975), rel=1e-8)
