@@ -30,6 +30,13 @@ def test_a_missing_predictor_gives_a_missing_answer(survey):
     assert fit.predict(rows[:0]).shape == (0, 6)
 
 
+def test_a_coded_weight_gives_no_interval_for_its_case(survey):
+    fit = unioda.ols("y ~ a", survey(), weights="w", missing={"w": 99})
+    answers = fit.predict(pl.DataFrame({"a": [1.0, 1.0], "w": [2.0, 99.0]}), weights="w")
+    assert answers["lower"].is_null().to_list() == [False, True]
+    assert answers["predicted"].null_count() == 0
+
+
 @pytest.mark.parametrize("formula", ["y ~ a * g + I(2 * a)", "y ~ 1", "y ~ a - 1"])
 def test_a_restored_regression_predicts_and_prints_alike(survey, formula):
     data = survey()

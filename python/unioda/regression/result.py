@@ -141,7 +141,7 @@ class Regression(Presentable):
         needed = [*self.spec.variables, *named_columns(weights)]
         frame = as_frame(data, needed or None, missing=self.spec.missing)
         x, complete = self.spec.matrix(frame)
-        precision = check_weights(weights, frame, frame.height)
+        precision = check_weights(weights, frame, frame.height, self.spec.missing)
         predicted = np.where(complete, fitted(x, self.estimates), np.nan)
         error = reach = np.full(len(x), np.nan)
         critical = np.nan
