@@ -3,10 +3,13 @@
 //! In one lane: draw `u` below the number of cases left. The label is the first class whose running
 //! total exceeds `u`, and that total and all later ones fall by one.
 
-use fearless_simd::{Level, dispatch, i16x16, i32x16, prelude::*, u32x16, u64x8};
+use fearless_simd::{Level, dispatch, i16x16, i16x32, i32x16, prelude::*, u32x16, u64x8};
 
-use super::{Lanes, with_state};
+use super::{LANES, Lanes, with_state};
 use crate::random::{Stream, mix};
+
+/// With no more cases left than this, one random word serves two of them and is seldom redrawn.
+const PAIRED: usize = 2048;
 
 /// Fills `labels` with permutations `first..first + 16`. `counts` add up to its length.
 pub fn draw(level: Level, counts: &[u64], seed: u64, first: u64, labels: &mut [Lanes<u16>]) {
@@ -15,7 +18,7 @@ pub fn draw(level: Level, counts: &[u64], seed: u64, first: u64, labels: &mut [L
         if labels.len() <= i16::MAX as usize {
             with_state!(
                 simd,
-                totals = [i16x16::splat(simd, 0); counts.len() - 1],
+                totals = [i16x32::splat(simd, 0); counts.len() / 2],
                 fill(simd, source, counts, totals, labels)
             );
         } else {
@@ -25,41 +28,66 @@ pub fn draw(level: Level, counts: &[u64], seed: u64, first: u64, labels: &mut [L
     });
 }
 
-/// Sixteen counters. The narrow kind fits one register, and serves most samples.
+/// Sixteen counters for each of `CLASSES` classes. The narrow kind serves most samples.
 trait Counters<S: Simd>: SimdInt<S> {
-    fn from_wide(simd: S, wide: i32x16<S>) -> Self;
-    fn labels(self, simd: S) -> Lanes<u16>;
+    const CLASSES: usize;
+    /// Classes past the end of `totals` get zero, which never falls.
+    fn from_totals(simd: S, totals: &[i32]) -> Self;
+    /// The same numbers for each class.
+    fn from_drawn(simd: S, drawn: i32x16<S>) -> Self;
+    fn sum_over_classes(self, simd: S) -> i16x16<S>;
     /// Minus one in the lanes where this is the smaller.
     fn less(self, other: Self) -> Self;
 }
 
-impl<S: Simd> Counters<S> for i16x16<S> {
+impl<S: Simd> Counters<S> for i16x32<S> {
+    const CLASSES: usize = 2;
+
     #[inline(always)]
-    fn from_wide(simd: S, wide: i32x16<S>) -> Self {
-        let (low, high) = simd.split_i32x16(wide);
-        simd.relaxed_narrow_i32x8(low, high)
+    fn from_totals(simd: S, totals: &[i32]) -> Self {
+        let [low, high] = [0, 1].map(|class| *totals.get(class).unwrap_or(&0) as i16);
+        simd.combine_i16x16(i16x16::splat(simd, low), i16x16::splat(simd, high))
     }
 
     #[inline(always)]
-    fn labels(self, _: S) -> Lanes<u16> {
-        self.cast_unsigned().to_array()
+    fn from_drawn(simd: S, drawn: i32x16<S>) -> Self {
+        simd.relaxed_narrow_i32x16(drawn, drawn)
+    }
+
+    #[inline(always)]
+    fn sum_over_classes(self, simd: S) -> i16x16<S> {
+        let (low, high) = simd.split_i16x32(self);
+        low + high
     }
 
     #[inline(always)]
     fn less(self, other: Self) -> Self {
-        self.simd_lt(other).to_vector()
+        // AVX-512 compares into a mask register, and the way back from there is slow.
+        if S::i16s::LEN == Self::LEN {
+            (self - other) >> 15
+        } else {
+            self.simd_lt(other).to_vector()
+        }
     }
 }
 
 impl<S: Simd> Counters<S> for i32x16<S> {
+    const CLASSES: usize = 1;
+
     #[inline(always)]
-    fn from_wide(_: S, wide: Self) -> Self {
-        wide
+    fn from_totals(simd: S, totals: &[i32]) -> Self {
+        Self::splat(simd, totals[0])
     }
 
     #[inline(always)]
-    fn labels(self, simd: S) -> Lanes<u16> {
-        i16x16::from_wide(simd, self).labels(simd)
+    fn from_drawn(_: S, drawn: Self) -> Self {
+        drawn
+    }
+
+    #[inline(always)]
+    fn sum_over_classes(self, simd: S) -> i16x16<S> {
+        let (low, high) = simd.split_i32x16(self);
+        simd.relaxed_narrow_i32x8(low, high)
     }
 
     #[inline(always)]
@@ -76,24 +104,42 @@ fn fill<S: Simd, V: Counters<S>>(
     totals: &mut [V],
     labels: &mut [Lanes<u16>],
 ) {
-    let mut running = 0;
-    for (class, total) in totals.iter_mut().enumerate() {
-        running += counts[class] as i32;
-        *total = V::from_wide(simd, i32x16::splat(simd, running));
+    let last_class = counts.len() - 1;
+    let mut running: Vec<i32> = counts[..last_class].iter().map(|&count| count as i32).collect();
+    (1..last_class).for_each(|class| running[class] += running[class - 1]);
+    for (at, total) in totals.iter_mut().enumerate() {
+        *total = V::from_totals(simd, &running[at * V::CLASSES..]);
     }
-    let last_class = V::from_wide(simd, i32x16::splat(simd, totals.len() as i32));
+    let last_class = i16x16::splat(simd, last_class as i16);
     let mut left = labels.len() as u32;
-    for labels in labels {
-        let drawn = V::from_wide(simd, source.below(simd, left).cast_signed());
-        let mut label = last_class;
-        for total in totals.iter_mut() {
-            let fall = drawn.less(*total);
-            *total += fall;
-            label += fall;
-        }
-        *labels = label.labels(simd);
+    let (singles, pairs) = labels.split_at_mut(labels.len() - labels.len().min(PAIRED) / 2 * 2);
+    for labels in singles {
+        let [drawn] = source.below(simd, left);
+        *labels = take(simd, totals, drawn, last_class);
         left -= 1;
     }
+    for labels in pairs.as_chunks_mut().0 {
+        let [first, second] = source.below(simd, left);
+        *labels = [take(simd, totals, first, last_class), take(simd, totals, second, last_class)];
+        left -= 2;
+    }
+}
+
+/// Takes case number `drawn` out of those that remain, and returns its class.
+#[inline(always)]
+fn take<S: Simd, V: Counters<S>>(
+    simd: S,
+    totals: &mut [V],
+    drawn: u32x16<S>,
+    last_class: i16x16<S>,
+) -> Lanes<u16> {
+    let (drawn, mut falls) = (V::from_drawn(simd, drawn.cast_signed()), V::from_totals(simd, &[0]));
+    for total in totals {
+        let fall = drawn.less(*total);
+        *total += fall;
+        falls += fall;
+    }
+    (last_class + falls.sum_over_classes(simd)).cast_unsigned().to_array()
 }
 
 /// A xoshiro128+ generator in each lane, seeded by the lane's permutation number.
@@ -118,20 +164,26 @@ impl<S: Simd> Source<S> {
         Self { state, seed, first }
     }
 
-    /// The high half of `bits * bound`, redrawn where the low half would bias it (Lemire's method).
+    /// Numbers below `left`, `left - 1` and so on: the digits of one number below their product.
+    /// That is the high half of `bits * product`, redrawn where the low half would bias it (Lemire).
     #[inline(always)]
-    fn below(&mut self, simd: S, bound: u32) -> u32x16<S> {
+    fn below<const N: usize>(&mut self, simd: S, left: u32) -> [u32x16<S>; N] {
         let [a, b, c, d] = self.state;
         let (bits, c, d) = (a + d, c ^ a, d ^ b);
         self.state = [a ^ d, b ^ c, c ^ (b << 9), (d << 11) | (d >> 21)];
-        let pairs: u64x8<S> = bits.bitcast();
-        let factor = u64x8::splat(simd, bound.into());
-        let (even, odd) = ((pairs & 0xffff_ffff) * factor, (pairs >> 32) * factor);
-        let drawn: u32x16<S> = ((even >> 32) | (odd & 0xffff_ffff_0000_0000)).bitcast();
-        let low = bits * bound;
-        if low.simd_lt(bound).any_true() {
-            let redrawn = redraw(drawn.to_array(), low.to_array(), bound, self.seed, self.first);
-            return u32x16::load_array(simd, redrawn);
+        let mut even: u64x8<S> = bits.bitcast();
+        let (mut odd, mut drawn, mut product) = (even >> 32, [bits; N], 1);
+        for (taken, drawn) in (0..).zip(&mut drawn) {
+            let factor = u64x8::splat(simd, (left - taken).into());
+            (even, odd) = ((even & 0xffff_ffff) * factor, (odd & 0xffff_ffff) * factor);
+            *drawn = ((even >> 32) | (odd & 0xffff_ffff_0000_0000)).bitcast();
+            product *= left - taken;
+        }
+        if (bits * product).simd_lt(product).any_true() {
+            let redrawn = redraw::<N>(bits.to_array(), left, self.seed, self.first);
+            for (drawn, redrawn) in drawn.iter_mut().zip(redrawn) {
+                *drawn = u32x16::load_array(simd, redrawn);
+            }
         }
         drawn
     }
@@ -145,13 +197,20 @@ fn start(seed: u64, permutation: u64) -> [u32; 4] {
 
 /// Takes its numbers from elsewhere, so that one lane's bad luck does not move the others.
 #[cold]
-fn redraw(drawn: Lanes<u32>, low: Lanes<u32>, bound: u32, seed: u64, first: u64) -> Lanes<u32> {
-    std::array::from_fn(|lane| match low[lane] < bound.wrapping_neg() % bound {
-        true => {
-            Stream::new(seed ^ mix(bound.into()), first + lane as u64).below(bound as usize) as u32
+fn redraw<const N: usize>(bits: Lanes<u32>, left: u32, seed: u64, first: u64) -> [Lanes<u32>; N] {
+    let bounds: [u64; N] = std::array::from_fn(|taken| u64::from(left) - taken as u64);
+    let (product, mut digits) = (bounds.iter().product::<u64>(), [[0; LANES]; N]);
+    for (lane, number) in (first..).take(LANES).enumerate() {
+        let scaled = u64::from(bits[lane]) * product;
+        let mut drawn = match scaled % (1 << 32) < (1 << 32) % product {
+            true => Stream::new(seed ^ mix(left.into()), number).below(product as usize) as u64,
+            false => scaled >> 32,
+        };
+        for (digit, bound) in digits.iter_mut().zip(bounds).rev() {
+            (digit[lane], drawn) = ((drawn % bound) as u32, drawn / bound);
         }
-        false => drawn[lane],
-    })
+    }
+    digits
 }
 
 #[cfg(test)]
@@ -159,27 +218,34 @@ mod tests {
     use rand_xoshiro::Xoshiro128Plus;
     use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
-    use super::super::{LANES, levels};
+    use super::super::levels;
     use super::*;
 
     fn plain_draw(counts: &[u64], seed: u64, permutation: u64) -> Vec<u16> {
         let bytes = start(seed, permutation).map(u32::to_le_bytes).concat();
         let mut generator = Xoshiro128Plus::from_seed(bytes.try_into().unwrap());
         let (mut counts, cases) = (counts.to_vec(), counts.iter().sum::<u64>());
-        let next = |left: u64| {
-            let product = u64::from(generator.next_u32()) * left;
+        let mut labels = Vec::new();
+        while let left @ 1.. = cases - labels.len() as u64 {
+            let paired = left <= PAIRED as u64 && left % 2 == 0;
+            let bound = if paired { left * (left - 1) } else { left };
+            let product = u64::from(generator.next_u32()) * bound;
             let mut drawn = product >> 32;
-            if product % (1 << 32) < (1 << 32) % left {
-                drawn = Stream::new(seed ^ mix(left), permutation).below(left as usize) as u64;
+            if product % (1 << 32) < (1 << 32) % bound {
+                drawn = Stream::new(seed ^ mix(left), permutation).below(bound as usize) as u64;
             }
-            let mut class = 0;
-            while drawn >= counts[class] {
-                (drawn, class) = (drawn - counts[class], class + 1);
+            let places =
+                if paired { vec![drawn / (left - 1), drawn % (left - 1)] } else { vec![drawn] };
+            for mut place in places {
+                let mut class = 0;
+                while place >= counts[class] {
+                    (place, class) = (place - counts[class], class + 1);
+                }
+                counts[class] -= 1;
+                labels.push(class as u16);
             }
-            counts[class] -= 1;
-            class as u16
-        };
-        (1..=cases).rev().map(next).collect()
+        }
+        labels
     }
 
     #[test]

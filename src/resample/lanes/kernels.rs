@@ -27,11 +27,11 @@ pub fn chain<S: Simd, V: SimdFloat<S, Element: Real>>(
     let factors = &gains.factors[..];
     with_state!(
         part.simd,
-        stages = [Stage { best: start, label: start, gain: start }; order.len()],
+        stages = [Stage { best: start, label: start, loss: start }; order.len()],
         {
             for (position, stage) in stages.iter_mut().enumerate() {
                 stage.label = part.mark(order[position]);
-                stage.gain = factors[usize::from(order[position])];
+                stage.loss = -factors[usize::from(order[position])];
             }
             stages[0].best = part.splat(0.0);
             if degenerate || !matches!(part.batch.weights, Weights::Equal) {
@@ -47,7 +47,8 @@ pub fn chain<S: Simd, V: SimdFloat<S, Element: Real>>(
 struct Stage<V> {
     best: V,
     label: V,
-    gain: V,
+    /// Minus the gain. Subtracting zero changes no bit, so AVX-512 does this step under a mask.
+    loss: V,
 }
 
 #[inline(always)]
@@ -77,8 +78,8 @@ fn run_chain<S: Simd, V: SimdFloat<S, Element: Real>>(
         let (label, weight): (V, V) =
             (part.label(labels), if weighted { part.weight(row) } else { zero });
         for stage in stages.iter_mut() {
-            let gain = if weighted { stage.gain * weight } else { stage.gain };
-            stage.best += where_equal(label, stage.label, gain, zero);
+            let loss = if weighted { stage.loss * weight } else { stage.loss };
+            stage.best -= where_equal(label, stage.label, loss, zero);
         }
     }
     let mut best = stages[stages.len() - 1].best;

@@ -9,10 +9,15 @@ use super::network::{RUN, network};
 use super::{Gate, LANES, Lanes, OPEN, load, store};
 use crate::search::table::NOISE;
 
+/// One case's scores, placed so that no vector straddles two cache lines.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+pub struct Aligned(pub Lanes<f64>);
+
 /// The scores of sixteen permutations, with the least and the greatest of each.
 #[derive(Default)]
 pub struct Scores {
-    pub rows: Vec<Lanes<f64>>,
+    pub rows: Vec<Aligned>,
     pub low: Lanes<f64>,
     pub high: Lanes<f64>,
 }
@@ -151,7 +156,7 @@ fn sort_parts<S: Simd, K: Key>(
     let stride = padded + 2;
     let mut keys = vec![K::Vector::<S>::splat(simd, K::LAST); LANES / width * stride];
     for (row, (scores, payloads)) in scores.rows.iter().zip(payloads.iter()).enumerate() {
-        let scores = load(simd, scores);
+        let scores = load(simd, &scores.0);
         let rounded = [
             ((scores[0] - low[0]) * scales[0] + TWO_TO_52).to_bits(),
             ((scores[1] - low[1]) * scales[1] + TWO_TO_52).to_bits(),
@@ -204,13 +209,13 @@ mod tests {
                 let values =
                     (0..rows).map(|_| [0; LANES].map(|_| stream.below(3 * rows) as f64 - 9.0));
                 let (low, high) = ([-9.0; LANES], [3.0 * rows as f64; LANES]);
-                let scores = Scores { rows: values.collect(), low, high };
+                let scores = Scores { rows: values.map(Aligned).collect(), low, high };
                 let mut payloads: Vec<_> = (0..rows).map(|row| [row as u16; LANES]).collect();
                 let mut gates = vec![0; rows];
                 let keys = Keys { payload_bits: 11, wide: rows % 2 == 0 };
                 let touching = sort(level, keys, &scores, &mut payloads, &mut gates);
                 for lane in 0..LANES {
-                    let score = |row: u16| scores.rows[usize::from(row)][lane];
+                    let score = |row: u16| scores.rows[usize::from(row)].0[lane];
                     let mut order: Vec<u16> = (0..rows as u16).collect();
                     order.sort_by(|&a, &b| score(a).total_cmp(&score(b)));
                     assert!(

@@ -3,7 +3,7 @@
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 
 use super::order::Scores;
-use super::{LANES, Lanes, Wide, load, store};
+use super::{LANES, Lanes, Wide, load, store, with_state};
 use crate::regression::linalg::Matrix;
 
 /// Rows of outcomes that stay in the first cache while each column passes over them.
@@ -58,22 +58,30 @@ pub fn coefficients(
 
 /// `X b` in each lane, from `X` by rows. Equal rows get equal bits.
 pub fn scores(level: Level, x_by_row: &[f64], coefficients: &[Lanes<f64>], scores: &mut Scores) {
-    dispatch!(level, simd => {
-        let mut wide = Vec::with_capacity(coefficients.len());
-        for lanes in coefficients {
-            wide.push(load(simd, lanes));
-        }
-        let (mut low, mut high) = (load(simd, &[f64::MAX; LANES]), load(simd, &[f64::MIN; LANES]));
-        for (row, target) in x_by_row.chunks_exact(wide.len()).zip(&mut scores.rows) {
-            let mut sum = [wide[0][0] * row[0], wide[0][1] * row[0]];
-            for (&value, &coefficient) in row[1..].iter().zip(&wide[1..]) {
-                sum = add_scaled(sum, value, coefficient);
+    dispatch!(level, simd => with_state!(
+        simd,
+        held = [load(simd, &[0.0; LANES]); coefficients.len()],
+        {
+            for (held, lanes) in held.iter_mut().zip(coefficients) {
+                *held = load(simd, lanes);
             }
-            low = [low[0].min(sum[0]), low[1].min(sum[1])];
-            high = [high[0].max(sum[0]), high[1].max(sum[1])];
-            store(sum, target);
+            combine(simd, x_by_row, held, scores)
         }
-        store(low, &mut scores.low);
-        store(high, &mut scores.high);
-    });
+    ));
+}
+
+#[inline(always)]
+fn combine<S: Simd>(simd: S, x_by_row: &[f64], coefficients: &[Wide<S>], scores: &mut Scores) {
+    let (mut low, mut high) = (load(simd, &[f64::MAX; LANES]), load(simd, &[f64::MIN; LANES]));
+    for (row, target) in x_by_row.chunks_exact(coefficients.len()).zip(&mut scores.rows) {
+        let mut sum = [coefficients[0][0] * row[0], coefficients[0][1] * row[0]];
+        for (&value, &coefficient) in row[1..].iter().zip(&coefficients[1..]) {
+            sum = add_scaled(sum, value, coefficient);
+        }
+        low = [low[0].min(sum[0]), low[1].min(sum[1])];
+        high = [high[0].max(sum[0]), high[1].max(sum[1])];
+        store(sum, &mut target.0);
+    }
+    store(low, &mut scores.low);
+    store(high, &mut scores.high);
 }

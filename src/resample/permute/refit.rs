@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::random::mix;
 use crate::regression::Fitter;
 use crate::regression::linalg::Matrix;
-use crate::resample::lanes::order::{Keys, Scores, sort};
+use crate::resample::lanes::order::{Aligned, Keys, Scores, sort};
 use crate::resample::lanes::scorer::Scorer;
 use crate::resample::lanes::{Batch, Gate, LANES, Lanes, Weights, project};
 use crate::resample::study::{Method, Model, least_squares, sorted_table};
@@ -151,7 +151,7 @@ impl Null for Refit<'_> {
         Box::new(Dealt {
             refit: self,
             hands: self.test.decks[0].hands(),
-            scores: Scores { rows: vec![[0.0; LANES]; rows], ..Scores::default() },
+            scores: Scores { rows: vec![Aligned::default(); rows], ..Scores::default() },
             labels: vec![[0; LANES]; sorted],
             weights: vec![[0.0; LANES]; if self.test.weighting.is_some() { sorted } else { 0 }],
             gates: vec![0; sorted],
@@ -228,7 +228,7 @@ impl Hand for Dealt<'_> {
         let study = self.refit.test.study;
         let scored = study.rows.iter().zip(&self.scores.rows).enumerate();
         let rows = scored.map(|(at, (&row, scores))| {
-            self.hands.row(Row { score: scores[lane], ..row }, at, lane)
+            self.hands.row(Row { score: scores.0[lane], ..row }, at, lane)
         });
         sorted_table(study.search, rows.collect())
     }
