@@ -205,14 +205,15 @@ mod tests {
     fn lanes_sort_as_the_standard_library_does() {
         let mut stream = Stream::new(0, 0);
         for level in levels() {
-            for rows in (1..70).chain([127, 128, 129, 255, 257, 629, 1025, 2000]) {
+            for rows in (1..70).chain([127, 128, 129, 255, 257, 512, 629, 1025, 2000, 9001, 16384])
+            {
                 let values =
                     (0..rows).map(|_| [0; LANES].map(|_| stream.below(3 * rows) as f64 - 9.0));
                 let (low, high) = ([-9.0; LANES], [3.0 * rows as f64; LANES]);
                 let scores = Scores { rows: values.map(Aligned).collect(), low, high };
                 let mut payloads: Vec<_> = (0..rows).map(|row| [row as u16; LANES]).collect();
                 let mut gates = vec![0; rows];
-                let keys = Keys { payload_bits: 11, wide: rows % 2 == 0 };
+                let keys = Keys { payload_bits: 14, wide: rows % 2 == 0 };
                 let touching = sort(level, keys, &scores, &mut payloads, &mut gates);
                 for lane in 0..LANES {
                     let score = |row: u16| scores.rows[usize::from(row)].0[lane];

@@ -17,8 +17,9 @@ use crate::resample::lanes::{Batch, Gate, LANES, Lanes, Weights, project};
 use crate::resample::study::{Method, Model, least_squares, sorted_table};
 use crate::search::{Limits, Row, Table};
 
-/// Past these many rows, without weights and with them, lanes sort no faster than one at a time.
-const SORTED_IN_LANES: (usize, usize) = (1 << 17, 1 << 15);
+/// The most rows that lanes sort. Without weights, more would keep Ctrl-C waiting. With them, a key
+/// carries the row's number, which would leave too few bits to tell the scores apart.
+const SORTED_IN_LANES: (usize, usize) = (1 << 20, 50_000);
 
 pub struct Refit<'a> {
     test: &'a Test<'a>,
@@ -65,8 +66,12 @@ pub fn cost(test: &Test, model: &Model) -> f64 {
         Method::Other(estimator) => estimator.cost(model.x.rows, model.x.columns),
     };
     let searching = if sorts_in_lanes(test) {
-        let stages = rows.log2().powi(2)
-            * if test.weighting.is_some() || rows > 4000.0 { 0.03 } else { 0.012 };
+        let per_stage = match (model.x.rows, test.weighting) {
+            (..=4000, None) => 0.012,
+            (..=4000, Some(_)) | (..=130_000, None) => 0.03,
+            _ => 0.08,
+        };
+        let stages = rows.log2().powi(2) * per_stage;
         rows * stages + scorer(test, test.study.search.limits).cost(rows, rows)
     } else {
         4.0 * rows * rows.log2() + test.study.search.cost(rows, rows)

@@ -105,41 +105,61 @@ fn double_precision_lanes_match_the_exact_search() {
     }
 }
 
+fn assert_refits_match(search: &Search, rows: &[Row], levels: &[Level], seed: u64) {
+    let mut stream = Stream::new(4, seed);
+    let weights: Vec<f64> = rows.iter().map(|row| row.weight).collect();
+    let distinct: usize = [1 << 30, 3][seed as usize / 2 % 2];
+    let mut basis: Vec<f64> = Vec::new();
+    for spread in [1, distinct, distinct] {
+        let mut column: Vec<f64> = (0..rows.len())
+            .map(|row| (1 + row % 2 * spread.ilog2() as usize + stream.below(spread)) as f64)
+            .collect();
+        let weighted =
+            |column: &[f64]| column.iter().zip(&weights).map(|(a, b)| a * b).collect::<Vec<_>>();
+        for earlier in basis.chunks(rows.len()) {
+            let overlap = dot(earlier, &weighted(&column));
+            add_scaled(&mut column, -overlap, earlier);
+        }
+        let norm = dot(&column, &weighted(&column)).sqrt();
+        basis.extend(column.iter().map(|value| value / norm));
+    }
+    let x = Matrix::new(&basis, rows.len(), 3);
+    let values: Vec<f64> = (0..search.classes)
+        .map(|class| (class * (1 + class * (seed % 2) as usize)) as f64)
+        .collect();
+    let model =
+        Model { x, method: Method::LeastSquares(x), weights: None, values: &values, terms: &[] };
+    assert_matches_the_exact_search(Study { search, rows, model: Some(&model) }, levels, seed);
+}
+
 #[test]
 fn refitted_scores_match_the_exact_search_on_every_instruction_set() {
     let levels = levels();
     for seed in 0..200 {
         let mut stream = Stream::new(3, seed);
         let search = &random_search(&mut stream, true);
-        let rows = &random_rows(&mut stream, search);
-        let weights: Vec<f64> = rows.iter().map(|row| row.weight).collect();
-        let distinct: usize = [3, 1 << 30][stream.below(2)];
-        let mut basis: Vec<f64> = Vec::new();
-        for spread in [1, distinct, distinct] {
-            let mut column: Vec<f64> = (0..rows.len())
-                .map(|row| (1 + row % 2 * spread.ilog2() as usize + stream.below(spread)) as f64)
-                .collect();
-            let weighted = |column: &[f64]| {
-                column.iter().zip(&weights).map(|(a, b)| a * b).collect::<Vec<_>>()
-            };
-            for earlier in basis.chunks(rows.len()) {
-                let overlap = dot(earlier, &weighted(&column));
-                add_scaled(&mut column, -overlap, earlier);
-            }
-            let norm = dot(&column, &weighted(&column)).sqrt();
-            basis.extend(column.iter().map(|value| value / norm));
-        }
-        let x = Matrix::new(&basis, rows.len(), 3);
-        let values: Vec<f64> = (0..search.classes)
-            .map(|class| (class * (1 + class * (seed % 2) as usize)) as f64)
-            .collect();
-        let model = Model {
-            x,
-            method: Method::LeastSquares(x),
-            weights: None,
-            values: &values,
-            terms: &[],
+        assert_refits_match(search, &random_rows(&mut stream, search), &levels, seed);
+    }
+}
+
+#[test]
+fn refitted_scores_match_the_exact_search_on_many_rows() {
+    for (count, weight_step) in [(140_000, 0.0), (40_000, 0.5)] {
+        let mut stream = Stream::new(5, 0);
+        let search = &Search {
+            classes: 3,
+            objective: Objective::Ess,
+            shape: Shape::Order(vec![0, 1, 2]),
+            ..random_search(&mut stream, true)
         };
-        assert_matches_the_exact_search(Study { search, rows, model: Some(&model) }, &levels, seed);
+        let row = |index: u32| Row {
+            score: index.into(),
+            weight: 1.0 + weight_step * stream.below(4) as f64,
+            cases: 1,
+            class: stream.below(3) as u16,
+            sample: 0,
+            index,
+        };
+        assert_refits_match(search, &(0..count).map(row).collect::<Vec<_>>(), &[Level::new()], 0);
     }
 }
