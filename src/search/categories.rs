@@ -1,5 +1,7 @@
 //! The best class for each category of an unordered attribute.
 
+use std::collections::VecDeque;
+
 use super::Table;
 use super::objective::Gains;
 use crate::control::Control;
@@ -44,7 +46,6 @@ struct Losses {
 /// A choice for every block, with the proof that it is the cheapest.
 struct Cover {
     choices: Vec<usize>,
-    loss: i128,
     class_prices: Vec<i128>,
     block_prices: Vec<i128>,
 }
@@ -64,41 +65,47 @@ impl Losses {
         (0..self.classes).filter(|&class| !covered[class]).collect()
     }
 
-    /// Lowers each block's class in turn, wherever the rest can still be covered as cheaply.
+    /// Lowers each block's class in turn, wherever later blocks can make up for it at no loss.
     fn first_cover(&self, control: &Control) -> Result<Vec<usize>> {
-        let cheapest = self.cover(&[], control)?.expect("there are as many blocks as classes");
-        let mut choices = cheapest.choices.clone();
-        for block in 0..choices.len() {
-            for class in 0..choices[block] {
-                // Only a choice that is free at these prices can be part of a cheapest cover.
-                let price = cheapest.class_prices[class] + cheapest.block_prices[block];
-                if self.at(block, class) > price.max(0) + 2 * self.tolerance {
-                    continue;
-                }
-                let fixed = [&choices[..block], &[class]].concat();
-                if let Some(other) = self.cover(&fixed, control)?
-                    && other.loss <= cheapest.loss + self.tolerance
-                {
-                    choices = other.choices;
-                    break;
-                }
+        let Cover { choices, class_prices, block_prices } = self.cover(control)?;
+        let is_free = |block: usize, class: usize| {
+            self.at(block, class) <= class_prices[class] + block_prices[block] + 2 * self.tolerance
+        };
+        let blocks = 0..choices.len();
+        let takers = |class| blocks.clone().filter(|&block| is_free(block, class)).collect();
+        let mut ties = Ties {
+            takers: (0..self.classes).map(takers).collect(),
+            may_grow: class_prices.iter().map(|&price| price <= 2 * self.tolerance).collect(),
+            sizes: vec![0; self.classes],
+            choices,
+        };
+        ties.choices.iter().for_each(|&class| ties.sizes[class] += 1);
+        let mut allowance = self.tolerance;
+        for block in blocks {
+            let lower: Vec<usize> =
+                (0..ties.choices[block]).filter(|&class| is_free(block, class)).collect();
+            let moves = ties.moves(block, &lower);
+            let change = |&(block, class): &(usize, usize)| {
+                self.at(block, class) - self.at(block, ties.choices[block])
+            };
+            let loss: i128 = moves.iter().map(change).sum();
+            if loss <= allowance {
+                allowance -= loss;
+                moves.into_iter().for_each(|(block, class)| ties.assign(block, class));
             }
+            control.check()?;
         }
-        Ok(choices)
+        Ok(ties.choices)
     }
 
-    /// The cheapest cover whose first choices are `fixed`: the Hungarian method gives each
-    /// missing class a block of its own, and the other blocks take their favourites.
-    fn cover(&self, fixed: &[usize], control: &Control) -> Result<Option<Cover>> {
+    /// The Hungarian method gives each class a block of its own. The others take their favourites.
+    fn cover(&self, control: &Control) -> Result<Cover> {
         let blocks = self.values.len() / self.classes;
-        let (free, missing) = (fixed.len()..blocks, self.uncovered(fixed));
-        if missing.len() > free.len() {
-            return Ok(None);
-        }
+        assert!(self.classes <= blocks, "each class needs a block");
         // One extra block holds the class that is being placed.
         let mut holder: Vec<Option<usize>> = vec![None; blocks + 1];
         let (mut class_prices, mut block_prices) = (vec![0; self.classes], vec![0; blocks + 1]);
-        for class in missing {
+        for class in 0..self.classes {
             control.check()?;
             holder[blocks] = Some(class);
             let (mut distance, mut previous) = (vec![FAR; blocks], vec![blocks; blocks]);
@@ -107,16 +114,17 @@ impl Losses {
             while let Some(moving) = holder[current] {
                 visited[current] = true;
                 let (mut nearest, mut step) = (current, FAR);
-                for block in free.clone().filter(|&block| !visited[block]) {
+                for block in (0..blocks).filter(|&block| !visited[block]) {
                     let cost = self.at(block, moving) - class_prices[moving] - block_prices[block];
                     if cost < distance[block] {
                         (distance[block], previous[block]) = (cost, current);
                     }
-                    if distance[block] < step {
+                    // Among equally near blocks, one without a class ends the search.
+                    if distance[block] < step + i128::from(holder[block].is_none()) {
                         (nearest, step) = (block, distance[block]);
                     }
                 }
-                for block in fixed.len()..=blocks {
+                for block in 0..=blocks {
                     match holder[block] {
                         Some(class) if visited[block] => {
                             class_prices[class] += step;
@@ -132,9 +140,60 @@ impl Losses {
                 current = previous[current];
             }
         }
-        let rest = free.map(|block| holder[block].unwrap_or_else(|| self.favourite(block)));
-        let choices: Vec<usize> = fixed.iter().copied().chain(rest).collect();
-        let loss = choices.iter().enumerate().map(|(block, &class)| self.at(block, class)).sum();
-        Ok(Some(Cover { choices, loss, class_prices, block_prices }))
+        let choice = |block: usize| holder[block].unwrap_or_else(|| self.favourite(block));
+        Ok(Cover { choices: (0..blocks).map(choice).collect(), class_prices, block_prices })
+    }
+}
+
+/// One of the cheapest covers, and the ways to turn it into another.
+struct Ties {
+    choices: Vec<usize>,
+    /// For each class: the blocks that it has, those that could take it at no loss, and whether
+    /// it could have more than one.
+    sizes: Vec<usize>,
+    takers: Vec<Vec<usize>>,
+    may_grow: Vec<bool>,
+}
+
+impl Ties {
+    fn assign(&mut self, block: usize, class: usize) {
+        self.sizes[std::mem::replace(&mut self.choices[block], class)] -= 1;
+        self.sizes[class] += 1;
+    }
+
+    /// The new classes, of `block` and of later blocks, that give it the first of `wanted` that it
+    /// can have. Searches back from the class that it leaves.
+    fn moves(&self, block: usize, wanted: &[usize]) -> Vec<(usize, usize)> {
+        let Some(&first) = wanted.first() else { return Vec::new() };
+        let left = self.choices[block];
+        // A class that gains a block passes one on to the next class, or else grows as that shrinks.
+        let mut onward: Vec<Option<(Option<usize>, usize)>> = vec![None; self.sizes.len()];
+        let (mut queue, mut has_shrunk) = (VecDeque::from([left]), false);
+        while let Some(next) = queue.pop_front().filter(|_| onward[first].is_none()) {
+            let shrinks = self.sizes[next] > 1 && !std::mem::replace(&mut has_shrunk, true);
+            let growing = (0..if shrinks { self.sizes.len() } else { 0 })
+                .filter(|&class| self.may_grow[class])
+                .map(|class| (class, None));
+            let later = self.takers[next].iter().rev().take_while(|&&taker| taker > block);
+            let passing = later.map(|&taker| (self.choices[taker], Some(taker)));
+            for (class, passed) in growing.chain(passing) {
+                if class != left && onward[class].is_none() {
+                    onward[class] = Some((passed, next));
+                    queue.push_back(class);
+                    if class == first {
+                        break;
+                    }
+                }
+            }
+        }
+        let Some(mut class) = wanted.iter().copied().find(|&class| onward[class].is_some()) else {
+            return Vec::new();
+        };
+        let mut moves = vec![(block, class)];
+        while let Some((passed, next)) = onward[class] {
+            moves.extend(passed.map(|taker| (taker, next)));
+            class = next;
+        }
+        moves
     }
 }
