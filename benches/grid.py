@@ -45,10 +45,7 @@ def table(rows: int, levels: int) -> pl.DataFrame:
         "w": random.lognormal(size=rows),
         "count": 1 + (random.uniform(size=rows) < 0.2),
         "y": place * levels // rows,
-        "rare": np.maximum(
-            np.minimum(place // 3, levels - 1),
-            ((place / rows) ** 0.2 * levels).astype(int) * (place > 3 * levels),
-        ),
+        "rare": np.minimum(place // 3, levels - 1),  # Three cases in each level but the last.
     }
     return pl.DataFrame(columns)
 

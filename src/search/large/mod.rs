@@ -277,12 +277,19 @@ impl Narrowing {
         Ok(self.search.limits_for(table))
     }
 
-    /// Shares about this many buckets among the open pieces.
+    /// Shares about this many buckets among the open pieces, by their rows. A piece that holds much
+    /// of a rare class gets more, since its bonus would otherwise keep all the others open.
     fn divide(&mut self, buckets: usize) -> Vec<usize> {
+        let totals = self.pieces.coarse_table(&self.units, 1).totals;
         let per_row = buckets as f64 / self.open_rows as f64;
+        let per_class = buckets as f64 / totals.len() as f64;
         self.grid.divide(self.pieces.opened().map(|(record, bucket)| {
-            let (low, high) = record.keys();
-            Parent { bucket, low, high, steps: ((per_row * record.rows() as f64) as u32).max(2) }
+            let ((low, high), rows) = (record.keys(), record.rows() as f64);
+            let classes = record.cases().iter().zip(&totals);
+            let shares: f64 =
+                classes.map(|(&cases, total)| cases as f64 / total.cases.max(1) as f64).sum();
+            let steps = (per_row * rows).max((per_class * shares).min(rows));
+            Parent { bucket, low, high, steps: (steps as u32).max(2) }
         }))
     }
 
