@@ -64,6 +64,28 @@ impl Recipe {
     pub fn is_diagonal(&self) -> bool {
         matches!(self, Self::Diagonal(_) | Self::Sensitivity)
     }
+
+    /// For each class, the most that a unit of its weight can gain by a change of prediction.
+    /// `cases` gives the class and the weight of each.
+    pub fn sways(&self, classes: usize, cases: impl Iterator<Item = (usize, f64)>) -> Vec<f64> {
+        let range = |values: &[f64]| {
+            values.iter().fold(f64::MIN, |most, value| value.max(most))
+                - values.iter().fold(f64::MAX, |least, value| value.min(least))
+        };
+        match self {
+            Self::Diagonal(gains) => gains.clone(),
+            Self::Sensitivity => {
+                let mut totals = vec![0.0; classes];
+                cases.for_each(|(class, weight)| totals[class] += weight);
+                totals.into_iter().map(f64::recip).collect()
+            }
+            Self::Distance { values, scale } => vec![range(values) * scale; classes],
+            Self::Kappa { values, scale, ratio } => {
+                vec![(1.0 + ratio.abs()) * range(values).powi(2) * scale; classes]
+            }
+            Self::Matrix(gains) => gains.chunks(classes).map(range).collect(),
+        }
+    }
 }
 
 /// As many lanes of a batch as one vector holds.

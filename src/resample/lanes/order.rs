@@ -38,18 +38,50 @@ impl Keys {
     }
 }
 
+/// What travels with a score: a label, or the number of a row.
+pub trait Payload: Sized {
+    fn widen<S: Simd>(simd: S, lanes: &Lanes<Self>) -> u32x16<S>;
+    fn narrow<S: Simd>(simd: S, wide: u32x16<S>) -> Lanes<Self>;
+}
+
+impl Payload for u16 {
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, lanes: &Lanes<Self>) -> u32x16<S> {
+        let (first, second) = simd.widen_u16x16(u16x16::load_array(simd, *lanes));
+        simd.combine_u32x8(first, second)
+    }
+
+    #[inline(always)]
+    fn narrow<S: Simd>(simd: S, wide: u32x16<S>) -> Lanes<Self> {
+        let (first, second) = simd.split_u32x16(wide);
+        simd.relaxed_narrow_u32x8(first, second).to_array()
+    }
+}
+
+impl Payload for u32 {
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, lanes: &Lanes<Self>) -> u32x16<S> {
+        u32x16::load_array(simd, *lanes)
+    }
+
+    #[inline(always)]
+    fn narrow<S: Simd>(_: S, wide: u32x16<S>) -> Lanes<Self> {
+        wide.to_array()
+    }
+}
+
 /// Puts each lane of `payloads` in order of score, and returns how many neighbours touch.
-pub fn sort(
+pub fn sort<P: Payload>(
     level: Level,
     keys: Keys,
     scores: &Scores,
-    payloads: &mut [Lanes<u16>],
+    payloads: &mut [Lanes<P>],
     gates: &mut [Gate],
 ) -> Lanes<u32> {
     if keys.wide {
-        dispatch!(level, simd => sort_parts::<_, f64>(simd, keys, scores, payloads, gates));
+        dispatch!(level, simd => sort_parts::<_, f64, P>(simd, keys, scores, payloads, gates));
     } else {
-        dispatch!(level, simd => sort_parts::<_, u32>(simd, keys, scores, payloads, gates));
+        dispatch!(level, simd => sort_parts::<_, u32, P>(simd, keys, scores, payloads, gates));
     }
     dispatch!(level, simd => count_closed(simd, gates))
 }
@@ -137,11 +169,11 @@ impl Key for f64 {
 }
 
 #[inline(always)]
-fn sort_parts<S: Simd, K: Key>(
+fn sort_parts<S: Simd, K: Key, P: Payload>(
     simd: S,
     Keys { payload_bits, .. }: Keys,
     scores: &Scores,
-    payloads: &mut [Lanes<u16>],
+    payloads: &mut [Lanes<P>],
     gates: &mut [Gate],
 ) {
     let (rows, width) = (payloads.len(), K::Vector::<S>::LEN);
@@ -161,8 +193,7 @@ fn sort_parts<S: Simd, K: Key>(
             ((scores[0] - low[0]) * scales[0] + TWO_TO_52).to_bits(),
             ((scores[1] - low[1]) * scales[1] + TWO_TO_52).to_bits(),
         ];
-        let (first, second) = simd.widen_u16x16(u16x16::load_array(simd, *payloads));
-        let packed = K::pack(simd, rounded, payload_bits, simd.combine_u32x8(first, second));
+        let packed = K::pack(simd, rounded, payload_bits, P::widen(simd, payloads));
         for part in 0..LANES / width {
             keys[part * stride + row] =
                 SimdBase::from_slice(simd, &packed[part * width..][..width]);
@@ -177,9 +208,7 @@ fn sort_parts<S: Simd, K: Key>(
         for part in 0..LANES / width {
             keys[part * stride + row].store_slice(&mut own[part * width..][..width]);
         }
-        let (first, second) =
-            simd.split_u32x16(K::low_bits(simd, &own) & ((1 << payload_bits) - 1));
-        *payloads = simd.relaxed_narrow_u32x8(first, second).to_array();
+        *payloads = P::narrow(simd, K::low_bits(simd, &own) & ((1 << payload_bits) - 1));
         *gate = K::apart(simd, &own, &above, 2 << payload_bits);
         above = own;
     }

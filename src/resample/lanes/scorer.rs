@@ -4,7 +4,7 @@ use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::gains::{LaneGains, Part, Real, Recipe};
 use super::kernels::Arrivals;
-use super::{Batch, LANES, Lanes, kernels};
+use super::{Batch, LANES, Lanes, Weights, kernels};
 use crate::control::Control;
 use crate::error::Result;
 use crate::search::graph::Graph;
@@ -45,8 +45,6 @@ pub struct Scorer {
     error: f64,
     /// Whether lanes find the optimum itself, and not just a bound above it.
     pub is_tight: bool,
-    /// The most that moving one case to another segment can change a value.
-    pub sway: f64,
 }
 
 impl Scorer {
@@ -69,7 +67,6 @@ impl Scorer {
         let size = gains.len() / search.samples;
         let gains: Vec<f64> =
             gains[sample * size..][..size].iter().map(|gain| gain * unit).collect();
-        let largest = gains.iter().fold(0.0, |most, gain| gain.abs().max(most));
         let scale = unit / weight;
         let recipe = match &search.objective {
             Objective::Ess if weighting.is_some_and(|weighting| !weighting.travels) => {
@@ -92,7 +89,6 @@ impl Scorer {
         Self {
             shift: if matches!(recipe, Recipe::Kappa { .. }) { observed } else { 0.0 },
             error: rounding * passes * (cases as f64 + 4.0 * classes as f64 + 16.0),
-            sway: if weighting.is_some() { f64::INFINITY } else { 2.0 * largest },
             recipe,
             kernel,
             limits,
@@ -158,6 +154,32 @@ impl Scorer {
     /// How far a lane's value can be from the exact one.
     pub fn slack(&self, value: f64) -> f64 {
         self.error * (value.abs() + 1.0)
+    }
+
+    /// The most that one lane could gain by cutting where its gates are closed. A rule can split
+    /// only as many runs of such cases as it has cuts.
+    pub fn doubt(&self, batch: Batch, lane: usize) -> f64 {
+        let case = |row: usize| {
+            let weight = match batch.weights {
+                Weights::Equal => 1.0,
+                Weights::Shared(weights) => weights[row],
+                Weights::ByLane(weights) => weights[row][lane],
+            };
+            (usize::from(batch.labels[row][lane]), weight * self.weight_scale)
+        };
+        let sways = self.recipe.sways(self.classes, (0..batch.labels.len()).map(case));
+        let (mut run, mut largest, mut total, mut was_open) = (0.0, 0.0, 0.0, true);
+        for (row, gate) in batch.gates.iter().enumerate() {
+            let is_open = gate >> lane & 1 == 1;
+            if !(is_open && was_open) {
+                let (class, weight) = case(row);
+                let sway = sways[class] * weight;
+                run = if was_open { sway } else { run + sway };
+                (largest, total) = (run.max(largest), total + sway);
+            }
+            was_open = is_open;
+        }
+        total.min((self.classes - 1) as f64 * largest) * (1.0 + self.error)
     }
 
     /// The best value in each lane, or minus infinity where no rule meets the limits.

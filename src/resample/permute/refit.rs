@@ -2,7 +2,7 @@
 //!
 //! Every row here is one case.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use super::deck::{Dealing, Hands};
 use super::{Bracket, Hand, Null, Test};
@@ -17,9 +17,8 @@ use crate::resample::lanes::{Batch, Gate, LANES, Lanes, Weights, project};
 use crate::resample::study::{Method, Model, least_squares, sorted_table};
 use crate::search::{Limits, Row, Table};
 
-/// The most rows that lanes sort. Without weights, more would keep Ctrl-C waiting. With them, a key
-/// carries the row's number, which would leave too few bits to tell the scores apart.
-const SORTED_IN_LANES: (usize, usize) = (1 << 20, 50_000);
+/// The most rows that lanes sort, without weights and with them. More would keep Ctrl-C waiting.
+const SORTED_IN_LANES: (usize, usize) = (1 << 20, 1 << 19);
 
 pub struct Refit<'a> {
     test: &'a Test<'a>,
@@ -46,7 +45,6 @@ struct Sorting {
     lenient: Scorer,
     /// Neighbours that always tie, because their predictors are equal.
     twins: u32,
-    largest_twin_group: u32,
 }
 
 fn scorer(test: &Test, limits: Limits) -> Scorer {
@@ -100,19 +98,14 @@ impl<'a> Refit<'a> {
         let x_by_row: Vec<f64> =
             (0..x.rows).flat_map(|row| (0..x.columns).map(move |at| x.at(row, at))).collect();
         let sorting = sorts_in_lanes(test).then(|| {
-            let mut groups = HashMap::<u64, u32>::new();
-            for row in x_by_row.chunks_exact(x.columns) {
-                *groups
-                    .entry(row.iter().fold(1, |hash, value| mix(mix(hash) ^ value.to_bits())))
-                    .or_default() += 1;
-            }
+            let hash = |row: &[f64]| row.iter().fold(1, |hash, x| mix(mix(hash) ^ x.to_bits()));
+            let groups: HashSet<u64> = x_by_row.chunks_exact(x.columns).map(hash).collect();
             let payloads = if test.weighting.is_some() { x.rows } else { test.table.classes };
             Sorting {
                 keys: Keys::new(payloads, groups.len()),
                 scorer: scorer(test, test.study.search.limits),
                 lenient: scorer(test, Limits { degenerate: true, min_size: 1 }),
                 twins: (x.rows - groups.len()) as u32,
-                largest_twin_group: groups.into_values().max().unwrap_or(1),
             }
         });
         Self { test, model, dealing, fitting, x_by_row, sorting }
@@ -153,18 +146,21 @@ impl Null for Refit<'_> {
     fn hand(&self) -> Box<dyn Hand + '_> {
         let rows = self.test.study.rows.len();
         let sorted = if self.sorting.is_some() { rows } else { 0 };
+        let weighted = if self.test.weighting.is_some() { sorted } else { 0 };
         Box::new(Dealt {
             refit: self,
             hands: self.test.decks[0].hands(),
             scores: Scores { rows: vec![Aligned::default(); rows], ..Scores::default() },
             labels: vec![[0; LANES]; sorted],
-            weights: vec![[0.0; LANES]; if self.test.weighting.is_some() { sorted } else { 0 }],
+            weights: vec![[0.0; LANES]; weighted],
+            positions: vec![[0; LANES]; weighted],
             gates: vec![0; sorted],
         })
     }
 
     fn bytes(&self) -> u64 {
-        self.test.study.cases() * size_of::<Lanes<f64>>() as u64 * 2
+        let arrays = if self.sorting.is_some() && self.test.weighting.is_some() { 4 } else { 2 };
+        self.test.study.cases() * size_of::<Lanes<f64>>() as u64 * arrays
     }
 }
 
@@ -172,9 +168,10 @@ struct Dealt<'a> {
     refit: &'a Refit<'a>,
     hands: Hands,
     scores: Scores,
-    /// In order of score, as are the weights and gates.
+    /// In order of score, as is all that follows.
     labels: Vec<Lanes<u16>>,
     weights: Vec<Lanes<f64>>,
+    positions: Vec<Lanes<u32>>,
     gates: Vec<Gate>,
 }
 
@@ -186,11 +183,12 @@ impl Dealt<'_> {
             self.labels.copy_from_slice(&self.hands.labels);
             return sort(test.level, keys, &self.scores, &mut self.labels, &mut self.gates);
         }
-        self.labels.iter_mut().zip(0..).for_each(|(lanes, row)| *lanes = [row; LANES]);
-        let touching = sort(test.level, keys, &self.scores, &mut self.labels, &mut self.gates);
-        for (labels, weights) in self.labels.iter_mut().zip(&mut self.weights) {
+        self.positions.iter_mut().zip(0..).for_each(|(lanes, row)| *lanes = [row; LANES]);
+        let touching = sort(test.level, keys, &self.scores, &mut self.positions, &mut self.gates);
+        let cases = self.labels.iter_mut().zip(&mut self.weights);
+        for ((labels, weights), positions) in cases.zip(&self.positions) {
             for lane in 0..LANES {
-                let position = usize::from(labels[lane]);
+                let position = positions[lane] as usize;
                 let row = self.hands.row(test.study.rows[position], position, lane);
                 (labels[lane], weights[lane]) = (row.class, row.weight);
             }
@@ -217,12 +215,9 @@ impl Hand for Dealt<'_> {
         if touching.iter().any(|&pairs| pairs != sorting.twins) {
             let lenient = sorting.lenient.values(level, batch, control)?;
             for lane in (0..LANES).filter(|&lane| touching[lane] != sorting.twins) {
-                let doubtful = 2.0
-                    * f64::from(touching[lane].abs_diff(sorting.twins))
-                    * f64::from(sorting.largest_twin_group);
                 let high = lenient[lane]
                     + sorting.lenient.slack(lenient[lane])
-                    + doubtful * sorting.lenient.sway;
+                    + sorting.lenient.doubt(batch, lane);
                 brackets[lane].high = brackets[lane].high.max(high);
             }
         }

@@ -3,7 +3,7 @@
 use super::*;
 use crate::random::Stream;
 use crate::regression::linalg::{Matrix, add_scaled, dot};
-use crate::resample::lanes::levels;
+use crate::resample::lanes::{Batch, OPEN, Weights, levels};
 use crate::resample::study::{Method, Model};
 use crate::search::{Limits, Row, Search, Shape};
 
@@ -144,7 +144,7 @@ fn refitted_scores_match_the_exact_search_on_every_instruction_set() {
 
 #[test]
 fn refitted_scores_match_the_exact_search_on_many_rows() {
-    for (count, weight_step) in [(140_000, 0.0), (40_000, 0.5)] {
+    for (count, weight_step) in [(140_000, 0.0), (70_000, 0.5)] {
         let mut stream = Stream::new(5, 0);
         let search = &Search {
             classes: 3,
@@ -162,4 +162,35 @@ fn refitted_scores_match_the_exact_search_on_many_rows() {
         };
         assert_refits_match(search, &(0..count).map(row).collect::<Vec<_>>(), &[Level::new()], 0);
     }
+}
+
+#[test]
+fn doubt_covers_all_that_closed_gates_hide() {
+    let (control, level, mut hidden) = (&Control::default(), Level::new(), 0);
+    for seed in 0..300 {
+        let mut stream = Stream::new(6, seed);
+        let search = &random_search(&mut stream, true);
+        let rows = &random_rows(&mut stream, search);
+        let test = Test::new(Study { search, rows, model: None }, control).unwrap();
+        let limits = Limits { degenerate: true, min_size: 1 };
+        let scorer = Scorer::new(search, limits, (&test.table, 0), test.observed, test.weighting);
+        let mut hands = test.decks[0].hands();
+        test.decks[0].deal(level, Dealing::Random { seed }, 0, &mut hands);
+        let weights: Vec<_> = rows.iter().map(|row| [row.weight; LANES]).collect();
+        let weights = test.weighting.map_or(Weights::Equal, |_| Weights::ByLane(&weights));
+        let open = Batch { labels: &hands.labels, weights, gates: &vec![OPEN; rows.len()] };
+        let mut gates = open.gates.to_vec();
+        for _ in 0..[1, 30][stream.below(2)] {
+            gates[stream.below(rows.len() - 1)] = stream.below(1 << LANES) as u16;
+        }
+        let closed = Batch { gates: &gates, ..open };
+        let [full, part] =
+            [open, closed].map(|batch| scorer.values(level, batch, control).unwrap());
+        for lane in 0..LANES {
+            let gap = full[lane] - part[lane] - 2.0 * scorer.slack(full[lane]);
+            assert!(gap <= scorer.doubt(closed, lane), "{seed} {search:?}");
+            hidden += usize::from(gap > 0.0);
+        }
+    }
+    assert!(hidden > 500, "{hidden}");
 }
