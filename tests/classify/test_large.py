@@ -118,6 +118,16 @@ def test_rows_that_change_between_passes_are_refused():
         narrowing.end_pass(RUNNER)
 
 
+def test_rare_levels_in_the_tail_need_no_full_sort():
+    random, size = np.random.default_rng(1), 200_000
+    scores = random.standard_t(5, size)
+    codes = np.minimum(np.argsort(np.argsort(scores + random.normal(0, 1.5, size))) // 3, 6)
+    search = make_search(encode_outcome(pl.Series(codes)), "ess", "ascending", False, 1)
+    rows = Rows.of(scores, codes.astype(np.uint16))
+    found = narrowed(search, rows, random, buckets=1000, most_sorted=size // 10)
+    assert found.cuts == narrowed(search, rows, random, buckets=size).cuts
+
+
 def test_a_sort_beyond_the_limit_is_refused():
     codes = np.arange(4000) % 2
     search = make_search(encode_outcome(pl.Series(codes)), "ess", "ascending", False, 1)

@@ -47,6 +47,34 @@ def test_mappings_equal_brute_force(samples):
             assert found.rule.mapping == expected[1], (cases, options)
 
 
+def most_correct(table, fixed):
+    """With the first categories `fixed` and every class used, by SciPy's assignment solver."""
+    from scipy.optimize import linear_sum_assignment
+
+    rest, unused = table[len(fixed) :], np.setdiff1d(range(table.shape[1]), fixed)
+    if len(unused) > len(rest):
+        return -1
+    losses = rest.max(axis=1, keepdims=True) - rest[:, unused]
+    settled = sum(table[category, own] for category, own in enumerate(fixed))
+    return settled + rest.max(axis=1).sum() - losses[linear_sum_assignment(losses)].sum()
+
+
+def test_mappings_for_many_classes_are_the_first_of_the_best_assignments():
+    random = np.random.default_rng(0)
+    for _ in range(150):
+        classes = random.integers(5, 14)
+        categories = classes + random.integers(6)
+        x = np.append(range(categories), random.integers(categories, size=2 * classes))
+        y = np.append(range(classes), random.integers(classes, size=categories + classes))
+        table, expected = np.zeros((categories, classes), int), []
+        np.add.at(table, (x, y), 1)
+        for _ in range(categories):
+            reached = [most_correct(table, [*expected, own]) for own in range(classes)]
+            expected.append(int(np.argmax(reached)))
+        found = unioda.oda(x, y, categorical=True, objective="accuracy", **BARE)
+        assert found.rule.mapping == dict(enumerate(expected))
+
+
 def test_one_rule_for_several_samples_equals_brute_force():
     random = Random(5)
     for _ in range(400):
