@@ -1,7 +1,6 @@
 //! The caller's columns, as rows in one canonical order.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::Row;
@@ -52,11 +51,11 @@ impl<S: Score> Columns<'_, S> {
         let part = |number: usize| {
             control.check().ok()?;
             let own = number * PART..rows.min((number + 1) * PART);
-            own.map(|index| self.row(index)).try_fold(Kinds::new(), add)
+            own.map(|index| self.row(index)).try_fold(Kinds::default(), add)
         };
         let parts = (0..rows.div_ceil(PART)).into_par_iter().map(part);
         let kinds =
-            parts.try_reduce(Kinds::new, |kinds, more| more.into_values().try_fold(kinds, add));
+            parts.try_reduce(Kinds::default, |kinds, more| more.into_values().try_fold(kinds, add));
         control.check().map(|()| kinds.map(|kinds| kinds.into_values().collect()))
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Every row here is one case.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::deck::{Dealing, Hands};
 use super::{Bracket, Hand, Null, Test};
