@@ -64,9 +64,12 @@ def few_scores(random: np.random.Generator) -> None:
     times = []
     for rows in 1000, 1_000_000:
         arrays = random.integers(0, 5, (2, rows))
-        options = {"direction": "ascending", "permutations": 25_000, "validate": None}
-        times.append(best_time(partial(unioda.oda, *arrays, **options)))
-    row("test on 5 distinct scores, 1,000,000 rows", times[1], "the same on 1,000 rows", times[0])
+        call = partial(unioda.oda, *arrays, direction="ascending", validate=None)
+        whole, setup = (best_time(partial(call, permutations=count)) for count in (25_000, 1))
+        times.append((whole, whole - setup))
+    for job, small, large in zip(("whole call", "permutations alone"), *times, strict=True):
+        note = f"{large / small:.1f} times as long as on 1,000 rows"
+        row(f"5 distinct scores, 1,000,000 rows: {job}", large, note=note)
 
 
 def main() -> None:

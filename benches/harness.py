@@ -46,7 +46,7 @@ def peak_memory() -> Iterator[Callable[[], float]]:
     before = megabytes("VmRSS")
     if STATUS.exists():
         STATUS.with_name("clear_refs").write_text("5")  # Resets the peak.
-    yield lambda: megabytes("VmHWM") - before
+    yield lambda: max(megabytes("VmHWM") - before, 0.0)
 
 
 def baseline() -> ModuleType | None:

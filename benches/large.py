@@ -6,7 +6,6 @@ of memory and 2 GB of temporary disk. Memory is measured on Linux only.
 
 import importlib.util
 import multiprocessing
-import re
 import sys
 import tempfile
 import time
@@ -20,10 +19,9 @@ import numpy as np
 import polars as pl
 
 import unioda
-from harness import baseline, best_time, row
+from harness import baseline, best_time, megabytes, peak_memory, row
 from unioda.arrays import Floats, Ints
 
-STATUS = Path("/proc/self/status")
 EDGES = np.array([-1.5, -0.9, -0.3, 0.3, 0.9, 1.5])
 BARE: dict[str, Any] = {"permutations": 0, "validate": None}
 
@@ -46,11 +44,6 @@ def table(rows: int, predictors: int, seed: int = 0) -> pl.DataFrame:
     return pl.DataFrame({"y": y} | {f"x{j}": column for j, column in enumerate(x)})
 
 
-def megabytes(field: str) -> float:
-    found = re.search(rf"{field}:\s+(\d+)", STATUS.read_text()) if STATUS.exists() else None
-    return int(found[1]) * 1024 / 1e6 if found else np.nan
-
-
 def in_new_process(job: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(job, *arguments).result()
@@ -60,11 +53,9 @@ def extra_memory(rows: int) -> float:
     """As a share of the input."""
     scores, outcome = scored(rows)
     unioda.cutpoints(scores[:50_000], outcome[:50_000])
-    before = megabytes("VmRSS")
-    if STATUS.exists():
-        STATUS.with_name("clear_refs").write_text("5")  # Resets the peak.
-    unioda.cutpoints(scores, outcome)
-    return (megabytes("VmHWM") - before) * 1e6 / (scores.nbytes + outcome.nbytes)
+    with peak_memory() as memory:
+        unioda.cutpoints(scores, outcome)
+    return memory() * 1e6 / (scores.nbytes + outcome.nbytes)
 
 
 def against_sort(name: str, scores: Any, outcome: Ints, **options: Any) -> float:
