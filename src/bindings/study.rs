@@ -10,7 +10,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::regression::linalg::Matrix;
 use crate::resample::folds::{self, Scheme};
-use crate::resample::permute::{ESS_UNIT, Test};
+use crate::resample::permute::{ESS_UNIT, Test, measured};
 use crate::resample::study::{self, Method, Model, Prediction};
 use crate::resample::{bootstrap, lattice};
 use crate::search::{Row, Search};
@@ -133,6 +133,11 @@ impl Study {
     /// Rough nanoseconds for one permutation and for one exact search, and the number of arrangements.
     fn costs(&self, py: Python, runner: &Runner) -> PyResult<(f64, f64, Option<u64>)> {
         self.run(py, runner, |study, _| Ok(Test::costs(study)))
+    }
+
+    /// How many permutations are searched exactly for their ESS, under another objective.
+    fn measured(&self, py: Python, runner: &Runner) -> PyResult<u64> {
+        self.run(py, runner, |study, _| Ok(measured(study.rows.len())))
     }
 
     fn permute(

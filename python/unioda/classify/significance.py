@@ -153,9 +153,11 @@ def _affordable(
         tested = (
             _permutable(procedure, runner) if whole else procedure.subsample(size, seed, runner)
         )
-        each, exact, _ = tested.study(runner).costs(runner)
+        study = tested.study(runner)
+        each, exact, _ = study.costs(runner)
         # Under other objectives the first permutations are also searched exactly, for their ESS.
-        first = FEWEST_PERMUTATIONS * (each + exact * (procedure.search.objective != "ess"))
+        searched = 0 if procedure.search.objective == "ess" else study.measured(runner)
+        first = FEWEST_PERMUTATIONS * each + searched * exact
         if first <= BUDGET:
             more = max(0, int((options.share * BUDGET - first) / each))
             return tested, min(USUAL_PERMUTATIONS, FEWEST_PERMUTATIONS + more)

@@ -28,8 +28,6 @@ use deck::{Dealing, Deck};
 
 /// A value this close below the observed one ties with it.
 pub const TIE: f64 = 1e-13;
-/// Where lanes do not give the ESS, this many permutations are searched exactly to find it.
-const MEASURED: u64 = 200;
 /// How many permutations' ESS is kept, for plots.
 const KEPT: u64 = 5000;
 /// The ESS is summed in whole units of this, so that ranges can be added in any order.
@@ -37,6 +35,12 @@ pub const ESS_UNIT: f64 = 1.0 / (1u64 << 30) as f64;
 /// Each thread holds sixteen permutations of every case.
 const MAX_CASES: u64 = 100_000_000;
 const SCRATCH_BYTES: u64 = 1 << 30;
+
+/// Where lanes do not give the ESS, this many permutations are searched exactly to find it. Its
+/// spread falls as the rows grow, so fewer give its mean to as many decimals.
+pub fn measured(rows: usize) -> u64 {
+    (1_000_000 / rows.max(1) as u64).clamp(25, 200)
+}
 
 /// What is known of a permutation's value without the exact search.
 #[derive(Debug, Clone, Copy)]
@@ -217,10 +221,11 @@ impl<'a> Test<'a> {
         let on_grid = self.weighting.is_none() && search.samples == 1;
         let lane_bar = bar - if on_grid { search.objective.step(&self.table) / 2.0 } else { 0.0 };
         let is_ess = matches!(search.objective, Objective::Ess) && search.samples == 1;
+        let measured = measured(self.study.rows.len());
         let settle = |hand: &dyn Hand, lane: usize, number: u64, bracket: Bracket| {
             let ess = bracket.estimate.filter(|_| is_ess).map(|value| self.ess_of(value));
             let is_clear = bracket.low >= lane_bar || bracket.high < bar;
-            if is_clear && (ess.is_some() || number >= MEASURED) {
+            if is_clear && (ess.is_some() || number >= measured) {
                 return Ok((bracket.low >= lane_bar, ess));
             }
             let table = hand.table(lane);
@@ -230,7 +235,7 @@ impl<'a> Test<'a> {
             let ess = match is_ess && is_always_measured {
                 true => Some(self.ess_of(value)),
                 false => {
-                    (number < MEASURED).then(|| self.ess_of(pooled_sensitivities(&table, &rule)))
+                    (number < measured).then(|| self.ess_of(pooled_sensitivities(&table, &rule)))
                 }
             };
             Ok((value >= bar, ess))

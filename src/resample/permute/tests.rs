@@ -60,13 +60,13 @@ pub fn random_rows(stream: &mut Stream, search: &Search) -> Vec<Row> {
 fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) {
     let control = &Control::default();
     let mut test = Test::new(study, control).unwrap();
-    let mut results = Vec::new();
+    let (first, mut results) = (measured(study.rows.len()), Vec::new());
     for &level in levels {
         test.level = level;
         let null = test.null(seed, false).unwrap();
-        let fast = test.round(&*null, MEASURED..MEASURED + PERMUTATIONS, control).unwrap();
+        let fast = test.round(&*null, first..first + PERMUTATIONS, control).unwrap();
         let mut hand = null.hand();
-        for (number, (exceeds, _)) in (MEASURED..).zip(&fast) {
+        for (number, (exceeds, _)) in (first..).zip(&fast) {
             let bracket = hand.deal(number, control).unwrap()[0];
             let value = study.search.solve(&hand.table(0), control).unwrap().value;
             assert_eq!(*exceeds, value >= test.observed - 1e-12, "{seed} {:?}", study.search);
