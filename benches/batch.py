@@ -34,7 +34,7 @@ def screening(random: np.random.Generator) -> None:
     row("screen: 2,000 x 1,000, 1,000 permutations, one thread", bare, "baseline", theirs)
     validated = best_time(lambda: screen(data), 2)
     row("  with default validation", validated, note=f"({validated / bare:.1f} times as long)")
-    x[random.random(x.shape) < 0.1] = np.nan
+    x = np.where(random.random(x.shape) < 0.1, np.nan, x)
     gaps = pl.DataFrame({"y": y} | {f"x{number}": own for number, own in enumerate(x)})
     row("  with a tenth of each missing", best_time(lambda: screen(gaps, validate=None), 1))
     row("  on all cores", best_time(lambda: screen(data, validate=None, threads=None), 2))
