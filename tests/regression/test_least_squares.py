@@ -186,4 +186,7 @@ def test_tail_areas_match_scipy(df):
         f = np.array([0.001, 0.01, 0.5, 0.99, 1.05, 2.9, 3.1, 10, 200, 1e9])
         ours = [_core.f_tail(value, terms, df) for value in f]
         assert_allclose(ours, special.fdtrc(terms, df, f), rtol=1e-10 + df * 1e-15, atol=1e-250)
+        # Older SciPy rounds this upper tail to 1, but has the lower tail right.
+        near_one = 1 - special.fdtr(terms, df, 1e-12)
+        assert_allclose(_core.f_tail(1e-12, terms, df), near_one, rtol=1e-10 + df * 1e-15)
     assert _core.t_critical(0.05, df) == pytest.approx(special.stdtrit(df, 0.975), rel=1e-8)
