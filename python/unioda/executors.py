@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -117,7 +118,7 @@ class _Sent(NamedTuple):
     again: bool
 
 
-class _Link:
+class _Link(ABC):
     """The tasks that are under way on an executor."""
 
     def __init__(self, executor: Any, job: Job[Any, Any, Any], shared: Any, threads: int) -> None:
@@ -126,8 +127,9 @@ class _Link:
         self.running: dict[Any, _Sent] = {}
         self._ended: SimpleQueue[Any] = SimpleQueue()
 
+    @abstractmethod
     def submit(self, sent: _Sent) -> Any:
-        raise NotImplementedError
+        """The future of this task."""
 
     def result(self, future: Any) -> Any:
         return future.result()

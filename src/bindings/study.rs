@@ -136,8 +136,8 @@ impl Study {
     }
 
     /// How many permutations are searched exactly for their ESS, under another objective.
-    fn measured(&self, py: Python, runner: &Runner) -> PyResult<u64> {
-        self.run(py, runner, |study, _| Ok(measured(study.rows.len())))
+    fn measured(&self) -> u64 {
+        measured(self.rows.len())
     }
 
     fn permute(

@@ -30,7 +30,7 @@ pub fn best_mapping(
     let losses = Losses { values: losses, classes: classes.len(), tolerance: gains.tolerance };
     let mut choices: Vec<usize> =
         (0..table.blocks.len()).map(|block| losses.favourite(block)).collect();
-    if cover && !losses.uncovered(&choices).is_empty() {
+    if cover && !losses.is_cover(&choices) {
         choices = losses.first_cover(control)?;
     }
     Ok(choices.into_iter().map(|choice| classes[choice]).collect())
@@ -59,10 +59,10 @@ impl Losses {
         (0..self.classes).find(|&class| self.at(block, class) <= self.tolerance).unwrap_or(0)
     }
 
-    fn uncovered(&self, choices: &[usize]) -> Vec<usize> {
+    fn is_cover(&self, choices: &[usize]) -> bool {
         let mut covered = vec![false; self.classes];
         choices.iter().for_each(|&class| covered[class] = true);
-        (0..self.classes).filter(|&class| !covered[class]).collect()
+        !covered.contains(&false)
     }
 
     /// Lowers each block's class in turn, wherever later blocks can make up for it at no loss.

@@ -156,7 +156,7 @@ def _affordable(
         study = tested.study(runner)
         each, exact, _ = study.costs(runner)
         # Under other objectives the first permutations are also searched exactly, for their ESS.
-        searched = 0 if procedure.search.objective == "ess" else study.measured(runner)
+        searched = 0 if procedure.search.objective == "ess" else study.measured()
         first = FEWEST_PERMUTATIONS * each + searched * exact
         if first <= BUDGET:
             more = max(0, int((options.share * BUDGET - first) / each))

@@ -17,7 +17,7 @@ use crate::resample::lanes::{Batch, Gate, LANES, Lanes, Weights, project};
 use crate::resample::study::{Method, Model, least_squares, sorted_table};
 use crate::search::{Limits, Row, Table};
 
-/// The most rows that lanes sort, without weights and with them. More would keep Ctrl-C waiting.
+/// The most rows that lanes sort, without weights and with them. Each thread then holds 300 MB.
 const SORTED_IN_LANES: (usize, usize) = (1 << 20, 1 << 19);
 
 pub struct Refit<'a> {
