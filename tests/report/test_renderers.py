@@ -1,5 +1,6 @@
 import csv
 import io
+import multiprocessing
 from html.parser import HTMLParser
 
 import polars as pl
@@ -82,6 +83,23 @@ def test_csv_disarms_formulas_and_keeps_numbers(largest, monkeypatch):
     assert header == ["'=name", "value"]
     assert [row[0] for row in rows] == ["'=1+1", "'+a", "'-a", "'@a", "' =a", *labels[5:7], ""]
     assert {float(row[1]) for row in rows} == {-0.1 - 0.2}
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_writes_the_same_long_csv():
+    rows = range(2 * markup.LARGEST_PLAIN_CSV)
+    frame = pl.DataFrame({"name": [f"={row}a" for row in rows], "value": [row / 7 for row in rows]})
+    expected = markup.csv(frame)
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: sender.send(markup.csv(frame) == expected))
+    child.start()
+    try:
+        assert receiver.poll(30)
+        assert receiver.recv()
+    finally:
+        child.kill()
 
 
 def test_a_carriage_return_cannot_start_a_new_csv_row():

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import polars as pl
 
 from unioda.data.columns import is_text
+from unioda.data.files import is_forked
 from unioda.report.blocks import Block, Heading, Paragraph, Table, spans
 from unioda.report.cells import NO_BREAK, harmless
 
@@ -141,7 +142,7 @@ def _latex_columns(table: Table, rows: list[list[str]]) -> str:
 def csv(frame: pl.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     header, columns = _csv_lines([map(_disarmed, frame.columns)]), list(map(_as_text, frame))
-    if frame.height > LARGEST_PLAIN_CSV:
+    if frame.height > LARGEST_PLAIN_CSV and not is_forked():
         return header + pl.DataFrame(columns).write_csv(include_header=False)
     # Polars spells the values, so that they are the same whichever writer is used.
     texts = (column.cast(pl.String).to_list() for column in columns)
