@@ -2,7 +2,6 @@
 
 import importlib.util
 import math
-import os
 import re
 import shutil
 import subprocess
@@ -50,15 +49,11 @@ def peak_memory() -> Iterator[Callable[[], float]]:
 
 
 def baseline() -> ModuleType | None:
-    """The NumPy and Numba baseline, which is kept outside the project."""
-    path = Path(os.environ.get("UNIODA_BASELINE", ROOT.parent / "shared" / "baseline.py"))
-    spec = importlib.util.spec_from_file_location("baseline", path)
-    if not (path.is_file() and spec and spec.loader and importlib.util.find_spec("numba")):
-        print("skipped: the baseline needs numba, and UNIODA_BASELINE set to its file")
+    """The NumPy and Numba baseline, or None where Numba is not installed."""
+    if not importlib.util.find_spec("numba"):
+        print("skipped: the baseline needs numba")
         return None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return importlib.import_module("baseline")
 
 
 def run_r(package: str, code: str) -> list[float] | None:

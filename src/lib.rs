@@ -4,8 +4,8 @@
 mod bindings;
 pub mod control;
 pub mod error;
+pub mod learn;
 pub mod random;
-pub mod regression;
 pub mod resample;
 pub mod screen;
 pub mod search;

@@ -3,17 +3,18 @@
 from importlib import import_module
 
 from unioda._core import __version__
-from unioda.batch.many import fit_many
-from unioda.batch.screening import screen
-from unioda.classify.analysis import Analysis
-from unioda.classify.calls import cutpoints, evaluate, oda
+from unioda.analyses.analysis import Analysis
+from unioda.analyses.batch.many import fit_many
+from unioda.analyses.batch.screening import screen
+from unioda.analyses.calls import cutpoints, evaluate, oda
+from unioda.analyses.fitting import fit
+from unioda.analyses.model import Model
 from unioda.classify.fisher import power, sample_size, sidak
 from unioda.classify.performance import Performance
 from unioda.classify.rule import Rule
 from unioda.data.files import read
 from unioda.errors import InputError
-from unioda.fitting import fit
-from unioda.model import Model
+from unioda.export.saving import load
 from unioda.presentable import plot_subsets
 from unioda.regression.comparison import compare, hierarchical
 from unioda.regression.from_summary import regression_from_summary
@@ -26,7 +27,6 @@ from unioda.regression.robust.leverage import leverage_points
 from unioda.regression.selection.building import build_model
 from unioda.regression.selection.steps import stepwise
 from unioda.regression.selection.subsets import best_subsets
-from unioda.saving import load
 
 __all__ = [
     "Analysis",

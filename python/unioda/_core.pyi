@@ -4,10 +4,10 @@ from typing import Self, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+from unioda.analyses.batch.panel import Job, Panel
 from unioda.arrays import Codes, Flags, Floats, Ints
-from unioda.batch.panel import Job, Panel
-from unioda.classify.procedure import Predictors
 from unioda.classify.search import Rows, Search
+from unioda.resample.procedure import Predictors
 
 __version__: str
 DEBUG_BUILD: bool

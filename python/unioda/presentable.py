@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import polars as pl
 
-from unioda.errors import named_options
+from unioda.interface import public
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,7 +28,7 @@ class Presentable:
     def table(self, name: str | None = None, *, format: None = None) -> pl.DataFrame: ...
     @overload
     def table(self, name: str | None = None, *, format: str) -> str: ...
-    @named_options
+    @public
     def table(self, name: str | None = None, *, format: str | None = None) -> pl.DataFrame | str:
         """One of the result's tables, by default the main one, as a frame of unrounded values.
 
@@ -44,7 +44,7 @@ class Presentable:
 
         return show.plot(self, kind, ax, options)
 
-    @named_options
+    @public
     def report(self, path: str | os.PathLike[str], *, table: str | None = None) -> None:
         """Writes the whole result, or one `table`, as .html, .md, .tex, .txt or .csv.
 
@@ -55,7 +55,7 @@ class Presentable:
         show.report(self, path, table)
 
 
-@named_options
+@public
 def plot_subsets(
     subsets: pl.DataFrame, *, criterion: str = "bic", ax: "Axes | None" = None
 ) -> "Axes":

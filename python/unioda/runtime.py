@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from unioda import _core
-from unioda.errors import check_whole
+from unioda.checks import check_whole
 
 if TYPE_CHECKING:
     from rich.progress import Progress

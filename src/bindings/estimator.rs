@@ -6,10 +6,10 @@ use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use super::{matrix, optional, runner::Runner};
-use crate::regression::{self, after_selection::AfterSelection};
+use crate::learn::{self, after_selection::AfterSelection};
 
 #[pyclass(frozen, module = "unioda._core")]
-pub struct Estimator(pub Arc<dyn regression::Estimator>);
+pub struct Estimator(pub Arc<dyn learn::Estimator>);
 
 #[pymethods]
 impl Estimator {

@@ -6,10 +6,10 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::{matrix, optional, runner::Runner};
-use crate::regression::echelon::Echelon;
-use crate::regression::linalg::Matrix;
-use crate::regression::qr::{self, Fit, Shifted, Whitener};
-use crate::regression::tails;
+use crate::learn::echelon::Echelon;
+use crate::learn::linalg::Matrix;
+use crate::learn::qr::{self, Fit, Shifted, Whitener};
+use crate::learn::tails;
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
 type Square<'py> = Bound<'py, PyArray2<f64>>;

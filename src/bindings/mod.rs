@@ -15,7 +15,7 @@ use pyo3::exceptions::{PyKeyboardInterrupt, PyTypeError};
 use pyo3::prelude::*;
 
 use crate::error::Error;
-use crate::regression::linalg::Matrix;
+use crate::learn::linalg::Matrix;
 
 pyo3::import_exception!(unioda.errors, InputError);
 

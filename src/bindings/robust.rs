@@ -5,8 +5,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::{estimator::Estimator, matrix, optional, runner::Runner};
-use crate::regression::linalg::Matrix;
-use crate::regression::robust::{self, Loss, Method, Share, Slopes};
+use crate::learn::linalg::Matrix;
+use crate::learn::robust::{self, Loss, Method, Share, Slopes};
 
 type Array<'py> = Bound<'py, PyArray1<f64>>;
 

@@ -7,11 +7,11 @@ use super::least_squares::agree;
 use super::{estimator::Estimator, runner::Runner};
 use crate::control::Control;
 use crate::error::Result;
-use crate::regression::echelon::Echelon;
-use crate::regression::selection::estimator::{Method, Selecting};
-use crate::regression::selection::stepwise::{self, Criterion, Plan, Walk};
-use crate::regression::selection::subsets::{self, Goal, MOST_TERMS};
-use crate::regression::selection::{Candidates, Problem, Term};
+use crate::learn::echelon::Echelon;
+use crate::learn::selection::estimator::{Method, Selecting};
+use crate::learn::selection::stepwise::{self, Criterion, Plan, Walk};
+use crate::learn::selection::subsets::{self, Goal, MOST_TERMS};
+use crate::learn::selection::{Candidates, Problem, Term};
 
 /// The triangle of predictors and outcome, the predictors' lengths, and the number of cases.
 type Reduced<'py> = (PyReadonlyArray2<'py, f64>, Vec<f64>, f64);

@@ -8,7 +8,7 @@ use super::search::{Arrays, Settings};
 use super::{matrix, runner::Runner};
 use crate::control::Control;
 use crate::error::Result;
-use crate::regression::linalg::Matrix;
+use crate::learn::linalg::Matrix;
 use crate::resample::folds::{self, Scheme};
 use crate::resample::permute::{ESS_UNIT, Test, measured};
 use crate::resample::study::{self, Method, Model, Prediction};

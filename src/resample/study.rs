@@ -2,10 +2,10 @@
 
 use crate::control::Control;
 use crate::error::Result;
-use crate::regression::Estimator;
-use crate::regression::echelon::Echelon;
-use crate::regression::linalg::{Cholesky, Matrix, dot};
-use crate::regression::qr::triangle;
+use crate::learn::Estimator;
+use crate::learn::echelon::Echelon;
+use crate::learn::linalg::{Cholesky, Matrix, dot};
+use crate::learn::qr::triangle;
 use crate::search::rows::rank;
 use crate::search::rule::{midpoint, segment_number};
 use crate::search::{Row, Rule, Search, Table};

@@ -12,6 +12,7 @@ from unioda import InputError
 from unioda.data.design import build_design, design_from_spec, learn_spec
 from unioda.data.levels import encode_outcome
 from unioda.data.spec import Spec
+from unioda.data.units import Sampling
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +91,7 @@ def test_missing_rows_are_counted_and_weightless_ones_take_no_part():
         "x": [1, 2, 3, np.nan, 99, None, 7],
         "n": [1, 2, 5, 3, 1, 0, 0],
     }
-    design = build_design("y ~ .", data, missing={"y": [99]}, counts="n")
+    design = build_design("y ~ .", data, missing={"y": [99]}, sampling=Sampling(counts="n"))
     assert design.spec.columns == ("Intercept", "x")
     assert (design.rows.tolist(), design.n, design.dropped) == ([0, 1, 4], 4, 8)
     assert build_design("y ~ x", data, missing=[99]).dropped == 4
@@ -115,7 +116,7 @@ def test_an_unseen_category_is_named_or_takes_the_given_means(table):
 
 
 def test_rows_and_terms_can_be_taken(table):
-    design = build_design("y ~ a * g + b", table, weights="a")
+    design = build_design("y ~ a * g + b", table, sampling=Sampling(weights="a"))
     part = design.take(np.array([5, 2])).select(["a:g", "b"])
     assert part.spec.columns == ("Intercept", "b", "a:g[north]", "a:g[south]")
     assert part.x.flags.f_contiguous
@@ -154,8 +155,14 @@ def test_cells_tell_combinations_of_categories_apart(table):
     ],
 )
 def test_bad_data_names_its_fault(formula, change, options, cause):
+    sampling = Sampling(options.get("weights"), options.get("counts"))
     with pytest.raises(InputError, match=cause):
-        build_design(formula, {"y": [1, 2, 1, 2], "age": [0, 1, 2, 3]} | change, **options)
+        build_design(
+            formula,
+            {"y": [1, 2, 1, 2], "age": [0, 1, 2, 3]} | change,
+            sampling,
+            missing=options.get("missing"),
+        )
 
 
 @pytest.mark.parametrize("form", ["{}", "${}", "{}%", "2024-01-{}"])

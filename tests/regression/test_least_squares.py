@@ -7,6 +7,7 @@ from scipy import special
 import unioda
 from unioda import InputError, _core
 from unioda.data.design import build_design
+from unioda.data.units import Sampling
 from unioda.regression.least_squares import basis, least_squares, least_squares_in_chunks
 from unioda.regression.result import fitted
 
@@ -59,7 +60,7 @@ def test_nist_sets_to_six_digits(published, name):
 
 @pytest.mark.parametrize("rows", [7, 31, 32, 33, 255, 256, 257, 16_385, 40_000])
 def test_lengths_around_each_block_match_lapack(survey, rows):
-    design = build_design("y ~ a * b + c", survey(rows), weights="w")
+    design = build_design("y ~ a * b + c", survey(rows), sampling=Sampling(weights="w"))
     y, root = design.response_floats(), np.sqrt(design.weights / design.weights.mean())
     q, r = np.linalg.qr(design.x * root[:, None])
     expected = np.linalg.solve(r, q.T @ (y * root))
@@ -87,7 +88,7 @@ def test_threads_change_no_bit(survey):
 
 
 def test_chunks_give_the_whole_fit(survey):
-    design = build_design("y ~ a * g + b", survey(900), weights="w", counts="k")
+    design = build_design("y ~ a * g + b", survey(900), sampling=Sampling(weights="w", counts="k"))
     y = design.response_floats()
     pieces = np.split(np.arange(900), [0, 2, 400, 400])
     streamed = least_squares_in_chunks(lambda: ((design.take(rows), y[rows]) for rows in pieces))
@@ -155,7 +156,7 @@ def test_a_saturated_model_has_no_tests():
 
 def test_the_basis_is_orthonormal_and_equal_rows_get_equal_bits(survey):
     data = pl.concat([survey(333)] * 60).with_columns(t=pl.col("a") - pl.col("b"))
-    design = build_design("y ~ a + b + t + g", data, weights="w", counts="k")
+    design = build_design("y ~ a + b + t + g", data, sampling=Sampling(weights="w", counts="k"))
     y, weights = design.response_floats(), design.weights * design.counts
     fit = least_squares(design, y)
     q, scores = basis(design, fit), fitted(design.x, fit.estimates)

@@ -11,6 +11,7 @@ from scipy import special
 import unioda
 from unioda import InputError, _core
 from unioda.data.design import build_design
+from unioda.data.units import Sampling
 from unioda.regression.reduced import row_weights, term_columns
 from unioda.regression.selection.selector import Selector
 
@@ -98,7 +99,7 @@ def test_stepwise_paths_match_r(published, name, criterion):
 def test_best_subsets_match_trying_them_all(survey, formula, criterion, penalty, seed):
     data, force = richer(survey(60, seed)), ["c"] if seed == 1 else []
     options = {"weights": "w", "counts": "k"} if seed == 2 else {}
-    design = build_design(formula, data, **options)
+    design = build_design(formula, data, Sampling(**options))
     scores = {}
     for names in whole_models(design.spec, force):
         rss, rank = plain_fit(design, names)
@@ -174,7 +175,7 @@ def test_all_models_share_the_complete_rows(survey):
 @pytest.mark.parametrize("formula", FORMULAS)
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}], ids=str)
 def test_resampling_repeats_the_same_choice(survey, method, formula, options):
-    whole = build_design(formula, richer(survey(70)), **options)
+    whole = build_design(formula, richer(survey(70)), Sampling(**options))
     selector = pickle.loads(pickle.dumps(Selector.of(method, whole)))
     rng = np.random.default_rng(1)
     without_a_category = whole.take(whole.codes.get("g", np.ones(70)) != 2)

@@ -9,7 +9,7 @@ import pytest
 
 import unioda
 from unioda import InputError
-from unioda.classify.results import Gain
+from unioda.resample.results import Gain
 
 QUICK = {"permutations": 0, "validate": None}
 

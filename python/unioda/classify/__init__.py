@@ -1,1 +1,1 @@
-"""Rules, their performance, permutation tests and validation."""
+"""Rules, their objectives and their performance."""

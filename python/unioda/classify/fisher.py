@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from unioda.arrays import Floats
-from unioda.errors import InputError, check_number, check_whole, named_options
+from unioda.checks import check_number, check_whole
+from unioda.errors import InputError
+from unioda.interface import public
 
 MAX_GROUP = 100_000
 SPREAD = 40
@@ -36,7 +38,7 @@ def fisher_p(table: Floats) -> float:
     return min(1.0, float(chances[max(agreed - lowest, 0) :].sum()))
 
 
-@named_options
+@public
 def sidak(p_value: float, tests: int) -> float:
     """The p-value adjusted for being the least of this many independent ones."""
     tests = check_whole("tests", tests, 1, 10**12)
@@ -47,7 +49,7 @@ def sidak(p_value: float, tests: int) -> float:
     )
 
 
-@named_options
+@public
 def power(ess: float, n: int | tuple[int, int], *, alpha: float = 0.05, tests: int = 1) -> float:
     """The chance of finding an effect of this ESS with two classes and a binary attribute.
 
@@ -81,7 +83,7 @@ def power(ess: float, n: int | tuple[int, int], *, alpha: float = 0.05, tests: i
 _power = power
 
 
-@named_options
+@public
 def sample_size(ess: float, *, power: float = 0.8, alpha: float = 0.05, tests: int = 1) -> int:
     """The size of each of two classes at which `power()` first reaches this power."""
     from statistics import NormalDist

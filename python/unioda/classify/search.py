@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from unioda import _core
 from unioda.arrays import Codes, Floats, Ints
+from unioda.checks import check_choice, check_flag, check_whole
 from unioda.classify.performance import Performance
 from unioda.classify.rule import Rule
 from unioda.data.columns import Label, check_labels, positions
 from unioda.data.levels import Outcome
-from unioda.errors import InputError, check_choice, check_flag, check_whole
+from unioda.errors import InputError
 
 OBJECTIVES = ("ess", "accuracy", "kappa", "mae", "return")
 DIRECTIONS = ("ascending", "descending", "any")

@@ -8,6 +8,7 @@ import polars as pl
 from cyclopts import Parameter
 
 import unioda
+from unioda.checks import check_choice
 from unioda.cli.options import (
     Codes,
     Reading,
@@ -20,7 +21,7 @@ from unioda.cli.options import (
 )
 from unioda.cli.output import Json, Output, TableOutput, check_targets, tell
 from unioda.data.files import read_file
-from unioda.errors import InputError, check_choice
+from unioda.errors import InputError
 from unioda.report import cells
 from unioda.report.blocks import Table
 from unioda.report.selection import subsets

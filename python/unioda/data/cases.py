@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
-from unioda.data.columns import Missing, apply_missing, as_floats, check_finite, present
+from unioda.data.columns import Missing, apply_missing, as_floats, check_finite, keep, present
 from unioda.data.frames import as_series, column
+from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
 from unioda.errors import InputError
 
 MAX_CASES = 2**53
@@ -21,8 +22,7 @@ class Cases:
 
     rows: Ints | None
     """Their positions; None when every row takes part."""
-    weights: Floats | None
-    counts: Ints | None
+    units: Units
     dropped: int
     """Cases lost to a missing value. Rows of zero weight or count are not among them."""
 
@@ -40,17 +40,19 @@ def amount_codes(missing: Missing) -> Missing:
 def complete_cases(
     series: Sequence[pl.Series],
     frame: pl.DataFrame | None = None,
+    sampling: Sampling = SIMPLE_RANDOM,
     *,
-    weights: Any = None,
-    counts: Any = None,
     missing: Missing = None,
     allow_empty: bool = False,
 ) -> Cases:
-    """The usable rows of equally long columns. Named weights and counts are in `frame`."""
+    """The usable rows of equally long columns. Columns that `sampling` names are in `frame`."""
     length = len(series[0])
-    weight = check_weights(weights, frame, length, missing)
-    count = check_counts(counts, frame, length, missing)
+    weight = check_weights(sampling.weights, frame, length, missing)
+    count = check_counts(sampling.counts, frame, length, missing)
     amounts = [values for values in (weight, count) if values is not None]
+    clusters = _groups(sampling.clusters, frame, length, missing, "clusters")
+    strata = _groups(sampling.strata, frame, length, missing, "strata")
+    series = [*series, *(labels for labels in (clusters, strata) if labels is not None)]
     masks = [present(one) for one in series]
     complete = all_of([*masks, *(~np.isnan(values) for values in amounts)])
     counted = all_of(values != 0 for values in amounts)
@@ -63,12 +65,13 @@ def complete_cases(
         lost = ~complete if counted is None else ~complete & counted
         dropped = int(lost.sum() if count is None else np.nan_to_num(count[lost], nan=1).sum())
     chosen = slice(None) if rows is None else rows
-    return Cases(
-        rows,
+    units = Units(
         None if weight is None else weight[chosen],
         None if count is None else count[chosen].astype(np.int64),
-        dropped,
+        None if clusters is None else keep(clusters, rows),
+        None if strata is None else keep(strata, rows),
     )
+    return Cases(rows, units, dropped)
 
 
 def all_of(masks: Iterable[Flags | None]) -> Flags | None:
@@ -95,6 +98,32 @@ def _why_empty(
     )
 
 
+def _option_column(
+    given: Any, frame: pl.DataFrame | None, length: int, missing: Missing, option: str
+) -> pl.Series:
+    if not isinstance(given, str):
+        series = as_series(given, option)
+    elif frame is None:
+        raise InputError(f"{option}={given!r} names a column, so it needs data= as well.")
+    else:
+        series = apply_missing(column(frame, given), amount_codes(missing))
+    if len(series) != length:
+        raise InputError(
+            f"There are {len(series):,} {option} for {length:,} rows. The lengths must be equal."
+        )
+    return series
+
+
+def _groups(
+    given: Any, frame: pl.DataFrame | None, length: int, missing: Missing, option: str
+) -> pl.Series | None:
+    """The labels of clusters or strata. A date, such as a day of fieldwork, is a label too."""
+    if given is None:
+        return None
+    series = _option_column(given, frame, length, missing, option)
+    return series.to_physical() if series.dtype.is_temporal() else series
+
+
 def check_weights(
     weights: Any,
     frame: pl.DataFrame | None,
@@ -105,16 +134,7 @@ def check_weights(
     """Weights for all `length` rows from a column's name or an array; NaN where missing."""
     if weights is None:
         return None
-    if not isinstance(weights, str):
-        series = as_series(weights, option)
-    elif frame is None:
-        raise InputError(f"{option}={weights!r} names a column, so it needs data= as well.")
-    else:
-        series = apply_missing(column(frame, weights), amount_codes(missing))
-    if len(series) != length:
-        raise InputError(
-            f"There are {len(series):,} {option} for {length:,} rows. The lengths must be equal."
-        )
+    series = _option_column(weights, frame, length, missing, option)
     values = as_floats(series)
     check_finite(values, series.name)
     _refuse(values < 0, values, weights, f"{option} cannot be negative")

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
-from unioda.data.cases import Cases, amount_codes, complete_cases, named_columns
+from unioda.data.cases import Cases, amount_codes, complete_cases
 from unioda.data.columns import (
     Label,
     Missing,
@@ -34,6 +34,7 @@ from unioda.data.frames import (
     declared_categories,
 )
 from unioda.data.spec import Columns, Factor, Spec, Term, Values, labels
+from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
 from unioda.errors import InputError
 
 MAX_CATEGORIES = 1_000
@@ -55,13 +56,24 @@ class Design:
     x: Floats
     """Fortran order, with the intercept first if there is one."""
     response: pl.Series
-    weights: Floats | None
-    counts: Ints | None
+    units: Units
     kept: Ints | None
     """Positions in the user's data; None when they are all of its rows."""
     dropped: int
     codes: Values = field(repr=False)
     """For each categorical factor, each row's level."""
+
+    @property
+    def weights(self) -> Floats | None:
+        return self.units.weights
+
+    @property
+    def counts(self) -> Ints | None:
+        return self.units.counts
+
+    def with_units(self, **changes: Any) -> Self:
+        """The same rows with other weights, counts, clusters or strata."""
+        return replace(self, units=replace(self.units, **changes))
 
     @property
     def rows(self) -> Ints:
@@ -82,13 +94,12 @@ class Design:
 
     def take(self, rows: Ints | Flags) -> Self:
         """Some of the rows, with the same columns."""
-        index = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
+        index: Any = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
         return replace(
             self,
             x=self.x.T.take(index, axis=1).T,
             response=self.response.gather(index),
-            weights=None if self.weights is None else self.weights[index],
-            counts=None if self.counts is None else self.counts[index],
+            units=self.units.take(index),
             kept=self.rows[index],
             codes={name: codes[index] for name, codes in self.codes.items()},
         )
@@ -115,18 +126,18 @@ class Design:
 
 
 def build_design(
-    formula: str, data: Data, *, missing: Missing = None, weights: Any = None, counts: Any = None
+    formula: str, data: Data, sampling: Sampling = SIMPLE_RANDOM, *, missing: Missing = None
 ) -> Design:
     """Learns the columns from the rows that are complete, and builds them."""
     parsed = parse_formula(formula)
-    extras = named_columns(weights, counts)
+    extras = sampling.columns
     named = parsed.variables
     wanted = None if named is None else [*named, *extras, *missing_columns(missing)]
     frame = as_frame(data, wanted, missing=missing)
-    check_aligned(data, weights, counts)
+    check_aligned(data, *sampling.arrays.values())
     check_codes_can_match(data, missing)
     plan = _Plan(parsed, frame.columns, missing, extras)
-    columns, cases = _usable(plan.variables, frame, plan.missing, weights, counts)
+    columns, cases = _usable(plan.variables, frame, plan.missing, sampling)
     values: dict[str, Any] = {}
     factors = {}
     for name, expression in plan.expressions.items():
@@ -143,16 +154,17 @@ def build_design(
             values[name] = factors[name].values(columns, cases.rows)
     spec = plan.spec(factors.__getitem__)
     design_rows = frame.height if cases.rows is None else len(cases.rows)
-    _check_size(spec, design_rows, design_rows if cases.counts is None else cases.counts.sum())
+    counts = cases.units.counts
+    _check_size(spec, design_rows, design_rows if counts is None else counts.sum())
+    cases.units.check_clusters()
     return _assemble(spec, columns, cases, values)
 
 
 def design_from_spec(
     spec: Spec,
     data: Data,
+    sampling: Sampling = SIMPLE_RANDOM,
     *,
-    weights: Any = None,
-    counts: Any = None,
     allow_empty: bool = False,
     unseen: Floats | None = None,
 ) -> Design:
@@ -162,8 +174,8 @@ def design_from_spec(
     training means) for its term to take. `term_cells` then marks those rows.
     """
     variables = list(dict.fromkeys(spec.response.variables + spec.variables))
-    frame = as_frame(data, [*variables, *named_columns(weights, counts)], missing=spec.missing)
-    columns, cases = _usable(variables, frame, spec.missing, weights, counts, allow_empty)
+    frame = as_frame(data, [*variables, *sampling.columns], missing=spec.missing)
+    columns, cases = _usable(variables, frame, spec.missing, sampling, allow_empty)
     values = {
         name: factor.values(columns, cases.rows, lenient=unseen is not None)
         for name, factor in spec.factors.items()
@@ -180,16 +192,15 @@ def design_from_spec(
 def learn_spec(
     formula: str,
     data: pl.LazyFrame,
+    sampling: Sampling = SIMPLE_RANDOM,
     *,
     missing: Missing = None,
-    weights: str | None = None,
-    counts: str | None = None,
 ) -> Spec:
     """The spec that `build_design` would find, without holding the rows in memory.
 
     It takes one pass if there are categorical predictors, and none otherwise.
     """
-    extras = named_columns(weights, counts)
+    extras = sampling.columns
     empty = pl.DataFrame(schema=data.collect_schema())
     plan = _Plan(parse_formula(formula), empty.columns, missing, extras)
     typed = {name: column(empty, name) for name in plan.variables}
@@ -198,7 +209,7 @@ def learn_spec(
     }
     needed = data.select(pl.selectors.by_name(list(dict.fromkeys([*plan.variables, *extras]))))
     for chunk in needed.collect_batches(chunk_size=STREAM_ROWS) if seen else ():
-        columns, cases = _usable(plan.variables, chunk, plan.missing, weights, counts, True)
+        columns, cases = _usable(plan.variables, chunk, plan.missing, sampling, True)
         for name, earlier in seen.items():
             new = labels(plan.expressions[name], columns, cases.rows).unique()
             seen[name] = merged = new if earlier is None else earlier.append(new).unique()
@@ -263,16 +274,14 @@ def _usable(
     variables: Sequence[str],
     frame: pl.DataFrame,
     missing: Missing,
-    weights: Any,
-    counts: Any,
+    sampling: Sampling,
     allow_empty: bool = False,
 ) -> tuple[Columns, Cases]:
     columns = {name: apply_missing(column(frame, name), missing) for name in variables}
     cases = complete_cases(
         list(columns.values()),
         frame,
-        weights=weights,
-        counts=counts,
+        sampling,
         missing=missing,
         allow_empty=allow_empty,
     )
@@ -283,7 +292,7 @@ def _assemble(spec: Spec, columns: Columns, cases: Cases, values: Values) -> Des
     response = labels(spec.response, columns, cases.rows)
     codes = {name: values[name] for name, f in spec.factors.items() if f.levels is not None}
     x = spec.fill(values, len(response))
-    return Design(spec, x, response, cases.weights, cases.counts, cases.rows, cases.dropped, codes)
+    return Design(spec, x, response, cases.units, cases.rows, cases.dropped, codes)
 
 
 def _is_categorical(expression: Expression, columns: Columns) -> bool:

@@ -11,11 +11,14 @@ import numpy as np
 import polars as pl
 
 from unioda import _core
+from unioda.checks import check_choice
 from unioda.data.columns import Missing
 from unioda.data.design import Design, build_design
 from unioda.data.formula import quote
 from unioda.data.frames import Data
-from unioda.errors import InputError, check_choice, named_options
+from unioda.data.units import Sampling
+from unioda.errors import InputError
+from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression.geometry import plain
 from unioda.regression.least_squares import COVARIANCES, basis, least_squares, response
@@ -83,7 +86,7 @@ def _estimates(fit: Regression) -> tuple[pl.Series, pl.Series]:
     return fit.coefficients["term"], fit.coefficients["estimate"]
 
 
-@named_options
+@public
 def compare(
     *models: Any,
     data: Data | None = None,
@@ -122,8 +125,10 @@ def compare(
         return side_by_side(given)
     if data is None or not all(isinstance(model, str) for model in given):
         raise InputError("Give compare() either formulas and their data, or fitted regressions.")
-    options = {"missing": missing, "weights": weights, "counts": counts}
-    designs = _on_common_rows([build_design(formula, data, **options) for formula in given])
+    sampling = Sampling(weights, counts)
+    designs = _on_common_rows(
+        [build_design(formula, data, sampling, missing=missing) for formula in given]
+    )
     with running("Least squares", threads, progress) as runner:
         fit = functools.partial(least_squares, covariance=covariance, runner=runner)
         return side_by_side([fit(design, response(design)) for design in designs])
@@ -134,7 +139,7 @@ def _is_formula(value: object) -> bool:
     return isinstance(value, str) and "~" in value[1:] and "\\" not in value
 
 
-@named_options
+@public
 def hierarchical(
     outcome: str,
     blocks: Sequence[str | Sequence[str]],

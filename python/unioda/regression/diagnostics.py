@@ -9,7 +9,8 @@ import polars as pl
 
 from unioda import _core
 from unioda.arrays import Floats
-from unioda.errors import InputError, check_choice
+from unioda.checks import check_choice
+from unioda.errors import InputError
 from unioda.presentable import Presentable
 from unioda.regression import readings, residual_tests
 from unioda.regression.geometry import defined, plain
@@ -200,7 +201,7 @@ def _breusch_pagan(residuals: Residuals) -> tuple[Tested, Tested]:
     """Koenker's form, which does not assume normal errors, and the original."""
     squares = residuals.scaled**2
     squares /= np.average(squares, weights=residuals.counts)
-    design = replace(residuals.design, weights=None)
+    design = residuals.design.with_units(weights=None)
     if not design.spec.intercept:
         x = np.asfortranarray(np.column_stack([np.ones(len(squares)), design.x]))
         design = replace(design, x=x, spec=replace(design.spec, intercept=True))

@@ -10,15 +10,17 @@ import polars as pl
 
 from unioda import _core
 from unioda.arrays import Floats
+from unioda.checks import check_whole
 from unioda.data.cases import MAX_CASES
 from unioda.data.design import learn_spec
-from unioda.errors import InputError, check_whole, named_options
+from unioda.errors import InputError
+from unioda.interface import public
 from unioda.regression.least_squares import describe, solve
 from unioda.regression.reduced import LARGEST, SMALLEST, Reduced, triangle
 from unioda.regression.result import Regression
 
 
-@named_options
+@public
 def regression_from_summary(
     formula: str,
     *,

@@ -8,8 +8,9 @@ import polars as pl
 
 from unioda import _core
 from unioda.arrays import Floats
+from unioda.checks import check_choice
 from unioda.data.spec import Factor, Spec, Term
-from unioda.errors import InputError, check_choice
+from unioda.errors import InputError
 from unioda.regression.reduced import row_weights
 from unioda.regression.result import CONFIDENCE, Regression, fitted, number_frame
 

@@ -9,11 +9,14 @@ import numpy as np
 
 from unioda import _core
 from unioda.arrays import Floats
+from unioda.checks import check_choice
 from unioda.data.columns import Missing
 from unioda.data.design import Design, build_design
 from unioda.data.frames import Data
 from unioda.data.spec import Spec
-from unioda.errors import InputError, check_choice, named_options
+from unioda.data.units import Sampling
+from unioda.errors import InputError
+from unioda.interface import public
 from unioda.regression.geometry import Geometry, defined
 from unioda.regression.reduced import Reduced, reduce
 from unioda.regression.result import Regression, Sample
@@ -25,7 +28,7 @@ Chunks = Callable[[], Iterable[tuple[Design, Floats]]]
 """Starts a pass over the data: designs that share one spec, each with its outcome."""
 
 
-@named_options
+@public
 def ols(
     formula: str,
     data: Data,
@@ -42,7 +45,7 @@ def ols(
     `covariance` is "classical" or "HC3". By default it is HC3 if there are weights.
     """
     check_choice("covariance", covariance, COVARIANCES)
-    design = build_design(formula, data, missing=missing, weights=weights, counts=counts)
+    design = build_design(formula, data, Sampling(weights, counts), missing=missing)
     with running("Least squares", threads, progress) as runner:
         return least_squares(design, response(design), covariance=covariance, runner=runner)
 

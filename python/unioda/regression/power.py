@@ -4,14 +4,16 @@ import math
 from bisect import bisect_left
 from numbers import Real
 
+from unioda.checks import check_share, check_whole
 from unioda.data.cases import MAX_CASES
 from unioda.data.spec import MAX_COLUMNS
-from unioda.errors import InputError, check_share, check_whole, named_options
+from unioda.errors import InputError
+from unioda.interface import public
 
 MEDIUM_F2 = 0.15
 
 
-@named_options
+@public
 def regression_power(
     *, n: int, predictors: int, f2: float, alpha: float = 0.05, tested: int | None = None
 ) -> float:
@@ -25,7 +27,7 @@ def regression_power(
     return power_of_f(tested, n - predictors - 1, f2, alpha)
 
 
-@named_options
+@public
 def regression_sample_size(
     *,
     predictors: int,

@@ -95,7 +95,7 @@ def reduce(chunks: Iterable[tuple[Design, Floats]], runner: _core.Runner) -> Red
             shift, unit = _typical(design, y), _unit(design)
         if design.weights is not None:
             scaled = design.weights / unit
-            design, logs = replace(design, weights=scaled), np.log(scaled)
+            design, logs = design.with_units(weights=scaled), np.log(scaled)
             log_weights += float(logs.sum() if design.counts is None else logs @ design.counts)
         weights = row_weights(design)
         n += design.n

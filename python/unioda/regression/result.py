@@ -10,11 +10,13 @@ import polars as pl
 
 from unioda import _core
 from unioda.arrays import Floats
+from unioda.checks import check_share
 from unioda.data.cases import check_weights, named_columns
 from unioda.data.design import Design
 from unioda.data.frames import Data, as_frame
 from unioda.data.spec import Spec
-from unioda.errors import InputError, check_share, named_options
+from unioda.errors import InputError
+from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression.geometry import Geometry, numbers, plain
 
@@ -127,7 +129,7 @@ class Regression(Presentable):
         x, complete = self.spec.matrix(data)
         return np.where(complete, fitted(x, self.estimates), np.nan)
 
-    @named_options
+    @public
     def predict(
         self, data: Data, *, level: float = CONFIDENCE, weights: Any = None
     ) -> pl.DataFrame:
@@ -188,7 +190,7 @@ class Regression(Presentable):
 
         return diagnose(self)
 
-    @named_options
+    @public
     def stability(
         self,
         data: Data | None = None,

@@ -1,17 +1,19 @@
 """How much of a regression's R² survives on cases that it was not fitted to."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats, Ints
+from unioda.checks import check_share
 from unioda.data.columns import categories, is_text, positions
 from unioda.data.design import Design, design_from_spec
 from unioda.data.frames import Data
-from unioda.errors import InputError, check_share
+from unioda.data.units import Sampling
+from unioda.errors import InputError
 from unioda.presentable import Presentable
 from unioda.regression.geometry import plain
 from unioda.regression.least_squares import least_squares
@@ -70,7 +72,7 @@ def assess(
     if fit.sample is not None:
         rows += _split(fit.sample, share, seed, notes)
     if holdout is not None:
-        design = design_from_spec(fit.spec, holdout, weights=weights, counts=counts)
+        design = design_from_spec(fit.spec, holdout, Sampling(weights, counts))
         rows.append(_validated("independent", fit, Sample(design, _outcome(design, fit.sample))))
         if design.dropped:
             notes.append(f"Dropped from the independent sample as incomplete: {design.dropped:,}.")
@@ -145,7 +147,7 @@ def _split(sample: Sample, share: float, seed: int, notes: list[str]) -> list[li
 
 def _part(sample: Sample, counts: Ints) -> Sample:
     rows = np.flatnonzero(counts)
-    return Sample(replace(sample.design.take(rows), counts=counts[rows]), sample.y[rows])
+    return Sample(sample.design.take(rows).with_units(counts=counts[rows]), sample.y[rows])
 
 
 def _fitted_as_given(sample: Sample) -> bool:

@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from unioda.classify.analysis import Analysis
+from unioda.analyses.analysis import Analysis
 from unioda.classify.performance import Performance
-from unioda.classify.results import Significance
 from unioda.report import cells, methods
 from unioda.report import classification as parts
 from unioda.report.blocks import Block, Heading, Paragraph, Table, details, notes, summary
+from unioda.resample.results import Significance
 
 FITTED_ATTRIBUTE = (
     "This p assumes that the attribute was not fitted to these outcomes. "

@@ -9,10 +9,10 @@ import polars as pl
 
 from unioda.arrays import Floats
 from unioda.classify.performance import Performance, Validation
-from unioda.classify.results import Bootstrap, Interval, Novometric
 from unioda.classify.rule import Rule
 from unioda.report import cells
 from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, details, notes, summary
+from unioda.resample.results import Bootstrap, Interval, Novometric
 
 AT_A_CUT = "A value equal to a cut goes to the lower segment."
 WEIGHTED = "Counts are sums of weights."

@@ -1,13 +1,13 @@
 """A methods paragraph that says what was run, to adapt for a paper."""
 
 from unioda._core import __version__
-from unioda.classify.analysis import Analysis
+from unioda.analyses.analysis import Analysis
+from unioda.analyses.model import Model
 from unioda.classify.performance import Performance, Validation
-from unioda.classify.results import Significance
-from unioda.model import Model
 from unioda.report import cells
 from unioda.report.blocks import Block, Heading, Paragraph
 from unioda.report.classification import with_interval
+from unioda.resample.results import Significance
 
 GOALS = {
     "ess": "maximises ESS",

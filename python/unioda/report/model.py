@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from unioda.analyses.model import Model
 from unioda.classify.performance import Performance
 from unioda.classify.rule import Rule
 from unioda.data.formula import INTERCEPT
-from unioda.model import Model
 from unioda.report import analysis, cells, methods, regression
 from unioda.report import classification as parts
 from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, details, notes, summary

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats
-from unioda.errors import InputError, check_choice
+from unioda.checks import check_choice
+from unioda.errors import InputError
 from unioda.regression import readings
 from unioda.regression.diagnostics import Diagnostics
 from unioda.regression.readings import FITTED

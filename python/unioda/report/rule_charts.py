@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from unioda.analyses.analysis import Analysis, Scored
+from unioda.analyses.model import Model
 from unioda.arrays import Floats, Ints
-from unioda.classify.analysis import Analysis, Scored
 from unioda.classify.performance import Performance, Validation
-from unioda.classify.results import Bootstrap, Significance
 from unioda.classify.rule import Rule
-from unioda.model import Model
 from unioda.report import cells, drawing
 from unioda.report.blocks import Chart, charts
 from unioda.report.drawing import BLUE, GREY, INK, ORANGE, SKY
+from unioda.resample.results import Bootstrap, Significance
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

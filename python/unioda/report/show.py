@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from unioda.errors import InputError, check_choice, require
+from unioda.checks import check_choice
+from unioda.errors import InputError, require
 from unioda.report import markup, page, text
 from unioda.report.blocks import Block, Chart, Heading, Paragraph, Table, charts, details, summary
 from unioda.writing import as_path, write_file

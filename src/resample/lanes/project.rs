@@ -4,7 +4,7 @@ use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 
 use super::order::Scores;
 use super::{LANES, Lanes, Wide, load, store, with_state};
-use crate::regression::linalg::Matrix;
+use crate::learn::linalg::Matrix;
 
 /// Rows of outcomes that stay in the first cache while each column passes over them.
 const STRIP: usize = 64;

@@ -1,8 +1,8 @@
 //! The fast paths against their plain twin: the exact search on every permutation.
 
 use super::*;
+use crate::learn::linalg::{Matrix, add_scaled, dot};
 use crate::random::Stream;
-use crate::regression::linalg::{Matrix, add_scaled, dot};
 use crate::resample::lanes::{Batch, OPEN, Weights, levels};
 use crate::resample::study::{Method, Model};
 use crate::search::{Limits, Row, Search, Shape};

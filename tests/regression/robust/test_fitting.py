@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import unioda
 from unioda import InputError, _core
 from unioda.data.design import build_design
+from unioda.data.units import Sampling
 from unioda.regression.robust.spec import ESTIMATORS, RobustSpec
 
 WEIGHTED = ["lad", "huber", "bisquare", "mm"]
@@ -91,7 +92,7 @@ def test_units_change_nothing(estimator):
 def test_counts_are_repeated_rows_and_the_spec_refits_alike(estimator):
     data = survey(300)
     table = data.group_by(pl.all()).len("count").sort(pl.all())
-    design = build_design("y ~ item + group", table, counts="count")
+    design = build_design("y ~ item + group", table, sampling=Sampling(counts="count"))
     spec = pickle.loads(pickle.dumps(RobustSpec.of(estimator, design)))
     y = design.response_floats()
     result = spec.fit(design, y)

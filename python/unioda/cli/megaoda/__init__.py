@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 import unioda
-from unioda.classify.analysis import Analysis
+from unioda.analyses.analysis import Analysis
 from unioda.classify.fisher import fisher_p, sidak
 from unioda.classify.performance import Validation
 from unioda.cli.megaoda.inputs import load, locate, read_text

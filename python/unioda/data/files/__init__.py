@@ -10,13 +10,15 @@ from pathlib import Path
 
 import polars as pl
 
+from unioda.checks import check_choice
 from unioda.data.columns import Missing, apply_missing, check_stray_words, missing_columns
 from unioda.data.files.delimited import read_delimited
 from unioda.data.files.labelled import READERS, read_labelled
 from unioda.data.files.layout import Request
 from unioda.data.files.workbook import read_workbook
 from unioda.data.frames import as_frame, check_columns
-from unioda.errors import InputError, check_choice, named_options
+from unioda.errors import InputError
+from unioda.interface import public
 
 __all__ = ["Request", "read", "read_file"]
 
@@ -33,7 +35,7 @@ _UNREADABLE = (
 _IMPORTED_BY = os.getpid()
 
 
-@named_options
+@public
 def read(
     path: str | os.PathLike[str],
     *,

@@ -10,10 +10,13 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats
+from unioda.checks import check_choice
 from unioda.data.columns import Missing
 from unioda.data.design import Design, build_design
 from unioda.data.frames import Data
-from unioda.errors import InputError, check_choice, named_options
+from unioda.data.units import Sampling
+from unioda.errors import InputError
+from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression.geometry import plain
 from unioda.regression.least_squares import least_squares, response
@@ -76,7 +79,7 @@ class RobustCheck(Presentable):
         }
 
 
-@named_options
+@public
 def robust_check(
     formula: str,
     data: Data,
@@ -99,7 +102,7 @@ def robust_check(
     if isinstance(threshold, bool) or not isinstance(threshold, Real) or not threshold >= 0:
         raise InputError(f"threshold must be a number from 0 up, not {threshold!r}.")
     names, planned = _names(estimators, weights is not None), check_resamples(resamples)
-    design = build_design(formula, data, missing=missing, weights=weights, counts=counts)
+    design = build_design(formula, data, Sampling(weights, counts), missing=missing)
     specs = [RobustSpec.of(name, design, seed=seed) for name in names]
     y = response(design)
     cases = Cases.of(design, y)
@@ -115,7 +118,7 @@ def robust_check(
         regular = np.abs(leverage.points["residual"].to_numpy()) <= leverage.residual_cutoff
         cleaned = least_squares(design.take(regular), y[regular], runner=runner)
 
-    units = Units(design, y, regular)
+    units = Spreads(design, y, regular)
     shifts = np.array([units.shifts(ols.estimates - fit.estimates) for fit in fits.values()])
     left = np.array([units.shifts(cleaned.estimates - fit.estimates) for fit in fits.values()])
     matters = np.abs(shifts) >= threshold
@@ -162,7 +165,7 @@ def _names(estimators: object, weighted: bool) -> list[str]:
     return list(dict.fromkeys(check_choice("estimators", name, ESTIMATORS) for name in listed))
 
 
-class Units:
+class Spreads:
     """Standard deviations among the regular rows, in which changes of coefficients are measured."""
 
     def __init__(self, design: Design, y: Floats, regular: Flags) -> None:

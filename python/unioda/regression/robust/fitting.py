@@ -9,10 +9,13 @@ import numpy as np
 
 from unioda import _core
 from unioda.arrays import Floats
+from unioda.checks import check_whole
 from unioda.data.columns import Missing
 from unioda.data.design import build_design
 from unioda.data.frames import Data
-from unioda.errors import InputError, check_whole, named_options
+from unioda.data.units import Sampling
+from unioda.errors import InputError
+from unioda.interface import public
 from unioda.regression.least_squares import response
 from unioda.regression.result import CONFIDENCE
 from unioda.regression.robust.cases import Cases
@@ -29,7 +32,7 @@ RANK_INTERVAL_CASES = 100_000
 NORMAL_CRITICAL = 1.959963984540054
 
 
-@named_options
+@public
 def robust(
     formula: str,
     data: Data,
@@ -65,7 +68,7 @@ def robust(
     options |= {"iterations": iterations, "drop": drop}
     check_options(estimator, options)
     planned = check_resamples(resamples)
-    design = build_design(formula, data, missing=missing, weights=weights, counts=counts)
+    design = build_design(formula, data, Sampling(weights, counts), missing=missing)
     spec = RobustSpec.of(estimator, design, seed=seed, once=True, **options)
     cases = Cases.of(design, response(design))
     with running("Robust fit", threads, progress) as runner:

@@ -10,7 +10,8 @@ from unioda import _core
 from unioda.data.columns import Missing
 from unioda.data.design import build_design
 from unioda.data.frames import Data
-from unioda.errors import named_options
+from unioda.data.units import Sampling
+from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression.geometry import plain
 from unioda.regression.least_squares import response
@@ -63,7 +64,7 @@ class LeveragePoints(Presentable):
         }
 
 
-@named_options
+@public
 def leverage_points(
     formula: str,
     data: Data,
@@ -79,7 +80,7 @@ def leverage_points(
     Distances come from the minimum covariance determinant and residuals from least trimmed
     squares, each on half the cases and then reweighted, so outliers cannot hide one another.
     """
-    design = build_design(formula, data, missing=missing, counts=counts)
+    design = build_design(formula, data, Sampling(counts=counts), missing=missing)
     check_size(design)
     with running("Leverage points", threads, progress) as runner:
         return locate(Cases.of(design, response(design)), check_seed(seed), runner)

@@ -8,8 +8,9 @@ import numpy as np
 
 from unioda import _core
 from unioda.arrays import Floats
+from unioda.checks import check_choice, check_whole
 from unioda.data.design import Design
-from unioda.errors import InputError, check_choice, check_whole, nearest
+from unioda.errors import InputError, nearest
 from unioda.regression.result import Regression
 from unioda.regression.robust.cases import Cases, check_size
 from unioda.regression.robust.methods import METHODS

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from unioda.checks import check_choice, check_flag, check_share
 from unioda.data.cases import all_of
 from unioda.data.columns import Missing, apply_missing, present
 from unioda.data.design import Design, build_design
 from unioda.data.formula import parse_formula
 from unioda.data.frames import Data, as_frame
 from unioda.data.spec import Spec, Term
-from unioda.errors import InputError, check_choice, check_flag, check_share, named_options
+from unioda.data.units import Sampling
+from unioda.errors import InputError
+from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression.comparison import Comparison, side_by_side
 from unioda.regression.diagnostics import Diagnostics, Residuals
@@ -106,7 +109,7 @@ class ModelBuilding(Presentable):
         kinds = [int, int, str, str, str, str]
         return pl.DataFrame(self._log, dict(zip(Step._fields, kinds, strict=True)), orient="row")
 
-    @named_options
+    @public
     def add(self, term: str, *, reason: str = "") -> "ModelBuilding":
         """Holds a term in the model, candidate or not, and goes through the stages again."""
         request, keys = self._request, self._keys(term)
@@ -122,7 +125,7 @@ class ModelBuilding(Presentable):
         )
         return self._carry_on(request, "add", term, reason)
 
-    @named_options
+    @public
     def drop(self, term: str, *, reason: str = "") -> "ModelBuilding":
         """Bars a term and its interactions, and goes through the stages again on the same rows."""
         (name,) = find_terms(self._spec, [term])
@@ -155,7 +158,7 @@ class ModelBuilding(Presentable):
         }
 
 
-@named_options
+@public
 def build_model(
     formula: str,
     data: Data,
@@ -176,7 +179,7 @@ def build_model(
     """
     check_choice("covariance", covariance, COVARIANCES)
     interactions = check_flag("interactions", interactions)
-    rows = {"missing": missing, "weights": weights, "counts": counts}
+    rows = {"missing": missing, "sampling": Sampling(weights, counts)}
     alpha = check_share("alpha", alpha)
     request = _Request(formula, data, rows, alpha, interactions, covariance, threads, progress)
     return _Builder(request, []).run(force)

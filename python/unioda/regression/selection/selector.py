@@ -5,8 +5,8 @@ from typing import Self
 
 from unioda import _core
 from unioda.arrays import Floats
+from unioda.checks import check_choice
 from unioda.data.design import Design
-from unioda.errors import check_choice
 from unioda.regression.result import Regression
 from unioda.regression.selection.pool import Candidates, Names, Pool
 from unioda.regression.selection.steps import Plan

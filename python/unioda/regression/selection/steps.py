@@ -6,10 +6,13 @@ from typing import Any
 import polars as pl
 
 from unioda import _core
+from unioda.checks import check_choice, check_share
 from unioda.data.columns import Missing
 from unioda.data.design import build_design
 from unioda.data.frames import Data
-from unioda.errors import InputError, check_choice, check_share, named_options
+from unioda.data.units import Sampling
+from unioda.errors import InputError
+from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression.geometry import defined, plain
 from unioda.regression.least_squares import COVARIANCES, response
@@ -68,7 +71,7 @@ class Stepwise(Presentable):
         }
 
 
-@named_options
+@public
 def stepwise(
     formula: str,
     data: Data,
@@ -100,7 +103,7 @@ def stepwise(
         raise InputError(
             f"A {direction} walk from start={start!r} cannot move. Use direction='both'."
         )
-    design = build_design(formula, data, missing=missing, weights=weights, counts=counts)
+    design = build_design(formula, data, Sampling(weights, counts), missing=missing)
     candidates = Candidates.of(design.spec, force)
     plan = Plan(
         alpha if criterion == "p" else None,

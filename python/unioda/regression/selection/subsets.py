@@ -6,10 +6,13 @@ from typing import Any
 import polars as pl
 
 from unioda import _core
+from unioda.checks import check_choice, check_whole
 from unioda.data.columns import Missing
 from unioda.data.design import build_design
 from unioda.data.frames import Data
-from unioda.errors import InputError, check_choice, check_whole, named_options
+from unioda.data.units import Sampling
+from unioda.errors import InputError
+from unioda.interface import public
 from unioda.regression.least_squares import response
 from unioda.regression.selection.pool import Candidates, Names, Pool
 from unioda.runtime import running
@@ -21,7 +24,7 @@ ALWAYS_QUICK = 20
 CASES_PER_COLUMN = 1.5
 
 
-@named_options
+@public
 def best_subsets(
     formula: str,
     data: Data,
@@ -43,7 +46,7 @@ def best_subsets(
     """
     check_choice("criterion", criterion, ["rss", "aic", "bic"])
     keep = check_whole("keep", keep, 1, MAX_KEEP)
-    design = build_design(formula, data, missing=missing, weights=weights, counts=counts)
+    design = build_design(formula, data, Sampling(weights, counts), missing=missing)
     candidates = Candidates.of(design.spec, force)
     if max_size is not None:
         max_size = check_whole("max_size", max_size, max(1, len(candidates.forced)), 10_000)

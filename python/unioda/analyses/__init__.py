@@ -1,0 +1,1 @@
+"""The public analyses. Each hands a learner to `resample`."""

@@ -1,0 +1,198 @@
+"""From one attribute and an outcome, as arrays or as columns, to rows for the search."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from unioda.arrays import Codes, Floats, Ints
+from unioda.checks import check_flag
+from unioda.classify.rule import Rule, as_scores, category_numbers
+from unioda.classify.search import Rows
+from unioda.data.cases import Cases, complete_cases, named_columns
+from unioda.data.columns import (
+    Label,
+    Missing,
+    apply_missing,
+    categories,
+    check_finite,
+    check_stray_words,
+    is_text,
+    keep,
+    missing_codes,
+    missing_columns,
+)
+from unioda.data.frames import (
+    Data,
+    as_frame,
+    as_series,
+    check_aligned,
+    check_codes_can_match,
+    check_columns,
+    check_lengths,
+    column,
+)
+from unioda.data.levels import Outcome, encode_outcome
+from unioda.data.units import Sampling
+from unioda.errors import InputError
+
+MAX_SAMPLES = 64
+MAX_CATEGORY_CELLS = 10_000_000
+"""Categories times levels."""
+
+
+class Complete(NamedTuple):
+    """Columns without their incomplete rows."""
+
+    series: list[pl.Series]
+    cases: Cases
+
+
+def complete(
+    roles: dict[str, Any], data: Data | None, missing: Missing, weights: Any, counts: Any
+) -> Complete:
+    """Each role, such as the attribute or the outcome, is an array or the name of a column."""
+    check_aligned(*roles.values(), weights, counts, data)
+    names = named_columns(*roles.values(), weights, counts)
+    if names and data is None:
+        raise InputError(f"{names[0]!r} names a column, so it needs data= as well.")
+    extras = [name for name in missing_columns(missing) if name not in roles]
+    if data is not None:
+        check_codes_can_match(data, missing)
+    frame = None if data is None else as_frame(data, [*names, *extras], missing=missing)
+
+    def series_of(role: str, given: Any) -> pl.Series:
+        if frame is not None and isinstance(given, str):
+            return column(frame, given)
+        name = getattr(given, "name", None)
+        return as_series(
+            given,
+            name
+            if name and isinstance(name, str) and role not in missing_columns(missing)
+            else role,
+        )
+
+    series = [series_of(role, given) for role, given in roles.items()]
+    if frame is None:
+        check_columns(missing_columns(missing), [one.name for one in series])
+    check_lengths(series)
+    series = [apply_missing(one, missing) for one in series]
+    cases = complete_cases(series, frame, Sampling(weights, counts), missing=missing)
+    return Complete([keep(one, cases.rows) for one in series], cases)
+
+
+@dataclass(frozen=True, eq=False)
+class Attribute:
+    name: str
+    outcome: Outcome
+    rows: Rows
+    dropped: int
+    missing: tuple[Label, ...]
+    categories: list[Label] | None = None
+    """Those of a categorical attribute."""
+    scale: tuple[Label, ...] = ()
+    """Those of an ordered text attribute."""
+    samples: list[Label] | None = None
+
+    def dress(self, rule: Rule) -> Rule:
+        """The rule, with what it needs to read new values of this attribute."""
+        return replace(rule, scale=self.scale, missing=self.missing)
+
+
+def read_attribute(
+    columns: Complete,
+    missing: Missing,
+    levels: Any,
+    ordered: bool,
+    categorical: bool | None,
+    *,
+    bare: bool = False,
+    threads: int | None = None,
+) -> Attribute:
+    """From the attribute, the outcome and, if there is a third column, the samples.
+
+    For a `bare` search, with no resampling, single-precision scores stay as they are.
+    """
+    (values, classes, *grouping), cases = columns
+    outcome = encode_outcome(classes, levels, ordered=ordered, threads=threads)
+    if bare and values.dtype == pl.Float32:
+        scores = values.to_numpy()
+        check_finite(scores, values.name, cases.rows)
+        found, scale = None, tuple[Label, ...]()
+    else:
+        scores, found, scale = read_scores(values, categorical, len(outcome.levels), cases.rows)
+    names, samples = read_samples(grouping[0], outcome) if grouping else (None, None)
+    rows = Rows.of(scores, outcome.codes, cases.units.weights, cases.units.counts, samples)
+    codes = tuple(missing_codes(missing, values.name))
+    return Attribute(values.name, outcome, rows, cases.dropped, codes, found, scale, names)
+
+
+def read_scores(
+    values: pl.Series, categorical: bool | None, levels: int, rows: Ints | None = None
+) -> tuple[Floats, list[Label] | None, tuple[Label, ...]]:
+    """An attribute's scores, with its categories or its ordered scale if it has them."""
+    is_enum = isinstance(values.dtype, pl.Enum)
+    if categorical is None:
+        categorical = is_text(values) and not is_enum
+        if categorical:
+            check_stray_words(values, "pass categorical=True")
+    found, scale = None, ()
+    if check_flag("categorical", categorical):
+        found, index = categories(values)
+        scores = index.astype(np.float64)
+        if len(found) * levels > MAX_CATEGORY_CELLS:
+            raise InputError(
+                f"{values.name!r} has {len(found):,} categories. Categories times levels may be "
+                f"at most {MAX_CATEGORY_CELLS:,}. Merge some."
+            )
+    elif isinstance(values.dtype, pl.Enum):
+        scale = tuple(values.dtype.categories)
+        scores = category_numbers(values, scale).astype(np.float64) + 1
+    else:
+        scores = as_scores(values, rows)
+    return scores, found, scale
+
+
+def read_samples(series: pl.Series, outcome: Outcome) -> tuple[list[Label], Codes]:
+    names, index = categories(series)
+    if len(names) > MAX_SAMPLES:
+        raise InputError(
+            f"{series.name!r} has {len(names):,} samples, and the limit is {MAX_SAMPLES}."
+        )
+    levels = len(outcome.levels)
+    sizes = np.bincount(
+        index.astype(np.int64) * levels + outcome.codes, minlength=len(names) * levels
+    )
+    if not sizes.all():
+        sample, level = divmod(int(sizes.argmin()), levels)
+        raise InputError(
+            f"Sample {names[sample]!r} has no rows of level {outcome.levels[level]!r}. "
+            "Every sample needs every level: merge levels, or leave the sample out."
+        )
+    return names, index.astype(np.uint16)
+
+
+def unstack(table: Any) -> tuple[pl.Series, pl.Series, Any]:
+    """Attribute values, classes and counts from a table with a column for each class."""
+    try:
+        counts = np.array(table, np.float64)
+    except (TypeError, ValueError):
+        counts = np.empty(0)
+    if counts.ndim != 2:
+        raise InputError(
+            'oda() takes no formula. It needs an attribute and an outcome, as in oda("age", '
+            '"vote", data=survey), or else one table of counts with a column for each class.'
+        )
+    height, width = counts.shape
+    margins = (
+        (counts[-1] == counts[:-1].sum(axis=0), counts[:, -1] == counts[:, :-1].sum(axis=1))
+        if min(height, width) > 2
+        else ()
+    )
+    if margins and all(margin.all() for margin in margins):
+        raise InputError("The table's last row and column are totals. Leave them out.")
+    values = as_series(table.index if hasattr(table, "iloc") else range(1, height + 1), "attribute")
+    classes = as_series(getattr(table, "columns", range(1, width + 1)), "outcome")
+    rows, columns = np.divmod(np.arange(counts.size), width or 1)
+    return values.gather(rows), classes.gather(columns), counts.ravel()

@@ -1,0 +1,176 @@
+"""Divides a batch of models into tasks, and fits each task."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from unioda import _core
+from unioda.analyses.batch.groups import Record, take
+from unioda.analyses.batch.sharing import Designs, Planned, SharedRecipe
+from unioda.analyses.fitting import FitOptions, fit_design
+from unioda.analyses.model import Model
+from unioda.arrays import Ints
+from unioda.data.columns import Missing
+from unioda.data.formula import parse_formula
+from unioda.data.frames import as_frame
+from unioda.errors import InputError
+from unioda.resample.adjust import STOP_AFTER, Adjustment
+from unioda.resample.executors import Executor, run_tasks
+from unioda.resample.significance import TestOptions
+
+SHARING = 16
+"""Formulas in one task. It is fixed, so that who shares with whom never depends on the executor."""
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """What every task needs. It goes to each worker once."""
+
+    table: Any
+    missing: Missing
+    options: FitOptions
+    held: list[pl.DataFrame] | None
+    """Each group's hold-out rows."""
+
+
+class _Task(NamedTuple):
+    """Formulas with the same design, in one group."""
+
+    group: int
+    rows: Ints | None
+    formulas: list[Planned]
+    further: TestOptions | None
+    """For running just the test again, at greater length."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fits:
+    """The models are numbered by group, and then by formula."""
+
+    formulas: list[Planned]
+    groups: list[Ints]
+    executor: Executor | None
+    runner: _core.Runner
+
+    def run(self, batch: Batch, numbers: Any, further: TestOptions | None = None) -> list[Record]:
+        sharing: dict[Any, list[int]] = {}
+        for number in numbers:
+            group, at = divmod(number, len(self.formulas))
+            sharing.setdefault((group, self.formulas[at].design), []).append(number)
+        size = 1 if further else SHARING
+        parts = [own[at : at + size] for own in sharing.values() for at in range(0, len(own), size)]
+
+        def tasks() -> Iterator[_Task]:
+            for part in parts:
+                group = part[0] // len(self.formulas)
+                rows = self.groups[group] if len(self.groups) > 1 else None
+                formulas = [self.formulas[number % len(self.formulas)] for number in part]
+                yield _Task(group, rows, formulas, further)
+
+        found: dict[int, Record] = {}
+        costs = [1000 * len(part) for part in parts]
+        with closing(run_tasks(_fit, batch, tasks(), costs, self.executor, self.runner)) as results:
+            for part, records in zip(parts, results, strict=True):
+                found.update(zip(part, records, strict=True))
+        return [found[number] for number in numbers]
+
+    def pursue_leaders(self, batch: Batch, records: list[Record], adjustment: Adjustment) -> None:
+        """Carries on each sampled test that has few exceedances, as Besag and Clifford's does."""
+        test = batch.options.test
+        stop = test.stop_after or STOP_AFTER
+        tests = sum("p_value" in record for record in records)
+        while True:
+            hits = {
+                at: own["exceedances"] for at, own in enumerate(records) if "exceedances" in own
+            }
+            leaders = [at for at in hits if hits[at] < stop]
+            if not leaders:
+                return
+            drawn = min(records[at]["permutations"] for at in leaders)
+            total = adjustment.wanted(tests, drawn, [*hits.values()].count(0), math.inf)
+            if total is None:
+                return
+            short = [at for at in leaders if records[at]["permutations"] < total]
+            again = self.run(batch, short, replace(test, stop_after=stop, at_least=total))
+            for at, record in zip(short, again, strict=True):
+                del records[at]["exceedances"]
+                records[at] |= record
+
+
+def _fit(batch: Batch, task: _Task, runner: _core.Runner) -> list[Record]:
+    options, rows = batch.options, task.rows
+
+    def own(amounts: Any) -> Any:
+        return amounts[rows] if isinstance(amounts, np.ndarray) and rows is not None else amounts
+
+    options = replace(
+        options,
+        recipe=SharedRecipe(**vars(options.recipe)),
+        weights=own(options.weights),
+        counts=own(options.counts),
+        validate=options.validate if batch.held is None else batch.held[task.group],
+    )
+    if task.further:
+        options = replace(options, test=task.further, validate=None)
+    designs = Designs(batch.missing, options.weights, options.counts)
+    names = list(dict.fromkeys(name for formula in task.formulas for name in formula.columns))
+    table = _columns(batch.table, names)
+    if rows is not None:
+        table = take(table, rows) if isinstance(table, pl.DataFrame) else table.iloc[rows]
+    records = []
+    for formula in task.formulas:
+        record = {"formula": formula.text, "outcome": parse_formula(formula.text).response.text}
+        try:
+            design = designs.build(formula.text, _columns(table, formula.columns))
+            model = fit_design(formula.text, design, options, runner)
+            records.append(_tested(model) | ({} if task.further else record | _described(model)))
+        except InputError as error:
+            records.append(record | {"error": str(error)})
+    return records
+
+
+def _columns(table: Any, names: list[str]) -> Any:
+    return as_frame(table, names) if isinstance(table, pl.DataFrame) else table[names]
+
+
+def _described(model: Model) -> Record:
+    record: Record = {
+        "outcome": model.outcome,
+        "n": model.n,
+        "dropped": model.dropped,
+        "terms": list(model.regression.terms),
+        "r2": model.regression.r2,
+        "cutpoints": list(model.rule.cutpoints),
+        "classes": list(model.rule.classes),
+        "ess": model.training.ess,
+        "standard_ess": model.standard.training.ess,
+        "notes": [*model.notes],
+    }
+    if collinear := model.regression.collinear:
+        record["notes"].append(f"Collinear columns are left out: {', '.join(collinear)}.")
+    if model.estimator != "ols":
+        record["notes"] += model.regression.notes
+    if model.validation and model.standard.validation:
+        record["validation"] = model.validation.description
+        record["validated_ess"] = model.validation.ess
+        record["standard_validated_ess"] = model.standard.validation.ess
+    if gain := model.gain:
+        record |= {"gain": gain.estimate, "gain_lower": gain.lower, "gain_upper": gain.upper}
+        record["gain_holds"] = gain.holds
+    return record
+
+
+def _tested(model: Model) -> Record:
+    if (test := model.significance) is None:
+        return {}
+    return {
+        "p_value": test.p_value,
+        "chance_ess": test.chance_ess,
+        "permutations": test.permutations,
+        "tested": test.subsample or model.n,
+    } | ({} if test.exact else {"exceedances": test.exceedances})

@@ -1,0 +1,183 @@
+"""`fit_many`: many formulas, outcomes or groups."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from unioda.analyses.batch.fits import Batch, Fits
+from unioda.analyses.batch.groups import Groups, Record, check_by, listed, take
+from unioda.analyses.batch.sharing import Planned
+from unioda.analyses.fitting import FitOptions
+from unioda.analyses.refitting import Recipe
+from unioda.checks import check_choice, check_flag, check_whole
+from unioda.classify.search import Objective
+from unioda.data.cases import check_counts, check_weights, named_columns
+from unioda.data.columns import Missing, missing_columns
+from unioda.data.formula import parse_formula, quote
+from unioda.data.frames import Data, as_frame, check_aligned, check_columns, declared_categories
+from unioda.errors import InputError
+from unioda.interface import public
+from unioda.resample.adjust import FROM_P_VALUES, Adjustment
+from unioda.resample.executors import Executor, check_executor
+from unioda.resample.significance import Permutations, TestOptions
+from unioda.resample.validation import Validate, is_holdout
+from unioda.runtime import running
+
+COLUMNS: dict[str, Any] = {
+    "formula": pl.String,
+    "outcome": pl.String,
+    "n": pl.Int64,
+    "dropped": pl.Int64,
+    "terms": pl.List(pl.String),
+    "r2": pl.Float64,
+    "cutpoints": pl.List(pl.Float64),
+    "classes": None,  # A list of the outcomes' type, or of text if their types differ.
+    "ess": pl.Float64,
+    "chance_ess": pl.Float64,
+    "validated_ess": pl.Float64,
+    "standard_ess": pl.Float64,
+    "standard_validated_ess": pl.Float64,
+    "gain": pl.Float64,
+    "gain_lower": pl.Float64,
+    "gain_upper": pl.Float64,
+    "gain_holds": pl.Boolean,
+    "p_value": pl.Float64,
+    "p_adjusted": pl.Float64,
+    "permutations": pl.Int64,
+    "tested": pl.Int64,
+    "validation": pl.String,
+    "notes": pl.List(pl.String),
+    "error": pl.String,
+}
+
+
+@public
+def fit_many(
+    formulas: str | Sequence[str],
+    data: Data,
+    *,
+    outcomes: str | Sequence[str] | None = None,
+    by: str | Sequence[str] | None = None,
+    estimator: str = "ols",
+    estimator_options: Mapping[str, Any] | None = None,
+    select: str | None = None,
+    force: Any = None,
+    objective: Objective = "ess",
+    levels: Any = None,
+    missing: Missing = None,
+    degenerate: bool = False,
+    min_size: int = 1,
+    weights: Any = None,
+    counts: Any = None,
+    permutations: Permutations = "auto",
+    stop_after: int | None = None,
+    adjust: str | None = "holm",
+    alpha: float = 0.05,
+    validate: Validate = "auto",
+    seed: int = 0,
+    threads: int | None = None,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+) -> pl.DataFrame:
+    """`fit` on each formula, within each group of `by`, with p-values adjusted for them all.
+
+    With `outcomes`, the formulas have only their right sides, such as "~ age + income", and each
+    is fitted to every outcome. A model that cannot be fitted has its reason in `error`.
+
+    `adjust` is "holm", "sidak", "fdr" or None. The leading models get further permutations, if
+    an adjusted p could not otherwise fall below `alpha`.
+    """
+    # The frame shows no standard errors, so least squares gets the cheapest.
+    covariance = "classical" if estimator == "ols" else "auto"
+    options = FitOptions(
+        recipe=Recipe.of(estimator, estimator_options, select, force, covariance, seed),
+        test=TestOptions(permutations, stop_after, seed),
+        objective=objective,
+        levels=levels,
+        degenerate=check_flag("degenerate", degenerate),
+        min_size=check_whole("min_size", min_size, 1, 2**53),
+        validate=validate,
+    )
+    check_executor(executor)
+    check_aligned(data, weights, counts)
+    method = None if adjust is None else check_choice("adjust", adjust, FROM_P_VALUES)
+    adjustment, by = Adjustment(method, alpha), check_by(by, COLUMNS)
+    outcomes = None if outcomes is None else listed("outcomes", outcomes)
+    texts = _formulas(formulas, outcomes)
+    amounts = named_columns(weights, counts)
+    extras = [*amounts, *missing_columns(missing)]
+    named = [parse_formula(text).variables for text in texts]
+    wanted = (
+        None if None in named else [*(name for own in named for name in own or ()), *extras, *by]
+    )
+    frame = as_frame(data, wanted, missing=missing)
+    check_columns([*extras, *by], frame.columns)
+    taken = {*by, *(outcomes or ()), *amounts}
+    spare = [name for name in frame.columns if name not in taken]
+    models = [Planned.of(text, frame, spare, amounts, missing) for text in texts]
+    groups = Groups.of(frame, by, missing)
+    options = replace(
+        options,
+        weights=weights if isinstance(weights, str) else check_weights(weights, None, frame.height),
+        counts=counts if isinstance(counts, str) else check_counts(counts, None, frame.height),
+        test=replace(options.test, share=1 / (len(models) * len(groups.rows))),
+    )
+    held = None
+    if is_holdout(validate):
+        held, options = (
+            _hold_out(validate, wanted, groups, missing),
+            replace(options, validate=None),
+        )
+    batch = Batch(_table(data, frame), missing, options, held)
+    with running("Fitting", threads, progress) as runner:
+        fits = Fits(models, groups.rows, executor, runner)
+        records = fits.run(batch, range(len(models) * len(groups.rows)))
+        if method is not None:
+            fits.pursue_leaders(batch, records, adjustment)
+    if method is not None and (tested := [record for record in records if "p_value" in record]):
+        adjusted = adjustment.apply(np.array([record["p_value"] for record in tested]))
+        for record, p_adjusted in zip(tested, adjusted.tolist(), strict=True):
+            record["p_adjusted"] = p_adjusted
+    return groups.frame(records, COLUMNS | {"classes": pl.List(_common_type(records))})
+
+
+def _formulas(formulas: Any, outcomes: Sequence[str] | None) -> list[str]:
+    texts = listed("formulas", formulas)
+    if outcomes is not None:
+        sides = [text.strip().removeprefix("~").strip() for text in texts]
+        if any(text.partition("~")[1] and "`" not in text for text in sides):
+            raise InputError(
+                "With outcomes=, give each formula's right side alone, as in '~ a + b'."
+            )
+        texts = [f"{quote(name)} ~ {side}" for side in sides for name in outcomes]
+    if not texts:
+        raise InputError("There is nothing to fit. Give at least one formula and one outcome.")
+    return texts
+
+
+def _table(data: Data, frame: pl.DataFrame) -> Any:
+    """A pandas frame stays one if it has categoricals, whose order a polars frame cannot carry."""
+    if any(declared_categories(data, name) for name in frame.columns):
+        table: Any = data
+        return table.rename(columns=str)[frame.columns]
+    return frame
+
+
+def _hold_out(data: Any, wanted: Any, groups: Groups, missing: Missing) -> list[pl.DataFrame]:
+    if isinstance(data, tuple | list):
+        raise InputError("Hold-out data for fit_many() is a file or a frame with the same columns.")
+    frame = as_frame(data, wanted, missing=missing)
+    return [take(frame, rows) for rows in groups.matching(frame, missing)]
+
+
+def _common_type(records: Sequence[Record]) -> Any:
+    """The type that holds every class. Where that is text, the classes are turned into it."""
+    kinds = {type(label) for record in records for label in record.get("classes", ())}
+    kind: Any = kinds.pop() if len(kinds) == 1 else float if kinds == {int, float} else str
+    for record in records:
+        if "classes" in record:
+            record["classes"] = list(map(kind, record["classes"]))
+    return {bool: pl.Boolean, int: pl.Int64, float: pl.Float64, str: pl.String}[kind]

@@ -1,0 +1,151 @@
+"""One design matrix and one factorisation for the formulas that differ only in their outcome."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from unioda import _core
+from unioda.analyses.refitting import Methods, Recipe
+from unioda.arrays import Floats
+from unioda.data.cases import amount_codes
+from unioda.data.columns import Label, Missing, apply_missing, missing_codes, present
+from unioda.data.design import Design, build_design
+from unioda.data.formula import parse_formula
+from unioda.data.frames import as_frame, column
+from unioda.data.spec import labels
+from unioda.data.units import Sampling
+from unioda.regression.least_squares import basis
+from unioda.regression.reduced import row_weights
+from unioda.regression.result import Regression
+
+
+class Planned(NamedTuple):
+    """A formula, checked against the data."""
+
+    text: str
+    columns: list[str]
+    """Those that its design is built from."""
+    design: bytes
+    """Equal for formulas with the same predictors, whose outcomes are missing in the same rows."""
+
+    @classmethod
+    def of(
+        cls,
+        text: str,
+        frame: pl.DataFrame,
+        spare: Sequence[str],
+        amounts: Sequence[str],
+        missing: Missing,
+    ) -> Self:
+        """A dot stands for the `spare` columns. `amounts` name the weights and the counts."""
+        from hashlib import sha256
+
+        formula = parse_formula(text)
+        response, right = formula.response.variables, formula.right.variables
+        rest = [] if formula.variables else [name for name in spare if name not in response]
+        columns = list(dict.fromkeys([*rest, *right, *response, *amounts]))
+        series = {name: column(frame, name) for name in (*right, *response)}
+        # An outcome that is also a predictor needs its own look at the formula.
+        design = sha256(repr((formula.right.text, rest, {*response} & {*right} and text)).encode())
+        for name in response:
+            if (known := present(apply_missing(series[name], missing))) is not None:
+                design.update(np.packbits(known).tobytes())
+        return cls(text, columns, design.digest())
+
+
+@dataclass(eq=False)
+class Designs:
+    """Builds one design, and gives it the outcome of each formula that shares it."""
+
+    missing: Missing
+    weights: Any
+    counts: Any
+    _first: Design | None = None
+
+    def build(self, formula: str, data: Any) -> Design:
+        """`data` is a polars or pandas frame with just the columns that the formula may use."""
+        if (first := self._first) is None:
+            self._first = build_design(
+                formula,
+                data,
+                missing=self._codes(data.columns) if amount_codes(self.missing) else self.missing,
+                sampling=Sampling(self.weights, self.counts),
+            )
+            return self._first
+        response = parse_formula(formula).response
+        frame = as_frame(data, response.variables)
+        columns = {series.name: apply_missing(series, self.missing) for series in frame}
+        missing = {**first.spec.missing, **self._codes(columns)}
+        spec = replace(first.spec, formula=formula, response=response, missing=missing)
+        return replace(first, spec=spec, response=labels(response, columns, first.kept))
+
+    def _codes(self, names: Iterable[str]) -> dict[str, list[Label]]:
+        return {name: codes for name in names if (codes := missing_codes(self.missing, name))}
+
+
+@dataclass(frozen=True, eq=False)
+class Factored:
+    """A least-squares fit, whose triangle serves any other outcome on the same design."""
+
+    design: Design
+    regression: Regression
+    runner: _core.Runner
+
+    @cached_property
+    def basis(self) -> Floats:
+        return basis(self.design, self.regression, self.runner)
+
+    def project(self, design: Design, y: Floats) -> Regression:
+        """The coefficients and R², without errors or tests."""
+        first, weights, start = self.regression, row_weights(design), int(design.spec.intercept)
+        assert first.geometry is not None
+        centre = np.average(y, weights=weights) if start else 0.0
+        centred = y - centre
+        weighted = centred if weights is None else weights * centred
+        # Unlike BLAS, einsum adds in the same order however many threads a worker allows.
+        effects = np.einsum("ij,i->j", self.basis, weighted)
+        coefficients = np.einsum("ij,j->i", first.geometry.inverse, effects)
+        estimates = np.zeros(len(first.estimates))
+        estimates[first.geometry.kept] = coefficients / math.sqrt(first.geometry.mean_weight)
+        estimates[:start] += centre
+        explained = np.square(effects[start:]).sum() / np.einsum("i,i", weighted, centred)
+        return Regression(
+            spec=design.spec,
+            estimates=estimates,
+            n=first.n,
+            dropped=first.dropped,
+            collinear=first.collinear,
+            r2=min(float(explained), 1.0),
+            geometry=first.geometry,
+        )
+
+
+@dataclass(frozen=True)
+class SharedMethods(Methods):
+    factored: list[Factored]
+    """The first factorisation, once there is one."""
+
+    def fit(self, design: Design, y: Floats, runner: _core.Runner) -> Regression:
+        if self.selector or self.robust:
+            return super().fit(design, y, runner)
+        if self.factored and self.factored[0].design.x is design.x:
+            return self.factored[0].project(design, y)
+        regression = super().fit(design, y, runner)
+        if not self.factored:
+            self.factored.append(Factored(design, regression, runner))
+        return regression
+
+
+@dataclass(frozen=True)
+class SharedRecipe(Recipe):
+    """A recipe that factorises the first design it meets once."""
+
+    factored: list[Factored] = field(default_factory=list)
+
+    def methods(self, design: Design) -> Methods:
+        return SharedMethods(**vars(super().methods(design)), factored=self.factored)

@@ -1,0 +1,150 @@
+"""A regression as a procedure that resampling can repeat."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from unioda import _core
+from unioda.arrays import Floats, Ints
+from unioda.checks import check_choice
+from unioda.classify.search import Rows, Search
+from unioda.data.design import Design
+from unioda.data.levels import Outcome
+from unioda.errors import InputError
+from unioda.regression.least_squares import COVARIANCES, basis, least_squares
+from unioda.regression.result import Regression, fitted
+from unioda.regression.robust.spec import ESTIMATORS, RobustSpec, check_options
+from unioda.regression.selection.selector import METHODS, Selector
+from unioda.resample.procedure import Predictors, Procedure
+
+
+@dataclass(frozen=True)
+class Methods:
+    """Any choice of terms, which least squares makes, and then the fit to those terms."""
+
+    selector: Selector | None
+    robust: RobustSpec | None
+    covariance: str
+    intercept: bool
+
+    def fit(self, design: Design, y: Floats, runner: _core.Runner) -> Regression:
+        if self.selector:
+            chosen = self.selector.fit(design, y, covariance=self.covariance, runner=runner)
+            if not (self.robust and chosen.terms):
+                return chosen
+            robust = self.robust.fit(design.select(chosen.terms), y, runner=runner)
+            return replace(robust, selection=chosen.selection)
+        if self.robust:
+            return self.robust.fit(design, y, runner=runner)
+        return least_squares(design, y, covariance=self.covariance, runner=runner)
+
+    def core(self) -> _core.Estimator | None:
+        """None for plain least squares, which the core refits by projection."""
+        if self.selector and self.robust:
+            return self.robust.core().after(self.selector.core(), self.intercept)
+        method = self.selector or self.robust
+        return method.core() if method else None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How the regression is to be fitted, checked as far as it can be without data."""
+
+    estimator: str
+    options: dict[str, Any]
+    select: str | None
+    force: Any
+    covariance: str
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        estimator: str,
+        options: Any,
+        select: str | None,
+        force: Any,
+        covariance: str,
+        seed: int,
+    ) -> Self:
+        if not isinstance(options, Mapping | None):
+            raise InputError("estimator_options must be a mapping, such as {'trim': 0.1}.")
+        return cls(estimator, dict(options or {}), select, force, covariance, seed)
+
+    def __post_init__(self) -> None:
+        check_choice("covariance", self.covariance, COVARIANCES)
+        if check_choice("estimator", self.estimator, ("ols", *ESTIMATORS)) != "ols":
+            check_options(self.estimator, self.options)
+            if self.covariance != "auto":
+                raise InputError(f"covariance= is for least squares, not {self.estimator!r}.")
+        elif self.options:
+            raise InputError("estimator_options need a robust estimator. Name one in estimator=.")
+        if self.select is not None:
+            check_choice("select", self.select, METHODS)
+        elif self.force is not None:
+            raise InputError("force= names terms that a selection must keep, so it needs select=.")
+
+    def methods(self, design: Design) -> Methods:
+        selector = Selector.of(self.select, design, self.force) if self.select else None
+        robust = None
+        if self.estimator != "ols":
+            robust = RobustSpec.of(self.estimator, design, seed=self.seed, **self.options)
+        return Methods(selector, robust, self.covariance, design.spec.intercept)
+
+
+@dataclass(frozen=True, eq=False)
+class Refitting(Procedure):
+    """A search on scores that were fitted to the outcome."""
+
+    design: Design
+    """With every candidate term."""
+    outcome: Outcome
+    methods: Methods
+    regression: Regression
+
+    @classmethod
+    def of(
+        cls,
+        search: Search,
+        design: Design,
+        outcome: Outcome,
+        methods: Methods,
+        runner: _core.Runner,
+    ) -> Self:
+        regression = methods.fit(design, outcome.values.take(outcome.codes), runner)
+        scores = fitted(_design_of(regression, design).x, regression.estimates, runner)
+        rows = Rows.of(scores, outcome.codes, design.weights, design.counts)
+        return cls(search, rows, design, outcome, methods, regression)
+
+    @property
+    def chosen_design(self) -> Design:
+        return _design_of(self.regression, self.design)
+
+    def predictors(self, runner: _core.Runner) -> Predictors:
+        estimator, design = self.methods.core(), self.design
+        terms = [
+            (term.columns, np.unique(term.cells, return_inverse=True)[1])
+            for term in design.term_cells()
+        ]
+        columns = None if estimator else basis(design, self.regression, runner)
+        return Predictors(design.x, columns, estimator, self.outcome.values.tolist(), terms)
+
+    def fit_cost(self) -> float:
+        estimator, (rows, columns) = self.methods.core(), self.design.x.shape
+        fitting = estimator.cost(self.rows.n, columns) if estimator else 0.0
+        return float(fitting + rows * (2.5 * math.log2(rows) + columns * (2 + 0.05 * columns)))
+
+    def cases(self, index: Ints, runner: _core.Runner) -> Self:
+        design = self.design.take(index).with_units(counts=None)
+        return self.of(self.search, design, self.outcome.take(index), self.methods, runner)
+
+
+def _design_of(regression: Regression, candidates: Design) -> Design:
+    return (
+        candidates
+        if regression.terms == tuple(term.name for term in candidates.spec.terms)
+        else candidates.select(regression.terms)
+    )

@@ -1,0 +1,1 @@
+"""Results as files and expressions that work elsewhere."""

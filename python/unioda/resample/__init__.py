@@ -1,0 +1,1 @@
+"""Permutation tests, validation and the bootstrap, for any learner."""

@@ -1,0 +1,251 @@
+//! Least absolute values by the simplex method, with a line search along each edge.
+//!
+//! A large problem is first solved on a sample. Only rows near that fit can change sign, so the
+//! rest enter as one constant gradient, and their signs are checked afterwards.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::basis::{Basis, inner, largest, shift};
+use super::order::{Weighted, nth_size, reach};
+use super::rows::{Rows, Sums, Whitening, combine};
+use crate::control::Control;
+use crate::error::Result;
+use crate::learn::linalg::dot;
+use crate::random::{Stream, mix};
+
+/// Stands for an amount smaller than any in the data.
+const INFINITESIMAL: f64 = 1e-60;
+/// Rows that stay in cache through all the stages of one pass.
+const RUN: usize = 2048;
+
+/// The outcome is `y + INFINITESIMAL * jitter`. No extra row then lies on a fit, so the simplex
+/// cannot circle among tied rows.
+struct Problem<'a> {
+    rows: &'a Rows<'a>,
+    /// The rows' numbers in the whole problem, which fix their jitter. None for the whole.
+    numbers: Option<&'a [usize]>,
+}
+
+#[derive(Clone)]
+struct Vertex {
+    fit: Vec<f64>,
+    jitter_fit: Vec<f64>,
+    optimal: bool,
+}
+
+/// The coefficients, and whether they are proven optimal.
+pub fn fit(rows: &Rows, start: &[f64], control: &Control) -> Result<(Vec<f64>, bool)> {
+    let vertex = Problem { rows, numbers: None }.solve(start, control)?;
+    Ok((vertex.fit, vertex.optimal))
+}
+
+fn scatter(index: u64) -> f64 {
+    (mix(index + 1) as i64) as f64 / i64::MAX as f64
+}
+
+impl Problem<'_> {
+    fn number(&self, row: usize) -> usize {
+        self.numbers.map_or(row, |numbers| numbers[row])
+    }
+
+    fn jitter(&self, row: usize) -> f64 {
+        scatter(self.number(row) as u64)
+    }
+
+    fn write_residuals(&self, vertex: &Vertex, out: &mut Vec<f64>) {
+        self.rows.write_residuals(&vertex.fit, out);
+        let size = 1.0 + largest(&vertex.fit);
+        for (row, (residual, y)) in out.iter_mut().zip(&self.rows.y).enumerate() {
+            if residual.abs() <= 2e-12 * (size + y.abs()) {
+                let fitted: f64 =
+                    self.rows.row(row).zip(&vertex.jitter_fit).map(|(x, b)| x * b).sum();
+                *residual = INFINITESIMAL * (self.jitter(row) - fitted);
+            }
+        }
+    }
+
+    /// `X'W s`, where `signs` holds `s` and is overwritten.
+    fn gradient(&self, signs: &mut [f64]) -> Vec<f64> {
+        if let Some(weights) = self.rows.weights() {
+            signs.iter_mut().zip(weights).for_each(|(sign, weight)| *sign *= weight);
+        }
+        self.rows.x.chunks(self.rows.len()).map(|column| dot(column, signs)).collect()
+    }
+
+    fn on_rows<T>(&self, chosen: &[usize], job: impl FnOnce(Problem) -> T) -> T {
+        let numbers: Vec<_> = chosen.iter().map(|&row| self.number(row)).collect();
+        job(Problem { rows: &self.rows.take(chosen), numbers: Some(&numbers) })
+    }
+
+    /// Runs `job` in parallel on each run of rows, which it gets with their places.
+    fn on_runs<T: Send>(&self, job: impl Fn(Problem, Range<usize>) -> T + Sync) -> Vec<T> {
+        let runs = (0..self.rows.len()).into_par_iter().step_by(RUN).map(|first| {
+            let run = first..self.rows.len().min(first + RUN);
+            let numbers: Vec<_> = run.clone().map(|row| self.number(row)).collect();
+            job(Problem { rows: &self.rows.slice(run.clone()), numbers: Some(&numbers) }, run)
+        });
+        runs.collect()
+    }
+
+    /// Each row's squared residual over the uncertainty of the fit there, with the residual's sign.
+    fn distances(&self, vertex: &Vertex, whitening: &Whitening) -> Vec<f64> {
+        let (mut residuals, mut lengths) = (Vec::new(), Vec::new());
+        self.write_residuals(vertex, &mut residuals);
+        whitening.squared_lengths(self.rows.matrix(), &mut lengths);
+        for (residual, length) in residuals.iter_mut().zip(lengths) {
+            *residual *= residual.abs() / (length + f64::MIN_POSITIVE);
+        }
+        residuals
+    }
+
+    fn solve(&self, start: &[f64], control: &Control) -> Result<Vertex> {
+        let (count, columns) = (self.rows.len(), self.rows.columns);
+        let sample_size = ((count * columns) as f64).powf(2.0 / 3.0) as usize;
+        if count < 3000 || count < 3 * sample_size {
+            return self.simplex(start, None, control);
+        }
+        let (stride, mut stream) = (count / sample_size, Stream::new(0, 0));
+        let sample: Vec<_> =
+            (0..count / stride).map(|at| at * stride + stream.below(stride)).collect();
+        let (rough, whitening, mut sampled) = self.on_rows(&sample, |sample| -> Result<_> {
+            let rough = sample.solve(start, control)?;
+            let whitening = Whitening::new(&Sums::unweighted(sample.rows.matrix()).gram, columns);
+            let distances = sample.distances(&rough, &whitening);
+            Ok((rough, whitening, distances))
+        })?;
+        sampled.iter_mut().for_each(|distance| *distance = distance.abs());
+        // Six standard errors of the rough fit hold about this share of the rows.
+        let mut share = 3.0 * (columns as f64 / sample.len() as f64).sqrt();
+        while share < 0.7 {
+            let band = nth_size(&mut sampled, (share * sample.len() as f64) as usize);
+            let parts = self.on_runs(|run, _| {
+                let mut signs = run.distances(&rough, &whitening);
+                signs
+                    .iter_mut()
+                    .for_each(|at| *at = f64::from(*at > band) - f64::from(*at < -band));
+                let sides: Vec<_> = signs.iter().map(|&sign| sign as i8).collect();
+                (sides, run.gradient(&mut signs))
+            });
+            let (mut sides, mut far) = (Vec::with_capacity(count), vec![0.0; columns]);
+            for (more, gradient) in parts {
+                sides.extend(more);
+                shift(&mut far, 1.0, &gradient);
+            }
+            if let Some(vertex) = self.solve_near(&rough.fit, sides, far, control)? {
+                return Ok(vertex);
+            }
+            share *= 2.5;
+        }
+        self.simplex(&rough.fit, None, control)
+    }
+
+    /// Solves on the rows whose side is zero, adding any other that crosses the fit. None if they
+    /// are too few to hold the fit in place against `far`, the gradient of the others.
+    fn solve_near(
+        &self,
+        start: &[f64],
+        mut sides: Vec<i8>,
+        mut far: Vec<f64>,
+        control: &Control,
+    ) -> Result<Option<Vertex>> {
+        let mut start = start.to_vec();
+        loop {
+            let near: Vec<_> = (0..sides.len()).filter(|&row| sides[row] == 0).collect();
+            let vertex = self.on_rows(&near, |near| near.simplex(&start, Some(&far), control))?;
+            if !vertex.optimal {
+                return Ok(None);
+            }
+            let crossed = self.on_runs(|run, places| {
+                let mut residuals = Vec::new();
+                run.write_residuals(&vertex, &mut residuals);
+                let crossed =
+                    places.zip(residuals).filter(|&(row, r)| f64::from(sides[row]) * r < 0.0);
+                crossed.map(|(row, _)| row).collect::<Vec<_>>()
+            });
+            if crossed.iter().all(Vec::is_empty) {
+                return Ok(Some(vertex));
+            }
+            for row in crossed.concat() {
+                let pull = f64::from(std::mem::take(&mut sides[row])) * self.rows.weight(row);
+                far.iter_mut().zip(self.rows.row(row)).for_each(|(slope, x)| *slope -= pull * x);
+            }
+            start = vertex.fit;
+        }
+    }
+
+    /// `far` is the gradient of rows left out. With it the problem may have no minimum.
+    fn simplex(&self, start: &[f64], far: Option<&[f64]>, control: &Control) -> Result<Vertex> {
+        let (rows, columns) = (self.rows, self.rows.columns);
+        let mut basis = Basis::pinned(start.to_vec());
+        let mut vertex =
+            Vertex { fit: start.to_vec(), jitter_fit: vec![0.0; columns], optimal: false };
+        let (mut idle, mut last_step) = (vec![false; columns], 0.0);
+        let (mut residuals, mut spare) = (Vec::new(), Vec::new());
+        let mut crossings = vec![Weighted::default(); rows.len()];
+        let gram = Sums::unweighted(rows.matrix()).gram;
+        for _ in 0..500 + 100 * columns {
+            control.check()?;
+            basis.pass_through(rows, |row| rows.y[row], &mut vertex.fit);
+            basis.pass_through(rows, |row| self.jitter(row), &mut vertex.jitter_fit);
+            self.write_residuals(&vertex, &mut residuals);
+            spare.clear();
+            spare.extend(residuals.iter().map(|residual| residual.signum()));
+            for &row in basis.slots.iter().flatten() {
+                (spare[row], residuals[row]) = (0.0, 0.0);
+            }
+            let mut gradient = self.gradient(&mut spare);
+            for (column, slope) in gradient.iter_mut().enumerate() {
+                // The slight tilt picks the same one of several optima, whatever the row order.
+                *slope += far.map_or(0.0, |far| far[column]) + 1e-9 * scatter(column as u64);
+            }
+
+            let descents = (0..columns).filter(|&slot| !idle[slot]).filter_map(|slot| {
+                let edge = basis.edge(slot);
+                let pull = inner(&gradient, edge);
+                let gain = pull.abs() - basis.slots[slot].map_or(0.0, |row| rows.weight(row));
+                let open = basis.slots[slot].is_none();
+                (open || gain > 1e-12).then(|| (open, gain / length(&gram, edge), slot, pull, gain))
+            });
+            let steepest = descents.max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+            let Some((open, _, slot, pull, gain)) = steepest else {
+                return Ok(Vertex { optimal: true, ..vertex });
+            };
+
+            combine(rows.matrix(), None, basis.edge(slot), pull.signum(), &mut spare);
+            let (still, length) =
+                (1e-11 * largest(basis.edge(slot)), length(&gram, basis.edge(slot)));
+            // Steps shrink as the fit closes in, so far crossings seldom need to be ordered.
+            let stop = [8.0 * last_step / length, f64::MAX].into_iter().find_map(|limit| {
+                let mut ahead = 0;
+                for (row, (&residual, &rate)) in residuals.iter().zip(&spare).enumerate() {
+                    let (value, size) = (residual / rate, rate.abs());
+                    crossings[ahead] =
+                        Weighted { value, weight: 2.0 * rows.weight(row) * size, row };
+                    ahead += usize::from((value > 0.0) & (value <= limit) & (size > still));
+                }
+                reach(&mut crossings[..ahead], gain)
+            });
+            match stop {
+                Some(Weighted { row, value, .. }) => {
+                    last_step = (value * length).max(last_step / 4.0);
+                    basis.exchange(slot, row, &rows.row(row).collect::<Vec<_>>(), rows.y[row]);
+                }
+                // No row depends on this coefficient.
+                None if open && far.is_none() => idle[slot] = true,
+                None => break,
+            }
+        }
+        Ok(vertex)
+    }
+}
+
+/// How far the fitted values move along an edge.
+fn length(gram: &[f64], edge: &[f64]) -> f64 {
+    let terms = gram.chunks(edge.len()).zip(edge).enumerate();
+    let squared: f64 = terms
+        .map(|(row, (gram, value))| value * (2.0 * inner(&gram[..row], edge) + gram[row] * value))
+        .sum();
+    squared.max(f64::MIN_POSITIVE).sqrt()
+}

@@ -1,0 +1,155 @@
+//! Fits that leave no association between the residuals and any one predictor, by a robust
+//! measure: winsorized covariance, the Theil–Sen slope or the median ratio.
+//! The rows must have an intercept.
+
+use rayon::prelude::*;
+
+use super::Fit;
+use super::basis::{inner, shift};
+use super::order::{median, nth};
+use super::rows::{NOISE, Rows, Sums};
+use super::slopes::Slopes;
+use crate::control::Control;
+use crate::error::Result;
+use crate::learn::linalg::{Cholesky, Matrix, dot};
+
+/// A robust slope of its second argument on its first.
+pub type Slope<'a> = dyn Fn(&[f64], &[f64]) -> Result<f64> + Sync + 'a;
+
+/// Pulls the `tail` lowest and highest values in to the next one, and centres. Gives the mean.
+fn winsorize(values: &mut [f64], tail: usize) -> f64 {
+    let mut spare = values.to_vec();
+    let low = nth(&mut spare, tail);
+    let high = nth(&mut spare[tail..], values.len() - 2 * tail - 1);
+    values.iter_mut().for_each(|value| *value = value.max(low).min(high));
+    let mean = if low == high { low } else { values.iter().sum::<f64>() / values.len() as f64 };
+    values.iter_mut().for_each(|value| *value -= mean);
+    mean
+}
+
+/// The winsorized predictors, without the intercept.
+pub struct Winsorized {
+    values: Vec<f64>,
+    means: Vec<f64>,
+    /// Of the centred columns.
+    gram: Vec<f64>,
+    factor: Cholesky,
+    tail: usize,
+}
+
+impl Winsorized {
+    /// A column that winsorizing would flatten or make collinear, such as a rare dummy, is left whole.
+    pub fn new(x: Matrix, trim: f64) -> Self {
+        let (count, size) = (x.rows, x.columns - 1);
+        let tail = ((trim * count as f64 + 1e-9) as usize).min((count - 1) / 2);
+        let mut tails = vec![tail; size];
+        loop {
+            let mut values = x.values[count..].to_vec();
+            let columns = values.chunks_mut(count).zip(&tails);
+            let means = columns.map(|(column, &tail)| winsorize(column, tail)).collect();
+            let sums = Sums::unweighted(Matrix::new(&values, count, size));
+            let factor = sums.factor();
+            let lost: Vec<_> = (0..size).filter(|&at| !factor.keeps(at) && tails[at] > 0).collect();
+            if lost.is_empty() {
+                return Self { values, means, gram: sums.gram, factor, tail };
+            }
+            lost.into_iter().for_each(|column| tails[column] = 0);
+        }
+    }
+
+    /// The step from `fit`, how far it moves a typical fitted value, and the winsorized spread of
+    /// the residuals.
+    fn regress(&self, rows: &Rows, fit: &[f64]) -> (Vec<f64>, f64, f64) {
+        let (mut residuals, count) = (rows.residuals(fit), rows.len() as f64);
+        let centre = winsorize(&mut residuals, self.tail);
+        let products: Vec<_> = self.values.chunks(rows.len()).map(|x| dot(x, &residuals)).collect();
+        let mut step = products.clone();
+        self.factor.solve(&mut step);
+        let movement = (inner(&step, &products).abs() / count).sqrt();
+        step.insert(0, centre - inner(&step, &self.means));
+        (step, movement, (dot(&residuals, &residuals) / count).sqrt())
+    }
+
+    /// Least squares on the winsorized columns, then on winsorized residuals for `rounds` rounds.
+    pub fn fit(&self, rows: &Rows, rounds: usize, control: &Control) -> Result<Fit> {
+        let (mut fit, _, spread) = self.regress(rows, &vec![0.0; rows.columns]);
+        let (mut closest, mut latest) = ((f64::INFINITY, fit.clone()), 0.0);
+        for _ in 0..rounds {
+            control.check()?;
+            let (step, movement, _) = self.regress(rows, &fit);
+            if movement < closest.0 {
+                closest = (movement, fit.clone());
+            }
+            shift(&mut fit, 1.0, &step);
+            latest = movement;
+            if movement <= 1e-8 * spread || movement > 100.0 * closest.0 {
+                break;
+            }
+        }
+        // Rounds can also lead away from the solution.
+        let fit = if latest > closest.0 { closest.1 } else { fit };
+        Ok(Fit { converged: latest <= 1e-4 * spread, zero_scale: spread < NOISE, ..Fit::new(fit) })
+    }
+
+    /// Moves the slopes until `slope` finds none between any predictor and the residuals. All move
+    /// at once, allowing for their correlation. The steps are damped, as in the Levenberg-Marquardt
+    /// method, because a median responds to them only roughly as a mean would.
+    pub fn balance(
+        &self,
+        rows: &Rows,
+        slope: &Slope,
+        rounds: usize,
+        control: &Control,
+    ) -> Result<Fit> {
+        let size = rows.columns - 1;
+        let mut fit = self.fit(rows, 5, control)?.coefficients;
+        let spread = self.regress(rows, &fit).2 + 1e3 * NOISE;
+        let (mut closest, mut previous) = ((f64::INFINITY, fit.clone()), f64::INFINITY);
+        let mut damping = 0.02;
+        for _ in 0..rounds {
+            let residuals = rows.residuals(&fit);
+            let slopes = (1..=size).into_par_iter().map(|column| {
+                control.check().and_then(|()| slope(rows.matrix().column(column), &residuals))
+            });
+            let slopes = slopes.collect::<Result<Vec<_>>>()?;
+            let squares = self.gram.iter().step_by(size + 1);
+            let mut sums = Sums {
+                gram: self.gram.clone(),
+                pull: squares.zip(&slopes).map(|(a, b)| a * b).collect(),
+            };
+            // The typical slope left, in standard errors.
+            let left = (inner(&sums.pull, &slopes) / size as f64).sqrt() / spread;
+            if left < closest.0 {
+                closest = (left, fit.clone());
+            }
+            damping = if left < previous { damping / 1.5 } else { f64::max(4.0 * damping, 0.2) };
+            if left < 0.01 || damping > 30.0 {
+                break;
+            }
+            sums.gram.iter_mut().step_by(size + 1).for_each(|square| *square *= 1.0 + damping);
+            shift(&mut fit[1..], 1.0, &sums.step());
+            previous = left;
+        }
+        Ok(Fit { converged: closest.0 < 0.2, ..Fit::new(centred(rows, closest.1)) })
+    }
+}
+
+/// `fit` with the intercept that makes the median residual zero.
+pub fn centred(rows: &Rows, mut fit: Vec<f64>) -> Vec<f64> {
+    fit[0] = 0.0;
+    fit[0] = median(&mut rows.residuals(&fit));
+    fit
+}
+
+pub fn median_slope(x: &[f64], y: &[f64], control: &Control) -> Result<f64> {
+    Slopes::new(x, y).median(control)
+}
+
+/// The median slope of the lines from the point of medians. Where it is zero, the residuals are
+/// as often positive as negative on each side of the median of `x`, as those of a deep fit are.
+pub fn median_ratio(x: &[f64], y: &[f64]) -> f64 {
+    let [x_centre, y_centre] = [x, y].map(|values| median(&mut values.to_vec()));
+    let others = x.iter().zip(y).filter(|&(&x, _)| x != x_centre);
+    let mut ratios: Vec<_> = others.map(|(x, y)| (y - y_centre) / (x - x_centre)).collect();
+    if ratios.is_empty() { 0.0 } else { median(&mut ratios) }
+}

@@ -1,0 +1,296 @@
+//! The rows of one fit in standard units, and the passes over them that every method shares.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use fearless_simd::{Level, dispatch};
+use rayon::prelude::*;
+
+use crate::learn::linalg::{Cholesky, Matrix, add_scaled, dot};
+use crate::random::{Stream, derive, mix};
+
+/// Rows that stay in the nearest cache while every column visits them.
+const BLOCK: usize = 512;
+/// Rows for one thread. Sums are added part by part, so threads never change an answer.
+pub const PART: usize = 32 * BLOCK;
+/// In standard units, a residual or a scale below this is rounding noise.
+pub const NOISE: f64 = 1e-10;
+
+pub struct Rows<'a> {
+    /// Column-major, with the intercept first if there is one.
+    pub x: Cow<'a, [f64]>,
+    pub y: Vec<f64>,
+    pub weights: Option<Cow<'a, [f64]>>,
+    pub columns: usize,
+}
+
+/// Calls `job` on each block of `values` with the number of the block's first row.
+fn for_blocks(values: &mut [f64], job: impl Fn(usize, &mut [f64]) + Sync) {
+    let run = |(part, values): (usize, &mut [f64])| {
+        for (block, values) in values.chunks_mut(BLOCK).enumerate() {
+            job(part * PART + block * BLOCK, values);
+        }
+    };
+    if values.len() <= PART {
+        run((0, values));
+    } else {
+        values.par_chunks_mut(PART).enumerate().for_each(run);
+    }
+}
+
+/// Writes `X b`, added to `base` if there is one.
+pub fn combine(x: Matrix, base: Option<&[f64]>, factors: &[f64], sign: f64, out: &mut Vec<f64>) {
+    out.resize(x.rows, 0.0);
+    for_blocks(out, |first, block| {
+        match base {
+            Some(base) => block.copy_from_slice(&base[first..][..block.len()]),
+            None => block.fill(0.0),
+        }
+        for (column, &factor) in factors.iter().enumerate() {
+            add_scaled(block, sign * factor, &x.column(column)[first..]);
+        }
+    });
+}
+
+/// `X'WX` (row-major, lower triangle) and `X'v`.
+pub struct Sums {
+    pub gram: Vec<f64>,
+    pub pull: Vec<f64>,
+}
+
+impl Sums {
+    /// `terms` gives `w` and `v` of a row from its number and its entry in `values`.
+    pub fn new(
+        x: Matrix,
+        values: &[f64],
+        weights: Option<&[f64]>,
+        terms: impl Fn(usize, f64) -> (f64, f64) + Sync,
+    ) -> Self {
+        let size = x.columns;
+        let part = |start: usize| {
+            let mut sums = Self { gram: vec![0.0; size * size], pull: vec![0.0; size] };
+            let mut buffers = [[0.0; BLOCK]; 3];
+            for first in (start..x.rows.min(start + PART)).step_by(BLOCK) {
+                let span = first..x.rows.min(first + BLOCK);
+                let [w, v, weighted] = buffers.each_mut().map(|buffer| &mut buffer[..span.len()]);
+                let block = |column: usize| &x.column(column)[span.clone()];
+                dispatch!(Level::new(), _simd => {
+                    let slots = w.iter_mut().zip(v.iter_mut()).zip(&values[span.clone()]);
+                    for (row, ((w, v), &value)) in slots.enumerate() {
+                        (*w, *v) = terms(first + row, value);
+                    }
+                });
+                if let Some(weights) = weights {
+                    for ((w, v), weight) in w.iter_mut().zip(v.iter_mut()).zip(&weights[first..]) {
+                        (*w, *v) = (*w * weight, *v * weight);
+                    }
+                }
+                for row in 0..size {
+                    dispatch!(Level::new(), _simd => {
+                        for ((product, w), x) in weighted.iter_mut().zip(&*w).zip(block(row)) {
+                            *product = w * x;
+                        }
+                    });
+                    for column in 0..=row {
+                        sums.gram[row * size + column] += dot(weighted, block(column));
+                    }
+                    sums.pull[row] += dot(v, block(row));
+                }
+            }
+            sums
+        };
+        if x.rows <= PART {
+            return part(0);
+        }
+        let mut parts: Vec<_> =
+            (0..x.rows.div_ceil(PART)).into_par_iter().map(|index| part(index * PART)).collect();
+        let mut total = parts.swap_remove(0);
+        for part in parts {
+            add_scaled(&mut total.gram, 1.0, &part.gram);
+            add_scaled(&mut total.pull, 1.0, &part.pull);
+        }
+        total
+    }
+
+    pub fn unweighted(x: Matrix) -> Self {
+        Self::new(x, x.column(0), None, |_, _| (1.0, 0.0))
+    }
+
+    /// Leaves out a column when no more than `share` of its sum of squares is its own.
+    pub fn factor_above(&self, share: f64) -> Cholesky {
+        let size = self.pull.len();
+        Cholesky::new(self.gram.clone(), size, |column| {
+            share * self.gram[column * (size + 1)].abs()
+        })
+    }
+
+    pub fn factor(&self) -> Cholesky {
+        self.factor_above(1e-14)
+    }
+
+    /// The change in the coefficients. One that these rows cannot tell stays as it is.
+    pub fn step(&self) -> Vec<f64> {
+        let mut step = self.pull.clone();
+        self.factor().solve(&mut step);
+        step
+    }
+
+    /// `fit` after the step. Solving for a change also mends the rounding of earlier steps.
+    pub fn moved(&self, fit: &[f64]) -> Vec<f64> {
+        let mut moved = self.step();
+        add_scaled(&mut moved, 1.0, fit);
+        moved
+    }
+}
+
+/// Combinations of columns that are orthonormal under a Gram matrix.
+pub struct Whitening {
+    /// Combination `j` uses the first `j + 1` columns.
+    combinations: Vec<Vec<f64>>,
+    pub log_determinant: f64,
+    /// Some column is explained by the others. It is given a spread just above rounding noise.
+    pub singular: bool,
+}
+
+impl Whitening {
+    pub fn new(gram: &[f64], size: usize) -> Self {
+        let mut whitening =
+            Self { combinations: Vec::new(), log_determinant: 0.0, singular: false };
+        for column in 0..size {
+            let products = &gram[column * size..][..=column];
+            let mut combination = vec![0.0; column + 1];
+            let mut left = products[column];
+            combination[column] = 1.0;
+            for earlier in &whitening.combinations {
+                let shared = dot(earlier, &products[..earlier.len()]);
+                add_scaled(&mut combination[..earlier.len()], -shared, earlier);
+                left -= shared * shared;
+            }
+            let floor = 1e-12 * products[column].max(NOISE);
+            whitening.singular |= left <= floor;
+            let left = left.max(floor);
+            combination.iter_mut().for_each(|factor| *factor /= left.sqrt());
+            whitening.combinations.push(combination);
+            whitening.log_determinant += left.ln();
+        }
+        whitening
+    }
+
+    /// Writes `x' G⁻¹ x` for each row.
+    pub fn squared_lengths(&self, x: Matrix, out: &mut Vec<f64>) {
+        out.resize(x.rows, 0.0);
+        for_blocks(out, |first, block| {
+            let mut buffer = [0.0; BLOCK];
+            let score = &mut buffer[..block.len()];
+            block.fill(0.0);
+            for combination in &self.combinations {
+                score.fill(0.0);
+                for (column, &factor) in combination.iter().enumerate() {
+                    add_scaled(score, factor, &x.column(column)[first..]);
+                }
+                block.iter_mut().zip(&*score).for_each(|(sum, score)| *sum += score * score);
+            }
+        });
+    }
+}
+
+/// A seeded shuffle that depends on what the rows hold, and not on the order they came in.
+pub fn shuffled_order<'a>(
+    count: usize,
+    columns: impl Iterator<Item = &'a [f64]>,
+    seed: u64,
+) -> Vec<usize> {
+    let mut keyed: Vec<(u64, usize)> = (0..count).map(|row| (0, row)).collect();
+    for column in columns {
+        for ((key, _), value) in keyed.iter_mut().zip(column) {
+            *key = mix(key.wrapping_add((value + 0.0).to_bits()).wrapping_add(1));
+        }
+    }
+    keyed.sort_unstable_by_key(|&(key, _)| key);
+    let mut order: Vec<_> = keyed.into_iter().map(|(_, row)| row).collect();
+    Stream::new(derive(seed, "row order"), 0).shuffle(&mut order);
+    order
+}
+
+pub fn pick(values: &[f64], rows: &[usize]) -> Vec<f64> {
+    rows.iter().map(|&row| values[row]).collect()
+}
+
+impl Rows<'_> {
+    pub fn len(&self) -> usize {
+        self.y.len()
+    }
+
+    pub fn matrix(&self) -> Matrix<'_> {
+        Matrix::new(&self.x, self.len(), self.columns)
+    }
+
+    pub fn row(&self, row: usize) -> impl Iterator<Item = f64> + '_ {
+        self.x[row..].iter().step_by(self.len()).copied()
+    }
+
+    pub fn weights(&self) -> Option<&[f64]> {
+        self.weights.as_deref()
+    }
+
+    #[inline]
+    pub fn weight(&self, row: usize) -> f64 {
+        self.weights().map_or(1.0, |weights| weights[row])
+    }
+
+    pub fn take(&self, rows: &[usize]) -> Rows<'static> {
+        Rows {
+            x: self.matrix().take(rows).into(),
+            y: pick(&self.y, rows),
+            weights: self.weights().map(|weights| pick(weights, rows).into()),
+            columns: self.columns,
+        }
+    }
+
+    pub fn slice(&self, run: Range<usize>) -> Rows<'_> {
+        let columns: Vec<_> =
+            self.x.chunks(self.len()).map(|column| &column[run.clone()]).collect();
+        Rows {
+            x: columns.concat().into(),
+            y: self.y[run.clone()].to_vec(),
+            weights: self.weights().map(|weights| weights[run].into()),
+            columns: self.columns,
+        }
+    }
+
+    /// The same rows in `shuffled_order`, so that any run of them is a random sample.
+    pub fn shuffled(&self, seed: u64) -> Rows<'static> {
+        let columns = self.x.chunks(self.len()).chain([&self.y[..]]).chain(self.weights());
+        self.take(&shuffled_order(self.len(), columns, seed))
+    }
+
+    pub fn write_residuals(&self, fit: &[f64], out: &mut Vec<f64>) {
+        combine(self.matrix(), Some(&self.y), fit, -1.0, out);
+    }
+
+    pub fn residuals(&self, fit: &[f64]) -> Vec<f64> {
+        let mut residuals = Vec::new();
+        self.write_residuals(fit, &mut residuals);
+        residuals
+    }
+
+    /// The sums for one step of weighted least squares from a fit with these residuals.
+    pub fn reweighted(&self, residuals: &[f64], weight: impl Fn(usize, f64) -> f64 + Sync) -> Sums {
+        Sums::new(self.matrix(), residuals, self.weights(), |row, residual| {
+            let weight = weight(row, residual);
+            (weight, weight * residual)
+        })
+    }
+
+    pub fn least_squares(&self, weight: impl Fn(usize) -> f64 + Sync) -> Vec<f64> {
+        self.reweighted(&self.y, |row, _| weight(row)).step()
+    }
+
+    /// The diagonal of the unweighted hat matrix.
+    pub fn hat(&self) -> Vec<f64> {
+        let mut hat = Vec::new();
+        Whitening::new(&Sums::unweighted(self.matrix()).gram, self.columns)
+            .squared_lengths(self.matrix(), &mut hat);
+        hat
+    }
+}

@@ -1,0 +1,122 @@
+//! Selection and least squares as one estimator, which resampling repeats.
+
+use super::stepwise::{self, Plan};
+use super::subsets::{self, Goal};
+use super::{Candidates, Problem, ROUNDING};
+use crate::control::Control;
+use crate::error::Result;
+use crate::learn::echelon::Echelon;
+use crate::learn::linalg::{Matrix, dot};
+use crate::learn::qr::{self, Shifted, Whitener};
+use crate::learn::{Estimator, Fitter};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Method {
+    /// The one subset with the least AIC.
+    BestSubset,
+    Stepwise(Plan),
+}
+
+impl Method {
+    pub fn choose(
+        self,
+        problem: &Problem,
+        parallel: bool,
+        control: &Control,
+    ) -> Result<Vec<usize>> {
+        let goal = Goal { penalty: 2.0, by_size: false, keep: 1, max_size: usize::MAX };
+        Ok(match self {
+            Self::BestSubset => subsets::search(problem, goal, parallel, control)?.concat(),
+            Self::Stepwise(plan) => stepwise::walk(problem, plan, control)?.chosen,
+        })
+    }
+}
+
+/// It takes each row for one case, so counts must come as repeated rows.
+#[derive(Debug, Clone)]
+pub struct Selecting {
+    pub candidates: Candidates,
+    pub method: Method,
+    pub intercept: bool,
+}
+
+impl Estimator for Selecting {
+    fn prepare<'a>(&'a self, x: Matrix<'a>, weights: Option<&'a [f64]>) -> Box<dyn Fitter + 'a> {
+        let unstoppable = Control::default();
+        let shift_of =
+            |j: usize| if self.intercept && j > 0 && x.rows > 0 { x.at(0, j) } else { 0.0 };
+        // The first column stands in for the outcome, which comes later.
+        let columns: Vec<Shifted> =
+            (0..x.columns).chain([0]).map(|j| (x.column(j), shift_of(j))).collect();
+        let upper = qr::triangle(&columns, weights, &unstoppable).expect("nothing stops it");
+        let shift: Vec<f64> = (0..x.columns).map(shift_of).collect();
+        let norm = |j: usize| {
+            let squares = |row: &[f64]| (row[j] + row[0] * shift[j]).powi(2);
+            upper.chunks_exact(columns.len()).map(squares).sum::<f64>().sqrt()
+        };
+        let norms: Vec<f64> = (0..x.columns).map(norm).collect();
+        let design = Echelon::reveal(upper, &norms);
+
+        let (rank, upper) = (design.rank(), design.upper());
+        let columns = design.kept().into_iter().map(|j| columns[j]).collect();
+        let mut basis = vec![0.0; x.rows * rank];
+        let whitener = Whitener { columns, upper: Matrix::new(&upper, rank, rank) };
+        whitener.basis(x.rows, &mut basis, &unstoppable).expect("nothing stops it");
+        let cases = weights.map_or(x.rows, |all| all.iter().filter(|&&w| w > 0.0).count()) as f64;
+        Box::new(Prepared { selecting: self, weights, design, norms, shift, basis, cases })
+    }
+
+    fn cost(&self, rows: usize, columns: usize) -> f64 {
+        let (terms, columns) = (self.candidates.terms.len() as f64, columns as f64);
+        let search = match self.method {
+            Method::BestSubset => {
+                // Bounds prune less when there are few rows for each column.
+                let crowding = 1.0 + (5.0 * columns / rows as f64).min(3.0).powi(2);
+                100.0 * columns * columns * (1.0 + crowding * ((terms - 20.0) / 3.5).exp2())
+            }
+            Method::Stepwise(_) => (3.0 + terms / 8.0) * (2000.0 + 10.0 * columns * columns),
+        };
+        rows as f64 * (2.0 + 0.4 * columns) + 2000.0 + search
+    }
+}
+
+struct Prepared<'a> {
+    selecting: &'a Selecting,
+    weights: Option<&'a [f64]>,
+    design: Echelon,
+    norms: Vec<f64>,
+    shift: Vec<f64>,
+    /// Orthonormal under the weights, with one column for each row of `design`.
+    basis: Vec<f64>,
+    cases: f64,
+}
+
+impl Fitter for Prepared<'_> {
+    fn coefficients(&self, y: &[f64], control: &Control) -> Result<Vec<f64>> {
+        let Selecting { candidates, method, intercept, .. } = self.selecting;
+        let y_shift = y.first().copied().filter(|_| *intercept).unwrap_or(0.0);
+        let shifted: Vec<f64> = y.iter().map(|value| value - y_shift).collect();
+        let weighted: Option<Vec<f64>> =
+            self.weights.map(|weights| shifted.iter().zip(weights).map(|(y, w)| y * w).collect());
+        let weighted = weighted.as_ref().unwrap_or(&shifted);
+        let effects: Vec<f64> =
+            self.basis.chunks_exact(y.len().max(1)).map(|column| dot(column, weighted)).collect();
+        let rss = (dot(&shifted, weighted) - dot(&effects, &effects)).max(0.0);
+        let design = self.design.with_outcome(&effects, rss);
+
+        // An RSS found by subtraction is known to fewer digits than one from a triangle.
+        let problem = Problem::new(candidates, &design, &self.norms, self.cases, 1e-12);
+        let mut columns = candidates.forced.clone();
+        for term in method.choose(&problem, false, control)? {
+            columns.extend(candidates.terms[term].columns.clone());
+        }
+        columns.sort_unstable();
+        let chosen = design.rearranged(0, &columns, |place| ROUNDING * self.norms[columns[place]]);
+        let mut coefficients = vec![0.0; design.columns()];
+        for (&column, coefficient) in columns.iter().zip(chosen.coefficients()) {
+            coefficients[column] = coefficient;
+        }
+        coefficients[0] += y_shift - dot(&coefficients, &self.shift);
+        Ok(coefficients)
+    }
+}

@@ -1,0 +1,87 @@
+//! Trying every small set of columns, where that is quicker than bounding them.
+//!
+//! Cross products make each set cost a few operations, but lose digits. So this only names the
+//! sets that come close, and the triangle has the last word.
+
+use crate::learn::echelon::Echelon;
+use crate::learn::linalg::short_add;
+
+/// The sieve gives up when less than this share of a column's sum of squares is left.
+const LEAST_PIVOT: f64 = 1e-5;
+const SLACK: f64 = 1e-4;
+
+/// How many sets of up to `depth` columns there are.
+pub fn sets(columns: usize, depth: usize) -> f64 {
+    let next = |count: &mut f64, size: usize| {
+        *count *= (columns - size) as f64 / (size + 1) as f64;
+        Some(*count)
+    };
+    (0..depth).scan(1.0, next).sum()
+}
+
+/// The sets of columns, as bits, whose RSS may be within `bars[size - 1]`, each with a lower bound
+/// on that RSS. Gives nothing if the columns are nearly collinear.
+#[inline(always)]
+pub fn sieve(echelon: &Echelon, bars: &[f64]) -> Option<Vec<(u64, f64)>> {
+    let (count, depth) = (echelon.columns(), bars.len());
+    let width = count + 1;
+    // The upper triangle of the cross products, with the outcome last.
+    let mut products = vec![0.0; count * width];
+    for (index, row) in (0..echelon.rank()).map(|index| (index, echelon.row(index))) {
+        for (column, sums) in products.chunks_exact_mut(width).enumerate().skip(index) {
+            short_add(&mut sums[column..], row[column], &row[column..]);
+        }
+    }
+    let total = echelon.rss + echelon.explained(0..echelon.rank());
+    // For each depth, what the columns chosen so far leave of each later column's sum of squares,
+    // of its product with the outcome, and of the outcome's sum of squares.
+    let mut squares = vec![0.0; depth * count];
+    let mut links = vec![0.0; depth * count];
+    let mut left = vec![total * (1.0 - SLACK); depth];
+    for (column, sums) in products.chunks_exact(width).enumerate() {
+        (squares[column], links[column]) = (sums[column], sums[count]);
+    }
+    let mut factor = vec![0.0; depth * count];
+    let mut chosen: Vec<usize> = Vec::with_capacity(depth);
+    let mut found = Vec::new();
+    loop {
+        let (level, from) = (chosen.len(), chosen.last().map_or(0, |last| last + 1));
+        let needed = left[level] - bars[level];
+        for column in from..count {
+            let (square, link) = (squares[level * count + column], links[level * count + column]);
+            if square <= LEAST_PIVOT * products[column * width + column] {
+                return None;
+            }
+            if link * link >= needed * square {
+                let set = chosen.iter().fold(1 << column, |set, earlier| set | 1 << earlier);
+                found.push((set, left[level] - link * link / square));
+            }
+        }
+        // Moves on to the next set that has columns after its last.
+        let mut pivot = if level + 1 < depth { from } else { count };
+        while pivot + 1 >= count {
+            match chosen.pop() {
+                Some(last) => pivot = last + 1,
+                None => return Some(found),
+            }
+        }
+        let level = chosen.len();
+        chosen.push(pivot);
+        // One row of a Cholesky factor takes the pivot out of the later columns.
+        let (earlier, row) = factor.split_at_mut(level * count);
+        let row = &mut row[pivot + 1..count];
+        row.copy_from_slice(&products[pivot * width..][pivot + 1..count]);
+        for earlier in earlier.chunks_exact(count) {
+            short_add(row, -earlier[pivot], &earlier[pivot + 1..]);
+        }
+        let here = level * count + pivot;
+        let scale = 1.0 / squares[here].sqrt();
+        let effect = links[here] * scale;
+        left[level + 1] = left[level] - effect * effect;
+        for (at, value) in (here + 1..).zip(row) {
+            *value *= scale;
+            squares[at + count] = squares[at] - *value * *value;
+            links[at + count] = links[at] - *value * effect;
+        }
+    }
+}

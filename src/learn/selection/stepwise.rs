@@ -1,0 +1,174 @@
+//! Adding and removing one term at a time.
+
+use std::collections::HashSet;
+
+use super::{Lineup, Problem, Share, project};
+use crate::control::Control;
+use crate::error::Result;
+use crate::learn::tails::f_tail;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Criterion {
+    /// Remove the term with the largest p above this, or else add that with the smallest below it.
+    PValue(f64),
+    /// Make the move that most lowers `n ln RSS` plus this much for each coefficient.
+    Penalty(f64),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Plan {
+    pub criterion: Criterion,
+    pub adds: bool,
+    pub removes: bool,
+    pub starts_full: bool,
+}
+
+/// A move, with the partial F test of its term.
+#[derive(Debug, Clone, Copy)]
+pub struct Step {
+    pub term: usize,
+    pub added: bool,
+    pub df: usize,
+    pub df_residual: f64,
+    pub f: f64,
+    /// The RSS with the term over the RSS without it.
+    ratio: f64,
+}
+
+impl Step {
+    /// A term that adds no rank has p = 1.
+    pub fn p_value(&self) -> f64 {
+        if self.df == 0 { 1.0 } else { f_tail(self.f, self.df as f64, self.df_residual) }
+    }
+}
+
+pub struct Walk {
+    pub chosen: Vec<usize>,
+    pub path: Vec<Step>,
+    /// The RSS and rank of the first model, and of the model after each step.
+    pub models: Vec<(f64, usize)>,
+}
+
+pub fn walk(problem: &Problem, plan: Plan, control: &Control) -> Result<Walk> {
+    let count = problem.all.terms.len();
+    // The model's terms stand first in the lineup.
+    let mut lineup = problem.all.clone();
+    let mut chosen = vec![plan.starts_full; count];
+    let mut seen = HashSet::from([chosen.clone()]);
+    let (mut path, mut models) = (Vec::new(), Vec::new());
+    loop {
+        control.check()?;
+        let size = chosen.iter().filter(|&&chosen| chosen).count();
+        models.push((lineup.rss(size), lineup.rank(size)));
+        let moves = possible_steps(problem, &lineup, &chosen, plan);
+        let Some(step) = best_step(&moves, plan.criterion, problem.cases) else { break };
+        chosen[step.term] = step.added;
+        // With terms of several columns, a walk by p-values could go round in a circle.
+        if !seen.insert(chosen.clone()) {
+            chosen[step.term] = !step.added;
+            break;
+        }
+        path.push(step);
+        let mut places: Vec<usize> = (0..count).collect();
+        places.sort_by_key(|&place| !chosen[lineup.terms[place]]);
+        lineup = problem.arranged(&lineup, 0, places.into_iter());
+    }
+    Ok(Walk { chosen: (0..count).filter(|&term| chosen[term]).collect(), path, models })
+}
+
+/// Every move that keeps each interaction with its parts, in the order of the terms.
+fn possible_steps(problem: &Problem, lineup: &Lineup, chosen: &[bool], plan: Plan) -> Vec<Step> {
+    let (terms, echelon) = (&problem.candidates.terms, &lineup.echelon);
+    let size = chosen.iter().filter(|&&chosen| chosen).count();
+    let outside = lineup.rank(size) - lineup.held_rank..echelon.rank();
+    let rss = lineup.rss(size);
+    let df_residual = problem.cases - lineup.rank(size) as f64;
+    let step = |term: usize, added: bool, (squares, df): Share| {
+        let (with, without, df_residual) = match added {
+            true => (rss - squares, rss, df_residual - df as f64),
+            false => (rss, rss + squares, df_residual),
+        };
+        // The subtraction leaves rounding error where a term completes a perfect fit.
+        let with = with.max(problem.perfect).max(1e-15 * without);
+        let ratio = if df == 0 { 1.0 } else { with / without.max(with) };
+        let f = (1.0 / ratio - 1.0) * df_residual / df as f64;
+        Step { term, added, df, df_residual, f, ratio }
+    };
+    let mut steps = Vec::new();
+    if plan.removes {
+        let mut needed = vec![false; terms.len()];
+        for &need in lineup.terms[..size].iter().flat_map(|&term| &terms[term].needs) {
+            needed[need] = true;
+        }
+        let (losses, _) = problem.losses(&problem.arranged(lineup, 0, 0..size));
+        let free = lineup.terms.iter().zip(losses).filter(|(term, _)| !needed[**term]);
+        steps.extend(free.map(|(&term, loss)| step(term, false, loss)));
+    }
+    if plan.adds {
+        let residual: Vec<f64> = outside.clone().map(|row| echelon.effect(row)).collect();
+        let mut vectors = Vec::new();
+        for (place, &term) in lineup.terms.iter().enumerate().skip(size) {
+            if terms[term].needs.iter().all(|&need| chosen[need]) {
+                vectors.clear();
+                for column in lineup.starts[place]..lineup.starts[place + 1] {
+                    vectors.extend(outside.clone().map(|row| echelon.row(row)[column]));
+                }
+                let added = step(
+                    term,
+                    true,
+                    project(&mut vectors, &residual, problem.floors(term), &mut []),
+                );
+                steps.extend((added.df > 0 && added.df_residual > 0.0).then_some(added));
+            }
+        }
+    }
+    steps.sort_by_key(|step| step.term);
+    steps
+}
+
+fn best_step(steps: &[Step], criterion: Criterion, cases: f64) -> Option<Step> {
+    // As in R, a term that the others explain goes first, and the last such term before the rest.
+    if let Some(redundant) = steps.iter().rfind(|step| step.df == 0) {
+        return Some(*redundant);
+    }
+    let of_kind = |added: bool| steps.iter().filter(move |step| step.added == added);
+    match criterion {
+        Criterion::Penalty(penalty) => {
+            let change = |step: &Step| {
+                let by_adding = cases * step.ratio.ln() + penalty * step.df as f64;
+                if step.added { by_adding } else { -by_adding }
+            };
+            least(steps.iter(), change).filter(|step| change(step) < -1e-7)
+        }
+        Criterion::PValue(alpha) => {
+            let extreme = |added: bool| {
+                let sign = if added { 1.0 } else { -1.0 };
+                let mut dfs: Vec<usize> = of_kind(added).map(|step| step.df).collect();
+                dfs.sort_unstable();
+                dfs.dedup();
+                // At equal degrees of freedom the RSS orders the p-values, which are slow to find.
+                let leader = |df: usize| {
+                    let alike = of_kind(added).filter(|step| step.df == df);
+                    least(alike, |step| sign * cases * step.ratio.ln())
+                };
+                let mut leaders: Vec<Step> = dfs.into_iter().filter_map(leader).collect();
+                // Where several p-values underflow to zero, the better fit goes first.
+                leaders.sort_by(|left, right| left.ratio.total_cmp(&right.ratio));
+                least(leaders.iter(), |step| sign * step.p_value().max(1e-300).ln())
+            };
+            // A saturated model has no p-values, and has to shrink.
+            let removal =
+                extreme(false).filter(|step| step.df_residual < 1.0 || step.p_value() > alpha);
+            removal.or_else(|| extreme(true).filter(|step| step.p_value() < alpha))
+        }
+    }
+}
+
+/// The first step whose key is least. A difference that rounding could make does not count.
+fn least<'a>(steps: impl Iterator<Item = &'a Step>, key: impl Fn(&Step) -> f64) -> Option<Step> {
+    let clearly_less = |new: f64, old: f64| new < old - 1e-9 * (1.0 + old.abs());
+    let keyed = steps.map(|step| (key(step), *step));
+    keyed
+        .reduce(|best, next| if clearly_less(next.0, best.0) { next } else { best })
+        .map(|best| best.1)
+}

@@ -1,0 +1,174 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import unioda
+from unioda import InputError
+from unioda.analyses import fitting
+from unioda.analyses.streaming import chunks, passes
+
+pytestmark = pytest.mark.usefixtures("streams")
+BARE = {"permutations": 0, "validate": None}
+WORDS = ["never", "seldom", "at times", "often", "always", "unused"]
+
+
+def held_out_rows(rows, seed=0):
+    return np.random.default_rng([seed, 1]).random(rows) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ a + b", {}),
+        ("y ~ gappy * g + C(b)", {"objective": "kappa"}),
+        ("y ~ b + g", {"objective": "mae", "degenerate": True}),
+        ("word ~ a + g", {"levels": WORDS, "min_size": 900}),
+        ("y ~ a + figures", {"missing": {"figures": ["refused"], "y": [3]}}),
+        ("y ~ gappy + g", {"weights": "w"}),
+        ("y ~ gappy + b", {"counts": "c"}),
+        ("y ~ a + b - 1", {"weights": "w", "counts": "c", "objective": "accuracy"}),
+    ],
+)
+def test_a_stream_gives_the_model_of_the_rows_in_memory(survey, formula, options):
+    streamed = unioda.fit(formula, survey.lazy(), permutations=0, **options)
+    whole = unioda.fit(formula, survey, **BARE, **options)
+    assert streamed.procedure is None
+    assert (streamed.n, streamed.dropped) == (whole.n, whole.dropped)
+    assert streamed.rule.classes == whole.rule.classes
+    assert streamed.rule.cutpoints == pytest.approx(whole.rule.cutpoints, rel=1e-12)
+    assert streamed.rule.outcome.to_dict() == whole.rule.outcome.to_dict()
+    for ours, theirs in (streamed, whole), (streamed.standard, whole.standard):
+        assert ours.training.confusion == pytest.approx(theirs.training.confusion)
+        assert (ours.training.unweighted.confusion == theirs.training.unweighted.confusion).all()
+    assert streamed.regression.std_errors == pytest.approx(whole.regression.std_errors)
+    assert streamed.regression.press == pytest.approx(whole.regression.press)
+    assert streamed.validation.unweighted.confusion.sum() == pytest.approx(whole.n / 10, rel=0.15)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_the_held_out_tenth_equals_a_hold_out_of_those_rows(survey, weights):
+    held = held_out_rows(survey.height, seed=4)
+    alone = pl.int_range(pl.len()) == int(held.argmax())
+    data = survey.with_columns(g=pl.when(alone).then(pl.lit("east")).otherwise("g"))
+    options = {"weights": weights, "permutations": 0}
+    streamed = unioda.fit("y ~ a + g", data.lazy(), seed=4, **options)
+    plain = unioda.fit("y ~ a + g", data.filter(~held), validate=data.filter(held), **options)
+    assert streamed.validation.method == "split"
+    assert streamed.validation.unseen == plain.validation.unseen == 1
+    assert streamed.validation.confusion == pytest.approx(plain.validation.confusion)
+    assert streamed.standard.validation.ess == pytest.approx(plain.standard.validation.ess)
+    assert streamed.gain.to_dict() == pytest.approx(plain.gain.to_dict())
+
+
+def test_many_rows_in_memory_are_validated_like_a_stream(survey, monkeypatch):
+    monkeypatch.setattr(fitting, "MOST_FOLDED_ROWS", 1000)
+    options = {"weights": "w", "counts": "c", "permutations": 0, "seed": 2}
+    streamed, whole = (unioda.fit("y ~ a + g", one, **options) for one in (survey.lazy(), survey))
+    assert whole.validation.confusion == pytest.approx(streamed.validation.confusion)
+    assert whole.gain.to_dict() == pytest.approx(streamed.gain.to_dict())
+
+
+def test_a_stream_takes_hold_out_data(survey):
+    training, fresh = survey[:5000], survey[5000:].with_columns(pl.col("g").replace("west", "east"))
+    streamed, whole = (
+        unioda.fit("y ~ a + g", data, validate=fresh, permutations=0)
+        for data in (training.lazy(), training)
+    )
+    assert streamed.validation.to_dict() == whole.validation.to_dict()
+
+
+def test_the_result_says_what_ran_and_can_be_saved(survey, tmp_path):
+    model = unioda.fit("y ~ a + b", survey.lazy(), permutations=99)
+    assert model.significance.p_value == 0.01
+    assert 500 < model.significance.subsample < 700
+    assert "6 passes" in model.notes[0]
+    assert f"random {model.significance.subsample} of the rows" in model.notes[1]
+    assert "held-out tenth" in " ".join(str(model).split())
+    model.save(tmp_path / "model.json")
+    assert unioda.load(tmp_path / "model.json").predict(survey).equals(model.predict(survey))
+
+
+def test_the_size_of_the_chunks_changes_nothing(survey, monkeypatch):
+    first = unioda.fit("y ~ a + b", survey.lazy(), counts="c", permutations=50)
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 999)
+    second = unioda.fit("y ~ a + b", survey.lazy(), counts="c", permutations=50, threads=1)
+    assert first.significance == second.significance
+    assert first.validation.to_dict() == second.validation.to_dict()
+
+
+def test_chunks_may_be_empty_or_wholly_held_out(survey, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(passes, "SAMPLE_CASES", 20)
+    options = {"weights": "w", "permutations": 0}
+    streamed = unioda.fit("y ~ gappy", survey[:60].lazy(), **options)
+    whole = unioda.fit("y ~ gappy", survey[:60], **options)
+    assert whole.dropped
+    assert streamed.validation.method == "split"
+    assert streamed.rule.cutpoints == pytest.approx(whole.rule.cutpoints)
+
+
+def test_the_test_on_a_subsample_holds_its_level_on_noise():
+    random, p_values = np.random.default_rng(0), []
+    for seed in range(100):
+        noise = pl.LazyFrame(random.normal(size=(1000, 4))).with_columns(
+            y=pl.Series(random.integers(0, 3, 1000))
+        )
+        model = unioda.fit("y ~ .", noise, permutations=19, validate=None, seed=seed)
+        p_values.append(model.significance.p_value)
+    # Uniform p-values average 0.525 here, with a standard error of 0.03.
+    assert 0.43 < np.mean(p_values) < 0.62
+
+
+def test_a_stream_with_few_complete_rows_is_fitted_in_memory(survey):
+    data = survey.with_columns(a=pl.when(pl.int_range(pl.len()) % 2000 > 1900).then("a"))
+    options = {"weights": "w", "counts": "c", "permutations": 20}
+    streamed, whole = (unioda.fit("y ~ a + g", one, **options) for one in (data.lazy(), data))
+    assert streamed.to_dict() == whole.to_dict()
+
+
+def test_rows_that_change_their_order_cannot_be_held_out(survey):
+    random = np.random.default_rng(0)
+    shuffled = survey.lazy().map_batches(
+        lambda rows: rows[random.permutation(rows.height)], projection_pushdown=False
+    )
+    with pytest.raises(InputError, match="different order"):
+        unioda.fit("y ~ a", shuffled, permutations=0)
+    expected = unioda.fit("y ~ a", survey, **BARE).rule.cutpoints
+    assert unioda.fit("y ~ a", shuffled, **BARE).rule.cutpoints == pytest.approx(expected)
+
+
+def at_row(number, name, value):
+    return pl.when(pl.int_range(pl.len()) == number - 1).then(value).otherwise(name).alias(name)
+
+
+@pytest.mark.parametrize(
+    ("formula", "change", "message"),
+    [
+        ("y ~ a", at_row(1705, "a", np.inf), r"'a' is infinite in row 5\..*after the first 1,700"),
+        ("y ~ a", at_row(5555, "y", 99), r"missing=\[99\]"),
+        ("a ~ b", pl.col("a"), "looks continuous"),
+        ("word ~ a", pl.col("a"), "text with no order"),
+        ("y ~ figures", pl.col("a"), "should hold numbers"),
+        ("y ~ a", pl.col("a") > 0, "2 distinct scores cannot predict 5 levels"),
+        ("y ~ a", pl.col("a") * np.nan, "no rows"),
+        ("y ~ a + g", pl.lit("north").alias("g"), "only one category"),
+        ("y ~ aa", pl.col("a"), "Did you mean 'a'"),
+    ],
+)
+def test_bad_data_is_refused_as_it_is_in_memory(survey, formula, change, message):
+    with pytest.raises(InputError, match=message):
+        unioda.fit(formula, survey.with_columns(change).lazy(), **BARE)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"missing": ["refused"]}, {"missing": {"figures": ["refused"], "c": [3]}, "counts": "c"}],
+)
+def test_codes_and_empty_text_mean_the_same_as_in_memory(survey, streams, options):
+    data = survey.with_columns(pl.col("figures").replace("8", ""))
+    streamed, whole = (
+        unioda.fit("y ~ a + figures", source, permutations=0, validate=None, **options)
+        for source in (data.lazy(), data)
+    )
+    assert streamed.regression.spec.columns == ("Intercept", "a", "figures")
+    assert (streamed.n, streamed.dropped) == (whole.n, whole.dropped)

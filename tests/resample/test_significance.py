@@ -1,0 +1,164 @@
+from fractions import Fraction
+from itertools import permutations, product
+from random import Random
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import unioda
+from brute_force import arguments, best_cuts, best_mapping, random_problem
+from unioda import InputError
+from unioda.resample import significance
+
+
+def p_of(*arrays, **options):
+    return unioda.oda(*arrays, validate=None, **options).significance
+
+
+def arrangements(cases, travels):
+    """Every distinct way of dealing the outcomes within each sample."""
+    groups = [[c for c in cases if c.sample == s] for s in {case.sample for case in cases}]
+    outcomes = [[(c.actual, c.weight if travels else None) for c in group] for group in groups]
+    for hands in product(*(set(permutations(own)) for own in outcomes)):
+        pairs = zip(sum(groups, []), sum(hands, ()), strict=True)  # noqa: RUF017
+        yield [c._replace(actual=actual, weight=w or c.weight) for c, (actual, w) in pairs]
+
+
+def test_an_enumerated_p_equals_brute_force():
+    random = Random(0)
+    for _ in range(150):
+        samples, categorical = random.choice([1, 1, 2]), random.random() < 0.3
+        levels = (2, 3) if samples == 1 else (2,)
+        cases, objective = random_problem(
+            random, rows=4 + samples, scores=4, levels=levels, samples=samples
+        )
+        degenerate = random.random() < 0.3
+        best = best_mapping if categorical else best_cuts
+        if observed := best(cases, objective, degenerate=degenerate):
+            null = [
+                best(a, objective, degenerate=degenerate)[0]
+                for a in arrangements(cases, objective == "return")
+            ]
+            arrays, options = arguments(cases)
+            options |= {
+                "objective": objective,
+                "degenerate": degenerate,
+                "categorical": categorical,
+            }
+            found = p_of(*arrays, samples=[c.sample for c in cases], **options)
+            expected = Fraction(sum(worth >= observed[0] for worth in null), len(null))
+            assert (found.exact, found.p_value) == (True, float(expected)), (cases, options)
+
+
+def test_the_two_class_formula_equals_enumeration():
+    random = Random(1)
+    for _ in range(400):
+        cases, objective = random_problem(random, rows=14, scores=9, levels=(2,))
+        options = {"objective": objective, "degenerate": random.random() < 0.3}
+        options |= {
+            "min_size": random.choice([1, 2]),
+            "direction": random.choice(["any", "ascending"]),
+        }
+        arrays = arguments(cases)[0]
+        try:
+            enumerated = p_of(*arrays, **options)
+        except InputError:
+            continue
+        by_formula = p_of(*arrays, permutations=1, **options)
+        assert (by_formula.exact, by_formula.permutations) == (True, 0)
+        assert by_formula.p_value == pytest.approx(enumerated.p_value), (cases, options)
+
+
+def test_two_classes_get_the_kolmogorov_smirnov_p():
+    random = np.random.default_rng(0)
+    low, high = random.normal(size=700), random.normal(0.3, size=500)
+    found = p_of(np.append(low, high), [0] * 700 + [1] * 500)
+    assert found.p_value == pytest.approx(stats.ks_2samp(low, high, method="exact").pvalue)
+    assert p_of([1, 2, 3, 4], [1, 2, 1, 2], direction="ascending").p_value == 4 / 6
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"categorical": True},
+        {"weights": [1, 2, 3] * 3 + [1]},
+        {"weights": [1, 1, 1, 2, 1, 1, 1, 1, 1, 1], "objective": "return"},
+        {"samples": [0, 1] * 5},
+    ],
+)
+def test_sampling_agrees_with_enumeration(options):
+    arrays = [1, 1, 2, 2, 3, 3, 4, 4, 5, 5], [0, 0, 1, 0, 0, 1, 2, 1, 2, 2]
+    exact = p_of(*arrays, **options)
+    draws = exact.permutations - 1
+    runs = [
+        p_of(*arrays, permutations=draws, seed=seed, **options)
+        for seed in range(1 + 20_000 // draws)
+    ]
+    assert not any(run.exact for run in runs)
+    assert np.mean([run.exceedances / draws for run in runs]) == pytest.approx(
+        exact.p_value, abs=0.012
+    )
+    assert np.mean([run.chance_ess for run in runs]) == pytest.approx(exact.chance_ess, abs=1.5)
+
+
+def test_drawing_tables_agrees_with_shuffling_rows():
+    table = np.array([[3050, 2950, 1000], [3000, 3000, 1000], [2950, 3030, 1040]])
+    found = p_of(table, direction="ascending", permutations=20_000)
+    tables = stats.random_table(table.sum(axis=1), table.sum(axis=0)).rvs(50_000, random_state=0)
+    sums = (np.concatenate([[table], tables]).diagonal(axis1=1, axis2=2) / table.sum(axis=0)).sum(
+        axis=1
+    )
+    assert found.p_value == pytest.approx(np.mean(sums[1:] >= sums[0]), abs=0.01)
+
+
+def test_a_sampled_p_counts_the_data_too():
+    found = p_of(range(1, 13), [1] * 4 + [2] * 4 + [3] * 4, direction="ascending", permutations=200)
+    assert found.p_value == (found.exceedances + 1) / 201
+    assert found.p_interval[0] <= found.exceedances / 200 < found.p_interval[1]
+
+
+def test_early_stopping_ends_at_the_chosen_exceedance_in_order():
+    random = np.random.default_rng(0)
+    arrays = random.normal(size=200), random.integers(0, 3, 200)
+    stopped = p_of(*arrays, stop_after=150)
+    assert (stopped.stopped_early, stopped.p_value) == (True, 150 / stopped.permutations)
+    assert p_of(*arrays, permutations=stopped.permutations).exceedances == 150
+    assert p_of(*arrays, permutations=stopped.permutations - 1).exceedances == 149
+
+
+def test_threads_and_row_order_change_nothing():
+    random = np.random.default_rng(0)
+    scores, outcome = random.normal(size=300).round(1), random.integers(0, 4, 300)
+    one = unioda.oda(scores, outcome, permutations=999, threads=1)
+    assert (
+        unioda.oda(scores[::-1], outcome[::-1], permutations=999, threads=3).to_dict()
+        == one.to_dict()
+    )
+    assert unioda.oda(scores, outcome, permutations=999, seed=1).significance != one.significance
+
+
+def test_a_small_budget_draws_fewer_then_subsamples_then_refuses(monkeypatch):
+    random = np.random.default_rng(0)
+    data = pl.DataFrame({"x": random.normal(size=5000), "y": random.integers(0, 5, 5000)})
+
+    def within(budget):
+        monkeypatch.setattr(significance, "BUDGET", budget)
+        return unioda.fit("y ~ x", data, validate=None)
+
+    fewer = within(3e7).significance
+    assert 199 < fewer.permutations < 25_000
+    assert fewer.subsample is None
+    smaller = within(2e6)
+    assert 1000 <= smaller.significance.subsample < 5000
+    assert "random" in smaller.notes[-1]
+    with pytest.raises(InputError, match="permutations=0"):
+        within(1e3)
+
+
+def test_many_identical_rows_are_tested_as_their_table():
+    scores, outcome = np.random.default_rng(0).integers(1, 4, (2, 140_000))
+    table = stats.contingency.crosstab(scores, outcome).count
+    assert p_of(scores, outcome, permutations=500) == p_of(table, permutations=500)
