@@ -30,6 +30,10 @@ class Estimator:
         self, runner: Runner, x: Floats, y: Floats, weights: Floats | None
     ) -> Floats: ...
 
+@final
+class Learner:
+    def cost(self, rows: int, columns: int) -> float: ...
+
 def code_whole_numbers(runner: Runner, values: object) -> tuple[list[int], Codes] | None: ...
 
 # Least squares and selection

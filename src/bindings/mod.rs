@@ -1,6 +1,7 @@
 //! The private extension module `unioda._core`: borrow arrays, release the GIL, call, convert errors.
 
 mod estimator;
+mod learner;
 mod least_squares;
 mod levels;
 mod robust;
@@ -46,6 +47,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("DEBUG_BUILD", cfg!(debug_assertions))?;
     module.add_class::<runner::Runner>()?;
     module.add_class::<estimator::Estimator>()?;
+    module.add_class::<learner::Learner>()?;
     module.add_class::<robust::Robust>()?;
     module.add_class::<robust::RobustFit>()?;
     least_squares::register(module)?;

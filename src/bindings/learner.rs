@@ -1,0 +1,17 @@
+//! A handle on any learner, which Python passes on to resampling.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+
+use crate::learn;
+
+#[pyclass(frozen, module = "unioda._core")]
+pub struct Learner(pub Arc<dyn learn::Learner>);
+
+#[pymethods]
+impl Learner {
+    fn cost(&self, rows: usize, columns: usize) -> f64 {
+        self.0.cost(rows, columns)
+    }
+}
