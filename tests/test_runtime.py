@@ -1,5 +1,6 @@
 import multiprocessing
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -126,6 +127,33 @@ def analyses(seed):
 def test_calls_from_several_threads_do_not_disturb_each_other():
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(analyses, range(6))) == list(map(analyses, range(6)))
+
+
+@pytest.mark.parametrize("threads", [1, None])
+def test_a_call_neither_waits_for_another_thread_s_nor_misses_ctrl_c(threads, monkeypatch):
+    under_way, released = threading.Event(), threading.Event()
+
+    def report(*_):
+        if threading.current_thread() is threading.main_thread():
+            signal.raise_signal(signal.SIGINT)
+        under_way.set()
+        if released.is_set():
+            raise InterruptedError
+
+    monkeypatch.setattr(runtime.Bar, "__call__", report)
+    # If the calls did share a pool, this would end the wait and let the test fail.
+    deadline = threading.Timer(30, released.set)
+    deadline.start()
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(LONG_JOBS["permutations"], threads=threads)
+        try:
+            under_way.wait()
+            with pytest.raises(KeyboardInterrupt):
+                LONG_JOBS["permutations"](threads=threads)
+            assert not other.done()
+        finally:
+            released.set()
+            deadline.cancel()
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")

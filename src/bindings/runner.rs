@@ -1,7 +1,7 @@
 //! Runs a job on a thread pool without the GIL, while the caller's thread reports and hears Ctrl-C.
 
+use std::cell::RefCell;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use pyo3::exceptions::PyRuntimeError;
@@ -13,20 +13,43 @@ use crate::error::Result;
 
 const POLL: Duration = Duration::from_millis(100);
 
-/// Pools by process and size. A forked child inherits its parent's pools without their threads.
-static POOLS: Mutex<Vec<(u32, usize, Arc<ThreadPool>)>> = Mutex::new(Vec::new());
+thread_local! {
+    /// Each Python thread keeps its own pools, so that no job waits behind another caller's.
+    /// A pool leaves this list while it works, since a signal handler may start a second job.
+    static IDLE: RefCell<Vec<Pool>> = const { RefCell::new(Vec::new()) };
+}
 
-/// The caller holds the GIL, so no Python thread can fork while the lock is taken.
-fn pool(_gil: Python, threads: usize) -> PyResult<Arc<ThreadPool>> {
-    let process = std::process::id();
-    let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((.., pool)) = pools.iter().find(|pool| (pool.0, pool.1) == (process, threads)) {
-        return Ok(Arc::clone(pool));
+struct Pool {
+    process: u32,
+    threads: usize,
+    /// Present until the pool is dropped.
+    workers: Option<ThreadPool>,
+}
+
+impl Pool {
+    /// An idle pool of this size, or a new one.
+    fn take(threads: usize) -> PyResult<Self> {
+        let process = std::process::id();
+        let fits = |pool: &Self| (pool.process, pool.threads) == (process, threads);
+        let idle =
+            IDLE.with_borrow_mut(|idle| idle.iter().position(fits).map(|at| idle.remove(at)));
+        if let Some(pool) = idle {
+            return Ok(pool);
+        }
+        let built = ThreadPoolBuilder::new().num_threads(threads).build();
+        let workers = built.map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
+        Ok(Self { process, threads, workers: Some(workers) })
     }
-    let built = ThreadPoolBuilder::new().num_threads(threads).build();
-    let pool = Arc::new(built.map_err(|error| PyRuntimeError::new_err(error.to_string()))?);
-    pools.push((process, threads, Arc::clone(&pool)));
-    Ok(pool)
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // A forked child inherits pools without their threads. Ending such a pool could wait
+        // forever for a lock that one of those threads held.
+        if self.process != std::process::id() {
+            std::mem::forget(self.workers.take());
+        }
+    }
 }
 
 #[pyclass(frozen, get_all, module = "unioda._core")]
@@ -52,11 +75,12 @@ impl Runner {
         py: Python,
         job: impl FnOnce(&Control) -> Result<T> + Send,
     ) -> PyResult<T> {
-        let pool = pool(py, self.threads)?;
+        let pool = Pool::take(self.threads)?;
+        let workers = pool.workers.as_ref().expect("a live pool has workers");
         let control = &Control::default();
         let finished = py.detach(|| {
             let (sender, receiver) = mpsc::channel();
-            pool.in_place_scope(|scope| {
+            workers.in_place_scope(|scope| {
                 scope.spawn(move |_| drop(sender.send(job(control))));
                 loop {
                     match receiver.recv_timeout(POLL) {
@@ -72,6 +96,7 @@ impl Runner {
                 }
             })
         });
+        IDLE.with_borrow_mut(|idle| idle.push(pool));
         finished.and_then(|result| py.check_signals().map(|()| result))
     }
 
