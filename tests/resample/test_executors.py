@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster
 from polars.testing import assert_frame_equal
 
 import unioda
+from echo import echo
 from unioda import _core
 from unioda.resample import executors
 
@@ -75,6 +76,20 @@ def executor(request):
     return request.getfixturevalue(request.param)
 
 
+def watch(executor, monkeypatch, then=lambda sent: None):
+    """The list of the functions that have been sent to the executor."""
+    sent, submit = [], executor.submit
+
+    def record(call, *given, **how):
+        future = submit(call, *given, **how)
+        sent.append(call)
+        then(sent)
+        return future
+
+    monkeypatch.setattr(executor, "submit", record)
+    return sent
+
+
 @pytest.mark.parametrize("options", [{}, {"by": "site", "adjust": "fdr", "direction": "ascending"}])
 def test_a_screen_is_the_same_whatever_runs_it(data, executor, options):
     options = {"permutations": 150, "validate": 3, "alpha": 0.5} | options
@@ -108,8 +123,7 @@ def test_many_fits_are_the_same_whatever_runs_them(data, executor):
     ids=["sampled", "stopped early", "enumerated", "refitted", "robust"],
 )
 def test_a_permutation_test_is_the_same_whatever_runs_it(data, executor, test, monkeypatch):
-    started, start = [], executors._Link.start
-    monkeypatch.setattr(executors._Link, "start", lambda *given: started.append(start(*given)))
+    started = watch(executor, monkeypatch)
     alone = test(data, validate=None).significance
     spread = test(data, validate=None, executor=executor).significance
     assert len(started) > 1
@@ -117,45 +131,29 @@ def test_a_permutation_test_is_the_same_whatever_runs_it(data, executor, test, m
     assert np.array_equal(spread.null_ess, alone.null_ess)
 
 
-class Counting(ProcessPoolExecutor):
-    """Counts the tasks, and those that carry the shared data."""
-
-    tasks = loaded = 0
-
-    def submit(self, work, job, key, shared, *rest):
-        self.tasks, self.loaded = self.tasks + 1, self.loaded + (shared is not None)
-        return super().submit(work, job, key, shared, *rest)
+def test_small_tasks_travel_in_batches_and_return_in_order(executor, monkeypatch):
+    sent, tasks = watch(executor, monkeypatch), range(3000)
+    found = executors.run_tasks(echo, "shared", tasks, [1] * len(tasks), executor, _core.Runner())
+    assert list(found) == [("shared", task) for task in tasks]
+    assert len(sent) < 30 * os.cpu_count()
 
 
-def test_data_travel_once_to_each_worker(data):
-    with Counting(2, multiprocessing.get_context(START_METHOD)) as pool:
-        unioda.oda("x3", "y", data=data, permutations=100_000, validate=None, executor=pool)
-    assert pool.tasks >= 8
-    # A worker that starts late can miss both first tasks, and is then sent the data itself.
-    assert pool.loaded in (2, 3)
+def test_a_pool_with_more_workers_than_cores_is_filled():
+    workers = 3 * os.cpu_count()
+    together = threading.Barrier(workers)
+    with ThreadPoolExecutor(workers) as pool:
+        found = executors.run_tasks(
+            lambda *_: together.wait(20), None, range(workers), [1] * workers, pool, _core.Runner()
+        )
+        assert sorted(found) == list(range(workers))
 
 
-def test_data_travel_once_to_a_dask_cluster(data, dask, monkeypatch):
-    sent, submit = [], dask.submit
-
-    def record(call, *given, **how):
-        sent.append((call, len(given[0]) if call is bytes else how["workers"][0]))
-        return submit(call, *given, **how)
-
-    monkeypatch.setattr(dask, "submit", record)
-    unioda.oda("x3", "y", data=data, validate=None, executor=dask)
-    (size,) = [size for call, size in sent if call is bytes]
-    assert size > 8 * data.height
-    assert {worker for _, worker in sent[1:]} == set(dask.nthreads())
-
-
-def test_a_new_worker_is_sent_the_data_that_it_lacks(data, monkeypatch):
-    monkeypatch.setattr(executors, "TASKS_PER_WORKER", 3)
-    options = {"data": data, "permutations": 5000, "validate": None}
-    with Counting(1, multiprocessing.get_context("spawn"), max_tasks_per_child=2) as pool:
-        found = unioda.oda("x3", "y", executor=pool, **options)
-    assert pool.loaded == 2
-    assert found.significance == unioda.oda("x3", "y", **options).significance
+def test_large_data_travel_once_to_a_dask_cluster(data, dask, monkeypatch):
+    monkeypatch.setattr(executors, "INLINE_BYTES", 2000)
+    sent = watch(dask, monkeypatch)
+    unioda.oda("x3", "y", data=data, permutations=50_000, validate=None, executor=dask)
+    assert sent.count(bytes) == 1
+    assert len(sent) > 3
 
 
 def test_a_failure_in_a_worker_reaches_the_caller(executor):
@@ -180,7 +178,8 @@ def test_an_interrupted_call_stops_the_tasks_in_its_threads(data, monkeypatch):
 
 @pytest.mark.parametrize(("call", "stopped"), [("screen", 1), ("oda", 1), ("oda", 2)])
 def test_results_survive_stopped_dask_workers(data, dask, call, stopped, monkeypatch):
-    monkeypatch.setattr(executors, "PARCEL_BYTES", 20_000)
+    monkeypatch.setattr(executors, "INLINE_BYTES", 2000)
+    monkeypatch.setattr(executors, "PART_BYTES", 20_000)
     monkeypatch.setattr(executors, "TASKS_PER_WORKER", 8)
 
     def run(**how):
@@ -189,15 +188,14 @@ def test_results_survive_stopped_dask_workers(data, dask, call, stopped, monkeyp
         return unioda.oda("x3", "y", data=data, permutations=50_000, **how).significance
 
     dask.wait_for_workers(2)
-    victims, start = sorted(dask.run(os.getpid).values())[:stopped], executors._Link.start
+    victims = sorted(dask.run(os.getpid).values())[:stopped]
 
-    def start_then_stop_a_worker(link, number, task, again=False):
-        start(link, number, task, again)
-        if number == 3 and not again:
+    def stop_workers(sent):
+        if len(sent) == 7:
             for victim in victims:
                 os.kill(victim, 9)
 
-    monkeypatch.setattr(executors._Link, "start", start_then_stop_a_worker)
+    watch(dask, monkeypatch, stop_workers)
     assert run(executor=dask) == run()
     dask.wait_for_workers(2)
     assert not {*victims} & {*dask.run(os.getpid).values()}
