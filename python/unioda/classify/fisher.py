@@ -15,7 +15,7 @@ SPREAD = 40
 """Standard deviations beyond which a chance is too small for a double."""
 
 
-def _hypergeometric(
+def hypergeometric(
     total: int, marked: int, drawn: int, spread: float = SPREAD
 ) -> tuple[int, Floats]:
     """The lowest count that is worth considering, and the chance of each count from there."""
@@ -32,7 +32,7 @@ def _hypergeometric(
 def fisher_p(table: Floats) -> float:
     """One-sided, towards agreement, for a two by two table of cases."""
     (agreed, missed), (false, rest) = table.round().astype(np.int64).tolist()
-    lowest, chances = _hypergeometric(
+    lowest, chances = hypergeometric(
         agreed + missed + false + rest, agreed + missed, agreed + false
     )
     return min(1.0, float(chances[max(agreed - lowest, 0) :].sum()))
@@ -68,7 +68,7 @@ def power(ess: float, n: int | tuple[int, int], *, alpha: float = 0.05, tests: i
     )
     found = 0.0
     for extra in range(len(first) + len(second) - 1):
-        lowest, chances = _hypergeometric(sum(sizes), low + other_low + extra, sizes[0], 10)
+        lowest, chances = hypergeometric(sum(sizes), low + other_low + extra, sizes[0], 10)
         ranked = np.sort(chances)
         own = np.arange(max(0, extra - len(second) + 1), min(extra + 1, len(first)))
         seen = np.append(chances, 0)[np.clip(low + own - lowest, -1, len(chances))]

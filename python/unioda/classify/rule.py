@@ -51,6 +51,8 @@ class Rule(Presentable):
     """On the training rows."""
     dropped: int = field(default=0, compare=False)
     """Training rows left out for a missing value."""
+    ties: tuple[tuple[float, ...], ...] = field(default=(), compare=False)
+    """For each cut, other places for it that do equally well."""
 
     @property
     def levels(self) -> tuple[Label, ...]:
@@ -100,6 +102,7 @@ class Rule(Presentable):
         return {
             "levels": list(self.levels),
             "cutpoints": list(self.cutpoints),
+            "ties": [list(places) for places in self.ties],
             "classes": list(self.classes),
             "mapping": self.mapping and dict(self.mapping),
             "scale": list(self.scale),
