@@ -1,0 +1,223 @@
+"""A prediction as a graph of simple operations, which can be written out as SQL or for polars.
+
+A `Symbol` stands for one value in each row. Arithmetic and NumPy's functions build the graph, so
+code that was written for arrays can be given symbols. Any operation on a null gives null, and so
+does one that has no defined result, such as the logarithm of zero.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+EXP_RANGE = (-700.0, 709.78)
+"""PostgreSQL raises an error on underflow and overflow, so exp gives 0 below and null above."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Symbol(NDArrayOperatorsMixin):
+    """A node of the graph. Build one with the functions of this module.
+
+    | `operation`    | `parts`                | `detail`                            |
+    |----------------|------------------------|-------------------------------------|
+    | constant       |                        | the value, or None                  |
+    | number, text   |                        | the column and its missing codes    |
+    | match          | a key, then the values | the key that selects each value     |
+    | cut            | a score, then values   | the top of each segment but the last|
+    | is_null        | one                    |                                     |
+    | a ufunc's name | its arguments          |                                     |
+    """
+
+    operation: str
+    parts: tuple["Symbol", ...] = ()
+    detail: Any = None
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        """Symbols are keys of dictionaries. To compare their values, use `match`."""
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+    def __bool__(self) -> bool:
+        raise TypeError("A symbol has a different value in each row. Use where().")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        # A symbol never changes, so `a += b` just gives a new one.
+        build = _UFUNCS.get(ufunc.__name__)
+        if build is None or method != "__call__" or options.keys() - {"out"}:
+            return NotImplemented
+        return build(*map(symbol, inputs))
+
+
+def symbol(value: Any) -> Symbol:
+    """The symbol itself, or a constant."""
+    if isinstance(value, Symbol):
+        return value
+    return Symbol("constant", (), value.item() if hasattr(value, "item") else value)
+
+
+NULL = symbol(None)
+
+
+def number(column: str, missing: Iterable[Any] = ()) -> Symbol:
+    """A column as doubles. NaN, the `missing` codes and text that is no number are null."""
+    numbers: dict[float, None] = {}
+    words = []
+    for code in missing:
+        try:
+            value = float(code)
+        except ValueError:
+            words.append(code)
+            continue
+        # A column of single precision holds the code as it was rounded.
+        with np.errstate(over="ignore"):
+            numbers |= dict.fromkeys([value, float(np.float32(value))])
+    return Symbol("number", (), (column, tuple(filter(math.isfinite, numbers)), tuple(words)))
+
+
+def text(column: str, missing: Iterable[Any] = ()) -> Symbol:
+    """A column as text. Empty text and the `missing` codes are null."""
+    return Symbol("text", (), (column, (), tuple(dict.fromkeys(["", *map(str, missing)]))))
+
+
+def category(source: str | Symbol, levels: Sequence[Any], codes: Sequence[Any] = ()) -> Symbol:
+    """The position of a column's or a symbol's value among `levels`, and null for any other.
+
+    If the levels are value labels, the column may hold their `codes` instead.
+    """
+    exact = all(not isinstance(level, str) and abs(level) <= 2**53 for level in levels)
+    if isinstance(source, str):
+        source = number(source) if exact else text(source)
+    places: dict[Any, int] = {}
+    for place, level in [*enumerate(levels), *enumerate(codes)]:
+        places.setdefault(float(level) if exact else str(level), place)
+    for place, code in enumerate(codes):
+        if type(code) is int and not exact:
+            # This is how a column of doubles spells it.
+            places.setdefault(f"{code}.0", place)
+    return match(source, list(places), places.values())
+
+
+def match(key: Symbol, keys: Sequence[Any], values: Iterable[Any]) -> Symbol:
+    """The value that goes with the key, and null for any other key."""
+    return Symbol("match", (key, *map(symbol, values)), tuple(keys))
+
+
+def cut(score: Symbol, cuts: Iterable[float], values: Iterable[Any]) -> Symbol:
+    """The value of the score's segment. A score on a cut goes below; an infinite one gives null."""
+    return Symbol("cut", (score, *map(symbol, values)), tuple(map(float, cuts)))
+
+
+def where(condition: Symbol, yes: Any, no: Any) -> Symbol:
+    return match(condition, (True, False), (yes, no))
+
+
+def is_null(value: Symbol) -> Symbol:
+    """The one operation that is never null itself."""
+    return Symbol("is_null", (value,))
+
+
+def lookup(position: Symbol, values: Sequence[Any]) -> Symbol:
+    """`values[position]`. Where a choice made the position, it chooses the value directly."""
+    if position.operation == "constant":
+        return NULL if position.detail is None else symbol(values[position.detail])
+    if position.operation in ("match", "cut"):
+        key, *options = position.parts
+        chosen = (lookup(option, values) for option in options)
+        return Symbol(position.operation, (key, *chosen), position.detail)
+    return match(position, range(len(values)), values)
+
+
+def in_order(root: Symbol) -> list[Symbol]:
+    """Each node once, after its parts. A sum of thousands of terms is too deep for recursion."""
+    done: dict[Symbol, None] = {}
+    waiting = [root]
+    while waiting:
+        if undone := [part for part in waiting[-1].parts if part not in done]:
+            waiting += reversed(undone)
+        else:
+            done[waiting.pop()] = None
+    return list(done)
+
+
+def _apply(operation: str, *parts: Any) -> Symbol:
+    """Numbers become doubles, so that no engine divides whole numbers or reads a decimal."""
+    symbols = map(symbol, parts)
+    return Symbol(operation, tuple(_double(part) for part in symbols))
+
+
+def _double(part: Symbol) -> Symbol:
+    is_number = part.operation == "constant" and part.detail is not None
+    return symbol(float(part.detail)) if is_number else part
+
+
+def _only_if(condition: Symbol, value: Any) -> Symbol:
+    return match(condition, [True], [value])
+
+
+def _less(low: Any, high: Any) -> Symbol:
+    return _apply("less", low, high)
+
+
+def _logarithm(operation: str, value: Symbol) -> Symbol:
+    return _apply(operation, _only_if(_less(0, value), value))
+
+
+def _nonzero(value: Symbol) -> Symbol:
+    if value.operation == "constant":
+        return value if value.detail else NULL
+    return _only_if(_less(0, _apply("absolute", value)), value)
+
+
+def _power(base: Symbol, exponent: Symbol) -> Symbol:
+    """A database raises an error where NumPy gives NaN or infinity, so those cases are kept out."""
+    if exponent.operation == "constant":
+        if exponent.detail == 2:
+            return _apply("multiply", base, base)
+        if exponent.detail < 0:
+            base = _nonzero(base)
+        if exponent.detail % 1:
+            base = _only_if(_apply("less_equal", 0, base), base)
+        return _apply("power", base, exponent)
+    whole = _apply("less_equal", exponent, _apply("floor", exponent))
+    negative = _only_if(whole, base)
+    zero = _only_if(_apply("less_equal", 0, exponent), 0.0)
+    allowed = where(_less(0, base), _double(base), where(_less(base, 0), negative, zero))
+    return _apply("power", allowed, exponent)
+
+
+def _negative(value: Symbol) -> Symbol:
+    return symbol(-value.detail) if value.operation == "constant" else _apply("multiply", -1, value)
+
+
+_UFUNCS: dict[str, Callable[..., Symbol]] = {
+    **{
+        name: partial(_apply, name)
+        for name in ("add", "subtract", "multiply", "absolute", "less", "less_equal")
+    },
+    **{name: partial(_logarithm, name) for name in ("log", "log2", "log10")},
+    "log1p": lambda a: _logarithm("log", _apply("add", 1, a)),
+    "divide": lambda a, b: _apply("divide", a, _nonzero(b)),
+    "power": _power,
+    "square": lambda a: _apply("multiply", a, a),
+    "sqrt": lambda a: _apply("sqrt", _only_if(_apply("less_equal", 0, a), a)),
+    "exp": lambda a: where(
+        _less(a, EXP_RANGE[0]), 0.0, _apply("exp", _only_if(_less(a, EXP_RANGE[1]), a))
+    ),
+    "positive": lambda a: a,
+    "negative": _negative,
+    "greater": lambda a, b: _less(b, a),
+    "greater_equal": lambda a, b: _apply("less_equal", b, a),
+    "maximum": lambda a, b: where(_less(a, b), _double(b), _double(a)),
+    "minimum": lambda a, b: where(_less(b, a), _double(b), _double(a)),
+    "bitwise_and": lambda a, b: where(a, b, False),
+    "bitwise_or": lambda a, b: where(a, True, b),
+    "invert": lambda a: where(a, False, True),
+}

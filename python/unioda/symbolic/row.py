@@ -1,0 +1,107 @@
+"""Computes a graph for one row of plain Python values, without the cost of building a frame."""
+
+import math
+import operator
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from unioda.symbolic import Symbol, in_order
+
+NULL = math.nan
+"""NaN passes through arithmetic as null does."""
+
+_PLAIN = frozenset([float, bool, int, np.float64, np.float32, np.int64, np.int32, np.bool_])
+
+
+def _comparison(holds: Callable[[float, float], bool]) -> Callable[[float, float], Any]:
+    return lambda left, right: holds(left, right) if left == left and right == right else NULL
+
+
+def _power(base: float, exponent: float) -> float:
+    with np.errstate(over="ignore"):
+        return NULL if base != base or exponent != exponent else float(np.power(base, exponent))
+
+
+def _numpy(function: np.ufunc) -> Callable[[float], float]:
+    """NumPy's functions can differ in the last bit from those of `math`."""
+    return lambda value: float(function(value))
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "power": _power,
+    "less": _comparison(operator.lt),
+    "less_equal": _comparison(operator.le),
+    "absolute": abs,
+    "sqrt": math.sqrt,
+    "is_null": lambda value: value != value,
+    **{name: _numpy(getattr(np, name)) for name in ("exp", "floor", "log", "log2", "log10")},
+}
+
+
+class RowFunction:
+    """The graph as a list of steps, each of which fills one slot of a list of values."""
+
+    def __init__(self, root: Symbol) -> None:
+        nodes = in_order(root)
+        slots = {node: slot for slot, node in enumerate(nodes)}
+        self._start = [NULL if node.detail is None else node.detail for node in nodes]
+        self._inputs: list[tuple[int, bool, str, Any]] = []
+        self._steps: list[tuple[int, int, int | None, Any]] = []
+        for slot, node in enumerate(nodes):
+            parts = [slots[part] for part in node.parts]
+            if node.operation in ("number", "text"):
+                name, numbers, words = node.detail
+                is_number = node.operation == "number"
+                self._inputs.append((slot, is_number, name, numbers if is_number else words))
+            elif node.operation in ("match", "cut"):
+                self._steps.append((slot, parts[0], -1, _chooser(node, parts[1:])))
+            elif parts:
+                second = parts[1] if len(parts) > 1 else None
+                self._steps.append((slot, parts[0], second, _OPERATIONS[node.operation]))
+        self.columns = tuple(dict.fromkeys(name for _, _, name, _ in self._inputs))
+
+    def __call__(self, row: Mapping[str, Any]) -> Any:
+        """The value, or None for a row that is null because a value is missing.
+
+        NotImplemented stands for any other row without a value, and for one whose values are not
+        plain. Only the code for whole columns knows how to read those, or what to say of them.
+        """
+        values, has_gap = self._start.copy(), False
+        for slot, is_number, name, codes in self._inputs:
+            value = row.get(name, NotImplemented)
+            if value is None:
+                value = NULL
+            elif is_number:
+                if type(value) not in _PLAIN or abs(value := float(value)) >= 2**53:
+                    return NotImplemented
+            elif type(value) is not str:
+                return NotImplemented
+            if value != value or value in codes:
+                value, has_gap = NULL, True
+            values[slot] = value
+        for slot, first, second, step in self._steps:
+            if second is None:
+                values[slot] = step(values[first])
+            elif second < 0:
+                values[slot] = step(values[first], values)
+            else:
+                values[slot] = step(values[first], values[second])
+        result = values[-1]
+        return result if result == result else None if has_gap else NotImplemented
+
+
+def _chooser(node: Symbol, slots: list[int]) -> Callable[[Any, list[Any]], Any]:
+    if node.operation == "match":
+        chosen = dict(zip(node.detail, slots, strict=True))
+        return lambda key, values: values[chosen[key]] if key in chosen else NULL
+    cuts = node.detail
+    return lambda score, values: (
+        values[slots[bisect_left(cuts, score)]] if math.isfinite(score) else NULL
+    )

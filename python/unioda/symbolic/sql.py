@@ -1,0 +1,112 @@
+"""Writes a graph as one SQL expression."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from unioda.checks import check_choice
+from unioda.errors import InputError
+from unioda.symbolic import Symbol
+from unioda.symbolic.stages import in_stages
+
+DIALECTS = ("sqlite", "duckdb", "postgres")
+_SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
+_SIGNS |= {"less": "<", "less_equal": "<="}
+_FUNCTIONS = {"absolute": "ABS", "log": "LN"}
+"""The functions whose names differ from NumPy's."""
+
+
+def as_sql(root: Symbol, dialect: str) -> str:
+    writer = _Writer(check_choice("dialect", dialect, DIALECTS))
+    stages, result = in_stages(root, writer.node, str)
+    if not stages:
+        return result
+    # Without a fence, the planner would put each named value back in every place that uses it.
+    fence = " OFFSET 0" if dialect == "postgres" else " LIMIT 1" if dialect == "sqlite" else ""
+    steps = []
+    for number, stage in enumerate(stages):
+        values = ", ".join(f"{value} AS {name}" for name, value in stage.items())
+        query = f"*, {values} FROM unioda{number - 1}" if number else values
+        steps.append(f"unioda{number} AS (SELECT {query}{fence})")
+    return f"(WITH {', '.join(steps)} SELECT {result} FROM unioda{len(stages) - 1})"
+
+
+@dataclass(frozen=True)
+class _Writer:
+    dialect: str
+
+    def node(self, node: Symbol, parts: list[str]) -> str:
+        operation = node.operation
+        if operation == "constant":
+            return self.constant(node.detail)
+        if operation in ("number", "text"):
+            return self.column(operation, *node.detail)
+        if operation == "match":
+            return self.match(parts[0], node.detail, parts[1:])
+        if operation == "cut":
+            score, largest = parts[0], sys.float_info.max
+            # DuckDB and PostgreSQL put NaN above every number, so it passes none of these tests.
+            tops = zip([*node.detail, largest], parts[1:], strict=True)
+            tests = [f"WHEN {score} <= {self.constant(top)} THEN {value}" for top, value in tops]
+            return f"CASE WHEN {score} < {self.constant(-largest)} THEN NULL {' '.join(tests)} END"
+        if operation == "is_null":
+            return f"({parts[0]} IS NULL)"
+        if operation in _SIGNS:
+            left, right = parts
+            # A long sum has no inner brackets, and is still added from the left.
+            if operation in ("add", "subtract") and node.parts[0].operation == "add":
+                left = left[1:-1] if left.startswith("(") else left
+            return f"({left} {_SIGNS[operation]} {right})"
+        if (operation, self.dialect) == ("log2", "postgres"):
+            return f"(LN({parts[0]}) / LN(2::float8))"
+        return f"{_FUNCTIONS.get(operation, operation.upper())}({', '.join(parts)})"
+
+    def match(self, key: str, keys: Any, values: list[str], otherwise: str = "") -> str:
+        pairs = zip(map(self.constant, keys), values, strict=True)
+        tests = " ".join(f"WHEN {own} THEN {value}" for own, value in pairs)
+        return f"CASE {key} {tests}{otherwise and ' ELSE ' + otherwise} END"
+
+    def column(self, kind: str, name: str, numbers: Any, words: Any) -> str:
+        # SQLite would read a double-quoted name that matches no column as text.
+        column = _quoted(name, "`" if self.dialect == "sqlite" else '"')
+        value = as_text = f"CAST({column} AS TEXT)"
+        codes = words
+        if kind == "number":
+            codes = numbers
+            if self.dialect == "sqlite":
+                # A bare cast would turn text that is no number into 0.
+                is_number = f"CAST({column} AS NUMERIC) = {column}"
+                value = f"CASE WHEN {is_number} THEN CAST({column} AS REAL) END"
+            elif self.dialect == "duckdb":
+                value = f"NULLIF(TRY_CAST({column} AS DOUBLE), 'NaN'::DOUBLE)"
+            else:
+                # Only text can be cast to a double from every type, Booleans among them.
+                keys = ["true", "false", "NaN", "", *words]
+                values = ["1", "0", *["NULL"] * (len(keys) - 2)]
+                value = self.match(as_text, keys, values, f"CAST({as_text} AS float8)")
+        if len(codes) == 1:
+            return f"NULLIF({value}, {self.constant(codes[0])})"
+        return self.match(value, codes, ["NULL"] * len(codes), value) if codes else value
+
+    def constant(self, value: Any) -> str:
+        if value is None or isinstance(value, bool):
+            return "NULL" if value is None else str(value).upper()
+        if isinstance(value, str):
+            if self.dialect == "postgres" and "\\" in value:
+                # This form means the same whatever `standard_conforming_strings` is set to.
+                return "E" + _quoted(value.replace("\\", "\\\\"), "'")
+            return _quoted(value, "'")
+        if isinstance(value, int):
+            return str(value)
+        if self.dialect == "postgres":
+            return f"{value!r}::float8"
+        # SQLite reads about one shortest spelling in 6,000 as the neighbouring double.
+        digits = f"{value:.17g}" if self.dialect == "sqlite" else repr(value)
+        # With an exponent, a number is a double and neither a decimal nor an integer.
+        return digits if "e" in digits else f"{digits}e0"
+
+
+def _quoted(words: str, mark: str) -> str:
+    if "\0" in words:
+        raise InputError(f"SQL cannot spell {words!r}, which holds a NUL. Rename it and fit again.")
+    return mark + words.replace(mark, 2 * mark) + mark

@@ -1,0 +1,58 @@
+"""Decides which parts of a graph are computed first and named, and which are written in place."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+from unioda.symbolic import Symbol, in_order
+
+Written = TypeVar("Written")
+
+MOST_REPEATED = 2_000
+"""A part gets a name if repeating it would add more nodes than this."""
+MOST_DEPTH, NESTING = 160, 20
+"""A term of a sum adds 1 to the depth, and a bracket `NESTING`. SQLite's parser sets the limit."""
+
+
+def in_stages(
+    root: Symbol,
+    write: Callable[[Symbol, list[Written]], Written],
+    refer: Callable[[str], Written],
+) -> tuple[list[dict[str, Written]], Written]:
+    """Stages of named values, each of which uses only earlier stages, and the final value.
+
+    `write` spells a node from its written parts, and `refer` spells a use of a name. Most graphs
+    need no stage.
+    """
+    nodes = in_order(root)
+    uses = Counter(part for node in nodes for part in node.parts)
+    for node in nodes:
+        if node.operation == "cut":
+            uses[node.parts[0]] += len(node.parts) - 1
+    # A name must not hide a column, even in a database that ignores case.
+    columns = [node.detail[0].lower() for node in nodes if node.operation in ("number", "text")]
+    prefix = "part"
+    while any(column.startswith(prefix) for column in columns):
+        prefix += "_"
+    stages: list[dict[str, Written]] = []
+    written: dict[Symbol, Written] = {}
+    sizes: dict[Symbol, int] = {}
+    depths: dict[Symbol, int] = {}
+    needed: dict[Symbol, int] = {}
+    for place, node in enumerate(nodes):
+        parts = node.parts
+        written[node] = write(node, [written[part] for part in parts])
+        sizes[node] = 1 + sum(sizes[part] for part in parts)
+        if node.operation == "cut":
+            sizes[node] += (len(parts) - 1) * sizes[parts[0]]
+        steps = [1 if node.operation == "add" else NESTING, *[NESTING] * len(parts)]
+        depths[node] = max((depths[p] + step for p, step in zip(parts, steps)), default=0)  # noqa: B905
+        needed[node] = max((needed[part] for part in parts), default=0)
+        repeated = (sizes[node] - 1) * (uses[node] - 1)
+        if node is not root and (repeated > MOST_REPEATED or depths[node] > MOST_DEPTH):
+            if needed[node] == len(stages):
+                stages.append({})
+            stages[needed[node]][name := f"{prefix}{place}"] = written[node]
+            written[node], sizes[node], depths[node] = refer(name), 1, 0
+            needed[node] += 1
+    return stages, written[root]
