@@ -1,7 +1,7 @@
-"""The ways to show a result. The reporting layer does the work, and loads on first use."""
+"""The ways to show a result. The reporting layer, which knows every result, does the work."""
 
 import os
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, overload
 
 import polars as pl
 
@@ -11,18 +11,29 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+class Presenter(Protocol):
+    """What results need from the reporting layer."""
+
+    def as_text(self, result: object) -> str: ...
+    def as_html(self, result: object) -> str: ...
+    def table(self, result: object, name: str | None, format: str | None) -> pl.DataFrame | str: ...
+    def report(self, result: object, path: str | os.PathLike[str], name: str | None) -> None: ...
+    def plot(
+        self, result: object, kind: str | None, ax: "Axes | None", options: dict[str, Any]
+    ) -> "Axes": ...
+
+
 class Presentable:
     """The base of every result."""
 
-    def __repr__(self) -> str:
-        from unioda.report import show
+    # `unioda.report` sets this when the package is imported, so no result has to import it.
+    _presenter: ClassVar["staticmethod[[], Presenter]"]
 
-        return show.as_text(self)
+    def __repr__(self) -> str:
+        return self._presenter().as_text(self)
 
     def _repr_html_(self) -> str:
-        from unioda.report import show
-
-        return show.as_html(self)
+        return self._presenter().as_html(self)
 
     @overload
     def table(self, name: str | None = None, *, format: None = None) -> pl.DataFrame: ...
@@ -30,36 +41,74 @@ class Presentable:
     def table(self, name: str | None = None, *, format: str) -> str: ...
     @public
     def table(self, name: str | None = None, *, format: str | None = None) -> pl.DataFrame | str:
-        """One of the result's tables, by default the main one, as a frame of unrounded values.
+        """One of the result's tables, as a frame of unrounded values or as formatted text.
 
-        With `format` ("text", "markdown", "latex", "html" or "csv") it comes as text.
+        Parameters
+        ----------
+        name : str, optional
+            Which table. By default, the main one. An unknown name brings a list of them.
+        format : str, optional
+            One of "text", "markdown", "latex", "html" and "csv".
+
+        Returns
+        -------
+        polars.DataFrame or str
+            Text if `format` is given.
+
+        Examples
+        --------
+        >>> rule = unioda.cutpoints([1, 2, 3, 4], [0, 0, 1, 1])
+        >>> rule.table().rows()
+        [(None, 2.5, 0), (2.5, None, 1)]
         """
-        from unioda.report import show
-
-        return show.table(self, name, format)
+        return self._presenter().table(self, name, format)
 
     def plot(self, kind: str | None = None, *, ax: "Axes | None" = None, **options: Any) -> "Axes":
-        """Draws one of the result's figures, on `ax` if given, and returns the axes."""
-        from unioda.report import show
+        """Draws one of the result's figures. This needs the "plot" extra.
 
-        return show.plot(self, kind, ax, options)
+        Parameters
+        ----------
+        kind : str, optional
+            Which figure. By default, the main one. An unknown kind brings a list of them.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+        **options
+            What this kind takes, such as `against` for residuals.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> unioda.evaluate([1, 1, 2, 2], [1, 2, 2, 2]).plot("confusion").get_ylabel()
+        'Actual'
+        """
+        return self._presenter().plot(self, kind, ax, options)
 
     @public
     def report(self, path: str | os.PathLike[str], *, table: str | None = None) -> None:
-        """Writes the whole result, or one `table`, as .html, .md, .tex, .txt or .csv.
+        """Writes the whole result, or one of its tables, to a file.
 
-        The HTML page holds its own figures. A CSV file holds one table, by default the main one.
+        Parameters
+        ----------
+        path : str or path
+            The suffix picks the format. .html and .docx have tables and figures; .md, .tex and
+            .txt have tables; .xlsx has a sheet for each table; .csv has one table. .docx and
+            .xlsx need the "files" extra.
+        table : str, optional
+            The name of the one table to write.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> rule = unioda.cutpoints([1, 2, 3, 4], [0, 0, 1, 1])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     rule.report(path := pathlib.Path(folder, "rule.md"))
+        ...     path.read_text().splitlines()[0]
+        '# Rule for 2 levels'
         """
-        from unioda.report import show
-
-        show.report(self, path, table)
+        self._presenter().report(self, path, table)
 
 
-@public
-def plot_subsets(
-    subsets: pl.DataFrame, *, criterion: str = "bic", ax: "Axes | None" = None
-) -> "Axes":
-    """The curve of a `best_subsets` frame, by "bic", "aic", "cp", "press" or "adjusted_r2"."""
-    from unioda.report import regression_charts, show
-
-    return show.draw(regression_charts.subsets_chart(subsets), ax, {"criterion": criterion})
+from unioda.report import plot_subsets as plot_subsets  # noqa: E402

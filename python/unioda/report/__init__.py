@@ -1,12 +1,53 @@
-"""Text, tables, figures and pages. A result describes itself in `blocks`; renderers do the rest."""
+"""Text, tables, figures and pages. A result describes itself in `blocks`; renderers do the rest.
 
-# Each of these registers the layout or the charts of its results.
-from unioda.report import analysis as analysis
-from unioda.report import classification as classification
-from unioda.report import model as model
-from unioda.report import regression as regression
-from unioda.report import regression_charts as regression_charts
-from unioda.report import regression_checks as regression_checks
-from unioda.report import robust as robust
-from unioda.report import rule_charts as rule_charts
-from unioda.report import selection as selection
+Importing this package makes it the presenter of every result. Its modules load on first use.
+"""
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from unioda.interface import public
+from unioda.presentable import Presentable, Presenter
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def _load_presenter() -> Presenter:
+    from unioda.report import show
+
+    return show
+
+
+Presentable._presenter = staticmethod(_load_presenter)
+
+
+@public
+def plot_subsets(
+    subsets: pl.DataFrame, *, criterion: str = "bic", ax: "Axes | None" = None
+) -> "Axes":
+    """Draws the best model of each size, and rings the best of all.
+
+    Parameters
+    ----------
+    subsets : polars.DataFrame
+        What `best_subsets` returns.
+    criterion : str
+        One of "bic", "aic", "cp", "press" and "adjusted_r2".
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> subsets = unioda.best_subsets("PID ~ selfLR + age + educ", "examples/anes96.csv")
+    >>> unioda.plot_subsets(subsets, criterion="aic").get_ylabel()
+    'AIC'
+    """
+    from unioda.report import regression_charts, show
+
+    return show.draw(regression_charts.subsets_chart(subsets), ax, {"criterion": criterion})

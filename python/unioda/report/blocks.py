@@ -24,6 +24,11 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
+class Finding(Paragraph):
+    """The conclusion. It ends what is printed, and opens a report."""
+
+
+@dataclass(frozen=True)
 class Column:
     header: str
     values: Sequence[Any] | pl.Series

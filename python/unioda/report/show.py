@@ -12,6 +12,7 @@ import polars as pl
 
 from unioda.checks import check_choice
 from unioda.errors import InputError, require
+from unioda.report import layouts as layouts
 from unioda.report import markup, page, text
 from unioda.report.blocks import Block, Chart, Heading, Paragraph, Table, charts, details, summary
 from unioda.writing import as_path, write_file
