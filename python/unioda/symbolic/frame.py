@@ -41,7 +41,7 @@ def as_polars(root: Symbol, decode: Decoder) -> pl.Expr:
     stages, result = in_stages(root, write, pl.field)
     if not stages:
         return result
-    named: pl.Expr = pl.struct(**stages[0])
+    named = pl.struct([value.alias(name) for name, value in stages[0].items()])
     for stage in [*stages[1:], {"result": result}]:
         named = named.struct.with_fields(**stage)
     return named.struct.field("result")

@@ -6,9 +6,19 @@ import polars as pl
 import pytest
 import sklearn
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.metrics import balanced_accuracy_score
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
+from sklearn.metrics import get_scorer, roc_auc_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    RepeatedKFold,
+    ShuffleSplit,
+    TimeSeriesSplit,
+    cross_val_predict,
+)
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -19,20 +29,13 @@ from sklearn.utils.estimator_checks import (
 
 import unioda
 from unioda import InputError
-from unioda.sklearn import OptimalCutpoints, OptimizedRegression, ess_score, ess_scorer
+from unioda.sklearn import OptimalCutpoints, OptimizedRegression, ess_scorer
 
-PREDICTORS = ["selfLR", "ClinLR", "DoleLR", "age", "educ", "income"]
 WORDS = ["none", "few", "some", "half", "many", "most", "all"]
 EXPECTED_FAILURES = {
     "check_classifiers_classes": "its three text labels have no order, and none is guessed",
 }
 both = pytest.mark.parametrize("kind", [OptimizedRegression, OptimalCutpoints])
-
-
-@pytest.fixture(scope="module")
-def survey(anes96):
-    table = pd.read_csv(anes96)
-    return table[PREDICTORS], table["PID"]
 
 
 @both
@@ -47,7 +50,7 @@ def test_scikit_learns_own_checks_pass(kind):
 def test_optimized_regression_is_fit_on_arrays(survey, anes96, tmp_path):
     X, y = survey
     classifier = OptimizedRegression().fit(X, y)
-    model = unioda.fit(f"PID ~ {' + '.join(PREDICTORS)}", anes96, permutations=0, validate=None)
+    model = unioda.fit(f"PID ~ {' + '.join(X)}", anes96, permutations=0, validate=None)
     assert classifier.predict(X).tolist() == model.predict(X).to_list()
     assert ess_scorer(classifier, X, y) == pytest.approx(24.92, abs=0.005)
     np.testing.assert_allclose(classifier.coef_, LinearRegression().fit(X, y).coef_)
@@ -165,15 +168,101 @@ def test_a_pickled_classifier_carries_no_rows(kind, survey):
     assert len(pickle.dumps(large)) < len(pickle.dumps(small)) + 200
 
 
-@pytest.mark.filterwarnings("ignore:y_pred contains classes")
-def test_ess_is_adjusted_balanced_accuracy_over_the_levels_present():
-    random = np.random.default_rng(0)
-    actual, predicted, weights = random.integers(1, [[4], [6], [9]], (3, 50))
-    expected = balanced_accuracy_score(actual, predicted, sample_weight=weights, adjusted=True)
-    assert ess_score(actual, predicted, sample_weight=weights) == pytest.approx(100 * expected)
-    assert ess_score([1, 2, 3, 50], [1, 2, 3, 50]) == 100
+def test_a_classifier_s_score_is_its_mean_level_out_of_fold(survey):
+    X, y = survey
+    words, folds, inner = np.array(WORDS)[y], KFold(3), LinearDiscriminantAnalysis()
+    chances = cross_val_predict(inner, X, y, cv=folds, method="predict_proba")
+    expected = unioda.cutpoints(chances @ np.arange(1, 8), y).cutpoints
+    classifier = OptimalCutpoints(inner, cv=folds, levels=WORDS).fit(X, words)
+    np.testing.assert_allclose(classifier.cutpoints_, expected)
+    assert classifier.classes_.tolist() == WORDS
 
 
-def test_a_classifier_is_refused_as_the_source_of_scores():
-    with pytest.raises(InputError, match="is a classifier"):
-        OptimalCutpoints(LogisticRegression()).fit(np.arange(20.0)[:, None], [1, 2] * 10)
+def test_a_classifier_without_probabilities_serves_for_two_levels_only(survey):
+    X, y = survey
+    sides = np.where(y > 3, "above", "below")
+    classifier = OptimalCutpoints(RidgeClassifier(), levels=["below", "above"]).fit(X, sides)
+    assert classifier.rule_.ess > 60
+    with pytest.raises(InputError, match="CalibratedClassifierCV"):
+        OptimalCutpoints(RidgeClassifier()).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "cv", [TimeSeriesSplit(3), ShuffleSplit(1, random_state=0), RepeatedKFold(random_state=0)]
+)
+def test_any_splitter_pools_the_scores_of_its_test_rows(survey, cv):
+    X, y = (part.to_numpy() for part in survey)
+    weights, splits = 1.0 + np.arange(len(y)) % 3, list(cv.split(X))
+    scores = [Ridge().fit(X[a], y[a], weights[a]).predict(X[b]) for a, b in splits]
+    rows = np.concatenate([test for _, test in splits])
+    expected = unioda.cutpoints(np.concatenate(scores), y[rows], weights=weights[rows])
+    found = OptimalCutpoints(Ridge(), cv=cv).fit(X, y, weights)
+    np.testing.assert_allclose(found.cutpoints_, expected.cutpoints)
+
+
+def test_a_level_that_is_never_held_out_is_never_predicted():
+    y = np.array([2, 2, *[1, 3] * 20])
+    classifier = OptimalCutpoints(cv=TimeSeriesSplit(2)).fit(y[:, None], y)
+    assert classifier.predict([[1], [3]]).tolist() == [1, 3]
+    assert classifier.decision_function([[1], [3]]).argmax(axis=1).tolist() == [0, 2]
+
+
+def test_a_share_is_one_hold_out_and_a_leaky_split_is_refused(survey):
+    X, y = survey
+    assert 10 < OptimalCutpoints(cv=0.3).fit(X, y).rule_.ess < 45
+    with pytest.raises(InputError, match="would leak"):
+        OptimalCutpoints(cv=[(range(600), range(500, 900))]).fit(X, y)
+
+
+def test_a_precomputed_kernel_is_split_by_rows_and_columns(survey):
+    X, y = StandardScaler().fit_transform(survey[0])[:200], survey[1][:200]
+    linear = OptimalCutpoints(KernelRidge()).fit(X, y)
+    kernel = OptimalCutpoints(KernelRidge(kernel="precomputed")).fit(X @ X.T, y)
+    np.testing.assert_allclose(kernel.cutpoints_, linear.cutpoints_)
+
+
+@both
+def test_the_decision_function_agrees_with_predict_even_on_a_cut(kind, survey, monkeypatch):
+    X, y = survey
+    for labels in y, y > 3:
+        classifier = kind().fit(X, labels)
+        cuts = classifier.cutpoints_ + classifier.rule_.margin
+        scores = np.concatenate([cuts, np.nextafter(cuts, 9), [-9, 9]])
+        monkeypatch.setattr(classifier, "scores", lambda _, scores=scores: scores)
+        values = classifier.decision_function(None)
+        chosen = values.argmax(axis=1) if values.ndim == 2 else (values > 0).astype(int)
+        assert classifier.classes_[chosen].tolist() == classifier.rule_.predict(scores).to_list()
+
+
+@both
+def test_the_area_under_the_curve_is_right_for_labels_in_either_order(kind, survey):
+    X, y = survey
+    for low, high in ("a", "b"), ("b", "a"):
+        labels = np.where(y > 3, high, low)
+        classifier = kind(levels=[low, high]).fit(X, labels)
+        expected = roc_auc_score(y > 3, classifier.scores(X))
+        assert get_scorer("roc_auc")(classifier, X, labels) == pytest.approx(expected)
+        assert classifier.score(X, labels) > 0.8
+
+
+@pytest.mark.parametrize("inner", [None, Ridge(0)])
+def test_weights_need_no_request_under_routing(survey, inner):
+    X, y = survey
+    weights = 1 + X["age"] % 4
+    expected = OptimalCutpoints(inner).fit(X, y, sample_weight=weights).cutpoints_
+    with sklearn.config_context(enable_metadata_routing=True):
+        found = make_pipeline(OptimalCutpoints(inner)).fit(X, y, sample_weight=weights)
+        declined = OptimalCutpoints(Ridge(0).set_fit_request(sample_weight=False))
+        declined.fit(X, y, sample_weight=weights)
+    np.testing.assert_allclose(found[-1].cutpoints_, expected)
+    np.testing.assert_allclose(declined.estimator_.coef_, LinearRegression().fit(X, y).coef_)
+
+
+def test_a_grouped_search_passes_its_groups_to_the_cuts(survey):
+    X, y = survey
+    twice, labels = pd.concat([X, X]).assign(row=[*range(len(X))] * 2), pd.concat([y, y])
+    recall = OptimalCutpoints(KNeighborsRegressor(2, weights="distance"))
+    with sklearn.config_context(enable_metadata_routing=True):
+        search = GridSearchCV(recall, {"min_size": [1]}, scoring=ess_scorer, cv=GroupKFold(2))
+        search.fit(twice, labels, groups=twice.row)
+    assert search.best_estimator_.rule_.ess < 20

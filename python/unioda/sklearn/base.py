@@ -1,0 +1,75 @@
+"""What the classifiers share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+from unioda.arrays import Floats
+from unioda.classify.rule import Rule
+from unioda.sklearn.target import Target
+
+
+class LevelClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A classifier with a `levels` parameter, whose `classes_` keep the levels' order."""
+
+    def _learn_levels(self, y: Any, sample_weight: Any, *, ordered: bool = True) -> Target:
+        """Sets `levels_` to the declared scale, and `classes_` to the levels that have weight."""
+        target = Target.of(y, self.levels, sample_weight, ordered=ordered)
+        self.levels_ = list(target.scale)
+        # Of two labels, scorers such as "roc_auc" take the one that sorts last as positive.
+        self.classes_ = np.sort(target.examples) if len(target.examples) == 2 else target.examples
+        return target
+
+    def _search_options(self, target: Target) -> dict[str, Any]:
+        names = ("objective", "degenerate", "min_size", "threads")
+        options = {name: getattr(self, name) for name in names}
+        return options | {"levels": target.scale, "weights": target.weights}
+
+
+class CutClassifier(LevelClassifier):
+    """Predicts a level from the result of `scores` by `rule_`."""
+
+    def _learn_rule(self, rule: Rule, target: Target) -> None:
+        self.rule_ = rule
+        self._tops = np.array(rule.cutpoints) + rule.margin
+        labels = target.examples[[target.outcome.levels.index(level) for level in rule.classes]]
+        self._segment_classes = np.array([list(self.classes_).index(label) for label in labels])
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """One level for each row, in the labels of `y`."""
+        scores = self.scores(X)
+        predicted: NDArray[Any] = self.classes_[
+            self._segment_classes[self._tops.searchsorted(scores)]
+        ]
+        return predicted
+
+    def decision_function(self, X: Any) -> Floats:
+        """How far each score lies inside the segment of each class, and negative outside it.
+
+        The predicted class has the greatest value. With two classes there is one value for each
+        row, which is positive for the second of `classes_`.
+        """
+        scores = self.scores(X)[:, None]
+        # A score on a cut belongs below it, so the segment above starts one double higher.
+        bottoms = np.append(-np.inf, np.nextafter(self._tops, np.inf))
+        inside = np.minimum(scores - bottoms, np.append(self._tops, np.inf) - scores)
+        inside = np.nextafter(inside, np.inf, where=inside == 0, out=inside)
+        if not len(self._tops):
+            inside.fill(1)
+        # A class that is never predicted stays below all the others.
+        lowest = np.minimum(inside.min(axis=1, keepdims=True), 0) - 1
+        values: Floats = np.repeat(lowest, len(self.classes_), axis=1)
+        values[:, self._segment_classes] = inside
+        return values[:, 1] if len(self.classes_) == 2 else values
+
+    @property
+    def cutpoints_(self) -> Floats:
+        return np.array(self.rule_.cutpoints)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # scikit-learn's checks expect high accuracy on three clusters that have no order.
+        tags.classifier_tags.poor_score = True
+        return tags

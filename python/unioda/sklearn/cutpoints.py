@@ -1,0 +1,248 @@
+"""Optimal cuts on the held-out scores of any scikit-learn model."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import MetaEstimatorMixin, clone, is_classifier
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import (
+    GroupShuffleSplit,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    StratifiedShuffleSplit,
+    check_cv,
+)
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.metadata_routing import (
+    MetadataRequest,
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+    process_routing,
+)
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from unioda.analyses.calls import cutpoints
+from unioda.arrays import Floats, Ints
+from unioda.data.columns import check_labels, positions
+from unioda.data.levels import Outcome
+from unioda.errors import InputError
+from unioda.sklearn.base import CutClassifier
+from unioda.sklearn.target import Target
+
+
+class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
+    """Any regressor or classifier, with optimal ascending cuts learned on its held-out scores.
+
+    A regressor's score is its prediction. A classifier's is the mean level under its
+    probabilities or, with two classes and no probabilities, its decision function.
+
+    Parameters
+    ----------
+    estimator : estimator, optional
+        By default, `LinearRegression`.
+    cv : int, float, splitter, list or "prefit"
+        A number of shuffled stratified folds, the share of one hold-out, any splitter, or a list
+        of (train, test) positions. The scores of all the test rows are pooled. "prefit" is for an
+        estimator that was fitted to other rows.
+    objective, levels, degenerate, min_size, threads
+        As in `unioda.cutpoints`.
+    random_state : int
+        The seed of the folds, when `cv` is a number.
+    n_jobs : int, optional
+        How many folds are fitted at once.
+
+    Attributes
+    ----------
+    classes_, cutpoints_, rule_
+        The levels, the cuts and the `Rule`.
+    estimator_
+        The estimator, fitted to all the rows.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> from unioda.sklearn import OptimalCutpoints
+    >>> survey = unioda.read("examples/anes96.csv")
+    >>> classifier = OptimalCutpoints(Ridge()).fit(survey["selfLR", "age"], survey["PID"])
+    >>> len(classifier.cutpoints_)
+    6
+    """
+
+    # Without its groups, a search over grouped folds would learn cuts from leaky scores.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True, "sample_weight": True}
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        objective: Any = "ess",
+        cv: Any = 5,
+        levels: Any = None,
+        degenerate: bool = False,
+        min_size: float = 1,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.objective = objective
+        self.cv = cv
+        self.levels = levels
+        self.degenerate = degenerate
+        self.min_size = min_size
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.threads = threads
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any
+    ) -> Self:
+        """`groups` goes to the splitter, and `params` to the estimator's own `fit`."""
+        target, estimator = self._learn_levels(y, sample_weight), self._estimator()
+        self._outcome = target.outcome.take(slice(0))
+        if self._is_prefit():
+            check_is_fitted(estimator)
+            self.estimator_, rows = estimator, np.arange(len(target.codes))
+            scores = _scores(estimator, X, self._outcome)
+        else:
+            params = self._fit_params(estimator, target.weights, params)
+            y = target.array if is_classifier(estimator) else target.values
+            self.estimator_ = clone(estimator).fit(X, y, **params)
+            X, y, groups = indexable(X, y, groups)
+            held_out = Parallel(self.n_jobs)(
+                delayed(_held_out)(clone(estimator), X, y, params, self._outcome, *split)
+                for split in self._splitter(groups).split(X, target.codes, groups)
+            )
+            if not held_out:
+                raise InputError("cv gave no splits. A generator can be used only once: list it.")
+            rows, scores = map(np.concatenate, zip(*held_out, strict=True))
+        self._learn_cuts(scores, rows, target)
+        for name in "n_features_in_", "feature_names_in_":
+            self.__dict__.pop(name, None)
+            if hasattr(self.estimator_, name):
+                setattr(self, name, getattr(self.estimator_, name))
+        return self
+
+    def scores(self, X: Any) -> Floats:
+        """The estimator's score for each row, before it is cut."""
+        check_is_fitted(self, "rule_")
+        return _scores(self.estimator_, X, self._outcome)
+
+    def get_metadata_routing(self) -> Any:
+        """It takes weights and groups itself, and passes on what its estimator asks for."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        if self._is_prefit():
+            return router
+        fit_to_fit = MethodMapping().add(caller="fit", callee="fit")
+        return router.add(estimator=self._requests(), method_mapping=fit_to_fit)
+
+    def _requests(self) -> Any:
+        """An estimator that says nothing of weights gets them, as it does without routing."""
+        requests = get_routing_for_object(self._estimator())
+        is_plain = isinstance(requests, MetadataRequest)
+        if is_plain and requests.fit.requests.get("sample_weight", False) is None:
+            requests.fit.add_request(param="sample_weight", alias=True)
+        return requests
+
+    def _fit_params(self, estimator: Any, weights: Floats | None, params: dict[str, Any]) -> Any:
+        if get_config()["enable_metadata_routing"]:
+            given = params if weights is None else params | {"sample_weight": weights}
+            return process_routing(self, "fit", **given)["estimator"]["fit"]
+        return params if weights is None else params | {_weight_parameter(estimator): weights}
+
+    def _learn_cuts(self, scores: Floats, rows: Ints, target: Target) -> None:
+        options = self._search_options(target)
+        if target.weights is not None:
+            options["weights"] = target.weights[rows]
+        if isinstance(self.min_size, Integral) and self.min_size > 1:
+            # Under repeated splits, each case is counted several times.
+            options["min_size"] = math.ceil(int(self.min_size) * len(rows) / len(np.unique(rows)))
+        self._learn_rule(cutpoints(scores, target.labels.gather(rows), **options), target)
+
+    def _estimator(self) -> Any:
+        return LinearRegression() if self.estimator is None else self.estimator
+
+    def _is_prefit(self) -> bool:
+        return isinstance(self.cv, str) and self.cv == "prefit"
+
+    def _splitter(self, groups: Any) -> Any:
+        if isinstance(self.cv, str | None):
+            raise InputError(f"cv must be a number, a splitter or 'prefit', not {self.cv!r}.")
+        if isinstance(self.cv, Integral):
+            folds = StratifiedKFold if groups is None else StratifiedGroupKFold
+            return folds(self.cv, shuffle=True, random_state=self.random_state)
+        if isinstance(self.cv, Real):
+            split = StratifiedShuffleSplit if groups is None else GroupShuffleSplit
+            return split(1, test_size=self.cv, random_state=self.random_state)
+        return check_cv(self.cv)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self._estimator()).input_tags
+        return tags
+
+
+def _held_out(
+    estimator: Any, X: Any, y: Any, params: dict[str, Any], outcome: Outcome, *split: Any
+) -> tuple[Ints, Floats]:
+    """The positions of a split's test rows, and their scores from its training rows."""
+    train, test = (np.arange(len(y))[part] for part in split)
+    if np.isin(test, train).any():
+        raise InputError("A split of cv tests rows that it trains on, so its scores would leak.")
+
+    def features(rows: Ints) -> Any:
+        part = _safe_indexing(X, rows)
+        is_kernel = get_tags(estimator).input_tags.pairwise
+        return _safe_indexing(part, train, axis=1) if is_kernel else part
+
+    def for_training(value: Any) -> Any:
+        size = (value.shape or [0])[0] if hasattr(value, "shape") else 0
+        has_rows = (len(value) if isinstance(value, list | tuple) else size) == len(y)
+        return _safe_indexing(value, train) if has_rows else value
+
+    estimator.fit(features(train), y[train], **{k: for_training(v) for k, v in params.items()})
+    return test, _scores(estimator, features(test), outcome)
+
+
+def _scores(estimator: Any, X: Any, outcome: Outcome) -> Floats:
+    scores = (
+        _mean_level(estimator, X, outcome) if is_classifier(estimator) else estimator.predict(X)
+    )
+    column: Floats = np.asarray(scores, np.float64)
+    if column.ndim != 1:
+        column = column_or_1d(column)
+    if not np.isfinite(column).all():
+        raise InputError("The estimator gave a score of NaN or infinity, which no cut can place.")
+    return column
+
+
+def _mean_level(classifier: Any, X: Any, outcome: Outcome) -> Any:
+    """A fold may lack a level, and a classifier may know one that has no weight here."""
+    places = positions(check_labels("classes_", classifier.classes_), outcome.levels)
+    known = [at for at, place in enumerate(places) if place is not None]
+    values = outcome.values[[place for place in places if place is not None]]
+    if not known:
+        raise InputError("The classifier's classes are not those of y. Fit it to the same labels.")
+    if hasattr(classifier, "predict_proba"):
+        chances = classifier.predict_proba(X)[:, known] + np.finfo(np.float64).tiny
+        return (chances * values).sum(axis=1) / chances.sum(axis=1)
+    if len(places) == len(known) == len(outcome.levels) == 2:
+        return classifier.decision_function(X) * np.sign(values[1] - values[0])
+    raise InputError(
+        f"{type(classifier).__name__} has no predict_proba, which more than two levels need to "
+        "make one score. Wrap it in CalibratedClassifierCV, or use a regressor."
+    )
+
+
+def _weight_parameter(estimator: Any) -> str:
+    """The name under which this estimator's `fit` takes weights, without routing."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return f"{name}__{_weight_parameter(last)}"
+    return "sample_weight"

@@ -1,0 +1,125 @@
+"""`fit` on arrays, as a scikit-learn classifier."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from unioda.analyses.fitting import fit
+from unioda.arrays import Floats
+from unioda.data.formula import quote
+from unioda.sklearn.base import CutClassifier
+
+
+class OptimizedRegression(CutClassifier):
+    """Linear regression with the optimal ascending cuts on its fitted values.
+
+    Parameters
+    ----------
+    estimator : str
+        "ols", or the name of a robust method.
+    select, objective, levels, degenerate, min_size, seed, threads
+        As in `unioda.fit`.
+
+    Attributes
+    ----------
+    classes_, cutpoints_, rule_
+        The levels, the cuts and the `Rule`.
+    coef_, intercept_
+        The regression's slopes and intercept.
+    model_ : Model
+        It prints, plots, saves and exports, and holds no rows.
+
+    Examples
+    --------
+    >>> from unioda.sklearn import OptimizedRegression
+    >>> classifier = OptimizedRegression().fit([[1], [2], [4], [8]], [0, 0, 1, 1])
+    >>> classifier.predict([[2.5], [3.5]]).tolist()
+    [0, 1]
+    """
+
+    def __init__(
+        self,
+        *,
+        estimator: str = "ols",
+        select: str | None = None,
+        objective: Any = "ess",
+        levels: Any = None,
+        degenerate: bool = False,
+        min_size: float = 1,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.select = select
+        self.objective = objective
+        self.levels = levels
+        self.degenerate = degenerate
+        self.min_size = min_size
+        self.seed = seed
+        self.threads = threads
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        target = self._learn_levels(y, sample_weight)
+        check_consistent_length(X, target.codes)
+        self._components = _components(X, target.weights)
+        columns = self._columns(X)
+        outcome = str(getattr(y, "name", None) or "y")
+        while outcome in columns:
+            outcome += "_"
+        model = fit(
+            f"{quote(outcome)} ~ .",
+            pl.DataFrame(columns | {outcome: target.labels}),
+            estimator=self.estimator,
+            select=self.select,
+            permutations=0,
+            validate=None,
+            seed=self.seed,
+            **self._search_options(target),
+        )
+        # A pickled pipeline is passed around, and must not carry the training rows with it.
+        self.model_ = replace(model, procedure=None, regression=model.regression.without_rows())
+        self._learn_rule(self.model_.rule, target)
+        estimates, terms = self.model_.regression.estimates, self.model_.regression.spec.terms
+        slopes = {term.variables[0]: estimates[term.start] for term in terms}
+        self.intercept_ = float(estimates[0])
+        self.coef_ = np.array([slopes.get(name, 0.0) for name in columns])
+        if self._components is not None:
+            self.coef_ = self._components @ self.coef_
+        return self
+
+    def scores(self, X: Any) -> Floats:
+        """The regression's fitted value for each row, before it is cut."""
+        check_is_fitted(self, "rule_")
+        X = validate_data(self, X, dtype=np.float64, reset=False)
+        scores: Floats = X @ self.coef_ + self.intercept_
+        return scores
+
+    def _columns(self, X: Floats) -> dict[str, Floats]:
+        if self._components is not None:
+            return {f"component{at}": column for at, column in enumerate((X @ self._components).T)}
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])])
+        return dict(zip(names, _by_column(X), strict=True))
+
+
+def _by_column(X: Floats) -> Floats:
+    """Contiguous columns. Copying in blocks that stay in cache is faster than one transpose."""
+    if X.flags.f_contiguous:
+        return X.T
+    columns = np.empty(X.shape[::-1])
+    for start in range(0, len(X), 2048):
+        columns[:, start : start + 2048] = X[start : start + 2048].T
+    return columns
+
+
+def _components(X: Floats, weights: Floats | None) -> Floats | None:
+    """With more coefficients than rows, the directions that give the solution of least norm."""
+    if X.shape[1] < (len(X) if weights is None else np.count_nonzero(weights)):
+        return None
+    X = X if weights is None else X[weights > 0]
+    _, sizes, directions = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    kept: Floats = directions[sizes > sizes[0] * 1e-10][: len(X) - 1].T
+    return kept

@@ -1,0 +1,122 @@
+"""ESS and quadratic kappa, as functions and for `scoring=`."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import polars as pl
+from sklearn.base import BaseEstimator
+from sklearn.metrics import make_scorer
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.validation import column_or_1d
+
+from unioda.analyses.calls import evaluate
+from unioda.data.columns import is_text
+from unioda.errors import InputError
+from unioda.sklearn.base import LevelClassifier
+from unioda.sklearn.target import as_labels
+
+
+def ess_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
+    """ESS over the levels that occur in `y_true`, so that a fold may lack a rare one.
+
+    Parameters
+    ----------
+    y_true, y_pred : array
+        The actual and the predicted levels.
+    sample_weight : array, optional
+        The weight of each row.
+
+    Returns
+    -------
+    float
+        0 by chance and 100 at best. NaN if `y_true` has only one level.
+
+    Examples
+    --------
+    >>> unioda.sklearn.ess_score([1, 1, 2, 2], [1, 2, 2, 2])
+    50.0
+    """
+    actual, predicted = column_or_1d(y_true), column_or_1d(y_pred)
+    levels = np.union1d(actual, predicted).tolist()
+    if len(levels) < 2:
+        return np.nan
+    sensitivity = evaluate(actual, predicted, levels=levels, weights=sample_weight).sensitivity
+    known = [share for share in sensitivity if share is not None]
+    return (sum(known) - 100) / (len(known) - 1) if len(known) > 1 else np.nan
+
+
+def kappa_score(
+    y_true: Any, y_pred: Any, *, levels: Any = None, sample_weight: Any = None
+) -> float:
+    """Quadratic kappa, in which a number counts as itself and text as its place in the scale.
+
+    scikit-learn's `cohen_kappa_score` sorts text, and closes the gap where a fold lacks a level.
+
+    Parameters
+    ----------
+    y_true, y_pred : array
+        The actual and the predicted levels.
+    levels : list, optional
+        The levels from low to high. Needed for more than two labels of text that carry no order.
+    sample_weight : array, optional
+        The weight of each row.
+
+    Returns
+    -------
+    float
+        0 by chance and 1 at best. NaN if both sides have the same single level.
+
+    Examples
+    --------
+    >>> scale = ["low", "mid", "high"]
+    >>> round(unioda.sklearn.kappa_score(scale, ["low", "high", "high"], levels=scale), 3)
+    0.8
+    """
+    actual, predicted = column_or_1d(y_true), column_or_1d(y_pred)
+    labels, found = as_labels(y_true, actual), np.union1d(actual, predicted).tolist()
+    if len(found) < 2:
+        return np.nan
+    if levels is None and not isinstance(labels.dtype, pl.Enum):
+        if is_text(labels) and len(found) > 2:
+            raise InputError(
+                "Kappa needs the order of the levels. Make y an ordered categorical, or use "
+                "make_scorer(kappa_score, levels=[...])."
+            )
+        levels = found
+    kappa = evaluate(labels, predicted, levels=levels, weights=sample_weight).kappa
+    return np.nan if kappa is None else kappa
+
+
+class _KappaScorer(BaseEstimator):  # type: ignore[misc]
+    """`kappa_score`, with the levels of the classifier that is being scored if it has any.
+
+    `make_scorer` would hide the classifier. The base class supplies `set_score_request`.
+    """
+
+    __metadata_request__score: ClassVar[dict[str, Any]] = {"estimator": UNUSED}
+
+    def score(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        levels = _declared_levels(estimator)
+        return kappa_score(y, estimator.predict(X), levels=levels, sample_weight=sample_weight)
+
+    __call__ = score
+
+    def __repr__(self) -> str:
+        return "kappa_scorer"
+
+
+def _declared_levels(estimator: Any) -> list[Any] | None:
+    if isinstance(estimator, Pipeline):
+        return _declared_levels(estimator[-1])
+    if hasattr(estimator, "best_estimator_"):
+        return _declared_levels(estimator.best_estimator_)
+    if not isinstance(estimator, LevelClassifier):
+        return None
+    # Numbers order themselves, even one that the training rows lacked.
+    is_declared = estimator.levels is not None or isinstance(estimator.levels_[0], str)
+    return estimator.levels_ if is_declared else None
+
+
+ess_scorer = make_scorer(ess_score)
+kappa_scorer = _KappaScorer()

@@ -1,0 +1,107 @@
+"""`screen` as a step of a pipeline."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from unioda.analyses.batch.screening import screen
+from unioda.arrays import Flags
+from unioda.checks import check_whole
+from unioda.classify.search import needs_order
+from unioda.data.frames import as_frame
+from unioda.errors import InputError
+from unioda.sklearn.target import Target
+
+
+class ScreenSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
+    """Keeps the features whose own optimal rule predicts the outcome better than chance.
+
+    A feature may have missing values, and in a frame it may be text.
+
+    Parameters
+    ----------
+    k : int, optional
+        Keep this many: those with the least p-values, and among equals the most ESS above
+        chance. By default, keep all whose adjusted p-value is at most `alpha`.
+    alpha, adjust, direction, categorical, objective, levels, min_size, permutations, seed, threads
+        As in `unioda.screen`.
+
+    Attributes
+    ----------
+    results_ : polars.DataFrame
+        The screen, with a row for each feature. One with an `error` is never kept.
+    scores_, pvalues_ : array
+        Each feature's ESS above chance, and its unadjusted p-value.
+
+    Examples
+    --------
+    >>> survey = unioda.read("examples/anes96.csv")
+    >>> selector = unioda.sklearn.ScreenSelector(k=1)
+    >>> selector.fit(survey["age", "selfLR"], survey["vote"]).get_feature_names_out().tolist()
+    ['selfLR']
+    """
+
+    def __init__(
+        self,
+        k: int | None = None,
+        *,
+        alpha: float = 0.05,
+        adjust: str | None = "westfall-young",
+        direction: Any = "any",
+        categorical: Any = None,
+        objective: Any = "ess",
+        levels: Any = None,
+        min_size: float = 1,
+        permutations: Any = "auto",
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self.k = k
+        self.alpha = alpha
+        self.adjust = adjust
+        self.direction = direction
+        self.categorical = categorical
+        self.objective = objective
+        self.levels = levels
+        self.min_size = min_size
+        self.permutations = permutations
+        self.seed = seed
+        self.threads = threads
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        most = None if self.k is None else check_whole("k", self.k, 1, 2**53)
+        if self.permutations == 0:
+            raise InputError("Features are chosen by their tests, so permutations cannot be 0.")
+        is_frame = hasattr(X, "columns")
+        X = validate_data(self, X, skip_check_array=is_frame, ensure_all_finite="allow-nan")
+        ordered = needs_order(self.objective, self.direction)
+        target = Target.of(y, self.levels, sample_weight, ordered=ordered)
+        check_consistent_length(X, target.codes)
+        frame = as_frame(X if is_frame else {f"x{at}": column for at, column in enumerate(X.T)})
+        options = self.get_params() | {"levels": target.scale, "weights": target.weights}
+        del options["k"]
+        self.results_ = screen(frame, target.labels, frame.columns, validate=None, **options)
+        self.pvalues_ = self.results_["p_value"].to_numpy()
+        chance = self.results_["chance_ess"].fill_null(0)
+        self.scores_ = (self.results_["ess"] - chance).to_numpy()
+        if most is None:
+            p_values = self.results_["p_adjusted" if self.adjust else "p_value"].to_numpy()
+            self._kept: Flags = p_values <= self.alpha
+        else:
+            ranks = np.lexsort([-self.scores_, self.pvalues_]).argsort()
+            self._kept = (ranks < most) & ~np.isnan(self.pvalues_)
+        return self
+
+    def _get_support_mask(self) -> Flags:
+        check_is_fitted(self, "results_")
+        return self._kept
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
