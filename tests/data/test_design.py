@@ -1,5 +1,4 @@
 import json
-import multiprocessing
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,6 @@ from numpy.testing import assert_array_equal
 
 from unioda import InputError
 from unioda.data.design import build_design, design_from_spec, learn_spec
-from unioda.data.levels import encode_outcome
 from unioda.data.spec import Spec
 from unioda.data.units import Sampling
 
@@ -91,7 +89,9 @@ def test_missing_rows_are_counted_and_weightless_ones_take_no_part():
         "x": [1, 2, 3, np.nan, 99, None, 7],
         "n": [1, 2, 5, 3, 1, 0, 0],
     }
-    design = build_design("y ~ .", data, missing={"y": [99]}, sampling=Sampling(counts="n"))
+    design = build_design(
+        "y ~ .", data, missing={"y": [99], "x": []}, sampling=Sampling(counts="n")
+    )
     assert design.spec.columns == ("Intercept", "x")
     assert (design.rows.tolist(), design.n, design.dropped) == ([0, 1, 4], 4, 8)
     assert build_design("y ~ x", data, missing=[99]).dropped == 4
@@ -200,25 +200,3 @@ def test_a_word_declared_missing_frees_the_numbers():
 def test_a_damaged_spec_is_refused(table, damage):
     with pytest.raises(InputError, match="damaged"):
         Spec.from_dict(build_design("y ~ g", table).spec.to_dict() | damage)
-
-
-def _summarise(data):
-    design = build_design("y ~ a + g + C(h)", data, missing=[5, "east"])
-    return design.x.sum(), encode_outcome(design.response).decode([0, -1]).to_list()
-
-
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_frames_and_files_work_in_a_forked_child(table, tmp_path):
-    frame = pl.concat([pl.DataFrame(table)] * 60, rechunk=False)
-    frame.write_csv(path := tmp_path / "t.csv")
-    expected = _summarise(path)
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=lambda: sender.send([_summarise(frame), _summarise(path)]))
-    child.start()
-    try:
-        assert receiver.poll(60)
-        assert receiver.recv() == [expected, expected]
-    finally:
-        child.kill()

@@ -23,7 +23,7 @@ def encode(values, *args, **options):
         (pl.Series([1.5, 0.5, 1.0]), [0.5, 1, 1.5]),
         (pl.Series([3.0, 1.0, 2.0], dtype=pl.Float32), [1, 2, 3]),
         (pl.Series([True, False]), [0, 1]),
-        (pl.Series(["hi", "lo"], dtype=pl.Enum(["lo", "mid", "hi"])), [1, 2]),
+        (pl.Series(["hi", "lo"], dtype=pl.Enum(["lo", "mid", "hi"])), [1, 3]),
     ],
 )
 def test_labels_come_back_in_their_own_type_after_saving(series, values):

@@ -30,32 +30,34 @@ def spss(tmp_path):
 
 
 @pytest.mark.parametrize("missing", [[9], ["9"], {"trust": [9]}])
-def test_a_code_hidden_by_its_label_is_refused_with_the_label(spss, missing):
+def test_a_code_takes_effect_behind_its_label(spss, missing):
     frame = unioda.read(spss)
-    for call in (
-        lambda: unioda.fit("trust ~ score", frame, missing=missing),
-        lambda: unioda.ols("score ~ trust", frame, missing=missing),
-        lambda: unioda.oda("trust", "sex", data=frame, missing=missing),
-    ):
-        with pytest.raises(InputError, match=r"9 is 'No answer'.*read\(path, missing="):
-            call()
+    bare = {"missing": missing, "permutations": 0, "validate": None}
+    assert unioda.fit("trust ~ score", frame, **bare).n == 30
+    assert unioda.ols("score ~ trust", frame, missing=missing).n == 30
+    assert unioda.oda("trust", "sex", data=frame, **bare).n == 30
 
 
-def test_a_renamed_column_still_has_its_codes_checked(spss):
-    with pytest.raises(InputError, match="9 is 'No answer'"):
-        unioda.ols("score ~ q", unioda.read(spss).rename({"trust": "q"}), missing=[9])
-
-
-def test_each_remedy_for_a_hidden_code_drops_the_rows(spss):
+def test_codes_stay_with_a_column_through_polars_and_pandas(spss):
     frame = unioda.read(spss)
     for data, missing in (
         (spss, [9]),
         (unioda.read(spss, missing=[9]), [9]),
         (frame, ["No answer"]),
-        (frame, [9, "No answer"]),
+        (frame.rename({"trust": "q"}).with_columns(trust="q"), [9]),
+        (frame.to_pandas(), {"trust": [9]}),
         (frame.filter(pl.col("trust") != "No answer"), [9]),
     ):
         assert unioda.ols("score ~ trust + sex", data, missing=missing).n == 30
+
+
+def test_reading_a_file_has_no_effect_on_a_later_call(spss):
+    scale = ["Low", "Some", "High", "No answer"]
+    data = pl.DataFrame({"trust": pl.Series(scale * 3, dtype=pl.Enum(scale)), "y": [1, 2] * 6})
+    options = {"data": data, "missing": [3], "permutations": 0, "validate": None}
+    assert unioda.oda("trust", "y", **options).n == 12
+    unioda.read(spss)
+    assert unioda.oda("trust", "y", **options).n == 12
 
 
 def test_a_code_named_for_a_pandas_categorical_of_words_is_refused(spss):
@@ -71,10 +73,11 @@ def test_a_regression_predicts_the_labelled_file_that_it_was_fitted_to(spss):
 
 
 def test_a_labelled_code_far_from_a_measurement_needs_declaring(spss):
-    with pytest.raises(InputError, match="999, labelled 'Refused'"):
-        unioda.ols("score ~ age", spss)
+    for data in spss, unioda.read(spss):
+        with pytest.raises(InputError, match="999 = Refused"):
+            unioda.ols("score ~ age", data)
     assert unioda.ols("score ~ age", spss, missing=[999]).n == 39
-    assert unioda.ols("score ~ age", unioda.read(spss)).n == 40
+    assert unioda.ols("score ~ age", spss, missing={"age": []}).n == 40
 
 
 @pytest.mark.parametrize("codes", ["98 99", "-9,99", "98; 99", "97-99", "97:99"])
@@ -120,3 +123,66 @@ def test_codes_reach_the_counts_only_by_name(kind, tmp_path):
         pyreadstat.write_sav(data, data := tmp_path / "counted.sav")
     assert case_counts(data, {"c": [99]}) == {(22, 1)}
     assert case_counts(data, [99]) == {(121, 0)}
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [
+        ([1, 1, 2, 2, 3, 3, 99], "99"),
+        ([0, 1, 0, 1, 0, 98, 99], "98, 99"),
+        ([-9, 18, 19, 20, 55, 56, 90], "-9"),
+        ([1.5, 2.25, 3, 2, 1, 4, 999.9], "999.9"),
+    ],
+)
+def test_a_code_in_a_predictor_is_asked_about_in_every_call(values, codes):
+    data = {"y": [1, 1, 2, 1, 2, 2, 1], "x": values}
+    bare = {"permutations": 0, "validate": None}
+    for call in (
+        lambda **more: unioda.ols("y ~ x", data, **more),
+        lambda **more: unioda.ols("x ~ y", data, **more),
+        lambda **more: unioda.fit("y ~ x", data, **bare, **more),
+        lambda **more: unioda.oda("x", "y", data=data, **bare, **more),
+    ):
+        with pytest.raises(InputError, match=rf"missing=\[{codes}\]"):
+            call()
+        assert call(missing={"x": []}).n == 7
+    assert f"missing=[{codes}]" in unioda.screen(data, "y", **bare)["error"][0]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [18, 30, 45, 61, 80, 90, 99],
+        [1, 1, 2, 2, 3, 3, 140],
+        [-9, -6, -2, 0, 1, 3, 8],
+        [0, 99] * 3 + [0],
+    ],
+)
+def test_a_wide_or_skewed_predictor_is_not_taken_for_codes(values):
+    assert unioda.ols("y ~ x", {"y": [1, 1, 2, 1, 2, 2, 1], "x": values}).n == 7
+
+
+def test_a_rare_unlabelled_level_after_a_gap_gets_a_note():
+    def notes(y, **options):
+        model = unioda.fit("y ~ x", {"y": y, "x": range(len(y))}, permutations=0, **options)
+        return " ".join(model.notes)
+
+    scale = [1, 2, 3, 4, 5] * 8
+    assert "rare level after a gap in its scale: 8" in notes([*scale, 8, 8])
+    assert "gap" not in notes([*scale, 8, 8], levels=[1, 2, 3, 4, 5, 8])
+    assert "gap" not in notes([*scale, *[8] * 8])
+
+
+def test_the_losses_by_variable_add_up_to_the_rows():
+    data = {
+        "y": [1, 1, 2, 2, 1, None, None, 2, 1, 2],
+        "x": [1, 2, 3, 4, 5, 6, None, None, None, 9],
+        "w": [1, 1, 2, 1, 1, 1, 1, 1, 0, None],
+        "n": [1, 1, 1, 1, 1, 500, 1, 3, 7, 2],
+    }
+    bare = {"weights": "w", "permutations": 0, "validate": None}
+    found = unioda.fit("y ~ x", data, **bare).provenance
+    assert (found.dropped_by, found.zero_weight) == ({"y": 2, "x": 1, "w": 1}, 1)
+    result = unioda.oda("x", "y", data=data, counts="n", **bare)
+    assert result.provenance.dropped_by == {"x": 4, "y": 500, "w": 2}
+    assert result.n + result.dropped + result.provenance.zero_weight == sum(data["n"])

@@ -1,7 +1,5 @@
 """The result of analysing one attribute."""
 
-import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +8,9 @@ import polars as pl
 from unioda.arrays import Codes, Floats
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.rule import Rule
-from unioda.data.frames import as_frame, column
+from unioda.data.frames import as_frame, column, is_table
 from unioda.data.levels import Outcome
+from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.errors import InputError, quoted
 from unioda.interface import public
 from unioda.presentable import Presentable
@@ -48,6 +47,8 @@ class Analysis(Presentable):
     significance: Significance | None
     n: int
     dropped: int
+    provenance: Provenance = NO_PROVENANCE
+    """The cases lost by variable, those of weight zero, and the labels of the variables."""
     samples: dict[Any, Performance] | None = None
     """Training performance in each sample, when one rule serves several."""
     notes: tuple[str, ...] = ()
@@ -65,10 +66,9 @@ class Analysis(Presentable):
     def predict(self, data: Any) -> pl.Series:
         """The level of each row, from values of the attribute or from data that has its column."""
         codes = {self.attribute: self.rule.missing}
-        is_table = isinstance(data, str | os.PathLike | Mapping) or hasattr(type(data), "columns")
         values = (
             column(as_frame(data, [self.attribute], missing=codes), self.attribute)
-            if is_table
+            if is_table(data)
             else data
         )
         return self.rule.predict(values)
@@ -120,9 +120,7 @@ def findings(
     significance: Significance | None,
 ) -> tuple[str, ...]:
     """What a reader has to know about the levels and the resampling."""
-    notes = []
-    if outcome.unused:
-        notes.append(f"Levels without rows are left out: {quoted(outcome.unused)}.")
+    notes = outcome.notes(training.unweighted.totals)
     sizes = zip(outcome.levels, training.unweighted.totals, strict=True)
     alone = [level for level, size in sizes if size == 1]
     if alone and validation and validation.method != "holdout":

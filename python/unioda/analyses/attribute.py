@@ -10,7 +10,7 @@ from unioda.arrays import Codes, Floats, Ints
 from unioda.checks import check_flag
 from unioda.classify.rule import Rule, as_scores, category_numbers
 from unioda.classify.search import Rows
-from unioda.data.cases import Cases, complete_cases, named_columns
+from unioda.data.cases import Cases, check_source, complete_cases, named_columns
 from unioda.data.columns import (
     Label,
     Missing,
@@ -18,22 +18,26 @@ from unioda.data.columns import (
     categories,
     check_finite,
     check_stray_words,
-    is_text,
+    is_unordered,
     keep,
     missing_codes,
     missing_columns,
+    plain,
 )
 from unioda.data.frames import (
     Data,
+    as_column,
     as_frame,
     as_series,
     check_aligned,
-    check_codes_can_match,
     check_columns,
     check_lengths,
     column,
 )
+from unioda.data.labels import scale_of
 from unioda.data.levels import Outcome, encode_outcome
+from unioda.data.provenance import Provenance
+from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
 from unioda.errors import InputError
 
@@ -58,15 +62,15 @@ def complete(
     if names and data is None:
         raise InputError(f"{names[0]!r} names a column, so it needs data= as well.")
     extras = [name for name in missing_columns(missing) if name not in roles]
-    if data is not None:
-        check_codes_can_match(data, missing)
     frame = None if data is None else as_frame(data, [*names, *extras], missing=missing)
+    if frame is not None:
+        check_source(frame, Sampling(weights, counts), missing)
 
     def series_of(role: str, given: Any) -> pl.Series:
         if frame is not None and isinstance(given, str):
             return column(frame, given)
         name = getattr(given, "name", None)
-        return as_series(
+        return as_column(
             given,
             name
             if name and isinstance(name, str) and role not in missing_columns(missing)
@@ -87,13 +91,17 @@ class Attribute:
     name: str
     outcome: Outcome
     rows: Rows
-    dropped: int
+    provenance: Provenance
     missing: tuple[Label, ...]
     categories: list[Label] | None = None
     """Those of a categorical attribute."""
     scale: tuple[Label, ...] = ()
     """Those of an ordered text attribute."""
     samples: list[Label] | None = None
+
+    @property
+    def dropped(self) -> int:
+        return self.provenance.dropped
 
     def dress(self, rule: Rule) -> Rule:
         """The rule, with what it needs to read new values of this attribute."""
@@ -116,6 +124,8 @@ def read_attribute(
     """
     (values, classes, *grouping), cases = columns
     outcome = encode_outcome(classes, levels, ordered=ordered, threads=threads)
+    if not bare and not categorical:
+        check_quantity(values, missing, cases.codebook.annotations.get(values.name))
     if bare and values.dtype == pl.Float32:
         scores = values.to_numpy()
         check_finite(scores, values.name, cases.rows)
@@ -125,19 +135,18 @@ def read_attribute(
     names, samples = read_samples(grouping[0], outcome) if grouping else (None, None)
     rows = Rows.of(scores, outcome.codes, cases.units.weights, cases.units.counts, samples)
     codes = tuple(missing_codes(missing, values.name))
-    return Attribute(values.name, outcome, rows, cases.dropped, codes, found, scale, names)
+    return Attribute(values.name, outcome, rows, cases.provenance, codes, found, scale, names)
 
 
 def read_scores(
     values: pl.Series, categorical: bool | None, levels: int, rows: Ints | None = None
 ) -> tuple[Floats, list[Label] | None, tuple[Label, ...]]:
     """An attribute's scores, with its categories or its ordered scale if it has them."""
-    is_enum = isinstance(values.dtype, pl.Enum)
     if categorical is None:
-        categorical = is_text(values) and not is_enum
+        categorical = is_unordered(values)
         if categorical:
             check_stray_words(values, "pass categorical=True")
-    found, scale = None, ()
+    found, scale = None, tuple[Label, ...]()
     if check_flag("categorical", categorical):
         found, index = categories(values)
         scores = index.astype(np.float64)
@@ -146,8 +155,8 @@ def read_scores(
                 f"{values.name!r} has {len(found):,} categories. Categories times levels may be "
                 f"at most {MAX_CATEGORY_CELLS:,}. Merge some."
             )
-    elif isinstance(values.dtype, pl.Enum):
-        scale = tuple(values.dtype.categories)
+    elif (declared := scale_of(values := plain(values))) is not None:
+        scale = declared.labels
         scores = category_numbers(values, scale).astype(np.float64) + 1
     else:
         scores = as_scores(values, rows)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from unioda import _core
 from unioda.analyses.analysis import Analysis, findings
@@ -12,9 +11,9 @@ from unioda.analyses.attribute import complete, read_attribute, unstack
 from unioda.classify.performance import Performance, measure
 from unioda.classify.rule import UNSEEN, Rule
 from unioda.classify.search import Direction, Objective, Rows, make_search, needs_order, read_found
-from unioda.data.columns import Missing, categories, check_labels, is_text
+from unioda.data.columns import Missing
 from unioda.data.frames import Data, as_series
-from unioda.data.levels import Outcome, encode_outcome
+from unioda.data.levels import shared_levels
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.resample.executors import Executor
@@ -118,8 +117,12 @@ def oda(
         significance=significance,
         n=source.rows.n,
         dropped=source.dropped,
+        provenance=source.provenance,
         samples=dict(zip(source.samples or [], best.by_sample, strict=False)) or None,
-        notes=findings(source.outcome, best.training, validation, significance),
+        notes=(
+            *source.provenance.notes,
+            *findings(source.outcome, best.training, validation, significance),
+        ),
         procedure=procedure.release(),
     )
 
@@ -159,9 +162,9 @@ def evaluate(
     series, cases = complete(
         {"actual": actual, "predicted": predicted}, data, missing, weights, counts
     )
-    outcome = _shared_levels(series[0], series[1], levels)
+    outcome = shared_levels(series[0], series[1], levels)
     rows = Rows.of(np.empty(0), outcome.encode(series[0]), cases.units.weights, cases.units.counts)
-    return measure(
+    performance = measure(
         outcome,
         rows.codes,
         outcome.encode(series[1]),
@@ -169,26 +172,4 @@ def evaluate(
         cases.units.counts,
         dropped=cases.dropped,
     )
-
-
-def _shared_levels(actual: pl.Series, predicted: pl.Series, levels: Any) -> Outcome:
-    if levels is not None:
-        return encode_outcome(as_series(check_labels("levels", levels), actual.name), levels)
-    own, guessed = dict.fromkeys(categories(actual)[0]), categories(predicted)[0]
-    if any(isinstance(label, float) and label not in own for label in guessed):
-        raise InputError(
-            f"{predicted.name!r} looks like scores, not levels. Turn them into levels with "
-            "predict(), or list every level in levels=."
-        )
-    if is_text(actual) != is_text(predicted):
-        raise InputError("One of actual and predicted is text and the other is not. Pass levels=.")
-    labels = own | dict.fromkeys(guessed)
-    if isinstance(actual.dtype, pl.Enum):
-        levels = [
-            label for label in dict.fromkeys([*actual.dtype.categories, *labels]) if label in labels
-        ]
-    elif not is_text(actual):
-        levels = sorted(labels)
-        if len(own) > 1:
-            encode_outcome(actual)  # Refuses a stray code or a continuous outcome.
-    return encode_outcome(as_series(list(labels), actual.name), levels, ordered=False)
+    return replace(performance, provenance=cases.provenance)

@@ -159,7 +159,8 @@ def fit_design(formula: str, design: Design, options: FitOptions, runner: _core.
     if kept_nothing and significance:
         significance = _never_significant(significance)
     model = _model(formula, options, regression, best, rounded, held_out, significance)
-    return replace(model, procedure=procedure.release())
+    notes = (*design.provenance.notes, *model.notes)
+    return replace(model, provenance=design.provenance, notes=notes, procedure=procedure.release())
 
 
 def _fit_stream(

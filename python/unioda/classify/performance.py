@@ -7,6 +7,7 @@ import numpy as np
 
 from unioda.arrays import Codes, Floats, Ints
 from unioda.data.levels import Outcome
+from unioda.data.provenance import Provenance
 from unioda.errors import quoted
 from unioda.presentable import Presentable
 
@@ -32,6 +33,8 @@ class Performance(Presentable):
     """The same table in cases, when `confusion` holds weights."""
     dropped: int = 0
     """Rows left out for a missing value, where no `Analysis` counts them."""
+    provenance: Provenance | None = None
+    """From `evaluate`: the cases lost by variable, and the labels of the variables."""
 
     @classmethod
     def of(cls, outcome: Outcome, confusion: Floats, cases: Floats | None, **more: Any) -> Self:

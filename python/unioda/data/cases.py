@@ -8,8 +8,18 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
-from unioda.data.columns import Missing, apply_missing, as_floats, check_finite, keep, present
-from unioda.data.frames import as_series, column
+from unioda.data.columns import (
+    Missing,
+    apply_missing,
+    as_floats,
+    check_codes_can_match,
+    check_finite,
+    keep,
+    present,
+)
+from unioda.data.labels import value_labels
+from unioda.data.provenance import Codebook, Provenance, codebook_of
+from unioda.data.series import as_series, column
 from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
 from unioda.errors import InputError
 
@@ -23,8 +33,13 @@ class Cases:
     rows: Ints | None
     """Their positions; None when every row takes part."""
     units: Units
-    dropped: int
-    """Cases lost to a missing value. Rows of zero weight or count are not among them."""
+    provenance: Provenance
+    codebook: Codebook
+
+    @property
+    def dropped(self) -> int:
+        """Cases lost to a missing value. Those of weight zero are not among them."""
+        return self.provenance.dropped
 
 
 def named_columns(*options: object) -> list[str]:
@@ -35,6 +50,18 @@ def named_columns(*options: object) -> list[str]:
 def amount_codes(missing: Missing) -> Missing:
     """Codes hold for weights and counts only where they name the column: 99 is a likely count."""
     return missing if isinstance(missing, Mapping) else None
+
+
+def check_source(frame: pl.DataFrame, sampling: Sampling, missing: Missing) -> None:
+    """Refuses training data whose own weighting, or whose codes in `missing`, would be ignored."""
+    check_codes_can_match(frame, missing)
+    weight = codebook_of(frame).weight
+    if weight is not None and sampling.weights is None and sampling.counts is None:
+        raise InputError(
+            f"The file was saved with its cases weighted by {weight!r}. Pass weights={weight!r} "
+            f"for sampling weights or counts={weight!r} for frequencies, or ignore the weighting "
+            "with read(path, weighted=False)."
+        )
 
 
 def complete_cases(
@@ -52,7 +79,10 @@ def complete_cases(
     amounts = [values for values in (weight, count) if values is not None]
     clusters = _groups(sampling.clusters, frame, length, missing, "clusters")
     strata = _groups(sampling.strata, frame, length, missing, "strata")
-    series = [*series, *(labels for labels in (clusters, strata) if labels is not None)]
+    variables, series = (
+        series,
+        [*series, *(labels for labels in (clusters, strata) if labels is not None)],
+    )
     masks = [present(one) for one in series]
     complete = all_of([*masks, *(~np.isnan(values) for values in amounts)])
     counted = all_of(values != 0 for values in amounts)
@@ -60,10 +90,21 @@ def complete_cases(
     rows = None if used is None else np.flatnonzero(used)
     if not allow_empty and not (length if rows is None else len(rows)):
         raise InputError(_why_empty(series, masks, complete))
-    dropped = 0
-    if complete is not None:
-        lost = ~complete if counted is None else ~complete & counted
-        dropped = int(lost.sum() if count is None else np.nan_to_num(count[lost], nan=1).sum())
+    names = [one.name for one in series]
+    for option, values in ("weights", weight), ("counts", count):
+        if values is not None:
+            given = sampling.given[option]
+            names.append(given if isinstance(given, str) else option)
+            masks.append(~np.isnan(values))
+    codebook = codebook_of(frame)
+    described = codebook.variable_labels
+    provenance = Provenance(
+        {} if complete is None else _losses(names, masks, counted, count),
+        0 if counted is None else _total(~counted, count),
+        {name: described[name] for name in names if name in described},
+        {one.name: codes for one in variables if (codes := value_labels(one))},
+        codebook.notes,
+    )
     chosen = slice(None) if rows is None else rows
     units = Units(
         None if weight is None else weight[chosen],
@@ -71,7 +112,26 @@ def complete_cases(
         None if clusters is None else keep(clusters, rows),
         None if strata is None else keep(strata, rows),
     )
-    return Cases(rows, units, dropped)
+    return Cases(rows, units, provenance, codebook)
+
+
+def _losses(
+    names: Sequence[str], masks: Sequence[Flags | None], counted: Flags | None, count: Floats | None
+) -> dict[str, int]:
+    """The cases that each variable is the first to lack."""
+    losses: dict[str, int] = {}
+    remaining = counted
+    for name, mask in zip(names, masks, strict=True):
+        if mask is not None:
+            if lost := _total(~mask if remaining is None else remaining & ~mask, count):
+                losses[name] = losses.get(name, 0) + lost
+            remaining = all_of([remaining, mask])
+    return losses
+
+
+def _total(rows: Flags, count: Floats | None) -> int:
+    """The cases in these rows. A row whose count is missing is one case."""
+    return int(rows.sum() if count is None else np.nan_to_num(count[rows], nan=1).sum())
 
 
 def all_of(masks: Iterable[Flags | None]) -> Flags | None:

@@ -15,59 +15,43 @@ from numpy.typing import NDArray
 
 from unioda import _core
 from unioda.arrays import Codes, Flags, Floats, Ints
+from unioda.data.labels import Label as Label
+from unioda.data.labels import Scale, scale_of, value_labels
 from unioda.errors import InputError
 from unioda.runtime import running
 
-Label: TypeAlias = bool | int | float | str
 Missing: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 """Codes that mean no answer: a list for every column, or a list for each named column."""
 
-CODE_TAG = "{label} [code {code}]"
-"""A value label keeps its code in view if that is far from the others, as 99 is from 1 to 5."""
-_TAGGED = re.compile(r"(.*) \[code (-?[0-9.]+)\]", re.DOTALL)
 _SEVERAL = re.compile(r"-?[0-9.]+([ ,;]+-?[0-9.]+)+|[0-9]+[-:][0-9]+")
-_HIDDEN_CODES: dict[tuple[str, ...], dict[str, Mapping[str, float]]] = {}
-"""The codes behind each scale of value labels that was read, by column. An Enum cannot carry them.
-
-They serve only to refuse a code that would match nothing, so no result depends on what was read.
-"""
 _FIGURES = r"^[-+(<>$€£¥ ]*[0-9][-0-9.,/: ]*[%$€£)]?$"
-
-
-def untag(label: Label) -> tuple[str, ...]:
-    """The label and the code within a tagged label; nothing for any other."""
-    found = _TAGGED.fullmatch(str(label))
-    return found.groups() if found else ()
-
-
-def note_hidden_codes(name: str, codes: Mapping[str, float]) -> None:
-    """Records the code of each label, in order, of a column that has become an Enum."""
-    _HIDDEN_CODES.setdefault(tuple(codes), {})[name] = codes
-
-
-def hidden_code_error(name: str, code: Label, found: str) -> InputError:
-    return InputError(
-        f"missing= lists the code {code}, but column {name!r} holds labels in place of codes: "
-        f"{found}. List the label, or give the code where the file is read, as in "
-        f"read(path, missing={{{name!r}: [{code}]}})."
-    )
-
-
-def _check_hidden_codes(
-    series: pl.Series, scale: Sequence[str], kept: Sequence[str], codes: Sequence[Label]
-) -> None:
-    columns = _HIDDEN_CODES.get(tuple(scale), {})
-    numbers = set(map(_number, codes))
-    # A column that has been renamed may be any of those with its scale.
-    for known in [columns[series.name]] if series.name in columns else list(columns.values()):
-        for label in kept:
-            if known[label] in numbers and label in categories(series)[0]:
-                code = tidy(known[label])
-                raise hidden_code_error(series.name, code, f"{code} is {label!r}")
 
 
 def is_text(series: pl.Series) -> bool:
     return isinstance(series.dtype, pl.String | pl.Enum | pl.Categorical)
+
+
+def is_unordered(series: pl.Series) -> bool:
+    """Whether the column holds categories that have no order."""
+    scale = scale_of(series)
+    return is_text(series) if scale is None else not scale.ordered
+
+
+def plain(series: pl.Series) -> pl.Series:
+    """A categorical of numbers as numbers, and an unordered one without codes as text."""
+    scale = scale_of(series)
+    if scale is None or (not scale.is_bare and (scale.ordered or scale.codes)):
+        return series
+    if not scale.is_bare:
+        return series.cast(pl.String)
+    if scale.ordered and list(scale.codes) != sorted(scale.codes):
+        return series.cast(pl.String).cast(pl.Enum(scale.labels))
+    return _gather_numbers(series.name, *categories(series))
+
+
+def _gather_numbers(name: str, numbers: Sequence[Any], index: NDArray[Any]) -> pl.Series:
+    dtype = pl.Float64 if float in map(type, numbers) else pl.Int64
+    return pl.Series(name, [*numbers, None], dtype).gather(index.astype(int) % (len(numbers) + 1))
 
 
 def check_labels(option: str, labels: Any) -> list[Label]:
@@ -120,14 +104,12 @@ def apply_missing(series: pl.Series, missing: Missing) -> pl.Series:
         with np.errstate(over="ignore"):
             hits = [values == number for number in wanted]
         return _blank(series, np.logical_or.reduce(hits)) if hits else series
+    if (scale := scale_of(series)) is not None:
+        gone = _missing_labels(scale, codes)
+        return (
+            series.cast(pl.String).cast(scale.without(gone).dtype, strict=False) if gone else series
+        )
     words = {str(tidy(code)) for code in codes}
-    if isinstance(series.dtype, pl.Enum):
-        scale = series.dtype.categories.to_list()
-        kept = [label for label in scale if words.isdisjoint([label, *untag(label)])]
-        _check_hidden_codes(series, scale, kept, codes)
-        if kept == scale:
-            return series
-        return series.cast(pl.String).cast(pl.Enum(kept), strict=False)
     labels, index = categories(series)
     hit = np.array([label in words for label in labels] + [False])
     if not hit.any():
@@ -136,9 +118,35 @@ def apply_missing(series: pl.Series, missing: Missing) -> pl.Series:
     numbers = [_number(label) for label in rest]
     if numbers.count(None) > rest.count(None) or all(hit[:-1]):
         return _blank(series, hit[index])
-    plain = [None if number is None else tidy(number) for number in [*numbers, None]]
-    dtype = pl.Float64 if float in map(type, plain) else pl.Int64
-    return pl.Series(series.name, plain, dtype).gather(index % len(plain))
+    return _gather_numbers(series.name, [None if n is None else tidy(n) for n in numbers], index)
+
+
+def _missing_labels(scale: Scale, codes: Sequence[Label]) -> set[str]:
+    """Text names a label, or failing that a code. A number names a code if the scale has any."""
+    by_code = {str(code): label for label, code in scale.code_of.items()}
+    gone = set()
+    for code in codes:
+        word = str(tidy(code))
+        is_label = word in scale.labels and (isinstance(code, str) or not scale.is_numeric)
+        gone.add(word if is_label else by_code.get(word))
+    return {label for label in gone if label is not None}
+
+
+def check_codes_can_match(frame: pl.DataFrame, missing: Missing) -> None:
+    """Refuses a number named for categories that are words without codes, as in `read_spss`."""
+    for name in missing_columns(missing):
+        series = frame.get_column(name, default=None)
+        scale, codes = None if series is None else scale_of(series), missing_codes(missing, name)
+        if scale is None or scale.codes or not codes or _missing_labels(scale, codes):
+            continue
+        words = [label for label in scale.labels if label[:1].isalpha()]
+        if not words or any(isinstance(code, str) for code in codes):
+            continue
+        raise InputError(
+            f"missing= lists the code {codes[0]}, but column {name!r} holds labels in place of "
+            f"codes: {words[-1]!r} is one. List the label, or read the file with unioda.read(), "
+            "which keeps both."
+        )
 
 
 def check_stray_words(series: pl.Series, remedy: str, *, in_use: bool = True) -> None:
@@ -224,14 +232,14 @@ def _array(series: pl.Series) -> NDArray[Any]:
 
 
 def as_floats(series: pl.Series) -> Floats:
-    """The column's numbers, with NaN for a missing one. Often a read-only view."""
+    """The column's numbers or codes, with NaN for a missing one. Often a read-only view."""
     if is_text(series):
         labels, index = categories(series)
-        numbers = [_number(label) for label in labels]
+        code_of = value_labels(series)
+        numbers = [_number(code_of.get(str(label), label)) for label in labels]
         if None in numbers:
             row = int(np.array([number is None for number in numbers] + [False])[index].argmax())
-            hint = " For the codes behind value labels, use read(path, labels=False) or --codes."
-            raise _not_a_number(series, row, hint * isinstance(series.dtype, pl.Enum))
+            raise _not_a_number(series, row)
         return np.array([*numbers, None], np.float64).take(index)
     _check_type(series)
     return _array(series).astype(np.float64, copy=False)
@@ -265,10 +273,12 @@ def categories(
     if isinstance(series.dtype, pl.Enum):
         names = series.dtype.categories.to_list()
         used, index = categories(series.to_physical(), threads)
-        return [names[int(code)] for code in used], index
+        scale, found = Scale.parse(names, series.name), [names[int(code)] for code in used]
+        return [scale.code_of[name] for name in found] if scale.is_bare else found, index
     if is_text(series):
         text = series.cast(pl.String)
-        return categories(text.cast(pl.Enum(sorted(text.unique().drop_nulls().to_list()))))
+        found = sorted(text.unique().drop_nulls().to_list())
+        return found, categories(text.cast(pl.Enum(found)).to_physical())[1]
     _check_type(series)
     if (counted := _short_scale(series, threads)) is not None:
         return counted
@@ -311,3 +321,36 @@ def positions(found: Sequence[Label], known: Sequence[Label]) -> list[int | None
     return [
         place.get(label, place.get(_number(label) if numeric else str(label))) for label in found
     ]
+
+
+def match(
+    series: pl.Series, known: Sequence[Label], codes: Sequence[Label] = ()
+) -> tuple[list[Label], NDArray[np.integer[Any]], list[int | None]]:
+    """`categories` of the column, and where each stands among the `known`, whose `codes` are given.
+
+    Labels match labels. Where either side has only the codes, those are matched.
+    """
+    found, index = categories(series)
+    return found, index, match_labels(found, value_labels(series), known, codes)
+
+
+def match_labels(
+    found: Sequence[Label],
+    code_of: Mapping[str, Label],
+    known: Sequence[Label],
+    codes: Sequence[Label] = (),
+) -> list[int | None]:
+    """`positions`, for labels that have the codes in `code_of`."""
+    own = [code_of.get(str(label), label) for label in found]
+    if code_of and not any(isinstance(label, str) for label in known):
+        return positions(own, known)
+    if codes and not any(isinstance(label, str) for label in found):
+        return positions(found, codes)
+    places = positions(found, known)
+    if None not in places:
+        return places
+    # Models saved by 0.1.0 spell a far code's label as "Refused [code 99]".
+    tagged = [f"{label} [code {code}]" for label, code in zip(found, own, strict=True)]
+    others = positions(own, known), positions(tagged, known)
+    ways = zip(places, *others, positions(found, () if code_of else codes), strict=True)
+    return [next((place for place in way if place is not None), None) for way in ways]

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
-from unioda.data.cases import Cases, amount_codes, complete_cases
+from unioda.data.cases import Cases, amount_codes, check_source, complete_cases
 from unioda.data.columns import (
     Label,
     Missing,
@@ -19,23 +19,19 @@ from unioda.data.columns import (
     check_finite,
     check_stray_words,
     is_text,
+    keep,
     missing_codes,
     missing_columns,
-    positions,
+    plain,
 )
 from unioda.data.formula import Expression, Formula, Product, parse_formula
-from unioda.data.frames import (
-    Data,
-    as_frame,
-    check_aligned,
-    check_codes_can_match,
-    check_columns,
-    column,
-    declared_categories,
-)
+from unioda.data.frames import Data, as_frame, check_aligned, check_columns, column
+from unioda.data.labels import scale_of
+from unioda.data.provenance import NO_PROVENANCE, Codebook, Provenance, codebook_of, index_columns
 from unioda.data.spec import Columns, Factor, Spec, Term, Values, labels
+from unioda.data.strays import check_quantity
 from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
-from unioda.errors import InputError
+from unioda.errors import InputError, quoted
 
 MAX_CATEGORIES = 1_000
 MAX_CELLS = 2**32
@@ -62,6 +58,7 @@ class Design:
     dropped: int
     codes: Values = field(repr=False)
     """For each categorical factor, each row's level."""
+    provenance: Provenance = NO_PROVENANCE
 
     @property
     def weights(self) -> Floats | None:
@@ -85,9 +82,13 @@ class Design:
         return len(self.x) if self.counts is None else int(self.counts.sum())
 
     def response_floats(self) -> Floats:
-        """The response as numbers. An Enum's levels that have rows count as 1 to K."""
-        if isinstance(self.response.dtype, pl.Enum):
-            return categories(self.response)[1].astype(np.float64) + 1
+        """The response as numbers. A label counts as its code, or else its place in the scale."""
+        check_quantity(self.response, self.spec.missing)
+        response = plain(self.response)
+        if (scale := scale_of(response)) is not None and scale.ordered:
+            found, index = categories(response)
+            value_of: dict[Label, float] = dict(zip(scale.labels, scale.values, strict=True))
+            return np.array([value_of[label] for label in found], np.float64).take(index)
         values = as_floats(self.response)
         check_finite(values, self.response.name, self.kept)
         return values
@@ -135,21 +136,22 @@ def build_design(
     wanted = None if named is None else [*named, *extras, *missing_columns(missing)]
     frame = as_frame(data, wanted, missing=missing)
     check_aligned(data, *sampling.arrays.values())
-    check_codes_can_match(data, missing)
-    plan = _Plan(parsed, frame.columns, missing, extras)
+    check_source(frame, sampling, missing)
+    codebook = codebook_of(frame)
+    plan = _Plan(parsed, frame.columns, missing, extras, codebook)
     columns, cases = _usable(plan.variables, frame, plan.missing, sampling)
     values: dict[str, Any] = {}
     factors = {}
     for name, expression in plan.expressions.items():
-        if _is_categorical(expression, columns) or _declared(data, expression):
-            if expression.kind == "column" and not _declared(data, expression):
+        if _is_categorical(expression, columns):
+            if expression.kind == "column":
                 check_stray_words(columns[expression.word], f"write C({name})")
             found, index = categories(labels(expression, columns, cases.rows))
-            if order := _declared(data, expression):
-                ranks = np.argsort(np.array(positions(found, order)))
-                found, index = [found[rank] for rank in ranks], np.argsort(ranks)[index]
             factors[name], values[name] = _categorical(expression, found), index
         else:
+            for variable in expression.variables:
+                series = keep(columns[variable], cases.rows)
+                check_quantity(series, missing, codebook.annotations.get(variable))
             factors[name] = Factor(expression)
             values[name] = factors[name].values(columns, cases.rows)
     spec = plan.spec(factors.__getitem__)
@@ -157,7 +159,9 @@ def build_design(
     counts = cases.units.counts
     _check_size(spec, design_rows, design_rows if counts is None else counts.sum())
     cases.units.check_clusters()
-    return _assemble(spec, columns, cases, values)
+    design = _assemble(spec, columns, cases, values)
+    notes = (*design.provenance.notes, *plan.notes)
+    return replace(design, provenance=replace(design.provenance, notes=notes))
 
 
 def design_from_spec(
@@ -202,7 +206,7 @@ def learn_spec(
     """
     extras = sampling.columns
     empty = pl.DataFrame(schema=data.collect_schema())
-    plan = _Plan(parse_formula(formula), empty.columns, missing, extras)
+    plan = _Plan(parse_formula(formula), empty.columns, missing, extras, codebook_of(data))
     typed = {name: column(empty, name) for name in plan.variables}
     seen: dict[str, pl.Series | None] = {
         name: None for name, node in plan.expressions.items() if _is_categorical(node, typed)
@@ -229,19 +233,32 @@ class _Plan:
     """A formula expanded against the data's column names, before any row is looked at."""
 
     def __init__(
-        self, formula: Formula, names: Sequence[str], missing: Missing, extras: Sequence[str]
+        self,
+        formula: Formula,
+        names: Sequence[str],
+        missing: Missing,
+        extras: Sequence[str],
+        codebook: Codebook,
     ) -> None:
         named = formula.response.variables + formula.right.variables
         check_columns([*named, *extras, *missing_columns(missing)], names)
         self.formula = formula
-        self.products, self.intercept = formula.expand([n for n in names if n not in extras])
+        index = [] if formula.variables is not None else index_columns(names, codebook)
+        index = [name for name in index if name not in (*named, *extras)]
+        self.notes = [f"The saved row index is left out: {quoted(index)}."] if index else []
+        taken = {*extras, *index}
+        self.products, self.intercept = formula.expand([n for n in names if n not in taken])
         if not (self.products or self.intercept):
             raise InputError("The formula has no predictors and no intercept. Add a predictor.")
         self.expressions = {node.text: node for product in self.products for node in product}
         nodes = [formula.response, *self.expressions.values()]
         self.variables = list(dict.fromkeys(name for node in nodes for name in node.variables))
         coded = [*self.variables, *(extras if amount_codes(missing) else ())]
-        self.missing = {name: codes for name in coded if (codes := missing_codes(missing, name))}
+        self.missing = {
+            name: codes
+            for name in coded
+            if (codes := missing_codes(missing, name)) or name in missing_columns(missing)
+        }
 
     def spec(self, factor: Callable[[str], Factor]) -> Spec:
         factors = {name: factor(name) for name in self.expressions}
@@ -292,7 +309,9 @@ def _assemble(spec: Spec, columns: Columns, cases: Cases, values: Values) -> Des
     response = labels(spec.response, columns, cases.rows)
     codes = {name: values[name] for name, f in spec.factors.items() if f.levels is not None}
     x = spec.fill(values, len(response))
-    return Design(spec, x, response, cases.units, cases.rows, cases.dropped, codes)
+    return Design(
+        spec, x, response, cases.units, cases.rows, cases.dropped, codes, cases.provenance
+    )
 
 
 def _is_categorical(expression: Expression, columns: Columns) -> bool:
@@ -300,11 +319,6 @@ def _is_categorical(expression: Expression, columns: Columns) -> bool:
         return expression.asks_categories
     series = columns[expression.word]
     return is_text(series) or series.dtype == pl.Boolean
-
-
-def _declared(data: Data, expression: Expression) -> list[Label] | None:
-    inner = expression.parts[0] if expression.asks_categories else expression
-    return declared_categories(data, inner.word) if inner.kind == "column" else None
 
 
 def _categorical(expression: Expression, found: Sequence[Label]) -> Factor:

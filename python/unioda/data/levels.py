@@ -1,6 +1,5 @@
 """The outcome's levels: their order, their values and each row's code."""
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,16 +15,19 @@ from unioda.data.columns import (
     check_labels,
     check_stray_words,
     is_text,
-    positions,
+    match,
+    match_labels,
+    plain,
     tidy,
-    untag,
 )
+from unioda.data.labels import Scale, scale_of
+from unioda.data.series import as_series
+from unioda.data.strays import detached_levels, far_levels, labelled_strays, refuse_strays
 from unioda.errors import InputError, quoted
 
 MAX_LEVELS = 2_000
-STRAY_GAP = 10
-STRAY_LEVELS = 3
-"""Codes for no answer come in short runs, such as 97, 98 and 99."""
+RARE_SHARE = 0.1
+"""A level that a gap parts from the scale gets a note if it has less than this of the cases."""
 
 _TYPES = {
     name: getattr(pl, name)
@@ -42,7 +44,7 @@ class Outcome:
     levels: tuple[Label, ...]
     """The user's labels, low to high. Each has rows."""
     values: Floats
-    """What each level counts as: its own number, or 1 to K for text."""
+    """What each level counts as: its number or code, or its place in the declared scale."""
     codes: Codes = field(repr=False)
     unused: tuple[Label, ...] = ()
     """Declared levels that have no rows."""
@@ -52,6 +54,30 @@ class Outcome:
     """All of an Enum's categories, in order."""
     ordered: bool = True
     """False for text that was merely sorted."""
+    declared_codes: tuple[Label, ...] = ()
+    """The code behind each declared label, if the outcome is labelled."""
+    detached: tuple[Label, ...] = ()
+    """Levels that a gap parts from the scale, and that nobody declared."""
+
+    @property
+    def level_codes(self) -> tuple[Label, ...]:
+        """The code behind each level, if the outcome is labelled."""
+        code_of = dict(zip(self.declared, self.declared_codes, strict=False))
+        return tuple(code_of[level] for level in self.levels) if code_of else ()
+
+    def notes(self, sizes: Sequence[float] | Floats) -> list[str]:
+        """What a reader has to know about the levels, given the cases of each."""
+        notes = []
+        if self.unused:
+            notes.append(f"Levels without rows are left out: {quoted(self.unused)}.")
+        few = RARE_SHARE * sum(sizes)
+        pairs = zip(self.levels, sizes, strict=True)
+        if rare := [level for level, size in pairs if level in self.detached and size < few]:
+            notes.append(
+                f"The outcome has a rare level after a gap in its scale: {quoted(rare)}. If that "
+                "means no answer, list it in missing=."
+            )
+        return notes
 
     def take(self, rows: Ints | Flags | slice) -> Self:
         """The same levels with some of the rows, or with none for `slice(0)`."""
@@ -59,8 +85,8 @@ class Outcome:
 
     def encode(self, series: pl.Series) -> Codes:
         """Codes for other rows, none of them missing, such as a hold-out sample."""
-        found, index = _complete_categories(series)
-        places = positions(found, self.levels)
+        found, index, places = match(series, self.levels, self.level_codes)
+        _check_complete(series.name, index)
         if None in places:
             raise InputError(
                 f"Column {series.name!r} has the level {found[places.index(None)]!r}, which the "
@@ -75,7 +101,7 @@ class Outcome:
         absent = index < 0 if known is None else (index < 0) | ~known
         dtype = _TYPES[self.dtype]
         if dtype is pl.Enum:
-            dtype = pl.Enum([str(label) for label in self.declared])
+            dtype = Scale(tuple(map(str, self.declared)), self.declared_codes).dtype
         labels = pl.Series(self.name, [*self.levels, None], dtype, strict=False)
         return labels.gather(np.where(absent, len(self.levels), index))
 
@@ -89,6 +115,7 @@ class Outcome:
             "dtype": self.dtype,
             "declared": list(self.declared),
             "ordered": self.ordered,
+            "declared_codes": list(self.declared_codes),
         }
 
     @classmethod
@@ -103,7 +130,10 @@ class Outcome:
                 saved["dtype"],
                 tuple(check_labels("declared", saved["declared"])),
                 bool(saved["ordered"]),
+                tuple(check_labels("declared_codes", saved.get("declared_codes", ()))),
             )
+            if len(outcome.declared_codes) not in (0, len(outcome.declared)):
+                raise ValueError("labels and codes disagree")
             labels = outcome.decode(np.arange(len(outcome.levels)))
             if outcome.values.shape != labels.shape or labels.to_list() != list(outcome.levels):
                 raise ValueError("levels, values and type disagree")
@@ -119,26 +149,26 @@ def encode_outcome(
 
     With `ordered=False`, text needs no `levels` and is sorted.
     """
-    name, text = series.name, is_text(series)
-    found, index = _complete_categories(series, threads)
+    series = plain(series)
+    name, text, scale = series.name, is_text(series), scale_of(series) or Scale((), ordered=False)
+    found, index = categories(series, threads)
+    _check_complete(name, index)
     if levels is None:
         check_stray_words(series, "list them in levels=")
     _check_count(name, found)
-    own = tuple(series.dtype.categories) if isinstance(series.dtype, pl.Enum) else ()
-    declared = list(own) if levels is None else _check_levels(levels)
+    declared = list(scale.labels * scale.ordered) if levels is None else _check_levels(levels)
     if not text and not all(map(math.isfinite, map(float, found))):
         raise InputError(f"The outcome {name!r} has infinite values. Make them missing.")
     if not declared and not text:
         _check_scale(name, found, len(series))
-    if own and levels is None:
-        tagged = [label for label in found if untag(label)]
-        _refuse_strays(name, tagged, [untag(label)[1] for label in tagged])
+    if levels is None and scale.ordered and (strays := labelled_strays(scale, found)):
+        _refuse_strays(name, strays, [scale.code_of[label] for label in strays])
     if not declared and text and ordered:
         raise InputError(
             f"The outcome {name!r} is text with no order: {quoted(found)}. "
             "List its levels from low to high in levels=."
         )
-    places = positions(found, declared or found)
+    places = match_labels(found, scale.code_of, declared or found)
     if None in places:
         raise InputError(
             f"The outcome {name!r} has the value {found[places.index(None)]!r}, which is not in "
@@ -147,10 +177,11 @@ def encode_outcome(
     used = set(places)
     order = np.argsort(np.array(places), kind="stable")
     labels = tuple(found[code] for code in order)
-    values = np.arange(1.0, len(labels) + 1)
-    # Numbers declared out of their own order are only names.
-    if not text and (np.diff(order) > 0).all():
-        values = np.array(labels, np.float64)
+    values = np.sort(np.array(places, np.float64)) + 1
+    if scale.is_numeric or not text:
+        numbers = np.array([scale.code_of.get(str(label), label) for label in labels], np.float64)
+        # Numbers declared out of their own order are only names.
+        values = numbers if (numbers[1:] >= numbers[:-1]).all() else values
     dtype = str(series.dtype.base_type())
     return Outcome(
         name,
@@ -159,16 +190,47 @@ def encode_outcome(
         _recode(index, np.argsort(order).tolist()),
         tuple(label for code, label in enumerate(declared) if code not in used),
         dtype if dtype in _TYPES else "Float64",
-        own,
+        scale.labels,
         bool(declared) or not text,
+        scale.codes,
+        () if declared or text else tuple(detached_levels(found)),
     )
 
 
-def _complete_categories(series: pl.Series, threads: int | None = 1) -> tuple[list[Label], Any]:
-    found, index = categories(series, threads)
+def shared_levels(actual: pl.Series, predicted: pl.Series, levels: Any) -> Outcome:
+    """For judging predictions: all of `levels`, or else the levels that either side has."""
+    actual, predicted = plain(actual), plain(predicted)
+    name, scale = actual.name, scale_of(actual) or scale_of(predicted)
+    listed = None if levels is None else as_series(_check_levels(levels), name)
+    if scale is not None and (scale.ordered or scale.codes):
+        sides = [actual, predicted] if listed is None else [listed]
+        places = {place for side in sides for place in match(side, scale.labels, scale.codes)[2]}
+        if None not in places:
+            labels = [label for place, label in enumerate(scale.labels) if place in places]
+            return encode_outcome(pl.Series(name, labels, scale.dtype), levels, ordered=False)
+    if listed is not None:
+        return encode_outcome(listed, levels)
+    own, guessed = dict.fromkeys(categories(actual)[0]), categories(predicted)[0]
+    if any(isinstance(label, float) and label not in own for label in guessed):
+        raise InputError(
+            f"{predicted.name!r} looks like scores, not levels. Turn them into levels with "
+            "predict(), or list every level in levels=."
+        )
+    if is_text(actual) != is_text(predicted):
+        raise InputError("One of actual and predicted is text and the other is not. Pass levels=.")
+    both = list(own | dict.fromkeys(guessed))
+    if (declared := scale_of(actual)) is not None:
+        levels = list(dict.fromkeys([*declared.labels, *both]))
+    elif not is_text(actual):
+        levels = sorted(both)
+        if len(own) > 1:
+            encode_outcome(actual)  # Refuses a stray code or a continuous outcome.
+    return encode_outcome(as_series(both, name), levels, ordered=False)
+
+
+def _check_complete(name: str, index: Any) -> None:
     if index.dtype.kind == "i" and len(index) and index.min() < 0:
-        raise InputError(f"The outcome {series.name!r} has missing values. Drop those rows.")
-    return found, index
+        raise InputError(f"The outcome {name!r} has missing values. Drop those rows.")
 
 
 def _recode(index: Any, places: Sequence[int | None]) -> Codes:
@@ -213,24 +275,8 @@ def _check_scale(name: str, found: Sequence[Label], rows: int) -> None:
             f"The outcome {name!r} looks continuous: it has {count:,} distinct values in "
             f"{rows:,} rows. Group it into levels, use ols(), or list its levels in levels=."
         )
-    _refuse_strays(name, strays := stray_levels(found), strays)
-
-
-def stray_levels(numbers: Sequence[Any]) -> list[Any]:
-    """Those at either end of ascending numbers that lie far from the rest."""
-    gaps = [high - low for low, high in itertools.pairwise(numbers)]
-    usual = sorted(gaps)[(len(gaps) - 1) // 2] if gaps else 0
-    strays: set[Any] = set()
-    for place, gap in enumerate(gaps, 1):
-        end = min(numbers[place:], numbers[:place], key=len) if gap >= STRAY_GAP * usual else []
-        strays.update(end if len(end) <= STRAY_LEVELS else [])
-    return sorted(strays)
+    _refuse_strays(name, strays := far_levels(found), strays)
 
 
 def _refuse_strays(name: str, labels: Sequence[Label], codes: Sequence[Label]) -> None:
-    if labels:
-        raise InputError(
-            f"The outcome {name!r} has {quoted(labels)}, far from its other levels. If that means "
-            f"no answer, pass missing=[{', '.join(map(str, codes))}]; if it is real, list every "
-            "level in levels=."
-        )
+    refuse_strays(f"The outcome {name!r}", labels, codes, "list every level in levels=")

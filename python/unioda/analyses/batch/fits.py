@@ -31,7 +31,7 @@ SHARING = 16
 class Batch:
     """What every task needs. It goes to each worker once."""
 
-    table: Any
+    table: pl.DataFrame
     missing: Missing
     options: FitOptions
     held: list[pl.DataFrame] | None
@@ -119,23 +119,19 @@ def _fit(batch: Batch, task: _Task, runner: _core.Runner) -> list[Record]:
         options = replace(options, test=task.further, validate=None)
     designs = Designs(batch.missing, options.weights, options.counts)
     names = list(dict.fromkeys(name for formula in task.formulas for name in formula.columns))
-    table = _columns(batch.table, names)
+    table = as_frame(batch.table, names)
     if rows is not None:
-        table = take(table, rows) if isinstance(table, pl.DataFrame) else table.iloc[rows]
+        table = take(table, rows)
     records = []
     for formula in task.formulas:
         record = {"formula": formula.text, "outcome": parse_formula(formula.text).response.text}
         try:
-            design = designs.build(formula.text, _columns(table, formula.columns))
+            design = designs.build(formula.text, as_frame(table, formula.columns))
             model = fit_design(formula.text, design, options, runner)
             records.append(_tested(model) | ({} if task.further else record | _described(model)))
         except InputError as error:
             records.append(record | {"error": str(error)})
     return records
-
-
-def _columns(table: Any, names: list[str]) -> Any:
-    return as_frame(table, names) if isinstance(table, pl.DataFrame) else table[names]
 
 
 def _described(model: Model) -> Record:

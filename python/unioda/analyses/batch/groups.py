@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Ints
-from unioda.data.columns import Missing, apply_missing, categories
+from unioda.data.columns import Missing, apply_missing, categories, plain
 from unioda.data.frames import column
+from unioda.data.provenance import codebook_of
 from unioda.errors import InputError
 
 Record = dict[str, Any]
@@ -48,7 +49,7 @@ class Groups:
             raise InputError("The data has no rows.")
         if not by:
             return cls([], [np.arange(frame.height)])
-        series = [apply_missing(column(frame, name), missing) for name in by]
+        series = [plain(apply_missing(column(frame, name), missing)) for name in by]
         coded = [
             categories(one.to_physical() if one.dtype.is_temporal() else one) for one in series
         ]
@@ -95,4 +96,4 @@ def take(frame: pl.DataFrame, rows: Ints) -> pl.DataFrame:
     """Rows in rising order. It goes column by column, which also works in a forked process."""
     if len(rows) == frame.height:
         return frame
-    return pl.DataFrame([series.gather(rows) for series in frame.get_columns()])
+    return codebook_of(frame).attach(pl.DataFrame([series.gather(rows) for series in frame]))

@@ -17,6 +17,8 @@ from unioda.data.cases import check_counts, check_weights
 from unioda.data.columns import Label, Missing, apply_missing, missing_columns
 from unioda.data.frames import Data, as_frame, as_series, check_columns, check_lengths, column
 from unioda.data.levels import Outcome
+from unioda.data.provenance import codebook_of, index_columns
+from unioda.data.strays import check_quantity
 from unioda.errors import InputError
 
 
@@ -31,7 +33,8 @@ def read_columns(
     for name in set(names) & set(roles):
         raise InputError(f"{name!r} has another role, so it cannot be an attribute. Remove it.")
     if attributes is None:
-        names = [name for name in frame.columns if name not in roles]
+        taken = {*roles, *index_columns(frame.columns, codebook_of(frame))}
+        names = [name for name in frame.columns if name not in taken]
     if not names:
         raise InputError(
             "There are no attributes to screen. Name some, or add columns to the data."
@@ -122,7 +125,9 @@ class Attributes:
             try:
                 series = apply_missing(column(frame, name), missing)
                 own = Column.of(series, kinds.get(name, usual), levels)
-                if own.categories is not None:
+                if own.categories is None:
+                    check_quantity(series, missing, codebook_of(frame).annotations.get(name))
+                else:
                     searches.append(search_for(own.categories))
             except InputError as error:
                 refused[name] = str(error)

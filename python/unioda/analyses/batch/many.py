@@ -14,10 +14,12 @@ from unioda.analyses.fitting import FitOptions
 from unioda.analyses.refitting import Recipe
 from unioda.checks import check_choice, check_flag, check_whole
 from unioda.classify.search import Objective
-from unioda.data.cases import check_counts, check_weights, named_columns
+from unioda.data.cases import check_counts, check_source, check_weights, named_columns
 from unioda.data.columns import Missing, missing_columns
 from unioda.data.formula import parse_formula, quote
-from unioda.data.frames import Data, as_frame, check_aligned, check_columns, declared_categories
+from unioda.data.frames import Data, as_frame, check_aligned, check_columns
+from unioda.data.provenance import codebook_of, index_columns
+from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.resample.adjust import FROM_P_VALUES, Adjustment
@@ -115,7 +117,9 @@ def fit_many(
     )
     frame = as_frame(data, wanted, missing=missing)
     check_columns([*extras, *by], frame.columns)
-    taken = {*by, *(outcomes or ()), *amounts}
+    codebook = codebook_of(frame)
+    check_source(frame, Sampling(weights, counts), missing)
+    taken = {*by, *(outcomes or ()), *amounts, *index_columns(frame.columns, codebook)}
     spare = [name for name in frame.columns if name not in taken]
     models = [Planned.of(text, frame, spare, amounts, missing) for text in texts]
     groups = Groups.of(frame, by, missing)
@@ -131,7 +135,7 @@ def fit_many(
             _hold_out(validate, wanted, groups, missing),
             replace(options, validate=None),
         )
-    batch = Batch(_table(data, frame), missing, options, held)
+    batch = Batch(frame, missing, options, held)
     with running("Fitting", threads, progress) as runner:
         fits = Fits(models, groups.rows, executor, runner)
         records = fits.run(batch, range(len(models) * len(groups.rows)))
@@ -156,14 +160,6 @@ def _formulas(formulas: Any, outcomes: Sequence[str] | None) -> list[str]:
     if not texts:
         raise InputError("There is nothing to fit. Give at least one formula and one outcome.")
     return texts
-
-
-def _table(data: Data, frame: pl.DataFrame) -> Any:
-    """A pandas frame stays one if it has categoricals, whose order a polars frame cannot carry."""
-    if any(declared_categories(data, name) for name in frame.columns):
-        table: Any = data
-        return table.rename(columns=str)[frame.columns]
-    return frame
 
 
 def _hold_out(data: Any, wanted: Any, groups: Groups, missing: Missing) -> list[pl.DataFrame]:

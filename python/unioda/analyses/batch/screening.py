@@ -21,7 +21,7 @@ from unioda.classify.rule import Rule
 from unioda.classify.search import Direction, Objective, Search, make_search, needs_order
 from unioda.data.cases import named_columns
 from unioda.data.columns import Label, Missing, missing_codes, missing_columns
-from unioda.data.frames import Data, as_frame, check_aligned, check_codes_can_match
+from unioda.data.frames import Data, as_frame, check_aligned
 from unioda.data.levels import Outcome, encode_outcome
 from unioda.errors import InputError
 from unioda.interface import public
@@ -89,7 +89,6 @@ def screen(
     test = TestOptions(permutations, stop_after, seed, executor)
     adjustment, by = _adjustment(adjust, alpha, test), check_by(by, COLUMNS)
     check_aligned(data, outcome, samples, weights, counts)
-    check_codes_can_match(data, missing)
     others = [*named_columns(outcome, samples, weights, counts), *by]
     frame, names = read_columns(data, attributes, others, missing)
     roles = {"outcome": outcome} | ({} if samples is None else {"samples": samples})

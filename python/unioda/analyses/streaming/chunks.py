@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from unioda.analyses.streaming.sources import Stream, reading
+from unioda.analyses.streaming.sources import Stream
 from unioda.arrays import Codes, Floats, Ints
 from unioda.data.cases import MAX_CASES
 from unioda.data.columns import (
@@ -20,7 +20,9 @@ from unioda.data.columns import (
     tidy,
 )
 from unioda.data.design import Design, design_from_spec, learn_spec
+from unioda.data.files.parquet import reading
 from unioda.data.levels import MAX_LEVELS, Outcome, encode_outcome
+from unioda.data.provenance import Provenance
 from unioda.data.units import Sampling, Units
 from unioda.errors import InputError
 
@@ -150,6 +152,7 @@ def stack(designs: list[Design]) -> Design:
         response=pl.concat([design.response for design in designs]),
         units=Units.stack([design.units for design in designs]),
         kept=joined([design.rows for design in designs]),
+        provenance=Provenance.total(design.provenance for design in designs),
         dropped=sum(design.dropped for design in designs),
         codes={name: joined([design.codes[name] for design in designs]) for name in first.codes},
     )

@@ -1,38 +1,34 @@
 """Reads data files as people save them."""
 
 import os
-import pickle
-import subprocess
-import sys
-import zlib
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from unioda.checks import check_choice
+from unioda.checks import check_choice, check_flag
 from unioda.data.columns import Missing, apply_missing, check_stray_words, missing_columns
 from unioda.data.files.delimited import read_delimited
 from unioda.data.files.labelled import READERS, read_labelled
 from unioda.data.files.layout import Request
+from unioda.data.files.parquet import (
+    ARROW_SUFFIXES,
+    collect,
+    is_parquet,
+    reading,
+    scan_arrow,
+    scan_paths,
+)
 from unioda.data.files.workbook import read_workbook
-from unioda.data.frames import as_frame, check_columns
+from unioda.data.provenance import codebook_of
+from unioda.data.series import check_columns
 from unioda.errors import InputError
+from unioda.forking import check_not_forked, is_forked
 from unioda.interface import public
+from unioda.writing import as_path
 
-__all__ = ["Request", "read", "read_file"]
+__all__ = ["Request", "is_forked", "read", "read_file"]
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_SCANNERS = {".parquet": pl.scan_parquet, ".pq": pl.scan_parquet}
-_SCANNERS |= dict.fromkeys((".arrow", ".feather"), pl.scan_ipc)  # type: ignore[arg-type]
-_UNREADABLE = (
-    OSError,
-    EOFError,
-    zlib.error,
-    pl.exceptions.PolarsError,
-    pl.exceptions.PanicException,
-)
-_IMPORTED_BY = os.getpid()
 
 
 @public
@@ -46,29 +42,52 @@ def read(
     sheet: str | None = None,
     text: Sequence[str] = (),
     labels: bool | Sequence[str] = True,
+    weighted: bool = True,
 ) -> pl.DataFrame:
     """Reads a CSV, TSV, Parquet, Arrow, Excel, SPSS, Stata or SAS file into a polars frame.
 
-    Args:
-        columns: Read only these.
-        missing: Codes that mean no answer: a list, or a mapping from column to list.
-        encoding: Needed for text that is not UTF-8, UTF-16 or Windows-1252.
-        decimal: "." or ",", needed only where the file could be read either way.
-        sheet: A workbook's sheet; by default the first that holds a table.
-        text: Columns to keep as text, however much they look like numbers.
-        labels: Whether value labels replace their codes, or the columns in which they do.
+    Parameters
+    ----------
+    path : path
+        A file, or a folder or pattern of Parquet files.
+    columns : list of str, optional
+        Read only these.
+    encoding : str, optional
+        The text's encoding. By default it is Unicode, or else guessed and named in the notes.
+    decimal : str, optional
+        "." or ",", needed only where the file could be read either way.
+    sheet : str, optional
+        A workbook's sheet. By default, the first that holds a table.
+    text : list of str, optional
+        Columns to keep as text, however much they look like numbers.
+    labels : bool or list of str
+        Whether labelled columns show their labels, or the columns that do. Others show codes.
+    weighted : bool
+        False ignores the weighting under which an SPSS file was saved.
+
+    Returns
+    -------
+    polars.DataFrame
+        A labelled column is an `Enum` that also keeps its codes. The frame's `codebook` has the
+        file's variable labels.
+
+    Examples
+    --------
+    >>> unioda.read("examples/anes96.csv", columns=["PID", "age"]).shape
+    (944, 2)
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"read() takes the path of a file, not {type(path).__name__}.")
     request = Request(
-        Path(path),
-        None if columns is None else _names(columns),
+        as_path(path),
+        None if columns is None else _names("columns", columns),
         missing,
         encoding,
         None if decimal is None else check_choice("decimal", decimal, (".", ",")),
         sheet,
-        _names(text),
-        labels if isinstance(labels, bool) else _names(labels),
+        _names("text", text),
+        labels if isinstance(labels, bool) else _names("labels", labels),
+        check_flag("weighted", weighted),
     )
     frame = read_file(request)
     check_columns([*request.text, *missing_columns(missing)], frame.columns)
@@ -76,62 +95,35 @@ def read(
     for series in cleaned:
         if series.name not in request.text:
             check_stray_words(series, f"pass text=[{series.name!r}]", in_use=False)
-    return pl.DataFrame(cleaned)
+    return codebook_of(frame).attach(pl.DataFrame(cleaned))
 
 
-def _names(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
-
-
-def is_forked() -> bool:
-    return os.getpid() != _IMPORTED_BY
+def _names(option: str, names: object) -> tuple[str, ...]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise InputError(f"{option} must list the names of columns, not {names!r:.60}.")
+    return tuple(dict.fromkeys(map(str, listed)))
 
 
 def read_file(request: Request) -> pl.DataFrame:
     """The file's table. Stray words are left for the caller, who knows which columns matter."""
-    if is_forked():
-        return _read_in_new_process(request)
-    path = Path(os.path.expanduser(request.path))
-    request = request._replace(path=path)
-    suffix = path.suffix.lower()
+    check_not_forked("read a file")
+    path, suffix = request.path, request.path.suffix.lower()
+    with reading(f"{path}: The file"):
+        # An empty path would otherwise mean every Parquet file below the working folder.
+        parquet = scan_paths(path) if path.parts and is_parquet(path) else None
     try:
-        if not path.exists() or path.is_dir():
-            raise InputError("There is no such file.")
-        if path.is_file() and not path.stat().st_size:
-            raise InputError("The file is empty.")
-        if suffix in _SCANNERS:
-            return as_frame(_SCANNERS[suffix](path.resolve(), glob=False), request.columns)
-        if suffix in _WORKBOOKS:
-            return read_workbook(request)
-        return read_labelled(request) if suffix in READERS else read_delimited(request)
+        with reading("The file"):
+            if parquet is not None:
+                return collect(parquet, request.columns)
+            if not path.exists() or path.is_dir():
+                raise InputError("There is no such file.")
+            if path.is_file() and not path.stat().st_size:
+                raise InputError("The file is empty.")
+            if suffix in ARROW_SUFFIXES:
+                return collect(scan_arrow(path), request.columns)
+            if suffix in _WORKBOOKS:
+                return read_workbook(request)
+            return read_labelled(request) if suffix in READERS else read_delimited(request)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except _UNREADABLE as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{path}: The file cannot be read ({cause}).") from error
-
-
-def _read_in_new_process(request: Request) -> pl.DataFrame:
-    """polars' threads do not survive a fork, and its readers would wait for them for ever."""
-    if isinstance(request.missing, Mapping):
-        request = request._replace(missing=dict(request.missing))
-    program = f"from {__name__} import _answer_parent; _answer_parent()"
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", program],
-        input=pickle.dumps(request),
-        stdout=subprocess.PIPE,
-        check=True,
-    )
-    answer: pl.DataFrame | InputError = pickle.loads(done.stdout)
-    if isinstance(answer, InputError):
-        raise answer
-    return answer
-
-
-def _answer_parent() -> None:
-    answer: pl.DataFrame | InputError
-    try:
-        answer = read_file(pickle.load(sys.stdin.buffer))
-    except InputError as error:
-        answer = error
-    pickle.dump(answer, sys.stdout.buffer)
+        raise InputError(f"{path}: {error}") from error.__cause__

@@ -1,15 +1,20 @@
-"""SPSS, Stata and SAS files, with their value labels and declared missing codes."""
+"""SPSS, Stata and SAS files, with their labels, dates and declared missing codes."""
 
+import re
+import struct
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from unioda.data.columns import CODE_TAG, apply_missing, missing_codes, note_hidden_codes, tidy
-from unioda.data.files.layout import Request
-from unioda.data.frames import as_series, check_columns
-from unioda.data.levels import stray_levels
+from unioda.data.columns import apply_missing, missing_codes, tidy
+from unioda.data.files.layout import Request, codec_name
+from unioda.data.labels import Scale
+from unioda.data.provenance import Codebook
+from unioda.data.series import as_series, check_columns
 from unioda.errors import InputError, require
 
 READERS = {
@@ -23,97 +28,164 @@ READERS = {
 MAX_UNLABELLED = 10
 """A scale labelled only at its ends, such as 0 to 10, has at most this many bare codes."""
 
+_DAY = 86_400
+_SPSS_TIMES = (
+    ("[AEJS]?DATE", pl.Date, 1),
+    ("DATETIME|YMDHMS", pl.Datetime, 1),
+    ("D?TIME", pl.Time, 1),
+)
+_SAS_TIMES = (
+    ("(WEEK)?DATE|(MMDDYY|DDMMYY|YYMMDD)[BCDNPS]?|(B|E|IS)8601DA|%t?d.*", pl.Date, _DAY),
+    ("DATETIME|DATEAMPM|MDYAMPM|(B|E|IS)8601DT", pl.Datetime, 1),
+    ("TIME(AMPM)?|HHMM|TOD|(B|E|IS)8601TM", pl.Time, 1),
+    ("%tcHH:MM(:SS)?", pl.Time, 0.001),
+    ("%t[cC].*", pl.Datetime, 0.001),
+)
+"""Each display format of SAS or Stata that marks a time, with its type and its unit in seconds."""
+
 
 def read_labelled(request: Request) -> pl.DataFrame:
-    pyreadstat = require("pyreadstat", "files")
     reader = READERS[request.path.suffix.lower()]
+    table, about, labels = _load(request, reader)
+    if not isinstance(request.labels, bool):
+        check_columns(request.labels, table)
+    columns, annotations = [], {}
+    for name, values in table.items():
+        series = _plain(as_series(values, name), about.readstat_variable_types[name])
+        wanted = request.labels if isinstance(request.labels, bool) else name in request.labels
+        # The caller applies the codes to other columns, and knows which of them are weights.
+        if wanted and labels.get(name):
+            series = apply_missing(series, request.missing)
+            gone = [*about.missing_ranges.get(name, [])]
+            gone += [{"lo": code, "hi": code} for code in missing_codes(request.missing, name)]
+            answers = _answers(labels[name], gone, series.dtype == pl.String)
+            series = _labelled(series, answers)
+            if series.dtype.is_numeric():
+                annotations[name] = answers
+        if series.dtype.is_numeric():
+            series = _timed(series, about.original_variable_types[name] or "", reader, request)
+        columns.append(series)
+    described = {name: text for name in table if (text := about.column_names_to_labels[name])}
+    weighted = reader == "read_sav" and request.weighted
+    weight = _spss_weight(request.path, about.readstat_variable_types) if weighted else None
+    return Codebook(described, annotations, weight).attach(pl.DataFrame(columns))
+
+
+def _load(request: Request, reader: str) -> tuple[dict[str, Any], Any, dict[str, Any]]:
+    """The wanted columns, the whole file's metadata, and each column's value labels."""
+    pyreadstat = require("pyreadstat", "files")
     options: dict[str, Any] = {"output_format": "dict"}
     if request.encoding and reader != "read_por":
-        options["encoding"] = request.encoding
+        # The reader uses iconv, which knows Python's own name for an encoding but not its aliases.
+        options["encoding"] = codec_name(request.encoding).replace("_", "-")
     catalog = request.path.with_suffix(".sas7bcat")
     declared = {"user_missing": True} if reader == "read_sav" else {}
     try:
         load = getattr(pyreadstat, reader)
-        _, about = load(request.path, metadataonly=True, **declared, **options)
+        raw = options | {"disable_datetime_conversion": True}
+        _, about = load(request.path, metadataonly=True, **declared, **raw)
         check_columns(request.columns or (), about.column_names)
         names = list(about.column_names if request.columns is None else request.columns)
-        table, _ = load(request.path, usecols=names, **options)
+        table, _ = load(request.path, usecols=names, **raw)
         labels = about.variable_value_labels
         if reader == "read_sas7bdat" and catalog.is_file():
-            formats = pyreadstat.read_sas7bcat(catalog, output_format="dict")[1].value_labels
-            labels = {name: formats.get(form) for name, form in about.variable_to_label.items()}
+            formats = pyreadstat.read_sas7bcat(catalog, **options)[1].value_labels
+            labels = catalog_labels(about.variable_to_label, formats)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         raise InputError(f"The file cannot be read ({error}).") from error
-    if not isinstance(request.labels, bool):
-        check_columns(request.labels, names)
-    result = []
-    for name in names:
-        series = _plain(as_series(table[name], name))
-        wanted = request.labels if isinstance(request.labels, bool) else name in request.labels
-        # The caller applies the codes to other columns, and knows which of them are weights.
-        if wanted and labels.get(name) and series.dtype.is_numeric():
-            series = apply_missing(series, request.missing)
-            gone = [*about.missing_ranges.get(name, [])]
-            gone += [{"lo": code, "hi": code} for code in missing_codes(request.missing, name)]
-            answers = _answers(labels[name], gone)
-            series = _labelled(series, answers)
-            if request.in_use and series.dtype.is_numeric():
-                _refuse_labelled_strays(series, answers)
-        result.append(series)
-    return pl.DataFrame(result)
+    return {name: table[name] for name in names}, about, labels
 
 
-def _plain(series: pl.Series) -> pl.Series:
+def catalog_labels(formats: Mapping[str, str], catalog: Mapping[str, Any]) -> dict[str, Any]:
+    """Each column's labels in a SAS catalog, whose formats have no width."""
+    known = {_without_width(form).upper(): labels for form, labels in catalog.items()}
+    return {name: known.get(_without_width(form).upper()) for name, form in formats.items()}
+
+
+def _without_width(form: str) -> str:
+    return form.rstrip("0123456789.")
+
+
+def _plain(series: pl.Series, stored: str) -> pl.Series:
     """These formats store a blank for missing text, and SPSS and SAS store 3 as 3.0."""
     if series.dtype == pl.String:
-        return series.str.strip_chars().replace("", None)
+        return series.str.strip_chars_end().replace("", None)
     if not series.dtype.is_float():
         return series
     series = series.fill_nan(None)
     whole = series.cast(pl.Int64, strict=False)
-    return whole if whole.eq_missing(series).all() else series
+    if whole.eq_missing(series).all():
+        return whole
+    return series.cast(pl.Float32) if stored == "float" else series
 
 
-def _answers(labels: Mapping[Any, str], gone: Sequence[Mapping[str, Any]]) -> dict[float, str]:
-    """The labels of numeric codes outside every missing range."""
-    ranges = [(span["lo"], span["hi"]) for span in gone if not isinstance(span["lo"], str)]
+def _timed(series: pl.Series, form: str, reader: str, request: Request) -> pl.Series:
+    """Dates and times by their display format. Numbers that no calendar holds stay numbers."""
+    spss = reader in ("read_sav", "read_por")
+    kinds = _SPSS_TIMES if spss else _SAS_TIMES
+    kind = next((own for own in kinds if re.fullmatch(own[0], _without_width(form))), None)
+    if kind is None:
+        return series
+    _, dtype, unit = kind
+    seconds = apply_missing(series, request.missing).cast(pl.Float64) * unit
+    origin = datetime(1582, 10, 14) if spss else datetime(1960, 1, 1)
+    first, last = ((end - origin).total_seconds() for end in (datetime.min, datetime.max))
+    if not seconds.is_between(first, last - 1).all():
+        return series
+    elapsed = (seconds * 1e6).round().cast(pl.Int64)
+    if dtype is not pl.Time:
+        return (elapsed.cast(pl.Duration("us")) + origin).cast(dtype).alias(series.name)
+    of_day = seconds.is_between(0, _DAY, closed="left").all()
+    return (elapsed * 1000).cast(pl.Time) if of_day else elapsed.cast(pl.Duration("us"))
+
+
+def _answers(
+    labels: Mapping[Any, str], gone: Sequence[Mapping[str, Any]], text: bool
+) -> dict[Any, str]:
+    """The labels of the codes that are outside every missing range."""
+    ranges = [(span["lo"], span["hi"]) for span in gone if isinstance(span["lo"], str) == text]
     return {
-        float(code): label
+        code.rstrip() if text else tidy(float(code)): label
         for code, label in labels.items()
-        if not isinstance(code, str) and code == code
+        if isinstance(code, str) == text and code == code
         if not any(low <= code <= high for low, high in ranges)
     }
 
 
-def _refuse_labelled_strays(series: pl.Series, labels: Mapping[float, str]) -> None:
-    """A measurement stays numeric, so nothing else would show that 999 = Refused is no age."""
-    for code in stray_levels(series.drop_nulls().unique().sort().to_list()) if labels else ():
-        if code in labels:
-            raise InputError(
-                f"Column {series.name!r} has the code {tidy(code)}, labelled {labels[code]!r} and "
-                "far from its other values. If that means no answer, list the code in missing=; "
-                "if it is a real value, pass the frame from read(path), or use --codes."
-            )
-
-
-def _labelled(series: pl.Series, labels: Mapping[float, str]) -> pl.Series:
+def _labelled(series: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
     """An Enum in the order of the codes, unless the labels only annotate a measurement."""
-    seen = set(map(float, series.unique().drop_nulls()))
+    text = series.dtype == pl.String
+    seen = set(map(tidy, series.unique().drop_nulls()))
     bare = seen - labels.keys()
     if len(labels) < 2 or len(bare) > MAX_UNLABELLED:
         return series
     between = all(min(labels) < code < max(labels) for code in bare)
-    if not between and 2 * len(bare) >= len(seen):
+    if not (text or between) and 2 * len(bare) >= len(seen):
         return series
     codes = sorted(seen | labels.keys())
-    names = {code: labels.get(code, "").strip() or str(tidy(code)) for code in codes}
-    repeats = Counter(names.values())
-    strays = stray_levels(sorted(seen))
-    for code, name in names.items():
-        if code in strays:
-            names[code] = CODE_TAG.format(label=name, code=tidy(code))
-        elif repeats[name] > 1:
-            names[code] = f"{name} ({tidy(code)})"
-    note_hidden_codes(series.name, {name: code for code, name in names.items()})
-    scale = pl.Enum(list(dict.fromkeys(names.values())))
-    return series.cast(pl.Float64).replace_strict(names, return_dtype=scale)
+    names = [labels.get(code, "").strip() or str(code) for code in codes]
+    while len(repeats := Counter(names)) < len(names):
+        names = [f"{n} ({c})" if repeats[n] > 1 else n for n, c in zip(names, codes, strict=True)]
+    dtype = Scale(tuple(names), tuple(codes), ordered=not text).dtype
+    known = pl.Series(codes, dtype=pl.String if text else pl.Float64)
+    return series.cast(known.dtype).replace_strict(known, names, return_dtype=dtype)
+
+
+def _spss_weight(path: Path, types: Mapping[str, str]) -> str | None:
+    """The column under WEIGHT BY, which pyreadstat does not report.
+
+    The header gives its place among the variable records, of which a long string takes several.
+    """
+    with path.open("rb") as file:
+        header = file.read(176)
+        order = "<" if struct.unpack_from("<i", header, 64)[0] in (2, 3) else ">"
+        numeric, width = 0, None
+        for _ in range(struct.unpack_from(f"{order}i", header, 76)[0]):
+            record, width, has_label, missing = struct.unpack_from(f"{order}4i", file.read(32))
+            if record != 2:
+                return None
+            length = struct.unpack(f"{order}i", file.read(4))[0] if has_label else 0
+            file.seek(-(-length // 4) * 4 + 8 * abs(missing), 1)
+            numeric += width == 0
+    numbers = [name for name, kind in types.items() if kind != "string"]
+    return numbers[numeric - 1] if width == 0 else None

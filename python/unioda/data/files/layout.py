@@ -1,5 +1,6 @@
 """Finds the table in a grid of text: its header, its first row of data and its end."""
 
+import codecs
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import polars as pl
 
 from unioda.data.columns import Missing
 from unioda.data.files.cells import NO_NUMBER, NUMBER, blank_rows, clean_word, typed
-from unioda.data.frames import check_columns
+from unioda.data.series import check_columns
 from unioda.errors import InputError
 
 HEADER_ROWS = 50
@@ -31,8 +32,14 @@ class Request(NamedTuple):
     sheet: str | None = None
     text: tuple[str, ...] = ()
     labels: bool | tuple[str, ...] = True
-    in_use: bool = False
-    """Whether every column asked for goes into an analysis."""
+    weighted: bool = True
+
+
+def codec_name(encoding: str) -> str:
+    try:
+        return codecs.lookup(encoding).name
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"encoding={encoding!r} is not known. Use a name like 'cp1251'.") from None
 
 
 class Layout(NamedTuple):

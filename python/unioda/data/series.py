@@ -1,0 +1,157 @@
+"""Turns one column, in whatever form the user gave it, into a polars series."""
+
+import itertools
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from unioda.data.columns import plain, tidy
+from unioda.data.labels import Scale
+from unioda.errors import InputError, nearest
+
+
+def check_columns(names: Iterable[object], known: Iterable[str]) -> None:
+    present = dict.fromkeys(known)
+    for name in names:
+        if not isinstance(name, str) or name not in present:
+            raise InputError(f"The data has no column {name!r}. {nearest(name, present)}".strip())
+
+
+def check_lengths(series: Sequence[pl.Series]) -> None:
+    for other in series[1:]:
+        if len(other) != len(series[0]):
+            raise InputError(
+                f"{series[0].name!r} has {len(series[0]):,} values and {other.name!r} has "
+                f"{len(other):,}. Their lengths must be equal."
+            )
+
+
+def check_aligned(*given: object) -> None:
+    """Rows pair by position, so pandas objects must not hold the same rows in different orders."""
+    tables: list[Any] = [one for one in given if is_pandas(one, "Series", "DataFrame")]
+    indexes: list[Any] = []
+    for table in tables:
+        if not any(map(table.index.equals, indexes)):
+            indexes.append(table.index)
+    for first, second in itertools.combinations(indexes, 2):
+        if len(first) == len(second) and first.isin(second).all():
+            raise InputError(
+                "Two pandas objects have the same index in different orders, and rows are paired "
+                "by position. Use reindex() to pair them by index, or to_numpy() to keep the order."
+            )
+
+
+def column(frame: pl.DataFrame, name: str) -> pl.Series:
+    found: pl.Series | None = (
+        frame.get_column(name, default=None) if isinstance(name, str) else None
+    )
+    if found is None:
+        check_columns([name], frame.columns)
+    assert found is not None
+    return found
+
+
+def as_series(values: Any, name: str) -> pl.Series:
+    """One column of values, called `name`. Contiguous numeric arrays are not copied.
+
+    NaN is left as it is: `columns.present` counts it as missing, like null.
+    """
+    return plain(as_column(values, name))
+
+
+def as_column(values: Any, name: str) -> pl.Series:
+    """Like `as_series`, but a categorical stays one even if it is unordered or holds numbers."""
+    if isinstance(values, pl.DataFrame) and values.width == 1:
+        values = values.to_series()
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    if is_pandas(values, "Series", "Index", "Categorical"):
+        return _from_pandas(values, name)
+    if isinstance(values, list | tuple | range):
+        return _from_objects(list(values), name)
+    if isinstance(values, np.ndarray) and hasattr(values, "mask"):
+        return _from_objects(values.tolist(), name)
+    if hasattr(getattr(values, "type", None), "ordered"):
+        return from_dictionary(values, name)
+    array = np.asarray(values)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        found = f"of shape {array.shape}" if array.ndim else type(values).__name__
+        raise InputError(f"{name!r} must be one column of values, not {found}.")
+    if array.dtype.kind == "f" and array.dtype.itemsize not in (4, 8):
+        array = array.astype(np.float64)
+    if array.dtype.kind in "biuf":
+        return pl.Series(name, np.ascontiguousarray(array, array.dtype.newbyteorder("=")))
+    if array.dtype.kind in "mM":
+        return pl.Series(name, array.astype(f"{array.dtype.char}8[us]"))
+    return _from_objects(array.tolist(), name)
+
+
+def from_dictionary(values: Any, name: str, *, ordered: bool = False) -> pl.Series:
+    """From a pyarrow array of dictionary type, whole or in chunks."""
+    whole = values.combine_chunks() if hasattr(values, "chunks") else values
+    index = whole.indices.cast("int64").fill_null(-1).to_numpy()
+    return _categorical(name, whole.dictionary.to_pylist(), index, ordered or whole.type.ordered)
+
+
+def _categorical(name: str, items: list[Any], index: Any, ordered: bool) -> pl.Series:
+    """`index` has each row's position among the `items`, or -1."""
+    known = [item for item in items if item is not None and item == item]
+    kinds = set(map(type, known))
+    if kinds == {bool}:
+        return pl.Series(name, [*items, None]).gather(index % (len(items) + 1))
+    names = {item: str(tidy(item)) for item in known}
+    scale = Scale.parse(dict.fromkeys(names.values()), name)
+    if kinds and kinds <= {int, float}:
+        scale = Scale(scale.labels, tuple(map(tidy, names)))
+    dtype = replace(scale, ordered=bool(ordered) and scale.ordered).dtype
+    labels = pl.Series(name, [*map(names.get, items), None], dtype, strict=False)
+    return labels.gather(index % len(labels))
+
+
+def is_pandas(value: object, *kinds: str) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, tuple(getattr(pandas, k) for k in kinds))
+
+
+def _from_pandas(values: Any, name: str) -> pl.Series:
+    dtype = values.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return as_series(values.to_numpy(), name)
+    if dtype == "category":
+        index = np.asarray(getattr(values, "array", values).codes, np.int64)
+        return _categorical(name, dtype.categories.tolist(), index, dtype.ordered)
+    if hasattr(values, "sparse"):
+        return _from_pandas(values.sparse.to_dense(), name)
+    if str(dtype).startswith("dictionary<"):
+        return from_dictionary(values.array.__arrow_array__(), name)
+    if dtype.kind in "iuf" and not values.isna().any():
+        return as_series(values.to_numpy(dtype.numpy_dtype), name)
+    return _from_objects(values.to_numpy(object, na_value=None).tolist(), name)
+
+
+def _from_objects(items: list[Any], name: str) -> pl.Series:
+    kinds = set(map(type, items)) - {type(None)}
+    if any(issubclass(kind, list | tuple | dict | set | np.ndarray) for kind in kinds):
+        raise InputError(f"{name!r} must be one column of values, not nested ones.")
+    if kinds not in ({int}, {float}, {str}, {bool}):
+        items = [item.item() if isinstance(item, np.generic) else item for item in items]
+        if (pandas := sys.modules.get("pandas")) is not None:
+            items = [None if item is pandas.NA or item is pandas.NaT else item for item in items]
+        # NaN is the one value that differs from itself.
+        items = [None if isinstance(item, float) and item != item else item for item in items]
+        kinds = set(map(type, items)) - {type(None)}
+    try:
+        numeric = not kinds or (float in kinds and kinds <= {bool, int, float})
+        return pl.Series(name, items, pl.Float64 if numeric else None)
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
+        mixed = " and ".join(sorted(kind.__name__ for kind in kinds))
+        raise InputError(
+            f"{name!r} holds {mixed} values that do not make one column. "
+            "Make them all numbers or all text, with None for a missing value."
+        ) from error

@@ -1,0 +1,135 @@
+"""Finds codes for no answer, such as 99, that were left among a column's real values."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from unioda.arrays import Floats
+from unioda.data.columns import Missing, categories, missing_codes, missing_columns, tidy
+from unioda.data.labels import Scale, scale_of
+from unioda.errors import InputError, quoted
+
+STRAY_GAP = 10
+STRAY_LEVELS = 3
+"""Codes for no answer come in short runs, such as 97, 98 and 99."""
+
+_USUAL_CODE = re.compile(r"-[789]|-?(9+[6-9]|88+|77+)(\.9+)?")
+_NO_ANSWER = re.compile(
+    r"\W*(do ?n.?t know|dk\b|no (answer|response)|not (applicable|asked|answered)|missing\W*$)",
+    re.IGNORECASE,
+)
+
+
+def far_levels(numbers: Sequence[Any]) -> list[Any]:
+    """Those at either end of ascending numbers that lie far from the rest."""
+    gaps = [high - low for low, high in itertools.pairwise(numbers)]
+    usual = sorted(gaps)[(len(gaps) - 1) // 2] if gaps else 0
+    strays: set[Any] = set()
+    for place, gap in enumerate(gaps, 1):
+        end = min(numbers[place:], numbers[:place], key=len) if gap >= STRAY_GAP * usual else []
+        strays.update(end if len(end) <= STRAY_LEVELS else [])
+    return sorted(strays)
+
+
+def detached_levels(numbers: Sequence[Any]) -> list[Any]:
+    """Those at the ends that a wider gap parts from an evenly spaced scale, as 8 is from 1 to 5."""
+    gaps = [high - low for low, high in itertools.pairwise(numbers)]
+    start, best = 0, range(0)
+    for _, run in itertools.groupby(gaps):
+        steps = len(list(run))
+        best, start = max(best, range(start, start + steps), key=len), start + steps
+    if not best:
+        return []
+    below, above = numbers[: best.start], numbers[best.stop + 1 :]
+    parting = [gaps[best.start - 1]] * bool(below) + (gaps[best.stop : best.stop + 1])
+    few = max(len(below), len(above)) <= min(STRAY_LEVELS, len(best) + 1)
+    return [*below, *above] if few and all(gap > gaps[best.start] for gap in parting) else []
+
+
+def labelled_strays(scale: Scale, found: Sequence[Any]) -> list[str]:
+    """The labels among those `found` whose code or wording marks them as no answer."""
+    if not scale.is_numeric:
+        return []
+    codes = sorted(scale.codes)
+    named = {code for label, code in scale.code_of.items() if label != str(code)}
+    strays = set(far_levels(sorted(scale.code_of[label] for label in found)))
+    detached = detached_levels(codes)
+    rest = [code for code in codes if code not in detached]
+    # In a scale labelled only at its ends, a gap below the top is just answers that nobody gave.
+    if {rest[0], rest[-1]} <= named:
+        strays = set(detached) | (strays - set(rest) if detached else strays)
+    return [
+        label
+        for label in found
+        if scale.code_of[label] in strays or (len(found) > 2 and _NO_ANSWER.match(label))
+    ]
+
+
+def refuse_strays(subject: str, strays: Sequence[Any], codes: Sequence[Any], remedy: str) -> None:
+    if strays:
+        raise InputError(
+            f"{subject} has {quoted(strays)}, apart from its other values. If that means no "
+            f"answer, pass missing=[{', '.join(map(str, codes))}]; if it is real, {remedy}."
+        )
+
+
+def check_quantity(
+    series: pl.Series, missing: Missing, annotations: Mapping[float, str] | None = None
+) -> None:
+    """Refuses what looks like a code for no answer in a column that is used as a quantity.
+
+    An empty list for the column in `missing` says that all its values are real. `annotations`
+    are the labels that a file gave to some of its numbers.
+    """
+    name = series.name
+    if name in missing_columns(missing) and not missing_codes(missing, name):
+        return
+    strays: Sequence[Any] = ()
+    codes: Sequence[Any] = ()
+    if (scale := scale_of(series)) is not None:
+        if scale.ordered and not scale.is_bare:
+            strays = labelled_strays(scale, categories(series)[0])
+            codes = [scale.code_of[label] for label in strays]
+    elif series.dtype.is_numeric() and len(series):
+        labelled = annotations or {}
+        ends: list[Any] = [series.min(), series.max()]
+        if any(end is not None and (_is_usual(end) or end in labelled) for end in ends):
+            values = np.unique(series.cast(pl.Float64).to_numpy())
+            codes = _stray_numbers(values[np.isfinite(values)], labelled)
+            strays = [f"{code} = {labelled[code]}" if code in labelled else code for code in codes]
+    refuse_strays(f"Column {name!r}", strays, codes, f"say so with missing={{{name!r}: []}}")
+
+
+def _is_usual(number: Any) -> bool:
+    # Seven digits are all that single precision keeps of a code such as 99.9.
+    whole = tidy(float(number))
+    return bool(_USUAL_CODE.fullmatch(str(whole) if isinstance(whole, int) else f"{whole:.7g}"))
+
+
+def _stray_numbers(values: Floats, labelled: Mapping[float, str]) -> list[Any]:
+    """Those among distinct ascending values that look like codes and lie well beyond the rest."""
+
+    def run(ends: Floats) -> int:
+        like_codes = (_is_usual(end) or end in labelled for end in ends[:STRAY_LEVELS].tolist())
+        return len(list(itertools.takewhile(bool, like_codes)))
+
+    strays = [code for code in labelled if code in values and _NO_ANSWER.match(labelled[code])]
+    low, high = run(values[values < 0]), run(values[values > 0][::-1])
+    for top in range(high, -1, -1):
+        rest = values[low : len(values) - top]
+        if len(rest) < 2:
+            continue
+        step, spread = np.median(np.diff(rest)), rest[-1] - rest[0]
+        if top and values[-top] - rest[-1] <= max(spread, STRAY_GAP * step):
+            continue
+        strays += values[len(values) - top :].tolist()
+        # A negative code shows itself among values that are never negative, however wide they are.
+        gap = rest[0] - values[low - 1] if low else 0
+        if gap >= 7 * step and (rest[0] >= 0 or gap > spread):
+            strays += values[:low].tolist()
+        break
+    return [tidy(float(f"{code:.7g}") if code % 1 else code) for code in sorted(set(strays))]
