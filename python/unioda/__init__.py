@@ -9,8 +9,8 @@ from unioda.analyses.batch.screening import screen
 from unioda.analyses.calls import cutpoints, evaluate, oda
 from unioda.analyses.fitting import fit
 from unioda.analyses.model import Model
-from unioda.classify.fisher import power, sample_size, sidak
 from unioda.classify.performance import Performance
+from unioda.classify.power import power, sample_size, sidak
 from unioda.classify.rule import Rule
 from unioda.data.files import read
 from unioda.errors import InputError
