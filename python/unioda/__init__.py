@@ -15,7 +15,6 @@ from unioda.classify.rule import Rule
 from unioda.data.files import read
 from unioda.errors import InputError
 from unioda.export.saving import load
-from unioda.presentable import plot_subsets
 from unioda.regression.comparison import compare, hierarchical
 from unioda.regression.from_summary import regression_from_summary
 from unioda.regression.least_squares import ols
@@ -27,6 +26,7 @@ from unioda.regression.robust.leverage import leverage_points
 from unioda.regression.selection.building import build_model
 from unioda.regression.selection.steps import stepwise
 from unioda.regression.selection.subsets import best_subsets
+from unioda.report import plot_subsets
 
 __all__ = [
     "Analysis",
