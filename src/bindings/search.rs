@@ -30,15 +30,9 @@ impl From<Settings> for Search {
     fn from(settings: Settings) -> Self {
         let Settings { classes, samples, numbers, given, degenerate, min_size, fitted, .. } =
             settings;
-        let objective = match settings.objective.as_str() {
-            "ess" => Objective::Ess,
-            "accuracy" => Objective::Accuracy,
-            "return" => Objective::Return,
-            "mae" => Objective::Mae(numbers),
-            "kappa" => Objective::Kappa(numbers),
-            _ => Objective::Matrix(numbers),
-        };
+        let objective = Objective::named(&settings.objective, numbers).expect("Python checks it");
         let shape = match settings.shape.as_str() {
+            "monotone" => Shape::Monotone,
             "any" => Shape::AnyOrder,
             "categorical" => Shape::Categories,
             "mapping" => Shape::Mapping(given),

@@ -15,12 +15,34 @@ pub struct Graph {
     /// Sorted by `from`, and `to` is always the greater.
     pub edges: Vec<Edge>,
     pub junctions: usize,
+    /// Whether every order is a path. Otherwise there are one or two.
+    pub is_free: bool,
 }
 
 impl Graph {
     pub fn chain(order: &[u16]) -> Self {
         let edge = |(from, &class): (usize, &u16)| Edge { from, to: from + 1, class: class.into() };
-        Self { edges: order.iter().enumerate().map(edge).collect(), junctions: order.len() + 1 }
+        Self {
+            edges: order.iter().enumerate().map(edge).collect(),
+            junctions: order.len() + 1,
+            is_free: false,
+        }
+    }
+
+    /// An order and its reverse. Their junctions alternate, so the graph is its own mirror image.
+    pub fn both_ways(order: &[u16]) -> Self {
+        if order.len() < 2 {
+            return Self::chain(order);
+        }
+        let last = 2 * order.len() - 1;
+        let mut edges = Vec::new();
+        for (depth, (&up, &down)) in order.iter().zip(order.iter().rev()).enumerate() {
+            for (way, class) in [(1, up), (2, down)] {
+                let from = if depth == 0 { 0 } else { 2 * depth - 2 + way };
+                edges.push(Edge { from, to: last.min(2 * depth + way), class: class.into() });
+            }
+        }
+        Self { edges, junctions: last + 1, is_free: false }
     }
 
     pub fn any_order(classes: &[u16]) -> Self {
@@ -32,7 +54,7 @@ impl Graph {
                 edges.push(Edge { from, to: from | 1 << bit, class: class.into() });
             }
         }
-        Self { edges, junctions }
+        Self { edges, junctions, is_free: true }
     }
 
     pub fn is_chain(&self) -> bool {
@@ -56,15 +78,36 @@ impl Graph {
         &self.edges[start..end]
     }
 
+    /// The classes whose segment can come just before a segment of this class.
+    pub fn predecessors(&self, class: usize) -> Vec<usize> {
+        if self.is_free {
+            return self
+                .leaving(0)
+                .iter()
+                .map(|edge| edge.class)
+                .filter(|&other| other != class)
+                .collect();
+        }
+        let leads_to_it =
+            |edge: &&Edge| self.leaving(edge.to).iter().any(|next| next.class == class);
+        self.edges.iter().filter(leads_to_it).map(|edge| edge.class).collect()
+    }
+
     /// Every class order, lexicographically.
     pub fn orders(&self) -> Vec<Vec<u16>> {
         let mut paths = vec![(0, Vec::new())];
         while paths[0].0 + 1 < self.junctions {
-            let longer = paths.iter().flat_map(|(junction, order)| {
-                let edges = self.leaving(*junction).iter();
-                edges.map(|edge| (edge.to, [&order[..], &[edge.class as u16]].concat()))
-            });
-            paths = longer.collect();
+            let mut longer = Vec::new();
+            for (junction, mut order) in paths {
+                let exits = self.leaving(junction);
+                for (number, edge) in exits.iter().enumerate() {
+                    let is_last = number + 1 == exits.len();
+                    let mut own = if is_last { std::mem::take(&mut order) } else { order.clone() };
+                    own.push(edge.class as u16);
+                    longer.push((edge.to, own));
+                }
+            }
+            paths = longer;
         }
         paths.into_iter().map(|(_, order)| order).collect()
     }

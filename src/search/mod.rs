@@ -28,6 +28,8 @@ const MAX_SHARED_RULES: f64 = 1e11;
 pub enum Shape {
     /// Cuts, with the classes in this order as scores rise.
     Order(Vec<u16>),
+    /// Cuts, with the classes ascending or descending, whichever is better.
+    Monotone,
     /// Cuts, with the classes in the best order. There are at most 16 classes.
     AnyOrder,
     /// A class for each category.
@@ -121,13 +123,16 @@ impl Search {
     pub fn graph(&self, table: &Table) -> Graph {
         match self.shape {
             Shape::Order(_) => Graph::chain(&self.present(table)),
-            _ => Graph::any_order(&self.present(table)),
+            Shape::Monotone => Graph::both_ways(&self.present(table)),
+            Shape::AnyOrder | Shape::Categories | Shape::Mapping(_) => {
+                Graph::any_order(&self.present(table))
+            }
         }
     }
 
     /// The best rule for a table with at least one case.
     pub fn solve(&self, table: &Table, control: &Control) -> Result<Optimum> {
-        let Objective::Kappa(values) = &self.objective else {
+        let Some(values) = self.objective.ratio_values() else {
             return self.maximise(table, &Gains::new(&self.objective, table, 0.0), control);
         };
         // Dinkelbach's iteration. The last pass runs at the optimal ratio, where ties show.
@@ -142,6 +147,35 @@ impl Search {
             }
             (tried, is_guess) = (ratio, false);
         }
+    }
+
+    /// For each cut of the optimum, the other places where a rule as good has its nearest cut.
+    pub fn tied_cuts(
+        &self,
+        table: &Table,
+        optimum: &Optimum,
+        control: &Control,
+    ) -> Result<Vec<Vec<f64>>> {
+        const MOST: usize = 20;
+        let (cuts, mut ties) = (&optimum.rule.cuts, vec![Vec::new(); optimum.rule.cuts.len()]);
+        if self.is_categorical() || self.samples > 1 || cuts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let gains = &Gains::new(&self.objective, table, 1.0 - optimum.value);
+        let course =
+            Course { table, gains, graph: &self.graph(table), limits: self.limits_for(table) };
+        let regrets = ordered::regrets(course, control)?;
+        for (pair, &regret) in table.blocks.windows(2).zip(&regrets[1..]) {
+            if regret <= real(gains.tolerance) {
+                let place = rule::midpoint(pair[0].high, pair[1].low);
+                let nearest =
+                    cuts.windows(2).take_while(|pair| pair[0].midpoint(pair[1]) < place).count();
+                if place != cuts[nearest] && ties[nearest].len() < MOST {
+                    ties[nearest].push(place);
+                }
+            }
+        }
+        Ok(ties)
     }
 
     /// One minus the best kappa on a coarser table, which spares most passes over this one.
@@ -163,7 +197,9 @@ impl Search {
         let shared =
             samples::Shared::new(table, gains, self.limits_for(table), &for_the_mean, control);
         let rule = match self.shape {
-            Shape::Order(_) | Shape::AnyOrder => shared.best_cuts(&self.graph(table))?,
+            Shape::Order(_) | Shape::Monotone | Shape::AnyOrder => {
+                shared.best_cuts(&self.graph(table))?
+            }
             Shape::Categories => shared.best_mapping(&self.present(table))?,
             Shape::Mapping(_) => for_the_mean,
         };
@@ -173,7 +209,7 @@ impl Search {
     fn maximise_sum(&self, table: &Table, gains: &Gains, control: &Control) -> Result<Optimum> {
         let limits = self.limits_for(table);
         let mapping = match &self.shape {
-            Shape::Order(_) | Shape::AnyOrder => {
+            Shape::Order(_) | Shape::Monotone | Shape::AnyOrder => {
                 let course = Course { table, gains, graph: &self.graph(table), limits };
                 let (rule, value) = ordered::best_rule(course, control)?;
                 return Ok(Optimum { rule, value: real(value) });
@@ -192,13 +228,14 @@ impl Search {
     pub fn cost(&self, blocks: f64, rows: f64) -> f64 {
         let (classes, samples) = (self.classes as f64, self.samples as f64);
         let per_block = match self.shape {
-            Shape::Order(_) if self.limits.min_size == 1 => 1.5 * classes,
+            Shape::Order(_) if self.limits.min_size == 1 => 2.5 * classes,
             Shape::Order(_) => 60.0 + 5.0 * classes,
+            Shape::Monotone => 60.0 + 10.0 * classes,
             Shape::AnyOrder => 2.0 * classes * classes.exp2(),
             Shape::Categories | Shape::Mapping(_) => 5.0 * classes,
         };
         let per_row = if self.objective.is_diagonal() { 10.0 } else { 5.0 * classes };
-        let passes = if matches!(self.objective, Objective::Kappa(_)) { 5.0 } else { 1.0 };
+        let passes = if self.objective.is_ratio() { 5.0 } else { 1.0 };
         let one = 500.0 + blocks * per_block + rows * per_row;
         // Bounds prune most of the rules that several samples could share.
         let shared = || 4.0 * (samples + 1.0) * one + 10.0 * samples * self.rules(blocks).powf(0.7);
@@ -211,6 +248,7 @@ impl Search {
         let cuts = (1..self.classes).map(|cut| ((slots - cut as f64) / cut as f64).max(0.0));
         match self.shape {
             Shape::Order(_) => cuts.product(),
+            Shape::Monotone => 2.0 * cuts.product::<f64>(),
             Shape::AnyOrder => {
                 cuts.zip(2..).map(|(ways, orders)| ways * f64::from(orders)).product()
             }

@@ -25,9 +25,73 @@ pub enum Objective {
     Matrix(Vec<f64>),
 }
 
+// No match on an objective has a wildcard arm, so the compiler lists every site for a new one.
 impl Objective {
+    /// From Python's name for it, with the levels' values or the gain matrix.
+    pub fn named(name: &str, numbers: Vec<f64>) -> Option<Self> {
+        Some(match name {
+            "ess" => Self::Ess,
+            "accuracy" => Self::Accuracy,
+            "return" => Self::Return,
+            "mae" => Self::Mae(numbers),
+            "kappa" => Self::Kappa(numbers),
+            "gain matrix" => Self::Matrix(numbers),
+            _ => return None,
+        })
+    }
+
+    /// Whether only correct predictions gain.
     pub fn is_diagonal(&self) -> bool {
-        matches!(self, Self::Ess | Self::Accuracy | Self::Return)
+        match self {
+            Self::Ess | Self::Accuracy | Self::Return => true,
+            Self::Mae(_) | Self::Kappa(_) | Self::Matrix(_) => false,
+        }
+    }
+
+    /// Whether a rule's value is the sum of its sensitivities.
+    pub fn is_ess(&self) -> bool {
+        match self {
+            Self::Ess => true,
+            Self::Accuracy | Self::Return | Self::Mae(_) | Self::Kappa(_) | Self::Matrix(_) => {
+                false
+            }
+        }
+    }
+
+    /// The levels' values, if the objective is a ratio of squared errors and not a sum over cases.
+    pub fn ratio_values(&self) -> Option<&[f64]> {
+        match self {
+            Self::Kappa(values) => Some(values),
+            Self::Ess | Self::Accuracy | Self::Return | Self::Mae(_) | Self::Matrix(_) => None,
+        }
+    }
+
+    pub fn is_ratio(&self) -> bool {
+        self.ratio_values().is_some()
+    }
+
+    /// Whether a weight is part of the outcome, as a profit is, and says nothing about sampling.
+    pub fn weighs_outcomes(&self) -> bool {
+        match self {
+            Self::Return => true,
+            Self::Ess | Self::Accuracy | Self::Mae(_) | Self::Kappa(_) | Self::Matrix(_) => false,
+        }
+    }
+
+    /// The same objective among some of its `classes`.
+    pub fn among(&self, kept: &[u16], classes: usize) -> Self {
+        let chosen = |values: &[f64]| {
+            kept.iter().map(|&class| values[usize::from(class)]).collect::<Vec<_>>()
+        };
+        match self {
+            Self::Ess | Self::Accuracy | Self::Return => self.clone(),
+            Self::Mae(values) => Self::Mae(chosen(values)),
+            Self::Kappa(values) => Self::Kappa(chosen(values)),
+            Self::Matrix(gains) => {
+                let row = |&class: &u16| chosen(&gains[usize::from(class) * classes..]);
+                Self::Matrix(kept.iter().flat_map(row).collect())
+            }
+        }
     }
 
     /// Gain per unit of weight: one for each stratum if diagonal, else a row of predictions each.

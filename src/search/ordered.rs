@@ -15,7 +15,7 @@ struct Path<'a> {
     gain: i128,
     /// How far the predicted class sizes are from the actual ones.
     mismatch: u64,
-    /// A free order, four bits to a class. A chain has one order, and does not read it.
+    /// A free order, four bits to a class. Otherwise the number of the order.
     order: u64,
 }
 
@@ -39,7 +39,7 @@ pub fn best_rule(course: Course, control: &Control) -> Result<(Rule, i128)> {
                 return;
             }
             for path in &paths {
-                for edge in path.exits {
+                for (exit, edge) in (0..).zip(path.exits) {
                     let gain = path.gain + segment_gain[edge.class];
                     if gain + remaining.from(edge.to) >= optimum - gains.tolerance {
                         longer.push(Path {
@@ -48,7 +48,11 @@ pub fn best_rule(course: Course, control: &Control) -> Result<(Rule, i128)> {
                             gain,
                             mismatch: path.mismatch
                                 + size.abs_diff(table.cases_of(edge.class as u16)),
-                            order: path.order << 4 | edge.class as u64,
+                            order: if graph.is_free {
+                                path.order << 4 | edge.class as u64
+                            } else {
+                                path.order + exit
+                            },
                         });
                     }
                 }
@@ -65,9 +69,10 @@ pub fn best_rule(course: Course, control: &Control) -> Result<(Rule, i128)> {
             segment_gain.fill(0);
         }
     })?;
-    let class = |segment: usize| match graph.is_chain() {
-        true => graph.edges[segment].class as u16,
-        false => (paths[0].order >> (4 * (ends.len() - 1 - segment)) & 15) as u16,
+    let orders = if graph.is_free { Vec::new() } else { graph.orders() };
+    let class = |segment: usize| match graph.is_free {
+        false => orders[paths[0].order as usize][segment],
+        true => (paths[0].order >> (4 * (ends.len() - 1 - segment)) & 15) as u16,
     };
     let segments = ends.iter().enumerate().map(|(segment, &end)| (end, class(segment)));
     Ok((Rule::new(table, segments), optimum))

@@ -102,7 +102,7 @@ impl Scorer {
     fn kernel(search: &Search, limits: Limits, table: &Table, sample: usize) -> (Kernel, bool) {
         let free = Graph::chain(&[]);
         match &search.shape {
-            Shape::Order(_) | Shape::AnyOrder => {
+            Shape::Order(_) | Shape::Monotone | Shape::AnyOrder => {
                 let graph = search.graph(table);
                 let few_orders = search.classes <= 3 && search.objective.is_diagonal();
                 let plain = limits.min_size == 1 && (graph.is_chain() || few_orders);
