@@ -28,6 +28,13 @@ def terms(formula, columns=()):
         ("0 + a", "a"),
         ("-1 + a", "a"),
         ("1", "1"),
+        ("a - (b - 1)", "1 a"),
+        ("a - (b + 1)", "a"),
+        ("a - (0)", "1 a"),
+        ("a - (b - (c - 1))", "a"),
+        ("a - 1 - (b - 1)*c", "1 a"),
+        ("s(a, 3) + poly(b, degree=2)", "1 s(a, df=3) poly(b, 2)"),
+        ("factor(a, ref='x\"y') + C(b, -1)", '1 C(a, ref="x""y") C(b, ref="-1")'),
         (". - b", "1 a c"),
         (".**2", "1 a b c a:b a:c b:c"),
         ("Sepal.Length + `two words` + âge", "1 Sepal.Length `two words` âge"),
@@ -65,6 +72,14 @@ def test_any_name_can_be_quoted(name):
         ("y ~ y + a", "both sides"),
         ("y + z ~ a", "one outcome"),
         ("y ~ log(C(a))", "inside a function"),
+        ("y ~ log(s(a))", "inside a function"),
+        ("y ~ s(center(a))", "inside a function"),
+        ("y ~ I(a + center(2))", "uses no column"),
+        ("s(y) ~ a", "one outcome"),
+        ("y ~ poly(a)", "needs a degree"),
+        ("y ~ poly(a, 11)", "from 1 to 10"),
+        ("y ~ s(a, k=5)", "df=4"),
+        ("y ~ poly(a, 2, raw=TRUE)", "second arguments"),
         ("y ~ I(2)", "uses no column"),
         ("y ~ __import__('os')", "no function"),
         ("y ~ I(a.sum())", "no function"),
@@ -85,6 +100,7 @@ def test_thousands_of_terms_need_no_recursion():
 
 def test_random_text_parses_and_reads_back_or_is_refused():
     pieces = [*"abc+-*:/^().`~012 ", "**", "C(", "I(", "log(", "1e9", "²", "٣", "`a b`", "(a+b)"]
+    pieces += ["s(a", "poly(a,2)", "C(a,", "'x')", ",", '"', "center("]
     draw, parsed = random.Random(0), 0
     for _ in range(20_000):
         text = "y~" + "".join(draw.choices(pieces, k=draw.randint(1, 7)))
@@ -102,7 +118,7 @@ def test_random_text_parses_and_reads_back_or_is_refused():
     [
         ("y ~ a + (1|site)", "no random effects"),
         ("y ~ I(a > 3)", "no comparisons"),
-        ("y ~ C(g, Treatment(2))", "reorder the categories"),
+        ("y ~ C(g, Treatment(2))", 'ref="a"'),
         ("survey.sav", "If that is the file"),
     ],
 )

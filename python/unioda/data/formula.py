@@ -14,12 +14,16 @@ MAX_CHARACTERS = 200_000
 MAX_DEPTH = 50
 MAX_TERMS = 5_000
 MAX_ORDER = 12
+MAX_DEGREE = 10
 INTERCEPT = "Intercept"
+LEARNING = ("center", "scale", "poly", "s")
+"""The functions that remember numbers from the training rows."""
 
 _NAME = r"(?:[^\W\d]|\.(?=[^\W\d]))[\w.]*"
-_TOKEN = re.compile(
-    rf"`(?:[^`]|``)*`|{_NAME}|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|\*\*|\S"
-)
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_QUOTED = "|".join(f"{mark}(?:[^{mark}]|{mark}{mark})*{mark}" for mark in "`\"'")
+_TOKEN = re.compile(rf"{_QUOTED}|{_NAME}|{_NUMBER}|\*\*|\S")
+_SETTINGS = {"C": "ref", "poly": "degree", "s": "df"}
 _POWER = 4
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, ":": 3, "**": _POWER}
 _ARITHMETIC: dict[str, Callable[..., Floats]] = {
@@ -38,6 +42,7 @@ _FUNCTIONS: dict[str, Callable[..., Floats]] = {
     "exp": np.exp,
     "sqrt": np.sqrt,
     "abs": np.abs,
+    "pos": lambda value: np.maximum(value, 0.0),
 }
 
 
@@ -59,6 +64,10 @@ class Expression:
     word: str = ""
     parts: tuple["Expression", ...] = ()
     operators: tuple[str, ...] = ()
+    setting: str | None = None
+    """A call's second argument: the baseline of C, the degree of poly or the df of s."""
+    learned: tuple[float, ...] = ()
+    """What a call took from the training rows. See `transforms.Learned`."""
 
     @cached_property
     def text(self) -> str:
@@ -68,13 +77,21 @@ class Expression:
             case "column":
                 return quote(self.word)
             case "call" | "group":
-                return f"{self.word}({inner[0]})"
+                return f"{self.word}({inner[0]}{self._setting_text})"
             case "negate":
                 return f"-{inner[0]}"
             case "chain":
                 joints = [sign if sign in ("**", ":") else f" {sign} " for sign in self.operators]
                 return "".join(map(str.__add__, ["", *joints], inner))
         return self.word
+
+    @property
+    def _setting_text(self) -> str:
+        if self.setting is None:
+            return ""
+        if not re.fullmatch(_NUMBER, self.setting):
+            return ', ref="' + self.setting.replace('"', '""') + '"'
+        return ", " + ("" if self.word == "poly" else f"{_SETTINGS[self.word]}=") + self.setting
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
@@ -86,8 +103,13 @@ class Expression:
     def asks_categories(self) -> bool:
         return self.kind == "call" and self.word == "C"
 
+    @property
+    def has_columns(self) -> bool:
+        """Whether it is a spline or a polynomial, which can fill several columns."""
+        return self.kind == "call" and self.word in ("s", "poly")
+
     def evaluate(self, numbers: Callable[[str], Floats]) -> Floats:
-        """The value of arithmetic over the columns that `numbers` supplies."""
+        """Its value over the columns that `numbers` supplies. Of several columns, the first."""
         if self.kind == "column":
             return numbers(self.word)
         if self.kind == "number":
@@ -95,6 +117,8 @@ class Expression:
         value = self.parts[0].evaluate(numbers)
         for sign, part in zip(self.operators, self.parts[1:], strict=True):
             value = _ARITHMETIC[sign](value, part.evaluate(numbers))
+        if self.learned:
+            return (value - self.learned[0]) / self.learned[1]
         if self.kind == "call":
             return _FUNCTIONS[self.word](value)
         return -value if self.kind == "negate" else value
@@ -155,7 +179,7 @@ def _parse_formula(text: str) -> Formula:
     parser.expect("~")
     right = parser.expression()
     parser.expect("")
-    if response.kind not in ("column", "call"):
+    if response.kind not in ("column", "call") or response.has_columns or response.setting:
         raise InputError(
             f"The left of ~ must be one outcome, not {response.text[:80]!r}. Put arithmetic "
             "inside I(), and a name with spaces or signs between backticks."
@@ -174,24 +198,30 @@ def parse_factor(text: str) -> Expression:
 def _checked_factor(node: Expression) -> Expression:
     if not node.variables:
         raise InputError(f"{node.text[:80]} in the formula uses no column.")
-    _check_arithmetic(node.parts[0] if node.asks_categories else node)
+    is_outermost = node.asks_categories or node.has_columns
+    _check_arithmetic(node.parts[0] if is_outermost else node, may_learn=not is_outermost)
     return node
 
 
-def _check_arithmetic(node: Expression) -> None:
-    if node.kind == "dot" or node.asks_categories or ":" in node.operators:
+def _check_arithmetic(node: Expression, *, may_learn: bool) -> None:
+    learns = node.kind == "call" and node.word in LEARNING
+    is_term = node.kind == "dot" or node.asks_categories or node.has_columns
+    if is_term or ":" in node.operators or (learns and not may_learn):
         raise InputError(
             f"{node.text[:80]!r} cannot stand inside a function. "
             "Use columns, numbers and + - * / ** there."
         )
+    if learns and not node.variables:
+        raise InputError(f"{node.text[:80]} in the formula uses no column.")
     for part in node.parts:
-        _check_arithmetic(part)
+        _check_arithmetic(part, may_learn=may_learn and not learns)
 
 
 _SWAPPED = " If that is the file, it follows the formula in Python and precedes it in a command."
+_SECOND_ARGUMENTS = 'The second arguments are C(g, ref="a"), poly(x, 2) and s(x, df=4). '
 _HINTS = {
     "|": "There are no random effects. ",
-    ",": "Join terms with +. Functions take one argument: for a baseline, reorder the categories. ",
+    ",": f"Join terms with +. {_SECOND_ARGUMENTS}",
     **dict.fromkeys("<>=", "There are no comparisons: add the result to the data as a column. "),
 }
 
@@ -239,9 +269,9 @@ class _Parser:
         if self.tokens[self.at] != "(":
             return Expression("column", token)
         function = {"factor": "C", "as.factor": "C"}.get(token, token.removeprefix("np."))
-        if function != "C" and function not in _FUNCTIONS:
+        if function not in (known := ["C", *_FUNCTIONS, *LEARNING]):
             raise InputError(
-                f"Formulas have no function {token!r}. {nearest(token, ['C', *_FUNCTIONS])} "
+                f"Formulas have no function {token!r}. {nearest(token, known)} "
                 "A column's name with brackets in it goes between backticks."
             )
         return self._bracketed("call", function, depth)
@@ -249,8 +279,35 @@ class _Parser:
     def _bracketed(self, kind: str, word: str, depth: int) -> Expression:
         self._take()
         inner = self.expression(depth=depth + 1)
+        setting = self._setting(word) if word in _SETTINGS and self._skip(",") else None
         self.expect(")")
-        return Expression(kind, word, (inner,))
+        if word == "poly" and setting is None:
+            raise InputError(f"poly needs a degree, as in poly({inner.text[:80]}, 2).")
+        return Expression(kind, word, (inner,), setting=setting)
+
+    def _setting(self, function: str) -> str:
+        if self._skip(_SETTINGS[function]):
+            self.expect("=")
+        sign = "-" * self._skip("-")
+        token = self.tokens[self.at]
+        if function != "C":
+            least = 2 if function == "s" else 1
+            if sign + token not in map(str, range(least, MAX_DEGREE + 1)):
+                raise InputError(
+                    f"The {_SETTINGS[function]} of {function}() must be a whole number from "
+                    f"{least} to {MAX_DEGREE}. {_SECOND_ARGUMENTS}"
+                )
+            return self._take()
+        if len(token) > 1 and token[0] in "\"'" and not sign:
+            return self._take()[1:-1].replace(token[0] * 2, token[0])
+        if re.fullmatch(_NUMBER, token) or token.title() in ("True", "False"):
+            return sign + (self._take().title() if token.isalpha() else self._take())
+        raise InputError('Give the baseline as a number or in quotes, as in C(g, ref="a").')
+
+    def _skip(self, token: str) -> bool:
+        found = self.tokens[self.at] == token
+        self.at += found
+        return found
 
     def _take(self) -> str:
         self.at += 1
@@ -279,6 +336,7 @@ class _Expansion:
     def __init__(self, others: Sequence[str]) -> None:
         self.others = others
         self.intercept = True
+        self.removing = False
         self.seen: dict[str, None] = {}
         self.budget = 100 * MAX_TERMS
 
@@ -322,12 +380,15 @@ class _Expansion:
                         f"The number {part.word[:40]} cannot be a term. Put arithmetic inside "
                         "I(), and a name that starts with a digit between backticks."
                     )
-                self.intercept = adding == (part.word == "1")
+                self.intercept = (adding != self.removing) == (part.word == "1")
             elif adding:
                 result.update(self.products(part))
             else:
+                # Within what is removed, removing the intercept puts it back, as in R.
+                self.removing = not self.removing
                 for key in self.products(part):
                     result.pop(key, None)
+                self.removing = not self.removing
         return self._limited(result)
 
     def _crossable(self, node: Expression) -> _Products:

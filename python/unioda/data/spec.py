@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
-from unioda.data.cases import all_of
+from unioda.data.cases import Cases, all_of
 from unioda.data.columns import (
     Label,
     apply_missing,
@@ -25,13 +25,23 @@ from unioda.data.columns import (
 )
 from unioda.data.formula import INTERCEPT, MAX_ORDER, Expression, parse_factor
 from unioda.data.frames import Data, as_frame
+from unioda.data.transforms import (
+    Distribution,
+    arithmetic,
+    further_columns,
+    learn,
+    learning_calls,
+    taught,
+)
 from unioda.errors import InputError, nearest
 
 MAX_COLUMNS = 10_000
 
 Columns = Mapping[str, pl.Series]
 Values = Mapping[str, Any]
-"""For each factor, its numbers or its rows' positions among its levels."""
+"""For each factor, its first column or its rows' positions among its levels."""
+
+_FIRST = Expression("column", "first")
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,46 @@ class Factor:
     @property
     def name(self) -> str:
         return self.expression.text
+
+    @classmethod
+    def of_categories(cls, expression: Expression, found: Sequence[Label]) -> Self:
+        """A factor with the levels in the order found, except that any `ref` comes first."""
+        if expression.setting is None:
+            return cls(expression, tuple(found))
+        (place,) = positions([expression.setting], found)
+        if place is None:
+            raise InputError(
+                f"The baseline of {expression.text} is not a category of the complete rows. "
+                + nearest(expression.setting, found)
+            )
+        return cls(expression, (found[place], *found[:place], *found[place + 1 :]))
+
+    @cached_property
+    def arithmetic(self) -> tuple[Expression, ...]:
+        """Each column of a numeric factor, with what it learned written out as numbers."""
+        first = arithmetic(self.expression)
+        return first, *further_columns(self.expression, first)
+
+    @cached_property
+    def _further(self) -> list[Expression]:
+        return further_columns(self.expression, _FIRST)
+
+    def choices(self, baseline: bool) -> Sequence[int | None]:
+        """The levels that get a column, a spline's or polynomial's columns, or just None."""
+        if self.levels is not None:
+            return range(baseline, len(self.levels))
+        return range(1 + len(self._further)) if self.expression.has_columns else [None]
+
+    def column_name(self, choice: int | None) -> str:
+        if choice is None:
+            return self.name
+        return f"{self.name}[{choice + 1 if self.levels is None else self.levels[choice]}]"
+
+    def column(self, values: Any, choice: int | None) -> Any:
+        """The column for one of `choices`, from the factor's `values`."""
+        if self.levels is not None:
+            return values == choice
+        return self._further[choice - 1].evaluate(lambda _: values) if choice else values
 
     def values(self, columns: Columns, rows: Ints | None, *, lenient: bool = False) -> Any:
         """Numbers or level positions. If `lenient`, an unseen category is -1 and no error."""
@@ -80,6 +130,27 @@ def numbers(expression: Expression, columns: Columns, rows: Ints | None) -> Floa
             "Change the formula, or make that value missing."
         )
     return values
+
+
+def learn_from(
+    nodes: Sequence[Expression], chunks: Iterable[tuple[Columns, Cases]]
+) -> list[Expression]:
+    """The expressions with their means, scales and knots. Without any, no chunk is read."""
+    seen = {call: Distribution() for call in learning_calls(nodes)}
+    if not seen:
+        return list(nodes)
+    for columns, cases in chunks:
+        counts = cases.units.counts
+        for call, distribution in seen.items():
+            values = numbers(call.parts[0], columns, cases.rows)
+            size = len(values) if counts is None else int(counts.sum())
+            distribution.add(values, cases.units.masses, size)
+    with np.errstate(all="ignore"):
+        learned = {call.text: learn(call, distribution) for call, distribution in seen.items()}
+    try:
+        return [taught(node, learned) for node in nodes]
+    except ValueError as error:
+        raise InputError(f"{error} Rescale its column.") from None
 
 
 def labels(expression: Expression, columns: Columns, rows: Ints | None) -> pl.Series:
@@ -133,13 +204,10 @@ class Term:
 
     @cached_property
     def _choices(self) -> list[Sequence[int | None]]:
-        return [
-            [None] if factor.levels is None else range(baseline, len(factor.levels))
-            for factor, baseline in zip(self.factors, self.baselines, strict=True)
-        ]
+        return list(map(Factor.choices, self.factors, self.baselines))
 
     def parts(self) -> Iterable[list[tuple[Factor, int | None]]]:
-        """For each column, the level that it takes of each factor. The first varies fastest."""
+        """For each column, which of each factor's `choices` it takes. The first varies fastest."""
         for choice in itertools.product(*reversed(self._choices)):
             yield list(zip(self.factors, reversed(choice), strict=True))
 
@@ -201,10 +269,7 @@ class Spec:
     def columns(self) -> tuple[str, ...]:
         """The names of the design matrix's columns."""
         return (INTERCEPT,) * self.intercept + tuple(
-            ":".join(
-                factor.name + ("" if level is None else f"[{(factor.levels or ())[level]}]")
-                for factor, level in parts
-            )
+            ":".join(factor.column_name(choice) for factor, choice in parts)
             for term in self.terms
             for parts in term.parts()
         )
@@ -212,6 +277,16 @@ class Spec:
     @cached_property
     def factors(self) -> dict[str, Factor]:
         return {factor.name: factor for term in self.terms for factor in term.factors}
+
+    @cached_property
+    def definitions(self) -> dict[str, str]:
+        """The arithmetic behind each column that learned from the rows, for printed equations."""
+        return {
+            factor.column_name(choice): factor.arithmetic[choice or 0].text
+            for factor in self.factors.values()
+            if any(learning_calls([factor.expression]))
+            for choice in factor.choices(baseline=False)
+        }
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
@@ -237,19 +312,19 @@ class Spec:
         x[:, : self.intercept] = 1
         for term in self.terms:
             for index, parts in enumerate(term.parts(), term.start):
-                first, *rest = (
-                    values[factor.name] if level is None else values[factor.name] == level
-                    for factor, level in parts
-                )
-                x[:, index] = first
                 with np.errstate(all="ignore"):
+                    first, *rest = (one.column(values[one.name], choice) for one, choice in parts)
+                    x[:, index] = first
                     for other in rest:
                         x[:, index] *= other
-                if rest and not np.isfinite(x[:, index]).all():
+                is_computed = rest or parts[0][0].expression.has_columns
+                if is_computed and not np.isfinite(x[:, index]).all():
                     raise InputError(f"{term.name} overflows. Rescale its columns.")
         return x
 
     def to_dict(self) -> dict[str, Any]:
+        nodes = [self.response, *(factor.expression for factor in self.factors.values())]
+        learned = {call.text: list(call.learned) for call in learning_calls(nodes)}
         return {
             "formula": self.formula,
             "response": self.response.text,
@@ -263,17 +338,22 @@ class Spec:
                 for term in self.terms
             ],
             "missing": dict(self.missing),
+            **({"learned": learned} if learned else {}),
         }
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
         try:
-            factors = {name: _saved_factor(name, kept) for name, kept in saved["factors"].items()}
+            learned = saved.get("learned", {})
+            factors = {
+                name: _saved_factor(taught(parse_factor(name), learned), levels)
+                for name, levels in saved["factors"].items()
+            }
             terms = [_saved_term(term, factors) for term in saved["terms"]]
             missing = {k: check_labels("missing", codes) for k, codes in saved["missing"].items()}
             if not (isinstance(saved["formula"], str) and isinstance(saved["intercept"], bool)):
                 raise TypeError("the formula or intercept has the wrong type")
-            response = parse_factor(saved["response"])
+            response = taught(parse_factor(saved["response"]), learned)
             return cls(saved["formula"], response, saved["intercept"], (), missing).with_terms(
                 terms
             )
@@ -281,11 +361,15 @@ class Spec:
             raise InputError(f"The saved formula is damaged: {error}") from error
 
 
-def _saved_factor(name: str, levels: Any) -> Factor:
-    expression = parse_factor(name)
+def _saved_factor(expression: Expression, levels: Any) -> Factor:
+    name = expression.text
     if levels is None and not expression.asks_categories:
         return Factor(expression)
-    if not isinstance(levels, list) or not 1 < len(set(levels)) == len(levels):
+    if (
+        expression.has_columns
+        or not isinstance(levels, list)
+        or not 1 < len(set(levels)) == len(levels)
+    ):
         raise ValueError(f"{name} needs a list of distinct levels")
     return Factor(expression, tuple(check_labels(name, levels)))
 
