@@ -1,7 +1,7 @@
 """From a formula and data to a design matrix and its response."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -23,12 +23,13 @@ from unioda.data.columns import (
     missing_codes,
     missing_columns,
     plain,
+    positions,
 )
 from unioda.data.formula import Expression, Formula, Product, parse_formula
 from unioda.data.frames import Data, as_frame, check_aligned, check_columns, column
-from unioda.data.labels import scale_of
+from unioda.data.labels import scale_of, value_labels
 from unioda.data.provenance import NO_PROVENANCE, Codebook, Provenance, codebook_of, index_columns
-from unioda.data.spec import Columns, Factor, Spec, Term, Values, labels
+from unioda.data.spec import Columns, Factor, Spec, Term, Values, labels, learn_from
 from unioda.data.strays import check_quantity
 from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
 from unioda.errors import InputError, quoted
@@ -140,14 +141,19 @@ def build_design(
     codebook = codebook_of(frame)
     plan = _Plan(parsed, frame.columns, missing, extras, codebook)
     columns, cases = _usable(plan.variables, frame, plan.missing, sampling)
+    plan.learn([(columns, cases)])
     values: dict[str, Any] = {}
     factors = {}
     for name, expression in plan.expressions.items():
         if _is_categorical(expression, columns):
             if expression.kind == "column":
                 check_stray_words(columns[expression.word], f"write C({name})")
-            found, index = categories(labels(expression, columns, cases.rows))
-            factors[name], values[name] = _categorical(expression, found), index
+            series = labels(expression, columns, cases.rows)
+            found, index = categories(series)
+            factors[name] = factor = _categorical(expression, found, value_labels(series))
+            if expression.setting is not None:
+                index = np.array(positions(found, factor.levels or ()), np.int32)[index]
+            values[name] = index
         else:
             for variable in expression.variables:
                 series = keep(columns[variable], cases.rows)
@@ -202,7 +208,7 @@ def learn_spec(
 ) -> Spec:
     """The spec that `build_design` would find, without holding the rows in memory.
 
-    It takes one pass if there are categorical predictors, and none otherwise.
+    It takes one pass for any categorical predictors, and one for any functions that learn.
     """
     extras = sampling.columns
     empty = pl.DataFrame(schema=data.collect_schema())
@@ -212,8 +218,13 @@ def learn_spec(
         name: None for name, node in plan.expressions.items() if _is_categorical(node, typed)
     }
     needed = data.select(pl.selectors.by_name(list(dict.fromkeys([*plan.variables, *extras]))))
-    for chunk in needed.collect_batches(chunk_size=STREAM_ROWS) if seen else ():
-        columns, cases = _usable(plan.variables, chunk, plan.missing, sampling, True)
+
+    def chunks() -> Iterator[tuple[Columns, Cases]]:
+        for chunk in needed.collect_batches(chunk_size=STREAM_ROWS):
+            yield _usable(plan.variables, chunk, plan.missing, sampling, True)
+
+    plan.learn(chunks())
+    for columns, cases in chunks() if seen else ():
         for name, earlier in seen.items():
             new = labels(plan.expressions[name], columns, cases.rows).unique()
             seen[name] = merged = new if earlier is None else earlier.append(new).unique()
@@ -224,7 +235,7 @@ def learn_spec(
             return Factor(plan.expressions[name])
         if (found := seen[name]) is None or not len(found):
             raise InputError("The data has no rows without a missing value.")
-        return _categorical(plan.expressions[name], categories(found)[0])
+        return _categorical(plan.expressions[name], categories(found)[0], value_labels(found))
 
     return plan.spec(factor)
 
@@ -242,7 +253,7 @@ class _Plan:
     ) -> None:
         named = formula.response.variables + formula.right.variables
         check_columns([*named, *extras, *missing_columns(missing)], names)
-        self.formula = formula
+        self.formula, self.response = formula, formula.response
         index = [] if formula.variables is not None else index_columns(names, codebook)
         index = [name for name in index if name not in (*named, *extras)]
         self.notes = [f"The saved row index is left out: {quoted(index)}."] if index else []
@@ -260,10 +271,14 @@ class _Plan:
             if (codes := missing_codes(missing, name)) or name in missing_columns(missing)
         }
 
+    def learn(self, chunks: Iterable[tuple[Columns, Cases]]) -> None:
+        self.response, *nodes = learn_from([self.response, *self.expressions.values()], chunks)
+        self.expressions = {node.text: node for node in nodes}
+
     def spec(self, factor: Callable[[str], Factor]) -> Spec:
         factors = {name: factor(name) for name in self.expressions}
         terms = _code_terms(self.products, factors, self.intercept)
-        blank = Spec(self.formula.text, self.formula.response, self.intercept, (), self.missing)
+        blank = Spec(self.formula.text, self.response, self.intercept, (), self.missing)
         return blank.with_terms(terms)
 
 
@@ -278,6 +293,9 @@ def _code_terms(
         names = [node.text for node in product]
         numeric = frozenset(name for name in names if factors[name].levels is None)
         crossed = frozenset(names) - numeric
+        if intercept and len(numeric) == 1:
+            # Beside an intercept, x and center(x) span the same columns.
+            numeric = frozenset(factors[name].uncentred for name in numeric)
         earlier = spanned.setdefault(numeric, [])
         baselines = [
             name in crossed and any(map((crossed - {name}).issubset, earlier)) for name in names
@@ -321,7 +339,9 @@ def _is_categorical(expression: Expression, columns: Columns) -> bool:
     return is_text(series) or series.dtype == pl.Boolean
 
 
-def _categorical(expression: Expression, found: Sequence[Label]) -> Factor:
+def _categorical(
+    expression: Expression, found: Sequence[Label], code_of: Mapping[str, Label]
+) -> Factor:
     _check_categories(expression.text, len(found))
     if math.inf in found or -math.inf in found:
         raise InputError(f"{expression.text} has infinite values. Make them missing.")
@@ -330,7 +350,7 @@ def _categorical(expression: Expression, found: Sequence[Label]) -> Factor:
             f"{expression.text} has only one category, {found[0]!r}, in the rows that are "
             "complete. Remove it from the formula."
         )
-    return Factor(expression, tuple(found))
+    return Factor.of_categories(expression, found, code_of)
 
 
 def _check_categories(name: str, count: int) -> None:

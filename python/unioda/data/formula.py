@@ -34,7 +34,7 @@ _ARITHMETIC: dict[str, Callable[..., Floats]] = {
     "**": np.power,
 }
 _FUNCTIONS: dict[str, Callable[..., Floats]] = {
-    "I": np.asarray,
+    "I": np.positive,
     "log": np.log,
     "log2": np.log2,
     "log10": np.log10,

@@ -16,11 +16,11 @@ from unioda.data.columns import (
     Label,
     apply_missing,
     as_floats,
-    categories,
     check_finite,
     check_labels,
     keep,
-    positions,
+    match,
+    match_labels,
     present,
 )
 from unioda.data.formula import INTERCEPT, MAX_ORDER, Expression, parse_factor
@@ -50,23 +50,37 @@ class Factor:
 
     expression: Expression
     levels: tuple[Label, ...] | None = None
+    codes: tuple[Label, ...] = ()
+    """Where the levels are value labels, the code of each."""
 
     @property
     def name(self) -> str:
         return self.expression.text
 
+    @property
+    def uncentred(self) -> str:
+        """The name of the main effect that it counts as: x for center(x), or else its own."""
+        node = self.expression
+        return node.parts[0].text if node.kind == "call" and node.word == "center" else self.name
+
     @classmethod
-    def of_categories(cls, expression: Expression, found: Sequence[Label]) -> Self:
+    def of_categories(
+        cls, expression: Expression, found: Sequence[Label], code_of: Mapping[str, Label]
+    ) -> Self:
         """A factor with the levels in the order found, except that any `ref` comes first."""
-        if expression.setting is None:
-            return cls(expression, tuple(found))
-        (place,) = positions([expression.setting], found)
+        codes = [code_of[str(label)] for label in found] if code_of else []
+        place: int | None = 0
+        if expression.setting is not None:
+            (place,) = match_labels([expression.setting], {}, found, codes)
         if place is None:
             raise InputError(
                 f"The baseline of {expression.text} is not a category of the complete rows. "
                 + nearest(expression.setting, found)
             )
-        return cls(expression, (found[place], *found[:place], *found[place + 1 :]))
+        levels, moved = (
+            (*one[place : place + 1], *one[:place], *one[place + 1 :]) for one in (found, codes)
+        )
+        return cls(expression, levels, moved)
 
     @cached_property
     def arithmetic(self) -> tuple[Expression, ...]:
@@ -99,8 +113,8 @@ class Factor:
         """Numbers or level positions. If `lenient`, an unseen category is -1 and no error."""
         if self.levels is None:
             return numbers(self.expression, columns, rows)
-        found, index = categories(labels(self.expression, columns, rows))
-        places = positions(found, self.levels)
+        series = labels(self.expression, columns, rows)
+        found, index, places = match(series, self.levels, self.codes)
         if None in places and not lenient:
             unseen = found[places.index(None)]
             raise InputError(
@@ -108,6 +122,18 @@ class Factor:
                 "model never saw. Recode it or make it missing. " + nearest(unseen, self.levels)
             )
         return np.array([-1 if place is None else place for place in places], np.int32)[index]
+
+
+def _is_defined(factor: Factor, columns: Columns, rows: Ints) -> Flags:
+    """Which of the rows, none of which has a missing value, the factor can be worked out for."""
+    node = factor.expression.parts[0] if factor.expression.asks_categories else factor.expression
+    defined = np.ones(len(rows), np.bool_)
+    if factor.levels is None or node.kind != "column":
+        with np.errstate(all="ignore"):
+            defined = np.isfinite(node.evaluate(lambda name: as_floats(columns[name])[rows]))
+    if factor.levels is not None:
+        defined[defined] = factor.values(columns, rows[defined], lenient=True) >= 0
+    return defined
 
 
 def numbers(expression: Expression, columns: Columns, rows: Ints | None) -> Floats:
@@ -194,12 +220,12 @@ class Term:
 
     def contains(self, other: "Term") -> bool:
         """Whether `other` is a lower-order part of this interaction, as a is of a:b."""
-        return {f.name for f in other.factors} < {f.name for f in self.factors}
+        return {f.uncentred for f in other.factors} < {f.uncentred for f in self.factors}
 
     def spans(self, factors: Collection[str]) -> bool:
         """Whether it is the product of these factors, crossed with categorical ones at most."""
-        own = {factor.name for factor in self.factors}
-        numeric = {factor.name for factor in self.factors if factor.levels is None}
+        own = {factor.uncentred for factor in self.factors}
+        numeric = {factor.uncentred for factor in self.factors if factor.levels is None}
         return numeric <= set(factors) <= own
 
     @cached_property
@@ -247,7 +273,7 @@ class Spec:
             earlier = self.terms[:place]
             direct = list(filter(term.contains, earlier)) if len(term.factors) > 1 else []
             for factor in itertools.compress(term.factors, term.baselines):
-                rest = [other.name for other in term.factors if other is not factor]
+                rest = [other.uncentred for other in term.factors if other is not factor]
                 if (rest or not self.intercept) and not any(one.spans(rest) for one in direct):
                     direct += itertools.islice((one for one in earlier if one.spans(rest)), 1)
             needs[term.name] = frozenset(
@@ -293,11 +319,19 @@ class Spec:
         """The data's columns that prediction needs."""
         return tuple(dict.fromkeys(name for term in self.terms for name in term.variables))
 
-    def matrix(self, data: Data) -> tuple[Floats, Flags]:
-        """One design row for each new row, and which are complete. The others hold NaN."""
+    def matrix(self, data: Data, *, lenient: bool = False) -> tuple[Floats, Flags]:
+        """One design row for each new row, and which are complete. The others hold NaN.
+
+        If `lenient`, an unseen category or an undefined value only makes its row incomplete.
+        """
         frame = as_frame(data, self.variables or None, missing=self.missing)
         columns = {name: apply_missing(frame[name], self.missing) for name in self.variables}
         complete = all_of(map(present, columns.values()))
+        if lenient:
+            complete = np.ones(frame.height, np.bool_) if complete is None else complete.copy()
+            for factor in self.factors.values():
+                complete[complete] = _is_defined(factor, columns, np.flatnonzero(complete))
+            complete = all_of([complete])
         rows = None if complete is None else np.flatnonzero(complete)
         values = {name: factor.values(columns, rows) for name, factor in self.factors.items()}
         if complete is None:
@@ -325,6 +359,7 @@ class Spec:
     def to_dict(self) -> dict[str, Any]:
         nodes = [self.response, *(factor.expression for factor in self.factors.values())]
         learned = {call.text: list(call.learned) for call in learning_calls(nodes)}
+        codes = {name: list(factor.codes) for name, factor in self.factors.items() if factor.codes}
         return {
             "formula": self.formula,
             "response": self.response.text,
@@ -339,14 +374,17 @@ class Spec:
             ],
             "missing": dict(self.missing),
             **({"learned": learned} if learned else {}),
+            **({"codes": codes} if codes else {}),
         }
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
         try:
-            learned = saved.get("learned", {})
+            learned, coded = saved.get("learned", {}), saved.get("codes", {})
             factors = {
-                name: _saved_factor(taught(parse_factor(name), learned), levels)
+                name: _saved_factor(
+                    taught(parse_factor(name), learned), levels, coded.get(name, [])
+                )
                 for name, levels in saved["factors"].items()
             }
             terms = [_saved_term(term, factors) for term in saved["terms"]]
@@ -361,7 +399,7 @@ class Spec:
             raise InputError(f"The saved formula is damaged: {error}") from error
 
 
-def _saved_factor(expression: Expression, levels: Any) -> Factor:
+def _saved_factor(expression: Expression, levels: Any, codes: Any) -> Factor:
     name = expression.text
     if levels is None and not expression.asks_categories:
         return Factor(expression)
@@ -371,7 +409,9 @@ def _saved_factor(expression: Expression, levels: Any) -> Factor:
         or not 1 < len(set(levels)) == len(levels)
     ):
         raise ValueError(f"{name} needs a list of distinct levels")
-    return Factor(expression, tuple(check_labels(name, levels)))
+    if len(codes) not in (0, len(levels)):
+        raise ValueError(f"{name} needs a code for each level")
+    return Factor(expression, tuple(check_labels(name, levels)), tuple(check_labels(name, codes)))
 
 
 def _saved_term(saved: Mapping[str, Any], factors: Mapping[str, Factor]) -> Term:

@@ -40,7 +40,7 @@ class Distribution:
 
     def distinct(self) -> tuple[Floats, Floats]:
         values, index = np.unique(self.values, return_inverse=True)
-        return values, np.bincount(index, self.masses)
+        return values, np.bincount(index, self.masses).astype(np.float64)
 
     def _condense(self) -> None:
         """Replaces each run of neighbouring values by two that have its mean and variance."""
@@ -179,7 +179,7 @@ def _polynomials(recurrence: Sequence[float], first: Expression) -> list[Express
     for shift, next_length in zip(recurrence[1::2], recurrence[2::2], strict=True):
         following = Polynomial([-shift, 1]) * current - length * before
         before, current, length = current, following / next_length, next_length
-        *lower, highest = current.coef.tolist()
+        *lower, highest = map(float, current.coef)
         horner = _grouped(highest)
         for coefficient in reversed(lower):
             horner = _plus(_chain(horner, "*", first), coefficient)
