@@ -110,6 +110,8 @@ def run(cli):
         ),
         ("WEIGHT v2; LOO;", {"objective": "return", "weights": WEIGHT, "validate": "loo"}),
         ("MISS s v1 (3); MISSING v1 (1);", {"missing": {"attribute": [3]}}),
+        ("MISSING s (3) s (4);", {"missing": {"attribute": [3, 4]}}),
+        ("MISSING ALL (3); MISSING s (4);", {"missing": {"attribute": [3, 4]}}),
         ("GEN v1; MC ITER 200; SEED 7;", {"samples": SAMPLE, "permutations": 200, "seed": 7}),
         ("IN s >= 3; EX v1 <> 1;", {"counts": (SCORE >= 3) & (SAMPLE == 1)}),
         ("LOO; WEIGHT v2; LOO OFF; WEIGHT OFF; PRI MAXSENS; SEC DEFAULT;", {}),

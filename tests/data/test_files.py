@@ -1,5 +1,6 @@
 import gzip
 import random
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pyreadstat
 import pytest
 import xlsxwriter
 
-from unioda import InputError, read
+from unioda import InputError, oda, ols, read
 from unioda.data.design import build_design
 from unioda.data.files import delimited
 from unioda.data.levels import encode_outcome
@@ -20,9 +21,9 @@ HEADER, BODY = PLAIN.split("\n", 1)
 
 @pytest.fixture(params=["small", "large"])
 def saved(request, tmp_path, monkeypatch):
-    """Saves a file. As "large", even a tiny one is first offered to polars."""
+    """Saves a file. As "large", even a tiny one is examined in many blocks."""
     if request.param == "large":
-        monkeypatch.setattr(delimited, "HEAD_BYTES", 16)
+        monkeypatch.setattr(delimited, "BLOCK_BYTES", 16)
         monkeypatch.setattr(delimited, "HEAD_LINES", 8)
 
     def save(content, name="data.csv"):
@@ -77,9 +78,23 @@ def test_an_accent_is_read_wherever_it_first_appears(saved, encoding):
     assert read(path).row(-1) == (2, "é")
 
 
-def test_other_encodings_are_read_by_name(saved):
-    path = saved("город,n\nКиев,1\n".encode("cp1251"))
-    assert read(path, encoding="cp1251").to_dicts() == [{"город": "Киев", "n": 1}]
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "пол,возраст\nмуж,30\n"),
+        ("shift_jis", "性別,年齢\n男,30\n"),
+        ("gb18030", "性别,年龄\n男,30\n"),
+        ("cp1250", "miasto,imię\nŁódź,30\n"),
+        ("cp1252", "unit,dose µg\nµg,30\n"),
+    ],
+)
+def test_a_code_page_is_found_and_named_in_the_notes(saved, encoding, text):
+    path = saved((text + "x,31\nx,35\n").encode(encoding))
+    (group, age), (label, _) = (line.split(",") for line in text.splitlines())
+    assert read(path).row(0, named=True) == {group: label, age: 30}
+    for data in path, read(path):
+        assert "encoding was guessed" in build_design(f"`{age}` ~ 1", data).provenance.notes[0]
+    assert not read(path, encoding=encoding).codebook.notes
     with pytest.raises(InputError, match="not utf-8"):
         read(path, encoding="utf-8")
 
@@ -231,3 +246,119 @@ def test_damaged_text_is_read_or_refused(saved):
         except InputError:
             continue
     assert read_count > 10
+
+
+def test_typed_cells_of_a_workbook_are_never_parsed_again(tmp_path):
+    day = datetime(2024, 2, 29)
+    rows = [("x", "big", "day", "word"), ("2,5", 1e15, day, 1.125), (1.125, "7", "NA", "2,5")]
+    rows += [("3,5", 3, day, "n"), (2.375, 4, day, "m")]
+    with xlsxwriter.Workbook(
+        path := tmp_path / "a.xlsx", {"default_date_format": "d/m/yy"}
+    ) as book:
+        sheet = book.add_worksheet()
+        for index, row in enumerate(rows):
+            sheet.write_row(index, 0, row)
+    for decimal in None, ",":
+        assert read(path, decimal=decimal).to_dict(as_series=False) == {
+            "x": [2.5, 1.125, 3.5, 2.375],
+            "big": [10**15, 7, 3, 4],
+            "day": [day, None, day, day],
+            "word": ["1.125", "2,5", "n", "m"],
+        }
+
+
+@pytest.mark.parametrize("more", [[], ["1,2,4"]])
+def test_ticked_choices_stay_as_written(saved, tmp_path, more):
+    ticks = ["1,3", "2", "2,10", "4", *more]
+    text = saved("y,q\n" + "".join(f'{n},"{tick}"\n' for n, tick in enumerate(ticks)))
+    cells = [(n, int(tick) if tick.isdigit() else tick) for n, tick in enumerate(ticks)]
+    for path in text, workbook(tmp_path / "a.xlsx", [("y", "q"), *cells]):
+        assert read(path)["q"].to_list() == ticks
+        assert len(build_design("y ~ C(q)", path).spec.columns) == len(ticks)
+        with pytest.raises(InputError, match=r"write C\(q\)"):
+            build_design("y ~ q", path)
+
+
+def test_quoted_decimal_commas_are_numbers_once_anything_shows_it(saved):
+    assert read(saved('a,b\n"1,3","0,5"\n2,1\n')).rows() == [(1.3, 0.5), (2, 1)]
+    assert read(saved('a,b\n"1,3",5\n2,1\n'), decimal=",").rows() == [(1.3, 5), (2, 1)]
+
+
+@pytest.mark.parametrize("form", ["{}%", "${}", "{} €"])
+def test_numbers_with_a_unit_do_not_pass_for_categories(saved, form):
+    path = saved("x,y\n" + "".join(f"{form.format(5 * n)},{n % 2}\n" for n in range(1, 17)))
+    with pytest.raises(InputError, match="may be numbers"):
+        oda("x", "y", data=path)
+
+
+@pytest.mark.parametrize(
+    ("heading", "names"),
+    [
+        ("Respondent ID,Return,Region\n,Response,Response", "Respondent ID|Return|Region"),
+        (
+            "Respondent ID,Rate each,,,Age\n,Price,Speed,Staff,Response",
+            "Respondent ID|Price|Speed|Staff|Age",
+        ),
+        ("ID,Now,,Then,\n,Price,Speed,Price,Staff", "ID|Now: Price|Speed|Then: Price|Staff"),
+        ("V1,V2,Q1\nResponseID,ResponseSet,How are you?", "V1|V2|Q1"),
+    ],
+)
+@pytest.mark.parametrize("answer", ["Yes", "4"])
+def test_a_heading_of_two_rows_is_no_respondent(saved, tmp_path, heading, names, answer):
+    names = names.split("|")
+    text = heading + "".join(f"\n{n}" + f",{answer}" * (len(names) - 1) for n in range(8))
+    book = workbook(tmp_path / "a.xlsx", [line.split(",") for line in text.split("\n")])
+    for frame in read(saved(text)), read(book):
+        assert (frame.columns, frame.height) == (names, 8)
+
+
+def test_a_first_case_with_gaps_is_not_taken_for_a_heading(saved):
+    assert read(saved("id,arm,result\n,a,Response\n2,b,Response\n3,a,None\n")).height == 3
+
+
+@pytest.mark.parametrize("separator", " ,\t")
+@pytest.mark.parametrize("last", ["b", ""])
+def test_the_row_names_of_write_table_get_a_column(saved, separator, last):
+    text = '"y" "x" "g"\n' + "".join(f'"{n}" {n % 2} {n}.5 "{last}"\n' for n in range(1, 13))
+    frame = read(saved(text.replace(" ", separator), "a.txt"))
+    assert frame.row(0, named=True) == {"column_1": 1, "y": 1, "x": 1.5, "g": last or None}
+
+
+@pytest.mark.parametrize("row", ["{},7,\n", '"{}","7",\n'])
+def test_a_separator_that_ends_every_row_shifts_nothing(saved, row):
+    assert read(saved("a,b\n" + "".join(map(row.format, range(9))))).row(1) == (1, 7)
+
+
+@pytest.mark.parametrize("rows", [5, 60_000])
+def test_size_does_not_change_how_a_row_is_read(tmp_path, rows):
+    def last(text, row):
+        (path := tmp_path / "a.csv").write_text(text.format("1,b,2\n" * rows) + row)
+        return read(path).row(-1)
+
+    assert last("x,g,z\n{}", '1, "a, b", 2\n') == (1, "a, b", 2)
+    assert last("x,g,z\n{}", "1,5'11\",2\n") == (1, "5'11\"", 2)
+    assert last("x,g,z\n{}", '1,a,"1,234"\n') == (1, "a", 1234)
+    assert last("x^2,g,z\n{}", "1,a,2,,,,\n") == (1, "a", 2)
+    (path := tmp_path / "a.tsv").write_text("x\tz\n" + "1\t2\n" * rows + "1\t1,234\n")
+    with pytest.raises(InputError, match="1,234 could be"):
+        read(path)
+
+
+def test_a_heading_that_looks_like_a_pattern_is_a_name(saved):
+    path = saved("y,^b$,^g$\n1,1,a\n2,,b\n4,3,a\n3,5,b\n7,6,b\n5,9,a\n")
+    assert read(path, missing=[9]).columns == ["y", "^b$", "^g$"]
+    assert ols("y ~ `^b$` + `^g$`", path).n == 5
+    assert oda("^b$", "^g$", data=path, permutations=0).n == 5
+
+
+def test_a_compressed_file_may_be_spaced_too(saved):
+    assert read(saved(gzip.compress(b"a b\n1 2\n3 4\n"), "a.txt.gz")).rows() == [(1, 2), (3, 4)]
+
+
+@pytest.mark.parametrize("option", ["columns", "text", "labels", "sheet", "encoding", "missing"])
+@pytest.mark.parametrize("value", [3.5j, [None, {}]])
+def test_an_option_of_the_wrong_type_is_refused(saved, option, value):
+    with pytest.raises(InputError):
+        read(saved(PLAIN), **{option: value})
+    with pytest.raises(InputError, match="names of columns"):
+        read(saved(PLAIN), columns=True)

@@ -166,7 +166,7 @@ def test_a_forked_child_takes_frames_and_refuses_what_would_hang(frame, tmp_path
     child = context.Process(target=lambda: sender.send(list(map(_attempt, sources))))
     child.start()
     try:
-        assert receiver.poll(60)
+        assert receiver.poll(20)
         assert receiver.recv() == expected
     finally:
         child.kill()

@@ -24,7 +24,14 @@ Missing: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 """Codes that mean no answer: a list for every column, or a list for each named column."""
 
 _SEVERAL = re.compile(r"-?[0-9.]+([ ,;]+-?[0-9.]+)+|[0-9]+[-:][0-9]+")
-_FIGURES = r"^[-+(<>$€£¥ ]*[0-9][-0-9.,/: ]*[%$€£)]?$"
+_FIGURES = re.compile(r"^[-+(<>$€£¥ ]*[0-9][-0-9.,/: ]*[%$€£)]?$")
+_WRITTEN_NUMBER = re.compile(
+    r"^[-+]?(?:[0-9]{1,3}(?:[., ][0-9]{3})+|[0-9]*)[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?$"
+)
+_AMOUNT = re.compile(
+    r"^[-+(]?(?:[$€£¥] ?[0-9][0-9., ]*|[0-9][0-9., ]*[%$€£]|[0-9]+,[0-9]+|[0-9.]+)\)?$"
+)
+"""A number, perhaps with a decimal comma or a sign for its unit."""
 
 
 def is_text(series: pl.Series) -> bool:
@@ -47,6 +54,11 @@ def plain(series: pl.Series) -> pl.Series:
     if scale.ordered and list(scale.codes) != sorted(scale.codes):
         return series.cast(pl.String).cast(pl.Enum(scale.labels))
     return _gather_numbers(series.name, *categories(series))
+
+
+def dates_as_text(series: pl.Series) -> pl.Series:
+    """For dates that are wanted as categories. Any other column stays as it is."""
+    return series.dt.to_string("%F %T") if series.dtype == pl.Datetime else series
 
 
 def _gather_numbers(name: str, numbers: Sequence[Any], index: NDArray[Any]) -> pl.Series:
@@ -87,7 +99,7 @@ def apply_missing(series: pl.Series, missing: Missing) -> pl.Series:
     """
     codes = missing_codes(missing, series.name)
     if series.dtype == pl.String and series.min() == "":
-        series = series.set(series.eq_missing(""), None)
+        series = _blank(series, unnamed(series).eq_missing("").to_numpy())
     if not codes:
         return series
     if not is_text(series):
@@ -155,18 +167,27 @@ def check_stray_words(series: pl.Series, remedy: str, *, in_use: bool = True) ->
     `remedy` says how to ask for categories all the same. A column not yet `in_use` may be a short
     scale whose words hold numbers, such as 0, 1, 2, 3+.
     """
-    if series.dtype != pl.String or not (in_use or series.cast(pl.Float64, strict=False).count()):
+    if series.dtype != pl.String:
         return
-    distinct = series.unique().drop_nulls()
-    is_word = distinct.cast(pl.Float64, strict=False).is_null().to_numpy()
-    words = distinct.filter(pl.Series(is_word))
+    cells = unnamed(series)
+    # In a column that nobody asked for, text at the top settles that it is not numbers.
+    if not (in_use or any(map(_WRITTEN_NUMBER.match, filter(None, cells.head(10_000))))):
+        return
+    distinct = cells.unique().drop_nulls().to_list()
+    words = [word for word in distinct if not _WRITTEN_NUMBER.match(word)]
     numbers = len(distinct) - len(words)
+    amounts = in_use and len(distinct) > 2 and all(map(_AMOUNT.match, distinct))
+    if amounts and (signed := sorted(word for word in distinct if re.search("[,%$€£¥]", word))):
+        raise InputError(
+            f"Column {series.name!r} holds text such as {signed[0][:60]!r}, which may be "
+            'numbers. If so, convert it, or read the file with decimal="," if that is its '
+            f"decimal mark. If it holds categories, {remedy}."
+        )
     if not numbers and len(words) <= 20:
         return
-    if in_use and len(distinct) > 20:
-        figures = re.compile(_FIGURES)
-        if 2 * sum(bool(figures.match(word)) for word in distinct[:1000]) > len(distinct[:1000]):
-            numbers = len(distinct)
+    some = distinct[:1000]
+    if in_use and len(some) > 20 and 2 * sum(bool(_FIGURES.match(w)) for w in some) > len(some):
+        numbers = len(distinct)
     if not len(words):
         if numbers > 20 and in_use:
             raise InputError(
@@ -174,7 +195,8 @@ def check_stray_words(series: pl.Series, remedy: str, *, in_use: bool = True) ->
                 f"or {remedy} if they are categories."
             )
         return
-    stray = null_rows(series.cast(pl.Float64, strict=False)) & ~null_rows(series)
+    labels, index = categories(cells)
+    stray = np.array([not _WRITTEN_NUMBER.match(str(label)) for label in labels] + [False])[index]
     numeric = (
         numbers > max(4, len(words) - 1) or 2 * stray.sum() < len(series) - series.null_count()
     )
@@ -190,7 +212,7 @@ def _not_a_number(series: pl.Series, row: int, more: str = "") -> InputError:
 
 
 def _blank(series: pl.Series, rows: Flags) -> pl.Series:
-    return series.set(pl.Series(rows), None) if rows.any() else series
+    return unnamed(series).set(pl.Series(rows), None).alias(series.name) if rows.any() else series
 
 
 def _number(label: Label | None) -> float | None:
@@ -214,13 +236,18 @@ def present(series: pl.Series) -> Flags | None:
     return ~null_rows(series) if series.null_count() else None
 
 
+def unnamed(series: pl.Series) -> pl.Series:
+    """polars takes a name such as ^b$ for a pattern, and then fails to find the column itself."""
+    return series.alias("")
+
+
 def null_rows(series: pl.Series) -> Flags:
-    return series.is_null().to_numpy()
+    return unnamed(series).is_null().to_numpy()
 
 
 def keep(series: pl.Series, rows: Ints | None) -> pl.Series:
     """The given rows; None means all."""
-    return series if rows is None else series.gather(rows)
+    return series if rows is None else unnamed(series).gather(rows).alias(series.name)
 
 
 def _array(series: pl.Series) -> NDArray[Any]:
@@ -272,11 +299,11 @@ def categories(
     """
     if isinstance(series.dtype, pl.Enum):
         names = series.dtype.categories.to_list()
-        used, index = categories(series.to_physical(), threads)
+        used, index = categories(unnamed(series).to_physical(), threads)
         scale, found = Scale.parse(names, series.name), [names[int(code)] for code in used]
         return [scale.code_of[name] for name in found] if scale.is_bare else found, index
     if is_text(series):
-        text = series.cast(pl.String)
+        text = unnamed(series).cast(pl.String)
         found = sorted(text.unique().drop_nulls().to_list())
         return found, categories(text.cast(pl.Enum(found)).to_physical())[1]
     _check_type(series)
@@ -330,7 +357,7 @@ def match(
 
     Labels match labels. Where either side has only the codes, those are matched.
     """
-    found, index = categories(series)
+    found, index = categories(dates_as_text(series))
     return found, index, match_labels(found, value_labels(series), known, codes)
 
 

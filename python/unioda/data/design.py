@@ -18,6 +18,7 @@ from unioda.data.columns import (
     categories,
     check_finite,
     check_stray_words,
+    dates_as_text,
     is_text,
     keep,
     missing_codes,
@@ -148,7 +149,7 @@ def build_design(
         if _is_categorical(expression, columns):
             if expression.kind == "column":
                 check_stray_words(columns[expression.word], f"write C({name})")
-            series = labels(expression, columns, cases.rows)
+            series = dates_as_text(labels(expression, columns, cases.rows))
             found, index = categories(series)
             factors[name] = factor = _categorical(expression, found, value_labels(series))
             if expression.setting is not None:

@@ -187,8 +187,9 @@ def _arguments(run: Settings, frame: pl.DataFrame, attribute: str, outcome: str)
         "attribute": attribute,
         "outcome": outcome,
         "data": frame,
-        # A class such as 99 is a class here: only MISSING makes a code missing.
+        # A value such as 99 is real here: only MISSING makes a code missing.
         "levels": classes if len(classes) > 1 else None,
+        "missing": {attribute: []},
         "categorical": categorical,
         "degenerate": degenerate and run.direction is None,
         "direction": "any" if run.direction is None else list(map(tidy, run.direction)),

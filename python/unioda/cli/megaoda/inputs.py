@@ -10,8 +10,7 @@ import polars as pl
 
 from unioda.arrays import Floats
 from unioda.cli.megaoda.program import NUMBER, Settings
-from unioda.data.files import Request
-from unioda.data.files.delimited import decode
+from unioda.data.files.encoding import decode
 from unioda.errors import InputError
 
 _COMPARISONS = {
@@ -29,7 +28,7 @@ _NUMBER = re.compile(f"{NUMBER}|-?Inf|NaN|NA")
 def read_text(path: Path) -> str:
     try:
         # DOS editors end a file with Ctrl-Z.
-        return decode(path.read_bytes().rstrip(b"\x1a"), Request(path))
+        return decode(path.read_bytes().rstrip(b"\x1a"))[0]
     except OSError as error:
         raise InputError(f"Cannot read {str(path)!r}: {error.strerror}.") from error
 
@@ -62,14 +61,15 @@ def load(settings: Settings, path: Path | None) -> tuple[pl.DataFrame, int]:
         return _cells(grid, settings.table[0]), 0
     kept = np.ones(len(grid), np.bool_)
     for rule in settings.filters:
-        values = grid[:, settings.variables.index(rule.variable)]
+        values = grid[:, settings.places[rule.variable]]
         kept &= _COMPARISONS[rule.operator](values, rule.value) == rule.keeps
-    codes = {
-        name: code for names, code in settings.missing.items() for name in settings.expand(names)
-    }
+    grid = grid[kept]
+    for names, code in settings.missing:
+        places = [settings.places[name] for name in settings.expand(names)]
+        grid[:, places] = np.where(grid[:, places] == code, np.nan, grid[:, places])
     columns = [
-        pl.Series(name, np.where(values == codes.get(name), np.nan, values), nan_to_null=True)
-        for name, values in zip(settings.variables, grid[kept].T, strict=True)
+        pl.Series(name, values, nan_to_null=True)
+        for name, values in zip(settings.variables, grid.T, strict=True)
     ]
     return pl.DataFrame(columns), int((~kept).sum())
 

@@ -1,8 +1,9 @@
 """Parses a MegaODA command file into the settings in force at each GO."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from unioda.errors import InputError, nearest
@@ -72,7 +73,8 @@ class Settings:
     degenerate: Selection | None = None
     direction: tuple[float, ...] | None = None
     weight: str | None = None
-    missing: Mapping[tuple[str, ...], float] = field(default_factory=dict)
+    missing: tuple[tuple[tuple[str, ...], float], ...] = ()
+    """Each list of variables, with a code that is missing in them."""
     filters: tuple[Filter, ...] = ()
     priors: bool = True
     iterations: int = 0
@@ -84,22 +86,33 @@ class Settings:
     samples: str | None = None
     table: tuple[int, ...] | None = None
 
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.variables)}
+
+    @cached_property
+    def _expanded(self) -> dict[Selection, dict[str, None]]:
+        """Each list is expanded once, although every attribute is looked up in it."""
+        return {}
+
     def known(self, name: str) -> str:
-        if name not in self.variables:
+        if name not in self.places:
             raise InputError(f"{name} is not in VARS. {nearest(name, self.variables)}".strip())
         return name
 
-    def expand(self, selection: Selection) -> list[str]:
+    def expand(self, selection: Selection) -> Collection[str]:
         """The variables of a list, in which `a TO b` is those from a to b in VARS."""
         if isinstance(selection, bool) or selection == ("ALL",):
-            return list(self.variables) if selection else []
-        result: dict[str, None] = {}
-        for first, last in _ranges(selection):
-            start, end = (self.variables.index(self.known(name)) for name in (first, last))
-            if end < start:
-                raise InputError(f"{first} comes after {last} in VARS.")
-            result.update(dict.fromkeys(self.variables[start : end + 1]))
-        return list(result)
+            return self.places if selection else ()
+        if selection not in self._expanded:
+            result: dict[str, None] = {}
+            for first, last in _ranges(selection):
+                start, end = (self.places[self.known(name)] for name in (first, last))
+                if end < start:
+                    raise InputError(f"{first} comes after {last} in VARS.")
+                result.update(dict.fromkeys(self.variables[start : end + 1]))
+            self._expanded[selection] = result
+        return self._expanded[selection]
 
 
 def parse_program(text: str) -> list[Settings]:
@@ -178,7 +191,7 @@ def _changes(keyword: str, statement: Statement, settings: Settings) -> dict[str
         case "DIRECTION":
             return {"direction": None if off else _direction(text)}
         case "MISSING":
-            return {"missing": {} if off else _missing(text, settings.missing)}
+            return {"missing": () if off else (*settings.missing, *_missing(text))}
         case "EXCLUDE" | "INCLUDE":
             return {"filters": _filters(keyword == "INCLUDE", text, settings.filters)}
         case "MCARLO":
@@ -208,7 +221,8 @@ def _complete(settings: Settings) -> Settings:
     named = (settings.outcome, settings.weight, settings.samples)
     for name in (*filter(None, named), *(rule.variable for rule in settings.filters)):
         settings.known(name)
-    lists = (settings.attributes, settings.categorical, settings.degenerate, *settings.missing)
+    coded = (names for names, _ in settings.missing)
+    lists = (settings.attributes, settings.categorical, settings.degenerate, *coded)
     for selection in lists:
         settings.expand(selection or False)
     return settings
@@ -275,8 +289,7 @@ def _direction(text: str) -> tuple[float, ...]:
     return classes if found[1] in ("<", "LT") else classes[::-1]
 
 
-def _missing(text: str, earlier: Mapping[tuple[str, ...], float]) -> dict[tuple[str, ...], float]:
-    codes = dict(earlier)
+def _missing(text: str) -> Iterator[tuple[tuple[str, ...], float]]:
     *groups, tail = text.upper().split(")")
     if tail.strip() or not groups:
         raise InputError("write variables and a code in brackets, as in MISSING ALL (-9).")
@@ -284,9 +297,7 @@ def _missing(text: str, earlier: Mapping[tuple[str, ...], float]) -> dict[tuple[
         listed, _, code = group.partition("(")
         if not (variables := tuple(listed.replace(",", " ").split())):
             raise InputError("name the variables, or ALL, before the code.")
-        codes.pop(variables, None)
-        codes[variables] = _number(code.strip())
-    return codes
+        yield variables, _number(code.strip())
 
 
 def _filters(keeps: bool, text: str, earlier: tuple[Filter, ...]) -> tuple[Filter, ...]:

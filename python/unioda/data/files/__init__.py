@@ -78,6 +78,9 @@ def read(
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"read() takes the path of a file, not {type(path).__name__}.")
+    for option, value in ("encoding", encoding), ("sheet", sheet):
+        if not isinstance(value, str | None):
+            raise InputError(f"{option} must be a name, not {value!r:.60}.")
     request = Request(
         as_path(path),
         None if columns is None else _names("columns", columns),

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -10,13 +11,8 @@ from unioda.errors import InputError
 
 NO_VALUE = ["", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "#N/A", "#NULL!", "\\N"]
 """Missing in any column. "None" is not here: it is an answer."""
-NO_NUMBER = frozenset(
-    [
-        *NO_VALUE,
-        *(".", "na", "Na", "N/a", "n.a.", "N.A.", "NAN", "Null"),
-        *("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"),
-    ]
-)
+NO_NUMBER = [*NO_VALUE, ".", "na", "Na", "N/a", "n.a.", "N.A.", "NAN", "Null"]
+NO_NUMBER += ["#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"]
 """Missing among numbers."""
 
 _GROUPING = {".": ", '’", ",": ". '’"}
@@ -30,6 +26,39 @@ _FORMS = {
 """How a number is written with each decimal mark."""
 NUMBER = re.compile("|".join(_FORMS.values()))
 _EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_CHOICES = r"^[1-9][0-9]?(,[1-9][0-9]?)?$"
+"""Survey tools write ticked choices like this, and so "1,3" need not be a decimal."""
+
+
+class Notation(NamedTuple):
+    """How a file writes its numbers."""
+
+    decimal: str | None = "."
+    """The decimal mark, if it is known."""
+    separator: str = ","
+
+    @classmethod
+    def of(cls, cells: Iterable[str], separator: str, decimal: str | None) -> "Notation":
+        """The mark is that of the cells that can be read in only one way, unless it is given."""
+        words = {clean_word(cell) for cell in cells if "." in cell or "," in cell}
+        words = {word for word in words if separator == ";" or not re.match(_CHOICES, word)}
+        fits = [[mark for mark, form in _FORMS.items() if re.match(form, word)] for word in words]
+        marks = {own[0] for own in fits if len(own) == 1}
+        usual = "." if separator == "," else None
+        return cls(decimal or (marks.pop() if len(marks) == 1 else usual), separator)
+
+    @property
+    def has_points(self) -> bool:
+        """Whether 1.234 is a decimal."""
+        return self.decimal == "." or (self.decimal is None and self.separator != ";")
+
+    def plain_type(self, cells: Iterable[str | None]) -> Any:
+        """The type in which polars can parse these cells unaided."""
+        values = "\0".join(filter(None, set(cells).difference(NO_VALUE))) + "\0"
+        if re.fullmatch(r"(?:-?[0-9]{1,18}\0)+", values):
+            return pl.Int64
+        real = self.has_points and re.fullmatch(r"(?:-?[0-9]+(?:\.[0-9]+)?\0)+", values)
+        return pl.Float64 if real else pl.String
 
 
 def clean_word(cell: str) -> str:
@@ -39,45 +68,7 @@ def clean_word(cell: str) -> str:
     return cell.strip()
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks of those numbers that can be read in only one way."""
-    point, comma = re.compile(_FORMS["."]), re.compile(_FORMS[","])
-    words = {clean_word(cell) for cell in cells if "." in cell or "," in cell}
-    fits = {(bool(point.match(word)), bool(comma.match(word))) for word in words}
-    return {mark for mark, only in ((".", (True, False)), (",", (False, True))) if only in fits}
-
-
-def blank_rows(frame: pl.DataFrame) -> pl.Series | None:
-    """Which rows have nothing in any cell; None when no row is blank."""
-    blank = None
-    for series in sorted(frame, key=lambda series: series.dtype == pl.String):
-        empty = series.is_null()
-        if series.dtype == pl.String:
-            empty |= series.str.strip_chars() == ""
-        blank = empty if blank is None else blank & empty
-        if not blank.any():
-            return None
-    return blank
-
-
-def typed(cells: pl.Series, decimal: str | None, *, keep_text: bool = False) -> pl.Series:
-    """`decimal` is the file's decimal mark, if known. It settles only numbers such as 1,234."""
-    if not keep_text and decimal == "." and (plain := _cast(cells)) is not None:
-        return plain
-    first = set(cells.head(1000).drop_nulls())
-    if keep_text or (len(first) > 500 and not any(NUMBER.match(clean_word(c)) for c in first)):
-        return _cleaned(cells)  # Identifiers or comments.
-    # Other text has few distinct values, so it is cheaper to study those and map the changes back.
-    distinct = cells.unique().drop_nulls()
-    values = _interpret(_cleaned(distinct), decimal)
-    if values.dtype == pl.String and values.equals(distinct):
-        return cells
-    if not len(distinct):
-        return cells.cast(values.dtype)
-    return cells.replace_strict(distinct, values, return_dtype=values.dtype)
-
-
-def _cleaned(cells: pl.Series) -> pl.Series:
+def cleaned(cells: pl.Series) -> pl.Series:
     """`clean_word` for a whole column, with null for no value."""
     if cells.str.len_bytes().sum() != cells.str.len_chars().sum():
         cells = cells.str.normalize("NFC").str.replace_all("[\xa0\u202f]", " ")
@@ -86,49 +77,60 @@ def _cleaned(cells: pl.Series) -> pl.Series:
     return cells.set(absent, None) if absent.any() else cells
 
 
+def typed(cells: pl.Series, notation: Notation, codes: Collection[str] = ()) -> pl.Series:
+    """Numbers if every cell is one or is among the missing `codes`, and otherwise the text."""
+    if notation.has_points and (plain := _cast(cells)) is not None:
+        return plain
+    first = set(cells.head(1000).drop_nulls())
+    if len(first) > 500 and not any(NUMBER.match(clean_word(cell)) for cell in first):
+        return cleaned(cells)  # These are identifiers or comments.
+    # Other text has few distinct values, so it is cheaper to study those and map the changes back.
+    distinct = cells.unique().drop_nulls()
+    values = _interpret(cleaned(distinct), notation, codes)
+    if not len(distinct) or (values.dtype == pl.String and values.equals(distinct)):
+        return cells.cast(values.dtype)
+    return cells.replace_strict(distinct, values, return_dtype=values.dtype)
+
+
+def narrowed(series: pl.Series) -> pl.Series:
+    """Floats as integers if all are whole, for formats that store 3 as 3.0."""
+    if not series.dtype.is_float():
+        return series
+    whole = series.cast(pl.Int64, strict=False)
+    return whole if whole.eq_missing(series).all() else series
+
+
 def _cast(cells: pl.Series) -> pl.Series | None:
-    """The cells as numbers, if they all are."""
-    if cells.null_count() == len(cells):
-        return cells.cast(pl.Float64)
+    """The cells as numbers, if those that have a value all are."""
     head = cells.head(100)
     for dtype in (pl.Int64, pl.Float64):
-        if head.cast(dtype, strict=False).null_count() == head.null_count():
+        if (head.cast(dtype, strict=False).is_not_null() | head.is_in(NO_NUMBER)).all():
             numbers = cells.cast(dtype, strict=False)
-            if numbers.null_count() == cells.null_count():
-                return numbers.fill_nan(None) if dtype is pl.Float64 else numbers
+            lost = numbers.null_count() - cells.null_count()
+            words = cells.filter(numbers.is_null()) if lost else cells.clear()
+            if numbers.count() and words.is_in(NO_NUMBER).all():
+                return numbers.fill_nan(None) if numbers.is_nan().any() else numbers
     return None
 
 
-def _interpret(words: pl.Series, decimal: str | None) -> pl.Series:
-    lower = words.str.to_lowercase()
-    if words.count() and lower.is_in(["true", "false"]).all():
+def _interpret(words: pl.Series, notation: Notation, codes: Collection[str]) -> pl.Series:
+    if words.count() and (lower := words.str.to_lowercase()).is_in(["true", "false"]).all():
         return lower == "true"
-    figures = words.str.normalize("NFKC").str.replace("−", "-", literal=True)
-    fits = {mark: figures.str.contains(form).fill_null(False) for mark, form in _FORMS.items()}
-    if not (fits["."] | fits[","]).any():
-        return words if words.count() else words.cast(pl.Float64)
-    mark = _choose_mark(figures, fits, decimal)
-    standard = figures.str.replace_all(f"[{_GROUPING[mark]}]", "").str.replace(",", ".")
-    # Numbers beside a stray word are made standard too, so that missing= can free them later.
-    values = standard.zip_with(fits[mark], words)
-    numbers = _cast(values.set(values.is_in(NO_NUMBER).fill_null(False), None))
-    if numbers is not None:
-        return numbers
-    mostly_numbers = 2 * fits[mark].sum() >= words.count()
-    return values if mostly_numbers else words
-
-
-def _choose_mark(figures: pl.Series, fits: dict[str, pl.Series], decimal: str | None) -> str:
-    point_only, comma_only = (
-        figures.filter(fits["."] & ~fits[","]),
-        figures.filter(fits[","] & ~fits["."]),
-    )
-    if len(point_only) != len(comma_only):
-        return "." if len(point_only) > len(comma_only) else ","
-    doubtful = figures.filter(figures.str.contains(_EITHER_WAY))
-    if decimal is None and len(doubtful) and 2 * fits["."].sum() >= figures.count():
+    absent = words.is_in([*NO_NUMBER, *(code for code in codes if not NUMBER.match(code))])
+    figures = words.set(absent, None).str.normalize("NFKC").str.replace("−", "-", literal=True)
+    if not figures.count():
+        return figures.cast(pl.Float64)
+    fits = {mark: figures.str.contains(form) for mark, form in _FORMS.items()}
+    marks = [mark for mark, fit in fits.items() if fit.all()]
+    doubtful = figures.filter(figures.str.contains(_EITHER_WAY)).sort()
+    if len(marks) == 2 and notation.decimal is None and len(doubtful):
         raise InputError(
-            f"In column {figures.name!r}, {doubtful.sort()[0]} could be a decimal or thousands. "
-            'Name the decimal mark, as in read(path, decimal=",") or --decimal.'
+            f"{doubtful[0]} could be a decimal or thousands. Name the decimal mark, as in "
+            'read(path, decimal=",").'
         )
-    return decimal or "."
+    may_list = marks == [","] and notation.decimal != "," and notation.separator != ";"
+    if not marks or (may_list and figures.str.contains(_CHOICES).all()):
+        return words
+    mark = notation.decimal if notation.decimal in marks else marks[0]
+    numbers = _cast(figures.str.replace_all(f"[{_GROUPING[mark]}]", "").str.replace(",", "."))
+    return words if numbers is None else numbers

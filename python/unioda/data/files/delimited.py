@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin. polars reads large regular files, and the csv module all others."""
+"""CSV, TSV and their kin. Every file is brought to standard form, which polars then splits."""
 
 import codecs
 import csv
@@ -7,97 +7,139 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import IO
 
+import numpy as np
 import polars as pl
 
-from unioda.data.files.cells import NO_VALUE, blank_rows, decimal_marks
-from unioda.data.files.layout import (
-    SAMPLE_ROWS,
-    Layout,
-    Request,
-    find_layout,
-    finish,
-    wanted_columns,
-)
+from unioda.data.files.cells import NO_VALUE, Notation, typed
+from unioda.data.files.encoding import decode
+from unioda.data.files.layout import SAMPLE_ROWS, Request, find_layout, finish
+from unioda.data.provenance import Codebook
 from unioda.errors import InputError
 
-HEAD_BYTES = 2**18
+BLOCK_BYTES = 2**18
 HEAD_LINES = 64
 SAMPLE_CELLS = 20_000
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SEPARATORS = "\t;|,"
-_OVERFLOW = "\0overflow"
-_WHOLE = re.compile(r"(?:-?[0-9]{1,18}\0)+")
-_REAL = re.compile(r"(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?\0)+")
-
-
-class _Dialect(NamedTuple):
-    separator: str
-    decimal: str | None
-    layout: Layout
-    lines_above: int
-    """Lines of the file before the first row of data."""
-    sample: list[list[str]]
-    """The first rows of data."""
-    regular: bool
-    """False for what polars cannot split: runs of spaces, and old Mac line ends."""
 
 
 def read_delimited(request: Request) -> pl.DataFrame:
-    opener = gzip.open if request.path.suffix.lower() == ".gz" else open
-    with opener(request.path, "rb") as file:
-        content = file.read(HEAD_BYTES)
-        while content.count(b"\n") < HEAD_LINES and (more := file.read(len(content))):
-            content += more
-        if file.peek(1) and request.path.is_file():
-            head = content[: content.rfind(b"\n") + 1]
-            if _encoding(head, request) in ("ascii", "utf-8", "utf-8-sig"):
-                dialect = _sniff(head.decode("utf-8-sig", "replace"), request)
-                if (frame := _read_regular(request.path.resolve(), dialect, request)) is not None:
-                    return frame
-        content += file.read()
-    text = decode(content, request)
-    dialect = _sniff(text, request)
-    if len(content) > HEAD_BYTES:
-        frame = _read_regular(text.encode(errors="replace"), dialect, request)
-        if frame is not None:
-            return frame
-    return _read_irregular(text, dialect, request)
+    path, notes = request.path, tuple[str, ...]()
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        in_place = path.is_file() and path.suffix.lower() != ".gz"
+        source: IO[bytes] = file if in_place else io.BytesIO(file.read())  # type: ignore[assignment]
+        if request.encoding or not _is_utf8(source):
+            source.seek(0)
+            text, notes = decode(source.read(), request.encoding)
+            source = io.BytesIO(text.encode(errors="replace"))
+        return Codebook(notes=notes).attach(_read_table(source, request))
 
 
-def _encoding(content: bytes, request: Request) -> str:
-    name = request.encoding
-    if name is None:
-        import chardet
+def _read_table(source: IO[bytes], request: Request) -> pl.DataFrame:
+    head = next(_blocks(source), b"").decode("utf-8-sig")
+    head += b"".join(itertools.islice(source, HEAD_LINES)).decode()
+    hint = re.match(rf'"?sep=([{_SEPARATORS}])"?[\r\n]', head)
+    separator = hint[1] if hint else _find_separator(head, request.path.name)
+    records = _sample(head, separator)
+    rows = [[] if hint and line == 1 else row for line, row in records]
+    # R's quotes tell its row names from a stray separator in every row.
+    line = head.rstrip().rpartition("\n")[2]
+    filled = line.endswith('""') or any(row[-1] for row in rows[1:] if row)
+    numbered = re.match(rf'"[0-9]+"(.*")?[{separator}][-0-9]', line)
+    named = numbered or (filled and (separator != "," or line.startswith('"')))
+    layout = find_layout(rows, request, row_names=bool(named))
+    above, width = records[layout.start - 1][0], len(layout.names)
+    if separator == " " or not _is_standard(source, separator):
+        source, above = _standardised(source, separator, above, width), 1
 
-        found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)
-        if (name := found["encoding"]) is None:
-            raise InputError(
-                "This does not look like text. If it is, name its encoding=; otherwise give the "
-                "file its usual extension, such as .xlsx, .sav or .parquet."
-            )
+    cells = list(itertools.chain(*rows[layout.start :]))
+    notation = Notation.of(cells, separator, request.decimal)
+    # polars is faster if it parses plain numbers as it splits. They come out as `typed` has them.
+    columns = zip(layout.names, itertools.zip_longest(*rows[layout.start :]), strict=False)
+    types = [pl.String if name in request.text else notation.plain_type(c) for name, c in columns]
+
+    def split(places: list[int], as_text: bool) -> pl.DataFrame:
+        source.seek(0)
+        # When it skips columns, polars does not notice a row with too many cells. Spare ones do.
+        schema = dict.fromkeys(map(str, range(width + 2)), pl.String)
+        scan = pl.scan_csv(
+            source,
+            has_header=False,
+            separator=separator,
+            skip_lines=above,
+            schema=schema if as_text else schema | dict(zip(schema, types, strict=False)),
+            null_values=None if as_text else sorted(set(NO_VALUE[1:]) & set(cells)) or None,
+            missing_columns="insert",
+            truncate_ragged_lines=True,
+            raise_if_empty=False,
+        )
+        spare = pl.any_horizontal(pl.nth(width, width + 1).is_not_null())
+        try:
+            frame = scan.select(pl.nth(places), spare=spare).collect()
+        except pl.exceptions.ComputeError:
+            if as_text:
+                raise
+            return split(places, True)
+        if frame.drop_in_place("spare").any():
+            _standardised(source, separator, above, width)  # This names the line.
+        return frame.fill_nan(None)
+
+    return finish(split, lambda cells, _, codes: typed(cells, notation, codes), layout, request)
+
+
+def _blocks(source: IO[bytes]) -> Iterator[bytes]:
+    """The whole source, in pieces that end with a line."""
+    source.seek(0)
+    return iter(lambda: source.read(BLOCK_BYTES) + source.readline(), b"")
+
+
+def _is_utf8(source: IO[bytes]) -> bool:
     try:
-        return codecs.lookup(name).name
-    except (LookupError, TypeError, ValueError):
-        raise InputError(f"encoding={name!r} is not known. Use a name such as 'cp1251'.") from None
+        return all(b"\0" not in b and (b.isascii() or b.decode()) for b in _blocks(source))
+    except UnicodeError:
+        return False
 
 
-def decode(content: bytes, request: Request) -> str:
-    encoding = _encoding(content, request)
-    try:
-        return content.decode(encoding).removeprefix("\ufeff")
-    except (UnicodeError, LookupError):
-        raise InputError(f"The text is not {encoding}. Name the right encoding=.") from None
+def _is_standard(source: IO[bytes], separator: str) -> bool:
+    """Whether quotes enclose whole cells and lines end in a line feed, as polars requires."""
+    beside, quotes = np.zeros(256, np.bool_), 0
+    beside[list(f'{separator}"\r\n'.encode())] = True
+    for number, block in enumerate(_blocks(source)):
+        # polars takes a file that starts like this for compressed.
+        if not number and (block.startswith((b"x^", b"x\xda")) or re.search(b"\r[^\r\n]", block)):
+            return False
+        if b'"' in block:
+            letters = np.frombuffer(b"\n%b\n" % block.removeprefix(codecs.BOM_UTF8), np.uint8)
+            places = np.flatnonzero(letters == ord('"'))
+            opening, closing = places[quotes % 2 :: 2], places[1 - quotes % 2 :: 2]
+            if not (beside[letters[opening - 1]].all() and beside[letters[closing + 1]].all()):
+                return False
+            quotes += len(places)
+    return quotes % 2 == 0
+
+
+def _standardised(source: IO[bytes], separator: str, above: int, width: int) -> IO[bytes]:
+    """The rows of data in standard form, below one blank line."""
+    source.seek(0)
+    # Padding after a closing quote is harmless, unlike a quote that is never closed.
+    text = re.sub(rf'" +(?=[{separator.strip(" ")}\r\n])', '"', source.read().decode("utf-8-sig"))
+    writer = csv.writer(lines := io.StringIO(), delimiter=separator)
+    writer.writerow([])
+    for line, row in _records(text, separator, strict=True):
+        if line > above:
+            if any(map(str.strip, row[width:])):
+                raise InputError(
+                    f"Line {line:,} has {len(row):,} cells, but the header names {width:,}. "
+                    f"Name every column, and quote any text that holds {separator!r}."
+                )
+            writer.writerow(row[:width])
+    return io.BytesIO(lines.getvalue().encode())
 
 
 def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
     """Each row, with the number of the line on which it ends."""
-    if strict:
-        # Padding after a closing quote is harmless, unlike a quote that is never closed.
-        text = re.sub(rf'" +(?=[{separator.strip(" ")}\r\n])', '"', text)
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     ended = 0
@@ -122,121 +164,18 @@ def _sample(head: str, separator: str) -> list[tuple[int, list[str]]]:
     return records
 
 
-def _sniff(text: str, request: Request) -> _Dialect:
-    long_rows = text.count("\n", 0, HEAD_BYTES) < HEAD_LINES
-    head = text[: HEAD_BYTES * (HEAD_LINES if long_rows else 1)]
-    hint = re.match(rf'"?sep=([{_SEPARATORS}])"?[\r\n]', head)
-    separator = hint[1] if hint else _find_separator(head, request.path)
-    records = _sample(head, separator)
-    rows = [row for _, row in records]
-    if hint:
-        rows[0] = []
-    layout = find_layout(rows, request)
-    sample = rows[layout.start :]
-    cells = list(itertools.chain.from_iterable(sample))
-    marks = decimal_marks(cells)
-    if not marks and separator != ";" and not any("," in cell for cell in cells):
-        marks = {"."}
-    decimal = request.decimal or (marks.pop() if len(marks) == 1 else None)
-    if separator == "," and decimal is None:
-        decimal = "."
-    regular = separator != " " and not re.search("\r[^\n]", head)
-    return _Dialect(separator, decimal, layout, records[layout.start - 1][0], sample, regular)
+def _find_separator(head: str, name: str) -> str:
+    if _agreement(head, best := max(_SEPARATORS, key=lambda one: _agreement(head, one))):
+        return best
+    return " " if re.search(r"(?i)\.(txt|dat)(\.gz)?$", name) and _agreement(head, " ") else ","
 
 
-def _find_separator(head: str, path: Path) -> str:
-    """The one that splits most rows into the same number of cells."""
-
-    def agreement(separator: str) -> float:
-        if separator not in head:
-            return 0
-        try:
-            widths = Counter(len(row) for _, row in _sample(head, separator) if row)
-        except InputError:
-            return 0
-        if widths.pop(1, 0) > widths.total():
-            return 0
-        return max(widths.values(), default=0)
-
-    scores = {separator: agreement(separator) for separator in _SEPARATORS}
-    if any(scores.values()):
-        return max(scores, key=scores.__getitem__)
-    return " " if path.suffix.lower() in (".txt", ".dat") and agreement(" ") else ","
-
-
-def _as_text(rows: list[list[str]], names: list[str]) -> pl.DataFrame:
-    columns = itertools.chain(itertools.zip_longest(*rows), itertools.repeat([None] * len(rows)))
-    return pl.DataFrame(
-        [pl.Series(name, cells, pl.String) for name, cells in zip(names, columns, strict=False)]
-    )
-
-
-def _read_irregular(text: str, dialect: _Dialect, request: Request) -> pl.DataFrame:
-    layout, rows = dialect.layout, []
-    width = len(layout.names)
-    for line, row in _records(text, dialect.separator, strict=True):
-        if line > dialect.lines_above:
-            if len(row) > width and any(map(str.strip, row[width:])):
-                raise InputError(
-                    f"Line {line:,} has {len(row):,} cells, but the header names {width:,}. "
-                    f"Name every column, and quote any text that holds {dialect.separator!r}."
-                )
-            rows.append(row)
-    return finish(_as_text(rows, layout.names), layout, request, dialect.decimal)
-
-
-def _read_regular(source: Path | bytes, dialect: _Dialect, request: Request) -> pl.DataFrame | None:
-    """Reads with the types of the first rows, or failing that as text. None if polars cannot."""
-    if not dialect.regular:
-        return None
-    layout = dialect.layout
-    # The first column is where a row of totals shows itself.
-    needed = list(dict.fromkeys([layout.names[0], *wanted_columns(layout, request)]))
-    columns = itertools.zip_longest(*dialect.sample[:-1], fillvalue="")
-    sample = {
-        name: cells
-        for name, cells in zip(layout.names, columns, strict=False)
-        if name not in request.text
-    }
-    types = {name: _plain_type(sample.get(name, ()), dialect.decimal) for name in needed}
-    # Each spelling of NA slows the parser, so those in the first rows get the first try.
-    spellings = NO_VALUE[1:]
-    seen = sorted(set(spellings).intersection(itertools.chain.from_iterable(dialect.sample)))
-    frame = _parse(source, dialect, types, seen or None)
-    if frame is None:
-        frame = _parse(source, dialect, types, spellings)
-    # A row with nothing in these columns may be a case or a blank line: only its text can tell.
-    if frame is None or blank_rows(frame) is not None:
-        frame = _parse(source, dialect, dict.fromkeys(layout.names, pl.String()), None)
-    return None if frame is None else finish(frame, layout, request, dialect.decimal)
-
-
-def _plain_type(cells: Sequence[str], decimal: str | None) -> pl.DataType:
-    """The numeric type in which polars can parse these cells unaided, or else text."""
-    values = "\0".join(set(cells).difference(NO_VALUE)) + "\0"
-    if _WHOLE.fullmatch(values):
-        return pl.Int64()
-    return pl.Float64() if decimal == "." and _REAL.fullmatch(values) else pl.String()
-
-
-def _parse(
-    source: Path | bytes, dialect: _Dialect, types: dict[str, pl.DataType], nulls: list[str] | None
-) -> pl.DataFrame | None:
-    # When it skips columns, polars does not notice a row with too many cells. One more column does.
-    schema = {name: types.get(name, pl.String()) for name in [*dialect.layout.names, _OVERFLOW]}
+def _agreement(head: str, separator: str) -> int:
+    """How many rows it splits into the same number of cells; 0 if it leaves most rows whole."""
     try:
-        scan = pl.scan_csv(
-            source,
-            has_header=False,
-            separator=dialect.separator,
-            skip_lines=dialect.lines_above,
-            schema=schema,
-            null_values=nulls,
-            missing_columns="insert",
-            glob=False,
+        widths = Counter(
+            len(row) for _, row in _sample(head * (separator in head), separator) if row
         )
-        frame = scan.select(pl.selectors.by_name(*types, _OVERFLOW)).collect()
-    # polars panics on a file that is cut off just after an opening quote.
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-        return None
-    return frame.drop(_OVERFLOW) if frame[_OVERFLOW].null_count() == frame.height else None
+    except InputError:
+        return 0
+    return 0 if widths.pop(1, 0) > widths.total() else max(widths.values(), default=0)

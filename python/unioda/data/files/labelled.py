@@ -11,7 +11,9 @@ from typing import Any
 import polars as pl
 
 from unioda.data.columns import apply_missing, missing_codes, tidy
-from unioda.data.files.layout import Request, codec_name
+from unioda.data.files.cells import narrowed
+from unioda.data.files.encoding import codec_name
+from unioda.data.files.layout import Request
 from unioda.data.labels import Scale
 from unioda.data.provenance import Codebook
 from unioda.data.series import as_series, check_columns
@@ -112,11 +114,8 @@ def _plain(series: pl.Series, stored: str) -> pl.Series:
         return series.str.strip_chars_end().replace("", None)
     if not series.dtype.is_float():
         return series
-    series = series.fill_nan(None)
-    whole = series.cast(pl.Int64, strict=False)
-    if whole.eq_missing(series).all():
-        return whole
-    return series.cast(pl.Float32) if stored == "float" else series
+    series = narrowed(series.fill_nan(None))
+    return series.cast(pl.Float32) if stored == "float" and series.dtype.is_float() else series
 
 
 def _timed(series: pl.Series, form: str, reader: str, request: Request) -> pl.Series:

@@ -1,22 +1,25 @@
 """Finds the table in a grid of text: its header, its first row of data and its end."""
 
-import codecs
+import itertools
 import re
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
-from unioda.data.columns import Missing
-from unioda.data.files.cells import NO_NUMBER, NUMBER, blank_rows, clean_word, typed
+from unioda.data.columns import Missing, missing_codes
+from unioda.data.files.cells import NO_NUMBER, NUMBER, clean_word, cleaned
 from unioda.data.series import check_columns
 from unioda.errors import InputError
 
 HEADER_ROWS = 50
 """The header must lie within this many rows of the top."""
 SAMPLE_ROWS = 200
+_NO_ITEM = ("response", "open-ended response")
+"""SurveyMonkey's second heading, for a question that has no items."""
 
 Rows = Sequence[Sequence[str]]
 
@@ -35,13 +38,6 @@ class Request(NamedTuple):
     weighted: bool = True
 
 
-def codec_name(encoding: str) -> str:
-    try:
-        return codecs.lookup(encoding).name
-    except (LookupError, TypeError, ValueError):
-        raise InputError(f"encoding={encoding!r} is not known. Use a name like 'cp1251'.") from None
-
-
 class Layout(NamedTuple):
     names: list[str]
     unnamed: frozenset[str]
@@ -50,17 +46,29 @@ class Layout(NamedTuple):
     """The position of the first row of data."""
 
 
-def find_layout(rows: Rows, request: Request) -> Layout:
-    """Looks past titles and export details above the header, and Qualtrics' rows below it."""
+def find_layout(rows: Rows, request: Request, *, row_names: bool = False) -> Layout:
+    """Looks past titles above the header and survey tools' rows below it.
+
+    With `row_names`, a header that is one cell short lacks its first, as in R's `write.table`.
+    """
     grid = [[clean_word(cell) for cell in row] for row in rows[:SAMPLE_ROWS]]
     header = _find_header(grid)
-    headings = _as_asked(grid[header], request.columns or ())
+    headings = grid[header]
+    for upper in range(max(header - 1, 0), min(header + 1, len(grid) - 1)):
+        if joined := _join_headings(grid[upper], grid[upper + 1], grid[upper + 2 :]):
+            headings, header = joined, upper + 1
+            break
+    below = [row for row in grid[header + 1 :] if row]
+    longer = {len(row) for row in below} == {len(headings) + 1}
+    if row_names and longer and len({row[0] for row in below}) == len(below):
+        headings = ["", *headings]
+    headings = _as_asked(headings, request.columns or ())
     if all(NUMBER.fullmatch(cell) for cell in headings if cell) and not _counts_up(headings):
         raise InputError("The first row holds numbers. Add a row of column names above it.")
     start = header + 1
     for index, row in enumerate(grid[start : start + 2], start):
         if any(cell.startswith(('{"ImportId"', "{'ImportId'")) for cell in row) or any(
-            (heading.lower(), cell.lower()) == ("responseid", "response id")
+            (heading.lower(), cell.lower()) in (("responseid", "response id"), ("v1", "responseid"))
             for heading, cell in zip(headings, row, strict=False)
         ):
             start = index + 1
@@ -79,6 +87,26 @@ def find_layout(rows: Rows, request: Request) -> Layout:
         names.append(name)
     unnamed = (name for name, heading in zip(names, headings, strict=True) if not heading)
     return Layout(names, frozenset(unnamed), start)
+
+
+def _join_headings(upper: list[str], lower: list[str], below: Rows) -> list[str] | None:
+    """The names from a row of questions above a row of their items, if that is what these are."""
+    pairs = list(itertools.zip_longest(upper, lower, fillvalue=""))
+    if sum(map(bool, upper)) < 2 or not upper[0] or pairs[0][1]:
+        return None
+    answers = {(place, cell) for row in below for place, cell in enumerate(row)}
+    marked = any(
+        item.lower() in _NO_ITEM and (at, item) not in answers for at, item in enumerate(lower)
+    )
+    spans = any(item and not question for question, item in pairs)
+    if not (marked or (spans and not any(map(NUMBER.fullmatch, lower)))):
+        return None
+    names, repeats, question = [], Counter(lower), ""
+    for own, item in pairs:
+        question = own or question
+        name = f"{question}: {item}" if repeats[item] > 1 or NUMBER.fullmatch(item) else item
+        names.append(name if item and item.lower() not in _NO_ITEM else own)
+    return names
 
 
 def _as_asked(headings: Sequence[str], wanted: Sequence[str]) -> list[str]:
@@ -118,41 +146,66 @@ def _find_header(grid: Rows) -> int:
     return max(above, key=lambda i: (len(filled[i]), i > 0 and not filled[i - 1]))
 
 
-def wanted_columns(layout: Layout, request: Request) -> list[str]:
-    check_columns(request.columns or (), layout.names)
-    return list(layout.names if request.columns is None else request.columns)
-
-
 def finish(
-    frame: pl.DataFrame, layout: Layout, request: Request, decimal: str | None
+    split: Callable[[list[int], bool], pl.DataFrame],
+    convert: Callable[[pl.Series, int, list[str]], pl.Series],
+    layout: Layout,
+    request: Request,
 ) -> pl.DataFrame:
-    """Drops blank rows and empty unnamed columns, and gives each column of text its type."""
-    if (blank := blank_rows(frame)) is not None:
-        # In a table of one column, a blank line between answers is a missing answer.
-        frame = frame.filter(~(blank.cum_min(reverse=True) if frame.width == 1 else blank))
-    if frame.height and frame.item(-1, 0) == "```":
-        frame = frame.head(-1)  # The end of a table pasted from Markdown.
-    _refuse_totals(frame)
-    result = []
-    for name in wanted_columns(layout, request):
-        series = frame[name]
-        if series.dtype == pl.String:
-            series = typed(series, decimal, keep_text=name in request.text)
-        if request.columns or name not in layout.unnamed or series.null_count() < len(series):
-            result.append(series)
-    return pl.DataFrame(result)
+    """The wanted columns with their types, without blank rows and empty unnamed columns.
+
+    `split` gives the columns at some places, all as text if asked. `convert` types a column of
+    text, given its place and its missing codes.
+    """
+    check_columns(request.columns or (), layout.names)
+    place_of = {name: place for place, name in enumerate(layout.names)}
+    wanted = list(map(place_of.__getitem__, request.columns or layout.names))
+    # The first column is where a row of totals shows itself.
+    places = sorted({0, *wanted})
+    frame = split(places, False)
+    # A row with nothing in these columns may be a case or a blank line: only its text can tell.
+    if (blank := _blank_rows(frame)).any():
+        blank = _blank_rows(split(list(place_of.values()), True))
+    if len(layout.names) == 1:
+        blank = blank.cum_min(reverse=True)  # A blank line between answers is a missing answer.
+    if (last := (~blank).arg_true().tail(3)).len() and frame.item(last[-1], 0) == "```":
+        frame, blank = frame.head(last[-1]), blank.head(last[-1])  # A Markdown fence ends here.
+    _refuse_totals(frame, (~blank).arg_true().tail(3))
+    columns = []
+    for place in wanted:
+        name, cells = layout.names[place], frame.to_series(bisect_left(places, place))
+        codes = list(map(str, missing_codes(request.missing, name)))
+        try:
+            if cells.dtype == pl.String:
+                cells = cleaned(cells) if name in request.text else convert(cells, place, codes)
+        except InputError as error:
+            raise InputError(f"In column {name!r}, {error}") from None
+        if request.columns or name not in layout.unnamed or cells.count():
+            columns.append((cells.filter(~blank) if blank.any() else cells).alias(name))
+    return pl.DataFrame(columns)
+
+
+def _blank_rows(frame: pl.DataFrame) -> pl.Series:
+    blank = pl.repeat(True, frame.height, eager=True)
+    for cells in sorted(frame, key=lambda cells: cells.dtype == pl.String):
+        text = cells.dtype == pl.String
+        blank &= (cells.str.strip_chars() == "").fill_null(True) if text else cells.is_null()
+        if not blank.any():
+            break
+    return blank
 
 
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _MEAN = re.compile(r"(mean|average|median):?", re.IGNORECASE)
 
 
-def _refuse_totals(frame: pl.DataFrame) -> None:
-    if frame.height < 3:
+def _refuse_totals(frame: pl.DataFrame, rows: pl.Series) -> None:
+    """`rows` are the last three that are not blank."""
+    if len(rows) < 3:
         return
-    for series, last in zip(frame, frame.row(-1), strict=True):
+    for series, last in zip(frame, frame.row(rows[-1]), strict=True):
         if word := clean_word("" if last is None else str(last)):
-            under_numbers = NUMBER.fullmatch(str(series[-2]).strip())
+            under_numbers = NUMBER.fullmatch(str(series[rows[-2]]).strip())
             summary = _TOTAL.fullmatch(word) or (under_numbers and _MEAN.fullmatch(word))
             if summary and (series == last).sum() == 1:
                 raise InputError(

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from unioda.data.arrow import pandas_codebook
-from unioda.data.files.cells import typed
+from unioda.data.files.cells import Notation, typed
 from unioda.data.labels import Scale
 from unioda.data.provenance import Codebook, codebook_of
 from unioda.data.series import check_columns
@@ -130,7 +130,7 @@ def _partitions(paths: Iterable[Path]) -> pl.DataFrame:
     columns = []
     for name in dict.fromkeys(name for row in rows for name in row):
         cells = pl.Series(name, [row.get(name) for row in rows])
-        columns.append(typed(cells.replace("__HIVE_DEFAULT_PARTITION__", None), "."))
+        columns.append(typed(cells.replace("__HIVE_DEFAULT_PARTITION__", None), Notation()))
     return pl.DataFrame(columns)
 
 

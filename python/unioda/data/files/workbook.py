@@ -1,10 +1,10 @@
-"""Excel and OpenDocument workbooks."""
+"""Excel and OpenDocument workbooks. Only the cells that hold text are parsed."""
 
 from typing import Any
 
 import polars as pl
 
-from unioda.data.files.cells import decimal_marks
+from unioda.data.files.cells import Notation, cleaned, narrowed, typed
 from unioda.data.files.layout import SAMPLE_ROWS, Request, find_layout, finish
 from unioda.errors import InputError, nearest, require
 
@@ -19,22 +19,22 @@ def read_workbook(request: Request) -> pl.DataFrame:
                 f"There is no sheet {request.sheet!r}. {nearest(request.sheet, sheets)}"
             )
         name, cells = _choose_sheet(book, sheets if request.sheet is None else [request.sheet])
-        numbers = book.load_sheet(name, header_row=None, dtypes="float").to_polars()
+        numbers, dates = (_load(book, name, dtype).to_polars() for dtype in ("float", "datetime"))
     except fastexcel.FastExcelError as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"The workbook cannot be read ({cause}).") from error
     rows = [[cell or "" for cell in row] for row in cells.head(SAMPLE_ROWS).iter_rows()]
     layout = find_layout(rows, request)
-    # True numbers have points. Only text with decimal commas can put those in doubt.
-    commas = "," in decimal_marks(cell for row in rows for cell in row)
-    columns = [
-        _in_full(text, number).alias(heading)[layout.start :]
-        for heading, text, number in zip(layout.names, cells, numbers, strict=True)
-    ]
+    cells, numbers, dates = (frame[layout.start :] for frame in (cells, numbers, dates))
+    sample = (cell for row in rows[layout.start :] for cell in row if "," in cell)
+    notation = Notation.of(sample, "", request.decimal)
+
+    def convert(text: pl.Series, place: int, codes: list[str]) -> pl.Series:
+        own = (frame.to_series(place).head(len(text)) for frame in (numbers, dates))
+        return _values(text, next(own), next(own), notation, codes)
+
     try:
-        return finish(
-            pl.DataFrame(columns), layout, request, request.decimal or (None if commas else ".")
-        )
+        return finish(lambda places, _: cells[:, places], convert, layout, request)
     except InputError as error:
         if len(sheets) == 1 or request.sheet is not None:
             raise
@@ -43,11 +43,15 @@ def read_workbook(request: Request) -> pl.DataFrame:
         ) from None
 
 
+def _load(book: Any, name: str, dtype: str) -> Any:
+    return book.load_sheet(name, header_row=None, dtypes=dtype)
+
+
 def _choose_sheet(book: Any, names: list[str]) -> tuple[str, pl.DataFrame]:
     """The first visible sheet with two columns and two rows, or else the first with anything."""
     spare = None
     for name in names:
-        sheet = book.load_sheet(name, header_row=None, dtypes="string")
+        sheet = _load(book, name, "string")
         if sheet.width and (sheet.visible == "visible" or len(names) == 1):
             if min(sheet.width, sheet.height) > 1:
                 return name, sheet.to_polars()
@@ -57,7 +61,24 @@ def _choose_sheet(book: Any, names: list[str]) -> tuple[str, pl.DataFrame]:
     return spare
 
 
-def _in_full(text: pl.Series, numbers: pl.Series) -> pl.Series:
-    """Restores the digits lost when a numeric cell is read as text, which keeps nine decimals."""
-    rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    return numbers.cast(pl.String).zip_with(rounded, text) if rounded.any() else text
+def _values(
+    text: pl.Series, numbers: pl.Series, dates: pl.Series, notation: Notation, codes: list[str]
+) -> pl.Series:
+    """A column from its cells as text, as numbers and as dates.
+
+    The reader shows a cell's type only by what it can become. Text never becomes a date, and a
+    date never a number. A number too large for a date reads the same under any notation.
+    """
+    is_number = numbers.is_not_null() & (dates.is_not_null() | (numbers.abs() > 1e6))
+    is_date = dates.is_not_null() & numbers.is_null()
+    own = dates.set(~is_date, None) if is_date.any() else numbers.set(~is_number, None)
+    if (is_date.any() and is_number.any()) or not own.count():
+        return typed(text, notation, codes)
+    if own.dtype.is_float() and (own % 1 != 0).any():
+        notation = notation._replace(separator=";")  # Among fractions, "2,5" is no list of choices.
+    parsed = typed(text.set(own.is_not_null(), None), notation, codes)
+    if not parsed.count():
+        return narrowed(own)
+    if own.dtype.is_float() and parsed.dtype.is_numeric():
+        return narrowed(own.fill_null(parsed))
+    return cleaned(text)
