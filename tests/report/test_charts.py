@@ -155,8 +155,9 @@ def test_the_suffix_chooses_the_format(model, tmp_path):
     for name, format in ("t.md", "markdown"), ("t.TEX", "latex"), ("t.csv", "csv"):
         model.report(tmp_path / name, table="cuts")
         written = (tmp_path / name).read_text("utf-8-sig")
-        assert written.strip() == model.table("cuts", format=format).strip()
+        expected = model.table("cuts", format=format).replace("tab:cuts", "tab:t-cuts")
+        assert written.strip() == expected.strip()
     with pytest.raises(InputError, match=r"\.html"):
-        model.report(tmp_path / "t.docx")
+        model.report(tmp_path / "t.odt")
     with pytest.raises(InputError, match="Cannot write"):
         model.report(tmp_path / "absent" / "t.md")

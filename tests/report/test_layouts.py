@@ -187,7 +187,7 @@ def test_hostile_labels_stay_text(hostile):
 def test_printing_loads_no_heavy_library(anes96):
     code = (
         "import sys, unioda; str(unioda.fit('PID ~ age', sys.argv[1], permutations=9));"
-        "print({'matplotlib', 'pandas', 'rich', 'scipy', 'sklearn'} & set(sys.modules))"
+        "print({'matplotlib', 'pandas', 'docx', 'rich.console', 'scipy', 'sklearn'} & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", code, anes96], capture_output=True, text=True)
     assert done.stdout == "set()\n"

@@ -6,8 +6,9 @@ from html.parser import HTMLParser
 import polars as pl
 import pytest
 from markdown_it import MarkdownIt
+from rich.cells import cell_len
 
-from unioda.report import cells, markup, page, text
+from unioda.report import cells, latex, markup, page, text
 from unioda.report.blocks import Column, Heading, Paragraph, Table
 
 HOSTILE = [
@@ -55,7 +56,7 @@ def test_labels_stay_text_in_html_and_markdown(label):
     rendered = MarkdownIt("js-default", {"html": True}).render(markup.markdown(everywhere(label)))
     for source in page.fragment(everywhere(label)), rendered:
         parsed = Page(source)
-        assert parsed.texts.count(label) == 6
+        assert "".join(parsed.texts).count(label) == 6
         assert not parsed.tags & {"script", "em", "code", "img", "a", "li", "hr"}
 
 
@@ -71,7 +72,7 @@ def test_labels_stay_text_in_html_and_markdown(label):
     ],
 )
 def test_labels_stay_text_in_latex(label, expected):
-    assert markup.latex(everywhere(label)).count(expected) == 6
+    assert latex.render(everywhere(label)).count(expected) == 6
 
 
 @pytest.mark.parametrize("largest", [0, 100], ids=["long", "short"])
@@ -114,7 +115,7 @@ def test_control_characters_never_reach_the_terminal():
 
 def test_long_labels_wrap_and_lose_nothing():
     lines = text.render([table_of(["word " * 40, "x" * 200, "同" * 90])]).splitlines()
-    assert max(map(text.width, lines)) == 80
+    assert max(map(cell_len, lines)) == 80
     body = "".join(lines[3:])
     assert (body.count("word"), body.count("x"), body.count("同")) == (40, 200, 90)
 
@@ -143,7 +144,7 @@ def test_a_long_table_is_cut_short_on_screen_and_says_so():
 
 def test_an_empty_table_keeps_its_header():
     table = Table.of("none", "None", pl.DataFrame(schema={"term": pl.String, "t": pl.Float64}))
-    for render in text.render, markup.markdown, markup.latex, page.fragment:
+    for render in text.render, markup.markdown, latex.render, page.fragment:
         assert "term" in render([table])
     assert markup.csv(table.frame) == "term,t\n"
 

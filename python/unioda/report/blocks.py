@@ -113,6 +113,18 @@ class Chart:
     """Takes matplotlib axes, and any keyword options."""
     size: tuple[float, float] = (7.0, 4.2)
     """In inches."""
+    leads: bool = False
+    """Whether a report opens with it. Otherwise a report opens with the first."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A chart that has been drawn for a document."""
+
+    caption: str
+    image: bytes
+    width: float
+    """In inches."""
 
 
 @singledispatch

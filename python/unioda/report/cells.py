@@ -1,6 +1,7 @@
 """How single values are written."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -15,6 +16,9 @@ UNDEFINED = "-"
 NO_BREAK = "\u00a0"
 # Persian, Indic scripts and emoji need these two, and neither can disguise other text.
 JOINERS = "\u200c\u200d"
+# No XML file may hold these two.
+NONCHARACTERS = "\ufffe\uffff"
+WORD = re.compile(r"(?:[-−] )?(?:`[^`]{1,40}`|[^ ])+|(?<![^ ])(?= |$)")
 FROM_ZERO = "Rows count from 0."
 
 
@@ -26,7 +30,13 @@ def harmless(text: str) -> str:
 
 
 def _is_control(char: str) -> bool:
-    return unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp") and char not in JOINERS
+    is_control = unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+    return (is_control and char not in JOINERS) or char in NONCHARACTERS
+
+
+def words(text: str) -> list[str]:
+    """The pieces between which a line may end: never in a quoted name, or after a minus sign."""
+    return WORD.findall(text)
 
 
 def label(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Blocks as Markdown and LaTeX, and frames as CSV."""
+"""Blocks as Markdown, and frames as CSV."""
 
 import csv as stdlib_csv
 import re
@@ -9,36 +9,12 @@ import polars as pl
 
 from unioda.data.columns import is_text
 from unioda.data.files import is_forked
-from unioda.report.blocks import Block, Heading, Paragraph, Table, spans
-from unioda.report.cells import NO_BREAK, harmless
+from unioda.report.blocks import Block, Heading, Paragraph, Table
+from unioda.report.cells import harmless
 
 # Markup anywhere in a line, and what starts a list or a rule at its beginning.
 MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|$&~#^@{}]|:(?=//)|(?<=www)\.")
 MARKDOWN_OPENERS = re.compile(r"^(\d*)([-+=.)])(?=[-=\s]|$)")
-
-LATEX_SYMBOLS = str.maketrans(
-    {char: f"\\{char}" for char in "#$%&_{}"}
-    # After the \\ that ends a row, these would be read as its options.
-    | {char: f"{{{char}}}" for char in "[]*"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "`": r"\textasciigrave{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        NO_BREAK: "~",
-        "²": r"\textsuperscript{2}",
-        "≤": r"$\le$",
-        "≥": r"$\ge$",
-        "−": "$-$",
-        "α": r"$\alpha$",
-    }
-)
-LATEX_SHRINK_IF_WIDE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-LATEX_PAGE_ROWS = 40
-LATEX_WRAPPED_LENGTH = 40
 
 # What a spreadsheet would run as a formula, unless it is a plain number.
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -74,69 +50,6 @@ def _markdown_table(table: Table) -> str:
     rows = [list(map(_markdown_text, row)) for row in [headers, *table.rows()]]
     rows.insert(1, [":--" if column.is_text else "--:" for column in table.columns])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def latex(blocks: Sequence[Block]) -> str:
-    """A fragment for a manuscript that loads booktabs, graphicx and, past 40 rows, longtable."""
-    parts = []
-    for block in blocks:
-        match block:
-            case Heading(text):
-                parts.append(rf"\subsection*{{{_latex_text(text)}}}")
-            case Paragraph(text):
-                parts.append(_latex_text(text))
-            case Table():
-                parts.append("\n".join(_latex_table(block)))
-    return "\n\n".join(parts)
-
-
-def _latex_text(text: str) -> str:
-    escaped = harmless(text).translate(LATEX_SYMBOLS)
-    escaped = re.sub(r"(?<![^\s(~])-(?=\d)", "$-$", escaped)
-    return re.sub("-(?=-)", "-{}", escaped)
-
-
-def _latex_table(table: Table) -> list[str]:
-    def line(texts: Sequence[str]) -> str:
-        return " & ".join(texts) + r" \\"
-
-    rows = table.rows()
-    head = [r"\toprule"]
-    if groups := spans(table.columns):
-        merged = r"\multicolumn{{{}}}{{c}}{{{}}}".format
-        head.append(line([merged(len(under), _latex_text(group)) for group, under in groups]))
-        ruled = [under for group, under in groups if group]
-        head.append("".join(rf"\cmidrule(lr){{{at.start + 1}-{at.stop}}}" for at in ruled))
-    head += [line([_latex_text(column.header) for column in table.columns]), r"\midrule"]
-    body = [*(line(list(map(_latex_text, row))) for row in rows), r"\bottomrule"]
-    caption = rf"\caption{{{_latex_text(table.title)}}}"
-    note = [rf"\par\smallskip{{\footnotesize {_latex_text(table.note)}\par}}"] if table.note else []
-    columns = _latex_columns(table, rows)
-    if len(rows) > LATEX_PAGE_ROWS:
-        start = [rf"\begin{{longtable}}{{{columns}}}", line([caption])]
-        return [
-            *start,
-            *head,
-            r"\endfirsthead",
-            *head,
-            r"\endhead",
-            *body,
-            r"\end{longtable}",
-            *note,
-        ]
-    tabular = [rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\end{tabular}%"]
-    fitted = [LATEX_SHRINK_IF_WIDE, *tabular, "}"]
-    return [r"\begin{table}[htbp]", r"\centering", caption, *fitted, *note, r"\end{table}"]
-
-
-def _latex_columns(table: Table, rows: list[list[str]]) -> str:
-    def kind(index: int) -> str:
-        if not table.columns[index].is_text:
-            return "r"
-        wraps = any(len(row[index]) > LATEX_WRAPPED_LENGTH for row in rows)
-        return r"p{0.35\linewidth}" if wraps else "l"
-
-    return "".join(map(kind, range(len(table.columns))))
 
 
 def csv(frame: pl.DataFrame) -> str:

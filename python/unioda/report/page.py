@@ -2,44 +2,55 @@
 
 import base64
 import html
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Sequence
 
-from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, spans
-from unioda.report.cells import harmless
+from unioda.report.blocks import Block, Column, Figure, Finding, Heading, Paragraph, Table, spans
+from unioda.report.cells import harmless, words
+from unioda.report.panels import LONGEST_NAME, Page, Panel, typeset_width
 
-# Colours are inherited, so that a notebook's dark theme stays readable.
+# Colours are inherited, so that a notebook's dark theme stays readable. Jupyter has rules of its
+# own for paragraphs and cells, which the doubled class outweighs.
 STYLE = """
-.unioda p { max-width: 46rem; overflow-wrap: anywhere; }
+.unioda.unioda :is(p, h1, h2, h4) { text-align: left; overflow-wrap: anywhere; hyphens: manual; }
+.unioda p { max-width: 46rem; }
+.unioda .whole { white-space: nowrap; }
+.unioda .finding { font-weight: 600; }
 .unioda .scroll { overflow-x: auto; margin: 1.4em 0; }
-.unioda table { border-collapse: collapse; margin: 0; font-variant-numeric: tabular-nums;
-  border-top: 1.5px solid; border-bottom: 1.5px solid; table-layout: auto; }
-.unioda .title { font-weight: 600; margin: 0 0 0.4em; }
+.unioda.unioda table { border-collapse: collapse; margin: 0; font-variant-numeric: tabular-nums;
+  border-top: 1.5px solid; border-bottom: 1.5px solid; table-layout: auto; font-size: 14px; }
+.unioda.unioda table + table { margin-top: 0.8em; }
+.unioda.unioda .title { font-weight: 600; margin: 0 0 0.4em; }
 .unioda thead tr:last-child { border-bottom: 1px solid; }
-.unioda th, .unioda td { padding: 0.2em 0.7em; text-align: right; }
-.unioda td { white-space: nowrap; }
-.unioda th { font-weight: 600; vertical-align: bottom; }
-.unioda .text { text-align: left; white-space: normal; }
-.unioda .group { text-align: center; }
+.unioda.unioda :is(th, td) { padding: 0.2em 0.6em; text-align: right; max-width: none; }
+.unioda.unioda td { white-space: nowrap; vertical-align: top; }
+.unioda.unioda th { font-weight: 600; vertical-align: bottom; }
+.unioda.unioda .text { text-align: left; }
+.unioda.unioda .long { white-space: normal; overflow-wrap: anywhere; min-width: 12em; }
+.unioda.unioda .group { text-align: center; }
 .unioda .group div { border-bottom: 1px solid #8888; }
 .unioda tbody tr:nth-child(even) { background: #8881; }
-.unioda .dense table { font-size: 0.75em; }
-.unioda .dense :is(th, td) { padding: 0.15em 0.3em; }
-.unioda .note { font-size: 0.88em; opacity: 0.8; margin: 0.4em 0 0; }
+.unioda.unioda .note { font-size: 0.88em; opacity: 0.8; margin: 0.4em 0 0; }
 """
 PAGE_STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff;
-  max-width: 50rem; margin: 2.5rem auto; padding: 0 1rem; }
-h1 { font-size: 1.5em; line-height: 1.25; overflow-wrap: anywhere; }
+  max-width: 58rem; margin: 2.5rem auto; padding: 0 1rem; }
+h1 { font-size: 1.5em; line-height: 1.25; }
 h2 { font-size: 1.2em; margin-top: 2em; border-bottom: 1px solid #8884; }
-figure { margin: 2em 0; }
+.finding { border-left: 4px solid #0072b2; background: #0072b20f; padding: 0.6em 1em; }
+figure { margin: 1.5em 0; }
 figure, tr { break-inside: avoid; }
 figcaption { font-size: 0.88em; max-width: 46rem; }
 img { max-width: 100%; }
 """
-ROOMY_COLUMNS = 13
+BROWSER = Page(room=94)
+"""What a window 1,000 pixels wide has room for, in the broadest of the common fonts."""
+LONGEST_WORD = 45
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 # The last two classes keep a notebook from typesetting a label such as $x$.
 CLASSES = "unioda tex2jax_ignore mathjax_ignore"
+# A browser may end a line at other signs than a space, such as a hyphen or a bracket.
+PLAIN_WORD = re.compile(r"\(?\w*[.,:;)]*", re.ASCII)
 
 
 def fragment(blocks: Sequence[Block], most_rows: int | None = None) -> str:
@@ -47,11 +58,8 @@ def fragment(blocks: Sequence[Block], most_rows: int | None = None) -> str:
     return f'<div class="{CLASSES}"><style>{STYLE}</style>\n{body}\n</div>'
 
 
-def document(
-    title: str, blocks: Sequence[Block], figures: Iterable[tuple[str, bytes]], end: Sequence[Block]
-) -> str:
-    """A page of `blocks`, then `figures` (captions with SVG images), then the `end` blocks."""
-    pictures = [_figure(caption, image) for caption, image in figures]
+def document(title: str, blocks: Sequence[Block | Figure]) -> bytes:
+    """A whole page. Its figures are SVG images."""
     lines = [
         "<!doctype html>",
         '<html lang="en"><head><meta charset="utf-8">',
@@ -59,57 +67,74 @@ def document(
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
         f"<title>{_escape(title)}</title>",
         f'<style>{PAGE_STYLE}{STYLE}</style></head><body class="unioda">',
-        f"<h1>{_escape(title)}</h1>",
+        f"<h1>{_prose(title)}</h1>",
         *(_block(block, "h2") for block in blocks),
-        *(["<h2>Figures</h2>", *pictures] if pictures else []),
-        *(_block(block, "h2") for block in end),
-        "</body></html>",
+        "</body></html>\n",
     ]
-    return "\n".join(lines)
+    return "\n".join(lines).encode()
 
 
 def _escape(text: str) -> str:
     return html.escape(harmless(text))
 
 
-def _figure(caption: str, image: bytes) -> str:
-    source = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"
-    text = _escape(caption)
-    return f'<figure><img alt="{text}" src="{source}"><figcaption>{text}</figcaption></figure>'
+def _prose(text: str) -> str:
+    """Text whose lines end only between words."""
+    return " ".join(
+        html.escape(word)
+        if PLAIN_WORD.fullmatch(word) or typeset_width(word) > LONGEST_WORD
+        else f'<span class="whole">{html.escape(word)}</span>'
+        for word in words(harmless(text))
+    )
 
 
-def _block(block: Block, heading_tag: str, most_rows: int | None = None) -> str:
+def _block(block: Block | Figure, heading_tag: str, most_rows: int | None = None) -> str:
     match block:
         case Heading(text):
-            return f"<{heading_tag}>{_escape(text)}</{heading_tag}>"
+            return f"<{heading_tag}>{_prose(text)}</{heading_tag}>"
+        case Finding(text):
+            return f'<p class="finding">{_prose(text)}</p>'
         case Paragraph(text):
-            return f"<p>{_escape(text)}</p>"
+            return f"<p>{_prose(text)}</p>"
         case Table():
             return _table(block, most_rows)
+        case Figure(caption, image):
+            source = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"
+            picture = f'<img alt="{_escape(caption)}" src="{source}">'
+            return f"<figure>{picture}<figcaption>{_prose(caption)}</figcaption></figure>"
 
 
 def _table(table: Table, most_rows: int | None) -> str:
-    columns, title, note = table.columns, _escape(table.title), table.footnote(most_rows)
-    upper = "".join(
-        f'<th class="group" colspan="{len(under)}">{group and f"<div>{_escape(group)}</div>"}</th>'
-        for group, under in spans(columns)
-    )
-    dense = " dense" if len(columns) > ROOMY_COLUMNS else ""
+    note = table.footnote(most_rows)
+    panels = BROWSER.panels(table.columns, table.rows(most_rows))
     lines = [
-        f'<div class="scroll{dense}"><p class="title">{title}</p>',
-        f'<table aria-label="{title}"><thead>',
-        upper and f"<tr>{upper}</tr>",
-        _row("th", columns, [column.header for column in columns]),
-        "</thead><tbody>",
-        *(_row("td", columns, row) for row in table.rows(most_rows)),
-        "</tbody></table>",
-        note and f'<p class="note">{_escape(note)}</p>',
+        f'<div class="scroll"><p class="title">{_prose(table.title)}</p>',
+        *(_panel(panel, table.title) for panel in panels),
+        note and f'<p class="note">{_prose(note)}</p>',
         "</div>",
     ]
     return "\n".join(filter(None, lines))
 
 
-def _row(tag: str, columns: Sequence[Column], texts: Sequence[str]) -> str:
-    opened = (f'<{tag} class="text">' if column.is_text else f"<{tag}>" for column in columns)
-    pairs = zip(opened, texts, strict=True)
-    return f"<tr>{''.join(f'{start}{_escape(text)}</{tag}>' for start, text in pairs)}</tr>"
+def _panel(panel: Panel, title: str) -> str:
+    upper = "".join(
+        f'<th class="group" colspan="{len(under)}">{group and f"<div>{_prose(group)}</div>"}</th>'
+        for group, under in spans(panel.columns)
+    )
+    headers = (_cell("th", column, column.header) for column in panel.columns)
+    rows = (map(_cell, ["td"] * len(row), panel.columns, row) for row in panel.rows)
+    lines = [
+        f'<table aria-label="{_escape(title)}"><thead>',
+        upper and f"<tr>{upper}</tr>",
+        f"<tr>{''.join(headers)}</tr></thead><tbody>",
+        *(f"<tr>{''.join(row)}</tr>" for row in rows),
+        "</tbody></table>",
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def _cell(tag: str, column: Column, text: str) -> str:
+    long = typeset_width(harmless(text)) > LONGEST_NAME
+    classes = " ".join(["text"] * column.is_text + ["long"] * long)
+    start = f'<{tag} class="{classes}">' if classes else f"<{tag}>"
+    return f"{start}{_prose(text) if long or tag == 'th' else _escape(text)}</{tag}>"

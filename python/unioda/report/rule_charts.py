@@ -95,17 +95,20 @@ def _sensitivity(sides: list[Side], outcome: str, ax: "Axes") -> None:
 def _confusion(performance: Performance, ax: "Axes") -> None:
     table, levels = performance.confusion, performance.levels
     shares = 100 * table / np.where(performance.totals > 0, performance.totals, np.nan)[:, None]
-    image = ax.imshow(shares, cmap="Blues", vmin=0, origin="lower", aspect="auto")
+    image = ax.imshow(shares, cmap="Blues", vmin=0, aspect="auto")
     if len(levels) <= LARGEST_ANNOTATED_CONFUSION:
-        for (row, column), cases in np.ndenumerate(table):
+        for (row, column), cases in np.ndenumerate(performance.unweighted.confusion):
+            share = cells.cell(float(shares[row, column]), cells.percent)
             ax.text(
                 column,
                 row,
-                cells.count(cases),
+                cells.count(cases)
+                if performance.cases is None
+                else f"{share}\n({cells.count(cases)})",
                 ha="center",
                 va="center",
                 color="white" if shares[row, column] > 0.55 * np.nanmax(shares) else INK,
-                fontsize="small",
+                fontsize="small" if len(levels) <= 8 else "x-small",
                 fontweight="bold" if row == column else "normal",
             )
     ax.figure.colorbar(image, ax=ax, label="% of the actual level", shrink=0.8)
@@ -143,15 +146,17 @@ def _accuracy_charts(sides: list[Side], outcome: str, rows: str) -> dict[str, Ch
     performance = sides[-1][2]
     count = len(performance.levels)
     diamonds = " Diamonds show it in held-out rows." if sides[-1][3] else ""
+    weighted = "" if performance.cases is None else " Percentages are weighted, with cases below."
     whose = ", with optimised cuts" if len(sides) > 1 else ""
     return {
         "sensitivity": Chart(
             f"Bars show the sensitivity of each level{rows}.{diamonds}",
             partial(_sensitivity, sides, outcome),
             drawing.size_for_rows(count),
+            leads=len(sides) > 1,
         ),
         "confusion": Chart(
-            f"Actual against predicted levels{rows}{whose}. The diagonal is correct.",
+            f"Actual against predicted levels{rows}{whose}. The diagonal is correct.{weighted}",
             partial(_confusion, performance),
             (7.0, max(drawing.size_for_rows(count)[1], 4.2)),
         ),

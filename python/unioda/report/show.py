@@ -1,10 +1,7 @@
 """What the methods of `Presentable` do."""
 
-import importlib.util
 import inspect
-import io
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +9,9 @@ import polars as pl
 
 from unioda.checks import check_choice
 from unioda.errors import InputError, require
+from unioda.report import latex, markup, outline, page, text
 from unioda.report import layouts as layouts
-from unioda.report import markup, page, text
-from unioda.report.blocks import Block, Chart, Heading, Paragraph, Table, charts, details, summary
+from unioda.report.blocks import Block, Chart, Heading, Table, charts, details, summary
 from unioda.writing import as_path, write_file
 
 if TYPE_CHECKING:
@@ -24,18 +21,10 @@ SCREEN_ROWS = 40
 RENDERERS: dict[str, Callable[[Sequence[Block]], str]] = {
     "text": text.render,
     "markdown": markup.markdown,
-    "latex": markup.latex,
+    "latex": latex.render,
     "html": page.fragment,
 }
-SUFFIXES = {
-    ".html": "html",
-    ".htm": "html",
-    ".md": "markdown",
-    ".tex": "latex",
-    ".txt": "text",
-    ".csv": "csv",
-}
-NO_FIGURES = "Figures are left out: they need matplotlib, which comes with the 'plot' extra."
+SUFFIXES = (".html", ".htm", ".docx", ".xlsx", ".md", ".tex", ".txt", ".csv")
 
 
 def as_text(result: object) -> str:
@@ -92,51 +81,38 @@ def draw(chart: Chart, ax: "Axes | None", options: dict[str, Any]) -> "Axes":
 
 def report(result: object, path: str | os.PathLike[str], name: str | None) -> None:
     target = as_path(path)
-    format = SUFFIXES.get(target.suffix.lower())
-    if format is None:
+    if target.suffix.lower() not in SUFFIXES:
         raise InputError(f"End the name {target.name!r} with one of {', '.join(SUFFIXES)}.")
-    if format == "csv":
+    write_file(target, _content(result, name, target.suffix.lower(), target.stem))
+
+
+def _content(result: object, name: str | None, suffix: str, stem: str) -> bytes:
+    if suffix == ".csv":
         # Without the byte order mark, Excel takes the file for a legacy encoding.
-        write_file(target, markup.csv(_find_table(result, name).frame).encode("utf-8-sig"))
-        return
-    if format == "html":
-        content = _page(result, name)
-    elif name is None:
-        content = RENDERERS[format]([*summary(result), *details(result)])
-    else:
-        content = RENDERERS[format]([_find_table(result, name)])
-    write_file(target, f"{content}\n".encode())
-
-
-def _page(result: object, name: str | None) -> str:
-    first, *rest = summary(result)
-    title = first.text if isinstance(first, Heading) else type(result).__name__
-    body = rest if isinstance(first, Heading) else [first, *rest]
+        return markup.csv(_find_table(result, name).frame).encode("utf-8-sig")
+    title, findings, evidence = outline.parts(result)
     if name is not None:
-        return page.document(title, [_find_table(result, name)], [], [])
-    offered, figures = charts(result), []
-    if offered and not importlib.util.find_spec("matplotlib"):
-        offered, body = {}, [*body, Paragraph(NO_FIGURES)]
-    for kind, chart in offered.items():
-        try:
-            figures.append((chart.caption, _image(chart)))
-        except InputError as error:
-            body.append(Paragraph(f"The {kind} figure is left out. {error}"))
-    return page.document(title, body, figures, details(result))
+        findings, evidence, further, figures = [], [_find_table(result, name)], [], {}
+    else:
+        further, figures = details(result), charts(result)
+    if suffix in (".html", ".htm"):
+        return page.document(
+            title, outline.illustrated(findings, evidence, further, figures, "svg")
+        )
+    if suffix == ".docx":
+        require("docx", "files")
+        from unioda.report import word
 
+        return word.document(
+            title, outline.illustrated(findings, evidence, further, figures, "png")
+        )
+    blocks = [*findings, *evidence, *further]
+    if suffix == ".xlsx":
+        require("xlsxwriter", "files")
+        from unioda.report import workbook
 
-def _image(chart: Chart) -> bytes:
-    """Draws without pyplot, so that no window opens and the user's own figures stay as they are."""
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    # With a fixed salt and no date, one result always gives the same page.
-    settings: Any = {"svg.hashsalt": "unioda", "svg.fonttype": "none", "text.usetex": False}
-    with rc_context(settings), warnings.catch_warnings():
-        # The browser draws the text, with fonts for scripts that matplotlib's own font lacks.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=chart.size, layout="constrained")
-        chart.draw(figure.add_subplot())
-        image = io.BytesIO()
-        figure.savefig(image, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
-    return image.getvalue()
+        return workbook.document(title, blocks)
+    blocks = blocks if name else [Heading(title), *blocks]
+    if suffix == ".tex":
+        return f"{latex.render(blocks, f'{stem}-')}\n".encode()
+    return f"{RENDERERS['markdown' if suffix == '.md' else 'text'](blocks)}\n".encode()

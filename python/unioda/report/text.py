@@ -1,15 +1,16 @@
 """Blocks as plain text, 80 columns wide."""
 
-import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, spans
-from unioda.report.cells import NO_BREAK, harmless
+from rich.cells import cell_len
 
-WIDTH = 80
-SPACE = "  "
-NARROWEST_TEXT = 14
+from unioda.report.blocks import Block, Heading, Paragraph, Table, spans
+from unioda.report.cells import NO_BREAK
+from unioda.report.panels import Page, Panel
+
+SCREEN = Page(room=80, whole=14, width=cell_len)
+SPACE = " " * SCREEN.gap
 
 
 def render(blocks: Sequence[Block], most_rows: int | None = None) -> str:
@@ -20,114 +21,43 @@ def render(blocks: Sequence[Block], most_rows: int | None = None) -> str:
 def _lines(block: Block, most_rows: int | None) -> list[str]:
     match block:
         case Heading(text):
-            lines = wrap(text)
-            return [*lines, "=" * max(map(width, lines))]
+            lines = _wrap(text)
+            return [*lines, "=" * max(map(cell_len, lines))]
         case Paragraph(text):
-            return wrap(text)
+            return _wrap(text)
         case Table():
+            panels = SCREEN.panels(block.columns, block.rows(most_rows))
+            body = "\n\n".join("\n".join(_panel(panel)) for panel in panels)
             note = block.footnote(most_rows)
-            return [*wrap(block.title), *_table(block, most_rows), *(wrap(note) if note else [])]
+            return [*_wrap(block.title), body, *(_wrap(note) if note else [])]
 
 
-def width(text: str) -> int:
-    """The cells that a terminal gives to this text."""
-    return len(text) if text.isascii() else sum(map(_cells, text))
+def _wrap(text: str) -> list[str]:
+    return SCREEN.wrap(text, SCREEN.room)
 
 
-def _cells(char: str) -> int:
-    if unicodedata.category(char) in ("Mn", "Me", "Cf"):
-        return 0
-    return 2 if unicodedata.east_asian_width(char) in "WF" else 1
+def _panel(panel: Panel) -> Iterator[str]:
+    columns, widths = panel.columns, panel.widths
 
-
-def wrap(text: str, room: int = WIDTH) -> list[str]:
-    """Breaks lines at spaces. `textwrap` would miscount wide and combining characters."""
-    text = harmless(text)
-    if width(text) <= room:
-        return [text]
-    lines: list[str] = []
-    for word in text.split(" "):
-        if lines and width(lines[-1]) + 1 + width(word) <= room:
-            lines[-1] += f" {word}"
-            continue
-        lines.append("")
-        for char in word:
-            if width(lines[-1] + char) > room:
-                lines.append("")
-            lines[-1] += char
-    return lines
-
-
-def _table(table: Table, most_rows: int | None) -> Iterator[str]:
-    rows = [[column.header for column in table.columns], *table.rows(most_rows)]
-    by_column = list(zip(*rows, strict=True))
-    wanted = [max(width(harmless(text)) for text in texts) for texts in by_column]
-    for group, under in spans(table.columns):
-        lacking = width(harmless(group)) - _total([wanted[index] for index in under])
-        for index in under:
-            wanted[index] += max(0, -(-lacking // len(under)))
-    least = [
-        min(room, NARROWEST_TEXT) if column.is_text else _unbroken(texts)
-        for column, texts, room in zip(table.columns, by_column, wanted, strict=True)
-    ]
-    for number, panel in enumerate(_panels(least)):
-        if number:
-            yield ""
-        widths = _share([least[index] for index in panel], [wanted[index] for index in panel])
-        columns = [table.columns[index] for index in panel]
-        yield from _panel(columns, widths, [[row[index] for index in panel] for row in rows])
-
-
-def _unbroken(texts: Sequence[str]) -> int:
-    """The room for a column of numbers, of which only the header may wrap."""
-    header, *numbers = map(harmless, texts)
-    longest_word = max(map(width, header.split(" ")))
-    return min(max([min(longest_word, NARROWEST_TEXT), *map(width, numbers)]), WIDTH // 2 - 1)
-
-
-def _total(widths: Sequence[int]) -> int:
-    return sum(widths) + len(SPACE) * (len(widths) - 1)
-
-
-def _panels(least: Sequence[int]) -> list[list[int]]:
-    """Splits a table that cannot fit into several, each led by the first column."""
-    panels = [[0]]
-    for index in range(1, len(least)):
-        if _total([least[member] for member in [*panels[-1], index]]) > WIDTH:
-            panels.append([0])
-        panels[-1].append(index)
-    return panels
-
-
-def _share(least: list[int], wanted: list[int]) -> list[int]:
-    """Hands out the spare room, always to the narrowest column that wants more."""
-    widths = least.copy()
-    for _ in range(WIDTH - _total(least)):
-        if cramped := [index for index, room in enumerate(widths) if room < wanted[index]]:
-            widths[min(cramped, key=widths.__getitem__)] += 1
-    return widths
-
-
-def _panel(columns: list[Column], widths: list[int], rows: list[list[str]]) -> Iterator[str]:
     def lines(row: list[str]) -> Iterator[str]:
-        for parts in zip_longest(*map(wrap, row, widths), fillvalue=""):
+        for parts in zip_longest(*map(SCREEN.wrap, row, widths), fillvalue=""):
             padded = map(_pad, parts, widths, (column.is_text for column in columns))
             yield SPACE.join(padded).rstrip()
 
-    rule = "-" * _total(widths)
+    rule = "-" * SCREEN.total(widths)
     yield rule
     if groups := spans(columns):
-        rooms = [_total([widths[index] for index in under]) for _, under in groups]
-        wrapped = map(wrap, (group for group, _ in groups), rooms)
+        rooms = [SCREEN.total([widths[index] for index in under]) for _, under in groups]
+        wrapped = map(SCREEN.wrap, (group for group, _ in groups), rooms)
         for parts in zip_longest(*wrapped, fillvalue=""):
             yield SPACE.join(map(str.center, parts, rooms)).rstrip()
-    yield from lines(rows[0])
+    yield from lines([column.header for column in columns])
     yield rule
-    for row in rows[1:]:
+    for row in panel.rows:
         yield from lines(row)
     yield rule
 
 
 def _pad(text: str, room: int, flush_left: bool) -> str:
-    fill = " " * (room - width(text))
+    fill = " " * (room - cell_len(text))
     return text + fill if flush_left else fill + text

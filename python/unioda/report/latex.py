@@ -1,0 +1,128 @@
+"""Blocks as a LaTeX fragment that needs booktabs, graphicx and, past 40 rows, longtable."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from unioda.report.blocks import Block, Heading, Paragraph, Table, spans
+from unioda.report.cells import NO_BREAK, harmless, words
+from unioda.report.panels import Page, Panel
+
+GREEK = {"α": "alpha", "β": "beta", "χ": "chi", "Δ": "Delta", "κ": "kappa", "λ": "lambda"}
+GREEK |= {"μ": "mu", "ρ": "rho", "σ": "sigma", "θ": "theta"}
+SIGNS = {"≤": "le", "≥": "ge", "≠": "ne", "≈": "approx", "∞": "infty", "√": "surd"}
+SYMBOLS = str.maketrans(
+    {char: f"\\{char}" for char in "#$%&_{}"}
+    # After the \\ that ends a row, these would be read as its options.
+    | {char: f"{{{char}}}" for char in "[]*"}
+    | {char: f"$\\{name}$" for char, name in (GREEK | SIGNS).items()}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "`": r"\textasciigrave{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        NO_BREAK: "~",
+        "²": r"\textsuperscript{2}",
+        "−": "$-$",
+    }
+)
+# Names are never hyphenated, so lines end where they may.
+RAGGED = r"\raggedright\hyphenpenalty=10000 \exhyphenpenalty=10000 "
+SHRINK_IF_WIDE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+PAGE_ROWS = 40
+LONGEST_WORD = 36
+FLOATING = Page(room=88)
+"""A floating table shrinks to the line, here by a fifth at most."""
+RUNNING = Page(room=72, gap=3)
+"""A table that runs over pages cannot shrink."""
+
+
+def render(blocks: Sequence[Block], prefix: str = "") -> str:
+    """A table's label is `tab:`, then `prefix`, then its name."""
+    parts = []
+    for block in blocks:
+        match block:
+            case Heading(text):
+                parts.append(rf"{{{RAGGED}\subsection*{{{_prose(text)}}}}}")
+            case Paragraph(text):
+                parts.append(rf"{{{RAGGED}{_prose(text)}\par}}\medskip")
+            case Table():
+                label = re.sub(r"[^A-Za-z0-9]+", "-", prefix + block.name).strip("-")
+                parts.append("\n".join(_table(block, label)))
+    return "\n\n".join(parts)
+
+
+def _escape(text: str) -> str:
+    escaped = harmless(text).translate(SYMBOLS)
+    escaped = re.sub(r"(?<![^\s(~])-(?=~?\d)", "$-$", escaped)
+    return re.sub("-(?=-)", "-{}", escaped)
+
+
+def _prose(text: str) -> str:
+    def breakable(word: str) -> str:
+        if len(word) <= LONGEST_WORD:
+            return _escape(word).replace(" ", "~")
+        pieces = (word[start : start + 8] for start in range(0, len(word), 8))
+        return r"\allowbreak{}".join(map(_escape, pieces))
+
+    return " ".join(map(breakable, words(harmless(text))))
+
+
+def _table(table: Table, label: str) -> list[str]:
+    rows = table.rows()
+    caption = rf"\caption{{{_prose(table.title)}}}\label{{tab:{label}}}"
+    note = [rf"\par\smallskip{{\footnotesize{RAGGED}{_prose(table.note)}\par}}"] * bool(table.note)
+    floating = FLOATING.panels(table.columns, rows)
+    height = sum(
+        max(map(len, map(FLOATING.wrap, row, panel.widths)))
+        for panel in floating
+        for row in panel.rows[: PAGE_ROWS + 1]
+    )
+    lines: list[str] = []
+    if height + 4 * (len(floating) - 1) <= PAGE_ROWS:
+        for panel in floating:
+            columns, head, body = _panel(panel, FLOATING)
+            lines += [r"\par\medskip"] * bool(lines)
+            lines += [SHRINK_IF_WIDE, rf"\begin{{tabular}}{{{columns}}}", *head, *body]
+            lines += [r"\end{tabular}%", "}"]
+        start = [r"\begin{table}[htbp]", r"\centering", caption, r"\smallskip\small"]
+        return [*start, *lines, *note, r"\end{table}"]
+    for panel in RUNNING.panels(table.columns, rows):
+        columns, head, body = _panel(panel, RUNNING)
+        # Every longtable takes a number, and the later panels belong to the first.
+        lines += [r"\addtocounter{table}{-1}"] * bool(lines)
+        title = [] if lines else [_line([caption])]
+        lines += [rf"\begin{{longtable}}{{{columns}}}", *title, *head, r"\endfirsthead"]
+        lines += [*head, r"\endhead", *body, r"\end{longtable}"]
+    return [r"{\footnotesize", *lines, *note, "}"]
+
+
+def _line(texts: Iterable[str]) -> str:
+    return " & ".join(texts) + r" \\"
+
+
+def _panel(panel: Panel, page: Page) -> tuple[str, list[str], list[str]]:
+    """The column specification, the head and the body."""
+
+    def cell(text: str, room: int, side: str, anchor: str = "b") -> str:
+        lines = list(map(_escape, page.wrap(text, room)))
+        if len(lines) == 1:
+            return lines[0]
+        stacked = r" \\ ".join(lines)
+        return rf"\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{stacked}\end{{tabular}}"
+
+    sides = "".join("l" if column.is_text else "r" for column in panel.columns)
+    head = [r"\toprule"]
+    if groups := spans(panel.columns):
+        merged = []
+        for group, under in groups:
+            room = page.total([panel.widths[index] for index in under])
+            merged.append(rf"\multicolumn{{{len(under)}}}{{c}}{{{cell(group, room, 'c')}}}")
+        rules = (rf"\cmidrule(lr){{{at.start + 1}-{at.stop}}}" for group, at in groups if group)
+        head += [_line(merged), "".join(rules)]
+    headers = [column.header for column in panel.columns]
+    head += [_line(map(cell, headers, panel.widths, sides)), r"\midrule"]
+    body = [_line(map(cell, row, panel.widths, sides, "t" * len(sides))) for row in panel.rows]
+    return sides, head, [*body, r"\bottomrule"]

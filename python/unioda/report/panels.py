@@ -1,0 +1,109 @@
+"""Fits a table to a page, splitting one that is too wide so that no column is ever hidden."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from rich.cells import cell_len, chop_cells
+
+from unioda.report.blocks import Column, spans
+from unioda.report.cells import harmless, words
+
+LONGEST_NAME = 30
+"""On a typeset page, text up to this long stays on one line."""
+
+_BROAD = re.compile(r"[A-Zmw%@<>=+~#&]")
+_BROADEST = re.compile(r"[MW%@]")
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Those columns of a table that are set side by side."""
+
+    columns: list[Column]
+    rows: list[list[str]]
+    widths: list[int]
+
+
+def typeset_width(text: str) -> int:
+    """About how many digits take as much room as this text, in a proportional font."""
+    return cell_len(text) + -(-(len(_BROAD.findall(text)) + len(_BROADEST.findall(text))) // 4)
+
+
+@dataclass(frozen=True)
+class Page:
+    """The room that a format has, in the widths of a digit."""
+
+    room: int
+    gap: int = 2
+    whole: int = LONGEST_NAME
+    width: Callable[[str], int] = typeset_width
+
+    def total(self, widths: Sequence[int]) -> int:
+        return sum(widths) + self.gap * (len(widths) - 1)
+
+    def wrap(self, text: str, room: int) -> list[str]:
+        """Breaks lines between words, and inside a word only if it is longer than a line."""
+        text = harmless(text)
+        if self.width(text) <= room:
+            return [text]
+        lines: list[str] = []
+        for word in words(text):
+            if lines and self.width(f"{lines[-1]} {word}") <= room:
+                lines[-1] += f" {word}"
+            elif word:
+                lines += chop_cells(word, max(2, room * cell_len(word) // max(self.width(word), 1)))
+        return lines or [""]
+
+    def panels(self, columns: Sequence[Column], rows: list[list[str]]) -> list[Panel]:
+        """The table in as few parts as fit, each led by the first column."""
+        texts = [{harmless(row[index]) for row in rows} for index in range(len(columns))]
+        least, wanted = map(list, zip(*map(self._needs, columns, texts), strict=True))
+        for group, under in spans(columns):
+            for widths, need in (least, self._longest_word(group)), (wanted, self.width(group)):
+                lacking = need - self.total([widths[index] for index in under])
+                for index in under:
+                    widths[index] += max(0, -(-lacking // len(under)))
+        return [
+            Panel(
+                [columns[index] for index in part],
+                [[row[index] for index in part] for row in rows],
+                self._share([least[index] for index in part], [wanted[index] for index in part]),
+            )
+            for part in self._split(columns, least)
+        ]
+
+    def _longest_word(self, text: str) -> int:
+        return min(max(map(self.width, words(harmless(text)))), self.room // 2 - self.gap)
+
+    def _needs(self, column: Column, texts: set[str]) -> tuple[int, int]:
+        """The least room that a column can have, and the room in which nothing wraps."""
+        widest = least = max(map(self.width, texts), default=0)
+        if column.is_text and widest > self.whole:
+            least = max(self.whole, *map(self._longest_word, texts))
+        least = min(max(least, self._longest_word(column.header)), self.room // 2 - self.gap)
+        return least, max(widest, self.width(harmless(column.header)))
+
+    def _split(self, columns: Sequence[Column], least: list[int]) -> list[list[int]]:
+        def fits(part: list[int]) -> bool:
+            return self.total([least[index] for index in part]) <= self.room
+
+        parts = [[0]]
+        for group, run in groupby(range(1, len(columns)), lambda index: columns[index].group):
+            members = list(run)
+            # Columns under one header stay together if they can.
+            together = group and fits([0, *members])
+            for added in [members] if together else [[index] for index in members]:
+                if not fits([*parts[-1], *added]) and len(parts[-1]) > 1:
+                    parts.append([0])
+                parts[-1] += added
+        return parts
+
+    def _share(self, least: list[int], wanted: list[int]) -> list[int]:
+        """Hands out the spare room, always to the narrowest column that wants more."""
+        widths = least.copy()
+        for _ in range(self.room - self.total(least)):
+            if cramped := [index for index, room in enumerate(widths) if room < wanted[index]]:
+                widths[min(cramped, key=widths.__getitem__)] += 1
+        return widths
