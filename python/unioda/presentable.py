@@ -109,6 +109,3 @@ class Presentable:
         '# Rule for 2 levels'
         """
         self._presenter().report(self, path, table)
-
-
-from unioda.report import plot_subsets as plot_subsets  # noqa: E402

@@ -23,11 +23,11 @@ def words(result):
 def test_a_model_prints_both_rules_side_by_side(model):
     printed = words(model)
     for expected in [
-        "944 cases, 7 levels, no rows dropped",
+        "944 cases, 7 levels, no cases dropped",
         "score = -0.3014 + 0.9151 selfLR - 0.4648 ClinLR",
         "R² = 0.498",
-        "0 up to 0.5 up to 1.823 1 0.5 to 1.5 1.823 to 2.054",
-        "6 above 5.5 above 4.517",
+        "0 up to 0.500 up to 1.823 1 0.500 to 1.500 1.823 to 2.054",
+        "6 above 5.500 above 4.517",
         "0 22/200 11.0%",
         "136/200 68.0%",
         "Ends 123/705 17.4%",
@@ -83,7 +83,7 @@ def test_what_was_skipped_dropped_or_left_out_is_said(survey):
     data = survey.with_columns(twice=2 * pl.col("age"))
     model = unioda.fit("PID ~ age + twice", data, missing={"age": [19]}, levels=range(8), **QUICK)
     printed = words(model)
-    assert f"{(survey['age'] == 19).sum()} rows dropped for missing values" in printed
+    assert "3 cases dropped for missing values: 3 for age." in printed
     assert "collinear with earlier terms: twice" in printed
     assert "Levels without rows are left out: 7" in printed
     assert "No permutation test was run" in printed
@@ -177,7 +177,7 @@ def test_a_mistaken_table_or_format_gets_the_nearest_name(model):
 
 def test_hostile_labels_stay_text(hostile):
     assert "\x1b" not in str(hostile)
-    assert "[bold] 2.5 to 3.5" in words(hostile)
+    assert "[bold] 2.500 to 3.500" in words(hostile)
     assert not re.search("<script|<img", hostile._repr_html_())
     assert "\n'=1+1," in hostile.table(format="csv")
     assert r"50\%\_a &" in hostile.table(format="latex")
@@ -187,7 +187,8 @@ def test_hostile_labels_stay_text(hostile):
 def test_printing_loads_no_heavy_library(anes96):
     code = (
         "import sys, unioda; str(unioda.fit('PID ~ age', sys.argv[1], permutations=9));"
-        "print({'matplotlib', 'pandas', 'docx', 'rich.console', 'scipy', 'sklearn'} & set(sys.modules))"
+        "heavy = {'docx', 'matplotlib', 'pandas', 'rich.console', 'scipy', 'sklearn'};"
+        "print(heavy & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", code, anes96], capture_output=True, text=True)
     assert done.stdout == "set()\n"

@@ -1,6 +1,6 @@
 import csv
 import io
-import multiprocessing
+import os
 from html.parser import HTMLParser
 
 import polars as pl
@@ -8,6 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
+from unioda import InputError
 from unioda.report import cells, latex, markup, page, text
 from unioda.report.blocks import Column, Heading, Paragraph, Table
 
@@ -75,9 +76,7 @@ def test_labels_stay_text_in_latex(label, expected):
     assert latex.render(everywhere(label)).count(expected) == 6
 
 
-@pytest.mark.parametrize("largest", [0, 100], ids=["long", "short"])
-def test_csv_disarms_formulas_and_keeps_numbers(largest, monkeypatch):
-    monkeypatch.setattr(markup, "LARGEST_PLAIN_CSV", largest)
+def test_csv_disarms_formulas_and_keeps_numbers():
     labels = ["=1+1", "+a", "-a", "@a", " =a", "-1.5", 'a,"b"\nc', None]
     frame = pl.DataFrame({"=name": labels, "value": [-0.1 - 0.2] * 8})
     header, *rows = csv.reader(io.StringIO(markup.csv(frame)))
@@ -86,21 +85,10 @@ def test_csv_disarms_formulas_and_keeps_numbers(largest, monkeypatch):
     assert {float(row[1]) for row in rows} == {-0.1 - 0.2}
 
 
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_writes_the_same_long_csv():
-    rows = range(2 * markup.LARGEST_PLAIN_CSV)
-    frame = pl.DataFrame({"name": [f"={row}a" for row in rows], "value": [row / 7 for row in rows]})
-    expected = markup.csv(frame)
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=lambda: sender.send(markup.csv(frame) == expected))
-    child.start()
-    try:
-        assert receiver.poll(30)
-        assert receiver.recv()
-    finally:
-        child.kill()
+def test_a_forked_child_is_told_to_spawn(monkeypatch):
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    with pytest.raises(InputError, match="spawn"):
+        markup.csv(pl.DataFrame({"a": [1]}))
 
 
 def test_a_carriage_return_cannot_start_a_new_csv_row():

@@ -66,6 +66,8 @@ class Roc(Presentable):
     curve : polars.DataFrame
         For each `level`, the `sensitivity` and `specificity` when a score of `threshold`, or
         one further toward that level, counts as positive.
+    rule : Rule or None
+        The rule that makes the predictions, if they come from one.
     levels : tuple
         The levels, from low to high.
     ordered : bool
@@ -88,6 +90,7 @@ class Roc(Presentable):
     auc: float | None
     auc_interval: tuple[float, float] | None
     auc_std_error: float | None
+    rule: Rule | None
     levels: tuple[Any, ...]
     ordered: bool
     basis: str
@@ -191,6 +194,7 @@ def diagnose(
         auc=overall.estimate if overall else None,
         auc_interval=None if math.isnan(lower) else (lower, upper),
         auc_std_error=overall.std_error if overall and not fitted_scores else None,
+        rule=rule,
         levels=levels,
         ordered=ordered,
         basis=basis,

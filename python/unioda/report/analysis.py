@@ -6,7 +6,7 @@ from unioda.analyses.analysis import Analysis
 from unioda.classify.performance import Performance
 from unioda.report import cells, methods
 from unioda.report import classification as parts
-from unioda.report.blocks import Block, Heading, Paragraph, Table, details, notes, summary
+from unioda.report.blocks import Block, Finding, Heading, Paragraph, Table, details, notes, summary
 from unioda.resample.results import Significance
 
 FITTED_ATTRIBUTE = (
@@ -17,10 +17,9 @@ CHANCE = "ESS by chance is what the same search finds, on average, in shuffled o
 
 
 def rows_used(result: Analysis) -> str:
-    dropped = cells.counted(result.dropped, "row") if result.dropped else "no rows"
-    cause = " for missing values" if result.dropped else ""
-    levels = cells.counted(len(result.training.levels), "level")
-    return f"{cells.counted(result.n, 'case')}, {levels}, {dropped} dropped{cause}."
+    used = [cells.counted(result.n, "case"), cells.counted(len(result.training.levels), "level")]
+    used += ["no cases dropped"] * (not result.dropped)
+    return " ".join([f"{', '.join(used)}.", *parts.losses(result.dropped, result.provenance)])
 
 
 def test_result(test: Significance | None) -> str:
@@ -53,7 +52,7 @@ def accuracy_note(result: Analysis) -> str:
 
 def all_notes(result: Analysis) -> list[str]:
     held_out = [f"Held-out {note}" for note in result.validation.notes] if result.validation else []
-    return [*result.notes, *held_out]
+    return [*result.notes, *held_out, *parts.tied_cuts(result.rule)]
 
 
 def confusion_tables(result: Analysis) -> list[Block]:
@@ -124,7 +123,7 @@ def _(result: Analysis) -> list[Block]:
         _accuracy(result),
         Paragraph(" ".join(test)),
         *notes([*all_notes(result), *parts.never_predicted(result.rule), *hint]),
-        *([Paragraph(" ".join(strength))] if strength else []),
+        *([Finding(" ".join(strength))] if strength else []),
     ]
 
 

@@ -86,6 +86,10 @@ def unbroken(text: str) -> str:
     return text.replace(" ", NO_BREAK)
 
 
+def limits(lower: float, upper: float, show: Format) -> str:
+    return unbroken(f"{cell(lower, show)} to {cell(upper, show)}")
+
+
 def points(value: float) -> str:
     """ESS, and differences in it."""
     return f"{value:z.2f}"

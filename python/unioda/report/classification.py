@@ -1,6 +1,7 @@
 """Layouts of rules, their performance and their bootstraps."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
@@ -10,12 +11,13 @@ import polars as pl
 from unioda.arrays import Floats
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.rule import Rule
+from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.report import cells
 from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, details, notes, summary
 from unioda.resample.results import Bootstrap, Interval, Novometric
 
 AT_A_CUT = "A value equal to a cut goes to the lower segment."
-WEIGHTED = "Counts are sums of weights."
+WEIGHTED = "Counts are of cases, and percentages are weighted."
 SCALE = "ESS is mean sensitivity, scaled so that guessing scores 0 and perfection 100."
 REVERSED = (
     "ESS is below zero, so the scale looks reversed. "
@@ -47,9 +49,16 @@ def floats(values: Any) -> pl.Series:
     return pl.Series(list(values), dtype=pl.Float64)
 
 
-def segments(rule: Rule) -> list[str]:
-    """The range of each segment in words, lowest first."""
-    cuts = rule.printed_cutpoints
+def decimals(*rules: Rule) -> int:
+    """The most decimals that any of these rules' cuts is printed with."""
+    cuts = [cut for rule in rules for cut in rule.printed_cutpoints if "e" not in cut]
+    return max((len(cut.partition(".")[2]) for cut in cuts), default=0)
+
+
+def segments(rule: Rule, places: int = 0) -> list[str]:
+    """The range of each segment in words, lowest first, with at least `places` decimals."""
+    places = max(places, decimals(rule))
+    cuts = [cut if "e" in cut else f"{Decimal(cut):.{places}f}" for cut in rule.printed_cutpoints]
     if not cuts:
         return ["any value"]
     if rule.scale:
@@ -86,8 +95,25 @@ def reversed_hint(ess: float | None) -> list[str]:
     return [REVERSED] if ess is not None and ess < 0 else []
 
 
-def dropped_rows(dropped: int) -> list[str]:
-    return [f"{cells.counted(dropped, 'row')} dropped for missing values."] if dropped else []
+def losses(dropped: int, provenance: Provenance | None = None) -> list[str]:
+    """Sentences on the cases that took no part."""
+    provenance, sentences = provenance or NO_PROVENANCE, []
+    if dropped:
+        by_variable = [f"{cases:,} for {name}" for name, cases in provenance.dropped_by.items()]
+        detail = f": {cells.listed(by_variable)}" if by_variable else ""
+        sentences.append(f"{cells.counted(dropped, 'case')} dropped for missing values{detail}.")
+    if provenance.zero_weight:
+        sentences.append(f"{cells.counted(provenance.zero_weight, 'case')} with weight 0 left out.")
+    return sentences
+
+
+def tied_cuts(rule: Rule) -> list[str]:
+    sentences = [
+        f"the cut at {cut} ties with {cells.listed([f'{place:.12g}' for place in places], 3)}"
+        for cut, places in zip(rule.printed_cutpoints, rule.ties, strict=False)
+        if places
+    ]
+    return [f"Other cuts do equally well: {cells.listed(sentences, 3)}."] if sentences else []
 
 
 def hit(correct: float, total: float) -> str:
@@ -95,7 +121,8 @@ def hit(correct: float, total: float) -> str:
 
 
 def hits(performance: Performance) -> list[str]:
-    return list(map(hit, performance.correct.tolist(), performance.totals.tolist()))
+    cases = performance.unweighted
+    return list(map(hit, cases.correct.tolist(), cases.totals.tolist()))
 
 
 def sensitivity_table(training: Performance, held_out: Validation | None) -> Table:
@@ -109,6 +136,7 @@ def sensitivity_table(training: Performance, held_out: Validation | None) -> Tab
             "sensitivity": floats(training.sensitivity),
             "predictive_value": floats(training.predictive_value),
             "validated_sensitivity": floats(validated),
+            "cases": training.unweighted.totals,
         }
     )
     group = "Training" if held_out else ""
@@ -148,6 +176,21 @@ def accuracy_table(
     return Table("accuracy", "Overall accuracy", frame, columns, note)
 
 
+def row_shares(performance: Performance) -> Floats:
+    """Each cell as a percentage of its actual level."""
+    totals = np.where(performance.totals > 0, performance.totals, np.nan)
+    shares: Floats = 100 * (performance.confusion / totals[:, None])
+    return shares
+
+
+def _with_shares(performance: Performance) -> list[list[str]]:
+    def cell(cases: float, share: float) -> str:
+        return f"{cells.count(cases)} ({cells.cell(share, cells.percent)})"
+
+    columns = performance.unweighted.confusion.T.tolist(), row_shares(performance).T.tolist()
+    return [list(map(cell, cases, shares)) for cases, shares in zip(*columns, strict=True)]
+
+
 def confusion_table(
     performance: Performance, name: str = "confusion", title: str = "Confusion table"
 ) -> Table:
@@ -156,14 +199,18 @@ def confusion_table(
     predicted = {f"predicted {level!s}": table[:, index] for index, level in enumerate(levels)}
     frame = pl.DataFrame({"actual": labels(levels)} | predicted)
     columns = [Column("Actual", levels, cells.label)]
+    cases, weighted = performance.unweighted.confusion, performance.cases is not None
     if len(levels) <= LARGEST_REPORTED_CONFUSION:
-        pairs = zip(headers, table.T.tolist(), strict=True)
-        columns += [Column(header, cases, cells.count, "Predicted") for header, cases in pairs]
+        shown = _with_shares(performance) if weighted else cases.T.tolist()
+        pairs = zip(headers, shown, strict=True)
+        columns += [Column(header, values, cells.count, "Predicted") for header, values in pairs]
     else:
-        usual = [levels[np.argmax(row)] if row.any() else None for row in table]
+        usual = [levels[np.argmax(row)] if row.any() else None for row in cases]
         columns.append(Column("Most often predicted as", usual, cells.label))
-        columns.append(Column("Cases", table.max(axis=1).tolist(), cells.count))
-    remarks = [] if performance.cases is None else [WEIGHTED]
+        columns.append(Column("Cases", cases.max(axis=1).tolist(), cells.count))
+    remarks = []
+    if weighted and len(levels) <= LARGEST_REPORTED_CONFUSION:
+        remarks.append("Cases, with their weighted percentage of the actual level.")
     if isinstance(performance, Validation) and performance.repeats > 1:
         remarks.append(f"Counts are averages over {performance.repeats} repeats.")
     return Table(name, title, frame, columns, " ".join(remarks))
@@ -181,7 +228,7 @@ def _(rule: Rule) -> list[Block]:
     if rule.ess is not None:
         blocks.append(Paragraph(f"ESS on the training rows is {cells.points(rule.ess)}."))
     return blocks + notes(
-        [*dropped_rows(rule.dropped), *never_predicted(rule), *reversed_hint(rule.ess)]
+        [*losses(rule.dropped), *tied_cuts(rule), *never_predicted(rule), *reversed_hint(rule.ess)]
     )
 
 
@@ -198,7 +245,7 @@ def _(performance: Performance) -> list[Block]:
         *([confusion_table(performance)] if small else []),
         sensitivity_table(performance, None),
         accuracy_table({"value": ("", "Value", figures)}, strength + SCALE),
-        *notes([*dropped_rows(performance.dropped), *performance.notes]),
+        *notes([*losses(performance.dropped, performance.provenance), *performance.notes]),
     ]
 
 

@@ -7,5 +7,6 @@ from unioda.report import regression as regression
 from unioda.report import regression_charts as regression_charts
 from unioda.report import regression_checks as regression_checks
 from unioda.report import robust as robust
+from unioda.report import roc as roc
 from unioda.report import rule_charts as rule_charts
 from unioda.report import selection as selection

@@ -1,14 +1,12 @@
 """Blocks as Markdown, and frames as CSV."""
 
-import csv as stdlib_csv
 import re
-from collections.abc import Iterable, Sequence
-from types import SimpleNamespace
+from collections.abc import Sequence
 
 import polars as pl
 
 from unioda.data.columns import is_text
-from unioda.data.files import is_forked
+from unioda.forking import check_not_forked
 from unioda.report.blocks import Block, Heading, Paragraph, Table
 from unioda.report.cells import harmless
 
@@ -19,8 +17,6 @@ MARKDOWN_OPENERS = re.compile(r"^(\d*)([-+=.)])(?=[-=\s]|$)")
 # What a spreadsheet would run as a formula, unless it is a plain number.
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 PLAIN_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
-LARGEST_PLAIN_CSV = 10_000
-"""Rows. Polars writes long frames much faster, but its writer hangs in a forked process."""
 
 
 def markdown(blocks: Sequence[Block]) -> str:
@@ -54,19 +50,11 @@ def _markdown_table(table: Table) -> str:
 
 def csv(frame: pl.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    header, columns = _csv_lines([map(_disarmed, frame.columns)]), list(map(_as_text, frame))
-    if frame.height > LARGEST_PLAIN_CSV and not is_forked():
-        return header + pl.DataFrame(columns).write_csv(include_header=False)
-    # Polars spells the values, so that they are the same whichever writer is used.
-    texts = (column.cast(pl.String).to_list() for column in columns)
-    return header + _csv_lines(zip(*texts, strict=True))
-
-
-def _csv_lines(rows: Iterable[Iterable[str | None]]) -> str:
-    # The writer quotes a carriage return only if its own line ending has one.
-    lines: list[str] = []
-    stdlib_csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(rows)
-    return "".join(f"{line[:-2]}\n" for line in lines)
+    check_not_forked("write CSV")
+    # As a row of its own, the header may repeat a name that disarming has made of another.
+    header = pl.DataFrame([list(map(_disarmed, frame.columns))], orient="row")
+    parts = header, pl.DataFrame(list(map(_as_text, frame)))
+    return "".join(part.write_csv(include_header=False) for part in parts)
 
 
 def _disarmed(text: str) -> str:

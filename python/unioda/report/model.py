@@ -11,7 +11,17 @@ from unioda.classify.rule import Rule
 from unioda.data.formula import INTERCEPT
 from unioda.report import analysis, cells, methods, regression
 from unioda.report import classification as parts
-from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, details, notes, summary
+from unioda.report.blocks import (
+    Block,
+    Column,
+    Finding,
+    Heading,
+    Paragraph,
+    Table,
+    details,
+    notes,
+    summary,
+)
 
 MOST_TERMS = 30
 MEASURES = ("ess", "ends", "accuracy", "mae", "kappa")
@@ -38,12 +48,12 @@ def _by_level(rule: Rule, values: Any) -> list[Any]:
 
 
 def _cuts(model: Model) -> Table:
-    levels = model.rule.levels
+    levels, places = model.rule.levels, parts.decimals(model.standard.rule, model.rule)
     values, columns = {"level": parts.labels(levels)}, [Column("Level", levels, cells.label)]
     for name, rule in ("standard", model.standard.rule), ("optimised", model.rule):
         values[f"{name}_above"] = parts.floats(_by_level(rule, [None, *rule.cutpoints]))
         values[f"{name}_up_to"] = parts.floats(_by_level(rule, [*rule.cutpoints, None]))
-        ranges = [text or "never" for text in _by_level(rule, parts.segments(rule))]
+        ranges = [text or "never" for text in _by_level(rule, parts.segments(rule, places))]
         columns.append(Column(name.title(), ranges, cells.label))
     title = "Scores that predict each level"
     return Table("cuts", title, pl.DataFrame(values), columns, parts.AT_A_CUT)
@@ -51,7 +61,8 @@ def _cuts(model: Model) -> Table:
 
 def _pooled_ends(performance: Performance) -> str:
     at_end = np.isin(performance.levels, performance.end_levels)
-    return parts.hit(performance.correct[at_end].sum(), performance.totals[at_end].sum())
+    cases = performance.unweighted
+    return parts.hit(cases.correct[at_end].sum(), cases.totals[at_end].sum())
 
 
 def _sensitivity(model: Model) -> Table:
@@ -70,6 +81,7 @@ def _sensitivity(model: Model) -> Table:
         ]
         if held_out:
             columns.append(Column("Held out", [*validated, held_out.ends], cells.percent, group))
+    values["cases"] = parts.floats(model.training.unweighted.totals)
     each_side = len(model.training.end_levels) // 2
     note = f"Ends pools the {each_side} lowest and {each_side} highest levels."
     if each_side == 1:
@@ -131,7 +143,7 @@ def _(model: Model) -> list[Block]:
         _accuracy(model),
         Paragraph(test),
         *notes([*regression.cautions(model.regression), *analysis.all_notes(model)]),
-        Paragraph(verdict(model)),
+        Finding(verdict(model)),
     ]
 
 

@@ -12,6 +12,7 @@ from unioda.classify.performance import Performance, Validation
 from unioda.classify.rule import Rule
 from unioda.report import cells, drawing
 from unioda.report.blocks import Chart, charts
+from unioda.report.classification import row_shares
 from unioda.report.drawing import BLUE, GREY, INK, ORANGE, SKY
 from unioda.resample.results import Bootstrap, Significance
 
@@ -93,8 +94,7 @@ def _sensitivity(sides: list[Side], outcome: str, ax: "Axes") -> None:
 
 
 def _confusion(performance: Performance, ax: "Axes") -> None:
-    table, levels = performance.confusion, performance.levels
-    shares = 100 * table / np.where(performance.totals > 0, performance.totals, np.nan)[:, None]
+    levels, shares = performance.levels, row_shares(performance)
     image = ax.imshow(shares, cmap="Blues", vmin=0, aspect="auto")
     if len(levels) <= LARGEST_ANNOTATED_CONFUSION:
         for (row, column), cases in np.ndenumerate(performance.unweighted.confusion):

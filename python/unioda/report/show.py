@@ -45,8 +45,12 @@ def table(result: object, name: str | None, format: str | None) -> pl.DataFrame 
 
 
 def _find_table(result: object, name: str | None) -> Table:
-    blocks = [*summary(result), *details(result)]
-    tables = {block.name: block for block in blocks if isinstance(block, Table)}
+    tables: dict[str, Table] = {}
+    # The details can take longer to work out, so they are left alone if the summary will do.
+    for layout in summary, details:
+        tables |= {block.name: block for block in layout(result) if isinstance(block, Table)}
+        if name in tables or (name is None and any(one.main for one in tables.values())):
+            break
     if not tables:
         raise InputError(f"A {type(result).__name__} has no tables. Use to_dict() instead.")
     if name is None:
