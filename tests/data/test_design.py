@@ -200,3 +200,18 @@ def test_a_word_declared_missing_frees_the_numbers():
 def test_a_damaged_spec_is_refused(table, damage):
     with pytest.raises(InputError, match="damaged"):
         Spec.from_dict(build_design("y ~ g", table).spec.to_dict() | damage)
+
+
+def test_a_dropped_row_keeps_its_place_in_the_sampling_design():
+    data = {
+        "y": [1, 2, 3, None, 5, 6, 7],
+        "x": [1, 3, 2, 4, 5, 7, 6],
+        "site": ["a", "a", "b", "c", None, "b", "d"],
+        "w": [1, 1, 1, 1, 1, 1, 0],
+        "name": [*"pqrstu", None],
+    }
+    design = build_design("y ~ .", data, Sampling(weights="w", clusters="site"), id="name")
+    assert design.spec.columns == ("Intercept", "x")
+    assert design.provenance.dropped_by == {"y": 1, "site": 1}
+    assert design.units.left_out.clusters.to_list() == ["c", "d"]
+    assert design.take(np.array([3, 0])).ids.to_list() == ["u", "p"]

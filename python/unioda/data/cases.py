@@ -15,6 +15,7 @@ from unioda.data.columns import (
     check_codes_can_match,
     check_finite,
     keep,
+    plain,
     present,
 )
 from unioda.data.labels import value_labels
@@ -79,10 +80,8 @@ def complete_cases(
     amounts = [values for values in (weight, count) if values is not None]
     clusters = _groups(sampling.clusters, frame, length, missing, "clusters")
     strata = _groups(sampling.strata, frame, length, missing, "strata")
-    variables, series = (
-        series,
-        [*series, *(labels for labels in (clusters, strata) if labels is not None)],
-    )
+    groups = [labels for labels in (clusters, strata) if labels is not None]
+    variables, series = series, [*series, *groups]
     masks = [present(one) for one in series]
     complete = all_of([*masks, *(~np.isnan(values) for values in amounts)])
     counted = all_of(values != 0 for values in amounts)
@@ -111,8 +110,29 @@ def complete_cases(
         None if count is None else count[chosen].astype(np.int64),
         None if clusters is None else keep(clusters, rows),
         None if strata is None else keep(strata, rows),
+        None if used is None or not groups else _left_out(~used, count, clusters, strata),
     )
     return Cases(rows, units, provenance, codebook)
+
+
+def _left_out(
+    unused: Flags, count: Floats | None, clusters: pl.Series | None, strata: pl.Series | None
+) -> Units | None:
+    """The unused rows that have cases, and whose cluster and stratum are known."""
+    known = (present(labels) for labels in (clusters, strata) if labels is not None)
+    mask = all_of([unused, None if count is None else count != 0, *known])
+    rows = np.arange(len(unused)) if mask is None else np.flatnonzero(mask)
+    counts = None if count is None else np.nan_to_num(count, nan=1).astype(np.int64)
+    return Units(None, counts, clusters, strata).take(rows) if len(rows) else None
+
+
+def row_ids(given: Any, frame: pl.DataFrame, rows: Ints | None) -> pl.Series | None:
+    """The user's own names for the rows in use, from a column's name or an array."""
+    return (
+        None
+        if given is None
+        else keep(_option_column(given, frame, frame.height, None, "id"), rows)
+    )
 
 
 def _losses(
@@ -166,7 +186,7 @@ def _option_column(
     elif frame is None:
         raise InputError(f"{option}={given!r} names a column, so it needs data= as well.")
     else:
-        series = apply_missing(column(frame, given), amount_codes(missing))
+        series = plain(apply_missing(column(frame, given), amount_codes(missing)))
     if len(series) != length:
         raise InputError(
             f"There are {len(series):,} {option} for {length:,} rows. The lengths must be equal."

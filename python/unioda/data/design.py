@@ -9,7 +9,14 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
-from unioda.data.cases import Cases, amount_codes, check_source, complete_cases
+from unioda.data.cases import (
+    Cases,
+    amount_codes,
+    check_source,
+    complete_cases,
+    named_columns,
+    row_ids,
+)
 from unioda.data.columns import (
     Label,
     Missing,
@@ -61,6 +68,10 @@ class Design:
     codes: Values = field(repr=False)
     """For each categorical factor, each row's level."""
     provenance: Provenance = NO_PROVENANCE
+    sampling: Sampling = SIMPLE_RANDOM
+    """The options from which `units` came."""
+    ids: pl.Series | None = None
+    """The user's own name for each row."""
 
     @property
     def weights(self) -> Floats | None:
@@ -101,7 +112,8 @@ class Design:
         return replace(
             self,
             x=self.x.T.take(index, axis=1).T,
-            response=self.response.gather(index),
+            response=keep(self.response, index),
+            ids=None if self.ids is None else keep(self.ids, index),
             units=self.units.take(index),
             kept=self.rows[index],
             codes={name: codes[index] for name, codes in self.codes.items()},
@@ -129,15 +141,24 @@ class Design:
 
 
 def build_design(
-    formula: str, data: Data, sampling: Sampling = SIMPLE_RANDOM, *, missing: Missing = None
+    formula: str,
+    data: Data,
+    sampling: Sampling = SIMPLE_RANDOM,
+    *,
+    missing: Missing = None,
+    id: Any = None,
+    wide: bool = False,
 ) -> Design:
-    """Learns the columns from the rows that are complete, and builds them."""
+    """Learns the columns from the rows that are complete, and builds them.
+
+    `id` names the rows. A `wide` design, from which terms will be chosen, may outnumber its rows.
+    """
     parsed = parse_formula(formula)
-    extras = sampling.columns
+    extras = [*sampling.columns, *named_columns(id)]
     named = parsed.variables
     wanted = None if named is None else [*named, *extras, *missing_columns(missing)]
     frame = as_frame(data, wanted, missing=missing)
-    check_aligned(data, *sampling.arrays.values())
+    check_aligned(data, id, *sampling.arrays.values())
     check_source(frame, sampling, missing)
     codebook = codebook_of(frame)
     plan = _Plan(parsed, frame.columns, missing, extras, codebook)
@@ -163,12 +184,13 @@ def build_design(
             values[name] = factors[name].values(columns, cases.rows)
     spec = plan.spec(factors.__getitem__)
     design_rows = frame.height if cases.rows is None else len(cases.rows)
-    counts = cases.units.counts
-    _check_size(spec, design_rows, design_rows if counts is None else counts.sum())
+    cases_total = design_rows if cases.units.counts is None else int(cases.units.counts.sum())
+    _check_size(spec, design_rows, math.inf if wide else cases_total)
     cases.units.check_clusters()
     design = _assemble(spec, columns, cases, values)
     notes = (*design.provenance.notes, *plan.notes)
-    return replace(design, provenance=replace(design.provenance, notes=notes))
+    provenance, ids = replace(design.provenance, notes=notes), row_ids(id, frame, cases.rows)
+    return replace(design, provenance=provenance, sampling=sampling, ids=ids)
 
 
 def design_from_spec(
@@ -227,7 +249,7 @@ def learn_spec(
     plan.learn(chunks())
     for columns, cases in chunks() if seen else ():
         for name, earlier in seen.items():
-            new = labels(plan.expressions[name], columns, cases.rows).unique()
+            new = dates_as_text(labels(plan.expressions[name], columns, cases.rows)).unique()
             seen[name] = merged = new if earlier is None else earlier.append(new).unique()
             _check_categories(name, len(merged))
 
@@ -362,7 +384,7 @@ def _check_categories(name: str, count: int) -> None:
         )
 
 
-def _check_size(spec: Spec, rows: int, cases: int) -> None:
+def _check_size(spec: Spec, rows: int, cases: float) -> None:
     width = len(spec.columns)
     if width > cases:
         widest = max(spec.terms, key=lambda term: term.width)

@@ -38,6 +38,15 @@ class Sampling:
         """The options that were given as arrays, which cannot follow to other data."""
         return {option: value for option, value in self.given.items() if not isinstance(value, str)}
 
+    def for_holdout(self) -> Self:
+        """The same design for hold-out data, which must have the columns that it names."""
+        for option in self.arrays:
+            raise InputError(
+                f"{option} is an array, so the hold-out rows would have none. Put it in a column "
+                f"of both sets of data, and give that column's name in {option}=."
+            )
+        return self
+
 
 SIMPLE_RANDOM = Sampling()
 
@@ -51,6 +60,8 @@ class Units:
     clusters: pl.Series | None = None
     """The user's own labels, which may repeat across strata."""
     strata: pl.Series | None = None
+    left_out: "Units | None" = None
+    """The clusters and strata of rows that were dropped, which still belong to the design."""
 
     @property
     def masses(self) -> Floats | None:
@@ -106,4 +117,6 @@ class Units:
             return None if values[0] is None else join(values)
 
         weights, counts = (joined(name, np.concatenate) for name in ("weights", "counts"))
-        return cls(weights, counts, joined("clusters", pl.concat), joined("strata", pl.concat))
+        clusters, strata = (joined(name, pl.concat) for name in ("clusters", "strata"))
+        left_out = [part.left_out for part in parts if part.left_out is not None]
+        return cls(weights, counts, clusters, strata, Units.stack(left_out) if left_out else None)
