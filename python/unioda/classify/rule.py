@@ -1,95 +1,199 @@
 """A rule that turns scores or categories into levels."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self, overload
 
 import numpy as np
 import polars as pl
 
 from unioda import _core
 from unioda.arrays import Codes, Floats, Ints
+from unioda.classify.predictor import Predictor, check_unseen
 from unioda.data.columns import (
     Label,
     apply_missing,
     as_floats,
-    categories,
     check_finite,
+    match,
     positions,
 )
-from unioda.data.frames import as_series
+from unioda.data.frames import as_column
 from unioda.data.levels import Outcome
 from unioda.errors import InputError, nearest
-from unioda.presentable import Presentable
+from unioda.interface import public
+from unioda.symbolic import Symbol, category, cut, lookup, number
 
 UNSEEN = -2
 """In place of a category's number; -1 stands for a missing value."""
 
 
 @dataclass(frozen=True, repr=False)
-class Rule(Presentable):
+class Rule(Predictor):
     """Cuts and the class of each segment, or the class of each category.
 
     A score equal to a cut goes to the lower segment.
+
+    Attributes
+    ----------
+    attribute : str
+        The name of the column that `to_sql` and `to_polars` read. See `for_column`.
+    levels : tuple
+        All levels of the outcome, whether or not the rule predicts them.
+    cutpoints : tuple of float
+        The cuts, from the lowest. `printed_cutpoints` has them as short text.
+    ties : tuple of tuple of float
+        For each cut, other places for it that do equally well.
+    classes : tuple
+        The level that each segment predicts, lowest segment first.
+    mapping : dict or None
+        For a categorical attribute, the level that each category predicts.
+    scale : tuple
+        The categories of an ordered text attribute, which count as 1, 2, 3 and so on.
+    missing : tuple
+        The attribute's codes for no answer.
+    ess : float or None
+        On the training rows.
+    dropped : int
+        Training cases left out for a missing value.
+
+    Examples
+    --------
+    >>> rule = unioda.cutpoints([1, 2, 3, 4], ["no", "no", "yes", "yes"], levels=["no", "yes"])
+    >>> rule.cutpoints, rule.classes
+    ((2.5,), ('no', 'yes'))
     """
 
     outcome: Outcome = field(compare=False)
     """The levels and their type, without rows."""
     cutpoints: tuple[float, ...] = ()
     classes: tuple[Any, ...] = ()
-    """The level that each segment predicts, lowest segment first."""
     mapping: dict[Any, Any] | None = None
     gaps: tuple[tuple[float, float], ...] = field(default=(), compare=False)
     """The training scores just below and above each cut."""
     margin: float = 0.0
     """A fitted value above a cut by no more than this differs from it by rounding alone."""
     scale: tuple[Label, ...] = ()
-    """The categories of an ordered text attribute, which count as 1, 2, 3 and so on."""
     missing: tuple[Label, ...] = ()
-    """The attribute's codes for no answer."""
     ess: float | None = field(default=None, compare=False)
-    """On the training rows."""
     dropped: int = field(default=0, compare=False)
-    """Training rows left out for a missing value."""
     ties: tuple[tuple[float, ...], ...] = field(default=(), compare=False)
-    """For each cut, other places for it that do equally well."""
+    attribute: str = field(default="scores", compare=False)
+    scale_codes: tuple[Label, ...] = ()
+    """If the categories of `scale` or `mapping` are value labels, the code of each."""
+    printed: tuple[str, ...] = field(default=(), compare=False)
+    """The `printed_cutpoints` of a loaded rule, which lacks the training scores behind them."""
 
     @property
     def levels(self) -> tuple[Label, ...]:
-        """All levels of the outcome, whether or not the rule predicts them."""
         return self.outcome.levels
 
     @property
-    def printed_cutpoints(self) -> tuple[str, ...]:
-        """The cuts with as few digits as classify every training row like the exact cuts."""
-        gaps = self.gaps or [(cut, cut) for cut in self.cutpoints]
-        return tuple(map(_shortest, self.cutpoints, gaps))
+    def _outcome(self) -> Outcome:
+        return self.outcome
 
-    def predict(self, scores: Any) -> pl.Series:
-        """The level of each score or category, and null where it is missing."""
-        series = apply_missing(
-            as_series(scores, getattr(scores, "name", "") or "scores"), self.missing
-        )
+    @property
+    def printed_cutpoints(self) -> tuple[str, ...]:
+        """The cuts with as few decimals as classify every training row like the exact cuts."""
+        gaps = self.gaps or [(place, place) for place in self.cutpoints]
+        return self.printed or _in_equal_decimals(self.cutpoints, gaps)
+
+    @public
+    def for_column(self, name: str) -> Self:
+        """The same rule, for export to a table that has its scores under another name.
+
+        Parameters
+        ----------
+        name : str
+            The column that `to_sql` and `to_polars` are to read.
+
+        Returns
+        -------
+        Rule
+
+        Examples
+        --------
+        >>> rule = unioda.cutpoints([1, 2, 3, 4], [0, 0, 1, 1])
+        >>> '"risk"' in rule.for_column("risk").to_sql("duckdb")
+        True
+        """
+        if not isinstance(name, str):
+            raise InputError(f"A column's name is text, not {name!r}.")
+        return replace(self, attribute=name)
+
+    @overload
+    def predict(self, scores: float | str | None, *, unseen: str = "error") -> Label | None: ...  # type: ignore[overload-overlap]
+    @overload
+    def predict(self, scores: Iterable[Any], *, unseen: str = "error") -> pl.Series: ...
+    @public
+    def predict(self, scores: Any, *, unseen: str = "error") -> Any:
+        """The level of each score or category, and null where it is missing.
+
+        Parameters
+        ----------
+        scores : array or scalar
+            Values of the attribute.
+        unseen : str
+            For a category that the rule has not seen, or an infinite score: "error" or "null".
+
+        Returns
+        -------
+        polars.Series or scalar
+            Levels in the outcome's own labels. One value gives one plain level, or None.
+
+        Examples
+        --------
+        >>> rule = unioda.cutpoints([1, 2, 3, 4], [0, 0, 1, 1])
+        >>> rule.predict([0.5, None, 7]).to_list(), rule.predict(7)
+        ([0, None, 1], 1)
+        """
+        lenient = check_unseen(unseen)
+        if isinstance(scores, str) or not isinstance(scores, Iterable):
+            return self.predict([scores], unseen=unseen).item()
+        if (
+            _has_one_value(scores)
+            and (one := self._predict_one({self.attribute: next(iter(scores))})) is not None
+        ):
+            return one
+        name = getattr(scores, "name", None)
+        series = as_column(scores, name if name and isinstance(name, str) else self.attribute)
+        series = apply_missing(series, self.missing)
+        if lenient and series.dtype.is_float():
+            series = series.set(series.is_infinite().fill_null(False), None)
         codes = self.codes(series)
-        if (codes == UNSEEN).any():
+        if not lenient and (codes == UNSEEN).any():
             value, known = series[int((codes == UNSEEN).argmax())], self.mapping or self.scale
             raise InputError(
                 f"{series.name!r} has the category {value!r}, which the rule has not seen. "
-                + nearest(value, known)
+                f'Pass unseen="null" for a missing answer. {nearest(value, known)}'
             )
         return self.outcome.decode(codes)
 
     def codes(self, series: pl.Series) -> Ints:
         """Each row's level as a position in `levels`; -1 if missing, `UNSEEN` if unknown."""
-        if self.mapping is not None:
-            numbers = category_numbers(series, list(self.mapping))
-            classes = np.array(positions(list(self.mapping.values()), self.levels))
-            return np.where(numbers < 0, numbers, classes[np.maximum(numbers, 0)])
-        if self.scale:
-            numbers = category_numbers(series, self.scale)
-            return np.where(numbers < 0, numbers, self.classify(numbers.astype(np.float64) + 1))
+        if self.mapping is not None or self.scale:
+            known, classes = self._categories()
+            numbers = category_numbers(series, known, self.scale_codes)
+            return np.where(numbers < 0, numbers, np.array(classes)[np.maximum(numbers, 0)])
         scores = as_scores(series)
         return np.where(np.isnan(scores), np.int64(-1), self.classify(scores))
+
+    def symbolic(self, score: Symbol | None = None) -> Symbol:
+        """What `codes` gives, for the attribute's column or for a score that is computed."""
+        if self.mapping is not None or self.scale:
+            known, classes = self._categories()
+            return lookup(category(self.attribute, known, self.scale_codes), classes)
+        score = number(self.attribute, self.missing) if score is None else score
+        tops = [place + self.margin for place in self.cutpoints]
+        return cut(score, tops, positions(self.classes, self.levels))
+
+    def _categories(self) -> tuple[Sequence[Label], Sequence[Any]]:
+        """The categories that it knows, and the position of each one's level."""
+        if self.mapping is not None:
+            return list(self.mapping), positions(list(self.mapping.values()), self.levels)
+        return self.scale, self.classify(np.arange(1.0, len(self.scale) + 1)).tolist()
 
     def classify(self, scores: Floats) -> Codes:
         """The same for scores that are all present."""
@@ -100,6 +204,7 @@ class Rule(Presentable):
 
     def to_dict(self) -> dict[str, Any]:
         return {
+            "attribute": self.attribute,
             "levels": list(self.levels),
             "cutpoints": list(self.cutpoints),
             "ties": [list(places) for places in self.ties],
@@ -131,17 +236,40 @@ def as_scores(series: pl.Series, rows: Ints | None = None) -> Floats:
     return scores
 
 
-def category_numbers(series: pl.Series, known: Any) -> Ints:
+def category_numbers(series: pl.Series, known: Any, codes: Sequence[Label] = ()) -> Ints:
     """Each row's position among the known categories; -1 if missing, `UNSEEN` if unknown."""
-    found, index = categories(series)
-    places = [UNSEEN if place is None else place for place in positions(found, known)]
+    _, index, found = match(series, known, codes)
+    places = [UNSEEN if place is None else place for place in found]
     numbers: Ints = np.array([*places, -1], np.int64)[index]
     return numbers
 
 
-def _shortest(cut: float, gap: tuple[float, float]) -> str:
+def _has_one_value(values: Any) -> bool:
+    if type(values) in (list, tuple):
+        return len(values) == 1
+    return type(values) in (np.ndarray, pl.Series) and values.shape == (1,)
+
+
+def _in_equal_decimals(
+    cuts: Sequence[float], gaps: Sequence[tuple[float, float]]
+) -> tuple[str, ...]:
+    """A cut is exact, or else it stays in its gap and the largest has four significant digits."""
+    largest = max(map(abs, cuts), default=0) or 1.0
+    least = max(0, 3 - math.floor(math.log10(largest)))
+    for decimals in range(least + 8 if 1e-4 <= largest < 1e15 else 0):
+        texts = tuple(f"{place:z.{decimals}f}" for place in cuts)
+        if all(
+            float(text) == place or (decimals >= least and low < float(text) < high)
+            for text, place, (low, high) in zip(texts, cuts, gaps, strict=True)
+        ):
+            return texts
+    return tuple(map(shortest, cuts, gaps))
+
+
+def shortest(place: float, gap: tuple[float, float]) -> str:
+    """The shortest text, of at least four significant digits, that lies within a cut's gap."""
     for digits in range(4, 17):
-        text = f"{cut:.{digits}g}"
-        if gap[0] < float(text) < gap[1] or float(text) == cut:
+        text = f"{place:.{digits}g}"
+        if gap[0] < float(text) < gap[1] or float(text) == place:
             return text
-    return repr(cut)
+    return repr(place)

@@ -1,0 +1,187 @@
+"""What every result that predicts levels can do: score any data, export itself, and be saved."""
+
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from unioda.checks import check_choice
+from unioda.data.columns import as_floats
+from unioda.data.files.parquet import reading
+from unioda.data.frames import Data, check_columns, scan
+from unioda.data.levels import Outcome
+from unioda.data.series import is_pandas
+from unioda.errors import InputError
+from unioda.interface import public
+from unioda.presentable import Presentable
+from unioda.symbolic import Symbol, lookup
+from unioda.symbolic.frame import as_polars
+from unioda.symbolic.row import RowFunction
+from unioda.symbolic.sql import as_sql
+
+BATCH_ROWS = 1 << 17
+"""The rows of a lazy frame that are held at once."""
+
+
+class NotExportable(InputError):
+    """The prediction runs code of another library, so it cannot be written as an expression."""
+
+
+@functools.singledispatch
+def save_result(result: object, path: str | os.PathLike[str]) -> None:
+    """`unioda.export.saving` knows every result, and registers the real work here."""
+    raise NotImplementedError(type(result))
+
+
+class Predictor(Presentable):
+    """The base of `Rule` and `Analysis`. A subclass supplies the first two members."""
+
+    @property
+    def _outcome(self) -> Outcome:
+        raise NotImplementedError
+
+    def symbolic(self) -> Symbol:
+        """Each row's level as a position in the outcome's levels, and null where it has none."""
+        raise NotImplementedError
+
+    @public
+    def to_sql(self, dialect: str) -> str:
+        """One SQL expression that gives each row's level, as `predict(unseen="null")` does.
+
+        Parameters
+        ----------
+        dialect : str
+            "sqlite", "duckdb" or "postgres".
+
+        Returns
+        -------
+        str
+            An expression over the columns that were fitted, for a SELECT, a view or an UPDATE.
+
+        Examples
+        --------
+        >>> import sqlite3
+        >>> rule = unioda.cutpoints("age", "y", data={"age": [20, 30, 50, 60], "y": [0, 0, 1, 1]})
+        >>> query = f"SELECT {rule.to_sql('sqlite')} FROM (SELECT 45 AS age)"
+        >>> sqlite3.connect(":memory:").execute(query).fetchall()
+        [(1,)]
+        """
+        return as_sql(lookup(self.symbolic(), self._outcome.levels), dialect)
+
+    @public
+    def to_polars(self) -> pl.Expr:
+        """One polars expression that gives each row's level, as `predict(unseen="null")` does.
+
+        Returns
+        -------
+        polars.Expr
+            It has the outcome's name and type, and streams through a lazy frame of any size.
+
+        Examples
+        --------
+        >>> import polars as pl
+        >>> rule = unioda.cutpoints("age", "y", data={"age": [20, 30, 50, 60], "y": [0, 0, 1, 1]})
+        >>> pl.DataFrame({"age": [45, None]}).select(rule.to_polars())["y"].to_list()
+        [1, None]
+        """
+        places = range(len(self._outcome.levels))
+        labels = self._outcome.decode(places)
+        position = as_polars(self.symbolic(), _decoded)
+        level = position.replace_strict(places, labels, default=None, return_dtype=labels.dtype)
+        return level.alias(labels.name)
+
+    @public
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes JSON that `unioda.load` reads. It holds no rows of data.
+
+        Parameters
+        ----------
+        path : str or path
+            The file. An older one stays whole until the new one is complete.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> rule = unioda.cutpoints([1, 2, 3, 4], [0, 0, 1, 1])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     rule.save(f"{folder}/rule.json")
+        ...     unioda.load(f"{folder}/rule.json") == rule
+        True
+        """
+        save_result(self, path)
+
+    @functools.cached_property
+    def _shortcut(self) -> tuple[RowFunction, dict[int | None, pl.Series]] | None:
+        """The function for one row, and the answer for each position that it has given."""
+        try:
+            return RowFunction(self.symbolic()), {}
+        except NotExportable:
+            return None
+
+    def _predict_one(self, data: Any) -> pl.Series | None:
+        """The answer for data that is one row of plain values; None for anything else."""
+        if (row := _single_row(data)) is None or self._shortcut is None:
+            return None
+        function, answers = self._shortcut
+        found = function(row)
+        if found is NotImplemented:
+            return None
+        position: int | None = found
+        if position not in answers:
+            answers[position] = self._outcome.decode([-1 if position is None else position])
+        return answers[position].clone()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_shortcut"}
+
+
+def check_unseen(unseen: object) -> bool:
+    """Whether a row that cannot be scored gets null, and no error."""
+    return check_choice("unseen", unseen, ("error", "null")) == "null"
+
+
+def predict_in_batches(data: Data, columns: Sequence[str], predict: Any) -> pl.Series:
+    """`predict` of the data. A lazy frame or Parquet is read a part at a time."""
+    lazy = scan(data)
+    if lazy is None:
+        whole: pl.Series = predict(data)
+        return whole
+    parts, done = [], 0
+    for batch in _batches(lazy, columns):
+        try:
+            parts.append(predict(batch))
+        except InputError as error:
+            if not done:
+                raise
+            raise InputError(f"Counting from the row after row {done:,}: {error}") from error
+        done += batch.height
+    return pl.concat(parts or [predict(lazy.clear().collect())], rechunk=False)
+
+
+def _batches(lazy: pl.LazyFrame, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    with reading():
+        names = lazy.collect_schema().names()
+        check_columns(columns, names)
+        # A model without predictors still needs to know how many rows there are.
+        wanted = lazy.select(pl.selectors.by_name(columns or names[:1]))
+        yield from wanted.collect_batches(chunk_size=BATCH_ROWS)
+
+
+def _single_row(data: Any) -> Mapping[str, Any] | None:
+    if type(data) is dict:
+        first = next(iter(data.values()), None)
+        if type(first) is not list:
+            return data
+        if all(type(values) is list and len(values) == 1 for values in data.values()):
+            return {name: values[0] for name, values in data.items()}
+    elif type(data) is pl.DataFrame and data.height == 1:
+        return data.row(0, named=True)
+    elif is_pandas(data, "DataFrame") and len(data) == 1 and data.columns.is_unique:
+        return dict(zip(data.columns.tolist(), data.to_numpy(object)[0], strict=True))
+    return None
+
+
+def _decoded(series: pl.Series) -> pl.Series:
+    return pl.Series(series.name, as_floats(series), nan_to_null=True)
