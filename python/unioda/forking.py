@@ -18,13 +18,9 @@ def _inherited_polars() -> bool:
 _SAFE_PROCESS = None if _inherited_polars() else os.getpid()
 
 
-def is_forked() -> bool:
-    return os.getpid() != _SAFE_PROCESS
-
-
 def check_not_forked(work: str) -> None:
     """`work` is what polars would have to do, such as "read a file"."""
-    if is_forked():
+    if os.getpid() != _SAFE_PROCESS:
         raise InputError(
             f"polars cannot {work} in a forked process. Start processes with the 'spawn' method, "
             "as in multiprocessing.get_context('spawn'), or do this before the fork."

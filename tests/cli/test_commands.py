@@ -2,6 +2,7 @@ import io
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -176,3 +177,61 @@ def test_fit_takes_a_covariance_and_screen_takes_samples(cli, anes96):
     roles = ("--outcome", "vote", "--attributes", "income", "--samples", "older")
     alone = unioda.oda("income", "vote", data="ages.csv", samples="older", permutations=0)
     assert cli("screen", "ages.csv", *roles, *bare).json[0]["cutpoints"] == [*alone.rule.cutpoints]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--missing --json", "needs a value before --json"),
+        ("--levels --json", "needs a value before --json"),
+        ("--seed 1.5", "--seed must be a whole number"),
+        ("--stop-after 2.5", "--stop-after must be a whole number"),
+        ("--stop-after 0", "--stop-after must be"),
+        ("--objective kapa", "--objective kapa is not known"),
+    ],
+)
+def test_a_bad_value_names_its_flag(cli, anes96, options, cause):
+    assert cause in cli("fit", anes96, FORMULA, *options.split()).refusal
+
+
+def test_a_remedy_is_given_in_flags_that_work(cli):
+    Path("a.csv").write_text("y,x,levels=\n" + "1,1,a\n2,2,b\n2,3,a\n" * 4 + "1,99,b\n")
+    refusal = cli("regress", "a.csv", "y ~ x").refusal
+    assert "pass --missing 99; if it is real, say so with --missing x=" in refusal
+    assert cli("regress", "a.csv", "y ~ x", "--missing", "99", "--json").json["n"] == 12
+    assert cli("regress", "a.csv", "y ~ x", "--missing", "x=", "--json").json["n"] == 13
+    refusal = cli("fit", "a.csv", "`levels=` ~ y").refusal
+    assert "The outcome 'levels='" in refusal
+    assert refusal.endswith("in --levels.\n")
+
+
+PROGRAM = [sys.executable, "-m", "unioda"]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize(("target", "cause"), [(">/dev/full", "No space"), (">&-", "is closed")])
+def test_output_that_cannot_be_written_is_one_line(anes96, target, cause):
+    command = ["sh", "-c", f'"$@" {target}', "sh", *PROGRAM, "regress", anes96, "PID ~ age"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert cause in done.stderr
+
+
+def test_a_pipe_gets_utf8_whatever_the_code_page(tmp_path):
+    (path := tmp_path / "a.csv").write_text("y,Łódź\n1,1\n2,3\n4,4\n3,2\n", "utf-8")
+    settings = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run([*PROGRAM, "regress", path, "y ~ ."], capture_output=True, env=settings)
+    assert "Łódź" in done.stdout.decode()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_ctrl_c_while_the_package_loads_leaves_no_traceback(tmp_path):
+    # This stands in for the first heavy import, and is interrupted in the middle.
+    (tmp_path / "polars.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    done = subprocess.run(
+        [*PROGRAM, "--help"],
+        cwd=tmp_path,
+        capture_output=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")

@@ -7,15 +7,35 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
 
 from unioda.data.columns import Label, tidy
 from unioda.data.files import Request, read_file
 from unioda.data.frames import Data
 from unioda.errors import InputError
+from unioda.writing import as_path
 
-Codes = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+
+
+def _whole(_: object, tokens: Sequence[Token]) -> int:
+    """cyclopts alone would round 1.5."""
+    text = tokens[0].value
+    if not re.fullmatch(r"-?[0-9_]{1,30}|[0-9]{1,9}e[0-9]", text):
+        raise InputError(f"{tokens[0].keyword} must be a whole number, not {text[:40]!r}.")
+    return int(float(text)) if "e" in text else int(text)
+
+
+def _refuse_flag(_: object, value: str | tuple[str, ...] | None) -> None:
+    """A list may start with a minus sign, and so would swallow the flag that follows it."""
+    for text in [value] if isinstance(value, str) else value or ():
+        if re.fullmatch(r"--[a-z].*|-[oh]", text):
+            raise ValueError(f"It needs a value before {text}.")
+
+
+Whole = Annotated[int | None, Parameter(converter=_whole)]
+_SIGNED = Parameter(allow_leading_hyphen=True, validator=_refuse_flag)
+Codes = Annotated[str | None, _SIGNED]
 
 
 def words(text: str) -> list[str]:
@@ -48,17 +68,26 @@ def given(**options: Any) -> dict[str, Any]:
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     encoding: str | None = None
-    """For text that is not UTF-8, UTF-16 or Windows-1252, such as cp1251."""
+    """The text's encoding, such as cp1251. By default it is Unicode, or else guessed."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where the file could be read either way."""
     sheet: str | None = None
     """A workbook's sheet. By default, the first that holds a table."""
     codes: bool = False
     """Use the numeric codes of an SPSS, Stata or SAS file in place of its value labels."""
+    unweighted: bool = False
+    """Ignore the weighting under which an SPSS file was saved."""
 
     def request(self, file: Path, missing: Any = None) -> Request:
         return Request(
-            file, None, missing, self.encoding, self.decimal, self.sheet, labels=not self.codes
+            as_path(file),
+            None,
+            missing,
+            self.encoding,
+            self.decimal,
+            self.sheet,
+            labels=not self.codes,
+            weighted=not self.unweighted,
         )
 
     def data(self, file: Path, missing: Any = None) -> Data:
@@ -69,12 +98,17 @@ class Reading:
 @Parameter(name="*", group="Rows")
 @dataclass(frozen=True, kw_only=True)
 class Rows:
-    missing: Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True, n_tokens=1)] = ()
-    """Codes that mean no answer: -9,99 for every column, or age=98,99 for one. May be repeated."""
+    missing: Annotated[tuple[str, ...], _SIGNED, Parameter(n_tokens=1)] = ()
+    """Codes that mean no answer: -9,99 for every column, or age=98,99 for one. May be repeated.
+    With age= alone, every value of that column is real."""
     weights: str | None = None
     """The column of sampling weights."""
     counts: str | None = None
     """The column that says how many cases each row stands for."""
+    clusters: str | None = None
+    """The column that labels rows that are not independent, such as a person or a site."""
+    strata: str | None = None
+    """The column that labels the groups within which sampling or assignment happened."""
 
     def missing_codes(self) -> list[Label] | dict[str, list[Label]] | None:
         by_column: dict[str, list[Label]] = {}
@@ -86,7 +120,13 @@ class Rows:
         return by_column.get("", by_column) or None
 
     def arguments(self) -> dict[str, Any]:
-        return given(missing=self.missing_codes(), weights=self.weights, counts=self.counts)
+        return given(
+            missing=self.missing_codes(),
+            weights=self.weights,
+            counts=self.counts,
+            clusters=self.clusters,
+            strata=self.strata,
+        )
 
 
 @Parameter(name="*", group="The rule and its tests")
@@ -98,15 +138,15 @@ class Search:
     """What to maximise: ess (the default), accuracy, kappa, mae or return."""
     degenerate: bool = False
     """Allow a level to go unpredicted."""
-    min_size: int | None = None
-    """The fewest cases in a segment."""
+    min_size: float | None = None
+    """The fewest cases in a segment, or below 1 their least share."""
     permutations: str | None = None
     """How many permutations to draw: a number, 0 for no test, or auto (the default)."""
-    stop_after: int | None = None
+    stop_after: Whole = None
     """End the test once this many permutations have done as well as the data."""
     validate: str | None = None
     """auto (the default), loo, a number of folds, none, or a file of hold-out rows."""
-    seed: int | None = None
+    seed: Whole = None
     """Seeds the permutations and folds. The default is 0."""
 
     @property
@@ -119,7 +159,7 @@ class Search:
             levels=self.levels and labels(self.levels),
             objective=self.objective,
             degenerate=self.degenerate or None,
-            min_size=self.min_size,
+            min_size=self.min_size and tidy(self.min_size),
             permutations=self.permutations and number_or_word(self.permutations),
             stop_after=self.stop_after,
             seed=self.seed,
@@ -138,7 +178,7 @@ class Search:
 @Parameter(name="*", group="Running")
 @dataclass(frozen=True, kw_only=True)
 class Running:
-    threads: int | None = None
+    threads: Whole = None
     """The default is every core."""
     progress: Annotated[bool | None, Parameter(negative="--no-progress")] = None
     """Show a progress bar. By default only a terminal gets one."""

@@ -1,5 +1,6 @@
 """Where results go: the terminal, JSON, and files that are never an input."""
 
+import contextlib
 import io
 import json
 import math
@@ -26,7 +27,9 @@ _TABLE_SUFFIXES = (".csv", ".parquet", ".json")
 
 def tell(message: str) -> None:
     """One line on standard error."""
-    print(f"unioda: {harmless(' '.join(message.splitlines()))}", file=sys.stderr)
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError):  # There is nowhere left to complain.
+            print(f"unioda: {harmless(' '.join(message.splitlines()))}", file=sys.stderr)
 
 
 def as_json(value: Any) -> str:
@@ -69,7 +72,7 @@ class Output:
     json: Json = False
     """Print the result as JSON."""
     report: Path | None = None
-    """Also write the result to this .html, .md, .tex, .txt or .csv file."""
+    """Also write the result to this .html, .docx, .xlsx, .md, .tex, .txt or .csv file."""
 
     def check(self, *inputs: Path | None) -> None:
         check_targets([self.report], inputs)
@@ -77,9 +80,12 @@ class Output:
             raise InputError(f"--report must end in one of {', '.join(SUFFIXES)}.")
 
     def show(self, result: Any) -> None:
-        print(as_json(result.to_dict()) if self.json else result)
-        if self.report is not None:
-            result.report(self.report)
+        # The report comes first, so that a reader who closes the pipe early does not lose it.
+        try:
+            if self.report is not None:
+                result.report(self.report)
+        finally:
+            print(as_json(result.to_dict()) if self.json else result)
 
 
 @Parameter(name="*", group="Output")

@@ -10,8 +10,9 @@ import polars as pl
 
 import unioda
 from unioda.analyses.analysis import Analysis
-from unioda.classify.fisher import fisher_p, sidak
+from unioda.classify.fisher import fisher_p
 from unioda.classify.performance import Validation
+from unioda.classify.power import sidak
 from unioda.cli.megaoda.inputs import load, locate, read_text
 from unioda.cli.megaoda.program import Settings, parse_program
 from unioda.cli.output import as_json, check_targets, tell

@@ -22,11 +22,11 @@ from unioda.data.files.workbook import read_workbook
 from unioda.data.provenance import codebook_of
 from unioda.data.series import check_columns
 from unioda.errors import InputError
-from unioda.forking import check_not_forked, is_forked
+from unioda.forking import check_not_forked
 from unioda.interface import public
 from unioda.writing import as_path
 
-__all__ = ["Request", "is_forked", "read", "read_file"]
+__all__ = ["Request", "read", "read_file"]
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
