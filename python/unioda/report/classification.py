@@ -183,12 +183,18 @@ def row_shares(performance: Performance) -> Floats:
     return shares
 
 
-def _with_shares(performance: Performance) -> list[list[str]]:
-    def cell(cases: float, share: float) -> str:
-        return f"{cells.count(cases)} ({cells.cell(share, cells.percent)})"
-
-    columns = performance.unweighted.confusion.T.tolist(), row_shares(performance).T.tolist()
-    return [list(map(cell, cases, shares)) for cases, shares in zip(*columns, strict=True)]
+def _cases_over_shares(performance: Performance, show: cells.Format) -> list[Column]:
+    """Two lines for each level, so that the table is no wider than one without weights."""
+    names = [
+        name for level in performance.levels for name in (level, f"{cells.NO_BREAK * 2}weighted")
+    ]
+    columns = [Column("Actual", names, cells.label)]
+    tables = performance.unweighted.confusion.T.tolist(), row_shares(performance).T.tolist()
+    for level, cases, shares in zip(performance.levels, *tables, strict=True):
+        pairs = zip(map(show, cases), shares, strict=True)
+        values = [value for pair in pairs for value in pair]
+        columns.append(Column(cells.label(level), values, cells.percent, "Predicted"))
+    return columns
 
 
 def confusion_table(
@@ -199,20 +205,21 @@ def confusion_table(
     predicted = {f"predicted {level!s}": table[:, index] for index, level in enumerate(levels)}
     frame = pl.DataFrame({"actual": labels(levels)} | predicted)
     columns = [Column("Actual", levels, cells.label)]
-    cases, weighted = performance.unweighted.confusion, performance.cases is not None
-    if len(levels) <= LARGEST_REPORTED_CONFUSION:
-        shown = _with_shares(performance) if weighted else cases.T.tolist()
-        pairs = zip(headers, shown, strict=True)
-        columns += [Column(header, values, cells.count, "Predicted") for header, values in pairs]
-    else:
+    cases, remarks = performance.unweighted.confusion, []
+    show: cells.Format = cells.count
+    if isinstance(performance, Validation) and performance.repeats > 1:
+        show = cells.fixed(1)
+        remarks.append(f"Counts are averages over {performance.repeats} repeats.")
+    if len(levels) > LARGEST_REPORTED_CONFUSION:
         usual = [levels[np.argmax(row)] if row.any() else None for row in cases]
         columns.append(Column("Most often predicted as", usual, cells.label))
-        columns.append(Column("Cases", cases.max(axis=1).tolist(), cells.count))
-    remarks = []
-    if weighted and len(levels) <= LARGEST_REPORTED_CONFUSION:
-        remarks.append("Cases, with their weighted percentage of the actual level.")
-    if isinstance(performance, Validation) and performance.repeats > 1:
-        remarks.append(f"Counts are averages over {performance.repeats} repeats.")
+        columns.append(Column("Cases", cases.max(axis=1).tolist(), show))
+    elif performance.cases is not None:
+        columns = _cases_over_shares(performance, show)
+        remarks.insert(0, "Under the cases stands their weighted percentage of the actual level.")
+    else:
+        pairs = zip(headers, cases.T.tolist(), strict=True)
+        columns += [Column(header, values, show, "Predicted") for header, values in pairs]
     return Table(name, title, frame, columns, " ".join(remarks))
 
 

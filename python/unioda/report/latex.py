@@ -32,6 +32,8 @@ SYMBOLS = str.maketrans(
 RAGGED = r"\raggedright\hyphenpenalty=10000 \exhyphenpenalty=10000 "
 SHRINK_IF_WIDE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 PAGE_ROWS = 40
+SMALL_LINES, TINY_LINES = 32, 48
+"""What a page holds in two sizes of type."""
 LONGEST_WORD = 36
 FLOATING = Page(room=88)
 """A floating table shrinks to the line, here by a fifth at most."""
@@ -62,6 +64,8 @@ def _escape(text: str) -> str:
 
 def _prose(text: str) -> str:
     def breakable(word: str) -> str:
+        if word == "~":
+            return r"$\sim$"
         if len(word) <= LONGEST_WORD:
             return _escape(word).replace(" ", "~")
         pieces = (word[start : start + 8] for start in range(0, len(word), 8))
@@ -74,21 +78,11 @@ def _table(table: Table, label: str) -> list[str]:
     rows = table.rows()
     caption = rf"\caption{{{_prose(table.title)}}}\label{{tab:{label}}}"
     note = [rf"\par\smallskip{{\footnotesize{RAGGED}{_prose(table.note)}\par}}"] * bool(table.note)
-    floating = FLOATING.panels(table.columns, rows)
-    height = sum(
-        max(map(len, map(FLOATING.wrap, row, panel.widths)))
-        for panel in floating
-        for row in panel.rows[: PAGE_ROWS + 1]
-    )
+    if len(rows) <= PAGE_ROWS:
+        panels = FLOATING.panels(table.columns, rows)
+        if max(map(_height, panels)) <= TINY_LINES:
+            return _floats(panels, caption, label, note)
     lines: list[str] = []
-    if height + 4 * (len(floating) - 1) <= PAGE_ROWS:
-        for panel in floating:
-            columns, head, body = _panel(panel, FLOATING)
-            lines += [r"\par\medskip"] * bool(lines)
-            lines += [SHRINK_IF_WIDE, rf"\begin{{tabular}}{{{columns}}}", *head, *body]
-            lines += [r"\end{tabular}%", "}"]
-        start = [r"\begin{table}[htbp]", r"\centering", caption, r"\smallskip\small"]
-        return [*start, *lines, *note, r"\end{table}"]
     for panel in RUNNING.panels(table.columns, rows):
         columns, head, body = _panel(panel, RUNNING)
         # Every longtable takes a number, and the later panels belong to the first.
@@ -97,6 +91,27 @@ def _table(table: Table, label: str) -> list[str]:
         lines += [rf"\begin{{longtable}}{{{columns}}}", *title, *head, r"\endfirsthead"]
         lines += [*head, r"\endhead", *body, r"\end{longtable}"]
     return [r"{\footnotesize", *lines, *note, "}"]
+
+
+def _height(panel: Panel) -> int:
+    """In lines, with a few for the head."""
+    return 4 + sum(max(map(len, map(FLOATING.wrap, row, panel.widths))) for row in panel.rows)
+
+
+def _floats(panels: list[Panel], caption: str, label: str, note: list[str]) -> list[str]:
+    """One float, or one for each panel if a page has no room for them all."""
+    together = sum(map(_height, panels)) <= SMALL_LINES
+    size = r"\small" if max(map(_height, panels)) <= SMALL_LINES else r"\scriptsize"
+    start, end = [r"\begin{table}[htbp]", r"\centering"], r"\end{table}"
+    lines = [*start, caption, rf"\smallskip{size}"]
+    between = [end, *start, rf"Table~\ref{{tab:{label}}}, continued\par\smallskip{size}"]
+    for index, panel in enumerate(panels):
+        if index:
+            lines += [r"\par\medskip"] if together else between
+        columns, head, body = _panel(panel, FLOATING)
+        lines += [SHRINK_IF_WIDE, rf"\begin{{tabular}}{{{columns}}}", *head, *body]
+        lines += [r"\end{tabular}%", "}"]
+    return [*lines, *note, end]
 
 
 def _line(texts: Iterable[str]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import docx
+from docx.enum.table import WD_CELL_VERTICAL_ALIGNMENT
 from docx.enum.text import WD_ALIGN_PARAGRAPH
 from docx.oxml import OxmlElement
 from docx.oxml.ns import qn
@@ -121,3 +122,5 @@ def _add_panel(file: Any, panel: Panel) -> None:
                 borders = _element("tcBorders")
                 borders.extend(_element(edge, val="single", sz="6") for edge in edges)
                 cell._tc.get_or_add_tcPr().append(borders)
+            if is_head:
+                cell.vertical_alignment = WD_CELL_VERTICAL_ALIGNMENT.BOTTOM
