@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -142,13 +142,15 @@ def check_unseen(unseen: object) -> bool:
     return check_choice("unseen", unseen, ("error", "null")) == "null"
 
 
-def predict_in_batches(data: Data, columns: Sequence[str], predict: Any) -> pl.Series:
+def predict_in_batches(
+    data: Data, columns: Sequence[str], predict: Callable[[Any], pl.Series]
+) -> pl.Series:
     """`predict` of the data. A lazy frame or Parquet is read a part at a time."""
     lazy = scan(data)
     if lazy is None:
-        whole: pl.Series = predict(data)
-        return whole
-    parts, done = [], 0
+        return predict(data)
+    parts: list[pl.Series] = []
+    done = 0
     for batch in _batches(lazy, columns):
         try:
             parts.append(predict(batch))

@@ -124,7 +124,7 @@ class Rule(Predictor):
         return replace(self, attribute=name)
 
     @overload
-    def predict(self, scores: float | str | None, *, unseen: str = "error") -> Label | None: ...  # type: ignore[overload-overlap]
+    def predict(self, scores: float | str | None, *, unseen: str = "error") -> Label | None: ...
     @overload
     def predict(self, scores: Iterable[Any], *, unseen: str = "error") -> pl.Series: ...
     @public
