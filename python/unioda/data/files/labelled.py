@@ -111,7 +111,7 @@ def _without_width(form: str) -> str:
 def _plain(series: pl.Series, stored: str) -> pl.Series:
     """These formats store a blank for missing text, and SPSS and SAS store 3 as 3.0."""
     if series.dtype == pl.String:
-        return series.str.strip_chars_end().replace("", None)
+        return series.str.strip_chars().replace("", None)
     if not series.dtype.is_float():
         return series
     series = narrowed(series.fill_nan(None))
@@ -144,7 +144,7 @@ def _answers(
     """The labels of the codes that are outside every missing range."""
     ranges = [(span["lo"], span["hi"]) for span in gone if isinstance(span["lo"], str) == text]
     return {
-        code.rstrip() if text else tidy(float(code)): label
+        code.strip() if text else tidy(float(code)): label
         for code, label in labels.items()
         if isinstance(code, str) == text and code == code
         if not any(low <= code <= high for low, high in ranges)
