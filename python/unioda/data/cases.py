@@ -77,30 +77,32 @@ def complete_cases(
     length = len(series[0])
     weight = check_weights(sampling.weights, frame, length, missing)
     count = check_counts(sampling.counts, frame, length, missing)
-    amounts = [values for values in (weight, count) if values is not None]
+    # Most weights are all positive, and then need no masks. The least of any with a NaN is NaN.
+    amounts = {
+        option: values
+        for option, values in (("weights", weight), ("counts", count))
+        if values is not None and not values.min(initial=np.inf) > 0
+    }
     clusters = _groups(sampling.clusters, frame, length, missing, "clusters")
     strata = _groups(sampling.strata, frame, length, missing, "strata")
     groups = [labels for labels in (clusters, strata) if labels is not None]
     variables, series = series, [*series, *groups]
     masks = [present(one) for one in series]
-    complete = all_of([*masks, *(~np.isnan(values) for values in amounts)])
-    counted = all_of(values != 0 for values in amounts)
+    masks += [~np.isnan(values) for values in amounts.values()]
+    complete = all_of(masks)
+    counted = all_of(values != 0 for values in amounts.values())
     used = all_of([complete, counted])
     rows = None if used is None else np.flatnonzero(used)
     if not allow_empty and not (length if rows is None else len(rows)):
-        raise InputError(_why_empty(series, masks, complete))
+        raise InputError(_why_empty(series, masks[: len(series)], complete))
     names = [one.name for one in series]
-    for option, values in ("weights", weight), ("counts", count):
-        if values is not None:
-            given = sampling.given[option]
-            names.append(given if isinstance(given, str) else option)
-            masks.append(~np.isnan(values))
+    names += [(named_columns(sampling.given[option]) or [option])[0] for option in amounts]
     codebook = codebook_of(frame)
     described = codebook.variable_labels
     provenance = Provenance(
         {} if complete is None else _losses(names, masks, counted, count),
         0 if counted is None else _total(~counted, count),
-        {name: described[name] for name in names if name in described},
+        {name: described[name] for name in (*names, *sampling.columns) if name in described},
         {one.name: codes for one in variables if (codes := value_labels(one))},
         codebook.notes,
     )
@@ -216,6 +218,8 @@ def check_weights(
         return None
     series = _option_column(weights, frame, length, missing, option)
     values = as_floats(series)
+    if values.min(initial=0) >= 0 and values.max(initial=0) < 1e100:
+        return values
     check_finite(values, series.name)
     _refuse(values < 0, values, weights, f"{option} cannot be negative")
     with np.errstate(over="ignore"):

@@ -57,8 +57,8 @@ def collect(frame: pl.LazyFrame, columns: Sequence[str] | None) -> pl.DataFrame:
 def is_parquet(place: Path) -> bool:
     """Whether this is a Parquet file, or a folder or pattern that should hold some."""
     if place.suffix.lower() in SUFFIXES:
-        return place.exists() or _is_pattern(place)
-    return place.is_dir() or (not place.exists() and place.name.endswith("*"))
+        return os.path.exists(place) or _is_pattern(place)
+    return os.path.isdir(place) or (not os.path.exists(place) and place.name.endswith("*"))
 
 
 def is_paths(data: object) -> bool:
@@ -179,23 +179,23 @@ def _scale(name: str, parts: Sequence[Any]) -> pl.Enum:
 
 
 def _is_pattern(place: Path) -> bool:
-    return not place.exists() and any(sign in str(place) for sign in "*?[")
+    return not os.path.exists(place) and any(sign in str(place) for sign in "*?[")
 
 
 def _root(place: Path) -> Path:
     """The folder within which the set lies."""
     while _is_pattern(place):
         place = place.parent
-    return place.parent if place.is_file() else place
+    return place.parent if os.path.isfile(place) else place
 
 
 def _files(place: Path) -> list[Path]:
-    if place.is_file():
+    if os.path.isfile(place):
         if place.suffix.lower() not in SUFFIXES:
             raise InputError(f"{place}: A list of files must be all Parquet files.")
         return [place]
     root = _root(place)
-    found = place.rglob("*") if place.is_dir() else glob.glob(str(place), recursive=True)
+    found = place.rglob("*") if os.path.isdir(place) else glob.glob(str(place), recursive=True)
     files = sorted(
         file
         for file in map(Path, found)
