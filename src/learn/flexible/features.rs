@@ -1,0 +1,281 @@
+//! The knots, the features that are built on them, and the sums of squares and products of the slots.
+
+use std::f64::consts::PI;
+
+use fearless_simd::{Level, dispatch};
+use rayon::prelude::*;
+
+use super::rows::{Axis, Basis, Curve, Encoded, Lanes, Sample, add_lanes, load};
+use crate::control::Control;
+use crate::error::Result;
+use crate::learn::linalg::{Matrix, add_scaled, short_dot};
+
+pub const MOST_AXES: usize = 10;
+
+/// How many bends a curve gets. Tuning is cubic in the features, so many curves share a budget.
+pub fn bends(curves: usize) -> usize {
+    match 320 / curves.max(1) {
+        0 | 1 => 0,
+        share => share.min(8),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Line,
+    Bend,
+    Product,
+}
+
+/// A combination of consecutive slots.
+pub struct Feature {
+    pub start: usize,
+    pub values: Vec<f64>,
+    pub kind: Kind,
+    pub curve: usize,
+    /// The features of a group are shrunk together.
+    pub group: usize,
+    /// Its prior variance, relative to others of its kind.
+    pub variance: f64,
+    /// For a line, the mean and scale of its column.
+    axis: Option<Axis>,
+}
+
+impl Feature {
+    #[inline]
+    pub fn of(&self, slots: &[f64]) -> f64 {
+        short_dot(&self.values, &slots[self.start..][..self.values.len()])
+    }
+}
+
+/// A curve for each column that varies, and the share of the cases below each of its knots.
+pub fn place_knots(
+    x: Matrix,
+    sample: &Sample,
+    cases: &[u64],
+    control: &Control,
+) -> Result<(Basis, Vec<Vec<f64>>)> {
+    let has_three_values = |&column: &usize| {
+        let mut values = sample.rows.iter().map(|&row| x.at(row, column));
+        let first = values.next();
+        let second = values.find(|&value| Some(value) != first);
+        values.any(|value| Some(value) != first && Some(value) != second)
+    };
+    let most = 2 * bends((0..x.columns).filter(has_three_values).count()).max(1);
+    let columns = (0..x.columns).into_par_iter().with_min_len(1 + 20_000 / sample.rows.len());
+    let placed = columns.map(|column| {
+        let values = sample.rows.iter().map(|&row| (x.at(row, column), cases[row]));
+        control.check().map(|()| (column, knots(values, most)))
+    });
+    let (mut basis, mut all_ranks) = (Basis::default(), Vec::new());
+    for (column, (knots, ranks)) in placed.collect::<Result<Vec<_>>>()? {
+        if knots.len() > 1 && (knots[knots.len() - 1] - knots[0]).is_finite() {
+            basis.curves.push(Curve { column, knots });
+            all_ranks.push(ranks);
+        }
+    }
+    Ok((basis, all_ranks))
+}
+
+/// Every value if there are few, or else evenly spaced quantiles from the least to the greatest.
+fn knots(values: impl Iterator<Item = (f64, u64)>, most: usize) -> (Vec<f64>, Vec<f64>) {
+    // Flipping the other bits of a negative number makes whole numbers sort as the values do.
+    let flip = |bits: i64| bits ^ (((bits >> 63) as u64) >> 1) as i64;
+    let keyed = values.map(|(value, cases)| (flip((value + 0.0).to_bits() as i64), cases));
+    let mut sorted: Vec<(i64, u64)> = keyed.collect();
+    sorted.sort_unstable_by_key(|pair| pair.0);
+    let runs = || sorted.chunk_by(|a, b| a.0 == b.0);
+    let total = sorted.iter().map(|pair| pair.1).sum::<u64>();
+    let (are_few, mut below, mut passed) = (runs().nth(most).is_none(), 0, 0);
+    let mut found = (Vec::new(), Vec::new());
+    for run in runs() {
+        let own = run.iter().map(|pair| pair.1).sum::<u64>();
+        let reach = (below + own) * (most as u64 - 1);
+        if are_few || reach >= passed * total {
+            found.0.push(f64::from_bits(flip(run[0].0) as u64));
+            found.1.push((below as f64 + 0.5 * own as f64) / total as f64);
+            passed = reach / total + 1;
+        }
+        below += own;
+    }
+    found
+}
+
+/// Sums over the training rows, by mass.
+pub struct Moments {
+    pub slots: usize,
+    /// Row-major products of the slots. Row 0, the intercept's, holds their sums.
+    pub gram: Vec<f64>,
+    /// The sums within each class, with a row for each.
+    pub by_class: Vec<f64>,
+}
+
+/// Adds up what `visit` writes for each row, in an order that the number of threads does not change.
+fn summed(
+    sample: &Sample,
+    length: usize,
+    control: &Control,
+    visit: impl Fn(&Encoded, std::ops::Range<usize>, usize, &mut [Lanes]) + Sync,
+) -> Result<Vec<f64>> {
+    let parts = sample.parts.par_iter().map(|(part, encoded)| {
+        let mut sums = vec![[0.0; 8]; length.div_ceil(8)];
+        for first in (0..part.len()).step_by(4096) {
+            control.check()?;
+            visit(encoded, first..part.len().min(first + 4096), part.start, &mut sums);
+        }
+        Ok(sums.into_flattened())
+    });
+    let mut parts = parts.collect::<Result<Vec<_>>>()?.into_iter();
+    let mut total = parts.next().expect("there is always a part");
+    parts.for_each(|part| add_scaled(&mut total, 1.0, &part));
+    total.truncate(length);
+    Ok(total)
+}
+
+impl Moments {
+    pub fn of_curves(basis: &Basis, sample: &Sample, control: &Control) -> Result<Self> {
+        let slots = basis.slots();
+        let length = slots * (slots + sample.classes.len());
+        let mut gram = summed(sample, length, control, |encoded, rows, offset, sums| {
+            let (gram, by_class) = sums.as_flattened_mut().split_at_mut(slots * slots);
+            for row in rows {
+                let (mass, spans) = (sample.masses[offset + row], encoded.spans(row));
+                let own = &mut by_class[sample.ranks[offset + row] * slots..][..slots];
+                own[0] += mass;
+                for (count, &(slot, share)) in spans.iter().enumerate() {
+                    for (slot, part) in [(slot, mass - mass * share), (slot + 1, mass * share)] {
+                        if part != 0.0 {
+                            own[slot] += part;
+                            let line = &mut gram[slot * slots..][..slots];
+                            for &(other, share) in &spans[..=count] {
+                                let (pair, upper) = (&mut line[other..other + 2], part * share);
+                                pair[0] += part - upper;
+                                pair[1] += upper;
+                            }
+                        }
+                    }
+                }
+            }
+        })?;
+        let by_class = gram.split_off(slots * slots);
+        for slot in 0..slots {
+            gram[slot * slots] = by_class.iter().skip(slot).step_by(slots).sum();
+            (0..slot).for_each(|other| gram[other * slots + slot] = gram[slot * slots + other]);
+        }
+        Ok(Self { slots, gram, by_class })
+    }
+
+    pub fn add_products(
+        &mut self,
+        basis: &Basis,
+        sample: &Sample,
+        control: &Control,
+    ) -> Result<()> {
+        let (old, slots, classes) = (self.slots, basis.slots(), sample.classes.len());
+        let width = (slots - old).div_ceil(8);
+        let length = 8 * width * (slots + classes);
+        let sums = summed(sample, length, control, |encoded, rows, offset, sums| {
+            let mut products = vec![[0.0; 8]; width];
+            dispatch!(Level::new(), simd => for row in rows {
+                encoded.products(row, products.as_flattened_mut());
+                let mass = sample.masses[offset + row];
+                let mut add = |line: usize, factor: f64, used: usize| {
+                    for (sum, lanes) in sums[line * width..][..used].iter_mut().zip(&products) {
+                        add_lanes(simd, sum, load(simd, lanes) * factor);
+                    }
+                };
+                add(slots + sample.ranks[offset + row], mass, width);
+                for &(slot, share) in encoded.spans(row) {
+                    add(slot, mass - mass * share, width);
+                    add(slot + 1, mass * share, width);
+                }
+                for (place, product) in products.as_flattened()[..slots - old].iter().enumerate() {
+                    add(old + place, mass * product, place / 8 + 1);
+                }
+            });
+        })?;
+        let sum = |line: usize, slot: usize| sums[line * 8 * width + slot - old];
+        let entry = |low: usize, high: usize| match low {
+            _ if high < old => self.gram[low * old + high],
+            0 => (0..classes).map(|class| sum(slots + class, high)).sum(),
+            _ if low < old => sum(low, high),
+            _ => sum(high, low),
+        };
+        let cells = |lines: usize| (0..lines).flat_map(|i| (0..slots).map(move |j| (i, j)));
+        let gram = cells(slots).map(|(i, j)| entry(i.min(j), i.max(j))).collect();
+        let by_class = cells(classes).map(|(class, slot)| {
+            if slot < old { self.by_class[class * old + slot] } else { sum(slots + class, slot) }
+        });
+        *self = Self { slots, gram, by_class: by_class.collect() };
+        Ok(())
+    }
+
+    fn mean(&self, start: usize, values: &[f64]) -> f64 {
+        short_dot(values, &self.gram[start..][..values.len()]) / self.gram[0]
+    }
+
+    fn covariance(&self, start: usize, left: &[f64], right: &[f64]) -> f64 {
+        let line = |slot: usize| &self.gram[slot * self.slots + start..][..right.len()];
+        let sum: f64 = (start..).zip(left).map(|(slot, a)| a * short_dot(line(slot), right)).sum();
+        sum / self.gram[0] - self.mean(start, left) * self.mean(start, right)
+    }
+}
+
+/// For each curve a straight line, and cosines of the rank that are shrunk more the faster they turn.
+pub fn of_curves(basis: &Basis, ranks: &[Vec<f64>], moments: &Moments) -> Vec<Feature> {
+    let most = bends(basis.curves.iter().filter(|curve| curve.knots.len() > 2).count());
+    let (mut features, mut start) = (Vec::new(), 1);
+    for (curve, (Curve { knots, .. }, ranks)) in basis.curves.iter().zip(ranks).enumerate() {
+        let spread = |values: &[f64]| moments.covariance(start, values, values).max(1e-14).sqrt();
+        let range = knots[knots.len() - 1] - knots[0];
+        let mut line: Vec<f64> = knots.iter().map(|knot| (knot - knots[0]) / range).collect();
+        let centre = knots[0] + range * moments.mean(start, &line);
+        // A rare category says little, so it is not stretched to the variance of a common one.
+        let scale = if is_binary(ranks) { 0.5 } else { spread(&line) };
+        line.iter_mut().for_each(|value| *value /= scale);
+        let feature = |values, kind, variance, axis| {
+            let group = 2 * curve + usize::from(kind == Kind::Bend);
+            Feature { start, values, kind, curve, group, variance, axis }
+        };
+        let axis = Axis { curve, centre, scale: scale * range };
+        features.push(feature(line.clone(), Kind::Line, 1.0, Some(axis)));
+        for turns in (1..=most.min(knots.len() - 1)).filter(|_| knots.len() > 2) {
+            let wave = |rank: f64| (PI * turns as f64 * rank).cos();
+            let mut bend: Vec<f64> = ranks.iter().map(|&at| wave(at) - wave(ranks[0])).collect();
+            let (scale, straight) = (spread(&bend), moments.covariance(start, &bend, &line));
+            bend.iter_mut()
+                .zip(&line)
+                .for_each(|(one, line)| *one = (*one - straight * line) / scale);
+            features.push(feature(bend, Kind::Bend, 4.0 / turns.max(2).pow(2) as f64, None));
+        }
+        start += knots.len();
+    }
+    features
+}
+
+/// Whether every case is on one of two knots, whose middle ranks are then a half apart.
+fn is_binary(ranks: &[f64]) -> bool {
+    ranks.len() == 2 && (ranks[1] - ranks[0] - 0.5).abs() < 1e-12
+}
+
+/// Multiplies the strongest columns in pairs, and expects more of a pair the stronger both are.
+pub fn add_products(basis: &mut Basis, features: &mut Vec<Feature>, strengths: &[f64]) {
+    let mut axes: Vec<Axis> = features.iter().filter_map(|line| line.axis.clone()).collect();
+    axes.sort_by(|a, b| strengths[b.curve].total_cmp(&strengths[a.curve]));
+    axes.truncate(MOST_AXES);
+    let strength = |axis: &Axis| strengths[axis.curve].max(1e-12);
+    let mean = axes.iter().map(strength).sum::<f64>() / axes.len() as f64;
+    let pairs = (0..axes.len()).flat_map(|later| (0..later).map(move |earlier| (later, earlier)));
+    for (place, (later, earlier)) in pairs.enumerate() {
+        features.push(Feature {
+            start: basis.first_product() + place,
+            values: vec![1.0],
+            kind: Kind::Product,
+            curve: axes[later].curve,
+            group: 2 * basis.curves.len() + place,
+            variance: (strength(&axes[later]) * strength(&axes[earlier])).sqrt() / mean,
+            axis: None,
+        });
+    }
+    basis.axes = axes;
+}

@@ -1,0 +1,350 @@
+//! The proportional-odds logit, `P(class ≤ k) = logistic(threshold[k] − x·slopes)`, by Newton's method.
+
+use rayon::prelude::*;
+
+use super::linalg::{Cholesky, Matrix, add_scaled, dot};
+use super::{Learner, Scored, Training};
+use crate::control::Control;
+use crate::error::Result;
+
+const BLOCK: usize = 256;
+const MOST_STEPS: usize = 60;
+/// Newton's method converges quadratically, so after a step this short the error is about its square.
+const CONVERGED: f64 = 1e-6;
+/// A separated slope gets a normal prior with this SD, for a step between a column's two values or
+/// for two of its SDs.
+const PRIOR_SD: f64 = 2.5;
+
+pub struct Ordinal;
+
+pub struct Fit {
+    /// The classes that have training cases, with a threshold between each two.
+    pub classes: Vec<u16>,
+    pub thresholds: Vec<f64>,
+    /// Zero for a column that is constant, or that earlier ones determine.
+    pub slopes: Vec<f64>,
+    /// The columns that were estimated.
+    pub kept: Vec<bool>,
+    /// The columns whose likelihood has no maximum, and which a prior holds back.
+    pub separated: Vec<bool>,
+    pub means: Vec<f64>,
+    /// Row-major, for the thresholds and then the slopes of the centred columns.
+    pub information: Vec<f64>,
+    pub log_likelihood: f64,
+}
+
+/// The training rows, with each column centred and scaled, and a mean mass of one for a case.
+struct Problem {
+    x: Vec<f64>,
+    ranks: Vec<usize>,
+    masses: Vec<f64>,
+    thresholds: usize,
+    columns: usize,
+    precisions: Vec<f64>,
+}
+
+/// The penalised log-likelihood, its gradient, and the lower triangle of minus its Hessian.
+struct Local {
+    value: f64,
+    gradient: Vec<f64>,
+    information: Vec<f64>,
+}
+
+/// `logistic(z)`, one minus it, and the factor and exponent of `1 / logistic(z)`.
+#[inline]
+fn logistic(z: f64) -> (f64, f64, f64, f64) {
+    let small = (-z.abs()).exp();
+    let large = 1.0 / (1.0 + small);
+    if z >= 0.0 {
+        (large, small * large, 1.0 + small, 0.0)
+    } else {
+        (small * large, large, 1.0 + small, -z)
+    }
+}
+
+impl Problem {
+    fn matrix(&self) -> Matrix<'_> {
+        Matrix::new(&self.x, self.ranks.len(), self.columns)
+    }
+
+    /// A class's chance is `logistic(upper) · logistic(−lower) · (1 − exp(lower − upper))`. This is
+    /// the part of the first two factors, for the given rows.
+    fn add_rows(&self, at: &[f64], first: usize, last: usize, local: &mut Local) {
+        let (cuts, size, x) = (self.thresholds, at.len(), self.matrix());
+        let column = |column: usize| &x.column(column)[first..last];
+        let mut buffers = [[0.0; BLOCK]; 6];
+        let [scores, pull, above, below, both, weighted] =
+            buffers.each_mut().map(|buffer| &mut buffer[..last - first]);
+        (0..self.columns).for_each(|j| add_scaled(scores, at[cuts + j], column(j)));
+        let (ranks, masses) = (&self.ranks[first..last], &self.masses[first..last]);
+        for (row, (&rank, &mass)) in ranks.iter().zip(masses).enumerate() {
+            let (mut factor, mut exponent) = (1.0, 0.0);
+            let mut side = |cut: usize, sign: f64| {
+                let (inside, outside, own, power) = logistic(sign * (at[cut] - scores[row]));
+                (factor, exponent) = (factor * own, exponent + power);
+                local.gradient[cut] += sign * mass * outside;
+                pull[row] -= sign * mass * outside;
+                local.information[cut * size + cut] += mass * inside * outside;
+                mass * inside * outside
+            };
+            above[row] = if rank < cuts { side(rank, 1.0) } else { 0.0 };
+            below[row] = if rank > 0 { side(rank - 1, -1.0) } else { 0.0 };
+            both[row] = above[row] + below[row];
+            local.value -= mass * (factor.ln() + exponent);
+        }
+        let mut sums = vec![[0.0; 2]; cuts + 1];
+        for j in 0..self.columns {
+            let line = &mut local.information[(cuts + j) * size..][..size];
+            local.gradient[cuts + j] += dot(pull, column(j));
+            sums.fill([0.0; 2]);
+            for (row, (&rank, &value)) in ranks.iter().zip(column(j)).enumerate() {
+                sums[rank][0] += value * above[row];
+                sums[rank][1] += value * below[row];
+                weighted[row] = value * both[row];
+            }
+            (0..cuts).for_each(|cut| line[cut] -= sums[cut][0] + sums[cut + 1][1]);
+            (0..=j).for_each(|other| line[cuts + other] += dot(weighted, column(other)));
+        }
+    }
+
+    fn local(&self, at: &[f64], totals: &[f64], control: &Control) -> Result<Local> {
+        let (rows, cuts, size) = (self.ranks.len(), self.thresholds, at.len());
+        let parts = super::cases::fixed_parts(rows, size * size).into_par_iter().map(|part| {
+            let (gradient, information) = (vec![0.0; size], vec![0.0; size * size]);
+            let mut local = Local { value: 0.0, gradient, information };
+            for first in part.clone().step_by(BLOCK) {
+                control.check()?;
+                self.add_rows(at, first, part.end.min(first + BLOCK), &mut local);
+            }
+            Ok(local)
+        });
+        let parts = parts.collect::<Result<Vec<_>>>()?.into_iter();
+        let mut local = parts
+            .reduce(|mut sum, part| {
+                sum.value += part.value;
+                add_scaled(&mut sum.gradient, 1.0, &part.gradient);
+                add_scaled(&mut sum.information, 1.0, &part.information);
+                sum
+            })
+            .expect("there is always a part");
+        for cut in 1..cuts {
+            let (gap, total) = (at[cut] - at[cut - 1], totals[cut]);
+            let push = 1.0 / gap.exp_m1();
+            let bend = total * push * (1.0 + push);
+            // Thresholds out of order make this NaN, and the step is then halved.
+            local.value += total * (-(-gap).exp_m1()).ln();
+            local.gradient[cut] += total * push;
+            local.gradient[cut - 1] -= total * push;
+            local.information[cut * size + cut] += bend;
+            local.information[(cut - 1) * (size + 1)] += bend;
+            local.information[cut * size + cut - 1] -= bend;
+        }
+        for (place, precision) in (cuts..).zip(&self.precisions) {
+            local.value -= 0.5 * precision * at[place] * at[place];
+            local.gradient[place] -= precision * at[place];
+            local.information[place * (size + 1)] += precision;
+        }
+        Ok(local)
+    }
+
+    /// Whether the step helps some rows and harms none, so that it could be taken for ever.
+    fn separates(&self, step: &[f64]) -> bool {
+        let moves = self.matrix().times(&step[self.thresholds..]);
+        let (mut best, mut worst) = (0.0_f64, 0.0_f64);
+        for (&rank, moved) in self.ranks.iter().zip(moves) {
+            let above = (rank < self.thresholds).then(|| step[rank] - moved);
+            let below = (rank > 0).then(|| moved - step[rank - 1]);
+            for gain in above.into_iter().chain(below) {
+                (best, worst) = (best.max(gain), worst.min(gain));
+            }
+        }
+        best > 0.1 && worst > -1e-6 * best
+    }
+
+    /// The maximum and the columns that it keeps, or else a direction in which there is none.
+    fn climb(&self, totals: &[f64], control: &Control) -> Result<Climb> {
+        let (size, total) = (self.thresholds + self.columns, totals.iter().sum::<f64>());
+        let mut at = vec![0.0; size];
+        for (cut, threshold) in at[..self.thresholds].iter_mut().enumerate() {
+            let (below, above) = totals.split_at(cut + 1);
+            *threshold = (below.iter().sum::<f64>() / above.iter().sum::<f64>()).ln();
+        }
+        let mut local = self.local(&at, totals, control)?;
+        let floor = |j: usize| 1e-11 * local.information[j * (size + 1)];
+        let start = Cholesky::new(local.information.clone(), size, floor);
+        let kept: Vec<bool> = (0..size).map(|j| start.keeps(j)).collect();
+        let mut step = vec![0.0; size];
+        for _ in 0..MOST_STEPS {
+            let floor = |j: usize| if kept[j] { 0.0 } else { f64::INFINITY };
+            let factor = Cholesky::new(local.information.clone(), size, floor);
+            if (0..size).any(|j| kept[j] && !factor.keeps(j)) {
+                break;
+            }
+            step.copy_from_slice(&local.gradient);
+            factor.solve(&mut step);
+            let longest = step.iter().fold(0.0_f64, |most, one| most.max(one.abs()));
+            let promise = dot(&step, &local.gradient);
+            if promise < 1e-3 && longest > CONVERGED && self.separates(&step) {
+                break;
+            }
+            let mut moved = at.clone();
+            for halvings in 0..40 {
+                moved.copy_from_slice(&at);
+                add_scaled(&mut moved, 0.5_f64.powi(halvings), &step);
+                let next = self.local(&moved, totals, control)?;
+                if next.value >= local.value - 1e-12 * total {
+                    (at, local) = (moved, next);
+                    break;
+                }
+            }
+            if longest < CONVERGED || promise < 1e-22 * total {
+                step.clear();
+                break;
+            }
+        }
+        Ok(Climb { at, local, kept, runaway: step })
+    }
+}
+
+struct Climb {
+    at: Vec<f64>,
+    local: Local,
+    kept: Vec<bool>,
+    /// The last step if the maximum was not reached, and otherwise empty.
+    runaway: Vec<f64>,
+}
+
+/// The column's values on the rows, standardised, with their mean, SD and prior precision.
+fn standardise(column: &[f64], rows: &[usize], masses: &[f64], target: &mut [f64]) -> [f64; 3] {
+    let (total, origin) = (masses.iter().sum::<f64>(), column[rows[0]]);
+    target.iter_mut().zip(rows).for_each(|(value, &row)| *value = column[row] - origin);
+    let reach = target.iter().fold(0.0_f64, |most, value| most.max(value.abs()));
+    if reach == 0.0 || !reach.is_finite() {
+        target.fill(0.0);
+        return [origin, 1.0, 0.0];
+    }
+    let other = target.iter().copied().find(|&value| value != 0.0);
+    let is_binary = target.iter().all(|&value| value == 0.0 || Some(value) == other);
+    let mean = dot(target, masses) / total;
+    target.iter_mut().for_each(|value| *value = (*value - mean) / reach);
+    let squares: f64 = target.iter().zip(masses).map(|(value, mass)| mass * value * value).sum();
+    let spread = (squares / total).sqrt();
+    target.iter_mut().for_each(|value| *value /= spread);
+    let step = if is_binary { 1.0 / spread } else { 2.0 };
+    [origin + mean, reach * spread, (step / PRIOR_SD).powi(2)]
+}
+
+impl Ordinal {
+    pub fn fit(x: Matrix, training: Training, control: &Control) -> Result<Fit> {
+        let (rows, classes, ranks) = training.present();
+        let mut masses: Vec<f64> = rows.iter().map(|&row| training.mass(row)).collect();
+        let cases: f64 = rows.iter().map(|&row| training.cases[row] as f64).sum();
+        let unit = masses.iter().sum::<f64>() / cases;
+        masses.iter_mut().for_each(|mass| *mass /= unit);
+        let mut totals = vec![0.0; classes.len()];
+        ranks.iter().zip(&masses).for_each(|(&rank, mass)| totals[rank] += mass);
+        let (cuts, columns) = (classes.len().saturating_sub(1), x.columns);
+        let mut fit = Fit {
+            classes,
+            thresholds: Vec::new(),
+            slopes: vec![0.0; columns],
+            kept: vec![false; columns],
+            separated: vec![false; columns],
+            means: vec![0.0; columns],
+            information: Vec::new(),
+            log_likelihood: 0.0,
+        };
+        if cuts == 0 {
+            return Ok(fit);
+        }
+        let mut values = vec![0.0; rows.len() * columns];
+        let scaled = values.par_chunks_mut(rows.len()).enumerate();
+        let scales: Vec<[f64; 3]> = scaled
+            .with_min_len(1 + 50_000 / rows.len())
+            .map(|(j, target)| standardise(x.column(j), &rows, &masses, target))
+            .collect();
+        let precisions = vec![0.0; columns];
+        let mut problem =
+            Problem { x: values, ranks, masses, thresholds: cuts, columns, precisions };
+        let Climb { at, local, kept, .. } = loop {
+            let climb = problem.climb(&totals, control)?;
+            let runaway = climb.runaway.get(cuts..).unwrap_or_default();
+            let longest = runaway.iter().fold(0.0_f64, |most, one| most.max(one.abs()));
+            let is_new = |&j: &usize| runaway[j].abs() > 1e-4 * longest && !fit.separated[j];
+            let found: Vec<usize> = (0..runaway.len()).filter(is_new).collect();
+            if found.is_empty() {
+                break climb;
+            }
+            for j in found {
+                (fit.separated[j], problem.precisions[j]) = (true, scales[j][2]);
+            }
+        };
+        let spread = |place: usize| place.checked_sub(cuts).map_or(1.0, |j| scales[j][1]);
+        let size = cuts + columns;
+        fit.slopes = (cuts..size).map(|place| at[place] / spread(place)).collect();
+        fit.means = scales.iter().map(|scale| scale[0]).collect();
+        let shift = dot(&fit.slopes, &fit.means);
+        fit.thresholds = at[..cuts].iter().map(|threshold| threshold + shift).collect();
+        fit.kept = kept[cuts..].to_vec();
+        let entry = |(i, j): (usize, usize)| {
+            local.information[i.max(j) * size + i.min(j)] * unit * spread(i) * spread(j)
+        };
+        fit.information = (0..size * size).map(|cell| entry((cell / size, cell % size))).collect();
+        let priors = problem.precisions.iter().zip(&at[cuts..]).map(|(p, slope)| p * slope * slope);
+        fit.log_likelihood = unit * (local.value + 0.5 * priors.sum::<f64>());
+        Ok(fit)
+    }
+}
+
+/// The scores at which the most probable class changes, and its rank below, between and above them.
+/// The ratio of two classes' chances is monotone in the score, so they cross at most once.
+pub fn most_probable(thresholds: &[f64]) -> (Vec<f64>, Vec<usize>) {
+    let log_chance = |rank: usize, score: f64| {
+        let upper = thresholds.get(rank).map_or(f64::INFINITY, |cut| cut - score);
+        let lower = rank.checked_sub(1).map_or(f64::NEG_INFINITY, |cut| thresholds[cut] - score);
+        let (above, below) = (logistic(upper), logistic(-lower));
+        (-(lower - upper).exp_m1() / (above.2 * below.2)).ln() - above.3 - below.3
+    };
+    let (mut cuts, mut ranks) = (Vec::<f64>::new(), vec![0]);
+    for rank in 1..=thresholds.len() {
+        loop {
+            let rival = ranks[ranks.len() - 1];
+            let (mut low, mut high) = (thresholds[0] - 40.0, thresholds[rank - 1] + 40.0);
+            if log_chance(rank, high) <= log_chance(rival, high) {
+                break;
+            }
+            for _ in 0..60 {
+                let middle = 0.5 * (low + high);
+                let wins = log_chance(rank, middle) > log_chance(rival, middle);
+                *(if wins { &mut high } else { &mut low }) = middle;
+            }
+            if cuts.last().is_none_or(|&last| low > last) {
+                cuts.push(low);
+                ranks.push(rank);
+                break;
+            }
+            cuts.pop();
+            ranks.pop();
+        }
+    }
+    (cuts, ranks)
+}
+
+impl Learner for Ordinal {
+    fn score(&self, x: Matrix, training: Training, control: &Control) -> Result<Scored> {
+        let fit = Self::fit(x, training, control)?;
+        let scores = x.times(&fit.slopes);
+        let (cuts, ranks) = most_probable(&fit.thresholds);
+        let class = |score: &f64| {
+            let rank = ranks[cuts.partition_point(|cut| cut < score)];
+            fit.classes.get(rank).copied().unwrap_or(0)
+        };
+        let standard = Some(scores.iter().map(class).collect());
+        Ok(Scored { scores, standard })
+    }
+
+    fn cost(&self, rows: usize, columns: usize) -> f64 {
+        let (rows, columns) = (rows as f64, columns as f64);
+        40_000.0 + rows * (130.0 + 12.0 * columns + 0.25 * columns * columns) + columns.powi(3)
+    }
+}
