@@ -61,6 +61,17 @@ class Predictions:
         masses: Floats = self._cases * self._weights / self.repeats
         return masses
 
+    @cached_property
+    def collapsed(self) -> "Predictions":
+        """Without scores, and with one entry for each cell of the table if the design allows it."""
+        if self.units.weights is not None or self.units.is_complex or self.repeats > 1:
+            return self
+        size = int(self.predicted.max()) + 1
+        cases = _sums(self.actual.astype(np.intp) * size + self.predicted, self._cases)
+        cells = np.flatnonzero(cases)
+        actual, predicted = (codes.astype(np.uint16) for codes in np.divmod(cells, size))
+        return Predictions(actual, predicted, Units(), cases=cases[cells], inflation=self.inflation)
+
     def total(self, values: Floats | Flags, groups: Any = None) -> Spread:
         """The sum, over groups of entries, of each group's weighted mean of `values`.
 
@@ -120,6 +131,8 @@ class Predictions:
     @cached_property
     def _copies(self) -> Floats:
         """How many identical units each one stands for."""
+        if self.units.clusters is None and self.repeats == 1:
+            return self._cases
         cases: Floats = _sums(self._unit, self._cases) / self.repeats
         return cases if self.units.clusters is None else np.ones(len(cases))
 
@@ -141,7 +154,8 @@ class Predictions:
             keys, part = np.unique(unit * size + groups, return_inverse=True)
             unit, group = np.divmod(keys, size)
             share, residual = _sums(part, share), _sums(part, residual)
-        share, residual = share / self._copies[unit], residual / self._copies[unit]
+        copies = self._copies[unit]
+        share, residual = share / copies, residual / copies
         # A unit that is alone in its group shows no spread, so it gets the most that a share has.
         alone = share > 1 - 1e-9
         residual = np.where(alone, 0.5, residual / np.sqrt(np.where(alone, 1, 1 - share)))
@@ -149,13 +163,14 @@ class Predictions:
 
     def _errors(self, parts: _Parts, size: int) -> tuple[Floats, Floats]:
         """Each group's variance, and the critical value of its interval."""
-        copies, stratum = self._copies[parts.unit], self._stratum[parts.unit]
-        members = _sums(self._stratum, self._copies)
+        copies, members = self._copies[parts.unit], _sums(self._stratum, self._copies)
         squares = copies * parts.residual**2
         if len(members) == 1:
             variances = _sums(parts.group, squares, size)
         else:
-            keys, cell = np.unique(stratum * size + parts.group, return_inverse=True)
+            keys, cell = np.unique(
+                self._stratum[parts.unit] * size + parts.group, return_inverse=True
+            )
             within, sums = members[keys // size], _sums(cell, copies * parts.residual)
             # A stratum's only unit is compared with the mean of all the units, which is zero.
             squares = _sums(cell, squares) - (within > 1) * sums**2 / within

@@ -167,10 +167,10 @@ def diagnose(
     codes, rows, areas = np.arange(len(levels)), [], []
     for code in codes[int(ordered) :].tolist():
         positive = codes >= code if ordered else codes == code
-        found = _at_cut(predictions, positive)
+        found = _at_cut(predictions.collapsed, positive)
         if fitted_cuts:
             found = [_without_limits(one) for one in found]
-        areas.append(ranking and _area(predictions, ranking, positive[predictions.actual]))
+        areas.append(ranking and _area(predictions, ranking, code))
         found.append(_area_limits(areas[-1], fitted_scores))
         before = [math.nan] * 6 if training is None else _of_table(training, positive)
         cut = _cut_below(rule, code) if rule and sign else None
@@ -286,8 +286,8 @@ def _below(ranking: Ranking, masses: Floats) -> Floats:
     return below
 
 
-def _area(predictions: Predictions, ranking: Ranking, is_ill: Flags) -> Area | None:
-    masses = predictions.masses
+def _area(predictions: Predictions, ranking: Ranking, code: int) -> Area | None:
+    masses, is_ill = predictions.masses, predictions.actual >= code
     ill, well = masses * is_ill, masses * ~is_ill
     if not (ill.any() and well.any()):
         return None
@@ -295,7 +295,7 @@ def _area(predictions: Predictions, ranking: Ranking, is_ill: Flags) -> Area | N
     beaten = 1 - _below(ranking, ill / ill.sum())[ranking.ranks]
     # Each side's mean placement is the area, so the total is twice that.
     twice = predictions.total(np.where(is_ill, beats, beaten), is_ill.astype(np.int64))
-    return Area(*twice._replace(estimate=twice.estimate / 2), _perfect_limit(predictions, is_ill))
+    return Area(*twice._replace(estimate=twice.estimate / 2), _perfect_limit(predictions, code))
 
 
 def _concordance(predictions: Predictions, ranking: Ranking) -> Area | None:
@@ -315,16 +315,14 @@ def _concordance(predictions: Predictions, ranking: Ranking) -> Area | None:
     pairs = masses @ comparable
     index = masses @ agreeing / pairs
     spread = predictions.total(2 * (agreeing - index * comparable) / pairs)
-    middle = np.clip(np.searchsorted(totals.cumsum(), 0.5), 1, len(totals) - 1)
-    return Area(
-        *spread._replace(estimate=float(index)), _perfect_limit(predictions, actual >= middle)
-    )
+    middle = int(np.clip(np.searchsorted(totals.cumsum(), 0.5), 1, len(totals) - 1))
+    return Area(*spread._replace(estimate=float(index)), _perfect_limit(predictions, middle))
 
 
-def _perfect_limit(predictions: Predictions, is_ill: Flags) -> float:
-    """The smaller side gives that many independent pairs, so its share's limit is safe."""
-    limits = predictions.shares(np.ones(len(is_ill), np.bool_), is_ill.astype(np.int64), 2)
-    return float(np.nanmin(limits[:, 1]))
+def _perfect_limit(predictions: Predictions, code: int) -> float:
+    """The smaller side of a cut gives that many independent pairs, so its share's limit is safe."""
+    sides = (predictions.collapsed.actual >= code).astype(np.int64)
+    return float(np.nanmin(predictions.collapsed.shares(sides >= 0, sides, 2)[:, 1]))
 
 
 def _area_limits(area: Area | None, fitted: bool) -> Limits:
