@@ -4,6 +4,7 @@ mod estimator;
 mod learner;
 mod least_squares;
 mod levels;
+mod logits;
 mod robust;
 mod runner;
 mod screen;
@@ -51,6 +52,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<robust::Robust>()?;
     module.add_class::<robust::RobustFit>()?;
     least_squares::register(module)?;
+    logits::register(module)?;
     module.add_function(wrap_pyfunction!(levels::code_whole_numbers, module)?)?;
     module.add_class::<selection::Selection>()?;
     screen::register(module)?;

@@ -1,8 +1,11 @@
 //! Ways from training rows to scores, and the interfaces through which resampling refits them.
 
 pub mod after_selection;
+pub mod cases;
 pub mod echelon;
+pub mod flexible;
 pub mod linalg;
+pub mod ordinal;
 pub mod qr;
 pub mod robust;
 pub mod selection;
