@@ -30,13 +30,17 @@ def against_the_baseline(random: np.random.Generator) -> None:
 
 def kappa(random: np.random.Generator) -> None:
     from scipy.optimize import minimize
-    from sklearn.metrics import cohen_kappa_score
 
     outcome = random.choice(5, 15_000, p=[0.03, 0.2, 0.27, 0.22, 0.28])
     scores = 1.3 + 0.45 * outcome + random.normal(0, 0.55, len(outcome))
 
+    squares, cells = np.subtract.outer(np.arange(5), np.arange(5)) ** 2, 5 * outcome
+
     def loss(cuts: np.ndarray) -> float:
-        return -cohen_kappa_score(outcome, np.digitize(scores, np.sort(cuts)), weights="quadratic")
+        predicted = sum((scores > cut).view(np.int8) for cut in cuts)
+        table = np.bincount(cells + predicted, minlength=25).reshape(5, 5)
+        chance = np.outer(table.sum(axis=1), table.sum(axis=0)) / len(outcome)
+        return float((squares * table).sum() / (squares * chance).sum() - 1)
 
     local = partial(minimize, loss, [0.5, 1.5, 2.5, 3.5], method="Nelder-Mead")
     exact = partial(unioda.cutpoints, scores, outcome, objective="kappa")

@@ -86,6 +86,10 @@ def searches(rows: int) -> None:
     against_sort("any order", scores, outcome, direction="any")
     for objective in "accuracy", "mae", "kappa":
         against_sort(objective, scores, outcome, objective=objective)
+    ranks = np.argsort(np.argsort(0.6 * scores + 0.8 * random.normal(size=rows)))
+    against_sort("any order of 10 levels", scores, ranks * 10 // rows, direction="any")
+    against_sort("200 levels", scores, ranks * 200 // rows)
+    against_sort("200 levels, 900 values", np.round(scores, 2), ranks * 200 // rows)
     scores, outcome = scored(10 * rows)
     tenfold = best_time(partial(unioda.cutpoints, scores, outcome))
     row(f"cutpoints, {10 * rows:,} rows", tenfold, note=f"{tenfold / usual:.1f} times as long")

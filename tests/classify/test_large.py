@@ -57,6 +57,8 @@ def problem(random, shape, rows):
         random.random() < 0.3,
         int(random.choice([1, 1, 1, 3, rows // 10, rows // classes, 9 * rows])),
     )
+    if random.random() < 0.2:
+        search = replace(search, shape="monotone")
     return replace(search, fitted=bool(random.random() < 0.4)), data
 
 

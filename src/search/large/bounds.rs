@@ -3,8 +3,12 @@
 //! Place `t` stands for every cut inside or at the top of piece `t - 1`, and place 0 for the bottom.
 //! A cut is valued as if it stood at the top, plus a bonus: the most that moving it down through
 //! the piece could gain. The best path through a place then bounds every rule that cuts there.
+//!
+//! The bounds are first taken on runs of pieces. That leaves each junction a short span of places,
+//! or none, so that the finer bounds visit few of the many junctions of a free order.
 
-use std::ops::RangeInclusive;
+use std::collections::BTreeSet;
+use std::ops::{Range, RangeInclusive};
 
 use super::pieces::Pieces;
 use crate::control::Control;
@@ -12,14 +16,87 @@ use crate::error::Result;
 use crate::search::Limits;
 use crate::search::graph::{Edge, Graph};
 
-const NONE: f64 = f64::NEG_INFINITY;
+pub const NONE: f64 = f64::NEG_INFINITY;
 /// Well above both the rounding in these sums and the tolerance of a tie.
-const SLACK: f64 = 1e-10;
+pub const SLACK: f64 = 1e-10;
+/// Edges times places. So few steps need no coarser bound first.
+const CHEAP_STEPS: usize = 1 << 18;
+/// The most values that the spans of all the junctions may hold.
+const MOST_VALUES: usize = 1 << 24;
 
-/// For each junction, a value at each place.
+/// For each junction, a value at each place of its span.
 type Reach = Vec<Vec<f64>>;
 
-pub struct Bounds<'a> {
+/// The rules in question, and what they gain.
+pub struct Rules<'a> {
+    /// A row for each predicted class and a column for each actual one.
+    pub per_mass: &'a [Vec<f64>],
+    pub graph: &'a Graph,
+    pub limits: Limits,
+    /// Whether the gains are the objective itself. Otherwise they are those of the best ratio
+    /// that has been attained, and the rules that reach it are those worth zero or more.
+    pub is_sum: bool,
+}
+
+/// The places that a best rule could use, or `None` if no rule meets the limits.
+///
+/// `attained` is the best value that some rule is known to have, and may be raised.
+pub fn wanted(
+    pieces: &Pieces,
+    rules: &Rules,
+    attained: &mut Option<f64>,
+    control: &Control,
+) -> Result<Option<Vec<bool>>> {
+    let (graph, top) = (rules.graph, pieces.count());
+    let mut spans = vec![0..top + 1; graph.junctions];
+    (spans[0], spans[graph.junctions - 1]) = (0..1, top..top + 1);
+    let (mut wanted, mut parts) = (None, (CHEAP_STEPS / graph.edges.len()).max(32));
+    loop {
+        // Runs that are nearly as many as the pieces would save nothing.
+        let is_cheap = top * graph.edges.len() <= CHEAP_STEPS;
+        let runs = (!is_cheap).then(|| pieces.run_ends(parts)).filter(|ends| 2 * ends.len() < top);
+        let coarse = runs.as_ref().map(|ends| pieces.in_runs(ends));
+        let ends = runs.unwrap_or_else(|| (0..=top).collect());
+        let run_of = |place: usize| ends.partition_point(|&end| end < place);
+        let in_runs = |span: &Range<usize>| match span.is_empty() {
+            true => 0..0,
+            false => run_of(span.start)..run_of(span.end - 1) + 1,
+        };
+        let own: Vec<Range<usize>> = spans.iter().map(in_runs).collect();
+        if wanted.is_some() && own.iter().map(Range::len).sum::<usize>() > MOST_VALUES {
+            return Ok(wanted);
+        }
+        let edges = live_edges(graph, &spans).count();
+        let bounds = Bounds::new(coarse.as_ref().unwrap_or(pieces), rules, own);
+        if rules.is_sum {
+            *attained = attained.iter().copied().chain(bounds.attained(control)?).reduce(f64::max);
+        }
+        let floor = attained.map_or(f64::MIN, |value| if rules.is_sum { value } else { 0.0 });
+        let Some(places) = bounds.places(floor, rules.is_sum, control)? else { return Ok(None) };
+        let in_pieces = |run: usize| run.checked_sub(1).map_or(0, |at| ends[at] + 1)..ends[run] + 1;
+        let mut used = vec![false; ends.len()];
+        for junction in 1..graph.junctions - 1 {
+            let own = places[junction].first().zip(places[junction].last());
+            spans[junction] = own.map_or(0..0, |(&a, &b)| in_pieces(a).start..in_pieces(b).end);
+            places[junction].iter().for_each(|&run| used[run] = true);
+        }
+        wanted = Some(
+            (0..ends.len())
+                .flat_map(|run| in_pieces(run).map(move |_| run))
+                .map(|run| used[run])
+                .collect(),
+        );
+        // With many edges gone the bonuses shrink, so even the finest bounds are worth repeating.
+        if coarse.is_none() && 5 * live_edges(graph, &spans).count() >= 4 * edges {
+            return Ok(wanted);
+        }
+        parts = parts.saturating_mul(4);
+    }
+}
+
+struct Bounds<'a> {
+    /// For each junction, the places that are not yet ruled out.
+    spans: Vec<Range<usize>>,
     graph: &'a Graph,
     limits: Limits,
     /// The most and the fewest cases below a cut at each place.
@@ -34,8 +111,8 @@ pub struct Bounds<'a> {
 }
 
 impl<'a> Bounds<'a> {
-    /// `per_mass` has a row for each predicted class and a column for each actual one.
-    pub fn new(pieces: &Pieces, per_mass: &[Vec<f64>], graph: &'a Graph, limits: Limits) -> Self {
+    fn new(pieces: &Pieces, rules: &Rules<'a>, spans: Vec<Range<usize>>) -> Self {
+        let Rules { per_mass, graph, limits, .. } = *rules;
         let places = pieces.count() + 1;
         let at_top: Vec<f64> =
             (0..places).map(|place| if pieces.may_cut(place) { 0.0 } else { NONE }).collect();
@@ -50,7 +127,7 @@ impl<'a> Bounds<'a> {
         };
         let (mut gains, mut bonuses) = (Vec::new(), Vec::new());
         for (class, own) in per_mass.iter().enumerate() {
-            let before = predecessors(graph, class);
+            let before = predecessors(graph, &spans, class);
             let lead = |actual: usize| {
                 before
                     .iter()
@@ -69,25 +146,33 @@ impl<'a> Bounds<'a> {
             gains.push(gain);
             bonuses.push(bonus);
         }
-        Self { graph, limits, most, fewest, at_top, gains, bonuses }
+        Self { spans, graph, limits, most, fewest, at_top, gains, bonuses }
     }
 
     /// The value of the best rule that cuts only between pieces, if there is one.
-    pub fn attained(&self, control: &Control) -> Result<Option<f64>> {
+    fn attained(&self, control: &Control) -> Result<Option<f64>> {
         let reach = self.forward(&self.most, |_| &self.at_top, control)?;
-        Ok(Some(reach[reach.len() - 1][self.most.len() - 1]).filter(|&value| value > NONE))
+        Ok(Some(reach[reach.len() - 1][0]).filter(|&value| value > NONE))
     }
 
-    /// The places that a rule worth at least `floor` could use, or `None` if there is no such rule.
+    /// For each junction, the places that a rule worth at least `floor` could use, if there is one.
     ///
     /// If the gains are the objective itself, `is_sum` also rules out a place that a move of that
     /// one cut would beat. This test is free of the bonuses of all the other cuts.
-    pub fn wanted(&self, floor: f64, is_sum: bool, control: &Control) -> Result<Option<Vec<bool>>> {
+    fn places(
+        &self,
+        floor: f64,
+        is_sum: bool,
+        control: &Control,
+    ) -> Result<Option<Vec<Vec<usize>>>> {
         let below = self.forward(&self.fewest, |class| &self.bonuses[class], control)?;
-        let (last, top) = (below.len() - 1, self.most.len() - 1);
+        let last = below.len() - 1;
         let mut places: Vec<Vec<usize>> = Vec::new();
-        for (below, above) in below.into_iter().zip(self.backward(control)?) {
-            places.push((0..=top).filter(|&at| below[at] + above[at] > floor - SLACK).collect());
+        for ((below, above), span) in
+            below.into_iter().zip(self.backward(control)?).zip(&self.spans)
+        {
+            let good = (0..span.len()).filter(|&at| below[at] + above[at] > floor - SLACK);
+            places.push(good.map(|at| span.start + at).collect());
         }
         if places[last].is_empty() {
             return Ok(None);
@@ -99,9 +184,7 @@ impl<'a> Bounds<'a> {
                 self.drop_beaten(pair[0], pair[1], &mut places);
             }
         }
-        let mut wanted = vec![false; top + 1];
-        places[1..last].iter().flatten().for_each(|&place| wanted[place] = true);
-        Ok(Some(wanted))
+        Ok(Some(places))
     }
 
     /// Compares the places of one cut with the best that is open to it wherever its neighbours are.
@@ -126,19 +209,23 @@ impl<'a> Bounds<'a> {
         bonuses: impl Fn(usize) -> &'b [f64],
         control: &Control,
     ) -> Result<Reach> {
-        let mut reach = vec![vec![NONE; self.most.len()]; self.graph.junctions];
+        let mut reach = self.unreached();
         reach[0][0] = 0.0;
-        for edge in &self.graph.edges {
+        for edge in live_edges(self.graph, &self.spans) {
+            let (starts, ends) = (self.spans[edge.from].clone(), self.spans[edge.to].clone());
             let [from, to] = reach.get_disjoint_mut([edge.from, edge.to]).expect("edges rise");
             let (gain, bonus) = (&self.gains[edge.class], bonuses(edge.class));
-            let (mut best, mut start) = (NONE, 0);
-            for (end, &cases) in self.most.iter().enumerate() {
-                while start <= end && fewest[start] + self.limits.min_size <= cases {
-                    best = larger(best, from[start] + bonus[start] - gain[start]);
+            let (mut best, mut start) = (NONE, starts.start);
+            let leaving = |place: usize| from[place - starts.start] + bonus[place];
+            for (end, to) in ends.zip(to) {
+                let stop = starts.end.min(end + 1);
+                while start < stop && fewest[start] + self.limits.min_size <= self.most[end] {
+                    best = larger(best, leaving(start) - gain[start]);
                     start += 1;
                 }
-                let skipped = if self.limits.degenerate { from[end] + bonus[end] } else { NONE };
-                to[end] = larger(larger(to[end], skipped), best + gain[end]);
+                let may_skip = self.limits.degenerate && starts.contains(&end);
+                let skipped = if may_skip { leaving(end) } else { NONE };
+                *to = larger(larger(*to, skipped), best + gain[end]);
             }
             control.check()?;
         }
@@ -147,25 +234,30 @@ impl<'a> Bounds<'a> {
 
     /// The best gain from a cut at each place on, with that cut's bonus.
     fn backward(&self, control: &Control) -> Result<Reach> {
-        let places = self.most.len();
-        let mut reach = vec![vec![NONE; places]; self.graph.junctions];
-        reach[self.graph.junctions - 1][places - 1] = 0.0;
-        for edge in self.graph.edges.iter().rev() {
+        let mut reach = self.unreached();
+        reach[self.graph.junctions - 1][0] = 0.0;
+        for edge in live_edges(self.graph, &self.spans).rev() {
+            let (starts, ends) = (self.spans[edge.from].clone(), self.spans[edge.to].clone());
             let [from, to] = reach.get_disjoint_mut([edge.from, edge.to]).expect("edges rise");
             let (gain, bonus) = (&self.gains[edge.class], &self.bonuses[edge.class]);
-            let (mut best, mut end) = (NONE, places);
-            for (start, &cases) in self.fewest.iter().enumerate().rev() {
-                while end > start && cases + self.limits.min_size <= self.most[end - 1] {
+            let (mut best, mut end) = (NONE, ends.end);
+            for (start, from) in starts.zip(from).rev() {
+                let (stop, cases) = (ends.start.max(start), self.fewest[start]);
+                while end > stop && cases + self.limits.min_size <= self.most[end - 1] {
                     end -= 1;
-                    best = larger(best, to[end] + gain[end]);
+                    best = larger(best, to[end - ends.start] + gain[end]);
                 }
-                let skipped = if self.limits.degenerate { to[start] } else { NONE };
-                let onward = bonus[start] + larger(skipped, best - gain[start]);
-                from[start] = larger(from[start], onward);
+                let may_skip = self.limits.degenerate && ends.contains(&start);
+                let skipped = if may_skip { to[start - ends.start] } else { NONE };
+                *from = larger(*from, bonus[start] + larger(skipped, best - gain[start]));
             }
             control.check()?;
         }
         Ok(reach)
+    }
+
+    fn unreached(&self) -> Reach {
+        self.spans.iter().map(|span| vec![NONE; span.len()]).collect()
     }
 }
 
@@ -175,14 +267,19 @@ fn larger(a: f64, b: f64) -> f64 {
     if a > b { a } else { b }
 }
 
-/// The classes that can come just before this one.
-fn predecessors(graph: &Graph, class: usize) -> Vec<usize> {
-    if graph.is_chain() {
-        let pairs = graph.edges.windows(2).filter(|pair| pair[1].class == class);
-        pairs.map(|pair| pair[0].class).collect()
-    } else {
-        graph.leaving(0).iter().map(|edge| edge.class).collect()
-    }
+/// The classes that can still come just before this one. The fewer, the smaller its bonus.
+fn predecessors(graph: &Graph, spans: &[Range<usize>], class: usize) -> Vec<usize> {
+    let mut leads_on = vec![false; graph.junctions];
+    live_edges(graph, spans).for_each(|edge| leads_on[edge.from] |= edge.class == class);
+    let before = live_edges(graph, spans).filter(|edge| leads_on[edge.to]);
+    before.map(|edge| edge.class).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+fn live_edges<'a>(
+    graph: &'a Graph,
+    spans: &'a [Range<usize>],
+) -> impl DoubleEndedIterator<Item = &'a Edge> {
+    graph.edges.iter().filter(|edge| !spans[edge.from].is_empty() && !spans[edge.to].is_empty())
 }
 
 fn nonzero(factors: impl Iterator<Item = f64>) -> Vec<(usize, f64)> {

@@ -4,7 +4,11 @@
 //! into equal cells, and each cell into as many buckets as its share of the pilot deserves. Every
 //! later pass adds a layer that divides some buckets of the layer before, and drops the others.
 
-use crate::search::rows::unrank;
+use fearless_simd::{Level, dispatch};
+use serde::{Deserialize, Serialize};
+
+use super::scan::key;
+use crate::search::rows::{Score, unrank};
 
 /// There are about a thousand cells, or more where that would make one wider than a quarter of
 /// the keys between two powers of two.
@@ -13,10 +17,14 @@ const WIDEST_CELL_BITS: u32 = 50;
 const HEIGHT_BITS: u32 = 7;
 /// The greatest height of a key in its bucket.
 pub const TOP: u8 = (1 << HEIGHT_BITS) - 1;
+/// The bits of a height that is fine enough to order nearly all the rows of a bucket.
+pub const FINE_BITS: u32 = 21;
+/// The shift of a cell that the pilot missed.
+const UNDIVIDED: u32 = 63;
 const DROPPED: u32 = u32::MAX;
 
 /// The commonest key in part of the pilot. It gets a bucket to itself, which no cut can divide.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Repeated(u64);
 
 impl Repeated {
@@ -32,6 +40,7 @@ impl Repeated {
 }
 
 /// Buckets of equally many keys.
+#[derive(Clone, Serialize, Deserialize)]
 struct Cell {
     low: u64,
     repeated: Repeated,
@@ -49,6 +58,7 @@ impl Cell {
 }
 
 /// Buckets of equal width. Keys would serve badly here: a narrow range around zero has most of them.
+#[derive(Clone, Serialize, Deserialize)]
 struct Split {
     half_low: f64,
     scale: f64,
@@ -65,6 +75,7 @@ impl Split {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 struct Layer {
     /// For each bucket of the layer before, its place in `splits` or `DROPPED`.
     places: Vec<u32>,
@@ -80,8 +91,10 @@ pub struct Parent {
     pub steps: u32,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Grid {
-    /// Sorted.
+    /// Sorted. Only `divide` needs it, so it does not travel to workers.
+    #[serde(skip)]
     pilot: Vec<u64>,
     low: u64,
     high: u64,
@@ -107,11 +120,11 @@ impl Grid {
             (inside, rest) = rest.split_at(rest.iter().take_while(|&&key| key <= end).count());
             // A run of cells that the pilot missed shares one bucket.
             let repeated = Repeated::among(inside);
-            let mut cell = Cell { low: start, repeated, first: next as u32, shift: 63 };
+            let mut cell = Cell { low: start, repeated, first: next as u32, shift: UNDIVIDED };
             if !inside.is_empty() {
                 let wanted = (inside.len() * buckets) as f64 / pilot.len() as f64;
                 cell.first += 1;
-                cell.shift = (((end - start) as f64 / wanted).log2().round() as u32).min(63);
+                cell.shift = (((end - start) as f64 / wanted).log2().round() as u32).min(62);
                 next = cell.place(end).0 + 1;
             }
             cells.push(cell);
@@ -132,6 +145,21 @@ impl Grid {
     pub fn first_place(&self, key: u64) -> (usize, u8) {
         let key = key.max(self.low).min(self.high);
         self.cells[((key - self.low) >> self.cell_bits) as usize].place(key)
+    }
+
+    /// Each score's first bucket, and a fine height that never falls as scores rise within it.
+    pub fn fine_places<S: Score>(&self, scores: &[S], places: &mut Vec<(u32, u32)>) {
+        places.resize(scores.len(), (0, 0));
+        dispatch!(Level::new(), _simd => {
+            for (place, &score) in places.iter_mut().zip(scores) {
+                let key = key(score).max(self.low).min(self.high);
+                let cell = &self.cells[((key - self.low) >> self.cell_bits) as usize];
+                let height = (key - cell.low) << 1 << (63 - cell.shift) >> (64 - FINE_BITS);
+                // Several undivided cells share a bucket, so their heights cannot be compared.
+                let height = if cell.shift == UNDIVIDED { 0 } else { height as u32 };
+                *place = (cell.place(key).0 as u32, height);
+            }
+        });
     }
 
     /// Whether the key has its first bucket to itself.

@@ -4,14 +4,22 @@
 //! through, and those are joined into coarse blocks. The next pass divides the rest more finely,
 //! and once they are few their rows are kept and sorted. Every rule that ties for best survives,
 //! so the usual search on the resulting table finds the rule that it would find on all the rows.
+//!
+//! With many classes, `many` finds the same small table in another way.
 
 mod bounds;
 mod grid;
+mod many;
 mod pieces;
+mod ranking;
 mod scan;
 mod shortlist;
+mod tally;
+#[cfg(test)]
+mod tests;
 
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::rows::{Score, rank};
 use super::table::{NOISE, Total};
@@ -19,15 +27,19 @@ use super::{Columns, Limits, Objective, Row, Rule, Search, Shape, Table};
 use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::random::Stream;
-use bounds::Bounds;
+use bounds::Rules;
 use grid::{Grid, Parent};
 use pieces::{Pieces, Records};
+use ranking::Ranking;
 use scan::{Kept, Scan, key};
+pub use tally::Tally;
 
 /// Fewer rows are sorted as quickly.
 const FEWEST_ROWS: usize = 1 << 14;
 /// With more, the bounds add up the doubt in so many cuts that they rule out little.
 const MOST_CLASSES: usize = 64;
+/// With more, it is faster still to rank the rows, where `many` can take the search.
+const FEW_CLASSES: usize = 24;
 const PILOT_ROWS: usize = 1 << 14;
 /// Buckets times the values held for each, in any one array.
 const MOST_VALUES: usize = 1 << 22;
@@ -46,16 +58,23 @@ pub fn best_rule<S: Score>(
 ) -> Result<(Table, Rule)> {
     let rows = columns.scores.len();
     let plan = Plan::new(search, rows as u64, columns.weights.is_some());
-    let pays = rows >= FEWEST_ROWS && plan.buckets <= (rows / 8).min(16 * most_buckets(search));
-    if search.is_categorical() || search.samples > 1 || search.classes > MOST_CLASSES || !pays {
-        let table = Table::new(search, columns.sorted_rows(control)?.iter().copied());
-        search.check(&table)?;
-        let rule = search.solve(&table, control)?.rule;
-        return Ok((table, rule));
+    let (has_cuts, has_order) = match search.shape {
+        Shape::Order(_) | Shape::Monotone => (true, true),
+        Shape::AnyOrder => (true, false),
+        Shape::Categories | Shape::Mapping(_) => (false, false),
+    };
+    let fits = search.classes <= ranking::MOST_CLASSES && u32::try_from(rows).is_ok();
+    let ranks = has_order && search.classes > FEW_CLASSES && search.limits.min_size == 1 && fits;
+    let narrows = has_cuts && search.classes <= MOST_CLASSES && plan.buckets <= rows / 8;
+    if rows < FEWEST_ROWS || search.samples > 1 || !(ranks || narrows) {
+        return by_sorting(search, columns, control);
     }
     let mut stream = Stream::new(0, 0);
     let draws = 0..PILOT_ROWS.min(rows / 16);
     let pilot: Vec<S> = draws.map(|_| columns.scores[stream.below(rows)]).collect();
+    if ranks {
+        return by_ranking(search, columns, &pilot, control);
+    }
     let mut narrowing = Narrowing::new(search.clone(), &pilot, plan);
     loop {
         narrowing.add(columns, control)?;
@@ -65,9 +84,31 @@ pub fn best_rule<S: Score>(
     }
 }
 
+fn by_sorting<S: Score>(
+    search: &Search,
+    columns: &Columns<S>,
+    control: &Control,
+) -> Result<(Table, Rule)> {
+    let table = Table::new(search, columns.sorted_rows(control)?.iter().copied());
+    search.check(&table)?;
+    let rule = search.solve(&table, control)?.rule;
+    Ok((table, rule))
+}
+
+fn by_ranking<S: Score>(
+    search: &Search,
+    columns: &Columns<S>,
+    pilot: &[S],
+    control: &Control,
+) -> Result<(Table, Rule)> {
+    let mut sizes = vec![NO_ROWS; search.classes];
+    weigh(&mut sizes, columns);
+    let ranking = Ranking::new(columns, pilot, units_of(&sizes), search.fitted, control)?;
+    many::best_rule(search, &ranking, control)
+}
+
 fn most_buckets(search: &Search) -> usize {
-    let is_free = matches!(search.shape, Shape::AnyOrder);
-    MOST_VALUES / if is_free { 1 << search.classes } else { search.classes }
+    MOST_VALUES / search.classes
 }
 
 /// How to go about a search. Only `eased` bears on the rule that is found.
@@ -94,13 +135,32 @@ impl Plan {
 
 /// The heaviest weight of a class, its cases, and whether all its weights are whole.
 type Size = (f64, u64, bool);
+const NO_ROWS: Size = (0.0, 0, true);
 
+#[derive(Serialize, Deserialize)]
 enum Pass {
     /// Finds the units in which weights add up exactly.
     Weigh(Vec<Size>),
     /// Holds where the buckets of each open piece end.
     Count(Scan, Vec<usize>),
     Over,
+}
+
+impl Pass {
+    fn add<S: Score>(
+        &mut self,
+        grid: &Grid,
+        units: &[Total],
+        columns: &Columns<S>,
+        control: &Control,
+    ) -> Result<()> {
+        match self {
+            Self::Weigh(sizes) => weigh(sizes, columns),
+            Self::Count(scan, _) => scan.add(grid, units, columns, control)?,
+            Self::Over => {}
+        }
+        Ok(())
+    }
 }
 
 /// A search for cuts on one sample, which is shown all the rows in each of a few passes.
@@ -117,6 +177,8 @@ pub struct Narrowing {
     open_rows: u64,
     /// Set when finer buckets have stopped helping, as when very many rules tie.
     must_sort: bool,
+    /// How many passes have ended.
+    passes: u32,
 }
 
 impl Narrowing {
@@ -126,7 +188,7 @@ impl Narrowing {
         let grid = Grid::new(pilot.iter().map(|&score| key(score)).collect(), plan.buckets);
         let pieces = Pieces::new(Records::new(search.classes, plan.weighted), 0.0);
         let pass = match plan.weighted {
-            true => Pass::Weigh(vec![(0.0, 0, true); search.classes]),
+            true => Pass::Weigh(vec![NO_ROWS; search.classes]),
             false => Pass::Count(Scan::new(&pieces, &grid, plan.rows, false), Vec::new()),
         };
         let (units, open_rows) = (vec![Total::sized(1.0, 0, true); search.classes], plan.rows);
@@ -140,25 +202,21 @@ impl Narrowing {
             attained: None,
             open_rows,
             must_sort: false,
+            passes: 0,
         }
     }
 
     /// Takes some of the rows. They may come in any order, and in chunks of any size.
     pub fn add<S: Score>(&mut self, columns: &Columns<S>, control: &Control) -> Result<()> {
-        match &mut self.pass {
-            Pass::Weigh(sizes) => weigh(sizes, columns),
-            Pass::Count(scan, _) => scan.add(&self.grid, &self.units, columns, control)?,
-            Pass::Over => {}
-        }
-        Ok(())
+        self.pass.add(&self.grid, &self.units, columns, control)
     }
 
     /// The table and its best rule, or `None` if the rows are needed once more.
     pub fn end_pass(&mut self, control: &Control) -> Result<Option<(Table, Rule)>> {
+        self.passes += 1;
         let kept = match std::mem::replace(&mut self.pass, Pass::Over) {
             Pass::Weigh(sizes) => {
-                self.units =
-                    sizes.iter().map(|size| Total::sized(size.0, size.1, size.2)).collect();
+                self.units = units_of(&sizes);
                 let scan = Scan::new(&self.pieces, &self.grid, self.plan.rows, false);
                 self.pass = Pass::Count(scan, Vec::new());
                 return Ok(None);
@@ -170,7 +228,9 @@ impl Narrowing {
             }
             Pass::Over => return Err(Error::input("This search is over.")),
         };
-        self.close_pieces(control)?;
+        if self.pieces.opened().next().is_some() {
+            self.close_pieces(control)?;
+        }
         let open_rows = self.pieces.opened().map(|(record, _)| record.rows()).sum();
         if open_rows > std::mem::replace(&mut self.open_rows, open_rows) / 2 {
             let most = most_buckets(&self.search);
@@ -236,25 +296,19 @@ impl Narrowing {
     /// Closes the pieces that no best rule cuts through.
     fn close_pieces(&mut self, control: &Control) -> Result<()> {
         let Self { search, pieces, .. } = &*self;
-        if pieces.count() < search.classes || pieces.opened().next().is_none() {
+        if pieces.count() < search.classes {
             return Ok(());
         }
-        let is_sum = !matches!(search.objective, Objective::Kappa(_));
+        let is_sum = !search.objective.is_ratio();
         let table = pieces.coarse_table(&self.units, if is_sum { 1 } else { KAPPA_BLOCKS });
-        let higher = |known: Option<f64>, new| known.into_iter().chain(new).reduce(f64::max);
         let mut attained = self.attained;
         if !is_sum && search.limits_for(&table) == search.limits {
-            attained = higher(attained, Some(search.solve(&table, control)?.value));
+            attained = Some(search.solve(&table, control)?.value.max(attained.unwrap_or(f64::MIN)));
         }
         let gains = per_mass(&search.objective, &table, 1.0 - attained.unwrap_or(0.0));
         let graph = search.graph(&table);
-        let bounds = Bounds::new(pieces, &gains, &graph, search.limits);
-        if is_sum {
-            attained = higher(attained, bounds.attained(control)?);
-        }
-        // Under the gains for one kappa, the rules that reach it are those worth zero or more.
-        let floor = attained.map_or(f64::MIN, |value| if is_sum { value } else { 0.0 });
-        match bounds.wanted(floor, is_sum, control)? {
+        let rules = Rules { per_mass: &gains, graph: &graph, limits: search.limits, is_sum };
+        match bounds::wanted(pieces, &rules, &mut attained, control)? {
             Some(wanted) if attained.is_some() => self.pieces = pieces.joined(&wanted),
             // Whether any rule meets the limits is still in doubt.
             Some(_) => {}
@@ -293,36 +347,61 @@ impl Narrowing {
         }))
     }
 
-    fn solve(&self, kept: &[Kept], control: &Control) -> Result<(Table, Rule)> {
+    fn solve(&mut self, kept: &[Kept], control: &Control) -> Result<(Table, Rule)> {
         let mut rows: Vec<Row> = Vec::with_capacity(self.open_rows as usize);
         for columns in kept.iter().map(Kept::columns) {
             let all = (0..columns.scores.len()).map(|index| columns.row(index));
             rows.extend(all.filter(|row| self.grid.bucket(rank(row.score)).is_some()));
         }
         super::rows::sort(&mut rows, control)?;
-        let table = self.pieces.table(&self.units, &rows);
+        let mut table = self.pieces.table(&self.units, &rows);
         drop(rows);
         self.limits_for(&table)?;
+        // In a free order each block costs the exact search much more than it costs the bounds.
+        let (blocks, kind) = (table.blocks.len(), &self.pieces.records);
+        if self.search.graph(&table).is_free && blocks * kind.width() <= 4 * MOST_VALUES {
+            self.pieces = Pieces::of_blocks(&table, kind);
+            self.close_pieces(control)?;
+            table = self.pieces.table(&self.units, &[]);
+        }
         let rule = self.search.solve(&table, control)?.rule;
         Ok((table, rule))
     }
 }
 
+/// Rows without weights leave the sizes as they are, and so count in units of 1.
 fn weigh<S: Score>(sizes: &mut [Size], columns: &Columns<S>) {
-    let join = |size: &mut Size, more: Size| {
-        *size = (size.0.max(more.0), size.1 + more.1, size.2 & more.2);
-    };
-    let rows = (0..columns.scores.len()).into_par_iter().with_min_len(1 << 16);
-    let blank = || vec![(0.0, 0, true); sizes.len()];
-    let parts = rows.fold(blank, |mut part, index| {
-        let Row { weight, cases, class, .. } = columns.row(index);
-        // Weights too large for the cast are too large to count in units of 1.
-        join(&mut part[usize::from(class)], (weight, cases, weight as i64 as f64 == weight));
+    const STRETCH: usize = 1 << 16;
+    let Some(weights) = columns.weights else { return };
+    let stretches = weights.par_chunks(STRETCH).zip(columns.classes.par_chunks(STRETCH));
+    let parts = stretches.enumerate().map(|(stretch, (weights, classes))| {
+        let mut part = vec![NO_ROWS; sizes.len()];
+        let counts = columns.counts.map(|counts| &counts[stretch * STRETCH..]);
+        for (row, (&weight, &class)) in weights.iter().zip(classes).enumerate() {
+            let (heaviest, cases, whole) = &mut part[usize::from(class)];
+            *cases += counts.map_or(1, |counts| counts[row]);
+            // Branches that are seldom taken spare most of the stores.
+            if weight > *heaviest {
+                *heaviest = weight;
+            }
+            // Weights too large for the cast are too large to count in units of 1.
+            if *whole && weight as i64 as f64 != weight {
+                *whole = false;
+            }
+        }
         part
     });
-    for part in parts.collect::<Vec<_>>() {
-        sizes.iter_mut().zip(part).for_each(|(size, more)| join(size, more));
+    parts.collect::<Vec<_>>().iter().for_each(|part| join_sizes(sizes, part));
+}
+
+fn join_sizes(sizes: &mut [Size], others: &[Size]) {
+    for (size, more) in sizes.iter_mut().zip(others) {
+        *size = (size.0.max(more.0), size.1 + more.1, size.2 & more.2);
     }
+}
+
+fn units_of(sizes: &[Size]) -> Vec<Total> {
+    sizes.iter().map(|size| Total::sized(size.0, size.1, size.2)).collect()
 }
 
 /// The gain of one unit of mass, with a row for each prediction and a column for each class.

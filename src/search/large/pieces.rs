@@ -1,6 +1,8 @@
 //! What is known of the rows: their range of scores in pieces, with each piece's sums by class.
 
-use crate::search::rows::unrank;
+use serde::{Deserialize, Serialize};
+
+use crate::search::rows::{rank, unrank};
 use crate::search::table::{Cell, Total};
 use crate::search::{Row, Table};
 
@@ -12,6 +14,7 @@ const SURPLUS: usize = 2;
 const CASES: usize = 3;
 
 /// Records side by side. Each ends with the cases of each class and, given weights, their masses.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Records {
     words: Vec<u64>,
     classes: usize,
@@ -65,10 +68,20 @@ impl Records {
         ends[HIGH] = ends[HIGH].max(key);
     }
 
-    /// Adds rows of one case and no weight, whose keys go to `widen`.
+    /// Adds rows as if each were one case without mass. Their keys go to `widen`.
     #[inline(always)]
     pub fn count(&mut self, at: usize, class: usize, rows: u64) {
         self.words[at * self.width + CASES + class] += rows;
+    }
+
+    /// Adds the cases beyond one for each row, or the mass, of rows that have gone to `count`.
+    pub fn add_amounts(&mut self, at: usize, surplus: Option<&[u64]>, masses: Option<&[u64]>) {
+        let words = &mut self.words[at * self.width..][..self.width];
+        words[SURPLUS] += surplus.map_or(0, |surplus| surplus.iter().sum());
+        for (first, amounts) in [(CASES, surplus), (CASES + self.classes, masses)] {
+            let pairs = words[first..].iter_mut().zip(amounts.unwrap_or_default());
+            pairs.for_each(|(sum, amount)| *sum += amount);
+        }
     }
 
     #[inline]
@@ -141,6 +154,18 @@ impl Pieces {
         Self { records, open: Vec::new(), noise }
     }
 
+    /// A closed piece for each block of the table, in records of this kind.
+    pub fn of_blocks(table: &Table, kind: &Records) -> Self {
+        let mut records = kind.blank(table.blocks.len());
+        for (at, block) in table.blocks.iter().enumerate() {
+            records.widen(at, rank(block.low));
+            for cell in table.cells(at..at + 1) {
+                records.add(at, rank(block.high), cell.stratum, cell.cases, cell.mass);
+            }
+        }
+        Self { records, open: vec![None; table.blocks.len()], noise: table.noise }
+    }
+
     pub fn count(&self) -> usize {
         self.open.len()
     }
@@ -178,6 +203,33 @@ impl Pieces {
             }
         }
         joined
+    }
+
+    /// Where runs of pieces end, if a run of several may hold one part in `parts` of the cases.
+    /// The list starts with zero.
+    pub fn run_ends(&self, parts: usize) -> Vec<usize> {
+        let cases = |at: usize| self.records.get(at).cases().iter().sum::<u64>();
+        let most = (0..self.count()).map(cases).sum::<u64>() / parts as u64;
+        let (mut ends, mut held) = (vec![0], 0);
+        for at in 0..self.count() {
+            if held > 0 && held + cases(at) > most {
+                ends.push(at);
+                held = 0;
+            }
+            held += cases(at);
+        }
+        ends.push(self.count());
+        ends
+    }
+
+    /// One piece for each run, which is open if a cut could stand inside it. None has a bucket.
+    pub fn in_runs(&self, ends: &[usize]) -> Self {
+        let mut records = self.records.blank(ends.len() - 1);
+        let open = ends.windows(2).enumerate().map(|(run, pair)| {
+            (pair[0]..pair[1]).for_each(|at| records.absorb(run, self.records.get(at)));
+            (pair[1] - pair[0] > 1 || self.open[pair[0]].is_some()).then_some(u32::MAX)
+        });
+        Self { open: open.collect(), records, noise: self.noise }
     }
 
     /// A table of at most `blocks` blocks, each of whole pieces.

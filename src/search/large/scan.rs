@@ -1,10 +1,12 @@
 //! One pass over the rows, on all threads: counts them by bucket, and may keep those it counts.
 
 use std::hint::black_box;
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::grid::{Grid, TOP};
 use super::pieces::{Pieces, Records};
@@ -25,7 +27,7 @@ pub fn key(score: impl Score) -> u64 {
 }
 
 /// Copies of some rows. Weights and counts are empty if the data has none.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Kept {
     scores: Vec<f64>,
     classes: Vec<u16>,
@@ -53,18 +55,30 @@ impl Kept {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 struct Worker {
     records: Records,
-    /// The records in miniature, small enough to stay in the cache during a first pass over plain
-    /// rows. Each bucket has a byte for either end, roughly, and the last byte of each count.
+    /// The records in miniature, small enough to stay in the cache during the first pass.
+    /// Each bucket has a byte for either end, roughly, and the last byte of each count.
     miniature: Vec<u8>,
+    /// Beside it, for each bucket and class: given counts, the cases beyond one for each row, and
+    /// given weights, the mass.
+    surplus: Vec<u64>,
+    masses: Vec<u64>,
     kept: Option<Kept>,
 }
 
 impl Worker {
     /// Touches a record only when a count wraps round, or a key might be at an end.
     #[inline(never)]
-    fn count<S: Score>(&mut self, grid: &Grid, scores: &[S], classes: &[u16]) {
+    fn count<S: Score>(
+        &mut self,
+        grid: &Grid,
+        units: &[Total],
+        columns: &Columns<S>,
+        batch: Range<usize>,
+    ) {
+        let (scores, classes) = (&columns.scores[batch.clone()], &columns.classes[batch.clone()]);
         let width = self.records.classes() + 2;
         self.miniature.resize(grid.buckets() * width, 0);
         let (miniature, records) = (&mut self.miniature[..], &mut self.records);
@@ -97,6 +111,22 @@ impl Worker {
             };
             records.widen(bucket as usize, key);
         });
+        let cells = spots.iter().map(|spot| spot.0 as usize * units.len() + usize::from(spot.1));
+        let counts = columns.counts.map(|counts| &counts[batch.clone()]);
+        if let Some(counts) = counts {
+            self.surplus.resize(grid.buckets() * units.len(), 0);
+            cells.clone().zip(counts).for_each(|(cell, cases)| self.surplus[cell] += cases - 1);
+        }
+        if let Some(weights) = columns.weights {
+            self.masses.resize(grid.buckets() * units.len(), 0);
+            // With the arithmetic out of the way, many of the additions can wait on memory at once.
+            let mut masses = [0; BATCH];
+            for (offset, (mass, &weight)) in masses.iter_mut().zip(&weights[batch]).enumerate() {
+                let cases = counts.map_or(1, |counts| counts[offset]);
+                *mass = units[usize::from(classes[offset])].mass_of(weight, cases);
+            }
+            cells.zip(&masses[..scores.len()]).for_each(|(cell, mass)| self.masses[cell] += mass);
+        }
     }
 
     /// Finds all the buckets of a batch before it touches their records.
@@ -130,13 +160,26 @@ impl Worker {
             for (class, &rows) in bytes[2..].iter().enumerate().filter(|(_, rows)| **rows > 0) {
                 self.records.count(bucket, class, rows.into());
             }
+            let cells = bucket * self.records.classes()..(bucket + 1) * self.records.classes();
+            self.records.add_amounts(
+                bucket,
+                self.surplus.get(cells.clone()),
+                self.masses.get(cells),
+            );
         }
         (self.records, self.kept)
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Scan {
+    /// They are made when the first rows arrive, so that an empty scan is small to send.
     workers: Vec<Worker>,
+    most_workers: usize,
+    /// What other scans of the same pass have found. There are no records until one is merged.
+    merged: Option<Records>,
+    kept: Option<Vec<Kept>>,
+    kind: Records,
     buckets: usize,
     cover: Option<Cover>,
 }
@@ -144,15 +187,33 @@ pub struct Scan {
 impl Scan {
     /// For a pass over this many rows. A thread joins only if its own records would pay.
     pub fn new(pieces: &Pieces, grid: &Grid, rows: u64, keep: bool) -> Self {
-        let (kind, buckets) = (&pieces.records, grid.buckets());
-        let worthwhile = 1 + rows as usize / (2 * buckets * kind.width()).max(STRETCH);
-        let worker = |_| Worker {
-            records: kind.blank(buckets),
-            miniature: Vec::new(),
-            kept: keep.then(Kept::default),
-        };
-        let workers = (0..worthwhile.min(rayon::current_num_threads())).map(worker).collect();
-        Self { workers, buckets, cover: Cover::of(pieces) }
+        let (kind, buckets) = (pieces.records.blank(0), grid.buckets());
+        let most_workers = 1 + rows as usize / (2 * buckets * kind.width()).max(STRETCH);
+        let (kept, cover) = (keep.then(Vec::new), Cover::of(pieces));
+        Self { workers: Vec::new(), most_workers, merged: None, kept, kind, buckets, cover }
+    }
+
+    /// A scan of the same pass that has seen no rows.
+    pub fn blank(&self) -> Self {
+        let (kind, cover) = (self.kind.clone(), self.cover.clone());
+        let kept = self.kept.as_ref().map(|_| Vec::new());
+        Self { workers: Vec::new(), merged: None, kept, kind, cover, ..*self }
+    }
+
+    /// Takes in what another scan of the same pass has seen.
+    pub fn merge(&mut self, other: Self) {
+        let (records, kept) = other.finish();
+        self.absorb(records, kept.into_iter().flatten());
+    }
+
+    fn absorb(&mut self, records: Records, kept: impl IntoIterator<Item = Kept>) {
+        match &mut self.merged {
+            Some(total) => (0..self.buckets).for_each(|at| total.absorb(at, records.get(at))),
+            None => self.merged = Some(records),
+        }
+        if let Some(all) = &mut self.kept {
+            all.extend(kept);
+        }
     }
 
     pub fn add<S: Score>(
@@ -162,8 +223,16 @@ impl Scan {
         columns: &Columns<S>,
         control: &Control,
     ) -> Result<()> {
+        while self.workers.len() < self.most_workers.min(rayon::current_num_threads()) {
+            self.workers.push(Worker {
+                records: self.kind.blank(self.buckets),
+                miniature: Vec::new(),
+                surplus: Vec::new(),
+                masses: Vec::new(),
+                kept: self.kept.as_ref().map(|_| Kept::default()),
+            });
+        }
         let (next, rows) = (AtomicUsize::new(0), columns.scores.len());
-        let is_plain = columns.weights.is_none() && columns.counts.is_none();
         self.workers.par_iter_mut().try_for_each(|worker| {
             loop {
                 let start = next.fetch_add(STRETCH, Relaxed);
@@ -178,9 +247,8 @@ impl Scan {
                         None if grid.is_divided() => {
                             Shortlist::of(scores, |&s| grid.may_hold(key(s)))
                         }
-                        None if !is_plain => Shortlist::of(scores, |_| true),
                         None => {
-                            worker.count(grid, scores, &columns.classes[batch]);
+                            worker.count(grid, units, columns, batch);
                             continue;
                         }
                     };
@@ -192,13 +260,9 @@ impl Scan {
     }
 
     /// The record of each bucket, and any rows that were kept. Sums are exact in any order.
-    pub fn finish(self) -> (Records, Option<Vec<Kept>>) {
-        let (records, kept): (Vec<_>, Vec<_>) =
-            self.workers.into_par_iter().map(Worker::finish).unzip();
-        let total = records.into_iter().reduce(|mut total, more| {
-            (0..self.buckets).for_each(|bucket| total.absorb(bucket, more.get(bucket)));
-            total
-        });
-        (total.expect("there is a worker"), kept.into_iter().collect())
+    pub fn finish(mut self) -> (Records, Option<Vec<Kept>>) {
+        let finished: Vec<_> = self.workers.par_drain(..).map(Worker::finish).collect();
+        finished.into_iter().for_each(|(records, kept)| self.absorb(records, kept));
+        (self.merged.unwrap_or_else(|| self.kind.blank(self.buckets)), self.kept)
     }
 }

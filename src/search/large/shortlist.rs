@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use fearless_simd::{Level, dispatch, f32x16, mask32x16, prelude::*};
+use serde::{Deserialize, Serialize};
 
 use super::pieces::Pieces;
 use crate::search::rows::Score;
@@ -39,6 +40,7 @@ impl Shortlist {
 /// A few ranges of scores that hold all the open pieces, in single precision for speed.
 ///
 /// Rounding never reverses an order, so a score within a range is within the rounded range.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Cover {
     origin: f64,
     ranges: Vec<(f32, f32)>,

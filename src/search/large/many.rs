@@ -1,0 +1,330 @@
+//! The search with many classes, where nearly every bucket of scores holds a cut.
+//!
+//! Bounds on buckets then rule out little, since each cut adds its own doubt. So the recurrence
+//! runs over the ranked rows instead, from both ends, in floating point and for all classes at once.
+//! The cuts that come within rounding error of the best go to the exact search.
+
+use std::ops::Range;
+
+use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+use rayon::prelude::*;
+
+use super::bounds::{NONE, SLACK};
+use super::per_mass;
+use super::ranking::Ranking;
+use crate::control::Control;
+use crate::error::Result;
+use crate::search::rows::Score;
+use crate::search::{Rule, Search, Table};
+
+const LANES: usize = 8;
+/// Of a run of cuts that differ in no row that matters, this many stay to be listed as ties.
+const KEPT_TIES: usize = 32;
+
+/// For one or two orders of the classes, and no least size.
+pub fn best_rule<S: Score>(
+    search: &Search,
+    ranking: &Ranking<S>,
+    control: &Control,
+) -> Result<(Table, Rule)> {
+    let (rows, is_ratio) = (ranking.rows(), search.objective.is_ratio());
+    let blocks = if is_ratio { 2 * search.classes } else { 16 };
+    let coarse = ranking.table(&ranking.boundaries(rows.div_ceil(blocks)));
+    let stops = ranking.boundaries((8 * search.classes).clamp(256, 4096));
+    let orders = search.graph(&coarse).orders();
+    // For a ratio this is Dinkelbach's iteration, which ends when a value gives itself again.
+    let mut tried = if is_ratio { search.solve(&coarse, control)?.value } else { 0.0 };
+    loop {
+        let gains = per_mass(&search.objective, &coarse, 1.0 - tried);
+        let degenerate = search.limits.degenerate;
+        let sweeps = orders.par_iter().map(|order| {
+            Sweeps::new(Recurrence { ranking, gains: &gains, degenerate }, order, &stops, control)
+        });
+        let sweeps: Vec<Sweeps<S>> = sweeps.collect::<Result<_>>()?;
+        let best = sweeps.iter().map(Sweeps::best).fold(NONE, f64::max);
+        let mut boundaries = vec![0, rows];
+        for sweep in &sweeps {
+            boundaries.extend(sweep.cuts_worth(best - rounding(&gains, &coarse, rows), control)?);
+        }
+        if best == NONE {
+            // There are fewer blocks than classes, and the check below will say so.
+            boundaries = ranking.boundaries(1);
+        }
+        boundaries.sort_unstable();
+        boundaries.dedup();
+        let table = ranking.table(&boundaries);
+        search.check(&table)?;
+        let optimum = search.solve(&table, control)?;
+        if !is_ratio || (optimum.value - tried).abs() < SLACK / 100.0 {
+            return Ok((table, optimum.rule));
+        }
+        tried = optimum.value;
+    }
+}
+
+/// The most that rounding can part two sums over the rows which are really equal.
+fn rounding(gains: &[Vec<f64>], table: &Table, rows: usize) -> f64 {
+    let largest = |class: usize| gains.iter().map(|row| row[class].abs()).fold(0.0, f64::max);
+    let totals = table.totals.iter().enumerate();
+    let size: f64 = totals.map(|(class, total)| largest(class) * total.mass as f64).sum();
+    SLACK + 2.0 * rows as f64 * f64::EPSILON * size
+}
+
+struct Recurrence<'a, S> {
+    ranking: &'a Ranking<'a, S>,
+    /// A row for each predicted class and a column for each actual one.
+    gains: &'a [Vec<f64>],
+    degenerate: bool,
+}
+
+/// For one order, the best gain below and above each stop, by the class of the nearest row.
+struct Sweeps<'a, S> {
+    recurrence: Recurrence<'a, S>,
+    order: &'a [u16],
+    stops: &'a [usize],
+    below: Vec<Vec<f64>>,
+    above: Vec<Vec<f64>>,
+}
+
+impl<'a, S: Score> Sweeps<'a, S> {
+    fn new(
+        recurrence: Recurrence<'a, S>,
+        order: &'a [u16],
+        stops: &'a [usize],
+        control: &Control,
+    ) -> Result<Self> {
+        let mut start = vec![if recurrence.degenerate { 0.0 } else { NONE }; order.len()];
+        start[0] = 0.0;
+        let end: Vec<f64> = start.iter().rev().copied().collect();
+        let (below, above) = rayon::join(
+            || recurrence.upwards(order, &start, stops, control),
+            || recurrence.downwards(order, &end, stops, control),
+        );
+        Ok(Self { recurrence, order, stops, below: below?, above: above? })
+    }
+
+    fn best(&self) -> f64 {
+        self.below[0].iter().zip(&self.above[0]).map(|(a, b)| a + b).fold(NONE, f64::max)
+    }
+
+    /// For each class, the best gain below a boundary if a cut there starts that class.
+    fn through_cut(&self, below: &[f64]) -> impl Iterator<Item = f64> {
+        let degenerate = self.recurrence.degenerate;
+        below.iter().scan(NONE, move |lower, &own| {
+            Some(std::mem::replace(lower, if degenerate { own.max(*lower) } else { own }))
+        })
+    }
+
+    /// For each class, the best gain below a stop if the row above it has that class.
+    fn entering(&self, stop: usize) -> Vec<f64> {
+        let (below, may_cut) =
+            (&self.below[stop], self.recurrence.ranking.may_cut(self.stops[stop]));
+        let both = below.iter().zip(self.through_cut(below));
+        both.map(|(&own, cut)| if may_cut { own.max(cut) } else { own }).collect()
+    }
+
+    /// The boundaries at which a rule worth more than `floor` cuts.
+    fn cuts_worth(&self, floor: f64, control: &Control) -> Result<Vec<usize>> {
+        let classes_at = |stop: usize| {
+            let (below, above) = (self.entering(stop), &self.above[stop]);
+            let mut good = (0..below.len()).filter(|&at| below[at] + above[at] > floor);
+            good.next().map(|first| (first, good.next_back().unwrap_or(first)))
+        };
+        let classes: Vec<_> = (0..self.stops.len()).into_par_iter().map(classes_at).collect();
+        let stretches = classes.par_windows(2).enumerate().map(|(stop, pair)| match *pair {
+            [Some((low, _)), Some((_, high))] if low < high => {
+                self.cuts_within(stop, low..high + 1, floor, control)
+            }
+            _ => Ok(Vec::new()),
+        });
+        Ok(stretches.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// The same from just above one stop to the next, where only these classes are in question.
+    fn cuts_within(
+        &self,
+        stop: usize,
+        window: Range<usize>,
+        floor: f64,
+        control: &Control,
+    ) -> Result<Vec<usize>> {
+        let Recurrence { ranking, gains, .. } = self.recurrence;
+        let (order, first, last) =
+            (&self.order[window.clone()], self.stops[stop], self.stops[stop + 1]);
+        let inner = (first + 1..last).filter(|&at| ranking.may_cut(at));
+        let places: Vec<usize> = [first].into_iter().chain(inner).chain([last]).collect();
+        let (start, end) = (&self.entering(stop)[window.clone()], &self.above[stop + 1][window]);
+        let below = self.recurrence.upwards(order, start, &places, control)?;
+        let above = self.recurrence.downwards(order, end, &places, control)?;
+        let gain = |class: u16, row: usize| gains[usize::from(class)][ranking.class(row)];
+        let matters = |row: usize| order.iter().any(|&own| gain(own, row) != gain(order[0], row));
+        let (mut cuts, mut idle_blocks) = (Vec::new(), 0);
+        for (at, block) in (1..).zip(places.windows(2)) {
+            idle_blocks = if (block[0]..block[1]).any(matters) { 0 } else { idle_blocks + 1 };
+            // Cuts further along a run of idle blocks tie with these, and the lowest cuts win.
+            if idle_blocks <= KEPT_TIES + order.len()
+                && self.through_cut(&below[at]).zip(&above[at]).any(|(a, b)| a + b > floor)
+            {
+                cuts.push(block[1]);
+            }
+        }
+        Ok(cuts)
+    }
+}
+
+impl<S: Score> Recurrence<'_, S> {
+    /// The gains at each stop, from `start` at the first, where no further cut is made.
+    fn upwards(
+        &self,
+        order: &[u16],
+        start: &[f64],
+        stops: &[usize],
+        control: &Control,
+    ) -> Result<Vec<Vec<f64>>> {
+        let mut chain = Chain::new(self.gains, order.iter(), start.iter(), self.degenerate);
+        let mut reached = vec![start.to_vec()];
+        for pair in stops.windows(2) {
+            let follows_cut = |row| row > stops[0] && self.ranking.may_cut(row);
+            chain.take((pair[0]..pair[1]).map(|row| self.step(row, follows_cut(row))));
+            reached.push(chain.values().collect());
+            control.check()?;
+        }
+        Ok(reached)
+    }
+
+    /// The gains at each stop, from `end` at the last.
+    fn downwards(
+        &self,
+        order: &[u16],
+        end: &[f64],
+        stops: &[usize],
+        control: &Control,
+    ) -> Result<Vec<Vec<f64>>> {
+        let mut chain =
+            Chain::new(self.gains, order.iter().rev(), end.iter().rev(), self.degenerate);
+        let mut reached = vec![end.to_vec()];
+        for pair in stops.windows(2).rev() {
+            let rows = (pair[0]..pair[1]).rev();
+            chain.take(rows.map(|row| self.step(row, self.ranking.may_cut(row + 1))));
+            reached.push(chain.values().rev().collect());
+            control.check()?;
+        }
+        reached.reverse();
+        Ok(reached)
+    }
+
+    #[inline(always)]
+    fn step(&self, row: usize, may_cut: bool) -> Step {
+        // No mass reaches 2^63, and a signed integer converts faster.
+        Step { class: self.ranking.class(row), mass: self.ranking.mass(row) as i64 as f64, may_cut }
+    }
+}
+
+/// A row, and whether a cut may come just before it.
+struct Step {
+    class: usize,
+    mass: f64,
+    may_cut: bool,
+}
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Vector([f64; LANES]);
+
+/// The best gain so far for each class that the latest row could be given. In scalar terms:
+///
+/// ```text
+/// if may_cut { best[k] = max(best[k], best[k - 1]) for each k, from the top down }
+/// best[k] += mass * gain[class][k]
+/// ```
+///
+/// Consecutive classes lie in the same lane of consecutive vectors, so that a step moves values
+/// between lanes only once.
+struct Chain {
+    best: Vec<Vector>,
+    /// For each actual class, where its gains start in `vectors`, and a factor for them.
+    gains: Vec<(usize, f64)>,
+    vectors: Vec<Vector>,
+    classes: usize,
+    degenerate: bool,
+}
+
+impl Chain {
+    fn new<'a>(
+        gains: &[Vec<f64>],
+        order: impl ExactSizeIterator<Item = &'a u16>,
+        start: impl Iterator<Item = &'a f64>,
+        degenerate: bool,
+    ) -> Self {
+        let (classes, width) = (order.len(), order.len().div_ceil(LANES));
+        let mut best = vec![Vector([NONE; LANES]); width];
+        let order: Vec<usize> = order.map(|&class| class.into()).collect();
+        start.enumerate().for_each(|(at, &value)| best[at % width].0[at / width] = value);
+        // Most classes gain under one prediction or none. They share a run of zeros for each lane,
+        // with a 1 in its middle, which keeps their gains within the fastest cache.
+        let mut vectors = vec![Vector([0.0; LANES]); (LANES + 1) * width];
+        (0..LANES).for_each(|lane| vectors[(lane + 1) * width].0[lane] = 1.0);
+        let lay_out = |actual: usize| {
+            let own = order.iter().map(|&class| gains[class][actual]).enumerate();
+            match own.filter(|&(_, gain)| gain != 0.0).collect::<Vec<_>>()[..] {
+                [] => (0, 0.0),
+                [(at, gain)] => ((at / width + 1) * width - at % width, gain),
+                ref several => {
+                    let first = vectors.len();
+                    vectors.resize(first + width, Vector([0.0; LANES]));
+                    for &(at, gain) in several {
+                        vectors[first + at % width].0[at / width] = gain;
+                    }
+                    (first, 1.0)
+                }
+            }
+        };
+        let gains = (0..gains.len()).map(lay_out).collect();
+        Self { best, gains, vectors, classes, degenerate }
+    }
+
+    fn values(&self) -> impl DoubleEndedIterator<Item = f64> {
+        let width = self.best.len() as u32;
+        (0..self.classes as u32)
+            .map(move |at| self.best[(at % width) as usize].0[(at / width) as usize])
+    }
+
+    fn take(&mut self, steps: impl Iterator<Item = Step>) {
+        dispatch!(Level::new(), simd => self.kernel(simd, steps));
+    }
+
+    #[inline(always)]
+    fn kernel<S: Simd>(&mut self, simd: S, steps: impl Iterator<Item = Step>) {
+        let (width, best) = (self.best.len(), &mut self.best[..]);
+        let load = |vector: &Vector| f64x8::from_slice(simd, &vector.0);
+        let none = f64x8::splat(simd, NONE);
+        for Step { class, mass, may_cut } in steps {
+            let (first, factor) = self.gains[class];
+            let (gains, mass) =
+                (&self.vectors[first..][..width], f64x8::splat(simd, mass * factor));
+            let add = |start: f64x8<S>, gain: &Vector, best: &mut Vector| {
+                (start + load(gain) * mass).store_slice(&mut best.0);
+            };
+            if !may_cut {
+                best.iter_mut().zip(gains).for_each(|(best, gain)| add(load(best), gain, best));
+            } else if self.degenerate {
+                // Any class may be skipped, so each one starts from the best of all before it.
+                let mut tops = Vector([NONE; LANES]);
+                best.iter().fold(none, |top, own| top.max(load(own))).store_slice(&mut tops.0);
+                (1..LANES).for_each(|lane| tops.0[lane] = tops.0[lane].max(tops.0[lane - 1]));
+                let mut lower = none.slide::<7>(load(&tops));
+                for (best, gain) in best.iter_mut().zip(gains) {
+                    lower = lower.max(load(best));
+                    add(lower, gain, best);
+                }
+            } else {
+                let mut lower = none.slide::<7>(load(&best[width - 1]));
+                for (best, gain) in best.iter_mut().zip(gains) {
+                    let own = load(best);
+                    add(own.max(lower), gain, best);
+                    lower = own;
+                }
+            }
+        }
+    }
+}
