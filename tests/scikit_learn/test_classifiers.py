@@ -7,6 +7,7 @@ import pytest
 import sklearn
 from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 from sklearn.metrics import get_scorer, roc_auc_score
@@ -18,6 +19,7 @@ from sklearn.model_selection import (
     ShuffleSplit,
     TimeSeriesSplit,
     cross_val_predict,
+    cross_val_score,
 )
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -266,3 +268,20 @@ def test_a_grouped_search_passes_its_groups_to_the_cuts(survey):
         search = GridSearchCV(recall, {"min_size": [1]}, scoring=ess_scorer, cv=GroupKFold(2))
         search.fit(twice, labels, groups=twice.row)
     assert search.best_estimator_.rule_.ess < 20
+
+
+@pytest.mark.parametrize("ensemble", [VotingClassifier, StackingClassifier, BaggingClassifier])
+def test_an_ensemble_that_recodes_text_labels_meets_an_error(survey, ensemble):
+    member = OptimalCutpoints(levels=WORDS)
+    members = member if ensemble is BaggingClassifier else [("cuts", member)]
+    with pytest.raises(InputError, match="not in levels"):
+        ensemble(members).fit(survey[0], np.array(WORDS)[survey[1]])
+
+
+def test_without_routing_groups_reach_the_cuts_as_a_parameter(survey):
+    X, y = survey
+    twice, labels = pd.concat([X, X]).assign(row=[*range(len(X))] * 2), pd.concat([y, y])
+    recall = OptimalCutpoints(KNeighborsRegressor(2, weights="distance"))
+    how = {"cv": GroupKFold(2), "groups": twice.row, "scoring": lambda fitted, *_: fitted.rule_.ess}
+    assert cross_val_score(recall, twice, labels, **how).min() > 70
+    assert cross_val_score(recall, twice, labels, params={"groups": twice.row}, **how).max() < 20

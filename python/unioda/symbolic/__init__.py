@@ -6,6 +6,7 @@ does one that has no defined result, such as the logarithm of zero.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -102,6 +103,10 @@ def category(source: str | Symbol, levels: Sequence[Any], codes: Sequence[Any] =
         if type(code) is int and not exact:
             # This is how a column of doubles spells it.
             places.setdefault(f"{code}.0", place)
+    for place, level in enumerate(levels):
+        # Models saved by 0.1.0 spell a far code's label as "Refused [code 99]".
+        if tagged := re.fullmatch(r"(.*) \[code (-?[0-9.]+)\]", str(level), re.DOTALL):
+            places = dict.fromkeys(tagged.groups(), place) | places
     return match(source, list(places), places.values())
 
 
