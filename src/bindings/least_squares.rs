@@ -8,14 +8,17 @@ use pyo3::prelude::*;
 use super::{matrix, optional, runner::Runner};
 use crate::learn::echelon::Echelon;
 use crate::learn::linalg::Matrix;
-use crate::learn::qr::{self, Fit, Shifted, Whitener};
+use crate::learn::qr::clusters::Clusters;
+use crate::learn::qr::deleted::{FULL_LEVERAGE, Fit, Hypothesis};
+use crate::learn::qr::{self, Shifted, Whitener};
 use crate::learn::tails;
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
 type Square<'py> = Bound<'py, PyArray2<f64>>;
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add("FULL_LEVERAGE", qr::FULL_LEVERAGE)?;
+    module.add("FULL_LEVERAGE", FULL_LEVERAGE)?;
+    module.add_class::<ClusterSums>()?;
     module.add_function(wrap_pyfunction!(qr_triangle, module)?)?;
     module.add_function(wrap_pyfunction!(qr_solve, module)?)?;
     module.add_function(wrap_pyfunction!(qr_basis, module)?)?;
@@ -74,12 +77,15 @@ struct Geometry<'py> {
     kept: Vec<usize>,
     shift: PyReadonlyArray1<'py, f64>,
     upper: PyReadonlyArray2<'py, f64>,
+    effects: PyReadonlyArray1<'py, f64>,
 }
 
 impl Geometry<'_> {
     fn whitener<'a>(&'a self, x: Matrix<'a>) -> PyResult<Whitener<'a>> {
         let (upper, shift, rank) = (matrix(&self.upper)?, self.shift.as_slice()?, self.kept.len());
-        agree([upper.rows, upper.columns, shift.len()] == [rank; 3])?;
+        agree(
+            [upper.rows, upper.columns, shift.len(), self.effects.as_slice()?.len()] == [rank; 4],
+        )?;
         agree(self.kept.iter().all(|&column| column < x.columns))?;
         let columns = self.kept.iter().zip(shift).map(|(&j, &by)| (x.column(j), by)).collect();
         Ok(Whitener { columns, upper })
@@ -103,27 +109,79 @@ fn qr_basis<'py>(
     Ok(basis)
 }
 
-/// PRESS, the number of cases with leverage 1, and the lower triangle of the HC3 sum.
+/// Python's `Chunk`: some rows of a solved regression, and the hypotheses to be tested.
+#[derive(FromPyObject)]
+struct Chunk<'py> {
+    geometry: Geometry<'py>,
+    x: PyReadonlyArray2<'py, f64>,
+    y: PyReadonlyArray1<'py, f64>,
+    y_shift: f64,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    counts: Option<PyReadonlyArray1<'py, f64>>,
+    hypotheses: Vec<PyReadonlyArray2<'py, f64>>,
+}
+
+impl Chunk<'_> {
+    fn fit(&self) -> PyResult<Fit<'_>> {
+        let (x, y) = (matrix(&self.x)?, self.y.as_slice()?);
+        let (weights, counts) = (optional(&self.weights)?, optional(&self.counts)?);
+        agree([Some(y), weights, counts].iter().flatten().all(|values| values.len() == x.rows))?;
+        let (whitener, effects) = (self.geometry.whitener(x)?, self.geometry.effects.as_slice()?);
+        let spans = self.hypotheses.iter().map(matrix).collect::<PyResult<Vec<_>>>()?;
+        agree(spans.iter().all(|span| span.rows == effects.len()))?;
+        let hypotheses = spans.into_iter().map(Hypothesis::new).collect();
+        Ok(Fit { whitener, y: (y, self.y_shift), effects, weights, counts, hypotheses })
+    }
+}
+
+/// PRESS, the number of cases with leverage 1, the lower triangle of the HC3 sum, and for each
+/// hypothesis the sum of the cases' shares and of their squares.
 #[pyfunction]
-#[allow(clippy::too_many_arguments)]
 fn qr_deleted<'py>(
     py: Python<'py>,
     runner: &Runner,
-    x: PyReadonlyArray2<f64>,
-    geometry: Geometry,
-    y: (PyReadonlyArray1<f64>, f64),
-    effects: Vec<f64>,
-    weights: Option<PyReadonlyArray1<f64>>,
-    counts: Option<PyReadonlyArray1<f64>>,
+    chunk: Chunk,
     variance: Option<f64>,
-) -> PyResult<(f64, f64, Square<'py>)> {
-    let (x, y) = (matrix(&x)?, (y.0.as_slice()?, y.1));
-    let (weights, counts) = (optional(&weights)?, optional(&counts)?);
-    agree([Some(y.0), weights, counts].iter().flatten().all(|values| values.len() == x.rows))?;
-    let whitener = geometry.whitener(x)?;
-    let fit = Fit { y, effects: &effects, weights, counts, variance };
-    let sums = runner.run(py, |control| whitener.deleted(&fit, control))?;
-    Ok((sums.press, sums.self_fitted, square(py, sums.meat, false)))
+) -> PyResult<(f64, f64, Square<'py>, Vector<'py>)> {
+    let fit = chunk.fit()?;
+    let sums = runner.run(py, |control| fit.deleted(variance, control))?;
+    let shares = sums.shares.into_flattened().into_pyarray(py);
+    Ok((sums.press, sums.self_fitted, square(py, sums.meat, false), shares))
+}
+
+#[pyclass(module = "unioda._core")]
+struct ClusterSums(Clusters);
+
+#[pymethods]
+impl ClusterSums {
+    #[new]
+    fn new(count: usize, rank: usize, hypotheses: usize) -> Self {
+        Self(Clusters::new(count, rank, hypotheses))
+    }
+
+    fn add(
+        &mut self,
+        py: Python,
+        runner: &Runner,
+        chunk: Chunk,
+        numbers: PyReadonlyArray1<u32>,
+    ) -> PyResult<()> {
+        let (fit, numbers) = (chunk.fit()?, numbers.as_slice()?);
+        agree(self.0.suits(&fit, numbers))?;
+        runner.run(py, |control| self.0.add(&fit, numbers, control))
+    }
+
+    fn state<'py>(&self, py: Python<'py>) -> Vector<'py> {
+        self.0.state().into_pyarray(py)
+    }
+
+    fn absorb(&mut self, state: PyReadonlyArray1<f64>) -> PyResult<()> {
+        agree(self.0.absorb(state.as_slice()?).is_some())
+    }
+
+    fn finish<'py>(&self, py: Python<'py>, runner: &Runner) -> PyResult<Vector<'py>> {
+        Ok(runner.run(py, |control| self.0.summarise(control))?.into_pyarray(py))
+    }
 }
 
 #[pyfunction]

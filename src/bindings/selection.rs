@@ -13,8 +13,9 @@ use crate::learn::selection::stepwise::{self, Criterion, Plan, Walk};
 use crate::learn::selection::subsets::{self, Goal, MOST_TERMS};
 use crate::learn::selection::{Candidates, Problem, Term};
 
-/// The triangle of predictors and outcome, the predictors' lengths, and the number of cases.
-type Reduced<'py> = (PyReadonlyArray2<'py, f64>, Vec<f64>, f64);
+/// The triangle of predictors and outcome, the predictors' lengths, the number of cases, and the
+/// RSS of a perfect fit.
+type Reduced<'py> = (PyReadonlyArray2<'py, f64>, Vec<f64>, f64, f64);
 
 /// Python's `Plan`. Without an `alpha`, the penalty decides.
 #[derive(FromPyObject)]
@@ -111,14 +112,14 @@ impl Selection {
         &self,
         py: Python,
         runner: &Runner,
-        (upper, norms, cases): Reduced,
+        (upper, norms, cases, perfect): Reduced,
         search: impl FnOnce(&Problem, &Control) -> Result<T> + Send,
     ) -> PyResult<T> {
         let upper: Vec<f64> = upper.as_array().iter().copied().collect();
         agree(upper.len() == (norms.len() + 1).pow(2))?;
         runner.run(py, |control| {
             let design = Echelon::reveal(upper, &norms);
-            search(&Problem::new(&self.0, &design, &norms, cases, 1e-22), control)
+            search(&Problem::new(&self.0, &design, &norms, cases, perfect), control)
         })
     }
 }

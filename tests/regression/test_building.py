@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,7 @@ def built(data):
 
 
 def test_the_stages_find_the_true_model(built, data):
-    assert {"a", "b", "g", "a:b"} <= set(built.terms)
+    assert {"a", "b", "g", "center(a):center(b)"} <= set(built.terms)
     assert built.candidates["missing"].to_list() == [0, 0, 0, data["d"].null_count(), 0]
     assert built.checks.check("linearity")["concern"]
     assert built.screening.agreement.filter(term="a")["votes"][0] == 7
@@ -44,7 +45,7 @@ def test_the_screens_are_those_of_the_separate_calls(built, data):
 def test_the_analyst_can_add_and_drop_and_carry_on(built):
     later = built.drop("b", reason="Too costly.").add("log(w)").add("c:k").drop("g:a")
     assert {"a", "log(w)", "c", "k", "c:k"} <= set(later.terms)
-    assert not {"b", "a:b", "a:g"} & set(later.terms)
+    assert not {"b", "center(a):center(b)", "center(a):g"} & set(later.terms)
     assert later.regression.n == built.regression.n
     assert later.steps[: len(built.steps)].equals(built.steps)
     assert later.steps.filter(stage=0)["round", "action", "term", "reason"].row(0) == (
@@ -53,7 +54,7 @@ def test_the_analyst_can_add_and_drop_and_carry_on(built):
         "b",
         "Too costly.",
     )
-    assert "a:b" in later.add("b").terms
+    assert "center(a):center(b)" in later.add("b").terms
     assert "b" in built.terms
     with pytest.raises(InputError, match="no candidate term 'e'"):
         built.drop("e")
@@ -77,7 +78,7 @@ def test_many_predictors_get_a_shortlist_of_interactions():
     x[:, 0] += x[:, 1:].sum(axis=1) + x[:, 11] * x[:, 12]
     built = unioda.build_model("column_0 ~ .", pl.DataFrame(x))
     assert "Of 66 interactions" in built.steps.filter(action="shortlist")["reason"][0]
-    assert "column_11:column_12" in built.terms
+    assert "center(column_11):center(column_12)" in built.terms
 
 
 def test_too_many_candidates_skip_best_subsets():
@@ -101,3 +102,36 @@ def test_an_interaction_plot_shows_the_models_predictions(survey):
     rows = lines.select(a="x", g="line", b=data["b"].mean())
     assert_allclose(lines["predicted"], fit.scores(rows))
     assert lines["line"].n_unique() == 3
+
+
+def test_products_are_centred_so_that_the_origin_changes_no_slope(built, data):
+    moved = unioda.build_model(FORMULA, data.with_columns(pl.col("a", "b") + 100))
+    assert moved.terms == built.terms
+    assert_allclose(moved.regression.estimates[1:], built.regression.estimates[1:], rtol=1e-7)
+    assert not moved.diagnostics.check("vif")["concern"]
+
+
+def test_a_centred_product_is_plotted_in_the_units_of_its_predictors(survey):
+    data = survey().with_columns(pl.col("a", "b") + 50)
+    raw = unioda.ols("y ~ a * b + c", data).interaction("a:b")
+    fit = unioda.ols("y ~ a + b + c + center(a):center(b)", data)
+    for term in "a:b", "center(a):center(b)":
+        assert_allclose(fit.interaction(term)["x", "predicted"], raw["x", "predicted"])
+
+
+def test_stability_repeats_the_selection(built):
+    assert built.stability.stable
+    assert built.stability.shrinkage["stable"].to_list() == [None, True, True]
+    verdicts = []
+    for seed in range(6):
+        values = np.random.default_rng(seed).normal(size=(500, 7))
+        verdicts.append(unioda.build_model("column_0 ~ .", pl.DataFrame(values)).stability.stable)
+    assert not any(verdicts)
+
+
+def test_stability_is_of_the_data_as_it_was(survey):
+    columns = survey().to_dict(as_series=False)
+    first, second = (unioda.build_model("y ~ a + b", columns) for _ in range(2))
+    expected = first.stability.shrinkage
+    columns["a"].reverse()
+    assert pickle.loads(pickle.dumps(second)).stability.shrinkage.equals(expected)

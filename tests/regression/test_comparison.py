@@ -9,7 +9,7 @@ import unioda
 from unioda import InputError
 
 
-@pytest.mark.parametrize("name", ["duncan_interaction", "airquality_missing", "states_weighted"])
+@pytest.mark.parametrize("name", ["duncan", "airquality", "states"])
 def test_the_partial_f_test_matches_r(published, name):
     case, data = published("ols", name)
     expected, options = case["partial_f"], {"weights": case["weights"], "covariance": "classical"}
@@ -60,14 +60,30 @@ def test_blocks_add_up_to_the_whole_model(survey):
 
 def test_the_anova_table_splits_the_total(survey):
     data = survey()
-    fit = unioda.ols("y ~ a * b + g", data)
+    fit = unioda.ols("y ~ a * b + g", data, covariance="classical")
     table, y = fit.anova, data["y"].to_numpy()
     parts = [fit.scores(data) - y.mean(), y - fit.scores(data), y - y.mean()]
     assert_allclose(table["sum_of_squares"], [np.sum(part**2) for part in parts])
     assert table["df"].to_list() == [5, 194, 199]
     assert table["f"][0] == pytest.approx(table["mean_square"][0] / table["mean_square"][1])
     assert fit.term_tests["term"].to_list() == ["g", "a:b"]
-    assert fit.term_tests["f"][0] == pytest.approx(unioda.compare("y ~ a * b", fit.formula, data).f)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"covariance": "classical"},
+        {"clusters": "site"},
+        {"clusters": "site", "covariance": "CR3"},
+    ],
+    ids=str,
+)
+def test_comparing_models_is_the_test_of_the_term_between_them(survey, options):
+    data = survey().with_columns(site=pl.int_range(200) % 25)
+    term = unioda.ols("y ~ a * b + g", data, **options).term_tests[0, 2:]
+    both = unioda.compare("y ~ a * b", "y ~ a * b + g", data, **options)
+    assert_allclose(both.tests[term.columns], term, rtol=1e-9)
 
 
 @pytest.mark.parametrize(

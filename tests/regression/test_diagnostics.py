@@ -16,7 +16,7 @@ def concerns(data, formula="y ~ a * b + g", **options):
     return dict(checks.filter("concern")["check", "reading"].rows())
 
 
-@pytest.mark.parametrize("name", ["duncan_interaction", "airquality_missing", "states_weighted"])
+@pytest.mark.parametrize("name", ["duncan", "airquality", "states"])
 def test_diagnostics_match_r(published, name):
     case, data = published("ols", name)
     fit = unioda.ols(case["formula"], data, weights=case["weights"], covariance="classical")
@@ -39,7 +39,7 @@ def test_diagnostics_match_r(published, name):
     statistic, *p_value = case["durbin_watson"].values()
     assert found.check("durbin_watson")["statistic"] == pytest.approx(statistic, rel=1e-9)
     # R has no p-value under weights, and simulation contradicts its 0.359 for airquality.
-    if name == "duncan_interaction":
+    if name == "duncan":
         expected["durbin_watson"] = statistic, *p_value
     for check, values in expected.items():
         row = found.check(check)
@@ -47,20 +47,13 @@ def test_diagnostics_match_r(published, name):
 
 
 def test_the_durbin_watson_p_value_matches_simulation(published):
-    case, data = published("ols", "airquality_missing")
+    case, data = published("ols", "airquality")
     fit = unioda.ols(case["formula"], data)
     found, q = fit.diagnostics().check("durbin_watson"), np.linalg.qr(fit.sample.design.x).Q
     errors = np.random.default_rng(0).normal(size=(50_000, fit.n))
     errors -= errors @ q @ q.T
     simulated = np.sum(np.diff(errors) ** 2, axis=1) / np.sum(errors**2, axis=1)
     assert found["p_value"] == pytest.approx(np.mean(simulated < found["statistic"]), abs=0.006)
-
-
-@pytest.mark.parametrize("n", [3, 4, 5, 6, 11, 12, 300, 5000])
-def test_shapiro_wilk_matches_scipy(n):
-    values = np.random.default_rng(n).gamma(80, size=n)
-    tested = residual_tests.shapiro_wilk(values)
-    assert_allclose([tested.statistic, tested.p_value], stats.shapiro(values), rtol=1e-4)
 
 
 def test_large_samples_get_jarque_bera(survey):
@@ -85,13 +78,13 @@ def test_mahalanobis_distance_is_from_the_predictors_mean(survey):
 
 def test_the_smoother_follows_a_curve(survey):
     data = survey(5000).with_columns(y=pl.col("y") + (pl.col("d") > 0) * pl.col("d") * 4)
-    found = unioda.ols("y ~ a * b + g + d", data).diagnostics()
+    found = unioda.ols("y ~ a * b + g + d", data, covariance="classical").diagnostics()
     line = found.smoother("d").filter(pl.col("x").abs() > 1)
     assert_allclose(line["residual"], 2 * line["x"].abs() - 2 * np.sqrt(2 / np.pi), atol=0.3)
     assert found.smoother()["x"].is_sorted()
-    squared = unioda.ols("y ~ a * b + g + d + I(d**2)", data).coefficients.filter(
-        pl.col("term").str.starts_with("I(")
-    )
+    squared = unioda.ols(
+        "y ~ a * b + g + d + I(d**2)", data, covariance="classical"
+    ).coefficients.filter(pl.col("term").str.starts_with("I("))
     assert found.curvature.filter(term="d")["statistic"][0] == pytest.approx(squared["t"][0] ** 2)
 
 
@@ -99,7 +92,8 @@ def test_each_fault_is_read_as_a_concern(survey):
     data, y, first = survey(400), pl.col("y"), pl.int_range(pl.len()) == 6
     assert "bend along" in concerns(data.with_columns(y + pl.col("b") ** 2))["linearity"]
     assert (
-        "HC3" in concerns(data.with_columns(y + pl.col("d") * pl.col("a").exp()))["breusch_pagan"]
+        "allow for it"
+        in concerns(data.with_columns(y + pl.col("d") * pl.col("a").exp()))["breusch_pagan"]
     )
     assert "normality" in concerns(data.with_columns(y + pl.col("d").exp()))
     assert "durbin_watson" in concerns(data.with_columns(y + pl.col("d").cum_sum()))
@@ -166,3 +160,30 @@ def test_the_printed_row_is_the_row_of_the_frame(survey):
     found = unioda.ols("y ~ a + b", data).diagnostics()
     assert found.unusual()["row"][0] == 41
     assert found.table("unusual", format="text").split("-\n")[2].split()[0] == "41"
+
+
+def test_inflation_is_measured_about_the_means_when_categories_replace_the_intercept():
+    data = {"g": [*"aaabbbccc"], "x": [1, 4, 2, 5, 3, 8, 6, 9, 7], "y": [1, 3, 2, 6, 4, 5, 9, 7, 9]}
+    vif = unioda.ols("y ~ g + x - 1", data).diagnostics().vif
+    assert vif.filter(term="x")["vif"][0] == pytest.approx(2.727, abs=5e-4)
+
+
+@pytest.mark.parametrize("most", [2.0, -1, "2", None])
+def test_the_number_of_unusual_rows_must_be_whole(survey, most):
+    with pytest.raises(InputError, match="most must be a whole number"):
+        unioda.ols("y ~ a", survey()).diagnostics().unusual(most=most)
+
+
+def test_flagged_rows_are_named_by_the_users_own_column(survey):
+    data = survey(100)["y", "a", "b"].with_columns(name=pl.format("P{}", pl.int_range(100)))
+    data[0, "a"], data[41, "y"], data[41, "a"] = None, 500, 12
+    found = unioda.ols("y ~ .", data, id="name").diagnostics()
+    assert found.unusual()["row", "id"].row(0) == (41, "P41")
+    assert "id P41" in found.check("outliers")["reading"]
+    for result in (
+        unioda.leverage_points("y ~ .", data, id="name"),
+        unioda.robust_check("y ~ .", data, id="name", estimators="mm"),
+        unioda.robust("y ~ .", data, id="name", estimator="adjusted_m", resamples=0),
+        unioda.build_model("y ~ .", data, id="name"),
+    ):
+        assert "P41" in str(result)

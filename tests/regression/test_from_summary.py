@@ -14,7 +14,7 @@ def test_summaries_give_the_regression_of_the_rows(survey):
     matrix, names = np.corrcoef(data.to_numpy().T), data.columns
     pairs = {(names[i], names[j]): matrix[i, j] for i in range(4) for j in range(i)}
     summaries = {"means": data.mean().row(0, named=True), "sds": data.std().row(0, named=True)}
-    expected = unioda.ols("y ~ a + c", data)
+    expected = unioda.ols("y ~ a + c", data, covariance="classical")
     for r in matrix, pairs:
         fit = unioda.regression_from_summary("y ~ a + c", r=r, n=200, **summaries)
         assert_allclose(fit.coefficients[:, 1:], expected.coefficients[:, 1:], rtol=1e-9)

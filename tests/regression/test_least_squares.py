@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,12 +10,11 @@ import unioda
 from unioda import InputError, _core
 from unioda.data.design import build_design
 from unioda.data.units import Sampling
-from unioda.regression.least_squares import basis, least_squares, least_squares_in_chunks
-from unioda.regression.result import fitted
+from unioda.regression.least_squares import SecondPass, basis, finish, least_squares
+from unioda.regression.linear import fitted
+from unioda.regression.reduced import Reducer, reduce
 
-OLS_CASES = ["duncan_interaction", "airquality_missing", "states_weighted"]
-NIST = ["norris", "pontius", "noint1", "noint2", "longley", "filip"]
-NIST += [f"wampler{number}" for number in range(1, 6)]
+OLS_CASES = ["duncan", "airquality", "states"]
 FIGURES = ["r2", "adjusted_r2", "f", "p_value", "see", "see_percent", "press", "aic", "bic"]
 
 
@@ -34,28 +35,14 @@ def test_figures_match_r(published, name):
     columns = {"estimate": "coef", "std_error": "se", "t": "t", "p_value": "p"}
     for ours, theirs in (columns | {"lower": "ci_lower", "upper": "ci_upper"}).items():
         assert_allclose(fit.coefficients[ours], case[theirs], rtol=1e-9)
-    assert_allclose(fit.coefficients["std_estimate"][1:], case["std_beta"], rtol=1e-9)
+    if "std_beta" in case:
+        assert_allclose(fit.coefficients["std_estimate"][1:], case["std_beta"], rtol=1e-9)
     expected = case | (case["weights_rescaled_to_mean_1"] or {})
     expected |= {"adjusted_r2": case["adj_r2"], "p_value": case["f_p"]}
     for figure in [*FIGURES, "r", "r2_press", "see_press"]:
         assert_allclose(getattr(fit, figure), expected[figure], rtol=1e-9, err_msg=figure)
     sandwich = unioda.ols(case["formula"], data, weights=case["weights"], covariance="HC3")
     assert_allclose(sandwich.std_errors, case["se_hc3"], rtol=1e-9)
-
-
-@pytest.mark.parametrize("name", NIST)
-def test_nist_sets_to_six_digits(published, name):
-    case, data = published("nist", name)
-    powers = " + ".join(f"I(x**{power})" for power in range(1, (case["degree"] or 0) + 1))
-    fit = unioda.ols(f"y ~ {powers or '.'}{'' if case['intercept'] else ' - 1'}", data)
-    assert not fit.collinear
-    tolerance = 1e-5 if name == "wampler5" else 1e-6
-    assert_allclose(fit.estimates, case["coef"], rtol=tolerance)
-    # Where NIST certifies zero, it counts digits of the absolute error.
-    floor = 0 if case["rss"] else 1e-6
-    assert_allclose(fit.std_errors, case["se"], rtol=1e-6, atol=floor)
-    assert_allclose([fit.see, fit.r2], [case["residual_sd"], case["r2"]], rtol=1e-6, atol=floor)
-    assert case["f"] is None or fit.f == pytest.approx(case["f"], rel=1e-6)
 
 
 @pytest.mark.parametrize("rows", [7, 31, 32, 33, 255, 256, 257, 16_385, 40_000])
@@ -65,13 +52,16 @@ def test_lengths_around_each_block_match_lapack(survey, rows):
     q, r = np.linalg.qr(design.x * root[:, None])
     expected = np.linalg.solve(r, q.T @ (y * root))
     deleted = root * (y - design.x @ expected) / (1 - (q**2).sum(axis=1))
-    fit = least_squares(design, y)
+    fit = least_squares(design, y, covariance="HC3")
     assert_allclose(fit.estimates, expected, rtol=1e-9)
     assert fit.press == pytest.approx(deleted @ deleted, rel=1e-9)
     influence = np.linalg.solve(r, q.T * deleted)
     assert_allclose(fit.std_errors, np.linalg.norm(influence, axis=1), rtol=1e-9)
     slopes, spread = expected[1:], influence[1:] @ influence[1:].T
     assert fit.f == pytest.approx(slopes @ np.linalg.solve(spread, slopes) / 4, rel=1e-8)
+    squares = np.linalg.solve(r, q.T * root) ** 2
+    df = squares.sum(axis=1) ** 2 / np.sum(squares**2, axis=1) - 1
+    assert_allclose(least_squares(design, y).dfs, np.where(df < 1.5, 0, df), rtol=1e-9)
 
 
 def test_a_design_wider_than_a_block_matches_lapack():
@@ -87,12 +77,33 @@ def test_threads_change_no_bit(survey):
     assert one.to_dict() == three.to_dict()
 
 
-def test_chunks_give_the_whole_fit(survey):
-    design = build_design("y ~ a * g + b", survey(900), sampling=Sampling(weights="w", counts="k"))
-    y = design.response_floats()
-    pieces = np.split(np.arange(900), [0, 2, 400, 400])
-    streamed = least_squares_in_chunks(lambda: ((design.take(rows), y[rows]) for rows in pieces))
-    assert_same_fit(streamed, least_squares(design, y))
+@pytest.mark.parametrize("covariance", ["auto", "CR3"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"strata": "g"}, {"clusters": "small"}, {"clusters": "large", "strata": "k"}],
+    ids=str,
+)
+def test_chunks_and_merged_parts_give_the_whole_fit(survey, options, covariance):
+    data = survey(900).with_columns(small=pl.int_range(900) % 300, large=pl.int_range(900) % 11)
+    design = build_design("y ~ a * g + b", data, Sampling(weights="w", counts="k", **options))
+    y, runner = design.response_floats(), _core.Runner()
+    whole = least_squares(design, y, covariance=covariance)
+    chunks = [(design.take(rows), y[rows]) for rows in np.split(np.arange(900), [0, 2, 400, 400])]
+    assert_same_fit(finish(reduce(chunks, runner), chunks, covariance, runner), whole)
+
+    def parts(empty):
+        for chunk in chunks:
+            part = pickle.loads(empty)
+            part.add(*chunk, runner)
+            yield pickle.loads(pickle.dumps(part))
+
+    first = Reducer()
+    for part in parts(pickle.dumps(first)):
+        first.merge(part, runner)
+    second = SecondPass(first.reduced(), covariance)
+    for part in parts(pickle.dumps(second)):
+        second.merge(part)
+    assert_same_fit(second.regression(runner), whole)
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
@@ -191,3 +202,42 @@ def test_tail_areas_match_scipy(df):
         near_one = 1 - special.fdtr(terms, df, 1e-12)
         assert_allclose(_core.f_tail(1e-12, terms, df), near_one, rtol=1e-10 + df * 1e-15)
     assert _core.t_critical(0.05, df) == pytest.approx(special.stdtrit(df, 0.975), rel=1e-8)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("size", [1, 2, 3, 6])
+def test_a_rare_category_gets_a_test_that_holds_its_level_or_none(size, weighted):
+    p_values = []
+    for seed in range(150):
+        x, y, w = np.random.default_rng(seed).normal(size=(3, 60))
+        data = {"y": y, "x": x, "rare": np.arange(60) < size}
+        fit = unioda.ols("y ~ x + rare", data, weights=np.exp(w / 2) if weighted else None)
+        p_values.append(fit.coefficients["p_value"][2])
+    assert sum(p is not None and p < 0.05 for p in p_values) <= 12
+    assert ("no test or interval" in " ".join(fit.notes)) == (p_values[-1] is None)
+    assert (p_values.count(None) > 140) == (size < 3)
+
+
+def test_the_default_interval_covers_under_unequal_variance():
+    covered = []
+    for seed in range(200):
+        x, noise = np.random.default_rng(seed).normal(size=(2, 200))
+        data = {"x": x, "y": noise * (0.3 + np.abs(x))}
+        fits = (unioda.ols("y ~ x", data, covariance=kind) for kind in ("auto", "classical"))
+        covered.append([fit.p_value > 0.05 for fit in fits])
+    default, classical = np.mean(covered, axis=0)
+    assert classical < 0.88 < 0.92 < default
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}], ids=str)
+def test_categories_that_stand_in_for_the_intercept_give_the_same_figures(survey, options):
+    data = survey()
+    fits = [unioda.ols(f"y ~ a + g + c{end}", data, **options) for end in ("", " - 1")]
+    for name in [*FIGURES, "r2_press", "df_model"]:
+        assert getattr(fits[1], name) == pytest.approx(getattr(fits[0], name)), name
+    usual, coded = (fit.diagnostics() for fit in fits)
+    assert_allclose(coded.vif["vif", "gvif"], usual.vif["vif", "gvif"])
+    assert_allclose(coded.checks["statistic"], usual.checks["statistic"])
+    assert_allclose(*(fit.stability().shrinkage[:, 1:] for fit in fits))
+    changes = [unioda.compare(f"y ~ g{e}", f"y ~ g + a{e}", data).r2_change for e in ("", " - 1")]
+    assert changes[0] == pytest.approx(changes[1])

@@ -11,7 +11,7 @@ from unioda import InputError
 from unioda.regression.result import Regression
 
 
-@pytest.mark.parametrize("name", ["duncan_interaction", "airquality_missing", "states_weighted"])
+@pytest.mark.parametrize("name", ["duncan", "airquality", "states"])
 def test_intervals_match_r(published, name):
     case, data = published("ols", name)
     fit = unioda.ols(case["formula"], data, weights=case["weights"], covariance="classical")

@@ -12,7 +12,7 @@ import unioda
 from unioda import InputError, _core
 from unioda.data.design import build_design
 from unioda.data.units import Sampling
-from unioda.regression.reduced import row_weights, term_columns
+from unioda.regression.reduced import term_columns
 from unioda.regression.selection.selector import Selector
 
 CASES = ["uscrime", "mtcars", "cement"]
@@ -47,7 +47,7 @@ def noise(rows, columns, seed=0):
 
 
 def plain_fit(design, names):
-    root = np.sqrt(row_weights(design)) if design.weights is not None else np.ones(len(design.x))
+    root = np.sqrt(design.units.masses) if design.weights is not None else np.ones(len(design.x))
     x = design.x[:, term_columns(design.spec, names)] * root[:, None]
     y = design.response_floats() * root
     estimates, _, rank, _ = np.linalg.lstsq(x, y, rcond=1e-10)
@@ -262,3 +262,40 @@ def test_the_term_that_stands_in_for_the_intercept_cannot_be_dropped(anes96):
     built = unioda.build_model("age ~ C(vote) + C(educ) - 1", anes96, interactions=False)
     with pytest.raises(InputError, match=r"Take C\(vote\) out of the formula"):
         built.drop("vote")
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(1.0, 11)])
+def test_a_forward_walk_takes_more_candidates_than_rows(weights):
+    data = noise(10, 12).with_columns(y=0.01 * pl.col("y") + pl.col("x11"))
+    walk = unioda.stepwise("y ~ .", data, direction="forward", weights=weights)
+    assert walk.path["term"][1] == "x11"
+    assert len(walk.terms) < 9
+    with pytest.raises(InputError, match="more terms than rows"):
+        unioda.stepwise("y ~ .", data, direction="backward")
+
+
+@pytest.mark.parametrize("moved", ["y", "x0"])
+@pytest.mark.parametrize("offset", [1e6, 1e10])
+def test_rounding_in_an_exact_fit_lets_no_noise_in(moved, offset):
+    for seed in range(10):
+        data = noise(100, 8, seed).with_columns(y=(pl.col("x0") + pl.col("x1")) / 3)
+        data = data.with_columns(pl.col(moved) + offset)
+        for options in (
+            {},
+            {"direction": "backward"},
+            {"criterion": "aic"},
+            {"weights": data["x2"].exp()},
+        ):
+            walk = unioda.stepwise("y ~ .", data, **options)
+            assert walk.terms == ("x0", "x1")
+            assert "The fit is perfect" in walk.regression.notes[0]
+
+
+def test_the_memory_of_a_selection_follows_the_rows_and_not_the_counts():
+    data, counts = noise(60, 4), np.full(60, 5_000_000)
+    assert (
+        unioda.stepwise("y ~ .", data, counts=counts).regression.stability().shrinkage["n"][1]
+        == 3e8
+    )
+    assert unioda.best_subsets("y ~ .", data, counts=counts)["n"][0] == 3e8
+    assert unioda.build_model("y ~ .", data, counts=counts).regression.n == 3e8

@@ -12,7 +12,7 @@ def method(stability, name):
 
 
 def test_shrinkage_by_press_matches_r(published):
-    case, data = published("ols", "airquality_missing")
+    case, data = published("ols", "airquality")
     stability = unioda.ols(case["formula"], data).stability()
     assert method(stability, "press")["shrinkage"] == pytest.approx(case["shrinkage_press"])
     assert stability.cases_per_predictor == 111 / 3
@@ -63,13 +63,19 @@ def test_a_split_survives_categories_that_one_part_lacks(survey):
     assert "training part lacks" in stability.notes[0]
 
 
-def test_sample_sizes_match_r(published):
-    for case in published("power"):
-        options = {"predictors": case["u"], "f2": case["f2"], "alpha": case["alpha"]}
-        assert unioda.regression_sample_size(power=case["power"], **options) == case["n"]
-        for fewer, key in (0, "power_at_n"), (1, "power_at_n_minus_1"):
-            power = unioda.regression_power(n=case["n"] - fewer, **options)
-            assert power == pytest.approx(case[key], rel=1e-8)
+@pytest.mark.parametrize(
+    ("predictors", "f2", "alpha", "power", "n", "powers"),
+    [
+        (5, 0.15, 0.05, 0.8, 92, [0.8041921366, 0.7988484825]),
+        (10, 0.02, 0.05, 0.9, 1036, [0.9000729622, 0.8997292961]),
+        (8, 0.15, 0.2, 0.95, 113, [0.9514367309, 0.9497578997]),
+    ],
+)
+def test_sample_sizes_match_those_of_pwr_in_r(predictors, f2, alpha, power, n, powers):
+    options = {"predictors": predictors, "f2": f2, "alpha": alpha}
+    assert unioda.regression_sample_size(power=power, **options) == n
+    found = [unioda.regression_power(n=size, **options) for size in (n, n - 1)]
+    assert found == pytest.approx(powers, rel=1e-8)
 
 
 def test_the_power_of_a_partial_test_counts_every_predictor():
@@ -93,3 +99,22 @@ def test_an_independent_sample_gets_the_numbers_that_its_levels_had_in_training(
     words = data.with_columns(pl.col("y").cast(pl.String).cast(pl.Enum(["3", "1", "2"])))
     with pytest.raises(InputError, match="what number each level"):
         unioda.ols("y ~ x", words).without_rows().stability(words[20:])
+
+
+def test_an_independent_sample_is_weighted_alike_or_refused(survey):
+    data, fresh = survey(), survey(seed=1)
+    named, array = (unioda.ols("y ~ a", data, weights=weights) for weights in ("w", data["w"]))
+    squares = (fresh["y"].to_numpy() - named.scores(fresh)) ** 2
+    for found in named.stability(fresh), array.stability(fresh, weights=fresh["w"]):
+        see = method(found, "independent")["see"]
+        assert see**2 == pytest.approx(np.average(squares, weights=fresh["w"]))
+    with pytest.raises(InputError, match="weights is an array"):
+        array.stability(fresh)
+
+
+def test_a_walk_is_repeated_in_each_fold():
+    data = pl.DataFrame(np.random.default_rng(0).normal(size=(150, 61)))
+    stability = unioda.stepwise("column_0 ~ .", data).regression.stability()
+    assert method(stability, "press")["prediction_r2"] > 0.05
+    assert method(stability, "folds")["prediction_r2"] < 0
+    assert stability.stable is False

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,19 +10,22 @@ import numpy as np
 import polars as pl
 
 from unioda import _core
+from unioda.arrays import Flags
 from unioda.checks import check_choice
 from unioda.data.columns import Missing
 from unioda.data.design import Design, build_design
 from unioda.data.formula import quote
 from unioda.data.frames import Data
-from unioda.data.units import Sampling
+from unioda.data.units import Sampling, Units
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.presentable import Presentable
-from unioda.regression.geometry import plain
-from unioda.regression.least_squares import COVARIANCES, basis, least_squares, response
-from unioda.regression.reduced import row_weights
+from unioda.regression.hypotheses import F_COLUMNS, complement, f_test
+from unioda.regression.least_squares import basis, least_squares, response
+from unioda.regression.plain import plain, plain_fields
+from unioda.regression.reduced import reduce, solve
 from unioda.regression.result import Regression
+from unioda.regression.sandwich import COVARIANCES, Sandwich, effective_df
 from unioda.runtime import running
 
 _FIGURES = ("r", "r2", "adjusted_r2", "see", "see_percent", "press", "r2_press", "aic", "bic")
@@ -36,17 +38,35 @@ FITS: dict[str, Any] = {
 }
 TESTS: dict[str, Any] = {
     **dict.fromkeys(["reduced", "full", "df", "df_residual"], pl.Int64),
-    **dict.fromkeys(["r2_change", "f", "p_value"], pl.Float64),
+    **F_COLUMNS,
 }
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Presentable):
-    """Several regressions, numbered from 1."""
+    """Several regressions, numbered from 1.
+
+    Attributes
+    ----------
+    models : tuple of Regression
+    fits, coefficients : polars.DataFrame
+        Their figures and their estimates, side by side.
+    tests : polars.DataFrame
+        The F test of each nested pair of neighbours. Model 0 has no predictors.
+    f, p_value, r2_change : float
+        Those of the last test, or None without one.
+    notes : tuple of str
+        Why a pair has no test.
+
+    Examples
+    --------
+    >>> both = unioda.compare("PID ~ age", "PID ~ age + selfLR", data="examples/anes96.csv")
+    >>> both.fits["r2"].round(2).to_list()
+    [0.0, 0.39]
+    """
 
     models: tuple[Regression, ...]
     tests: pl.DataFrame
-    """The partial F test of each nested pair of neighbours. Model 0 has no predictors."""
     notes: tuple[str, ...] = ()
 
     @property
@@ -77,9 +97,7 @@ class Comparison(Presentable):
     r2_change = property(lambda self: self._last("r2_change"))
 
     def to_dict(self) -> dict[str, Any]:
-        frames = {name: getattr(self, name) for name in ("fits", "tests", "coefficients")}
-        lists = {name: plain(frame.to_dicts()) for name, frame in frames.items()}
-        return lists | {"notes": list(self.notes)}
+        return plain_fields(self, "fits", "tests", "coefficients", "notes")
 
 
 def _estimates(fit: Regression) -> tuple[pl.Series, pl.Series]:
@@ -93,45 +111,65 @@ def compare(
     missing: Missing = None,
     weights: Any = None,
     counts: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
     covariance: str = "auto",
     threads: int | None = None,
     progress: bool | None = None,
-) -> Comparison:
-    """Compares formulas, fitted to the rows of `data` that are complete for all, or fitted models.
+) -> Any:
+    """Puts models side by side, and tests the difference between neighbours.
 
-    The models come singly or as one list. The data may follow them without its keyword.
+    Parameters
+    ----------
+    *models : str, Regression or Model
+        Formulas, or results that are already fitted, singly or as one list. Formulas are fitted
+        to the rows of `data` that are complete for all of them.
+    data : path, frame or mapping, optional
+        For formulas. It may also follow them without its keyword.
+
+    Returns
+    -------
+    Comparison
+        With the F test wherever one regression is nested in its neighbour. Two `Model`s give the
+        paired difference of their held-out figures instead.
+
+    Examples
+    --------
+    >>> both = unioda.compare("PID ~ age", "PID ~ age + selfLR", data="examples/anes96.csv")
+    >>> round(both.r2_change, 2), both.p_value < 0.001
+    (0.39, True)
     """
-    check_choice("covariance", covariance, COVARIANCES)
     given = [item for one in models for item in (one if isinstance(one, list | tuple) else [one])]
     if (
         data is None
         and given
-        and not isinstance(given[-1], Regression)
-        and not _is_formula(given[-1])
+        and not (isinstance(given[-1], Presentable) or _is_formula(given[-1]))
     ):
         data = given.pop()
     if len(given) < 2:
-        raise InputError(
-            "compare() needs at least two formulas with their data, or two regressions."
-        )
-    if all(isinstance(model, Regression) for model in given):
-        if (
-            any(option is not None for option in (data, missing, weights, counts))
-            or covariance != "auto"
-        ):
+        raise InputError("compare() needs at least two formulas with their data, or two models.")
+    sampling = Sampling(weights, counts, clusters, strata)
+    if all(isinstance(model, Presentable) for model in given):
+        if data is not None or missing is not None or sampling.given or covariance != "auto":
             raise InputError(
                 "Fitted models keep their own data and options. Pass formulas to refit."
             )
-        return side_by_side(given)
+        return compare_fitted(given[0], given, threads=threads, progress=progress)
     if data is None or not all(isinstance(model, str) for model in given):
-        raise InputError("Give compare() either formulas and their data, or fitted regressions.")
-    sampling = Sampling(weights, counts)
-    designs = _on_common_rows(
-        [build_design(formula, data, sampling, missing=missing) for formula in given]
-    )
+        raise InputError("Give compare() either formulas and their data, or fitted models.")
+    return _fit_all(given, data, sampling, missing, covariance, threads, progress)
+
+
+@functools.singledispatch
+def compare_fitted(
+    first: object, models: Sequence[Any], *, threads: int | None, progress: bool | None
+) -> Any:
+    """Compares results of the kind of the `first`. Higher layers register their own kinds."""
+    if not all(isinstance(model, Regression) for model in models):
+        kinds = " and ".join(dict.fromkeys(type(model).__name__ for model in models))
+        raise InputError(f"compare() takes regressions, or models from fit(), and not {kinds}.")
     with running("Least squares", threads, progress) as runner:
-        fit = functools.partial(least_squares, covariance=covariance, runner=runner)
-        return side_by_side([fit(design, response(design)) for design in designs])
+        return side_by_side(models, runner)
 
 
 def _is_formula(value: object) -> bool:
@@ -148,30 +186,58 @@ def hierarchical(
     missing: Missing = None,
     weights: Any = None,
     counts: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
     covariance: str = "auto",
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Comparison:
     """Enters blocks of predictors in order, and tests what each adds to those before it.
 
-    A block is part of a formula, such as "age + C(educ)", or a list of column names.
+    Parameters
+    ----------
+    outcome : str
+        The outcome's column.
+    blocks : list
+        Each is part of a formula, such as "age + C(educ)", or a list of column names.
+
+    Returns
+    -------
+    Comparison
+        Its `table("journal")` has every block's coefficients as a paper prints them.
+
+    Examples
+    --------
+    >>> steps = unioda.hierarchical("PID", ["age + C(educ)", "selfLR"], "examples/anes96.csv")
+    >>> steps.tests["df"].to_list()
+    [7, 1]
     """
     if not isinstance(outcome, str) or not isinstance(blocks, list | tuple) or not blocks:
         raise InputError("Give the outcome's name and a list of blocks, such as ['a + b', 'c'].")
     left = quote(outcome)
     parts = [_block(block) for block in blocks]
     formulas = [f"{left} ~ {' + '.join(parts[:end]) or 1}" for end in range(len(parts) + 1)]
-    whole = compare(
-        formulas,
-        data=data,
-        missing=missing,
-        weights=weights,
-        counts=counts,
-        covariance=covariance,
-        threads=threads,
-        progress=progress,
+    sampling = Sampling(weights, counts, clusters, strata)
+    return _fit_all(formulas, data, sampling, missing, covariance, threads, progress, first=0)
+
+
+def _fit_all(
+    formulas: Sequence[str],
+    data: Data,
+    sampling: Sampling,
+    missing: Missing,
+    covariance: str,
+    threads: int | None,
+    progress: bool | None,
+    first: int = 1,
+) -> Comparison:
+    check_choice("covariance", covariance, COVARIANCES)
+    designs = _on_common_rows(
+        [build_design(formula, data, sampling, missing=missing) for formula in formulas]
     )
-    return side_by_side(whole.models, first=0)
+    with running("Least squares", threads, progress) as runner:
+        fit = functools.partial(least_squares, covariance=covariance, runner=runner)
+        return side_by_side([fit(design, response(design)) for design in designs], runner, first)
 
 
 def _block(block: object) -> str:
@@ -189,17 +255,28 @@ def _on_common_rows(designs: Sequence[Design]) -> list[Design]:
     shared = []
     for design in designs:
         used = common[design.rows]
-        part = design if used.all() else design.take(used)
-        shared.append(replace(part, dropped=design.dropped + design.n - part.n))
+        shared.append(design if used.all() else _only(design, used))
     return shared
 
 
-def side_by_side(models: Sequence[Regression], first: int = 1) -> Comparison:
+def _only(design: Design, used: Flags) -> Design:
+    """The design with its other rows counted as dropped."""
+    part = design.take(used)
+    lost = {"another model": design.n - part.n}
+    provenance = replace(design.provenance, dropped_by={**design.provenance.dropped_by, **lost})
+    if design.units.is_complex:
+        earlier, units = design.units.left_out, design.units.take(np.flatnonzero(~used))
+        units = replace(units, weights=None)
+        part = part.with_units(left_out=Units.stack([units, earlier]) if earlier else units)
+    return replace(part, dropped=design.dropped + design.n - part.n, provenance=provenance)
+
+
+def side_by_side(models: Sequence[Regression], runner: _core.Runner, first: int = 1) -> Comparison:
     """`first` is the first model's number. Model 0 is tested against but not shown."""
     tests, notes = [], []
     for pair in itertools.pairwise(enumerate(models, first)):
         (smaller, reduced), (larger, full) = sorted(pair, key=lambda item: item[1].df_model or 0)
-        outcome = _why_untested(reduced, full) or _partial_f(reduced, full)
+        outcome = _why_untested(reduced, full) or _partial_f(reduced, full, runner)
         if isinstance(outcome, str):
             notes.append(f"Models {pair[0][0]} and {pair[1][0]} have no F test: {outcome}")
         else:
@@ -216,28 +293,34 @@ def _why_untested(one: Regression, other: Regression) -> str | None:
     if not (one.geometry and other.geometry and one.sample and other.sample):
         return "it needs two least-squares fits that hold their rows."
     left, right = one.sample.design, other.sample.design
-    parts = [(left.rows, right.rows), (left.weights, right.weights), (left.counts, right.counts)]
-    pairs: list[Any] = [*parts, (one.sample.y, other.sample.y)]
+    pairs: list[Any] = [(left.rows, right.rows), (one.sample.y, other.sample.y)]
+    for name in "weights", "counts", "cluster_numbers", "stratum_numbers":
+        pairs.append((getattr(left.units, name), getattr(right.units, name)))
     if not all(itertools.starmap(np.array_equal, pairs)):
         return (
-            "their rows, weights or outcomes differ, so compare them by SEE%, not by SEE, PRESS, "
+            "their rows, sampling or outcomes differ, so compare them by SEE%, not by SEE, PRESS, "
             "AIC or BIC. Given formulas and data, compare() uses the same rows for all."
         )
     return None
 
 
-def _partial_f(reduced: Regression, full: Regression) -> str | tuple[int, int, float, float, float]:
-    """The test is of the directions in the full model that the reduced one lacks."""
-    (small, _), (large, geometry) = reduced.fitted_rows(), full.fitted_rows()
-    inner, weights = basis(small.design, reduced), row_weights(small.design)
-    if weights is not None:
-        inner *= weights[:, None]
-    overlap = basis(large.design, full).T @ inner
+def _partial_f(smaller: Regression, full: Regression, runner: _core.Runner) -> str | list[float]:
+    """The test is of the directions in the full model that the smaller one lacks."""
+    small, large = smaller.held_rows().design, full.held_rows()
+    inner, masses = basis(small, smaller, runner), small.units.masses
+    if masses is not None:
+        inner *= masses[:, None]
+    overlap = basis(large.design, full, runner).T @ inner
     if (np.abs(np.sum(overlap**2, axis=0) - 1) > 1e-6).any():
         return "neither is nested in the other. The lower AIC or PRESS is the better."
-    added = np.linalg.qr(overlap, mode="complete").Q[:, overlap.shape[1] :]
-    df, df_residual = added.shape[1], full.df_residual or 0
-    if not df:
+    added, df = complement(overlap), None
+    if not added.size:
         return "they make the same predictions."
-    f, gain = geometry.wald_along(added), float(np.sum((geometry.effects @ added) ** 2))
-    return df, df_residual, gain / (full.tss or math.nan), f, _core.f_tail(f, df, df_residual)
+    if full.term_dfs is not None:
+        reduced = reduce([(large.design, large.y)], runner)
+        # A selection factors its rows in another order, which can turn the effects' signs.
+        solution = replace(solve(reduced), geometry=full.least_squares_geometry())
+        sandwich = Sandwich(reduced, solution, str(full.covariance), [added])
+        sandwich.add(large.design, large.y, runner)
+        df = float(effective_df(reduced, sandwich.sums(runner).effective)[0])
+    return [added.shape[1], full.df_residual or 0, *f_test(full, added, df)]

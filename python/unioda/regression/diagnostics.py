@@ -9,16 +9,16 @@ import polars as pl
 
 from unioda import _core
 from unioda.arrays import Floats
-from unioda.checks import check_choice
+from unioda.checks import check_choice, check_whole
 from unioda.errors import InputError
+from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression import readings, residual_tests
-from unioda.regression.geometry import defined, plain
-from unioda.regression.least_squares import solve
+from unioda.regression.linear import PERFECT, LinearModel, fitted, row_columns
+from unioda.regression.plain import defined, number_frame, plain, plain_fields
 from unioda.regression.readings import FITTED
-from unioda.regression.reduced import reduce
+from unioda.regression.reduced import constant_columns, reduce, solve, with_intercept
 from unioda.regression.residual_tests import UNDEFINED, Additions, Tested, chi_square
-from unioda.regression.result import Regression, fitted, number_frame
 
 CHECKS: dict[str, Any] = {
     "check": pl.String,
@@ -33,18 +33,34 @@ CHECKS: dict[str, Any] = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnostics(Presentable):
-    """What the rows say about a regression. Rows count from 0."""
+    """What the rows say about a regression. Rows count from 0.
 
-    regression: Regression
+    Attributes
+    ----------
+    regression : Regression
+        The fit that was checked.
+    checks : polars.DataFrame
+        One row for each check, with its statistic, whether it is a `concern`, and its `reading`.
+    rows : polars.DataFrame
+        `row`, any `id`, `observed`, `fitted`, `residual`, `standardised`, `studentised`,
+        `leverage`, `cooks_distance`, `mahalanobis` (squared) and `flagged`.
+    vif : polars.DataFrame
+        `term`, `column`, its `vif`, and the whole term's `gvif` and `df`.
+    curvature : polars.DataFrame
+        The test of adding the square of each numeric predictor, and of the fitted values.
+
+    Examples
+    --------
+    >>> checks = unioda.ols("PID ~ selfLR + age", "examples/anes96.csv").diagnostics()
+    >>> checks.unusual(3)["row"].to_list()
+    [0]
+    """
+
+    regression: LinearModel
     checks: pl.DataFrame
-    """One row for each check, with its statistic, whether it is a `concern`, and its `reading`."""
     rows: pl.DataFrame
-    """`row`, `observed`, `fitted`, `residual`, `standardised`, `studentised`, `leverage`,
-    `cooks_distance`, `mahalanobis` (squared) and `flagged`."""
     vif: pl.DataFrame
-    """`term`, `column`, its `vif`, and the whole term's `gvif` and `df`."""
     curvature: pl.DataFrame
-    """The test of adding the square of each numeric predictor, and of the fitted values."""
     _residuals: "Residuals" = field(repr=False)
 
     @property
@@ -53,6 +69,7 @@ class Diagnostics(Presentable):
         return self.checks["reading"].filter(self.checks["concern"]).to_list()
 
     def check(self, name: str) -> dict[str, Any]:
+        """One row of `checks`."""
         names = self.checks["check"].to_list()
         return self.checks.row(names.index(check_choice("check", name, names)), named=True)
 
@@ -63,24 +80,30 @@ class Diagnostics(Presentable):
         x, trend = residual_tests.smooth(along, self._residuals.raw, self._residuals.mass)
         return number_frame({"x": x, "residual": trend})
 
+    @public
     def unusual(self, most: int = 20) -> pl.DataFrame:
-        """The flagged rows with the most influence."""
+        """The flagged rows with the most influence.
+
+        Parameters
+        ----------
+        most : int
+            How many to give at most.
+        """
+        most = check_whole("most", most, 0, 2**53)
         places = np.flatnonzero(self.rows["flagged"].to_numpy())
         influence = np.nan_to_num(self.rows["cooks_distance"].to_numpy()[places], nan=np.inf)
         places = places[np.argsort(-influence, kind="stable")[:most]]
         return pl.DataFrame([column.gather(places) for column in self.rows])
 
     def to_dict(self) -> dict[str, Any]:
-        frames = {name: getattr(self, name) for name in ("checks", "vif", "curvature")}
-        frames["unusual"] = self.unusual()
-        return {name: plain(frame.to_dicts()) for name, frame in frames.items()}
+        return plain_fields(self, "checks", "vif", "curvature") | {"unusual": plain(self.unusual())}
 
 
 class Residuals:
     """A fit's rows, with the quantities that several checks share."""
 
-    def __init__(self, fit: Regression) -> None:
-        sample, self.geometry = fit.fitted_rows()
+    def __init__(self, fit: LinearModel) -> None:
+        self.geometry, sample = fit.least_squares_geometry(), fit.held_rows()
         self.fit, self.design, self.y = fit, sample.design, sample.y
         design, ones = sample.design, np.broadcast_to(1.0, len(sample.y))
         self.counts = ones if design.counts is None else design.counts.astype(np.float64)
@@ -93,7 +116,14 @@ class Residuals:
         self.fitted = fitted(design.x, fit.estimates)
         self.raw = self.y - self.fitted
         self.scaled = self.raw * np.sqrt(self.precision)
-        self.df = fit.df_residual or 0
+        self.df = fit.n - len(self.geometry.kept)
+        self.has_constant = bool(constant_columns(fit.spec))
+        sampled = design.weights is not None and fit.covariance != "classical"
+        self.is_exchangeable = not (sampled or fit.clusters)
+        """Whether the textbook tests apply, which take every residual for an equal draw."""
+
+    def score_test(self, scores: Floats) -> Tested:
+        return residual_tests.score_test(scores, self.counts, self.design.units.cluster_numbers)
 
     def basis(self) -> Floats:
         return self.geometry.coordinates(self.design.x)
@@ -103,21 +133,24 @@ class Residuals:
         return {FITTED: self.fitted} | {term.name: self.design.x[:, term.start] for term in numeric}
 
 
-def diagnose(fit: Regression) -> Diagnostics:
+def diagnose(fit: LinearModel) -> Diagnostics:
     residuals = Residuals(fit)
-    if residuals.df < 2 or (fit.rss or 0) <= 1e-24 * (fit.tss or 0) or not residuals.geometry.kept:
+    if residuals.df < 2 or PERFECT in fit.notes or not residuals.geometry.kept:
         raise InputError(
             "The model leaves no residuals to check: its fit is perfect, or it has nearly as many "
             "coefficients as cases. Use fewer predictors."
         )
     basis = residuals.basis()
-    rows, vif, curvature = _rows(residuals, basis), inflation(fit), _curvature(residuals, basis)
-    koenker, original = _breusch_pagan(residuals)
+    rows, vif, curvature = (
+        _rows(residuals, basis),
+        inflation(residuals),
+        _curvature(residuals, basis),
+    )
     checks = [
         readings.linearity(curvature),
-        *readings.equal_variance(koenker, original, fit.covariance == "HC3"),
+        *readings.equal_variance(*_breusch_pagan(residuals), residuals.is_exchangeable, fit),
         _normality(residuals),
-        readings.independence(_durbin_watson(residuals, basis)),
+        readings.independence(_durbin_watson(residuals, basis), fit),
         readings.collinearity(vif, fit.collinear),
         readings.outliers(rows, fit),
         readings.leverage(rows, fit),
@@ -130,7 +163,8 @@ def diagnose(fit: Regression) -> Diagnostics:
 
 def _rows(residuals: Residuals, basis: Floats) -> pl.DataFrame:
     fit, df, rank = residuals.fit, residuals.df, basis.shape[1]
-    leverage = residuals.weights * np.einsum("ij,ij->i", basis, basis)
+    lengths = np.einsum("ij,ij->i", basis, basis)
+    leverage = residuals.weights * lengths
     self_fitted = leverage > _core.FULL_LEVERAGE
     free = np.where(self_fitted, np.nan, 1 - leverage)
     variance = (fit.rss or 0) / df
@@ -138,14 +172,14 @@ def _rows(residuals: Residuals, basis: Floats) -> pl.DataFrame:
     weighted_square = residuals.weights * residuals.raw**2 / (variance * free)
     studentised = standardised * np.sqrt((df - 1) / np.maximum(df - weighted_square, 1e-15 * df))
     distance = np.full(len(basis), np.nan)
-    if fit.spec.intercept:
-        distance = (fit.n - 1) * np.einsum("ij,ij->i", basis[:, 1:], basis[:, 1:])
+    if residuals.has_constant:
+        distance = (fit.n - 1) * np.maximum(lengths - 1 / fit.n, 0)
     cooks = weighted_square * leverage / (rank * free)
     flagged = self_fitted | (leverage > readings.high_leverage(fit))
     flagged |= (np.abs(studentised) > readings.LARGE_RESIDUAL) | (cooks > readings.LARGE_INFLUENCE)
     return number_frame(
         {
-            "row": residuals.design.rows,
+            **row_columns(residuals.design),
             "observed": residuals.y,
             "fitted": residuals.fitted,
             "residual": np.where(self_fitted, np.nan, residuals.raw),
@@ -159,9 +193,15 @@ def _rows(residuals: Residuals, basis: Floats) -> pl.DataFrame:
     )
 
 
-def inflation(fit: Regression) -> pl.DataFrame:
+def inflation(residuals: Residuals) -> pl.DataFrame:
     """Variance inflation for each column, and Fox and Monette's generalised form for each term."""
-    geometry, start = fit.least_squares_geometry(), int(fit.spec.intercept)
+    fit, geometry, start = residuals.fit, residuals.geometry, int(residuals.has_constant)
+    if start and not fit.spec.intercept:
+        # An intercept takes the place of the first category, which leaves the same model.
+        design = with_intercept(residuals.design.with_units(clusters=None, strata=None))
+        design.x[:, 1 + constant_columns(fit.spec)[0]] = 0
+        geometry = solve(reduce([(design, residuals.y)], _core.Runner())).geometry
+        geometry = replace(geometry, kept=[column - 1 for column in geometry.kept])
     place = {column: index for index, column in enumerate(geometry.kept[start:])}
     lengths = np.linalg.norm(geometry.upper[start:, start:], axis=0)
     # Roots of the predictors' correlation matrix, and of its inverse.
@@ -187,35 +227,47 @@ def _curvature(residuals: Residuals, basis: Floats) -> pl.DataFrame:
         spread = np.ptp(values)
         if spread <= 1e-12 * np.abs(values).max():
             continue
-        square = ((values - values.mean() * residuals.fit.spec.intercept) / spread) ** 2
+        square = ((values - values.mean() * residuals.has_constant) / spread) ** 2
         if residuals.fit.covariance == "classical":
             tested = additions.partial_f(square[:, None])
         else:
-            tested = additions.robust_score(square, residuals.counts)
+            tested = residuals.score_test(additions.scores(square))
         if defined(tested.p_value) is not None:
             rows.append((name, tested.statistic, tested.p_value))
     return pl.DataFrame(rows, {"term": str, "statistic": float, "p_value": float}, orient="row")
 
 
 def _breusch_pagan(residuals: Residuals) -> tuple[Tested, Tested]:
-    """Koenker's form, which does not assume normal errors, and the original."""
+    """Koenker's form, which does not assume normal errors, and the original.
+
+    Under sampling weights or clusters, a score test of the same regression replaces both.
+    """
     squares = residuals.scaled**2
-    squares /= np.average(squares, weights=residuals.counts)
-    design = residuals.design.with_units(weights=None)
-    if not design.spec.intercept:
-        x = np.asfortranarray(np.column_stack([np.ones(len(squares)), design.x]))
-        design = replace(design, x=x, spec=replace(design.spec, intercept=True))
+    weights = None if residuals.is_exchangeable else residuals.design.weights
+    design = with_intercept(
+        residuals.design.with_units(weights=weights, clusters=None, strata=None)
+    )
+    squares /= np.average(squares, weights=design.units.masses)
     reduced = reduce([(design, squares)], _core.Runner())
-    effects, total = solve(reduced).geometry.effects[1:], reduced.squares[-1]
+    geometry, total = solve(reduced).geometry, reduced.squares[-1]
     if total < 1e-20 * design.n:
         return UNDEFINED, UNDEFINED
+    if not residuals.is_exchangeable:
+        scores = geometry.coordinates(design.x)[:, 1:] * (residuals.mass * (squares - 1))[:, None]
+        return residuals.score_test(scores), UNDEFINED
+    effects = geometry.effects[1:]
     explained, df = float(effects @ effects), len(effects)
     return chi_square(float(design.n * explained / total), df), chi_square(explained / 2, df)
 
 
 def _normality(residuals: Residuals) -> readings.Check:
     n, counts = residuals.fit.n, residuals.design.counts
-    skewness, kurtosis = residual_tests.shape(residuals.scaled, residuals.counts)
+    mass = residuals.counts if residuals.is_exchangeable else residuals.mass
+    z = residual_tests.z_scores(residuals.scaled, mass)
+    skewness, kurtosis = residual_tests.shape(z, mass)
+    if not residuals.is_exchangeable:
+        tested = residuals.score_test(residual_tests.normal_waves(z) * mass[:, None])
+        return readings.normality("Score test of shape", tested, skewness, kurtosis)
     if n > residual_tests.SHAPIRO_CASES:
         tested = chi_square(n / 6 * (skewness**2 + kurtosis**2 / 4), 2)
         return readings.normality("Jarque-Bera", tested, skewness, kurtosis)
@@ -225,7 +277,7 @@ def _normality(residuals: Residuals) -> readings.Check:
 
 
 def _durbin_watson(residuals: Residuals, basis: Floats) -> Tested:
-    if residuals.design.counts is not None:
+    if residuals.design.counts is not None or residuals.fit.clusters:
         return UNDEFINED
     if residuals.design.weights is not None:
         basis = np.linalg.qr(basis * np.sqrt(residuals.precision)[:, None]).Q

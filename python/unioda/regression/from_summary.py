@@ -15,7 +15,7 @@ from unioda.data.cases import MAX_CASES
 from unioda.data.design import learn_spec
 from unioda.errors import InputError
 from unioda.interface import public
-from unioda.regression.least_squares import describe, solve
+from unioda.regression.least_squares import classical
 from unioda.regression.reduced import LARGEST, SMALLEST, Reduced, triangle
 from unioda.regression.result import Regression
 
@@ -29,10 +29,28 @@ def regression_from_summary(
     sds: Mapping[str, float],
     n: int | None = None,
 ) -> Regression:
-    """Least squares without the rows. `sds` are sample standard deviations (over n − 1).
+    """Least squares without the rows, from what a paper reports. Its errors are classical.
 
-    `r` is one correlation, a mapping from pairs of names, or a matrix in the order of `means`.
-    Errors, tests and intervals need `n`. Without it, the result's `n` is 0.
+    Parameters
+    ----------
+    r : float, mapping or matrix
+        One correlation, a mapping from pairs of names, or a matrix in the order of `means`.
+    means : mapping
+        Each variable's mean.
+    sds : mapping
+        Each variable's sample standard deviation (over n − 1).
+    n : int, optional
+        The cases, which errors, tests and intervals need. Without it, the result's `n` is 0.
+
+    Returns
+    -------
+    Regression
+
+    Examples
+    --------
+    >>> summary = {"r": 0.5, "means": {"y": 10, "x": 3}, "sds": {"y": 4, "x": 1}}
+    >>> unioda.regression_from_summary("y ~ x", **summary).estimates.round(6).tolist()
+    [4.0, 2.0]
     """
     if not isinstance(means, Mapping) or not all(isinstance(name, str) for name in means):
         raise InputError("means must map each variable's name to its mean, as in {'y': 3.2, ...}.")
@@ -55,7 +73,7 @@ def regression_from_summary(
     rows[0, 0], rows[1:, 1:] = math.sqrt(cases), root * spreads * math.sqrt(cases - 1)
     shift = np.concatenate([[0], centres])
     reduced = Reduced(spec, triangle(rows, _core.Runner()), shift, cases, 0, float(centres[-1]))
-    fit = describe(reduced, solve(reduced), "classical")
+    fit = classical(reduced)
     if n is not None:
         return fit
     known = ("spec", "estimates", "std_estimates", "collinear", "r", "r2", "df_model", "dropped")

@@ -1,8 +1,7 @@
 """What a least-squares fit keeps of its design: enough for any standard error, and no rows."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,6 +9,9 @@ import numpy as np
 
 from unioda import _core
 from unioda.arrays import Floats
+from unioda.regression.plain import numbers as numbers
+from unioda.regression.plain import plain as plain
+from unioda.regression.plain import plain_fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,7 @@ class Geometry:
     def inverse(self) -> Floats:
         """The matrix that turns effects into the kept columns' coefficients."""
         size = len(self.kept)
-        unshifted = Geometry(**{**self._parts(), "kept": [*range(size)], "shift": np.zeros(size)})
+        unshifted = replace(self, kept=[*range(size)], shift=np.zeros(size))
         inverse = unshifted.coordinates(np.eye(size, order="F"))
         inverse[:1] -= self.shift @ inverse
         return inverse
@@ -46,25 +48,17 @@ class Geometry:
         products: Floats = np.einsum("ij,ij->i", coordinates @ self.spread, coordinates)
         return np.maximum(products, 0)
 
-    def directions(self, columns: Sequence[int]) -> Floats:
-        """Orthonormal directions of the effects that only these design columns can supply."""
-        return np.linalg.qr(self.inverse[np.isin(self.kept, columns)].T).Q
+    def by_column(self, values: Floats, width: int) -> Floats:
+        """The kept columns' values among all the design's, with NaN for the others."""
+        placed = np.full(width, np.nan)
+        placed[self.kept] = values
+        return placed
 
-    def wald_along(self, directions: Floats) -> float:
-        """F for the hypothesis that the effects have no part along these orthonormal columns."""
-        spread = directions.T @ self.spread @ directions
-        if not spread.size or not np.isfinite(spread).all():
-            return math.nan
-        variances, axes = np.linalg.eigh(spread)
-        if variances[0] <= 1e-14 * variances[-1]:
-            return math.nan
-        return float(np.mean((self.effects @ directions @ axes) ** 2 / variances))
-
-    def _parts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+    def std_errors(self, width: int) -> Floats:
+        return self.by_column(np.sqrt(self.variances(self.inverse)), width)
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: plain(value) for name, value in self._parts().items()}
+        return plain_fields(self, *(field.name for field in fields(self)))
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any], columns: int) -> Self:
@@ -85,26 +79,3 @@ class Geometry:
             numbers(saved["spread"], (size, size)),
             mean_weight,
         )
-
-
-def plain(value: Any) -> Any:
-    """A value as strict JSON holds it: lists for arrays, and None for what is not finite."""
-    if isinstance(value, np.ndarray):
-        return np.where(np.isfinite(value), value.astype(object), np.array(None)).tolist()
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return defined(value) if isinstance(value, float) else value
-
-
-def defined(value: float | np.floating[Any] | None) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
-
-
-def numbers(saved: Any, shape: tuple[int, ...], *, complete: bool = False) -> Floats:
-    """Saved numbers of a known shape. None is NaN, unless they must be `complete`."""
-    values = np.array(saved, dtype=np.float64).reshape(shape)
-    if complete and not np.isfinite(values).all():
-        raise ValueError("a number is missing")
-    return values

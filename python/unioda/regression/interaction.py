@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_choice
 from unioda.data.spec import Factor, Spec, Term
 from unioda.errors import InputError
-from unioda.regression.reduced import row_weights
-from unioda.regression.result import CONFIDENCE, Regression, fitted, number_frame
+from unioda.regression.linear import CONFIDENCE, LinearModel, fitted
+from unioda.regression.plain import number_frame
 
 AVERAGED_ROWS = 2000
 GRID_POINTS = 25
 
 
-def interaction(fit: Regression, term: str) -> pl.DataFrame:
+def interaction(fit: LinearModel, term: str) -> pl.DataFrame:
     """Predictions along a in "a:b", on a `line` for each value of b, averaged over the rows."""
     spec = fit.spec
     choices = {f"{a.name}:{b.name}": (a, b) for pair in pairs(spec) for a, b in (pair, pair[::-1])}
@@ -27,8 +26,10 @@ def interaction(fit: Regression, term: str) -> pl.DataFrame:
             "This needs a regression that holds its rows, with an interaction of two predictors "
             "and a main effect for every predictor."
         )
+    for name, factor in spec.factors.items():
+        term = term.replace(name, _main(spec, factor).name) if isinstance(term, str) else term
     along, across = choices[check_choice("term", term, choices)]
-    x, weights = fit.sample.design.x, row_weights(fit.sample.design)
+    x, weights = fit.sample.design.x, fit.sample.design.units.masses
     rows = np.random.default_rng(0).choice(len(x), min(len(x), AVERAGED_ROWS), replace=False)
     values, mass = _values(spec, x[rows]), np.ones(len(rows)) if weights is None else weights[rows]
     if along.levels is None:
@@ -38,9 +39,10 @@ def interaction(fit: Regression, term: str) -> pl.DataFrame:
         points = _settings(along, values[along.name], mass)
     cells = list(itertools.product(_settings(across, values[across.name], mass), points))
     moved = (_set(spec, across, line[0]) | _set(spec, along, point[0]) for line, point in cells)
-    filled = (spec.fill(values | change, len(rows)) for change in moved)
+    filled = (spec.fill(_with_centred(spec, values | change), len(rows)) for change in moved)
     means = np.asfortranarray([mass @ one / mass.sum() for one in filled])
-    predicted, reach = fitted(means, fit.estimates), _reach(fit, means)
+    predicted = np.where(fit.estimable(means), fitted(means, fit.estimates), np.nan)
+    _, reach = fit.mean_errors(means, CONFIDENCE)
     return number_frame(
         {
             "along": [along.name] * len(cells),
@@ -59,10 +61,17 @@ def _main_effects(spec: Spec) -> dict[str, Term]:
     return {term.name: term for term in spec.terms if len(term.factors) == 1}
 
 
+def _main(spec: Spec, factor: Factor) -> Factor:
+    """For center(x) in a product, the main effect x if the model has it."""
+    mains = _main_effects(spec)
+    main = mains.get(factor.name) or mains.get(factor.uncentred)
+    return main.factors[0] if main else factor
+
+
 def _followers(spec: Spec, factor: Factor) -> list[Factor]:
     """The other factors, such as I(age**2), that move when this one does."""
     own = set(factor.expression.variables)
-    others = (other for name, other in spec.factors.items() if name != factor.name)
+    others = (other for other in spec.factors.values() if _main(spec, other).name != factor.name)
     return [other for other in others if own & set(other.expression.variables)]
 
 
@@ -77,12 +86,13 @@ def _can_vary(spec: Spec, factor: Factor) -> bool:
 def pairs(spec: Spec) -> list[tuple[Factor, Factor]]:
     """The two-factor interactions that can be traced, with the better horizontal axis first."""
     # The factors' values are read back from the columns of their main effects.
-    if spec.factors.keys() - _main_effects(spec).keys():
+    if {_main(spec, factor).name for factor in spec.factors.values()} - _main_effects(spec).keys():
         return []
     pairs = []
     for term in spec.terms:
-        if len(term.factors) == 2 and all(_can_vary(spec, factor) for factor in term.factors):
-            first, second = sorted(term.factors, key=lambda one: -len(one.levels or ()) or -np.inf)
+        factors = [_main(spec, factor) for factor in term.factors]
+        if len(factors) == 2 and all(_can_vary(spec, factor) for factor in factors):
+            first, second = sorted(factors, key=lambda one: -len(one.levels or ()) or -np.inf)
             pairs += [(first, second)] if second not in _followers(spec, first) else []
     return pairs
 
@@ -94,6 +104,12 @@ def _values(spec: Spec, x: Floats) -> dict[str, Any]:
         places = np.arange(term.width) + term.baselines[0]
         values[name] = block @ places if term.categorical else block[:, 0]
     return values
+
+
+def _with_centred(spec: Spec, values: dict[str, Any]) -> dict[str, Any]:
+    """Adds the factors that are only a main effect less its mean."""
+    centred = (f for f in spec.factors.values() if _main(spec, f).name != f.name)
+    return values | {f.name: values[f.uncentred] - f.expression.learned[0] for f in centred}
 
 
 def _settings(factor: Factor, values: Floats, mass: Floats) -> list[tuple[float, str]]:
@@ -116,11 +132,3 @@ def _set(spec: Spec, factor: Factor, value: float) -> dict[str, Any]:
             for other in _followers(spec, factor)
         }
     return moved | {factor.name: value}
-
-
-def _reach(fit: Regression, x: Floats) -> Floats:
-    """Half the width of the interval for each row's mean, and NaN if the fit has none."""
-    if fit.geometry is None or not fit.df_residual:
-        return np.full(len(x), np.nan)
-    variances = fit.geometry.variances(fit.geometry.coordinates(x))
-    return np.sqrt(variances) * _core.t_critical(1 - CONFIDENCE, fit.df_residual)

@@ -1,9 +1,9 @@
-"""Least squares in two passes over chunks of rows: one to solve, and one for PRESS and HC3."""
+"""Least squares in two passes over chunks of rows: one to solve, and one for PRESS and errors."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,19 +13,25 @@ from unioda.checks import check_choice
 from unioda.data.columns import Missing
 from unioda.data.design import Design, build_design
 from unioda.data.frames import Data
-from unioda.data.spec import Spec
 from unioda.data.units import Sampling
-from unioda.errors import InputError
+from unioda.errors import InputError, quoted
 from unioda.interface import public
-from unioda.regression.geometry import Geometry, defined
-from unioda.regression.reduced import Reduced, reduce
-from unioda.regression.result import Regression, Sample
+from unioda.regression import hypotheses
+from unioda.regression.aliases import Aliases
+from unioda.regression.betas import betas
+from unioda.regression.linear import PERFECT, Sample
+from unioda.regression.plain import defined
+from unioda.regression.reduced import Reduced, Solution, reduce
+from unioda.regression.reduced import solve as solve
+from unioda.regression.result import Regression
+from unioda.regression.sandwich import COVARIANCES as COVARIANCES
+from unioda.regression.sandwich import Sandwich, Sums, check_covariance, effective_df
 from unioda.runtime import running
 
-COVARIANCES = ("auto", "classical", "HC3")
-
-Chunks = Callable[[], Iterable[tuple[Design, Floats]]]
-"""Starts a pass over the data: designs that share one spec, each with its outcome."""
+FEWEST_SURVEY_UNITS = 3.5
+"""On fewer effective units a survey test rejects a quarter of true hypotheses, so there is none."""
+ENOUGH_SURVEY_UNITS = 20
+LONELY = "Strata with only one"
 
 
 @public
@@ -36,16 +42,31 @@ def ols(
     missing: Missing = None,
     weights: Any = None,
     counts: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
     covariance: str = "auto",
+    id: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Regression:
-    """Ordinary or weighted least squares.
+    """Ordinary or weighted least squares, with errors that suit the sampling design.
 
-    `covariance` is "classical" or "HC3". By default it is HC3 if there are weights.
+    Returns
+    -------
+    Regression
+
+    Examples
+    --------
+    >>> result = unioda.ols("PID ~ selfLR + age", "examples/anes96.csv")
+    >>> result.coefficients["estimate"].round(2).to_list()
+    [-1.07, 0.99, -0.01]
+    >>> by_place = unioda.ols("PID ~ selfLR + age", "examples/anes96.csv", clusters="popul")
+    >>> by_place.covariance, by_place.clusters, by_place.df_residual
+    ('survey', 99, 96)
     """
     check_choice("covariance", covariance, COVARIANCES)
-    design = build_design(formula, data, Sampling(weights, counts), missing=missing)
+    sampling = Sampling(weights, counts, clusters, strata)
+    design = build_design(formula, data, sampling, missing=missing, id=id)
     with running("Least squares", threads, progress) as runner:
         return least_squares(design, response(design), covariance=covariance, runner=runner)
 
@@ -64,18 +85,10 @@ def response(design: Design) -> Floats:
 def least_squares(
     design: Design, y: Floats, *, covariance: str = "auto", runner: _core.Runner | None = None
 ) -> Regression:
-    fit = least_squares_in_chunks(lambda: [(design, y)], covariance=covariance, runner=runner)
+    """Both passes over rows that are in memory."""
+    runner, chunks = runner or _core.Runner(), [(design, y)]
+    fit = finish(reduce(chunks, runner), chunks, covariance, runner)
     return replace(fit, sample=Sample(design, y))
-
-
-def least_squares_in_chunks(
-    chunks: Chunks, *, covariance: str = "auto", runner: _core.Runner | None = None
-) -> Regression:
-    """The same regression with one chunk in memory at a time. `chunks` is called twice."""
-    check_choice("covariance", covariance, COVARIANCES)
-    runner = runner or _core.Runner()
-    reduced = reduce(chunks(), runner)
-    return finish(reduced, chunks(), covariance, runner)
 
 
 def finish(
@@ -86,33 +99,65 @@ def finish(
     columns: list[int] | None = None,
 ) -> Regression:
     """The second pass. If the chunks have more terms, `columns` says where the fitted ones are."""
-    if covariance == "auto":
-        covariance = "HC3" if reduced.weighted else "classical"
-    solution = solve(reduced)
-    press, self_fitted, meat = 0.0, 0.0, np.zeros(())
-    placed = solution.geometry
-    if columns is not None:
-        placed = replace(placed, kept=[columns[column] for column in placed.kept])
+    second = SecondPass(reduced, covariance, columns)
     for design, y in chunks:
-        more_press, more_self_fitted, more_meat = _core.qr_deleted(
-            runner,
-            design.x,
-            placed,
-            (y, reduced.shift[-1]),
-            placed.effects.tolist(),
-            None if design.weights is None else design.weights / reduced.mean_weight,
-            None if design.counts is None else design.counts.astype(np.float64),
-            solution.variance if covariance == "HC3" else None,
-        )
-        press, self_fitted, meat = (
-            press + more_press,
-            self_fitted + more_self_fitted,
-            meat + more_meat,
-        )
-    if covariance == "HC3":
-        geometry = replace(solution.geometry, spread=meat + np.tril(meat, -1).T)
-        solution = replace(solution, geometry=geometry)
-    return _with_press(describe(reduced, solution, covariance), press, int(self_fitted))
+        second.add(design, y, runner)
+    return second.regression(runner)
+
+
+class SecondPass:
+    """Gathers PRESS and the errors. Copies can take parts of the data, and then be merged."""
+
+    def __init__(self, reduced: Reduced, covariance: str, columns: list[int] | None = None) -> None:
+        kind, solution = check_covariance(covariance, reduced.survey is not None), solve(reduced)
+        self._reduced, self._slopes = reduced, _slopes(reduced, solution)
+        self._fit = fit = replace(describe(reduced, solution), covariance=kind)
+        self._counts_units = covariance in ("auto", "CR3")
+        self._wide = [term for term in fit.spec.terms if term.width > 1]
+        tested = []
+        if self._counts_units:
+            tested += list(hypotheses.coefficient_directions(fit)[:, :, None])
+        if self._counts_units and kind != "survey":
+            tested += [self._slopes, *(hypotheses.term_directions(fit, t) for t in self._wide)]
+        self._sandwich = Sandwich(reduced, solution, kind, tested, columns)
+
+    def add(self, design: Design, y: Floats, runner: _core.Runner) -> None:
+        self._sandwich.add(design, y, runner)
+
+    def merge(self, other: Self) -> None:
+        self._sandwich.merge(other._sandwich)
+
+    def regression(self, runner: _core.Runner) -> Regression:
+        fit, reduced, sums = self._fit, self._reduced, self._sandwich.sums(runner)
+        geometry = replace(fit.least_squares_geometry(), spread=sums.spread)
+        width, rank = len(fit.estimates), len(geometry.kept)
+        found: dict[str, Any] = {"geometry": geometry, "std_errors": geometry.std_errors(width)}
+        if survey := reduced.survey:
+            found |= {"clusters": survey.clusters, "strata": survey.strata}
+            found["df_residual"] = max(survey.df + 1 - rank, 0)
+            parameters = float(np.trace(sums.spread)) / (fit.see or math.nan) ** 2
+            found |= reduced.figures(fit.rss or 0, rank, parameters)
+        slopes_df = None
+        if self._counts_units and fit.covariance == "survey":
+            own = np.where(sums.effective < FEWEST_SURVEY_UNITS, 0.0, found["df_residual"])
+            found["dfs"] = geometry.by_column(own, width)
+        elif self._counts_units:
+            dfs = effective_df(reduced, sums.effective)
+            own, slopes_df = np.where(dfs < hypotheses.FEWEST_DF, 0, dfs)[:rank], float(dfs[rank])
+            found["dfs"] = geometry.by_column(own, width)
+            joint = dict(zip((term.name for term in self._wide), dfs[rank + 1 :], strict=True))
+            of_terms = [joint.get(term.name, found["dfs"][term.start]) for term in fit.spec.terms]
+            found["term_dfs"] = np.array(of_terms, np.float64)
+        fit = _with_f_test(replace(fit, **found, **_press(reduced, sums)), self._slopes, slopes_df)
+        return replace(fit, notes=(*fit.notes, *_remarks(fit, reduced, sums)))
+
+
+def classical(reduced: Reduced) -> Regression:
+    """The regression with classical errors and no PRESS, which needs no second pass."""
+    solution = solve(reduced)
+    errors = solution.geometry.std_errors(len(solution.estimates))
+    fit = replace(describe(reduced, solution), covariance="classical", std_errors=errors)
+    return _with_f_test(fit, _slopes(reduced, solution), None)
 
 
 def basis(design: Design, regression: Regression, runner: _core.Runner | None = None) -> Floats:
@@ -127,93 +172,112 @@ def basis(design: Design, regression: Regression, runner: _core.Runner | None = 
     return unscaled.coordinates(design.x, runner)
 
 
-@dataclass(frozen=True, eq=False)
-class Solution:
-    estimates: Floats
-    rss: float
-    variance: float
-    """Of the residuals, and NaN if they have no degrees of freedom."""
-    geometry: Geometry
+def _slopes(reduced: Reduced, solution: Solution) -> Floats:
+    """The directions of the effects, but for that of a constant."""
+    geometry = solution.geometry
+    if reduced.spec.intercept or not reduced.constant.any():
+        return np.eye(len(geometry.kept))[:, int(reduced.spec.intercept) :]
+    constant = reduced.constant @ reduced.upper[:, geometry.kept] @ geometry.inverse
+    return hypotheses.complement(constant[:, None])
 
 
-def solve(reduced: Reduced) -> Solution:
-    """The coefficients, with their classical covariance."""
-    kept, upper, effects, rss, estimates = _core.qr_solve(
-        reduced.upper, reduced.norms[:-1].tolist()
-    )
-    if reduced.spec.intercept:
-        estimates[0] += reduced.shift[-1] - estimates @ reduced.shift[:-1]
-    df = reduced.n - len(kept)
-    variance = rss / df if df > 0 else math.nan
-    spread = variance * np.eye(len(kept))
-    geometry = Geometry(kept, reduced.shift[kept], upper, effects, spread, reduced.mean_weight)
-    return Solution(estimates, rss, variance, geometry)
-
-
-def describe(reduced: Reduced, solution: Solution, covariance: str) -> Regression:
-    """The regression with every figure but those of PRESS."""
-    spec, n, geometry = reduced.spec, reduced.n, solution.geometry
-    rank, start = len(geometry.kept), int(spec.intercept)
-    df_model, df_residual = rank - start, n - rank
-    errors = np.full(len(spec.columns), np.nan)
-    errors[geometry.kept] = np.sqrt(geometry.variances(geometry.inverse))
-    squares, explained = reduced.squares, np.sum(geometry.effects[start:] ** 2)
-    tss = explained + solution.rss
+def describe(reduced: Reduced, solution: Solution) -> Regression:
+    """The regression without errors, tests or PRESS."""
+    spec, geometry, slopes = reduced.spec, solution.geometry, _slopes(reduced, solution)
+    rank, explained = len(geometry.kept), np.sum((geometry.effects @ slopes) ** 2)
+    tss, aliases = explained + solution.rss, Aliases.of(reduced, geometry.kept)
     with np.errstate(all="ignore"):
-        r2, see = explained / tss, np.sqrt(solution.variance)
-        f = explained / df_model / solution.variance
-        if covariance == "HC3":
-            f = np.float64(geometry.wald_along(np.eye(rank)[:, start:]))
-        standardised = solution.estimates * np.sqrt(squares[:-1] / tss)
-        standardised[:1] = np.nan
+        see = np.sqrt(solution.variance)
+        standardised = betas(spec, solution.estimates, reduced.means, reduced.sds, not aliases)
         figures = {
-            "r": np.sqrt(r2),
-            "f": f,
-            "p_value": _core.f_tail(f, df_model, df_residual),
+            "r": np.sqrt(explained / tss),
             "see": see,
             "see_percent": 100 * see / reduced.y_mean if reduced.y_mean > 1e-9 * see else None,
             "tss": tss,
         }
     known: dict[str, Any] = {name: defined(value) for name, value in figures.items()}
     known |= reduced.figures(solution.rss, rank)
-    kept = set(geometry.kept)
-    collinear = tuple(name for j, name in enumerate(spec.columns) if j not in kept)
+    kept, notes = set(geometry.kept), list(reduced.provenance.notes)
+    if slopes.shape[1] == rank:
+        notes += ["Without an intercept, R² and F measure the fit against zero, not the mean."]
+    if reduced.n == rank:
+        notes += ["There are as many coefficients as cases, so errors and tests are undefined."]
+    elif solution.rss <= solution.perfect_rss:
+        notes += [PERFECT]
     return Regression(
         spec=spec,
         estimates=solution.estimates,
-        n=n,
+        n=reduced.n,
         dropped=reduced.dropped,
-        collinear=collinear,
-        std_errors=errors,
-        std_estimates=standardised if spec.intercept else None,
-        covariance=covariance,
-        df_model=df_model,
-        df_residual=df_residual,
-        notes=tuple(_cautions(spec, df_residual, solution.rss <= 1e-24 * tss)),
+        provenance=reduced.provenance,
+        collinear=tuple(name for j, name in enumerate(spec.columns) if j not in kept),
+        aliases=aliases,
+        std_estimates=standardised,
+        df_model=slopes.shape[1],
+        df_residual=reduced.n - rank,
+        notes=tuple(notes),
         geometry=geometry,
         **known,
     )
 
 
-def _cautions(spec: Spec, df_residual: int, perfect: Any) -> Iterable[str]:
-    if not spec.intercept:
-        yield "Without an intercept, R² and F measure the fit against zero, not against the mean."
-    if not df_residual:
-        yield "There are as many coefficients as cases, so errors and tests are undefined."
-    elif perfect:
-        yield "The fit is perfect, so its errors and tests reflect only rounding."
+def _with_f_test(fit: Regression, slopes: Floats, df: float | None) -> Regression:
+    _, f, p_value, df1, df2 = map(defined, hypotheses.f_test(fit, slopes, df))
+    return replace(fit, f=f, p_value=p_value, f_df1=df1, f_df2=df2)
 
 
-def _with_press(fit: Regression, press: float, self_fitted: int) -> Regression:
-    cases, notes = fit.n - self_fitted, fit.notes
+def _press(reduced: Reduced, sums: Sums) -> dict[str, Any]:
+    cases, tss = reduced.n - sums.unpredicted, float(reduced.squares[-1])
     if not cases:
-        return fit
-    if self_fitted:
-        who = "1 case has" if self_fitted == 1 else f"{self_fitted:,} cases have"
-        notes += (
-            f"{who} leverage 1 and cannot be predicted from the others. PRESS covers the rest.",
+        return {}
+    r2 = 1 - (sums.press / cases) / (tss / reduced.n) if tss else None
+    return {"press": sums.press, "r2_press": r2, "see_press": math.sqrt(sums.press / cases)}
+
+
+def _remarks(fit: Regression, reduced: Reduced, sums: Sums) -> Iterator[str]:
+    """What the second pass found that a reader must know."""
+    if fit.see is None:
+        return
+    if count := sums.unpredicted:
+        who = "1 case" if count == 1 else f"{count:,} cases"
+        why = (
+            f"{'has' if count == 1 else 'have'} leverage 1 and cannot be predicted from the others"
         )
-    r2_press = 1 - (press / cases) / (fit.tss / fit.n) if fit.tss else None
-    return replace(
-        fit, press=press, r2_press=r2_press, see_press=math.sqrt(press / cases), notes=notes
-    )
+        why = "cannot be predicted from the other clusters" if fit.clusters else why
+        yield f"{who} {why}. {'There is no PRESS' if count == fit.n else 'PRESS covers the rest'}."
+    if reduced.survey and reduced.survey.lonely:
+        unit = "cluster" if fit.clusters else "case"
+        yield (
+            f"{LONELY} {unit}: {reduced.survey.lonely:,}. Each such {unit} is measured from the "
+            "mean of the whole sample, which tends to overstate the errors. Merge similar strata."
+        )
+    yield from _untested(fit)
+    if fit.covariance == "survey" and fit.dfs is not None:
+        tested = sums.effective[fit.dfs[fit.least_squares_geometry().kept] > 0]
+        if (fewest := tested.min(initial=math.inf)) < ENOUGH_SURVEY_UNITS:
+            yield (
+                f"Some errors rest in effect on only {fewest:.0f} "
+                f"{'clusters' if fit.clusters else 'cases'}, and the usual survey tests then "
+                "reject too often. Those of covariance='CR3' allow for it."
+            )
+
+
+def design_remarks(fit: Regression) -> list[str]:
+    """Those of a fit's notes that concern its errors, which a robust fit may borrow."""
+    return [*(note for note in fit.notes if note.startswith(LONELY)), *_untested(fit)]
+
+
+def _untested(fit: Regression) -> Iterator[str]:
+    unit = "cluster" if fit.clusters else "case"
+    if fit.covariance == "survey" and not fit.df_residual:
+        yield (
+            f"There are too few {unit}s for survey tests of this many coefficients. "
+            "Use fewer terms, or covariance='CR3'."
+        )
+    elif fit.dfs is not None and (fit.dfs == 0).any():
+        names = [fit.spec.columns[column] for column in np.flatnonzero(fit.dfs == 0)]
+        yield (
+            f"There is no test or interval for {quoted(names, 5)}: too few {unit}s bear on it to "
+            "show its variance. Merge rare categories"
+            + ("." if fit.is_complex else ", or assume equal variance with covariance='classical'.")
+        )

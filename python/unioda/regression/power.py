@@ -19,8 +19,28 @@ def regression_power(
 ) -> float:
     """The chance that the F test finds an effect of Cohen's f² = R²/(1 − R²).
 
-    With `tested`, it is the partial F test of that many of the predictors, and f² is their change
-    in R² over 1 − R².
+    Parameters
+    ----------
+    n : int
+        The cases.
+    predictors : int
+        The coefficients besides the intercept.
+    f2 : float
+        The effect. Cohen calls 0.02 small, 0.15 medium and 0.35 large.
+    alpha : float
+        The level of the test.
+    tested : int, optional
+        For the partial F test of that many of the predictors. f² is then their change in R² over
+        1 − R².
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> round(unioda.regression_power(n=92, predictors=5, f2=0.15), 3)
+    0.804
     """
     predictors, tested, f2, alpha = _checked(predictors, tested, f2, alpha)
     n = check_whole("n", n, predictors + 2, MAX_CASES)
@@ -36,7 +56,24 @@ def regression_sample_size(
     alpha: float = 0.05,
     tested: int | None = None,
 ) -> int:
-    """The fewest cases at which `regression_power` reaches `power`."""
+    """The fewest cases at which `regression_power` reaches `power`.
+
+    Parameters
+    ----------
+    predictors, f2, alpha, tested
+        As for `regression_power`.
+    power : float
+        The chance of finding the effect that is wanted.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> unioda.regression_sample_size(predictors=5, f2=0.15)
+    92
+    """
     predictors, tested, f2, alpha = _checked(predictors, tested, f2, alpha)
     power = check_share("power", power)
     most = 1

@@ -9,8 +9,8 @@ import polars as pl
 
 from unioda import _core
 from unioda.arrays import Flags
+from unioda.regression.linear import LinearModel
 from unioda.regression.residual_tests import UNDEFINED, Tested, chi_square
-from unioda.regression.result import Regression
 
 FITTED = "(fitted)"
 ALPHA = 0.05
@@ -49,8 +49,9 @@ def _some(names: Sequence[object]) -> str:
 
 
 def _named(rows: pl.DataFrame, chosen: Flags) -> str:
-    numbers = rows["row"].to_numpy()[chosen].tolist()
-    return f"row{'s' * (len(numbers) != 1)} {_some(numbers)}"
+    kind = "id" if "id" in rows.columns else "row"
+    names = rows[kind].filter(chosen).to_list()
+    return f"{kind}{'s' * (len(names) != 1)} {_some(names)}"
 
 
 def _largest(rows: pl.DataFrame, name: str) -> tuple[float, Flags]:
@@ -69,16 +70,21 @@ def linearity(curvature: pl.DataFrame) -> Check:
     return _judged("linearity", "Largest test of a square", strongest, failed, passed)
 
 
-def equal_variance(koenker: Tested, original: Tested, robust: bool) -> list[Check]:
-    remedy = "The HC3 errors allow for it" if robust else "Use covariance='HC3' for the errors"
+def equal_variance(main: Tested, original: Tested, textbook: bool, fit: LinearModel) -> list[Check]:
+    remedy = "The errors allow for it"
+    if fit.covariance == "classical":
+        remedy = "Leave out covariance='classical', for errors that allow for it"
     failed = (
         f"The spread of the residuals changes with the predictors. {remedy}; prediction "
         "intervals will be too wide for some cases and too narrow for others."
     )
     passed = "There is no sign that the spread of the residuals changes with the predictors."
     reading = "The same question, if the errors are normal. Go by the test above."
+    if not textbook:
+        reading = "This form of the test does not allow for sampling weights or clusters."
+    form = "Koenker" if textbook else "score test"
     return [
-        _judged("breusch_pagan", "Breusch-Pagan (Koenker)", koenker, failed, passed),
+        _judged("breusch_pagan", f"Breusch-Pagan ({form})", main, failed, passed),
         Check("breusch_pagan_original", "Breusch-Pagan (original)", *original, False, reading),
     ]
 
@@ -92,10 +98,13 @@ def normality(measure: str, tested: Tested, skewness: float, kurtosis: float) ->
     return _judged("normality", measure, tested, failed, f"The residuals look normal {shape}.")
 
 
-def independence(tested: Tested) -> Check:
+def independence(tested: Tested, fit: LinearModel) -> Check:
+    if fit.clusters:
+        reading = "The errors already allow for rows of one cluster being alike."
+        return Check("durbin_watson", "Durbin-Watson", *UNDEFINED, False, reading)
     failed = (
         "Neighbouring rows have similar residuals. If their order is time or cluster, the errors "
-        "are too small; if the file is merely sorted, ignore this."
+        "are too small: see clusters=. If the file is merely sorted, ignore this."
     )
     passed = "Neighbouring rows have residuals no more alike than any others."
     return _judged("durbin_watson", "Durbin-Watson", tested, failed, passed)
@@ -118,23 +127,27 @@ def collinearity(vif: pl.DataFrame, collinear: Sequence[str]) -> Check:
     )
 
 
-def outliers(rows: pl.DataFrame, fit: Regression) -> Check:
-    (largest, where), df = _largest(rows, "studentised"), (fit.df_residual or 0) - 1
+def outliers(rows: pl.DataFrame, fit: LinearModel) -> Check:
+    (largest, where), df = _largest(rows, "studentised"), fit.n - _rank(fit) - 1
     tested = _adjusted(Tested(largest, df, _core.f_tail(largest**2, 1, df)), fit.n)
     failed = (
-        f"The residual of {_named(rows, where)} is larger than chance explains. Check the data, "
-        "or compare a robust fit."
+        f"The residual of {_named(rows, where)} is larger than independent normal errors of "
+        "equal spread would give. Check the data, or compare a robust fit."
     )
     passed = "No residual is larger than chance explains among this many."
     return _judged("outliers", "Largest studentised residual", tested, failed, passed)
 
 
-def high_leverage(fit: Regression) -> float:
+def _rank(fit: LinearModel) -> int:
+    return len(fit.least_squares_geometry().kept)
+
+
+def high_leverage(fit: LinearModel) -> float:
     """Three times the average."""
-    return 3 * (fit.n - (fit.df_residual or 0)) / fit.n
+    return 3 * _rank(fit) / fit.n
 
 
-def leverage(rows: pl.DataFrame, fit: Regression) -> Check:
+def leverage(rows: pl.DataFrame, fit: LinearModel) -> Check:
     values = rows["leverage"].to_numpy()
     risky = (values > max(high_leverage(fit), RISKY_LEVERAGE)) | (values == 1)
     reading = "No row's predictors give it a large say in its own fitted value."
@@ -160,10 +173,10 @@ def influence(rows: pl.DataFrame) -> Check:
     return Check("influence", "Largest Cook's distance", largest, None, math.nan, concern, reading)
 
 
-def distance(rows: pl.DataFrame, fit: Regression) -> Check:
+def distance(rows: pl.DataFrame, fit: LinearModel) -> Check:
     largest, where = _largest(rows, "mahalanobis")
     measure, furthest = "Largest Mahalanobis D²", f"The predictors of {_named(rows, where)} lie"
-    if where.any() and any(term.categorical or len(term.factors) > 1 for term in fit.spec.terms):
+    if where.any() and any(t.categorical or t.width + len(t.factors) > 2 for t in fit.spec.terms):
         reading = f"{furthest} furthest from the rest. Categories and products allow no test of it."
         return Check("mahalanobis", measure, largest, None, math.nan, False, reading)
     tested = _adjusted(chi_square(largest, fit.df_model or 0), fit.n)

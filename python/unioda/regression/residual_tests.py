@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unioda import _core
-from unioda.arrays import Floats
+from unioda.arrays import Floats, Numbers
 
 SHAPIRO_CASES = 5_000
 EXACT_DURBIN_WATSON_ROWS = 500
@@ -31,46 +31,50 @@ def chi_square(statistic: float, df: int) -> Tested:
 
 
 def shapiro_wilk(values: Floats) -> Tested:
-    """W and its p-value by Royston's (1995) approximations, for 3 to 5,000 values."""
-    from scipy import special
+    from scipy import stats
 
-    n = len(values)
-    if n < 3:
-        return UNDEFINED
-    scores = special.ndtri((np.arange(n, 0, -1) - 0.375) / (n + 0.25))
-    weights = scores / np.linalg.norm(scores)
-    corrections = [
-        [-2.706056, 4.434685, -2.071190, -0.147981, 0.221157, 0],
-        [-3.582633, 5.682633, -1.752461, -0.293762, 0.042981, 0],
-    ]
-    if ends := 2 if n > 5 else n > 3:
-        weights[:ends] += [np.polyval(terms, n**-0.5) for terms in corrections[:ends]]
-        weights[-ends:] = -weights[:ends][::-1]
-        middle = weights[ends:-ends]
-        middle *= math.sqrt((1 - 2 * np.sum(weights[:ends] ** 2)) / np.sum(middle**2))
-    centred = np.sort(values) - values.mean()
-    w = min(float((weights @ centred) ** 2 / (centred @ centred)), 1 - 1e-16)
-    if n == 3:
-        return Tested(w, None, max(0, 6 / math.pi * (math.asin(math.sqrt(w)) - math.pi / 3)))
-    if n < 12:
-        y = -math.log(max(0.459 * n - 2.273 - math.log1p(-w), 1e-300))
-        mean = np.polyval([-0.0006714, 0.025054, -0.39978, 0.544], n)
-        spread = np.polyval([-0.0020322, 0.062767, -0.77857, 1.3822], n)
+    statistic, p_value = stats.shapiro(values / np.abs(values).max())
+    return Tested(float(statistic), None, float(p_value))
+
+
+def score_test(scores: Floats, counts: Floats, clusters: Numbers | None) -> Tested:
+    """Whether the columns of `scores` have mean zero, whatever their variances and clusters.
+
+    Each row is summed over its `counts` cases. The sum of the squared totals is compared with what
+    independent units would give it, by Box's approximation, and is scaled to average the df.
+    """
+    totals, count = scores.sum(axis=0), scores.shape[1]
+    if clusters is None:
+        units = scores / np.sqrt(counts)[:, None]
     else:
-        y = math.log1p(-w)
-        mean = np.polyval([0.0038915, -0.083751, -0.31082, -1.5861], math.log(n))
-        spread = np.polyval([0.0030302, -0.082676, -0.4803], math.log(n))
-    return Tested(w, None, float(special.ndtr((mean - y) / math.exp(spread))))
+        units = np.array([np.bincount(clusters, column) for column in scores.T], np.float64).T
+    spread = units.T @ units
+    if not count or not np.trace(spread) > 0:
+        return UNDEFINED
+    ratio, df = totals @ totals / np.trace(spread), np.trace(spread) ** 2 / np.sum(spread**2)
+    return Tested(float(ratio * count), count, _core.f_tail(ratio, df, 1e9))
 
 
-def shape(values: Floats, counts: Floats) -> tuple[float, float]:
-    """Skewness and excess kurtosis."""
-    centred = values - np.average(values, weights=counts)
-    z = centred / math.sqrt(np.average(centred**2, weights=counts))
+def normal_waves(z: Floats) -> Floats:
+    """An odd and an even function of z-scores, whose means are zero if the values are normal.
+
+    They show skew and heavy tails as the third and fourth powers do, but have far lighter tails
+    themselves. The terms in z make them blind to errors in the mean and the standard deviation.
+    """
+    mean = math.exp(-2)
+    return np.column_stack([np.sin(2 * z) - 2 * mean * z, np.cos(2 * z) + mean * (2 * z * z - 3)])
+
+
+def z_scores(values: Floats, mass: Floats) -> Floats:
+    centred = values - np.average(values, weights=mass)
+    z: Floats = centred / math.sqrt(np.average(centred**2, weights=mass))
+    return z
+
+
+def shape(z: Floats, mass: Floats) -> tuple[float, float]:
+    """The skewness and excess kurtosis of z-scores."""
     cubes = z * z * z
-    return float(np.average(cubes, weights=counts)), float(
-        np.average(cubes * z, weights=counts) - 3
-    )
+    return float(np.average(cubes, weights=mass)), float(np.average(cubes * z, weights=mass) - 3)
 
 
 def durbin_watson(residuals: Floats, basis: Floats) -> Tested:
@@ -129,13 +133,9 @@ class Additions:
         f = gain / df / max(self._rss - gain, 1e-300) * (self._df - df)
         return Tested(f, df, _core.f_tail(f, df, self._df - df))
 
-    def robust_score(self, column: Floats, counts: Floats) -> Tested:
-        """A test of one column that allows for unequal variances and sampling weights."""
-        left = self._left(column[:, None])
-        if not left.size:
-            return UNDEFINED
-        parts = self._weights * self._residuals * left[:, 0]
-        return chi_square(float(parts.sum() ** 2 / np.sum(parts**2 / counts)), 1)
+    def scores(self, column: Floats) -> Floats:
+        """For `score_test`, which allows for unequal variances, weights and clusters."""
+        return self._left(column[:, None]) * (self._weights * self._residuals)[:, None]
 
 
 def smooth(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from unioda.regression.linear import LinearModel
 from unioda.regression.result import Regression
-from unioda.report import cells
+from unioda.report import cells, journal
 from unioda.report.blocks import Block, Heading, Paragraph, Table, details, notes, summary
+from unioda.report.classification import losses
 
 SHARE = cells.fixed(3)
 CRITERION = cells.fixed(1)
@@ -23,8 +25,9 @@ def _(result: Regression) -> list[Block]:
 
 @details.register
 def _(result: Regression) -> list[Block]:
+    printed = [journal.coefficients(result), *journal.descriptives(result)]
     if result.geometry is None:
-        return []
+        return [*printed]
     sources = {
         "source": ("Source", cells.label),
         "df": ("df", cells.number),
@@ -32,20 +35,28 @@ def _(result: Regression) -> list[Block]:
         "mean_square": ("Mean square", cells.number),
     }
     terms = {"term": ("Term", cells.label), "df": ("df", cells.number)}
-    note = "F is Wald's, with HC3 errors." if result.covariance == "HC3" else ""
+    note = f_note(result)
     return [
         Table.of("anova", "Analysis of variance", result.anova, sources | F_TEST, note=note),
         Table.of(
             "terms", "Each term, given the others", result.term_tests, terms | CHANGE, note=note
         ),
+        *printed,
     ]
 
 
-def cases(result: Regression) -> str:
+def f_note(result: LinearModel) -> str:
+    if result.covariance == "classical":
+        return ""
+    kind = "is Wald's" if result.term_dfs is None else "has effective degrees of freedom"
+    return f"F {kind}, with {result.covariance} errors."
+
+
+def cases(result: LinearModel) -> str:
     if not result.n:
         return "The number of cases is not known."
-    dropped = f" ({result.dropped:,} more dropped for a missing value)" if result.dropped else ""
-    return f"{cells.counted(result.n, 'case')}{dropped}."
+    sentences = [journal.sample(result), *losses(result.dropped, result.provenance)]
+    return " ".join([*sentences, *result.provenance.notes])
 
 
 def regression(result: Regression) -> list[Block]:
@@ -60,6 +71,7 @@ def coefficients(result: Regression) -> Table:
         "estimate": ("Estimate", cells.number),
         "std_error": ("SE", cells.number),
         "t": ("t", cells.fixed(2)),
+        **({"df": ("df", journal.degrees)} if result.dfs is not None else {}),
         "p_value": ("p*" if result.selection else "p", cells.p_value),
         "lower": ("2.5%", cells.number),
         "upper": ("97.5%", cells.number),
@@ -68,7 +80,7 @@ def coefficients(result: Regression) -> Table:
     shown = {k: v for k, v in shown.items() if k == "term" or frame[k].null_count() < len(frame)}
     remarks = []
     if result.covariance not in (None, "classical"):
-        remarks.append(f"Errors are {result.covariance}.")
+        remarks.append(journal.errors(result))
     if result.selection:
         remarks.append(
             f"*Unadjusted: the terms were chosen on these rows ({result.selection}), so p-values "
@@ -79,7 +91,7 @@ def coefficients(result: Regression) -> Table:
 
 
 def fit_lines(result: Regression) -> Iterator[str]:
-    test = f"F({result.df_model}, {result.df_residual})"
+    test = journal.f_name(result.f_df1 or result.df_model, result.f_df2 or result.df_residual)
     lines: list[list[tuple[str, float | None, cells.Format]]] = [
         [
             ("R", result.r, SHARE),
@@ -110,7 +122,8 @@ def fit_lines(result: Regression) -> Iterator[str]:
 
 
 def cautions(result: Regression) -> list[str]:
+    """The notes on the fit. Those on reading the data go with the count of cases."""
+    own = [note for note in result.notes if note not in result.provenance.notes]
     if not result.collinear:
-        return list(result.notes)
-    left_out = f"Left out as collinear with earlier terms: {cells.listed(result.collinear)}."
-    return [left_out, *result.notes]
+        return own
+    return [f"Left out as collinear with earlier terms: {cells.listed(result.collinear)}.", *own]

@@ -12,10 +12,10 @@ from unioda.checks import check_choice
 from unioda.errors import InputError
 from unioda.regression import readings
 from unioda.regression.diagnostics import Diagnostics
+from unioda.regression.linear import Sample, fitted
 from unioda.regression.readings import FITTED
-from unioda.regression.reduced import row_weights
 from unioda.regression.residual_tests import smooth
-from unioda.regression.result import Regression, Sample, fitted
+from unioda.regression.result import Regression
 from unioda.regression.robust.check import RobustCheck
 from unioda.regression.robust.leverage import KINDS, LeveragePoints
 from unioda.regression.selection.building import ModelBuilding
@@ -40,7 +40,7 @@ def _residuals(result: Regression, sample: Sample, ax: "Axes", *, against: str =
     ]
     axes = {FITTED: fitted(x, result.estimates)} | {term.name: x[:, term.start] for term in numeric}
     along, residuals = axes[check_choice("against", against, axes)], sample.y - axes[FITTED]
-    weights = row_weights(sample.design)
+    weights = sample.design.units.masses
     rows = _thinned_but_largest(np.abs(residuals))
     shown = drawing.dots(ax, along[rows], residuals[rows])
     trend = smooth(along, residuals, np.ones(len(x)) if weights is None else weights)
@@ -97,7 +97,7 @@ def _map(
             np.any(np.abs(place - other) > 0.05 * np.array(ax.dataLim.size)) for other in taken
         )
         if not ordinary[row] and np.isfinite(place).all() and all(apart):
-            number = str(frame["row"][int(row)])
+            number = drawing.literal(str(frame["id" if "id" in frame.columns else "row"][int(row)]))
             ax.annotate(number, tuple(place), (4, 3), textcoords="offset points", fontsize=8)
             taken.append(place)
     ax.set_xlim(left=0)
@@ -157,8 +157,8 @@ def subsets_chart(frame: object) -> Chart:
 
 LEVERAGE_CAPTION = (
     "The leverage map. Rows to the right have unusual predictors, and rows outside the horizontal "
-    "lines are far from the fit. Numbers are rows of the data, counted from {} as in the "
-    "printed result."
+    "lines are far from the fit. Points are named by their id, or else by their row in the data, "
+    "counted from 0."
 )
 
 
@@ -176,13 +176,13 @@ def _(result: Regression) -> dict[str, Chart]:
         "normal": Chart("Normal residuals lie along the line.", partial(_normal, result, sample)),
     }
     if result.geometry is not None:
-        offered["leverage"] = Chart(LEVERAGE_CAPTION.format(1), partial(_leverage, result))
+        offered["leverage"] = Chart(LEVERAGE_CAPTION, partial(_leverage, result))
     return offered | interaction_charts(result)
 
 
 @charts.register
 def _(result: Diagnostics) -> dict[str, Chart]:
-    leverage = Chart(LEVERAGE_CAPTION.format(1), partial(_leverage, result))
+    leverage = Chart(LEVERAGE_CAPTION, partial(_leverage, result))
     return charts(result.regression) | {"leverage": leverage}
 
 
@@ -200,7 +200,7 @@ def _(result: ModelBuilding) -> dict[str, Chart]:
 
 @charts.register
 def _(result: LeveragePoints) -> dict[str, Chart]:
-    return {"leverage": Chart(LEVERAGE_CAPTION.format(0), partial(_robust_leverage, result))}
+    return {"leverage": Chart(LEVERAGE_CAPTION, partial(_robust_leverage, result))}
 
 
 @charts.register

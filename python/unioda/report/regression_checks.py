@@ -6,12 +6,17 @@ from unioda.regression.comparison import Comparison
 from unioda.regression.diagnostics import Diagnostics
 from unioda.regression.power import MEDIUM_F2
 from unioda.regression.stability import ENOUGH_CASES, GUIDE, Stability
-from unioda.report import cells
+from unioda.report import cells, journal
 from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, details, notes, summary
-from unioda.report.regression import CHANGE, CRITERION, SHARE, cases
+from unioda.report.regression import CHANGE, CRITERION, SHARE, cases, f_note
 
 SHOWN_ROWS = 10
-METHODS = {"press": "PRESS", "split": "Split sample", "independent": "Independent sample"}
+METHODS = {
+    "press": "PRESS",
+    "folds": "Five folds",
+    "split": "Split sample",
+    "independent": "Independent sample",
+}
 
 
 @summary.register
@@ -42,9 +47,13 @@ def check_table(result: Diagnostics) -> Table:
     return Table("checks", "Checks", frame, columns, note)
 
 
+def row_names(frame: pl.DataFrame) -> cells.Shown:
+    return {"row": ("Row", str)} | ({"id": ("ID", cells.label)} if "id" in frame.columns else {})
+
+
 def _rows(name: str, title: str, frame: pl.DataFrame, note: str) -> Table:
     shown: dict[str, tuple[str, cells.Format]] = {
-        "row": ("Row", str),
+        **row_names(frame),
         "observed": ("Observed", cells.number),
         "fitted": ("Fitted", cells.number),
         "studentised": ("Studentised", cells.fixed(2)),
@@ -90,16 +99,22 @@ def shrinkage(result: Stability) -> list[Block]:
         Column("Shrinkage", frame["shrinkage"], SHARE),
         Column("Stable", frame["stable"], lambda stable: "yes" if stable else "no"),
     ]
-    note = f"A model is stable if R² and 1-SSE/SST on new cases fall by less than {GUIDE:.2f}."
+    note = (
+        "A model is stable if R² and 1-SSE/SST on new cases stay above 0, and fall by less than "
+        f"{GUIDE:.2f}."
+    )
     blocks: list[Block] = [Table("shrinkage", "Shrinkage", frame, columns, note)]
     if result.cases_per_predictor is not None:
         verdict = "too few" if result.cases_per_predictor < ENOUGH_CASES else "enough"
         size = (
             f"There are {result.cases_per_predictor:,.1f} cases for each predictor, which is "
-            f"{verdict} by the guide of {ENOUGH_CASES} to 30. The F test has power "
-            f"{result.power:.2f} for a medium effect (f² = {MEDIUM_F2}), and 0.80 for "
-            f"f² = {result.detectable_f2:.2g}."
+            f"{verdict} by the guide of {ENOUGH_CASES} to 30 independent cases."
         )
+        if result.power is not None:
+            size += (
+                f" The F test has power {result.power:.2f} for a medium effect "
+                f"(f² = {MEDIUM_F2}), and 0.80 for f² = {result.detectable_f2:.2g}."
+            )
         blocks.append(Paragraph(size))
     return [*blocks, *notes(result.notes)]
 
@@ -114,6 +129,12 @@ def _(result: Comparison) -> list[Block]:
     same_rows = len({(fit.n, fit.dropped) for fit in result.models}) == 1
     count = [Paragraph(cases(result.models[0]))] * same_rows
     return [Heading("Comparison of models"), *count, *compared(result), estimates]
+
+
+@details.register
+def _(result: Comparison) -> list[Block]:
+    largest = max(result.models, key=lambda fit: len(fit.estimates))
+    return [journal.blocks(result), *journal.descriptives(largest)]
 
 
 def compared(result: Comparison) -> list[Block]:
@@ -137,9 +158,8 @@ def compared(result: Comparison) -> list[Block]:
             "reduced": ("From", lambda number: str(number or "none")),
             "full": ("To", cells.number),
             "df": ("df", cells.number),
-            "df_residual": ("Residual df", cells.number),
+            "f_df2": ("Error df", journal.degrees),
         }
-        robust = any(fit.covariance == "HC3" for fit in result.models)
-        note = "F is Wald's where the larger model has HC3 errors." * robust
+        note = " ".join(dict.fromkeys(filter(None, map(f_note, result.models))))
         blocks.append(Table.of("tests", "Partial F tests", result.tests, pairs | CHANGE, note=note))
     return [*blocks, *notes(result.notes)]

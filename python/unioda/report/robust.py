@@ -9,11 +9,11 @@ from unioda.regression.robust.result import RobustRegression
 from unioda.report import cells
 from unioda.report.blocks import Block, Heading, Paragraph, Table, details, notes, summary
 from unioda.report.regression import cases, cautions, coefficients, fit_lines
+from unioda.report.regression_checks import row_names
 
 TWO_PLACES = cells.fixed(2)
 TERM: cells.Shown = {"term": ("Term", cells.label)}
 POINT: cells.Shown = {
-    "row": ("Row", str),
     "kind": ("Kind", cells.label),
     "distance": ("Distance", TWO_PLACES),
     "residual": ("Residual", TWO_PLACES),
@@ -32,9 +32,7 @@ def _(result: RobustRegression) -> list[Block]:
         lower, upper = map(cells.number, result.rank_interval)
         facts.append(f"Sen's 95% interval for the slope is {lower} to {upper}.")
     if result.excluded_rows:
-        facts.append(
-            f"Rows given no weight: {cells.listed(result.excluded_rows)}. {cells.FROM_ZERO}"
-        )
+        facts.append(f"Rows given no weight: {_excluded(result)}")
     return [
         Heading(f"{method.title}: {result.formula}"),
         Paragraph(cases(result)),
@@ -42,6 +40,13 @@ def _(result: RobustRegression) -> list[Block]:
         *map(Paragraph, [*fit_lines(result), " ".join(facts)]),
         *notes(cautions(result)),
     ]
+
+
+def _excluded(result: RobustRegression) -> str:
+    if result.sample is None or (design := result.sample.design).ids is None:
+        return f"{cells.listed(result.excluded_rows)}. {cells.FROM_ZERO}"
+    ids = design.ids.gather(design.rows.searchsorted(result.excluded_rows))
+    return f"{cells.listed(ids.to_list())}."
 
 
 def _tally(result: LeveragePoints) -> str:
@@ -63,7 +68,9 @@ def _(result: LeveragePoints) -> list[Block]:
         f"A row is off the fit if its scaled residual is beyond {result.residual_cutoff:g}. "
         "About 2.5% and 1% of normal rows pass these by chance."
     )
-    table = Table.of("unusual", "Unusual rows", unusual, POINT, note=note, main=True)
+    table = Table.of(
+        "unusual", "Unusual rows", unusual, row_names(unusual) | POINT, note=note, main=True
+    )
     heading = Heading(f"Leverage points: {result.formula}")
     return [heading, Paragraph(_tally(result)), table, *notes(result.notes)]
 
@@ -73,7 +80,13 @@ def _(result: LeveragePoints) -> list[Block]:
     shown = TERM | {"estimate": ("Estimate", cells.number)}
     return [
         Table.of("coefficients", "Reweighted least trimmed squares", result.coefficients, shown),
-        Table.of("points", "All rows", result.points, POINT, note=cells.FROM_ZERO),
+        Table.of(
+            "points",
+            "All rows",
+            result.points,
+            row_names(result.points) | POINT,
+            note=cells.FROM_ZERO,
+        ),
     ]
 
 
@@ -105,7 +118,11 @@ def _(result: RobustCheck) -> list[Block]:
         Paragraph(_verdict(result)),
     ]
     if result.explained:
-        shown = POINT | {"term": ("Moves", cells.label), "shift": ("By", cells.fixed(3))}
+        shown = (
+            row_names(result.rows)
+            | POINT
+            | {"term": ("Moves", cells.label), "shift": ("By", cells.fixed(3))}
+        )
         blocks.append(
             Table.of("rows", "Rows that cause it", result.rows, shown, note=cells.FROM_ZERO)
         )

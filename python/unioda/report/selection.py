@@ -47,13 +47,19 @@ def _(result: Stepwise) -> list[Block]:
         "adjusted_r2": ("Adj. R²", SHARE),
         "aic": ("AIC", CRITERION),
     }
+    note = "Each p is the best of several, so it guides the walk and is no test of its term."
     return [
         Heading(f"Stepwise selection {way}, by {rule}"),
         Paragraph(cases(result.regression) + forced),
-        Table.of("path", "Path", result.path, shown, main=True),
+        Table.of("path", "Path", result.path, shown, note=note, main=True),
         Paragraph(f"Chosen: {result.formula}"),
         *regression(result.regression),
     ]
+
+
+@details.register
+def _(result: Stepwise) -> list[Block]:
+    return details(result.regression)
 
 
 METHODS = {
@@ -134,4 +140,4 @@ def _(result: ModelBuilding) -> list[Block]:
             name = "subsets" if stage == 3 else "interaction_subsets"
             blocks.append(subsets(screening.subsets, name, f"Stage {stage}: best subsets"))
     log = Table.of("steps", "Every step", result.steps)
-    return [*blocks, *checks.shrinkage(result.stability), log]
+    return [*blocks, *checks.shrinkage(result.stability), *details(result.regression), log]

@@ -101,11 +101,12 @@ impl Fitter for Prepared<'_> {
         let weighted = weighted.as_ref().unwrap_or(&shifted);
         let effects: Vec<f64> =
             self.basis.chunks_exact(y.len().max(1)).map(|column| dot(column, weighted)).collect();
-        let rss = (dot(&shifted, weighted) - dot(&effects, &effects)).max(0.0);
+        let total = dot(&shifted, weighted);
+        let rss = (total - dot(&effects, &effects)).max(0.0);
         let design = self.design.with_outcome(&effects, rss);
 
         // An RSS found by subtraction is known to fewer digits than one from a triangle.
-        let problem = Problem::new(candidates, &design, &self.norms, self.cases, 1e-12);
+        let problem = Problem::new(candidates, &design, &self.norms, self.cases, 1e-12 * total);
         let mut columns = candidates.forced.clone();
         for term in method.choose(&problem, false, control)? {
             columns.extend(candidates.terms[term].columns.clone());

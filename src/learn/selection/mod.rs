@@ -78,13 +78,13 @@ pub struct Problem<'a> {
 }
 
 impl<'a> Problem<'a> {
-    /// `precision` is the share of the outcome's sum of squares to which the RSS is known.
+    /// `perfect` is the largest RSS that rounding alone could leave.
     pub fn new(
         candidates: &'a Candidates,
         design: &Echelon,
         norms: &'a [f64],
         cases: f64,
-        precision: f64,
+        perfect: f64,
     ) -> Self {
         let held = candidates.forced.len();
         let mut columns = candidates.forced.clone();
@@ -102,8 +102,7 @@ impl<'a> Problem<'a> {
             starts,
             held_rank: ordered.rank_before(held),
         };
-        let total = design.rss + design.explained(0..design.rank());
-        Self { candidates, all, norms, cases, perfect: (precision * total).max(1e-300) }
+        Self { candidates, all, norms, cases, perfect: perfect.max(1e-300) }
     }
 
     fn floors(&self, term: usize) -> impl Iterator<Item = f64> {

@@ -42,7 +42,7 @@ def test_predictors_that_mostly_agree_still_get_finite_distances():
     rng = np.random.default_rng(0)
     a = rng.integers(1, 6, 300)
     b = np.where(rng.random(300) < 0.6, a, rng.integers(1, 6, 300))
-    a[0] = 99
+    a[0] = 70
     result = unioda.leverage_points(
         "y ~ .", pl.DataFrame({"y": rng.normal(size=300), "a": a, "b": b})
     )

@@ -225,6 +225,9 @@ def test_a_trimmed_fit_says_whether_it_is_proven():
         ("lts", {"weights": np.arange(1.0, 201)}, "no sampling weights"),
         ("lad", {"counts": np.full(200, 2 * 10**6)}, "holds every case in memory"),
         ("theil_sen", {"formula": "y ~ 0 + a"}, "needs an intercept"),
+        ("lts", {"covariance": "classical"}, "come from a bootstrap"),
+        ("mm", {"covariance": "HC3", "resamples": 99}, "both set the errors"),
+        ("mm", {"covariance": "classical", "weights": np.ones(200)}, "classical errors ignore"),
     ],
 )
 def test_bad_options_are_refused_with_a_remedy(estimator, options, message):
@@ -244,3 +247,49 @@ def test_a_fit_that_does_not_settle_is_the_same_in_any_row_order(estimator):
             other = unioda.robust("y ~ .", data.reverse(), estimator=estimator, resamples=0)
             assert_array_equal(other.estimates, fit.estimates)
     assert unsettled
+
+
+@pytest.mark.parametrize("estimator", ["huber", "bisquare"])
+def test_formula_intervals_cover_under_unequal_variance(estimator):
+    covered = []
+    for seed in range(150):
+        x, noise = np.random.default_rng(seed).normal(size=(2, 200))
+        data = {"x": x, "y": noise * (0.3 + np.abs(x))}
+        fits = (fit(data, estimator, covariance=kind) for kind in ("auto", "classical"))
+        covered.append([line.coefficients["p_value"][1] > 0.05 for line in fits])
+    default, classical = np.mean(covered, axis=0)
+    assert classical < 0.82 < 0.9 < default
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("estimator", "options"),
+    [("mm", {"starts": 10}), ("huber", {"weights": 1 + np.arange(60) % 3})],
+)
+def test_a_rare_category_gets_a_test_that_holds_its_level_or_none(estimator, options, size):
+    frames = (clean(60, seed).with_columns(rare=pl.int_range(60) < size) for seed in range(80))
+    p_values = [fit(data, estimator, **options).coefficients["p_value"][3] for data in frames]
+    assert sum(p is not None and p < 0.05 for p in p_values) <= 8
+
+
+def test_a_huber_fit_that_bends_nowhere_has_the_errors_of_least_squares():
+    data = clean(120).with_columns(site=pl.int_range(120) % 20)
+    data = data.with_columns(y=pl.col("a") + 1 - 2 * (pl.col("site") % 2))
+    for options in (
+        {},
+        {"clusters": "site", "covariance": "CR3"},
+        {"strata": "site", "covariance": "survey"},
+    ):
+        found, expected = (
+            fit(data, "huber", "y ~ a + b", **options),
+            unioda.ols("y ~ a + b", data, **options),
+        )
+        assert_allclose(
+            found.coefficients["std_error", "df"], expected.coefficients["std_error", "df"]
+        )
+
+
+def test_huge_counts_are_refused_before_they_are_expanded():
+    for call in unioda.robust, unioda.robust_check, unioda.leverage_points:
+        with pytest.raises(InputError, match="counts add up to 48,000,000"):
+            call("y ~ a", clean(200), counts=np.full(200, 240_000))

@@ -1,9 +1,6 @@
 """Against R's MASS, robustbase and quantreg, SciPy, and exhaustive searches."""
 
-import json
-
 import numpy as np
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
@@ -14,12 +11,10 @@ DIRECT, ITERATED = 1e-9, 1e-6
 
 
 @pytest.fixture(scope="module", params=["stackloss", "starscyg", "hbk"])
-def case(request, reference):
-    folder = reference / "regression"
-    cases = json.loads((folder / "cases.json").read_text())["robust"]
-    found = next(case for case in cases if case["id"] == request.param)
+def case(request, published):
+    found, data = published("robust", request.param)
     formula = f"{found['response']} ~ {' + '.join(found['predictors'])}"
-    return found | {"formula": formula, "data": pl.read_csv(folder / found["file"])}
+    return found | {"formula": formula, "data": data}
 
 
 def fit(case, estimator, **options):
@@ -59,7 +54,7 @@ def test_the_search_alone_finds_least_trimmed_squares(case):
 
 @pytest.mark.parametrize("estimator", ["huber", "bisquare", "mm"])
 def test_m_estimators_match_mass_and_robustbase(case, estimator):
-    result, expected = fit(case, estimator), case[estimator]
+    result, expected = fit(case, estimator, covariance="classical"), case[estimator]
     assert result.converged
     assert_allclose(result.estimates, expected["coef"], ITERATED)
     assert_allclose(result.std_errors, expected["se"], ITERATED)

@@ -9,10 +9,12 @@ from unioda import _core
 from unioda.arrays import Floats, Ints
 from unioda.data.design import Design
 from unioda.errors import InputError
-from unioda.regression.result import fitted
+from unioda.regression.linear import fitted
 
 MAX_COLUMNS = 500
 MAX_CELLS = 1_000_000_000
+MAX_REPEATED_CELLS = 20_000_000
+"""Counts let a small table ask for any amount of memory, so what they add has its own limit."""
 CAN_WANDER = ("huber", "bisquare", "winsorized")
 """Their iterations, where they do not settle, magnify the rounding of sums taken in row order."""
 
@@ -68,6 +70,12 @@ def check_size(design: Design) -> None:
         raise InputError(
             f"The model has {width:,} coefficients, and a robust fit takes at most "
             f"{MAX_COLUMNS}. Use fewer terms or merge categories."
+        )
+    if (design.n - len(design.x)) * (width + 2) > MAX_REPEATED_CELLS:
+        raise InputError(
+            f"A robust fit holds every case in memory, and the counts add up to {design.n:,}. It "
+            f"takes {len(design.x) + MAX_REPEATED_CELLS // (width + 2):,} with these columns. "
+            "Scale the counts down, or use ols(), whose memory follows the rows."
         )
     if design.n * width > MAX_CELLS:
         raise InputError(

@@ -18,9 +18,8 @@ from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.presentable import Presentable
-from unioda.regression.geometry import plain
 from unioda.regression.least_squares import least_squares, response
-from unioda.regression.reduced import row_weights
+from unioda.regression.plain import plain_fields
 from unioda.regression.result import Regression
 from unioda.regression.robust.cases import Cases
 from unioda.regression.robust.fitting import (
@@ -41,20 +40,38 @@ SLIGHT_SHIFT = 0.01
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RobustCheck(Presentable):
-    """What `robust_check` returns."""
+    """Least squares beside robust fits.
+
+    Attributes
+    ----------
+    differs : bool
+        Whether they differ enough to matter, and `terms` on which.
+    explained : bool
+        Whether leaving out the outliers closes at least half of the gap on those terms.
+    rows : polars.DataFrame
+        The outliers that pull least squares away on such a term, strongest first: `row` (from 0),
+        any `id`, `kind`, `distance`, `residual`, the `term` it moves most, and that `shift`.
+    coefficients : polars.DataFrame
+        `term`, `ols`, each estimator, and `ols_without_outliers`.
+    differences : polars.DataFrame
+        For each `estimator` and `term`: `ols`, `estimate`, `lower`, `upper`, `shift`, `matters`.
+    ols, fits, leverage
+        The `Regression`, each `RobustRegression` by name, and the `LeveragePoints`.
+
+    Examples
+    --------
+    >>> check = unioda.robust_check("PID ~ selfLR", "examples/anes96.csv", estimators="huber")
+    >>> check.coefficients.columns
+    ['term', 'ols', 'huber', 'ols_without_outliers']
+    """
 
     ols: Regression
     fits: dict[str, RobustRegression]
     leverage: LeveragePoints
     coefficients: pl.DataFrame
-    """`term`, `ols`, each estimator, and `ols_without_outliers`."""
     differences: pl.DataFrame
-    """For each `estimator` and `term`: `ols`, `estimate`, `lower`, `upper`, `shift`, `matters`."""
     rows: pl.DataFrame
-    """The outliers that pull least squares away on a term that matters, strongest first:
-    `row` (from 0), `kind`, `distance`, `residual`, the `term` it moves most, and that `shift`."""
     explained: bool
-    """Leaving out the outliers closes at least half of the gap on the terms that matter."""
     threshold: float
     notes: tuple[str, ...] = ()
 
@@ -68,15 +85,7 @@ class RobustCheck(Presentable):
         return bool(self.terms)
 
     def to_dict(self) -> dict[str, Any]:
-        values = ("differs", "terms", "explained", "threshold", "notes")
-        frames = ("coefficients", "differences", "rows")
-        return {
-            **{name: plain(getattr(self, name)) for name in values},
-            **{name: plain(getattr(self, name).to_dicts()) for name in frames},
-            "ols": self.ols.to_dict(),
-            "fits": {name: fit.to_dict() for name, fit in self.fits.items()},
-            "leverage": self.leverage.to_dict(),
-        }
+        return plain_fields(self, "differs", "terms", *vars(self))
 
 
 @public
@@ -90,19 +99,41 @@ def robust_check(
     missing: Missing = None,
     weights: Any = None,
     counts: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
+    id: Any = None,
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> RobustCheck:
-    """Fits least squares beside robust `estimators`, by default "mm", "lts" and "huber".
+    """Fits least squares beside robust estimators, and finds the rows that set them apart.
 
-    A difference matters if least squares lies outside the robust fit's 95% interval and the gap is
-    at least `threshold` as a standardised coefficient.
+    Parameters
+    ----------
+    estimators : str or list, optional
+        By default "mm", "lts" and "huber", or without "lts" if there are weights.
+    threshold : float
+        A difference matters if least squares lies outside the robust fit's 95% interval and the
+        gap is at least this large as a standardised coefficient.
+    resamples : "auto" or int
+        As for `robust`.
+
+    Returns
+    -------
+    RobustCheck
+
+    Examples
+    --------
+    >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 30], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8, 7.1, 2]}
+    >>> check = unioda.robust_check("y ~ x", data, estimators="mm")
+    >>> check.differs, check.rows["row"].to_list()
+    (True, [7])
     """
     if isinstance(threshold, bool) or not isinstance(threshold, Real) or not threshold >= 0:
         raise InputError(f"threshold must be a number from 0 up, not {threshold!r}.")
     names, planned = _names(estimators, weights is not None), check_resamples(resamples)
-    design = build_design(formula, data, Sampling(weights, counts), missing=missing)
+    sampling = Sampling(weights, counts, clusters, strata)
+    design = build_design(formula, data, sampling, missing=missing, id=id)
     specs = [RobustSpec.of(name, design, seed=seed) for name in names]
     y = response(design)
     cases = Cases.of(design, y)
@@ -127,8 +158,8 @@ def robust_check(
     for (name, fit), shift, large in zip(fits.items(), shifts, matters, strict=True):
         limits = fit.coefficients.select("term", "estimate", "lower", "upper")
         frame = columns.join(limits, on="term", how="left", maintain_order="left")
-        # A fit that ties have flattened or left without an interval is no evidence.
-        blind = fit.resamples > 0 or not fit.estimates[design.spec.intercept :].any()
+        # A fit that is flat, or whose interval ties or rare rows have ruled out, is no evidence.
+        blind = fit.covariance is not None or not fit.estimates[design.spec.intercept :].any()
         within = frame["ols"].is_between(frame["lower"], frame["upper"])
         chance = within.fill_null(blind).to_numpy(writable=True)
         if design.spec.intercept:
@@ -169,14 +200,20 @@ class Spreads:
     """Standard deviations among the regular rows, in which changes of coefficients are measured."""
 
     def __init__(self, design: Design, y: Floats, regular: Flags) -> None:
-        weights = row_weights(design)
+        weights = design.units.masses
         self._weights = np.ones(len(y)) if weights is None else weights
         self._design, self._y, self._regular = design, y, regular
         values = np.column_stack([design.x, y])
         self._means, spreads = _moments(values[regular], self._weights[regular])
         self._spreads = np.where(spreads > 0, spreads, _moments(values, self._weights)[1])
         counts = np.ones(len(y)) if design.counts is None else design.counts
-        effective = self._weights.sum() ** 2 / np.sum(self._weights**2 / counts)
+        clusters = design.units.cluster_numbers
+        squares = (
+            self._weights**2 / counts
+            if clusters is None
+            else np.bincount(clusters, self._weights) ** 2
+        )
+        effective = self._weights.sum() ** 2 / squares.sum()
         # Three standard errors of a mean, in standard deviations.
         self.chance_in_level = 3 / math.sqrt(effective)
 
@@ -214,7 +251,11 @@ def _culprits(outliers: pl.DataFrame, pulls: Floats, names: Sequence[str]) -> pl
     """`pulls` is positive where a row moves least squares away from the robust fits."""
     terms = pl.Series(names).gather(pulls.argmax(axis=1))
     frame = outliers.select(
-        "row", "kind", "distance", "residual", term=terms, shift=pulls.max(axis=1)
+        pl.exclude("distance", "residual"),
+        "distance",
+        "residual",
+        term=terms,
+        shift=pulls.max(axis=1),
     )
     slight = min(SLIGHT_SHIFT, pulls.max(initial=0) / 20)
     return frame.filter(pl.col("shift") > slight).sort(

@@ -1,38 +1,95 @@
-"""Large-sample standard errors of the M-estimators."""
+"""Standard errors of the M-estimators."""
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from unioda import _core
-from unioda.arrays import Floats
+from unioda.arrays import Flags, Floats
+from unioda.data.design import Design
+from unioda.regression.least_squares import design_remarks, least_squares
+from unioda.regression.linear import fitted
+from unioda.regression.result import Regression
 from unioda.regression.robust.cases import Cases
 from unioda.regression.robust.methods import BISQUARE, HUBER, MM, S, bisquare_rho
 
 WITH_FORMULA = ("huber", "bisquare", "mm")
+LEAST_CURVATURE = 0.1
+"""The loss can be flat along a coefficient that rests on few rows. It counts as this curved."""
 
 
-def standard_errors(name: str, cases: Cases, fit: _core.RobustFit, residuals: Floats) -> Floats:
-    """Huber's formula; a sandwich under weights; for MM, a sandwich that allows for the scale."""
-    n, rank = len(residuals), len(fit.estimable)
-    x, back = _conditioned(cases, fit.estimable)
+def inference(
+    name: str, cases: Cases, fit: _core.RobustFit, covariance: str, runner: _core.Runner
+) -> dict[str, Any]:
+    """The fields of a `Regression` that hold its errors."""
+    if covariance == "classical":
+        errors, df = _classical(name, cases, fit), len(cases.y) - len(fit.estimable)
+        return {"std_errors": errors, "covariance": covariance, "df_residual": df}
+    # At its solution an M-estimate is least squares under the weights psi(u)/u. So it has that
+    # fit's sandwich, with all its allowance for leverage and design, between other slices of bread.
+    design = cases.design
+    residuals = cases.outcome - fitted(design.x, np.array(fit.coefficients))
     ratios = residuals / fit.scale
-    if name == "huber":
-        psi = np.clip(ratios, -HUBER, HUBER)
-        slope = (psi == ratios).astype(np.float64)
-    else:
-        psi, slope = _bisquare(ratios, MM if name == "mm" else BISQUARE)
+    psi, slope = _psi(name, ratios)
+    weights = np.divide(psi, ratios, out=np.ones(len(psi)), where=ratios != 0)
+    used = weights > 0
+    sampled = 1 if design.weights is None else design.weights / design.weights.max()
+    working = working_fit(
+        design.with_units(weights=sampled * weights),
+        residuals,
+        used,
+        fit.estimable,
+        covariance,
+        runner,
+    )
+    geometry, rows = working.least_squares_geometry(), working.held_rows().design
+    z = geometry.coordinates(rows.x, runner)
+    masses = (sampled * slope * (1 if design.counts is None else design.counts))[used]
+    curvatures, axes = np.linalg.eigh((z.T * masses) @ z / geometry.mean_weight)
+    bread = (axes / np.maximum(curvatures, LEAST_CURVATURE)) @ axes.T
+    errors = replace(geometry, spread=bread @ geometry.spread @ bread).std_errors(
+        len(fit.coefficients)
+    )
+    return {
+        "std_errors": errors,
+        "notes": tuple(design_remarks(working)),
+        **{name: getattr(working, name) for name in ("covariance", "dfs", "df_residual")},
+    }
 
-    if name != "mm" and cases.weights is None:
+
+def working_fit(
+    design: Design,
+    y: Floats,
+    used: Flags,
+    columns: list[int],
+    covariance: str,
+    runner: _core.Runner,
+) -> Regression:
+    """Least squares on the rows and columns that a robust fit rests on."""
+    part = design if used.all() else design.take(used)
+    if len(columns) < part.x.shape[1]:
+        part = replace(part, x=part.x * np.isin(np.arange(part.x.shape[1]), columns))
+    kind = "CR3" if covariance == "auto" else covariance
+    return least_squares(part, y[used], covariance=kind, runner=runner)
+
+
+def _classical(name: str, cases: Cases, fit: _core.RobustFit) -> Floats:
+    """Huber's formula, as in `rlm`, or for MM the sandwich of `lmrob`."""
+    n, rank = len(cases.y), len(fit.estimable)
+    x, back = _conditioned(cases, fit.estimable)
+    ratios = cases.residuals(fit.coefficients) / fit.scale
+    psi, slope = _psi(name, ratios)
+    if name != "mm":
         inflation = (1 + rank * slope.var(ddof=1) / (n * slope.mean() ** 2)) / slope.mean()
         covariance = _inverse(x.T @ x) * (psi @ psi / (n - rank) * inflation**2)
     else:
-        weights = np.ones(n) if cases.weights is None else cases.weights / cases.weights.mean()
-        psi, slope = psi * weights, slope * weights
         meat = (x.T * psi**2) @ x
         if fit.start is not None and not fit.zero_scale:
             # Croux, Dhaene and Hoorelbeke's terms for the error in the scale.
             first = np.clip(cases.residuals(fit.start) / fit.scale, -S, S)
-            excess = weights * (bisquare_rho(first, S) - 0.5)
-            response = np.mean(weights * _bisquare(first, S)[0] * first) * 6 / S**2
+            excess = bisquare_rho(first, S) - 0.5
+            response = np.mean(_bisquare(first, S)[0] * first) * 6 / S**2
             drift = x.T @ (slope * ratios) / (n * response)
             shared = np.outer(drift, x.T @ (psi * excess))
             meat += np.sum(excess**2 + excess) * np.outer(drift, drift) - shared - shared.T
@@ -43,6 +100,14 @@ def standard_errors(name: str, cases: Cases, fit: _core.RobustFit, residuals: Fl
     variances = np.einsum("ij,jk,ik->i", back, covariance, back)
     errors[fit.estimable] = np.where(variances > 0, fit.scale * np.sqrt(variances), np.nan)
     return errors
+
+
+def _psi(name: str, ratios: Floats) -> tuple[Floats, Floats]:
+    """The estimator's psi and its derivative."""
+    if name != "huber":
+        return _bisquare(ratios, MM if name == "mm" else BISQUARE)
+    psi = np.clip(ratios, -HUBER, HUBER)
+    return psi, (psi == ratios).astype(np.float64)
 
 
 def _bisquare(ratios: Floats, tuning: float) -> tuple[Floats, Floats]:

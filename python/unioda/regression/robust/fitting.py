@@ -17,11 +17,11 @@ from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.regression.least_squares import response
-from unioda.regression.result import CONFIDENCE
+from unioda.regression.linear import CONFIDENCE
 from unioda.regression.robust.cases import Cases
 from unioda.regression.robust.errors import WITH_FORMULA
 from unioda.regression.robust.methods import METHODS
-from unioda.regression.robust.result import RobustRegression, describe
+from unioda.regression.robust.result import RobustRegression
 from unioda.regression.robust.spec import REPEATED_PROOF, RobustSpec, check_options
 from unioda.runtime import running
 
@@ -48,28 +48,60 @@ def robust(
     missing: Missing = None,
     weights: Any = None,
     counts: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
+    covariance: str = "auto",
+    id: Any = None,
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> RobustRegression:
     """A regression that resists outliers.
 
-    `estimator` is "theil_sen", "winsorized", "lad", "lts", "lta", "lms", "huber", "bisquare",
-    "mm", "adjusted_m" or "deepest". `trim` is the share trimmed or winsorized (0.2), and `h` the
-    number of cases that a trimmed fit keeps. Such a fit is proven optimal if that takes a few
-    seconds at most; `exact=True` allows minutes and refuses an unproven fit, and `exact=False`
-    only searches, from `starts` random fits. "adjusted_m" can `drop` "bad_leverage" points or all
-    "outliers".
+    Parameters
+    ----------
+    estimator : str
+        "theil_sen", "winsorized", "lad", "lts", "lta", "lms", "huber", "bisquare", "mm",
+        "adjusted_m" or "deepest".
+    trim : float, optional
+        The share trimmed or winsorized. By default, 0.2.
+    h : int, optional
+        The number of cases that a trimmed fit keeps, in place of `trim`.
+    exact : bool, optional
+        By default a trimmed fit is proven optimal if that takes a few seconds at most. True allows
+        minutes and refuses an unproven fit, and False only searches.
+    starts : int, optional
+        The random fits from which a search starts. By default, 500.
+    iterations : int, optional
+        The most steps of an iterated fit.
+    drop : str, optional
+        The rows to which "adjusted_m" gives no weight: "bad_leverage" points or all "outliers".
+    resamples : "auto" or int
+        Bootstrap samples, for percentile intervals. By default "huber", "bisquare" and "mm" use a
+        formula instead, and the others up to 999 samples within about ten seconds.
+    covariance : str
+        For "huber", "bisquare" and "mm". "auto" allows for unequal variances and the sampling
+        design, and "classical" gives the errors of R's `rlm` and `lmrob`.
 
-    `resamples` bootstrap samples give percentile intervals. By default "huber", "bisquare" and
-    "mm" use a formula instead, and the others up to 999 samples within about ten seconds.
+    Returns
+    -------
+    RobustRegression
+
+    Examples
+    --------
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [2, 4, 6, 8, 10, 40]}
+    >>> unioda.robust("y ~ x", data, resamples=0).estimates.round(6).tolist()
+    [0.0, 2.0]
     """
     options: dict[str, Any] = {"trim": trim, "h": h, "exact": exact, "starts": starts}
     options |= {"iterations": iterations, "drop": drop}
     check_options(estimator, options)
     planned = check_resamples(resamples)
-    design = build_design(formula, data, Sampling(weights, counts), missing=missing)
-    spec = RobustSpec.of(estimator, design, seed=seed, once=True, **options)
+    if planned and covariance != "auto":
+        raise InputError("covariance= and resamples= both set the errors. Give one of them.")
+    sampling = Sampling(weights, counts, clusters, strata)
+    design = build_design(formula, data, sampling, missing=missing, id=id)
+    spec = RobustSpec.of(estimator, design, seed=seed, once=True, covariance=covariance, **options)
     cases = Cases.of(design, response(design))
     with running("Robust fit", threads, progress) as runner:
         fit = fit_cases(spec, cases, runner)
@@ -92,12 +124,13 @@ def check_resamples(resamples: object) -> int | None:
 
 
 def fit_cases(spec: RobustSpec, cases: Cases, runner: _core.Runner) -> RobustRegression:
-    fit = cases.fit(_core.Robust(spec), spec.name, runner)
-    result = replace(describe(spec.name, spec.trim, cases, fit), seed=spec.seed)
-    if spec.name == "theil_sen" and len(fit.estimable) == 2 and result.n <= RANK_INTERVAL_CASES:
-        interval = _rank_interval(cases.x[:, fit.estimable[1]], cases.y, runner)
-        return replace(result, rank_interval=interval)
-    return result
+    """The fit, with Sen's interval where that applies."""
+    fit = spec.fit_cases(cases, runner)
+    is_line = spec.name == "theil_sen" and fit.df_model == 1
+    if not is_line or fit.clusters or fit.n > RANK_INTERVAL_CASES:
+        return fit
+    column = fit.spec.columns.index(fit.coefficients["term"][1])
+    return replace(fit, rank_interval=_rank_interval(cases.x[:, column], cases.y, runner))
 
 
 def with_intervals(
@@ -142,6 +175,7 @@ def with_intervals(
         bounds=bounds,
         covariance=f"from {resamples:,} bootstrap samples, with percentile intervals",
         df_residual=None,
+        dfs=None,
         notes=tuple(notes),
         resamples=resamples,
         draws=draws,

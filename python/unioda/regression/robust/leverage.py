@@ -13,8 +13,9 @@ from unioda.data.frames import Data
 from unioda.data.units import Sampling
 from unioda.interface import public
 from unioda.presentable import Presentable
-from unioda.regression.geometry import plain
 from unioda.regression.least_squares import response
+from unioda.regression.linear import row_columns
+from unioda.regression.plain import plain_fields
 from unioda.regression.robust.cases import Cases, check_size
 from unioda.regression.robust.spec import RobustSpec
 from unioda.runtime import check_seed, running
@@ -25,17 +26,32 @@ RESIDUAL_CUTOFF = 2.5
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LeveragePoints(Presentable):
-    """Which rows are far out in the predictors, far from the robust fit, or both."""
+    """Which rows are far out in the predictors, far from the robust fit, or both.
+
+    Attributes
+    ----------
+    points : polars.DataFrame
+        `row` (from 0), any `id`, the robust `distance`, the `residual` over `scale`, and `kind`.
+    good, bad, vertical : list of int
+        The rows that are good and bad leverage points, and vertical outliers.
+    distance_cutoff, residual_cutoff : float
+        Where a row begins to count as far.
+    coefficients : polars.DataFrame
+        `term` and `estimate` of the reweighted least trimmed squares fit.
+
+    Examples
+    --------
+    >>> unioda.leverage_points("PID ~ selfLR + age", "examples/anes96.csv").points.columns
+    ['row', 'distance', 'residual', 'kind']
+    """
 
     formula: str
     n: int
     dropped: int
     points: pl.DataFrame
-    """`row` (of the data, from 0), robust `distance`, `residual` over `scale`, and `kind`."""
     distance_cutoff: float
     residual_cutoff: float = RESIDUAL_CUTOFF
     coefficients: pl.DataFrame
-    """`term` and `estimate` of the reweighted least trimmed squares fit."""
     scale: float
     notes: tuple[str, ...] = ()
 
@@ -55,13 +71,7 @@ class LeveragePoints(Presentable):
         return self.points.filter(pl.col("kind") == kind)["row"].to_list()
 
     def to_dict(self) -> dict[str, Any]:
-        names = ("formula", "n", "dropped", "distance_cutoff", "residual_cutoff", "scale", "notes")
-        return {
-            name: plain(getattr(self, name)) for name in (*names, "good", "bad", "vertical")
-        } | {
-            "coefficients": plain(self.coefficients.to_dicts()),
-            "points": plain(self.points.to_dicts()),
-        }
+        return plain_fields(self, *vars(self), "good", "bad", "vertical")
 
 
 @public
@@ -71,6 +81,7 @@ def leverage_points(
     *,
     missing: Missing = None,
     counts: Any = None,
+    id: Any = None,
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
@@ -79,8 +90,18 @@ def leverage_points(
 
     Distances come from the minimum covariance determinant and residuals from least trimmed
     squares, each on half the cases and then reweighted, so outliers cannot hide one another.
+
+    Returns
+    -------
+    LeveragePoints
+
+    Examples
+    --------
+    >>> data = {"x": [1, 2, 3, 4, 5, 6, 7, 30], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8, 7.1, 2]}
+    >>> unioda.leverage_points("y ~ x", data).bad
+    [7]
     """
-    design = build_design(formula, data, Sampling(counts=counts), missing=missing)
+    design = build_design(formula, data, Sampling(counts=counts), missing=missing, id=id)
     check_size(design)
     with running("Leverage points", threads, progress) as runner:
         return locate(Cases.of(design, response(design)), check_seed(seed), runner)
@@ -118,7 +139,7 @@ def locate(cases: Cases, seed: int, runner: _core.Runner) -> LeveragePoints:
         n=design.n,
         dropped=design.dropped,
         points=pl.DataFrame(
-            {"row": design.rows, "distance": distances, "residual": residuals, "kind": kind}
+            {**row_columns(design), "distance": distances, "residual": residuals, "kind": kind}
         ),
         distance_cutoff=cutoff,
         coefficients=pl.DataFrame({"term": names, "estimate": fit.coefficients})[fit.estimable],

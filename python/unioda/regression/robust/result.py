@@ -10,11 +10,15 @@ import polars as pl
 
 from unioda import _core
 from unioda.arrays import Floats
-from unioda.regression.geometry import defined, plain
-from unioda.regression.result import Regression, Sample
+from unioda.regression.aliases import Aliases
+from unioda.regression.linear import Sample
+from unioda.regression.plain import defined, plain_fields
+from unioda.regression.reduced import reduce
+from unioda.regression.result import Regression
 from unioda.regression.robust.cases import Cases
-from unioda.regression.robust.errors import WITH_FORMULA, standard_errors
+from unioda.regression.robust.errors import WITH_FORMULA, inference
 from unioda.regression.robust.methods import METHODS, breakdown
+from unioda.regression.survey import Survey, tally
 
 _DETAILS = (
     *("exact", "converged", "zero_scale", "scale", "h", "depth", "rank_interval"),
@@ -24,29 +28,49 @@ _DETAILS = (
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RobustRegression(Regression):
-    """A `Regression` that also says how it was found."""
+    """A `Regression` that also says how it was found.
+
+    Attributes
+    ----------
+    exact, converged : bool
+        Whether it is proven optimal or was computed directly, and whether its iterations settled.
+    scale : float
+        The scale of the residuals that an M-estimator used.
+    zero_scale : bool
+        So many residuals are zero that they give no scale. `notes` says what was done.
+    h : int
+        The cases that a trimmed fit kept.
+    depth : int
+        The regression depth of the deepest lines, with one predictor.
+    rank_interval : tuple of float
+        Sen's 95% interval for the Theil-Sen slope, with one predictor and independent cases.
+    s_estimates : numpy.ndarray
+        The S-estimate that MM started from.
+    excluded_rows : tuple of int
+        The rows of the data, counted from 0, that the adjusted M-estimator gave no weight.
+    resamples, seed : int
+    draws : numpy.ndarray
+        The coefficients of each bootstrap sample, and NaN where it could not estimate one.
+
+    Examples
+    --------
+    >>> line = unioda.robust("PID ~ selfLR", "examples/anes96.csv", estimator="huber")
+    >>> line.converged, round(line.scale, 1)
+    (True, 1.8)
+    """
 
     exact: bool = False
-    """Proven optimal or computed directly, where other fits iterate or search."""
     converged: bool = True
     zero_scale: bool = False
-    """So many residuals are zero that they give no scale. `notes` says what was done."""
     scale: float | None = None
-    """The scale of the residuals that an M-estimator used."""
     h: int | None = None
-    """The cases that a trimmed fit kept."""
     depth: int | None = None
-    """The regression depth of the deepest lines, with one predictor."""
     rank_interval: tuple[float, float] | None = None
-    """Sen's 95% interval for the Theil-Sen slope, with one predictor."""
     s_estimates: Floats | None = None
-    """The S-estimate that MM started from."""
     excluded_rows: tuple[int, ...] = ()
-    """The rows of the data, counted from 0, that the adjusted M-estimator gave no weight."""
     resamples: int = 0
     seed: int = 0
     draws: Floats | None = None
-    """The coefficients of each bootstrap sample, and NaN where it could not estimate one."""
 
     @cached_property
     def coefficients(self) -> pl.DataFrame:
@@ -61,17 +85,29 @@ class RobustRegression(Regression):
         return frame.with_columns(pl.Series("p_value", p_values[kept], nan_to_null=True))
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {name: plain(getattr(self, name)) for name in _DETAILS}
+        return super().to_dict() | plain_fields(self, *_DETAILS)
 
 
-def describe(name: str, trim: float, cases: Cases, fit: _core.RobustFit) -> RobustRegression:
+def describe(
+    name: str,
+    trim: float,
+    covariance: str,
+    cases: Cases,
+    fit: _core.RobustFit,
+    runner: _core.Runner,
+) -> RobustRegression:
     design, method = cases.design, METHODS[name]
     n, rank = len(cases.y), len(fit.estimable)
     residuals = cases.residuals(fit.coefficients)
     kept = fit.count if method.trims else None
-    has_errors = name in WITH_FORMULA and n > rank > 0
+    survey = Survey.of([tally(design.units)]) if design.units.is_complex else None
+    aliases = None
+    if rank < len(fit.coefficients):
+        unweighted = design.with_units(weights=None, clusters=None, strata=None)
+        aliases = Aliases.of(reduce([(unweighted, cases.outcome)], runner), fit.estimable)
     with np.errstate(all="ignore"):
-        errors = standard_errors(name, cases, fit, residuals) if has_errors else None
+        has_errors = name in WITH_FORMULA and n > rank > 0
+        errors = inference(name, cases, fit, covariance, runner) if has_errors else {}
         sizes = np.abs(residuals, out=residuals)
         loss = method.loss.of(sizes, fit, cases.weights)
     return RobustRegression(
@@ -81,13 +117,18 @@ def describe(name: str, trim: float, cases: Cases, fit: _core.RobustFit) -> Robu
         dropped=design.dropped,
         estimator=name,
         collinear=tuple(np.delete(np.array(design.spec.columns, dtype=object), fit.estimable)),
-        std_errors=errors,
-        covariance="asymptotic" if has_errors else None,
+        aliases=aliases,
+        provenance=design.provenance,
+        clusters=survey.clusters if survey else None,
+        strata=survey.strata if survey else None,
         df_model=rank - design.spec.intercept,
-        df_residual=n - rank if has_errors else None,
         loss=defined(loss),
         breakdown=breakdown(name, n, rank, kept, trim),
-        notes=tuple(_notes(name, cases, fit, sizes)),
+        notes=(
+            *design.provenance.notes,
+            *_notes(name, cases, fit, sizes),
+            *errors.pop("notes", ()),
+        ),
         sample=Sample(design, cases.outcome),
         exact=fit.exact,
         converged=fit.converged,
@@ -97,6 +138,7 @@ def describe(name: str, trim: float, cases: Cases, fit: _core.RobustFit) -> Robu
         depth=None if method.trims else fit.count,
         s_estimates=None if fit.start is None else np.array(fit.start),
         excluded_rows=cases.rows_of(fit.dropped) if fit.dropped else (),
+        **errors,
     )
 
 

@@ -1,6 +1,6 @@
 """A robust estimator with its options checked, as plain data."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -10,11 +10,13 @@ from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_choice, check_whole
 from unioda.data.design import Design
-from unioda.errors import InputError, nearest
+from unioda.errors import InputError, nearest, quoted
 from unioda.regression.result import Regression
 from unioda.regression.robust.cases import Cases, check_size
+from unioda.regression.robust.errors import WITH_FORMULA
 from unioda.regression.robust.methods import METHODS
-from unioda.regression.robust.result import describe
+from unioda.regression.robust.result import RobustRegression, describe
+from unioda.regression.sandwich import check_covariance
 from unioda.runtime import check_seed
 
 ESTIMATORS = tuple(METHODS)
@@ -38,14 +40,23 @@ class RobustSpec:
     proof_budget: float = REPEATED_PROOF
     sampling_weights: bool = False
     """Otherwise any weights that `core()` is given count repeats of a row."""
+    covariance: str = "auto"
 
     @classmethod
     def of(
-        cls, estimator: str, design: Design, *, seed: int = 0, once: bool = False, **options: Any
+        cls,
+        estimator: str,
+        design: Design,
+        *,
+        seed: int = 0,
+        once: bool = False,
+        covariance: str = "auto",
+        **options: Any,
     ) -> Self:
         """Checks the options, of which None means the default. `once` allows a longer proof."""
         given = check_options(estimator, options)
         _check_design(estimator, design)
+        _check_covariance(estimator, design, covariance)
         if "h" in given:
             fewest = min(design.n, max((design.n + 1) // 2, len(design.spec.columns) + 1))
             given["kept"] = check_whole("h", given.pop("h"), fewest, design.n), design.n
@@ -56,6 +67,7 @@ class RobustSpec:
             check_seed(seed),
             proof_budget={None: usual, True: DEMANDED_PROOF, False: 0.0}[given.pop("exact", None)],
             sampling_weights=design.weights is not None,
+            covariance=covariance,
             **given,
         )
 
@@ -65,10 +77,13 @@ class RobustSpec:
 
     def fit(self, design: Design, y: Floats, *, runner: _core.Runner | None = None) -> Regression:
         """The fit that `core()` gives on these rows, without a bootstrap."""
-        cases = Cases.of(design, y)
-        fit = cases.fit(_core.Robust(self), self.name, runner or _core.Runner())
-        full = describe(self.name, self.trim, cases, fit)
+        full = self.fit_cases(Cases.of(design, y), runner or _core.Runner())
         return Regression(**{field.name: getattr(full, field.name) for field in fields(Regression)})
+
+    def fit_cases(self, cases: Cases, runner: _core.Runner) -> RobustRegression:
+        fit = cases.fit(_core.Robust(self), self.name, runner)
+        described = describe(self.name, self.trim, self.covariance, cases, fit, runner)
+        return replace(described, seed=self.seed)
 
 
 def check_options(estimator: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -98,6 +113,20 @@ def check_options(estimator: str, options: dict[str, Any]) -> dict[str, Any]:
         if name in given:
             given[name] = check_whole(name, given[name], lowest, 1_000_000)
     return given
+
+
+def _check_covariance(estimator: str, design: Design, covariance: str) -> None:
+    check_covariance(covariance, design.units.is_complex)
+    if covariance != "auto" and estimator not in WITH_FORMULA:
+        raise InputError(
+            f"covariance= does not apply to {estimator!r}, whose intervals come from a bootstrap. "
+            f"It is for {quoted(WITH_FORMULA)}."
+        )
+    if covariance == "classical" and design.weights is not None:
+        raise InputError(
+            "A robust fit takes weights for sampling weights, which classical errors ignore. "
+            "Leave out covariance=."
+        )
 
 
 def _check_design(estimator: str, design: Design) -> None:

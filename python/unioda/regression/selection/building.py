@@ -7,25 +7,37 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from unioda import _core
+from unioda.arrays import Floats, Ints
 from unioda.checks import check_choice, check_flag, check_share
 from unioda.data.cases import all_of
 from unioda.data.columns import Missing, apply_missing, present
 from unioda.data.design import Design, build_design
 from unioda.data.formula import parse_formula
 from unioda.data.frames import Data, as_frame
-from unioda.data.spec import Spec, Term
+from unioda.data.spec import Factor, Spec, Term
+from unioda.data.transforms import learning_calls
 from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression.comparison import Comparison, side_by_side
 from unioda.regression.diagnostics import Diagnostics, Residuals
-from unioda.regression.geometry import plain
-from unioda.regression.least_squares import COVARIANCES, least_squares, response
+from unioda.regression.least_squares import least_squares, response
+from unioda.regression.linear import Sample
+from unioda.regression.plain import plain_fields
 from unioda.regression.residual_tests import Additions
 from unioda.regression.result import Regression
-from unioda.regression.selection.pool import Candidates, Names, Pool, find_terms
-from unioda.regression.selection.screening import Screening, Terms, ranked, screen, sum_of
+from unioda.regression.sandwich import COVARIANCES
+from unioda.regression.selection.pool import (
+    Candidates,
+    Names,
+    Pool,
+    Terms,
+    check_candidates,
+    find_terms,
+)
+from unioda.regression.selection.screening import Screening, ranked, screen, sum_of
 from unioda.regression.selection.steps import ALPHA
 from unioda.regression.stability import ENOUGH_CASES, Stability
 from unioda.runtime import running
@@ -38,11 +50,11 @@ CASES_PER_COLUMN = 3
 MAX_NEW_COLUMNS = 200
 
 Key = frozenset[str]
-"""A term as its factors' names, which is the same however a formula orders them."""
+"""A term as its factors' names, which is the same however a formula orders or centres them."""
 
 
 def _key(term: Term) -> Key:
-    return frozenset(factor.name for factor in term.factors)
+    return frozenset(factor.uncentred for factor in term.factors)
 
 
 class Step(NamedTuple):
@@ -60,8 +72,9 @@ class _Request:
 
     formula: str
     data: Data
-    rows: dict[str, Any]
-    """The options that decide which rows count, and for how much."""
+    sampling: Sampling
+    missing: Missing
+    id: Any
     alpha: float
     interactions: bool
     covariance: str
@@ -73,24 +86,52 @@ class _Request:
     def allows(self, key: Key) -> bool:
         return not any(barred <= key for barred in self.barred)
 
+    def design(self, *more: str) -> Design:
+        """That of the candidates, and of any further terms."""
+        formula = " + ".join([self.formula, *more])
+        return build_design(formula, self.data, self.sampling, missing=self.missing, id=self.id)
+
+    def holding(self, spec: Spec) -> "_Request":
+        """The same request on its own copy of the columns, which later changes cannot reach."""
+        names = [*spec.response.variables, *spec.variables, *self.sampling.columns]
+        frame = as_frame(self.data, list(dict.fromkeys(names)), missing=self.missing)
+        formula = spec.select([term.name for term in spec.terms]).formula
+        return replace(self, formula=formula, data=frame, missing=spec.missing, id=None)
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelBuilding(Presentable):
-    """The five stages and the model that they lead to. `add` and `drop` carry on from here."""
+    """The five stages and the model that they lead to. `add` and `drop` carry on from here.
+
+    Attributes
+    ----------
+    candidates : polars.DataFrame
+        Stage 1: `term`, `status`, `missing` rows, and its `df`, `r2` and `p_value` alone.
+    checks : Diagnostics
+        Stage 2, on the model of all candidates.
+    screening, interactions : Screening
+        Stages 3 and 4. The second is None if there was no interaction to try.
+    comparison : Comparison
+        Stage 5: all candidates, the model of stage 3 and that of stage 4, without repeats.
+    regression : Regression
+        The chosen model, whose `terms`, `formula`, `diagnostics` and `stability` are here too.
+    steps : polars.DataFrame
+        The record of every step.
+
+    Examples
+    --------
+    >>> built = unioda.build_model("PID ~ selfLR + ClinLR + TVnews", "examples/anes96.csv")
+    >>> built.drop("ClinLR", reason="Not asked again.").terms
+    ('selfLR',)
+    """
 
     candidates: pl.DataFrame
-    """Stage 1: `term`, `status`, `missing` rows, and its `df`, `r2` and `p_value` alone."""
     checks: Diagnostics
-    """Stage 2, on the model of all candidates."""
     screening: Screening
-    """Stage 3."""
     interactions: Screening | None
-    """Stage 4, unless there was no interaction to try."""
     comparison: Comparison
-    """Stage 5: all candidates, the model of stage 3 and that of stage 4, without repeats."""
     regression: Regression
     diagnostics: Diagnostics
-    stability: Stability
     _log: tuple[Step, ...] = field(repr=False)
     _request: _Request = field(repr=False)
     _spec: Spec = field(repr=False)
@@ -103,6 +144,11 @@ class ModelBuilding(Presentable):
     def formula(self) -> str:
         return self.regression.formula
 
+    @functools.cached_property
+    def stability(self) -> Stability:
+        """It goes through the stages six more times, and so waits until it is asked for."""
+        return self.regression.stability()
+
     @property
     def steps(self) -> pl.DataFrame:
         """Every step so far. Each of the analyst's decisions starts a new `round`, at stage 0."""
@@ -111,12 +157,21 @@ class ModelBuilding(Presentable):
 
     @public
     def add(self, term: str, *, reason: str = "") -> "ModelBuilding":
-        """Holds a term in the model, candidate or not, and goes through the stages again."""
+        """Holds a term in the model, candidate or not, and goes through the stages again.
+
+        Parameters
+        ----------
+        term : str
+            As a formula spells it.
+        reason : str
+            For the record in `steps`.
+        """
         request, keys = self._request, self._keys(term)
         wanted = keys | {frozenset([name]) for key in keys for name in key}
         listed = self.candidates["term"].to_list()
         known = {_key(one) for one in self._spec.terms if one.name in listed}
-        new = sorted(":".join(sorted(key)) for key in wanted - known)
+        tried = {_key(one): one.name for one in self._spec.terms}
+        new = sorted(tried.get(key) or ":".join(sorted(key)) for key in wanted - known)
         request = replace(
             request,
             formula=" + ".join([request.formula, *new]),
@@ -127,7 +182,15 @@ class ModelBuilding(Presentable):
 
     @public
     def drop(self, term: str, *, reason: str = "") -> "ModelBuilding":
-        """Bars a term and its interactions, and goes through the stages again on the same rows."""
+        """Bars a term and its interactions, and goes through the stages again on the same rows.
+
+        Parameters
+        ----------
+        term : str
+            One of the candidates, or an interaction that was tried.
+        reason : str
+            For the record in `steps`.
+        """
         (name,) = find_terms(self._spec, [term])
         request = replace(self._request, barred=self._request.barred | self._keys(name))
         request = replace(request, forced=frozenset(filter(request.allows, request.forced)))
@@ -142,20 +205,15 @@ class ModelBuilding(Presentable):
         products, _ = parse_formula(f"{self._spec.response.text} ~ {term}").expand([])
         if not products:
             raise InputError(f"{term!r} names no term. Give one such as 'age' or 'age:sex'.")
-        return frozenset(frozenset(node.text for node in product) for product in products)
+        return frozenset(frozenset(Factor(node).uncentred for node in one) for one in products)
 
     def _carry_on(self, request: _Request, action: str, term: str, reason: str) -> "ModelBuilding":
         decision = Step(self._log[-1].round + 1, 0, "", action, term, str(reason))
-        return _Builder(request, [*self._log, decision]).run(None)
+        return _build(request, [*self._log, decision], None)
 
     def to_dict(self) -> dict[str, Any]:
-        parts = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        return {"formula": self.formula, "terms": list(self.terms)} | {
-            name: plain(part.to_dicts())
-            if isinstance(part, pl.DataFrame)
-            else part and part.to_dict()
-            for name, part in (parts | {"steps": self.steps}).items()
-        }
+        parts = (name for name in vars(self) if not name.startswith("_"))
+        return plain_fields(self, "formula", "terms", *parts, "stability", "steps")
 
 
 @public
@@ -169,96 +227,156 @@ def build_model(
     missing: Missing = None,
     weights: Any = None,
     counts: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
     covariance: str = "auto",
+    id: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> ModelBuilding:
     """Checks the formula's candidates, screens them, tries their interactions and picks a model.
 
-    `alpha` is the p-value below which a term earns its place. The terms in `force` always stay.
+    Parameters
+    ----------
+    alpha : float
+        The p-value below which a term earns its place.
+    interactions : bool
+        Whether to try the products of the terms that pass, each taken about its mean.
+
+    Returns
+    -------
+    ModelBuilding
+
+    Examples
+    --------
+    >>> built = unioda.build_model("PID ~ selfLR + ClinLR + TVnews", "examples/anes96.csv")
+    >>> built.formula
+    'PID ~ selfLR + ClinLR + center(selfLR):center(ClinLR)'
     """
     check_choice("covariance", covariance, COVARIANCES)
-    interactions = check_flag("interactions", interactions)
-    rows = {"missing": missing, "sampling": Sampling(weights, counts)}
-    alpha = check_share("alpha", alpha)
-    request = _Request(formula, data, rows, alpha, interactions, covariance, threads, progress)
-    return _Builder(request, []).run(force)
+    request = _Request(
+        formula=formula,
+        data=data,
+        sampling=Sampling(weights, counts, clusters, strata),
+        missing=missing,
+        id=id,
+        alpha=check_share("alpha", alpha),
+        interactions=check_flag("interactions", interactions),
+        covariance=covariance,
+        threads=threads,
+        progress=progress,
+    )
+    return _build(request, [], force)
 
 
+def _build(request: _Request, log: list[Step], force: Names) -> ModelBuilding:
+    design = request.design()
+    check_candidates(design)
+    named = find_terms(design.spec, force)
+    forced = request.forced | {_key(term) for term in design.spec.terms if term.name in named}
+    with running("Model building", request.threads, request.progress) as runner:
+        return _Builder(replace(request, forced=forced), log, design, runner).stages()
+
+
+def _rebuild(request: _Request, counts: Ints) -> Design:
+    """The model that the stages choose from so many cases of each row."""
+    choice = _Builder(request, [], request.design(), _core.Runner(), counts).choose()
+    return choice.design.select(choice.terms)
+
+
+def _centred(term: Term, spec: Spec) -> str:
+    """A main effect as a factor of a product. Uncentred, it would be nearly collinear with it."""
+    learns = any(learning_calls([term.factors[0].expression]))
+    return term.name if term.categorical or learns or not spec.intercept else f"center({term.name})"
+
+
+class _Choice(NamedTuple):
+    terms: Terms
+    design: Design
+    """With the candidates and every interaction that was tried."""
+    pool: Pool
+    proposals: dict[str, Terms]
+    screening: Screening
+    interactions: Screening | None
+
+
+@dataclass(frozen=True, eq=False)
 class _Builder:
-    def __init__(self, request: _Request, log: list[Step]) -> None:
-        self.request, self.log = request, log
-        self.round = log[-1].round if log else 1
+    request: _Request
+    log: list[Step]
+    design: Design
+    runner: _core.Runner
+    counts: Ints | None = None
+    """The cases of each row to choose from, if not all."""
+
+    @functools.cached_property
+    def y(self) -> Floats:
+        return response(self.design)
+
+    @property
+    def allowed(self) -> Terms:
+        return tuple(t.name for t in self.design.spec.terms if self.request.allows(_key(t)))
 
     def record(self, stage: int, segment: str, action: str, term: str | None, reason: str) -> None:
-        self.log.append(Step(self.round, stage, segment, action, term, reason))
+        number = self.log[-1].round if self.log else 1
+        self.log.append(Step(number, stage, segment, action, term, reason))
 
-    def run(self, force: Names) -> ModelBuilding:
-        request = self.request
-        design = build_design(request.formula, request.data, **request.rows)
-        if not design.spec.terms:
-            raise InputError(
-                "The formula has no terms to choose from. List the candidates after ~."
-            )
-        named = find_terms(design.spec, force)
-        forced = request.forced | {_key(term) for term in design.spec.terms if term.name in named}
-        self.request = request = replace(request, forced=forced)
-        with running("Model building", request.threads, request.progress) as self.runner:
-            return self._stages(design)
+    def pool(self, design: Design) -> Pool:
+        sample = Sample(design, self.y)
+        sample = sample if self.counts is None else sample.part(self.counts)
+        return Pool.of(sample.design, sample.y, self.request.covariance, self.runner)
 
-    def _stages(self, design: Design) -> ModelBuilding:
-        request, runner, y = self.request, self.runner, response(design)
-        allowed = tuple(term.name for term in design.spec.terms if request.allows(_key(term)))
+    def stages(self) -> ModelBuilding:
+        request, design, allowed = self.request, self.design, self.allowed
         for name in allowed:
             for barred in sorted(design.spec.needs[name].difference(allowed)):
                 raise InputError(
                     f"Without {barred}, {name} would need other columns. "
                     f"Take {barred} out of the formula and start again."
                 )
-        pool = Pool.of(design, y, runner)
-        listed = self._list_candidates(pool)
+        listed = self._list_candidates(self.pool(design))
         full = least_squares(
-            design.select(allowed), y, covariance=request.covariance, runner=runner
+            design.select(allowed), self.y, covariance=request.covariance, runner=self.runner
         )
-        checks = self._check(full)
-        first = self._screen(3, Pool.of(design.select(allowed), y, runner))
-        proposals, second = {"all candidates": allowed, "stage 3": first.terms}, None
-
-        if pairs := self._pairs(pool, first.terms) if request.interactions else []:
-            formula = " + ".join([request.formula, *pairs])
-            design = build_design(formula, request.data, **request.rows)
-            old = {term.name for term in pool.design.spec.terms}
-            new = [term.name for term in design.spec.terms if term.name not in old]
-            second = self._screen(4, Pool.of(design.select([*first.terms, *new]), y, runner))
-            proposals["stage 4"], pool = second.terms, Pool.of(design, y, runner)
-
-        _, terms = ranked(pool, proposals, runner)
-        self.record(
-            5, "", "choose", None, f"Best mean rank of the stages' models: {sum_of(terms)}."
-        )
+        checks, choice = self._check(full), self.choose()
+        again = functools.partial(_rebuild, request.holding(design.spec))
         fits = {
-            names: pool.chosen(names, METHOD, runner, request.covariance)
-            for names in dict.fromkeys(proposals.values())
+            names: choice.pool.chosen(names, METHOD, again)
+            for names in dict.fromkeys(choice.proposals.values())
         }
-        diagnostics = fits[terms].diagnostics()
+        diagnostics = fits[choice.terms].diagnostics()
         for reading in diagnostics.concerns:
             self.record(5, "", "concern", None, reading)
         return ModelBuilding(
             candidates=listed,
             checks=checks,
-            screening=first,
-            interactions=second,
-            comparison=side_by_side(list(fits.values())),
-            regression=fits[terms],
+            screening=choice.screening,
+            interactions=choice.interactions,
+            comparison=side_by_side(list(fits.values()), self.runner),
+            regression=fits[choice.terms],
             diagnostics=diagnostics,
-            stability=fits[terms].stability(),
             _log=tuple(self.log),
             _request=request,
-            _spec=design.spec,
+            _spec=choice.design.spec,
         )
 
+    def choose(self) -> _Choice:
+        """Stages 3 to 5, which are all that the outcome decides."""
+        design, pool = self.design, self.pool(self.design)
+        first = self._screen(3, self.pool(design.select(self.allowed)))
+        proposals, second = {"all candidates": self.allowed, "stage 3": first.terms}, None
+        if pairs := self._pairs(pool, first.terms) if self.request.interactions else []:
+            old, design = {term.name for term in design.spec.terms}, self.request.design(*pairs)
+            new = [term.name for term in design.spec.terms if term.name not in old]
+            second = self._screen(4, self.pool(design.select([*first.terms, *new])))
+            proposals["stage 4"], pool = second.terms, self.pool(design)
+        _, terms = ranked(pool, proposals)
+        reason = f"Best mean rank of the stages' models: {sum_of(terms)}."
+        self.record(5, "", "choose", None, reason)
+        return _Choice(terms, design, pool, proposals, first, second)
+
     def _list_candidates(self, pool: Pool) -> pl.DataFrame:
-        spec, missing = pool.design.spec, self.request.rows["missing"]
+        spec, missing = pool.design.spec, self.request.missing
         frame = as_frame(self.request.data, spec.variables, missing=missing)
         known = {name: present(apply_missing(frame[name], missing)) for name in spec.variables}
         rows = []
@@ -267,7 +385,7 @@ class _Builder:
             status = status if self.request.allows(_key(term)) else "dropped"
             complete = all_of(known[name] for name in term.variables)
             gaps = 0 if complete is None else int((~complete).sum())
-            alone = pool.rough_fit([term.name], self.runner)
+            alone = pool.fit([term.name])
             rows.append((term.name, status, gaps, alone.df_model, alone.r2, alone.p_value))
         self.record(1, "", "list", None, f"Candidates: {sum_of([row[0] for row in rows])}.")
         schema = {"term": str, "status": str, "missing": int, "df": int}
@@ -286,7 +404,7 @@ class _Builder:
     def _screen(self, stage: int, pool: Pool) -> Screening:
         spec, record = pool.design.spec, functools.partial(self.record, stage)
         forced = [term.name for term in spec.terms if _key(term) in self.request.forced]
-        return screen(pool, Candidates.of(spec, forced), self.request.alpha, record, self.runner)
+        return screen(pool, Candidates.of(spec, forced), self.request.alpha, record)
 
     def _pairs(self, pool: Pool, names: Terms) -> list[str]:
         """The new two-factor interactions of these terms: all, or as many as can be screened."""
@@ -308,7 +426,9 @@ class _Builder:
         room = min(room, MAX_NEW_COLUMNS)
         kept = pairs
         if len(pairs) > most or sum(a.width * b.width for a, b in pairs) > room:
-            fit = Residuals(pool.chosen(names, METHOD, self.runner))
+            fit = Residuals(
+                replace(pool.fit(names), sample=Sample(pool.design.select(names), pool.y))
+            )
             additions = Additions(fit.basis(), fit.mass, fit.raw, fit.df)
 
             def weakness(pair: tuple[Term, Term]) -> tuple[float, float]:
@@ -323,7 +443,7 @@ class _Builder:
                 if len(kept) < most and a.width * b.width <= room:
                     kept.append((a, b))
                     room -= a.width * b.width
-        chosen = [f"{a.name}:{b.name}" for a, b in kept]
+        chosen = [":".join(_centred(term, spec) for term in pair) for pair in kept]
         if len(kept) < len(pairs):
             reason = (
                 f"Of {len(pairs):,} interactions there is room for the {len(kept)} strongest alone."

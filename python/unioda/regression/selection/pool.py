@@ -1,21 +1,27 @@
 """The candidate terms of a formula, and quick fits of any of them on one set of rows."""
 
+import functools
 import math
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.arrays import Floats
+from unioda.arrays import Floats, Ints
 from unioda.data.design import Design
 from unioda.data.spec import Spec, Term
 from unioda.errors import InputError, nearest
-from unioda.regression.least_squares import describe, finish, solve
-from unioda.regression.reduced import Reduced, reduce, term_columns
-from unioda.regression.result import Regression, Sample
+from unioda.regression.hypotheses import term_test
+from unioda.regression.least_squares import classical, finish
+from unioda.regression.linear import Sample
+from unioda.regression.reduced import Reduced, reduce, solve, term_columns
+from unioda.regression.result import Regression
+from unioda.regression.sandwich import check_covariance
 
+Terms = tuple[str, ...]
 Names = str | Iterable[str] | None
 
 
@@ -42,6 +48,16 @@ class Candidates:
             (t.start, t.start + t.width, part) for t, part in zip(self.free, parts, strict=True)
         ]
         return _core.Selection(term_columns(self.spec, self.forced), spans)
+
+    def removable(self, model: Collection[str]) -> list[str]:
+        """The free terms of a model that none of its other terms needs."""
+        needed = {part for name in model for part in self.spec.needs[name]}
+        return [term.name for term in self.free if term.name in model and term.name not in needed]
+
+    def addable(self, model: Collection[str]) -> list[str]:
+        """The terms outside a model that need nothing else that it lacks."""
+        outside = [term.name for term in self.free if term.name not in model]
+        return [name for name in outside if self.spec.needs[name].isdisjoint(outside)]
 
     def names(self, chosen: Iterable[int]) -> tuple[str, ...]:
         """The forced terms and the free ones at these places, in the formula's order."""
@@ -82,6 +98,11 @@ def with_parts(spec: Spec, names: Collection[str]) -> tuple[str, ...]:
     return in_order(spec, set(names).union(*(spec.needs[name] for name in names)))
 
 
+def check_candidates(design: Design) -> None:
+    if not design.spec.terms:
+        raise InputError("The formula has no terms to choose from. List the candidates after ~.")
+
+
 @dataclass(frozen=True, eq=False)
 class Pool:
     """The rows that are complete for all candidates, reduced once."""
@@ -89,53 +110,101 @@ class Pool:
     design: Design
     y: Floats
     reduced: Reduced
+    covariance: str
+    runner: _core.Runner
+    _fits: dict[frozenset[str], Regression] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, design: Design, y: Floats, runner: _core.Runner) -> Self:
-        return cls(design, y, reduce([(design, y)], runner))
+    def of(cls, design: Design, y: Floats, covariance: str, runner: _core.Runner) -> Self:
+        check_covariance(covariance, design.units.is_complex)
+        return cls(design, y, reduce([(design, y)], runner), covariance, runner)
 
-    @property
-    def for_core(self) -> tuple[Floats, list[float], int]:
-        return self.reduced.upper, self.reduced.norms[:-1].tolist(), self.reduced.n
+    @functools.cached_property
+    def for_core(self) -> tuple[Floats, list[float], int, float]:
+        reduced = self.reduced
+        return reduced.upper, reduced.norms[:-1].tolist(), reduced.n, solve(reduced).perfect_rss
 
-    def fit(
-        self, names: Collection[str], runner: _core.Runner, covariance: str = "auto"
-    ) -> Regression:
+    @functools.cached_property
+    def tests_by_design(self) -> bool:
+        """Whether terms are tested with the errors of `covariance`, which takes a pass for each."""
+        is_simple = self.design.weights is None and not self.design.units.is_complex
+        if self.covariance == "classical" or (self.covariance == "auto" and is_simple):
+            return False
+        # The errors of a perfect fit are only rounding, which the classical walk allows for.
+        solution = solve(self.reduced)
+        return not (solution.variance >= 0 and solution.rss <= solution.perfect_rss)
+
+    def fit(self, names: Collection[str]) -> Regression:
         """The regression on some of the terms. It holds no rows."""
-        columns = term_columns(self.design.spec, names)
-        reduced = self.reduced.select(names, runner)
-        return finish(reduced, [(self.design, self.y)], covariance, runner, columns)
+        if (key := frozenset(names)) not in self._fits:
+            self._fits[key] = self._finish(names, self.covariance)
+        return self._fits[key]
 
-    def rough_fit(self, names: Collection[str], runner: _core.Runner) -> Regression:
-        """The same with classical errors and no PRESS, at a cost that the rows do not affect."""
-        reduced = self.reduced.select(names, runner)
-        return describe(reduced, solve(reduced), "classical")
+    def _finish(self, names: Collection[str], covariance: str) -> Regression:
+        reduced, columns = self._only(names), term_columns(self.design.spec, names)
+        return finish(reduced, [(self.design, self.y)], covariance, self.runner, columns)
 
-    def size_up(self, names: Collection[str], runner: _core.Runner) -> tuple[float, int]:
-        """Just the RSS and the rank."""
-        solution = solve(self.reduced.select(names, runner))
-        return solution.rss, len(solution.geometry.kept)
+    def _only(self, names: Collection[str]) -> Reduced:
+        return self.reduced.select(names, self.runner)
 
-    def chosen(
-        self, names: Collection[str], how: str, runner: _core.Runner, covariance: str = "auto"
-    ) -> Regression:
+    def trial_fit(self, names: Collection[str]) -> Regression:
+        """The regression with the errors that the search goes by."""
+        return self.fit(names) if self.tests_by_design else classical(self._only(names))
+
+    def classical_test(self, names: Collection[str], name: str) -> tuple[float, float]:
+        """The p of one of these terms, and the RSS of them all. It takes no pass over the rows."""
+        full, smaller = (solve(self._only(terms)) for terms in (names, {*names} - {name}))
+        df = len(full.geometry.kept) - len(smaller.geometry.kept)
+        if not df or math.isnan(full.variance):
+            return 1.0, full.rss
+        f = (smaller.rss - full.rss) / df / max(full.variance, 1e-300)
+        return _core.f_tail(f, df, self.reduced.n - len(full.geometry.kept)), full.rss
+
+    def p_value(self, names: Collection[str], name: str) -> float:
+        """That of one of these terms, given the others. It is 1 if there is no test."""
+        if not self.tests_by_design:
+            return self.classical_test(names, name)[0]
+        p_value = self.test(names, name)[2]
+        return 1.0 if math.isnan(p_value) else p_value
+
+    def test(self, names: Collection[str], name: str) -> tuple[int, float, float]:
+        """The degrees of freedom, F and p of one of these terms, by the errors of `covariance`."""
+        fit = self.fit(names)
+        df, tested = term_test(fit, fit.spec.terms[fit.terms.index(name)])
+        return df, tested.f, tested.p_value
+
+    def chosen(self, names: Terms, how: str, reselect: Callable[[Ints], Design]) -> Regression:
         """The regression that a selection ends with."""
-        sample = Sample(self.design.select(names), self.y)
-        return replace(self.fit(names, runner, covariance), selection=how, sample=sample)
+        sample = Sample(self.design.select(names), self.y, reselect)
+        return replace(self.fit(names), selection=how, sample=sample)
 
-    def criteria(self, models: Sequence[Collection[str]], runner: _core.Runner) -> pl.DataFrame:
+    def repeating(self, choose: Callable[["Pool"], Terms]) -> Callable[[Ints], Design]:
+        """The same choice from some of the cases, in a form that can be pickled."""
+        return functools.partial(_reselect, Sample(self.design, self.y), self.covariance, choose)
+
+    def criteria(self, models: Sequence[Collection[str]]) -> pl.DataFrame:
         """A row of figures for each model. Cp takes its variance from the model of all terms."""
-        everything = tuple(term.name for term in self.design.spec.terms)
-        distinct = {frozenset(names) for names in [*models, everything]}
-        fits = {names: self.fit(names, runner, "classical") for names in distinct}
-        variance = (fits[frozenset(everything)].see or math.nan) ** 2
+        is_complex, variance = self.design.units.is_complex, solve(self.reduced).variance
+        fits = {
+            names: self.fit(names) if is_complex else self._finish(names, "classical")
+            for names in set(map(frozenset, models))
+        }
         rows = []
         for fit in (fits[frozenset(names)] for names in models):
-            cp = (fit.rss or 0) / variance - 2 * (fit.df_residual or 0) + fit.n
+            geometry, scale = fit.least_squares_geometry(), variance or math.nan
+            parameters = np.trace(geometry.spread) / scale if is_complex else len(geometry.kept)
+            cp = float((fit.rss or 0) / scale + 2 * parameters - fit.n)
             extra = {"size": len(fit.terms), "terms": list(fit.terms), "df": fit.df_model}
             extra |= {"cp": None if math.isnan(cp) else cp}
             rows.append([extra[name] if name in extra else getattr(fit, name) for name in CRITERIA])
         return pl.DataFrame(rows, schema=CRITERIA, orient="row")
+
+
+def _reselect(
+    sample: Sample, covariance: str, choose: Callable[[Pool], Terms], counts: Ints
+) -> Design:
+    part = sample.part(counts)
+    return sample.design.select(choose(Pool.of(part.design, part.y, covariance, _core.Runner())))
 
 
 CRITERIA: dict[str, Any] = {

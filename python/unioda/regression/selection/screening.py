@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from unioda import _core
-from unioda.regression.geometry import plain
-from unioda.regression.selection.pool import Candidates, Pool, in_order
+from unioda.regression.plain import plain_fields
+from unioda.regression.selection.pool import Candidates, Pool, Terms, in_order
 from unioda.regression.selection.steps import Plan, walk
 from unioda.regression.selection.subsets import search, too_large
 
@@ -18,7 +17,6 @@ CONFOUNDING = 0.20
 SIGNS = {"cp": 1, "aic": 1, "adjusted_r2": -1, "press": 1}
 """The measures of fit. Times its sign, a lower one is better."""
 
-Terms = tuple[str, ...]
 Record = Callable[[str, str, str | None, str], None]
 """Logs a step's segment, action, term and reason."""
 
@@ -35,21 +33,16 @@ class Screening:
     """Those of the model with the best mean rank."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            name: plain(value.to_dicts() if isinstance(value, pl.DataFrame) else value)
-            for name, value in vars(self).items()
-        }
+        return plain_fields(self, *vars(self))
 
 
-def screen(
-    pool: Pool, candidates: Candidates, alpha: float, record: Record, runner: _core.Runner
-) -> Screening:
+def screen(pool: Pool, candidates: Candidates, alpha: float, record: Record) -> Screening:
     proposals: dict[str, Terms] = {}
     subsets = None
     if reason := too_large(candidates, pool.reduced.n):
         record("A", "skip", None, reason)
     else:
-        subsets = pool.criteria(search(pool, candidates, runner, criterion="aic"), runner)
+        subsets = pool.criteria(search(pool, candidates, criterion="aic"))
         for measure in "cp", "aic", "adjusted_r2":
             proposals[measure] = tuple(subsets["terms"][int(_losses(subsets, measure).argmin())])
             record("A", "propose", None, f"Best subset by {measure}: {sum_of(proposals[measure])}.")
@@ -59,14 +52,14 @@ def screen(
         "stepwise": Plan(alpha),
     }
     for method, plan in plans.items():
-        proposals[method], path = walk(pool, candidates, plan, runner)
+        proposals[method], path = walk(pool, candidates, plan)
         for step in path.to_dicts()[1:]:
             record("B", step["action"], step["term"], f"{method}: {_p(step['p_value'])}.")
         record("B", "propose", None, f"By {method} selection: {sum_of(proposals[method])}.")
     start = set().union(*proposals.values())
-    proposals["purposeful"] = _Purposeful(pool, candidates, alpha, record, runner).run(start)
+    proposals["purposeful"] = _Purposeful(pool, candidates, alpha, record).run(start)
 
-    models, chosen = ranked(pool, proposals, runner)
+    models, chosen = ranked(pool, proposals)
     record("D", "choose", None, f"Best mean rank on the measures of fit: {sum_of(chosen)}.")
     names = candidates.names(range(len(candidates.free)))
     kept = {method: [name in terms for name in names] for method, terms in proposals.items()}
@@ -79,12 +72,10 @@ def screen(
     return Screening(subsets, models, pl.DataFrame(agreement), chosen)
 
 
-def ranked(
-    pool: Pool, proposals: dict[str, Terms], runner: _core.Runner
-) -> tuple[pl.DataFrame, Terms]:
+def ranked(pool: Pool, proposals: dict[str, Terms]) -> tuple[pl.DataFrame, Terms]:
     """The proposals' figures, and the one that ranks best over them. A tie goes to the smaller."""
     models = list(proposals.values())
-    frame = pool.criteria(models, runner)
+    frame = pool.criteria(models)
     distinct = [models.index(terms) for terms in dict.fromkeys(models)]
     losses = np.array([_losses(frame, measure) for measure in SIGNS])
     ranks = 1 + (losses[:, :, None] > losses[:, None, distinct]).sum(axis=2).mean(axis=0)
@@ -113,7 +104,6 @@ class _Purposeful:
     candidates: Candidates
     alpha: float
     record: Record
-    runner: _core.Runner
 
     def run(self, model: set[str]) -> Terms:
         spec = self.candidates.spec
@@ -130,21 +120,9 @@ class _Purposeful:
         self.record("C", "propose", None, f"By purposeful steps: {sum_of(in_order(spec, model))}.")
         return in_order(spec, model)
 
-    def _p_value(self, with_it: Collection[str], name: str) -> float:
-        sizes = [self.pool.size_up(names, self.runner) for names in (with_it, {*with_it} - {name})]
-        (rss, rank), (rss_without, rank_without) = sizes
-        df, df_residual = rank - rank_without, self.pool.reduced.n - rank
-        if not (df and df_residual):
-            return 1.0
-        return _core.f_tail(
-            (rss_without / max(rss, 1e-300) - 1) * df_residual / df, df, df_residual
-        )
-
     def _removal(self, model: set[str], confounders: set[str]) -> tuple[str, str] | None:
-        needed = {part for name in model for part in self.candidates.spec.needs[name]}
-        free = [t for t in self.candidates.free if t.name in model - confounders]
-        outer = [term.name for term in free if term.name not in needed]
-        p_values = {name: self._p_value(model, name) for name in reversed(outer)}
+        outer = [name for name in self.candidates.removable(model) if name not in confounders]
+        p_values = {name: self.pool.p_value(model, name) for name in reversed(outer)}
         for name in sorted(p_values, key=lambda name: -p_values[name]):
             if not p_values[name] > self.alpha:
                 break
@@ -156,14 +134,12 @@ class _Purposeful:
 
     def _confounded(self, model: set[str], name: str) -> str | None:
         """How removing the term would move a significant coefficient, if by much."""
-        before, after = (
-            self.pool.rough_fit(names, self.runner) for names in (model, model - {name})
-        )
+        before, after = map(self.pool.trial_fit, (model, model - {name}))
         if before.df_model == after.df_model:
             return None
         # The parts of an interaction change their meaning with it, so their coefficients must move.
-        interacting = {f.name for t in before.spec.terms if len(t.factors) > 1 for f in t.factors}
-        plain_terms = [t for t in after.spec.terms if not interacting & {f.name for f in t.factors}]
+        interacting = {f.uncentred for t in before.spec.terms if t.factors[1:] for f in t.factors}
+        plain_terms = [t for t in after.spec.terms if t.factors[0].uncentred not in interacting]
         old = {row["term"]: row for row in before.coefficients.to_dicts()}
         for column in (column for term in plain_terms for column in term.columns):
             row = old.get(after.spec.columns[column])
@@ -174,9 +150,8 @@ class _Purposeful:
         return None
 
     def _entry(self, model: set[str]) -> tuple[str, str] | None:
-        outside = [term.name for term in self.candidates.free if term.name not in model]
-        ready = [name for name in outside if self.candidates.spec.needs[name].isdisjoint(outside)]
-        p_values = {name: self._p_value({*model, name}, name) for name in ready}
+        ready = self.candidates.addable(model)
+        p_values = {name: self.pool.p_value({*model, name}, name) for name in ready}
         name = min(ready, key=p_values.__getitem__, default=None)
         if name is None or not p_values[name] < self.alpha:
             return None

@@ -8,7 +8,7 @@ from unioda.arrays import Floats
 from unioda.checks import check_choice
 from unioda.data.design import Design
 from unioda.regression.result import Regression
-from unioda.regression.selection.pool import Candidates, Names, Pool
+from unioda.regression.selection.pool import Candidates, Names, Pool, Terms
 from unioda.regression.selection.steps import Plan
 from unioda.regression.selection.subsets import check_searchable
 
@@ -47,9 +47,15 @@ class Selector:
         covariance: str = "auto",
         runner: _core.Runner | None = None,
     ) -> Regression:
-        """The regression on the chosen terms. Its `sample.design` has their columns alone."""
-        runner = runner or _core.Runner()
-        pool = Pool.of(design, y, runner)
-        chosen = self.candidates.core().choose(runner, pool.for_core, self._plan)
+        """The regression on the chosen terms. Its `sample.design` has their columns alone.
+
+        Its errors and PRESS follow the sampling design. The choice goes by weighted sums of squares
+        alone, as it does in every permutation and fold.
+        """
+        pool = Pool.of(design, y, covariance, runner or _core.Runner())
         how = self.method.replace("_", " ")
-        return pool.chosen(self.candidates.names(chosen), how, runner, covariance)
+        return pool.chosen(self.choose(pool), how, pool.repeating(self.choose))
+
+    def choose(self, pool: Pool) -> Terms:
+        chosen = self.candidates.core().choose(pool.runner, pool.for_core, self._plan)
+        return self.candidates.names(chosen)

@@ -5,7 +5,6 @@ from typing import Any
 
 import polars as pl
 
-from unioda import _core
 from unioda.checks import check_choice, check_whole
 from unioda.data.columns import Missing
 from unioda.data.design import build_design
@@ -14,7 +13,7 @@ from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.regression.least_squares import response
-from unioda.regression.selection.pool import Candidates, Names, Pool
+from unioda.regression.selection.pool import Candidates, Names, Pool, check_candidates
 from unioda.runtime import running
 
 MAX_CANDIDATES = 50
@@ -36,27 +35,49 @@ def best_subsets(
     missing: Missing = None,
     weights: Any = None,
     counts: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> pl.DataFrame:
     """The `keep` best models for each number of terms, on the rows complete for all of them.
 
-    Models of one size are ranked by `criterion`: "rss", "aic" or "bic". These differ only where
-    terms have unequal numbers of columns. The terms in `force` are in every model.
+    Parameters
+    ----------
+    max_size : int, optional
+        The most terms in a model.
+    keep : int
+        How many models to give of each size.
+    criterion : str
+        What ranks the models of one size: "rss", "aic" or "bic". These differ only where terms
+        have unequal numbers of columns.
+
+    Returns
+    -------
+    polars.DataFrame
+        `size`, `terms`, `rss`, `cp`, `aic`, `bic`, `r2`, `adjusted_r2`, `press`, `df`, `formula`,
+        `n` and `dropped`.
+
+    Examples
+    --------
+    >>> best = unioda.best_subsets("PID ~ age + selfLR + ClinLR", "examples/anes96.csv")
+    >>> best["formula"].to_list()[:2]
+    ['PID ~ selfLR', 'PID ~ selfLR + ClinLR']
     """
     check_choice("criterion", criterion, ["rss", "aic", "bic"])
     keep = check_whole("keep", keep, 1, MAX_KEEP)
-    design = build_design(formula, data, Sampling(weights, counts), missing=missing)
+    design = build_design(
+        formula, data, Sampling(weights, counts, clusters, strata), missing=missing
+    )
     candidates = Candidates.of(design.spec, force)
     if max_size is not None:
         max_size = check_whole("max_size", max_size, max(1, len(candidates.forced)), 10_000)
-    if not design.spec.terms:
-        raise InputError("The formula has no terms to choose from. List the candidates after ~.")
+    check_candidates(design)
     check_searchable(candidates, design.n)
     with running("Best subsets", threads, progress) as runner:
-        pool = Pool.of(design, response(design), runner)
-        found = search(pool, candidates, runner, criterion=criterion, keep=keep, max_size=max_size)
-        frame = pool.criteria([names for names in found if names], runner)
+        pool = Pool.of(design, response(design), "auto", runner)
+        found = search(pool, candidates, criterion=criterion, keep=keep, max_size=max_size)
+        frame = pool.criteria([names for names in found if names])
     cases = {"n": design.n, "dropped": design.dropped}
     return frame.hstack([pl.Series(name, [count] * len(frame)) for name, count in cases.items()])
 
@@ -64,7 +85,6 @@ def best_subsets(
 def search(
     pool: Pool,
     candidates: Candidates,
-    runner: _core.Runner,
     *,
     criterion: str,
     keep: int = 1,
@@ -73,7 +93,7 @@ def search(
     """The terms of the best models by size, starting with the forced terms alone."""
     most = len(candidates.free) if max_size is None else max_size - len(candidates.forced)
     cost = penalty(criterion, pool.reduced.n)
-    found = candidates.core().subsets(runner, pool.for_core, cost, keep, most)
+    found = candidates.core().subsets(pool.runner, pool.for_core, cost, keep, most)
     return [candidates.names(chosen) for chosen in found]
 
 

@@ -4,6 +4,9 @@
 //! for each row, which gives leverages and an orthonormal basis. Rows are split at fixed places and
 //! sums run in a fixed order, so neither the threads nor the CPU change a bit of any result.
 
+pub mod clusters;
+pub mod deleted;
+
 use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
@@ -16,8 +19,6 @@ use crate::error::Result;
 const BLOCK: usize = 256;
 /// Rows that a kernel holds in registers at once.
 const TILE: usize = 32;
-/// A leverage this close to 1 is 1: the row fits itself and has no deleted residual.
-pub const FULL_LEVERAGE: f64 = 1.0 - 1e-10;
 
 /// One column of a block, padded with zeros.
 #[derive(Clone, Copy)]
@@ -202,29 +203,6 @@ impl Whitener<'_> {
             Ok(())
         })
     }
-
-    /// The sums that need each case's leverage.
-    pub fn deleted(&self, fit: &Fit, control: &Control) -> Result<Deleted> {
-        let rank = self.columns.len();
-        let empty = || Deleted {
-            press: 0.0,
-            self_fitted: 0.0,
-            meat: vec![0.0; if fit.variance.is_some() { rank * rank } else { 0 }],
-        };
-        let sum_part = |part: Range<usize>| {
-            let mut sums = empty();
-            let mut block = vec![Strip::ZERO; rank];
-            for span in spans(part, BLOCK) {
-                control.check()?;
-                self.whiten(span.clone(), &mut block);
-                dispatch!(Level::new(), _simd => sums.add_block(fit, span.clone(), &block));
-            }
-            Ok(sums)
-        };
-        let summed: Vec<Deleted> =
-            parts(fit.y.0.len(), rank).into_par_iter().map(sum_part).collect::<Result<_>>()?;
-        Ok(summed.into_iter().fold(empty(), Deleted::merged))
-    }
 }
 
 /// One tile of one column of the forward substitution.
@@ -251,75 +229,5 @@ fn substitute<S: Simd>(
     let scale = f64x8::splat(simd, 1.0 / factors[earlier.len()]);
     for (left, values) in left.iter().zip(target.as_chunks_mut::<8>().0) {
         (*left * scale).store_slice(values);
-    }
-}
-
-/// A solved regression and the rows to measure it on.
-pub struct Fit<'a> {
-    pub y: Shifted<'a>,
-    /// The coefficients of `z`.
-    pub effects: &'a [f64],
-    /// The weight of one case of each row.
-    pub weights: Option<&'a [f64]>,
-    pub counts: Option<&'a [f64]>,
-    /// Asks for the HC3 sum, where it stands in for the squared residual of a self-fitted case.
-    pub variance: Option<f64>,
-}
-
-pub struct Deleted {
-    /// The weighted sum of squared leave-one-out residuals.
-    pub press: f64,
-    /// How many cases have leverage 1, and so are not in `press`.
-    pub self_fitted: f64,
-    /// The lower triangle, row-major, of the HC3 covariance of the effects.
-    pub meat: Vec<f64>,
-}
-
-impl Deleted {
-    #[inline(always)]
-    fn add_block(&mut self, fit: &Fit, span: Range<usize>, block: &[Strip]) {
-        let rows = span.len();
-        let ones = [1.0; BLOCK];
-        let weights = fit.weights.map_or(&ones[..rows], |weights| &weights[span.clone()]);
-        let counts = fit.counts.map_or(&ones[..rows], |counts| &counts[span.clone()]);
-        let (mut residuals, mut lengths) = (Strip::ZERO, Strip::ZERO);
-        residuals.load(&fit.y.0[span], fit.y.1);
-        for (strip, effect) in block.iter().zip(fit.effects) {
-            for row in 0..rows {
-                residuals.0[row] -= effect * strip.0[row];
-                lengths.0[row] += strip.0[row] * strip.0[row];
-            }
-        }
-        let (mut squares, mut flags) = (Strip::ZERO, Strip::ZERO);
-        for (row, weight) in weights.iter().enumerate() {
-            let leverage = weight * lengths.0[row];
-            let deleted = residuals.0[row] / (1.0 - leverage);
-            let self_fitted = leverage > FULL_LEVERAGE;
-            squares.0[row] = if self_fitted { 0.0 } else { weight * deleted * deleted };
-            flags.0[row] = if self_fitted { 1.0 } else { 0.0 };
-        }
-        self.press += dot(counts, &squares.0[..rows]);
-        self.self_fitted += dot(counts, &flags.0[..rows]);
-
-        let Some(variance) = fit.variance else { return };
-        for row in 0..rows {
-            squares.0[row] =
-                (squares.0[row] + flags.0[row] * variance) * weights[row] * counts[row];
-        }
-        for (column, strip) in block.iter().enumerate() {
-            let mut scaled = *strip;
-            scaled.scale(&squares);
-            for (sum, other) in self.meat[column * block.len()..].iter_mut().zip(&block[..=column])
-            {
-                *sum += dot(&scaled.0[..rows], &other.0[..rows]);
-            }
-        }
-    }
-
-    fn merged(mut self, other: Self) -> Self {
-        self.press += other.press;
-        self.self_fitted += other.self_fitted;
-        self.meat.iter_mut().zip(other.meat).for_each(|(sum, more)| *sum += more);
-        self
     }
 }

@@ -1,0 +1,118 @@
+"""F tests of a least-squares fit. Each asks whether its effects are zero in some directions."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from unioda import _core
+from unioda.arrays import Floats
+from unioda.data.spec import Term
+from unioda.regression.linear import LinearModel
+from unioda.regression.plain import number_frame, plain
+
+FEWEST_DF = 1.5
+"""Below this, a variance rests on one or two units, and there is no test."""
+F_COLUMNS = dict.fromkeys(["r2_change", "f", "p_value", "f_df1", "f_df2"], pl.Float64)
+
+
+class FTest(NamedTuple):
+    r2_change: float
+    f: float
+    p_value: float
+    df1: float
+    df2: float
+
+
+def coefficient_directions(fit: LinearModel) -> Floats:
+    """A unit row for each kept column."""
+    inverse = fit.least_squares_geometry().inverse
+    unit: Floats = inverse / np.hypot.reduce(inverse, axis=1, keepdims=True, initial=0)
+    return unit
+
+
+def term_directions(fit: LinearModel, term: Term) -> Floats:
+    """Orthonormal columns for what the model would lose without the term."""
+    geometry = fit.least_squares_geometry()
+    rows = geometry.inverse[np.isin(geometry.kept, term.columns)]
+    if fit.aliases is not None:
+        rows = fit.aliases.contrasts(term.columns)[:, np.isin(term.columns, geometry.kept)] @ rows
+    return np.linalg.qr(rows.T).Q
+
+
+def complement(directions: Floats) -> Floats:
+    """Orthonormal columns for the directions that these independent ones lack."""
+    return np.linalg.qr(directions, mode="complete").Q[:, directions.shape[1] :]
+
+
+def f_test(fit: LinearModel, directions: Floats, effective_df: float | None) -> FTest:
+    """Wald's test or, given an `effective_df`, one that holds its level with few units too.
+
+    That one divides the sum of squares by what chance would give it, with Box's degrees of freedom
+    (Brunner, Dette and Munk 1997). It inverts no estimated matrix, which is what inflates Wald's.
+    """
+    geometry = fit.least_squares_geometry()
+    share = float(np.sum((geometry.effects @ directions) ** 2)) / (fit.tss or math.nan)
+    directions = _testable(fit, directions)
+    effects, spread = geometry.effects @ directions, directions.T @ geometry.spread @ directions
+    untested = FTest(share, math.nan, math.nan, math.nan, math.nan)
+    if not (count := len(effects)) or not np.trace(spread) > 0:
+        return untested
+    if effective_df is None:
+        variances, axes = np.linalg.eigh(spread)
+        if variances[0] <= 1e-14 * variances[-1] or not fit.df_residual:
+            return untested
+        f, df1, df2 = np.mean((effects @ axes) ** 2 / variances), float(count), fit.df_residual
+        return FTest(share, float(f), _core.f_tail(f, df1, df2), df1, float(df2))
+    if effective_df < FEWEST_DF:
+        return untested
+    # HC3 overstates a variance by about n/(n − k). A test needs that margin for one direction only.
+    excess = (fit.n / (fit.n - len(geometry.kept))) ** (1 - 1 / count)
+    f = float(effects @ effects / np.trace(spread) * excess)
+    df1 = float(1 / np.sum((spread / np.trace(spread)) ** 2))
+    return FTest(share, f, _core.f_tail(f, df1, effective_df), df1, effective_df)
+
+
+def _testable(fit: LinearModel, directions: Floats) -> Floats:
+    """The hypothesis without any coefficient whose variance a complex sample cannot tell."""
+    if fit.dfs is None or not (fit.is_complex and (fit.dfs == 0).any()):
+        return directions
+    rows, untested = coefficient_directions(fit), fit.dfs[fit.least_squares_geometry().kept] == 0
+    covered = np.sum((rows @ directions) ** 2, axis=1) > 1 - 1e-9
+    covered[: fit.spec.intercept] = False
+    return np.linalg.qr(rows[covered & ~untested].T).Q if (covered & untested).any() else directions
+
+
+def term_test(fit: LinearModel, term: Term) -> tuple[int, FTest]:
+    """The rank that the term adds to the others, and its test."""
+    directions = term_directions(fit, term)
+    df = None if fit.term_dfs is None else float(fit.term_dfs[fit.terms.index(term.name)])
+    return directions.shape[1], f_test(fit, directions, df)
+
+
+def term_tests(fit: LinearModel) -> pl.DataFrame:
+    fit.least_squares_geometry()
+    interactions = [term for term in fit.spec.terms if len(term.factors) > 1]
+    rows = []
+    for term in fit.spec.terms:
+        if not any(other.contains(term) for other in interactions):
+            rank, test = term_test(fit, term)
+            rows.append((term.name, rank, *test))
+    return pl.DataFrame(plain(rows), {"term": pl.String, "df": pl.Int64, **F_COLUMNS}, orient="row")
+
+
+def anova(fit: LinearModel) -> pl.DataFrame:
+    model, residual = fit.df_model or 0, fit.n - len(fit.least_squares_geometry().kept)
+    df = np.array([model, residual, model + residual])
+    squares = np.array([(fit.r or 0) ** 2 * (fit.tss or 0), fit.rss, fit.tss], np.float64)
+    return number_frame(
+        {
+            "source": ["regression", "residual", "total"],
+            "df": df,
+            "sum_of_squares": squares,
+            "mean_square": squares / np.where(df, df, np.nan),
+            "f": np.array([fit.f, None, None], np.float64),
+            "p_value": np.array([fit.p_value, None, None], np.float64),
+        }
+    )

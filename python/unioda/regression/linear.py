@@ -1,0 +1,303 @@
+"""The figures of a linear model, and its predictions. `result.Regression` adds the checks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from unioda import _core
+from unioda.arrays import Flags, Floats, Ints
+from unioda.checks import check_choice, check_share
+from unioda.data.cases import check_weights, named_columns
+from unioda.data.design import Design
+from unioda.data.frames import Data, as_frame
+from unioda.data.provenance import NO_PROVENANCE, Provenance
+from unioda.data.spec import Spec
+from unioda.data.symbols import DesignSymbols
+from unioda.errors import InputError
+from unioda.interface import public
+from unioda.presentable import Presentable
+from unioda.regression.aliases import Aliases
+from unioda.regression.geometry import Geometry
+from unioda.regression.plain import number_frame
+from unioda.symbolic import Symbol, where
+
+CONFIDENCE = 0.95
+PERFECT = "The fit is perfect, so its errors and tests reflect only rounding."
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows that a regression was fitted to."""
+
+    design: Design
+    y: Floats
+    reselect: Callable[[Ints], Design] | None = None
+    """Chooses the terms again from so many cases of each row, and gives all rows' columns."""
+
+    def part(self, counts: Ints) -> "Sample":
+        """So many cases of each row."""
+        rows = np.flatnonzero(counts)
+        return Sample(self.design.take(rows).with_units(counts=counts[rows]), self.y[rows])
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LinearModel(Presentable):
+    """The fields that `Regression` documents."""
+
+    spec: Spec
+    estimates: Floats
+    """One for each design column, and 0 where the column is left out."""
+    n: int
+    dropped: int
+    provenance: Provenance = NO_PROVENANCE
+    clusters: int | None = None
+    strata: int | None = None
+    estimator: str = "ols"
+    collinear: tuple[str, ...] = ()
+    aliases: Aliases | None = None
+    std_errors: Floats | None = None
+    dfs: Floats | None = None
+    """Each column's degrees of freedom, where they are not `df_residual`. Zero means no test."""
+    term_dfs: Floats | None = None
+    """The effective degrees of freedom of each term's F test, or None if the tests are Wald's."""
+    bounds: Floats | None = None
+    """Lower and upper limits for each column, where they are not those of Student's t."""
+    std_estimates: Floats | None = None
+    covariance: str | None = None
+    selection: str | None = None
+    df_model: int | None = None
+    df_residual: int | None = None
+    r: float | None = None
+    r2: float | None = None
+    adjusted_r2: float | None = None
+    f: float | None = None
+    f_df1: float | None = None
+    f_df2: float | None = None
+    p_value: float | None = None
+    see: float | None = None
+    see_percent: float | None = None
+    press: float | None = None
+    r2_press: float | None = None
+    see_press: float | None = None
+    aic: float | None = None
+    bic: float | None = None
+    rss: float | None = None
+    tss: float | None = None
+    loss: float | None = None
+    breakdown: float | None = None
+    notes: tuple[str, ...] = ()
+    geometry: Geometry | None = None
+    sample: Sample | None = None
+    """None for a loaded or streamed regression."""
+
+    @property
+    def formula(self) -> str:
+        return self.spec.formula
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return tuple(term.name for term in self.spec.terms)
+
+    @property
+    def is_complex(self) -> bool:
+        """Whether the sample has clusters or strata."""
+        return bool(self.clusters or self.strata)
+
+    @cached_property
+    def coefficients(self) -> pl.DataFrame:
+        """One row for each design column that was kept, with 95% intervals."""
+        unknown = np.full(len(self.estimates), np.nan)
+        errors = unknown if self.std_errors is None else self.std_errors
+        df = np.full(len(errors), self.df_residual or 0.0) if self.dfs is None else self.dfs
+        df = np.where(df > 0, df, np.nan)
+        with np.errstate(all="ignore"):
+            t = np.where(df > 0, self.estimates / errors, np.nan)
+        margin = errors * critical_values(CONFIDENCE, df)
+        lower, upper = self.estimates - margin, self.estimates + margin
+        if self.bounds is not None:
+            lower, upper = self.bounds.T
+        tests = zip(t.tolist(), df.tolist(), strict=True)
+        columns = {
+            "estimate": self.estimates,
+            "std_error": errors,
+            "t": t,
+            "p_value": np.array([_core.f_tail(value * value, 1, own) for value, own in tests]),
+            "lower": lower,
+            "upper": upper,
+            "std_estimate": unknown if self.std_estimates is None else self.std_estimates,
+            "df": df,
+        }
+        names = np.array(self.spec.columns, dtype=object)
+        kept = np.array([name not in self.collinear for name in names], dtype=bool)
+        return number_frame(
+            {"term": pl.Series(names[kept].tolist(), dtype=pl.String)}
+            | {name: values[kept] for name, values in columns.items()}
+        )
+
+    def estimable(self, x: Floats) -> Flags:
+        """Which rows of a design matrix have a prediction that the training rows determine."""
+        if self.aliases is None:
+            return np.ones(len(x), np.bool_)
+        return ~np.asarray(self.aliases.broken_by(x).any(axis=1))
+
+    def check_estimable(self, x: Floats, rows: Ints | None = None) -> None:
+        """`rows` are the places of those of `x` in the user's data."""
+        if self.aliases is not None and (broken := self.aliases.broken_by(x)).any():
+            row, column = np.argwhere(broken)[0]
+            raise InputError(
+                f"The prediction for row {(row if rows is None else rows[row]) + 1:,} cannot be "
+                f"estimated. In the training rows {self.collinear[column]} was always zero or was "
+                "determined by the other terms, and in this row it is not. Refit with such rows "
+                "or with fewer terms, or leave the row out."
+            )
+
+    def _rows(self, data: Data, unseen: str) -> tuple[Floats, Floats]:
+        """The design matrix and the predictions."""
+        lenient = check_choice("unseen", unseen, ("error", "null")) == "null"
+        x, complete = self.spec.matrix(data, lenient=lenient)
+        if not lenient:
+            self.check_estimable(x)
+        elif self.aliases is not None:
+            complete = complete & self.estimable(x)
+        return x, np.where(complete, fitted(x, self.estimates), np.nan)
+
+    @public
+    def scores(self, data: Data, *, unseen: str = "error") -> Floats:
+        """The predicted value of each row, and NaN where a predictor is missing.
+
+        Parameters
+        ----------
+        unseen : str
+            What a row gets if it cannot be scored, because its category or its combination of
+            predictors never occurred in training: an "error", or with "null" a missing answer.
+
+        Returns
+        -------
+        numpy.ndarray
+
+        Examples
+        --------
+        >>> line = unioda.ols("y ~ x", {"x": [1, 2, 3, 4], "y": [1, 3, 4, 6]})
+        >>> line.scores({"x": [5, None]}).round(2).tolist()
+        [7.5, nan]
+        """
+        return self._rows(data, unseen)[1]
+
+    @public
+    def predict(
+        self, data: Data, *, level: float = CONFIDENCE, weights: Any = None, unseen: str = "error"
+    ) -> pl.DataFrame:
+        """For each row, the predicted value with an interval for a new case and one for a mean.
+
+        Parameters
+        ----------
+        level : float
+            The confidence level of both intervals.
+        weights : str or array, optional
+            Each new case's precision, on the scale of the weights in the fit. By default it has
+            the average weight.
+        unseen : str
+            As for `scores`.
+
+        Returns
+        -------
+        polars.DataFrame
+            `predicted`; `lower` and `upper`, which bound a new case; and `mean_lower` and
+            `mean_upper`, which bound the mean of such cases, whose error is `std_error`.
+
+        Examples
+        --------
+        >>> line = unioda.ols("PID ~ selfLR", "examples/anes96.csv")
+        >>> [round(value, 1) for value in line.predict({"selfLR": [4]}).row(0)[:3]]
+        [2.5, -1.0, 6.0]
+        """
+        check_share("level", level)
+        needed = [*self.spec.variables, *named_columns(weights)]
+        frame = as_frame(data, needed or None, missing=self.spec.missing)
+        x, predicted = self._rows(frame, unseen)
+        precision = check_weights(weights, frame, frame.height, self.spec.missing)
+        error, margin = self.mean_errors(x, level)
+        reach = np.full(len(x), np.nan)
+        if self.geometry and self.see is not None:
+            df = self.n - len(self.geometry.kept)
+            df = min(df, max(1, self.clusters - (self.strata or 1))) if self.clusters else df
+            with np.errstate(all="ignore"):
+                scale = 1 if precision is None else self.geometry.mean_weight / precision
+                reach = np.sqrt(error**2 + self.see**2 * scale) * _core.t_critical(1 - level, df)
+        return number_frame(
+            {
+                "predicted": predicted,
+                "lower": predicted - reach,
+                "upper": predicted + reach,
+                "mean_lower": predicted - margin,
+                "mean_upper": predicted + margin,
+                "std_error": np.where(np.isnan(predicted), np.nan, error),
+            }
+        )
+
+    def symbolic(self) -> Symbol:
+        """The score as an expression, which is missing where it cannot be estimated."""
+        design = DesignSymbols(self.spec)
+        score = design.times(self.estimates)
+        for vector in self.aliases.vectors.T if self.aliases else ():
+            allowed = Aliases.TOLERANCE * (1 + design.times(vector, absolute=True))
+            score = where(abs(design.times(vector)) <= allowed, score, None)
+        return score
+
+    def mean_errors(self, x: Floats, level: float) -> tuple[Floats, Floats]:
+        """For the mean at each row of a design matrix, its error and half its interval's width."""
+        geometry = self.geometry
+        if geometry is None or self.see is None:
+            return np.full(len(x), np.nan), np.full(len(x), np.nan)
+        errors = np.sqrt(geometry.variances(geometry.coordinates(x)))
+        if self.term_dfs is None or self.dfs is None or not geometry.kept:
+            df = np.array([self.df_residual or np.nan])
+            return errors, errors * critical_values(level, df)
+        # A row takes the degrees of freedom of the coefficients that make up most of its error.
+        kept, dfs = geometry.kept, np.maximum(self.dfs[geometry.kept], 1)
+        offsets, variances = x[:, kept], geometry.variances(geometry.inverse)
+        if self.spec.intercept:
+            offsets[:, 1:] -= (geometry.shift + geometry.upper[0] / geometry.upper[0, 0])[1:]
+            variances[0], dfs[0] = geometry.spread[0, 0] / self.n, dfs.max()
+        np.square(offsets, out=offsets)
+        with np.errstate(all="ignore"):
+            inverse_df = offsets @ (variances / dfs) / (offsets @ variances)
+        grid = np.linspace(1 / dfs.max(), 1 / dfs.min(), 17)
+        logs = np.log(critical_values(level, 1 / grid))
+        return errors, errors * np.exp(np.interp(np.nan_to_num(inverse_df), grid, logs))
+
+    def least_squares_geometry(self) -> Geometry:
+        if self.geometry is None:
+            raise InputError(
+                "This needs a least-squares fit to a known number of cases. Use ols()."
+            )
+        return self.geometry
+
+    def held_rows(self) -> Sample:
+        if self.sample is None:
+            raise InputError("This needs the rows, which this regression does not hold. Use ols().")
+        return self.sample
+
+    def without_rows(self) -> Self:
+        """The same regression, holding none of the data."""
+        return replace(self, sample=None)
+
+
+def critical_values(level: float, dfs: Floats) -> Floats:
+    """Student's two-sided critical value for each number of degrees of freedom, or else NaN."""
+    known = {df: _core.t_critical(1 - level, df) for df in set(dfs.tolist()) if df > 0}
+    return np.array([known.get(df, np.nan) for df in dfs.tolist()])
+
+
+def fitted(x: Floats, estimates: Floats, runner: _core.Runner | None = None) -> Floats:
+    """`x @ estimates`, with equal bits for equal rows."""
+    return _core.times(runner or _core.Runner(), x, estimates.tolist())
+
+
+def row_columns(design: Design) -> dict[str, Any]:
+    """The columns that name a design's rows: their place in the data, and any id."""
+    return {"row": design.rows} | ({} if design.ids is None else {"id": design.ids})

@@ -1,0 +1,48 @@
+"""Figures as plain data: to and from strict JSON, and into frames."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from unioda.arrays import Floats
+
+
+def plain(value: Any) -> Any:
+    """A value as strict JSON holds it: lists for arrays and frames, and None for NaN."""
+    if isinstance(value, np.ndarray):
+        return np.where(np.isfinite(value), value.astype(object), np.array(None)).tolist()
+    if isinstance(value, pl.DataFrame):
+        # An id column can hold dates or decimals, which JSON lacks.
+        exotic = pl.selectors.temporal() | pl.selectors.decimal()
+        return plain(value.with_columns(exotic.cast(pl.String)).to_dicts())
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
+    return defined(value) if isinstance(value, float) else value
+
+
+def plain_fields(result: object, *names: str) -> dict[str, Any]:
+    return {name: plain(getattr(result, name)) for name in names}
+
+
+def defined(value: float | np.floating[Any] | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def numbers(saved: Any, shape: tuple[int, ...], *, complete: bool = False) -> Floats:
+    """Saved numbers of a known shape. None is NaN, unless they must be `complete`."""
+    values = np.array(saved, dtype=np.float64).reshape(shape)
+    if complete and not np.isfinite(values).all():
+        raise ValueError("a number is missing")
+    return values
+
+
+def number_frame(columns: Mapping[str, Any]) -> pl.DataFrame:
+    """A frame with nulls for the NaNs of its arrays."""
+    return pl.DataFrame(dict(columns), nan_to_null=True)

@@ -1,0 +1,193 @@
+"""Regression tables as journals print them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import polars as pl
+
+from unioda.data.formula import INTERCEPT
+from unioda.data.spec import Factor
+from unioda.regression.comparison import Comparison
+from unioda.regression.linear import LinearModel
+from unioda.regression.result import Regression
+from unioda.report import cells
+from unioda.report.blocks import Column, Table
+
+MOST_CORRELATED = 30
+"""With more variables, a page cannot show their correlations."""
+REFERENCE = "Ref."
+FIGURES = ("estimate", "std_error", "std_estimate", "lower", "upper", "p_value")
+SCHEMA: dict[str, Any] = {
+    "term": pl.String,
+    "label": pl.String,
+    "reference": pl.Boolean,
+    **dict.fromkeys(FIGURES, pl.Float64),
+}
+ERRORS = {
+    "classical": "Errors are classical",
+    "HC3": "Errors allow for unequal variances (HC3)",
+    "CR3": "Errors allow for the sampling design (CR3)",
+    "survey": "Errors allow for the sampling design (Taylor linearisation)",
+}
+
+
+def bounded(value: float, decimals: int = 2) -> str:
+    """A figure that cannot pass 1, which is printed without its leading zero."""
+    return (
+        f"{value:z.{decimals}f}".replace("0.", ".", 1)
+        if abs(value) < 1
+        else f"{value:.{decimals}f}"
+    )
+
+
+def p_value(value: float) -> str:
+    return cells.unbroken("< .001") if value < 0.001 else bounded(value, 3)
+
+
+def degrees(df: float) -> str:
+    """Degrees of freedom, which are fractions where they are effective ones."""
+    return f"{df:.0f}" if df >= 100 else f"{df:.1f}".removesuffix(".0")
+
+
+def f_name(df1: float | None, df2: float | None) -> str:
+    return f"F({cells.cell(df1, degrees)}, {cells.cell(df2, degrees)})"
+
+
+def errors(fit: LinearModel) -> str:
+    """A sentence on where the errors come from."""
+    start = ERRORS.get(fit.covariance or "", f"Errors are {fit.covariance}")
+    is_effective = fit.dfs is not None and fit.covariance in ("HC3", "CR3")
+    return f"{start}{', with effective degrees of freedom' * is_effective}."
+
+
+def sample(fit: LinearModel) -> str:
+    """Such as "940 cases in 31 clusters and 15 strata." """
+    groups = [cells.counted(fit.clusters, "cluster")] if fit.clusters else []
+    groups += [f"{fit.strata:,} {'stratum' if fit.strata == 1 else 'strata'}"] if fit.strata else []
+    return f"{cells.counted(fit.n, 'case')}{' in ' * bool(groups)}{' and '.join(groups)}."
+
+
+def _label(factor: Factor, choice: int | None, labels: Mapping[str, str]) -> str:
+    node = factor.expression
+    inner = node.parts[0] if node.kind == "call" and node.word in ("C", "center") else node
+    name = labels.get(inner.word, inner.word) if inner.kind == "column" else inner.text
+    if factor.levels is not None:
+        return f"{name}: {cells.label(factor.levels[choice or 0])}"
+    if choice is not None:
+        return f"{name} [{choice + 1}]"
+    return name if factor.uncentred == factor.name else f"{name} (centred)"
+
+
+def _labels(fit: LinearModel) -> Iterator[tuple[str, str, bool]]:
+    """Each column's name and label, with the reference of each categorical main effect first."""
+    labels = fit.provenance.variable_labels
+    if fit.spec.intercept:
+        yield INTERCEPT, INTERCEPT, False
+    for term in fit.spec.terms:
+        if term.baselines == (True,):
+            yield term.factors[0].column_name(0), _label(term.factors[0], 0, labels), True
+        for column, parts in zip(term.columns, term.parts(), strict=True):
+            label = " × ".join(_label(*part, labels) for part in parts)
+            yield fit.spec.columns[column], label, False
+
+
+def _frame(fit: LinearModel) -> pl.DataFrame:
+    found = {row[0]: row[1:] for row in fit.coefficients.select("term", *FIGURES).rows()}
+    rows = [(*named, *found.get(named[0], [None] * len(FIGURES))) for named in _labels(fit)]
+    return pl.DataFrame(rows, SCHEMA, orient="row")
+
+
+def _figure(value: float) -> str:
+    """Two decimals, or as many more as show two digits."""
+    return f"{value:z,.2f}" if not value or 0.1 <= abs(value) < 1e12 else f"{value:#.2g}"
+
+
+def _cells(row: Mapping[str, Any]) -> list[str]:
+    """B, SE, β, the interval and p."""
+    if row["reference"]:
+        return [REFERENCE, "", "", "", ""]
+    lower, upper = (cells.cell(row[end], _figure) for end in ("lower", "upper"))
+    return [
+        cells.cell(row["estimate"], _figure),
+        cells.cell(row["std_error"], _figure),
+        "" if row["std_estimate"] is None else bounded(row["std_estimate"]),
+        cells.UNDEFINED if row["lower"] is None else cells.unbroken(f"[{lower}, {upper}]"),
+        cells.cell(row["p_value"], p_value),
+    ]
+
+
+def _table(frame: pl.DataFrame, rows: list[list[str]], title: str, note: list[str]) -> Table:
+    headers = ["Predictor", "B", "SE", "β", "95% CI", "p"]
+    columns = [
+        Column(header, [row[at] for row in rows], str if at else cells.label)
+        for at, header in enumerate(headers)
+    ]
+    if frame["reference"].any():
+        note.append(f"{REFERENCE} marks a reference category.")
+    return Table("journal", title, frame, columns, " ".join(dict.fromkeys(filter(None, note))))
+
+
+def _test(name: str, r2: float | None, *test: float | None) -> str:
+    """Such as "R² = .31, F(2, 97) = 21.79, p < .001". `test` is F, its two df and p."""
+    f, df1, df2, p = test
+    parts = [] if r2 is None else [f"{name} = {bounded(r2, 3)}"]
+    if f is not None and p is not None:
+        parts += [f"{f_name(df1, df2)} = {f:.2f}", f"p {'= ' * (p >= 0.001)}{p_value(p)}"]
+    return ", ".join(map(cells.unbroken, parts))
+
+
+def _caveats(fit: LinearModel) -> list[str]:
+    chosen = "The terms were chosen on these cases, and the p-values make no allowance for that."
+    return [errors(fit) if fit.covariance else "", chosen if fit.selection else ""]
+
+
+def _title(fit: LinearModel) -> str:
+    return f"Regression of {fit.provenance.label(fit.spec.response.text.strip('`'))}"
+
+
+def coefficients(fit: LinearModel) -> Table:
+    frame = _frame(fit)
+    rows = [[row["label"], *_cells(row)] for row in frame.to_dicts()]
+    df1, df2 = fit.f_df1 or fit.df_model, fit.f_df2 or fit.df_residual
+    overall = _test("R²", fit.r2, fit.f, df1, df2, fit.p_value)
+    note = [sample(fit) if fit.n else "", overall and f"{overall}.", *_caveats(fit)]
+    return _table(frame, rows, _title(fit), note)
+
+
+def blocks(result: Comparison) -> Table:
+    """One model under another, each with the test of what it adds."""
+    frames, rows, fits, note = [], [], [], []
+    added = {row["full"]: row for row in result.tests.to_dicts()}
+    for number, fit in enumerate(result.models, 1):
+        frames.append(_frame(fit).select(pl.lit(number, pl.Int64).alias("model"), pl.all()))
+        rows.append([f"Model {number}", *[""] * 5])
+        rows += [[cells.NO_BREAK * 2 + row["label"], *_cells(row)] for row in frames[-1].to_dicts()]
+        parts = [_test("R²", fit.r2, *[None] * 4)]
+        if step := added.get(number):
+            test = (step[name] for name in ("r2_change", "f", "f_df1", "f_df2", "p_value"))
+            parts.append(_test("ΔR²", *test))
+        fits.append(f"Model {number}: {', '.join(filter(None, parts))}." if any(parts) else "")
+        note += [sample(fit), *_caveats(fit)]
+    return _table(pl.concat(frames), rows, _title(result.models[0]), [*fits, *note])
+
+
+def descriptives(fit: Regression) -> list[Table]:
+    """The table of means, standard deviations and correlations, if there can be one."""
+    width = sum(term.width for term in fit.spec.terms if len(term.factors) == 1)
+    if fit.sample is None or width >= MOST_CORRELATED:
+        return []
+    frame, labels = fit.descriptives, {name: label for name, label, _ in _labels(fit)}
+    names = [
+        labels.get(name) or fit.provenance.label(name.strip("`")) for name in frame["variable"]
+    ]
+    columns = [
+        Column("Variable", [f"{at}. {name}" for at, name in enumerate(names, 1)], cells.label),
+        Column("M", frame["mean"], _figure),
+        Column("SD", frame["sd"], _figure),
+    ]
+    for number in range(1, len(frame)):
+        below = [""] * number + frame[f"r_{number}"].to_list()[number:]
+        columns.append(Column(str(number), below, bounded))
+    note = sample(fit) + " The figures are weighted." * (fit.sample.design.weights is not None)
+    title = "Means, standard deviations and correlations"
+    return [Table("descriptives", title, frame, columns, note)]

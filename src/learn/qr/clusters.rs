@@ -1,0 +1,193 @@
+//! The second pass for clustered cases: what leaving out each cluster would do to the fit.
+//!
+//! A row is kept as its `z` and its residual, times the root of its weight and count. A cluster's
+//! rows may come in any order and in any chunk.
+
+use fearless_simd::{Level, dispatch};
+use rayon::prelude::*;
+
+use super::deleted::Fit;
+use super::{BLOCK, Strip, spans};
+use crate::control::Control;
+use crate::error::Result;
+use crate::learn::linalg::{Cholesky, short_add, short_dot};
+
+/// The other clusters cannot estimate a direction if they hold less than this share of it.
+const LEAST_SHARE: f64 = 1e-9;
+
+#[derive(Clone, Default)]
+struct Cluster {
+    /// The rows one after another, or their square of cross products once that is as small.
+    values: Vec<f64>,
+    /// The cluster's share in each hypothesis.
+    shares: Vec<f64>,
+}
+
+/// Every cluster of a sample, each with the rows of it that have been seen.
+pub struct Clusters {
+    each: Vec<Cluster>,
+    rank: usize,
+    hypotheses: usize,
+}
+
+impl Clusters {
+    pub fn new(count: usize, rank: usize, hypotheses: usize) -> Self {
+        Self { each: vec![Cluster::default(); count], rank, hypotheses }
+    }
+
+    /// Whether `add` can take these rows.
+    pub fn suits(&self, fit: &Fit, numbers: &[u32]) -> bool {
+        (fit.effects.len(), fit.hypotheses.len()) == (self.rank, self.hypotheses)
+            && numbers.len() == fit.y.0.len()
+            && numbers.iter().all(|&number| (number as usize) < self.each.len())
+    }
+
+    /// Adds each row of `fit` to the cluster that `numbers` names.
+    pub fn add(&mut self, fit: &Fit, numbers: &[u32], control: &Control) -> Result<()> {
+        let mut block = vec![Strip::ZERO; self.rank];
+        let (mut row, mut shares) = (Vec::new(), Vec::new());
+        for span in spans(0..numbers.len(), BLOCK) {
+            control.check()?;
+            fit.whitener.whiten(span.clone(), &mut block);
+            let ([weights, counts], residuals) = (fit.amounts(&span), fit.residuals(&span, &block));
+            dispatch!(Level::new(), simd => {
+                shares.clear();
+                for hypothesis in &fit.hypotheses {
+                    shares.push(hypothesis.shares(simd, &block, weights));
+                }
+                for (at, &number) in numbers[span.clone()].iter().enumerate() {
+                    let root = (weights[at] * counts[at]).sqrt();
+                    row.clear();
+                    row.extend(block.iter().chain([&residuals]).map(|strip| root * strip.0[at]));
+                    let cluster = &mut self.each[number as usize];
+                    cluster.push(&row);
+                    cluster.shares.resize(self.hypotheses, 0.0);
+                    for (sum, strip) in cluster.shares.iter_mut().zip(&shares) {
+                        *sum += counts[at] * strip.0[at];
+                    }
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// For each cluster that has rows: its number, how many values it holds, they, and its shares.
+    pub fn state(&self) -> Vec<f64> {
+        let mut state = Vec::new();
+        for (number, cluster) in self.each.iter().enumerate() {
+            if !cluster.values.is_empty() {
+                state.extend([number as f64, cluster.values.len() as f64]);
+                state.extend(cluster.values.iter().chain(&cluster.shares));
+            }
+        }
+        state
+    }
+
+    /// Adds the `state` of other rows of the same sample. Gives nothing if it is not one.
+    pub fn absorb(&mut self, mut state: &[f64]) -> Option<()> {
+        let width = self.rank + 1;
+        while let Some((&[number, length], rest)) = state.split_first_chunk() {
+            let (values, rest) = rest.split_at_checked(length as usize)?;
+            let (shares, rest) = rest.split_at_checked(self.hypotheses)?;
+            let cluster = self.each.get_mut(number as usize)?;
+            if values.len() == width * width {
+                cluster.make_square(width);
+                short_add(&mut cluster.values, 1.0, values);
+            } else {
+                values.chunks_exact(width).for_each(|row| cluster.push(row));
+            }
+            cluster.shares.resize(self.hypotheses, 0.0);
+            short_add(&mut cluster.shares, 1.0, shares);
+            state = rest;
+        }
+        Some(())
+    }
+
+    /// A row for each cluster: its part of PRESS (NaN if the others cannot predict it), its total
+    /// score, what the effects lose when it is left out, and its share in each hypothesis.
+    pub fn summarise(&self, control: &Control) -> Result<Vec<f64>> {
+        let (rank, width) = (self.rank, 1 + 2 * self.rank + self.hypotheses);
+        let mut summaries = vec![0.0; self.each.len() * width];
+        let each = summaries.par_chunks_mut(width).zip(&self.each).with_min_len(64);
+        each.try_for_each(|(summary, cluster)| {
+            let (press, rest) = summary.split_at_mut(1);
+            let (score, rest) = rest.split_at_mut(rank);
+            let (change, shares) = rest.split_at_mut(rank);
+            press[0] = match cluster.is_square(rank + 1) {
+                true => leave_out_square(&cluster.values, score, change),
+                false => leave_out_rows(&cluster.values, score, change),
+            };
+            short_add(shares, 1.0, &cluster.shares);
+            control.check()
+        })?;
+        Ok(summaries)
+    }
+}
+
+impl Cluster {
+    fn is_square(&self, width: usize) -> bool {
+        self.values.len() == width * width
+    }
+
+    #[inline(always)]
+    fn push(&mut self, row: &[f64]) {
+        if self.values.len() + row.len() < row.len() * row.len() {
+            return self.values.extend_from_slice(row);
+        }
+        self.make_square(row.len());
+        add_products(&mut self.values, row);
+    }
+
+    #[inline(always)]
+    fn make_square(&mut self, width: usize) {
+        if !self.is_square(width) {
+            let rows = std::mem::replace(&mut self.values, vec![0.0; width * width]);
+            rows.chunks_exact(width).for_each(|row| add_products(&mut self.values, row));
+        }
+    }
+}
+
+#[inline(always)]
+fn add_products(square: &mut [f64], row: &[f64]) {
+    for (sums, &value) in square.chunks_exact_mut(row.len()).zip(row) {
+        short_add(sums, value, row);
+    }
+}
+
+/// Solves `(I - H) x = values` in place, and says whether the solution is unique.
+fn solve_complement(values: &mut [f64], hat: impl Fn(usize, usize) -> f64) -> bool {
+    let size = values.len();
+    let mut lower = vec![0.0; size * size];
+    for (row, column) in (0..size).flat_map(|row| (0..=row).map(move |column| (row, column))) {
+        lower[row * size + column] = f64::from(row == column) - hat(row, column);
+    }
+    let factor = Cholesky::new(lower, size, |_| LEAST_SHARE);
+    factor.solve(values);
+    (0..size).all(|column| factor.keeps(column))
+}
+
+/// With fewer rows than coefficients, it is quicker to solve for the deleted residuals.
+fn leave_out_rows(values: &[f64], score: &mut [f64], change: &mut [f64]) -> f64 {
+    let rank = score.len();
+    let rows: Vec<&[f64]> = values.chunks_exact(rank + 1).collect();
+    let mut deleted: Vec<f64> = rows.iter().map(|row| row[rank]).collect();
+    let unique =
+        solve_complement(&mut deleted, |a, b| short_dot(&rows[a][..rank], &rows[b][..rank]));
+    for (row, &deleted) in rows.iter().zip(&deleted) {
+        short_add(score, row[rank], row);
+        short_add(change, deleted, row);
+    }
+    if unique { short_dot(&deleted, &deleted) } else { f64::NAN }
+}
+
+/// With more rows, it is quicker to solve for the change in the effects.
+fn leave_out_square(square: &[f64], score: &mut [f64], change: &mut [f64]) -> f64 {
+    let rank = score.len();
+    let with_residuals = &square[rank * (rank + 1)..];
+    score.copy_from_slice(&with_residuals[..rank]);
+    change.copy_from_slice(score);
+    let unique = solve_complement(change, |row, column| square[row * (rank + 1) + column]);
+    // The deleted residuals are e + Z change, and Z'Z change = change - score.
+    let press = with_residuals[rank] + short_dot(change, score) + short_dot(change, change);
+    if unique { press } else { f64::NAN }
+}

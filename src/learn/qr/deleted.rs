@@ -1,0 +1,190 @@
+//! The second pass for independent cases: what leaving out each one would do to the fit.
+
+use std::ops::Range;
+
+use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+use rayon::prelude::*;
+
+use super::{BLOCK, Shifted, Strip, TILE, Whitener, parts, spans};
+use crate::control::Control;
+use crate::error::Result;
+use crate::learn::linalg::{Matrix, dot, short_add};
+
+/// A leverage this close to 1 is 1: the row fits itself and has no deleted residual.
+pub const FULL_LEVERAGE: f64 = 1.0 - 1e-10;
+
+const ONES: [f64; BLOCK] = [1.0; BLOCK];
+
+/// The orthonormal directions of `z` along which a test asks whether the effects are zero.
+/// Each is kept as the place of its first entry other than zero, and the entries up to its last.
+pub struct Hypothesis<'a>(Vec<(usize, &'a [f64])>);
+
+impl<'a> Hypothesis<'a> {
+    pub fn new(directions: Matrix<'a>) -> Self {
+        let trimmed = |direction: &'a [f64]| {
+            let first = direction.iter().position(|&entry| entry != 0.0).unwrap_or(0);
+            let end = direction.iter().rposition(|&entry| entry != 0.0).map_or(0, |last| last + 1);
+            (first, &direction[first..end])
+        };
+        Self((0..directions.columns).map(|column| trimmed(directions.column(column))).collect())
+    }
+
+    /// Each case's share in the variance of the tested effects, if all outcomes varied alike.
+    #[inline(always)]
+    pub(super) fn shares<S: Simd>(&self, simd: S, block: &[Strip], weights: &[f64]) -> Strip {
+        let mut shares = Strip::ZERO;
+        let tiles = shares.0.as_chunks_mut::<TILE>().0.iter_mut();
+        for (tile, shares) in tiles.take(weights.len().div_ceil(TILE)).enumerate() {
+            let mut squares = [f64x8::splat(simd, 0.0); TILE / 8];
+            for &(first, direction) in &self.0 {
+                let mut along = [f64x8::splat(simd, 0.0); TILE / 8];
+                for (strip, &entry) in block[first..].iter().zip(direction) {
+                    let entry = f64x8::splat(simd, entry);
+                    let values = strip.0.as_chunks::<TILE>().0[tile].as_chunks::<8>().0;
+                    for (along, values) in along.iter_mut().zip(values) {
+                        *along = f64x8::from_slice(simd, values).mul_add_precise(entry, *along);
+                    }
+                }
+                for (square, along) in squares.iter_mut().zip(along) {
+                    *square = along.mul_add_precise(along, *square);
+                }
+            }
+            for (square, shares) in squares.iter().zip(shares.as_chunks_mut::<8>().0) {
+                square.store_slice(shares);
+            }
+        }
+        for (share, weight) in shares.0.iter_mut().zip(weights) {
+            *share *= weight * weight;
+        }
+        shares
+    }
+}
+
+/// A solved regression and the rows to measure it on.
+pub struct Fit<'a> {
+    pub whitener: Whitener<'a>,
+    pub y: Shifted<'a>,
+    /// The coefficients of `z`.
+    pub effects: &'a [f64],
+    /// The weight of one case of each row.
+    pub weights: Option<&'a [f64]>,
+    pub counts: Option<&'a [f64]>,
+    pub hypotheses: Vec<Hypothesis<'a>>,
+}
+
+pub struct Deleted {
+    /// The weighted sum of squared leave-one-out residuals.
+    pub press: f64,
+    /// How many cases have leverage 1, and so are not in `press`.
+    pub self_fitted: f64,
+    /// The lower triangle, row-major, of the HC3 covariance of the effects.
+    pub meat: Vec<f64>,
+    /// For each hypothesis, the sum of the cases' shares and the sum of their squares.
+    pub shares: Vec<[f64; 2]>,
+}
+
+impl Fit<'_> {
+    /// The weights and the counts of a block of rows.
+    #[inline(always)]
+    pub(super) fn amounts(&self, span: &Range<usize>) -> [&[f64]; 2] {
+        [self.weights, self.counts]
+            .map(|given| given.map_or(&ONES[..span.len()], |given| &given[span.clone()]))
+    }
+
+    #[inline(always)]
+    pub(super) fn residuals(&self, span: &Range<usize>, block: &[Strip]) -> Strip {
+        let mut residuals = Strip::ZERO;
+        residuals.load(&self.y.0[span.clone()], self.y.1);
+        for (strip, effect) in block.iter().zip(self.effects) {
+            short_add(&mut residuals.0[..span.len()], -effect, &strip.0);
+        }
+        residuals
+    }
+
+    /// A `variance` asks for the HC3 sum, where it stands in for the squared residual of a case
+    /// with leverage 1.
+    pub fn deleted(&self, variance: Option<f64>, control: &Control) -> Result<Deleted> {
+        let rank = self.effects.len();
+        let empty = || Deleted {
+            press: 0.0,
+            self_fitted: 0.0,
+            meat: vec![0.0; if variance.is_some() { rank * rank } else { 0 }],
+            shares: vec![[0.0; 2]; self.hypotheses.len()],
+        };
+        let sum_part = |part: Range<usize>| {
+            let mut sums = empty();
+            let mut block = vec![Strip::ZERO; rank];
+            for span in spans(part, BLOCK) {
+                control.check()?;
+                self.whitener.whiten(span.clone(), &mut block);
+                dispatch!(Level::new(), simd => sums.add_block(simd, self, variance, &span, &block));
+            }
+            Ok(sums)
+        };
+        let summed: Vec<Deleted> =
+            parts(self.y.0.len(), rank).into_par_iter().map(sum_part).collect::<Result<_>>()?;
+        Ok(summed.into_iter().fold(empty(), Deleted::merged))
+    }
+}
+
+impl Deleted {
+    #[inline(always)]
+    fn add_block<S: Simd>(
+        &mut self,
+        simd: S,
+        fit: &Fit,
+        variance: Option<f64>,
+        span: &Range<usize>,
+        block: &[Strip],
+    ) {
+        let (rows, [weights, counts]) = (span.len(), fit.amounts(span));
+        let (residuals, mut lengths) = (fit.residuals(span, block), Strip::ZERO);
+        for strip in block {
+            for row in 0..rows {
+                lengths.0[row] += strip.0[row] * strip.0[row];
+            }
+        }
+        let (mut squares, mut flags) = (Strip::ZERO, Strip::ZERO);
+        for (row, weight) in weights.iter().enumerate() {
+            let leverage = weight * lengths.0[row];
+            let deleted = residuals.0[row] / (1.0 - leverage);
+            let self_fitted = leverage > FULL_LEVERAGE;
+            squares.0[row] = if self_fitted { 0.0 } else { weight * deleted * deleted };
+            flags.0[row] = if self_fitted { 1.0 } else { 0.0 };
+        }
+        self.press += dot(counts, &squares.0[..rows]);
+        self.self_fitted += dot(counts, &flags.0[..rows]);
+
+        for (sums, hypothesis) in self.shares.iter_mut().zip(&fit.hypotheses) {
+            let shares = hypothesis.shares(simd, block, weights);
+            // A self-fitted case borrows the variance of all, so it does not unsettle a joint test.
+            let joint = f64::from(hypothesis.0.len() > 1);
+            let squared: [f64; BLOCK] =
+                std::array::from_fn(|row| shares.0[row].powi(2) * (1.0 - joint * flags.0[row]));
+            sums[0] += dot(counts, &shares.0[..rows]);
+            sums[1] += dot(counts, &squared[..rows]);
+        }
+
+        let Some(variance) = variance else { return };
+        for row in 0..rows {
+            squares.0[row] =
+                (squares.0[row] + flags.0[row] * variance) * weights[row] * counts[row];
+        }
+        for (column, strip) in block.iter().enumerate() {
+            let mut scaled = *strip;
+            scaled.scale(&squares);
+            for (sum, other) in self.meat[column * block.len()..].iter_mut().zip(&block[..=column])
+            {
+                *sum += dot(&scaled.0[..rows], &other.0[..rows]);
+            }
+        }
+    }
+
+    fn merged(mut self, other: Self) -> Self {
+        self.press += other.press;
+        self.self_fitted += other.self_fitted;
+        short_add(&mut self.meat, 1.0, &other.meat);
+        short_add(self.shares.as_flattened_mut(), 1.0, other.shares.as_flattened());
+        self
+    }
+}
