@@ -31,15 +31,20 @@ def interaction(fit: LinearModel, term: str) -> pl.DataFrame:
     along, across = choices[check_choice("term", term, choices)]
     x, weights = fit.sample.design.x, fit.sample.design.units.masses
     rows = np.random.default_rng(0).choice(len(x), min(len(x), AVERAGED_ROWS), replace=False)
-    values, mass = _values(spec, x[rows]), np.ones(len(rows)) if weights is None else weights[rows]
+    values, mass = (
+        factor_values(spec, x[rows]),
+        np.ones(len(rows)) if weights is None else weights[rows],
+    )
     if along.levels is None:
         grid = np.linspace(values[along.name].min(), values[along.name].max(), GRID_POINTS)
         points = [(point, f"{point:.4g}") for point in grid.tolist()]
     else:
         points = _settings(along, values[along.name], mass)
     cells = list(itertools.product(_settings(across, values[across.name], mass), points))
-    moved = (_set(spec, across, line[0]) | _set(spec, along, point[0]) for line, point in cells)
-    filled = (spec.fill(_with_centred(spec, values | change), len(rows)) for change in moved)
+    moved = (
+        moved_to(spec, across, line[0]) | moved_to(spec, along, point[0]) for line, point in cells
+    )
+    filled = (spec.fill(values | change, len(rows)) for change in moved)
     means = np.asfortranarray([mass @ one / mass.sum() for one in filled])
     predicted = np.where(fit.estimable(means), fitted(means, fit.estimates), np.nan)
     _, reach = fit.mean_errors(means, CONFIDENCE)
@@ -83,33 +88,42 @@ def _can_vary(spec: Spec, factor: Factor) -> bool:
     )
 
 
+def movable(spec: Spec) -> list[Factor]:
+    """The main effects whose values can be set at will, with whatever follows from them."""
+    mains = _main_effects(spec)
+    # The factors' values are read back from the columns of their main effects.
+    if {_main(spec, factor).name for factor in spec.factors.values()} - mains.keys():
+        return []
+    return [term.factors[0] for term in mains.values() if _can_vary(spec, term.factors[0])]
+
+
 def pairs(spec: Spec) -> list[tuple[Factor, Factor]]:
     """The two-factor interactions that can be traced, with the better horizontal axis first."""
-    # The factors' values are read back from the columns of their main effects.
-    if {_main(spec, factor).name for factor in spec.factors.values()} - _main_effects(spec).keys():
-        return []
-    pairs = []
-    for term in spec.terms:
+    products = [term for term in spec.terms if len(term.factors) == 2]
+    pairs, free = [], movable(spec) if products else []
+    for term in products:
         factors = [_main(spec, factor) for factor in term.factors]
-        if len(factors) == 2 and all(_can_vary(spec, factor) for factor in factors):
+        if all(factor in free for factor in factors):
             first, second = sorted(factors, key=lambda one: -len(one.levels or ()) or -np.inf)
             pairs += [(first, second)] if second not in _followers(spec, first) else []
     return pairs
 
 
-def _values(spec: Spec, x: Floats) -> dict[str, Any]:
+def factor_values(spec: Spec, x: Floats) -> dict[str, Any]:
+    """What `Spec.fill` needs to give these rows of a design matrix again."""
     values = {}
     for name, term in _main_effects(spec).items():
         block = x[:, list(term.columns)]
         places = np.arange(term.width) + term.baselines[0]
         values[name] = block @ places if term.categorical else block[:, 0]
-    return values
+    return _with_centred(spec, values)
 
 
 def _with_centred(spec: Spec, values: dict[str, Any]) -> dict[str, Any]:
     """Adds the factors that are only a main effect less its mean."""
     centred = (f for f in spec.factors.values() if _main(spec, f).name != f.name)
-    return values | {f.name: values[f.uncentred] - f.expression.learned[0] for f in centred}
+    known = (factor for factor in centred if factor.uncentred in values)
+    return values | {f.name: values[f.uncentred] - f.expression.learned[0] for f in known}
 
 
 def _settings(factor: Factor, values: Floats, mass: Floats) -> list[tuple[float, str]]:
@@ -125,10 +139,11 @@ def _settings(factor: Factor, values: Floats, mass: Floats) -> list[tuple[float,
     return [(value, f"{value:.4g} ({name})") for name, value in inside.items()]
 
 
-def _set(spec: Spec, factor: Factor, value: float) -> dict[str, Any]:
+def moved_to(spec: Spec, factor: Factor, value: float) -> dict[str, Any]:
+    """The changes to `factor_values` that give a factor this value."""
     with np.errstate(all="ignore"):
         moved = {
             other.name: other.expression.evaluate(lambda _: np.asarray(value))
             for other in _followers(spec, factor)
         }
-    return moved | {factor.name: value}
+    return _with_centred(spec, moved | {factor.name: value})
