@@ -82,8 +82,13 @@ SHARED_OPTIONS = {
     "force": ("str or list, optional", "Terms that a selection must keep."),
     "covariance": (
         "str",
-        'Where standard errors come from: "auto" suits the sampling design, "classical" assumes '
-        'equal variance, and "HC3" does not.',
+        'Where standard errors come from. "auto" allows for unequal variances, weights, clusters '
+        'and strata. "classical" assumes equal variance, as R\'s lm does. "HC3" and "survey" are '
+        'those of the sandwich and survey packages, and "CR3" suits few or unequal clusters.',
+    ),
+    "id": (
+        "str or array, optional",
+        "Your own name for each row, by which flagged rows are shown.",
     ),
     "by": ("str or list, optional", "Columns whose groups are analysed apart."),
     "executor": (
