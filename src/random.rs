@@ -50,8 +50,36 @@ impl Stream {
     }
 
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
-        for last in (1..items.len()).rev() {
-            items.swap(last, self.below(last + 1));
+        self.shuffle_last(items, items.len());
+    }
+
+    /// Makes at least the last `count` items a random sample, in random order (Fisher and Yates).
+    pub fn shuffle_last<T>(&mut self, items: &mut [T], count: usize) {
+        let (mut left, end) = (items.len(), items.len().saturating_sub(count).max(1));
+        while left > end {
+            left = match left {
+                4..=0x4000 => self.swap_last::<4, T>(&mut items[..left]),
+                0x4001..=0x1000_0000 => self.swap_last::<2, T>(&mut items[..left]),
+                _ => self.swap_last::<1, T>(&mut items[..left]),
+            };
+        }
+    }
+
+    /// Draws the last `N` items with the digits of one random word, and returns how many are left.
+    #[inline(always)]
+    fn swap_last<const N: usize, T>(&mut self, items: &mut [T]) -> usize {
+        let left = items.len();
+        let product: u64 = (0..N).map(|taken| (left - taken) as u64).product();
+        loop {
+            let (mut rest, mut drawn) = (self.bits(), [0; N]);
+            for (taken, digit) in drawn.iter_mut().enumerate() {
+                let scaled = u128::from(rest) * (left - taken) as u128;
+                (*digit, rest) = ((scaled >> 64) as usize, scaled as u64);
+            }
+            if rest >= product || rest >= product.wrapping_neg() % product {
+                (0..N).for_each(|taken| items.swap(left - 1 - taken, drawn[taken]));
+                return left - N;
+            }
         }
     }
 }

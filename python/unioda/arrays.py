@@ -10,3 +10,4 @@ Codes = NDArray[np.uint16]
 """For each row, the position of its level, counted from 0."""
 Numbers = NDArray[np.uint32]
 """For each row, the number of its group, counted from 0."""
+Counts = NDArray[np.uint64]

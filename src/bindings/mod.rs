@@ -7,6 +7,7 @@ mod levels;
 mod logits;
 mod robust;
 mod runner;
+mod scheme;
 mod screen;
 mod search;
 mod selection;
@@ -29,6 +30,8 @@ impl From<Error> for PyErr {
         }
     }
 }
+
+type Array<'py, T> = Bound<'py, numpy::PyArray1<T>>;
 
 /// Borrows a Fortran-ordered array.
 fn matrix<'a>(array: &'a PyReadonlyArray2<f64>) -> PyResult<Matrix<'a>> {

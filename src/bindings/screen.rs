@@ -4,12 +4,13 @@ use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use super::scheme::{Groups, Splitting, WEIGHINGS};
 use super::search::{Arrays, Settings};
-use super::{optional, runner::Runner};
+use super::{Array, runner::Runner};
 use crate::control::Control;
 use crate::error::Result;
-use crate::resample::folds::Scheme;
-use crate::screen::{self, Attribute, Draws, Finding, Job, Validate, family};
+use crate::resample::lattice::Formula;
+use crate::screen::{self, Attribute, Plan, family};
 use crate::search::Search;
 
 /// Python's `Panel`.
@@ -19,9 +20,10 @@ struct Panel<'py> {
     /// The distinct searches, and which of them each attribute takes.
     searches: Vec<Settings>,
     search_of: Vec<usize>,
-    outcome: Arrays<'py>,
+    outcome: Bound<'py, PyAny>,
     places: PyReadonlyArray1<'py, u32>,
-    tested: Option<PyReadonlyArray1<'py, u32>>,
+    most_tested: u64,
+    weighings: usize,
 }
 
 impl Panel<'_> {
@@ -36,35 +38,26 @@ impl Panel<'_> {
         for (scores, &search) in self.scores.iter().zip(&self.search_of) {
             attributes.push(Attribute { scores: scores.as_slice()?, search: &searches[search] });
         }
+        let (arrays, groups): (Arrays, Groups) = (self.outcome.extract()?, self.outcome.extract()?);
         let panel = screen::Panel {
             attributes,
-            outcome: self.outcome.columns()?,
+            outcome: arrays.columns()?,
+            units: groups.units()?,
             places: self.places.as_slice()?,
-            tested: optional(&self.tested)?,
+            most_tested: self.most_tested,
+            weighings: &WEIGHINGS[..self.weighings],
         };
         runner.run(py, |control| job(&panel, control))
     }
 }
 
-type Array<'py, T> = Bound<'py, PyArray1<T>>;
-/// The permutation that each span belongs to, in order, and its two ends.
-type Spans<'py> = (Array<'py, u32>, Array<'py, f64>, Array<'py, f64>);
-/// The fields of Python's `Chance`.
-type Chance = (u64, u64, f64, Option<f64>);
 /// The fields of Python's `Finding`.
-type Fields = (Vec<f64>, Vec<f64>, Vec<u16>, f64, Option<f64>, Option<f64>, Option<Chance>);
+type Fields = (Vec<f64>, Vec<f64>, Vec<u16>, Option<(f64, bool)>, u64, Vec<u64>, Option<f64>);
 
 #[derive(IntoPyObject)]
-enum Verdict {
+enum Outcome {
     Found(Fields),
     Refused(String),
-}
-
-fn fields(Finding { rule, ess, validated_ess, exact_p, chance }: Finding) -> Fields {
-    let (lows, classes) = rule.segments.iter().map(|part| (part.low, part.class)).unzip();
-    let chance =
-        chance.map(|chance| (chance.cases, chance.exceedances, chance.standing, chance.ess));
-    (rule.cuts, lows, classes, ess, validated_ess, exact_p, chance)
 }
 
 /// Each attribute's complete cases, and rough nanoseconds for one permutation and for one fold.
@@ -74,73 +67,83 @@ fn screen_costs<'py>(
     runner: &Runner,
     panel: Panel,
 ) -> PyResult<(Array<'py, i64>, Array<'py, f64>, Array<'py, f64>)> {
-    let estimates = panel.run(py, runner, |panel, control| panel.estimates(control))?;
+    let costs = panel.run(py, runner, |panel, control| panel.costs(control))?;
     Ok((
-        PyArray1::from_iter(py, estimates.iter().map(|one| one.cases as i64)),
-        PyArray1::from_iter(py, estimates.iter().map(|one| one.permutation)),
-        PyArray1::from_iter(py, estimates.iter().map(|one| one.fold)),
+        PyArray1::from_iter(py, costs.iter().map(|one| one.cases as i64)),
+        PyArray1::from_iter(py, costs.iter().map(|one| one.permutation)),
+        PyArray1::from_iter(py, costs.iter().map(|one| one.fold)),
     ))
 }
 
-/// Python's `Job`.
-#[derive(FromPyObject)]
-struct Asked {
-    method: Option<String>,
-    folds: usize,
-    repeats: usize,
-    lattice: bool,
-}
+/// The outcomes; the training and held-out tables of those that were analysed; and for each
+/// weighing, the permutation and the two ends of each span.
+type Screened<'py> = (Vec<Outcome>, Array<'py, f64>, Vec<Array<'py, u32>>);
 
 #[pyfunction]
 fn screen_attributes<'py>(
     py: Python<'py>,
     runner: &Runner,
     panel: Panel,
-    jobs: Vec<Asked>,
-    fold_seed: u64,
+    splittings: Vec<Splitting>,
+    lattice_budget: Option<f64>,
     permutations: u64,
     seed: u64,
-) -> PyResult<(Vec<Verdict>, Spans<'py>)> {
-    let job = |Asked { method, folds, repeats, lattice }| {
-        let scheme = |used| Validate::Folds(Scheme { folds, repeats, used, seed: fold_seed });
-        let validate = method.map(|method| match method.as_str() {
-            "loo" => Validate::LeaveOneOut,
-            "split" => scheme(1),
-            _ => scheme(folds),
-        });
-        Job { validate, lattice }
+) -> PyResult<Screened<'py>> {
+    let validations = splittings.iter().map(Splitting::read).collect::<PyResult<_>>()?;
+    let plan = Plan { validations, lattice_budget, permutations, seed };
+    let (outcomes, families) =
+        panel.run(py, runner, |panel, control| panel.screen(&plan, control))?;
+    let tables = outcomes.iter().flatten().flat_map(|one| one.training.iter().chain(&one.held_out));
+    let tables = PyArray1::from_iter(py, tables.flatten().copied());
+    let outcome = |outcome: screen::Outcome| match outcome {
+        Err(reason) => Outcome::Refused(reason),
+        Ok(one) => {
+            let (lows, classes) =
+                one.rule.segments.iter().map(|part| (part.low, part.class)).unzip();
+            let formula =
+                one.formula.map(|(formula, p_value)| (p_value, formula == Formula::Lattice));
+            Outcome::Found((
+                one.rule.cuts,
+                lows,
+                classes,
+                formula,
+                one.tested,
+                one.exceedances,
+                one.chance_ess,
+            ))
+        }
     };
-    let (jobs, draws) =
-        (&jobs.into_iter().map(job).collect::<Vec<_>>(), Draws { permutations, seed });
-    let (verdicts, family) =
-        panel.run(py, runner, |panel, control| panel.screen(jobs, draws, control))?;
-    let verdict = |verdict: screen::Verdict| {
-        verdict.map(fields).map_or_else(Verdict::Refused, Verdict::Found)
+    let spans = |family: &family::Family| {
+        let each = (0..)
+            .zip(&family.0)
+            .flat_map(|(number, spans)| spans.iter().map(move |span| [number, span.0, span.1]));
+        PyArray1::from_iter(py, each.flatten())
     };
-    let spans = || family.0.iter().flatten();
-    let owners = (0..).zip(&family.0).flat_map(|(number, spans)| spans.iter().map(move |_| number));
-    Ok((
-        verdicts.into_iter().map(verdict).collect(),
-        (
-            PyArray1::from_iter(py, owners),
-            PyArray1::from_iter(py, spans().map(|span| span.0)),
-            PyArray1::from_iter(py, spans().map(|span| span.1)),
-        ),
-    ))
+    Ok((outcomes.into_iter().map(outcome).collect(), tables, families.iter().map(spans).collect()))
 }
+
+/// The cases tested, and under each weighing the permutations drawn and their exceedances.
+type Further = (u64, Vec<(u64, u64)>);
 
 #[pyfunction]
 fn screen_further(
     py: Python,
     runner: &Runner,
     panel: Panel,
-    stops: Vec<u64>,
+    stops: Vec<Vec<u64>>,
     permutations: u64,
     seed: u64,
-) -> PyResult<Vec<(u64, u64)>> {
-    panel.run(py, runner, |panel, control| {
-        panel.pursue(&stops, Draws { permutations, seed }, control)
-    })
+    round: u64,
+) -> PyResult<Vec<Further>> {
+    let found = panel.run(py, runner, |panel, control| {
+        panel.test_alone(&stops, permutations, (seed, round), control)
+    })?;
+    Ok(found
+        .into_iter()
+        .map(|(cases, tallies)| {
+            (cases, tallies.iter().map(|one| (one.drawn, one.exceedances)).collect())
+        })
+        .collect())
 }
 
 #[pyclass(module = "unioda._core")]
@@ -153,24 +156,22 @@ impl Family {
         Self(family::Family::new(permutations))
     }
 
-    fn merge(
-        &mut self,
-        owners: PyReadonlyArray1<u32>,
-        lows: PyReadonlyArray1<f64>,
-        highs: PyReadonlyArray1<f64>,
-    ) -> PyResult<()> {
-        let mut ends = lows.as_slice()?.iter().copied().zip(highs.as_slice()?.iter().copied());
-        for own in owners.as_slice()?.chunk_by(|a, b| a == b) {
-            if own[0] as usize >= self.0.0.len() {
+    /// Takes in spans as `screen_attributes` gives them.
+    fn merge(&mut self, spans: PyReadonlyArray1<u32>) -> PyResult<()> {
+        for own in spans.as_slice()?.as_chunks::<3>().0.chunk_by(|a, b| a[0] == b[0]) {
+            if own[0][0] as usize >= self.0.0.len() {
                 return Err(PyValueError::new_err("a span belongs to no permutation"));
             }
-            self.0.merge(own[0] as usize, &ends.by_ref().take(own.len()).collect::<Vec<_>>());
+            self.0.merge(
+                own[0][0] as usize,
+                &own.iter().map(|span| (span[1], span[2])).collect::<Vec<_>>(),
+            );
         }
         Ok(())
     }
 
-    fn against(&self, standings: PyReadonlyArray1<f64>) -> PyResult<Vec<u64>> {
-        Ok(self.0.against(standings.as_slice()?))
+    fn adjust(&self, p_values: Vec<f64>, exceedances: Vec<u64>) -> Vec<f64> {
+        self.0.adjust(&p_values, &exceedances)
     }
 }
 

@@ -5,10 +5,13 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 use super::{optional, runner::Runner};
+use crate::control::Control;
+use crate::error::Result;
+use crate::resample::study;
 use crate::search::large::{self, Plan};
 use crate::search::rows::Score;
 use crate::search::rule::segment_number;
-use crate::search::{Columns, Limits, Objective, Rule, Search, Shape, Table};
+use crate::search::{Columns, Limits, Objective, Optimum, Rule, Search, Shape, Table};
 
 /// Python's `Search`.
 #[derive(FromPyObject)]
@@ -85,6 +88,8 @@ impl Arrays<'_> {
 #[pyclass(frozen, get_all, module = "unioda._core")]
 pub struct Found {
     cuts: Vec<f64>,
+    /// For each cut, other places where an equally good rule has it.
+    ties: Vec<Vec<f64>>,
     margin: f64,
     /// The lowest score, the highest score and the class of each segment.
     segments: Vec<(f64, f64, u16)>,
@@ -92,11 +97,21 @@ pub struct Found {
     cases: Py<PyArray1<f64>>,
 }
 
+/// A table, its best rule and that rule's tied cuts.
+type Answer = (Table, Optimum, Vec<Vec<f64>>);
+
+fn answer(search: &Search, (table, rule): (Table, Rule), control: &Control) -> Result<Answer> {
+    let optimum = Optimum { value: search.value(&table, &rule), rule };
+    let ties = search.tied_cuts(&table, &optimum, control)?;
+    Ok((table, optimum, ties))
+}
+
 impl Found {
-    pub fn new(py: Python, table: &Table, rule: Rule) -> Self {
+    fn new(py: Python, (table, Optimum { rule, .. }, ties): Answer) -> Self {
         let (weights, cases) = table.confusion(&rule);
         Self {
             segments: rule.segments.iter().map(|part| (part.low, part.high, part.class)).collect(),
+            ties,
             cuts: rule.cuts,
             margin: rule.margin,
             weights: weights.into_pyarray(py).unbind(),
@@ -113,8 +128,9 @@ fn best_rule(py: Python, runner: &Runner, search: Settings, rows: Arrays) -> PyR
         search: Search,
         rows: Columns<S>,
     ) -> PyResult<Found> {
-        let (table, rule) = runner.run(py, |control| large::best_rule(&search, &rows, control))?;
-        Ok(Found::new(py, &table, rule))
+        let found =
+            |control: &_| answer(&search, large::best_rule(&search, &rows, control)?, control);
+        Ok(Found::new(py, runner.run(py, found)?))
     }
     match &rows.scores {
         Scores::Double(_) => on(py, runner, search.into(), rows.columns()?),
@@ -124,7 +140,7 @@ fn best_rule(py: Python, runner: &Runner, search: Settings, rows: Arrays) -> PyR
 
 /// The same search for rows that come in chunks, over and over until `end_pass` has the answer.
 #[pyclass(module = "unioda._core")]
-struct Narrowing(large::Narrowing);
+struct Narrowing(large::Narrowing, Search);
 
 #[pymethods]
 impl Narrowing {
@@ -143,7 +159,8 @@ impl Narrowing {
         let (search, pilot) = (Search::from(search), pilot.columns()?);
         let usual = Plan::new(&search, rows, pilot.weights.is_some());
         let plan = Plan { eased, most_sorted, buckets: buckets.unwrap_or(usual.buckets), ..usual };
-        let start = |_: &_| Ok(Self(large::Narrowing::new(search, pilot.scores, plan)));
+        let start =
+            |_: &_| Ok(Self(large::Narrowing::new(search.clone(), pilot.scores, plan), search));
         runner.get().run(runner.py(), start)
     }
 
@@ -153,22 +170,17 @@ impl Narrowing {
     }
 
     fn end_pass(&mut self, py: Python, runner: &Runner) -> PyResult<Option<Found>> {
-        let found = runner.run(py, |control| self.0.end_pass(control))?;
-        Ok(found.map(|(table, rule)| Found::new(py, &table, rule)))
+        let found = runner.run(py, |control| {
+            self.0.end_pass(control)?.map(|found| answer(&self.1, found, control)).transpose()
+        })?;
+        Ok(found.map(|answer| Found::new(py, answer)))
     }
 }
 
-/// The first of each set of identical rows and the cases in that set, unless there are many sets.
+/// Rough nanoseconds for the search on so many distinct scores and rows.
 #[pyfunction]
-fn distinct_rows(
-    py: Python,
-    runner: &Runner,
-    rows: Arrays,
-    most: usize,
-) -> PyResult<Option<Vec<(u32, u64)>>> {
-    let columns = rows.columns()?;
-    let distinct = runner.run(py, |control| columns.distinct_rows(most, control))?;
-    Ok(distinct.map(|rows| rows.iter().map(|row| (row.index, row.cases)).collect()))
+fn search_cost(search: Settings, blocks: f64, rows: f64) -> f64 {
+    study::search_cost(&search.into(), blocks, rows)
 }
 
 /// The segment of each score, counted from the lowest.
@@ -188,6 +200,6 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Found>()?;
     module.add_class::<Narrowing>()?;
     module.add_function(wrap_pyfunction!(best_rule, module)?)?;
-    module.add_function(wrap_pyfunction!(distinct_rows, module)?)?;
+    module.add_function(wrap_pyfunction!(search_cost, module)?)?;
     module.add_function(wrap_pyfunction!(segment_numbers, module)?)
 }

@@ -1,63 +1,125 @@
 //! A study that Python builds once, and then tests, validates and bootstraps.
 
+use std::sync::OnceLock;
+
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use super::estimator::Estimator;
-use super::search::{Arrays, Settings};
-use super::{matrix, runner::Runner};
+use super::learner::Learner;
+use super::scheme::{Scheme, Splitting, WEIGHINGS};
+use super::search::Settings;
+use super::{Array, matrix, runner::Runner};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::Matrix;
-use crate::resample::folds::{self, Scheme};
-use crate::resample::permute::{ESS_UNIT, Test, measured};
-use crate::resample::study::{self, Method, Model, Prediction};
-use crate::resample::{bootstrap, lattice};
-use crate::search::{Row, Search};
+use crate::resample::lanes::LANES;
+use crate::resample::lattice::Formula;
+use crate::resample::model::{Method, Model};
+use crate::resample::permute::judge::least_tie;
+use crate::resample::permute::{Stop, Test};
+use crate::resample::scheme::tables::MOST_KINDS;
+use crate::resample::study::{self, Best, search_cost};
+use crate::resample::{bootstrap, folds};
+use crate::search::Search;
 
-/// Python's `Predictors`. It has a basis for least squares, and else an estimator.
+#[derive(FromPyObject)]
+enum Fitting<'py> {
+    Basis(PyReadonlyArray2<'py, f64>),
+    Estimator(Py<Estimator>),
+    Learner(Py<Learner>),
+}
+
+/// Python's `Predictors`.
 #[derive(FromPyObject)]
 struct Predictors<'py> {
     x: PyReadonlyArray2<'py, f64>,
-    basis: Option<PyReadonlyArray2<'py, f64>>,
-    estimator: Option<Py<Estimator>>,
+    method: Fitting<'py>,
     values: Vec<f64>,
     terms: Vec<(Vec<usize>, PyReadonlyArray1<'py, i64>)>,
 }
 
-/// The predictors, with their rows in the order of the study's.
+enum SortedFitting {
+    Basis(Vec<f64>),
+    Estimator(Py<Estimator>),
+    Learner(Py<Learner>),
+}
+
+/// The predictors, with their rows in the order of the scheme's.
 struct Sorted {
     x: Vec<f64>,
-    basis: Vec<f64>,
-    estimator: Option<Py<Estimator>>,
-    weights: Option<Vec<f64>>,
+    method: SortedFitting,
+    clusters: Option<Vec<u32>>,
     values: Vec<f64>,
     terms: Vec<(Vec<usize>, Vec<usize>)>,
+}
+
+impl Sorted {
+    fn new(py: Python, predictors: Predictors, scheme: &Scheme) -> PyResult<Self> {
+        let scheme = scheme.borrowed();
+        let order: Vec<usize> = scheme.rows.iter().map(|row| row.index as usize).collect();
+        let sorted = |array| matrix(array).map(|matrix| py.detach(|| matrix.take(&order)));
+        let method = match &predictors.method {
+            Fitting::Basis(basis) => SortedFitting::Basis(sorted(basis)?),
+            Fitting::Estimator(estimator) => SortedFitting::Estimator(estimator.clone_ref(py)),
+            Fitting::Learner(learner) => SortedFitting::Learner(learner.clone_ref(py)),
+        };
+        let mut terms = Vec::new();
+        for (columns, categories) in &predictors.terms {
+            let categories = categories.as_slice()?;
+            terms.push((
+                columns.clone(),
+                order.iter().map(|&row| categories[row] as usize).collect(),
+            ));
+        }
+        let clusters =
+            scheme.units.clusters.map(|clusters| order.iter().map(|&row| clusters[row]).collect());
+        Ok(Self {
+            x: sorted(&predictors.x)?,
+            method,
+            clusters,
+            values: predictors.values.clone(),
+            terms,
+        })
+    }
+
+    fn model(&self, rows: usize) -> Model<'_> {
+        let matrix = |values| Matrix::new(values, rows, <[f64]>::len(values) / rows);
+        let method = match &self.method {
+            SortedFitting::Basis(basis) => Method::LeastSquares(matrix(basis)),
+            SortedFitting::Estimator(estimator) => Method::Linear(&*estimator.get().0),
+            SortedFitting::Learner(learner) => Method::Learner(&*learner.get().0),
+        };
+        Model {
+            x: matrix(&self.x),
+            method,
+            clusters: self.clusters.as_deref(),
+            values: &self.values,
+            terms: &self.terms,
+        }
+    }
 }
 
 #[pyclass(frozen, module = "unioda._core")]
 pub struct Study {
     search: Search,
-    rows: Vec<Row>,
+    scheme: Py<Scheme>,
     predictors: Option<Sorted>,
+    best: OnceLock<Best>,
 }
 
-/// The fields of Python's `Tally`.
-type Tally = (u64, u64, u64, i128, Py<PyArray1<f64>>);
-type Array<'py, T> = Bound<'py, PyArray1<T>>;
-/// Row numbers, cases, predicted classes, classes by rounding, and whether the category was unseen.
-type Predictions<'py> =
-    (Array<'py, u32>, Array<'py, u64>, Array<'py, u16>, Array<'py, u16>, Array<'py, bool>);
+/// Row numbers, cases, scores, predicted classes, standard classes, and unseen categories.
+type Predictions<'py> = (
+    Array<'py, u32>,
+    Array<'py, u64>,
+    Array<'py, f64>,
+    Array<'py, u16>,
+    Array<'py, u16>,
+    Array<'py, bool>,
+);
 
-fn by_column<'py>(py: Python<'py>, predictions: &[Prediction]) -> Predictions<'py> {
-    (
-        PyArray1::from_iter(py, predictions.iter().map(|one| one.index)),
-        PyArray1::from_iter(py, predictions.iter().map(|one| one.cases)),
-        PyArray1::from_iter(py, predictions.iter().map(|one| one.class)),
-        PyArray1::from_iter(py, predictions.iter().map(|one| one.standard)),
-        PyArray1::from_iter(py, predictions.iter().map(|one| one.unseen)),
-    )
-}
+/// Python's `Draws`.
+type Draws = (usize, u64, (u64, u64), bool, Option<(u64, u64)>);
 
 impl Study {
     fn run<T: Send>(
@@ -67,26 +129,25 @@ impl Study {
         job: impl FnOnce(study::Study, &Control) -> Result<T> + Send,
     ) -> PyResult<T> {
         runner.run(py, |control| {
-            let rows = self.rows.len();
-            let model = self.predictors.as_ref().map(|sorted| Model {
-                x: Matrix::new(&sorted.x, rows, sorted.x.len() / rows),
-                method: match &sorted.estimator {
-                    Some(estimator) => Method::Other(&*estimator.get().0),
-                    None => Method::LeastSquares(Matrix::new(
-                        &sorted.basis,
-                        rows,
-                        sorted.basis.len() / rows,
-                    )),
-                },
-                weights: sorted.weights.as_deref(),
-                values: &sorted.values,
-                terms: &sorted.terms,
-            });
+            let scheme = self.scheme.get().borrowed();
+            let model = self.predictors.as_ref().map(|sorted| sorted.model(scheme.rows.len()));
             job(
-                study::Study { search: &self.search, rows: &self.rows, model: model.as_ref() },
+                study::Study {
+                    search: &self.search,
+                    rows: scheme.rows,
+                    units: scheme.units,
+                    model: model.as_ref(),
+                },
                 control,
             )
         })
+    }
+
+    fn best(&self, study: study::Study, control: &Control) -> Result<&Best> {
+        match self.best.get() {
+            Some(best) => Ok(best),
+            None => study.best(control).map(|best| self.best.get_or_init(|| best)),
+        }
     }
 }
 
@@ -95,111 +156,127 @@ impl Study {
     #[new]
     fn new(
         py: Python,
-        runner: &Runner,
+        scheme: Py<Scheme>,
         search: Settings,
-        rows: Arrays,
         predictors: Option<Predictors>,
     ) -> PyResult<Self> {
-        let columns = rows.columns()?;
-        let rows = runner.run(py, |control| columns.sorted_rows(control))?;
-        let sort = |predictors: Predictors| -> PyResult<Sorted> {
-            let order: Vec<usize> = rows.iter().map(|row| row.index as usize).collect();
-            let (x, basis) =
-                (matrix(&predictors.x)?, predictors.basis.as_ref().map(matrix).transpose()?);
-            let (x, basis) = py
-                .detach(|| (x.take(&order), basis.map_or(Vec::new(), |basis| basis.take(&order))));
-            let mut terms = Vec::new();
-            for (term, categories) in &predictors.terms {
-                let categories = categories.as_slice()?;
-                terms.push((
-                    term.clone(),
-                    order.iter().map(|&row| categories[row] as usize).collect(),
-                ));
-            }
-            let weights = columns.weights.map(|_| rows.iter().map(|row| row.weight).collect());
-            Ok(Sorted {
-                x,
-                basis,
-                estimator: predictors.estimator,
-                weights,
-                values: predictors.values,
-                terms,
+        let predictors = predictors.map(|own| Sorted::new(py, own, scheme.get())).transpose()?;
+        Ok(Self { search: search.into(), scheme, predictors, best: OnceLock::new() })
+    }
+
+    /// Rough nanoseconds to fit and search without one fold.
+    fn fold_cost(&self, py: Python, runner: &Runner) -> PyResult<f64> {
+        self.run(py, runner, |study, _| {
+            let (rows, blocks) = (
+                study.rows.len() as f64,
+                study.rows.chunk_by(|a, b| a.score == b.score).count() as f64,
+            );
+            Ok(match study.model {
+                None => folds::cost(study.search, blocks, rows),
+                Some(model) => {
+                    model.cost(study.scheme().cases() as usize)
+                        + 2.0 * rows * rows.log2()
+                        + search_cost(study.search, blocks, rows)
+                }
             })
-        };
-        let predictors = predictors.map(sort).transpose()?;
-        Ok(Self { search: search.into(), rows, predictors })
-    }
-
-    /// Rough nanoseconds for one permutation and for one exact search, and the number of arrangements.
-    fn costs(&self, py: Python, runner: &Runner) -> PyResult<(f64, f64, Option<u64>)> {
-        self.run(py, runner, |study, _| Ok(Test::costs(study)))
-    }
-
-    /// How many permutations are searched exactly for their ESS, under another objective.
-    fn measured(&self) -> u64 {
-        measured(self.rows.len())
-    }
-
-    fn permute(
-        &self,
-        py: Python,
-        runner: &Runner,
-        numbers: (u64, u64),
-        seed: u64,
-        every: bool,
-        stop_at: Option<u64>,
-    ) -> PyResult<Tally> {
-        let tally = self.run(py, runner, |study, control| {
-            Test::new(study, control)?.run(numbers.0..numbers.1, seed, every, stop_at, control)
-        })?;
-        let first = PyArray1::from_vec(py, tally.first_ess).unbind();
-        Ok((tally.drawn, tally.exceedances, tally.measured, tally.ess_units, first))
-    }
-
-    fn two_class_p(&self, py: Python, runner: &Runner) -> PyResult<f64> {
-        self.run(py, runner, |study, control| {
-            lattice::exact_p(study.search, &study.table(), control)
         })
     }
 
-    fn cross_validate<'py>(
+    /// The fields of Python's `Costs`.
+    fn test_costs(
+        &self,
+        py: Python,
+        runner: &Runner,
+        weighing: usize,
+        seed: u64,
+    ) -> PyResult<(f64, f64, u64, Option<u64>)> {
+        self.run(py, runner, |study, control| {
+            let test =
+                Test::new(study, self.best(study, control)?, WEIGHINGS[weighing], seed, control)?;
+            Ok((test.cost, test.measuring_cost, test.measured, test.arrangements))
+        })
+    }
+
+    /// Gives the fields of Python's `Tally`.
+    fn permute<'py>(
         &self,
         py: Python<'py>,
         runner: &Runner,
-        folds: usize,
-        repeats: usize,
-        used: usize,
-        seed: u64,
+        draws: Draws,
+    ) -> PyResult<(u64, u64, Array<'py, f64>)> {
+        let (weighing, seed, (first, end), enumerates, stop) = draws;
+        let tally = self.run(py, runner, |study, control| {
+            let mut test =
+                Test::new(study, self.best(study, control)?, WEIGHINGS[weighing], seed, control)?;
+            if enumerates {
+                test.enumerate();
+            }
+            test.run(first..end, stop.map(|(at, before)| Stop { at, before }), control)
+        })?;
+        Ok((tally.drawn, tally.exceedances, PyArray1::from_vec(py, tally.ess)))
+    }
+
+    /// A p-value that needs no permutations and whether it is exact, if there is one.
+    fn formula_p(&self, py: Python, runner: &Runner, budget: f64) -> PyResult<Option<(f64, bool)>> {
+        self.run(py, runner, |study, control| {
+            let Some(formula) = Formula::of(study, budget) else { return Ok(None) };
+            Ok(Some((
+                formula.p_value(study, self.best(study, control)?, control)?,
+                formula == Formula::Lattice,
+            )))
+        })
+    }
+
+    fn validate<'py>(
+        &self,
+        py: Python<'py>,
+        runner: &Runner,
+        splitting: Splitting,
     ) -> PyResult<Predictions<'py>> {
-        let scheme = Scheme { folds, repeats, used, seed };
-        let predictions =
-            self.run(py, runner, |study, control| folds::cross_validate(study, scheme, control))?;
-        Ok(by_column(py, &predictions))
+        let how = splitting.read()?;
+        let folds = self.run(py, runner, |study, control| folds::validate(study, &how, control))?;
+        let all = || folds.iter().flatten();
+        Ok((
+            PyArray1::from_iter(py, all().map(|one| one.index)),
+            PyArray1::from_iter(py, all().map(|one| one.cases)),
+            PyArray1::from_iter(py, all().map(|one| one.score)),
+            PyArray1::from_iter(py, all().map(|one| one.class)),
+            PyArray1::from_iter(py, all().map(|one| one.standard)),
+            PyArray1::from_iter(py, all().map(|one| one.unseen)),
+        ))
     }
 
-    fn leave_one_out<'py>(&self, py: Python<'py>, runner: &Runner) -> PyResult<Predictions<'py>> {
-        Ok(by_column(py, &self.run(py, runner, folds::leave_one_out)?))
-    }
-
-    /// The cuts and the out-of-bag sensitivities, one resample after another.
+    /// The cuts of one resample after another; row numbers; and their out-of-bag misses and hits.
     fn bootstrap<'py>(
         &self,
         py: Python<'py>,
         runner: &Runner,
         resamples: u64,
         seed: u64,
-    ) -> PyResult<(Array<'py, f64>, Array<'py, f64>)> {
-        let all = self.run(py, runner, |study, control| {
+    ) -> PyResult<(Array<'py, f64>, Array<'py, u32>, Array<'py, u64>)> {
+        let found = self.run(py, runner, |study, control| {
             bootstrap::bootstrap(study, resamples, seed, control)
         })?;
+        let index =
+            PyArray1::from_iter(py, self.scheme.get().borrowed().rows.iter().map(|row| row.index));
         Ok((
-            PyArray1::from_iter(py, all.iter().flat_map(|one| one.cuts.iter().copied())),
-            PyArray1::from_iter(py, all.iter().flat_map(|one| one.sensitivity.iter().copied())),
+            PyArray1::from_vec(py, found.cuts),
+            index,
+            PyArray1::from_slice(py, found.misses_and_hits.as_flattened()),
         ))
     }
 }
 
+/// Whether a permutation with this value does as well as the data.
+#[pyfunction]
+fn reaches(value: f64, observed: f64) -> bool {
+    value >= least_tie(observed)
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add("ESS_UNIT", ESS_UNIT)?;
+    module.add("LANES", LANES)?;
+    module.add("MOST_KINDS", MOST_KINDS)?;
+    module.add_function(wrap_pyfunction!(reaches, module)?)?;
+    module.add_class::<Scheme>()?;
     module.add_class::<Study>()
 }

@@ -57,7 +57,7 @@ pub trait Estimator: Send + Sync {
     fn cost(&self, rows: usize, columns: usize) -> f64;
 }
 
-pub trait Fitter: Sync {
+pub trait Fitter: Send + Sync {
     /// One finite coefficient for each column, zero where the column is left out.
     /// It fails only when interrupted, and counts no steps on `control`.
     fn coefficients(&self, y: &[f64], control: &Control) -> Result<Vec<f64>>;

@@ -1,50 +1,41 @@
 //! Rules from resampled cases, each judged on the cases that it did not see.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use rayon::prelude::*;
 
-use super::folds::strata;
 use super::study::Study;
 use crate::control::Control;
 use crate::error::Result;
-use crate::random::{Stream, derive};
 
-pub struct Resample {
-    /// One fewer than the classes. NaN if the rule has another number of cuts.
+pub struct Bootstrap {
+    /// For each resample, one cut fewer than the classes. NaN if its rule has another number.
     pub cuts: Vec<f64>,
-    /// The share of each class's out-of-bag weight that is classified correctly. NaN if it has none.
-    pub sensitivity: Vec<f64>,
+    /// For each row, how many of its cases were out of the bag and then missed, and hit.
+    pub misses_and_hits: Vec<[u64; 2]>,
 }
 
-/// Resamples within each class, so that none goes missing. Every row must be one case.
-pub fn bootstrap(
-    study: Study,
-    resamples: u64,
-    seed: u64,
-    control: &Control,
-) -> Result<Vec<Resample>> {
-    let (strata, classes) = (strata(study.rows), study.search.classes);
+pub fn bootstrap(study: Study, resamples: u64, seed: u64, control: &Control) -> Result<Bootstrap> {
+    let (scheme, classes) = (study.scheme(), study.search.classes);
+    let draw = scheme.resamples(seed);
+    let tallies: Vec<[AtomicU64; 2]> = study.rows.iter().map(|_| Default::default()).collect();
     let resample = |number: u64| {
-        let mut stream = Stream::new(derive(seed, "bootstrap"), number);
-        let mut cases = vec![0; study.rows.len()];
-        for members in &strata {
-            (0..members.len()).for_each(|_| cases[members[stream.below(members.len())]] += 1);
+        let sample = draw(number);
+        let trained = study.train(&sample.cases, control)?;
+        for (&(row, cases), prediction) in
+            sample.out_of_bag.iter().zip(trained.predict(&sample.out_of_bag))
+        {
+            tallies[row][usize::from(prediction.class == study.rows[row].class)]
+                .fetch_add(cases, Relaxed);
         }
-        let trained = study.train(&cases, control)?;
-        let out_of_bag: Vec<usize> = (0..cases.len()).filter(|&row| cases[row] == 0).collect();
-        let predictions = trained.predict(out_of_bag.iter().map(|&row| (row, 1)));
-        let mut tallies = vec![(0.0, 0.0); classes];
-        for (row, prediction) in out_of_bag.iter().map(|&row| study.rows[row]).zip(predictions) {
-            let (correct, total) = &mut tallies[usize::from(row.class)];
-            *correct += row.weight * f64::from(prediction.class == row.class);
-            *total += row.weight;
-        }
-        let cuts = Some(trained.rule.cuts).filter(|cuts| cuts.len() + 1 == classes);
         control.advance(1)?;
-        Ok(Resample {
-            cuts: cuts.unwrap_or_else(|| vec![f64::NAN; classes - 1]),
-            sensitivity: tallies.iter().map(|(correct, total)| correct / total).collect(),
-        })
+        let cuts = Some(trained.rule.cuts).filter(|cuts| cuts.len() + 1 == classes);
+        Ok(cuts.unwrap_or_else(|| vec![f64::NAN; classes - 1]))
     };
     control.plan(resamples);
-    (0..resamples).into_par_iter().map(resample).collect()
+    let cuts = (0..resamples).into_par_iter().map(resample).collect::<Result<Vec<_>>>()?.concat();
+    Ok(Bootstrap {
+        cuts,
+        misses_and_hits: tallies.into_iter().map(|pair| pair.map(AtomicU64::into_inner)).collect(),
+    })
 }

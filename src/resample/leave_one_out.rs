@@ -15,7 +15,7 @@ use crate::search::objective::{Gains, real};
 use crate::search::ordered::{best_rule, regrets};
 use crate::search::sweep::Course;
 use crate::search::table::Cell;
-use crate::search::{Limits, Objective, Row, Rule, Search, Table};
+use crate::search::{Limits, Row, Rule, Search, Table};
 
 /// A row, and the block that it is in.
 type Member = (Row, usize);
@@ -66,10 +66,7 @@ fn landscape(
     let limits = Limits { min_size: search.limits.min_size + 1, ..search.limits };
     let roomy = Search { limits, ..search.clone() };
     let few_are_needed = search.limits.min_size == 1;
-    if few_are_needed
-        || roomy.limits_for(table) != limits
-        || matches!(search.objective, Objective::Kappa(_))
-    {
+    if few_are_needed || roomy.limits_for(table) != limits || search.objective.is_ratio() {
         return Ok((regrets, f64::INFINITY));
     }
     let loss = best_rule(course, control)?.1 - best_rule(Course { limits, ..course }, control)?.1;
@@ -130,8 +127,7 @@ impl<'a> Merged<'a> {
     /// and without the heaviest wins in between.
     fn bisect(&self, share: &[(Place, Row)], predictions: &mut Vec<Prediction>) -> Result<()> {
         let (lightest, heaviest) = (share[0], share[share.len() - 1]);
-        let linear =
-            self.search.samples == 1 && !matches!(self.search.objective, Objective::Kappa(_));
+        let linear = self.search.samples == 1 && !self.search.objective.is_ratio();
         let same_weight = lightest.1.weight == heaviest.1.weight;
         if same_weight || linear {
             let rule = self.refit(lightest)?;

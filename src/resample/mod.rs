@@ -1,10 +1,13 @@
 //! Permutation tests, validation and the bootstrap.
+//!
+//! A `Scheme` draws the rows, and a `Study` repeats on them whatever saw the outcome.
 
 pub mod bootstrap;
 pub mod folds;
-pub mod hypergeometric;
 pub mod lanes;
 pub mod lattice;
 pub mod leave_one_out;
+pub mod model;
 pub mod permute;
+pub mod scheme;
 pub mod study;

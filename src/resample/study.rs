@@ -1,48 +1,41 @@
 //! Data with the whole procedure that turns it into a rule, ready to be repeated on part of it.
 
+use super::model::Model;
+use super::scheme::{Scheme, Units};
 use crate::control::Control;
-use crate::error::Result;
-use crate::learn::Estimator;
-use crate::learn::echelon::Echelon;
-use crate::learn::linalg::{Cholesky, Matrix, dot};
-use crate::learn::qr::triangle;
-use crate::search::rows::rank;
+use crate::error::{Error, Result};
+use crate::learn::Scored;
+use crate::search::rows::{rank, sort};
 use crate::search::rule::{midpoint, segment_number};
-use crate::search::{Row, Rule, Search, Table};
+use crate::search::{Columns, Optimum, Row, Rule, Search, Table, large};
+
+/// With more rows than this, the search narrows them down in buckets and sorts only a few.
+pub const MANY_ROWS: usize = 50_000;
 
 #[derive(Clone, Copy)]
 pub struct Study<'a> {
     pub search: &'a Search,
-    /// In rising order of score.
+    /// In rising order of score. Only `best` and `train` take them in any order.
     pub rows: &'a [Row],
+    pub units: Units<'a>,
     /// Present when the scores are fitted to the outcome, and so have to be fitted again.
     pub model: Option<&'a Model<'a>>,
 }
 
-/// A regression on the rows of a study, in their order.
-pub struct Model<'a> {
-    pub x: Matrix<'a>,
-    pub method: Method<'a>,
-    /// The rows' weights, unless all are 1.
-    pub weights: Option<&'a [f64]>,
-    /// What each class counts as.
-    pub values: &'a [f64],
-    /// Each categorical term's columns, and the number of each row's category.
-    pub terms: &'a [(Vec<usize>, Vec<usize>)],
-}
-
-pub enum Method<'a> {
-    /// With columns that span those of `x` and are orthonormal under weights times cases.
-    LeastSquares(Matrix<'a>),
-    Other(&'a dyn Estimator),
+/// The best rule, with a table that has the totals of its rows and every cut that is as good.
+pub struct Best {
+    pub table: Table,
+    pub optimum: Optimum,
 }
 
 /// The procedure's result on some of the cases.
 pub struct Trained<'a> {
     study: Study<'a>,
     pub rule: Rule,
+    /// The classes that had training cases, if the scores were refitted.
+    seen: Vec<u16>,
     /// For every row, if the scores were refitted.
-    scores: Vec<f64>,
+    scored: Option<Scored>,
     /// The rows, in order, whose category was not among those cases.
     unseen: Vec<usize>,
 }
@@ -52,46 +45,130 @@ pub struct Prediction {
     /// The caller's number for the row.
     pub index: u32,
     pub cases: u64,
+    pub score: f64,
     pub class: u16,
-    /// By rounding to the nearest level. Without a model it repeats `class`.
+    /// By the learner's own rule, such as rounding. Without a model it repeats `class`.
     pub standard: u16,
     pub unseen: bool,
 }
 
 impl<'a> Study<'a> {
+    /// Independent rows with fixed scores.
+    pub fn plain(search: &'a Search, rows: &'a [Row]) -> Self {
+        Self { search, rows, units: Units::default(), model: None }
+    }
+
+    pub fn scheme(&self) -> Scheme<'a> {
+        Scheme { rows: self.rows, units: self.units }
+    }
+
     pub fn table(&self) -> Table {
         Table::new(self.search, self.rows.iter().copied())
     }
 
-    pub fn cases(&self) -> u64 {
-        self.rows.iter().map(|row| row.cases).sum()
-    }
-
-    pub fn is_weighted(&self) -> bool {
-        self.rows.iter().any(|row| row.weight != 1.0)
+    /// The best rule for all the rows, with the limits eased if they have to be.
+    pub fn best(&self, control: &Control) -> Result<Best> {
+        Best::of(self.search, self.rows.iter().copied(), control)
     }
 
     /// A rule that was found on some of the cases, with the scores as they are.
     pub fn with_rule(&self, rule: Rule) -> Trained<'a> {
-        Trained { study: *self, rule, scores: Vec::new(), unseen: Vec::new() }
+        Trained { study: *self, rule, seen: Vec::new(), scored: None, unseen: Vec::new() }
     }
 
     /// Repeats everything that sees the outcome, on this many cases of each row.
     pub fn train(&self, cases: &[u64], control: &Control) -> Result<Trained<'a>> {
-        let rows = self.rows.iter().zip(cases).map(|(&row, &cases)| Row { cases, ..row });
-        let (table, scores, unseen) = match self.model {
-            None => (Table::new(self.search, rows), Vec::new(), Vec::new()),
-            Some(model) => {
-                let (scores, unseen) = model.refit(self, cases, control)?;
-                let rows = rows.zip(&scores).map(|(row, &score)| Row { score, ..row });
-                (
-                    sorted_table(self.search, rows.filter(|row| row.cases > 0).collect()),
-                    scores,
-                    unseen,
-                )
+        let refitted =
+            self.model.map(|model| model.refit(self.rows, cases, control)).transpose()?;
+        let (scored, unseen) =
+            refitted.map_or((None, Vec::new()), |(scored, unseen)| (Some(scored), unseen));
+        let rows = self.rows.iter().zip(cases).enumerate().map(|(at, (&row, &cases))| Row {
+            cases,
+            score: scored.as_ref().map_or(row.score, |scored| scored.scores[at]),
+            ..row
+        });
+        let Best { table, optimum } = Best::of(self.search, rows, control)?;
+        let seen = (0..table.classes as u16).filter(|&class| table.cases_of(class) > 0).collect();
+        Ok(Trained { study: *self, rule: optimum.rule, seen, scored, unseen })
+    }
+}
+
+impl Best {
+    /// For rows in any order. Those without cases take no part.
+    fn of(
+        search: &Search,
+        rows: impl ExactSizeIterator<Item = Row> + Clone,
+        control: &Control,
+    ) -> Result<Self> {
+        let narrowed = match narrows(search, rows.len() as f64) {
+            true => narrowed_table(search, rows.clone().filter(|row| row.cases > 0), control)?,
+            false => None,
+        };
+        let table = match narrowed {
+            Some(table) => table,
+            None if rows.clone().is_sorted_by(|a, b| a.score <= b.score) => {
+                Table::new(search, rows)
+            }
+            None if rows.len() <= MANY_ROWS => {
+                sorted_table(search, rows.filter(|row| row.cases > 0).collect())
+            }
+            None => {
+                let mut rows: Vec<Row> = rows.collect();
+                sort(&mut rows, control)?;
+                Table::new(search, rows.iter().copied())
             }
         };
-        Ok(Trained { study: *self, rule: self.search.solve(&table, control)?.rule, scores, unseen })
+        Ok(Self { optimum: search.solve(&table, control)?, table })
+    }
+}
+
+fn narrows(search: &Search, rows: f64) -> bool {
+    rows > MANY_ROWS as f64 && search.samples == 1 && !search.is_categorical()
+}
+
+/// Rough nanoseconds for `Study::best` on sorted rows.
+pub fn search_cost(search: &Search, blocks: f64, rows: f64) -> f64 {
+    let whole = search.cost(blocks, rows);
+    let is_narrowed = narrows(search, rows) && search.classes <= 14;
+    if is_narrowed {
+        whole.min(30.0 * rows + search.cost(MANY_ROWS as f64, MANY_ROWS as f64))
+    } else {
+        whole
+    }
+}
+
+/// A small table with the same best rules. `None` if a class is absent or the limits must be eased.
+fn narrowed_table(
+    search: &Search,
+    rows: impl Iterator<Item = Row> + Clone,
+    control: &Control,
+) -> Result<Option<Table>> {
+    let most = rows.size_hint().1.unwrap_or(0);
+    let (mut scores, mut classes) = (Vec::with_capacity(most), Vec::with_capacity(most));
+    let (mut is_present, mut is_weighted, mut is_counted) =
+        (vec![false; search.classes], false, false);
+    for row in rows.clone() {
+        scores.push(row.score);
+        classes.push(row.class);
+        is_present[usize::from(row.class)] = true;
+        (is_weighted, is_counted) =
+            (is_weighted | (row.weight != 1.0), is_counted | (row.cases != 1));
+    }
+    if is_present.contains(&false) {
+        return Ok(None);
+    }
+    let weights: Option<Vec<_>> = is_weighted.then(|| rows.clone().map(|row| row.weight).collect());
+    let counts: Option<Vec<_>> = is_counted.then(|| rows.map(|row| row.cases).collect());
+    let columns = Columns {
+        scores: &scores,
+        classes: &classes,
+        weights: weights.as_deref(),
+        counts: counts.as_deref(),
+        samples: None,
+    };
+    match large::best_rule(search, &columns, control) {
+        Err(Error::Input(_)) => Ok(None),
+        found => Ok(Some(found?.0)),
     }
 }
 
@@ -102,122 +179,35 @@ pub fn sorted_table(search: &Search, mut rows: Vec<Row>) -> Table {
 
 impl Trained<'_> {
     /// Classifies some cases of each of these rows.
-    pub fn predict(&self, rows: impl IntoIterator<Item = (usize, u64)>) -> Vec<Prediction> {
+    pub fn predict(&self, rows: &[(usize, u64)]) -> impl Iterator<Item = Prediction> {
         let Study { search, model, .. } = self.study;
         let values = model.map_or(&[][..], |model| model.values);
-        let halfway: Vec<f64> = values.windows(2).map(|pair| midpoint(pair[0], pair[1])).collect();
-        let predict = |(row, cases): (usize, u64)| {
-            let own = self.study.rows[row];
-            let Some(&score) = self.scores.get(row) else {
-                return Prediction::by(search, &self.rule, Row { cases, ..own });
+        // Rounding gets no more than the cuts do: it cannot predict a class that training lacked.
+        let between =
+            |pair: &[u16]| midpoint(values[usize::from(pair[0])], values[usize::from(pair[1])]);
+        let halfway: Vec<f64> =
+            self.seen.windows(2).filter(|_| model.is_some()).map(between).collect();
+        rows.iter().map(move |&(row, cases)| {
+            let own = Row { cases, ..self.study.rows[row] };
+            let Some(Scored { scores, standard }) = &self.scored else {
+                return Prediction::by(search, &self.rule, own);
             };
+            let rounded = || self.seen[segment_number(&halfway, self.rule.margin, scores[row])];
             Prediction {
-                standard: segment_number(&halfway, self.rule.margin, score) as u16,
+                standard: standard.as_ref().map_or_else(rounded, |classes| classes[row]),
                 unseen: self.unseen.binary_search(&row).is_ok(),
-                ..Prediction::by(search, &self.rule, Row { score, cases, ..own })
+                ..Prediction::by(search, &self.rule, Row { score: scores[row], ..own })
             }
-        };
-        rows.into_iter().map(predict).collect()
+        })
     }
 }
 
 impl Prediction {
     /// A category that the rule has not seen goes to the lowest class.
-    pub fn by(search: &Search, rule: &Rule, row: Row) -> Self {
-        let known = search.predict(rule, row.score);
+    #[inline]
+    pub fn by(search: &Search, rule: &Rule, Row { index, cases, score, .. }: Row) -> Self {
+        let known = search.predict(rule, score);
         let class = known.unwrap_or(0);
-        Self { index: row.index, cases: row.cases, class, standard: class, unseen: known.is_none() }
+        Self { index, cases, score, class, standard: class, unseen: known.is_none() }
     }
-}
-
-impl Model<'_> {
-    /// Scores for every row from a fit to `cases`, and the rows of categories that it did not see.
-    fn refit(
-        &self,
-        study: &Study,
-        cases: &[u64],
-        control: &Control,
-    ) -> Result<(Vec<f64>, Vec<usize>)> {
-        let y: Vec<f64> =
-            study.rows.iter().map(|row| self.values[usize::from(row.class)]).collect();
-        let weights: Vec<f64> =
-            study.rows.iter().zip(cases).map(|(row, &n)| row.weight * n as f64).collect();
-        let coefficients = match self.method {
-            Method::LeastSquares(basis) => match downdate(basis, study.rows, &weights, &y) {
-                Some(coefficients) => return Ok((basis.times(&coefficients), Vec::new())),
-                None => least_squares(self.x, &weights, &y, control)?,
-            },
-            Method::Other(estimator) => {
-                let repeated =
-                    cases.iter().enumerate().flat_map(|(row, &n)| (0..n).map(move |_| row));
-                let chosen: Vec<usize> = repeated.collect();
-                let x = self.x.take(&chosen);
-                let weights: Vec<f64> = chosen.iter().map(|&row| study.rows[row].weight).collect();
-                let y: Vec<f64> = chosen.iter().map(|&row| y[row]).collect();
-                let x = Matrix::new(&x, chosen.len(), self.x.columns);
-                estimator
-                    .prepare(x, self.weights.and(Some(&weights[..])))
-                    .coefficients(&y, control)?
-            }
-        };
-        let mut scores = self.x.times(&coefficients);
-        let unseen = self.fill_unseen(&coefficients, &weights, &mut scores);
-        Ok((scores, unseen))
-    }
-
-    /// Gives a row whose category has no weight its term's mean contribution.
-    fn fill_unseen(&self, coefficients: &[f64], weights: &[f64], scores: &mut [f64]) -> Vec<usize> {
-        let mut unseen = Vec::new();
-        let total: f64 = weights.iter().sum();
-        for (columns, categories) in self.terms {
-            let mut seen = vec![false; categories.iter().max().map_or(0, |last| last + 1)];
-            categories.iter().zip(weights).for_each(|(&at, &weight)| seen[at] |= weight > 0.0);
-            let rows: Vec<usize> =
-                (0..scores.len()).filter(|&row| !seen[categories[row]]).collect();
-            for &column in columns.iter().filter(|_| !rows.is_empty()) {
-                let mean = dot(self.x.column(column), weights) / total;
-                for &row in &rows {
-                    scores[row] += coefficients[column] * (mean - self.x.at(row, column));
-                }
-            }
-            unseen.extend(rows);
-        }
-        unseen.sort_unstable();
-        unseen
-    }
-}
-
-/// Coefficients on `basis` under new weights, from the rows that changed. `None` if rank is lost.
-fn downdate(basis: Matrix, rows: &[Row], weights: &[f64], y: &[f64]) -> Option<Vec<f64>> {
-    let change = |row: usize| weights[row] - rows[row].weight * rows[row].cases as f64;
-    let changed: Vec<usize> = (0..rows.len()).filter(|&row| change(row) != 0.0).collect();
-    let (size, taken) = (basis.columns, basis.take(&changed));
-    let taken = Matrix::new(&taken, changed.len(), size);
-    let mut gram = vec![0.0; size * size];
-    for a in 0..size {
-        let scaled: Vec<f64> =
-            taken.column(a).iter().zip(&changed).map(|(q, &row)| q * change(row)).collect();
-        for b in 0..=a {
-            gram[a * size + b] = f64::from(a == b) + dot(&scaled, taken.column(b));
-        }
-    }
-    // A smaller pivot would cost digits that the tie rule needs.
-    let factor = Cholesky::new(gram, size, |_| 1e-3);
-    (0..size).all(|column| factor.keeps(column)).then(|| {
-        let weighted: Vec<f64> = weights.iter().zip(y).map(|(weight, y)| weight * y).collect();
-        let mut coefficients: Vec<f64> =
-            (0..size).map(|at| dot(basis.column(at), &weighted)).collect();
-        factor.solve(&mut coefficients);
-        coefficients
-    })
-}
-
-/// From scratch, leaving out collinear columns as the fit to the whole data does.
-pub fn least_squares(x: Matrix, weights: &[f64], y: &[f64], control: &Control) -> Result<Vec<f64>> {
-    let columns: Vec<_> = (0..x.columns).map(|at| (x.column(at), 0.0)).chain([(y, 0.0)]).collect();
-    let upper = triangle(&columns, Some(weights), control)?;
-    let width = columns.len();
-    let norm = |at: usize| upper[at..].iter().step_by(width).fold(0.0, |sum: f64, r| sum.hypot(*r));
-    let norms: Vec<f64> = (0..x.columns).map(norm).collect();
-    Ok(Echelon::reveal(upper, &norms).coefficients())
 }

@@ -1,26 +1,51 @@
-//! Westfall and Young's step-down adjustment, in memory that does not grow with the attributes.
+//! Westfall and Young's step-down on p-values, in memory that does not grow with the attributes.
 //!
-//! An attribute's standing is its statistic in standard deviations from its permutation mean. A
-//! permutation counts against standing `z` if some attribute observed at or below `z` reaches `z` in
-//! it. So an attribute that does as well as its data covers the span from its observed standing to
-//! its permuted one, and a permutation is the union of its spans. Unions merge in any order.
+//! An attribute ranks each shared permutation, and its own data, by how many arrangements do at
+//! least as well. A permutation counts against rank `r` if some attribute whose data rank `r` or
+//! worse gives it rank `r` or better. So a permutation that does as well as an attribute's data
+//! covers the span of ranks from its own to theirs, and in all it covers the union of its spans.
+//! Unions merge in any order.
 
 use rayon::prelude::*;
 
-use crate::resample::lanes::{LANES, Lanes};
-
-pub type Span = (f64, f64);
+/// The best and the worst rank in it.
+pub type Span = (u32, u32);
 
 /// For each permutation, spans that are disjoint and in order.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Family(pub Vec<Vec<Span>>);
 
-#[derive(Debug, Clone, Copy)]
-pub struct Spread {
-    pub standing: f64,
-    /// Of the permutations over the data.
-    pub mean_lead: f64,
-    deviation: f64,
+/// The shared permutations as one attribute ranks them.
+pub struct Ranks {
+    /// Zero for a permutation that does worse than the data.
+    of_permutations: Vec<u32>,
+    pub exceedances: u32,
+}
+
+impl Ranks {
+    /// From each permutation's lead over the data, or NaN if it trails. Leads that are no further
+    /// apart than `resolution` are equal.
+    pub fn new(leads: impl Iterator<Item = f32>, resolution: f32) -> Self {
+        let (mut of_permutations, mut exceeding) = (Vec::new(), Vec::new());
+        for (number, lead) in (0u64..).zip(leads) {
+            of_permutations.push(0);
+            if !lead.is_nan() {
+                // The bits of numbers above zero sort as the numbers do.
+                exceeding.push(u64::from(lead.max(f32::MIN_POSITIVE).to_bits()) << 32 | number);
+            }
+        }
+        exceeding.sort_unstable();
+        let (lead, exceedances) =
+            (|key: u64| f32::from_bits((key >> 32) as u32), exceeding.len() as u32);
+        let (mut rank, mut tied_with) = (exceedances + 1, 0.0);
+        for (below, &key) in (0..).zip(&exceeding) {
+            if lead(key) > tied_with + resolution {
+                (rank, tied_with) = (exceedances - below, lead(key));
+            }
+            of_permutations[key as u32 as usize] = rank;
+        }
+        Self { of_permutations, exceedances }
+    }
 }
 
 impl Family {
@@ -28,42 +53,23 @@ impl Family {
         Self(vec![Vec::new(); permutations as usize])
     }
 
-    /// Takes in some attributes, from their leads in each batch and their least standard deviations.
-    pub(super) fn enter(
-        &mut self,
-        played: &[Vec<(Lanes<f32>, u8)>],
-        floors: impl Iterator<Item = f64>,
-    ) -> Vec<Spread> {
-        let mut sums = vec![(0.0, 0.0); played[0].len()];
-        for batch in played {
-            for ((sum, squares), (leads, _)) in sums.iter_mut().zip(batch) {
-                *sum += leads.iter().map(|&lead| f64::from(lead)).sum::<f64>();
-                *squares += leads.iter().map(|&lead| f64::from(lead).powi(2)).sum::<f64>();
-            }
-        }
-        // The data count as one more arrangement, with a lead of zero.
-        let (drawn, count) = (self.0.len() as f64, self.0.len() as f64 + 1.0);
-        let spread = |((sum, squares), floor): ((f64, f64), f64)| {
-            let deviation = (squares / count - (sum / count).powi(2)).max(floor * floor).sqrt();
-            Spread { standing: -sum / count / deviation, mean_lead: sum / drawn, deviation }
-        };
-        let spreads: Vec<Spread> = sums.into_iter().zip(floors).map(spread).collect();
-        let mut rising: Vec<usize> = (0..spreads.len()).collect();
-        rising.sort_by(|&a, &b| spreads[a].standing.total_cmp(&spreads[b].standing));
-        self.0.par_chunks_mut(LANES).zip(played).for_each(|(permutations, batch)| {
-            for (lane, spans) in permutations.iter_mut().enumerate() {
-                let mut fresh = Vec::new();
-                for &at in &rising {
-                    let (lead, Spread { standing, deviation, .. }) =
-                        (batch[at].0[lane], spreads[at]);
-                    if lead >= 0.0 {
-                        append(&mut fresh, (standing, standing + f64::from(lead) / deviation));
-                    }
+    pub fn enter(&mut self, attributes: &[Ranks]) {
+        let mut weakest_first: Vec<&Ranks> =
+            attributes.iter().filter(|own| own.exceedances > 0).collect();
+        weakest_first.sort_by_key(|own| std::cmp::Reverse(own.exceedances));
+        let unite_all = |fresh: &mut Vec<Span>, (number, spans): (usize, &mut Vec<Span>)| {
+            fresh.clear();
+            for own in &weakest_first {
+                let span = (own.of_permutations[number], own.exceedances + 1);
+                match fresh.last_mut() {
+                    _ if span.0 == 0 => {}
+                    Some(last) if span.1 >= last.0 => last.0 = last.0.min(span.0),
+                    _ => fresh.push(span),
                 }
-                unite(spans, &fresh);
             }
-        });
-        spreads
+            unite(spans, fresh);
+        };
+        self.0.par_iter_mut().enumerate().with_min_len(256).for_each_init(Vec::new, unite_all);
     }
 
     /// Takes in spans of one permutation that were found elsewhere.
@@ -71,33 +77,54 @@ impl Family {
         unite(&mut self.0[permutation], spans);
     }
 
-    /// How many permutations count against each of these standings, which rise.
-    pub fn against(&self, standings: &[f64]) -> Vec<u64> {
-        let mut changes = vec![0i64; standings.len() + 1];
-        for &(low, high) in self.0.iter().flatten() {
-            changes[standings.partition_point(|&standing| standing < low)] += 1;
-            changes[standings.partition_point(|&standing| standing <= high)] -= 1;
+    /// The adjusted p-values, before they are made to rise with the raw ones.
+    ///
+    /// A p-value may come from a formula or from further permutations, and is then rounded up to a
+    /// rank. Should an attribute have fewer `exceedances` than its rank implies, the missing
+    /// permutations count against every rank that they could.
+    pub fn adjust(&self, p_values: &[f64], exceedances: &[u64]) -> Vec<f64> {
+        let arrangements = self.0.len() + 1;
+        let rank = |p_value: f64| {
+            ((p_value * arrangements as f64 - 1e-6).ceil() as usize).clamp(1, arrangements)
+        };
+        let (mut steps, mut slopes) = (vec![0i64; arrangements + 2], vec![0i64; arrangements + 2]);
+        for &(best, worst) in self.0.iter().flatten() {
+            steps[best as usize] += 1;
+            steps[worst as usize + 1] -= 1;
         }
-        let running = changes.iter().scan(0, |count, change| {
-            *count += change;
-            Some(*count as u64)
-        });
-        running.take(standings.len()).collect()
+        for (&p_value, &exceedances) in p_values.iter().zip(exceedances) {
+            let (known, own) = (exceedances as usize + 1, rank(p_value));
+            if own > known {
+                slopes[known + 1] += 1;
+                slopes[own + 1] -= 1;
+                steps[own + 1] -= (own - known) as i64;
+            }
+        }
+        let (mut slope, mut count) = (0, 1);
+        let against: Vec<i64> = steps
+            .iter()
+            .zip(&slopes)
+            .map(|(step, more)| {
+                slope += more;
+                count += step + slope;
+                count
+            })
+            .collect();
+        p_values
+            .iter()
+            .map(|&p_value| {
+                (against[rank(p_value)] as f64 / arrangements as f64).clamp(p_value, 1.0)
+            })
+            .collect()
     }
 }
 
 fn unite(spans: &mut Vec<Span>, more: &[Span]) {
-    let mut all = [&spans[..], more].concat();
-    all.sort_by(|a, b| a.0.total_cmp(&b.0));
-    spans.clear();
-    all.into_iter().for_each(|span| append(spans, span));
-}
-
-/// `span` starts no lower than any of `spans`.
-#[inline]
-fn append(spans: &mut Vec<Span>, span: Span) {
-    match spans.last_mut() {
-        Some(last) if span.0 <= last.1 => last.1 = last.1.max(span.1),
-        _ => spans.push(span),
-    }
+    spans.extend(more);
+    spans.sort_unstable();
+    spans.dedup_by(|later, kept| {
+        let touches = later.0 <= kept.1 + 1;
+        kept.1 = if touches { kept.1.max(later.1) } else { kept.1 };
+        touches
+    });
 }

@@ -1,38 +1,36 @@
-//! One outcome against many attributes, tested with permutations that they all share.
+//! One outcome against many attributes. Each gets the study and the judge of a single attribute,
+//! and those that are present in the same rows are judged on the same permutations.
 
-mod accuracy;
 mod complete;
-mod contest;
+mod costs;
 pub mod family;
-mod keys;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
+use std::collections::BTreeMap;
 
-use fearless_simd::Level;
 use rayon::prelude::*;
 
 use crate::control::Control;
 use crate::error::{Error, Result};
-use crate::random::derive;
+use crate::resample::folds::{self, Validate};
 use crate::resample::lanes::{LANES, Lanes};
-use crate::resample::lattice;
-use crate::resample::permute::Test;
-use crate::search::{Columns, Rule, Search, Shape, Table};
-pub use accuracy::Validate;
-use accuracy::{split_ess, training_ess, validated_ess};
-use complete::Complete;
-use contest::{Contest, Scratch};
-use family::Family;
-use keys::Keys;
+use crate::resample::lattice::{Formula, limiting_ess};
+use crate::resample::permute::judge::{Judge, Scratch, measured};
+use crate::resample::permute::{PILOT, Stop, Tally, Test};
+use crate::resample::scheme::permutations::Permutations;
+use crate::resample::scheme::{Units, Weighing};
+use crate::resample::study::{Best, MANY_ROWS, Study};
+use crate::search::rows::sort;
+use crate::search::{Columns, Row, Rule, Search, Shape};
+use complete::{Complete, Tested};
+pub use costs::Costs;
+use family::{Family, Ranks};
 
 /// The memory for the attributes that are permuted together.
-const BLOCK_BYTES: usize = 1 << 26;
+const BLOCK_BYTES: usize = 1 << 25;
 /// So many share the making of each permutation, whatever memory that takes.
-const LEAST_BLOCK: usize = 32;
-/// With this many rows, an attribute is sorted only if its test or its folds need the order.
-const MANY_ROWS: usize = 50_000;
+const LEAST_BLOCK: usize = 8;
 /// The steps of progress in one search of an attribute. Those that inner loops count vanish beside it.
 const STEP: u64 = 1 << 24;
 
@@ -47,240 +45,330 @@ pub struct Panel<'a> {
     pub attributes: Vec<Attribute<'a>>,
     /// The rows that have an outcome. Their scores are not read.
     pub outcome: Columns<'a>,
+    pub units: Units<'a>,
     /// Where those rows are in the attributes.
     pub places: &'a [u32],
-    /// The row of each case that is permuted. `None` stands for one case of every row.
-    pub tested: Option<&'a [u32]>,
+    /// An attribute with more cases is tested on a subsample of about this many.
+    pub most_tested: u64,
+    pub weighings: &'a [Weighing],
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct Job {
-    pub validate: Option<Validate>,
-    /// Whether to find the exact p-value, where there are two unweighted classes and cuts.
-    pub lattice: bool,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Draws {
+/// What to do besides each attribute's search.
+pub struct Plan {
+    /// One for each attribute, or none.
+    pub validations: Vec<Validate>,
+    /// The nanoseconds that a lattice count may take. `None` asks for no formula at all.
+    pub lattice_budget: Option<f64>,
     pub permutations: u64,
     pub seed: u64,
 }
 
-/// What is known of an attribute before it is sorted. Costs are rough nanoseconds on one core.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Estimate {
-    pub cases: u64,
-    pub permutation: f64,
-    pub fold: f64,
-}
+/// Weights and cases, each with a row for every actual class of the panel and a column for every
+/// prediction.
+pub type Confusion = [Vec<f64>; 2];
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Finding {
     /// Its classes are numbered as in the panel.
     pub rule: Rule,
-    pub ess: f64,
-    pub validated_ess: Option<f64>,
-    pub exact_p: Option<f64>,
-    pub chance: Option<Chance>,
-}
-
-/// How an attribute fared against the shared permutations.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Chance {
-    pub cases: u64,
-    pub exceedances: u64,
-    /// The observed optimum, in standard deviations from its mean over the permutations.
-    pub standing: f64,
-    pub ess: Option<f64>,
+    pub training: Confusion,
+    pub held_out: Confusion,
+    pub formula: Option<(Formula, f64)>,
+    /// The cases that met the shared permutations, and how many of those did as well as the data
+    /// under each weighing.
+    pub tested: u64,
+    pub exceedances: Vec<u64>,
+    pub chance_ess: Option<f64>,
 }
 
 /// An attribute's finding, or why it has none.
-pub type Verdict = std::result::Result<Finding, String>;
+pub type Outcome = std::result::Result<Finding, String>;
 
-impl Finding {
-    fn new(whole: &Complete, table: &Table, mut rule: Rule) -> Self {
-        let ess = training_ess(table, &rule);
-        rule.segments
-            .iter_mut()
-            .for_each(|part| part.class = whole.levels[usize::from(part.class)]);
-        Self { rule, ess, validated_ess: None, exact_p: None, chance: None }
+/// Keeps a fault of one attribute from ending the whole screen.
+fn contained<T>(result: Result<T>) -> Result<std::result::Result<T, String>> {
+    match result {
+        Err(Error::Input(reason)) => Ok(Err(reason)),
+        other => other.map(Ok),
     }
-}
-
-/// `None` where validation needs the rows in order.
-fn find_unsorted(
-    whole: &Complete,
-    validate: Option<Validate>,
-    control: &Control,
-) -> Result<Option<Finding>> {
-    let validated_ess = match validate {
-        Some(Validate::Folds(scheme)) if scheme.used == 1 => {
-            split_ess(&whole.search, &whole.rows, scheme, control)?
-        }
-        _ => None,
-    };
-    if validate.is_some() && validated_ess.is_none() {
-        return Ok(None);
-    }
-    let (table, rule) = complete::best_rule(&whole.search, &whole.rows, control)?;
-    Ok(Some(Finding { validated_ess, ..Finding::new(whole, &table, rule) }))
 }
 
 impl Panel<'_> {
-    pub fn estimates(&self, control: &Control) -> Result<Vec<Estimate>> {
-        let estimate =
-            |attribute: &Attribute| control.check().map(|()| complete::estimate(self, attribute));
-        self.attributes.par_iter().map(estimate).collect()
+    pub fn costs(&self, control: &Control) -> Result<Vec<Costs>> {
+        self.attributes
+            .par_iter()
+            .map(|attribute| control.check().map(|()| costs::costs(self, attribute)))
+            .collect()
     }
 
-    /// Analyses each attribute under its own job, and tests them all on the same permutations.
-    pub fn screen(
-        &self,
-        jobs: &[Job],
-        draws: Draws,
-        control: &Control,
-    ) -> Result<(Vec<Verdict>, Family)> {
-        let batches = draws.permutations.div_ceil(LANES as u64);
+    /// Each attribute's outcome, and a family for each weighing.
+    pub fn screen(&self, plan: &Plan, control: &Control) -> Result<(Vec<Outcome>, Vec<Family>)> {
+        let batches = plan.permutations.div_ceil(LANES as u64) * self.weighings.len() as u64;
         control.plan(self.attributes.len() as u64 * (STEP + batches * STEP / 16));
-        let (mut verdicts, mut family) = (Vec::new(), Family::new(draws.permutations));
-        for block in self.blocks(draws.permutations) {
-            let prepare = |number: usize| {
-                let prepared = match self.prepare(number, jobs[number], batches > 0, control) {
-                    Err(Error::Input(reason)) => (Err(reason), None),
-                    prepared => prepared.map(|(finding, contest)| (Ok(finding), contest))?,
-                };
-                let idle = if prepared.1.is_none() { batches * STEP / 16 } else { 0 };
-                control.advance(STEP + idle).map(|()| prepared)
+        let mut alike = BTreeMap::<u64, Vec<usize>>::new();
+        let gaps: Vec<u64> =
+            self.attributes.par_iter().map(|attribute| self.gaps(attribute)).collect();
+        gaps.iter()
+            .enumerate()
+            .for_each(|(number, &gaps)| alike.entry(gaps).or_default().push(number));
+        let size = self.block_size(plan.permutations);
+        let blocks: Vec<&[usize]> =
+            alike.values().flat_map(|numbers| numbers.chunks(size)).collect();
+        let mut families = vec![Family::new(plan.permutations); self.weighings.len()];
+        let mut outcomes = vec![Err(String::new()); self.attributes.len()];
+        // Small blocks run side by side, as many at a time as one large block has attributes.
+        let mut rest = &blocks[..];
+        while !rest.is_empty() {
+            let mut held = 0;
+            let count = rest
+                .iter()
+                .take_while(|block| {
+                    held += block.len();
+                    held <= size
+                })
+                .count();
+            let (wave, later) = rest.split_at(count);
+            let block = |numbers: &&[usize]| {
+                self.block(numbers, plan, plan.seed ^ gaps[numbers[0]], control)
             };
-            let prepared: Vec<_> = block.into_par_iter().map(prepare).collect::<Result<_>>()?;
-            let contests: Vec<&Contest> = prepared.iter().flat_map(|one| &one.1).collect();
-            let mut chances = self.permute(&contests, draws, &mut family, control)?.into_iter();
-            verdicts.extend(prepared.into_iter().map(|(verdict, contest)| {
-                let chance = contest.and_then(|_| chances.next());
-                verdict.map(|finding| Finding { chance, ..finding })
-            }));
+            let (found, ranks): (Vec<_>, Vec<_>) =
+                wave.par_iter().map(block).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+            wave.concat()
+                .into_iter()
+                .zip(found.into_iter().flatten())
+                .for_each(|(number, outcome)| outcomes[number] = outcome);
+            let mut by_weighing: Vec<Vec<Ranks>> =
+                self.weighings.iter().map(|_| Vec::new()).collect();
+            ranks.into_iter().for_each(|own| {
+                by_weighing.iter_mut().zip(own).for_each(|(all, own)| all.extend(own))
+            });
+            families.iter_mut().zip(&by_weighing).for_each(|(family, ranks)| family.enter(ranks));
+            rest = later;
         }
-        Ok((verdicts, family))
+        Ok((outcomes, families))
     }
 
-    /// Fresh permutations of each attribute alone, until it has its number of exceedances.
-    /// Gives the numbers drawn and exceeding.
-    pub fn pursue(
-        &self,
-        stops: &[u64],
-        draws: Draws,
-        control: &Control,
-    ) -> Result<Vec<(u64, u64)>> {
-        control.plan(stops.len() as u64 * STEP);
-        let seed = derive(draws.seed, "further");
-        let pursue = |(attribute, &stop): (&Attribute, &u64)| {
-            let tested = Complete::tested(self, attribute, control)?;
-            let test = Test::new(tested.study(), control)?;
-            let tally = test.run(0..draws.permutations, seed, false, Some(stop), control)?;
-            control.advance(STEP).map(|()| (tally.drawn, tally.exceedances))
-        };
-        self.attributes.iter().zip(stops).map(pursue).collect()
-    }
-
-    fn tested_cases(&self) -> usize {
-        self.tested.map_or(self.places.len(), <[u32]>::len)
-    }
-
-    /// How many such attributes are permuted together.
-    fn block_size(&self, search: &Search, permutations: u64) -> usize {
-        let is_free = matches!(search.shape, Shape::AnyOrder);
-        let graph = if is_free { (24 * search.classes) << search.classes } else { 0 };
-        let each = 4 * permutations as usize + 20 * self.tested_cases() + graph + 1000;
-        (BLOCK_BYTES / each).max(LEAST_BLOCK)
-    }
-
-    fn blocks(&self, permutations: u64) -> impl Iterator<Item = Range<usize>> {
-        let sizes = self.attributes.iter().map(|one| self.block_size(one.search, permutations));
-        let (size, count) = (sizes.min().unwrap_or(1), self.attributes.len());
-        (0..count).step_by(size).map(move |start| start..count.min(start + size))
-    }
-
-    fn prepare(
-        &self,
-        number: usize,
-        job: Job,
-        is_tested: bool,
-        control: &Control,
-    ) -> Result<(Finding, Option<Contest<'_>>)> {
-        let attribute = self.attributes[number];
-        let whole = Complete::whole(self, &attribute)?;
-        if whole.rows.iter().all(|row| row.score == whole.rows[0].score) {
-            return Err(Error::input("It is constant: every complete row has the same value."));
-        }
-        let search = &*whole.search;
-        let is_plain = !search.is_categorical() && self.outcome.weights.is_none();
-        let has_lattice = job.lattice && is_plain && (search.classes, search.samples) == (2, 1);
-        let tests_all = is_tested && self.tested.is_none();
-        let skips_sort = whole.rows.len() > MANY_ROWS && !has_lattice && !tests_all;
-        let unsorted = skips_sort.then(|| find_unsorted(&whole, job.validate, control));
-        let finding = match unsorted.transpose()?.flatten() {
-            Some(finding) => finding,
-            None => {
-                let whole = whole.sorted(control)?;
-                let (study, table) = (whole.study(), &whole.study().table());
-                study.search.check(table)?;
-                let optimum = &study.search.solve(table, control)?;
-                let validated = job.validate.map(|how| validated_ess(study, how, control));
-                let exact = has_lattice.then(|| lattice::exact_p(study.search, table, control));
-                let finding = Finding {
-                    validated_ess: validated.transpose()?,
-                    exact_p: exact.transpose()?,
-                    ..Finding::new(&whole, table, optimum.rule.clone())
-                };
-                if tests_all {
-                    let contest = Contest::new(self, attribute, whole, (table, optimum), control)?;
-                    return Ok((finding, Some(contest)));
-                }
-                finding
+    /// How many attributes are permuted together.
+    fn block_size(&self, permutations: u64) -> usize {
+        let graph = |search: &Search| {
+            if matches!(search.shape, Shape::AnyOrder) {
+                (40 * search.classes) << search.classes
+            } else {
+                0
             }
         };
-        // A subsample may hold too little of a sparse attribute to test it.
-        let Some(Ok(tested)) = is_tested.then(|| Complete::tested(self, &attribute, control))
-        else {
-            return Ok((finding, None));
-        };
-        let table = &tested.study().table();
-        let optimum = &tested.search.solve(table, control)?;
-        Ok((finding, Some(Contest::new(self, attribute, tested, (table, optimum), control)?)))
+        let graph =
+            self.attributes.iter().map(|attribute| graph(attribute.search)).max().unwrap_or(0);
+        let cases =
+            self.outcome.counts.map_or(self.places.len() as u64, |counts| counts.iter().sum());
+        let tested = if permutations > 0 { cases.min(self.most_tested) as usize } else { 0 };
+        (BLOCK_BYTES / (8 * permutations as usize + 44 * tested + graph + 1000)).max(LEAST_BLOCK)
     }
 
-    fn permute(
+    /// Attributes with the same gaps: their outcomes, and under each weighing their ranks.
+    fn block(
         &self,
-        contests: &[&Contest],
-        draws: Draws,
-        family: &mut Family,
+        numbers: &[usize],
+        plan: &Plan,
+        seed: u64,
         control: &Control,
-    ) -> Result<Vec<Chance>> {
-        if contests.is_empty() {
-            return Ok(Vec::new());
-        }
-        let (level, seed) = (Level::new(), derive(draws.seed, "shared"));
-        let batch = |number: u64| {
-            let first = number * LANES as u64;
-            let used = (draws.permutations - first).min(LANES as u64) as usize;
-            let keys = Keys::new(self.tested_cases(), seed, first, control)?;
-            let play = |scratch: &mut Scratch, contest: &&Contest| {
-                let played = contest.play(level, &keys, used, scratch, control)?;
-                control.advance(STEP / 16).map(|()| played)
-            };
-            let some = contests.par_iter().with_min_len(LEAST_BLOCK / 4);
-            some.map_init(Scratch::default, play).collect::<Result<Vec<(Lanes<f32>, u8)>>>()
+    ) -> Result<(Vec<Outcome>, Vec<Vec<Ranks>>)> {
+        let complete = match contained(Complete::new(self, &self.attributes[numbers[0]]))? {
+            Ok(complete) => complete,
+            Err(reason) => return Ok((vec![Err(reason); numbers.len()], Vec::new())),
         };
-        let batches = (0..draws.permutations.div_ceil(LANES as u64)).into_par_iter();
-        let played: Vec<_> = batches.map(batch).collect::<Result<_>>()?;
-        let spreads = family.enter(&played, contests.iter().map(|contest| contest.resolution()));
-        let chances =
-            contests.iter().zip(spreads).enumerate().map(|(at, (contest, spread))| Chance {
-                cases: contest.cases(),
-                exceedances: played.iter().map(|batch| u64::from(batch[at].1)).sum(),
-                standing: spread.standing,
-                ess: contest.ess_at(spread.mean_lead),
-            });
-        Ok(chances.collect())
+        let tested = (plan.permutations > 0).then(|| complete.tested(self, seed));
+        let prepare = |&number: &usize| -> Result<_> {
+            let attribute = &self.attributes[number];
+            let outcome = contained(self.find(&complete, number, plan, control))?;
+            let mut permuted = None;
+            if let (Ok(_), Some(tested)) = (&outcome, &tested) {
+                let (search, rows) =
+                    (complete.search(attribute.search)?, tested.sorted(self, attribute, control)?);
+                let best = Study::plain(&search, &rows).best(control)?;
+                permuted = Some((search, rows, best));
+            }
+            control.advance(STEP).map(|()| (outcome, permuted))
+        };
+        let (mut outcomes, prepared): (Vec<_>, Vec<_>) =
+            numbers.par_iter().map(prepare).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let Some(tested) = &tested else { return Ok((outcomes, Vec::new())) };
+        let units = tested.scheme().units;
+        let studies: Vec<_> = prepared
+            .iter()
+            .flatten()
+            .map(|(search, rows, best)| (Study { search, rows, units, model: None }, best))
+            .collect();
+        let mut all_ranks = Vec::new();
+        for &weighing in self.weighings {
+            let (ranks, chances) =
+                permute(tested, &studies, (weighing, seed), plan.permutations, control)?;
+            for ((finding, ranks), chance) in outcomes.iter_mut().flatten().zip(&ranks).zip(chances)
+            {
+                finding.tested = tested.scheme().rows.len() as u64;
+                finding.exceedances.push(ranks.exceedances.into());
+                finding.chance_ess = chance
+                    .into_iter()
+                    .chain(finding.chance_ess.filter(|_| !all_ranks.is_empty()))
+                    .reduce(f64::max);
+            }
+            all_ranks.push(ranks);
+        }
+        Ok((outcomes, all_ranks))
     }
+
+    /// An attribute's rule, its validation and any p-value that needs no permutations.
+    fn find(
+        &self,
+        complete: &Complete,
+        number: usize,
+        plan: &Plan,
+        control: &Control,
+    ) -> Result<Finding> {
+        let (attribute, validation) = (&self.attributes[number], plan.validations.get(number));
+        let search = &*complete.search(attribute.search)?;
+        let mut rows: Vec<Row> = complete
+            .rows
+            .iter()
+            .map(|&row| Row { score: self.score(attribute, row.index), ..row })
+            .collect();
+        if rows.iter().all(|row| row.score == rows[0].score) {
+            return Err(Error::input("It is constant: every complete row has the same value."));
+        }
+        let study = Study { search, rows: &rows, units: self.units, model: None };
+        let formula = plan.lattice_budget.and_then(|budget| Formula::of(study, budget));
+        let splits_once = validation
+            .is_none_or(|how| matches!(how, Validate::Folds(folding) if folding.used == 1));
+        if rows.len() <= MANY_ROWS || formula == Some(Formula::Lattice) || !splits_once {
+            sort(&mut rows, control)?;
+            self.units.break_ties(&mut rows);
+        }
+        let study = Study { search, rows: &rows, units: self.units, model: None };
+        if search.samples > 1 {
+            search.check(&study.table())?;
+        }
+        let best = study.best(control)?;
+        search.check(&best.table)?;
+
+        let classes = attribute.search.classes;
+        let level = |class: usize| usize::from(complete.levels[class]);
+        let (mut training, mut held_out): (Confusion, Confusion) =
+            std::array::from_fn(|_| std::array::from_fn(|_| vec![0.0; classes * classes])).into();
+        let (weights, cases) = best.table.confusion(&best.optimum.rule);
+        for (entry, (weight, cases)) in weights.into_iter().zip(cases).enumerate() {
+            let cell = level(entry / search.classes % search.classes) * classes
+                + level(entry % search.classes);
+            (training[0][cell], training[1][cell]) =
+                (training[0][cell] + weight, training[1][cell] + cases);
+        }
+        let predictions = validation.map(|how| folds::validate(study, how, control)).transpose()?;
+        for one in predictions.iter().flatten().flatten() {
+            let (row, cases) = (self.outcome.row(one.index as usize), one.cases as i64 as f64);
+            let cell = usize::from(row.class) * classes + level(one.class.into());
+            (held_out[0][cell], held_out[1][cell]) =
+                (held_out[0][cell] + row.weight * cases, held_out[1][cell] + cases);
+        }
+        let chance_ess =
+            (formula == Some(Formula::Limit)).then(|| limiting_ess(search, &best.table));
+        let formula = formula
+            .map(|formula| Ok((formula, formula.p_value(study, &best, control)?)))
+            .transpose()?;
+        let mut rule = best.optimum.rule;
+        rule.segments
+            .iter_mut()
+            .for_each(|part| part.class = complete.levels[usize::from(part.class)]);
+        Ok(Finding {
+            rule,
+            training,
+            held_out,
+            formula,
+            tested: 0,
+            exceedances: Vec::new(),
+            chance_ess,
+        })
+    }
+
+    /// Permutations of each attribute alone, under each weighing, until it has its number of
+    /// exceedances in `stops`. With them comes the number of cases tested.
+    pub fn test_alone(
+        &self,
+        stops: &[Vec<u64>],
+        permutations: u64,
+        (seed, round): (u64, u64),
+        control: &Control,
+    ) -> Result<Vec<(u64, Vec<Tally>)>> {
+        control.plan(stops.len() as u64 * STEP);
+        let test = |(attribute, stops): (&Attribute, &Vec<u64>)| {
+            let (complete, seed) = (Complete::new(self, attribute)?, seed ^ self.gaps(attribute));
+            let (search, tested) =
+                (&*complete.search(attribute.search)?, complete.tested(self, seed));
+            let rows = &tested.sorted(self, attribute, control)?;
+            let study = Study { search, rows, units: tested.scheme().units, model: None };
+            let best = study.best(control)?;
+            let tally = |(&weighing, &at): (&Weighing, &u64)| {
+                let test =
+                    Test::new(study, &best, weighing, seed.wrapping_add(round + 1), control)?;
+                test.run(
+                    0..if at > 0 { permutations } else { 0 },
+                    Some(Stop { at, before: u64::MAX }),
+                    control,
+                )
+            };
+            let tallies = self.weighings.iter().zip(stops).map(tally).collect::<Result<_>>()?;
+            control.advance(STEP).map(|()| (rows.len() as u64, tallies))
+        };
+        self.attributes.iter().zip(stops).map(test).collect()
+    }
+}
+
+/// Judges every study on the same permutations. Gives the ranks of each, and its chance ESS where
+/// lanes find that at no cost.
+fn permute(
+    tested: &Tested,
+    studies: &[(Study, &Best)],
+    (weighing, seed): (Weighing, u64),
+    count: u64,
+    control: &Control,
+) -> Result<(Vec<Ranks>, Vec<Option<f64>>)> {
+    let permutations = Permutations::new(tested.scheme(), weighing, seed);
+    let mut pilot = permutations.arrangements();
+    pilot.deal(PILOT);
+    let judge = |&(study, best): &(_, &Best)| {
+        let order: Vec<u32> = Study::scheme(&study).rows.iter().map(|row| row.index).collect();
+        let judge = Judge::new(study, best, Some(&order), &pilot, control)?;
+        Ok((if judge.gives_ess { measured(&best.table, true).min(count) } else { 0 }, judge))
+    };
+    let judges: Vec<_> = studies.par_iter().map(judge).collect::<Result<_>>()?;
+    let room = || (permutations.arrangements(), Scratch::default());
+    let batches = (0..count.div_ceil(LANES as u64)).into_par_iter().map_init(
+        room,
+        |(arrangements, scratch), batch| {
+            arrangements.deal(batch);
+            let below =
+                |end: u64| end.saturating_sub(batch * LANES as u64).min(LANES as u64) as usize;
+            let judged = judges.iter().zip(studies).map(|((measured, judge), (_, best))| {
+                let verdicts = judge.judge(
+                    arrangements,
+                    (below(count), below(*measured)),
+                    scratch,
+                    control,
+                )?;
+                let leads = verdicts.map(|one| {
+                    one.exceeding.map_or(f32::NAN, |value| (value - best.optimum.value) as f32)
+                });
+                Ok((leads, verdicts.iter().flat_map(|one| one.ess).sum()))
+            });
+            let judged = judged.collect::<Result<Vec<(Lanes<f32>, f64)>>>();
+            control.advance(judges.len() as u64 * STEP / 16).and(judged)
+        },
+    );
+    let batches: Vec<_> = batches.collect::<Result<_>>()?;
+    let summary = |(at, (measured, judge)): (usize, &(u64, Judge))| {
+        let leads = batches.iter().flat_map(|batch| batch[at].0).take(count as usize);
+        let ess: f64 = batches.iter().map(|batch| batch[at].1).sum();
+        (
+            Ranks::new(leads, judge.resolution() as f32),
+            (*measured > 0).then(|| ess / *measured as f64),
+        )
+    };
+    Ok(judges.par_iter().enumerate().map(summary).unzip())
 }

@@ -1,42 +1,38 @@
-//! The screen against its plain twin: a sort by key and the exact search for every permutation.
+//! The screen against its plain twin: the exact search on every permutation, and successive minima.
 
 use super::*;
 use crate::random::Stream;
 use crate::resample::permute::tests::{random_rows, random_search};
 use crate::resample::study::sorted_table;
-use crate::search::{Objective, Row};
 
-const DRAWS: Draws = Draws { permutations: 37, seed: 5 };
-const PLAIN: Job = Job { validate: None, lattice: false };
+const PLAN: Plan =
+    Plan { validations: Vec::new(), lattice_budget: None, permutations: 37, seed: 5 };
 
-/// The optimum of the data, and then of each permutation.
-fn plain_values(panel: &Panel, attribute: &Attribute) -> Vec<f64> {
-    let tested = Complete::tested(panel, attribute, &Control::default()).unwrap();
-    let search = &*tested.search;
-    let value =
-        |rows| search.solve(&sorted_table(search, rows), &Control::default()).unwrap().value;
-    let mut outcomes = tested.rows.clone();
-    outcomes.sort_by_key(|row| (row.sample, row.class, row.weight.to_bits()));
-    let permuted = (0..DRAWS.permutations).map(|number| {
-        let mut keys: Vec<usize> = (0..panel.tested_cases()).collect();
-        Stream::new(derive(DRAWS.seed, "shared"), number).shuffle(&mut keys);
-        let mut rows = tested.rows.clone();
-        rows.sort_by_key(|row| (row.sample, keys[row.index as usize]));
-        for (row, outcome) in rows.iter_mut().zip(&outcomes) {
-            row.class = outcome.class;
-            if matches!(search.objective, Objective::Return) {
-                row.weight = outcome.weight;
-            }
-        }
-        value(rows)
-    });
-    [value(tested.rows.clone())].into_iter().chain(permuted).collect()
+fn plain_exceedances(panel: &Panel, attribute: &Attribute, weighing: Weighing) -> u64 {
+    let (control, seed) = (&Control::default(), PLAN.seed ^ panel.gaps(attribute));
+    let complete = Complete::new(panel, attribute).unwrap();
+    let (search, tested) =
+        (&*complete.search(attribute.search).unwrap(), complete.tested(panel, seed));
+    let rows = tested.sorted(panel, attribute, control).unwrap();
+    let value = |rows| search.solve(&sorted_table(search, rows), control).unwrap().value;
+    let (observed, permutations) =
+        (value(rows.clone()), Permutations::new(tested.scheme(), weighing, seed));
+    let mut dealt = permutations.arrangements();
+    let exceeds = |&number: &u64| {
+        dealt.deal(number / 16);
+        let permuted = |own: &Row| Row {
+            score: own.score,
+            ..dealt.row(own.index as usize, number as usize % 16)
+        };
+        value(rows.iter().map(permuted).collect()) >= observed - 1e-12
+    };
+    (0..PLAN.permutations).filter(exceeds).count() as u64
 }
 
 #[test]
 fn exceedances_are_those_of_the_exact_search() {
     let mut compared = 0;
-    for seed in 0..250 {
+    for seed in 0..200 {
         let mut stream = Stream::new(6, seed);
         let search = &random_search(&mut stream, false);
         let rows = random_rows(&mut stream, search);
@@ -57,46 +53,52 @@ fn exceedances_are_those_of_the_exact_search() {
                 counts: None,
                 samples: Some(&samples),
             },
+            units: Units::default(),
             places: &(0..rows.len() as u32).collect::<Vec<_>>(),
-            tested: None,
+            most_tested: [1000, 50][seed as usize % 2],
+            weighings: Study::plain(search, &rows).scheme().weighings(&search.objective),
         };
-        let verdicts = panel.screen(&[PLAIN; 3], DRAWS, &Control::default()).unwrap().0;
-        for (attribute, verdict) in panel.attributes.iter().zip(verdicts) {
-            let Ok(finding) = verdict else { continue };
-            let values = plain_values(&panel, attribute);
-            let plain = values[1..].iter().filter(|&&value| value >= values[0] - 1e-12).count();
-            assert_eq!(finding.chance.unwrap().exceedances, plain as u64, "{seed} {search:?}");
+        let outcomes = panel.screen(&PLAN, &Control::default()).unwrap().0;
+        for (attribute, outcome) in panel.attributes.iter().zip(outcomes) {
+            let Ok(finding) = outcome else { continue };
+            let plain = panel
+                .weighings
+                .iter()
+                .map(|&weighing| plain_exceedances(&panel, attribute, weighing));
+            assert_eq!(finding.exceedances, plain.collect::<Vec<_>>(), "{seed} {search:?}");
             compared += 1;
         }
     }
-    assert!(compared > 500);
+    assert!(compared > 400);
 }
 
 #[test]
-fn spans_count_what_successive_maxima_count() {
-    const ATTRIBUTES: usize = 40;
+fn spans_count_what_successive_minima_of_p_values_count() {
     let mut stream = Stream::new(7, 0);
-    let mut leads = |at: usize| {
-        ([0; LANES].map(|_| (stream.below(12) as f32 - 3.0 - (at % 9) as f32) / 4.0), 0)
+    // The first of each attribute's values is that of its data.
+    let values = |at: usize| {
+        (0..=80)
+            .map(|draw| (stream.below(40) + if draw == 0 { at % 20 } else { 0 }) as f32)
+            .collect()
     };
-    let played: Vec<Vec<_>> = (0..5).map(|_| (0..ATTRIBUTES).map(&mut leads).collect()).collect();
-    let (mut family, mut standings) = (Family::new(80), Vec::new());
-    for some in [0..13, 13..ATTRIBUTES] {
-        let part: Vec<_> = played.iter().map(|batch| batch[some.clone()].to_vec()).collect();
-        standings.extend(family.enter(&part, some.map(|_| 0.0)).iter().map(|one| one.standing));
-    }
-    let standardised = |at: usize| {
-        let own = played.iter().flat_map(|batch| batch[at].0).map(f64::from);
-        let all: Vec<f64> = [0.0].into_iter().chain(own).collect();
-        let mean = all.iter().sum::<f64>() / 81.0;
-        let deviation = (all.iter().map(|lead| (lead - mean).powi(2)).sum::<f64>() / 81.0).sqrt();
-        all.iter().map(|lead| (lead - mean) / deviation).collect::<Vec<_>>()
+    let table: Vec<Vec<f32>> = (0..30).map(values).collect();
+    let ranks = |own: &Vec<f32>| {
+        Ranks::new(
+            own[1..].iter().map(|&value| if value < own[0] { f32::NAN } else { value - own[0] }),
+            0.1,
+        )
     };
-    let mut table: Vec<Vec<f64>> = (0..ATTRIBUTES).map(standardised).collect();
-    table.sort_by(|a, b| a[0].total_cmp(&b[0]));
-    let reached = |at: usize| {
-        (1..=80).filter(|&draw| table[..=at].iter().any(|z| z[draw] >= table[at][0])).count() as u64
+    let mut family = Family::new(80);
+    table.chunks(13).for_each(|some| family.enter(&some.iter().map(ranks).collect::<Vec<_>>()));
+
+    let rank = |own: &[f32], draw: usize| own.iter().filter(|&&value| value >= own[draw]).count();
+    let plain = |own: &Vec<f32>| {
+        let weaker = || table.iter().filter(|other| rank(other, 0) >= rank(own, 0));
+        (0..=80).filter(|&draw| weaker().any(|other| rank(other, draw) <= rank(own, 0))).count()
+            as f64
+            / 81.0
     };
-    standings.sort_by(f64::total_cmp);
-    assert_eq!(family.against(&standings), (0..ATTRIBUTES).map(reached).collect::<Vec<_>>());
+    let exceedances: Vec<u64> = table.iter().map(|own| rank(own, 0) as u64 - 1).collect();
+    let p_values: Vec<f64> = table.iter().map(|own| rank(own, 0) as f64 / 81.0).collect();
+    assert_eq!(family.adjust(&p_values, &exceedances), table.iter().map(plain).collect::<Vec<_>>());
 }

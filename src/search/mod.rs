@@ -149,6 +149,14 @@ impl Search {
         }
     }
 
+    /// What a rule is worth in its worst sample.
+    pub fn value(&self, table: &Table, rule: &Rule) -> f64 {
+        match self.objective.ratio_values() {
+            Some(values) => 1.0 - disagreement(values, table, rule),
+            None => samples::worst_value(table, &Gains::new(&self.objective, table, 0.0), rule),
+        }
+    }
+
     /// For each cut of the optimum, the other places where a rule as good has its nearest cut.
     pub fn tied_cuts(
         &self,

@@ -1,6 +1,6 @@
 """The result of analysing one attribute."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
@@ -9,15 +9,14 @@ from unioda.arrays import Codes, Floats
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.rule import Rule
 from unioda.data.frames import as_frame, column, is_table
-from unioda.data.levels import Outcome
 from unioda.data.provenance import NO_PROVENANCE, Provenance
-from unioda.errors import InputError, quoted
+from unioda.data.units import Units
+from unioda.errors import InputError
 from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.resample import bootstrap
-from unioda.resample.procedure import Procedure
+from unioda.resample.learner import Learner
 from unioda.resample.results import Bootstrap, Novometric, Significance
-from unioda.resample.significance import subsample_notes
 from unioda.runtime import running
 
 
@@ -27,8 +26,12 @@ class Scored:
 
     scores: Floats
     codes: Codes
-    weights: Floats | None
-    """Weights times counts."""
+    units: Units
+
+    @property
+    def weights(self) -> Floats | None:
+        """Weights times counts."""
+        return self.units.masses
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,7 +43,7 @@ class Analysis(Presentable):
     objective: str
     """Its name, or "gain matrix"."""
     direction: str
-    """One of "ascending", "descending", "any", "given" and "categorical"."""
+    """One of "ascending", "descending", "monotone", "any", "given" and "categorical"."""
     rule: Rule
     training: Performance
     validation: Validation | None
@@ -49,19 +52,21 @@ class Analysis(Presentable):
     dropped: int
     provenance: Provenance = NO_PROVENANCE
     """The cases lost by variable, those of weight zero, and the labels of the variables."""
+    sampling: dict[str, str | None] = field(default_factory=dict)
+    """For each of weights, counts, clusters and strata in use, its column, or None for an array."""
     samples: dict[Any, Performance] | None = None
     """Training performance in each sample, when one rule serves several."""
     notes: tuple[str, ...] = ()
     """Sentences on whatever was left out, cut short or looks wrong."""
-    procedure: Procedure | None = None
+    learner: Learner | None = None
     """The training rows and what was done to them. None for a loaded or streamed model."""
 
     @property
     def scored(self) -> Scored | None:
-        if self.procedure is None:
+        if self.learner is None:
             return None
-        rows = self.procedure.rows
-        return Scored(rows.scores, rows.codes, rows.masses)
+        rows = self.learner.rows
+        return Scored(rows.scores, rows.codes, rows.units)
 
     def predict(self, data: Any) -> pl.Series:
         """The level of each row, from values of the attribute or from data that has its column."""
@@ -83,12 +88,12 @@ class Analysis(Presentable):
         progress: bool | None = None,
     ) -> Bootstrap:
         """The spread of the cuts, and out-of-bag intervals for the sensitivities and ESS."""
-        if self.procedure is None:
+        if self.learner is None:
             raise InputError(
                 "The bootstrap needs the training rows, which a loaded or streamed model lacks."
             )
         with running("Bootstrapping", threads, progress) as runner:
-            return bootstrap.bootstrap(self.procedure, self.rule, resamples, seed, runner)
+            return bootstrap.bootstrap(self.learner, self.rule, resamples, seed, runner)
 
     @public
     def novometric(self, resamples: int = 25_000, *, seed: int = 0) -> Novometric:
@@ -108,29 +113,8 @@ class Analysis(Presentable):
             "training": self.training.to_dict(),
             "validation": self.validation and self.validation.to_dict(),
             "significance": self.significance and self.significance.to_dict(),
+            "sampling": dict(self.sampling),
+            "provenance": self.provenance.to_dict(),
             "samples": samples or None,
             "notes": list(self.notes),
         }
-
-
-def findings(
-    outcome: Outcome,
-    training: Performance,
-    validation: Validation | None,
-    significance: Significance | None,
-) -> tuple[str, ...]:
-    """What a reader has to know about the levels and the resampling."""
-    notes = outcome.notes(training.unweighted.totals)
-    sizes = zip(outcome.levels, training.unweighted.totals, strict=True)
-    alone = [level for level, size in sizes if size == 1]
-    if alone and validation and validation.method != "holdout":
-        notes.append(
-            f"A level with one case is always missed when it is held out: {quoted(alone)}."
-        )
-    if validation and validation.unseen:
-        notes.append(
-            f"Held-out predictions for a category unseen in training: {validation.unseen:,}."
-        )
-    if validation and validation.dropped:
-        notes.append(f"Hold-out rows dropped for a missing value: {validation.dropped:,}.")
-    return (*notes, *subsample_notes(significance))

@@ -8,7 +8,7 @@ import polars as pl
 
 from unioda.arrays import Codes, Floats, Ints
 from unioda.checks import check_flag
-from unioda.classify.rule import Rule, as_scores, category_numbers
+from unioda.classify.rule import UNSEEN, Rule, as_scores, category_numbers
 from unioda.classify.search import Rows
 from unioda.data.cases import Cases, check_source, complete_cases, named_columns
 from unioda.data.columns import (
@@ -40,6 +40,7 @@ from unioda.data.provenance import Provenance
 from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
 from unioda.errors import InputError
+from unioda.resample.validation import HeldOut, check_apart
 
 MAX_SAMPLES = 64
 MAX_CATEGORY_CELLS = 10_000_000
@@ -54,17 +55,17 @@ class Complete(NamedTuple):
 
 
 def complete(
-    roles: dict[str, Any], data: Data | None, missing: Missing, weights: Any, counts: Any
+    roles: dict[str, Any], data: Data | None, missing: Missing, sampling: Sampling
 ) -> Complete:
     """Each role, such as the attribute or the outcome, is an array or the name of a column."""
-    check_aligned(*roles.values(), weights, counts, data)
-    names = named_columns(*roles.values(), weights, counts)
+    check_aligned(*roles.values(), *sampling.arrays.values(), data)
+    names = [*named_columns(*roles.values()), *sampling.columns]
     if names and data is None:
         raise InputError(f"{names[0]!r} names a column, so it needs data= as well.")
     extras = [name for name in missing_columns(missing) if name not in roles]
     frame = None if data is None else as_frame(data, [*names, *extras], missing=missing)
     if frame is not None:
-        check_source(frame, Sampling(weights, counts), missing)
+        check_source(frame, sampling, missing)
 
     def series_of(role: str, given: Any) -> pl.Series:
         if frame is not None and isinstance(given, str):
@@ -82,7 +83,8 @@ def complete(
         check_columns(missing_columns(missing), [one.name for one in series])
     check_lengths(series)
     series = [apply_missing(one, missing) for one in series]
-    cases = complete_cases(series, frame, Sampling(weights, counts), missing=missing)
+    cases = complete_cases(series, frame, sampling, missing=missing)
+    cases.units.check_clusters()
     return Complete([keep(one, cases.rows) for one in series], cases)
 
 
@@ -99,13 +101,20 @@ class Attribute:
     """Those of an ordered text attribute."""
     samples: list[Label] | None = None
 
-    @property
-    def dropped(self) -> int:
-        return self.provenance.dropped
-
-    def dress(self, rule: Rule) -> Rule:
+    def describe(self, rule: Rule) -> Rule:
         """The rule, with what it needs to read new values of this attribute."""
-        return replace(rule, scale=self.scale, missing=self.missing)
+        codes = self.provenance.value_labels.get(self.name, {})
+        labels = [str(label) for label in self.scale or rule.mapping or ()]
+        return replace(
+            rule,
+            attribute=self.name,
+            scale=self.scale,
+            scale_codes=tuple(codes[label] for label in labels)
+            if codes.keys() >= {*labels}
+            else (),
+            missing=self.missing,
+            dropped=self.provenance.dropped,
+        )
 
 
 def read_attribute(
@@ -133,7 +142,7 @@ def read_attribute(
     else:
         scores, found, scale = read_scores(values, categorical, len(outcome.levels), cases.rows)
     names, samples = read_samples(grouping[0], outcome) if grouping else (None, None)
-    rows = Rows.of(scores, outcome.codes, cases.units.weights, cases.units.counts, samples)
+    rows = Rows.of(scores, outcome.codes, cases.units, samples)
     codes = tuple(missing_codes(missing, values.name))
     return Attribute(values.name, outcome, rows, cases.provenance, codes, found, scale, names)
 
@@ -180,6 +189,46 @@ def read_samples(series: pl.Series, outcome: Outcome) -> tuple[list[Label], Code
             "Every sample needs every level: merge levels, or leave the sample out."
         )
     return names, index.astype(np.uint16)
+
+
+def hold_out(
+    rule: Rule,
+    missing: Missing,
+    sampling: Sampling,
+    training: tuple[Rows, list[Label] | None],
+    data: Any,
+) -> HeldOut:
+    """The rule's predictions for a pair of arrays, or for data with the same columns.
+
+    `training` has the rule's own rows, and their categories if the attribute has any.
+    """
+    roles: dict[str, Any] = {"attribute": rule.attribute, "outcome": rule.outcome.name}
+    if isinstance(data, tuple | list) and len(data) == 2:
+        if sampling.given:
+            raise InputError(
+                f"A pair of hold-out arrays has no {' or '.join(sampling.given)}. Give the "
+                "training and the hold-out rows as frames, and name those columns."
+            )
+        roles, data = (
+            {
+                role: as_column(own, name)
+                for (role, name), own in zip(roles.items(), data, strict=True)
+            },
+            None,
+        )
+    (values, classes), cases = complete(roles, data, missing, sampling.for_holdout())
+    codes, known = rule.codes(values), training[1] or rule.scale
+    scores: Any = (
+        category_numbers(values, known, rule.scale_codes) + float(bool(rule.scale))
+        if known
+        else as_scores(values)
+    )
+    rows = Rows.of(scores, rule.outcome.encode(classes), cases.units)
+    check_apart(training[0], rows)
+    # A category that the rule has not seen goes to the lowest class, as it does in a fold.
+    predicted = np.maximum(codes, 0).astype(np.uint16)
+    rows = replace(rows, scores=np.empty(0)) if rule.mapping else rows
+    return HeldOut.of_rows(rows, predicted, predicted, codes == UNSEEN, dropped=cases.dropped)
 
 
 def unstack(table: Any) -> tuple[pl.Series, pl.Series, Any]:

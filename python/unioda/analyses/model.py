@@ -2,11 +2,14 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import polars as pl
 
 from unioda.analyses.analysis import Analysis
+from unioda.analyses.equation import printed_estimates
+from unioda.analyses.refitting import Refitting
 from unioda.arrays import Floats
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.rule import Rule
@@ -37,6 +40,17 @@ class Model(Analysis):
     regression: Regression
     standard: Standard
     gain: Gain | None
+    printed: tuple[str, ...] | None = None
+    """The `printed_estimates` of a loaded model, which lacks the training rows behind them."""
+
+    @cached_property
+    def printed_estimates(self) -> tuple[str, ...]:
+        """Each design column's coefficient as text, with which the printed cuts classify every
+        training row as the model does."""
+        x = self.learner.chosen_design.x if isinstance(self.learner, Refitting) else None
+        return self.printed or printed_estimates(
+            self.regression.estimates, x, (self.rule, self.standard.rule)
+        )
 
     def scores(self, data: Data) -> Floats:
         """The regression's score for each row, and NaN where a predictor is missing."""

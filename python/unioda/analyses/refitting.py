@@ -1,6 +1,5 @@
-"""A regression as a procedure that resampling can repeat."""
+"""A regression as a learner that resampling can repeat."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -13,12 +12,15 @@ from unioda.checks import check_choice
 from unioda.classify.search import Rows, Search
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
+from unioda.data.units import Units
 from unioda.errors import InputError
-from unioda.regression.least_squares import COVARIANCES, basis, least_squares
-from unioda.regression.result import Regression, fitted
+from unioda.regression.least_squares import basis, least_squares
+from unioda.regression.linear import fitted
+from unioda.regression.result import Regression
 from unioda.regression.robust.spec import ESTIMATORS, RobustSpec, check_options
+from unioda.regression.sandwich import COVARIANCES
 from unioda.regression.selection.selector import METHODS, Selector
-from unioda.resample.procedure import Predictors, Procedure
+from unioda.resample.learner import Learner, Predictors
 
 
 @dataclass(frozen=True)
@@ -78,8 +80,6 @@ class Recipe:
         check_choice("covariance", self.covariance, COVARIANCES)
         if check_choice("estimator", self.estimator, ("ols", *ESTIMATORS)) != "ols":
             check_options(self.estimator, self.options)
-            if self.covariance != "auto":
-                raise InputError(f"covariance= is for least squares, not {self.estimator!r}.")
         elif self.options:
             raise InputError("estimator_options need a robust estimator. Name one in estimator=.")
         if self.select is not None:
@@ -91,12 +91,14 @@ class Recipe:
         selector = Selector.of(self.select, design, self.force) if self.select else None
         robust = None
         if self.estimator != "ols":
-            robust = RobustSpec.of(self.estimator, design, seed=self.seed, **self.options)
+            robust = RobustSpec.of(
+                self.estimator, design, seed=self.seed, covariance=self.covariance, **self.options
+            )
         return Methods(selector, robust, self.covariance, design.spec.intercept)
 
 
 @dataclass(frozen=True, eq=False)
-class Refitting(Procedure):
+class Refitting(Learner):
     """A search on scores that were fitted to the outcome."""
 
     design: Design
@@ -116,7 +118,7 @@ class Refitting(Procedure):
     ) -> Self:
         regression = methods.fit(design, outcome.values.take(outcome.codes), runner)
         scores = fitted(_design_of(regression, design).x, regression.estimates, runner)
-        rows = Rows.of(scores, outcome.codes, design.weights, design.counts)
+        rows = Rows.of(scores, outcome.codes, design.units)
         return cls(search, rows, design, outcome, methods, regression)
 
     @property
@@ -129,17 +131,18 @@ class Refitting(Procedure):
             (term.columns, np.unique(term.cells, return_inverse=True)[1])
             for term in design.term_cells()
         ]
-        columns = None if estimator else basis(design, self.regression, runner)
-        return Predictors(design.x, columns, estimator, self.outcome.values.tolist(), terms)
+        method = estimator or basis(design, self.regression, runner)
+        return Predictors(design.x, method, self.outcome.values.tolist(), terms)
 
-    def fit_cost(self) -> float:
-        estimator, (rows, columns) = self.methods.core(), self.design.x.shape
-        fitting = estimator.cost(self.rows.n, columns) if estimator else 0.0
-        return float(fitting + rows * (2.5 * math.log2(rows) + columns * (2 + 0.05 * columns)))
+    @property
+    def repeats_cases(self) -> bool:
+        return self.methods.core() is not None
 
-    def cases(self, index: Ints, runner: _core.Runner) -> Self:
-        design = self.design.take(index).with_units(counts=None)
-        return self.of(self.search, design, self.outcome.take(index), self.methods, runner)
+    def on_rows(self, index: Ints, units: Units, runner: _core.Runner) -> Self:
+        design = replace(self.design.take(index), units=units)
+        return self.of(
+            self.search.for_cases(design.n), design, self.outcome.take(index), self.methods, runner
+        )
 
 
 def _design_of(regression: Regression, candidates: Design) -> Design:

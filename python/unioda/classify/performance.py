@@ -1,14 +1,22 @@
 """Every measure of accuracy, derived from one confusion table."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
-from unioda.arrays import Codes, Floats, Ints
+from unioda.arrays import Floats
+from unioda.classify import measures
+from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES, Interval, limits
+from unioda.classify.objectives import ACCURACY, ESS, KAPPA, MAE, Objective, Tables
+from unioda.classify.predictions import Predictions
+from unioda.classify.roc import Roc, diagnose
 from unioda.data.levels import Outcome
 from unioda.data.provenance import Provenance
 from unioda.errors import quoted
+from unioda.interface import public
 from unioda.presentable import Presentable
 
 STRENGTHS = (
@@ -22,24 +30,124 @@ STRENGTHS = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Performance(Presentable):
-    """How well predictions match the outcome. A measure that is undefined is None."""
+    """How well predictions match the outcome. A measure that is undefined is None.
+
+    Attributes
+    ----------
+    levels, values : tuple
+        The levels, and their places on the scale if they have an order.
+    confusion : array
+        Rows are actual levels and columns predicted ones. With weights it holds their sums.
+    cases : array or None
+        With weights, the same table in cases. `unweighted` is the whole result in cases.
+    correct, totals, sensitivity, predictive_value : sequence
+        One value for each level. The last two are percentages.
+    ess, esp, d, strength
+        The measures of UniODA.
+    accuracy, mae, kappa, ends : float
+        The percentage correct, the mean absolute error, quadratic kappa, and the percentage
+        correct among `end_levels`.
+    ess_interval : Interval or None
+        The 95% limits of ESS. Training rows have none, since the rule was chosen to suit them.
+    intervals : polars.DataFrame or None
+        The `measure`, `level`, `estimate`, `lower` and `upper` of every figure.
+    dropped : int
+        Cases left out for a missing value, where no `Analysis` counts them.
+    provenance : Provenance or None
+        From `evaluate`: the cases lost by variable, and the labels of the variables.
+
+    Examples
+    --------
+    >>> found = unioda.evaluate([0] * 50 + [1] * 50, [0] * 40 + [1] * 55 + [0] * 5)
+    >>> found.ess, round(found.ess_interval.lower), round(found.ess_interval.upper)
+    (70.0, 53, 80)
+    """
 
     levels: tuple[Any, ...]
     values: tuple[float, ...]
-    """The place of each level on the scale, for `mae` and `kappa`. Empty if they have no order."""
     confusion: Floats
-    """Rows are actual levels and columns predicted ones. With weights it holds summed weights."""
     cases: Floats | None = None
-    """The same table in cases, when `confusion` holds weights."""
     dropped: int = 0
-    """Rows left out for a missing value, where no `Analysis` counts them."""
     provenance: Provenance | None = None
-    """From `evaluate`: the cases lost by variable, and the labels of the variables."""
+    predictions: Predictions | None = None
+    """What the intervals are made from. Training rows and loaded results have none."""
+    saved_limits: Floats | None = None
+    """The `limits` of a loaded result."""
 
     @classmethod
     def of(cls, outcome: Outcome, confusion: Floats, cases: Floats | None, **more: Any) -> Self:
         values = tuple(outcome.values.tolist()) if outcome.ordered else ()
         return cls(outcome.levels, values, confusion, cases, **more)
+
+    @classmethod
+    def of_training(cls, outcome: Outcome, found: Predictions, **more: Any) -> Self:
+        weights, cases, *_ = found.tables(outcome.values)
+        return cls.of(outcome, weights, None if found.units.weights is None else cases, **more)
+
+    @classmethod
+    def of_predictions(cls, outcome: Outcome, found: Predictions, **more: Any) -> Self:
+        """For rows that the rule has not seen, which can have intervals."""
+        return cls.of_training(outcome, found, predictions=found, **more)
+
+    @property
+    def tables(self) -> Tables:
+        return Tables(
+            self.confusion, self.confusion if self.cases is None else self.cases, self.values
+        )
+
+    def measure(self, objective: Objective) -> float | None:
+        """The value of an objective."""
+        return (
+            _known(objective.of(self.tables)) if self.values or not objective.needs_order else None
+        )
+
+    @cached_property
+    def limits(self) -> Floats | None:
+        """The lower and upper limit of each row of `intervals`, with NaN for none."""
+        if self.predictions is None:
+            return self.saved_limits
+        return limits(self.predictions.collapsed, self.tables)
+
+    @property
+    def ess_interval(self) -> Interval | None:
+        if self.limits is None or self.ess is None:
+            return None
+        return Interval(self.ess, *self.limits[0].tolist())
+
+    @property
+    def intervals(self) -> pl.DataFrame | None:
+        if self.limits is None:
+            return None
+        rows = [(name, None, getattr(self, name)) for name in WHOLE_MEASURES]
+        for name in LEVEL_MEASURES:
+            rows += [(name, *pair) for pair in zip(self.levels, getattr(self, name), strict=True)]
+        names, levels, estimates = zip(*rows, strict=True)
+        figures = np.array(estimates, np.float64), *self.limits.T
+        columns = zip(("estimate", "lower", "upper"), figures, strict=True)
+        return pl.DataFrame(
+            [
+                pl.Series("measure", names),
+                pl.Series("level", levels, strict=False),
+                *(pl.Series(name, own, nan_to_null=True) for name, own in columns),
+            ]
+        )
+
+    @public
+    def roc(self) -> Roc:
+        """Diagnostic accuracy at each cut, with the AUC where there are scores.
+
+        Returns
+        -------
+        Roc
+
+        Examples
+        --------
+        >>> found = unioda.evaluate([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6], cutpoints=2.5)
+        >>> round(found.roc().auc.estimate, 3)
+        0.889
+        """
+        basis = getattr(self, "description", "the given rows")
+        return diagnose(self.predictions, self.levels, bool(self.values), basis=basis)
 
     @property
     def unweighted(self) -> "Performance":
@@ -57,26 +165,26 @@ class Performance(Presentable):
     @property
     def sensitivity(self) -> tuple[float | None, ...]:
         """The percentage of each level's members that were classified correctly."""
-        return _percentages(self.correct, self.totals)
+        return tuple(map(_known, measures.sensitivity(self.confusion)))
 
     @property
     def predictive_value(self) -> tuple[float | None, ...]:
         """The percentage of the predictions of each level that were right."""
-        return _percentages(self.correct, self.confusion.sum(axis=0))
+        return tuple(map(_known, measures.sensitivity(self.confusion.T)))
 
     @property
     def accuracy(self) -> float:
-        return float(100 * self.correct.sum() / self.confusion.sum())
+        return float(ACCURACY.of(self.tables))
 
     @property
     def ess(self) -> float | None:
         """Mean sensitivity on a scale where chance is 0 and perfection is 100."""
-        return _above_chance(self.sensitivity)
+        return self.measure(ESS)
 
     @property
     def esp(self) -> float | None:
         """Mean predictive value on the same scale."""
-        return _above_chance(self.predictive_value)
+        return _known(measures.above_chance(measures.sensitivity(self.confusion.T)))
 
     @property
     def d(self) -> float | None:
@@ -92,17 +200,12 @@ class Performance(Presentable):
 
     @property
     def mae(self) -> float | None:
-        return float((self._shares() * abs(self._errors())).sum()) if self.values else None
+        return self.measure(MAE)
 
     @property
     def kappa(self) -> float | None:
         """Cohen's kappa with quadratic weights."""
-        if not self.values:
-            return None
-        shares, errors = self._shares(), self._errors()
-        squares = (errors / (abs(errors).max() or 1)) ** 2
-        chance = shares.sum(axis=1) @ squares @ shares.sum(axis=0)
-        return float(1 - (shares * squares).sum() / chance) if chance > 0 else None
+        return self.measure(KAPPA)
 
     @property
     def end_levels(self) -> tuple[Any, ...]:
@@ -135,77 +238,65 @@ class Performance(Presentable):
             "sensitivity": list(self.sensitivity),
             "predictive_value": list(self.predictive_value),
             **{name: getattr(self, name) for name in measures},
+            "ess_interval": self.ess_interval and self.ess_interval.to_dict(),
+            "intervals": None if self.intervals is None else self.intervals.to_dicts(),
             "notes": list(self.notes),
         }
-
-    def _shares(self) -> Floats:
-        shares: Floats = self.confusion / self.confusion.sum()
-        return shares
-
-    def _errors(self) -> Floats:
-        errors: Floats = np.subtract.outer(self.values, self.values)
-        return errors
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Validation(Performance):
-    """Performance on rows that the rule never saw. Folds are pooled, and repeats averaged."""
+    """Performance on rows that the rule never saw. Folds are pooled, and repeats averaged.
+
+    Attributes
+    ----------
+    method : str
+        "folds", "loo", "given" (your splits), "holdout" (your rows) or "split" (one tenth).
+    folds, repeats, description
+        What ran, in numbers and in words.
+    clustered : bool
+        Whether the rows came in clusters.
+    unseen : int
+        Predictions made for a category that their fold had not seen.
+    fisher_p : float or None
+        The one-sided exact test of a two-class hold-out table of independent, unweighted cases.
+
+    Examples
+    --------
+    >>> unioda.oda("selfLR", "vote", data="examples/anes96.csv").validation.description
+    'stratified 10-fold, repeated 10 times'
+    """
 
     method: str
-    """"folds", "loo", "holdout" (the user's own rows) or "split" (one held-out tenth)."""
     folds: int = 1
     repeats: int = 1
+    clustered: bool = False
     unseen: int = 0
-    """Predictions made for a category that their fold had not seen."""
     fisher_p: float | None = None
-    """One-sided exact test of a two-class hold-out table."""
 
     @property
     def description(self) -> str:
-        if self.method == "folds":
-            again = f", repeated {self.repeats} times" if self.repeats > 1 else ""
-            return f"stratified {self.folds}-fold{again}"
-        return {
-            "loo": "leave-one-out",
-            "holdout": "a hold-out sample",
-            "split": "one held-out tenth of the rows",
-        }[self.method]
+        return describe_validation(self.method, self.folds, self.repeats, clustered=self.clustered)
 
     def to_dict(self) -> dict[str, Any]:
-        own = ("method", "folds", "repeats", "unseen", "fisher_p")
+        own = ("method", "folds", "repeats", "clustered", "unseen", "fisher_p")
         return super().to_dict() | {name: getattr(self, name) for name in own}
 
 
-def tabulate(actual: Codes, predicted: Codes, levels: int, amounts: Floats | Ints | None) -> Floats:
-    """The sum of `amounts`, or else the number of rows, for each pair of codes."""
-    cells = actual.astype(np.intp) * levels + predicted
-    return np.bincount(cells, amounts, levels**2).reshape(levels, levels).astype(np.float64)
+def describe_validation(
+    method: str, folds: int = 1, repeats: int = 1, *, clustered: bool = False
+) -> str:
+    again = f", repeated {repeats} times" if repeats > 1 else ""
+    return {
+        "folds": f"{folds}-fold by cluster{again}"
+        if clustered
+        else f"stratified {folds}-fold{again}",
+        "loo": "leave-one-cluster-out" if clustered else "leave-one-out",
+        "given": "one given split" if folds == 1 else f"{folds} given splits",
+        "holdout": "a hold-out sample",
+        "split": f"one held-out tenth of the {'clusters' if clustered else 'rows'}",
+    }[method]
 
 
-def measure(
-    outcome: Outcome,
-    actual: Codes,
-    predicted: Codes,
-    weights: Floats | None,
-    counts: Ints | None,
-    dropped: int = 0,
-) -> Performance:
-    cases = tabulate(actual, predicted, len(outcome.levels), counts)
-    if weights is None:
-        return Performance.of(outcome, cases, None, dropped=dropped)
-    masses = weights if counts is None else weights * counts
-    confusion = tabulate(actual, predicted, len(outcome.levels), masses)
-    return Performance.of(outcome, confusion, cases, dropped=dropped)
-
-
-def _percentages(parts: Floats, wholes: Floats) -> tuple[float | None, ...]:
-    pairs = zip(parts.tolist(), wholes.tolist(), strict=True)
-    return tuple(100 * (part / whole) if whole else None for part, whole in pairs)
-
-
-def _above_chance(percentages: tuple[float | None, ...]) -> float | None:
-    known = [percentage for percentage in percentages if percentage is not None]
-    if len(known) < max(len(percentages), 2):
-        return None
-    # Without rounding, a rule exactly at chance could come out at 1e-15 and count as above it.
-    return round((sum(known) - 100) / (len(known) - 1), 12) + 0.0
+def _known(figure: Any) -> float | None:
+    return float(figure) if np.isfinite(figure) else None

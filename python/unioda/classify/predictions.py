@@ -8,6 +8,7 @@ import numpy as np
 
 from unioda import _core
 from unioda.arrays import Codes, Flags, Floats, Ints
+from unioda.classify.objectives import Tables
 from unioda.classify.rule import Rule
 from unioda.data.units import Units
 
@@ -49,7 +50,7 @@ class Predictions:
     """Each entry's row of `units`. None if there is one entry for each row."""
     cases: Floats | None = None
     """How many cases each entry stands for. By default, the count of its row."""
-    repeats: int = 1
+    repeats: float = 1
     rule: Rule | None = None
     """The rule that cuts `scores`."""
     inflation: float = 1.0
@@ -71,6 +72,23 @@ class Predictions:
         cells = np.flatnonzero(cases)
         actual, predicted = (codes.astype(np.uint16) for codes in np.divmod(cells, size))
         return Predictions(actual, predicted, Units(), cases=cases[cells], inflation=self.inflation)
+
+    def tables(self, values: Any, size: int = 0) -> Tables:
+        """The confusion table over `size` levels, or over as many as have `values`."""
+        size = size or len(values)
+        cells = self.actual.astype(np.intp) * size + self.predicted
+        is_counted = self.cases is not None or self.units.counts is not None
+        cases = _sums(cells, self._cases if is_counted else None, size**2) / self.repeats
+        weights = cases if self.units.weights is None else _sums(cells, self.masses, size**2)
+        return Tables(weights.reshape(size, size), cases.reshape(size, size), values)
+
+    def joint_reach(self, hits: Flags, groups: Any) -> float:
+        """The reach of the interval for the sum of the groups' shares, over what it would be if
+        their own intervals were added in squares."""
+        size = int(groups.max()) + 1
+        variances, criticals = self._errors(self._parts(hits, groups, size)[1], size)
+        apart, joint = np.sqrt(variances @ criticals**2), self.total(hits, groups)
+        return float(joint.critical * joint.std_error / apart) if apart > 0 else 1.0
 
     def total(self, values: Floats | Flags, groups: Any = None) -> Spread:
         """The sum, over groups of entries, of each group's weighted mean of `values`.

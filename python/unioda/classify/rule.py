@@ -11,6 +11,7 @@ import polars as pl
 
 from unioda import _core
 from unioda.arrays import Codes, Floats, Ints
+from unioda.checks import check_choice
 from unioda.classify.predictor import Predictor, check_unseen
 from unioda.data.columns import (
     Label,
@@ -220,6 +221,28 @@ def standard_rule(outcome: Outcome, margin: float) -> Rule:
     """Rounds to the nearest level; a score halfway between two goes to the lower."""
     halfway = tuple(low / 2 + high / 2 for low, high in pairwise(outcome.values.tolist()))
     return Rule(outcome.take(slice(0)), halfway, outcome.levels, margin=margin)
+
+
+def given_rule(outcome: Outcome, cutpoints: Any, direction: str, attribute: str) -> Rule:
+    """A rule with the user's own cuts."""
+    try:
+        cuts = np.array(cutpoints, np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        cuts = np.empty(0)
+    wanted = len(outcome.levels) - 1
+    if cuts.shape != (wanted,) or not np.isfinite(cuts).all() or (np.diff(cuts) <= 0).any():
+        raise InputError(
+            f"cutpoints must be {wanted} rising numbers, one fewer than the levels of "
+            f"{outcome.name!r}: {outcome.levels}."
+        )
+    step = (
+        1
+        if check_choice("direction", direction, ("ascending", "descending")) == "ascending"
+        else -1
+    )
+    return Rule(
+        outcome.take(slice(0)), tuple(cuts.tolist()), outcome.levels[::step], attribute=attribute
+    )
 
 
 def as_scores(series: pl.Series, rows: Ints | None = None) -> Floats:

@@ -1,131 +1,177 @@
 """The user's options as a search for the Rust core, and its answer as a rule."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
+from numbers import Real
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from unioda import _core
-from unioda.arrays import Codes, Floats, Ints
+from unioda.arrays import Codes, Counts, Floats, Ints, Numbers
 from unioda.checks import check_choice, check_flag, check_whole
+from unioda.classify.objectives import ESS, Goal, Objective, kind_of, read_objective
 from unioda.classify.performance import Performance
 from unioda.classify.rule import Rule
 from unioda.data.columns import Label, check_labels, positions
 from unioda.data.levels import Outcome
+from unioda.data.units import Units
 from unioda.errors import InputError
 
-OBJECTIVES = ("ess", "accuracy", "kappa", "mae", "return")
-DIRECTIONS = ("ascending", "descending", "any")
+DIRECTIONS = ("ascending", "descending", "monotone", "any")
 MAX_FREE_CLASSES = 14
 WEIGHT_RANGE = (1e-100, 1e100)
+EQUAL_UNITS = Units()
 
-Objective: TypeAlias = str | Sequence[Sequence[float]] | NDArray[Any]
 Direction: TypeAlias = str | Sequence[Any] | Mapping[Any, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Search:
-    """Checked options. The core reads these fields by name."""
+    """Checked options. The core reads its fields and properties by name."""
 
-    classes: int
-    objective: str
-    numbers: Sequence[float]
-    """The levels' values from 0 to 1, or a gain matrix whose largest entry has size 1."""
+    goal: Objective
+    values: Floats
+    """Each level's place on the scale."""
     shape: str
     """One of `DIRECTIONS`, "given", "categorical" or "mapping"."""
     given: Sequence[int]
     """The class of each segment, or of each category."""
     degenerate: bool
     min_size: int
+    min_share: float = 0.0
+    """What `min_size` was given as, if that was a share of the cases."""
     samples: int = 1
     fitted: bool = False
+
+    @property
+    def classes(self) -> int:
+        return len(self.values)
+
+    @property
+    def objective(self) -> str:
+        return self.goal.name
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        return self.goal.numbers(self.values)
 
     @property
     def is_categorical(self) -> bool:
         return self.shape in ("categorical", "mapping")
 
+    def for_cases(self, cases: int) -> Self:
+        """The same search, with any least share turned into a number of these cases."""
+        return (
+            replace(self, min_size=max(1, math.ceil(round(self.min_share * cases, 9))))
+            if self.min_share
+            else self
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Complete rows as contiguous arrays. The core reads these fields by name."""
+    """Complete rows as contiguous arrays. The core reads its fields and properties by name."""
 
     scores: Floats
     """For a categorical attribute, the number of each row's category. `best_rule` alone also
     takes single precision."""
     codes: Codes
-    weights: Floats | None = None
-    counts: NDArray[np.uint64] | None = None
+    units: Units = EQUAL_UNITS
     samples: Codes | None = None
 
     @classmethod
     def of(
-        cls,
-        scores: Floats,
-        codes: Codes,
-        weights: Floats | None = None,
-        counts: Ints | None = None,
-        samples: Codes | None = None,
+        cls, scores: Floats, codes: Codes, units: Units = EQUAL_UNITS, samples: Codes | None = None
     ) -> Self:
+        weights = units.weights
         if weights is not None and not (
             WEIGHT_RANGE[0] <= weights.min() and weights.max() <= WEIGHT_RANGE[1]
         ):
             raise InputError("Weights must lie between 1e-100 and 1e100, or be 0. Rescale them.")
-        return cls(
-            np.require(scores, requirements=("C", "A")),
-            np.require(codes, requirements=("C", "A")),
-            None if weights is None else np.require(weights, requirements=("C", "A")),
-            None if counts is None else counts.astype(np.uint64),
-            samples,
-        )
+        if samples is not None and units.clusters is not None:
+            raise InputError(
+                "samples= cannot be combined with clusters=. Give the samples as strata=, for the "
+                "rule that is best in all of them together."
+            )
+        return cls(_contiguous(scores), _contiguous(codes), units, samples)
+
+    @cached_property
+    def weights(self) -> Floats | None:
+        return None if self.units.weights is None else _contiguous(self.units.weights)
+
+    @cached_property
+    def counts(self) -> Counts | None:
+        return None if self.units.counts is None else self.units.counts.astype(np.uint64)
+
+    @property
+    def strata(self) -> Numbers | None:
+        return self.units.stratum_numbers
+
+    @property
+    def clusters(self) -> Numbers | None:
+        return self.units.cluster_numbers
+
+    @property
+    def cluster_count(self) -> int | None:
+        return None if self.clusters is None else int(self.clusters.max(initial=0)) + 1
 
     @property
     def n(self) -> int:
-        return len(self.codes) if self.counts is None else int(self.counts.sum())
+        return len(self.codes) if self.units.counts is None else int(self.units.counts.sum())
 
-    @property
-    def masses(self) -> Floats | None:
-        """Weights times counts; None if both are."""
-        if self.counts is None:
-            return self.weights
-        return self.counts.astype(np.float64) * (1 if self.weights is None else self.weights)
-
-    def cases(self, index: Ints) -> Self:
-        """One case of each of these rows."""
-        weights = None if self.weights is None else self.weights[index]
+    def take(self, index: Ints, units: Units) -> Self:
+        """Some of the rows, with the design that they now have."""
         samples = None if self.samples is None else self.samples[index]
-        return type(self)(self.scores[index], self.codes[index], weights, None, samples)
+        return type(self)(self.scores[index], self.codes[index], units, samples)
+
+    def for_test(self, search: Search) -> Self:
+        """Without weights that only tell the classes apart, where they can change no ESS."""
+        if self.weights is None or search.goal is not ESS or search.fitted:
+            return self
+        usual = np.ones(search.classes)
+        usual[self.codes] = self.weights
+        is_usual = (usual[self.codes] == self.weights).all()
+        return replace(self, units=replace(self.units, weights=None)) if is_usual else self
 
 
-def needs_order(objective: Objective, direction: Direction) -> bool:
+def _contiguous(array: Any) -> Any:
+    return np.require(array, requirements=("C", "A"))
+
+
+def needs_order(objective: Goal, direction: Direction) -> bool:
     """Whether these options mean anything only if the outcome's levels have an order."""
-    words = [option for option in (objective, direction) if isinstance(option, str)]
-    for option, value, choices in (
-        ("objective", objective, OBJECTIVES),
-        ("direction", direction, DIRECTIONS),
-    ):
-        if isinstance(value, str):
-            check_choice(option, value, choices)
-    return any(word in ("kappa", "mae", "ascending", "descending") for word in words)
+    is_directed = (
+        isinstance(direction, str) and check_choice("direction", direction, DIRECTIONS) != "any"
+    )
+    return kind_of(objective).needs_order or is_directed
+
+
+def read_min_size(min_size: Any) -> tuple[int, float]:
+    """A number of cases, or else a share of them."""
+    if isinstance(min_size, Real) and 0 < float(min_size) < 1:
+        return 1, float(min_size)
+    return check_whole("min_size, unless it is a share below 1,", min_size, 1, 2**53), 0.0
 
 
 def make_search(
     outcome: Outcome,
-    objective: Objective,
+    objective: Goal,
     direction: Direction,
     degenerate: bool,
-    min_size: int,
+    min_size: float,
     categories: Sequence[Label] | None = None,
 ) -> Search:
-    """`categories` are those of a categorical attribute."""
-    min_size = check_whole("min_size", min_size, 1, 2**53)
-    if categories is not None and min_size > 1:
+    """`categories` are those of a categorical attribute. Call `for_cases` on the result."""
+    least = read_min_size(min_size)
+    if categories is not None and least != (1, 0.0):
         raise InputError(
             "min_size applies to cuts. Merge the attribute's small categories instead."
         )
-    name, numbers = _objective(objective, outcome)
+    goal = read_objective(objective, len(outcome.levels))
     shape, given = (
         _order(direction, outcome)
         if categories is None
@@ -137,26 +183,7 @@ def make_search(
             f"{outcome.name!r} has {len(outcome.levels):,}. Give a direction, such as "
             'direction="ascending".'
         )
-    degenerate = check_flag("degenerate", degenerate)
-    return Search(len(outcome.levels), name, numbers, shape, given, degenerate, min_size)
-
-
-def _objective(objective: Objective, outcome: Outcome) -> tuple[str, list[float]]:
-    if isinstance(objective, str):
-        halves = outcome.values / 2
-        places = (halves - halves.min()) / np.ptp(halves)
-        return check_choice("objective", objective, OBJECTIVES), places.tolist()
-    size = len(outcome.levels)
-    try:
-        gains = np.array(objective, np.float64)
-    except (TypeError, ValueError):
-        gains = np.empty(0)
-    if gains.shape != (size, size) or not np.isfinite(gains).all():
-        raise InputError(
-            f"objective must be one of {', '.join(OBJECTIVES)}, or a {size} by {size} matrix of "
-            "finite gains, with a row for each actual level and a column for each prediction."
-        )
-    return "gain matrix", (gains / (abs(gains).max() or 1)).ravel().tolist()
+    return Search(goal, outcome.values, shape, given, check_flag("degenerate", degenerate), *least)
 
 
 def _order(direction: Direction, outcome: Outcome) -> tuple[str, list[int]]:
@@ -181,6 +208,10 @@ def _mapping(
 ) -> tuple[str, list[int]]:
     if isinstance(direction, str) and direction == "any":
         return "categorical", []
+    if isinstance(direction, str) and direction == "monotone":
+        raise InputError(
+            'direction="monotone" needs an ordered attribute, and this one is categorical.'
+        )
     if isinstance(direction, Mapping):
         places = positions(categories, check_labels("direction", direction))
         if None in places:
@@ -238,7 +269,12 @@ def read_found(
     if categories is None:
         gaps = tuple((below[1], above[0]) for below, above in pairwise(segments))
         rule = replace(
-            rule, cutpoints=tuple(found.cuts), classes=classes, gaps=gaps, margin=found.margin
+            rule,
+            cutpoints=tuple(found.cuts),
+            classes=classes,
+            gaps=gaps,
+            margin=found.margin,
+            ties=tuple(map(tuple, found.ties)),
         )
     else:
         rule = replace(rule, mapping=dict(zip(categories, classes, strict=True)))

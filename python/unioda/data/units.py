@@ -34,6 +34,14 @@ class Sampling:
         return [value for value in self.given.values() if isinstance(value, str)]
 
     @property
+    def names(self) -> dict[str, str | None]:
+        """For each option in use, the column that it names, or None for an array."""
+        return {
+            option: value if isinstance(value, str) else None
+            for option, value in self.given.items()
+        }
+
+    @property
     def arrays(self) -> dict[str, Any]:
         """The options that were given as arrays, which cannot follow to other data."""
         return {option: value for option, value in self.given.items() if not isinstance(value, str)}

@@ -13,6 +13,7 @@ import numpy as np
 from unioda._core import __version__
 from unioda.analyses.model import Model, Standard
 from unioda.arrays import Floats
+from unioda.classify.objectives import OBJECTIVES
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.rule import Rule
 from unioda.data.levels import Outcome
@@ -27,8 +28,7 @@ VERSION = 1
 MAX_BYTES = 1 << 30
 """Several times the size of a model with the most levels allowed."""
 
-OBJECTIVES = ("ess", "accuracy", "kappa", "mae", "return", "gain matrix")
-METHODS = ("folds", "loo", "holdout", "split")
+METHODS = ("folds", "loo", "given", "holdout", "split")
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:

@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats
+from unioda.classify.intervals import Interval
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.rule import Rule
 from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.report import cells
 from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, details, notes, summary
-from unioda.resample.results import Bootstrap, Interval, Novometric
+from unioda.resample.results import Bootstrap, Novometric
 
 AT_A_CUT = "A value equal to a cut goes to the lower segment."
 WEIGHTED = "Counts are of cases, and percentages are weighted."

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_share
-from unioda.resample.significance import BUDGET, MAX_PERMUTATIONS
+from unioda.resample import budget
+from unioda.resample.options import MAX_PERMUTATIONS
 
+STEP_DOWN = "westfall-young"
 FROM_P_VALUES = ("holm", "sidak", "fdr")
 """The adjustments that need nothing but the p-values."""
 STOP_AFTER = 10
@@ -26,16 +27,20 @@ class Adjustment:
     def __post_init__(self) -> None:
         check_share("alpha", self.alpha)
 
-    def apply(self, p_values: Floats) -> Floats:
+    def apply(self, p_values: Floats, joint: Floats | None = None) -> Floats:
+        """`joint` has each p-value's adjustment by shared permutations. Holm's bounds it from
+        above, and is the sharper of the two where there are too few of those to tell."""
         tests, order = len(p_values), np.argsort(p_values, kind="stable")
         rising, ranks = p_values[order], np.arange(1, len(p_values) + 1)
-        if self.method == "holm":
-            rising = np.maximum.accumulate(rising * ranks[::-1])
-        elif self.method == "fdr":
+        if self.method == "fdr":
             rising = np.minimum.accumulate((rising * tests / ranks)[::-1])[::-1]
-        else:
+        elif self.method == "sidak":
             with np.errstate(divide="ignore"):
                 rising = -np.expm1(tests * np.log1p(-rising))
+        else:
+            rising = np.maximum.accumulate(
+                np.minimum(rising * ranks[::-1], 1 if joint is None else joint[order])
+            )
         adjusted: Floats = np.minimum(rising, 1)[np.argsort(order)]
         return adjusted
 
@@ -45,16 +50,11 @@ class Adjustment:
         No permutation has yet matched `unbeaten` of them, and one more of each takes `cost`.
         """
         needed = tests / self.alpha / (max(unbeaten, 1) if self.method == "fdr" else 1)
-        if self.method not in FROM_P_VALUES or drawn >= min(ENOUGH * needed, MAX_PERMUTATIONS):
+        if self.method is None or drawn >= min(ENOUGH * needed, MAX_PERMUTATIONS):
             return None
-        affordable = BUDGET / max(cost, 1)
-        return math.ceil(min(max(affordable, LEAST * needed), AMPLE * needed, MAX_PERMUTATIONS))
-
-
-def step_down(family: _core.Family, standings: Floats, p_values: Floats, drawn: int) -> Floats:
-    """Westfall and Young's adjustment. It never falls below the test's own p-value."""
-    order = np.argsort(standings, kind="stable")
-    rising = (np.array(family.against(standings[order])) + 1) / (drawn + 1)
-    rising = np.maximum.accumulate(rising[::-1])[::-1]
-    adjusted: Floats = np.maximum(rising[np.argsort(order)], p_values)
-    return adjusted
+        affordable = budget.TEST_BUDGET / max(cost, 1)
+        total = min(max(affordable, LEAST * needed), AMPLE * needed, MAX_PERMUTATIONS)
+        if self.method == STEP_DOWN:
+            # It is the default, which has to finish.
+            total = min(total, budget.LEEWAY * affordable)
+        return math.ceil(total) if math.ceil(total) > drawn else None

@@ -1,4 +1,4 @@
-"""The two bootstraps: of the whole procedure, and of held-out predictions against chance."""
+"""The two bootstraps: of the whole learner, and of held-out predictions against chance."""
 
 import numpy as np
 import polars as pl
@@ -6,50 +6,86 @@ import polars as pl
 from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_whole
+from unioda.classify import measures
+from unioda.classify.intervals import Interval, ess_limits
 from unioda.classify.performance import Validation
+from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
 from unioda.errors import InputError, quoted
-from unioda.resample.procedure import Procedure
-from unioda.resample.results import Bootstrap, Interval, Novometric
+from unioda.resample.learner import Learner
+from unioda.resample.results import Bootstrap, Novometric
+from unioda.resample.significance import MAX_EXPANDED
 from unioda.runtime import check_seed
 
 MAX_DRAWS = 50_000_000
 """Resamples times levels."""
+DRAWS_AT_ONCE = 1_000_000
+"""NumPy hears no Ctrl-C while it draws, so it draws no more numbers than this at a time."""
+OUT_OF_BAG = 2.6
+"""The factor on a variance that allows for resamples sharing their training rows."""
 
 
 def bootstrap(
-    procedure: Procedure, rule: Rule, resamples: int, seed: int, runner: _core.Runner
+    learner: Learner, rule: Rule, resamples: int, seed: int, runner: _core.Runner
 ) -> Bootstrap:
-    levels = len(rule.levels)
+    levels, rows = len(rule.levels), learner.rows
     resamples = check_whole("resamples", resamples, 20, MAX_DRAWS // levels)
-    study = procedure.release().expanded(runner).study(runner)
-    cuts, shares = study.bootstrap(runner, resamples, check_seed(seed))
-    draws, sensitivity = (
-        cuts.reshape(resamples, levels - 1),
-        100 * shares.reshape(resamples, levels),
-    )
+    if rows.counts is not None and rows.n > MAX_EXPANDED:
+        raise InputError(
+            f"The bootstrap takes the cases one by one, and handles up to {MAX_EXPANDED:,}. "
+            f"The counts add up to {rows.n:,}."
+        )
+    study = learner.make_study(_core.Scheme(runner, rows, False), runner)
+    cuts, numbers, tallies = study.bootstrap(runner, resamples, check_seed(seed))
     complete = len(rule.cutpoints) == levels - 1
-    draws = draws if complete else draws[:, :0]
+    draws = cuts.reshape(resamples, levels - 1)[:, : complete * (levels - 1)]
     cutpoints = _summary(draws).with_columns(
         estimate=pl.Series(rule.cutpoints[: draws.shape[1]], dtype=pl.Float64)
     )
-    by_level = _summary(sensitivity).drop("std_error")
-    never = [
-        level for level, mean in zip(rule.levels, by_level["estimate"], strict=True) if mean is None
-    ]
-    notes = []
+
+    # Each row has an entry for its misses and one for its hits, in their shares of its cases.
+    times = tallies.reshape(-1, 2).astype(np.float64)
+    row, is_hit = np.nonzero(times)
+    index = numbers[row].astype(np.int64)
+    actual, cases = rows.codes[index], 1 if rows.counts is None else rows.counts[index]
+    shares = cases * times[row, is_hit] / times.sum(axis=1)[row]
+    predicted = np.where(is_hit, actual, actual == 0).astype(np.uint16)
+    out_of_bag = Predictions(
+        actual,
+        predicted,
+        rows.units,
+        None,
+        index,
+        resamples * shares,
+        resamples,
+        inflation=OUT_OF_BAG,
+    )
+    sensitivity = 100 * out_of_bag.shares(is_hit > 0, actual, levels)
+
+    never = [level for level, own in zip(rule.levels, sensitivity, strict=True) if np.isnan(own[0])]
+    notes, ess = [], None
     if never:
         notes.append(
             "A level with one case is in every resample, so it has no out-of-bag sensitivity "
             f"and ESS is undefined ({quoted(never)})."
         )
+    else:
+        ess = Interval(
+            float(measures.above_chance(sensitivity[:, 0])),
+            *ess_limits(out_of_bag, sensitivity).tolist(),
+        )
     if rule.mapping is None and not complete:
         notes.append("The rule leaves some level unpredicted, so its cuts cannot be compared.")
+    figures = zip(("estimate", "lower", "upper"), sensitivity.T, strict=True)
+    by_level = [
+        rule.outcome.decode(np.arange(levels)).alias("level"),
+        *(pl.Series(name, own, nan_to_null=True) for name, own in figures),
+    ]
     return Bootstrap(
         resamples,
         cutpoints.with_row_index("cut", 1),
-        by_level.insert_column(0, rule.outcome.decode(np.arange(levels)).alias("level")),
-        None if never else _ess_interval(sensitivity),
+        pl.DataFrame(by_level),
+        ess,
         draws,
         tuple(notes),
     )
@@ -66,27 +102,30 @@ def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:
         raise InputError(
             "This bootstrap needs held-out rows of every level, two for each on average."
         )
-    sizes = held_out.unweighted.totals
-    drawn = random.multinomial(half, sizes / sizes.sum(), resamples)
+    if held_out.clustered or held_out.cases is not None:
+        raise InputError(
+            "This bootstrap draws independent cases of equal weight, so it cannot honour clusters "
+            "or weights. Use validation.ess_interval, which does."
+        )
+    shares, step = held_out.totals / held_out.totals.sum(), DRAWS_AT_ONCE // levels
 
     def spread(hit_rates: Floats) -> Interval:
-        hits = random.binomial(drawn, hit_rates)
-        return _ess_interval(100 * hits / np.where(drawn > 0, drawn, np.nan))
+        found = []
+        for start in range(0, resamples, step):
+            drawn = random.multinomial(half, shares, min(step, resamples - start))
+            hits = random.binomial(drawn, hit_rates)
+            # A level that a resample lacks is judged on one case.
+            lone = random.random(drawn.shape) < hit_rates
+            found.append(
+                measures.above_chance(100 * np.where(drawn > 0, hits / np.maximum(drawn, 1), lone))
+            )
+        ess = np.concatenate(found)
+        return Interval(float(ess.mean()), *map(float, np.percentile(ess, [2.5, 97.5])))
 
     predicted = held_out.confusion.sum(axis=0)
     return Novometric(
         resamples, spread(held_out.correct / held_out.totals), spread(predicted / predicted.sum())
     )
-
-
-def _ess_interval(sensitivity: Floats) -> Interval:
-    """A level that a resample lacks borrows its sensitivity from the resamples that have it."""
-    filled = sensitivity.copy()
-    for column in filled.T:
-        absent = np.isnan(column)
-        column[absent] = np.resize(column[~absent], absent.sum())
-    ess = (filled.sum(axis=1) - 100) / (filled.shape[1] - 1)
-    return Interval(float(ess.mean()), *map(float, np.percentile(ess, [2.5, 97.5])))
 
 
 def _summary(draws: Floats) -> pl.DataFrame:

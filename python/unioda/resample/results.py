@@ -7,55 +7,90 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats
+from unioda.classify.intervals import Interval
 from unioda.presentable import Presentable
-
-Z_95 = 1.959963984540054
 
 
 @dataclass(frozen=True)
 class Significance:
-    """A permutation test of association between the predictors and the outcome."""
+    """A permutation test of association between the predictors and the outcome.
+
+    Attributes
+    ----------
+    p_value : float
+    p_interval : tuple of float
+        Where the p-value of all permutations lies, with 95% confidence.
+    permutations, exceedances : int
+        How many were run, and how many did as well as the data. Both are 0 if p comes from a
+        formula, which is `exact` or else Kolmogorov's limit.
+    exact, stopped_early, seed
+        How it ran.
+    null : str
+        The hypothesis that was tested, in words.
+    tested, clusters : int or None
+        The cases and the clusters that took part. Unequal clusters are cut to matching sizes.
+    subsample : int or None
+        The number of cases tested, where the default budget did not cover them all.
+    weighings : int
+        2 if p is the larger of two, with the weights moved and with the weights kept in place.
+    attainable : float or None
+        The least p that so few arrangements allow. None if they are too many to count.
+    chance_ess : float or None
+        The mean ESS of the optimal rule under permutation. `null_ess` has the values behind it.
+
+    Examples
+    --------
+    >>> test = unioda.oda([1, 2, 3, 4, 5, 6], [0, 0, 0, 1, 1, 1]).significance
+    >>> test.p_value, test.exact, test.permutations
+    (0.1, True, 20)
+    """
 
     p_value: float
     p_interval: tuple[float, float]
-    """Where the p-value of all permutations lies, with 95% confidence."""
     permutations: int
-    """How many were drawn, or enumerated. Zero when the p-value comes from a formula."""
     exceedances: int
-    """How many of them did at least as well as the data."""
     exact: bool
     seed: int
     chance_ess: float | None
-    """The mean ESS of the optimal rule under permutation."""
     stopped_early: bool = False
     subsample: int | None = None
-    """The number of rows tested, where the default budget did not cover them all."""
     null_ess: Floats = field(default_factory=lambda: np.empty(0), compare=False, repr=False)
-    """ESS in the first few thousand permutations, for plots."""
+    tested: int | None = None
+    clusters: int | None = None
+    stratified: bool = False
+    weighings: int = 1
+    attainable: float | None = None
+
+    @property
+    def null(self) -> str:
+        subject = (
+            "each case's outcome is" if self.clusters is None else "each cluster's outcomes are"
+        )
+        return f"{'within each stratum, ' * self.stratified}{subject} independent of its predictors"
 
     def to_dict(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "null_ess"}
-        return fields | {"p_interval": list(self.p_interval)}
-
-
-@dataclass(frozen=True)
-class Interval:
-    """An estimate with its 95% interval."""
-
-    estimate: float
-    lower: float
-    upper: float
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return fields | {"p_interval": list(self.p_interval), "null": self.null}
 
 
 @dataclass(frozen=True)
 class Gain(Interval):
-    """Held-out ESS of the optimised rule minus that of the standard rule, in points."""
+    """How much better the optimised rule does than the standard one on held-out rows.
+
+    Attributes
+    ----------
+    measure : str
+        The objective in which it is stated. Above 0 is better, also for an error.
+    estimate, lower, upper : float
+        The gain and its 95% limits.
+    trusted : bool
+        False if the interval may exclude 0 only because the predictors are noise.
+    holds : bool
+        Whether it is trusted and its interval lies above 0.
+    """
 
     trusted: bool = True
-    """False if the interval may exclude 0 only because the predictors are noise."""
+    measure: str = "ess"
 
     @property
     def holds(self) -> bool:
@@ -67,17 +102,34 @@ class Gain(Interval):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap(Presentable):
-    """How far the cuts move between samples, and how well such rules do on rows they missed."""
+    """How far the cuts move between samples, and how well such rules do on rows they missed.
+
+    Attributes
+    ----------
+    resamples : int
+    cutpoints : polars.DataFrame
+        `cut` (from 1), `estimate`, `std_error`, `lower` and `upper`. Empty for a categorical rule.
+    sensitivity : polars.DataFrame
+        `level`, `estimate`, `lower` and `upper`, from out-of-bag rows.
+    ess : Interval or None
+        From out-of-bag rows. None if some level was never out of the bag.
+    draws : array
+        The cuts of each resample, one row each. NaN where its rule had fewer segments.
+    notes : tuple of str
+        What is undefined, and why.
+
+    Examples
+    --------
+    >>> found = unioda.oda("selfLR", "vote", data="examples/anes96.csv").bootstrap(200)
+    >>> found.cutpoints["estimate"].to_list()
+    [4.5]
+    """
 
     resamples: int
     cutpoints: pl.DataFrame
-    """`cut` (from 1), `estimate`, `std_error`, `lower`, `upper`. Empty for a categorical rule."""
     sensitivity: pl.DataFrame
-    """`level`, `estimate`, `lower`, `upper`, from out-of-bag rows."""
     ess: Interval | None
-    """From out-of-bag rows. None if some level was never out of the bag."""
     draws: Floats
-    """The cuts of each resample, one row each. NaN where its rule had fewer segments."""
     notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
@@ -92,7 +144,21 @@ class Bootstrap(Presentable):
 
 @dataclass(frozen=True, repr=False)
 class Novometric(Presentable):
-    """ESS of held-out predictions against ESS by chance, over half-size bootstrap samples."""
+    """ESS of held-out predictions against ESS by chance, over half-size bootstrap samples.
+
+    Attributes
+    ----------
+    resamples : int
+    model, chance : Interval
+        The mean ESS over the resamples, and the range of the middle 95% of them.
+    holds : bool
+        Whether the first range lies above the second.
+
+    Examples
+    --------
+    >>> unioda.oda("selfLR", "vote", data="examples/anes96.csv").novometric().holds
+    True
+    """
 
     resamples: int
     model: Interval

@@ -1,174 +1,190 @@
 """Accuracy on held-out rows, and the gain of one rule over another there."""
 
-import math
-import os
 from dataclasses import dataclass, replace
-from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Self
 
 import numpy as np
 
 from unioda import _core
-from unioda.arrays import Codes, Floats, Ints
-from unioda.checks import check_choice, check_whole
+from unioda.arrays import Codes, Flags, Floats, Ints
+from unioda.classify import intervals
 from unioda.classify.fisher import fisher_p
-from unioda.classify.performance import Validation, tabulate
+from unioda.classify.objectives import Objective
+from unioda.classify.performance import Validation
+from unioda.classify.predictions import Predictions
 from unioda.classify.search import Rows
-from unioda.data.frames import Data
 from unioda.data.levels import Outcome
 from unioda.errors import InputError
-from unioda.resample.procedure import Procedure
-from unioda.resample.results import Z_95, Gain, Significance
+from unioda.resample import budget
+from unioda.resample.learner import Learner, Splitting
+from unioda.resample.options import Resampling
+from unioda.resample.results import Gain, Significance
+from unioda.resample.splits import divides_a_cluster, given_splitting, usual_splitting
 
-FOLDS = 10
-REPEATS = 10
-REPEATED_CASES = 10_000
-MAX_FOLDS = 10_000
-BUDGET = 6e9
-"""Nanoseconds of one core, by the core's count of operations. The test has its own."""
-
-Validate: TypeAlias = Literal["auto", "loo"] | int | Data | tuple[Any, Any] | None
-
-
-def is_holdout(validate: Validate) -> bool:
-    """Checks the option, and says whether it is the user's own rows."""
-    if validate is None:
-        return False
-    if isinstance(validate, Real | np.bool_):
-        check_whole("validate, as a number of folds,", validate, 2, MAX_FOLDS)
-        return False
-    if isinstance(validate, str) and not os.path.splitext(validate)[1]:
-        check_choice("validate", validate, ("auto", "loo"))
-        return False
-    return True
+MOST_REPEATED = 2_000_000
+"""A default validation refits no more counted cases than this, if each has to become a row."""
+SHARED_TRAINING, SHARED_TRAINING_GAIN = 1.6, 1.9
+"""The factors on a variance that allow for folds sharing their training rows."""
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Predictions for cases that the rule had not seen. A row may appear many times."""
+    """Predictions for cases that the rule had not seen."""
 
-    rows: Rows
-    index: Ints
-    cases: Floats
-    predicted: Codes
+    predictions: Predictions
     standard: Codes
-    """By rounding, for a model."""
-    unseen: int
-    method: str
-    folds: int = 1
-    repeats: int = 1
+    """What the learner's own rule, such as rounding, predicts for each entry."""
+    splitting: Splitting
+    unseen: int = 0
     dropped: int = 0
+    notes: tuple[str, ...] = ()
 
     @classmethod
-    def of_holdout(
-        cls, rows: Rows, predicted: Codes, standard: Codes, unseen: Any, dropped: int
-    ) -> "HeldOut":
+    def of_rows(
+        cls,
+        rows: Rows,
+        predicted: Codes,
+        standard: Codes,
+        unseen: Flags,
+        *,
+        method: str = "holdout",
+        dropped: int = 0,
+    ) -> Self:
         """One prediction for each row. `unseen` marks the rows of unknown categories."""
-        index = np.arange(len(predicted))
-        cases = np.ones(len(index)) if rows.counts is None else rows.counts.astype(np.float64)
+        counts = rows.units.counts
+        scores = rows.scores if len(rows.scores) else None
         return cls(
-            rows,
-            index,
-            cases,
-            predicted,
+            Predictions(rows.codes, predicted, rows.units, scores),
             standard,
-            int(cases[unseen].sum()),
-            "holdout",
-            dropped=dropped,
+            Splitting(method, budget.FOLDS if method == "split" else 1),
+            int(unseen.sum() if counts is None else counts[unseen].sum()),
+            dropped,
         )
+
+    @property
+    def shares_training(self) -> bool:
+        """Whether some rows both train and are held out."""
+        return self.splitting.method in ("folds", "loo") or len(self.splitting.splits) > 1
 
     def validation(self, outcome: Outcome, *, standard: bool = False) -> Validation:
-        actual, predicted = (
-            self.rows.codes[self.index],
-            self.standard if standard else self.predicted,
+        predictions = replace(
+            self.predictions, inflation=SHARED_TRAINING if self.shares_training else 1.0
         )
-        size, weights = len(outcome.levels), self.rows.weights
-        cases = tabulate(actual, predicted, size, self.cases) / self.repeats
-        confusion = cases
-        if weights is not None:
-            confusion = (
-                tabulate(actual, predicted, size, self.cases * weights[self.index]) / self.repeats
-            )
-        return Validation.of(
+        if standard:
+            predictions = replace(predictions, predicted=self.standard)
+        method, folds, repeats = self.splitting[:3]
+        units = predictions.units
+        found = Validation.of_predictions(
             outcome,
-            confusion,
-            None if weights is None else cases,
-            method=self.method,
-            folds=self.folds,
-            repeats=self.repeats,
+            predictions,
+            method=method,
+            folds=folds,
+            repeats=repeats,
             unseen=self.unseen,
             dropped=self.dropped,
-            fisher_p=fisher_p(cases) if self.method == "holdout" and size == 2 else None,
+            clustered=units.clusters is not None,
+        )
+        # Fisher's test takes the cases as independent and equally weighted.
+        if (
+            method == "holdout"
+            and len(outcome.levels) == 2
+            and not units.is_complex
+            and units.weights is None
+        ):
+            return replace(found, fisher_p=fisher_p(found.confusion))
+        return found
+
+    def lead(self, other: Codes, objective: Objective, values: Floats) -> intervals.Interval | None:
+        """How much better these predictions do than `other` ones for the same entries."""
+        inflation = SHARED_TRAINING_GAIN if self.shares_training else 1.0
+        return intervals.lead(
+            objective, replace(self.predictions, inflation=inflation), other, values
         )
 
-    def gain(self, levels: int) -> Gain | None:
-        """Optimised minus standard ESS. Cases are the units of its error; repeats are not."""
-        actual = self.rows.codes[self.index]
-        lead = (self.predicted == actual).astype(np.float64) - (self.standard == actual)
-        index, cases = self.index, self.cases
-        if self.repeats > 1:
-            lead = np.bincount(index, lead, len(self.rows.codes)) / self.repeats
-            actual, index, cases = self.rows.codes, np.arange(len(lead)), np.ones(len(lead))
-        weights = 1.0 if self.rows.weights is None else self.rows.weights[index]
-        return gain_from(actual, lead, cases, weights, levels)
+    def gain(self, objective: Objective, values: Floats, test: Significance | None) -> Gain | None:
+        """The lead over the standard rule. Folds are least reliable on noise, so a gain on them is
+        trusted only if noise is ruled out: by the test, or else by a wider interval."""
+        if (found := self.lead(self.standard, objective, values)) is None:
+            return None
+        is_clear = (
+            abs(found.estimate) > 0.7 * (found.upper - found.lower)
+            if test is None
+            else test.p_value <= 0.05
+        )
+        return Gain(
+            **vars(found), trusted=is_clear or not self.shares_training, measure=objective.name
+        )
 
 
-def gain_from(
-    actual: Codes, lead: Floats, cases: Floats, weights: Floats | float, levels: int
-) -> Gain | None:
-    """From how much more often the optimised rule is right, for some cases of each row."""
-    sizes, totals = np.bincount(actual, cases, levels), np.bincount(actual, cases * weights, levels)
-    if not sizes.all():
-        return None
-    shares = weights / totals[actual]
-    means = np.bincount(actual, cases * shares * lead, levels)
-    squares = np.bincount(actual, cases * (shares * (lead - means[actual])) ** 2, levels)
-    # One case shows no spread, so its level gets the largest that a lead can have.
-    variances = np.where(sizes > 1, squares * sizes / np.maximum(sizes - 1, 1), 1.0)
-    scale = 100 / (levels - 1)
-    estimate, reach = round(scale * means.sum(), 12), Z_95 * scale * math.sqrt(variances.sum())
-    return Gain(float(estimate), float(estimate - reach), float(estimate + reach))
-
-
-def judged(gain: Gain, method: str, significance: Significance | None) -> Gain:
-    """Folds share their training rows, which on noise leaves the interval up to half too narrow.
-
-    So noise has to be ruled out: by the test, or else by an interval twice as wide.
-    """
-    if method in ("holdout", "split"):
-        return gain
-    if significance is not None:
-        return replace(gain, trusted=significance.p_value <= 0.05)
-    return replace(gain, trusted=abs(gain.estimate) > gain.upper - gain.lower)
-
-
-def cross_validate(procedure: Procedure, validate: Any, seed: int, runner: _core.Runner) -> HeldOut:
-    """For "auto", "loo" or a number of folds."""
-    n = procedure.rows.n
-    repeats = REPEATS if n <= REPEATED_CASES else 1
-    if validate == "loo":
-        method, folds, repeats = "loo", n, 1
-        predictions = procedure.study(runner).leave_one_out(runner)
+def cross_validate(
+    learner: Learner, options: Resampling, kept: Ints | None, runner: _core.Runner
+) -> HeldOut:
+    """`kept` has the place of each of the learner's rows in the user's data."""
+    rows, notes = learner.rows, []
+    if options.validation == "given":
+        splitting = given_splitting(
+            options.validate, rows, np.arange(len(rows.codes)) if kept is None else kept
+        )
+        if divides_a_cluster(splitting, rows.clusters):
+            notes.append(
+                "Some of the given splits train and test on rows of one cluster, so the "
+                "held-out figures do not speak for new clusters."
+            )
+        # The splits name single rows, so identical ones cannot stand for each other.
+        study = learner.make_study(_core.Scheme(runner, rows, False), runner)
     else:
-        method, folds = "folds", min(FOLDS, n) if validate == "auto" else int(validate)
-        if folds > n:
-            raise InputError(f'validate={folds} needs as many cases, and there are {n}. Try "loo".')
-        procedure = procedure.expanded(runner) if repeats > 1 else procedure
-        study, used = procedure.study(runner), folds
-        if validate == "auto":
-            affordable = BUDGET / (study.costs(runner)[1] + procedure.fit_cost())
-            repeats = repeats if affordable >= folds * repeats else 1
-            method, used = (method, used) if affordable >= folds else ("split", 1)
-        predictions = study.cross_validate(runner, folds, repeats, used, seed)
-    index, cases, predicted, standard, unseen = predictions
-    return HeldOut(
-        procedure.rows,
-        index.astype(np.int64),
-        cases.astype(np.float64),
-        predicted,
-        standard,
-        int(cases[unseen].sum()),
-        method,
-        folds,
-        repeats,
+        if (
+            options.validation == "auto"
+            and learner.repeats_cases
+            and rows.n > max(MOST_REPEATED, len(rows.codes))
+        ):
+            learner = learner.exchangeable(MOST_REPEATED, options.seed, runner)
+            rows = learner.rows
+            notes.append(f"To finish in seconds, validation used a random {rows.n:,} of the cases.")
+        splitting, study = (
+            usual_splitting(options, rows.n, rows.cluster_count),
+            learner.study(runner),
+        )
+        if options.validation == "auto":
+            once = splitting.folds * study.fold_cost(runner)
+            method, repeats = budget.afford_folds(once, once * splitting.repeats)
+            splitting = splitting._replace(
+                method=method, repeats=splitting.repeats if repeats else 1
+            )
+    numbers, held, scores, predicted, standard, unseen = study.validate(runner, splitting)
+    index = numbers.astype(np.int64)
+    times = (
+        len(index) / np.count_nonzero(np.bincount(index)) if splitting.splits else splitting.repeats
     )
+    has_scores = not learner.search.is_categorical and not np.isnan(scores[:1]).any()
+    predictions = Predictions(
+        rows.codes[index],
+        predicted,
+        rows.units,
+        scores if has_scores else None,
+        index,
+        held.astype(np.float64),
+        times,
+    )
+    return HeldOut(predictions, standard, splitting, int(held[unseen].sum()), notes=tuple(notes))
+
+
+def check_apart(training: Rows, held: Rows) -> None:
+    """Refuses hold-out rows that are the training rows, or that repeat far more of them than new
+    rows would. A new row matches about as often as a training row matches another."""
+
+    def keys(rows: Rows) -> Ints:
+        return np.sort((rows.scores + 0.0).view(np.int64) * 2003 + rows.codes)
+
+    own, other = keys(training), keys(held)
+    same_counts = training.counts is None or held.counts is None or training.n == held.n
+    is_repeat = np.diff(own) == 0
+    expected = 1 - np.mean(~(np.append(is_repeat, False) | np.append(False, is_repeat)))
+    seen = np.mean(own[np.minimum(own.searchsorted(other), len(own) - 1)] == other)
+    margin = 0.1 + 3 * np.sqrt(1 / len(own) + 1 / len(other))
+    is_all = same_counts and np.array_equal(own, other)
+    if is_all or (training.counts is None and seen > expected + margin):
+        raise InputError(
+            f"The hold-out data {'are' if is_all else 'repeat'} the training rows, so they would "
+            'test nothing. Pass rows that the rule has not seen, or leave validate at "auto".'
+        )

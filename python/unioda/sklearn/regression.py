@@ -81,7 +81,7 @@ class OptimizedRegression(CutClassifier):
             **self._search_options(target),
         )
         # A pickled pipeline is passed around, and must not carry the training rows with it.
-        self.model_ = replace(model, procedure=None, regression=model.regression.without_rows())
+        self.model_ = replace(model, learner=None, regression=model.regression.without_rows())
         self._learn_rule(self.model_.rule, target)
         estimates, terms = self.model_.regression.estimates, self.model_.regression.spec.terms
         slopes = {term.variables[0]: estimates[term.start] for term in terms}

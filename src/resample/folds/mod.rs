@@ -5,77 +5,60 @@ mod shortlist;
 
 use rayon::prelude::*;
 
-use super::hypergeometric::draw_from;
 use super::lanes::LANES;
 use super::leave_one_out;
+use super::scheme::splits::{Fold, Folding};
 use super::study::{Prediction, Study, Trained};
 use crate::control::Control;
 use crate::error::Result;
-use crate::random::{Stream, derive};
-use crate::search::Row;
 use pruned::Pruned;
 pub use pruned::cost;
 
-/// Rows, with how many of their cases are held out.
-pub type Fold = Vec<(usize, u64)>;
-
-#[derive(Debug, Clone, Copy)]
-pub struct Scheme {
-    pub folds: usize,
-    pub repeats: usize,
-    /// How many folds of each repeat are held out in turn.
-    pub used: usize,
-    pub seed: u64,
+/// Which rows are held out.
+#[derive(Debug, Clone)]
+pub enum Validate {
+    /// One cluster at a time, or else one case.
+    LeaveOneOut,
+    Folds(Folding),
+    /// The caller's own training rows and test rows, by their `index`.
+    Splits(Vec<(Vec<u32>, Vec<u32>)>),
 }
 
-pub fn cross_validate(study: Study, scheme: Scheme, control: &Control) -> Result<Vec<Prediction>> {
-    Ok(each_fold(study, scheme, predict, control)?.concat())
-}
-
-/// What `read` makes of each fold, and of the procedure's result without it.
-pub fn each_fold<T: Send>(
-    study: Study,
-    scheme: Scheme,
-    read: impl Fn(&Trained, &Fold) -> T + Sync,
-    control: &Control,
-) -> Result<Vec<T>> {
-    let strata = strata(study.rows);
-    let folds: Vec<Fold> = (0..scheme.repeats as u64)
-        .flat_map(|repeat| {
-            let mut stream = Stream::new(derive(scheme.seed, "folds"), repeat);
-            split(study.rows, &strata, scheme.folds, &mut stream).into_iter().take(scheme.used)
-        })
-        .filter(|fold| !fold.is_empty())
-        .collect();
-    hold_out(study, &folds, read, control)
-}
-
-pub fn leave_one_out(study: Study, control: &Control) -> Result<Vec<Prediction>> {
-    if study.model.is_none() {
-        return leave_one_out::predictions(study, control);
+/// The held-out predictions, fold by fold.
+pub fn validate(study: Study, how: &Validate, control: &Control) -> Result<Vec<Vec<Prediction>>> {
+    match how {
+        Validate::Folds(folding) => hold_out(study, &study.scheme().folds(*folding), control),
+        Validate::Splits(splits) => given_splits(study, splits, control),
+        Validate::LeaveOneOut if study.units.clusters.is_some() => {
+            hold_out(study, &study.scheme().single_units(), control)
+        }
+        Validate::LeaveOneOut if study.model.is_none() => {
+            Ok(vec![leave_one_out::predictions(study, control)?])
+        }
+        Validate::LeaveOneOut => {
+            // The cases of a row are all alike, so one stands for the rest.
+            let each =
+                hold_out(study, &study.scheme().single_units(), control)?.into_iter().flatten();
+            Ok(vec![
+                each.zip(study.rows)
+                    .map(|(one, row)| Prediction { cases: row.cases, ..one })
+                    .collect(),
+            ])
+        }
     }
-    let folds: Vec<Fold> = (0..study.rows.len()).map(|row| vec![(row, 1)]).collect();
-    let predictions =
-        hold_out(study, &folds, predict, control)?.into_iter().flatten().zip(study.rows);
-    Ok(predictions.map(|(prediction, row)| Prediction { cases: row.cases, ..prediction }).collect())
 }
 
 fn predict(trained: &Trained, fold: &Fold) -> Vec<Prediction> {
-    trained.predict(fold.iter().copied())
+    trained.predict(fold).collect()
 }
 
-fn hold_out<T: Send>(
-    study: Study,
-    folds: &[Fold],
-    read: impl Fn(&Trained, &Fold) -> T + Sync,
-    control: &Control,
-) -> Result<Vec<T>> {
+fn hold_out(study: Study, folds: &[Fold], control: &Control) -> Result<Vec<Vec<Prediction>>> {
     control.plan(folds.len() as u64);
-    let read = |trained: &Trained, fold: &Fold| control.advance(1).map(|()| read(trained, fold));
-    let Some(pruned) = Pruned::new(study) else {
+    let read = |trained: &Trained, fold: &Fold| control.advance(1).map(|()| predict(trained, fold));
+    let Some(pruned) = (folds.len() > 1).then(|| Pruned::new(study)).flatten() else {
         return folds.par_iter().map(|fold| read(&refit(study, fold, control)?, fold)).collect();
     };
-    let batch = |folds: &[Fold]| -> Result<Vec<T>> {
+    let batch = |folds: &[Fold]| -> Result<Vec<_>> {
         let trained = pruned.train(folds, control)?;
         trained.iter().zip(folds).map(|(trained, fold)| read(trained, fold)).collect()
     };
@@ -90,39 +73,29 @@ fn refit<'a>(study: Study<'a>, fold: &Fold, control: &Control) -> Result<Trained
     study.train(&cases, control)
 }
 
-/// The rows of each class within each sample.
-pub fn strata(rows: &[Row]) -> Vec<Vec<usize>> {
-    let classes = rows.iter().map(|row| usize::from(row.class) + 1).max().unwrap_or(0);
-    let samples = rows.iter().map(|row| usize::from(row.sample) + 1).max().unwrap_or(0);
-    let mut strata = vec![Vec::new(); samples * classes];
-    for (number, row) in rows.iter().enumerate() {
-        strata[usize::from(row.sample) * classes + usize::from(row.class)].push(number);
-    }
-    strata.retain(|members| !members.is_empty());
-    strata
-}
-
-/// Deals the cases of each stratum round the folds, carrying on where the last stratum stopped.
-pub fn split(rows: &[Row], strata: &[Vec<usize>], count: usize, stream: &mut Stream) -> Vec<Fold> {
-    let mut folds: Vec<Fold> =
-        (0..count).map(|_| Fold::with_capacity(rows.len() / count + 1)).collect();
-    let mut turn = 0;
-    for members in strata {
-        let mut pool: Vec<u64> = members.iter().map(|&row| rows[row].cases).collect();
-        let cases = pool.iter().sum::<u64>() as usize;
-        if cases == members.len() {
-            let mut members = members.clone();
-            stream.shuffle(&mut members);
-            let turns = (turn..count).chain((0..count).cycle());
-            turns.zip(members).for_each(|(fold, row)| folds[fold].push((row, 1)));
+/// A split that has none of the study's rows on one side is passed over.
+fn given_splits(
+    study: Study,
+    splits: &[(Vec<u32>, Vec<u32>)],
+    control: &Control,
+) -> Result<Vec<Vec<Prediction>>> {
+    let mut positions =
+        vec![None; study.rows.iter().map(|row| row.index as usize + 1).max().unwrap_or(0)];
+    study.rows.iter().enumerate().for_each(|(at, row)| positions[row.index as usize] = Some(at));
+    let whole = |indices: &[u32]| -> Fold {
+        let present = indices.iter().filter_map(|&index| *positions.get(index as usize)?);
+        present.map(|row| (row, study.rows[row].cases)).collect()
+    };
+    let split = |(train, test): &(Vec<u32>, Vec<u32>)| {
+        let (train, test, mut cases) = (whole(train), whole(test), vec![0; study.rows.len()]);
+        train.iter().for_each(|&(row, own)| cases[row] += own);
+        control.advance(1)?;
+        Ok(if train.is_empty() {
+            Vec::new()
         } else {
-            for later in 0..count {
-                let share = (cases / count + usize::from(later < cases % count)) as u64;
-                let fold = &mut folds[(turn + later) % count];
-                draw_from(&mut pool, share, stream, |at, held| fold.push((members[at], held)));
-            }
-        }
-        turn = (turn + cases) % count;
-    }
-    folds
+            predict(&study.train(&cases, control)?, &test)
+        })
+    };
+    control.plan(splits.len() as u64);
+    splits.par_iter().map(split).collect()
 }

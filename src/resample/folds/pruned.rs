@@ -5,15 +5,16 @@
 
 use fearless_simd::Level;
 
-use super::shortlist::{self, Stakes};
-use super::{Fold, refit};
+use super::refit;
+use super::shortlist::{self, RowGains};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::{Gate, LANES, Lanes, OPEN};
-use crate::resample::study::{Study, Trained};
+use crate::resample::scheme::splits::Fold;
+use crate::resample::study::{Study, Trained, search_cost};
 use crate::search::graph::Graph;
 use crate::search::table::{Cell, Total};
-use crate::search::{Objective, Row, Search, Shape, Table};
+use crate::search::{Row, Search, Shape, Table};
 
 /// Lanes keep a value for every junction at every boundary, and a share for every row.
 const MAX_LANE_VALUES: f64 = 2e6;
@@ -42,11 +43,15 @@ struct Merged {
 
 fn junctions(search: &Search) -> f64 {
     let classes = search.classes as f64;
-    if matches!(search.shape, Shape::AnyOrder) { classes.exp2() } else { classes + 1.0 }
+    match search.shape {
+        Shape::AnyOrder => classes.exp2(),
+        Shape::Monotone => 2.0 * classes,
+        _ => classes + 1.0,
+    }
 }
 
 fn has_shortlist(search: &Search, blocks: f64, rows: f64) -> bool {
-    let additive = search.samples == 1 && !matches!(search.objective, Objective::Kappa(_));
+    let additive = search.samples == 1 && !search.objective.is_ratio();
     let plain = !search.is_categorical() && search.limits.min_size == 1;
     let fits = blocks * junctions(search) + rows <= MAX_LANE_VALUES;
     additive && plain && fits && blocks > 4.0 * search.classes as f64
@@ -66,7 +71,7 @@ pub fn cost(search: &Search, blocks: f64, rows: f64) -> f64 {
     } else if has_few_blocks(search, blocks, rows) {
         2.0 * rows + search.cost(blocks, blocks * classes)
     } else {
-        search.cost(blocks, rows)
+        search_cost(search, blocks, rows)
     }
 }
 
@@ -74,7 +79,10 @@ impl<'a> Pruned<'a> {
     /// `None` where a refit is needed, or is as quick.
     pub fn new(study: Study<'a>) -> Option<Self> {
         let search = study.search;
-        if study.model.is_some() || search.fitted {
+        if study.model.is_some()
+            || search.fitted
+            || !study.rows.is_sorted_by(|a, b| a.score <= b.score)
+        {
             return None;
         }
         let blocks = study.rows.chunk_by(|a, b| a.score == b.score).count() as f64;
@@ -110,8 +118,8 @@ impl<'a> Pruned<'a> {
         let mut starts: Lanes<_> = std::array::from_fn(|_| Vec::with_capacity(64));
         starts.iter_mut().for_each(|starts| starts.push(0));
         if let Some(graph) = &self.graph {
-            let stakes = Stakes::new(self.study, &self.table, folds, &totals);
-            let cuts = shortlist::cuts(self.level, &stakes, graph, &trained, control)?;
+            let gains = RowGains::new(self.study, &self.table, folds, &totals);
+            let cuts = shortlist::cuts(self.level, &gains, graph, &trained, control)?;
             for (boundary, mut lanes) in cuts.into_iter().enumerate() {
                 while lanes != 0 {
                     starts[lanes.trailing_zeros() as usize].push(boundary);
@@ -209,11 +217,12 @@ impl<'a> Pruned<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{predict, split, strata};
+    use super::super::predict;
     use super::*;
     use crate::random::Stream;
     use crate::resample::lanes::levels;
     use crate::resample::permute::tests::{random_rows, random_search};
+    use crate::resample::scheme::splits::Folding;
 
     #[test]
     fn every_instruction_set_predicts_what_a_refit_predicts() {
@@ -223,10 +232,12 @@ mod tests {
             let mut stream = Stream::new(4, seed);
             let search = &random_search(&mut stream, false);
             let rows = &random_rows(&mut stream, search);
-            let study = Study { search, rows, model: None };
+            let study = Study::plain(search, rows);
             let Some(mut pruned) = Pruned::new(study) else { continue };
             shortlisted += u32::from(pruned.graph.is_some());
-            let folds = split(rows, &strata(rows), 2 + stream.below(8), &mut stream);
+            let count = 2 + stream.below(8);
+            let folds =
+                study.scheme().folds(Folding { folds: count, repeats: 1, used: count, seed });
             for &level in &levels {
                 pruned.level = level;
                 for (fast, fold) in pruned.train(&folds, control).unwrap().iter().zip(&folds) {

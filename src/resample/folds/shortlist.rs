@@ -5,10 +5,10 @@
 
 use fearless_simd::{Level, dispatch, f32x16, i32x16, mask32x16, prelude::*};
 
-use super::Fold;
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::{Gate, LANES, Lanes};
+use crate::resample::scheme::splits::Fold;
 use crate::resample::study::Study;
 use crate::search::graph::{Edge, Graph};
 use crate::search::table::Total;
@@ -19,7 +19,7 @@ const RANGE: i32 = 1 << 27;
 const UNREACHED: i32 = -4 * RANGE;
 
 /// What each row has to gain in each lane: its share times a factor.
-pub struct Stakes<'a> {
+pub struct RowGains<'a> {
     study: Study<'a>,
     /// The part of its class's weight that the row holds in training.
     shares: Vec<Lanes<f32>>,
@@ -27,7 +27,7 @@ pub struct Stakes<'a> {
     factors: Vec<Lanes<f32>>,
 }
 
-impl<'a> Stakes<'a> {
+impl<'a> RowGains<'a> {
     /// A fold without totals gets no gains.
     pub fn new(
         study: Study<'a>,
@@ -71,7 +71,7 @@ impl<'a> Stakes<'a> {
 /// For each boundary, the lanes that keep it. `trained` has the lanes in which each block has cases.
 pub fn cuts(
     level: Level,
-    stakes: &Stakes,
+    gains: &RowGains,
     graph: &Graph,
     trained: &[Gate],
     control: &Control,
@@ -82,16 +82,16 @@ pub fn cuts(
         above |= trained[boundary];
         gates[boundary] = trained[boundary - 1] & above;
     }
-    let search = stakes.study.search;
+    let search = gains.study.search;
     let is_plain = graph.is_chain() && search.objective.is_diagonal() && !search.limits.degenerate;
     let cuts = match if is_plain { graph.edges.len() } else { 0 } {
-        2 => dispatch!(level, simd => near_best::<_, Chain<_, 2>>(simd, stakes, graph, &gates)),
-        3 => dispatch!(level, simd => near_best::<_, Chain<_, 3>>(simd, stakes, graph, &gates)),
-        4 => dispatch!(level, simd => near_best::<_, Chain<_, 4>>(simd, stakes, graph, &gates)),
-        5 => dispatch!(level, simd => near_best::<_, Chain<_, 5>>(simd, stakes, graph, &gates)),
-        6 => dispatch!(level, simd => near_best::<_, Chain<_, 6>>(simd, stakes, graph, &gates)),
-        7 => dispatch!(level, simd => near_best::<_, Chain<_, 7>>(simd, stakes, graph, &gates)),
-        _ => dispatch!(level, simd => near_best::<_, Paths<_>>(simd, stakes, graph, &gates)),
+        2 => dispatch!(level, simd => near_best::<_, Chain<_, 2>>(simd, gains, graph, &gates)),
+        3 => dispatch!(level, simd => near_best::<_, Chain<_, 3>>(simd, gains, graph, &gates)),
+        4 => dispatch!(level, simd => near_best::<_, Chain<_, 4>>(simd, gains, graph, &gates)),
+        5 => dispatch!(level, simd => near_best::<_, Chain<_, 5>>(simd, gains, graph, &gates)),
+        6 => dispatch!(level, simd => near_best::<_, Chain<_, 6>>(simd, gains, graph, &gates)),
+        7 => dispatch!(level, simd => near_best::<_, Chain<_, 7>>(simd, gains, graph, &gates)),
+        _ => dispatch!(level, simd => near_best::<_, Paths<_>>(simd, gains, graph, &gates)),
     };
     control.check().map(|()| cuts)
 }
@@ -99,17 +99,17 @@ pub fn cuts(
 #[inline(always)]
 fn near_best<S: Simd, W: Sweep<S>>(
     simd: S,
-    stakes: &Stakes,
+    gains: &RowGains,
     graph: &Graph,
     gates: &[Gate],
 ) -> Vec<Gate> {
-    let (rows, blocks) = (stakes.study.rows, gates.len() - 1);
+    let (rows, blocks) = (gains.study.rows, gates.len() - 1);
     let unreached = i32x16::splat(simd, UNREACHED);
-    let mut rising = W::new(simd, stakes, graph);
+    let mut rising = W::new(simd, gains, graph);
     let mut history = Vec::with_capacity(blocks * rising.reach().len());
     let mut boundary = 0;
     for row in 0..rows.len() {
-        rising.add(simd, stakes, row);
+        rising.add(simd, gains, row);
         if rows.get(row + 1).is_none_or(|next| next.score != rows[row].score) {
             boundary += 1;
             rising.end(simd);
@@ -121,10 +121,10 @@ fn near_best<S: Simd, W: Sweep<S>>(
     let bar = rising.optimum() - 2 * (rows.len() as i32 + (RANGE >> 20));
     // A lane with too few blocks for its classes is searched with eased limits, and keeps them all.
     let short = bar.simd_lt(-2 * RANGE).to_bitmask() as Gate;
-    let mut falling = W::new(simd, stakes, &graph.mirrored());
+    let mut falling = W::new(simd, gains, &graph.mirrored());
     let mut cuts = vec![0; blocks];
     for row in (1..rows.len()).rev() {
-        falling.add(simd, stakes, row);
+        falling.add(simd, gains, row);
         if rows[row - 1].score != rows[row].score {
             boundary -= 1;
             falling.end(simd);
@@ -149,8 +149,8 @@ fn barrier<S: Simd>(simd: S, gate: Gate) -> i32x16<S> {
 
 /// The recurrence of `search::sweep`.
 trait Sweep<S: Simd> {
-    fn new(simd: S, stakes: &Stakes, graph: &Graph) -> Self;
-    fn add(&mut self, simd: S, stakes: &Stakes, row: usize);
+    fn new(simd: S, gains: &RowGains, graph: &Graph) -> Self;
+    fn add(&mut self, simd: S, gains: &RowGains, row: usize);
     /// Ends a segment here.
     fn end(&mut self, simd: S);
     /// The best gain so far at each junction but the first and the last.
@@ -171,7 +171,7 @@ struct Chain<S: Simd, const N: usize> {
 
 impl<S: Simd, const N: usize> Sweep<S> for Chain<S, N> {
     #[inline(always)]
-    fn new(simd: S, _: &Stakes, graph: &Graph) -> Self {
+    fn new(simd: S, _: &RowGains, graph: &Graph) -> Self {
         let (mut best, mut masks) = ([i32x16::splat(simd, UNREACHED); N], [[0; N]; N]);
         best[0] = i32x16::splat(simd, 0);
         graph.edges.iter().for_each(|edge| masks[edge.class][edge.from] = -1);
@@ -179,9 +179,9 @@ impl<S: Simd, const N: usize> Sweep<S> for Chain<S, N> {
     }
 
     #[inline(always)]
-    fn add(&mut self, simd: S, stakes: &Stakes, row: usize) {
-        let class = usize::from(stakes.study.rows[row].class);
-        let gain = stakes.gain(simd, row, class);
+    fn add(&mut self, simd: S, gains: &RowGains, row: usize) {
+        let class = usize::from(gains.study.rows[row].class);
+        let gain = gains.gain(simd, row, class);
         for (best, &mask) in self.best.iter_mut().zip(&self.masks[class]) {
             *best += gain & mask;
         }
@@ -219,8 +219,8 @@ struct Paths<S: Simd> {
 
 impl<S: Simd> Sweep<S> for Paths<S> {
     #[inline(always)]
-    fn new(simd: S, stakes: &Stakes, graph: &Graph) -> Self {
-        let search = stakes.study.search;
+    fn new(simd: S, gains: &RowGains, graph: &Graph) -> Self {
+        let search = gains.study.search;
         let (zero, unreached) = (i32x16::splat(simd, 0), i32x16::splat(simd, UNREACHED));
         let degenerate = search.limits.degenerate;
         let mut best_start = vec![if degenerate { zero } else { unreached }; graph.edges.len()];
@@ -230,13 +230,13 @@ impl<S: Simd> Sweep<S> for Paths<S> {
     }
 
     #[inline(always)]
-    fn add(&mut self, simd: S, stakes: &Stakes, row: usize) {
-        let (class, classes) = (usize::from(stakes.study.rows[row].class), self.sums.len());
-        if stakes.factors.len() == classes {
-            self.sums[class] += stakes.gain(simd, row, class);
+    fn add(&mut self, simd: S, gains: &RowGains, row: usize) {
+        let (class, classes) = (usize::from(gains.study.rows[row].class), self.sums.len());
+        if gains.factors.len() == classes {
+            self.sums[class] += gains.gain(simd, row, class);
         } else {
             for (predicted, sum) in self.sums.iter_mut().enumerate() {
-                *sum += stakes.gain(simd, row, class * classes + predicted);
+                *sum += gains.gain(simd, row, class * classes + predicted);
             }
         }
     }

@@ -3,7 +3,7 @@
 use fearless_simd::SimdFloatElement;
 use fearless_simd::prelude::*;
 
-use super::{Batch, Lanes, Weights};
+use super::{Batch, Lanes};
 
 /// The two precisions of the kernels.
 pub trait Real: SimdFloatElement {
@@ -46,42 +46,40 @@ pub fn where_equal<S: Simd, V: SimdFloat<S>>(label: V, mark: V, value: V, zero: 
 pub enum Recipe {
     /// A gain for each class when it is predicted correctly.
     Diagonal(Vec<f64>),
-    /// Weighted ESS, where each permutation has its own class totals.
-    Sensitivity,
+
     Distance {
         values: Vec<f64>,
         scale: f64,
     },
+    /// Squared errors count against what is `expected` of each prediction.
     Kappa {
         values: Vec<f64>,
         scale: f64,
-        ratio: f64,
+        expected: Vec<f64>,
     },
     Matrix(Vec<f64>),
 }
 
 impl Recipe {
     pub fn is_diagonal(&self) -> bool {
-        matches!(self, Self::Diagonal(_) | Self::Sensitivity)
+        match self {
+            Self::Diagonal(_) => true,
+            Self::Distance { .. } | Self::Kappa { .. } | Self::Matrix(_) => false,
+        }
     }
 
     /// For each class, the most that a unit of its weight can gain by a change of prediction.
-    /// `cases` gives the class and the weight of each.
-    pub fn sways(&self, classes: usize, cases: impl Iterator<Item = (usize, f64)>) -> Vec<f64> {
+    pub fn spreads(&self, classes: usize) -> Vec<f64> {
         let range = |values: &[f64]| {
             values.iter().fold(f64::MIN, |most, value| value.max(most))
                 - values.iter().fold(f64::MAX, |least, value| value.min(least))
         };
         match self {
             Self::Diagonal(gains) => gains.clone(),
-            Self::Sensitivity => {
-                let mut totals = vec![0.0; classes];
-                cases.for_each(|(class, weight)| totals[class] += weight);
-                totals.into_iter().map(f64::recip).collect()
-            }
+
             Self::Distance { values, scale } => vec![range(values) * scale; classes],
-            Self::Kappa { values, scale, ratio } => {
-                vec![(1.0 + ratio.abs()) * range(values).powi(2) * scale; classes]
+            Self::Kappa { values, scale, expected } => {
+                vec![(range(expected) + range(values).powi(2)) * scale; classes]
             }
             Self::Matrix(gains) => gains.chunks(classes).map(range).collect(),
         }
@@ -130,18 +128,13 @@ impl<S: Simd> Part<'_, S> {
 
     #[inline(always)]
     pub fn weight<V: SimdFloat<S, Element: Real>>(&self, row: usize) -> V {
-        match self.batch.weights {
-            Weights::Equal => self.splat(1.0),
-            Weights::Shared(weights) => self.splat(weights[row] * self.weight_scale),
-            Weights::ByLane(weights) => {
-                let weights = &weights[row][self.offset..][..V::LEN];
-                V::from_fn(
-                    self.simd,
-                    #[inline(always)]
-                    |lane| Real::of(weights[lane] * self.weight_scale),
-                )
-            }
-        }
+        let Some(weights) = self.batch.weights.get(row) else { return self.splat(1.0) };
+        let weights = &weights[self.offset..][..V::LEN];
+        V::from_fn(
+            self.simd,
+            #[inline(always)]
+            |lane| Real::of(weights[lane] * self.weight_scale),
+        )
     }
 
     /// `value` in the lanes that may cut, and minus infinity in the others.
@@ -184,38 +177,12 @@ impl<'a, S: Simd, V: SimdFloat<S, Element: Real>> LaneGains<'a, S, V> {
                     (0..gains.len()).map(|at| gains[at % classes * classes + at / classes]);
                 transposed.map(Real::of).collect()
             }
-            _ => Vec::new(),
+            Recipe::Diagonal(_) => Vec::new(),
         };
-        match recipe {
-            Recipe::Diagonal(gains) => {
-                for (factor, &gain) in factors.iter_mut().zip(gains) {
-                    *factor = part.splat(gain);
-                }
+        if let Recipe::Diagonal(numbers) | Recipe::Kappa { expected: numbers, .. } = recipe {
+            for (factor, &number) in factors.iter_mut().zip(numbers) {
+                *factor = part.splat(number);
             }
-            Recipe::Sensitivity => {
-                for (row, labels) in part.batch.labels.iter().enumerate() {
-                    let (label, weight): (V, V) = (part.label(labels), part.weight(row));
-                    for (total, &mark) in factors.iter_mut().zip(&marks) {
-                        *total += where_equal(label, mark, weight, zero);
-                    }
-                }
-                for total in &mut factors {
-                    *total = total.simd_gt(zero).select(part.splat::<V>(1.0) / *total, zero);
-                }
-            }
-            Recipe::Kappa { scale, ratio, .. } => {
-                let (mut mean, mut square) = (zero, zero);
-                for row in 0..part.batch.labels.len() {
-                    let value: V = part.looked_up(row, &table);
-                    let share = part.weight::<V>(row) * value;
-                    (mean, square) = (mean + share, square + share * value);
-                }
-                (mean, square) = (mean * part.splat::<V>(*scale), square * part.splat::<V>(*scale));
-                for (factor, &value) in factors.iter_mut().zip(&marks) {
-                    *factor = (square + value * (value - mean - mean)) * part.splat::<V>(*ratio);
-                }
-            }
-            _ => {}
         }
         Self { recipe, part, factors, marks, table }
     }
@@ -227,7 +194,7 @@ impl<'a, S: Simd, V: SimdFloat<S, Element: Real>> LaneGains<'a, S, V> {
         let weight: V = part.weight(row);
         let classes = sums.iter_mut().zip(&self.marks).zip(&self.factors);
         match self.recipe {
-            Recipe::Diagonal(_) | Recipe::Sensitivity => {
+            Recipe::Diagonal(_) => {
                 let label: V = part.label(&part.batch.labels[row]);
                 for ((sum, &mark), &factor) in classes {
                     *sum += where_equal(label, mark, factor * weight, part.splat(0.0));

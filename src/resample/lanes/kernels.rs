@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use fearless_simd::prelude::*;
 
 use super::gains::{LaneGains, Part, Real, where_equal};
-use super::{OPEN, Weights, with_state};
+use super::{OPEN, with_state};
 use crate::control::Control;
 use crate::search::Limits;
 use crate::search::graph::Graph;
@@ -34,7 +34,7 @@ pub fn chain<S: Simd, V: SimdFloat<S, Element: Real>>(
                 stage.loss = -factors[usize::from(order[position])];
             }
             stages[0].best = part.splat(0.0);
-            if degenerate || !matches!(part.batch.weights, Weights::Equal) {
+            if degenerate || !part.batch.weights.is_empty() {
                 run_chain(part, stages, true, degenerate)
             } else {
                 run_chain(part, stages, false, false)
@@ -124,7 +124,7 @@ pub struct Arrivals {
     /// The junction that each edge leaves, and its class.
     pub edges: Vec<(u32, u32)>,
     /// How many lead to each junction after the first.
-    counts: Vec<usize>,
+    pub counts: Vec<usize>,
 }
 
 impl Arrivals {

@@ -3,7 +3,7 @@
 //! A lane's arithmetic is the same on every CPU, with no fused operations, so its result does not
 //! depend on the vector width. Lanes only bracket a value; the exact search settles close calls.
 
-pub mod draw;
+pub mod bound;
 mod gains;
 mod kernels;
 mod network;
@@ -11,7 +11,7 @@ pub mod order;
 pub mod project;
 pub mod scorer;
 
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{f64x8, prelude::*, u16x16, u32x16};
 
 pub const LANES: usize = 16;
 pub type Lanes<T> = [T; LANES];
@@ -20,7 +20,7 @@ pub type Lanes<T> = [T; LANES];
 pub type Gate = u16;
 pub const OPEN: Gate = Gate::MAX;
 
-/// The weights of cases in order of score.
+/// The weights of some cases.
 #[derive(Clone, Copy)]
 pub enum Weights<'a> {
     Equal,
@@ -28,11 +28,19 @@ pub enum Weights<'a> {
     ByLane(&'a [Lanes<f64>]),
 }
 
+impl<'a> Weights<'a> {
+    /// An empty slice stands for weights of 1.
+    pub fn by_lane(weights: &'a [Lanes<f64>]) -> Self {
+        if weights.is_empty() { Self::Equal } else { Self::ByLane(weights) }
+    }
+}
+
 /// The cases of sixteen permutations, each in order of score.
 #[derive(Clone, Copy)]
 pub struct Batch<'a> {
     pub labels: &'a [Lanes<u16>],
-    pub weights: Weights<'a>,
+    /// Empty if all are 1.
+    pub weights: &'a [Lanes<f64>],
     /// The last one is open.
     pub gates: &'a [Gate],
 }
@@ -49,6 +57,12 @@ fn load<S: Simd>(simd: S, lanes: &Lanes<f64>) -> Wide<S> {
 fn store<S: Simd>(wide: Wide<S>, lanes: &mut Lanes<f64>) {
     wide[0].store_slice(&mut lanes[..8]);
     wide[1].store_slice(&mut lanes[8..]);
+}
+
+#[inline(always)]
+fn widen<S: Simd>(simd: S, labels: &Lanes<u16>) -> u32x16<S> {
+    let (first, second) = simd.widen_u16x16(u16x16::load_array(simd, *labels));
+    simd.combine_u32x8(first, second)
 }
 
 /// Compiles `job` as a function of its own, so that its loop has all the registers to itself.

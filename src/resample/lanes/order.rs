@@ -3,7 +3,7 @@
 //! A key is a rounded score followed by a payload. Cases whose rounded scores touch may be in either
 //! order, so no cut is allowed between them, and the caller is told how many such pairs there were.
 
-use fearless_simd::{Level, dispatch, f64x8, mask32x16, prelude::*, u16x16, u32x16, u64x8};
+use fearless_simd::{Level, dispatch, f64x8, mask32x16, prelude::*, u32x16, u64x8};
 
 use super::network::{RUN, network};
 use super::{Gate, LANES, Lanes, OPEN, load, store};
@@ -47,8 +47,7 @@ pub trait Payload: Sized {
 impl Payload for u16 {
     #[inline(always)]
     fn widen<S: Simd>(simd: S, lanes: &Lanes<Self>) -> u32x16<S> {
-        let (first, second) = simd.widen_u16x16(u16x16::load_array(simd, *lanes));
-        simd.combine_u32x8(first, second)
+        super::widen(simd, lanes)
     }
 
     #[inline(always)]

@@ -4,10 +4,12 @@ use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::gains::{LaneGains, Part, Real, Recipe};
 use super::kernels::Arrivals;
-use super::{Batch, LANES, Lanes, Weights, kernels};
+use super::{Batch, LANES, Lanes, kernels};
 use crate::control::Control;
 use crate::error::Result;
+use crate::resample::study::Study;
 use crate::search::graph::Graph;
+use crate::search::objective::expected_squares;
 use crate::search::table::Cell;
 use crate::search::{Limits, Objective, Search, Shape, Table};
 
@@ -15,14 +17,6 @@ use crate::search::{Limits, Objective, Search, Shape, Table};
 const SINGLE_PRECISION_CASES: u64 = 4096;
 /// Past this many classes, lanes do not track which of them have a category.
 const COVERED_CLASSES: usize = 8;
-
-/// How the weights of the cases are spread.
-#[derive(Debug, Clone, Copy)]
-pub struct Weighting {
-    /// Whether a weight moves with its label, which keeps the class totals as they are.
-    pub travels: bool,
-    pub lightest: f64,
-}
 
 #[derive(Debug, Clone)]
 enum Kernel {
@@ -37,7 +31,7 @@ pub struct Scorer {
     kernel: Kernel,
     limits: Limits,
     classes: usize,
-    weight_scale: f64,
+    pub weight_scale: f64,
     single: bool,
     /// Added to a lane's sum. Kappa's sum is zero at the observed kappa.
     shift: f64,
@@ -50,18 +44,17 @@ pub struct Scorer {
 impl Scorer {
     /// For permutations of one sample of `table`, whose optimum has the value `observed`.
     pub fn new(
-        search: &Search,
+        study: Study,
         limits: Limits,
         (table, sample): (&Table, usize),
         observed: f64,
-        weighting: Option<Weighting>,
     ) -> Self {
-        let classes = search.classes;
+        let (search, classes, is_weighted) =
+            (study.search, study.search.classes, study.scheme().is_weighted());
         let totals = &table.totals[sample * classes..][..classes];
         let cases: u64 = totals.iter().map(|total| total.cases).sum();
         let weight: f64 = totals.iter().map(|total| total.weight()).sum();
-        let (weight_scale, unit) =
-            if weighting.is_some() { (1.0 / weight, weight) } else { (1.0, 1.0) };
+        let (weight_scale, unit) = if is_weighted { (1.0 / weight, weight) } else { (1.0, 1.0) };
         let ratio = 1.0 - observed;
         let gains = search.objective.per_weight(table, ratio);
         let size = gains.len() / search.samples;
@@ -69,25 +62,23 @@ impl Scorer {
             gains[sample * size..][..size].iter().map(|gain| gain * unit).collect();
         let scale = unit / weight;
         let recipe = match &search.objective {
-            Objective::Ess if weighting.is_some_and(|weighting| !weighting.travels) => {
-                Recipe::Sensitivity
-            }
             Objective::Ess | Objective::Accuracy | Objective::Return => Recipe::Diagonal(gains),
             Objective::Mae(values) => Recipe::Distance { values: values.clone(), scale },
-            Objective::Kappa(values) => Recipe::Kappa { values: values.clone(), scale, ratio },
+            Objective::Kappa(values) => {
+                let weights: Vec<f64> = totals.iter().map(|total| total.weight()).collect();
+                let expected =
+                    expected_squares(values, &weights).iter().map(|error| ratio * error).collect();
+                Recipe::Kappa { values: values.clone(), scale, expected }
+            }
             Objective::Matrix(_) => Recipe::Matrix(gains),
         };
-        let (kernel, is_tight) = Self::kernel(search, limits, table, sample);
+        let kernel = Self::kernel(search, limits, table, sample);
         let single = cases <= SINGLE_PRECISION_CASES
-            && weighting.is_none_or(|weighting| weighting.lightest > 1e-20 * weight);
+            && study.rows.iter().all(|row| row.weight > 1e-15 * weight);
         let rounding = if single { f64::from(f32::EPSILON) } else { f64::EPSILON };
-        let passes = match recipe {
-            Recipe::Diagonal(_) | Recipe::Distance { .. } | Recipe::Matrix(_) => 1.0,
-            Recipe::Sensitivity => 2.0,
-            Recipe::Kappa { .. } => 4.0,
-        };
+        let passes = if search.objective.is_ratio() { 4.0 } else { 1.0 };
         Self {
-            shift: if matches!(recipe, Recipe::Kappa { .. }) { observed } else { 0.0 },
+            shift: if search.objective.is_ratio() { observed } else { 0.0 },
             error: rounding * passes * (cases as f64 + 4.0 * classes as f64 + 16.0),
             recipe,
             kernel,
@@ -95,60 +86,79 @@ impl Scorer {
             classes,
             weight_scale,
             single,
-            is_tight,
+            is_tight: Self::is_tight(search),
         }
     }
 
-    fn kernel(search: &Search, limits: Limits, table: &Table, sample: usize) -> (Kernel, bool) {
+    fn kernel(search: &Search, limits: Limits, table: &Table, sample: usize) -> Kernel {
         let free = Graph::chain(&[]);
         match &search.shape {
             Shape::Order(_) | Shape::Monotone | Shape::AnyOrder => {
                 let graph = search.graph(table);
-                let few_orders = search.classes <= 3 && search.objective.is_diagonal();
-                let plain = limits.min_size == 1 && (graph.is_chain() || few_orders);
-                (
-                    if plain {
-                        Kernel::Chains(graph.orders())
-                    } else {
-                        Kernel::Paths(Arrivals::new(&graph))
-                    },
-                    true,
-                )
+                if Self::runs_chains(search, limits) {
+                    Kernel::Chains(graph.orders())
+                } else {
+                    Kernel::Paths(Arrivals::new(&graph))
+                }
             }
             Shape::Categories if !limits.degenerate && search.classes <= COVERED_CLASSES => {
-                (Kernel::Categories { given: None, cover: search.graph(table) }, true)
+                Kernel::Categories { given: None, cover: search.graph(table) }
             }
-            Shape::Categories => {
-                (Kernel::Categories { given: None, cover: free }, limits.degenerate)
-            }
+            Shape::Categories => Kernel::Categories { given: None, cover: free },
             Shape::Mapping(mapping) => {
                 let is_own = |cell: &Cell| cell.stratum / search.classes == sample;
                 let own = (0..table.blocks.len())
                     .filter(|&at| table.cells(at..at + 1).iter().any(is_own));
                 let given = own.map(|at| mapping[table.blocks[at].low as usize]).collect();
-                (Kernel::Categories { given: Some(given), cover: free }, true)
+                Kernel::Categories { given: Some(given), cover: free }
             }
         }
     }
 
-    /// The same in double precision, unless it has that already.
+    /// Whether lanes find this search's optimum itself, and not just a bound above it.
+    pub fn is_tight(search: &Search) -> bool {
+        let needs_cover = matches!(search.shape, Shape::Categories) && !search.limits.degenerate;
+        search.samples == 1 && !(needs_cover && search.classes > COVERED_CLASSES)
+    }
+
+    /// Whether the class orders are few enough to be taken one by one.
+    fn runs_chains(search: &Search, limits: Limits) -> bool {
+        let are_few = !matches!(search.shape, Shape::AnyOrder)
+            || (search.classes <= 3 && search.objective.is_diagonal());
+        limits.min_size == 1 && are_few
+    }
+
+    /// The same in double precision, if that could settle a closer call.
     pub fn refined(&self) -> Option<Self> {
         let error = self.error * f64::EPSILON / f64::from(f32::EPSILON);
-        self.single.then(|| Self { single: false, error, ..self.clone() })
+        (self.single && self.is_tight).then(|| Self { single: false, error, ..self.clone() })
     }
 
     /// Rough nanoseconds for one permutation.
-    pub fn cost(&self, cases: f64, blocks: f64) -> f64 {
-        let classes = self.classes as f64;
-        let (per_case, per_block) = match &self.kernel {
-            Kernel::Chains(_) if !self.recipe.is_diagonal() => (0.5 + 0.2 * classes, 0.0),
-            Kernel::Chains(orders) => (orders.len() as f64 * (0.1 + 0.05 * classes), 0.0),
-            Kernel::Paths(graph) => (0.5 + 0.15 * classes, 0.3 * graph.edges.len() as f64),
-            Kernel::Categories { cover, .. } => {
-                (0.3 + 0.1 * classes, 0.2 * cover.edges.len() as f64)
+    pub fn cost(search: &Search, cases: f64, blocks: f64) -> f64 {
+        let classes = search.classes as f64;
+        let (orders, edges) = match search.shape {
+            Shape::Order(_) => (1.0, classes),
+            Shape::Monotone => (2.0, 2.0 * classes),
+            Shape::AnyOrder | Shape::Categories => {
+                (classes * (classes - 1.0), classes * (classes - 1.0).exp2())
             }
+            Shape::Mapping(_) => (1.0, 0.0),
         };
-        (cases * per_case + blocks * per_block) * if self.single { 1.0 } else { 2.0 }
+        let (per_case, per_block) = if search.is_categorical() {
+            (
+                0.3 + 0.1 * classes,
+                if search.classes <= COVERED_CLASSES { 0.2 * edges } else { 0.2 * classes },
+            )
+        } else if !Self::runs_chains(search, search.limits) {
+            (0.5 + 0.15 * classes, 0.25 * edges)
+        } else if search.objective.is_diagonal() {
+            (orders * (0.05 + if search.classes <= 10 { 0.025 } else { 0.06 } * classes), 0.0)
+        } else {
+            (orders * (0.5 + 0.2 * classes), 0.0)
+        };
+        (cases * per_case + blocks * per_block)
+            * if cases <= SINGLE_PRECISION_CASES as f64 { 1.0 } else { 2.0 }
     }
 
     /// How far a lane's value can be from the exact one.
@@ -159,23 +169,16 @@ impl Scorer {
     /// The most that one lane could gain by cutting where its gates are closed. A rule can split
     /// only as many runs of such cases as it has cuts.
     pub fn doubt(&self, batch: Batch, lane: usize) -> f64 {
-        let case = |row: usize| {
-            let weight = match batch.weights {
-                Weights::Equal => 1.0,
-                Weights::Shared(weights) => weights[row],
-                Weights::ByLane(weights) => weights[row][lane],
-            };
-            (usize::from(batch.labels[row][lane]), weight * self.weight_scale)
-        };
-        let sways = self.recipe.sways(self.classes, (0..batch.labels.len()).map(case));
+        let spreads = self.recipe.spreads(self.classes);
         let (mut run, mut largest, mut total, mut was_open) = (0.0, 0.0, 0.0, true);
         for (row, gate) in batch.gates.iter().enumerate() {
             let is_open = gate >> lane & 1 == 1;
             if !(is_open && was_open) {
-                let (class, weight) = case(row);
-                let sway = sways[class] * weight;
-                run = if was_open { sway } else { run + sway };
-                (largest, total) = (run.max(largest), total + sway);
+                let weight =
+                    batch.weights.get(row).map_or(1.0, |weights| weights[lane]) * self.weight_scale;
+                let at_stake = spreads[usize::from(batch.labels[row][lane])] * weight;
+                run = if was_open { at_stake } else { run + at_stake };
+                (largest, total) = (run.max(largest), total + at_stake);
             }
             was_open = is_open;
         }
@@ -207,13 +210,14 @@ impl Scorer {
             let gains = LaneGains::<S, R::Native<S>>::new(&self.recipe, self.classes, part);
             let mut best: R::Native<S> = part.splat(f64::NEG_INFINITY);
             match &self.kernel {
-                Kernel::Chains(orders) if !self.recipe.is_diagonal() => {
-                    best = kernels::dense_chain(part, &gains, &orders[0], self.limits.degenerate);
-                }
                 Kernel::Chains(orders) => {
                     for order in orders {
-                        best =
-                            best.max(kernels::chain(part, &gains, order, self.limits.degenerate));
+                        best = best.max(match self.recipe.is_diagonal() {
+                            true => kernels::chain(part, &gains, order, self.limits.degenerate),
+                            false => {
+                                kernels::dense_chain(part, &gains, order, self.limits.degenerate)
+                            }
+                        });
                     }
                 }
                 Kernel::Paths(graph) => {

@@ -1,123 +1,171 @@
 //! Permutations of the outcome against scores that stay as they are.
 
-use super::deck::{Dealing, Hands};
-use super::{Bracket, Hand, Null, Test};
+use fearless_simd::Level;
+
+use super::judge::{Bar, Bracket, Scratch};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::scorer::Scorer;
 use crate::resample::lanes::{Batch, Gate, LANES, Lanes, OPEN, Weights};
-use crate::search::{Limits, Table};
+use crate::resample::scheme::permutations::Arrangements;
+use crate::resample::study::{Best, Study};
+use crate::search::{Limits, Row, Table};
 
 pub struct Fixed<'a> {
-    test: &'a Test<'a>,
+    study: Study<'a>,
+    /// Which case of the permutations each case of the study is, unless the two agree.
+    order: Option<Vec<u32>>,
     samples: Vec<Sample>,
 }
 
-/// The cases of one sample, in order of score. Outcomes move only within a sample.
+/// The cases of one sample, in order of score.
 struct Sample {
-    dealing: Dealing,
-    scorer: Scorer,
+    /// Which cases of the permutations they are, unless they are all of them, in order.
+    cases: Option<Vec<u32>>,
     gates: Vec<Gate>,
-    /// Empty if all are 1, or if they travel.
-    weights: Vec<f64>,
+    scorer: Scorer,
+    /// The same in double precision, for close calls.
+    refined: Option<Scorer>,
 }
 
-fn scorer(test: &Test, sample: usize) -> Scorer {
-    let search = test.study.search;
-    // What one of several samples could reach alone bounds their worst, if its segments may be empty.
-    let alone = Limits { degenerate: true, min_size: 1 };
-    let limits = if search.samples == 1 { search.limits_for(&test.table) } else { alone };
-    let mut scorer =
-        Scorer::new(search, limits, (&test.table, sample), test.observed, test.weighting);
-    scorer.is_tight &= search.samples == 1;
-    scorer
-}
-
-pub fn cost(test: &Test) -> f64 {
-    let blocks = test.table.blocks.len() as f64;
-    let each = test.decks.iter().enumerate().map(|(sample, deck)| {
-        let (scorer, cases) = (scorer(test, sample), deck.cases as f64);
-        let exact = if scorer.is_tight { 0.0 } else { test.study.search.cost(blocks, cases) };
-        deck.cost() + scorer.cost(cases, blocks) + exact
-    });
-    each.sum()
+/// Each case's row, in order of score.
+fn each_case(rows: &[Row]) -> impl Iterator<Item = &Row> + Clone {
+    rows.iter().flat_map(|row| std::iter::repeat_n(row, row.cases as usize))
 }
 
 impl<'a> Fixed<'a> {
-    pub fn new(test: &'a Test, dealings: Vec<Dealing>) -> Self {
-        let shared_weights = test.weighting.is_some_and(|weighting| !weighting.travels);
-        let sample = |(number, dealing): (usize, Dealing)| {
-            let (mut gates, mut weights) = (Vec::new(), Vec::new());
-            let mut rows =
-                test.study.rows.iter().filter(|row| usize::from(row.sample) == number).peekable();
-            while let Some(row) = rows.next() {
-                gates.resize(gates.len() + row.cases as usize - 1, 0);
-                gates.push(if rows.peek().is_some_and(|next| next.score == row.score) {
-                    0
-                } else {
-                    OPEN
-                });
-                weights.resize(if shared_weights { gates.len() } else { 0 }, row.weight);
+    pub fn new(study: Study<'a>, best: &Best, order: Option<&[u32]>) -> Self {
+        let search = study.search;
+        // What one of several samples could reach alone bounds their worst, if segments may be empty.
+        let alone = Limits { degenerate: true, min_size: 1 };
+        let limits = if search.samples == 1 { search.limits_for(&best.table) } else { alone };
+        let sample = |number: usize| {
+            let own = (0u32..)
+                .zip(each_case(study.rows))
+                .filter(|(_, row)| usize::from(row.sample) == number);
+            let scores = own.clone().map(|(_, row)| row.score);
+            let gates = scores
+                .clone()
+                .zip(scores.skip(1))
+                .map(|(own, next)| OPEN * Gate::from(own != next));
+            let cases = own.map(|(case, _)| order.map_or(case, |order| order[case as usize]));
+            let scorer = Scorer::new(study, limits, (&best.table, number), best.optimum.value);
+            Sample {
+                cases: (order.is_some() || search.samples > 1).then(|| cases.collect()),
+                gates: gates.chain([OPEN]).collect(),
+                refined: scorer.refined(),
+                scorer,
             }
-            Sample { dealing, scorer: scorer(test, number), gates, weights }
         };
-        Self { test, samples: dealings.into_iter().enumerate().map(sample).collect() }
+        let has_rows = |number: &usize| {
+            best.table.totals[number * search.classes..][..search.classes]
+                .iter()
+                .any(|total| total.cases > 0)
+        };
+        Self {
+            study,
+            order: order.map(<[u32]>::to_vec),
+            samples: (0..search.samples).filter(has_rows).map(sample).collect(),
+        }
     }
-}
 
-impl Null for Fixed<'_> {
-    fn hand(&self) -> Box<dyn Hand + '_> {
-        Box::new(Dealt {
-            fixed: self,
-            hands: self.test.decks.iter().map(|deck| deck.hands()).collect(),
-        })
+    /// Rough nanoseconds to fit, to score in lanes and to search exactly, and whether lanes find
+    /// the optimum itself.
+    pub fn costs(&self) -> (f64, f64, f64, bool) {
+        let search = self.study.search;
+        let gates = || self.samples.iter().flat_map(|sample| &sample.gates);
+        let (cases, blocks) =
+            (gates().count() as f64, gates().filter(|&&gate| gate == OPEN).count() as f64);
+        (
+            0.0,
+            Scorer::cost(search, cases, blocks),
+            search.cost(blocks, cases),
+            self.samples[0].scorer.is_tight,
+        )
     }
 
-    fn bytes(&self) -> u64 {
-        self.test.study.cases() * size_of::<Lanes<u16>>() as u64 * 4
+    pub fn slack(&self, value: f64) -> f64 {
+        self.samples[0].scorer.slack(value)
     }
-}
 
-struct Dealt<'a> {
-    fixed: &'a Fixed<'a>,
-    hands: Vec<Hands>,
-}
-
-impl Hand for Dealt<'_> {
-    fn deal(&mut self, first: u64, control: &Control) -> Result<Lanes<Bracket>> {
-        let test = self.fixed.test;
-        let mut worst = [Bracket::UNKNOWN; LANES];
-        for ((sample, deck), hands) in
-            self.fixed.samples.iter().zip(&test.decks).zip(&mut self.hands)
-        {
-            deck.deal(test.level, sample.dealing, first, hands);
-            let weights = match (deck.weights_travel, sample.weights.is_empty()) {
-                (true, _) => Weights::ByLane(&hands.weights),
-                (false, false) => Weights::Shared(&sample.weights),
-                (false, true) => Weights::Equal,
-            };
-            let batch = Batch { labels: &hands.labels, weights, gates: &sample.gates };
-            for (worst, value) in
-                worst.iter_mut().zip(sample.scorer.values(test.level, batch, control)?)
-            {
-                let own = Bracket::around(value, &sample.scorer);
-                *worst = Bracket { high: worst.high.min(own.high), ..own };
+    /// Counts the classes of the only sample into the buckets.
+    pub fn count(&self, level: Level, arrangements: &Arrangements, scratch: &mut Scratch) {
+        let (sample, Scratch { counts, labels, weights, .. }) = (&self.samples[0], scratch);
+        let (labels, weights) = match sample.cases {
+            None => (&arrangements.labels[..], arrangements.relative_weights()),
+            Some(_) => {
+                let batch = sample.batch(level, arrangements, labels, weights);
+                (batch.labels, Weights::by_lane(batch.weights))
             }
+        };
+        counts.add_sorted(level, labels, weights, sample.scorer.weight_scale);
+    }
+
+    /// What is known of each lane's optimum, which its worst sample decides.
+    pub fn brackets(
+        &self,
+        level: Level,
+        bar: Bar,
+        arrangements: &Arrangements,
+        scratch: &mut Scratch,
+        control: &Control,
+    ) -> Result<Lanes<Bracket>> {
+        let mut worst = [Bracket::UNKNOWN; LANES];
+        for sample in &self.samples {
+            let batch =
+                sample.batch(level, arrangements, &mut scratch.labels, &mut scratch.weights);
+            let by = |scorer: &Scorer| {
+                scorer
+                    .values(level, batch, control)
+                    .map(|values| values.map(|value| Bracket::around(value, scorer)))
+            };
+            let mut own = by(&sample.scorer)?;
+            if let Some(refined) = &sample.refined
+                && own.iter().any(|&bracket| bar.decide(bracket).is_none())
+            {
+                own = by(refined)?;
+            }
+            worst = std::array::from_fn(|lane| Bracket {
+                high: worst[lane].high.min(own[lane].high),
+                ..own[lane]
+            });
         }
         Ok(worst)
     }
 
-    fn table(&self, lane: usize) -> Table {
-        let study = self.fixed.test.study;
-        let mut rows = Vec::with_capacity(study.rows.len());
-        let mut positions = vec![0; self.hands.len()];
-        for &row in study.rows {
-            let (hands, position) =
-                (&self.hands[usize::from(row.sample)], &mut positions[usize::from(row.sample)]);
-            let cases = *position..*position + row.cases as usize;
-            *position = cases.end;
-            rows.extend(cases.map(|case| hands.row(row, case, lane)));
-        }
-        Table::new(study.search, rows.iter().copied())
+    pub fn table(&self, arrangements: &Arrangements, lane: usize) -> Table {
+        let dealt = each_case(self.study.rows).enumerate().map(|(case, own)| {
+            let case = self.order.as_ref().map_or(case, |order| order[case] as usize);
+            Row { score: own.score, ..arrangements.row(case, lane) }
+        });
+        Table::new(self.study.search, dealt.collect::<Vec<_>>().iter().copied())
+    }
+}
+
+impl Sample {
+    fn batch<'b>(
+        &'b self,
+        level: Level,
+        arrangements: &'b Arrangements,
+        labels: &'b mut Vec<Lanes<u16>>,
+        weights: &'b mut Vec<Lanes<f64>>,
+    ) -> Batch<'b> {
+        let whole = Batch {
+            labels: &arrangements.labels,
+            weights: arrangements.weights(),
+            gates: &self.gates,
+        };
+        let Some(cases) = &self.cases else { return whole };
+        labels.resize(cases.len(), [0; LANES]);
+        weights.resize(if whole.weights.is_empty() { 0 } else { cases.len() }, [0.0; LANES]);
+        fearless_simd::dispatch!(level, _ => {
+            for (own, &case) in labels.iter_mut().zip(cases) {
+                *own = whole.labels[case as usize];
+            }
+            for (own, &case) in weights.iter_mut().zip(cases) {
+                *own = whole.weights[case as usize];
+            }
+        });
+        Batch { labels, weights, ..whole }
     }
 }

@@ -1,235 +1,299 @@
-//! Permutations in which the regression is fitted again, with any choice of predictors.
+//! Permutations in which the scores are fitted again, with any choice of predictors.
 //!
 //! Every row here is one case.
 
+use std::sync::OnceLock;
+
+use fearless_simd::Level;
 use foldhash::HashSet;
 
-use super::deck::{Dealing, Hands};
-use super::{Bracket, Hand, Null, Test};
+use super::judge::{Bracket, Scratch};
 use crate::control::Control;
 use crate::error::Result;
-use crate::learn::Fitter;
-use crate::learn::linalg::Matrix;
+use crate::learn::linalg::{Cholesky, Matrix};
+use crate::learn::{Fitter, Training};
 use crate::random::mix;
-use crate::resample::lanes::order::{Aligned, Keys, Scores, sort};
+use crate::resample::lanes::bound::Buckets;
+use crate::resample::lanes::order::{Aligned, Keys, sort};
 use crate::resample::lanes::scorer::Scorer;
-use crate::resample::lanes::{Batch, Gate, LANES, Lanes, Weights, project};
-use crate::resample::study::{Method, Model, least_squares, sorted_table};
+use crate::resample::lanes::{Batch, LANES, Lanes, Weights, project};
+use crate::resample::model::{Method, Model, least_squares};
+use crate::resample::scheme::permutations::Arrangements;
+use crate::resample::study::{Best, Study, sorted_table};
 use crate::search::{Limits, Row, Table};
 
 /// The most rows that lanes sort, without weights and with them. Each thread then holds 300 MB.
 const SORTED_IN_LANES: (usize, usize) = (1 << 20, 1 << 19);
+/// So many rows show where the scores lie.
+const PROBES: usize = 48;
+/// The scores of so many rows stay in the first cache until they are counted.
+const STRIP: usize = 128;
 
 pub struct Refit<'a> {
-    test: &'a Test<'a>,
+    study: Study<'a>,
     model: &'a Model<'a>,
-    dealing: Dealing,
-    fitting: Fitting<'a>,
-    /// The columns that the coefficients belong to.
+    is_weighted: bool,
+    /// An estimator that is ready for any outcome, where permutations leave the weights alone.
+    fitter: OnceLock<Box<dyn Fitter + 'a>>,
+    /// The columns that the coefficients belong to, for all rows and for a few. Empty for a
+    /// learner that is not linear.
     x_by_row: Vec<f64>,
-    sorting: Option<Sorting>,
-}
-
-enum Fitting<'a> {
-    /// Holds the basis times the weights.
-    Projection(Vec<f64>),
-    Prepared(Box<dyn Fitter + 'a>),
-    /// Weights travel with the outcome, so nothing can be prepared.
-    Afresh,
-}
-
-struct Sorting {
-    keys: Keys,
+    probes: Vec<f64>,
     scorer: Scorer,
     /// Allows empty segments, so that it bounds any rule that splits scores which only seem tied.
     lenient: Scorer,
-    /// Neighbours that always tie, because their predictors are equal.
-    twins: u32,
-}
-
-fn scorer(test: &Test, limits: Limits) -> Scorer {
-    Scorer::new(test.study.search, limits, (&test.table, 0), test.observed, test.weighting)
-}
-
-fn sorts_in_lanes(test: &Test) -> bool {
-    test.study.rows.len()
-        <= if test.weighting.is_none() { SORTED_IN_LANES.0 } else { SORTED_IN_LANES.1 }
-}
-
-pub fn cost(test: &Test, model: &Model) -> f64 {
-    let (rows, columns) = (model.x.rows as f64, model.x.columns as f64);
-    let fitting = match model.method {
-        Method::LeastSquares(_) if test.decks[0].weights_travel => rows * columns * (5.0 + columns),
-        Method::LeastSquares(_) => 0.1 * rows * columns,
-        Method::Other(estimator) => estimator.cost(model.x.rows, model.x.columns),
-    };
-    let searching = if sorts_in_lanes(test) {
-        let per_stage = match (model.x.rows, test.weighting) {
-            (..=4000, None) => 0.012,
-            (..=4000, Some(_)) | (..=130_000, None) => 0.03,
-            _ => 0.08,
-        };
-        let stages = rows.log2().powi(2) * per_stage;
-        rows * stages + scorer(test, test.study.search.limits).cost(rows, rows)
-    } else {
-        4.0 * rows * rows.log2() + test.study.search.cost(rows, rows)
-    };
-    test.decks[0].cost() + fitting + rows * (0.5 + 0.1 * columns) + searching
+    /// The keys to sort by, and how many neighbours always tie because their predictors are equal.
+    sorting: OnceLock<(Keys, u32)>,
 }
 
 impl<'a> Refit<'a> {
-    pub fn new(test: &'a Test, model: &'a Model, dealing: Dealing) -> Self {
-        let (x, fitting) = match model.method {
-            Method::LeastSquares(basis) if test.decks[0].weights_travel => (basis, Fitting::Afresh),
-            Method::LeastSquares(basis) => {
-                let weights = test.study.rows.iter().cycle().map(|row| row.weight);
-                (
-                    basis,
-                    Fitting::Projection(
-                        basis.values.iter().zip(weights).map(|(q, w)| q * w).collect(),
-                    ),
-                )
-            }
-            Method::Other(_) if test.decks[0].weights_travel => (model.x, Fitting::Afresh),
-            Method::Other(estimator) => {
-                (model.x, Fitting::Prepared(estimator.prepare(model.x, model.weights)))
-            }
+    pub fn new(study: Study<'a>, model: &'a Model<'a>, best: &Best) -> Self {
+        let x = match model.method {
+            Method::LeastSquares(basis) => basis,
+            Method::Linear(_) => model.x,
+            Method::Learner(_) => Matrix::new(&[], 0, 0),
         };
-        let x_by_row: Vec<f64> =
-            (0..x.rows).flat_map(|row| (0..x.columns).map(move |at| x.at(row, at))).collect();
-        let sorting = sorts_in_lanes(test).then(|| {
-            let hash = |row: &[f64]| row.iter().fold(1, |hash, x| mix(mix(hash) ^ x.to_bits()));
-            let groups: HashSet<u64> = x_by_row.chunks_exact(x.columns).map(hash).collect();
-            let payloads = if test.weighting.is_some() { x.rows } else { test.table.classes };
-            Sorting {
-                keys: Keys::new(payloads, groups.len()),
-                scorer: scorer(test, test.study.search.limits),
-                lenient: scorer(test, Limits { degenerate: true, min_size: 1 }),
-                twins: (x.rows - groups.len()) as u32,
+        let by_row = |step: usize| {
+            (0..x.rows)
+                .step_by(step)
+                .flat_map(|row| (0..x.columns).map(move |at| x.at(row, at)))
+                .collect()
+        };
+        let scorer = |limits| Scorer::new(study, limits, (&best.table, 0), best.optimum.value);
+        Self {
+            study,
+            model,
+            is_weighted: study.scheme().is_weighted(),
+            fitter: OnceLock::new(),
+            x_by_row: by_row(1),
+            probes: by_row(x.rows / PROBES + 1),
+            scorer: scorer(study.search.limits),
+            lenient: scorer(Limits { degenerate: true, min_size: 1 }),
+            sorting: OnceLock::new(),
+        }
+    }
+
+    pub fn is_linear(&self) -> bool {
+        !self.x_by_row.is_empty()
+    }
+
+    fn sorts_in_lanes(&self) -> bool {
+        self.is_linear()
+            && self.study.rows.len()
+                <= if self.is_weighted { SORTED_IN_LANES.1 } else { SORTED_IN_LANES.0 }
+    }
+
+    /// Rough nanoseconds to fit, to sort and score in lanes and to search exactly, and whether
+    /// lanes find the optimum itself.
+    pub fn costs(&self) -> (f64, f64, f64, bool) {
+        let (search, x) = (self.study.search, self.model.x);
+        let (rows, columns) = (x.rows as f64, x.columns as f64);
+        let fitting = match self.model.method {
+            Method::LeastSquares(_) if self.is_weighted => {
+                0.02 * (rows + 10.0 * columns) * columns * (8.0 + columns)
             }
-        });
-        Self { test, model, dealing, fitting, x_by_row, sorting }
+            Method::LeastSquares(_) => rows * columns * if x.rows > 50_000 { 0.08 } else { 0.05 },
+            Method::Linear(_) | Method::Learner(_) => self.model.cost(x.rows),
+        };
+        let per_stage = match (x.rows, self.is_weighted) {
+            _ if !self.sorts_in_lanes() => 0.0,
+            (..=4000, false) => 0.012,
+            (..=4000, true) | (..=130_000, false) => 0.03,
+            _ => 0.08,
+        };
+        let scoring = if self.sorts_in_lanes() { Scorer::cost(search, rows, rows) } else { 0.0 };
+        let exact = 2.0 * rows * rows.log2() + search.cost(rows, rows);
+        (fitting, rows * rows.log2().powi(2) * per_stage + scoring, exact, self.sorts_in_lanes())
     }
 
-    fn coefficients(&self, hands: &Hands, control: &Control) -> Result<Vec<Lanes<f64>>> {
-        let (model, rows) = (self.model, hands.labels.len());
-        let columns = self.x_by_row.len() / rows;
-        if let Fitting::Projection(weighted) = &self.fitting {
-            let weighted = Matrix::new(weighted, rows, columns);
-            return Ok(project::coefficients(
-                self.test.level,
-                weighted,
-                model.values,
-                &hands.labels,
-            ));
-        }
-        let mut coefficients = vec![[0.0; LANES]; columns];
-        for lane in 0..LANES {
-            let y: Vec<f64> =
-                hands.labels.iter().map(|labels| model.values[usize::from(labels[lane])]).collect();
-            let weights: Vec<f64> = hands.weights.iter().map(|weights| weights[lane]).collect();
-            let own = match (&self.fitting, &model.method) {
-                (Fitting::Prepared(fitter), _) => fitter.coefficients(&y, control)?,
-                (_, Method::LeastSquares(basis)) => least_squares(*basis, &weights, &y, control)?,
-                (_, Method::Other(other)) => {
-                    other.prepare(model.x, Some(&weights)).coefficients(&y, control)?
-                }
-            };
-            coefficients.iter_mut().zip(own).for_each(|(lanes, value)| lanes[lane] = value);
-            control.check()?;
-        }
-        Ok(coefficients)
-    }
-}
-
-impl Null for Refit<'_> {
-    fn hand(&self) -> Box<dyn Hand + '_> {
-        let rows = self.test.study.rows.len();
-        let sorted = if self.sorting.is_some() { rows } else { 0 };
-        let weighted = if self.test.weighting.is_some() { sorted } else { 0 };
-        Box::new(Dealt {
-            refit: self,
-            hands: self.test.decks[0].hands(),
-            scores: Scores { rows: vec![Aligned::default(); rows], ..Scores::default() },
-            labels: vec![[0; LANES]; sorted],
-            weights: vec![[0.0; LANES]; weighted],
-            positions: vec![[0; LANES]; weighted],
-            gates: vec![0; sorted],
-        })
-    }
-
-    fn bytes(&self) -> u64 {
-        let arrays = if self.sorting.is_some() && self.test.weighting.is_some() { 4 } else { 2 };
-        self.test.study.cases() * size_of::<Lanes<f64>>() as u64 * arrays
-    }
-}
-
-struct Dealt<'a> {
-    refit: &'a Refit<'a>,
-    hands: Hands,
-    scores: Scores,
-    /// In order of score, as is all that follows.
-    labels: Vec<Lanes<u16>>,
-    weights: Vec<Lanes<f64>>,
-    positions: Vec<Lanes<u32>>,
-    gates: Vec<Gate>,
-}
-
-impl Dealt<'_> {
-    /// Returns how many neighbours in each lane have scores too close to tell apart.
-    fn sort(&mut self, keys: Keys) -> Lanes<u32> {
-        let test = self.refit.test;
-        if test.weighting.is_none() {
-            self.labels.copy_from_slice(&self.hands.labels);
-            return sort(test.level, keys, &self.scores, &mut self.labels, &mut self.gates);
-        }
-        self.positions.iter_mut().zip(0..).for_each(|(lanes, row)| *lanes = [row; LANES]);
-        let touching = sort(test.level, keys, &self.scores, &mut self.positions, &mut self.gates);
-        let cases = self.labels.iter_mut().zip(&mut self.weights);
-        for ((labels, weights), positions) in cases.zip(&self.positions) {
+    /// Finds each lane's coefficients. A learner that is not linear waits for `table`.
+    pub fn fit(
+        &self,
+        level: Level,
+        arrangements: &Arrangements,
+        scratch: &mut Scratch,
+        control: &Control,
+    ) -> Result<()> {
+        let (model, labels, weights) = (self.model, &arrangements.labels, arrangements.weights());
+        let outcome = |lane: usize| -> Vec<f64> {
+            labels.iter().map(|labels| model.values[usize::from(labels[lane])]).collect()
+        };
+        let lane_weights =
+            |lane: usize| -> Vec<f64> { weights.iter().map(|weights| weights[lane]).collect() };
+        let by_lane = |columns: usize, fit: &dyn Fn(usize) -> Result<Vec<f64>>| {
+            let mut coefficients = vec![[0.0; LANES]; columns];
             for lane in 0..LANES {
-                let position = positions[lane] as usize;
-                let row = self.hands.row(test.study.rows[position], position, lane);
-                (labels[lane], weights[lane]) = (row.class, row.weight);
+                coefficients
+                    .iter_mut()
+                    .zip(fit(lane)?)
+                    .for_each(|(lanes, value)| lanes[lane] = value);
+                control.check()?;
             }
-        }
-        touching
-    }
-}
-
-impl Hand for Dealt<'_> {
-    fn deal(&mut self, first: u64, control: &Control) -> Result<Lanes<Bracket>> {
-        let (refit, level) = (self.refit, self.refit.test.level);
-        refit.test.decks[0].deal(level, refit.dealing, first, &mut self.hands);
-        let coefficients = refit.coefficients(&self.hands, control)?;
-        project::scores(level, &refit.x_by_row, &coefficients, &mut self.scores);
-        let Some(sorting) = &refit.sorting else {
-            return Ok([Bracket::UNKNOWN; LANES]);
+            Ok(coefficients)
         };
-        let touching = self.sort(sorting.keys);
-        let weights =
-            if self.weights.is_empty() { Weights::Equal } else { Weights::ByLane(&self.weights) };
-        let batch = Batch { labels: &self.labels, weights, gates: &self.gates };
-        let values = sorting.scorer.values(level, batch, control)?;
-        let mut brackets = values.map(|value| Bracket::around(value, &sorting.scorer));
-        if touching.iter().any(|&pairs| pairs != sorting.twins) {
-            let lenient = sorting.lenient.values(level, batch, control)?;
-            for lane in (0..LANES).filter(|&lane| touching[lane] != sorting.twins) {
+        scratch.coefficients = match model.method {
+            Method::LeastSquares(basis) if !self.is_weighted => {
+                project::coefficients(level, basis, model.values, labels)
+            }
+            Method::LeastSquares(basis) => {
+                let (gram, products) =
+                    project::normal_equations(level, basis, model.values, labels, weights);
+                by_lane(basis.columns, &|lane| {
+                    // The basis is orthonormal under the observed weights. A smaller pivot would
+                    // cost digits that the tie rule needs.
+                    let factor = Cholesky::new(
+                        gram.iter().map(|lanes| lanes[lane]).collect(),
+                        basis.columns,
+                        |at| 1e-3 * gram[at * (basis.columns + 1)][lane],
+                    );
+                    if !(0..basis.columns).all(|column| factor.keeps(column)) {
+                        return least_squares(basis, &lane_weights(lane), &outcome(lane), control);
+                    }
+                    let mut own: Vec<f64> = products.iter().map(|lanes| lanes[lane]).collect();
+                    factor.solve(&mut own);
+                    Ok(own)
+                })?
+            }
+            Method::Linear(estimator) if self.is_weighted => by_lane(model.x.columns, &|lane| {
+                estimator
+                    .prepare(model.x, Some(&lane_weights(lane)))
+                    .coefficients(&outcome(lane), control)
+            })?,
+            Method::Linear(estimator) => {
+                let fitter = self.fitter.get_or_init(|| estimator.prepare(model.x, None));
+                by_lane(model.x.columns, &|lane| fitter.coefficients(&outcome(lane), control))?
+            }
+            Method::Learner(_) => Vec::new(),
+        };
+        control.check()
+    }
+
+    fn score(level: Level, x_by_row: &[f64], Scratch { coefficients, scores, .. }: &mut Scratch) {
+        scores.rows.resize(x_by_row.len() / coefficients.len(), Aligned::default());
+        project::scores(level, x_by_row, coefficients, scores);
+    }
+
+    /// Counts the classes into buckets of the fitted scores, which needs no sort.
+    pub fn count(
+        &self,
+        level: Level,
+        buckets: usize,
+        arrangements: &Arrangements,
+        scratch: &mut Scratch,
+    ) {
+        Self::score(level, &self.probes, scratch);
+        let buckets = Buckets::spanning(&scratch.scores.rows, buckets);
+        let weights = (Weights::by_lane(arrangements.weights()), self.scorer.weight_scale);
+        for (strip, x) in self.x_by_row.chunks(STRIP * scratch.coefficients.len()).enumerate() {
+            Self::score(level, x, scratch);
+            scratch.counts.add_scored(
+                level,
+                (&buckets, &scratch.scores.rows),
+                strip * STRIP,
+                &arrangements.labels,
+                weights,
+            );
+        }
+    }
+
+    pub fn brackets(
+        &self,
+        level: Level,
+        arrangements: &Arrangements,
+        scratch: &mut Scratch,
+        control: &Control,
+    ) -> Result<Lanes<Bracket>> {
+        if self.is_linear() {
+            Self::score(level, &self.x_by_row, scratch);
+        }
+        if !self.sorts_in_lanes() {
+            return Ok([Bracket::UNKNOWN; LANES]);
+        }
+        let &(keys, twins) = self.sorting.get_or_init(|| self.sorting(scratch.coefficients.len()));
+        let touching = self.sort(level, keys, arrangements, scratch);
+        let batch =
+            Batch { labels: &scratch.labels, weights: &scratch.weights, gates: &scratch.gates };
+        let mut brackets = self
+            .scorer
+            .values(level, batch, control)?
+            .map(|value| Bracket::around(value, &self.scorer));
+        if touching.iter().any(|&pairs| pairs != twins) {
+            let lenient = self.lenient.values(level, batch, control)?;
+            for lane in (0..LANES).filter(|&lane| touching[lane] != twins) {
                 let high = lenient[lane]
-                    + sorting.lenient.slack(lenient[lane])
-                    + sorting.lenient.doubt(batch, lane);
+                    + self.lenient.slack(lenient[lane])
+                    + self.lenient.doubt(batch, lane);
                 brackets[lane].high = brackets[lane].high.max(high);
             }
         }
         Ok(brackets)
     }
 
-    fn table(&self, lane: usize) -> Table {
-        let study = self.refit.test.study;
-        let scored = study.rows.iter().zip(&self.scores.rows).enumerate();
-        let rows = scored.map(|(at, (&row, scores))| {
-            self.hands.row(Row { score: scores.0[lane], ..row }, at, lane)
-        });
-        sorted_table(study.search, rows.collect())
+    fn sorting(&self, columns: usize) -> (Keys, u32) {
+        let hash = |row: &[f64]| row.iter().fold(1, |hash, x| mix(mix(hash) ^ x.to_bits()));
+        let distinct: HashSet<u64> = self.x_by_row.chunks_exact(columns).map(hash).collect();
+        let rows = self.study.rows.len();
+        let payloads = if self.is_weighted { rows } else { self.study.search.classes };
+        (Keys::new(payloads, distinct.len()), (rows - distinct.len()) as u32)
+    }
+
+    /// Puts the cases in order of score, and returns how many neighbours in each lane have scores
+    /// too close to tell apart.
+    fn sort(
+        &self,
+        level: Level,
+        keys: Keys,
+        arrangements: &Arrangements,
+        scratch: &mut Scratch,
+    ) -> Lanes<u32> {
+        let Scratch { labels, weights, positions, gates, scores, .. } = scratch;
+        labels.clone_from(&arrangements.labels);
+        gates.resize(labels.len(), 0);
+        if !self.is_weighted {
+            return sort(level, keys, scores, labels, gates);
+        }
+        positions.clear();
+        positions.extend((0..labels.len() as u32).map(|row| [row; LANES]));
+        weights.resize(labels.len(), [0.0; LANES]);
+        let (touching, dealt) =
+            (sort(level, keys, scores, positions, gates), arrangements.weights());
+        for ((labels, weights), positions) in labels.iter_mut().zip(weights).zip(positions) {
+            for lane in 0..LANES {
+                let case = positions[lane] as usize;
+                (labels[lane], weights[lane]) =
+                    (arrangements.labels[case][lane], dealt[case][lane]);
+            }
+        }
+        touching
+    }
+
+    pub fn table(
+        &self,
+        arrangements: &Arrangements,
+        scratch: &Scratch,
+        lane: usize,
+        control: &Control,
+    ) -> Result<Table> {
+        let mut rows: Vec<Row> =
+            (0..self.study.rows.len()).map(|case| arrangements.row(case, lane)).collect();
+        if let Method::Learner(learner) = self.model.method {
+            let (classes, weights): (Vec<_>, Vec<_>) =
+                rows.iter().map(|row| (row.class, row.weight)).unzip();
+            let Model { values, clusters, x, .. } = *self.model;
+            let training = Training {
+                classes: &classes,
+                values,
+                weights: &weights,
+                cases: &vec![1; rows.len()],
+                clusters,
+            };
+            let scores = learner.score(x, training, control)?.scores;
+            rows.iter_mut().zip(scores).for_each(|(row, score)| row.score = score);
+        } else {
+            rows.iter_mut()
+                .zip(&scratch.scores.rows)
+                .for_each(|(row, scores)| row.score = scores.0[lane]);
+        }
+        Ok(sorted_table(self.study.search, rows))
     }
 }

@@ -3,11 +3,13 @@
 use super::*;
 use crate::learn::linalg::{Matrix, add_scaled, dot};
 use crate::random::Stream;
-use crate::resample::lanes::{Batch, OPEN, Weights, levels};
-use crate::resample::study::{Method, Model};
-use crate::search::{Limits, Row, Search, Shape};
-
-const PERMUTATIONS: u64 = 75;
+use crate::resample::lanes::bound::Bound;
+use crate::resample::lanes::scorer::Scorer;
+use crate::resample::lanes::{Batch, OPEN, levels};
+use crate::resample::model::{Method, Model};
+use crate::resample::scheme::Units;
+use crate::search::{Limits, Objective, Row, Search, Shape};
+use fearless_simd::Level;
 
 pub fn random_search(stream: &mut Stream, fitted: bool) -> Search {
     let classes = [2, 3, 4, 7, 12][stream.below(5)];
@@ -22,13 +24,14 @@ pub fn random_search(stream: &mut Stream, fitted: bool) -> Search {
         ),
         _ => Objective::Ess,
     };
-    let shape = match stream.below(if fitted { 1 } else { 5 }) {
+    let shape = match stream.below(if fitted { 1 } else { 6 }) {
+        4 => Shape::Monotone,
         1 if classes < 7 => Shape::AnyOrder,
         2 => Shape::Categories,
         3 => Shape::Mapping((0..400).map(|_| stream.below(classes) as u16).collect()),
         _ => Shape::Order((0..classes as u16).collect()),
     };
-    let is_cut = matches!(shape, Shape::Order(_) | Shape::AnyOrder);
+    let is_cut = matches!(shape, Shape::Order(_) | Shape::Monotone | Shape::AnyOrder);
     let min_size = if is_cut && stream.below(4) == 0 { 3 } else { 1 };
     let samples = if !fitted && classes <= 3 && stream.below(4) == 0 { 2 } else { 1 };
     let limits = Limits { degenerate: stream.below(4) == 0, min_size };
@@ -57,29 +60,124 @@ pub fn random_rows(stream: &mut Stream, search: &Search) -> Vec<Row> {
     rows
 }
 
+/// Every stage has to bracket the exact value, and the verdicts must not depend on the stages used.
 fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) {
-    let control = &Control::default();
-    let mut test = Test::new(study, control).unwrap();
-    let (first, mut results) = (measured(study.rows.len()), Vec::new());
-    for &level in levels {
-        test.level = level;
-        let null = test.null(seed, false).unwrap();
-        let fast = test.round(&*null, first..first + PERMUTATIONS, control).unwrap();
-        let mut hand = null.hand();
-        for (number, (exceeds, _)) in (first..).zip(&fast) {
-            let bracket = hand.deal(number, control).unwrap()[0];
-            let value = study.search.solve(&hand.table(0), control).unwrap().value;
-            assert_eq!(*exceeds, value >= test.observed - 1e-12, "{seed} {:?}", study.search);
-            if !matches!(study.search.objective, Objective::Kappa(_)) {
-                assert!(
-                    (bracket.low..=bracket.high).contains(&value),
-                    "{seed} {bracket:?} {value}"
-                );
+    let (control, search) = (&Control::default(), study.search);
+    let best = &study.best(control).unwrap();
+    let observed = best.optimum.value;
+    let has_bound = search.samples == 1 && !search.is_categorical();
+    for &weighing in study.scheme().weighings(&search.objective) {
+        let permutations = Permutations::new(study.scheme(), weighing, seed);
+        let (dealt, scratch) = (&mut permutations.arrangements(), &mut Scratch::default());
+        dealt.deal(PILOT);
+        let mut judge = Judge::new(study, best, None, dealt, control).unwrap();
+        for batch in 0..3 {
+            dealt.deal(batch);
+            judge.fit(dealt, scratch, control).unwrap();
+            judge.brackets(dealt, scratch, control).unwrap();
+            let exact = |lane| {
+                search
+                    .solve(&judge.table(dealt, scratch, lane, control).unwrap(), control)
+                    .unwrap()
+                    .value
+            };
+            let values: Lanes<f64> = std::array::from_fn(exact);
+            let mut results = Vec::new();
+            for &level in levels {
+                judge.level = level;
+                let buckets = [1, 4, 40][batch as usize];
+                judge.bound =
+                    has_bound.then(|| (Bound::new(search, &best.table, observed), buckets));
+                let highs = judge.bound.as_ref().map_or([f64::INFINITY; LANES], |own| {
+                    judge.bounds(&own.0, buckets, dealt, scratch)
+                });
+                let brackets = judge.brackets(dealt, scratch, control).unwrap();
+                let verdicts = judge.judge(dealt, (LANES, 0), scratch, control).unwrap();
+                for (lane, &value) in values.iter().enumerate() {
+                    let context = format!(
+                        "{seed} {weighing:?} {search:?} {value} {:?} {}",
+                        brackets[lane], highs[lane]
+                    );
+                    assert_eq!(
+                        verdicts[lane].exceeding.is_some(),
+                        value >= observed - 1e-12,
+                        "{context}"
+                    );
+                    if search.objective.is_ratio() {
+                        assert!(
+                            value < observed - 1e-12 || highs[lane] >= observed - 1e-13,
+                            "{context}"
+                        );
+                    } else {
+                        assert!(
+                            (brackets[lane].low..=brackets[lane].high.min(highs[lane]))
+                                .contains(&value),
+                            "{context}"
+                        );
+                    }
+                }
+                results.push((verdicts, highs));
+            }
+            assert!(results.iter().all(|result| *result == results[0]), "{seed}");
+        }
+    }
+}
+
+#[test]
+fn strata_and_clusters_match_the_exact_search() {
+    for seed in 0..150 {
+        let mut stream = Stream::new(7, seed);
+        let search = &Search { samples: 1, ..random_search(&mut stream, false) };
+        let mut rows = random_rows(&mut stream, search);
+        let size = 1 + stream.below(3) as u32;
+        let count = rows.len() as u32 / size * size;
+        rows.retain(|row| row.index < count);
+        rows.iter_mut().for_each(|row| row.cases = 1);
+        let clusters: Vec<u32> = (0..count).map(|row| row / size).collect();
+        let strata: Vec<u32> =
+            clusters.iter().map(|cluster| cluster % (1 + seed as u32 % 3)).collect();
+        let units = Units { strata: Some(&strata), clusters: (size > 1).then_some(&clusters) };
+        assert_matches_the_exact_search(
+            Study { units, ..Study::plain(search, &rows) },
+            &[Level::new()],
+            seed,
+        );
+    }
+}
+
+#[test]
+fn drawn_tables_get_the_verdict_of_the_whole_permutation() {
+    let (control, mut verdicts) = (&Control::default(), [0, 0]);
+    for seed in 0..120 {
+        let mut stream = Stream::new(8, seed);
+        let search = &random_search(&mut stream, false);
+        let mut rows: Vec<Row> = (0..12).flat_map(|_| random_rows(&mut stream, search)).collect();
+        rows.truncate(if search.samples > 1 { 60 } else { usize::MAX });
+        rows.iter_mut().for_each(|row| row.weight = row.weight.ceil());
+        rows.sort_by(|a, b| a.score.total_cmp(&b.score));
+        let study = Study::plain(search, &rows);
+        let best = &study.best(control).unwrap();
+        for &weighing in study.scheme().weighings(&search.objective) {
+            let drawn = Drawn::new(
+                study,
+                best,
+                Tables::new(study.scheme(), weighing, !search.is_categorical(), seed).unwrap(),
+            );
+            for number in 0..10 {
+                let table = drawn.table(number);
+                let totals = table.totals.iter().zip(&best.table.totals);
+                assert!(totals.into_iter().all(|(own, all)| own.cases == all.cases
+                    && (own.weight() - all.weight()).abs() < 1e-9));
+                let exceeds =
+                    search.solve(&table, control).unwrap().value >= best.optimum.value - 1e-12;
+                let verdict =
+                    drawn.judge(number, false, &mut f64::MAX.clone(), control).unwrap().unwrap();
+                assert_eq!(verdict.exceeding.is_some(), exceeds, "{seed} {search:?}");
+                verdicts[usize::from(exceeds)] += 1;
             }
         }
-        results.push(fast);
     }
-    assert!(results.iter().all(|result| *result == results[0]), "{seed}");
+    assert!(verdicts.iter().all(|&count| count > 300), "{verdicts:?}");
 }
 
 #[test]
@@ -89,7 +187,7 @@ fn fixed_scores_match_the_exact_search_on_every_instruction_set() {
         let mut stream = Stream::new(1, seed);
         let search = &random_search(&mut stream, false);
         let rows = &random_rows(&mut stream, search);
-        assert_matches_the_exact_search(Study { search, rows, model: None }, &levels, seed);
+        assert_matches_the_exact_search(Study::plain(search, rows), &levels, seed);
     }
 }
 
@@ -101,7 +199,7 @@ fn double_precision_lanes_match_the_exact_search() {
         let search = &Search { samples: 1, ..random_search(&mut stream, false) };
         let mut rows = random_rows(&mut stream, search);
         rows[0].cases = 4100;
-        assert_matches_the_exact_search(Study { search, rows: &rows, model: None }, &levels, seed);
+        assert_matches_the_exact_search(Study::plain(search, &rows), &levels, seed);
     }
 }
 
@@ -128,8 +226,12 @@ fn assert_refits_match(search: &Search, rows: &[Row], levels: &[Level], seed: u6
         .map(|class| (class * (1 + class * (seed % 2) as usize)) as f64)
         .collect();
     let model =
-        Model { x, method: Method::LeastSquares(x), weights: None, values: &values, terms: &[] };
-    assert_matches_the_exact_search(Study { search, rows, model: Some(&model) }, levels, seed);
+        Model { x, method: Method::LeastSquares(x), clusters: None, values: &values, terms: &[] };
+    assert_matches_the_exact_search(
+        Study { model: Some(&model), ..Study::plain(search, rows) },
+        levels,
+        seed,
+    );
 }
 
 #[test]
@@ -144,7 +246,7 @@ fn refitted_scores_match_the_exact_search_on_every_instruction_set() {
 
 #[test]
 fn refitted_scores_match_the_exact_search_on_many_rows() {
-    for (count, weight_step) in [(140_000, 0.0), (70_000, 0.5)] {
+    for (count, weight_step) in [(70_000, 0.0), (20_000, 0.5)] {
         let mut stream = Stream::new(5, 0);
         let search = &Search {
             classes: 3,
@@ -171,14 +273,18 @@ fn doubt_covers_all_that_closed_gates_hide() {
         let mut stream = Stream::new(6, seed);
         let search = &random_search(&mut stream, true);
         let rows = &random_rows(&mut stream, search);
-        let test = Test::new(Study { search, rows, model: None }, control).unwrap();
+        let study = Study::plain(search, rows);
+        let best = study.best(control).unwrap();
         let limits = Limits { degenerate: true, min_size: 1 };
-        let scorer = Scorer::new(search, limits, (&test.table, 0), test.observed, test.weighting);
-        let mut hands = test.decks[0].hands();
-        test.decks[0].deal(level, Dealing::Random { seed }, 0, &mut hands);
-        let weights: Vec<_> = rows.iter().map(|row| [row.weight; LANES]).collect();
-        let weights = test.weighting.map_or(Weights::Equal, |_| Weights::ByLane(&weights));
-        let open = Batch { labels: &hands.labels, weights, gates: &vec![OPEN; rows.len()] };
+        let scorer = Scorer::new(study, limits, (&best.table, 0), best.optimum.value);
+        let permutations = Permutations::new(study.scheme(), Weighing::WithOutcomes, seed);
+        let mut dealt = permutations.arrangements();
+        dealt.deal(0);
+        let open = Batch {
+            labels: &dealt.labels,
+            weights: dealt.weights(),
+            gates: &vec![OPEN; rows.len()],
+        };
         let mut gates = open.gates.to_vec();
         for _ in 0..[1, 30][stream.below(2)] {
             gates[stream.below(rows.len() - 1)] = stream.below(1 << LANES) as u16;

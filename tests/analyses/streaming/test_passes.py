@@ -32,7 +32,7 @@ def held_out_rows(rows, seed=0):
 def test_a_stream_gives_the_model_of_the_rows_in_memory(survey, formula, options):
     streamed = unioda.fit(formula, survey.lazy(), permutations=0, **options)
     whole = unioda.fit(formula, survey, **BARE, **options)
-    assert streamed.procedure is None
+    assert streamed.learner is None
     assert (streamed.n, streamed.dropped) == (whole.n, whole.dropped)
     assert streamed.rule.classes == whole.rule.classes
     assert streamed.rule.cutpoints == pytest.approx(whole.rule.cutpoints, rel=1e-12)

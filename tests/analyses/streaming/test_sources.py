@@ -36,7 +36,7 @@ def test_every_way_to_name_the_files_gives_the_same_cuts(survey, folder, request
     ):
         model = unioda.fit("y ~ a + g", data, **BARE)
         assert model.rule.cutpoints == pytest.approx(expected, rel=1e-12)
-        assert (model.n, model.procedure is None) == (survey.height, large)
+        assert (model.n, model.learner is None) == (survey.height, large)
 
 
 def test_a_column_may_stand_only_in_the_names_of_folders(survey, tmp_path):

@@ -6,22 +6,23 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
 from unioda import _core
 from unioda.analyses.batch.groups import Record, take
 from unioda.analyses.batch.sharing import Designs, Planned, SharedRecipe
-from unioda.analyses.fitting import FitOptions, fit_design
 from unioda.analyses.model import Model
+from unioda.analyses.modelling import FitOptions, fit_design
 from unioda.arrays import Ints
+from unioda.classify.objectives import ESS, read_objective
 from unioda.data.columns import Missing
 from unioda.data.formula import parse_formula
 from unioda.data.frames import as_frame
 from unioda.errors import InputError
 from unioda.resample.adjust import STOP_AFTER, Adjustment
 from unioda.resample.executors import Executor, run_tasks
-from unioda.resample.significance import TestOptions
+from unioda.resample.options import Resampling
+from unioda.resample.splits import within
 
 SHARING = 16
 """Formulas in one task. It is fixed, so that who shares with whom never depends on the executor."""
@@ -36,6 +37,7 @@ class Batch:
     options: FitOptions
     held: list[pl.DataFrame] | None
     """Each group's hold-out rows."""
+    keeps_models: bool
 
 
 class _Task(NamedTuple):
@@ -44,7 +46,7 @@ class _Task(NamedTuple):
     group: int
     rows: Ints | None
     formulas: list[Planned]
-    further: TestOptions | None
+    further: Resampling | None
     """For running just the test again, at greater length."""
 
 
@@ -57,7 +59,7 @@ class Fits:
     executor: Executor | None
     runner: _core.Runner
 
-    def run(self, batch: Batch, numbers: Any, further: TestOptions | None = None) -> list[Record]:
+    def run(self, batch: Batch, numbers: Any, further: Resampling | None = None) -> list[Record]:
         sharing: dict[Any, list[int]] = {}
         for number in numbers:
             group, at = divmod(number, len(self.formulas))
@@ -79,9 +81,9 @@ class Fits:
                 found.update(zip(part, records, strict=True))
         return [found[number] for number in numbers]
 
-    def pursue_leaders(self, batch: Batch, records: list[Record], adjustment: Adjustment) -> None:
+    def test_leaders(self, batch: Batch, records: list[Record], adjustment: Adjustment) -> None:
         """Carries on each sampled test that has few exceedances, as Besag and Clifford's does."""
-        test = batch.options.test
+        test = batch.options.resampling
         stop = test.stop_after or STOP_AFTER
         tests = sum("p_value" in record for record in records)
         while True:
@@ -99,25 +101,29 @@ class Fits:
             again = self.run(batch, short, replace(test, stop_after=stop, at_least=total))
             for at, record in zip(short, again, strict=True):
                 del records[at]["exceedances"]
+                if model := records[at].get("model"):
+                    record["model"] = replace(model, significance=record["significance"])
                 records[at] |= record
 
 
 def _fit(batch: Batch, task: _Task, runner: _core.Runner) -> list[Record]:
     options, rows = batch.options, task.rows
 
-    def own(amounts: Any) -> Any:
-        return amounts[rows] if isinstance(amounts, np.ndarray) and rows is not None else amounts
-
-    options = replace(
-        options,
-        recipe=SharedRecipe(**vars(options.recipe)),
-        weights=own(options.weights),
-        counts=own(options.counts),
-        validate=options.validate if batch.held is None else batch.held[task.group],
-    )
+    sampling, resampling = options.sampling, options.resampling
+    if rows is not None:
+        sampling = replace(
+            sampling, **{option: own.gather(rows) for option, own in sampling.arrays.items()}
+        )
     if task.further:
-        options = replace(options, test=task.further, validate=None)
-    designs = Designs(batch.missing, options.weights, options.counts)
+        resampling = replace(task.further, validate=None)
+    elif batch.held is not None:
+        resampling = replace(resampling, validate=batch.held[task.group])
+    elif rows is not None and isinstance(resampling.validate, list):
+        resampling = replace(resampling, validate=within(resampling.validate, rows))
+    # A shared factorisation gives no standard errors, which a model that is kept must have.
+    recipe = options.recipe if batch.keeps_models else SharedRecipe(**vars(options.recipe))
+    options = replace(options, recipe=recipe, sampling=sampling, resampling=resampling)
+    designs = Designs(batch.missing, sampling)
     names = list(dict.fromkeys(name for formula in task.formulas for name in formula.columns))
     table = as_frame(batch.table, names)
     if rows is not None:
@@ -128,13 +134,19 @@ def _fit(batch: Batch, task: _Task, runner: _core.Runner) -> list[Record]:
         try:
             design = designs.build(formula.text, as_frame(table, formula.columns))
             model = fit_design(formula.text, design, options, runner)
-            records.append(_tested(model) | ({} if task.further else record | _described(model)))
+            records.append(
+                _tested(model) | ({} if task.further else record | _described(model, options))
+            )
+            if batch.keeps_models:
+                records[-1] |= (
+                    {"significance": model.significance} if task.further else {"model": model}
+                )
         except InputError as error:
             records.append(record | {"error": str(error)})
     return records
 
 
-def _described(model: Model) -> Record:
+def _described(model: Model, options: FitOptions) -> Record:
     record: Record = {
         "outcome": model.outcome,
         "n": model.n,
@@ -143,21 +155,26 @@ def _described(model: Model) -> Record:
         "r2": model.regression.r2,
         "cutpoints": list(model.rule.cutpoints),
         "classes": list(model.rule.classes),
-        "ess": model.training.ess,
-        "standard_ess": model.standard.training.ess,
         "notes": [*model.notes],
     }
     if collinear := model.regression.collinear:
         record["notes"].append(f"Collinear columns are left out: {', '.join(collinear)}.")
     if model.estimator != "ols":
         record["notes"] += model.regression.notes
-    if model.validation and model.standard.validation:
-        record["validation"] = model.validation.description
-        record["validated_ess"] = model.validation.ess
-        record["standard_validated_ess"] = model.standard.validation.ess
+    sides = {
+        "": model.training,
+        "validated_": model.validation,
+        "standard_": model.standard.training,
+        "standard_validated_": model.standard.validation,
+    }
+    for measure in {ESS, read_objective(options.objective, len(model.rule.levels))}:
+        record |= {
+            side + measure.column: own and own.measure(measure) for side, own in sides.items()
+        }
+    record["validation"] = model.validation and model.validation.description
     if gain := model.gain:
         record |= {"gain": gain.estimate, "gain_lower": gain.lower, "gain_upper": gain.upper}
-        record["gain_holds"] = gain.holds
+        record |= {"gain_measure": gain.measure, "gain_holds": gain.holds}
     return record
 
 
@@ -168,5 +185,5 @@ def _tested(model: Model) -> Record:
         "p_value": test.p_value,
         "chance_ess": test.chance_ess,
         "permutations": test.permutations,
-        "tested": test.subsample or model.n,
-    } | ({} if test.exact else {"exceedances": test.exceedances})
+        "tested": test.tested,
+    } | ({} if test.exact or not test.permutations else {"exceedances": test.exceedances})

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Ints
+from unioda.classify.objectives import Objective
 from unioda.data.columns import Missing, apply_missing, categories, plain
 from unioda.data.frames import column
 from unioda.data.provenance import codebook_of
@@ -33,6 +34,16 @@ def check_by(by: Any, taken: Collection[str]) -> list[str]:
     for name in set(names) & set(taken):
         raise InputError(f"The result has its own column {name!r}. Rename the one in by=.")
     return names
+
+
+def with_objective(columns: Mapping[str, Any], goal: Objective) -> dict[str, Any]:
+    """Beside each column of the ESS of a rule, one for another objective if that was asked for."""
+    schema = {}
+    for name, dtype in columns.items():
+        schema[name] = dtype
+        if name.split("_")[-1] == "ess" and name != "chance_ess":
+            schema[name.removesuffix("ess") + goal.column] = dtype
+    return schema
 
 
 @dataclass(frozen=True, eq=False)

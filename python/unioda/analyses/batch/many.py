@@ -8,24 +8,31 @@ import numpy as np
 import polars as pl
 
 from unioda.analyses.batch.fits import Batch, Fits
-from unioda.analyses.batch.groups import Groups, Record, check_by, listed, take
+from unioda.analyses.batch.groups import Groups, Record, check_by, listed, take, with_objective
 from unioda.analyses.batch.sharing import Planned
-from unioda.analyses.fitting import FitOptions
+from unioda.analyses.modelling import FitOptions
 from unioda.analyses.refitting import Recipe
-from unioda.checks import check_choice, check_flag, check_whole
-from unioda.classify.search import Objective
-from unioda.data.cases import check_counts, check_source, check_weights, named_columns
+from unioda.checks import check_choice, check_flag
+from unioda.classify.objectives import Goal, kind_of
+from unioda.classify.search import read_min_size
+from unioda.data.cases import check_counts, check_source, check_weights
 from unioda.data.columns import Missing, missing_columns
 from unioda.data.formula import parse_formula, quote
-from unioda.data.frames import Data, as_frame, check_aligned, check_columns
+from unioda.data.frames import (
+    Data,
+    as_column,
+    as_frame,
+    check_aligned,
+    check_columns,
+    check_lengths,
+)
 from unioda.data.provenance import codebook_of, index_columns
 from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.resample.adjust import FROM_P_VALUES, Adjustment
 from unioda.resample.executors import Executor, check_executor
-from unioda.resample.significance import Permutations, TestOptions
-from unioda.resample.validation import Validate, is_holdout
+from unioda.resample.options import Permutations, Resampling, Validate
 from unioda.runtime import running
 
 COLUMNS: dict[str, Any] = {
@@ -42,6 +49,7 @@ COLUMNS: dict[str, Any] = {
     "validated_ess": pl.Float64,
     "standard_ess": pl.Float64,
     "standard_validated_ess": pl.Float64,
+    "gain_measure": pl.String,
     "gain": pl.Float64,
     "gain_lower": pl.Float64,
     "gain_upper": pl.Float64,
@@ -67,18 +75,21 @@ def fit_many(
     estimator_options: Mapping[str, Any] | None = None,
     select: str | None = None,
     force: Any = None,
-    objective: Objective = "ess",
+    objective: Goal = "ess",
     levels: Any = None,
     missing: Missing = None,
     degenerate: bool = False,
-    min_size: int = 1,
+    min_size: float = 1,
     weights: Any = None,
     counts: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
     permutations: Permutations = "auto",
     stop_after: int | None = None,
     adjust: str | None = "holm",
     alpha: float = 0.05,
     validate: Validate = "auto",
+    models: bool = False,
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
@@ -86,30 +97,56 @@ def fit_many(
 ) -> pl.DataFrame:
     """`fit` on each formula, within each group of `by`, with p-values adjusted for them all.
 
-    With `outcomes`, the formulas have only their right sides, such as "~ age + income", and each
-    is fitted to every outcome. A model that cannot be fitted has its reason in `error`.
+    Parameters
+    ----------
+    formulas : str or list of str
+        With `outcomes`, only their right sides, such as "~ age + income".
+    outcomes : str or list of str, optional
+        Columns to which each formula is fitted in turn.
+    estimator : str
+        As for `fit`.
+    adjust : str or None
+        "holm", "sidak", "fdr" or None.
+    alpha : float
+        The leading models get further permutations, if an adjusted p could not otherwise reach it.
+    models : bool
+        Whether to add the column `model`, with each `Model` itself.
 
-    `adjust` is "holm", "sidak", "fdr" or None. The leading models get further permutations, if
-    an adjusted p could not otherwise fall below `alpha`.
+    Returns
+    -------
+    polars.DataFrame
+        A row for each formula in each group. A model that cannot be fitted has its reason in
+        `error`. An objective other than ESS adds columns of its own name.
+
+    Examples
+    --------
+    >>> found = unioda.fit_many("~ selfLR + age", "examples/anes96.csv", outcomes=["PID", "vote"])
+    >>> found["outcome"].to_list(), (found["p_adjusted"] <= 0.05).all()
+    (['PID', 'vote'], True)
     """
     # The frame shows no standard errors, so least squares gets the cheapest.
-    covariance = "classical" if estimator == "ols" else "auto"
+    covariance = (
+        "classical"
+        if estimator == "ols" and not check_flag("models", models) and clusters is strata is None
+        else "auto"
+    )
+    sampling = Sampling(weights, counts, clusters, strata)
+    read_min_size(min_size)
     options = FitOptions(
         recipe=Recipe.of(estimator, estimator_options, select, force, covariance, seed),
-        test=TestOptions(permutations, stop_after, seed),
+        resampling=Resampling(permutations, stop_after, validate, seed),
         objective=objective,
         levels=levels,
         degenerate=check_flag("degenerate", degenerate),
-        min_size=check_whole("min_size", min_size, 1, 2**53),
-        validate=validate,
+        min_size=min_size,
     )
     check_executor(executor)
-    check_aligned(data, weights, counts)
+    check_aligned(data, *sampling.arrays.values())
     method = None if adjust is None else check_choice("adjust", adjust, FROM_P_VALUES)
     adjustment, by = Adjustment(method, alpha), check_by(by, COLUMNS)
     outcomes = None if outcomes is None else listed("outcomes", outcomes)
     texts = _formulas(formulas, outcomes)
-    amounts = named_columns(weights, counts)
+    amounts = sampling.columns
     extras = [*amounts, *missing_columns(missing)]
     named = [parse_formula(text).variables for text in texts]
     wanted = (
@@ -118,34 +155,40 @@ def fit_many(
     frame = as_frame(data, wanted, missing=missing)
     check_columns([*extras, *by], frame.columns)
     codebook = codebook_of(frame)
-    check_source(frame, Sampling(weights, counts), missing)
+    check_source(frame, sampling, missing)
     taken = {*by, *(outcomes or ()), *amounts, *index_columns(frame.columns, codebook)}
     spare = [name for name in frame.columns if name not in taken]
-    models = [Planned.of(text, frame, spare, amounts, missing) for text in texts]
+    planned = [Planned.of(text, frame, spare, amounts, missing) for text in texts]
     groups = Groups.of(frame, by, missing)
-    options = replace(
-        options,
-        weights=weights if isinstance(weights, str) else check_weights(weights, None, frame.height),
-        counts=counts if isinstance(counts, str) else check_counts(counts, None, frame.height),
-        test=replace(options.test, share=1 / (len(models) * len(groups.rows))),
+    check_weights(sampling.arrays.get("weights"), None, frame.height)
+    check_counts(sampling.arrays.get("counts"), None, frame.height)
+    arrays = {option: as_column(own, option) for option, own in sampling.arrays.items()}
+    check_lengths([frame.to_series(), *arrays.values()])
+    resampling, held = (
+        replace(options.resampling, share=1 / (len(planned) * len(groups.rows))),
+        None,
     )
-    held = None
-    if is_holdout(validate):
-        held, options = (
+    if resampling.validation == "holdout":
+        sampling.for_holdout()
+        resampling, held = (
+            replace(resampling, validate=None),
             _hold_out(validate, wanted, groups, missing),
-            replace(options, validate=None),
         )
-    batch = Batch(frame, missing, options, held)
+    options = replace(options, sampling=replace(sampling, **arrays), resampling=resampling)
+    batch = Batch(frame, missing, options, held, models)
     with running("Fitting", threads, progress) as runner:
-        fits = Fits(models, groups.rows, executor, runner)
-        records = fits.run(batch, range(len(models) * len(groups.rows)))
+        fits = Fits(planned, groups.rows, executor, runner)
+        records = fits.run(batch, range(len(planned) * len(groups.rows)))
         if method is not None:
-            fits.pursue_leaders(batch, records, adjustment)
+            fits.test_leaders(batch, records, adjustment)
     if method is not None and (tested := [record for record in records if "p_value" in record]):
         adjusted = adjustment.apply(np.array([record["p_value"] for record in tested]))
         for record, p_adjusted in zip(tested, adjusted.tolist(), strict=True):
             record["p_adjusted"] = p_adjusted
-    return groups.frame(records, COLUMNS | {"classes": pl.List(_common_type(records))})
+    schema = with_objective(COLUMNS, kind_of(objective)) | {
+        "classes": pl.List(_common_type(records))
+    }
+    return groups.frame(records, schema | ({"model": pl.Object} if models else {}))
 
 
 def _formulas(formulas: Any, outcomes: Sequence[str] | None) -> list[str]:
@@ -163,7 +206,7 @@ def _formulas(formulas: Any, outcomes: Sequence[str] | None) -> list[str]:
 
 
 def _hold_out(data: Any, wanted: Any, groups: Groups, missing: Missing) -> list[pl.DataFrame]:
-    if isinstance(data, tuple | list):
+    if isinstance(data, tuple):
         raise InputError("Hold-out data for fit_many() is a file or a frame with the same columns.")
     frame = as_frame(data, wanted, missing=missing)
     return [take(frame, rows) for rows in groups.matching(frame, missing)]

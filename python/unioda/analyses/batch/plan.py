@@ -1,132 +1,159 @@
-"""How much resampling a screen can afford, and how its work divides into tasks."""
+"""The one budget, shared out among a screen's attributes."""
 
-import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from unioda import _core
-from unioda.analyses.batch.panel import Job, Panel
+from unioda.analyses.batch import tasks
+from unioda.analyses.batch.attributes import Column
+from unioda.analyses.batch.tasks import Group, Screen
 from unioda.arrays import Floats, Ints
 from unioda.errors import InputError
-from unioda.resample import significance, validation
-from unioda.resample.executors import Executor, task_cost
-from unioda.resample.significance import FEWEST_PERMUTATIONS, FEWEST_ROWS, TestOptions
+from unioda.resample import budget
+from unioda.resample.budget import Costs
+from unioda.resample.learner import Splitting
+from unioda.resample.options import Resampling
+from unioda.resample.splits import given_splitting, usual_splitting
 
 MAX_PERMUTATIONS = 1_000_000
-MAX_TESTED = 10_000_000
+MAX_TESTED, USUAL_TESTED = 10_000_000, 2_000_000
 """Cases in one group. Each thread holds sixteen permutations of them."""
-USUAL_TESTED = 2_000_000
-FEWEST_ATTRIBUTES = 16
-"""In a task, so that they share the making of its permutations."""
+UNSHARED_CASES = 50_000
+"""Two classes with more cases than this are tested one attribute at a time, if few shared
+permutations can be had. A formula then serves most of them."""
 
 
-class Costs(NamedTuple):
-    """A row for each group and a column for each attribute. Costs are in nanoseconds."""
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Each array has a row for each group and a column for each attribute."""
 
+    columns: list[Column | str]
     cases: Ints
-    permutation: Floats
-    fold: Floats
+    permutation_costs: Floats
+    fold_costs: Floats
 
     @classmethod
-    def of(cls, panels: Sequence[Panel], runner: _core.Runner) -> Self:
-        each = (_core.screen_costs(runner, panel) for panel in panels)
-        return cls(*map(np.array, zip(*each, strict=True)))
+    def of(cls, screen: Screen, count: int) -> Self:
+        work = np.array([[len(group.places) + 1.0] * count for group in screen.shared.groups])
+        columns: list[Column | str] = [""] * count
+        cases, permutation, fold = (
+            np.zeros(work.shape, np.int64),
+            np.zeros(work.shape),
+            np.zeros(work.shape),
+        )
+        # The first group of any attributes comes before their others.
+        for group, numbers, (own, costs) in screen.run(tasks.survey, work, lambda *_: None):
+            for number, one in zip(numbers.tolist(), own, strict=False):
+                columns[number] = one
+            usable = [number for number in numbers.tolist() if isinstance(columns[number], Column)]
+            cases[group, usable], permutation[group, usable], fold[group, usable] = costs
+        return cls(columns, cases, permutation, fold)
+
+    @property
+    def usable(self) -> Any:
+        return np.array([isinstance(one, Column) for one in self.columns])
+
+    def testing(self, size: int) -> Floats:
+        """The cost of one permutation of each, on no more than this many cases."""
+        costs: Floats = self.permutation_costs * np.minimum(1, size / np.maximum(self.cases, 1))
+        return costs
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    panels: list[Panel]
-    costs: Costs
+    most_tested: int
     permutations: int
-    jobs: list[list[Job]]
+    """Those that the attributes share. There may be a test without any."""
+    lattice_budget: float | None
+    splittings: list[list[Splitting | str]] | None
+    """For each group and attribute, how rows are held out, or why they cannot be."""
+    work: Floats
 
     @classmethod
-    def of(
-        cls, panels: list[Panel], test: TestOptions, validate: Any, runner: _core.Runner
-    ) -> Self:
-        """`validate` is "auto", "loo", a number of folds or None."""
-        if test.permutations == "auto":
-            panels, costs, permutations = _affordable(panels, test.seed, runner)
-        else:
-            permutations = int(test.permutations)
-            panels = [_whole(panel, runner) if permutations else panel for panel in panels]
-            costs = Costs.of(panels, runner)
-        cases = costs.cases.astype(np.float64)
-        lattice = (cases <= significance.LATTICE_CASES) & (permutations > 0)
-        walks = (cases * np.minimum(cases / 2, 40 * np.sqrt(cases)))[lattice].sum()
-        lattice &= walks <= max(significance.BUDGET, permutations * costs.permutation.sum())
-        method, folds, repeats = _validation(costs, validate)
-        rows = zip(folds.tolist(), repeats.tolist(), lattice.tolist(), strict=True)
-        jobs = [[Job(method, *own) for own in zip(*row, strict=True)] for row in rows]
-        return cls(panels, costs, permutations, jobs)
-
-    def work(self) -> Floats:
-        """Rough nanoseconds for each attribute in each group."""
-        folds = [[job.folds * job.repeats for job in jobs] for jobs in self.jobs]
-        searching = 100.0 * np.array([[len(panel.places) + 100] for panel in self.panels])
-        work: Floats = searching + self.permutations * self.costs.permutation
-        work += np.array(folds) * self.costs.fold
-        return work
-
-
-def pieces(
-    work: Floats, executor: Executor | None, fewest: int = FEWEST_ATTRIBUTES
-) -> Iterator[tuple[int, Ints]]:
-    """A group and some of its attributes for each task. Those with no work are left out."""
-    cost = math.inf if executor is None else task_cost(work.sum(), executor)
-    for group, own in enumerate(work):
-        if len(numbers := np.flatnonzero(own)):
-            count = max(1, min(round(own.sum() / cost), len(numbers) // fewest))
-            yield from ((group, part) for part in np.array_split(numbers, count))
-
-
-def _whole(panel: Panel, runner: _core.Runner) -> Panel:
-    if panel.outcome.n > MAX_TESTED:
-        raise InputError(
-            f"A screen permutes up to {MAX_TESTED:,} cases in a group, and there are "
-            f'{panel.outcome.n:,}. Leave permutations at "auto", which tests a subsample.'
+    def of(cls, screen: Screen, survey: Survey, options: Resampling) -> Self:
+        size, count = _test(screen, survey, options)
+        splittings = (
+            _splittings(screen.shared.groups, survey, options) if options.splits_rows else None
         )
-    return panel.testing(MAX_TESTED, 0, runner)
+        work = 100.0 * (survey.cases + 100) + count * survey.testing(size)
+        if splittings:
+            work += survey.fold_costs * [[_rounds(one) for one in own] for own in splittings]
+            work *= [[isinstance(one, Splitting) for one in own] for own in splittings]
+        lattice = min(budget.LATTICE_BUDGET, budget.TEST_BUDGET / survey.cases.size)
+        return cls(
+            size,
+            count,
+            None if options.permutations == 0 else lattice,
+            splittings,
+            work * survey.usable,
+        )
 
 
-def _affordable(
-    panels: list[Panel], seed: int, runner: _core.Runner
-) -> tuple[list[Panel], Costs, int]:
-    """All the rows or a subsample, and the number of permutations, that fit the budget."""
-    sizes = [min(panel.outcome.n, USUAL_TESTED) for panel in panels]
-    while True:
-        tested = [one.testing(size, seed, runner) for one, size in zip(panels, sizes, strict=True)]
-        costs = Costs.of(tested, runner)
-        each = costs.permutation.sum() + 1
-        permutations = int(significance.BUDGET / each)
-        if permutations >= FEWEST_PERMUTATIONS:
-            return tested, costs, min(permutations, significance.USUAL_PERMUTATIONS)
-        if max(sizes) <= FEWEST_ROWS:
+def _test(screen: Screen, survey: Survey, options: Resampling) -> tuple[int, int]:
+    largest = int(survey.cases.max())
+    if options.permutations != "auto":
+        if options.permutations and largest > MAX_TESTED:
             raise InputError(
-                f"Even {FEWEST_PERMUTATIONS} permutations of these {costs.cases.size:,} analyses "
-                f"would take about {FEWEST_PERMUTATIONS * each / 2e9:,.0f} s on two cores. Pass "
-                "permutations=0 to skip the tests or a number to wait for them, or give a "
-                'direction such as "ascending", which is much faster.'
+                f"A screen permutes up to {MAX_TESTED:,} cases in a group, and there are "
+                f'{largest:,}. Leave permutations at "auto", which tests a subsample.'
             )
-        share = 0.9 * significance.BUDGET / (FEWEST_PERMUTATIONS * each)
-        sizes = [max(min(size, FEWEST_ROWS), int(share * size)) for size in sizes]
+        return MAX_TESTED, int(options.permutations)
+    rows, reading = screen.shared.groups[0].rows, screen.shared.reading
+    is_plain = rows.weights is None and not rows.units.is_complex and reading.samples == 1
+    if is_plain and len(reading.outcome.levels) == 2 and largest > UNSHARED_CASES:
+        affordable = budget.TEST_BUDGET / survey.permutation_costs.sum()
+        if (
+            affordable < max(budget.FEWEST_PERMUTATIONS, 2 * survey.cases.size)
+            or largest > USUAL_TESTED
+        ):
+            return MAX_TESTED, 0
+    return budget.afford_test(
+        min(largest, USUAL_TESTED), lambda size: Costs(survey.testing(size).sum() + 1)
+    )
 
 
-def _validation(costs: Costs, validate: Any) -> tuple[str | None, Ints, Ints]:
-    """The method, and each attribute's folds and repeats: those of `oda`, if all can have them."""
-    once = np.ones_like(costs.cases)
-    if validate is None:
-        return None, 0 * once, once
-    if validate == "loo":
-        # Its time is nearer to that of ten folds than of one for each case.
-        return "loo", validation.FOLDS * once, once
-    repeats = np.where(costs.cases <= validation.REPEATED_CASES, validation.REPEATS, 1)
-    if validate != "auto":
-        return "folds", int(validate) * once, repeats
-    folds = np.minimum(costs.cases, validation.FOLDS)
-    if (costs.fold * folds * repeats).sum() <= validation.BUDGET:
-        return "folds", folds, repeats
-    return "folds" if (costs.fold * folds).sum() <= validation.BUDGET else "split", folds, once
+def _rounds(splitting: Splitting | str) -> int:
+    """How many folds' work it is. Leave-one-out takes about as long as ten."""
+    if isinstance(splitting, str):
+        return 0
+    return {"loo": budget.FOLDS, "split": 1}.get(
+        splitting.method, splitting.folds * splitting.repeats
+    )
+
+
+def _splittings(
+    groups: list[Group], survey: Survey, options: Resampling
+) -> list[list[Splitting | str]]:
+    """Those of `oda`, if all the attributes can have them."""
+
+    def of_group(group: Group, sizes: Ints) -> list[Splitting | str]:
+        if options.validation == "given":
+            return [
+                given_splitting(options.validate, group.rows, group.places.astype(np.int64))
+            ] * len(sizes)
+        clusters = group.rows.cluster_count
+        by_size: dict[int, Splitting | str] = {}
+        for cases in set(sizes.tolist()):
+            try:
+                by_size[cases] = usual_splitting(
+                    options, max(cases, 2), clusters and max(clusters, 2)
+                )
+            except InputError as error:
+                by_size[cases] = str(error)
+        return [by_size[cases] for cases in sizes.tolist()]
+
+    found = list(map(of_group, groups, survey.cases))
+    if options.validation != "auto":
+        return found
+    rounds = np.array([[_rounds(one) for one in own] for own in found])
+    method, repeats = budget.afford_folds(
+        (survey.fold_costs * np.minimum(rounds, budget.FOLDS)).sum(),
+        (survey.fold_costs * rounds).sum(),
+    )
+    if repeats:
+        return found
+    return [
+        [one if isinstance(one, str) else one._replace(method=method, repeats=1) for one in own]
+        for own in found
+    ]

@@ -2,34 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from unioda.analyses.batch.groups import Groups, Record, check_by, take
-from unioda.analyses.batch.inputs import Attributes, Target, read_columns
-from unioda.analyses.batch.panel import Chance, Column, Finding, Job
-from unioda.analyses.batch.plan import MAX_PERMUTATIONS, Plan
-from unioda.analyses.batch.tally import Tallies, run_plan
-from unioda.analyses.calls import hold_out
-from unioda.arrays import Floats
-from unioda.checks import check_choice, check_whole
-from unioda.classify.performance import Performance, Validation
+from unioda import _core
+from unioda.analyses.attribute import hold_out
+from unioda.analyses.batch.attributes import Column, Reading, Unread
+from unioda.analyses.batch.groups import Groups, Record, check_by, listed, take, with_objective
+from unioda.analyses.batch.plan import MAX_PERMUTATIONS, Plan, Survey
+from unioda.analyses.batch.tally import Finding, Tallies
+from unioda.analyses.batch.target import Target
+from unioda.analyses.batch.tasks import Group, Screen, Shared
+from unioda.checks import check_choice, check_flag, check_whole
+from unioda.classify.objectives import ESS, Goal, Objective
+from unioda.classify.performance import describe_validation
 from unioda.classify.rule import Rule
-from unioda.classify.search import Direction, Objective, Search, make_search, needs_order
+from unioda.classify.search import Direction, Rows, needs_order
 from unioda.data.cases import named_columns
-from unioda.data.columns import Label, Missing, missing_codes, missing_columns
-from unioda.data.frames import Data, as_frame, check_aligned
-from unioda.data.levels import Outcome, encode_outcome
+from unioda.data.columns import Missing, missing_codes, missing_columns
+from unioda.data.files.parquet import reading as reading_files
+from unioda.data.frames import Data, as_frame, check_aligned, check_columns, scan
+from unioda.data.provenance import codebook_of, index_columns
+from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
-from unioda.resample.adjust import FROM_P_VALUES, Adjustment
+from unioda.resample.adjust import FROM_P_VALUES, STEP_DOWN, Adjustment
 from unioda.resample.executors import Executor
-from unioda.resample.significance import Permutations, TestOptions
-from unioda.resample.validation import Validate, is_holdout
+from unioda.resample.options import Permutations, Resampling, Validate
 from unioda.runtime import running
+
+VALUES_AT_ONCE = 25_000_000
+"""Larger Parquet files are read a group of columns at a time."""
+FLATTERED = "It leads among many attributes, and that selection flatters its held-out figures."
 
 COLUMNS: dict[str, Any] = {
     "attribute": pl.String,
@@ -46,6 +52,7 @@ COLUMNS: dict[str, Any] = {
     "permutations": pl.Int64,
     "tested": pl.Int64,
     "validation": pl.String,
+    "notes": pl.List(pl.String),
     "error": pl.String,
 }
 
@@ -60,16 +67,18 @@ def screen(
     direction: Direction = "any",
     categorical: bool | Sequence[str] | None = None,
     samples: Any = None,
-    objective: Objective = "ess",
+    objective: Goal = "ess",
     levels: Any = None,
     missing: Missing = None,
     degenerate: bool = False,
-    min_size: int = 1,
+    min_size: float = 1,
     weights: Any = None,
     counts: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
     permutations: Permutations = "auto",
     stop_after: int | None = None,
-    adjust: str | None = "westfall-young",
+    adjust: str | None = STEP_DOWN,
     alpha: float = 0.05,
     validate: Validate = "auto",
     seed: int = 0,
@@ -79,109 +88,229 @@ def screen(
 ) -> pl.DataFrame:
     """`oda` on each attribute, within each group of `by`, with p-values adjusted for them all.
 
-    The attributes are by default all the columns that have no other role. Each keeps every row
-    in which it is present. One that cannot be analysed has its reason in `error`.
+    Each attribute keeps every row in which it is present. The held-out figures of the leaders are
+    flattered by their selection: confirm them on new rows.
 
-    `adjust` is "westfall-young", "holm", "sidak", "fdr" or None. Under the middle three, the
-    leading attributes get further permutations, so that an adjusted p can fall below `alpha`.
+    Parameters
+    ----------
+    outcome : str or array
+        Each row's class.
+    attributes : str or list of str, optional
+        By default, all the columns that have no other role.
+    categorical : bool or list of str, optional
+        Which attributes have no order: all, none or those named. By default, unordered text.
+    stop_after : int, optional
+        The leading attributes get further permutations, which end at this many exceedances.
+    adjust : str or None
+        "westfall-young", which never finds less than "holm" does; "holm", "sidak", "fdr" or None.
+    alpha : float
+        The level that an adjusted p-value must be able to reach.
+
+    Returns
+    -------
+    polars.DataFrame
+        A row for each attribute in each group. One that cannot be analysed has its reason in
+        `error`. An objective other than ESS adds columns of its own name.
+
+    Examples
+    --------
+    >>> found = unioda.screen("examples/anes96.csv", "vote", ["selfLR", "age", "TVnews"])
+    >>> found.filter(found["p_adjusted"] <= 0.05)["attribute"].to_list()
+    ['selfLR']
     """
-    ordered, has_holdout = needs_order(objective, direction), is_holdout(validate)
-    test = TestOptions(permutations, stop_after, seed, executor)
-    adjustment, by = _adjustment(adjust, alpha, test), check_by(by, COLUMNS)
-    check_aligned(data, outcome, samples, weights, counts)
-    others = [*named_columns(outcome, samples, weights, counts), *by]
-    frame, names = read_columns(data, attributes, others, missing)
+    ordered, sampling = (
+        needs_order(objective, direction),
+        Sampling(weights, counts, clusters, strata),
+    )
+    options = Resampling(permutations, stop_after, validate, seed, executor)
+    adjustment, by = _adjustment(adjust, alpha, options), check_by(by, COLUMNS)
+    check_aligned(data, outcome, samples, *sampling.arrays.values())
+    others = [*named_columns(outcome, samples), *sampling.columns, *by]
+    frame, names, unread = _open(data, attributes, others, missing)
     roles = {"outcome": outcome} | ({} if samples is None else {"samples": samples})
-    encode = partial(encode_outcome, levels=levels, ordered=ordered, threads=threads)
-    target = Target.of(frame, roles, missing, (weights, counts), encode)
-
-    def search_for(categories: list[Label] | None, direction: Direction = direction) -> Search:
-        search = make_search(target.outcome, objective, direction, degenerate, min_size, categories)
-        return replace(search, samples=target.samples)
-
+    target = Target.of(frame, roles, missing, sampling, levels, ordered)
+    reading = Reading(
+        target.outcome,
+        objective,
+        direction,
+        degenerate,
+        min_size,
+        target.samples,
+        missing,
+        _kinds(categorical, names),
+        codebook_of(frame),
+    )
     # This first search refuses a bad option, which is no fault of any one attribute.
-    classes = search_for(None, "ascending").classes
-    usable = Attributes.of(frame, names, missing, categorical, classes, search_for)
-    groups = Groups.of(frame, by, missing)
-    held = None
-    if has_holdout:
-        held = HoldOut.of(validate, usable, target.outcome, groups, missing, (weights, counts))
-    records: list[Record] = [
-        {"attribute": name, "error": usable.refused.get(name)}
-        for _ in groups.rows
-        for name in names
-    ]
-    if analysed := [record for record in records if record["error"] is None]:
-        panels = [usable.panel(target, group) for group in groups.rows]
-        with running("Screening", threads, progress) as runner:
-            plan = Plan.of(panels, test, None if held else validate, runner)
-            verdicts, family = run_plan(plan, test, runner)
-            tallies = Tallies.of(verdicts, plan.permutations)
-            tallies.pursue_leaders(plan, adjustment, test, runner)
-        totals = [int(target.cases[group].sum()) for group in groups.rows]
-        sizes = plan.costs.cases.ravel().tolist()
-        for place, (record, verdict) in enumerate(zip(analysed, verdicts, strict=True)):
-            group, number = divmod(place, len(usable.columns))
-            own = usable.columns[number]
-            record |= {"n": sizes[place], "dropped": totals[group] - sizes[place]}
-            if isinstance(verdict, str):
-                record["error"] = verdict
+    search = reading.search(None, "ascending")
+    target, groups = (
+        replace(target, rows=target.rows.for_test(search)),
+        Groups.of(frame, by, missing),
+    )
+    columns = unread or reading.read(frame, names)
+    with running("Screening", threads, progress) as runner:
+        parts = [
+            Group(rows, places.astype(np.uint32))
+            for rows, places in map(target.within, groups.rows)
+        ]
+        weighings = (
+            1
+            if target.rows.weights is None
+            else _core.Scheme(runner, target.rows, False).weighings(search)
+        )
+        work = Screen(Shared(reading, parts, weighings), columns, executor, runner)
+        survey = Survey.of(replace(work, executor=executor if unread else None), len(names))
+        held = None
+        if options.validation == "holdout":
+            usable = [name for name, own in zip(names, survey.usable, strict=True) if own]
+            held = HoldOut.of(options.validate, usable, work, groups, sampling)
+        plan = Plan.of(work, survey, options)
+        tallies = Tallies.of(work, plan, options.seed)
+        if permutations != 0:
+            tallies.test_leaders(work, survey, plan, adjustment, options)
+
+    records, goal = [], search.goal
+    p_values, adjusted = tallies.p_values.tolist(), tallies.adjusted(adjustment, plan).tolist()
+    figures, drawn = _known(tallies.figures), tallies.drawn.max(axis=-1).tolist()
+    for group, members in enumerate(groups.rows):
+        total = int(target.cases[members].sum())
+        for number, (name, own, n) in enumerate(
+            zip(names, survey.columns, survey.cases[group].tolist(), strict=True)
+        ):
+            splitting = plan.splittings[group][number] if plan.splittings else None
+            finding = (
+                own
+                if isinstance(own, str)
+                else splitting
+                if isinstance(splitting, str)
+                else tallies.findings[group, number]
+            )
+            record: Record = {"attribute": name, "notes": [*target.provenance.notes]}
+            records.append(record)
+            if isinstance(own, Column):
+                record |= {"n": n, "dropped": total - n}
+            if isinstance(finding, str) or isinstance(own, str) or isinstance(splitting, str):
+                record["error"] = finding
                 continue
-            record |= _described(verdict, own, target.outcome, plan.jobs[group][number])
+            record |= _described(finding, own, reading, goal, figures[group][number])
+            if splitting:
+                record["validation"] = describe_validation(
+                    *splitting[:3], clustered=clusters is not None
+                )
             if held:
-                record |= held.validate(verdict, own, group)
-        if plan.permutations:
-            _add_tests(analysed, tallies, tallies.adjusted(adjustment, family))
-    return groups.frame(records, COLUMNS | {"classes": pl.List(target.outcome.decode([0]).dtype)})
+                record |= held.validate(_rule(finding, own, name, reading), group, number, goal)
+            if permutations != 0:
+                record |= {
+                    "p_value": p_values[group][number],
+                    "permutations": drawn[group][number],
+                    "tested": int(tallies.tested[group, number]) or n,
+                }
+                record["p_adjusted"] = None if adjust is None else adjusted[group][number]
+    _mark_leaders(records, goal, alpha)
+    schema = with_objective(COLUMNS, goal) | {"classes": pl.List(target.outcome.decode([0]).dtype)}
+    return groups.frame(records, schema)
 
 
-def _adjustment(adjust: str | None, alpha: float, test: TestOptions) -> Adjustment:
+def _adjustment(adjust: str | None, alpha: float, options: Resampling) -> Adjustment:
     if adjust is not None:
-        check_choice("adjust", adjust, ("westfall-young", *FROM_P_VALUES))
-    if test.permutations != "auto":
-        check_whole("permutations, in a screen,", test.permutations, 0, MAX_PERMUTATIONS)
-    if test.stop_after is not None and adjust not in FROM_P_VALUES:
+        check_choice("adjust", adjust, (STEP_DOWN, *FROM_P_VALUES))
+    if options.permutations != "auto":
+        check_whole("permutations, in a screen,", options.permutations, 0, MAX_PERMUTATIONS)
+    if options.stop_after is not None and adjust is None:
         raise InputError(
-            "In a screen, stop_after ends the further permutations that the adjustments "
-            f"{', '.join(FROM_P_VALUES)} draw. Choose one of those in adjust=, or leave it out."
+            "In a screen, stop_after ends the further permutations that an adjustment draws. "
+            "Choose one in adjust=, or leave stop_after out."
         )
     return Adjustment(adjust, alpha)
 
 
-def _described(finding: Finding, own: Column, outcome: Outcome, job: Job) -> Record:
-    record: Record = {
-        "classes": [outcome.levels[code] for code in finding.classes],
-        "ess": _tidy(finding.ess),
-        "validated_ess": _tidy(finding.validated_ess),
-        "validation": job.method and _description(job.method, job.folds, job.repeats),
-    }
-    if own.categories is None:
-        record["cutpoints"] = finding.cuts
+def _open(
+    data: Data, attributes: Any, roles: list[str], missing: Missing
+) -> tuple[pl.DataFrame, list[str], Unread | None]:
+    """A frame with the columns that have `roles`, and the attributes' names. The attributes are in
+    that frame too, unless they are left unread."""
+    names, named = listed("attributes", attributes), [*roles, *missing_columns(missing)]
+    for name in set(names) & set(roles):
+        raise InputError(f"{name!r} has another role, so it cannot be an attribute. Remove it.")
+    files, unread = None if isinstance(data, pl.LazyFrame) else scan(data), None
+    if files is not None:
+        with reading_files():
+            headings, height = (
+                files.collect_schema().names(),
+                files.select(pl.len()).collect().item(),
+            )
+    if files is None or height * len(names or headings) <= VALUES_AT_ONCE:
+        frame, files = (
+            as_frame(data, None if attributes is None else [*names, *named], missing=missing),
+            None,
+        )
+        headings = frame.columns
     else:
-        record["categories"] = [str(own.categories[int(number)]) for number in finding.lows]
-    if finding.chance:
-        chance = Chance(*finding.chance)
-        record |= {"chance_ess": chance.ess, "tested": chance.cases}
-    return record
+        frame = as_frame(files, roles or headings[:1], missing=missing)
+    check_columns([*named, *names], headings)
+    if attributes is None:
+        taken = {*roles, *index_columns(headings, codebook_of(frame))}
+        names = [name for name in headings if name not in taken]
+    if not names:
+        raise InputError(
+            "There are no attributes to screen. Name some, or add columns to the data."
+        )
+    if files is not None:
+        unread = Unread(files, names, max(1, VALUES_AT_ONCE // height))
+    return frame, names, unread
 
 
-def _tidy(ess: float | None) -> float | None:
-    """Rounded as `Performance.ess` is, so that a rule at chance has exactly 0."""
-    return None if ess is None or ess != ess else round(ess, 12) + 0.0
+def _kinds(categorical: Any, names: list[str]) -> dict[str, bool] | bool | None:
+    if isinstance(categorical, str) or hasattr(categorical, "__iter__"):
+        kinds = dict.fromkeys(listed("categorical", categorical), True)
+        check_columns(kinds, names)
+        return kinds
+    return None if categorical is None else check_flag("categorical", categorical)
 
 
-@cache
-def _description(method: str, folds: int = 1, repeats: int = 1) -> str:
-    return Validation((), (), np.empty(0), method=method, folds=folds, repeats=repeats).description
+def _known(figures: Any) -> Any:
+    """As nested lists, with None for a figure that is undefined."""
+    return np.where(np.isfinite(figures), np.asarray(figures, object), np.array(None)).tolist()
 
 
-def _add_tests(records: Sequence[Record], tallies: Tallies, adjusted: Floats) -> None:
-    columns = (tallies.analysed, tallies.p_values, adjusted, tallies.drawn)
-    rows = zip(records, *(values.tolist() for values in columns), strict=True)
-    for record, analysed, p_value, p_adjusted, drawn in rows:
-        if analysed:
-            record |= {"p_value": p_value, "permutations": drawn}
-            record["p_adjusted"] = p_adjusted if p_adjusted == p_adjusted else None
+def _described(
+    finding: Finding, own: Column, reading: Reading, goal: Objective, figures: Any
+) -> Record:
+    record: Record = {
+        "classes": [reading.outcome.levels[code] for code in finding.classes],
+        "chance_ess": finding.chance_ess,
+    }
+    for measure, (training, held_out) in zip((ESS, goal), figures, strict=True):
+        record |= {measure.column: training, f"validated_{measure.column}": held_out}
+    if own.categories is None:
+        return record | {"cutpoints": finding.cuts}
+    return record | {"categories": [str(own.categories[int(number)]) for number in finding.lows]}
+
+
+def _rule(finding: Finding, own: Column, name: str, reading: Reading) -> Rule:
+    classes = tuple(reading.outcome.levels[code] for code in finding.classes)
+    codes = tuple(missing_codes(reading.missing, name))
+    rule = Rule(
+        reading.outcome,
+        tuple(finding.cuts),
+        classes,
+        scale=own.scale,
+        missing=codes,
+        attribute=name,
+    )
+    if own.categories is None:
+        return rule
+    categories = [own.categories[int(number)] for number in finding.lows]
+    return replace(rule, mapping=dict(zip(categories, classes, strict=True)))
+
+
+def _mark_leaders(records: list[Record], goal: Objective, alpha: float) -> None:
+    """Those that the adjustment passes, and the best on held-out rows, are what a reader picks."""
+    column = f"validated_{goal.column}"
+    validated = [record for record in records if record.get(column) is not None]
+    best = max(validated, key=lambda record: goal.sign * record[column], default=None)
+    for record in validated if len(validated) > 1 else ():
+        if record is best or (record.get("p_adjusted") or 1) <= alpha:
+            record["notes"].append(FLATTERED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,46 +318,51 @@ class HoldOut:
     """The user's own validation rows, for each group."""
 
     frames: list[pl.DataFrame]
-    outcome: Outcome
-    missing: Missing
-    amounts: tuple[Any, Any]
+    screen: Screen
+    sampling: Sampling
 
     @classmethod
     def of(
-        cls,
-        data: Any,
-        attributes: Attributes,
-        outcome: Outcome,
-        groups: Groups,
-        missing: Missing,
-        amounts: tuple[Any, Any],
-    ) -> "HoldOut":
-        if isinstance(data, tuple | list):
+        cls, data: Any, names: list[str], screen: Screen, groups: Groups, sampling: Sampling
+    ) -> Self:
+        if isinstance(data, tuple):
             raise InputError(
                 "Hold-out data for screen() is a file or a frame with the same columns."
             )
-        names = [outcome.name, *(own.name for own in attributes.columns)]
-        names += [key.name for key in groups.keys]
-        names += [*named_columns(*amounts), *missing_columns(missing)]
-        frame = as_frame(data, names, missing=missing)
-        frames = [take(frame, rows) for rows in groups.matching(frame, missing)]
-        return cls(frames, outcome, missing, amounts)
+        reading = screen.shared.reading
+        others = [
+            reading.outcome.name,
+            *(key.name for key in groups.keys),
+            *sampling.for_holdout().columns,
+        ]
+        frame = as_frame(
+            data, [*others, *names, *missing_columns(reading.missing)], missing=reading.missing
+        )
+        return cls(
+            [take(frame, rows) for rows in groups.matching(frame, reading.missing)],
+            screen,
+            sampling,
+        )
 
-    def validate(self, finding: Finding, own: Column, group: int) -> Record:
-        outcome = self.outcome
-        classes = tuple(outcome.levels[code] for code in finding.classes)
-        codes = tuple(missing_codes(self.missing, own.name))
-        rule = Rule(outcome, tuple(finding.cuts), classes, scale=own.scale, missing=codes)
-        if own.categories is not None:
-            categories = [own.categories[int(number)] for number in finding.lows]
-            rule = replace(rule, mapping=dict(zip(categories, classes, strict=True)))
-        names = [own.name, outcome.name]
+    def validate(self, rule: Rule, group: int, number: int, goal: Objective) -> Record:
+        reading, (rows, places) = self.screen.shared.reading, self.screen.shared.groups[group]
+        attribute = self.screen.attributes.some([number]).load(reading)
+        own, scores = attribute.columns[0], np.asarray(attribute.scores[0])[places]
+        assert isinstance(own, Column)
+        known = np.flatnonzero(~np.isnan(scores))
+        training = Rows(scores[known], rows.codes[known], rows.units.take(known))
         try:
-            held = hold_out(rule, names, self.frames[group], self.missing, *self.amounts)
+            held = hold_out(
+                rule, reading.missing, self.sampling, (training, own.categories), self.frames[group]
+            )
         except InputError as error:
             return {"error": f"In the hold-out data: {error}"}
-        confusion = held.validation(outcome).confusion
+        tables = held.predictions.tables(reading.outcome.values)
         # A level that neither the rule nor these rows have is none of this attribute's.
-        used = sorted({*np.flatnonzero(confusion.sum(axis=1)).tolist(), *finding.classes})
-        ess = Performance((), (), confusion[used][:, used]).ess
-        return {"validated_ess": ess, "validation": _description("holdout")}
+        tables = tables._replace(
+            among=(tables.cases.sum(axis=1) > 0) | np.isin(reading.outcome.levels, rule.classes)
+        )
+        found = {
+            f"validated_{measure.column}": _known(measure.of(tables)) for measure in (ESS, goal)
+        }
+        return found | {"validation": describe_validation("holdout")}

@@ -20,7 +20,6 @@ from unioda.data.frames import as_frame, column
 from unioda.data.spec import labels
 from unioda.data.units import Sampling
 from unioda.regression.least_squares import basis
-from unioda.regression.reduced import row_weights
 from unioda.regression.result import Regression
 
 
@@ -42,7 +41,7 @@ class Planned(NamedTuple):
         amounts: Sequence[str],
         missing: Missing,
     ) -> Self:
-        """A dot stands for the `spare` columns. `amounts` name the weights and the counts."""
+        """A dot stands for the `spare` columns. `amounts` are those of the sampling design."""
         from hashlib import sha256
 
         formula = parse_formula(text)
@@ -63,8 +62,7 @@ class Designs:
     """Builds one design, and gives it the outcome of each formula that shares it."""
 
     missing: Missing
-    weights: Any
-    counts: Any
+    sampling: Sampling
     _first: Design | None = None
 
     def build(self, formula: str, data: Any) -> Design:
@@ -74,7 +72,7 @@ class Designs:
                 formula,
                 data,
                 missing=self._codes(data.columns) if amount_codes(self.missing) else self.missing,
-                sampling=Sampling(self.weights, self.counts),
+                sampling=self.sampling,
             )
             return self._first
         response = parse_formula(formula).response
@@ -102,7 +100,7 @@ class Factored:
 
     def project(self, design: Design, y: Floats) -> Regression:
         """The coefficients and R², without errors or tests."""
-        first, weights, start = self.regression, row_weights(design), int(design.spec.intercept)
+        first, weights, start = self.regression, design.units.masses, int(design.spec.intercept)
         assert first.geometry is not None
         centre = np.average(y, weights=weights) if start else 0.0
         centred = y - centre

@@ -1,140 +1,178 @@
 """Runs a screen's plan, and turns its counts of exceedances into p-values."""
 
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import count
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from unioda import _core
-from unioda.analyses.batch.panel import Chance, Finding, Panel, Pursuit, Screening, analyse, pursue
-from unioda.analyses.batch.plan import Plan, pieces
+from unioda.analyses.batch import tasks
+from unioda.analyses.batch.plan import Plan, Survey
+from unioda.analyses.batch.tasks import Screen
 from unioda.arrays import Flags, Floats, Ints
-from unioda.resample.adjust import FROM_P_VALUES, STOP_AFTER, Adjustment, step_down
-from unioda.resample.executors import run_tasks
-from unioda.resample.significance import TestOptions
-
-Verdict = Finding | str
-"""An attribute's finding, or why it has none."""
-
-
-def run_plan(
-    plan: Plan, test: TestOptions, runner: _core.Runner
-) -> tuple[list[Verdict], _core.Family]:
-    """A verdict for each attribute of each group in turn."""
-    work = plan.work()
-    parts = list(pieces(work, test.executor))
-    tasks = (
-        Screening(
-            _part(plan, group, numbers, test),
-            [plan.jobs[group][at] for at in numbers.tolist()],
-            int(test.seed),
-            plan.permutations,
-            _seed(test, group),
-        )
-        for group, numbers in parts
-    )
-    costs = [work[part].sum() for part in parts]
-    verdicts: list[Verdict] = []
-    family = _core.Family(plan.permutations)
-    with closing(run_tasks(analyse, None, tasks, costs, test.executor, runner)) as results:
-        for found, spans in results:
-            verdicts += [one if isinstance(one, str) else Finding(*one) for one in found]
-            family.merge(*spans)
-    return verdicts, family
+from unioda.classify.objectives import ESS, Tables
+from unioda.resample import budget
+from unioda.resample.adjust import STEP_DOWN, STOP_AFTER, Adjustment
+from unioda.resample.options import Resampling
+from unioda.resample.significance import p_value
 
 
-def _part(plan: Plan, group: int, numbers: Ints, test: TestOptions) -> Panel:
-    panel = plan.panels[group].some(numbers.tolist())
-    return panel if test.executor is None else panel.compact()
-
-
-def _seed(test: TestOptions, stream: int) -> int:
-    """Groups have no rows in common, so they must not have their permutations in common either."""
-    return (int(test.seed) + stream) % 2**64
+class Finding(NamedTuple):
+    cuts: list[float]
+    lows: list[float]
+    """The lowest score of each segment, or the number of each category."""
+    classes: list[int]
+    formula: tuple[float, bool] | None
+    """A p-value that needs no permutations, and whether it is exact."""
+    tested: int
+    exceedances: list[int]
+    chance_ess: float | None
 
 
 @dataclass(frozen=True, eq=False)
 class Tallies:
-    """One entry for each verdict."""
+    """The first two axes of each array are the group and the attribute."""
 
+    findings: dict[tuple[int, int], Finding | str]
+    """Text says why there is none."""
+    figures: Floats
+    """ESS and then the objective, each on training and then on held-out rows."""
     analysed: Flags
-    exact_p: Floats
+    formula_p: Floats
     """NaN where the p-value is sampled."""
-    standings: Floats
+    tested: Ints
+    shared: Ints
+    """Under each weighing, the exceedances among the shared permutations."""
     drawn: Ints
     exceedances: Ints
+    """The same with any further ones, which end at their last allowed exceedance if `stopped`."""
     stopped: Flags
-    """Whether further permutations ended at their last allowed exceedance."""
+    families: list[_core.Family]
 
     @classmethod
-    def of(cls, verdicts: list[Verdict], permutations: int) -> Self:
-        findings = [None if isinstance(one, str) else one for one in verdicts]
-        untested = Chance(0, 0, -np.inf, None)
-        chances = [Chance(*one.chance) if one and one.chance else untested for one in findings]
+    def of(cls, screen: Screen, plan: Plan, seed: int) -> Self:
+        shape, reading = plan.work.shape, screen.shared.reading
+        goal, levels = reading.search(None, "ascending").goal, len(reading.outcome.levels)
+        each = (*shape, screen.shared.weighings)
+        findings: dict[tuple[int, int], Finding | str] = {}
+        figures, formula_p = np.full((*shape, 2, 2), np.nan), np.full(shape, np.nan)
+        analysed, tested, shared = (
+            np.zeros(shape, np.bool_),
+            np.zeros(shape, np.int64),
+            np.zeros(each, np.int64),
+        )
+        families = [_core.Family(plan.permutations) for _ in range(each[-1])]
+
+        def request(group: int, numbers: Ints) -> tuple[int, tuple[object, ...]]:
+            splittings = (
+                [plan.splittings[group][at] for at in numbers.tolist()] if plan.splittings else []
+            )
+            return plan.most_tested, (
+                splittings,
+                plan.lattice_budget,
+                plan.permutations,
+                _seed(seed, group),
+            )
+
+        for group, numbers, (found, cells, spans) in screen.run(tasks.analyse, plan.work, request):
+            for number, one in zip(numbers.tolist(), found, strict=True):
+                findings[group, number] = finding = one if isinstance(one, str) else Finding(*one)
+                if isinstance(finding, Finding):
+                    analysed[group, number], tested[group, number] = True, finding.tested
+                    formula_p[group, number] = finding.formula[0] if finding.formula else np.nan
+                    shared[group, number] = finding.exceedances or 0
+            weights, cases = np.moveaxis(cells.reshape(-1, 2, 2, levels, levels), 2, 0)
+            # A level that an attribute's complete rows lack is none of its own.
+            tables = Tables(weights, cases, reading.outcome.values, cases[:, :1].sum(axis=-1) > 0)
+            figures[group, numbers[analysed[group, numbers]]] = np.stack(
+                [ESS.of(tables), goal.of(tables)], axis=1
+            )
+            for family, own in zip(families, spans, strict=True):
+                family.merge(own)
+        drawn = np.full(each, plan.permutations)
         return cls(
-            np.array([one is not None for one in findings]),
-            np.array([one and one.exact_p for one in findings], np.float64),
-            np.array([one.standing for one in chances]),
-            np.array([permutations * (one.cases > 0) for one in chances], np.int64),
-            np.array([one.exceedances for one in chances], np.int64),
-            np.zeros(len(verdicts), np.bool_),
+            findings,
+            figures,
+            analysed,
+            formula_p,
+            tested,
+            shared,
+            drawn,
+            shared.copy(),
+            np.zeros(each, np.bool_),
+            families,
         )
 
     @property
     def p_values(self) -> Floats:
-        sampled = (self.exceedances + ~self.stopped) / (self.drawn + ~self.stopped)
-        return np.where(np.isnan(self.exact_p), sampled, self.exact_p)
+        sampled = p_value(self.exceedances, self.drawn, self.stopped).max(axis=-1)
+        return np.where(np.isnan(self.formula_p), sampled, self.formula_p)
 
-    def adjusted(self, adjustment: Adjustment, family: _core.Family) -> Floats:
+    def adjusted(self, adjustment: Adjustment, plan: Plan) -> Floats:
         """Over every attribute that was analysed, in all groups."""
-        own, adjusted = self.analysed, np.full(len(self.analysed), np.nan)
-        if adjustment.method in FROM_P_VALUES:
-            adjusted[own] = adjustment.apply(self.p_values[own])
-        elif adjustment.method is not None:
-            drawn = int(self.drawn.max())
-            adjusted[own] = step_down(family, self.standings[own], self.p_values[own], drawn)
+        own, adjusted = self.analysed, np.full(self.analysed.shape, np.nan)
+        p_values, joint = self.p_values[own], None
+        if adjustment.method == STEP_DOWN and plan.permutations:
+            pairs = zip(self.families, self.shared[own].T.tolist(), strict=True)
+            joint = np.max(
+                [family.adjust(p_values.tolist(), shared) for family, shared in pairs], axis=0
+            )
+        if adjustment.method is not None:
+            adjusted[own] = adjustment.apply(p_values, joint)
         return adjusted
 
-    def pursue_leaders(
-        self, plan: Plan, adjustment: Adjustment, test: TestOptions, runner: _core.Runner
+    def test_leaders(
+        self,
+        screen: Screen,
+        survey: Survey,
+        plan: Plan,
+        adjustment: Adjustment,
+        options: Resampling,
     ) -> None:
         """Carries on each test that has few exceedances, as Besag and Clifford's does."""
-        stop, drawn = test.stop_after or STOP_AFTER, plan.permutations
-        # Drawing labels for one attribute alone costs about as much as scoring them.
-        costs, groups = 2 * plan.costs.permutation, len(plan.panels)
-        for first_stream in count(0, groups):
-            leading = (self.drawn > 0) & np.isnan(self.exact_p) & (self.exceedances < stop)
-            unbeaten = leading & (self.exceedances == 0)
+        stop, drawn = options.stop_after or STOP_AFTER, plan.permutations
+        # A leader's effect is strong, so the bound settles its permutations cheaply.
+        sizes = np.minimum(survey.cases, plan.most_tested)
+        costs = np.minimum(
+            2 * survey.testing(plan.most_tested), 500 + 0.3 * screen.shared.weighings**2 * sizes
+        )
+        for round_number in count():
+            most = self.exceedances.max(axis=-1)
+            leading = self.analysed & np.isnan(self.formula_p) & (most < stop)
+            unbeaten = leading & (most == 0)
             total = adjustment.wanted(
-                int(self.analysed.sum()), drawn, int(unbeaten.sum()), costs.ravel()[unbeaten].sum()
+                int(self.analysed.sum()), drawn, int(unbeaten.sum()), costs[unbeaten].sum()
+            )
+            total = (
+                total
+                if drawn
+                else budget.FEWEST_PERMUTATIONS
+                if adjustment.method
+                else budget.USUAL_PERMUTATIONS
             )
             if total is None or not leading.any():
                 return
             # A test with some exceedances is likely to reach the rest of them early.
-            likely = np.minimum(total, stop * drawn / np.maximum(self.exceedances, 1e-9))
-            work = costs * (likely * leading).reshape(costs.shape)
-            parts = list(pieces(work, test.executor, 1))
-            places = [group * work.shape[1] + numbers for group, numbers in parts]
-            tasks = [
-                (group, numbers, (stop - self.exceedances[own]).tolist())
-                for (group, numbers), own in zip(parts, places, strict=True)
-            ]
-            pursuits = (
-                Pursuit(
-                    _part(plan, group, numbers, test),
-                    stops,
-                    total - drawn,
-                    _seed(test, first_stream + group),
-                )
-                for group, numbers, stops in tasks
-            )
-            shares = [work[part].sum() for part in parts]
-            with closing(run_tasks(pursue, None, pursuits, shares, test.executor, runner)) as done:
-                for own, counts in zip(places, done, strict=True):
-                    more, exceeding = np.array(counts).T
-                    self.drawn[own] += more
-                    self.exceedances[own] += exceeding
-                    self.stopped[own] = self.exceedances[own] == stop
+            likely = np.minimum(total, stop * max(drawn, 1) / np.maximum(most, 1e-9))
+
+            def request(
+                group: int, numbers: Ints, more: int = total - drawn, at: int = round_number
+            ) -> tuple[int, tuple[object, ...]]:
+                stops = (stop - self.exceedances[group, numbers]).tolist()
+                return plan.most_tested, (stops, more, _seed(options.seed, group), at)
+
+            for group, numbers, found in screen.run(
+                tasks.test_alone, costs * likely * leading, request, 1
+            ):
+                self.tested[group, numbers] = [cases for cases, _ in found]
+                more, exceeding = np.moveaxis(np.array([tallies for _, tallies in found]), -1, 0)
+                self.drawn[group, numbers] += more
+                self.exceedances[group, numbers] += exceeding
+                self.stopped[group, numbers] = self.exceedances[group, numbers] == stop
             drawn = total
+
+
+def _seed(seed: int, group: int) -> int:
+    """Groups have no rows in common, so they must not have their permutations in common either."""
+    return (seed + (group << 32)) % 2**64

@@ -19,7 +19,8 @@ from unioda import _core
 from unioda.analyses.streaming.chunks import Chunk, Reader, stack
 from unioda.analyses.streaming.scoring import Cuts, Exposure, Predictions, Tenth
 from unioda.arrays import Floats, Ints
-from unioda.classify.performance import Performance, measure
+from unioda.classify import predictions as classified
+from unioda.classify.performance import Performance
 from unioda.classify.rule import standard_rule
 from unioda.classify.search import Best, Search
 from unioda.data.design import Design
@@ -138,7 +139,9 @@ class Passes:
                 trial.add(chunk, training)
             if rounding:
                 answers = rounding.classify(fitted(design.x, cuts.estimates, runner))
-                part = measure(self._outcome, chunk.codes, answers, design.weights, design.counts)
+                part = Performance.of_training(
+                    self._outcome, classified.Predictions(chunk.codes, answers, design.units)
+                )
                 rounded = _pooled(rounded, part)
             if predictions and held is not None:
                 predictions.add(chunk, held)

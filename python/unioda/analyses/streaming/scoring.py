@@ -1,6 +1,5 @@
 """What is gathered from the chunks once a regression is known: its cuts, and its predictions."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,14 +7,18 @@ import numpy as np
 from unioda import _core
 from unioda.analyses.streaming.chunks import Chunk
 from unioda.arrays import Codes, Flags, Floats, Ints
+from unioda.classify import predictions
 from unioda.classify.rule import Rule, standard_rule
 from unioda.classify.search import Best, Rows, Search, read_found
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
+from unioda.data.units import Units
 from unioda.regression.least_squares import solve
 from unioda.regression.reduced import reduce, row_weights
 from unioda.regression.result import fitted
-from unioda.resample.validation import FOLDS, HeldOut
+from unioda.resample.budget import FOLDS
+from unioda.resample.learner import Splitting
+from unioda.resample.validation import HeldOut
 
 PILOT_ROWS = 20_000
 
@@ -45,11 +48,11 @@ class Cuts:
         design = chunk.design
         scores = fitted(design.x, self.estimates, self._runner)
         if counts is None:
-            return Rows.of(scores, chunk.codes, design.weights, design.counts)
+            return Rows.of(scores, chunk.codes, design.units)
         used = counts > 0
         weights = None if design.weights is None else design.weights[used]
         cases = None if design.counts is None else counts[used]
-        return Rows.of(scores[used], chunk.codes[used], weights, cases)
+        return Rows.of(scores[used], chunk.codes[used], Units(weights, cases))
 
     def add(self, chunk: Chunk, counts: Ints | None = None) -> None:
         """`counts` takes only so many cases of each row."""
@@ -132,11 +135,9 @@ class Predictions:
         spread = np.sqrt(np.maximum(squares / cases - mean**2, 0))
         answers = np.unravel_index(kinds * 2, (len(self._rules[0].levels),) * 3)
         actual, predicted, standard = (_as_codes(answer) for answer in answers)
-        rows = Rows(np.empty(0), actual)
-        if self._weighted:
-            rows = replace(rows, weights=np.concatenate([mean - spread, mean + spread]))
-        index, halves = np.arange(len(actual)), np.tile(cases / 2, 2)
-        return HeldOut(rows, index, halves, predicted, standard, self._unseen, "split", folds=FOLDS)
+        units = Units(np.concatenate([mean - spread, mean + spread]) if self._weighted else None)
+        found = predictions.Predictions(actual, predicted, units, cases=np.tile(cases / 2, 2))
+        return HeldOut(found, standard, Splitting("split", FOLDS), self._unseen)
 
 
 class Tenth:

@@ -1,0 +1,159 @@
+"""From a design to a `Model`: the steps that `fit`, `fit_many` and a streamed fit share."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from unioda import _core
+from unioda.analyses.model import Model, Standard
+from unioda.analyses.refitting import Recipe, Refitting
+from unioda.analyses.streaming.scoring import hold_out_tenth
+from unioda.arrays import Flags, Floats
+from unioda.classify.objectives import Goal
+from unioda.classify.performance import Performance
+from unioda.classify.predictions import Predictions
+from unioda.classify.rule import Rule, standard_rule
+from unioda.classify.search import Best, Rows, Search, make_search, needs_order, read_found
+from unioda.data.design import Design, design_from_spec
+from unioda.data.levels import Outcome, encode_outcome
+from unioda.data.provenance import Provenance
+from unioda.data.units import SIMPLE_RANDOM, Sampling
+from unioda.errors import InputError
+from unioda.regression.linear import fitted
+from unioda.regression.result import Regression
+from unioda.resample.options import Resampling
+from unioda.resample.pipeline import Assessment, assess
+from unioda.resample.validation import HeldOut, check_apart
+
+MOST_FOLDED_ROWS = 2_000_000
+"""With more, least squares is validated by default as a stream is."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FitOptions:
+    """The options of `fit` that bear on its result, checked as far as they can be without data."""
+
+    recipe: Recipe
+    resampling: Resampling
+    sampling: Sampling = SIMPLE_RANDOM
+    objective: Goal = "ess"
+    levels: Any = None
+    degenerate: bool = False
+    min_size: float = 1
+
+    def __post_init__(self) -> None:
+        needs_order(self.objective, "ascending")
+
+    def search(self, outcome: Outcome, cases: int) -> Search:
+        search = make_search(outcome, self.objective, "ascending", self.degenerate, self.min_size)
+        return replace(search.for_cases(cases), fitted=True)
+
+    def learner(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Refitting:
+        return Refitting.of(
+            self.search(outcome, design.n), design, outcome, self.recipe.methods(design), runner
+        )
+
+
+def fit_design(formula: str, design: Design, options: FitOptions, runner: _core.Runner) -> Model:
+    """`fit`, from a design in memory."""
+    outcome, resampling = encode_outcome(design.response, options.levels), options.resampling
+    learner = options.learner(design, outcome, runner)
+    regression, methods = learner.regression, learner.methods
+    kept_nothing = options.recipe.select is not None and not regression.terms
+    best = read_found(
+        _best_rule(learner, kept_nothing, runner), outcome, design.weights is not None
+    )
+    answers = standard_rule(outcome, best.rule.margin).classify(learner.rows.scores)
+    rounded = Performance.of_training(outcome, Predictions(outcome.codes, answers, design.units))
+
+    is_plain = not (methods.robust or methods.selector or design.units.is_complex)
+    if resampling.validation == "auto" and is_plain and len(design.x) > MOST_FOLDED_ROWS:
+        resampling = replace(resampling, validate=None)
+    predict = partial(_hold_out, learner, best.rule, options.sampling)
+    test, held_out = assess(learner, resampling, runner, predict, design.kept)
+    if resampling is not options.resampling:
+        held_out = hold_out_tenth(design, outcome, learner.search, resampling.seed, runner)
+    if kept_nothing and test:
+        test = replace(test, p_value=1.0, p_interval=(1.0, 1.0), exceedances=test.permutations)
+    model = assemble(
+        formula, options, regression, best, rounded, Assessment(test, held_out), design.provenance
+    )
+    return replace(model, learner=learner.release())
+
+
+def assemble(
+    formula: str,
+    options: FitOptions,
+    regression: Regression,
+    best: Best,
+    rounded: Performance,
+    assessment: Assessment,
+    provenance: Provenance,
+) -> Model:
+    """`rounded` is the training accuracy of the standard rule."""
+    outcome, (test, held_out) = best.rule.outcome, assessment
+    goal = options.search(outcome, regression.n).goal
+    standard = replace(standard_rule(outcome, best.rule.margin), ess=rounded.ess)
+    return Model(
+        formula=formula,
+        estimator=options.recipe.estimator,
+        select=options.recipe.select,
+        outcome=outcome.name,
+        attribute="score",
+        objective=goal.name,
+        direction="ascending",
+        regression=regression,
+        rule=replace(best.rule, dropped=regression.dropped),
+        training=best.training,
+        validation=assessment.validation(outcome),
+        standard=Standard(standard, rounded, assessment.validation(outcome, standard=True)),
+        gain=held_out.gain(goal, outcome.values, test) if held_out else None,
+        significance=test,
+        n=regression.n,
+        dropped=regression.dropped,
+        provenance=provenance,
+        sampling=options.sampling.names,
+        notes=(*provenance.notes, *assessment.notes(outcome, best.training)),
+    )
+
+
+def _best_rule(learner: Refitting, kept_nothing: bool, runner: _core.Runner) -> _core.Found:
+    search = replace(learner.search, degenerate=True) if kept_nothing else learner.search
+    try:
+        return _core.best_rule(runner, search, learner.rows)
+    except InputError as error:
+        # A robust fit to a rating scale can be flat, and its notes say why.
+        raise InputError(" ".join([str(error), *learner.regression.notes])) from None
+
+
+def _hold_out(learner: Refitting, rule: Rule, sampling: Sampling, data: Any) -> HeldOut:
+    x, masses = learner.chosen_design.x, learner.rows.units.masses
+    means = np.average(x, axis=0, weights=masses) if x.size else np.empty(0)
+    rows, held_out = hold_out(learner.regression, rule, means, sampling, data)
+    if x.size:
+        check_apart(learner.rows, rows)
+    return held_out
+
+
+def hold_out(
+    regression: Regression, rule: Rule, means: Floats, sampling: Sampling, data: Any
+) -> tuple[Rows, HeldOut]:
+    """The user's hold-out rows and their predictions. `means` has the training mean of each design
+    column, which stands in for a category that training lacked."""
+    if isinstance(data, tuple):
+        raise InputError("Hold-out data for fit() is a file or a frame with the formula's columns.")
+    design = design_from_spec(regression.spec, data, sampling.for_holdout(), unseen=means)
+    design.units.check_clusters()
+    scores = fitted(design.x, regression.estimates)
+    rows = Rows.of(scores, rule.outcome.encode(design.response), design.units)
+    unseen: Flags = np.zeros(len(scores), np.bool_)
+    for term in design.term_cells():
+        unseen |= term.cells < 0
+    # A row that the training data cannot speak for is scored as a fold would score it, and counted.
+    unseen |= ~regression.estimable(design.x)
+    rounded = standard_rule(rule.outcome, rule.margin).classify(scores)
+    return rows, HeldOut.of_rows(
+        rows, rule.classify(scores), rounded, unseen, dropped=design.dropped
+    )

@@ -1,0 +1,116 @@
+"""Intervals for the accuracy of predictions, and for the lead of one set over another."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from unioda.arrays import Codes, Floats
+from unioda.classify import measures
+from unioda.classify.objectives import KAPPA, MAE, Objective, Tables
+from unioda.classify.predictions import Predictions, Spread
+
+WHOLE_MEASURES = ("ess", "accuracy", "mae", "kappa")
+LEVEL_MEASURES = ("sensitivity", "predictive_value")
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate with its 95% interval.
+
+    Attributes
+    ----------
+    estimate, lower, upper : float
+        The estimate and its limits.
+    """
+
+    estimate: float
+    lower: float
+    upper: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def limits(predictions: Predictions, tables: Tables) -> Floats:
+    """The lower and upper limit of each of `WHOLE_MEASURES`, and then of each of `LEVEL_MEASURES`
+    level by level. They are NaN for a measure that is undefined."""
+    size, hits = len(tables.weights), predictions.actual == predictions.predicted
+    sensitivity = 100 * predictions.shares(hits, predictions.actual, size)
+    predictive = 100 * predictions.shares(hits, predictions.predicted, size)
+    accuracy = 100 * predictions.shares(hits, np.zeros(len(hits), np.int64), 1)[0, 1:]
+    ordered = [np.full(2, np.nan)] * 2
+    if len(tables.values):
+        ordered = [_mae_limits(predictions, tables), _kappa_limits(predictions, tables)]
+    ess = ess_limits(predictions, sensitivity)
+    return np.vstack([ess, accuracy, *ordered, sensitivity[:, 1:], predictive[:, 1:]])
+
+
+def ess_limits(predictions: Predictions, sensitivity: Floats) -> Floats:
+    """From each level's sensitivity and its limits, added in squares as Newcombe adds them. That
+    stays honest for a rare level whose cases are all hit or all missed."""
+    reach: Floats = np.sqrt(np.square(sensitivity[:, 1:] - sensitivity[:, :1]).sum(axis=0))
+    if not np.isfinite(reach).all():
+        return reach
+    if predictions.units.is_complex or predictions.units.weights is not None:
+        # Levels that share clusters do not err apart, and their sum has more degrees of freedom.
+        reach *= predictions.joint_reach(
+            predictions.actual == predictions.predicted, predictions.actual
+        )
+    estimate = measures.above_chance(sensitivity[:, 0])
+    found: Floats = estimate + reach * [-1, 1] / (len(sensitivity) - 1)
+    return found
+
+
+def _mae_limits(predictions: Predictions, tables: Tables) -> Floats:
+    """On the scale of logarithms, since errors are skewed and cannot be negative."""
+    estimate, spread = MAE.of(tables), _spread(MAE, predictions, [(predictions.predicted, tables)])
+    if not estimate:
+        hits = np.ones(len(predictions.actual), np.bool_)
+        missed = 1 - predictions.shares(hits, np.zeros(len(hits), np.int64), 1)[0, 1]
+        return np.array([0, missed * np.diff(tables.values).min(initial=np.inf)])
+    found = estimate * np.exp(spread.critical * spread.std_error / estimate * np.array([-1, 1]))
+    capped: Floats = np.minimum(found, np.ptp(tables.values))
+    return capped
+
+
+def _kappa_limits(predictions: Predictions, tables: Tables) -> Floats:
+    """On Fisher's scale, as for a correlation."""
+    estimate = KAPPA.of(tables)
+    if not abs(estimate) < 1:
+        return np.full(2, np.nan)
+    spread = _spread(KAPPA, predictions, [(predictions.predicted, tables)])
+    reach = spread.critical * spread.std_error / (1 - estimate**2)
+    found: Floats = np.tanh(np.arctanh(estimate) + reach * np.array([-1, 1]))
+    return found
+
+
+def _spread(
+    objective: Objective, predictions: Predictions, sides: list[tuple[Codes, Tables]]
+) -> Spread:
+    """Of the measure of one side's predictions, less that of the second side's if there is one."""
+    first, *others = (
+        objective.slopes(tables, objective.gains)[predictions.actual, predicted]
+        for predicted, tables in sides
+    )
+    values = first - sum(others)
+    if objective.weighs_outcomes and (weights := predictions.units.weights) is not None:
+        values = values * (weights if predictions.index is None else weights[predictions.index])
+        predictions = replace(predictions, units=replace(predictions.units, weights=None))
+    return predictions.total(values, predictions.actual if objective.by_level else None)
+
+
+def lead(
+    objective: Objective, predictions: Predictions, other: Codes, values: Floats
+) -> Interval | None:
+    """How much better the predictions do than `other` ones for the same cases, if defined."""
+    sides = [
+        (own, replace(predictions, predicted=own).tables(values))
+        for own in (predictions.predicted, other)
+    ]
+    estimate = objective.sign * (objective.of(sides[0][1]) - objective.of(sides[1][1]))
+    if not np.isfinite(estimate):
+        return None
+    spread = _spread(objective, predictions, sides)
+    estimate, reach = round(float(estimate), 12) + 0.0, spread.critical * spread.std_error
+    return Interval(estimate, estimate - reach, estimate + reach)

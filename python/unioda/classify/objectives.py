@@ -1,0 +1,152 @@
+"""Everything that Python knows about each objective. The core has its own side in `Objective`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unioda.arrays import Floats
+from unioda.checks import check_choice
+from unioda.classify import measures
+from unioda.errors import InputError
+
+Goal: TypeAlias = str | Sequence[Sequence[float]] | NDArray[Any]
+"""What a user may pass as `objective`."""
+
+
+class Tables(NamedTuple):
+    """One confusion table or a stack of them, in weights and in cases."""
+
+    weights: Floats
+    cases: Floats
+    values: Any
+    """Each level's place on the scale."""
+    among: Any = True
+    """Which levels count, where some of the tables lack a level."""
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    name: str
+    label: str
+    """What a sentence calls its measure."""
+    measure: Callable[[Tables, Any], Any]
+    """Its value in the user's units, from the tables and `gains`."""
+    slopes: Callable[[Tables, Any], Floats]
+    """For each cell of one table, a number whose mean errs as the measure does."""
+    by_level: bool = False
+    """Whether that mean is taken within each actual level, and then summed."""
+    needs_order: bool = False
+    sign: int = 1
+    """Minus one if less is better."""
+    weighs_outcomes: bool = False
+    """Whether a weight is what a correct prediction earns, and says nothing about sampling."""
+    gains: Floats | None = None
+
+    @property
+    def goal(self) -> str:
+        return f"{'maximises' if self.sign > 0 else 'minimises'} {self.label}"
+
+    @property
+    def column(self) -> str:
+        """The name of its measure in a frame of results."""
+        return "mean_gain" if self.name == GAIN_MATRIX.name else self.name
+
+    def of(self, tables: Tables) -> Any:
+        return self.measure(tables, self.gains)
+
+    def numbers(self, values: Floats) -> list[float]:
+        """For the core: the gains with a largest size of 1, or the values moved onto 0 to 1."""
+        if self.gains is not None:
+            return list((self.gains / (abs(self.gains).max() or 1)).ravel())
+        halves = values / 2
+        return list((halves - halves.min()) / np.ptp(halves))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self.name, self.gains)
+
+
+def _hits(tables: Tables) -> Floats:
+    return np.eye(tables.weights.shape[-1])
+
+
+def _mean_return(tables: Tables, _: None) -> Any:
+    with np.errstate(invalid="ignore"):
+        returns = tables.weights.diagonal(0, -2, -1) / tables.cases.sum(axis=-1)
+    return returns.mean(axis=-1, where=tables.among)
+
+
+ESS = Objective(
+    "ess",
+    "ESS",
+    lambda tables, _: measures.above_chance(measures.sensitivity(tables.weights), tables.among),
+    lambda tables, _: 100 * _hits(tables) / (len(tables.weights) - 1),
+    by_level=True,
+)
+ACCURACY = Objective(
+    "accuracy",
+    "accuracy",
+    lambda tables, _: 100 * measures.mean_of(_hits(tables), tables.weights),
+    lambda tables, _: 100 * _hits(tables),
+)
+KAPPA = Objective(
+    "kappa",
+    "quadratic kappa",
+    lambda tables, _: measures.kappa(tables.weights, tables.values),
+    lambda tables, _: measures.kappa_slopes(tables.weights, tables.values),
+    needs_order=True,
+)
+MAE = Objective(
+    "mae",
+    "mean absolute error",
+    lambda tables, _: measures.mean_of(measures.distances(tables.values), tables.weights),
+    lambda tables, _: measures.distances(tables.values),
+    needs_order=True,
+    sign=-1,
+)
+RETURN = Objective(
+    "return",
+    "mean return",
+    _mean_return,
+    lambda tables, _: _hits(tables) / len(tables.weights),
+    by_level=True,
+    weighs_outcomes=True,
+)
+GAIN_MATRIX = Objective(
+    "gain matrix",
+    "mean gain",
+    lambda tables, gains: measures.mean_of(gains, tables.weights),
+    lambda _, gains: gains,
+)
+
+OBJECTIVES = {one.name: one for one in (ESS, ACCURACY, KAPPA, MAE, RETURN, GAIN_MATRIX)}
+NAMES = tuple(name for name in OBJECTIVES if name != GAIN_MATRIX.name)
+"""Those that a user asks for by name."""
+
+
+def _rebuilt(name: str, gains: Floats | None) -> Objective:
+    return OBJECTIVES[name] if gains is None else replace(OBJECTIVES[name], gains=gains)
+
+
+def kind_of(goal: Goal) -> Objective:
+    """The objective that the user means, as far as it can be told without the levels."""
+    return (
+        OBJECTIVES[check_choice("objective", goal, NAMES)] if isinstance(goal, str) else GAIN_MATRIX
+    )
+
+
+def read_objective(goal: Goal, levels: int) -> Objective:
+    if (kind := kind_of(goal)) is not GAIN_MATRIX:
+        return kind
+    try:
+        gains = np.array(goal, np.float64)
+    except (TypeError, ValueError):
+        gains = np.empty(0)
+    if gains.shape != (levels, levels) or not np.isfinite(gains).all():
+        raise InputError(
+            f"objective must be one of {', '.join(NAMES)}, or a {levels} by {levels} matrix of "
+            "finite gains, with a row for each actual level and a column for each prediction."
+        )
+    return replace(kind, gains=gains)

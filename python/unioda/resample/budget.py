@@ -1,0 +1,67 @@
+"""How much resampling a default run does. It counts operations and never reads the clock.
+
+Costs are rough nanoseconds on one core, as the core's formulas and pilot batches give them.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from unioda.errors import InputError
+
+TEST_BUDGET, VALIDATION_BUDGET, LATTICE_BUDGET = 14e9, 6e9, 1e9
+STRETCH, LEEWAY = 1.5, 4
+"""How far over budget a test may go to keep all its rows, and to be run at all."""
+USUAL_PERMUTATIONS, FEWEST_PERMUTATIONS = 25_000, 199
+FEWEST_CASES = 1_000
+FOLDS, REPEATS = 10, 10
+REPEATED_CASES = 10_000
+
+
+class Costs(NamedTuple):
+    """Of a test, or of several that are run together."""
+
+    permutation: float
+    measuring: float = 0.0
+    """What it adds to find a permutation's ESS, which is done for the first `measured`."""
+    measured: int = 0
+    arrangements: int | None = None
+
+    def of(self, permutations: int) -> float:
+        return permutations * self.permutation + min(permutations, self.measured) * self.measuring
+
+
+def afford_test(size: int, costs_of: Callable[[int], Costs], share: float = 1.0) -> tuple[int, int]:
+    """The most cases up to `size`, and then the most permutations, that a default test can have.
+
+    A `share` of the budget takes away permutations, but no cases.
+    """
+    allowed = STRETCH * TEST_BUDGET
+    while (least := (costs := costs_of(size)).of(FEWEST_PERMUTATIONS)) > allowed:
+        if size <= FEWEST_CASES:
+            check_affordable(least, f"Even {FEWEST_PERMUTATIONS} permutations of {size:,} cases")
+            break
+        size, allowed = max(FEWEST_CASES, int(0.9 * size * TEST_BUDGET / least)), TEST_BUDGET
+    # The first guess leaves nothing over for measuring, and the second errs on the safe side.
+    spare = share * TEST_BUDGET
+    count = int(spare / (costs.permutation + costs.measuring))
+    if count > costs.measured:
+        count = int((spare - costs.measured * costs.measuring) / costs.permutation)
+    return size, min(USUAL_PERMUTATIONS, max(FEWEST_PERMUTATIONS, count))
+
+
+def check_affordable(cost: float, job: str) -> None:
+    if cost > LEEWAY * TEST_BUDGET:
+        raise InputError(
+            f"{job} would take about {cost / 2e9:,.0f} s on two cores. Pass permutations=0 to "
+            "skip the test or a number to wait for it, or choose fewer classes or samples, a "
+            'direction such as "ascending", or a faster estimator.'
+        )
+
+
+def usual_repeats(cases: int) -> int:
+    return REPEATS if cases <= REPEATED_CASES else 1
+
+
+def afford_folds(once: float, repeated: float) -> tuple[str, bool]:
+    """The method of a default validation and whether it is repeated, from what its folds cost."""
+    return "folds" if once <= VALIDATION_BUDGET else "split", repeated <= VALIDATION_BUDGET

@@ -1,0 +1,136 @@
+"""A learner: rows with whatever saw their outcome, in a form that can be repeated and pickled."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+import polars as pl
+
+from unioda import _core
+from unioda.arrays import Codes, Counts, Flags, Floats, Ints, Numbers
+from unioda.classify.search import Rows, Search
+from unioda.data.units import Units
+
+
+@dataclass(frozen=True)
+class Predictors:
+    """What the core needs to fit the scores again. It reads these fields by name."""
+
+    x: Floats
+    method: Floats | _core.Estimator | _core.Learner
+    """For least squares, a basis of `x` that is orthonormal under the weights."""
+    values: list[float]
+    terms: list[tuple[tuple[int, ...], Ints]]
+    """Each categorical term's columns, and the number of each row's category."""
+
+
+class Splitting(NamedTuple):
+    """Which rows are held out. The core reads these fields by name."""
+
+    method: str
+    """"folds", "split" (the first of those folds alone), "loo" or "given"."""
+    folds: int = 1
+    repeats: int = 1
+    seed: int = 0
+    splits: tuple[tuple[Numbers, Numbers], ...] = ()
+
+
+class Draws(NamedTuple):
+    """A range of a test's permutations."""
+
+    weighing: int
+    seed: int
+    numbers: tuple[int, int]
+    enumerates: bool = False
+    stop: tuple[int, int] | None = None
+    """The exceedance at which to stop, if it comes before a permutation of this number."""
+
+
+class Study(Protocol):
+    """A learner that is ready to be repeated: by the core, or else by `PlainStudy`."""
+
+    def fold_cost(self, runner: _core.Runner) -> float: ...
+    def test_costs(
+        self, runner: _core.Runner, weighing: int, seed: int
+    ) -> tuple[float, float, int, int | None]: ...
+    def permute(self, runner: _core.Runner, draws: Draws) -> tuple[int, int, Floats]: ...
+    def formula_p(self, runner: _core.Runner, budget: float) -> tuple[float, bool] | None: ...
+    def validate(
+        self, runner: _core.Runner, splitting: Splitting
+    ) -> tuple[Numbers, Counts, Floats, Codes, Codes, Flags]: ...
+    def bootstrap(
+        self, runner: _core.Runner, resamples: int, seed: int
+    ) -> tuple[Floats, Numbers, Counts]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """A search on scores that did not see the outcome. A subclass also fits the scores."""
+
+    search: Search
+    rows: Rows
+
+    @property
+    def states_cost(self) -> bool:
+        """Whether the budget can plan for it. If not, it is tested only on request."""
+        return True
+
+    @property
+    def repeats_cases(self) -> bool:
+        """Whether a fit needs a row for each counted case."""
+        return False
+
+    def predictors(self, runner: _core.Runner) -> Predictors | None:
+        return None
+
+    def on_rows(self, index: Ints, units: Units, runner: _core.Runner) -> Self:
+        """The same learner, trained on these rows with this design."""
+        rows = self.rows.take(index, units)
+        return replace(self, search=self.search.for_cases(rows.n), rows=rows)
+
+    def make_study(self, scheme: _core.Scheme, runner: _core.Runner) -> Study:
+        return _core.Study(scheme, self.search, self.predictors(runner))
+
+    def exchangeable(self, most: int, seed: int, runner: _core.Runner) -> Self:
+        """The learner on about `most` cases or fewer, whose outcomes can be exchanged."""
+        units = self.rows.units
+        chosen = (
+            self.scheme(runner).exchangeable(most, seed)
+            if units.clusters is not None or most < self.rows.n
+            else None
+        )
+        if chosen is not None:
+            index = chosen[0].astype(np.int64)
+            strata = pl.Series(chosen[1]) if units.is_complex else None
+            return self.on_rows(
+                index, replace(units.take(index), counts=None, strata=strata), runner
+            )
+        if units.counts is None or not self.search.fitted:
+            return self
+        index = np.arange(len(units.counts)).repeat(units.counts)
+        return self.on_rows(index, replace(units.take(index), counts=None), runner)
+
+    def scheme(self, runner: _core.Runner) -> _core.Scheme:
+        """The sorted rows in the core. They are kept until `release`."""
+        if "scheme" not in self._held:
+            self._held["scheme"] = _core.Scheme(runner, self.rows, not self.search.fitted)
+        scheme: _core.Scheme = self._held["scheme"]
+        return scheme
+
+    def study(self, runner: _core.Runner) -> Study:
+        if "study" not in self._held:
+            self._held["study"] = self.make_study(self.scheme(runner), runner)
+        study: Study = self._held["study"]
+        return study
+
+    def release(self) -> Self:
+        """The same learner, holding no copy of its rows."""
+        return replace(self)
+
+    @cached_property
+    def _held(self) -> dict[str, Any]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_held"}

@@ -1,0 +1,88 @@
+"""The options that say how a learner is tested and validated, checked at the door."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+
+from unioda.checks import check_choice, check_whole
+from unioda.data.frames import Data
+from unioda.resample.executors import Executor, check_executor
+from unioda.runtime import check_seed
+
+MAX_PERMUTATIONS = 100_000_000
+MAX_FOLDS = 10_000
+
+
+class Splitter(Protocol):
+    def split(self, x: Any, y: Any, groups: Any, /) -> Any: ...
+    def get_n_splits(self) -> int: ...
+
+
+Permutations: TypeAlias = int | Literal["auto"]
+Validate: TypeAlias = (
+    Literal["auto", "loo"] | int | Splitter | list[Any] | tuple[Any, Any] | Data | None
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Resampling:
+    permutations: Permutations = "auto"
+    stop_after: int | None = None
+    validate: Any = "auto"
+    seed: int = 0
+    executor: Executor | None = None
+    share: float = 1.0
+    """The part of the budget for "auto", in a batch."""
+    at_least: int = 0
+    """Permutations that a batch needs for its adjustment, whatever was planned."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.permutations, str):
+            check_choice("permutations", self.permutations, ["auto"])
+        else:
+            check_whole("permutations", self.permutations, 0, MAX_PERMUTATIONS)
+        if self.stop_after is not None:
+            check_whole("stop_after", self.stop_after, 1, MAX_PERMUTATIONS)
+        object.__setattr__(self, "seed", check_seed(self.seed))
+        check_executor(self.executor)
+        if isinstance(self.validate, Iterator):
+            object.__setattr__(self, "validate", list(self.validate))
+        elif isinstance(self.validate, Real | np.bool_):
+            check_whole("validate, as a number of folds,", self.validate, 2, MAX_FOLDS)
+        elif isinstance(self.validate, str) and not _is_path(self.validate):
+            check_choice("validate", self.validate, ("auto", "loo"))
+
+    @property
+    def validation(self) -> Literal["none", "auto", "loo", "folds", "given", "holdout"]:
+        """What `validate` is. "given" stands for a splitter or a list of splits."""
+        validate = self.validate
+        if validate is None:
+            return "none"
+        if isinstance(validate, str):
+            return "holdout" if _is_path(validate) else "auto" if validate == "auto" else "loo"
+        if isinstance(validate, Real):
+            return "folds"
+        return "given" if hasattr(type(validate), "split") or _is_splits(validate) else "holdout"
+
+    @property
+    def splits_rows(self) -> bool:
+        """Whether validation holds out some of the training data."""
+        return self.validation not in ("none", "holdout")
+
+
+def _is_path(text: str) -> bool:
+    return text not in ("auto", "loo") and bool(os.path.splitext(text)[1] or os.path.isdir(text))
+
+
+def _is_splits(validate: Any) -> bool:
+    """A pair of arrays is hold-out data, and its members hold single values."""
+    if not isinstance(validate, list | tuple):
+        return False
+    return all(
+        isinstance(split, list | tuple) and len(split) == 2 and np.ndim(split[0]) > 0
+        for split in validate
+    )

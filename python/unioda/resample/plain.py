@@ -1,0 +1,181 @@
+"""Learners that run in Python. Plain loops repeat them on the draws of the core's scheme."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from unioda import _core
+from unioda.arrays import Codes, Counts, Flags, Floats, Ints, Numbers
+from unioda.classify.objectives import ESS
+from unioda.classify.predictions import Predictions
+from unioda.classify.search import Rows
+from unioda.resample.learner import Draws, Learner, Splitting
+
+Step = TypeVar("Step")
+
+
+class Answers(NamedTuple):
+    """What a trained learner says of every row."""
+
+    predicted: Codes | Ints
+    """Negative for a row that it leaves unclassified."""
+    standard: Codes | None = None
+    scores: Floats | None = None
+    unseen: Flags | None = None
+    cuts: Sequence[float] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class PlainLearner(Learner):
+    """A subclass supplies `train`, and `on_rows` if it holds anything for each row."""
+
+    def train(self, rows: Rows, cases: Ints, runner: _core.Runner) -> Answers:
+        """Trains on so many `cases` of each row. The classes and weights may be permuted ones."""
+        raise NotImplementedError
+
+    def cost(self) -> float | None:
+        """Rough nanoseconds for one call of `train`, if that can be told."""
+        return None
+
+    @property
+    def states_cost(self) -> bool:
+        return self.cost() is not None
+
+    def make_study(self, scheme: _core.Scheme, runner: _core.Runner) -> "PlainStudy":
+        return PlainStudy(self, scheme, _core.Runner(runner.threads))
+
+
+@dataclass(frozen=True, eq=False)
+class PlainStudy:
+    """The methods of the core's `Study`."""
+
+    learner: PlainLearner
+    scheme: _core.Scheme
+    quiet: _core.Runner
+    """For training, whose own steps must not move the progress bar."""
+
+    @cached_property
+    def _cases(self) -> Ints:
+        counts = self.learner.rows.units.counts
+        return np.ones(len(self.learner.rows.codes), np.int64) if counts is None else counts
+
+    def fold_cost(self, runner: _core.Runner) -> float:
+        # A learner of unknown cost gets one round of folds.
+        return self.learner.cost() or 1e8
+
+    def test_costs(
+        self, runner: _core.Runner, weighing: int, seed: int
+    ) -> tuple[float, float, int, int | None]:
+        return self.fold_cost(runner), 0.0, 0, None
+
+    def formula_p(self, runner: _core.Runner, budget: float) -> None:
+        return None
+
+    def _value(self, rows: Rows) -> tuple[float, float]:
+        """The objective and the ESS that training on all these rows reaches."""
+        search, predicted = (
+            self.learner.search,
+            self.learner.train(rows, self._cases, self.quiet).predicted,
+        )
+        known = np.flatnonzero(predicted >= 0)
+        found = Predictions(
+            rows.codes[known], predicted[known].astype(np.uint16), rows.units, index=known
+        )
+        tables = found.tables(search.values)
+        tables = tables._replace(among=tables.cases.sum(axis=1) > 0)
+        return search.goal.sign * search.goal.of(tables), ESS.of(tables)
+
+    @cached_property
+    def _observed(self) -> float:
+        return self._value(self.learner.rows)[0]
+
+    def permute(self, runner: _core.Runner, draws: Draws) -> tuple[int, int, Floats]:
+        rows, exceedances, found = self.learner.rows, 0, []
+        for number in _counted(range(*draws.numbers), runner):
+            batch, lane = divmod(number, _core.LANES)
+            if not lane:
+                index, codes, weights = self.scheme.permutations(draws.weighing, draws.seed, batch)
+                order = index.argsort()
+            units = (
+                replace(rows.units, weights=weights[lane :: _core.LANES][order])
+                if len(weights)
+                else rows.units
+            )
+            value, ess = self._value(
+                replace(rows, codes=codes[lane :: _core.LANES][order], units=units)
+            )
+            exceedances += _core.reaches(value, self._observed)
+            found.append(ess)
+            if draws.stop and exceedances == draws.stop[0] and number < draws.stop[1]:
+                break
+        return len(found), exceedances, np.array(found)
+
+    def validate(
+        self, runner: _core.Runner, splitting: Splitting
+    ) -> tuple[Numbers, Counts, Floats, Codes, Codes, Flags]:
+        size, parts = len(self._cases), []
+        each_case = splitting.method == "loo" and self.learner.rows.clusters is None
+        folds: Sequence[tuple[Any, Any]] = splitting.splits or self.scheme.folds(splitting)
+        for first, second in _counted(folds, runner):
+            if splitting.splits:
+                cases, index, held = (
+                    np.bincount(first, minlength=size) * self._cases,
+                    second,
+                    self._cases[second],
+                )
+            else:
+                cases, index, held = self._cases.copy(), first, second.astype(np.int64)
+                cases[index] -= held
+            answers = self.learner.train(self.learner.rows, cases, self.quiet)
+            known = answers.predicted[index] >= 0
+            index, held = index[known], (self._cases[index] if each_case else held)[known]
+            standard = answers.predicted if answers.standard is None else answers.standard
+            scores = (
+                np.full(len(index), np.nan) if answers.scores is None else answers.scores[index]
+            )
+            unseen = (
+                np.zeros(len(index), np.bool_) if answers.unseen is None else answers.unseen[index]
+            )
+            parts.append((index, held, scores, answers.predicted[index], standard[index], unseen))
+        index, held, scores, predicted, standard, unseen = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
+        return (
+            index,
+            held.astype(np.uint64),
+            scores,
+            predicted.astype(np.uint16),
+            standard.astype(np.uint16),
+            unseen,
+        )
+
+    def bootstrap(
+        self, runner: _core.Runner, resamples: int, seed: int
+    ) -> tuple[Floats, Numbers, Counts]:
+        rows, size = self.learner.rows, len(self._cases)
+        cuts, tallies = (
+            np.full((resamples, self.learner.search.classes - 1), np.nan),
+            np.zeros((size, 2), np.uint64),
+        )
+        for number in _counted(range(resamples), runner):
+            (drawn, times), (index, held) = self.scheme.resample(seed, number)
+            answers = self.learner.train(
+                rows, np.bincount(drawn, times, size).astype(np.int64), self.quiet
+            )
+            predicted = answers.predicted[index]
+            tallies[index, (predicted == rows.codes[index]).astype(np.intp)] += held * (
+                predicted >= 0
+            )
+            if len(answers.cuts) == cuts.shape[1]:
+                cuts[number] = answers.cuts
+        return cuts.ravel(), np.arange(size, dtype=np.uint32), tallies.ravel()
+
+
+def _counted(steps: Sequence[Step], runner: _core.Runner) -> Iterator[Step]:
+    for done, step in enumerate(steps):
+        if runner.report:
+            runner.report(done, len(steps))
+        yield step

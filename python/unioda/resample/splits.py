@@ -1,0 +1,84 @@
+"""From the option `validate` to the rows that are held out."""
+
+from typing import Any
+
+import numpy as np
+
+from unioda.arrays import Ints, Numbers
+from unioda.classify.search import Rows
+from unioda.errors import InputError
+from unioda.resample import budget
+from unioda.resample.learner import Splitting
+from unioda.resample.options import MAX_FOLDS, Resampling
+
+
+def usual_splitting(options: Resampling, cases: int, clusters: int | None) -> Splitting:
+    """For "auto" before the budget has had its say, for "loo", or for a number of folds."""
+    units, kind = (cases, "cases") if clusters is None else (clusters, "clusters")
+    if options.validation == "loo":
+        return Splitting("loo", units)
+    folds = min(budget.FOLDS, units) if options.validation == "auto" else int(options.validate)
+    if folds > units:
+        raise InputError(
+            f'validate={folds} needs as many {kind}, and there are {units}. Try "loo".'
+        )
+    # With a cluster to each fold, every repeat would be the same.
+    return Splitting(
+        "folds", folds, 1 if folds == clusters else budget.usual_repeats(cases), options.seed
+    )
+
+
+def given_splitting(validate: Any, rows: Rows, kept: Ints) -> Splitting:
+    """The user's splitter or splits. A splitter sees the complete rows, with clusters as groups.
+    Listed positions are those of the user's data, where the complete rows are at `kept`."""
+    if isinstance(validate, list | tuple):
+        splits = within(validate, kept)
+    else:
+        try:
+            made = validate.split(np.zeros((len(rows.codes), 1)), rows.codes, rows.clusters)
+            splits = [tuple(_positions(side) for side in split) for split in made]
+        except (TypeError, ValueError) as error:
+            hint = " Name the groups in clusters=." if "groups" in str(error) else ""
+            raise InputError(f"validate cannot split these rows: {error}{hint}") from error
+    if not 0 < len(splits) <= MAX_FOLDS:
+        raise InputError(f"validate must give from 1 to {MAX_FOLDS:,} splits, not {len(splits):,}.")
+    for number, (train, test) in enumerate(splits, 1):
+        if not (len(train) and len(test)) or max(train.max(), test.max()) >= len(rows.codes):
+            raise InputError(f"Split {number} needs complete rows of the data on both its sides.")
+        if np.isin(test, train).any():
+            raise InputError(
+                f"Split {number} tests on rows that it also trains on. Keep the two apart."
+            )
+    pairs = tuple((train.astype(np.uint32), test.astype(np.uint32)) for train, test in splits)
+    return Splitting("given", len(pairs), splits=pairs)
+
+
+def within(splits: Any, kept: Ints) -> list[tuple[Ints, ...]]:
+    """Splits of some data as splits of its `kept` rows."""
+    return [tuple(_among(kept, _positions(side)) for side in split) for split in splits]
+
+
+def divides_a_cluster(splitting: Splitting, clusters: Numbers | None) -> bool:
+    return clusters is not None and any(
+        np.isin(clusters[test], clusters[train]).any() for train, test in splitting.splits
+    )
+
+
+def _positions(side: Any) -> Ints:
+    positions = np.asarray(side)
+    if positions.ndim == 1 and positions.dtype == np.bool_:
+        return np.flatnonzero(positions)
+    if positions.ndim != 1 or (
+        len(positions) and (positions.dtype.kind not in "iu" or positions.min() < 0)
+    ):
+        raise InputError(
+            "Each split in validate is a pair of lists of row positions, counted from 0."
+        )
+    return positions.astype(np.int64)
+
+
+def _among(kept: Ints, positions: Ints) -> Ints:
+    """Where these rows are among the kept ones. Those that were dropped are passed over."""
+    places = np.minimum(np.searchsorted(kept, positions), len(kept) - 1)
+    found: Ints = places[kept[places] == positions]
+    return found

@@ -1,0 +1,168 @@
+//! Sorted rows with their sampling design, from which Python's own loops draw as the core does.
+
+use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1};
+use pyo3::prelude::*;
+
+use super::search::{Arrays, Settings};
+use super::{Array, optional, runner::Runner};
+use crate::resample::folds::Validate;
+use crate::resample::scheme::permutations::Permutations;
+use crate::resample::scheme::splits::{Fold, Folding};
+use crate::resample::scheme::tables::MOST_KINDS;
+use crate::resample::scheme::{self, Units, Weighing};
+use crate::search::rows::sort;
+use crate::search::{Row, Search};
+
+/// The strata and clusters of Python's `Rows`.
+#[derive(FromPyObject)]
+pub struct Groups<'py> {
+    strata: Option<PyReadonlyArray1<'py, u32>>,
+    clusters: Option<PyReadonlyArray1<'py, u32>>,
+}
+
+impl Groups<'_> {
+    pub fn units(&self) -> PyResult<Units<'_>> {
+        Ok(Units { strata: optional(&self.strata)?, clusters: optional(&self.clusters)? })
+    }
+}
+
+/// Python's `Splitting`.
+#[derive(FromPyObject)]
+pub struct Splitting<'py> {
+    method: String,
+    folds: usize,
+    repeats: usize,
+    seed: u64,
+    splits: Vec<(PyReadonlyArray1<'py, u32>, PyReadonlyArray1<'py, u32>)>,
+}
+
+impl Splitting<'_> {
+    pub fn read(&self) -> PyResult<Validate> {
+        let Self { folds, repeats, seed, .. } = *self;
+        Ok(match self.method.as_str() {
+            "loo" => Validate::LeaveOneOut,
+            "split" => Validate::Folds(Folding { folds, repeats, used: 1, seed }),
+            "folds" => Validate::Folds(Folding { folds, repeats, used: folds, seed }),
+            _ => {
+                let splits =
+                    self.splits.iter().map(|(train, test)| Ok((train.to_vec()?, test.to_vec()?)));
+                Validate::Splits(splits.collect::<PyResult<_>>()?)
+            }
+        })
+    }
+}
+
+/// Python numbers the weighings of a test from 0.
+pub const WEIGHINGS: [Weighing; 2] = [Weighing::WithOutcomes, Weighing::WithPredictors];
+
+#[pyclass(frozen, module = "unioda._core")]
+pub struct Scheme {
+    rows: Vec<Row>,
+    strata: Option<Vec<u32>>,
+    clusters: Option<Vec<u32>>,
+}
+
+/// Row numbers, and the cases of each.
+type Cases<'py> = (Array<'py, u32>, Array<'py, u64>);
+
+impl Scheme {
+    pub fn borrowed(&self) -> scheme::Scheme<'_> {
+        scheme::Scheme {
+            rows: &self.rows,
+            units: Units { strata: self.strata.as_deref(), clusters: self.clusters.as_deref() },
+        }
+    }
+
+    fn cases<'py>(&self, py: Python<'py>, fold: &Fold) -> Cases<'py> {
+        (
+            PyArray1::from_iter(py, fold.iter().map(|held| self.rows[held.0].index)),
+            PyArray1::from_iter(py, fold.iter().map(|held| held.1)),
+        )
+    }
+}
+
+#[pymethods]
+impl Scheme {
+    /// With `collapses`, one of many identical rows may stand for them all.
+    #[new]
+    fn new(runner: Bound<Runner>, rows: Bound<PyAny>, collapses: bool) -> PyResult<Self> {
+        let (arrays, groups): (Arrays, Groups) = (rows.extract()?, rows.extract()?);
+        let (columns, units) = (arrays.columns()?, groups.units()?);
+        runner.get().run(runner.py(), |control| {
+            let collapses =
+                collapses && units.is_simple() && columns.scores.len() >= 16 * MOST_KINDS;
+            let mut rows = match collapses
+                .then(|| columns.distinct_rows(MOST_KINDS, control))
+                .transpose()?
+                .flatten()
+            {
+                Some(mut rows) => sort(&mut rows, control).map(|()| rows)?,
+                None => columns.sorted_rows(control)?,
+            };
+            units.break_ties(&mut rows);
+            Ok(Self {
+                rows,
+                strata: units.strata.map(Vec::from),
+                clusters: units.clusters.map(Vec::from),
+            })
+        })
+    }
+
+    /// How many tests a weighted p-value is the largest of.
+    fn weighings(&self, py: Python, search: Settings) -> usize {
+        py.detach(|| self.borrowed().weighings(&Search::from(search).objective).len())
+    }
+
+    /// The row and the stratum of each case that a test of up to `most` cases permutes. None if
+    /// the rows will do as they are.
+    fn exchangeable<'py>(
+        &self,
+        py: Python<'py>,
+        most: u64,
+        seed: u64,
+    ) -> Option<(Array<'py, u32>, Array<'py, u32>)> {
+        let chosen = py.detach(|| self.borrowed().exchangeable(most, seed))?;
+        Some((
+            PyArray1::from_iter(py, chosen.rows.iter().map(|&row| self.rows[row].index)),
+            PyArray1::from_vec(py, chosen.strata),
+        ))
+    }
+
+    /// The held-out cases of each fold.
+    fn folds<'py>(&self, py: Python<'py>, splitting: Splitting) -> PyResult<Vec<Cases<'py>>> {
+        let how = splitting.read()?;
+        let folds = py.detach(|| match how {
+            Validate::Folds(folding) => self.borrowed().folds(folding),
+            Validate::LeaveOneOut | Validate::Splits(_) => self.borrowed().single_units(),
+        });
+        Ok(folds.iter().map(|fold| self.cases(py, fold)).collect())
+    }
+
+    /// The cases of a bootstrap sample, and those that it leaves out.
+    fn resample<'py>(&self, py: Python<'py>, seed: u64, number: u64) -> (Cases<'py>, Cases<'py>) {
+        let sample = py.detach(|| self.borrowed().resamples(seed)(number));
+        (
+            self.cases(py, &sample.cases.into_iter().enumerate().collect()),
+            self.cases(py, &sample.out_of_bag),
+        )
+    }
+
+    /// The row of each case, and its class and weight in each of sixteen permutations.
+    fn permutations<'py>(
+        &self,
+        py: Python<'py>,
+        weighing: usize,
+        seed: u64,
+        batch: u64,
+    ) -> (Array<'py, u32>, Array<'py, u16>, Array<'py, f64>) {
+        let permutations =
+            py.detach(|| Permutations::new(self.borrowed(), WEIGHINGS[weighing], seed));
+        let mut dealt = permutations.arrangements();
+        dealt.deal(batch);
+        (
+            PyArray1::from_iter(py, permutations.cases().iter().map(|case| case.index)),
+            PyArray1::from_slice(py, dealt.labels.as_flattened()),
+            PyArray1::from_slice(py, dealt.weights().as_flattened()),
+        )
+    }
+}

@@ -1,0 +1,159 @@
+//! A learner with its predictors, ready to be fitted again to part of a study.
+
+use crate::control::Control;
+use crate::error::{Error, Result};
+use crate::learn::echelon::Echelon;
+use crate::learn::linalg::{Cholesky, Matrix, dot};
+use crate::learn::qr::triangle;
+use crate::learn::{Estimator, Learner, Scored, Training};
+use crate::search::Row;
+
+/// An estimator gets a row for each case, and this many values take 4 GB.
+const MAX_REPEATED_VALUES: u64 = 500_000_000;
+
+/// Its rows are those of a study, in their order.
+pub struct Model<'a> {
+    pub x: Matrix<'a>,
+    pub method: Method<'a>,
+    pub clusters: Option<&'a [u32]>,
+    /// What each class counts as.
+    pub values: &'a [f64],
+    /// Each categorical term's columns, and the number of each row's category.
+    pub terms: &'a [(Vec<usize>, Vec<usize>)],
+}
+
+pub enum Method<'a> {
+    /// With columns that span those of `x` and are orthonormal under weights times cases.
+    LeastSquares(Matrix<'a>),
+    Linear(&'a dyn Estimator),
+    Learner(&'a dyn Learner),
+}
+
+impl Model<'_> {
+    /// Rough nanoseconds for one fit to this many cases.
+    pub fn cost(&self, cases: usize) -> f64 {
+        let (rows, columns) = (self.x.rows as f64, self.x.columns as f64);
+        let scoring = rows * columns * (2.0 + 0.05 * columns);
+        match self.method {
+            Method::LeastSquares(_) => scoring,
+            Method::Linear(estimator) => {
+                estimator.cost(cases, self.x.columns) + 2.0 * cases as f64 * columns
+            }
+            Method::Learner(learner) => learner.cost(self.x.rows, self.x.columns),
+        }
+    }
+
+    /// Scores for every row from a fit to `cases`, and the rows of categories that it did not see.
+    pub fn refit(
+        &self,
+        rows: &[Row],
+        cases: &[u64],
+        control: &Control,
+    ) -> Result<(Scored, Vec<usize>)> {
+        let rounded = |scores| Scored { scores, standard: None };
+        let y: Vec<f64> = rows.iter().map(|row| self.values[usize::from(row.class)]).collect();
+        let weights: Vec<f64> =
+            rows.iter().zip(cases).map(|(row, &n)| row.weight * n as f64).collect();
+        let coefficients = match self.method {
+            Method::LeastSquares(basis) => match downdate(basis, rows, &weights, &y) {
+                Some(coefficients) => return Ok((rounded(basis.times(&coefficients)), Vec::new())),
+                None => least_squares(self.x, &weights, &y, control)?,
+            },
+            Method::Learner(learner) => {
+                let (classes, each): (Vec<_>, Vec<_>) =
+                    rows.iter().map(|row| (row.class, row.weight)).unzip();
+                let training = Training {
+                    classes: &classes,
+                    values: self.values,
+                    weights: &each,
+                    cases,
+                    clusters: self.clusters,
+                };
+                let (filled, unseen) = self.fill_unseen(&weights);
+                let x =
+                    filled.as_ref().map_or(self.x, |x| Matrix::new(x, self.x.rows, self.x.columns));
+                return Ok((learner.score(x, training, control)?, unseen));
+            }
+            Method::Linear(estimator) => {
+                let total: u64 = cases.iter().sum();
+                if total > rows.len() as u64
+                    && total.saturating_mul(self.x.columns as u64 + 3) > MAX_REPEATED_VALUES
+                {
+                    return Err(Error::input(format!(
+                        "This estimator refits the cases one by one, and the counts add up to {total}. \
+             Leave validate at \"auto\", which uses a subsample."
+                    )));
+                }
+                let repeated =
+                    cases.iter().enumerate().flat_map(|(row, &n)| (0..n).map(move |_| row));
+                let chosen: Vec<usize> = repeated.collect();
+                let x = self.x.take(&chosen);
+                let weights: Vec<f64> = chosen.iter().map(|&row| rows[row].weight).collect();
+                let y: Vec<f64> = chosen.iter().map(|&row| y[row]).collect();
+                let x = Matrix::new(&x, chosen.len(), self.x.columns);
+                let is_weighted = weights.iter().any(|&weight| weight != 1.0);
+                estimator
+                    .prepare(x, is_weighted.then_some(&weights[..]))
+                    .coefficients(&y, control)?
+            }
+        };
+        let (filled, unseen) = self.fill_unseen(&weights);
+        let x = filled.as_ref().map_or(self.x, |x| Matrix::new(x, self.x.rows, self.x.columns));
+        Ok((rounded(x.times(&coefficients)), unseen))
+    }
+
+    /// The rows whose category has no weight, and if there are any, the predictors with their
+    /// terms at the training means.
+    fn fill_unseen(&self, weights: &[f64]) -> (Option<Vec<f64>>, Vec<usize>) {
+        let (mut filled, mut unseen) = (None, Vec::new());
+        let total: f64 = weights.iter().sum();
+        for (columns, categories) in self.terms {
+            let mut seen = vec![false; categories.iter().max().map_or(0, |last| last + 1)];
+            categories.iter().zip(weights).for_each(|(&at, &weight)| seen[at] |= weight > 0.0);
+            let rows: Vec<usize> = (0..self.x.rows).filter(|&row| !seen[categories[row]]).collect();
+            for &column in columns.iter().filter(|_| !rows.is_empty()) {
+                let mean = dot(self.x.column(column), weights) / total;
+                let x = filled.get_or_insert_with(|| self.x.values.to_vec());
+                rows.iter().for_each(|&row| x[column * self.x.rows + row] = mean);
+            }
+            unseen.extend(rows);
+        }
+        unseen.sort_unstable();
+        (filled, unseen)
+    }
+}
+
+/// Coefficients on `basis` under new weights, from the rows that changed. `None` if rank is lost.
+fn downdate(basis: Matrix, rows: &[Row], weights: &[f64], y: &[f64]) -> Option<Vec<f64>> {
+    let change = |row: usize| weights[row] - rows[row].weight * rows[row].cases as f64;
+    let changed: Vec<usize> = (0..rows.len()).filter(|&row| change(row) != 0.0).collect();
+    let (size, taken) = (basis.columns, basis.take(&changed));
+    let taken = Matrix::new(&taken, changed.len(), size);
+    let mut gram = vec![0.0; size * size];
+    for a in 0..size {
+        let scaled: Vec<f64> =
+            taken.column(a).iter().zip(&changed).map(|(q, &row)| q * change(row)).collect();
+        for b in 0..=a {
+            gram[a * size + b] = f64::from(a == b) + dot(&scaled, taken.column(b));
+        }
+    }
+    // A smaller pivot would cost digits that the tie rule needs.
+    let factor = Cholesky::new(gram, size, |_| 1e-3);
+    (0..size).all(|column| factor.keeps(column)).then(|| {
+        let weighted: Vec<f64> = weights.iter().zip(y).map(|(weight, y)| weight * y).collect();
+        let mut coefficients: Vec<f64> =
+            (0..size).map(|at| dot(basis.column(at), &weighted)).collect();
+        factor.solve(&mut coefficients);
+        coefficients
+    })
+}
+
+/// From scratch, leaving out collinear columns as the fit to the whole data does.
+pub fn least_squares(x: Matrix, weights: &[f64], y: &[f64], control: &Control) -> Result<Vec<f64>> {
+    let columns: Vec<_> = (0..x.columns).map(|at| (x.column(at), 0.0)).chain([(y, 0.0)]).collect();
+    let upper = triangle(&columns, Some(weights), control)?;
+    let width = columns.len();
+    let norm = |at: usize| upper[at..].iter().step_by(width).fold(0.0, |sum: f64, r| sum.hypot(*r));
+    let norms: Vec<f64> = (0..x.columns).map(norm).collect();
+    Ok(Echelon::reveal(upper, &norms).coefficients())
+}

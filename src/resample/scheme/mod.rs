@@ -1,0 +1,149 @@
+//! Which rows may be exchanged, held out or drawn again. Every random choice of rows is made here.
+
+mod hypergeometric;
+pub mod permutations;
+pub mod splits;
+pub mod subsample;
+pub mod tables;
+#[cfg(test)]
+mod tests;
+
+use foldhash::HashMap;
+
+use crate::search::{Objective, Row};
+
+/// The stratum and the cluster of each row, by its `index`. A cluster lies within one stratum.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Units<'a> {
+    pub strata: Option<&'a [u32]>,
+    pub clusters: Option<&'a [u32]>,
+}
+
+impl Units<'_> {
+    pub fn is_simple(&self) -> bool {
+        self.strata.is_none() && self.clusters.is_none()
+    }
+
+    fn stratum(&self, row: &Row) -> usize {
+        self.strata.map_or(0, |strata| strata[row.index as usize] as usize)
+    }
+
+    fn cluster(&self, row: &Row) -> usize {
+        self.clusters.map_or(0, |clusters| clusters[row.index as usize] as usize)
+    }
+
+    /// Orders sorted rows that differ only in their units, so that row order changes no draw.
+    pub fn break_ties(&self, rows: &mut [Row]) {
+        if !self.is_simple() {
+            let same = |a: &Row, b: &Row| *a == Row { index: a.index, ..*b };
+            for tied in rows.chunk_by_mut(same) {
+                tied.sort_unstable_by_key(|row| (self.stratum(row), self.cluster(row)));
+            }
+        }
+    }
+}
+
+/// Rows with their sampling design.
+#[derive(Clone, Copy)]
+pub struct Scheme<'a> {
+    pub rows: &'a [Row],
+    pub units: Units<'a>,
+}
+
+/// What a permutation does with sampling weights.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Weighing {
+    /// Each weight moves with its outcome. That is exact if weights depend on the outcome alone.
+    WithOutcomes,
+    /// Each weight stays with its predictors, relative to the typical weight of its class, and
+    /// each class keeps its total. That suits weights that depend on the predictors.
+    WithPredictors,
+}
+
+impl<'a> Scheme<'a> {
+    pub fn cases(&self) -> u64 {
+        self.rows.iter().map(|row| row.cases).sum()
+    }
+
+    pub fn is_weighted(&self) -> bool {
+        self.rows.iter().any(|row| row.weight != 1.0)
+    }
+
+    /// The tests whose largest p-value holds, whatever the weights depend on.
+    pub fn weighings(&self, objective: &Objective) -> &'static [Weighing] {
+        match !self.is_weighted() || objective.weighs_outcomes() || self.class_fixes_weight() {
+            true => &[Weighing::WithOutcomes],
+            false => &[Weighing::WithOutcomes, Weighing::WithPredictors],
+        }
+    }
+
+    /// Whether a case's class and stratum tell its weight, and not just because they are tiny.
+    fn class_fixes_weight(&self) -> bool {
+        let mut weights = HashMap::default();
+        let is_usual = |row: &Row| {
+            let cell = (self.units.stratum(row), row.sample, row.class);
+            *weights.entry(cell).or_insert(row.weight) == row.weight
+        };
+        self.rows.iter().all(is_usual)
+            && (self.units.strata.is_none() || 4 * weights.len() as u64 <= self.cases())
+    }
+
+    /// The positions of the rows that share each value of `key`, in the order of those values.
+    fn groups(&self, key: impl Fn(&Row) -> usize) -> Vec<Vec<usize>> {
+        let mut groups = Vec::<Vec<usize>>::new();
+        for (position, row) in self.rows.iter().enumerate() {
+            let key = key(row);
+            if key >= groups.len() {
+                groups.resize(key + 1, Vec::new());
+            }
+            groups[key].push(position);
+        }
+        groups.retain(|members| !members.is_empty());
+        groups
+    }
+
+    /// A number for each class within each sample.
+    fn cell_of(&self) -> impl Fn(&Row) -> usize + Copy + use<> {
+        let classes = self.rows.iter().map(|row| usize::from(row.class) + 1).max().unwrap_or(0);
+        move |row| usize::from(row.sample) * classes + usize::from(row.class)
+    }
+
+    /// A number for each set of rows among which outcomes may move: a stratum within a sample.
+    fn pool_of(&self) -> impl Fn(&Row) -> usize + Copy + use<'a> {
+        let samples = self.rows.iter().map(|row| usize::from(row.sample) + 1).max().unwrap_or(0);
+        let units = self.units;
+        move |row| units.stratum(row) * samples + usize::from(row.sample)
+    }
+
+    /// The rows of each cluster, stratum by stratum.
+    fn clusters_by_stratum(&self) -> Vec<Vec<Vec<usize>>> {
+        let mut clusters = self.groups(|row| self.units.cluster(row));
+        let stratum = |members: &Vec<usize>| self.units.stratum(&self.rows[members[0]]);
+        clusters.sort_by_key(stratum);
+        let strata = clusters.chunk_by_mut(|a, b| stratum(a) == stratum(b));
+        strata.map(|own| own.iter_mut().map(std::mem::take).collect()).collect()
+    }
+
+    fn cases_in(&self, members: &[usize]) -> u64 {
+        members.iter().map(|&row| self.rows[row].cases).sum()
+    }
+
+    /// Each row's weight over the geometric mean in its class, which a few heavy rows hardly move.
+    fn relative_weights(&self) -> Vec<f64> {
+        let mut relative = vec![1.0; self.rows.len()];
+        for members in self.groups(self.cell_of()) {
+            let log = |&row: &usize| self.rows[row].weight.ln() * self.rows[row].cases as f64;
+            let typical =
+                (members.iter().map(log).sum::<f64>() / self.cases_in(&members) as f64).exp();
+            members.iter().for_each(|&row| relative[row] = self.rows[row].weight / typical);
+        }
+        relative
+    }
+}
+
+/// The weight of each numbered cell of some rows.
+fn totals(rows: &[Row], cell_of: impl Fn(&Row) -> usize) -> Vec<f64> {
+    let mut totals = vec![0.0; rows.iter().map(|row| cell_of(row) + 1).max().unwrap_or(0)];
+    rows.iter().for_each(|row| totals[cell_of(row)] += row.weight * row.cases as f64);
+    totals
+}

@@ -1,0 +1,367 @@
+//! Arrangements of the outcomes over the cases, sixteen at a time.
+//!
+//! A unit is a cluster, or else a case, and the units of a pool trade outcomes. A batch of a large
+//! pool costs one shuffle: the shuffled units form a ring, each unit reads its outcome from a
+//! random place on the ring, and each lane turns the ring one step further. Every lane is then a
+//! uniform permutation, and two lanes are as unlike as two random derangements.
+
+use std::sync::OnceLock;
+
+use fearless_simd::{Level, dispatch, prelude::*, u8x64, u16x32};
+
+use super::{Scheme, Weighing, totals};
+use crate::random::{Stream, derive};
+use crate::resample::lanes::{LANES, Lanes, Weights};
+use crate::search::Row;
+use crate::search::objective::gcd;
+
+/// A pool of up to so many units is shuffled for each lane, since its ring would be too short.
+const FEW_UNITS: usize = 32;
+/// Batches take turns with as many sets of places on the ring as fit in this many numbers.
+const PLACES: usize = 8192;
+
+pub struct Permutations {
+    /// A row for each case, in the order of the scheme's rows.
+    cases: Vec<Row>,
+    pools: Vec<Pool>,
+    moves_weights: bool,
+    staying: Option<Staying>,
+    seed: u64,
+    /// The number of arrangements and a stride through them, if each is to be made once.
+    every: Option<(u64, u64)>,
+    level: Level,
+}
+
+/// Weights that stay with their cases.
+struct Staying {
+    relative: Vec<f64>,
+    /// The weight of each class within each sample, and where each case's sample starts in it.
+    totals: Vec<f64>,
+    starts: Vec<u32>,
+}
+
+/// Units of one size. Each array has the first case of every unit, then the second, and so on.
+struct Pool {
+    units: usize,
+    cases: Vec<u32>,
+    labels: Vec<u16>,
+    weights: Vec<f64>,
+    /// Empty for a small pool.
+    places: Vec<u32>,
+}
+
+/// The outcome of every case in sixteen permutations.
+pub struct Arrangements<'a> {
+    of: &'a Permutations,
+    pub labels: Vec<Lanes<u16>>,
+    weights: OnceLock<Vec<Lanes<f64>>>,
+    order: Vec<u32>,
+    rings: (Vec<u16>, Vec<f64>),
+}
+
+impl Permutations {
+    /// The clusters of a stratum must have one size, as `Scheme::exchangeable` leaves them.
+    pub fn new(scheme: Scheme, weighing: Weighing, seed: u64) -> Self {
+        let copies = |row: &Row| std::iter::repeat_n(Row { cases: 1, ..*row }, row.cases as usize);
+        let cases: Vec<Row> = scheme.rows.iter().flat_map(copies).collect();
+        let scheme = Scheme { rows: &cases, ..scheme };
+        let moves_weights = weighing == Weighing::WithOutcomes && scheme.is_weighted();
+        let stream = &mut Stream::new(derive(seed, "places"), 0);
+        let mut pool = |units: usize, members: Vec<usize>| {
+            Pool::new(&cases, units, members, moves_weights, stream)
+        };
+        let pools = match scheme.units.clusters {
+            None => scheme
+                .groups(scheme.pool_of())
+                .into_iter()
+                .map(|members| pool(members.len(), members))
+                .collect(),
+            Some(_) => {
+                // Rows come in order of score and class, which must not decide what goes where.
+                let stream = &mut Stream::new(derive(seed, "members"), 0);
+                let side_by_side = |mut clusters: Vec<Vec<usize>>| {
+                    assert!(clusters.iter().all(|members| members.len() == clusters[0].len()));
+                    clusters.iter_mut().for_each(|members| stream.shuffle(members));
+                    let members = (0..clusters[0].len())
+                        .flat_map(|at| clusters.iter().map(move |members| members[at]));
+                    pool(clusters.len(), members.collect())
+                };
+                scheme.clusters_by_stratum().into_iter().map(side_by_side).collect()
+            }
+        };
+        let staying = (weighing == Weighing::WithPredictors).then(|| {
+            let cell_of = scheme.cell_of();
+            let starts =
+                cases.iter().map(|case| cell_of(&Row { class: 0, ..*case }) as u32).collect();
+            Staying { relative: scheme.relative_weights(), totals: totals(&cases, cell_of), starts }
+        });
+        let seed = derive(seed, "permutations");
+        Self { cases, pools, moves_weights, staying, seed, every: None, level: Level::new() }
+    }
+
+    /// The number of distinct arrangements, if it fits.
+    pub fn count(&self) -> Option<u64> {
+        self.pools.iter().try_fold(1u64, |ways, pool| ways.checked_mul(pool.arrangements()?))
+    }
+
+    /// Makes the numbers below `count` name each arrangement once. A stride spreads the early
+    /// numbers, which give the chance ESS, over all of them.
+    pub fn enumerate(&mut self, count: u64) {
+        let stride = ((count as f64 * 0.618) as u64..).find(|&stride| gcd(stride, count) == 1);
+        self.every = Some((count, stride.unwrap_or(1)));
+    }
+
+    pub fn cases(&self) -> &[Row] {
+        &self.cases
+    }
+
+    /// Rough nanoseconds for one permutation.
+    pub fn cost(scheme: Scheme, cases: f64) -> f64 {
+        let per_case =
+            if cases > 2e5 { 0.5 } else { 0.12 } + if scheme.is_weighted() { 0.5 } else { 0.0 };
+        20.0 + cases * (per_case + if scheme.units.is_simple() { 0.0 } else { 0.5 })
+    }
+
+    /// Room for a batch, which `deal` fills.
+    pub fn arrangements(&self) -> Arrangements<'_> {
+        let labels = vec![[0; LANES]; self.cases.len()];
+        Arrangements {
+            of: self,
+            labels,
+            weights: OnceLock::new(),
+            order: Vec::new(),
+            rings: Default::default(),
+        }
+    }
+}
+
+impl Pool {
+    fn new(
+        all: &[Row],
+        units: usize,
+        members: Vec<usize>,
+        moves_weights: bool,
+        stream: &mut Stream,
+    ) -> Self {
+        let sets = if units > FEW_UNITS { (PLACES / units).clamp(1, 32) } else { 0 };
+        let mut places: Vec<u32> = (0..sets).flat_map(|_| 0..units as u32).collect();
+        places.chunks_mut(units).for_each(|set| stream.shuffle(set));
+        // The padding lets a whole vector be loaded at any case.
+        let labels = members.iter().map(|&case| all[case].class).chain([0; FEW_UNITS]).collect();
+        let weights =
+            members.iter().filter(|_| moves_weights).map(|&case| all[case].weight).collect();
+        Self {
+            units,
+            cases: members.into_iter().map(|case| case as u32).collect(),
+            labels,
+            weights,
+            places,
+        }
+    }
+
+    /// One unit of each distinct outcome, and how many have it. `None` if there are too many.
+    fn kinds(&self) -> Option<Vec<(u32, u64)>> {
+        let outcome = |unit: usize| {
+            (unit..self.cases.len())
+                .step_by(self.units)
+                .map(|at| (self.labels[at], self.weights.get(at)))
+        };
+        let is_single = self.cases.len() == self.units;
+        let mut kinds: Vec<(u32, u64)> = Vec::new();
+        for unit in 0..self.units {
+            match kinds.iter_mut().find(|kind| outcome(kind.0 as usize).eq(outcome(unit))) {
+                Some(kind) => kind.1 += 1,
+                None => kinds.push((unit as u32, 1)),
+            }
+            // More kinds than this have over 2^64 arrangements.
+            if kinds.len() > 20 || (is_single && unit % 128 == 127 && ways(&kinds).is_none()) {
+                return None;
+            }
+        }
+        Some(kinds)
+    }
+
+    fn arrangements(&self) -> Option<u64> {
+        ways(&self.kinds()?)
+    }
+
+    /// The arrangement whose lexicographic rank is the lowest digit of `rank`, which it removes.
+    fn ranked(&self, kinds: &[(u32, u64)], rank: &mut u64, order: &mut Vec<u32>) {
+        let (mut ways, mut kinds) = (ways(kinds).expect("they are few"), kinds.to_vec());
+        let mut own = *rank % ways;
+        *rank /= ways;
+        order.clear();
+        for left in (1..=self.units as u64).rev() {
+            let mut kind = 0;
+            while own >= ways * kinds[kind].1 / left {
+                own -= ways * kinds[kind].1 / left;
+                kind += 1;
+            }
+            ways = ways * kinds[kind].1 / left;
+            kinds[kind].1 -= 1;
+            order.push(kinds[kind].0);
+        }
+    }
+}
+
+/// The multinomial coefficient, if it fits.
+fn ways(kinds: &[(u32, u64)]) -> Option<u64> {
+    let mut counts: Vec<u64> = kinds.iter().map(|kind| kind.1).collect();
+    counts.sort_unstable();
+    let (mut placed, mut ways) = (counts.pop()?, 1u64);
+    for within in counts.into_iter().flat_map(|count| 1..=count) {
+        placed += 1;
+        ways = ways.checked_mul(placed)? / within;
+    }
+    Some(ways)
+}
+
+impl Arrangements<'_> {
+    /// Makes permutations `16 * batch` and the fifteen after it.
+    pub fn deal(&mut self, batch: u64) {
+        let of = self.of;
+        let mut weights = self.weights.take().filter(|_| of.moves_weights).unwrap_or_default();
+        weights.resize(if of.moves_weights { of.cases.len() } else { 0 }, [0.0; LANES]);
+        let stream = &mut Stream::new(of.seed, batch);
+        let mut ranks = of.every.map(|(count, stride)| -> Lanes<u64> {
+            std::array::from_fn(|lane| {
+                (batch * LANES as u64 + lane as u64) % count * stride % count
+            })
+        });
+        let mut sources: Vec<Lanes<u32>> = Vec::new();
+        for pool in &of.pools {
+            self.order.clear();
+            self.order.extend(0..pool.units as u32);
+            if ranks.is_none() && !pool.places.is_empty() {
+                stream.shuffle(&mut self.order);
+                self.order.extend_from_within(..LANES - 1);
+                let set = batch as usize % (pool.places.len() / pool.units);
+                let places = &pool.places[set * pool.units..][..pool.units];
+                turn(
+                    of.level,
+                    &pool.labels,
+                    &self.order,
+                    (&pool.cases, places),
+                    &mut self.rings.0,
+                    &mut self.labels,
+                );
+                turn(
+                    of.level,
+                    &pool.weights,
+                    &self.order,
+                    (&pool.cases, places),
+                    &mut self.rings.1,
+                    &mut weights,
+                );
+                continue;
+            }
+            sources.resize(pool.units, [0; LANES]);
+            let kinds = ranks.and_then(|_| pool.kinds()).unwrap_or_default();
+            for lane in 0..LANES {
+                match &mut ranks {
+                    Some(ranks) => pool.ranked(&kinds, &mut ranks[lane], &mut self.order),
+                    None => stream.shuffle(&mut self.order),
+                }
+                sources.iter_mut().zip(&self.order).for_each(|(lanes, &unit)| lanes[lane] = unit);
+            }
+            if (pool.units <= FEW_UNITS) && pool.cases.len() > pool.units {
+                swizzle(of.level, pool, &sources, &mut self.labels);
+            } else {
+                gather(&pool.labels, &pool.cases, &sources, &mut self.labels);
+            }
+            gather(&pool.weights, &pool.cases, &sources, &mut weights);
+        }
+        if of.moves_weights {
+            self.weights = OnceLock::from(weights);
+        }
+    }
+
+    /// The weight of each case in each lane. Empty if all are 1.
+    pub fn weights(&self) -> &[Lanes<f64>] {
+        self.weights.get_or_init(|| {
+            self.of
+                .staying
+                .as_ref()
+                .map_or(Vec::new(), |staying| staying.weights(self.of.level, &self.labels))
+        })
+    }
+
+    /// Weights that are right up to a factor for each class, and that cost nothing more to find.
+    pub fn relative_weights(&self) -> Weights<'_> {
+        match &self.of.staying {
+            Some(staying) => Weights::Shared(&staying.relative),
+            None => Weights::by_lane(self.weights()),
+        }
+    }
+
+    /// A case with the outcome that it has in one lane.
+    #[inline]
+    pub fn row(&self, case: usize, lane: usize) -> Row {
+        let weight = self.weights().get(case).map_or(1.0, |weights| weights[lane]);
+        Row { class: self.labels[case][lane], weight, ..self.of.cases[case] }
+    }
+}
+
+/// Lays the `values` of the units round a ring in this `order`, and gives each case the sixteen
+/// from its unit's place on.
+fn turn<T: Copy>(
+    level: Level,
+    values: &[T],
+    order: &[u32],
+    (cases, places): (&[u32], &[u32]),
+    ring: &mut Vec<T>,
+    dealt: &mut [Lanes<T>],
+) {
+    dispatch!(level, _ => {
+        for (values, cases) in values.chunks(places.len()).zip(cases.chunks(places.len())) {
+            ring.clear();
+            ring.extend(order.iter().map(|&unit| values[unit as usize]));
+            for (&case, &place) in cases.iter().zip(places) {
+                dealt[case as usize].copy_from_slice(&ring[place as usize..][..LANES]);
+            }
+        }
+    });
+}
+
+/// Gives each case the value of the matching case in its unit's source, lane by lane.
+fn gather<T: Copy>(values: &[T], cases: &[u32], sources: &[Lanes<u32>], dealt: &mut [Lanes<T>]) {
+    for (values, cases) in values.chunks(sources.len()).zip(cases.chunks(sources.len())) {
+        for (&case, sources) in cases.iter().zip(sources) {
+            dealt[case as usize] = sources.map(|unit| values[unit as usize]);
+        }
+    }
+}
+
+/// `gather` for the labels of a few clusters, which one vector can hold.
+fn swizzle(level: Level, pool: &Pool, sources: &[Lanes<u32>], dealt: &mut [Lanes<u16>]) {
+    dispatch!(level, simd => {
+        for (unit, sources) in sources.iter().enumerate() {
+            let bytes = u8x64::from_fn(simd, #[inline(always)] |at| (2 * sources[at / 2 % LANES] as usize + at % 2) as u8);
+            for start in (0..pool.cases.len()).step_by(pool.units) {
+                let labels = u16x32::from_slice(simd, &pool.labels[start..][..FEW_UNITS]);
+                dealt[pool.cases[start + unit] as usize] = simd.split_u16x32(labels.swizzle_dyn(bytes)).0.to_array();
+            }
+        }
+    });
+}
+
+impl Staying {
+    /// The relative weights, scaled in each lane so that every class keeps its total.
+    fn weights(&self, level: Level, labels: &[Lanes<u16>]) -> Vec<Lanes<f64>> {
+        dispatch!(level, _ => {
+            let cases = || labels.iter().zip(&self.relative).zip(&self.starts);
+            let mut factors = vec![[0.0; LANES]; self.totals.len()];
+            for ((labels, relative), &start) in cases() {
+                let sums = &mut factors[start as usize..];
+                (0..LANES).for_each(|lane| sums[usize::from(labels[lane])][lane] += relative);
+            }
+            factors.iter_mut().zip(&self.totals).for_each(|(sums, total)| *sums = sums.map(|sum| total / sum));
+            let mut weights = Vec::with_capacity(labels.len());
+            for ((labels, relative), &start) in cases() {
+                let factors = &factors[start as usize..];
+                weights.push(std::array::from_fn(|lane| relative * factors[usize::from(labels[lane])][lane]));
+            }
+            weights
+        })
+    }
+}

@@ -1,0 +1,214 @@
+//! Permutations drawn as tables of counts, at a cost that does not grow with the cases.
+//!
+//! A draw starts with one bucket that holds every outcome. Each division shares a bucket's outcomes
+//! out among four narrower ones, and a draw can be finished from any depth.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use super::hypergeometric::draw_from;
+use super::{Scheme, Weighing, totals};
+use crate::random::{Stream, derive};
+use crate::search::Row;
+
+/// Rough nanoseconds for one hypergeometric draw.
+pub const DRAW_COST: f64 = 100.0;
+pub const MOST_KINDS: usize = 4096;
+
+pub struct Tables<'a> {
+    scheme: Scheme<'a>,
+    /// Each distinct outcome with its cases, pool by pool, and where each pool starts.
+    kinds: Vec<Row>,
+    pools: Vec<usize>,
+    /// Sets of cases that differ in nothing but their outcomes, in order of score.
+    places: Vec<Place>,
+    /// For each row, if weights stay.
+    relative: Option<Vec<f64>>,
+    /// For each depth after the first, the place at which each bucket ends.
+    ends: Vec<OnceLock<Vec<usize>>>,
+    seed: u64,
+}
+
+struct Place {
+    row: u32,
+    pool: u32,
+    /// The cases in this place and in those before it.
+    through: u64,
+}
+
+/// One permutation, as far as it has been drawn.
+pub struct Draw {
+    depth: usize,
+    /// The cases of each kind in each bucket.
+    counts: Vec<u64>,
+    stream: Stream,
+}
+
+impl<'a> Tables<'a> {
+    /// For rows in order of score. `None` where clusters or many distinct weights rule tables out.
+    /// Buckets are divided only if the scores are `ordered`.
+    pub fn new(scheme: Scheme<'a>, weighing: Weighing, ordered: bool, seed: u64) -> Option<Self> {
+        if scheme.units.clusters.is_some() {
+            return None;
+        }
+        let relative = (weighing == Weighing::WithPredictors).then(|| scheme.relative_weights());
+        let pool_of = scheme.pool_of();
+        let (mut kinds, mut last) = (BTreeMap::new(), BTreeMap::new());
+        let kind_of = |row: &Row| {
+            (pool_of(row), row.class, if relative.is_some() { 1.0 } else { row.weight }.to_bits())
+        };
+        for same in scheme.rows.chunk_by(|a, b| kind_of(a) == kind_of(b)) {
+            let key = kind_of(&same[0]);
+            let kind = kinds.entry(key).or_insert(Row {
+                weight: f64::from_bits(key.2),
+                cases: 0,
+                ..same[0]
+            });
+            kind.cases += same.iter().map(|row| row.cases).sum::<u64>();
+            if kinds.len() > MOST_KINDS {
+                return None;
+            }
+        }
+        let kinds: Vec<Row> = kinds.into_values().collect();
+        let mut pools: Vec<usize> = (0..kinds.len())
+            .filter(|&at| at == 0 || pool_of(&kinds[at - 1]) != pool_of(&kinds[at]))
+            .collect();
+        let numbers: Vec<usize> = pools.iter().map(|&start| pool_of(&kinds[start])).collect();
+        pools.push(kinds.len());
+
+        let (mut places, mut through, mut first) = (Vec::new(), 0, 0);
+        let is_plain = numbers.len() == 1 && relative.is_none();
+        for tied in scheme.rows.chunk_by(|a, b| a.score == b.score) {
+            if is_plain {
+                through += tied.iter().map(|row| row.cases).sum::<u64>();
+                places.push(Place { row: first as u32, pool: 0, through });
+            } else {
+                for (at, row) in (first..).zip(tied) {
+                    let key = (
+                        pool_of(row),
+                        relative.as_ref().map_or(0, |relative| relative[at].to_bits()),
+                    );
+                    last.entry(key).or_insert((at, 0)).1 += row.cases;
+                }
+                for ((pool, _), (row, cases)) in std::mem::take(&mut last) {
+                    through += cases;
+                    places.push(Place {
+                        row: row as u32,
+                        pool: numbers.partition_point(|&other| other < pool) as u32,
+                        through,
+                    });
+                }
+            }
+            first += tied.len();
+        }
+        let depths =
+            (1..).take_while(|&depth| ordered && is_plain && 4 * buckets(depth) <= places.len());
+        let ends = depths.map(|_| OnceLock::new()).collect();
+        Some(Self { scheme, kinds, pools, places, relative, ends, seed: derive(seed, "tables") })
+    }
+
+    pub fn draw(&self, number: u64) -> Draw {
+        let counts = self.kinds.iter().map(|kind| kind.cases).collect();
+        Draw { depth: 0, counts, stream: Stream::new(self.seed, number) }
+    }
+
+    /// Rough nanoseconds to share the outcomes out among this many buckets or places.
+    fn cost(&self, parts: usize) -> f64 {
+        DRAW_COST * parts as f64 * (self.kinds.len() as f64 / (self.pools.len() - 1) as f64 - 0.75)
+    }
+
+    /// The cost of the next division, unless the buckets are as narrow as is worth while.
+    pub fn division_cost(&self, draw: &Draw) -> Option<f64> {
+        (draw.depth < self.ends.len()).then(|| self.cost(buckets(draw.depth + 1)))
+    }
+
+    /// The cost of `finish`, and how many distinct scores it gives at most.
+    pub fn finishing_cost(&self) -> (f64, usize) {
+        (self.cost(self.places.len()), self.places.len())
+    }
+
+    fn ends(&self, depth: usize) -> &[usize] {
+        self.ends[depth - 1].get_or_init(|| {
+            let (count, cases) =
+                (buckets(depth) as u128, u128::from(self.before(self.places.len())));
+            let end = |bucket| {
+                self.places
+                    .partition_point(|place| u128::from(place.through) * count <= cases * bucket)
+            };
+            (1..=count).map(end).collect()
+        })
+    }
+
+    fn before(&self, place: usize) -> u64 {
+        place.checked_sub(1).map_or(0, |last| self.places[last].through)
+    }
+
+    pub fn divide(&self, draw: &mut Draw) {
+        let (kinds, ends) = (self.kinds.len(), self.ends(draw.depth + 1));
+        let (parts, mut start) = (ends.len() * kinds / draw.counts.len(), 0);
+        let mut counts = vec![0; ends.len() * kinds];
+        for (bucket, (own, &end)) in counts.chunks_mut(kinds).zip(ends).enumerate() {
+            let pool = &mut draw.counts[bucket / parts * kinds..][..kinds];
+            draw_from(
+                pool,
+                self.before(end) - self.before(start),
+                &mut draw.stream,
+                |kind, cases| own[kind] = cases,
+            );
+            start = end;
+        }
+        (draw.depth, draw.counts) = (draw.depth + 1, counts);
+    }
+
+    pub fn buckets(&self, draw: &Draw) -> usize {
+        draw.counts.len() / self.kinds.len()
+    }
+
+    /// The outcomes in one bucket of a divided draw, with the bucket's number as their score.
+    #[inline(always)]
+    pub fn bucket(&self, draw: &Draw, bucket: usize) -> impl Iterator<Item = Row> + Clone {
+        let counts = self.kinds.iter().zip(&draw.counts[bucket * self.kinds.len()..]);
+        counts.map(move |(&kind, &cases)| Row { score: bucket as f64, cases, ..kind })
+    }
+
+    /// The whole permutation, in order of score.
+    pub fn finish(&self, mut draw: Draw) -> Vec<Row> {
+        let whole = [self.places.len()];
+        let ends = if draw.depth == 0 { &whole } else { self.ends(draw.depth) };
+        let (mut rows, mut start) = (Vec::new(), 0);
+        for (counts, &end) in draw.counts.chunks_mut(self.kinds.len()).zip(ends) {
+            for (at, place) in (start..).zip(&self.places[start..end]) {
+                let own = self.scheme.rows[place.row as usize];
+                let stays =
+                    self.relative.as_ref().map_or(1.0, |relative| relative[place.row as usize]);
+                let pool = self.pools[place.pool as usize]..self.pools[place.pool as usize + 1];
+                let kinds = &self.kinds[pool.clone()];
+                draw_from(
+                    &mut counts[pool],
+                    place.through - self.before(at),
+                    &mut draw.stream,
+                    |kind, cases| {
+                        rows.push(Row {
+                            class: kinds[kind].class,
+                            weight: kinds[kind].weight * stays,
+                            cases,
+                            ..own
+                        });
+                    },
+                );
+            }
+            start = end;
+        }
+        if self.relative.is_some() {
+            let cell_of = self.scheme.cell_of();
+            let (wanted, found) = (totals(self.scheme.rows, cell_of), totals(&rows, cell_of));
+            rows.iter_mut()
+                .for_each(|row| row.weight *= wanted[cell_of(row)] / found[cell_of(row)]);
+        }
+        rows
+    }
+}
+
+fn buckets(depth: usize) -> usize {
+    2 << (2 * depth)
+}

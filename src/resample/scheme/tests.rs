@@ -1,0 +1,183 @@
+//! What every draw must keep whole, and that it is uniform.
+
+use std::collections::HashMap;
+
+use super::permutations::Permutations;
+use super::splits::Folding;
+use super::tables::Tables;
+use super::*;
+use crate::random::Stream;
+use crate::resample::lanes::LANES;
+
+fn rows_of(classes: impl IntoIterator<Item = u16>) -> Vec<Row> {
+    let row = |(index, class): (u32, u16)| Row {
+        score: index.into(),
+        weight: 1.0,
+        cases: 1,
+        class,
+        sample: 0,
+        index,
+    };
+    (0..).zip(classes).map(row).collect()
+}
+
+fn simple(rows: &[Row]) -> Scheme<'_> {
+    Scheme { rows, units: Units::default() }
+}
+
+/// The classes in each of the first permutations.
+fn dealt(permutations: &Permutations, count: usize) -> Vec<Vec<u16>> {
+    let mut own = permutations.arrangements();
+    let batch = |batch: u64| {
+        own.deal(batch);
+        (0..LANES)
+            .map(|lane| own.labels.iter().map(|labels| labels[lane]).collect())
+            .collect::<Vec<_>>()
+    };
+    (0..).flat_map(batch).take(count).collect()
+}
+
+#[test]
+fn every_arrangement_is_equally_likely_and_is_enumerated_once() {
+    let rows = rows_of([0, 0, 1, 2, 2]);
+    let mut permutations = Permutations::new(simple(&rows), Weighing::WithOutcomes, 0);
+    let mut seen = HashMap::new();
+    dealt(&permutations, 60_000).into_iter().for_each(|one| *seen.entry(one).or_insert(0) += 1);
+    assert_eq!((seen.len(), permutations.count()), (30, Some(30)));
+    assert!(seen.values().all(|times| (1820..2180).contains(times)), "{seen:?}");
+    permutations.enumerate(30);
+    assert!(dealt(&permutations, 30).iter().all(|one| seen.remove(one).is_some()));
+}
+
+#[test]
+fn turns_of_one_ring_vary_as_independent_permutations_do() {
+    for size in [33, 100, 9000] {
+        let rows = rows_of((0..size).map(|row| u16::from(row < size / 2)));
+        let all = dealt(
+            &Permutations::new(simple(&rows), Weighing::WithOutcomes, 1),
+            if size > 100 { 8000 } else { 80_000 },
+        );
+        let (half, total) = (f64::from(size / 2), f64::from(size));
+        let (mean, variance) =
+            (half * half / total, (half * (total - half) / total).powi(2) / (total - 1.0));
+        let scores: Vec<f64> = all
+            .iter()
+            .map(|one| {
+                (f64::from(one[..size as usize / 2].iter().sum::<u16>()) - mean) / variance.sqrt()
+            })
+            .collect();
+        let count = scores.len() as f64;
+        assert!(scores.iter().sum::<f64>().abs() < 4.0 * count.sqrt());
+        assert!((scores.iter().map(|z| z * z).sum::<f64>() / count - 1.0).abs() < 0.06);
+        // The exceedances in a batch would be binomial if its lanes were independent.
+        let hits: Vec<f64> = scores
+            .chunks(LANES)
+            .map(|batch| batch.iter().filter(|z| z.abs() > 1.9).count() as f64)
+            .collect();
+        let share = hits.iter().sum::<f64>() / count;
+        let spread = hits.iter().map(|hits| (hits - 16.0 * share).powi(2)).sum::<f64>() / count;
+        let ratio = spread / (share * (1.0 - share));
+        assert!((0.8..if size > 50 { 1.2 } else { 1.35 }).contains(&ratio), "{size} {ratio}");
+    }
+}
+
+#[test]
+fn whole_clusters_move_with_their_weights_and_stay_in_their_strata() {
+    for count in [6, 40, 100] {
+        let mut rows = rows_of(0..3 * count);
+        rows.iter_mut().for_each(|row| row.weight = f64::from(row.class) + 2.0);
+        let clusters: Vec<u32> = (0..3 * u32::from(count)).map(|row| row / 3).collect();
+        let strata: Vec<u32> = clusters.iter().map(|cluster| cluster % 2).collect();
+        let scheme = Scheme {
+            rows: &rows,
+            units: Units { strata: Some(&strata), clusters: Some(&clusters) },
+        };
+        let permutations = Permutations::new(scheme, Weighing::WithOutcomes, 2);
+        let mut own = permutations.arrangements();
+        own.deal(0);
+        for lane in 0..LANES {
+            let mut classes: Vec<u16> =
+                (0..rows.len()).map(|case| own.row(case, lane).class).collect();
+            for (case, &class) in classes.iter().enumerate() {
+                assert_eq!(
+                    (class / 3, u32::from(class) / 3 % 2),
+                    (classes[case / 3 * 3] / 3, strata[case])
+                );
+                assert_eq!(own.row(case, lane).weight, f64::from(class) + 2.0);
+            }
+            classes.sort_unstable();
+            assert!(classes.into_iter().eq(0..3 * count));
+        }
+        assert!(own.labels.iter().any(|labels| labels[0] != labels[1]));
+    }
+}
+
+#[test]
+fn divided_tables_are_uniform_permutations() {
+    let rows = rows_of((0..200).map(|row| u16::from(row % 4 == 0)));
+    let tables = Tables::new(simple(&rows), Weighing::WithOutcomes, true, 3).unwrap();
+    let (mut times, mut neighbours) = ([0; 200], 0);
+    for number in 0..4000 {
+        let mut draw = tables.draw(number);
+        while tables.division_cost(&draw).is_some() {
+            tables.divide(&mut draw);
+        }
+        assert_eq!(tables.buckets(&draw), 32);
+        let rows = tables.finish(draw);
+        rows.iter().for_each(|row| times[row.score as usize] += row.class);
+        neighbours +=
+            rows.windows(2).map(|pair| u32::from(pair[0].class * pair[1].class)).sum::<u32>();
+    }
+    assert!(times.iter().all(|times| (880..1120).contains(times)), "{times:?}");
+    // Each of 199 pairs is of the second class with chance 50 * 49 / (200 * 199).
+    assert!((f64::from(neighbours) / 4000.0 - 12.25).abs() < 0.2);
+}
+
+#[test]
+fn folds_cuts_and_resamples_respect_unequal_clusters() {
+    let stream = &mut Stream::new(4, 0);
+    let clusters: Vec<u32> =
+        (0..60).flat_map(|cluster| vec![cluster; 1 + stream.below(30)]).collect();
+    let strata: Vec<u32> = clusters.iter().map(|cluster| cluster / 20).collect();
+    let rows = rows_of(clusters.iter().map(|_| stream.below(3) as u16));
+    let scheme =
+        Scheme { rows: &rows, units: Units { strata: Some(&strata), clusters: Some(&clusters) } };
+
+    let (folds, mut homes) =
+        (scheme.folds(Folding { folds: 5, repeats: 1, used: 5, seed: 0 }), HashMap::new());
+    for (number, fold) in folds.iter().enumerate() {
+        assert!(fold.iter().all(|held| *homes.entry(clusters[held.0]).or_insert(number) == number));
+        for class in 0..3 {
+            let share = fold.iter().filter(|held| rows[held.0].class == class).count() as f64
+                / rows.len() as f64;
+            assert!((share - 1.0 / 15.0).abs() < 0.015, "{share}");
+        }
+    }
+    assert_eq!(folds.concat().len(), rows.len());
+
+    let (cut, mut sizes) = (scheme.exchangeable(u64::MAX, 0).unwrap(), HashMap::new());
+    cut.rows.iter().zip(&cut.strata).for_each(|(&row, &group)| {
+        *sizes.entry((group, strata[row], clusters[row])).or_insert(0) += 1
+    });
+    let mut groups = HashMap::new();
+    assert!(
+        sizes
+            .iter()
+            .all(|(key, &size)| *groups.entry(key.0).or_insert((key.1, size)) == (key.1, size))
+    );
+    assert!(sizes.len() == 60 && cut.rows.len() * 4 > rows.len() * 3);
+
+    let (resample, mut times) = (scheme.resamples(0)(0), HashMap::new());
+    assert!(
+        resample
+            .cases
+            .iter()
+            .zip(&clusters)
+            .all(|(&cases, &cluster)| *times.entry(cluster).or_insert(cases) == cases)
+    );
+    assert!((0..3).all(|stratum| (0..20).map(|at| times[&(20 * stratum + at)]).sum::<u64>() == 20));
+    assert_eq!(
+        resample.out_of_bag.len(),
+        resample.cases.iter().filter(|&&cases| cases == 0).count()
+    );
+}

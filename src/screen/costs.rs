@@ -1,0 +1,55 @@
+//! What an attribute will cost, before it is sorted.
+
+use super::{Attribute, Panel};
+use crate::resample::folds;
+use crate::resample::lanes::scorer::Scorer;
+use crate::search::rows::rank;
+
+/// Costs are rough nanoseconds on one core.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Costs {
+    pub cases: u64,
+    pub permutation: f64,
+    pub fold: f64,
+}
+
+pub fn costs(panel: &Panel, attribute: &Attribute) -> Costs {
+    let (search, counts) = (attribute.search, panel.outcome.counts);
+    let scores = panel.places.iter().map(|&place| attribute.scores[place as usize]);
+    let present = scores.clone().enumerate().filter(|(_, score)| !score.is_nan());
+    let (rows, cases) = present.fold((0, 0), |(rows, cases), (number, _)| {
+        (rows + 1, cases + counts.map_or(1, |counts| counts[number]))
+    });
+    let tested = cases.min(panel.most_tested) as f64;
+    let blocks = few_distinct(scores).unwrap_or(rows) as f64;
+    // Attributes with gaps make permutations of their own, and many cases fall out of the cache.
+    let dealing =
+        if rows < panel.places.len() { 0.3 } else { 0.05 } + if tested > 5e4 { 0.3 } else { 0.0 };
+    let weighing = if panel.outcome.weights.is_some() { 0.4 } else { 0.0 };
+    let exact =
+        if Scorer::is_tight(search) { 0.0 } else { search.cost(blocks.min(tested), tested) };
+    let one = 30.0
+        + (dealing + weighing) * tested
+        + Scorer::cost(search, tested, blocks.min(tested))
+        + exact;
+    Costs {
+        cases,
+        permutation: one * panel.weighings.len() as f64,
+        fold: folds::cost(search, blocks, rows as f64),
+    }
+}
+
+/// The number of distinct scores, unless there are many.
+fn few_distinct(scores: impl Iterator<Item = f64>) -> Option<usize> {
+    const MANY: usize = 128;
+    let mut seen = Vec::new();
+    for score in scores.filter(|score| !score.is_nan()).map(rank) {
+        if let Err(place) = seen.binary_search(&score) {
+            seen.insert(place, score);
+            if seen.len() == MANY {
+                return None;
+            }
+        }
+    }
+    Some(seen.len())
+}
