@@ -163,14 +163,31 @@ def learn_from(
 ) -> list[Expression]:
     """The expressions with their means, scales and knots. Without any, no chunk is read."""
     seen = {call: Distribution() for call in learning_calls(nodes)}
+    for columns, cases in chunks if seen else ():
+        for call, part in gather(nodes, columns, cases).items():
+            seen[call].merge(part)
+    return taught_from(nodes, seen)
+
+
+def gather(
+    nodes: Sequence[Expression], columns: Columns, cases: Cases
+) -> dict[Expression, Distribution]:
+    """What each call that learns sees in one chunk."""
+    seen, units = {}, cases.units
+    for call in dict.fromkeys(learning_calls(nodes)):
+        values = numbers(call.parts[0], columns, cases.rows)
+        masses = np.ones(len(values)) if units.masses is None else units.masses
+        size = len(values) if units.counts is None else int(units.counts.sum())
+        seen[call] = Distribution(values, masses, size)
+    return seen
+
+
+def taught_from(
+    nodes: Sequence[Expression], seen: Mapping[Expression, Distribution]
+) -> list[Expression]:
+    """The expressions with what they learn from all the chunks that were gathered."""
     if not seen:
         return list(nodes)
-    for columns, cases in chunks:
-        counts = cases.units.counts
-        for call, distribution in seen.items():
-            values = numbers(call.parts[0], columns, cases.rows)
-            size = len(values) if counts is None else int(counts.sum())
-            distribution.add(values, cases.units.masses, size)
     with np.errstate(all="ignore"):
         learned = {call.text: learn(call, distribution) for call, distribution in seen.items()}
     try:

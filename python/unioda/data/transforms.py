@@ -5,7 +5,7 @@ Each learns a few numbers. With those it is plain arithmetic, which can be print
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -21,37 +21,35 @@ Learned = Mapping[str, Sequence[float]]
 """By the text of each call: what it subtracts, what it divides by, then knots or a recurrence."""
 
 
+@dataclass(eq=False)
 class Distribution:
     """The values of one expression and their masses, gathered a chunk at a time."""
 
-    def __init__(self) -> None:
-        self.values: Floats = np.empty(0)
-        self.masses: Floats = np.empty(0)
-        self.cases = 0
+    values: Floats = field(default_factory=lambda: np.empty(0))
+    masses: Floats = field(default_factory=lambda: np.empty(0))
+    cases: int = 0
 
-    def add(self, values: Floats, masses: Floats | None, cases: int) -> None:
-        if len(self.values) > MOST_HELD_VALUES:
-            self._condense()
-        self.values = np.concatenate([self.values, values])
-        self.masses = np.concatenate(
-            [self.masses, np.ones(len(values)) if masses is None else masses]
-        )
-        self.cases += cases
+    def merge(self, other: "Distribution") -> None:
+        own = self.condensed() if len(self.values) > MOST_HELD_VALUES else self
+        self.values = np.concatenate([own.values, other.values])
+        self.masses = np.concatenate([own.masses, other.masses])
+        self.cases += other.cases
 
     def distinct(self) -> tuple[Floats, Floats]:
         values, index = np.unique(self.values, return_inverse=True)
         return values, np.bincount(index, self.masses).astype(np.float64)
 
-    def _condense(self) -> None:
-        """Replaces each run of neighbouring values by two that have its mean and variance."""
-        self.values, self.masses = values, masses = self.distinct()
-        if len(values) > MOST_HELD_VALUES // 2:
+    def condensed(self) -> "Distribution":
+        """Among many values, each run becomes two that have its mean and variance."""
+        values, masses = self.distinct()
+        if len(values) > MOST_HELD_VALUES // 4:
             runs = np.arange(len(values)) * (MOST_HELD_VALUES // 8) // len(values)
             totals = np.bincount(runs, masses)
             means = np.bincount(runs, masses * values) / totals
             spreads = np.sqrt(np.bincount(runs, masses * (values - means[runs]) ** 2) / totals)
-            self.values = np.concatenate([means - spreads, means + spreads])
-            self.masses = np.tile(totals / 2, 2)
+            values = np.concatenate([means - spreads, means + spreads])
+            masses = np.tile(totals / 2, 2)
+        return Distribution(values, masses, self.cases)
 
 
 def learning_calls(nodes: Iterable[Expression]) -> Iterator[Expression]:

@@ -9,4 +9,5 @@ from unioda.report import regression_checks as regression_checks
 from unioda.report import robust as robust
 from unioda.report import roc as roc
 from unioda.report import rule_charts as rule_charts
+from unioda.report import scores as scores
 from unioda.report import selection as selection

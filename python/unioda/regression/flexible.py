@@ -1,0 +1,214 @@
+"""The flexible score: its fit, what each predictor does in it, and its written-out form."""
+
+import functools
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from unioda import _core
+from unioda.arrays import Floats
+from unioda.data.design import Design
+from unioda.data.levels import Outcome
+from unioda.data.provenance import Provenance
+from unioda.data.spec import Spec
+from unioda.data.symbols import DesignSymbols
+from unioda.errors import InputError
+from unioda.regression.interaction import factor_values, movable, moved_to
+from unioda.regression.plain import plain_fields
+from unioda.regression.scorer import Scorer
+from unioda.regression.training import Training
+from unioda.symbolic import Symbol, cut, symbol
+
+MAX_COLUMNS = 1_000
+MAX_LEVELS = 200
+AVERAGED_ROWS = 500
+GRID_POINTS = 20
+MOST_TRACED = 30
+_EFFECTS = {
+    "term": pl.String,
+    "x": pl.Float64,
+    "label": pl.String,
+    "share": pl.Float64,
+    "expected": pl.Float64,
+}
+
+Aim = str | list[float]
+"""What the score is suited to: "balance", "mean", or the gains row by row."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FlexibleScore(Scorer):
+    """A score from curves and interactions that tuned themselves, which is `model.regression`.
+
+    Its coefficients are shrunk by amounts that the data chose, so it offers no tests of them.
+
+    Attributes
+    ----------
+    effects : polars.DataFrame
+        For each `term`, the outcome's `expected` value if every case had the value `x`, or the
+        category `label`, and the `share` of the cases that are nearest to that.
+    importance : polars.DataFrame
+        For each `term`, the `lowest` and `highest` of those expected values, and their `spread`
+        (a standard deviation over the cases), greatest first.
+
+    Examples
+    --------
+    >>> model = unioda.fit("PID ~ age + selfLR", "examples/anes96.csv", estimator="flexible",
+    ...                    permutations=0, validate=None)
+    >>> model.regression.importance["term"].to_list()
+    ['selfLR', 'age']
+    """
+
+    parts: Mapping[str, Any]
+    """The knots and logits, as the core gives and takes them."""
+    design: Design | None = None
+    """None for a loaded model, which has `saved_effects` in its place."""
+    saved_effects: pl.DataFrame | None = None
+
+    def score_rows(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
+        return _core.flexible_scores(runner or _core.Runner(), np.asfortranarray(x), self.parts)
+
+    @functools.cached_property
+    def effects(self) -> pl.DataFrame:
+        if self.design is None:
+            assert self.saved_effects is not None
+            return self.saved_effects
+        return pl.DataFrame(list(_effects(self.design, self.parts)), _EFFECTS, orient="row")
+
+    @functools.cached_property
+    def importance(self) -> pl.DataFrame:
+        expected, share = pl.col("expected"), pl.col("share")
+        spread = (share * (expected - (share * expected).sum()) ** 2).sum().sqrt()
+        terms = self.effects.group_by("term", maintain_order=True)
+        found = terms.agg(lowest=expected.min(), highest=expected.max(), spread=spread)
+        return found.sort("spread", descending=True, maintain_order=True)
+
+    def symbolic(self) -> Symbol:
+        """The score as an expression."""
+        design, values = DesignSymbols(self.spec), self.parts["values"]
+        logits = _logits(design.columns(), self.parts)
+        most = _greatest(logits)
+        gains: list[Any] = [np.exp(np.maximum(logit - most, -200.0)) for logit in logits]
+
+        def mean(shares: list[Any]) -> Any:
+            return _total(map(operator.mul, shares, values)) / _total(shares)
+
+        if self.parts["gains"] is None:
+            score = mean(gains)
+        else:
+            columns = np.reshape(self.parts["gains"], (len(values), -1)).T.tolist()
+            gains = [_total(map(operator.mul, gains, column)) for column in columns]
+            best = _greatest(gains)
+            # A database raises an error on underflow, and a smaller ratio adds nothing.
+            sharp = [np.maximum(gain / best, 1e-9) for gain in gains]
+            for _ in range(_core.FLEXIBLE_SQUARINGS):
+                sharp = [gain * gain for gain in sharp]
+            share = _core.FLEXIBLE_SHARP_SHARE
+            score = share * mean(sharp) + (1 - share) * mean(gains)
+        # A predictor that has no curve still has to be present.
+        return symbol(score + design.times([0.0] * len(self.spec.columns)))
+
+    def without_rows(self) -> Self:
+        return replace(self, design=None, saved_effects=self.effects)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | plain_fields(self, "parts", "effects")
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        try:
+            fit = cls(
+                spec=Spec.from_dict(saved["spec"]),
+                estimator="flexible",
+                n=operator.index(saved["n"]),
+                dropped=operator.index(saved["dropped"]),
+                provenance=Provenance.from_dict(saved["provenance"]),
+                parts=saved["parts"],
+                saved_effects=pl.DataFrame(saved["effects"], _EFFECTS),
+            )
+            if not np.isfinite(fit.score_rows(np.zeros((1, len(fit.spec.columns))))).all():
+                raise ValueError("it gives no score")
+        except (KeyError, OverflowError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
+            raise InputError(f"The saved flexible score is damaged: {error}") from error
+        return fit
+
+
+def flexible_score(
+    design: Design, outcome: Outcome, aim: Aim, runner: _core.Runner
+) -> FlexibleScore:
+    columns, levels = design.x.shape[1], len(outcome.levels)
+    if columns > MAX_COLUMNS or levels > MAX_LEVELS:
+        raise InputError(
+            f"The flexible score takes at most {MAX_COLUMNS:,} columns and {MAX_LEVELS} levels, "
+            f"and here there are {columns:,} and {levels:,}. Use fewer terms, or merge categories."
+        )
+    parts = _core.flexible_fit(runner, design.x, Training.of(outcome, design.units), aim)
+    return FlexibleScore(
+        **Scorer.fields_of(design), estimator="flexible", parts=parts, design=design
+    )
+
+
+def _effects(design: Design, parts: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
+    """Partial dependence, averaged over some of the rows."""
+    spec, masses, runner = design.spec, design.units.masses, _core.Runner()
+    if not (factors := movable(spec)):
+        return
+    masses = np.ones(len(design.x)) if masses is None else masses
+    rows = np.random.default_rng(0).permutation(len(masses))[:AVERAGED_ROWS]
+    everyone, some = factor_values(spec, design.x), factor_values(spec, design.x[rows])
+    for factor in factors:
+        own, labels = everyone[factor.name], factor.levels
+        if labels is None:
+            grid = np.unique(own)
+            if len(grid) > GRID_POINTS:
+                shares = np.linspace(0.01, 0.99, GRID_POINTS)
+                grid = np.unique(np.quantile(own, shares, weights=masses, method="inverted_cdf"))
+        else:
+            sizes = np.bincount(own.astype(np.intp), masses, len(labels))
+            grid = np.sort(np.argsort(-sizes, kind="stable")[:MOST_TRACED]).astype(np.float64)
+        nearest = np.bincount(np.searchsorted((grid[1:] + grid[:-1]) / 2, own), masses, len(grid))
+        if labels is not None:
+            nearest = sizes[grid.astype(np.intp)]
+        for value, share in zip(grid.tolist(), nearest / nearest.sum(), strict=True):
+            x = spec.fill(some | moved_to(spec, factor, value), len(rows))
+            expected = _core.flexible_scores(runner, x, {**parts, "gains": None})
+            label = None if labels is None else str(labels[int(value)])
+            yield factor.name, value, label, share, np.average(expected, weights=masses[rows])
+
+
+def _total(parts: Any) -> Any:
+    return functools.reduce(operator.add, parts)
+
+
+def _greatest(parts: list[Any]) -> Any:
+    """Pairs are compared first, so that the expression stays shallow."""
+    half = len(parts) // 2
+    return np.maximum(_greatest(parts[:half]), _greatest(parts[half:])) if half else parts[0]
+
+
+def _logits(columns: list[Symbol], parts: Mapping[str, Any]) -> list[Any]:
+    table = np.reshape(parts["logits"], (-1, len(parts["values"])))
+    logits, start, within = [symbol(value) for value in table[0]], 1, []
+    for curve in parts["basis"]["curves"]:
+        knots = np.array(curve["knots"])
+        x: Any = np.minimum(np.maximum(columns[curve["column"]], knots[0]), knots[-1])
+        past = x - cut(x, knots[1:-1], knots[:-1]) if len(knots) > 2 else x - knots[0]
+        for place, heights in enumerate(table[start : start + len(knots)].T):
+            slopes = np.diff(heights) / np.diff(knots)
+            if len(knots) > 2:
+                logits[place] += cut(x, knots[1:-1], heights[:-1]) + past * cut(
+                    x, knots[1:-1], slopes
+                )
+            else:
+                logits[place] += past * slopes[0]
+        start += len(knots)
+        within.append(x)
+    axes = [(within[one["curve"]] - one["centre"]) / one["scale"] for one in parts["basis"]["axes"]]
+    products = (later * earlier for at, later in enumerate(axes) for earlier in axes[:at])
+    for product, line in zip(products, table[start:], strict=True):
+        logits = [logit + product * by for logit, by in zip(logits, line, strict=True)]
+    return logits

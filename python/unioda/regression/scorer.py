@@ -1,0 +1,71 @@
+"""The base of fits that give each row a score, but have no equation to print."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from unioda.arrays import Floats
+from unioda.checks import check_choice
+from unioda.data.design import Design
+from unioda.data.frames import Data
+from unioda.data.provenance import Provenance
+from unioda.data.spec import Spec
+from unioda.interface import public
+from unioda.presentable import Presentable
+from unioda.regression.plain import plain_fields
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Scorer(Presentable):
+    spec: Spec
+    estimator: str
+    n: int
+    dropped: int
+    provenance: Provenance
+
+    @staticmethod
+    def fields_of(design: Design) -> dict[str, Any]:
+        return {name: getattr(design, name) for name in ("spec", "n", "dropped", "provenance")}
+
+    @property
+    def formula(self) -> str:
+        return self.spec.formula
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return tuple(term.name for term in self.spec.terms)
+
+    def score_rows(self, x: Floats) -> Floats:
+        """The scores of complete rows of a design matrix."""
+        raise NotImplementedError
+
+    @public
+    def scores(self, data: Data, *, unseen: str = "error") -> Floats:
+        """The score of each row, and NaN where a predictor is missing.
+
+        Parameters
+        ----------
+        unseen : str
+            What a row with a category that training lacked gets: an "error", or with "null" NaN.
+
+        Returns
+        -------
+        numpy.ndarray
+
+        Examples
+        --------
+        >>> model = unioda.fit("PID ~ selfLR", "examples/anes96.csv", estimator="flexible",
+        ...                    permutations=0, validate=None)
+        >>> model.regression.scores({"selfLR": [1, 7, None]}).round().tolist()
+        [0.0, 6.0, nan]
+        """
+        lenient = check_choice("unseen", unseen, ("error", "null")) == "null"
+        x, complete = self.spec.matrix(data, lenient=lenient)
+        scores = np.full(len(x), np.nan)
+        if complete.any():
+            scores[complete] = self.score_rows(x if complete.all() else x[complete])
+        return scores
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain_fields(self, "formula", "estimator", "n", "dropped", "spec", "provenance")

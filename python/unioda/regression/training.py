@@ -1,0 +1,36 @@
+"""What a learner may see of the outcome."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unioda.arrays import Codes, Floats, Numbers
+from unioda.data.levels import Outcome
+from unioda.data.units import Units
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The core reads these fields by name. Each but `values` has an entry for every row."""
+
+    classes: Codes
+    values: Floats
+    """What each class counts as."""
+    weights: Floats
+    cases: NDArray[np.uint64]
+    """How many of the row's cases train. A held-out row has none."""
+    clusters: Numbers | None = None
+
+    @classmethod
+    def of(cls, outcome: Outcome, units: Units) -> Self:
+        """Every case of every row."""
+        ones = np.ones(len(outcome.codes))
+        weights = ones if units.weights is None else np.ascontiguousarray(units.weights)
+        cases = (ones if units.counts is None else units.counts).astype(np.uint64)
+        return cls(outcome.codes, outcome.values, weights, cases, units.cluster_numbers)
+
+    @property
+    def masses(self) -> Floats:
+        return self.weights * self.cases
