@@ -169,11 +169,46 @@ impl Narrowing {
         runner.run(py, |control| self.0.add(&columns, control))
     }
 
+    /// An empty tally of the present pass.
+    fn tally(&self) -> Tally {
+        Tally(self.0.tally())
+    }
+
+    /// Takes in a filled tally's rows, and leaves it empty.
+    fn merge(&mut self, py: Python, runner: &Runner, tally: &mut Tally) -> PyResult<()> {
+        let filled = std::mem::replace(&mut tally.0, self.0.tally());
+        runner.run(py, |_| self.0.merge(filled))
+    }
+
     fn end_pass(&mut self, py: Python, runner: &Runner) -> PyResult<Option<Found>> {
         let found = runner.run(py, |control| {
             self.0.end_pass(control)?.map(|found| answer(&self.1, found, control)).transpose()
         })?;
         Ok(found.map(|answer| Found::new(py, answer)))
+    }
+}
+
+/// A share of one pass of a `Narrowing`, which a worker can fill with its own rows.
+#[pyclass(module = "unioda._core")]
+struct Tally(large::Tally);
+
+#[pymethods]
+impl Tally {
+    /// From the bytes that pickling gave.
+    #[new]
+    fn new(bytes: &[u8]) -> PyResult<Self> {
+        postcard::from_bytes(bytes)
+            .map(Self)
+            .map_err(|error| PyValueError::new_err(error.to_string()))
+    }
+
+    fn __getnewargs__(&self) -> (Vec<u8>,) {
+        (postcard::to_stdvec(&self.0).expect("a tally is plain data"),)
+    }
+
+    fn add(&mut self, py: Python, runner: &Runner, rows: Arrays) -> PyResult<()> {
+        let columns = rows.columns()?;
+        runner.run(py, |control| self.0.add(&columns, control))
     }
 }
 
@@ -199,6 +234,7 @@ fn segment_numbers<'py>(
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Found>()?;
     module.add_class::<Narrowing>()?;
+    module.add_class::<Tally>()?;
     module.add_function(wrap_pyfunction!(best_rule, module)?)?;
     module.add_function(wrap_pyfunction!(search_cost, module)?)?;
     module.add_function(wrap_pyfunction!(segment_numbers, module)?)
