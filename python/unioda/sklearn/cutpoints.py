@@ -15,7 +15,6 @@ from sklearn.model_selection import (
     StratifiedShuffleSplit,
     check_cv,
 )
-from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.metadata_routing import (
     MetadataRequest,
@@ -25,13 +24,13 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from unioda.analyses.calls import cutpoints
 from unioda.arrays import Floats, Ints
-from unioda.data.columns import check_labels, positions
 from unioda.data.levels import Outcome
 from unioda.errors import InputError
+from unioda.regression.foreign import estimator_scores, weight_parameter
 from unioda.sklearn.base import CutClassifier
 from unioda.sklearn.target import Target
 
@@ -154,7 +153,7 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
         if get_config()["enable_metadata_routing"]:
             given = params if weights is None else params | {"sample_weight": weights}
             return process_routing(self, "fit", **given)["estimator"]["fit"]
-        return params if weights is None else params | {_weight_parameter(estimator): weights}
+        return params if weights is None else params | {weight_parameter(estimator)[0]: weights}
 
     def _learn_cuts(self, scores: Floats, rows: Ints, target: Target) -> None:
         options = self._search_options(target)
@@ -211,38 +210,4 @@ def _held_out(
 
 
 def _scores(estimator: Any, X: Any, outcome: Outcome) -> Floats:
-    scores = (
-        _mean_level(estimator, X, outcome) if is_classifier(estimator) else estimator.predict(X)
-    )
-    column: Floats = np.asarray(scores, np.float64)
-    if column.ndim != 1:
-        column = column_or_1d(column)
-    if not np.isfinite(column).all():
-        raise InputError("The estimator gave a score of NaN or infinity, which no cut can place.")
-    return column
-
-
-def _mean_level(classifier: Any, X: Any, outcome: Outcome) -> Any:
-    """A fold may lack a level, and a classifier may know one that has no weight here."""
-    places = positions(check_labels("classes_", classifier.classes_), outcome.levels)
-    known = [at for at, place in enumerate(places) if place is not None]
-    values = outcome.values[[place for place in places if place is not None]]
-    if not known:
-        raise InputError("The classifier's classes are not those of y. Fit it to the same labels.")
-    if hasattr(classifier, "predict_proba"):
-        chances = classifier.predict_proba(X)[:, known] + np.finfo(np.float64).tiny
-        return (chances * values).sum(axis=1) / chances.sum(axis=1)
-    if len(places) == len(known) == len(outcome.levels) == 2:
-        return classifier.decision_function(X) * np.sign(values[1] - values[0])
-    raise InputError(
-        f"{type(classifier).__name__} has no predict_proba, which more than two levels need to "
-        "make one score. Wrap it in CalibratedClassifierCV, or use a regressor."
-    )
-
-
-def _weight_parameter(estimator: Any) -> str:
-    """The name under which this estimator's `fit` takes weights, without routing."""
-    if isinstance(estimator, Pipeline):
-        name, last = estimator.steps[-1]
-        return f"{name}__{_weight_parameter(last)}"
-    return "sample_weight"
+    return estimator_scores(estimator, X, outcome.levels, outcome.values)
