@@ -48,6 +48,8 @@ def signed(saved, path):
         {"weights": "age", "objective": "kappa"},
         {"counts": "income", "validate": None, "permutations": 0},
         {"estimator": "huber", "validate": 3},
+        {"weights": "age", "clusters": "popul", "objective": "mae"},
+        {"strata": "TVnews", "min_size": 0.05, "objective": np.eye(7)},
         {"select": "stepwise", "validate": "loo"},
         {"degenerate": True, "objective": "accuracy", "missing": {"selfLR": [7]}},
     ],
@@ -57,6 +59,11 @@ def test_a_loaded_model_prints_and_predicts_as_the_original(survey, tmp_path, op
     model = unioda.fit(FORMULA, survey, **{"permutations": 19, "validate": 2} | options)
     loaded = reloaded(model, tmp_path)
     assert str(loaded) == str(model)
+    assert loaded.validation is None or loaded.validation.intervals.equals(
+        model.validation.intervals
+    )
+    assert (loaded.gain, loaded.significance) == (model.gain, model.significance)
+    assert loaded.printed_estimates == model.printed_estimates
     assert (loaded.rule, loaded.standard.rule) == (model.rule, model.standard.rule)
     assert loaded.rule.printed_cutpoints == model.rule.printed_cutpoints
     assert loaded.predict(survey).equals(model.predict(survey), check_dtypes=True)
@@ -93,12 +100,33 @@ def test_a_new_process_predicts_alike(model, anes96, tmp_path):
     assert json.loads(printed) == model.scores(anes96).tolist()
 
 
-def test_the_first_format_still_loads(survey):
-    loaded = unioda.load(VERSION_1)
-    refitted = unioda.fit(loaded.formula, survey, permutations=0, validate=None)
-    assert loaded.predict(survey).equals(refitted.predict(survey))
-    assert loaded.training.ess == refitted.training.ess
-    assert "0 of 19 permutations" in str(loaded)
+@pytest.mark.parametrize(
+    ("attribute", "options"),
+    [
+        ("age", {"missing": {"age": [91]}, "direction": "descending", "weights": "income"}),
+        ("educ", {"categorical": True, "samples": "old"}),
+        ("old", {"categorical": True, "degenerate": True}),
+        ("word", {"clusters": "popul"}),
+        ("ranked", {"validate": "loo"}),
+    ],
+)
+def test_an_analysis_and_its_rule_load_as_what_they_were(survey, tmp_path, attribute, options):
+    word = pl.col("PID").replace_strict(range(7), WORDS)
+    data = survey.with_columns(
+        old=pl.col("age") > 50,
+        word=word,
+        ranked=word.cast(pl.Enum(WORDS)),
+        vote=pl.col("vote").replace_strict([0, 1], ["b", "a"]),
+    )
+    if options.get("direction"):
+        options = options | {"levels": ["b", "a"]}
+    analysis = unioda.oda(attribute, "vote", data=data, permutations=19, **options)
+    for result in analysis, analysis.rule:
+        loaded = reloaded(result, tmp_path)
+        assert type(loaded) is type(result)
+        assert (str(loaded), repr(loaded.to_dict())) == (str(result), repr(result.to_dict()))
+        assert loaded.predict(data[attribute]).equals(result.predict(data[attribute]))
+        assert loaded.to_sql("duckdb") == result.to_sql("duckdb")
 
 
 def test_the_file_holds_no_rows(model, survey, tmp_path):
@@ -131,7 +159,7 @@ def test_reformatting_the_file_does_no_harm(tmp_path):
         (lambda text: "[" * 100_000, "not JSON"),
         (lambda text: "[1, 2]", "not a saved model"),
         (lambda text: json.dumps(json.loads(text)["model"]), "not a saved model"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3.*Upgrade"),
         (lambda text: text.replace('"version": 1', '"version": "1"'), "no known format version"),
         (lambda text: text.replace('"cutpoints": [1', '"cutpoints": [0', 1), "has changed"),
     ],
@@ -169,8 +197,11 @@ STRANGE = [None, True, -1, 0, 0.5, 1e308, -1e308, 10**400, float("nan"), "", "x"
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
-def test_altered_content_is_refused_or_works(survey, tmp_path):
-    original, chance, refused = json.loads(VERSION_1.read_text()), random.Random(0), 0
+@pytest.mark.parametrize("version", [1, 2])
+def test_altered_content_is_refused_or_works(model, survey, tmp_path, version):
+    model.save(tmp_path / "new.json")
+    source = VERSION_1 if version == 1 else tmp_path / "new.json"
+    original, chance, refused = json.loads(source.read_text()), random.Random(0), 0
     for _ in range(250):
         saved = copy.deepcopy(original)
         container, key = chance.choice(list(places(saved["model"])))

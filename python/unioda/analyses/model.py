@@ -1,6 +1,5 @@
 """A regression with optimal cuts on its scores."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,10 +11,13 @@ from unioda.analyses.equation import printed_estimates
 from unioda.analyses.refitting import Refitting
 from unioda.arrays import Floats
 from unioda.classify.performance import Performance, Validation
+from unioda.classify.predictor import NotExportable
 from unioda.classify.rule import Rule
 from unioda.data.frames import Data
+from unioda.interface import public
 from unioda.regression.result import Regression
 from unioda.resample.results import Gain
+from unioda.symbolic import Symbol
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,29 @@ class Standard:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model(Analysis):
-    """What `fit` returns."""
+    """What `fit` returns: an `Analysis` of a regression's scores, beside the standard rule.
+
+    Attributes
+    ----------
+    formula, estimator, select
+        What was fitted, and how its terms were chosen.
+    regression : Regression
+        The fit that gives the scores.
+    rule, training, validation, significance
+        The optimal cuts on those scores, and their figures, as in an `Analysis`.
+    standard : Standard
+        The `rule`, `training` and `validation` of the usual way to turn scores into levels.
+    gain : Gain or None
+        How much better the optimal cuts do than the standard ones on held-out rows.
+    printed_estimates : tuple of str
+        The coefficients as text, with enough digits to classify the training rows alike.
+
+    Examples
+    --------
+    >>> model = unioda.fit("PID ~ selfLR + age", "examples/anes96.csv", permutations=99)
+    >>> model.gain.holds, model.predict({"selfLR": 7, "age": 40}).item()
+    (True, 6)
+    """
 
     formula: str
     estimator: str
@@ -52,19 +76,41 @@ class Model(Analysis):
             self.regression.estimates, x, (self.rule, self.standard.rule)
         )
 
-    def scores(self, data: Data) -> Floats:
-        """The regression's score for each row, and NaN where a predictor is missing."""
-        return self.regression.scores(data)
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.regression.spec.variables
 
-    def predict(self, data: Data) -> pl.Series:
-        """Each row's level in the outcome's own labels, and null where a predictor is missing."""
-        return self.rule.predict(self.scores(data))
+    def symbolic(self) -> Symbol:
+        if not hasattr(self.regression, "symbolic"):
+            raise NotExportable(
+                f"An expression cannot hold a fitted {self.estimator}. Use "
+                'estimator="flexible", or export model.rule for scores that you compute yourself.'
+            )
+        return self.rule.symbolic(self.regression.symbolic())
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes JSON that `unioda.load` reads. It holds no rows of data."""
-        from unioda.export.saving import save
+    @public
+    def scores(self, data: Data, *, unseen: str = "error") -> Floats:
+        """The score of each row before it is cut, and NaN where a predictor is missing.
 
-        save(self, path)
+        Parameters
+        ----------
+        unseen : str
+            As for `predict`.
+
+        Returns
+        -------
+        numpy.ndarray
+
+        Examples
+        --------
+        >>> model = unioda.fit("PID ~ selfLR", "examples/anes96.csv", permutations=0)
+        >>> model.scores({"selfLR": [4, None]}).round(1).tolist()
+        [2.5, nan]
+        """
+        return self.regression.scores(data, unseen=unseen)
+
+    def _predict(self, data: Any, unseen: str) -> pl.Series:
+        return self.rule.predict(self.scores(data, unseen=unseen), unseen=unseen)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {
