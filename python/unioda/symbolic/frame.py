@@ -29,6 +29,7 @@ _OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
     "log10": pl.Expr.log10,
     "is_null": pl.Expr.is_null,
 }
+MOST_REPEATED = 8
 FEW_KEYS = 2
 """With more keys than this, a table of constants is faster than a test for each."""
 
@@ -38,7 +39,7 @@ Decoder = Callable[[pl.Series], pl.Series]
 def as_polars(root: Symbol, decode: Decoder) -> pl.Expr:
     """`decode` gives the doubles behind a column of categories, which only its type can tell."""
     write: Callable[[Symbol, list[pl.Expr]], pl.Expr] = partial(_node, decode)
-    stages, result = in_stages(root, write, pl.field)
+    stages, result = in_stages(root, write, pl.field, MOST_REPEATED)
     if not stages:
         return result
     named = pl.struct([value.alias(name) for name, value in stages[0].items()])

@@ -10,6 +10,8 @@ from unioda.symbolic import Symbol
 from unioda.symbolic.stages import in_stages
 
 DIALECTS = ("sqlite", "duckdb", "postgres")
+MOST_REPEATED = 2_000
+"""Nodes. Up to this, a plain expression is preferred to a subquery, which fits in fewer places."""
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _SIGNS |= {"less": "<", "less_equal": "<="}
 _FUNCTIONS = {"absolute": "ABS", "log": "LN"}
@@ -18,7 +20,7 @@ _FUNCTIONS = {"absolute": "ABS", "log": "LN"}
 
 def as_sql(root: Symbol, dialect: str) -> str:
     writer = _Writer(check_choice("dialect", dialect, DIALECTS))
-    stages, result = in_stages(root, writer.node, str)
+    stages, result = in_stages(root, writer.node, str, MOST_REPEATED)
     if not stages:
         return result
     # Without a fence, the planner would put each named value back in every place that uses it.

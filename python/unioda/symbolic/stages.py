@@ -8,8 +8,6 @@ from unioda.symbolic import Symbol, in_order
 
 Written = TypeVar("Written")
 
-MOST_REPEATED = 2_000
-"""A part gets a name if repeating it would add more nodes than this."""
 MOST_DEPTH, NESTING = 160, 20
 """A term of a sum adds 1 to the depth, and a bracket `NESTING`. SQLite's parser sets the limit."""
 
@@ -18,11 +16,12 @@ def in_stages(
     root: Symbol,
     write: Callable[[Symbol, list[Written]], Written],
     refer: Callable[[str], Written],
+    most_repeated: int,
 ) -> tuple[list[dict[str, Written]], Written]:
     """Stages of named values, each of which uses only earlier stages, and the final value.
 
-    `write` spells a node from its written parts, and `refer` spells a use of a name. Most graphs
-    need no stage.
+    `write` spells a node from its written parts, and `refer` spells a use of a name. A part gets
+    a name if repeating it would add more than `most_repeated` nodes.
     """
     nodes = in_order(root)
     uses = Counter(part for node in nodes for part in node.parts)
@@ -49,7 +48,7 @@ def in_stages(
         depths[node] = max((depths[p] + step for p, step in zip(parts, steps)), default=0)  # noqa: B905
         needed[node] = max((needed[part] for part in parts), default=0)
         repeated = (sizes[node] - 1) * (uses[node] - 1)
-        if node is not root and (repeated > MOST_REPEATED or depths[node] > MOST_DEPTH):
+        if node is not root and (repeated > most_repeated or depths[node] > MOST_DEPTH):
             if needed[node] == len(stages):
                 stages.append({})
             stages[needed[node]][name := f"{prefix}{place}"] = written[node]
