@@ -53,12 +53,23 @@ def test_the_confusion_figure_has_actual_levels_in_rows(model, ax):
     model.plot("confusion", ax=ax)
     cells = {text.get_position()[::-1]: float(text.get_text()) for text in ax.texts}
     assert cells == dict(np.ndenumerate(model.training.confusion))
+    assert ax.yaxis_inverted(), "The first level is at the top, as in the table."
 
 
 def test_the_permutation_figure_marks_the_observed_ess(model, ax):
     model.plot("permutations", ax=ax)
-    assert ax.containers[0].datavalues.sum() == 999
+    assert ax.containers[0].datavalues.sum() == len(model.significance.null_ess)
     assert ax.lines[-1].get_xdata()[0] == model.training.ess
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_dot_on_an_roc_curve_is_the_rules_cut(survey, ax, sign):
+    result = unioda.oda(sign * survey["selfLR"], survey["vote"], permutations=0)
+    _, curve, dot = result.plot("roc", ax=ax).lines
+    specificity, sensitivity = result.training.sensitivity
+    assert dot.get_xydata()[0] == pytest.approx([100 - specificity, sensitivity])
+    x, y = curve.get_data()
+    assert abs(np.trapezoid(y, x)) / 1e4 == pytest.approx(result.roc().auc)
 
 
 def test_each_resampled_cut_lies_on_its_own_row(model, ax):
@@ -125,7 +136,7 @@ def test_the_page_stands_alone_and_labels_stay_text(hostile, tmp_path):
     page = (tmp_path / "page.html").read_text("utf-8")
     assert not re.search(r"<script|<img src=x|href=|src=\"(?!data:)|\x1b", page)
     labels = {"<script>", "=1+1", "$x$", "50%_a", r"\x1b[2J", r"$\broken{$"}
-    assert [labels <= texts for texts in figure_texts(page)] == [True, True, True, False]
+    assert [labels <= texts for texts in figure_texts(page)] == [True, True, True, False, False]
 
 
 def test_a_regressions_page_has_its_figures(hostile, tmp_path):
@@ -140,7 +151,7 @@ def test_the_methods_paragraph_says_what_ran(model, tmp_path):
     text = " ".join((tmp_path / "paper.txt").read_text("utf-8").split())
     assert "stratified 10-fold cross-validation (10 repeats)" in text
     assert "999 random permutations of the outcome (seed 0), with the regression" in text
-    assert "ESS was 11.35 with standard cutpoints and 24.92 with optimised ones" in text
+    assert "ESS was 11.35 with rounding and 24.92 with optimised cutpoints" in text
 
 
 def test_without_matplotlib_the_extra_is_named(model, tmp_path, monkeypatch):

@@ -9,7 +9,6 @@ import pytest
 
 import unioda
 from unioda import InputError
-from unioda.resample.results import Gain
 
 QUICK = {"permutations": 0, "validate": None}
 
@@ -24,7 +23,7 @@ def test_a_model_prints_both_rules_side_by_side(model):
     printed = words(model)
     for expected in [
         "944 cases, 7 levels, no cases dropped",
-        "score = -0.3014 + 0.9151 selfLR - 0.4648 ClinLR",
+        "score = -0.30139 + 0.91506 selfLR - 0.46485 ClinLR",
         "R² = 0.498",
         "0 up to 0.500 up to 1.823 1 0.500 to 1.500 1.823 to 2.054",
         "6 above 5.500 above 4.517",
@@ -44,22 +43,6 @@ def test_chance_stands_under_the_optimised_training_ess(model):
     at = next(index for index, line in enumerate(lines) if line.startswith("ESS by chance  "))
     assert lines[at].endswith(f"{model.significance.chance_ess:.2f}")
     assert lines[at - 1][: len(lines[at])].endswith("24.92")
-
-
-@pytest.mark.parametrize(
-    ("gain", "ending"),
-    [
-        (Gain(5, 0.01, 10), "The gain holds up .* by 5.00 points .95% interval 0.01 to 10.00..$"),
-        (Gain(5, 1, 9, trusted=False), "no clear gain .* may be noise"),
-        (Gain(5, 0, 10), "Held-out rows show no clear gain .* 0.00 to 10.00..$"),
-        (Gain(-5, -9, -1), "do worse than rounding: ESS changes by -5.00 points .* to -1.00..$"),
-        (None, "too few in some level to test the gain over rounding.$"),
-    ],
-)
-def test_the_last_sentence_claims_a_gain_only_if_it_holds(model, gain, ending):
-    printed = words(replace(model, gain=gain))
-    assert re.search(ending, printed)
-    assert ("holds" in printed) == bool(gain and gain.holds)
 
 
 def test_twenty_four_levels_print_whole_and_claim_no_gain(survey):

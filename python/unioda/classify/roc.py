@@ -1,7 +1,7 @@
 """Diagnostic accuracy: each cut as a test for "this level or above", and the ROC curve."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
+from unioda.classify.intervals import Interval
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
 from unioda.errors import InputError
@@ -59,7 +60,7 @@ class Roc(Presentable):
         The chance that, of two cases in different levels, the scores put the higher one above.
         Ties count half. For two levels it is the area under the ROC curve, and for more it is
         the concordance index. None without scores that run with the levels.
-    auc_interval : tuple of float or None
+    auc_interval : Interval or None
         Its 95% limits.
     auc_std_error : float or None
         Its standard error, which is DeLong's for two levels in a simple random sample.
@@ -88,7 +89,7 @@ class Roc(Presentable):
 
     cuts: pl.DataFrame
     auc: float | None
-    auc_interval: tuple[float, float] | None
+    auc_interval: Interval | None
     auc_std_error: float | None
     rule: Rule | None
     levels: tuple[Any, ...]
@@ -128,7 +129,7 @@ class Roc(Presentable):
             "basis": self.basis,
             "cuts": self.cuts.to_dicts(),
             "auc": self.auc,
-            "auc_interval": self.auc_interval and list(self.auc_interval),
+            "auc_interval": self.auc_interval and self.auc_interval.to_dict(),
             "auc_std_error": self.auc_std_error,
             "notes": list(self.notes),
         }
@@ -146,7 +147,8 @@ def diagnose(
 ) -> Roc:
     """The accuracy of `predictions`, beside that of the confusion table `training`.
 
-    Where the cuts or the scores were fitted to these same rows, their figures get no interval.
+    With `fitted_cuts`, the rule was chosen on these same rows, and its figures get no intervals.
+    `fitted_scores` are those of a model, which unlike an attribute differ from fold to fold.
     """
     if predictions is None:
         raise InputError(
@@ -164,14 +166,16 @@ def diagnose(
     if sign and predictions.scores is not None:
         values, ranks = np.unique(sign * predictions.scores, return_inverse=True)
         ranking = Ranking(sign * values, ranks)
+    ranked = predictions if fitted_scores else replace(predictions, inflation=1.0)
+    flattered = fitted_cuts and fitted_scores
     codes, rows, areas = np.arange(len(levels)), [], []
     for code in codes[int(ordered) :].tolist():
         positive = codes >= code if ordered else codes == code
         found = _at_cut(predictions.collapsed, positive)
         if fitted_cuts:
             found = [_without_limits(one) for one in found]
-        areas.append(ranking and _area(predictions, ranking, code))
-        found.append(_area_limits(areas[-1], fitted_scores))
+        areas.append(ranking and _area(ranked, ranking, code))
+        found.append(_area_limits(areas[-1], flattered))
         before = [math.nan] * 6 if training is None else _of_table(training, positive)
         cut = _cut_below(rule, code) if rule and sign else None
         for measure, limits, trained in zip(MEASURES, found, [*before, math.nan], strict=True):
@@ -179,8 +183,8 @@ def diagnose(
     numbers = dict.fromkeys(("estimate", "lower", "upper", "training"), pl.Float64)
     schema: Any = {"level": pl.Int64, "cut": pl.Float64, "measure": pl.String} | numbers
     cuts = pl.DataFrame(rows, schema, orient="row").fill_nan(None)
-    overall = areas[0] if len(levels) == 2 else ranking and _concordance(predictions, ranking)
-    _, lower, upper = _area_limits(overall, fitted_scores)
+    overall = areas[0] if len(levels) == 2 else ranking and _concordance(ranked, ranking)
+    limits = _area_limits(overall, flattered)
     notes = []
     if fitted_cuts:
         notes.append(
@@ -192,8 +196,8 @@ def diagnose(
     return Roc(
         cuts=cuts.with_columns(_labels(levels).gather(cuts["level"])),
         auc=overall.estimate if overall else None,
-        auc_interval=None if math.isnan(lower) else (lower, upper),
-        auc_std_error=overall.std_error if overall and not fitted_scores else None,
+        auc_interval=None if math.isnan(limits[1]) else Interval(*limits),
+        auc_std_error=overall.std_error if overall and not flattered else None,
         rule=rule,
         levels=levels,
         ordered=ordered,

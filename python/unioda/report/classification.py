@@ -9,36 +9,33 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats
-from unioda.classify.intervals import Interval
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.rule import Rule
 from unioda.data.provenance import NO_PROVENANCE, Provenance
-from unioda.report import cells
-from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, details, notes, summary
+from unioda.report import cells, measures, roc, verdicts
+from unioda.report.blocks import (
+    Block,
+    Column,
+    Finding,
+    Heading,
+    Paragraph,
+    Table,
+    details,
+    notes,
+    summary,
+)
 from unioda.resample.results import Bootstrap, Novometric
 
 AT_A_CUT = "A value equal to a cut goes to the lower segment."
 WEIGHTED = "Counts are of cases, and percentages are weighted."
-SCALE = "ESS is mean sensitivity, scaled so that guessing scores 0 and perfection 100."
 REVERSED = (
     "ESS is below zero, so the scale looks reversed. "
     "Check the order of the levels, or try the other direction."
 )
 LARGEST_PRINTED_CONFUSION = 12
 LARGEST_REPORTED_CONFUSION = 40
-
-MEASURES: cells.Shown = {
-    "ess": ("ESS", cells.points),
-    "chance_ess": ("ESS by chance", cells.points),
-    "weightless_ess": ("ESS without weights", cells.points),
-    "esp": ("ESP", cells.points),
-    "d": ("D", cells.fixed(2)),
-    "ends": ("Correct at the ends", cells.percent),
-    "accuracy": ("Correct overall", cells.percent),
-    "mae": ("Mean absolute error", cells.fixed(3)),
-    "kappa": ("Quadratic kappa", cells.fixed(3)),
-}
-ORDERED_MEASURES = ("ends", "mae", "kappa")
+MOST_DIAGNOSED = 2_000_000
+"""Predictions times levels."""
 
 
 def labels(values: Sequence[Any]) -> pl.Series:
@@ -109,12 +106,43 @@ def losses(dropped: int, provenance: Provenance | None = None) -> list[str]:
 
 
 def tied_cuts(rule: Rule) -> list[str]:
-    sentences = [
-        f"the cut at {cut} ties with {cells.listed([f'{place:.12g}' for place in places], 3)}"
-        for cut, places in zip(rule.printed_cutpoints, rule.ties, strict=False)
-        if places
-    ]
-    return [f"Other cuts do equally well: {cells.listed(sentences, 3)}."] if sentences else []
+    """For the first few cuts that have ties, the one that lies furthest off."""
+    places, moves = decimals(rule), []
+    for cut, text, ties in zip(rule.cutpoints, rule.printed_cutpoints, rule.ties, strict=False):
+        if not ties:
+            continue
+        other = max(ties, key=lambda tie: abs(tie - cut))
+        if rule.scale:
+            own, moved = (cells.label(rule.scale[int(place) - 1]) for place in (cut, other))
+            moves.append(f"the one after {own} could come after {moved}")
+        else:
+            rounded = f"{other:.{places}f}"
+            is_apart = "e" not in text and abs(float(rounded) - other) < abs(other - cut) / 4
+            moves.append(f"{text} could be {rounded if is_apart else f'{other:.12g}'}")
+    return [f"Other cuts do equally well: {cells.listed(moves, 3)}."] if moves else []
+
+
+def held_out_size(validation: Validation) -> str:
+    """How the rows were held out, and how many unless all had their turn."""
+    cases = cells.counted(round(validation.unweighted.totals.sum()), "case")
+    if validation.method == "holdout":
+        return f"{validation.description} of {cases}"
+    return validation.description + f" ({cases})" * (validation.method in ("split", "given"))
+
+
+def level_limits(performance: Performance | None, measure: str, levels: int) -> list[pl.Series]:
+    """The lower and the upper limits of a measure that each level has, or nulls."""
+    if performance is None or (intervals := performance.intervals) is None:
+        return [floats([None] * levels)] * 2
+    return intervals.filter(measure=measure).select("lower", "upper").get_columns()
+
+
+def limits_column(limits: Sequence[pl.Series], group: str, blanks: int = 0) -> list[Column]:
+    """The column of intervals for percentages, if there are any."""
+    show = cells.fixed(1)
+    pairs = zip(*limits, strict=True)
+    texts = ["" if lower is None else cells.limits(lower, upper, show) for lower, upper in pairs]
+    return [Column(measures.INTERVAL, texts + [""] * blanks, group=group)] * any(texts)
 
 
 def hit(correct: float, total: float) -> str:
@@ -127,54 +155,30 @@ def hits(performance: Performance) -> list[str]:
 
 
 def sensitivity_table(training: Performance, held_out: Validation | None) -> Table:
-    unknown = [None] * len(training.levels)
-    validated = held_out.sensitivity if held_out else unknown
-    frame = pl.DataFrame(
-        {
-            "level": labels(training.levels),
-            "total": training.totals,
-            "correct": training.correct,
-            "sensitivity": floats(training.sensitivity),
-            "predictive_value": floats(training.predictive_value),
-            "validated_sensitivity": floats(validated),
-            "cases": training.unweighted.totals,
-        }
-    )
+    """The intervals are those of the held-out rows, or else of predictions that were given."""
+    levels, names = training.levels, ("sensitivity", "predictive_value")
+    values = {"level": labels(levels), "total": floats(training.totals)}
+    values["correct"] = floats(training.correct)
+    values |= {name: floats(getattr(training, name)) for name in names}
+    for name in names:
+        values[f"validated_{name}"] = floats(getattr(held_out, name, [None] * len(levels)))
+    values["cases"] = floats(training.unweighted.totals)
     group = "Training" if held_out else ""
-    columns = [
-        Column("Level", training.levels, cells.label),
-        Column("Correct", hits(training), group=group),
-        Column("Sensitivity", frame["sensitivity"], cells.percent, group),
-        Column("Predictive value", frame["predictive_value"], cells.percent, group),
-    ]
-    if held_out:
-        columns.append(Column("Sensitivity", validated, cells.percent, "Held out"))
+    columns = [Column("Level", levels, cells.label), Column("Correct", hits(training), group=group)]
+    judged: list[Column] = []
+    for name in names:
+        header = name.replace("_", " ").capitalize()
+        limits = level_limits(held_out or training, name, len(levels))
+        values[f"{name}_lower"], values[f"{name}_upper"] = limits
+        columns.append(Column(header, values[name], cells.percent, group))
+        if held_out:
+            judged.append(Column(header, values[f"validated_{name}"], cells.percent, "Held out"))
+            judged += limits_column(limits, "Held out")
+        else:
+            columns += limits_column(limits, "")
     note = "" if training.cases is None else WEIGHTED
-    return Table("sensitivity", "Accuracy by level", frame, columns, note, main=True)
-
-
-def measures(performance: Performance, names: Sequence[str]) -> dict[str, float | None]:
-    unknown = () if performance.values else ORDERED_MEASURES
-    found = {name: getattr(performance, name) for name in names if name not in unknown}
-    if performance.cases is not None:
-        found["weightless_ess"] = performance.unweighted.ess
-    return found
-
-
-def accuracy_table(
-    parts: dict[str, tuple[str, str, dict[str, float | None] | None]], note: str = SCALE
-) -> Table:
-    """A row for each measure. `parts` gives each column's group, header and figures, if any."""
-    known = [figures or {} for *_, figures in parts.values()]
-    names = [name for name in MEASURES if any(name in figures for figures in known)]
-    values = (floats(map(figures.get, names)) for figures in known)
-    frame = pl.DataFrame({"measure": names} | dict(zip(parts, values, strict=True)))
-    columns = [Column("Measure", [MEASURES[name][0] for name in names], cells.label)]
-    for group, header, figures in parts.values():
-        if figures is not None:
-            texts = [cells.cell(figures.get(name, ""), MEASURES[name][1]) for name in names]
-            columns.append(Column(header, texts, group=group))
-    return Table("accuracy", "Overall accuracy", frame, columns, note)
+    frame = pl.DataFrame(values)
+    return Table("sensitivity", "Accuracy by level", frame, columns + judged, note, main=True)
 
 
 def row_shares(performance: Performance) -> Floats:
@@ -224,9 +228,12 @@ def confusion_table(
     return Table(name, title, frame, columns, " ".join(remarks))
 
 
-def with_interval(interval: Interval, unit: str = "") -> str:
-    estimate, lower, upper = map(cells.points, (interval.estimate, interval.lower, interval.upper))
-    return f"{estimate}{unit} (95% interval {cells.unbroken(f'{lower} to {upper}')})"
+def is_diagnosed(performance: Performance) -> bool:
+    """Whether a report has diagnostic accuracy unasked: for few levels, and if it is quick."""
+    found, levels = performance.predictions, len(performance.levels)
+    if found is None or levels > LARGEST_PRINTED_CONFUSION:
+        return False
+    return len(found.actual) * levels <= MOST_DIAGNOSED
 
 
 @summary.register
@@ -244,23 +251,27 @@ def _(rule: Rule) -> list[Block]:
 def _(performance: Performance) -> list[Block]:
     title = "Accuracy of the predictions"
     if isinstance(performance, Validation):
-        title = f"Accuracy on held-out rows: {performance.description}"
-    figures = measures(performance, ["ess", "esp", "d", "accuracy", *ORDERED_MEASURES])
-    strength = f"The effect is {performance.strength}. " if figures["d"] is not None else ""
+        title = f"Accuracy on held-out rows: {held_out_size(performance)}"
+    figures = measures.figures(performance, ["ess", "esp", "d", "accuracy", *measures.ORDERED])
+    verdict = verdicts.of_predictions(performance)
     small = len(performance.levels) <= LARGEST_PRINTED_CONFUSION
     return [
         Heading(title),
         *([confusion_table(performance)] if small else []),
         sensitivity_table(performance, None),
-        accuracy_table({"value": ("", "Value", figures)}, strength + SCALE),
+        measures.table({"value": measures.Side("", "Value", figures)}, performance, measures.SCALE),
         *notes([*losses(performance.dropped, performance.provenance), *performance.notes]),
+        *[Finding(verdict)] * bool(verdict),
     ]
 
 
 @details.register
 def _(performance: Performance) -> list[Block]:
     small = len(performance.levels) <= LARGEST_PRINTED_CONFUSION
-    return [] if small else [confusion_table(performance)]
+    blocks: list[Block] = [] if small else [confusion_table(performance)]
+    if is_diagnosed(performance):
+        blocks += roc.blocks(performance.roc())
+    return blocks
 
 
 def _to_precision(errors: Floats) -> cells.Format:
@@ -291,7 +302,11 @@ def _(bootstrap: Bootstrap) -> list[Block]:
     shown |= _with_limits(cells.percent)
     title = "Sensitivity on the rows that each resample left out"
     blocks.append(Table.of("sensitivity", title, bootstrap.sensitivity, shown))
-    ess = with_interval(bootstrap.ess) if bootstrap.ess else "undefined: a level was never left out"
+    ess = (
+        measures.with_interval(bootstrap.ess)
+        if bootstrap.ess
+        else "undefined: a level was never left out"
+    )
     return [*blocks, Paragraph(f"ESS on those rows is {ess}."), *notes(bootstrap.notes)]
 
 

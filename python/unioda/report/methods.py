@@ -1,47 +1,33 @@
 """A methods paragraph that says what was run, to adapt for a paper."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from unioda._core import __version__
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.model import Model
+from unioda.classify.objectives import ESS, OBJECTIVES
 from unioda.classify.performance import Performance, Validation
-from unioda.report import cells
+from unioda.classify.roc import Roc
+from unioda.report import cells, measures, verdicts
 from unioda.report.blocks import Block, Heading, Paragraph
-from unioda.report.classification import with_interval
+from unioda.report.classification import held_out_size
+from unioda.report.roc import area
+from unioda.report.scoring import account
 from unioda.resample.results import Significance
 
-GOALS = {
-    "ess": "maximises ESS",
-    "accuracy": "maximises overall accuracy",
-    "kappa": "maximises quadratic kappa",
-    "mae": "minimises the mean absolute error",
-    "return": "maximises the weighted return",
-    "gain matrix": "maximises the total under a given gain matrix",
-}
 DIRECTIONS = {
     "ascending": "with the levels in ascending order",
     "descending": "with the levels in descending order",
+    "monotone": "with the levels in ascending or descending order",
     "any": "with the levels in any order",
     "given": "with the levels arranged as given",
     "categorical": "with a level for each category",
 }
-ESTIMATORS = {
-    "ols": "least squares",
-    "theil_sen": "the Theil-Sen method",
-    "winsorized": "Winsorized correlation",
-    "lad": "least absolute values",
-    "lts": "least trimmed squares",
-    "lta": "least trimmed absolute values",
-    "lms": "least median of squares",
-    "huber": "Huber's M-estimator",
-    "bisquare": "the bisquare M-estimator",
-    "mm": "the MM-estimator",
-    "adjusted_m": "the adjusted M-estimator",
-    "deepest": "deepest regression",
-}
-SELECTIONS = {"best_subsets": "best subsets", "stepwise": "stepwise selection"}
-ESS = (
-    "Accuracy is given as the effect strength for sensitivity (ESS): the mean sensitivity over "
-    "levels, scaled so that 0 is expected from guessing and 100 is perfect."
+ABOUT_ESS = (
+    "The effect strength for sensitivity (ESS) is the mean sensitivity over levels, scaled so "
+    "that 0 is expected from guessing and 100 is perfect."
 )
 GUIDEBOOK = (
     "Yarnold, P. R., & Soltysik, R. C. (2005). Optimal data analysis: A guidebook with software "
@@ -55,99 +41,182 @@ PAPER = (
 
 
 def goal(result: Analysis) -> str:
-    return GOALS[result.objective] + (" in its worst sample" if result.samples else "")
+    return OBJECTIVES[result.objective].goal + (" in its worst sample" if result.samples else "")
 
 
-def fitting(model: Model) -> str:
-    method = ESTIMATORS.get(model.estimator, model.estimator)
-    if model.select is None:
-        return method
-    return f"{method}, with terms chosen by {SELECTIONS.get(model.select, model.select)}"
+def stated(result: Analysis, performance: Performance) -> str:
+    """The value of the result's objective, with any interval."""
+    return measures.stated(performance, measures.objective_of(result)) or "not known"
 
 
-def for_analysis(result: Analysis) -> list[Block]:
+def for_analysis(result: Analysis, roc: Roc | None = None) -> list[Block]:
+    outcome, attribute = map(result.provenance.label, (result.outcome, result.attribute))
     opening = (
-        f"We predicted {result.outcome} from {result.attribute} by univariate optimal discriminant "
+        f"We predicted {outcome} from {attribute} by univariate optimal discriminant "
         f"analysis (UniODA; Yarnold & Soltysik, 2005), which finds the rule that {goal(result)}, "
         f"{DIRECTIONS[result.direction]}."
     )
-    findings = [f"ESS was {_ess(result.training)} in training{_chance(result)}."]
+    label = OBJECTIVES[result.objective].label
+    findings = [f"In training, {label} was {stated(result, result.training)}{_chance(result)}."]
     if result.validation:
-        findings.append(f"On held-out cases it was {_ess(result.validation)}.")
-    return _section(result, opening, "the search for the rule", findings, [GUIDEBOOK])
+        findings.append(f"On held-out cases it was {stated(result, result.validation)}.")
+    return section(result, opening, "the search for the rule", findings, [GUIDEBOOK], roc)
 
 
-def for_model(model: Model) -> list[Block]:
+def for_model(model: Model, roc: Roc | None = None) -> list[Block]:
+    words, objective = account(model.regression, model), OBJECTIVES[model.objective]
     opening = (
-        f"We fitted the regression {model.formula} by {fitting(model)}. Standard regression "
-        "assigns each fitted score to the nearest level. Following Yarnold, Bryant and Soltysik "
-        "(2013), we replaced these cutpoints by univariate optimal discriminant analysis (UniODA; "
-        f"Yarnold & Soltysik, 2005), which finds the ordered rule that {goal(model)}."
+        f"We fitted the {words.noun} {model.formula} by {words.method}. "
+        f"{words.errors and f'{words.errors} '}{words.standard_rule} Following Yarnold, Bryant and "
+        "Soltysik (2013), we instead set the cutpoints by univariate optimal discriminant analysis "
+        f"(UniODA; Yarnold & Soltysik, 2005), which finds the ordered rule that {goal(model)}."
     )
     findings = [
-        f"In training, ESS was {_ess(model.standard.training)} with standard cutpoints and "
-        f"{_ess(model.training)} with optimised ones{_chance(model)}."
+        f"In training, {objective.label} was {stated(model, model.standard.training)} with "
+        f"{words.standard} and {stated(model, model.training)} with optimised cutpoints"
+        f"{_chance(model)}."
     ]
     if model.validation and model.standard.validation:
-        gain = f", a difference of {with_interval(model.gain, ' points')}" if model.gain else ""
         findings.append(
-            f"On held-out cases it was {_ess(model.standard.validation)} and "
-            f"{_ess(model.validation)}{gain}."
+            f"On held-out cases it was {stated(model, model.standard.validation)} and "
+            f"{stated(model, model.validation)}."
+        )
+    if model.gain:
+        # A model saved by the first release has its gain in ESS, whatever its objective.
+        measure = OBJECTIVES[model.gain.measure]
+        findings.append(
+            f"The change in {measure.label} was {measures.change(model.gain, measure)}."
         )
     steps = (
-        f"{'the choice of terms, ' if model.select else ''}the regression and the cutpoint search"
+        f"{'the choice of terms, ' * bool(model.select)}the {words.noun} and the cutpoint search"
     )
-    return _section(model, opening, steps, findings, [PAPER, GUIDEBOOK])
+    return section(model, opening, steps, findings, [PAPER, GUIDEBOOK], roc)
 
 
-def _section(
-    result: Analysis, opening: str, steps: str, findings: list[str], sources: list[str]
+def section(
+    result: Analysis,
+    opening: str,
+    steps: str,
+    findings: Sequence[str],
+    sources: Sequence[str],
+    roc: Roc | None = None,
 ) -> list[Block]:
-    dropped = f", after {cells.counted(result.dropped, 'row')} with missing values had been dropped"
-    weighted = "" if result.training.cases is None else " weighted"
-    sentences = [
-        opening,
-        f"The analysis used {result.n:,}{weighted} cases in {len(result.training.levels):,} levels"
-        f"{dropped if result.dropped else ''}, and treated them as independent.",
-        ESS,
-    ]
+    """Methods, results and references. `steps` are those that saw the outcome."""
+    sentences, findings = [opening, _cases(result), *_design(result), ABOUT_ESS], list(findings)
     if result.validation:
-        sentences.append(_validation(result.validation, steps))
-    if result.significance:
-        sentences.append(_test(result.significance, steps))
-        p = cells.p_equals(result.significance.p_value)
-        findings = [*findings, f"The test of association gave {p}."]
+        sentences += [_validation(result.validation, steps), *_intervals(result, roc)]
+    if roc and roc.auc is not None:
+        findings.append(area(roc, "was"))
+    if test := result.significance:
+        sentences += _test(test, steps)
+        findings.append(f"The test of association gave {cells.p_equals(test.p_value)}.")
     sentences.append(f"All computations used unioda {__version__}.")
     paragraphs = map(Paragraph, [" ".join(sentences), " ".join(findings), *sources])
     return [Heading("Methods, to adapt for a paper"), *paragraphs]
 
 
+def _groups(result: Analysis) -> str:
+    """Such as " in 60 clusters and 6 strata", as far as the result knows."""
+    fit = getattr(result, "regression", None)
+    counts = [getattr(fit, name, None) for name in ("clusters", "strata")]
+    if result.learner:
+        units = result.learner.rows.units
+        numbers = units.cluster_numbers, units.stratum_numbers
+        counts = [None if one is None else np.count_nonzero(np.bincount(one)) for one in numbers]
+    nouns = ("cluster", "clusters"), ("stratum", "strata")
+    known = [f"{n:,} {noun[bool(n > 1)]}" for n, noun in zip(counts, nouns, strict=True) if n]
+    return f" in {' and '.join(known)}" if known else ""
+
+
+def _cases(result: Analysis) -> str:
+    provenance, lost = result.provenance, []
+    if result.dropped:
+        lost.append(f"{cells.counted(result.dropped, 'case')} with missing values")
+    if provenance.zero_weight:
+        lost.append(f"{cells.counted(provenance.zero_weight, 'case')} of weight zero")
+    after = f", after {' and '.join(lost)} had been left out" if lost else ""
+    return (
+        f"The outcome had {len(result.training.levels):,} levels, and the analysis used "
+        f"{cells.counted(result.n, 'case')}{_groups(result)}{after}."
+    )
+
+
+def _design(result: Analysis) -> list[str]:
+    def named(option: str) -> str:
+        column = result.sampling.get(option)
+        return f" ({result.provenance.label(column)})" if column else ""
+
+    sentences = []
+    if result.training.cases is not None:
+        earned = OBJECTIVES[result.objective].weighs_outcomes
+        kind = "the return of a correct prediction" if earned else "sampling weights"
+        sentences.append(f"Cases were weighted by {kind}{named('weights')}.")
+    if "counts" in result.sampling:
+        sentences.append(f"Each row of the data stood for a number of cases{named('counts')}.")
+    design = [name + named(name) for name in ("clusters", "strata") if name in result.sampling]
+    if design:
+        return [*sentences, f"Tests and intervals allowed for {' and '.join(design)}."]
+    return [*sentences, "Cases were treated as independent."]
+
+
 def _validation(validation: Validation, steps: str) -> str:
+    start = "Accuracy on new cases was estimated"
     if validation.method in ("holdout", "split"):
-        return f"Accuracy on new cases was estimated from {validation.description}."
+        return f"{start} from {held_out_size(validation)}."
+    if validation.method == "given":
+        return f"{start} from {held_out_size(validation)}, with {steps} redone in each."
+    kind = validation.description
+    if validation.method == "folds":
+        kind = f"{'' if validation.clustered else 'stratified '}{validation.folds}-fold"
     repeats = f" ({validation.repeats} repeats)" if validation.repeats > 1 else ""
-    kind = "leave-one-out" if validation.method == "loo" else f"stratified {validation.folds}-fold"
-    return (
-        f"Accuracy on new cases was estimated by {kind} cross-validation{repeats}, "
-        f"with {steps} redone in every fold."
-    )
+    whole = "whole clusters held out and " * (validation.clustered and validation.method == "folds")
+    return f"{start} by {kind} cross-validation{repeats}, with {whole}{steps} redone in every fold."
 
 
-def _test(test: Significance, steps: str) -> str:
+def _intervals(result: Analysis, roc: Roc | None) -> list[str]:
+    held_out = result.validation
+    if held_out is None or held_out.limits is None:
+        return []
+    is_plain = held_out.cases is None and not {"clusters", "strata"} & result.sampling.keys()
+    size = "" if is_plain else ", on the effective sample size of the design"
+    folds = ", and were widened because folds share their training cases"
+    sentences = [
+        "The 95% intervals of held-out percentages and ESS rest on Wilson's method"
+        f"{size}{folds * verdicts.shares_training(held_out)}."
+    ]
+    if roc and roc.auc_interval:
+        errors = "DeLong's" if is_plain and len(roc.levels) == 2 else "a linearised"
+        sentences.append(
+            f"That of the AUC used {errors} standard error on the logit scale, and those of "
+            "likelihood ratios combined the limits of their two rates (MOVER)."
+        )
+    return sentences
+
+
+def _test(test: Significance, steps: str) -> list[str]:
+    on = f" on {verdicts.tested(test)}" if verdicts.tested(test) else ""
+    start = f"The null hypothesis that {test.null} was tested{on}"
+    what = "whole clusters' outcomes" if test.clusters else "the outcome"
     if test.exact:
-        return f"Association was tested over all permutations of the outcome, each with {steps}."
-    rows = f" in a random subsample of {test.subsample:,} cases" if test.subsample else ""
-    stopped = " Sampling stopped early, by Besag and Clifford's rule." if test.stopped_early else ""
-    return (
-        f"Association was tested with {test.permutations:,} random permutations of the outcome"
-        f"{rows} (seed {test.seed}), with {steps} redone in each.{stopped}"
-    )
-
-
-def _ess(performance: Performance) -> str:
-    return "undefined" if performance.ess is None else cells.points(performance.ess)
+        sentences = [f"{start} over all permutations of {what}, each with {steps}."]
+    elif not test.permutations:
+        sentences = [f"{start} by Kolmogorov's limit of the permutation distribution."]
+    else:
+        sentences = [
+            f"{start} with {test.permutations:,} random permutations of {what} "
+            f"(seed {test.seed}), with {steps} redone in each."
+        ]
+    if test.weighings > 1:
+        sentences.append(
+            "The p-value is the larger of two: one with the weights following the outcome, and "
+            "one with the weights staying with the predictors."
+        )
+    sentences += ["Sampling stopped early, by Besag and Clifford's rule."] * test.stopped_early
+    return [*sentences, *verdicts.out_of_reach(test)]
 
 
 def _chance(result: Analysis) -> str:
     chance = result.significance.chance_ess if result.significance else None
-    return "" if chance is None else f", against {cells.points(chance)} for permuted outcomes"
+    if chance is None or result.objective != ESS.name:
+        return ""
+    return f", against {cells.points(chance)} for permuted outcomes"

@@ -8,8 +8,7 @@ import polars as pl
 from unioda.analyses.model import Model
 from unioda.classify.performance import Performance
 from unioda.classify.rule import Rule
-from unioda.data.formula import INTERCEPT
-from unioda.report import analysis, cells, methods, regression
+from unioda.report import analysis, cells, measures, methods, roc, scoring, verdicts
 from unioda.report import classification as parts
 from unioda.report.blocks import (
     Block,
@@ -23,22 +22,7 @@ from unioda.report.blocks import (
     summary,
 )
 
-MOST_TERMS = 30
 MEASURES = ("ess", "ends", "accuracy", "mae", "kappa")
-
-
-def _equation(model: Model) -> str:
-    coefficients = model.regression.coefficients
-    terms = list(zip(coefficients["term"], coefficients["estimate"], strict=True))
-    words = ["score ="]
-    for index, (name, value) in enumerate(terms[:MOST_TERMS]):
-        signed = f"{'-' if value < 0 else '+'} {cells.number(abs(value))}"
-        factor = signed if index else cells.number(value)
-        term = "" if name == INTERCEPT else cells.NO_BREAK + name
-        words.append(cells.unbroken(factor) + term)
-    if len(terms) > MOST_TERMS:
-        words.append(f"+ {cells.counted(len(terms) - MOST_TERMS, 'more term')}")
-    return " ".join(words if terms else ["score = 0"])
 
 
 def _by_level(rule: Rule, values: Any) -> list[Any]:
@@ -81,6 +65,9 @@ def _sensitivity(model: Model) -> Table:
         ]
         if held_out:
             columns.append(Column("Held out", [*validated, held_out.ends], cells.percent, group))
+    limits = parts.level_limits(model.validation, "sensitivity", len(levels))
+    values["optimised_validated_lower"], values["optimised_validated_upper"] = limits
+    columns += parts.limits_column(limits, "Optimised", blanks=1)
     values["cases"] = parts.floats(model.training.unweighted.totals)
     each_side = len(model.training.end_levels) // 2
     note = f"Ends pools the {each_side} lowest and {each_side} highest levels."
@@ -93,68 +80,54 @@ def _sensitivity(model: Model) -> Table:
 
 
 def _accuracy(model: Model) -> Table:
-    def figures(performance: Performance | None) -> dict[str, float | None] | None:
-        return None if performance is None else parts.measures(performance, MEASURES)
+    def side(group: str, header: str, found: Performance | None) -> measures.Side:
+        figures = measures.figures(found, MEASURES, measures.objective_of(model)) if found else None
+        if figures and found is model.training:
+            figures |= analysis.by_chance(model)
+        return measures.Side(group, header, figures)
 
-    optimised = parts.measures(model.training, MEASURES) | analysis.by_chance(model)
-    columns = {
-        "standard_training": ("Training", "Standard", figures(model.standard.training)),
-        "optimised_training": ("Training", "Optimised", optimised),
-        "standard_validated": ("Held out", "Standard", figures(model.standard.validation)),
-        "optimised_validated": ("Held out", "Optimised", figures(model.validation)),
+    sides = {
+        "standard_training": side("Training", "Standard", model.standard.training),
+        "optimised_training": side("Training", "Optimised", model.training),
+        "standard_validated": side("Held out", "Standard", model.standard.validation),
+        "optimised_validated": side("Held out", "Optimised", model.validation),
     }
-    return parts.accuracy_table(columns, analysis.accuracy_note(model))
-
-
-def verdict(model: Model) -> str:
-    """Whether the gain over rounding holds up on held-out rows."""
-    gain = model.gain
-    if model.validation is None:
-        return "No rows were held out, so any gain over rounding is untested."
-    if gain is None:
-        return "The held-out rows are too few in some level to test the gain over rounding."
-    size = parts.with_interval(gain, " points")
-    if gain.holds:
-        return f"The gain holds up on held-out rows: optimised cuts beat rounding on ESS by {size}."
-    if not gain.trusted and gain.lower * gain.upper > 0:
-        return (
-            f"Held-out rows show no clear gain over rounding: ESS changes by {size}, but the "
-            "predictors may be noise, which can move it that far."
-        )
-    if gain.upper < 0:
-        return f"On held-out rows optimised cuts do worse than rounding: ESS changes by {size}."
-    return f"Held-out rows show no clear gain over rounding: ESS changes by {size}."
+    note = analysis.accuracy_note(model)
+    if measures.bounds(model.validation):
+        note += " Intervals are for the optimised cuts."
+    return measures.table(sides, model.validation, note)
 
 
 @summary.register
 def _(model: Model) -> list[Block]:
-    test = analysis.test_result(model.significance)
+    words, test = scoring.account(model.regression, model), verdicts.test_result(model.significance)
     if model.significance:
-        repeated = "regression and the choice of terms were" if model.select else "regression was"
-        test += f" The {repeated} redone each time. This p does not test the gain over rounding."
-    fit = next(regression.fit_lines(model.regression), "")
+        repeated = f"{words.noun} {'and the choice of terms were' if model.select else 'was'}"
+        test += (
+            f" The {repeated} redone each time. This p does not test the gain over "
+            f"{words.standard}."
+        )
     return [
-        Heading(f"Optimised regression: {model.formula}"),
+        Heading(f"Optimised {words.noun}: {model.formula}"),
         Paragraph(f"{analysis.rows_used(model)} The rule {methods.goal(model)}."),
-        Paragraph(_equation(model)),
-        Paragraph(f"Fitted by {methods.fitting(model)}{f': {fit}' if fit else ''}."),
+        *scoring.score_summary(model.regression, model),
         _cuts(model),
         _sensitivity(model),
         _accuracy(model),
         Paragraph(test),
-        *notes([*regression.cautions(model.regression), *analysis.all_notes(model)]),
-        Finding(verdict(model)),
+        *notes([*words.cautions, *analysis.all_notes(model)]),
+        Finding(verdicts.of_gain(model, words.standard)),
     ]
 
 
 @details.register
 def _(model: Model) -> list[Block]:
-    title = "Confusion table of standard regression, training rows"
+    title, found = "Confusion table of the standard rule, training rows", analysis.diagnosed(model)
     return [
         Heading("Details"),
-        regression.coefficients(model.regression),
-        *map(Paragraph, regression.fit_lines(model.regression)),
+        *scoring.score_details(model.regression, model),
+        *(roc.blocks(found) if found else []),
         *analysis.confusion_tables(model),
         parts.confusion_table(model.standard.training, "standard_confusion", title),
-        *methods.for_model(model),
+        *methods.for_model(model, found),
     ]

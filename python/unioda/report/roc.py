@@ -15,11 +15,13 @@ from unioda.report.blocks import (
     Column,
     Finding,
     Heading,
+    Paragraph,
     Table,
     charts,
     summary,
 )
 from unioda.report.drawing import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, SKY
+from unioda.report.measures import with_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -115,13 +117,19 @@ def table(roc: Roc, name: str = "cuts") -> Table:
     return Table(name, title, frame, columns, " ".join([*remarks, *roc.notes]))
 
 
-def area(roc: Roc) -> str:
+def area(roc: Roc, verb: str = "is") -> str:
     """A sentence on the AUC or its ordinal counterpart, or nothing if there is none."""
     if roc.auc is None:
         return ""
     name = "The AUC" if len(roc.levels) == 2 else "The concordance index (the ordinal AUC)"
-    limits = roc.auc_interval and f" (95% interval {cells.limits(*roc.auc_interval, AREA)})"
-    return f"{name} is {AREA(roc.auc)}{limits or ''}."
+    value = with_interval(roc.auc_interval, show=AREA) if roc.auc_interval else AREA(roc.auc)
+    optimism = "" if roc.auc_interval else " in the rows that the scores were fitted to"
+    return f"{name} {verb} {value}{optimism}."
+
+
+def blocks(roc: Roc) -> list[Block]:
+    """For the report of another result."""
+    return [table(roc, "diagnostic_accuracy"), *[Paragraph(area(roc))] * bool(area(roc))]
 
 
 @summary.register

@@ -1,5 +1,6 @@
 """Figures of rules, their performance, their tests and their bootstraps."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +10,11 @@ from unioda.analyses.analysis import Analysis, Scored
 from unioda.analyses.model import Model
 from unioda.arrays import Floats, Ints
 from unioda.classify.performance import Performance, Validation
+from unioda.classify.roc import Roc, direction_of
 from unioda.classify.rule import Rule
-from unioda.report import cells, drawing
+from unioda.report import cells, drawing, roc
 from unioda.report.blocks import Chart, charts
-from unioda.report.classification import row_shares
+from unioda.report.classification import is_diagnosed, row_shares
 from unioda.report.drawing import BLUE, GREY, INK, ORANGE, SKY
 from unioda.resample.results import Bootstrap, Significance
 
@@ -163,9 +165,27 @@ def _accuracy_charts(sides: list[Side], outcome: str, rows: str) -> dict[str, Ch
     }
 
 
+def _roc(diagnose: Callable[[], Roc], ax: "Axes") -> None:
+    roc.draw(diagnose(), ax)
+
+
+def _roc_chart(
+    judged: Performance, rule: Rule | None, diagnose: Callable[[], Roc]
+) -> dict[str, Chart]:
+    """The report of a two-class marker opens with it."""
+    found, levels = judged.predictions, len(judged.levels)
+    if not (found and found.scores is not None and rule and is_diagnosed(judged)):
+        return {}
+    if not (direction_of(rule) and (judged.values or levels == 2)) or judged.ess is None:
+        return {}
+    return {"roc": Chart(roc.CAPTION, partial(_roc, diagnose), roc.SIZE, leads=levels == 2)}
+
+
 @charts.register
 def _(performance: Performance) -> dict[str, Chart]:
-    return _accuracy_charts([("Predictions", BLUE, performance, None)], "Level", "")
+    rule = performance.predictions.rule if performance.predictions else None
+    offered = _accuracy_charts([("Predictions", BLUE, performance, None)], "Level", "")
+    return offered | _roc_chart(performance, rule, performance.roc)
 
 
 @charts.register
@@ -183,6 +203,8 @@ def _(result: Analysis) -> dict[str, Chart]:
     if isinstance(result, Model):
         sides.insert(0, ("Standard", ORANGE, result.standard.training, result.standard.validation))
     offered |= _accuracy_charts(sides, result.outcome, " in the training rows")
+    if result.validation:
+        offered |= _roc_chart(result.validation, result.rule, result.roc)
     test, ess = result.significance, result.training.ess
     # A subsample's permutations are not on the scale of the full sample's ESS.
     if test and np.isfinite(test.null_ess).any() and test.subsample is None and ess is not None:

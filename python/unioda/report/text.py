@@ -9,7 +9,7 @@ from unioda.report.blocks import Block, Heading, Paragraph, Table, spans
 from unioda.report.cells import NO_BREAK
 from unioda.report.panels import Page, Panel
 
-SCREEN = Page(room=80, whole=14, width=cell_len)
+SCREEN = Page(room=80, whole=20, width=cell_len)
 SPACE = " " * SCREEN.gap
 
 
