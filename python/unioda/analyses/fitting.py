@@ -6,7 +6,7 @@ from typing import Any
 from unioda.analyses.model import Model
 from unioda.analyses.modelling import FitOptions, fit_design
 from unioda.analyses.refitting import Recipe
-from unioda.analyses.streaming.fitting import fit_stream, obstacle
+from unioda.analyses.streamed import fit_stream, obstacle
 from unioda.analyses.streaming.sources import Stream, open_source
 from unioda.classify.objectives import Goal
 from unioda.data.columns import Missing, missing_columns

@@ -9,7 +9,7 @@ import numpy as np
 from unioda import _core
 from unioda.analyses.model import Model, Standard
 from unioda.analyses.refitting import Recipe, Refitting
-from unioda.analyses.streaming.scoring import hold_out_tenth
+from unioda.analyses.streaming.passes import hold_out_tenth
 from unioda.arrays import Flags, Floats
 from unioda.classify.objectives import Goal
 from unioda.classify.performance import Performance

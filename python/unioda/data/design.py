@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -36,11 +37,12 @@ from unioda.data.columns import (
 from unioda.data.formula import Expression, Formula, Product, parse_formula
 from unioda.data.frames import Data, as_frame, check_aligned, check_columns, column
 from unioda.data.labels import scale_of, value_labels
-from unioda.data.provenance import NO_PROVENANCE, Codebook, Provenance, codebook_of, index_columns
-from unioda.data.spec import Columns, Factor, Spec, Term, Values, labels, learn_from
+from unioda.data.provenance import NO_PROVENANCE, Codebook, Provenance, codebook_of, without_index
+from unioda.data.spec import Columns, Factor, Spec, Term, Values, gather, labels, taught_from
 from unioda.data.strays import check_quantity
+from unioda.data.transforms import Distribution, learning_calls
 from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
-from unioda.errors import InputError, quoted
+from unioda.errors import InputError
 
 MAX_CATEGORIES = 1_000
 MAX_CELLS = 2**32
@@ -125,6 +127,18 @@ class Design:
         chosen = [c for term in self.spec.terms if term.name in names for c in term.columns]
         return replace(self, spec=spec, x=self.x.T[[0] * spec.intercept + chosen].T)
 
+    def fill_unseen(self, means: Floats, seen: Mapping[str, Ints] | None = None) -> Flags:
+        """Gives each term its training `means` in the rows of a category that training lacked.
+
+        Those are the rows without a cell, or whose cell is not among those `seen` of its term.
+        It changes `x` in place, and returns which rows it changed.
+        """
+        unseen = np.zeros(len(self.x), np.bool_)
+        for name, columns, cells in self.term_cells():
+            rows = np.flatnonzero(cells < 0 if seen is None else ~np.isin(cells, seen[name]))
+            self.x[rows[:, None], columns], unseen[rows] = means[list(columns)], True
+        return unseen
+
     def term_cells(self) -> list[TermCells]:
         """Cell numbers run from 0. A hold-out row with an unseen category has -1."""
         result = []
@@ -163,7 +177,7 @@ def build_design(
     codebook = codebook_of(frame)
     plan = _Plan(parsed, frame.columns, missing, extras, codebook)
     columns, cases = _usable(plan.variables, frame, plan.missing, sampling)
-    plan.learn([(columns, cases)])
+    plan.adopt(taught_from(plan.nodes, gather(plan.nodes, columns, cases)))
     values: dict[str, Any] = {}
     factors = {}
     for name, expression in plan.expressions.items():
@@ -215,10 +229,7 @@ def design_from_spec(
     }
     design = _assemble(spec, columns, cases, values)
     if unseen is not None:
-        for term in design.term_cells():
-            design.x[np.flatnonzero(term.cells < 0)[:, None], term.columns] = unseen[
-                list(term.columns)
-            ]
+        design.fill_unseen(unseen)
     return design
 
 
@@ -228,39 +239,70 @@ def learn_spec(
     sampling: Sampling = SIMPLE_RANDOM,
     *,
     missing: Missing = None,
+    read: Callable[[Callable[[Iterator[pl.DataFrame]], Any]], Iterable[Any]] | None = None,
 ) -> Spec:
     """The spec that `build_design` would find, without holding the rows in memory.
 
-    It takes one pass for any categorical predictors, and one for any functions that learn.
+    It takes one pass for any categorical predictors, and one for any functions that learn. `read`
+    makes a pass: it applies a function to the chunks of each part of the data, wherever it likes.
     """
-    extras = sampling.columns
     empty = pl.DataFrame(schema=data.collect_schema())
-    plan = _Plan(parse_formula(formula), empty.columns, missing, extras, codebook_of(data))
+    plan = _Plan(
+        parse_formula(formula), empty.columns, missing, sampling.columns, codebook_of(data)
+    )
+    read = read or (lambda function: [function(data.collect_batches(chunk_size=STREAM_ROWS))])
+    if any(learning_calls(plan.nodes)):
+        learned = _merged(read(partial(_distributions, plan, sampling)))
+        plan.adopt(taught_from(plan.nodes, learned))
     typed = {name: column(empty, name) for name in plan.variables}
-    seen: dict[str, pl.Series | None] = {
-        name: None for name, node in plan.expressions.items() if _is_categorical(node, typed)
-    }
-    needed = data.select(pl.selectors.by_name(list(dict.fromkeys([*plan.variables, *extras]))))
-
-    def chunks() -> Iterator[tuple[Columns, Cases]]:
-        for chunk in needed.collect_batches(chunk_size=STREAM_ROWS):
-            yield _usable(plan.variables, chunk, plan.missing, sampling, True)
-
-    plan.learn(chunks())
-    for columns, cases in chunks() if seen else ():
-        for name, earlier in seen.items():
-            new = dates_as_text(labels(plan.expressions[name], columns, cases.rows)).unique()
-            seen[name] = merged = new if earlier is None else earlier.append(new).unique()
-            _check_categories(name, len(merged))
+    names = [name for name, node in plan.expressions.items() if _is_categorical(node, typed)]
+    seen = _united(read(partial(_distinct, plan, sampling, names))) if names else {}
 
     def factor(name: str) -> Factor:
-        if name not in seen:
+        if name not in names:
             return Factor(plan.expressions[name])
-        if (found := seen[name]) is None or not len(found):
+        if (found := seen.get(name)) is None or not len(found):
             raise InputError("The data has no rows without a missing value.")
         return _categorical(plan.expressions[name], categories(found)[0], value_labels(found))
 
     return plan.spec(factor)
+
+
+def _distributions(
+    plan: "_Plan", sampling: Sampling, chunks: Iterable[pl.DataFrame]
+) -> dict[Expression, Distribution]:
+    usable = (_usable(plan.variables, chunk, plan.missing, sampling, True) for chunk in chunks)
+    seen = _merged(gather(plan.nodes, columns, cases) for columns, cases in usable)
+    return {call: distribution.condensed() for call, distribution in seen.items()}
+
+
+def _merged(parts: Iterable[dict[Expression, Distribution]]) -> dict[Expression, Distribution]:
+    total: dict[Expression, Distribution] = {}
+    for part in parts:
+        for call, distribution in part.items():
+            if total.setdefault(call, distribution) is not distribution:
+                total[call].merge(distribution)
+    return total
+
+
+def _distinct(
+    plan: "_Plan", sampling: Sampling, names: Sequence[str], chunks: Iterable[pl.DataFrame]
+) -> dict[str, pl.Series]:
+    """The categories of the named factors."""
+    usable = (_usable(plan.variables, chunk, plan.missing, sampling, True) for chunk in chunks)
+    return _united(
+        {name: dates_as_text(labels(plan.expressions[name], columns, cases.rows)) for name in names}
+        for columns, cases in usable
+    )
+
+
+def _united(parts: Iterable[dict[str, pl.Series]]) -> dict[str, pl.Series]:
+    total: dict[str, pl.Series] = {}
+    for part in parts:
+        for name, series in part.items():
+            total[name] = pl.concat([total.get(name, series.clear()), series.unique()]).unique()
+            _check_categories(name, len(total[name]))
+    return total
 
 
 class _Plan:
@@ -277,16 +319,14 @@ class _Plan:
         named = formula.response.variables + formula.right.variables
         check_columns([*named, *extras, *missing_columns(missing)], names)
         self.formula, self.response = formula, formula.response
-        index = [] if formula.variables is not None else index_columns(names, codebook)
-        index = [name for name in index if name not in (*named, *extras)]
-        self.notes = [f"The saved row index is left out: {quoted(index)}."] if index else []
-        taken = {*extras, *index}
-        self.products, self.intercept = formula.expand([n for n in names if n not in taken])
+        self.notes: list[str] = []
+        if formula.variables is None:
+            names, self.notes = without_index(names, [*named, *extras], codebook)
+        self.products, self.intercept = formula.expand([n for n in names if n not in extras])
         if not (self.products or self.intercept):
             raise InputError("The formula has no predictors and no intercept. Add a predictor.")
         self.expressions = {node.text: node for product in self.products for node in product}
-        nodes = [formula.response, *self.expressions.values()]
-        self.variables = list(dict.fromkeys(name for node in nodes for name in node.variables))
+        self.variables = list(dict.fromkeys(name for node in self.nodes for name in node.variables))
         coded = [*self.variables, *(extras if amount_codes(missing) else ())]
         self.missing = {
             name: codes
@@ -294,8 +334,13 @@ class _Plan:
             if (codes := missing_codes(missing, name)) or name in missing_columns(missing)
         }
 
-    def learn(self, chunks: Iterable[tuple[Columns, Cases]]) -> None:
-        self.response, *nodes = learn_from([self.response, *self.expressions.values()], chunks)
+    @property
+    def nodes(self) -> list[Expression]:
+        return [self.response, *self.expressions.values()]
+
+    def adopt(self, taught: Sequence[Expression]) -> None:
+        """Takes `nodes` back with what they have learned from the rows."""
+        self.response, *nodes = taught
         self.expressions = {node.text: node for node in nodes}
 
     def spec(self, factor: Callable[[str], Factor]) -> Spec:

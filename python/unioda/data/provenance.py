@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import polars as pl
 
 from unioda.data.labels import Label
-from unioda.errors import InputError
+from unioda.errors import InputError, quoted
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
@@ -58,6 +58,15 @@ def index_columns(names: Sequence[str], codebook: Codebook) -> list[str]:
     # A first column without a heading is read as column_1.
     headless = names[:1] if list(names[:1]) == ["column_1"] and "column_2" not in names else []
     return [n for n in names if n in headless or n in codebook.index or _SAVED_INDEX.fullmatch(n)]
+
+
+def without_index(
+    names: Sequence[str], named: Collection[str], codebook: Codebook
+) -> tuple[list[str], list[str]]:
+    """The names without a saved index that the user has not `named`, and a note on it."""
+    index = [name for name in index_columns(names, codebook) if name not in named]
+    notes = [f"The saved row index is left out: {quoted(index)}."] if index else []
+    return [name for name in names if name not in index], notes
 
 
 @dataclass(frozen=True)

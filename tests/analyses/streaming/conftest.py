@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from unioda.analyses.streaming import chunks, passes, sources
+from unioda.analyses.streaming import reader, sources, subsample
 
 
 @pytest.fixture
@@ -10,8 +10,8 @@ def streams(monkeypatch):
     """Makes a few thousand rows count as more than memory holds."""
     monkeypatch.setattr(sources, "COLLECTED_VALUES", 100)
     monkeypatch.setattr(sources, "MOST_COLLECTED_VALUES", 100)
-    monkeypatch.setattr(chunks, "CHUNK_ROWS", 1700)
-    monkeypatch.setattr(passes, "SAMPLE_CASES", 600)
+    monkeypatch.setattr(reader, "CHUNK_ROWS", 1700)
+    monkeypatch.setattr(subsample, "SAMPLE_CASES", 600)
 
 
 @pytest.fixture(scope="session")
@@ -31,5 +31,7 @@ def survey():
             "g": np.array(["north", "south", "west"])[group],
             "w": random.lognormal(size=rows),
             "c": random.integers(0, 4, rows),
+            "site": random.integers(0, 40, rows),
+            "wave": random.choice(["first", "second"], rows),
         }
     )

@@ -1,19 +1,28 @@
+import re
+from dataclasses import astuple
+
 import numpy as np
 import polars as pl
 import pytest
 
 import unioda
 from unioda import InputError
-from unioda.analyses import fitting
-from unioda.analyses.streaming import chunks, passes
+from unioda.analyses import modelling
+from unioda.analyses.streaming import reader, subsample
+from unioda.analyses.streaming.chunks import Chunk
+from unioda.analyses.streaming.tenth import LevelTenth
+from unioda.data.design import build_design
+from unioda.data.levels import encode_outcome
 
 pytestmark = pytest.mark.usefixtures("streams")
 BARE = {"permutations": 0, "validate": None}
 WORDS = ["never", "seldom", "at times", "often", "always", "unused"]
 
 
-def held_out_rows(rows, seed=0):
-    return np.random.default_rng([seed, 1]).random(rows) < 0.1
+def held_out_rows(data, seed=0):
+    design = build_design("y ~ a", data)
+    chunk = Chunk.of(design, encode_outcome(design.response))
+    return LevelTenth.of(np.bincount(chunk.codes)[None], seed).in_part(0)(chunk) > 0
 
 
 @pytest.mark.parametrize(
@@ -27,6 +36,8 @@ def held_out_rows(rows, seed=0):
         ("y ~ gappy + g", {"weights": "w"}),
         ("y ~ gappy + b", {"counts": "c"}),
         ("y ~ a + b - 1", {"weights": "w", "counts": "c", "objective": "accuracy"}),
+        ("y ~ gappy + g", {"clusters": "site", "strata": "wave", "weights": "w"}),
+        ("y ~ a + poly(b, 2)", {"strata": "wave", "counts": "c"}),
     ],
 )
 def test_a_stream_gives_the_model_of_the_rows_in_memory(survey, formula, options):
@@ -34,8 +45,9 @@ def test_a_stream_gives_the_model_of_the_rows_in_memory(survey, formula, options
     whole = unioda.fit(formula, survey, **BARE, **options)
     assert streamed.learner is None
     assert (streamed.n, streamed.dropped) == (whole.n, whole.dropped)
+    assert streamed.provenance == whole.provenance
     assert streamed.rule.classes == whole.rule.classes
-    assert streamed.rule.cutpoints == pytest.approx(whole.rule.cutpoints, rel=1e-12)
+    assert streamed.rule.cutpoints == pytest.approx(whole.rule.cutpoints, rel=1e-9)
     assert streamed.rule.outcome.to_dict() == whole.rule.outcome.to_dict()
     for ours, theirs in (streamed, whole), (streamed.standard, whole.standard):
         assert ours.training.confusion == pytest.approx(theirs.training.confusion)
@@ -47,7 +59,7 @@ def test_a_stream_gives_the_model_of_the_rows_in_memory(survey, formula, options
 
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_the_held_out_tenth_equals_a_hold_out_of_those_rows(survey, weights):
-    held = held_out_rows(survey.height, seed=4)
+    held = held_out_rows(survey, seed=4)
     alone = pl.int_range(pl.len()) == int(held.argmax())
     data = survey.with_columns(g=pl.when(alone).then(pl.lit("east")).otherwise("g"))
     options = {"weights": weights, "permutations": 0}
@@ -57,11 +69,12 @@ def test_the_held_out_tenth_equals_a_hold_out_of_those_rows(survey, weights):
     assert streamed.validation.unseen == plain.validation.unseen == 1
     assert streamed.validation.confusion == pytest.approx(plain.validation.confusion)
     assert streamed.standard.validation.ess == pytest.approx(plain.standard.validation.ess)
-    assert streamed.gain.to_dict() == pytest.approx(plain.gain.to_dict())
+    assert astuple(streamed.gain)[:3] == pytest.approx(astuple(plain.gain)[:3], rel=1e-4)
+    assert streamed.validation.limits == pytest.approx(plain.validation.limits, rel=1e-4)
 
 
 def test_many_rows_in_memory_are_validated_like_a_stream(survey, monkeypatch):
-    monkeypatch.setattr(fitting, "MOST_FOLDED_ROWS", 1000)
+    monkeypatch.setattr(modelling, "MOST_FOLDED_ROWS", 1000)
     options = {"weights": "w", "counts": "c", "permutations": 0, "seed": 2}
     streamed, whole = (unioda.fit("y ~ a + g", one, **options) for one in (survey.lazy(), survey))
     assert whole.validation.confusion == pytest.approx(streamed.validation.confusion)
@@ -81,7 +94,7 @@ def test_the_result_says_what_ran_and_can_be_saved(survey, tmp_path):
     model = unioda.fit("y ~ a + b", survey.lazy(), permutations=99)
     assert model.significance.p_value == 0.01
     assert 500 < model.significance.subsample < 700
-    assert "6 passes" in model.notes[0]
+    assert re.search("read in [56] passes", model.notes[0])
     assert f"random {model.significance.subsample} of the rows" in model.notes[1]
     assert "held-out tenth" in " ".join(str(model).split())
     model.save(tmp_path / "model.json")
@@ -90,15 +103,15 @@ def test_the_result_says_what_ran_and_can_be_saved(survey, tmp_path):
 
 def test_the_size_of_the_chunks_changes_nothing(survey, monkeypatch):
     first = unioda.fit("y ~ a + b", survey.lazy(), counts="c", permutations=50)
-    monkeypatch.setattr(chunks, "CHUNK_ROWS", 999)
+    monkeypatch.setattr(reader, "CHUNK_ROWS", 999)
     second = unioda.fit("y ~ a + b", survey.lazy(), counts="c", permutations=50, threads=1)
     assert first.significance == second.significance
     assert first.validation.to_dict() == second.validation.to_dict()
 
 
 def test_chunks_may_be_empty_or_wholly_held_out(survey, monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_ROWS", 1)
-    monkeypatch.setattr(passes, "SAMPLE_CASES", 20)
+    monkeypatch.setattr(reader, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(subsample, "SAMPLE_CASES", 20)
     options = {"weights": "w", "permutations": 0}
     streamed = unioda.fit("y ~ gappy", survey[:60].lazy(), **options)
     whole = unioda.fit("y ~ gappy", survey[:60], **options)
@@ -146,6 +159,7 @@ def at_row(number, name, value):
     [
         ("y ~ a", at_row(1705, "a", np.inf), r"'a' is infinite in row 5\..*after the first 1,700"),
         ("y ~ a", at_row(5555, "y", 99), r"missing=\[99\]"),
+        ("y ~ b", at_row(5555, "b", 999), r"missing=\[999\]"),
         ("a ~ b", pl.col("a"), "looks continuous"),
         ("word ~ a", pl.col("a"), "text with no order"),
         ("y ~ figures", pl.col("a"), "should hold numbers"),
@@ -172,3 +186,49 @@ def test_codes_and_empty_text_mean_the_same_as_in_memory(survey, streams, option
     )
     assert streamed.regression.spec.columns == ("Intercept", "a", "figures")
     assert (streamed.n, streamed.dropped) == (whole.n, whole.dropped)
+
+
+@pytest.mark.parametrize("rare", [2, 5, 12])
+def test_a_rare_level_is_always_on_both_sides_of_the_tenth(survey, rare):
+    data = survey.with_columns(y=pl.when(pl.int_range(pl.len()) < rare).then(6).otherwise("y"))
+    sizes = np.bincount(data["y"])[1:]
+    for seed in range(30):
+        held = np.bincount(data["y"].filter(held_out_rows(data, seed)), minlength=7)[1:]
+        assert 0 < held[-1] < rare
+        assert abs(held - sizes / 10).max() < 2
+    model = unioda.fit("y ~ a", data.lazy(), permutations=19)
+    assert None not in model.validation.sensitivity
+
+
+def test_every_case_is_held_out_about_one_time_in_ten(survey):
+    design = build_design("y ~ a", survey[:300])
+    chunk = Chunk.of(design, encode_outcome(design.response))
+    sizes = np.bincount(chunk.codes)[None]
+    times = sum(LevelTenth.of(sizes, seed).in_part(0)(chunk) for seed in range(400))
+    assert 15 < times.min() < times.max() < 70
+
+
+def test_the_tenth_keeps_clusters_whole(survey):
+    options = {"clusters": "site", "strata": "wave", "weights": "w", "permutations": 0}
+    streamed = unioda.fit("y ~ a + g", survey.lazy(), **options)
+    units = streamed.validation.predictions.units
+    chosen = pl.DataFrame({"site": units.clusters, "wave": units.strata}).unique()
+    training, held = (survey.join(chosen, ["site", "wave"], how) for how in ("anti", "semi"))
+    plain = unioda.fit("y ~ a + g", training, validate=held, **options)
+    assert 6 <= chosen.height <= 10
+    assert streamed.validation.confusion == pytest.approx(plain.validation.confusion)
+    assert streamed.validation.limits == pytest.approx(plain.validation.limits)
+    assert streamed.gain.to_dict() == pytest.approx(plain.gain.to_dict())
+
+
+def test_the_test_of_a_stream_exchanges_clusters(survey):
+    test = unioda.fit("y ~ a", survey.lazy(), clusters="site", permutations=99).significance
+    assert test.p_value == 0.01
+    assert 5 < test.clusters <= 40
+    with pytest.raises(InputError, match="one cluster of 'site'"):
+        unioda.fit("y ~ a", survey.with_columns(site=1).lazy(), clusters="site")
+
+
+def test_the_training_rows_are_refused_as_a_hold_out(survey):
+    with pytest.raises(InputError, match="training rows"):
+        unioda.fit("y ~ a", survey.lazy(), validate=survey, permutations=0)

@@ -1,4 +1,9 @@
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
+
 import numpy as np
+import polars as pl
 import pytest
 
 import unioda
@@ -79,3 +84,46 @@ def test_files_that_cannot_be_read_together_are_refused(survey, folder, streams)
     (folder / "two.parquet").write_bytes(b"PAR1 cut short")
     refused(folder, "cannot be read")
     refused(folder / "two.parquet", "two.parquet: The file cannot be read")
+
+
+def test_parts_cover_each_row_once(survey, tmp_path, streams, monkeypatch):
+    monkeypatch.setattr(sources, "PART_ROWS", 1000)
+    for number, (start, end) in enumerate(pairwise([0, 0, 300, 700, 4100, 4100, 4200, 6000])):
+        survey[start:end].write_parquet(tmp_path / f"{number}.parquet")
+    stream = sources.open_source(tmp_path, "y ~ a", [], None)
+    frames = [stream.frame(part).collect() for part in stream.parts]
+    assert [len(frame) for frame in frames] == [700, 1133, 1133, 1134, 100, 900, 900]
+    assert pl.concat(frames).equals(survey.select("y", "a"))
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        yield pool
+
+
+@pytest.mark.parametrize(
+    "options", [{"counts": "c"}, {"weights": "w", "clusters": "site", "strata": "wave"}]
+)
+def test_workers_read_their_own_files_and_give_the_local_answer(
+    folder, streams, monkeypatch, workers, options
+):
+    monkeypatch.setattr(sources, "PART_ROWS", 1500)
+    formula, options = (
+        "y ~ s(a) + g + figures",
+        options | {"missing": ["refused"], "permutations": 40},
+    )
+    local = unioda.fit(formula, folder, **options)
+    # The workers import the package afresh, so only this process loses its reader.
+    monkeypatch.setattr(sources.Stream, "chunks", None)
+    assert unioda.fit(formula, folder, executor=workers, **options).to_dict() == local.to_dict()
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_workers_that_cannot_read_leave_the_files_to_the_caller(folder, streams):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        model = unioda.fit("y ~ a", folder, executor=pool, permutations=40)
+    assert model.rule == unioda.fit("y ~ a", folder, **BARE).rule
+    assert "not by the workers" in model.notes[1]
+    assert "spawn" in model.notes[1]

@@ -1,46 +1,51 @@
 """The passes that take a stream to a regression, its cuts and their accuracy.
 
-Each pass does all the work that is ready for it. The usual order is:
+Each side of the fit, the whole data and the data without a held-out tenth, is a generator that
+yields the work of its next pass. The sides advance together, so they share their passes:
 
-1. the outcome's levels;
-2. the regression, and a subsample;
-3. the regression without a held-out tenth, and the first counts of the search;
-4. PRESS, the rest of the search, and the first counts without the tenth;
-5. the accuracy of rounding, and the rest of the search without the tenth;
-6. predictions for the tenth.
+1. the regression, and a subsample;
+2. PRESS and the errors, and the first counts of the search;
+3. the rest of the search, in one pass or a few;
+4. the accuracy of rounding, and predictions for the tenth.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import copy
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from unioda import _core
-from unioda.analyses.streaming.chunks import Chunk, Reader, stack
-from unioda.analyses.streaming.scoring import Cuts, Exposure, Predictions, Tenth
-from unioda.arrays import Floats, Ints
-from unioda.classify import predictions as classified
+from unioda.analyses.streaming.chunks import Chunk, Side, Work
+from unioda.analyses.streaming.gatherers import (
+    Accuracy,
+    Exposure,
+    Fingerprint,
+    Predicting,
+    Regressing,
+    Searching,
+    scored,
+)
+from unioda.analyses.streaming.subsample import Subsample
+from unioda.analyses.streaming.tenth import LevelTenth
+from unioda.arrays import Floats
 from unioda.classify.performance import Performance
 from unioda.classify.rule import standard_rule
-from unioda.classify.search import Best, Search
+from unioda.classify.search import Best, Search, read_found
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
-from unioda.data.spec import Spec
 from unioda.errors import InputError
-from unioda.regression.least_squares import finish, solve
-from unioda.regression.reduced import reduce
-from unioda.regression.result import Regression, fitted
+from unioda.regression.least_squares import SecondPass, classical
+from unioda.regression.reduced import Reducer, solve
+from unioda.regression.result import Regression
 from unioda.resample.validation import HeldOut
 
 MOST_SORTED = 60_000_000
-SAMPLE_CASES = 500_000
-SAMPLE_VALUES = 4_000_000
-FEWEST_SAMPLED = 30
-"""Of each level, if it has as many."""
+PILOT_ROWS = 20_000
 
-
-def sample_size(spec: Spec) -> int:
-    return min(SAMPLE_CASES, SAMPLE_VALUES // len(spec.columns))
+Done = TypeVar("Done")
+Steps: TypeAlias = Generator[list[Work], None, Done]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,134 +53,117 @@ class Streamed:
     regression: Regression
     best: Best
     rounded: Performance
-    held_out: HeldOut | None
-    sample: Chunk
-    """Random cases, for the permutation test."""
     means: Floats
     """What the design's columns count as for an unseen category."""
 
 
+@dataclass(eq=False)
 class Passes:
-    def __init__(
-        self, reader: Reader, outcome: Outcome, search: Search, seed: int, runner: _core.Runner
-    ) -> None:
-        self._reader, self._outcome, self._search = reader, outcome, search
-        self._seed, self._runner = seed, runner
-        self._splits = False
-        self._fingerprint: int | None = None
-        self._exposure, self._trial_exposure = Exposure(), Exposure()
-        self._cuts: Cuts | None = None
-        self._trial: Cuts | None = None
-        """The search without the held-out tenth."""
-        self._rounded: Performance | None = None
-        self._held_out: HeldOut | None = None
+    outcome: Outcome
+    search: Search
+    rows: int
+    runner: _core.Runner
+    sample: Chunk | None = None
+    """Random cases, which guide the search. A stream has them after its first pass."""
 
-    def run(self, sizes: Ints, rows: int, covariance: str, *, split: bool) -> Streamed:
-        """`sizes` are the cases of each level. With `split`, a tenth is held out."""
-        runner, drawn = self._runner, list[Design]()
-        reduced = reduce(self._sampling(sizes, drawn), runner)
-        sample = Chunk.of(stack(drawn), self._outcome)
-        drawn.clear()
+    def whole(self, subsample: Subsample, covariance: str) -> Steps[Streamed]:
+        reducer, exposure = Reducer(), Exposure()
+        yield [self._reducing(reducer, "all"), _work(exposure), _work(subsample)]
+        reduced, self.sample = reducer.reduced(), Chunk.of(subsample.design(), self.outcome)
+        subsample.designs.clear()
+        second, estimates = SecondPass(reduced, covariance), solve(reduced).estimates
+        errors = Work(Regressing(copy.deepcopy(second)), lambda part: second.merge(part.sums))
+        best = yield from self._cuts(estimates, "all", [errors])
+        rounding = Accuracy(estimates, standard_rule(self.outcome, best.rule.margin))
+        yield [_work(rounding)]
+        assert rounding.found is not None
+        means = exposure.means(len(estimates))
+        return Streamed(second.regression(self.runner), best, rounding.found, means)
 
-        def cuts(estimates: Floats, eased: bool) -> Cuts:
-            search, outcome = self._search, self._outcome
-            return Cuts(
-                search,
-                outcome,
-                estimates,
-                sample,
-                rows,
-                runner,
-                eased=eased,
-                most_sorted=MOST_SORTED,
-            )
+    def without_tenth(self) -> Steps[HeldOut]:
+        reducer, exposure = Reducer(), Exposure()
+        yield [self._reducing(reducer, "training"), _work(exposure, "training")]
+        regression = classical(reducer.reduced())
+        best = yield from self._cuts(regression.estimates, "training", [])
+        predicting = Predicting(regression, best.rule, exposure)
+        yield [_work(predicting, "held")]
+        return predicting.held_out()
 
-        self._cuts, self._splits = cuts(solve(reduced).estimates, False), split
-        if split:
-            self._trial = cuts(solve(reduce(self._training(), runner)).estimates, True)
-        whole = ((chunk.design, chunk.y) for chunk, _ in self._pass())
-        regression = finish(reduced, whole, covariance, runner)
-        while not (self._cuts.best and self._rounded) or (split and not self._held_out):
-            for _ in self._pass():
-                pass
-        means = self._exposure.means(len(regression.estimates))
-        return Streamed(regression, self._cuts.best, self._rounded, self._held_out, sample, means)
+    def _reducing(self, total: Reducer, cases: Side) -> Work:
+        return Work(Regressing(Reducer()), lambda part: total.merge(part.sums, self.runner), cases)
 
-    def _sampling(self, sizes: Ints, drawn: list[Design]) -> Iterator[tuple[Design, Floats]]:
-        wanted = sample_size(self._reader.spec)
-        chances = np.minimum(1, np.maximum(wanted / sizes.sum(), FEWEST_SAMPLED / sizes))
-        random = np.random.default_rng([self._seed, 0])
-        for design in self._reader.designs():
-            chunk = Chunk.of(design, self._outcome)
-            times = chunk.draw(chances.take(chunk.codes), random)
-            rows = np.flatnonzero(times > 0)
-            drawn.append(chunk.take(rows.repeat(times[rows]), None).design)
-            self._exposure.add(design)
-            yield design, chunk.y
+    def _cuts(self, estimates: Floats, cases: Side, beside: list[Work]) -> Steps[Best]:
+        """The search, with other work `beside` its first pass."""
+        sample, runner = self.sample, self.runner
+        assert sample is not None
+        some = np.arange(0, len(sample.y), len(sample.y) // PILOT_ROWS + 1)
+        pilot = scored(sample.take(some, None), estimates, runner)
+        assert pilot is not None
+        narrowing = _core.Narrowing(
+            runner, self.search, pilot, self.rows, eased=cases != "all", most_sorted=MOST_SORTED
+        )
+        found = None
+        while found is None:
+            searching = Searching(estimates, narrowing.tally())
+            yield [
+                Work(searching, lambda part: narrowing.merge(runner, part.tally), cases),
+                *beside,
+            ]
+            found, beside = narrowing.end_pass(runner), []
+        return read_found(found, self.outcome, sample.design.weights is not None)
 
-    def _training(self) -> Iterator[tuple[Design, Floats]]:
-        for chunk, training in self._pass():
-            design = chunk.design.with_units(counts=training)
-            self._trial_exposure.add(design)
-            yield design, chunk.y
 
-    def _pass(self) -> Iterator[tuple[Chunk, Ints | None]]:
-        """Each chunk, with each row's training cases if some are held out."""
-        cuts, trial, runner = self._cuts, self._trial, self._runner
-        assert cuts is not None
-        rounding = predictions = None
-        if cuts.best and not self._rounded:
-            rounding = standard_rule(self._outcome, cuts.best.rule.margin)
-        if trial and trial.best and not self._held_out:
-            predictions = Predictions(
-                trial.best.rule, trial.estimates, self._trial_exposure, runner
-            )
-        rounded = None
-        for chunk, training, held in self._split_chunks():
-            design = chunk.design
-            if not cuts.best:
-                cuts.add(chunk)
-            if trial and not trial.best:
-                trial.add(chunk, training)
-            if rounding:
-                answers = rounding.classify(fitted(design.x, cuts.estimates, runner))
-                part = Performance.of_training(
-                    self._outcome, classified.Predictions(chunk.codes, answers, design.units)
-                )
-                rounded = _pooled(rounded, part)
-            if predictions and held is not None:
-                predictions.add(chunk, held)
-            yield chunk, training
-        for search in cuts, trial:
-            if search and not search.best:
-                search.end_pass()
-        self._rounded = self._rounded or rounded
-        self._held_out = predictions.held_out() if predictions else self._held_out
+def _work(total: Any, cases: Side = "all") -> Work:
+    """For a gatherer that is still empty, and that can merge filled copies of itself."""
+    return Work(copy.deepcopy(total), total.merge, cases)
 
-    def _split_chunks(self) -> Iterator[tuple[Chunk, Ints | None, Ints | None]]:
-        """Each chunk with its training and held-out cases, which are the same in every pass."""
-        tenth, fingerprint = Tenth(self._seed), 0
-        for design in self._reader.designs():
-            if not len(design.x):
-                continue
-            chunk = Chunk.of(design, self._outcome)
-            if not self._splits:
-                yield chunk, None, None
-                continue
-            training, held = tenth.split(chunk)
-            fingerprint += int(design.x[:, -1].view(np.uint64) @ held.view(np.uint64))
-            fingerprint += int(chunk.codes @ held)
-            yield chunk, training, held
-        if self._fingerprint not in (None, fingerprint := fingerprint % 2**64):
+
+def in_same_order(steps: Steps[Done]) -> Steps[Done]:
+    """The same steps, with a check that each pass holds out the same cases."""
+    first = None
+    while True:
+        try:
+            works = next(steps)
+        except StopIteration as end:
+            done: Done = end.value
+            return done
+        yield [*works, _work(held := Fingerprint(), "held")]
+        if (first := first or held) != held:
             raise InputError(
                 "The rows came in a different order when the data was read again, so no tenth of "
                 "them can be held out. Write the data to Parquet first, or pass validate=None."
             )
-        self._fingerprint = fingerprint
 
 
-def _pooled(earlier: Performance | None, part: Performance) -> Performance:
-    if earlier is None:
-        return part
-    cases = None if earlier.cases is None or part.cases is None else earlier.cases + part.cases
-    return replace(part, confusion=earlier.confusion + part.confusion, cases=cases)
+def run(sides: Sequence[Steps[Any]], read: Callable[[list[Work]], None]) -> list[Any]:
+    """What each side returns. `read` makes one pass."""
+    results: dict[int, Any] = {}
+    while True:
+        works: list[Work] = []
+        for number, side in enumerate(sides):
+            try:
+                works += [] if number in results else next(side)
+            except StopIteration as end:
+                results[number] = end.value
+        if not works:
+            return [results[number] for number in range(len(sides))]
+        read(works)
+
+
+def hold_out_tenth(
+    design: Design, outcome: Outcome, search: Search, seed: int, runner: _core.Runner
+) -> HeldOut:
+    """A stream's validation for least squares on rows in memory. It sorts none and copies few."""
+    whole = Chunk(design, outcome.codes, outcome.values.take(outcome.codes))
+    sizes = np.bincount(outcome.codes, design.counts, len(outcome.levels)).astype(np.int64)
+    held = LevelTenth.of(sizes[None], seed).in_part(0)(whole)
+    sides = dict(zip(("training", "held"), whole.split(held), strict=True))
+
+    def read(works: list[Work]) -> None:
+        for empty, merge, cases in works:
+            empty.add(sides[cases], runner)
+            merge(empty)
+
+    passes = Passes(outcome.take(slice(0)), search, len(held), runner, whole)
+    held_out: HeldOut = run([passes.without_tenth()], read)[0]
+    return held_out
