@@ -1,4 +1,4 @@
-"""Least squares against statsmodels, and best subsets against R's leaps."""
+"""Least squares against statsmodels and R's survey, and best subsets against R's leaps."""
 
 import importlib.util
 import tempfile
@@ -16,6 +16,12 @@ seconds <- system.time(
   found <- regsubsets(y ~ ., d, nvmax = ncol(d) - 1, really.big = TRUE)
 )[["elapsed"]]
 cat(seconds, t(summary(found)$which[, -1]) + 0)
+"""
+SURVEY = """
+d <- read.csv("{path}")
+design <- svydesign(~cluster, strata = ~stratum, weights = ~weight, data = d)
+seconds <- min(replicate(2, system.time(fit <<- svyglm({formula}, design))[["elapsed"]]))
+cat(seconds, format(SE(fit), digits = 12))
 """
 
 
@@ -42,8 +48,8 @@ def least_squares(rows: int, predictors: int, repeats: int) -> None:
     import statsmodels.formula.api as smf
 
     def figures(model: sm.OLS) -> tuple[object, ...]:
-        # PRESS, which ours includes, would cost statsmodels a further pass.
-        fit = model.fit()
+        # Ours also finds PRESS and the effective degrees of freedom.
+        fit = model.fit(cov_type="HC3")
         return fit.pvalues, fit.conf_int(), fit.rsquared_adj, fit.f_pvalue, fit.aic
 
     values = data.to_numpy()
@@ -55,14 +61,34 @@ def least_squares(rows: int, predictors: int, repeats: int) -> None:
     row(job, ours, "statsmodels, formula", theirs)
 
 
+def survey(rows: int, predictors: int, clusters: int) -> None:
+    """R is timed without building its design object, which ours includes."""
+    data, rng = simulate(rows, predictors, 5), np.random.default_rng(1)
+    formula, cluster = f"y ~ {' + '.join(data.columns[1:])}", rng.integers(clusters, size=rows)
+    data = data.with_columns(cluster=cluster, stratum=cluster % 50, weight=rng.uniform(1, 9, rows))
+    design = {"weights": "weight", "clusters": "cluster", "strata": "stratum"}
+    job = f"ols with a design, {rows:,} x {predictors}, {clusters:,} clusters"
+    ours = best_time(lambda: unioda.ols(formula, data, **design).coefficients)
+    printed = in_r("survey", SURVEY, data, formula=formula)
+    if printed is None:
+        row(job, ours)
+        return
+    np.testing.assert_allclose(unioda.ols(formula, data, **design).std_errors, printed[1:], 1e-7)
+    row(job, ours, "R svyglm", printed[0], "same errors")
+
+
+def in_r(package: str, code: str, data: pl.DataFrame, **words: str) -> list[float] | None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "data.csv"
+        data.write_csv(path)
+        return run_r(package, code.format(path=path.as_posix(), **words))
+
+
 def subsets(label: str, data: pl.DataFrame) -> None:
     names = data.columns[1:]
     job = f"best subsets, {len(data):,} x {len(names)}, {label}"
     ours = best_time(lambda: unioda.best_subsets("y ~ .", data))
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "data.csv"
-        data.write_csv(path)
-        printed = run_r("leaps", LEAPS.format(path=path.as_posix()))
+    printed = in_r("leaps", LEAPS, data)
     if printed is None:
         row(job, ours)
         return
@@ -75,6 +101,8 @@ def subsets(label: str, data: pl.DataFrame) -> None:
 def main() -> None:
     least_squares(1_000, 20, repeats=20)
     least_squares(1_000_000, 20, repeats=2)
+    for clusters in 100, 2_000, 30_000:
+        survey(100_000, 10, clusters)
     subsets("noise", simulate(1_000, 40, 0))
     subsets("10 real", simulate(1_000, 40, 10))
     # The hardest kind: every predictor matters, and each can stand in for the others.

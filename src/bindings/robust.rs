@@ -4,9 +4,12 @@ use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::{estimator::Estimator, matrix, optional, runner::Runner};
+use super::least_squares::agree;
+use super::{estimator::Estimator, matrix, optional, runner::Runner, scheme::Groups};
 use crate::learn::linalg::Matrix;
-use crate::learn::robust::{self, Loss, Method, Share, Slopes};
+use crate::learn::robust::{self, Loss, Method, Share, Slopes, shuffled_order};
+use crate::resample::scheme::Scheme;
+use crate::search::Row;
 
 type Array<'py> = Bound<'py, PyArray1<f64>>;
 
@@ -22,6 +25,13 @@ struct Settings {
     proof_budget: f64,
     sampling_weights: bool,
     seed: u64,
+}
+
+#[derive(FromPyObject)]
+struct Cases<'py> {
+    x: PyReadonlyArray2<'py, f64>,
+    y: PyReadonlyArray1<'py, f64>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
 }
 
 #[pyclass(frozen, module = "unioda._core")]
@@ -41,8 +51,7 @@ pub struct RobustFit {
 }
 
 fn same_rows(x: Matrix, y: &[f64], weights: Option<&[f64]>) -> PyResult<()> {
-    let same = y.len() == x.rows && weights.is_none_or(|weights| weights.len() == x.rows);
-    same.then_some(()).ok_or_else(|| PyValueError::new_err("the arrays differ in length"))
+    agree(y.len() == x.rows && weights.is_none_or(|weights| weights.len() == x.rows))
 }
 
 #[pymethods]
@@ -124,20 +133,44 @@ impl Robust {
         })
     }
 
+    /// `cases` is Python's `Cases`, whose strata and clusters the samples follow.
     fn bootstrap<'py>(
         &self,
-        py: Python<'py>,
         runner: &Runner,
-        x: PyReadonlyArray2<f64>,
-        y: PyReadonlyArray1<f64>,
-        weights: Option<PyReadonlyArray1<f64>>,
+        cases: Bound<'py, PyAny>,
         resamples: usize,
     ) -> PyResult<Array<'py>> {
-        let (x, y, weights) = (matrix(&x)?, y.as_slice()?, optional(&weights)?);
+        let (arrays, groups): (Cases, Groups) = (cases.extract()?, cases.extract()?);
+        let (x, y, weights) =
+            (matrix(&arrays.x)?, arrays.y.as_slice()?, optional(&arrays.weights)?);
+        let units = groups.units()?;
         same_rows(x, y, weights)?;
-        let draws =
-            runner.run(py, |control| self.0.bootstrap(x, y, weights, resamples, control))?;
-        Ok(draws.into_pyarray(py))
+        agree([units.strata, units.clusters].iter().flatten().all(|of| of.len() == x.rows))?;
+        let draws = runner.run(cases.py(), |control| {
+            // An order that follows from what the rows hold keeps the user's order from telling.
+            let strata: Option<Vec<f64>> =
+                units.strata.map(|strata| strata.iter().map(|&number| number.into()).collect());
+            let columns = (0..x.columns).map(|column| x.column(column));
+            let columns = columns.chain([y]).chain(weights).chain(strata.as_deref());
+            let case = |index: usize| Row {
+                score: 0.0,
+                weight: 1.0,
+                cases: 1,
+                class: 0,
+                sample: 0,
+                index: index as u32,
+            };
+            let order = shuffled_order(x.rows, columns, self.0.seed);
+            let rows: Vec<Row> = order.iter().copied().map(case).collect();
+            let scheme = Scheme { rows: &rows, units };
+            let resample = scheme.resamples(self.0.seed);
+            let draw = |number: u64| {
+                let times = resample(number).cases.into_iter().zip(&order);
+                times.flat_map(|(times, &row)| std::iter::repeat_n(row, times as usize)).collect()
+            };
+            self.0.bootstrap(x, y, weights, resamples, draw, control)
+        })?;
+        Ok(draws.into_pyarray(cases.py()))
     }
 
     /// The robust distances, their cutoff, the columns they use and the rows they rest on.

@@ -61,7 +61,7 @@ def test_lengths_around_each_block_match_lapack(survey, rows):
     assert fit.f == pytest.approx(slopes @ np.linalg.solve(spread, slopes) / 4, rel=1e-8)
     squares = np.linalg.solve(r, q.T * root) ** 2
     df = squares.sum(axis=1) ** 2 / np.sum(squares**2, axis=1) - 1
-    assert_allclose(least_squares(design, y).dfs, np.where(df < 1.5, 0, df), rtol=1e-9)
+    assert_allclose(least_squares(design, y).dfs, np.maximum(df, 1.5), rtol=1e-9)
 
 
 def test_a_design_wider_than_a_block_matches_lapack():
@@ -216,6 +216,14 @@ def test_a_rare_category_gets_a_test_that_holds_its_level_or_none(size, weighted
     assert sum(p is not None and p < 0.05 for p in p_values) <= 12
     assert ("no test or interval" in " ".join(fit.notes)) == (p_values[-1] is None)
     assert (p_values.count(None) > 140) == (size < 3)
+
+
+def test_one_far_value_of_a_predictor_leaves_a_cautious_test(survey):
+    data = survey()
+    data[0, "a"], data[0, "y"] = 40, 50
+    row = unioda.ols("y ~ a", data).coefficients.row(1, named=True)
+    assert row["df"] == 1.5
+    assert 0 < row["lower"] < 1 < row["upper"]
 
 
 def test_the_default_interval_covers_under_unequal_variance():

@@ -15,7 +15,7 @@ from unioda.regression.result import Regression
 from unioda.regression.selection.selector import Selector
 
 # svyglm and regTermTest of survey 4.1-1, with nest=TRUE and survey.lonely.psu="adjust": the
-# residual df; then four errors, the third coefficient's p, the overall F, and F and p of the factor.
+# residual df; four errors, the third coefficient's p, the overall F, and the factor's F and p.
 SVYGLM = {
     "clusters": (
         43,

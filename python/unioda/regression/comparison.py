@@ -25,7 +25,7 @@ from unioda.regression.least_squares import basis, least_squares, response
 from unioda.regression.plain import plain, plain_fields
 from unioda.regression.reduced import reduce, solve
 from unioda.regression.result import Regression
-from unioda.regression.sandwich import COVARIANCES, Sandwich, effective_df
+from unioda.regression.sandwich import COVARIANCES, FEWEST_DF, Sandwich, effective_df
 from unioda.runtime import running
 
 _FIGURES = ("r", "r2", "adjusted_r2", "see", "see_percent", "press", "r2_press", "aic", "bic")
@@ -322,5 +322,5 @@ def _partial_f(smaller: Regression, full: Regression, runner: _core.Runner) -> s
         solution = replace(solve(reduced), geometry=full.least_squares_geometry())
         sandwich = Sandwich(reduced, solution, str(full.covariance), [added])
         sandwich.add(large.design, large.y, runner)
-        df = float(effective_df(reduced, sandwich.sums(runner).effective)[0])
+        df = max(float(effective_df(reduced, sandwich.sums(runner).effective)[0]), FEWEST_DF)
     return [added.shape[1], full.df_residual or 0, *f_test(full, added, df)]

@@ -52,8 +52,8 @@ class Diagnostics(Presentable):
     Examples
     --------
     >>> checks = unioda.ols("PID ~ selfLR + age", "examples/anes96.csv").diagnostics()
-    >>> checks.unusual(3)["row"].to_list()
-    [0]
+    >>> checks.vif["column"].to_list(), checks.rows.height
+    (['selfLR', 'age'], 944)
     """
 
     regression: LinearModel
@@ -68,13 +68,48 @@ class Diagnostics(Presentable):
         """The readings of the checks that failed."""
         return self.checks["reading"].filter(self.checks["concern"]).to_list()
 
+    @public
     def check(self, name: str) -> dict[str, Any]:
-        """One row of `checks`."""
+        """One row of `checks`.
+
+        Parameters
+        ----------
+        name : str
+            Such as "linearity", "breusch_pagan", "normality", "durbin_watson" or "vif".
+
+        Returns
+        -------
+        dict
+
+        Examples
+        --------
+        >>> checks = unioda.ols("PID ~ selfLR + age", "examples/anes96.csv").diagnostics()
+        >>> round(checks.check("vif")["statistic"], 2)
+        1.01
+        """
         names = self.checks["check"].to_list()
         return self.checks.row(names.index(check_choice("check", name, names)), named=True)
 
+    @public
     def smoother(self, against: str = FITTED) -> pl.DataFrame:
-        """The trend of the `residual` along `x`: the fitted values or a numeric predictor."""
+        """The trend of the residuals, which lies flat if the model is right.
+
+        Parameters
+        ----------
+        against : str
+            A numeric predictor. By default, the fitted values.
+
+        Returns
+        -------
+        polars.DataFrame
+            The smoothed `residual` at up to 60 values of `x`.
+
+        Examples
+        --------
+        >>> checks = unioda.ols("PID ~ selfLR + age", "examples/anes96.csv").diagnostics()
+        >>> checks.smoother("selfLR")["x"].to_list()
+        [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]
+        """
         axes = self._residuals.axes()
         along = axes[check_choice("against", against, axes)]
         x, trend = residual_tests.smooth(along, self._residuals.raw, self._residuals.mass)
@@ -88,6 +123,17 @@ class Diagnostics(Presentable):
         ----------
         most : int
             How many to give at most.
+
+        Returns
+        -------
+        polars.DataFrame
+            With the columns of `rows`.
+
+        Examples
+        --------
+        >>> data = {"x": range(1, 9), "y": [1, 2, 4, 4, 5, 7, 7, 20], "name": list("abcdefgh")}
+        >>> unioda.ols("y ~ x", data, id="name").diagnostics().unusual()["id"].to_list()
+        ['h']
         """
         most = check_whole("most", most, 0, 2**53)
         places = np.flatnonzero(self.rows["flagged"].to_numpy())
@@ -119,6 +165,8 @@ class Residuals:
         self.df = fit.n - len(self.geometry.kept)
         self.has_constant = bool(constant_columns(fit.spec))
         sampled = design.weights is not None and fit.covariance != "classical"
+        self.sampling_weights = self.weights if sampled else None
+        self.effective_cases = fit.n**2 / float(self.mass @ self.weights) if sampled else fit.n
         self.is_exchangeable = not (sampled or fit.clusters)
         """Whether the textbook tests apply, which take every residual for an equal draw."""
 
@@ -152,10 +200,10 @@ def diagnose(fit: LinearModel) -> Diagnostics:
         _normality(residuals),
         readings.independence(_durbin_watson(residuals, basis), fit),
         readings.collinearity(vif, fit.collinear),
-        readings.outliers(rows, fit),
+        readings.outliers(rows, fit, residuals.sampling_weights, residuals.effective_cases),
         readings.leverage(rows, fit),
         readings.influence(rows),
-        readings.distance(rows, fit),
+        readings.distance(rows, fit, residuals.sampling_weights),
     ]
     table = pl.DataFrame([plain(check) for check in checks], schema=CHECKS, orient="row")
     return Diagnostics(fit, table, rows, vif, curvature, residuals)
@@ -279,6 +327,9 @@ def _normality(residuals: Residuals) -> readings.Check:
 def _durbin_watson(residuals: Residuals, basis: Floats) -> Tested:
     if residuals.design.counts is not None or residuals.fit.clusters:
         return UNDEFINED
+    values = residuals.scaled
     if residuals.design.weights is not None:
         basis = np.linalg.qr(basis * np.sqrt(residuals.precision)[:, None]).Q
-    return residual_tests.durbin_watson(residuals.scaled, basis)
+        # Residuals under sampling weights need not average zero, which would look like a run.
+        values = values - basis @ (basis.T @ values)
+    return residual_tests.durbin_watson(values, basis)

@@ -12,8 +12,6 @@ from unioda.data.spec import Term
 from unioda.regression.linear import LinearModel
 from unioda.regression.plain import number_frame, plain
 
-FEWEST_DF = 1.5
-"""Below this, a variance rests on one or two units, and there is no test."""
 F_COLUMNS = dict.fromkeys(["r2_change", "f", "p_value", "f_df1", "f_df2"], pl.Float64)
 
 
@@ -65,23 +63,40 @@ def f_test(fit: LinearModel, directions: Floats, effective_df: float | None) -> 
             return untested
         f, df1, df2 = np.mean((effects @ axes) ** 2 / variances), float(count), fit.df_residual
         return FTest(share, float(f), _core.f_tail(f, df1, df2), df1, float(df2))
-    if effective_df < FEWEST_DF:
+    if not effective_df > 0:
         return untested
     # HC3 overstates a variance by about n/(n − k). A test needs that margin for one direction only.
     excess = (fit.n / (fit.n - len(geometry.kept))) ** (1 - 1 / count)
     f = float(effects @ effects / np.trace(spread) * excess)
     df1 = float(1 / np.sum((spread / np.trace(spread)) ** 2))
-    return FTest(share, f, _core.f_tail(f, df1, effective_df), df1, effective_df)
+    df2 = min(effective_df, _df_by_coefficients(fit, directions))
+    return FTest(share, f, _core.f_tail(f, df1, df2), df1, df2)
+
+
+def _covered(fit: LinearModel, directions: Floats) -> tuple[Floats, Floats]:
+    """The directions and degrees of freedom of the coefficients that a hypothesis sets to zero."""
+    assert fit.dfs is not None
+    rows = coefficient_directions(fit)
+    covered = np.sum((rows @ directions) ** 2, axis=1) > 1 - 1e-9
+    covered[: fit.spec.intercept] = False
+    return rows[covered], fit.dfs[fit.least_squares_geometry().kept][covered]
+
+
+def _df_by_coefficients(fit: LinearModel, directions: Floats) -> float:
+    """Satterthwaite's df, which is low if most of the variance lies where it is poorly known."""
+    rows, dfs = _covered(fit, directions)
+    variances = fit.least_squares_geometry().variances(rows)
+    if len(rows) < 2 or not variances.any():
+        return math.inf
+    return float(1 / np.sum((variances / variances.sum()) ** 2 / np.maximum(dfs, 1)))
 
 
 def _testable(fit: LinearModel, directions: Floats) -> Floats:
     """The hypothesis without any coefficient whose variance a complex sample cannot tell."""
     if fit.dfs is None or not (fit.is_complex and (fit.dfs == 0).any()):
         return directions
-    rows, untested = coefficient_directions(fit), fit.dfs[fit.least_squares_geometry().kept] == 0
-    covered = np.sum((rows @ directions) ** 2, axis=1) > 1 - 1e-9
-    covered[: fit.spec.intercept] = False
-    return np.linalg.qr(rows[covered & ~untested].T).Q if (covered & untested).any() else directions
+    rows, dfs = _covered(fit, directions)
+    return directions if dfs.all() else np.linalg.qr(rows[dfs > 0].T).Q
 
 
 def term_test(fit: LinearModel, term: Term) -> tuple[int, FTest]:

@@ -21,11 +21,11 @@ from unioda.regression.aliases import Aliases
 from unioda.regression.betas import betas
 from unioda.regression.linear import PERFECT, Sample
 from unioda.regression.plain import defined
-from unioda.regression.reduced import Reduced, Solution, reduce
+from unioda.regression.reduced import Reduced, Solution, category_columns, reduce
 from unioda.regression.reduced import solve as solve
 from unioda.regression.result import Regression
 from unioda.regression.sandwich import COVARIANCES as COVARIANCES
-from unioda.regression.sandwich import Sandwich, Sums, check_covariance, effective_df
+from unioda.regression.sandwich import FEWEST_DF, Sandwich, Sums, check_covariance, effective_df
 from unioda.runtime import running
 
 FEWEST_SURVEY_UNITS = 3.5
@@ -59,7 +59,7 @@ def ols(
     --------
     >>> result = unioda.ols("PID ~ selfLR + age", "examples/anes96.csv")
     >>> result.coefficients["estimate"].round(2).to_list()
-    [-1.07, 0.99, -0.01]
+    [-1.09, 0.99, -0.01]
     >>> by_place = unioda.ols("PID ~ selfLR + age", "examples/anes96.csv", clusters="popul")
     >>> by_place.covariance, by_place.clusters, by_place.df_residual
     ('survey', 99, 96)
@@ -143,7 +143,12 @@ class SecondPass:
             found["dfs"] = geometry.by_column(own, width)
         elif self._counts_units:
             dfs = effective_df(reduced, sums.effective)
-            own, slopes_df = np.where(dfs < hypotheses.FEWEST_DF, 0, dfs)[:rank], float(dfs[rank])
+            # Other cases can check a far value of a number, but nothing checks a rare category.
+            is_rare = (dfs < FEWEST_DF)[:rank] & (category_columns(fit.spec) | bool(survey))[
+                geometry.kept
+            ]
+            dfs = np.maximum(dfs, FEWEST_DF)
+            own, slopes_df = np.where(is_rare | (fit.see is None), 0, dfs[:rank]), float(dfs[rank])
             found["dfs"] = geometry.by_column(own, width)
             joint = dict(zip((term.name for term in self._wide), dfs[rank + 1 :], strict=True))
             of_terms = [joint.get(term.name, found["dfs"][term.start]) for term in fit.spec.terms]
@@ -278,6 +283,6 @@ def _untested(fit: Regression) -> Iterator[str]:
         names = [fit.spec.columns[column] for column in np.flatnonzero(fit.dfs == 0)]
         yield (
             f"There is no test or interval for {quoted(names, 5)}: too few {unit}s bear on it to "
-            "show its variance. Merge rare categories"
+            "show its variance. Merge any rare categories"
             + ("." if fit.is_complex else ", or assume equal variance with covariance='classical'.")
         )

@@ -46,11 +46,23 @@ class Sample:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LinearModel(Presentable):
-    """The fields that `Regression` documents."""
+    """The base of `Regression`, which describes all its figures.
+
+    Attributes
+    ----------
+    spec : Spec
+        How the design's columns are built from data.
+    estimates : numpy.ndarray
+        One for each design column, and 0 where the column is left out.
+
+    Examples
+    --------
+    >>> unioda.ols("y ~ x", {"x": [1, 2, 3, 4], "y": [1, 3, 4, 6]}).estimates.round(6).tolist()
+    [-0.5, 1.6]
+    """
 
     spec: Spec
     estimates: Floats
-    """One for each design column, and 0 where the column is left out."""
     n: int
     dropped: int
     provenance: Provenance = NO_PROVENANCE
@@ -283,7 +295,17 @@ class LinearModel(Presentable):
         return self.sample
 
     def without_rows(self) -> Self:
-        """The same regression, holding none of the data."""
+        """The same regression, holding none of the data, and so safe to pass on.
+
+        Returns
+        -------
+        Regression
+
+        Examples
+        --------
+        >>> unioda.ols("PID ~ selfLR", "examples/anes96.csv").without_rows().sample is None
+        True
+        """
         return replace(self, sample=None)
 
 

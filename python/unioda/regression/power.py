@@ -60,10 +60,16 @@ def regression_sample_size(
 
     Parameters
     ----------
-    predictors, f2, alpha, tested
-        As for `regression_power`.
+    predictors : int
+        The coefficients besides the intercept.
+    f2 : float
+        The effect, as Cohen's f².
     power : float
         The chance of finding the effect that is wanted.
+    alpha : float
+        The level of the test.
+    tested : int, optional
+        For the partial F test of that many of the predictors.
 
     Returns
     -------

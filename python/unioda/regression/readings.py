@@ -1,16 +1,15 @@
 """When a diagnostic is a concern, and what it means in plain words."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from unioda import _core
-from unioda.arrays import Flags
+from unioda.arrays import Flags, Floats
 from unioda.regression.linear import LinearModel
-from unioda.regression.residual_tests import UNDEFINED, Tested, chi_square
+from unioda.regression.residual_tests import UNDEFINED, Tested
 
 FITTED = "(fitted)"
 ALPHA = 0.05
@@ -78,7 +77,7 @@ def equal_variance(main: Tested, original: Tested, textbook: bool, fit: LinearMo
         f"The spread of the residuals changes with the predictors. {remedy}; prediction "
         "intervals will be too wide for some cases and too narrow for others."
     )
-    passed = "There is no sign that the spread of the residuals changes with the predictors."
+    passed = "There is no sign that the spread of the residuals rises or falls with a predictor."
     reading = "The same question, if the errors are normal. Go by the test above."
     if not textbook:
         reading = "This form of the test does not allow for sampling weights or clusters."
@@ -127,15 +126,37 @@ def collinearity(vif: pl.DataFrame, collinear: Sequence[str]) -> Check:
     )
 
 
-def outliers(rows: pl.DataFrame, fit: LinearModel) -> Check:
-    (largest, where), df = _largest(rows, "studentised"), fit.n - _rank(fit) - 1
-    tested = _adjusted(Tested(largest, df, _core.f_tail(largest**2, 1, df)), fit.n)
+def _most_surprising(
+    rows: pl.DataFrame, name: str, weights: Floats | None, n: int, tail: Callable[[Floats], Floats]
+) -> tuple[float, float, Flags]:
+    """The size and Bonferroni p of the most extreme value, and where it is.
+
+    Under sampling weights a light row was more likely to be drawn, so it surprises less.
+    """
+    if weights is None:
+        largest, where = _largest(rows, name)
+        return largest, float(np.minimum(tail(np.array(largest)) * n, 1)), where
+    sizes = np.abs(rows[name].to_numpy())
+    p_values = tail(sizes) * n / weights
+    row = np.lexsort((-sizes, p_values))[0]
+    return float(sizes[row]), float(np.minimum(p_values[row], 1)), np.arange(len(sizes)) == row
+
+
+def outliers(rows: pl.DataFrame, fit: LinearModel, weights: Floats | None, cases: float) -> Check:
+    """`weights` are any sampling weights, averaging 1, and `cases` the effective sample size."""
+    from scipy import special
+
+    df = max(round(cases) - _rank(fit) - 1, 1)
+    size, p_value, where = _most_surprising(
+        rows, "studentised", weights, fit.n, lambda sizes: 2 * special.stdtr(df, -sizes)
+    )
     failed = (
         f"The residual of {_named(rows, where)} is larger than independent normal errors of "
         "equal spread would give. Check the data, or compare a robust fit."
     )
     passed = "No residual is larger than chance explains among this many."
-    return _judged("outliers", "Largest studentised residual", tested, failed, passed)
+    measure = "Largest studentised residual"
+    return _judged("outliers", measure, Tested(size, df, p_value), failed, passed)
 
 
 def _rank(fit: LinearModel) -> int:
@@ -173,13 +194,18 @@ def influence(rows: pl.DataFrame) -> Check:
     return Check("influence", "Largest Cook's distance", largest, None, math.nan, concern, reading)
 
 
-def distance(rows: pl.DataFrame, fit: LinearModel) -> Check:
-    largest, where = _largest(rows, "mahalanobis")
+def distance(rows: pl.DataFrame, fit: LinearModel, weights: Floats | None) -> Check:
+    from scipy import special
+
+    df = fit.df_model or 0
+    largest, p_value, where = _most_surprising(
+        rows, "mahalanobis", weights, fit.n, lambda sizes: special.chdtrc(df, sizes)
+    )
     measure, furthest = "Largest Mahalanobis D²", f"The predictors of {_named(rows, where)} lie"
     if where.any() and any(t.categorical or t.width + len(t.factors) > 2 for t in fit.spec.terms):
         reading = f"{furthest} furthest from the rest. Categories and products allow no test of it."
         return Check("mahalanobis", measure, largest, None, math.nan, False, reading)
-    tested = _adjusted(chi_square(largest, fit.df_model or 0), fit.n)
+    tested = Tested(largest, df, p_value) if df else UNDEFINED
     failed = f"{furthest} further from the rest than normal data would. Check for slips or skew."
     passed = "No row's predictors lie implausibly far from the rest."
     return _judged("mahalanobis", measure, tested, failed, passed)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.arrays import Floats
+from unioda.arrays import Flags, Floats
 from unioda.data.design import Design
 from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.data.spec import Spec
@@ -38,6 +38,12 @@ def constant_columns(spec: Spec) -> tuple[int, ...]:
         if not any(term.baselines) and all(factor.levels for factor in term.factors):
             return term.columns
     return ()
+
+
+def category_columns(spec: Spec) -> Flags:
+    """Which design columns belong to categories. The intercept does, as their reference."""
+    flags = [term.categorical for term in spec.terms for _ in term.columns]
+    return np.array([any(flags)] * spec.intercept + flags, np.bool_)
 
 
 def with_intercept(design: Design) -> Design:

@@ -72,7 +72,7 @@ class Regression(LinearModel):
     --------
     >>> line = unioda.ols("PID ~ selfLR + age", "examples/anes96.csv")
     >>> line.n, round(line.r2, 3), line.terms
-    (944, 0.386, ('selfLR', 'age'))
+    (944, 0.385, ('selfLR', 'age'))
     """
 
     @property

@@ -16,6 +16,8 @@ from unioda.regression.reduced import Reduced, Solution
 from unioda.regression.survey import Stratified, Survey
 
 COVARIANCES = ("auto", "classical", "HC3", "CR3", "survey")
+FEWEST_DF = 1.5
+"""Below this, a variance rests on one or two units."""
 
 
 def check_covariance(covariance: object, is_complex: bool) -> str:

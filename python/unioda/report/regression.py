@@ -71,7 +71,6 @@ def coefficients(result: Regression) -> Table:
         "estimate": ("Estimate", cells.number),
         "std_error": ("SE", cells.number),
         "t": ("t", cells.fixed(2)),
-        **({"df": ("df", journal.degrees)} if result.dfs is not None else {}),
         "p_value": ("p*" if result.selection else "p", cells.p_value),
         "lower": ("2.5%", cells.number),
         "upper": ("97.5%", cells.number),

@@ -3,31 +3,29 @@
 use rayon::prelude::*;
 
 use super::Robust;
-use super::rows::{pick, shuffled_order};
+use super::rows::pick;
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::Matrix;
-use crate::random::{Stream, derive};
 
 impl Robust {
     /// The coefficients of each resample in turn, with NaN for a column that it could not estimate.
+    /// `draw` gives the rows of a resample from its number.
     pub fn bootstrap(
         &self,
         x: Matrix,
         y: &[f64],
         weights: Option<&[f64]>,
         resamples: usize,
+        draw: impl Fn(u64) -> Vec<usize> + Sync,
         control: &Control,
     ) -> Result<Vec<f64>> {
-        let columns = (0..x.columns).map(|column| x.column(column)).chain([y]).chain(weights);
-        let order = shuffled_order(x.rows, columns, self.seed);
-        let seed = derive(self.seed, "robust bootstrap");
         control.plan(resamples as u64);
         let draws = (0..resamples).into_par_iter().map(|resample| {
-            let mut stream = Stream::new(seed, resample as u64);
-            let drawn: Vec<_> = (0..x.rows).map(|_| order[stream.below(x.rows)]).collect();
+            let drawn = draw(resample as u64);
             let (values, weights) = (x.take(&drawn), weights.map(|weights| pick(weights, &drawn)));
-            let prepared = self.on(Matrix::new(&values, x.rows, x.columns), weights.as_deref());
+            let x = Matrix::new(&values, drawn.len(), x.columns);
+            let prepared = self.on(x, weights.as_deref());
             let fit = prepared.fit(&pick(y, &drawn), control)?;
             let mut draw = vec![f64::NAN; x.columns];
             prepared.estimable().for_each(|column| draw[column] = fit.coefficients[column]);

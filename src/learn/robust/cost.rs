@@ -13,7 +13,7 @@ impl Robust {
         let simplex = (8.0 + 0.6 * k) * 3.0 * k * (3000.0 / n).cbrt().min(1.0);
         let search = |starts: usize, last_round: f64| {
             let size = if rows < 2 * group_size(columns) { n } else { group_size(columns) as f64 };
-            let screening = starts as f64 * (2.6 * step * (size + 120.0) + 2.0 * k * k * k);
+            let screening = starts as f64 * (1.5 * step * (size + 120.0) + 2.0 * k * k * k);
             screening + last_round * n * if rows > 6000 { 5.0 } else { 10.0 }
         };
         let trimmed = |loss: Loss| {
@@ -37,11 +37,12 @@ impl Robust {
             Method::TheilSen => (4.0 + 0.5 * k) * k * slopes,
             Method::Deepest if columns <= 2 => 2.0 * slopes + 1500.0 * n,
             Method::Deepest => 15.0 * k * 12.0 * n,
-            Method::Winsorized => 30.0 * n * (8.0 + 0.5 * k),
-            Method::Lad => 1.5 * n * simplex + 4.0 * k.powi(4),
+            Method::Winsorized => 12.0 * (n + 150.0) * (8.0 + 0.5 * k),
+            Method::Lad => (n + 100.0) * simplex + 4.0 * k.powi(4),
             Method::Trimmed(loss) => trimmed(loss),
-            Method::Huber | Method::Bisquare => 20.0 * (n + 60.0) * step,
-            Method::Mm => 1.3 * search(self.starts, 15.0 * step) + 20.0 * (n + 60.0) * step,
+            Method::Huber => 6.0 * (n + 250.0) * step,
+            Method::Bisquare => 12.0 * (n + 120.0) * step,
+            Method::Mm => 1.6 * search(self.starts, 15.0 * step) + 20.0 * (n + 60.0) * step,
             Method::Adjusted { .. } => {
                 trimmed(Loss::Largest) + search(self.starts, 15.0 * step) + 100.0 * n * step
             }

@@ -28,6 +28,7 @@ pub use leverage::Distances;
 use marginal::Winsorized;
 pub use reweight::{BISQUARE, HUBER, MM, S};
 use reweight::{Scale, bisquare, huber};
+pub use rows::shuffled_order;
 use rows::{Rows, pick};
 use search::search;
 pub use slopes::Slopes;

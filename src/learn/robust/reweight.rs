@@ -167,6 +167,10 @@ fn rho_sums(residuals: &[f64], weights: Option<&[f64]>, inverse: f64) -> (f64, f
 impl Criterion for Scale {
     const SMOOTH: bool = true;
 
+    fn judges_starts(&self) -> bool {
+        true
+    }
+
     fn loss(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> f64 {
         rows.write_residuals(fit, &mut work.residuals);
         let target = self.target * rows.weights().map_or(rows.len() as f64, |w| w.iter().sum());

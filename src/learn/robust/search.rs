@@ -31,6 +31,11 @@ pub trait Criterion: Sync {
         Basis::random(rows, stream).fit
     }
 
+    /// Whether steps seldom rescue a start that fits badly, so that only the best quarter get any.
+    fn judges_starts(&self) -> bool {
+        false
+    }
+
     /// `rows` may be a sample.
     fn loss(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> f64;
 
@@ -78,8 +83,17 @@ pub fn search<C: Criterion>(
     let mut candidates = Vec::new();
     for group in 0..groups {
         let fits = (group..starts).into_par_iter().step_by(groups);
-        let fits = fits.map(|start| criterion.start(rows, &mut Stream::new(seed, start as u64)));
+        let fits = fits.map(|start| {
+            control.check().map(|()| criterion.start(rows, &mut Stream::new(seed, start as u64)))
+        });
         let sample = sample(group * size, size);
+        let mut fits: Vec<_> = fits.collect::<Result<_>>()?;
+        if criterion.judges_starts() {
+            let promising = (fits.len() / 4).max(2 * shortlist);
+            let judged = round(criterion, &sample, fits.into_par_iter(), 0, promising, control)?;
+            fits = judged.into_iter().map(|candidate| candidate.fit).collect();
+        }
+        let fits = fits.into_par_iter();
         candidates.extend(round(criterion, &sample, fits, SCREENING_STEPS, shortlist, control)?);
     }
     let mut advance = |rows: &Rows, steps: usize, survivors: usize| -> Result<()> {

@@ -65,6 +65,10 @@ impl Trimmed {
 }
 
 impl Criterion for Trimmed {
+    fn judges_starts(&self) -> bool {
+        self.loss != Loss::Largest
+    }
+
     fn loss(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> f64 {
         let kept = self.kept(rows);
         rows.write_residuals(fit, &mut work.residuals);

@@ -12,6 +12,7 @@ import unioda
 from unioda import InputError, _core
 from unioda.data.design import build_design
 from unioda.data.units import Sampling
+from unioda.regression.robust.cases import Cases
 from unioda.regression.robust.spec import ESTIMATORS, RobustSpec
 
 WEIGHTED = ["lad", "huber", "bisquare", "mm"]
@@ -85,7 +86,9 @@ def test_units_change_nothing(estimator):
     data = clean(400)
     plain = fit(data, estimator)
     moved = data.with_columns(pl.col("y") * 2.0**-40, (pl.col("a") + 1e6) * 2.0**30)
-    assert_allclose(fit(moved, estimator).scores(moved) * 2**40, plain.scores(data), atol=0.15)
+    # New units reshuffle the starts, and least median of squares has many near-equal optima.
+    tolerance = 0.5 if estimator == "lms" else 0.15
+    assert_allclose(fit(moved, estimator).scores(moved) * 2**40, plain.scores(data), atol=tolerance)
 
 
 @every_estimator
@@ -188,9 +191,38 @@ def test_intervals_cover_the_true_slope_about_as_often_as_they_claim():
     assert 0.91 <= np.mean([f.bounds[1, 0] < 2 < f.bounds[1, 1] for f in fits]) <= 0.995
 
 
-def test_a_category_that_resamples_often_miss_is_named():
-    data = clean(60).with_columns(rare=pl.int_range(pl.len()) < 2)
-    assert "could not estimate rare" in " ".join(fit(data, "lad", resamples=199).notes)
+@pytest.mark.parametrize("size", [1, 3, 8])
+def test_a_category_too_rare_for_a_bootstrap_gets_no_interval(size):
+    result = fit(clean(60).with_columns(rare=pl.int_range(pl.len()) < size), "lad", resamples=199)
+    assert result.coefficients["p_value"].is_null().to_list() == [False, False, False, size < 8]
+    assert ("no test or interval for 'rare[True]'" in " ".join(result.notes)) == (size < 8)
+
+
+def test_a_bootstrap_draws_whole_clusters():
+    # Five copies of each row hold no more than the row does.
+    data = clean(80).with_row_index("person")
+    copies = pl.concat([data] * 5)
+    options = {"formula": "y ~ a + b", "resamples": 399}
+    once = fit(data, "huber", **options)
+    clustered = fit(copies, "huber", clusters="person", **options)
+    assert_allclose(clustered.std_errors, once.std_errors, rtol=0.15)
+    assert (fit(copies, "huber", **options).std_errors < 0.6 * once.std_errors).all()
+    reversed_ = fit(copies.reverse(), "huber", clusters="person", **options)
+    assert_allclose(reversed_.draws, clustered.draws, rtol=1e-7)
+
+
+@pytest.mark.parametrize("lonely", [0, 1, 2])
+def test_a_bootstrap_draws_within_strata_and_pools_those_with_one_unit(lonely):
+    data = clean(200).with_columns(half=(pl.col("y") > 1).cast(int))
+    row = pl.int_range(200)
+    data = data.with_columns(half=pl.when(row < lonely).then(row + 2).otherwise("half"))
+    options = {"formula": "y ~ 1", "resamples": 399}
+    found = fit(data, "huber", strata="half", **options)
+    assert found.std_errors[0] < 0.75 * fit(data, "huber", **options).std_errors[0]
+    design = build_design("y ~ a", data, Sampling(strata="half"))
+    sizes = np.unique_counts(Cases.of(design, design.response_floats()).strata).counts
+    assert sizes.min() > 1
+    assert len(sizes) == 2 + (lonely > 1)
 
 
 def test_the_default_bootstrap_is_skipped_where_it_would_be_slow():

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from unioda import _core
-from unioda.arrays import Floats, Ints
+from unioda.arrays import Floats, Ints, Numbers
 from unioda.data.design import Design
 from unioda.errors import InputError
 from unioda.regression.linear import fitted
@@ -42,6 +42,30 @@ class Cases:
         """The first case of each row of the design."""
         counts = self.design.counts
         return np.arange(len(self.y)) if counts is None else np.cumsum(counts) - counts
+
+    @property
+    def clusters(self) -> Numbers | None:
+        return self._repeated(self.design.units.cluster_numbers)
+
+    @property
+    def strata(self) -> Numbers | None:
+        """Those of the bootstrap, in which a stratum with one unit would show no variance.
+
+        Such strata are pooled, and if there is only one it joins the next.
+        """
+        strata, clusters = self._repeated(self.design.units.stratum_numbers), self.clusters
+        if strata is None:
+            return None
+        units = strata if clusters is None else strata[np.unique(clusters, return_index=True)[1]]
+        sizes = np.bincount(units)
+        merged, lonely = np.arange(len(sizes), dtype=np.uint32), np.flatnonzero(sizes == 1)
+        if len(lonely):
+            merged[lonely] = lonely[0] if len(lonely) > 1 else (lonely[0] + 1) % len(sizes)
+        return merged[strata]
+
+    def _repeated(self, numbers: Numbers | None) -> Numbers | None:
+        counts = self.design.counts
+        return numbers if numbers is None or counts is None else np.repeat(numbers, counts)
 
     def rows_of(self, cases: list[int]) -> tuple[int, ...]:
         """The rows of the user's data that these cases come from."""

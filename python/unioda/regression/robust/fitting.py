@@ -14,12 +14,13 @@ from unioda.data.columns import Missing
 from unioda.data.design import build_design
 from unioda.data.frames import Data
 from unioda.data.units import Sampling
-from unioda.errors import InputError
+from unioda.errors import InputError, quoted
 from unioda.interface import public
-from unioda.regression.least_squares import response
-from unioda.regression.linear import CONFIDENCE
+from unioda.regression.least_squares import design_remarks, response
+from unioda.regression.linear import CONFIDENCE, fitted
+from unioda.regression.reduced import category_columns
 from unioda.regression.robust.cases import Cases
-from unioda.regression.robust.errors import WITH_FORMULA
+from unioda.regression.robust.errors import WITH_FORMULA, working_fit
 from unioda.regression.robust.methods import METHODS
 from unioda.regression.robust.result import RobustRegression
 from unioda.regression.robust.spec import REPEATED_PROOF, RobustSpec, check_options
@@ -28,6 +29,8 @@ from unioda.runtime import running
 USUAL_RESAMPLES, FEWEST_RESAMPLES, MOST_RESAMPLES = 999, 199, 1_000_000
 BOOTSTRAP_BUDGET = 2e10
 """Nanoseconds of one core: about ten seconds on two."""
+FEWEST_DF = 3
+"""A bootstrap of four effective cases or fewer gives intervals that are too narrow."""
 RANK_INTERVAL_CASES = 100_000
 NORMAL_CRITICAL = 1.959963984540054
 
@@ -150,36 +153,53 @@ def with_intervals(
             return replace(fit, notes=(*fit.notes, note))
     if not resamples:
         return fit
-    draws = repeated.bootstrap(runner, cases.x, cases.y, cases.weights, resamples)
-    draws = draws.reshape(resamples, -1)
+    draws = repeated.bootstrap(runner, cases, resamples).reshape(resamples, -1)
     tail = (1 - CONFIDENCE) / 2
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # columns of all NaN
         bounds = np.nanquantile(draws, [tail, 1 - tail], axis=0, method="weibull").T
         errors = np.nanstd(draws, axis=0, ddof=1)
-    names, notes = np.array(fit.spec.columns, dtype=object), list(fit.notes)
+    names, dfs = np.array(fit.spec.columns, dtype=object), _effective_dfs(fit, cases, runner)
     kept = ~np.isin(names, fit.collinear)
-    if (stuck := kept & (np.ptp(bounds, axis=1) <= 1e-10 * np.abs(fit.estimates))).any():
-        bounds[stuck], errors[stuck] = np.nan, np.nan
+    notes = [note for note in fit.notes if note not in design_remarks(fit)]
+    x = cases.design.x
+    is_two_valued = ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0)
+    can_be_rare = category_columns(fit.spec) | is_two_valued | fit.is_complex
+    if (few := kept & can_be_rare & ~(dfs >= FEWEST_DF)).any():
+        notes.append(
+            f"There is no test or interval for {quoted(names[few].tolist(), 5)}: too few "
+            f"{'clusters' if fit.clusters else 'cases'} bear on it for a bootstrap."
+        )
+    if (stuck := kept & ~few & (np.ptp(bounds, axis=1) <= 1e-10 * np.abs(fit.estimates))).any():
         notes.append(
             f"Ties give nearly every bootstrap sample the same {', '.join(names[stuck])}, which "
             "says nothing of its error, so there is no interval. 'huber' copes better with ties."
         )
-    if (rare := kept & (np.isnan(draws).mean(axis=0) > tail)).any():
-        notes.append(
-            f"Many bootstrap samples could not estimate {', '.join(names[rare])}, which rests on "
-            "very few rows. Its interval comes from the other samples and is too narrow."
-        )
+    bounds[few | stuck], errors[few | stuck] = np.nan, np.nan
+    # Percentiles take no account of how few clusters there are, but Student's t does.
+    kind = "t" if fit.is_complex else "percentile"
+    how = f"from {resamples:,} bootstrap samples{' of clusters' * bool(fit.clusters)}"
     return replace(
         fit,
         std_errors=errors,
-        bounds=bounds,
-        covariance=f"from {resamples:,} bootstrap samples, with percentile intervals",
+        bounds=None if fit.is_complex else bounds,
+        dfs=np.where(few, 0, dfs) if fit.is_complex else None,
+        covariance=f"{how}{' within strata' * bool(fit.strata)}, with {kind} intervals",
         df_residual=None,
-        dfs=None,
         notes=tuple(notes),
         resamples=resamples,
         draws=draws,
     )
+
+
+def _effective_dfs(fit: RobustRegression, cases: Cases, runner: _core.Runner) -> Floats:
+    """Those of least squares on the rows near the fit, which outliers cannot then lower."""
+    residuals = cases.outcome - fitted(cases.design.x, fit.estimates)
+    reach = 5 * np.median(np.abs(cases.residuals(fit.estimates.tolist())))
+    near = np.abs(residuals) <= (reach if reach > 1e-9 * np.ptp(cases.y) else np.inf)
+    columns = [at for at, name in enumerate(fit.spec.columns) if name not in fit.collinear]
+    dfs = working_fit(cases.design, residuals, near, columns, "auto", runner).dfs
+    assert dfs is not None
+    return dfs
 
 
 def _rank_interval(x: Floats, y: Floats, runner: _core.Runner) -> tuple[float, float] | None:

@@ -56,7 +56,7 @@ class RobustRegression(Regression):
     --------
     >>> line = unioda.robust("PID ~ selfLR", "examples/anes96.csv", estimator="huber")
     >>> line.converged, round(line.scale, 1)
-    (True, 1.8)
+    (True, 2.0)
     """
 
     exact: bool = False

@@ -121,8 +121,8 @@ class ModelBuilding(Presentable):
     Examples
     --------
     >>> built = unioda.build_model("PID ~ selfLR + ClinLR + TVnews", "examples/anes96.csv")
-    >>> built.drop("ClinLR", reason="Not asked again.").terms
-    ('selfLR',)
+    >>> built.screening.agreement["votes"].to_list()[:2], built.stability.stable
+    ([7, 7], True)
     """
 
     candidates: pl.DataFrame
@@ -165,6 +165,16 @@ class ModelBuilding(Presentable):
             As a formula spells it.
         reason : str
             For the record in `steps`.
+
+        Returns
+        -------
+        ModelBuilding
+
+        Examples
+        --------
+        >>> built = unioda.build_model("PID ~ selfLR + ClinLR", "examples/anes96.csv")
+        >>> "TVnews" in built.add("TVnews").terms
+        True
         """
         request, keys = self._request, self._keys(term)
         wanted = keys | {frozenset([name]) for key in keys for name in key}
@@ -190,6 +200,16 @@ class ModelBuilding(Presentable):
             One of the candidates, or an interaction that was tried.
         reason : str
             For the record in `steps`.
+
+        Returns
+        -------
+        ModelBuilding
+
+        Examples
+        --------
+        >>> built = unioda.build_model("PID ~ selfLR + ClinLR", "examples/anes96.csv")
+        >>> built.drop("ClinLR").terms
+        ('selfLR',)
         """
         (name,) = find_terms(self._spec, [term])
         request = replace(self._request, barred=self._request.barred | self._keys(name))
@@ -249,7 +269,7 @@ def build_model(
 
     Examples
     --------
-    >>> built = unioda.build_model("PID ~ selfLR + ClinLR + TVnews", "examples/anes96.csv")
+    >>> built = unioda.build_model("PID ~ selfLR + ClinLR", "examples/anes96.csv")
     >>> built.formula
     'PID ~ selfLR + ClinLR + center(selfLR):center(ClinLR)'
     """

@@ -125,7 +125,8 @@ def stepwise(
 
     Examples
     --------
-    >>> unioda.stepwise("PID ~ TVnews + selfLR + ClinLR", "examples/anes96.csv").formula
+    >>> survey = "examples/anes96.csv"
+    >>> unioda.stepwise("PID ~ TVnews + selfLR + ClinLR", survey, alpha=0.01).formula
     'PID ~ selfLR + ClinLR'
     """
     check_choice("direction", direction, DIRECTIONS)
