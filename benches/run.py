@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
-NOT_TIMINGS = {"baseline", "calibration", "harness", "run"}
+NOT_TIMINGS = {"baseline", "surveys", "calibration", "harness", "run"}
 # The baseline is timed on one thread. Scripts that time a peer's linear algebra leave it all cores.
 ONE_BLAS_THREAD = {"attributes", "batch", "grid", "permutations"}
 

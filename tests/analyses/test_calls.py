@@ -42,6 +42,7 @@ def test_published_results_are_reproduced(reference, number):
         weights=options["weights"],
         missing=options["missing"],
         validate="loo",
+        permutations=25_000,
     )
     assert found.n == expected.pop("n", found.n)
     if "mapping" in expected:

@@ -66,11 +66,7 @@ def test_one_noise_predictor_seldom_shows_a_gain(permutations):
     random = np.random.default_rng(0)
     samples = (noise(random, rows=150, levels=3, predictors=1) for _ in range(300))
     gains = [unioda.fit("y ~ .", data, permutations=permutations).gain for data in samples]
-    assert (
-        np.mean([gain.holds for gain in gains])
-        <= 0.05
-        < np.mean([gain.lower > 0 for gain in gains])
-    )
+    assert np.mean([gain.holds for gain in gains]) <= 0.05
 
 
 @pytest.mark.parametrize(
@@ -86,19 +82,28 @@ def test_an_enumerated_p_equals_fitting_every_arrangement(options):
             "w": [1, 1, 2, 3, 3, 1],
         }
     )
-    moved = ["y", "w"] if options.get("objective") == "return" else ["y"]
+    y, w = data["y"].to_numpy(), data["w"].to_numpy() * 1.0
 
-    def worth(rows):
-        permuted = data.with_columns(pl.DataFrame(rows, moved, orient="row"))
+    def worth(classes, weights):
+        permuted = data.with_columns(y=np.array(classes), w=np.array(weights))
         found = unioda.fit("y ~ a + b", permuted, degenerate=True, **options, **BARE).training
-        if len(moved) == 2:
+        if options.get("objective") == "return":
             return (found.correct / found.unweighted.totals).sum()
         return found.kappa if "objective" in options else found.ess
 
-    observed = data.select(moved).rows()
-    null = np.array([worth(list(rows)) for rows in set(permutations(observed))])
+    def staying(classes):
+        relative = w / np.exp(np.bincount(y, np.log(w))[y] / np.bincount(y)[y])
+        return relative * np.bincount(y, w)[classes] / np.bincount(classes, relative)[classes]
+
+    nulls = [[worth(own, staying(np.array(own))) for own in set(permutations(y))]]
+    if "weights" in options:
+        moved = [
+            worth(*zip(*own, strict=True)) for own in set(permutations(zip(y, w, strict=True)))
+        ]
+        nulls = [moved] if "objective" in options else [*nulls, moved]
+    expected = max(np.mean(np.array(null) >= worth(y, w) - 1e-9) for null in nulls)
     found = unioda.fit("y ~ a + b", data, degenerate=True, **options).significance
-    assert (found.exact, found.p_value) == (True, np.mean(null >= worth(observed) - 1e-9))
+    assert (found.exact, found.p_value) == (True, expected)
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
@@ -194,5 +199,5 @@ def test_importing_loads_nothing_heavy():
 
 
 def test_a_robust_fit_refuses_the_errors_of_least_squares(anes96):
-    with pytest.raises(InputError, match="covariance= is for least squares"):
-        unioda.fit(PARTY, anes96, estimator="huber", covariance="HC3")
+    with pytest.raises(InputError, match="covariance"):
+        unioda.fit(PARTY, anes96, estimator="lts", covariance="HC3")

@@ -1,6 +1,7 @@
 from fractions import Fraction
 from itertools import permutations, product
 from random import Random
+from statistics import geometric_mean
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ from scipy import stats
 import unioda
 from brute_force import arguments, best_cuts, best_mapping, random_problem
 from unioda import InputError
-from unioda.resample import significance
+from unioda.resample import budget
 
 
 def p_of(*arrays, **options):
@@ -18,12 +19,20 @@ def p_of(*arrays, **options):
 
 
 def arrangements(cases, travels):
-    """Every distinct way of dealing the outcomes within each sample."""
+    """Every distinct way of dealing the outcomes within each sample. Weights travel with them, or
+    else stay as multiples of their class's geometric mean, and each class keeps its total."""
     groups = [[c for c in cases if c.sample == s] for s in {case.sample for case in cases}]
+    cases = [case for group in groups for case in group]
     outcomes = [[(c.actual, c.weight if travels else None) for c in group] for group in groups]
-    for hands in product(*(set(permutations(own)) for own in outcomes)):
-        pairs = zip(sum(groups, []), sum(hands, ()), strict=True)  # noqa: RUF017
-        yield [c._replace(actual=actual, weight=w or c.weight) for c, (actual, w) in pairs]
+
+    def alike(rows, own):
+        return [c.weight for c in rows if (c.sample, c.actual) == (own.sample, own.actual)]
+
+    relative = [Fraction(c.weight / geometric_mean(alike(cases, c))) for c in cases]
+    for dealt in product(*(set(permutations(own)) for own in outcomes)):
+        rows = zip(cases, relative, sum(dealt, ()), strict=True)
+        new = [c._replace(actual=actual, weight=w or own) for c, own, (actual, w) in rows]
+        yield [c._replace(weight=c.weight * sum(alike(cases, c)) / sum(alike(new, c))) for c in new]
 
 
 def test_an_enumerated_p_equals_brute_force():
@@ -37,10 +46,13 @@ def test_an_enumerated_p_equals_brute_force():
         degenerate = random.random() < 0.3
         best = best_mapping if categorical else best_cuts
         if observed := best(cases, objective, degenerate=degenerate):
-            null = [
-                best(a, objective, degenerate=degenerate)[0]
-                for a in arrangements(cases, objective == "return")
-            ]
+            expected = []
+            for travels in (True, False) if objective != "return" else (True,):
+                null = [
+                    best(a, objective, degenerate=degenerate)[0]
+                    for a in arrangements(cases, travels)
+                ]
+                expected.append(np.mean([worth >= observed[0] - 1e-12 for worth in null]))
             arrays, options = arguments(cases)
             options |= {
                 "objective": objective,
@@ -48,8 +60,7 @@ def test_an_enumerated_p_equals_brute_force():
                 "categorical": categorical,
             }
             found = p_of(*arrays, samples=[c.sample for c in cases], **options)
-            expected = Fraction(sum(worth >= observed[0] for worth in null), len(null))
-            assert (found.exact, found.p_value) == (True, float(expected)), (cases, options)
+            assert (found.exact, found.p_value) == (True, max(expected)), (cases, options)
 
 
 def test_the_two_class_formula_equals_enumeration():
@@ -91,8 +102,8 @@ def test_two_classes_get_the_kolmogorov_smirnov_p():
 )
 def test_sampling_agrees_with_enumeration(options):
     arrays = [1, 1, 2, 2, 3, 3, 4, 4, 5, 5], [0, 0, 1, 0, 0, 1, 2, 1, 2, 2]
-    exact = p_of(*arrays, **options)
-    draws = exact.permutations - 1
+    exact = p_of(*arrays, permutations=10**6, **options)
+    draws = min(exact.permutations, 4200) - 1
     runs = [
         p_of(*arrays, permutations=draws, seed=seed, **options)
         for seed in range(1 + 20_000 // draws)
@@ -144,9 +155,9 @@ def test_a_small_budget_draws_fewer_then_subsamples_then_refuses(monkeypatch):
     random = np.random.default_rng(0)
     data = pl.DataFrame({"x": random.normal(size=5000), "y": random.integers(0, 5, 5000)})
 
-    def within(budget):
-        monkeypatch.setattr(significance, "BUDGET", budget)
-        return unioda.fit("y ~ x", data, validate=None)
+    def within(allowed):
+        monkeypatch.setattr(budget, "TEST_BUDGET", allowed)
+        return unioda.fit("y ~ x", data, validate=None, stop_after=10**6)
 
     fewer = within(3e7).significance
     assert 199 < fewer.permutations < 25_000

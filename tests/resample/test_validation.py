@@ -8,7 +8,7 @@ from scipy import stats
 import unioda
 from brute_force import arguments, random_problem
 from unioda import InputError
-from unioda.resample import validation
+from unioda.resample import budget
 
 
 def refitted(cases, options):
@@ -89,7 +89,7 @@ def test_a_two_class_hold_out_gets_fishers_p():
 
 
 def test_a_small_budget_holds_out_one_tenth(monkeypatch):
-    monkeypatch.setattr(validation, "BUDGET", 1.0)
+    monkeypatch.setattr(budget, "VALIDATION_BUDGET", 1.0)
     held_out = unioda.oda(np.arange(200), np.arange(200) // 100, permutations=0).validation
     assert (held_out.method, held_out.totals.tolist()) == ("split", [10, 10])
 

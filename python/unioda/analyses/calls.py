@@ -173,7 +173,7 @@ def oda(
 def _check_shared_rule(search: Search, rows: Rows) -> None:
     """The search for one rule in several samples can be too long, and that is best said first."""
     cost = _core.search_cost(search, len(np.unique(rows.scores)), len(rows.scores))
-    budget.check_affordable(3 * cost, f"Finding and testing one rule for {search.samples} samples")
+    budget.check_affordable(3 * cost, "Finding and testing one rule for several samples")
 
 
 @public

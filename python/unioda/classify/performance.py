@@ -71,6 +71,8 @@ class Performance(Presentable):
     provenance: Provenance | None = None
     predictions: Predictions | None = None
     """What the intervals are made from. Training rows and loaded results have none."""
+    leaves: int | None = None
+    """The leaves of a tree, which D counts in place of the levels."""
     saved_limits: Floats | None = None
     """The `limits` of a loaded result."""
 
@@ -189,7 +191,7 @@ class Performance(Presentable):
     @property
     def d(self) -> float | None:
         """How many more effects of this strength a perfect model would need."""
-        ess, strata = self.ess, len(self.levels)
+        ess, strata = self.ess, self.leaves or len(self.levels)
         return 100 * strata / ess - strata if ess is not None and ess > 0 else None
 
     @property

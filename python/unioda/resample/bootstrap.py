@@ -1,5 +1,7 @@
 """The two bootstraps: of the whole learner, and of held-out predictions against chance."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -11,6 +13,7 @@ from unioda.classify.intervals import Interval, ess_limits
 from unioda.classify.performance import Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
+from unioda.data.units import Units
 from unioda.errors import InputError, quoted
 from unioda.resample.learner import Learner
 from unioda.resample.results import Bootstrap, Novometric
@@ -94,20 +97,13 @@ def bootstrap(
 def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:
     levels = len(held_out.levels)
     resamples = check_whole("resamples", resamples, 20, MAX_DRAWS // levels)
-    random, half = (
-        np.random.default_rng(check_seed(seed)),
-        int(held_out.unweighted.confusion.sum()) // 2,
-    )
-    if half < levels or held_out.ess is None:
+    random = np.random.default_rng(check_seed(seed))
+    if held_out.ess is None or (half := _effective_cases(held_out) // 2) < levels:
         raise InputError(
             "This bootstrap needs held-out rows of every level, two for each on average."
         )
-    if held_out.clustered or held_out.cases is not None:
-        raise InputError(
-            "This bootstrap draws independent cases of equal weight, so it cannot honour clusters "
-            "or weights. Use validation.ess_interval, which does."
-        )
-    shares, step = held_out.totals / held_out.totals.sum(), DRAWS_AT_ONCE // levels
+    sizes = held_out.unweighted.totals
+    shares, step = sizes / sizes.sum(), DRAWS_AT_ONCE // levels
 
     def spread(hit_rates: Floats) -> Interval:
         found = []
@@ -126,6 +122,23 @@ def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:
     return Novometric(
         resamples, spread(held_out.correct / held_out.totals), spread(predicted / predicted.sum())
     )
+
+
+def _effective_cases(held_out: Validation) -> int:
+    """How many independent cases of equal weight would give the held-out ESS as precisely."""
+    sizes, found = held_out.unweighted.totals, held_out.predictions
+    if found is None:
+        if held_out.clustered:
+            raise InputError(
+                "Under clusters this bootstrap needs rows, which a loaded result lacks."
+            )
+        return round(sizes.sum())
+    hits, alike = found.actual == found.predicted, Units(counts=found.units.counts)
+    own, plain = (
+        replace(found, units=units).total(hits, found.actual).std_error
+        for units in (found.units, alike)
+    )
+    return round(sizes.sum() * (min(1, plain / own) ** 2 if own else 1))
 
 
 def _summary(draws: Floats) -> pl.DataFrame:

@@ -106,10 +106,14 @@ class Learner:
             return self.on_rows(
                 index, replace(units.take(index), counts=None, strata=strata), runner
             )
-        if units.counts is None or not self.search.fitted:
+        return self.expanded(runner) if self.search.fitted else self
+
+    def expanded(self, runner: _core.Runner) -> Self:
+        """The same learner with a row for each counted case."""
+        if (counts := self.rows.units.counts) is None:
             return self
-        index = np.arange(len(units.counts)).repeat(units.counts)
-        return self.on_rows(index, replace(units.take(index), counts=None), runner)
+        index = np.arange(len(counts)).repeat(counts)
+        return self.on_rows(index, replace(self.rows.units.take(index), counts=None), runner)
 
     def scheme(self, runner: _core.Runner) -> _core.Scheme:
         """The sorted rows in the core. They are kept until `release`."""

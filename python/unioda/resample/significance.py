@@ -85,6 +85,7 @@ def permutation_test(
         tested=tested.rows.n,
         clusters=tested.rows.cluster_count,
         stratified=rows.strata is not None,
+        exact=all(test.exact for test in tests),
         weighings=len(tests),
         attainable=arrangements and 1 / arrangements,
     )

@@ -141,10 +141,11 @@ def cross_validate(
             learner = learner.exchangeable(MOST_REPEATED, options.seed, runner)
             rows = learner.rows
             notes.append(f"To finish in seconds, validation used a random {rows.n:,} of the cases.")
-        splitting, study = (
-            usual_splitting(options, rows.n, rows.cluster_count),
-            learner.study(runner),
-        )
+        splitting = usual_splitting(options, rows.n, rows.cluster_count)
+        if splitting.repeats > 1:
+            # Each case's own predictions are averaged over the repeats.
+            learner = learner.expanded(runner)
+        rows, study = learner.rows, learner.study(runner)
         if options.validation == "auto":
             once = splitting.folds * study.fold_cost(runner)
             method, repeats = budget.afford_folds(once, once * splitting.repeats)

@@ -113,7 +113,7 @@ pub fn measured(table: &Table, in_lanes: bool) -> u64 {
     let (inverses, cases) =
         sizes.fold((0.0, 0.0), |(sum, cases), size| (sum + 1.0 / size.max(1.0), cases + size));
     let spread = 30.0 * f64::sqrt(inverses) / (table.classes - 1) as f64;
-    let most = if in_lanes { 5000.0 } else { (1e6 / cases).clamp(16.0, 200.0) };
+    let most = if in_lanes { 5000.0 } else { (2e5 / cases).clamp(16.0, 5000.0) };
     (spread / CHANCE_ERROR).powi(2).clamp((1e5 / cases).clamp(16.0, 200.0), most) as u64
 }
 

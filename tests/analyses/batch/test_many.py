@@ -6,7 +6,7 @@ import unioda
 from unioda import InputError
 from unioda.analyses import refitting
 from unioda.analyses.batch import sharing
-from unioda.resample import significance
+from unioda.resample import budget
 
 FEW = {"permutations": 200, "validate": 3}
 
@@ -129,7 +129,7 @@ def test_a_model_that_fails_gets_its_reason_and_the_rest_go_on():
 
 @pytest.mark.parametrize("adjust", ["holm", "sidak", "fdr"])
 def test_a_large_batch_shares_the_budget_and_its_leaders_get_more(adjust, monkeypatch):
-    monkeypatch.setattr(significance, "BUDGET", 5e6)
+    monkeypatch.setattr(budget, "TEST_BUDGET", 5e6)
     random = np.random.default_rng(2)
     data = survey().with_columns(**{f"n{at}": random.normal(size=240) for at in range(19)})
     formulas = ["p ~ a", *(f"p ~ n{at}" for at in range(19))]

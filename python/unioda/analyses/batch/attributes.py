@@ -8,15 +8,21 @@ import numpy as np
 import polars as pl
 
 from unioda.analyses.attribute import read_scores
+from unioda.analyses.batch.groups import listed
 from unioda.arrays import Floats
+from unioda.checks import check_flag
 from unioda.classify.objectives import Goal
 from unioda.classify.search import Direction, Search, make_search
-from unioda.data.columns import Label, Missing, apply_missing, present
-from unioda.data.frames import as_frame, column
+from unioda.data.columns import Label, Missing, apply_missing, missing_columns, present
+from unioda.data.files.parquet import reading as reading_files
+from unioda.data.frames import Data, as_frame, check_columns, column, scan
 from unioda.data.levels import Outcome
-from unioda.data.provenance import Codebook
+from unioda.data.provenance import Codebook, codebook_of, index_columns
 from unioda.data.strays import check_quantity
 from unioda.errors import InputError
+
+VALUES_AT_ONCE = 25_000_000
+"""Larger Parquet files are read a group of columns at a time."""
 
 
 class Column(NamedTuple):
@@ -116,3 +122,47 @@ class Unread:
             reading.codebook.attach(self.files.clone()), self.names, missing=reading.missing
         )
         return reading.read(frame, self.names)
+
+
+def open_columns(
+    data: Data, attributes: Any, roles: list[str], missing: Missing
+) -> tuple[pl.DataFrame, list[str], Unread | None]:
+    """A frame with the columns that have `roles`, and the attributes' names. The attributes are in
+    that frame too, unless they are left unread."""
+    names, named = listed("attributes", attributes), [*roles, *missing_columns(missing)]
+    for name in set(names) & set(roles):
+        raise InputError(f"{name!r} has another role, so it cannot be an attribute. Remove it.")
+    files, unread = None if isinstance(data, pl.LazyFrame) else scan(data), None
+    if files is not None:
+        with reading_files():
+            headings, height = (
+                files.collect_schema().names(),
+                files.select(pl.len()).collect().item(),
+            )
+    if files is None or height * len(names or headings) <= VALUES_AT_ONCE:
+        frame, files = (
+            as_frame(data, None if attributes is None else [*names, *named], missing=missing),
+            None,
+        )
+        headings = frame.columns
+    else:
+        frame = as_frame(files, roles or headings[:1], missing=missing)
+    check_columns([*named, *names], headings)
+    if attributes is None:
+        taken = {*roles, *index_columns(headings, codebook_of(frame))}
+        names = [name for name in headings if name not in taken]
+    if not names:
+        raise InputError(
+            "There are no attributes to screen. Name some, or add columns to the data."
+        )
+    if files is not None:
+        unread = Unread(files, names, max(1, VALUES_AT_ONCE // height))
+    return frame, names, unread
+
+
+def read_kinds(categorical: Any, names: list[str]) -> dict[str, bool] | bool | None:
+    if isinstance(categorical, str) or hasattr(categorical, "__iter__"):
+        kinds = dict.fromkeys(listed("categorical", categorical), True)
+        check_columns(kinds, names)
+        return kinds
+    return None if categorical is None else check_flag("categorical", categorical)

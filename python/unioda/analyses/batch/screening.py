@@ -9,22 +9,21 @@ import polars as pl
 
 from unioda import _core
 from unioda.analyses.attribute import hold_out
-from unioda.analyses.batch.attributes import Column, Reading, Unread
-from unioda.analyses.batch.groups import Groups, Record, check_by, listed, take, with_objective
+from unioda.analyses.batch.attributes import Column, Reading, open_columns, read_kinds
+from unioda.analyses.batch.groups import Groups, Record, check_by, take, with_objective
 from unioda.analyses.batch.plan import MAX_PERMUTATIONS, Plan, Survey
 from unioda.analyses.batch.tally import Finding, Tallies
 from unioda.analyses.batch.target import Target
 from unioda.analyses.batch.tasks import Group, Screen, Shared
-from unioda.checks import check_choice, check_flag, check_whole
+from unioda.checks import check_choice, check_whole
 from unioda.classify.objectives import ESS, Goal, Objective
 from unioda.classify.performance import describe_validation
 from unioda.classify.rule import Rule
 from unioda.classify.search import Direction, Rows, needs_order
 from unioda.data.cases import named_columns
 from unioda.data.columns import Missing, missing_codes, missing_columns
-from unioda.data.files.parquet import reading as reading_files
-from unioda.data.frames import Data, as_frame, check_aligned, check_columns, scan
-from unioda.data.provenance import codebook_of, index_columns
+from unioda.data.frames import Data, as_frame, check_aligned
+from unioda.data.provenance import codebook_of
 from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
@@ -33,8 +32,6 @@ from unioda.resample.executors import Executor
 from unioda.resample.options import Permutations, Resampling, Validate
 from unioda.runtime import running
 
-VALUES_AT_ONCE = 25_000_000
-"""Larger Parquet files are read a group of columns at a time."""
 FLATTERED = "It leads among many attributes, and that selection flatters its held-out figures."
 
 COLUMNS: dict[str, Any] = {
@@ -126,7 +123,7 @@ def screen(
     adjustment, by = _adjustment(adjust, alpha, options), check_by(by, COLUMNS)
     check_aligned(data, outcome, samples, *sampling.arrays.values())
     others = [*named_columns(outcome, samples), *sampling.columns, *by]
-    frame, names, unread = _open(data, attributes, others, missing)
+    frame, names, unread = open_columns(data, attributes, others, missing)
     roles = {"outcome": outcome} | ({} if samples is None else {"samples": samples})
     target = Target.of(frame, roles, missing, sampling, levels, ordered)
     reading = Reading(
@@ -137,7 +134,7 @@ def screen(
         min_size,
         target.samples,
         missing,
-        _kinds(categorical, names),
+        read_kinds(categorical, names),
         codebook_of(frame),
     )
     # This first search refuses a bad option, which is no fault of any one attribute.
@@ -158,7 +155,12 @@ def screen(
             else _core.Scheme(runner, target.rows, False).weighings(search)
         )
         work = Screen(Shared(reading, parts, weighings), columns, executor, runner)
-        survey = Survey.of(replace(work, executor=executor if unread else None), len(names))
+        survey = Survey.of(
+            replace(
+                work, executor=executor if unread else None, runner=_core.Runner(runner.threads)
+            ),
+            len(names),
+        )
         held = None
         if options.validation == "holdout":
             usable = [name for name, own in zip(names, survey.usable, strict=True) if own]
@@ -221,50 +223,6 @@ def _adjustment(adjust: str | None, alpha: float, options: Resampling) -> Adjust
             "Choose one in adjust=, or leave stop_after out."
         )
     return Adjustment(adjust, alpha)
-
-
-def _open(
-    data: Data, attributes: Any, roles: list[str], missing: Missing
-) -> tuple[pl.DataFrame, list[str], Unread | None]:
-    """A frame with the columns that have `roles`, and the attributes' names. The attributes are in
-    that frame too, unless they are left unread."""
-    names, named = listed("attributes", attributes), [*roles, *missing_columns(missing)]
-    for name in set(names) & set(roles):
-        raise InputError(f"{name!r} has another role, so it cannot be an attribute. Remove it.")
-    files, unread = None if isinstance(data, pl.LazyFrame) else scan(data), None
-    if files is not None:
-        with reading_files():
-            headings, height = (
-                files.collect_schema().names(),
-                files.select(pl.len()).collect().item(),
-            )
-    if files is None or height * len(names or headings) <= VALUES_AT_ONCE:
-        frame, files = (
-            as_frame(data, None if attributes is None else [*names, *named], missing=missing),
-            None,
-        )
-        headings = frame.columns
-    else:
-        frame = as_frame(files, roles or headings[:1], missing=missing)
-    check_columns([*named, *names], headings)
-    if attributes is None:
-        taken = {*roles, *index_columns(headings, codebook_of(frame))}
-        names = [name for name in headings if name not in taken]
-    if not names:
-        raise InputError(
-            "There are no attributes to screen. Name some, or add columns to the data."
-        )
-    if files is not None:
-        unread = Unread(files, names, max(1, VALUES_AT_ONCE // height))
-    return frame, names, unread
-
-
-def _kinds(categorical: Any, names: list[str]) -> dict[str, bool] | bool | None:
-    if isinstance(categorical, str) or hasattr(categorical, "__iter__"):
-        kinds = dict.fromkeys(listed("categorical", categorical), True)
-        check_columns(kinds, names)
-        return kinds
-    return None if categorical is None else check_flag("categorical", categorical)
 
 
 def _known(figures: Any) -> Any:

@@ -80,10 +80,13 @@ Step = Callable[[Shared, Attributes, int, Any, _core.Runner], Any]
 def _work(shared: tuple[Shared, Step], task: Task, runner: _core.Runner) -> list[Any]:
     context, step = shared
     loaded = task.attributes.load(context.reading)
-    return [
-        step(context, loaded.some(own.tolist()), group, request, runner)
-        for group, own, request in task.steps
-    ]
+
+    def in_group(_: None, own: tuple[int, Ints, Any], runner: _core.Runner) -> Any:
+        group, numbers, request = own
+        return step(context, loaded.some(numbers.tolist()), group, request, runner)
+
+    sizes = [len(own[1]) * (len(context.groups[own[0]].places) + 1) for own in task.steps]
+    return list(run_tasks(in_group, None, task.steps, sizes, None, runner))
 
 
 @dataclass(frozen=True, eq=False)
