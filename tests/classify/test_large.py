@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import unioda
+from unioda.data.units import Units
 from unioda import InputError, _core
 from unioda.classify.search import Rows, make_search
 from unioda.data.levels import encode_outcome
@@ -39,7 +40,7 @@ def problem(random, shape, rows):
     weights = [None, None, random.integers(1, 4, rows) * 1.0, random.lognormal(size=rows)]
     counts = random.integers(1, 5, rows) if random.random() < 0.25 else None
     data = Rows.of(
-        SHAPES[shape](latent, random), codes.astype(np.uint16), weights[random.integers(4)], counts
+        SHAPES[shape](latent, random), codes.astype(np.uint16), Units(weights[random.integers(4)], counts)
     )
     objectives = [
         "ess",
@@ -63,10 +64,8 @@ def problem(random, shape, rows):
 
 
 def part(rows, index):
-    arrays = vars(rows).values()
-    return Rows(
-        *(None if array is None else np.ascontiguousarray(array[index]) for array in arrays)
-    )
+    index = np.arange(len(rows.codes))[index]
+    return rows.take(index, rows.units.take(index))
 
 
 def narrowed(search, rows, random, **options):

@@ -5,16 +5,16 @@
 //! overstates ESS by about 100 points over the number of buckets. It holds for any ties and limits,
 //! which only take rules away.
 
-use fearless_simd::{Level, dispatch, f32x16, f64x2, prelude::*, u32x16};
+use fearless_simd::{Level, dispatch, f32x16, f64x2, i32x16, prelude::*, u32x16};
 
 use super::gains::Real;
 use super::kernels::Arrivals;
 use super::order::Aligned;
-use super::{LANES, Lanes, Weights, load, widen, with_state};
+use super::{COMPARED_CLASSES, LANES, Lanes, Weights, load, widen, with_state};
 use crate::search::{Row, Search, Table};
 
-/// With more classes than this, a comparison for each costs more than counting lane by lane.
-const COMPARED_CLASSES: usize = 10;
+/// The recurrence takes so many buckets through each edge at once. Buckets come in multiples of it.
+pub const STRIP: usize = 8;
 
 pub struct Bound {
     classes: usize,
@@ -28,6 +28,8 @@ pub struct Bound {
     graph: Arrivals,
     /// The kind of cut that starts each edge.
     cuts: Vec<u32>,
+    /// The class that each kind of cut with a credit leads to.
+    entered: Vec<usize>,
     /// Added to the sum of the gains, which for a ratio is zero at the observed value.
     shift: f64,
 }
@@ -55,7 +57,7 @@ impl Bound {
         let totals: Vec<f64> = table.totals.iter().map(|total| total.weight()).collect();
         let per_weight = search.objective.per_weight(table, 1.0 - observed);
         let arrivals = Arrivals::new(&graph);
-        let (mut gains, mut credits) = (Vec::new(), Vec::new());
+        let (mut gains, mut credits, mut entered) = (Vec::new(), Vec::new(), Vec::new());
         let mut cuts: Vec<u32> = arrivals.edges.iter().map(|edge| edge.1).collect();
         if search.objective.is_diagonal() {
             gains.extend(per_weight.iter().zip(&totals).map(|(gain, total)| gain * total));
@@ -72,6 +74,7 @@ impl Bound {
                         .fold(0.0, f64::max)
                 };
                 credits.extend((0..classes).map(most));
+                entered.push(class);
             };
             if graph.is_free {
                 (0..classes).for_each(|class| credit(class, graph.predecessors(class)));
@@ -84,13 +87,13 @@ impl Bound {
             }
         }
         let shift = if search.objective.is_ratio() { observed } else { 0.0 };
-        Self { classes, totals, gains, credits, graph: arrivals, cuts, shift }
+        Self { classes, totals, gains, credits, graph: arrivals, cuts, entered, shift }
     }
 
     /// Rough nanoseconds for one bucket of one lane.
     pub fn cost(&self) -> f64 {
-        0.15 * self.classes as f64
-            + 0.05 * self.cuts.len() as f64
+        0.1 * self.classes as f64
+            + 0.03 * self.cuts.len() as f64
             + 0.02 * (self.gains.len() + self.credits.len()) as f64
     }
 
@@ -100,18 +103,23 @@ impl Bound {
         let values = dispatch!(level, simd => {
             let zero = f32x16::splat(simd, 0.0);
             let mut scales = vec![zero; classes];
-            for bucket in counts.cells.chunks_exact(classes) {
+            // Weights may be right only up to a factor for each class, so their sums are not known.
+            let is_summed = counts.roundings > 0;
+            for bucket in counts.cells.chunks_exact(classes).filter(|_| is_summed) {
                 for (sum, &cell) in scales.iter_mut().zip(bucket) {
                     *sum += f32x16::load_array(simd, cell);
                 }
             }
-            for sum in &mut scales {
-                *sum = sum.simd_gt(zero).select(f32x16::splat(simd, 1.0) / *sum, zero);
+            for (scale, &total) in scales.iter_mut().zip(&self.totals) {
+                let sum = if is_summed { *scale } else { f32x16::splat(simd, total as f32) };
+                *scale = sum.simd_gt(zero).select(f32x16::splat(simd, 1.0) / sum, zero);
             }
-            self.sweep::<_, f32x16<_>>(simd, buckets, #[inline(always)] |bucket, shares| {
-                let cells = counts.cells[bucket * classes..].iter().zip(&scales);
-                for (share, (&cell, &scale)) in shares.iter_mut().zip(cells) {
-                    *share = f32x16::load_array(simd, cell) * scale;
+            self.sweep::<_, f32x16<_>>(simd, buckets, #[inline(always)] |first, shares| {
+                let cells = &counts.cells[first * classes..][..STRIP * classes];
+                for (class, (shares, &scale)) in shares.iter_mut().zip(&scales).enumerate() {
+                    for (at, share) in shares.iter_mut().enumerate() {
+                        *share = f32x16::load_array(simd, cells[at * classes + class]) * scale;
+                    }
                 }
             }).to_array()
         });
@@ -128,11 +136,13 @@ impl Bound {
         rows: impl Fn(usize) -> I,
     ) -> f64 {
         let value = dispatch!(level, simd => {
-            self.sweep::<_, f64x2<_>>(simd, buckets, #[inline(always)] |bucket, shares| {
-                shares.fill(f64x2::splat(simd, 0.0));
-                for row in rows(bucket) {
-                    let class = usize::from(row.class);
-                    shares[class] += row.weight * row.cases as f64 / self.totals[class];
+            self.sweep::<_, f64x2<_>>(simd, buckets, #[inline(always)] |first, shares| {
+                shares.fill([f64x2::splat(simd, 0.0); STRIP]);
+                for at in 0..STRIP {
+                    for row in rows(first + at) {
+                        let class = usize::from(row.class);
+                        shares[class][at] += row.weight * row.cases as f64 / self.totals[class];
+                    }
                 }
             })[0]
         });
@@ -145,71 +155,99 @@ impl Bound {
             + rounding * (2 * steps + 4 * self.classes + 16) as f64 * (value.abs() + 4.0)
     }
 
-    /// `fill` gives the share of each class's weight that lies in a bucket.
+    /// `fill` gives the share of each class's weight that lies in each bucket of a strip.
     #[inline(always)]
     fn sweep<S: Simd, V: SimdFloat<S, Element: Real>>(
         &self,
         simd: S,
         buckets: usize,
-        mut fill: impl FnMut(usize, &mut [V]),
+        mut fill: impl FnMut(usize, &mut [[V; STRIP]]),
     ) -> V {
         let (zero, unreached) =
             (V::splat(simd, Real::of(0.0)), V::splat(simd, Real::of(f64::NEG_INFINITY)));
         let (classes, edges) = (self.classes, &self.graph.edges);
-        let (mut shares, mut gains) = (vec![zero; classes], vec![zero; classes]);
-        let mut credits = vec![zero; self.credits.len() / classes];
-        // The best gain so far of a rule that is on each edge, and of one that is at each junction.
-        let mut best: Vec<V> =
-            edges.iter().map(|edge| if edge.0 == 0 { zero } else { unreached }).collect();
-        let mut reach = vec![unreached; self.graph.counts.len() + 1];
         let narrow = |values: &[f64]| {
             values.iter().map(|&value| Real::of(value)).collect::<Vec<V::Element>>()
         };
         let (gain_rows, credit_rows) = (narrow(&self.gains), narrow(&self.credits));
-        for bucket in 0..buckets {
-            fill(bucket, &mut shares);
-            if credits.is_empty() {
-                for ((gain, &share), &factor) in gains.iter_mut().zip(&shares).zip(&gain_rows) {
-                    *gain = share * factor;
-                }
-            } else {
-                let rows = gain_rows.chunks_exact(classes).chain(credit_rows.chunks_exact(classes));
-                for (sum, row) in gains.iter_mut().chain(&mut credits).zip(rows) {
-                    *sum = zero;
-                    for (&share, &factor) in shares.iter().zip(row) {
-                        *sum += share * factor;
-                    }
+        // For each bucket of a strip: the shares in it, and under each prediction the gain of all
+        // the buckets so far. A segment gains the difference of two such sums.
+        let (mut shares, mut sums) = (vec![[zero; STRIP]; classes], vec![[zero; STRIP]; classes]);
+        // What a segment starts with after each kind of cut: its credit, less the sum so far.
+        let mut starts = vec![[zero; STRIP]; (credit_rows.len() / classes).max(classes)];
+        let mut best_start: Vec<V> =
+            edges.iter().map(|edge| if edge.0 == 0 { zero } else { unreached }).collect();
+        let mut reach = vec![[unreached; STRIP]; self.graph.counts.len() + 1];
+        for first in (0..buckets).step_by(STRIP) {
+            fill(first, &mut shares);
+            for (class, sums) in sums.iter_mut().enumerate() {
+                let gains = match credit_rows.is_empty() {
+                    true => combine(zero, &shares[class..=class], &gain_rows[class..]),
+                    false => combine(zero, &shares, &gain_rows[class * classes..]),
+                };
+                let mut sum = sums[STRIP - 1];
+                for at in 0..STRIP {
+                    starts[class][at] = -sum;
+                    sum += gains[at];
+                    sums[at] = sum;
                 }
             }
-            let credits = if credits.is_empty() { &gains } else { &credits };
-            let mut first = 0;
-            for (to, &count) in (1..).zip(&self.graph.counts) {
-                let (mut arrived, own) = (unreached, first..first + count);
-                let arriving = edges[own.clone()].iter().zip(&self.cuts[own.clone()]);
-                for (best, (&(from, class), &cut)) in best[own].iter_mut().zip(arriving) {
-                    *best = (*best + gains[class as usize])
-                        .max(reach[from as usize] + credits[cut as usize]);
-                    arrived = arrived.max(*best);
+            for ((starts, row), &class) in
+                starts.iter_mut().zip(credit_rows.chunks_exact(classes)).zip(&self.entered)
+            {
+                let (credits, sums) = (combine(zero, &shares, row), &sums[class]);
+                for at in 0..STRIP {
+                    starts[at] = credits[at] - sums[at];
                 }
-                (reach[to], first) = (arrived, first + count);
+            }
+            let mut arriving = best_start.iter_mut().zip(edges.iter().zip(&self.cuts));
+            for (to, &count) in (1..).zip(&self.graph.counts) {
+                let mut arrived = [unreached; STRIP];
+                for (best, (&(from, class), &cut)) in arriving.by_ref().take(count) {
+                    let (before, starts, sums) =
+                        (&reach[from as usize], &starts[cut as usize], &sums[class as usize]);
+                    let mut start = *best;
+                    for at in 0..STRIP {
+                        start = start.max(before[at] + starts[at]);
+                        arrived[at] = arrived[at].max(start + sums[at]);
+                    }
+                    *best = start;
+                }
+                reach[to] = arrived;
             }
         }
-        reach[reach.len() - 1]
+        reach[reach.len() - 1][STRIP - 1]
     }
+}
+
+/// The sum of the `shares` times their `factors`.
+#[inline(always)]
+fn combine<S: Simd, V: SimdFloat<S>>(
+    zero: V,
+    shares: &[[V; STRIP]],
+    factors: &[V::Element],
+) -> [V; STRIP] {
+    let mut sums = [zero; STRIP];
+    for (shares, &factor) in shares.iter().zip(factors) {
+        for at in 0..STRIP {
+            sums[at] += shares[at] * factor;
+        }
+    }
+    sums
 }
 
 impl Buckets {
     /// Equal steps over the bulk of the scores, as a few of them show it.
-    pub fn spanning(scores: &[Aligned], count: usize) -> Self {
-        let mean = |term: &dyn Fn(usize, f64) -> f64| -> Lanes<f64> {
-            let mut sums = [0.0; LANES];
-            scores
-                .iter()
-                .for_each(|row| (0..LANES).for_each(|lane| sums[lane] += term(lane, row.0[lane])));
-            sums.map(|sum| sum / scores.len() as f64)
-        };
-        let centre = mean(&|_, score| score);
-        let reach = mean(&|lane, score| 3.0 * (score - centre[lane]).abs());
+    pub fn spanning(level: Level, scores: &[Aligned], count: usize) -> Self {
+        let (mut centre, mut reach, each) = ([0.0; LANES], [0.0; LANES], 1.0 / scores.len() as f64);
+        dispatch!(level, _ => {
+            for row in scores {
+                (0..LANES).for_each(|lane| centre[lane] += each * row.0[lane]);
+            }
+            for row in scores {
+                (0..LANES).for_each(|lane| reach[lane] += 3.0 * each * (row.0[lane] - centre[lane]).abs());
+            }
+        });
         let scale =
             reach.map(|reach| if reach > 1e-200 { count as f64 / (2.0 * reach) } else { 0.0 });
         Self { count, low: std::array::from_fn(|lane| centre[lane] - reach[lane]), scale }
@@ -236,29 +274,30 @@ impl Counts {
         self.roundings = if matches!(weights, Weights::Equal) && size < 1 << 24 { 0 } else { size };
         let cells = &mut self.cells[..];
         dispatch!(level, simd => {
-            let zero = f32x16::splat(simd, 0.0);
-            if classes > COMPARED_CLASSES {
-                for (case, labels) in labels.iter().enumerate() {
-                    let own = &mut cells[case / size * classes..];
-                    scatter(own, widen(simd, labels), single(simd, weights, case, weight_scale));
-                }
-                return;
-            }
-            with_state!(simd, sums = [zero; classes], {
-                for (bucket, (labels, cells)) in labels.chunks(size).zip(cells.chunks_mut(classes)).enumerate() {
-                    sums.fill(zero);
-                    for (case, labels) in (bucket * size..).zip(labels) {
-                        let (label, weight) = (widen(simd, labels), single(simd, weights, case, weight_scale));
-                        for (class, sum) in (0u32..).zip(sums.iter_mut()) {
-                            *sum = label.simd_eq(class).select(*sum + weight, *sum);
+                    let zero = f32x16::splat(simd, 0.0);
+                    if classes > COMPARED_CLASSES {
+                        for (case, labels) in labels.iter().enumerate() {
+                            let own = &mut cells[case / size * classes..];
+                            let added = single(simd, weights, case, weight_scale);
+        (0..LANES).for_each(|lane| own[usize::from(labels[lane])][lane] += added[lane]);
                         }
+                        return;
                     }
-                    for (cell, sum) in cells.iter_mut().zip(sums.iter()) {
-                        *cell = sum.to_array();
-                    }
-                }
-            })
-        });
+                    with_state!(simd, sums = [zero; classes], {
+                        for (bucket, (labels, cells)) in labels.chunks(size).zip(cells.chunks_mut(classes)).enumerate() {
+                            sums.fill(zero);
+                            for (case, labels) in (bucket * size..).zip(labels) {
+                                let (label, weight) = (widen(simd, labels), single(simd, weights, case, weight_scale));
+                                for (class, sum) in (0u32..).zip(sums.iter_mut()) {
+                                    *sum = label.simd_eq(class).select(*sum + weight, *sum);
+                                }
+                            }
+                            for (cell, sum) in cells.iter_mut().zip(sums.iter()) {
+                                *cell = sum.to_array();
+                            }
+                        }
+                    })
+                });
     }
 
     /// Counts the cases from `first` on by their scores. Rounding never lowers the bucket of a
@@ -273,16 +312,27 @@ impl Counts {
     ) {
         let is_exact = matches!(weights, Weights::Equal) && labels.len() < 1 << 24;
         self.roundings += if is_exact { 0 } else { scores.len() };
-        let (classes, cells) = (self.classes as u32, &mut self.cells[..]);
+        let (classes, cells) = (self.classes as u32, self.cells.as_flattened_mut());
         dispatch!(level, simd => {
             let (low, scale) = (load(simd, &buckets.low), load(simd, &buckets.scale));
             let (zero, last) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, (buckets.count - 1) as f32));
-            for (case, (scores, labels)) in (first..).zip(scores.iter().zip(&labels[first..])) {
-                let scores = load(simd, &scores.0);
-                let place = simd.narrow_f64x8((scores[0] - low[0]) * scale[0], (scores[1] - low[1]) * scale[1]);
-                let bucket: fearless_simd::i32x16<_> = place.max(zero).min(last).to_int();
-                let cell = bucket.cast_unsigned() * classes + widen(simd, labels);
-                scatter(cells, cell, single(simd, weights, case, weight_scale));
+            // Vectors find the cells of a few rows, and then a plain loop adds to them.
+            let lanes = u32x16::from_fn(simd, |lane| lane as u32);
+            let mut places = [[0; LANES]; 32];
+            for (start, scores) in (first..).step_by(places.len()).zip(scores.chunks(places.len())) {
+                for ((place, scores), labels) in places.iter_mut().zip(scores).zip(&labels[start..]) {
+                    let scores = load(simd, &scores.0);
+                    let steps = simd.narrow_f64x8((scores[0] - low[0]) * scale[0], (scores[1] - low[1]) * scale[1]);
+                    let bucket: i32x16<_> = steps.max(zero).min(last).to_int();
+                    *place = (((bucket.cast_unsigned() * classes + widen(simd, labels)) << 4) + lanes).to_array();
+                }
+                for (case, places) in (start..).zip(&places[..scores.len()]) {
+                    let added = single(simd, weights, case, weight_scale);
+                    match weights {
+                        Weights::Equal => places.iter().for_each(|&place| cells[place as usize] += 1.0),
+                        _ => places.iter().zip(added.as_slice()).for_each(|(&place, weight)| cells[place as usize] += weight),
+                    }
+                }
             }
         });
     }
@@ -298,13 +348,5 @@ fn single<S: Simd>(simd: S, weights: Weights, case: usize, scale: f64) -> f32x16
             let [low, high] = load(simd, &weights[case]);
             simd.narrow_f64x8(low * scale, high * scale)
         }
-    }
-}
-
-#[inline(always)]
-fn scatter<S: Simd>(cells: &mut [Lanes<f32>], cell: u32x16<S>, weight: f32x16<S>) {
-    let (cell, weight) = (cell.to_array(), weight.to_array());
-    for lane in 0..LANES {
-        cells[cell[lane] as usize][lane] += weight[lane];
     }
 }

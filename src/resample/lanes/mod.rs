@@ -13,6 +13,8 @@ pub mod scorer;
 
 use fearless_simd::{f64x8, prelude::*, u16x16, u32x16};
 
+/// With more classes than this, a comparison for each costs more than working lane by lane.
+pub const COMPARED_CLASSES: usize = 10;
 pub const LANES: usize = 16;
 pub type Lanes<T> = [T; LANES];
 
@@ -54,20 +56,20 @@ fn load<S: Simd>(simd: S, lanes: &Lanes<f64>) -> Wide<S> {
 }
 
 #[inline(always)]
-fn store<S: Simd>(wide: Wide<S>, lanes: &mut Lanes<f64>) {
+pub fn store<S: Simd>(wide: [f64x8<S>; 2], lanes: &mut Lanes<f64>) {
     wide[0].store_slice(&mut lanes[..8]);
     wide[1].store_slice(&mut lanes[8..]);
 }
 
 #[inline(always)]
-fn widen<S: Simd>(simd: S, labels: &Lanes<u16>) -> u32x16<S> {
+pub fn widen<S: Simd>(simd: S, labels: &Lanes<u16>) -> u32x16<S> {
     let (first, second) = simd.widen_u16x16(u16x16::load_array(simd, *labels));
     simd.combine_u32x8(first, second)
 }
 
 /// Compiles `job` as a function of its own, so that its loop has all the registers to itself.
 #[inline(never)]
-fn apart<S: Simd, R>(simd: S, job: impl FnOnce() -> R) -> R {
+pub fn apart<S: Simd, R>(simd: S, job: impl FnOnce() -> R) -> R {
     simd.vectorize(job)
 }
 
@@ -78,7 +80,7 @@ macro_rules! with_state {
     };
     ($simd:expr, $state:ident, $value:expr, $length:expr, $body:expr, $($size:literal)*) => {
         match $length {
-            $($size => super::apart($simd, #[inline(always)] move || {
+            $($size => $crate::resample::lanes::apart($simd, #[inline(always)] move || {
                 let $state = &mut [$value; $size][..];
                 $body
             }),)*

@@ -34,75 +34,79 @@ fn look_up<S: Simd>(simd: S, values: &[f64], labels: &[Lanes<u16>], outcomes: &m
     }
 }
 
-/// Adds to `sums` the products of `factors` and `terms`.
+/// Adds to each of `sums` the products of its column of factors and the `terms`.
 #[inline(always)]
-fn add_products<S: Simd>(simd: S, factors: &[f64], terms: &[Wide<S>], sums: &mut Lanes<f64>) {
-    // Two sums hide the latency of addition.
-    let (mut sum, mut other) = (load(simd, sums), [f64x8::splat(simd, 0.0); 2]);
-    let (pairs, rest) = factors.as_chunks::<2>();
-    for (factors, terms) in pairs.iter().zip(terms.as_chunks::<2>().0) {
-        sum = add_scaled(sum, factors[0], terms[0]);
-        other = add_scaled(other, factors[1], terms[1]);
+fn add_products<'a, S: Simd>(
+    simd: S,
+    column: impl Fn(usize) -> &'a [f64],
+    terms: &[Wide<S>],
+    sums: &mut [Lanes<f64>],
+) {
+    // Three columns at once share the loading of a term, and hide the latency of addition.
+    for (first, sums) in (0..).step_by(3).zip(sums.chunks_mut(3)) {
+        let own = [0, 1.min(sums.len() - 1), sums.len() - 1];
+        let columns = own.map(|at| &column(first + at)[..terms.len()]);
+        let mut held =
+            [load(simd, &sums[own[0]]), load(simd, &sums[own[1]]), load(simd, &sums[own[2]])];
+        for (row, &term) in terms.iter().enumerate() {
+            for at in 0..3 {
+                held[at] = add_scaled(held[at], columns[at][row], term);
+            }
+        }
+        for at in 0..3 {
+            store(held[at], &mut sums[own[at]]);
+        }
     }
-    if let [factor] = rest {
-        sum = add_scaled(sum, *factor, terms[factors.len() - 1]);
-    }
-    store([sum[0] + other[0], sum[1] + other[1]], sums);
 }
 
-/// For each column of `basis`, its product with each lane's outcome.
+/// For each column of `basis`, its product with each lane's outcome, which `weights` multiply
+/// unless they are empty.
 pub fn coefficients(
     level: Level,
     basis: Matrix,
     values: &[f64],
     labels: &[Lanes<u16>],
+    weights: &[Lanes<f64>],
 ) -> Vec<Lanes<f64>> {
     let mut sums = vec![[0.0; LANES]; basis.columns];
     dispatch!(level, simd => {
         let mut outcomes = [[f64x8::splat(simd, 0.0); 2]; STRIP];
-        for (strip, labels) in labels.chunks(STRIP).enumerate() {
+        for (start, labels) in (0..).step_by(STRIP).zip(labels.chunks(STRIP)) {
             look_up(simd, values, labels, &mut outcomes);
-            for (column, sums) in sums.iter_mut().enumerate() {
-                add_products(simd, &basis.column(column)[strip * STRIP..][..labels.len()], &outcomes, sums);
+            for (outcome, weights) in outcomes.iter_mut().zip(weights.get(start..).unwrap_or_default()) {
+                let weights = load(simd, weights);
+                *outcome = [outcome[0] * weights[0], outcome[1] * weights[1]];
             }
+            add_products(simd, |column| &basis.column(column)[start..], &outcomes[..labels.len()], &mut sums);
         }
     });
     sums
 }
 
-/// `Qᵀ W Q`, by rows and below the diagonal only, and `Qᵀ W y`, for weights that differ by lane.
-pub fn normal_equations(
-    level: Level,
-    basis: Matrix,
-    values: &[f64],
-    labels: &[Lanes<u16>],
-    weights: &[Lanes<f64>],
-) -> (Vec<Lanes<f64>>, Vec<Lanes<f64>>) {
-    let size = basis.columns;
-    let (mut gram, mut sums) = (vec![[0.0; LANES]; size * size], vec![[0.0; LANES]; size]);
+/// `Qᵀ W Q` for each lane's weights: row after row, as far as the diagonal.
+pub fn gram(level: Level, basis: Matrix, weights: &[Lanes<f64>]) -> Vec<Lanes<f64>> {
+    let pairs = (0..basis.columns).flat_map(|row| (0..=row).map(move |column| (row, column)));
+    let mut sums = vec![[0.0; LANES]; pairs.clone().count()];
     dispatch!(level, simd => {
-        let zero = [f64x8::splat(simd, 0.0); 2];
-        let (mut outcomes, mut own, mut products) = ([zero; STRIP], [zero; STRIP], [0.0; STRIP]);
-        for (strip, (labels, weights)) in labels.chunks(STRIP).zip(weights.chunks(STRIP)).enumerate() {
-            look_up(simd, values, labels, &mut outcomes);
-            for ((outcome, own), weights) in outcomes.iter_mut().zip(&mut own).zip(weights) {
-                *own = load(simd, weights);
-                *outcome = [outcome[0] * own[0], outcome[1] * own[1]];
+        let mut terms = [[f64x8::splat(simd, 0.0); 2]; STRIP];
+        let mut products = [[0.0; STRIP]; 24];
+        for (start, weights) in (0..).step_by(STRIP).zip(weights.chunks(STRIP)) {
+            for (term, weights) in terms.iter_mut().zip(weights) {
+                *term = load(simd, weights);
             }
-            for row in 0..size {
-                let first = &basis.column(row)[strip * STRIP..][..labels.len()];
-                add_products(simd, first, &outcomes, &mut sums[row]);
-                for column in 0..=row {
-                    let pairs = first.iter().zip(&basis.column(column)[strip * STRIP..]);
-                    for (product, (first, second)) in products.iter_mut().zip(pairs) {
+            let mut pairs = pairs.clone();
+            for sums in sums.chunks_mut(products.len()) {
+                for (products, (row, column)) in products.iter_mut().zip(pairs.by_ref()) {
+                    let factors = basis.column(row)[start..].iter().zip(&basis.column(column)[start..]);
+                    for (product, (first, second)) in products.iter_mut().zip(factors) {
                         *product = first * second;
                     }
-                    add_products(simd, &products[..labels.len()], &own, &mut gram[row * size + column]);
                 }
+                add_products(simd, |at| &products[at], &terms[..weights.len()], sums);
             }
         }
     });
-    (gram, sums)
+    sums
 }
 
 /// `X b` in each lane, from `X` by rows. Equal rows get equal bits.

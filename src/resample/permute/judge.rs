@@ -10,7 +10,7 @@ use super::fixed::Fixed;
 use super::refit::Refit;
 use crate::control::Control;
 use crate::error::Result;
-use crate::resample::lanes::bound::{Bound, Counts};
+use crate::resample::lanes::bound::{Bound, Counts, STRIP};
 use crate::resample::lanes::order::Scores;
 use crate::resample::lanes::scorer::Scorer;
 use crate::resample::lanes::{Gate, LANES, Lanes};
@@ -23,6 +23,10 @@ pub const TIE: f64 = 1e-13;
 /// The standard error, in points of ESS, to which the chance ESS is found.
 const CHANCE_ERROR: f64 = 0.1;
 const MOST_BUCKETS: usize = 4096;
+/// How many standard deviations below the bar a pilot's bounds lie, if the bound is worth trying
+/// and if it will settle nearly every batch.
+const ENOUGH: f64 = 2.3;
+const AMPLE: f64 = 4.0;
 
 /// The least value that does as well as the observed one.
 pub fn least_tie(observed: f64) -> f64 {
@@ -195,7 +199,7 @@ impl<'a> Judge<'a> {
             let counting = cases * if study.model.is_some() { 0.4 } else { 0.07 };
             let most = ((0.6 * later - counting) / bound.cost()).min(cases / 4.0) as usize;
             if let Some((buckets, open)) =
-                judge.choose_buckets(&bound, most.min(MOST_BUCKETS), pilot, scratch)
+                judge.choose_buckets(&bound, most.min(MOST_BUCKETS) / STRIP * STRIP, pilot, scratch)
             {
                 judge.cost = fitting + counting + buckets as f64 * bound.cost() + open * later;
                 judge.bound = Some((bound, buckets));
@@ -226,15 +230,15 @@ impl<'a> Judge<'a> {
                 highs.iter().map(|high| (high - mean).powi(2)).sum::<f64>() / (LANES - 1) as f64;
             (self.bar.exact - mean) / variance.sqrt().max(1e-9)
         };
-        let first = if most < 8 { 0.0 } else { clearance(most) };
-        if first.is_nan() || first < 2.3 {
+        let first = if most == 0 { 0.0 } else { clearance(most) };
+        if first.is_nan() || first < ENOUGH {
             return None;
         }
         let mut chosen = (most, first);
-        while chosen.0 >= 12 && chosen.1 > 4.5 {
-            let fewer = (chosen.0 / 2).max(8);
+        while chosen.0 > STRIP && chosen.1 > AMPLE {
+            let fewer = (chosen.0 / 2).next_multiple_of(STRIP);
             match clearance(fewer) {
-                gap if gap > 4.5 => chosen = (fewer, gap),
+                gap if gap > AMPLE => chosen = (fewer, gap),
                 _ => break,
             }
         }

@@ -133,20 +133,20 @@ impl<'a> Refit<'a> {
         };
         scratch.coefficients = match model.method {
             Method::LeastSquares(basis) if !self.is_weighted => {
-                project::coefficients(level, basis, model.values, labels)
+                project::coefficients(level, basis, model.values, labels, weights)
             }
             Method::LeastSquares(basis) => {
-                let (gram, products) =
-                    project::normal_equations(level, basis, model.values, labels, weights);
+                let products = project::coefficients(level, basis, model.values, labels, weights);
+                let (gram, size) = (project::gram(level, basis, weights), basis.columns);
                 by_lane(basis.columns, &|lane| {
                     // The basis is orthonormal under the observed weights. A smaller pivot would
                     // cost digits that the tie rule needs.
-                    let factor = Cholesky::new(
-                        gram.iter().map(|lanes| lanes[lane]).collect(),
-                        basis.columns,
-                        |at| 1e-3 * gram[at * (basis.columns + 1)][lane],
-                    );
-                    if !(0..basis.columns).all(|column| factor.keeps(column)) {
+                    let entry = |row: usize, column: usize| {
+                        gram[row * (row + 1) / 2 + column.min(row)][lane]
+                    };
+                    let square = (0..size * size).map(|at| entry(at / size, at % size)).collect();
+                    let factor = Cholesky::new(square, size, |at| 1e-3 * entry(at, at));
+                    if !(0..size).all(|column| factor.keeps(column)) {
                         return least_squares(basis, &lane_weights(lane), &outcome(lane), control);
                     }
                     let mut own: Vec<f64> = products.iter().map(|lanes| lanes[lane]).collect();
@@ -182,7 +182,7 @@ impl<'a> Refit<'a> {
         scratch: &mut Scratch,
     ) {
         Self::score(level, &self.probes, scratch);
-        let buckets = Buckets::spanning(&scratch.scores.rows, buckets);
+        let buckets = Buckets::spanning(level, &scratch.scores.rows, buckets);
         let weights = (Weights::by_lane(arrangements.weights()), self.scorer.weight_scale);
         for (strip, x) in self.x_by_row.chunks(STRIP * scratch.coefficients.len()).enumerate() {
             Self::score(level, x, scratch);

@@ -85,7 +85,7 @@ fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) {
             let mut results = Vec::new();
             for &level in levels {
                 judge.level = level;
-                let buckets = [1, 4, 40][batch as usize];
+                let buckets = [8, 16, 80][batch as usize];
                 judge.bound =
                     has_bound.then(|| (Bound::new(search, &best.table, observed), buckets));
                 let highs = judge.bound.as_ref().map_or([f64::INFINITY; LANES], |own| {

@@ -5,13 +5,13 @@
 //! random place on the ring, and each lane turns the ring one step further. Every lane is then a
 //! uniform permutation, and two lanes are as unlike as two random derangements.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
-use fearless_simd::{Level, dispatch, prelude::*, u8x64, u16x32};
+use fearless_simd::{Level, dispatch, f64x8, prelude::*, u8x64, u16x32};
 
 use super::{Scheme, Weighing, totals};
 use crate::random::{Stream, derive};
-use crate::resample::lanes::{LANES, Lanes, Weights};
+use crate::resample::lanes::{COMPARED_CLASSES, LANES, Lanes, Weights, store, widen, with_state};
 use crate::search::Row;
 use crate::search::objective::gcd;
 
@@ -55,6 +55,8 @@ pub struct Arrangements<'a> {
     of: &'a Permutations,
     pub labels: Vec<Lanes<u16>>,
     weights: OnceLock<Vec<Lanes<f64>>>,
+    /// The memory of the last weights that stayed, until they are asked for again.
+    spare: Mutex<Vec<Lanes<f64>>>,
     order: Vec<u32>,
     rings: (Vec<u16>, Vec<f64>),
 }
@@ -129,6 +131,7 @@ impl Permutations {
             of: self,
             labels,
             weights: OnceLock::new(),
+            spare: Mutex::default(),
             order: Vec::new(),
             rings: Default::default(),
         }
@@ -220,8 +223,12 @@ impl Arrangements<'_> {
     /// Makes permutations `16 * batch` and the fifteen after it.
     pub fn deal(&mut self, batch: u64) {
         let of = self.of;
-        let mut weights = self.weights.take().filter(|_| of.moves_weights).unwrap_or_default();
-        weights.resize(if of.moves_weights { of.cases.len() } else { 0 }, [0.0; LANES]);
+        let mut weights = self.weights.take().unwrap_or_default();
+        if of.moves_weights {
+            weights.resize(of.cases.len(), [0.0; LANES]);
+        } else if !weights.is_empty() {
+            self.spare = Mutex::new(std::mem::take(&mut weights));
+        }
         let stream = &mut Stream::new(of.seed, batch);
         let mut ranks = of.every.map(|(count, stride)| -> Lanes<u64> {
             std::array::from_fn(|lane| {
@@ -230,31 +237,12 @@ impl Arrangements<'_> {
         });
         let mut sources: Vec<Lanes<u32>> = Vec::new();
         for pool in &of.pools {
-            self.order.clear();
-            self.order.extend(0..pool.units as u32);
             if ranks.is_none() && !pool.places.is_empty() {
-                stream.shuffle(&mut self.order);
-                self.order.extend_from_within(..LANES - 1);
-                let set = batch as usize % (pool.places.len() / pool.units);
-                let places = &pool.places[set * pool.units..][..pool.units];
-                turn(
-                    of.level,
-                    &pool.labels,
-                    &self.order,
-                    (&pool.cases, places),
-                    &mut self.rings.0,
-                    &mut self.labels,
-                );
-                turn(
-                    of.level,
-                    &pool.weights,
-                    &self.order,
-                    (&pool.cases, places),
-                    &mut self.rings.1,
-                    &mut weights,
-                );
+                self.turn(pool, batch, stream, &mut weights);
                 continue;
             }
+            self.order.clear();
+            self.order.extend(0..pool.units as u32);
             sources.resize(pool.units, [0; LANES]);
             let kinds = ranks.and_then(|_| pool.kinds()).unwrap_or_default();
             for lane in 0..LANES {
@@ -264,7 +252,7 @@ impl Arrangements<'_> {
                 }
                 sources.iter_mut().zip(&self.order).for_each(|(lanes, &unit)| lanes[lane] = unit);
             }
-            if (pool.units <= FEW_UNITS) && pool.cases.len() > pool.units {
+            if pool.units <= FEW_UNITS && pool.cases.len() > pool.units {
                 swizzle(of.level, pool, &sources, &mut self.labels);
             } else {
                 gather(&pool.labels, &pool.cases, &sources, &mut self.labels);
@@ -276,13 +264,40 @@ impl Arrangements<'_> {
         }
     }
 
+    /// Lays a large pool's units round a ring in a random order, and gives each case the sixteen
+    /// outcomes from its unit's place on.
+    fn turn(&mut self, pool: &Pool, batch: u64, stream: &mut Stream, weights: &mut [Lanes<f64>]) {
+        let (units, level, (labels, ring)) = (pool.units, self.of.level, &mut self.rings);
+        let places = &pool.places[batch as usize % (pool.places.len() / units) * units..][..units];
+        if pool.cases.len() == units && pool.weights.is_empty() {
+            labels.clear();
+            labels.extend_from_slice(&pool.labels[..units]);
+            stream.shuffle(labels);
+            return read_ring(level, labels, &pool.cases, places, &mut self.labels);
+        }
+        self.order.clear();
+        self.order.extend(0..units as u32);
+        stream.shuffle(&mut self.order);
+        for (start, cases) in (0..).step_by(units).zip(pool.cases.chunks(units)) {
+            labels.clear();
+            labels.extend(self.order.iter().map(|&unit| pool.labels[start + unit as usize]));
+            read_ring(level, labels, cases, places, &mut self.labels);
+            if !pool.weights.is_empty() {
+                ring.clear();
+                ring.extend(self.order.iter().map(|&unit| pool.weights[start + unit as usize]));
+                read_ring(level, ring, cases, places, weights);
+            }
+        }
+    }
+
     /// The weight of each case in each lane. Empty if all are 1.
     pub fn weights(&self) -> &[Lanes<f64>] {
         self.weights.get_or_init(|| {
+            let spare = std::mem::take(&mut *self.spare.lock().expect("no holder panics"));
             self.of
                 .staying
                 .as_ref()
-                .map_or(Vec::new(), |staying| staying.weights(self.of.level, &self.labels))
+                .map_or(Vec::new(), |staying| staying.weights(self.of.level, &self.labels, spare))
         })
     }
 
@@ -302,23 +317,21 @@ impl Arrangements<'_> {
     }
 }
 
-/// Lays the `values` of the units round a ring in this `order`, and gives each case the sixteen
-/// from its unit's place on.
-fn turn<T: Copy>(
+fn read_ring<T: Copy>(
     level: Level,
-    values: &[T],
-    order: &[u32],
-    (cases, places): (&[u32], &[u32]),
     ring: &mut Vec<T>,
+    cases: &[u32],
+    places: &[u32],
     dealt: &mut [Lanes<T>],
 ) {
+    ring.extend_from_within(..LANES - 1);
+    let (ring, last) = (&ring[..], ring.len() - LANES);
+    let read = |place: u32| &ring[last.min(place as usize)..][..LANES];
     dispatch!(level, _ => {
-        for (values, cases) in values.chunks(places.len()).zip(cases.chunks(places.len())) {
-            ring.clear();
-            ring.extend(order.iter().map(|&unit| values[unit as usize]));
-            for (&case, &place) in cases.iter().zip(places) {
-                dealt[case as usize].copy_from_slice(&ring[place as usize..][..LANES]);
-            }
+        if cases.len() == dealt.len() {
+            dealt.iter_mut().zip(places).for_each(|(own, &place)| own.copy_from_slice(read(place)));
+        } else {
+            cases.iter().zip(places).for_each(|(&case, &place)| dealt[case as usize].copy_from_slice(read(place)));
         }
     });
 }
@@ -347,21 +360,51 @@ fn swizzle(level: Level, pool: &Pool, sources: &[Lanes<u32>], dealt: &mut [Lanes
 
 impl Staying {
     /// The relative weights, scaled in each lane so that every class keeps its total.
-    fn weights(&self, level: Level, labels: &[Lanes<u16>]) -> Vec<Lanes<f64>> {
-        dispatch!(level, _ => {
-            let cases = || labels.iter().zip(&self.relative).zip(&self.starts);
+    fn weights(
+        &self,
+        level: Level,
+        labels: &[Lanes<u16>],
+        mut weights: Vec<Lanes<f64>>,
+    ) -> Vec<Lanes<f64>> {
+        weights.resize(labels.len(), [0.0; LANES]);
+        let cases = || labels.iter().zip(&self.relative).zip(&self.starts);
+        if self.totals.len() > COMPARED_CLASSES {
             let mut factors = vec![[0.0; LANES]; self.totals.len()];
             for ((labels, relative), &start) in cases() {
                 let sums = &mut factors[start as usize..];
                 (0..LANES).for_each(|lane| sums[usize::from(labels[lane])][lane] += relative);
             }
-            factors.iter_mut().zip(&self.totals).for_each(|(sums, total)| *sums = sums.map(|sum| total / sum));
-            let mut weights = Vec::with_capacity(labels.len());
-            for ((labels, relative), &start) in cases() {
+            factors
+                .iter_mut()
+                .zip(&self.totals)
+                .for_each(|(sums, total)| *sums = sums.map(|sum| total / sum));
+            for (weights, ((labels, relative), &start)) in weights.iter_mut().zip(cases()) {
                 let factors = &factors[start as usize..];
-                weights.push(std::array::from_fn(|lane| relative * factors[usize::from(labels[lane])][lane]));
+                *weights =
+                    std::array::from_fn(|lane| relative * factors[usize::from(labels[lane])][lane]);
             }
-            weights
-        })
+            return weights;
+        }
+        let dealt = &mut weights[..];
+        dispatch!(level, simd => with_state!(simd, factors = [[f64x8::splat(simd, 0.0); 2]; self.totals.len()], {
+            for ((labels, &relative), &start) in cases() {
+                let cells = simd.widen_u32x16(widen(simd, labels) + start);
+                for (cell, sums) in (0u64..).zip(factors.iter_mut()) {
+                    sums[0] = cells.0.simd_eq(cell).select(sums[0] + relative, sums[0]);
+                    sums[1] = cells.1.simd_eq(cell).select(sums[1] + relative, sums[1]);
+                }
+            }
+            for (sums, &total) in factors.iter_mut().zip(&self.totals) {
+                *sums = [f64x8::splat(simd, total) / sums[0], f64x8::splat(simd, total) / sums[1]];
+            }
+            for (weights, ((labels, &relative), &start)) in dealt.iter_mut().zip(cases()) {
+                let (cells, mut own) = (simd.widen_u32x16(widen(simd, labels) + start), factors[0]);
+                for (cell, factors) in (0u64..).zip(factors.iter()).skip(1) {
+                    own = [cells.0.simd_eq(cell).select(factors[0], own[0]), cells.1.simd_eq(cell).select(factors[1], own[1])];
+                }
+                store([own[0] * relative, own[1] * relative], weights);
+            }
+        }));
+        weights
     }
 }
