@@ -1,119 +1,159 @@
-"""How often each kind of test rejects pure noise, and how often intervals cover the truth."""
+"""How often each permutation test rejects noise, and how often it finds an effect."""
 
-import sys
 from collections.abc import Callable
-from statistics import NormalDist
+from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 import unioda
+from surveys import SURVEYS, Survey
 
-ALPHA = 0.05
-SIZES = [11, 17, 29, 37, 53]
-TEST = {"permutations": 199, "validate": None}
-
-Trial = Callable[[pl.DataFrame, int], bool]
-
-
-def noise(random: np.random.Generator) -> pl.DataFrame:
-    rows = sum(SIZES)
-    columns = {f"x{number}": random.normal(size=rows) for number in range(20)}
-    columns["weight"] = np.exp(columns["x0"] / 2 + random.normal(size=rows) / 2)
-    columns["group"] = random.integers(0, 8, rows)
-    columns["sample"] = np.arange(rows) % 2
-    columns["y"] = np.repeat(np.arange(len(SIZES)), SIZES)
-    return pl.DataFrame(columns).with_columns(two=pl.col("y") == 3, three=pl.col("y").clip(2))
+ALPHA, EFFECT = 0.05, 0.22
+TEST = {"permutations": 199, "validate": None, "threads": 1}
+HARD = SURVEYS["weights by both"]
 
 
-def attribute(name: str = "x0", outcome: str = "y", **options: object) -> Trial:
-    def trial(data: pl.DataFrame, seed: int) -> bool:
-        found = unioda.oda(name, outcome, data=data, seed=seed, **TEST | options)
-        return found.significance.p_value <= ALPHA
+def _oda(data: pl.DataFrame, attribute: str = "x", **options: Any) -> Any:
+    return unioda.oda(attribute, "y", data=data, **TEST | options).significance
+
+
+def _fit(data: pl.DataFrame, formula: str = "y ~ x + z", **options: Any) -> Any:
+    return unioda.fit(formula, data, **TEST | options).significance
+
+
+def both_calls(survey: Survey, seed: int) -> dict[str, bool | float]:
+    """`oda` in any order and `fit`, on noise and on an effect."""
+    found: dict[str, bool | float] = {}
+    for label, effect in ("rejects", 0.0), ("finds", EFFECT):
+        data, options = survey.draw(seed, effect), survey.options | {"seed": seed}
+        test = _fit(data, **options)
+        found[f"oda {label}"] = _oda(data, **options).p_value <= ALPHA
+        found[f"fit {label}"] = test.p_value <= ALPHA
+        if survey.clusters:
+            found[f"Wald {label}"] = (
+                unioda.ols("y ~ x + z", data, **survey.options).p_value <= ALPHA
+            )
+            found["rows kept"] = test.tested / len(data)
+    return found
+
+
+def one_call(
+    survey: Survey, call: Callable[..., Any], **options: Any
+) -> Callable[[int], dict[str, bool]]:
+    def trial(seed: int) -> dict[str, bool]:
+        found = {}
+        for label, effect in ("rejects", 0.0), ("finds", EFFECT):
+            random, data = np.random.default_rng(seed), survey.draw(seed, effect)
+            data = data.with_columns(
+                rare=(data["x"] * 1.5).round().clip(-3, 3).cast(pl.Int8),
+                half=np.arange(len(data)) % 2,
+                **{f"n{at}": random.normal(size=len(data)) for at in range(8)},
+            )
+            found[label] = call(data, seed=seed, **survey.options | options).p_value <= ALPHA
+        return found
 
     return trial
 
 
-def model(predictors: int = 4, **options: object) -> Trial:
-    formula = "y ~ " + " + ".join(f"x{number}" for number in range(predictors))
+def one_class_heavier(seed: int) -> dict[str, bool]:
+    data = SURVEYS["two levels"].draw(seed, 0.4)
+    weights = np.random.default_rng(seed).lognormal(0, 0.5, len(data))
+    plain, heavier = (
+        _oda(data, weights=own, seed=seed) for own in (weights, weights * 20.0 ** data["y"])
+    )
+    return {"same p": plain.p_value == heavier.p_value}
 
-    def trial(data: pl.DataFrame, seed: int) -> bool:
-        found = unioda.fit(
-            formula, data, seed=seed, degenerate="estimator" in options, **TEST | options
+
+def confounded_by_strata(seed: int) -> dict[str, bool]:
+    """Strata shift both the predictor and the outcome, which are unrelated within them."""
+    random, strata = np.random.default_rng(seed), np.arange(240) % 6
+    x, latent = random.normal(size=(2, 240)) + 0.4 * strata
+    data = pl.DataFrame(
+        {"x": x, "z": random.normal(size=240), "y": np.digitize(latent, [0.5, 1.5])}
+    )
+    tests = {
+        "oda rejects": _oda(data, strata=strata, seed=seed),
+        "fit rejects": _fit(data, strata=strata, seed=seed),
+    }
+    return {name: test.p_value <= ALPHA for name, test in tests.items()} | {
+        "ignoring strata": _fit(data, seed=seed).p_value <= ALPHA
+    }
+
+
+def family_wise(survey: Survey, seed: int) -> dict[str, bool]:
+    """Twelve attributes: `x`, and noise that is correlated, tied, sparse or often missing."""
+    found, random = {}, np.random.default_rng(seed)
+    for label, effect in ("rejects", 0.0), ("finds", 1.5 * EFFECT):
+        data = survey.draw(seed, effect)
+        rows, z, y = len(data), data["z"].to_numpy(), data["y"].to_numpy()
+        others = {f"near{at}": (z + 0.5 * random.normal(size=rows)).round(at) for at in range(4)}
+        others |= {f"flag{at}": 1.0 * (random.random(rows) < 0.02) for at in range(3)}
+        others |= {
+            f"gaps{at}": np.where(
+                random.random(rows) < 0.1 * (1 + y), np.nan, z + at * random.normal(size=rows)
+            )
+            for at in range(3)
+        }
+        result = unioda.screen(
+            data.with_columns(**others),
+            "y",
+            ["x", "z", *others],
+            direction="ascending",
+            degenerate=True,
+            seed=seed,
+            **survey.options | TEST,
         )
-        return found.significance.p_value <= ALPHA
-
-    return trial
-
-
-def not_refitted(data: pl.DataFrame, seed: int) -> bool:
-    scores = unioda.ols("y ~ x0 + x1 + x2 + x3", data).scores(data)
-    return attribute(direction="ascending")(data.with_columns(x0=scores), seed)
+        passes = result["p_adjusted"].fill_null(1) <= ALPHA
+        found[label] = passes[0] if effect else passes.any()
+    return found
 
 
-def claims_a_gain(permutations: int) -> Trial:
-    """On one predictor and equal levels, where the interval is least reliable."""
-
-    def trial(data: pl.DataFrame, seed: int) -> bool:
-        data = data.with_columns(y=np.arange(len(data)) % 3)
-        return unioda.fit("y ~ x0", data, permutations=permutations, seed=seed).gain.holds
-
-    return trial
-
-
-def family_wise(data: pl.DataFrame, seed: int) -> bool:
-    """With unequal ties, and missing values that depend on the outcome."""
-    random, columns = np.random.default_rng(seed), {"y": data["y"]}
-    for number in range(20):
-        lost = random.uniform(size=len(data)) < number / 100 * data["y"].to_numpy()
-        columns[f"x{number}"] = np.where(lost, np.nan, data[f"x{number}"].round(number % 3))
-    found = unioda.screen(pl.DataFrame(columns), "y", direction="ascending", seed=seed, **TEST)
-    return bool((found["p_adjusted"] <= ALPHA).any())
+def not_refitted(seed: int) -> dict[str, bool]:
+    data = SURVEYS["plain"].draw(seed)
+    scores = unioda.ols("y ~ x + z", data).scores(data)
+    return {
+        "rejects": _oda(data.with_columns(x=scores), direction="ascending", seed=seed).p_value
+        <= ALPHA
+    }
 
 
-def bootstrap_covers(data: pl.DataFrame, seed: int) -> bool:
-    means = 0.4 * np.arange(len(SIZES))
-    scores = data["x0"].to_numpy() + means[data["y"]]
-    found = unioda.oda(scores, data["y"], direction="ascending", permutations=0, validate=None)
-    edges = [-np.inf, *found.rule.cutpoints, np.inf]
-    curves = enumerate(map(NormalDist, means))
-    hits = sum(curve.cdf(edges[level + 1]) - curve.cdf(edges[level]) for level, curve in curves)
-    ess = found.bootstrap(400, seed=seed).ess
-    return ess.lower <= 100 * (hits - 1) / (len(SIZES) - 1) <= ess.upper
+PLAIN = SURVEYS["plain"]
+CANDIDATES = "y ~ x + z + " + " + ".join(f"n{at}" for at in range(8))
+LTS = {"estimator": "lts", "estimator_options": {"starts": 10, "exact": False}, "degenerate": True}
 
-
-TRIALS: dict[str, Trial] = {
-    "fixed scores": attribute(direction="ascending"),
-    "fixed scores, weighted": attribute(direction="ascending", weights="weight"),
-    "fixed scores, weighted return": attribute(weights="weight", objective="return"),
-    "any order": attribute(),
-    "two classes, exact": attribute(outcome="two"),
-    "categorical": attribute("group", categorical=True),
-    "several samples": attribute(outcome="three", samples="sample", direction="ascending"),
-    "early stopping": attribute(direction="ascending", stop_after=10, permutations=999),
-    "refitted": model(),
-    "refitted, weighted": model(weights="weight"),
-    "refitted, kappa": model(objective="kappa"),
-    "stepwise, 20 candidates": model(20, select="stepwise"),
-    "best subsets, 10 candidates": model(10, select="best_subsets"),
-    "robust (Huber)": model(estimator="huber"),
-    "robust (least trimmed squares)": model(
-        2, estimator="lts", estimator_options={"starts": 10, "exact": False}
+TRIALS = {
+    **{name: partial(both_calls, survey) for name, survey in SURVEYS.items()},
+    "one class's weights times 20": one_class_heavier,
+    "strata that confound": confounded_by_strata,
+    "option: ascending, weights by both": one_call(HARD, _oda, direction="ascending"),
+    "option: monotone": one_call(PLAIN, _oda, direction="monotone"),
+    "option: rare categories, weights by both": one_call(
+        HARD, _oda, attribute="rare", categorical=True
     ),
-    "family-wise, 20 attributes": family_wise,
-    "the gain holds": claims_a_gain(199),
-    "the gain holds, without a test": claims_a_gain(0),
-    "fitted scores tested as fixed (wrong)": not_refitted,
-    "bootstrap interval covers true ESS": bootstrap_covers,
+    "option: several samples": one_call(Survey(160, (0.5, 0.5)), _oda, samples="half"),
+    "option: return": one_call(SURVEYS["weights by nothing"], _oda, objective="return"),
+    "option: accuracy, weights by both": one_call(HARD, _oda, objective="accuracy"),
+    "option: stop_after": one_call(PLAIN, _oda, stop_after=10, permutations=999),
+    "option: auto, which may stop early": one_call(PLAIN, _fit, permutations="auto"),
+    "option: kappa, weights by both": one_call(HARD, _fit, objective="kappa"),
+    "option: stepwise of 10": one_call(PLAIN, _fit, formula=CANDIDATES, select="stepwise"),
+    "option: best subsets of 10": one_call(PLAIN, _fit, formula=CANDIDATES, select="best_subsets"),
+    "option: Huber, heavy tails": one_call(
+        SURVEYS["heavy tails"], _fit, estimator="huber", degenerate=True
+    ),
+    "option: trimmed squares": one_call(Survey(80), _fit, permutations=59, **LTS),
+    **{
+        f"screen: {name}": partial(family_wise, SURVEYS[name])
+        for name in (
+            "plain",
+            "rare levels",
+            "weights by outcome",
+            "weights by both",
+            "12 unequal clusters",
+            "200 unequal clusters",
+        )
+    },
+    "for contrast: fitted scores tested as fixed": not_refitted,
 }
-
-
-def main(runs: int = 2000) -> None:
-    for number, (name, trial) in enumerate(TRIALS.items()):
-        random = np.random.default_rng(number)
-        rate = np.mean([trial(noise(random), seed) for seed in range(runs)])
-        print(f"{name:<40}{rate:7.1%} ± {1.96 * (rate * (1 - rate) / runs) ** 0.5:.1%}", flush=True)
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

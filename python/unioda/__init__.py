@@ -12,6 +12,7 @@ from unioda.analyses.fitting import fit
 from unioda.analyses.model import Model
 from unioda.classify.performance import Performance
 from unioda.classify.power import power, sample_size, sidak
+from unioda.classify.roc import Roc
 from unioda.classify.rule import Rule
 from unioda.data.files import read
 from unioda.errors import InputError
@@ -35,6 +36,7 @@ __all__ = [
     "Model",
     "Performance",
     "Regression",
+    "Roc",
     "Rule",
     "__version__",
     "best_subsets",

@@ -40,7 +40,9 @@ def problem(random, shape, rows):
     weights = [None, None, random.integers(1, 4, rows) * 1.0, random.lognormal(size=rows)]
     counts = random.integers(1, 5, rows) if random.random() < 0.25 else None
     data = Rows.of(
-        SHAPES[shape](latent, random), codes.astype(np.uint16), Units(weights[random.integers(4)], counts)
+        SHAPES[shape](latent, random),
+        codes.astype(np.uint16),
+        Units(weights[random.integers(4)], counts),
     )
     objectives = [
         "ess",

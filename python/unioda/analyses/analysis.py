@@ -214,7 +214,9 @@ class Analysis(Predictor):
                 "The bootstrap needs the training rows, which a loaded or streamed model lacks."
             )
         with running("Bootstrapping", threads, progress) as runner:
-            return bootstrap.bootstrap(self.learner, self.rule, resamples, seed, runner)
+            return bootstrap.bootstrap(
+                self.learner, self.rule, self.training, resamples, seed, runner
+            )
 
     @public
     def novometric(self, resamples: int = 25_000, *, seed: int = 0) -> Novometric:

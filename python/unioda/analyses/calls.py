@@ -158,7 +158,7 @@ def oda(
         direction="given" if search.shape == "mapping" else search.shape,
         rule=rule,
         training=best.training,
-        validation=assessment.validation(source.outcome),
+        validation=assessment.validation(source.outcome, best.training),
         significance=assessment.significance,
         n=source.rows.n,
         dropped=source.provenance.dropped,

@@ -107,9 +107,11 @@ def assemble(
         regression=regression,
         rule=replace(best.rule, dropped=regression.dropped),
         training=best.training,
-        validation=assessment.validation(outcome),
-        standard=Standard(standard, rounded, assessment.validation(outcome, standard=True)),
-        gain=held_out.gain(goal, outcome.values, test) if held_out else None,
+        validation=assessment.validation(outcome, best.training),
+        standard=Standard(
+            standard, rounded, assessment.validation(outcome, rounded, standard=True)
+        ),
+        gain=held_out.gain(goal, (best.training, rounded), test) if held_out else None,
         significance=test,
         n=regression.n,
         dropped=regression.dropped,

@@ -1,7 +1,7 @@
 """Intervals for the accuracy of predictions, and for the lead of one set over another."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,47 @@ from unioda.classify.predictions import Predictions, Spread
 
 WHOLE_MEASURES = ("ess", "accuracy", "mae", "kappa")
 LEVEL_MEASURES = ("sensitivity", "predictive_value")
+
+
+class Allowance(NamedTuple):
+    """What an interval gains when its folds or resamples share their training rows.
+
+    It is to cover the figure of the rule that was fitted to all the rows, while the estimate is a
+    mean over other rules. The numbers come from simulation: see docs/calibration.md.
+    """
+
+    pull: float
+    """The limit on the side of the training figure moves this share of the way to it. A level's
+    sensitivity follows its own cuts, so there the training figure says much."""
+    most: float = np.inf
+    """The most that it moves, in half-widths. A larger gap is mere overfitting."""
+    near_chance: float = 0.0
+    """The share by which the lower limit moves further out for an estimate near 0. On noise, the
+    luck of one fold is the luck of the others too."""
+
+    def widen(self, estimates: Any, limits: Floats, training: Any) -> Floats:
+        """`limits` has a lower and an upper limit along its last axis."""
+        (lower, upper), gap = np.moveaxis(limits, -1, 0), np.nan_to_num(training - estimates)
+        half = (upper - lower) / 2
+        with np.errstate(all="ignore"):
+            moved = np.copysign(np.fmin(abs(self.pull * gap), self.most * half), gap)
+            nearness = np.nan_to_num(np.exp(-np.maximum(estimates, 0) / (1.5 * half)))
+        lower = lower - self.near_chance * nearness * (estimates - lower) + np.minimum(moved, 0)
+        return np.stack([lower, upper + np.maximum(moved, 0)], axis=-1)
+
+
+OPTIMISED = Allowance(0.45, 1.0, 0.6)
+FOLLOWS_CUTS = Allowance(1.6)
+ALLOWANCES = {
+    "ess": OPTIMISED,
+    "accuracy": FOLLOWS_CUTS,
+    "mae": FOLLOWS_CUTS,
+    "kappa": Allowance(1.0, 1.0, 0.3),
+    "sensitivity": FOLLOWS_CUTS,
+    "predictive_value": Allowance(0.6, 1.0),
+}
+RANGES = {"ess": (-100, 100), "mae": (0, np.inf), "kappa": (-1, 1)}
+"""The other measures are percentages."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +93,12 @@ def ess_limits(predictions: Predictions, sensitivity: Floats) -> Floats:
     reach: Floats = np.sqrt(np.square(sensitivity[:, 1:] - sensitivity[:, :1]).sum(axis=0))
     if not np.isfinite(reach).all():
         return reach
-    if predictions.units.is_complex or predictions.units.weights is not None:
+    hits, units = predictions.actual == predictions.predicted, predictions.units
+    if units.is_complex or units.weights is not None:
         # Levels that share clusters do not err apart, and their sum has more degrees of freedom.
-        reach *= predictions.joint_reach(
-            predictions.actual == predictions.predicted, predictions.actual
-        )
+        joint, apart = predictions.joint_reach(hits, predictions.actual)
+        reach *= joint / apart if apart > 0 else 1
+        reach = reach if units.clusters is None else np.maximum(reach, 100 * joint)
     estimate = measures.above_chance(sensitivity[:, 0])
     found: Floats = estimate + reach * [-1, 1] / (len(sensitivity) - 1)
     return found

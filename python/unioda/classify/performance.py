@@ -9,7 +9,14 @@ import polars as pl
 
 from unioda.arrays import Floats
 from unioda.classify import measures
-from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES, Interval, limits
+from unioda.classify.intervals import (
+    ALLOWANCES,
+    LEVEL_MEASURES,
+    RANGES,
+    WHOLE_MEASURES,
+    Interval,
+    limits,
+)
 from unioda.classify.objectives import ACCURACY, ESS, KAPPA, MAE, Objective, Tables
 from unioda.classify.predictions import Predictions
 from unioda.classify.roc import Roc, diagnose
@@ -71,6 +78,8 @@ class Performance(Presentable):
     provenance: Provenance | None = None
     predictions: Predictions | None = None
     """What the intervals are made from. Training rows and loaded results have none."""
+    training: "Performance | None" = None
+    """That of the rule on all the rows, if those rows also gave these predictions."""
     leaves: int | None = None
     """The leaves of a tree, which D counts in place of the levels."""
     saved_limits: Floats | None = None
@@ -108,7 +117,16 @@ class Performance(Presentable):
         """The lower and upper limit of each row of `intervals`, with NaN for none."""
         if self.predictions is None:
             return self.saved_limits
-        return limits(self.predictions.collapsed, self.tables)
+        found, start = limits(self.predictions.collapsed, self.tables), 0
+        for name, allowance in ALLOWANCES.items() if self.training else ():
+            own, trained = (
+                np.array(getattr(side, name), np.float64, ndmin=1) for side in (self, self.training)
+            )
+            rows, start = slice(start, start + len(own)), start + len(own)
+            found[rows] = allowance.widen(own, found[rows], trained).clip(
+                *RANGES.get(name, (0, 100))
+            )
+        return found
 
     @property
     def ess_interval(self) -> Interval | None:
@@ -145,7 +163,7 @@ class Performance(Presentable):
         Examples
         --------
         >>> found = unioda.evaluate([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6], cutpoints=2.5)
-        >>> round(found.roc().auc.estimate, 3)
+        >>> round(found.roc().auc, 3)
         0.889
         """
         basis = getattr(self, "description", "the given rows")

@@ -53,8 +53,6 @@ class Predictions:
     repeats: float = 1
     rule: Rule | None = None
     """The rule that cuts `scores`."""
-    inflation: float = 1.0
-    """The factor on every variance that allows for folds sharing their training rows."""
 
     @cached_property
     def masses(self) -> Floats:
@@ -71,7 +69,7 @@ class Predictions:
         cases = _sums(self.actual.astype(np.intp) * size + self.predicted, self._cases)
         cells = np.flatnonzero(cases)
         actual, predicted = (codes.astype(np.uint16) for codes in np.divmod(cells, size))
-        return Predictions(actual, predicted, Units(), cases=cases[cells], inflation=self.inflation)
+        return Predictions(actual, predicted, Units(), cases=cases[cells])
 
     def tables(self, values: Any, size: int = 0) -> Tables:
         """The confusion table over `size` levels, or over as many as have `values`."""
@@ -82,13 +80,13 @@ class Predictions:
         weights = cases if self.units.weights is None else _sums(cells, self.masses, size**2)
         return Tables(weights.reshape(size, size), cases.reshape(size, size), values)
 
-    def joint_reach(self, hits: Flags, groups: Any) -> float:
-        """The reach of the interval for the sum of the groups' shares, over what it would be if
+    def joint_reach(self, hits: Flags, groups: Any) -> tuple[float, float]:
+        """The reach of the interval for the sum of the groups' shares, and what it would be if
         their own intervals were added in squares."""
         size = int(groups.max()) + 1
         variances, criticals = self._errors(self._parts(hits, groups, size)[1], size)
         apart, joint = np.sqrt(variances @ criticals**2), self.total(hits, groups)
-        return float(joint.critical * joint.std_error / apart) if apart > 0 else 1.0
+        return joint.critical * joint.std_error, float(apart)
 
     def total(self, values: Floats | Flags, groups: Any = None) -> Spread:
         """The sum, over groups of entries, of each group's weighted mean of `values`.
@@ -111,13 +109,13 @@ class Predictions:
         shares, parts = self._parts(hits, groups, size)
         shares = np.clip(shares, 0, 1)
         variances, criticals = self._errors(parts, size)
-        effective = _sums(groups, self._cases, size) / self.repeats / self.inflation
+        effective = _sums(groups, self._cases, size) / self.repeats
         with np.errstate(all="ignore"):
             if self.units.weights is not None or self.units.clusters is not None:
                 # A share of 0 or 1 shows no spread, so each unit then counts as a single case.
                 units = 1 / _sums(parts.group, self._copies[parts.unit] * parts.share**2, size)
                 binomial = shares * (1 - shares)
-                seen = np.where(binomial > 1e-12, binomial / variances, units / self.inflation)
+                seen = np.where(binomial > 1e-12, binomial / variances, units)
                 effective = np.fmin(effective, seen)
             return np.column_stack([shares, *_wilson(shares, effective, criticals)])
 
@@ -204,7 +202,7 @@ class Predictions:
             free = np.maximum(members - 1, members > 0).sum() / members.sum()
             degrees = np.fmax(np.fmin(even - 1, even * free), 1)
             criticals = np.array([_core.t_critical(0.05, df) for df in degrees.tolist()])
-        return variances * self.inflation, criticals
+        return variances, criticals
 
 
 def _sums(labels: Any, amounts: Any, size: int = 0) -> Floats:

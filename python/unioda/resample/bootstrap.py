@@ -9,8 +9,8 @@ from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_whole
 from unioda.classify import measures
-from unioda.classify.intervals import Interval, ess_limits
-from unioda.classify.performance import Validation
+from unioda.classify.intervals import Allowance, Interval, ess_limits
+from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
 from unioda.data.units import Units
@@ -24,12 +24,17 @@ MAX_DRAWS = 50_000_000
 """Resamples times levels."""
 DRAWS_AT_ONCE = 1_000_000
 """NumPy hears no Ctrl-C while it draws, so it draws no more numbers than this at a time."""
-OUT_OF_BAG = 2.6
-"""The factor on a variance that allows for resamples sharing their training rows."""
+OUT_OF_BAG = Allowance(0.3, 1.0)
+"""A resample's rule has seen fewer distinct cases than the fitted one, and does a little worse."""
 
 
 def bootstrap(
-    learner: Learner, rule: Rule, resamples: int, seed: int, runner: _core.Runner
+    learner: Learner,
+    rule: Rule,
+    training: Performance,
+    resamples: int,
+    seed: int,
+    runner: _core.Runner,
 ) -> Bootstrap:
     levels, rows = len(rule.levels), learner.rows
     resamples = check_whole("resamples", resamples, 20, MAX_DRAWS // levels)
@@ -61,7 +66,6 @@ def bootstrap(
         index,
         resamples * shares,
         resamples,
-        inflation=OUT_OF_BAG,
     )
     sensitivity = 100 * out_of_bag.shares(is_hit > 0, actual, levels)
 
@@ -73,10 +77,13 @@ def bootstrap(
             f"and ESS is undefined ({quoted(never)})."
         )
     else:
-        ess = Interval(
-            float(measures.above_chance(sensitivity[:, 0])),
-            *ess_limits(out_of_bag, sensitivity).tolist(),
-        )
+        estimate = float(measures.above_chance(sensitivity[:, 0]))
+        limits = OUT_OF_BAG.widen(estimate, ess_limits(out_of_bag, sensitivity), training.ess)
+        ess = Interval(estimate, *limits.clip(-100, 100).tolist())
+    trained = np.array(training.sensitivity, np.float64)
+    sensitivity[:, 1:] = (
+        Allowance(1.0).widen(sensitivity[:, 0], sensitivity[:, 1:], trained).clip(0, 100)
+    )
     if rule.mapping is None and not complete:
         notes.append("The rule leaves some level unpredicted, so its cuts cannot be compared.")
     figures = zip(("estimate", "lower", "upper"), sensitivity.T, strict=True)
@@ -132,13 +139,13 @@ def _effective_cases(held_out: Validation) -> int:
             raise InputError(
                 "Under clusters this bootstrap needs rows, which a loaded result lacks."
             )
-        return round(sizes.sum())
+        return int(sizes.sum())
     hits, alike = found.actual == found.predicted, Units(counts=found.units.counts)
     own, plain = (
         replace(found, units=units).total(hits, found.actual).std_error
         for units in (found.units, alike)
     )
-    return round(sizes.sum() * (min(1, plain / own) ** 2 if own else 1))
+    return int(sizes.sum() * (min(1, plain / own) ** 2 if own else 1))
 
 
 def _summary(draws: Floats) -> pl.DataFrame:

@@ -19,8 +19,14 @@ class Assessment(NamedTuple):
     significance: Significance | None
     held_out: HeldOut | None
 
-    def validation(self, outcome: Outcome, *, standard: bool = False) -> Validation | None:
-        return self.held_out.validation(outcome, standard=standard) if self.held_out else None
+    def validation(
+        self, outcome: Outcome, training: Performance, *, standard: bool = False
+    ) -> Validation | None:
+        return (
+            self.held_out.validation(outcome, training, standard=standard)
+            if self.held_out
+            else None
+        )
 
     def notes(self, outcome: Outcome, training: Performance) -> tuple[str, ...]:
         """What a reader has to know about the levels and the resampling."""

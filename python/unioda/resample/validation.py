@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from unioda import _core
-from unioda.arrays import Codes, Flags, Floats, Ints
+from unioda.arrays import Codes, Flags, Ints
 from unioda.classify import intervals
 from unioda.classify.fisher import fisher_p
 from unioda.classify.objectives import Objective
-from unioda.classify.performance import Validation
+from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.search import Rows
 from unioda.data.levels import Outcome
@@ -23,8 +23,6 @@ from unioda.resample.splits import divides_a_cluster, given_splitting, usual_spl
 
 MOST_REPEATED = 2_000_000
 """A default validation refits no more counted cases than this, if each has to become a row."""
-SHARED_TRAINING, SHARED_TRAINING_GAIN = 1.6, 1.9
-"""The factors on a variance that allow for folds sharing their training rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +64,11 @@ class HeldOut:
         """Whether some rows both train and are held out."""
         return self.splitting.method in ("folds", "loo") or len(self.splitting.splits) > 1
 
-    def validation(self, outcome: Outcome, *, standard: bool = False) -> Validation:
-        predictions = replace(
-            self.predictions, inflation=SHARED_TRAINING if self.shares_training else 1.0
-        )
+    def validation(
+        self, outcome: Outcome, training: Performance, *, standard: bool = False
+    ) -> Validation:
+        """`training` is the accuracy of the same kind of rule on all the training rows."""
+        predictions = self.predictions
         if standard:
             predictions = replace(predictions, predicted=self.standard)
         method, folds, repeats = self.splitting[:3]
@@ -83,6 +82,7 @@ class HeldOut:
             unseen=self.unseen,
             dropped=self.dropped,
             clustered=units.clusters is not None,
+            training=training if self.shares_training else None,
         )
         # Fisher's test takes the cases as independent and equally weighted.
         if (
@@ -94,23 +94,33 @@ class HeldOut:
             return replace(found, fisher_p=fisher_p(found.confusion))
         return found
 
-    def lead(self, other: Codes, objective: Objective, values: Floats) -> intervals.Interval | None:
-        """How much better these predictions do than `other` ones for the same entries."""
-        inflation = SHARED_TRAINING_GAIN if self.shares_training else 1.0
-        return intervals.lead(
-            objective, replace(self.predictions, inflation=inflation), other, values
+    def lead(
+        self, other: Codes, objective: Objective, training: tuple[Performance, Performance]
+    ) -> intervals.Interval | None:
+        """How much better these predictions do than `other` ones for the same entries. `training`
+        has the accuracy of both rules on all the training rows."""
+        values = np.array(training[0].values or range(len(training[0].levels)), np.float64)
+        found = intervals.lead(objective, self.predictions, other, values)
+        if found is None or not self.shares_training:
+            return found
+        own, rival = (objective.sign * objective.of(side.tables) for side in training)
+        limits = intervals.OPTIMISED.widen(
+            found.estimate, np.array([found.lower, found.upper]), own - rival
         )
+        return intervals.Interval(found.estimate, *limits.tolist())
 
-    def gain(self, objective: Objective, values: Floats, test: Significance | None) -> Gain | None:
+    def gain(
+        self,
+        objective: Objective,
+        training: tuple[Performance, Performance],
+        test: Significance | None,
+    ) -> Gain | None:
         """The lead over the standard rule. Folds are least reliable on noise, so a gain on them is
         trusted only if noise is ruled out: by the test, or else by a wider interval."""
-        if (found := self.lead(self.standard, objective, values)) is None:
+        if (found := self.lead(self.standard, objective, training)) is None:
             return None
-        is_clear = (
-            abs(found.estimate) > 0.7 * (found.upper - found.lower)
-            if test is None
-            else test.p_value <= 0.05
-        )
+        is_wide_of_zero = abs(found.estimate) > 0.6 * (found.upper - found.lower)
+        is_clear = is_wide_of_zero if test is None else test.p_value <= 0.05
         return Gain(
             **vars(found), trusted=is_clear or not self.shares_training, measure=objective.name
         )
