@@ -16,7 +16,7 @@ from unioda.classify.search import Rows
 from unioda.data.levels import Outcome
 from unioda.errors import InputError
 from unioda.resample import budget
-from unioda.resample.learner import Learner, Splitting
+from unioda.resample.learner import Learner, Splitting, Study
 from unioda.resample.options import Resampling
 from unioda.resample.results import Gain, Significance
 from unioda.resample.splits import divides_a_cluster, given_splitting, usual_splitting
@@ -62,7 +62,9 @@ class HeldOut:
     @property
     def shares_training(self) -> bool:
         """Whether some rows both train and are held out."""
-        return self.splitting.method in ("folds", "loo") or len(self.splitting.splits) > 1
+        return self.splitting.method in ("folds", "loo") or (
+            self.splitting.method == "given" and self.splitting.folds > 1
+        )
 
     def validation(
         self, outcome: Outcome, training: Performance, *, standard: bool = False
@@ -162,6 +164,13 @@ def cross_validate(
             splitting = splitting._replace(
                 method=method, repeats=splitting.repeats if repeats else 1
             )
+    return replace(predict_splits(learner, study, splitting, runner), notes=tuple(notes))
+
+
+def predict_splits(
+    learner: Learner, study: Study, splitting: Splitting, runner: _core.Runner
+) -> HeldOut:
+    rows = learner.rows
     numbers, held, scores, predicted, standard, unseen = study.validate(runner, splitting)
     index = numbers.astype(np.int64)
     times = (
@@ -177,7 +186,7 @@ def cross_validate(
         held.astype(np.float64),
         times,
     )
-    return HeldOut(predictions, standard, splitting, int(held[unseen].sum()), notes=tuple(notes))
+    return HeldOut(predictions, standard, splitting, int(held[unseen].sum()))
 
 
 def check_apart(training: Rows, held: Rows) -> None:

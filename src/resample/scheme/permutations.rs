@@ -399,7 +399,7 @@ impl Staying {
             }
             for (weights, ((labels, &relative), &start)) in dealt.iter_mut().zip(cases()) {
                 let (cells, mut own) = (simd.widen_u32x16(widen(simd, labels) + start), factors[0]);
-                for (cell, factors) in (0u64..).zip(factors.iter()).skip(1) {
+                for (cell, factors) in (1u64..).zip(&factors[1..]) {
                     own = [cells.0.simd_eq(cell).select(factors[0], own[0]), cells.1.simd_eq(cell).select(factors[1], own[1])];
                 }
                 store([own[0] * relative, own[1] * relative], weights);
