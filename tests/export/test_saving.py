@@ -103,7 +103,7 @@ def test_a_new_process_predicts_alike(model, anes96, tmp_path):
 @pytest.mark.parametrize(
     ("attribute", "options"),
     [
-        ("age", {"missing": {"age": [91]}, "direction": "descending", "weights": "income"}),
+        ("age", {"missing": {"age": [91]}, "direction": "monotone", "weights": "income"}),
         ("educ", {"categorical": True, "samples": "old"}),
         ("old", {"categorical": True, "degenerate": True}),
         ("word", {"clusters": "popul"}),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from unioda.arrays import Codes, Floats
+from unioda.classify.objectives import OBJECTIVES, Objective
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import Predictor, check_unseen, predict_in_batches
@@ -49,6 +50,8 @@ class Analysis(Predictor):
         The names of the two variables.
     objective : str
         Its name, or "gain matrix".
+    gains : array or None
+        That matrix, with a row for each actual level and a column for each prediction.
     direction : str
         One of "ascending", "descending", "monotone", "any", "given" and "categorical".
     rule : Rule
@@ -82,6 +85,7 @@ class Analysis(Predictor):
     outcome: str
     attribute: str
     objective: str
+    gains: Floats | None = None
     direction: str
     rule: Rule
     training: Performance
@@ -95,6 +99,17 @@ class Analysis(Predictor):
     notes: tuple[str, ...] = ()
     learner: Learner | None = None
     """The training rows and what was done to them. None for a loaded or streamed model."""
+
+    def __post_init__(self) -> None:
+        if self.gains is None and self.learner is not None:
+            # They have to outlast the learner, which a saved result lacks.
+            object.__setattr__(self, "gains", self.learner.search.goal.gains)
+
+    @property
+    def goal(self) -> Objective:
+        """The objective itself. A model from format version 1 lacks its matrix of gains."""
+        named = OBJECTIVES[self.objective]
+        return named if self.gains is None else replace(named, gains=self.gains)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -247,6 +262,7 @@ class Analysis(Predictor):
         samples = {name: part.to_dict() for name, part in (self.samples or {}).items()}
         return {
             **{name: getattr(self, name) for name in plain},
+            "gains": None if self.gains is None else self.gains.tolist(),
             "rule": self.rule.to_dict(),
             "training": self.training.to_dict(),
             "validation": self.validation and self.validation.to_dict(),

@@ -25,6 +25,7 @@ def from_version_1(saved: Any) -> dict[str, Any]:
         # The gain was in ESS, whatever the objective.
         "gain": saved["gain"] and saved["gain"] | {"measure": "ess"},
         "sampling": {"weights": None} if weighted else {},
+        "gains": None,
         "provenance": None,
         "printed_estimates": None,
         "notes": [*saved["notes"], WEIGHTED_TEST] if is_doubtful else saved["notes"],

@@ -103,12 +103,13 @@ def analysis_fields(saved: Any) -> dict[str, Any]:
     def samples(pairs: Any) -> dict[Any, Performance]:
         return {label(name): Performance(**_tables(part, scale)) for name, part in pairs}
 
-    sampling = saved["sampling"].items()
+    sampling, square = saved["sampling"].items(), (len(scale.levels),) * 2
     return {
         **_side(saved, scale),
         **fields(saved, text, "outcome", "attribute"),
         **fields(saved, whole, "n", "dropped"),
         "objective": choice(saved["objective"], OBJECTIVES),
+        "gains": optional(partial(numbers, shape=square, complete=True), saved["gains"]),
         "direction": choice(saved["direction"], DIRECTIONS),
         "significance": optional(_significance, saved["significance"]),
         "provenance": Provenance.from_dict(saved["provenance"]),

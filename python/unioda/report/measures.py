@@ -36,8 +36,7 @@ Figures = Mapping[str, float | None]
 
 
 def objective_of(result: Analysis) -> Objective:
-    """With its matrix of gains, which only a result that still has its rows knows."""
-    return result.learner.search.goal if result.learner else OBJECTIVES[result.objective]
+    return result.goal
 
 
 def figures(
