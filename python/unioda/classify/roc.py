@@ -1,7 +1,7 @@
 """Diagnostic accuracy: each cut as a test for "this level or above", and the ROC curve."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
-from unioda.classify.intervals import Interval
+from unioda.classify.intervals import ALLOWANCES, Allowance, Interval
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
 from unioda.errors import InputError
@@ -18,6 +18,9 @@ from unioda.presentable import Presentable
 
 MOST_LEVELS = 100
 MEASURES = ("sensitivity", "specificity", "ppv", "npv", "lr_positive", "lr_negative", "auc")
+RATIOS = Allowance(0.8, 1.0)
+NEAR_CHANCE = 0.8
+"""How much wider the interval of a refitted score's AUC is at chance, where folds err together."""
 
 Limits = tuple[float, float, float]
 """An estimate, and its lower and upper limit. NaN stands for what is undefined."""
@@ -142,11 +145,13 @@ def diagnose(
     *,
     basis: str = "the given predictions",
     training: Floats | None = None,
+    folded: bool = False,
     fitted_cuts: bool = False,
     fitted_scores: bool = False,
 ) -> Roc:
     """The accuracy of `predictions`, beside that of the confusion table `training`.
 
+    `folded` predictions come from the rules of many folds, and speak for the one of `training`.
     With `fitted_cuts`, the rule was chosen on these same rows, and its figures get no intervals.
     `fitted_scores` are those of a model, which unlike an attribute differ from fold to fold.
     """
@@ -166,25 +171,26 @@ def diagnose(
     if sign and predictions.scores is not None:
         values, ranks = np.unique(sign * predictions.scores, return_inverse=True)
         ranking = Ranking(sign * values, ranks)
-    ranked = predictions if fitted_scores else replace(predictions, inflation=1.0)
-    flattered = fitted_cuts and fitted_scores
+    flattered, refitted = fitted_cuts and fitted_scores, folded and fitted_scores
     codes, rows, areas = np.arange(len(levels)), [], []
     for code in codes[int(ordered) :].tolist():
         positive = codes >= code if ordered else codes == code
         found = _at_cut(predictions.collapsed, positive)
+        before = [math.nan] * 6 if training is None else _of_table(training, positive)
+        if folded:
+            found = list(map(_across_folds, MEASURES, found, before))
         if fitted_cuts:
             found = [_without_limits(one) for one in found]
-        areas.append(ranking and _area(ranked, ranking, code))
-        found.append(_area_limits(areas[-1], flattered))
-        before = [math.nan] * 6 if training is None else _of_table(training, positive)
+        areas.append(ranking and _area(predictions, ranking, code))
+        found.append(_area_limits(areas[-1], flattered, refitted))
         cut = _cut_below(rule, code) if rule and sign else None
         for measure, limits, trained in zip(MEASURES, found, [*before, math.nan], strict=True):
             rows.append((code, cut, measure, *limits, trained))
     numbers = dict.fromkeys(("estimate", "lower", "upper", "training"), pl.Float64)
     schema: Any = {"level": pl.Int64, "cut": pl.Float64, "measure": pl.String} | numbers
     cuts = pl.DataFrame(rows, schema, orient="row").fill_nan(None)
-    overall = areas[0] if len(levels) == 2 else ranking and _concordance(ranked, ranking)
-    limits = _area_limits(overall, flattered)
+    overall = areas[0] if len(levels) == 2 else ranking and _concordance(predictions, ranking)
+    limits = _area_limits(overall, flattered, refitted)
     notes = []
     if fitted_cuts:
         notes.append(
@@ -230,6 +236,18 @@ def _labels(levels: tuple[Any, ...]) -> pl.Series:
 
 def _without_limits(limits: Limits) -> Limits:
     return limits[0], math.nan, math.nan
+
+
+def _across_folds(measure: str, limits: Limits, training: float) -> Limits:
+    """Reaches toward the training figure, since the final cut is not where the folds had theirs."""
+    estimate, *ends = limits
+    if not measure.startswith("lr"):
+        allowance = ALLOWANCES["predictive_value" if measure.endswith("pv") else "sensitivity"]
+        lower, upper = np.clip(allowance.widen(estimate, np.array(ends), training), 0, 100)
+        return estimate, lower, upper
+    with np.errstate(all="ignore"):
+        lower, upper = np.exp(RATIOS.widen(np.log(estimate), np.log(ends), np.log(training)))
+    return estimate, float(np.fmin(lower, ends[0])), float(np.fmax(upper, ends[1]))
 
 
 def _of_table(confusion: Floats, positive: Flags) -> list[float]:
@@ -329,12 +347,15 @@ def _perfect_limit(predictions: Predictions, code: int) -> float:
     return float(np.nanmin(predictions.collapsed.shares(sides >= 0, sides, 2)[:, 1]))
 
 
-def _area_limits(area: Area | None, fitted: bool) -> Limits:
+def _area_limits(area: Area | None, flattered: bool, refitted: bool) -> Limits:
     """On the logit scale, which keeps the coverage of a large area from few cases."""
-    if area is None or fitted:
+    if area is None or flattered:
         return UNDEFINED if area is None else (area.estimate, math.nan, math.nan)
     share = area.estimate
     if min(share, 1 - share) < 1e-12:
         return (1, area.perfect_limit, 1) if share > 0.5 else (0, 0, 1 - area.perfect_limit)
-    odds = math.exp(min(area.critical * area.std_error / (share * (1 - share)), 700))
+    reach = area.critical * area.std_error
+    if refitted and reach:
+        reach *= 1 + NEAR_CHANCE * math.exp(-max(share - 0.5, 0) / reach)
+    odds = math.exp(min(reach / (share * (1 - share)), 700))
     return share, share / (share + (1 - share) * odds), share / (share + (1 - share) / odds)
