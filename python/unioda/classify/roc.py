@@ -19,7 +19,7 @@ from unioda.presentable import Presentable
 MOST_LEVELS = 100
 MEASURES = ("sensitivity", "specificity", "ppv", "npv", "lr_positive", "lr_negative", "auc")
 RATIOS = Allowance(0.8, 1.0)
-NEAR_CHANCE = 0.8
+NEAR_CHANCE = 1.0
 """How much wider the interval of a refitted score's AUC is at chance, where folds err together."""
 
 Limits = tuple[float, float, float]
@@ -85,7 +85,7 @@ class Roc(Presentable):
     --------
     >>> roc = unioda.oda("selfLR", "vote", data="examples/anes96.csv").roc()
     >>> round(roc.auc, 3)
-    0.842
+    0.843
     >>> roc.cuts["measure"].to_list()
     ['sensitivity', 'specificity', 'ppv', 'npv', 'lr_positive', 'lr_negative', 'auc']
     """

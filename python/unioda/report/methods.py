@@ -179,7 +179,7 @@ def _intervals(result: Analysis, roc: Roc | None) -> list[str]:
         return []
     is_plain = held_out.cases is None and not {"clusters", "strata"} & result.sampling.keys()
     size = "" if is_plain else ", on the effective sample size of the design"
-    folds = ", and were widened because folds share their training cases"
+    folds = ", and were extended toward the training figures, as folds differ from the final rule"
     sentences = [
         "The 95% intervals of held-out percentages and ESS rest on Wilson's method"
         f"{size}{folds * verdicts.shares_training(held_out)}."
