@@ -333,8 +333,11 @@ pub fn most_probable(thresholds: &[f64]) -> (Vec<f64>, Vec<usize>) {
 impl Learner for Ordinal {
     fn score(&self, x: Matrix, training: Training, control: &Control) -> Result<Scored> {
         let fit = Self::fit(x, training, control)?;
-        let scores = x.times(&fit.slopes);
-        let (cuts, ranks) = most_probable(&fit.thresholds);
+        // Measured from the mean threshold, the scores of different folds are on one scale.
+        let origin = fit.thresholds.iter().sum::<f64>() / fit.thresholds.len().max(1) as f64;
+        let from_origin = |values: &[f64]| values.iter().map(|value| value - origin).collect();
+        let scores: Vec<f64> = from_origin(&x.times(&fit.slopes));
+        let (cuts, ranks) = most_probable(&from_origin(&fit.thresholds));
         let class = |score: &f64| {
             let rank = ranks[cuts.partition_point(|cut| cut < score)];
             fit.classes.get(rank).copied().unwrap_or(0)

@@ -1,24 +1,29 @@
 """The result of analysing one attribute."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from unioda.arrays import Codes, Floats
+from unioda.classify.chances import Chances, attribute_scores, calibration, cross_fitted
 from unioda.classify.objectives import OBJECTIVES, Objective
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import Predictor, check_unseen, predict_in_batches
 from unioda.classify.roc import Roc, diagnose
 from unioda.classify.rule import Rule
+from unioda.classify.search import Rows
 from unioda.data.frames import as_frame, column, is_table
 from unioda.data.levels import Outcome
 from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.data.units import Units
 from unioda.errors import InputError
 from unioda.interface import public
+from unioda.regression.plain import number_frame
+from unioda.regression.training import Training
 from unioda.resample import bootstrap
 from unioda.resample.learner import Learner
 from unioda.resample.results import Bootstrap, Novometric, Significance
@@ -99,6 +104,7 @@ class Analysis(Predictor):
     notes: tuple[str, ...] = ()
     learner: Learner | None = None
     """The training rows and what was done to them. None for a loaded or streamed model."""
+    saved_chances: Chances | None = None
 
     def __post_init__(self) -> None:
         if self.gains is None and self.learner is not None:
@@ -161,10 +167,128 @@ class Analysis(Predictor):
 
     def _predict(self, data: Any, unseen: str) -> Any:
         """`predict` for rows that fit in memory."""
-        if is_table(data):
-            frame = as_frame(data, self.variables, missing={self.attribute: self.rule.missing})
-            data = column(frame, self.attribute)
-        return self.rule.predict(data, unseen=unseen)
+        return self.rule.predict(self._attribute_values(data), unseen=unseen)
+
+    def _attribute_values(self, data: Any) -> Any:
+        if not is_table(data):
+            return data
+        frame = as_frame(data, self.variables, missing={self.attribute: self.rule.missing})
+        return column(frame, self.attribute)
+
+    @public
+    def predict_proba(self, data: Any, *, unseen: str = "error") -> pl.DataFrame:
+        """The chance of each level given each row's score, and null where it has no prediction.
+
+        The chances are those of the (weighted) training population. Under ESS every level counts
+        equally, so the predicted level is often not the likeliest one.
+
+        Parameters
+        ----------
+        data, unseen
+            As for `predict`.
+
+        Returns
+        -------
+        polars.DataFrame
+            A column for each level, named by its label. Each row adds up to 1.
+
+        Examples
+        --------
+        >>> found = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
+        >>> [round(chance, 1) for chance in found.predict_proba({"selfLR": [2, 6]})["1"]]
+        [0.0, 0.8]
+        """
+        check_unseen(unseen)
+        if self.chances.basis == "score":
+            keys = self._scores(data, unseen)
+        else:
+            predicted = self.predict(data, unseen=unseen)
+            predicted = predicted if isinstance(predicted, pl.Series) else pl.Series([predicted])
+            keys = np.full(len(predicted), np.nan)
+            keys[predicted.is_not_null().to_numpy()] = self._outcome.encode(predicted.drop_nulls())
+        chances = self._chances_at(keys)
+        chances[np.isnan(keys)] = np.nan
+        return number_frame(dict(zip(map(str, self.rule.levels), chances.T, strict=True)))
+
+    @public
+    def calibration(self) -> pl.DataFrame:
+        """How the chances of `predict_proba` compare with what happened in held-out rows.
+
+        Returns
+        -------
+        polars.DataFrame
+            For each `level` and band of its chance: the mean `predicted` chance, and the
+            `observed` share with its 95% limits `lower` and `upper`.
+            `plot("calibration")` draws it.
+
+        Examples
+        --------
+        >>> bands = unioda.oda("selfLR", "vote", data="examples/anes96.csv").calibration()
+        >>> (bands["predicted"] - bands["observed"]).abs().mean() < 0.05
+        True
+        """
+        held = self.validation.predictions if self.validation else None
+        if held is None or (scores := self.held_out_scores) is None:
+            raise InputError(
+                "Calibration needs the scores of held-out rows, which a loaded, streamed or "
+                "unvalidated result lacks."
+            )
+        apart = self._held_out_chances(held, scores)
+        return calibration(self._chances_at(scores), apart, held, self.rule.levels)
+
+    @cached_property
+    def chances(self) -> Chances:
+        """What `predict_proba` uses. Without training rows, it rests on the prediction alone."""
+        if self.saved_chances is not None:
+            return self.saved_chances
+        if self.learner is not None:
+            rows = self.learner.rows
+            return self._learn_chances(rows.scores, self._training_cases(rows))
+        table = self.validation or self.training
+        return Chances.of_confusion(table.confusion, float(table.unweighted.totals.sum()))
+
+    @property
+    def held_out_scores(self) -> Floats | None:
+        """The score behind each held-out prediction, where the result still holds its rows."""
+        held = self.validation.predictions if self.validation else None
+        if held is None or self.learner is None:
+            return None
+        if self.rule.mapping is None:
+            return held.scores
+        rows = self._rows_of(held)
+        return None if rows is None else rows.scores[held.index]
+
+    def _scores(self, data: Any, unseen: str) -> Floats:
+        """Each new row's number on the scale of the training scores, and NaN if it has none."""
+        return attribute_scores(self.rule, self._attribute_values(data), unseen)
+
+    def _training_cases(self, rows: Rows) -> Training:
+        return Training.of(replace(self._outcome, codes=rows.codes), rows.units)
+
+    def _learn_chances(self, scores: Floats, training: Training) -> Chances:
+        learn = Chances.of_scores if self.rule.mapping is None else Chances.of_categories
+        return learn(scores, training)
+
+    def _chances_at(self, scores: Floats) -> Floats:
+        return self.chances.at(scores)
+
+    def _held_out_chances(self, held: Predictions, scores: Floats) -> Floats:
+        if (rows := self._rows_of(held)) is None:
+            return self._chances_at(scores)
+        learn = partial(self._learn_chances, rows.scores)
+        return cross_fitted(learn, self._training_cases(rows), held, scores)
+
+    def _rows_of(self, held: Predictions) -> Rows | None:
+        """The training rows that `held.index` numbers, if it was those that were held out."""
+        if self.learner is None or held.index is None:
+            return None
+        rows = self.learner.rows
+        if held.units is rows.units:
+            return rows
+        # Repeated folds give each counted case a row of its own.
+        if rows.units.counts is None or held.index.max() + 1 != rows.n:
+            return None
+        return rows.take(np.arange(len(rows.codes)).repeat(rows.units.counts), held.units)
 
     @public
     def roc(self) -> Roc:

@@ -24,7 +24,7 @@ def fit(
     formula: str,
     data: Data,
     *,
-    estimator: str = "ols",
+    estimator: Any = "ols",
     estimator_options: Mapping[str, Any] | None = None,
     select: str | None = None,
     force: Any = None,
@@ -53,8 +53,10 @@ def fit(
 
     Parameters
     ----------
-    estimator : str
-        "ols", or a robust method such as "huber" or "lts".
+    estimator : str or scikit-learn estimator
+        "ols"; "ordinal", the proportional-odds logit; "flexible", a score that finds curves and
+        interactions by itself; a robust method such as "huber" or "lts"; or any scikit-learn
+        regressor, or classifier with probabilities, which is tested only on request.
 
     Returns
     -------

@@ -8,21 +8,24 @@ import polars as pl
 
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.equation import printed_estimates
-from unioda.analyses.refitting import Refitting
+from unioda.analyses.refitting import Fitted
 from unioda.arrays import Floats
 from unioda.classify.performance import Performance, Validation
+from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import NotExportable
 from unioda.classify.rule import Rule
 from unioda.data.frames import Data
 from unioda.interface import public
+from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.result import Regression
+from unioda.regression.scorer import Scorer
 from unioda.resample.results import Gain
 from unioda.symbolic import Symbol
 
 
 @dataclass(frozen=True, eq=False)
 class Standard:
-    """Rounding each score to the nearest level, which the optimised rule has to beat."""
+    """What the optimised rule has to beat: rounding, or an ordinal logit's most probable level."""
 
     rule: Rule
     training: Performance
@@ -40,7 +43,7 @@ class Model(Analysis):
     ----------
     formula, estimator, select
         What was fitted, and how its terms were chosen.
-    regression : Regression
+    regression : Regression, OrdinalRegression, FlexibleScore or ForeignScore
         The fit that gives the scores.
     rule, training, validation, significance
         The optimal cuts on those scores, and their figures, as in an `Analysis`.
@@ -61,7 +64,7 @@ class Model(Analysis):
     formula: str
     estimator: str
     select: str | None
-    regression: Regression
+    regression: Regression | Scorer
     standard: Standard
     gain: Gain | None
     printed: tuple[str, ...] | None = None
@@ -70,8 +73,10 @@ class Model(Analysis):
     @cached_property
     def printed_estimates(self) -> tuple[str, ...]:
         """Each design column's coefficient as text, with which the printed cuts classify every
-        training row as the model does."""
-        x = self.learner.chosen_design.x if isinstance(self.learner, Refitting) else None
+        training row as the model does. Empty if the score has no equation."""
+        if isinstance(self.regression, Scorer):
+            return ()
+        x = self.learner.chosen_design.x if isinstance(self.learner, Fitted) else None
         return self.printed or printed_estimates(
             self.regression.estimates, x, (self.rule, self.standard.rule)
         )
@@ -111,6 +116,20 @@ class Model(Analysis):
 
     def _predict(self, data: Any, unseen: str) -> pl.Series:
         return self.rule.predict(self.scores(data, unseen=unseen), unseen=unseen)
+
+    def _scores(self, data: Any, unseen: str) -> Floats:
+        return self.scores(data, unseen=unseen)
+
+    def _chances_at(self, scores: Floats) -> Floats:
+        if isinstance(self.regression, OrdinalRegression):
+            return self.regression.chances(scores)
+        return super()._chances_at(scores)
+
+    def _held_out_chances(self, held: Predictions, scores: Floats) -> Floats:
+        # An ordinal logit's chances follow from its score, with no curve to learn apart.
+        if isinstance(self.regression, OrdinalRegression):
+            return self._chances_at(scores)
+        return super()._held_out_chances(held, scores)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {

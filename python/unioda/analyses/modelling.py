@@ -8,7 +8,8 @@ import numpy as np
 
 from unioda import _core
 from unioda.analyses.model import Model, Standard
-from unioda.analyses.refitting import Recipe, Refitting
+from unioda.analyses.refitting import LOGITS, Fitted, Recipe, Refitting
+from unioda.analyses.scorers import EstimatorLearner, LogitLearner, case_by_case
 from unioda.analyses.streaming.passes import hold_out_tenth
 from unioda.arrays import Flags, Floats
 from unioda.classify.objectives import Goal
@@ -21,14 +22,21 @@ from unioda.data.levels import Outcome, encode_outcome
 from unioda.data.provenance import Provenance
 from unioda.data.units import SIMPLE_RANDOM, Sampling
 from unioda.errors import InputError
+from unioda.regression.foreign import ForeignLearner
 from unioda.regression.linear import fitted
+from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.result import Regression
+from unioda.regression.scorer import Scorer
 from unioda.resample.options import Resampling
 from unioda.resample.pipeline import Assessment, assess
 from unioda.resample.validation import HeldOut, check_apart
 
 MOST_FOLDED_ROWS = 2_000_000
 """With more, least squares is validated by default as a stream is."""
+UNTESTED = (
+    "No test was run, because the cost of a scikit-learn estimator cannot be planned. Give "
+    "permutations a number, such as 199, to run one."
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,25 +58,38 @@ class FitOptions:
         search = make_search(outcome, self.objective, "ascending", self.degenerate, self.min_size)
         return replace(search.for_cases(cases), fitted=True)
 
-    def learner(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Refitting:
-        return Refitting.of(
-            self.search(outcome, design.n), design, outcome, self.recipe.methods(design), runner
-        )
+    def learner(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Fitted:
+        recipe, search = self.recipe, self.search(outcome, design.n)
+        if recipe.is_foreign:
+            scorer = ForeignLearner.of(recipe.estimator, design, self.resampling.seed)
+            return EstimatorLearner.of(search, design, outcome, scorer)
+        if recipe.name in LOGITS:
+            return LogitLearner.of(search, design, outcome, recipe.name, recipe.covariance, runner)
+        return Refitting.of(search, design, outcome, recipe.methods(design), runner)
 
 
 def fit_design(formula: str, design: Design, options: FitOptions, runner: _core.Runner) -> Model:
     """`fit`, from a design in memory."""
+    if options.recipe.is_foreign:
+        if design.counts is not None and isinstance(options.resampling.validate, list):
+            raise InputError(
+                "A scikit-learn estimator takes counted cases one by one, so listed splits cannot "
+                "name their rows. Give validate a number of folds or a splitter."
+            )
+        design = case_by_case(design)
     outcome, resampling = encode_outcome(design.response, options.levels), options.resampling
     learner = options.learner(design, outcome, runner)
-    regression, methods = learner.regression, learner.methods
+    regression = learner.regression
     kept_nothing = options.recipe.select is not None and not regression.terms
     best = read_found(
         _best_rule(learner, kept_nothing, runner), outcome, design.weights is not None
     )
-    answers = standard_rule(outcome, best.rule.margin).classify(learner.rows.scores)
+    answers = _standard(regression, best.rule).classify(learner.rows.scores)
     rounded = Performance.of_training(outcome, Predictions(outcome.codes, answers, design.units))
 
-    is_plain = not (methods.robust or methods.selector or design.units.is_complex)
+    is_plain = options.recipe.name == "ols" and not (
+        options.recipe.select or design.units.is_complex
+    )
     if resampling.validation == "auto" and is_plain and len(design.x) > MOST_FOLDED_ROWS:
         resampling = replace(resampling, validate=None)
     predict = partial(_hold_out, learner, best.rule, options.sampling)
@@ -80,13 +101,40 @@ def fit_design(formula: str, design: Design, options: FitOptions, runner: _core.
     model = assemble(
         formula, options, regression, best, rounded, Assessment(test, held_out), design.provenance
     )
-    return replace(model, learner=learner.release())
+    if isinstance(regression, OrdinalRegression):
+        rule = _with_gaps(model.standard.rule, learner.rows.scores)
+        model = replace(model, standard=replace(model.standard, rule=rule))
+    untested = [UNTESTED] if resampling.permutations == "auto" and not learner.states_cost else []
+    return replace(model, learner=learner.release(), notes=(*model.notes, *untested))
+
+
+def _standard(regression: Regression | Scorer, optimised: Rule) -> Rule:
+    """An ordinal logit's most probable level, and otherwise the level nearest to the score."""
+    rule = standard_rule(optimised.outcome, optimised.margin)
+    if not isinstance(regression, OrdinalRegression):
+        return rule
+    cuts, places = regression.standard_cuts()
+    return replace(rule, cutpoints=tuple(cuts), classes=tuple(rule.levels[at] for at in places))
+
+
+def _with_gaps(rule: Rule, scores: Floats) -> Rule:
+    """With the training scores on each side of its cuts, which lets it print them briefly."""
+    tops = np.add(rule.cutpoints, rule.margin)
+    below = (float(scores.max(initial=-np.inf, where=scores <= top)) for top in tops)
+    above = (float(scores.min(initial=np.inf, where=scores > top)) for top in tops)
+    return replace(rule, gaps=tuple(zip(below, above, strict=True)))
+
+
+def _scores(regression: Regression | Scorer, x: Floats) -> Floats:
+    if isinstance(regression, Scorer):
+        return regression.score_rows(x)
+    return fitted(x, regression.estimates)
 
 
 def assemble(
     formula: str,
     options: FitOptions,
-    regression: Regression,
+    regression: Regression | Scorer,
     best: Best,
     rounded: Performance,
     assessment: Assessment,
@@ -95,10 +143,10 @@ def assemble(
     """`rounded` is the training accuracy of the standard rule."""
     outcome, (test, held_out) = best.rule.outcome, assessment
     goal = options.search(outcome, regression.n).goal
-    standard = replace(standard_rule(outcome, best.rule.margin), ess=rounded.ess)
+    standard = replace(_standard(regression, best.rule), ess=rounded.ess)
     return Model(
         formula=formula,
-        estimator=options.recipe.estimator,
+        estimator=options.recipe.name,
         select=options.recipe.select,
         outcome=outcome.name,
         attribute="score",
@@ -121,7 +169,7 @@ def assemble(
     )
 
 
-def _best_rule(learner: Refitting, kept_nothing: bool, runner: _core.Runner) -> _core.Found:
+def _best_rule(learner: Fitted, kept_nothing: bool, runner: _core.Runner) -> _core.Found:
     search = replace(learner.search, degenerate=True) if kept_nothing else learner.search
     try:
         return _core.best_rule(runner, search, learner.rows)
@@ -130,17 +178,18 @@ def _best_rule(learner: Refitting, kept_nothing: bool, runner: _core.Runner) -> 
         raise InputError(" ".join([str(error), *learner.regression.notes])) from None
 
 
-def _hold_out(learner: Refitting, rule: Rule, sampling: Sampling, data: Any) -> HeldOut:
+def _hold_out(learner: Fitted, rule: Rule, sampling: Sampling, data: Any) -> HeldOut:
     x, masses = learner.chosen_design.x, learner.rows.units.masses
     means = np.average(x, axis=0, weights=masses) if x.size else np.empty(0)
     rows, held_out = hold_out(learner.regression, rule, means, sampling, data)
     if x.size:
-        check_apart(learner.rows, rows)
+        # A scikit-learn estimator's own rows hold the scores of its inner folds.
+        check_apart(replace(learner.rows, scores=_scores(learner.regression, x)), rows)
     return held_out
 
 
 def hold_out(
-    regression: Regression, rule: Rule, means: Floats, sampling: Sampling, data: Any
+    regression: Regression | Scorer, rule: Rule, means: Floats, sampling: Sampling, data: Any
 ) -> tuple[Rows, HeldOut]:
     """The user's hold-out rows and their predictions. `means` has the training mean of each design
     column, which stands in for a category that training lacked."""
@@ -148,14 +197,15 @@ def hold_out(
         raise InputError("Hold-out data for fit() is a file or a frame with the formula's columns.")
     design = design_from_spec(regression.spec, data, sampling.for_holdout(), unseen=means)
     design.units.check_clusters()
-    scores = fitted(design.x, regression.estimates)
+    scores = _scores(regression, design.x)
     rows = Rows.of(scores, rule.outcome.encode(design.response), design.units)
     unseen: Flags = np.zeros(len(scores), np.bool_)
     for term in design.term_cells():
         unseen |= term.cells < 0
     # A row that the training data cannot speak for is scored as a fold would score it, and counted.
-    unseen |= ~regression.estimable(design.x)
-    rounded = standard_rule(rule.outcome, rule.margin).classify(scores)
+    if isinstance(regression, Regression):
+        unseen |= ~regression.estimable(design.x)
+    rounded = _standard(regression, rule).classify(scores)
     return rows, HeldOut.of_rows(
         rows, rule.classify(scores), rounded, unseen, dropped=design.dropped
     )

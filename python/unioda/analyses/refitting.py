@@ -19,8 +19,11 @@ from unioda.regression.linear import fitted
 from unioda.regression.result import Regression
 from unioda.regression.robust.spec import ESTIMATORS, RobustSpec, check_options
 from unioda.regression.sandwich import COVARIANCES
+from unioda.regression.scorer import Scorer
 from unioda.regression.selection.selector import METHODS, Selector
 from unioda.resample.learner import Learner, Predictors
+
+LOGITS = ("ordinal", "flexible")
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ class Methods:
 class Recipe:
     """How the regression is to be fitted, checked as far as it can be without data."""
 
-    estimator: str
+    estimator: Any
+    """A name, or a scikit-learn estimator."""
     options: dict[str, Any]
     select: str | None
     force: Any
@@ -65,7 +69,7 @@ class Recipe:
     @classmethod
     def of(
         cls,
-        estimator: str,
+        estimator: Any,
         options: Any,
         select: str | None,
         force: Any,
@@ -78,14 +82,33 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_choice("covariance", self.covariance, COVARIANCES)
-        if check_choice("estimator", self.estimator, ("ols", *ESTIMATORS)) != "ols":
+        if isinstance(self.estimator, type):
+            raise InputError(f"estimator= takes an instance: write {self.estimator.__name__}().")
+        if not self.is_foreign:
+            check_choice("estimator", self.estimator, ("ols", *LOGITS, *ESTIMATORS))
+        if self.name in ESTIMATORS:
             check_options(self.estimator, self.options)
         elif self.options:
             raise InputError("estimator_options need a robust estimator. Name one in estimator=.")
         if self.select is not None:
             check_choice("select", self.select, METHODS)
+            if self.is_foreign or self.name in LOGITS:
+                raise InputError(
+                    f"select= works with least squares and robust fits, and not with {self.name}. "
+                    'Leave it out: estimator="flexible" shrinks weak terms by itself.'
+                )
         elif self.force is not None:
             raise InputError("force= names terms that a selection must keep, so it needs select=.")
+        if (self.is_foreign or self.name == "flexible") and self.covariance != "auto":
+            raise InputError(f"{self.name} has no standard errors. Leave covariance= out.")
+
+    @property
+    def is_foreign(self) -> bool:
+        return hasattr(self.estimator, "__sklearn_tags__")
+
+    @property
+    def name(self) -> str:
+        return type(self.estimator).__name__ if self.is_foreign else str(self.estimator)
 
     def methods(self, design: Design) -> Methods:
         selector = Selector.of(self.select, design, self.force) if self.select else None
@@ -98,14 +121,33 @@ class Recipe:
 
 
 @dataclass(frozen=True, eq=False)
-class Refitting(Learner):
+class Fitted(Learner):
     """A search on scores that were fitted to the outcome."""
 
     design: Design
     """With every candidate term."""
     outcome: Outcome
-    methods: Methods
+    regression: Regression | Scorer
+
+    @property
+    def chosen_design(self) -> Design:
+        return _design_of(self.regression, self.design)
+
+    def refit(self, search: Search, design: Design, outcome: Outcome, runner: _core.Runner) -> Self:
+        """The same method on other rows."""
+        raise NotImplementedError
+
+    def on_rows(self, index: Ints, units: Units, runner: _core.Runner) -> Self:
+        design = replace(self.design.take(index), units=units)
+        return self.refit(self.search.for_cases(design.n), design, self.outcome.take(index), runner)
+
+
+@dataclass(frozen=True, eq=False)
+class Refitting(Fitted):
+    """Least squares or a robust fit, after any choice of terms."""
+
     regression: Regression
+    methods: Methods
 
     @classmethod
     def of(
@@ -119,33 +161,31 @@ class Refitting(Learner):
         regression = methods.fit(design, outcome.values.take(outcome.codes), runner)
         scores = fitted(_design_of(regression, design).x, regression.estimates, runner)
         rows = Rows.of(scores, outcome.codes, design.units)
-        return cls(search, rows, design, outcome, methods, regression)
-
-    @property
-    def chosen_design(self) -> Design:
-        return _design_of(self.regression, self.design)
+        return cls(search, rows, design, outcome, regression, methods)
 
     def predictors(self, runner: _core.Runner) -> Predictors:
-        estimator, design = self.methods.core(), self.design
-        terms = [
-            (term.columns, np.unique(term.cells, return_inverse=True)[1])
-            for term in design.term_cells()
-        ]
-        method = estimator or basis(design, self.regression, runner)
-        return Predictors(design.x, method, self.outcome.values.tolist(), terms)
+        method = self.methods.core() or basis(self.design, self.regression, runner)
+        return predictors_of(self.design, self.outcome, method)
 
     @property
     def repeats_cases(self) -> bool:
         return self.methods.core() is not None
 
-    def on_rows(self, index: Ints, units: Units, runner: _core.Runner) -> Self:
-        design = replace(self.design.take(index), units=units)
-        return self.of(
-            self.search.for_cases(design.n), design, self.outcome.take(index), self.methods, runner
-        )
+    def refit(self, search: Search, design: Design, outcome: Outcome, runner: _core.Runner) -> Self:
+        return self.of(search, design, outcome, self.methods, runner)
 
 
-def _design_of(regression: Regression, candidates: Design) -> Design:
+def predictors_of(
+    design: Design, outcome: Outcome, method: Floats | _core.Estimator | _core.Learner
+) -> Predictors:
+    terms = [
+        (term.columns, np.unique(term.cells, return_inverse=True)[1])
+        for term in design.term_cells()
+    ]
+    return Predictors(design.x, method, outcome.values.tolist(), terms)
+
+
+def _design_of(regression: Regression | Scorer, candidates: Design) -> Design:
     return (
         candidates
         if regression.terms == tuple(term.name for term in candidates.spec.terms)

@@ -12,6 +12,7 @@ import numpy as np
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.model import Model, Standard
 from unioda.arrays import Floats
+from unioda.classify.chances import Chances
 from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES
 from unioda.classify.objectives import OBJECTIVES
 from unioda.classify.performance import Performance, Validation
@@ -92,6 +93,7 @@ def write_analysis(analysis: Analysis) -> dict[str, Any]:
     return saved | {
         "scale": analysis.rule.outcome.to_dict(),
         "rule": write_rule(analysis.rule),
+        "chances": analysis.chances.to_dict(),
         "samples": saved["samples"] and list(saved["samples"].items()),
     }
 
@@ -116,6 +118,9 @@ def analysis_fields(saved: Any) -> dict[str, Any]:
         "sampling": {choice(option, SAMPLING): optional(text, name) for option, name in sampling},
         "samples": optional(samples, saved["samples"]),
         "notes": each(text, saved["notes"]),
+        "saved_chances": optional(
+            lambda part: Chances.from_dict(part, len(scale.levels)), saved.get("chances")
+        ),
     }
 
 

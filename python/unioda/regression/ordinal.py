@@ -17,6 +17,7 @@ from unioda.data.levels import Outcome
 from unioda.errors import InputError, quoted
 from unioda.regression.aliases import Aliases
 from unioda.regression.likelihood import Likelihood, at_most
+from unioda.regression.linear import fitted
 from unioda.regression.plain import defined, number_frame, numbers, plain_fields
 from unioda.regression.reduced import reduce
 from unioda.regression.result import Regression
@@ -28,9 +29,10 @@ _CHECK = {"term": pl.String, **dict.fromkeys(["df1", "df2", "f", "p_value"], pl.
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class OrdinalRegression(Regression):
-    """A fit of logit P(outcome ≤ level) = threshold − score, which is `model.regression`.
+    """A fit of logit P(outcome ≤ level) = threshold − x·slopes, which is `model.regression`.
 
-    With two levels it is logistic regression, whose intercept is minus the threshold.
+    The score is x·slopes less the mean threshold. With two levels this is logistic regression,
+    and the score is the log odds.
 
     Attributes
     ----------
@@ -85,14 +87,21 @@ class OrdinalRegression(Regression):
         p_values = self.proportional_odds["p_value"].to_list()
         return min(1.0, len(p_values) * min(p_values)) if p_values else None
 
+    @property
+    def _score_thresholds(self) -> Floats:
+        return np.asarray(self.thresholds["estimate"] + self.estimates[0])
+
+    def score_rows(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
+        return fitted(x, self.estimates, runner)
+
     def chances(self, scores: Floats) -> Floats:
         """The probability of each level, with a row for each score."""
-        below = at_most(self.thresholds["estimate"].to_numpy(), scores)
+        below = at_most(self._score_thresholds, scores)
         return np.diff(below, prepend=0, append=1)
 
     def standard_cuts(self) -> tuple[list[float], list[int]]:
         """Where the most probable level changes, and its place in each segment."""
-        return _core.most_probable(self.thresholds["estimate"].to_list())
+        return _core.most_probable(self._score_thresholds.tolist())
 
     def without_rows(self) -> Self:
         return replace(self, likelihood=None, saved_check=self.proportional_odds)
@@ -149,7 +158,7 @@ def ordinal_logit(
     size, survey = cuts + len(kept) - 1, likelihood.survey
     fit = OrdinalRegression(
         spec=spec,
-        estimates=found["slopes"],
+        estimates=np.append(-found["thresholds"].mean(), found["slopes"][1:]),
         n=design.n,
         dropped=design.dropped,
         provenance=design.provenance,

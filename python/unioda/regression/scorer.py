@@ -1,7 +1,7 @@
 """The base of fits that give each row a score, but have no equation to print."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -23,6 +23,10 @@ class Scorer(Presentable):
     n: int
     dropped: int
     provenance: Provenance
+    # What a table of many fits reads of each, and a score without an equation lacks.
+    r2: ClassVar[None] = None
+    collinear: ClassVar[tuple[str, ...]] = ()
+    notes: ClassVar[tuple[str, ...]] = ()
 
     @staticmethod
     def fields_of(design: Design) -> dict[str, Any]:
@@ -66,6 +70,9 @@ class Scorer(Presentable):
         if complete.any():
             scores[complete] = self.score_rows(x if complete.all() else x[complete])
         return scores
+
+    def without_rows(self) -> Self:
+        return self
 
     def to_dict(self) -> dict[str, Any]:
         return plain_fields(self, "formula", "estimator", "n", "dropped", "spec", "provenance")

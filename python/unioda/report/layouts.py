@@ -2,6 +2,7 @@
 
 from unioda.report import analysis as analysis
 from unioda.report import classification as classification
+from unioda.report import comparing as comparing
 from unioda.report import model as model
 from unioda.report import regression as regression
 from unioda.report import regression_charts as regression_charts

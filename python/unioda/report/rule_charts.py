@@ -12,8 +12,11 @@ from unioda.arrays import Floats, Ints
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.roc import Roc, direction_of
 from unioda.classify.rule import Rule
+from unioda.regression.ordinal import OrdinalRegression
+from unioda.regression.scorer import Scorer
 from unioda.report import cells, drawing, roc
 from unioda.report.blocks import Chart, charts
+from unioda.report.calibration import calibration_chart
 from unioda.report.classification import is_diagnosed, row_shares
 from unioda.report.drawing import BLUE, GREY, INK, ORANGE, SKY
 from unioda.resample.results import Bootstrap, Significance
@@ -214,7 +217,9 @@ def _(result: Analysis) -> dict[str, Chart]:
             partial(_permutations, test, ess),
             (7.0, 3.2),
         )
-    return offered
+    if isinstance(result, Model) and isinstance(result.regression, Scorer | OrdinalRegression):
+        offered |= charts(result.regression)
+    return offered | calibration_chart(result)
 
 
 @charts.register

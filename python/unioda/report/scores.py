@@ -1,14 +1,17 @@
 """The layouts and figures of the ordinal logit, the flexible score and a scikit-learn estimator."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import polars as pl
 
+from unioda.analyses.model import Model
 from unioda.checks import check_choice
 from unioda.regression.flexible import FlexibleScore
 from unioda.regression.foreign import INNER_FOLDS, ForeignScore
 from unioda.regression.ordinal import OrdinalRegression
+from unioda.regression.result import Regression
 from unioda.report import cells, drawing, journal
 from unioda.report.blocks import (
     Block,
@@ -22,6 +25,14 @@ from unioda.report.blocks import (
     summary,
 )
 from unioda.report.regression import cases, cautions
+from unioda.report.scoring import (
+    Account,
+    account,
+    equation,
+    long_equation,
+    score_details,
+    score_summary,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,6 +40,7 @@ if TYPE_CHECKING:
 ALPHA = 0.05
 MOST_CHARTS = 8
 MOST_BARS = 20
+ROUNDING = "The standard rule assigns each score to the nearest level."
 TERM: cells.Shown = {"term": ("Term", cells.label)}
 
 
@@ -85,7 +97,7 @@ def _(fit: OrdinalRegression) -> list[Block]:
         "estimate": ("Estimate", cells.number),
         "std_error": ("SE", cells.number),
     }
-    note = "The log odds of a level or a lower one are its threshold less the score."
+    note = "The log odds of a level or a lower one are its threshold less the terms' sum."
     blocks: list[Block] = [Table.of("thresholds", "Thresholds", fit.thresholds, shown, note=note)]
     if fit.proportional_odds.height:
         shown = TERM | {
@@ -100,6 +112,27 @@ def _(fit: OrdinalRegression) -> list[Block]:
         figures = {"Log-likelihood": fit.log_likelihood, "AIC": fit.aic, "BIC": fit.bic}
         blocks.append(Paragraph(", ".join(f"{k} = {v:.1f}" for k, v in figures.items()) + "."))
     return blocks
+
+
+@account.register
+def _(fit: OrdinalRegression, model: Model) -> Account:
+    return replace(
+        account.dispatch(Regression)(fit, model),
+        method="the proportional-odds logit",
+        noun="ordinal logit",
+        standard="the most probable level",
+        standard_rule="The standard rule assigns each case to its most probable level.",
+    )
+
+
+@score_summary.register
+def _(fit: OrdinalRegression, model: Model) -> list[Block]:
+    return [*equation(model), replace(odds_ratios(fit), main=False), *assumption(fit)]
+
+
+@score_details.register
+def _(fit: OrdinalRegression, model: Model) -> list[Block]:
+    return [*details(fit), *long_equation(model)]
 
 
 def _draw_odds(fit: OrdinalRegression, ax: "Axes") -> None:
@@ -138,6 +171,23 @@ def importance(fit: FlexibleScore) -> list[Block]:
 def _(fit: FlexibleScore) -> list[Block]:
     heading = Heading(f"Flexible score: {fit.formula}")
     return [heading, Paragraph(f"{cells.counted(fit.n, 'case')}."), *importance(fit)]
+
+
+@account.register
+def _(fit: FlexibleScore, model: Model) -> Account:
+    return Account(
+        method=(
+            "a multinomial logit with a curve for each predictor and products of the strongest, "
+            "penalised by marginal likelihood and read as one score"
+        ),
+        noun="flexible score",
+        standard_rule=ROUNDING,
+    )
+
+
+@score_summary.register
+def _(fit: FlexibleScore, model: Model) -> list[Block]:
+    return [replace(one, main=False) if isinstance(one, Table) else one for one in importance(fit)]
 
 
 def _expected(fit: FlexibleScore) -> str:
@@ -193,3 +243,14 @@ OUT_OF_FOLD = (
 @summary.register
 def _(fit: ForeignScore) -> list[Block]:
     return [Heading(f"{fit.estimator}: {fit.formula}"), Paragraph(OUT_OF_FOLD)]
+
+
+@account.register
+def _(fit: ForeignScore, model: Model) -> Account:
+    method = f"{fit.estimator}, with cuts on {INNER_FOLDS}-fold out-of-fold scores"
+    return Account(method=method, noun=fit.estimator, standard_rule=ROUNDING)
+
+
+@score_summary.register
+def _(fit: ForeignScore, model: Model) -> list[Block]:
+    return [Paragraph(OUT_OF_FOLD)]

@@ -1,0 +1,160 @@
+"""The chance of each level given a score, and a check of those chances on held-out rows."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from unioda import _core
+from unioda.arrays import Floats
+from unioda.classify.predictions import Predictions
+from unioda.classify.rule import Rule, as_scores, category_numbers
+from unioda.data.columns import apply_missing
+from unioda.data.series import as_column
+from unioda.regression.plain import numbers, plain_fields
+from unioda.regression.training import Training
+
+MOST_ROWS_OF_A_LEVEL = 100_000
+CROSS_FITS = 5
+BASES = ("score", "prediction")
+
+
+@dataclass(frozen=True, eq=False)
+class Chances:
+    """Each level's logit is straight between the knots, and flat beyond them."""
+
+    knots: Floats
+    logits: Floats
+    """A row for each knot."""
+    basis: str = "score"
+    """What the knots are values of: the "score", or the place of the "prediction" in the levels."""
+
+    def at(self, scores: Floats) -> Floats:
+        """A row of probabilities for each score."""
+        logits = np.column_stack([np.interp(scores, self.knots, own) for own in self.logits.T])
+        odds: Floats = np.exp(logits - logits.max(axis=1, keepdims=True))
+        odds /= odds.sum(axis=1, keepdims=True)
+        return odds
+
+    @classmethod
+    def of_scores(cls, scores: Floats, training: Training) -> Self:
+        """The flexible score's multinomial logit, with the score as its one predictor."""
+        training = _thinned(training)
+        x = np.asfortranarray(scores[:, None], np.float64)
+        parts = _core.flexible_fit(_core.Runner(), x, training, "mean")
+        found = np.reshape(parts["logits"], (-1, len(parts["values"])))
+        curves = parts["basis"]["curves"]
+        knots = np.array(curves[0]["knots"] if curves else [0.0])
+        # A level that has no training case gets no chance.
+        logits = np.full((len(knots), len(training.values)), -1e3)
+        logits[:, np.searchsorted(training.values, parts["values"])] = found[0] + (
+            found[1:] if curves else 0
+        )
+        return cls(_blurred(knots), logits)
+
+    @classmethod
+    def of_categories(cls, numbers: Floats, training: Training) -> Self:
+        """`numbers` has each row's category, counted from 0."""
+        shape = int(numbers.max()) + 1, len(training.values)
+        cells = numbers.astype(np.intp) * shape[1] + training.classes
+        table = np.bincount(cells, training.masses, shape[0] * shape[1]).reshape(shape)
+        return cls._of_table(table.astype(np.float64), float(training.cases.sum()), "score")
+
+    @classmethod
+    def of_confusion(cls, confusion: Floats, cases: float) -> Self:
+        """Without the rows, all that is known is how often each level follows each prediction."""
+        return cls._of_table(confusion.T, cases, "prediction")
+
+    @classmethod
+    def _of_table(cls, table: Floats, cases: float, basis: str) -> Self:
+        # Two more cases, spread as all the cases are, keep a small group from seeming certain.
+        smoothed = table + 2 * table.sum(axis=0) / cases
+        logits = np.log(np.maximum(smoothed / smoothed.max(), 1e-300))
+        return cls(np.arange(float(len(table))), logits, basis)
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain_fields(self, "knots", "logits", "basis")
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any], levels: int) -> Self:
+        knots = numbers(saved["knots"], (-1,), complete=True)
+        if not len(knots) or (np.diff(knots) <= 0).any() or saved["basis"] not in BASES:
+            raise ValueError("the chances have no rising knots")
+        logits = numbers(saved["logits"], (len(knots), levels), complete=True)
+        return cls(knots, logits, saved["basis"])
+
+
+def attribute_scores(rule: Rule, values: Any, unseen: str) -> Floats:
+    """The numbers that a rule cuts, or its categories' places. NaN where it predicts nothing."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        values = [values]
+    series = apply_missing(as_column(values, rule.attribute), rule.missing)
+    has_answer = rule.predict(series, unseen=unseen).is_not_null()
+    scores, known = np.full(len(series), np.nan), list(rule.mapping or rule.scale)
+    if has_answer.any():
+        series = series.filter(has_answer)
+        scores[has_answer.to_numpy()] = (
+            category_numbers(series, known, rule.scale_codes) + bool(rule.scale)
+            if known
+            else as_scores(series)
+        )
+    return scores
+
+
+def _blurred(knots: Floats) -> Floats:
+    """Rounded to a thousandth of their spacing, so that a saved file holds no row's own score."""
+    gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
+    places = 3 - np.floor(np.log10(np.minimum(np.minimum(gaps[:-1], gaps[1:]), 1e300)))
+    return np.array(list(map(round, knots.tolist(), places.astype(int).tolist())))
+
+
+def _thinned(training: Training) -> Training:
+    """A random part of each large level, weighted to stand for the whole of it."""
+    kept = MOST_ROWS_OF_A_LEVEL / np.maximum(np.bincount(training.classes), MOST_ROWS_OF_A_LEVEL)
+    if kept.min() == 1:
+        return training
+    chances = kept[training.classes]
+    # A row of many cases may be most of its level, so it always stays.
+    chances[training.cases > 1] = 1
+    stays = np.random.default_rng(0).random(len(chances)) < chances
+    return replace(training, cases=training.cases * stays, weights=training.weights / chances)
+
+
+def cross_fitted(
+    learn: Callable[[Training], Chances], training: Training, held: Predictions, scores: Floats
+) -> Floats:
+    """The chances at the held-out `scores`, each learned without its own row or cluster."""
+    assert held.index is not None
+    units = np.arange(len(training.cases)) if training.clusters is None else training.clusters
+    parts = np.random.default_rng(0).permutation(int(units.max()) + 1)[units] % CROSS_FITS
+    # Without clusters, the cases that one row counts are independent, and all parts share them.
+    is_shared = (training.cases > 1) & (training.clusters is None)
+    found = np.empty((len(scores), len(training.values)))
+    for part in np.unique(parts[held.index]):
+        cases = np.where(parts == part, (training.cases - 1) * is_shared, training.cases)
+        own = parts[held.index] == part
+        found[own] = learn(replace(training, cases=cases.astype(np.uint64))).at(scores[own])
+    return found
+
+
+def calibration(
+    chances: Floats, apart: Floats, held: Predictions, levels: tuple[Any, ...]
+) -> pl.DataFrame:
+    """For each level and band of its chance: the mean chance, and how often the level occurred.
+
+    The means are of the chances that were learned `apart` from each row. The bands follow the
+    model's own `chances`, which keeps equal scores together.
+    """
+    entries = len(chances) / held.repeats if held.cases is None else held.cases.sum() / held.repeats
+    shares = np.linspace(0, 1, int(np.clip(entries // 100, 3, 10)) + 1)[1:-1]
+    rows = []
+    for place, own in enumerate(chances.T):
+        edges = np.quantile(own, shares, weights=held.masses, method="inverted_cdf")
+        bands = np.unique(np.searchsorted(edges, own), return_inverse=True)[1]
+        means = np.bincount(bands, apart[:, place] * held.masses) / np.bincount(bands, held.masses)
+        seen = held.shares(held.actual == place, bands, len(means))
+        rows += [(levels[place], *figures) for figures in np.column_stack([means, seen]).tolist()]
+    names = ["level", "predicted", "observed", "lower", "upper"]
+    return pl.DataFrame(rows, names, orient="row", strict=False)
