@@ -8,6 +8,7 @@ from unioda.analyses.analysis import Analysis
 from unioda.analyses.batch.many import fit_many
 from unioda.analyses.batch.screening import screen
 from unioda.analyses.calls import cutpoints, evaluate, oda
+from unioda.analyses.comparing import ModelComparison
 from unioda.analyses.fitting import fit
 from unioda.analyses.model import Model
 from unioda.classify.performance import Performance
@@ -34,6 +35,7 @@ __all__ = [
     "Analysis",
     "InputError",
     "Model",
+    "ModelComparison",
     "Performance",
     "Regression",
     "Roc",
