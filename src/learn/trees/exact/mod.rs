@@ -1,0 +1,341 @@
+//! The best tree of a given depth, for each number of leaves, by branch and bound.
+//!
+//! As in ConTree, each order's cuts are bisected, and a poor cut rules out its neighbours. The last
+//! two levels are solved for eight cuts at a time by one vector pass over each order.
+
+mod bounds;
+mod orders;
+mod stumps;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use fearless_simd::Level;
+use rayon::prelude::*;
+
+use super::gains::Gains;
+use super::{Sample, Split, Tree};
+use crate::control::Control;
+use crate::error::Result;
+use crate::search::Objective;
+use bounds::{Best, Incumbents, Interval, Place, Solved};
+use orders::{Amounts, Order, Subset};
+use stumps::{LANES, Sets};
+
+/// A task with fewer entries to pass over is not worth handing to another thread.
+const TASK_ENTRIES: usize = 1 << 16;
+
+#[derive(Debug, Clone)]
+pub struct Exact {
+    pub objective: Objective,
+    pub depth: usize,
+    /// The fewest cases in a leaf.
+    pub min_size: u64,
+}
+
+impl Exact {
+    /// The best tree for each number of leaves that beats all smaller trees, smallest first.
+    pub fn family(&self, sample: Sample, rows: &[u32], control: &Control) -> Result<Vec<Tree>> {
+        self.family_at(Level::new(), sample, rows, control)
+    }
+
+    fn family_at(
+        &self,
+        level: Level,
+        sample: Sample,
+        rows: &[u32],
+        control: &Control,
+    ) -> Result<Vec<Tree>> {
+        let gains = Gains::new(sample, &self.objective, rows);
+        let solver = Solver { amounts: Amounts::new(&gains), gains, level, control };
+        let all = Subset::new(&solver.gains, &solver.amounts, rows.to_vec());
+        let task = Task { depth: self.depth, min_size: self.min_size, wanted: Wanted::Progress };
+        let best = solver.solve(&all, task)?;
+        let entries: Vec<_> = (0..best.trees.len()).filter(|&entry| best.improves(entry)).collect();
+        entries.into_par_iter().map(|entry| solver.tree(&all, task, &best, entry)).collect()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Wanted {
+    Losses,
+    Trees,
+    /// The trees, in the outermost search, which counts its steps.
+    Progress,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Task {
+    depth: usize,
+    min_size: u64,
+    wanted: Wanted,
+}
+
+impl Task {
+    fn shallower(self, wanted: Wanted) -> Self {
+        Self { depth: self.depth - 1, wanted, ..self }
+    }
+}
+
+struct Solver<'a> {
+    gains: Gains<'a>,
+    amounts: Amounts,
+    level: Level,
+    control: &'a Control,
+}
+
+impl Solver<'_> {
+    /// Builds one of the best trees, by solving its branches again.
+    fn tree(&self, subset: &Subset, task: Task, best: &Incumbents, entry: usize) -> Result<Tree> {
+        let class = self.gains.best(&subset.rows).0;
+        let entry = (0..=entry).rfind(|&entry| best.improves(entry)).unwrap_or(0);
+        let Some((place, entries)) = best.trees[entry].root else { return Ok(Tree::leaf(class)) };
+        let order = &subset.orders[place.order];
+        let rows = order.rows(place.cut);
+        let branch = |side: usize| {
+            if entries[side] == 0 {
+                return Ok(Tree::leaf(self.gains.best(&rows[side]).0));
+            }
+            let own = subset.only(rows[side].clone(), &self.amounts);
+            let task = Task { depth: entries[side].min(task.depth - 1), ..task };
+            let task = Task { wanted: Wanted::Trees, ..task };
+            self.tree(&own, task, &self.solve(&own, task)?, entries[side])
+        };
+        let split = Split::between(&self.gains.sample, order.attribute, [&rows[0], &rows[1]]);
+        Ok(Tree::forked(class, split, [branch(0)?, branch(1)?], None))
+    }
+
+    fn solve(&self, subset: &Subset, task: Task) -> Result<Incumbents> {
+        self.control.check()?;
+        if task.depth == 0 {
+            let ceilings = subset.rows.iter().map(|&row| self.amounts.ceilings[row as usize]);
+            let loss = ceilings.sum::<f64>() - self.gains.best(&subset.rows).1;
+            let (tolerance, breaks_ties) = (self.gains.tolerance, task.wanted != Wanted::Losses);
+            return Ok(Incumbents {
+                trees: vec![Best { loss, root: None }],
+                tolerance,
+                breaks_ties,
+            });
+        }
+        let wanted = if task.wanted == Wanted::Losses { Wanted::Losses } else { Wanted::Trees };
+        let mut best = self.solve(subset, task.shallower(wanted))?;
+        let shallower = best.losses();
+        best.trees.resize(1 << task.depth, best.trees[shallower.len() - 1]);
+        match (task.depth, subset.orders.first()) {
+            (_, None) => {}
+            (1, Some(order)) if wanted == Wanted::Losses => {
+                let whole = Place { order: 0, cut: order.cuts.len() - 1 };
+                best.trees[1].loss = self.stumps(subset, &[whole], task.min_size)[0][0][1];
+            }
+            (1, _) => self.scan(subset, task.min_size, &mut best),
+            _ => self.bisect(subset, task, shallower, &mut best)?,
+        }
+        Ok(best)
+    }
+
+    /// Tries every cut, with a leaf on each side.
+    fn scan(&self, subset: &Subset, min_size: u64, best: &mut Incumbents) {
+        for (number, order) in subset.orders.iter().enumerate() {
+            let mut above = vec![0.0; order.cuts.len()];
+            let mut leaf = RunningLeaf::new(self.gains.sample.levels);
+            for cut in (0..above.len() - 1).rev() {
+                above[cut] = order.total().ceiling - order.cuts[cut].ceiling - leaf.add(order, cut);
+            }
+            let mut leaf = RunningLeaf::new(self.gains.sample.levels);
+            let allowed = order.allowed(min_size);
+            for cut in 1..allowed.end.min(above.len()) {
+                let below = order.cuts[cut].ceiling - leaf.add(order, cut - 1);
+                if cut >= allowed.start && below + above[cut] < best.trees[1].loss {
+                    best.offer(Place { order: number, cut }, [&[below], &[above[cut]]]);
+                }
+            }
+        }
+    }
+
+    /// Tries first splits until every other is ruled out. `shallower` holds the subset's losses
+    /// with one level less, which settle the trees with no more leaves than `task.depth`.
+    fn bisect(
+        &self,
+        subset: &Subset,
+        task: Task,
+        shallower: Vec<f64>,
+        best: &mut Incumbents,
+    ) -> Result<()> {
+        let nothing = vec![0.0; shallower.len()];
+        let free = [nothing.clone(), nothing.clone()];
+        let sized = [nothing.clone(), shallower.clone()];
+        let start = Rc::new(Solved { cut: 0, free: free.clone(), sized });
+        let mut queue = Queue::default();
+        for (number, order) in subset.orders.iter().enumerate() {
+            let (cut, sized) = (order.cuts.len() - 1, [shallower.clone(), nothing.clone()]);
+            let (below, above) =
+                (start.clone(), Rc::new(Solved { cut, free: free.clone(), sized }));
+            queue.push(Interval {
+                order: number,
+                below,
+                above,
+                open: order.allowed(task.min_size),
+            });
+        }
+        let counts_steps = u64::from(task.wanted == Wanted::Progress);
+        self.control.plan(counts_steps * queue.cuts);
+        let at_once = if task.depth == 2 { LANES / 2 } else { rayon::current_num_threads() };
+        while queue.cuts > 0 {
+            let before = queue.cuts;
+            let intervals: Vec<Interval> = std::iter::from_fn(|| queue.pop())
+                .filter_map(|mut interval| {
+                    interval.narrow(&subset.orders[interval.order], best, task.depth);
+                    (!interval.open.is_empty()).then_some(interval)
+                })
+                .take(at_once)
+                .collect();
+            let each = at_once / intervals.len().max(1);
+            let places: Vec<Place> = intervals.iter().flat_map(|own| spread(own, each)).collect();
+            let mut solved = self.try_cuts(subset, task, &places, best)?.into_iter();
+            for mut rest in intervals {
+                for middle in solved.by_ref().take(each.min(rest.open.len())).map(Rc::new) {
+                    let open = rest.open.start..middle.cut;
+                    rest.open.start = middle.cut + 1;
+                    let below = std::mem::replace(&mut rest.below, middle.clone());
+                    queue.push(Interval { order: rest.order, below, above: middle, open });
+                }
+                queue.push(rest);
+            }
+            self.control.advance(counts_steps * (before - queue.cuts))?;
+        }
+        Ok(())
+    }
+
+    /// Solves both branches of each cut, and offers the trees to `best`.
+    fn try_cuts(
+        &self,
+        subset: &Subset,
+        task: Task,
+        places: &[Place],
+        best: &mut Incumbents,
+    ) -> Result<Vec<Solved>> {
+        let free = self.branches(subset, Task { min_size: 1, ..task }, places)?;
+        let mut sized = free.clone();
+        let promises = |&at: &usize| best.would_take(places[at], [&free[at][0], &free[at][1]]);
+        let promising: Vec<usize> = (0..places.len()).filter(promises).collect();
+        if task.min_size > 1 {
+            let places: Vec<Place> = promising.iter().map(|&at| places[at]).collect();
+            for (&at, losses) in promising.iter().zip(self.branches(subset, task, &places)?) {
+                sized[at] = losses;
+            }
+        }
+        promising.iter().for_each(|&at| best.offer(places[at], [&sized[at][0], &sized[at][1]]));
+        let all = places.iter().zip(free).zip(sized);
+        Ok(all.map(|((place, free), sized)| Solved { cut: place.cut, free, sized }).collect())
+    }
+
+    /// The losses of both branches of each cut.
+    fn branches(
+        &self,
+        subset: &Subset,
+        task: Task,
+        places: &[Place],
+    ) -> Result<Vec<[Vec<f64>; 2]>> {
+        if task.depth == 2 && !places.is_empty() {
+            return Ok(self.stumps(subset, places, task.min_size));
+        }
+        let solve = |rows: Vec<u32>| {
+            let own = subset.only(rows, &self.amounts);
+            self.solve(&own, task.shallower(Wanted::Losses)).map(|best| best.losses())
+        };
+        let both = |place: &Place| {
+            let [below, above] = subset.orders[place.order].rows(place.cut);
+            let (below, above) = rayon::join(|| solve(below), || solve(above));
+            Ok([below?, above?])
+        };
+        places.par_iter().map(both).collect()
+    }
+
+    /// The same for up to eight cuts whose branches may be split once more.
+    fn stumps(&self, subset: &Subset, places: &[Place], min_size: u64) -> Vec<[Vec<f64>; 2]> {
+        let (mut ceilings, mut sizes) = ([0.0; LANES], [0.0; LANES]);
+        // Every row starts in the larger branch of each cut, so only the smaller has to be walked.
+        let (mut usual, mut smaller) = (0u16, Vec::new());
+        for (lane, place) in (0..).step_by(2).zip(places) {
+            let order = &subset.orders[place.order];
+            let (below, total, sides) =
+                (order.cuts[place.cut], order.total(), order.sides(place.cut));
+            (ceilings[lane], ceilings[lane + 1]) = (below.ceiling, total.ceiling - below.ceiling);
+            (sizes[lane], sizes[lane + 1]) =
+                (below.cases as f64, (total.cases - below.cases) as f64);
+            let larger = usize::from(sides[1].len() > sides[0].len());
+            usual |= 1 << (lane + larger);
+            smaller.push((sides[1 - larger], 3 << lane));
+        }
+        let mut members = vec![usual; self.amounts.cases.len()];
+        for (entries, both) in smaller {
+            for entry in entries.iter().filter(|entry| entry.starts_row) {
+                members[entry.row as usize] ^= both;
+            }
+        }
+        let (cases, classes) = (&self.amounts.cases[..], self.gains.sample.levels);
+        let sets = Sets { members: &members, ceilings, sizes, cases, classes, min_size };
+        let least = |[leaf, first]: [stumps::Lanes; 2], [_, second]: [stumps::Lanes; 2]| {
+            [leaf, std::array::from_fn(|lane| first[lane].min(second[lane]))]
+        };
+        let orders = subset.orders.par_iter().with_min_len(TASK_ENTRIES / subset.rows.len() + 1);
+        let losses = orders.map(|order| stumps::losses(self.level, &sets, order));
+        let [leaf, split] = losses.reduce_with(least).expect("a cut lies in some order");
+        let of = |lane: usize| vec![leaf[lane], split[lane]];
+        (0..places.len()).map(|place| [of(2 * place), of(2 * place + 1)]).collect()
+    }
+}
+
+/// Up to `most` cuts that divide an interval evenly.
+fn spread(interval: &Interval, most: usize) -> impl Iterator<Item = Place> {
+    let (order, start, width) = (interval.order, interval.open.start, interval.open.len());
+    let count = most.min(width);
+    (1..=count).map(move |step| Place { order, cut: start + step * (width + 1) / (count + 1) - 1 })
+}
+
+/// Intervals, with the lowest floor first.
+#[derive(Default)]
+struct Queue {
+    intervals: BTreeMap<(u64, usize, usize), Interval>,
+    cuts: u64,
+}
+
+impl Queue {
+    fn push(&mut self, interval: Interval) {
+        if !interval.open.is_empty() {
+            self.cuts += interval.open.len() as u64;
+            let key = (interval.floor() as u64, interval.order, interval.open.start);
+            self.intervals.insert(key, interval);
+        }
+    }
+
+    fn pop(&mut self) -> Option<Interval> {
+        let interval = self.intervals.pop_first()?.1;
+        self.cuts -= interval.open.len() as u64;
+        Some(interval)
+    }
+}
+
+/// The gain of the best single prediction for a growing set of blocks.
+struct RunningLeaf {
+    sums: Vec<f64>,
+    best: f64,
+}
+
+impl RunningLeaf {
+    fn new(classes: usize) -> Self {
+        Self { sums: vec![0.0; classes], best: 0.0 }
+    }
+
+    /// Takes in the block above a cut.
+    fn add(&mut self, order: &Order, cut: usize) -> f64 {
+        for entry in &order.entries[order.cuts[cut].entries..order.cuts[cut + 1].entries] {
+            let sum = &mut self.sums[usize::from(entry.class)];
+            *sum += entry.gain.abs();
+            self.best = self.best.max(*sum);
+        }
+        self.best
+    }
+}

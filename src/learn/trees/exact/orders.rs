@@ -1,0 +1,194 @@
+//! A set of rows in every order whose cuts give a split.
+//!
+//! Missing values sort last in one order and first in another. Categories get enough orders for
+//! every subset of them to lie below some cut. The search then knows of nothing but cuts.
+
+use rayon::prelude::*;
+
+use crate::learn::trees::Attribute;
+use crate::learn::trees::gains::Gains;
+
+/// What one row gains from one prediction. A row's entries are neighbours.
+#[derive(Debug, Clone, Copy)]
+pub struct Entry {
+    /// With two classes, it is negative for the first.
+    pub gain: f64,
+    pub row: u32,
+    pub class: u16,
+    /// Whether this is the row's first entry.
+    pub starts_row: bool,
+    /// Whether a cut may follow.
+    pub ends_block: bool,
+}
+
+/// Totals of what lies below a cut.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Cut {
+    pub entries: usize,
+    pub cases: u64,
+    /// The gain if every row had its best prediction. A loss is the shortfall from this.
+    pub ceiling: f64,
+}
+
+#[derive(Debug)]
+pub struct Order {
+    pub attribute: usize,
+    pub entries: Vec<Entry>,
+    /// The first has no rows below it, and the last has all.
+    pub cuts: Vec<Cut>,
+}
+
+/// What the search needs of each row, by its number in the sample.
+#[derive(Debug)]
+pub struct Amounts {
+    pub cases: Vec<u64>,
+    pub ceilings: Vec<f64>,
+}
+
+impl Amounts {
+    pub fn new(gains: &Gains) -> Self {
+        let ceiling = |row| gains.of(row).fold(0.0, |most, pair| pair.1.max(most));
+        let rows = gains.sample.rows().into_iter();
+        let (cases, ceilings) = rows.map(|row| (gains.sample.cases(row), ceiling(row))).unzip();
+        Self { cases, ceilings }
+    }
+}
+
+impl Order {
+    fn new(attribute: usize, entries: Vec<Entry>, amounts: &Amounts) -> Self {
+        let mut below = Cut::default();
+        let mut cuts = Vec::with_capacity(entries.len() + 1);
+        cuts.push(below);
+        for entry in &entries {
+            below.entries += 1;
+            if entry.starts_row {
+                below.cases += amounts.cases[entry.row as usize];
+                below.ceiling += amounts.ceilings[entry.row as usize];
+            }
+            if entry.ends_block {
+                cuts.push(below);
+            }
+        }
+        cuts.shrink_to_fit();
+        Self { attribute, entries, cuts }
+    }
+
+    pub fn total(&self) -> Cut {
+        self.cuts[self.cuts.len() - 1]
+    }
+
+    /// The entries below a cut, and those above it.
+    pub fn sides(&self, cut: usize) -> [&[Entry]; 2] {
+        self.entries.split_at(self.cuts[cut].entries).into()
+    }
+
+    /// The rows below a cut, and those above it.
+    pub fn rows(&self, cut: usize) -> [Vec<u32>; 2] {
+        let starts = |entry: &Entry| entry.starts_row.then_some(entry.row);
+        self.sides(cut).map(|side| side.iter().filter_map(starts).collect())
+    }
+
+    /// The cuts that leave at least `min_size` cases on each side.
+    pub fn allowed(&self, min_size: u64) -> std::ops::Range<usize> {
+        let total = self.total().cases;
+        let first = self.cuts.partition_point(|cut| cut.cases < min_size);
+        first..self.cuts.partition_point(|cut| total - cut.cases >= min_size).max(first)
+    }
+
+    fn only(&self, is_kept: &[bool], amounts: &Amounts) -> Self {
+        // Every entry is written and a kept one is stepped past, which avoids a random branch.
+        let mut entries = vec![self.entries[0]; self.entries.len() + 2];
+        let mut next = 1;
+        for entry in &self.entries {
+            entries[next] = *entry;
+            next += usize::from(is_kept[entry.row as usize]);
+            entries[next - 1].ends_block |= entry.ends_block;
+        }
+        entries.truncate(next);
+        entries.remove(0);
+        Self::new(self.attribute, entries, amounts)
+    }
+}
+
+/// The rows that reach a node.
+#[derive(Debug)]
+pub struct Subset {
+    pub rows: Vec<u32>,
+    /// Those orders that have a cut with rows on both sides.
+    pub orders: Vec<Order>,
+}
+
+impl Subset {
+    pub fn new(gains: &Gains, amounts: &Amounts, rows: Vec<u32>) -> Self {
+        let sign = |class| if gains.sample.levels == 2 && class == 0 { -1.0 } else { 1.0 };
+        let of_attribute = |(number, attribute): (usize, &Attribute)| {
+            let sorted = attribute.sorted(&rows);
+            let blocks: Vec<&[u32]> = sorted.chunk_by(|&a, &b| attribute.ties(a, b)).collect();
+            let arrange = |arrangement: Vec<Vec<usize>>| {
+                let mut entries: Vec<Entry> = Vec::with_capacity(rows.len());
+                for group in arrangement {
+                    for &row in group.iter().flat_map(|&block| blocks[block]) {
+                        entries.extend(gains.of(row).zip(0..).map(|((class, gain), place)| {
+                            Entry {
+                                gain: gain * sign(class),
+                                row,
+                                class,
+                                starts_row: place == 0,
+                                ends_block: false,
+                            }
+                        }));
+                    }
+                    entries.last_mut().into_iter().for_each(|last| last.ends_block = true);
+                }
+                Order::new(number, entries, amounts)
+            };
+            let arrangements = match attribute.categories {
+                _ if blocks.len() < 2 => Vec::new(),
+                Some(_) => chains(blocks.len()),
+                None => {
+                    let last = blocks.len() - 1;
+                    let missing_last = (0..=last).map(|block| vec![block]).collect();
+                    let missing_first = || [last].into_iter().chain(0..last).map(|b| vec![b]);
+                    match attribute.value(blocks[last][0]).is_nan() && last > 1 {
+                        true => vec![missing_last, missing_first().collect()],
+                        false => vec![missing_last],
+                    }
+                }
+            };
+            arrangements.into_iter().map(arrange).collect::<Vec<_>>()
+        };
+        let attributes = gains.sample.attributes.par_iter().enumerate();
+        let orders = attributes.flat_map_iter(of_attribute).collect();
+        Self { rows, orders }
+    }
+
+    pub fn only(&self, rows: Vec<u32>, amounts: &Amounts) -> Self {
+        let mut is_kept = vec![false; amounts.cases.len()];
+        rows.iter().for_each(|&row| is_kept[row as usize] = true);
+        let orders = self.orders.iter().map(|order| order.only(&is_kept, amounts));
+        Self { rows, orders: orders.filter(|order| order.cuts.len() > 2).collect() }
+    }
+}
+
+/// Sequences of groups of categories, such that each way to part the categories in two is a cut
+/// in one sequence. They come from de Bruijn's symmetric chains of subsets, which are the fewest
+/// that can do so. The last category always stays above the cut.
+fn chains(categories: usize) -> Vec<Vec<Vec<usize>>> {
+    // A chain is its least subset, and the categories that join it one at a time.
+    let mut chains: Vec<(Vec<usize>, Vec<usize>)> = vec![(Vec::new(), Vec::new())];
+    for category in 0..categories - 1 {
+        for (least, mut joining) in std::mem::take(&mut chains) {
+            if let Some((_, but_last)) = joining.split_last() {
+                chains.push(([&least[..], &[category]].concat(), but_last.to_vec()));
+            }
+            joining.push(category);
+            chains.push((least, joining));
+        }
+    }
+    let groups = |(least, joining): (Vec<usize>, Vec<usize>)| {
+        let rest = (0..categories).filter(|c| !least.contains(c) && !joining.contains(c)).collect();
+        let groups = [least].into_iter().chain(joining.iter().map(|&c| vec![c])).chain([rest]);
+        groups.filter(|group| !group.is_empty()).collect()
+    };
+    chains.into_iter().map(groups).collect()
+}

@@ -1,0 +1,150 @@
+//! The best single split of sixteen sets of rows at once, one set in each vector lane.
+//!
+//! One pass over an order serves all the sets: a lane adds a row's gain only if the row is in its
+//! set. Gains are whole numbers, so the sums are exact on every instruction set.
+
+use fearless_simd::{Level, dispatch, f64x8, mask64x8, prelude::*};
+
+use super::orders::{Entry, Order};
+
+pub const LANES: usize = 16;
+pub type Lanes = [f64; LANES];
+
+/// Sets of rows.
+pub struct Sets<'a> {
+    /// For each row of the sample, a bit for each set that holds it.
+    pub members: &'a [u16],
+    pub ceilings: Lanes,
+    pub sizes: Lanes,
+    /// For each row of the sample.
+    pub cases: &'a [u64],
+    pub classes: usize,
+    pub min_size: u64,
+}
+
+/// The least loss of each set as one leaf, and with at most one cut in this order.
+pub fn losses(level: Level, sets: &Sets, order: &Order) -> [Lanes; 2] {
+    let entries = &order.entries[..];
+    dispatch!(level, simd => match (sets.classes, sets.min_size) {
+        (2, 1) => two_classes::<_, false>(simd, sets, entries),
+        (2, _) => two_classes::<_, true>(simd, sets, entries),
+        (_, 1) => any_classes::<_, false>(simd, sets, entries),
+        _ => any_classes::<_, true>(simd, sets, entries),
+    })
+}
+
+/// A cut gains most where the running sum of the second class's lead is highest or lowest.
+#[inline(always)]
+fn two_classes<S: Simd, const SIZED: bool>(simd: S, sets: &Sets, entries: &[Entry]) -> [Lanes; 2] {
+    let zero = f64x8::splat(simd, 0.0);
+    let (mut lead, mut highest, mut lowest) = ([zero; 2], [zero; 2], [zero; 2]);
+    let mut sizes = Sizes::new(simd, sets);
+    for entry in entries {
+        let (members, gain) = (members(simd, sets, entry), f64x8::splat(simd, entry.gain));
+        for half in 0..2 {
+            lead[half] = members[half].select(lead[half] + gain, lead[half]);
+        }
+        if SIZED {
+            sizes.pass(simd, sets, entry, members);
+        }
+        if entry.ends_block {
+            for half in 0..2 {
+                let at =
+                    if SIZED { sizes.allow(half).select(lead[half], zero) } else { lead[half] };
+                (highest[half], lowest[half]) = (highest[half].max(at), lowest[half].min(at));
+            }
+        }
+    }
+    let mut losses = [[0.0; LANES]; 2];
+    for half in 0..2 {
+        let all_first = (load(simd, &sets.ceilings)[half] + lead[half]) * 0.5;
+        let split = highest[half].max(lead[half] - lowest[half]).max(lead[half]);
+        (all_first - lead[half].max(zero)).store_slice(&mut losses[0][8 * half..][..8]);
+        (all_first - split).store_slice(&mut losses[1][8 * half..][..8]);
+    }
+    losses
+}
+
+/// For each class, `whole` is the gain of predicting it so far, and `after` is the best gain of
+/// predicting it after a cut. No gain is negative, so the best first leaf only ever improves, and
+/// a class has to look at it only when one of its own entries comes.
+#[inline(always)]
+fn any_classes<S: Simd, const SIZED: bool>(simd: S, sets: &Sets, entries: &[Entry]) -> [Lanes; 2] {
+    let zero = f64x8::splat(simd, 0.0);
+    let mut classes = vec![([zero; 2], [zero; 2]); sets.classes];
+    let (mut leaf, mut at_cut) = ([zero; 2], [zero; 2]);
+    let mut sizes = Sizes::new(simd, sets);
+    for entry in entries {
+        let (members, gain) = (members(simd, sets, entry), f64x8::splat(simd, entry.gain));
+        let (whole, after) = &mut classes[usize::from(entry.class)];
+        for half in 0..2 {
+            let gain = members[half].select(gain, zero);
+            whole[half] += gain;
+            after[half] = after[half].max(at_cut[half]) + gain;
+            leaf[half] = leaf[half].max(whole[half]);
+        }
+        if SIZED {
+            sizes.pass(simd, sets, entry, members);
+        }
+        if entry.ends_block {
+            for half in 0..2 {
+                at_cut[half] = match SIZED {
+                    true => sizes.allow(half).select(leaf[half], at_cut[half]),
+                    false => leaf[half],
+                };
+            }
+        }
+    }
+    let mut losses = [[0.0; LANES]; 2];
+    for half in 0..2 {
+        let (ceiling, mut split) = (load(simd, &sets.ceilings)[half], leaf[half]);
+        for (_, after) in &classes {
+            split = split.max(after[half]);
+        }
+        (ceiling - leaf[half]).store_slice(&mut losses[0][8 * half..][..8]);
+        (ceiling - split).store_slice(&mut losses[1][8 * half..][..8]);
+    }
+    losses
+}
+
+/// The cases that each set has passed, and the range of those in which it may be cut.
+struct Sizes<S: Simd> {
+    passed: [f64x8<S>; 2],
+    least: f64x8<S>,
+    most: [f64x8<S>; 2],
+}
+
+impl<S: Simd> Sizes<S> {
+    #[inline(always)]
+    fn new(simd: S, sets: &Sets) -> Self {
+        let (least, sizes) = (f64x8::splat(simd, sets.min_size as f64), load(simd, &sets.sizes));
+        let most = [sizes[0] - least, sizes[1] - least];
+        Self { passed: [f64x8::splat(simd, 0.0); 2], least, most }
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, simd: S, sets: &Sets, entry: &Entry, members: [mask64x8<S>; 2]) {
+        if entry.starts_row {
+            let cases = f64x8::splat(simd, sets.cases[entry.row as usize] as i64 as f64);
+            for (passed, members) in self.passed.iter_mut().zip(members) {
+                *passed = members.select(*passed + cases, *passed);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn allow(&self, half: usize) -> mask64x8<S> {
+        self.passed[half].simd_ge(self.least) & self.passed[half].simd_le(self.most[half])
+    }
+}
+
+#[inline(always)]
+fn members<S: Simd>(simd: S, sets: &Sets, entry: &Entry) -> [mask64x8<S>; 2] {
+    let [low, high] = sets.members[entry.row as usize].to_le_bytes();
+    [mask64x8::from_bitmask(simd, low.into()), mask64x8::from_bitmask(simd, high.into())]
+}
+
+#[inline(always)]
+fn load<S: Simd>(simd: S, lanes: &Lanes) -> [f64x8<S>; 2] {
+    [f64x8::from_slice(simd, &lanes[..8]), f64x8::from_slice(simd, &lanes[8..])]
+}

@@ -1,0 +1,103 @@
+//! A tree, and how it classifies a row.
+
+use super::{Attribute, Sample};
+use crate::search::rule::midpoint;
+
+/// Which values take the first branch.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Condition {
+    /// `gap` holds the training values on either side. An infinite cut parts the rows that have
+    /// a value from those that lack one.
+    AtMost { cut: f64, gap: (f64, f64) },
+    /// A flag for each category.
+    Among(Vec<bool>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Split {
+    pub attribute: usize,
+    pub condition: Condition,
+    /// The branch of a row without a value. `None` leaves that row unclassified.
+    pub missing: Option<usize>,
+}
+
+impl Split {
+    /// The split on an attribute that gives these two branches. What the rows say nothing about,
+    /// a missing value or a category, takes the branch with more cases.
+    pub fn between(sample: &Sample, attribute: usize, branches: [&[u32]; 2]) -> Self {
+        let own = sample.attributes[attribute];
+        let larger = usize::from(sample.cases_in(branches[1]) > sample.cases_in(branches[0]));
+        let values = |branch: usize| branches[branch].iter().map(|&row| own.value(row));
+        let condition = if let Some(categories) = own.categories {
+            let mut among = vec![larger == 0; categories];
+            let smaller = values(1 - larger).filter(|value| !value.is_nan());
+            smaller.for_each(|value| among[value as usize] = larger != 0);
+            Condition::Among(among)
+        } else {
+            let below = values(0).fold(f64::NEG_INFINITY, f64::max);
+            let above = values(1).fold(f64::INFINITY, f64::min);
+            let cut = if above.is_finite() { midpoint(below, above) } else { above };
+            Condition::AtMost { cut, gap: (below, above) }
+        };
+        let missing = (0..2).find(|&branch| values(branch).any(f64::is_nan)).or(Some(larger));
+        Self { attribute, condition, missing }
+    }
+
+    #[inline]
+    pub fn branch(&self, attributes: &[Attribute], row: u32) -> Option<usize> {
+        let value = attributes[self.attribute].value(row);
+        match &self.condition {
+            _ if value.is_nan() => self.missing,
+            Condition::AtMost { cut, .. } => Some(usize::from(value > *cut)),
+            Condition::Among(among) => Some(usize::from(!among[value as usize])),
+        }
+    }
+
+    /// The rows of each branch, in their given order.
+    pub fn divide(&self, attributes: &[Attribute], rows: &[u32]) -> [Vec<u32>; 2] {
+        let mut branches = [Vec::new(), Vec::new()];
+        for &row in rows {
+            if let Some(branch) = self.branch(attributes, row) {
+                branches[branch].push(row);
+            }
+        }
+        branches
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Fork {
+    pub split: Split,
+    pub branches: [Tree; 2],
+    /// Of the test that admitted the split, if there was one.
+    pub p_value: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tree {
+    /// What this node predicts if it is a leaf, or is pruned to one.
+    pub class: u16,
+    pub fork: Option<Box<Fork>>,
+}
+
+impl Tree {
+    pub fn leaf(class: u16) -> Self {
+        Self { class, fork: None }
+    }
+
+    pub fn forked(class: u16, split: Split, branches: [Self; 2], p_value: Option<f64>) -> Self {
+        Self { class, fork: Some(Box::new(Fork { split, branches, p_value })) }
+    }
+
+    pub fn leaves(&self) -> usize {
+        self.fork.as_ref().map_or(1, |fork| fork.branches.iter().map(Self::leaves).sum())
+    }
+
+    pub fn predict(&self, attributes: &[Attribute], row: u32) -> Option<u16> {
+        let mut node = self;
+        while let Some(fork) = &node.fork {
+            node = &fork.branches[fork.split.branch(attributes, row)?];
+        }
+        Some(node.class)
+    }
+}
