@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import unioda
-from unioda.cli.megaoda.program import parse_program
+from unioda.cli.megaoda.program import Settings, parse_program
 
 FOLDERS = [
     "gully_erosion",
@@ -204,5 +204,5 @@ def test_a_scrambled_program_is_parsed_or_refused():
             at = draw.randrange(len(tokens))
             tokens[at : at + draw.randint(0, 2)] = draw.choices(words, k=draw.randint(0, 2))
         with contextlib.suppress(unioda.InputError):
-            parsed += bool(parse_program(" ".join(tokens)))
+            parsed += bool(parse_program(" ".join(tokens), Settings))
     assert 100 < parsed < 4_000

@@ -235,6 +235,58 @@ def _screened(frame: pl.DataFrame) -> Table:
     return Table.of("screen", "Attributes", frame, shown, note="--output also saves the rules.")
 
 
+def tree(
+    file: Path,
+    /,
+    *,
+    outcome: str,
+    attributes: Names = (),
+    method: Annotated[str | None, Parameter(name="--search")] = None,
+    depth: Whole = None,
+    max_leaves: Whole = None,
+    alpha: float | None = None,
+    categorical: Names = (),
+    save: Path | None = None,
+    search: Search = _SEARCH,
+    rows: Rows = _ROWS,
+    reading: Reading = _READING,
+    output: Output = _OUTPUT,
+    running: Running = _RUNNING,
+) -> None:
+    """Find a classification tree.
+
+    For example:
+
+        unioda tree survey.csv --outcome vote --report tree.html
+        unioda tree trial.sav --outcome relapse --search exact --depth 3 --min-size 20
+
+    Args:
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
+        outcome: The column to predict.
+        attributes: The columns to split on, with commas between. By default, all the others.
+        method: grow (the default), exact or cta.
+        depth: The most splits on the way to a leaf.
+        max_leaves: The most leaves.
+        alpha: The level that admits a split. The default is 0.05.
+        categorical: Numeric attributes to treat as unordered, with commas between.
+        save: Write the tree to this JSON file, for `unioda predict`.
+    """
+    check_targets([save], [file, search.holdout])
+    output.check(file, search.holdout, save)
+    found = unioda.tree(
+        reading.data(file, rows.missing_codes()),
+        outcome,
+        names(attributes),
+        **given(search=method, depth=depth, max_leaves=max_leaves, alpha=alpha),
+        **given(categorical=names(categorical)),
+        **search.arguments(reading, rows),
+        **running.arguments(),
+    )
+    if save is not None:
+        found.save(save)
+    output.show(found)
+
+
 def regress(
     file: Path,
     formula: str,
@@ -345,7 +397,7 @@ def select(
 
 
 def run(file: Path, /, *, json: Json = False, running: Running = _RUNNING) -> None:
-    """Run a MegaODA command file.
+    """Run a MegaODA or CTA command file.
 
     For example:
 
@@ -355,9 +407,9 @@ def run(file: Path, /, *, json: Json = False, running: Running = _RUNNING) -> No
         file: The command file. Its data files are looked for beside it.
         json: Print the results as JSON.
     """
-    from unioda.cli.megaoda import run_file
+    from unioda.cli.run import run_file
 
     run_file(file, json=json, options=running.arguments())
 
 
-ALL: tuple[Callable[..., None], ...] = (fit, predict, oda, screen, regress, select, run)
+ALL: tuple[Callable[..., None], ...] = (fit, predict, oda, screen, tree, regress, select, run)

@@ -4,6 +4,7 @@ Reading checks every value, since a file may have been edited.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.model import Model, Standard
+from unioda.analyses.tree.result import SEARCHES, Tree
 from unioda.arrays import Floats
 from unioda.classify.chances import Chances
 from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES
@@ -20,6 +22,7 @@ from unioda.classify.rule import Rule
 from unioda.data.levels import Outcome
 from unioda.data.provenance import Provenance
 from unioda.errors import InputError
+from unioda.export.tree import read_structure
 from unioda.export.values import (
     ascending,
     choice,
@@ -158,6 +161,21 @@ def _read_model(saved: Any) -> Model:
     )
 
 
+def _read_tree(saved: Any) -> Tree:
+    shared = analysis_fields(saved)
+    structure = read_structure(saved["structure"], len(shared["rule"].levels))
+    for name in ("training", "validation"):
+        shared[name] = shared[name] and replace(shared[name], leaves=len(structure.root.leaves))
+    return Tree(
+        **shared,
+        search=choice(saved["search"], SEARCHES),
+        structure=structure,
+        test=optional(lambda test: choice(test, ("root", "search")), saved["test"]),
+        depth_limit=whole(saved["depth_limit"]),
+        alpha=optional(share, saved["alpha"]),
+    )
+
+
 class Kind(NamedTuple):
     type: type
     write: Callable[[Any], dict[str, Any]]
@@ -172,6 +190,7 @@ KINDS = {
     ),
     "analysis": Kind(Analysis, write_analysis, lambda saved: Analysis(**analysis_fields(saved))),
     "model": Kind(Model, _write_model, _read_model),
+    "tree": Kind(Tree, write_analysis, _read_tree),
 }
 
 

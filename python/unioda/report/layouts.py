@@ -12,3 +12,4 @@ from unioda.report import roc as roc
 from unioda.report import rule_charts as rule_charts
 from unioda.report import scores as scores
 from unioda.report import selection as selection
+from unioda.report import tree as tree

@@ -10,9 +10,11 @@ from unioda.sklearn.cutpoints import OptimalCutpoints
 from unioda.sklearn.regression import OptimizedRegression
 from unioda.sklearn.scorers import ess_score, ess_scorer, kappa_score, kappa_scorer
 from unioda.sklearn.selection import ScreenSelector
+from unioda.sklearn.tree import OptimalTree
 
 __all__ = [
     "OptimalCutpoints",
+    "OptimalTree",
     "OptimizedRegression",
     "ScreenSelector",
     "ess_score",

@@ -1,7 +1,7 @@
 //! What each row gains from each prediction, in whole numbers, so that sums are exact in any order.
 
-use super::Sample;
-use crate::search::{Limits, Objective, Search, Shape, Table};
+use super::{Sample, Tally, Tree};
+use crate::search::Objective;
 
 /// What a perfect tree gains. Doubles hold every whole number up to four times this.
 const PERFECT: f64 = (1u64 << 51) as f64;
@@ -19,15 +19,7 @@ impl<'a> Gains<'a> {
     /// The objective is a sum over rows, which kappa is not. Priors come from these rows.
     pub fn new(sample: Sample<'a>, objective: &Objective, rows: &[u32]) -> Self {
         let classes = sample.levels;
-        let search = Search {
-            classes,
-            samples: 1,
-            objective: objective.clone(),
-            shape: Shape::AnyOrder,
-            limits: Limits { degenerate: true, min_size: 1 },
-            fitted: false,
-        };
-        let table = Table::new(&search, rows.iter().map(|&row| sample.row(row, 0.0)));
+        let table = sample.table(rows);
         let gains = objective.per_weight(&table, 0.0);
         let above_worst = |actual: usize| -> Vec<(u16, f64)> {
             if objective.is_diagonal() {
@@ -51,6 +43,11 @@ impl<'a> Gains<'a> {
         Self { sample, per_weight, tolerance: rows.len() as f64 + 4.0 }
     }
 
+    /// The same gains for other counts of the rows.
+    pub fn with_sample<'b>(&self, sample: Sample<'b>) -> Gains<'b> {
+        Gains { sample, per_weight: self.per_weight.clone(), tolerance: self.tolerance }
+    }
+
     /// The predictions from which a row gains, with the gains. There is always at least one.
     #[inline]
     pub fn of(&self, row: u32) -> impl Iterator<Item = (u16, f64)> {
@@ -58,6 +55,12 @@ impl<'a> Gains<'a> {
         let weight = row.weight * row.cases as f64;
         let own = self.per_weight[usize::from(row.class)].iter();
         own.map(move |&(class, gain)| (class, (gain * weight + 0.5) as i64 as f64))
+    }
+
+    /// What the row gains from its best prediction.
+    #[inline]
+    pub fn ceiling(&self, row: u32) -> f64 {
+        self.of(row).fold(0.0, |most, pair| pair.1.max(most))
     }
 
     /// What these rows gain under each prediction.
@@ -69,11 +72,21 @@ impl<'a> Gains<'a> {
         sums
     }
 
-    /// The best prediction for these rows, the first among equals, and its gain.
-    pub fn best(&self, rows: &[u32]) -> (u16, f64) {
-        let sums = self.sums(rows);
+    /// The same from the rows' totals, and so within the tolerance of it.
+    pub fn of_tally(&self, tally: &Tally) -> Vec<f64> {
+        let mut sums = vec![0.0; self.sample.levels];
+        for (own, weight) in self.per_weight.iter().zip(&tally.weights) {
+            own.iter().for_each(|&(class, gain)| sums[usize::from(class)] += gain * weight);
+        }
+        sums
+    }
+
+    /// A leaf with the best prediction for these rows, the first among equals.
+    pub fn leaf(&self, rows: &[u32]) -> Tree {
+        let tally = self.sample.tally(rows);
+        let sums = self.of_tally(&tally);
         let most = sums.iter().copied().fold(0.0, f64::max);
         let class = sums.iter().position(|&sum| sum >= most - self.tolerance).unwrap_or(0);
-        (class as u16, most)
+        Tree { class: class as u16, tally, fork: None }
     }
 }

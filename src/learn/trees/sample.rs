@@ -1,7 +1,7 @@
 //! The rows that a tree learns from.
 
-use crate::search::Row;
 use crate::search::rows::rank;
+use crate::search::{Limits, Objective, Row, Search, Shape, Table};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Attribute<'a> {
@@ -18,19 +18,29 @@ impl Attribute<'_> {
         self.values[row as usize] + 0.0
     }
 
-    /// These rows in rising order of value, with the missing ones last.
-    pub fn sorted(&self, rows: &[u32]) -> Vec<u32> {
+    /// These rows in rising order of value, with the missing ones last. Equal values share a key.
+    pub fn keyed(&self, rows: &[u32]) -> Vec<(u64, u32)> {
         let key = |value: f64| if value.is_nan() { u64::MAX } else { rank(value) };
         let mut keyed: Vec<_> = rows.iter().map(|&row| (key(self.value(row)), row)).collect();
         keyed.sort_unstable_by_key(|pair| pair.0);
-        keyed.iter().map(|pair| pair.1).collect()
+        keyed
+    }
+}
+
+/// How much of each class some rows hold.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tally {
+    pub weights: Vec<f64>,
+    pub cases: Vec<u64>,
+}
+
+impl Tally {
+    pub fn size(&self) -> u64 {
+        self.cases.iter().sum()
     }
 
-    /// Whether no split can part these two rows.
-    #[inline]
-    pub fn ties(&self, first: u32, second: u32) -> bool {
-        let (first, second) = (self.value(first), self.value(second));
-        first == second || (first.is_nan() && second.is_nan())
+    pub fn is_pure(&self) -> bool {
+        self.cases.iter().filter(|&&cases| cases > 0).count() < 2
     }
 }
 
@@ -61,6 +71,29 @@ impl Sample<'_> {
 
     pub fn cases_in(&self, rows: &[u32]) -> u64 {
         rows.iter().map(|&row| self.cases(row)).sum()
+    }
+
+    /// The search for one rule, with any order of the classes.
+    pub fn search(&self, objective: Objective) -> Search {
+        Search {
+            classes: self.levels,
+            samples: 1,
+            objective,
+            shape: Shape::AnyOrder,
+            limits: Limits { degenerate: false, min_size: 1 },
+            fitted: false,
+        }
+    }
+
+    /// These rows as one block, whose totals do not depend on their order.
+    pub fn table(&self, rows: &[u32]) -> Table {
+        Table::new(&self.search(Objective::Ess), rows.iter().map(|&row| self.row(row, 0.0)))
+    }
+
+    pub fn tally(&self, rows: &[u32]) -> Tally {
+        let totals = self.table(rows).totals;
+        let (weights, cases) = totals.iter().map(|total| (total.weight(), total.cases)).unzip();
+        Tally { weights, cases }
     }
 
     /// The row as the search for one rule takes it.

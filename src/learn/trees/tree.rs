@@ -1,6 +1,6 @@
 //! A tree, and how it classifies a row.
 
-use super::{Attribute, Sample};
+use super::{Attribute, Sample, Tally};
 use crate::search::rule::midpoint;
 
 /// Which values take the first branch.
@@ -77,27 +77,46 @@ pub struct Fork {
 pub struct Tree {
     /// What this node predicts if it is a leaf, or is pruned to one.
     pub class: u16,
+    /// Of the training rows that reach it.
+    pub tally: Tally,
     pub fork: Option<Box<Fork>>,
 }
 
 impl Tree {
-    pub fn leaf(class: u16) -> Self {
-        Self { class, fork: None }
+    /// This node without its branches.
+    pub fn as_leaf(&self) -> Self {
+        Self { class: self.class, tally: self.tally.clone(), fork: None }
     }
 
-    pub fn forked(class: u16, split: Split, branches: [Self; 2], p_value: Option<f64>) -> Self {
-        Self { class, fork: Some(Box::new(Fork { split, branches, p_value })) }
+    pub fn forked(self, split: Split, branches: [Self; 2], p_value: Option<f64>) -> Self {
+        Self { fork: Some(Box::new(Fork { split, branches, p_value })), ..self }
     }
 
-    pub fn leaves(&self) -> usize {
-        self.fork.as_ref().map_or(1, |fork| fork.branches.iter().map(Self::leaves).sum())
+    /// This node and its split, with other branches.
+    pub fn with_branches(&self, branches: [Self; 2]) -> Self {
+        let fork = self.fork.as_ref().expect("only a fork has branches");
+        self.as_leaf().forked(fork.split.clone(), branches, fork.p_value)
     }
 
-    pub fn predict(&self, attributes: &[Attribute], row: u32) -> Option<u16> {
-        let mut node = self;
-        while let Some(fork) = &node.fork {
-            node = &fork.branches[fork.split.branch(attributes, row)?];
+    /// Every node, each before its branches.
+    pub fn nodes(&self) -> Vec<&Self> {
+        let below = self.fork.iter().flat_map(|fork| &fork.branches).flat_map(Self::nodes);
+        [self].into_iter().chain(below).collect()
+    }
+
+    pub fn leaves(&self) -> Vec<&Self> {
+        self.nodes().into_iter().filter(|node| node.fork.is_none()).collect()
+    }
+
+    /// The last node that a row reaches, and its number. The root is 1, and the branches of `k`
+    /// are `2k` and `2k + 1`. An unclassified row stops short of a leaf.
+    pub fn reach(&self, attributes: &[Attribute], row: u32) -> (u64, &Self) {
+        let (mut number, mut node) = (1, self);
+        while let Some(fork) = &node.fork
+            && let Some(branch) = fork.split.branch(attributes, row)
+        {
+            (number, node) = (2 * number + branch as u64, &fork.branches[branch]);
         }
-        Some(node.class)
+        (number, node)
     }
 }

@@ -1,7 +1,6 @@
-"""`unioda run`: carries out a MegaODA command file."""
+"""Carries out the runs of a MegaODA command file."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,18 +12,13 @@ from unioda.analyses.analysis import Analysis
 from unioda.classify.fisher import fisher_p
 from unioda.classify.performance import Validation
 from unioda.classify.power import sidak
-from unioda.cli.megaoda.inputs import load, locate, read_text
-from unioda.cli.megaoda.program import Settings, parse_program
-from unioda.cli.output import as_json, check_targets, tell
+from unioda.cli.megaoda.inputs import load, locate
+from unioda.cli.megaoda.program import Settings
 from unioda.data.columns import tidy
 from unioda.errors import InputError
-from unioda.report import cells, text
+from unioda.report import cells
 from unioda.report.analysis import confusion_tables
 from unioda.report.blocks import Block, Heading, Paragraph, notes, summary
-from unioda.writing import as_path, write_file
-
-SIGNATURE = "Written by unioda run."
-"""The first line of an OUTPUT file. A file without it is never replaced."""
 
 UNCALIBRATED = (
     "This p-value is uncalibrated: it rejects pure noise far more often than it should. "
@@ -77,14 +71,7 @@ class Result:
             return
         heading, *body = summary(self.analysis)
         yield heading
-        if self.settings.title:
-            yield Paragraph(self.settings.title)
-        if self.settings.filters:
-            conditions = "; ".join(
-                f"{'INCLUDE' if keeps else 'EXCLUDE'} {name}{sign}{tidy(value)}"
-                for keeps, name, sign, value in self.settings.filters
-            )
-            yield Paragraph(f"{cells.counted(self.excluded, 'row')} left out by {conditions}.")
+        yield from preamble(self.settings, self.excluded)
         yield from body
         yield from confusion_tables(self.analysis)
         if (p := self.sidak_p) is not None:
@@ -97,55 +84,19 @@ class Result:
         yield from notes(self.notes)
 
 
-def run_file(file: Path, *, json: bool, options: dict[str, Any]) -> None:
-    path = as_path(file)
-    source = read_text(path)
-    try:
-        runs = parse_program(source)
-        targets = _targets(path, runs)
-        results = [result for run in runs for result in _carry_out(run, path.parent, options)]
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    print(as_json([result.to_dict() for result in results]) if json else _report(results))
-    for target in dict.fromkeys(targets.values()):
-        _write(target, [r for r in results if targets.get(r.settings.output or "") == target])
-    if failed := [result for result in results if result.error]:
-        raise InputError(
-            f"{path}: {len(failed)} of {len(results)} analyses could not run. "
-            f"{failed[0].attribute}: {failed[0].error}"
+def preamble(settings: Settings, excluded: int) -> Iterator[Block]:
+    """The title of a run, and the rows that its filters left out."""
+    if settings.title:
+        yield Paragraph(settings.title)
+    if settings.filters:
+        conditions = "; ".join(
+            f"{'INCLUDE' if keeps else 'EXCLUDE'} {name}{sign}{tidy(value)}"
+            for keeps, name, sign, value in settings.filters
         )
+        yield Paragraph(f"{cells.counted(excluded, 'row')} left out by {conditions}.")
 
 
-def _report(results: Sequence[Result]) -> str:
-    return text.render([block for result in results for block in result.blocks()])
-
-
-def _targets(path: Path, runs: Sequence[Settings]) -> dict[str, Path]:
-    """Where each OUTPUT goes: beside or below the command file, and never over an input."""
-    folder = path.parent
-    named = {name for run in runs for name in (run.source, run.holdout) if name}
-    inputs = [path, *(locate(folder, name) for name in named)]
-    targets = {run.output: locate(folder, run.output) for run in runs if run.output}
-    for name, target in targets.items():
-        if not Path(os.path.realpath(target)).is_relative_to(os.path.realpath(folder)):
-            raise InputError(f"OUTPUT {name} lies outside the command file's folder. Change it.")
-        check_targets([target], inputs)
-    return targets
-
-
-def _write(target: Path, results: Sequence[Result]) -> None:
-    earlier = f"{SIGNATURE}\n".encode()
-    if os.path.lexists(target):
-        readable = target.is_file() and os.access(target, os.R_OK)
-        content = target.read_bytes() if readable else b""
-        if not content.startswith(SIGNATURE.encode()):
-            tell(f"{target} is another program's file, so it was left as it is.")
-            return
-        earlier = content if results[0].settings.append else earlier
-    write_file(target, earlier + f"\n{_report(results)}\n".encode())
-
-
-def _carry_out(run: Settings, folder: Path, options: dict[str, Any]) -> Iterator[Result]:
+def carry_out(run: Settings, folder: Path, options: dict[str, Any]) -> Iterator[Result]:
     frame, excluded = load(run, locate(folder, run.source) if run.source else None)
     holdout = load(run, locate(folder, run.holdout))[0] if run.holdout else None
     outcome, attributes = run.outcome or "", run.expand(run.attributes if not run.table else ())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from unioda.errors import InputError, nearest
 
@@ -12,7 +12,7 @@ MAX_VARIABLES = 10_000
 DEFAULT_ITERATIONS = 25_000
 NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[Ee][-+]?[0-9]{1,2})?"
 
-_SPELLINGS = {
+SPELLINGS = {
     "ATTRIBUTE": "ATTR ATTRIBUTES",
     "CATEGORICAL": "CAT",
     "DEGENERATE": "DEGEN",
@@ -32,7 +32,6 @@ _SPELLINGS = {
     ),
     **dict.fromkeys(("TITLE", "VARS"), ""),
 }
-_KEYWORDS = {word: full for full, rest in _SPELLINGS.items() for word in (full, *rest.split())}
 _TIE_RULES = {"PRIMARY": "MAXSENS", "SECONDARY": "SAMPLEREP"}
 
 
@@ -59,6 +58,11 @@ Selection = tuple[str, ...] | bool
 
 @dataclass(frozen=True)
 class Settings:
+    """What MegaODA's statements have set. A program with other statements is a subclass."""
+
+    spellings: ClassVar[dict[str, str]] = SPELLINGS
+    """Each statement's full name, and its other names."""
+
     line: int = 0
     """Where the GO stands."""
     title: str = ""
@@ -114,25 +118,38 @@ class Settings:
             self._expanded[selection] = result
         return self._expanded[selection]
 
+    def changes(self, keyword: str, statement: Statement) -> dict[str, Any]:
+        """The fields that a statement sets. `keyword` is its full name."""
+        return _changes(keyword, statement, self)
 
-def parse_program(text: str) -> list[Settings]:
+    def check(self) -> None:
+        """Refuses a GO that lacks something, or names an unknown variable."""
+        _check(self)
+
+
+Program = TypeVar("Program", bound=Settings)
+
+
+def parse_program(text: str, program: type[Program]) -> list[Program]:
     """Checks every statement, so that a bad one is refused before anything runs."""
-    settings, runs = Settings(), []
-    for statement in _statements(text):
-        keyword = _KEYWORDS.get(statement.keyword)
+    settings, runs, spellings = program(), [], program.spellings
+    keywords = {word: full for full, rest in spellings.items() for word in (full, *rest.split())}
+    for statement in statements(text):
+        keyword = keywords.get(statement.keyword)
         if keyword == "QUIT":
             break
         try:
             if keyword is None:
-                raise InputError(f"this is not supported. {nearest(statement.keyword, _SPELLINGS)}")
+                raise InputError(f"this is not supported. {nearest(statement.keyword, spellings)}")
             if keyword in ("GO", "RESET") and statement.text:
                 raise InputError(f"a ; is missing before {statement.words[:1]}.")
             if keyword == "GO":
-                runs.append(_complete(replace(settings, line=statement.line)))
+                runs.append(replace(settings, line=statement.line))
+                runs[-1].check()
             elif keyword == "RESET":
-                settings = Settings(output=settings.output, append=settings.append)
+                settings = program(output=settings.output, append=settings.append)
             else:
-                settings = replace(settings, **_changes(keyword, statement, settings))
+                settings = replace(settings, **settings.changes(keyword, statement))
         except InputError as error:
             raise InputError(f"line {statement.line}, {statement.keyword[:40]}: {error}") from None
     if not runs:
@@ -140,7 +157,7 @@ def parse_program(text: str) -> list[Settings]:
     return runs
 
 
-def _statements(text: str) -> Iterator[Statement]:
+def statements(text: str) -> Iterator[Statement]:
     pieces = iter(re.sub("\r\n?", "\n", text).split(";"))
     line = 1
     for piece in pieces:
@@ -176,9 +193,11 @@ def _changes(keyword: str, statement: Statement, settings: Settings) -> dict[str
         case "VARS":
             return {"variables": _declare(words)}
         case "CLASS":
-            return {"outcome": _one(words)}
+            return {"outcome": one_word(words)}
         case "WEIGHT" | "GEN":
-            return {"weight" if keyword == "WEIGHT" else "samples": None if off else _one(words)}
+            return {
+                "weight" if keyword == "WEIGHT" else "samples": None if off else one_word(words)
+            }
         case "ATTRIBUTE":
             return {"attributes": tuple(words)}
         case "CATEGORICAL" | "DEGENERATE":
@@ -197,17 +216,17 @@ def _changes(keyword: str, statement: Statement, settings: Settings) -> dict[str
         case "MCARLO":
             return _monte_carlo(["ITER", "0"] if off else words)
         case "SEED":
-            return {"seed": 0 if words == ["TIME"] else _whole(_one(words))}
+            return {"seed": 0 if words == ["TIME"] else whole(one_word(words))}
         case "TABLE":
             if not off and len(words) not in (1, 2):
                 raise InputError("give the number of rows, and of columns if that differs.")
-            return {"table": None if off else (_whole(words[0]), _whole(words[-1]))}
+            return {"table": None if off else (whole(words[0]), whole(words[-1]))}
     if words not in ([_TIE_RULES[keyword]], ["DEFAULT"]):
         raise InputError(f"{text[:40]!r} is not supported. Only {_TIE_RULES[keyword]} is.")
     return {}
 
 
-def _complete(settings: Settings) -> Settings:
+def _check(settings: Settings) -> None:
     if settings.source is None and settings.inline is None:
         raise InputError("there is no data. Add OPEN with a file, or DATA ... END.")
     if settings.table:
@@ -215,7 +234,7 @@ def _complete(settings: Settings) -> Settings:
             raise InputError("a TABLE needs CLASS ROW or CLASS COL.")
         if settings.weight or settings.missing or settings.filters or settings.samples:
             raise InputError("a TABLE takes no WEIGHT, MISSING, EXCLUDE, INCLUDE or GEN.")
-        return settings
+        return
     if not (settings.variables and settings.outcome and settings.attributes):
         raise InputError("VARS, CLASS and ATTRIBUTE must all come before it.")
     named = (settings.outcome, settings.weight, settings.samples)
@@ -225,22 +244,21 @@ def _complete(settings: Settings) -> Settings:
     lists = (settings.attributes, settings.categorical, settings.degenerate, *coded)
     for selection in lists:
         settings.expand(selection or False)
-    return settings
 
 
-def _one(words: list[str]) -> str:
+def one_word(words: list[str]) -> str:
     if len(words) != 1:
         raise InputError(f"it takes one value, not {len(words)}. Is a ; missing?")
     return words[0]
 
 
-def _whole(word: str) -> int:
+def whole(word: str) -> int:
     if not re.fullmatch("[0-9]{1,18}", word):
         raise InputError(f"{word[:40]!r} is not a whole number.")
     return int(word)
 
 
-def _number(word: str) -> float:
+def number(word: str) -> float:
     if not re.fullmatch(NUMBER, word):
         raise InputError(f"{word[:40]!r} is not a number.")
     return float(word)
@@ -271,11 +289,11 @@ def _declare(words: list[str]) -> tuple[str, ...]:
             continue
         stem, last_stem = first.rstrip("0123456789"), last.rstrip("0123456789")
         low, high = first[len(stem) :], last[len(stem) :]
-        if stem != last_stem or not (low and high) or _whole(high) < _whole(low):
+        if stem != last_stem or not (low and high) or whole(high) < whole(low):
             raise InputError(f"{first[:40]} TO {last[:40]} is not a range like V1 TO V9.")
         if len(names) + int(high) - int(low) >= MAX_VARIABLES:
             raise InputError(f"the limit is {MAX_VARIABLES:,} variables.")
-        names += [f"{stem}{number:0{len(low)}}" for number in range(int(low), int(high) + 1)]
+        names += [f"{stem}{place:0{len(low)}}" for place in range(int(low), int(high) + 1)]
     if len(set(names)) < len(names):
         raise InputError("a name is given twice.")
     return tuple(names)
@@ -285,7 +303,7 @@ def _direction(text: str) -> tuple[float, ...]:
     found = re.fullmatch(r"(<|>|LT|GT)(.+)", text.upper().replace(",", " "), re.DOTALL)
     if not found:
         raise InputError("write < or > and then every class, as in DIRECTION < 1 2 3.")
-    classes = tuple(map(_number, found[2].split()))
+    classes = tuple(map(number, found[2].split()))
     return classes if found[1] in ("<", "LT") else classes[::-1]
 
 
@@ -297,7 +315,7 @@ def _missing(text: str) -> Iterator[tuple[tuple[str, ...], float]]:
         listed, _, code = group.partition("(")
         if not (variables := tuple(listed.replace(",", " ").split())):
             raise InputError("name the variables, or ALL, before the code.")
-        yield variables, _number(code.strip())
+        yield variables, number(code.strip())
 
 
 def _filters(keeps: bool, text: str, earlier: tuple[Filter, ...]) -> tuple[Filter, ...]:
@@ -320,11 +338,11 @@ def _monte_carlo(words: list[str]) -> dict[str, Any]:
     remaining = iter(words)
     for option in remaining:
         if option in ("ITER", "ITERATIONS"):
-            changes["iterations"] = _whole(next(remaining, ""))
+            changes["iterations"] = whole(next(remaining, ""))
         elif option == "SIDAK":
-            changes["sidak"] = max(1, _whole(next(remaining, "")))
+            changes["sidak"] = max(1, whole(next(remaining, "")))
         elif option in ("TARGET", "STOP", "STOPUP", "SECONDS"):
-            _number(next(remaining, ""))
+            number(next(remaining, ""))
             changes["stops_early"] = True
         else:
             raise InputError(f"its option {option[:40]} is not supported.")

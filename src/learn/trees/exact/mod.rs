@@ -11,6 +11,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fearless_simd::Level;
 use rayon::prelude::*;
@@ -27,6 +28,11 @@ use stumps::{LANES, Sets};
 /// A task with fewer entries to pass over is not worth handing to another thread.
 const TASK_ENTRIES: usize = 1 << 16;
 
+/// Cuts tried together. It is fixed, so that the work done does not depend on the threads.
+const AT_ONCE: usize = LANES / 2;
+/// Making a subset's orders costs about as much as so many passes over its parent's.
+const PASSES_PER_SUBSET: usize = 5;
+
 #[derive(Debug, Clone)]
 pub struct Exact {
     pub objective: Objective,
@@ -35,9 +41,15 @@ pub struct Exact {
     pub min_size: u64,
 }
 
-impl Exact {
+pub struct Family {
     /// The best tree for each number of leaves that beats all smaller trees, smallest first.
-    pub fn family(&self, sample: Sample, rows: &[u32], control: &Control) -> Result<Vec<Tree>> {
+    pub trees: Vec<Tree>,
+    /// How many entries the search passed over, which tells what it would cost to repeat.
+    pub work: u64,
+}
+
+impl Exact {
+    pub fn family(&self, sample: Sample, rows: &[u32], control: &Control) -> Result<Family> {
         self.family_at(Level::new(), sample, rows, control)
     }
 
@@ -47,14 +59,21 @@ impl Exact {
         sample: Sample,
         rows: &[u32],
         control: &Control,
-    ) -> Result<Vec<Tree>> {
+    ) -> Result<Family> {
         let gains = Gains::new(sample, &self.objective, rows);
-        let solver = Solver { amounts: Amounts::new(&gains), gains, level, control };
+        let solver = Solver {
+            amounts: Amounts::new(&gains),
+            gains,
+            level,
+            control,
+            work: AtomicU64::new(0),
+        };
         let all = Subset::new(&solver.gains, &solver.amounts, rows.to_vec());
         let task = Task { depth: self.depth, min_size: self.min_size, wanted: Wanted::Progress };
         let best = solver.solve(&all, task)?;
         let entries: Vec<_> = (0..best.trees.len()).filter(|&entry| best.improves(entry)).collect();
-        entries.into_par_iter().map(|entry| solver.tree(&all, task, &best, entry)).collect()
+        let trees = entries.into_par_iter().map(|entry| solver.tree(&all, task, &best, entry));
+        Ok(Family { trees: trees.collect::<Result<_>>()?, work: solver.work.into_inner() })
     }
 }
 
@@ -84,34 +103,41 @@ struct Solver<'a> {
     amounts: Amounts,
     level: Level,
     control: &'a Control,
+    work: AtomicU64,
 }
 
 impl Solver<'_> {
+    fn count(&self, subset: &Subset, passes: usize) {
+        let entries: usize = subset.orders.iter().map(|order| order.entries.len()).sum();
+        self.work.fetch_add((passes * entries) as u64, Relaxed);
+    }
+
     /// Builds one of the best trees, by solving its branches again.
     fn tree(&self, subset: &Subset, task: Task, best: &Incumbents, entry: usize) -> Result<Tree> {
-        let class = self.gains.best(&subset.rows).0;
+        let leaf = self.gains.leaf(&subset.rows);
         let entry = (0..=entry).rfind(|&entry| best.improves(entry)).unwrap_or(0);
-        let Some((place, entries)) = best.trees[entry].root else { return Ok(Tree::leaf(class)) };
+        let Some((place, entries)) = best.trees[entry].root else { return Ok(leaf) };
         let order = &subset.orders[place.order];
         let rows = order.rows(place.cut);
         let branch = |side: usize| {
             if entries[side] == 0 {
-                return Ok(Tree::leaf(self.gains.best(&rows[side]).0));
+                return Ok(self.gains.leaf(&rows[side]));
             }
             let own = subset.only(rows[side].clone(), &self.amounts);
-            let task = Task { depth: entries[side].min(task.depth - 1), ..task };
-            let task = Task { wanted: Wanted::Trees, ..task };
+            let depth = entries[side].min(task.depth - 1);
+            let task = Task { depth, wanted: Wanted::Trees, ..task };
             self.tree(&own, task, &self.solve(&own, task)?, entries[side])
         };
         let split = Split::between(&self.gains.sample, order.attribute, [&rows[0], &rows[1]]);
-        Ok(Tree::forked(class, split, [branch(0)?, branch(1)?], None))
+        Ok(leaf.forked(split, [branch(0)?, branch(1)?], None))
     }
 
     fn solve(&self, subset: &Subset, task: Task) -> Result<Incumbents> {
         self.control.check()?;
         if task.depth == 0 {
             let ceilings = subset.rows.iter().map(|&row| self.amounts.ceilings[row as usize]);
-            let loss = ceilings.sum::<f64>() - self.gains.best(&subset.rows).1;
+            let gain = self.gains.sums(&subset.rows).into_iter().fold(0.0, f64::max);
+            let loss = ceilings.sum::<f64>() - gain;
             let (tolerance, breaks_ties) = (self.gains.tolerance, task.wanted != Wanted::Losses);
             return Ok(Incumbents {
                 trees: vec![Best { loss, root: None }],
@@ -145,10 +171,10 @@ impl Solver<'_> {
             }
             let mut leaf = RunningLeaf::new(self.gains.sample.levels);
             let allowed = order.allowed(min_size);
-            for cut in 1..allowed.end.min(above.len()) {
+            for (cut, &above) in above.iter().enumerate().take(allowed.end).skip(1) {
                 let below = order.cuts[cut].ceiling - leaf.add(order, cut - 1);
-                if cut >= allowed.start && below + above[cut] < best.trees[1].loss {
-                    best.offer(Place { order: number, cut }, [&[below], &[above[cut]]]);
+                if cut >= allowed.start && below + above < best.trees[1].loss {
+                    best.offer(Place { order: number, cut }, [&[below], &[above]]);
                 }
             }
         }
@@ -181,7 +207,6 @@ impl Solver<'_> {
         }
         let counts_steps = u64::from(task.wanted == Wanted::Progress);
         self.control.plan(counts_steps * queue.cuts);
-        let at_once = if task.depth == 2 { LANES / 2 } else { rayon::current_num_threads() };
         while queue.cuts > 0 {
             let before = queue.cuts;
             let intervals: Vec<Interval> = std::iter::from_fn(|| queue.pop())
@@ -189,9 +214,9 @@ impl Solver<'_> {
                     interval.narrow(&subset.orders[interval.order], best, task.depth);
                     (!interval.open.is_empty()).then_some(interval)
                 })
-                .take(at_once)
+                .take(AT_ONCE)
                 .collect();
-            let each = at_once / intervals.len().max(1);
+            let each = AT_ONCE / intervals.len().max(1);
             let places: Vec<Place> = intervals.iter().flat_map(|own| spread(own, each)).collect();
             let mut solved = self.try_cuts(subset, task, &places, best)?.into_iter();
             for mut rest in intervals {
@@ -241,6 +266,7 @@ impl Solver<'_> {
         if task.depth == 2 && !places.is_empty() {
             return Ok(self.stumps(subset, places, task.min_size));
         }
+        self.count(subset, 2 * places.len() * PASSES_PER_SUBSET);
         let solve = |rows: Vec<u32>| {
             let own = subset.only(rows, &self.amounts);
             self.solve(&own, task.shallower(Wanted::Losses)).map(|best| best.losses())
@@ -255,6 +281,7 @@ impl Solver<'_> {
 
     /// The same for up to eight cuts whose branches may be split once more.
     fn stumps(&self, subset: &Subset, places: &[Place], min_size: u64) -> Vec<[Vec<f64>; 2]> {
+        self.count(subset, 1 + usize::from(min_size > 1));
         let (mut ceilings, mut sizes) = ([0.0; LANES], [0.0; LANES]);
         // Every row starts in the larger branch of each cut, so only the smaller has to be walked.
         let (mut usual, mut smaller) = (0u16, Vec::new());

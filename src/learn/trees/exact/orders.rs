@@ -47,9 +47,9 @@ pub struct Amounts {
 
 impl Amounts {
     pub fn new(gains: &Gains) -> Self {
-        let ceiling = |row| gains.of(row).fold(0.0, |most, pair| pair.1.max(most));
         let rows = gains.sample.rows().into_iter();
-        let (cases, ceilings) = rows.map(|row| (gains.sample.cases(row), ceiling(row))).unzip();
+        let (cases, ceilings) =
+            rows.map(|row| (gains.sample.cases(row), gains.ceiling(row))).unzip();
         Self { cases, ceilings }
     }
 }
@@ -122,12 +122,12 @@ impl Subset {
     pub fn new(gains: &Gains, amounts: &Amounts, rows: Vec<u32>) -> Self {
         let sign = |class| if gains.sample.levels == 2 && class == 0 { -1.0 } else { 1.0 };
         let of_attribute = |(number, attribute): (usize, &Attribute)| {
-            let sorted = attribute.sorted(&rows);
-            let blocks: Vec<&[u32]> = sorted.chunk_by(|&a, &b| attribute.ties(a, b)).collect();
+            let keyed = attribute.keyed(&rows);
+            let blocks: Vec<_> = keyed.chunk_by(|a, b| a.0 == b.0).collect();
             let arrange = |arrangement: Vec<Vec<usize>>| {
                 let mut entries: Vec<Entry> = Vec::with_capacity(rows.len());
                 for group in arrangement {
-                    for &row in group.iter().flat_map(|&block| blocks[block]) {
+                    for &(_, row) in group.iter().flat_map(|&block| blocks[block]) {
                         entries.extend(gains.of(row).zip(0..).map(|((class, gain), place)| {
                             Entry {
                                 gain: gain * sign(class),
@@ -149,7 +149,7 @@ impl Subset {
                     let last = blocks.len() - 1;
                     let missing_last = (0..=last).map(|block| vec![block]).collect();
                     let missing_first = || [last].into_iter().chain(0..last).map(|b| vec![b]);
-                    match attribute.value(blocks[last][0]).is_nan() && last > 1 {
+                    match attribute.value(blocks[last][0].1).is_nan() && last > 1 {
                         true => vec![missing_last, missing_first().collect()],
                         false => vec![missing_last],
                     }

@@ -65,7 +65,7 @@ impl Case {
             weights: Some(&self.weights),
             counts: Some(&self.counts),
         };
-        self.exact.family_at(level, sample, rows, &Control::default()).unwrap()
+        self.exact.family_at(level, sample, rows, &Control::default()).unwrap().trees
     }
 
     /// For each row, the gain of each prediction, straight from the objective's definition.
@@ -158,10 +158,10 @@ fn the_family_equals_brute_force() {
             let family = case.family(Level::new(), &rows);
             assert_eq!(family.len(), expected.len(), "depth {depth}, seed {seed}");
             for (tree, (leaves, best)) in family.iter().zip(expected) {
-                let class = |row| usize::from(tree.predict(&attributes, row).unwrap());
+                let class = |row| usize::from(tree.reach(&attributes, row).1.class);
                 let gain: f64 = rows.iter().map(|&row| gains[row as usize][class(row)]).sum();
                 assert!((gain - best).abs() < 1e-9, "depth {depth}, seed {seed}: {gain}, {best}");
-                assert_eq!(tree.leaves(), leaves);
+                assert_eq!(tree.leaves().len(), leaves);
                 case.check_limits(tree, &rows, depth);
             }
         }

@@ -1,0 +1,1 @@
+"""Classification trees: `tree`, its three searches and its result."""

@@ -1,0 +1,225 @@
+"""`tree`: one outcome from a tree of splits on many attributes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from unioda.analyses.attribute import complete
+from unioda.analyses.tree import cta, exact, frames, grow
+from unioda.analyses.tree.inputs import Inputs, read_inputs, row_keys
+from unioda.analyses.tree.learner import Method, Sample, TreeLearner, for_core
+from unioda.analyses.tree.result import SEARCHES, Tree, follow
+from unioda.analyses.tree.structure import MAX_DEPTH, Structure
+from unioda.checks import check_choice, check_share, check_whole
+from unioda.classify.objectives import Goal
+from unioda.classify.rule import Rule
+from unioda.classify.search import Rows, make_search, needs_order
+from unioda.data.columns import Missing, keep, missing_columns
+from unioda.data.frames import Data, as_frame, column
+from unioda.data.units import Sampling
+from unioda.errors import InputError
+from unioda.interface import public
+from unioda.resample.executors import Executor
+from unioda.resample.options import Permutations, Resampling, Validate
+from unioda.resample.pipeline import assess
+from unioda.resample.validation import HeldOut, check_apart
+from unioda.runtime import running
+
+
+@public
+def tree(
+    data: Data,
+    outcome: Any,
+    attributes: str | Sequence[str] | None = None,
+    *,
+    search: str = "grow",
+    depth: int | None = None,
+    max_leaves: int | None = None,
+    min_size: float = 1,
+    alpha: float = 0.05,
+    search_options: Mapping[str, Any] | None = None,
+    categorical: bool | Sequence[str] | None = None,
+    objective: Goal = "ess",
+    levels: Any = None,
+    missing: Missing = None,
+    weights: Any = None,
+    counts: Any = None,
+    clusters: Any = None,
+    strata: Any = None,
+    permutations: Permutations = "auto",
+    validate: Validate = "auto",
+    seed: int = 0,
+    threads: int | None = None,
+    progress: bool | None = None,
+    executor: Executor | None = None,
+) -> Tree:
+    """A classification tree, with a test and the held-out accuracy of the whole search.
+
+    Parameters
+    ----------
+    outcome : str or array
+        The column to predict, or each row's class.
+    attributes : str or list, optional
+        The columns to split on. By default, all that have no other role.
+    search : str
+        "grow" takes the best significant split at each node, and chooses the size on held-out
+        rows. "exact" finds the best of all trees of a depth. "cta" follows the CTA program.
+    depth : int, optional
+        The most splits on the way to a leaf. By default 10 for "grow" and 3 for "exact", or less
+        if the budget needs it, and 50 for "cta".
+    max_leaves : int, optional
+        The most leaves, under "grow" and "exact". It picks a smaller member of `Tree.family`.
+    min_size : int or float
+        The fewest cases in a leaf, or below 1 their least share of all the cases.
+    alpha : float
+        The level that admits a split, under "grow" and "cta".
+    search_options : mapping, optional
+        The statements of "cta": "loo" ("stable", a level or None), "prune" (a level or None),
+        "prune_priors", "enumerate", "min_classified", "iterations", "direction", "force" (a mapping
+        from node to attribute) and "skip" (a list of nodes).
+    categorical : bool or list, optional
+        The attributes whose values have no order. By default, only unordered text.
+    objective : str or matrix
+        What the tree maximises: "ess", "accuracy", "mae", "return", or a matrix of gains with a row
+        for each actual level and a column for each prediction.
+    permutations : "auto" or int
+        Under "grow", how many each node's test draws, and 0 admits every split. Otherwise "auto"
+        tests the root alone, a number repeats the whole search so often, and 0 skips the test.
+
+    Returns
+    -------
+    Tree
+        Its nodes, leaves and family, its accuracy on training and held-out rows, and its test.
+
+    Examples
+    --------
+    >>> found = unioda.tree("examples/anes96.csv", "vote", ["selfLR", "ClinLR", "DoleLR"])
+    >>> found.nodes["attribute"][0], found.validation.ess > 60
+    ('selfLR', True)
+    """
+    own = _search_options(check_choice("search", search, SEARCHES), search_options, max_leaves)
+    depth = None if depth is None else check_whole("depth", depth, 1, MAX_DEPTH)
+    most = (
+        2**MAX_DEPTH
+        if max_leaves is None
+        else check_whole("max_leaves", max_leaves, 2, 2**MAX_DEPTH)
+    )
+    alpha, direction = check_share("alpha", alpha), own.get("direction", "any")
+    options = Resampling(permutations, None, validate, seed, executor)
+    sampling, ordered = (
+        Sampling(weights, counts, clusters, strata),
+        needs_order(objective, direction),
+    )
+    if isinstance(objective, str) and objective == "kappa":
+        raise InputError(
+            'Kappa is no sum over the leaves of a tree. Use "mae", or a matrix of gains.'
+        )
+    inputs = read_inputs(data, outcome, attributes, categorical, missing, sampling, levels, ordered)
+    # Only CTA searches class orders, so for the others no limit on the classes applies.
+    rules = make_search(
+        inputs.outcome, objective, direction if search == "cta" else "ascending", False, min_size
+    )
+    rules = replace(rules.for_cases(inputs.rows.n), fitted=True)
+    columns = for_core(inputs.attributes, inputs.columns)
+    sample = Sample.of(columns, rules.classes, inputs.rows)
+
+    method: Method
+    notes: list[str] = []
+    if search == "grow":
+        method, notes = grow.Grow.plan(sample, depth, most, alpha, permutations, options.seed)
+    elif search == "exact":
+        method, notes = exact.Exact.plan(
+            exact.Size.of(sample, inputs.attributes, rules), depth, most
+        )
+    else:
+        names = [attribute.name for attribute in inputs.attributes]
+        method = cta.Cta.plan(sample, rules, names, own, depth, alpha, options.seed)
+    learner = TreeLearner(rules, inputs.rows, columns, method)
+    repeats_search = search != "grow" and permutations not in ("auto", 0)
+    with running("Finding a tree", threads, progress) as runner:
+        found = learner.find(sample, runner)
+        learner = replace(learner, known_cost=found.cost)
+        structure = Structure(inputs.attributes, tuple(found.family), found.chosen, found.stages)
+        predict = partial(_hold_out, structure, inputs, missing, sampling)
+        options = options if repeats_search else replace(options, permutations=0)
+        assessment, root_test = (
+            assess(learner, options, runner, predict, inputs.kept),
+            found.root_test,
+        )
+        if root_test is None and permutations == "auto":
+            root_test = grow.test_root(sample, options.seed, runner)
+
+    significance = (
+        grow.significance(root_test, sample, options.seed) if root_test else assessment.significance
+    )
+    root, bare = structure.root, inputs.outcome.take(slice(0))
+    training = frames.performance(root, bare, weights is not None)
+    if unclassified := inputs.rows.n - int(training.unweighted.totals.sum()):
+        notes.append(
+            f"Cases unclassified for a missing value, and out of every table: {unclassified:,}."
+        )
+    validation = assessment.validation(bare, training)
+    mapping = {number: bare.levels[leaf.level] for number, leaf in root.leaves.items()}
+    return Tree(
+        outcome=bare.name,
+        attribute="leaf",
+        objective=rules.objective,
+        direction="categorical",
+        rule=Rule(bare, mapping=mapping, ess=training.ess),
+        training=training,
+        validation=validation and replace(validation, leaves=training.leaves),
+        significance=significance,
+        n=inputs.rows.n,
+        dropped=inputs.provenance.dropped,
+        provenance=inputs.provenance,
+        sampling=sampling.names,
+        notes=(*inputs.provenance.notes, *notes, *assessment.notes(inputs.outcome, training)),
+        learner=learner.release(),
+        search=search,
+        structure=structure,
+        test="root" if root_test else "search" if significance else None,
+        depth_limit=method.depth,
+        alpha=alpha if search == "cta" or (search == "grow" and permutations != 0) else None,
+    )
+
+
+def _search_options(search: str, given: Any, max_leaves: int | None) -> dict[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError('search_options must be a mapping, such as {"loo": None}.')
+    if search != "cta" and given:
+        raise InputError(f'search={search!r} takes no search_options. They are for search="cta".')
+    if search == "cta" and max_leaves is not None:
+        raise InputError(
+            "CTA's rules have no max_leaves. Pass the min_size of a tree in its family."
+        )
+    return cta.read_options(given or {}) if search == "cta" else {}
+
+
+def _hold_out(
+    structure: Structure, inputs: Inputs, missing: Missing, sampling: Sampling, data: Any
+) -> HeldOut:
+    if isinstance(data, tuple | list):
+        raise InputError("Hold-out data for tree() is a file or a frame with the same columns.")
+    names = [inputs.outcome.name, *(attribute.name for attribute in inputs.attributes)]
+    frame = as_frame(
+        data, [*names, *sampling.for_holdout().columns, *missing_columns(missing)], missing=missing
+    )
+    (classes,), cases = complete({"outcome": names[0]}, frame, missing, sampling)
+    read = [own.read(keep(column(frame, own.name), cases.rows)) for own in inputs.attributes]
+    rows = Rows.of(
+        row_keys([values for values, _ in read]), inputs.outcome.encode(classes), cases.units
+    )
+    check_apart(inputs.rows, rows)
+    _, levels, unseen = follow(structure, dict(enumerate(read)), len(classes))
+    index = np.flatnonzero(levels >= 0)
+    if not len(index):
+        raise InputError(
+            "Every hold-out row lacks a value that the tree asks for. Check its columns."
+        )
+    known = Rows.of(np.empty(0), rows.codes[index], cases.units.take(index))
+    is_unseen = np.any([np.zeros(len(classes), np.bool_), *unseen.values()], axis=0)[index]
+    predicted, dropped = levels[index].astype(np.uint16), cases.dropped + rows.n - known.n
+    return HeldOut.of_rows(known, predicted, predicted, is_unseen, dropped=dropped)

@@ -1,0 +1,157 @@
+"""`tree` on arrays, as a scikit-learn classifier."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from unioda.analyses.tree.call import tree
+from unioda.analyses.tree.result import Reached, follow
+from unioda.arrays import Floats, Ints
+from unioda.errors import InputError
+from unioda.sklearn.base import LevelClassifier
+
+
+class OptimalTree(LevelClassifier):
+    """A classification tree that maximises ESS. Missing values follow a learned branch.
+
+    Parameters
+    ----------
+    search : str
+        "grow" or "exact".
+    depth, max_leaves, min_size, alpha, objective, levels, seed, threads
+        As in `unioda.tree`.
+    categorical : list, optional
+        The names or positions of the columns whose numbers stand for categories.
+
+    Attributes
+    ----------
+    classes_ : array
+        The levels.
+    tree_ : Tree
+        It prints, plots, saves and exports, and holds no rows.
+
+    Examples
+    --------
+    >>> from unioda.sklearn import OptimalTree
+    >>> classifier = OptimalTree(search="exact", depth=2).fit([[1], [2], [4], [8]], [0, 1, 1, 0])
+    >>> classifier.predict([[0.5], [3.5], [7.0]]).tolist()
+    [0, 1, 0]
+    """
+
+    def __init__(
+        self,
+        *,
+        search: str = "grow",
+        depth: int | None = None,
+        max_leaves: int | None = None,
+        min_size: float = 1,
+        alpha: float = 0.05,
+        categorical: Any = None,
+        objective: Any = "ess",
+        levels: Any = None,
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        self.search = search
+        self.depth = depth
+        self.max_leaves = max_leaves
+        self.min_size = min_size
+        self.alpha = alpha
+        self.categorical = categorical
+        self.objective = objective
+        self.levels = levels
+        self.seed = seed
+        self.threads = threads
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if self.search == "cta":
+            raise InputError(
+                'CTA can leave rows unclassified. Use "grow" or "exact", or unioda.tree.'
+            )
+        X = validate_data(
+            self, X, dtype=np.float64, ensure_all_finite="allow-nan", ensure_min_samples=2
+        )
+        target = self._learn_levels(y, sample_weight, ordered=False)
+        check_consistent_length(X, target.codes)
+        frame, names = self._frame(X), self._names
+        chosen: Any = (
+            [] if self.categorical is None else np.atleast_1d(np.array(self.categorical, object))
+        )
+        shared = (
+            "search",
+            "depth",
+            "max_leaves",
+            "min_size",
+            "alpha",
+            "objective",
+            "seed",
+            "threads",
+        )
+        found = tree(
+            frame,
+            target.labels.alias(str(getattr(y, "name", None) or "y")),
+            names,
+            categorical=[dict(enumerate(names)).get(own, own) for own in chosen],
+            levels=target.scale,
+            # Numbers in an array are all real: only NaN is missing.
+            missing={name: [] for name in names},
+            weights=target.weights,
+            permutations="auto" if self.search == "grow" else 0,
+            validate=None,
+            **{name: getattr(self, name) for name in shared},
+        )
+        # A pickled pipeline is passed around, and must not carry the training rows with it.
+        self.tree_ = replace(found, learner=None)
+        self._examples = target.examples
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """One level for each row, in the labels of `y`. An unseen category counts as missing."""
+        levels = self._reach(X)[1]
+        predicted: NDArray[Any] = self._examples[levels]
+        return predicted
+
+    def apply(self, X: Any) -> Ints:
+        """The number of each row's leaf."""
+        return self._reach(X)[0]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The share of each of `classes_` in each row's leaf.
+
+        Under ESS the classes first get equal totals, so that the greatest share is the prediction.
+        """
+        reached, root = self.apply(X), self.tree_.structure.root
+        numbers, leaves = zip(*sorted(root.leaves.items()), strict=True)
+        weights = np.array([leaf.weights for leaf in leaves])
+        if self.tree_.objective == "ess":
+            weights /= root.weights
+        order = [list(self._examples).index(label) for label in self.classes_]
+        shares: Floats = (weights / weights.sum(axis=1, keepdims=True))[:, order]
+        return shares[np.searchsorted(numbers, reached)]
+
+    @property
+    def _names(self) -> list[str]:
+        usual = [f"x{place}" for place in range(self.n_features_in_)]
+        return list(getattr(self, "feature_names_in_", usual))
+
+    def _frame(self, X: Floats) -> pl.DataFrame:
+        return pl.DataFrame(dict(zip(self._names, np.ascontiguousarray(X.T), strict=True)))
+
+    def _reach(self, X: Any) -> Reached:
+        check_is_fitted(self, "tree_")
+        X = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan", reset=False)
+        structure = self.tree_.structure
+        columns = {
+            place: structure.attributes[place].read(pl.Series(X[:, place]))
+            for place in structure.root.used
+        }
+        return follow(structure, columns, len(X))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

@@ -1,0 +1,102 @@
+//! The tests that one attribute's rule has to pass at a node.
+
+use statrs::distribution::{DiscreteCDF, Hypergeometric};
+
+use super::has_priors;
+use super::prune::Hits;
+use crate::control::Control;
+use crate::error::Result;
+use crate::resample::lattice::exact_p;
+use crate::resample::leave_one_out;
+use crate::resample::permute::{Stop, Test};
+use crate::resample::scheme::Weighing;
+use crate::resample::study::Study;
+use crate::search::{Row, Search};
+
+/// Up to this many cases, the exact p-value costs less than sampled permutations.
+const MOST_EXACT_CASES: u64 = 20_000;
+
+#[derive(Debug, Clone, Copy)]
+pub enum LeaveOneOut {
+    Off,
+    /// The leave-one-out ESS has to equal the training ESS.
+    Stable,
+    /// Fisher's test of the leave-one-out table has to fall below this level.
+    Below(f64),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Gates {
+    /// The p-value has to be below this.
+    pub cutoff: f64,
+    pub iterations: u64,
+    pub leave_one_out: LeaveOneOut,
+    pub seed: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Verdict {
+    pub p_value: f64,
+    pub passes: bool,
+    /// Rough nanoseconds, from a count of what was done.
+    pub cost: f64,
+}
+
+impl Gates {
+    /// For the rule that has this `score` on sorted rows.
+    pub fn verdict(
+        &self,
+        search: &Search,
+        rows: &[Row],
+        score: i64,
+        control: &Control,
+    ) -> Result<Verdict> {
+        let study = Study::plain(search, rows);
+        let (p_value, cost) = self.p_value(study, control)?;
+        let passes = p_value < self.cutoff && self.holds_up(study, score, control)?;
+        Ok(Verdict { p_value, passes, cost: cost + 300.0 * rows.len() as f64 })
+    }
+
+    /// CTA's p-value is the plain share of permutations that do as well, so it can be zero.
+    /// Its cost comes with it.
+    fn p_value(&self, study: Study, control: &Control) -> Result<(f64, f64)> {
+        let (scheme, cases) = (study.scheme(), study.scheme().cases());
+        if !scheme.is_weighted() && !study.search.is_categorical() && cases <= MOST_EXACT_CASES {
+            let cost = 4.0 * (cases as f64).powf(1.5);
+            return Ok((exact_p(study.search, &study.table(), control)?, cost));
+        }
+        let best = study.best(control)?;
+        let mut test = Test::new(study, &best, Weighing::WithOutcomes, self.seed, control)?;
+        test.measured = 0;
+        // After this many the rule has failed, whatever the remaining permutations do.
+        let at = (self.cutoff * self.iterations as f64).ceil().max(1.0) as u64;
+        let tally =
+            test.run(0..self.iterations, Some(Stop { at, before: self.iterations }), control)?;
+        Ok((tally.exceedances as f64 / tally.drawn as f64, tally.drawn as f64 * test.cost))
+    }
+
+    fn holds_up(&self, study: Study, score: i64, control: &Control) -> Result<bool> {
+        if matches!(self.leave_one_out, LeaveOneOut::Off) {
+            return Ok(true);
+        }
+        let mut predictions = leave_one_out::predictions(study, control)?;
+        let mut rows = study.rows.to_vec();
+        predictions.sort_unstable_by_key(|prediction| prediction.index);
+        rows.sort_unstable_by_key(|row| row.index);
+        let (mut hits, mut cases) = (Hits::default(), [[0; 2]; 2]);
+        for (row, prediction) in rows.iter().zip(predictions) {
+            hits.add(row.class, prediction.class, row.weight * row.cases as f64);
+            cases[usize::from(row.class)][usize::from(prediction.class)] += row.cases;
+        }
+        Ok(match self.leave_one_out {
+            LeaveOneOut::Below(level) => fisher_p(cases) < level,
+            _ => hits.score(has_priors(study.search)).abs_diff(score) <= 1,
+        })
+    }
+}
+
+/// One-sided, towards agreement.
+fn fisher_p([[a, b], [c, d]]: [[u64; 2]; 2]) -> f64 {
+    let agreeing = Hypergeometric::new(a + b + c + d, a + b, a + c).expect("parts of the total");
+    a.checked_sub(1).map_or(1.0, |fewer| agreeing.sf(fewer))
+}

@@ -1,0 +1,259 @@
+//! The rules of Yarnold and Soltysik's CTA program, for two classes.
+//!
+//! Nothing here adjusts a p-value for the number of attributes tried, because that program does not.
+
+mod gates;
+mod prune;
+
+use std::sync::OnceLock;
+
+use rayon::prelude::*;
+
+use super::{Sample, Split, Tally, Tree};
+use crate::control::Control;
+use crate::error::Result;
+use crate::search::rows::sort;
+use crate::search::{Objective, Row, Search, Shape, Table};
+use gates::Verdict;
+pub use gates::{Gates, LeaveOneOut};
+use prune::Hits;
+
+#[derive(Debug, Clone)]
+pub struct Cta {
+    /// For an ordered attribute.
+    pub search: Search,
+    pub gates: Gates,
+    pub depth: usize,
+    /// Nodes by number, each with the attribute that it must take, or none if it stays a leaf.
+    pub forced: Vec<(u64, Option<usize>)>,
+    /// The level of the step-down test, if trees are pruned.
+    pub prune: Option<f64>,
+    /// Whether whole trees are ranked by ESS, and not by accuracy.
+    pub priors: bool,
+    /// If the root is varied, the fewest cases that a tree has to classify.
+    pub enumerate: Option<u64>,
+}
+
+/// The trees of one run: as grown, and then as pruned and as enumerated if that was asked for.
+/// A descendant keeps only the last.
+#[derive(Debug, Clone)]
+pub struct Run {
+    pub min_size: u64,
+    pub stages: Vec<Tree>,
+    /// Rough nanoseconds for this run and those before it, from a count of what they did.
+    pub cost: f64,
+}
+
+impl Cta {
+    /// One run. With `descendants`, it is followed by runs whose least size is just above the
+    /// smallest leaf of the one before, for as long as they find a tree.
+    pub fn runs(&self, sample: Sample, descendants: bool, control: &Control) -> Result<Vec<Run>> {
+        let root = Node::new(&sample, sample.rows());
+        let mut grower =
+            Grower { cta: self, sample, min_size: self.search.limits.min_size, control };
+        let mut runs = Vec::new();
+        loop {
+            control.check()?;
+            let stages = grower.stages(&root)?;
+            let last = &stages[stages.len() - 1];
+            let smallest = last.leaves().iter().map(|leaf| leaf.tally.size()).min().unwrap_or(0);
+            let is_tree = last.fork.is_some();
+            if is_tree || runs.is_empty() {
+                let skipped = if runs.is_empty() { 0 } else { stages.len() - 1 };
+                runs.push(Run {
+                    min_size: grower.min_size,
+                    stages: stages[skipped..].to_vec(),
+                    cost: root.cost(),
+                });
+            }
+            if !is_tree || !descendants {
+                return Ok(runs);
+            }
+            grower.min_size = smallest + 1;
+        }
+    }
+}
+
+/// Some rows, with what has been learned of them. Enumeration and the descendants come back to
+/// the same nodes, so each fit and each test is done once.
+struct Node {
+    rows: Vec<u32>,
+    tally: Tally,
+    /// The best first.
+    fits: OnceLock<Vec<Fit>>,
+}
+
+impl Node {
+    fn new(sample: &Sample, rows: Vec<u32>) -> Self {
+        Self { tally: sample.tally(&rows), rows, fits: OnceLock::new() }
+    }
+
+    /// Of all that has been done here and below.
+    fn cost(&self) -> f64 {
+        let of_fit = |fit: &Fit| {
+            let below: f64 = fit.branches.get().into_iter().flatten().map(Self::cost).sum();
+            let tests = fit.verdict.get().map_or(0.0, |verdict| verdict.cost);
+            100.0 * self.rows.len() as f64 + tests + below
+        };
+        self.fits.get().into_iter().flatten().map(of_fit).sum()
+    }
+}
+
+/// One attribute's rule at a node.
+struct Fit {
+    split: Split,
+    classes: [u16; 2],
+    smaller_branch: u64,
+    score: i64,
+    verdict: OnceLock<Verdict>,
+    branches: OnceLock<[Node; 2]>,
+}
+
+fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
+}
+
+struct Grower<'a> {
+    cta: &'a Cta,
+    sample: Sample<'a>,
+    min_size: u64,
+    control: &'a Control,
+}
+
+impl Grower<'_> {
+    fn stages(&self, root: &Node) -> Result<Vec<Tree>> {
+        let tally = root.tally.clone();
+        let leaf =
+            Tree { class: u16::from(tally.weights[1] > tally.weights[0]), tally, fork: None };
+        let mut stages = vec![self.grow(root, 1, leaf.clone(), self.cta.depth)?];
+        let Some(level) = self.cta.prune else { return Ok(stages) };
+        let priors = self.cta.priors;
+        let pruned = |tree: &Tree| prune::most_accurate(&prune::significant(tree, level), priors);
+        stages.push(pruned(&stages[0]));
+        let Some(least) = self.cta.enumerate else { return Ok(stages) };
+
+        let mut roots: Vec<(&Fit, f64)> = self.admitted(root, 1)?.collect::<Result<_>>()?;
+        roots.sort_by_key(|(fit, _)| fit.split.attribute);
+        let mut trees = vec![stages[1].clone()];
+        for depth in [self.cta.depth, 1] {
+            for &choice in &roots {
+                trees.push(pruned(&self.fork(root, 1, leaf.clone(), choice, depth)?));
+            }
+        }
+        let classified = |tree: &Tree| tree.leaves().iter().map(|l| l.tally.size()).sum::<u64>();
+        trees.retain(|tree| tree.fork.is_some() && classified(tree) >= least);
+        let best = trees.into_iter().min_by_key(|tree| -Hits::of(tree).score(priors));
+        stages.push(best.unwrap_or(leaf));
+        Ok(stages)
+    }
+
+    fn grow(&self, node: &Node, number: u64, leaf: Tree, depth: usize) -> Result<Tree> {
+        if depth == 0 || leaf.tally.is_pure() {
+            return Ok(leaf);
+        }
+        match self.admitted(node, number)?.next() {
+            Some(choice) => self.fork(node, number, leaf, choice?, depth),
+            None => Ok(leaf),
+        }
+    }
+
+    /// A branch predicts what the rule assigned to it, even if that class is its minority.
+    fn fork(
+        &self,
+        node: &Node,
+        number: u64,
+        leaf: Tree,
+        (fit, p_value): (&Fit, f64),
+        depth: usize,
+    ) -> Result<Tree> {
+        let divide = || {
+            fit.split
+                .divide(self.sample.attributes, &node.rows)
+                .map(|rows| Node::new(&self.sample, rows))
+        };
+        let nodes = fit.branches.get_or_init(divide);
+        let branch = |at: usize| {
+            let leaf = Tree { class: fit.classes[at], tally: nodes[at].tally.clone(), fork: None };
+            self.grow(&nodes[at], 2 * number + at as u64, leaf, depth - 1)
+        };
+        let (first, second) = rayon::join(|| branch(0), || branch(1));
+        Ok(leaf.forked(fit.split.clone(), [first?, second?], Some(p_value)))
+    }
+
+    /// The rules that a node may take, best first, with their p-values. A rule with too small a
+    /// branch is dropped, and no other cut is tried. A forced rule need not pass the tests.
+    fn admitted<'n>(
+        &self,
+        node: &'n Node,
+        number: u64,
+    ) -> Result<impl Iterator<Item = Result<(&'n Fit, f64)>>> {
+        let forced = self.cta.forced.iter().find(|own| own.0 == number).map(|own| own.1);
+        let fits = once(&node.fits, || self.fits(&node.rows))?.iter().filter(move |fit| {
+            fit.smaller_branch >= self.min_size
+                && forced.is_none_or(|attribute| attribute == Some(fit.split.attribute))
+        });
+        Ok(fits.filter_map(move |fit| {
+            let judge = || {
+                let (search, rows) = self.problem(&node.rows, fit.split.attribute)?;
+                self.cta.gates.verdict(&search, &rows, fit.score, self.control)
+            };
+            let admit =
+                |own: &Verdict| (own.passes || forced.is_some()).then_some((fit, own.p_value));
+            once(&fit.verdict, judge).map(admit).transpose()
+        }))
+    }
+
+    /// The search for one attribute, and in order those of the rows that have it.
+    fn problem(&self, rows: &[u32], attribute: usize) -> Result<(Search, Vec<Row>)> {
+        let (own, mut search) = (self.sample.attributes[attribute], self.cta.search.clone());
+        search.limits.min_size = 1;
+        if own.categories.is_some() {
+            search.shape = Shape::Categories;
+        }
+        let rows = rows.iter().map(|&row| self.sample.row(row, own.value(row)));
+        let mut rows: Vec<Row> = rows.filter(|row| !row.score.is_nan()).collect();
+        sort(&mut rows, self.control).map(|()| (search, rows))
+    }
+
+    fn fits(&self, rows: &[u32]) -> Result<Vec<Fit>> {
+        let attributes = (0..self.sample.attributes.len()).into_par_iter();
+        let fits: Result<Vec<_>> = attributes.map(|attribute| self.fit(rows, attribute)).collect();
+        let mut fits: Vec<Fit> = fits?.into_iter().flatten().collect();
+        fits.sort_by_key(|fit| -fit.score);
+        Ok(fits)
+    }
+
+    fn fit(&self, rows: &[u32], attribute: usize) -> Result<Option<Fit>> {
+        let (search, rows) = self.problem(rows, attribute)?;
+        let table = Table::new(&search, rows.iter().copied());
+        if table.blocks.len() < 2 || table.totals.iter().any(|total| total.cases == 0) {
+            return Ok(None);
+        }
+        let rule = search.solve(&table, self.control)?.rule;
+        let classes = [rule.segments[0].class, 1 - rule.segments[0].class];
+        let (mut hits, mut branches) = (Hits::default(), [Vec::new(), Vec::new()]);
+        for row in &rows {
+            let class = rule.segment_of(row.score).class;
+            hits.add(row.class, class, row.weight * row.cases as f64);
+            branches[usize::from(class != classes[0])].push(row.index);
+        }
+        let sizes = branches.each_ref().map(|rows| self.sample.cases_in(rows));
+        let split = Split::between(&self.sample, attribute, [&branches[0], &branches[1]]);
+        Ok(Some(Fit {
+            split: Split { missing: None, ..split },
+            classes,
+            smaller_branch: sizes[0].min(sizes[1]),
+            score: hits.score(has_priors(&search)),
+            verdict: OnceLock::new(),
+            branches: OnceLock::new(),
+        }))
+    }
+}
+
+/// With priors, rules are ranked by weighted ESS, though they were fitted to another objective.
+fn has_priors(search: &Search) -> bool {
+    !matches!(search.objective, Objective::Accuracy)
+}

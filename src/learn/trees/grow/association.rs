@@ -1,0 +1,313 @@
+//! The test that admits a split: is an attribute related to the outcome in a node's rows?
+//!
+//! An ordered attribute's statistic is the greatest chi-square distance between the classes at any
+//! cut, which for two classes is proportional to the ESS of UniODA's rule. A categorical one's is
+//! chi-square itself. Each is measured in standard deviations from its permutation mean, and is
+//! compared with the greatest of all the attributes in each permutation. That needs no more
+//! permutations for a thousand attributes than for one.
+
+use fearless_simd::{Level, dispatch, f32x16, prelude::*};
+use rayon::prelude::*;
+
+use super::split::Sorted;
+use crate::control::Control;
+use crate::error::Result;
+use crate::learn::trees::{Attribute, Sample};
+use crate::resample::lanes::{LANES, Lanes, Weights};
+use crate::resample::scheme::permutations::Permutations;
+use crate::resample::scheme::{Scheme, Units};
+use crate::search::{Objective, Row};
+
+/// Statistics are about 1 by chance. Those this close may differ by rounding alone.
+const TIE: f64 = 1e-3;
+/// The least standard deviation, for an attribute whose statistic hardly varies.
+const LEAST_DEVIATION: f64 = 0.05;
+/// A node is given up after so many permutations if every p-value is far above the level.
+const FIRST_LOOK: usize = 2 * LANES;
+
+#[derive(Debug, Clone, Copy)]
+pub struct NodeTest {
+    pub permutations: usize,
+    /// A node with more cases is tested on about this many.
+    pub most_cases: u64,
+    pub seed: u64,
+    /// The level of the test, if it may stop once no attribute is likely to reach it.
+    pub stops_above: Option<f64>,
+}
+
+/// How many permutations count against each attribute.
+#[derive(Debug, Clone)]
+pub struct Evidence {
+    pub exceedances: Vec<usize>,
+    pub permutations: usize,
+    pub cases: usize,
+}
+
+impl Evidence {
+    /// The data count as one more arrangement.
+    pub fn p_value(&self, place: usize) -> f64 {
+        (self.exceedances[place] + 1) as f64 / (self.permutations + 1) as f64
+    }
+}
+
+impl NodeTest {
+    /// Tests these attributes on rows whose order does not depend on that of the input.
+    pub fn run(
+        &self,
+        sample: Sample,
+        units: Units,
+        rows: &[u32],
+        attributes: &[usize],
+        control: &Control,
+    ) -> Result<Evidence> {
+        let (rows, strata) = self.cases(sample, units, rows);
+        let numbered = |(&row, index): (&u32, u32)| Row { cases: 1, index, ..sample.row(row, 0.0) };
+        let cases: Vec<Row> = rows.iter().zip(0..).map(numbered).collect();
+        let clusters = units.clusters.map(|clusters| gather(clusters, &rows));
+        let units = Units { strata: strata.as_deref(), clusters: clusters.as_deref() };
+        let scheme = Scheme { rows: &cases, units };
+        let classes = gather(sample.classes, &rows);
+        let sort = |&attribute: &usize| {
+            let own = sample.attributes[attribute];
+            let values = &gather(own.values, &rows);
+            let all: Vec<u32> = (0..rows.len() as u32).collect();
+            let sorted = Sorted::new(&Attribute { values, ..own }, &classes, &all);
+            (sorted, own.categories.is_some())
+        };
+        let orders: Vec<_> = attributes.par_iter().map(sort).collect();
+        let scorer =
+            Scorer { orders: &orders, levels: sample.levels, level: Level::new(), control };
+
+        let labels: Vec<_> = classes.iter().map(|&class| [class; LANES]).collect();
+        let weights: Vec<f64> = cases.iter().map(|case| case.weight).collect();
+        let weights = if scheme.is_weighted() { Weights::Shared(&weights) } else { Weights::Equal };
+        let observed: Vec<f64> =
+            scorer.score(&labels, weights)?.iter().map(|own| own[0].into()).collect();
+        let permutations = self.permutations;
+        let mut evidence =
+            Evidence { exceedances: vec![0; orders.len()], permutations, cases: cases.len() };
+        for &weighing in scheme.weighings(&Objective::Ess) {
+            let found = self.exceedances(
+                &scorer,
+                &observed,
+                &Permutations::new(scheme, weighing, self.seed),
+            )?;
+            evidence
+                .exceedances
+                .iter_mut()
+                .zip(found)
+                .for_each(|(most, own)| *most = own.max(*most));
+        }
+        Ok(evidence)
+    }
+
+    /// The row of each case that is tested, and the stratum within which its outcome may move.
+    fn cases(&self, sample: Sample, units: Units, rows: &[u32]) -> (Vec<u32>, Option<Vec<u32>>) {
+        let all: Vec<Row> = rows.iter().map(|&row| sample.row(row, 0.0)).collect();
+        if let Some(some) = (Scheme { rows: &all, units }).exchangeable(self.most_cases, self.seed)
+        {
+            let strata = (!units.is_simple()).then_some(some.strata);
+            return (some.rows.iter().map(|&place| rows[place]).collect(), strata);
+        }
+        let copies = |row: &Row| std::iter::repeat_n(row.index, row.cases as usize);
+        let rows: Vec<u32> = all.iter().flat_map(copies).collect();
+        let strata = units.strata.map(|strata| gather(strata, &rows));
+        (rows, strata)
+    }
+
+    fn exceedances(
+        &self,
+        scorer: &Scorer,
+        observed: &[f64],
+        permutations: &Permutations,
+    ) -> Result<Vec<usize>> {
+        let score = |batches: std::ops::Range<usize>| -> Result<Vec<_>> {
+            let deal = |batch: usize| {
+                let mut dealt = permutations.arrangements();
+                dealt.deal(batch as u64);
+                scorer.score(&dealt.labels, dealt.relative_weights())
+            };
+            batches.into_par_iter().map(deal).collect()
+        };
+        let first = FIRST_LOOK.min(self.permutations);
+        let mut batches = score(0..first.div_ceil(LANES))?;
+        if let Some(level) = self.stops_above {
+            // Giving up can only lower the error rate.
+            let hopeless = first as f64 * f64::max(0.25, 5.0 * level);
+            if count(observed, &batches, first).iter().all(|&own| own as f64 > hopeless) {
+                return Ok(vec![self.permutations; observed.len()]);
+            }
+        }
+        batches.extend(score(batches.len()..self.permutations.div_ceil(LANES))?);
+        Ok(count(observed, &batches, self.permutations))
+    }
+}
+
+fn gather<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
+    rows.iter().map(|&row| values[row as usize]).collect()
+}
+
+/// For each attribute, in how many permutations some attribute stands as high as it does in the data.
+fn count(observed: &[f64], batches: &[Vec<Lanes<f32>>], permutations: usize) -> Vec<usize> {
+    let mut highest = vec![f64::NEG_INFINITY; permutations];
+    let mut enter = |(attribute, &observed): (usize, &f64)| {
+        let own =
+            batches.iter().flat_map(|batch| batch[attribute]).take(permutations).map(f64::from);
+        // The data share in the mean and the deviation, which keeps the test exact.
+        let all = own.clone().chain([observed]);
+        let mean = all.clone().sum::<f64>() / (permutations + 1) as f64;
+        let variance =
+            all.map(|value| (value - mean).powi(2)).sum::<f64>() / (permutations + 1) as f64;
+        let deviation = variance.sqrt().max(LEAST_DEVIATION);
+        highest
+            .iter_mut()
+            .zip(own)
+            .for_each(|(most, value)| *most = most.max((value - mean) / deviation));
+        (observed - TIE - mean) / deviation
+    };
+    let standings: Vec<f64> = observed.iter().enumerate().map(&mut enter).collect();
+    highest.sort_unstable_by(|a, b| b.total_cmp(a));
+    standings.iter().map(|standing| highest.partition_point(|most| most >= standing)).collect()
+}
+
+struct Scorer<'a> {
+    /// The cases in order of each attribute, and whether it is categorical.
+    orders: &'a [(Sorted, bool)],
+    levels: usize,
+    level: Level,
+    control: &'a Control,
+}
+
+impl Scorer<'_> {
+    /// Each attribute's statistic in sixteen arrangements.
+    fn score(&self, labels: &[Lanes<u16>], weights: Weights) -> Result<Vec<Lanes<f32>>> {
+        let batch = dispatch!(self.level, _ => Batch::new(labels, weights, self.levels));
+        let of_order = |(sorted, is_categorical): &(Sorted, bool)| {
+            self.control.check()?;
+            Ok(dispatch!(self.level, simd => batch.statistic(simd, sorted, *is_categorical)))
+        };
+        self.orders.iter().map(of_order).collect()
+    }
+}
+
+/// Sixteen arrangements, ready to be scored.
+struct Batch {
+    labels: Vec<Lanes<f32>>,
+    /// Scaled so that each class adds up to its effective size, which undoes any factor that its
+    /// weights share. Empty without weights.
+    weights: Vec<Lanes<f32>>,
+    /// For each class with cases: its label, its share of the total, and one over its size.
+    classes: Vec<[Lanes<f32>; 3]>,
+    total: Lanes<f32>,
+}
+
+impl Batch {
+    #[inline(always)]
+    fn new(labels: &[Lanes<u16>], weights: Weights, levels: usize) -> Self {
+        let mut sizes = vec![[0.0; LANES]; levels];
+        let mut scaled = Vec::new();
+        if let Weights::Equal = weights {
+            let mut counts = vec![0u32; levels];
+            labels.iter().for_each(|own| counts[usize::from(own[0])] += 1);
+            sizes.iter_mut().zip(counts).for_each(|(size, count)| size.fill(count.into()));
+        } else {
+            let of_case = |case: usize| match weights {
+                Weights::ByLane(weights) => weights[case],
+                Weights::Shared(weights) => [weights[case]; LANES],
+                Weights::Equal => [1.0; LANES],
+            };
+            let mut squares = sizes.clone();
+            for (case, labels) in labels.iter().enumerate() {
+                for (lane, weight) in of_case(case).into_iter().enumerate() {
+                    sizes[usize::from(labels[lane])][lane] += weight;
+                    squares[usize::from(labels[lane])][lane] += weight * weight;
+                }
+            }
+            let mut factors = squares;
+            for (size, factor) in sizes.iter_mut().flatten().zip(factors.iter_mut().flatten()) {
+                *factor = if *size > 0.0 { *size / *factor } else { 0.0 };
+                *size *= *factor;
+            }
+            scaled.extend(labels.iter().enumerate().map(|(case, labels)| {
+                let own = of_case(case);
+                std::array::from_fn(|lane| {
+                    (own[lane] * factors[usize::from(labels[lane])][lane]) as f32
+                })
+            }));
+        }
+        let total: Lanes<f64> =
+            std::array::from_fn(|lane| sizes.iter().map(|size| size[lane]).sum());
+        let describe = |(size, class): (&Lanes<f64>, u16)| {
+            let share = std::array::from_fn(|lane| (size[lane] / total[lane]) as f32);
+            [[f32::from(class); LANES], share, size.map(|size| (1.0 / size) as f32)]
+        };
+        let mut classes: Vec<_> =
+            sizes.iter().zip(0..).filter(|own| own.0[0] > 0.0).map(describe).collect();
+        // One of two classes has the other's excess with its sign turned, so it stands for both.
+        if let [first, second] = &mut classes[..] {
+            first[2] = std::array::from_fn(|lane| first[2][lane] + second[2][lane]);
+            classes.pop();
+        }
+        let mut as_floats = vec![[0.0; LANES]; labels.len()];
+        for (floats, labels) in as_floats.iter_mut().zip(labels) {
+            for lane in 0..LANES {
+                floats[lane] = labels[lane].into();
+            }
+        }
+        Self { labels: as_floats, weights: scaled, classes, total: total.map(|total| total as f32) }
+    }
+
+    #[inline(always)]
+    fn statistic<S: Simd>(&self, simd: S, sorted: &Sorted, is_categorical: bool) -> Lanes<f32> {
+        let zero = f32x16::splat(simd, 0.0);
+        // Arrays of a known length stay in registers.
+        match self.classes.len() {
+            1 => self.scan(simd, sorted, is_categorical, &mut [zero; 1]),
+            3 => self.scan(simd, sorted, is_categorical, &mut [zero; 3]),
+            4 => self.scan(simd, sorted, is_categorical, &mut [zero; 4]),
+            5 => self.scan(simd, sorted, is_categorical, &mut [zero; 5]),
+            classes => self.scan(simd, sorted, is_categorical, &mut vec![zero; classes]),
+        }
+    }
+
+    /// `excesses` holds how much more of each class the cases so far have than is their share.
+    #[inline(always)]
+    fn scan<S: Simd>(
+        &self,
+        simd: S,
+        sorted: &Sorted,
+        is_categorical: bool,
+        excesses: &mut [f32x16<S>],
+    ) -> Lanes<f32> {
+        let (zero, one) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, 1.0));
+        let (classes, total) =
+            (&self.classes[..excesses.len()], f32x16::from_slice(simd, &self.total));
+        let (mut statistic, mut passed) = (zero, zero);
+        for entry in &sorted.0 {
+            let label = f32x16::from_slice(simd, &self.labels[entry.row as usize]);
+            let weight = match self.weights.get(entry.row as usize) {
+                Some(weight) => f32x16::from_slice(simd, weight),
+                None => one,
+            };
+            passed += weight;
+            for (excess, [class, share, _]) in excesses.iter_mut().zip(classes) {
+                let own = label.simd_eq(f32x16::from_slice(simd, class)).select(weight, zero);
+                *excess += own - weight * f32x16::from_slice(simd, share);
+            }
+            if entry.ends_block {
+                let mut distance = zero;
+                for (excess, [.., inverse]) in excesses.iter().zip(classes) {
+                    distance += *excess * *excess * f32x16::from_slice(simd, inverse);
+                }
+                if is_categorical {
+                    statistic += distance * total / passed.max(f32::MIN_POSITIVE);
+                    excesses.fill(zero);
+                    passed = zero;
+                } else {
+                    statistic = statistic.max(distance);
+                }
+            }
+        }
+        statistic.sqrt().to_array()
+    }
+}

@@ -1,0 +1,265 @@
+//! A tree that takes the best significant split at each node, cut back to the size that does best
+//! on held-out rows.
+
+mod association;
+mod prune;
+mod split;
+
+use rayon::prelude::*;
+
+use super::gains::Gains;
+use super::{Sample, Tree};
+use crate::control::Control;
+use crate::error::Result;
+use crate::random::{derive, mix};
+use crate::resample::lanes::LANES;
+use crate::resample::scheme::splits::{Fold, Folding};
+use crate::resample::scheme::{Scheme, Units};
+use crate::search::rows::rank;
+use crate::search::{Objective, Row};
+pub use association::{Evidence, NodeTest};
+use prune::Subtrees;
+use split::{Candidate, Sorted, Splitter};
+
+/// The family has the subtrees of up to this many leaves, and the chosen one.
+const LISTED_LEAVES: usize = 32;
+/// A node is tested on at least this many cases, if it has them.
+const FEWEST_TESTED: u64 = 1000;
+const TUNING_FOLDS: usize = 5;
+
+#[derive(Debug, Clone)]
+pub struct Grow {
+    pub objective: Objective,
+    pub depth: usize,
+    /// The fewest cases in a leaf.
+    pub min_size: u64,
+    pub max_leaves: usize,
+    /// The level of each node's test.
+    pub alpha: f64,
+    /// In each node's test. With none, every split is admitted.
+    pub permutations: usize,
+    /// The share of a large node's cases that its test takes.
+    pub tested_share: f64,
+    /// How many of five folds are held out in turn to choose the size.
+    pub tuning_folds: usize,
+    pub seed: u64,
+}
+
+/// Subtrees of one tree, smallest first.
+pub struct Grown {
+    /// With each, the share of a perfect tree's gain that its size had on held-out rows.
+    pub family: Vec<(Tree, Option<f64>)>,
+    pub chosen: usize,
+    pub root_evidence: Option<Evidence>,
+    /// How many nodes the average row met before pruning, which tells what a repeat would cost.
+    pub levels: f64,
+}
+
+/// The rows of a node, in an order that does not depend on the input's, and by each attribute.
+struct Node {
+    rows: Vec<u32>,
+    /// The attributes that vary in these rows.
+    orders: Vec<(usize, Sorted)>,
+}
+
+impl Node {
+    fn new(sample: Sample, units: Units, rows: &[u32], control: &Control) -> Result<Self> {
+        let sort = |(number, attribute)| {
+            control.check().map(|()| (number, Sorted::new(attribute, sample.classes, rows)))
+        };
+        let mut orders: Vec<_> =
+            sample.attributes.par_iter().enumerate().map(sort).collect::<Result<_>>()?;
+        orders.retain(|own| own.1.varies());
+        // Rows are ordered by a hash of their ranks, and those that agree in it by all else they have.
+        let mut hashes = vec![0; sample.classes.len()];
+        for (_, sorted) in &orders {
+            let mut block = 1;
+            for entry in &sorted.0 {
+                hashes[entry.row as usize] = mix(hashes[entry.row as usize] ^ block);
+                block += u64::from(entry.ends_block);
+            }
+        }
+        let mut keyed: Vec<_> = rows.iter().map(|&row| (hashes[row as usize], row)).collect();
+        keyed.par_sort_unstable_by_key(|pair| pair.0);
+        let rest = |&(_, row): &(u64, u32)| {
+            let Row { class, weight, cases, .. } = sample.row(row, 0.0);
+            let [stratum, cluster] =
+                [units.strata, units.clusters].map(|own| own.map(|own| own[row as usize]));
+            (class, rank(weight), cases, stratum, cluster)
+        };
+        keyed.chunk_by_mut(|a, b| a.0 == b.0).for_each(|tied| tied.sort_unstable_by_key(rest));
+        Ok(Self { rows: keyed.into_iter().map(|pair| pair.1).collect(), orders })
+    }
+
+    /// `rows` are some of this node's, in their order. `is_kept` is all false, and is left so.
+    fn only(&self, rows: Vec<u32>, is_kept: &mut [bool]) -> Self {
+        rows.iter().for_each(|&row| is_kept[row as usize] = true);
+        let orders = self
+            .orders
+            .par_iter()
+            .map(|(number, sorted)| (*number, sorted.only(rows.len(), is_kept)));
+        let orders = orders.filter(|own| own.1.varies()).collect();
+        rows.iter().for_each(|&row| is_kept[row as usize] = false);
+        Self { rows, orders }
+    }
+
+    fn attributes(&self) -> Vec<usize> {
+        self.orders.iter().map(|own| own.0).collect()
+    }
+}
+
+impl NodeTest {
+    /// The test at the root, of every attribute that varies.
+    pub fn of_root(&self, sample: Sample, units: Units, control: &Control) -> Result<Evidence> {
+        let root = Node::new(sample, units, &sample.rows(), control)?;
+        self.run(sample, units, &root.rows, &root.attributes(), control)
+    }
+}
+
+impl Grow {
+    pub fn family(&self, sample: Sample, units: Units, control: &Control) -> Result<Grown> {
+        control.plan(1 + self.tuning_folds as u64);
+        let root = Node::new(sample, units, &sample.rows(), control)?;
+        let gains = Gains::new(sample, &self.objective, &root.rows);
+        let mut grower = Grower::new(self, &gains, units, control);
+        let tree = grower.grow(&root, 1)?;
+        control.advance(1)?;
+        let subtrees = Subtrees::new(&tree, &gains, &gains, &[]);
+        let entries: Vec<usize> =
+            subtrees.entries().filter(|&entry| entry < self.max_leaves).collect();
+        let scores =
+            if entries.len() > 1 { self.held_out(&root, &gains, units, control)? } else { None };
+        let score =
+            |entry: usize| scores.as_ref().map(|scores| scores[entry.min(scores.len() - 1)]);
+        // The folds' trees are smaller, and so tie on the largest sizes, whose splits are significant.
+        let best = entries.iter().map(|&entry| score(entry).unwrap_or(0.0)).fold(0.0, f64::max);
+        let is_best = |&&entry: &&usize| score(entry).is_none_or(|score| score >= best - 1e-9);
+        let chosen = entries.iter().rfind(is_best).copied().unwrap_or(0);
+        let listed = entries.into_iter().filter(|&entry| entry < LISTED_LEAVES || entry == chosen);
+        let place = listed.clone().take_while(|&entry| entry < chosen).count();
+        let family = listed.map(|entry| (subtrees.tree(entry), score(entry))).collect();
+        let met: f64 = tree.nodes().iter().map(|node| node.tally.size() as f64).sum();
+        let levels = met / tree.tally.size() as f64;
+        Ok(Grown { family, chosen: place, root_evidence: grower.root_evidence, levels })
+    }
+
+    /// For each size, what the folds' subtrees gain on their held-out rows, as a share of the most.
+    fn held_out(
+        &self,
+        root: &Node,
+        gains: &Gains,
+        units: Units,
+        control: &Control,
+    ) -> Result<Option<Vec<f64>>> {
+        let sample = gains.sample;
+        let rows: Vec<Row> = root.rows.iter().map(|&row| sample.row(row, 0.0)).collect();
+        let seed = derive(self.seed, "tuning");
+        let folding = Folding { folds: TUNING_FOLDS, repeats: 1, used: self.tuning_folds, seed };
+        // These trees' p-values are not reported, so four steps below the level are enough.
+        let permutations =
+            self.permutations.min(((4.0 / self.alpha).ceil() as usize).max(2 * LANES) - 1);
+        let settings = Self { permutations, ..self.clone() };
+        let judge = |fold: &Fold| {
+            let mut held = vec![0; sample.classes.len()];
+            fold.iter().for_each(|&(place, cases)| held[root.rows[place] as usize] += cases);
+            let left: Vec<u64> =
+                held.iter().zip(0..).map(|(held, row)| sample.cases(row) - held).collect();
+            let [training, held_out] = [&left, &held].map(|counts| {
+                let rows: Vec<u32> =
+                    root.rows.iter().copied().filter(|&row| counts[row as usize] > 0).collect();
+                (Sample { counts: sample.counts.and(Some(counts)), ..sample }, rows)
+            });
+            if training.1.is_empty() {
+                return Ok((vec![0.0], 0.0));
+            }
+            let own = Gains::new(training.0, &self.objective, &training.1);
+            let mut grower = Grower::new(&settings, &own, units, control);
+            let node = root.only(training.1, &mut grower.is_kept);
+            let tree = grower.grow(&node, 1)?;
+            let judge = gains.with_sample(held_out.0);
+            let most: f64 = held_out.1.iter().map(|&row| judge.ceiling(row)).sum();
+            control
+                .advance(1)
+                .map(|()| (Subtrees::new(&tree, &own, &judge, &held_out.1).held_out(), most))
+        };
+        let folds = Scheme { rows: &rows, units }.folds(folding);
+        let folds: Vec<(Vec<f64>, f64)> = folds.par_iter().map(judge).collect::<Result<_>>()?;
+        let most: f64 = folds.iter().map(|fold| fold.1).sum();
+        let sizes = 0..folds.iter().map(|fold| fold.0.len()).max().unwrap_or(0);
+        let gain = |entry: usize| {
+            folds.iter().map(|fold| fold.0[entry.min(fold.0.len() - 1)]).sum::<f64>()
+        };
+        Ok((most > 0.0).then(|| sizes.map(|entry| gain(entry) / most).collect()))
+    }
+}
+
+struct Grower<'a> {
+    settings: &'a Grow,
+    gains: &'a Gains<'a>,
+    units: Units<'a>,
+    control: &'a Control,
+    is_kept: Vec<bool>,
+    root_evidence: Option<Evidence>,
+}
+
+impl<'a> Grower<'a> {
+    fn new(settings: &'a Grow, gains: &'a Gains, units: Units<'a>, control: &'a Control) -> Self {
+        let is_kept = vec![false; gains.sample.classes.len()];
+        Self { settings, gains, units, control, is_kept, root_evidence: None }
+    }
+
+    fn grow(&mut self, node: &Node, number: u64) -> Result<Tree> {
+        self.control.check()?;
+        let (sample, leaf) = (self.gains.sample, self.gains.leaf(&node.rows));
+        let Some((_, sorted)) = node.orders.first().filter(|_| !leaf.tally.is_pure()) else {
+            return Ok(leaf);
+        };
+        let p_values = self.test(node, number, leaf.tally.size())?;
+        let splitter = Splitter::new(self.gains, &sorted.0, self.settings.min_size);
+        let search = |((attribute, sorted), p_value): (&(usize, Sorted), &Option<f64>)| {
+            let is_admitted = p_value.is_none_or(|p_value| p_value <= self.settings.alpha);
+            is_admitted.then(|| splitter.best(&sample.attributes[*attribute], sorted)).flatten()
+        };
+        let candidates: Vec<Option<Candidate>> =
+            node.orders.par_iter().zip(&p_values).map(search).collect();
+        let candidates =
+            candidates.iter().enumerate().filter_map(|(place, own)| Some((place, own.as_ref()?)));
+        let best = candidates.reduce(|best, own| {
+            if own.1.value > best.1.value + splitter.tolerance() { own } else { best }
+        });
+        let Some((place, candidate)) = best else { return Ok(leaf) };
+
+        let split = splitter.split(node.orders[place].0, &node.orders[place].1, candidate);
+        let is_last = number.ilog2() as usize + 1 >= self.settings.depth;
+        let mut branch = |rows: Vec<u32>, number: u64| {
+            if is_last || sample.cases_in(&rows) / 2 < self.settings.min_size {
+                return Ok(self.gains.leaf(&rows));
+            }
+            let own = node.only(rows, &mut self.is_kept);
+            self.grow(&own, number)
+        };
+        let [first, second] = split.divide(sample.attributes, &node.rows);
+        let branches = [branch(first, 2 * number)?, branch(second, 2 * number + 1)?];
+        Ok(leaf.forked(split, branches, p_values[place]))
+    }
+
+    /// The adjusted p-value of each attribute that varies, unless tests are skipped.
+    fn test(&mut self, node: &Node, number: u64, cases: u64) -> Result<Vec<Option<f64>>> {
+        let Grow { permutations, tested_share, alpha, seed, .. } = *self.settings;
+        if permutations == 0 {
+            return Ok(vec![None; node.orders.len()]);
+        }
+        let test = NodeTest {
+            permutations,
+            most_cases: FEWEST_TESTED.max((tested_share * cases as f64).ceil() as u64),
+            seed: if number == 1 { seed } else { mix(seed ^ mix(number)) },
+            // The root's p-value is reported even if it fails.
+            stops_above: (number > 1).then_some(alpha),
+        };
+        let evidence =
+            test.run(self.gains.sample, self.units, &node.rows, &node.attributes(), self.control)?;
+        let p_values = (0..node.orders.len()).map(|place| Some(evidence.p_value(place))).collect();
+        self.root_evidence.get_or_insert(evidence);
+        Ok(p_values)
+    }
+}

@@ -1,0 +1,72 @@
+//! The best subtree for each number of leaves.
+
+use crate::learn::trees::Tree;
+use crate::learn::trees::gains::Gains;
+
+#[derive(Debug, Clone, Copy)]
+struct Choice {
+    training: f64,
+    held_out: f64,
+    /// The entry that each branch takes, unless the node is a leaf.
+    branches: Option<[usize; 2]>,
+}
+
+/// Entry `k` is the subtree with at most `k + 1` leaves that gains most on the training rows.
+pub struct Subtrees<'a> {
+    tree: &'a Tree,
+    choices: Vec<Choice>,
+    branches: Option<Box<[Self; 2]>>,
+}
+
+impl<'a> Subtrees<'a> {
+    /// `training` chooses the subtrees, and `judge` scores them on the `held_out` rows.
+    pub fn new(tree: &'a Tree, training: &Gains, judge: &Gains, held_out: &[u32]) -> Self {
+        let class = usize::from(tree.class);
+        let leaf = Choice {
+            training: training.of_tally(&tree.tally)[class],
+            held_out: judge.sums(held_out)[class],
+            branches: None,
+        };
+        let Some(fork) = &tree.fork else {
+            return Self { tree, choices: vec![leaf], branches: None };
+        };
+        let rows = fork.split.divide(judge.sample.attributes, held_out);
+        let branches = [0, 1].map(|at| Self::new(&fork.branches[at], training, judge, &rows[at]));
+        let [first, second] = branches.each_ref().map(|branch| &branch.choices);
+        let mut choices = vec![leaf];
+        for entry in 0..first.len() + second.len() - 1 {
+            let mut best = choices[entry];
+            for a in (entry + 1).saturating_sub(second.len())..first.len().min(entry + 1) {
+                let (own, other) = (first[a], second[entry - a]);
+                if own.training + other.training > best.training + training.tolerance {
+                    best = Choice {
+                        training: own.training + other.training,
+                        held_out: own.held_out + other.held_out,
+                        branches: Some([a, entry - a]),
+                    };
+                }
+            }
+            choices.push(best);
+        }
+        Self { tree, choices, branches: Some(Box::new(branches)) }
+    }
+
+    /// The entries that beat all smaller ones on the training rows.
+    pub fn entries(&self) -> impl Iterator<Item = usize> {
+        let training = |entry: usize| self.choices[entry].training;
+        (0..self.choices.len()).filter(move |&at| at == 0 || training(at) > training(at - 1))
+    }
+
+    pub fn held_out(&self) -> Vec<f64> {
+        self.choices.iter().map(|choice| choice.held_out).collect()
+    }
+
+    pub fn tree(&self, entry: usize) -> Tree {
+        match (self.choices[entry].branches, &self.branches) {
+            (Some(entries), Some(own)) => {
+                self.tree.with_branches([0, 1].map(|at| own[at].tree(entries[at])))
+            }
+            _ => self.tree.as_leaf(),
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The best split of a node's rows on one attribute.
+//!
+//! A split is worth the weight that it moves away from an even division, summed over the classes.
+//! With two classes that is proportional to ESS, so the best split is UniODA's rule. With more, it
+//! is UniODA's rule for the best division of the classes into two groups, which counts for less
+//! the more unequal the groups are.
+
+use crate::learn::trees::gains::Gains;
+use crate::learn::trees::{Attribute, Split};
+
+/// With more classes in a node, categories are not ranked by every grouping of the classes.
+const MOST_GROUPED_CLASSES: usize = 10;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Entry {
+    pub row: u32,
+    pub class: u16,
+    /// Whether the next row has another value.
+    pub ends_block: bool,
+}
+
+/// A node's rows in rising order of one attribute, with the missing values last.
+#[derive(Debug, Clone)]
+pub struct Sorted(pub Vec<Entry>);
+
+impl Sorted {
+    pub fn new(attribute: &Attribute, classes: &[u16], rows: &[u32]) -> Self {
+        let keyed = attribute.keyed(rows);
+        let entry = |(place, &(key, row)): (usize, &(u64, u32))| {
+            let ends_block = keyed.get(place + 1).is_none_or(|next| next.0 != key);
+            Entry { row, class: classes[row as usize], ends_block }
+        };
+        Self(keyed.iter().enumerate().map(entry).collect())
+    }
+
+    pub fn varies(&self) -> bool {
+        self.0.iter().filter(|entry| entry.ends_block).nth(1).is_some()
+    }
+
+    /// The `count` rows that are kept.
+    pub fn only(&self, count: usize, is_kept: &[bool]) -> Self {
+        // Every entry is written and a kept one is stepped past, which avoids a random branch.
+        let mut entries = vec![Entry { row: 0, class: 0, ends_block: false }; count + 2];
+        let mut next = 1;
+        for entry in &self.0 {
+            entries[next] = *entry;
+            next += usize::from(is_kept[entry.row as usize]);
+            entries[next - 1].ends_block |= entry.ends_block;
+        }
+        entries.pop();
+        entries.remove(0);
+        Self(entries)
+    }
+}
+
+/// The weight of each class in some rows, and their number of cases.
+#[derive(Debug, Clone)]
+struct Load {
+    weights: Vec<f64>,
+    weight: f64,
+    cases: u64,
+}
+
+impl Load {
+    fn add(&mut self, other: &Self) {
+        self.weights.iter_mut().zip(&other.weights).for_each(|(own, more)| *own += more);
+        self.weight += other.weight;
+        self.cases += other.cases;
+    }
+}
+
+/// Which of an attribute's sorted rows take the first branch.
+#[derive(Debug, Clone, Default)]
+pub struct Candidate {
+    pub value: f64,
+    first: Vec<std::ops::Range<usize>>,
+}
+
+/// The search at one node.
+pub struct Splitter<'a> {
+    gains: &'a Gains<'a>,
+    /// Without weights or counts, the weight of a row of each class. It spares a look-up by row.
+    by_class: Option<Vec<f64>>,
+    /// Each class's share of the node's weight.
+    shares: Vec<f64>,
+    cases: u64,
+    min_size: u64,
+}
+
+impl<'a> Splitter<'a> {
+    /// A row weighs as much as its best prediction gains, so under ESS the classes are balanced.
+    pub fn new(gains: &'a Gains, entries: &[Entry], min_size: u64) -> Self {
+        let sample = gains.sample;
+        let by_class = (sample.weights.is_none() && sample.counts.is_none()).then(|| {
+            let mut examples = vec![None; sample.levels];
+            entries.iter().for_each(|entry| examples[usize::from(entry.class)] = Some(entry.row));
+            examples.iter().map(|row| row.map_or(0.0, |row| gains.ceiling(row))).collect()
+        });
+        let mut splitter = Self { gains, by_class, shares: Vec::new(), cases: 0, min_size };
+        let total = splitter.load(entries);
+        splitter.shares = total.weights.iter().map(|own| own / total.weight.max(1.0)).collect();
+        Self { cases: total.cases, ..splitter }
+    }
+
+    /// Values this close are equal.
+    pub fn tolerance(&self) -> f64 {
+        2.0 * self.gains.tolerance
+    }
+
+    pub fn best(&self, attribute: &Attribute, sorted: &Sorted) -> Option<Candidate> {
+        let mut best = Candidate::default();
+        match attribute.categories {
+            Some(_) => self.group(&sorted.0, &mut best),
+            None => self.cut(attribute, &sorted.0, &mut best),
+        }
+        (!best.first.is_empty()).then_some(best)
+    }
+
+    pub fn split(&self, attribute: usize, sorted: &Sorted, candidate: &Candidate) -> Split {
+        let mut is_first = vec![false; sorted.0.len()];
+        candidate.first.iter().for_each(|range| is_first[range.clone()].fill(true));
+        let mut rows = [Vec::new(), Vec::new()];
+        for (entry, is_first) in sorted.0.iter().zip(is_first) {
+            rows[usize::from(!is_first)].push(entry.row);
+        }
+        Split::between(&self.gains.sample, attribute, [&rows[0], &rows[1]])
+    }
+
+    fn load(&self, entries: &[Entry]) -> Load {
+        let weights = vec![0.0; self.gains.sample.levels];
+        let mut load = Load { weights, weight: 0.0, cases: 0 };
+        entries.iter().for_each(|entry| self.pass(&mut load, entry));
+        load
+    }
+
+    #[inline(always)]
+    fn pass(&self, load: &mut Load, entry: &Entry) {
+        let (weight, cases) = match &self.by_class {
+            Some(weights) => (weights[usize::from(entry.class)], 1),
+            None => (self.gains.ceiling(entry.row), self.gains.sample.cases(entry.row)),
+        };
+        load.weights[usize::from(entry.class)] += weight;
+        load.weight += weight;
+        load.cases += cases;
+    }
+
+    /// The value of a first branch, if it is allowed and beats `best`.
+    #[inline(always)]
+    fn improvement(&self, first: &Load, best: f64) -> Option<f64> {
+        let pairs = first.weights.iter().zip(&self.shares);
+        let value: f64 = pairs.map(|(own, share)| (own - share * first.weight).abs()).sum();
+        let is_better = value > best + self.tolerance();
+        (is_better && first.cases.min(self.cases - first.cases) >= self.min_size).then_some(value)
+    }
+
+    /// Tries every cut with the missing values above it, and then with them below it.
+    fn cut(&self, attribute: &Attribute, entries: &[Entry], best: &mut Candidate) {
+        let present = entries.partition_point(|entry| !attribute.value(entry.row).is_nan());
+        let ways = 1 + usize::from(present < entries.len());
+        for missing in [present..present, present..entries.len()].into_iter().take(ways) {
+            let (mut first, mut end) = (self.load(&entries[missing.clone()]), None);
+            for (place, entry) in entries[..present].iter().enumerate() {
+                self.pass(&mut first, entry);
+                if entry.ends_block
+                    && let Some(value) = self.improvement(&first, best.value)
+                {
+                    (best.value, end) = (value, Some(place + 1));
+                }
+            }
+            if let Some(end) = end {
+                best.first = vec![0..end, missing];
+            }
+        }
+    }
+
+    /// For a group of classes, the best first branch is the categories in which that group is more
+    /// common than in the node. Ranking them by its share offers the nearest larger and smaller
+    /// branches too, for when that one breaks the least size.
+    fn group(&self, entries: &[Entry], best: &mut Candidate) {
+        let mut end = 0;
+        let categories: Vec<_> = entries
+            .split_inclusive(|entry| entry.ends_block)
+            .map(|own| {
+                end += own.len();
+                (end - own.len()..end, self.load(own))
+            })
+            .collect();
+        for group in self.groups() {
+            let share = |load: &Load| {
+                group.iter().map(|&class| load.weights[class]).sum::<f64>() / load.weight.max(1.0)
+            };
+            let mut ranked: Vec<_> = categories.iter().map(|own| (share(&own.1), own)).collect();
+            ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+            let (mut first, mut taken) = (self.load(&[]), None);
+            for (place, (_, (_, load))) in ranked.iter().enumerate() {
+                first.add(load);
+                if let Some(value) = self.improvement(&first, best.value) {
+                    (best.value, taken) = (value, Some(place + 1));
+                }
+            }
+            if let Some(taken) = taken {
+                best.first = ranked[..taken].iter().map(|(_, own)| own.0.clone()).collect();
+            }
+        }
+    }
+
+    /// One side of each division of the node's classes. Of many classes, each stands alone, and
+    /// then together with all lower ones.
+    fn groups(&self) -> Vec<Vec<usize>> {
+        let classes: Vec<usize> =
+            (0..self.shares.len()).filter(|&c| self.shares[c] > 0.0).collect();
+        if classes.len() > MOST_GROUPED_CLASSES {
+            let lower = (2..classes.len()).map(|count| classes[..count].to_vec());
+            return classes.iter().map(|&class| vec![class]).chain(lower).collect();
+        }
+        let members = |bits: usize| {
+            let places = (0..classes.len()).filter(|place| bits >> place & 1 == 1);
+            places.map(|place| classes[place]).collect()
+        };
+        (1..(1 << classes.len()) / 2).map(members).collect()
+    }
+}
