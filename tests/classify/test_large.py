@@ -1,5 +1,7 @@
 """The search that narrows in on the cuts, against the one that sorts every row."""
 
+import copy
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -7,10 +9,10 @@ import polars as pl
 import pytest
 
 import unioda
-from unioda.data.units import Units
 from unioda import InputError, _core
 from unioda.classify.search import Rows, make_search
 from unioda.data.levels import encode_outcome
+from unioda.data.units import Units
 
 RUNNER = _core.Runner(1)
 SHAPES = {
@@ -75,8 +77,11 @@ def narrowed(search, rows, random, **options):
     pilot = part(rows, random.choice(size, random.choice([0, 5, 200])))
     narrowing, found = _core.Narrowing(RUNNER, search, pilot, size, **options), None
     while not found:
-        for index in np.array_split(random.permutation(size), 2):
-            narrowing.add(RUNNER, part(rows, index))
+        here, elsewhere = np.array_split(random.permutation(size), 2)
+        narrowing.add(RUNNER, part(rows, here))
+        tally = copy.deepcopy(narrowing.tally())
+        tally.add(RUNNER, part(rows, elsewhere))
+        narrowing.merge(RUNNER, pickle.loads(pickle.dumps(tally)))
         found = narrowing.end_pass(RUNNER)
     return found
 

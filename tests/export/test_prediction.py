@@ -63,6 +63,8 @@ RESULTS = {
     "learned terms": fitted(f"s({X}) * g + poly(z, 3) + scale(z):flag"),
     "collinear": fitted(f"z + twice + {X}"),
     "robust": fitted(f"z + {X}", estimator="huber"),
+    "ordinal": fitted(f"z + g + {X}", estimator="ordinal"),
+    "flexible": fitted(f"z + g + {X}", estimator="flexible"),
     "no predictor": fitted("1 + flag", select="stepwise", degenerate=True),
 }
 

@@ -67,6 +67,16 @@ def test_selection_leaves_zeros_among_the_coefficients(survey):
     np.testing.assert_allclose(classifier.scores(X), classifier.model_.scores(X))
 
 
+@pytest.mark.parametrize("estimator", ["ordinal", "flexible"])
+def test_other_estimators_score_as_in_fit(survey, estimator):
+    X, y = survey[0][["selfLR", "age"]], survey[1]
+    classifier = OptimizedRegression(estimator=estimator).fit(X, y)
+    options = {"estimator": estimator, "permutations": 0, "validate": None}
+    model = unioda.fit("PID ~ .", X.assign(PID=y), **options)
+    np.testing.assert_allclose(classifier.scores(X), model.scores(X))
+    assert classifier.predict(X).tolist() == model.predict(X).to_list()
+
+
 def test_awkward_column_names_are_only_names(survey):
     X, y = survey
     renamed = X.set_axis(["PID", "a b", "x`y", "1", "log(x)", "Intercept"], axis=1)

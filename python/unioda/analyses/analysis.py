@@ -310,7 +310,8 @@ class Analysis(Predictor):
             return measure(self._training_predictions(), basis="training rows", fitted_cuts=True)
         held = self.validation.predictions and replace(self.validation.predictions, rule=self.rule)
         basis = f"held-out rows ({self.validation.description})"
-        return measure(held, basis=basis, training=self.training.confusion)
+        folded = self.validation.training is not None
+        return measure(held, basis=basis, training=self.training.confusion, folded=folded)
 
     def _training_predictions(self) -> Predictions | None:
         if (rows := self.scored) is None:

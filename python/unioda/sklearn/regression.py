@@ -10,6 +10,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from unioda.analyses.fitting import fit
 from unioda.arrays import Floats
 from unioda.data.formula import quote
+from unioda.errors import InputError
+from unioda.regression.result import Regression
 from unioda.sklearn.base import CutClassifier
 
 
@@ -19,7 +21,7 @@ class OptimizedRegression(CutClassifier):
     Parameters
     ----------
     estimator : str
-        "ols", or the name of a robust method.
+        "ols", "ordinal", "flexible", or the name of a robust method.
     select, objective, levels, degenerate, min_size, seed, threads
         As in `unioda.fit`.
 
@@ -28,7 +30,7 @@ class OptimizedRegression(CutClassifier):
     classes_, cutpoints_, rule_
         The levels, the cuts and the `Rule`.
     coef_, intercept_
-        The regression's slopes and intercept.
+        The regression's slopes and intercept. A flexible score has none.
     model_ : Model
         It prints, plots, saves and exports, and holds no rows.
 
@@ -62,6 +64,10 @@ class OptimizedRegression(CutClassifier):
         self.threads = threads
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if not isinstance(self.estimator, str):
+            raise InputError(
+                "estimator must be a name. For a scikit-learn one, use OptimalCutpoints."
+            )
         X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
         target = self._learn_levels(y, sample_weight)
         check_consistent_length(X, target.codes)
@@ -83,7 +89,11 @@ class OptimizedRegression(CutClassifier):
         # A pickled pipeline is passed around, and must not carry the training rows with it.
         self.model_ = replace(model, learner=None, regression=model.regression.without_rows())
         self._learn_rule(self.model_.rule, target)
-        estimates, terms = self.model_.regression.estimates, self.model_.regression.spec.terms
+        self.__dict__.pop("coef_", None)
+        self.__dict__.pop("intercept_", None)
+        if not isinstance(regression := self.model_.regression, Regression):
+            return self
+        estimates, terms = regression.estimates, regression.spec.terms
         slopes = {term.variables[0]: estimates[term.start] for term in terms}
         self.intercept_ = float(estimates[0])
         self.coef_ = np.array([slopes.get(name, 0.0) for name in columns])
@@ -95,6 +105,8 @@ class OptimizedRegression(CutClassifier):
         """The regression's fitted value for each row, before it is cut."""
         check_is_fitted(self, "rule_")
         X = validate_data(self, X, dtype=np.float64, reset=False)
+        if not hasattr(self, "coef_"):
+            return self.model_.scores(self._columns(X))
         scores: Floats = X @ self.coef_ + self.intercept_
         return scores
 
