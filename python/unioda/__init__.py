@@ -11,6 +11,8 @@ from unioda.analyses.calls import cutpoints, evaluate, oda
 from unioda.analyses.comparing import ModelComparison
 from unioda.analyses.fitting import fit
 from unioda.analyses.model import Model
+from unioda.analyses.tree.call import tree
+from unioda.analyses.tree.result import Tree
 from unioda.classify.performance import Performance
 from unioda.classify.power import power, sample_size, sidak
 from unioda.classify.roc import Roc
@@ -40,6 +42,7 @@ __all__ = [
     "Regression",
     "Roc",
     "Rule",
+    "Tree",
     "__version__",
     "best_subsets",
     "build_model",
@@ -65,6 +68,7 @@ __all__ = [
     "screen",
     "sidak",
     "stepwise",
+    "tree",
 ]
 
 

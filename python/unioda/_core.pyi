@@ -5,6 +5,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unioda.analyses.batch.tasks import Panel
+from unioda.analyses.tree.cta import Cta
+from unioda.analyses.tree.grow import Grow
+from unioda.analyses.tree.learner import Columns
+from unioda.analyses.tree.learner import Sample as TreeSample
+from unioda.analyses.tree.structure import Node
 from unioda.arrays import Codes, Counts, Flags, Floats, Ints, Numbers
 from unioda.classify.search import Rows, Search
 from unioda.resample.learner import Draws, Predictors, Splitting
@@ -219,3 +224,22 @@ def flexible_fit(
     runner: Runner, x: Floats, training: object, aim: str | list[float]
 ) -> dict[str, Any]: ...
 def flexible_scores(runner: Runner, x: Floats, fit: object) -> Floats: ...
+
+# Trees
+
+_Node: TypeAlias = tuple[int, list[float], list[int], object, float | None, list[object]]
+_RootTest: TypeAlias = tuple[int, int, int]
+
+def grow_tree(
+    runner: Runner, search: Search, settings: Grow, rows: TreeSample
+) -> tuple[list[tuple[_Node, float | None]], int, _RootTest | None, float]: ...
+def test_tree_root(
+    runner: Runner, rows: TreeSample, permutations: int, most_cases: int, seed: int
+) -> _RootTest: ...
+def exact_trees(
+    runner: Runner, search: Search, depth: int, rows: TreeSample
+) -> tuple[list[_Node], int]: ...
+def cta_runs(
+    runner: Runner, search: Search, settings: Cta, rows: TreeSample, descendants: bool
+) -> list[tuple[int, list[_Node], float]]: ...
+def reach_nodes(runner: Runner, root: Node, columns: Columns, rows: int) -> Counts: ...

@@ -12,6 +12,7 @@ mod screen;
 mod search;
 mod selection;
 mod study;
+mod trees;
 
 use numpy::{Element, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyTypeError};
@@ -61,5 +62,6 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     screen::register(module)?;
     search::register(module)?;
     study::register(module)?;
+    trees::register(module)?;
     Ok(())
 }

@@ -10,6 +10,7 @@ pub mod qr;
 pub mod robust;
 pub mod selection;
 pub mod tails;
+pub mod trees;
 
 use crate::control::Control;
 use crate::error::Result;
