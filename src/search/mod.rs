@@ -245,8 +245,10 @@ impl Search {
         let per_row = if self.objective.is_diagonal() { 10.0 } else { 5.0 * classes };
         let passes = if self.objective.is_ratio() { 5.0 } else { 1.0 };
         let one = 500.0 + blocks * per_block + rows * per_row;
-        // Bounds prune most of the rules that several samples could share.
-        let shared = || 4.0 * (samples + 1.0) * one + 10.0 * samples * self.rules(blocks).powf(0.7);
+        // Bounds prune most of the rules that several samples could share, but fewer with more samples.
+        let (rules, unpruned) = (self.rules(blocks), 0.01 * (samples.min(12.0) - 1.0).powi(2));
+        let shared =
+            || 4.0 * (samples + 1.0) * one + 10.0 * samples * rules.powf(0.7) + unpruned * rules;
         15.0 * rows + passes * if self.samples == 1 { one } else { shared() }
     }
 

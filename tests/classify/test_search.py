@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import unioda
-from brute_force import arguments, best_cuts, best_mapping, random_problem
+from brute_force import arguments, best_cuts, best_mapping, random_problem, value
 from unioda import InputError
 
 BARE = {"permutations": 0, "validate": None}
@@ -205,3 +205,44 @@ def test_kappa_on_many_scores_equals_trying_every_cut():
         expected = share * (1 - outcome.mean()) + (1 - share) * outcome.mean()
         best = np.argmax((1 - (above != outcome).mean(axis=1) / expected).round(13))
         assert unioda.cutpoints(scores, outcome, objective="kappa").gaps[0][0] == distinct[best]
+
+
+def test_a_cut_that_is_not_the_only_best_names_its_ties():
+    rule = unioda.cutpoints([1, 2, 3, 4], [1, 2, 1, 2])
+    assert (rule.cutpoints, rule.ties) == ((1.5,), ((3.5,),))
+    assert unioda.cutpoints([1, 2, 3, 4], [1, 1, 2, 2]).ties == ((),)
+
+
+def test_monotone_is_the_better_of_both_directions():
+    random = Random(5)
+    for _ in range(300):
+        cases, objective = random_problem(random, levels=(2, 3, 4))
+        limits = {"degenerate": random.random() < 0.5, "min_size": random.choice([1, 1, 2])}
+        rising = sorted({case.actual for case in cases})
+        if both := [
+            best
+            for order in (rising, rising[::-1])
+            if (best := best_cuts(cases, objective, order, **limits))
+        ]:
+            (scores, outcome), options = arguments(cases)
+            rule = unioda.cutpoints(
+                scores, outcome, direction="monotone", objective=objective, **limits, **options
+            )
+            assert value(cases, rule.predict(scores).to_list(), objective) == max(
+                best[0] for best in both
+            )
+
+
+def test_min_size_may_be_a_share_of_the_cases():
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=200), random.integers(0, 4, 200)
+    share, count = (unioda.cutpoints(x, y, min_size=size) for size in (0.2, 40))
+    assert share == count != unioda.cutpoints(x, y)
+    assert (
+        unioda.fit("y ~ x", {"x": x, "y": y}, min_size=0.2).training.confusion.sum(axis=0).min()
+        >= 40
+    )
+    screened = unioda.screen(
+        {"x": x, "y": y}, "y", direction="ascending", min_size=0.2, permutations=0
+    )
+    assert screened["cutpoints"][0].to_list() == list(count.cutpoints)

@@ -11,7 +11,7 @@ from scipy import stats
 import unioda
 from brute_force import arguments, best_cuts, best_mapping, random_problem
 from unioda import InputError
-from unioda.resample import budget
+from unioda.resample import budget, significance, validation
 
 
 def p_of(*arrays, **options):
@@ -173,3 +173,79 @@ def test_many_identical_rows_are_tested_as_their_table():
     scores, outcome = np.random.default_rng(0).integers(1, 4, (2, 140_000))
     table = stats.contingency.crosstab(scores, outcome).count
     assert p_of(scores, outcome, permutations=500) == p_of(table, permutations=500)
+
+
+@pytest.mark.parametrize("direction", ["any", "ascending"])
+@pytest.mark.parametrize("share", [0.5, 0.03])
+def test_kolmogorov_s_limit_is_just_above_the_exact_count(direction, share, monkeypatch):
+    random = np.random.default_rng(0)
+    y = random.random(20_000) < share
+    x = random.normal(size=20_000) + 3 * y / np.sqrt(20_000 * share * (1 - share))
+    exact = p_of(x, y, direction=direction)
+    monkeypatch.setattr(budget, "LATTICE_BUDGET", 0)
+    limit = p_of(x, y, direction=direction)
+    assert (exact.exact, limit.exact, limit.permutations) == (True, False, 0)
+    assert exact.p_value <= limit.p_value <= 1.06 * exact.p_value
+
+
+def test_auto_stops_early_only_on_a_large_p():
+    random, y = np.random.default_rng(1), np.arange(300) % 3
+    noise = random.normal(size=300)
+    early, full = p_of(noise, y), p_of(noise, y, permutations=25_000)
+    assert (early.stopped_early, early.exceedances, full.permutations) == (True, 200, 25_000)
+    assert early.p_value == pytest.approx(full.p_value, rel=0.15)
+    assert p_of(noise + y / 2, y).permutations == 25_000
+
+
+@pytest.mark.parametrize("objective", ["ess", "kappa"])
+def test_drawn_tables_agree_with_permuting_the_cases(objective):
+    random = np.random.default_rng(2)
+    x = random.integers(0, 300, 150_000)
+    y = (random.random(150_000) + x / 50_000 > 0.5) + (random.random(150_000) > 0.7) * 1
+    options = {"direction": "ascending", "objective": objective, "permutations": 800}
+    # Clusters of one row allow the same permutations, and rule out tables.
+    drawn, dealt = (
+        p_of(x, y, **options, **more) for more in ({}, {"clusters": np.arange(150_000)})
+    )
+    assert drawn.p_value == pytest.approx(dealt.p_value, abs=4 * (dealt.p_value / 400) ** 0.5)
+
+
+def test_monotone_repeats_its_choice_of_direction():
+    x, y = np.arange(8), np.array([2, 2, 1, 2, 1, 0, 1, 0])
+
+    def better(outcome):
+        return max(
+            unioda.cutpoints(x, outcome, direction=own).ess for own in ("ascending", "descending")
+        )
+
+    found = unioda.oda(x, y, direction="monotone", validate="loo")
+    assert (found.rule.classes, found.training.ess) == ((2, 1, 0), better(y))
+    null = np.array([better(np.array(own)) for own in set(permutations(y))])
+    assert found.significance.p_value == pytest.approx(np.mean(null >= better(y) - 1e-9))
+    rules = (unioda.cutpoints(np.delete(x, at), np.delete(y, at), direction="monotone") for at in x)
+    assert found.validation.correct.sum() == sum(
+        rule.predict(at) == y[at] for at, rule in enumerate(rules)
+    )
+
+
+def test_huge_counts_are_tested_and_validated_on_subsamples(monkeypatch):
+    monkeypatch.setattr(significance, "MOST_REFITTED", 2000)
+    monkeypatch.setattr(validation, "MOST_REPEATED", 20_000)
+    random, y = np.random.default_rng(3), np.arange(60) % 3
+    data = {"y": y, "a": y + random.normal(size=60), "b": random.normal(size=60)}
+    options = {"counts": [5_000_000] * 60, "select": "stepwise"}
+    model = unioda.fit("y ~ a + b", data, **options)
+    assert model.significance.subsample == pytest.approx(2000, abs=3)
+    assert model.validation.totals.sum() == pytest.approx(20_000, abs=3)
+    with pytest.raises(unioda.InputError, match="one by one"):
+        unioda.fit("y ~ a + b", data, permutations=0, validate=10, **options)
+
+
+def test_many_samples_are_run_or_refused_before_any_search():
+    random = np.random.default_rng(4)
+    x = random.normal(size=5000)
+    y = np.digitize(x + random.normal(size=5000), [-1, 0, 1])
+    many = unioda.oda(x[:2000], y[:2000] > 1, samples=np.arange(2000) % 40, validate=None)
+    assert many.significance.subsample is None
+    with pytest.raises(InputError, match="several samples"):
+        unioda.oda(x, y, samples=np.arange(5000) % 12, direction="ascending")

@@ -167,7 +167,14 @@ class Performance(Presentable):
         0.889
         """
         basis = getattr(self, "description", "the given rows")
-        return diagnose(self.predictions, self.levels, bool(self.values), basis=basis)
+        return diagnose(
+            self.predictions,
+            self.levels,
+            bool(self.values),
+            basis=basis,
+            training=self.training and self.training.confusion,
+            folded=self.training is not None,
+        )
 
     @property
     def unweighted(self) -> "Performance":

@@ -61,10 +61,13 @@ def assess(
     kept: Ints | None,
 ) -> Assessment:
     """`hold_out` predicts the user's hold-out data, and `kept` has the place of each of the
-    learner's rows in the user's training data. Validation goes first, since it may be refused."""
+    learner's rows in the user's training data. Whatever is likeliest to be refused goes first."""
     held_out = None
     if options.validation == "holdout":
         held_out = hold_out(options.validate)
-    elif options.splits_rows:
+    elif options.validation == "given":
         held_out = cross_validate(learner, options, kept, runner)
-    return Assessment(permutation_test(learner, options, runner), held_out)
+    significance = permutation_test(learner, options, runner)
+    if held_out is None and options.splits_rows:
+        held_out = cross_validate(learner, options, kept, runner)
+    return Assessment(significance, held_out)

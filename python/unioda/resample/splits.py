@@ -28,6 +28,13 @@ def usual_splitting(options: Resampling, cases: int, clusters: int | None) -> Sp
     )
 
 
+def check_positions(validate: Any, height: int) -> None:
+    """Refuses listed splits that name rows beyond the user's data."""
+    for split in validate if isinstance(validate, list | tuple) else ():
+        if (last := max(_positions(side).max(initial=0) for side in split)) >= height:
+            raise InputError(f"A split names row {last:,}, and the data has only {height:,} rows.")
+
+
 def given_splitting(validate: Any, rows: Rows, kept: Ints) -> Splitting:
     """The user's splitter or splits. A splitter sees the complete rows, with clusters as groups.
     Listed positions are those of the user's data, where the complete rows are at `kept`."""

@@ -19,7 +19,12 @@ from unioda.resample import budget
 from unioda.resample.learner import Learner, Splitting, Study
 from unioda.resample.options import Resampling
 from unioda.resample.results import Gain, Significance
-from unioda.resample.splits import divides_a_cluster, given_splitting, usual_splitting
+from unioda.resample.splits import (
+    check_positions,
+    divides_a_cluster,
+    given_splitting,
+    usual_splitting,
+)
 
 MOST_REPEATED = 2_000_000
 """A default validation refits no more counted cases than this, if each has to become a row."""
@@ -134,6 +139,8 @@ def cross_validate(
     """`kept` has the place of each of the learner's rows in the user's data."""
     rows, notes = learner.rows, []
     if options.validation == "given":
+        if kept is None:
+            check_positions(options.validate, len(rows.codes))
         splitting = given_splitting(
             options.validate, rows, np.arange(len(rows.codes)) if kept is None else kept
         )

@@ -92,7 +92,7 @@ impl Bound {
 
     /// Rough nanoseconds for one bucket of one lane.
     pub fn cost(&self) -> f64 {
-        0.1 * self.classes as f64
+        (if self.classes <= 100 { 0.1 } else { 0.6 }) * self.classes as f64
             + 0.03 * self.cuts.len() as f64
             + 0.02 * (self.gains.len() + self.credits.len()) as f64
     }

@@ -153,7 +153,14 @@ impl Scorer {
         } else if !Self::runs_chains(search, search.limits) {
             (0.5 + 0.15 * classes, 0.25 * edges)
         } else if search.objective.is_diagonal() {
-            (orders * (0.05 + if search.classes <= 10 { 0.025 } else { 0.06 } * classes), 0.0)
+            // The state of a chain leaves the registers, and then each cache in turn.
+            let per_class = match search.classes {
+                ..=10 => 0.025,
+                11..=200 => 0.04,
+                201..=1000 => 0.1,
+                _ => 0.2,
+            };
+            (orders * (0.05 + per_class * classes), 0.0)
         } else {
             (orders * (0.5 + 0.2 * classes), 0.0)
         };

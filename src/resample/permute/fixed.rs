@@ -24,8 +24,6 @@ struct Sample {
     cases: Option<Vec<u32>>,
     gates: Vec<Gate>,
     scorer: Scorer,
-    /// The same in double precision, for close calls.
-    refined: Option<Scorer>,
 }
 
 /// Each case's row, in order of score.
@@ -53,7 +51,7 @@ impl<'a> Fixed<'a> {
             Sample {
                 cases: (order.is_some() || search.samples > 1).then(|| cases.collect()),
                 gates: gates.chain([OPEN]).collect(),
-                refined: scorer.refined(),
+
                 scorer,
             }
         };
@@ -114,17 +112,7 @@ impl<'a> Fixed<'a> {
         for sample in &self.samples {
             let batch =
                 sample.batch(level, arrangements, &mut scratch.labels, &mut scratch.weights);
-            let by = |scorer: &Scorer| {
-                scorer
-                    .values(level, batch, control)
-                    .map(|values| values.map(|value| Bracket::around(value, scorer)))
-            };
-            let mut own = by(&sample.scorer)?;
-            if let Some(refined) = &sample.refined
-                && own.iter().any(|&bracket| bar.decide(bracket).is_none())
-            {
-                own = by(refined)?;
-            }
+            let own = bar.brackets(&sample.scorer, level, batch, control)?;
             worst = std::array::from_fn(|lane| Bracket {
                 high: worst[lane].high.min(own[lane].high),
                 ..own[lane]

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::resample::lanes::bound::{Bound, Counts, STRIP};
 use crate::resample::lanes::order::Scores;
 use crate::resample::lanes::scorer::Scorer;
-use crate::resample::lanes::{Gate, LANES, Lanes};
+use crate::resample::lanes::{Batch, Gate, LANES, Lanes};
 use crate::resample::scheme::permutations::Arrangements;
 use crate::resample::study::{Best, Study};
 use crate::search::{Optimum, Rule, Search, Table};
@@ -48,7 +48,7 @@ impl Bracket {
         Self { high, ..Self::UNKNOWN }
     }
 
-    pub fn around(value: f64, scorer: &Scorer) -> Self {
+    fn around(value: f64, scorer: &Scorer) -> Self {
         let slack = scorer.slack(value);
         match (value.is_finite(), scorer.is_tight) {
             (true, true) => Self { low: value - slack, high: value + slack, estimate: Some(value) },
@@ -76,6 +76,24 @@ impl Bar {
 
     pub fn is_reached_by(&self, value: f64) -> bool {
         value >= self.exact
+    }
+
+    /// Brackets from the recurrence in lanes: in double precision, if single leaves a close call.
+    pub fn brackets(
+        &self,
+        scorer: &Scorer,
+        level: Level,
+        batch: Batch,
+        control: &Control,
+    ) -> Result<Lanes<Bracket>> {
+        let found =
+            scorer.values(level, batch, control)?.map(|value| Bracket::around(value, scorer));
+        let is_close =
+            |&bracket: &Bracket| bracket.estimate.is_some() && self.decide(bracket).is_none();
+        match found.iter().any(is_close).then(|| scorer.refined()).flatten() {
+            Some(refined) => self.brackets(&refined, level, batch, control),
+            None => Ok(found),
+        }
     }
 
     /// Whether a value in this bracket reaches the bar, if that can be told.
@@ -283,7 +301,9 @@ impl<'a> Judge<'a> {
             Scoring::Fixed(fixed) => {
                 fixed.brackets(self.level, self.bar, arrangements, scratch, control)
             }
-            Scoring::Refit(refit) => refit.brackets(self.level, arrangements, scratch, control),
+            Scoring::Refit(refit) => {
+                refit.brackets(self.level, self.bar, arrangements, scratch, control)
+            }
         }
     }
 

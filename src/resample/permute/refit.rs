@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use fearless_simd::Level;
 use foldhash::HashSet;
 
-use super::judge::{Bracket, Scratch};
+use super::judge::{Bar, Bracket, Scratch};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::{Cholesky, Matrix};
@@ -199,6 +199,7 @@ impl<'a> Refit<'a> {
     pub fn brackets(
         &self,
         level: Level,
+        bar: Bar,
         arrangements: &Arrangements,
         scratch: &mut Scratch,
         control: &Control,
@@ -213,16 +214,11 @@ impl<'a> Refit<'a> {
         let touching = self.sort(level, keys, arrangements, scratch);
         let batch =
             Batch { labels: &scratch.labels, weights: &scratch.weights, gates: &scratch.gates };
-        let mut brackets = self
-            .scorer
-            .values(level, batch, control)?
-            .map(|value| Bracket::around(value, &self.scorer));
+        let mut brackets = bar.brackets(&self.scorer, level, batch, control)?;
         if touching.iter().any(|&pairs| pairs != twins) {
-            let lenient = self.lenient.values(level, batch, control)?;
+            let lenient = bar.brackets(&self.lenient, level, batch, control)?;
             for lane in (0..LANES).filter(|&lane| touching[lane] != twins) {
-                let high = lenient[lane]
-                    + self.lenient.slack(lenient[lane])
-                    + self.lenient.doubt(batch, lane);
+                let high = lenient[lane].high + self.lenient.doubt(batch, lane);
                 brackets[lane].high = brackets[lane].high.max(high);
             }
         }

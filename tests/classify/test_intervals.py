@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from statsmodels.stats.inter_rater import cohens_kappa
+from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
+
+import unioda
+
+
+def limits(found, measure):
+    return found.intervals.filter(measure=measure).select("lower", "upper").to_numpy()
+
+
+def from_table(table, **options):
+    actual, predicted = np.indices(np.shape(table)).reshape(2, -1)
+    return unioda.evaluate(actual, predicted, counts=np.ravel(table), **options)
+
+
+def test_two_classes_get_wilson_s_and_newcombe_s_limits():
+    found = from_table([[40, 10], [3, 27]])
+    wilson = np.array(proportion_confint([40, 27], [50, 30], method="wilson")).T
+    assert limits(found, "sensitivity") == pytest.approx(100 * wilson)
+    newcombe = confint_proportions_2indep(27, 30, 10, 50, method="newcomb", compare="diff")
+    assert limits(found, "ess")[0] == pytest.approx(100 * np.array(newcombe))
+    assert found.ess_interval.lower == limits(found, "ess")[0, 0]
+
+
+def test_the_error_of_kappa_is_that_of_fleiss_cohen_and_everitt():
+    table = 10 * np.array([[30, 12, 3], [9, 25, 11], [2, 14, 28]])
+    lower, upper = limits(from_table(table), "kappa")[0]
+    peer = cohens_kappa(table, wt="quadratic")
+    assert upper - lower == pytest.approx(peer.kappa_upp - peer.kappa_low, rel=0.01)
+
+
+def test_training_rows_have_no_interval_and_a_perfect_hold_out_has_a_wide_one():
+    assert unioda.oda(range(8), [0] * 4 + [1] * 4).training.intervals is None
+    perfect = from_table([[5, 0], [0, 5]])
+    assert perfect.ess_interval.lower < 50
+    assert limits(perfect, "mae")[0].tolist() == [0, pytest.approx(0.2775, abs=1e-4)]
+
+
+@pytest.mark.parametrize("objective", ["ess", "kappa", "mae", "accuracy"])
+def test_the_gain_is_in_the_objective_and_its_interval_covers(objective):
+    def draw(random, rows):
+        y = np.arange(rows) % 4
+        return {"y": y, "x": y + random.normal(size=rows), "z": random.normal(size=rows)}
+
+    random, covered = np.random.default_rng(0), []
+    population, sign = draw(random, 20_000), -1 if objective == "mae" else 1
+    for _ in range(100):
+        model = unioda.fit("y ~ x + z", draw(random, 200), objective=objective, permutations=0)
+        own, rounded = (getattr(side.validation, objective) for side in (model, model.standard))
+        assert (model.gain.measure, model.gain.estimate) == (
+            objective,
+            pytest.approx(sign * (own - rounded)),
+        )
+        scores = model.scores(population)
+        own, rounded = (
+            getattr(unioda.evaluate(population["y"], side.rule.predict(scores)), objective)
+            for side in (model, model.standard)
+        )
+        covered.append(model.gain.lower <= sign * (own - rounded) <= model.gain.upper)
+    assert np.mean(covered) >= 0.9
+
+
+def test_rounding_has_the_same_handicap_with_a_level_of_one_case():
+    y = np.repeat([1, 2, 3, 4], [20, 20, 20, 1])
+    x = y + np.random.default_rng(0).uniform(-0.01, 0.01, 61)
+    assert unioda.fit("y ~ x", {"y": y, "x": x}).gain.estimate == 0
