@@ -260,7 +260,13 @@ impl Panel<'_> {
             (training[0][cell], training[1][cell]) =
                 (training[0][cell] + weight, training[1][cell] + cases);
         }
-        let predictions = validation.map(|how| folds::validate(study, how, control)).transpose()?;
+        // Repeated folds take counted rows case by case, here as for one attribute alone.
+        let repeats = matches!(validation, Some(Validate::Folds(folding)) if folding.repeats > 1);
+        let expanded =
+            (repeats && self.outcome.counts.is_some()).then(|| study.scheme().each_case());
+        let validated = Study { rows: expanded.as_deref().unwrap_or(study.rows), ..study };
+        let predictions =
+            validation.map(|how| folds::validate(validated, how, control)).transpose()?;
         for one in predictions.iter().flatten().flatten() {
             let (row, cases) = (self.outcome.row(one.index as usize), one.cases as i64 as f64);
             let cell = usize::from(row.class) * classes + level(one.class.into());

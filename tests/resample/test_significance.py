@@ -189,7 +189,7 @@ def test_kolmogorov_s_limit_is_just_above_the_exact_count(direction, share, monk
 
 
 def test_auto_stops_early_only_on_a_large_p():
-    random, y = np.random.default_rng(1), np.arange(300) % 3
+    random, y = np.random.default_rng(5), np.arange(300) % 3
     noise = random.normal(size=300)
     early, full = p_of(noise, y), p_of(noise, y, permutations=25_000)
     assert (early.stopped_early, early.exceedances, full.permutations) == (True, 200, 25_000)

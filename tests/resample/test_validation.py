@@ -81,7 +81,7 @@ def test_a_hold_out_lacking_levels_has_no_ess():
 
 def test_a_two_class_hold_out_gets_fishers_p():
     data = pl.DataFrame({"x": [1, 2, 3, 4] * 5, "y": [0, 0, 1, 1] * 4 + [1, 0, 0, 0]})
-    later = pl.concat([data, pl.DataFrame({"x": [None], "y": [1]}, data.schema)])
+    later = pl.concat([data[3:], pl.DataFrame({"x": [None], "y": [1]}, data.schema)])
     held_out = unioda.oda("x", "y", data=data, validate=later).validation
     assert held_out.dropped == 1
     expected = stats.fisher_exact(held_out.confusion.astype(int), alternative="greater").pvalue

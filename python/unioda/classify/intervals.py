@@ -30,9 +30,13 @@ class Allowance(NamedTuple):
     """The share by which the lower limit moves further out for an estimate near 0. On noise, the
     luck of one fold is the luck of the others too."""
 
+    stretch: float = 1.0
+    """A factor on both sides."""
+
     def widen(self, estimates: Any, limits: Floats, training: Any) -> Floats:
         """`limits` has a lower and an upper limit along its last axis."""
         (lower, upper), gap = np.moveaxis(limits, -1, 0), np.nan_to_num(training - estimates)
+        lower, upper = (estimates + self.stretch * (limit - estimates) for limit in (lower, upper))
         half = (upper - lower) / 2
         with np.errstate(all="ignore"):
             moved = np.copysign(np.fmin(abs(self.pull * gap), self.most * half), gap)
@@ -41,8 +45,8 @@ class Allowance(NamedTuple):
         return np.stack([lower, upper + np.maximum(moved, 0)], axis=-1)
 
 
-OPTIMISED = Allowance(0.45, 1.0, 0.6)
-FOLLOWS_CUTS = Allowance(1.6)
+OPTIMISED = Allowance(0.35, 0.8, 0.5)
+FOLLOWS_CUTS = Allowance(1.9)
 ALLOWANCES = {
     "ess": OPTIMISED,
     "accuracy": FOLLOWS_CUTS,
@@ -51,6 +55,8 @@ ALLOWANCES = {
     "sensitivity": FOLLOWS_CUTS,
     "predictive_value": Allowance(0.6, 1.0),
 }
+ONE_LEFT_OUT = 1.3
+"""The stretch for leave-one-out, which has no repeats to average its luck."""
 RANGES = {"ess": (-100, 100), "mae": (0, np.inf), "kappa": (-1, 1)}
 """The other measures are percentages."""
 

@@ -12,6 +12,7 @@ from unioda.classify import measures
 from unioda.classify.intervals import (
     ALLOWANCES,
     LEVEL_MEASURES,
+    ONE_LEFT_OUT,
     RANGES,
     WHOLE_MEASURES,
     Interval,
@@ -112,6 +113,10 @@ class Performance(Presentable):
             _known(objective.of(self.tables)) if self.values or not objective.needs_order else None
         )
 
+    @property
+    def _leaves_one_case(self) -> bool:
+        return False
+
     @cached_property
     def limits(self) -> Floats | None:
         """The lower and upper limit of each row of `intervals`, with NaN for none."""
@@ -123,6 +128,7 @@ class Performance(Presentable):
                 np.array(getattr(side, name), np.float64, ndmin=1) for side in (self, self.training)
             )
             rows, start = slice(start, start + len(own)), start + len(own)
+            allowance = allowance._replace(stretch=ONE_LEFT_OUT if self._leaves_one_case else 1)
             found[rows] = allowance.widen(own, found[rows], trained).clip(
                 *RANGES.get(name, (0, 100))
             )
@@ -300,6 +306,10 @@ class Validation(Performance):
     clustered: bool = False
     unseen: int = 0
     fisher_p: float | None = None
+
+    @property
+    def _leaves_one_case(self) -> bool:
+        return self.method == "loo" and not self.clustered
 
     @property
     def description(self) -> str:

@@ -78,11 +78,12 @@ def bootstrap(
         )
     else:
         estimate = float(measures.above_chance(sensitivity[:, 0]))
-        limits = OUT_OF_BAG.widen(estimate, ess_limits(out_of_bag, sensitivity), training.ess)
+        allowance = OUT_OF_BAG._replace(stretch=_steadiness(out_of_bag, sensitivity[:, 0] / 100))
+        limits = allowance.widen(estimate, ess_limits(out_of_bag, sensitivity), training.ess)
         ess = Interval(estimate, *limits.clip(-100, 100).tolist())
     trained = np.array(training.sensitivity, np.float64)
     sensitivity[:, 1:] = (
-        Allowance(1.0).widen(sensitivity[:, 0], sensitivity[:, 1:], trained).clip(0, 100)
+        Allowance(1.3).widen(sensitivity[:, 0], sensitivity[:, 1:], trained).clip(0, 100)
     )
     if rule.mapping is None and not complete:
         notes.append("The rule leaves some level unpredicted, so its cuts cannot be compared.")
@@ -99,6 +100,17 @@ def bootstrap(
         draws,
         tuple(notes),
     )
+
+
+def _steadiness(out_of_bag: Predictions, sensitivity: Floats) -> float:
+    """Limits for plain rows take each case as a hit or a miss, though its mean over the resamples
+    varies less. Under weights and clusters they follow the spread that is seen."""
+    if out_of_bag.units.weights is not None or out_of_bag.units.clusters is not None:
+        return 1.0
+    actual, sizes = out_of_bag.actual, out_of_bag.tables((), len(sensitivity)).cases.sum(axis=1)
+    binomial = np.sqrt((sensitivity * (1 - sensitivity) / sizes).sum())
+    seen = out_of_bag.total(actual == out_of_bag.predicted, actual).std_error
+    return float(min(1, 1.15 * seen / binomial)) if binomial > 0 else 1.0
 
 
 def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:

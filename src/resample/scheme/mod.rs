@@ -65,6 +65,12 @@ impl<'a> Scheme<'a> {
         self.rows.iter().map(|row| row.cases).sum()
     }
 
+    /// A row for each case.
+    pub fn each_case(&self) -> Vec<Row> {
+        let copies = |row: &Row| std::iter::repeat_n(Row { cases: 1, ..*row }, row.cases as usize);
+        self.rows.iter().flat_map(copies).collect()
+    }
+
     pub fn is_weighted(&self) -> bool {
         self.rows.iter().any(|row| row.weight != 1.0)
     }

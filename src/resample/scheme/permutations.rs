@@ -64,8 +64,7 @@ pub struct Arrangements<'a> {
 impl Permutations {
     /// The clusters of a stratum must have one size, as `Scheme::exchangeable` leaves them.
     pub fn new(scheme: Scheme, weighing: Weighing, seed: u64) -> Self {
-        let copies = |row: &Row| std::iter::repeat_n(Row { cases: 1, ..*row }, row.cases as usize);
-        let cases: Vec<Row> = scheme.rows.iter().flat_map(copies).collect();
+        let cases = scheme.each_case();
         let scheme = Scheme { rows: &cases, ..scheme };
         let moves_weights = weighing == Weighing::WithOutcomes && scheme.is_weighted();
         let stream = &mut Stream::new(derive(seed, "places"), 0);

@@ -37,7 +37,9 @@ def test_one_attribute_needs_no_adjustment_even_with_samples():
 def test_the_default_never_finds_less_than_holm(levels, options):
     random, y = np.random.default_rng(2), np.arange(200) % levels
     common = random.normal(size=200)
-    data = {f"x{at}": common + 0.3 * random.normal(size=200) + at / 60 * y for at in range(20)}
+    data = {
+        f"x{at}": common + 0.3 * random.normal(size=200) + at / 15 / levels * y for at in range(20)
+    }
     design = {"w": random.lognormal(0, 0.3, 200), "c": random.permutation(200) // 4}
     found = unioda.screen(
         data | design | {"y": y}, "y", list(data), permutations=999, validate=None, **options

@@ -75,16 +75,19 @@ def test_groups_have_their_own_rows_weights_and_hold_out():
     data, held = survey(), survey(1)
     options = {"permutations": 99, "adjust": None}
     found = unioda.fit_many(
-        "p ~ a", data, by=["site", "kind"], weights=data["w"], validate=held, **options
+        "p ~ a", data, by=["site", "kind"], weights="w", validate=held, **options
     )
     assert found.height == 6
     for record in found.to_dicts():
         key = {name: record[name] for name in ("site", "kind")}
         rows = data.filter(**key)
-        model = unioda.fit(
-            "p ~ a", rows, weights=rows["w"], validate=held.filter(**key), permutations=99
-        )
+        model = unioda.fit("p ~ a", rows, weights="w", validate=held.filter(**key), permutations=99)
         assert_is_fit(record, model)
+    named, given = (
+        unioda.fit_many("p ~ a", data, by="site", weights=own, **options)
+        for own in ("w", data["w"])
+    )
+    assert named.equals(given)
 
 
 def test_outcomes_with_the_same_rows_share_one_design_and_one_factorisation(monkeypatch):
