@@ -40,6 +40,24 @@ def screening(random: np.random.Generator) -> None:
     row("  on all cores", best_time(lambda: screen(data, validate=None, threads=None), 2))
 
 
+def two_classes(random: np.random.Generator) -> None:
+    from scipy.stats import ks_2samp
+
+    x, y = random.normal(size=(600, 200_000)), random.random(200_000) < 0.5
+    x[:20] += np.linspace(0.02, 0.1, 20)[:, None] * y
+    data, found = pl.DataFrame({"y": y} | {f"x{at}": own for at, own in enumerate(x)}), {}
+
+    def ours() -> None:
+        found["ours"] = (unioda.screen(data, "y", validate=None)["p_adjusted"] <= 0.05).sum()
+
+    def loop() -> None:
+        found["theirs"] = sum(len(x) * ks_2samp(own[y], own[~y]).pvalue <= 0.05 for own in x)
+
+    times = best_time(ours, 2), best_time(loop, 1)
+    note = f"finds {found['ours']} and {found['theirs']} of 20"
+    row("screen: two classes, 200,000 x 600", times[0], "ks_2samp, Bonferroni", times[1], note)
+
+
 def many_outcomes(random: np.random.Generator) -> None:
     x = random.normal(size=(30, 200_000))
     predictors = {f"x{number}": own for number, own in enumerate(x)}
@@ -58,6 +76,7 @@ def many_outcomes(random: np.random.Generator) -> None:
 
 def main() -> None:
     screening(np.random.default_rng(0))
+    two_classes(np.random.default_rng(2))
     many_outcomes(np.random.default_rng(1))
 
 

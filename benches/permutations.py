@@ -1,7 +1,13 @@
-"""The headline: permutation tests and the default fit, beside the NumPy and Numba baseline."""
+"""The headline: permutation tests and the default fit, beside the NumPy and Numba baseline.
 
+The baseline has no options, so each ratio is against its plain test of the same size. Every
+permutation is decided, on one thread. Name `paper`, `options`, `large` or `noise` to run a part.
+"""
+
+import sys
 from functools import partial
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,30 +15,96 @@ import polars as pl
 import unioda
 from harness import baseline, best_time, row
 
-PERMUTATIONS = 25_000
-TEST_ALONE = {"permutations": PERMUTATIONS, "validate": None}
+PERMUTATIONS, LEVELS, PREDICTORS = 25_000, 7, 5
+BASELINE_CASES = 20_000_000
+"""The baseline is timed on about this many rows times permutations, and scaled up."""
 
 
-def one_shape(peer: ModuleType, name: str, x: np.ndarray, y: np.ndarray) -> None:
-    data = pl.DataFrame(x).with_columns(y=y)
-    fixed = partial(unioda.oda, x[:, 0], y, direction="ascending", **TEST_ALONE)
-    refitted = partial(unioda.fit, "y ~ .", data, **TEST_ALONE)
-    peer_fixed = best_time(partial(peer.fixed_score_null, x[:, 0], y, PERMUTATIONS))
-    peer_refitted = best_time(partial(peer.refit_null, x, y, PERMUTATIONS))
-    for job, call, theirs in ("fixed", fixed, peer_fixed), ("refitted", refitted, peer_refitted):
-        one, two = (best_time(partial(call, threads=threads), 7) for threads in (1, 2))
-        note = f"two threads {one / two:.2f}x"
-        row(f"{name}: {job} test, one thread", one, "baseline", theirs, note)
-    whole = best_time(partial(unioda.fit, "y ~ .", data), 7)
-    row(f"{name}: default fit", whole, "baseline's refitted test", peer_refitted)
+class Sample:
+    """Data with the baseline's time on it. `oda` gets the first predictor, and `fit` them all."""
+
+    def __init__(self, peer: ModuleType, call: str, x: np.ndarray, y: np.ndarray) -> None:
+        count = min(PERMUTATIONS, BASELINE_CASES // len(y))
+        if call == "oda":
+            self.ours = partial(unioda.oda, x[:, 0], y, direction="ascending")
+            theirs = partial(peer.fixed_score_null, x[:, 0], y, count)
+        else:
+            self.ours = partial(unioda.fit, "y ~ .", pl.DataFrame(x).with_columns(y=y))
+            theirs = partial(peer.refit_null, x, y, count)
+        self.name, self.theirs = (
+            f"{call}, {len(y):,} rows",
+            best_time(theirs) * PERMUTATIONS / count,
+        )
+
+    def time(self, label: str, threads: int = 1, **options: Any) -> None:
+        test = partial(self.ours, permutations=PERMUTATIONS, validate=None, threads=threads)
+        row(
+            f"{self.name}: {label}", best_time(partial(test, **options), 5), "baseline", self.theirs
+        )
 
 
-def main() -> None:
+def even(peer: ModuleType, call: str, rows: int, r: float = 0.6) -> Sample:
+    shape = [rows // LEVELS] * LEVELS, 1 if call == "oda" else PREDICTORS, r
+    return Sample(peer, call, *peer.simulate(*shape, np.random.default_rng(rows)))
+
+
+def paper(peer: ModuleType) -> None:
+    random = np.random.default_rng(0)
+    for name, shape in peer.PAPER_SHAPES.items():
+        x, y = peer.simulate(*shape, random)
+        for call in "oda", "fit":
+            sample = Sample(peer, call, x, y)
+            sample.time(name)
+            sample.time(f"{name}, two threads", 2)
+        row(f"{name}: default fit", best_time(sample.ours, 7), "baseline's test", sample.theirs)
+
+
+def options(peer: ModuleType) -> None:
+    for rows in 1001, 3003, 10_003:
+        even(peer, "oda", rows).time("any order", direction="any")
+    random, rows = np.random.default_rng(1), 10_003
+    variants: dict[str, dict[str, Any]] = {
+        "plain": {},
+        "kappa": {"objective": "kappa"},
+        "MAE": {"objective": "mae"},
+        "min_size": {"min_size": 50},
+        "weights": {"weights": random.lognormal(0, 0.5, rows)},
+        "strata": {"strata": random.integers(0, 10, rows)},
+        "1,429 clusters of 7": {"clusters": random.permutation(rows) // 7},
+        "100 unequal clusters": {"clusters": (100 * random.random(rows) ** 2).astype(int)},
+    }
+    for sample in even(peer, "oda", rows), even(peer, "fit", rows):
+        for label, own in variants.items():
+            sample.time(label, **own)
+
+
+def large(peer: ModuleType) -> None:
+    even(peer, "oda", 300_006).time("plain")
+    even(peer, "fit", 150_003).time("plain")
+    x, y = peer.simulate([1_428_572] * LEVELS, 1, 0.6, np.random.default_rng(2))
+    ours, sort = (
+        best_time(partial(unioda.oda, x[:, 0], y, direction="ascending"), 1),
+        best_time(partial(np.sort, x[:, 0])),
+    )
+    row("default oda, ten million rows, all cores", ours, note=f"({ours / sort:.0f} sorts)")
+
+
+def noise(peer: ModuleType) -> None:
+    """No bound settles anything here, so this is the speed of the later stages."""
+    weights = np.random.default_rng(3).lognormal(0, 0.5, 1001)
+    for sample in even(peer, "oda", 1001, 0), even(peer, "fit", 1001, 0):
+        sample.time("noise")
+        sample.time("noise, kappa", objective="kappa")
+        sample.time("noise, weights", weights=weights)
+    even(peer, "oda", 1001, 0).time("noise, any order", direction="any")
+
+
+def main(names: list[str]) -> None:
     if peer := baseline():
-        random = np.random.default_rng(0)
-        for name, shape in peer.PAPER_SHAPES.items():
-            one_shape(peer, name, *peer.simulate(*shape, random))
+        for part in paper, options, large, noise:
+            if part.__name__ in names or not names:
+                part(peer)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

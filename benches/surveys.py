@@ -50,12 +50,12 @@ class Survey:
                 columns["weights"] = np.exp(0.5 * random.normal(size=len(columns["y"])))
             return pl.DataFrame(columns)
         columns = self._columns(
-            random, effect, np.arange(self.rows * (20 if self.log_weight else 1))
+            random, effect, np.arange(self.rows * (25 if self.log_weight else 1))
         )
         if self.log_weight is None:
             return pl.DataFrame(columns)
         weights = np.exp(self.log_weight(random, columns["x"].clip(-2, 2), columns["y"]))
-        chosen = random.choice(len(weights), self.rows, p=1 / weights / (1 / weights).sum())
+        chosen = np.flatnonzero(random.random(len(weights)) * weights < weights.min())[: self.rows]
         return pl.DataFrame(columns | {"weights": weights})[chosen]
 
     def _columns(
@@ -87,7 +87,7 @@ class Survey:
 
 
 def _unrelated(random: np.random.Generator, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return 0.6 * random.normal(size=len(x))
+    return 0.6 * random.normal(size=len(x)).clip(-2.5, 2.5)
 
 
 def _by_outcome(random: np.random.Generator, x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -33,8 +33,8 @@ def both_calls(survey: Survey, seed: int) -> dict[str, bool | float]:
         found[f"fit {label}"] = test.p_value <= ALPHA
         if survey.clusters:
             found[f"Wald {label}"] = (
-                unioda.ols("y ~ x + z", data, **survey.options).p_value <= ALPHA
-            )
+                unioda.ols("y ~ x + z", data, **survey.options).p_value or 1
+            ) <= ALPHA
             found["rows kept"] = test.tested / len(data)
     return found
 

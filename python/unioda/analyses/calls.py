@@ -121,7 +121,7 @@ def oda(
     --------
     >>> found = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
     >>> found.rule.cutpoints, round(found.training.ess, 1)
-    ((4.5,), 63.0)
+    ((4.5,), 56.4)
     """
     ordered = needs_order(objective, direction)
     options = Resampling(permutations, stop_after, validate, seed, executor)

@@ -99,12 +99,24 @@ def ess_limits(predictions: Predictions, sensitivity: Floats) -> Floats:
     reach: Floats = np.sqrt(np.square(sensitivity[:, 1:] - sensitivity[:, :1]).sum(axis=0))
     if not np.isfinite(reach).all():
         return reach
-    hits, units = predictions.actual == predictions.predicted, predictions.units
+    hits, units, levels = (
+        predictions.actual == predictions.predicted,
+        predictions.units,
+        len(sensitivity),
+    )
+    joint, apart = predictions.joint_reach(hits, predictions.actual)
     if units.is_complex or units.weights is not None:
         # Levels that share clusters do not err apart, and their sum has more degrees of freedom.
-        joint, apart = predictions.joint_reach(hits, predictions.actual)
         reach *= joint / apart if apart > 0 else 1
-        reach = reach if units.clusters is None else np.maximum(reach, 100 * joint)
+    if units.clusters is not None:
+        reach = np.maximum(reach, 100 * joint)
+    elif levels > 2 and 0 < (mean := sensitivity[:, 0].mean() / 100) < 1:
+        # The skews of many sparse levels would add up, where in their mean they average out.
+        pull = (joint / levels) ** 2 / (mean * (1 - mean))
+        pooled = np.sqrt(pull * (mean * (1 - mean) + pull / 4)) + pull * (0.5 - mean) * np.array(
+            [-1, 1]
+        )
+        reach = np.maximum(reach, 100 * levels * pooled / (1 + pull))
     estimate = measures.above_chance(sensitivity[:, 0])
     found: Floats = estimate + reach * [-1, 1] / (len(sensitivity) - 1)
     return found

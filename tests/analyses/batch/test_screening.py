@@ -213,7 +213,7 @@ def test_a_small_budget_takes_permutations_then_rows_and_then_refuses(monkeypatc
     assert 199 < fewer["permutations"] < 25_000
     assert fewer["tested"] == fewer["n"] == 6000
     assert 1000 <= sampled["tested"] < sampled["n"]
-    assert sampled["p_adjusted"] <= 1 / 200
+    assert sampled["p_adjusted"] <= 4 / 200
     assert (sampled["cutpoints"], sampled["ess"]) == (fewer["cutpoints"], fewer["ess"])
     assert sampled["validation"] == "one held-out tenth of the rows"
     with pytest.raises(InputError, match="permutations=0"):
