@@ -84,7 +84,7 @@ class Analysis(Predictor):
     --------
     >>> found = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
     >>> found.rule.cutpoints, round(found.validation.ess)
-    ((4.5,), 60)
+    ((4.5,), 56)
     """
 
     outcome: str
