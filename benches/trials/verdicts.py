@@ -6,6 +6,7 @@ new cases. On noise every claim is false. With a signal, the rate of claims is t
 
 import re
 from dataclasses import dataclass, field
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,12 @@ EFFECTS: dict[str, dict[str, Any]] = {
     "40 cases, leave-one-out, no test": {"rows": 40, "options": UNTESTED | {"validate": "loo"}},
     "a hold-out of 60": {"rows": 100, "held_out": 60},
     "200 cases, a rare level": {"rows": 200, "cuts": RARE},
+    "24 levels, a hold-out of 240": {
+        "rows": 480,
+        "cuts": tuple(NormalDist().inv_cdf(level / 24) for level in range(1, 24)),
+        "held_out": 240,
+        "options": UNTESTED | {"direction": "ascending"},
+    },
     "informative weights": {"rows": 150, "weighted": True},
     "20 unequal clusters": {"rows": 240, "clusters": 20},
 }

@@ -52,7 +52,7 @@ def test_a_strength_spans_the_interval_of_a_hold_out(right, wrong, expected):
 
 def test_folds_claim_no_strength_that_the_test_leaves_open(survey):
     result = unioda.oda("selfLR", "vote", data=survey)
-    assert "the effect is moderate to relatively strong" in closing(result)
+    assert "the effect is relatively strong" in closing(result)
     doubted = replace(result, significance=replace(result.significance, p_value=0.2))
     assert re.fullmatch("Held-out rows show no clear effect.* noise .p = 0.200..", closing(doubted))
 

@@ -68,7 +68,7 @@ def _samples(samples: dict[object, Performance]) -> Table:
 
 
 def accuracy_table(result: Analysis) -> Table:
-    objective = measures.objective_of(result)
+    objective = result.goal
     # Distances between levels mean something only if the levels were taken in order.
     ordered = result.direction in MONOTONE and len(result.training.levels) > 2
     names = ["ess", "esp", "d", "accuracy", *measures.ORDERED * (ordered or objective.needs_order)]

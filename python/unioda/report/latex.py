@@ -35,7 +35,7 @@ PAGE_ROWS = 40
 SMALL_LINES, TINY_LINES = 32, 48
 """What a page holds in two sizes of type."""
 LONGEST_WORD = 36
-FLOATING = Page(room=88)
+FLOATING = Page(room=92)
 """A floating table shrinks to the line, here by a fifth at most."""
 RUNNING = Page(room=72, gap=3)
 """A table that runs over pages cannot shrink."""

@@ -46,7 +46,7 @@ def goal(result: Analysis) -> str:
 
 def stated(result: Analysis, performance: Performance) -> str:
     """The value of the result's objective, with any interval."""
-    return measures.stated(performance, measures.objective_of(result)) or "not known"
+    return measures.stated(performance, result.goal) or "not known"
 
 
 def for_analysis(result: Analysis, roc: Roc | None = None) -> list[Block]:

@@ -81,7 +81,7 @@ def _sensitivity(model: Model) -> Table:
 
 def _accuracy(model: Model) -> Table:
     def side(group: str, header: str, found: Performance | None) -> measures.Side:
-        figures = measures.figures(found, MEASURES, measures.objective_of(model)) if found else None
+        figures = measures.figures(found, MEASURES, model.goal) if found else None
         if figures and found is model.training:
             figures |= analysis.by_chance(model)
         return measures.Side(group, header, figures)

@@ -43,7 +43,7 @@ figure, tr { break-inside: avoid; }
 figcaption { font-size: 0.88em; max-width: 46rem; }
 img { max-width: 100%; }
 """
-BROWSER = Page(room=94)
+BROWSER = Page(room=98)
 """What a window 1,000 pixels wide has room for, in the broadest of the common fonts."""
 LONGEST_WORD = 45
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

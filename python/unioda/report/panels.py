@@ -1,5 +1,6 @@
 """Fits a table to a page, splitting one that is too wide so that no column is ever hidden."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from unioda.report.cells import harmless, words
 LONGEST_NAME = 30
 """On a typeset page, text up to this long stays on one line."""
 
+_NARROW = re.compile(r"[fijlrt.,:;() \u00a0-]")
 _BROAD = re.compile(r"[A-Zmw%@<>=+~#&]")
 _BROADEST = re.compile(r"[MW%@]")
 
@@ -28,7 +30,8 @@ class Panel:
 
 def typeset_width(text: str) -> int:
     """About how many digits take as much room as this text, in a proportional font."""
-    return cell_len(text) + -(-(len(_BROAD.findall(text)) + len(_BROADEST.findall(text))) // 4)
+    extra = (len(_BROAD.findall(text)) + len(_BROADEST.findall(text))) / 4
+    return math.ceil(cell_len(text) + extra - 0.35 * len(_NARROW.findall(text)))
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def _scores(result: Analysis, scored: Scored, ax: "Axes") -> None:
         drawing.label_columns(ax, result.rule.scale, first=1)
     ax.set_xlim(*span)
     drawing.label_rows(ax, levels)
-    score = "Regression score" if isinstance(result, Model) else result.attribute
+    score = "Score" if isinstance(result, Model) else result.attribute
     drawing.name_axes(ax, score, result.outcome)
     drawing.legend(ax, entries)
 

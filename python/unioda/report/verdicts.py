@@ -80,7 +80,7 @@ def shares_training(performance: Performance) -> bool:
 def of_rule(result: Analysis) -> str:
     """How well the rule does, in the objective that was asked for."""
     objective, held_out, test = (
-        measures.objective_of(result),
+        result.goal,
         result.validation,
         result.significance,
     )

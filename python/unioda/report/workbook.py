@@ -14,7 +14,7 @@ from unioda.report.cells import NO_BREAK
 MOST_ROWS = 1_048_570
 MOST_COLUMNS = 16_384
 LONGEST_TEXT = 32_767
-PROSE_WIDTH = 110
+PROSE_WIDTH = 85
 
 
 def document(title: str, blocks: Sequence[Block]) -> bytes:
@@ -30,6 +30,8 @@ def document(title: str, blocks: Sequence[Block]) -> bytes:
         for row, block in enumerate([Heading(title), *prose]):
             style = strong if isinstance(block, Heading | Finding) else plain
             _write(sheet, row, 0, block.text.replace(NO_BREAK, " "), style)
+            # Not every program makes a row as tall as its wrapped text.
+            sheet.set_row(row, min(409, 15 * (1 + len(block.text) // (PROSE_WIDTH - 5)) + 6))
     header = book.add_format({"bold": True, "top": 1, "bottom": 1})
     for name, table in {block.name: block for block in blocks if isinstance(block, Table)}.items():
         frame = table.frame
@@ -44,6 +46,8 @@ def document(title: str, blocks: Sequence[Block]) -> bytes:
         _write(sheet, 0, 0, table.title, bold)
         _write(sheet, frame.height + 3, 0, table.note.replace(NO_BREAK, " ") or None)
         sheet.freeze_panes(2, 0)
+    for sheet in book.worksheets():
+        sheet.fit_to_pages(1, 0)
     book.close()
     return content.getvalue()
 
