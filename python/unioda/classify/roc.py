@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from unioda import _core
 from unioda.arrays import Flags, Floats, Ints
 from unioda.classify.intervals import ALLOWANCES, Allowance, Interval
 from unioda.classify.predictions import Predictions
@@ -317,7 +318,13 @@ def _area(predictions: Predictions, ranking: Ranking, code: int) -> Area | None:
     beaten = 1 - _below(ranking, ill / ill.sum())[ranking.ranks]
     # Each side's mean placement is the area, so the total is twice that.
     twice = predictions.total(np.where(is_ill, beats, beaten), is_ill.astype(np.int64))
-    return Area(*twice._replace(estimate=twice.estimate / 2), _perfect_limit(predictions, code))
+    # The error comes mostly from the smaller side, whose few cases estimate it poorly.
+    plain = predictions.collapsed
+    fewest = np.bincount(plain.actual >= code, plain.masses).min()
+    is_weighted = predictions.units.weights is not None
+    student = 0 if is_weighted else _core.t_critical(0.05, max(fewest - 1, 1))
+    critical = max(twice.critical, student)
+    return Area(twice.estimate / 2, twice.std_error, critical, _perfect_limit(predictions, code))
 
 
 def _concordance(predictions: Predictions, ranking: Ranking) -> Area | None:
