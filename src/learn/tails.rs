@@ -23,17 +23,17 @@ pub fn f_tail(f: f64, numerator: f64, denominator: f64) -> f64 {
 
 /// The t whose two tails hold `alpha`.
 pub fn t_critical(alpha: f64, df: f64) -> f64 {
-    // Positive doubles are ordered as their bits are.
-    let (mut low, mut high) = (0, 1e150_f64.to_bits());
-    while high - low > 1 {
-        let middle = low.midpoint(high);
-        if f_tail(f64::from_bits(middle).powi(2), 1.0, df) > alpha {
-            low = middle;
-        } else {
-            high = middle;
+    // The tail area is convex in t, so secants from the left never pass the answer.
+    let excess = |t: f64| f_tail(t * t, 1.0, df) - alpha;
+    let (mut earlier, mut t) = ((0.0, 1.0 - alpha), 1.0 - alpha);
+    loop {
+        let above = excess(t);
+        let step = above * (t - earlier.0) / (earlier.1 - above);
+        if !step.is_finite() || step <= 1e-15 * t {
+            return t;
         }
+        (earlier, t) = ((t, above), t + step);
     }
-    f64::from_bits(high)
 }
 
 /// `I_x(a, b)` for x below the mean, where `rest` is `1 - x`, by the continued fraction of

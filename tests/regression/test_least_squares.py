@@ -192,7 +192,7 @@ def test_unusable_columns_are_named(survey, column, message):
         unioda.ols("y ~ a + b + c", survey().with_columns(column))
 
 
-@pytest.mark.parametrize("df", [1, 2, 7, 100, 10**4, 5 * 10**7])
+@pytest.mark.parametrize("df", [1, 1.5, 2, 7, 100, 10**4, 5 * 10**7])
 def test_tail_areas_match_scipy(df):
     for terms in 1, 2, 5, 40, 3000:
         f = np.array([0.001, 0.01, 0.5, 0.99, 1.05, 2.9, 3.1, 10, 200, 1e9])
@@ -201,7 +201,9 @@ def test_tail_areas_match_scipy(df):
         # Older SciPy rounds this upper tail to 1, but has the lower tail right.
         near_one = 1 - special.fdtr(terms, df, 1e-12)
         assert_allclose(_core.f_tail(1e-12, terms, df), near_one, rtol=1e-10 + df * 1e-15)
-    assert _core.t_critical(0.05, df) == pytest.approx(special.stdtrit(df, 0.975), rel=1e-8)
+    for alpha in 1e-15, 0.001, 0.05, 0.9999:
+        expected = -special.stdtrit(df, alpha / 2)
+        assert _core.t_critical(alpha, df) == pytest.approx(expected, rel=1e-8)
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -9,9 +9,7 @@ import numpy as np
 
 from unioda import _core
 from unioda.arrays import Floats
-from unioda.regression.plain import numbers as numbers
-from unioda.regression.plain import plain as plain
-from unioda.regression.plain import plain_fields
+from unioda.regression.plain import numbers, plain_fields
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,11 +21,16 @@ from unioda.regression.aliases import Aliases
 from unioda.regression.betas import betas
 from unioda.regression.linear import PERFECT, Sample
 from unioda.regression.plain import defined
-from unioda.regression.reduced import Reduced, Solution, category_columns, reduce
-from unioda.regression.reduced import solve as solve
+from unioda.regression.reduced import Reduced, Solution, category_columns, reduce, solve
 from unioda.regression.result import Regression
-from unioda.regression.sandwich import COVARIANCES as COVARIANCES
-from unioda.regression.sandwich import FEWEST_DF, Sandwich, Sums, check_covariance, effective_df
+from unioda.regression.sandwich import (
+    COVARIANCES,
+    FEWEST_DF,
+    Sandwich,
+    Sums,
+    check_covariance,
+    effective_df,
+)
 from unioda.runtime import running
 
 FEWEST_SURVEY_UNITS = 3.5

@@ -25,11 +25,6 @@ SMALLEST, LARGEST = 1e-100, 1e100
 ROUNDING = 4 * np.finfo(np.float64).eps
 
 
-def row_weights(design: Design) -> Floats | None:
-    """Weights times counts."""
-    return design.units.masses
-
-
 def constant_columns(spec: Spec) -> tuple[int, ...]:
     """The design columns that add up to 1: the intercept, or all of g's in y ~ g + x - 1."""
     if spec.intercept:

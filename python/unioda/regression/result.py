@@ -19,7 +19,6 @@ from unioda.regression.diagnostics import Diagnostics, diagnose
 from unioda.regression.geometry import Geometry
 from unioda.regression.interaction import interaction
 from unioda.regression.linear import LinearModel
-from unioda.regression.linear import fitted as fitted
 from unioda.regression.plain import numbers, plain_fields
 from unioda.regression.stability import Stability, assess
 

@@ -1,0 +1,67 @@
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import unioda
+from unioda.data.provenance import Codebook
+from unioda.report import journal
+
+
+@pytest.fixture(scope="module")
+def labelled(anes96):
+    labels = {"PID": "Party", "selfLR": "Own ideology", "vote": "Expected vote"}
+    return Codebook(variable_labels=labels).attach(pl.read_csv(anes96))
+
+
+def lines(result, name):
+    return [" ".join(line.split()) for line in result.table(name, format="text").splitlines()]
+
+
+def test_each_block_has_its_coefficients_and_its_test(labelled):
+    blocks = ["age + C(vote)", "selfLR"]
+    steps = unioda.hierarchical("PID", blocks, labelled, covariance="classical")
+    printed, frame = lines(steps, "journal"), steps.table("journal")
+    assert printed[0] == "Regression of Party"
+    assert printed.count("Expected vote: 0 Ref.") == 2
+    row = steps.models[1].coefficients.row(-1, named=True)
+    figures = f"{row['estimate']:.2f} {row['std_error']:.3f} .24"
+    assert f"Own ideology {figures} [{row['lower']:.2f}, {row['upper']:.2f}] < .001" in printed
+    note = f"Model 2: R² = .674, ΔR² = .037, F(1, 940) = {steps.f:.2f}, p < .001."
+    assert note in " ".join(printed)
+    second = frame.filter(model=2, reference=False)
+    assert second["estimate"].to_list() == steps.models[1].estimates.tolist()
+
+
+def test_products_and_chosen_references_are_named(labelled):
+    fit = unioda.ols('PID ~ center(selfLR) * C(vote, ref="1")', labelled)
+    assert fit.table("journal")["label", "reference"].rows()[2:] == [
+        ("Expected vote: 1", True),
+        ("Expected vote: 0", False),
+        ("Own ideology (centred) × Expected vote: 0", False),
+    ]
+
+
+@pytest.mark.parametrize("formula", ["PID ~ selfLR * age", "PID ~ selfLR + age - 1"])
+def test_descriptives_are_of_the_cases_in_the_fit(labelled, formula):
+    fit = unioda.ols(formula, labelled, counts="educ")
+    cases = labelled.select(pl.col("PID", "selfLR", "age").repeat_by("educ").explode())
+    assert_allclose(fit.descriptives["mean"], cases.mean().row(0))
+    assert_allclose(fit.descriptives["sd"], cases.std().row(0))
+    assert_allclose(fit.descriptives[:, 3:], cases.corr(), atol=1e-12)
+    assert lines(fit, "descriptives")[5].startswith("2. Own ideology")
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(0.00099, "<\u00a0.001"), (0.001, ".001"), (0.05, ".050"), (1.0, "1.000")]
+)
+def test_p_values_have_three_decimals_and_no_leading_zero(value, text):
+    assert journal.p_value(value) == text
+
+
+def test_a_correlation_that_rounds_to_one_keeps_its_digit():
+    assert [journal.bounded(r) for r in (0.999, -0.5, -0.001, 10.3)] == [
+        "1.00",
+        "-.50",
+        ".00",
+        "10.30",
+    ]
