@@ -28,9 +28,6 @@ def _(result: RobustRegression) -> list[Block]:
         facts.append(f"The scale is {cells.number(result.scale)}.")
     if result.depth is not None:
         facts.append(f"The greatest depth of any line is {result.depth:,}.")
-    if result.rank_interval is not None:
-        lower, upper = map(cells.number, result.rank_interval)
-        facts.append(f"Sen's 95% interval for the slope is {lower} to {upper}.")
     if result.excluded_rows:
         facts.append(f"Rows given no weight: {_excluded(result)}")
     return [

@@ -90,3 +90,8 @@ def test_clean_data_raises_no_alarm():
 def test_bad_options_are_refused(options):
     with pytest.raises(unioda.InputError, match=next(iter(options))):
         unioda.robust_check("y ~ .", planted(), **options)
+
+
+def test_a_design_of_zeros_has_no_leverage_points():
+    with pytest.raises(unioda.InputError, match="zero in every row"):
+        unioda.leverage_points("y ~ x - 1", {"x": [0, 0, 0], "y": [1, 2, 4]})

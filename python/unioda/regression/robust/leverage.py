@@ -11,6 +11,7 @@ from unioda.data.columns import Missing
 from unioda.data.design import build_design
 from unioda.data.frames import Data
 from unioda.data.units import Sampling
+from unioda.errors import InputError
 from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression.least_squares import response
@@ -112,6 +113,10 @@ def locate(cases: Cases, seed: int, runner: _core.Runner) -> LeveragePoints:
     design, firsts = cases.design, cases.firsts
     core = _core.Robust(RobustSpec("reweighted", seed))
     fit = core.fit(runner, cases.x, cases.y, None)
+    if not fit.estimable:
+        raise InputError(
+            "Every predictor is zero in every row, so there is no fit to measure from."
+        )
     distances, cutoff, measured, kept = core.distances(runner, cases.x)
     distances, residuals = distances[firsts], cases.residuals(fit.coefficients)[firsts] / fit.scale
     kinds = (distances > cutoff) + 2 * (np.abs(residuals) > RESIDUAL_CUTOFF)
