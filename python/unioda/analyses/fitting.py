@@ -9,6 +9,7 @@ from unioda.analyses.refitting import Recipe
 from unioda.analyses.streamed import fit_stream, obstacle
 from unioda.analyses.streaming.sources import Stream, open_source
 from unioda.classify.objectives import Goal
+from unioda.data.cases import named_columns
 from unioda.data.columns import Missing, missing_columns
 from unioda.data.design import build_design
 from unioda.data.frames import Data
@@ -37,6 +38,7 @@ def fit(
     counts: Any = None,
     clusters: Any = None,
     strata: Any = None,
+    id: Any = None,
     covariance: str = "auto",
     permutations: Permutations = "auto",
     stop_after: int | None = None,
@@ -80,14 +82,19 @@ def fit(
         min_size=min_size,
     )
     source = open_source(
-        data, formula, [*sampling.columns, *missing_columns(missing)], obstacle(options)
+        data,
+        formula,
+        [*sampling.columns, *named_columns(id), *missing_columns(missing)],
+        obstacle(options),
     )
     with running("Fitting", threads, progress) as runner:
         if isinstance(source, Stream):
             return fit_stream(formula, source, missing, options, runner, progress)
         return fit_design(
             formula,
-            build_design(formula, source, sampling, missing=missing, wide=select == "stepwise"),
+            build_design(
+                formula, source, sampling, missing=missing, id=id, wide=select == "stepwise"
+            ),
             options,
             runner,
         )

@@ -151,6 +151,7 @@ def assemble(
         outcome=outcome.name,
         attribute="score",
         objective=goal.name,
+        gains=goal.gains,
         direction="ascending",
         regression=regression,
         rule=replace(best.rule, dropped=regression.dropped),

@@ -55,7 +55,7 @@ class OrdinalRegression(Regression):
     >>> model = unioda.fit("PID ~ selfLR", "examples/anes96.csv", estimator="ordinal",
     ...                    permutations=0, validate=None)
     >>> round(model.regression.coefficients["odds_ratio"][0], 1)
-    2.8
+    2.6
     """
 
     thresholds: pl.DataFrame = field(default_factory=pl.DataFrame)

@@ -18,6 +18,22 @@ from unioda.regression.plain import plain_fields
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Scorer(Presentable):
+    """What the flexible score and a scikit-learn estimator share as `model.regression`.
+
+    Attributes
+    ----------
+    formula, estimator, terms
+        What was fitted, and how.
+    n, dropped : int
+        The cases used, and those dropped for a missing value.
+
+    Examples
+    --------
+    >>> unioda.fit("PID ~ age", "examples/anes96.csv", estimator="flexible",
+    ...            permutations=0, validate=None).regression.terms
+    ('age',)
+    """
+
     spec: Spec
     estimator: str
     n: int
@@ -72,6 +88,18 @@ class Scorer(Presentable):
         return scores
 
     def without_rows(self) -> Self:
+        """The same score, holding none of the data that it can do without.
+
+        Returns
+        -------
+        Scorer
+
+        Examples
+        --------
+        >>> unioda.fit("PID ~ age", "examples/anes96.csv", estimator="flexible",
+        ...            permutations=0, validate=None).regression.without_rows().n
+        944
+        """
         return self
 
     def to_dict(self) -> dict[str, Any]:
