@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.arrays import Floats
+from unioda.arrays import Flags, Floats
 from unioda.data.spec import Term
 from unioda.regression.linear import LinearModel
 from unioda.regression.plain import number_frame, plain
+from unioda.regression.reduced import category_columns
 
 F_COLUMNS = dict.fromkeys(["r2_change", "f", "p_value", "f_df1", "f_df2"], pl.Float64)
 
@@ -69,33 +70,35 @@ def f_test(fit: LinearModel, directions: Floats, effective_df: float | None) -> 
     excess = (fit.n / (fit.n - len(geometry.kept))) ** (1 - 1 / count)
     f = float(effects @ effects / np.trace(spread) * excess)
     df1 = float(1 / np.sum((spread / np.trace(spread)) ** 2))
-    df2 = min(effective_df, _df_by_coefficients(fit, directions))
+    df2 = min(effective_df, _df_by_slopes(fit, directions, np.trace(spread)))
     return FTest(share, f, _core.f_tail(f, df1, df2), df1, df2)
 
 
-def _covered(fit: LinearModel, directions: Floats) -> tuple[Floats, Floats]:
-    """The directions and degrees of freedom of the coefficients that a hypothesis sets to zero."""
+def _covered(fit: LinearModel, directions: Floats, among: Flags) -> tuple[Floats, Floats]:
+    """The directions and df of the slopes, `among` some columns, that a hypothesis sets to zero."""
     assert fit.dfs is not None
-    rows = coefficient_directions(fit)
-    covered = np.sum((rows @ directions) ** 2, axis=1) > 1 - 1e-9
+    rows, kept = coefficient_directions(fit), fit.least_squares_geometry().kept
+    covered = among[kept] & (np.sum((rows @ directions) ** 2, axis=1) > 1 - 1e-9)
     covered[: fit.spec.intercept] = False
-    return rows[covered], fit.dfs[fit.least_squares_geometry().kept][covered]
+    return rows[covered], fit.dfs[kept][covered]
 
 
-def _df_by_coefficients(fit: LinearModel, directions: Floats) -> float:
-    """Satterthwaite's df, which is low if most of the variance lies where it is poorly known."""
-    rows, dfs = _covered(fit, directions)
-    variances = fit.least_squares_geometry().variances(rows)
-    if len(rows) < 2 or not variances.any():
-        return math.inf
-    return float(1 / np.sum((variances / variances.sum()) ** 2 / np.maximum(dfs, 1)))
+def _df_by_slopes(fit: LinearModel, directions: Floats, total: float) -> float:
+    """Satterthwaite's df, which is low if much of the `total` variance is that of a skewed number.
+
+    Categories take no part, so that their coding cannot change a test.
+    """
+    rows, dfs = _covered(fit, directions, ~category_columns(fit.spec))
+    shares = fit.least_squares_geometry().variances(rows) / total
+    inverse = float(np.sum(shares**2 / np.maximum(dfs, 1)))
+    return 1 / inverse if inverse and directions.shape[1] > 1 else math.inf
 
 
 def _testable(fit: LinearModel, directions: Floats) -> Floats:
     """The hypothesis without any coefficient whose variance a complex sample cannot tell."""
     if fit.dfs is None or not (fit.is_complex and (fit.dfs == 0).any()):
         return directions
-    rows, dfs = _covered(fit, directions)
+    rows, dfs = _covered(fit, directions, np.ones(len(fit.dfs), np.bool_))
     return directions if dfs.all() else np.linalg.qr(rows[dfs > 0].T).Q
 
 
