@@ -62,8 +62,8 @@ def f_test(fit: LinearModel, directions: Floats, effective_df: float | None) -> 
         variances, axes = np.linalg.eigh(spread)
         if variances[0] <= 1e-14 * variances[-1] or not fit.df_residual:
             return untested
-        f, df1, df2 = np.mean((effects @ axes) ** 2 / variances), float(count), fit.df_residual
-        return FTest(share, float(f), _core.f_tail(f, df1, df2), df1, float(df2))
+        f, df1, df2 = np.mean((effects @ axes) ** 2 / variances), 1.0 * count, 1.0 * fit.df_residual
+        return FTest(share, float(f), _core.f_tail(f, df1, df2), df1, df2)
     if not effective_df > 0:
         return untested
     # HC3 overstates a variance by about n/(n − k). A test needs that margin for one direction only.
