@@ -10,12 +10,12 @@ import warnings
 import numpy as np
 import polars as pl
 from joblib import Memory
-from ordinal_outcomes import HALVES, Study
 from sklearn.model_selection import StratifiedKFold
-from stock_classifiers import PEERS, ess, kappa
 from threadpoolctl import threadpool_limits
 
 import unioda
+from ordinal_outcomes import HALVES, Study
+from stock_classifiers import PEERS, ess, kappa
 from unioda.data.design import build_design
 
 FOLDS, REPEATS = 5, 2

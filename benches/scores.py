@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import best_time, row, run_r
 from sklearn.ensemble import HistGradientBoostingClassifier
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from threadpoolctl import threadpool_limits
 
 import unioda
+from harness import best_time, row, run_r
 
 ALONE = {"permutations": 0, "validate": None, "threads": 1}
 
