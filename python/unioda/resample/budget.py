@@ -15,6 +15,8 @@ USUAL_PERMUTATIONS, FEWEST_PERMUTATIONS = 25_000, 199
 FEWEST_CASES = 1_000
 FOLDS, REPEATS = 10, 10
 REPEATED_CASES = 10_000
+MOST_FOLDED_ROWS = 2_000_000
+"""With more rows, one held-out tenth says as much as anyone needs."""
 
 
 class Costs(NamedTuple):
@@ -62,6 +64,7 @@ def usual_repeats(cases: int) -> int:
     return REPEATS if cases <= REPEATED_CASES else 1
 
 
-def afford_folds(once: float, repeated: float) -> tuple[str, bool]:
+def afford_folds(rows: int, once: float, repeated: float) -> tuple[str, bool]:
     """The method of a default validation and whether it is repeated, from what its folds cost."""
-    return "folds" if once <= VALIDATION_BUDGET else "split", repeated <= VALIDATION_BUDGET
+    has_folds = once <= VALIDATION_BUDGET and rows <= MOST_FOLDED_ROWS
+    return "folds" if has_folds else "split", has_folds and repeated <= VALIDATION_BUDGET

@@ -167,7 +167,7 @@ def cross_validate(
         rows, study = learner.rows, learner.study(runner)
         if options.validation == "auto":
             once = splitting.folds * study.fold_cost(runner)
-            method, repeats = budget.afford_folds(once, once * splitting.repeats)
+            method, repeats = budget.afford_folds(len(rows.codes), once, once * splitting.repeats)
             splitting = splitting._replace(
                 method=method, repeats=splitting.repeats if repeats else 1
             )

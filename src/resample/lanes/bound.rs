@@ -37,7 +37,9 @@ pub struct Bound {
 /// The weight of each class in each bucket, lane by lane.
 #[derive(Default)]
 pub struct Counts {
-    cells: Vec<Lanes<f32>>,
+    /// Whole numbers, which are quicker to add to one by one, or else the bits of singles.
+    cells: Vec<Lanes<u32>>,
+    is_whole: bool,
     classes: usize,
     /// The most inexact additions that went into one cell.
     roundings: usize,
@@ -107,7 +109,7 @@ impl Bound {
             let is_summed = counts.roundings > 0;
             for bucket in counts.cells.chunks_exact(classes).filter(|_| is_summed) {
                 for (sum, &cell) in scales.iter_mut().zip(bucket) {
-                    *sum += f32x16::load_array(simd, cell);
+                    *sum += counts.read(simd, cell);
                 }
             }
             for (scale, &total) in scales.iter_mut().zip(&self.totals) {
@@ -118,7 +120,7 @@ impl Bound {
                 let cells = &counts.cells[first * classes..][..STRIP * classes];
                 for (class, (shares, &scale)) in shares.iter_mut().zip(&scales).enumerate() {
                     for (at, share) in shares.iter_mut().enumerate() {
-                        *share = f32x16::load_array(simd, cells[at * classes + class]) * scale;
+                        *share = counts.read(simd, cells[at * classes + class]) * scale;
                     }
                 }
             }).to_array()
@@ -257,8 +259,14 @@ impl Buckets {
 impl Counts {
     pub fn clear(&mut self, buckets: usize, classes: usize) {
         self.cells.clear();
-        self.cells.resize(buckets * classes, [0.0; LANES]);
-        (self.classes, self.roundings) = (classes, 0);
+        self.cells.resize(buckets * classes, [0; LANES]);
+        (self.classes, self.roundings, self.is_whole) = (classes, 0, false);
+    }
+
+    #[inline(always)]
+    fn read<S: Simd>(&self, simd: S, cell: Lanes<u32>) -> f32x16<S> {
+        let bits = u32x16::load_array(simd, cell);
+        if self.is_whole { bits.cast_signed().to_float() } else { f32x16::from_bits(bits) }
     }
 
     /// Counts cases that are in order of score into buckets of equal size.
@@ -279,7 +287,7 @@ impl Counts {
                         for (case, labels) in labels.iter().enumerate() {
                             let own = &mut cells[case / size * classes..];
                             let added = single(simd, weights, case, weight_scale);
-        (0..LANES).for_each(|lane| own[usize::from(labels[lane])][lane] += added[lane]);
+        (0..LANES).for_each(|lane| add(&mut own[usize::from(labels[lane])][lane], added[lane]));
                         }
                         return;
                     }
@@ -293,7 +301,7 @@ impl Counts {
                                 }
                             }
                             for (cell, sum) in cells.iter_mut().zip(sums.iter()) {
-                                *cell = sum.to_array();
+                                *cell = sum.to_bits().to_array();
                             }
                         }
                     })
@@ -310,32 +318,41 @@ impl Counts {
         labels: &[Lanes<u16>],
         (weights, weight_scale): (Weights, f64),
     ) {
-        let is_exact = matches!(weights, Weights::Equal) && labels.len() < 1 << 24;
-        self.roundings += if is_exact { 0 } else { scores.len() };
+        self.is_whole = matches!(weights, Weights::Equal);
+        self.roundings += if self.is_whole { 0 } else { scores.len() };
         let (classes, cells) = (self.classes as u32, self.cells.as_flattened_mut());
         dispatch!(level, simd => {
-            let (low, scale) = (load(simd, &buckets.low), load(simd, &buckets.scale));
-            let (zero, last) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, (buckets.count - 1) as f32));
-            // Vectors find the cells of a few rows, and then a plain loop adds to them.
-            let lanes = u32x16::from_fn(simd, |lane| lane as u32);
-            let mut places = [[0; LANES]; 32];
-            for (start, scores) in (first..).step_by(places.len()).zip(scores.chunks(places.len())) {
-                for ((place, scores), labels) in places.iter_mut().zip(scores).zip(&labels[start..]) {
-                    let scores = load(simd, &scores.0);
-                    let steps = simd.narrow_f64x8((scores[0] - low[0]) * scale[0], (scores[1] - low[1]) * scale[1]);
-                    let bucket: i32x16<_> = steps.max(zero).min(last).to_int();
-                    *place = (((bucket.cast_unsigned() * classes + widen(simd, labels)) << 4) + lanes).to_array();
-                }
-                for (case, places) in (start..).zip(&places[..scores.len()]) {
-                    let added = single(simd, weights, case, weight_scale);
-                    match weights {
-                        Weights::Equal => places.iter().for_each(|&place| cells[place as usize] += 1.0),
-                        _ => places.iter().zip(added.as_slice()).for_each(|(&place, weight)| cells[place as usize] += weight),
-                    }
-                }
+                    let (low, scale) = (load(simd, &buckets.low), load(simd, &buckets.scale));
+                    let (zero, last) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, (buckets.count - 1) as f32));
+                    // Vectors find the cells of a few rows, and then a plain loop adds to them.
+                    let lanes = u32x16::from_fn(simd, |lane| lane as u32);
+                    let mut places = [[0; LANES]; 32];
+                    for (start, scores) in (first..).step_by(places.len()).zip(scores.chunks(places.len())) {
+                        for ((place, scores), labels) in places.iter_mut().zip(scores).zip(&labels[start..]) {
+                            let scores = load(simd, &scores.0);
+                            let steps = simd.narrow_f64x8((scores[0] - low[0]) * scale[0], (scores[1] - low[1]) * scale[1]);
+                            let bucket: i32x16<_> = steps.max(zero).min(last).to_int();
+                            *place = (((bucket.cast_unsigned() * classes + widen(simd, labels)) << 4) + lanes).to_array();
+                        }
+                        let places = &places[..scores.len()];
+        if matches!(weights, Weights::Equal) {
+            for places in places {
+                places.iter().for_each(|&place| cells[place as usize] += 1);
             }
-        });
+            continue;
+        }
+        for (case, places) in (start..).zip(places) {
+            let added = single(simd, weights, case, weight_scale).to_array();
+            places.iter().zip(added).for_each(|(&place, weight)| add(&mut cells[place as usize], weight));
+        }
+                    }
+                });
     }
+}
+
+#[inline(always)]
+fn add(cell: &mut u32, weight: f32) {
+    *cell = (f32::from_bits(*cell) + weight).to_bits();
 }
 
 /// One case's weights in single precision.

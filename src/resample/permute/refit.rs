@@ -25,7 +25,7 @@ use crate::search::{Limits, Row, Table};
 /// The most rows that lanes sort, without weights and with them. Each thread then holds 300 MB.
 const SORTED_IN_LANES: (usize, usize) = (1 << 20, 1 << 19);
 /// So many rows show where the scores lie.
-const PROBES: usize = 48;
+const PROBES: usize = 32;
 /// The scores of so many rows stay in the first cache until they are counted.
 const STRIP: usize = 128;
 

@@ -148,6 +148,7 @@ def _splittings(
         return found
     rounds = np.array([[_rounds(one) for one in own] for own in found])
     method, repeats = budget.afford_folds(
+        max(len(group.places) for group in groups),
         (survey.fold_costs * np.minimum(rounds, budget.FOLDS)).sum(),
         (survey.fold_costs * rounds).sum(),
     )
