@@ -204,7 +204,7 @@ def _on_common_folds(
     splitting = usual_splitting(Resampling(validate=validate), rows.n, rows.cluster_count)
     if splitting.method == "folds":
         once = splitting.folds * sum(study.fold_cost(runner) for study in studies)
-        afforded, repeats = budget.afford_folds(once, once * splitting.repeats)
+        afforded, repeats = budget.afford_folds(len(rows.codes), once, once * splitting.repeats)
         splitting = splitting._replace(
             method=afforded if validate == "auto" else "folds",
             repeats=splitting.repeats if repeats else 1,

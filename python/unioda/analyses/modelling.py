@@ -27,12 +27,11 @@ from unioda.regression.linear import fitted
 from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.result import Regression
 from unioda.regression.scorer import Scorer
+from unioda.resample import budget
 from unioda.resample.options import Resampling
 from unioda.resample.pipeline import Assessment, assess
 from unioda.resample.validation import HeldOut, check_apart
 
-MOST_FOLDED_ROWS = 2_000_000
-"""With more, least squares is validated by default as a stream is."""
 UNTESTED = (
     "No test was run, because the cost of a scikit-learn estimator cannot be planned. Give "
     "permutations a number, such as 199, to run one."
@@ -90,7 +89,8 @@ def fit_design(formula: str, design: Design, options: FitOptions, runner: _core.
     is_plain = options.recipe.name == "ols" and not (
         options.recipe.select or design.units.is_complex
     )
-    if resampling.validation == "auto" and is_plain and len(design.x) > MOST_FOLDED_ROWS:
+    if resampling.validation == "auto" and is_plain and len(design.x) > budget.MOST_FOLDED_ROWS:
+        # The same rows must give the same figures in memory as in a stream.
         resampling = replace(resampling, validate=None)
     predict = partial(_hold_out, learner, best.rule, options.sampling)
     test, held_out = assess(learner, resampling, runner, predict, design.kept)

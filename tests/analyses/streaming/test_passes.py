@@ -7,12 +7,12 @@ import pytest
 
 import unioda
 from unioda import InputError
-from unioda.analyses import modelling
 from unioda.analyses.streaming import reader, subsample
 from unioda.analyses.streaming.chunks import Chunk
 from unioda.analyses.streaming.tenth import LevelTenth
 from unioda.data.design import build_design
 from unioda.data.levels import encode_outcome
+from unioda.resample import budget
 
 pytestmark = pytest.mark.usefixtures("streams")
 BARE = {"permutations": 0, "validate": None}
@@ -74,7 +74,7 @@ def test_the_held_out_tenth_equals_a_hold_out_of_those_rows(survey, weights):
 
 
 def test_many_rows_in_memory_are_validated_like_a_stream(survey, monkeypatch):
-    monkeypatch.setattr(modelling, "MOST_FOLDED_ROWS", 1000)
+    monkeypatch.setattr(budget, "MOST_FOLDED_ROWS", 1000)
     options = {"weights": "w", "counts": "c", "permutations": 0, "seed": 2}
     streamed, whole = (unioda.fit("y ~ a + g", one, **options) for one in (survey.lazy(), survey))
     assert whole.validation.confusion == pytest.approx(streamed.validation.confusion)
