@@ -178,7 +178,7 @@ class Performance(Presentable):
             self.levels,
             bool(self.values),
             basis=basis,
-            training=self.training and self.training.confusion,
+            training=None if self.training is None else self.training.confusion,
             folded=self.training is not None,
         )
 

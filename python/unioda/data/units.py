@@ -101,7 +101,9 @@ class Units:
 
     def check_clusters(self) -> None:
         """Refuses rows that are all in one cluster, which leaves nothing to compare it with."""
-        if self.clusters is not None and not np.any(self.cluster_numbers):
+        if self.clusters is None:
+            return
+        if all(part is None or part.n_unique() <= 1 for part in (self.clusters, self.strata)):
             raise InputError(
                 f"All the rows are in one cluster of {self.clusters.name!r}. At least two "
                 "clusters are needed: check the column, or leave clusters= out."
