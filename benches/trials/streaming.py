@@ -11,7 +11,7 @@ import polars as pl
 import unioda
 from unioda.analyses.streaming import sources, subsample
 
-ROWS, SAMPLED, FRESH_ROWS = 12_000, 600, 200_000
+ROWS, SAMPLED, FRESH_ROWS = 12_000, 600, 100_000
 
 Maker = Callable[[np.random.Generator, int, float], pl.DataFrame]
 
@@ -35,9 +35,10 @@ def weighted(random: np.random.Generator, rows: int, effect: float) -> pl.DataFr
     return data.with_columns(w=np.where(light, 1.0, 10.0))
 
 
-def clustered(size: int, random: np.random.Generator, rows: int, effect: float) -> pl.DataFrame:
+def clustered(sites: int, random: np.random.Generator, rows: int, effect: float) -> pl.DataFrame:
     """Very unequal clusters, each with its own level of the outcome and of both predictors."""
-    shares = random.lognormal(size=rows // size)
+    # Fresh rows give the truth only if they come from very many clusters.
+    shares = random.lognormal(size=sites if rows == ROWS else rows)
     site = random.choice(len(shares), rows, p=shares / shares.sum())
     a, b, noise = random.normal(size=(3, len(shares)))[:, site] + random.normal(size=(3, rows))
     y = np.searchsorted([-1, 0.7], effect * a + noise)
@@ -79,8 +80,10 @@ SETTINGS: dict[str, tuple[Maker, float]] = {
     "heavy tails": (plain, 0.12),
     "a level of 12": (rare, 0.4),
     "weights that follow the outcome": (weighted, 0.25),
-    "30 clusters": (partial(clustered, 400), 0.5),
-    "600 clusters": (partial(clustered, 20), 0.4),
+    "12 clusters": (partial(clustered, 12), 0.7),
+    "30 clusters": (partial(clustered, 30), 0.5),
+    "100 clusters": (partial(clustered, 100), 0.4),
+    "600 clusters": (partial(clustered, 600), 0.4),
 }
 TRIALS = {f"test, {name}": partial(test, *setting) for name, setting in SETTINGS.items()}
 TRIALS |= {f"tenth, {name}": partial(interval, make) for name, (make, _) in SETTINGS.items()}
