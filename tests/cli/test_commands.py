@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -14,6 +15,7 @@ import unioda
 from unioda.cli import commands
 
 FORMULA = "PID ~ selfLR + ClinLR + DoleLR + age + educ + income"
+FEW = {"permutations": 99, "validate": 5}
 QUICK = ("--permutations", "99", "--validate", "5")
 
 
@@ -48,8 +50,9 @@ def test_fit_passes_its_options_on(cli, anes96):
 def test_text_levels_and_reading_options_reach_the_fit_and_the_hold_out(cli):
     rows = "".join(f"{x}.000;{y}\n" for x, y in enumerate(["нет", "да, но", "да"] * 4, 1))
     Path("a.csv").write_bytes(f"x;y\n{rows}".encode("cp1251"))
+    Path("b.csv").write_bytes(f"x;y\n{rows.replace('.000', '.001')}".encode("cp1251"))
     options = ["--encoding", "cp1251", "--decimal", ",", "--levels", 'нет,"да, но",да']
-    result = cli("fit", "a.csv", "y ~ x", *options, "--validate", "a.csv", "--json").json
+    result = cli("fit", "a.csv", "y ~ x", *options, "--validate", "b.csv", "--json").json
     assert result["training"]["levels"] == ["нет", "да, но", "да"]
     assert result["validation"]["confusion"] == result["training"]["confusion"]
 
@@ -235,3 +238,78 @@ def test_ctrl_c_while_the_package_loads_leaves_no_traceback(tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
+
+
+@pytest.mark.parametrize(
+    ("command", "call"),
+    [
+        (["fit", "PID ~ selfLR", *QUICK], partial(unioda.fit, "PID ~ selfLR", **FEW)),
+        (["regress", "PID ~ selfLR"], partial(unioda.ols, "PID ~ selfLR")),
+        (
+            ["oda", "--outcome", "PID", "--attribute", "age", "--direction", "monotone", *QUICK],
+            partial(unioda.oda, "age", "PID", direction="monotone", **FEW),
+        ),
+        (
+            ["evaluate", "--outcome", "vote", "--predicted", "selfLR", "--cutpoints", "4.5"],
+            partial(unioda.evaluate, "vote", "selfLR", cutpoints=[4.5]),
+        ),
+    ],
+)
+def test_clusters_and_strata_reach_each_call(cli, anes96, command, call):
+    design = ["--clusters", "income", "--strata", "educ", "--json"]
+    expected = plain(call(data=anes96, clusters="income", strata="educ"))
+    assert cli(command[0], anes96, *command[1:], *design).json == expected
+    assert expected != plain(call(data=anes96))
+
+
+def test_diagnostics_and_the_bootstrap_follow_the_fit(cli, anes96):
+    further = ["--diagnostics", "--bootstrap", "50", "--seed", "3"]
+    model = unioda.fit(FORMULA, anes96, seed=3, **FEW)
+    found = cli("fit", anes96, FORMULA, *QUICK, *further, "--json").json
+    assert found.pop("bootstrap") == plain(model.bootstrap(50, seed=3))
+    assert found.pop("diagnostics") == plain(model.regression.diagnostics())
+    assert found == plain(model)
+    done = cli("fit", anes96, FORMULA, *QUICK, *further, "--report", "r.xlsx")
+    assert str(model.regression.diagnostics()).strip() in done.out
+    assert Path("r.xlsx").read_bytes().startswith(b"PK")
+    assert "least squares" in cli("fit", anes96, FORMULA, "--estimator", "mm", *further).refusal
+
+
+@pytest.mark.parametrize("command", ["regress", "fit"])
+def test_unusual_rows_are_named_by_the_users_column(cli, command):
+    rows = [f"case{n},{n // 8},{n}" for n in range(32)]
+    Path("a.csv").write_text("\n".join(["name,y,x", *rows, "Zelda,0,70"]))
+    assert "Zelda" in cli(command, "a.csv", "y ~ .", "--id", "name", "--diagnostics").out
+
+
+@pytest.mark.parametrize("estimator", ["ordinal", "flexible"])
+def test_other_estimators_are_saved_and_give_chances(cli, anes96, estimator):
+    options = ["--estimator", estimator, "--permutations", "0", "--validate", "none"]
+    assert cli("fit", anes96, "PID ~ selfLR + age", *options, "--save", "m.json").code == 0
+    model = unioda.fit(
+        "PID ~ selfLR + age", anes96, estimator=estimator, permutations=0, validate=None
+    )
+    table = pl.DataFrame(cli("predict", "m.json", anes96, "--probabilities", "--json").json)
+    assert table["predicted"].to_list() == model.predict(anes96).to_list()
+    assert table["p_6"].to_list() == pytest.approx(model.predict_proba(anes96)["6"].to_list())
+
+
+@pytest.mark.parametrize("kind", ["oda", "tree", "rule"])
+def test_any_saved_result_predicts(cli, anes96, kind):
+    if kind == "rule":
+        unioda.cutpoints("selfLR", "vote", data=anes96, missing={"selfLR": [4]}).save("m.json")
+    else:
+        attribute = "--attribute" if kind == "oda" else "--attributes"
+        options = ["--outcome", "vote", attribute, "selfLR", "--missing", "selfLR=4", *QUICK]
+        assert cli(kind, anes96, *options, "--save", "m.json").code == 0
+    Path("new.csv").write_text("id,selfLR\na,1\nb,7\n")
+    assert cli("predict", "m.json", "new.csv", "--keep", "id").out == "id,predicted\na,0\nb,1\n"
+    assert "--scores needs" in cli("predict", "m.json", "new.csv", "--scores").refusal
+
+
+def test_an_unseen_category_may_go_unpredicted(cli, anes96):
+    cli("fit", anes96, "PID ~ selfLR + C(educ)", *QUICK, "--save", "m.json")
+    Path("new.csv").write_text("selfLR,educ\n7,3\n7,20\n")
+    assert "never saw" in cli("predict", "m.json", "new.csv").refusal
+    rows = cli("predict", "m.json", "new.csv", "--unseen", "null", "--json").json
+    assert rows == [{"predicted": 6}, {"predicted": None}]

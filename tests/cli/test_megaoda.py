@@ -148,9 +148,16 @@ def test_settings_last_from_one_go_to_the_next_until_reset(run):
     )
     first, second, third = run(program, "--json").json
     assert first["validation"] == second["validation"] != third["validation"]
-    assert second["holdout"]["confusion"] == second["training"]["confusion"]
+    assert second["holdout"] is None
+    assert "HOLDOUT names the training rows" in second["notes"][-1]
     assert second["sidak_p"] == pytest.approx(1 - (1 - second["significance"]["p_value"]) ** 3)
     assert "uncalibrated" in run(program).out
+
+
+def test_a_hold_out_file_is_classified_by_the_training_rule(run):
+    Path("new.txt").write_text("1 -50 1 1\n2 -50 1 1\n2 50 1 1\n2 60 1 1\n")
+    (result,) = run(f"{START} DIR < 1 2; HOLDOUT new.txt; GO;", "--json").json
+    assert result["holdout"]["confusion"] == [[1, 0], [1, 2]]
 
 
 def test_output_replaces_only_its_own_reports(run):

@@ -8,7 +8,7 @@ import polars as pl
 from cyclopts import Parameter
 
 import unioda
-from unioda.checks import check_choice
+from unioda.checks import check_choice, check_whole
 from unioda.cli.options import (
     Codes,
     Reading,
@@ -18,17 +18,20 @@ from unioda.cli.options import (
     Whole,
     direction_argument,
     given,
+    labels,
     names,
+    numbers,
 )
 from unioda.cli.output import Json, Output, TableOutput, check_targets, tell
-from unioda.data.files import read_file
+from unioda.data.columns import Missing
+from unioda.data.files import Request, read_file
 from unioda.errors import InputError
 from unioda.report import cells
 from unioda.report.blocks import Table
 from unioda.report.selection import subsets
 
 Names = Annotated[tuple[str, ...], Parameter(n_tokens=1)]
-Covariance = Literal["classical", "HC3"] | None
+Saved = Annotated[Path | None, Parameter(group="Output")]
 
 # Shared as defaults, which is safe because they are frozen.
 _READING, _ROWS, _SEARCH, _RUNNING = Reading(), Rows(), Search(), Running()
@@ -44,8 +47,11 @@ def fit(
     trim: float | None = None,
     select: str | None = None,
     force: Names = (),
-    covariance: Covariance = None,
-    save: Annotated[Path | None, Parameter(group="Output")] = None,
+    covariance: str | None = None,
+    bootstrap: Whole = None,
+    diagnostics: bool = False,
+    id: str | None = None,
+    save: Saved = None,
     search: Search = _SEARCH,
     rows: Rows = _ROWS,
     reading: Reading = _READING,
@@ -61,28 +67,52 @@ def fit(
         unioda fit trial.xlsx "pain ~ dose" --levels None,Mild,Severe --save m.json
 
     Args:
-        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS, or a folder of Parquet files.
         formula: Such as "y ~ a + b". Put it in quotes.
-        estimator: ols (the default), or a robust one such as huber, mm or lts.
+        estimator: ols (the default), ordinal, flexible, or a robust one such as huber, mm or lts.
         select: Choose among the predictors by this method, such as stepwise.
         force: Terms that the selection must keep, with commas between.
         trim: The share that a robust method trims or winsorizes.
-        covariance: The standard errors of ols. By default HC3 with weights, else classical.
+        covariance: auto (the default) suits the sampling design. Or classical, HC3, CR3, survey.
+        bootstrap: Add the spread of the cuts over this many bootstrap samples, such as 1000.
+        diagnostics: Add checks of a least-squares fit's assumptions and unusual rows.
+        id: The column by which the diagnostics name rows.
         save: Write the model to this JSON file, for `unioda predict`.
     """
     check_targets([save], [file, search.holdout])
     output.check(file, search.holdout, save)
+    _check_diagnostics(diagnostics, estimator)
     model = unioda.fit(
         formula,
         reading.data(file, rows.missing_codes()),
         **given(estimator=estimator, select=select, force=names(force), covariance=covariance),
+        **given(id=id),
         estimator_options=given(trim=trim) or None,
         **search.arguments(reading, rows),
         **running.arguments(),
     )
     if save is not None:
         model.save(save)
-    output.show(model)
+    checks = _diagnostics(model.regression, diagnostics)
+    output.show(model, **checks, **_bootstrap(model, bootstrap, search, running))
+
+
+def _check_diagnostics(wanted: bool, estimator: str | None) -> None:
+    if wanted and estimator not in (None, "ols"):
+        raise InputError(f"--diagnostics are of least squares, not of --estimator {estimator}.")
+
+
+def _diagnostics(regression: Any, wanted: bool) -> dict[str, Any]:
+    return {"diagnostics": regression.diagnostics()} if wanted else {}
+
+
+def _bootstrap(
+    result: unioda.Analysis, resamples: int | None, search: Search, running: Running
+) -> dict[str, Any]:
+    if not resamples:
+        return {}
+    resamples = check_whole("--bootstrap", resamples, 1, 2**53)
+    return {"bootstrap": result.bootstrap(resamples, seed=search.seed or 0, **running.arguments())}
 
 
 def predict(
@@ -92,6 +122,8 @@ def predict(
     *,
     keep: Names = (),
     scores: bool = False,
+    probabilities: bool = False,
+    unseen: Literal["error", "null"] = "error",
     reading: Reading = _READING,
     output: TableOutput = _TABLE,
 ) -> None:
@@ -102,28 +134,101 @@ def predict(
         unioda predict model.json new.csv --keep id --output predictions.csv
 
     Args:
-        model: A file written by `unioda fit --save`.
+        model: A file written by `--save`, from `unioda fit`, `oda` or `tree`.
         file: The new rows.
         keep: Columns to copy beside the predictions, such as an identifier.
         scores: Add the regression's scores.
+        probabilities: Add the chance of each level, as p_LEVEL.
+        unseen: With null, a category that the model never saw gets no prediction and no error.
     """
     output.check(model, file)
     loaded = unioda.load(model)
-    spec = loaded.regression.spec
     kept = tuple(dict.fromkeys(names(keep) or ()))
-    request = reading.request(file, spec.missing)
-    frame = read_file(request._replace(columns=spec.variables or None))
-    added = [loaded.predict(frame).alias("predicted")]
-    if scores:
-        added.append(pl.Series("score", loaded.scores(frame), nan_to_null=True))
+    request = reading.request(file, _missing_codes(loaded))
+    added = _predictions(loaded, request, unseen, scores=scores, probabilities=probabilities)
     if clash := {series.name for series in added}.intersection(kept):
         raise InputError(f"--keep {clash.pop()} clashes with a column that predict adds.")
     # Read apart and as text, so that an identifier such as 007 comes back as it was written.
     as_written = request._replace(columns=kept, text=kept, missing=None)
     copied = read_file(as_written) if kept else pl.DataFrame()
     if lost := added[0].null_count():
-        tell(f"{lost:,} of {frame.height:,} rows lack a predictor and have no prediction.")
+        cause = "lack a predictor" if unseen == "error" else "cannot be scored"
+        tell(f"{lost:,} of {len(added[0]):,} rows {cause} and have no prediction.")
     output.show(pl.DataFrame([*copied, *added]))
+
+
+def _missing_codes(loaded: unioda.Analysis | unioda.Rule) -> Missing:
+    """The reader needs them too, to find the numbers in a column that has words for no answer."""
+    if isinstance(loaded, unioda.Model):
+        return loaded.regression.spec.missing
+    if isinstance(loaded, unioda.Tree):
+        return {own.name: own.missing for own in loaded.structure.attributes}
+    rule = loaded if isinstance(loaded, unioda.Rule) else loaded.rule
+    return rule.missing
+
+
+def _predictions(
+    loaded: unioda.Analysis | unioda.Rule,
+    request: Request,
+    unseen: str,
+    *,
+    scores: bool,
+    probabilities: bool,
+) -> list[pl.Series]:
+    if scores and not isinstance(loaded, unioda.Model):
+        raise InputError("--scores needs a model from `unioda fit`, which has a regression.")
+    if isinstance(loaded, unioda.Rule):
+        if probabilities:
+            raise InputError("--probabilities needs more than a bare rule. Save `unioda oda`.")
+        values = read_file(request._replace(columns=(loaded.attribute,))).to_series()
+        return [loaded.predict(values, unseen=unseen).alias("predicted")]
+    frame = read_file(request._replace(columns=loaded.variables or None))
+    added = [loaded.predict(frame, unseen=unseen).alias("predicted")]
+    if scores and isinstance(loaded, unioda.Model):
+        added.append(pl.Series("score", loaded.scores(frame, unseen=unseen), nan_to_null=True))
+    if probabilities:
+        added += [one.alias(f"p_{one.name}") for one in loaded.predict_proba(frame, unseen=unseen)]
+    return added
+
+
+def evaluate(
+    file: Path,
+    /,
+    *,
+    outcome: str,
+    predicted: str,
+    cutpoints: Codes = None,
+    direction: Literal["ascending", "descending"] | None = None,
+    levels: Codes = None,
+    rows: Rows = _ROWS,
+    reading: Reading = _READING,
+    output: Output = _OUTPUT,
+) -> None:
+    """Measure the accuracy of given predictions, or of scores with given cuts.
+
+    For example:
+
+        unioda evaluate ratings.csv --outcome truth --predicted rater
+        unioda evaluate trial.csv --outcome disease --predicted marker --cutpoints 4.5
+
+    Args:
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS, or a folder of Parquet files.
+        outcome: The column of actual levels.
+        predicted: The column of predicted levels, or with --cutpoints of scores.
+        cutpoints: The cuts on the scores, with commas between.
+        direction: Whether the levels rise (the default) or fall with the scores.
+        levels: The outcome's levels from low to high, such as None,Mild,Severe.
+    """
+    output.check(file)
+    found = unioda.evaluate(
+        outcome,
+        predicted,
+        data=reading.data(file, rows.missing_codes()),
+        **given(cutpoints=cutpoints and numbers(cutpoints, "--cutpoints"), direction=direction),
+        **given(levels=levels and labels(levels)),
+        **rows.arguments(),
+    )
+    output.show(found)
 
 
 def oda(
@@ -135,6 +240,8 @@ def oda(
     direction: Codes = None,
     categorical: Annotated[bool | None, Parameter(negative="--ordered")] = None,
     samples: str | None = None,
+    bootstrap: Whole = None,
+    save: Saved = None,
     search: Search = _SEARCH,
     rows: Rows = _ROWS,
     reading: Reading = _READING,
@@ -149,14 +256,17 @@ def oda(
         unioda oda sites.csv --outcome eroded --attribute soil --categorical
 
     Args:
-        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS, or a folder of Parquet files.
         outcome: The column to predict.
         attribute: The column to predict it from.
-        direction: any (the default), ascending, descending, or the classes in order, as in 2,1,3.
+        direction: any (the default), ascending, descending, monotone, or an order such as 2,1,3.
         categorical: Treat the attribute's values as unordered. Text is, by default.
         samples: The column that names each row's sample, for one rule that serves them all.
+        bootstrap: Add the spread of the cuts over this many bootstrap samples, such as 1000.
+        save: Write the result to this JSON file, for `unioda predict`.
     """
-    output.check(file, search.holdout)
+    check_targets([save], [file, search.holdout])
+    output.check(file, search.holdout, save)
     analysis = unioda.oda(
         attribute,
         outcome,
@@ -165,7 +275,9 @@ def oda(
         **search.arguments(reading, rows),
         **running.arguments(),
     )
-    output.show(analysis)
+    if save is not None:
+        analysis.save(save)
+    output.show(analysis, **_bootstrap(analysis, bootstrap, search, running))
 
 
 def screen(
@@ -194,11 +306,11 @@ def screen(
         unioda screen genes.parquet --outcome relapse --by site -o screen.parquet
 
     Args:
-        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS, or a folder of Parquet files.
         outcome: The column to predict.
         attributes: The columns to try, with commas between. By default, all the others.
         by: Screen separately within the groups of these columns.
-        direction: any (the default), ascending, descending, or the classes in order.
+        direction: any (the default), ascending, descending, monotone, or the classes in order.
         categorical: Numeric attributes to treat as unordered, with commas between.
         samples: The column that names each row's sample, for rules that serve them all.
         adjust: westfall-young (the default), holm, sidak, fdr or none.
@@ -246,7 +358,7 @@ def tree(
     max_leaves: Whole = None,
     alpha: float | None = None,
     categorical: Names = (),
-    save: Path | None = None,
+    save: Saved = None,
     search: Search = _SEARCH,
     rows: Rows = _ROWS,
     reading: Reading = _READING,
@@ -261,7 +373,7 @@ def tree(
         unioda tree trial.sav --outcome relapse --search exact --depth 3 --min-size 20
 
     Args:
-        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS, or a folder of Parquet files.
         outcome: The column to predict.
         attributes: The columns to split on, with commas between. By default, all the others.
         method: grow (the default), exact or cta.
@@ -293,10 +405,12 @@ def regress(
     /,
     *,
     estimator: str = "ols",
-    covariance: Covariance = None,
+    covariance: str | None = None,
     trim: float | None = None,
     resamples: Whole = None,
     seed: Whole = None,
+    diagnostics: bool = False,
+    id: str | None = None,
     rows: Rows = _ROWS,
     reading: Reading = _READING,
     output: Output = _OUTPUT,
@@ -310,25 +424,28 @@ def regress(
         unioda regress survey.csv "income ~ educ + age" --estimator lts
 
     Args:
-        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS, or a folder of Parquet files.
         formula: Such as "y ~ a + b". Put it in quotes.
         estimator: ols (the default), or a robust one such as huber, mm, lad, lts or theil_sen.
-        covariance: The standard errors of ols. By default HC3 with weights, else classical.
+        covariance: auto (the default) suits the sampling design. Or classical, HC3, CR3, survey.
         trim: The share that a robust method trims or winsorizes.
         resamples: Bootstrap samples for a robust method's intervals; 0 for none.
         seed: Seeds a robust method. The default is 0.
+        diagnostics: Add checks of a least-squares fit's assumptions and unusual rows.
+        id: The column by which unusual rows are named.
     """
     output.check(file)
     robust_only = given(trim=trim, resamples=resamples, seed=seed)
     call: Callable[..., Any] = unioda.ols
-    options = given(covariance=covariance)
+    options = given(covariance=covariance, id=id)
+    _check_diagnostics(diagnostics, estimator)
     if estimator == "ols":
         _refuse_options(robust_only, "--estimator ols")
     else:
-        _refuse_options(options, f"--estimator {estimator}")
-        call, options = unioda.robust, {"estimator": estimator, **robust_only}
+        call, options = unioda.robust, options | {"estimator": estimator, **robust_only}
     data = reading.data(file, rows.missing_codes())
-    output.show(call(formula, data, **options, **rows.arguments(), **running.arguments()))
+    regression = call(formula, data, **options, **rows.arguments(), **running.arguments())
+    output.show(regression, **_diagnostics(regression, diagnostics))
 
 
 def _refuse_options(options: dict[str, Any], choice: str) -> None:
@@ -347,6 +464,7 @@ def select(
     max_size: Whole = None,
     keep: Whole = None,
     alpha: float | None = None,
+    id: str | None = None,
     report: Annotated[Path | None, Parameter(group="Output")] = None,
     rows: Rows = _ROWS,
     reading: Reading = _READING,
@@ -361,7 +479,7 @@ def select(
         unioda select survey.csv "PID ~ ." --method stepwise --criterion bic
 
     Args:
-        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS.
+        file: CSV, TSV, Parquet, Excel, SPSS, Stata or SAS, or a folder of Parquet files.
         formula: Every candidate term, such as "y ~ .". Put it in quotes.
         method: best_subsets (the default), stepwise, forward, backward or build_model.
         criterion: rss, aic or bic for best subsets; p, aic or bic for the stepwise methods.
@@ -369,7 +487,8 @@ def select(
         max_size: The most terms in a subset.
         keep: How many subsets of each size to list.
         alpha: The p-value below which a term stays.
-        report: Write a stepwise or build_model result to this .html, .md, .tex or .txt file.
+        id: The column by which unusual rows are named.
+        report: Write a stepwise or build_model result to this .html, .docx, .xlsx or other file.
     """
     directions = {"stepwise": "both", "forward": "forward", "backward": "backward"}
     method = method.replace("-", "_")
@@ -380,10 +499,10 @@ def select(
     options = given(
         criterion=criterion, force=names(force), max_size=max_size, keep=keep, alpha=alpha
     )
-    options |= rows.arguments() | running.arguments()
+    options |= given(id=id) | rows.arguments() | running.arguments()
     data = reading.data(file, rows.missing_codes())
     if method == "best_subsets":
-        _refuse_options(given(report=report), "--method best_subsets")
+        _refuse_options(given(report=report, id=id), "--method best_subsets")
         output.show(unioda.best_subsets(formula, data, **options), subsets)
         return
     result: Any
@@ -412,4 +531,14 @@ def run(file: Path, /, *, json: Json = False, running: Running = _RUNNING) -> No
     run_file(file, json=json, options=running.arguments())
 
 
-ALL: tuple[Callable[..., None], ...] = (fit, predict, oda, screen, tree, regress, select, run)
+ALL: tuple[Callable[..., None], ...] = (
+    fit,
+    predict,
+    oda,
+    screen,
+    tree,
+    evaluate,
+    regress,
+    select,
+    run,
+)

@@ -55,6 +55,15 @@ def labels(text: str) -> list[Label]:
     return [tidy(float(word)) if _NUMBER.fullmatch(word) else word for word in words(text)]
 
 
+def numbers(text: str, flag: str) -> list[float]:
+    try:
+        return list(map(float, words(text)))
+    except ValueError:
+        raise InputError(
+            f"{flag} must be numbers with commas between, not {text[:80]!r}."
+        ) from None
+
+
 def number_or_word(text: str) -> int | str:
     return int(text) if re.fullmatch(r"-?[0-9]{1,30}", text) else text
 

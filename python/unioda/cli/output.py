@@ -15,8 +15,9 @@ import polars as pl
 from cyclopts import Parameter
 
 from unioda.errors import InputError
+from unioda.presentable import Presentable
 from unioda.report import markup, text
-from unioda.report.blocks import Table
+from unioda.report.blocks import Block, Chart, Table, charts, details, summary
 from unioda.report.cells import harmless
 from unioda.report.show import SUFFIXES
 from unioda.writing import as_path, write_file
@@ -66,6 +67,35 @@ def check_targets(targets: Iterable[Path | None], inputs: Iterable[Path | None])
         taken.append(target)
 
 
+@dataclass(frozen=True, repr=False)
+class _Extended(Presentable):
+    """A result followed by others that were asked for with it, such as its diagnostics."""
+
+    main: Any
+    further: dict[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self.main.to_dict(), **{n: one.to_dict() for n, one in self.further.items()}}
+
+
+@summary.register
+def _(result: _Extended) -> list[Block]:
+    return [block for one in (result.main, *result.further.values()) for block in summary(one)]
+
+
+@details.register
+def _(result: _Extended) -> list[Block]:
+    return [block for one in (result.main, *result.further.values()) for block in details(one)]
+
+
+@charts.register
+def _(result: _Extended) -> dict[str, Chart]:
+    figures = charts(result.main)
+    for one in result.further.values():
+        figures |= {kind: chart for kind, chart in charts(one).items() if kind not in figures}
+    return figures
+
+
 @Parameter(name="*", group="Output")
 @dataclass(frozen=True, kw_only=True)
 class Output:
@@ -79,7 +109,9 @@ class Output:
         if self.report is not None and self.report.suffix.lower() not in SUFFIXES:
             raise InputError(f"--report must end in one of {', '.join(SUFFIXES)}.")
 
-    def show(self, result: Any) -> None:
+    def show(self, result: Any, **further: Any) -> None:
+        """`further` results follow it, and in JSON stand under their own names."""
+        result = _Extended(result, further) if further else result
         # The report comes first, so that a reader who closes the pipe early does not lose it.
         try:
             if self.report is not None:

@@ -313,8 +313,12 @@ def categories(
     distinct = _distinct(values)
     index = np.searchsorted(distinct, values).astype(np.int32)
     index[index == len(distinct)] = -1
-    convert = bool if series.dtype == pl.Boolean else tidy
-    return [convert(label) for label in distinct.tolist()], index
+    if series.dtype == pl.Boolean:
+        return distinct.astype(np.bool_).tolist(), index
+    if distinct.dtype.kind == "f" and (abs(distinct) < 2**53).all() and not (distinct % 1).any():
+        distinct = distinct.astype(np.int64)
+    labels = distinct.tolist()
+    return list(map(tidy, labels)) if distinct.dtype.kind == "f" else labels, index
 
 
 def _distinct(values: NDArray[Any]) -> NDArray[Any]:

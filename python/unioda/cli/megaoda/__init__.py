@@ -24,6 +24,7 @@ UNCALIBRATED = (
     "This p-value is uncalibrated: it rejects pure noise far more often than it should. "
     "Report the permutation test instead."
 )
+SAME_ROWS = "HOLDOUT names the training rows, which would test nothing, so it is passed over."
 NO_STOPPING = "TARGET, STOP, STOPUP and SECONDS do not cut the test short: every iteration ran."
 
 
@@ -99,6 +100,9 @@ def preamble(settings: Settings, excluded: int) -> Iterator[Block]:
 def carry_out(run: Settings, folder: Path, options: dict[str, Any]) -> Iterator[Result]:
     frame, excluded = load(run, locate(folder, run.source) if run.source else None)
     holdout = load(run, locate(folder, run.holdout))[0] if run.holdout else None
+    remarks = (NO_STOPPING,) * (run.stops_early and run.iterations > 0)
+    if holdout is not None and holdout.equals(frame):
+        holdout, remarks = None, (*remarks, SAME_ROWS)
     outcome, attributes = run.outcome or "", run.expand(run.attributes if not run.table else ())
     if run.table:
         outcome, *attributes = ("ROW", "COL") if outcome == "ROW" else ("COL", "ROW")
@@ -114,7 +118,6 @@ def carry_out(run: Settings, folder: Path, options: dict[str, Any]) -> Iterator[
         except InputError as error:
             yield Result(run, attribute, excluded, error=str(error))
         else:
-            remarks = (NO_STOPPING,) * (run.stops_early and run.iterations > 0)
             yield Result(run, attribute, excluded, analysis, held_out, notes=remarks)
 
 
