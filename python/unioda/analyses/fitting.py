@@ -84,8 +84,9 @@ def fit(
     source = open_source(
         data,
         formula,
-        [*sampling.columns, *named_columns(id), *missing_columns(missing)],
+        [*sampling.columns, *missing_columns(missing)],
         obstacle(options),
+        named_columns(id),
     )
     with running("Fitting", threads, progress) as runner:
         if isinstance(source, Stream):

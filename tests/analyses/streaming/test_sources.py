@@ -86,6 +86,13 @@ def test_files_that_cannot_be_read_together_are_refused(survey, folder, streams)
     refused(folder / "two.parquet", "two.parquet: The file cannot be read")
 
 
+def test_an_id_and_a_saved_index_are_not_among_a_streams_other_columns(survey, streams):
+    data = survey.select("y", "a", "site").with_row_index("Unnamed: 0").lazy()
+    model = unioda.fit("y ~ .", data, id="site", **BARE)
+    assert list(model.regression.terms) == ["a"]
+    assert "index is left out" in model.notes[0]
+
+
 def test_parts_cover_each_row_once(survey, tmp_path, streams, monkeypatch):
     monkeypatch.setattr(sources, "PART_ROWS", 1000)
     for number, (start, end) in enumerate(pairwise([0, 0, 300, 700, 4100, 4100, 4200, 6000])):

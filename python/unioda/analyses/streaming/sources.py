@@ -62,12 +62,12 @@ class Stream:
 
 
 def open_source(
-    data: Data, formula: str, extras: Sequence[str], obstacle: str | None
+    data: Data, formula: str, extras: Sequence[str], obstacle: str | None, ids: Sequence[str] = ()
 ) -> Data | Stream:
     """A stream if the data is lazy and large, and otherwise something that `as_frame` takes.
 
     `extras` are the columns needed beside the formula's. `obstacle` names any option that cannot
-    be streamed.
+    be streamed. `ids` name rows in diagnostics, which a stream does not have.
     """
     files = ParquetSet.of(data) if is_paths(data) else None
     frame = files.codebook.attach(files.scan()) if files else scan(data)
@@ -76,8 +76,8 @@ def open_source(
     with reading():
         parsed, names = parse_formula(formula), frame.collect_schema().names()
         if parsed.variables is not None:
-            check_columns([*parsed.variables, *extras], names)
-            names = list(dict.fromkeys([*parsed.variables, *extras]))
+            check_columns([*parsed.variables, *extras, *ids], names)
+            names = list(dict.fromkeys([*parsed.variables, *extras, *ids]))
         pieces = [files.scan([at]) for at in range(len(files.files))] if files else [frame]
         counted = pl.collect_all([piece.select(pl.len()) for piece in pieces], engine="streaming")
     sizes = [count.item() for count in counted]
@@ -91,6 +91,7 @@ def open_source(
             "the data yourself and pass the frame."
         )
     named = [*parsed.response.variables, *parsed.right.variables, *extras]
+    names = [name for name in names if name in named or name not in ids]
     names, notes = without_index(names, named, codebook := codebook_of(frame))
     parts = _parts(sizes) if files else [Part(0, 0, rows)]
     return Stream(files or frame, parts, names, replace(codebook, notes=(*codebook.notes, *notes)))
