@@ -29,7 +29,12 @@ def compare(study: Study) -> tuple[float, float, float, float]:
     data = study.frame()
     start = time.process_time()
     found = unioda.tree(
-        data, "y", validate=FOLDS, missing={name: [] for name in data.columns}, threads=1
+        data,
+        "y",
+        validate=FOLDS,
+        permutations=199,
+        missing={name: [] for name in data.columns},
+        threads=1,
     )
     middle = time.process_time()
     x, y = data.drop("y").to_dummies(pl.selectors.string()).to_numpy(), data["y"].to_numpy()

@@ -169,7 +169,7 @@ def _methods(tree: Tree) -> list[Block]:
     names = [tree.provenance.label(attribute.name) for attribute in tree.structure.attributes]
     opening = f"We predicted {tree.provenance.label(tree.outcome)} from {cells.listed(names, 20)} "
     opening += f"by a classification tree that {_way(tree)}."
-    label = measures.objective_of(tree).label
+    label = tree.goal.label
     findings = [
         f"The tree had {_leaves(tree)}.",
         f"In training, {label} was {methods.stated(tree, tree.training)}.",

@@ -69,6 +69,20 @@ def test_accuracy_reaches_the_optimum_of_contree(name, depth, errors):
     assert len(y) - found.training.correct.sum() == errors
 
 
+def test_every_subset_of_the_categories_is_tried():
+    subsets = np.array(list(itertools.product([0.0, 1.0], repeat=5)))
+    for seed in range(6):
+        random = np.random.default_rng(seed)
+        x, y = random.integers(5, size=60), np.arange(60) % 4
+        flags = subsets[:, x].T
+        options = {"depth": 2, "min_size": 1 + 3 * seed, **BARE}
+        found = unioda.tree({"x": x, "y": y}, "y", categorical=True, **options)
+        # One flag for each subset allows the same splits, by cuts alone.
+        assert found.family["ess"].equals(
+            unioda.tree(frame(flags, y), "y", **options).family["ess"]
+        )
+
+
 def test_each_member_of_the_family_is_the_tree_for_its_number_of_leaves(patients):
     family = unioda.tree(patients, "state", depth=3, **BARE).family
     assert family["leaves"].to_list() == list(range(1, 9))

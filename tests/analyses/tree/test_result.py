@@ -36,8 +36,11 @@ def test_the_tables_agree_with_the_predictions(fitted):
     )
     expected = unioda.evaluate("state", "level", data=reached, levels=found.training.levels)
     assert (found.training.confusion == expected.confusion).all()
-    shares = found.predict_proba(data).sum().row(0)
-    assert shares == pytest.approx(found.training.totals)
+    chances = found.predict_proba(data).drop_nans().drop_nulls().to_numpy()
+    leaves = reached.join(found.leaves, on="node", maintain_order="left")
+    # The chances add two cases to each leaf.
+    gaps = abs(chances - np.array(leaves["shares"].to_list()) / 100).max(axis=1)
+    assert (gaps <= 2 / (leaves["n"].to_numpy() + 2)).all()
 
 
 def meets(data, condition):

@@ -37,8 +37,12 @@ class Size:
         for attribute, (values, categories) in zip(attributes, sample.columns, strict=True):
             if categories is None:
                 # On noise, bisection tries about this many cuts, however many there are.
-                distinct = len(np.unique(values[:: 1 + rows // PILOT_ROWS]))
-                own, tried = 1 + attribute.incomplete, min(distinct - 1, 2.5 * math.sqrt(rows))
+                pilot = np.sort(values[:: 1 + rows // PILOT_ROWS])
+                distinct = 1 + int(np.count_nonzero(pilot[1:] > pilot[:-1]))
+                own, tried = (
+                    1 + attribute.incomplete,
+                    min(distinct - 1 + attribute.incomplete, 2.5 * math.sqrt(rows)),
+                )
                 cuts, orders = cuts + own * tried, orders + own
             elif (groups := categories + attribute.incomplete) > MAX_CATEGORIES:
                 raise InputError(

@@ -70,10 +70,12 @@ def read_inputs(
     codebook, found, columns = codebook_of(frame), [], []
     for name in names:
         series = keep(apply_missing(column(frame, name), missing), cases.rows)
-        attribute, values = _attribute(series, chosen.get(name), len(encoded.levels), cases.rows)
+        attribute, values = _attribute(
+            series, chosen.get(name), missing, len(encoded.levels), cases.rows
+        )
         if not attribute.categorical:
             check_quantity(series, missing, codebook.annotations.get(name))
-        found.append(replace(attribute, missing=tuple(missing_codes(missing, name))))
+        found.append(attribute)
         columns.append(values)
     described = {
         name: codebook.variable_labels[name] for name in names if name in codebook.variable_labels
@@ -111,7 +113,7 @@ def _kinds(categorical: Any, names: list[str]) -> dict[str, Any]:
 
 
 def _attribute(
-    series: pl.Series, categorical: bool | None, levels: int, rows: Ints | None
+    series: pl.Series, categorical: bool | None, missing: Missing, levels: int, rows: Ints | None
 ) -> tuple[Attribute, Floats]:
     values, categories, scale = read_scores(series, categorical, levels, rows)
     known = present(series)
@@ -124,6 +126,7 @@ def _attribute(
         labels,
         codes if len(codes) == len(labels) else (),
         categorical=bool(categories),
+        missing=tuple(missing_codes(missing, series.name)),
         incomplete=known is not None and not known.all(),
     )
     return attribute, np.require(values, np.float64, ("C", "A"))

@@ -1,7 +1,7 @@
 """The result of `tree`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from unioda.analyses.tree import frames
 from unioda.analyses.tree.learner import TreeLearner, for_core, reach
 from unioda.analyses.tree.structure import Structure
 from unioda.arrays import Flags, Floats, Ints
+from unioda.classify.chances import Chances
 from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import check_unseen, predict_in_batches
 from unioda.data.frames import Data, as_frame, column, is_table
@@ -163,38 +164,25 @@ class Tree(Analysis):
 
         return predict_in_batches(data, self.variables, leaves)
 
-    @public
-    def predict_proba(self, data: Data, *, unseen: str = "error") -> pl.DataFrame:
-        """The share of each level among the training rows of each row's leaf.
-
-        Parameters
-        ----------
-        unseen : str
-            As in `predict`.
-
-        Returns
-        -------
-        polars.DataFrame
-            A column for each level. Shares in small leaves are further from even than new rows
-            will bear out, since the splits were chosen on these rows.
-
-        Examples
-        --------
-        >>> found = unioda.tree("examples/anes96.csv", "vote", ["selfLR", "age"], depth=1)
-        >>> found.predict_proba({"selfLR": [2, 6]}).shape
-        (2, 2)
-        """
-        reached, leaves = self.predict_leaf(data, unseen=unseen), self.structure.root.leaves
-        weights = np.array([leaf.weights for leaf in leaves.values()])
-        shares = zip(
-            self.rule.levels, (weights / weights.sum(axis=1, keepdims=True)).T, strict=True
+    @cached_property
+    def chances(self) -> Chances:
+        """Those of each leaf, in the order of the leaves' numbers."""
+        leaves = [leaf for _, leaf in sorted(self.structure.root.leaves.items())]
+        table, cases = (
+            np.array([leaf.weights for leaf in leaves]),
+            sum(sum(leaf.cases) for leaf in leaves),
         )
-        return pl.DataFrame(
-            [
-                reached.replace_strict(list(leaves), own, default=None).alias(str(level))
-                for level, own in shares
-            ]
-        )
+        return replace(Chances.of_confusion(table.T, cases), basis="score")
+
+    @property
+    def held_out_scores(self) -> None:
+        """Each fold has leaves of its own."""
+        return None
+
+    def _scores(self, data: Any, unseen: str) -> Floats:
+        nodes, levels = self._reach(data, check_unseen(unseen))
+        places = np.searchsorted(sorted(self.structure.root.leaves), nodes)
+        return np.where(levels < 0, np.nan, places)
 
     def _reach(self, data: Any, lenient: bool) -> tuple[Ints, Ints]:
         if not is_table(data):

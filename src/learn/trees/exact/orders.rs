@@ -120,42 +120,29 @@ pub struct Subset {
 
 impl Subset {
     pub fn new(gains: &Gains, amounts: &Amounts, rows: Vec<u32>) -> Self {
-        let sign = |class| if gains.sample.levels == 2 && class == 0 { -1.0 } else { 1.0 };
         let of_attribute = |(number, attribute): (usize, &Attribute)| {
             let keyed = attribute.keyed(&rows);
-            let blocks: Vec<_> = keyed.chunk_by(|a, b| a.0 == b.0).collect();
-            let arrange = |arrangement: Vec<Vec<usize>>| {
-                let mut entries: Vec<Entry> = Vec::with_capacity(rows.len());
-                for group in arrangement {
-                    for &(_, row) in group.iter().flat_map(|&block| blocks[block]) {
-                        entries.extend(gains.of(row).zip(0..).map(|((class, gain), place)| {
-                            Entry {
-                                gain: gain * sign(class),
-                                row,
-                                class,
-                                starts_row: place == 0,
-                                ends_block: false,
-                            }
-                        }));
-                    }
-                    entries.last_mut().into_iter().for_each(|last| last.ends_block = true);
-                }
-                Order::new(number, entries, amounts)
+            let blocks: Vec<Block> = keyed.chunk_by(|a, b| a.0 == b.0).collect();
+            let order = |groups: &mut dyn Iterator<Item = &[Block]>| {
+                Order::new(number, entries(gains, groups, rows.len()), amounts)
             };
-            let arrangements = match attribute.categories {
-                _ if blocks.len() < 2 => Vec::new(),
-                Some(_) => chains(blocks.len()),
-                None => {
-                    let last = blocks.len() - 1;
-                    let missing_last = (0..=last).map(|block| vec![block]).collect();
-                    let missing_first = || [last].into_iter().chain(0..last).map(|b| vec![b]);
-                    match attribute.value(blocks[last][0].1).is_nan() && last > 1 {
-                        true => vec![missing_last, missing_first().collect()],
-                        false => vec![missing_last],
-                    }
-                }
-            };
-            arrangements.into_iter().map(arrange).collect::<Vec<_>>()
+            if blocks.len() < 2 {
+                return Vec::new();
+            }
+            if attribute.categories.is_some() {
+                let gather = |group: &Vec<usize>| group.iter().map(|&at| blocks[at]).collect();
+                let of_chain = |chain: Vec<Vec<usize>>| {
+                    let groups: Vec<Vec<Block>> = chain.iter().map(gather).collect();
+                    order(&mut groups.iter().map(Vec::as_slice))
+                };
+                return chains(blocks.len()).into_iter().map(of_chain).collect();
+            }
+            let mut orders = vec![order(&mut blocks.chunks(1))];
+            let (others, last) = blocks.split_at(blocks.len() - 1);
+            if attribute.value(last[0][0].1).is_nan() && others.len() > 1 {
+                orders.push(order(&mut last.chunks(1).chain(others.chunks(1))));
+            }
+            orders
         };
         let attributes = gains.sample.attributes.par_iter().enumerate();
         let orders = attributes.flat_map_iter(of_attribute).collect();
@@ -168,6 +155,31 @@ impl Subset {
         let orders = self.orders.iter().map(|order| order.only(&is_kept, amounts));
         Self { rows, orders: orders.filter(|order| order.cuts.len() > 2).collect() }
     }
+}
+
+/// Rows that share a value, each with its key.
+type Block<'a> = &'a [(u64, u32)];
+
+/// The entries of so many `rows`, with a cut after each group of blocks.
+fn entries(gains: &Gains, groups: &mut dyn Iterator<Item = &[Block]>, rows: usize) -> Vec<Entry> {
+    let mut entries: Vec<Entry> = Vec::with_capacity(rows);
+    for group in groups {
+        for &(_, row) in group.iter().copied().flatten() {
+            for (place, (class, gain)) in gains.of(row).enumerate() {
+                let sign = if gains.sample.levels == 2 { f64::from(2 * class) - 1.0 } else { 1.0 };
+                let starts_row = place == 0;
+                entries.push(Entry {
+                    gain: gain * sign,
+                    row,
+                    class,
+                    starts_row,
+                    ends_block: false,
+                });
+            }
+        }
+        entries.last_mut().expect("a group has rows").ends_block = true;
+    }
+    entries
 }
 
 /// Sequences of groups of categories, such that each way to part the categories in two is a cut
