@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import fields
 
 import numpy as np
 import polars as pl
@@ -7,6 +8,7 @@ from scipy import stats
 
 import unioda
 from unioda import InputError
+from unioda.classify.performance import Validation
 
 QUICK = {"permutations": 99, "validate": None}
 
@@ -172,6 +174,13 @@ def test_a_table_of_billions_is_tested_on_a_subsample():
     assert found.validation.ess == pytest.approx(50, abs=1)
     assert found.significance.subsample <= 200_001
     assert "tested on" in found.notes[0]
+
+
+def test_only_an_interval_from_folds_is_widened_for_a_trees_instability(patients):
+    for validate, factor in ((3, 1.2), (patients[400:], 1)):
+        own = unioda.tree(patients[:400], "state", depth=2, validate=validate).validation
+        plain = Validation(**{field.name: getattr(own, field.name) for field in fields(own)})
+        assert np.ptp(own.limits[0]) == pytest.approx(factor * np.ptp(plain.limits[0]))
 
 
 def test_hold_out_rows_are_judged_by_the_tree(patients):
