@@ -34,7 +34,7 @@ class TreeValidation(Validation):
     @classmethod
     def for_leaves(cls, validation: Validation, leaves: int | None) -> "TreeValidation":
         given = {field.name: getattr(validation, field.name) for field in fields(validation)}
-        return cls(**given | {"leaves": leaves})
+        return replace(cls(**given), leaves=leaves)
 
     @cached_property
     def limits(self) -> Floats | None:
