@@ -142,6 +142,9 @@ class Likelihood:
         # What fitting the thresholds and slopes has already absorbed is taken out.
         own = x * drifts[:, None] - self._pulls(x)[0] @ (overlap @ self.inverse).T
         totals, variance, tests = masses @ own, self._variance(own), []
+        # The variance is taken about zero, as the null has it, and fitting has shrunk each case.
+        cases, fitted = self.design.n, len(self.inverse) + len(self.kept)
+        variance = (variance + np.outer(totals, totals) / cases) * cases / max(cases - fitted, 1)
         for name, columns in terms.items():
             places = np.searchsorted(self.kept, columns)
             part = variance[np.ix_(places, places)]
