@@ -184,7 +184,9 @@ class Analysis(Predictor):
 
         Parameters
         ----------
-        data, unseen
+        data : path, frame or mapping
+            As for `predict`.
+        unseen : str
             As for `predict`.
 
         Returns
