@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import polars as pl
 
-from unioda.analyses.analysis import Analysis
 from unioda.classify.intervals import WHOLE_MEASURES, Interval
 from unioda.classify.objectives import GAIN_MATRIX, OBJECTIVES, Objective
 from unioda.classify.performance import Performance
@@ -33,10 +32,6 @@ SHOWN |= {
 }
 
 Figures = Mapping[str, float | None]
-
-
-def objective_of(result: Analysis) -> Objective:
-    return result.goal
 
 
 def figures(
