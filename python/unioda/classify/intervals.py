@@ -26,33 +26,39 @@ class Allowance(NamedTuple):
     sensitivity follows its own cuts, so there the training figure says much."""
     most: float = np.inf
     """The most that it moves, in half-widths. A larger gap is mere overfitting."""
-    near_chance: float = 0.0
-    """The share by which the lower limit moves further out for an estimate near 0. On noise, the
-    luck of one fold is the luck of the others too."""
-
+    near_chance: tuple[float, float] = (0.0, 0.0)
+    """The shares by which the lower and the upper limit move further out for an estimate near 0.
+    On noise, the luck of one fold is the luck of the others too."""
+    flattery: float = 0.0
+    """The half-widths of the gap that are put down to overfitting, for each half-width by which
+    training ESS exceeds held-out ESS. It is negative for an error."""
     stretch: float = 1.0
     """A factor on both sides."""
 
-    def widen(self, estimates: Any, limits: Floats, training: Any) -> Floats:
-        """`limits` has a lower and an upper limit along its last axis."""
+    def widen(self, estimates: Any, limits: Floats, training: Any, overfit: float = 0) -> Floats:
+        """`limits` has a lower and an upper limit along its last axis. `overfit` is the excess of
+        training ESS, in half-widths."""
         (lower, upper), gap = np.moveaxis(limits, -1, 0), np.nan_to_num(training - estimates)
         lower, upper = (estimates + self.stretch * (limit - estimates) for limit in (lower, upper))
         half = (upper - lower) / 2
+        gap = gap - self.flattery * overfit * half
         with np.errstate(all="ignore"):
             moved = np.copysign(np.fmin(abs(self.pull * gap), self.most * half), gap)
             nearness = np.nan_to_num(np.exp(-np.maximum(estimates, 0) / (1.5 * half)))
-        lower = lower - self.near_chance * nearness * (estimates - lower) + np.minimum(moved, 0)
-        return np.stack([lower, upper + np.maximum(moved, 0)], axis=-1)
+        lower, upper = (
+            limit + share * nearness * (limit - estimates)
+            for limit, share in zip((lower, upper), self.near_chance, strict=True)
+        )
+        return np.stack([lower + np.minimum(moved, 0), upper + np.maximum(moved, 0)], axis=-1)
 
 
-OPTIMISED = Allowance(0.35, 0.8, 0.5)
-FOLLOWS_CUTS = Allowance(1.9)
+LEAD = Allowance(0.35, 0.8, (0.5, 0.3))
 ALLOWANCES = {
-    "ess": OPTIMISED,
-    "accuracy": FOLLOWS_CUTS,
-    "mae": FOLLOWS_CUTS,
-    "kappa": Allowance(1.0, 1.0, 0.3),
-    "sensitivity": FOLLOWS_CUTS,
+    "ess": Allowance(0.25, 0.8, (0.45, 0)),
+    "accuracy": Allowance(1.4, flattery=0.65),
+    "mae": Allowance(1.4, flattery=-0.6),
+    "kappa": Allowance(0.5, 1.0, (0.6, 0.35)),
+    "sensitivity": Allowance(1.9),
     "predictive_value": Allowance(0.6, 1.0),
 }
 ONE_LEFT_OUT = 1.3

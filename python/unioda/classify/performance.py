@@ -123,13 +123,17 @@ class Performance(Presentable):
         if self.predictions is None:
             return self.saved_limits
         found, start = limits(self.predictions.collapsed, self.tables), 0
-        for name, allowance in ALLOWANCES.items() if self.training else ():
+        if self.training is None:
+            return found
+        excess, half = (self.training.ess or 0) - (self.ess or 0), np.ptp(found[0]) / 2
+        overfit = max(excess, 0) / half if half > 0 else 0
+        for name, allowance in ALLOWANCES.items():
             own, trained = (
                 np.array(getattr(side, name), np.float64, ndmin=1) for side in (self, self.training)
             )
             rows, start = slice(start, start + len(own)), start + len(own)
             allowance = allowance._replace(stretch=ONE_LEFT_OUT if self._leaves_one_case else 1)
-            found[rows] = allowance.widen(own, found[rows], trained).clip(
+            found[rows] = allowance.widen(own, found[rows], trained, overfit).clip(
                 *RANGES.get(name, (0, 100))
             )
         return found

@@ -111,7 +111,7 @@ class HeldOut:
         if found is None or not self.shares_training:
             return found
         own, rival = (objective.sign * objective.of(side.tables) for side in training)
-        limits = intervals.OPTIMISED.widen(
+        limits = intervals.LEAD.widen(
             found.estimate, np.array([found.lower, found.upper]), own - rival
         )
         return intervals.Interval(found.estimate, *limits.tolist())
