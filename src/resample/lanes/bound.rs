@@ -140,8 +140,8 @@ impl Bound {
         let value = dispatch!(level, simd => {
             self.sweep::<_, f64x2<_>>(simd, buckets, #[inline(always)] |first, shares| {
                 shares.fill([f64x2::splat(simd, 0.0); STRIP]);
-                for at in 0..STRIP {
-                    for row in rows(first + at) {
+                for (at, bucket) in (first..first + STRIP).enumerate() {
+                    for row in rows(bucket) {
                         let class = usize::from(row.class);
                         shares[class][at] += row.weight * row.cases as f64 / self.totals[class];
                     }
