@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
-NOT_TIMINGS = {"baseline", "surveys", "calibration", "harness", "run"}
+HELPERS = {"baseline", "harness", "ordinal_outcomes", "run", "stock_classifiers", "surveys"}
+NOT_TIMINGS = HELPERS | {"accuracy", "calibration", "tree_accuracy"}
 # The baseline is timed on one thread. Scripts that time a peer's linear algebra leave it all cores.
 ONE_BLAS_THREAD = {"attributes", "batch", "grid", "permutations"}
 

@@ -29,7 +29,19 @@ UNSTABLE = 1.2
 
 
 class TreeValidation(Validation):
-    """Held-out performance of a search for a tree."""
+    """Held-out performance of a search for a tree, whose folds give ESS a wider interval.
+
+    Attributes
+    ----------
+    ess_interval : Interval or None
+        The 95% limits of ESS. The other attributes are those of `Validation`.
+
+    Examples
+    --------
+    >>> held = unioda.tree("examples/anes96.csv", "vote", ["selfLR", "age"]).validation
+    >>> held.ess_interval.lower < held.ess < held.ess_interval.upper
+    True
+    """
 
     @classmethod
     def for_leaves(cls, validation: Validation, leaves: int | None) -> "TreeValidation":
