@@ -66,3 +66,15 @@ def test_rounding_has_the_same_handicap_with_a_level_of_one_case():
     y = np.repeat([1, 2, 3, 4], [20, 20, 20, 1])
     x = y + np.random.default_rng(0).uniform(-0.01, 0.01, 61)
     assert unioda.fit("y ~ x", {"y": y, "x": x}).gain.estimate == 0
+
+
+def test_a_rare_level_on_which_two_rules_agree_still_widens_the_gain():
+    training = {"x": np.repeat([0.0, 1, 2], 20), "y": np.repeat([0, 1, 2], 20)}
+
+    def reach(rare):
+        y = np.repeat([0, 1, 2], [rare, 50, 50])
+        held = {"x": y + 0.01, "y": y}
+        gain = unioda.fit("y ~ x", training, validate=held, permutations=0).gain
+        return gain.upper - gain.estimate
+
+    assert reach(3) > 5 * reach(50) > 0

@@ -166,6 +166,16 @@ def _spread(
     return predictions.total(values, predictions.actual if objective.by_level else None)
 
 
+def allow_for_few(found: Interval, cases: Floats) -> Interval:
+    """Widens a lead in ESS by half a case each way in each level, after Agresti and Min.
+
+    Two rules may agree on all of a rare level's few cases, which then show no error at all.
+    """
+    one_case = 100 / (len(cases) - 1) / cases
+    reach = float(np.hypot(found.upper - found.estimate, 1.96 * np.linalg.norm(one_case)))
+    return Interval(found.estimate, found.estimate - reach, found.estimate + reach)
+
+
 def lead(
     objective: Objective, predictions: Predictions, other: Codes, values: Floats
 ) -> Interval | None:

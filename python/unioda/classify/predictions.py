@@ -60,6 +60,10 @@ class Predictions:
         masses: Floats = self._cases * self._weights / self.repeats
         return masses
 
+    @property
+    def cases_by_level(self) -> Floats:
+        return np.bincount(self.actual, self._cases) / self.repeats
+
     @cached_property
     def collapsed(self) -> "Predictions":
         """Without scores, and with one entry for each cell of the table if the design allows it."""

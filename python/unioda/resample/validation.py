@@ -108,8 +108,11 @@ class HeldOut:
         has the accuracy of both rules on all the training rows."""
         values = np.array(training[0].values or range(len(training[0].levels)), np.float64)
         found = intervals.lead(objective, self.predictions, other, values)
-        if found is None or not self.shares_training:
-            return found
+        if found is None:
+            return None
+        if not self.shares_training:
+            cases = self.predictions.cases_by_level
+            return intervals.allow_for_few(found, cases) if objective.name == "ess" else found
         own, rival = (objective.sign * objective.of(side.tables) for side in training)
         limits = intervals.LEAD.widen(
             found.estimate, np.array([found.lower, found.upper]), own - rival
