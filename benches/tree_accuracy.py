@@ -9,11 +9,11 @@ import warnings
 
 import numpy as np
 import polars as pl
-from ordinal_outcomes import HALVES, Study
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
 import unioda
+from ordinal_outcomes import HALVES, Study
 
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 PEER = GridSearchCV(
