@@ -26,7 +26,9 @@ def is_ours(item):
 
 
 def descendants(base):
-    return {kind for child in base.__subclasses__() for kind in (child, *descendants(child))}
+    """The public ones, since which private ones exist depends on what was imported before."""
+    found = {kind for child in base.__subclasses__() for kind in (child, *descendants(child))}
+    return {kind for kind in found if not kind.__name__.startswith("_")}
 
 
 def fields(kind):

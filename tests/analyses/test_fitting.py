@@ -150,7 +150,7 @@ def test_the_gain_interval_follows_its_formula():
         for rule in (model.rule, model.standard.rule)
     ]
     lead = right[0].astype(float) - right[1]
-    variance = sum(lead[actual == level].var(ddof=1) / 75 for level in range(4))
+    variance = sum(lead[actual == level].var(ddof=1) / 75 + 1 / 75**2 for level in range(4))
     assert model.gain.upper - model.gain.estimate == pytest.approx(
         1.96 * 100 / 3 * variance**0.5, rel=1e-4
     )
