@@ -30,8 +30,11 @@ def screening(random: np.random.Generator) -> None:
 
         peer.optimal_ess(x[0], y), peer.fixed_score_null(x[0], y, 1)
         theirs = BASELINE_SHARE * best_time(loop, 1)
-    bare = best_time(lambda: screen(data, validate=None))
-    row("screen: 2,000 x 1,000, 1,000 permutations, one thread", bare, "baseline", theirs)
+    raw = best_time(lambda: screen(data, validate=None, adjust=None))
+    row("screen: 2,000 x 1,000, 1,000 permutations, one thread", raw, "baseline", theirs)
+    bare, drawn = best_time(lambda: screen(data, validate=None)), screen(data, validate=None)
+    more = drawn["permutations"].sum() / (ATTRIBUTES * PERMUTATIONS)
+    row("  adjusted, which pursues the leaders", bare, note=f"({more:.1f} times the permutations)")
     validated = best_time(lambda: screen(data), 2)
     row("  with default validation", validated, note=f"({validated / bare:.1f} times as long)")
     x = np.where(random.random(x.shape) < 0.1, np.nan, x)

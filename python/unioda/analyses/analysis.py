@@ -232,8 +232,8 @@ class Analysis(Predictor):
         held = self.validation.predictions if self.validation else None
         if held is None or (scores := self.held_out_scores) is None:
             raise InputError(
-                "Calibration needs the scores of held-out rows, which a loaded, streamed or "
-                "unvalidated result lacks."
+                "Calibration needs the scores of held-out rows, which a tree lacks, as does a "
+                "loaded, streamed or unvalidated result."
             )
         apart = self._held_out_chances(held, scores)
         return calibration(self._chances_at(scores), apart, held, self.rule.levels)
