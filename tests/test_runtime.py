@@ -50,6 +50,14 @@ LONG_JOBS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def hears_ctrl_c():
+    """A shell starts background jobs with SIGINT ignored, so long jobs would never end."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("job", LONG_JOBS)
 def test_ctrl_c_stops_the_work_within_a_second(job, monkeypatch):
     """On one thread and in processor time, which other work on the machine does not stretch."""
