@@ -158,17 +158,6 @@ def numbers(expression: Expression, columns: Columns, rows: Ints | None) -> Floa
     return values
 
 
-def learn_from(
-    nodes: Sequence[Expression], chunks: Iterable[tuple[Columns, Cases]]
-) -> list[Expression]:
-    """The expressions with their means, scales and knots. Without any, no chunk is read."""
-    seen = {call: Distribution() for call in learning_calls(nodes)}
-    for columns, cases in chunks if seen else ():
-        for call, part in gather(nodes, columns, cases).items():
-            seen[call].merge(part)
-    return taught_from(nodes, seen)
-
-
 def gather(
     nodes: Sequence[Expression], columns: Columns, cases: Cases
 ) -> dict[Expression, Distribution]:
