@@ -9,6 +9,7 @@ from unioda.arrays import Codes, Floats
 from unioda.classify import measures
 from unioda.classify.objectives import KAPPA, MAE, Objective, Tables
 from unioda.classify.predictions import Predictions, Spread
+from unioda.regression.linear import Z_95
 
 WHOLE_MEASURES = ("ess", "accuracy", "mae", "kappa")
 LEVEL_MEASURES = ("sensitivity", "predictive_value")
@@ -172,7 +173,7 @@ def allow_for_few(found: Interval, cases: Floats) -> Interval:
     Two rules may agree on all of a rare level's few cases, which then show no error at all.
     """
     one_case = 100 / (len(cases) - 1) / cases
-    reach = float(np.hypot(found.upper - found.estimate, 1.96 * np.linalg.norm(one_case)))
+    reach = float(np.hypot(found.upper - found.estimate, Z_95 * np.linalg.norm(one_case)))
     return Interval(found.estimate, found.estimate - reach, found.estimate + reach)
 
 

@@ -11,8 +11,7 @@ from unioda.arrays import Codes, Flags, Floats, Ints
 from unioda.classify.objectives import Tables
 from unioda.classify.rule import Rule
 from unioda.data.units import Units
-
-Z_95 = 1.959963984540054
+from unioda.regression.linear import Z_95
 
 
 class Spread(NamedTuple):

@@ -26,6 +26,7 @@ from unioda.regression.plain import number_frame
 from unioda.symbolic import Symbol, where
 
 CONFIDENCE = 0.95
+Z_95 = 1.959963984540054
 PERFECT = "The fit is perfect, so its errors and tests reflect only rounding."
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from unioda import _core
 from unioda.arrays import Floats
-from unioda.classify.predictions import Z_95
 from unioda.errors import InputError
+from unioda.regression.linear import Z_95
 from unioda.resample import budget
 from unioda.resample.budget import Costs
 from unioda.resample.executors import Executor, run_tasks, task_cost

@@ -17,7 +17,7 @@ from unioda.data.units import Sampling
 from unioda.errors import InputError, quoted
 from unioda.interface import public
 from unioda.regression.least_squares import design_remarks, response
-from unioda.regression.linear import CONFIDENCE, fitted
+from unioda.regression.linear import CONFIDENCE, Z_95, fitted
 from unioda.regression.reduced import category_columns
 from unioda.regression.robust.cases import Cases
 from unioda.regression.robust.errors import WITH_FORMULA, working_fit
@@ -32,7 +32,6 @@ BOOTSTRAP_BUDGET = 2e10
 FEWEST_DF = 3
 """A bootstrap of four effective cases or fewer gives intervals that are too narrow."""
 RANK_INTERVAL_CASES = 100_000
-NORMAL_CRITICAL = 1.959963984540054
 
 
 @public
@@ -208,7 +207,7 @@ def _rank_interval(x: Floats, y: Floats, runner: _core.Runner) -> tuple[float, f
     n = np.array([len(x)], dtype=np.float64)
     whole, *tied = (np.sum(t * (t - 1) * (2 * t + 5)) / 18 for t in (n, x_ties, y_ties))
     pairs = float(n @ n - x_ties @ x_ties) / 2
-    margin = NORMAL_CRITICAL * math.sqrt(max(0, whole - sum(tied)))
+    margin = Z_95 * math.sqrt(max(0, whole - sum(tied)))
     lower, upper = round((pairs - margin) / 2) - 1, round((pairs + margin) / 2)
     if lower < 0 or not margin:
         return None
