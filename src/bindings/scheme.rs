@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use super::search::{Arrays, Settings};
 use super::{Array, optional, runner::Runner};
 use crate::resample::folds::Validate;
+use crate::resample::lanes::LANES;
 use crate::resample::scheme::permutations::Permutations;
 use crate::resample::scheme::splits::{Fold, Folding};
 use crate::resample::scheme::tables::MOST_KINDS;
@@ -159,10 +160,14 @@ impl Scheme {
             py.detach(|| Permutations::new(self.borrowed(), WEIGHINGS[weighing], seed));
         let mut dealt = permutations.arrangements();
         dealt.deal(batch);
+        let weighted = if dealt.batch(0).weights.are_equal() { 0 } else { LANES };
+        let lanes: Vec<_> = (0..weighted).map(|lane| dealt.rows(lane)).collect();
+        let weights = (0..dealt.labels.len())
+            .flat_map(|case| lanes.iter().map(move |rows| rows[case].weight));
         (
             PyArray1::from_iter(py, permutations.cases().iter().map(|case| case.index)),
             PyArray1::from_slice(py, dealt.labels.as_flattened()),
-            PyArray1::from_slice(py, dealt.weights().as_flattened()),
+            PyArray1::from_iter(py, weights),
         )
     }
 }

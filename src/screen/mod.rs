@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::resample::folds::{self, Validate};
 use crate::resample::lanes::{LANES, Lanes};
 use crate::resample::lattice::{Formula, limiting_ess};
-use crate::resample::permute::judge::{Judge, Scratch, measured};
+use crate::resample::permute::judge::{Judge, Scratch, Wanted, measured};
 use crate::resample::permute::{PILOT, Stop, Tally, Test};
 use crate::resample::scheme::permutations::Permutations;
 use crate::resample::scheme::{Units, Weighing};
@@ -340,7 +340,7 @@ fn permute(
     pilot.deal(PILOT);
     let judge = |&(study, best): &(_, &Best)| {
         let order: Vec<u32> = Study::scheme(&study).rows.iter().map(|row| row.index).collect();
-        let judge = Judge::new(study, best, Some(&order), &pilot, control)?;
+        let judge = Judge::new(study, best, Wanted::Values(&order), &pilot, control)?;
         Ok((if judge.gives_ess { measured(&best.table, true).min(count) } else { 0 }, judge))
     };
     let judges: Vec<_> = studies.par_iter().map(judge).collect::<Result<_>>()?;

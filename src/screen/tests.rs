@@ -20,10 +20,8 @@ fn plain_exceedances(panel: &Panel, attribute: &Attribute, weighing: Weighing) -
     let mut dealt = permutations.arrangements();
     let exceeds = |&number: &u64| {
         dealt.deal(number / 16);
-        let permuted = |own: &Row| Row {
-            score: own.score,
-            ..dealt.row(own.index as usize, number as usize % 16)
-        };
+        let cases = dealt.rows(number as usize % 16);
+        let permuted = |own: &Row| Row { score: own.score, ..cases[own.index as usize] };
         value(rows.iter().map(permuted).collect()) >= observed - 1e-12
     };
     (0..PLAN.permutations).filter(exceeds).count() as u64

@@ -60,7 +60,9 @@ impl Total {
 
     #[inline]
     pub fn mass_of(&self, weight: f64, cases: u64) -> u64 {
-        if weight == self.unit { cases } else { (weight * cases as f64 / self.unit) as u64 }
+        // Nothing here reaches 2^63, and signed integers convert faster.
+        let mass = || (weight * cases as i64 as f64 / self.unit) as i64 as u64;
+        if weight == self.unit { cases } else { mass() }
     }
 }
 

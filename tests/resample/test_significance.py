@@ -162,7 +162,7 @@ def test_a_small_budget_draws_fewer_then_subsamples_then_refuses(monkeypatch):
     fewer = within(3e7).significance
     assert 199 < fewer.permutations < 25_000
     assert fewer.subsample is None
-    smaller = within(2e6)
+    smaller = within(4e5)
     assert 1000 <= smaller.significance.subsample < 5000
     assert "random" in smaller.notes[-1]
     with pytest.raises(InputError, match="permutations=0"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -75,13 +75,14 @@ def complete_cases(
 ) -> Cases:
     """The usable rows of equally long columns. Columns that `sampling` names are in `frame`."""
     length = len(series[0])
-    weight = check_weights(sampling.weights, frame, length, missing)
-    count = check_counts(sampling.counts, frame, length, missing)
-    # Most weights are all positive, and then need no masks. The least of any with a NaN is NaN.
+    weights = check_amounts("weights", sampling.weights, frame, length, missing)
+    counts = check_amounts("counts", sampling.counts, frame, length, missing)
+    weight, count = weights.values, counts.values
+    # Most weights are all positive, and then need no masks.
     amounts = {
-        option: values
-        for option, values in (("weights", weight), ("counts", count))
-        if values is not None and not values.min(initial=np.inf) > 0
+        option: own.values
+        for option, own in (("weights", weights), ("counts", counts))
+        if own.values is not None and not own.are_positive
     }
     clusters = _groups(sampling.clusters, frame, length, missing, "clusters")
     strata = _groups(sampling.strata, frame, length, missing, "strata")
@@ -206,39 +207,40 @@ def _groups(
     return series.to_physical() if series.dtype.is_temporal() else series
 
 
-def check_weights(
-    weights: Any,
+class Amounts(NamedTuple):
+    values: Floats | None
+    """NaN where missing."""
+    are_positive: bool
+
+
+def check_amounts(
+    option: Literal["weights", "counts"],
+    given: Any,
     frame: pl.DataFrame | None,
     length: int,
     missing: Missing = None,
-    option: str = "weights",
-) -> Floats | None:
-    """Weights for all `length` rows from a column's name or an array; NaN where missing."""
-    if weights is None:
-        return None
-    series = _option_column(weights, frame, length, missing, option)
+) -> Amounts:
+    """Weights or counts for all `length` rows, from a column's name or an array."""
+    if given is None:
+        return Amounts(None, True)
+    series = _option_column(given, frame, length, missing, option)
     values = as_floats(series)
-    if values.min(initial=0) >= 0 and values.max(initial=0) < 1e100:
-        return values
-    check_finite(values, series.name)
-    _refuse(values < 0, values, weights, f"{option} cannot be negative")
-    with np.errstate(over="ignore"):
-        if np.isinf(np.nansum(values)):
-            raise InputError(f"The {option} are too large to add up. Divide them by a constant.")
-    return values
-
-
-def check_counts(
-    counts: Any, frame: pl.DataFrame | None, length: int, missing: Missing = None
-) -> Floats | None:
-    """Like `check_weights`, for whole numbers."""
-    values = check_weights(counts, frame, length, missing, "counts")
-    if values is not None:
+    # The least of any values with a NaN is NaN, which fails every comparison.
+    least = values.min(initial=np.inf)
+    if not (least >= 0 and values.max(initial=0) < 1e100):
+        check_finite(values, series.name)
+        _refuse(values < 0, values, given, f"{option} cannot be negative")
+        with np.errstate(over="ignore"):
+            if np.isinf(np.nansum(values)):
+                raise InputError(
+                    f"The {option} are too large to add up. Divide them by a constant."
+                )
+    if option == "counts":
         rule = "counts must be whole numbers (sampling weights go in weights=)"
-        _refuse(values > np.floor(values), values, counts, rule)
+        _refuse(values > np.floor(values), values, given, rule)
         if np.nansum(values) > MAX_CASES:
             raise InputError(f"The counts add up to more than {MAX_CASES:,} cases.")
-    return values
+    return Amounts(values, bool(least > 0))
 
 
 def _refuse(bad: Flags, values: Floats, source: object, rule: str) -> None:

@@ -11,7 +11,7 @@ import polars as pl
 from unioda import _core
 from unioda.arrays import Flags, Floats, Ints
 from unioda.checks import check_choice, check_share
-from unioda.data.cases import check_weights, named_columns
+from unioda.data.cases import check_amounts, named_columns
 from unioda.data.design import Design
 from unioda.data.frames import Data, as_frame
 from unioda.data.provenance import NO_PROVENANCE, Provenance
@@ -232,7 +232,7 @@ class LinearModel(Presentable):
         needed = [*self.spec.variables, *named_columns(weights)]
         frame = as_frame(data, needed or None, missing=self.spec.missing)
         x, predicted = self._rows(frame, unseen)
-        precision = check_weights(weights, frame, frame.height, self.spec.missing)
+        precision = check_amounts("weights", weights, frame, frame.height, self.spec.missing).values
         error, margin = self.mean_errors(x, level)
         reach = np.full(len(x), np.nan)
         if self.geometry and self.see is not None:

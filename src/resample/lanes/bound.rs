@@ -1,71 +1,59 @@
-//! A bound from above on the best rule's value, from nothing but the classes in buckets of scores.
+//! Bounds on the best rule's value, from nothing but the classes in buckets of scores.
 //!
-//! It is the recurrence of `search::sweep` with a bucket for each step. A rule may cut anywhere
-//! within a bucket, so a cut is credited with all that the bucket's cases could gain by it. That
-//! overstates ESS by about 100 points over the number of buckets. It holds for any ties and limits,
-//! which only take rules away.
+//! From above: a rule may cut anywhere within a bucket, so a cut is credited with all that the
+//! bucket's cases could gain by it. That overstates ESS by about 100 points over the number of
+//! buckets. It holds for any ties and limits, which only take rules away.
+//!
+//! From below: the best rule that cuts only between buckets.
 
-use fearless_simd::{Level, dispatch, f32x16, f64x2, i32x16, prelude::*, u32x16};
+use std::convert::identity;
 
-use super::gains::Real;
-use super::kernels::Arrivals;
-use super::order::Aligned;
-use super::{COMPARED_CLASSES, LANES, Lanes, Weights, load, widen, with_state};
+use fearless_simd::{Level, dispatch, f32x16, f64x2, mask32x16, prelude::*, u32x16};
+
+use super::batch::Real;
+use super::counts::Counts;
+use super::recurrence::{Arrivals, Recurrence, STRIP, Strip};
+use super::{LANES, Lanes};
+use crate::search::table::Total;
 use crate::search::{Row, Search, Table};
-
-/// The recurrence takes so many buckets through each edge at once. Buckets come in multiples of it.
-pub const STRIP: usize = 8;
 
 pub struct Bound {
     classes: usize,
-    /// The weight of each class, which no permutation changes.
-    totals: Vec<f64>,
+    /// The cases and the weight of each class, which no permutation changes.
+    totals: Vec<Total>,
     /// What all of a class's weight gains: if predicted correctly, or else under each prediction.
     gains: Vec<f64>,
-    /// For each kind of cut, the most that all of each class's weight gains by it. Empty if only
-    /// correct predictions gain, when a cut is credited with the gain of its new class.
+    /// For each kind of cut, the most that all of each class's weight gains by it. In a free order
+    /// a kind is a class, and otherwise an edge. Empty if only correct predictions gain, when a cut
+    /// is credited with the gain of its new class.
     credits: Vec<f64>,
     graph: Arrivals,
-    /// The kind of cut that starts each edge.
-    cuts: Vec<u32>,
-    /// The class that each kind of cut with a credit leads to.
-    entered: Vec<usize>,
+    /// For each class, the greatest size of what all its weight gains.
+    largest: Vec<f64>,
+    /// How far a rule's gain so far can exceed its final value in size.
+    swing: f64,
     /// Added to the sum of the gains, which for a ratio is zero at the observed value.
     shift: f64,
 }
 
-/// The weight of each class in each bucket, lane by lane.
-#[derive(Default)]
-pub struct Counts {
-    /// Whole numbers, which are quicker to add to one by one, or else the bits of singles.
-    cells: Vec<Lanes<u32>>,
-    is_whole: bool,
-    classes: usize,
-    /// The most inexact additions that went into one cell.
-    roundings: usize,
-}
-
-/// A rising map from scores to buckets, for each lane.
-pub struct Buckets {
-    count: usize,
-    low: Lanes<f64>,
-    scale: Lanes<f64>,
+/// Counts with what takes them to shares of each class, and how far their rounding moves a value.
+struct Counted<'a> {
+    cells: &'a [Lanes<u32>],
+    factors: Vec<Lanes<f32>>,
+    doubts: Lanes<f64>,
 }
 
 impl Bound {
     /// For permutations of a table of one sample, whose best rule has the value `observed`.
     pub fn new(search: &Search, table: &Table, observed: f64) -> Self {
-        let (classes, graph) = (search.classes, search.graph(table));
-        let totals: Vec<f64> = table.totals.iter().map(|total| total.weight()).collect();
+        let (classes, graph, totals) = (search.classes, search.graph(table), table.totals.clone());
         let per_weight = search.objective.per_weight(table, 1.0 - observed);
-        let arrivals = Arrivals::new(&graph);
-        let (mut gains, mut credits, mut entered) = (Vec::new(), Vec::new(), Vec::new());
-        let mut cuts: Vec<u32> = arrivals.edges.iter().map(|edge| edge.1).collect();
+        let (mut gains, mut credits, arrivals) = (Vec::new(), Vec::new(), Arrivals::new(&graph));
         if search.objective.is_diagonal() {
-            gains.extend(per_weight.iter().zip(&totals).map(|(gain, total)| gain * total));
+            gains.extend(per_weight.iter().zip(&totals).map(|(gain, total)| gain * total.weight()));
         } else {
             let gain = |actual: usize, predicted: usize| {
-                per_weight[actual * classes + predicted] * totals[actual]
+                per_weight[actual * classes + predicted] * totals[actual].weight()
             };
             gains.extend((0..classes * classes).map(|at| gain(at % classes, at / classes)));
             let mut credit = |class: usize, before: Vec<usize>| {
@@ -76,294 +64,244 @@ impl Bound {
                         .fold(0.0, f64::max)
                 };
                 credits.extend((0..classes).map(most));
-                entered.push(class);
             };
             if graph.is_free {
                 (0..classes).for_each(|class| credit(class, graph.predecessors(class)));
             } else {
-                for (number, &(from, class)) in arrivals.edges.iter().enumerate() {
-                    let before = graph.edges.iter().filter(|edge| edge.to == from as usize);
-                    credit(class as usize, before.map(|edge| edge.class).collect());
-                    cuts[number] = number as u32;
+                for arrival in &arrivals.edges {
+                    let before = graph.edges.iter().filter(|edge| edge.to == arrival.from as usize);
+                    credit(arrival.class as usize, before.map(|edge| edge.class).collect());
                 }
             }
         }
+        let largest = |class: usize| {
+            gains[class..].iter().step_by(classes).fold(0.0, |most: f64, gain| most.max(gain.abs()))
+        };
+        let largest: Vec<f64> = (0..classes).map(largest).collect();
+        let swing = if credits.is_empty() { 0.0 } else { 2.0 * largest.iter().sum::<f64>() };
         let shift = if search.objective.is_ratio() { observed } else { 0.0 };
-        Self { classes, totals, gains, credits, graph: arrivals, cuts, entered, shift }
+        Self { classes, totals, gains, credits, graph: arrivals, largest, swing, shift }
     }
 
-    /// Rough nanoseconds for one bucket of one lane.
+    /// Rough nanoseconds for one bucket of one lane, on one side.
     pub fn cost(&self) -> f64 {
-        (if self.classes <= 100 { 0.1 } else { 0.6 }) * self.classes as f64
-            + 0.03 * self.cuts.len() as f64
-            + 0.02 * (self.gains.len() + self.credits.len()) as f64
+        (if self.classes <= 50 { 0.065 } else { 0.2 }) * self.classes as f64
+            + 0.026 * self.graph.edges.len() as f64
+            + 0.01 * (self.gains.len() + self.credits.len()) as f64
     }
 
-    /// The bound in each lane, with room for the rounding of single precision.
-    pub fn of_lanes(&self, level: Level, counts: &Counts) -> Lanes<f64> {
-        let (classes, buckets) = (self.classes, counts.cells.len() / self.classes);
+    /// The bound from above in each lane.
+    pub fn above(&self, level: Level, counts: &Counts) -> Lanes<f64> {
+        let (counted, buckets) = (self.counted(level, counts), counts.gates.len());
         let values = dispatch!(level, simd => {
-            let zero = f32x16::splat(simd, 0.0);
-            let mut scales = vec![zero; classes];
-            // Weights may be right only up to a factor for each class, so their sums are not known.
-            let is_summed = counts.roundings > 0;
-            for bucket in counts.cells.chunks_exact(classes).filter(|_| is_summed) {
-                for (sum, &cell) in scales.iter_mut().zip(bucket) {
-                    *sum += counts.read(simd, cell);
-                }
-            }
-            for (scale, &total) in scales.iter_mut().zip(&self.totals) {
-                let sum = if is_summed { *scale } else { f32x16::splat(simd, total as f32) };
-                *scale = sum.simd_gt(zero).select(f32x16::splat(simd, 1.0) / sum, zero);
-            }
-            self.sweep::<_, f32x16<_>>(simd, buckets, #[inline(always)] |first, shares| {
-                let cells = &counts.cells[first * classes..][..STRIP * classes];
-                for (class, (shares, &scale)) in shares.iter_mut().zip(&scales).enumerate() {
-                    for (at, share) in shares.iter_mut().enumerate() {
-                        *share = counts.read(simd, cells[at * classes + class]) * scale;
-                    }
-                }
+            self.sweep::<_, f32x16<_>>(simd, buckets, counts.is_blurred, #[inline(always)] |first, class| {
+                counted.shares(simd, first, class)
             }).to_array()
         });
-        values.map(|value| {
-            self.loosened(value.into(), f32::EPSILON.into(), counts.roundings + buckets)
+        std::array::from_fn(|lane| {
+            let value = f64::from(values[lane]);
+            value + self.shift + self.slack::<f32>(value, buckets) + counted.doubts[lane]
         })
     }
 
-    /// The bound for one permutation, from the rows in each of its buckets.
-    pub fn of_rows<I: Iterator<Item = Row>>(
+    /// The bound from below in each lane, for rules with no least size.
+    pub fn below(&self, level: Level, counts: &Counts, degenerate: bool) -> Lanes<f64> {
+        let counted = self.counted(level, counts);
+        let values = dispatch!(level, simd => {
+            let (zero, none) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, f32::NEG_INFINITY));
+            let mut recurrence = Recurrence::new(simd, &self.graph, degenerate, STRIP);
+            let mut strips = vec![[zero; STRIP]; 2 * self.classes];
+            let ((shares, gains), mut best) = (strips.split_at_mut(self.classes), none);
+            for (first, gates) in (0..).step_by(STRIP).zip(counts.gates.as_chunks::<STRIP>().0) {
+                let mut held = [zero; STRIP];
+                for (class, shares) in shares.iter_mut().enumerate() {
+                    *shares = counted.shares(simd, first, class);
+                    for at in 0..STRIP {
+                        held[at] += shares[at];
+                    }
+                }
+                self.fill_gains(shares, gains);
+                // A cut follows only a bucket with cases, so that no segment is empty.
+                let mut barriers = [zero; STRIP];
+                for at in 0..STRIP {
+                    let is_open = mask32x16::from_bitmask(simd, gates[at].into()) & held[at].simd_gt(zero);
+                    barriers[at] = is_open.select(zero, none);
+                }
+                let ended = recurrence.cut_between(gains, barriers);
+                for at in 0..STRIP {
+                    best = held[at].simd_gt(zero).select(ended[at], best);
+                }
+            }
+            best.to_array()
+        });
+        std::array::from_fn(|lane| {
+            let value = f64::from(values[lane]);
+            value + self.shift - self.slack::<f32>(value, counts.gates.len()) - counted.doubts[lane]
+        })
+    }
+
+    /// The bound from above for one permutation, from the rows in each of its buckets.
+    pub fn above_rows<I: Iterator<Item = Row>>(
         &self,
         level: Level,
         buckets: usize,
         rows: impl Fn(usize) -> I,
     ) -> f64 {
+        let mut shares = vec![0.0; self.classes * buckets];
+        for bucket in 0..buckets {
+            for Row { class, weight, cases, .. } in rows(bucket) {
+                let total = self.totals[usize::from(class)].weight();
+                shares[usize::from(class) * buckets + bucket] += weight * cases as f64 / total;
+            }
+        }
         let value = dispatch!(level, simd => {
-            self.sweep::<_, f64x2<_>>(simd, buckets, #[inline(always)] |first, shares| {
-                shares.fill([f64x2::splat(simd, 0.0); STRIP]);
-                for (at, bucket) in (first..first + STRIP).enumerate() {
-                    for row in rows(bucket) {
-                        let class = usize::from(row.class);
-                        shares[class][at] += row.weight * row.cases as f64 / self.totals[class];
-                    }
-                }
+            self.sweep(simd, buckets, false, #[inline(always)] |first, class| {
+                let shares = &shares[class * buckets + first..][..STRIP];
+                std::array::from_fn(|at| f64x2::splat(simd, shares[at]))
             })[0]
         });
-        self.loosened(value, f64::EPSILON, buckets + 4096)
+        value + self.shift + self.slack::<f64>(value, buckets + 4096)
     }
 
-    fn loosened(&self, value: f64, rounding: f64, steps: usize) -> f64 {
-        value
-            + self.shift
-            + rounding * (2 * steps + 4 * self.classes + 16) as f64 * (value.abs() + 4.0)
+    /// Room for the rounding in so many steps, each of which rounds a rule's gain so far.
+    fn slack<R: Real>(&self, value: f64, steps: usize) -> f64 {
+        let rounding = 0.51 / R::WHOLE.wide();
+        (steps + 8 * self.classes + 16) as f64 * rounding * (value.abs() + self.swing)
     }
 
-    /// `fill` gives the share of each class's weight that lies in each bucket of a strip.
+    fn counted<'a>(&self, level: Level, counts: &'a Counts) -> Counted<'a> {
+        let mut sums: Vec<_> =
+            self.totals.iter().map(|total| [total.cases as u32; LANES]).collect();
+        let mut doubts = [0.0; LANES];
+        if counts.is_weighted {
+            dispatch!(level, simd => for (class, sum) in sums.iter_mut().enumerate() {
+                let mut total = u32x16::splat(simd, 0);
+                for bucket in 0..counts.gates.len() {
+                    total += u32x16::load_array(simd, counts.cells[bucket * self.classes + class]);
+                }
+                *sum = total.to_array();
+            });
+            for ((sums, total), largest) in sums.iter().zip(&self.totals).zip(&self.largest) {
+                // Rounding up moved at most this share of the class, which gains or loses by it.
+                let moved = |sum: u32| total.cases as f64 / f64::from(sum.max(1)) + 2e-7;
+                (0..LANES).for_each(|lane| doubts[lane] += 2.0 * largest * moved(sums[lane]));
+            }
+        }
+        let factors = sums.iter().map(|sums| sums.map(|sum| 1.0 / sum.max(1) as f32)).collect();
+        Counted { cells: &counts.cells, factors, doubts }
+    }
+
+    /// `shares` gives the share of a class's weight in each bucket of a strip. A cut through
+    /// blurred buckets may split two neighbours, and is credited with both.
     #[inline(always)]
     fn sweep<S: Simd, V: SimdFloat<S, Element: Real>>(
         &self,
         simd: S,
         buckets: usize,
-        mut fill: impl FnMut(usize, &mut [[V; STRIP]]),
+        is_blurred: bool,
+        shares: impl Fn(usize, usize) -> Strip<V>,
     ) -> V {
-        let (zero, unreached) =
-            (V::splat(simd, Real::of(0.0)), V::splat(simd, Real::of(f64::NEG_INFINITY)));
-        let (classes, edges) = (self.classes, &self.graph.edges);
-        let narrow = |values: &[f64]| {
-            values.iter().map(|&value| Real::of(value)).collect::<Vec<V::Element>>()
-        };
-        let (gain_rows, credit_rows) = (narrow(&self.gains), narrow(&self.credits));
-        // For each bucket of a strip: the shares in it, and under each prediction the gain of all
-        // the buckets so far. A segment gains the difference of two such sums.
-        let (mut shares, mut sums) = (vec![[zero; STRIP]; classes], vec![[zero; STRIP]; classes]);
-        // What a segment starts with after each kind of cut: its credit, less the sum so far.
-        let mut starts = vec![[zero; STRIP]; (credit_rows.len() / classes).max(classes)];
-        let mut best_start: Vec<V> =
-            edges.iter().map(|edge| if edge.0 == 0 { zero } else { unreached }).collect();
-        let mut reach = vec![[unreached; STRIP]; self.graph.counts.len() + 1];
+        let (zero, classes) = (V::splat(simd, Real::of(0.0)), self.classes);
+        let (mut recurrence, mut best) = (Recurrence::new(simd, &self.graph, false, STRIP), zero);
+        let kinds = if self.graph.is_free { classes } else { self.graph.edges.len() };
+        // For each kind of cut, its credit in the bucket before.
+        let mut last = vec![zero; kinds];
+        let mut blurred = identity(
+            #[inline(always)]
+            |kind: usize, mut credits: Strip<V>| {
+                let mut before = std::mem::replace(&mut last[kind], credits[STRIP - 1]);
+                for credit in credits.iter_mut().filter(|_| is_blurred) {
+                    *credit += std::mem::replace(&mut before, *credit);
+                }
+                credits
+            },
+        );
+        // Where a gain is needed once and is its own credit, storing it would double the work.
+        let is_direct = self.credits.is_empty() && !self.graph.is_free;
+        let mut strips = vec![[zero; STRIP]; if is_direct { 0 } else { 2 * classes + kinds }];
         for first in (0..buckets).step_by(STRIP) {
-            fill(first, &mut shares);
-            for (class, sums) in sums.iter_mut().enumerate() {
-                let gains = match credit_rows.is_empty() {
-                    true => combine(zero, &shares[class..=class], &gain_rows[class..]),
-                    false => combine(zero, &shares, &gain_rows[class * classes..]),
+            if is_direct {
+                best = recurrence.cut_within(
+                    #[inline(always)]
+                    |number, edge| {
+                        let class = edge.class as usize;
+                        let gains = scaled(shares(first, class), self.gains[class]);
+                        (gains, blurred(number, gains))
+                    },
+                )[STRIP - 1];
+                continue;
+            }
+            let (own, rest) = strips.split_at_mut(classes);
+            let (gains, credits) = rest.split_at_mut(classes);
+            for (class, own) in own.iter_mut().enumerate() {
+                *own = shares(first, class);
+            }
+            self.fill_gains(own, gains);
+            for (kind, credits) in credits.iter_mut().enumerate() {
+                *credits = match self.credits.is_empty() {
+                    true => blurred(kind, gains[kind]),
+                    false => blurred(kind, combine(own, &self.credits[kind * classes..])),
                 };
-                let mut sum = sums[STRIP - 1];
-                for at in 0..STRIP {
-                    starts[class][at] = -sum;
-                    sum += gains[at];
-                    sums[at] = sum;
-                }
             }
-            for ((starts, row), &class) in
-                starts.iter_mut().zip(credit_rows.chunks_exact(classes)).zip(&self.entered)
-            {
-                let (credits, sums) = (combine(zero, &shares, row), &sums[class]);
-                for at in 0..STRIP {
-                    starts[at] = credits[at] - sums[at];
-                }
-            }
-            let mut arriving = best_start.iter_mut().zip(edges.iter().zip(&self.cuts));
-            for (to, &count) in (1..).zip(&self.graph.counts) {
-                let mut arrived = [unreached; STRIP];
-                for (best, (&(from, class), &cut)) in arriving.by_ref().take(count) {
-                    let (before, starts, sums) =
-                        (&reach[from as usize], &starts[cut as usize], &sums[class as usize]);
-                    let mut start = *best;
-                    for at in 0..STRIP {
-                        start = start.max(before[at] + starts[at]);
-                        arrived[at] = arrived[at].max(start + sums[at]);
-                    }
-                    *best = start;
-                }
-                reach[to] = arrived;
-            }
+            best = recurrence.cut_within(
+                #[inline(always)]
+                |number, edge| {
+                    let class = edge.class as usize;
+                    (gains[class], credits[if self.graph.is_free { class } else { number }])
+                },
+            )[STRIP - 1];
         }
-        reach[reach.len() - 1][STRIP - 1]
+        best
     }
+
+    /// What each prediction gains in each bucket of a strip.
+    #[inline(always)]
+    fn fill_gains<S: Simd, V: SimdFloat<S, Element: Real>>(
+        &self,
+        shares: &[Strip<V>],
+        gains: &mut [Strip<V>],
+    ) {
+        for (class, gains) in gains.iter_mut().enumerate() {
+            *gains = match self.credits.is_empty() {
+                true => scaled(shares[class], self.gains[class]),
+                false => combine(shares, &self.gains[class * self.classes..]),
+            };
+        }
+    }
+}
+
+impl Counted<'_> {
+    #[inline(always)]
+    fn shares<S: Simd>(&self, simd: S, first: usize, class: usize) -> Strip<f32x16<S>> {
+        let (classes, factor) = (self.factors.len(), f32x16::load_array(simd, self.factors[class]));
+        let (cells, mut shares) = (&self.cells[first * classes + class..], [factor; STRIP]);
+        for at in (0..STRIP).rev() {
+            shares[at] *=
+                u32x16::load_array(simd, cells[at * classes]).cast_signed().to_float::<f32x16<S>>();
+        }
+        shares
+    }
+}
+
+#[inline(always)]
+fn scaled<S: Simd, V: SimdFloat<S, Element: Real>>(mut shares: Strip<V>, factor: f64) -> Strip<V> {
+    for share in &mut shares {
+        *share *= V::Element::of(factor);
+    }
+    shares
 }
 
 /// The sum of the `shares` times their `factors`.
 #[inline(always)]
-fn combine<S: Simd, V: SimdFloat<S>>(
-    zero: V,
-    shares: &[[V; STRIP]],
-    factors: &[V::Element],
-) -> [V; STRIP] {
-    let mut sums = [zero; STRIP];
-    for (shares, &factor) in shares.iter().zip(factors) {
+fn combine<S: Simd, V: SimdFloat<S, Element: Real>>(
+    shares: &[Strip<V>],
+    factors: &[f64],
+) -> Strip<V> {
+    let mut sums = scaled(shares[0], factors[0]);
+    for (shares, &factor) in shares[1..].iter().zip(&factors[1..]) {
         for at in 0..STRIP {
-            sums[at] += shares[at] * factor;
+            sums[at] = shares[at].mul_add_precise(V::Element::of(factor), sums[at]);
         }
     }
     sums
-}
-
-impl Buckets {
-    /// Equal steps over the bulk of the scores, as a few of them show it.
-    pub fn spanning(level: Level, scores: &[Aligned], count: usize) -> Self {
-        let (mut centre, mut reach, each) = ([0.0; LANES], [0.0; LANES], 1.0 / scores.len() as f64);
-        dispatch!(level, _ => {
-            for row in scores {
-                (0..LANES).for_each(|lane| centre[lane] += each * row.0[lane]);
-            }
-            for row in scores {
-                (0..LANES).for_each(|lane| reach[lane] += 3.0 * each * (row.0[lane] - centre[lane]).abs());
-            }
-        });
-        let scale =
-            reach.map(|reach| if reach > 1e-200 { count as f64 / (2.0 * reach) } else { 0.0 });
-        Self { count, low: std::array::from_fn(|lane| centre[lane] - reach[lane]), scale }
-    }
-}
-
-impl Counts {
-    pub fn clear(&mut self, buckets: usize, classes: usize) {
-        self.cells.clear();
-        self.cells.resize(buckets * classes, [0; LANES]);
-        (self.classes, self.roundings, self.is_whole) = (classes, 0, false);
-    }
-
-    #[inline(always)]
-    fn read<S: Simd>(&self, simd: S, cell: Lanes<u32>) -> f32x16<S> {
-        let bits = u32x16::load_array(simd, cell);
-        if self.is_whole { bits.cast_signed().to_float() } else { f32x16::from_bits(bits) }
-    }
-
-    /// Counts cases that are in order of score into buckets of equal size.
-    pub fn add_sorted(
-        &mut self,
-        level: Level,
-        labels: &[Lanes<u16>],
-        weights: Weights,
-        weight_scale: f64,
-    ) {
-        let (classes, buckets) = (self.classes, self.cells.len() / self.classes);
-        let size = labels.len().div_ceil(buckets);
-        self.roundings = if matches!(weights, Weights::Equal) && size < 1 << 24 { 0 } else { size };
-        let cells = &mut self.cells[..];
-        dispatch!(level, simd => {
-                    let zero = f32x16::splat(simd, 0.0);
-                    if classes > COMPARED_CLASSES {
-                        for (case, labels) in labels.iter().enumerate() {
-                            let own = &mut cells[case / size * classes..];
-                            let added = single(simd, weights, case, weight_scale);
-        (0..LANES).for_each(|lane| add(&mut own[usize::from(labels[lane])][lane], added[lane]));
-                        }
-                        return;
-                    }
-                    with_state!(simd, sums = [zero; classes], {
-                        for (bucket, (labels, cells)) in labels.chunks(size).zip(cells.chunks_mut(classes)).enumerate() {
-                            sums.fill(zero);
-                            for (case, labels) in (bucket * size..).zip(labels) {
-                                let (label, weight) = (widen(simd, labels), single(simd, weights, case, weight_scale));
-                                for (class, sum) in (0u32..).zip(sums.iter_mut()) {
-                                    *sum = label.simd_eq(class).select(*sum + weight, *sum);
-                                }
-                            }
-                            for (cell, sum) in cells.iter_mut().zip(sums.iter()) {
-                                *cell = sum.to_bits().to_array();
-                            }
-                        }
-                    })
-                });
-    }
-
-    /// Counts the cases from `first` on by their scores. Rounding never lowers the bucket of a
-    /// higher score, which is all that the bound asks of buckets.
-    pub fn add_scored(
-        &mut self,
-        level: Level,
-        (buckets, scores): (&Buckets, &[Aligned]),
-        first: usize,
-        labels: &[Lanes<u16>],
-        (weights, weight_scale): (Weights, f64),
-    ) {
-        self.is_whole = matches!(weights, Weights::Equal);
-        self.roundings += if self.is_whole { 0 } else { scores.len() };
-        let (classes, cells) = (self.classes as u32, self.cells.as_flattened_mut());
-        dispatch!(level, simd => {
-                    let (low, scale) = (load(simd, &buckets.low), load(simd, &buckets.scale));
-                    let (zero, last) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, (buckets.count - 1) as f32));
-                    // Vectors find the cells of a few rows, and then a plain loop adds to them.
-                    let lanes = u32x16::from_fn(simd, |lane| lane as u32);
-                    let mut places = [[0; LANES]; 32];
-                    for (start, scores) in (first..).step_by(places.len()).zip(scores.chunks(places.len())) {
-                        for ((place, scores), labels) in places.iter_mut().zip(scores).zip(&labels[start..]) {
-                            let scores = load(simd, &scores.0);
-                            let steps = simd.narrow_f64x8((scores[0] - low[0]) * scale[0], (scores[1] - low[1]) * scale[1]);
-                            let bucket: i32x16<_> = steps.max(zero).min(last).to_int();
-                            *place = (((bucket.cast_unsigned() * classes + widen(simd, labels)) << 4) + lanes).to_array();
-                        }
-                        let places = &places[..scores.len()];
-        if matches!(weights, Weights::Equal) {
-            for places in places {
-                places.iter().for_each(|&place| cells[place as usize] += 1);
-            }
-            continue;
-        }
-        for (case, places) in (start..).zip(places) {
-            let added = single(simd, weights, case, weight_scale).to_array();
-            places.iter().zip(added).for_each(|(&place, weight)| add(&mut cells[place as usize], weight));
-        }
-                    }
-                });
-    }
-}
-
-#[inline(always)]
-fn add(cell: &mut u32, weight: f32) {
-    *cell = (f32::from_bits(*cell) + weight).to_bits();
-}
-
-/// One case's weights in single precision.
-#[inline(always)]
-fn single<S: Simd>(simd: S, weights: Weights, case: usize, scale: f64) -> f32x16<S> {
-    match weights {
-        Weights::Equal => f32x16::splat(simd, 1.0),
-        Weights::Shared(weights) => f32x16::splat(simd, weights[case] as f32),
-        Weights::ByLane(weights) => {
-            let [low, high] = load(simd, &weights[case]);
-            simd.narrow_f64x8(low * scale, high * scale)
-        }
-    }
 }

@@ -1,59 +1,22 @@
 //! What one case gains under each prediction, in every lane.
 
-use fearless_simd::SimdFloatElement;
 use fearless_simd::prelude::*;
 
-use super::{Batch, Lanes};
-
-/// The two precisions of the kernels.
-pub trait Real: SimdFloatElement {
-    fn of(value: f64) -> Self;
-    /// The label as a bit pattern, which is only ever compared.
-    fn of_label(label: u16) -> Self;
-    fn wide(self) -> f64;
-}
-
-macro_rules! real {
-    ($($kind:ty),*) => {$(
-        impl Real for $kind {
-            #[inline(always)]
-            fn of(value: f64) -> Self {
-                value as Self
-            }
-
-            #[inline(always)]
-            fn of_label(label: u16) -> Self {
-                Self::from_bits(label.into())
-            }
-
-            #[inline(always)]
-            fn wide(self) -> f64 {
-                self.into()
-            }
-        }
-    )*};
-}
-real!(f32, f64);
-
-/// Compares bits and not numbers, which lets the compiler turn the choice into one mask.
-#[inline(always)]
-pub fn where_equal<S: Simd, V: SimdFloat<S>>(label: V, mark: V, value: V, zero: V) -> V {
-    label.to_bits().simd_eq(mark.to_bits()).select(value, zero)
-}
+use super::Lanes;
+use super::batch::{Part, Real, Values, where_equal};
 
 /// An objective in the form that lanes compute fastest. Weights are in units of their total.
 #[derive(Debug, Clone)]
 pub enum Recipe {
     /// A gain for each class when it is predicted correctly.
     Diagonal(Vec<f64>),
-
     Distance {
-        values: Vec<f64>,
+        values: Values,
         scale: f64,
     },
     /// Squared errors count against what is `expected` of each prediction.
     Kappa {
-        values: Vec<f64>,
+        values: Values,
         scale: f64,
         expected: Vec<f64>,
     },
@@ -76,72 +39,12 @@ impl Recipe {
         };
         match self {
             Self::Diagonal(gains) => gains.clone(),
-
-            Self::Distance { values, scale } => vec![range(values) * scale; classes],
+            Self::Distance { values, scale } => vec![range(&values.all) * scale; classes],
             Self::Kappa { values, scale, expected } => {
-                vec![(range(expected) + range(values).powi(2)) * scale; classes]
+                vec![(range(expected) + range(&values.all).powi(2)) * scale; classes]
             }
             Self::Matrix(gains) => gains.chunks(classes).map(range).collect(),
         }
-    }
-}
-
-/// As many lanes of a batch as one vector holds.
-#[derive(Clone, Copy)]
-pub struct Part<'a, S> {
-    pub simd: S,
-    pub batch: Batch<'a>,
-    pub offset: usize,
-    pub weight_scale: f64,
-}
-
-impl<S: Simd> Part<'_, S> {
-    #[inline(always)]
-    pub fn splat<V: SimdFloat<S, Element: Real>>(&self, value: f64) -> V {
-        V::splat(self.simd, Real::of(value))
-    }
-
-    #[inline(always)]
-    pub fn mark<V: SimdFloat<S, Element: Real>>(&self, label: u16) -> V {
-        V::splat(self.simd, Real::of_label(label))
-    }
-
-    #[inline(always)]
-    pub fn label<V: SimdFloat<S, Element: Real>>(&self, labels: &Lanes<u16>) -> V {
-        let labels = &labels[self.offset..][..V::LEN];
-        V::from_fn(
-            self.simd,
-            #[inline(always)]
-            |lane| Real::of_label(labels[lane]),
-        )
-    }
-
-    #[inline(always)]
-    fn looked_up<V: SimdFloat<S, Element: Real>>(&self, row: usize, table: &[V::Element]) -> V {
-        let labels = &self.batch.labels[row][self.offset..][..V::LEN];
-        V::from_fn(
-            self.simd,
-            #[inline(always)]
-            |lane| table[usize::from(labels[lane])],
-        )
-    }
-
-    #[inline(always)]
-    pub fn weight<V: SimdFloat<S, Element: Real>>(&self, row: usize) -> V {
-        let Some(weights) = self.batch.weights.get(row) else { return self.splat(1.0) };
-        let weights = &weights[self.offset..][..V::LEN];
-        V::from_fn(
-            self.simd,
-            #[inline(always)]
-            |lane| Real::of(weights[lane] * self.weight_scale),
-        )
-    }
-
-    /// `value` in the lanes that may cut, and minus infinity in the others.
-    #[inline(always)]
-    pub fn gated<V: SimdFloat<S, Element: Real>>(&self, gate: super::Gate, value: V) -> V {
-        let open = V::Mask::from_bitmask(self.simd, u64::from(gate) >> self.offset);
-        open.select(value, self.splat(f64::NEG_INFINITY))
     }
 }
 
@@ -153,73 +56,106 @@ pub struct LaneGains<'a, S: Simd, V: SimdFloat<S>> {
     pub factors: Vec<V>,
     /// For each class: its label if diagonal, else its value.
     marks: Vec<V>,
-    /// What labels are looked up in: the values, or the matrix by column.
-    table: Vec<V::Element>,
+    /// What scales each class's weights, unless `factors` hold it or none is needed.
+    scaling: Vec<V>,
+    /// For each prediction, what each class gains by it, if the recipe is a matrix.
+    columns: Vec<Values>,
 }
 
 impl<'a, S: Simd, V: SimdFloat<S, Element: Real>> LaneGains<'a, S, V> {
+    /// `scaling` is from `Batch::factors`.
     #[inline(always)]
-    pub fn new(recipe: &'a Recipe, classes: usize, part: Part<'a, S>) -> Self {
+    pub fn new(
+        recipe: &'a Recipe,
+        classes: usize,
+        part: Part<'a, S>,
+        scaling: &[Lanes<f64>],
+    ) -> Self {
         let zero: V = part.splat(0.0);
         let (mut factors, mut marks) = (vec![zero; classes], vec![zero; classes]);
-        for (class, mark) in marks.iter_mut().enumerate() {
-            *mark = part.mark(class as u16);
-        }
-        let table = match recipe {
-            Recipe::Distance { values, .. } | Recipe::Kappa { values, .. } => {
-                for (mark, &value) in marks.iter_mut().zip(values) {
-                    *mark = part.splat(value);
+        let mut scaling: Vec<V> = part.vectors(scaling, 1.0);
+        for (class, (factor, mark)) in factors.iter_mut().zip(&mut marks).enumerate() {
+            (*factor, *mark) = match recipe {
+                Recipe::Diagonal(gains) => (part.splat(gains[class]), part.mark(class as u16)),
+                Recipe::Distance { values, .. } => (zero, part.splat(values.all[class])),
+                Recipe::Kappa { values, expected, .. } => {
+                    (part.splat(expected[class]), part.splat(values.all[class]))
                 }
-                values.iter().map(|&value| Real::of(value)).collect()
-            }
-            Recipe::Matrix(gains) => {
-                let transposed =
-                    (0..gains.len()).map(|at| gains[at % classes * classes + at / classes]);
-                transposed.map(Real::of).collect()
-            }
-            Recipe::Diagonal(_) => Vec::new(),
-        };
-        if let Recipe::Diagonal(numbers) | Recipe::Kappa { expected: numbers, .. } = recipe {
-            for (factor, &number) in factors.iter_mut().zip(numbers) {
-                *factor = part.splat(number);
+                Recipe::Matrix(_) => (zero, zero),
+            };
+        }
+        if recipe.is_diagonal() {
+            for (factor, scale) in factors.iter_mut().zip(scaling.drain(..)) {
+                *factor *= scale;
             }
         }
-        Self { recipe, part, factors, marks, table }
+        let mut columns = Vec::new();
+        if let Recipe::Matrix(gains) = recipe {
+            let column = |class| gains[class..].iter().step_by(classes).copied().collect();
+            columns.extend((0..classes).map(column).map(Values::new));
+        }
+        Self { recipe, part, factors, marks, scaling, columns }
+    }
+
+    pub fn is_diagonal(&self) -> bool {
+        self.recipe.is_diagonal()
+    }
+
+    /// Gives `apply` each item with what this row gains if the item's class is predicted.
+    #[inline(always)]
+    pub fn each<T>(
+        &self,
+        row: usize,
+        items: impl Iterator<Item = (usize, T)>,
+        mut apply: impl FnMut(T, V),
+    ) {
+        let (part, labels) = (&self.part, &self.part.batch.labels[row]);
+        let (marks, factors) = (&self.marks[..], &self.factors[..self.marks.len()]);
+        let mut weight: V = part.weight(row);
+        if !self.scaling.is_empty() {
+            weight *= part.of_class(labels, &self.scaling);
+        }
+        match self.recipe {
+            Recipe::Diagonal(_) => {
+                let (label, zero): (V, V) = (part.label(labels), part.splat(0.0));
+                for (class, item) in items {
+                    apply(item, where_equal(label, marks[class], factors[class] * weight, zero));
+                }
+            }
+            Recipe::Distance { values, scale } => {
+                let (value, loss): (V, V) =
+                    (values.of(part, labels), weight * part.splat::<V>(-scale));
+                for (class, item) in items {
+                    apply(item, (value - marks[class]).abs() * loss);
+                }
+            }
+            Recipe::Kappa { values, scale, .. } => {
+                let (value, share): (V, V) =
+                    (values.of(part, labels), weight * part.splat::<V>(*scale));
+                for (class, item) in items {
+                    let error = value - marks[class];
+                    apply(item, error.mul_add_precise(-error, factors[class]) * share);
+                }
+            }
+            Recipe::Matrix(_) => {
+                for (class, item) in items {
+                    apply(item, self.columns[class].of::<S, V>(part, labels) * weight);
+                }
+            }
+        }
     }
 
     /// Adds to each class's sum what this row gains if that class is predicted.
     #[inline(always)]
-    pub fn add(&self, row: usize, sums: &mut [V]) {
-        let part = &self.part;
-        let weight: V = part.weight(row);
-        let classes = sums.iter_mut().zip(&self.marks).zip(&self.factors);
-        match self.recipe {
-            Recipe::Diagonal(_) => {
-                let label: V = part.label(&part.batch.labels[row]);
-                for ((sum, &mark), &factor) in classes {
-                    *sum += where_equal(label, mark, factor * weight, part.splat(0.0));
-                }
-            }
-            Recipe::Distance { scale, .. } => {
-                let (value, share) =
-                    (part.looked_up::<V>(row, &self.table), weight * part.splat::<V>(*scale));
-                for ((sum, &mark), _) in classes {
-                    *sum -= (value - mark).abs() * share;
-                }
-            }
-            Recipe::Kappa { scale, .. } => {
-                let (value, share) =
-                    (part.looked_up::<V>(row, &self.table), weight * part.splat::<V>(*scale));
-                for ((sum, &mark), &expected) in classes {
-                    *sum += (expected - (value - mark) * (value - mark)) * share;
-                }
-            }
-            Recipe::Matrix(_) => {
-                for (sum, column) in sums.iter_mut().zip(self.table.chunks_exact(self.marks.len()))
-                {
-                    *sum += part.looked_up::<V>(row, column) * weight;
-                }
-            }
-        }
+    pub fn add<'b>(&self, row: usize, sums: impl Iterator<Item = &'b mut V>)
+    where
+        V: 'b,
+    {
+        self.each(
+            row,
+            (0..self.marks.len()).zip(sums),
+            #[inline(always)]
+            |sum, gain| *sum += gain,
+        );
     }
 }

@@ -2,20 +2,20 @@
 //!
 //! Closures are avoided here, because they would not be compiled for the chosen instruction set.
 
-use std::collections::VecDeque;
-
 use fearless_simd::prelude::*;
 
-use super::gains::{LaneGains, Part, Real, where_equal};
-use super::{OPEN, with_state};
+use super::batch::{Batch, Part, Real, where_equal};
+use super::gains::LaneGains;
+use super::recurrence::{Arrivals, Recurrence, STRIP};
+use super::{COMPARED_CLASSES, Gate, OPEN, apart, with_state};
 use crate::control::Control;
 use crate::search::Limits;
 use crate::search::graph::Graph;
 
-/// One class order, gains only for correct predictions, and no least size.
+/// One class order and no least size.
 ///
 /// `best[k]` is the best gain so far of a rule that is in its k-th segment. At a cut it may take
-/// over from `best[k - 1]`, and each case adds its gain to the one segment that would predict it.
+/// over from `best[k - 1]`, and each case adds what it gains in that segment.
 #[inline(always)]
 pub fn chain<S: Simd, V: SimdFloat<S, Element: Real>>(
     part: Part<S>,
@@ -23,63 +23,139 @@ pub fn chain<S: Simd, V: SimdFloat<S, Element: Real>>(
     order: &[u16],
     degenerate: bool,
 ) -> V {
-    let start: V = part.splat(if degenerate { 0.0 } else { f64::NEG_INFINITY });
-    let factors = &gains.factors[..];
-    with_state!(
+    if gains.is_diagonal() && order.len() <= COMPARED_CLASSES {
+        return chain_in_registers(part, gains, order, degenerate);
+    }
+    let (zero, unreached): (V, V) = (part.splat(0.0), part.splat(f64::NEG_INFINITY));
+    let mut best = vec![if degenerate { zero } else { unreached }; order.len()];
+    best[0] = zero;
+    let (stages, mut last) = (&mut best[..], unreached);
+    apart(
         part.simd,
-        stages = [Stage { best: start, label: start, loss: start }; order.len()],
-        {
-            for (position, stage) in stages.iter_mut().enumerate() {
-                stage.label = part.mark(order[position]);
-                stage.loss = -factors[usize::from(order[position])];
+        #[inline(always)]
+        || {
+            for (row, &gate) in part.batch.gates.iter().enumerate() {
+                let (barrier, mut lower): (V, V) = (part.barrier(gate), unreached);
+                let items = order.iter().map(|&class| class.into()).zip(stages.iter_mut());
+                if degenerate {
+                    gains.each(
+                        row,
+                        items,
+                        #[inline(always)]
+                        |best, gain| {
+                            *best = (*best + gain).max(lower + barrier);
+                            lower = *best;
+                        },
+                    );
+                } else {
+                    gains.each(
+                        row,
+                        items,
+                        #[inline(always)]
+                        |best, gain| {
+                            let own = *best + gain;
+                            *best = own.max(lower + barrier);
+                            lower = own;
+                        },
+                    );
+                }
+                last = lower;
             }
-            stages[0].best = part.splat(0.0);
-            if degenerate || !part.batch.weights.is_empty() {
-                run_chain(part, stages, true, degenerate)
-            } else {
-                run_chain(part, stages, false, false)
-            }
-        }
+            last
+        },
     )
 }
+
+/// The same for a few classes, where only correct predictions gain.
+#[inline(always)]
+fn chain_in_registers<S: Simd, V: SimdFloat<S, Element: Real>>(
+    part: Part<S>,
+    gains: &LaneGains<S, V>,
+    order: &[u16],
+    degenerate: bool,
+) -> V {
+    let (factors, Batch { weights, gates, .. }) = (&gains.factors[..], part.batch);
+    let is_whole = size_of::<V::Element>() == 4 && weights.are_equal() && !degenerate;
+    let of_bits = |bits: u32| V::splat(part.simd, Real::of_bits(bits));
+    let (zero, unreached) = match is_whole {
+        true => (of_bits(WHOLE_ZERO), of_bits(0)),
+        false => (part.splat(0.0), part.splat(f64::NEG_INFINITY)),
+    };
+    let best = if degenerate { zero } else { unreached };
+    with_state!(part.simd, stages = [Stage { best, label: zero, gain: zero }; order.len()], {
+        for (position, stage) in stages.iter_mut().enumerate() {
+            let gain = factors[usize::from(order[position])];
+            stage.label = part.mark(order[position]);
+            stage.gain =
+                if is_whole { of_bits((gain[0].wide() * WHOLE_ONE + 0.5) as u32) } else { -gain };
+        }
+        stages[0].best = zero;
+        if !is_whole {
+            return run_chain::<S, V, false>(part, stages, degenerate, false);
+        }
+        // A constant flag gives the commonest case a loop with no branch in it.
+        let best = match gates.iter().fold(OPEN, |all, gate| all & gate) == OPEN {
+            true => run_chain::<S, V, true>(part, stages, false, true),
+            false => run_chain::<S, V, true>(part, stages, false, false),
+        };
+        V::from_fn(part.simd, |lane| match best[lane].low_bits().checked_sub(WHOLE_ZERO) {
+            Some(units) => Real::of(f64::from(units) / WHOLE_ONE),
+            None => Real::of(f64::NEG_INFINITY),
+        })
+    })
+}
+
+/// Without weights, single precision keeps whole numbers in its bits, which add faster and round
+/// less. No class gains more than 1, so an unreached stage stays below `WHOLE_ZERO`.
+const WHOLE_ONE: f64 = (1 << 27) as f64;
+const WHOLE_ZERO: u32 = 1 << 31;
 
 #[derive(Clone, Copy)]
 struct Stage<V> {
     best: V,
     label: V,
-    /// Minus the gain. Subtracting zero changes no bit, so AVX-512 does this step under a mask.
-    loss: V,
+    /// Negated unless it is whole. Subtracting zero changes no bit, so AVX-512 can use a mask.
+    gain: V,
 }
 
 #[inline(always)]
-fn run_chain<S: Simd, V: SimdFloat<S, Element: Real>>(
+fn larger<S: Simd, V: SimdFloat<S>, const WHOLE: bool>(a: V, b: V) -> V {
+    if WHOLE { V::from_bits(a.to_bits().max(b.to_bits())) } else { a.max(b) }
+}
+
+#[inline(always)]
+fn run_chain<S: Simd, V: SimdFloat<S, Element: Real>, const WHOLE: bool>(
     part: Part<S>,
     stages: &mut [Stage<V>],
-    weighted: bool,
     degenerate: bool,
+    is_untied: bool,
 ) -> V {
     let zero: V = part.splat(0.0);
+    let unreached = if WHOLE { zero } else { part.splat(f64::NEG_INFINITY) };
     let mut gate = 0;
     for (row, (labels, &next_gate)) in part.batch.labels.iter().zip(part.batch.gates).enumerate() {
         if gate == OPEN && !degenerate {
             for k in (1..stages.len()).rev() {
-                stages[k].best = stages[k].best.max(stages[k - 1].best);
+                stages[k].best = larger::<S, V, WHOLE>(stages[k].best, stages[k - 1].best);
             }
         } else if gate != 0 {
-            let barrier = part.gated(gate, zero);
-            let mut lower = stages[0].best;
+            let (is_open, mut lower) = (part.open::<V>(gate), stages[0].best);
             for stage in &mut stages[1..] {
                 let before = stage.best;
-                stage.best = before.max(lower + barrier);
+                stage.best = larger::<S, V, WHOLE>(before, is_open.select(lower, unreached));
                 lower = if degenerate { stage.best } else { before };
             }
         }
-        gate = next_gate;
+        gate = if is_untied { OPEN } else { next_gate };
         let (label, weight): (V, V) =
-            (part.label(labels), if weighted { part.weight(row) } else { zero });
+            (part.label(labels), if WHOLE { zero } else { part.weight(row) });
         for stage in stages.iter_mut() {
-            let loss = if weighted { stage.loss * weight } else { stage.loss };
-            stage.best -= where_equal(label, stage.label, loss, zero);
+            stage.best = if WHOLE {
+                let gain = where_equal(label, stage.label, stage.gain, zero);
+                V::from_bits(stage.best.to_bits() + gain.to_bits())
+            } else {
+                stage.best - where_equal(label, stage.label, stage.gain * weight, zero)
+            };
         }
     }
     let mut best = stages[stages.len() - 1].best;
@@ -89,61 +165,47 @@ fn run_chain<S: Simd, V: SimdFloat<S, Element: Real>>(
     best
 }
 
-/// One class order and no least size, like `chain`, but with any gains.
-#[inline(always)]
-pub fn dense_chain<S: Simd, V: SimdFloat<S, Element: Real>>(
-    part: Part<S>,
-    gains: &LaneGains<S, V>,
-    order: &[u16],
-    degenerate: bool,
-) -> V {
-    let zero: V = part.splat(0.0);
-    let mut best =
-        vec![if degenerate { zero } else { part.splat(f64::NEG_INFINITY) }; gains.factors.len()];
-    best[usize::from(order[0])] = zero;
-    let mut last = zero;
-    for (row, &gate) in part.batch.gates.iter().enumerate() {
-        gains.add(row, &mut best);
-        if gate != 0 {
-            let barrier = part.gated(gate, zero);
-            last = best[usize::from(order[0])];
-            for &class in &order[1..] {
-                let own = &mut best[usize::from(class)];
-                let before = *own;
-                *own = before.max(last + barrier);
-                last = if degenerate { *own } else { before };
+/// A step of the recurrence over cases.
+#[derive(Clone, Copy)]
+struct Step {
+    /// How many cases it has taken, with the steps before it.
+    cases: u32,
+    gate: Gate,
+    /// How many steps back lies the latest cut that may start a segment after this one.
+    lag: u32,
+}
+
+/// A step for each run of tied cases. Only one cut becomes due in a step, so a run that is long
+/// enough for several comes after idle ones.
+fn steps(gates: &[Gate], min_size: u64) -> Vec<Step> {
+    let cuts =
+        (1u32..).zip(gates).filter(|&(cases, &gate)| gate != 0 && u64::from(cases) >= min_size);
+    let mut steps = Vec::with_capacity(gates.len() + 1);
+    if min_size == 1 {
+        cuts.for_each(|(cases, &gate)| steps.push(Step { cases, gate, lag: 0 }));
+        return steps;
+    }
+    // The first step is idle too. It is the cut that is due while none is.
+    steps.push(Step { cases: 0, gate: 0, lag: 0 });
+    let (mut due, mut waiting) = (0, 1);
+    for (cases, &gate) in cuts {
+        let (end, mut is_free) = (steps.len(), true);
+        while waiting < end && u64::from(cases - steps[waiting].cases) >= min_size {
+            if steps[waiting].gate != 0 {
+                if !std::mem::take(&mut is_free) {
+                    steps.push(Step { gate: 0, ..steps[end - 1] });
+                }
+                let last = steps.len() - 1;
+                (steps[last].lag, due) = ((last - waiting) as u32, waiting);
             }
+            waiting += 1;
         }
+        steps.push(Step { cases, gate, lag: (steps.len() - due) as u32 });
     }
-    last
-}
-
-/// A graph's edges, gathered by the junction that they lead to.
-#[derive(Debug, Clone)]
-pub struct Arrivals {
-    /// The junction that each edge leaves, and its class.
-    pub edges: Vec<(u32, u32)>,
-    /// How many lead to each junction after the first.
-    pub counts: Vec<usize>,
-}
-
-impl Arrivals {
-    pub fn new(graph: &Graph) -> Self {
-        let mut edges = graph.edges.clone();
-        edges.sort_by_key(|edge| edge.to);
-        let counts = edges.chunk_by(|a, b| a.to == b.to).map(<[_]>::len).collect();
-        Self {
-            edges: edges.iter().map(|edge| (edge.from as u32, edge.class as u32)).collect(),
-            counts,
-        }
-    }
+    steps
 }
 
 /// Any graph of class orders, any gains and any limits. The result means nothing if interrupted.
-///
-/// A segment gains the difference of two running sums, so each edge needs only its best start.
-/// A boundary waits in a ring, with its sums and its best gain at each junction, until it is far
-/// enough back to start a segment.
 #[inline(always)]
 pub fn paths<S: Simd, V: SimdFloat<S, Element: Real>>(
     part: Part<S>,
@@ -152,62 +214,48 @@ pub fn paths<S: Simd, V: SimdFloat<S, Element: Real>>(
     limits: Limits,
     control: &Control,
 ) -> V {
-    let (zero, unreached): (V, V) = (part.splat(0.0), part.splat(f64::NEG_INFINITY));
-    let (classes, junctions) = (gains.factors.len(), graph.counts.len() + 1);
-    let mut best_start = vec![unreached; graph.edges.len()];
-    let (mut sums, mut reach) = (vec![zero; classes], vec![unreached; junctions]);
-    let mut ring = VecDeque::new();
-    let mut spare = Vec::new();
-    let none_due = (0, sums.clone(), reach.clone());
-    ring.push_back((
-        0,
-        sums.clone(),
-        if limits.degenerate { vec![zero; junctions] } else { reach.clone() },
-    ));
-    ring[0].2[0] = zero;
-    let mut last = unreached;
-    for (row, &gate) in part.batch.gates.iter().enumerate() {
-        gains.add(row, &mut sums);
-        if gate == 0 {
-            continue;
-        }
+    let (zero, classes): (V, _) = (part.splat(0.0), gains.factors.len());
+    let steps = steps(part.batch.gates, limits.min_size);
+    let lag = steps.iter().map(|step| step.lag as usize).max().unwrap_or(0);
+    let slots = (lag + STRIP).next_multiple_of(STRIP);
+    let mut recurrence = Recurrence::new(part.simd, graph, limits.degenerate, slots);
+    let (mut gained, mut row) = (vec![[zero; STRIP]; classes], 0);
+    // Only a least size needs credits, and for them each slot's sums of all the gains so far.
+    let mut credits = if lag > 0 { gained.clone() } else { Vec::new() };
+    let mut sums = vec![zero; slots * credits.len()];
+    let mut best = part.splat(f64::NEG_INFINITY);
+    for (first, steps) in (0..slots).step_by(STRIP).cycle().zip(steps.chunks(STRIP)) {
         if control.check().is_err() {
             break;
         }
-        let is_due = |start: &(u64, _, _)| row as u64 + 1 - start.0 >= limits.min_size;
-        while ring.get(1).is_some_and(is_due) {
-            let (_, sums, reach) = &ring[0];
-            for (best, &(from, class)) in best_start.iter_mut().zip(&graph.edges) {
-                *best = best.max(reach[from as usize] - sums[class as usize]);
+        let (mut barriers, last) = ([zero; STRIP], steps.len() - 1);
+        gained.fill([zero; STRIP]);
+        for (at, step) in steps.iter().enumerate().take(STRIP) {
+            for row in std::mem::replace(&mut row, step.cases as usize)..row {
+                gains.add(row, gained.iter_mut().map(|strip| &mut strip[at]));
             }
-            spare.extend(ring.pop_front());
+            barriers[at] = part.barrier(step.gate);
         }
-        let due = if ring.front().is_some_and(is_due) { ring.pop_front() } else { None };
-        let (_, start_sums, start_reach) = due.as_ref().unwrap_or(&none_due);
-        let (start_sums, start_reach) = (&start_sums[..classes], &start_reach[..junctions]);
-        let (now, arrived) = (&sums[..classes], &mut reach[..junctions]);
-        let (barrier, mut edges) =
-            (part.gated(gate, zero), best_start.iter_mut().zip(&graph.edges));
-        arrived[0] = unreached;
-        for (to, &count) in (1..junctions).zip(&graph.counts) {
-            last = unreached;
-            for (best, &(from, class)) in edges.by_ref().take(count) {
-                let (from, class) = (from as usize, class as usize);
-                *best = best.max(start_reach[from] - start_sums[class]);
-                last = last.max(*best + now[class]);
-                if limits.degenerate {
-                    last = last.max(arrived[from]);
-                }
+        if lag == 0 {
+            best = recurrence.cut_between(&gained, barriers)[last] + barriers[last];
+            continue;
+        }
+        let back = |slot: usize, steps: usize| {
+            if steps > slot { slot + slots - steps } else { slot - steps }
+        };
+        let due = std::array::from_fn(|at| back(first + at, steps[at.min(last)].lag as usize));
+        for ((sums, gained), credits) in sums.chunks_exact_mut(slots).zip(&gained).zip(&mut credits)
+        {
+            let mut sum = sums[back(first, 1)];
+            for at in 0..STRIP {
+                sum += gained[at];
+                sums[first + at] = sum;
+                credits[at] = sum - sums[due[at]];
             }
-            arrived[to] = last + barrier;
         }
-        let mut boundary = due.or_else(|| spare.pop()).unwrap_or_else(|| none_due.clone());
-        boundary.0 = row as u64 + 1;
-        boundary.1.copy_from_slice(&sums);
-        std::mem::swap(&mut boundary.2, &mut reach);
-        ring.push_back(boundary);
+        best = recurrence.cut_apart((&gained, &credits), due, barriers)[last] + barriers[last];
     }
-    last
+    best
 }
 
 /// A class for each category: the one in `given`, or else the best. `cover` is the graph of the sets
@@ -226,7 +274,7 @@ pub fn categories<S: Simd, V: SimdFloat<S, Element: Real>>(
     let mut before = reach.clone();
     let mut category = 0;
     for (row, &gate) in part.batch.gates.iter().enumerate() {
-        gains.add(row, &mut sums);
+        gains.add(row, sums.iter_mut());
         if gate == 0 {
             continue;
         }

@@ -1,51 +1,32 @@
 //! Vector kernels that work on one permutation in each lane.
 //!
-//! A lane's arithmetic is the same on every CPU, with no fused operations, so its result does not
-//! depend on the vector width. Lanes only bracket a value; the exact search settles close calls.
+//! A lane's arithmetic is the same on every CPU, so its result does not depend on the vector
+//! width. Lanes only bracket a value; the exact search settles close calls.
 
+pub mod batch;
 pub mod bound;
+pub mod counts;
 mod gains;
 mod kernels;
 mod network;
 pub mod order;
 pub mod project;
+pub mod recurrence;
 pub mod scorer;
+pub mod scores;
+#[cfg(test)]
+mod tests;
 
 use fearless_simd::{f64x8, prelude::*, u16x16, u32x16};
 
 /// With more classes than this, a comparison for each costs more than working lane by lane.
-pub const COMPARED_CLASSES: usize = 10;
+const COMPARED_CLASSES: usize = 10;
 pub const LANES: usize = 16;
 pub type Lanes<T> = [T; LANES];
 
 /// One bit for each lane that may cut after a row.
 pub type Gate = u16;
 pub const OPEN: Gate = Gate::MAX;
-
-/// The weights of some cases.
-#[derive(Clone, Copy)]
-pub enum Weights<'a> {
-    Equal,
-    Shared(&'a [f64]),
-    ByLane(&'a [Lanes<f64>]),
-}
-
-impl<'a> Weights<'a> {
-    /// An empty slice stands for weights of 1.
-    pub fn by_lane(weights: &'a [Lanes<f64>]) -> Self {
-        if weights.is_empty() { Self::Equal } else { Self::ByLane(weights) }
-    }
-}
-
-/// The cases of sixteen permutations, each in order of score.
-#[derive(Clone, Copy)]
-pub struct Batch<'a> {
-    pub labels: &'a [Lanes<u16>],
-    /// Empty if all are 1.
-    pub weights: &'a [Lanes<f64>],
-    /// The last one is open.
-    pub gates: &'a [Gate],
-}
 
 /// Sixteen doubles.
 type Wide<S> = [f64x8<S>; 2];
@@ -56,13 +37,13 @@ fn load<S: Simd>(simd: S, lanes: &Lanes<f64>) -> Wide<S> {
 }
 
 #[inline(always)]
-pub fn store<S: Simd>(wide: [f64x8<S>; 2], lanes: &mut Lanes<f64>) {
+fn store<S: Simd>(wide: [f64x8<S>; 2], lanes: &mut Lanes<f64>) {
     wide[0].store_slice(&mut lanes[..8]);
     wide[1].store_slice(&mut lanes[8..]);
 }
 
 #[inline(always)]
-pub fn widen<S: Simd>(simd: S, labels: &Lanes<u16>) -> u32x16<S> {
+fn widen<S: Simd>(simd: S, labels: &Lanes<u16>) -> u32x16<S> {
     let (first, second) = simd.widen_u16x16(u16x16::load_array(simd, *labels));
     simd.combine_u32x8(first, second)
 }

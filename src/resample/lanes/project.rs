@@ -1,140 +1,291 @@
-//! Least squares in every lane: the scores are `Q Qᵀ W y` for a basis `Q` that all lanes share.
+//! Least squares in every lane, on a basis `Q` that all lanes share: `Qᵀ W Q b = Qᵀ W y`.
+//!
+//! Without weights the matrix on the left is the identity. The bound from above can do with a fit
+//! in single precision, which comes with the most that a score is then off.
 
-use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+use fearless_simd::{Level, dispatch, prelude::*};
 
-use super::order::Scores;
-use super::{LANES, Lanes, Wide, load, store, with_state};
+use super::batch::{Batch, Part, Real, SUMMED_ROWS, Values, width};
+use super::order::Aligned;
+use super::scores::{BLOCK, Column, GROUP, Predictors};
+use super::{LANES, Lanes, apart, with_state};
 use crate::learn::linalg::Matrix;
 
-/// Rows of outcomes that stay in the first cache while each column passes over them.
-const STRIP: usize = 64;
+/// Two sums for each of so many columns fit the registers of every instruction set.
+const COLUMNS: usize = 7;
+/// The basis is orthonormal under the observed weights. A pivot below this part of its diagonal
+/// entry would cost digits that the tie rule needs.
+const LEAST_PIVOT: f64 = 1e-3;
 
-#[inline(always)]
-fn add_scaled<S: Simd>(sum: Wide<S>, factor: f64, term: Wide<S>) -> Wide<S> {
-    [sum[0] + term[0] * factor, sum[1] + term[1] * factor]
+/// Coefficients for each column, and which lanes have too small a pivot to trust them.
+pub struct Solution {
+    pub coefficients: Vec<Aligned>,
+    pub is_singular: Lanes<bool>,
 }
 
-/// Each lane's outcome in a strip of rows.
-#[inline(always)]
-fn look_up<S: Simd>(simd: S, values: &[f64], labels: &[Lanes<u16>], outcomes: &mut [Wide<S>]) {
-    let (lowest, step) = (values[0], values[1] - values[0]);
-    let even = values
-        .iter()
-        .zip(0..)
-        .take(STRIP)
-        .all(|(&value, label)| value == lowest + step * f64::from(label));
-    for (outcome, labels) in outcomes.iter_mut().zip(labels) {
-        let mut y = [0.0; LANES];
-        if even && values.len() <= STRIP {
-            (0..LANES).for_each(|lane| y[lane] = lowest + step * f64::from(labels[lane]));
-        } else {
-            (0..LANES).for_each(|lane| y[lane] = values[usize::from(labels[lane])]);
+pub fn least_squares(level: Level, basis: &Predictors, y: &Values, batch: Batch) -> Solution {
+    let Sums { right, gram } = Sums::new(level, basis, y, batch, 1.0);
+    let (mut solved, mut is_singular) = (right, [false; LANES]);
+    if !batch.weights.are_equal() {
+        let factor = Factor::new(level, gram, basis.columns);
+        factor.solve(level, &mut solved, |entry| entry);
+        is_singular = factor.is_singular;
+    }
+    Solution { coefficients: solved.into_iter().map(Aligned).collect(), is_singular }
+}
+
+/// Least squares in single precision, with every number brought near 1.
+pub struct Rough {
+    /// The basis times the root of `weight`.
+    pub basis: Predictors<f32>,
+    pub probes: Predictors,
+    y: Values,
+    pub weight: f64,
+    /// The weighted root mean square of `y`, which no permutation changes.
+    size: f64,
+    longest_row: f64,
+}
+
+impl Rough {
+    /// `totals` has the weight of each class.
+    pub fn new(basis: Matrix, values: &[f64], totals: &[f64], is_weighted: bool) -> Self {
+        let weight: f64 = totals.iter().sum();
+        let mean = |values: &[f64], power: i32| -> f64 {
+            values.iter().zip(totals).map(|(value, total)| value.powi(power) * total / weight).sum()
+        };
+        // With an intercept, moving the outcome moves all scores alike. Unless weights tie it to
+        // the other columns, so does leaving the intercept out.
+        let has_intercept =
+            basis.columns > 1 && basis.column(0).iter().all(|&x| x == basis.at(0, 0));
+        let centre = if has_intercept { mean(values, 1) } else { 0.0 };
+        let skipped = usize::from(has_intercept && !is_weighted);
+        let basis =
+            Matrix::new(&basis.values[skipped * basis.rows..], basis.rows, basis.columns - skipped);
+        let range = values.iter().fold(0.0, |most: f64, value| most.max((value - centre).abs()));
+        let y: Vec<f64> = values.iter().map(|value| (value - centre) / range).collect();
+        let length = |row| (0..basis.columns).map(|at| basis.at(row, at).powi(2)).sum::<f64>();
+        Self {
+            basis: Predictors::new(basis, 1, weight.sqrt()),
+            probes: Predictors::probes(basis),
+            // The rest allows for errors that are relative to the largest value, or to the centre.
+            size: mean(&y, 2).sqrt() + 0.25 + 1e-7 * centre.abs() / range,
+            y: Values::new(y),
+            weight,
+            longest_row: (0..basis.rows).map(length).fold(0.0, f64::max).sqrt(),
         }
-        *outcome = load(simd, &y);
+    }
+
+    /// Coefficients whose scores rise with the true ones but for the error, which comes with them.
+    pub fn fit(&self, level: Level, batch: Batch) -> (Vec<Aligned>, Lanes<f64>) {
+        let columns = self.basis.columns;
+        // A term is rounded a dozen times, in its own sum, and in any sum of its class's weights.
+        let sums = BLOCK / 2 + if batch.totals.is_empty() { 0 } else { SUMMED_ROWS };
+        let [summing, scoring] =
+            [sums + 16, 2 * columns + 8].map(|times| times as f64 * f64::from(f32::EPSILON / 2.0));
+        let Sums { right: mut solved, gram } =
+            Sums::new(level, &self.basis, &self.y, batch, 1.0 / self.weight);
+        // By Cauchy and Schwarz, a sum is off by at most `summing` times the norms of its factors.
+        // This is the length of what that does to the coefficients.
+        let mut strays = [summing * self.size * (columns as f64).sqrt(); LANES];
+        if !gram.is_empty() {
+            let norms: Vec<_> = (0..columns).map(|at| gram[entry(at, at)].map(f64::sqrt)).collect();
+            let (factor, mut spread) = (Factor::new(level, gram, columns), norms.clone());
+            factor.solve(level, &mut solved, |entry| entry);
+            // With every sign against it, the same solution bounds what the inverse makes of errors.
+            factor.solve(level, &mut spread, |entry| -entry.abs());
+            let [growth, fitted, reach] =
+                [dot(&norms, &spread), dot(&norms, &solved), dot(&spread, &spread)];
+            strays = std::array::from_fn(|lane| {
+                // An error in the matrix grows with the solution, and with the solution's own error.
+                let feedback = summing * growth[lane];
+                let is_sound = !factor.is_singular[lane]
+                    && feedback < 0.5
+                    && norms.iter().all(|own| own[lane] > 1e-6);
+                let each = summing * (self.size + fitted[lane]) / (1.0 - feedback);
+                if is_sound { each * reach[lane].sqrt() } else { f64::INFINITY }
+            });
+        }
+        let lengths = dot(&solved, &solved);
+        let error =
+            |lane: usize| (strays[lane] + scoring * lengths[lane].sqrt()) * self.longest_row;
+        (solved.into_iter().map(Aligned).collect(), std::array::from_fn(error))
     }
 }
 
-/// Adds to each of `sums` the products of its column of factors and the `terms`.
+/// In each lane, the sum of the sizes of the products.
+fn dot(first: &[Lanes<f64>], second: &[Lanes<f64>]) -> Lanes<f64> {
+    let add = |sum: Lanes<f64>, (a, b): (&Lanes<f64>, &Lanes<f64>)| {
+        std::array::from_fn(|lane| sum[lane] + (a[lane] * b[lane]).abs())
+    };
+    first.iter().zip(second).fold([0.0; LANES], add)
+}
+
+/// The place of an entry in a symmetric matrix that is kept row after row, as far as the diagonal.
+fn entry(row: usize, column: usize) -> usize {
+    row * (row + 1) / 2 + column
+}
+
+struct Sums {
+    /// `Qᵀ W y`.
+    right: Vec<Lanes<f64>>,
+    /// `Qᵀ W Q`, if there are weights.
+    gram: Vec<Lanes<f64>>,
+}
+
+impl Sums {
+    fn new<R: Real>(level: Level, q: &Predictors<R>, y: &Values, batch: Batch, scale: f64) -> Self {
+        let pairs = if batch.weights.are_equal() { 0 } else { entry(q.columns, 0) };
+        let mut sums =
+            Self { right: vec![[0.0; LANES]; q.columns], gram: vec![[0.0; LANES]; pairs] };
+        let factors = batch.factors::<R>(level);
+        let weight_scale = if factors.is_empty() { scale } else { 1.0 };
+        dispatch!(level, simd => for offset in (0..LANES).step_by(width::<_, R>(simd)) {
+            let part = Part { simd, batch, offset, weight_scale };
+            sums.add(part, q, y, &part.vectors(&factors, scale));
+        });
+        if batch.weights.are_equal() {
+            sums.right.as_flattened_mut().iter_mut().for_each(|sum| *sum *= scale);
+        }
+        sums
+    }
+
+    #[inline(always)]
+    fn add<S: Simd, R: Real>(
+        &mut self,
+        part: Part<S>,
+        q: &Predictors<R>,
+        y: &Values,
+        factors: &[R::Native<S>],
+    ) {
+        let zero: R::Native<S> = part.splat(0.0);
+        let (mut outcomes, mut weights) = ([zero; BLOCK], [part.splat(1.0); BLOCK]);
+        let mut products = [Column([R::of(0.0); BLOCK]); COLUMNS];
+        for (start, labels) in (0..).step_by(BLOCK).zip(part.batch.labels.chunks(BLOCK)) {
+            let (block, rows, padded) =
+                (q.block(start), labels.len(), labels.len().next_multiple_of(GROUP));
+            let (outcomes, weights) = (&mut outcomes[..padded], &mut weights[..padded]);
+            outcomes[rows..].fill(zero);
+            weights[rows..].fill(zero);
+            if !self.gram.is_empty() {
+                weigh(&part, (start, labels), factors, &mut weights[..rows]);
+            }
+            apart(
+                part.simd,
+                #[inline(always)]
+                || y.times(&part, labels, weights, outcomes),
+            );
+            for (columns, sums) in block.chunks(COLUMNS).zip(self.right.chunks_mut(COLUMNS)) {
+                add_products::<S, R>(&part, columns, outcomes, sums);
+            }
+            let (mut row, mut column) = (0, 0);
+            for sums in self.gram.chunks_mut(COLUMNS) {
+                for product in &mut products[..sums.len()] {
+                    let (first, second) = (&block[row].0, &block[column].0);
+                    (0..BLOCK).for_each(|at| product.0[at] = first[at] * second[at]);
+                    (row, column) = if column == row { (row + 1, 0) } else { (row, column + 1) };
+                }
+                add_products::<S, R>(&part, &products, weights, sums);
+            }
+        }
+    }
+}
+
+/// The weights of some cases, times any factors for their classes.
 #[inline(always)]
-fn add_products<'a, S: Simd>(
-    simd: S,
-    column: impl Fn(usize) -> &'a [f64],
-    terms: &[Wide<S>],
-    sums: &mut [Lanes<f64>],
+fn weigh<S: Simd, V: SimdFloat<S, Element: Real>>(
+    part: &Part<S>,
+    (first, labels): (usize, &[Lanes<u16>]),
+    factors: &[V],
+    weights: &mut [V],
 ) {
-    // Three columns at once share the loading of a term, and hide the latency of addition.
-    for (first, sums) in (0..).step_by(3).zip(sums.chunks_mut(3)) {
-        let own = [0, 1.min(sums.len() - 1), sums.len() - 1];
-        let columns = own.map(|at| &column(first + at)[..terms.len()]);
-        let mut held =
-            [load(simd, &sums[own[0]]), load(simd, &sums[own[1]]), load(simd, &sums[own[2]])];
-        for (row, &term) in terms.iter().enumerate() {
-            for at in 0..3 {
-                held[at] = add_scaled(held[at], columns[at][row], term);
-            }
+    apart(
+        part.simd,
+        #[inline(always)]
+        || part.weights(first, weights),
+    );
+    let Some(&any) = factors.first() else { return };
+    with_state!(part.simd, held = [any; factors.len()], {
+        let part = *part;
+        held.copy_from_slice(factors);
+        for (weight, labels) in weights.iter_mut().zip(labels) {
+            *weight *= part.of_class(labels, held);
         }
-        for at in 0..3 {
-            store(held[at], &mut sums[own[at]]);
-        }
-    }
+    })
 }
 
-/// For each column of `basis`, its product with each lane's outcome, which `weights` multiply
-/// unless they are empty.
-pub fn coefficients(
-    level: Level,
-    basis: Matrix,
-    values: &[f64],
-    labels: &[Lanes<u16>],
-    weights: &[Lanes<f64>],
-) -> Vec<Lanes<f64>> {
-    let mut sums = vec![[0.0; LANES]; basis.columns];
-    dispatch!(level, simd => {
-        let mut outcomes = [[f64x8::splat(simd, 0.0); 2]; STRIP];
-        for (start, labels) in (0..).step_by(STRIP).zip(labels.chunks(STRIP)) {
-            look_up(simd, values, labels, &mut outcomes);
-            for (outcome, weights) in outcomes.iter_mut().zip(weights.get(start..).unwrap_or_default()) {
-                let weights = load(simd, weights);
-                *outcome = [outcome[0] * weights[0], outcome[1] * weights[1]];
+/// Adds to each of `totals` the products of the `terms` and its column. Rows alternate between
+/// two sums.
+#[inline(always)]
+fn add_products<S: Simd, R: Real>(
+    part: &Part<S>,
+    columns: &[Column<R>],
+    terms: &[R::Native<S>],
+    totals: &mut [Lanes<f64>],
+) {
+    let zero: R::Native<S> = part.splat(0.0);
+    with_state!(part.simd, sums, [zero; 2], totals.len(), {
+        let (columns, totals) = (&columns[..sums.len()], &mut totals[..sums.len()]);
+        for (number, terms) in terms.as_chunks::<GROUP>().0.iter().enumerate().take(BLOCK / GROUP) {
+            for at in 0..GROUP {
+                for (sums, column) in sums.iter_mut().zip(columns) {
+                    sums[at % 2] = terms[at].mul_add_precise(column.0[number * GROUP + at], sums[at % 2]);
+                }
             }
-            add_products(simd, |column| &basis.column(column)[start..], &outcomes[..labels.len()], &mut sums);
         }
-    });
-    sums
+        for (total, sums) in totals.iter_mut().zip(sums) {
+            part.add_to(total, sums[0] + sums[1]);
+        }
+    }, 1 2 3 4 5 6 7)
 }
 
-/// `Qᵀ W Q` for each lane's weights: row after row, as far as the diagonal.
-pub fn gram(level: Level, basis: Matrix, weights: &[Lanes<f64>]) -> Vec<Lanes<f64>> {
-    let pairs = (0..basis.columns).flat_map(|row| (0..=row).map(move |column| (row, column)));
-    let mut sums = vec![[0.0; LANES]; pairs.clone().count()];
-    dispatch!(level, simd => {
-        let mut terms = [[f64x8::splat(simd, 0.0); 2]; STRIP];
-        let mut products = [[0.0; STRIP]; 24];
-        for (start, weights) in (0..).step_by(STRIP).zip(weights.chunks(STRIP)) {
-            for (term, weights) in terms.iter_mut().zip(weights) {
-                *term = load(simd, weights);
-            }
-            let mut pairs = pairs.clone();
-            for sums in sums.chunks_mut(products.len()) {
-                for (products, (row, column)) in products.iter_mut().zip(pairs.by_ref()) {
-                    let factors = basis.column(row)[start..].iter().zip(&basis.column(column)[start..]);
-                    for (product, (first, second)) in products.iter_mut().zip(factors) {
-                        *product = first * second;
+/// `L D Lᵀ` in each lane, with `D` on the diagonal of `L`.
+struct Factor {
+    lower: Vec<Lanes<f64>>,
+    is_singular: Lanes<bool>,
+}
+
+impl Factor {
+    fn new(level: Level, mut lower: Vec<Lanes<f64>>, size: usize) -> Self {
+        let (mut is_singular, mut scaled) = ([false; LANES], vec![[0.0; LANES]; size]);
+        dispatch!(level, _ => for row in 0..size {
+            for column in 0..=row {
+                let (own, earlier) = (lower[entry(row, column)], &lower[entry(column, 0)..][..=column]);
+                let mut left = own;
+                for (scaled, earlier) in scaled[..column].iter().zip(earlier) {
+                    (0..LANES).for_each(|lane| left[lane] -= scaled[lane] * earlier[lane]);
+                }
+                scaled[column] = left;
+                if column < row {
+                    (0..LANES).for_each(|lane| left[lane] /= earlier[column][lane]);
+                }
+                for lane in (0..LANES).filter(|_| column == row) {
+                    if left[lane] <= LEAST_PIVOT * own[lane] {
+                        (is_singular[lane], left[lane]) = (true, 1.0);
                     }
                 }
-                add_products(simd, |at| &products[at], &terms[..weights.len()], sums);
+                lower[entry(row, column)] = left;
             }
-        }
-    });
-    sums
-}
-
-/// `X b` in each lane, from `X` by rows. Equal rows get equal bits.
-pub fn scores(level: Level, x_by_row: &[f64], coefficients: &[Lanes<f64>], scores: &mut Scores) {
-    dispatch!(level, simd => with_state!(
-        simd,
-        held = [load(simd, &[0.0; LANES]); coefficients.len()],
-        {
-            for (held, lanes) in held.iter_mut().zip(coefficients) {
-                *held = load(simd, lanes);
-            }
-            combine(simd, x_by_row, held, scores)
-        }
-    ));
-}
-
-#[inline(always)]
-fn combine<S: Simd>(simd: S, x_by_row: &[f64], coefficients: &[Wide<S>], scores: &mut Scores) {
-    let (mut low, mut high) = (load(simd, &[f64::MAX; LANES]), load(simd, &[f64::MIN; LANES]));
-    for (row, target) in x_by_row.chunks_exact(coefficients.len()).zip(&mut scores.rows) {
-        let mut sum = [coefficients[0][0] * row[0], coefficients[0][1] * row[0]];
-        for (&value, &coefficient) in row[1..].iter().zip(&coefficients[1..]) {
-            sum = add_scaled(sum, value, coefficient);
-        }
-        low = [low[0].min(sum[0]), low[1].min(sum[1])];
-        high = [high[0].max(sum[0]), high[1].max(sum[1])];
-        store(sum, &mut target.0);
+        });
+        Self { lower, is_singular }
     }
-    store(low, &mut scores.low);
-    store(high, &mut scores.high);
+
+    /// Solves in place, with each entry off the diagonal as `read` gives it.
+    fn solve(&self, level: Level, values: &mut [Lanes<f64>], read: impl Fn(f64) -> f64) {
+        let size = values.len();
+        dispatch!(level, _ => {
+            for (row, column) in (0..size).flat_map(|row| (0..row).map(move |at| (row, at))) {
+                let (factor, known) = (self.lower[entry(row, column)], values[column]);
+                (0..LANES).for_each(|lane| values[row][lane] -= read(factor[lane]) * known[lane]);
+            }
+            for column in (0..size).rev() {
+                let (mut own, pivot) = (values[column], self.lower[entry(column, column)]);
+                (0..LANES).for_each(|lane| own[lane] /= pivot[lane]);
+                for (row, known) in values.iter().enumerate().skip(column + 1) {
+                    let factor = self.lower[entry(row, column)];
+                    (0..LANES).for_each(|lane| own[lane] -= read(factor[lane]) * known[lane]);
+                }
+                values[column] = own;
+            }
+        });
+    }
 }

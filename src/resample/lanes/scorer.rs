@@ -2,9 +2,10 @@
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
-use super::gains::{LaneGains, Part, Real, Recipe};
-use super::kernels::Arrivals;
-use super::{Batch, LANES, Lanes, kernels};
+use super::batch::{Batch, Part, Real, Values};
+use super::gains::{LaneGains, Recipe};
+use super::recurrence::Arrivals;
+use super::{COMPARED_CLASSES, LANES, Lanes, kernels};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::study::Study;
@@ -29,9 +30,9 @@ enum Kernel {
 pub struct Scorer {
     recipe: Recipe,
     kernel: Kernel,
-    limits: Limits,
+    pub limits: Limits,
     classes: usize,
-    pub weight_scale: f64,
+    weight_scale: f64,
     single: bool,
     /// Added to a lane's sum. Kappa's sum is zero at the observed kappa.
     shift: f64,
@@ -63,12 +64,14 @@ impl Scorer {
         let scale = unit / weight;
         let recipe = match &search.objective {
             Objective::Ess | Objective::Accuracy | Objective::Return => Recipe::Diagonal(gains),
-            Objective::Mae(values) => Recipe::Distance { values: values.clone(), scale },
+            Objective::Mae(values) => {
+                Recipe::Distance { values: Values::new(values.clone()), scale }
+            }
             Objective::Kappa(values) => {
                 let weights: Vec<f64> = totals.iter().map(|total| total.weight()).collect();
                 let expected =
                     expected_squares(values, &weights).iter().map(|error| ratio * error).collect();
-                Recipe::Kappa { values: values.clone(), scale, expected }
+                Recipe::Kappa { values: Values::new(values.clone()), scale, expected }
             }
             Objective::Matrix(_) => Recipe::Matrix(gains),
         };
@@ -76,10 +79,9 @@ impl Scorer {
         let single = cases <= SINGLE_PRECISION_CASES
             && study.rows.iter().all(|row| row.weight > 1e-15 * weight);
         let rounding = if single { f64::from(f32::EPSILON) } else { f64::EPSILON };
-        let passes = if search.objective.is_ratio() { 4.0 } else { 1.0 };
         Self {
             shift: if search.objective.is_ratio() { observed } else { 0.0 },
-            error: rounding * passes * (cases as f64 + 4.0 * classes as f64 + 16.0),
+            error: rounding * (cases as f64 + 4.0 * classes as f64 + 16.0),
             recipe,
             kernel,
             limits,
@@ -123,9 +125,7 @@ impl Scorer {
 
     /// Whether the class orders are few enough to be taken one by one.
     fn runs_chains(search: &Search, limits: Limits) -> bool {
-        let are_few = !matches!(search.shape, Shape::AnyOrder)
-            || (search.classes <= 3 && search.objective.is_diagonal());
-        limits.min_size == 1 && are_few
+        limits.min_size == 1 && (!matches!(search.shape, Shape::AnyOrder) || search.classes <= 3)
     }
 
     /// The same in double precision, if that could settle a closer call.
@@ -150,19 +150,17 @@ impl Scorer {
                 0.3 + 0.1 * classes,
                 if search.classes <= COVERED_CLASSES { 0.2 * edges } else { 0.2 * classes },
             )
-        } else if !Self::runs_chains(search, search.limits) {
-            (0.5 + 0.15 * classes, 0.25 * edges)
-        } else if search.objective.is_diagonal() {
+        } else if Self::runs_chains(search, search.limits) {
             // The state of a chain leaves the registers, and then each cache in turn.
-            let per_class = match search.classes {
-                ..=10 => 0.025,
-                11..=200 => 0.04,
-                201..=1000 => 0.1,
-                _ => 0.2,
+            let (each, per_class) = match search.classes {
+                ..=COMPARED_CLASSES if search.objective.is_diagonal() => (0.02, 0.015),
+                ..=200 => (0.2, 0.035),
+                201..=1000 => (0.2, 0.1),
+                _ => (0.2, 0.2),
             };
-            (orders * (0.05 + per_class * classes), 0.0)
+            (orders * (each + per_class * classes), 0.0)
         } else {
-            (orders * (0.5 + 0.2 * classes), 0.0)
+            (0.2 + 0.03 * classes, 0.1 + 0.015 * classes + 0.028 * edges)
         };
         (cases * per_case + blocks * per_block)
             * if cases <= SINGLE_PRECISION_CASES as f64 { 1.0 } else { 2.0 }
@@ -174,16 +172,16 @@ impl Scorer {
     }
 
     /// The most that one lane could gain by cutting where its gates are closed. A rule can split
-    /// only as many runs of such cases as it has cuts.
-    pub fn doubt(&self, batch: Batch, lane: usize) -> f64 {
+    /// only as many runs of such cases as it has cuts. `factors` are the batch's own.
+    pub fn doubt(&self, batch: Batch, factors: &[Lanes<f64>], lane: usize) -> f64 {
         let spreads = self.recipe.spreads(self.classes);
         let (mut run, mut largest, mut total, mut was_open) = (0.0, 0.0, 0.0, true);
         for (row, gate) in batch.gates.iter().enumerate() {
             let is_open = gate >> lane & 1 == 1;
             if !(is_open && was_open) {
-                let weight =
-                    batch.weights.get(row).map_or(1.0, |weights| weights[lane]) * self.weight_scale;
-                let at_stake = spreads[usize::from(batch.labels[row][lane])] * weight;
+                let class = usize::from(batch.labels[row][lane]);
+                let factor = self.weight_scale * factors.get(class).map_or(1.0, |own| own[lane]);
+                let at_stake = spreads[class] * batch.weights.of(row, lane) * factor;
                 run = if was_open { at_stake } else { run + at_stake };
                 (largest, total) = (run.max(largest), total + at_stake);
             }
@@ -212,19 +210,20 @@ impl Scorer {
         values: &mut Lanes<f64>,
     ) {
         let width = R::Native::<S>::LEN;
+        // Weights that are scaled by class are near 1 already, and their factors take the scale.
+        let mut scaling = batch.factors::<R>(simd.level());
+        scaling.as_flattened_mut().iter_mut().for_each(|factor| *factor *= self.weight_scale);
+        let weight_scale = if scaling.is_empty() { self.weight_scale } else { 1.0 };
         for offset in (0..LANES).step_by(width) {
-            let part = Part { simd, batch, offset, weight_scale: self.weight_scale };
-            let gains = LaneGains::<S, R::Native<S>>::new(&self.recipe, self.classes, part);
+            let part = Part { simd, batch, offset, weight_scale };
+            let gains =
+                LaneGains::<S, R::Native<S>>::new(&self.recipe, self.classes, part, &scaling);
             let mut best: R::Native<S> = part.splat(f64::NEG_INFINITY);
             match &self.kernel {
                 Kernel::Chains(orders) => {
                     for order in orders {
-                        best = best.max(match self.recipe.is_diagonal() {
-                            true => kernels::chain(part, &gains, order, self.limits.degenerate),
-                            false => {
-                                kernels::dense_chain(part, &gains, order, self.limits.degenerate)
-                            }
-                        });
+                        best =
+                            best.max(kernels::chain(part, &gains, order, self.limits.degenerate));
                     }
                 }
                 Kernel::Paths(graph) => {

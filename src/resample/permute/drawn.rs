@@ -64,7 +64,7 @@ impl<'a> Drawn<'a> {
                 continue;
             }
             spend(16.0 * bound.cost() * buckets as f64);
-            let high = bound.of_rows(self.level, buckets, |bucket| tables.bucket(&draw, bucket));
+            let high = bound.above_rows(self.level, buckets, |bucket| tables.bucket(&draw, bucket));
             let falls_short = self.bar.decide(Bracket::below(high)).is_some();
             if falls_short && !measures {
                 return Ok(Some(Verdict::default()));

@@ -2,11 +2,13 @@
 
 use fearless_simd::Level;
 
-use super::judge::{Bar, Bracket, Scratch};
+use super::judge::{Bar, Bracket, Scratch, Sorted};
 use crate::control::Control;
 use crate::error::Result;
+use crate::resample::lanes::batch::{Batch, Weights};
+use crate::resample::lanes::counts::{Cases, bucket_ends};
 use crate::resample::lanes::scorer::Scorer;
-use crate::resample::lanes::{Batch, Gate, LANES, Lanes, OPEN, Weights};
+use crate::resample::lanes::{Gate, LANES, Lanes, OPEN};
 use crate::resample::scheme::permutations::Arrangements;
 use crate::resample::study::{Best, Study};
 use crate::search::{Limits, Row, Table};
@@ -20,6 +22,7 @@ pub struct Fixed<'a> {
 
 /// The cases of one sample, in order of score.
 struct Sample {
+    number: usize,
     /// Which cases of the permutations they are, unless they are all of them, in order.
     cases: Option<Vec<u32>>,
     gates: Vec<Gate>,
@@ -49,9 +52,9 @@ impl<'a> Fixed<'a> {
             let cases = own.map(|(case, _)| order.map_or(case, |order| order[case as usize]));
             let scorer = Scorer::new(study, limits, (&best.table, number), best.optimum.value);
             Sample {
+                number,
                 cases: (order.is_some() || search.samples > 1).then(|| cases.collect()),
                 gates: gates.chain([OPEN]).collect(),
-
                 scorer,
             }
         };
@@ -74,9 +77,10 @@ impl<'a> Fixed<'a> {
         let gates = || self.samples.iter().flat_map(|sample| &sample.gates);
         let (cases, blocks) =
             (gates().count() as f64, gates().filter(|&&gate| gate == OPEN).count() as f64);
+        let weighing = if self.study.scheme().is_weighted() { 0.15 * cases } else { 0.0 };
         (
             0.0,
-            Scorer::cost(search, cases, blocks),
+            Scorer::cost(search, cases, blocks) + weighing,
             search.cost(blocks, cases),
             self.samples[0].scorer.is_tight,
         )
@@ -86,17 +90,32 @@ impl<'a> Fixed<'a> {
         self.samples[0].scorer.slack(value)
     }
 
-    /// Counts the classes of the only sample into the buckets.
-    pub fn count(&self, level: Level, arrangements: &Arrangements, scratch: &mut Scratch) {
-        let (sample, Scratch { counts, labels, weights, .. }) = (&self.samples[0], scratch);
-        let (labels, weights) = match sample.cases {
-            None => (&arrangements.labels[..], arrangements.relative_weights()),
-            Some(_) => {
-                let batch = sample.batch(level, arrangements, labels, weights);
-                (batch.labels, Weights::by_lane(batch.weights))
-            }
-        };
-        counts.add_sorted(level, labels, weights, sample.scorer.weight_scale);
+    /// Rough nanoseconds to count into buckets.
+    pub fn counting_cost(&self) -> f64 {
+        self.samples[0].gates.len() as f64
+            * (0.02 + 0.012 * self.study.search.classes.min(25) as f64)
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.samples[0].scorer.limits
+    }
+
+    pub fn bucket_ends(&self, buckets: usize) -> Vec<usize> {
+        bucket_ends(&self.samples[0].gates, buckets)
+    }
+
+    /// Counts the classes of the only sample into the buckets with these ends.
+    pub fn count(
+        &self,
+        level: Level,
+        ends: &[usize],
+        arrangements: &Arrangements,
+        scratch: &mut Scratch,
+    ) {
+        let batch = self.samples[0].batch(level, arrangements, &mut scratch.sorted);
+        let cases =
+            Cases { batch, weight: arrangements.weight(), classes: self.study.search.classes };
+        scratch.counts.sorted(level, cases, ends);
     }
 
     /// What is known of each lane's optimum, which its worst sample decides.
@@ -110,8 +129,7 @@ impl<'a> Fixed<'a> {
     ) -> Result<Lanes<Bracket>> {
         let mut worst = [Bracket::UNKNOWN; LANES];
         for sample in &self.samples {
-            let batch =
-                sample.batch(level, arrangements, &mut scratch.labels, &mut scratch.weights);
+            let batch = sample.batch(level, arrangements, &mut scratch.sorted);
             let own = bar.brackets(&sample.scorer, level, batch, control)?;
             worst = std::array::from_fn(|lane| Bracket {
                 high: worst[lane].high.min(own[lane].high),
@@ -122,11 +140,12 @@ impl<'a> Fixed<'a> {
     }
 
     pub fn table(&self, arrangements: &Arrangements, lane: usize) -> Table {
+        let rows = arrangements.rows(lane);
         let dealt = each_case(self.study.rows).enumerate().map(|(case, own)| {
             let case = self.order.as_ref().map_or(case, |order| order[case] as usize);
-            Row { score: own.score, ..arrangements.row(case, lane) }
+            Row { score: own.score, ..rows[case] }
         });
-        Table::new(self.study.search, dealt.collect::<Vec<_>>().iter().copied())
+        Table::new(self.study.search, dealt)
     }
 }
 
@@ -135,25 +154,25 @@ impl Sample {
         &'b self,
         level: Level,
         arrangements: &'b Arrangements,
-        labels: &'b mut Vec<Lanes<u16>>,
-        weights: &'b mut Vec<Lanes<f64>>,
+        Sorted { labels, weights, starts, .. }: &'b mut Sorted,
     ) -> Batch<'b> {
-        let whole = Batch {
-            labels: &arrangements.labels,
-            weights: arrangements.weights(),
-            gates: &self.gates,
-        };
+        let whole = Batch { gates: &self.gates, ..arrangements.batch(self.number) };
         let Some(cases) = &self.cases else { return whole };
-        labels.resize(cases.len(), [0; LANES]);
-        weights.resize(if whole.weights.is_empty() { 0 } else { cases.len() }, [0.0; LANES]);
-        fearless_simd::dispatch!(level, _ => {
-            for (own, &case) in labels.iter_mut().zip(cases) {
-                *own = whole.labels[case as usize];
+        let weights = match whole.weights {
+            Weights::Equal => Weights::Equal,
+            Weights::Shared(all) => Weights::Shared(pick(level, all, cases, weights)),
+            Weights::ByLane { values, starts: all } => {
+                Weights::ByLane { values, starts: pick(level, all, cases, starts) }
             }
-            for (own, &case) in weights.iter_mut().zip(cases) {
-                *own = whole.weights[case as usize];
-            }
-        });
-        Batch { labels, weights, ..whole }
+        };
+        Batch { labels: pick(level, whole.labels, cases, labels), weights, ..whole }
     }
+}
+
+fn pick<'a, T: Copy>(level: Level, all: &[T], cases: &[u32], room: &'a mut Vec<T>) -> &'a [T] {
+    room.resize(cases.len(), all[0]);
+    fearless_simd::dispatch!(level, _ => for (own, &case) in room.iter_mut().zip(cases) {
+        *own = all[case as usize];
+    });
+    room
 }

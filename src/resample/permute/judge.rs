@@ -1,32 +1,34 @@
 //! The one judge of whether a permutation does as well as the data.
 //!
-//! A batch meets up to three stages, each dearer than the last: the bound over buckets, the
+//! A batch meets up to three stages, each dearer than the last: the bounds over buckets, the
 //! recurrence over every case in lanes, and the exact search. The first two only bracket a value,
 //! so the count of exceedances never rests on rounding or on how far a batch got.
 
 use fearless_simd::Level;
 
+use super::buckets::{self, Buckets};
 use super::fixed::Fixed;
 use super::refit::Refit;
 use crate::control::Control;
 use crate::error::Result;
-use crate::resample::lanes::bound::{Bound, Counts, STRIP};
-use crate::resample::lanes::order::Scores;
+use crate::resample::lanes::batch::Batch;
+use crate::resample::lanes::bound::Bound;
+use crate::resample::lanes::counts::Counts;
+use crate::resample::lanes::order::{Aligned, Scores};
 use crate::resample::lanes::scorer::Scorer;
-use crate::resample::lanes::{Batch, Gate, LANES, Lanes};
+use crate::resample::lanes::{Gate, LANES, Lanes};
 use crate::resample::scheme::permutations::Arrangements;
 use crate::resample::study::{Best, Study};
-use crate::search::{Optimum, Rule, Search, Table};
+use crate::search::{Limits, Optimum, Rule, Search, Table};
 
 /// A value this close below the observed one ties with it.
 pub const TIE: f64 = 1e-13;
 /// The standard error, in points of ESS, to which the chance ESS is found.
 const CHANCE_ERROR: f64 = 0.1;
-const MOST_BUCKETS: usize = 4096;
-/// How many standard deviations below the bar a pilot's bounds lie, if the bound is worth trying
-/// and if it will settle nearly every batch.
-const ENOUGH: f64 = 2.3;
-const AMPLE: f64 = 4.0;
+/// Rough nanoseconds for each permutation that the bounds take, whatever its size.
+const SETTING_UP: f64 = 30.0;
+/// The bounds are then a few hundredths of a point of ESS apart.
+const FINE_BUCKETS: usize = 2048;
 
 /// The least value that does as well as the observed one.
 pub fn least_tie(observed: f64) -> f64 {
@@ -105,7 +107,8 @@ impl Bar {
 
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 pub struct Verdict {
-    /// The value, to within `Judge::resolution`, of a permutation that does as well as the data.
+    /// The value of a permutation that does as well as the data, to within `Judge::resolution`.
+    /// Where only the count is wanted, it may be a bound from below.
     pub exceeding: Option<f64>,
     /// The ESS of its best rule, if that was asked for.
     pub ess: Option<f64>,
@@ -145,24 +148,41 @@ pub enum Scoring<'a> {
     Refit(Box<Refit<'a>>),
 }
 
-/// One thread's working memory. Cases are in order of score, but in `scores`.
+/// What a judge is asked for.
+#[derive(Clone, Copy)]
+pub enum Wanted<'a> {
+    /// The number of exceedances, among permutations whose cases are the study's own.
+    Count,
+    /// The value of each exceedance, batch by batch. It has the case that each row is.
+    Values(&'a [u32]),
+}
+
+/// One thread's working memory.
 #[derive(Default)]
 pub struct Scratch {
     pub counts: Counts,
+    pub sorted: Sorted,
+    pub scores: Scores,
+}
+
+/// Room for a batch in order of score.
+#[derive(Default)]
+pub struct Sorted {
     pub labels: Vec<Lanes<u16>>,
-    pub weights: Vec<Lanes<f64>>,
+    pub weights: Vec<f64>,
+    pub starts: Vec<u32>,
     pub positions: Vec<Lanes<u32>>,
     pub gates: Vec<Gate>,
-    pub coefficients: Vec<Lanes<f64>>,
-    pub scores: Scores,
 }
 
 pub struct Judge<'a> {
     search: &'a Search,
     bar: Bar,
     scoring: Scoring<'a>,
-    /// With its number of buckets, if it is likely to settle whole batches.
-    pub(super) bound: Option<(Bound, usize)>,
+    pub(super) bound: Option<Bound>,
+    /// Each is present if it is likely to save time: for verdicts, and for the chance ESS.
+    pub(super) buckets: Option<Buckets>,
+    pub(super) fine_buckets: Option<Buckets>,
     /// Whether the stage in lanes gives the ESS of each permutation's best rule.
     pub gives_ess: bool,
     /// Rough nanoseconds for one permutation, and what finding its ESS adds.
@@ -172,16 +192,17 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    /// `order` has the case of the permutations that each row is, unless the two agree. The `pilot`
-    /// batch shows which stages will be needed, which bears on the cost and never on a verdict.
+    /// The `pilot` batch shows which stages will be needed, which bears on the cost and never on a
+    /// verdict.
     pub fn new(
         study: Study<'a>,
         best: &Best,
-        order: Option<&[u32]>,
+        wanted: Wanted,
         pilot: &Arrangements,
         control: &Control,
     ) -> Result<Self> {
-        let (search, cases) = (study.search, pilot.labels.len() as f64);
+        let search = study.search;
+        let order = if let Wanted::Values(order) = wanted { Some(order) } else { None };
         let scoring = match study.model {
             None => Scoring::Fixed(Fixed::new(study, best, order)),
             Some(model) => Scoring::Refit(Box::new(Refit::new(study, model, best))),
@@ -191,119 +212,155 @@ impl<'a> Judge<'a> {
             Scoring::Refit(refit) => refit.costs(),
         };
         let gives_ess = is_tight && search.objective.is_ess();
-        let measuring_cost = lanes + if gives_ess { 0.0 } else { exact };
-        let (bar, level) = (Bar::new(study, best), Level::new());
+        let later = lanes + if is_tight { 0.0 } else { exact };
         let mut judge = Self {
             search,
-            bar,
+            bar: Bar::new(study, best),
             scoring,
             bound: None,
+            buckets: None,
+            fine_buckets: None,
             gives_ess,
-            cost: fitting + lanes,
-            measuring_cost,
-            level,
+            cost: fitting + later,
+            measuring_cost: lanes + if gives_ess { 0.0 } else { exact },
+            level: Level::new(),
         };
         let is_linear = !matches!(&judge.scoring, Scoring::Refit(refit) if !refit.is_linear());
         // Where fitting is most of the cost, a pilot would cost more than a bound could save.
-        if !is_linear || fitting > 20.0 * (lanes + if is_tight { 0.0 } else { exact }) {
-            judge.cost += if is_tight { 0.0 } else { exact };
+        if !is_linear || fitting > 20.0 * later {
             return Ok(judge);
         }
-        let scratch = &mut Scratch::default();
-        judge.fit(pilot, scratch, control)?;
-        let later = lanes + if is_tight { 0.0 } else { exact };
+        let (scratch, coefficients) = (&mut Scratch::default(), judge.fit(pilot, control)?);
         if search.samples == 1 && !search.is_categorical() && search.classes > 1 {
             let bound = Bound::new(search, &best.table, best.optimum.value);
-            let counting = cases * if study.model.is_some() { 0.4 } else { 0.07 };
-            let most = ((0.6 * later - counting) / bound.cost()).min(cases / 4.0) as usize;
-            if let Some((buckets, open)) =
-                judge.choose_buckets(&bound, most.min(MOST_BUCKETS) / STRIP * STRIP, pilot, scratch)
-            {
-                judge.cost = fitting + counting + buckets as f64 * bound.cost() + open * later;
-                judge.bound = Some((bound, buckets));
-                return Ok(judge);
-            }
-        }
-        if !is_tight {
-            let brackets = judge.brackets(pilot, scratch, control)?;
-            let open = brackets.iter().filter(|&&bracket| bar.decide(bracket).is_none()).count();
-            judge.cost += exact * (open + 1) as f64 / (LANES + 1) as f64;
+            let pilot = (pilot, &coefficients[..]);
+            judge.plan(bound, order.is_none(), (fitting, later), pilot, scratch);
+        } else if !is_tight {
+            let brackets = judge.brackets((pilot, &coefficients), scratch, control)?;
+            let open = brackets.iter().filter(|&&own| judge.bar.decide(own).is_none()).count();
+            judge.cost -= exact * (LANES - open) as f64 / (LANES + 1) as f64;
         }
         Ok(judge)
     }
 
-    /// The fewest buckets that keep the pilot well below the bar, or else `most` if they keep it
-    /// below at all. With them comes the likely share of batches that stay open.
-    fn choose_buckets(
-        &self,
-        bound: &Bound,
-        most: usize,
-        pilot: &Arrangements,
+    /// Takes the buckets that cost least, if any cost less than going without.
+    fn plan(
+        &mut self,
+        bound: Bound,
+        is_pooled: bool,
+        (fitting, later): (f64, f64),
+        pilot: (&Arrangements, &[Aligned]),
         scratch: &mut Scratch,
-    ) -> Option<(usize, f64)> {
-        let mut clearance = |buckets: usize| {
-            let highs = self.bounds(bound, buckets, pilot, scratch);
-            let mean = highs.iter().sum::<f64>() / LANES as f64;
-            let variance =
-                highs.iter().map(|high| (high - mean).powi(2)).sum::<f64>() / (LANES - 1) as f64;
-            (self.bar.exact - mean) / variance.sqrt().max(1e-9)
+    ) {
+        let cases = pilot.0.labels.len();
+        let (counting, rough) = match &self.scoring {
+            Scoring::Fixed(fixed) => (fixed.counting_cost(), None),
+            Scoring::Refit(refit) => refit.counting_costs(),
         };
-        let first = if most == 0 { 0.0 } else { clearance(most) };
-        if first.is_nan() || first < ENOUGH {
-            return None;
-        }
-        let mut chosen = (most, first);
-        while chosen.0 > STRIP && chosen.1 > AMPLE {
-            let fewer = (chosen.0 / 2).next_multiple_of(STRIP);
-            match clearance(fewer) {
-                gap if gap > AMPLE => chosen = (fewer, gap),
-                _ => break,
+        let (classes, scattered) =
+            (self.search.classes, if let Scoring::Fixed(_) = self.scoring { 0 } else { cases });
+        let moving = 0.4 * cases as f64;
+        let (mut chosen, may_look_below) = (None, is_pooled && self.limits().min_size == 1);
+        for (is_rough, first) in [(true, rough), (false, Some(fitting + counting))] {
+            let Some(first) = first else { continue };
+            let open =
+                later + if is_pooled { moving } else { 0.0 } + if is_rough { fitting } else { 0.0 };
+            let costs = buckets::Costs {
+                counting: first + SETTING_UP,
+                bucket: bound.cost(),
+                classes,
+                scattered,
+                open,
+            };
+            let may_look_below = may_look_below && !is_rough;
+            let bounds = |count: usize| {
+                let buckets = self.buckets(count, may_look_below, is_rough);
+                let brackets = self.bounds(&bound, (&buckets, false), pilot, scratch);
+                (brackets.map(|own| own.high), brackets.map(|own| own.low))
+            };
+            let found =
+                buckets::choose((cases, self.bar.exact), costs, (self.cost, is_pooled), bounds);
+            if let Some((count, is_two_sided, cost)) = found {
+                (chosen, self.cost) =
+                    (Some(self.buckets(count, may_look_below && is_two_sided, is_rough)), cost);
             }
         }
-        // The upper tail of a maximum is about exponential.
-        Some((chosen.0, (LANES as f64 * 0.56 * (-1.6 * chosen.1).exp()).min(1.0)))
+        let finely = counting + 2.0 * FINE_BUCKETS as f64 * bound.cost();
+        if self.gives_ess && may_look_below && 3.0 * finely < later {
+            let fine = self.buckets(FINE_BUCKETS, true, false);
+            let found = self.bounds(&bound, (&fine, true), pilot, scratch);
+            if found.iter().all(|&own| self.ess_within(own).is_some()) {
+                (self.fine_buckets, self.measuring_cost) = (Some(fine), finely + 0.1 * later);
+            }
+        }
+        (self.bound, self.buckets) = (Some(bound), chosen);
+    }
+
+    pub(super) fn buckets(&self, count: usize, is_two_sided: bool, is_rough: bool) -> Buckets {
+        let ends = match &self.scoring {
+            Scoring::Fixed(fixed) => fixed.bucket_ends(count),
+            Scoring::Refit(_) => Vec::new(),
+        };
+        Buckets { count, ends, is_two_sided, is_rough }
+    }
+
+    /// The ESS, if a bracket is narrow enough to give the chance ESS.
+    fn ess_within(&self, Bracket { low, high, .. }: Bracket) -> Option<f64> {
+        let [low, high] = [low, high].map(|value| ess(value, self.search.classes));
+        (high - low < 2.0 * CHANCE_ERROR).then_some((low + high) / 2.0)
+    }
+
+    /// Those that hold in every permutation, which may ease them further.
+    pub(super) fn limits(&self) -> Limits {
+        match &self.scoring {
+            Scoring::Fixed(fixed) => fixed.limits(),
+            Scoring::Refit(_) => self.search.limits,
+        }
     }
 
     pub(super) fn fit(
         &self,
         arrangements: &Arrangements,
-        scratch: &mut Scratch,
         control: &Control,
-    ) -> Result<()> {
+    ) -> Result<Vec<Aligned>> {
         match &self.scoring {
-            Scoring::Fixed(_) => control.check(),
-            Scoring::Refit(refit) => refit.fit(self.level, arrangements, scratch, control),
+            Scoring::Fixed(_) => control.check().map(|()| Vec::new()),
+            Scoring::Refit(refit) => refit.fit(self.level, arrangements, control),
         }
     }
 
     pub(super) fn bounds(
         &self,
         bound: &Bound,
-        buckets: usize,
-        arrangements: &Arrangements,
+        (buckets, measures): (&Buckets, bool),
+        fitted: (&Arrangements, &[Aligned]),
         scratch: &mut Scratch,
-    ) -> Lanes<f64> {
-        scratch.counts.clear(buckets, self.search.classes);
+    ) -> Lanes<Bracket> {
         match &self.scoring {
-            Scoring::Fixed(fixed) => fixed.count(self.level, arrangements, scratch),
-            Scoring::Refit(refit) => refit.count(self.level, buckets, arrangements, scratch),
+            Scoring::Fixed(fixed) => fixed.count(self.level, &buckets.ends, fitted.0, scratch),
+            Scoring::Refit(refit) => refit.count(self.level, buckets, fitted, scratch),
         }
-        bound.of_lanes(self.level, &scratch.counts)
+        let highs = bound.above(self.level, &scratch.counts);
+        let lows = match buckets.is_two_sided
+            && (measures || highs.iter().any(|&high| self.bar.is_reached_by(high)))
+        {
+            true => bound.below(self.level, &scratch.counts, self.limits().degenerate),
+            false => [f64::NEG_INFINITY; LANES],
+        };
+        std::array::from_fn(|lane| Bracket { low: lows[lane], high: highs[lane], estimate: None })
     }
 
     pub(super) fn brackets(
         &self,
-        arrangements: &Arrangements,
+        fitted: (&Arrangements, &[Aligned]),
         scratch: &mut Scratch,
         control: &Control,
     ) -> Result<Lanes<Bracket>> {
         match &self.scoring {
             Scoring::Fixed(fixed) => {
-                fixed.brackets(self.level, self.bar, arrangements, scratch, control)
+                fixed.brackets(self.level, self.bar, fitted.0, scratch, control)
             }
-            Scoring::Refit(refit) => {
-                refit.brackets(self.level, self.bar, arrangements, scratch, control)
-            }
+            Scoring::Refit(refit) => refit.brackets(self.level, self.bar, fitted, scratch, control),
         }
     }
 
@@ -337,20 +394,57 @@ impl<'a> Judge<'a> {
         scratch: &mut Scratch,
         control: &Control,
     ) -> Result<Lanes<Verdict>> {
-        self.fit(arrangements, scratch, control)?;
+        let coefficients = &mut Vec::new();
+        let early = self.bound((arrangements, coefficients), measured, scratch, control)?;
+        let is_open = std::array::from_fn(|lane| lane < used && early[lane].is_none());
+        let late =
+            self.settle((arrangements, coefficients), (is_open, measured), scratch, control)?;
+        Ok(std::array::from_fn(|lane| early[lane].unwrap_or(late[lane])))
+    }
+
+    /// The verdicts that the bounds give, with an ESS for the first `measured`. It leaves the
+    /// coefficients for `settle`, or none if it had no need of them.
+    pub fn bound(
+        &self,
+        (arrangements, coefficients): (&Arrangements, &mut Vec<Aligned>),
+        measured: usize,
+        scratch: &mut Scratch,
+        control: &Control,
+    ) -> Result<Lanes<Option<Verdict>>> {
+        coefficients.clear();
+        let buckets = if measured > 0 { &self.fine_buckets } else { &self.buckets };
+        let Some((bound, buckets)) = self.bound.as_ref().zip(buckets.as_ref()) else {
+            return Ok([None; LANES]);
+        };
+        if !buckets.is_rough {
+            *coefficients = self.fit(arrangements, control)?;
+        }
+        let found =
+            self.bounds(bound, (buckets, measured > 0), (arrangements, coefficients), scratch);
+        Ok(std::array::from_fn(|lane| {
+            let exceeding = self.bar.decide(found[lane])?.then_some(found[lane].low);
+            let ess = if lane < measured { Some(self.ess_within(found[lane])?) } else { None };
+            Some(Verdict { exceeding, ess })
+        }))
+    }
+
+    /// Verdicts on the open lanes. Those among the first `measured` also get their ESS.
+    pub fn settle(
+        &self,
+        (arrangements, coefficients): (&Arrangements, &mut Vec<Aligned>),
+        (is_open, measured): (Lanes<bool>, usize),
+        scratch: &mut Scratch,
+        control: &Control,
+    ) -> Result<Lanes<Verdict>> {
         let mut verdicts = [Verdict::default(); LANES];
-        let highs = match &self.bound {
-            Some((bound, buckets)) => self.bounds(bound, *buckets, arrangements, scratch),
-            None => [f64::INFINITY; LANES],
-        };
-        let is_settled = |lane: usize| {
-            lane >= measured && self.bar.decide(Bracket::below(highs[lane])).is_some()
-        };
-        if (0..used).all(is_settled) {
+        if !is_open.contains(&true) {
             return Ok(verdicts);
         }
-        let brackets = self.brackets(arrangements, scratch, control)?;
-        for lane in (0..used).filter(|&lane| !is_settled(lane)) {
+        if coefficients.is_empty() {
+            *coefficients = self.fit(arrangements, control)?;
+        }
+        let brackets = self.brackets((arrangements, coefficients), scratch, control)?;
+        for lane in (0..LANES).filter(|&lane| is_open[lane]) {
             let (bracket, measures) = (brackets[lane], lane < measured);
             let ess = bracket
                 .estimate

@@ -1,5 +1,7 @@
 //! The permutation test: how often chance does as well as the data.
 
+mod backlog;
+mod buckets;
 mod drawn;
 mod fixed;
 pub mod judge;
@@ -12,15 +14,16 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
-use super::lanes::{LANES, Lanes};
+use super::lanes::LANES;
 use super::scheme::Weighing;
 use super::scheme::permutations::Permutations;
 use super::scheme::tables::{DRAW_COST, Tables};
 use super::study::{Best, Study};
 use crate::control::Control;
 use crate::error::{Error, Result};
+use backlog::Backlog;
 use drawn::Drawn;
-use judge::{Judge, Scratch, Verdict, measured};
+use judge::{Judge, Verdict, Wanted, measured};
 
 /// Each thread holds sixteen permutations of every case.
 const MAX_CASES: u64 = 100_000_000;
@@ -84,9 +87,9 @@ impl<'a> Test<'a> {
         let permutations = Permutations::new(scheme, weighing, seed);
         let mut pilot = permutations.arrangements();
         pilot.deal(PILOT);
-        let judge = Judge::new(study, best, None, &pilot, control)?;
+        let judge = Judge::new(study, best, Wanted::Count, &pilot, control)?;
         let measured = measured(&best.table, judge.gives_ess);
-        let per_case = if scheme.is_weighted() { 160 } else { 32 }
+        let per_case = if scheme.is_weighted() { 340 } else { 64 }
             + if study.model.is_some() { 256 } else { 0 };
         Ok(Self {
             cost: Permutations::cost(scheme, cases as f64) + judge.cost,
@@ -156,61 +159,64 @@ impl<'a> Test<'a> {
             let round =
                 stop.map_or(1 << 16, |stop| (tally.drawn / 2).max(2 * stop.at).min(1 << 16));
             let end = numbers.end.min(start + round.next_multiple_of(2 * LANES as u64));
-            for (number, verdict) in
-                (start..end).zip(self.round(start..end, control)?.into_iter().flatten())
-            {
-                tally.drawn += 1;
+            for (number, verdict) in self.round(start..end, control)? {
+                tally.drawn = number + 1 - numbers.start;
                 tally.exceedances += u64::from(verdict.exceeding.is_some());
                 tally.ess.extend(verdict.ess);
                 if stop.is_some_and(|stop| tally.exceedances == stop.at && number < stop.before) {
                     return Ok(tally);
                 }
             }
-            start = end;
+            (start, tally.drawn) = (end, end - numbers.start);
         }
         Ok(tally)
     }
 
-    /// The verdicts on each batch in order. Each thread takes the next batch that is free.
-    fn round(&self, numbers: Range<u64>, control: &Control) -> Result<Vec<Lanes<Verdict>>> {
-        let next = AtomicU64::new(numbers.start);
+    /// In order, the permutations that exceed or are measured. Each thread takes the next batch
+    /// that is free.
+    fn round(&self, numbers: Range<u64>, control: &Control) -> Result<Vec<(u64, Verdict)>> {
+        let workers =
+            (SCRATCH_BYTES / self.bytes.max(1)).max(2).min(rayon::current_num_threads() as u64);
+        // Batches that share a shuffle go to one thread, if that leaves work for all.
+        let run = match &self.source {
+            Source::Cases(permutations, _) => (permutations.run * LANES) as u64,
+            Source::Tables(_) => LANES as u64,
+        };
+        let is_long = workers == 1 || numbers.end - numbers.start >= 8 * workers * run;
+        let (next, each) =
+            (AtomicU64::new(numbers.start), if is_long { run } else { LANES as u64 });
         let work = |_| {
-            let (mut done, mut scratch, mut arrangements) = (Vec::new(), Scratch::default(), None);
-            loop {
-                let first = next.fetch_add(LANES as u64, Relaxed);
-                if first >= numbers.end {
-                    return Ok(done);
+            let (mut done, mut backlog) = (Vec::new(), None);
+            let report = &mut |number, verdict| {
+                if verdict != Verdict::default() {
+                    done.push((number, verdict));
                 }
+            };
+            let taken = std::iter::repeat_with(|| next.fetch_add(each, Relaxed));
+            let batches = taken.flat_map(|start| (start..start + each).step_by(LANES));
+            for first in batches.take_while(|&first| first < numbers.end) {
                 let below = |end: u64| end.saturating_sub(first).min(LANES as u64) as usize;
                 let (used, measured) = (below(numbers.end), below(self.measured));
-                let mut verdicts = [Verdict::default(); LANES];
                 match &self.source {
-                    Source::Cases(permutations, judge) => {
-                        let own = arrangements.get_or_insert_with(|| permutations.arrangements());
-                        own.deal(first / LANES as u64);
-                        verdicts = judge.judge(own, (used, measured), &mut scratch, control)?;
-                    }
+                    Source::Cases(permutations, judge) => backlog
+                        .get_or_insert_with(|| Backlog::new(permutations, judge))
+                        .take(first, (used, measured), report, control)?,
                     Source::Tables(drawn) => {
-                        for (lane, verdict) in verdicts.iter_mut().enumerate().take(used) {
-                            let found = drawn.judge(
-                                first + lane as u64,
-                                lane < measured,
-                                &mut f64::INFINITY.clone(),
-                                control,
-                            )?;
-                            *verdict = found.expect("nothing overdraws an endless allowance");
+                        for (lane, number) in (first..).take(used).enumerate() {
+                            let endless = &mut f64::INFINITY.clone();
+                            let found = drawn.judge(number, lane < measured, endless, control)?;
+                            report(number, found.expect("nothing overdraws an endless allowance"));
                         }
                     }
                 }
-                done.push((first, verdicts));
                 control.advance(used as u64)?;
             }
+            backlog.map_or(Ok(()), |backlog| backlog.finish(report, control))?;
+            Ok(done)
         };
-        let workers =
-            (SCRATCH_BYTES / self.bytes.max(1)).max(2).min(rayon::current_num_threads() as u64);
-        let mut batches =
+        let mut verdicts =
             (0..workers).into_par_iter().map(work).collect::<Result<Vec<_>>>()?.concat();
-        batches.sort_unstable_by_key(|batch| batch.0);
-        Ok(batches.into_iter().map(|batch| batch.1).collect())
+        verdicts.sort_by_key(|verdict| verdict.0);
+        Ok(verdicts)
     }
 }

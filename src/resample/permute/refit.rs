@@ -7,27 +7,28 @@ use std::sync::OnceLock;
 use fearless_simd::Level;
 use foldhash::HashSet;
 
-use super::judge::{Bar, Bracket, Scratch};
+use super::buckets::Buckets;
+use super::judge::{Bar, Bracket, Scratch, Sorted};
 use crate::control::Control;
 use crate::error::Result;
-use crate::learn::linalg::{Cholesky, Matrix};
+use crate::learn::linalg::Matrix;
 use crate::learn::{Fitter, Training};
 use crate::random::mix;
-use crate::resample::lanes::bound::Buckets;
+use crate::resample::lanes::batch::{Batch, Values, Weights};
+use crate::resample::lanes::counts::{Cases, Spacing};
 use crate::resample::lanes::order::{Aligned, Keys, sort};
+use crate::resample::lanes::project::{self, Rough};
 use crate::resample::lanes::scorer::Scorer;
-use crate::resample::lanes::{Batch, LANES, Lanes, Weights, project};
+use crate::resample::lanes::scores::Predictors;
+use crate::resample::lanes::{LANES, Lanes};
 use crate::resample::model::{Method, Model, least_squares};
 use crate::resample::scheme::permutations::Arrangements;
 use crate::resample::study::{Best, Study, sorted_table};
-use crate::search::{Limits, Row, Table};
+use crate::search::table::{NOISE, Total};
+use crate::search::{Limits, Table};
 
 /// The most rows that lanes sort, without weights and with them. Each thread then holds 300 MB.
 const SORTED_IN_LANES: (usize, usize) = (1 << 20, 1 << 19);
-/// So many rows show where the scores lie.
-const PROBES: usize = 32;
-/// The scores of so many rows stay in the first cache until they are counted.
-const STRIP: usize = 128;
 
 pub struct Refit<'a> {
     study: Study<'a>,
@@ -37,8 +38,14 @@ pub struct Refit<'a> {
     fitter: OnceLock<Box<dyn Fitter + 'a>>,
     /// The columns that the coefficients belong to, for all rows and for a few. Empty for a
     /// learner that is not linear.
-    x_by_row: Vec<f64>,
-    probes: Vec<f64>,
+    x: Matrix<'a>,
+    predictors: Predictors,
+    probes: Predictors,
+    /// The greatest size in each column.
+    extremes: Vec<f64>,
+    values: Values,
+    /// Present for least squares.
+    rough: Option<Rough>,
     scorer: Scorer,
     /// Allows empty segments, so that it bounds any rule that splits scores which only seem tied.
     lenient: Scorer,
@@ -53,20 +60,22 @@ impl<'a> Refit<'a> {
             Method::Linear(_) => model.x,
             Method::Learner(_) => Matrix::new(&[], 0, 0),
         };
-        let by_row = |step: usize| {
-            (0..x.rows)
-                .step_by(step)
-                .flat_map(|row| (0..x.columns).map(move |at| x.at(row, at)))
-                .collect()
-        };
+        let extreme = |at: usize| x.column(at).iter().fold(0.0, |most: f64, x| most.max(x.abs()));
+        let totals: Vec<f64> = best.table.totals.iter().map(Total::weight).collect();
+        let is_weighted = study.scheme().is_weighted();
         let scorer = |limits| Scorer::new(study, limits, (&best.table, 0), best.optimum.value);
         Self {
             study,
             model,
-            is_weighted: study.scheme().is_weighted(),
+            is_weighted,
             fitter: OnceLock::new(),
-            x_by_row: by_row(1),
-            probes: by_row(x.rows / PROBES + 1),
+            x,
+            predictors: Predictors::new(x, 1, 1.0),
+            probes: Predictors::probes(x),
+            extremes: (0..x.columns).map(extreme).collect(),
+            values: Values::new(model.values.to_vec()),
+            rough: matches!(model.method, Method::LeastSquares(_))
+                .then(|| Rough::new(x, model.values, &totals, is_weighted)),
             scorer: scorer(study.search.limits),
             lenient: scorer(Limits { degenerate: true, min_size: 1 }),
             sorting: OnceLock::new(),
@@ -74,7 +83,14 @@ impl<'a> Refit<'a> {
     }
 
     pub fn is_linear(&self) -> bool {
-        !self.x_by_row.is_empty()
+        self.x.columns > 0
+    }
+
+    /// Rough nanoseconds to count into buckets, and to fit and count in single precision.
+    pub fn counting_costs(&self) -> (f64, Option<f64>) {
+        let (rows, columns) = (self.x.rows as f64, self.x.columns as f64);
+        let rough = 0.5 * self.costs().0 + rows * (0.22 + 0.007 * columns);
+        (rows * (0.36 + 0.018 * columns), self.rough.as_ref().map(|_| rough))
     }
 
     fn sorts_in_lanes(&self) -> bool {
@@ -90,177 +106,159 @@ impl<'a> Refit<'a> {
         let (rows, columns) = (x.rows as f64, x.columns as f64);
         let fitting = match self.model.method {
             Method::LeastSquares(_) if self.is_weighted => {
-                0.02 * (rows + 10.0 * columns) * columns * (8.0 + columns)
+                (rows + 10.0 * columns) * (0.3 + 0.008 * columns * (5.0 + columns))
             }
-            Method::LeastSquares(_) => rows * columns * if x.rows > 50_000 { 0.08 } else { 0.05 },
+            Method::LeastSquares(_) => rows * columns * if x.rows > 50_000 { 0.04 } else { 0.025 },
             Method::Linear(_) | Method::Learner(_) => self.model.cost(x.rows),
         };
         let per_stage = match (x.rows, self.is_weighted) {
             _ if !self.sorts_in_lanes() => 0.0,
-            (..=4000, false) => 0.012,
-            (..=4000, true) | (..=130_000, false) => 0.03,
-            _ => 0.08,
+            (..=4000, false) => 0.007,
+            (..=4000, true) | (..=130_000, false) => 0.018,
+            _ => 0.05,
         };
         let scoring = if self.sorts_in_lanes() { Scorer::cost(search, rows, rows) } else { 0.0 };
         let exact = 2.0 * rows * rows.log2() + search.cost(rows, rows);
         (fitting, rows * rows.log2().powi(2) * per_stage + scoring, exact, self.sorts_in_lanes())
     }
 
-    /// Finds each lane's coefficients. A learner that is not linear waits for `table`.
+    /// Each lane's coefficients. A learner that is not linear waits for `table`.
     pub fn fit(
         &self,
         level: Level,
         arrangements: &Arrangements,
-        scratch: &mut Scratch,
         control: &Control,
-    ) -> Result<()> {
-        let (model, labels, weights) = (self.model, &arrangements.labels, arrangements.weights());
-        let outcome = |lane: usize| -> Vec<f64> {
-            labels.iter().map(|labels| model.values[usize::from(labels[lane])]).collect()
+    ) -> Result<Vec<Aligned>> {
+        let (model, batch) = (self.model, arrangements.batch(0));
+        let (mut coefficients, is_left) = match model.method {
+            Method::LeastSquares(_) => {
+                let found = project::least_squares(level, &self.predictors, &self.values, batch);
+                (found.coefficients, found.is_singular)
+            }
+            Method::Linear(_) => (vec![Aligned::default(); self.x.columns], [true; LANES]),
+            Method::Learner(_) => return control.check().map(|()| Vec::new()),
         };
-        let lane_weights =
-            |lane: usize| -> Vec<f64> { weights.iter().map(|weights| weights[lane]).collect() };
-        let by_lane = |columns: usize, fit: &dyn Fn(usize) -> Result<Vec<f64>>| {
-            let mut coefficients = vec![[0.0; LANES]; columns];
-            for lane in 0..LANES {
-                coefficients
-                    .iter_mut()
-                    .zip(fit(lane)?)
-                    .for_each(|(lanes, value)| lanes[lane] = value);
-                control.check()?;
-            }
-            Ok(coefficients)
-        };
-        scratch.coefficients = match model.method {
-            Method::LeastSquares(basis) if !self.is_weighted => {
-                project::coefficients(level, basis, model.values, labels, weights)
-            }
-            Method::LeastSquares(basis) => {
-                let products = project::coefficients(level, basis, model.values, labels, weights);
-                let (gram, size) = (project::gram(level, basis, weights), basis.columns);
-                by_lane(basis.columns, &|lane| {
-                    // The basis is orthonormal under the observed weights. A smaller pivot would
-                    // cost digits that the tie rule needs.
-                    let entry = |row: usize, column: usize| {
-                        gram[row * (row + 1) / 2 + column.min(row)][lane]
-                    };
-                    let square = (0..size * size).map(|at| entry(at / size, at % size)).collect();
-                    let factor = Cholesky::new(square, size, |at| 1e-3 * entry(at, at));
-                    if !(0..size).all(|column| factor.keeps(column)) {
-                        return least_squares(basis, &lane_weights(lane), &outcome(lane), control);
-                    }
-                    let mut own: Vec<f64> = products.iter().map(|lanes| lanes[lane]).collect();
-                    factor.solve(&mut own);
-                    Ok(own)
-                })?
-            }
-            Method::Linear(estimator) if self.is_weighted => by_lane(model.x.columns, &|lane| {
-                estimator
-                    .prepare(model.x, Some(&lane_weights(lane)))
-                    .coefficients(&outcome(lane), control)
-            })?,
-            Method::Linear(estimator) => {
-                let fitter = self.fitter.get_or_init(|| estimator.prepare(model.x, None));
-                by_lane(model.x.columns, &|lane| fitter.coefficients(&outcome(lane), control))?
-            }
-            Method::Learner(_) => Vec::new(),
-        };
-        control.check()
+        for lane in (0..LANES).filter(|&lane| is_left[lane]) {
+            let outcome = |labels: &Lanes<u16>| model.values[usize::from(labels[lane])];
+            let y: Vec<f64> = batch.labels.iter().map(outcome).collect();
+            let weights =
+                || arrangements.rows(lane).iter().map(|row| row.weight).collect::<Vec<f64>>();
+            let own = match model.method {
+                Method::Linear(estimator) if self.is_weighted => {
+                    estimator.prepare(self.x, Some(&weights())).coefficients(&y, control)
+                }
+                Method::Linear(estimator) => self
+                    .fitter
+                    .get_or_init(|| estimator.prepare(self.x, None))
+                    .coefficients(&y, control),
+                Method::LeastSquares(_) | Method::Learner(_) => {
+                    least_squares(self.x, &weights(), &y, control)
+                }
+            };
+            coefficients.iter_mut().zip(own?).for_each(|(lanes, value)| lanes.0[lane] = value);
+            control.check()?;
+        }
+        control.check().map(|()| coefficients)
     }
 
-    fn score(level: Level, x_by_row: &[f64], Scratch { coefficients, scores, .. }: &mut Scratch) {
-        scores.rows.resize(x_by_row.len() / coefficients.len(), Aligned::default());
-        project::scores(level, x_by_row, coefficients, scores);
-    }
-
-    /// Counts the classes into buckets of the fitted scores, which needs no sort.
+    /// Counts the classes into buckets of the fitted scores. Rough buckets make a fit of their own.
     pub fn count(
         &self,
         level: Level,
-        buckets: usize,
-        arrangements: &Arrangements,
-        scratch: &mut Scratch,
+        buckets: &Buckets,
+        (arrangements, coefficients): (&Arrangements, &[Aligned]),
+        Scratch { counts, scores, .. }: &mut Scratch,
     ) {
-        Self::score(level, &self.probes, scratch);
-        let buckets = Buckets::spanning(level, &scratch.scores.rows, buckets);
-        let weights = (Weights::by_lane(arrangements.weights()), self.scorer.weight_scale);
-        for (strip, x) in self.x_by_row.chunks(STRIP * scratch.coefficients.len()).enumerate() {
-            Self::score(level, x, scratch);
-            scratch.counts.add_scored(
-                level,
-                (&buckets, &scratch.scores.rows),
-                strip * STRIP,
-                &arrangements.labels,
-                weights,
-            );
+        let (batch, weight) = (arrangements.batch(0), arrangements.weight());
+        let cases = Cases { batch, weight, classes: self.study.search.classes };
+        let mut spacing = |probes: &Predictors, coefficients: &[Aligned], errors: Lanes<f64>| {
+            probes.score(level, coefficients, scores);
+            Spacing::spanning(level, &scores.rows, errors, buckets.count)
+        };
+        if let Some(rough) = self.rough.as_ref().filter(|_| buckets.is_rough) {
+            let (coefficients, errors) = rough.fit(level, batch);
+            let spacing = spacing(&rough.probes, &coefficients, errors);
+            return counts.roughly(level, cases, (rough, &coefficients), &spacing);
         }
+        let noise = |lane: usize| {
+            let terms = coefficients.iter().zip(&self.extremes);
+            2.0 * NOISE * terms.map(|(own, extreme)| own.0[lane].abs() * extreme).sum::<f64>()
+        };
+        let noise = buckets.is_two_sided.then(|| std::array::from_fn(noise));
+        let spacing = spacing(&self.probes, coefficients, [0.0; LANES]);
+        counts.scored(level, cases, (&self.predictors, coefficients), (&spacing, noise));
     }
 
     pub fn brackets(
         &self,
         level: Level,
         bar: Bar,
-        arrangements: &Arrangements,
+        (arrangements, coefficients): (&Arrangements, &[Aligned]),
         scratch: &mut Scratch,
         control: &Control,
     ) -> Result<Lanes<Bracket>> {
         if self.is_linear() {
-            Self::score(level, &self.x_by_row, scratch);
+            self.predictors.score(level, coefficients, &mut scratch.scores);
         }
         if !self.sorts_in_lanes() {
             return Ok([Bracket::UNKNOWN; LANES]);
         }
-        let &(keys, twins) = self.sorting.get_or_init(|| self.sorting(scratch.coefficients.len()));
-        let touching = self.sort(level, keys, arrangements, scratch);
-        let batch =
-            Batch { labels: &scratch.labels, weights: &scratch.weights, gates: &scratch.gates };
+        let &(keys, twins) = self.sorting.get_or_init(|| self.sorting());
+        let (batch, touching) = self.sort(level, keys, arrangements.batch(0), scratch);
         let mut brackets = bar.brackets(&self.scorer, level, batch, control)?;
         if touching.iter().any(|&pairs| pairs != twins) {
             let lenient = bar.brackets(&self.lenient, level, batch, control)?;
+            let factors = batch.factors::<f64>(level);
             for lane in (0..LANES).filter(|&lane| touching[lane] != twins) {
-                let high = lenient[lane].high + self.lenient.doubt(batch, lane);
+                let high = lenient[lane].high + self.lenient.doubt(batch, &factors, lane);
                 brackets[lane].high = brackets[lane].high.max(high);
             }
         }
         Ok(brackets)
     }
 
-    fn sorting(&self, columns: usize) -> (Keys, u32) {
-        let hash = |row: &[f64]| row.iter().fold(1, |hash, x| mix(mix(hash) ^ x.to_bits()));
-        let distinct: HashSet<u64> = self.x_by_row.chunks_exact(columns).map(hash).collect();
-        let rows = self.study.rows.len();
+    fn sorting(&self) -> (Keys, u32) {
+        let (x, rows) = (self.x, self.x.rows);
+        let hash =
+            |row| (0..x.columns).fold(1, |hash, at| mix(mix(hash) ^ x.at(row, at).to_bits()));
+        let distinct: HashSet<u64> = (0..rows).map(hash).collect();
         let payloads = if self.is_weighted { rows } else { self.study.search.classes };
         (Keys::new(payloads, distinct.len()), (rows - distinct.len()) as u32)
     }
 
-    /// Puts the cases in order of score, and returns how many neighbours in each lane have scores
-    /// too close to tell apart.
-    fn sort(
+    /// The cases in order of score, and how many neighbours in each lane have scores too close to
+    /// tell apart.
+    fn sort<'b>(
         &self,
         level: Level,
         keys: Keys,
-        arrangements: &Arrangements,
-        scratch: &mut Scratch,
-    ) -> Lanes<u32> {
-        let Scratch { labels, weights, positions, gates, scores, .. } = scratch;
-        labels.clone_from(&arrangements.labels);
-        gates.resize(labels.len(), 0);
+        dealt: Batch<'b>,
+        scratch: &'b mut Scratch,
+    ) -> (Batch<'b>, Lanes<u32>) {
+        let (Sorted { labels, weights, starts, positions, gates }, rows) =
+            (&mut scratch.sorted, self.x.rows);
+        labels.clear();
+        labels.extend_from_slice(dealt.labels);
+        gates.resize(rows, 0);
         if !self.is_weighted {
-            return sort(level, keys, scores, labels, gates);
+            let touching = sort(level, keys, &scratch.scores, labels, gates);
+            return (Batch { labels, gates, ..dealt }, touching);
         }
         positions.clear();
-        positions.extend((0..labels.len() as u32).map(|row| [row; LANES]));
-        weights.resize(labels.len(), [0.0; LANES]);
-        let (touching, dealt) =
-            (sort(level, keys, scores, positions, gates), arrangements.weights());
-        for ((labels, weights), positions) in labels.iter_mut().zip(weights).zip(positions) {
-            for lane in 0..LANES {
-                let case = positions[lane] as usize;
-                (labels[lane], weights[lane]) =
-                    (arrangements.labels[case][lane], dealt[case][lane]);
+        positions.extend((0..rows as u32).map(|row| [row; LANES]));
+        weights.resize(rows * LANES, 0.0);
+        starts.clear();
+        starts.extend((0..rows).map(|row| (row * LANES) as u32));
+        let touching = sort(level, keys, &scratch.scores, positions, gates);
+        let sorted = labels.iter_mut().zip(weights.as_chunks_mut::<LANES>().0).zip(positions);
+        for ((labels, weights), positions) in sorted {
+            for (lane, &case) in positions.iter().enumerate() {
+                labels[lane] = dealt.labels[case as usize][lane];
+                weights[lane] = dealt.weights.of(case as usize, lane);
             }
         }
-        touching
+        let weights = Weights::ByLane { values: weights, starts };
+        (Batch { labels, weights, gates, ..dealt }, touching)
     }
 
     pub fn table(
@@ -270,8 +268,7 @@ impl<'a> Refit<'a> {
         lane: usize,
         control: &Control,
     ) -> Result<Table> {
-        let mut rows: Vec<Row> =
-            (0..self.study.rows.len()).map(|case| arrangements.row(case, lane)).collect();
+        let mut rows = arrangements.rows(lane);
         if let Method::Learner(learner) = self.model.method {
             let (classes, weights): (Vec<_>, Vec<_>) =
                 rows.iter().map(|row| (row.class, row.weight)).unzip();

@@ -1,11 +1,13 @@
 //! The fast paths against their plain twin: the exact search on every permutation.
 
+use super::judge::{Bracket, Scratch};
 use super::*;
 use crate::learn::linalg::{Matrix, add_scaled, dot};
 use crate::random::Stream;
+use crate::resample::lanes::batch::Batch;
 use crate::resample::lanes::bound::Bound;
 use crate::resample::lanes::scorer::Scorer;
-use crate::resample::lanes::{Batch, OPEN, levels};
+use crate::resample::lanes::{Lanes, OPEN, levels};
 use crate::resample::model::{Method, Model};
 use crate::resample::scheme::Units;
 use crate::search::{Limits, Objective, Row, Search, Shape};
@@ -32,7 +34,7 @@ pub fn random_search(stream: &mut Stream, fitted: bool) -> Search {
         _ => Shape::Order((0..classes as u16).collect()),
     };
     let is_cut = matches!(shape, Shape::Order(_) | Shape::Monotone | Shape::AnyOrder);
-    let min_size = if is_cut && stream.below(4) == 0 { 3 } else { 1 };
+    let min_size = if is_cut && stream.below(4) == 0 { [2, 3, 11][stream.below(3)] } else { 1 };
     let samples = if !fitted && classes <= 3 && stream.below(4) == 0 { 2 } else { 1 };
     let limits = Limits { degenerate: stream.below(4) == 0, min_size };
     Search { classes, samples, objective, shape, limits, fitted }
@@ -61,8 +63,10 @@ pub fn random_rows(stream: &mut Stream, search: &Search) -> Vec<Row> {
 }
 
 /// Every stage has to bracket the exact value, and the verdicts must not depend on the stages used.
-fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) {
-    let (control, search) = (&Control::default(), study.search);
+/// Returns how many the bounds settled from above, from below and on a rough fit, and how many
+/// got their ESS from fine buckets.
+fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) -> [usize; 4] {
+    let (control, search, mut settled) = (&Control::default(), study.search, [0; 4]);
     let best = &study.best(control).unwrap();
     let observed = best.optimum.value;
     let has_bound = search.samples == 1 && !search.is_categorical();
@@ -70,57 +74,77 @@ fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) {
         let permutations = Permutations::new(study.scheme(), weighing, seed);
         let (dealt, scratch) = (&mut permutations.arrangements(), &mut Scratch::default());
         dealt.deal(PILOT);
-        let mut judge = Judge::new(study, best, None, dealt, control).unwrap();
-        for batch in 0..3 {
+        let mut judge = Judge::new(study, best, Wanted::Count, dealt, control).unwrap();
+        judge.bound = has_bound.then(|| Bound::new(search, &best.table, observed));
+        let mut exceeding = Vec::new();
+        for batch in 0..4 {
             dealt.deal(batch);
-            judge.fit(dealt, scratch, control).unwrap();
-            judge.brackets(dealt, scratch, control).unwrap();
-            let exact = |lane| {
-                search
-                    .solve(&judge.table(dealt, scratch, lane, control).unwrap(), control)
-                    .unwrap()
-                    .value
-            };
-            let values: Lanes<f64> = std::array::from_fn(exact);
+            let fitted = (&*dealt, &judge.fit(dealt, control).unwrap()[..]);
+            judge.brackets(fitted, scratch, control).unwrap();
+            let table = |lane| judge.table(dealt, scratch, lane, control).unwrap();
+            let values: Lanes<f64> =
+                std::array::from_fn(|lane| search.solve(&table(lane), control).unwrap().value);
+            exceeding.extend(values.map(|value| value >= observed - 1e-12));
+            let is_rough = study.model.is_some() && (batch + seed).is_multiple_of(2);
+            let is_two_sided = !is_rough && judge.limits().min_size == 1;
+            let buckets = judge.buckets([8, 16, 40, 200][batch as usize], is_two_sided, is_rough);
+            judge.buckets = Some(buckets.clone());
             let mut results = Vec::new();
             for &level in levels {
                 judge.level = level;
-                let buckets = [8, 16, 80][batch as usize];
-                judge.bound =
-                    has_bound.then(|| (Bound::new(search, &best.table, observed), buckets));
-                let highs = judge.bound.as_ref().map_or([f64::INFINITY; LANES], |own| {
-                    judge.bounds(&own.0, buckets, dealt, scratch)
+                let bounds = judge.bound.as_ref().map_or([Bracket::UNKNOWN; LANES], |own| {
+                    judge.bounds(own, (&buckets, true), fitted, scratch)
                 });
-                let brackets = judge.brackets(dealt, scratch, control).unwrap();
+                let brackets = judge.brackets(fitted, scratch, control).unwrap();
                 let verdicts = judge.judge(dealt, (LANES, 0), scratch, control).unwrap();
                 for (lane, &value) in values.iter().enumerate() {
-                    let context = format!(
-                        "{seed} {weighing:?} {search:?} {value} {:?} {}",
-                        brackets[lane], highs[lane]
-                    );
-                    assert_eq!(
-                        verdicts[lane].exceeding.is_some(),
-                        value >= observed - 1e-12,
-                        "{context}"
-                    );
-                    if search.objective.is_ratio() {
-                        assert!(
-                            value < observed - 1e-12 || highs[lane] >= observed - 1e-13,
-                            "{context}"
-                        );
-                    } else {
-                        assert!(
-                            (brackets[lane].low..=brackets[lane].high.min(highs[lane]))
-                                .contains(&value),
-                            "{context}"
-                        );
+                    let (exceeds, bound) = (value >= observed - 1e-12, bounds[lane]);
+                    let context = format!("{seed} {weighing:?} {search:?} {value} {observed}");
+                    assert_eq!(verdicts[lane].exceeding.is_some(), exceeds, "{context}");
+                    for own in [bound, brackets[lane]] {
+                        // For a ratio, only the side of the observed value is known.
+                        let holds = match search.objective.is_ratio() {
+                            true if exceeds => own.high >= observed - 1e-13,
+                            true => own.low < observed,
+                            false => (own.low..=own.high).contains(&value),
+                        };
+                        assert!(holds, "{own:?} {context}");
+                    }
+                    settled[2 * usize::from(is_rough)] += usize::from(bound.high < observed);
+                    settled[1] += usize::from(bound.low > observed);
+                }
+                if judge.fine_buckets.is_some() {
+                    let measured = judge.judge(dealt, (LANES, LANES), scratch, control).unwrap();
+                    for (verdict, value) in measured.iter().zip(values) {
+                        let ess = 100.0 * (value - 1.0) / (search.classes - 1) as f64;
+                        assert!((verdict.ess.unwrap() - ess).abs() < 0.1, "{verdict:?} {ess}");
+                        settled[3] += usize::from((verdict.ess.unwrap() - ess).abs() > 1e-6);
                     }
                 }
-                results.push((verdicts, highs));
+                results.push((verdicts, bounds.map(|own| (own.low, own.high))));
             }
             assert!(results.iter().all(|result| *result == results[0]), "{seed}");
         }
+        assert_eq!(through_a_backlog(&permutations, &judge, exceeding.len()), exceeding, "{seed}");
     }
+    settled
+}
+
+/// Whether each of the first permutations exceeds. Each must be reported exactly once.
+fn through_a_backlog(permutations: &Permutations, judge: &Judge, count: usize) -> Vec<bool> {
+    let (mut backlog, mut found) = (Backlog::new(permutations, judge), vec![None; count]);
+    let report = &mut |number: u64, verdict: Verdict| {
+        assert_eq!(found[number as usize].replace(verdict.exceeding.is_some()), None);
+    };
+    for first in (0..count as u64).step_by(LANES) {
+        backlog.take(first, (LANES, 0), report, &Control::default()).unwrap();
+    }
+    backlog.finish(report, &Control::default()).unwrap();
+    found.into_iter().map(Option::unwrap).collect()
+}
+
+fn sum(counts: impl Iterator<Item = [usize; 4]>) -> [usize; 4] {
+    counts.fold([0; 4], |sums, own| std::array::from_fn(|at| sums[at] + own[at]))
 }
 
 #[test]
@@ -183,12 +207,13 @@ fn drawn_tables_get_the_verdict_of_the_whole_permutation() {
 #[test]
 fn fixed_scores_match_the_exact_search_on_every_instruction_set() {
     let levels = levels();
-    for seed in 0..400 {
+    let settled = sum((0..400).map(|seed| {
         let mut stream = Stream::new(1, seed);
         let search = &random_search(&mut stream, false);
         let rows = &random_rows(&mut stream, search);
-        assert_matches_the_exact_search(Study::plain(search, rows), &levels, seed);
-    }
+        assert_matches_the_exact_search(Study::plain(search, rows), &levels, seed)
+    }));
+    assert!(settled[0] > 1000 && settled[1] > 1000, "{settled:?}");
 }
 
 #[test]
@@ -203,24 +228,33 @@ fn double_precision_lanes_match_the_exact_search() {
     }
 }
 
-fn assert_refits_match(search: &Search, rows: &[Row], levels: &[Level], seed: u64) {
-    let mut stream = Stream::new(4, seed);
-    let weights: Vec<f64> = rows.iter().map(|row| row.weight).collect();
-    let distinct: usize = [1 << 30, 3][seed as usize / 2 % 2];
-    let mut basis: Vec<f64> = Vec::new();
-    for spread in [1, distinct, distinct] {
-        let mut column: Vec<f64> = (0..rows.len())
-            .map(|row| (1 + row % 2 * spread.ilog2() as usize + stream.below(spread)) as f64)
-            .collect();
-        let weighted =
-            |column: &[f64]| column.iter().zip(&weights).map(|(a, b)| a * b).collect::<Vec<_>>();
-        for earlier in basis.chunks(rows.len()) {
-            let overlap = dot(earlier, &weighted(&column));
-            add_scaled(&mut column, -overlap, earlier);
+/// Makes columns orthonormal under the rows' weights.
+pub fn orthonormal(mut columns: Vec<f64>, rows: &[Row]) -> Vec<f64> {
+    let weighted = |column: &[f64]| -> Vec<f64> {
+        column.iter().zip(rows).map(|(value, row)| value * row.weight).collect()
+    };
+    for start in (0..columns.len()).step_by(rows.len()) {
+        let (done, rest) = columns.split_at_mut(start);
+        let column = &mut rest[..rows.len()];
+        for earlier in done.chunks(rows.len()) {
+            let overlap = dot(earlier, &weighted(column));
+            add_scaled(column, -overlap, earlier);
         }
-        let norm = dot(&column, &weighted(&column)).sqrt();
-        basis.extend(column.iter().map(|value| value / norm));
+        let norm = dot(column, &weighted(column)).sqrt();
+        column.iter_mut().for_each(|value| *value /= norm);
     }
+    columns
+}
+
+fn assert_refits_match(search: &Search, rows: &[Row], levels: &[Level], seed: u64) -> [usize; 4] {
+    let mut stream = Stream::new(4, seed);
+    let distinct: usize = [1 << 30, 3][seed as usize / 2 % 2];
+    let mut columns = Vec::new();
+    for spread in [1, distinct, distinct] {
+        let value = |row: usize| 1 + row % 2 * spread.ilog2() as usize + stream.below(spread);
+        columns.extend((0..rows.len()).map(value).map(|value| value as f64));
+    }
+    let basis = orthonormal(columns, rows);
     let x = Matrix::new(&basis, rows.len(), 3);
     let values: Vec<f64> = (0..search.classes)
         .map(|class| (class * (1 + class * (seed % 2) as usize)) as f64)
@@ -231,17 +265,18 @@ fn assert_refits_match(search: &Search, rows: &[Row], levels: &[Level], seed: u6
         Study { model: Some(&model), ..Study::plain(search, rows) },
         levels,
         seed,
-    );
+    )
 }
 
 #[test]
 fn refitted_scores_match_the_exact_search_on_every_instruction_set() {
     let levels = levels();
-    for seed in 0..200 {
+    let settled = sum((0..300).map(|seed| {
         let mut stream = Stream::new(3, seed);
         let search = &random_search(&mut stream, true);
-        assert_refits_match(search, &random_rows(&mut stream, search), &levels, seed);
-    }
+        assert_refits_match(search, &random_rows(&mut stream, search), &levels, seed)
+    }));
+    assert!(settled[..3].iter().all(|&count| count > 500), "{settled:?}");
 }
 
 #[test]
@@ -252,6 +287,7 @@ fn refitted_scores_match_the_exact_search_on_many_rows() {
             classes: 3,
             objective: Objective::Ess,
             shape: Shape::Order(vec![0, 1, 2]),
+            limits: Limits { degenerate: false, min_size: 1 },
             ..random_search(&mut stream, true)
         };
         let row = |index: u32| Row {
@@ -262,7 +298,9 @@ fn refitted_scores_match_the_exact_search_on_many_rows() {
             sample: 0,
             index,
         };
-        assert_refits_match(search, &(0..count).map(row).collect::<Vec<_>>(), &[Level::new()], 0);
+        let rows: Vec<Row> = (0..count).map(row).collect();
+        let settled = assert_refits_match(search, &rows, &[Level::new()], 0);
+        assert!(settled[3] > 0, "{count} {settled:?}");
     }
 }
 
@@ -280,11 +318,7 @@ fn doubt_covers_all_that_closed_gates_hide() {
         let permutations = Permutations::new(study.scheme(), Weighing::WithOutcomes, seed);
         let mut dealt = permutations.arrangements();
         dealt.deal(0);
-        let open = Batch {
-            labels: &dealt.labels,
-            weights: dealt.weights(),
-            gates: &vec![OPEN; rows.len()],
-        };
+        let open = Batch { gates: &vec![OPEN; rows.len()], ..dealt.batch(0) };
         let mut gates = open.gates.to_vec();
         for _ in 0..[1, 30][stream.below(2)] {
             gates[stream.below(rows.len() - 1)] = stream.below(1 << LANES) as u16;
@@ -294,7 +328,7 @@ fn doubt_covers_all_that_closed_gates_hide() {
             [open, closed].map(|batch| scorer.values(level, batch, control).unwrap());
         for lane in 0..LANES {
             let gap = full[lane] - part[lane] - 2.0 * scorer.slack(full[lane]);
-            assert!(gap <= scorer.doubt(closed, lane), "{seed} {search:?}");
+            assert!(gap <= scorer.doubt(closed, &[], lane), "{seed} {search:?}");
             hidden += usize::from(gap > 0.0);
         }
     }

@@ -108,10 +108,13 @@ impl<'a> Scheme<'a> {
         groups
     }
 
-    /// A number for each class within each sample.
     fn cell_of(&self) -> impl Fn(&Row) -> usize + Copy + use<> {
-        let classes = self.rows.iter().map(|row| usize::from(row.class) + 1).max().unwrap_or(0);
-        move |row| usize::from(row.sample) * classes + usize::from(row.class)
+        let classes = self.classes();
+        move |row| cell(row, classes)
+    }
+
+    fn classes(&self) -> usize {
+        self.rows.iter().map(|row| usize::from(row.class) + 1).max().unwrap_or(0)
     }
 
     /// A number for each set of rows among which outcomes may move: a stratum within a sample.
@@ -147,9 +150,21 @@ impl<'a> Scheme<'a> {
     }
 }
 
-/// The weight of each numbered cell of some rows.
-fn totals(rows: &[Row], cell_of: impl Fn(&Row) -> usize) -> Vec<f64> {
-    let mut totals = vec![0.0; rows.iter().map(|row| cell_of(row) + 1).max().unwrap_or(0)];
-    rows.iter().for_each(|row| totals[cell_of(row)] += row.weight * row.cases as f64);
+/// A number for each class within each sample.
+fn cell(row: &Row, classes: usize) -> usize {
+    usize::from(row.sample) * classes + usize::from(row.class)
+}
+
+/// The weight of each cell, through the last sample.
+fn totals(rows: &[Row], classes: usize) -> Vec<f64> {
+    let samples = rows.iter().map(|row| usize::from(row.sample) + 1).max().unwrap_or(0);
+    let mut totals = vec![0.0; samples * classes];
+    rows.iter().for_each(|row| totals[cell(row, classes)] += row.weight * row.cases as f64);
     totals
+}
+
+/// Scales the weights in each cell to its total.
+fn keep_totals(rows: &mut [Row], wanted: &[f64], classes: usize) {
+    let factors: Vec<f64> = wanted.iter().zip(totals(rows, classes)).map(|(a, b)| a / b).collect();
+    rows.iter_mut().for_each(|row| row.weight *= factors[cell(row, classes)]);
 }

@@ -3,29 +3,36 @@
 //! A unit is a cluster, or else a case, and the units of a pool trade outcomes. A batch of a large
 //! pool costs one shuffle: the shuffled units form a ring, each unit reads its outcome from a
 //! random place on the ring, and each lane turns the ring one step further. Every lane is then a
-//! uniform permutation, and two lanes are as unlike as two random derangements.
+//! uniform permutation, and two lanes are as unlike as two random derangements. Long rings go on
+//! turning for a few more batches.
 
-use std::sync::{Mutex, OnceLock};
+use fearless_simd::{Level, dispatch, prelude::*, u8x64, u16x32};
 
-use fearless_simd::{Level, dispatch, f64x8, prelude::*, u8x64, u16x32};
-
-use super::{Scheme, Weighing, totals};
+use super::{Scheme, Weighing, keep_totals, totals};
 use crate::random::{Stream, derive};
-use crate::resample::lanes::{COMPARED_CLASSES, LANES, Lanes, Weights, store, widen, with_state};
+use crate::resample::lanes::batch::{Batch, Weights};
+use crate::resample::lanes::{LANES, Lanes};
 use crate::search::Row;
 use crate::search::objective::gcd;
 
 /// A pool of up to so many units is shuffled for each lane, since its ring would be too short.
 const FEW_UNITS: usize = 32;
-/// Batches take turns with as many sets of places on the ring as fit in this many numbers.
+/// A ring serves a batch for each so many of its units, up to a few.
+const UNITS_PER_BATCH: usize = 128;
+const MOST_BATCHES: usize = 4;
+/// Shuffles take turns with as many sets of places on the ring as fit in this many numbers.
 const PLACES: usize = 8192;
 
 pub struct Permutations {
     /// A row for each case, in the order of the scheme's rows.
     cases: Vec<Row>,
     pools: Vec<Pool>,
+    /// How many batches in a row share one shuffle.
+    pub run: usize,
     moves_weights: bool,
     staying: Option<Staying>,
+    /// The sum of a batch's weights in any lane.
+    weight: f64,
     seed: u64,
     /// The number of arrangements and a stride through them, if each is to be made once.
     every: Option<(u64, u64)>,
@@ -35,9 +42,9 @@ pub struct Permutations {
 /// Weights that stay with their cases.
 struct Staying {
     relative: Vec<f64>,
-    /// The weight of each class within each sample, and where each case's sample starts in it.
+    /// The weight of each class within each sample.
     totals: Vec<f64>,
-    starts: Vec<u32>,
+    classes: usize,
 }
 
 /// Units of one size. Each array has the first case of every unit, then the second, and so on.
@@ -54,11 +61,22 @@ struct Pool {
 pub struct Arrangements<'a> {
     of: &'a Permutations,
     pub labels: Vec<Lanes<u16>>,
-    weights: OnceLock<Vec<Lanes<f64>>>,
-    /// The memory of the last weights that stayed, until they are asked for again.
-    spare: Mutex<Vec<Lanes<f64>>>,
+    rings: Rings,
+    /// The number of the shuffle on the rings, unless lanes have been replaced since.
+    shuffle: Option<u64>,
+    /// How far the rings have turned before the first lane.
+    turns: usize,
+}
+
+/// The outcomes that cases read, from where each one starts. A case in a small pool has sixteen
+/// of its own.
+#[derive(Default)]
+struct Rings {
+    labels: Vec<u16>,
+    /// Empty unless weights move.
+    weights: Vec<f64>,
+    starts: Vec<u32>,
     order: Vec<u32>,
-    rings: (Vec<u16>, Vec<f64>),
 }
 
 impl Permutations {
@@ -71,7 +89,7 @@ impl Permutations {
         let mut pool = |units: usize, members: Vec<usize>| {
             Pool::new(&cases, units, members, moves_weights, stream)
         };
-        let pools = match scheme.units.clusters {
+        let pools: Vec<Pool> = match scheme.units.clusters {
             None => scheme
                 .groups(scheme.pool_of())
                 .into_iter()
@@ -91,13 +109,27 @@ impl Permutations {
             }
         };
         let staying = (weighing == Weighing::WithPredictors).then(|| {
-            let cell_of = scheme.cell_of();
-            let starts =
-                cases.iter().map(|case| cell_of(&Row { class: 0, ..*case }) as u32).collect();
-            Staying { relative: scheme.relative_weights(), totals: totals(&cases, cell_of), starts }
+            let (relative, totals) = (scheme.relative_weights(), totals(&cases, scheme.classes()));
+            Staying { relative, totals, classes: scheme.classes() }
         });
+        let weight = match &staying {
+            Some(staying) => staying.relative.iter().sum(),
+            None => cases.iter().map(|case| case.weight).sum(),
+        };
+        let shortest = pools.iter().map(|pool| pool.units).min().unwrap_or(0);
+        let run = (shortest / UNITS_PER_BATCH).clamp(1, MOST_BATCHES);
         let seed = derive(seed, "permutations");
-        Self { cases, pools, moves_weights, staying, seed, every: None, level: Level::new() }
+        Self {
+            cases,
+            pools,
+            run,
+            moves_weights,
+            staying,
+            weight,
+            seed,
+            every: None,
+            level: Level::new(),
+        }
     }
 
     /// The number of distinct arrangements, if it fits.
@@ -109,7 +141,7 @@ impl Permutations {
     /// numbers, which give the chance ESS, over all of them.
     pub fn enumerate(&mut self, count: u64) {
         let stride = ((count as f64 * 0.618) as u64..).find(|&stride| gcd(stride, count) == 1);
-        self.every = Some((count, stride.unwrap_or(1)));
+        (self.every, self.run) = (Some((count, stride.unwrap_or(1))), 1);
     }
 
     pub fn cases(&self) -> &[Row] {
@@ -119,20 +151,18 @@ impl Permutations {
     /// Rough nanoseconds for one permutation.
     pub fn cost(scheme: Scheme, cases: f64) -> f64 {
         let per_case =
-            if cases > 2e5 { 0.5 } else { 0.12 } + if scheme.is_weighted() { 0.5 } else { 0.0 };
+            if cases > 2e5 { 0.3 } else { 0.07 } + if scheme.is_weighted() { 0.03 } else { 0.0 };
         20.0 + cases * (per_case + if scheme.units.is_simple() { 0.0 } else { 0.5 })
     }
 
-    /// Room for a batch, which `deal` fills.
+    /// An empty batch, which `deal` fills.
     pub fn arrangements(&self) -> Arrangements<'_> {
-        let labels = vec![[0; LANES]; self.cases.len()];
         Arrangements {
             of: self,
-            labels,
-            weights: OnceLock::new(),
-            spare: Mutex::default(),
-            order: Vec::new(),
-            rings: Default::default(),
+            labels: Vec::new(),
+            rings: Rings::default(),
+            shuffle: None,
+            turns: 0,
         }
     }
 }
@@ -218,29 +248,24 @@ fn ways(kinds: &[(u32, u64)]) -> Option<u64> {
     Some(ways)
 }
 
-impl Arrangements<'_> {
-    /// Makes permutations `16 * batch` and the fifteen after it.
-    pub fn deal(&mut self, batch: u64) {
-        let of = self.of;
-        let mut weights = self.weights.take().unwrap_or_default();
-        if of.moves_weights {
-            weights.resize(of.cases.len(), [0.0; LANES]);
-        } else if !weights.is_empty() {
-            self.spare = Mutex::new(std::mem::take(&mut weights));
-        }
-        let stream = &mut Stream::new(of.seed, batch);
+impl Rings {
+    fn shuffle(&mut self, of: &Permutations, number: u64) {
+        self.labels.clear();
+        self.weights.clear();
+        self.starts.resize(of.cases.len(), 0);
+        let stream = &mut Stream::new(of.seed, number);
         let mut ranks = of.every.map(|(count, stride)| -> Lanes<u64> {
             std::array::from_fn(|lane| {
-                (batch * LANES as u64 + lane as u64) % count * stride % count
+                (number * LANES as u64 + lane as u64) % count * stride % count
             })
         });
         let mut sources: Vec<Lanes<u32>> = Vec::new();
         for pool in &of.pools {
+            self.order.clear();
             if ranks.is_none() && !pool.places.is_empty() {
-                self.turn(pool, batch, stream, &mut weights);
+                self.lay(pool, (number, of.run * LANES), stream);
                 continue;
             }
-            self.order.clear();
             self.order.extend(0..pool.units as u32);
             sources.resize(pool.units, [0; LANES]);
             let kinds = ranks.and_then(|_| pool.kinds()).unwrap_or_default();
@@ -251,96 +276,139 @@ impl Arrangements<'_> {
                 }
                 sources.iter_mut().zip(&self.order).for_each(|(lanes, &unit)| lanes[lane] = unit);
             }
+            let first = self.labels.len();
+            for (&case, start) in pool.cases.iter().zip((first as u32..).step_by(LANES)) {
+                self.starts[case as usize] = start;
+            }
             if pool.units <= FEW_UNITS && pool.cases.len() > pool.units {
-                swizzle(of.level, pool, &sources, &mut self.labels);
+                self.labels.resize(first + LANES * pool.cases.len(), 0);
+                swizzle(of.level, pool, &sources, self.labels[first..].as_chunks_mut().0);
             } else {
-                gather(&pool.labels, &pool.cases, &sources, &mut self.labels);
+                gather(&pool.labels[..pool.cases.len()], &sources, &mut self.labels);
             }
-            gather(&pool.weights, &pool.cases, &sources, &mut weights);
-        }
-        if of.moves_weights {
-            self.weights = OnceLock::from(weights);
+            gather(&pool.weights, &sources, &mut self.weights);
         }
     }
 
-    /// Lays a large pool's units round a ring in a random order, and gives each case the sixteen
-    /// outcomes from its unit's place on.
-    fn turn(&mut self, pool: &Pool, batch: u64, stream: &mut Stream, weights: &mut [Lanes<f64>]) {
-        let (units, level, (labels, ring)) = (pool.units, self.of.level, &mut self.rings);
-        let places = &pool.places[batch as usize % (pool.places.len() / units) * units..][..units];
-        if pool.cases.len() == units && pool.weights.is_empty() {
-            labels.clear();
-            labels.extend_from_slice(&pool.labels[..units]);
-            stream.shuffle(labels);
-            return read_ring(level, labels, &pool.cases, places, &mut self.labels);
+    /// Lays a large pool's units round a ring in a random order: one ring for their first cases,
+    /// one for their second, and so on. Each ring's start is repeated for so many `turns`.
+    fn lay(&mut self, pool: &Pool, (number, turns): (u64, usize), stream: &mut Stream) {
+        let units = pool.units;
+        let places = &pool.places[number as usize % (pool.places.len() / units) * units..][..units];
+        let is_plain = pool.cases.len() == units && pool.weights.is_empty();
+        if !is_plain {
+            self.order.extend(0..units as u32);
+            stream.shuffle(&mut self.order);
         }
-        self.order.clear();
-        self.order.extend(0..units as u32);
-        stream.shuffle(&mut self.order);
         for (start, cases) in (0..).step_by(units).zip(pool.cases.chunks(units)) {
-            labels.clear();
-            labels.extend(self.order.iter().map(|&unit| pool.labels[start + unit as usize]));
-            read_ring(level, labels, cases, places, &mut self.labels);
-            if !pool.weights.is_empty() {
-                ring.clear();
-                ring.extend(self.order.iter().map(|&unit| pool.weights[start + unit as usize]));
-                read_ring(level, ring, cases, places, weights);
+            let (first, labels) = (self.labels.len(), &pool.labels[start..][..units]);
+            if is_plain {
+                self.labels.extend_from_slice(labels);
+                stream.shuffle(&mut self.labels[first..]);
+            } else {
+                self.labels.extend(self.order.iter().map(|&unit| labels[unit as usize]));
+            }
+            self.labels.extend_from_within(first..first + turns - 1);
+            if let Some(weights) = pool.weights.get(start..start + units) {
+                self.weights.extend(self.order.iter().map(|&unit| weights[unit as usize]));
+                self.weights.extend_from_within(first..first + turns - 1);
+            }
+            if cases.len() == self.starts.len() {
+                self.starts.copy_from_slice(places);
+                continue;
+            }
+            for (&case, &place) in cases.iter().zip(places) {
+                self.starts[case as usize] = first as u32 + place;
             }
         }
     }
+}
 
-    /// The weight of each case in each lane. Empty if all are 1.
-    pub fn weights(&self) -> &[Lanes<f64>] {
-        self.weights.get_or_init(|| {
-            let spare = std::mem::take(&mut *self.spare.lock().expect("no holder panics"));
-            self.of
-                .staying
-                .as_ref()
-                .map_or(Vec::new(), |staying| staying.weights(self.of.level, &self.labels, spare))
-        })
+impl Arrangements<'_> {
+    /// Makes permutations `16 * batch` and the fifteen after it.
+    pub fn deal(&mut self, batch: u64) {
+        let (of, number) = (self.of, batch / self.of.run as u64);
+        if self.shuffle.replace(number) != Some(number) {
+            self.rings.shuffle(of, number);
+        }
+        self.turns = (batch % of.run as u64) as usize * LANES;
+        self.labels.resize(of.cases.len(), [0; LANES]);
+        let (ring, cases) =
+            (&self.rings.labels[self.turns..], self.labels.iter_mut().zip(&self.rings.starts));
+        let last = ring.len() - LANES;
+        dispatch!(of.level, _ => for (own, &start) in cases {
+            own.copy_from_slice(&ring[last.min(start as usize)..][..LANES]);
+        });
     }
 
-    /// Weights that are right up to a factor for each class, and that cost nothing more to find.
-    pub fn relative_weights(&self) -> Weights<'_> {
-        match &self.of.staying {
-            Some(staying) => Weights::Shared(&staying.relative),
-            None => Weights::by_lane(self.weights()),
+    /// For each pair, makes the second lane here what the first one is in `other`.
+    pub fn copy_lanes(&mut self, other: &Self, moves: &[(usize, usize)]) {
+        for (own, labels) in self.labels.iter_mut().zip(&other.labels) {
+            moves.iter().for_each(|&(from, to)| own[to % LANES] = labels[from % LANES]);
+        }
+        if !self.of.moves_weights {
+            return;
+        }
+        // On a ring, a weight belongs to many cases.
+        if self.shuffle.take().is_some() {
+            let shared = self.batch(0).weights;
+            let apart: Vec<_> = (0..self.labels.len()).map(|case| shared.of_case(case)).collect();
+            (self.rings.weights, self.turns) = (apart.into_flattened(), 0);
+            self.rings
+                .starts
+                .iter_mut()
+                .zip((0..).step_by(LANES))
+                .for_each(|(start, own)| *start = own);
+        }
+        let weights = other.batch(0).weights;
+        for (case, own) in self.rings.weights.chunks_exact_mut(LANES).enumerate() {
+            moves.iter().for_each(|&(from, to)| own[to] = weights.of(case, from));
         }
     }
 
-    /// A case with the outcome that it has in one lane.
-    #[inline]
-    pub fn row(&self, case: usize, lane: usize) -> Row {
-        let weight = self.weights().get(case).map_or(1.0, |weights| weights[lane]);
-        Row { class: self.labels[case][lane], weight, ..self.of.cases[case] }
+    /// All the cases, with the totals that the classes of one sample keep.
+    pub fn batch(&self, sample: usize) -> Batch<'_> {
+        let (weights, totals) = match &self.of.staying {
+            Some(Staying { relative, totals, classes }) => {
+                (Weights::Shared(relative), totals.chunks(*classes).nth(sample).unwrap_or_default())
+            }
+            None if self.of.moves_weights => (
+                Weights::ByLane {
+                    values: &self.rings.weights[self.turns..],
+                    starts: &self.rings.starts,
+                },
+                &[][..],
+            ),
+            None => (Weights::Equal, &[][..]),
+        };
+        Batch { labels: &self.labels, weights, totals, gates: &[] }
+    }
+
+    /// The sum of the weights of `batch` in any lane, before they are scaled to their totals.
+    pub fn weight(&self) -> f64 {
+        self.of.weight
+    }
+
+    /// The cases with the outcomes that they have in one lane.
+    pub fn rows(&self, lane: usize) -> Vec<Row> {
+        let weights = self.batch(0).weights;
+        let dealt = |(case, own): (usize, &Row)| Row {
+            class: self.labels[case][lane],
+            weight: weights.of(case, lane),
+            ..*own
+        };
+        let mut rows: Vec<Row> = self.of.cases.iter().enumerate().map(dealt).collect();
+        if let Some(Staying { totals, classes, .. }) = &self.of.staying {
+            keep_totals(&mut rows, totals, *classes);
+        }
+        rows
     }
 }
 
-fn read_ring<T: Copy>(
-    level: Level,
-    ring: &mut Vec<T>,
-    cases: &[u32],
-    places: &[u32],
-    dealt: &mut [Lanes<T>],
-) {
-    ring.extend_from_within(..LANES - 1);
-    let (ring, last) = (&ring[..], ring.len() - LANES);
-    let read = |place: u32| &ring[last.min(place as usize)..][..LANES];
-    dispatch!(level, _ => {
-        if cases.len() == dealt.len() {
-            dealt.iter_mut().zip(places).for_each(|(own, &place)| own.copy_from_slice(read(place)));
-        } else {
-            cases.iter().zip(places).for_each(|(&case, &place)| dealt[case as usize].copy_from_slice(read(place)));
-        }
-    });
-}
-
-/// Gives each case the value of the matching case in its unit's source, lane by lane.
-fn gather<T: Copy>(values: &[T], cases: &[u32], sources: &[Lanes<u32>], dealt: &mut [Lanes<T>]) {
-    for (values, cases) in values.chunks(sources.len()).zip(cases.chunks(sources.len())) {
-        for (&case, sources) in cases.iter().zip(sources) {
-            dealt[case as usize] = sources.map(|unit| values[unit as usize]);
-        }
+/// Gives each case the values of the matching case in its unit's sources, lane by lane.
+fn gather<T: Copy>(values: &[T], sources: &[Lanes<u32>], dealt: &mut Vec<T>) {
+    for values in values.chunks(sources.len()) {
+        dealt.extend(sources.as_flattened().iter().map(|&unit| values[unit as usize]));
     }
 }
 
@@ -351,59 +419,8 @@ fn swizzle(level: Level, pool: &Pool, sources: &[Lanes<u32>], dealt: &mut [Lanes
             let bytes = u8x64::from_fn(simd, #[inline(always)] |at| (2 * sources[at / 2 % LANES] as usize + at % 2) as u8);
             for start in (0..pool.cases.len()).step_by(pool.units) {
                 let labels = u16x32::from_slice(simd, &pool.labels[start..][..FEW_UNITS]);
-                dealt[pool.cases[start + unit] as usize] = simd.split_u16x32(labels.swizzle_dyn(bytes)).0.to_array();
+                dealt[start + unit] = simd.split_u16x32(labels.swizzle_dyn(bytes)).0.to_array();
             }
         }
     });
-}
-
-impl Staying {
-    /// The relative weights, scaled in each lane so that every class keeps its total.
-    fn weights(
-        &self,
-        level: Level,
-        labels: &[Lanes<u16>],
-        mut weights: Vec<Lanes<f64>>,
-    ) -> Vec<Lanes<f64>> {
-        weights.resize(labels.len(), [0.0; LANES]);
-        let cases = || labels.iter().zip(&self.relative).zip(&self.starts);
-        if self.totals.len() > COMPARED_CLASSES {
-            let mut factors = vec![[0.0; LANES]; self.totals.len()];
-            for ((labels, relative), &start) in cases() {
-                let sums = &mut factors[start as usize..];
-                (0..LANES).for_each(|lane| sums[usize::from(labels[lane])][lane] += relative);
-            }
-            factors
-                .iter_mut()
-                .zip(&self.totals)
-                .for_each(|(sums, total)| *sums = sums.map(|sum| total / sum));
-            for (weights, ((labels, relative), &start)) in weights.iter_mut().zip(cases()) {
-                let factors = &factors[start as usize..];
-                *weights =
-                    std::array::from_fn(|lane| relative * factors[usize::from(labels[lane])][lane]);
-            }
-            return weights;
-        }
-        let dealt = &mut weights[..];
-        dispatch!(level, simd => with_state!(simd, factors = [[f64x8::splat(simd, 0.0); 2]; self.totals.len()], {
-            for ((labels, &relative), &start) in cases() {
-                let cells = simd.widen_u32x16(widen(simd, labels) + start);
-                for (cell, sums) in (0u64..).zip(factors.iter_mut()) {
-                    sums[0] = cells.0.simd_eq(cell).select(sums[0] + relative, sums[0]);
-                    sums[1] = cells.1.simd_eq(cell).select(sums[1] + relative, sums[1]);
-                }
-            }
-            for (sums, &total) in factors.iter_mut().zip(&self.totals) {
-                *sums = [f64x8::splat(simd, total) / sums[0], f64x8::splat(simd, total) / sums[1]];
-            }
-            for (weights, ((labels, &relative), &start)) in dealt.iter_mut().zip(cases()) {
-                let (cells, mut own) = (simd.widen_u32x16(widen(simd, labels) + start), factors[0]);
-                for (cell, factors) in (1u64..).zip(&factors[1..]) {
-                    own = [cells.0.simd_eq(cell).select(factors[0], own[0]), cells.1.simd_eq(cell).select(factors[1], own[1])];
-                }
-                store([own[0] * relative, own[1] * relative], weights);
-            }
-        }));
-        weights
-    }
 }

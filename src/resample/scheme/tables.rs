@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use super::hypergeometric::draw_from;
-use super::{Scheme, Weighing, totals};
+use super::{Scheme, Weighing, keep_totals, totals};
 use crate::random::{Stream, derive};
 use crate::search::Row;
 
@@ -200,10 +200,8 @@ impl<'a> Tables<'a> {
             start = end;
         }
         if self.relative.is_some() {
-            let cell_of = self.scheme.cell_of();
-            let (wanted, found) = (totals(self.scheme.rows, cell_of), totals(&rows, cell_of));
-            rows.iter_mut()
-                .for_each(|row| row.weight *= wanted[cell_of(row)] / found[cell_of(row)]);
+            let classes = self.scheme.classes();
+            keep_totals(&mut rows, &totals(self.scheme.rows, classes), classes);
         }
         rows
     }

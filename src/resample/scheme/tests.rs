@@ -51,11 +51,11 @@ fn every_arrangement_is_equally_likely_and_is_enumerated_once() {
 
 #[test]
 fn turns_of_one_ring_vary_as_independent_permutations_do() {
-    for size in [33, 100, 9000] {
+    for (size, turns) in [(33, 16), (100, 16), (512, 64), (9000, 64)] {
         let rows = rows_of((0..size).map(|row| u16::from(row < size / 2)));
         let all = dealt(
             &Permutations::new(simple(&rows), Weighing::WithOutcomes, 1),
-            if size > 100 { 8000 } else { 80_000 },
+            if size > 512 { 16_000 } else { 80_000 },
         );
         let (half, total) = (f64::from(size / 2), f64::from(size));
         let (mean, variance) =
@@ -69,13 +69,14 @@ fn turns_of_one_ring_vary_as_independent_permutations_do() {
         let count = scores.len() as f64;
         assert!(scores.iter().sum::<f64>().abs() < 4.0 * count.sqrt());
         assert!((scores.iter().map(|z| z * z).sum::<f64>() / count - 1.0).abs() < 0.06);
-        // The exceedances in a batch would be binomial if its lanes were independent.
+        // The exceedances from one shuffle would be binomial if its turns were independent.
         let hits: Vec<f64> = scores
-            .chunks(LANES)
+            .chunks(turns)
             .map(|batch| batch.iter().filter(|z| z.abs() > 1.9).count() as f64)
             .collect();
         let share = hits.iter().sum::<f64>() / count;
-        let spread = hits.iter().map(|hits| (hits - 16.0 * share).powi(2)).sum::<f64>() / count;
+        let spread =
+            hits.iter().map(|hits| (hits - turns as f64 * share).powi(2)).sum::<f64>() / count;
         let ratio = spread / (share * (1.0 - share));
         assert!((0.8..if size > 50 { 1.2 } else { 1.35 }).contains(&ratio), "{size} {ratio}");
     }
@@ -96,14 +97,13 @@ fn whole_clusters_move_with_their_weights_and_stay_in_their_strata() {
         let mut own = permutations.arrangements();
         own.deal(0);
         for lane in 0..LANES {
-            let mut classes: Vec<u16> =
-                (0..rows.len()).map(|case| own.row(case, lane).class).collect();
+            let mut classes: Vec<u16> = own.rows(lane).iter().map(|row| row.class).collect();
             for (case, &class) in classes.iter().enumerate() {
                 assert_eq!(
                     (class / 3, u32::from(class) / 3 % 2),
                     (classes[case / 3 * 3] / 3, strata[case])
                 );
-                assert_eq!(own.row(case, lane).weight, f64::from(class) + 2.0);
+                assert_eq!(own.rows(lane)[case].weight, f64::from(class) + 2.0);
             }
             classes.sort_unstable();
             assert!(classes.into_iter().eq(0..3 * count));

@@ -4,7 +4,7 @@
 //! runs over the ranked rows instead, from both ends, in floating point and for all classes at once.
 //! The cuts that come within rounding error of the best go to the exact search.
 
-use std::ops::Range;
+use std::ops::{Index, Range};
 
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 use rayon::prelude::*;
@@ -82,8 +82,29 @@ struct Sweeps<'a, S> {
     recurrence: Recurrence<'a, S>,
     order: &'a [u16],
     stops: &'a [usize],
-    below: Vec<Vec<f64>>,
-    above: Vec<Vec<f64>>,
+    below: Reached,
+    above: Reached,
+}
+
+/// A gain for each class, at each of some stops.
+struct Reached {
+    gains: Vec<f64>,
+    classes: usize,
+}
+
+impl Reached {
+    /// The same at every stop.
+    fn new(stops: usize, gains: &[f64]) -> Self {
+        Self { gains: gains.repeat(stops), classes: gains.len() }
+    }
+}
+
+impl Index<usize> for Reached {
+    type Output = [f64];
+
+    fn index(&self, stop: usize) -> &[f64] {
+        &self.gains[stop * self.classes..][..self.classes]
+    }
 }
 
 impl<'a, S: Score> Sweeps<'a, S> {
@@ -180,13 +201,13 @@ impl<S: Score> Recurrence<'_, S> {
         start: &[f64],
         stops: &[usize],
         control: &Control,
-    ) -> Result<Vec<Vec<f64>>> {
+    ) -> Result<Reached> {
         let mut chain = Chain::new(self.gains, order.iter(), start.iter(), self.degenerate);
-        let mut reached = vec![start.to_vec()];
-        for pair in stops.windows(2) {
+        let mut reached = Reached::new(stops.len(), start);
+        for (pair, gains) in stops.windows(2).zip(reached.gains.chunks_mut(order.len()).skip(1)) {
             let follows_cut = |row| row > stops[0] && self.ranking.may_cut(row);
             chain.take((pair[0]..pair[1]).map(|row| self.step(row, follows_cut(row))));
-            reached.push(chain.values().collect());
+            chain.read(gains.iter_mut());
             control.check()?;
         }
         Ok(reached)
@@ -199,17 +220,16 @@ impl<S: Score> Recurrence<'_, S> {
         end: &[f64],
         stops: &[usize],
         control: &Control,
-    ) -> Result<Vec<Vec<f64>>> {
+    ) -> Result<Reached> {
         let mut chain =
             Chain::new(self.gains, order.iter().rev(), end.iter().rev(), self.degenerate);
-        let mut reached = vec![end.to_vec()];
-        for pair in stops.windows(2).rev() {
+        let mut reached = Reached::new(stops.len(), end);
+        for (pair, gains) in stops.windows(2).zip(reached.gains.chunks_mut(order.len())).rev() {
             let rows = (pair[0]..pair[1]).rev();
             chain.take(rows.map(|row| self.step(row, self.ranking.may_cut(row + 1))));
-            reached.push(chain.values().rev().collect());
+            chain.read(gains.iter_mut().rev());
             control.check()?;
         }
-        reached.reverse();
         Ok(reached)
     }
 
@@ -245,7 +265,6 @@ struct Chain {
     /// For each actual class, where its gains start in `vectors`, and a factor for them.
     gains: Vec<(usize, f64)>,
     vectors: Vec<Vector>,
-    classes: usize,
     degenerate: bool,
 }
 
@@ -256,7 +275,7 @@ impl Chain {
         start: impl Iterator<Item = &'a f64>,
         degenerate: bool,
     ) -> Self {
-        let (classes, width) = (order.len(), order.len().div_ceil(LANES));
+        let width = order.len().div_ceil(LANES);
         let mut best = vec![Vector([NONE; LANES]); width];
         let order: Vec<usize> = order.map(|&class| class.into()).collect();
         start.enumerate().for_each(|(at, &value)| best[at % width].0[at / width] = value);
@@ -280,13 +299,12 @@ impl Chain {
             }
         };
         let gains = (0..gains.len()).map(lay_out).collect();
-        Self { best, gains, vectors, classes, degenerate }
+        Self { best, gains, vectors, degenerate }
     }
 
-    fn values(&self) -> impl DoubleEndedIterator<Item = f64> {
-        let width = self.best.len() as u32;
-        (0..self.classes as u32)
-            .map(move |at| self.best[(at % width) as usize].0[(at / width) as usize])
+    fn read<'a>(&self, values: impl Iterator<Item = &'a mut f64>) {
+        let own = (0..LANES).flat_map(|lane| self.best.iter().map(move |vector| vector.0[lane]));
+        values.zip(own).for_each(|(value, own)| *value = own);
     }
 
     fn take(&mut self, steps: impl Iterator<Item = Step>) {

@@ -82,14 +82,15 @@ impl Worker {
         let width = self.records.classes() + 2;
         self.miniature.resize(grid.buckets() * width, 0);
         let (miniature, records) = (&mut self.miniature[..], &mut self.records);
-        let mut spots = [(0, 0, 0); BATCH];
+        let (mut buckets, mut heights) = ([0u32; BATCH], [0u8; BATCH]);
         dispatch!(Level::new(), _simd => {
-            for ((spot, &score), &class) in spots.iter_mut().zip(scores).zip(classes) {
-                let (bucket, height) = grid.first_place(key(score));
-                *spot = (bucket as u32, class, height);
+            for ((bucket, height), &score) in buckets.iter_mut().zip(&mut heights).zip(scores) {
+                let place = grid.first_place(key(score));
+                (*bucket, *height) = (place.0 as u32, place.1);
             }
         });
-        let listed = Shortlist::of(&spots[..scores.len()], |&(bucket, class, height)| {
+        let listed = Shortlist::of(classes.len().min(BATCH), |offset| {
+            let (bucket, class, height) = (buckets[offset], classes[offset], heights[offset]);
             let bytes = &mut miniature[bucket as usize * width..];
             let count = &mut bytes[2 + usize::from(class)];
             *count = count.wrapping_add(1);
@@ -99,10 +100,10 @@ impl Worker {
             (TOP - height >= bytes[0]) | (height >= bytes[1])
         });
         let mut fetched = 0;
-        listed.each(|offset| fetched ^= records.fetch(spots[offset].0 as usize));
+        listed.each(|offset| fetched ^= records.fetch(buckets[offset] as usize));
         black_box(fetched);
         listed.each(|offset| {
-            let ((bucket, _, height), key) = (spots[offset], key(scores[offset]));
+            let (bucket, height, key) = (buckets[offset], heights[offset], key(scores[offset]));
             let ends = &mut miniature[bucket as usize * width..][..2];
             (ends[0], ends[1]) = match grid.stands_alone(key) {
                 // The rest of the bucket's rows have nothing to add.
@@ -111,7 +112,9 @@ impl Worker {
             };
             records.widen(bucket as usize, key);
         });
-        let cells = spots.iter().map(|spot| spot.0 as usize * units.len() + usize::from(spot.1));
+        let cell =
+            |(&bucket, &class): (&u32, &u16)| bucket as usize * units.len() + usize::from(class);
+        let cells = buckets.iter().zip(classes).map(cell);
         let counts = columns.counts.map(|counts| &counts[batch.clone()]);
         if let Some(counts) = counts {
             self.surplus.resize(grid.buckets() * units.len(), 0);
@@ -245,7 +248,7 @@ impl Scan {
                     let listed = match &self.cover {
                         Some(cover) => cover.shortlist(scores),
                         None if grid.is_divided() => {
-                            Shortlist::of(scores, |&s| grid.may_hold(key(s)))
+                            Shortlist::of(scores.len(), |at| grid.may_hold(key(scores[at])))
                         }
                         None => {
                             worker.count(grid, units, columns, batch);

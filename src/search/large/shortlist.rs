@@ -17,11 +17,12 @@ pub struct Shortlist([u64; BATCH / 64]);
 impl Shortlist {
     /// Loops run much faster with no branch, and no store to a place that depends on the test.
     #[inline(always)]
-    pub fn of<T>(batch: &[T], mut is_listed: impl FnMut(&T) -> bool) -> Self {
+    pub fn of(rows: usize, mut is_listed: impl FnMut(usize) -> bool) -> Self {
         let mut words = [0; BATCH / 64];
-        for (word, items) in words.iter_mut().zip(batch.chunks(64)) {
-            let bits = items.iter().fold(0, |bits, item| 2 * bits + u64::from(is_listed(item)));
-            *word = bits.reverse_bits() >> (64 - items.len());
+        for (word, first) in words.iter_mut().zip((0..rows).step_by(64)) {
+            let own = first..rows.min(first + 64);
+            let bits = own.clone().fold(0, |bits, row| 2 * bits + u64::from(is_listed(row)));
+            *word = bits.reverse_bits() >> (64 - own.len());
         }
         Self(words)
     }

@@ -15,7 +15,7 @@ from unioda.analyses.refitting import Recipe
 from unioda.checks import check_choice, check_flag
 from unioda.classify.objectives import Goal, kind_of
 from unioda.classify.search import read_min_size
-from unioda.data.cases import check_counts, check_source, check_weights
+from unioda.data.cases import check_amounts, check_source
 from unioda.data.columns import Missing, missing_columns
 from unioda.data.formula import parse_formula, quote
 from unioda.data.frames import (
@@ -160,8 +160,8 @@ def fit_many(
     spare = [name for name in frame.columns if name not in taken]
     planned = [Planned.of(text, frame, spare, amounts, missing) for text in texts]
     groups = Groups.of(frame, by, missing)
-    check_weights(sampling.arrays.get("weights"), None, frame.height)
-    check_counts(sampling.arrays.get("counts"), None, frame.height)
+    check_amounts("weights", sampling.arrays.get("weights"), None, frame.height)
+    check_amounts("counts", sampling.arrays.get("counts"), None, frame.height)
     arrays = {option: as_column(own, option) for option, own in sampling.arrays.items()}
     check_lengths([frame.to_series(), *arrays.values()])
     resampling, held = (

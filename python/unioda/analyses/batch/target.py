@@ -9,7 +9,7 @@ import polars as pl
 from unioda.analyses.attribute import complete, read_samples
 from unioda.arrays import Floats, Ints
 from unioda.classify.search import Rows
-from unioda.data.cases import check_counts, check_weights
+from unioda.data.cases import check_amounts
 from unioda.data.columns import Missing
 from unioda.data.frames import as_series, check_lengths
 from unioda.data.levels import Outcome, encode_outcome
@@ -47,8 +47,8 @@ class Target:
         rows = Rows.of(np.zeros(len(classes)), outcome.codes, cases.units, samples)
         numbers = np.full(frame.height, -1)
         numbers[slice(None) if cases.rows is None else cases.rows] = np.arange(len(classes))
-        weights = check_weights(sampling.weights, frame, frame.height, missing)
-        counts = check_counts(sampling.counts, frame, frame.height, missing)
+        weights = check_amounts("weights", sampling.weights, frame, frame.height, missing).values
+        counts = check_amounts("counts", sampling.counts, frame, frame.height, missing).values
         at_stake = np.ones(frame.height) if counts is None else np.nan_to_num(counts, nan=1)
         at_stake = at_stake if weights is None else at_stake * (weights != 0)
         return cls(outcome.take(slice(0)), rows, len(names), cases.provenance, numbers, at_stake)

@@ -13,7 +13,8 @@ use super::split::Sorted;
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::trees::{Attribute, Sample};
-use crate::resample::lanes::{LANES, Lanes, Weights};
+use crate::resample::lanes::batch::Weights;
+use crate::resample::lanes::{LANES, Lanes};
 use crate::resample::scheme::permutations::Permutations;
 use crate::resample::scheme::{Scheme, Units};
 use crate::search::{Objective, Row};
@@ -125,7 +126,7 @@ impl NodeTest {
             let deal = |batch: usize| {
                 let mut dealt = permutations.arrangements();
                 dealt.deal(batch as u64);
-                scorer.score(&dealt.labels, dealt.relative_weights())
+                scorer.score(&dealt.labels, dealt.batch(0).weights)
             };
             batches.into_par_iter().map(deal).collect()
         };
@@ -211,14 +212,9 @@ impl Batch {
             labels.iter().for_each(|own| counts[usize::from(own[0])] += 1);
             sizes.iter_mut().zip(counts).for_each(|(size, count)| size.fill(count.into()));
         } else {
-            let of_case = |case: usize| match weights {
-                Weights::ByLane(weights) => weights[case],
-                Weights::Shared(weights) => [weights[case]; LANES],
-                Weights::Equal => [1.0; LANES],
-            };
             let mut squares = sizes.clone();
             for (case, labels) in labels.iter().enumerate() {
-                for (lane, weight) in of_case(case).into_iter().enumerate() {
+                for (lane, weight) in weights.of_case(case).into_iter().enumerate() {
                     sizes[usize::from(labels[lane])][lane] += weight;
                     squares[usize::from(labels[lane])][lane] += weight * weight;
                 }
@@ -229,7 +225,7 @@ impl Batch {
                 *size *= *factor;
             }
             scaled.extend(labels.iter().enumerate().map(|(case, labels)| {
-                let own = of_case(case);
+                let own = weights.of_case(case);
                 std::array::from_fn(|lane| {
                     (own[lane] * factors[usize::from(labels[lane])][lane]) as f32
                 })

@@ -1,0 +1,337 @@
+//! The cases of sixteen permutations, and how a kernel reads them.
+
+use fearless_simd::{Level, SimdFloatElement, dispatch, prelude::*};
+
+use super::{COMPARED_CLASSES, Gate, LANES, Lanes, with_state};
+
+/// A sum over many rows takes this many in its own precision, and then goes on in double.
+pub const SUMMED_ROWS: usize = 32;
+
+/// The two precisions of the kernels.
+pub trait Real: SimdFloatElement {
+    /// The least number with no bits for a fraction.
+    const WHOLE: Self;
+    fn of(value: f64) -> Self;
+    /// Carries a whole number in its bits.
+    fn of_bits(bits: u32) -> Self;
+    fn low_bits(self) -> u32;
+    fn wide(self) -> f64;
+}
+
+macro_rules! real {
+    ($($kind:ty),*) => {$(
+        impl Real for $kind {
+            const WHOLE: Self = 1.0 / Self::EPSILON;
+
+            #[inline(always)]
+            fn of(value: f64) -> Self {
+                value as Self
+            }
+
+            #[inline(always)]
+            fn of_bits(bits: u32) -> Self {
+                Self::from_bits(bits.into())
+            }
+
+            #[inline(always)]
+            fn low_bits(self) -> u32 {
+                self.to_bits() as u32
+            }
+
+            #[inline(always)]
+            fn wide(self) -> f64 {
+                self.into()
+            }
+        }
+    )*};
+}
+real!(f32, f64);
+
+/// Compares bits and not numbers, which lets the compiler turn the choice into one mask.
+#[inline(always)]
+pub fn where_equal<S: Simd, V: SimdFloat<S>>(label: V, mark: V, value: V, other: V) -> V {
+    label.to_bits().simd_eq(mark.to_bits()).select(value, other)
+}
+
+#[derive(Clone, Copy)]
+pub enum Weights<'a> {
+    Equal,
+    /// One for each case, in all lanes.
+    Shared(&'a [f64]),
+    /// Each case's lanes are the sixteen values from its start on.
+    ByLane {
+        values: &'a [f64],
+        starts: &'a [u32],
+    },
+}
+
+impl Weights<'_> {
+    pub fn are_equal(&self) -> bool {
+        matches!(self, Self::Equal)
+    }
+
+    #[inline(always)]
+    pub fn of(&self, case: usize, lane: usize) -> f64 {
+        match *self {
+            Self::Equal => 1.0,
+            Self::Shared(weights) => weights[case],
+            Self::ByLane { values, starts } => values[starts[case] as usize + lane],
+        }
+    }
+
+    #[inline(always)]
+    pub fn of_case(&self, case: usize) -> Lanes<f64> {
+        match *self {
+            Self::Equal => [1.0; LANES],
+            Self::Shared(weights) => [weights[case]; LANES],
+            Self::ByLane { values, starts } => {
+                *values[starts[case] as usize..].first_chunk().expect("a start leaves room")
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Batch<'a> {
+    pub labels: &'a [Lanes<u16>],
+    pub weights: Weights<'a>,
+    /// Unless this is empty, each class's weights are scaled to its total here, lane by lane.
+    pub totals: &'a [f64],
+    /// Present if the cases are in order of score. The last one is open.
+    pub gates: &'a [Gate],
+}
+
+impl Batch<'_> {
+    /// What scales each class's weights to its total. Empty if they need no scaling.
+    pub fn factors<R: Real>(self, level: Level) -> Vec<Lanes<f64>> {
+        let mut sums = vec![[0.0; LANES]; self.totals.len()];
+        if sums.len() > COMPARED_CLASSES {
+            for (case, labels) in self.labels.iter().enumerate() {
+                for (lane, weight) in self.weights.of_case(case).into_iter().enumerate() {
+                    sums[usize::from(labels[lane])][lane] += weight;
+                }
+            }
+        } else if !sums.is_empty() {
+            dispatch!(level, simd => for offset in (0..LANES).step_by(width::<_, R>(simd)) {
+                add_classes::<_, R>(Part { simd, batch: self, offset, weight_scale: 1.0 }, &mut sums);
+            });
+        }
+        for (sums, total) in sums.iter_mut().zip(self.totals) {
+            *sums = sums.map(|sum| if sum > 0.0 { total / sum } else { 0.0 });
+        }
+        sums
+    }
+}
+
+#[inline(always)]
+fn add_classes<S: Simd, R: Real>(part: Part<S>, totals: &mut [Lanes<f64>]) {
+    let zero: R::Native<S> = part.splat(0.0);
+    let mut weights = [zero; 2 * SUMMED_ROWS];
+    // Rows alternate between two sums, since each addition has to wait for the one before.
+    with_state!(part.simd, sums = [[zero; 2]; totals.len()], {
+        for (first, labels) in
+            (0..).step_by(weights.len()).zip(part.batch.labels.chunks(weights.len()))
+        {
+            part.weights(first, &mut weights[..labels.len()]);
+            for (labels, &weight) in labels.iter().zip(&weights) {
+                let label = part.label(labels);
+                for (class, sums) in (0..).zip(sums.iter_mut()) {
+                    *sums = [sums[1], sums[0] - where_equal(label, part.mark(class), weight, zero)];
+                }
+            }
+            for (sums, total) in sums.iter_mut().zip(&mut *totals) {
+                part.add_to(total, -(sums[0] + sums[1]));
+                *sums = [zero; 2];
+            }
+        }
+    })
+}
+
+/// How many lanes one vector of this precision holds.
+#[inline(always)]
+pub fn width<S: Simd, R: Real>(_: S) -> usize {
+    R::Native::<S>::LEN
+}
+
+/// As many lanes of a batch as one vector holds.
+#[derive(Clone, Copy)]
+pub struct Part<'a, S> {
+    pub simd: S,
+    pub batch: Batch<'a>,
+    pub offset: usize,
+    pub weight_scale: f64,
+}
+
+impl<S: Simd> Part<'_, S> {
+    #[inline(always)]
+    pub fn splat<V: SimdFloat<S, Element: Real>>(&self, value: f64) -> V {
+        V::splat(self.simd, Real::of(value))
+    }
+
+    #[inline(always)]
+    pub fn read<V: SimdFloat<S, Element: Real>>(&self, lanes: &[f64], scale: f64) -> V {
+        let lanes = &lanes[self.offset..][..V::LEN];
+        V::from_fn(
+            self.simd,
+            #[inline(always)]
+            |lane| Real::of(lanes[lane] * scale),
+        )
+    }
+
+    #[inline(always)]
+    pub fn add_to<V: SimdFloat<S, Element: Real>>(&self, lanes: &mut Lanes<f64>, vector: V) {
+        for (sum, value) in lanes[self.offset..][..V::LEN].iter_mut().zip(vector.as_slice()) {
+            *sum += value.wide();
+        }
+    }
+
+    #[inline(always)]
+    pub fn mark<V: SimdFloat<S, Element: Real>>(&self, label: u16) -> V {
+        V::splat(self.simd, Real::of_bits(label.into()))
+    }
+
+    #[inline(always)]
+    pub fn label<V: SimdFloat<S, Element: Real>>(&self, labels: &Lanes<u16>) -> V {
+        let labels = &labels[self.offset..][..V::LEN];
+        V::from_fn(
+            self.simd,
+            #[inline(always)]
+            |lane| Real::of_bits(labels[lane].into()),
+        )
+    }
+
+    /// A case's weight, before any factor for its class.
+    #[inline(always)]
+    pub fn weight<V: SimdFloat<S, Element: Real>>(&self, case: usize) -> V {
+        let mut found = [self.splat(1.0)];
+        self.weights(case, &mut found);
+        found[0]
+    }
+
+    /// The same for the cases from `first` on. It leaves `found` alone if weights are equal.
+    #[inline(always)]
+    pub fn weights<V: SimdFloat<S, Element: Real>>(&self, first: usize, found: &mut [V]) {
+        let (cases, scale) = (first..first + found.len(), self.weight_scale);
+        match self.batch.weights {
+            Weights::Equal => {}
+            Weights::Shared(weights) => {
+                for (found, weight) in found.iter_mut().zip(&weights[cases]) {
+                    *found = self.splat(weight * scale);
+                }
+            }
+            Weights::ByLane { values, starts } => {
+                for (found, &start) in found.iter_mut().zip(&starts[cases]) {
+                    *found = self.read(&values[start as usize..start as usize + LANES], scale);
+                }
+            }
+        }
+    }
+
+    /// In each lane, the entry of that lane's class.
+    #[inline(always)]
+    pub fn of_class<V: SimdFloat<S, Element: Real>>(
+        &self,
+        labels: &Lanes<u16>,
+        entries: &[V],
+    ) -> V {
+        if entries.len() > COMPARED_CLASSES {
+            let labels = &labels[self.offset..][..V::LEN];
+            return V::from_fn(
+                self.simd,
+                #[inline(always)]
+                |lane| entries[usize::from(labels[lane])][lane],
+            );
+        }
+        let (label, mut chosen): (V, V) = (self.label(labels), entries[0]);
+        for (class, &entry) in (1..).zip(&entries[1..]) {
+            chosen = where_equal(label, self.mark(class), entry, chosen);
+        }
+        chosen
+    }
+
+    /// A vector for each entry, times `scale`.
+    #[inline(always)]
+    pub fn vectors<V: SimdFloat<S, Element: Real>>(
+        &self,
+        entries: &[Lanes<f64>],
+        scale: f64,
+    ) -> Vec<V> {
+        let mut vectors = Vec::with_capacity(entries.len());
+        for lanes in entries {
+            vectors.push(self.read(lanes, scale));
+        }
+        vectors
+    }
+
+    #[inline(always)]
+    pub fn open<V: SimdFloat<S>>(&self, gate: Gate) -> V::Mask {
+        V::Mask::from_bitmask(self.simd, u64::from(gate) >> self.offset)
+    }
+
+    /// Zero in the lanes that may cut, and minus infinity in the others.
+    #[inline(always)]
+    pub fn barrier<V: SimdFloat<S, Element: Real>>(&self, gate: Gate) -> V {
+        self.open::<V>(gate).select(self.splat(0.0), self.splat(f64::NEG_INFINITY))
+    }
+}
+
+/// A number for each class.
+#[derive(Debug, Clone)]
+pub struct Values {
+    pub all: Vec<f64>,
+    /// Present if they are evenly spaced, as most are. That spares a lookup in each lane.
+    step: Option<f64>,
+}
+
+impl Values {
+    pub fn new(all: Vec<f64>) -> Self {
+        let step = (all[all.len() - 1] - all[0]) / (all.len() - 1).max(1) as f64;
+        let largest = all[0].abs().max(all[all.len() - 1].abs());
+        let is_on_line = |(&value, class): (&f64, u16)| {
+            (value - all[0] - step * f64::from(class)).abs() <= 4e-16 * largest
+        };
+        Self { step: all.iter().zip(0..).all(is_on_line).then_some(step), all }
+    }
+
+    #[inline(always)]
+    pub fn of<S: Simd, V: SimdFloat<S, Element: Real>>(
+        &self,
+        part: &Part<S>,
+        labels: &Lanes<u16>,
+    ) -> V {
+        let mut found = [part.splat(0.0)];
+        self.times(part, std::array::from_ref(labels), &[part.splat(1.0)], &mut found);
+        found[0]
+    }
+
+    /// The values of each case's classes, times its weights.
+    #[inline(always)]
+    pub fn times<S: Simd, V: SimdFloat<S, Element: Real>>(
+        &self,
+        part: &Part<S>,
+        labels: &[Lanes<u16>],
+        weights: &[V],
+        found: &mut [V],
+    ) {
+        let cases = found.iter_mut().zip(labels).zip(weights);
+        let Some(step) = self.step else {
+            for ((found, labels), &weight) in cases {
+                let labels = &labels[part.offset..][..V::LEN];
+                *found = weight
+                    * V::from_fn(
+                        part.simd,
+                        #[inline(always)]
+                        |lane| Real::of(self.all[usize::from(labels[lane])]),
+                    );
+            }
+            return;
+        };
+        let (lowest, step): (V, V) = (part.splat(self.all[0]), part.splat(step));
+        let whole = V::splat(part.simd, Real::WHOLE);
+        for ((found, labels), &weight) in cases {
+            // A label's bits in the fraction of `WHOLE` add its value to that number.
+            let class = V::from_bits(part.label::<V>(labels).to_bits() | whole.to_bits()) - whole;
+            *found = weight * class.mul_add_precise(step, lowest);
+        }
+    }
+}

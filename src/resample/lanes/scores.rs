@@ -1,0 +1,114 @@
+//! Fitted scores in every lane: `X b`, for predictors that all lanes share.
+
+use fearless_simd::{Level, dispatch, f32x16, prelude::*};
+
+use super::batch::Real;
+use super::order::{Aligned, Scores};
+use super::{LANES, Wide, load, store};
+use crate::learn::linalg::Matrix;
+
+/// The rows of a block lie side by side in each column, and stay in the first cache together.
+pub const BLOCK: usize = 64;
+/// So many rows are worked on at once, which hides the wait for each result.
+pub const GROUP: usize = 8;
+
+const PROBES: usize = 32;
+
+/// A matrix in the order that kernels read it. Copies of the last row fill the last block.
+pub struct Predictors<R = f64> {
+    pub rows: usize,
+    pub columns: usize,
+    blocks: Vec<Column<R>>,
+}
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub struct Column<R>(pub [R; BLOCK]);
+
+impl<R: Real> Predictors<R> {
+    /// Every `step`-th row, times `scale`.
+    pub fn new(x: Matrix, step: usize, scale: f64) -> Self {
+        let (rows, columns) = (x.rows.div_ceil(step), x.columns);
+        let block = |at: usize| {
+            let (first, column) = (at / columns * BLOCK, x.column(at % columns));
+            Column(std::array::from_fn(|row| {
+                R::of(scale * column[(first + row).min(rows - 1) * step])
+            }))
+        };
+        Self { rows, columns, blocks: (0..rows.div_ceil(BLOCK) * columns).map(block).collect() }
+    }
+
+    /// The block that has this row.
+    #[inline(always)]
+    pub fn block(&self, row: usize) -> &[Column<R>] {
+        &self.blocks[row / BLOCK * self.columns..][..self.columns]
+    }
+}
+
+impl Predictors<f32> {
+    /// The scores of a group of rows, with `shift` added.
+    #[inline(always)]
+    pub fn group<S: Simd>(
+        &self,
+        number: usize,
+        coefficients: &[f32x16<S>],
+        shift: f32x16<S>,
+    ) -> [f32x16<S>; GROUP] {
+        let mut sums = [shift; GROUP];
+        for (column, coefficient) in self.block(number * GROUP).iter().zip(coefficients) {
+            for (sum, &x) in
+                sums.iter_mut().zip(&column.0.as_chunks::<GROUP>().0[number % (BLOCK / GROUP)])
+            {
+                *sum = coefficient.mul_add_precise(x, *sum);
+            }
+        }
+        sums
+    }
+}
+
+impl Predictors {
+    /// A few rows that show where the scores lie.
+    pub fn probes(x: Matrix) -> Self {
+        Self::new(x, x.rows / PROBES + 1, 1.0)
+    }
+
+    /// The scores of a group of rows. Equal rows get equal bits.
+    #[inline(always)]
+    pub fn group<S: Simd>(
+        &self,
+        simd: S,
+        number: usize,
+        coefficients: &[Aligned],
+    ) -> [Wide<S>; GROUP] {
+        let mut sums = [load(simd, &[0.0; LANES]); GROUP];
+        for (column, coefficient) in self.block(number * GROUP).iter().zip(coefficients) {
+            let coefficient = load(simd, &coefficient.0);
+            for (sum, &x) in
+                sums.iter_mut().zip(&column.0.as_chunks::<GROUP>().0[number % (BLOCK / GROUP)])
+            {
+                *sum = [
+                    coefficient[0].mul_add_precise(x, sum[0]),
+                    coefficient[1].mul_add_precise(x, sum[1]),
+                ];
+            }
+        }
+        sums
+    }
+
+    pub fn score(&self, level: Level, coefficients: &[Aligned], scores: &mut Scores) {
+        scores.rows.resize(self.rows.next_multiple_of(GROUP), Aligned::default());
+        dispatch!(level, simd => {
+            let (mut low, mut high) = (load(simd, &[f64::MAX; LANES]), load(simd, &[f64::MIN; LANES]));
+            for (number, rows) in scores.rows.as_chunks_mut::<GROUP>().0.iter_mut().enumerate() {
+                for (row, sum) in rows.iter_mut().zip(self.group(simd, number, coefficients)) {
+                    low = [low[0].min(sum[0]), low[1].min(sum[1])];
+                    high = [high[0].max(sum[0]), high[1].max(sum[1])];
+                    store(sum, &mut row.0);
+                }
+            }
+            store(low, &mut scores.low);
+            store(high, &mut scores.high);
+        });
+        scores.rows.truncate(self.rows);
+    }
+}

@@ -1,0 +1,115 @@
+//! One thread's work on permutations of the cases.
+//!
+//! The later stages cost as much for one open lane as for sixteen. So the lanes that the bounds
+//! leave open wait here until they fill a batch.
+
+use super::judge::{Judge, Scratch, Verdict};
+use crate::control::Control;
+use crate::error::Result;
+use crate::resample::lanes::order::Aligned;
+use crate::resample::lanes::{LANES, Lanes};
+use crate::resample::scheme::permutations::{Arrangements, Permutations};
+
+pub struct Backlog<'a, 'b> {
+    judge: &'a Judge<'b>,
+    scratch: Scratch,
+    /// The latest batch, and the one in which lanes wait.
+    batches: [Open<'a>; 2],
+}
+
+/// Arrangements with their fit, and the number of each that has no verdict yet.
+struct Open<'a> {
+    arrangements: Arrangements<'a>,
+    coefficients: Vec<Aligned>,
+    numbers: Lanes<Option<u64>>,
+}
+
+impl Open<'_> {
+    fn lanes(&self, is_open: bool) -> impl Iterator<Item = usize> {
+        (0..LANES).filter(move |&lane| self.numbers[lane].is_some() == is_open)
+    }
+
+    fn count(&self) -> usize {
+        self.lanes(true).count()
+    }
+}
+
+impl<'a, 'b> Backlog<'a, 'b> {
+    pub fn new(permutations: &'a Permutations, judge: &'a Judge<'b>) -> Self {
+        let open = |_| Open {
+            arrangements: permutations.arrangements(),
+            coefficients: Vec::new(),
+            numbers: [None; LANES],
+        };
+        Self { judge, scratch: Scratch::default(), batches: [0, 1].map(open) }
+    }
+
+    /// Takes `used` permutations from number `first` on, of which `measured` also get their ESS.
+    /// `report` hears of each once, now or later.
+    pub fn take(
+        &mut self,
+        first: u64,
+        (used, measured): (usize, usize),
+        report: &mut impl FnMut(u64, Verdict),
+        control: &Control,
+    ) -> Result<()> {
+        let latest = &mut self.batches[0];
+        latest.arrangements.deal(first / LANES as u64);
+        let dealt = (&latest.arrangements, &mut latest.coefficients);
+        let verdicts = self.judge.bound(dealt, measured, &mut self.scratch, control)?;
+        latest.numbers = [None; LANES];
+        for (lane, number) in (first..).take(used).enumerate() {
+            match verdicts[lane] {
+                Some(verdict) => report(number, verdict),
+                None => latest.numbers[lane] = Some(number),
+            }
+        }
+        // The precision of an ESS depends on the other lanes, which must not be left to the threads.
+        if measured > 0 || latest.count() == LANES {
+            return self.settle(0, measured, report, control);
+        }
+        if self.batches[0].count() > self.batches[1].count() {
+            self.batches.swap(0, 1);
+        }
+        let [fewer, more] = &mut self.batches;
+        if fewer.count() + more.count() > LANES {
+            self.settle(1, 0, report, control)?;
+            self.batches.swap(0, 1);
+        } else if fewer.count() > 0 {
+            let moves: Vec<_> = fewer.lanes(true).zip(more.lanes(false)).collect();
+            more.arrangements.copy_lanes(&fewer.arrangements, &moves);
+            for &(from, to) in &moves {
+                more.numbers[to] = fewer.numbers[from].take();
+                for (own, other) in more.coefficients.iter_mut().zip(&fewer.coefficients) {
+                    own.0[to] = other.0[from];
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(
+        mut self,
+        report: &mut impl FnMut(u64, Verdict),
+        control: &Control,
+    ) -> Result<()> {
+        self.settle(1, 0, report, control)
+    }
+
+    fn settle(
+        &mut self,
+        which: usize,
+        measured: usize,
+        report: &mut impl FnMut(u64, Verdict),
+        control: &Control,
+    ) -> Result<()> {
+        let Open { arrangements, coefficients, numbers } = &mut self.batches[which];
+        let lanes = (numbers.map(|number| number.is_some()), measured);
+        let verdicts =
+            self.judge.settle((arrangements, coefficients), lanes, &mut self.scratch, control)?;
+        for (number, verdict) in numbers.iter_mut().zip(verdicts) {
+            number.take().into_iter().for_each(|number| report(number, verdict));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! Chooses the buckets of the bounds from a pilot batch. That bears on time, never on a verdict.
+
+use crate::resample::lanes::recurrence::STRIP;
+use crate::resample::lanes::{LANES, Lanes};
+
+/// Buckets times classes. Each thread then holds 16 MB of counts.
+const MOST_CELLS: usize = 1 << 18;
+/// The bound from below is not worth its guard if it settles less than this share.
+const RARE: f64 = 1e-3;
+
+/// How a batch is counted into buckets.
+#[derive(Debug, Clone, Default)]
+pub struct Buckets {
+    /// A multiple of `STRIP`.
+    pub count: usize,
+    /// The case at which each one ends, if the scores are fixed.
+    pub ends: Vec<usize>,
+    /// Whether the bound from below follows the one from above.
+    pub is_two_sided: bool,
+    /// Whether the scores come from a fit in single precision.
+    pub is_rough: bool,
+}
+
+/// Rough nanoseconds for one permutation.
+pub struct Costs {
+    /// To fit and count, and then for each bucket on one side.
+    pub counting: f64,
+    pub bucket: f64,
+    pub classes: usize,
+    /// How many cases are added to their cells in no order.
+    pub scattered: usize,
+    /// For a permutation that the bounds leave open.
+    pub open: f64,
+}
+
+impl Costs {
+    /// To fit and count into so many buckets, whose cells leave each cache in turn.
+    fn of_counting(&self, buckets: usize) -> f64 {
+        let waiting = match buckets * self.classes {
+            ..600 => 0.0,
+            600..12_000 => 0.08,
+            _ => 0.4,
+        };
+        self.counting + waiting * self.scattered as f64
+    }
+}
+
+/// The cheapest number of buckets with its cost, if any beats `rival`, and whether it is two-sided.
+///
+/// `bounds` gives the pilot's bounds from above and from below. With `is_pooled`, open lanes wait
+/// for others. Without it, one open lane costs as much as a whole batch.
+pub fn choose(
+    (cases, bar): (usize, f64),
+    costs: Costs,
+    (mut rival, is_pooled): (f64, bool),
+    mut bounds: impl FnMut(usize) -> (Lanes<f64>, Lanes<f64>),
+) -> Option<(usize, bool, f64)> {
+    let mut chosen = None;
+    // Tells whether more buckets could still do better.
+    let mut try_out = |count: usize, chosen: &mut Option<_>| {
+        let (counting, one_side) = (costs.of_counting(count), count as f64 * costs.bucket);
+        if count > (MOST_CELLS / costs.classes).min(cases / 2) || counting + one_side >= rival {
+            return false;
+        }
+        let (highs, lows) = bounds(count);
+        let (high, low) = (share_reaching(highs, bar), share_reaching(lows, bar));
+        let (batches, is_two_sided) = (1.0 - (1.0 - high).powi(LANES as i32), low > RARE);
+        let open = if is_pooled { (high - low).max(0.0) } else { batches };
+        let sides = 1.0 + if is_two_sided { batches } else { 0.0 };
+        let cost = counting + sides * one_side + open * costs.open;
+        if cost < rival {
+            (rival, *chosen) = (cost, Some((count, is_two_sided, cost)));
+        }
+        true
+    };
+    let mut count = STRIP;
+    while try_out(count, &mut chosen) {
+        count *= 4;
+    }
+    for steps in [[(1, 2), (2, 1)], [(3, 4), (3, 2)]] {
+        let (best, ..) = chosen?;
+        for count in steps.map(|(times, over)| best * times / over) {
+            if count % STRIP == 0 {
+                try_out(count, &mut chosen);
+            }
+        }
+    }
+    chosen
+}
+
+/// The share of all permutations whose bound would reach the bar. A maximum has about Gumbel's
+/// distribution, and lanes without a bound count as they are.
+fn share_reaching(bounds: Lanes<f64>, bar: f64) -> f64 {
+    let finite: Vec<f64> = bounds.into_iter().filter(|bound| bound.is_finite()).collect();
+    let endless = bounds.iter().filter(|&&bound| bound == f64::INFINITY).count() as f64;
+    let count = finite.len() as f64;
+    if finite.len() < 2 {
+        return (endless + count) / LANES as f64;
+    }
+    let mean = finite.iter().sum::<f64>() / count;
+    let variance = finite.iter().map(|bound| (bound - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    let distance = 1.28 * (bar - mean) / variance.sqrt().max(1e-9) + 0.577;
+    (endless + count * (1.0 - (-(-distance).exp()).exp())) / LANES as f64
+}
