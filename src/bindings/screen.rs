@@ -9,7 +9,7 @@ use super::search::{Arrays, Settings};
 use super::{Array, runner::Runner};
 use crate::control::Control;
 use crate::error::Result;
-use crate::resample::lattice::Formula;
+use crate::resample::formula::Formula;
 use crate::screen::{self, Attribute, Plan, family};
 use crate::search::Search;
 

@@ -13,10 +13,10 @@ use super::{Array, matrix, runner::Runner};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::Matrix;
+use crate::resample::formula::{self, Formula};
 use crate::resample::lanes::LANES;
-use crate::resample::lattice::Formula;
 use crate::resample::model::{Method, Model};
-use crate::resample::permute::judge::least_tie;
+use crate::resample::permute::verdict::least_tie;
 use crate::resample::permute::{Stop, Test};
 use crate::resample::scheme::tables::MOST_KINDS;
 use crate::resample::study::{self, Best, search_cost};
@@ -219,11 +219,8 @@ impl Study {
     /// A p-value that needs no permutations and whether it is exact, if there is one.
     fn formula_p(&self, py: Python, runner: &Runner, budget: f64) -> PyResult<Option<(f64, bool)>> {
         self.run(py, runner, |study, control| {
-            let Some(formula) = Formula::of(study, budget) else { return Ok(None) };
-            Ok(Some((
-                formula.p_value(study, self.best(study, control)?, control)?,
-                formula == Formula::Lattice,
-            )))
+            let found = formula::p_value(study, self.best(study, control)?, budget, control)?;
+            Ok(found.map(|(formula, p_value)| (p_value, formula == Formula::Lattice)))
         })
     }
 

@@ -1,153 +1,320 @@
-//! P-values without permutations, for two unweighted classes on ordered scores.
+//! The exact p-value for two unweighted classes on ordered scores.
 //!
-//! An arrangement is a path through the lattice of (cases passed, cases of the first class among
+//! An arrangement is a path through the lattice of (cases passed, cases of the rarer class among
 //! them). A cut's value depends only on the point, so the chance of ever touching a point that is as
-//! good as the data can be carried forward one case at a time.
+//! good as the data can be carried forward from one possible cut to the next.
 
-use super::permute::judge::TIE;
-use super::study::{Best, Study};
+use fearless_simd::{Level, dispatch};
+use statrs::function::factorial::ln_binomial;
+
+use super::permute::verdict::TIE;
 use crate::control::Control;
 use crate::error::Result;
-use crate::search::{Row, Search, Shape, Table};
+use crate::learn::linalg::add_scaled;
+use crate::search::{Search, Table};
 
-/// Chances below this are dropped. It keeps the band of points narrow, and clear of subnormals.
-const NEGLIGIBLE: f64 = 1e-300;
+/// No p-value is given as less, which keeps the chances clear of subnormals.
+pub const LEAST_P: f64 = 1e-300;
+/// The most that the dropped chances take from a p-value, as a share of it.
+const TOLERANCE: f64 = 1e-10;
 
-/// With fewer cases in a class, the limit can be over 5% above the exact p-value.
-const FEWEST_FOR_LIMIT: f64 = 500.0;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Formula {
-    /// The exact count. It needs the rows in order.
-    Lattice,
-    /// Kolmogorov's limit, which errs upwards: by little, unless many scores are tied.
-    Limit,
+/// A place where a cut may stand. A path is as good as the data there if it has passed at most
+/// `low` cases of the rarer class, or at least `high`.
+#[derive(Clone, Copy)]
+struct Post {
+    passed: f64,
+    low: f64,
+    high: f64,
 }
 
-impl Formula {
-    /// The one that serves these rows, if any. The lattice may take `budget` nanoseconds.
-    pub fn of(study: Study, budget: f64) -> Option<Self> {
-        let (search, scheme) = (study.search, study.scheme());
-        let is_plain = study.model.is_none() && !search.is_categorical() && study.units.is_simple();
-        if !is_plain || (search.classes, search.samples) != (2, 1) || scheme.is_weighted() {
-            return None;
-        }
-        let second =
-            study.rows.iter().map(|row| row.cases * u64::from(row.class)).sum::<u64>() as f64;
-        let cases = scheme.cases() as f64;
-        let rarer = second.min(cases - second);
-        if cases * (20.0 + 0.6 * rarer.min(38.0 * rarer.sqrt())) <= budget {
-            return Some(Self::Lattice);
-        }
-        let is_smirnov = search.objective.is_ess() && search.limits.min_size == 1;
-        (is_smirnov && rarer >= FEWEST_FOR_LIMIT && has_few_ties(study.rows, cases))
-            .then_some(Self::Limit)
-    }
+pub struct Lattice {
+    cases: f64,
+    rarer: f64,
+    posts: Vec<Post>,
+    /// Chances below this are dropped, which keeps the band of points narrow.
+    negligible: f64,
+}
 
-    pub fn p_value(self, study: Study, best: &Best, control: &Control) -> Result<f64> {
-        if self == Self::Lattice {
-            return exact_p(study.search, &study.table(), control);
-        }
-        let distance = (best.optimum.value - 1.0).max(0.0) / spread(&best.table);
-        let term = |k: i32| (-2.0 * (f64::from(k) * distance).powi(2)).exp();
-        let p_value = match is_one_sided(study.search) {
-            true => term(1),
-            false if distance < 0.2 => 1.0,
-            false => 2.0 * (1..=20).map(|k| term(2 * k - 1) - term(2 * k)).sum::<f64>(),
+impl Lattice {
+    /// `observed` is the value of the table's best rule.
+    pub fn new(search: &Search, table: &Table, observed: f64) -> Self {
+        let gains = match search.objective.per_weight(table, 1.0 - observed)[..] {
+            [first, second] => [first, 0.0, 0.0, second],
+            ref matrix => [matrix[0], matrix[1], matrix[2], matrix[3]],
         };
-        Ok(p_value.clamp(NEGLIGIBLE, 1.0))
-    }
-}
-
-/// The mean ESS under Kolmogorov's limit.
-pub fn limiting_ess(search: &Search, table: &Table) -> f64 {
-    let two_sided = std::f64::consts::FRAC_PI_2.sqrt() * std::f64::consts::LN_2;
-    100.0
-        * spread(table)
-        * if is_one_sided(search) { std::f64::consts::FRAC_PI_8.sqrt() } else { two_sided }
-}
-
-fn is_one_sided(search: &Search) -> bool {
-    matches!(search.shape, Shape::Order(_))
-}
-
-fn spread(table: &Table) -> f64 {
-    table.totals.iter().map(|total| 1.0 / total.cases as f64).sum::<f64>().sqrt()
-}
-
-/// Whether no score holds over a thousandth or so of the cases, as evenly spaced rows show it.
-fn has_few_ties(rows: &[Row], cases: f64) -> bool {
-    let mut scores: Vec<f64> =
-        rows.iter().step_by(rows.len() / 4096 + 1).map(|row| row.score).collect();
-    scores.sort_unstable_by(f64::total_cmp);
-    scores.chunk_by(|a, b| a == b).all(|tied| tied.len() <= 12)
-        && rows.iter().all(|row| row.cases as f64 <= cases / 1000.0)
-}
-
-pub fn exact_p(search: &Search, table: &Table, control: &Control) -> Result<f64> {
-    let observed = search.solve(table, control)?.value;
-    let gains = match search.objective.per_weight(table, 1.0 - observed)[..] {
-        [first, second] => [first, 0.0, 0.0, second],
-        ref matrix => [matrix[0], matrix[1], matrix[2], matrix[3]],
-    };
-    let bar = if search.objective.is_ratio() { 0.0 } else { observed } - TIE;
-    let sizes = [table.totals[0].cases as f64, table.totals[1].cases as f64];
-    let cases = table.cases_before(table.blocks.len());
-    let orders = search.graph(table).orders();
-    let is_as_good = |passed: f64, first: f64| {
-        let below = [first, passed - first];
-        orders.iter().any(|order| {
-            let gain =
-                |class: usize, segment: usize| gains[2 * class + usize::from(order[segment])];
-            let value = |class| {
-                below[class] * gain(class, 0) + (sizes[class] - below[class]) * gain(class, 1)
-            };
-            value(0) + value(1) >= bar
-        })
-    };
-    let limits = search.limits;
-    if limits.degenerate && (is_as_good(0.0, 0.0) || is_as_good(cases as f64, sizes[0])) {
-        return Ok(1.0);
-    }
-
-    // `chances[j]` is for paths with `lowest + j` cases of the first class that have touched nothing.
-    let (mut chances, mut next, mut lowest, mut touched) = (vec![1.0], Vec::new(), 0.0, 0.0);
-    for block in 0..table.blocks.len() {
-        let passed = table.cases_before(block + 1);
-        for before in table.cases_before(block)..passed {
-            control.check()?;
-            let left = (cases - before) as f64;
-            advance(&chances, sizes[0] - lowest, left, &mut next);
-            let start = next.iter().position(|&chance| chance > NEGLIGIBLE).unwrap_or(0);
-            let end =
-                next.iter().rposition(|&chance| chance > NEGLIGIBLE).map_or(0, |last| last + 1);
-            chances.clear();
-            chances.extend_from_slice(&next[start..end]);
-            lowest += start as f64;
+        let bar = if search.objective.is_ratio() { 0.0 } else { observed } - TIE;
+        let sizes = [table.totals[0].cases, table.totals[1].cases];
+        let (rare, cases) = (usize::from(sizes[1] < sizes[0]), sizes[0] + sizes[1]);
+        // A cut's value is a line in the cases passed and the rare ones among them.
+        let line = |order: &Vec<u16>| {
+            let gain = |class: usize, at: usize| gains[2 * class + usize::from(order[at])];
+            let [common, rare] = [1 - rare, rare].map(|class| gain(class, 0) - gain(class, 1));
+            (sizes[0] as f64 * gain(0, 1) + sizes[1] as f64 * gain(1, 1), common, rare - common)
+        };
+        let lines: Vec<_> = search.graph(table).orders().iter().map(line).collect();
+        let post = |passed: u64| {
+            let mut post = Post { passed: passed as f64, low: -1.0, high: cases as f64 + 1.0 };
+            for &(start, per_case, per_rare) in &lines {
+                let lacking = bar - start - per_case * post.passed;
+                if per_rare > 0.0 {
+                    post.high = post.high.min((lacking / per_rare).ceil());
+                } else if per_rare < 0.0 {
+                    post.low = post.low.max((lacking / per_rare).floor());
+                } else if lacking <= 0.0 {
+                    post.high = 0.0;
+                }
+            }
+            post
+        };
+        let (mut posts, mut seen, mut point) = (Vec::<Post>::new(), 0, None);
+        // An earlier post is idle if this one catches all its high paths, and its low ones were
+        // caught before it: a count never falls.
+        let mut was_low_enough = false;
+        for block in 0..=table.blocks.len() {
+            let passed = table.cases_before(block);
+            let cells = table.cells(block.saturating_sub(1)..block).iter();
+            seen += cells.filter(|cell| cell.stratum == rare).map(|cell| cell.cases).sum::<u64>();
+            let smaller = passed.min(cases - passed);
+            if smaller < search.limits.min_size && !(smaller == 0 && search.limits.degenerate) {
+                continue;
+            }
+            let own = post(passed);
+            if seen as f64 <= own.low || seen as f64 >= own.high {
+                point = Some((passed, seen));
+            }
+            let is_low_enough = posts.last().is_some_and(|last| own.low <= last.low);
+            posts.pop_if(|last| was_low_enough && own.high <= last.high);
+            posts.push(own);
+            was_low_enough = is_low_enough;
         }
-        if passed.min(cases - passed) >= limits.min_size {
-            // Values are linear along the band, so the good points lie at its two ends.
-            let good = |&at: &usize| is_as_good(passed as f64, lowest + at as f64);
-            let (low, high) =
-                ((0..chances.len()).take_while(good), (0..chances.len()).rev().take_while(good));
-            low.chain(high).for_each(|at| touched += std::mem::take(&mut chances[at]));
-        }
+        // The p-value is at least the chance of the point at which the data cut.
+        let least = point.map_or(0.0, |(passed, seen)| {
+            let ways = ln_binomial(passed, seen) + ln_binomial(cases - passed, sizes[rare] - seen);
+            (ways - ln_binomial(cases, sizes[rare])).exp()
+        });
+        let negligible = (TOLERANCE * least / (4 * cases) as f64).max(LEAST_P);
+        Self { cases: cases as f64, rarer: sizes[rare] as f64, posts, negligible }
     }
-    Ok(f64::clamp(touched, NEGLIGIBLE, 1.0))
-}
 
-/// Passes one case. At the start of the band, `first_left` of the `left` cases are of the first class.
-fn advance(chances: &[f64], first_left: f64, left: f64, next: &mut Vec<f64>) {
-    let each = 1.0 / left;
-    next.clear();
-    next.extend(
+    /// How far the count of rare cases among so many can lie from its mean, but for a negligible
+    /// chance. This is Bernstein's bound, with room for the condition on the total.
+    fn reach(&self, cases: f64) -> f64 {
+        let (share, third) =
+            (self.rarer / self.cases, (self.cases.ln() - self.negligible.ln()) / 3.0);
+        third + (third * third + 6.0 * third * cases * share * (1.0 - share)).sqrt()
+    }
+
+    /// Rough nanoseconds to pass so many cases with a band this wide: one by one, and at once.
+    fn costs(&self, cases: f64, width: f64) -> (f64, f64) {
+        let by_steps = cases * (25.0 + 0.15 * width);
+        let kernel = if cases < 8.0 { f64::INFINITY } else { cases.min(2.0 * self.reach(cases)) };
+        (by_steps, 200.0 + 8.0 * (width + kernel) + kernel * (3.0 + 0.08 * width))
+    }
+
+    /// Rough nanoseconds for `p_value`.
+    pub fn cost(&self) -> f64 {
+        let widest = self.rarer.min(1.5 * self.reach(self.cases / 4.0));
+        let each = |pair: &[Post]| {
+            let width = widest.min(pair[0].high - pair[0].low).max(0.0);
+            let (by_steps, at_once) = self.costs(pair[1].passed - pair[0].passed, width);
+            by_steps.min(at_once)
+        };
+        self.posts.windows(2).map(each).sum()
+    }
+
+    pub fn p_value(&self, control: &Control) -> Result<f64> {
+        let mut band = Band { chances: vec![1.0], spare: Vec::new(), start: 0, lowest: 0.0 };
+        let (mut passed, mut touched, level) = (0.0, 0.0, Level::new());
+        for post in &self.posts {
+            while passed < post.passed && !band.alive().is_empty() {
+                control.check()?;
+                let (by_steps, at_once) =
+                    self.costs(post.passed - passed, band.alive().len() as f64);
+                let cases = if at_once < by_steps { post.passed - passed } else { 1.0 };
+                match cases {
+                    1.0 => band.step(level, self.cases - passed, self.rarer),
+                    _ => band.leap(self, self.cases - passed, cases, control)?,
+                }
+                band.take_ends(|_, chance| chance <= self.negligible);
+                passed += cases;
+            }
+            touched += band.take_ends(|count, _| count <= post.low || count >= post.high);
+        }
+        Ok(touched.clamp(LEAST_P, 1.0))
+    }
+
+    /// In proportion to the binomial chances of `counts` counts of rare cases from `lowest` on,
+    /// among so many `trials`.
+    fn binomial(&self, trials: f64, lowest: f64, counts: usize) -> Vec<f64> {
+        let (odds, mut chances) = (self.rarer / (self.cases - self.rarer), vec![0.0; counts]);
+        let rise = |at: usize| (odds * (trials - lowest - at as f64)).max(0.0);
+        let mode = ((trials + 1.0) * self.rarer / self.cases).floor().min(trials);
+        let peak = ((mode - lowest) as usize).min(counts - 1);
+        chances[peak] = 1.0;
+        for at in peak + 1..counts {
+            chances[at] = chances[at - 1] * (rise(at - 1) / (lowest + at as f64));
+        }
+        for at in (0..peak).rev() {
+            chances[at] = chances[at + 1] * ((lowest + at as f64 + 1.0).max(0.0) / rise(at));
+        }
         chances
-            .iter()
-            .zip(0..)
-            .map(|(chance, at)| chance * (left - first_left + f64::from(at)) * each),
-    );
-    next.push(0.0);
-    for ((next, chance), at) in next[1..].iter_mut().zip(chances).zip(0..) {
-        *next += chance * (first_left - f64::from(at)) * each;
+    }
+}
+
+/// From `start` on, the chances of the paths that have touched nothing, by their count of rare
+/// cases. The first has `lowest`.
+struct Band {
+    chances: Vec<f64>,
+    spare: Vec<f64>,
+    start: usize,
+    lowest: f64,
+}
+
+impl Band {
+    fn alive(&self) -> &[f64] {
+        &self.chances[self.start..]
+    }
+
+    /// Removes counts from both ends for as long as they pass the test, and returns their chance.
+    fn take_ends(&mut self, test: impl Fn(f64, f64) -> bool) -> f64 {
+        let mut taken = 0.0;
+        while let Some(&first) = self.alive().first().filter(|&&own| test(self.lowest, own)) {
+            (taken, self.start, self.lowest) = (taken + first, self.start + 1, self.lowest + 1.0);
+        }
+        while let [rest @ .., last] = self.alive()
+            && test(self.lowest + rest.len() as f64, *last)
+        {
+            taken += last;
+            self.chances.pop();
+        }
+        taken
+    }
+
+    /// Passes one of the `left` cases.
+    fn step(&mut self, level: Level, left: f64, rarer: f64) {
+        let (chances, each) = (&self.chances[self.start..], 1.0 / left);
+        let (rare, last) = (rarer - self.lowest, chances.len() - 1);
+        self.spare.resize(chances.len() + 1, 0.0);
+        self.spare[0] = chances[0] * (left - rare) * each;
+        self.spare[last + 1] = chances[last] * (rare - last as f64) * each;
+        let between = self.spare[1..].iter_mut().zip(chances.iter().zip(&chances[1..]));
+        dispatch!(level, _ => for (at, (next, (below, same))) in between.enumerate() {
+            let rare = rare - f64::from(at as i32);
+            *next = (below * rare + same * (left - rare + 1.0)) * each;
+        });
+        std::mem::swap(&mut self.chances, &mut self.spare);
+        self.start = 0;
+    }
+
+    /// Passes many of the `left` cases at once. If each case were rare by itself with one chance,
+    /// that would be a convolution. The true chances are those times the chance of ending right.
+    fn leap(&mut self, lattice: &Lattice, left: f64, cases: f64, control: &Control) -> Result<()> {
+        let endings = |left: f64, lowest: f64, counts: usize| {
+            lattice
+                .binomial(left, lattice.rarer - lowest - (counts - 1) as f64, counts)
+                .into_iter()
+                .rev()
+        };
+        let before = self.alive().iter().zip(endings(left, self.lowest, self.alive().len()));
+        let free: Vec<f64> =
+            before.map(|(own, end)| if end > 0.0 { own / end } else { 0.0 }).collect();
+        let (mean, reach) = (cases * lattice.rarer / lattice.cases, lattice.reach(cases));
+        let fewest = (mean - reach).max(0.0).floor();
+        let kernel =
+            lattice.binomial(cases, fewest, ((mean + reach).min(cases) - fewest) as usize + 1);
+        let mut next = vec![0.0; free.len() + kernel.len() - 1];
+        for (at, &chance) in kernel.iter().enumerate() {
+            add_scaled(&mut next[at..at + free.len()], chance, &free);
+            control.check()?;
+        }
+        self.lowest += fewest;
+        let after = endings(left - cases, self.lowest, next.len());
+        next.iter_mut().zip(after).for_each(|(own, end)| *own *= end);
+        // No path is lost on the way, which gives the factor that the binomials left out.
+        let factor =
+            self.alive().iter().sum::<f64>() / next.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        next.iter_mut().for_each(|own| *own *= factor);
+        (self.chances, self.start) = (next, 0);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Stream;
+    use crate::resample::permute::tests::random_search;
+    use crate::search::{Objective, Row, Shape};
+
+    /// Every point of the lattice, case by case, with each rule's value from its confusion table.
+    fn plain_p(search: &Search, table: &Table, observed: f64) -> f64 {
+        let [first, second] = [0, 1].map(|class| table.totals[class].cases as usize);
+        let ends: Vec<u64> = (0..=table.blocks.len()).map(|at| table.cases_before(at)).collect();
+        let (mut chances, mut touched) = (vec![0.0; first + 2], 0.0);
+        chances[0] = 1.0;
+        for passed in 0..=first + second {
+            let smaller = passed.min(first + second - passed) as u64;
+            let may_cut =
+                smaller >= search.limits.min_size || (smaller == 0 && search.limits.degenerate);
+            for count in
+                (0..=first).filter(|_| may_cut && ends.binary_search(&(passed as u64)).is_ok())
+            {
+                let hits = [count as f64, (second + count) as f64 - passed as f64];
+                let value = |[a, b]: [f64; 2]| match search.objective.is_ess() {
+                    true => a / first as f64 + b / second as f64,
+                    false => (a + b) / (first + second) as f64,
+                };
+                let reverse = value([first as f64 - hits[0], second as f64 - hits[1]]);
+                let is_free = !matches!(search.shape, Shape::Order(_));
+                if value(hits) >= observed - 1e-12 || (is_free && reverse >= observed - 1e-12) {
+                    touched += std::mem::take(&mut chances[count]);
+                }
+            }
+            for count in (0..=first).rev() {
+                let (left, own) = (first + second - passed, first - count);
+                chances[count + 1] += chances[count] * own as f64 / left as f64;
+                chances[count] *= left.saturating_sub(own) as f64 / left as f64;
+            }
+        }
+        touched
+    }
+
+    #[test]
+    fn leaps_and_narrow_bands_equal_the_whole_lattice() {
+        let (control, mut least) = (&Control::default(), 1.0);
+        for seed in 0..400 {
+            let mut stream = Stream::new(11, seed);
+            let search = &Search {
+                classes: 2,
+                samples: 1,
+                objective: [Objective::Ess, Objective::Accuracy][stream.below(4) / 3].clone(),
+                shape: [Shape::Order(vec![0, 1]), Shape::AnyOrder][stream.below(2)].clone(),
+                ..random_search(&mut stream, true)
+            };
+            let (share, effect) =
+                ([0.02, 0.4, 0.9][stream.below(3)], [0.0, 0.1, 0.4][stream.below(3)]);
+            let (values, floor) = ([4.0, 30.0, 1e9][stream.below(3)], [0.0, 0.5][stream.below(2)]);
+            let row = |index: u32| {
+                let class = u16::from(index == 0 || (index > 1 && stream.uniform() < share));
+                let score = f64::max(stream.uniform() + effect * f64::from(class), floor);
+                Row {
+                    score: (score * values).floor(),
+                    weight: 1.0,
+                    cases: 1,
+                    class,
+                    sample: 0,
+                    index,
+                }
+            };
+            let mut rows: Vec<Row> = (0..900).map(row).collect();
+            rows.sort_by(|a, b| a.score.total_cmp(&b.score));
+            let table = &Table::new(search, rows.into_iter());
+            let observed = search.solve(table, control).unwrap().value;
+            let found = Lattice::new(search, table, observed).p_value(control).unwrap();
+            let expected = plain_p(search, table, observed);
+            assert!((found / expected - 1.0).abs() < 1e-9, "{seed} {found} {expected}");
+            least = found.min(least);
+        }
+        assert!(least < 1e-30, "{least}");
     }
 }

@@ -4,6 +4,7 @@
 
 pub mod bootstrap;
 pub mod folds;
+pub mod formula;
 pub mod lanes;
 pub mod lattice;
 pub mod leave_one_out;

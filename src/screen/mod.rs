@@ -14,9 +14,10 @@ use rayon::prelude::*;
 use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::resample::folds::{self, Validate};
+use crate::resample::formula::{self, Formula, limiting_ess};
 use crate::resample::lanes::{LANES, Lanes};
-use crate::resample::lattice::{Formula, limiting_ess};
-use crate::resample::permute::judge::{Judge, Scratch, Wanted, measured};
+use crate::resample::permute::judge::{Judge, Scratch, Wanted};
+use crate::resample::permute::verdict::measured;
 use crate::resample::permute::{PILOT, Stop, Tally, Test};
 use crate::resample::scheme::permutations::Permutations;
 use crate::resample::scheme::{Units, Weighing};
@@ -234,11 +235,9 @@ impl Panel<'_> {
         if rows.iter().all(|row| row.score == rows[0].score) {
             return Err(Error::input("It is constant: every complete row has the same value."));
         }
-        let study = Study { search, rows: &rows, units: self.units, model: None };
-        let formula = plan.lattice_budget.and_then(|budget| Formula::of(study, budget));
         let splits_once = validation
             .is_none_or(|how| matches!(how, Validate::Folds(folding) if folding.used == 1));
-        if rows.len() <= MANY_ROWS || formula == Some(Formula::Lattice) || !splits_once {
+        if rows.len() <= MANY_ROWS || !splits_once {
             sort(&mut rows, control)?;
             self.units.break_ties(&mut rows);
         }
@@ -273,11 +272,12 @@ impl Panel<'_> {
             (held_out[0][cell], held_out[1][cell]) =
                 (held_out[0][cell] + row.weight * cases, held_out[1][cell] + cases);
         }
+        let formula = match plan.lattice_budget {
+            Some(budget) => formula::p_value(study, &best, budget, control)?,
+            None => None,
+        };
         let chance_ess =
-            (formula == Some(Formula::Limit)).then(|| limiting_ess(search, &best.table));
-        let formula = formula
-            .map(|formula| Ok((formula, formula.p_value(study, &best, control)?)))
-            .transpose()?;
+            matches!(formula, Some((Formula::Limit, _))).then(|| limiting_ess(search, &best.table));
         let mut rule = best.optimum.rule;
         rule.segments
             .iter_mut()

@@ -17,9 +17,11 @@ impl Robust {
             screening + last_round * n * if rows > 6000 { 5.0 } else { 10.0 }
         };
         let trimmed = |loss: Loss| {
+            // A permuted outcome has a flat loss, on which many rows take many more steps.
+            let flat = (n / 2000.0).clamp(1.0, 3.5);
             let last_round = match loss {
-                Loss::Squares => 15.0 * step,
-                Loss::Absolute => 8.0 * step + 4.0 * simplex,
+                Loss::Squares => flat * 15.0 * step,
+                Loss::Absolute => flat * (8.0 * step + 4.0 * simplex),
                 Loss::Largest => 4.0 * step + 2.0 * simplex,
             };
             let proof = Proof::plan(

@@ -3,7 +3,8 @@
 //! The later stages cost as much for one open lane as for sixteen. So the lanes that the bounds
 //! leave open wait here until they fill a batch.
 
-use super::judge::{Judge, Scratch, Verdict};
+use super::judge::{Judge, Scratch};
+use super::verdict::Verdict;
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::order::Aligned;

@@ -2,7 +2,7 @@
 
 use fearless_simd::Level;
 
-use super::judge::{Bar, Bracket, Verdict};
+use super::verdict::{Bar, Bracket, Verdict};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::bound::Bound;

@@ -2,7 +2,8 @@
 
 use fearless_simd::Level;
 
-use super::judge::{Bar, Bracket, Scratch, Sorted};
+use super::judge::{Scratch, Sorted};
+use super::verdict::{Bar, Bracket};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::batch::{Batch, Weights};

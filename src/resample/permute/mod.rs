@@ -8,6 +8,7 @@ pub mod judge;
 mod refit;
 #[cfg(test)]
 pub(crate) mod tests;
+pub mod verdict;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -23,7 +24,8 @@ use crate::control::Control;
 use crate::error::{Error, Result};
 use backlog::Backlog;
 use drawn::Drawn;
-use judge::{Judge, Verdict, Wanted, measured};
+use judge::{Judge, Wanted};
+use verdict::{Verdict, measured};
 
 /// Each thread holds sixteen permutations of every case.
 const MAX_CASES: u64 = 100_000_000;

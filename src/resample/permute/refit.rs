@@ -8,7 +8,8 @@ use fearless_simd::Level;
 use foldhash::HashSet;
 
 use super::buckets::Buckets;
-use super::judge::{Bar, Bracket, Scratch, Sorted};
+use super::judge::{Scratch, Sorted};
+use super::verdict::{Bar, Bracket};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::Matrix;

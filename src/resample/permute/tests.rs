@@ -1,6 +1,7 @@
 //! The fast paths against their plain twin: the exact search on every permutation.
 
-use super::judge::{Bracket, Scratch};
+use super::judge::Scratch;
+use super::verdict::Bracket;
 use super::*;
 use crate::learn::linalg::{Matrix, add_scaled, dot};
 use crate::random::Stream;

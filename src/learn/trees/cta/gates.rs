@@ -6,7 +6,7 @@ use super::has_priors;
 use super::prune::Hits;
 use crate::control::Control;
 use crate::error::Result;
-use crate::resample::lattice::exact_p;
+use crate::resample::lattice::Lattice;
 use crate::resample::leave_one_out;
 use crate::resample::permute::{Stop, Test};
 use crate::resample::scheme::Weighing;
@@ -63,7 +63,9 @@ impl Gates {
         let (scheme, cases) = (study.scheme(), study.scheme().cases());
         if !scheme.is_weighted() && !study.search.is_categorical() && cases <= MOST_EXACT_CASES {
             let cost = 4.0 * (cases as f64).powf(1.5);
-            return Ok((exact_p(study.search, &study.table(), control)?, cost));
+            let table = study.table();
+            let observed = study.search.solve(&table, control)?.value;
+            return Ok((Lattice::new(study.search, &table, observed).p_value(control)?, cost));
         }
         let best = study.best(control)?;
         let mut test = Test::new(study, &best, Weighing::WithOutcomes, self.seed, control)?;
