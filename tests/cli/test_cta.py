@@ -129,3 +129,9 @@ def test_the_tree_command_finds_and_saves_the_tree_of_the_call(cli, anes96, tmp_
     )
     assert found["nodes"] == expected.nodes.to_dicts()
     assert unioda.load(tmp_path / "tree.json").predict(anes96).equals(expected.predict(anes96))
+
+
+def test_the_tree_command_offers_only_the_options_that_trees_take(cli):
+    flags = "--min-size", "--degenerate", "--stop-after"
+    assert [flag in cli("tree", "--help").out for flag in flags] == [True, False, False]
+    assert all(flag in cli("oda", "--help").out for flag in flags)

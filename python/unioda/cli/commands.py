@@ -15,6 +15,7 @@ from unioda.cli.options import (
     Rows,
     Running,
     Search,
+    TreeSearch,
     Whole,
     direction_argument,
     given,
@@ -35,6 +36,7 @@ Saved = Annotated[Path | None, Parameter(group="Output")]
 
 # Shared as defaults, which is safe because they are frozen.
 _READING, _ROWS, _SEARCH, _RUNNING = Reading(), Rows(), Search(), Running()
+_TREE_SEARCH = TreeSearch()
 _OUTPUT, _TABLE = Output(), TableOutput()
 
 
@@ -359,7 +361,7 @@ def tree(
     alpha: float | None = None,
     categorical: Names = (),
     save: Saved = None,
-    search: Search = _SEARCH,
+    search: TreeSearch = _TREE_SEARCH,
     rows: Rows = _ROWS,
     reading: Reading = _READING,
     output: Output = _OUTPUT,

@@ -140,19 +140,15 @@ class Rows:
 
 @Parameter(name="*", group="The rule and its tests")
 @dataclass(frozen=True, kw_only=True)
-class Search:
+class TreeSearch:
     levels: Codes = None
     """The outcome's levels from low to high, such as None,Mild,Severe."""
     objective: str | None = None
     """What to maximise: ess (the default), accuracy, kappa, mae or return."""
-    degenerate: bool = False
-    """Allow a level to go unpredicted."""
     min_size: float | None = None
     """The fewest cases in a segment, or below 1 their least share."""
     permutations: str | None = None
     """How many permutations to draw: a number, 0 for no test, or auto (the default)."""
-    stop_after: Whole = None
-    """End the test once this many permutations have done as well as the data."""
     validate: str | None = None
     """auto (the default), loo, a number of folds, none, or a file of hold-out rows."""
     seed: Whole = None
@@ -167,10 +163,8 @@ class Search:
         options = given(
             levels=self.levels and labels(self.levels),
             objective=self.objective,
-            degenerate=self.degenerate or None,
             min_size=self.min_size and tidy(self.min_size),
             permutations=self.permutations and number_or_word(self.permutations),
-            stop_after=self.stop_after,
             seed=self.seed,
         )
         if self.holdout is not None:
@@ -182,6 +176,19 @@ class Search:
         elif self.validate:
             options["validate"] = None if self.validate == "none" else number_or_word(self.validate)
         return options | rows.arguments()
+
+
+@Parameter(name="*", group="The rule and its tests")
+@dataclass(frozen=True, kw_only=True)
+class Search(TreeSearch):
+    degenerate: bool = False
+    """Allow a level to go unpredicted."""
+    stop_after: Whole = None
+    """End the test once this many permutations have done as well as the data."""
+
+    def arguments(self, reading: Reading, rows: Rows) -> dict[str, Any]:
+        own = given(degenerate=self.degenerate or None, stop_after=self.stop_after)
+        return super().arguments(reading, rows) | own
 
 
 @Parameter(name="*", group="Running")

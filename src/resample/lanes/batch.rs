@@ -113,7 +113,8 @@ impl Batch<'_> {
             }
         } else if !sums.is_empty() {
             dispatch!(level, simd => for offset in (0..LANES).step_by(width::<_, R>(simd)) {
-                add_classes::<_, R>(Part { simd, batch: self, offset, weight_scale: 1.0 }, &mut sums);
+                let part = Part { simd, batch: self, offset, weight_scale: 1.0 };
+                add_classes::<_, R>(part, &mut sums);
             });
         }
         for (sums, total) in sums.iter_mut().zip(self.totals) {

@@ -94,7 +94,7 @@ impl Bound {
     pub fn above(&self, level: Level, counts: &Counts) -> Lanes<f64> {
         let (counted, buckets) = (self.counted(level, counts), counts.gates.len());
         let values = dispatch!(level, simd => {
-            self.sweep::<_, f32x16<_>>(simd, buckets, counts.is_blurred, #[inline(always)] |first, class| {
+            self.sweep(simd, buckets, counts.is_blurred, #[inline(always)] |first, class| {
                 counted.shares(simd, first, class)
             }).to_array()
         });
@@ -124,8 +124,8 @@ impl Bound {
                 // A cut follows only a bucket with cases, so that no segment is empty.
                 let mut barriers = [zero; STRIP];
                 for at in 0..STRIP {
-                    let is_open = mask32x16::from_bitmask(simd, gates[at].into()) & held[at].simd_gt(zero);
-                    barriers[at] = is_open.select(zero, none);
+                    let is_open = mask32x16::from_bitmask(simd, gates[at].into());
+                    barriers[at] = (is_open & held[at].simd_gt(zero)).select(zero, none);
                 }
                 let ended = recurrence.cut_between(gains, barriers);
                 for at in 0..STRIP {

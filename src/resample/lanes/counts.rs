@@ -161,12 +161,8 @@ impl Counts {
                 for (z, scores) in standard.iter_mut().zip(x.group(simd, group, coefficients)) {
                     *z = spacing.standard(simd, scores);
                     if guards {
-                        let lower = spacing.standard(simd, [scores[0] - noise[0], scores[1] - noise[1]]);
-                        // Most scores are so much less precise by now that the noise is lost in them.
-                        if lower.simd_ne(*z).any_true() {
-                            let [from, to] = [Spacing::bucket(half, lower), Spacing::bucket(half, *z)];
-                            close(gates, from.to_array(), to.to_array());
-                        }
+                        let lower = [scores[0] - noise[0], scores[1] - noise[1]];
+                        close_between(gates, half, spacing.standard(simd, lower), *z);
                     }
                 }
                 standard
@@ -200,11 +196,18 @@ impl Counts {
     }
 }
 
-/// Closes each lane's gates between two buckets.
-#[cold]
-fn close(gates: &mut [Gate], from: Lanes<u32>, to: Lanes<u32>) {
-    for lane in 0..LANES {
-        (from[lane]..to[lane]).for_each(|bucket| gates[bucket as usize] &= !(1 << lane));
+/// Closes each lane's gates between the buckets of two standard scores.
+#[inline(always)]
+fn close_between<S: Simd>(gates: &mut [Gate], half: f32x16<S>, low: f32x16<S>, high: f32x16<S>) {
+    #[cold]
+    fn close(gates: &mut [Gate], from: Lanes<u32>, to: Lanes<u32>) {
+        for lane in 0..LANES {
+            (from[lane]..to[lane]).for_each(|bucket| gates[bucket as usize] &= !(1 << lane));
+        }
+    }
+    // In single precision the two are nearly always equal.
+    if low.simd_ne(high).any_true() {
+        close(gates, Spacing::bucket(half, low).to_array(), Spacing::bucket(half, high).to_array());
     }
 }
 

@@ -91,12 +91,12 @@ impl Rough {
             let norms: Vec<_> = (0..columns).map(|at| gram[entry(at, at)].map(f64::sqrt)).collect();
             let (factor, mut spread) = (Factor::new(level, gram, columns), norms.clone());
             factor.solve(level, &mut solved, |entry| entry);
-            // With every sign against it, the same solution bounds what the inverse makes of errors.
+            // With every sign against it, the solution bounds what the inverse makes of errors.
             factor.solve(level, &mut spread, |entry| -entry.abs());
             let [growth, fitted, reach] =
                 [dot(&norms, &spread), dot(&norms, &solved), dot(&spread, &spread)];
             strays = std::array::from_fn(|lane| {
-                // An error in the matrix grows with the solution, and with the solution's own error.
+                // An error in the matrix grows with the solution, and with that one's own error.
                 let feedback = summing * growth[lane];
                 let is_sound = !factor.is_singular[lane]
                     && feedback < 0.5
@@ -228,7 +228,8 @@ fn add_products<S: Simd, R: Real>(
         for (number, terms) in terms.as_chunks::<GROUP>().0.iter().enumerate().take(BLOCK / GROUP) {
             for at in 0..GROUP {
                 for (sums, column) in sums.iter_mut().zip(columns) {
-                    sums[at % 2] = terms[at].mul_add_precise(column.0[number * GROUP + at], sums[at % 2]);
+                    let factor = column.0[number * GROUP + at];
+                    sums[at % 2] = terms[at].mul_add_precise(factor, sums[at % 2]);
                 }
             }
         }
@@ -249,8 +250,8 @@ impl Factor {
         let (mut is_singular, mut scaled) = ([false; LANES], vec![[0.0; LANES]; size]);
         dispatch!(level, _ => for row in 0..size {
             for column in 0..=row {
-                let (own, earlier) = (lower[entry(row, column)], &lower[entry(column, 0)..][..=column]);
-                let mut left = own;
+                let earlier = &lower[entry(column, 0)..][..=column];
+                let [own, mut left] = [lower[entry(row, column)]; 2];
                 for (scaled, earlier) in scaled[..column].iter().zip(earlier) {
                     (0..LANES).for_each(|lane| left[lane] -= scaled[lane] * earlier[lane]);
                 }

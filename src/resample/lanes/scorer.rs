@@ -76,8 +76,7 @@ impl Scorer {
             Objective::Matrix(_) => Recipe::Matrix(gains),
         };
         let kernel = Self::kernel(search, limits, table, sample);
-        let single = cases <= SINGLE_PRECISION_CASES
-            && study.rows.iter().all(|row| row.weight > 1e-15 * weight);
+        let single = cases <= SINGLE_PRECISION_CASES && study.scheme().suits_single_precision();
         let rounding = if single { f64::from(f32::EPSILON) } else { f64::EPSILON };
         Self {
             shift: if search.objective.is_ratio() { observed } else { 0.0 },

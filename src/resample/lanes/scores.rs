@@ -98,7 +98,8 @@ impl Predictors {
     pub fn score(&self, level: Level, coefficients: &[Aligned], scores: &mut Scores) {
         scores.rows.resize(self.rows.next_multiple_of(GROUP), Aligned::default());
         dispatch!(level, simd => {
-            let (mut low, mut high) = (load(simd, &[f64::MAX; LANES]), load(simd, &[f64::MIN; LANES]));
+            let mut low = load(simd, &[f64::MAX; LANES]);
+            let mut high = load(simd, &[f64::MIN; LANES]);
             for (number, rows) in scores.rows.as_chunks_mut::<GROUP>().0.iter_mut().enumerate() {
                 for (row, sum) in rows.iter_mut().zip(self.group(simd, number, coefficients)) {
                     low = [low[0].min(sum[0]), low[1].min(sum[1])];

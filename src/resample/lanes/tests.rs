@@ -50,7 +50,8 @@ fn rough_scores_stay_within_their_stated_error() {
                 let found = dispatch!(level, simd => {
                     let narrow = |own: &Aligned| f32x16::from_fn(simd, |lane| own.0[lane] as f32);
                     let coefficients: Vec<_> = coefficients.iter().map(narrow).collect();
-                    rough.basis.group(row / GROUP, &coefficients, f32x16::splat(simd, 0.0))[row % GROUP].to_array()
+                    let zero = f32x16::splat(simd, 0.0);
+                    rough.basis.group(row / GROUP, &coefficients, zero)[row % GROUP].to_array()
                 });
                 for lane in (0..LANES).filter(|&lane| errors[lane].is_finite()) {
                     let gap = (f64::from(found[lane]) - exact.0[lane]).abs() / rough.weight.sqrt();

@@ -65,7 +65,7 @@ impl<'a, 'b> Backlog<'a, 'b> {
                 None => latest.numbers[lane] = Some(number),
             }
         }
-        // The precision of an ESS depends on the other lanes, which must not be left to the threads.
+        // The last digits of an ESS depend on the other lanes, so those must not vary by thread.
         if measured > 0 || latest.count() == LANES {
             return self.settle(0, measured, report, control);
         }

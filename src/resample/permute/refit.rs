@@ -45,7 +45,7 @@ pub struct Refit<'a> {
     /// The greatest size in each column.
     extremes: Vec<f64>,
     values: Values,
-    /// Present for least squares.
+    /// Present for least squares, unless the weights lie too far apart.
     rough: Option<Rough>,
     scorer: Scorer,
     /// Allows empty segments, so that it bounds any rule that splits scores which only seem tied.
@@ -75,8 +75,9 @@ impl<'a> Refit<'a> {
             probes: Predictors::probes(x),
             extremes: (0..x.columns).map(extreme).collect(),
             values: Values::new(model.values.to_vec()),
-            rough: matches!(model.method, Method::LeastSquares(_))
-                .then(|| Rough::new(x, model.values, &totals, is_weighted)),
+            rough: (matches!(model.method, Method::LeastSquares(_))
+                && study.scheme().suits_single_precision())
+            .then(|| Rough::new(x, model.values, &totals, is_weighted)),
             scorer: scorer(study.search.limits),
             lenient: scorer(Limits { degenerate: true, min_size: 1 }),
             sorting: OnceLock::new(),

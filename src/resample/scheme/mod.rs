@@ -75,6 +75,12 @@ impl<'a> Scheme<'a> {
         self.rows.iter().any(|row| row.weight != 1.0)
     }
 
+    /// Whether single precision holds every weight's share of the total.
+    pub fn suits_single_precision(&self) -> bool {
+        let total: f64 = self.rows.iter().map(|row| row.weight * row.cases as f64).sum();
+        self.rows.iter().all(|row| row.weight > 1e-15 * total)
+    }
+
     /// The tests whose largest p-value holds, whatever the weights depend on.
     pub fn weighings(&self, objective: &Objective) -> &'static [Weighing] {
         match !self.is_weighted() || objective.weighs_outcomes() || self.class_fixes_weight() {
