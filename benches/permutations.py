@@ -59,9 +59,9 @@ def paper(peer: ModuleType) -> None:
         row(f"{name}: default fit", best_time(sample.ours, 7), "baseline's test", sample.theirs)
 
 
-def options(peer: ModuleType) -> None:
+def options(peer: ModuleType, r: float = 0.6) -> None:
     for rows in 1001, 3003, 10_003:
-        even(peer, "oda", rows).time("any order", direction="any")
+        even(peer, "oda", rows, r).time("any order", direction="any")
     random, rows = np.random.default_rng(1), 10_003
     variants: dict[str, dict[str, Any]] = {
         "plain": {},
@@ -73,14 +73,18 @@ def options(peer: ModuleType) -> None:
         "1,429 clusters of 7": {"clusters": random.permutation(rows) // 7},
         "100 unequal clusters": {"clusters": (100 * random.random(rows) ** 2).astype(int)},
     }
-    for sample in even(peer, "oda", rows), even(peer, "fit", rows):
+    for sample in even(peer, "oda", rows, r), even(peer, "fit", rows, r):
         for label, own in variants.items():
             sample.time(label, **own)
 
 
+def many_rows(peer: ModuleType, r: float) -> None:
+    even(peer, "oda", 300_006, r).time("plain")
+    even(peer, "fit", 150_003, r).time("plain")
+
+
 def large(peer: ModuleType) -> None:
-    even(peer, "oda", 300_006).time("plain")
-    even(peer, "fit", 150_003).time("plain")
+    many_rows(peer, 0.6)
     x, y = peer.simulate([1_428_572] * LEVELS, 1, 0.6, np.random.default_rng(2))
     ours, sort = (
         best_time(partial(unioda.oda, x[:, 0], y, direction="ascending"), 1),
@@ -90,13 +94,15 @@ def large(peer: ModuleType) -> None:
 
 
 def noise(peer: ModuleType) -> None:
-    """No bound settles anything here, so this is the speed of the later stages."""
-    weights = np.random.default_rng(3).lognormal(0, 0.5, 1001)
-    for sample in even(peer, "oda", 1001, 0), even(peer, "fit", 1001, 0):
-        sample.time("noise")
-        sample.time("noise, kappa", objective="kappa")
-        sample.time("noise, weights", weights=weights)
-    even(peer, "oda", 1001, 0).time("noise, any order", direction="any")
+    """The same work where the data do no better than most permutations."""
+    print("On pure noise:")
+    random = np.random.default_rng(3)
+    for name, (counts, predictors, _) in peer.PAPER_SHAPES.items():
+        x, y = peer.simulate(counts, predictors, 0, random)
+        for call in "oda", "fit":
+            Sample(peer, call, x, y).time(name)
+    options(peer, 0)
+    many_rows(peer, 0)
 
 
 def main(names: list[str]) -> None:

@@ -94,9 +94,13 @@ impl Bound {
     pub fn above(&self, level: Level, counts: &Counts) -> Lanes<f64> {
         let (counted, buckets) = (self.counted(level, counts), counts.gates.len());
         let values = dispatch!(level, simd => {
-            self.sweep(simd, buckets, counts.is_blurred, #[inline(always)] |first, class| {
-                counted.shares(simd, first, class)
-            }).to_array()
+            if self.credits.is_empty() && self.graph.is_chain {
+                self.along_chain(simd, &counted, counts.is_blurred).to_array()
+            } else {
+                self.sweep(simd, buckets, counts.is_blurred, #[inline(always)] |first, class| {
+                    counted.shares(simd, first, class)
+                }).to_array()
+            }
         });
         std::array::from_fn(|lane| {
             let value = f64::from(values[lane]);
@@ -203,7 +207,8 @@ impl Bound {
     ) -> V {
         let (zero, classes) = (V::splat(simd, Real::of(0.0)), self.classes);
         let (mut recurrence, mut best) = (Recurrence::new(simd, &self.graph, false, STRIP), zero);
-        let kinds = if self.graph.is_free { classes } else { self.graph.edges.len() };
+        let is_by_class = self.graph.is_free || self.credits.is_empty();
+        let kinds = if is_by_class { classes } else { self.graph.edges.len() };
         // For each kind of cut, its credit in the bucket before.
         let mut last = vec![zero; kinds];
         let mut blurred = identity(
@@ -216,21 +221,8 @@ impl Bound {
                 credits
             },
         );
-        // Where a gain is needed once and is its own credit, storing it would double the work.
-        let is_direct = self.credits.is_empty() && !self.graph.is_free;
-        let mut strips = vec![[zero; STRIP]; if is_direct { 0 } else { 2 * classes + kinds }];
+        let mut strips = vec![[zero; STRIP]; 2 * classes + kinds];
         for first in (0..buckets).step_by(STRIP) {
-            if is_direct {
-                best = recurrence.cut_within(
-                    #[inline(always)]
-                    |number, edge| {
-                        let class = edge.class as usize;
-                        let gains = scaled(shares(first, class), self.gains[class]);
-                        (gains, blurred(number, gains))
-                    },
-                )[STRIP - 1];
-                continue;
-            }
             let (own, rest) = strips.split_at_mut(classes);
             let (gains, credits) = rest.split_at_mut(classes);
             for (class, own) in own.iter_mut().enumerate() {
@@ -247,11 +239,36 @@ impl Bound {
                 #[inline(always)]
                 |number, edge| {
                     let class = edge.class as usize;
-                    (gains[class], credits[if self.graph.is_free { class } else { number }])
+                    (gains[class], credits[if is_by_class { class } else { number }])
                 },
             )[STRIP - 1];
         }
         best
+    }
+
+    /// `sweep` for one class order and gains for correct predictions alone. The classes of a bucket
+    /// can then be worked on while those of the one before are still being added.
+    #[inline(always)]
+    fn along_chain<S: Simd>(&self, simd: S, counted: &Counted, is_blurred: bool) -> f32x16<S> {
+        let (zero, none) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, f32::NEG_INFINITY));
+        // For each segment: what a count gains, the best gain so far, and that of the last bucket.
+        let mut stages = vec![[none, none, zero]; self.graph.edges.len()];
+        for (stage, edge) in stages.iter_mut().zip(&self.graph.edges) {
+            let class = edge.class as usize;
+            stage[0] = f32x16::load_array(simd, counted.factors[class]) * self.gains[class] as f32;
+        }
+        stages[0][1] = zero;
+        for pair in counted.cells.chunks_exact(2 * self.classes) {
+            let (buckets, mut lower) = (pair.split_at(self.classes), [none; 2]);
+            for ([factor, best, last], edge) in stages.iter_mut().zip(&self.graph.edges) {
+                for (lower, cells) in lower.iter_mut().zip([buckets.0, buckets.1]) {
+                    let gain = as_single(simd, cells[edge.class as usize]) * *factor;
+                    *lower = (*best + gain).max(*lower + (gain + *last));
+                    (*best, *last) = (*lower, if is_blurred { gain } else { zero });
+                }
+            }
+        }
+        stages[stages.len() - 1][1]
     }
 
     /// What each prediction gains in each bucket of a strip.
@@ -276,11 +293,15 @@ impl Counted<'_> {
         let (classes, factor) = (self.factors.len(), f32x16::load_array(simd, self.factors[class]));
         let (cells, mut shares) = (&self.cells[first * classes + class..], [factor; STRIP]);
         for at in (0..STRIP).rev() {
-            shares[at] *=
-                u32x16::load_array(simd, cells[at * classes]).cast_signed().to_float::<f32x16<S>>();
+            shares[at] *= as_single(simd, cells[at * classes]);
         }
         shares
     }
+}
+
+#[inline(always)]
+fn as_single<S: Simd>(simd: S, cell: Lanes<u32>) -> f32x16<S> {
+    u32x16::load_array(simd, cell).cast_signed().to_float()
 }
 
 #[inline(always)]

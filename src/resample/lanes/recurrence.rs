@@ -27,7 +27,8 @@ pub struct Arrivals {
     pub edges: Vec<Arrival>,
     /// How many lead to each junction after the first.
     counts: Vec<usize>,
-    /// Whether every order is a path.
+    /// Whether there is one path, and whether every order is one.
+    pub is_chain: bool,
     pub is_free: bool,
 }
 
@@ -44,7 +45,7 @@ impl Arrivals {
         let counts = edges.chunk_by(|a, b| a.to == b.to).map(<[_]>::len).collect();
         let edges =
             edges.iter().map(|edge| Arrival { from: edge.from as u32, class: edge.class as u32 });
-        Self { edges: edges.collect(), counts, is_free: graph.is_free }
+        Self { edges: edges.collect(), counts, is_chain: graph.is_chain(), is_free: graph.is_free }
     }
 }
 
