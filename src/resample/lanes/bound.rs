@@ -37,8 +37,8 @@ pub struct Bound {
 }
 
 /// Counts with what takes them to shares of each class, and how far their rounding moves a value.
-struct Counted<'a> {
-    cells: &'a [Lanes<u32>],
+pub struct Counted<'a> {
+    counts: &'a Counts,
     factors: Vec<Lanes<f32>>,
     doubts: Lanes<f64>,
 }
@@ -91,11 +91,11 @@ impl Bound {
     }
 
     /// The bound from above in each lane.
-    pub fn above(&self, level: Level, counts: &Counts) -> Lanes<f64> {
-        let (counted, buckets) = (self.counted(level, counts), counts.gates.len());
+    pub fn above(&self, level: Level, counted: &Counted) -> Lanes<f64> {
+        let (counts, buckets) = (counted.counts, counted.counts.gates.len());
         let values = dispatch!(level, simd => {
             if self.credits.is_empty() && self.graph.is_chain {
-                self.along_chain(simd, &counted, counts.is_blurred).to_array()
+                self.along_chain(simd, counted, counts.is_blurred).to_array()
             } else {
                 self.sweep(simd, buckets, counts.is_blurred, #[inline(always)] |first, class| {
                     counted.shares(simd, first, class)
@@ -109,8 +109,8 @@ impl Bound {
     }
 
     /// The bound from below in each lane, for rules with no least size.
-    pub fn below(&self, level: Level, counts: &Counts, degenerate: bool) -> Lanes<f64> {
-        let counted = self.counted(level, counts);
+    pub fn below(&self, level: Level, counted: &Counted, degenerate: bool) -> Lanes<f64> {
+        let counts = counted.counts;
         let values = dispatch!(level, simd => {
             let (zero, none) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, f32::NEG_INFINITY));
             let mut recurrence = Recurrence::new(simd, &self.graph, degenerate, STRIP);
@@ -173,7 +173,7 @@ impl Bound {
         (steps + 8 * self.classes + 16) as f64 * rounding * (value.abs() + self.swing)
     }
 
-    fn counted<'a>(&self, level: Level, counts: &'a Counts) -> Counted<'a> {
+    pub fn counted<'a>(&self, level: Level, counts: &'a Counts) -> Counted<'a> {
         let mut sums: Vec<_> =
             self.totals.iter().map(|total| [total.cases as u32; LANES]).collect();
         let mut doubts = [0.0; LANES];
@@ -192,7 +192,7 @@ impl Bound {
             }
         }
         let factors = sums.iter().map(|sums| sums.map(|sum| 1.0 / sum.max(1) as f32)).collect();
-        Counted { cells: &counts.cells, factors, doubts }
+        Counted { counts, factors, doubts }
     }
 
     /// `shares` gives the share of a class's weight in each bucket of a strip. A cut through
@@ -258,7 +258,7 @@ impl Bound {
             stage[0] = f32x16::load_array(simd, counted.factors[class]) * self.gains[class] as f32;
         }
         stages[0][1] = zero;
-        for pair in counted.cells.chunks_exact(2 * self.classes) {
+        for pair in counted.counts.cells.chunks_exact(2 * self.classes) {
             let (buckets, mut lower) = (pair.split_at(self.classes), [none; 2]);
             for ([factor, best, last], edge) in stages.iter_mut().zip(&self.graph.edges) {
                 for (lower, cells) in lower.iter_mut().zip([buckets.0, buckets.1]) {
@@ -291,7 +291,7 @@ impl Counted<'_> {
     #[inline(always)]
     fn shares<S: Simd>(&self, simd: S, first: usize, class: usize) -> Strip<f32x16<S>> {
         let (classes, factor) = (self.factors.len(), f32x16::load_array(simd, self.factors[class]));
-        let (cells, mut shares) = (&self.cells[first * classes + class..], [factor; STRIP]);
+        let (cells, mut shares) = (&self.counts.cells[first * classes + class..], [factor; STRIP]);
         for at in (0..STRIP).rev() {
             shares[at] *= as_single(simd, cells[at * classes]);
         }

@@ -154,16 +154,14 @@ impl Counts {
         self.gates.resize(spacing.count, if noise.is_some() { OPEN } else { 0 });
         let (cells, gates) = (self.cells.as_flattened_mut(), &mut self.gates[..]);
         dispatch!(level, simd => {
-            let half = spacing.half(simd);
-            let (guards, noise) = (noise.is_some(), load(simd, &noise.unwrap_or_default()));
-            scatter(simd, cells, cases, half, #[inline(always)] |group| {
-                let mut standard = [half; GROUP];
+            let margin = |noise: Lanes<f64>| {
+                f32x16::from_fn(simd, |lane| (1.01 * noise[lane] * spacing.scale[lane]) as f32)
+            };
+            let guard = noise.map(|noise| (gates, margin(noise)));
+            scatter(simd, (cells, guard), cases, spacing.half(simd), #[inline(always)] |group| {
+                let mut standard = [f32x16::splat(simd, 0.0); GROUP];
                 for (z, scores) in standard.iter_mut().zip(x.group(simd, group, coefficients)) {
                     *z = spacing.standard(simd, scores);
-                    if guards {
-                        let lower = [scores[0] - noise[0], scores[1] - noise[1]];
-                        close_between(gates, half, spacing.standard(simd, lower), *z);
-                    }
                 }
                 standard
             });
@@ -187,7 +185,7 @@ impl Counts {
             };
             let coefficients: Vec<_> = coefficients.iter().map(scaled).collect();
             let shift = f32x16::from_fn(simd, |lane| spacing.shift[lane] as f32);
-            scatter(simd, cells, cases, spacing.half(simd), #[inline(always)] |group| {
+            scatter(simd, (cells, None), cases, spacing.half(simd), #[inline(always)] |group| {
                 rough.basis.group(group, &coefficients, shift)
             });
         });
@@ -196,18 +194,17 @@ impl Counts {
     }
 }
 
-/// Closes each lane's gates between the buckets of two standard scores.
+/// The least that a standard score could tie with, with room for its rounding.
 #[inline(always)]
-fn close_between<S: Simd>(gates: &mut [Gate], half: f32x16<S>, low: f32x16<S>, high: f32x16<S>) {
-    #[cold]
-    fn close(gates: &mut [Gate], from: Lanes<u32>, to: Lanes<u32>) {
-        for lane in 0..LANES {
-            (from[lane]..to[lane]).for_each(|bucket| gates[bucket as usize] &= !(1 << lane));
-        }
-    }
-    // In single precision the two are nearly always equal.
-    if low.simd_ne(high).any_true() {
-        close(gates, Spacing::bucket(half, low).to_array(), Spacing::bucket(half, high).to_array());
+fn least_tie<S: Simd>(z: f32x16<S>, margin: f32x16<S>) -> f32x16<S> {
+    z - z.abs().mul_add_precise(2.0 * f32::EPSILON, margin)
+}
+
+/// Closes each lane's gates between two buckets.
+#[cold]
+fn close(gates: &mut [Gate], from: Lanes<u32>, to: Lanes<u32>) {
+    for lane in 0..LANES {
+        (from[lane]..to[lane]).for_each(|bucket| gates[bucket as usize] &= !(1 << lane));
     }
 }
 
@@ -221,11 +218,12 @@ macro_rules! each_of_group {
     }};
 }
 
-/// Adds each case to its cell, given the standard scores of each group of cases.
+/// Adds each case to its cell, given the standard scores of each group of cases. A `guard` has
+/// gates to close, and the margin within which those scores may tie.
 #[inline(always)]
 fn scatter<S: Simd>(
     simd: S,
-    cells: &mut [u32],
+    (cells, mut guard): (&mut [u32], Option<(&mut [Gate], f32x16<S>)>),
     cases: Cases,
     half: f32x16<S>,
     mut standard: impl FnMut(usize) -> [f32x16<S>; GROUP],
@@ -243,10 +241,14 @@ fn scatter<S: Simd>(
     let (places, amounts) = black_box((&mut places, &mut amounts));
     for group in 0..rows.div_ceil(GROUP) {
         let (standard, labels) = (standard(group), whole.get(group).unwrap_or(&last));
-        let place = identity(
+        let (margin, mut strays) = (guard.as_ref().map(|guard| guard.1), u32x16::splat(simd, 0));
+        let mut place = identity(
             #[inline(always)]
             |at: usize| {
                 let bucket = Spacing::bucket(half, standard[at]);
+                if let Some(margin) = margin {
+                    strays |= bucket ^ Spacing::bucket(half, least_tie(standard[at], margin));
+                }
                 bucket * stride + (widen(simd, &labels[at]) << LANES.ilog2()) + lanes
             },
         );
@@ -264,6 +266,12 @@ fn scatter<S: Simd>(
                 add(cells, &places[at], &amounts[at]);
                 (places[at], amounts[at]) = (place(at), units(simd, weights, case(at), scale));
             }),
+        }
+        if let Some((gates, margin)) = guard.as_mut().filter(|_| strays.simd_ne(0).any_true()) {
+            for z in standard {
+                let lowest = Spacing::bucket(half, least_tie(z, *margin));
+                close(gates, lowest.to_array(), Spacing::bucket(half, z).to_array());
+            }
         }
     }
     for (places, amounts) in places.iter().zip(&*amounts).take((rows - 1) % GROUP + 1) {

@@ -90,10 +90,14 @@ fn blurred_buckets_still_bound_the_optimum() {
         }
         let (value, level) = (best.optimum.value, Level::new());
         let bound = Bound::new(search, &best.table, value);
-        broken_if_sharp +=
-            usize::from(bound.above(level, &counts).iter().any(|&high| high < value));
+        broken_if_sharp += usize::from(
+            bound.above(level, &bound.counted(level, &counts)).iter().any(|&high| high < value),
+        );
         counts.is_blurred = true;
-        assert!(bound.above(level, &counts).iter().all(|&high| high >= value), "{search:?}");
+        assert!(
+            bound.above(level, &bound.counted(level, &counts)).iter().all(|&high| high >= value),
+            "{search:?}"
+        );
     }
     assert!(broken_if_sharp > 30, "{broken_if_sharp}");
 }
@@ -137,6 +141,6 @@ fn no_cut_falls_between_buckets_that_part_tied_scores() {
             *if gate([0.1, 0.1, middle, middle]).0 == 1 { &mut low } else { &mut high } = middle;
         }
         assert_eq!(gate([low, low, high, high]), (2, 0));
-        assert_eq!(gate([low, low, high + 1e-9, high + 1e-9]), (2, OPEN));
+        assert_eq!(gate([low, low, high + 1e-5, high + 1e-5]), (2, OPEN));
     }
 }

@@ -224,11 +224,12 @@ impl<'a> Judge<'a> {
             Scoring::Fixed(fixed) => fixed.count(self.level, &buckets.ends, fitted.0, scratch),
             Scoring::Refit(refit) => refit.count(self.level, buckets, fitted, scratch),
         }
-        let highs = bound.above(self.level, &scratch.counts);
+        let counted = &bound.counted(self.level, &scratch.counts);
+        let highs = bound.above(self.level, counted);
         let lows = match buckets.is_two_sided
             && (measures || highs.iter().any(|&high| self.bar.is_reached_by(high)))
         {
-            true => bound.below(self.level, &scratch.counts, self.limits().degenerate),
+            true => bound.below(self.level, counted, self.limits().degenerate),
             false => [f64::NEG_INFINITY; LANES],
         };
         std::array::from_fn(|lane| Bracket { low: lows[lane], high: highs[lane], estimate: None })

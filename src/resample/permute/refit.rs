@@ -92,7 +92,7 @@ impl<'a> Refit<'a> {
     pub fn counting_costs(&self) -> (f64, Option<f64>) {
         let (rows, columns) = (self.x.rows as f64, self.x.columns as f64);
         let rough = 0.5 * self.costs().0 + rows * (0.22 + 0.007 * columns);
-        (rows * (0.36 + 0.018 * columns), self.rough.as_ref().map(|_| rough))
+        (rows * (0.4 + 0.018 * columns), self.rough.as_ref().map(|_| rough))
     }
 
     fn sorts_in_lanes(&self) -> bool {
