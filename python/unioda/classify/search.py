@@ -87,11 +87,12 @@ class Rows:
     def of(
         cls, scores: Floats, codes: Codes, units: Units = EQUAL_UNITS, samples: Codes | None = None
     ) -> Self:
-        weights = units.weights
-        if weights is not None and not (
-            WEIGHT_RANGE[0] <= weights.min() and weights.max() <= WEIGHT_RANGE[1]
-        ):
-            raise InputError("Weights must lie between 1e-100 and 1e100, or be 0. Rescale them.")
+        if (weights := units.weights) is not None:
+            least, most = units.weight_range or (weights.min(), weights.max())
+            if not WEIGHT_RANGE[0] <= least <= most <= WEIGHT_RANGE[1]:
+                raise InputError(
+                    "Weights must lie between 1e-100 and 1e100, or be 0. Rescale them."
+                )
         if samples is not None and units.clusters is not None:
             raise InputError(
                 "samples= cannot be combined with clusters=. Give the samples as strata=, for the "

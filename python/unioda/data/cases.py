@@ -82,7 +82,7 @@ def complete_cases(
     amounts = {
         option: own.values
         for option, own in (("weights", weights), ("counts", counts))
-        if own.values is not None and not own.are_positive
+        if own.values is not None and not own.range[0] > 0
     }
     clusters = _groups(sampling.clusters, frame, length, missing, "clusters")
     strata = _groups(sampling.strata, frame, length, missing, "strata")
@@ -114,6 +114,7 @@ def complete_cases(
         None if clusters is None else keep(clusters, rows),
         None if strata is None else keep(strata, rows),
         None if used is None or not groups else _left_out(~used, count, clusters, strata),
+        weights.range if rows is None and weight is not None else None,
     )
     return Cases(rows, units, provenance, codebook)
 
@@ -210,7 +211,8 @@ def _groups(
 class Amounts(NamedTuple):
     values: Floats | None
     """NaN where missing."""
-    are_positive: bool
+    range: tuple[float, float] = 1, 1
+    """The least and the greatest, which are NaN if any is missing."""
 
 
 def check_amounts(
@@ -222,12 +224,11 @@ def check_amounts(
 ) -> Amounts:
     """Weights or counts for all `length` rows, from a column's name or an array."""
     if given is None:
-        return Amounts(None, True)
+        return Amounts(None)
     series = _option_column(given, frame, length, missing, option)
     values = as_floats(series)
-    # The least of any values with a NaN is NaN, which fails every comparison.
-    least = values.min(initial=np.inf)
-    if not (least >= 0 and values.max(initial=0) < 1e100):
+    least, most = values.min(initial=np.inf), values.max(initial=0)
+    if not (least >= 0 and most < 1e100):
         check_finite(values, series.name)
         _refuse(values < 0, values, given, f"{option} cannot be negative")
         with np.errstate(over="ignore"):
@@ -240,7 +241,7 @@ def check_amounts(
         _refuse(values > np.floor(values), values, given, rule)
         if np.nansum(values) > MAX_CASES:
             raise InputError(f"The counts add up to more than {MAX_CASES:,} cases.")
-    return Amounts(values, bool(least > 0))
+    return Amounts(values, (least, most))
 
 
 def _refuse(bad: Flags, values: Floats, source: object, rule: str) -> None:

@@ -70,6 +70,8 @@ class Units:
     strata: pl.Series | None = None
     left_out: "Units | None" = None
     """The clusters and strata of rows that were dropped, which still belong to the design."""
+    weight_range: tuple[float, float] | None = None
+    """The least and greatest weight, where reading them has shown it already."""
 
     @property
     def masses(self) -> Floats | None:

@@ -158,7 +158,7 @@ impl Counts {
                 f32x16::from_fn(simd, |lane| (1.01 * noise[lane] * spacing.scale[lane]) as f32)
             };
             let guard = noise.map(|noise| (gates, margin(noise)));
-            scatter(simd, (cells, guard), cases, spacing.half(simd), #[inline(always)] |group| {
+            scatter(simd, cells, guard, cases, spacing.half(simd), #[inline(always)] |group| {
                 let mut standard = [f32x16::splat(simd, 0.0); GROUP];
                 for (z, scores) in standard.iter_mut().zip(x.group(simd, group, coefficients)) {
                     *z = spacing.standard(simd, scores);
@@ -185,7 +185,7 @@ impl Counts {
             };
             let coefficients: Vec<_> = coefficients.iter().map(scaled).collect();
             let shift = f32x16::from_fn(simd, |lane| spacing.shift[lane] as f32);
-            scatter(simd, (cells, None), cases, spacing.half(simd), #[inline(always)] |group| {
+            scatter(simd, cells, None, cases, spacing.half(simd), #[inline(always)] |group| {
                 rough.basis.group(group, &coefficients, shift)
             });
         });
@@ -223,7 +223,8 @@ macro_rules! each_of_group {
 #[inline(always)]
 fn scatter<S: Simd>(
     simd: S,
-    (cells, mut guard): (&mut [u32], Option<(&mut [Gate], f32x16<S>)>),
+    cells: &mut [u32],
+    mut guard: Option<(&mut [Gate], f32x16<S>)>,
     cases: Cases,
     half: f32x16<S>,
     mut standard: impl FnMut(usize) -> [f32x16<S>; GROUP],

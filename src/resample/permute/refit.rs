@@ -91,6 +91,8 @@ impl<'a> Refit<'a> {
     /// Rough nanoseconds to count into buckets, and to fit and count in single precision.
     pub fn counting_costs(&self) -> (f64, Option<f64>) {
         let (rows, columns) = (self.x.rows as f64, self.x.columns as f64);
+        // So many rows no longer stay in any cache from one batch to the next.
+        let rows = if rows > 300_000.0 { 1.5 * rows } else { rows };
         let rough = 0.5 * self.costs().0 + rows * (0.22 + 0.007 * columns);
         (rows * (0.4 + 0.018 * columns), self.rough.as_ref().map(|_| rough))
     }
