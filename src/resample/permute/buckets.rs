@@ -47,13 +47,13 @@ impl Costs {
 
 /// The cheapest number of buckets with its cost, if any beats `rival`, and whether it is two-sided.
 ///
-/// `bounds` gives the pilot's bounds from above and from below. With `is_pooled`, open lanes wait
-/// for others. Without it, one open lane costs as much as a whole batch.
+/// `bounds` gives the pilot's bounds from above and from below, unless the work was interrupted.
+/// With `is_pooled`, open lanes wait for others. Without it, one costs as much as a whole batch.
 pub fn choose(
     (cases, bar): (usize, f64),
     costs: Costs,
     (mut rival, is_pooled): (f64, bool),
-    mut bounds: impl FnMut(usize) -> (Lanes<f64>, Lanes<f64>),
+    mut bounds: impl FnMut(usize) -> Option<(Lanes<f64>, Lanes<f64>)>,
 ) -> Option<(usize, bool, f64)> {
     let mut chosen = None;
     // Tells whether more buckets could still do better.
@@ -62,7 +62,7 @@ pub fn choose(
         if count > (MOST_CELLS / costs.classes).min(cases / 2) || counting + one_side >= rival {
             return false;
         }
-        let (highs, lows) = bounds(count);
+        let Some((highs, lows)) = bounds(count) else { return false };
         let (high, low) = (share_reaching(highs, bar), share_reaching(lows, bar));
         let (batches, is_two_sided) = (1.0 - (1.0 - high).powi(LANES as i32), low > RARE);
         let open = if is_pooled { (high - low).max(0.0) } else { batches };

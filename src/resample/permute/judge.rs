@@ -40,6 +40,9 @@ pub enum Wanted<'a> {
     Values(&'a [u32]),
 }
 
+/// A batch with each lane's coefficients, if it has any.
+pub type Fitted<'a> = (&'a Arrangements<'a>, &'a [Aligned]);
+
 /// One thread's working memory.
 #[derive(Default)]
 pub struct Scratch {
@@ -117,7 +120,8 @@ impl<'a> Judge<'a> {
         if search.samples == 1 && !search.is_categorical() && search.classes > 1 {
             let bound = Bound::new(search, &best.table, best.optimum.value);
             let pilot = (pilot, &coefficients[..]);
-            judge.plan(bound, order.is_none(), (fitting, later), pilot, scratch);
+            judge.plan(bound, order.is_none(), (fitting, later), (pilot, scratch), control);
+            control.check()?;
         } else if !is_tight {
             let brackets = judge.brackets((pilot, &coefficients), scratch, control)?;
             let open = brackets.iter().filter(|&&own| judge.bar.decide(own).is_none()).count();
@@ -132,8 +136,8 @@ impl<'a> Judge<'a> {
         bound: Bound,
         is_pooled: bool,
         (fitting, later): (f64, f64),
-        pilot: (&Arrangements, &[Aligned]),
-        scratch: &mut Scratch,
+        (pilot, scratch): (Fitted, &mut Scratch),
+        control: &Control,
     ) {
         let cases = pilot.0.labels.len();
         let (counting, rough) = match &self.scoring {
@@ -157,9 +161,10 @@ impl<'a> Judge<'a> {
             };
             let may_look_below = may_look_below && !is_rough;
             let bounds = |count: usize| {
+                control.check().ok()?;
                 let buckets = self.buckets(count, may_look_below, is_rough);
                 let brackets = self.bounds(&bound, (&buckets, false), pilot, scratch);
-                (brackets.map(|own| own.high), brackets.map(|own| own.low))
+                Some((brackets.map(|own| own.high), brackets.map(|own| own.low)))
             };
             let found =
                 buckets::choose((cases, self.bar.exact), costs, (self.cost, is_pooled), bounds);
@@ -217,7 +222,7 @@ impl<'a> Judge<'a> {
         &self,
         bound: &Bound,
         (buckets, measures): (&Buckets, bool),
-        fitted: (&Arrangements, &[Aligned]),
+        fitted: Fitted,
         scratch: &mut Scratch,
     ) -> Lanes<Bracket> {
         match &self.scoring {
@@ -237,7 +242,7 @@ impl<'a> Judge<'a> {
 
     pub(super) fn brackets(
         &self,
-        fitted: (&Arrangements, &[Aligned]),
+        fitted: Fitted,
         scratch: &mut Scratch,
         control: &Control,
     ) -> Result<Lanes<Bracket>> {

@@ -8,7 +8,7 @@ use fearless_simd::Level;
 use foldhash::HashSet;
 
 use super::buckets::Buckets;
-use super::judge::{Scratch, Sorted};
+use super::judge::{Fitted, Scratch, Sorted};
 use super::verdict::{Bar, Bracket};
 use crate::control::Control;
 use crate::error::Result;
@@ -170,7 +170,7 @@ impl<'a> Refit<'a> {
         &self,
         level: Level,
         buckets: &Buckets,
-        (arrangements, coefficients): (&Arrangements, &[Aligned]),
+        (arrangements, coefficients): Fitted,
         Scratch { counts, scores, .. }: &mut Scratch,
     ) {
         let (batch, weight) = (arrangements.batch(0), arrangements.weight());
@@ -197,7 +197,7 @@ impl<'a> Refit<'a> {
         &self,
         level: Level,
         bar: Bar,
-        (arrangements, coefficients): (&Arrangements, &[Aligned]),
+        (arrangements, coefficients): Fitted,
         scratch: &mut Scratch,
         control: &Control,
     ) -> Result<Lanes<Bracket>> {

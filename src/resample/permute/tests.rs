@@ -277,7 +277,7 @@ fn refitted_scores_match_the_exact_search_on_every_instruction_set() {
         let search = &random_search(&mut stream, true);
         assert_refits_match(search, &random_rows(&mut stream, search), &levels, seed)
     }));
-    assert!(settled[..3].iter().all(|&count| count > 500), "{settled:?}");
+    assert!(settled[..3].iter().all(|&count| count > 200 * levels.len()), "{settled:?}");
 }
 
 #[test]
