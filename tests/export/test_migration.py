@@ -12,6 +12,7 @@ from unioda.export.migration import WEIGHTED_TEST
 from unioda.export.results import KINDS
 
 ANSWERS = json.loads((SAVED / "version-1-answers.json").read_text())
+VERSION_2_LEVELS = json.loads((SAVED / "version-2-answers.json").read_text())
 each_model = pytest.mark.parametrize("name", MODELS)
 
 
@@ -58,3 +59,12 @@ def test_an_old_gain_is_in_ess_and_old_levels_keep_their_values():
     model = unioda.load(SAVED / "version-1-labelled.json")
     assert model.training.values == tuple(range(1, 8))
     assert isinstance(model.predict({"selfLR": 4, "school": "High"}).dtype, pl.Enum)
+
+
+@pytest.mark.parametrize("name", VERSION_2_LEVELS)
+def test_a_file_of_version_2_opens_whole_and_predicts_as_it_did(name, anes96):
+    path = SAVED / f"version-2-{name}.json"
+    result, old = unioda.load(path), json.loads(path.read_text())["model"]
+    assert_within(old, {"kind": old["kind"]} | KINDS[old["kind"]].write(result))
+    predicted = pl.read_csv(anes96).select(result.to_polars()).to_series()
+    assert predicted[::16].to_list() == VERSION_2_LEVELS[name]
