@@ -6,8 +6,6 @@
 //!
 //! From below: the best rule that cuts only between buckets.
 
-use std::convert::identity;
-
 use fearless_simd::{Level, dispatch, f32x16, f64x2, mask32x16, prelude::*, u32x16};
 
 use super::batch::Real;
@@ -211,16 +209,6 @@ impl Bound {
         let kinds = if is_by_class { classes } else { self.graph.edges.len() };
         // For each kind of cut, its credit in the bucket before.
         let mut last = vec![zero; kinds];
-        let mut blurred = identity(
-            #[inline(always)]
-            |kind: usize, mut credits: Strip<V>| {
-                let mut before = std::mem::replace(&mut last[kind], credits[STRIP - 1]);
-                for credit in credits.iter_mut().filter(|_| is_blurred) {
-                    *credit += std::mem::replace(&mut before, *credit);
-                }
-                credits
-            },
-        );
         let mut strips = vec![[zero; STRIP]; 2 * classes + kinds];
         for first in (0..buckets).step_by(STRIP) {
             let (own, rest) = strips.split_at_mut(classes);
@@ -229,11 +217,14 @@ impl Bound {
                 *own = shares(first, class);
             }
             self.fill_gains(own, gains);
-            for (kind, credits) in credits.iter_mut().enumerate() {
+            for (kind, (credits, before)) in credits.iter_mut().zip(&mut last).enumerate() {
                 *credits = match self.credits.is_empty() {
-                    true => blurred(kind, gains[kind]),
-                    false => blurred(kind, combine(own, &self.credits[kind * classes..])),
+                    true => gains[kind],
+                    false => combine(own, &self.credits[kind * classes..]),
                 };
+                for credit in credits.iter_mut().filter(|_| is_blurred) {
+                    *credit += std::mem::replace(before, *credit);
+                }
             }
             best = recurrence.cut_within(
                 #[inline(always)]

@@ -196,7 +196,7 @@ impl Counts {
 
 /// The least that a standard score could tie with, with room for its rounding.
 #[inline(always)]
-fn least_tie<S: Simd>(z: f32x16<S>, margin: f32x16<S>) -> f32x16<S> {
+fn lowest_tied<S: Simd>(z: f32x16<S>, margin: f32x16<S>) -> f32x16<S> {
     z - z.abs().mul_add_precise(2.0 * f32::EPSILON, margin)
 }
 
@@ -248,7 +248,7 @@ fn scatter<S: Simd>(
             |at: usize| {
                 let bucket = Spacing::bucket(half, standard[at]);
                 if let Some(margin) = margin {
-                    strays |= bucket ^ Spacing::bucket(half, least_tie(standard[at], margin));
+                    strays |= bucket ^ Spacing::bucket(half, lowest_tied(standard[at], margin));
                 }
                 bucket * stride + (widen(simd, &labels[at]) << LANES.ilog2()) + lanes
             },
@@ -270,7 +270,7 @@ fn scatter<S: Simd>(
         }
         if let Some((gates, margin)) = guard.as_mut().filter(|_| strays.simd_ne(0).any_true()) {
             for z in standard {
-                let lowest = Spacing::bucket(half, least_tie(z, *margin));
+                let lowest = Spacing::bucket(half, lowest_tied(z, *margin));
                 close(gates, lowest.to_array(), Spacing::bucket(half, z).to_array());
             }
         }

@@ -1,6 +1,6 @@
 //! The value of the best rule in each lane: the recurrences of `search`, without the rule itself.
 //!
-//! Closures are avoided here, because they would not be compiled for the chosen instruction set.
+//! A closure with vector arithmetic must be inlined, or it misses the chosen instruction set.
 
 use fearless_simd::prelude::*;
 
@@ -185,7 +185,7 @@ fn steps(gates: &[Gate], min_size: u64) -> Vec<Step> {
         cuts.for_each(|(cases, &gate)| steps.push(Step { cases, gate, lag: 0 }));
         return steps;
     }
-    // The first step is idle too. It is the cut that is due while none is.
+    // An idle first step stands for the cut that is due while none is.
     steps.push(Step { cases: 0, gate: 0, lag: 0 });
     let (mut due, mut waiting) = (0, 1);
     for (cases, &gate) in cuts {

@@ -93,8 +93,11 @@ impl Rough {
             factor.solve(level, &mut solved, |entry| entry);
             // With every sign against it, the solution bounds what the inverse makes of errors.
             factor.solve(level, &mut spread, |entry| -entry.abs());
-            let [growth, fitted, reach] =
-                [dot(&norms, &spread), dot(&norms, &solved), dot(&spread, &spread)];
+            let [growth, fitted, reach] = [
+                absolute_dot(&norms, &spread),
+                absolute_dot(&norms, &solved),
+                absolute_dot(&spread, &spread),
+            ];
             strays = std::array::from_fn(|lane| {
                 // An error in the matrix grows with the solution, and with that one's own error.
                 let feedback = summing * growth[lane];
@@ -105,7 +108,7 @@ impl Rough {
                 if is_sound { each * reach[lane].sqrt() } else { f64::INFINITY }
             });
         }
-        let lengths = dot(&solved, &solved);
+        let lengths = absolute_dot(&solved, &solved);
         let error =
             |lane: usize| (strays[lane] + scoring * lengths[lane].sqrt()) * self.longest_row;
         (solved.into_iter().map(Aligned).collect(), std::array::from_fn(error))
@@ -113,7 +116,7 @@ impl Rough {
 }
 
 /// In each lane, the sum of the sizes of the products.
-fn dot(first: &[Lanes<f64>], second: &[Lanes<f64>]) -> Lanes<f64> {
+fn absolute_dot(first: &[Lanes<f64>], second: &[Lanes<f64>]) -> Lanes<f64> {
     let add = |sum: Lanes<f64>, (a, b): (&Lanes<f64>, &Lanes<f64>)| {
         std::array::from_fn(|lane| sum[lane] + (a[lane] * b[lane]).abs())
     };

@@ -2,7 +2,7 @@
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
-use super::batch::{Batch, Part, Real, Values};
+use super::batch::{Batch, Part, Real, Values, width};
 use super::gains::{LaneGains, Recipe};
 use super::recurrence::Arrivals;
 use super::{COMPARED_CLASSES, LANES, Lanes, kernels};
@@ -208,7 +208,7 @@ impl Scorer {
         control: &Control,
         values: &mut Lanes<f64>,
     ) {
-        let width = R::Native::<S>::LEN;
+        let width = width::<S, R>(simd);
         // Weights that are scaled by class are near 1 already, and their factors take the scale.
         let mut scaling = batch.factors::<R>(simd.level());
         scaling.as_flattened_mut().iter_mut().for_each(|factor| *factor *= self.weight_scale);

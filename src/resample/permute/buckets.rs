@@ -89,16 +89,15 @@ pub fn choose(
 }
 
 /// The share of all permutations whose bound would reach the bar. A maximum has about Gumbel's
-/// distribution, and lanes without a bound count as they are.
+/// distribution. Lanes with no bound from below reach nothing.
 fn share_reaching(bounds: Lanes<f64>, bar: f64) -> f64 {
     let finite: Vec<f64> = bounds.into_iter().filter(|bound| bound.is_finite()).collect();
-    let endless = bounds.iter().filter(|&&bound| bound == f64::INFINITY).count() as f64;
     let count = finite.len() as f64;
     if finite.len() < 2 {
-        return (endless + count) / LANES as f64;
+        return count / LANES as f64;
     }
     let mean = finite.iter().sum::<f64>() / count;
     let variance = finite.iter().map(|bound| (bound - mean).powi(2)).sum::<f64>() / (count - 1.0);
     let distance = 1.28 * (bar - mean) / variance.sqrt().max(1e-9) + 0.577;
-    (endless + count * (1.0 - (-(-distance).exp()).exp())) / LANES as f64
+    count * (1.0 - (-(-distance).exp()).exp()) / LANES as f64
 }
