@@ -86,7 +86,7 @@ SVYGLM = {
 DESIGNS = {
     "clusters": {"clusters": "run"},
     "strata": {"strata": "Month"},
-    "weights": {"weights": "w", "covariance": "survey"},
+    "weights": {"weights": "w"},
     "all": {"clusters": "spell", "strata": "Month", "weights": "w"},
     "lonely": {"clusters": "lone", "strata": "Month", "weights": "w"},
 }
@@ -119,7 +119,7 @@ def sites(rows=240, size=8, seed=0):
 
 @pytest.mark.parametrize("name", SVYGLM)
 def test_errors_tests_and_degrees_of_freedom_are_those_of_svyglm(air, name):
-    fit = unioda.ols(FORMULA, air, **DESIGNS[name])
+    fit = unioda.ols(FORMULA, air, covariance="survey", **DESIGNS[name])
     (df, expected), factor = SVYGLM[name], fit.term_tests.row(1, named=True)
     assert fit.df_residual == fit.f_df2 == factor["f_df2"] == df
     found = [*fit.std_errors, fit.coefficients["p_value"][2], fit.f, factor["f"], factor["p_value"]]
@@ -139,7 +139,7 @@ def test_blocks_share_the_design_of_the_model_that_drops_most(air, name):
 @pytest.mark.parametrize("size", [2, 3, 4, 12])
 def test_press_and_cr3_are_those_of_refitting_without_each_cluster(size):
     data = sites(60, size)
-    fit = unioda.ols("y ~ a + between", data, weights="w", clusters="site", covariance="CR3")
+    fit = unioda.ols("y ~ a + between", data, weights="w", clusters="site")
     press, changes = 0, []
     for part in data.partition_by("site"):
         others = unioda.ols(
@@ -151,7 +151,7 @@ def test_press_and_cr3_are_those_of_refitting_without_each_cluster(size):
     assert_allclose(fit.std_errors, np.linalg.norm(changes, axis=0), rtol=1e-9)
 
 
-@pytest.mark.parametrize("covariance", ["auto", "CR3"])
+@pytest.mark.parametrize("covariance", ["auto", "survey"])
 @pytest.mark.parametrize("option", ["clusters", "strata"])
 def test_counts_are_repeated_rows_in_any_order(option, covariance):
     data = sites().with_columns(k=pl.int_range(240) % 3 + 1)
@@ -169,15 +169,28 @@ def test_what_lies_in_one_cluster_gets_no_test_and_no_press():
     assert fit.coefficients["p_value"].is_null().to_list() == [False, False, True]
     assert fit.p_value == pytest.approx(fit.coefficients["p_value"][1])
     assert "8 cases cannot be predicted from the other clusters" in fit.notes[0]
-    fixed = unioda.ols("y ~ a + C(site)", data, clusters="site", covariance="CR3")
+    fixed = unioda.ols("y ~ a + C(site)", data, clusters="site")
     assert fixed.press is None
     assert fixed.coefficients.drop_nulls("p_value")["term"].to_list() == ["a"]
 
 
-def test_few_clusters_get_a_caution_or_no_survey_test():
-    assert "covariance='CR3'" in unioda.ols("y ~ a", sites(80), clusters="site").notes[0]
-    assert not unioda.ols("y ~ a", sites(800), clusters="site").notes
-    fit = unioda.ols("y ~ a + between + w", sites(24), clusters="site")
+def test_the_default_tests_hold_their_level_on_few_unequal_clusters():
+    rejected = {"auto": [], "survey": []}
+    sizes = np.geomspace(1, 30, 12).round().astype(int)
+    site = np.repeat(np.arange(12), sizes)
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        y, x, z = rng.normal(size=(3, 12))[:, site] + rng.normal(size=(3, len(site)))
+        data = {"y": y, "x": x, "z": z, "site": site}
+        for covariance, runs in rejected.items():
+            fit = unioda.ols("y ~ x + z", data, clusters="site", covariance=covariance)
+            runs.append([(p or 1) <= 0.05 for p in (fit.coefficients["p_value"][1], fit.p_value)])
+    assert np.mean(rejected["auto"], axis=0).max() <= 0.06
+    assert np.mean(rejected["survey"], axis=0).min() > 0.08
+
+
+def test_too_few_clusters_get_no_survey_test():
+    fit = unioda.ols("y ~ a + between + w", sites(24), clusters="site", covariance="survey")
     assert (fit.df_residual, fit.f) == (0, None)
     assert "too few clusters" in str(fit)
 

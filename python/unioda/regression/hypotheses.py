@@ -53,7 +53,7 @@ def f_test(fit: LinearModel, directions: Floats, effective_df: float | None) -> 
     """
     geometry = fit.least_squares_geometry()
     share = float(np.sum((geometry.effects @ directions) ** 2)) / (fit.tss or math.nan)
-    directions = _testable(fit, directions)
+    directions, effective_df = _testable(fit, directions, effective_df)
     effects, spread = geometry.effects @ directions, directions.T @ geometry.spread @ directions
     untested = FTest(share, math.nan, math.nan, math.nan, math.nan)
     if not (count := len(effects)) or not np.trace(spread) > 0:
@@ -94,12 +94,20 @@ def _df_by_slopes(fit: LinearModel, directions: Floats, total: float) -> float:
     return 1 / inverse if inverse and directions.shape[1] > 1 else math.inf
 
 
-def _testable(fit: LinearModel, directions: Floats) -> Floats:
-    """The hypothesis without any coefficient whose variance a complex sample cannot tell."""
+def _testable(
+    fit: LinearModel, directions: Floats, effective_df: float | None
+) -> tuple[Floats, float | None]:
+    """The hypothesis without any coefficient whose variance a complex sample cannot tell.
+
+    What remains takes the fewest degrees of freedom among its own coefficients.
+    """
     if fit.dfs is None or not (fit.is_complex and (fit.dfs == 0).any()):
-        return directions
+        return directions, effective_df
     rows, dfs = _covered(fit, directions, np.ones(len(fit.dfs), np.bool_))
-    return directions if dfs.all() else np.linalg.qr(rows[dfs > 0].T).Q
+    if dfs.all():
+        return directions, effective_df
+    fewest = None if effective_df is None else float(min(dfs[dfs > 0], default=0))
+    return np.linalg.qr(rows[dfs > 0].T).Q, fewest
 
 
 def term_test(fit: LinearModel, term: Term) -> tuple[int, FTest]:

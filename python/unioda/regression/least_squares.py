@@ -33,9 +33,6 @@ from unioda.regression.sandwich import (
 )
 from unioda.runtime import running
 
-FEWEST_SURVEY_UNITS = 3.5
-"""On fewer effective units a survey test rejects a quarter of true hypotheses, so there is none."""
-ENOUGH_SURVEY_UNITS = 20
 LONELY = "Strata with only one"
 
 
@@ -67,7 +64,7 @@ def ols(
     [-1.09, 0.99, -0.01]
     >>> by_place = unioda.ols("PID ~ selfLR + age", "examples/anes96.csv", clusters="popul")
     >>> by_place.covariance, by_place.clusters, by_place.df_residual
-    ('survey', 99, 96)
+    ('CR3', 99, 96)
     """
     check_choice("covariance", covariance, COVARIANCES)
     sampling = Sampling(weights, counts, clusters, strata)
@@ -122,7 +119,6 @@ class SecondPass:
         tested = []
         if self._counts_units:
             tested += list(hypotheses.coefficient_directions(fit)[:, :, None])
-        if self._counts_units and kind != "survey":
             tested += [self._slopes, *(hypotheses.term_directions(fit, t) for t in self._wide)]
         self._sandwich = Sandwich(reduced, solution, kind, tested, columns)
 
@@ -143,10 +139,7 @@ class SecondPass:
             parameters = float(np.trace(sums.spread)) / (fit.see or math.nan) ** 2
             found |= reduced.figures(fit.rss or 0, rank, parameters)
         slopes_df = None
-        if self._counts_units and fit.covariance == "survey":
-            own = np.where(sums.effective < FEWEST_SURVEY_UNITS, 0.0, found["df_residual"])
-            found["dfs"] = geometry.by_column(own, width)
-        elif self._counts_units:
+        if self._counts_units:
             dfs = effective_df(reduced, sums.effective)
             # Other cases can check a far value of a number, but nothing checks a rare category.
             is_rare = (dfs < FEWEST_DF)[:rank] & (category_columns(fit.spec) | bool(survey))[
@@ -262,14 +255,6 @@ def _remarks(fit: Regression, reduced: Reduced, sums: Sums) -> Iterator[str]:
             "mean of the whole sample, which tends to overstate the errors. Merge similar strata."
         )
     yield from _untested(fit)
-    if fit.covariance == "survey" and fit.dfs is not None:
-        tested = sums.effective[fit.dfs[fit.least_squares_geometry().kept] > 0]
-        if (fewest := tested.min(initial=math.inf)) < ENOUGH_SURVEY_UNITS:
-            yield (
-                f"Some errors rest in effect on only {fewest:.0f} "
-                f"{'clusters' if fit.clusters else 'cases'}, and the usual survey tests then "
-                "reject too often. Those of covariance='CR3' allow for it."
-            )
 
 
 def design_remarks(fit: Regression) -> list[str]:
@@ -282,7 +267,7 @@ def _untested(fit: Regression) -> Iterator[str]:
     if fit.covariance == "survey" and not fit.df_residual:
         yield (
             f"There are too few {unit}s for survey tests of this many coefficients. "
-            "Use fewer terms, or covariance='CR3'."
+            "Use fewer terms, or leave covariance= out."
         )
     elif fit.dfs is not None and (fit.dfs == 0).any():
         names = [fit.spec.columns[column] for column in np.flatnonzero(fit.dfs == 0)]

@@ -45,7 +45,7 @@ class Regression(LinearModel):
     n, dropped, clusters, strata : int
         The cases used, those dropped for a missing value, and the clusters and strata they are in.
     covariance : str
-        Where the errors come from, such as "HC3" or "survey".
+        Where the errors come from, such as "HC3" or "CR3".
     r, r2, adjusted_r2 : float
         The multiple correlation, its square, and that square adjusted for the coefficients.
     f, f_df1, f_df2, p_value : float

@@ -26,10 +26,10 @@ def check_covariance(covariance: object, is_complex: bool) -> str:
     if is_complex and name in ("classical", "HC3"):
         raise InputError(
             f"covariance={name!r} takes the cases for independent, so it cannot honour clusters= "
-            "or strata=. Leave it out, or use 'CR3'."
+            "or strata=. Leave it out, or use 'survey' for the errors of R's svyglm."
         )
     if is_complex:
-        return "survey" if name == "auto" else name
+        return "CR3" if name == "auto" else name
     return "HC3" if name in ("auto", "CR3") else name
 
 

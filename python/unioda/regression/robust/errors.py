@@ -70,8 +70,7 @@ def working_fit(
     part = design if used.all() else design.take(used)
     if len(columns) < part.x.shape[1]:
         part = replace(part, x=part.x * np.isin(np.arange(part.x.shape[1]), columns))
-    kind = "CR3" if covariance == "auto" else covariance
-    return least_squares(part, y[used], covariance=kind, runner=runner)
+    return least_squares(part, y[used], covariance=covariance, runner=runner)
 
 
 def _classical(name: str, cases: Cases, fit: _core.RobustFit) -> Floats:
