@@ -71,3 +71,56 @@ def test_models_with_different_gaps_meet_on_the_rows_they_share():
 def test_unlike_models_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         unioda.compare(fit("y ~ a"), fit("y ~ b", **options))
+
+
+SORTED = [ratings().with_row_index().sort("y", key) for key in "ab"]
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ s(a)", "y ~ b"])
+@pytest.mark.parametrize("convert", [pl.DataFrame, pl.DataFrame.to_pandas, pl.DataFrame.to_dict])
+def test_rows_sorted_differently_within_each_level_are_refused(formula, convert):
+    first = fit("y ~ a", convert(SORTED[0]))
+    with pytest.raises(InputError, match=r"order of them.*id="):
+        unioda.compare(first, fit(formula, convert(SORTED[1])))
+    assert unioda.compare(first, fit(formula, convert(SORTED[0]))).notes == ()
+
+
+def test_files_sorted_differently_are_refused(tmp_path):
+    for name, data in zip("ab", SORTED, strict=True):
+        data.write_csv(tmp_path / f"{name}.csv")
+    with pytest.raises(InputError, match="order of them"):
+        unioda.compare(fit("y ~ a", tmp_path / "a.csv"), fit("y ~ a + b", tmp_path / "b.csv"))
+
+
+def test_hold_out_rows_sorted_differently_are_refused():
+    new = [ratings(seed=1).sort("y", key) for key in "ab"]
+    with pytest.raises(InputError, match="order of them"):
+        unioda.compare(fit("y ~ a", validate=new[0]), fit("y ~ b", validate=new[1]))
+
+
+@pytest.mark.parametrize("options", [{}, {"clusters": "site"}, {"counts": "n"}])
+def test_rows_are_matched_by_their_ids(options):
+    one, other = (data.with_columns(site=pl.col("index") % 30) for data in SORTED)
+    first = fit("y ~ a", one, id="index", **options)
+    matched, alike = (
+        unioda.compare(first, fit("y ~ a + s(b)", data, id="index", **options))
+        for data in (other, one)
+    )
+    assert (matched.lower, matched.upper) == pytest.approx((alike.lower, alike.upper))
+
+
+def test_a_column_that_was_rescaled_or_filled_is_still_in_order():
+    gaps = ratings().with_columns(a=pl.when(pl.int_range(300) % 9 > 0).then("a"))
+    filled = gaps.with_columns(pl.col("a").fill_null(0) * 10)
+    assert unioda.compare(fit("y ~ a", gaps), fit("y ~ a", filled)).estimate == 0
+
+
+def test_columns_that_no_formula_uses_may_hold_anything():
+    odd = ratings().with_columns(
+        wide=pl.col("n").cast(pl.Int128),
+        far=pl.lit(2**30).cast(pl.Date),
+        nested=pl.struct("a", "b"),
+        nothing=None,
+    )
+    extras = {"z": np.ones(300) * 1j, "one": np.array(1), "grid": np.ones((300, 2)), "word": "a"}
+    assert fit("y ~ a", odd).rule == fit("y ~ a", ratings().to_dict() | extras).rule

@@ -5,14 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from unioda import _core
 from unioda.analyses.model import Model
 from unioda.analyses.refitting import Fitted
+from unioda.arrays import Ints
 from unioda.classify.intervals import Interval
 from unioda.classify.objectives import Objective
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.search import read_found
+from unioda.data.design import Design
+from unioda.data.order import RowOrder, reordered
 from unioda.data.units import Units
 from unioda.errors import InputError
 from unioda.presentable import Presentable
@@ -82,7 +86,7 @@ def _(
         raise InputError("compare() takes two models from fit(). Compare more of them in pairs.")
     learners = _comparable(first.learner, second.learner)
     goal, outcome, notes = learners[0].search.goal, first.rule.outcome, []
-    held, trainings = _as_validated(first, second), [first.training, second.training]
+    held, trainings = _as_validated(first, second, learners), [first.training, second.training]
     if held is None:
         with running("Comparing", threads, progress) as runner:
             learners = _on_common_rows(learners, runner)
@@ -135,7 +139,7 @@ def _comparable(first: object, second: object) -> list[Fitted]:
     return [first, second]
 
 
-def _as_validated(first: Model, second: Model) -> list[HeldOut] | None:
+def _as_validated(first: Model, second: Model, learners: list[Fitted]) -> list[HeldOut] | None:
     """The models' own held-out predictions, where the user chose the rows that were held out."""
     sides = [model.validation for model in (first, second)]
     if not any(side and side.method in ("holdout", "given") for side in sides):
@@ -149,6 +153,11 @@ def _as_validated(first: Model, second: Model) -> list[HeldOut] | None:
         one, other = (side.predictions for side in held)
         is_paired = np.array_equal(one.index, other.index)  # type: ignore[arg-type]
         if is_paired and np.array_equal(one.actual, other.actual) and _same(one.units, other.units):
+            designs = [learner.design for learner in learners]
+            orders = [design.order for design in designs]
+            if held[0].splitting.method == "holdout":
+                orders = [first.holdout_order, second.holdout_order]
+            _check_order(orders, designs, "Give both the same data, and the same validate=.")
             return held
     raise InputError(
         "The two models were not validated on the same rows. Give both the same validate=, on "
@@ -161,14 +170,41 @@ def _same(one: Units, other: Units) -> bool:
     return all(np.array_equal(getattr(one, part), getattr(other, part)) for part in parts)
 
 
+def _check_order(orders: list[RowOrder], designs: list[Design], remedy: str) -> None:
+    """Equal outcomes do not show that rows are the same, since they may be sorted by outcome."""
+    predictors = [name for design in designs for name in design.spec.variables]
+    if name := reordered(orders[0], orders[1], predictors):
+        raise InputError(
+            f"The two models differ in their rows, or in the order of them: {name!r} does not "
+            f"agree row by row. {remedy}"
+        )
+
+
+def _row_keys(designs: list[Design]) -> list[Ints]:
+    """A number for each row, which is equal where two designs have the same row of the data."""
+    ids = [design.ids for design in designs if design.ids is not None]
+    # A counted row may have been repeated for each of its cases, and its id with it.
+    if len(ids) == 2 and all(
+        not names.has_nulls() and names.n_unique() == len(np.unique(design.rows))
+        for names, design in zip(ids, designs, strict=True)
+    ):
+        together = pl.concat([names.to_frame("id") for names in ids], how="vertical_relaxed")
+        return np.split(together["id"].rank("dense").to_numpy().astype(np.int64), [len(ids[0])])
+    remedy = "Fit both to the same data, or give both an id= that names each row once."
+    _check_order([design.order for design in designs], designs, remedy)
+    return [design.rows for design in designs]
+
+
 def _on_common_rows(learners: list[Fitted], runner: _core.Runner) -> list[Fitted]:
-    shared = np.intersect1d(learners[0].design.rows, learners[1].design.rows)
+    keys = _row_keys([learner.design for learner in learners])
+    shared = np.intersect1d(keys[0], keys[1])
     # A scikit-learn estimator has a row for each counted case, and its rival then needs the same.
     is_mixed = len({learner.design.counts is None for learner in learners}) == 2
     common = []
-    for learner in learners:
+    for learner, row_keys in zip(learners, keys, strict=True):
         design = learner.design
-        index = np.flatnonzero(np.isin(design.rows, shared))
+        index = np.argsort(row_keys, kind="stable")
+        index = index[np.isin(row_keys[index], shared)]
         units = design.units.take(index)
         if is_mixed and units.counts is not None:
             index = index.repeat(units.counts)
@@ -185,7 +221,8 @@ def _on_common_rows(learners: list[Fitted], runner: _core.Runner) -> list[Fitted
         raise InputError("The rows that are complete for both models lack a level. Merge levels.")
     return [
         learner
-        if len(index) == len(learner.rows.codes) and units.counts is learner.design.counts
+        if np.array_equal(index, np.arange(len(learner.rows.codes)))
+        and units.counts is learner.design.counts
         else learner.on_rows(index, units, runner)
         for learner, index, units in common
     ]

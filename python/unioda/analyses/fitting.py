@@ -94,7 +94,13 @@ def fit(
         return fit_design(
             formula,
             build_design(
-                formula, source, sampling, missing=missing, id=id, wide=select == "stepwise"
+                formula,
+                source,
+                sampling,
+                missing=missing,
+                id=id,
+                wide=select == "stepwise",
+                traced=True,
             ),
             options,
             runner,

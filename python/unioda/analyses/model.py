@@ -1,6 +1,6 @@
 """A regression with optimal cuts on its scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import NotExportable
 from unioda.classify.rule import Rule
 from unioda.data.frames import Data
+from unioda.data.order import RowOrder
 from unioda.interface import public
 from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.result import Regression
@@ -69,6 +70,8 @@ class Model(Analysis):
     gain: Gain | None
     printed: tuple[str, ...] | None = None
     """The `printed_estimates` of a loaded model, which lacks the training rows behind them."""
+    holdout_order: RowOrder = field(default_factory=dict)
+    """That of any hold-out data, which `compare` checks before it pairs two models' predictions."""
 
     @cached_property
     def printed_estimates(self) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from unioda.classify.rule import Rule, standard_rule
 from unioda.classify.search import Best, Rows, Search, make_search, needs_order, read_found
 from unioda.data.design import Design, design_from_spec
 from unioda.data.levels import Outcome, encode_outcome
+from unioda.data.order import row_order
 from unioda.data.provenance import Provenance
 from unioda.data.units import SIMPLE_RANDOM, Sampling
 from unioda.errors import InputError
@@ -105,6 +106,7 @@ def fit_design(formula: str, design: Design, options: FitOptions, runner: _core.
         rule = _with_gaps(model.standard.rule, learner.rows.scores)
         model = replace(model, standard=replace(model.standard, rule=rule))
     untested = [UNTESTED] if resampling.permutations == "auto" and not learner.states_cost else []
+    model = replace(model, holdout_order=row_order(resampling.validate))
     return replace(model, learner=learner.release(), notes=(*model.notes, *untested))
 
 

@@ -37,6 +37,7 @@ from unioda.data.columns import (
 from unioda.data.formula import Expression, Formula, Product, parse_formula
 from unioda.data.frames import Data, as_frame, check_aligned, check_columns, column
 from unioda.data.labels import scale_of, value_labels
+from unioda.data.order import RowOrder, row_order
 from unioda.data.provenance import NO_PROVENANCE, Codebook, Provenance, codebook_of, without_index
 from unioda.data.spec import Columns, Factor, Spec, Term, Values, gather, labels, taught_from
 from unioda.data.strays import check_quantity
@@ -74,6 +75,7 @@ class Design:
     """The options from which `units` came."""
     ids: pl.Series | None = None
     """The user's own name for each row."""
+    order: RowOrder = field(default_factory=dict, repr=False)
 
     @property
     def weights(self) -> Floats | None:
@@ -162,10 +164,12 @@ def build_design(
     missing: Missing = None,
     id: Any = None,
     wide: bool = False,
+    traced: bool = False,
 ) -> Design:
     """Learns the columns from the rows that are complete, and builds them.
 
     `id` names the rows. A `wide` design, from which terms will be chosen, may outnumber its rows.
+    A `traced` one keeps a trace of the order of the rows, for `compare`.
     """
     parsed = parse_formula(formula)
     extras = [*sampling.columns, *named_columns(id)]
@@ -204,7 +208,8 @@ def build_design(
     design = _assemble(spec, columns, cases, values)
     notes = (*design.provenance.notes, *plan.notes)
     provenance, ids = replace(design.provenance, notes=notes), row_ids(id, frame, cases.rows)
-    return replace(design, provenance=provenance, sampling=sampling, ids=ids)
+    order = row_order(frame, data) if traced else {}
+    return replace(design, provenance=provenance, sampling=sampling, ids=ids, order=order)
 
 
 def design_from_spec(
