@@ -1,10 +1,17 @@
-"""Writing a file so that a failure leaves the old one whole."""
+"""Writing a file so that a failure leaves the old one whole, and never over the data."""
 
 import os
 import shutil
 from pathlib import Path
 
 from unioda.errors import InputError
+
+_is_data: dict[tuple[int, int, int], bool] = {}
+"""For each file that this process has read or written: whether it came to us as the user's data.
+
+A result cannot keep this list, since the frame that it came from may have been filtered or joined
+after it was read.
+"""
 
 
 def as_path(path: object) -> Path:
@@ -13,14 +20,31 @@ def as_path(path: object) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def protect(path: Path) -> None:
+    """Marks a file as data, which `write_file` will not replace. Our own output stays ours."""
+    _is_data.setdefault(_identity(path), True)
+
+
+def _identity(path: Path) -> tuple[int, int, int]:
+    """The same under every name of a file, and different once the file has changed."""
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_mtime_ns
+
+
 def write_file(path: str | os.PathLike[str], content: bytes) -> None:
     """Writes beside `path`, then moves the finished file into its place."""
     target = as_path(path)
     try:
         if target.exists() and not target.is_file():
             target.write_bytes(content)  # A pipe or device must not be replaced.
+        elif target.exists() and _is_data.get(_identity(target)):
+            raise InputError(
+                f"Writing {str(target)!r} would overwrite a file that was read as data. "
+                "Choose another name, or delete the file first."
+            )
         else:
             _replace(Path(os.path.realpath(target)), content)
+            _is_data[_identity(target)] = False
     except OSError as error:
         raise InputError(f"Cannot write {str(target)!r}: {error.strerror}.") from error
 

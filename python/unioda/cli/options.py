@@ -11,6 +11,7 @@ from cyclopts import Parameter, Token
 
 from unioda.data.columns import Label, tidy
 from unioda.data.files import Request, read_file
+from unioda.data.files.folders import is_pattern
 from unioda.data.frames import Data
 from unioda.errors import InputError
 from unioda.writing import as_path
@@ -168,7 +169,7 @@ class TreeSearch:
             seed=self.seed,
         )
         if self.holdout is not None:
-            if not self.holdout.exists():
+            if not (as_path(self.holdout).exists() or is_pattern(self.holdout)):
                 raise InputError(
                     f"--validate {self.validate!r} is not auto, loo, none, a number or a file."
                 )

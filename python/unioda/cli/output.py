@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import polars as pl
 from cyclopts import Parameter
 
+from unioda.data.files.folders import belongs_to
 from unioda.errors import InputError
 from unioda.presentable import Presentable
 from unioda.report import markup, text
@@ -58,10 +59,15 @@ def same_file(one: Path, other: Path) -> bool:
 
 def check_targets(targets: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
     """Refuses, before any work, to write over an input or another output, or into no folder."""
-    taken = [path for path in inputs if path is not None]
+    taken = [as_path(path) for path in inputs if path is not None]
     for target in filter(None, targets):
         if any(same_file(target, path) for path in taken):
             raise InputError(f"Writing {str(target)!r} would overwrite a file in use. Rename it.")
+        if place := next((path for path in taken if belongs_to(as_path(target), path)), None):
+            raise InputError(
+                f"Writing {str(target)!r} would overwrite or add to the data in {str(place)!r}. "
+                "Write it elsewhere."
+            )
         if os.path.isdir(as_path(target)) or not os.path.isdir(as_path(target).parent):
             raise InputError(f"Cannot write {str(target)!r}: name a file in a folder that exists.")
         taken.append(target)

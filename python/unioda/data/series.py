@@ -1,5 +1,7 @@
 """Turns one column, in whatever form the user gave it, into a polars series."""
 
+import contextlib
+import graphlib
 import itertools
 import sys
 from collections.abc import Iterable, Sequence
@@ -94,9 +96,41 @@ def as_column(values: Any, name: str) -> pl.Series:
 
 def from_dictionary(values: Any, name: str, *, ordered: bool = False) -> pl.Series:
     """From a pyarrow array of dictionary type, whole or in chunks."""
+    parts = getattr(values, "chunks", [values])
     whole = values.combine_chunks() if hasattr(values, "chunks") else values
+    items = whole.dictionary.to_pylist()
     index = whole.indices.cast("int64").fill_null(-1).to_numpy()
-    return _categorical(name, whole.dictionary.to_pylist(), index, ordered or whole.type.ordered)
+    ordered = ordered or whole.type.ordered
+    if ordered and len(parts) > 1:
+        # Arrow joins the chunks' dictionaries in order of first appearance.
+        order = declared_order((part.dictionary.to_pylist() for part in parts), name)
+        place = {item: at for at, item in enumerate(order)}
+        index = np.array([*(place.get(item, -1) for item in items), -1])[index]
+        items = order
+    return _categorical(name, items, index, ordered)
+
+
+def declared_order(orders: Iterable[Sequence[Any]], name: str) -> list[Any]:
+    """The one order of a column's categories that agrees with that of every chunk or file.
+
+    Each of the `orders` may lack some categories. If together they allow several orders, or none,
+    the column is refused.
+    """
+    sorter: graphlib.TopologicalSorter[Any] = graphlib.TopologicalSorter()
+    neighbours: set[tuple[Any, Any]] = set()
+    for order in set(map(tuple, orders)):
+        known = [item for item in order if item is not None and item == item]
+        for place, item in enumerate(known):
+            sorter.add(item, *known[max(place - 1, 0) : place])
+        neighbours.update(itertools.pairwise(known))
+    with contextlib.suppress(graphlib.CycleError):
+        merged = list(sorter.static_order())
+        if neighbours.issuperset(itertools.pairwise(merged)):
+            return merged
+    raise InputError(
+        f"The files or chunks order the categories of {name!r} differently, or leave their order "
+        "open. Give each the whole list of categories."
+    )
 
 
 def _categorical(name: str, items: list[Any], index: Any, ordered: bool) -> pl.Series:
@@ -104,14 +138,14 @@ def _categorical(name: str, items: list[Any], index: Any, ordered: bool) -> pl.S
     known = [item for item in items if item is not None and item == item]
     kinds = set(map(type, known))
     if kinds == {bool}:
-        return pl.Series(name, [*items, None]).gather(index % (len(items) + 1))
+        return pl.Series([*items, None]).gather(index % (len(items) + 1)).alias(name)
     names = {item: str(tidy(item)) for item in known}
     scale = Scale.parse(dict.fromkeys(names.values()), name)
     if kinds and kinds <= {int, float}:
         scale = Scale(scale.labels, tuple(map(tidy, names)))
     dtype = replace(scale, ordered=bool(ordered) and scale.ordered).dtype
-    labels = pl.Series(name, [*map(names.get, items), None], dtype, strict=False)
-    return labels.gather(index % len(labels))
+    labels = pl.Series([*map(names.get, items), None], dtype=dtype, strict=False)
+    return labels.gather(index % len(labels)).alias(name)
 
 
 def is_pandas(value: object, *kinds: str) -> bool:
@@ -130,7 +164,11 @@ def _from_pandas(values: Any, name: str) -> pl.Series:
         return _from_pandas(values.sparse.to_dense(), name)
     if str(dtype).startswith("dictionary<"):
         return from_dictionary(values.array.__arrow_array__(), name)
-    if dtype.kind in "iuf" and not values.isna().any():
+    if dtype.kind == "f":
+        # Python's floats would widen single precision, and 99.9 would no longer be 99.9.
+        floats = as_series(values.to_numpy(dtype.numpy_dtype, na_value=np.nan), name)
+        return pl.Series(name, floats.to_numpy(), nan_to_null=True)
+    if dtype.kind in "iu" and not values.isna().any():
         return as_series(values.to_numpy(dtype.numpy_dtype), name)
     return _from_objects(values.to_numpy(object, na_value=None).tolist(), name)
 

@@ -79,8 +79,6 @@ def test_files_that_cannot_be_read_together_are_refused(survey, folder, streams)
     refused(f"{folder.parent}/none*.parquet", "no such file")
     refused([folder / "one.parquet", folder / "three.parquet"], "three.parquet: There is no such")
     refused([folder / "one.parquet", folder / "notes.txt"], "all Parquet")
-    survey.drop("a").write_parquet(folder / "two.parquet")
-    refused(folder, "cannot be read")
     (folder / "two.parquet").write_bytes(b"PAR1 cut short")
     refused(folder, "cannot be read")
     refused(folder / "two.parquet", "two.parquet: The file cannot be read")
@@ -132,5 +130,4 @@ def test_workers_that_cannot_read_leave_the_files_to_the_caller(folder, streams)
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         model = unioda.fit("y ~ a", folder, executor=pool, permutations=40)
     assert model.rule == unioda.fit("y ~ a", folder, **BARE).rule
-    assert "not by the workers" in model.notes[1]
-    assert "spawn" in model.notes[1]
+    assert any("not by the workers" in note and "spawn" in note for note in model.notes)

@@ -8,12 +8,12 @@ import polars as pl
 from unioda.checks import check_choice, check_flag
 from unioda.data.columns import Missing, apply_missing, check_stray_words, missing_columns
 from unioda.data.files.delimited import read_delimited
+from unioda.data.files.folders import is_parquet
 from unioda.data.files.labelled import READERS, read_labelled
 from unioda.data.files.layout import Request
 from unioda.data.files.parquet import (
     ARROW_SUFFIXES,
     collect,
-    is_parquet,
     reading,
     scan_arrow,
     scan_paths,
@@ -24,7 +24,7 @@ from unioda.data.series import check_columns
 from unioda.errors import InputError
 from unioda.forking import check_not_forked
 from unioda.interface import public
-from unioda.writing import as_path
+from unioda.writing import as_path, protect
 
 __all__ = ["Request", "read", "read_file"]
 
@@ -123,6 +123,7 @@ def read_file(request: Request) -> pl.DataFrame:
                 raise InputError("There is no such file.")
             if path.is_file() and not path.stat().st_size:
                 raise InputError("The file is empty.")
+            protect(path)
             if suffix in ARROW_SUFFIXES:
                 return collect(scan_arrow(path), request.columns)
             if suffix in _WORKBOOKS:

@@ -18,6 +18,7 @@ from unioda.data.labels import Scale
 from unioda.data.provenance import Codebook
 from unioda.data.series import as_series, check_columns
 from unioda.errors import InputError, require
+from unioda.writing import protect
 
 READERS = {
     ".sav": "read_sav",
@@ -91,6 +92,7 @@ def _load(request: Request, reader: str) -> tuple[dict[str, Any], Any, dict[str,
         table, _ = load(request.path, usecols=names, **raw)
         labels = about.variable_value_labels
         if reader == "read_sas7bdat" and catalog.is_file():
+            protect(catalog)
             formats = pyreadstat.read_sas7bcat(catalog, **options)[1].value_labels
             labels = catalog_labels(about.variable_to_label, formats)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:

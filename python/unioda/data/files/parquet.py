@@ -1,13 +1,13 @@
 """Parquet and Arrow files, and folders, patterns and lists of Parquet files."""
 
 import base64
-import glob
 import itertools
+import math
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
@@ -15,15 +15,15 @@ from urllib.parse import unquote
 import polars as pl
 
 from unioda.data.arrow import pandas_codebook
-from unioda.data.files.cells import Notation, typed
+from unioda.data.columns import tidy
+from unioda.data.files.folders import find_files, is_parquet
 from unioda.data.labels import Scale
 from unioda.data.provenance import Codebook, codebook_of
-from unioda.data.series import check_columns
-from unioda.errors import InputError, require
+from unioda.data.series import check_columns, declared_order
+from unioda.errors import InputError, quoted, require
 from unioda.forking import check_not_forked
-from unioda.writing import as_path
+from unioda.writing import as_path, protect
 
-SUFFIXES = (".parquet", ".pq")
 ARROW_SUFFIXES = (".arrow", ".feather")
 _UNREADABLE = (
     OSError,
@@ -32,7 +32,8 @@ _UNREADABLE = (
     pl.exceptions.PolarsError,
     pl.exceptions.PanicException,
 )
-_TABLE_LOGS = {"_delta_log": "scan_delta", "metadata/*.metadata.json": "scan_iceberg"}
+_NO_PARTITION = ("__HIVE_DEFAULT_PARTITION__", "")
+"""How the name of a folder says that its value is missing."""
 
 
 @contextmanager
@@ -54,13 +55,6 @@ def collect(frame: pl.LazyFrame, columns: Sequence[str] | None) -> pl.DataFrame:
         return codebook.attach(frame.collect())
 
 
-def is_parquet(place: Path) -> bool:
-    """Whether this is a Parquet file, or a folder or pattern that should hold some."""
-    if place.suffix.lower() in SUFFIXES:
-        return os.path.exists(place) or _is_pattern(place)
-    return os.path.isdir(place) or (not os.path.exists(place) and place.name.endswith("*"))
-
-
 def is_paths(data: object) -> bool:
     """Whether `data` names Parquet files."""
     if isinstance(data, list | tuple):
@@ -80,8 +74,10 @@ class ParquetSet:
     files: tuple[Path, ...]
     partitions: pl.DataFrame
     """For each file, the values in the names of its folders within the set, such as year=2020."""
-    scales: dict[str, pl.Enum]
-    """The ordered categories that polars alone would read without their order."""
+    layouts: tuple[int, ...]
+    """For each file, a number that it shares with those that have the same columns and types."""
+    types: pl.Schema
+    """The columns of all the files together, each in a type that holds the values of all."""
     codebook: Codebook
 
     @classmethod
@@ -89,32 +85,42 @@ class ParquetSet:
         """From a path or a list of them, each a file, a folder or a pattern."""
         check_not_forked("read a file")
         places = list(map(as_path, data if isinstance(data, list | tuple) else [data]))
-        within = {
-            file.absolute(): file.relative_to(_root(place))
-            for place in places
-            for file in _files(place)
-        }
-        files = tuple(within)
         with reading(f"{places[0]}: The file"):
-            metadata = pl.read_parquet_metadata(files[0])
-            types = _scan(files[:1]).collect_schema()
-            loose = [name for name, dtype in types.items() if dtype == pl.Categorical]
-            scales = _parquet_scales(files, loose) if _may_be_ordered(metadata) else {}
-        partitions = _partitions(within.values()).drop(types.names(), strict=False)
-        return cls(files, partitions, scales, pandas_codebook(metadata))
+            within, notes = find_files(places)
+        files = tuple(within)
+        distinct: dict[tuple[tuple[str, pl.DataType], ...], int] = {}
+        layouts = []
+        for file in files:
+            with reading(f"{file}: The file"):
+                protect(file)
+                columns = tuple(_scan([file]).collect_schema().items())
+            layouts.append(distinct.setdefault(columns, len(distinct)))
+        schemas = list(map(dict, distinct))
+        with reading(f"{places[0]}: The file"):
+            types = _common_types(files, schemas)
+            codebook = pandas_codebook(pl.read_parquet_metadata(files[0]))
+        if partial := [name for name in types if not all(name in one for one in schemas)]:
+            notes.append(f"Some files lack {quoted(partial)}, which is missing in their rows.")
+        partitions = _partitions(within.values(), types)
+        return cls(files, partitions, tuple(layouts), types, replace(codebook, notes=tuple(notes)))
 
     def scan(self, numbers: Iterable[int] | None = None) -> pl.LazyFrame:
         """All the files, or those at some positions, with the columns and types of all."""
 
-        def values(number: int) -> tuple[Any, ...]:
-            return self.partitions.row(number) if self.partitions.width else ()
+        def kind(number: int) -> tuple[int, tuple[Any, ...]]:
+            values = self.partitions.row(number) if self.partitions.width else ()
+            return self.layouts[number], values
 
-        parts, types = [], self.partitions.schema
+        parts = []
         chosen = range(len(self.files)) if numbers is None else numbers
-        for row, own in itertools.groupby(chosen, values):
-            constants = (pl.lit(v, types[n]).alias(n) for n, v in zip(types, row, strict=True))
-            parts.append(_scan([self.files[number] for number in own]).with_columns(constants))
-        return pl.concat(parts).cast(dict(self.scales))  # type: ignore[arg-type]
+        for (_, values), alike in itertools.groupby(chosen, kind):
+            constants = [
+                pl.lit(value, dtype).alias(name)
+                for (name, dtype), value in zip(self.partitions.schema.items(), values, strict=True)
+            ]
+            frame = _scan([self.files[number] for number in alike])
+            parts.append(_conformed(frame, self.types).with_columns(constants))
+        return pl.concat(parts)
 
 
 def _scan(files: Sequence[Path]) -> pl.LazyFrame:
@@ -122,26 +128,82 @@ def _scan(files: Sequence[Path]) -> pl.LazyFrame:
     return pl.scan_parquet(list(files), glob=False, hive_partitioning=False)
 
 
-def _partitions(paths: Iterable[Path]) -> pl.DataFrame:
+def _conformed(frame: pl.LazyFrame, types: Mapping[str, pl.DataType]) -> pl.LazyFrame:
+    """The frame with exactly these columns. Those that it lacks are null."""
+    present = frame.collect_schema()
+    if list(present.items()) == list(types.items()):
+        return frame
+    # Columns are taken by position, because polars reads a name such as ^x$ as a pattern.
+    columns = {name: pl.nth(place) for place, name in enumerate(present)}
+    return frame.select(
+        columns.get(name, pl.repeat(None, pl.len())).cast(dtype).alias(name)
+        for name, dtype in types.items()
+    )
+
+
+def _common_types(files: Sequence[Path], schemas: Sequence[Mapping[str, pl.DataType]]) -> pl.Schema:
+    """Each column of any of the `schemas`, which are the distinct ones among the files."""
+    kinds: dict[str, list[pl.DataType]] = {}
+    for schema in schemas:
+        for name, dtype in schema.items():
+            kinds.setdefault(name, []).append(dtype)
+    loose = [name for name, dtypes in kinds.items() if pl.Categorical in dtypes]
+    orders = _hidden_orders(files, loose)
+    types = pl.Schema()
+    for name, dtypes in kinds.items():
+        types[name] = dtypes[0]
+        declared = [dtype.categories.to_list() for dtype in dtypes if isinstance(dtype, pl.Enum)]
+        if name in orders or (declared and len(set(dtypes)) > 1):
+            types[name] = _scale([*declared, *orders.get(name, ())], name)
+        elif len(set(dtypes)) > 1:
+            # Types with nothing in common fail when the column is read, and only if it is.
+            with suppress(pl.exceptions.PolarsError):
+                empty = [pl.DataFrame(schema={"values": dtype}) for dtype in dtypes]
+                types[name] = pl.concat(empty, how="vertical_relaxed").dtypes[0]
+    return types
+
+
+def _partitions(paths: Iterable[Path], taken: Container[str]) -> pl.DataFrame:
+    """A row for each path, with the values in the names of its folders, except columns `taken`.
+
+    polars cannot do this for a list of files: it also parses the folders above the set, and fails
+    on a value that holds an equals sign.
+    """
     pairs = (
         (folder.split("=", 1) for folder in path.parts[:-1] if "=" in folder) for path in paths
     )
-    rows = [{unquote(name): unquote(value) for name, value in own} for own in pairs]
-    columns = []
-    for name in dict.fromkeys(name for row in rows for name in row):
-        cells = pl.Series(name, [row.get(name) for row in rows])
-        columns.append(typed(cells.replace("__HIVE_DEFAULT_PARTITION__", None), Notation()))
-    return pl.DataFrame(columns)
+    rows = [{unquote(name): unquote(value) for name, value in folders} for folders in pairs]
+    names = dict.fromkeys(name for row in rows for name in row if name not in taken)
+    return pl.DataFrame([_as_written([row.get(n) for row in rows]).alias(n) for n in names])
+
+
+def _as_written(words: Sequence[str | None]) -> pl.Series:
+    """Numbers or Booleans if they would be written the same again, and otherwise the text."""
+    text = pl.Series([None if word in _NO_PARTITION else word for word in words], dtype=pl.String)
+    flags = text.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
+    for values in text.cast(pl.Int64, strict=False), text.cast(pl.Float64, strict=False), flags:
+        if (values.count(), values.n_unique()) == (text.count(), text.n_unique()) and all(
+            isinstance(value, bool | None)
+            or (math.isfinite(value) and word in (str(value), str(tidy(value))))
+            for word, value in zip(text, values, strict=True)
+        ):
+            return values
+    return text
 
 
 def scan_arrow(path: Path) -> pl.LazyFrame:
     frame = pl.scan_ipc(path.resolve(), glob=False)
-    loose = [name for name, dtype in frame.collect_schema().items() if dtype == pl.Categorical]
+    types = frame.collect_schema()
+    loose = [name for name, dtype in types.items() if dtype == pl.Categorical]
     if not loose:
         return frame
     table = require("pyarrow.feather", "files").read_table(path, columns=loose)
-    ordered = [name for name in loose if table[name].type.ordered]
-    return frame.cast({name: _scale(name, table[name].chunks) for name in ordered})
+    scales = {
+        name: _scale([chunk.dictionary.to_pylist() for chunk in table[name].chunks], name)
+        for name in loose
+        if table[name].type.ordered
+    }
+    return _conformed(frame, {**types, **scales})
 
 
 def _may_be_ordered(metadata: dict[str, str]) -> bool:
@@ -151,65 +213,24 @@ def _may_be_ordered(metadata: dict[str, str]) -> bool:
     return b"_PL_CATEGORICAL" not in base64.b64decode(metadata.get("ARROW:schema", ""))
 
 
-def _parquet_scales(files: Sequence[Path], names: Sequence[str]) -> dict[str, pl.Enum]:
-    if not names:
-        return {}
-    parquet = require("pyarrow.parquet", "files")
-    schema = parquet.read_schema(files[0])
-    ordered = [name for name in names if getattr(schema.field(name).type, "ordered", False)]
-    heads = [
-        batch
-        for file in (files if ordered else ())
-        if (batch := next(parquet.ParquetFile(file).iter_batches(1024, columns=ordered), None))
-    ]
-    return {name: _scale(name, [batch[name] for batch in heads]) for name in ordered}
+def _hidden_orders(files: Sequence[Path], names: Sequence[str]) -> dict[str, set[tuple[str, ...]]]:
+    """The dictionary of every row group, for those of the columns that are ordered.
+
+    polars alone reads them as unordered, unless it wrote them.
+    """
+    orders: dict[str, set[tuple[str, ...]]] = {}
+    for file in files if names else ():
+        if not _may_be_ordered(pl.read_parquet_metadata(file)):
+            continue
+        with require("pyarrow.parquet", "files").ParquetFile(file) as source:
+            fields = (field for field in source.schema_arrow if field.name in names)
+            ordered = [field.name for field in fields if getattr(field.type, "ordered", False)]
+            for group in range(source.num_row_groups if ordered else 0):
+                for head in itertools.islice(source.iter_batches(1024, [group], ordered), 1):
+                    for name in ordered:
+                        orders.setdefault(name, set()).add(tuple(head[name].dictionary.to_pylist()))
+    return orders
 
 
-def _scale(name: str, parts: Sequence[Any]) -> pl.Enum:
-    """The longest of the parts' dictionaries, with which the others must agree."""
-    orders = [part.dictionary.to_pylist() for part in parts]
-    longest: list[str] = max(orders, key=len, default=[])
-    for order in orders:
-        own = set(order)
-        if order != [label for label in longest if label in own]:
-            raise InputError(
-                f"The files order the categories of {name!r} differently. Save them alike."
-            )
-    return Scale.parse(longest, name).dtype
-
-
-def _is_pattern(place: Path) -> bool:
-    return not os.path.exists(place) and any(sign in str(place) for sign in "*?[")
-
-
-def _root(place: Path) -> Path:
-    """The folder within which the set lies."""
-    while _is_pattern(place):
-        place = place.parent
-    return place.parent if os.path.isfile(place) else place
-
-
-def _files(place: Path) -> list[Path]:
-    if os.path.isfile(place):
-        if place.suffix.lower() not in SUFFIXES:
-            raise InputError(f"{place}: A list of files must be all Parquet files.")
-        return [place]
-    root = _root(place)
-    found = place.rglob("*") if os.path.isdir(place) else glob.glob(str(place), recursive=True)
-    files = sorted(
-        file
-        for file in map(Path, found)
-        if file.suffix.lower() in SUFFIXES and file.is_file()
-        # Writers such as Spark keep unfinished parts and logs under names like these.
-        if not any(part.startswith((".", "_")) for part in file.relative_to(root).parts)
-    )
-    if not files:
-        raise InputError(f"{place}: There is no such file, and no Parquet file within it.")
-    for folder in {folder for file in files for folder in file.absolute().parents}:
-        for log, scanner in _TABLE_LOGS.items():
-            if any(folder.glob(log)):
-                raise InputError(
-                    f"{folder} keeps a log of its rows, and its files include deleted ones. "
-                    f"Pass polars.{scanner}(path) as the data."
-                )
-    return files
+def _scale(orders: Iterable[Sequence[str]], name: str) -> pl.Enum:
+    return Scale.parse(declared_order(orders, name), name).dtype
