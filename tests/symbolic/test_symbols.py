@@ -24,7 +24,7 @@ def compute(request):
         return [None if value is NotImplemented else value for value in found]
 
     def by_polars(root, frame):
-        expression = as_polars(root, lambda series: series.cast(pl.String).cast(pl.Float64))
+        expression = as_polars(root, lambda _, series: series.cast(pl.String).cast(pl.Float64))
         return frame.lazy().select(expression).collect().to_series().to_list()
 
     def by_sql(root, frame):
@@ -93,8 +93,14 @@ def test_booleans_and_whole_numbers_are_doubles(compute):
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_text_in_place_of_a_number_is_never_zero(dialect):
-    frame = pl.DataFrame({"a": ["1.5", "", "NA", "0"]})
-    assert select(dialect, as_sql(number("a", ["NA"]), dialect), frame) == [1.5, None, None, 0]
+    frame = pl.DataFrame({"a": ["1.5", "", "NA", "0", "n/a"]})
+    assert select(dialect, as_sql(number("a", ["NA"]), dialect), frame) == [
+        1.5,
+        None,
+        None,
+        0,
+        None,
+    ]
 
 
 def test_shared_parts_are_written_once_and_hide_no_column(compute):

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from unioda.checks import check_choice
-from unioda.data.columns import as_floats
+from unioda.data.columns import apply_missing, as_floats, null_rows
 from unioda.data.files.parquet import reading
 from unioda.data.frames import Data, check_columns, scan
 from unioda.data.levels import Outcome
@@ -185,5 +185,7 @@ def _single_row(data: Any) -> Mapping[str, Any] | None:
     return None
 
 
-def _decoded(series: pl.Series) -> pl.Series:
+def _decoded(node: Symbol, series: pl.Series) -> pl.Series:
+    if node.operation == "is_blank":
+        return pl.Series(series.name, null_rows(apply_missing(series, node.detail[1])))
     return pl.Series(series.name, as_floats(series), nan_to_null=True)

@@ -17,8 +17,11 @@ from unioda import _core
 from unioda.arrays import Codes, Flags, Floats, Ints
 from unioda.data.labels import Label as Label
 from unioda.data.labels import Scale, scale_of, value_labels
+from unioda.dates import dated_levels, seconds_of
+from unioda.dates import dates_as_text as dates_as_text
 from unioda.errors import InputError
 from unioda.runtime import running
+from unioda.symbolic.spellings import are_numbers, level_keys, read_number
 
 Missing: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 """Codes that mean no answer: a list for every column, or a list for each named column."""
@@ -54,11 +57,6 @@ def plain(series: pl.Series) -> pl.Series:
     if scale.ordered and list(scale.codes) != sorted(scale.codes):
         return series.cast(pl.String).cast(pl.Enum(scale.labels))
     return _gather_numbers(series.name, *categories(series))
-
-
-def dates_as_text(series: pl.Series) -> pl.Series:
-    """For dates that are wanted as categories. Any other column stays as it is."""
-    return series.dt.to_string("%F %T") if series.dtype == pl.Datetime else series
 
 
 def _gather_numbers(name: str, numbers: Sequence[Any], index: NDArray[Any]) -> pl.Series:
@@ -123,6 +121,10 @@ def apply_missing(series: pl.Series, missing: Missing) -> pl.Series:
         )
     words = {str(tidy(code)) for code in codes}
     labels, index = categories(series)
+    if all(label in words or _number(label) is not None for label in labels):
+        # In a column of numbers, the code 99 may be written 99.0.
+        coded = set(map(_number, codes)) - {None}
+        words |= {str(label) for label in labels if _number(label) in coded}
     hit = np.array([label in words for label in labels] + [False])
     if not hit.any():
         return series
@@ -263,7 +265,7 @@ def as_floats(series: pl.Series) -> Floats:
     if is_text(series):
         labels, index = categories(series)
         code_of = value_labels(series)
-        numbers = [_number(code_of.get(str(label), label)) for label in labels]
+        numbers = [read_number(code_of.get(str(label), label)) for label in labels]
         if None in numbers:
             row = int(np.array([number is None for number in numbers] + [False])[index].argmax())
             raise _not_a_number(series, row)
@@ -362,7 +364,21 @@ def match(
     Labels match labels. Where either side has only the codes, those are matched.
     """
     found, index = categories(dates_as_text(series))
-    return found, index, match_labels(found, value_labels(series), known, codes)
+    places = match_labels(found, value_labels(series), known, codes)
+    if None in places:
+        pairs = zip(places, _variants(found, known), strict=True)
+        places = [variant if place is None else place for place, variant in pairs]
+    return found, index, places
+
+
+def _variants(labels: Sequence[Label], known: Sequence[Label]) -> list[int | None]:
+    """Where each label stands among the known, if it is one of them in another type's form."""
+    if (dated := dated_levels(known)) is not None:
+        seconds, zoned = dated
+        places: dict[float | None, int] = {time: place for place, time in enumerate(seconds)}
+        return [places.get(seconds_of(label, zoned)) for label in labels]
+    keys = level_keys(known)
+    return list(map(keys.get, map(read_number if are_numbers(known) else str, labels)))
 
 
 def match_labels(

@@ -6,6 +6,7 @@ from typing import Any
 
 from unioda.analyses.tree.structure import MAX_DEPTH, Attribute, Member, Node, Split, Structure
 from unioda.export.values import (
+    choice,
     each,
     expect,
     fields,
@@ -42,9 +43,12 @@ def _attribute(saved: Any) -> Attribute:
         text(saved["name"]),
         **fields(saved, partial(each, label), "labels", "codes", "missing"),
         **fields(saved, flag, "categorical", "incomplete"),
+        dates=optional(lambda kind: choice(kind, ("local", "zoned")), saved.get("dates")),
     )
     expect(len(attribute.codes) in (0, len(attribute.labels)), "labels and codes disagree")
     expect(bool(attribute.labels) or not attribute.categorical, "categories are missing")
+    expect(not (attribute.labels and attribute.dates), "dates have categories")
+    expect(len(set(attribute.labels)) == len(attribute.labels), "a category is listed twice")
     return attribute
 
 

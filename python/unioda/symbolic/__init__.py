@@ -15,6 +15,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from unioda.dates import dated_levels
+from unioda.symbolic.spellings import (
+    are_numbers,
+    level_keys,
+    other_numbers,
+    other_words,
+    read_number,
+)
+
+INPUTS = ("number", "text", "seconds", "is_blank")
+"""The operations that read a column."""
 EXP_RANGE = (-700.0, 709.78)
 """PostgreSQL raises an error on underflow and overflow, so exp gives 0 below and null above."""
 
@@ -27,6 +38,8 @@ class Symbol(NDArrayOperatorsMixin):
     |----------------|------------------------|-------------------------------------|
     | constant       |                        | the value, or None                  |
     | number, text   |                        | the column and its missing codes    |
+    | seconds        |                        | the column, and whether it is zoned |
+    | is_blank       |                        | the column and its missing codes    |
     | match          | a key, then the values | the key that selects each value     |
     | cut            | a score, then values   | the top of each segment but the last|
     | is_null        | one                    |                                     |
@@ -69,23 +82,44 @@ NULL = symbol(None)
 
 def number(column: str, missing: Iterable[Any] = ()) -> Symbol:
     """A column as doubles. NaN, the `missing` codes and text that is no number are null."""
-    numbers: dict[float, None] = {}
-    words = []
+    numbers: list[float] = []
     for code in missing:
         try:
             value = float(code)
         except ValueError:
-            words.append(code)
             continue
         # A column of single precision holds the code as it was rounded.
-        with np.errstate(over="ignore"):
-            numbers |= dict.fromkeys([value, float(np.float32(value))])
-    return Symbol("number", (), (column, tuple(filter(math.isfinite, numbers)), tuple(words)))
+        numbers += [value, *other_numbers(value)]
+    return Symbol("number", (), (column, tuple(dict.fromkeys(filter(math.isfinite, numbers)))))
 
 
 def text(column: str, missing: Iterable[Any] = ()) -> Symbol:
     """A column as text. Empty text and the `missing` codes are null."""
-    return Symbol("text", (), (column, (), tuple(dict.fromkeys(["", *map(str, missing)]))))
+    return Symbol("text", (), (column, tuple(dict.fromkeys(["", *map(str, missing)]))))
+
+
+def seconds(column: str, zoned: bool) -> Symbol:
+    """A column of dates or of ISO text, as `dates.as_seconds` reads it. Other values are null."""
+    return Symbol("seconds", (), (column, zoned))
+
+
+def is_missing(column: str, missing: Sequence[Any] = (), levels: Sequence[Any] = ()) -> Symbol:
+    """Whether a column has no answer. A value that cannot be read, or is no level, is not missing.
+
+    The column holds numbers unless its `levels` are text.
+    """
+    is_numeric = are_numbers(levels)
+    words = [str(code).removesuffix(".0") if type(code) is float else str(code) for code in missing]
+    variants = [variant for word in words for variant in other_words(word)]
+    if is_numeric or any(read_number(level) is not None for level in levels):
+        variants += ["NaN", "nan"]
+    taken = set(map(str, levels))
+    words += [variant for variant in variants if variant not in taken]
+    blank = Symbol("is_blank", (), (column, tuple(dict.fromkeys(["", *words]))))
+    value, answer = number(column), number(column, missing)
+    if not is_numeric or answer.detail == value.detail:
+        return blank
+    return where(is_null(value), blank, is_null(answer))
 
 
 def category(source: str | Symbol, levels: Sequence[Any], codes: Sequence[Any] = ()) -> Symbol:
@@ -93,16 +127,12 @@ def category(source: str | Symbol, levels: Sequence[Any], codes: Sequence[Any] =
 
     If the levels are value labels, the column may hold their `codes` instead.
     """
-    exact = all(not isinstance(level, str) and abs(level) <= 2**53 for level in levels)
     if isinstance(source, str):
-        source = number(source) if exact else text(source)
-    places: dict[Any, int] = {}
-    for place, level in [*enumerate(levels), *enumerate(codes)]:
-        places.setdefault(float(level) if exact else str(level), place)
-    for place, code in enumerate(codes):
-        if type(code) is int and not exact:
-            # This is how a column of doubles spells it.
-            places.setdefault(f"{code}.0", place)
+        if not codes and (dated := dated_levels(levels)) is not None:
+            times, zoned = dated
+            return match(seconds(source, zoned), times, range(len(times)))
+        source = number(source) if are_numbers(levels) else text(source)
+    places = level_keys(levels, codes)
     for place, level in enumerate(levels):
         # Models saved by 0.1.0 spell a far code's label as "Refused [code 99]".
         if tagged := re.fullmatch(r"(.*) \[code (-?[0-9.]+)\]", str(level), re.DOTALL):

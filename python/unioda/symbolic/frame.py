@@ -9,7 +9,9 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
-from unioda.symbolic import Symbol
+from unioda.dates import as_seconds
+from unioda.symbolic import INPUTS, Symbol, in_order
+from unioda.symbolic.spellings import TRUTHS, read_number
 from unioda.symbolic.stages import in_stages
 
 _OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
@@ -33,17 +35,23 @@ MOST_REPEATED = 8
 FEW_KEYS = 2
 """With more keys than this, a table of constants is faster than a test for each."""
 
-Decoder = Callable[[pl.Series], pl.Series]
+Decoder = Callable[[Symbol, pl.Series], pl.Series]
 
 
 def as_polars(root: Symbol, decode: Decoder) -> pl.Expr:
-    """`decode` gives the doubles behind a column of categories, which only its type can tell."""
+    """`decode` computes "number" and "is_blank" for a column of declared categories.
+
+    Only the type of such a column tells the codes behind its labels.
+    """
     write: Callable[[Symbol, list[pl.Expr]], pl.Expr] = partial(_node, decode)
     stages, result = in_stages(root, write, pl.field, MOST_REPEATED)
-    if not stages:
+    columns = [node.detail[0] for node in in_order(root) if node.operation in INPUTS]
+    # Constants have one row, so an expression that starts from them alone needs the frame's height.
+    rows = cs.by_name(columns[0]).as_expr().is_null() if columns else pl.repeat(False, pl.len())
+    if columns and not stages:
         return result
-    named = pl.struct([value.alias(name) for name, value in stages[0].items()])
-    for stage in [*stages[1:], {"result": result}]:
+    named = pl.struct(rows.alias("rows"))
+    for stage in [*stages, {"result": result}]:
         named = named.struct.with_fields(**stage)
     return named.struct.field("result")
 
@@ -53,19 +61,12 @@ def _node(decode: Decoder, node: Symbol, parts: list[pl.Expr]) -> pl.Expr:
         case "constant":
             # An untyped float would take the type of whatever it meets.
             return pl.lit(node.detail, pl.Float64 if isinstance(node.detail, float) else None)
-        case "number":
-            name, codes, _ = node.detail
-            # A selector takes the name literally, where `pl.col` would see a pattern in "^a$".
-            # It also tells types apart: one of the two arguments below selects nothing.
-            column, coded = cs.by_name(name), cs.enum() | cs.categorical()
-            value = pl.coalesce(
-                (column & coded).as_expr().map_batches(decode, pl.Float64, is_elementwise=True),
-                (column - coded).as_expr().cast(pl.Float64, strict=False),
-            )
-            return _without(value, [math.nan, *codes])
-        case "text":
-            name, _, codes = node.detail
-            return _without(cs.by_name(name).as_expr().cast(pl.String), codes)
+        case "seconds":
+            name, zoned = node.detail
+            read = partial(_seconds, zoned)
+            return cs.by_name(name).as_expr().map_batches(read, pl.Float64, is_elementwise=True)
+        case "number" | "text" | "is_blank":
+            return _column(node, decode)
         case "match":
             values = [part.detail for part in node.parts[1:] if part.operation == "constant"]
             if len(values) == len(node.detail) > FEW_KEYS:
@@ -74,6 +75,39 @@ def _node(decode: Decoder, node: Symbol, parts: list[pl.Expr]) -> pl.Expr:
         case "cut":
             return pl.when(parts[0].is_finite()).then(_segment(parts[0], node.detail, parts[1:]))
     return _OPERATIONS[node.operation](*parts)
+
+
+def _column(node: Symbol, decode: Decoder) -> pl.Expr:
+    name, codes = node.detail
+    # A selector takes the name literally, where `pl.col` would see a pattern in "^a$".
+    # It also tells types apart: of the arguments of each `coalesce`, only one selects anything.
+    column = cs.by_name(name)
+    spelled = column.as_expr().cast(pl.String)
+    if node.operation == "text":
+        return _without(spelled, codes)
+    coded = cs.enum() | cs.categorical()
+    dtype = pl.Float64 if node.operation == "number" else pl.Boolean
+    read = partial(decode, node)
+    decoded = (column & coded).as_expr().map_batches(read, dtype, is_elementwise=True)
+    if node.operation == "is_blank":
+        floats = (column & cs.float()).as_expr()
+        numbers = [number for code in codes if (number := read_number(code)) is not None]
+        return pl.coalesce(
+            decoded,
+            (floats.is_nan() | floats.cast(pl.Float64).is_in(numbers)).fill_null(True),
+            (column - coded - cs.float()).as_expr().cast(pl.String).fill_null("").is_in(codes),
+        )
+    words = (column & cs.string()).as_expr().str.strip_chars().str.to_lowercase()
+    value = pl.coalesce(
+        decoded,
+        words.replace(list(TRUTHS), list(map(str, TRUTHS.values()))).cast(pl.Float64, strict=False),
+        (column - coded - cs.string()).as_expr().cast(pl.Float64, strict=False),
+    )
+    return _without(value, [math.nan, *codes])
+
+
+def _seconds(zoned: bool, series: pl.Series) -> pl.Series:
+    return pl.Series(series.name, as_seconds(series, zoned), nan_to_null=True)
 
 
 def _without(value: pl.Expr, codes: Sequence[Any]) -> pl.Expr:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from unioda.symbolic import Symbol, in_order
+from unioda.symbolic import INPUTS, Symbol, in_order
 
 NULL = math.nan
 """NaN passes through arithmetic as null does."""
@@ -52,14 +52,12 @@ class RowFunction:
         nodes = in_order(root)
         slots = {node: slot for slot, node in enumerate(nodes)}
         self._start = [NULL if node.detail is None else node.detail for node in nodes]
-        self._inputs: list[tuple[int, bool, str, Any]] = []
+        self._inputs: list[tuple[int, str, str, Any]] = []
         self._steps: list[tuple[int, int, int | None, Any]] = []
         for slot, node in enumerate(nodes):
             parts = [slots[part] for part in node.parts]
-            if node.operation in ("number", "text"):
-                name, numbers, words = node.detail
-                is_number = node.operation == "number"
-                self._inputs.append((slot, is_number, name, numbers if is_number else words))
+            if node.operation in INPUTS:
+                self._inputs.append((slot, node.operation, *node.detail))
             elif node.operation in ("match", "cut"):
                 self._steps.append((slot, parts[0], -1, _chooser(node, parts[1:])))
             elif parts:
@@ -74,11 +72,19 @@ class RowFunction:
         plain. Only the code for whole columns knows how to read those, or what to say of them.
         """
         values, has_gap = self._start.copy(), False
-        for slot, is_number, name, codes in self._inputs:
+        for slot, operation, name, codes in self._inputs:
             value = row.get(name, NotImplemented)
+            if operation == "seconds" or value is NotImplemented:
+                return NotImplemented
+            if operation == "is_blank":
+                # A value that is not plain is turned away where the column is read for itself.
+                is_nan = type(value) in _PLAIN and value != value
+                values[slot] = value is None or is_nan or (type(value) is str and value in codes)
+                has_gap |= values[slot]
+                continue
             if value is None:
                 value = NULL
-            elif is_number:
+            elif operation == "number":
                 if type(value) not in _PLAIN or abs(value := float(value)) >= 2**53:
                     return NotImplemented
             elif type(value) is not str:

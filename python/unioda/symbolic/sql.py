@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from unioda.checks import check_choice
+from unioda.dates import PATTERNS
 from unioda.errors import InputError
-from unioda.symbolic import Symbol
+from unioda.symbolic import INPUTS, Symbol
+from unioda.symbolic.spellings import TRUTHS
 from unioda.symbolic.stages import in_stages
 
 DIALECTS = ("sqlite", "duckdb", "postgres")
@@ -16,6 +18,8 @@ _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _SIGNS |= {"less": "<", "less_equal": "<="}
 _FUNCTIONS = {"absolute": "ABS", "log": "LN"}
 """The functions whose names differ from NumPy's."""
+_NUMBER = "^[[:space:]]*[-+]?(([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)[[:space:]]*$"
+"""The text that PostgreSQL can cast to a double. It raises an error for any other."""
 
 
 def as_sql(root: Symbol, dialect: str) -> str:
@@ -41,7 +45,7 @@ class _Writer:
         operation = node.operation
         if operation == "constant":
             return self.constant(node.detail)
-        if operation in ("number", "text"):
+        if operation in INPUTS:
             return self.column(operation, *node.detail)
         if operation == "match":
             return self.match(parts[0], node.detail, parts[1:])
@@ -68,27 +72,46 @@ class _Writer:
         tests = " ".join(f"WHEN {own} THEN {value}" for own, value in pairs)
         return f"CASE {key} {tests}{otherwise and ' ELSE ' + otherwise} END"
 
-    def column(self, kind: str, name: str, numbers: Any, words: Any) -> str:
+    def column(self, operation: str, name: str, detail: Any) -> str:
         # SQLite would read a double-quoted name that matches no column as text.
         column = _quoted(name, "`" if self.dialect == "sqlite" else '"')
-        value = as_text = f"CAST({column} AS TEXT)"
-        codes = words
-        if kind == "number":
-            codes = numbers
-            if self.dialect == "sqlite":
-                # A bare cast would turn text that is no number into 0.
-                is_number = f"CAST({column} AS NUMERIC) = {column}"
-                value = f"CASE WHEN {is_number} THEN CAST({column} AS REAL) END"
-            elif self.dialect == "duckdb":
-                value = f"NULLIF(TRY_CAST({column} AS DOUBLE), 'NaN'::DOUBLE)"
-            else:
-                # Only text can be cast to a double from every type, Booleans among them.
-                keys = ["true", "false", "NaN", "", *words]
-                values = ["1", "0", *["NULL"] * (len(keys) - 2)]
-                value = self.match(as_text, keys, values, f"CAST({as_text} AS float8)")
+        as_text = f"CAST({column} AS TEXT)"
+        if operation == "seconds":
+            return self.seconds(as_text, zoned=detail)
+        codes = list(map(self.constant, detail))
+        if operation == "is_blank":
+            return f"(COALESCE({as_text}, '') IN ({', '.join(codes)}))"
+        value = self.number(column, as_text) if operation == "number" else as_text
         if len(codes) == 1:
-            return f"NULLIF({value}, {self.constant(codes[0])})"
-        return self.match(value, codes, ["NULL"] * len(codes), value) if codes else value
+            return f"NULLIF({value}, {codes[0]})"
+        return self.match(value, detail, ["NULL"] * len(codes), value) if codes else value
+
+    def number(self, column: str, as_text: str) -> str:
+        truth = self.match(f"LOWER({as_text})", TRUTHS, list(map(self.constant, TRUTHS.values())))
+        if self.dialect == "duckdb":
+            return f"COALESCE(NULLIF(TRY_CAST({column} AS DOUBLE), 'NaN'::DOUBLE), {truth})"
+        if self.dialect == "sqlite":
+            # A bare cast would turn text that is no number into 0.
+            is_number, value = f"CAST({column} AS NUMERIC) = {column}", f"CAST({column} AS REAL)"
+        else:
+            # Only text can be cast to a double from every type, Booleans among them.
+            is_number, value = f"{as_text} ~* '{_NUMBER}'", f"CAST({as_text} AS float8)"
+        return f"CASE WHEN {is_number} THEN {value} ELSE {truth} END"
+
+    def seconds(self, as_text: str, *, zoned: bool) -> str:
+        # The first 19 characters end at the whole second, before any offset.
+        time = as_text if zoned else f"SUBSTR({as_text}, 1, 19)"
+        kind = "TIMESTAMPTZ" if zoned else "TIMESTAMP"
+        if self.dialect == "sqlite":
+            is_time = f"{as_text} GLOB '????-??-??*{':*[-+Z]*' if zoned else ''}'"
+            value = f"CAST(STRFTIME('%s', {time}) AS REAL)"
+        elif self.dialect == "duckdb":
+            is_time = f"REGEXP_MATCHES({as_text}, '{PATTERNS[zoned]}')"
+            value = f"FLOOR(EPOCH(TRY_CAST({time} AS {kind})))"
+        else:
+            is_time = f"{as_text} ~ '{PATTERNS[zoned]}'"
+            value = f"FLOOR(DATE_PART('epoch', CAST({time} AS {kind})))"
+        return f"CASE WHEN {is_time} THEN {value} END"
 
     def constant(self, value: Any) -> str:
         if value is None or isinstance(value, bool):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
-from unioda.symbolic import Symbol, in_order
+from unioda.symbolic import INPUTS, Symbol, in_order
 
 Written = TypeVar("Written")
 
@@ -29,7 +29,7 @@ def in_stages(
         if node.operation == "cut":
             uses[node.parts[0]] += len(node.parts) - 1
     # A name must not hide a column, even in a database that ignores case.
-    columns = [node.detail[0].lower() for node in nodes if node.operation in ("number", "text")]
+    columns = [node.detail[0].lower() for node in nodes if node.operation in INPUTS]
     prefix = "part"
     while any(column.startswith(prefix) for column in columns):
         prefix += "_"

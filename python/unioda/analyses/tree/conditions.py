@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from unioda.analyses.tree.structure import Attribute, Node, Split
 from unioda.classify.rule import shortest
+from unioda.dates import printed_cut
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,10 @@ class Region:
             return replace(
                 region, places=frozenset(p for p in self.places if (p + 1 > cut) == side)
             )
-        printed = shortest(cut, split.gap)
+        dates = self.attribute.dates
+        printed = (
+            printed_cut(cut, split.gap, dates == "zoned") if dates else shortest(cut, split.gap)
+        )
         return replace(region, above=printed) if side else replace(region, up_to=printed)
 
     def __str__(self) -> str:

@@ -35,6 +35,7 @@ from unioda.data.levels import Outcome, encode_outcome
 from unioda.data.provenance import Provenance, codebook_of, index_columns
 from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
+from unioda.dates import as_seconds, dates_as_text, has_zone, is_date
 from unioda.errors import InputError
 
 
@@ -115,7 +116,11 @@ def _kinds(categorical: Any, names: list[str]) -> dict[str, Any]:
 def _attribute(
     series: pl.Series, categorical: bool | None, missing: Missing, levels: int, rows: Ints | None
 ) -> tuple[Attribute, Floats]:
-    values, categories, scale = read_scores(series, categorical, levels, rows)
+    dates = None
+    if is_date(series) and not categorical:
+        dates = "zoned" if has_zone(series) else "local"
+        series = pl.Series(series.name, as_seconds(series, has_zone(series)))
+    values, categories, scale = read_scores(dates_as_text(series), categorical, levels, rows)
     known = present(series)
     if known is not None:
         values = np.where(known, values, np.nan)
@@ -128,6 +133,7 @@ def _attribute(
         categorical=bool(categories),
         missing=tuple(missing_codes(missing, series.name)),
         incomplete=known is not None and not known.all(),
+        dates=dates,
     )
     return attribute, np.require(values, np.float64, ("C", "A"))
 

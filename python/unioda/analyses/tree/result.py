@@ -131,6 +131,11 @@ class Tree(Analysis):
         """The columns that the tree splits on, which are all that `predict` needs."""
         return tuple(self.structure.attributes[place].name for place in self.structure.root.used)
 
+    @property
+    def unclassified(self) -> int:
+        """The training cases that CTA leaves without a level, as they lack a value that it asks."""
+        return self.n - int(self.training.unweighted.totals.sum())
+
     @cached_property
     def nodes(self) -> pl.DataFrame:
         structure = self.structure
@@ -222,14 +227,21 @@ class Tree(Analysis):
         used = {place: self.structure.attributes[place] for place in self.structure.root.used}
         codes = {own.name: own.missing for own in used.values()}
         frame = as_frame(data, list(codes) or None, missing=codes)
-        columns = {place: own.read(column(frame, own.name)) for place, own in used.items()}
+        columns = {
+            place: attribute.read(column(frame, attribute.name), lenient=lenient)
+            for place, attribute in used.items()
+        }
         nodes, levels, unseen = follow(self.structure, columns, frame.height)
         for place, rows in unseen.items():
             if rows.any() and not lenient:
                 name, value = used[place].name, frame[used[place].name][int(rows.argmax())]
+                cause = f"the category {value!r}, which the tree has not seen."
+                if used[place].dates:
+                    zone = " with a time zone" * (used[place].dates == "zoned")
+                    cause = f"{str(value)!r}, where the tree needs a date or time{zone}."
                 hint = nearest(value, used[place].labels)
                 raise InputError(
-                    f"{name!r} has the category {value!r}, which the tree has not seen. {hint} "
+                    f"{name!r} has {cause} {hint} "
                     'Pass unseen="null" to leave such rows without an answer.'
                 )
             levels[rows] = -1

@@ -10,7 +10,8 @@ import polars as pl
 from unioda import symbolic
 from unioda.arrays import Flags, Floats
 from unioda.classify.rule import as_scores
-from unioda.data.columns import Label, apply_missing, match
+from unioda.data.columns import Label, apply_missing, as_floats, match, null_rows
+from unioda.dates import as_seconds
 
 MAX_DEPTH = 50
 """Node numbers double at each level, and this keeps them exact in JSON."""
@@ -30,14 +31,23 @@ class Attribute:
     """The codes for no answer."""
     incomplete: bool = False
     """Whether any training row lacks it."""
+    dates: str | None = None
+    """For dates and times, which count in seconds: "zoned" with a time zone, or else "local"."""
 
-    def read(self, series: pl.Series) -> tuple[Floats, Flags]:
-        """The numbers, with NaN where missing, and which rows have an unseen category."""
+    def read(self, series: pl.Series, *, lenient: bool = False) -> tuple[Floats, Flags]:
+        """The numbers, with NaN where missing, and which rows have a value that has no number.
+
+        That is an unseen category, text that is no date or, if `lenient`, infinity.
+        """
         series = apply_missing(series, self.missing)
+        if self.dates:
+            seconds = as_seconds(series, self.dates == "zoned")
+            return seconds, np.isnan(seconds) & ~null_rows(series)
         if not self.labels:
-            return np.require(as_scores(series), requirements=("C", "A")), np.zeros(
-                len(series), np.bool_
-            )
+            is_infinite = np.isinf(as_floats(series)) if lenient else np.zeros(len(series), bool)
+            if is_infinite.any():
+                return np.where(is_infinite, np.nan, as_floats(series)), is_infinite
+            return np.require(as_scores(series), requirements=("C", "A")), is_infinite
         _, index, places = match(series, self.labels, self.codes)
         numbers = np.array([*places, None], np.float64) + (not self.categorical)
         return numbers[index], np.array([*(place is None for place in places), False])[index]
@@ -120,14 +130,16 @@ class Node(NamedTuple):
 
 
 def _symbols(attribute: Attribute) -> tuple[symbolic.Symbol, symbolic.Symbol]:
-    """The attribute's number, and whether it is missing. An unseen category is only null."""
-    is_text = any(isinstance(label, str) or abs(label) > 2**53 for label in attribute.labels)
-    source = (symbolic.text if is_text else symbolic.number)(attribute.name, attribute.missing)
-    value = source
-    if attribute.labels:
-        value = symbolic.category(source, attribute.labels, attribute.codes)
+    """The attribute's number, and whether it is missing. A value without a number is only null."""
+    name = attribute.name
+    if attribute.dates:
+        value = symbolic.seconds(name, attribute.dates == "zoned")
+    elif attribute.labels:
+        value = symbolic.category(name, attribute.labels, attribute.codes)
         value = value if attribute.categorical else value + 1
-    return value, symbolic.is_null(source)
+    else:
+        value = symbolic.number(name, attribute.missing)
+    return value, symbolic.is_missing(name, attribute.missing, attribute.labels)
 
 
 class Member(NamedTuple):

@@ -1,0 +1,66 @@
+"""The forms that one value takes in different tables, which `predict` and the exports all accept.
+
+A table seldom keeps the type that a model was fitted on. A database spells True as true or as 1,
+holds the text "1" as 1.0, rounds 0.1 to single precision, and drops the padding of char(n).
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+TRUTHS = {"true": 1.0, "false": 0.0}
+"""The words that count as numbers, in any letter case."""
+
+
+def read_number(label: Any) -> float | None:
+    """The number that a value or its text stands for, or None."""
+    try:
+        return float(label)
+    except (ValueError, OverflowError):
+        return TRUTHS.get(str(label).lower())
+
+
+def are_numbers(levels: Sequence[Any]) -> bool:
+    """Whether doubles hold all the levels exactly. Any other levels are compared as text."""
+    return all(not isinstance(level, str) and abs(level) <= 2**53 for level in levels)
+
+
+def other_numbers(number: float) -> Iterator[float]:
+    """A number as single precision holds it, and as a database then prints it."""
+    with np.errstate(over="ignore"):
+        single = np.float32(number)
+    if np.isfinite(single):
+        yield float(str(single)) if float(single) == number else float(single)
+
+
+def other_words(word: str) -> Iterator[str]:
+    """Text as it is spelled by a column that is padded, numeric or Boolean."""
+    if unpadded := word.rstrip(" "):
+        yield unpadded
+    if (truth := TRUTHS.get(word.lower())) is not None:
+        yield from (word.lower(), word.title(), f"{truth:.0f}")
+    elif word.removeprefix("-").isdecimal():
+        yield f"{word}.0"
+
+
+def level_keys(levels: Sequence[Any], codes: Sequence[Any] = ()) -> dict[Any, int]:
+    """The position of the level that each value stands for.
+
+    The keys are doubles if the levels `are_numbers`, and otherwise text. If the levels are value
+    labels, their `codes` stand for them too. An exact value comes before another's variant.
+    """
+    is_numeric = are_numbers(levels)
+    keys: dict[Any, int] = {}
+    for place, level in [*enumerate(levels), *enumerate(codes)]:
+        keys.setdefault(float(level) if is_numeric else str(level), place)
+    for key, place in list(keys.items()):
+        if not is_numeric:
+            for word in other_words(key):
+                keys.setdefault(word, place)
+        # Rounding a large whole number gives another whole number, and so another category.
+        elif not key.is_integer():
+            for number in other_numbers(key):
+                if not number.is_integer():
+                    keys.setdefault(number, place)
+    return keys
