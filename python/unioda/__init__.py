@@ -2,7 +2,6 @@
 
 from importlib import import_module
 
-from unioda import _command  # noqa: F401
 from unioda._core import __version__
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.batch.many import fit_many

@@ -2,7 +2,6 @@ import io
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from functools import partial
@@ -228,18 +227,6 @@ def test_a_pipe_gets_utf8_whatever_the_code_page(tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_ctrl_c_while_the_package_loads_leaves_no_traceback(tmp_path):
-    # This stands in for the first heavy import, and is interrupted in the middle.
-    (tmp_path / "polars.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
-    done = subprocess.run(
-        [*PROGRAM, "--help"],
-        cwd=tmp_path,
-        capture_output=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
-    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
-
-
 @pytest.mark.parametrize(
     ("command", "call"),
     [

@@ -74,8 +74,8 @@ def test_a_table_reads_alike_however_it_was_saved(saved, form):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 def test_an_accent_is_read_wherever_it_first_appears(saved, encoding):
-    path = saved(("a,b\n" + "1,x\n" * 50 + "2,é\n").encode(encoding))
-    assert read(path).row(-1) == (2, "é")
+    path = saved(("a,b\n" + "1,x\n" * 50 + "2,Müller aus Köln\n").encode(encoding))
+    assert read(path).row(-1) == (2, "Müller aus Köln")
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_an_accent_is_read_wherever_it_first_appears(saved, encoding):
         ("shift_jis", "性別,年齢\n男,30\n"),
         ("gb18030", "性别,年龄\n男,30\n"),
         ("cp1250", "miasto,imię\nŁódź,30\n"),
-        ("cp1252", "unit,dose µg\nµg,30\n"),
+        ("cp1252", "région,âge\nCôte-d'Or et Rhône,30\n"),
     ],
 )
 def test_a_code_page_is_found_and_named_in_the_notes(saved, encoding, text):
@@ -141,7 +141,7 @@ def test_a_doubtful_decimal_mark_is_asked_for(saved):
 
 
 def test_letter_case_matters_only_where_it_tells_columns_apart(saved):
-    path = saved("```csv\nAGE,sex,Sex\n" + "1,2,3\n" * 12 + "```\n")
+    path = saved("AGE,sex,Sex\n" + "1,2,3\n" * 12)
     assert read(path, columns=["age", "Sex"]).to_dicts() == [{"age": 1, "Sex": 3}] * 12
     with pytest.raises(InputError, match="no column 'SEX'"):
         read(path, columns=["SEX"])
@@ -166,6 +166,8 @@ def test_names_are_made_unique(saved):
         ("a,b\n" + "1,x\n" * 20 + '2,"x\n3,y\n', "line 22 .* quotation mark"),
         ("a,b\n" + "1,2\n" * 20 + '"', "line 22 .* quotation mark"),
         ("g,a\n" + "x,1\n" * 20 + "Total,20\n", "'Total'"),
+        ("```csv\na,b\n" + "x,1\n" * 20 + "```\n", "Markdown"),
+        ("a,b\n" + "".join(f"{n},7,\n" for n in range(1, 20)), "row names"),
         (bytes(range(256)), "not look like text"),
     ],
 )
@@ -284,7 +286,7 @@ def test_quoted_decimal_commas_are_numbers_once_anything_shows_it(saved):
     assert read(saved('a,b\n"1,3",5\n2,1\n'), decimal=",").rows() == [(1.3, 5), (2, 1)]
 
 
-@pytest.mark.parametrize("form", ["{}%", "${}", "{} €"])
+@pytest.mark.parametrize("form", ["{}%", "${}", "{} €", "{}.00 / 100", "{}/80", "{} out of 80"])
 def test_numbers_with_a_unit_do_not_pass_for_categories(saved, form):
     path = saved("x,y\n" + "".join(f"{form.format(5 * n)},{n % 2}\n" for n in range(1, 17)))
     with pytest.raises(InputError, match="may be numbers"):
@@ -326,7 +328,7 @@ def test_the_row_names_of_write_table_get_a_column(saved, separator, last):
 
 @pytest.mark.parametrize("row", ["{},7,\n", '"{}","7",\n'])
 def test_a_separator_that_ends_every_row_shifts_nothing(saved, row):
-    assert read(saved("a,b\n" + "".join(map(row.format, range(9))))).row(1) == (1, 7)
+    assert read(saved("id,b\n" + "".join(map(row.format, range(9))))).row(1) == (1, 7)
 
 
 @pytest.mark.parametrize("rows", [5, 60_000])
@@ -362,3 +364,34 @@ def test_an_option_of_the_wrong_type_is_refused(saved, option, value):
         read(saved(PLAIN), **{option: value})
     with pytest.raises(InputError, match="names of columns"):
         read(saved(PLAIN), columns=True)
+
+
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize("tags", [["#indicator+return", "#adm1 +name"], ["", "#adm1"]])
+@pytest.mark.parametrize("answer", ["Yes", 4])
+def test_a_row_of_tags_belongs_to_the_heading(saved, tmp_path, separator, tags, answer):
+    rows = [["Return", "Region"], tags, *[[answer, "North"]] * 8]
+    text = "\n".join(separator.join(map(str, row)) for row in rows)
+    for path in saved(text), workbook(tmp_path / "a.xlsx", rows):
+        assert read(path).to_dicts() == [{"Return": answer, "Region": "North"}] * 8
+
+
+def test_hashtags_that_are_answers_stay(saved):
+    assert read(saved("a,b\n#red,#big\n#blue,#small\nnone,#big\n")).height == 3
+
+
+def test_the_header_settles_whether_the_rows_start_with_their_names(saved):
+    body = "".join(f"{n},7,\n" for n in range(1, 20))
+    assert read(saved(",a,b\n" + body))["a"][0] == 7
+    assert read(saved("a,b,\n" + body))["a"][0] == 1
+
+
+@pytest.mark.parametrize("ticks", [["1 888", "2", "3 999"], ["1 888", "2 777"], ["1 104", "2"]])
+def test_codes_ticked_with_spaces_are_no_thousands(saved, ticks):
+    path = saved("y;q\n" + "".join(f"{n};{tick}\n" for n, tick in enumerate(ticks)))
+    assert read(path)["q"].to_list() == ticks
+    assert read(path, decimal=",")["q"].to_list() == [int(t.replace(" ", "")) for t in ticks]
+
+
+def test_amounts_may_have_spaces_between_their_thousands(saved):
+    assert read(saved("y;q\n1;1 250\n2;850\n3;12 400\n"))["q"].to_list() == [1250, 850, 12400]

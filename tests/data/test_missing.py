@@ -1,5 +1,7 @@
 """Codes for no answer either take effect or are refused."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,6 +10,7 @@ import pytest
 
 import unioda
 from unioda import InputError
+from unioda.data.strays import check_quantity
 
 
 @pytest.fixture
@@ -186,3 +189,45 @@ def test_the_losses_by_variable_add_up_to_the_rows():
     result = unioda.oda("x", "y", data=data, counts="n", **bare)
     assert result.provenance.dropped_by == {"x": 4, "y": 500, "w": 2}
     assert result.n + result.dropped + result.provenance.zero_weight == sum(data["n"])
+
+
+HEIGHTS = np.linspace(1.55, 1.9, 40).tolist()
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [
+        (HEIGHTS, [-95]),
+        (HEIGHTS, [-99, -96, -95]),
+        (HEIGHTS, [-99, -98, -97, -96, -95, 999]),
+        (HEIGHTS, [95]),
+        (range(18, 80), [-1]),
+        (np.linspace(-3, 3, 40).tolist(), [-95]),
+    ],
+)
+def test_a_code_is_known_by_its_distance_and_sign(values, codes):
+    x = [*values, *codes]
+    data = {"y": np.arange(len(x)) % 2, "x": x}
+    for call in (lambda: unioda.ols("y ~ x", data), lambda: unioda.tree(data, "y")):
+        with pytest.raises(InputError, match=re.escape(f"missing={codes}")):
+            call()
+    assert unioda.ols("y ~ x", data, missing=codes).n == len(values)
+
+
+def test_the_tails_of_real_quantities_are_seldom_taken_for_codes():
+    random = np.random.default_rng(0)
+    queried = 0
+    for _ in range(100):
+        for values in random.normal(50, 20, 200), 30 * random.lognormal(0, 1.5, 200):
+            try:
+                check_quantity(pl.Series("x", values.round()), None)
+            except InputError:
+                queried += 1
+    assert queried <= 10
+
+
+@pytest.mark.parametrize("dtype", ["Float32", "float32[pyarrow]", "float32", "Float64"])
+def test_a_code_matches_in_single_precision_beside_a_missing_value(dtype):
+    values = pd.Series([1, 2, 4, 3, None, 99.9], dtype=dtype)
+    data = pd.DataFrame({"y": [1, 2, 3, 4, 5, 6], "v": values})
+    assert unioda.ols("y ~ v", data, missing={"v": [99.9]}).provenance.dropped_by == {"v": 2}

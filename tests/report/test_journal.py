@@ -1,3 +1,6 @@
+import contextlib
+import io
+
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
@@ -65,3 +68,15 @@ def test_a_correlation_that_rounds_to_one_keeps_its_digit():
         ".00",
         "10.30",
     ]
+
+
+def test_a_table_prints_to_output_that_lacks_its_symbols(labelled):
+    steps = unioda.hierarchical("PID", ["`Łódź`", "selfLR"], labelled.rename({"age": "Łódź"}))
+    with contextlib.redirect_stdout(output := io.TextIOWrapper(io.BytesIO(), "cp1252")):
+        print(steps.models[0])
+        for format in "text", "markdown", "html":
+            print(steps.table("journal", format=format))
+    output.seek(0)
+    printed = " ".join(output.read().split())
+    for spelling in "SE b* 95% CI", "change in R²", "\\u0141ód", "&#946;", "&#321;ód":
+        assert spelling in printed

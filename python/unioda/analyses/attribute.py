@@ -253,4 +253,4 @@ def unstack(table: Any) -> tuple[pl.Series, pl.Series, Any]:
     values = as_series(table.index if hasattr(table, "iloc") else range(1, height + 1), "attribute")
     classes = as_series(getattr(table, "columns", range(1, width + 1)), "outcome")
     rows, columns = np.divmod(np.arange(counts.size), width or 1)
-    return values.gather(rows), classes.gather(columns), counts.ravel()
+    return keep(values, rows), keep(classes, columns), counts.ravel()

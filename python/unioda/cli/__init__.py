@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
-from unioda import InputError, __version__, _command
+from unioda import InputError, __version__
 from unioda.cli import commands
 from unioda.cli.flags import with_flags
 from unioda.cli.output import tell
@@ -44,7 +44,6 @@ def build_app() -> App:
 def main(arguments: Sequence[str] | None = None) -> int:
     app = build_app()
     try:
-        _command.handle_interrupts()
         if sys.stdout is None:
             raise InputError("Standard output is closed, so there is nowhere to print the result.")
         if isinstance(sys.stdout, io.TextIOWrapper):

@@ -32,9 +32,10 @@ _WRITTEN_NUMBER = re.compile(
     r"^[-+]?(?:[0-9]{1,3}(?:[., ][0-9]{3})+|[0-9]*)[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?$"
 )
 _AMOUNT = re.compile(
-    r"^[-+(]?(?:[$€£¥] ?[0-9][0-9., ]*|[0-9][0-9., ]*[%$€£]|[0-9]+,[0-9]+|[0-9.]+)\)?$"
+    r"^[-+(]?(?:[$€£¥] ?[0-9][0-9., ]*|[0-9][0-9., ]*[%$€£]|[0-9]+,[0-9]+|[0-9.]+"
+    r"|[0-9]+(?: [0-9]{3})+|[0-9.,]+(?: ?/ ?| out of )[0-9.,]+)\)?$"
 )
-"""A number, perhaps with a decimal comma or a sign for its unit."""
+"""A number, perhaps with a decimal comma, spaces, a sign for its unit, or the most it could be."""
 
 
 def is_text(series: pl.Series) -> bool:
@@ -61,7 +62,7 @@ def plain(series: pl.Series) -> pl.Series:
 
 def _gather_numbers(name: str, numbers: Sequence[Any], index: NDArray[Any]) -> pl.Series:
     dtype = pl.Float64 if float in map(type, numbers) else pl.Int64
-    return pl.Series(name, [*numbers, None], dtype).gather(index.astype(int) % (len(numbers) + 1))
+    return keep(pl.Series(name, [*numbers, None], dtype), index.astype(int) % (len(numbers) + 1))
 
 
 def check_labels(option: str, labels: Any) -> list[Label]:
@@ -179,7 +180,7 @@ def check_stray_words(series: pl.Series, remedy: str, *, in_use: bool = True) ->
     words = [word for word in distinct if not _WRITTEN_NUMBER.match(word)]
     numbers = len(distinct) - len(words)
     amounts = in_use and len(distinct) > 2 and all(map(_AMOUNT.match, distinct))
-    if amounts and (signed := sorted(word for word in distinct if re.search("[,%$€£¥]", word))):
+    if amounts and (signed := sorted(word for word in distinct if re.search("[, /%$€£¥]", word))):
         raise InputError(
             f"Column {series.name!r} holds text such as {signed[0][:60]!r}, which may be "
             'numbers. If so, convert it, or read the file with decimal="," if that is its '

@@ -33,6 +33,7 @@ from unioda.data.columns import (
     missing_columns,
     plain,
     positions,
+    unnamed,
 )
 from unioda.data.formula import Expression, Formula, Product, parse_formula
 from unioda.data.frames import Data, as_frame, check_aligned, check_columns, column
@@ -305,7 +306,8 @@ def _united(parts: Iterable[dict[str, pl.Series]]) -> dict[str, pl.Series]:
     total: dict[str, pl.Series] = {}
     for part in parts:
         for name, series in part.items():
-            total[name] = pl.concat([total.get(name, series.clear()), series.unique()]).unique()
+            seen = [unnamed(total.get(name, series.clear())), unnamed(series).unique()]
+            total[name] = pl.concat(seen).unique().alias(series.name)
             _check_categories(name, len(total[name]))
     return total
 

@@ -15,6 +15,7 @@ from unioda.data.columns import (
     check_labels,
     check_stray_words,
     is_text,
+    keep,
     match,
     match_labels,
     plain,
@@ -103,7 +104,7 @@ class Outcome:
         if dtype is pl.Enum:
             dtype = Scale(tuple(map(str, self.declared)), self.declared_codes).dtype
         labels = pl.Series(self.name, [*self.levels, None], dtype, strict=False)
-        return labels.gather(np.where(absent, len(self.levels), index))
+        return keep(labels, np.where(absent, len(self.levels), index))
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the rows."""

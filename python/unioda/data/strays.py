@@ -16,8 +16,11 @@ from unioda.errors import InputError, quoted
 STRAY_GAP = 10
 STRAY_LEVELS = 3
 """Codes for no answer come in short runs, such as 97, 98 and 99."""
+NEGATIVE_CODES = 6
+"""Surveys tell more reasons apart with negative codes, such as -94 to -99."""
 
 _USUAL_CODE = re.compile(r"-[789]|-?(9+[6-9]|88+|77+)(\.9+)?")
+"""Codes so common that less distance is asked of them than of other whole numbers."""
 _NO_ANSWER = re.compile(
     r"\W*(do ?n.?t know|dk\b|no (answer|response)|not (applicable|asked|answered)|missing\W*$)",
     re.IGNORECASE,
@@ -96,8 +99,7 @@ def check_quantity(
             codes = [scale.code_of[label] for label in strays]
     elif series.dtype.is_numeric() and len(series):
         labelled = annotations or {}
-        ends: list[Any] = [series.min(), series.max()]
-        if any(end is not None and (_is_usual(end) or end in labelled) for end in ends):
+        if _may_have_strays(series, labelled):
             values = np.unique(series.cast(pl.Float64).to_numpy())
             codes = _stray_numbers(values[np.isfinite(values)], labelled)
             strays = [f"{code} = {labelled[code]}" if code in labelled else code for code in codes]
@@ -110,26 +112,54 @@ def _is_usual(number: Any) -> bool:
     return bool(_USUAL_CODE.fullmatch(str(whole) if isinstance(whole, int) else f"{whole:.7g}"))
 
 
+def _may_have_strays(series: pl.Series, labelled: Mapping[float, str]) -> bool:
+    """A quick look, which spares most columns the sort."""
+    ends: list[Any] = [series.min(), series.max()]
+    if None in ends:
+        return False
+    least, most = map(float, ends)
+    if any(_is_usual(end) or end in labelled for end in ends) or (least < 0 and least % 1 == 0):
+        return True
+    if most % 1 or not 0 < most < 10_000:
+        return False
+    values = series.cast(pl.Float64).to_numpy()
+    span = most - least
+    return not ((values > least + span / 100) & (values < least + span / 10)).any()
+
+
 def _stray_numbers(values: Floats, labelled: Mapping[float, str]) -> list[Any]:
-    """Those among distinct ascending values that look like codes and lie well beyond the rest."""
-
-    def run(ends: Floats) -> int:
-        like_codes = (_is_usual(end) or end in labelled for end in ends[:STRAY_LEVELS].tolist())
-        return len(list(itertools.takewhile(bool, like_codes)))
-
+    """Those among distinct ascending values that lie apart from the rest as codes do."""
     strays = [code for code in labelled if code in values and _NO_ANSWER.match(labelled[code])]
-    low, high = run(values[values < 0]), run(values[values > 0][::-1])
-    for top in range(high, -1, -1):
-        rest = values[low : len(values) - top]
-        if len(rest) < 2:
-            continue
-        step, spread = np.median(np.diff(rest)), rest[-1] - rest[0]
-        if top and values[-top] - rest[-1] <= max(spread, STRAY_GAP * step):
-            continue
-        strays += values[len(values) - top :].tolist()
-        # A negative code shows itself among values that are never negative, however wide they are.
-        gap = rest[0] - values[low - 1] if low else 0
-        if gap >= 7 * step and (rest[0] >= 0 or gap > spread):
-            strays += values[:low].tolist()
-        break
+    counts = itertools.product(range(NEGATIVE_CODES + 1), range(STRAY_LEVELS + 1))
+    for low, high in sorted(counts, key=sum, reverse=True):
+        if len(values) - low - high >= 2:
+            below, rest, above = np.split(values, [low, len(values) - high])
+            if _are_codes(below, rest, labelled) and _are_codes(above, rest, labelled):
+                strays += [*below.tolist(), *above.tolist()]
+                break
     return [tidy(float(f"{code:.7g}") if code % 1 else code) for code in sorted(set(strays))]
+
+
+def _are_codes(ends: Floats, rest: Floats, labelled: Mapping[float, str]) -> bool:
+    """Whether the values at one end are far enough from the `rest`, given their sign.
+
+    Distance is measured in ranges of the rest, and in its median steps. Least is asked of a
+    negative value below others that never are. Most is asked of a high one, because real
+    quantities often have a long upper tail.
+    """
+    if not len(ends):
+        return True
+    familiar = np.array([_is_usual(end) or end in labelled for end in ends.tolist()])
+    if (ends[~familiar] % 1).any() or (len(rest) < 5 and not familiar.all()):
+        return False
+    spread = rest[-1] - rest[0]
+    if ends[0] > rest[-1]:
+        gap = ends[0] - rest[-1]
+        far = gap > spread if familiar.all() else gap > 100 * spread and ends[-1] < 10_000
+        return bool(ends[0] > 0 and far and gap > STRAY_GAP * np.median(np.diff(rest)))
+    gap = rest[0] - ends[-1]
+    if rest[0] >= 0:
+        far = familiar.all() or gap > spread / 4
+    else:
+        far = gap > spread * (1 if familiar.all() else 10)
+    return bool(ends[-1] < 0 and far and gap >= 7 * np.median(np.diff(rest)))

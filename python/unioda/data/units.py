@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats, Ints, Numbers
-from unioda.data.columns import categories
+from unioda.data.columns import categories, keep
 from unioda.errors import InputError
 
 
@@ -116,8 +116,8 @@ class Units:
         return type(self)(
             None if self.weights is None else self.weights[rows],
             None if self.counts is None else self.counts[rows],
-            None if self.clusters is None else self.clusters.gather(rows),
-            None if self.strata is None else self.strata.gather(rows),
+            None if self.clusters is None else keep(self.clusters, rows),
+            None if self.strata is None else keep(self.strata, rows),
         )
 
     @classmethod

@@ -10,6 +10,7 @@ import polars as pl
 from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_choice, check_whole
+from unioda.data.columns import keep
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.presentable import Presentable
@@ -139,7 +140,7 @@ class Diagnostics(Presentable):
         places = np.flatnonzero(self.rows["flagged"].to_numpy())
         influence = np.nan_to_num(self.rows["cooks_distance"].to_numpy()[places], nan=np.inf)
         places = places[np.argsort(-influence, kind="stable")[:most]]
-        return pl.DataFrame([column.gather(places) for column in self.rows])
+        return pl.DataFrame([keep(column, places) for column in self.rows])
 
     def to_dict(self) -> dict[str, Any]:
         return plain_fields(self, "checks", "vif", "curvature") | {"unusual": plain(self.unusual())}

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from unioda.data.columns import keep
 from unioda.regression.robust.check import RobustCheck
 from unioda.regression.robust.leverage import LeveragePoints
 from unioda.regression.robust.methods import METHODS
@@ -42,7 +43,7 @@ def _(result: RobustRegression) -> list[Block]:
 def _excluded(result: RobustRegression) -> str:
     if result.sample is None or (design := result.sample.design).ids is None:
         return f"{cells.listed(result.excluded_rows)}. {cells.FROM_ZERO}"
-    ids = design.ids.gather(design.rows.searchsorted(result.excluded_rows))
+    ids = keep(design.ids, design.rows.searchsorted(result.excluded_rows))
     return f"{cells.listed(ids.to_list())}."
 
 

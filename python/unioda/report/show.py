@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,11 +25,27 @@ RENDERERS: dict[str, Callable[[Sequence[Block]], str]] = {
     "latex": latex.render,
     "html": page.fragment,
 }
+SPELLINGS = {"  β ": " b* ", "ΔR²": "change in R²", "R²": "R2", "  ∞": "inf"}
+"""For output that lacks these symbols. Those in a table keep the width of their cell."""
 SUFFIXES = (".html", ".htm", ".docx", ".xlsx", ".md", ".tex", ".txt", ".csv")
 
 
 def as_text(result: object) -> str:
-    return text.render(summary(result), SCREEN_ROWS)
+    return _printable(text.render(summary(result), SCREEN_ROWS))
+
+
+def _printable(content: str, format: str = "text") -> str:
+    """The content in characters that standard output has, which on Windows may be few.
+
+    HTML and Markdown lose nothing by that. Plain text spells out our own symbols.
+    """
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    if format in ("html", "markdown"):
+        return content.encode(encoding, "xmlcharrefreplace").decode(encoding)
+    for symbol, spelling in SPELLINGS.items():
+        if symbol.encode(encoding, "ignore").decode(encoding) != symbol:
+            content = content.replace(symbol, spelling)
+    return content.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def as_html(result: object) -> str:
@@ -41,7 +58,8 @@ def table(result: object, name: str | None, format: str | None) -> pl.DataFrame 
         return found.frame
     if check_choice("format", format, [*RENDERERS, "csv"]) == "csv":
         return markup.csv(found.frame)
-    return RENDERERS[format]([found])
+    content = RENDERERS[format]([found])
+    return content if format == "latex" else _printable(content, format)
 
 
 def _find_table(result: object, name: str | None) -> Table:

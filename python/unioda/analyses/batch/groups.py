@@ -9,7 +9,7 @@ import polars as pl
 
 from unioda.arrays import Ints
 from unioda.classify.objectives import Objective
-from unioda.data.columns import Missing, apply_missing, categories, plain
+from unioda.data.columns import Missing, apply_missing, categories, keep, plain
 from unioda.data.frames import column
 from unioda.data.provenance import codebook_of
 from unioda.errors import InputError
@@ -67,7 +67,7 @@ class Groups:
         codes = np.array([index.astype(np.int64) % (len(found) + 1) for found, index in coded])
         order = np.lexsort(codes[::-1])
         starts = np.flatnonzero(np.diff(codes[:, order], prepend=-1).any(axis=0))
-        return cls([one.gather(order[starts]) for one in series], np.split(order, starts[1:]))
+        return cls([keep(one, order[starts]) for one in series], np.split(order, starts[1:]))
 
     def matching(self, frame: pl.DataFrame, missing: Missing) -> list[Ints]:
         """Each group's rows in other data, such as a hold-out sample."""
@@ -83,7 +83,7 @@ class Groups:
     def frame(self, records: Sequence[Record], schema: Mapping[str, Any]) -> pl.DataFrame:
         """The same number of records for each group in turn. A field that one lacks is null."""
         owners = np.arange(len(self.rows)).repeat(len(records) // len(self.rows))
-        columns = [key.gather(owners) for key in self.keys]
+        columns = [keep(key, owners) for key in self.keys]
         for name, dtype in schema.items():
             make: Any = _lists if isinstance(dtype, pl.List) else pl.Series
             columns.append(make(name, [record.get(name) for record in records], dtype))
@@ -107,4 +107,4 @@ def take(frame: pl.DataFrame, rows: Ints) -> pl.DataFrame:
     """Rows in rising order. It goes column by column, which also works in a forked process."""
     if len(rows) == frame.height:
         return frame
-    return codebook_of(frame).attach(pl.DataFrame([series.gather(rows) for series in frame]))
+    return codebook_of(frame).attach(pl.DataFrame([keep(series, rows) for series in frame]))

@@ -28,6 +28,8 @@ NUMBER = re.compile("|".join(_FORMS.values()))
 _EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _CHOICES = r"^[1-9][0-9]?(,[1-9][0-9]?)?$"
 """Survey tools write ticked choices like this, and so "1,3" need not be a decimal."""
+_SPACED = r"^[1-9][0-9]{0,2}( [1-9][0-9]{2})*$"
+_MOST_CHOICES = 30
 
 
 class Notation(NamedTuple):
@@ -36,6 +38,8 @@ class Notation(NamedTuple):
     decimal: str | None = "."
     """The decimal mark, if it is known."""
     separator: str = ","
+    stated: bool = False
+    """Whether the user named the mark, and so said that the doubtful cells are numbers."""
 
     @classmethod
     def of(cls, cells: Iterable[str], separator: str, decimal: str | None) -> "Notation":
@@ -45,7 +49,7 @@ class Notation(NamedTuple):
         fits = [[mark for mark, form in _FORMS.items() if re.match(form, word)] for word in words]
         marks = {own[0] for own in fits if len(own) == 1}
         usual = "." if separator == "," else None
-        return cls(decimal or (marks.pop() if len(marks) == 1 else usual), separator)
+        return cls(decimal or (marks.pop() if len(marks) == 1 else usual), separator, bool(decimal))
 
     @property
     def has_points(self) -> bool:
@@ -131,6 +135,24 @@ def _interpret(words: pl.Series, notation: Notation, codes: Collection[str]) -> 
     may_list = marks == [","] and notation.decimal != "," and notation.separator != ";"
     if not marks or (may_list and figures.str.contains(_CHOICES).all()):
         return words
+    if not notation.stated and _may_be_ticks(figures.drop_nulls()):
+        return words
     mark = notation.decimal if notation.decimal in marks else marks[0]
     numbers = _cast(figures.str.replace_all(f"[{_GROUPING[mark]}]", "").str.replace(",", "."))
     return words if numbers is None else numbers
+
+
+def _may_be_ticks(distinct: pl.Series) -> bool:
+    """Whether spaces may part ticked codes, as in "1 888", and not thousands.
+
+    Codes are few. Short ones also stand alone, or else the long ones are those of "other" and
+    "don't know".
+    """
+    if not distinct.str.contains(_SPACED).all():
+        return False
+    cells = [cell.split() for cell in distinct]
+    later = {code for cell in cells for code in cell[1:]}
+    if not later or len({code for cell in cells for code in cell}) > _MOST_CHOICES:
+        return False
+    alone = any(len(cell) == 1 and (len(cell[0]) < 3 or cell[0] in later) for cell in cells)
+    return alone or all(code[0] == code[1] for code in later)

@@ -1,15 +1,12 @@
 """From a file's bytes to Unicode."""
 
 import codecs
-import re
 
 from unioda.errors import InputError
 
 _CANDIDATES = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp874", "cp932", "cp949"]
 _CANDIDATES += ["gb18030", "big5hkscs", *(f"cp{number}" for number in range(1250, 1259))]
 """Unicode, and the code pages in which Excel saves text."""
-_PRIORS = {"Windows-1252": 0.01, "CP949": -0.1, "Big5": -0.1}
-"""A lone é or £ fits most code pages alike, and °C or µg also spells one Korean or Chinese sign."""
 
 
 def codec_name(encoding: str) -> str:
@@ -25,18 +22,17 @@ def decode(content: bytes, encoding: str | None = None) -> tuple[str, tuple[str,
     if encoding is None:
         import chardet
 
-        # The detector reads only so much, and the first accent may come late.
-        first = re.search(rb"[\0\x80-\xff]", content)
-        sample = content[content.rfind(b"\n", 0, first.start() if first else 0) + 1 :]
-        guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_CANDIDATES)
-        best = max(guesses, key=lambda g: g["confidence"] + _PRIORS.get(str(g["encoding"]), 0))
-        if (encoding := best["encoding"]) is None:
+        guess = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_CANDIDATES)
+        if (encoding := guess["encoding"]) is None:
             raise InputError(
                 "This does not look like text. If it is, name its encoding=; otherwise give the "
                 "file its usual extension, such as .xlsx, .sav or .parquet."
             )
         if not codec_name(encoding).startswith("utf"):
-            notes = (f"The encoding was guessed to be {encoding}. If names look wrong, name it.",)
+            notes = (
+                f"The encoding was guessed to be {encoding}. If names look wrong, name it: "
+                'encoding="cp1252" suits Western European text.',
+            )
     try:
         return content.decode(codec_name(encoding)).removeprefix("\ufeff"), notes
     except (UnicodeError, LookupError):

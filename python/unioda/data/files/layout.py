@@ -20,6 +20,11 @@ HEADER_ROWS = 50
 SAMPLE_ROWS = 200
 _NO_ITEM = ("response", "open-ended response")
 """SurveyMonkey's second heading, for a question that has no items."""
+_TAG = re.compile(r"#[a-z]\w*(\s*\+\w+)*", re.IGNORECASE)
+"""A tag of the Humanitarian Exchange Language, such as #adm1+name, which describes a column."""
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[\W_])(id|no|nr|number|index|row|case|obs|subject|respondent|participant)\W*$)|I[Dd]$"
+)
 
 Rows = Sequence[Sequence[str]]
 
@@ -53,6 +58,8 @@ def find_layout(rows: Rows, request: Request, *, row_names: bool = False) -> Lay
     """
     grid = [[clean_word(cell) for cell in row] for row in rows[:SAMPLE_ROWS]]
     header = _find_header(grid)
+    if any(row and row[0].startswith("```") for row in grid[: header + 1]):
+        raise InputError("This is Markdown. Delete the lines that start with ``` around the table.")
     headings = grid[header]
     for upper in range(max(header - 1, 0), min(header + 1, len(grid) - 1)):
         if joined := _join_headings(grid[upper], grid[upper + 1], grid[upper + 2 :]):
@@ -62,6 +69,8 @@ def find_layout(rows: Rows, request: Request, *, row_names: bool = False) -> Lay
     longer = {len(row) for row in below} == {len(headings) + 1}
     if row_names and longer and len({row[0] for row in below}) == len(below):
         headings = ["", *headings]
+    elif longer and not any(row[-1] for row in below):
+        _refuse_row_numbers(headings[0], [row[0] for row in below])
     headings = _as_asked(headings, request.columns or ())
     if all(NUMBER.fullmatch(cell) for cell in headings if cell) and not _counts_up(headings):
         raise InputError("The first row holds numbers. Add a row of column names above it.")
@@ -72,6 +81,8 @@ def find_layout(rows: Rows, request: Request, *, row_names: bool = False) -> Lay
             for heading, cell in zip(headings, row, strict=False)
         ):
             start = index + 1
+    if start < len(grid) and _is_tags(grid[start]) and not any(map(_is_tags, grid[start + 1 :])):
+        start += 1
     # A repeated heading is numbered everywhere, so that the bare name cannot pick one unnoticed.
     repeats = Counter(headings)
     taken, numbered = set(headings), Counter[str]()
@@ -87,6 +98,25 @@ def find_layout(rows: Rows, request: Request, *, row_names: bool = False) -> Lay
         names.append(name)
     unnamed = (name for name, heading in zip(names, headings, strict=True) if not heading)
     return Layout(names, frozenset(unnamed), start)
+
+
+def _is_tags(row: Sequence[str]) -> bool:
+    return any(row) and all(_TAG.fullmatch(cell) for cell in row if cell)
+
+
+def _refuse_row_numbers(heading: str, cells: Sequence[str]) -> None:
+    """For rows that have one more cell than the header, and end with a blank one.
+
+    Either a separator ends each row, or each starts with its number and the last column is empty.
+    `heading` is the first heading, and `cells` start the rows.
+    """
+    counts = [[str(first + row) for row in range(len(cells))] for first in (0, 1)]
+    if len(cells) > 2 and cells in counts and not _IDENTIFIER.search(heading):
+        raise InputError(
+            f"Each row has one more cell than the header, and the first cells count the rows. If "
+            f"they are row names, start the header with a separator. If they are the values of "
+            f"{heading!r}, end it with one."
+        )
 
 
 def _join_headings(upper: list[str], lower: list[str], below: Rows) -> list[str] | None:
@@ -168,8 +198,6 @@ def finish(
         blank = _blank_rows(split(list(place_of.values()), True))
     if len(layout.names) == 1:
         blank = blank.cum_min(reverse=True)  # A blank line between answers is a missing answer.
-    if (last := (~blank).arg_true().tail(3)).len() and frame.item(last[-1], 0) == "```":
-        frame, blank = frame.head(last[-1]), blank.head(last[-1])  # A Markdown fence ends here.
     _refuse_totals(frame, (~blank).arg_true().tail(3))
     columns = []
     for place in wanted:
