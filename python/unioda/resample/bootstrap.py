@@ -45,6 +45,12 @@ def bootstrap(
         )
     study = learner.make_study(_core.Scheme(runner, rows, False), runner)
     cuts, numbers, tallies = study.bootstrap(runner, resamples, check_seed(seed))
+    if not tallies.any():
+        raise InputError(
+            "Every resample would be the data itself: the bootstrap draws within strata, or else "
+            "within levels, and each has only one cluster or case. Merge similar strata, leave "
+            "strata= out, or give more rows."
+        )
     complete = len(rule.cutpoints) == levels - 1
     draws = cuts.reshape(resamples, levels - 1)[:, : complete * (levels - 1)]
     cutpoints = _summary(draws).with_columns(
@@ -73,8 +79,8 @@ def bootstrap(
     notes, ess = [], None
     if never:
         notes.append(
-            "A level with one case is in every resample, so it has no out-of-bag sensitivity "
-            f"and ESS is undefined ({quoted(never)})."
+            "A level with one case, or only in strata of one cluster, is in every resample, so it "
+            f"has no out-of-bag sensitivity and ESS is undefined ({quoted(never)})."
         )
     else:
         estimate = float(measures.above_chance(sensitivity[:, 0]))
@@ -85,6 +91,13 @@ def bootstrap(
     sensitivity[:, 1:] = (
         Allowance(1.3).widen(sensitivity[:, 0], sensitivity[:, 1:], trained).clip(0, 100)
     )
+    if rows.strata is not None and rows.clusters is not None:
+        strata = rows.strata[np.unique(rows.clusters, return_index=True)[1]]
+        if lone := np.count_nonzero(np.bincount(strata) == 1):
+            notes.append(
+                f"Strata with one cluster: {lone:,}. Their rows are in every resample, so the "
+                "limits are too narrow. Merge each with a similar stratum."
+            )
     if rule.mapping is None and not complete:
         notes.append("The rule leaves some level unpredicted, so its cuts cannot be compared.")
     figures = zip(("estimate", "lower", "upper"), sensitivity.T, strict=True)
