@@ -53,6 +53,7 @@ FORMS = {
     "blank rows": ("", HEADER + "\n", BODY.replace("\n2", "\n\n,,\n  \n2")),
     "trailing commas": ("", HEADER + ",\n", BODY.replace("\n", ",\n")),
     "padded": ("", "y , wage , place\n", '1 , 1234.5, "Île, sud" \n2, , None \n3,0.125 ,\n'),
+    "padded with NUL": ("", HEADER + "\n", BODY.replace("None", "None\0")),
     "kin of NA": ("", HEADER + "\n", BODY.replace(",,", ",#DIV/0!,").replace(",\n", ",NA\n")),
     "tabs": ("", "y\twage\tplace\n", "1\t1,234.5\tI\u0302le,\xa0sud\n2\t.\tNone\n3\t1.25e-1\t\n"),
     "semicolons": ("sep=;\n", "y;wage;place\n", "1;1.234,5;Île, sud\n2;;None\n3;0,125;\n"),

@@ -120,11 +120,12 @@ def _may_have_strays(series: pl.Series, labelled: Mapping[float, str]) -> bool:
     least, most = map(float, ends)
     if any(_is_usual(end) or end in labelled for end in ends) or (least < 0 and least % 1 == 0):
         return True
-    if most % 1 or not 0 < most < 10_000:
+    if most % 1 or not 10 < most < 10_000:
         return False
-    values = series.cast(pl.Float64).to_numpy()
+    # A high code leaves nearly all of the range empty, so one value in its lower half rules it out.
+    values = series.head(1000).cast(pl.Float64).to_numpy()
     span = most - least
-    return not ((values > least + span / 100) & (values < least + span / 10)).any()
+    return not ((values > least + span / 100) & (values < least + span / 2)).any()
 
 
 def _stray_numbers(values: Floats, labelled: Mapping[float, str]) -> list[Any]:

@@ -66,17 +66,17 @@ class Notation(NamedTuple):
 
 
 def clean_word(cell: str) -> str:
-    """Without padding, and with one spelling for each accent and space."""
+    """Without padding of spaces or NULs, and with one spelling for each accent and space."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFC", cell).replace("\xa0", " ").replace("\u202f", " ")
-    return cell.strip()
+    return cell.rstrip("\0").strip()
 
 
 def cleaned(cells: pl.Series) -> pl.Series:
     """`clean_word` for a whole column, with null for no value."""
     if cells.str.len_bytes().sum() != cells.str.len_chars().sum():
         cells = cells.str.normalize("NFC").str.replace_all("[\xa0\u202f]", " ")
-    cells = cells.str.strip_chars()
+    cells = cells.str.strip_chars_end("\0").str.strip_chars()
     absent = cells.is_in(NO_VALUE)
     return cells.set(absent, None) if absent.any() else cells
 
