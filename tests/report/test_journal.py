@@ -29,7 +29,7 @@ def test_each_block_has_its_coefficients_and_its_test(labelled):
     row = steps.models[1].coefficients.row(-1, named=True)
     figures = f"{row['estimate']:.2f} {row['std_error']:.3f} .24"
     assert f"Own ideology {figures} [{row['lower']:.2f}, {row['upper']:.2f}] < .001" in printed
-    note = f"Model 2: R² = .674, ΔR² = .037, F(1, 940) = {steps.f:.2f}, p < .001."
+    note = f"Model 2: R² = .674, ΔR² = .037, classical F(1, 940) = {steps.f:.2f}, p < .001."
     assert note in " ".join(printed)
     second = frame.filter(model=2, reference=False)
     assert second["estimate"].to_list() == steps.models[1].estimates.tolist()
@@ -80,3 +80,33 @@ def test_a_table_prints_to_output_that_lacks_its_symbols(labelled):
     printed = " ".join(output.read().split())
     for spelling in "SE b* 95% CI", "change in R²", "\\u0141ód", "&#946;", "&#321;ód":
         assert spelling in printed
+
+
+def test_a_printed_f_says_which_kind_it_is():
+    formula, data = "PID ~ age + C(educ)", "examples/anes96.csv"
+
+    def words(text):
+        return " ".join(str(text).split())
+
+    default, classical = (
+        unioda.ols(formula, data, covariance=one) for one in ("auto", "classical")
+    )
+    assert "classical F(7, 936)" in words(classical)
+    assert f"assumes equal variances, has F(7, 936) = {classical.f:.2f}" in words(default)
+    for text in default, default.table("journal", format="text"):
+        assert "HC3 F(" in words(text)
+        assert "F uses HC3 errors and effective degrees of freedom" in words(text)
+    survey = unioda.ols(formula, data, clusters="popul", covariance="survey")
+    assert "F is Wald's, with survey errors" in words(survey)
+
+
+def test_the_regression_has_its_own_test_beside_the_permutation_test(tmp_path):
+    formula, data = "PID ~ age + selfLR", "examples/anes96.csv"
+    model = unioda.fit(formula, data, permutations=19, validate=None)
+    model.report(tmp_path / "report.md")
+    methods = (tmp_path / "report.md").read_text().partition("Methods, to adapt")[2]
+    for text in str(model), methods:
+        assert "if the relation is linear, gives HC3 F(" in " ".join(text.split())
+    assert "Box-type approximations" in methods
+    chosen = unioda.fit(formula, data, select="stepwise", permutations=19, validate=None)
+    assert "own test" not in " ".join(str(chosen).split())

@@ -24,9 +24,9 @@ SCHEMA: dict[str, Any] = {
     **dict.fromkeys(FIGURES, pl.Float64),
 }
 ERRORS = {
-    "classical": "Errors are classical",
+    "classical": "Errors are classical, and assume equal variances",
     "HC3": "Errors allow for unequal variances (HC3)",
-    "CR3": "Errors allow for the sampling design (CR3)",
+    "CR3": "Errors allow for the sampling design (CR3, the jackknife)",
     "survey": "Errors allow for the sampling design (Taylor linearisation)",
 }
 
@@ -49,8 +49,31 @@ def degrees(df: float) -> str:
     return f"{df:.0f}" if df >= 100 else f"{df:.1f}".removesuffix(".0")
 
 
-def f_name(df1: float | None, df2: float | None) -> str:
-    return f"F({cells.cell(df1, degrees)}, {cells.cell(df2, degrees)})"
+def f_name(fit: LinearModel, df1: float | None, df2: float | None) -> str:
+    """An F test of this fit with its kind, such as "HC3 F(5.5, 685)"."""
+    name = f"F({cells.cell(df1, degrees)}, {cells.cell(df2, degrees)})"
+    return f"{fit.covariance} {name}" if fit.covariance else name
+
+
+def f_kind(fit: LinearModel) -> str:
+    """A sentence on how the fit's F tests are made."""
+    if fit.covariance == "classical":
+        return "F is the classical ratio of mean squares."
+    if fit.term_dfs is None:
+        return f"F is Wald's, with {fit.covariance} errors."
+    return (
+        f"F uses {fit.covariance} errors and effective degrees of freedom, which can be fractions "
+        "(Brunner, Dette & Munk, 1997)."
+    )
+
+
+def classical_f(fit: LinearModel) -> str:
+    """For independent cases, a sentence with the F that other programs print in place of HC3's."""
+    if fit.covariance != "HC3" or not (fit.f and fit.df_model and fit.df_residual and fit.see):
+        return ""
+    f = (fit.r or 0) ** 2 * (fit.tss or 0) / fit.df_model / fit.see**2
+    test = cells.unbroken(f"F({fit.df_model}, {fit.df_residual}) = {f:.2f}")
+    return f"The classical test, which assumes equal variances, has {test}."
 
 
 def errors(fit: LinearModel) -> str:
@@ -127,29 +150,38 @@ def _table(frame: pl.DataFrame, rows: list[list[str]], title: str, note: list[st
     return Table("journal", title, frame, columns, " ".join(dict.fromkeys(filter(None, note))))
 
 
-def _test(name: str, r2: float | None, *test: float | None) -> str:
-    """Such as "R² = .31, F(2, 97) = 21.79, p < .001". `test` is F, its two df and p."""
+def _test(fit: LinearModel, name: str, r2: float | None, *test: float | None) -> str:
+    """Such as "R² = .31, HC3 F(2, 97) = 21.79, p < .001". `test` is F, its two df and p."""
     f, df1, df2, p = test
     parts = [] if r2 is None else [f"{name} = {bounded(r2, 3)}"]
     if f is not None and p is not None:
-        parts += [f"{f_name(df1, df2)} = {f:.2f}", f"p {'= ' * (p >= 0.001)}{p_value(p)}"]
+        parts += [f"{f_name(fit, df1, df2)} = {f:.2f}", f"p {'= ' * (p >= 0.001)}{p_value(p)}"]
     return ", ".join(map(cells.unbroken, parts))
 
 
 def _caveats(fit: LinearModel) -> list[str]:
     chosen = "The terms were chosen on these cases, and the p-values make no allowance for that."
-    return [errors(fit) if fit.covariance else "", chosen if fit.selection else ""]
+    return [
+        errors(fit) if fit.covariance else "",
+        f_kind(fit) if fit.f is not None else "",
+        chosen if fit.selection else "",
+    ]
 
 
 def _title(fit: LinearModel) -> str:
     return f"Regression of {fit.provenance.label(fit.spec.response.text.strip('`'))}"
 
 
+def overall_test(fit: LinearModel, r2: float | None = None) -> str:
+    """The test that every slope is zero, after any `r2`."""
+    df1, df2 = fit.f_df1 or fit.df_model, fit.f_df2 or fit.df_residual
+    return _test(fit, "R²", r2, fit.f, df1, df2, fit.p_value)
+
+
 def coefficients(fit: LinearModel) -> Table:
     frame = _frame(fit)
     rows = [[row["label"], *_cells(row)] for row in frame.to_dicts()]
-    df1, df2 = fit.f_df1 or fit.df_model, fit.f_df2 or fit.df_residual
-    overall = _test("R²", fit.r2, fit.f, df1, df2, fit.p_value)
+    overall = overall_test(fit, fit.r2)
     note = [sample(fit) if fit.n else "", overall and f"{overall}.", *_caveats(fit)]
     return _table(frame, rows, _title(fit), note)
 
@@ -162,10 +194,10 @@ def blocks(result: Comparison) -> Table:
         frames.append(_frame(fit).select(pl.lit(number, pl.Int64).alias("model"), pl.all()))
         rows.append([f"Model {number}", *[""] * 5])
         rows += [[cells.NO_BREAK * 2 + row["label"], *_cells(row)] for row in frames[-1].to_dicts()]
-        parts = [_test("R²", fit.r2, *[None] * 4)]
+        parts = [_test(fit, "R²", fit.r2, *[None] * 4)]
         if step := added.get(number):
             test = (step[name] for name in ("r2_change", "f", "f_df1", "f_df2", "p_value"))
-            parts.append(_test("ΔR²", *test))
+            parts.append(_test(fit, "ΔR²", *test))
         fits.append(f"Model {number}: {', '.join(filter(None, parts))}." if any(parts) else "")
         note += [sample(fit), *_caveats(fit)]
     return _table(pl.concat(frames), rows, _title(result.models[0]), [*fits, *note])

@@ -87,10 +87,12 @@ def for_model(model: Model, roc: Roc | None = None) -> list[Block]:
         findings.append(
             f"The change in {measure.label} was {measures.change(model.gain, measure)}."
         )
+    if words.test:
+        findings.append(words.test)
     steps = (
         f"{'the choice of terms, ' * bool(model.select)}the {words.noun} and the cutpoint search"
     )
-    return section(model, opening, steps, findings, [PAPER, GUIDEBOOK], roc)
+    return section(model, opening, steps, findings, [*words.sources, PAPER, GUIDEBOOK], roc)
 
 
 def section(

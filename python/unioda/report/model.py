@@ -105,8 +105,8 @@ def _(model: Model) -> list[Block]:
         repeated = f"{words.noun} {'and the choice of terms were' if model.select else 'was'}"
         test += (
             f" The {repeated} redone each time. This p does not test the gain over "
-            f"{words.standard}."
-        )
+            f"{words.standard}. {words.test}"
+        ).rstrip()
     return [
         Heading(f"Optimised {words.noun}: {model.formula}"),
         Paragraph(f"{analysis.rows_used(model)} The rule {methods.goal(model)}."),

@@ -35,9 +35,11 @@ def _(result: Regression) -> list[Block]:
         "mean_square": ("Mean square", cells.number),
     }
     terms = {"term": ("Term", cells.label), "df": ("df", cells.number)}
-    note = f_note(result)
+    note = journal.f_kind(result)
     return [
-        Table.of("anova", "Analysis of variance", result.anova, sources | F_TEST, note=note),
+        Table.of(
+            "anova", "Analysis of variance", result.anova, sources | F_TEST, note=f_note(result)
+        ),
         Table.of(
             "terms", "Each term, given the others", result.term_tests, terms | CHANGE, note=note
         ),
@@ -46,10 +48,10 @@ def _(result: Regression) -> list[Block]:
 
 
 def f_note(result: LinearModel) -> str:
-    if result.covariance == "classical":
+    """What kind of F is printed, for a reader who expects another."""
+    if result.f is None:
         return ""
-    kind = "is Wald's" if result.term_dfs is None else "has effective degrees of freedom"
-    return f"F {kind}, with {result.covariance} errors."
+    return f"{journal.f_kind(result)} {journal.classical_f(result)}".strip()
 
 
 def cases(result: LinearModel) -> str:
@@ -61,7 +63,8 @@ def cases(result: LinearModel) -> str:
 
 def regression(result: Regression) -> list[Block]:
     """The coefficients and the fit, for any result that holds a regression."""
-    return [coefficients(result), *map(Paragraph, fit_lines(result)), *notes(cautions(result))]
+    lines = filter(None, [*fit_lines(result), f_note(result)])
+    return [coefficients(result), *map(Paragraph, lines), *notes(cautions(result))]
 
 
 def coefficients(result: Regression) -> Table:
@@ -78,7 +81,7 @@ def coefficients(result: Regression) -> Table:
     }
     shown = {k: v for k, v in shown.items() if k == "term" or frame[k].null_count() < len(frame)}
     remarks = []
-    if result.covariance not in (None, "classical"):
+    if result.covariance:
         remarks.append(journal.errors(result))
     if result.selection:
         remarks.append(
@@ -90,7 +93,9 @@ def coefficients(result: Regression) -> Table:
 
 
 def fit_lines(result: Regression) -> Iterator[str]:
-    test = journal.f_name(result.f_df1 or result.df_model, result.f_df2 or result.df_residual)
+    test = journal.f_name(
+        result, result.f_df1 or result.df_model, result.f_df2 or result.df_residual
+    )
     lines: list[list[tuple[str, float | None, cells.Format]]] = [
         [
             ("R", result.r, SHARE),

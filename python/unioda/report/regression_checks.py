@@ -8,7 +8,7 @@ from unioda.regression.power import MEDIUM_F2
 from unioda.regression.stability import ENOUGH_CASES, GUIDE, Stability
 from unioda.report import cells, journal
 from unioda.report.blocks import Block, Column, Heading, Paragraph, Table, details, notes, summary
-from unioda.report.regression import CHANGE, CRITERION, SHARE, cases, f_note
+from unioda.report.regression import CHANGE, CRITERION, SHARE, cases
 
 SHOWN_ROWS = 10
 METHODS = {
@@ -160,6 +160,7 @@ def compared(result: Comparison) -> list[Block]:
             "df": ("df", cells.number),
             "f_df2": ("Error df", journal.degrees),
         }
-        note = " ".join(dict.fromkeys(filter(None, map(f_note, result.models))))
+        tested = (fit for fit in result.models if fit.geometry)
+        note = " ".join(dict.fromkeys(map(journal.f_kind, tested)))
         blocks.append(Table.of("tests", "Partial F tests", result.tests, pairs | CHANGE, note=note))
     return [*blocks, *notes(result.notes)]

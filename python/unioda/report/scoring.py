@@ -27,6 +27,10 @@ ESTIMATORS = {
     "deepest": "deepest regression",
 }
 SELECTIONS = {"best_subsets": "best subsets", "stepwise": "stepwise selection"}
+BOX_TYPE = (
+    "Brunner, E., Dette, H., & Munk, A. (1997). Box-type approximations in nonparametric factorial "
+    "designs. Journal of the American Statistical Association, 92, 1494-1502."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +46,10 @@ class Account:
     standard_rule: str = "Standard regression assigns each fitted score to the nearest level."
     errors: str = ""
     """A sentence on the standard errors, for the methods paragraph."""
+    test: str = ""
+    """A sentence with the score's own test, to stand beside the permutation test."""
+    sources: list[str] = field(default_factory=list)
+    """The references that `errors` cites."""
     cautions: list[str] = field(default_factory=list)
 
 
@@ -70,14 +78,26 @@ def _(fit: Regression, model: Model) -> Account:
     errors = ""
     if fit.covariance:
         errors = journal.errors(fit).replace("Errors", "The coefficients' standard errors", 1)
-    return Account(method=method, errors=errors, cautions=regression.cautions(fit))
+    test = ""
+    if fit.f is not None:
+        errors += f" {journal.f_kind(fit)}"
+        # After a selection the regression's p takes no account of the search, and would mislead.
+        if not fit.selection:
+            test = (
+                "The regression's own test, which is often more powerful if the relation is "
+                f"linear, gives {journal.overall_test(fit)}."
+            )
+    sources = [BOX_TYPE] * (fit.f is not None and fit.term_dfs is not None)
+    return Account(
+        method=method, errors=errors, test=test, sources=sources, cautions=regression.cautions(fit)
+    )
 
 
 @score_summary.register
 def _(fit: Regression, model: Model) -> list[Block]:
     line = next(regression.fit_lines(fit), "")
     method = Paragraph(f"Fitted by {account(fit, model).method}{line and f': {line}'}.")
-    return [*equation(model), method]
+    return [*equation(model), method, *map(Paragraph, filter(None, [regression.f_note(fit)]))]
 
 
 @score_details.register

@@ -7,7 +7,7 @@ import polars as pl
 from unioda.regression.selection.building import ModelBuilding
 from unioda.regression.selection.screening import Screening
 from unioda.regression.selection.steps import Stepwise
-from unioda.report import cells
+from unioda.report import cells, journal
 from unioda.report import regression_checks as checks
 from unioda.report.blocks import Block, Heading, Paragraph, Table, details, summary
 from unioda.report.regression import CRITERION, F_TEST, SHARE, cases, regression
@@ -47,7 +47,11 @@ def _(result: Stepwise) -> list[Block]:
         "adjusted_r2": ("Adj. R²", SHARE),
         "aic": ("AIC", CRITERION),
     }
-    note = "Each p is the best of several, so it guides the walk and is no test of its term."
+    is_classical = result.alpha is None and not result.regression.is_complex
+    kind = "F is classical." if is_classical else journal.f_kind(result.regression)
+    note = (
+        f"{kind} Each p is the best of several, so it guides the walk and is no test of its term."
+    )
     return [
         Heading(f"Stepwise selection {way}, by {rule}"),
         Paragraph(cases(result.regression) + forced),
