@@ -67,6 +67,7 @@ def survey(rows: int, predictors: int, clusters: int) -> None:
     formula, cluster = f"y ~ {' + '.join(data.columns[1:])}", rng.integers(clusters, size=rows)
     data = data.with_columns(cluster=cluster, stratum=cluster % 50, weight=rng.uniform(1, 9, rows))
     design = {"weights": "weight", "clusters": "cluster", "strata": "stratum"}
+    design["covariance"] = "survey"
     job = f"ols with a design, {rows:,} x {predictors}, {clusters:,} clusters"
     ours = best_time(lambda: unioda.ols(formula, data, **design).coefficients)
     printed = in_r("survey", SURVEY, data, formula=formula)

@@ -251,3 +251,13 @@ def test_categories_that_stand_in_for_the_intercept_give_the_same_figures(survey
     assert_allclose(*(fit.stability().shrinkage[:, 1:] for fit in fits))
     changes = [unioda.compare(f"y ~ g{e}", f"y ~ g + a{e}", data).r2_change for e in ("", " - 1")]
     assert changes[0] == pytest.approx(changes[1])
+
+
+def test_the_f_test_holds_its_level_with_a_skewed_predictor_and_unequal_variance():
+    rejected = 0
+    for seed in range(600):
+        logs, z, other, noise = np.random.default_rng(seed).normal(size=(4, 60))
+        x = np.exp(logs) / 2
+        data = {"y": noise * (0.3 + x), "x": x, "z": z, "other": other}
+        rejected += unioda.ols("y ~ x + z + other", data).p_value <= 0.05
+    assert rejected / 600 < 0.065

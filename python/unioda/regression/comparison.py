@@ -16,7 +16,7 @@ from unioda.data.columns import Missing
 from unioda.data.design import Design, build_design
 from unioda.data.formula import quote
 from unioda.data.frames import Data
-from unioda.data.units import Sampling, Units
+from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.presentable import Presentable
@@ -26,6 +26,7 @@ from unioda.regression.plain import plain, plain_fields
 from unioda.regression.reduced import reduce, solve
 from unioda.regression.result import Regression
 from unioda.regression.sandwich import COVARIANCES, FEWEST_DF, Sandwich, effective_df
+from unioda.regression.survey import take_subpopulation
 from unioda.runtime import running
 
 _FIGURES = ("r", "r2", "adjusted_r2", "see", "see_percent", "press", "r2_press", "aic", "bic")
@@ -261,13 +262,9 @@ def _on_common_rows(designs: Sequence[Design]) -> list[Design]:
 
 def _only(design: Design, used: Flags) -> Design:
     """The design with its other rows counted as dropped."""
-    part = design.take(used)
+    part = take_subpopulation(design, used)
     lost = {"another model": design.n - part.n}
     provenance = replace(design.provenance, dropped_by={**design.provenance.dropped_by, **lost})
-    if design.units.is_complex:
-        earlier, units = design.units.left_out, design.units.take(np.flatnonzero(~used))
-        units = replace(units, weights=None)
-        part = part.with_units(left_out=Units.stack([units, earlier]) if earlier else units)
     return replace(part, dropped=design.dropped + design.n - part.n, provenance=provenance)
 
 

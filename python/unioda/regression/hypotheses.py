@@ -1,4 +1,7 @@
-"""F tests of a least-squares fit. Each asks whether its effects are zero in some directions."""
+"""F tests of a least-squares fit. Each asks whether its effects are zero in some directions.
+
+Stepwise selection repeats the test of a term in the core: see `src/learn/selection/sandwich.rs`.
+"""
 
 import math
 from typing import NamedTuple
@@ -84,13 +87,15 @@ def _covered(fit: LinearModel, directions: Floats, among: Flags) -> tuple[Floats
 
 
 def _df_by_slopes(fit: LinearModel, directions: Floats, total: float) -> float:
-    """Satterthwaite's df, which is low if much of the `total` variance is that of a skewed number.
+    """Degrees of freedom that are low if much of the `total` variance is that of a skewed number.
 
+    Satterthwaite's formula would square each slope's share, as if their variances were estimated
+    independently. They rest on the same residuals, so this takes the bound for full dependence.
     Categories take no part, so that their coding cannot change a test.
     """
     rows, dfs = _covered(fit, directions, ~category_columns(fit.spec))
     shares = fit.least_squares_geometry().variances(rows) / total
-    inverse = float(np.sum(shares**2 / np.maximum(dfs, 1)))
+    inverse = float(np.sum(shares / np.maximum(dfs, 1)))
     return 1 / inverse if inverse and directions.shape[1] > 1 else math.inf
 
 

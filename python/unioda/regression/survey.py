@@ -1,14 +1,15 @@
 """The clusters and strata of a sample that may come in chunks, and the variance of its totals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from unioda.arrays import Floats, Numbers
+from unioda.arrays import Flags, Floats, Numbers
+from unioda.data.design import Design
 from unioda.data.units import Units
 from unioda.errors import InputError
 
@@ -34,6 +35,26 @@ def tally(units: Units) -> pl.DataFrame:
             counts = np.ones(labels.height, np.int64) if part.counts is None else part.counts
             parts.append(labels.with_columns(cases=counts * used, sampled=counts))
     return _summed(parts)
+
+
+def subpopulation(units: Units, whole: pl.DataFrame) -> Units:
+    """The design of some rows as part of a larger sample, of which `whole` is the `tally`.
+
+    How many of a stratum's units fall in a subpopulation is itself a matter of chance. So the units
+    outside it stay in the design, as if their weights were zero.
+    """
+    inside = tally(replace(units, left_out=None)).with_columns(-pl.col("sampled"))
+    outside = _summed([whole, inside]).filter(pl.col("sampled") > 0)
+    labels = {name: outside[name] for name in _KEYS if name in outside.columns}
+    return replace(units, left_out=Units(counts=outside["sampled"].to_numpy(), **labels))
+
+
+def take_subpopulation(design: Design, used: Flags) -> Design:
+    """Some rows of a design, whose errors still allow for the clusters and strata of all."""
+    part = design.take(used)
+    if not design.units.is_complex:
+        return part
+    return replace(part, units=subpopulation(part.units, tally(design.units)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -160,3 +160,19 @@ def test_a_large_batch_shares_the_budget_and_its_leaders_get_more(adjust, monkey
 def test_bad_options_are_refused_at_once(formulas, options, message):
     with pytest.raises(InputError, match=message):
         unioda.fit_many(formulas, survey(), **options)
+
+
+@pytest.mark.parametrize("estimator", ["ols", "huber"])
+@pytest.mark.parametrize("design", [{"clusters": "site", "strata": "region"}, {"strata": "region"}])
+def test_a_group_is_a_subpopulation_of_the_design(design, estimator):
+    rng = np.random.default_rng(0)
+    site, (x, noise) = np.arange(480) // 20, rng.normal(size=(2, 480))
+    y = np.digitize(x * (site // 8) + noise, [-0.5, 0.5])
+    data = pl.DataFrame({"y": y, "x": x, "site": site, "region": site // 8, "half": site % 2})
+    options = {"estimator": estimator, "permutations": 0, "validate": None, **design}
+    model = unioda.fit_many("y ~ x", data, by="half", models=True, **options)["model"][1]
+    zero_outside = unioda.fit("y ~ x", data, weights="half", **options)
+    alone = unioda.fit("y ~ x", data.filter(half=1), **options)
+    error = model.regression.std_errors[1]
+    assert error == pytest.approx(zero_outside.regression.std_errors[1], rel=1e-6)
+    assert error > 1.01 * alone.regression.std_errors[1]

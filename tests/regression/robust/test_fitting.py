@@ -121,7 +121,7 @@ def test_whole_weights_give_the_fit_of_repeated_rows_on_any_scale(estimator):
 def test_weighted_formula_errors_agree_with_the_bootstrap(estimator):
     options = {"weights": np.random.default_rng(1).exponential(size=600)}
     options |= {"starts": 10} if estimator == "mm" else {}
-    formula = fit(clean(600), estimator, **options)
+    formula = fit(clean(600), estimator, covariance="CR3", **options)
     resampled = fit(clean(600), estimator, resamples=399, **options)
     assert_allclose(formula.std_errors, resampled.std_errors, rtol=0.15)
 
@@ -287,7 +287,7 @@ def test_formula_intervals_cover_under_unequal_variance(estimator):
     for seed in range(150):
         x, noise = np.random.default_rng(seed).normal(size=(2, 200))
         data = {"x": x, "y": noise * (0.3 + np.abs(x))}
-        fits = (fit(data, estimator, covariance=kind) for kind in ("auto", "classical"))
+        fits = (fit(data, estimator, covariance=kind) for kind in ("CR3", "classical"))
         covered.append([line.coefficients["p_value"][1] > 0.05 for line in fits])
     default, classical = np.mean(covered, axis=0)
     assert classical < 0.82 < 0.9 < default
@@ -325,3 +325,35 @@ def test_huge_counts_are_refused_before_they_are_expanded():
     for call in unioda.robust, unioda.robust_check, unioda.leverage_points:
         with pytest.raises(InputError, match="counts add up to 48,000,000"):
             call("y ~ a", clean(200), counts=np.full(200, 240_000))
+
+
+def test_the_bisquare_interval_covers_with_a_skewed_predictor_and_unequal_variance():
+    covered = []
+    for seed in range(120):
+        logs, noise = np.random.default_rng(seed).normal(size=(2, 100))
+        x = np.exp(logs) / 2
+        data = {"x": x, "y": x + noise * (0.3 + x)}
+        fits = [
+            unioda.robust("y ~ x", data, estimator="bisquare", **options)
+            for options in ({"resamples": 99}, {"covariance": "CR3"})
+        ]
+        covered.append(
+            [fit.coefficients["lower"][1] < 1 < fit.coefficients["upper"][1] for fit in fits]
+        )
+    bootstrap, formula = np.mean(covered, axis=0)
+    assert bootstrap > 0.92 > formula
+    assert unioda.robust("y ~ x", data, estimator="bisquare").resamples == 999
+    assert unioda.robust("y ~ x", data, estimator="mm", resamples=0).std_errors is None
+
+
+@pytest.mark.parametrize(
+    "options", [{"estimator": "huber"}, {"estimator": "lad", "resamples": 199}]
+)
+def test_clusters_without_usable_rows_still_widen_the_errors(options):
+    site = np.arange(480) // 20
+    x, noise = np.random.default_rng(0).normal(size=(2, 480))
+    data = pl.DataFrame({"x": x, "y": x * (site // 8) + noise, "site": site, "region": site // 8})
+    inside, design = pl.col("site") % 2 == 0, {"clusters": "site", "strata": "region", **options}
+    part = unioda.robust("y ~ x", data.with_columns(y=pl.when(inside).then("y")), **design)
+    alone = unioda.robust("y ~ x", data.filter(inside), **design)
+    assert part.std_errors[1] > 1.5 * alone.std_errors[1]

@@ -19,6 +19,7 @@ from unioda.data.columns import Missing
 from unioda.data.formula import parse_formula
 from unioda.data.frames import as_frame
 from unioda.errors import InputError
+from unioda.regression.survey import subpopulation
 from unioda.resample.adjust import STOP_AFTER, Adjustment
 from unioda.resample.executors import Executor, run_tasks
 from unioda.resample.options import Resampling
@@ -38,6 +39,8 @@ class Batch:
     held: list[pl.DataFrame] | None
     """Each group's hold-out rows."""
     keeps_models: bool
+    whole: pl.DataFrame | None
+    """The tally of all clusters and strata, where each group is a subpopulation."""
 
 
 class _Task(NamedTuple):
@@ -133,6 +136,8 @@ def _fit(batch: Batch, task: _Task, runner: _core.Runner) -> list[Record]:
         record = {"formula": formula.text, "outcome": parse_formula(formula.text).response.text}
         try:
             design = designs.build(formula.text, as_frame(table, formula.columns))
+            if batch.whole is not None:
+                design = replace(design, units=subpopulation(design.units, batch.whole))
             model = fit_design(formula.text, design, options, runner)
             records.append(
                 _tested(model) | ({} if task.further else record | _described(model, options))

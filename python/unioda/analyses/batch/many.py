@@ -15,7 +15,7 @@ from unioda.analyses.refitting import Recipe
 from unioda.checks import check_choice, check_flag
 from unioda.classify.objectives import Goal, kind_of
 from unioda.classify.search import read_min_size
-from unioda.data.cases import check_amounts, check_source
+from unioda.data.cases import check_amounts, check_source, complete_cases
 from unioda.data.columns import Missing, missing_columns
 from unioda.data.formula import parse_formula, quote
 from unioda.data.frames import (
@@ -30,6 +30,7 @@ from unioda.data.provenance import codebook_of, index_columns
 from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
+from unioda.regression.survey import tally
 from unioda.resample.adjust import FROM_P_VALUES, Adjustment
 from unioda.resample.executors import Executor, check_executor
 from unioda.resample.options import Permutations, Resampling, Validate
@@ -175,7 +176,15 @@ def fit_many(
             _hold_out(validate, wanted, groups, missing),
         )
     options = replace(options, sampling=replace(sampling, **arrays), resampling=resampling)
-    batch = Batch(frame, missing, options, held, models)
+    whole = None
+    if by and not (clusters is strata is None):
+        # Rows that lack their key are left out here, but the tally still counts their units.
+        whole = tally(
+            complete_cases(
+                [frame[by[0]]], frame, options.sampling, missing=missing, allow_empty=True
+            ).units
+        )
+    batch = Batch(frame, missing, options, held, models, whole)
     with running("Fitting", threads, progress) as runner:
         fits = Fits(planned, groups.rows, executor, runner)
         records = fits.run(batch, range(len(planned) * len(groups.rows)))

@@ -22,6 +22,7 @@ from unioda.regression.least_squares import least_squares, response
 from unioda.regression.plain import plain_fields
 from unioda.regression.result import Regression
 from unioda.regression.robust.cases import Cases
+from unioda.regression.robust.errors import WITH_FORMULA
 from unioda.regression.robust.fitting import (
     BOOTSTRAP_BUDGET,
     check_resamples,
@@ -134,7 +135,12 @@ def robust_check(
     names, planned = _names(estimators, weights is not None), check_resamples(resamples)
     sampling = Sampling(weights, counts, clusters, strata)
     design = build_design(formula, data, sampling, missing=missing, id=id)
-    specs = [RobustSpec.of(name, design, seed=seed) for name in names]
+    # Many bootstrap samples draw enough outliers to break a fit, and the wide interval would then
+    # hide the very difference that the check looks for. So it takes a formula where there is one.
+    specs = [
+        RobustSpec.of(name, design, seed=seed, covariance="CR3" if name in WITH_FORMULA else "auto")
+        for name in names
+    ]
     y = response(design)
     cases = Cases.of(design, y)
     with running("Robust fits", threads, progress) as runner:

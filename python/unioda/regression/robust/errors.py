@@ -13,10 +13,20 @@ from unioda.regression.linear import fitted
 from unioda.regression.result import Regression
 from unioda.regression.robust.cases import Cases
 from unioda.regression.robust.methods import BISQUARE, HUBER, MM, S, bisquare_rho
+from unioda.regression.survey import take_subpopulation
 
 WITH_FORMULA = ("huber", "bisquare", "mm")
+LARGE_SAMPLE = 5_000
+"""The bisquare loss has local minima, among which a smaller sample's fit can jump. No formula at
+one minimum shows that: with a skewed predictor and unequal variance, intervals covered 83%."""
 LEAST_CURVATURE = 0.1
 """The loss can be flat along a coefficient that rests on few rows. It counts as this curved."""
+
+
+def uses_formula(name: str, covariance: str, cases: int) -> bool:
+    """Whether a fit's errors come from `inference`. Otherwise only a bootstrap can give any."""
+    is_reliable = name == "huber" or cases >= LARGE_SAMPLE
+    return name in WITH_FORMULA and (is_reliable or covariance != "auto")
 
 
 def inference(
@@ -67,7 +77,7 @@ def working_fit(
     runner: _core.Runner,
 ) -> Regression:
     """Least squares on the rows and columns that a robust fit rests on."""
-    part = design if used.all() else design.take(used)
+    part = design if used.all() else take_subpopulation(design, used)
     if len(columns) < part.x.shape[1]:
         part = replace(part, x=part.x * np.isin(np.arange(part.x.shape[1]), columns))
     return least_squares(part, y[used], covariance=covariance, runner=runner)

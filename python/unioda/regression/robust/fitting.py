@@ -11,7 +11,7 @@ from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_whole
 from unioda.data.columns import Missing
-from unioda.data.design import build_design
+from unioda.data.design import Design, build_design
 from unioda.data.frames import Data
 from unioda.data.units import Sampling
 from unioda.errors import InputError, quoted
@@ -19,8 +19,9 @@ from unioda.interface import public
 from unioda.regression.least_squares import design_remarks, response
 from unioda.regression.linear import CONFIDENCE, Z_95, fitted
 from unioda.regression.reduced import category_columns
+from unioda.regression.result import Regression
 from unioda.regression.robust.cases import Cases
-from unioda.regression.robust.errors import WITH_FORMULA, working_fit
+from unioda.regression.robust.errors import uses_formula, working_fit
 from unioda.regression.robust.methods import METHODS
 from unioda.regression.robust.result import RobustRegression
 from unioda.regression.robust.spec import REPEATED_PROOF, RobustSpec, check_options
@@ -79,11 +80,12 @@ def robust(
     drop : str, optional
         The rows to which "adjusted_m" gives no weight: "bad_leverage" points or all "outliers".
     resamples : "auto" or int
-        Bootstrap samples, for percentile intervals. By default "huber", "bisquare" and "mm" use a
-        formula instead, and the others up to 999 samples within about ten seconds.
+        Bootstrap samples, for percentile intervals. By default, up to 999 within about ten
+        seconds. "huber" uses a formula instead, as do "bisquare" and "mm" from 5,000 cases.
     covariance : str
         For "huber", "bisquare" and "mm". "auto" allows for unequal variances and the sampling
-        design, and "classical" gives the errors of R's `rlm` and `lmrob`.
+        design, and "classical" gives the errors of R's `rlm` and `lmrob`. Naming any kind asks for
+        the formula in place of a bootstrap.
 
     Returns
     -------
@@ -145,7 +147,7 @@ def with_intervals(
 ) -> RobustRegression:
     """The fit with percentile intervals, if they are asked for or due by default."""
     repeated = _core.Robust(replace(spec, proof_budget=min(spec.proof_budget, REPEATED_PROOF)))
-    if resamples is None and spec.name not in WITH_FORMULA:
+    if resamples is None and not uses_formula(spec.name, spec.covariance, fit.n):
         resamples = min(USUAL_RESAMPLES, int(budget / repeated.estimator().cost(*cases.x.shape)))
         if resamples < FEWEST_RESAMPLES:
             note = f"A bootstrap would be slow, so there is none. Set resamples={FEWEST_RESAMPLES}."
@@ -157,7 +159,16 @@ def with_intervals(
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # columns of all NaN
         bounds = np.nanquantile(draws, [tail, 1 - tail], axis=0, method="weibull").T
         errors = np.nanstd(draws, axis=0, ddof=1)
-    names, dfs = np.array(fit.spec.columns, dtype=object), _effective_dfs(fit, cases, runner)
+    names = np.array(fit.spec.columns, dtype=object)
+    working = _fit_to_near_rows(fit, cases.design, cases, runner)
+    dfs = working.dfs
+    assert dfs is not None
+    if cases.design.units.left_out is not None:
+        # The bootstrap cannot draw units that have no rows. They change its errors in the
+        # proportion in which they change those of least squares.
+        alone = _fit_to_near_rows(fit, cases.design.with_units(left_out=None), cases, runner)
+        with np.errstate(all="ignore"):
+            errors *= np.divide(working.std_errors, alone.std_errors)  # type: ignore[arg-type]
     kept = ~np.isin(names, fit.collinear)
     notes = [note for note in fit.notes if note not in design_remarks(fit)]
     x = cases.design.x
@@ -190,15 +201,15 @@ def with_intervals(
     )
 
 
-def _effective_dfs(fit: RobustRegression, cases: Cases, runner: _core.Runner) -> Floats:
-    """Those of least squares on the rows near the fit, which outliers cannot then lower."""
+def _fit_to_near_rows(
+    fit: RobustRegression, design: Design, cases: Cases, runner: _core.Runner
+) -> Regression:
+    """Least squares on the rows near the fit, whose degrees of freedom outliers cannot lower."""
     residuals = cases.outcome - fitted(cases.design.x, fit.estimates)
-    reach = 5 * np.median(np.abs(cases.residuals(fit.estimates.tolist())))
-    near = np.abs(residuals) <= (reach if reach > 1e-9 * np.ptp(cases.y) else np.inf)
+    limit = 5 * np.median(np.abs(cases.residuals(fit.estimates.tolist())))
+    near = np.abs(residuals) <= (limit if limit > 1e-9 * np.ptp(cases.y) else np.inf)
     columns = [at for at, name in enumerate(fit.spec.columns) if name not in fit.collinear]
-    dfs = working_fit(cases.design, residuals, near, columns, "auto", runner).dfs
-    assert dfs is not None
-    return dfs
+    return working_fit(design, residuals, near, columns, "auto", runner)
 
 
 def _rank_interval(x: Floats, y: Floats, runner: _core.Runner) -> tuple[float, float] | None:

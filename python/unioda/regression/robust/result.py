@@ -16,7 +16,7 @@ from unioda.regression.plain import defined, plain_fields
 from unioda.regression.reduced import reduce
 from unioda.regression.result import Regression
 from unioda.regression.robust.cases import Cases
-from unioda.regression.robust.errors import WITH_FORMULA, inference
+from unioda.regression.robust.errors import inference, uses_formula
 from unioda.regression.robust.methods import METHODS, breakdown
 from unioda.regression.survey import Survey, tally
 
@@ -106,7 +106,7 @@ def describe(
         unweighted = design.with_units(weights=None, clusters=None, strata=None)
         aliases = Aliases.of(reduce([(unweighted, cases.outcome)], runner), fit.estimable)
     with np.errstate(all="ignore"):
-        has_errors = name in WITH_FORMULA and n > rank > 0
+        has_errors = uses_formula(name, covariance, n) and n > rank > 0
         errors = inference(name, cases, fit, covariance, runner) if has_errors else {}
         sizes = np.abs(residuals, out=residuals)
         loss = method.loss.of(sizes, fit, cases.weights)
