@@ -84,7 +84,7 @@ SHARED_OPTIONS = {
         "str",
         'Where standard errors come from. "auto" allows for unequal variances, weights, clusters '
         'and strata. "classical" assumes equal variance, as R\'s lm does. "HC3" and "survey" are '
-        'those of the sandwich and survey packages, and "CR3" suits few or unequal clusters.',
+        'those of the sandwich and survey packages, and "CR3" is the default under a design.',
     ),
     "id": (
         "str or array, optional",
