@@ -357,3 +357,11 @@ def test_clusters_without_usable_rows_still_widen_the_errors(options):
     part = unioda.robust("y ~ x", data.with_columns(y=pl.when(inside).then("y")), **design)
     alone = unioda.robust("y ~ x", data.filter(inside), **design)
     assert part.std_errors[1] > 1.5 * alone.std_errors[1]
+
+
+def test_least_median_of_squares_has_no_interval_by_default():
+    line = unioda.robust(
+        "y ~ x", {"x": range(9), "y": [1, 3, 2, 5, 4, 7, 6, 9, 30]}, estimator="lms"
+    )
+    assert line.coefficients["lower"].is_null().all()
+    assert "There are no intervals" in line.notes[-1]

@@ -82,6 +82,7 @@ def robust(
     resamples : "auto" or int
         Bootstrap samples, for percentile intervals. By default, up to 999 within about ten
         seconds. "huber" uses a formula instead, as do "bisquare" and "mm" from 5,000 cases.
+        "lms" has no intervals by default.
     covariance : str
         For "huber", "bisquare" and "mm". "auto" allows for unequal variances and the sampling
         design, and "classical" gives the errors of R's `rlm` and `lmrob`. Naming any kind asks for
@@ -147,6 +148,12 @@ def with_intervals(
 ) -> RobustRegression:
     """The fit with percentile intervals, if they are asked for or due by default."""
     repeated = _core.Robust(replace(spec, proof_budget=min(spec.proof_budget, REPEATED_PROOF)))
+    if resamples is None and spec.name == "lms":
+        # The estimate converges as the cube root of n, and the bootstrap is not consistent for it.
+        note = (
+            "There are no intervals, as a bootstrap's are far too wide. 'mm' and 'lts' have them."
+        )
+        return replace(fit, notes=(*fit.notes, note))
     if resamples is None and not uses_formula(spec.name, spec.covariance, fit.n):
         resamples = min(USUAL_RESAMPLES, int(budget / repeated.estimator().cost(*cases.x.shape)))
         if resamples < FEWEST_RESAMPLES:
