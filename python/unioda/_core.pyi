@@ -73,15 +73,24 @@ _Model = tuple[float, int]
 
 @final
 class Selection:
-    def __new__(cls, forced: list[int], terms: list[tuple[int, int, list[int]]]) -> Self: ...
+    def __new__(cls, forced: list[int], terms: list[tuple[int, int, list[int], bool]]) -> Self: ...
     def subsets(
         self, runner: Runner, reduced: _Reduced, penalty: float, keep: int, max_size: int
     ) -> list[list[int]]: ...
     def stepwise(
-        self, runner: Runner, reduced: _Reduced, plan: object
+        self, runner: Runner, reduced: _Reduced, plan: object, rows: object | None
     ) -> tuple[_Model, list[tuple[int, bool, int, float, float, _Model]]]: ...
-    def choose(self, runner: Runner, reduced: _Reduced, plan: object | None) -> list[int]: ...
-    def estimator(self, plan: object | None, intercept: bool) -> Estimator: ...
+    def choose(
+        self, runner: Runner, reduced: _Reduced, plan: object | None, rows: object | None
+    ) -> list[int]: ...
+    def estimator(
+        self,
+        plan: object | None,
+        intercept: bool,
+        sandwich: str | None,
+        has_clusters: bool,
+        has_strata: bool,
+    ) -> Estimator: ...
 
 # Robust regression
 

@@ -1,14 +1,15 @@
 //! Best subsets and stepwise selection.
 
-use numpy::PyReadonlyArray2;
+use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use super::least_squares::agree;
-use super::{estimator::Estimator, runner::Runner};
+use super::{estimator::Estimator, matrix, optional, runner::Runner};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::echelon::Echelon;
 use crate::learn::selection::estimator::{Method, Selecting};
+use crate::learn::selection::sandwich::{Covariance, Rows, Sampling};
 use crate::learn::selection::stepwise::{self, Criterion, Plan, Walk};
 use crate::learn::selection::subsets::{self, Goal, MOST_TERMS};
 use crate::learn::selection::{Candidates, Problem, Term};
@@ -34,6 +35,45 @@ impl From<GivenPlan> for Plan {
     }
 }
 
+/// Python's `SandwichRows`.
+#[derive(FromPyObject)]
+struct GivenRows<'py> {
+    covariance: String,
+    x: PyReadonlyArray2<'py, f64>,
+    y: PyReadonlyArray1<'py, f64>,
+    shift: Vec<f64>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    counts: Option<PyReadonlyArray1<'py, f64>>,
+    clusters: Option<PyReadonlyArray1<'py, u32>>,
+    strata: Option<PyReadonlyArray1<'py, u32>>,
+    sizes: Option<Vec<f64>>,
+}
+
+impl GivenRows<'_> {
+    fn sampling(&self) -> PyResult<Sampling> {
+        let rows = self.y.as_slice()?.len();
+        let amounts = |given| -> PyResult<Vec<f64>> {
+            Ok(optional(given)?.map_or_else(|| vec![1.0; rows], <[f64]>::to_vec))
+        };
+        let numbers = |given: &Option<PyReadonlyArray1<u32>>| {
+            given.as_ref().map(|numbers| numbers.as_array().to_vec())
+        };
+        let (weights, counts) = (amounts(&self.weights)?, amounts(&self.counts)?);
+        let (clusters, strata) = (numbers(&self.clusters), numbers(&self.strata));
+        agree([weights.len(), counts.len(), matrix(&self.x)?.rows] == [rows; 3])?;
+        agree(clusters.iter().chain(&strata).all(|numbers| numbers.len() == rows))?;
+        Ok(Sampling::new(weights, counts, clusters, strata, self.sizes.clone()))
+    }
+}
+
+fn covariance(name: &str) -> Covariance {
+    match name {
+        "HC3" => Covariance::Hc3,
+        "survey" => Covariance::Survey,
+        _ => Covariance::Effective,
+    }
+}
+
 /// An RSS and a rank.
 type Model = (f64, usize);
 /// A term, whether it was added, its degrees of freedom, F and p, and the model after the move.
@@ -44,10 +84,12 @@ pub struct Selection(Candidates);
 
 #[pymethods]
 impl Selection {
-    /// Each term is its first column, the column after its last, and the terms that it needs.
+    /// Each term is its first column, the column after its last, the terms that it needs, and
+    /// whether it is categorical.
     #[new]
-    fn new(forced: Vec<usize>, terms: Vec<(usize, usize, Vec<usize>)>) -> Self {
-        let term = |(start, end, needs)| Term { columns: start..end, needs };
+    fn new(forced: Vec<usize>, terms: Vec<(usize, usize, Vec<usize>, bool)>) -> Self {
+        let term =
+            |(start, end, needs, categorical)| Term { columns: start..end, needs, categorical };
         Self(Candidates { forced, terms: terms.into_iter().map(term).collect() })
     }
 
@@ -62,7 +104,7 @@ impl Selection {
     ) -> PyResult<Vec<Vec<usize>>> {
         agree(self.0.terms.len() <= MOST_TERMS && keep > 0)?;
         let goal = Goal { penalty, by_size: true, keep, max_size };
-        self.run(py, runner, reduced, |problem, control| {
+        self.run(py, runner, reduced, None, |problem, _, control| {
             subsets::search(problem, goal, true, control)
         })
     }
@@ -73,10 +115,12 @@ impl Selection {
         runner: &Runner,
         reduced: Reduced,
         plan: GivenPlan,
+        rows: Option<GivenRows>,
     ) -> PyResult<(Model, Vec<Step>)> {
-        let walk =
-            |problem: &Problem, control: &Control| stepwise::walk(problem, plan.into(), control);
-        let Walk { path, models, .. } = self.run(py, runner, reduced, walk)?;
+        let walk = |problem: &Problem, rows: Option<&Rows>, control: &Control| {
+            stepwise::walk(problem, plan.into(), rows, control)
+        };
+        let Walk { path, models, .. } = self.run(py, runner, reduced, rows, walk)?;
         let steps = path.iter().zip(&models[1..]);
         let steps = steps
             .map(|(step, &after)| (step.term, step.added, step.df, step.f, step.p_value(), after));
@@ -90,15 +134,28 @@ impl Selection {
         runner: &Runner,
         reduced: Reduced,
         plan: Option<GivenPlan>,
+        rows: Option<GivenRows>,
     ) -> PyResult<Vec<usize>> {
         let method = self.method(plan)?;
-        self.run(py, runner, reduced, |problem, control| method.choose(problem, true, control))
+        self.run(py, runner, reduced, rows, |problem, rows, control| {
+            method.choose(problem, rows, true, control)
+        })
     }
 
     /// The same choice and its least squares, for resampling to repeat.
-    fn estimator(&self, plan: Option<GivenPlan>, intercept: bool) -> PyResult<Estimator> {
+    fn estimator(
+        &self,
+        plan: Option<GivenPlan>,
+        intercept: bool,
+        sandwich: Option<&str>,
+        has_clusters: bool,
+        has_strata: bool,
+    ) -> PyResult<Estimator> {
         let (candidates, method) = (self.0.clone(), self.method(plan)?);
-        Ok(Estimator(std::sync::Arc::new(Selecting { candidates, method, intercept })))
+        let covariance = sandwich.map(covariance);
+        let selecting =
+            Selecting { candidates, method, intercept, covariance, has_clusters, has_strata };
+        Ok(Estimator(std::sync::Arc::new(selecting)))
     }
 }
 
@@ -113,13 +170,29 @@ impl Selection {
         py: Python,
         runner: &Runner,
         (upper, norms, cases, perfect): Reduced,
-        search: impl FnOnce(&Problem, &Control) -> Result<T> + Send,
+        given: Option<GivenRows>,
+        search: impl FnOnce(&Problem, Option<&Rows>, &Control) -> Result<T> + Send,
     ) -> PyResult<T> {
         let upper: Vec<f64> = upper.as_array().iter().copied().collect();
         agree(upper.len() == (norms.len() + 1).pow(2))?;
+        let mut borrowed = None;
+        if let Some(given) = &given {
+            let x = matrix(&given.x)?;
+            agree(x.columns == norms.len() && given.shift.len() == x.columns + 1)?;
+            let columns: Vec<_> = (0..x.columns).map(|j| (x.column(j), given.shift[j])).collect();
+            let y = (given.y.as_slice()?, given.shift[x.columns]);
+            borrowed = Some((columns, y, given.sampling()?, covariance(&given.covariance)));
+        }
         runner.run(py, |control| {
             let design = Echelon::reveal(upper, &norms);
-            search(&Problem::new(&self.0, &design, &norms, cases, perfect), control)
+            let rows = borrowed.as_ref().map(|(columns, y, sampling, covariance)| Rows {
+                design: &design,
+                columns: columns.clone(),
+                y: *y,
+                sampling,
+                covariance: *covariance,
+            });
+            search(&Problem::new(&self.0, &design, &norms, cases, perfect), rows.as_ref(), control)
         })
     }
 }

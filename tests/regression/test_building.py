@@ -135,3 +135,10 @@ def test_stability_is_of_the_data_as_it_was(survey):
     expected = first.stability.shrinkage
     columns["a"].reverse()
     assert pickle.loads(pickle.dumps(second)).stability.shrinkage.equals(expected)
+
+
+@pytest.mark.parametrize("smaller", [1, 2, 100])
+def test_a_model_of_two_clusters_has_plain_data(survey, smaller):
+    data = survey().with_columns(site=pl.int_range(200) < smaller)
+    built = unioda.build_model("y ~ a + b + g", data, clusters="site")
+    assert built.to_dict()["terms"] == list(built.terms)

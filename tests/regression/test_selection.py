@@ -79,7 +79,8 @@ def test_stepwise_paths_match_r(published, name, criterion):
     case, data = published("selection", name)
     walks = {key: walk for key, walk in case[f"step_{criterion}"].items() if key != "alpha"}
     for key, expected in walks.items():
-        result = unioda.stepwise(formula_of(case), data, criterion=criterion, **WALKS[key])
+        options = {"criterion": criterion, "covariance": "classical", **WALKS[key]}
+        result = unioda.stepwise(formula_of(case), data, **options)
         steps = result.path[1:]
         moves = [
             f"{'+' if act == 'add' else '-'}{term}" for act, term in steps["action", "term"].rows()

@@ -37,7 +37,7 @@ class Methods:
 
     def fit(self, design: Design, y: Floats, runner: _core.Runner) -> Regression:
         if self.selector:
-            chosen = self.selector.fit(design, y, covariance=self.covariance, runner=runner)
+            chosen = self.selector.fit(design, y, runner=runner)
             if not (self.robust and chosen.terms):
                 return chosen
             robust = self.robust.fit(design.select(chosen.terms), y, runner=runner)
@@ -111,8 +111,9 @@ class Recipe:
         return type(self.estimator).__name__ if self.is_foreign else str(self.estimator)
 
     def methods(self, design: Design) -> Methods:
-        selector = Selector.of(self.select, design, self.force) if self.select else None
-        robust = None
+        selector = robust = None
+        if self.select:
+            selector = Selector.of(self.select, design, self.force, self.covariance)
         if self.estimator != "ols":
             robust = RobustSpec.of(
                 self.estimator, design, seed=self.seed, covariance=self.covariance, **self.options
@@ -165,7 +166,10 @@ class Refitting(Fitted):
 
     def predictors(self, runner: _core.Runner) -> Predictors:
         method = self.methods.core() or basis(self.design, self.regression, runner)
-        return predictors_of(self.design, self.outcome, method)
+        design = self.design
+        if selector := self.methods.selector:
+            design = replace(design, x=selector.columns(design))
+        return predictors_of(design, self.outcome, method)
 
     @property
     def repeats_cases(self) -> bool:

@@ -45,8 +45,8 @@ def subpopulation(units: Units, whole: pl.DataFrame) -> Units:
     """
     inside = tally(replace(units, left_out=None)).with_columns(-pl.col("sampled"))
     outside = _summed([whole, inside]).filter(pl.col("sampled") > 0)
-    labels = {name: outside[name] for name in _KEYS if name in outside.columns}
-    return replace(units, left_out=Units(counts=outside["sampled"].to_numpy(), **labels))
+    clusters, strata = (outside.get_column(name, default=None) for name in ("clusters", "strata"))
+    return replace(units, left_out=Units(None, outside["sampled"].to_numpy(), clusters, strata))
 
 
 def take_subpopulation(design: Design, used: Flags) -> Design:

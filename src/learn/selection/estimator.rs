@@ -1,5 +1,6 @@
 //! Selection and least squares as one estimator, which resampling repeats.
 
+use super::sandwich::{Covariance, Rows, Sampling};
 use super::stepwise::{self, Plan};
 use super::subsets::{self, Goal};
 use super::{Candidates, Problem, ROUNDING};
@@ -21,28 +22,56 @@ impl Method {
     pub fn choose(
         self,
         problem: &Problem,
+        rows: Option<&Rows>,
         parallel: bool,
         control: &Control,
     ) -> Result<Vec<usize>> {
         let goal = Goal { penalty: 2.0, by_size: false, keep: 1, max_size: usize::MAX };
         Ok(match self {
             Self::BestSubset => subsets::search(problem, goal, parallel, control)?.concat(),
-            Self::Stepwise(plan) => stepwise::walk(problem, plan, control)?.chosen,
+            Self::Stepwise(plan) => stepwise::walk(problem, plan, rows, control)?.chosen,
         })
     }
 }
 
 /// It takes each row for one case, so counts must come as repeated rows.
+///
+/// The number of each row's cluster, and then of its stratum, may follow the predictors as further
+/// columns. That way they stay with their rows in every fold and subsample. Their coefficients are 0.
 #[derive(Debug, Clone)]
 pub struct Selecting {
     pub candidates: Candidates,
     pub method: Method,
     pub intercept: bool,
+    /// Without one, a walk goes by classical tests.
+    pub covariance: Option<Covariance>,
+    pub has_clusters: bool,
+    pub has_strata: bool,
+}
+
+impl Selecting {
+    /// The predictors alone, and the sampling design if the tests need it.
+    fn split<'a>(&self, x: Matrix<'a>, weights: Option<&[f64]>) -> (Matrix<'a>, Option<Sampling>) {
+        let width = x.columns - usize::from(self.has_clusters) - usize::from(self.has_strata);
+        let numbers = |column: usize| x.column(column).iter().map(|&at| at as u32).collect();
+        let sampling = self.covariance.map(|_| {
+            Sampling::new(
+                weights.map_or_else(|| vec![1.0; x.rows], <[f64]>::to_vec),
+                vec![1.0; x.rows],
+                self.has_clusters.then(|| numbers(width)),
+                self.has_strata.then(|| numbers(x.columns - 1)),
+                None,
+            )
+        });
+        (Matrix::new(&x.values[..width * x.rows], x.rows, width), sampling)
+    }
 }
 
 impl Estimator for Selecting {
     fn prepare<'a>(&'a self, x: Matrix<'a>, weights: Option<&'a [f64]>) -> Box<dyn Fitter + 'a> {
         let unstoppable = Control::default();
+        let width = x.columns;
+        let (x, sampling) = self.split(x, weights);
         let shift_of =
             |j: usize| if self.intercept && j > 0 && x.rows > 0 { x.at(0, j) } else { 0.0 };
         // The first column stands in for the outcome, which comes later.
@@ -63,7 +92,18 @@ impl Estimator for Selecting {
         let whitener = Whitener { columns, upper: Matrix::new(&upper, rank, rank) };
         whitener.basis(x.rows, &mut basis, &unstoppable).expect("nothing stops it");
         let cases = weights.map_or(x.rows, |all| all.iter().filter(|&&w| w > 0.0).count()) as f64;
-        Box::new(Prepared { selecting: self, weights, design, norms, shift, basis, cases })
+        Box::new(Prepared {
+            selecting: self,
+            x,
+            width,
+            sampling,
+            weights,
+            design,
+            norms,
+            shift,
+            basis,
+            cases,
+        })
     }
 
     fn cost(&self, rows: usize, columns: usize) -> f64 {
@@ -76,12 +116,23 @@ impl Estimator for Selecting {
             }
             Method::Stepwise(_) => (3.0 + terms / 8.0) * (2000.0 + 10.0 * columns * columns),
         };
-        rows as f64 * (2.0 + 0.4 * columns) + 2000.0 + search
+        // A walk on noise tests each candidate about twice, in a model of a fifth of them.
+        let model = 2.0 + columns / 5.0;
+        let pass = match self.covariance {
+            None => 0.0,
+            Some(_) if self.has_clusters => 15.0 + 6.0 * model,
+            Some(_) => 3.0 + 0.2 * model,
+        };
+        rows as f64 * (2.0 + 0.4 * columns + 2.0 * columns * pass) + 2000.0 + search
     }
 }
 
 struct Prepared<'a> {
     selecting: &'a Selecting,
+    x: Matrix<'a>,
+    /// The number of columns, with any that number the clusters and strata.
+    width: usize,
+    sampling: Option<Sampling>,
     weights: Option<&'a [f64]>,
     design: Echelon,
     norms: Vec<f64>,
@@ -93,7 +144,7 @@ struct Prepared<'a> {
 
 impl Fitter for Prepared<'_> {
     fn coefficients(&self, y: &[f64], control: &Control) -> Result<Vec<f64>> {
-        let Selecting { candidates, method, intercept, .. } = self.selecting;
+        let Selecting { candidates, method, intercept, covariance, .. } = self.selecting;
         let y_shift = y.first().copied().filter(|_| *intercept).unwrap_or(0.0);
         let shifted: Vec<f64> = y.iter().map(|value| value - y_shift).collect();
         let weighted: Option<Vec<f64>> =
@@ -108,7 +159,14 @@ impl Fitter for Prepared<'_> {
         // An RSS found by subtraction is known to fewer digits than one from a triangle.
         let problem = Problem::new(candidates, &design, &self.norms, self.cases, 1e-12 * total);
         let mut columns = candidates.forced.clone();
-        for term in method.choose(&problem, false, control)? {
+        let rows = self.sampling.as_ref().zip(*covariance).map(|(sampling, covariance)| Rows {
+            design: &design,
+            columns: self.shift.iter().enumerate().map(|(j, &by)| (self.x.column(j), by)).collect(),
+            y: (y, y_shift),
+            sampling,
+            covariance,
+        });
+        for term in method.choose(&problem, rows.as_ref(), false, control)? {
             columns.extend(candidates.terms[term].columns.clone());
         }
         columns.sort_unstable();
@@ -118,6 +176,7 @@ impl Fitter for Prepared<'_> {
             coefficients[column] = coefficient;
         }
         coefficients[0] += y_shift - dot(&coefficients, &self.shift);
+        coefficients.resize(self.width, 0.0);
         Ok(coefficients)
     }
 }

@@ -1,6 +1,8 @@
-//! Choosing terms. Every search works on the design's triangle, so none of them touches the rows.
+//! Choosing terms. Every search works on the design's triangle. Only the sandwich tests of a walk
+//! by p-values go back to the rows.
 
 pub mod estimator;
+pub mod sandwich;
 mod sieve;
 pub mod stepwise;
 pub mod subsets;
@@ -19,6 +21,8 @@ pub struct Term {
     pub columns: Range<usize>,
     /// The candidates that must be in the model with it. They come before it.
     pub needs: Vec<usize>,
+    /// Whether it has a categorical factor, whose rare categories may have no test.
+    pub categorical: bool,
 }
 
 #[derive(Debug, Clone)]

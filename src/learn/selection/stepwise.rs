@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::sandwich::{Rows, Tester};
 use super::{Lineup, Problem, Share, project};
 use crate::control::Control;
 use crate::error::Result;
@@ -33,12 +34,20 @@ pub struct Step {
     pub f: f64,
     /// The RSS with the term over the RSS without it.
     ratio: f64,
+    /// The sum of squares that the term accounts for.
+    squares: f64,
+    /// The p-value of a sandwich test, whose F has then replaced the classical one.
+    sandwich_p: Option<f64>,
 }
 
 impl Step {
     /// A term that adds no rank has p = 1.
     pub fn p_value(&self) -> f64 {
-        if self.df == 0 { 1.0 } else { f_tail(self.f, self.df as f64, self.df_residual) }
+        match self.sandwich_p {
+            Some(p_value) => p_value,
+            None if self.df == 0 => 1.0,
+            None => f_tail(self.f, self.df as f64, self.df_residual),
+        }
     }
 }
 
@@ -49,19 +58,35 @@ pub struct Walk {
     pub models: Vec<(f64, usize)>,
 }
 
-pub fn walk(problem: &Problem, plan: Plan, control: &Control) -> Result<Walk> {
+/// Given the `rows`, a walk by p-values uses their sandwich tests, and otherwise classical ones.
+pub fn walk(problem: &Problem, plan: Plan, rows: Option<&Rows>, control: &Control) -> Result<Walk> {
     let count = problem.all.terms.len();
     // The model's terms stand first in the lineup.
     let mut lineup = problem.all.clone();
     let mut chosen = vec![plan.starts_full; count];
     let mut seen = HashSet::from([chosen.clone()]);
     let (mut path, mut models) = (Vec::new(), Vec::new());
+    let columns_of = |term: usize| problem.candidates.terms[term].columns.clone();
+    let mut sandwich = None;
+    if let (Some(rows), Criterion::PValue(alpha)) = (rows, plan.criterion) {
+        let mut columns = problem.candidates.forced.clone();
+        columns.extend((0..count).filter(|&term| chosen[term]).flat_map(columns_of));
+        sandwich = Some((Tester::new(rows, problem, &columns, control)?, alpha));
+    }
     loop {
         control.check()?;
         let size = chosen.iter().filter(|&&chosen| chosen).count();
         models.push((lineup.rss(size), lineup.rank(size)));
-        let moves = possible_steps(problem, &lineup, &chosen, plan);
-        let Some(step) = best_step(&moves, plan.criterion, problem.cases) else { break };
+        let mut moves = possible_steps(problem, &lineup, &chosen, plan);
+        let step = match &mut sandwich {
+            Some((tester, alpha)) => {
+                // Undoing the last move would repeat the very test that called for it.
+                moves.retain(|step| path.last().is_none_or(|last: &Step| last.term != step.term));
+                tested_step(moves, *alpha, problem, tester, control)?
+            }
+            None => best_step(&moves, plan.criterion, problem.cases),
+        };
+        let Some(step) = step else { break };
         chosen[step.term] = step.added;
         // With terms of several columns, a walk by p-values could go round in a circle.
         if !seen.insert(chosen.clone()) {
@@ -69,6 +94,9 @@ pub fn walk(problem: &Problem, plan: Plan, control: &Control) -> Result<Walk> {
             break;
         }
         path.push(step);
+        if let Some((tester, _)) = &mut sandwich {
+            tester.take_step(&columns_of(step.term).collect::<Vec<_>>(), step.added, control)?;
+        }
         let mut places: Vec<usize> = (0..count).collect();
         places.sort_by_key(|&place| !chosen[lineup.terms[place]]);
         lineup = problem.arranged(&lineup, 0, places.into_iter());
@@ -92,7 +120,7 @@ fn possible_steps(problem: &Problem, lineup: &Lineup, chosen: &[bool], plan: Pla
         let with = with.max(problem.perfect).max(1e-15 * without);
         let ratio = if df == 0 { 1.0 } else { with / without.max(with) };
         let f = (1.0 / ratio - 1.0) * df_residual / df as f64;
-        Step { term, added, df, df_residual, f, ratio }
+        Step { term, added, df, df_residual, f, ratio, squares, sandwich_p: None }
     };
     let mut steps = Vec::new();
     if plan.removes {
@@ -126,12 +154,66 @@ fn possible_steps(problem: &Problem, lineup: &Lineup, chosen: &[bool], plan: Pla
     steps
 }
 
+/// The first move that its sandwich test calls for. Each test takes a pass over the rows, so moves
+/// are tried in the order that classical tests would make them. A term without a test has p = 1.
+fn tested_step(
+    mut steps: Vec<Step>,
+    alpha: f64,
+    problem: &Problem,
+    tester: &mut Tester,
+    control: &Control,
+) -> Result<Option<Step>> {
+    let terms = &problem.candidates.terms;
+    if steps.iter().any(|step| !step.added) {
+        let is_sure = tester.sure_to_stay(alpha);
+        steps
+            .retain(|step| step.added || step.df == 0 || !is_sure(&terms[step.term], step.squares));
+    }
+    while let Some(mut step) = steps
+        .iter()
+        .rfind(|step| step.df == 0)
+        .copied()
+        .or_else(|| likeliest(&steps, false, problem.cases))
+        .or_else(|| likeliest(&steps, true, problem.cases))
+    {
+        if let Some((f, p_value)) = tester.test(&terms[step.term], control)? {
+            step.f = f;
+            step.sandwich_p = Some(p_value);
+        }
+        if (step.p_value() < alpha) == step.added {
+            return Ok(Some(step));
+        }
+        steps.retain(|other| other.term != step.term);
+    }
+    Ok(None)
+}
+
+/// The addition with the smallest classical p-value, or the removal with the largest.
+fn likeliest(steps: &[Step], added: bool, cases: f64) -> Option<Step> {
+    let of_kind = || steps.iter().filter(move |step| step.added == added);
+    let sign = if added { 1.0 } else { -1.0 };
+    let mut dfs: Vec<usize> = of_kind().map(|step| step.df).collect();
+    dfs.sort_unstable();
+    dfs.dedup();
+    // At equal degrees of freedom the RSS orders the p-values, which are slow to find.
+    let leader = |df: usize| {
+        let alike = of_kind().filter(|step| step.df == df);
+        least(alike, |step| sign * cases * step.ratio.ln())
+    };
+    let mut leaders: Vec<Step> = dfs.into_iter().filter_map(leader).collect();
+    if let [only] = leaders[..] {
+        return Some(only);
+    }
+    // Where several p-values underflow to zero, the better fit goes first.
+    leaders.sort_by(|left, right| left.ratio.total_cmp(&right.ratio));
+    least(leaders.iter(), |step| sign * step.p_value().max(1e-300).ln())
+}
+
 fn best_step(steps: &[Step], criterion: Criterion, cases: f64) -> Option<Step> {
     // As in R, a term that the others explain goes first, and the last such term before the rest.
     if let Some(redundant) = steps.iter().rfind(|step| step.df == 0) {
         return Some(*redundant);
     }
-    let of_kind = |added: bool| steps.iter().filter(move |step| step.added == added);
     match criterion {
         Criterion::Penalty(penalty) => {
             let change = |step: &Step| {
@@ -141,21 +223,7 @@ fn best_step(steps: &[Step], criterion: Criterion, cases: f64) -> Option<Step> {
             least(steps.iter(), change).filter(|step| change(step) < -1e-7)
         }
         Criterion::PValue(alpha) => {
-            let extreme = |added: bool| {
-                let sign = if added { 1.0 } else { -1.0 };
-                let mut dfs: Vec<usize> = of_kind(added).map(|step| step.df).collect();
-                dfs.sort_unstable();
-                dfs.dedup();
-                // At equal degrees of freedom the RSS orders the p-values, which are slow to find.
-                let leader = |df: usize| {
-                    let alike = of_kind(added).filter(|step| step.df == df);
-                    least(alike, |step| sign * cases * step.ratio.ln())
-                };
-                let mut leaders: Vec<Step> = dfs.into_iter().filter_map(leader).collect();
-                // Where several p-values underflow to zero, the better fit goes first.
-                leaders.sort_by(|left, right| left.ratio.total_cmp(&right.ratio));
-                least(leaders.iter(), |step| sign * step.p_value().max(1e-300).ln())
-            };
+            let extreme = |added: bool| likeliest(steps, added, cases);
             // A saturated model has no p-values, and has to shrink.
             let removal =
                 extreme(false).filter(|step| step.df_residual < 1.0 || step.p_value() > alpha);

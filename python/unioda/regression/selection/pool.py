@@ -4,13 +4,13 @@ import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.arrays import Floats, Ints
+from unioda.arrays import Floats, Ints, Numbers
 from unioda.data.design import Design
 from unioda.data.spec import Spec, Term
 from unioda.errors import InputError, nearest
@@ -45,7 +45,8 @@ class Candidates:
             for term in self.free
         ]
         spans = [
-            (t.start, t.start + t.width, part) for t, part in zip(self.free, parts, strict=True)
+            (term.start, term.start + term.width, part, term.categorical)
+            for term, part in zip(self.free, parts, strict=True)
         ]
         return _core.Selection(term_columns(self.spec, self.forced), spans)
 
@@ -103,6 +104,21 @@ def check_candidates(design: Design) -> None:
         raise InputError("The formula has no terms to choose from. List the candidates after ~.")
 
 
+class SandwichRows(NamedTuple):
+    """What the core needs to test terms as `ols` does. It reads these fields by name."""
+
+    covariance: str
+    x: Floats
+    y: Floats
+    shift: list[float]
+    weights: Floats | None
+    counts: Floats | None
+    clusters: Numbers | None
+    strata: Numbers | None
+    sizes: list[float] | None
+    """The sampling units of each stratum, with those whose rows were dropped."""
+
+
 @dataclass(frozen=True, eq=False)
 class Pool:
     """The rows that are complete for all candidates, reduced once."""
@@ -125,10 +141,34 @@ class Pool:
         return reduced.upper, reduced.norms[:-1].tolist(), reduced.n, solve(reduced).perfect_rss
 
     @functools.cached_property
+    def sandwich_rows(self) -> SandwichRows | None:
+        """None if the tests are classical, and so need only the triangle."""
+        if self.covariance == "classical":
+            return None
+        reduced, units = self.reduced, self.design.units
+        clusters = strata = None
+        sizes = [float(reduced.n + reduced.dropped)]
+        if survey := reduced.survey:
+            groups = survey.numbers(units)
+            clusters = groups if survey.clusters else None
+            strata = survey.stratum_numbers[groups] if survey.strata else None
+            sizes = survey.sizes.tolist()
+        return SandwichRows(
+            self.covariance,
+            self.design.x,
+            self.y,
+            reduced.shift.tolist(),
+            None if units.weights is None else units.weights / reduced.mean_weight,
+            None if units.counts is None else units.counts.astype(np.float64),
+            clusters,
+            strata,
+            sizes,
+        )
+
+    @functools.cached_property
     def tests_by_design(self) -> bool:
         """Whether terms are tested with the errors of `covariance`, which takes a pass for each."""
-        is_simple = self.design.weights is None and not self.design.units.is_complex
-        if self.covariance == "classical" or (self.covariance == "auto" and is_simple):
+        if self.covariance == "classical":
             return False
         # The errors of a perfect fit are only rounding, which the classical walk allows for.
         solution = solve(self.reduced)

@@ -41,8 +41,10 @@ def screen(pool: Pool, candidates: Candidates, alpha: float, record: Record) -> 
     subsets = None
     if reason := too_large(candidates, pool.reduced.n):
         record("A", "skip", None, reason)
+    elif not (best := search(pool, candidates, criterion="aic")):
+        record("A", "skip", None, "There are too few cases to compare any subsets.")
     else:
-        subsets = pool.criteria(search(pool, candidates, criterion="aic"))
+        subsets = pool.criteria(best)
         for measure in "cp", "aic", "adjusted_r2":
             proposals[measure] = tuple(subsets["terms"][int(_losses(subsets, measure).argmin())])
             record("A", "propose", None, f"Best subset by {measure}: {sum_of(proposals[measure])}.")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_choice
@@ -21,41 +23,51 @@ class Selector:
 
     method: str
     candidates: Candidates
+    covariance: str
+    has_clusters: bool
+    has_strata: bool
 
     @classmethod
-    def of(cls, method: str, design: Design, force: Names = None) -> Self:
+    def of(cls, method: str, design: Design, force: Names = None, covariance: str = "auto") -> Self:
         check_choice("select", method, METHODS)
         candidates = Candidates.of(design.spec, force)
         if method == "best_subsets":
             check_searchable(candidates, design.n)
-        return cls(method, candidates)
+        units = design.units
+        return cls(
+            method, candidates, covariance, units.clusters is not None, units.strata is not None
+        )
 
     @property
     def _plan(self) -> Plan | None:
         return Plan() if self.method == "stepwise" else None
 
     def core(self) -> _core.Estimator:
-        """It takes the columns of all candidates, and gives 0 for those it leaves out."""
-        intercept = self.candidates.spec.intercept
-        return self.candidates.core().estimator(self._plan, intercept)
+        """It takes the matrix of `columns`, and gives 0 for those that it leaves out."""
+        is_sandwich = self._plan is not None and self.covariance != "classical"
+        return self.candidates.core().estimator(
+            self._plan,
+            self.candidates.spec.intercept,
+            self.covariance if is_sandwich else None,
+            self.has_clusters,
+            self.has_strata,
+        )
 
-    def fit(
-        self,
-        design: Design,
-        y: Floats,
-        *,
-        covariance: str = "auto",
-        runner: _core.Runner | None = None,
-    ) -> Regression:
-        """The regression on the chosen terms. Its `sample.design` has their columns alone.
+    def columns(self, design: Design) -> Floats:
+        """The columns of all candidates, and then the numbers of any clusters and strata."""
+        units = design.units
+        numbers = [one for one in (units.cluster_numbers, units.stratum_numbers) if one is not None]
+        return np.asfortranarray(np.vstack([design.x.T, *numbers]).T) if numbers else design.x
 
-        Its errors and PRESS follow the sampling design. The choice goes by weighted sums of squares
-        alone, as it does in every permutation and fold.
-        """
-        pool = Pool.of(design, y, covariance, runner or _core.Runner())
+    def fit(self, design: Design, y: Floats, *, runner: _core.Runner | None = None) -> Regression:
+        """The regression on the chosen terms. Its `sample.design` has their columns alone."""
+        pool = Pool.of(design, y, self.covariance, runner or _core.Runner())
         how = self.method.replace("_", " ")
         return pool.chosen(self.choose(pool), how, pool.repeating(self.choose))
 
     def choose(self, pool: Pool) -> Terms:
-        chosen = self.candidates.core().choose(pool.runner, pool.for_core, self._plan)
+        rows = pool.sandwich_rows if self._plan else None
+        # A permutation or a fold knows nothing of dropped rows, and must repeat this very choice.
+        rows = rows and rows._replace(sizes=None)
+        chosen = self.candidates.core().choose(pool.runner, pool.for_core, self._plan, rows)
         return self.candidates.names(chosen)

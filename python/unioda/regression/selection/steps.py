@@ -112,7 +112,8 @@ def stepwise(
     direction : str
         "both", "forward" or "backward".
     criterion : str
-        "p" keeps a term whose p is below `alpha`. "aic" and "bic" make the move that lowers most.
+        "p" keeps a term whose p, by the test of `ols`, is below `alpha`. "aic" and "bic" make the
+        move that lowers that figure most.
     alpha : float
         The p-value to enter and to stay.
     start : str, optional
@@ -163,9 +164,9 @@ def _end_of_walk(candidates: Candidates, plan: Plan, pool: Pool) -> Terms:
 
 def walk(pool: Pool, candidates: Candidates, plan: Plan) -> tuple[Terms, pl.DataFrame]:
     """The terms that the walk ends with, and its path."""
-    by_design = pool.tests_by_design and (plan.alpha or pool.design.units.is_complex)
+    by_design = plan.alpha is None and pool.design.units.is_complex and pool.tests_by_design
     model = set(candidates.names(range(len(candidates.free)) if plan.starts_full else ()))
-    start, moves = (_design_moves if by_design else _classical_moves)(pool, candidates, plan, model)
+    start, moves = (_design_moves if by_design else _core_moves)(pool, candidates, plan, model)
     rows = [{"step": 0, "action": "start", **start}]
     for number, (name, df, f, p_value, after) in enumerate(moves, 1):
         move = {"step": number, "action": "remove" if name in model else "add", "term": name}
@@ -179,8 +180,9 @@ _Moves = tuple[_Figures, list[tuple[str, int, float, float, _Figures]]]
 """The first model's figures. Then each move's term, df, F and p, and the figures after it."""
 
 
-def _classical_moves(pool: Pool, candidates: Candidates, plan: Plan, _: set[str]) -> _Moves:
-    first, steps = candidates.core().stepwise(pool.runner, pool.for_core, plan)
+def _core_moves(pool: Pool, candidates: Candidates, plan: Plan, _: set[str]) -> _Moves:
+    rows = pool.sandwich_rows if plan.alpha else None
+    first, steps = candidates.core().stepwise(pool.runner, pool.for_core, plan, rows)
     return pool.reduced.figures(*first), [
         (candidates.free[place].name, df, f, p_value, pool.reduced.figures(*after))
         for place, _added, df, f, p_value, after in steps
@@ -188,6 +190,8 @@ def _classical_moves(pool: Pool, candidates: Candidates, plan: Plan, _: set[str]
 
 
 def _design_moves(pool: Pool, candidates: Candidates, plan: Plan, start: set[str]) -> _Moves:
+    """A walk by AIC or BIC in a complex sample, where each coefficient has its design effect."""
+
     def figures(model: frozenset[str]) -> _Figures:
         return {name: getattr(pool.fit(model), name) for name in FIGURES}
 
@@ -203,17 +207,10 @@ def _design_moves(pool: Pool, candidates: Candidates, plan: Plan, start: set[str
 def _next_move(pool: Pool, candidates: Candidates, plan: Plan, model: frozenset[str]) -> str | None:
     leaving = candidates.removable(model)[::-1] if plan.removes else []
     entering = candidates.addable(model) if plan.adds else []
-    if plan.alpha is None:
 
-        def criterion(name: str | None) -> float:
-            fit = pool.fit(model if name is None else model ^ {name})
-            value = fit.aic if plan.penalty == penalty("aic", fit.n) else fit.bic
-            return math.inf if value is None else round(value, 7)
+    def criterion(name: str | None) -> float:
+        fit = pool.fit(model if name is None else model ^ {name})
+        value = fit.aic if plan.penalty == penalty("aic", fit.n) else fit.bic
+        return math.inf if value is None else round(value, 7)
 
-        return min([None, *leaving, *entering], key=criterion)
-    weakest = max(leaving, key=lambda name: pool.p_value(model, name), default=None)
-    if weakest and pool.p_value(model, weakest) > plan.alpha:
-        return weakest
-    # Each test takes a pass over the rows, so the terms that explain most are tried first.
-    entering.sort(key=lambda name: pool.classical_test(model | {name}, name))
-    return next((n for n in entering if pool.p_value(model | {n}, n) < plan.alpha), None)
+    return min([None, *leaving, *entering], key=criterion)
