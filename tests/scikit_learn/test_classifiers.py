@@ -126,7 +126,7 @@ def test_text_levels_take_the_order_given(kind, survey):
         kind().fit(X, ordered),
         kind().fit(X, pl.Series(words).cast(pl.Enum(WORDS))),
     ):
-        assert classifier.classes_.tolist() == WORDS
+        assert (classifier.classes_.tolist(), classifier.levels_) == (sorted(WORDS), WORDS)
         assert (classifier.predict(X) == expected).all()
     with pytest.raises(InputError, match="levels="):
         kind().fit(X, words)
@@ -187,7 +187,7 @@ def test_a_classifier_s_score_is_its_mean_level_out_of_fold(survey):
     expected = unioda.cutpoints(chances @ np.arange(1, 8), y).cutpoints
     classifier = OptimalCutpoints(inner, cv=folds, levels=WORDS).fit(X, words)
     np.testing.assert_allclose(classifier.cutpoints_, expected)
-    assert classifier.classes_.tolist() == WORDS
+    assert (classifier.classes_.tolist(), classifier.levels_) == (sorted(WORDS), WORDS)
 
 
 def test_a_classifier_without_probabilities_serves_for_two_levels_only(survey):
@@ -295,3 +295,15 @@ def test_without_routing_groups_reach_the_cuts_as_a_parameter(survey):
     how = {"cv": GroupKFold(2), "groups": twice.row, "scoring": lambda fitted, *_: fitted.rule_.ess}
     assert cross_val_score(recall, twice, labels, **how).min() > 70
     assert cross_val_score(recall, twice, labels, params={"groups": twice.row}, **how).max() < 20
+
+
+def test_optimized_regression_takes_text_and_categories_as_fit_does(survey):
+    X, y = survey
+    X = X[["selfLR"]].assign(
+        word=np.array(WORDS)[X["educ"] - 1], dole=X["DoleLR"].astype("category")
+    )
+    model = unioda.fit("PID ~ .", X.assign(PID=y), permutations=0, validate=None)
+    classifier = OptimizedRegression().fit(X, y)
+    assert classifier.predict(X).tolist() == model.predict(X).to_list()
+    with pytest.raises(InputError, match="'word' has missing values"):
+        classifier.predict(X.assign(word=None))

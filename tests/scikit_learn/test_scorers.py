@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 import sklearn
 from sklearn.base import clone
-from sklearn.metrics import balanced_accuracy_score, cohen_kappa_score
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.metrics import balanced_accuracy_score, cohen_kappa_score, make_scorer
+from sklearn.model_selection import GridSearchCV, KFold, TunedThresholdClassifierCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
@@ -62,3 +62,22 @@ def test_weights_reach_the_kappa_scorer_in_a_search(survey, routing):
     predicted = OptimalCutpoints().fit(X[:600], y[:600], weights[:600]).predict(X[600:900])
     expected = kappa_score(y[600:900], predicted, sample_weight=weights[600:900])
     assert search.best_score_ == pytest.approx(expected)
+
+
+def test_the_kappa_scorer_works_beside_others_and_tunes_a_threshold(survey):
+    X, y = survey
+    how = {"estimator": OptimalCutpoints(), "param_grid": {"min_size": [1]}, "cv": KFold(2)}
+    alone = GridSearchCV(**how, scoring=kappa_scorer)
+    among = GridSearchCV(**how, scoring={"kappa": kappa_scorer, "hits": "accuracy"}, refit="kappa")
+    for search in alone, among:
+        search.fit(X, y, sample_weight=1.0 + X["age"] % 4)
+    assert among.best_score_ == alone.best_score_
+    inner = DecisionTreeClassifier(max_depth=2, random_state=0)
+    tuned, peer = (
+        TunedThresholdClassifierCV(inner, scoring=scorer, thresholds=5, store_cv_results=True)
+        .fit(X, y > 3)
+        .cv_results_["scores"]
+        for scorer in (kappa_scorer, make_scorer(cohen_kappa_score))
+    )
+    assert tuned.max() > 0.5
+    np.testing.assert_allclose(tuned, peer, atol=1e-12)

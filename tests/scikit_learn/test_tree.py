@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import get_scorer
 from sklearn.utils.estimator_checks import check_estimator
 
 import unioda
@@ -27,3 +28,26 @@ def test_it_is_tree_on_arrays(anes96):
         classifier.classes_[classifier.predict_proba(X).argmax(axis=1)] == classifier.predict(X)
     ).all()
     assert classifier.tree_.learner is None
+
+
+def test_ordered_text_scores_the_area_of_its_numbers(survey):
+    X, y = survey[0], survey[1] // 3
+    order = ["low", "mid", "high"]
+    words = pd.Series(pd.Categorical.from_codes(y, order, ordered=True))
+    by_text, by_number = (OptimalTree(search="exact", depth=2).fit(X, own) for own in (words, y))
+    area = get_scorer("roc_auc_ovr")
+    assert area(by_text, X, words) == pytest.approx(area(by_number, X, y))
+    assert by_text.levels_ == order
+
+
+def test_it_takes_text_categories_and_dates_as_tree_does(survey):
+    X, y = survey
+    X = pd.DataFrame(
+        {
+            "view": X["selfLR"].map(dict(enumerate("gafbecd", 1))).mask(X["age"] > 80),
+            "dole": X["DoleLR"].astype("category"),
+            "day": pd.to_datetime(X["ClinLR"], unit="D"),
+        }
+    )
+    expected = unioda.tree(X, y, search="exact", depth=2, validate=None).predict(X)
+    assert OptimalTree(search="exact", depth=2).fit(X, y).predict(X).tolist() == expected.to_list()

@@ -9,7 +9,7 @@ import numpy as np
 from unioda import _core
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.attribute import complete, hold_out, read_attribute, unstack
-from unioda.classify.objectives import Goal
+from unioda.classify.objectives import RETURN, Goal, return_notes
 from unioda.classify.performance import Performance
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule, as_scores, given_rule
@@ -165,7 +165,11 @@ def oda(
         provenance=source.provenance,
         sampling=sampling.names,
         samples=dict(zip(source.samples or [], best.by_sample, strict=False)) or None,
-        notes=(*source.provenance.notes, *assessment.notes(source.outcome, best.training)),
+        notes=(
+            *source.provenance.notes,
+            *assessment.notes(source.outcome, best.training),
+            *(return_notes(best.training) if search.goal is RETURN else []),
+        ),
         learner=learner.release(),
     )
 

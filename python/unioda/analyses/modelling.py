@@ -12,7 +12,7 @@ from unioda.analyses.refitting import LOGITS, Fitted, Recipe, Refitting
 from unioda.analyses.scorers import EstimatorLearner, LogitLearner, case_by_case
 from unioda.analyses.streaming.passes import hold_out_tenth
 from unioda.arrays import Flags, Floats
-from unioda.classify.objectives import Goal
+from unioda.classify.objectives import RETURN, Goal, return_notes
 from unioda.classify.performance import Performance
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule, standard_rule
@@ -61,7 +61,9 @@ class FitOptions:
     def learner(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Fitted:
         recipe, search = self.recipe, self.search(outcome, design.n)
         if recipe.is_foreign:
-            scorer = ForeignLearner.of(recipe.estimator, design, self.resampling.seed)
+            scorer = ForeignLearner.of(
+                recipe.estimator, design, outcome.levels, self.resampling.seed
+            )
             return EstimatorLearner.of(search, design, outcome, scorer)
         if recipe.name in LOGITS:
             return LogitLearner.of(search, design, outcome, recipe.name, recipe.covariance, runner)
@@ -168,7 +170,11 @@ def assemble(
         dropped=regression.dropped,
         provenance=provenance,
         sampling=options.sampling.names,
-        notes=(*provenance.notes, *assessment.notes(outcome, best.training)),
+        notes=(
+            *provenance.notes,
+            *assessment.notes(outcome, best.training),
+            *(return_notes(best.training) if goal is RETURN else []),
+        ),
     )
 
 

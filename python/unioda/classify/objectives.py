@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,9 @@ from unioda.arrays import Floats
 from unioda.checks import check_choice
 from unioda.classify import measures
 from unioda.errors import InputError
+
+if TYPE_CHECKING:
+    from unioda.classify.performance import Performance
 
 Goal: TypeAlias = str | Sequence[Sequence[float]] | NDArray[Any]
 """What a user may pass as `objective`."""
@@ -122,6 +125,8 @@ GAIN_MATRIX = Objective(
 )
 
 OBJECTIVES = {one.name: one for one in (ESS, ACCURACY, KAPPA, MAE, RETURN, GAIN_MATRIX)}
+UNEVEN_RETURN = 1.5
+"""The ratio between two levels' mean weights from which "return" gets a note."""
 NAMES = tuple(name for name in OBJECTIVES if name != GAIN_MATRIX.name)
 """Those that a user asks for by name."""
 
@@ -150,3 +155,22 @@ def read_objective(goal: Goal, levels: int) -> Objective:
             "finite gains, with a row for each actual level and a column for each prediction."
         )
     return replace(kind, gains=gains)
+
+
+def return_notes(
+    training: "Performance", rule: str = "The rule", remedy: str = 'objective="ess"'
+) -> list[str]:
+    """Says why a rule that maximises the return neglects a level whose weights are small."""
+    cases = training.unweighted.totals
+    if training.cases is None or not cases.all():
+        return []
+    means = training.confusion.sum(axis=1) / cases
+    if means.max() < UNEVEN_RETURN * means.min():
+        return []
+    heavy, light = (training.levels[place] for place in (means.argmax(), means.argmin()))
+    return [
+        f"{rule} counts each weight as the return of a correct prediction. The mean weight of "
+        f"level {heavy!r} is {means.max() / means.min():,.1f} times that of {light!r}, so it "
+        f"favours {heavy!r} at the cost of ESS. For sampling weights, use {remedy}, or divide "
+        "each level's weights by their mean."
+    ]

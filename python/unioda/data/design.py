@@ -176,7 +176,7 @@ def build_design(
     extras = [*sampling.columns, *named_columns(id)]
     named = parsed.variables
     wanted = None if named is None else [*named, *extras, *missing_columns(missing)]
-    frame = as_frame(data, wanted, missing=missing)
+    frame = as_frame(data, wanted, missing=missing, named=[*parsed.response.variables, *extras])
     check_aligned(data, id, *sampling.arrays.values())
     check_source(frame, sampling, missing)
     codebook = codebook_of(frame)

@@ -77,12 +77,17 @@ def scan(data: Data) -> pl.LazyFrame | None:
 
 
 def as_frame(
-    data: Data, columns: Iterable[str] | None = None, *, missing: Missing = None
+    data: Data,
+    columns: Iterable[str] | None = None,
+    *,
+    missing: Missing = None,
+    named: Iterable[str] = (),
 ) -> pl.DataFrame:
     """The data as a polars frame: all of it, or only `columns`, each of which must exist.
 
     Pass `missing` as well as calling `apply_missing` afterwards: in a file, the codes that are
-    missing bear on whether a column is a labelled scale or a date.
+    missing bear on whether a column is a labelled scale or a date. When all columns are read,
+    `named` lists those that the user named, which a file may spell in another letter case.
     """
     wanted = None if columns is None else tuple(dict.fromkeys(columns))
     if isinstance(data, pl.DataFrame):
@@ -91,7 +96,8 @@ def as_frame(
         frame, codebook = pl.DataFrame([column(data, name) for name in wanted]), codebook_of(data)
         return frame if codebook is NO_CODEBOOK else codebook.attach(frame)
     if isinstance(data, str | os.PathLike) and not is_paths(data):
-        return read_file(Request(as_path(data), wanted, missing))
+        request = Request(as_path(data), wanted, missing)
+        return _read_whole(request, named) if wanted is None else read_file(request)
     if isinstance(data, Mapping) or is_pandas(data, "DataFrame", "Series"):
         return _from_columns(data, wanted)
     if (lazy := scan(data)) is not None:
@@ -99,6 +105,16 @@ def as_frame(
     if hasattr(data, "__arrow_c_stream__"):
         return from_arrow(data, wanted)
     raise _not_a_table(data)
+
+
+def _read_whole(request: Request, named: Iterable[str]) -> pl.DataFrame:
+    frame = read_file(request)
+    absent = {name.casefold(): name for name in named if name not in frame.columns}
+    wanted = [absent.get(heading.casefold(), heading) for heading in frame.columns]
+    if wanted == frame.columns or len(set(wanted)) < len(wanted):
+        return frame
+    # The reader matches the letter case of the columns that it is asked for by name.
+    return read_file(request._replace(columns=tuple(wanted)))
 
 
 def _not_a_table(data: object) -> InputError:

@@ -150,6 +150,7 @@ def _read_model(saved: Any) -> Model:
     regression = SCORERS.get(text(saved["estimator"]), Regression).from_dict(saved["regression"])
     printed = optional(partial(each, _number), saved["printed_estimates"])
     expect(not printed or len(printed) == len(regression.estimates), "an estimate is missing")
+    _check_agreement(regression, shared["rule"], standard.rule)
     return Model(
         **shared,
         **fields(saved, text, "formula", "estimator"),
@@ -161,9 +162,24 @@ def _read_model(saved: Any) -> Model:
     )
 
 
+def _check_agreement(regression: Any, rule: Rule, standard: Rule) -> None:
+    """Each part was valid by itself. They must also describe one model."""
+    for one in rule, standard:
+        expect(not (one.mapping or one.scale), "a model's rule has categories")
+    if isinstance(regression, OrdinalRegression):
+        thresholds = regression.thresholds.height
+        expect(thresholds == len(rule.levels) - 1, "thresholds and levels disagree")
+    if isinstance(regression, FlexibleScore):
+        values = regression.parts["values"]
+        expect(len(values) == len(rule.levels), "the score and the levels disagree")
+
+
 def _read_tree(saved: Any) -> Tree:
     shared = analysis_fields(saved)
     structure = read_structure(saved["structure"], len(shared["rule"].levels))
+    rule = shared["rule"]
+    leaves = {number: rule.levels[leaf.level] for number, leaf in structure.root.leaves.items()}
+    expect(rule.mapping == leaves, "the leaves and their levels disagree")
     for name in ("training", "validation"):
         shared[name] = shared[name] and replace(shared[name], leaves=len(structure.root.leaves))
     return Tree(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unioda.arrays import Floats, Ints
 from unioda.data.columns import Label, check_labels, positions
@@ -57,13 +58,36 @@ def _mean_level(classifier: Any, x: Any, levels: Sequence[Label], values: Floats
 
 def weight_parameter(estimator: Any) -> tuple[str, Any]:
     """The name under which `fit` takes weights without routing, and the step that gets them."""
+    from sklearn.frozen import FrozenEstimator
     from sklearn.pipeline import Pipeline
+    from sklearn.utils.validation import has_fit_parameter
 
     if isinstance(estimator, Pipeline):
         step, last = estimator.steps[-1]
         name, taker = weight_parameter(last)
         return f"{step}__{name}", taker
-    return "sample_weight", estimator
+    # A wrapper such as a grid search hands its parameters to the estimator inside, as they are.
+    inner = getattr(estimator, "estimator", getattr(estimator, "regressor", None))
+    is_final = isinstance(estimator, FrozenEstimator) or has_fit_parameter(
+        estimator, "sample_weight"
+    )
+    return ("sample_weight", estimator) if inner is None or is_final else weight_parameter(inner)
+
+
+def _requests_weights(estimator: Any) -> bool:
+    """Whether metadata routing is on, and the user has said which steps get the weights."""
+    from sklearn import get_config
+    from sklearn.utils.metadata_routing import get_routing_for_object
+
+    if not get_config()["enable_metadata_routing"]:
+        return False
+    return bool(get_routing_for_object(estimator).consumes("fit", ["sample_weight"]))
+
+
+def _class_labels(levels: Sequence[Label]) -> NDArray[Any]:
+    """The levels as a classifier's `y`. It would take fractions for a continuous target."""
+    is_fractional = any(isinstance(level, float) for level in levels)
+    return np.array(list(map(str, levels)) if is_fractional else levels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +98,13 @@ class ForeignLearner:
     seed: int
     first_column: int
     """An estimator brings its own intercept, so the design's is left out."""
+    labels: NDArray[Any]
+    """What a classifier sees of each level."""
+    is_routed: bool
+    """Whether weights follow the user's metadata requests. If not, the last step gets them."""
 
     @classmethod
-    def of(cls, estimator: Any, design: Design, seed: int) -> Self:
+    def of(cls, estimator: Any, design: Design, levels: Sequence[Label], seed: int) -> Self:
         """Takes a copy, in which each `random_state` that was left open follows `seed`."""
         from sklearn.base import clone, is_classifier, is_regressor
 
@@ -87,7 +115,8 @@ class ForeignLearner:
         taker = weight_parameter(estimator)[1]
         taken = inspect.signature(taker.fit).parameters.values()
         takes_weights = any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in taken)
-        if design.weights is not None and not takes_weights:
+        is_routed = design.weights is not None and _requests_weights(estimator)
+        if design.weights is not None and not (takes_weights or is_routed):
             raise InputError(
                 f"{type(taker).__name__} cannot take weights. Choose an estimator whose fit has "
                 "sample_weight, or leave weights= out."
@@ -99,12 +128,14 @@ class ForeignLearner:
             if name.rpartition("__")[2] == "random_state" and value is None
         ]
         copy.set_params(**dict.fromkeys(open_seeds, seed % 2**32))
-        return cls(copy, seed, int(design.spec.intercept))
+        return cls(copy, seed, int(design.spec.intercept), _class_labels(levels), is_routed)
 
     def __call__(self, x: Floats, training: Training) -> Floats:
         """A score for every row, whether it trains or not."""
-        rows, others = np.flatnonzero(training.cases), np.flatnonzero(training.cases == 0)
-        scores, folds = np.empty(len(x)), self._folds(training, rows)
+        rows = self.shuffled(x, training)
+        others = np.flatnonzero(training.cases == 0)
+        scores = np.empty(len(x))
+        folds = self._folds(training, rows)
         for fold in np.unique(folds):
             inside = folds == fold
             fitted = self.fitted(x, training, rows[~inside])
@@ -113,33 +144,50 @@ class ForeignLearner:
             scores[others] = self.scores(self.fitted(x, training, rows), x[others], training.values)
         return scores
 
+    def shuffled(self, x: Floats, training: Training) -> Ints:
+        """The training rows in a random order that depends on their values and not their places.
+
+        The inner folds follow this order, and many estimators depend on the order of their rows.
+        """
+        rows = np.flatnonzero(training.cases)
+        clusters = [] if training.clusters is None else [training.clusters]
+        keys: list[Any] = [*clusters, training.cases, training.weights, training.classes, *x.T]
+        rows = rows[np.lexsort([key[rows] for key in keys])]
+        return np.random.default_rng(self.seed).permutation(rows)
+
     def _folds(self, training: Training, rows: Ints) -> Ints:
         """Deals out whole clusters, or else the rows of each class in turn."""
-        random = np.random.default_rng(self.seed)
         if training.clusters is not None:
             clusters, index = np.unique(training.clusters[rows], return_inverse=True)
             if len(clusters) > 1:
-                return random.permutation(len(clusters))[index] % INNER_FOLDS
-        order = np.argsort(training.classes[rows] + random.random(len(rows)))
+                order = np.random.default_rng(self.seed).permutation(len(clusters))
+                return order[index] % INNER_FOLDS
+        order = np.argsort(training.classes[rows], kind="stable")
         return np.argsort(order) % INNER_FOLDS
 
     def fitted(self, x: Floats, training: Training, rows: Ints) -> Any:
+        from sklearn import config_context
         from sklearn.base import clone, is_classifier
         from sklearn.dummy import DummyRegressor
+        from sklearn.exceptions import UnsetMetadataPassedError
 
         rows = np.repeat(rows, training.cases[rows].astype(np.intp))
         classes, weights = training.classes[rows].astype(np.int64), training.weights[rows]
         # Most classifiers refuse a single class, which a fold of a rare level can leave.
         estimator = clone(self.estimator) if np.ptp(classes) else DummyRegressor()
-        y = classes if is_classifier(estimator) else training.values[classes]
+        y = (self.labels if is_classifier(estimator) else training.values)[classes]
+        name = "sample_weight" if self.is_routed else weight_parameter(estimator)[0]
         # A penalty is weighed against the sum of the weights, whose scale means nothing here.
-        given = (
-            {weight_parameter(estimator)[0]: weights / weights.mean()} if np.ptp(weights) else {}
-        )
-        return estimator.fit(x[rows, self.first_column :], y, **given)
+        given = {name: weights / weights.mean()} if np.ptp(weights) else {}
+        try:
+            # Another thread or process does not share the caller's configuration.
+            with config_context(enable_metadata_routing=self.is_routed):
+                return estimator.fit(x[rows, self.first_column :], y, **given)
+        except UnsetMetadataPassedError as error:
+            raise InputError(f"Some steps request the weights, so all must say: {error}") from error
 
     def scores(self, fitted: Any, x: Floats, values: Floats) -> Floats:
-        return estimator_scores(fitted, x[:, self.first_column :], range(len(values)), values)
+        return estimator_scores(fitted, x[:, self.first_column :], self.labels.tolist(), values)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -149,8 +197,8 @@ class ForeignScore(Scorer):
     Attributes
     ----------
     fitted : estimator
-        The fitted copy. Its features are `columns`, and a classifier's classes are the places of
-        the levels, from 0.
+        The fitted copy. Its features are `columns`, and a classifier's classes are the levels.
+        If any level is a fraction, they are the levels as text.
     columns : tuple of str
 
     Examples
@@ -171,7 +219,7 @@ class ForeignScore(Scorer):
             **Scorer.fields_of(design),
             estimator=type(learner.estimator).__name__,
             learner=learner,
-            fitted=learner.fitted(design.x, training, np.arange(len(design.x))),
+            fitted=learner.fitted(design.x, training, learner.shuffled(design.x, training)),
             values=training.values,
         )
 

@@ -17,9 +17,11 @@ MONOTONE = ("ascending", "descending", "monotone")
 CHANCE = "ESS by chance is what the same search finds, on average, in shuffled outcomes."
 
 
-def rows_used(result: Analysis) -> str:
+def rows_used(result: Analysis, unclassified: int = 0) -> str:
     used = [cells.counted(result.n, "case"), cells.counted(len(result.training.levels), "level")]
-    used += ["no cases dropped"] * (not result.dropped)
+    if unclassified:
+        used.insert(1, f"of which {result.n - unclassified:,} are classified")
+    used += ["no cases dropped"] * (not result.dropped and not unclassified)
     sentences = [f"{', '.join(used)}.", *parts.losses(result.dropped, result.provenance)]
     if design := [name + f" ({column})" * bool(column) for name, column in result.sampling.items()]:
         sentences.append(f"The analysis allows for {cells.listed(design)}.")

@@ -134,7 +134,7 @@ def _test(tree: Tree) -> str:
 def _remarks(tree: Tree) -> list[str]:
     root = tree.structure.root
     if root.split is None:
-        return ["No split was kept, so every row gets the same level."]
+        return ["Every row gets the same level."]
     used = [tree.structure.attributes[place] for place in root.used]
     remarks = parts.never_predicted(tree.rule)
     if tree.search != "cta" and any(attribute.incomplete for attribute in used):
@@ -144,18 +144,31 @@ def _remarks(tree: Tree) -> list[str]:
     return remarks
 
 
+def _verdict(tree: Tree) -> str:
+    """The test of association can pass where the search's own rules admit no split."""
+    if tree.structure.root.split is not None:
+        return verdicts.of_rule(tree)
+    verdict = "No split was kept, so the tree does no better than chance."
+    if (test := tree.significance) is None or test.p_value > verdicts.ALPHA:
+        return verdict
+    return (
+        f"{verdict} The attributes are associated with the outcome "
+        f"({cells.p_equals(test.p_value)}), but no split met the rules of the search."
+    )
+
+
 @summary.register
 def _(tree: Tree) -> list[Block]:
     tried = cells.counted(len(tree.structure.attributes), "attribute")
     return [
         Heading(f"Classification tree: {tree.outcome} from {tried}"),
-        Paragraph(f"{analysis.rows_used(tree)} The tree {_way(tree)}."),
+        Paragraph(f"{analysis.rows_used(tree, tree.unclassified)} The tree {_way(tree)}."),
         _outline(tree, tree.structure.root, "nodes", "Tree"),
         replace(parts.sensitivity_table(tree.training, tree.validation), main=False),
         analysis.accuracy_table(tree),
         Paragraph(_test(tree)),
         *notes([*analysis.all_notes(tree), *_remarks(tree)]),
-        Finding(verdicts.of_rule(tree)),
+        Finding(_verdict(tree)),
     ]
 
 
@@ -174,6 +187,13 @@ def _methods(tree: Tree) -> list[Block]:
         f"The tree had {_leaves(tree)}.",
         f"In training, {label} was {methods.stated(tree, tree.training)}.",
     ]
+    if tree.unclassified:
+        findings.insert(
+            1,
+            f"It classified {tree.n - tree.unclassified:,} of the {tree.n:,} cases. The other "
+            f"{tree.unclassified:,} lacked an attribute on their path, and do not count in its "
+            "accuracy.",
+        )
     if tree.validation:
         findings.append(f"On held-out cases it was {methods.stated(tree, tree.validation)}.")
     if tree.test == "root" and (test := tree.significance):
@@ -182,6 +202,11 @@ def _methods(tree: Tree) -> list[Block]:
             f"attributes by {test.permutations:,} shared permutations of the outcome "
             f"(seed {test.seed})."
         )
+        if test.weighings > 1:
+            opening += (
+                " That was done with the weights following the outcome and with them staying "
+            )
+            opening += "with the attributes, and the larger p-value was kept."
         findings.append(f"The test of association gave {cells.p_equals(test.p_value)}.")
         tree = replace(tree, significance=None)
     return methods.section(tree, opening, "the whole search for the tree", findings, [])

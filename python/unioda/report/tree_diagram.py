@@ -29,6 +29,8 @@ def diagram(tree: Tree) -> Chart:
     ends, depth = len(_ends(shown)), max(map(_depth, shown))
     size = (max(7.0, 1.55 * (depth + 1 + BAR_WIDTH + LABEL_WIDTH)), max(2.4, 0.9 + 0.62 * ends))
     caption = "The tree, read from the left. Each bar shows the levels in a leaf's training rows."
+    if tree.unclassified:
+        caption += f" The leaves hold {tree.n - tree.unclassified:,} of the {tree.n:,} cases."
     return Chart(caption, partial(_draw, tree), size, leads=True)
 
 
@@ -77,6 +79,8 @@ def _draw(tree: Tree, ax: "Axes", depth: int | None = None) -> None:
             ax.plot([x - 1 + BOX_WIDTH, corner, corner, x], [above, above, y, y], color=GREY, lw=1)
         ax.barh(y, BOX_WIDTH, 0.86, x, color="white", edgecolor=GREY, lw=1, zorder=2)
         size = f"n = {sum(step.node.cases):,}"
+        if step.number == 1 and tree.unclassified:
+            size = f"{tree.n - tree.unclassified:,} classified\n{size}"
         text = f"{drawing.literal(step.condition, 20, 2)}\n{size}"
         ax.text(x + BOX_WIDTH / 2, y, text, ha="center", va="center", size=7.5, color=INK)
     for step in ends:

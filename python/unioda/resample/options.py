@@ -22,6 +22,14 @@ class Splitter(Protocol):
     def get_n_splits(self) -> int: ...
 
 
+class PredefinedSplits(list[Any]):
+    """The splits of scikit-learn's `PredefinedSplit`, which names rows of the user's data."""
+
+    def __init__(self, splitter: Any) -> None:
+        super().__init__(splitter.split())
+        self.height = len(splitter.test_fold)
+
+
 Permutations: TypeAlias = int | Literal["auto"]
 Validate: TypeAlias = (
     Literal["auto", "loo"] | int | Splitter | list[Any] | tuple[Any, Any] | Data | None
@@ -49,7 +57,9 @@ class Resampling:
             check_whole("stop_after", self.stop_after, 1, MAX_PERMUTATIONS)
         object.__setattr__(self, "seed", check_seed(self.seed))
         check_executor(self.executor)
-        if isinstance(self.validate, Iterator):
+        if hasattr(self.validate, "test_fold"):
+            object.__setattr__(self, "validate", PredefinedSplits(self.validate))
+        elif isinstance(self.validate, Iterator):
             object.__setattr__(self, "validate", list(self.validate))
         elif isinstance(self.validate, Real | np.bool_):
             check_whole("validate, as a number of folds,", self.validate, 2, MAX_FOLDS)

@@ -9,7 +9,7 @@ from unioda.classify.search import Rows
 from unioda.errors import InputError
 from unioda.resample import budget
 from unioda.resample.learner import Splitting
-from unioda.resample.options import MAX_FOLDS, Resampling
+from unioda.resample.options import MAX_FOLDS, PredefinedSplits, Resampling
 
 
 def usual_splitting(options: Resampling, cases: int, clusters: int | None) -> Splitting:
@@ -62,6 +62,11 @@ def given_splitting(validate: Any, rows: Rows, kept: Ints) -> Splitting:
 
 def within(splits: Any, kept: Ints) -> list[tuple[Ints, ...]]:
     """Splits of some data as splits of its `kept` rows."""
+    if isinstance(splits, PredefinedSplits) and kept.max(initial=0) >= splits.height:
+        raise InputError(
+            f"The PredefinedSplit has {splits.height:,} rows, and the data has more. Give it a "
+            "fold for every row, complete or not."
+        )
     return [tuple(_among(kept, _positions(side)) for side in split) for split in splits]
 
 

@@ -3,24 +3,47 @@
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import validate_data
 
 from unioda.arrays import Floats
 from unioda.classify.rule import Rule
+from unioda.data.frames import as_frame
 from unioda.sklearn.target import Target
 
 
 class LevelClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A classifier with a `levels` parameter, whose `classes_` keep the levels' order."""
+    """A classifier with a `levels` parameter, whose order `levels_` keeps."""
 
     def _learn_levels(self, y: Any, sample_weight: Any, *, ordered: bool = True) -> Target:
         """Sets `levels_` to the declared scale, and `classes_` to the levels that have weight."""
         target = Target.of(y, self.levels, sample_weight, ordered=ordered)
         self.levels_ = list(target.scale)
-        # Of two labels, scorers such as "roc_auc" take the one that sorts last as positive.
-        self.classes_ = np.sort(target.examples) if len(target.examples) == 2 else target.examples
+        # Scorers such as "roc_auc" take the columns of probabilities to be in sorted order.
+        self.classes_ = np.sort(target.examples)
         return target
+
+    def _read_features(self, X: Any, *, reset: bool, **checks: Any) -> Floats | pl.DataFrame:
+        """`X` as an array, or as a frame if the training columns were not all numbers."""
+        if reset:
+            dtypes = as_frame(X).dtypes if hasattr(X, "columns") else []
+            self._is_numeric = all(dtype.is_numeric() or dtype == pl.Boolean for dtype in dtypes)
+        if self._is_numeric:
+            array: Floats = validate_data(self, X, dtype=np.float64, reset=reset, **checks)
+            return array
+        X = X if hasattr(X, "columns") else np.array(X, object, ndmin=2)
+        validate_data(self, X, skip_check_array=True, reset=reset)
+        if isinstance(X, np.ndarray):
+            return as_frame(dict(zip(self._names, X.T, strict=True)))
+        frame = as_frame(X)
+        return frame.rename(dict(zip(frame.columns, self._names, strict=True)))
+
+    @property
+    def _names(self) -> list[str]:
+        usual = [f"x{place}" for place in range(self.n_features_in_)]
+        return list(getattr(self, "feature_names_in_", usual))
 
     def _search_options(self, target: Target) -> dict[str, Any]:
         names = ("objective", "degenerate", "min_size", "threads")

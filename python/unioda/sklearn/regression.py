@@ -5,10 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from unioda.analyses.fitting import fit
 from unioda.arrays import Floats
+from unioda.data.columns import apply_missing, present
 from unioda.data.formula import quote
 from unioda.errors import InputError
 from unioda.regression.result import Regression
@@ -30,7 +31,8 @@ class OptimizedRegression(CutClassifier):
     classes_, cutpoints_, rule_
         The levels, the cuts and the `Rule`.
     coef_, intercept_
-        The regression's slopes and intercept. A flexible score has none.
+        The regression's slopes and intercept. A flexible score has none. Nor has a fit to a
+        frame with categories, whose coefficients are in `model_.regression`.
     model_ : Model
         It prints, plots, saves and exports, and holds no rows.
 
@@ -68,10 +70,10 @@ class OptimizedRegression(CutClassifier):
             raise InputError(
                 "estimator must be a name. For a scikit-learn one, use OptimalCutpoints."
             )
-        X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        X = self._read_features(X, reset=True, ensure_min_samples=2)
         target = self._learn_levels(y, sample_weight)
         check_consistent_length(X, target.codes)
-        self._components = _components(X, target.weights)
+        self._components = _components(X, target.weights) if isinstance(X, np.ndarray) else None
         columns = self._columns(X)
         outcome = str(getattr(y, "name", None) or "y")
         while outcome in columns:
@@ -91,7 +93,8 @@ class OptimizedRegression(CutClassifier):
         self._learn_rule(self.model_.rule, target)
         self.__dict__.pop("coef_", None)
         self.__dict__.pop("intercept_", None)
-        if not isinstance(regression := self.model_.regression, Regression):
+        regression = self.model_.regression
+        if not (isinstance(regression, Regression) and self._is_numeric):
             return self
         estimates, terms = regression.estimates, regression.spec.terms
         slopes = {term.variables[0]: estimates[term.start] for term in terms}
@@ -104,17 +107,21 @@ class OptimizedRegression(CutClassifier):
     def scores(self, X: Any) -> Floats:
         """The regression's fitted value for each row, before it is cut."""
         check_is_fitted(self, "rule_")
-        X = validate_data(self, X, dtype=np.float64, reset=False)
+        X = self._read_features(X, reset=False)
         if not hasattr(self, "coef_"):
             return self.model_.scores(self._columns(X))
         scores: Floats = X @ self.coef_ + self.intercept_
         return scores
 
-    def _columns(self, X: Floats) -> dict[str, Floats]:
+    def _columns(self, X: Floats | pl.DataFrame) -> dict[str, Any]:
+        if isinstance(X, pl.DataFrame):
+            for series in X:
+                if present(apply_missing(series, None)) is not None:
+                    raise InputError(f"Column {series.name!r} has missing values. Impute them.")
+            return X.to_dict()
         if self._components is not None:
             return {f"component{at}": column for at, column in enumerate((X @ self._components).T)}
-        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])])
-        return dict(zip(names, _by_column(X), strict=True))
+        return dict(zip(self._names, _by_column(X), strict=True))
 
 
 def _by_column(X: Floats) -> Floats:

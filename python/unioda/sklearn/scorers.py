@@ -1,13 +1,13 @@
 """ESS and quadratic kappa, as functions and for `scoring=`."""
 
-from typing import Any, ClassVar
+import copy
+from typing import Any
 
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator
 from sklearn.metrics import make_scorer
+from sklearn.metrics._scorer import _Scorer
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import column_or_1d
 
 from unioda.analyses.calls import evaluate
@@ -88,19 +88,19 @@ def kappa_score(
     return np.nan if kappa is None else kappa
 
 
-class _KappaScorer(BaseEstimator):  # type: ignore[misc]
+class _KappaScorer(_Scorer):  # type: ignore[misc]
     """`kappa_score`, with the levels of the classifier that is being scored if it has any.
 
-    `make_scorer` would hide the classifier. The base class supplies `set_score_request`.
+    `make_scorer` would hide the classifier. This extends the class that it returns, because
+    searches with several scorers and threshold tuning read that class's private members.
     """
 
-    __metadata_request__score: ClassVar[dict[str, Any]] = {"estimator": UNUSED}
+    def _score(self, call: Any, estimator: Any, X: Any, y_true: Any, **options: Any) -> Any:
+        options = {"levels": _declared_levels(estimator)} | options
+        return super()._score(call, estimator, X, y_true, **options)
 
-    def score(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        levels = _declared_levels(estimator)
-        return kappa_score(y, estimator.predict(X), levels=levels, sample_weight=sample_weight)
-
-    __call__ = score
+    def __sklearn_clone__(self) -> "_KappaScorer":
+        return copy.copy(self)
 
     def __repr__(self) -> str:
         return "kappa_scorer"
@@ -119,4 +119,4 @@ def _declared_levels(estimator: Any) -> list[Any] | None:
 
 
 ess_scorer = make_scorer(ess_score)
-kappa_scorer = _KappaScorer()
+kappa_scorer = _KappaScorer(kappa_score, 1, {})

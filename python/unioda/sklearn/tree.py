@@ -1,4 +1,4 @@
-"""`tree` on arrays, as a scikit-learn classifier."""
+"""`tree` on arrays and frames, as a scikit-learn classifier."""
 
 from dataclasses import replace
 from typing import Any, Self
@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from unioda.analyses.tree.call import tree
 from unioda.analyses.tree.result import Reached, follow
@@ -25,12 +25,13 @@ class OptimalTree(LevelClassifier):
     depth, max_leaves, min_size, alpha, objective, levels, seed, threads
         As in `unioda.tree`.
     categorical : list, optional
-        The names or positions of the columns whose numbers stand for categories.
+        The names or positions of the columns whose numbers stand for categories. Text and
+        categorical columns of a frame need not be listed.
 
     Attributes
     ----------
     classes_ : array
-        The levels.
+        The levels, sorted. `levels_` has them in their own order.
     tree_ : Tree
         It prints, plots, saves and exports, and holds no rows.
 
@@ -72,12 +73,10 @@ class OptimalTree(LevelClassifier):
             raise InputError(
                 'CTA can leave rows unclassified. Use "grow" or "exact", or unioda.tree.'
             )
-        X = validate_data(
-            self, X, dtype=np.float64, ensure_all_finite="allow-nan", ensure_min_samples=2
-        )
+        X = self._read_features(X, reset=True, ensure_all_finite="allow-nan", ensure_min_samples=2)
         target = self._learn_levels(y, sample_weight, ordered=False)
         check_consistent_length(X, target.codes)
-        frame, names = self._frame(X), self._names
+        names = self._names
         chosen: Any = (
             [] if self.categorical is None else np.atleast_1d(np.array(self.categorical, object))
         )
@@ -92,7 +91,7 @@ class OptimalTree(LevelClassifier):
             "threads",
         )
         found = tree(
-            frame,
+            self._frame(X),
             target.labels.alias(str(getattr(y, "name", None) or "y")),
             names,
             categorical=[dict(enumerate(names)).get(own, own) for own in chosen],
@@ -133,23 +132,20 @@ class OptimalTree(LevelClassifier):
         shares: Floats = (weights / weights.sum(axis=1, keepdims=True))[:, order]
         return shares[np.searchsorted(numbers, reached)]
 
-    @property
-    def _names(self) -> list[str]:
-        usual = [f"x{place}" for place in range(self.n_features_in_)]
-        return list(getattr(self, "feature_names_in_", usual))
-
-    def _frame(self, X: Floats) -> pl.DataFrame:
+    def _frame(self, X: Floats | pl.DataFrame) -> pl.DataFrame:
+        if isinstance(X, pl.DataFrame):
+            return X
         return pl.DataFrame(dict(zip(self._names, np.ascontiguousarray(X.T), strict=True)))
 
     def _reach(self, X: Any) -> Reached:
         check_is_fitted(self, "tree_")
-        X = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan", reset=False)
+        frame = self._frame(self._read_features(X, reset=False, ensure_all_finite="allow-nan"))
         structure = self.tree_.structure
         columns = {
-            place: structure.attributes[place].read(pl.Series(X[:, place]))
+            place: structure.attributes[place].read(frame.to_series(place))
             for place in structure.root.used
         }
-        return follow(structure, columns, len(X))
+        return follow(structure, columns, frame.height)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

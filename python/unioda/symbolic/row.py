@@ -57,7 +57,8 @@ class RowFunction:
         for slot, node in enumerate(nodes):
             parts = [slots[part] for part in node.parts]
             if node.operation in INPUTS:
-                self._inputs.append((slot, node.operation, *node.detail))
+                name, codes = node.detail
+                self._inputs.append((slot, node.operation, name, codes))
             elif node.operation in ("match", "cut"):
                 self._steps.append((slot, parts[0], -1, _chooser(node, parts[1:])))
             elif parts:
@@ -80,7 +81,7 @@ class RowFunction:
                 # A value that is not plain is turned away where the column is read for itself.
                 is_nan = type(value) in _PLAIN and value != value
                 values[slot] = value is None or is_nan or (type(value) is str and value in codes)
-                has_gap |= values[slot]
+                has_gap |= bool(values[slot])
                 continue
             if value is None:
                 value = NULL

@@ -141,7 +141,9 @@ def open_columns(
             )
     if files is None or height * len(names or headings) <= VALUES_AT_ONCE:
         frame, files = (
-            as_frame(data, None if attributes is None else [*names, *named], missing=missing),
+            as_frame(
+                data, None if attributes is None else [*names, *named], missing=missing, named=named
+            ),
             None,
         )
         headings = frame.columns

@@ -149,11 +149,13 @@ def fit_many(
     texts = _formulas(formulas, outcomes)
     amounts = sampling.columns
     extras = [*amounts, *missing_columns(missing)]
-    named = [parse_formula(text).variables for text in texts]
+    parsed = list(map(parse_formula, texts))
+    outcomes = [name for formula in parsed for name in formula.response.variables]
+    named = [formula.variables for formula in parsed]
     wanted = (
         None if None in named else [*(name for own in named for name in own or ()), *extras, *by]
     )
-    frame = as_frame(data, wanted, missing=missing)
+    frame = as_frame(data, wanted, missing=missing, named=[*outcomes, *extras, *by])
     check_columns([*extras, *by], frame.columns)
     codebook = codebook_of(frame)
     check_source(frame, sampling, missing)

@@ -14,7 +14,7 @@ from unioda.analyses.tree.learner import Method, Sample, TreeLearner, for_core
 from unioda.analyses.tree.result import SEARCHES, Tree, TreeValidation, follow
 from unioda.analyses.tree.structure import MAX_DEPTH, Structure
 from unioda.checks import check_choice, check_share, check_whole
-from unioda.classify.objectives import Goal
+from unioda.classify.objectives import ESS, RETURN, Goal, return_notes
 from unioda.classify.rule import Rule
 from unioda.classify.search import Rows, make_search, needs_order
 from unioda.data.columns import Missing, keep, missing_columns
@@ -131,9 +131,8 @@ def tree(
     if search == "grow":
         method, notes = grow.Grow.plan(sample, depth, most, alpha, permutations, options.seed)
     elif search == "exact":
-        method, notes = exact.Exact.plan(
-            exact.Size.of(sample, inputs.attributes, rules), depth, most
-        )
+        size = exact.Size.of(sample, inputs.attributes, rules, is_stump=depth == 1 or most == 2)
+        method, notes = exact.Exact.plan(size, depth, most)
     else:
         names = [attribute.name for attribute in inputs.attributes]
         method = cta.Cta.plan(sample, rules, names, own, depth, alpha, options.seed)
@@ -151,16 +150,21 @@ def tree(
         )
         if root_test is None and permutations == "auto":
             root_test = grow.test_root(sample, options.seed, runner)
+        significance = assessment.significance
+        if root_test:
+            tests = learner.scheme(runner).weighings(replace(rules, goal=ESS))
+            significance = grow.significance(root_test, sample, options.seed, tests)
 
-    significance = (
-        grow.significance(root_test, sample, options.seed) if root_test else assessment.significance
-    )
     root, bare = structure.root, inputs.outcome.take(slice(0))
     training = frames.performance(root, bare, weights is not None)
     if unclassified := inputs.rows.n - int(training.unweighted.totals.sum()):
         notes.append(
             f"Cases unclassified for a missing value, and out of every table: {unclassified:,}."
         )
+    if rules.goal is RETURN:
+        notes += return_notes(training)
+    elif search == "cta" and rules.goal is ESS:
+        notes += return_notes(training, "With weights, CTA's rule", 'search="grow"')
     validation = assessment.validation(bare, training)
     mapping = {number: bare.levels[leaf.level] for number, leaf in root.leaves.items()}
     return Tree(

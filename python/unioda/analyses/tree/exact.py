@@ -32,8 +32,11 @@ class Size:
     entries: float
 
     @classmethod
-    def of(cls, sample: Sample, attributes: Sequence[Attribute], search: Search) -> Self:
+    def of(
+        cls, sample: Sample, attributes: Sequence[Attribute], search: Search, *, is_stump: bool
+    ) -> Self:
         rows, cuts, orders = len(sample.codes), 0.0, 0
+        sorts_categories = is_stump and sample.levels == 2 and search.min_size <= 1
         for attribute, (values, categories) in zip(attributes, sample.columns, strict=True):
             if categories is None:
                 # On noise, bisection tries about this many cuts, however many there are.
@@ -44,10 +47,14 @@ class Size:
                     min(distinct - 1 + attribute.incomplete, 2.5 * math.sqrt(rows)),
                 )
                 cuts, orders = cuts + own * tried, orders + own
+            elif sorts_categories:
+                cuts += categories
+                orders += 1
             elif (groups := categories + attribute.incomplete) > MAX_CATEGORIES:
                 raise InputError(
                     f"An exact search tries every subset of up to {MAX_CATEGORIES} categories, and "
-                    f'{attribute.name!r} has {groups:,}. Merge some, or use search="grow".'
+                    f'{attribute.name!r} has {groups:,}. Merge some, or use search="grow". '
+                    "Two classes with depth=1 and no min_size have no such limit."
                 )
             else:
                 cuts += 2 ** (groups - 1) - 1

@@ -134,7 +134,8 @@ def test_root(sample: Sample, seed: int, runner: _core.Runner) -> RootTest:
     return RootTest(*_core.test_tree_root(runner, sample, count, cases, seed))
 
 
-def significance(test: RootTest, sample: Sample, seed: int) -> Significance:
+def significance(test: RootTest, sample: Sample, seed: int, tests: int) -> Significance:
+    """`tests` is 2 where the weights were permuted in both ways, and the larger p was kept."""
     found = sampled(Tally(test.permutations, test.exceedances, np.empty(0)), seed, False)
     clusters = None if sample.clusters is None else int(sample.clusters.max()) + 1
     # Clusters are cut to matching sizes whatever the budget, which is no subsample.
@@ -143,6 +144,7 @@ def significance(test: RootTest, sample: Sample, seed: int) -> Significance:
         found,
         subsample=subsample,
         tested=test.cases,
+        weighings=tests,
         clusters=clusters,
         stratified=sample.strata is not None,
     )

@@ -94,7 +94,9 @@ def _open(
     names, named = listed("attributes", attributes), [*roles, *missing_columns(missing)]
     for name in set(names) & set(roles):
         raise InputError(f"{name!r} has another role, so it cannot be an attribute. Remove it.")
-    frame = as_frame(data, None if attributes is None else [*names, *named], missing=missing)
+    frame = as_frame(
+        data, None if attributes is None else [*names, *named], missing=missing, named=named
+    )
     check_columns([*named, *names], frame.columns)
     if attributes is None:
         taken = {*roles, *index_columns(frame.columns, codebook_of(frame))}

@@ -68,7 +68,8 @@ impl Exact {
             control,
             work: AtomicU64::new(0),
         };
-        let all = Subset::new(&solver.gains, &solver.amounts, rows.to_vec());
+        let is_free_stump = self.depth == 1 && sample.levels == 2 && self.min_size <= 1;
+        let all = Subset::new(&solver.gains, &solver.amounts, rows.to_vec(), is_free_stump);
         let task = Task { depth: self.depth, min_size: self.min_size, wanted: Wanted::Progress };
         let best = solver.solve(&all, task)?;
         let entries: Vec<_> = (0..best.trees.len()).filter(|&entry| best.improves(entry)).collect();

@@ -119,7 +119,10 @@ pub struct Subset {
 }
 
 impl Subset {
-    pub fn new(gains: &Gains, amounts: &Amounts, rows: Vec<u32>) -> Self {
+    /// `is_free_stump` says that the tree has one split, two classes and no least leaf size. The
+    /// best split then parts the categories that gain more from the second class from the others,
+    /// so one order of the categories is enough, however many there are.
+    pub fn new(gains: &Gains, amounts: &Amounts, rows: Vec<u32>, is_free_stump: bool) -> Self {
         let of_attribute = |(number, attribute): (usize, &Attribute)| {
             let keyed = attribute.keyed(&rows);
             let blocks: Vec<Block> = keyed.chunk_by(|a, b| a.0 == b.0).collect();
@@ -128,6 +131,11 @@ impl Subset {
             };
             if blocks.len() < 2 {
                 return Vec::new();
+            }
+            if attribute.categories.is_some() && is_free_stump {
+                let mut sorted = blocks.clone();
+                sorted.sort_by_cached_key(|block| second_class_lead(gains, block));
+                return vec![order(&mut sorted.chunks(1))];
             }
             if attribute.categories.is_some() {
                 let gather = |group: &Vec<usize>| group.iter().map(|&at| blocks[at]).collect();
@@ -159,6 +167,13 @@ impl Subset {
 
 /// Rows that share a value, each with its key.
 type Block<'a> = &'a [(u64, u32)];
+
+/// How much more these rows gain from a prediction of the second class than of the first.
+fn second_class_lead(gains: &Gains, block: Block) -> i64 {
+    let rows: Vec<u32> = block.iter().map(|&(_, row)| row).collect();
+    let sums = gains.sums(&rows);
+    (sums[1] - sums[0]) as i64
+}
 
 /// The entries of so many `rows`, with a cut after each group of blocks.
 fn entries(gains: &Gains, groups: &mut dyn Iterator<Item = &[Block]>, rows: usize) -> Vec<Entry> {
