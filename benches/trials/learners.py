@@ -12,6 +12,8 @@ import unioda
 ALPHA = 0.05
 FORMULA = "y ~ a + b + c + rare"
 QUICK = {"permutations": 0, "validate": None, "threads": 1}
+TWELVE = np.geomspace(1, 30, 12)
+"""The relative sizes of twelve clusters."""
 SETTINGS = {
     "plain": {},
     "rare levels": {},
@@ -19,6 +21,7 @@ SETTINGS = {
     "weights from predictors": {"weights": "by_x"},
     "weights from the outcome": {"weights": "by_y"},
     "20 unequal clusters": {"clusters": "site"},
+    "12 unequal clusters": {"clusters": "site"},
 }
 
 
@@ -28,12 +31,16 @@ def sample(
     """A proportional-odds outcome, unless `drift` makes its spread depend on `a`."""
     random = np.random.default_rng([seed, rows])
     site = random.choice(20, rows, p=np.arange(5, 25) / 290)
+    if setting == "12 unequal clusters":
+        site = random.choice(12, rows, p=TWELVE / TWELVE.sum())
     a, b, c = (
         random.standard_t(3, (3, rows)) if "tails" in setting else random.normal(size=(3, rows))
     )
     error = random.logistic(size=rows)
     if "clusters" in setting:
         a = (a + random.normal(size=20)[site]) / 2**0.5
+        if setting == "12 unequal clusters":
+            c = random.normal(size=20)[site]
         # A row shares its cluster's error or has its own, so each error is still logistic.
         error = np.where(random.random(rows) < 0.5, random.logistic(size=20)[site], error)
     cuts = [-4, -1, 1, 3.8] if setting == "rare levels" else [-2, -0.5, 0.5, 2]
@@ -49,18 +56,18 @@ def sample(
     return data
 
 
-def coefficients(setting: str, seed: int) -> dict[str, bool | None]:
+def coefficients(setting: str, seed: int, covariance: str = "auto") -> dict[str, bool | None]:
     def fitted(**options: float) -> unioda.Regression:
         data = sample(setting, seed, 0.8, **options)
         return unioda.fit(
-            FORMULA, data, estimator="ordinal", **QUICK, **SETTINGS[setting]
+            FORMULA, data, estimator="ordinal", covariance=covariance, **QUICK, **SETTINGS[setting]
         ).regression
 
     fit = fitted()
     a, b, c, rare = fit.coefficients.to_dicts()
     return {
         "covers": a["lower"] < 0.8 < a["upper"],
-        "rejects noise": c["p_value"] <= ALPHA,
+        "rejects noise": (c["p_value"] or 1) <= ALPHA,
         "rejects a rare category": (rare["p_value"] or 1) <= ALPHA,
         "power": b["p_value"] <= ALPHA,
         "check rejects": fit.proportional_odds_p <= ALPHA,
@@ -121,6 +128,9 @@ ESTIMATORS = {
 }
 TRIALS: dict[str, Callable] = {
     **{f"ordinal coefficients, {one}": functools.partial(coefficients, one) for one in SETTINGS},
+    "ordinal coefficients, as svyolr in 12 clusters": functools.partial(
+        coefficients, "12 unequal clusters", covariance="survey"
+    ),
     **{
         f"{name} {trial.__name__}, {setting}": functools.partial(trial, estimator, setting)
         for trial in (permutation, intervals)

@@ -1,4 +1,4 @@
-"""The one error for bad input, and the phrases that its messages share."""
+"""The one error for bad input, and the phrases that its messages share with notes."""
 
 import difflib
 import importlib
@@ -24,6 +24,19 @@ def nearest(name: object, known: Iterable[object]) -> str:
 def quoted(labels: Sequence[object], most: int = 20) -> str:
     """The first few labels as Python would spell them, for a message."""
     return ", ".join(repr(label)[:60] for label in labels[:most]) + ", ..." * (len(labels) > most)
+
+
+def label(value: object) -> str:
+    """A level, category or name, in full. A whole number has no decimal point."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def listed(values: Sequence[object], most: int = 8) -> str:
+    """Such as "a, b and c", or "a, b and 12 more"."""
+    names = [label(value) for value in values[:most]]
+    if len(values) > most:
+        names.append(f"{len(values) - most:,} more")
+    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -70,6 +70,8 @@ fn ordinal_fit<'py>(
     parts.set_item("kept", fit.kept.into_pyarray(py))?;
     parts.set_item("separated", fit.separated.into_pyarray(py))?;
     parts.set_item("means", fit.means.into_pyarray(py))?;
+    parts.set_item("spreads", fit.spreads.into_pyarray(py))?;
+    parts.set_item("precisions", fit.precisions.into_pyarray(py))?;
     parts.set_item("information", fit.information.into_pyarray(py))?;
     parts.set_item("log_likelihood", fit.log_likelihood)?;
     Ok(parts)

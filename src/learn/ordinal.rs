@@ -28,7 +28,12 @@ pub struct Fit {
     /// The columns whose likelihood has no maximum, and which a prior holds back.
     pub separated: Vec<bool>,
     pub means: Vec<f64>,
-    /// Row-major, for the thresholds and then the slopes of the centred columns.
+    /// Each column's standard deviation.
+    pub spreads: Vec<f64>,
+    /// Of the prior on each standardised column's slope. Zero unless it is separated.
+    pub precisions: Vec<f64>,
+    /// Row-major, for the thresholds and then the slopes of the standardised columns. On the
+    /// columns' own scales it could overflow.
     pub information: Vec<f64>,
     pub log_likelihood: f64,
 }
@@ -162,7 +167,10 @@ impl Problem {
     }
 
     /// The maximum and the columns that it keeps, or else a direction in which there is none.
-    fn climb(&self, totals: &[f64], control: &Control) -> Result<Climb> {
+    ///
+    /// A prior would make a collinear column look estimable, so a climb with priors is given the
+    /// columns that the first climb `kept`.
+    fn climb(&self, totals: &[f64], kept: Option<Vec<bool>>, control: &Control) -> Result<Climb> {
         let (size, total) = (self.thresholds + self.columns, totals.iter().sum::<f64>());
         let mut at = vec![0.0; size];
         for (cut, threshold) in at[..self.thresholds].iter_mut().enumerate() {
@@ -170,9 +178,11 @@ impl Problem {
             *threshold = (below.iter().sum::<f64>() / above.iter().sum::<f64>()).ln();
         }
         let mut local = self.local(&at, totals, control)?;
-        let floor = |j: usize| 1e-11 * local.information[j * (size + 1)];
-        let start = Cholesky::new(local.information.clone(), size, floor);
-        let kept: Vec<bool> = (0..size).map(|j| start.keeps(j)).collect();
+        let kept = kept.unwrap_or_else(|| {
+            let floor = |j: usize| 1e-11 * local.information[j * (size + 1)];
+            let start = Cholesky::new(local.information.clone(), size, floor);
+            (0..size).map(|j| start.keeps(j)).collect()
+        });
         let mut step = vec![0.0; size];
         for _ in 0..MOST_STEPS {
             let floor = |j: usize| if kept[j] { 0.0 } else { f64::INFINITY };
@@ -251,6 +261,8 @@ impl Ordinal {
             kept: vec![false; columns],
             separated: vec![false; columns],
             means: vec![0.0; columns],
+            spreads: vec![1.0; columns],
+            precisions: vec![0.0; columns],
             information: Vec::new(),
             log_likelihood: 0.0,
         };
@@ -266,8 +278,9 @@ impl Ordinal {
         let precisions = vec![0.0; columns];
         let mut problem =
             Problem { x: values, ranks, masses, thresholds: cuts, columns, precisions };
+        let mut estimable = None;
         let Climb { at, local, kept, .. } = loop {
-            let climb = problem.climb(&totals, control)?;
+            let climb = problem.climb(&totals, estimable, control)?;
             let runaway = climb.runaway.get(cuts..).unwrap_or_default();
             let longest = runaway.iter().fold(0.0_f64, |most, one| most.max(one.abs()));
             let is_new = |&j: &usize| runaway[j].abs() > 1e-4 * longest && !fit.separated[j];
@@ -278,6 +291,7 @@ impl Ordinal {
             for j in found {
                 (fit.separated[j], problem.precisions[j]) = (true, scales[j][2]);
             }
+            estimable = Some(climb.kept);
         };
         let spread = |place: usize| place.checked_sub(cuts).map_or(1.0, |j| scales[j][1]);
         let size = cuts + columns;
@@ -286,9 +300,9 @@ impl Ordinal {
         let shift = dot(&fit.slopes, &fit.means);
         fit.thresholds = at[..cuts].iter().map(|threshold| threshold + shift).collect();
         fit.kept = kept[cuts..].to_vec();
-        let entry = |(i, j): (usize, usize)| {
-            local.information[i.max(j) * size + i.min(j)] * unit * spread(i) * spread(j)
-        };
+        fit.spreads = scales.iter().map(|scale| scale[1]).collect();
+        fit.precisions = problem.precisions.iter().map(|precision| precision * unit).collect();
+        let entry = |(i, j): (usize, usize)| local.information[i.max(j) * size + i.min(j)] * unit;
         fit.information = (0..size * size).map(|cell| entry((cell / size, cell % size))).collect();
         let priors = problem.precisions.iter().zip(&at[cuts..]).map(|(p, slope)| p * slope * slope);
         fit.log_likelihood = unit * (local.value + 0.5 * priors.sum::<f64>());

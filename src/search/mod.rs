@@ -83,6 +83,10 @@ impl Search {
             return Ok(());
         }
         let (blocks, levels, min_size) = (table.blocks.len(), self.classes, self.limits.min_size);
+        // A regression on two arms has two scores, and its coefficients are still wanted.
+        if self.fitted && blocks < levels && table.room(min_size) > 0 {
+            return Ok(());
+        }
         let things = match (self.is_categorical(), blocks) {
             (true, 1) => "category",
             (true, _) => "categories",

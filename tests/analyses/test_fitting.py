@@ -169,11 +169,9 @@ def test_a_score_halfway_between_levels_rounds_down():
     assert model.standard.training.sensitivity == (100, 50, 50, 0)
 
 
-def test_too_few_distinct_scores_name_the_way_out():
+def test_too_few_distinct_scores_predict_as_many_levels_as_they_can():
     data = {"x": [0, 1] * 6 + [1, 1], "y": list(range(7)) * 2}
-    with pytest.raises(InputError, match=r"2 distinct scores cannot predict 7.*degenerate=True"):
-        unioda.fit("y ~ x", data)
-    assert len(unioda.fit("y ~ x", data, degenerate=True).rule.classes) == 2
+    assert len(unioda.fit("y ~ x", data).rule.classes) == 2
 
 
 def test_prediction_keeps_gaps_and_refuses_unseen_categories():

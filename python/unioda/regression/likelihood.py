@@ -1,4 +1,4 @@
-"""The ordinal logit at its maximum: each case's pull on it, and the errors and tests."""
+"""The ordinal logit at its maximum: its standard errors, and the test of proportional odds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,8 +10,15 @@ import numpy as np
 from unioda import _core
 from unioda.arrays import Floats, Ints
 from unioda.data.design import Design
+from unioda.regression.geometry import Geometry
+from unioda.regression.sandwich import Chunk, cluster_covariance
 from unioda.regression.survey import Stratified, Survey, tally
 from unioda.regression.training import Training
+
+MOST_CONTRASTS = 5
+"""The highest degree of the curve that a slope may follow over the thresholds in the test of
+proportional odds. With up to seven levels, that leaves each threshold a slope of its own."""
+LEAST_CHANCE = 1e-12
 
 
 def at_most(thresholds: Floats, scores: Floats) -> Floats:
@@ -26,27 +33,43 @@ def _logistic(z: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """Its parameters are the thresholds and then the slopes of the kept columns, centred."""
+    """The likelihood of a fitted ordinal logit.
+
+    Its parameters are the thresholds, and then the slopes of the kept columns once those are
+    standardised, so that no product of two columns can overflow.
+    """
 
     design: Design
     training: Training
     thresholds: Floats
     slopes: Floats
+    """One for each design column, on that column's own scale."""
     kept: Ints
     means: Floats
+    spreads: Floats
+    precisions: Floats
+    """Those of the priors on separated slopes, and zero for every other parameter."""
     inverse: Floats
-    """Of the information."""
+    """The inverse of the observed information."""
 
     @classmethod
-    def of(cls, design: Design, training: Training, found: Mapping[str, Any]) -> Self:
-        thresholds, kept = found["thresholds"], np.flatnonzero(found["kept"])
-        used = np.flatnonzero(np.append(np.ones(len(thresholds)), found["kept"]))
-        size = len(thresholds) + len(found["kept"])
-        information = found["information"].reshape(size, size)[np.ix_(used, used)]
-        scales = np.sqrt(np.outer(information.diagonal(), information.diagonal()))
-        inverse = np.linalg.inv(information / scales) / scales
-        means = found["means"][kept]
-        return cls(design, training, thresholds, found["slopes"], kept, means, inverse)
+    def of(cls, design: Design, training: Training, fit: Mapping[str, Any]) -> Self:
+        """From what `_core.ordinal_fit` returns."""
+        cuts = len(fit["thresholds"])
+        kept = np.flatnonzero(fit["kept"])
+        is_used = np.append(np.ones(cuts, np.bool_), fit["kept"])
+        information = fit["information"].reshape(len(is_used), -1)[np.ix_(is_used, is_used)]
+        return cls(
+            design=design,
+            training=training,
+            thresholds=fit["thresholds"],
+            slopes=fit["slopes"],
+            kept=kept,
+            means=fit["means"][kept],
+            spreads=fit["spreads"][kept],
+            precisions=np.append(np.zeros(cuts), fit["precisions"][kept]),
+            inverse=np.linalg.inv(information),
+        )
 
     @cached_property
     def survey(self) -> Survey | None:
@@ -57,20 +80,59 @@ class Likelihood:
     def df(self) -> int:
         return self.survey.df if self.survey else self.design.n - len(self.inverse)
 
-    def _centred(self) -> Floats:
-        return self.design.x[:, self.kept] - self.means
+    def _standardised(self) -> Floats:
+        return (self.design.x[:, self.kept] - self.means) / self.spreads
 
-    def _pulls(self, x: Floats) -> tuple[Floats, Floats]:
-        """For a case of each row, its log-likelihood's gradient and curvature in the score."""
-        scores, classes = self.design.x @ self.slopes, self.training.classes.astype(np.intp)
+    def _derivatives(self, classes: Any) -> tuple[Floats, Floats]:
+        """For a case of the given class in each row, two derivatives of its log-likelihood.
+
+        They are its gradient in the thresholds, and its curvature in the score.
+        """
+        scores = self.design.x @ self.slopes
+        classes = np.asarray(classes, np.intp)
         edges = np.concatenate([[-np.inf], self.thresholds, [np.inf]])
-        above, below = _logistic(scores - edges[classes + 1]), _logistic(edges[classes] - scores)
+        above = _logistic(scores - edges[classes + 1])
+        below = _logistic(edges[classes] - scores)
         with np.errstate(over="ignore"):
-            push = (1 / np.expm1(np.diff(edges)))[classes]
-        by_edge, rows = np.zeros((len(x), len(edges))), np.arange(len(x))
-        by_edge[rows, classes + 1], by_edge[rows, classes] = above + push, -below - push
-        pulls = np.hstack([by_edge[:, 1:-1], x * (below - above)[:, None]])
-        return pulls, above * (1 - above) + below * (1 - below)
+            from_gap = (1 / np.expm1(np.diff(edges)))[classes]
+        gradients = np.zeros((len(scores), len(edges)))
+        rows = np.arange(len(scores))
+        gradients[rows, classes + 1] = above + from_gap
+        gradients[rows, classes] = -below - from_gap
+        return gradients[:, 1:-1], above * (1 - above) + below * (1 - below)
+
+    def _gradients(self, x: Floats, classes: Any, contrasts: Floats) -> Floats:
+        """Each case's gradient in the thresholds, and then in the slopes of each contrast.
+
+        A contrast is a row that says how much of a slope applies at each threshold. The fitted
+        model has one contrast, which is all ones.
+        """
+        by_threshold = self._derivatives(classes)[0]
+        return np.hstack([by_threshold, *(x * -(by_threshold @ c)[:, None] for c in contrasts)])
+
+    def _chances(self) -> tuple[Floats, Floats]:
+        """For each row, the chance of each level and the logistic density at each threshold."""
+        below = at_most(self.thresholds, self.design.x @ self.slopes)
+        return np.maximum(np.diff(below, prepend=0, append=1), LEAST_CHANCE), below * (1 - below)
+
+    def _information(self, x: Floats, contrasts: Floats) -> Floats:
+        """The expected information for the parameters of `_gradients`, with any priors."""
+        chances, densities = self._chances()
+        masses = self.training.masses[:, None]
+        # A level's chance depends on two thresholds, so a row's information on them is tridiagonal.
+        diagonal = masses * densities**2 * (1 / chances[:, :-1] + 1 / chances[:, 1:])
+        beside = -masses * densities[:, :-1] * densities[:, 1:] / chances[:, 1:-1]
+        band = np.diag(beside.sum(axis=0), 1)
+        blocks = [[np.diag(diagonal.sum(axis=0)) + band + band.T]]
+        for contrast in contrasts:
+            product = diagonal * contrast
+            product[:, :-1] += beside * contrast[1:]
+            product[:, 1:] += beside * contrast[:-1]
+            blocks[0].append(-product.T @ x)
+            blocks.append([blocks[0][-1].T, *((x.T * (product @ c)) @ x for c in contrasts)])
+        information = np.block(blocks)
+        information[np.diag_indices(len(self.precisions))] += self.precisions
+        return information
 
     def _by_unit(self, values: Floats) -> tuple[Floats, Floats | None]:
         """From a case's values in each row, those of each sampling unit, and how many have them."""
@@ -92,29 +154,60 @@ class Likelihood:
         sums.add(totals, strata, counts)
         return sums.covariance()
 
-    def errors(self, *, is_classical: bool) -> tuple[Floats, Floats | None]:
+    def errors(self, covariance: str, runner: _core.Runner) -> tuple[Floats, Floats | None]:
         """For the thresholds and all the columns, the errors and any effective df."""
-        cuts, covariance = len(self.thresholds), self.inverse
-        errors, dfs = np.full(cuts + len(self.slopes), np.nan), None
-        if not is_classical:
-            x = self._centred()
-            pulls, curvatures = self._pulls(x)
-            covariance = self.inverse @ self._variance(pulls) @ self.inverse
+        cuts = len(self.thresholds)
+        errors = np.full(cuts + len(self.slopes), np.nan)
+        matrix = self.inverse
+        dfs = None
+        if covariance != "classical":
+            x = self._standardised()
+            if covariance == "CR3":
+                matrix = self._jackknife(x, runner)
+            else:
+                gradients = self._gradients(x, self.training.classes, np.ones((1, cuts)))
+                matrix = self.inverse @ self._variance(gradients) @ self.inverse
             dfs = np.zeros(len(errors))
-            dfs[cuts + self.kept] = self._effective_df(x, curvatures)
-        uncentre = np.eye(len(covariance))
-        uncentre[:cuts, cuts:] = self.means
-        variances = np.einsum("ij,ij->i", uncentre @ covariance, uncentre)
-        errors[np.append(np.arange(cuts), cuts + self.kept)] = np.sqrt(np.maximum(variances, 0))
+            dfs[cuts + self.kept] = self._effective_df(x)
+        uncentre = np.eye(len(matrix))
+        uncentre[:cuts, cuts:] = self.means / self.spreads
+        standardised = np.sqrt(np.maximum(np.einsum("ij,ij->i", uncentre @ matrix, uncentre), 0))
+        errors[:cuts] = standardised[:cuts]
+        errors[cuts + self.kept] = standardised[cuts:] / self.spreads
         return errors, dfs
 
-    def _effective_df(self, x: Floats, curvatures: Floats) -> Floats:
+    def _jackknife(self, x: Floats, runner: _core.Runner) -> Floats:
+        """CR3: the covariance from one step of Fisher scoring without each cluster in turn.
+
+        Such a step is a least-squares fit with a row for each level of each case, so the core's
+        sums for least squares serve here too.
+        """
+        assert self.survey is not None
+        fitted = np.ones((1, len(self.thresholds)))
+        upper = np.asfortranarray(np.linalg.cholesky(self._information(x, fitted)).T)
+        zeros = np.zeros(len(upper))
+        geometry = Geometry([*range(len(upper))], zeros, upper, zeros, np.eye(len(upper)), 1.0)
+        sums = _core.ClusterSums(len(self.survey.cases), len(upper), 0)
+        for level, roots in enumerate(np.sqrt(self._chances()[0].T)):
+            rows = np.asfortranarray(self._gradients(x, level, fitted) * roots[:, None])
+            residuals = (self.training.classes == level) / roots
+            chunk = Chunk(geometry, rows, residuals, 0.0, self.training.masses, None, [])
+            sums.add(runner, chunk, self.survey.numbers(self.design.units))
+        summaries = sums.finish(runner).reshape(len(self.survey.cases), -1)
+        spread = cluster_covariance(summaries, self.survey, len(upper), "CR3")
+        return geometry.inverse @ spread @ geometry.inverse.T
+
+    def _effective_df(self, x: Floats) -> Floats:
         """Satterthwaite's, from each sampling unit's share of each slope's variance."""
         if not len(self.kept):
             return np.empty(0)
-        cuts, information = len(self.thresholds), self.training.masses * curvatures
-        reach = (x - information @ x / information.sum()) @ self.inverse[cuts:, cuts:]
-        shares, counts = self._by_unit(reach**2 * (self.training.weights**2 * curvatures)[:, None])
+        cuts = len(self.thresholds)
+        curvatures = self._derivatives(self.training.classes)[1]
+        information = self.training.masses * curvatures
+        influence = (x - information @ x / information.sum()) @ self.inverse[cuts:, cuts:]
+        shares, counts = self._by_unit(
+            influence**2 * (self.training.weights**2 * curvatures)[:, None]
+        )
         counts = np.ones(len(shares)) if counts is None else counts
         effective = (counts @ shares) ** 2 / (counts @ shares**2)
         # Each stratum's mean takes one of the degrees of freedom.
@@ -122,37 +215,44 @@ class Likelihood:
         df: Floats = (effective - 1) * kept
         return np.where(df < 0.5, 0, df)
 
-    def drift_tests(self, terms: Mapping[str, Sequence[int]]) -> list[tuple[Any, ...]]:
+    def proportional_odds(self, terms: Mapping[str, Sequence[int]]) -> list[tuple[Any, ...]]:
         """For each term's columns: its name, two degrees of freedom, F and p.
 
-        This is a score test of slopes that change in step with the thresholds. One degree of
-        freedom for each column, and a variance from the sampling design, keep it valid where a
-        level is rare or the cases are not independent.
+        This is the score test of a slope for each threshold (Peterson and Harrell 1990), with the
+        design effects of Rao, Scott and Skinner (1998). They are estimated in a simple sample too,
+        since one case in a rare cell would otherwise be enough to reject.
         """
-        cuts = len(self.thresholds)
-        if cuts < 2 or not len(self.kept):
+        cuts, fitted = len(self.thresholds), len(self.inverse)
+        if cuts < 2 or not len(self.kept) or self.df <= 0:
             return []
-        x, masses = self._centred(), self.training.masses
-        below = at_most(self.thresholds, self.design.x @ self.slopes)
-        densities = below * (1 - below)
-        steps = self.thresholds - np.average(self.thresholds, weights=masses @ densities)
-        drifts = ((self.training.classes[:, None] <= np.arange(cuts)) - below) @ steps
-        weighted = x.T * masses
-        overlap = np.hstack([weighted @ densities * steps, -(weighted * (densities @ steps)) @ x])
-        # What fitting the thresholds and slopes has already absorbed is taken out.
-        own = x * drifts[:, None] - self._pulls(x)[0] @ (overlap @ self.inverse).T
-        totals, variance, tests = masses @ own, self._variance(own), []
-        # The variance is taken about zero, as the null has it, and fitting has shrunk each case.
-        cases, fitted = self.design.n, len(self.inverse) + len(self.kept)
-        variance = (variance + np.outer(totals, totals) / cases) * cases / max(cases - fitted, 1)
+        x = self._standardised()
+        degree = min(cuts - 1, MOST_CONTRASTS)
+        contrasts = np.polynomial.legendre.legvander(np.linspace(-1, 1, cuts), degree).T
+        information = self._information(x, contrasts)
+        gradients = self._gradients(x, self.training.classes, contrasts)
+        # What fitting the thresholds and the common slopes has already absorbed is taken out.
+        absorbed = np.linalg.solve(information[:fitted, :fitted], information[:fitted, fitted:])
+        left = information[fitted:, fitted:] - information[fitted:, :fitted] @ absorbed
+        gradients = gradients[:, fitted:] - gradients[:, :fitted] @ absorbed
+        tests = []
         for name, columns in terms.items():
-            places = np.searchsorted(self.kept, columns)
-            part = variance[np.ix_(places, places)]
-            scales = np.sqrt(np.maximum(part.diagonal(), 1e-300))
-            solved, _, rank, _ = np.linalg.lstsq(
-                part / np.outer(scales, scales), totals[places] / scales, rcond=1e-10
+            places = np.add.outer(
+                np.arange(degree) * len(self.kept), self.kept.searchsorted(columns)
             )
-            if rank and (df := self.df - int(rank) + 1) > 0:
-                f = float(solved @ (totals[places] / scales)) * df / (self.df * int(rank))
-                tests.append((name, int(rank), df, f, _core.f_tail(f, int(rank), df)))
+            sizes, axes = np.linalg.eigh(left[np.ix_(places.ravel(), places.ravel())])
+            is_informed = sizes > 1e-9 * self.design.n
+            if is_informed.any():
+                whitening = axes[:, is_informed] / np.sqrt(sizes[is_informed])
+                tests.append((name, *self._score_test(gradients[:, places.ravel()] @ whitening)))
         return tests
+
+    def _score_test(self, gradients: Floats) -> tuple[float, float, float, float]:
+        """The df, F and p for gradients whose information is the identity."""
+        totals = self.training.masses @ gradients
+        effects = self._variance(gradients)
+        # A rare cell that happens to be empty hides its variance, so none below a simple random
+        # sample's is believed.
+        expected = max(float(np.trace(effects)), len(totals))
+        df1 = min(expected**2 / max(float(np.sum(effects**2)), 1), len(totals))
+        f = float(totals @ totals) / expected
+        return df1, df1 * self.df, f, _core.f_tail(f, df1, df1 * self.df)

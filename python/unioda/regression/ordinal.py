@@ -42,7 +42,7 @@ class OrdinalRegression(Regression):
     thresholds : polars.DataFrame
         The `estimate` and `std_error` of the threshold above each `level` but the last.
     proportional_odds : polars.DataFrame
-        For each term, a test of whether its slope drifts from the low thresholds to the high ones.
+        For each term, a test of whether its slope is the same at every threshold.
     proportional_odds_p : float
         The least of those p-values times their number. None for two levels.
     separated : tuple of str
@@ -80,7 +80,7 @@ class OrdinalRegression(Regression):
             term.name: [at for at in term.columns if self.spec.columns[at] not in left_out]
             for term in self.spec.terms
         }
-        return pl.DataFrame(self.likelihood.drift_tests(terms), _CHECK, orient="row")
+        return pl.DataFrame(self.likelihood.proportional_odds(terms), _CHECK, orient="row")
 
     @property
     def proportional_odds_p(self) -> float | None:
@@ -107,8 +107,8 @@ class OrdinalRegression(Regression):
         return replace(self, likelihood=None, saved_check=self.proportional_odds)
 
     def to_dict(self) -> dict[str, Any]:
-        own = ("thresholds", "separated", "log_likelihood", "proportional_odds")
-        return super().to_dict() | plain_fields(self, *own)
+        names = ("thresholds", "separated", "log_likelihood", "proportional_odds")
+        return super().to_dict() | plain_fields(self, *names)
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
@@ -139,26 +139,27 @@ def ordinal_logit(
 ) -> OrdinalRegression:
     spec, units, cuts = design.spec, design.units, len(outcome.levels) - 1
     is_simple = units.weights is None and not units.is_complex
-    kinds = ("auto", "survey", *["classical"] * (not units.is_complex))
-    covariance = check_choice("covariance", covariance, kinds)
-    covariance = ("classical" if is_simple else "survey") if covariance == "auto" else covariance
+    usual = "CR3" if units.clusters is not None else "classical" if is_simple else "survey"
+    kinds = dict.fromkeys(["auto", usual, "survey", *["classical"] * (not units.is_complex)])
+    covariance = check_choice("covariance", covariance, tuple(kinds))
+    covariance = usual if covariance == "auto" else covariance
     _check_size(design, cuts)
     training = Training.of(outcome, units)
     training = replace(training, weights=training.weights * design.n / training.masses.sum())
-    found = _core.ordinal_fit(runner, design.x, training)
-    likelihood = Likelihood.of(design, training, found)
-    errors, dfs = likelihood.errors(is_classical=covariance == "classical")
-    names, kept = np.array(spec.columns, dtype=object), [0, *np.flatnonzero(found["kept"])]
-    errors[cuts:][found["separated"]] = np.nan
+    maximum = _core.ordinal_fit(runner, design.x, training)
+    likelihood = Likelihood.of(design, training, maximum)
+    errors, dfs = likelihood.errors(covariance, runner)
+    names, kept = np.array(spec.columns, dtype=object), [0, *np.flatnonzero(maximum["kept"])]
+    errors[cuts:][maximum["separated"]] = np.nan
     aliases = None
     if len(kept) < len(names):
         plain = design.with_units(weights=None, clusters=None, strata=None)
         aliases = Aliases.of(reduce([(plain, outcome.values[outcome.codes])], runner), kept)
-    deviance = -2 * found["log_likelihood"] if is_simple else np.nan
+    deviance = -2 * maximum["log_likelihood"] if is_simple else np.nan
     size, survey = cuts + len(kept) - 1, likelihood.survey
     fit = OrdinalRegression(
         spec=spec,
-        estimates=np.append(-found["thresholds"].mean(), found["slopes"][1:]),
+        estimates=np.append(-maximum["thresholds"].mean(), maximum["slopes"][1:]),
         n=design.n,
         dropped=design.dropped,
         provenance=design.provenance,
@@ -175,8 +176,8 @@ def ordinal_logit(
         aic=defined(deviance + 2 * size),
         bic=defined(deviance + np.log(design.n) * size),
         log_likelihood=defined(-deviance / 2),
-        thresholds=_thresholds(outcome.levels[:-1], found["thresholds"], errors[:cuts]),
-        separated=tuple(names[found["separated"]]),
+        thresholds=_thresholds(outcome.levels[:-1], maximum["thresholds"], errors[:cuts]),
+        separated=tuple(names[maximum["separated"]]),
         likelihood=likelihood,
     )
     return replace(fit, notes=(*design.provenance.notes, *_notes(fit, likelihood)))

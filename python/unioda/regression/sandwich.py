@@ -154,16 +154,22 @@ class Sandwich:
     def _of_clusters(self, summaries: Floats) -> Sums:
         survey, rank = self._survey, len(self._geometry.kept)
         summaries = summaries.reshape(len(survey.cases), -1)
-        press, scores, changes, shares = np.split(summaries, [1, 1 + rank, 1 + 2 * rank], axis=1)
-        if self._covariance == "CR3" and survey.strata is None:
-            spread = changes.T @ changes
-        else:
-            stratified = Stratified(survey.sizes, rank)
-            stratified.add(changes if self._covariance == "CR3" else scores, survey.stratum_numbers)
-            spread = stratified.covariance()
+        press, shares = summaries[:, :1], summaries[:, 1 + 2 * rank :]
+        spread = cluster_covariance(summaries, survey, rank, self._covariance)
         unpredicted = int(survey.cases @ np.isnan(press[:, 0]))
         effective = _effective(shares.sum(axis=0), np.sum(shares**2, axis=0))
         return Sums(float(np.nansum(press)), unpredicted, spread, effective)
+
+
+def cluster_covariance(summaries: Floats, survey: Survey, rank: int, kind: str) -> Floats:
+    """The "CR3" or "survey" covariance of `rank` effects, from the core's row for each cluster."""
+    first = 1 + rank if kind == "CR3" else 1
+    totals = summaries[:, first : first + rank]
+    if kind == "CR3" and survey.strata is None:
+        return totals.T @ totals
+    stratified = Stratified(survey.sizes, rank)
+    stratified.add(totals, survey.stratum_numbers)
+    return stratified.covariance()
 
 
 def _effective(shares: Floats, squared_shares: Floats) -> Floats:

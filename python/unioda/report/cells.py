@@ -3,10 +3,13 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from decimal import Decimal
 from numbers import Integral
 from typing import Any
+
+from unioda.errors import label as label
+from unioda.errors import listed as listed
 
 Format = Callable[[Any], str]
 Shown = dict[str, tuple[str, Format]]
@@ -39,16 +42,18 @@ def words(text: str) -> list[str]:
     return WORD.findall(text)
 
 
-def label(value: object) -> str:
-    """A level, category or name, in full. A whole number has no decimal point."""
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
 def number(value: float) -> str:
     """Four significant digits, and every digit before the point."""
     if isinstance(value, Integral) or 1000 <= abs(value) < 1e12:
         return f"{value:,.0f}"
     return f"{value:z.4g}"
+
+
+def ratio(value: float) -> str:
+    """As `number`, but close to 1 with the decimals for two digits of its distance from 1."""
+    if 1e-13 < (distance := abs(value - 1)) < 0.01:
+        return f"{value:.{1 - math.floor(math.log10(distance))}f}"
+    return "∞" if math.isinf(value) else number(value)
 
 
 def count(value: float) -> str:
@@ -102,14 +107,6 @@ def cell(value: Any, show: Format) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return UNDEFINED
     return show(value)
-
-
-def listed(values: Sequence[object], most: int = 8) -> str:
-    """Such as "a, b and c", or "a, b and 12 more"."""
-    names = [label(value) for value in values[:most]]
-    if len(values) > most:
-        names.append(f"{len(values) - most:,} more")
-    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
 
 
 def counted(amount: int, noun: str) -> str:

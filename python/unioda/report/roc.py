@@ -1,6 +1,5 @@
 """The layout and the figure of diagnostic accuracy."""
 
-import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +38,9 @@ SIZE = (6.0, 5.6)
 
 
 def _ratio(value: float) -> str:
-    return "∞" if math.isinf(value) else f"{value:.2f}" if value < 100 else cells.number(value)
+    """Two decimals, unless they would print the ratio as 0 or 1 or it is large."""
+    is_plain = value in (0, 1) or (0.01 <= value < 100 and abs(value - 1) >= 0.01)
+    return f"{value:.2f}" if is_plain else cells.ratio(value)
 
 
 MEASURES: cells.Shown = {

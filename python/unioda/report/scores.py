@@ -50,13 +50,11 @@ def odds_ratios(fit: OrdinalRegression) -> Table:
         "std_error": ("SE", cells.number),
         **({"df": ("df", journal.degrees)} if fit.dfs is not None else {}),
         "p_value": ("p", cells.p_value),
-        "odds_ratio": ("Odds ratio", cells.number),
-        "odds_lower": ("2.5%", cells.number),
-        "odds_upper": ("97.5%", cells.number),
+        "odds_ratio": ("Odds ratio", cells.ratio),
+        "odds_lower": ("2.5%", cells.ratio),
+        "odds_upper": ("97.5%", cells.ratio),
     }
-    note = "An odds ratio above 1 favours higher levels."
-    if fit.covariance != "classical":
-        note += f" {journal.errors(fit)}"
+    note = f"An odds ratio above 1 favours higher levels. {journal.errors(fit)}"
     return Table.of("coefficients", "Coefficients", fit.coefficients, shown, note=note, main=True)
 
 
@@ -66,14 +64,14 @@ def assumption(fit: OrdinalRegression) -> list[Block]:
         return []
     if p_value > ALPHA:
         return [
-            Paragraph(f"No slope clearly drifts across the levels ({cells.p_equals(p_value)}).")
+            Paragraph(f"No slope clearly differs between the levels ({cells.p_equals(p_value)}).")
         ]
     tests = fit.proportional_odds
     drifting = tests.filter(pl.col("p_value") * tests.height <= ALPHA)["term"].to_list()
     return [
         Paragraph(
             f"The odds are not proportional ({cells.p_equals(p_value)}): the effect of "
-            f"{cells.listed(drifting)} differs between low and high levels, and its odds ratio is "
+            f"{cells.listed(drifting)} differs between the levels, and its odds ratio is "
             "an average. The flexible score does not assume it."
         )
     ]
@@ -105,7 +103,7 @@ def _(fit: OrdinalRegression) -> list[Block]:
             "f": ("F", cells.number),
             "p_value": ("p", cells.p_value),
         }
-        note = "Each tests for a slope that drifts with the thresholds. These p are not adjusted."
+        note = "Each tests for a slope that differs by threshold. These p are not adjusted."
         title = "Proportional odds"
         blocks.append(Table.of("proportional_odds", title, fit.proportional_odds, shown, note=note))
     if fit.log_likelihood is not None:
@@ -142,7 +140,10 @@ def _draw_odds(fit: OrdinalRegression, ax: "Axes") -> None:
     ax.plot(ratios, range(frame.height), "o", color=drawing.BLUE)
     ax.axvline(1, color=drawing.GREY, ls=":")
     ax.set_xscale("log")
-    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_major_formatter(lambda value, _: cells.ratio(value))
+    if ax.get_xlim()[1] < 3 * ax.get_xlim()[0]:
+        # So short a range has at most one power of ten, and the minor ticks carry the scale.
+        ax.xaxis.set_minor_formatter(lambda value, _: cells.ratio(value))
     drawing.label_rows(ax, frame["term"].to_list())
     drawing.name_axes(ax, "Odds ratio of a higher level", "")
 
