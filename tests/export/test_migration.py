@@ -25,6 +25,9 @@ def assert_within(old, new, place=""):
     if isinstance(old, dict):
         for key, value in old.items():
             assert_within(value, new[key], f"{place}.{key}")
+    elif place.endswith(".notes"):
+        # A result now also lists the notes that it once only printed.
+        assert {*old} <= {*new}, place
     elif isinstance(old, list):
         assert len(old) == len(new), place
         for value, own in zip(old, new, strict=True):

@@ -13,14 +13,14 @@ from unioda.classify.objectives import OBJECTIVES, Objective
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import Predictor, check_unseen, predict_in_batches
-from unioda.classify.roc import Roc, diagnose
+from unioda.classify.roc import Roc, diagnose, direction_of
 from unioda.classify.rule import Rule
 from unioda.classify.search import Rows
 from unioda.data.frames import as_frame, column, is_table
 from unioda.data.levels import Outcome
 from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.data.units import Units
-from unioda.errors import InputError
+from unioda.errors import InputError, listed
 from unioda.interface import public
 from unioda.regression.plain import number_frame
 from unioda.regression.training import Training
@@ -78,7 +78,7 @@ class Analysis(Predictor):
     variables : tuple of str
         The columns that `predict` reads.
     notes : tuple of str
-        Sentences on whatever was left out, cut short or looks wrong.
+        Sentences on whatever was left out, cut short or looks wrong. Each is printed.
 
     Examples
     --------
@@ -110,6 +110,22 @@ class Analysis(Predictor):
         if self.gains is None and self.learner is not None:
             # They have to outlast the learner, which a saved result lacks.
             object.__setattr__(self, "gains", self.learner.search.goal.gains)
+        cautions = self._cautions()
+        given = [note for note in self.notes if note not in cautions]
+        object.__setattr__(self, "notes", tuple(dict.fromkeys(given + cautions)))
+
+    def _cautions(self) -> list[str]:
+        """The notes that follow from the other fields. A report prints `notes`, and adds none."""
+        held_out = self.validation.notes if self.validation else ()
+        cautions = [*(f"Held-out {note}" for note in held_out), *self.rule.notes]
+        is_free = self.direction == "any" and self.training.values
+        if is_free and not direction_of(self.rule):
+            cautions.append(
+                f"As {self.attribute} rises the rule predicts {listed(self.rule.classes)}, which "
+                "is not the order of the levels. For a rule that keeps their order, use "
+                'direction="monotone".'
+            )
+        return cautions
 
     @property
     def goal(self) -> Objective:

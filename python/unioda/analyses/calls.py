@@ -13,7 +13,7 @@ from unioda.classify.objectives import RETURN, Goal, return_notes
 from unioda.classify.performance import Performance
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule, as_scores, given_rule
-from unioda.classify.search import Direction, Rows, Search, make_search, needs_order, read_found
+from unioda.classify.search import Direction, Rows, Search, best_rule, make_search, needs_order
 from unioda.data.columns import Missing
 from unioda.data.frames import Data
 from unioda.data.levels import encode_outcome, shared_levels
@@ -69,8 +69,8 @@ def cutpoints(
     source = read_attribute(columns, missing, levels, ordered, False, bare=True, threads=threads)
     search = make_search(source.outcome, objective, direction, degenerate, min_size)
     with running("Searching", threads, progress) as runner:
-        found = _core.best_rule(runner, search.for_cases(source.rows.n), source.rows)
-    return source.describe(read_found(found, source.outcome, weights is not None).rule)
+        best = best_rule(search.for_cases(source.rows.n), source.rows, source.outcome, runner)
+    return source.describe(best.rule)
 
 
 @public
@@ -146,8 +146,7 @@ def oda(
         _check_shared_rule(search, source.rows)
     learner = Learner(search, source.rows)
     with running("Analysing", threads, progress) as runner:
-        found = _core.best_rule(runner, search, source.rows)
-        best = read_found(found, source.outcome, weights is not None, source.categories)
+        best = best_rule(search, source.rows, source.outcome, runner, source.categories)
         rule = source.describe(best.rule)
         predict = partial(hold_out, rule, missing, sampling, (source.rows, source.categories))
         assessment = assess(learner, options, runner, predict, columns.cases.rows)

@@ -73,6 +73,9 @@ class Model(Analysis):
     holdout_order: RowOrder = field(default_factory=dict)
     """That of any hold-out data, which `compare` checks before it pairs two models' predictions."""
 
+    def _cautions(self) -> list[str]:
+        return [*self.regression.notes, *super()._cautions()]
+
     @cached_property
     def printed_estimates(self) -> tuple[str, ...]:
         """Each design column's coefficient as text, with which the printed cuts classify every

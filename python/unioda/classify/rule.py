@@ -23,12 +23,20 @@ from unioda.data.columns import (
 )
 from unioda.data.frames import as_column
 from unioda.data.levels import Outcome
-from unioda.errors import InputError, nearest
+from unioda.errors import InputError, label, listed, nearest
 from unioda.interface import public
 from unioda.symbolic import Symbol, category, cut, lookup, number
 
 UNSEEN = -2
 """In place of a category's number; -1 stands for a missing value."""
+REVERSED = (
+    "The scores run the other way: they fall as the levels rise, so the scale looks reversed. "
+    "Check the order of the levels, or negate the scores, or try the other direction."
+)
+WORSE_THAN_CHANCE = (
+    "ESS is below zero, so the scale looks reversed. "
+    "Check the order of the levels, or try the other direction."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,6 +67,10 @@ class Rule(Predictor):
         On the training rows.
     dropped : int
         Training cases left out for a missing value.
+    is_reversed : bool
+        Whether the training scores clearly run against the direction that was asked for.
+    notes : tuple of str
+        Sentences on tied cuts, levels that are never predicted, and a reversed scale.
 
     Examples
     --------
@@ -86,6 +98,7 @@ class Rule(Predictor):
     """If the categories of `scale` or `mapping` are value labels, the code of each."""
     printed: tuple[str, ...] = field(default=(), compare=False)
     """The `printed_cutpoints` of a loaded rule, which lacks the training scores behind them."""
+    is_reversed: bool = field(default=False, compare=False)
 
     @property
     def levels(self) -> tuple[Label, ...]:
@@ -100,6 +113,24 @@ class Rule(Predictor):
         """The cuts with as few decimals as classify every training row like the exact cuts."""
         gaps = self.gaps or [(place, place) for place in self.cutpoints]
         return self.printed or _in_equal_decimals(self.cutpoints, gaps)
+
+    @property
+    def decimals(self) -> int:
+        """The most decimals that a cut is printed with."""
+        cuts = [text for text in self.printed_cutpoints if "e" not in text]
+        return max((len(text.partition(".")[2]) for text in cuts), default=0)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes = _tied_cuts(self)
+        predicted = set(self.classes if self.mapping is None else self.mapping.values())
+        if absent := [level for level in self.levels if level not in predicted]:
+            notes.append(f"The rule never predicts {listed(absent)}.")
+        if self.is_reversed:
+            notes.append(REVERSED)
+        elif self.ess is not None and self.ess < 0:
+            notes.append(WORSE_THAN_CHANCE)
+        return tuple(notes)
 
     @public
     def for_column(self, name: str) -> Self:
@@ -215,6 +246,27 @@ class Rule(Predictor):
             "ess": self.ess,
             "dropped": self.dropped,
         }
+
+
+def _tied_cuts(rule: Rule) -> list[str]:
+    """For the first few cuts that have ties, the one that lies furthest off."""
+    if not any(rule.ties):
+        return []
+    moves = []
+    for cutpoint, text, ties in zip(
+        rule.cutpoints, rule.printed_cutpoints, rule.ties, strict=False
+    ):
+        if not ties:
+            continue
+        other = max(ties, key=lambda tie: abs(tie - cutpoint))
+        if rule.scale:
+            present, moved = (label(rule.scale[int(place) - 1]) for place in (cutpoint, other))
+            moves.append(f"the one after {present} could come after {moved}")
+        else:
+            rounded = f"{other:.{rule.decimals}f}"
+            is_apart = "e" not in text and abs(float(rounded) - other) < abs(other - cutpoint) / 4
+            moves.append(f"{text} could be {rounded if is_apart else f'{other:.12g}'}")
+    return [f"Other cuts do equally well: {listed(moves, 3)}."]
 
 
 def standard_rule(outcome: Outcome, margin: float) -> Rule:

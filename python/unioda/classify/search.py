@@ -25,6 +25,11 @@ DIRECTIONS = ("ascending", "descending", "monotone", "any")
 MAX_FREE_CLASSES = 14
 WEIGHT_RANGE = (1e-100, 1e100)
 EQUAL_UNITS = Units()
+# Scores that run the other way leave the best rule with an ESS near zero. Only then is their trend
+# measured, on so many rows, and it counts if its t is below this.
+REVERSED_ESS = 10
+TREND_ROWS = 5_000
+REVERSED_T = -3
 
 Direction: TypeAlias = str | Sequence[Any] | Mapping[Any, Any]
 
@@ -280,3 +285,36 @@ def read_found(
     else:
         rule = replace(rule, mapping=dict(zip(categories, classes, strict=True)))
     return Best(rule, training, list(map(performance, weights, cases)))
+
+
+def best_rule(
+    search: Search,
+    rows: Rows,
+    outcome: Outcome,
+    runner: _core.Runner,
+    categories: Sequence[Label] | None = None,
+) -> Best:
+    """The best rule for the user's own rows, marked if they run against its direction."""
+    answer = _core.best_rule(runner, search, rows)
+    best = read_found(answer, outcome, rows.weights is not None, categories)
+    is_directed = search.shape in ("ascending", "descending", "given")
+    if is_directed and (best.training.ess or 0) < REVERSED_ESS and _runs_against(search, rows):
+        return best._replace(rule=replace(best.rule, is_reversed=True))
+    return best
+
+
+def _runs_against(search: Search, rows: Rows) -> bool:
+    """Whether the ranks of the scores clearly fall along the order of the classes."""
+    # The rows are drawn at random, since every so many of them could all be of one class.
+    some: Any = slice(None)
+    if len(rows.codes) > TREND_ROWS:
+        some = np.random.default_rng(0).integers(len(rows.codes), size=TREND_ROWS)
+    scores = rows.scores[some]
+    ones = np.ones(len(scores))
+    counts = ones if rows.units.counts is None else rows.units.counts[some]
+    weights = ones if rows.weights is None else rows.weights[some] / rows.weights[some].max()
+    masses = counts * weights
+    pair = [np.unique(scores, return_inverse=True)[1], np.argsort(search.given)[rows.codes[some]]]
+    (first, both), (_, second) = np.cov(pair, aweights=masses, ddof=0)
+    df = masses.sum() ** 2 / (masses @ weights) - 2
+    return bool(both < 0 and both**2 * df > REVERSED_T**2 * max(first * second - both**2, 0))

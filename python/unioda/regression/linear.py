@@ -17,7 +17,7 @@ from unioda.data.frames import Data, as_frame
 from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.data.spec import Spec
 from unioda.data.symbols import DesignSymbols
-from unioda.errors import InputError
+from unioda.errors import InputError, listed
 from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression.aliases import Aliases
@@ -106,6 +106,11 @@ class LinearModel(Presentable):
     geometry: Geometry | None = None
     sample: Sample | None = None
     """None for a loaded or streamed regression."""
+
+    def __post_init__(self) -> None:
+        note = f"Left out as collinear with earlier terms: {listed(self.collinear)}."
+        if self.collinear and note not in self.notes:
+            object.__setattr__(self, "notes", (note, *self.notes))
 
     @property
     def formula(self) -> str:

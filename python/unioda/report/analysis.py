@@ -4,7 +4,7 @@ import polars as pl
 
 from unioda.analyses.analysis import Analysis
 from unioda.classify.performance import Performance
-from unioda.classify.roc import Roc, direction_of
+from unioda.classify.roc import Roc
 from unioda.report import cells, measures, methods, roc, verdicts
 from unioda.report import classification as parts
 from unioda.report.blocks import Block, Finding, Heading, Paragraph, Table, details, notes, summary
@@ -38,11 +38,6 @@ def accuracy_note(result: Analysis) -> str:
     if result.validation:
         sentences.append(f"Held out: {parts.held_out_size(result.validation)}.")
     return " ".join(sentences)
-
-
-def all_notes(result: Analysis) -> list[str]:
-    held_out = [f"Held-out {note}" for note in result.validation.notes] if result.validation else []
-    return [*result.notes, *held_out, *parts.tied_cuts(result.rule)]
 
 
 def confusion_tables(result: Analysis) -> list[Block]:
@@ -88,16 +83,6 @@ def diagnosed(result: Analysis) -> Roc | None:
     return result.roc() if result.validation and parts.is_diagnosed(result.validation) else None
 
 
-def _out_of_order(result: Analysis) -> list[str]:
-    rule = result.rule
-    if result.direction != "any" or not result.training.values or direction_of(rule):
-        return []
-    return [
-        f"As {result.attribute} rises the rule predicts {cells.listed(rule.classes)}, which is not "
-        'the order of the levels. For a rule that keeps their order, use direction="monotone".'
-    ]
-
-
 @summary.register
 def _(result: Analysis) -> list[Block]:
     search = f"The rule {methods.goal(result)}, {methods.DIRECTIONS[result.direction]}."
@@ -108,8 +93,6 @@ def _(result: Analysis) -> list[Block]:
     if result.validation and result.validation.fisher_p is not None:
         p = cells.p_equals(result.validation.fisher_p)
         test.append(f"Fisher's exact test of the hold-out table gives {p}, one-sided.")
-    directed = result.direction not in ("any", "monotone", "categorical")
-    hints = parts.reversed_hint(result.training.ess) if directed else _out_of_order(result)
     return [
         Heading(f"Optimal rule: {result.outcome} from {result.attribute}"),
         Paragraph(f"{rows_used(result)} {search}"),
@@ -118,7 +101,7 @@ def _(result: Analysis) -> list[Block]:
         *([_samples(result.samples)] if result.samples else []),
         accuracy_table(result),
         Paragraph(" ".join(test)),
-        *notes([*all_notes(result), *parts.never_predicted(result.rule), *hints]),
+        *notes(result.notes),
         Finding(verdicts.of_rule(result)),
     ]
 

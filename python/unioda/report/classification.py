@@ -28,10 +28,6 @@ from unioda.resample.results import Bootstrap, Novometric
 
 AT_A_CUT = "A value equal to a cut goes to the lower segment."
 WEIGHTED = "Counts are of cases, and percentages are weighted."
-REVERSED = (
-    "ESS is below zero, so the scale looks reversed. "
-    "Check the order of the levels, or try the other direction."
-)
 LARGEST_PRINTED_CONFUSION = 12
 LARGEST_REPORTED_CONFUSION = 40
 MOST_DIAGNOSED = 2_000_000
@@ -49,8 +45,7 @@ def floats(values: Any) -> pl.Series:
 
 def decimals(*rules: Rule) -> int:
     """The most decimals that any of these rules' cuts is printed with."""
-    cuts = [cut for rule in rules for cut in rule.printed_cutpoints if "e" not in cut]
-    return max((len(cut.partition(".")[2]) for cut in cuts), default=0)
+    return max(rule.decimals for rule in rules)
 
 
 def segments(rule: Rule, places: int = 0) -> list[str]:
@@ -83,16 +78,6 @@ def rule_table(rule: Rule, attribute: str = "Score") -> Table:
     return Table("rule", "Rule", frame, shown, note)
 
 
-def never_predicted(rule: Rule) -> list[str]:
-    predicted = set(rule.classes if rule.mapping is None else rule.mapping.values())
-    absent = [level for level in rule.levels if level not in predicted]
-    return [f"The rule never predicts {cells.listed(absent)}."] if absent else []
-
-
-def reversed_hint(ess: float | None) -> list[str]:
-    return [REVERSED] if ess is not None and ess < 0 else []
-
-
 def losses(dropped: int, provenance: Provenance | None = None) -> list[str]:
     """Sentences on the cases that took no part."""
     provenance, sentences = provenance or NO_PROVENANCE, []
@@ -103,23 +88,6 @@ def losses(dropped: int, provenance: Provenance | None = None) -> list[str]:
     if provenance.zero_weight:
         sentences.append(f"{cells.counted(provenance.zero_weight, 'case')} with weight 0 left out.")
     return sentences
-
-
-def tied_cuts(rule: Rule) -> list[str]:
-    """For the first few cuts that have ties, the one that lies furthest off."""
-    places, moves = decimals(rule), []
-    for cut, text, ties in zip(rule.cutpoints, rule.printed_cutpoints, rule.ties, strict=False):
-        if not ties:
-            continue
-        other = max(ties, key=lambda tie: abs(tie - cut))
-        if rule.scale:
-            own, moved = (cells.label(rule.scale[int(place) - 1]) for place in (cut, other))
-            moves.append(f"the one after {own} could come after {moved}")
-        else:
-            rounded = f"{other:.{places}f}"
-            is_apart = "e" not in text and abs(float(rounded) - other) < abs(other - cut) / 4
-            moves.append(f"{text} could be {rounded if is_apart else f'{other:.12g}'}")
-    return [f"Other cuts do equally well: {cells.listed(moves, 3)}."] if moves else []
 
 
 def held_out_size(validation: Validation) -> str:
@@ -242,9 +210,7 @@ def _(rule: Rule) -> list[Block]:
     blocks: list[Block] = [Heading(f"Rule for {cells.counted(len(rule.levels), 'level')}"), table]
     if rule.ess is not None:
         blocks.append(Paragraph(f"ESS on the training rows is {cells.points(rule.ess)}."))
-    return blocks + notes(
-        [*losses(rule.dropped), *tied_cuts(rule), *never_predicted(rule), *reversed_hint(rule.ess)]
-    )
+    return [*blocks, *map(Paragraph, losses(rule.dropped)), *notes(rule.notes)]
 
 
 @summary.register
@@ -260,7 +226,8 @@ def _(performance: Performance) -> list[Block]:
         *([confusion_table(performance)] if small else []),
         sensitivity_table(performance, None),
         measures.table({"value": measures.Side("", "Value", figures)}, performance, measures.SCALE),
-        *notes([*losses(performance.dropped, performance.provenance), *performance.notes]),
+        *map(Paragraph, losses(performance.dropped, performance.provenance)),
+        *notes(performance.notes),
         *[Finding(verdict)] * bool(verdict),
     ]
 

@@ -115,7 +115,7 @@ def _(model: Model) -> list[Block]:
         _sensitivity(model),
         _accuracy(model),
         Paragraph(test),
-        *notes([*words.cautions, *analysis.all_notes(model)]),
+        *notes(model.notes),
         Finding(verdicts.of_gain(model, words.standard)),
     ]
 

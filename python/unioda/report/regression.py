@@ -127,7 +127,4 @@ def fit_lines(result: Regression) -> Iterator[str]:
 
 def cautions(result: Regression) -> list[str]:
     """The notes on the fit. Those on reading the data go with the count of cases."""
-    own = [note for note in result.notes if note not in result.provenance.notes]
-    if not result.collinear:
-        return own
-    return [f"Left out as collinear with earlier terms: {cells.listed(result.collinear)}.", *own]
+    return [note for note in result.notes if note not in result.provenance.notes]

@@ -50,7 +50,6 @@ class Account:
     """A sentence with the score's own test, to stand beside the permutation test."""
     sources: list[str] = field(default_factory=list)
     """The references that `errors` cites."""
-    cautions: list[str] = field(default_factory=list)
 
 
 @singledispatch
@@ -88,9 +87,7 @@ def _(fit: Regression, model: Model) -> Account:
                 f"linear, gives {journal.overall_test(fit)}."
             )
     sources = [BOX_TYPE] * (fit.f is not None and fit.term_dfs is not None)
-    return Account(
-        method=method, errors=errors, test=test, sources=sources, cautions=regression.cautions(fit)
-    )
+    return Account(method=method, errors=errors, test=test, sources=sources)
 
 
 @score_summary.register

@@ -131,19 +131,6 @@ def _test(tree: Tree) -> str:
     return f"{verdicts.test_result(tree.significance)} {ROOT_TEST}{more}"
 
 
-def _remarks(tree: Tree) -> list[str]:
-    root = tree.structure.root
-    if root.split is None:
-        return ["Every row gets the same level."]
-    used = [tree.structure.attributes[place] for place in root.used]
-    remarks = parts.never_predicted(tree.rule)
-    if tree.search != "cta" and any(attribute.incomplete for attribute in used):
-        remarks.append(
-            "Where a node's training rows had no missing value, one takes the larger branch."
-        )
-    return remarks
-
-
 def _verdict(tree: Tree) -> str:
     """The test of association can pass where the search's own rules admit no split."""
     if tree.structure.root.split is not None:
@@ -167,7 +154,7 @@ def _(tree: Tree) -> list[Block]:
         replace(parts.sensitivity_table(tree.training, tree.validation), main=False),
         analysis.accuracy_table(tree),
         Paragraph(_test(tree)),
-        *notes([*analysis.all_notes(tree), *_remarks(tree)]),
+        *notes(tree.notes),
         Finding(_verdict(tree)),
     ]
 

@@ -1,5 +1,6 @@
 """What the classifiers share."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import validate_data
 
 from unioda.arrays import Floats
-from unioda.classify.rule import Rule
+from unioda.classify.rule import REVERSED, Rule
 from unioda.data.frames import as_frame
 from unioda.sklearn.target import Target
 
@@ -55,6 +56,9 @@ class CutClassifier(LevelClassifier):
     """Predicts a level from the result of `scores` by `rule_`."""
 
     def _learn_rule(self, rule: Rule, target: Target) -> None:
+        if rule.is_reversed:
+            # An estimator prints no report, so this is the only place where a user would see it.
+            warnings.warn(REVERSED, stacklevel=2)
         self.rule_ = rule
         self._tops = np.array(rule.cutpoints) + rule.margin
         labels = target.examples[[target.outcome.levels.index(level) for level in rule.classes]]

@@ -162,10 +162,6 @@ def _described(model: Model, options: FitOptions) -> Record:
         "classes": list(model.rule.classes),
         "notes": [*model.notes],
     }
-    if collinear := model.regression.collinear:
-        record["notes"].append(f"Collinear columns are left out: {', '.join(collinear)}.")
-    if model.estimator != "ols":
-        record["notes"] += model.regression.notes
     sides = {
         "": model.training,
         "validated_": model.validation,

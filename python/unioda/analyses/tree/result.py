@@ -136,6 +136,18 @@ class Tree(Analysis):
         """The training cases that CTA leaves without a level, as they lack a value that it asks."""
         return self.n - int(self.training.unweighted.totals.sum())
 
+    def _cautions(self) -> list[str]:
+        root = self.structure.root
+        if root.split is None:
+            return ["Every row gets the same level."]
+        cautions = super()._cautions()
+        used = [self.structure.attributes[place] for place in root.used]
+        if self.search != "cta" and any(attribute.incomplete for attribute in used):
+            cautions.append(
+                "Where a node's training rows had no missing value, one takes the larger branch."
+            )
+        return cautions
+
     @cached_property
     def nodes(self) -> pl.DataFrame:
         structure = self.structure
