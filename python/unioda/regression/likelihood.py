@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.polynomial.legendre import legvander
 
 from unioda import _core
 from unioda.arrays import Floats, Ints
@@ -227,7 +228,7 @@ class Likelihood:
             return []
         x = self._standardised()
         degree = min(cuts - 1, MOST_CONTRASTS)
-        contrasts = np.polynomial.legendre.legvander(np.linspace(-1, 1, cuts), degree).T
+        contrasts = np.asarray(legvander(np.linspace(-1, 1, cuts), degree).T, np.float64)
         information = self._information(x, contrasts)
         gradients = self._gradients(x, self.training.classes, contrasts)
         # What fitting the thresholds and the common slopes has already absorbed is taken out.
