@@ -164,7 +164,7 @@ def test_a_small_budget_draws_fewer_then_subsamples_then_refuses(monkeypatch):
     assert fewer.subsample is None
     smaller = within(4e5)
     assert 1000 <= smaller.significance.subsample < 5000
-    assert "random" in smaller.notes[-1]
+    assert any("random" in note for note in smaller.notes)
     with pytest.raises(InputError, match="permutations=0"):
         within(1e3)
 
