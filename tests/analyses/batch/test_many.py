@@ -121,10 +121,10 @@ def test_a_pandas_categorical_stays_categorical():
 
 def test_a_model_that_fails_gets_its_reason_and_the_rest_go_on():
     data = survey().with_columns(flat=1, yes=pl.col("p") > 2)
-    found = unioda.fit_many(["flat ~ a", "p ~ a", "p ~ site", "yes ~ a", "a ~ a"], data, **FEW)
+    found = unioda.fit_many(["flat ~ a", "p ~ a", "b ~ a", "yes ~ a", "a ~ a"], data, **FEW)
     errors = found["error"].to_list()
     assert "one level" in errors[0]
-    assert "degenerate=True" in errors[2]
+    assert "looks continuous" in errors[2]
     assert "both sides" in errors[4]
     assert found["p_adjusted"].to_list() == [None, 2 / 201, None, 2 / 201, None]
     assert found["classes"].to_list()[1::2] == [["1", "2", "3", "4"], ["False", "True"]]
