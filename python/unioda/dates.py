@@ -31,6 +31,19 @@ def has_zone(series: pl.Series) -> bool:
     return getattr(series.dtype, "time_zone", None) is not None
 
 
+def date_kind(series: pl.Series) -> str | None:
+    """For dates, or text that is all ISO dates, "zoned" or "local". None for any other column."""
+    if is_date(series):
+        return "zoned" if has_zone(series) else "local"
+    cells = series.alias("").drop_nulls()
+    if series.dtype != pl.String or not len(cells) or seconds_of(cells[0], False) is None:
+        return None
+    for kind in "zoned", "local":
+        if not np.isnan(as_seconds(cells, kind == "zoned")).any():
+            return kind
+    return None
+
+
 def dates_as_text(series: pl.Series) -> pl.Series:
     """For dates that are wanted as categories. Any other column stays as it is."""
     if not is_date(series):

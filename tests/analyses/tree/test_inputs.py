@@ -14,6 +14,8 @@ def test_dates_split_as_their_day_numbers_do(patients):
     by_day, by_date = (unioda.tree(data, "state", **BARE) for data in (days, dates))
     assert by_date.predict(dates).equals(by_day.predict(days))
     assert by_date.leaves.height > 1
+    text = dates.with_columns(pl.col("day").cast(pl.String))
+    assert unioda.tree(text, "state", **BARE).nodes.equals(by_date.nodes)
 
 
 def test_a_heading_is_found_in_any_case_when_all_columns_are_read(tmp_path):

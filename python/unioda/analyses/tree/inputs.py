@@ -35,7 +35,7 @@ from unioda.data.levels import Outcome, encode_outcome
 from unioda.data.provenance import Provenance, codebook_of, index_columns
 from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
-from unioda.dates import as_seconds, dates_as_text, has_zone, is_date
+from unioda.dates import as_seconds, date_kind, dates_as_text
 from unioda.errors import InputError
 
 
@@ -118,10 +118,9 @@ def _kinds(categorical: Any, names: list[str]) -> dict[str, Any]:
 def _attribute(
     series: pl.Series, categorical: bool | None, missing: Missing, levels: int, rows: Ints | None
 ) -> tuple[Attribute, Floats]:
-    dates = None
-    if is_date(series) and not categorical:
-        dates = "zoned" if has_zone(series) else "local"
-        series = pl.Series(series.name, as_seconds(series, has_zone(series)))
+    dates = None if categorical else date_kind(series)
+    if dates:
+        series = pl.Series(series.name, as_seconds(series, dates == "zoned"))
     values, categories, scale = read_scores(dates_as_text(series), categorical, levels, rows)
     known = present(series)
     if known is not None:
