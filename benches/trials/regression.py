@@ -321,7 +321,8 @@ for estimator, options in ROBUST.items():
         estimator, robust, bool if estimator in TAKE_WEIGHTS else _unweighted, **options
     )
     TRIALS[f"real {estimator}: wages"] = partial(real_robust, POPULATIONS["wages"], **options)
-# From this size the bisquare's errors come from a formula.
+# The formula, which is not the default, covers too seldom even in a large sample.
 LARGE = Setting(5000, 0.15, skewed=True, unequal=True)
-TRIALS["bisquare: 5,000 skewed rows"] = partial(robust, LARGE, estimator="bisquare")
-TRIALS["mm: 5,000 skewed rows"] = partial(robust, LARGE, estimator="mm", starts=20)
+TRIALS["bisquare formula: 5,000 rows"] = partial(
+    robust, LARGE, estimator="bisquare", covariance="CR3"
+)

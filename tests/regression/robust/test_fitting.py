@@ -359,9 +359,10 @@ def test_clusters_without_usable_rows_still_widen_the_errors(options):
     assert part.std_errors[1] > 1.5 * alone.std_errors[1]
 
 
-def test_least_median_of_squares_has_no_interval_by_default():
+@pytest.mark.parametrize("estimator", ["lms", "adjusted_m"])
+def test_an_interval_that_covers_too_often_is_not_given_by_default(estimator):
     line = unioda.robust(
-        "y ~ x", {"x": range(9), "y": [1, 3, 2, 5, 4, 7, 6, 9, 30]}, estimator="lms"
+        "y ~ x", {"x": range(9), "y": [1, 3, 2, 5, 4, 7, 6, 9, 30]}, estimator=estimator
     )
     assert line.coefficients["lower"].is_null().all()
     assert "There are no intervals" in line.notes[-1]

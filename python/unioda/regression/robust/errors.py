@@ -16,17 +16,17 @@ from unioda.regression.robust.methods import BISQUARE, HUBER, MM, S, bisquare_rh
 from unioda.regression.survey import take_subpopulation
 
 WITH_FORMULA = ("huber", "bisquare", "mm")
-LARGE_SAMPLE = 5_000
-"""The bisquare loss has local minima, among which a smaller sample's fit can jump. No formula at
-one minimum shows that: with a skewed predictor and unequal variance, intervals covered 83%."""
 LEAST_CURVATURE = 0.1
 """The loss can be flat along a coefficient that rests on few rows. It counts as this curved."""
 
 
-def uses_formula(name: str, covariance: str, cases: int) -> bool:
-    """Whether a fit's errors come from `inference`. Otherwise only a bootstrap can give any."""
-    is_reliable = name == "huber" or cases >= LARGE_SAMPLE
-    return name in WITH_FORMULA and (is_reliable or covariance != "auto")
+def uses_formula(name: str, covariance: str) -> bool:
+    """Whether a fit's errors come from `inference`. Otherwise only a bootstrap can give any.
+
+    The bisquare loss has local minima, among which a fit can jump from one sample to the next. No
+    formula at one minimum shows that, so "bisquare" and "mm" use theirs only on request.
+    """
+    return name == "huber" or (name in WITH_FORMULA and covariance != "auto")
 
 
 def inference(

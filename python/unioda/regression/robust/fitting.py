@@ -33,6 +33,9 @@ BOOTSTRAP_BUDGET = 2e10
 FEWEST_DF = 3
 """A bootstrap of four effective cases or fewer gives intervals that are too narrow."""
 RANK_INTERVAL_CASES = 100_000
+OVERCOVERED = ("lms", "adjusted_m")
+"""Their bootstrap intervals cover over 99%. The bootstrap is not consistent for the least median of
+squares, by which the adjusted M-estimator chooses the rows to drop."""
 
 
 @public
@@ -81,8 +84,7 @@ def robust(
         The rows to which "adjusted_m" gives no weight: "bad_leverage" points or all "outliers".
     resamples : "auto" or int
         Bootstrap samples, for percentile intervals. By default, up to 999 within about ten
-        seconds. "huber" uses a formula instead, as do "bisquare" and "mm" from 5,000 cases.
-        "lms" has no intervals by default.
+        seconds. "huber" uses a formula instead, and "lms" and "adjusted_m" have no intervals.
     covariance : str
         For "huber", "bisquare" and "mm". "auto" allows for unequal variances and the sampling
         design, and "classical" gives the errors of R's `rlm` and `lmrob`. Naming any kind asks for
@@ -115,6 +117,9 @@ def robust(
                 f"An exact {estimator!r} fit to {fit.n:,} cases and {cases.x.shape[1]} "
                 "coefficients would take too long. Leave out exact=True for a seeded search."
             )
+        if planned is None and estimator in OVERCOVERED:
+            note = "There are no intervals, as a bootstrap's are too wide. Use 'mm' for them."
+            return replace(fit, notes=(*fit.notes, note))
         return with_intervals(fit, spec, cases, planned, runner)
 
 
@@ -148,13 +153,7 @@ def with_intervals(
 ) -> RobustRegression:
     """The fit with percentile intervals, if they are asked for or due by default."""
     repeated = _core.Robust(replace(spec, proof_budget=min(spec.proof_budget, REPEATED_PROOF)))
-    if resamples is None and spec.name == "lms":
-        # The estimate converges as the cube root of n, and the bootstrap is not consistent for it.
-        note = (
-            "There are no intervals, as a bootstrap's are far too wide. 'mm' and 'lts' have them."
-        )
-        return replace(fit, notes=(*fit.notes, note))
-    if resamples is None and not uses_formula(spec.name, spec.covariance, fit.n):
+    if resamples is None and not uses_formula(spec.name, spec.covariance):
         resamples = min(USUAL_RESAMPLES, int(budget / repeated.estimator().cost(*cases.x.shape)))
         if resamples < FEWEST_RESAMPLES:
             note = f"A bootstrap would be slow, so there is none. Set resamples={FEWEST_RESAMPLES}."

@@ -106,7 +106,7 @@ def describe(
         unweighted = design.with_units(weights=None, clusters=None, strata=None)
         aliases = Aliases.of(reduce([(unweighted, cases.outcome)], runner), fit.estimable)
     with np.errstate(all="ignore"):
-        has_errors = uses_formula(name, covariance, n) and n > rank > 0
+        has_errors = uses_formula(name, covariance) and n > rank > 0
         errors = inference(name, cases, fit, covariance, runner) if has_errors else {}
         sizes = np.abs(residuals, out=residuals)
         loss = method.loss.of(sizes, fit, cases.weights)
