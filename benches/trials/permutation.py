@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 import unioda
+from clustered import CLUSTERED, Clustered, Population
 from surveys import SURVEYS, Survey
 
 ALPHA, EFFECT = 0.05, 0.22
@@ -28,14 +29,23 @@ def both_calls(survey: Survey, seed: int) -> dict[str, bool | float]:
     found: dict[str, bool | float] = {}
     for label, effect in ("rejects", 0.0), ("finds", EFFECT):
         data, options = survey.draw(seed, effect), survey.options | {"seed": seed}
-        test = _fit(data, **options)
         found[f"oda {label}"] = _oda(data, **options).p_value <= ALPHA
-        found[f"fit {label}"] = test.p_value <= ALPHA
+        found[f"fit {label}"] = _fit(data, **options).p_value <= ALPHA
         if survey.clusters:
             found[f"Wald {label}"] = (
                 unioda.ols("y ~ x + z", data, **survey.options).p_value or 1
             ) <= ALPHA
-            found["rows kept"] = test.tested / len(data)
+    return found
+
+
+def clustered(sample: Clustered | Population, seed: int, **options: Any) -> dict[str, bool | float]:
+    """`oda` and `fit` on clusters, with and without an effect."""
+    found: dict[str, bool | float] = {}
+    for label, has_effect in ("rejects", False), ("finds", True):
+        data = sample.draw(seed, has_effect)
+        for name, call in ("oda", _oda), ("fit", _fit):
+            test = call(data, seed=seed, **sample.options, **options)
+            found[f"{name} {label}"] = test.p_value <= ALPHA
     return found
 
 
@@ -125,6 +135,13 @@ LTS = {"estimator": "lts", "estimator_options": {"starts": 10, "exact": False}, 
 
 TRIALS = {
     **{name: partial(both_calls, survey) for name, survey in SURVEYS.items()},
+    **{f"clustered: {name}": partial(clustered, sample) for name, sample in CLUSTERED.items()},
+    **{
+        f"clustered: 12 of lognormal size, {objective}": partial(
+            clustered, CLUSTERED["12 of lognormal size"], objective=objective
+        )
+        for objective in ("accuracy", "kappa")
+    },
     "one class's weights times 20": one_class_heavier,
     "strata that confound": confounded_by_strata,
     "option: ascending, weights by both": one_call(HARD, _oda, direction="ascending"),

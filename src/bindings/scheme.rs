@@ -123,10 +123,9 @@ impl Scheme {
         seed: u64,
     ) -> Option<(Array<'py, u32>, Array<'py, u32>)> {
         let chosen = py.detach(|| self.borrowed().exchangeable(most, seed))?;
-        Some((
-            PyArray1::from_iter(py, chosen.rows.iter().map(|&row| self.rows[row].index)),
-            PyArray1::from_vec(py, chosen.strata),
-        ))
+        let rows = chosen.iter().map(|&row| self.rows[row].index);
+        let stratum = |row: u32| self.strata.as_ref().map_or(0, |strata| strata[row as usize]);
+        Some((PyArray1::from_iter(py, rows.clone()), PyArray1::from_iter(py, rows.map(stratum))))
     }
 
     /// The held-out cases of each fold.

@@ -6,7 +6,6 @@ use super::{Attribute, Panel};
 use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::random::mix;
-use crate::resample::scheme::subsample::Subsample;
 use crate::resample::scheme::{Scheme, Units};
 use crate::search::rows::sort;
 use crate::search::{Row, Search, Shape};
@@ -103,17 +102,10 @@ impl Complete {
     pub fn tested(&self, panel: &Panel, seed: u64) -> Tested {
         let chosen =
             Scheme { rows: &self.rows, units: panel.units }.exchangeable(panel.most_tested, seed);
-        let (rows, strata) = match chosen {
-            Some(Subsample { rows, strata }) => (rows, Some(strata)),
-            None => {
-                let copies = self
-                    .rows
-                    .iter()
-                    .enumerate()
-                    .flat_map(|(at, row)| std::iter::repeat_n(at, row.cases as usize));
-                (copies.collect(), None)
-            }
-        };
+        let rows = chosen.unwrap_or_else(|| {
+            let copies = |(at, row): (usize, &Row)| std::iter::repeat_n(at, row.cases as usize);
+            self.rows.iter().enumerate().flat_map(copies).collect()
+        });
         let numbers: Vec<u32> = rows.iter().map(|&row| self.rows[row].index).collect();
         let of_cases =
             |by_row: &[u32]| numbers.iter().map(|&number| by_row[number as usize]).collect();
@@ -122,9 +114,7 @@ impl Complete {
                 .zip(&rows)
                 .map(|(index, &row)| Row { cases: 1, index, ..self.rows[row] })
                 .collect(),
-            strata: strata
-                .filter(|_| !panel.units.is_simple())
-                .or_else(|| panel.units.strata.map(of_cases)),
+            strata: panel.units.strata.map(of_cases),
             clusters: panel.units.clusters.map(of_cases),
             numbers,
         }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::random::Stream;
-use crate::resample::permute::tests::{random_rows, random_search};
+use crate::resample::permute::tests::{random_rows, random_search, unequal_clusters};
 use crate::resample::study::sorted_table;
 
 const PLAN: Plan =
@@ -20,7 +20,7 @@ fn plain_exceedances(panel: &Panel, attribute: &Attribute, weighing: Weighing) -
     let mut dealt = permutations.arrangements();
     let exceeds = |&number: &u64| {
         dealt.deal(number / 16);
-        let cases = dealt.rows(number as usize % 16);
+        let cases = dealt.rows_for(&search.objective, number as usize % 16);
         let permuted = |own: &Row| Row { score: own.score, ..cases[own.index as usize] };
         value(rows.iter().map(permuted).collect()) >= observed - 1e-12
     };
@@ -42,6 +42,8 @@ fn exceedances_are_those_of_the_exact_search() {
         let classes: Vec<u16> = rows.iter().map(|row| row.class).collect();
         let samples: Vec<u16> = rows.iter().map(|row| row.sample).collect();
         let weights: Vec<f64> = rows.iter().map(|row| row.weight).collect();
+        let clusters = unequal_clusters(&mut stream, rows.len());
+        let is_clustered = search.samples == 1 && seed % 4 >= 2;
         let panel = Panel {
             attributes: columns.iter().map(|scores| Attribute { scores, search }).collect(),
             outcome: Columns {
@@ -51,7 +53,7 @@ fn exceedances_are_those_of_the_exact_search() {
                 counts: None,
                 samples: Some(&samples),
             },
-            units: Units::default(),
+            units: Units { strata: None, clusters: is_clustered.then_some(&clusters) },
             places: &(0..rows.len() as u32).collect::<Vec<_>>(),
             most_tested: [1000, 50][seed as usize % 2],
             weighings: Study::plain(search, &rows).scheme().weighings(&search.objective),

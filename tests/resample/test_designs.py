@@ -70,11 +70,12 @@ def test_clusters_keep_the_level_that_ignoring_them_loses():
 
 def test_equal_clusters_get_the_p_of_exchanging_them_by_hand():
     x, y = np.repeat([1, 5, 2, 4, 3], 2), np.array([[0, 0], [1, 1], [0, 1], [1, 1], [0, 0]])
+    # A cluster may start at either of its cases, which changes nothing while they share a score.
     null = [unioda.cutpoints(x, np.ravel(own), direction="any").ess for own in permutations(y)]
     test = unioda.oda(x, y.ravel(), clusters=np.arange(10) // 2, validate=None).significance
     assert (test.exact, test.clusters, test.tested) == (True, 5, 10)
     assert test.p_value == pytest.approx(np.mean(np.array(null) >= null[0] - 1e-9))
-    assert test.attainable == pytest.approx(1 / 30)
+    assert test.attainable == pytest.approx(1 / 60)
     assert "cluster" in test.null
 
 
@@ -99,9 +100,11 @@ def test_no_fold_can_learn_from_a_held_out_cluster(validate):
     assert "cluster" in held_out.description
 
 
-def test_row_order_and_cluster_numbers_that_repeat_across_strata_change_nothing():
+def test_the_order_of_clusters_and_numbers_that_repeat_across_strata_change_nothing():
     data = ratings(4, effect=0.5)
-    other = data.with_columns(pl.col("person") // 3).sample(fraction=1, shuffle=True, seed=0)
+    # Everyone's first rating comes first, then everyone's second, and so on.
+    mixed = data.sort(pl.int_range(pl.len()).over("person"), "z")
+    other = mixed.with_columns(pl.col("person") // 3)
     options = {"clusters": "person", "strata": "site", "weights": "w", "permutations": 200}
     one, two = (unioda.oda("x", "y", data=own, **options) for own in (data, other))
     assert one.significance == two.significance
@@ -135,7 +138,7 @@ def test_batches_take_the_design_as_names_or_arrays():
     assert_frame_equal(found, unioda.screen(data, "y", ["x", "z"], **arrays, **quick))
     single = unioda.oda("x", "y", data=data, **named, **quick)
     assert found["validated_ess"][0] == pytest.approx(single.validation.ess)
-    assert found["tested"][0] == single.significance.tested < len(data)
+    assert found["tested"][0] == single.significance.tested == len(data)
 
 
 def test_a_missing_cluster_drops_its_row_and_one_cluster_is_refused():

@@ -127,7 +127,7 @@ impl Batch<'_> {
 #[inline(always)]
 fn add_classes<S: Simd, R: Real>(part: Part<S>, totals: &mut [Lanes<f64>]) {
     let zero: R::Native<S> = part.splat(0.0);
-    let mut weights = [zero; 2 * SUMMED_ROWS];
+    let mut weights = [part.splat(1.0); 2 * SUMMED_ROWS];
     // Rows alternate between two sums, since each addition has to wait for the one before.
     with_state!(part.simd, sums = [[zero; 2]; totals.len()], {
         for (first, labels) in

@@ -17,7 +17,7 @@ use crate::search::{Row, Search, Table};
 
 pub struct Bound {
     classes: usize,
-    /// The cases and the weight of each class, which no permutation changes.
+    /// The observed cases of each class, and the weight that it keeps in every permutation.
     totals: Vec<Total>,
     /// What all of a class's weight gains: if predicted correctly, or else under each prediction.
     gains: Vec<f64>,
@@ -175,7 +175,7 @@ impl Bound {
         let mut sums: Vec<_> =
             self.totals.iter().map(|total| [total.cases as u32; LANES]).collect();
         let mut doubts = [0.0; LANES];
-        if counts.is_weighted {
+        if counts.is_weighted || !counts.most_cases.is_empty() {
             dispatch!(level, simd => for (class, sum) in sums.iter_mut().enumerate() {
                 let mut total = u32x16::splat(simd, 0);
                 for bucket in 0..counts.gates.len() {
@@ -183,9 +183,12 @@ impl Bound {
                 }
                 *sum = total.to_array();
             });
-            for ((sums, total), largest) in sums.iter().zip(&self.totals).zip(&self.largest) {
+        }
+        if counts.is_weighted {
+            for (class, (sums, largest)) in sums.iter().zip(&self.largest).enumerate() {
+                let cases = counts.most_cases.get(class).unwrap_or(&self.totals[class].cases);
                 // Rounding up moved at most this share of the class, which gains or loses by it.
-                let moved = |sum: u32| total.cases as f64 / f64::from(sum.max(1)) + 2e-7;
+                let moved = |sum: u32| *cases as f64 / f64::from(sum.max(1)) + 2e-7;
                 (0..LANES).for_each(|lane| doubts[lane] += 2.0 * largest * moved(sums[lane]));
             }
         }

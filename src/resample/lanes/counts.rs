@@ -22,6 +22,8 @@ pub struct Counts {
     /// For each bucket, the lanes in which a cut after it is sure to split no tie.
     pub gates: Vec<Gate>,
     pub is_weighted: bool,
+    /// As in `Cases`.
+    pub most_cases: Vec<u64>,
     /// Whether the scores were rough, so that a cut may split two neighbouring buckets.
     pub is_blurred: bool,
 }
@@ -30,8 +32,10 @@ pub struct Counts {
 #[derive(Clone, Copy)]
 pub struct Cases<'a> {
     pub batch: Batch<'a>,
-    /// The sum of the batch's weights.
+    /// The most that the batch's weights add up to in any lane.
     pub weight: f64,
+    /// The most cases of each class in any lane. Empty if all lanes have the observed numbers.
+    pub most_cases: &'a [u64],
     pub classes: usize,
 }
 
@@ -102,13 +106,14 @@ impl Counts {
         self.cells.resize(buckets * cases.classes + 1, [0; LANES]);
         self.cells.as_flattened_mut().fill(0);
         self.gates.clear();
+        cases.most_cases.clone_into(&mut self.most_cases);
         (self.is_weighted, self.is_blurred) = (!cases.batch.weights.are_equal(), false);
     }
 
     /// Counts cases that are in order of score into buckets that end at these cases.
     pub fn sorted(&mut self, level: Level, cases: Cases, ends: &[usize]) {
         self.clear(ends.len(), cases);
-        let Cases { batch, weight, classes } = cases;
+        let Cases { batch, weight, classes, .. } = cases;
         self.gates.extend(ends.iter().map(|&end| batch.gates[end - 1]));
         let buckets = ends.iter().zip(self.cells.chunks_mut(classes));
         let (labels, weights, scale, mut start) = (batch.labels, batch.weights, UNITS / weight, 0);

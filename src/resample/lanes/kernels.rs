@@ -85,9 +85,9 @@ fn chain_in_registers<S: Simd, V: SimdFloat<S, Element: Real>>(
     with_state!(part.simd, stages = [Stage { best, label: zero, gain: zero }; order.len()], {
         for (position, stage) in stages.iter_mut().enumerate() {
             let gain = factors[usize::from(order[position])];
+            let whole = |lane: usize| Real::of_bits((gain[lane].wide() * WHOLE_ONE + 0.5) as u32);
             stage.label = part.mark(order[position]);
-            stage.gain =
-                if is_whole { of_bits((gain[0].wide() * WHOLE_ONE + 0.5) as u32) } else { -gain };
+            stage.gain = if is_whole { V::from_fn(part.simd, whole) } else { -gain };
         }
         stages[0].best = zero;
         if !is_whole {

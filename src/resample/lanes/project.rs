@@ -41,14 +41,20 @@ pub struct Rough {
     pub probes: Predictors,
     y: Values,
     pub weight: f64,
-    /// The weighted root mean square of `y`, which no permutation changes.
+    /// No less than the weighted root mean square of `y` in any permutation.
     size: f64,
     longest_row: f64,
 }
 
 impl Rough {
-    /// `totals` has the weight of each class.
-    pub fn new(basis: Matrix, values: &[f64], totals: &[f64], is_weighted: bool) -> Self {
+    /// `totals` has the weight of each class. A fit with weights keeps them even if `totals_vary`.
+    pub fn new(
+        basis: Matrix,
+        values: &[f64],
+        totals: &[f64],
+        is_weighted: bool,
+        totals_vary: bool,
+    ) -> Self {
         let weight: f64 = totals.iter().sum();
         let mean = |values: &[f64], power: i32| -> f64 {
             values.iter().zip(totals).map(|(value, total)| value.powi(power) * total / weight).sum()
@@ -64,11 +70,12 @@ impl Rough {
         let range = values.iter().fold(0.0, |most: f64, value| most.max((value - centre).abs()));
         let y: Vec<f64> = values.iter().map(|value| (value - centre) / range).collect();
         let length = |row| (0..basis.columns).map(|at| basis.at(row, at).powi(2)).sum::<f64>();
+        let size = if totals_vary && !is_weighted { 1.0 } else { mean(&y, 2).sqrt() };
         Self {
             basis: Predictors::new(basis, 1, weight.sqrt()),
             probes: Predictors::probes(basis),
             // The rest allows for errors that are relative to the largest value, or to the centre.
-            size: mean(&y, 2).sqrt() + 0.25 + 1e-7 * centre.abs() / range,
+            size: size + 0.25 + 1e-7 * centre.abs() / range,
             y: Values::new(y),
             weight,
             longest_row: (0..basis.rows).map(length).fold(0.0, f64::max).sqrt(),
@@ -140,7 +147,8 @@ impl Sums {
         let pairs = if batch.weights.are_equal() { 0 } else { entry(q.columns, 0) };
         let mut sums =
             Self { right: vec![[0.0; LANES]; q.columns], gram: vec![[0.0; LANES]; pairs] };
-        let factors = batch.factors::<R>(level);
+        // A regression without weights has none in a permutation either.
+        let factors = if pairs == 0 { Vec::new() } else { batch.factors::<R>(level) };
         let weight_scale = if factors.is_empty() { scale } else { 1.0 };
         dispatch!(level, simd => for offset in (0..LANES).step_by(width::<_, R>(simd)) {
             let part = Part { simd, batch, offset, weight_scale };

@@ -4,7 +4,7 @@ use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 
 use super::batch::Values;
 use super::bound::Bound;
-use super::counts::{Cases, Counts, Spacing};
+use super::counts::{Counts, Spacing};
 use super::order::{Aligned, Scores};
 use super::project::{Rough, least_squares};
 use super::scores::{GROUP, Predictors};
@@ -34,7 +34,7 @@ fn rough_scores_stay_within_their_stated_error() {
         let values: Vec<f64> =
             (0..search.classes).map(|at| 1e3 + (at as f64).powi(1 + seed as i32 % 2)).collect();
         let totals: Vec<f64> = study.table().totals.iter().map(Total::weight).collect();
-        let rough = Rough::new(x, &values, &totals, study.scheme().is_weighted());
+        let rough = Rough::new(x, &values, &totals, study.scheme().is_weighted(), false);
         let centre = values.iter().zip(&totals).map(|(a, b)| a * b).sum::<f64>() / rough.weight;
         let range = values.iter().fold(0.0, |most: f64, value| most.max((value - centre).abs()));
         let y = Values::new(values.iter().map(|value| (value - centre) / range).collect());
@@ -117,7 +117,7 @@ fn no_cut_falls_between_buckets_that_part_tied_scores() {
         Permutations::new(Study::plain(search, &rows).scheme(), Weighing::WithOutcomes, 0);
     let mut dealt = permutations.arrangements();
     dealt.deal(0);
-    let cases = Cases { batch: dealt.batch(0), weight: 4.0, classes: 2 };
+    let cases = dealt.to_count(dealt.batch(0), 2);
     for level in levels() {
         let spacing =
             Spacing::spanning(level, &[-1.0, 1.0].map(|x| Aligned([x; LANES])), [0.0; LANES], 8);

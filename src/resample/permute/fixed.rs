@@ -7,7 +7,7 @@ use super::verdict::{Bar, Bracket};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::batch::{Batch, Weights};
-use crate::resample::lanes::counts::{Cases, bucket_ends};
+use crate::resample::lanes::counts::bucket_ends;
 use crate::resample::lanes::scorer::Scorer;
 use crate::resample::lanes::{Gate, LANES, Lanes, OPEN};
 use crate::resample::scheme::permutations::Arrangements;
@@ -114,8 +114,7 @@ impl<'a> Fixed<'a> {
         scratch: &mut Scratch,
     ) {
         let batch = self.samples[0].batch(level, arrangements, &mut scratch.sorted);
-        let cases =
-            Cases { batch, weight: arrangements.weight(), classes: self.study.search.classes };
+        let cases = arrangements.to_count(batch, self.study.search.classes);
         scratch.counts.sorted(level, cases, ends);
     }
 
@@ -141,7 +140,7 @@ impl<'a> Fixed<'a> {
     }
 
     pub fn table(&self, arrangements: &Arrangements, lane: usize) -> Table {
-        let rows = arrangements.rows(lane);
+        let rows = arrangements.rows_for(&self.study.search.objective, lane);
         let dealt = each_case(self.study.rows).enumerate().map(|(case, own)| {
             let case = self.order.as_ref().map_or(case, |order| order[case] as usize);
             Row { score: own.score, ..rows[case] }

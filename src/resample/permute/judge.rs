@@ -91,7 +91,9 @@ impl<'a> Judge<'a> {
         let order = if let Wanted::Values(order) = wanted { Some(order) } else { None };
         let scoring = match study.model {
             None => Scoring::Fixed(Fixed::new(study, best, order)),
-            Some(model) => Scoring::Refit(Box::new(Refit::new(study, model, best))),
+            Some(model) => {
+                Scoring::Refit(Box::new(Refit::new(study, model, best, pilot.totals_vary())))
+            }
         };
         let (fitting, lanes, exact, is_tight) = match &scoring {
             Scoring::Fixed(fixed) => fixed.costs(),
@@ -99,9 +101,10 @@ impl<'a> Judge<'a> {
         };
         let gives_ess = is_tight && search.objective.is_ess();
         let later = lanes + if is_tight { 0.0 } else { exact };
+        let bar = Bar::new(study, best);
         let mut judge = Self {
             search,
-            bar: Bar::new(study, best),
+            bar: if pilot.totals_vary() { bar.without_grid() } else { bar },
             scoring,
             bound: None,
             buckets: None,

@@ -16,7 +16,7 @@ use crate::learn::linalg::Matrix;
 use crate::learn::{Fitter, Training};
 use crate::random::mix;
 use crate::resample::lanes::batch::{Batch, Values, Weights};
-use crate::resample::lanes::counts::{Cases, Spacing};
+use crate::resample::lanes::counts::Spacing;
 use crate::resample::lanes::order::{Aligned, Keys, sort};
 use crate::resample::lanes::project::{self, Rough};
 use crate::resample::lanes::scorer::Scorer;
@@ -55,7 +55,7 @@ pub struct Refit<'a> {
 }
 
 impl<'a> Refit<'a> {
-    pub fn new(study: Study<'a>, model: &'a Model<'a>, best: &Best) -> Self {
+    pub fn new(study: Study<'a>, model: &'a Model<'a>, best: &Best, totals_vary: bool) -> Self {
         let x = match model.method {
             Method::LeastSquares(basis) => basis,
             Method::Linear(_) => model.x,
@@ -77,7 +77,7 @@ impl<'a> Refit<'a> {
             values: Values::new(model.values.to_vec()),
             rough: (matches!(model.method, Method::LeastSquares(_))
                 && study.scheme().suits_single_precision())
-            .then(|| Rough::new(x, model.values, &totals, is_weighted)),
+            .then(|| Rough::new(x, model.values, &totals, is_weighted, totals_vary)),
             scorer: scorer(study.search.limits),
             lenient: scorer(Limits { degenerate: true, min_size: 1 }),
             sorting: OnceLock::new(),
@@ -173,8 +173,8 @@ impl<'a> Refit<'a> {
         (arrangements, coefficients): Fitted,
         Scratch { counts, scores, .. }: &mut Scratch,
     ) {
-        let (batch, weight) = (arrangements.batch(0), arrangements.weight());
-        let cases = Cases { batch, weight, classes: self.study.search.classes };
+        let batch = arrangements.batch(0);
+        let cases = arrangements.to_count(batch, self.study.search.classes);
         let mut spacing = |probes: &Predictors, coefficients: &[Aligned], errors: Lanes<f64>| {
             probes.score(level, coefficients, scores);
             Spacing::spanning(level, &scores.rows, errors, buckets.count)
@@ -272,10 +272,11 @@ impl<'a> Refit<'a> {
         lane: usize,
         control: &Control,
     ) -> Result<Table> {
-        let mut rows = arrangements.rows(lane);
+        let mut rows = arrangements.rows_for(&self.study.search.objective, lane);
         if let Method::Learner(learner) = self.model.method {
-            let (classes, weights): (Vec<_>, Vec<_>) =
-                rows.iter().map(|row| (row.class, row.weight)).unzip();
+            let classes: Vec<u16> = rows.iter().map(|row| row.class).collect();
+            let weights: Vec<f64> =
+                rows.iter().map(|row| if self.is_weighted { row.weight } else { 1.0 }).collect();
             let Model { values, clusters, x, .. } = *self.model;
             let training = Training {
                 classes: &classes,

@@ -170,6 +170,35 @@ fn strata_and_clusters_match_the_exact_search() {
     }
 }
 
+/// A cluster for each row, with sizes that differ up to tenfold or so.
+pub fn unequal_clusters(stream: &mut Stream, rows: usize) -> Vec<u32> {
+    let count = 3 + stream.below(14);
+    (0..rows).map(|_| stream.below(count).min(stream.below(count)) as u32).collect()
+}
+
+#[test]
+fn unequal_clusters_match_the_exact_search_on_every_instruction_set() {
+    let levels = levels();
+    for fitted in [false, true] {
+        let settled = sum((0..300).map(|seed| {
+            let mut stream = Stream::new(9, seed);
+            let search = &Search { samples: 1, ..random_search(&mut stream, fitted) };
+            let mut rows = random_rows(&mut stream, search);
+            if !fitted && seed % 50 == 0 {
+                rows[0].cases = 4100;
+            }
+            let clusters = unequal_clusters(&mut stream, rows.len());
+            let units = Units { strata: None, clusters: Some(&clusters) };
+            let study = Study { units, ..Study::plain(search, &rows) };
+            match fitted {
+                true => assert_refits_match(study, &levels, seed),
+                false => assert_matches_the_exact_search(study, &levels, seed),
+            }
+        }));
+        assert!(settled[..2 + usize::from(fitted)].iter().all(|&count| count > 200), "{settled:?}");
+    }
+}
+
 #[test]
 fn drawn_tables_get_the_verdict_of_the_whole_permutation() {
     let (control, mut verdicts) = (&Control::default(), [0, 0]);
@@ -247,7 +276,8 @@ pub fn orthonormal(mut columns: Vec<f64>, rows: &[Row]) -> Vec<f64> {
     columns
 }
 
-fn assert_refits_match(search: &Search, rows: &[Row], levels: &[Level], seed: u64) -> [usize; 4] {
+fn assert_refits_match(study: Study, levels: &[Level], seed: u64) -> [usize; 4] {
+    let Study { search, rows, .. } = study;
     let mut stream = Stream::new(4, seed);
     let distinct: usize = [1 << 30, 3][seed as usize / 2 % 2];
     let mut columns = Vec::new();
@@ -262,11 +292,7 @@ fn assert_refits_match(search: &Search, rows: &[Row], levels: &[Level], seed: u6
         .collect();
     let model =
         Model { x, method: Method::LeastSquares(x), clusters: None, values: &values, terms: &[] };
-    assert_matches_the_exact_search(
-        Study { model: Some(&model), ..Study::plain(search, rows) },
-        levels,
-        seed,
-    )
+    assert_matches_the_exact_search(Study { model: Some(&model), ..study }, levels, seed)
 }
 
 #[test]
@@ -275,7 +301,7 @@ fn refitted_scores_match_the_exact_search_on_every_instruction_set() {
     let settled = sum((0..300).map(|seed| {
         let mut stream = Stream::new(3, seed);
         let search = &random_search(&mut stream, true);
-        assert_refits_match(search, &random_rows(&mut stream, search), &levels, seed)
+        assert_refits_match(Study::plain(search, &random_rows(&mut stream, search)), &levels, seed)
     }));
     assert!(settled[..3].iter().all(|&count| count > 200 * levels.len()), "{settled:?}");
 }
@@ -300,8 +326,13 @@ fn refitted_scores_match_the_exact_search_on_many_rows() {
             index,
         };
         let rows: Vec<Row> = (0..count).map(row).collect();
-        let settled = assert_refits_match(search, &rows, &[Level::new()], 0);
-        assert!(settled[3] > 0, "{count} {settled:?}");
+        let clusters: Vec<u32> = (0..count).map(|row| row.isqrt() / 4).collect();
+        for clusters in [None, Some(&clusters[..])] {
+            let units = Units { strata: None, clusters };
+            let study = Study { units, ..Study::plain(search, &rows) };
+            let settled = assert_refits_match(study, &[Level::new()], 0);
+            assert!(settled[3] > 0, "{count} {settled:?}");
+        }
     }
 }
 

@@ -61,6 +61,11 @@ impl Bar {
         Self { exact, on_grid: exact - step / 2.0 }
     }
 
+    /// For permutations whose classes have other sizes than the data's, and so another grid.
+    pub fn without_grid(self) -> Self {
+        Self { on_grid: self.exact, ..self }
+    }
+
     pub fn is_reached_by(&self, value: f64) -> bool {
         value >= self.exact
     }

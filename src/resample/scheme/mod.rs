@@ -1,5 +1,6 @@
 //! Which rows may be exchanged, held out or drawn again. Every random choice of rows is made here.
 
+mod clusters;
 mod hypergeometric;
 pub mod permutations;
 pub mod splits;

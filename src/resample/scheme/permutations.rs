@@ -1,19 +1,21 @@
 //! Arrangements of the outcomes over the cases, sixteen at a time.
 //!
-//! A unit is a cluster, or else a case, and the units of a pool trade outcomes. A batch of a large
-//! pool costs one shuffle: the shuffled units form a ring, each unit reads its outcome from a
-//! random place on the ring, and each lane turns the ring one step further. Every lane is then a
-//! uniform permutation, and two lanes are as unlike as two random derangements. Long rings go on
-//! turning for a few more batches.
+//! The cases of a pool trade outcomes, as the clusters of a group do in `clusters`. A batch of a
+//! large pool costs one shuffle: the shuffled outcomes form a ring, each case reads from a random
+//! place on the ring, and each lane turns the ring one step further. Every lane is then a uniform
+//! permutation, and two lanes are as unlike as two random derangements. Long rings go on turning
+//! for a few more batches.
 
-use fearless_simd::{Level, dispatch, prelude::*, u8x64, u16x32};
+use fearless_simd::{Level, dispatch};
 
+use super::clusters::{Groups, Source};
 use super::{Scheme, Weighing, keep_totals, totals};
 use crate::random::{Stream, derive};
 use crate::resample::lanes::batch::{Batch, Weights};
+use crate::resample::lanes::counts::Cases;
 use crate::resample::lanes::{LANES, Lanes};
-use crate::search::Row;
 use crate::search::objective::gcd;
+use crate::search::{Objective, Row};
 
 /// A pool of up to so many units is shuffled for each lane, since its ring would be too short.
 const FEW_UNITS: usize = 32;
@@ -26,32 +28,32 @@ const PLACES: usize = 8192;
 pub struct Permutations {
     /// A row for each case, in the order of the scheme's rows.
     cases: Vec<Row>,
+    /// Without clusters there are only pools, and with them only groups.
     pools: Vec<Pool>,
+    groups: Groups,
     /// How many batches in a row share one shuffle.
     pub run: usize,
     moves_weights: bool,
-    staying: Option<Staying>,
-    /// The sum of a batch's weights in any lane.
+    /// The weight of each case, if weights stay with their cases.
+    staying: Option<Vec<f64>>,
+    classes: usize,
+    /// The weight that each class within each sample is scaled to. Empty if none needs scaling.
+    totals: Vec<f64>,
+    /// The most that a batch's weights add up to in any lane, before they are scaled.
     weight: f64,
+    /// The most cases of each class in any lane. Empty if all lanes have the observed numbers.
+    most_cases: Vec<u64>,
     seed: u64,
     /// The number of arrangements and a stride through them, if each is to be made once.
     every: Option<(u64, u64)>,
     level: Level,
 }
 
-/// Weights that stay with their cases.
-struct Staying {
-    relative: Vec<f64>,
-    /// The weight of each class within each sample.
-    totals: Vec<f64>,
-    classes: usize,
-}
-
-/// Units of one size. Each array has the first case of every unit, then the second, and so on.
+/// Cases that trade outcomes freely.
 struct Pool {
-    units: usize,
     cases: Vec<u32>,
     labels: Vec<u16>,
+    /// Empty unless weights move.
     weights: Vec<f64>,
     /// Empty for a small pool.
     places: Vec<u32>,
@@ -71,70 +73,80 @@ pub struct Arrangements<'a> {
 /// The outcomes that cases read, from where each one starts. A case in a small pool has sixteen
 /// of its own.
 #[derive(Default)]
-struct Rings {
-    labels: Vec<u16>,
+pub(super) struct Rings {
+    pub labels: Vec<u16>,
     /// Empty unless weights move.
-    weights: Vec<f64>,
-    starts: Vec<u32>,
+    pub weights: Vec<f64>,
+    pub starts: Vec<u32>,
+    /// Working memory.
     order: Vec<u32>,
+    pub sources: Vec<Lanes<Source>>,
 }
 
 impl Permutations {
-    /// The clusters of a stratum must have one size, as `Scheme::exchangeable` leaves them.
+    /// The `index` of the rows gives their order within a cluster.
     pub fn new(scheme: Scheme, weighing: Weighing, seed: u64) -> Self {
         let cases = scheme.each_case();
         let scheme = Scheme { rows: &cases, ..scheme };
-        let moves_weights = weighing == Weighing::WithOutcomes && scheme.is_weighted();
+        let classes = scheme.classes();
+        let stays = weighing == Weighing::WithPredictors;
+        let moves_weights = !stays && scheme.is_weighted();
+        let similar = scheme.units.clusters.map(|_| scheme.similar_clusters());
+        let totals_vary = similar
+            .iter()
+            .flatten()
+            .any(|clusters| clusters[0].len() < clusters[clusters.len() - 1].len());
+        let is_scaled = stays || totals_vary;
+        // Weights that will be scaled by class are brought near 1, which single precision needs.
+        let weights: Vec<f64> = match (stays || moves_weights, is_scaled) {
+            (false, _) => Vec::new(),
+            (true, true) => scheme.relative_weights(),
+            (true, false) => cases.iter().map(|case| case.weight).collect(),
+        };
+        let moving = if moves_weights { &weights[..] } else { &[] };
         let stream = &mut Stream::new(derive(seed, "places"), 0);
-        let mut pool = |units: usize, members: Vec<usize>| {
-            Pool::new(&cases, units, members, moves_weights, stream)
-        };
-        let pools: Vec<Pool> = match scheme.units.clusters {
-            None => scheme
-                .groups(scheme.pool_of())
-                .into_iter()
-                .map(|members| pool(members.len(), members))
-                .collect(),
-            Some(_) => {
-                // Rows come in order of score and class, which must not decide what goes where.
-                let stream = &mut Stream::new(derive(seed, "members"), 0);
-                let side_by_side = |mut clusters: Vec<Vec<usize>>| {
-                    assert!(clusters.iter().all(|members| members.len() == clusters[0].len()));
-                    clusters.iter_mut().for_each(|members| stream.shuffle(members));
-                    let members = (0..clusters[0].len())
-                        .flat_map(|at| clusters.iter().map(move |members| members[at]));
-                    pool(clusters.len(), members.collect())
-                };
-                scheme.clusters_by_stratum().into_iter().map(side_by_side).collect()
+        let mut pools = Vec::new();
+        let mut groups = Groups::default();
+        if let Some(similar) = similar {
+            groups = Groups::new(similar, scheme, moving, stream);
+        } else {
+            let pool = |members: &Vec<usize>| Pool::new(members, &cases, moving, stream);
+            pools.extend(scheme.groups(scheme.pool_of()).iter().map(pool));
+        }
+
+        let weight_of = |case: usize| weights.get(case).copied().unwrap_or(1.0);
+        let mut weight = (0..cases.len()).map(weight_of).sum();
+        let mut most_cases = Vec::new();
+        if totals_vary {
+            most_cases.resize(classes, 0);
+            for (case, reads) in groups.most_reads() {
+                most_cases[usize::from(cases[case].class)] += u64::from(reads);
+                weight += if moves_weights { weights[case] * f64::from(reads - 1) } else { 0.0 };
             }
-        };
-        let staying = (weighing == Weighing::WithPredictors).then(|| {
-            let (relative, totals) = (scheme.relative_weights(), totals(&cases, scheme.classes()));
-            Staying { relative, totals, classes: scheme.classes() }
-        });
-        let weight = match &staying {
-            Some(staying) => staying.relative.iter().sum(),
-            None => cases.iter().map(|case| case.weight).sum(),
-        };
-        let shortest = pools.iter().map(|pool| pool.units).min().unwrap_or(0);
-        let run = (shortest / UNITS_PER_BATCH).clamp(1, MOST_BATCHES);
-        let seed = derive(seed, "permutations");
+            most_cases.iter_mut().for_each(|most| *most = u64::min(*most, cases.len() as u64));
+        }
+        let rings = pools.iter().map(|pool| pool.cases.len()).chain(groups.shortest_ring());
         Self {
+            run: (rings.min().unwrap_or(0) / UNITS_PER_BATCH).clamp(1, MOST_BATCHES),
+            totals: if is_scaled { totals(&cases, classes) } else { Vec::new() },
+            staying: stays.then_some(weights),
             cases,
             pools,
-            run,
+            groups,
             moves_weights,
-            staying,
+            classes,
             weight,
-            seed,
+            most_cases,
+            seed: derive(seed, "permutations"),
             every: None,
             level: Level::new(),
         }
     }
 
-    /// The number of distinct arrangements, if it fits.
+    /// The number of distinct arrangements, if it fits and they can be made one by one.
     pub fn count(&self) -> Option<u64> {
-        self.pools.iter().try_fold(1u64, |ways, pool| ways.checked_mul(pool.arrangements()?))
+        let multiply = |count: u64, pool: &Pool| count.checked_mul(ways(&pool.kinds()?)?);
+        self.pools.iter().try_fold(self.groups.count()?, multiply)
     }
 
     /// Makes the numbers below `count` name each arrangement once. A stride spreads the early
@@ -168,76 +180,68 @@ impl Permutations {
 }
 
 impl Pool {
-    fn new(
-        all: &[Row],
-        units: usize,
-        members: Vec<usize>,
-        moves_weights: bool,
-        stream: &mut Stream,
-    ) -> Self {
-        let sets = if units > FEW_UNITS { (PLACES / units).clamp(1, 32) } else { 0 };
-        let mut places: Vec<u32> = (0..sets).flat_map(|_| 0..units as u32).collect();
-        places.chunks_mut(units).for_each(|set| stream.shuffle(set));
-        // The padding lets a whole vector be loaded at any case.
-        let labels = members.iter().map(|&case| all[case].class).chain([0; FEW_UNITS]).collect();
-        let weights =
-            members.iter().filter(|_| moves_weights).map(|&case| all[case].weight).collect();
+    fn new(members: &[usize], rows: &[Row], weights: &[f64], stream: &mut Stream) -> Self {
         Self {
-            units,
-            cases: members.into_iter().map(|case| case as u32).collect(),
-            labels,
-            weights,
-            places,
+            cases: members.iter().map(|&case| case as u32).collect(),
+            labels: members.iter().map(|&case| rows[case].class).collect(),
+            weights: members.iter().filter_map(|&case| weights.get(case).copied()).collect(),
+            places: places(members.len(), stream),
         }
     }
 
-    /// One unit of each distinct outcome, and how many have it. `None` if there are too many.
     fn kinds(&self) -> Option<Vec<(u32, u64)>> {
-        let outcome = |unit: usize| {
-            (unit..self.cases.len())
-                .step_by(self.units)
-                .map(|at| (self.labels[at], self.weights.get(at)))
-        };
-        let is_single = self.cases.len() == self.units;
-        let mut kinds: Vec<(u32, u64)> = Vec::new();
-        for unit in 0..self.units {
-            match kinds.iter_mut().find(|kind| outcome(kind.0 as usize).eq(outcome(unit))) {
-                Some(kind) => kind.1 += 1,
-                None => kinds.push((unit as u32, 1)),
-            }
-            // More kinds than this have over 2^64 arrangements.
-            if kinds.len() > 20 || (is_single && unit % 128 == 127 && ways(&kinds).is_none()) {
-                return None;
-            }
-        }
-        Some(kinds)
+        kinds(self.cases.len(), |case| (self.labels[case], self.weights.get(case)))
     }
+}
 
-    fn arrangements(&self) -> Option<u64> {
-        ways(&self.kinds()?)
-    }
+/// Some sets of places on a ring of so many cases or clusters. Empty if they are too few for one.
+pub(super) fn places(units: usize, stream: &mut Stream) -> Vec<u32> {
+    let sets = if units > FEW_UNITS { (PLACES / units).clamp(1, 32) } else { 0 };
+    let mut places: Vec<u32> = (0..sets).flat_map(|_| 0..units as u32).collect();
+    places.chunks_mut(units).for_each(|set| stream.shuffle(set));
+    places
+}
 
-    /// The arrangement whose lexicographic rank is the lowest digit of `rank`, which it removes.
-    fn ranked(&self, kinds: &[(u32, u64)], rank: &mut u64, order: &mut Vec<u32>) {
-        let (mut ways, mut kinds) = (ways(kinds).expect("they are few"), kinds.to_vec());
-        let mut own = *rank % ways;
-        *rank /= ways;
-        order.clear();
-        for left in (1..=self.units as u64).rev() {
-            let mut kind = 0;
-            while own >= ways * kinds[kind].1 / left {
-                own -= ways * kinds[kind].1 / left;
-                kind += 1;
-            }
-            ways = ways * kinds[kind].1 / left;
-            kinds[kind].1 -= 1;
-            order.push(kinds[kind].0);
+/// One unit of each distinct outcome, and how many have it. `None` if there are too many.
+pub(super) fn kinds<T: PartialEq>(
+    units: usize,
+    outcome: impl Fn(usize) -> T,
+) -> Option<Vec<(u32, u64)>> {
+    let mut kinds: Vec<(u32, u64)> = Vec::new();
+    for unit in 0..units {
+        match kinds.iter_mut().find(|kind| outcome(kind.0 as usize) == outcome(unit)) {
+            Some(kind) => kind.1 += 1,
+            None => kinds.push((unit as u32, 1)),
         }
+        // More kinds than this have over 2^64 arrangements.
+        if kinds.len() > 20 || (unit % 128 == 127 && ways(&kinds).is_none()) {
+            return None;
+        }
+    }
+    Some(kinds)
+}
+
+/// The arrangement whose lexicographic rank is the lowest digit of `rank`, which it removes.
+pub(super) fn ranked(kinds: &[(u32, u64)], rank: &mut u64, order: &mut Vec<u32>) {
+    let mut ways = ways(kinds).expect("they are few");
+    let mut kinds = kinds.to_vec();
+    let mut digit = *rank % ways;
+    *rank /= ways;
+    order.clear();
+    for left in (1..=kinds.iter().map(|kind| kind.1).sum()).rev() {
+        let mut kind = 0;
+        while digit >= ways * kinds[kind].1 / left {
+            digit -= ways * kinds[kind].1 / left;
+            kind += 1;
+        }
+        ways = ways * kinds[kind].1 / left;
+        kinds[kind].1 -= 1;
+        order.push(kinds[kind].0);
     }
 }
 
 /// The multinomial coefficient, if it fits.
-fn ways(kinds: &[(u32, u64)]) -> Option<u64> {
+pub(super) fn ways(kinds: &[(u32, u64)]) -> Option<u64> {
     let mut counts: Vec<u64> = kinds.iter().map(|kind| kind.1).collect();
     counts.sort_unstable();
     let (mut placed, mut ways) = (counts.pop()?, 1u64);
@@ -259,6 +263,10 @@ impl Rings {
                 (number * LANES as u64 + lane as u64) % count * stride % count
             })
         });
+        match &mut ranks {
+            Some(ranks) => of.groups.enumerate(ranks, self),
+            None => of.groups.shuffle(number, of.run * LANES, stream, self),
+        }
         let mut sources: Vec<Lanes<u32>> = Vec::new();
         for pool in &of.pools {
             self.order.clear();
@@ -266,60 +274,55 @@ impl Rings {
                 self.lay(pool, (number, of.run * LANES), stream);
                 continue;
             }
-            self.order.extend(0..pool.units as u32);
-            sources.resize(pool.units, [0; LANES]);
+            self.order.extend(0..pool.cases.len() as u32);
+            sources.resize(pool.cases.len(), [0; LANES]);
             let kinds = ranks.and_then(|_| pool.kinds()).unwrap_or_default();
             for lane in 0..LANES {
                 match &mut ranks {
-                    Some(ranks) => pool.ranked(&kinds, &mut ranks[lane], &mut self.order),
+                    Some(ranks) => ranked(&kinds, &mut ranks[lane], &mut self.order),
                     None => stream.shuffle(&mut self.order),
                 }
-                sources.iter_mut().zip(&self.order).for_each(|(lanes, &unit)| lanes[lane] = unit);
+                sources.iter_mut().zip(&self.order).for_each(|(lanes, &case)| lanes[lane] = case);
             }
             let first = self.labels.len();
             for (&case, start) in pool.cases.iter().zip((first as u32..).step_by(LANES)) {
                 self.starts[case as usize] = start;
             }
-            if pool.units <= FEW_UNITS && pool.cases.len() > pool.units {
-                self.labels.resize(first + LANES * pool.cases.len(), 0);
-                swizzle(of.level, pool, &sources, self.labels[first..].as_chunks_mut().0);
-            } else {
-                gather(&pool.labels[..pool.cases.len()], &sources, &mut self.labels);
-            }
-            gather(&pool.weights, &sources, &mut self.weights);
+            self.gather(pool, sources.as_flattened());
         }
     }
 
-    /// Lays a large pool's units round a ring in a random order: one ring for their first cases,
-    /// one for their second, and so on. Each ring's start is repeated for so many `turns`.
-    fn lay(&mut self, pool: &Pool, (number, turns): (u64, usize), stream: &mut Stream) {
-        let units = pool.units;
-        let places = &pool.places[number as usize % (pool.places.len() / units) * units..][..units];
-        let is_plain = pool.cases.len() == units && pool.weights.is_empty();
-        if !is_plain {
-            self.order.extend(0..units as u32);
-            stream.shuffle(&mut self.order);
+    /// Adds the outcomes of these cases of a pool.
+    fn gather(&mut self, pool: &Pool, cases: &[u32]) {
+        self.labels.extend(cases.iter().map(|&case| pool.labels[case as usize]));
+        if !pool.weights.is_empty() {
+            self.weights.extend(cases.iter().map(|&case| pool.weights[case as usize]));
         }
-        for (start, cases) in (0..).step_by(units).zip(pool.cases.chunks(units)) {
-            let (first, labels) = (self.labels.len(), &pool.labels[start..][..units]);
-            if is_plain {
-                self.labels.extend_from_slice(labels);
-                stream.shuffle(&mut self.labels[first..]);
-            } else {
-                self.labels.extend(self.order.iter().map(|&unit| labels[unit as usize]));
-            }
-            self.labels.extend_from_within(first..first + turns - 1);
-            if let Some(weights) = pool.weights.get(start..start + units) {
-                self.weights.extend(self.order.iter().map(|&unit| weights[unit as usize]));
-                self.weights.extend_from_within(first..first + turns - 1);
-            }
-            if cases.len() == self.starts.len() {
-                self.starts.copy_from_slice(places);
-                continue;
-            }
-            for (&case, &place) in cases.iter().zip(places) {
-                self.starts[case as usize] = first as u32 + place;
-            }
+    }
+
+    /// Lays a large pool's outcomes round a ring in a random order. The ring's start is repeated
+    /// for so many `turns`.
+    fn lay(&mut self, pool: &Pool, (number, turns): (u64, usize), stream: &mut Stream) {
+        let count = pool.cases.len();
+        let places = &pool.places[number as usize % (pool.places.len() / count) * count..][..count];
+        let first = self.labels.len();
+        if pool.weights.is_empty() {
+            self.labels.extend_from_slice(&pool.labels);
+            stream.shuffle(&mut self.labels[first..]);
+        } else {
+            let mut order = std::mem::take(&mut self.order);
+            order.extend(0..count as u32);
+            stream.shuffle(&mut order);
+            self.gather(pool, &order);
+            self.weights.extend_from_within(first..first + turns - 1);
+            self.order = order;
+        }
+        self.labels.extend_from_within(first..first + turns - 1);
+        if count == self.starts.len() {
+            return self.starts.copy_from_slice(places);
+        }
+        for (&case, &place) in pool.cases.iter().zip(places) {
+            self.starts[case as usize] = first as u32 + place;
         }
     }
 }
@@ -368,59 +371,58 @@ impl Arrangements<'_> {
 
     /// All the cases, with the totals that the classes of one sample keep.
     pub fn batch(&self, sample: usize) -> Batch<'_> {
-        let (weights, totals) = match &self.of.staying {
-            Some(Staying { relative, totals, classes }) => {
-                (Weights::Shared(relative), totals.chunks(*classes).nth(sample).unwrap_or_default())
-            }
-            None if self.of.moves_weights => (
-                Weights::ByLane {
-                    values: &self.rings.weights[self.turns..],
-                    starts: &self.rings.starts,
-                },
-                &[][..],
-            ),
-            None => (Weights::Equal, &[][..]),
+        let weights = match &self.of.staying {
+            Some(weights) => Weights::Shared(weights),
+            None if self.of.moves_weights => Weights::ByLane {
+                values: &self.rings.weights[self.turns..],
+                starts: &self.rings.starts,
+            },
+            None => Weights::Equal,
         };
+        let totals = self.of.totals.chunks(self.of.classes).nth(sample).unwrap_or_default();
         Batch { labels: &self.labels, weights, totals, gates: &[] }
     }
 
-    /// The sum of the weights of `batch` in any lane, before they are scaled to their totals.
-    pub fn weight(&self) -> f64 {
-        self.of.weight
+    /// A batch of all these cases, in any order, ready to be counted.
+    pub fn to_count<'a>(&'a self, batch: Batch<'a>, classes: usize) -> Cases<'a> {
+        Cases { batch, weight: self.of.weight, most_cases: &self.of.most_cases, classes }
     }
 
-    /// The cases with the outcomes that they have in one lane.
+    /// Whether the number of cases in a class differs from lane to lane.
+    pub fn totals_vary(&self) -> bool {
+        !self.of.most_cases.is_empty()
+    }
+
+    /// The cases with the outcomes that they have in one lane. Each class has its observed weight.
     pub fn rows(&self, lane: usize) -> Vec<Row> {
         let weights = self.batch(0).weights;
-        let dealt = |(case, own): (usize, &Row)| Row {
+        let dealt = |(case, row): (usize, &Row)| Row {
             class: self.labels[case][lane],
             weight: weights.of(case, lane),
-            ..*own
+            ..*row
         };
         let mut rows: Vec<Row> = self.of.cases.iter().enumerate().map(dealt).collect();
-        if let Some(Staying { totals, classes, .. }) = &self.of.staying {
-            keep_totals(&mut rows, totals, *classes);
+        if !self.of.totals.is_empty() {
+            keep_totals(&mut rows, &self.of.totals, self.of.classes);
         }
         rows
     }
-}
 
-/// Gives each case the values of the matching case in its unit's sources, lane by lane.
-fn gather<T: Copy>(values: &[T], sources: &[Lanes<u32>], dealt: &mut Vec<T>) {
-    for values in values.chunks(sources.len()) {
-        dealt.extend(sources.as_flattened().iter().map(|&unit| values[unit as usize]));
-    }
-}
-
-/// `gather` for the labels of a few clusters, which one vector can hold.
-fn swizzle(level: Level, pool: &Pool, sources: &[Lanes<u32>], dealt: &mut [Lanes<u16>]) {
-    dispatch!(level, simd => {
-        for (unit, sources) in sources.iter().enumerate() {
-            let bytes = u8x64::from_fn(simd, #[inline(always)] |at| (2 * sources[at / 2 % LANES] as usize + at % 2) as u8);
-            for start in (0..pool.cases.len()).step_by(pool.units) {
-                let labels = u16x32::from_slice(simd, &pool.labels[start..][..FEW_UNITS]);
-                dealt[start + unit] = simd.split_u16x32(labels.swizzle_dyn(bytes)).0.to_array();
+    /// The same for the exact search. An objective that divides a class's weight by its number of
+    /// cases needs the class to keep that mean, and not its total.
+    pub fn rows_for(&self, objective: &Objective, lane: usize) -> Vec<Row> {
+        let mut rows = self.rows(lane);
+        if self.totals_vary() && objective.weighs_outcomes() {
+            let sizes = |rows: &[Row]| {
+                let mut sizes = vec![0.0; self.of.classes];
+                rows.iter().for_each(|row| sizes[usize::from(row.class)] += 1.0);
+                sizes
+            };
+            let [dealt, observed] = [&rows[..], &self.of.cases].map(sizes);
+            for row in &mut rows {
+                row.weight *= dealt[usize::from(row.class)] / observed[usize::from(row.class)];
             }
         }
-    });
+        rows
+    }
 }

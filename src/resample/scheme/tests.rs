@@ -112,6 +112,77 @@ fn whole_clusters_move_with_their_weights_and_stay_in_their_strata() {
     }
 }
 
+/// The cluster of each case, for clusters of these sizes.
+fn clusters_of(sizes: &[usize]) -> Vec<u32> {
+    (0..).zip(sizes).flat_map(|(cluster, &size)| vec![cluster; size]).collect()
+}
+
+fn clustered<'a>(rows: &'a [Row], clusters: &'a [u32]) -> Scheme<'a> {
+    Scheme { rows, units: Units { strata: None, clusters: Some(clusters) } }
+}
+
+#[test]
+fn a_cluster_reads_one_source_of_its_group_from_any_start_and_wraps_round() {
+    for sizes in [vec![2, 3, 5, 7, 40, 41, 70, 100], vec![5; 40], vec![37; 3]] {
+        let clusters = clusters_of(&sizes);
+        // The weight that moves with each outcome is the number of its case.
+        let rows = rows_of(clusters.iter().map(|_| 0));
+        let scheme = clustered(&rows, &clusters);
+        let numbers: Vec<f64> = rows.iter().map(|row| row.index.into()).collect();
+        let stream = &mut Stream::new(0, 0);
+        let groups = clusters::Groups::new(scheme.similar_clusters(), scheme, &numbers, stream);
+        let firsts: Vec<usize> = (0..sizes.len()).map(|at| sizes[..at].iter().sum()).collect();
+        let mut starts = vec![0.0; rows.len()];
+        for number in 0..1000 {
+            let mut rings = permutations::Rings::default();
+            rings.starts.resize(rows.len(), 0);
+            groups.shuffle(number, LANES, &mut Stream::new(1, number), &mut rings);
+            for lane in 0..LANES {
+                let read = |case: usize| rings.weights[rings.starts[case] as usize + lane] as usize;
+                let mut is_read = vec![false; sizes.len()];
+                for (cluster, &first) in firsts.iter().enumerate() {
+                    let source = clusters[read(first)] as usize;
+                    assert!(!std::mem::replace(&mut is_read[source], true));
+                    assert!(sizes.len() != 8 || source / 4 == cluster / 4);
+                    let start = read(first) - firsts[source];
+                    for at in 0..sizes[cluster] {
+                        assert_eq!(read(first + at), firsts[source] + (start + at) % sizes[source]);
+                    }
+                    starts[read(first)] += sizes[source] as f64 / (1000 * LANES) as f64;
+                }
+            }
+        }
+        assert!(starts.iter().all(|share| (0.7..1.3).contains(share)), "{starts:?}");
+    }
+}
+
+#[test]
+fn no_permutation_of_unequal_clusters_loses_a_class() {
+    let clusters = clusters_of(&[1, 2, 3, 30, 31, 35, 60, 200]);
+    let rare = |case: usize| if case % 25 == 10 { 2 + case / 25 } else { case % 2 };
+    let rows = rows_of((0..clusters.len()).map(|case| rare(case) as u16));
+    let permutations = Permutations::new(clustered(&rows, &clusters), Weighing::WithOutcomes, 0);
+    let all = dealt(&permutations, 400);
+    assert!(all.iter().all(|classes| rows.iter().all(|row| classes.contains(&row.class))));
+    assert!(all.iter().collect::<std::collections::HashSet<_>>().len() > 390);
+    assert_eq!(permutations.count(), None);
+}
+
+#[test]
+fn arrangements_of_clusters_are_enumerated_as_often_as_they_are_drawn() {
+    let clusters = clusters_of(&[3, 4, 4, 5]);
+    let rows = rows_of([0, 0, 1, 1, 0, 1, 0, 2, 2, 2, 2, 2, 2, 2, 2, 2]);
+    let mut permutations =
+        Permutations::new(clustered(&rows, &clusters), Weighing::WithOutcomes, 0);
+    // Two of the four clusters are alike, and the others have three and two different starts.
+    assert_eq!(permutations.count(), Some(12 * 3 * 2));
+    let mut seen = HashMap::new();
+    dealt(&permutations, 72_000).into_iter().for_each(|one| *seen.entry(one).or_insert(0) += 1);
+    assert!(seen.values().all(|times| (870..1130).contains(times)), "{seen:?}");
+    permutations.enumerate(72);
+    assert!(dealt(&permutations, 72).iter().all(|one| seen.remove(one).is_some()));
+}
+
 #[test]
 fn divided_tables_are_uniform_permutations() {
     let rows = rows_of((0..200).map(|row| u16::from(row % 4 == 0)));
@@ -134,7 +205,7 @@ fn divided_tables_are_uniform_permutations() {
 }
 
 #[test]
-fn folds_cuts_and_resamples_respect_unequal_clusters() {
+fn folds_tests_and_resamples_respect_unequal_clusters() {
     let stream = &mut Stream::new(4, 0);
     let clusters: Vec<u32> =
         (0..60).flat_map(|cluster| vec![cluster; 1 + stream.below(30)]).collect();
@@ -155,17 +226,7 @@ fn folds_cuts_and_resamples_respect_unequal_clusters() {
     }
     assert_eq!(folds.concat().len(), rows.len());
 
-    let (cut, mut sizes) = (scheme.exchangeable(u64::MAX, 0).unwrap(), HashMap::new());
-    cut.rows.iter().zip(&cut.strata).for_each(|(&row, &group)| {
-        *sizes.entry((group, strata[row], clusters[row])).or_insert(0) += 1
-    });
-    let mut groups = HashMap::new();
-    assert!(
-        sizes
-            .iter()
-            .all(|(key, &size)| *groups.entry(key.0).or_insert((key.1, size)) == (key.1, size))
-    );
-    assert!(sizes.len() == 60 && cut.rows.len() * 4 > rows.len() * 3);
+    assert!(scheme.exchangeable(u64::MAX, 0).unwrap().into_iter().eq(0..rows.len()));
 
     let (resample, mut times) = (scheme.resamples(0)(0), HashMap::new());
     assert!(

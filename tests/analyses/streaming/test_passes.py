@@ -229,6 +229,13 @@ def test_the_test_of_a_stream_exchanges_clusters(survey):
         unioda.fit("y ~ a", survey.with_columns(site=1).lazy(), clusters="site")
 
 
+def test_the_test_of_a_stream_does_not_take_counted_rows_for_a_series():
+    site, a, y = np.indices((8, 2, 2)).reshape(3, -1).repeat(10, axis=1)
+    table = pl.DataFrame({"site": site, "a": a, "y": y, "n": 20 + 10 * (a == y) + site})
+    test = unioda.fit("y ~ a", table.lazy(), clusters="site", counts="n", permutations=999)
+    assert test.significance.subsample and test.significance.p_value == 0.001
+
+
 def test_the_training_rows_are_refused_as_a_hold_out(survey):
     with pytest.raises(InputError, match="training rows"):
         unioda.fit("y ~ a", survey.lazy(), validate=survey, permutations=0)

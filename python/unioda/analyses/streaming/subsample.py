@@ -39,6 +39,7 @@ class Subsample:
     designs: list[Design] = field(default_factory=list)
     extremes: list[Floats] = field(default_factory=list)
     """The least and greatest of each design column, over all the rows."""
+    is_counted: bool = False
     _random: np.random.Generator | None = None
 
     @classmethod
@@ -70,12 +71,14 @@ class Subsample:
         else:
             times = self._random.binomial(design.counts, np.minimum(chances, 1))
             rows = np.arange(len(times)).repeat(times)
+            self.is_counted = True
         self.designs.append(chunk.take(rows, None).design)
         self.extremes += [design.x.min(axis=0), design.x.max(axis=0)]
 
     def merge(self, other: Self) -> None:
         self.designs += other.designs
         self.extremes += other.extremes
+        self.is_counted |= other.is_counted
 
     def design(self) -> Design:
         """The cases that were drawn. Predictors that seem to hold a missing code are refused."""
@@ -85,4 +88,7 @@ class Subsample:
             if len(term.factors) == 1 and node.kind == "column" and not term.categorical:
                 values = np.concatenate([design.x[:, term.start], extremes[:, term.start]])
                 check_quantity(pl.Series(node.word, values), design.spec.missing)
+        if self.is_counted and self.cluster_chances:
+            # The test would take a row's copies, side by side in a cluster, for serial correlation.
+            return design.take(np.random.default_rng(self.seed).permutation(len(design.x)))
         return design

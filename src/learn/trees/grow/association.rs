@@ -61,9 +61,10 @@ impl NodeTest {
         attributes: &[usize],
         control: &Control,
     ) -> Result<Evidence> {
-        let (rows, strata) = self.cases(sample, units, rows);
+        let rows = self.cases(sample, units, rows);
         let numbered = |(&row, index): (&u32, u32)| Row { cases: 1, index, ..sample.row(row, 0.0) };
         let cases: Vec<Row> = rows.iter().zip(0..).map(numbered).collect();
+        let strata = units.strata.map(|strata| gather(strata, &rows));
         let clusters = units.clusters.map(|clusters| gather(clusters, &rows));
         let units = Units { strata: strata.as_deref(), clusters: clusters.as_deref() };
         let scheme = Scheme { rows: &cases, units };
@@ -83,7 +84,7 @@ impl NodeTest {
         let weights: Vec<f64> = cases.iter().map(|case| case.weight).collect();
         let weights = if scheme.is_weighted() { Weights::Shared(&weights) } else { Weights::Equal };
         let observed: Vec<f64> =
-            scorer.score(&labels, weights)?.iter().map(|own| own[0].into()).collect();
+            scorer.score(&labels, weights, false)?.iter().map(|own| own[0].into()).collect();
         let permutations = self.permutations;
         let mut evidence =
             Evidence { exceedances: vec![0; orders.len()], permutations, cases: cases.len() };
@@ -102,18 +103,14 @@ impl NodeTest {
         Ok(evidence)
     }
 
-    /// The row of each case that is tested, and the stratum within which its outcome may move.
-    fn cases(&self, sample: Sample, units: Units, rows: &[u32]) -> (Vec<u32>, Option<Vec<u32>>) {
+    /// The row of each case that is tested.
+    fn cases(&self, sample: Sample, units: Units, rows: &[u32]) -> Vec<u32> {
         let all: Vec<Row> = rows.iter().map(|&row| sample.row(row, 0.0)).collect();
-        if let Some(some) = (Scheme { rows: &all, units }).exchangeable(self.most_cases, self.seed)
-        {
-            let strata = (!units.is_simple()).then_some(some.strata);
-            return (some.rows.iter().map(|&place| rows[place]).collect(), strata);
-        }
         let copies = |row: &Row| std::iter::repeat_n(row.index, row.cases as usize);
-        let rows: Vec<u32> = all.iter().flat_map(copies).collect();
-        let strata = units.strata.map(|strata| gather(strata, &rows));
-        (rows, strata)
+        match (Scheme { rows: &all, units }).exchangeable(self.most_cases, self.seed) {
+            Some(places) => places.iter().map(|&place| rows[place]).collect(),
+            None => all.iter().flat_map(copies).collect(),
+        }
     }
 
     fn exceedances(
@@ -126,7 +123,7 @@ impl NodeTest {
             let deal = |batch: usize| {
                 let mut dealt = permutations.arrangements();
                 dealt.deal(batch as u64);
-                scorer.score(&dealt.labels, dealt.batch(0).weights)
+                scorer.score(&dealt.labels, dealt.batch(0).weights, dealt.totals_vary())
             };
             batches.into_par_iter().map(deal).collect()
         };
@@ -181,8 +178,14 @@ struct Scorer<'a> {
 
 impl Scorer<'_> {
     /// Each attribute's statistic in sixteen arrangements.
-    fn score(&self, labels: &[Lanes<u16>], weights: Weights) -> Result<Vec<Lanes<f32>>> {
-        let batch = dispatch!(self.level, _ => Batch::new(labels, weights, self.levels));
+    fn score(
+        &self,
+        labels: &[Lanes<u16>],
+        weights: Weights,
+        totals_vary: bool,
+    ) -> Result<Vec<Lanes<f32>>> {
+        let batch =
+            dispatch!(self.level, _ => Batch::new(labels, weights, self.levels, totals_vary));
         let of_order = |(sorted, is_categorical): &(Sorted, bool)| {
             self.control.check()?;
             Ok(dispatch!(self.level, simd => batch.statistic(simd, sorted, *is_categorical)))
@@ -204,10 +207,18 @@ struct Batch {
 
 impl Batch {
     #[inline(always)]
-    fn new(labels: &[Lanes<u16>], weights: Weights, levels: usize) -> Self {
+    fn new(labels: &[Lanes<u16>], weights: Weights, levels: usize, totals_vary: bool) -> Self {
         let mut sizes = vec![[0.0; LANES]; levels];
         let mut scaled = Vec::new();
-        if let Weights::Equal = weights {
+        if weights.are_equal() && totals_vary {
+            for (size, class) in sizes.iter_mut().zip(0..) {
+                let mut counts = [0u32; LANES];
+                for labels in labels {
+                    (0..LANES).for_each(|lane| counts[lane] += u32::from(labels[lane] == class));
+                }
+                *size = counts.map(f64::from);
+            }
+        } else if weights.are_equal() {
             let mut counts = vec![0u32; levels];
             labels.iter().for_each(|own| counts[usize::from(own[0])] += 1);
             sizes.iter_mut().zip(counts).for_each(|(size, count)| size.fill(count.into()));

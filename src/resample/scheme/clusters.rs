@@ -1,0 +1,398 @@
+//! How clusters trade outcomes.
+//!
+//! The clusters of a stratum form groups of similar size. In a permutation each cluster reads its
+//! outcomes from a cluster of its group, which may be itself. It starts at a random case of that
+//! source, and wraps round at the end. So every case takes part, and neighbouring cases stay
+//! neighbours, which keeps any serial correlation.
+//!
+//! Where the sizes in a group differ, some outcomes are read twice and others not at all. The
+//! totals of the classes then vary, and a permutation that loses a class is drawn again.
+
+use super::Scheme;
+use super::permutations::{Rings, kinds, places, ranked, ways};
+use crate::random::Stream;
+use crate::resample::lanes::{Gate, LANES, Lanes, OPEN};
+use crate::search::Row;
+
+/// The usual number of clusters in a group.
+pub const GROUP: usize = 4;
+/// A cluster reads this many cases at a time without wrapping round.
+const STRETCH: usize = 32;
+/// Groups that lose a class in so many draws running keep their observed outcomes.
+const MOST_DRAWS: usize = 32;
+
+/// All the groups of a scheme.
+#[derive(Default)]
+pub struct Groups {
+    groups: Vec<Group>,
+    /// Each class that a permutation could lose, with the groups that have it.
+    scarce: Vec<(u16, Vec<usize>)>,
+}
+
+struct Group {
+    /// In rising order of size.
+    clusters: Vec<Cluster>,
+    /// The cases of one cluster after another.
+    cases: Vec<u32>,
+    /// The outcomes of one cluster after another, each repeated far enough for any stretch.
+    labels: Vec<u16>,
+    /// Empty unless weights move.
+    weights: Vec<f64>,
+    /// Empty unless the group is laid on a ring, as many clusters of one size are.
+    places: Vec<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Cluster {
+    size: u32,
+    /// Where its outcomes begin in those of the group.
+    first: u32,
+    /// The number of cases after which its outcomes repeat. It is 1 if they are all the same.
+    period: u32,
+}
+
+/// The cluster that another reads from, and the case at which it starts.
+#[derive(Clone, Copy, Default)]
+pub struct Source {
+    cluster: u32,
+    start: u32,
+}
+
+impl Scheme<'_> {
+    /// The cases of each cluster, group by group. Each row must be one case.
+    pub(super) fn similar_clusters(&self) -> Vec<Vec<Vec<usize>>> {
+        let mut groups = Vec::new();
+        for mut clusters in self.clusters_by_stratum() {
+            clusters.sort_by_key(Vec::len);
+            let all = clusters.len();
+            let mut rest = clusters.into_iter();
+            while rest.len() > 0 {
+                let size = next_group(rest.as_slice(), all);
+                groups.push(rest.by_ref().take(size).collect());
+            }
+        }
+        groups
+    }
+}
+
+impl Groups {
+    /// `similar` is from `Scheme::similar_clusters`. `index` orders the cases within a cluster.
+    /// `weights` has one for each case if they move with the outcomes, and is otherwise empty.
+    pub fn new(
+        similar: Vec<Vec<Vec<usize>>>,
+        scheme: Scheme,
+        weights: &[f64],
+        stream: &mut Stream,
+    ) -> Self {
+        let mut groups = Vec::new();
+        for mut clusters in similar {
+            for members in &mut clusters {
+                members.sort_by_key(|&case| scheme.rows[case].index);
+            }
+            groups.push(Group::new(&clusters, scheme.rows, weights, stream));
+        }
+        let scarce = scarce_classes(&groups, scheme.classes());
+        Self { groups, scarce }
+    }
+
+    /// Each case, with the most times that one permutation can read its outcome.
+    pub fn most_reads(&self) -> impl Iterator<Item = (usize, u32)> {
+        self.groups.iter().flat_map(|group| {
+            let times = |cluster: &Cluster| {
+                std::iter::repeat_n(group.largest().div_ceil(cluster.size), cluster.size as usize)
+            };
+            group.cases.iter().map(|&case| case as usize).zip(group.clusters.iter().flat_map(times))
+        })
+    }
+
+    /// The fewest clusters on a ring, or 0 if some group is not laid on one.
+    pub fn shortest_ring(&self) -> Option<usize> {
+        self.groups.iter().map(|group| group.clusters.len() * usize::from(group.is_ring())).min()
+    }
+
+    /// The number of arrangements, if it fits and all of them have every class.
+    pub fn count(&self) -> Option<u64> {
+        let multiply = |count: u64, group: &Group| {
+            let mut periods = group.clusters.iter().map(|cluster| u64::from(cluster.period));
+            let starts = periods.try_fold(count, u64::checked_mul)?;
+            starts.checked_mul(ways(&group.kinds()?)?)
+        };
+        self.scarce.is_empty().then(|| self.groups.iter().try_fold(1, multiply))?
+    }
+
+    /// Puts the arrangements that have these ranks on the rings.
+    pub fn enumerate(&self, ranks: &mut Lanes<u64>, rings: &mut Rings) {
+        let mut order = Vec::new();
+        for group in &self.groups {
+            let kinds = group.kinds().expect("the arrangements were counted");
+            let mut sources = vec![[Source::default(); LANES]; group.clusters.len()];
+            for (lane, rank) in ranks.iter_mut().enumerate() {
+                ranked(&kinds, rank, &mut order);
+                for (sources, &cluster) in sources.iter_mut().zip(&order) {
+                    let period = u64::from(group.clusters[cluster as usize].period);
+                    sources[lane] = Source { cluster, start: (*rank % period) as u32 };
+                    *rank /= period;
+                }
+            }
+            let first = group.make_room(rings);
+            group.read(&sources, first, rings);
+        }
+    }
+
+    /// Puts shuffle `number` on the rings, which must serve for so many `turns`.
+    pub fn shuffle(&self, number: u64, turns: usize, stream: &mut Stream, rings: &mut Rings) {
+        let mut sources = std::mem::take(&mut rings.sources);
+        let mut order = Vec::new();
+        // For each group, where its sources and its outcomes begin.
+        let mut beginnings = Vec::with_capacity(self.groups.len());
+        sources.clear();
+        for group in &self.groups {
+            beginnings.push((sources.len(), rings.labels.len()));
+            if group.is_ring() {
+                group.lay(number, turns, stream, rings);
+                continue;
+            }
+            let begins = sources.len();
+            sources.resize(begins + group.clusters.len(), Default::default());
+            group.draw(OPEN, &mut order, stream, &mut sources[begins..]);
+            let first = group.make_room(rings);
+            group.read(&sources[begins..], first, rings);
+        }
+        for draws in 1.. {
+            let mut is_complete = true;
+            for (class, holders) in &self.scarce {
+                let mut lacking = OPEN;
+                for &holder in holders {
+                    let outcomes = rings.labels[beginnings[holder].1..].as_chunks().0;
+                    lacking = lanes_without(
+                        *class,
+                        &outcomes[..self.groups[holder].cases.len()],
+                        lacking,
+                    );
+                }
+                if lacking == 0 {
+                    continue;
+                }
+                is_complete = false;
+                for &holder in holders {
+                    let group = &self.groups[holder];
+                    let (begins, first) = beginnings[holder];
+                    let sources = &mut sources[begins..][..group.clusters.len()];
+                    match draws < MOST_DRAWS {
+                        true => group.draw(lacking, &mut order, stream, sources),
+                        false => keep_in_place(lacking, sources),
+                    }
+                    group.read(sources, first, rings);
+                }
+            }
+            if is_complete {
+                break;
+            }
+        }
+        rings.sources = sources;
+    }
+}
+
+/// How many clusters the next group takes from `rest`, which rise in size and are the last of
+/// the `all` in their stratum. Clusters of one size stay together, and too few for a group of
+/// their own join the one before.
+fn next_group(rest: &[Vec<usize>], all: usize) -> usize {
+    let size = rest.partition_point(|members| members.len() == rest[0].len()).max(GROUP);
+    if all < 2 * GROUP || size >= rest.len() {
+        rest.len()
+    } else if rest.len() - size >= GROUP - 1 {
+        size
+    } else if rest.len() >= 2 * GROUP {
+        rest.len() - GROUP
+    } else {
+        rest.len()
+    }
+}
+
+/// A class is safe if a cluster has it that even the smallest of its group reads in full.
+fn scarce_classes(groups: &[Group], classes: usize) -> Vec<(u16, Vec<usize>)> {
+    let mut is_safe = vec![false; classes];
+    let mut holders = vec![Vec::new(); classes];
+    for (number, group) in groups.iter().enumerate() {
+        for cluster in &group.clusters {
+            for &class in &group.labels[cluster.first as usize..][..cluster.period as usize] {
+                let class = usize::from(class);
+                is_safe[class] |= cluster.period <= group.smallest();
+                if holders[class].last() != Some(&number) {
+                    holders[class].push(number);
+                }
+            }
+        }
+    }
+    let is_scarce =
+        |(class, holders): &(u16, Vec<usize>)| !is_safe[usize::from(*class)] && !holders.is_empty();
+    (0..).zip(holders).filter(is_scarce).collect()
+}
+
+/// Those of these `lanes` in which no case has the class.
+fn lanes_without(class: u16, outcomes: &[Lanes<u16>], mut lanes: Gate) -> Gate {
+    for labels in outcomes {
+        if lanes == 0 {
+            break;
+        }
+        lanes &=
+            (0..LANES).fold(0, |others, lane| others | Gate::from(labels[lane] != class) << lane);
+    }
+    lanes
+}
+
+fn each_lane(lanes: Gate) -> impl Iterator<Item = usize> {
+    (0..LANES).filter(move |lane| lanes >> lane & 1 == 1)
+}
+
+fn keep_in_place(lanes: Gate, sources: &mut [Lanes<Source>]) {
+    for (cluster, sources) in (0..).zip(sources) {
+        each_lane(lanes).for_each(|lane| sources[lane] = Source { cluster, start: 0 });
+    }
+}
+
+impl Group {
+    fn new(members: &[Vec<usize>], rows: &[Row], weights: &[f64], stream: &mut Stream) -> Self {
+        let largest = members[members.len() - 1].len();
+        let mut group = Self {
+            clusters: Vec::new(),
+            cases: members.iter().flatten().map(|&case| case as u32).collect(),
+            labels: Vec::new(),
+            weights: Vec::new(),
+            places: if members[0].len() == largest {
+                places(members.len(), stream)
+            } else {
+                vec![]
+            },
+        };
+        for cases in members {
+            let outcome = |&case: &usize| (rows[case].class, weights.get(case));
+            let repeats_after = |&period: &usize| {
+                cases.len().is_multiple_of(period)
+                    && cases.iter().zip(&cases[period..]).all(|(a, b)| outcome(a) == outcome(b))
+            };
+            let period = (1..cases.len()).find(repeats_after).unwrap_or(cases.len());
+            group.clusters.push(Cluster {
+                size: cases.len() as u32,
+                first: group.labels.len() as u32,
+                period: period as u32,
+            });
+            let repeated = cases.iter().cycle().take(period + largest.min(STRETCH) - 1);
+            group.labels.extend(repeated.clone().map(|&case| rows[case].class));
+            group.weights.extend(repeated.filter_map(|&case| weights.get(case)));
+        }
+        group
+    }
+
+    fn smallest(&self) -> u32 {
+        self.clusters[0].size
+    }
+
+    fn largest(&self) -> u32 {
+        self.clusters[self.clusters.len() - 1].size
+    }
+
+    fn is_ring(&self) -> bool {
+        !self.places.is_empty()
+    }
+
+    fn kinds(&self) -> Option<Vec<(u32, u64)>> {
+        let outcomes = |cluster: usize| {
+            let Cluster { first, period, .. } = self.clusters[cluster];
+            let range = first as usize..(first + period) as usize;
+            (&self.labels[range.clone()], self.weights.get(range))
+        };
+        kinds(self.clusters.len(), outcomes)
+    }
+
+    /// Draws each cluster's source anew in these lanes. `order` is working memory.
+    fn draw(
+        &self,
+        lanes: Gate,
+        order: &mut Vec<u32>,
+        stream: &mut Stream,
+        sources: &mut [Lanes<Source>],
+    ) {
+        order.clear();
+        order.extend(0..self.clusters.len() as u32);
+        for lane in each_lane(lanes) {
+            stream.shuffle(order);
+            for (sources, &cluster) in sources.iter_mut().zip(&*order) {
+                let start = stream.below(self.clusters[cluster as usize].period as usize) as u32;
+                sources[lane] = Source { cluster, start };
+            }
+        }
+    }
+
+    /// Gives each case sixteen places of its own on the rings, and returns the first of them all.
+    fn make_room(&self, rings: &mut Rings) -> usize {
+        let first = rings.labels.len();
+        rings.labels.resize(first + LANES * self.cases.len(), 0);
+        if !self.weights.is_empty() {
+            rings.weights.resize(rings.labels.len(), 0.0);
+        }
+        for (&case, start) in self.cases.iter().zip((first as u32..).step_by(LANES)) {
+            rings.starts[case as usize] = start;
+        }
+        first
+    }
+
+    /// Fills the room from `first` on with what each cluster reads from its sources.
+    fn read(&self, sources: &[Lanes<Source>], mut first: usize, rings: &mut Rings) {
+        for (cluster, sources) in self.clusters.iter().zip(sources) {
+            for done in (0..cluster.size).step_by(STRETCH) {
+                let beginnings: Lanes<u32> = std::array::from_fn(|lane| {
+                    let Source { cluster, start } = sources[lane];
+                    let Cluster { first, period, .. } = self.clusters[cluster as usize];
+                    first + if done == 0 { start } else { (start + done) % period }
+                });
+                let room = first..first + LANES * STRETCH.min((cluster.size - done) as usize);
+                first = room.end;
+                interleave(&self.labels, beginnings, &mut rings.labels[room.clone()]);
+                if !self.weights.is_empty() {
+                    interleave(&self.weights, beginnings, &mut rings.weights[room]);
+                }
+            }
+        }
+    }
+
+    /// Lays clusters of one size round rings in a random order: one ring for the outcome at which
+    /// each starts, one for the next, and so on.
+    fn lay(&self, number: u64, turns: usize, stream: &mut Stream, rings: &mut Rings) {
+        let count = self.clusters.len();
+        let size = self.largest() as usize;
+        let places = &self.places[number as usize % (self.places.len() / count) * count..][..count];
+        let mut clusters = self.clusters.clone();
+        stream.shuffle(&mut clusters);
+        let start =
+            |cluster: &Cluster| cluster.first + stream.below(cluster.period as usize) as u32;
+        let mut next: Vec<u32> = clusters.iter().map(start).collect();
+        for position in 0..size {
+            let first = rings.labels.len();
+            rings.labels.extend(next.iter().map(|&at| self.labels[at as usize]));
+            rings.labels.extend_from_within(first..first + turns - 1);
+            if !self.weights.is_empty() {
+                rings.weights.extend(next.iter().map(|&at| self.weights[at as usize]));
+                rings.weights.extend_from_within(first..first + turns - 1);
+            }
+            for (&case, &place) in self.cases[position..].iter().step_by(size).zip(places) {
+                rings.starts[case as usize] = first as u32 + place;
+            }
+            for (at, cluster) in next.iter_mut().zip(&clusters) {
+                *at =
+                    if *at + 1 == cluster.first + cluster.period { cluster.first } else { *at + 1 };
+            }
+        }
+    }
+}
+
+/// Fills `dealt` case by case, each lane with the values that follow its beginning.
+#[inline]
+fn interleave<T: Copy>(values: &[T], beginnings: Lanes<u32>, dealt: &mut [T]) {
+    let dealt = dealt.as_chunks_mut::<LANES>().0;
+    for (lane, beginning) in beginnings.into_iter().enumerate() {
+        for (lanes, &value) in dealt.iter_mut().zip(&values[beginning as usize..]) {
+            lanes[lane] = value;
+        }
+    }
+}
