@@ -37,7 +37,9 @@ SHARED_OPTIONS = {
     ),
     "clusters": (
         "str or array, optional",
-        "Labels of rows that are not independent, such as a person, a site or a sampling unit.",
+        "Labels of rows that are not independent, such as a person, a site or a sampling unit. "
+        "Keep repeated measures in order of time, so that a permutation test allows for their "
+        "serial correlation.",
     ),
     "strata": (
         "str or array, optional",

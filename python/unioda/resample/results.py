@@ -28,13 +28,14 @@ class Significance:
     null : str
         The hypothesis that was tested, in words.
     tested, clusters : int or None
-        The cases and the clusters that took part. Unequal clusters are cut to matching sizes.
+        The cases and the clusters that took part.
     subsample : int or None
         The number of cases tested, where the default budget did not cover them all.
     weighings : int
         2 if p is the larger of two, with the weights moved and with the weights kept in place.
     attainable : float or None
-        The least p that so few arrangements allow. None if they are too many to count.
+        One over the number of arrangements, below which no p can lie. None if they were not
+        counted.
     chance_ess : float or None
         The mean ESS of the optimal rule under permutation. `null_ess` has the values behind it.
 

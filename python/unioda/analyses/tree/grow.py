@@ -138,11 +138,9 @@ def significance(test: RootTest, sample: Sample, seed: int, tests: int) -> Signi
     """`tests` is 2 where the weights were permuted in both ways, and the larger p was kept."""
     found = sampled(Tally(test.permutations, test.exceedances, np.empty(0)), seed, False)
     clusters = None if sample.clusters is None else int(sample.clusters.max()) + 1
-    # Clusters are cut to matching sizes whatever the budget, which is no subsample.
-    subsample = test.cases if test.cases < sample.n and clusters is None else None
     return replace(
         found,
-        subsample=subsample,
+        subsample=test.cases if test.cases < sample.n else None,
         tested=test.cases,
         weighings=tests,
         clusters=clusters,
