@@ -48,7 +48,8 @@ def test_every_row_is_tested_and_the_seed_moves_p_only_by_sampling_error(call):
 def test_a_tree_tests_every_row():
     data = pupils(1, 1)
     p_value, tested = significance("tree", data)
-    assert p_value < 0.01 and tested == len(data)
+    assert p_value < 0.01
+    assert tested == len(data)
 
 
 @pytest.mark.parametrize("call", ["oda", "fit", "screen"])
@@ -105,7 +106,8 @@ def test_serial_correlation_keeps_the_level_only_while_the_rows_keep_their_order
         both = data, data[random.permutation(600)]
         rejected.append([significance("oda", rows, permutations=99)[0] <= 0.05 for rows in both])
     in_order, shuffled = np.mean(rejected, axis=0)
-    assert in_order <= 0.09 and shuffled > 0.18
+    assert in_order <= 0.09
+    assert shuffled > 0.18
 
 
 @pytest.mark.parametrize("call", ["oda", "fit"])

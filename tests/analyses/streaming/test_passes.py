@@ -233,7 +233,8 @@ def test_the_test_of_a_stream_does_not_take_counted_rows_for_a_series():
     site, a, y = np.indices((8, 2, 2)).reshape(3, -1).repeat(40, axis=1)
     table = pl.DataFrame({"site": site, "a": a, "y": y, "n": 20 + 16 * (a == y) + site})
     test = unioda.fit("y ~ a", table.lazy(), clusters="site", counts="n", permutations=999)
-    assert test.significance.subsample and test.significance.p_value == 0.001
+    assert test.significance.subsample
+    assert test.significance.p_value == 0.001
 
 
 def test_the_training_rows_are_refused_as_a_hold_out(survey):
