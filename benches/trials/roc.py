@@ -88,9 +88,13 @@ class HeldOut:
     predictors: int = 0
     """With none, the first one is analysed by `oda`."""
     validate: str = "auto"
+    events: int = 0
+    """If not 0, just so many of the training rows are in the upper of two levels."""
 
     def draw(self, random: np.random.Generator, rows: int) -> pl.DataFrame:
         level, x = random.integers(0, self.levels, rows), random.normal(size=(rows, 6))
+        if self.events:
+            level = (np.arange(rows) < rows * self.events / self.rows).astype(np.int64)
         x[:, :2] += self.signal * level[:, None]
         return pl.DataFrame(x, [f"x{at}" for at in range(6)]).with_columns(y=level)
 
@@ -106,7 +110,8 @@ class HeldOut:
             result = unioda.oda("x0", "y", data=data, direction="ascending", **options)
             scores = new["x0"]
         truth = unioda.evaluate(new["y"], scores, cutpoints=result.rule.cutpoints).roc()
-        return coverage(result.roc(), truth)
+        roc = result.roc()
+        return coverage(roc, truth) | {"AUC bias, points": roc.auc and 100 * (roc.auc - truth.auc)}
 
 
 TRIALS = {
@@ -125,5 +130,7 @@ TRIALS = {
     "held out: fit, 200 cases, four levels": HeldOut(200, 4, 0.5, 6),
     "held out: fit, 100 cases, a weak signal": HeldOut(100, 2, 0.4, 6),
     "held out: fit, noise": HeldOut(150, 3, 0, 3),
+    "held out: fit, noise, 15 events": HeldOut(100, 2, 0, 1, events=15),
+    "held out: fit, noise, 15 events, leave-one-out": HeldOut(100, 2, 0, 1, "loo", 15),
     "held out: fit, leave-one-out": HeldOut(100, 2, 0.6, 3, "loo"),
 }

@@ -13,6 +13,7 @@ use super::{Array, matrix, runner::Runner};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::Matrix;
+use crate::resample::folds::{Validated, align::Alignment, optimism::corrected};
 use crate::resample::formula::{self, Formula};
 use crate::resample::lanes::LANES;
 use crate::resample::model::{Method, Model};
@@ -108,7 +109,7 @@ pub struct Study {
     best: OnceLock<Best>,
 }
 
-/// Row numbers, cases, scores, predicted classes, standard classes, and unseen categories.
+/// The fields of Python's `FoldPredictions`.
 type Predictions<'py> = (
     Array<'py, u32>,
     Array<'py, u64>,
@@ -116,6 +117,7 @@ type Predictions<'py> = (
     Array<'py, u16>,
     Array<'py, u16>,
     Array<'py, bool>,
+    Option<Array<'py, f64>>,
 );
 
 /// Python's `Draws`.
@@ -231,8 +233,9 @@ impl Study {
         splitting: Splitting,
     ) -> PyResult<Predictions<'py>> {
         let how = splitting.read()?;
-        let folds = self.run(py, runner, |study, control| folds::validate(study, &how, control))?;
-        let all = || folds.iter().flatten();
+        let Validated { predictions, on_all_rows } =
+            self.run(py, runner, |study, control| folds::validate(study, &how, true, control))?;
+        let all = || predictions.iter();
         Ok((
             PyArray1::from_iter(py, all().map(|one| one.index)),
             PyArray1::from_iter(py, all().map(|one| one.cases)),
@@ -240,6 +243,7 @@ impl Study {
             PyArray1::from_iter(py, all().map(|one| one.class)),
             PyArray1::from_iter(py, all().map(|one| one.standard)),
             PyArray1::from_iter(py, all().map(|one| one.unseen)),
+            on_all_rows.map(|tables| PyArray1::from_vec(py, tables.as_flattened().concat())),
         ))
     }
 
@@ -270,10 +274,41 @@ fn reaches(value: f64, observed: f64) -> bool {
     value >= least_tie(observed)
 }
 
+/// One fold's scores for the `held` rows, on the scale of the full model's. See `Alignment`.
+#[pyfunction]
+fn align_scores<'py>(
+    fold: PyReadonlyArray1<'py, f64>,
+    full: PyReadonlyArray1<f64>,
+    held: Vec<usize>,
+) -> Array<'py, f64> {
+    let (py, fold, full) = (fold.py(), fold.as_array(), full.as_array());
+    let alignment = Alignment::new(fold.len(), |row| (fold[row], full[row]));
+    PyArray1::from_iter(py, held.iter().map(|&row| alignment.apply(fold[row])))
+}
+
+/// The held-out table of the final rule. Each argument, like the result, is a flat table in weights
+/// and another in cases.
+#[pyfunction]
+fn correct_optimism<'py>(
+    py: Python<'py>,
+    training: PyReadonlyArray1<f64>,
+    pooled: PyReadonlyArray1<f64>,
+    on_all_rows: PyReadonlyArray1<f64>,
+) -> Array<'py, f64> {
+    let [training, pooled, on_all_rows] = [training, pooled, on_all_rows].map(|tables| {
+        let mut weights = tables.as_array().to_vec();
+        let cases = weights.split_off(weights.len() / 2);
+        [weights, cases]
+    });
+    PyArray1::from_vec(py, py.detach(|| corrected(&training, &pooled, &on_all_rows).concat()))
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("LANES", LANES)?;
     module.add("MOST_KINDS", MOST_KINDS)?;
     module.add_function(wrap_pyfunction!(reaches, module)?)?;
+    module.add_function(wrap_pyfunction!(align_scores, module)?)?;
+    module.add_function(wrap_pyfunction!(correct_optimism, module)?)?;
     module.add_class::<Scheme>()?;
     module.add_class::<Study>()
 }

@@ -23,7 +23,7 @@ pub fn bootstrap(study: Study, resamples: u64, seed: u64, control: &Control) -> 
         let sample = draw(number);
         let trained = study.train(&sample.cases, control)?;
         for (&(row, cases), prediction) in
-            sample.out_of_bag.iter().zip(trained.predict(&sample.out_of_bag))
+            sample.out_of_bag.iter().zip(trained.predict(sample.out_of_bag.iter().copied()))
         {
             tallies[row][usize::from(prediction.class == study.rows[row].class)]
                 .fetch_add(cases, Relaxed);

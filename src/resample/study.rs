@@ -178,8 +178,16 @@ pub fn sorted_table(search: &Search, mut rows: Vec<Row>) -> Table {
 }
 
 impl Trained<'_> {
+    /// The score of every row under this fit, unless the study's scores are fixed.
+    pub fn refitted_scores(&self) -> Option<&[f64]> {
+        self.scored.as_ref().map(|scored| &scored.scores[..])
+    }
+
     /// Classifies some cases of each of these rows.
-    pub fn predict(&self, rows: &[(usize, u64)]) -> impl Iterator<Item = Prediction> {
+    pub fn predict(
+        &self,
+        rows: impl Iterator<Item = (usize, u64)>,
+    ) -> impl Iterator<Item = Prediction> {
         let Study { search, model, .. } = self.study;
         let values = model.map_or(&[][..], |model| model.values);
         // Rounding gets no more than the cuts do: it cannot predict a class that training lacked.
@@ -187,7 +195,7 @@ impl Trained<'_> {
             |pair: &[u16]| midpoint(values[usize::from(pair[0])], values[usize::from(pair[1])]);
         let halfway: Vec<f64> =
             self.seen.windows(2).filter(|_| model.is_some()).map(between).collect();
-        rows.iter().map(move |&(row, cases)| {
+        rows.map(move |(row, cases)| {
             let own = Row { cases, ..self.study.rows[row] };
             let Some(Scored { scores, standard }) = &self.scored else {
                 return Prediction::by(search, &self.rule, own);

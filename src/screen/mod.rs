@@ -13,6 +13,7 @@ use rayon::prelude::*;
 
 use crate::control::Control;
 use crate::error::{Error, Result};
+use crate::resample::folds::optimism::{Confusion, corrected};
 use crate::resample::folds::{self, Validate};
 use crate::resample::formula::{self, Formula, limiting_ess};
 use crate::resample::lanes::{LANES, Lanes};
@@ -22,6 +23,7 @@ use crate::resample::permute::{PILOT, Stop, Tally, Test};
 use crate::resample::scheme::permutations::Permutations;
 use crate::resample::scheme::{Units, Weighing};
 use crate::resample::study::{Best, MANY_ROWS, Study};
+use crate::search::objective::Objective;
 use crate::search::rows::sort;
 use crate::search::{Columns, Row, Rule, Search, Shape};
 use complete::{Complete, Tested};
@@ -63,10 +65,6 @@ pub struct Plan {
     pub permutations: u64,
     pub seed: u64,
 }
-
-/// Weights and cases, each with a row for every actual class of the panel and a column for every
-/// prediction.
-pub type Confusion = [Vec<f64>; 2];
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Finding {
@@ -250,27 +248,36 @@ impl Panel<'_> {
 
         let classes = attribute.search.classes;
         let level = |class: usize| usize::from(complete.levels[class]);
-        let (mut training, mut held_out): (Confusion, Confusion) =
-            std::array::from_fn(|_| std::array::from_fn(|_| vec![0.0; classes * classes])).into();
-        let (weights, cases) = best.table.confusion(&best.optimum.rule);
-        for (entry, (weight, cases)) in weights.into_iter().zip(cases).enumerate() {
-            let cell = level(entry / search.classes % search.classes) * classes
-                + level(entry % search.classes);
-            (training[0][cell], training[1][cell]) =
-                (training[0][cell] + weight, training[1][cell] + cases);
-        }
+        // The search knows only the levels that this attribute has, and may have several samples.
+        let by_level = |tables: Confusion| {
+            tables.map(|table| {
+                let mut sums = vec![0.0; classes * classes];
+                for (entry, amount) in table.into_iter().enumerate() {
+                    let actual = level(entry / search.classes % search.classes);
+                    sums[actual * classes + level(entry % search.classes)] += amount;
+                }
+                sums
+            })
+        };
+        let training = by_level(best.table.confusion(&best.optimum.rule).into());
+        let mut held_out: Confusion = std::array::from_fn(|_| vec![0.0; classes * classes]);
         // Repeated folds take counted rows case by case, here as for one attribute alone.
         let repeats = matches!(validation, Some(Validate::Folds(folding)) if folding.repeats > 1);
         let expanded =
             (repeats && self.outcome.counts.is_some()).then(|| study.scheme().each_case());
         let validated = Study { rows: expanded.as_deref().unwrap_or(study.rows), ..study };
-        let predictions =
-            validation.map(|how| folds::validate(validated, how, control)).transpose()?;
-        for one in predictions.iter().flatten().flatten() {
+        // The correction leaves ESS as it is, provided that the rule predicts every level.
+        let corrects = !matches!(search.objective, Objective::Ess) || search.limits.degenerate;
+        let validated =
+            validation.map(|how| folds::validate(validated, how, corrects, control)).transpose()?;
+        for one in validated.iter().flat_map(|folds| &folds.predictions) {
             let (row, cases) = (self.outcome.row(one.index as usize), one.cases as i64 as f64);
             let cell = usize::from(row.class) * classes + level(one.class.into());
             (held_out[0][cell], held_out[1][cell]) =
                 (held_out[0][cell] + row.weight * cases, held_out[1][cell] + cases);
+        }
+        if let Some([on_all_rows, _]) = validated.and_then(|folds| folds.on_all_rows) {
+            held_out = corrected(&training, &held_out, &by_level(on_all_rows));
         }
         let formula = match plan.lattice_budget {
             Some(budget) => formula::p_value(study, &best, budget, control)?,

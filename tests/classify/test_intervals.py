@@ -78,3 +78,32 @@ def test_a_rare_level_on_which_two_rules_agree_still_widens_the_gain():
         return gain.upper - gain.estimate
 
     assert reach(3) > 5 * reach(50) > 0
+
+
+def four_weak_levels(random, rows):
+    y = np.arange(rows) % 4
+    return {"y": y, "x": 0.2 * y + random.normal(size=rows), "z": random.normal(size=rows)}
+
+
+def coverage_and_errors():
+    """How often sensitivity's interval covers the truth, and the held-out and training errors."""
+    random, runs = np.random.default_rng(1), []
+    population = four_weak_levels(random, 20_000)
+    for _ in range(80):
+        model = unioda.fit("y ~ x + z", four_weak_levels(random, 200), permutations=0)
+        truth = np.array(unioda.evaluate(population["y"], model.predict(population)).sensitivity)
+        lower, upper = limits(model.validation, "sensitivity").T
+        errors = [abs(side.sensitivity - truth) for side in (model.validation, model.training)]
+        runs.append([(lower <= truth) & (truth <= upper), *errors])
+    return np.mean(runs, axis=(0, 2))
+
+
+def test_held_out_sensitivity_is_that_of_the_printed_rule():
+    coverage, held_out_error, training_error = coverage_and_errors()
+    assert 0.93 <= coverage <= 0.99
+    assert held_out_error < 0.8 * training_error
+
+
+def test_pooled_folds_would_not_cover_the_printed_rule(monkeypatch):
+    monkeypatch.setattr(unioda._core, "correct_optimism", lambda training, pooled, _: pooled)
+    assert coverage_and_errors()[0] < 0.88

@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import StratifiedKFold
 
 import unioda
 from brute_force import arguments, random_problem
@@ -100,3 +102,48 @@ def test_a_small_budget_holds_out_one_tenth(monkeypatch):
 def test_a_bad_validate_is_refused(validate, cause):
     with pytest.raises(InputError, match=cause):
         unioda.oda([1, 2, 3, 4], [1, 1, 2, 2], validate=validate)
+
+
+@pytest.mark.parametrize("estimator", ["ols", LinearRegression()])
+def test_folds_take_their_optimism_from_the_training_table(estimator):
+    random = np.random.default_rng(3)
+    y = np.arange(600) % 3
+    data = pl.DataFrame({"y": y, "x": y + random.normal(size=600), "z": random.normal(size=600)})
+    splits = list(StratifiedKFold(5, shuffle=True, random_state=0).split(y, y))
+    options = {"estimator": estimator, "permutations": 0}
+    model = unioda.fit("y ~ x + z", data, validate=splits, **options)
+    held_out, pooled = model.validation, model.validation.pooled
+    assert held_out.corrected
+    assert held_out.ess == pytest.approx(pooled.ess)
+    assert held_out.totals == pytest.approx(pooled.totals)
+    assert held_out.sensitivity != pytest.approx(pooled.sensitivity)
+    if estimator == "ols":
+        rules = [unioda.fit("y ~ x + z", data[rows], **options) for rows, _ in splits]
+        on_all_rows = [unioda.evaluate(y, rule.predict(data)).sensitivity for rule in rules]
+        burman = np.add(model.training.sensitivity, pooled.sensitivity) - np.mean(on_all_rows, 0)
+        expected = burman + np.mean(pooled.sensitivity) - burman.mean()
+        assert held_out.sensitivity == pytest.approx(expected)
+
+
+def test_a_cut_has_one_held_out_figure_in_the_table_and_the_roc(anes96):
+    model = unioda.fit("vote ~ age + educ + income", anes96, permutations=0)
+    cuts, table = model.roc().cuts, model.validation.intervals.filter(measure="sensitivity")
+    for measure, level in (("specificity", 0), ("sensitivity", 1)):
+        figures = ("estimate", "lower", "upper")
+        expected = table.select(figures).row(level)
+        assert cuts.filter(measure=measure).select(figures).row(0) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("validate", ["auto", "loo"])
+def test_the_held_out_auc_of_noise_is_one_half(validate):
+    random, y = np.random.default_rng(0), np.arange(100) < 15
+    areas = [
+        unioda.fit(
+            "y ~ x", {"y": y, "x": random.normal(size=100)}, permutations=0, validate=validate
+        )
+        .roc()
+        .auc_interval
+        for _ in range(150)
+    ]
+    assert np.mean([area.estimate for area in areas]) == pytest.approx(0.5, abs=0.025)
+    assert np.mean([area.lower <= 0.5 <= area.upper for area in areas]) >= 0.92

@@ -321,15 +321,18 @@ class Analysis(Predictor):
         >>> round(unioda.oda("selfLR", "vote", data="examples/anes96.csv").roc().auc, 2)
         0.84
         """
-        levels, ordered = self.training.levels, bool(self.training.values)
         fitted = self.learner is not None and self.learner.search.fitted
-        measure = partial(diagnose, levels=levels, ordered=ordered, fitted_scores=fitted)
-        if self.validation is None:
-            return measure(self._training_predictions(), basis="training rows", fitted_cuts=True)
-        held = self.validation.predictions and replace(self.validation.predictions, rule=self.rule)
-        basis = f"held-out rows ({self.validation.description})"
-        folded = self.validation.training is not None
-        return measure(held, basis=basis, training=self.training.confusion, folded=folded)
+        if self.validation is not None:
+            basis = f"held-out rows ({self.validation.description})"
+            return self.validation.diagnose(basis, self.training, self.rule, fitted_scores=fitted)
+        return diagnose(
+            self._training_predictions(),
+            self.training.levels,
+            bool(self.training.values),
+            basis="training rows",
+            fitted_cuts=True,
+            fitted_scores=fitted,
+        )
 
     def _training_predictions(self) -> Predictions | None:
         if (rows := self.scored) is None:

@@ -11,8 +11,6 @@ from unioda import _core
 from unioda.analyses.model import Model
 from unioda.analyses.refitting import Fitted
 from unioda.arrays import Ints
-from unioda.classify.intervals import Interval
-from unioda.classify.objectives import Objective
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.search import read_found
 from unioda.data.design import Design
@@ -22,7 +20,6 @@ from unioda.errors import InputError
 from unioda.presentable import Presentable
 from unioda.regression.comparison import compare_fitted
 from unioda.resample import budget
-from unioda.resample.learner import Splitting
 from unioda.resample.options import Resampling
 from unioda.resample.splits import usual_splitting
 from unioda.resample.validation import HeldOut, predict_splits
@@ -86,21 +83,26 @@ def _(
         raise InputError("compare() takes two models from fit(). Compare more of them in pairs.")
     learners = _comparable(first.learner, second.learner)
     goal, outcome, notes = learners[0].search.goal, first.rule.outcome, []
-    held, trainings = _as_validated(first, second, learners), [first.training, second.training]
-    if held is None:
+    validations = _as_validated(first, second, learners)
+    if validations is None:
+        trainings = [first.training, second.training]
         with running("Comparing", threads, progress) as runner:
             learners = _on_common_rows(learners, runner)
             held = _on_common_folds(learners, (first.validation, second.validation), runner)
         if (cases := learners[0].rows.n) < max(first.n, second.n):
             notes.append(f"Both models were refitted to the {cases:,} cases that they share.")
             trainings = [_training(learner, threads) for learner in learners]
+        validations = [
+            folds.validation(outcome, training)
+            for folds, training in zip(held, trainings, strict=True)
+        ]
+    if (lead := validations[1].lead_over(validations[0], goal)) is None:
+        raise InputError("The held-out rows lack a level, so the difference is undefined.")
     return ModelComparison(
         measure=goal.name,
-        **vars(_lead(held, trainings, goal)),
+        **vars(lead),
         models=(first, second),
-        validations=tuple(
-            one.validation(outcome, own) for one, own in zip(held, trainings, strict=True)
-        ),
+        validations=tuple(validations),
         notes=tuple(notes),
     )
 
@@ -109,21 +111,6 @@ def _training(learner: Fitted, threads: int | None) -> Performance:
     with running("Comparing", threads) as runner:
         found = _core.best_rule(runner, learner.search, learner.rows)
     return read_found(found, learner.outcome, learner.rows.weights is not None).training
-
-
-def _lead(held: list[HeldOut], trainings: list[Performance], goal: Objective) -> Interval:
-    """The engine guards a lead against chance, so it is asked about whichever model is ahead."""
-    forward, backward = (
-        held[own].lead(
-            held[1 - own].predictions.predicted, goal, (trainings[own], trainings[1 - own])
-        )
-        for own in (1, 0)
-    )
-    if forward is None or backward is None:
-        raise InputError("The held-out rows lack a level, so the difference is undefined.")
-    if forward.estimate >= 0:
-        return forward
-    return Interval(forward.estimate, -backward.upper, -backward.lower)
 
 
 def _comparable(first: object, second: object) -> list[Fitted]:
@@ -139,23 +126,19 @@ def _comparable(first: object, second: object) -> list[Fitted]:
     return [first, second]
 
 
-def _as_validated(first: Model, second: Model, learners: list[Fitted]) -> list[HeldOut] | None:
-    """The models' own held-out predictions, where the user chose the rows that were held out."""
+def _as_validated(first: Model, second: Model, learners: list[Fitted]) -> list[Validation] | None:
+    """The models' own held-out figures, where the user chose the rows that were held out."""
     sides = [model.validation for model in (first, second)]
     if not any(side and side.method in ("holdout", "given") for side in sides):
         return None
-    held = [
-        HeldOut(own, own.predicted, Splitting(side.method, side.folds), side.unseen, side.dropped)
-        for side in sides
-        if side and (own := side.predictions)
-    ]
-    if len(held) == 2 and held[0].splitting == held[1].splitting:
-        one, other = (side.predictions for side in held)
+    held = [side for side in sides if side and side.predictions]
+    if len(held) == 2 and len({(side.method, side.folds) for side in held}) == 1:
+        one, other = (side.predictions for side in held if side.predictions)
         is_paired = np.array_equal(one.index, other.index)  # type: ignore[arg-type]
         if is_paired and np.array_equal(one.actual, other.actual) and _same(one.units, other.units):
             designs = [learner.design for learner in learners]
             orders = [design.order for design in designs]
-            if held[0].splitting.method == "holdout":
+            if held[0].method == "holdout":
                 orders = [first.holdout_order, second.holdout_order]
             _check_order(orders, designs, "Give both the same data, and the same validate=.")
             return held

@@ -16,7 +16,7 @@ from unioda.classify.objectives import RETURN, Goal, return_notes
 from unioda.classify.performance import Performance
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule, standard_rule
-from unioda.classify.search import Best, Rows, Search, make_search, needs_order, read_found
+from unioda.classify.search import Best, Rows, Search, best_rule, make_search, needs_order
 from unioda.data.design import Design, design_from_spec
 from unioda.data.levels import Outcome, encode_outcome
 from unioda.data.order import row_order
@@ -31,7 +31,7 @@ from unioda.regression.scorer import Scorer
 from unioda.resample import budget
 from unioda.resample.options import Resampling
 from unioda.resample.pipeline import Assessment, assess
-from unioda.resample.validation import HeldOut, check_apart
+from unioda.resample.validation import HeldOut, check_apart, gain_over
 
 UNTESTED = (
     "No test was run, because the cost of a scikit-learn estimator cannot be planned. Give "
@@ -83,9 +83,7 @@ def fit_design(formula: str, design: Design, options: FitOptions, runner: _core.
     learner = options.learner(design, outcome, runner)
     regression = learner.regression
     kept_nothing = options.recipe.select is not None and not regression.terms
-    best = read_found(
-        _best_rule(learner, kept_nothing, runner), outcome, design.weights is not None
-    )
+    best = best_rule(learner.search, learner.rows, outcome, runner)
     answers = _standard(regression, best.rule).classify(learner.rows.scores)
     rounded = Performance.of_training(outcome, Predictions(outcome.codes, answers, design.units))
 
@@ -145,9 +143,11 @@ def assemble(
     provenance: Provenance,
 ) -> Model:
     """`rounded` is the training accuracy of the standard rule."""
-    outcome, (test, held_out) = best.rule.outcome, assessment
+    outcome, test = best.rule.outcome, assessment.significance
     goal = options.search(outcome, regression.n).goal
     standard = replace(_standard(regression, best.rule), ess=rounded.ess)
+    optimised = assessment.validation(outcome, best.training)
+    rival = assessment.validation(outcome, rounded, standard=True)
     return Model(
         formula=formula,
         estimator=options.recipe.name,
@@ -160,11 +160,9 @@ def assemble(
         regression=regression,
         rule=replace(best.rule, dropped=regression.dropped),
         training=best.training,
-        validation=assessment.validation(outcome, best.training),
-        standard=Standard(
-            standard, rounded, assessment.validation(outcome, rounded, standard=True)
-        ),
-        gain=held_out.gain(goal, (best.training, rounded), test) if held_out else None,
+        validation=optimised,
+        standard=Standard(standard, rounded, rival),
+        gain=gain_over(rival, optimised, goal, test) if rival and optimised else None,
         significance=test,
         n=regression.n,
         dropped=regression.dropped,
@@ -176,15 +174,6 @@ def assemble(
             *(return_notes(best.training) if goal is RETURN else []),
         ),
     )
-
-
-def _best_rule(learner: Fitted, kept_nothing: bool, runner: _core.Runner) -> _core.Found:
-    search = replace(learner.search, degenerate=True) if kept_nothing else learner.search
-    try:
-        return _core.best_rule(runner, search, learner.rows)
-    except InputError as error:
-        # A robust fit to a rating scale can be flat, and its notes say why.
-        raise InputError(" ".join([str(error), *learner.regression.notes])) from None
 
 
 def _hold_out(learner: Fitted, rule: Rule, sampling: Sampling, data: Any) -> HeldOut:

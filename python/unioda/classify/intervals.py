@@ -1,7 +1,7 @@
 """Intervals for the accuracy of predictions, and for the lead of one set over another."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,57 +15,12 @@ WHOLE_MEASURES = ("ess", "accuracy", "mae", "kappa")
 LEVEL_MEASURES = ("sensitivity", "predictive_value")
 
 
-class Allowance(NamedTuple):
-    """What an interval gains when its folds or resamples share their training rows.
-
-    It is to cover the figure of the rule that was fitted to all the rows, while the estimate is a
-    mean over other rules. The numbers come from simulation: see docs/calibration.md.
-    """
-
-    pull: float
-    """The limit on the side of the training figure moves this share of the way to it. A level's
-    sensitivity follows its own cuts, so there the training figure says much."""
-    most: float = np.inf
-    """The most that it moves, in half-widths. A larger gap is mere overfitting."""
-    near_chance: tuple[float, float] = (0.0, 0.0)
-    """The shares by which the lower and the upper limit move further out for an estimate near 0.
-    On noise, the luck of one fold is the luck of the others too."""
-    flattery: float = 0.0
-    """The half-widths of the gap that are put down to overfitting, for each half-width by which
-    training ESS exceeds held-out ESS. It is negative for an error."""
-    stretch: float = 1.0
-    """A factor on both sides."""
-
-    def widen(self, estimates: Any, limits: Floats, training: Any, overfit: float = 0) -> Floats:
-        """`limits` has a lower and an upper limit along its last axis. `overfit` is the excess of
-        training ESS, in half-widths."""
-        (lower, upper), gap = np.moveaxis(limits, -1, 0), np.nan_to_num(training - estimates)
-        lower, upper = (estimates + self.stretch * (limit - estimates) for limit in (lower, upper))
-        half = (upper - lower) / 2
-        gap = gap - self.flattery * overfit * half
-        with np.errstate(all="ignore"):
-            moved = np.copysign(np.fmin(abs(self.pull * gap), self.most * half), gap)
-            nearness = np.nan_to_num(np.exp(-np.maximum(estimates, 0) / (1.5 * half)))
-        lower, upper = (
-            limit + share * nearness * (limit - estimates)
-            for limit, share in zip((lower, upper), self.near_chance, strict=True)
-        )
-        return np.stack([lower + np.minimum(moved, 0), upper + np.maximum(moved, 0)], axis=-1)
-
-
-LEAD = Allowance(0.35, 0.8, (0.5, 0.3))
-ALLOWANCES = {
-    "ess": Allowance(0.25, 0.8, (0.45, 0)),
-    "accuracy": Allowance(1.4, flattery=0.65),
-    "mae": Allowance(1.4, flattery=-0.6),
-    "kappa": Allowance(0.5, 1.0, (0.6, 0.35)),
-    "sensitivity": Allowance(1.9),
-    "predictive_value": Allowance(0.6, 1.0),
-}
-ONE_LEFT_OUT = 1.3
-"""The stretch for leave-one-out, which has no repeats to average its luck."""
-RANGES = {"ess": (-100, 100), "mae": (0, np.inf), "kappa": (-1, 1)}
-"""The other measures are percentages."""
+WIDENING = 1.2
+"""How much wider than an ordinary interval one from folds is. The correction for optimism is itself
+an estimate, and folds that share their training rows do not err independently."""
+OPTIMISM_SHARE = 0.25
+"""The part of its optimism by which the upper limit of ESS rises, in place of `WIDENING`. The
+folds' rules saw fewer cases than the final one, and lose most where there is much to overfit."""
 
 
 @dataclass(frozen=True)
@@ -89,15 +44,47 @@ class Interval:
 def limits(predictions: Predictions, tables: Tables) -> Floats:
     """The lower and upper limit of each of `WHOLE_MEASURES`, and then of each of `LEVEL_MEASURES`
     level by level. They are NaN for a measure that is undefined."""
-    size, hits = len(tables.weights), predictions.actual == predictions.predicted
-    sensitivity = 100 * predictions.shares(hits, predictions.actual, size)
-    predictive = 100 * predictions.shares(hits, predictions.predicted, size)
-    accuracy = 100 * predictions.shares(hits, np.zeros(len(hits), np.int64), 1)[0, 1:]
+    size = len(tables.weights)
+    hits, levels = np.eye(size, dtype=np.bool_), np.arange(size)
+    sensitivity = sensitivities(predictions, tables)
+    predictive = 100 * predictions.table_shares(tables, hits, levels, size)
+    accuracy = 100 * predictions.table_shares(tables, hits, 0, 1)[0, 1:]
     ordered = [np.full(2, np.nan)] * 2
     if len(tables.values):
         ordered = [_mae_limits(predictions, tables), _kappa_limits(predictions, tables)]
     ess = ess_limits(predictions, sensitivity)
     return np.vstack([ess, accuracy, *ordered, sensitivity[:, 1:], predictive[:, 1:]])
+
+
+def sensitivities(predictions: Predictions, tables: Tables) -> Floats:
+    """A row for each level, with its sensitivity in percent and the two limits of that."""
+    size = len(tables.weights)
+    hits, actual = np.eye(size, dtype=np.bool_), np.arange(size)[:, None]
+    return 100 * predictions.table_shares(tables, hits, actual, size)
+
+
+def raised(limits: Floats, estimate: float, least: float) -> Floats:
+    """The limits, with the upper one measured from `least` if the estimate lies below that."""
+    return np.array([limits[0], limits[1] + max(least - estimate, 0)])
+
+
+def for_optimised_ess(limits: Floats, estimate: float, training: float) -> Floats:
+    """The limits of a held-out ESS, for a rule that reached `training` on the same rows.
+
+    On noise, leaving cases out turns a rule against them, so that folds fall below chance where
+    the final rule does not. The upper limit is therefore never measured from below chance.
+    """
+    least = max(estimate + OPTIMISM_SHARE * (training - estimate), min(training, 0))
+    return np.clip(raised(limits, estimate, least), -100, 100)
+
+
+def extended_to_training(limits: Floats, estimates: Any, training: Any) -> Floats:
+    """For figures without a correction for optimism: the limit on the side of the training figure
+    moves out by the gap between the two. The limits are along the last axis."""
+    with np.errstate(invalid="ignore"):
+        gap = np.nan_to_num(np.subtract(training, estimates), posinf=0, neginf=0)
+    extended: Floats = limits + np.stack([np.minimum(gap, 0), np.maximum(gap, 0)], axis=-1)
+    return extended
 
 
 def ess_limits(predictions: Predictions, sensitivity: Floats) -> Floats:
@@ -177,17 +164,13 @@ def allow_for_few(found: Interval, cases: Floats) -> Interval:
     return Interval(found.estimate, found.estimate - reach, found.estimate + reach)
 
 
-def lead(
-    objective: Objective, predictions: Predictions, other: Codes, values: Floats
-) -> Interval | None:
-    """How much better the predictions do than `other` ones for the same cases, if defined."""
-    sides = [
-        (own, replace(predictions, predicted=own).tables(values))
-        for own in (predictions.predicted, other)
-    ]
-    estimate = objective.sign * (objective.of(sides[0][1]) - objective.of(sides[1][1]))
+def lead(objective: Objective, sides: list[tuple[Predictions, Tables]]) -> Interval | None:
+    """How much better the first of two sets of predictions for the same cases does, if defined."""
+    (predictions, first), (_, second) = sides
+    estimate = objective.sign * (objective.of(first) - objective.of(second))
     if not np.isfinite(estimate):
         return None
-    spread = _spread(objective, predictions, sides)
-    estimate, reach = round(float(estimate), 12) + 0.0, spread.critical * spread.std_error
-    return Interval(estimate, estimate - reach, estimate + reach)
+    spread = _spread(objective, predictions, [(side.predicted, tables) for side, tables in sides])
+    estimate = round(float(estimate), 12) + 0.0
+    margin = spread.critical * spread.std_error
+    return Interval(estimate, estimate - margin, estimate + margin)

@@ -1,6 +1,6 @@
 """Every measure of accuracy, derived from one confusion table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,19 +8,12 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats
-from unioda.classify import measures
-from unioda.classify.intervals import (
-    ALLOWANCES,
-    LEVEL_MEASURES,
-    ONE_LEFT_OUT,
-    RANGES,
-    WHOLE_MEASURES,
-    Interval,
-    limits,
-)
+from unioda.classify import intervals, measures
+from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES, Interval
 from unioda.classify.objectives import ACCURACY, ESS, KAPPA, MAE, Objective, Tables
 from unioda.classify.predictions import Predictions
 from unioda.classify.roc import Roc, diagnose
+from unioda.classify.rule import Rule
 from unioda.data.levels import Outcome
 from unioda.data.provenance import Provenance
 from unioda.errors import quoted
@@ -118,25 +111,60 @@ class Performance(Presentable):
         return False
 
     @cached_property
+    def _basis(self) -> Predictions:
+        """One prediction for each case, from which the intervals take their sampling error."""
+        assert self.predictions is not None
+        widening = 1.0 if self.training is None else intervals.WIDENING
+        return replace(self.predictions.first_round, widening=widening)
+
+    @property
+    def _figures(self) -> Floats:
+        """The estimate in each row of `intervals`, with NaN for none."""
+        names = WHOLE_MEASURES + LEVEL_MEASURES
+        return np.hstack([np.array(getattr(self, name), np.float64) for name in names])
+
+    @cached_property
     def limits(self) -> Floats | None:
         """The lower and upper limit of each row of `intervals`, with NaN for none."""
         if self.predictions is None:
             return self.saved_limits
-        found, start = limits(self.predictions.collapsed, self.tables), 0
+        basis = self._basis.collapsed
+        limits = intervals.limits(basis, self.tables)
         if self.training is None:
-            return found
-        excess, half = (self.training.ess or 0) - (self.ess or 0), np.ptp(found[0]) / 2
-        overfit = max(excess, 0) / half if half > 0 else 0
-        for name, allowance in ALLOWANCES.items():
-            own, trained = (
-                np.array(getattr(side, name), np.float64, ndmin=1) for side in (self, self.training)
-            )
-            rows, start = slice(start, start + len(own)), start + len(own)
-            allowance = allowance._replace(stretch=ONE_LEFT_OUT if self._leaves_one_case else 1)
-            found[rows] = allowance.widen(own, found[rows], trained, overfit).clip(
-                *RANGES.get(name, (0, 100))
-            )
-        return found
+            return limits
+        figures, trained = self._figures, self.training._figures
+        ess, mae, kappa = map(WHOLE_MEASURES.index, ("ess", "mae", "kappa"))
+        ess_limits = limits[ess]
+        if self._leaves_one_case:
+            limits = intervals.extended_to_training(limits, figures, trained)
+        elif self.leaves is None:
+            # ESS needs no correction, so only the least steady estimates of it are widened: those
+            # of leave-one-out and of trees.
+            basis = replace(basis, widening=1.0)
+            ess_limits = intervals.ess_limits(basis, intervals.sensitivities(basis, self.tables))
+        bounded = limits.clip(0, 100)
+        bounded[ess] = intervals.for_optimised_ess(ess_limits, figures[ess], trained[ess])
+        bounded[mae] = limits[mae].clip(0)
+        chance = min(trained[kappa], 0)
+        bounded[kappa] = intervals.raised(limits[kappa], figures[kappa], chance).clip(-1, 1)
+        return bounded
+
+    def lead_over(self, rival: "Performance", objective: Objective) -> Interval | None:
+        """How much better these held-out predictions are than a rival's for the same cases.
+
+        Above 0 is better, also for an error. None if the objective is undefined on those cases.
+        """
+        lead = intervals.lead(objective, [(side._basis, side.tables) for side in (self, rival)])
+        if lead is None or self.training is None or rival.training is None:
+            if lead and objective.name == ESS.name:
+                return intervals.allow_for_few(lead, self.unweighted.totals)
+            return lead
+        if not self._leaves_one_case:
+            return lead
+        trained = objective.of(self.training.tables) - objective.of(rival.training.tables)
+        limits = np.array([lead.lower, lead.upper])
+        limits = intervals.extended_to_training(limits, lead.estimate, objective.sign * trained)
+        return Interval(lead.estimate, *limits.tolist())
 
     @property
     def ess_interval(self) -> Interval | None:
@@ -148,11 +176,10 @@ class Performance(Presentable):
     def intervals(self) -> pl.DataFrame | None:
         if self.limits is None:
             return None
-        rows = [(name, None, getattr(self, name)) for name in WHOLE_MEASURES]
-        for name in LEVEL_MEASURES:
-            rows += [(name, *pair) for pair in zip(self.levels, getattr(self, name), strict=True)]
-        names, levels, estimates = zip(*rows, strict=True)
-        figures = np.array(estimates, np.float64), *self.limits.T
+        rows = [(name, None) for name in WHOLE_MEASURES]
+        rows += [(name, level) for name in LEVEL_MEASURES for level in self.levels]
+        names, levels = zip(*rows, strict=True)
+        figures = self._figures, *self.limits.T
         columns = zip(("estimate", "lower", "upper"), figures, strict=True)
         return pl.DataFrame(
             [
@@ -176,14 +203,31 @@ class Performance(Presentable):
         >>> round(found.roc().auc, 3)
         0.889
         """
-        basis = getattr(self, "description", "the given rows")
+        return self.diagnose(getattr(self, "description", "the given rows"), self.training)
+
+    def diagnose(
+        self,
+        basis: str,
+        training: "Performance | None",
+        rule: Rule | None = None,
+        *,
+        fitted_scores: bool = False,
+    ) -> Roc:
+        """`roc`, for rows that `basis` describes, with the figures of `training` beside them.
+
+        `rule` is the one that these figures speak for. `fitted_scores` are those of a model.
+        """
+        predictions = self.predictions
         return diagnose(
-            self.predictions,
+            predictions and replace(predictions, rule=rule or predictions.rule),
             self.levels,
             bool(self.values),
             basis=basis,
-            training=None if self.training is None else self.training.confusion,
+            tables=self.tables,
+            training=None if training is None else training.confusion,
             folded=self.training is not None,
+            leaves_one_case=self._leaves_one_case,
+            fitted_scores=fitted_scores,
         )
 
     @property
@@ -283,7 +327,11 @@ class Performance(Presentable):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Validation(Performance):
-    """Performance on rows that the rule never saw. Folds are pooled, and repeats averaged.
+    """How well the printed rule does on rows that it has not seen.
+
+    From folds, the table is the training table less the optimism that the folds show (Burman's
+    corrected cross-validation), and its ESS is that of the pooled folds. Leave-one-out and a
+    hold-out sample are counted as they are.
 
     Attributes
     ----------
@@ -295,6 +343,10 @@ class Validation(Performance):
         Whether the rows came in clusters.
     unseen : int
         Predictions made for a category that their fold had not seen.
+    corrected : bool
+        Whether the table is corrected for optimism. Those of models saved before 0.3.0 are not.
+    pooled : Performance or None
+        The folds' own predictions in one table, with repeats averaged. None for a loaded result.
     fisher_p : float or None
         The one-sided exact test of a two-class hold-out table of independent, unweighted cases.
 
@@ -310,17 +362,25 @@ class Validation(Performance):
     clustered: bool = False
     unseen: int = 0
     fisher_p: float | None = None
+    corrected: bool = False
 
     @property
     def _leaves_one_case(self) -> bool:
         return self.method == "loo" and not self.clustered
 
     @property
+    def pooled(self) -> Performance | None:
+        if self.predictions is None:
+            return None
+        weights, cases, *_ = self.predictions.tables(self.values, len(self.levels))
+        return Performance(self.levels, self.values, weights, None if self.cases is None else cases)
+
+    @property
     def description(self) -> str:
         return describe_validation(self.method, self.folds, self.repeats, clustered=self.clustered)
 
     def to_dict(self) -> dict[str, Any]:
-        own = ("method", "folds", "repeats", "clustered", "unseen", "fisher_p")
+        own = ("method", "folds", "repeats", "clustered", "unseen", "fisher_p", "corrected")
         return super().to_dict() | {name: getattr(self, name) for name in own}
 
 

@@ -1,6 +1,6 @@
 """The predictions behind a confusion table, and the sampling error of figures made from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -52,6 +52,8 @@ class Predictions:
     repeats: float = 1
     rule: Rule | None = None
     """The rule that cuts `scores`."""
+    widening: float = 1.0
+    """A factor on the critical value of every interval."""
 
     @cached_property
     def masses(self) -> Floats:
@@ -72,7 +74,24 @@ class Predictions:
         cases = _sums(self.actual.astype(np.intp) * size + self.predicted, self._cases)
         cells = np.flatnonzero(cases)
         actual, predicted = (codes.astype(np.uint16) for codes in np.divmod(cells, size))
-        return Predictions(actual, predicted, Units(), cases=cases[cells])
+        return Predictions(actual, predicted, Units(), cases=cases[cells], widening=self.widening)
+
+    @cached_property
+    def first_round(self) -> "Predictions":
+        """The first prediction of each row. Repeated folds add no cases, so an interval takes its
+        sampling error from one round of them."""
+        if self.repeats == 1 or self.index is None:
+            return self
+        rows, first = np.unique(self.index, return_index=True)
+        return replace(
+            self,
+            actual=self.actual[first],
+            predicted=self.predicted[first],
+            scores=None if self.scores is None else self.scores[first],
+            index=rows,
+            cases=self._cases[first],
+            repeats=1,
+        )
 
     def tables(self, values: Any, size: int = 0) -> Tables:
         """The confusion table over `size` levels, or over as many as have `values`."""
@@ -109,18 +128,43 @@ class Predictions:
 
         The limits are Wilson's, on the group's effective number of cases. An empty group has NaN.
         """
+        shares, effective, criticals = self._effective_cases(hits, groups, size)
+        return np.column_stack([shares, *_wilson(shares, effective, criticals)])
+
+    def table_shares(self, tables: Tables, hits: Flags, groups: Any, size: int) -> Floats:
+        """Like `shares`, where `hits` and `groups` describe the cells of a confusion table.
+
+        The shares are those of `tables`, which may have been corrected for optimism. The entries
+        only say how much the sampling design lowers each group's effective number of cases.
+        """
+        hits, groups = np.broadcast_arrays(hits, groups, tables.weights)[:2]
+        cell = self.actual, self.predicted
+        _, effective, criticals = self._effective_cases(hits[cell], groups[cell], size)
+        hit_weights, weights, cases = (
+            _sums(groups.ravel(), table.ravel(), size)
+            for table in (tables.weights * hits, tables.weights, tables.cases)
+        )
+        with np.errstate(all="ignore"):
+            efficiency = effective * self.repeats / _sums(groups[cell], self._cases, size)
+            shares = hit_weights / weights
+        limits = _wilson(shares, cases * np.nan_to_num(efficiency, nan=1), criticals)
+        return np.column_stack([shares, *limits])
+
+    def _effective_cases(self, hits: Flags, groups: Any, size: int) -> tuple[Floats, ...]:
+        """Each group's share of `hits`, the number of independent cases of equal weight that would
+        give it as precisely, and the critical value of its interval."""
         shares, parts = self._parts(hits, groups, size)
         shares = np.clip(shares, 0, 1)
         variances, criticals = self._errors(parts, size)
         effective = _sums(groups, self._cases, size) / self.repeats
-        with np.errstate(all="ignore"):
-            if self.units.weights is not None or self.units.clusters is not None:
+        if self.units.weights is not None or self.units.clusters is not None:
+            with np.errstate(all="ignore"):
                 # A share of 0 or 1 shows no spread, so each unit then counts as a single case.
                 units = 1 / _sums(parts.group, self._copies[parts.unit] * parts.share**2, size)
                 binomial = shares * (1 - shares)
                 seen = np.where(binomial > 1e-12, binomial / variances, units)
-                effective = np.fmin(effective, seen)
-            return np.column_stack([shares, *_wilson(shares, effective, criticals)])
+            effective = np.fmin(effective, seen)
+        return shares, effective, criticals
 
     def _of_entries(self, by_row: Any) -> Any:
         return by_row if self.index is None else by_row[self.index]
@@ -205,13 +249,14 @@ class Predictions:
             free = np.maximum(members - 1, members > 0).sum() / members.sum()
             degrees = np.fmax(np.fmin(even - 1, even * free), 1)
             criticals = np.array([_core.t_critical(0.05, df) for df in degrees.tolist()])
-        return variances, criticals
+        return variances, self.widening * criticals
 
 
 def _sums(labels: Any, amounts: Any, size: int = 0) -> Floats:
     return np.asarray(np.bincount(labels, amounts, size), np.float64)
 
 
+@np.errstate(all="ignore")
 def _wilson(shares: Floats, cases: Floats, criticals: Floats) -> tuple[Floats, Floats]:
     pull = criticals**2 / cases
     reach = np.sqrt(pull * (shares * (1 - shares) + pull / 4))

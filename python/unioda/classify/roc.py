@@ -1,8 +1,9 @@
 """Diagnostic accuracy: each cut as a test for "this level or above", and the ROC curve."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ import polars as pl
 
 from unioda import _core
 from unioda.arrays import Flags, Floats, Ints
-from unioda.classify.intervals import ALLOWANCES, Allowance, Interval
+from unioda.classify.intervals import WIDENING, Interval, extended_to_training, raised
+from unioda.classify.objectives import Tables
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
 from unioda.errors import InputError
@@ -19,9 +21,6 @@ from unioda.presentable import Presentable
 
 MOST_LEVELS = 100
 MEASURES = ("sensitivity", "specificity", "ppv", "npv", "lr_positive", "lr_negative", "auc")
-RATIOS = Allowance(0.8, 1.0)
-NEAR_CHANCE = 1.0
-"""How much wider the interval of a refitted score's AUC is at chance, where folds err together."""
 
 Limits = tuple[float, float, float]
 """An estimate, and its lower and upper limit. NaN stands for what is undefined."""
@@ -145,14 +144,18 @@ def diagnose(
     ordered: bool,
     *,
     basis: str = "the given predictions",
+    tables: Tables | None = None,
     training: Floats | None = None,
     folded: bool = False,
+    leaves_one_case: bool = False,
     fitted_cuts: bool = False,
     fitted_scores: bool = False,
 ) -> Roc:
     """The accuracy of `predictions`, beside that of the confusion table `training`.
 
     `folded` predictions come from the rules of many folds, and speak for the one of `training`.
+    The figures at its cuts are then those of `tables`, which are corrected for optimism unless the
+    folds leave out one case each (`leaves_one_case`).
     With `fitted_cuts`, the rule was chosen on these same rows, and its figures get no intervals.
     `fitted_scores` are those of a model, which unlike an attribute differ from fold to fold.
     """
@@ -168,21 +171,29 @@ def diagnose(
     ordered = ordered or len(levels) == 2
     rule = predictions.rule
     sign = direction_of(rule) if ordered and rule else 0
-    ranking = None
-    if sign and predictions.scores is not None:
-        values, ranks = np.unique(sign * predictions.scores, return_inverse=True)
-        ranking = Ranking(sign * values, ranks)
+    ranking = _rank(predictions, sign)
     flattered, refitted = fitted_cuts and fitted_scores, folded and fitted_scores
+    tables = tables or predictions.tables((), len(levels))
+    at_cuts = replace(predictions.first_round, widening=WIDENING if folded else 1.0).collapsed
+
+    def estimate_area(measure: Callable[[Predictions, Ranking], Area | None]) -> Area | None:
+        """The area from every repeat of the folds, with the sampling error of the first."""
+        area = ranking and measure(predictions, ranking)
+        once = predictions.first_round
+        if area and once is not predictions and (first := _rank(once, sign)):
+            return (measure(once, first) or area)._replace(estimate=area.estimate)
+        return area
+
     codes, rows, areas = np.arange(len(levels)), [], []
     for code in codes[int(ordered) :].tolist():
         positive = codes >= code if ordered else codes == code
-        found = _at_cut(predictions.collapsed, positive)
+        found = _at_cut(at_cuts, tables, positive)
         before = [math.nan] * 6 if training is None else _of_table(training, positive)
-        if folded:
-            found = list(map(_across_folds, MEASURES, found, before))
+        if leaves_one_case:
+            found = list(map(_extended, MEASURES, found, before))
         if fitted_cuts:
             found = [_without_limits(one) for one in found]
-        areas.append(ranking and _area(predictions, ranking, code))
+        areas.append(estimate_area(partial(_area, code=code)))
         found.append(_area_limits(areas[-1], flattered, refitted))
         cut = _cut_below(rule, code) if rule and sign else None
         for measure, limits, trained in zip(MEASURES, found, [*before, math.nan], strict=True):
@@ -190,7 +201,7 @@ def diagnose(
     numbers = dict.fromkeys(("estimate", "lower", "upper", "training"), pl.Float64)
     schema: Any = {"level": pl.Int64, "cut": pl.Float64, "measure": pl.String} | numbers
     cuts = pl.DataFrame(rows, schema, orient="row").fill_nan(None)
-    overall = areas[0] if len(levels) == 2 else ranking and _concordance(predictions, ranking)
+    overall = areas[0] if len(levels) == 2 else estimate_area(_concordance)
     limits = _area_limits(overall, flattered, refitted)
     notes = []
     if fitted_cuts:
@@ -213,6 +224,14 @@ def diagnose(
         _predictions=predictions,
         _ranking=ranking,
     )
+
+
+def _rank(predictions: Predictions, sign: int) -> Ranking | None:
+    """The ranking of the scores, if there are any and `sign` gives them a direction."""
+    if not sign or predictions.scores is None:
+        return None
+    values, ranks = np.unique(sign * predictions.scores, return_inverse=True)
+    return Ranking(sign * values, ranks)
 
 
 def direction_of(rule: Rule) -> int:
@@ -239,16 +258,16 @@ def _without_limits(limits: Limits) -> Limits:
     return limits[0], math.nan, math.nan
 
 
-def _across_folds(measure: str, limits: Limits, training: float) -> Limits:
-    """Reaches toward the training figure, since the final cut is not where the folds had theirs."""
-    estimate, *ends = limits
+def _extended(measure: str, limits: Limits, training: float) -> Limits:
+    """Limits from leave-one-out, extended toward the training figure. Ratios go by logarithms."""
+    figures = np.array([*limits, training])
     if not measure.startswith("lr"):
-        allowance = ALLOWANCES["predictive_value" if measure.endswith("pv") else "sensitivity"]
-        lower, upper = np.clip(allowance.widen(estimate, np.array(ends), training), 0, 100)
-        return estimate, lower, upper
+        lower, upper = extended_to_training(figures[1:3], limits[0], training).clip(0, 100)
+        return limits[0], lower, upper
     with np.errstate(all="ignore"):
-        lower, upper = np.exp(RATIOS.widen(np.log(estimate), np.log(ends), np.log(training)))
-    return estimate, float(np.fmin(lower, ends[0])), float(np.fmax(upper, ends[1]))
+        logs = np.log(figures)
+        lower, upper = np.exp(extended_to_training(logs[1:3], logs[0], logs[3]))
+    return limits[0], lower, upper
 
 
 def _of_table(confusion: Floats, positive: Flags) -> list[float]:
@@ -260,11 +279,11 @@ def _of_table(confusion: Floats, positive: Flags) -> list[float]:
         return [*100 * rates.diagonal(), *100 * predictive, *rates[0] / rates[1]]
 
 
-def _at_cut(predictions: Predictions, positive: Flags) -> list[Limits]:
+def _at_cut(predictions: Predictions, tables: Tables, positive: Flags) -> list[Limits]:
     is_well, says_well = ~positive[predictions.actual], ~positive[predictions.predicted]
-    right = is_well == says_well
-    sensitivity, specificity = rates = predictions.shares(right, is_well.astype(np.int64), 2)
-    predictive = predictions.shares(right, says_well.astype(np.int64), 2)
+    right, sides = positive[:, None] == positive, (~positive).astype(np.int64)
+    sensitivity, specificity = rates = predictions.table_shares(tables, right, sides[:, None], 2)
+    predictive = predictions.table_shares(tables, right, sides, 2)
     missed, false_alarm = 1 - rates[:, [0, 2, 1]]
     tie = _correlation(predictions, says_well, is_well)
     ratios = _ratio(sensitivity, false_alarm, tie), _ratio(missed, specificity, tie)
@@ -362,7 +381,8 @@ def _area_limits(area: Area | None, flattered: bool, refitted: bool) -> Limits:
     if min(share, 1 - share) < 1e-12:
         return (1, area.perfect_limit, 1) if share > 0.5 else (0, 0, 1 - area.perfect_limit)
     reach = area.critical * area.std_error
-    if refitted and reach:
-        reach *= 1 + NEAR_CHANCE * math.exp(-max(share - 0.5, 0) / reach)
     odds = math.exp(min(reach / (share * (1 - share)), 700))
-    return share, share / (share + (1 - share) * odds), share / (share + (1 - share) / odds)
+    limits = share / (share + (1 - share) * np.array([odds, 1 / odds]))
+    # Folds of noise fall below chance, where the final model's scores do not.
+    lower, upper = raised(limits, share, 0.5 if refitted else 0).clip(0, 1).tolist()
+    return share, lower, upper

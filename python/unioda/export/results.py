@@ -56,6 +56,7 @@ def write_rule(rule: Rule) -> dict[str, Any]:
     return rule.to_dict() | {
         "mapping": rule.mapping and list(rule.mapping.items()),
         **{name: getattr(rule, name) for name in ("printed_cutpoints", "margin", "missing")},
+        "is_reversed": rule.is_reversed,
         "scale_codes": rule.scale_codes,
     }
 
@@ -83,6 +84,7 @@ def read_rule(saved: Any, scale: Outcome) -> Rule:
         dropped=whole(saved["dropped"]),
         ties=each(partial(each, real), ties),
         printed=printed,
+        is_reversed=flag(saved.get("is_reversed", False)),
     )
     expect(rule.margin >= 0, "the margin is negative")
     expect(len(rule.scale_codes) in (0, len(mapping or rule.scale)), "labels and codes disagree")
@@ -260,6 +262,7 @@ def _validation(saved: Any, scale: Outcome) -> Validation:
         **fields(saved, whole, "folds", "repeats", "unseen"),
         method=choice(saved["method"], METHODS),
         clustered=flag(saved["clustered"]),
+        corrected=flag(saved.get("corrected", False)),
         fisher_p=optional(share, saved["fisher_p"]),
     )
 

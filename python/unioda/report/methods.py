@@ -7,6 +7,7 @@ import numpy as np
 from unioda._core import __version__
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.model import Model
+from unioda.classify.intervals import OPTIMISM_SHARE, WIDENING
 from unioda.classify.objectives import ESS, OBJECTIVES
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.roc import Roc
@@ -37,6 +38,12 @@ PAPER = (
     "Yarnold, P. R., Bryant, F. B., & Soltysik, R. C. (2013). Maximizing the accuracy of multiple "
     "regression models using UniODA: Regression away from the mean. Optimal Data Analysis, 2, "
     "19-25."
+)
+
+CORRECTION = (
+    "Held-out figures describe the final rule: they are its training figures less the optimism "
+    "that the folds showed (corrected cross-validation; Burman, 1989, Biometrika 76, 503–514), "
+    "with ESS kept at its cross-validated value."
 )
 
 
@@ -181,18 +188,36 @@ def _intervals(result: Analysis, roc: Roc | None) -> list[str]:
         return []
     is_plain = held_out.cases is None and not {"clusters", "strata"} & result.sampling.keys()
     size = "" if is_plain else ", on the effective sample size of the design"
-    folds = ", and were extended toward the training figures, as folds differ from the final rule"
-    sentences = [
-        "The 95% intervals of held-out percentages and ESS rest on Wilson's method"
-        f"{size}{folds * verdicts.shares_training(held_out)}."
+    sentences = [CORRECTION] * held_out.corrected + [
+        f"The 95% intervals of held-out percentages and ESS rest on Wilson's method{size}."
     ]
+    if verdicts.shares_training(held_out):
+        sentences += _allowance_for_folds(held_out)
     if roc and roc.auc_interval:
+        if isinstance(result, Model) and verdicts.shares_training(held_out):
+            sentences.append(
+                "For the AUC, each held-out score was ranked among those of its own fold's model."
+            )
         errors = "DeLong's" if is_plain and len(roc.levels) == 2 else "a linearised"
         sentences.append(
-            f"That of the AUC used {errors} standard error on the logit scale, and those of "
-            "likelihood ratios combined the limits of their two rates (MOVER)."
+            f"The interval of the AUC used {errors} standard error on the logit scale, and those "
+            "of likelihood ratios combined the limits of their two rates (MOVER)."
         )
     return sentences
+
+
+def _allowance_for_folds(held_out: Validation) -> list[str]:
+    """How intervals from folds differ from those of an independent sample."""
+    ess = (
+        f"upper limit of ESS was raised by {OPTIMISM_SHARE:.0%} of the optimism, and measured from "
+        "chance if the estimate lay below that"
+    )
+    if held_out.method == "loo" and not held_out.clustered:
+        return [f"They were widened by {WIDENING}, and extended toward the training figures."]
+    but = "" if held_out.leaves else ", except that of ESS,"
+    return [
+        f"As folds share their training cases, they{but} were widened by {WIDENING}; the {ess}."
+    ]
 
 
 def _test(test: Significance, steps: str) -> list[str]:

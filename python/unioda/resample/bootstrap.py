@@ -8,8 +8,8 @@ import polars as pl
 from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_whole
-from unioda.classify import measures
-from unioda.classify.intervals import Allowance, Interval, ess_limits
+from unioda.classify import intervals, measures
+from unioda.classify.intervals import Interval
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
@@ -24,8 +24,6 @@ MAX_DRAWS = 50_000_000
 """Resamples times levels."""
 DRAWS_AT_ONCE = 1_000_000
 """NumPy hears no Ctrl-C while it draws, so it draws no more numbers than this at a time."""
-OUT_OF_BAG = Allowance(0.3, 1.0)
-"""A resample's rule has seen fewer distinct cases than the fitted one, and does a little worse."""
 
 
 def bootstrap(
@@ -84,20 +82,13 @@ def bootstrap(
         )
     else:
         estimate = float(measures.above_chance(sensitivity[:, 0]))
-        allowance = OUT_OF_BAG._replace(stretch=_steadiness(out_of_bag, sensitivity[:, 0] / 100))
-        limits = allowance.widen(estimate, ess_limits(out_of_bag, sensitivity), training.ess)
-        ess = Interval(estimate, *limits.clip(-100, 100).tolist())
+        limits = intervals.ess_limits(out_of_bag, sensitivity)
+        limits = intervals.for_optimised_ess(limits, estimate, training.ess or 0)
+        ess = Interval(estimate, *limits.tolist())
+    # The resamples' rules have their cuts elsewhere than the fitted one.
     trained = np.array(training.sensitivity, np.float64)
-    sensitivity[:, 1:] = (
-        Allowance(1.3).widen(sensitivity[:, 0], sensitivity[:, 1:], trained).clip(0, 100)
-    )
-    if rows.strata is not None and rows.clusters is not None:
-        strata = rows.strata[np.unique(rows.clusters, return_index=True)[1]]
-        if lone := np.count_nonzero(np.bincount(strata) == 1):
-            notes.append(
-                f"Strata with one cluster: {lone:,}. Their rows are in every resample, so the "
-                "limits are too narrow. Merge each with a similar stratum."
-            )
+    limits = intervals.extended_to_training(sensitivity[:, 1:], sensitivity[:, 0], trained)
+    sensitivity[:, 1:] = limits.clip(0, 100)
     if rule.mapping is None and not complete:
         notes.append("The rule leaves some level unpredicted, so its cuts cannot be compared.")
     figures = zip(("estimate", "lower", "upper"), sensitivity.T, strict=True)
@@ -113,17 +104,6 @@ def bootstrap(
         draws,
         tuple(notes),
     )
-
-
-def _steadiness(out_of_bag: Predictions, sensitivity: Floats) -> float:
-    """Limits for plain rows take each case as a hit or a miss, though its mean over the resamples
-    varies less. Under weights and clusters they follow the spread that is seen."""
-    if out_of_bag.units.weights is not None or out_of_bag.units.clusters is not None:
-        return 1.0
-    actual, sizes = out_of_bag.actual, out_of_bag.tables((), len(sensitivity)).cases.sum(axis=1)
-    binomial = np.sqrt((sensitivity * (1 - sensitivity) / sizes).sum())
-    seen = out_of_bag.total(actual == out_of_bag.predicted, actual).std_error
-    return float(min(1, 1.15 * seen / binomial)) if binomial > 0 else 1.0
 
 
 def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -47,6 +47,11 @@ class Draws(NamedTuple):
     """The exceedance at which to stop, if it comes before a permutation of this number."""
 
 
+FoldPredictions: TypeAlias = tuple[Numbers, Counts, Floats, Codes, Codes, Flags, Floats | None]
+"""For each held-out prediction: its row, cases, score, optimal and standard level, and whether its
+category was unseen in training. Last comes `HeldOut.on_all_rows`, flattened."""
+
+
 class Study(Protocol):
     """A learner that is ready to be repeated: by the core, or else by `PlainStudy`."""
 
@@ -56,9 +61,7 @@ class Study(Protocol):
     ) -> tuple[float, float, int, int | None]: ...
     def permute(self, runner: _core.Runner, draws: Draws) -> tuple[int, int, Floats]: ...
     def formula_p(self, runner: _core.Runner, budget: float) -> tuple[float, bool] | None: ...
-    def validate(
-        self, runner: _core.Runner, splitting: Splitting
-    ) -> tuple[Numbers, Counts, Floats, Codes, Codes, Flags]: ...
+    def validate(self, runner: _core.Runner, splitting: Splitting) -> FoldPredictions: ...
     def bootstrap(
         self, runner: _core.Runner, resamples: int, seed: int
     ) -> tuple[Floats, Numbers, Counts]: ...

@@ -12,7 +12,7 @@ from unioda.arrays import Codes, Counts, Flags, Floats, Ints, Numbers
 from unioda.classify.objectives import ESS
 from unioda.classify.predictions import Predictions
 from unioda.classify.search import Rows
-from unioda.resample.learner import Draws, Learner, Splitting
+from unioda.resample.learner import Draws, FoldPredictions, Learner, Splitting
 
 Step = TypeVar("Step")
 
@@ -113,44 +113,50 @@ class PlainStudy:
                 break
         return len(found), exceedances, np.array(found)
 
-    def validate(
-        self, runner: _core.Runner, splitting: Splitting
-    ) -> tuple[Numbers, Counts, Floats, Codes, Codes, Flags]:
-        size, parts = len(self._cases), []
-        each_case = splitting.method == "loo" and self.learner.rows.clusters is None
+    def validate(self, runner: _core.Runner, splitting: Splitting) -> FoldPredictions:
+        rows, classes = self.learner.rows, self.learner.search.classes
+        each_case = splitting.method == "loo" and rows.clusters is None
         folds: Sequence[tuple[Any, Any]] = splitting.splits or self.scheme.folds(splitting)
+        parts, on_all_rows = [], np.zeros((2, 2, classes, classes))
         for first, second in _counted(folds, runner):
             if splitting.splits:
-                cases, index, held = (
-                    np.bincount(first, minlength=size) * self._cases,
-                    second,
-                    self._cases[second],
-                )
+                cases = np.bincount(first, minlength=len(self._cases)) * self._cases
+                index, held = second, self._cases[second]
             else:
-                cases, index, held = self._cases.copy(), first, second.astype(np.int64)
+                index, held = first, second.astype(np.int64)
+                cases = self._cases.copy()
                 cases[index] -= held
-            answers = self.learner.train(self.learner.rows, cases, self.quiet)
+            answers = self.learner.train(rows, cases, self.quiet)
             known = answers.predicted[index] >= 0
             index, held = index[known], (self._cases[index] if each_case else held)[known]
             standard = answers.predicted if answers.standard is None else answers.standard
-            scores = (
-                np.full(len(index), np.nan) if answers.scores is None else answers.scores[index]
-            )
-            unseen = (
-                np.zeros(len(index), np.bool_) if answers.unseen is None else answers.unseen[index]
-            )
+            scores = np.full(len(index), np.nan)
+            if answers.scores is not None:
+                scores = _core.align_scores(answers.scores, rows.scores, index.tolist())
+            unseen = np.zeros_like(index, bool) if answers.unseen is None else answers.unseen[index]
             parts.append((index, held, scores, answers.predicted[index], standard[index], unseen))
+            if not each_case:
+                # Each level counts by what the fold holds out of it, as it does when pooled.
+                held_out = self._tables(answers.predicted, index, held).sum(axis=-1, keepdims=True)
+                for total, predicted in zip(
+                    on_all_rows, (answers.predicted, standard), strict=True
+                ):
+                    tables = self._tables(predicted, np.flatnonzero(predicted >= 0))
+                    total += held_out * tables / tables.sum(axis=-1, keepdims=True).clip(1e-300)
         index, held, scores, predicted, standard, unseen = map(
             np.concatenate, zip(*parts, strict=True)
         )
-        return (
-            index,
-            held.astype(np.uint64),
-            scores,
-            predicted.astype(np.uint16),
-            standard.astype(np.uint16),
-            unseen,
+        levels = predicted.astype(np.uint16), standard.astype(np.uint16)
+        flat_tables = None if each_case else on_all_rows.ravel()
+        return index, held.astype(np.uint64), scores, *levels, unseen, flat_tables
+
+    def _tables(self, predicted: Any, index: Ints, cases: Any = None) -> Floats:
+        """The confusion table of these rows, in weights and in cases."""
+        rows = self.learner.rows
+        chosen = Predictions(
+            rows.codes[index], predicted[index].astype(np.uint16), rows.units, None, index, cases
         )
+        return np.array(chosen.tables(self.learner.search.values)[:2])
 
     def bootstrap(
         self, runner: _core.Runner, resamples: int, seed: int

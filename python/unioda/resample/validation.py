@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from unioda import _core
-from unioda.arrays import Codes, Flags, Ints
-from unioda.classify import intervals
+from unioda.arrays import Codes, Flags, Floats, Ints
 from unioda.classify.fisher import fisher_p
+from unioda.classify.intervals import WIDENING
 from unioda.classify.objectives import Objective
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
@@ -41,6 +41,9 @@ class HeldOut:
     unseen: int = 0
     dropped: int = 0
     notes: tuple[str, ...] = ()
+    on_all_rows: Floats | None = None
+    """How the folds' rules classify all the rows: a confusion table in weights and one in cases,
+    for the optimal rules and then for the standard ones. None where no correction is made."""
 
     @classmethod
     def of_rows(
@@ -80,9 +83,17 @@ class HeldOut:
             predictions = replace(predictions, predicted=self.standard)
         method, folds, repeats = self.splitting[:3]
         units = predictions.units
-        found = Validation.of_predictions(
+        tables = np.array(predictions.tables(outcome.values)[:2])
+        if self.on_all_rows is not None:
+            parts = np.array(training.tables[:2]), tables, self.on_all_rows[int(standard)]
+            tables = _core.correct_optimism(*(part.ravel() for part in parts)).reshape(tables.shape)
+        found = Validation.of(
             outcome,
-            predictions,
+            tables[0],
+            None if units.weights is None else tables[1],
+            predictions=predictions,
+            leaves=training.leaves,
+            corrected=self.on_all_rows is not None,
             method=method,
             folds=folds,
             repeats=repeats,
@@ -101,39 +112,19 @@ class HeldOut:
             return replace(found, fisher_p=fisher_p(found.confusion))
         return found
 
-    def lead(
-        self, other: Codes, objective: Objective, training: tuple[Performance, Performance]
-    ) -> intervals.Interval | None:
-        """How much better these predictions do than `other` ones for the same entries. `training`
-        has the accuracy of both rules on all the training rows."""
-        values = np.array(training[0].values or range(len(training[0].levels)), np.float64)
-        found = intervals.lead(objective, self.predictions, other, values)
-        if found is None:
-            return None
-        if not self.shares_training:
-            cases = self.predictions.cases_by_level
-            return intervals.allow_for_few(found, cases) if objective.name == "ess" else found
-        own, rival = (objective.sign * objective.of(side.tables) for side in training)
-        limits = intervals.LEAD.widen(
-            found.estimate, np.array([found.lower, found.upper]), own - rival
-        )
-        return intervals.Interval(found.estimate, *limits.tolist())
 
-    def gain(
-        self,
-        objective: Objective,
-        training: tuple[Performance, Performance],
-        test: Significance | None,
-    ) -> Gain | None:
-        """The lead over the standard rule. Folds are least reliable on noise, so a gain on them is
-        trusted only if noise is ruled out: by the test, or else by a wider interval."""
-        if (found := self.lead(self.standard, objective, training)) is None:
-            return None
-        is_wide_of_zero = abs(found.estimate) > 0.6 * (found.upper - found.lower)
-        is_clear = is_wide_of_zero if test is None else test.p_value <= 0.05
-        return Gain(
-            **vars(found), trusted=is_clear or not self.shares_training, measure=objective.name
-        )
+def gain_over(
+    standard: Validation, optimised: Validation, objective: Objective, test: Significance | None
+) -> Gain | None:
+    """The lead of the optimised rule over the standard one. Folds are least reliable on noise, so a
+    gain on them is trusted only if noise is ruled out: by the test, or else by a wider interval."""
+    if (lead := optimised.lead_over(standard, objective)) is None:
+        return None
+    is_far_from_zero = abs(lead.estimate) > WIDENING * (lead.upper - lead.lower) / 2
+    is_clear = is_far_from_zero if test is None else test.p_value <= 0.05
+    return Gain(
+        **vars(lead), trusted=is_clear or optimised.training is None, measure=objective.name
+    )
 
 
 def cross_validate(
@@ -181,7 +172,7 @@ def predict_splits(
     learner: Learner, study: Study, splitting: Splitting, runner: _core.Runner
 ) -> HeldOut:
     rows = learner.rows
-    numbers, held, scores, predicted, standard, unseen = study.validate(runner, splitting)
+    numbers, held, scores, predicted, standard, unseen, tables = study.validate(runner, splitting)
     index = numbers.astype(np.int64)
     times = (
         len(index) / np.count_nonzero(np.bincount(index)) if splitting.splits else splitting.repeats
@@ -196,7 +187,11 @@ def predict_splits(
         held.astype(np.float64),
         times,
     )
-    return HeldOut(predictions, standard, splitting, int(held[unseen].sum()))
+    size = learner.search.classes
+    on_all_rows = None if tables is None else tables.reshape(2, 2, size, size)
+    return HeldOut(
+        predictions, standard, splitting, int(held[unseen].sum()), on_all_rows=on_all_rows
+    )
 
 
 def check_apart(training: Rows, held: Rows) -> None:

@@ -1,5 +1,7 @@
 //! Predictions for held-out cases, with everything refitted on the rest.
 
+pub mod align;
+pub mod optimism;
 mod pruned;
 mod shortlist;
 
@@ -11,6 +13,8 @@ use super::scheme::splits::{Fold, Folding};
 use super::study::{Prediction, Study, Trained};
 use crate::control::Control;
 use crate::error::Result;
+use align::Alignment;
+use optimism::{Cells, Confusion};
 use pruned::Pruned;
 pub use pruned::cost;
 
@@ -24,37 +28,80 @@ pub enum Validate {
     Splits(Vec<(Vec<u32>, Vec<u32>)>),
 }
 
-/// The held-out predictions, fold by fold.
-pub fn validate(study: Study, how: &Validate, control: &Control) -> Result<Vec<Vec<Prediction>>> {
-    match how {
-        Validate::Folds(folding) => hold_out(study, &study.scheme().folds(*folding), control),
-        Validate::Splits(splits) => given_splits(study, splits, control),
-        Validate::LeaveOneOut if study.units.clusters.is_some() => {
-            hold_out(study, &study.scheme().single_units(), control)
-        }
-        Validate::LeaveOneOut if study.model.is_none() => {
-            Ok(vec![leave_one_out::predictions(study, control)?])
-        }
-        Validate::LeaveOneOut => {
-            // The cases of a row are all alike, so one stands for the rest.
-            let each =
-                hold_out(study, &study.scheme().single_units(), control)?.into_iter().flatten();
-            Ok(vec![
-                each.zip(study.rows)
-                    .map(|(one, row)| Prediction { cases: row.cases, ..one })
-                    .collect(),
-            ])
-        }
+/// What the folds found.
+pub struct Validated {
+    /// For the held-out cases, fold after fold. Refitted scores are aligned with the study's own.
+    pub predictions: Vec<Prediction>,
+    /// How the folds' optimal rules, and then their standard rules, classify all the rows.
+    pub on_all_rows: Option<[Confusion; 2]>,
+}
+
+/// One fold's part of `Validated`.
+#[derive(Default)]
+struct FoldResult {
+    predictions: Vec<Prediction>,
+    on_all_rows: [Cells; 2],
+}
+
+/// Validates the study. `on_all_rows` is found if `measures_optimism`, except where single cases
+/// are left out: each of those rules is the final one, unless its case moves a cut.
+pub fn validate(
+    study: Study,
+    how: &Validate,
+    measures_optimism: bool,
+    control: &Control,
+) -> Result<Validated> {
+    let leaves_one_case = matches!(how, Validate::LeaveOneOut) && study.units.clusters.is_none();
+    if leaves_one_case && study.model.is_none() {
+        let predictions = leave_one_out::predictions(study, control)?;
+        return Ok(Validated { predictions, on_all_rows: None });
     }
+    let measures_optimism = measures_optimism && !leaves_one_case;
+    let classes = study.search.classes;
+    let read = |trained: &Trained, fold: &Fold| {
+        let mut result = FoldResult { predictions: predict(trained, fold), ..Default::default() };
+        if let Some(scores) = trained.refitted_scores() {
+            let alignment = Alignment::new(scores.len(), |at| (scores[at], study.rows[at].score));
+            result.predictions.iter_mut().for_each(|one| one.score = alignment.apply(one.score));
+        }
+        if measures_optimism {
+            result.on_all_rows = optimism::on_all_rows(trained, study.rows, classes, fold);
+        }
+        control.advance(1).map(|()| result)
+    };
+    let results = match how {
+        Validate::Folds(folding) => hold_out(study, &study.scheme().folds(*folding), read, control),
+        Validate::Splits(splits) => given_splits(study, splits, read, control),
+        Validate::LeaveOneOut => hold_out(study, &study.scheme().single_units(), read, control),
+    }?;
+    let total = |rule: usize| -> Confusion {
+        [0, 1].map(|unit| {
+            let mut table = vec![0.0; classes * classes];
+            let cells = results.iter().flat_map(|result| &result.on_all_rows[rule]);
+            cells.for_each(|(cell, amounts)| table[*cell] += amounts[unit]);
+            table
+        })
+    };
+    let on_all_rows = measures_optimism.then(|| [total(0), total(1)]);
+    let mut predictions: Vec<_> = results.into_iter().flat_map(|one| one.predictions).collect();
+    if leaves_one_case {
+        // The cases of a row are all alike, so one stands for the rest.
+        predictions.iter_mut().zip(study.rows).for_each(|(one, row)| one.cases = row.cases);
+    }
+    Ok(Validated { predictions, on_all_rows })
 }
 
 fn predict(trained: &Trained, fold: &Fold) -> Vec<Prediction> {
-    trained.predict(fold).collect()
+    trained.predict(fold.iter().copied()).collect()
 }
 
-fn hold_out(study: Study, folds: &[Fold], control: &Control) -> Result<Vec<Vec<Prediction>>> {
+fn hold_out(
+    study: Study,
+    folds: &[Fold],
+    read: impl Fn(&Trained, &Fold) -> Result<FoldResult> + Sync,
+    control: &Control,
+) -> Result<Vec<FoldResult>> {
     control.plan(folds.len() as u64);
-    let read = |trained: &Trained, fold: &Fold| control.advance(1).map(|()| predict(trained, fold));
     let Some(pruned) = (folds.len() > 1).then(|| Pruned::new(study)).flatten() else {
         return folds.par_iter().map(|fold| read(&refit(study, fold, control)?, fold)).collect();
     };
@@ -77,8 +124,9 @@ fn refit<'a>(study: Study<'a>, fold: &Fold, control: &Control) -> Result<Trained
 fn given_splits(
     study: Study,
     splits: &[(Vec<u32>, Vec<u32>)],
+    read: impl Fn(&Trained, &Fold) -> Result<FoldResult> + Sync,
     control: &Control,
-) -> Result<Vec<Vec<Prediction>>> {
+) -> Result<Vec<FoldResult>> {
     let mut positions =
         vec![None; study.rows.iter().map(|row| row.index as usize + 1).max().unwrap_or(0)];
     study.rows.iter().enumerate().for_each(|(at, row)| positions[row.index as usize] = Some(at));
@@ -89,12 +137,10 @@ fn given_splits(
     let split = |(train, test): &(Vec<u32>, Vec<u32>)| {
         let (train, test, mut cases) = (whole(train), whole(test), vec![0; study.rows.len()]);
         train.iter().for_each(|&(row, own)| cases[row] += own);
-        control.advance(1)?;
-        Ok(if train.is_empty() {
-            Vec::new()
-        } else {
-            predict(&study.train(&cases, control)?, &test)
-        })
+        match train.is_empty() {
+            true => control.advance(1).map(|()| FoldResult::default()),
+            false => read(&study.train(&cases, control)?, &test),
+        }
     };
     control.plan(splits.len() as u64);
     splits.par_iter().map(split).collect()

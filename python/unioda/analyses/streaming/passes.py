@@ -6,12 +6,12 @@ yields the work of its next pass. The sides advance together, so they share thei
 1. the regression, and a subsample;
 2. PRESS and the errors, and the first counts of the search;
 3. the rest of the search, in one pass or a few;
-4. the accuracy of rounding, and predictions for the tenth.
+4. the accuracy of rounding, and predictions for the tenth and, to measure optimism, for all rows.
 """
 
 import copy
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -86,8 +86,11 @@ class Passes:
         regression = classical(reducer.reduced())
         best = yield from self._cuts(regression.estimates, "training", [])
         predicting = Predicting(regression, best.rule, exposure)
-        yield [_work(predicting, "held")]
-        return predicting.held_out()
+        rules = best.rule, standard_rule(self.outcome, best.rule.margin)
+        on_all_rows = [Accuracy(regression.estimates, rule) for rule in rules]
+        yield [_work(predicting, "held"), *map(_work, on_all_rows)]
+        tables = [accuracy.found.tables[:2] for accuracy in on_all_rows if accuracy.found]
+        return replace(predicting.held_out(), on_all_rows=np.array(tables))
 
     def _reducing(self, total: Reducer, cases: Side) -> Work:
         return Work(Regressing(Reducer()), lambda part: total.merge(part.sums, self.runner), cases)
@@ -157,7 +160,7 @@ def hold_out_tenth(
     whole = Chunk(design, outcome.codes, outcome.values.take(outcome.codes))
     sizes = np.bincount(outcome.codes, design.counts, len(outcome.levels)).astype(np.int64)
     held = LevelTenth.of(sizes[None], seed).in_part(0)(whole)
-    sides = dict(zip(("training", "held"), whole.split(held), strict=True))
+    sides = dict(zip(("training", "held"), whole.split(held), strict=True)) | {"all": whole}
 
     def read(works: list[Work]) -> None:
         for empty, merge, cases in works:

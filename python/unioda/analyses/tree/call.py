@@ -11,7 +11,7 @@ from unioda.analyses.attribute import complete
 from unioda.analyses.tree import cta, exact, frames, grow
 from unioda.analyses.tree.inputs import Inputs, read_inputs, row_keys
 from unioda.analyses.tree.learner import Method, Sample, TreeLearner, for_core
-from unioda.analyses.tree.result import SEARCHES, Tree, TreeValidation, follow
+from unioda.analyses.tree.result import SEARCHES, Tree, follow
 from unioda.analyses.tree.structure import MAX_DEPTH, Structure
 from unioda.checks import check_choice, check_share, check_whole
 from unioda.classify.objectives import ESS, RETURN, Goal, return_notes
@@ -174,7 +174,7 @@ def tree(
         direction="categorical",
         rule=Rule(bare, mapping=mapping, ess=training.ess),
         training=training,
-        validation=validation and TreeValidation.for_leaves(validation, training.leaves),
+        validation=validation,
         significance=significance,
         n=inputs.rows.n,
         dropped=inputs.provenance.dropped,

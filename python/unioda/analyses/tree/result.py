@@ -1,7 +1,7 @@
 """The result of `tree`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,7 +15,6 @@ from unioda.analyses.tree.learner import TreeLearner, for_core, reach
 from unioda.analyses.tree.structure import Structure
 from unioda.arrays import Flags, Floats, Ints
 from unioda.classify.chances import Chances
-from unioda.classify.performance import Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import check_unseen, predict_in_batches
 from unioda.data.frames import Data, as_frame, column, is_table
@@ -24,37 +23,6 @@ from unioda.interface import public
 from unioda.symbolic import Symbol
 
 SEARCHES = ("grow", "exact", "cta")
-UNSTABLE = 1.2
-"""The factor on the interval of ESS from folds, whose trees vary more than cuts do."""
-
-
-class TreeValidation(Validation):
-    """Held-out performance of a search for a tree, whose folds give ESS a wider interval.
-
-    Attributes
-    ----------
-    ess_interval : Interval or None
-        The 95% limits of ESS. The other attributes are those of `Validation`.
-
-    Examples
-    --------
-    >>> held = unioda.tree("examples/anes96.csv", "vote", ["selfLR", "age"]).validation
-    >>> held.ess_interval.lower < held.ess < held.ess_interval.upper
-    True
-    """
-
-    @classmethod
-    def for_leaves(cls, validation: Validation, leaves: int | None) -> "TreeValidation":
-        given = {field.name: getattr(validation, field.name) for field in fields(validation)}
-        return replace(cls(**given), leaves=leaves)
-
-    @cached_property
-    def limits(self) -> Floats | None:
-        found = super().limits
-        if found is None or self.training is None or self.ess is None:
-            return found
-        wider = np.clip(self.ess + UNSTABLE * (found[0] - self.ess), -100, 100)
-        return np.vstack([wider, found[1:]])
 
 
 class Reached(NamedTuple):
