@@ -112,11 +112,11 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "accuracy": {"objective": "accuracy"},
     "leave-one-out": {"validate": "loo"},
     "ordinal": {"estimator": "ordinal", "validate": 10},
-    "flexible": {"estimator": "flexible", "validate": 5},
+    "flexible": {"estimator": "flexible", "validate": 10},
     "huber": {"estimator": "huber", "validate": 10},
-    "grown tree": {"call": "tree", "permutations": 99, "validate": 5},
-    "exact tree": {"call": "tree", "search": "exact", "depth": 2, "validate": 5},
-    "scikit-learn": {"estimator": DecisionTreeRegressor(min_samples_leaf=10), "validate": 2},
+    "grown tree": {"call": "tree", "permutations": 99, "validate": 10},
+    "exact tree": {"call": "tree", "search": "exact", "depth": 2, "validate": 10},
+    "scikit-learn": {"estimator": DecisionTreeRegressor(min_samples_leaf=10), "validate": 5},
 }
 
 TRIALS = {

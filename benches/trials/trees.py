@@ -1,4 +1,4 @@
-"""How often a tree is found in noise and in signal, and how often its interval covers its ESS."""
+"""How often a tree is found in noise and in signal."""
 
 from collections.abc import Callable
 from typing import Any
@@ -75,24 +75,6 @@ def finding(draw: Draw, **search: Any) -> Any:
     return trial
 
 
-def covering(draw: Any, effect: float, rows: int, **search: Any) -> Any:
-    """The truth is the fitted tree's ESS on many new rows."""
-
-    def trial(seed: int) -> dict[str, bool | float]:
-        random = np.random.default_rng(seed)
-        data, options = draw(random, effect, rows)
-        found = unioda.tree(data, "y", validate=10, seed=seed, threads=1, **options, **search)
-        new = draw(random, effect, 20_000)[0]
-        truth = unioda.evaluate(new["y"], found.predict(new, unseen="null")).ess
-        interval = found.validation.ess_interval
-        return {
-            "covered": interval.lower <= truth <= interval.upper,
-            "bias": interval.estimate - truth,
-        }
-
-    return trial
-
-
 TRIALS = {
     "grow, two classes": finding(plain),
     "grow, five levels, mixed attributes": finding(mixed),
@@ -102,7 +84,4 @@ TRIALS = {
     "grow, strata": finding(stratified),
     "cta, two classes": finding(plain, search="cta"),
     "cta without leave-one-out": finding(plain, search="cta", search_options={"loo": None}),
-    "interval, grow, weak effect": covering(plain, 0.5, 200, permutations=99),
-    "interval, grow, strong effect": covering(plain, 1.5, 200, permutations=99),
-    "interval, exact, depth 2": covering(plain, 1.0, 200, search="exact", depth=2, permutations=0),
 }

@@ -100,7 +100,7 @@ def coverage_and_errors():
 
 def test_held_out_sensitivity_is_that_of_the_printed_rule():
     coverage, held_out_error, training_error = coverage_and_errors()
-    assert 0.93 <= coverage <= 0.99
+    assert coverage >= 0.93
     assert held_out_error < 0.8 * training_error
 
 

@@ -9,8 +9,9 @@ from unioda import _core
 from unioda.analyses.refitting import Fitted, predictors_of
 from unioda.arrays import Floats, Ints
 from unioda.classify.objectives import KAPPA, MAE, Objective
+from unioda.classify.predictions import Predictions
 from unioda.classify.rule import standard_rule
-from unioda.classify.search import Rows, Search, read_found
+from unioda.classify.search import Rows, Search, best_rule, read_found
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
 from unioda.data.units import Units
@@ -88,6 +89,7 @@ def case_by_case(design: Design) -> Design:
 class EstimatorLearner(Fitted, PlainLearner):
     """A scikit-learn estimator. The scores of its rows are from its inner folds."""
 
+    regression: ForeignScore
     scorer: ForeignLearner
 
     @classmethod
@@ -115,5 +117,16 @@ class EstimatorLearner(Fitted, PlainLearner):
         unseen = np.zeros(len(scores), np.bool_)
         for term in self.design.term_cells():
             unseen |= ~np.isin(term.cells, term.cells[used])
-        rounded = standard_rule(self.outcome, rule.margin).classify(scores)
-        return Answers(rule.classify(scores), rounded, scores, unseen, rule.cutpoints)
+        deployed = scores if cases.all() else self.scorer.deployed_scores(self.design.x, training)
+        rounded = standard_rule(self.outcome, rule.margin).classify(deployed)
+        scores = np.where(cases, scores, deployed)
+        return Answers(rule.classify(deployed), rounded, scores, unseen, rule.cutpoints)
+
+    def deployed_tables(self, runner: _core.Runner) -> Floats:
+        rule = best_rule(self.search, self.rows, self.outcome, runner).rule
+        scores = self.regression.score_rows(self.design.x)
+        sides = (
+            Predictions(self.rows.codes, side.classify(scores), self.rows.units)
+            for side in (rule, standard_rule(self.outcome, rule.margin))
+        )
+        return np.array([side.tables(self.outcome.values)[:2] for side in sides])

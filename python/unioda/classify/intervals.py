@@ -72,8 +72,11 @@ def for_optimised_ess(limits: Floats, estimate: float, training: float) -> Float
     """The limits of a held-out ESS, for a rule that reached `training` on the same rows.
 
     On noise, leaving cases out turns a rule against them, so that folds fall below chance where
-    the final rule does not. The upper limit is therefore never measured from below chance.
+    the final rule does not. The upper limit is therefore never measured from below chance. There
+    the folds also err together, so the lower limit is widened if that brings it down to chance.
     """
+    widened = estimate - WIDENING * (estimate - limits[0])
+    limits = np.array([widened if widened <= 0 else limits[0], limits[1]])
     least = max(estimate + OPTIMISM_SHARE * (training - estimate), min(training, 0))
     return np.clip(raised(limits, estimate, least), -100, 100)
 

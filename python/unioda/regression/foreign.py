@@ -131,18 +131,20 @@ class ForeignLearner:
         return cls(copy, seed, int(design.spec.intercept), _class_labels(levels), is_routed)
 
     def __call__(self, x: Floats, training: Training) -> Floats:
-        """A score for every row, whether it trains or not."""
+        """Each training row's score from the other inner folds, and NaN for any other row."""
         rows = self.shuffled(x, training)
-        others = np.flatnonzero(training.cases == 0)
-        scores = np.empty(len(x))
+        scores = np.full(len(x), np.nan)
         folds = self._folds(training, rows)
         for fold in np.unique(folds):
             inside = folds == fold
             fitted = self.fitted(x, training, rows[~inside])
             scores[rows[inside]] = self.scores(fitted, x[rows[inside]], training.values)
-        if len(others):
-            scores[others] = self.scores(self.fitted(x, training, rows), x[others], training.values)
         return scores
+
+    def deployed_scores(self, x: Floats, training: Training) -> Floats:
+        """Every row's score from one fit to all the training rows, as a new row would get it."""
+        fitted = self.fitted(x, training, self.shuffled(x, training))
+        return self.scores(fitted, x, training.values)
 
     def shuffled(self, x: Floats, training: Training) -> Ints:
         """The training rows in a random order that depends on their values and not their places.

@@ -210,10 +210,10 @@ def _allowance_for_folds(held_out: Validation) -> list[str]:
     """How intervals from folds differ from those of an independent sample."""
     ess = (
         f"upper limit of ESS was raised by {OPTIMISM_SHARE:.0%} of the optimism, and measured from "
-        "chance if the estimate lay below that"
+        "chance if the estimate lay below that, and its lower limit was widened only near chance"
     )
-    if held_out.method == "loo" and not held_out.clustered:
-        return [f"They were widened by {WIDENING}, and extended toward the training figures."]
+    if not held_out.corrected:
+        return ["They were widened, and extended toward the training figures."]
     but = "" if held_out.leaves else ", except that of ESS,"
     return [
         f"As folds share their training cases, they{but} were widened by {WIDENING}; the {ess}."

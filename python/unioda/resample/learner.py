@@ -87,6 +87,11 @@ class Learner:
     def predictors(self, runner: _core.Runner) -> Predictors | None:
         return None
 
+    def deployed_tables(self, runner: _core.Runner) -> Floats | None:
+        """Like `HeldOut.on_all_rows`, for the final rules. None if these are the training tables,
+        as they are unless the cuts were chosen on other scores than `predict` gives."""
+        return None
+
     def on_rows(self, index: Ints, units: Units, runner: _core.Runner) -> Self:
         """The same learner, trained on these rows with this design."""
         rows = self.rows.take(index, units)

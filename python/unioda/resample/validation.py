@@ -44,6 +44,8 @@ class HeldOut:
     on_all_rows: Floats | None = None
     """How the folds' rules classify all the rows: a confusion table in weights and one in cases,
     for the optimal rules and then for the standard ones. None where no correction is made."""
+    deployed: Floats | None = None
+    """The same tables for the final rules, where they are not the training tables."""
 
     @classmethod
     def of_rows(
@@ -85,7 +87,9 @@ class HeldOut:
         units = predictions.units
         tables = np.array(predictions.tables(outcome.values)[:2])
         if self.on_all_rows is not None:
-            parts = np.array(training.tables[:2]), tables, self.on_all_rows[int(standard)]
+            side = int(standard)
+            final = training.tables[:2] if self.deployed is None else self.deployed[side]
+            parts = np.array(final), tables, self.on_all_rows[side]
             tables = _core.correct_optimism(*(part.ravel() for part in parts)).reshape(tables.shape)
         found = Validation.of(
             outcome,
@@ -190,7 +194,12 @@ def predict_splits(
     size = learner.search.classes
     on_all_rows = None if tables is None else tables.reshape(2, 2, size, size)
     return HeldOut(
-        predictions, standard, splitting, int(held[unseen].sum()), on_all_rows=on_all_rows
+        predictions,
+        standard,
+        splitting,
+        int(held[unseen].sum()),
+        on_all_rows=on_all_rows,
+        deployed=learner.deployed_tables(runner),
     )
 
 

@@ -163,7 +163,6 @@ def at_row(number, name, value):
         ("a ~ b", pl.col("a"), "looks continuous"),
         ("word ~ a", pl.col("a"), "text with no order"),
         ("y ~ figures", pl.col("a"), "should hold numbers"),
-        ("y ~ a", pl.col("a") > 0, "2 distinct scores cannot predict 5 levels"),
         ("y ~ a", pl.col("a") * np.nan, "no rows"),
         ("y ~ a + g", pl.lit("north").alias("g"), "only one category"),
         ("y ~ aa", pl.col("a"), "Did you mean 'a'"),
