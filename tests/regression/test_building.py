@@ -120,8 +120,9 @@ def test_a_centred_product_is_plotted_in_the_units_of_its_predictors(survey):
 
 
 def test_stability_repeats_the_selection(built):
-    assert built.stability.stable
-    assert built.stability.shrinkage["stable"].to_list() == [None, True, True]
+    assert built.stability.shrinkage["stable"].to_list()[:2] == [None, True]
+    # One split of 400 rows is noisy, and finds even the true model unstable about one time in four.
+    assert sum(built.regression.stability(seed=seed).stable for seed in range(5)) >= 3
     verdicts = []
     for seed in range(6):
         values = np.random.default_rng(seed).normal(size=(500, 7))

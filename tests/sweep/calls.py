@@ -30,6 +30,8 @@ class Job:
     """The sampling design, and `levels` if the outcome is text."""
     as_categories: bool
     n_levels: int
+    flags: tuple = ()
+    """Further arguments for a command."""
 
     @property
     def term(self):
@@ -54,6 +56,10 @@ class Call:
     streams: bool = False
     gaps: tuple | None = None
     """The columns that may have missing values, if not all may."""
+    takes_dates: bool = True
+    """Dates are swept as categories, which a call with no way to ask for them must refuse."""
+    outputs: tuple = ()
+    """The flags with which a command writes a file."""
 
 
 def _function(name, function, arguments, settings=None, **traits):
@@ -114,15 +120,17 @@ def run_command(*arguments):
     return printed.getvalue()
 
 
-def _command(name, arguments, options):
+def _command(name, arguments, options, outputs=("--report", "--save")):
     def run(job):
         flags = [
             f"--{option}={','.join(value) if option == 'levels' else value}"
             for option, value in job.options.items()
         ]
-        return json.loads(run_command(name, job.data, *arguments(job), *flags, "--json"))
+        return json.loads(
+            run_command(name, job.data, *arguments(job), *flags, *job.flags, "--json")
+        )
 
-    return Call(f"unioda {name}", run, SAMPLING | options, kinds=("path",))
+    return Call(f"unioda {name}", run, SAMPLING | options, kinds=("path",), outputs=outputs)
 
 
 def _estimator(name, build, result, columns=("x", "v"), **traits):
@@ -130,7 +138,7 @@ def _estimator(name, build, result, columns=("x", "v"), **traits):
 
     def run(job):
         features = job.data[list(columns)]
-        weights = job.data["weight"] if "weights" in job.options else None
+        weights = job.data[job.options["weights"]] if "weights" in job.options else None
         estimator = build(job).set_params(levels=job.options.get("levels"))
         return result(estimator.fit(features, job.data["y"], sample_weight=weights), features)
 
@@ -202,6 +210,7 @@ CALLS = [
         lambda _: OptimizedRegression(),
         _wrapped("model_"),
         exports=True,
+        takes_dates=False,
         gaps=(),
     ),
     _estimator(
@@ -220,7 +229,9 @@ CALLS = [
     ),
     _estimator(
         "ScreenSelector",
-        lambda _: ScreenSelector(k=1, permutations=19),
+        lambda job: ScreenSelector(
+            k=1, permutations=19, categorical=["v"] if job.as_categories else None
+        ),
         lambda selector, _: selector.results_,
         gaps=("v", "x"),
     ),
@@ -239,13 +250,14 @@ CALLS = [
         "screen",
         lambda job: [*_ATTRIBUTE_FLAGS, *["--categorical=v"] * job.as_categories],
         {"levels", "by"},
+        ("--output",),
     ),
     _command(
         "tree",
         lambda job: [*_ATTRIBUTE_FLAGS, "--depth=2", *["--categorical=v"] * job.as_categories],
         {"levels"},
     ),
-    _command("evaluate", lambda _: ["--outcome=y", "--predicted=y"], {"levels"}),
-    _command("regress", lambda job: [job.formula], set()),
-    _command("select", lambda job: [job.formula], set()),
+    _command("evaluate", lambda _: ["--outcome=y", "--predicted=y"], {"levels"}, ("--report",)),
+    _command("regress", lambda job: [job.formula], set(), ("--report",)),
+    _command("select", lambda job: [job.formula], set(), ("--report", "--output")),
 ]

@@ -76,6 +76,7 @@ OUTCOMES = [
 DESIGNS = [
     Design("simple sample"),
     Design("weights", {"weights": "weight"}),
+    Design("zero weights", {"weights": "weight_or_zero"}),
     Design("counts", {"counts": "count"}),
     Design("clusters", {"clusters": "site"}),
     Design("strata", {"strata": "stratum"}),
@@ -118,6 +119,7 @@ def table(predictor, outcome, gaps):
             "fold": row % 3,
         }
     )
+    frame = frame.with_columns(weight_or_zero=pl.col("weight") * pl.Series(row % 11 != 5))
     for name in gaps.columns:
         # A missing key forms a group, which has to be large enough to analyse.
         absent = row % 3 == 0 if name == "wave" else np.isin(row, random.choice(ROWS, 3))

@@ -4,6 +4,8 @@ Each case runs a call twice: on a plain polars frame, and on the same rows from 
 perhaps in another order. Any exception but `InputError` fails the case, and so does any warning.
 """
 
+import itertools
+
 import polars as pl
 import pytest
 
@@ -14,6 +16,7 @@ from sweep.exports import EXPORTS, predict
 from sweep.pairs import covering
 from sweep.sources import SOURCES
 from unioda.analyses.streaming import reader, sources, subsample
+from unioda.data.frames import as_frame
 
 FACTORS = {
     "call": CALLS,
@@ -58,6 +61,7 @@ def is_possible(
     return not (
         (source and source.kind not in call.kinds)
         or (source and source.streamed and not call.streams)
+        or (predictor and predictor.values.dtype.is_temporal() and not call.takes_dates)
         or (export and bool(export.answers) != call.exports)
         or (design and not call.options.issuperset(design.options))
         or (outcome and call.two_levels and len(outcome.values) != 2)
@@ -93,6 +97,9 @@ def contents(folder):
 
 def check_every_row_is_counted(answer, frame, options):
     cases = frame[options["counts"]].sum() if "counts" in options else len(frame)
+    if "weights" in options:
+        # A row of weight zero is outside the sample, and so is neither used nor dropped.
+        cases -= (frame[options["weights"]] == 0).sum()
     if isinstance(answer, list):
         # A batch has a row for each analysis of each group.
         rows = pl.DataFrame(answer, infer_schema_length=None)
@@ -134,6 +141,17 @@ def check_export(export, result, frame, folder):
     assert export.answers(result, frame, folder) == predict(result, frame)
 
 
+def with_order_in_clusters(frame, delivered):
+    """The frame cluster by cluster, with each cluster's rows in the order that `delivered` has.
+
+    That order may change a p-value by design. The order of the clusters, and how their rows are
+    interleaved, may not.
+    """
+    place = {z: at for at, z in enumerate(delivered["z"])}
+    assert len(place) == len(frame)
+    return frame.sort("site", pl.col("z").replace_strict(place))
+
+
 def run_case(folder, call, source, predictor, export, design, outcome, gaps, order):
     """Checks one case, and returns the message of its refusal if it was refused."""
     frame = source.stored(tables.table(predictor, outcome, gaps))
@@ -146,13 +164,16 @@ def run_case(folder, call, source, predictor, export, design, outcome, gaps, ord
     def run(data):
         return call.run(Job(data, options, predictor.as_categories, len(outcome.values)))
 
-    reference = frame
-    if call.kinds == ("path",):
-        reference = folder / "reference.arrow"
-        frame.write_ipc(reference)
     rows = frame[order.rows]
     data = source.write(rows, inputs)
     before = contents(inputs)
+    same_order = source.keeps_order and order is tables.ORDERS[0]
+    reference = frame
+    if "clusters" in options and not same_order:
+        reference = with_order_in_clusters(frame, rows if source.keeps_order else as_frame(data))
+    if call.kinds == ("path",):
+        reference.write_ipc(folder / "reference.arrow")
+        reference = folder / "reference.arrow"
     try:
         expected = run(reference)
         check_every_row_is_counted(plain(expected), frame, options)
@@ -168,7 +189,6 @@ def run_case(folder, call, source, predictor, export, design, outcome, gaps, ord
         result = run(data)
     if source.streamed:
         assert any("a chunk at a time" in note for note in result.notes)
-    same_order = source.keeps_order and order is tables.ORDERS[0]
     check_same_answer(
         plain(result), plain(expected), UNCOMPARED if same_order else UNCOMPARED | POSITIONS
     )
@@ -200,3 +220,20 @@ def test_a_call_obeys_the_rules_in_every_setting(call, subtests, tmp_path):
             if refusal := run_case(folder, **case):
                 refusals[name] = refusal
     assert len(refusals) <= MOST_REFUSED * len(cases), refusals
+
+
+@pytest.mark.parametrize(
+    "source",
+    [source for source in SOURCES if source.kind == "path" and not source.streamed],
+    ids=lambda source: source.name,
+)
+def test_no_command_writes_over_its_input(source, tmp_path):
+    frame = tables.table(tables.PREDICTORS[0], tables.OUTCOMES[0], tables.GAPS[0])
+    data = source.write(source.stored(frame), tmp_path)
+    before = contents(tmp_path)
+    assert before
+    for call in CALLS:
+        for flag, target in itertools.product(call.outputs, before):
+            with pytest.raises(unioda.InputError, match="would overwrite"):
+                call.run(Job(data, {}, False, 3, (flag, target)))
+    assert contents(tmp_path) == before

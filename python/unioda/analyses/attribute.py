@@ -39,6 +39,7 @@ from unioda.data.levels import Outcome, encode_outcome
 from unioda.data.provenance import Provenance
 from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
+from unioda.dates import dates_as_text
 from unioda.errors import InputError
 from unioda.resample.validation import HeldOut, check_apart
 
@@ -157,7 +158,7 @@ def read_scores(
             check_stray_words(values, "pass categorical=True")
     found, scale = None, tuple[Label, ...]()
     if check_flag("categorical", categorical):
-        found, index = categories(values)
+        found, index = categories(dates_as_text(values))
         scores = index.astype(np.float64)
         if len(found) * levels > MAX_CATEGORY_CELLS:
             raise InputError(

@@ -104,7 +104,8 @@ def ess_limits(predictions: Predictions, sensitivity: Floats) -> Floats:
     joint, apart = predictions.joint_reach(hits, predictions.actual)
     if units.is_complex or units.weights is not None:
         # Levels that share clusters do not err apart, and their sum has more degrees of freedom.
-        reach *= joint / apart if apart > 0 else 1
+        # Where each level is all hit or all missed, both figures are rounding error.
+        reach *= joint / apart if apart > 1e-12 else 1
     if units.clusters is not None:
         reach = np.maximum(reach, 100 * joint)
     elif levels > 2 and 0 < (mean := sensitivity[:, 0].mean() / 100) < 1:

@@ -101,13 +101,15 @@ def from_dictionary(values: Any, name: str, *, ordered: bool = False) -> pl.Seri
     items = whole.dictionary.to_pylist()
     index = whole.indices.cast("int64").fill_null(-1).to_numpy()
     ordered = ordered or whole.type.ordered
-    if ordered and len(parts) > 1:
-        # Arrow joins the chunks' dictionaries in order of first appearance.
+    # Arrow builds a dictionary, and joins those of chunks, in order of first appearance.
+    order = items
+    if not ordered:
+        order = sorted({item for item in items if item is not None and item == item})
+    elif len(parts) > 1:
         order = declared_order((part.dictionary.to_pylist() for part in parts), name)
-        place = {item: at for at, item in enumerate(order)}
-        index = np.array([*(place.get(item, -1) for item in items), -1])[index]
-        items = order
-    return _categorical(name, items, index, ordered)
+    place = {item: at for at, item in enumerate(order)}
+    index = np.array([*(place.get(item, -1) for item in items), -1])[index]
+    return _categorical(name, order, index, ordered)
 
 
 def declared_order(orders: Iterable[Sequence[Any]], name: str) -> list[Any]:

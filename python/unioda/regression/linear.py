@@ -38,6 +38,8 @@ class Sample:
     y: Floats
     reselect: Callable[[Ints], Design] | None = None
     """Chooses the terms again from so many cases of each row, and gives all rows' columns."""
+    candidates: Floats | None = None
+    """The columns among which `reselect` chooses."""
 
     def part(self, counts: Ints) -> "Sample":
         """So many cases of each row."""

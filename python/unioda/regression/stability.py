@@ -169,16 +169,30 @@ def _cases(design: Design) -> Ints:
     return np.ones(len(design.x), np.int64) if design.counts is None else design.counts
 
 
+def _ranks(sample: Sample) -> Ints:
+    """Each row's place in an order that depends on its values, so that row order moves no split."""
+    design = sample.design
+    x = design.x if sample.candidates is None else sample.candidates
+    # One arbitrary combination of the columns tells rows apart, and is far quicker to sort.
+    combination = x @ np.random.default_rng(0).random(x.shape[1])
+    keys = [combination, design.weights, design.counts, design.units.stratum_numbers, sample.y]
+    order = np.lexsort([key for key in keys if key is not None])
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.arange(len(order))
+    return ranks
+
+
 def _held_out(sample: Sample, random: np.random.Generator, edges: Floats) -> Iterator[Ints]:
     """The cases of each row in each part, whose shares lie between the `edges`.
 
     Clusters stay whole, and each stratum is dealt evenly among the parts.
     """
     units, cases = sample.design.units, _cases(sample.design)
+    owners = _ranks(sample) if units.cluster_numbers is None else units.cluster_numbers
     if units.counts is not None and units.clusters is None:
-        yield from random.multinomial(cases, [*np.diff(edges), 0]).T[:-1]
+        drawn = random.multinomial(cases[np.argsort(owners)], [*np.diff(edges), 0])
+        yield from drawn[owners].T[:-1]
         return
-    owners = np.arange(len(cases)) if units.cluster_numbers is None else units.cluster_numbers
     count = int(owners.max()) + 1
     strata = np.zeros(count)
     strata[owners] = 0 if units.stratum_numbers is None else units.stratum_numbers

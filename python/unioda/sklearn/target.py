@@ -58,9 +58,9 @@ class Target(NamedTuple):
 
 
 def as_labels(y: Any, array: NDArray[Any]) -> pl.Series:
-    """Only a column in its own type still knows the order of its categories."""
-    categorical = isinstance(y, pl.Series) or str(getattr(y, "dtype", "")) == "category"
-    return as_series(y if categorical else array, "y")
+    """scikit-learn's array loses the order of categories, and makes nullable Booleans numbers."""
+    is_typed = isinstance(y, pl.Series) or str(getattr(y, "dtype", "")) in ("category", "boolean")
+    return as_series(y if is_typed else array, "y")
 
 
 def _check_weights(sample_weight: Any, y: NDArray[Any]) -> Floats | None:

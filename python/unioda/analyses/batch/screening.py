@@ -11,6 +11,7 @@ from unioda import _core
 from unioda.analyses.attribute import hold_out
 from unioda.analyses.batch.attributes import Column, Reading, open_columns, read_kinds
 from unioda.analyses.batch.groups import Groups, Record, check_by, take, with_objective
+from unioda.analyses.batch.order import in_canonical_order
 from unioda.analyses.batch.plan import MAX_PERMUTATIONS, Plan, Survey
 from unioda.analyses.batch.tally import Finding, Tallies
 from unioda.analyses.batch.target import Target
@@ -166,6 +167,9 @@ def screen(
             usable = [name for name, own in zip(names, survey.usable, strict=True) if own]
             held = HoldOut.of(options.validate, usable, work, groups, sampling)
         plan = Plan.of(work, survey, options)
+        # A user's splitter names rows by their places, so those must stay.
+        if plan.permutations and options.validation != "given":
+            work = in_canonical_order(work, len(names))
         tallies = Tallies.of(work, plan, options.seed)
         if permutations != 0:
             tallies.test_leaders(work, survey, plan, adjustment, options)

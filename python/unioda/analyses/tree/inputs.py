@@ -35,7 +35,7 @@ from unioda.data.levels import Outcome, encode_outcome
 from unioda.data.provenance import Provenance, codebook_of, index_columns
 from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
-from unioda.dates import as_seconds, date_kind, dates_as_text
+from unioda.dates import as_seconds, date_kind
 from unioda.errors import InputError
 
 
@@ -121,7 +121,7 @@ def _attribute(
     dates = None if categorical else date_kind(series)
     if dates:
         series = pl.Series(series.name, as_seconds(series, dates == "zoned"))
-    values, categories, scale = read_scores(dates_as_text(series), categorical, levels, rows)
+    values, categories, scale = read_scores(series, categorical, levels, rows)
     known = present(series)
     if known is not None:
         values = np.where(known, values, np.nan)

@@ -215,7 +215,7 @@ class Pool:
 
     def chosen(self, names: Terms, how: str, reselect: Callable[[Ints], Design]) -> Regression:
         """The regression that a selection ends with."""
-        sample = Sample(self.design.select(names), self.y, reselect)
+        sample = Sample(self.design.select(names), self.y, reselect, self.design.x)
         return replace(self.fit(names), selection=how, sample=sample)
 
     def repeating(self, choose: Callable[["Pool"], Terms]) -> Callable[[Ints], Design]:
