@@ -84,7 +84,8 @@ impl Search {
         }
         let (blocks, levels, min_size) = (table.blocks.len(), self.classes, self.limits.min_size);
         // A regression on two arms has two scores, and its coefficients are still wanted.
-        if self.fitted && blocks < levels && table.room(min_size) > 0 {
+        // Under a least size, a table of merged blocks could not tell that from too few cases.
+        if self.fitted && blocks < levels && min_size == 1 {
             return Ok(());
         }
         let things = match (self.is_categorical(), blocks) {

@@ -30,7 +30,7 @@ def test_a_fold_equals_a_fresh_fit_to_its_training_rows(estimator):
     split = unioda.fit(FORMULA, data, validate=[(range(100), range(100, 150))], **options)
     apart = unioda.fit(FORMULA, data[:100], validate=data[100:], **options)
     for one, other in (split, apart), (split.standard, apart.standard):
-        np.testing.assert_allclose(one.validation.confusion, other.validation.confusion)
+        np.testing.assert_allclose(one.validation.pooled.confusion, other.validation.confusion)
 
 
 @pytest.mark.parametrize("estimator", ["ordinal", "flexible", LogisticRegression()])

@@ -168,7 +168,7 @@ def test_given_splits_equal_fitting_each_by_hand(splitter):
     listed = [(kept[train], kept[test]) for train, test in splitter.split(complete)]
     for validate in splitter, listed, iter(listed):
         found = unioda.fit("y ~ x + z", data, permutations=0, validate=validate).validation
-        assert (found.method, found.confusion.tolist()) == ("given", table.tolist())
+        assert (found.method, found.pooled.confusion.tolist()) == ("given", table.tolist())
 
 
 def test_a_splitter_gets_the_clusters_as_its_groups():

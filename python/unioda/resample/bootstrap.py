@@ -89,6 +89,13 @@ def bootstrap(
     trained = np.array(training.sensitivity, np.float64)
     limits = intervals.extended_to_training(sensitivity[:, 1:], sensitivity[:, 0], trained)
     sensitivity[:, 1:] = limits.clip(0, 100)
+    if rows.strata is not None and rows.clusters is not None:
+        strata = rows.strata[np.unique(rows.clusters, return_index=True)[1]]
+        if lone := np.count_nonzero(np.bincount(strata) == 1):
+            notes.append(
+                f"Strata with one cluster: {lone:,}. Their rows are in every resample, so the "
+                "limits are too narrow. Merge each with a similar stratum."
+            )
     if rule.mapping is None and not complete:
         notes.append("The rule leaves some level unpredicted, so its cuts cannot be compared.")
     figures = zip(("estimate", "lower", "upper"), sensitivity.T, strict=True)

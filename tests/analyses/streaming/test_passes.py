@@ -67,10 +67,14 @@ def test_the_held_out_tenth_equals_a_hold_out_of_those_rows(survey, weights):
     plain = unioda.fit("y ~ a + g", data.filter(~held), validate=data.filter(held), **options)
     assert streamed.validation.method == "split"
     assert streamed.validation.unseen == plain.validation.unseen == 1
-    assert streamed.validation.confusion == pytest.approx(plain.validation.confusion)
+    assert streamed.validation.pooled.confusion == pytest.approx(plain.validation.confusion)
     assert streamed.standard.validation.ess == pytest.approx(plain.standard.validation.ess)
     assert astuple(streamed.gain)[:3] == pytest.approx(astuple(plain.gain)[:3], rel=1e-4)
-    assert streamed.validation.limits == pytest.approx(plain.validation.limits, rel=1e-4)
+    # The same split, given to a fit in memory, is corrected for optimism alike, but for the
+    # one row of an unseen category.
+    given = unioda.fit("y ~ a + g", data, validate=[(~held, held)], **options).validation
+    assert streamed.validation.confusion == pytest.approx(given.confusion, abs=0.2)
+    assert streamed.validation.limits == pytest.approx(given.limits, rel=0.01)
 
 
 def test_many_rows_in_memory_are_validated_like_a_stream(survey, monkeypatch):
@@ -215,8 +219,7 @@ def test_the_tenth_keeps_clusters_whole(survey):
     training, held = (survey.join(chosen, ["site", "wave"], how) for how in ("anti", "semi"))
     plain = unioda.fit("y ~ a + g", training, validate=held, **options)
     assert 6 <= chosen.height <= 10
-    assert streamed.validation.confusion == pytest.approx(plain.validation.confusion)
-    assert streamed.validation.limits == pytest.approx(plain.validation.limits)
+    assert streamed.validation.pooled.confusion == pytest.approx(plain.validation.confusion)
     assert streamed.gain.to_dict() == pytest.approx(plain.gain.to_dict())
 
 

@@ -88,7 +88,7 @@ def test_an_id_and_a_saved_index_are_not_among_a_streams_other_columns(survey, s
     data = survey.select("y", "a", "site").with_row_index("Unnamed: 0").lazy()
     model = unioda.fit("y ~ .", data, id="site", **BARE)
     assert list(model.regression.terms) == ["a"]
-    assert "index is left out" in model.notes[0]
+    assert any("index is left out" in note for note in model.notes)
 
 
 def test_parts_cover_each_row_once(survey, tmp_path, streams, monkeypatch):

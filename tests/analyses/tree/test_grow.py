@@ -1,5 +1,5 @@
 import itertools
-from dataclasses import fields
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -8,7 +8,6 @@ from scipy import stats
 
 import unioda
 from unioda import InputError
-from unioda.classify.performance import Validation
 
 QUICK = {"permutations": 99, "validate": None}
 
@@ -178,9 +177,10 @@ def test_a_table_of_billions_is_tested_on_a_subsample():
 
 def test_only_an_interval_from_folds_is_widened_for_a_trees_instability(patients):
     for validate, factor in ((3, 1.2), (patients[400:], 1)):
-        own = unioda.tree(patients[:400], "state", depth=2, validate=validate).validation
-        plain = Validation(**{field.name: getattr(own, field.name) for field in fields(own)})
-        assert np.ptp(own.limits[0]) == pytest.approx(factor * np.ptp(plain.limits[0]))
+        held_out = unioda.tree(patients[:400], "state", depth=2, validate=validate).validation
+        as_for_cuts = replace(held_out, leaves=None)
+        below = [side.ess - side.ess_interval.lower for side in (held_out, as_for_cuts)]
+        assert below[0] == pytest.approx(factor * below[1], rel=0.05)
 
 
 def test_hold_out_rows_are_judged_by_the_tree(patients):

@@ -125,12 +125,10 @@ def fit_many(
     >>> found["outcome"].to_list(), (found["p_adjusted"] <= 0.05).all()
     (['PID', 'vote'], True)
     """
-    # The frame shows no standard errors, so least squares gets the cheapest.
-    covariance = (
-        "classical"
-        if estimator == "ols" and not check_flag("models", models) and clusters is strata is None
-        else "auto"
-    )
+    # The frame shows no standard errors, so least squares gets the cheapest, unless they choose
+    # its terms.
+    is_plain = estimator == "ols" and select is None and clusters is strata is None
+    covariance = "classical" if is_plain and not check_flag("models", models) else "auto"
     sampling = Sampling(weights, counts, clusters, strata)
     read_min_size(min_size)
     options = FitOptions(
