@@ -43,9 +43,10 @@ def test_links_lead_to_files():
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_api_page_has_every_call_as_it_stands():
+def test_the_api_page_has_every_parameter_of_every_call():
     page = " ".join((ROOT / "docs" / "api.md").read_text("utf-8").split())
     for call in filter(inspect.isfunction, (getattr(unioda, name) for name in unioda.__all__)):
+        listed = re.search(rf"(?<![\w`]){call.__name__}\((.*?)\) ->", page)[1]
         parameters = inspect.signature(call).parameters.values()
-        bare = inspect.Signature([one.replace(annotation=one.empty) for one in parameters])
-        assert f"{call.__name__}{bare}".replace("'", '"') in page
+        bare = {str(one.replace(annotation=one.empty)).replace("'", '"') for one in parameters}
+        assert set(listed.split(", ")) - {"*"} == bare

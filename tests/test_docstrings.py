@@ -71,10 +71,10 @@ CALLS = sorted({*filter(inspect.isfunction, EXPORTED), *METHODS}, key=name_of)
 
 @pytest.mark.parametrize("call", [*CALLS, *ESTIMATORS], ids=name_of)
 def test_a_call_describes_its_parameters_and_what_it_returns(call):
-    signature = inspect.signature(inspect.unwrap(call))
+    signature = inspect.signature(call)
     assert sections(call)["Summary"]
     assert described(call, "Parameters") == signature.parameters.keys() - {"self"}
-    if inspect.isfunction(call) and signature.return_annotation is not None:
+    if inspect.isfunction(call) and call.__annotations__.get("return") is not None:
         assert sections(call)["Returns"]
 
 

@@ -2,8 +2,10 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable, Sequence
-from types import ModuleType
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from types import MappingProxyType, ModuleType
+from typing import Any
 
 
 class InputError(ValueError):
@@ -48,3 +50,26 @@ def require(module: str, extra: str) -> ModuleType:
             f"This needs {module}, which comes with the {extra!r} extra. "
             f"Install unioda again with [{extra}] after its path."
         ) from error
+
+
+FLAGS: ContextVar[Mapping[str, Callable[[Any], str]]] = ContextVar(
+    "flags", default=MappingProxyType({})
+)
+"""While a command runs: for each option that it has, how its flag is typed with a given value."""
+
+
+def option(name: str, value: Any = ...) -> str:
+    """An option as the user would type it, for a message: `levels=[1, 2]`, or `--levels 1,2` on the
+    command line. Without a value it is `levels=` or `--levels`."""
+    if flag := FLAGS.get().get(name):
+        return flag(value)
+    return f"{name}=" if value is ... else f"{name}={_literal(value)}"
+
+
+def option_name(name: str) -> str:
+    """An option as the subject of a sentence: `min_size`, or `--min-size` on the command line."""
+    return option(name).removesuffix("=")
+
+
+def _literal(value: Any) -> str:
+    return f'"{value}"' if isinstance(value, str) and value.isidentifier() else repr(value)

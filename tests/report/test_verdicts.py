@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import unioda
-from unioda.resample.results import Gain
+from unioda.resample.validation import Gain
 
 QUICK = {"permutations": 0, "validate": None}
 

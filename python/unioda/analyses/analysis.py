@@ -25,8 +25,9 @@ from unioda.interface import public
 from unioda.regression.plain import number_frame
 from unioda.regression.training import Training
 from unioda.resample import bootstrap
+from unioda.resample.bootstrap import Bootstrap, Novometric
 from unioda.resample.learner import Learner
-from unioda.resample.results import Bootstrap, Novometric, Significance
+from unioda.resample.significance import Significance
 from unioda.runtime import running
 from unioda.symbolic import Symbol
 
@@ -107,9 +108,6 @@ class Analysis(Predictor):
     saved_chances: Chances | None = None
 
     def __post_init__(self) -> None:
-        if self.gains is None and self.learner is not None:
-            # They have to outlast the learner, which a saved result lacks.
-            object.__setattr__(self, "gains", self.learner.search.goal.gains)
         cautions = self._cautions()
         given = [note for note in self.notes if note not in cautions]
         object.__setattr__(self, "notes", tuple(dict.fromkeys(given + cautions)))

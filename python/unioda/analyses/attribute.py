@@ -41,7 +41,8 @@ from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
 from unioda.dates import dates_as_text
 from unioda.errors import InputError
-from unioda.resample.validation import HeldOut, check_apart
+from unioda.resample.holdout import NewCases
+from unioda.resample.learner import Answers
 
 MAX_SAMPLES = 64
 MAX_CATEGORY_CELLS = 10_000_000
@@ -192,17 +193,11 @@ def read_samples(series: pl.Series, outcome: Outcome) -> tuple[list[Label], Code
     return names, index.astype(np.uint16)
 
 
-def hold_out(
-    rule: Rule,
-    missing: Missing,
-    sampling: Sampling,
-    training: tuple[Rows, list[Label] | None],
-    data: Any,
-) -> HeldOut:
-    """The rule's predictions for a pair of arrays, or for data with the same columns.
-
-    `training` has the rule's own rows, and their categories if the attribute has any.
-    """
+def new_cases(
+    rule: Rule, categories: list[Label] | None, data: Any, missing: Missing, sampling: Sampling
+) -> NewCases:
+    """Hold-out rows with the rule's predictions, from a pair of arrays or from data with the same
+    columns. `categories` are those of the training rows, if the attribute has any."""
     roles: dict[str, Any] = {"attribute": rule.attribute, "outcome": rule.outcome.name}
     if isinstance(data, tuple | list) and len(data) == 2:
         if sampling.given:
@@ -210,26 +205,20 @@ def hold_out(
                 f"A pair of hold-out arrays has no {' or '.join(sampling.given)}. Give the "
                 "training and the hold-out rows as frames, and name those columns."
             )
-        roles, data = (
-            {
-                role: as_column(own, name)
-                for (role, name), own in zip(roles.items(), data, strict=True)
-            },
-            None,
-        )
+        roles = dict(zip(roles, map(as_column, data, roles.values()), strict=True))
+        data = None
     (values, classes), cases = complete(roles, data, missing, sampling.for_holdout())
-    codes, known = rule.codes(values), training[1] or rule.scale
+    codes = rule.codes(values)
+    known = categories or rule.scale
     scores: Any = (
         category_numbers(values, known, rule.scale_codes) + float(bool(rule.scale))
         if known
         else as_scores(values)
     )
     rows = Rows.of(scores, rule.outcome.encode(classes), cases.units)
-    check_apart(training[0], rows)
     # A category that the rule has not seen goes to the lowest class, as it does in a fold.
-    predicted = np.maximum(codes, 0).astype(np.uint16)
-    rows = replace(rows, scores=np.empty(0)) if rule.mapping else rows
-    return HeldOut.of_rows(rows, predicted, predicted, codes == UNSEEN, dropped=cases.dropped)
+    answers = Answers(np.maximum(codes, 0), None, None if rule.mapping else scores, codes == UNSEEN)
+    return NewCases(rows, answers, cases.dropped)
 
 
 def unstack(table: Any) -> tuple[pl.Series, pl.Series, Any]:

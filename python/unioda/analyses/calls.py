@@ -1,29 +1,27 @@
 """The public calls on scores that are already there: `cutpoints`, `oda` and `evaluate`."""
 
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from unioda import _core
 from unioda.analyses.analysis import Analysis
-from unioda.analyses.attribute import complete, hold_out, read_attribute, unstack
-from unioda.classify.objectives import RETURN, Goal, return_notes
+from unioda.analyses.attribute import Attribute, complete, new_cases, read_attribute, unstack
 from unioda.classify.performance import Performance
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule, as_scores, given_rule
 from unioda.classify.search import Direction, Rows, Search, best_rule, make_search, needs_order
-from unioda.data.columns import Missing
 from unioda.data.frames import Data
 from unioda.data.levels import encode_outcome, shared_levels
 from unioda.data.units import Sampling
 from unioda.errors import InputError
-from unioda.interface import public
+from unioda.interface import from_options, public
+from unioda.options import AnalysisOptions, CutOptions, CutpointsOptions, SamplingOptions
 from unioda.resample import budget
-from unioda.resample.executors import Executor
+from unioda.resample.holdout import hold_out
 from unioda.resample.learner import Learner
-from unioda.resample.options import Permutations, Resampling, Validate
+from unioda.resample.options import Resampling
 from unioda.resample.pipeline import assess
 from unioda.runtime import running
 
@@ -35,15 +33,7 @@ def cutpoints(
     *,
     data: Data | None = None,
     direction: Direction = "ascending",
-    objective: Goal = "ess",
-    levels: Any = None,
-    missing: Missing = None,
-    degenerate: bool = False,
-    min_size: float = 1,
-    weights: Any = None,
-    counts: Any = None,
-    threads: int | None = None,
-    progress: bool | None = None,
+    **options: Unpack[CutpointsOptions],
 ) -> Rule:
     """The exact best cuts on any model's scores, with no test and no validation.
 
@@ -64,12 +54,16 @@ def cutpoints(
     >>> unioda.cutpoints([0.1, 0.4, 0.5, 0.7, 0.9], [1, 1, 2, 3, 3]).cutpoints
     (0.45, 0.6)
     """
-    ordered, roles = needs_order(objective, direction), {"scores": scores, "outcome": outcome}
-    columns = complete(roles, data, missing, Sampling(weights, counts))
-    source = read_attribute(columns, missing, levels, ordered, False, bare=True, threads=threads)
-    search = make_search(source.outcome, objective, direction, degenerate, min_size)
-    with running("Searching", threads, progress) as runner:
-        best = best_rule(search.for_cases(source.rows.n), source.rows, source.outcome, runner)
+    missing, objective = options["missing"], options["objective"]
+    ordered = needs_order(objective, direction)
+    roles = {"scores": scores, "outcome": outcome}
+    columns = complete(roles, data, missing, from_options(Sampling, options))
+    source = read_attribute(
+        columns, missing, options["levels"], ordered, False, bare=True, threads=options["threads"]
+    )
+    search = _search(source, direction, options)
+    with running("Searching", options["threads"], options["progress"]) as runner:
+        best = best_rule(search, source.rows, source.outcome, runner)
     return source.describe(best.rule)
 
 
@@ -82,22 +76,7 @@ def oda(
     direction: Direction = "any",
     categorical: bool | None = None,
     samples: Any = None,
-    objective: Goal = "ess",
-    levels: Any = None,
-    missing: Missing = None,
-    degenerate: bool = False,
-    min_size: float = 1,
-    weights: Any = None,
-    counts: Any = None,
-    clusters: Any = None,
-    strata: Any = None,
-    permutations: Permutations = "auto",
-    stop_after: int | None = None,
-    validate: Validate = "auto",
-    seed: int = 0,
-    threads: int | None = None,
-    progress: bool | None = None,
-    executor: Executor | None = None,
+    **options: Unpack[AnalysisOptions],
 ) -> Analysis:
     """The optimal rule for one attribute, with a permutation test and held-out accuracy.
 
@@ -123,54 +102,51 @@ def oda(
     >>> found.rule.cutpoints, round(found.training.ess, 1)
     ((4.5,), 56.4)
     """
-    ordered = needs_order(objective, direction)
-    options = Resampling(permutations, stop_after, validate, seed, executor)
-    sampling, roles = (
-        Sampling(weights, counts, clusters, strata),
-        {"attribute": attribute, "outcome": outcome},
-    )
+    missing = options["missing"]
+    ordered = needs_order(options["objective"], direction)
+    resampling = from_options(Resampling, {**options, "takes_arrays": True})
+    sampling = counted = from_options(Sampling, options)
+    roles = {"attribute": attribute, "outcome": outcome}
     if outcome is None:
         if sampling.given:
             raise InputError(
                 f"A table of counts takes no {' or '.join(sampling.given)}. Name the outcome."
             )
         roles["attribute"], roles["outcome"], counts = unstack(attribute)
+        counted = Sampling(counts=counts)
     grouping = {} if samples is None else {"samples": samples}
-    columns = complete(roles | grouping, data, missing, replace(sampling, counts=counts))
-    source = read_attribute(columns, missing, levels, ordered, categorical, threads=threads)
-    search = make_search(
-        source.outcome, objective, direction, degenerate, min_size, source.categories
+    columns = complete(roles | grouping, data, missing, counted)
+    source = read_attribute(
+        columns, missing, options["levels"], ordered, categorical, threads=options["threads"]
     )
-    search = replace(search.for_cases(source.rows.n), samples=len(source.samples or [None]))
-    if search.samples > 1 and permutations == "auto":
+    search = _search(source, direction, options)
+    if search.samples > 1 and resampling.permutations == "auto":
         _check_shared_rule(search, source.rows)
     learner = Learner(search, source.rows)
-    with running("Analysing", threads, progress) as runner:
+    with running("Analysing", options["threads"], options["progress"]) as runner:
         best = best_rule(search, source.rows, source.outcome, runner, source.categories)
-        rule = source.describe(best.rule)
-        predict = partial(hold_out, rule, missing, sampling, (source.rows, source.categories))
-        assessment = assess(learner, options, runner, predict, columns.cases.rows)
+        best = best._replace(rule=source.describe(best.rule))
+        held_out = None
+        if resampling.validation == "holdout":
+            cases = new_cases(best.rule, source.categories, resampling.validate, missing, sampling)
+            held_out = hold_out(cases, source.rows)
+        assessment = assess(learner, resampling, runner, columns.cases.rows, held_out)
     return Analysis(
-        outcome=source.outcome.name,
+        **assessment.fields(search, best, source.provenance, sampling),
         attribute=source.name,
-        objective=search.objective,
         direction="given" if search.shape == "mapping" else search.shape,
-        rule=rule,
-        training=best.training,
-        validation=assessment.validation(source.outcome, best.training),
-        significance=assessment.significance,
-        n=source.rows.n,
-        dropped=source.provenance.dropped,
-        provenance=source.provenance,
-        sampling=sampling.names,
         samples=dict(zip(source.samples or [], best.by_sample, strict=False)) or None,
-        notes=(
-            *source.provenance.notes,
-            *assessment.notes(source.outcome, best.training),
-            *(return_notes(best.training) if search.goal is RETURN else []),
-        ),
         learner=learner.release(),
     )
+
+
+def _search(source: Attribute, direction: Direction, options: CutOptions) -> Search:
+    """The search that the user's options ask for, on this attribute."""
+    limits = options["degenerate"], options["min_size"]
+    search = make_search(
+        source.outcome, options["objective"], direction, *limits, source.categories
+    )
+    return replace(search.for_cases(source.rows.n), samples=len(source.samples or [None]))
 
 
 def _check_shared_rule(search: Search, rows: Rows) -> None:
@@ -188,11 +164,7 @@ def evaluate(
     cutpoints: Any = None,
     direction: str = "ascending",
     levels: Any = None,
-    missing: Missing = None,
-    weights: Any = None,
-    counts: Any = None,
-    clusters: Any = None,
-    strata: Any = None,
+    **options: Unpack[SamplingOptions],
 ) -> Performance:
     """The accuracy of given predictions, with 95% intervals.
 
@@ -220,9 +192,9 @@ def evaluate(
     >>> unioda.evaluate([0, 0, 1, 1], [3, 6, 7, 9], cutpoints=6.5).ess
     100.0
     """
-    sampling = Sampling(weights, counts, clusters, strata)
+    sampling = from_options(Sampling, options)
     (truth, given), cases = complete(
-        {"actual": actual, "predicted": predicted}, data, missing, sampling
+        {"actual": actual, "predicted": predicted}, data, options["missing"], sampling
     )
     if cutpoints is None:
         if direction != "ascending":

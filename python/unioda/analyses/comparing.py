@@ -9,7 +9,7 @@ import polars as pl
 
 from unioda import _core
 from unioda.analyses.model import Model
-from unioda.analyses.refitting import Fitted
+from unioda.analyses.scores import ScoreLearner
 from unioda.arrays import Ints
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.search import read_found
@@ -21,8 +21,7 @@ from unioda.presentable import Presentable
 from unioda.regression.comparison import compare_fitted
 from unioda.resample import budget
 from unioda.resample.options import Resampling
-from unioda.resample.splits import usual_splitting
-from unioda.resample.validation import HeldOut, predict_splits
+from unioda.resample.validation import HeldOut, predict_splits, usual_splitting
 from unioda.runtime import running
 
 
@@ -107,14 +106,14 @@ def _(
     )
 
 
-def _training(learner: Fitted, threads: int | None) -> Performance:
+def _training(learner: ScoreLearner, threads: int | None) -> Performance:
     with running("Comparing", threads) as runner:
         found = _core.best_rule(runner, learner.search, learner.rows)
     return read_found(found, learner.outcome, learner.rows.weights is not None).training
 
 
-def _comparable(first: object, second: object) -> list[Fitted]:
-    if not (isinstance(first, Fitted) and isinstance(second, Fitted)):
+def _comparable(first: object, second: object) -> list[ScoreLearner]:
+    if not (isinstance(first, ScoreLearner) and isinstance(second, ScoreLearner)):
         raise InputError(
             "compare() needs the training rows, which a loaded or streamed model lacks."
         )
@@ -126,7 +125,9 @@ def _comparable(first: object, second: object) -> list[Fitted]:
     return [first, second]
 
 
-def _as_validated(first: Model, second: Model, learners: list[Fitted]) -> list[Validation] | None:
+def _as_validated(
+    first: Model, second: Model, learners: list[ScoreLearner]
+) -> list[Validation] | None:
     """The models' own held-out figures, where the user chose the rows that were held out."""
     sides = [model.validation for model in (first, second)]
     if not any(side and side.method in ("holdout", "given") for side in sides):
@@ -178,7 +179,7 @@ def _row_keys(designs: list[Design]) -> list[Ints]:
     return [design.rows for design in designs]
 
 
-def _on_common_rows(learners: list[Fitted], runner: _core.Runner) -> list[Fitted]:
+def _on_common_rows(learners: list[ScoreLearner], runner: _core.Runner) -> list[ScoreLearner]:
     keys = _row_keys([learner.design for learner in learners])
     shared = np.intersect1d(keys[0], keys[1])
     # A scikit-learn estimator has a row for each counted case, and its rival then needs the same.
@@ -212,7 +213,7 @@ def _on_common_rows(learners: list[Fitted], runner: _core.Runner) -> list[Fitted
 
 
 def _on_common_folds(
-    learners: list[Fitted], earlier: Sequence[Validation | None], runner: _core.Runner
+    learners: list[ScoreLearner], earlier: Sequence[Validation | None], runner: _core.Runner
 ) -> list[HeldOut]:
     # Folds follow the order of the scores, so both learners get one order.
     rows = replace(learners[0].rows, scores=learners[0].rows.scores + learners[1].rows.scores)

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from unioda.analyses.analysis import Analysis
-from unioda.analyses.equation import printed_estimates
-from unioda.analyses.refitting import Fitted
+from unioda.analyses.scores import Score, ScoreLearner
 from unioda.arrays import Floats
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
@@ -17,11 +17,14 @@ from unioda.classify.rule import Rule
 from unioda.data.frames import Data
 from unioda.data.order import RowOrder
 from unioda.interface import public
+from unioda.regression.linear import fitted
 from unioda.regression.ordinal import OrdinalRegression
-from unioda.regression.result import Regression
 from unioda.regression.scorer import Scorer
-from unioda.resample.results import Gain
+from unioda.resample.validation import Gain
 from unioda.symbolic import Symbol
+
+FEWEST_DIGITS = 4
+ALL_DIGITS = 17
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +68,7 @@ class Model(Analysis):
     formula: str
     estimator: str
     select: str | None
-    regression: Regression | Scorer
+    regression: Score
     standard: Standard
     gain: Gain | None
     printed: tuple[str, ...] | None = None
@@ -82,8 +85,8 @@ class Model(Analysis):
         training row as the model does. Empty if the score has no equation."""
         if isinstance(self.regression, Scorer):
             return ()
-        x = self.learner.chosen_design.x if isinstance(self.learner, Fitted) else None
-        return self.printed or printed_estimates(
+        x = self.learner.chosen_columns if isinstance(self.learner, ScoreLearner) else None
+        return self.printed or _printed_estimates(
             self.regression.estimates, x, (self.rule, self.standard.rule)
         )
 
@@ -146,3 +149,44 @@ class Model(Analysis):
             "standard": self.standard.to_dict(),
             "gain": self.gain and self.gain.to_dict(),
         }
+
+
+def _printed_estimates(
+    estimates: Floats, x: Floats | None, rules: tuple[Rule, ...]
+) -> tuple[str, ...]:
+    """The coefficients with as few significant digits as classify every training row in `x` as
+    the model does, under the printed cuts of each rule. Without the rows, that takes them all."""
+
+    def rounded(digits: int) -> Floats:
+        return np.array([float(f"{estimate:.{digits}g}") for estimate in estimates])
+
+    def segments(scores: Floats, cuts: Floats) -> Floats:
+        return np.searchsorted(cuts, scores).astype(np.float64)
+
+    digits = ALL_DIGITS if x is None else FEWEST_DIGITS
+    for rule in rules if x is not None else ():
+        assert x is not None
+        scores, printed = fitted(x, estimates), np.array(rule.printed_cutpoints, np.float64)
+        wanted = segments(scores, np.add(rule.cutpoints, rule.margin))
+        # A score that lies on a standard cut can fall either way, however many digits there are.
+        clear = wanted == segments(scores, np.subtract(rule.cutpoints, rule.margin))
+        near = np.flatnonzero(clear & (_gap(scores, printed) <= 1e-3 * (abs(x) @ abs(estimates))))
+        rows, wanted = np.asfortranarray(x[near]), wanted[near]
+        while (
+            digits < ALL_DIGITS
+            and len(near)
+            and (segments(fitted(rows, rounded(digits)), printed) != wanted).any()
+        ):
+            digits += 1
+    return tuple(
+        repr(value) if digits == ALL_DIGITS else f"{value:.{digits}g}"
+        for value in rounded(digits).tolist()
+    )
+
+
+def _gap(scores: Floats, cuts: Floats) -> Floats:
+    """How far each score is from the nearest cut."""
+    edges = np.concatenate([[-np.inf], cuts, [np.inf]])
+    above = np.searchsorted(edges, scores)
+    gaps: Floats = np.minimum(edges[above] - scores, scores - edges[above - 1])
+    return gaps

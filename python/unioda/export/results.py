@@ -42,7 +42,8 @@ from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.plain import numbers, plain
 from unioda.regression.result import Regression
 from unioda.regression.robust.result import RobustRegression
-from unioda.resample.results import Gain, Significance
+from unioda.resample.significance import Significance
+from unioda.resample.validation import Gain
 
 DIRECTIONS = ("ascending", "descending", "monotone", "any", "given", "categorical")
 METHODS = ("folds", "loo", "given", "holdout", "split")

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from unioda import _core
 from unioda.arrays import Floats, Ints
 from unioda.data.columns import Label, check_labels, positions
 from unioda.data.design import Design
@@ -229,5 +230,5 @@ class ForeignScore(Scorer):
     def columns(self) -> tuple[str, ...]:
         return self.spec.columns[self.learner.first_column :]
 
-    def score_rows(self, x: Floats) -> Floats:
+    def score_rows(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
         return self.learner.scores(self.fitted, x, self.values)

@@ -185,6 +185,10 @@ class LinearModel(Presentable):
             complete = complete & self.estimable(x)
         return x, np.where(complete, fitted(x, self.estimates), np.nan)
 
+    def score_rows(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
+        """The scores of complete rows of a design matrix."""
+        return fitted(x, self.estimates, runner)
+
     @public
     def scores(self, data: Data, *, unseen: str = "error") -> Floats:
         """The predicted value of each row, and NaN where a predictor is missing.

@@ -17,7 +17,6 @@ from unioda.data.levels import Outcome
 from unioda.errors import InputError, quoted
 from unioda.regression.aliases import Aliases
 from unioda.regression.likelihood import Likelihood, at_most
-from unioda.regression.linear import fitted
 from unioda.regression.plain import defined, number_frame, numbers, plain_fields
 from unioda.regression.reduced import reduce
 from unioda.regression.result import Regression
@@ -90,9 +89,6 @@ class OrdinalRegression(Regression):
     @property
     def _score_thresholds(self) -> Floats:
         return np.asarray(self.thresholds["estimate"] + self.estimates[0])
-
-    def score_rows(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
-        return fitted(x, self.estimates, runner)
 
     def chances(self, scores: Floats) -> Floats:
         """The probability of each level, with a row for each score."""

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_choice
 from unioda.data.design import Design
@@ -56,7 +57,7 @@ class Scorer(Presentable):
     def terms(self) -> tuple[str, ...]:
         return tuple(term.name for term in self.spec.terms)
 
-    def score_rows(self, x: Floats) -> Floats:
+    def score_rows(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
         """The scores of complete rows of a design matrix."""
         raise NotImplementedError
 

@@ -24,7 +24,7 @@ from unioda.report.blocks import (
     notes,
     summary,
 )
-from unioda.resample.results import Bootstrap, Novometric
+from unioda.resample.bootstrap import Bootstrap, Novometric
 
 AT_A_CUT = "A value equal to a cut goes to the lower segment."
 WEIGHTED = "Counts are of cases, and percentages are weighted."

@@ -16,7 +16,7 @@ from unioda.report.blocks import Block, Heading, Paragraph
 from unioda.report.classification import held_out_size
 from unioda.report.roc import area
 from unioda.report.scoring import account
-from unioda.resample.results import Significance
+from unioda.resample.significance import Significance
 
 DIRECTIONS = {
     "ascending": "with the levels in ascending order",

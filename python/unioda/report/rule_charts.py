@@ -19,7 +19,8 @@ from unioda.report.blocks import Chart, charts
 from unioda.report.calibration import calibration_chart
 from unioda.report.classification import is_diagnosed, row_shares
 from unioda.report.drawing import BLUE, GREY, INK, ORANGE, SKY
-from unioda.resample.results import Bootstrap, Significance
+from unioda.resample.bootstrap import Bootstrap
+from unioda.resample.significance import Significance
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,7 @@ from unioda.classify.intervals import Interval
 from unioda.classify.objectives import ESS, OBJECTIVES
 from unioda.classify.performance import STRENGTHS, Performance, Validation
 from unioda.report import cells, measures
-from unioda.resample.results import Significance
+from unioda.resample.significance import Significance
 
 ALPHA = 0.05
 

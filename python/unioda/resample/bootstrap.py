@@ -1,6 +1,7 @@
 """The two bootstraps: of the whole learner, and of held-out predictions against chance."""
 
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,8 +16,8 @@ from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
 from unioda.data.units import Units
 from unioda.errors import InputError, quoted
+from unioda.presentable import Presentable
 from unioda.resample.learner import Learner
-from unioda.resample.results import Bootstrap, Novometric
 from unioda.resample.significance import MAX_EXPANDED
 from unioda.runtime import check_seed
 
@@ -24,6 +25,78 @@ MAX_DRAWS = 50_000_000
 """Resamples times levels."""
 DRAWS_AT_ONCE = 1_000_000
 """NumPy hears no Ctrl-C while it draws, so it draws no more numbers than this at a time."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap(Presentable):
+    """How far the cuts move between samples, and how well such rules do on rows they missed.
+
+    Attributes
+    ----------
+    resamples : int
+    cutpoints : polars.DataFrame
+        `cut` (from 1), `estimate`, `std_error`, `lower` and `upper`. Empty for a categorical rule.
+    sensitivity : polars.DataFrame
+        `level`, `estimate`, `lower` and `upper`, from out-of-bag rows.
+    ess : Interval or None
+        From out-of-bag rows. None if some level was never out of the bag.
+    draws : array
+        The cuts of each resample, one row each. NaN where its rule had fewer segments.
+    notes : tuple of str
+        What is undefined, and why.
+
+    Examples
+    --------
+    >>> found = unioda.oda("selfLR", "vote", data="examples/anes96.csv").bootstrap(200)
+    >>> found.cutpoints["estimate"].to_list()
+    [4.5]
+    """
+
+    resamples: int
+    cutpoints: pl.DataFrame
+    sensitivity: pl.DataFrame
+    ess: Interval | None
+    draws: Floats
+    notes: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "resamples": self.resamples,
+            "cutpoints": self.cutpoints.to_dicts(),
+            "sensitivity": self.sensitivity.to_dicts(),
+            "ess": self.ess and self.ess.to_dict(),
+            "notes": list(self.notes),
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class Novometric(Presentable):
+    """ESS of held-out predictions against ESS by chance, over half-size bootstrap samples.
+
+    Attributes
+    ----------
+    resamples : int
+    model, chance : Interval
+        The mean ESS over the resamples, and the range of the middle 95% of them.
+    holds : bool
+        Whether the first range lies above the second.
+
+    Examples
+    --------
+    >>> unioda.oda("selfLR", "vote", data="examples/anes96.csv").novometric().holds
+    True
+    """
+
+    resamples: int
+    model: Interval
+    chance: Interval
+
+    @property
+    def holds(self) -> bool:
+        return self.model.lower > self.chance.upper
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"holds": self.holds}
 
 
 def bootstrap(

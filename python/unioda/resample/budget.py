@@ -60,10 +60,6 @@ def check_affordable(cost: float, job: str) -> None:
         )
 
 
-def usual_repeats(cases: int) -> int:
-    return REPEATS if cases <= REPEATED_CASES else 1
-
-
 def afford_folds(rows: int, once: float, repeated: float) -> tuple[str, bool]:
     """The method of a default validation and whether it is repeated, from what its folds cost."""
     has_folds = once <= VALIDATION_BUDGET and rows <= MOST_FOLDED_ROWS

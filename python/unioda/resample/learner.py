@@ -1,5 +1,6 @@
 """A learner: rows with whatever saw their outcome, in a form that can be repeated and pickled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
@@ -23,6 +24,19 @@ class Predictors:
     values: list[float]
     terms: list[tuple[tuple[int, ...], Ints]]
     """Each categorical term's columns, and the number of each row's category."""
+
+
+class Answers(NamedTuple):
+    """What a trained learner says of some rows."""
+
+    predicted: Codes | Ints
+    """Each row's level. It is negative for a row that the learner leaves unclassified."""
+    standard: Codes | None = None
+    """The level by the usual rule that the optimal one has to beat, if there is one."""
+    scores: Floats | None = None
+    unseen: Flags | None = None
+    """Whether each row has a category that the training rows lacked."""
+    cuts: Sequence[float] = ()
 
 
 class Splitting(NamedTuple):

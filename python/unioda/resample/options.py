@@ -10,6 +10,7 @@ import numpy as np
 
 from unioda.checks import check_choice, check_whole
 from unioda.data.frames import Data
+from unioda.errors import InputError
 from unioda.resample.executors import Executor, check_executor
 from unioda.runtime import check_seed
 
@@ -38,6 +39,8 @@ Validate: TypeAlias = (
 
 @dataclass(frozen=True, eq=False)
 class Resampling:
+    """The user's options for the test and for validation, and what a batch adds to them."""
+
     permutations: Permutations = "auto"
     stop_after: int | None = None
     validate: Any = "auto"
@@ -47,6 +50,8 @@ class Resampling:
     """The part of the budget for "auto", in a batch."""
     at_least: int = 0
     """Permutations that a batch needs for its adjustment, whatever was planned."""
+    takes_arrays: bool = False
+    """Whether hold-out data may be a pair of arrays, as they may for one attribute."""
 
     def __post_init__(self) -> None:
         if isinstance(self.permutations, str):
@@ -56,7 +61,8 @@ class Resampling:
         if self.stop_after is not None:
             check_whole("stop_after", self.stop_after, 1, MAX_PERMUTATIONS)
         object.__setattr__(self, "seed", check_seed(self.seed))
-        check_executor(self.executor)
+        if self.executor is not None:
+            check_executor(self.executor)
         if hasattr(self.validate, "test_fold"):
             object.__setattr__(self, "validate", PredefinedSplits(self.validate))
         elif isinstance(self.validate, Iterator):
@@ -65,6 +71,9 @@ class Resampling:
             check_whole("validate, as a number of folds,", self.validate, 2, MAX_FOLDS)
         elif isinstance(self.validate, str) and not _is_path(self.validate):
             check_choice("validate", self.validate, ("auto", "loo"))
+        is_pair = isinstance(self.validate, tuple | list) and self.validation == "holdout"
+        if is_pair and not self.takes_arrays:
+            raise InputError("Hold-out data here is a file or a frame with the same columns.")
 
     @property
     def validation(self) -> Literal["none", "auto", "loo", "folds", "given", "holdout"]:

@@ -1,37 +1,40 @@
 """What every analysis does with its learner: test it, validate it, and say what was cut short."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from unioda import _core
 from unioda.arrays import Ints
-from unioda.classify.performance import Performance, Validation
-from unioda.data.levels import Outcome
+from unioda.classify.objectives import RETURN, return_notes
+from unioda.classify.search import Best, Search
+from unioda.data.provenance import Provenance
+from unioda.data.units import Sampling
 from unioda.errors import quoted
 from unioda.resample.learner import Learner
 from unioda.resample.options import Resampling
-from unioda.resample.results import Significance
-from unioda.resample.significance import permutation_test
+from unioda.resample.significance import Significance, permutation_test
 from unioda.resample.validation import HeldOut, cross_validate
 
 
 class Assessment(NamedTuple):
+    """A learner's permutation test and its held-out predictions, where they were asked for."""
+
     significance: Significance | None
     held_out: HeldOut | None
 
-    def validation(
-        self, outcome: Outcome, training: Performance, *, standard: bool = False
-    ) -> Validation | None:
-        return (
-            self.held_out.validation(outcome, training, standard=standard)
-            if self.held_out
-            else None
-        )
-
-    def notes(self, outcome: Outcome, training: Performance) -> tuple[str, ...]:
-        """What a reader has to know about the levels and the resampling."""
-        (test, held_out), sizes = self, training.unweighted.totals
-        notes = outcome.notes(sizes)
+    def fields(
+        self,
+        search: Search,
+        best: Best,
+        provenance: Provenance,
+        sampling: Sampling,
+        notes: Sequence[str] = (),
+    ) -> dict[str, Any]:
+        """The fields that every `Analysis` has, whatever its learner, which may add `notes`."""
+        test, held_out = self
+        outcome = best.rule.outcome
+        sizes = best.training.unweighted.totals
+        notes = [*provenance.notes, *notes, *outcome.notes(sizes)]
         if held_out:
             alone = [level for level, size in zip(outcome.levels, sizes, strict=True) if size == 1]
             if alone and held_out.splitting.method != "holdout":
@@ -50,22 +53,37 @@ class Assessment(NamedTuple):
                 f"To finish in seconds, the test used a random {test.subsample:,} of the rows, and "
                 "chance ESS is for that many. Give permutations a number to test them all."
             )
-        return tuple(notes)
+        if search.goal is RETURN:
+            notes += return_notes(best.training)
+        return {
+            "outcome": outcome.name,
+            "objective": search.goal.name,
+            "gains": search.goal.gains,
+            "rule": best.rule,
+            "training": best.training,
+            "validation": held_out and held_out.validation(outcome, best.training),
+            "significance": test,
+            "n": round(sizes.sum()),
+            "dropped": provenance.dropped,
+            "provenance": provenance,
+            "sampling": sampling.names,
+            "notes": tuple(notes),
+        }
 
 
 def assess(
     learner: Learner,
     options: Resampling,
     runner: _core.Runner,
-    hold_out: Callable[[Any], HeldOut],
     kept: Ints | None,
+    held_out: HeldOut | None = None,
 ) -> Assessment:
-    """`hold_out` predicts the user's hold-out data, and `kept` has the place of each of the
-    learner's rows in the user's training data. Whatever is likeliest to be refused goes first."""
-    held_out = None
-    if options.validation == "holdout":
-        held_out = hold_out(options.validate)
-    elif options.validation == "given":
+    """Tests the learner, and validates it on folds unless predictions are `held_out` already.
+
+    `kept` has the place of each of the learner's rows in the user's data. The user's own splits
+    go before the test, since they may be refused.
+    """
+    if options.validation == "given":
         held_out = cross_validate(learner, options, kept, runner)
     significance = permutation_test(learner, options, runner)
     if held_out is None and options.splits_rows:

@@ -3,29 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from unioda import _core
-from unioda.arrays import Codes, Counts, Flags, Floats, Ints, Numbers
+from unioda.arrays import Counts, Floats, Ints, Numbers
 from unioda.classify.objectives import ESS
 from unioda.classify.predictions import Predictions
 from unioda.classify.search import Rows
-from unioda.resample.learner import Draws, FoldPredictions, Learner, Splitting
+from unioda.resample.learner import Answers, Draws, FoldPredictions, Learner, Splitting
 
 Step = TypeVar("Step")
-
-
-class Answers(NamedTuple):
-    """What a trained learner says of every row."""
-
-    predicted: Codes | Ints
-    """Negative for a row that it leaves unclassified."""
-    standard: Codes | None = None
-    scores: Floats | None = None
-    unseen: Flags | None = None
-    cuts: Sequence[float] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -18,13 +18,75 @@ from unioda.resample.budget import Costs
 from unioda.resample.executors import Executor, run_tasks, task_cost
 from unioda.resample.learner import Draws, Learner
 from unioda.resample.options import MAX_PERMUTATIONS, Resampling
-from unioda.resample.results import Significance
 
 MOST_REFITTED, MOST_DEALT, MOST_PLAIN = 1_000_000, 5_000_000, 30_000_000
 """No default test has more cases: if it refits, with weights or a design, and otherwise."""
 MAX_EXPANDED = 50_000_000
 EARLY_PERMUTATIONS, EARLY_P = 2_000, 0.1
 """A default test ends once so many permutations are sure to give a p-value above this."""
+
+
+@dataclass(frozen=True)
+class Significance:
+    """A permutation test of association between the predictors and the outcome.
+
+    Attributes
+    ----------
+    p_value : float
+    p_interval : tuple of float
+        Where the p-value of all permutations lies, with 95% confidence.
+    permutations, exceedances : int
+        How many were run, and how many did as well as the data. Both are 0 if p comes from a
+        formula, which is `exact` or else Kolmogorov's limit.
+    exact, stopped_early, seed
+        How it ran.
+    null : str
+        The hypothesis that was tested, in words.
+    tested, clusters : int or None
+        The cases and the clusters that took part.
+    subsample : int or None
+        The number of cases tested, where the default budget did not cover them all.
+    weighings : int
+        2 if p is the larger of two, with the weights moved and with the weights kept in place.
+    attainable : float or None
+        One over the number of arrangements, below which no p can lie. None if they were not
+        counted.
+    chance_ess : float or None
+        The mean ESS of the optimal rule under permutation. `null_ess` has the values behind it.
+
+    Examples
+    --------
+    >>> test = unioda.oda([1, 2, 3, 4, 5, 6], [0, 0, 0, 1, 1, 1]).significance
+    >>> test.p_value, test.exact, test.permutations
+    (0.1, True, 20)
+    """
+
+    p_value: float
+    p_interval: tuple[float, float]
+    permutations: int
+    exceedances: int
+    exact: bool
+    seed: int
+    chance_ess: float | None
+    stopped_early: bool = False
+    subsample: int | None = None
+    null_ess: Floats = field(default_factory=lambda: np.empty(0), compare=False, repr=False)
+    tested: int | None = None
+    clusters: int | None = None
+    stratified: bool = False
+    weighings: int = 1
+    attainable: float | None = None
+
+    @property
+    def null(self) -> str:
+        subject = (
+            "each case's outcome is" if self.clusters is None else "each cluster's outcomes are"
+        )
+        return f"{'within each stratum, ' * self.stratified}{subject} independent of its predictors"
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "null_ess"}
+        return fields | {"p_interval": list(self.p_interval), "null": self.null}
 
 
 class Tally(NamedTuple):

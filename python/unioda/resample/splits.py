@@ -1,43 +1,34 @@
-"""From the option `validate` to the rows that are held out."""
+"""The user's own splits of the training rows: a scikit-learn splitter, or lists of positions."""
 
 from typing import Any
 
 import numpy as np
 
-from unioda.arrays import Ints, Numbers
+from unioda.arrays import Ints
 from unioda.classify.search import Rows
 from unioda.errors import InputError
-from unioda.resample import budget
 from unioda.resample.learner import Splitting
-from unioda.resample.options import MAX_FOLDS, PredefinedSplits, Resampling
+from unioda.resample.options import MAX_FOLDS, PredefinedSplits
+
+DIVIDED_CLUSTER = (
+    "Some of the given splits train and test on rows of one cluster, so the held-out figures do "
+    "not speak for new clusters."
+)
 
 
-def usual_splitting(options: Resampling, cases: int, clusters: int | None) -> Splitting:
-    """For "auto" before the budget has had its say, for "loo", or for a number of folds."""
-    units, kind = (cases, "cases") if clusters is None else (clusters, "clusters")
-    if options.validation == "loo":
-        return Splitting("loo", units)
-    folds = min(budget.FOLDS, units) if options.validation == "auto" else int(options.validate)
-    if folds > units:
-        raise InputError(
-            f'validate={folds} needs as many {kind}, and there are {units}. Try "loo".'
-        )
-    # With a cluster to each fold, every repeat would be the same.
-    return Splitting(
-        "folds", folds, 1 if folds == clusters else budget.usual_repeats(cases), options.seed
-    )
+def given_splitting(validate: Any, rows: Rows, kept: Ints | None) -> tuple[Splitting, list[str]]:
+    """The user's splitter or list of splits, and a note if they divide a cluster.
 
-
-def check_positions(validate: Any, height: int) -> None:
-    """Refuses listed splits that name rows beyond the user's data."""
-    for split in validate if isinstance(validate, list | tuple) else ():
-        if (last := max(_positions(side).max(initial=0) for side in split)) >= height:
-            raise InputError(f"A split names row {last:,}, and the data has only {height:,} rows.")
-
-
-def given_splitting(validate: Any, rows: Rows, kept: Ints) -> Splitting:
-    """The user's splitter or splits. A splitter sees the complete rows, with clusters as groups.
-    Listed positions are those of the user's data, where the complete rows are at `kept`."""
+    A splitter sees the complete rows, with clusters as groups. Listed positions are those of the
+    user's data, where the complete rows are at `kept`. That is None if no row was dropped.
+    """
+    if kept is None:
+        kept = np.arange(len(rows.codes))
+        for split in validate if isinstance(validate, list | tuple) else ():
+            if (last := max(_positions(side).max(initial=0) for side in split)) >= len(kept):
+                raise InputError(
+                    f"A split names row {last:,}, and the data has only {len(kept):,} rows."
+                )
     if isinstance(validate, list | tuple):
         splits = within(validate, kept)
     else:
@@ -57,7 +48,11 @@ def given_splitting(validate: Any, rows: Rows, kept: Ints) -> Splitting:
                 f"Split {number} tests on rows that it also trains on. Keep the two apart."
             )
     pairs = tuple((train.astype(np.uint32), test.astype(np.uint32)) for train, test in splits)
-    return Splitting("given", len(pairs), splits=pairs)
+    clusters = rows.clusters
+    divides_a_cluster = clusters is not None and any(
+        np.isin(clusters[test], clusters[train]).any() for train, test in pairs
+    )
+    return Splitting("given", len(pairs), splits=pairs), [DIVIDED_CLUSTER] * divides_a_cluster
 
 
 def within(splits: Any, kept: Ints) -> list[tuple[Ints, ...]]:
@@ -68,12 +63,6 @@ def within(splits: Any, kept: Ints) -> list[tuple[Ints, ...]]:
             "fold for every row, complete or not."
         )
     return [tuple(_among(kept, _positions(side)) for side in split) for split in splits]
-
-
-def divides_a_cluster(splitting: Splitting, clusters: Numbers | None) -> bool:
-    return clusters is not None and any(
-        np.isin(clusters[test], clusters[train]).any() for train, test in splitting.splits
-    )
 
 
 def _positions(side: Any) -> Ints:
@@ -92,5 +81,5 @@ def _positions(side: Any) -> Ints:
 def _among(kept: Ints, positions: Ints) -> Ints:
     """Where these rows are among the kept ones. Those that were dropped are passed over."""
     places = np.minimum(np.searchsorted(kept, positions), len(kept) - 1)
-    found: Ints = places[kept[places] == positions]
-    return found
+    present: Ints = places[kept[places] == positions]
+    return present

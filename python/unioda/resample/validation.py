@@ -1,33 +1,55 @@
 """Accuracy on held-out rows, and the gain of one rule over another there."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from unioda import _core
-from unioda.arrays import Codes, Flags, Floats, Ints
+from unioda.arrays import Codes, Floats, Ints
 from unioda.classify.fisher import fisher_p
-from unioda.classify.intervals import WIDENING
+from unioda.classify.intervals import WIDENING, Interval
 from unioda.classify.objectives import Objective
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.search import Rows
 from unioda.data.levels import Outcome
-from unioda.errors import InputError
+from unioda.errors import InputError, option
 from unioda.resample import budget
-from unioda.resample.learner import Learner, Splitting, Study
+from unioda.resample.learner import Answers, Learner, Splitting, Study
 from unioda.resample.options import Resampling
-from unioda.resample.results import Gain, Significance
-from unioda.resample.splits import (
-    check_positions,
-    divides_a_cluster,
-    given_splitting,
-    usual_splitting,
-)
+from unioda.resample.significance import Significance
+from unioda.resample.splits import given_splitting
 
 MOST_REPEATED = 2_000_000
 """A default validation refits no more counted cases than this, if each has to become a row."""
+
+
+@dataclass(frozen=True)
+class Gain(Interval):
+    """How much better the optimised rule does than the standard one on held-out rows.
+
+    Attributes
+    ----------
+    measure : str
+        The objective in which it is stated. Above 0 is better, also for an error.
+    estimate, lower, upper : float
+        The gain and its 95% limits.
+    trusted : bool
+        False if the interval may exclude 0 only because the predictors are noise.
+    holds : bool
+        Whether it is trusted and its interval lies above 0.
+    """
+
+    trusted: bool = True
+    measure: str = "ess"
+
+    @property
+    def holds(self) -> bool:
+        return self.trusted and self.lower > 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"holds": self.holds}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,50 +70,38 @@ class HeldOut:
     """The same tables for the final rules, where they are not the training tables."""
 
     @classmethod
-    def of_rows(
-        cls,
-        rows: Rows,
-        predicted: Codes,
-        standard: Codes,
-        unseen: Flags,
-        *,
-        method: str = "holdout",
-        dropped: int = 0,
+    def of_answers(
+        cls, rows: Rows, answers: Answers, *, method: str = "holdout", dropped: int = 0
     ) -> Self:
-        """One prediction for each row. `unseen` marks the rows of unknown categories."""
-        counts = rows.units.counts
-        scores = rows.scores if len(rows.scores) else None
+        """One prediction for each of the rows, all from one trained learner."""
+        predicted = answers.predicted.astype(np.uint16)
+        counts = 1 if rows.units.counts is None else rows.units.counts
         return cls(
-            Predictions(rows.codes, predicted, rows.units, scores),
-            standard,
+            Predictions(rows.codes, predicted, rows.units, answers.scores),
+            predicted if answers.standard is None else answers.standard,
             Splitting(method, budget.FOLDS if method == "split" else 1),
-            int(unseen.sum() if counts is None else counts[unseen].sum()),
+            0 if answers.unseen is None else int(np.sum(counts * answers.unseen)),
             dropped,
-        )
-
-    @property
-    def shares_training(self) -> bool:
-        """Whether some rows both train and are held out."""
-        return self.splitting.method in ("folds", "loo") or (
-            self.splitting.method == "given" and self.splitting.folds > 1
         )
 
     def validation(
         self, outcome: Outcome, training: Performance, *, standard: bool = False
     ) -> Validation:
-        """`training` is the accuracy of the same kind of rule on all the training rows."""
+        """The held-out accuracy of the optimal rule, or of the `standard` one, whose accuracy on
+        all the training rows is `training`."""
         predictions = self.predictions
         if standard:
             predictions = replace(predictions, predicted=self.standard)
         method, folds, repeats = self.splitting[:3]
         units = predictions.units
+        shares_training = method in ("folds", "loo") or (method == "given" and folds > 1)
         tables = np.array(predictions.tables(outcome.values)[:2])
         if self.on_all_rows is not None:
             side = int(standard)
             final = training.tables[:2] if self.deployed is None else self.deployed[side]
             parts = np.array(final), tables, self.on_all_rows[side]
             tables = _core.correct_optimism(*(part.ravel() for part in parts)).reshape(tables.shape)
-        found = Validation.of(
+        validation = Validation.of(
             outcome,
             tables[0],
             None if units.weights is None else tables[1],
@@ -104,7 +114,7 @@ class HeldOut:
             unseen=self.unseen,
             dropped=self.dropped,
             clustered=units.clusters is not None,
-            training=training if self.shares_training else None,
+            training=training if shares_training else None,
         )
         # Fisher's test takes the cases as independent and equally weighted.
         if (
@@ -113,8 +123,8 @@ class HeldOut:
             and not units.is_complex
             and units.weights is None
         ):
-            return replace(found, fisher_p=fisher_p(found.confusion))
-        return found
+            return replace(validation, fisher_p=fisher_p(validation.confusion))
+        return validation
 
 
 def gain_over(
@@ -134,47 +144,54 @@ def gain_over(
 def cross_validate(
     learner: Learner, options: Resampling, kept: Ints | None, runner: _core.Runner
 ) -> HeldOut:
-    """`kept` has the place of each of the learner's rows in the user's data."""
+    """Predictions for each case from a learner that was trained without it.
+
+    `kept` has the place of each of the learner's rows in the user's data, which given splits name.
+    """
     rows, notes = learner.rows, []
     if options.validation == "given":
-        if kept is None:
-            check_positions(options.validate, len(rows.codes))
-        splitting = given_splitting(
-            options.validate, rows, np.arange(len(rows.codes)) if kept is None else kept
-        )
-        if divides_a_cluster(splitting, rows.clusters):
-            notes.append(
-                "Some of the given splits train and test on rows of one cluster, so the "
-                "held-out figures do not speak for new clusters."
-            )
+        splitting, notes = given_splitting(options.validate, rows, kept)
         # The splits name single rows, so identical ones cannot stand for each other.
         study = learner.make_study(_core.Scheme(runner, rows, False), runner)
-    else:
-        if (
-            options.validation == "auto"
-            and learner.repeats_cases
-            and rows.n > max(MOST_REPEATED, len(rows.codes))
-        ):
-            learner = learner.exchangeable(MOST_REPEATED, options.seed, runner)
-            rows = learner.rows
-            notes.append(f"To finish in seconds, validation used a random {rows.n:,} of the cases.")
-        splitting = usual_splitting(options, rows.n, rows.cluster_count)
-        if splitting.repeats > 1:
-            # Each case's own predictions are averaged over the repeats.
-            learner = learner.expanded(runner)
-        rows, study = learner.rows, learner.study(runner)
-        if options.validation == "auto":
-            once = splitting.folds * study.fold_cost(runner)
-            method, repeats = budget.afford_folds(len(rows.codes), once, once * splitting.repeats)
-            splitting = splitting._replace(
-                method=method, repeats=splitting.repeats if repeats else 1
-            )
+        return replace(predict_splits(learner, study, splitting, runner), notes=tuple(notes))
+    is_auto = options.validation == "auto"
+    if is_auto and rows.n > max(MOST_REPEATED, len(rows.codes)) and learner.repeats_cases:
+        learner = learner.exchangeable(MOST_REPEATED, options.seed, runner)
+        rows = learner.rows
+        notes.append(f"To finish in seconds, validation used a random {rows.n:,} of the cases.")
+    splitting = usual_splitting(options, rows.n, rows.cluster_count)
+    if splitting.repeats > 1:
+        # Each case's predictions are averaged over the repeats, so it needs a row to itself.
+        learner = learner.expanded(runner)
+    study = learner.study(runner)
+    if is_auto:
+        once = splitting.folds * study.fold_cost(runner)
+        rows_to_fold = len(learner.rows.codes)
+        method, repeats = budget.afford_folds(rows_to_fold, once, once * splitting.repeats)
+        splitting = splitting._replace(method=method, repeats=splitting.repeats if repeats else 1)
     return replace(predict_splits(learner, study, splitting, runner), notes=tuple(notes))
+
+
+def usual_splitting(options: Resampling, cases: int, clusters: int | None) -> Splitting:
+    """The folds for "loo", for a number, or for "auto" before the budget has had its say."""
+    units = clusters or cases
+    if options.validation == "loo":
+        return Splitting("loo", units)
+    folds = min(budget.FOLDS, units) if options.validation == "auto" else int(options.validate)
+    if folds > units:
+        raise InputError(
+            f"{option('validate', folds)} needs as many {'clusters' if clusters else 'cases'}, and "
+            f'there are {units}. Try "loo".'
+        )
+    # With a cluster to each fold, every repeat would be the same.
+    is_repeated = folds != clusters and cases <= budget.REPEATED_CASES
+    return Splitting("folds", folds, budget.REPEATS if is_repeated else 1, options.seed)
 
 
 def predict_splits(
     learner: Learner, study: Study, splitting: Splitting, runner: _core.Runner
 ) -> HeldOut:
+    """The held-out predictions of a study of the learner, under these splits."""
     rows = learner.rows
     numbers, held, scores, predicted, standard, unseen, tables = study.validate(runner, splitting)
     index = numbers.astype(np.int64)
@@ -201,24 +218,3 @@ def predict_splits(
         on_all_rows=on_all_rows,
         deployed=learner.deployed_tables(runner),
     )
-
-
-def check_apart(training: Rows, held: Rows) -> None:
-    """Refuses hold-out rows that are the training rows, or that repeat far more of them than new
-    rows would. A new row matches about as often as a training row matches another."""
-
-    def keys(rows: Rows) -> Ints:
-        return np.sort((rows.scores + 0.0).view(np.int64) * 2003 + rows.codes)
-
-    own, other = keys(training), keys(held)
-    same_counts = training.counts is None or held.counts is None or training.n == held.n
-    is_repeat = np.diff(own) == 0
-    expected = 1 - np.mean(~(np.append(is_repeat, False) | np.append(False, is_repeat)))
-    seen = np.mean(own[np.minimum(own.searchsorted(other), len(own) - 1)] == other)
-    margin = 0.1 + 3 * np.sqrt(1 / len(own) + 1 / len(other))
-    is_all = same_counts and np.array_equal(own, other)
-    if is_all or (training.counts is None and seen > expected + margin):
-        raise InputError(
-            f"The hold-out data {'are' if is_all else 'repeat'} the training rows, so they would "
-            'test nothing. Pass rows that the rule has not seen, or leave validate at "auto".'
-        )

@@ -10,9 +10,9 @@ import polars as pl
 
 from unioda import _core
 from unioda.analyses.batch.groups import Record, take
-from unioda.analyses.batch.sharing import Designs, Planned, SharedRecipe
+from unioda.analyses.batch.sharing import Designs, Planned, SharedLeastSquares
+from unioda.analyses.fitting import FitPlan, fit_design
 from unioda.analyses.model import Model
-from unioda.analyses.modelling import FitOptions, fit_design
 from unioda.arrays import Ints
 from unioda.classify.objectives import ESS, read_objective
 from unioda.data.columns import Missing
@@ -35,7 +35,7 @@ class Batch:
 
     table: pl.DataFrame
     missing: Missing
-    options: FitOptions
+    options: FitPlan
     held: list[pl.DataFrame] | None
     """Each group's hold-out rows."""
     keeps_models: bool
@@ -124,8 +124,9 @@ def _fit(batch: Batch, task: _Task, runner: _core.Runner) -> list[Record]:
     elif rows is not None and isinstance(resampling.validate, list):
         resampling = replace(resampling, validate=within(resampling.validate, rows))
     # A shared factorisation gives no standard errors, which a model that is kept must have.
-    recipe = options.recipe if batch.keeps_models else SharedRecipe(**vars(options.recipe))
-    options = replace(options, recipe=recipe, sampling=sampling, resampling=resampling)
+    shares_work = options.estimator == "ols" and not (options.select or batch.keeps_models)
+    method = SharedLeastSquares(options.covariance) if shares_work else None
+    options = replace(options, sampling=sampling, resampling=resampling)
     designs = Designs(batch.missing, sampling)
     names = list(dict.fromkeys(name for formula in task.formulas for name in formula.columns))
     table = as_frame(batch.table, names)
@@ -138,7 +139,7 @@ def _fit(batch: Batch, task: _Task, runner: _core.Runner) -> list[Record]:
             design = designs.build(formula.text, as_frame(table, formula.columns))
             if batch.whole is not None:
                 design = replace(design, units=subpopulation(design.units, batch.whole))
-            model = fit_design(formula.text, design, options, runner)
+            model = fit_design(formula.text, design, options, runner, method)
             records.append(
                 _tested(model) | ({} if task.further else record | _described(model, options))
             )
@@ -151,7 +152,7 @@ def _fit(batch: Batch, task: _Task, runner: _core.Runner) -> list[Record]:
     return records
 
 
-def _described(model: Model, options: FitOptions) -> Record:
+def _described(model: Model, options: FitPlan) -> Record:
     record: Record = {
         "outcome": model.outcome,
         "n": model.n,

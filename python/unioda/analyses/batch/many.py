@@ -1,8 +1,8 @@
 """`fit_many`: many formulas, outcomes or groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -10,10 +10,9 @@ import polars as pl
 from unioda.analyses.batch.fits import Batch, Fits
 from unioda.analyses.batch.groups import Groups, Record, check_by, listed, take, with_objective
 from unioda.analyses.batch.sharing import Planned
-from unioda.analyses.modelling import FitOptions
-from unioda.analyses.refitting import Recipe
+from unioda.analyses.fitting import FitPlan
 from unioda.checks import check_choice, check_flag
-from unioda.classify.objectives import Goal, kind_of
+from unioda.classify.objectives import kind_of
 from unioda.classify.search import read_min_size
 from unioda.data.cases import check_amounts, check_source, complete_cases
 from unioda.data.columns import Missing, missing_columns
@@ -27,13 +26,12 @@ from unioda.data.frames import (
     check_lengths,
 )
 from unioda.data.provenance import codebook_of, index_columns
-from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
+from unioda.options import BatchFitOptions
 from unioda.regression.survey import tally
 from unioda.resample.adjust import FROM_P_VALUES, Adjustment
-from unioda.resample.executors import Executor, check_executor
-from unioda.resample.options import Permutations, Resampling, Validate
+from unioda.resample.executors import check_executor
 from unioda.runtime import running
 
 COLUMNS: dict[str, Any] = {
@@ -72,29 +70,10 @@ def fit_many(
     *,
     outcomes: str | Sequence[str] | None = None,
     by: str | Sequence[str] | None = None,
-    estimator: str = "ols",
-    estimator_options: Mapping[str, Any] | None = None,
-    select: str | None = None,
-    force: Any = None,
-    objective: Goal = "ess",
-    levels: Any = None,
-    missing: Missing = None,
-    degenerate: bool = False,
-    min_size: float = 1,
-    weights: Any = None,
-    counts: Any = None,
-    clusters: Any = None,
-    strata: Any = None,
-    permutations: Permutations = "auto",
-    stop_after: int | None = None,
     adjust: str | None = "holm",
     alpha: float = 0.05,
-    validate: Validate = "auto",
     models: bool = False,
-    seed: int = 0,
-    threads: int | None = None,
-    progress: bool | None = None,
-    executor: Executor | None = None,
+    **options: Unpack[BatchFitOptions],
 ) -> pl.DataFrame:
     """`fit` on each formula, within each group of `by`, with p-values adjusted for them all.
 
@@ -104,8 +83,6 @@ def fit_many(
         With `outcomes`, only their right sides, such as "~ age + income".
     outcomes : str or list of str, optional
         Columns to which each formula is fitted in turn.
-    estimator : str
-        As for `fit`.
     adjust : str or None
         "holm", "sidak", "fdr" or None.
     alpha : float
@@ -125,20 +102,17 @@ def fit_many(
     >>> found["outcome"].to_list(), (found["p_adjusted"] <= 0.05).all()
     (['PID', 'vote'], True)
     """
+    missing = options["missing"]
+    executor = options["executor"]
     # The frame shows no standard errors, so least squares gets the cheapest, unless they choose
     # its terms.
-    is_plain = estimator == "ols" and select is None and clusters is strata is None
+    is_complex = not (options["clusters"] is options["strata"] is None)
+    is_plain = options["estimator"] == "ols" and options["select"] is None and not is_complex
     covariance = "classical" if is_plain and not check_flag("models", models) else "auto"
-    sampling = Sampling(weights, counts, clusters, strata)
-    read_min_size(min_size)
-    options = FitOptions(
-        recipe=Recipe.of(estimator, estimator_options, select, force, covariance, seed),
-        resampling=Resampling(permutations, stop_after, validate, seed),
-        objective=objective,
-        levels=levels,
-        degenerate=check_flag("degenerate", degenerate),
-        min_size=min_size,
-    )
+    plan = FitPlan.of({**options, "covariance": covariance, "executor": None})
+    sampling = plan.sampling
+    read_min_size(plan.min_size)
+    check_flag("degenerate", plan.degenerate)
     check_executor(executor)
     check_aligned(data, *sampling.arrays.values())
     method = None if adjust is None else check_choice("adjust", adjust, FROM_P_VALUES)
@@ -166,26 +140,26 @@ def fit_many(
     arrays = {option: as_column(own, option) for option, own in sampling.arrays.items()}
     check_lengths([frame.to_series(), *arrays.values()])
     resampling, held = (
-        replace(options.resampling, share=1 / (len(planned) * len(groups.rows))),
+        replace(plan.resampling, share=1 / (len(planned) * len(groups.rows))),
         None,
     )
     if resampling.validation == "holdout":
         sampling.for_holdout()
         resampling, held = (
             replace(resampling, validate=None),
-            _hold_out(validate, wanted, groups, missing),
+            _hold_out(plan.resampling.validate, wanted, groups, missing),
         )
-    options = replace(options, sampling=replace(sampling, **arrays), resampling=resampling)
+    plan = replace(plan, sampling=replace(sampling, **arrays), resampling=resampling)
     whole = None
-    if by and not (clusters is strata is None):
+    if by and is_complex:
         # Rows that lack their key are left out here, but the tally still counts their units.
         whole = tally(
             complete_cases(
-                [frame[by[0]]], frame, options.sampling, missing=missing, allow_empty=True
+                [frame[by[0]]], frame, plan.sampling, missing=missing, allow_empty=True
             ).units
         )
-    batch = Batch(frame, missing, options, held, models, whole)
-    with running("Fitting", threads, progress) as runner:
+    batch = Batch(frame, missing, plan, held, models, whole)
+    with running("Fitting", options["threads"], options["progress"]) as runner:
         fits = Fits(planned, groups.rows, executor, runner)
         records = fits.run(batch, range(len(planned) * len(groups.rows)))
         if method is not None:
@@ -194,7 +168,7 @@ def fit_many(
         adjusted = adjustment.apply(np.array([record["p_value"] for record in tested]))
         for record, p_adjusted in zip(tested, adjusted.tolist(), strict=True):
             record["p_adjusted"] = p_adjusted
-    schema = with_objective(COLUMNS, kind_of(objective)) | {
+    schema = with_objective(COLUMNS, kind_of(plan.objective)) | {
         "classes": pl.List(_common_type(records))
     }
     return groups.frame(records, schema | ({"model": pl.Object} if models else {}))
@@ -215,8 +189,6 @@ def _formulas(formulas: Any, outcomes: Sequence[str] | None) -> list[str]:
 
 
 def _hold_out(data: Any, wanted: Any, groups: Groups, missing: Missing) -> list[pl.DataFrame]:
-    if isinstance(data, tuple):
-        raise InputError("Hold-out data for fit_many() is a file or a frame with the same columns.")
     frame = as_frame(data, wanted, missing=missing)
     return [take(frame, rows) for rows in groups.matching(frame, missing)]
 

@@ -14,7 +14,8 @@ from unioda.resample import budget
 from unioda.resample.budget import Costs
 from unioda.resample.learner import Splitting
 from unioda.resample.options import Resampling
-from unioda.resample.splits import given_splitting, usual_splitting
+from unioda.resample.splits import given_splitting
+from unioda.resample.validation import usual_splitting
 
 MAX_PERMUTATIONS = 1_000_000
 MAX_TESTED, USUAL_TESTED = 10_000_000, 2_000_000
@@ -130,7 +131,7 @@ def _splittings(
     def of_group(group: Group, sizes: Ints) -> list[Splitting | str]:
         if options.validation == "given":
             return [
-                given_splitting(options.validate, group.rows, group.places.astype(np.int64))
+                given_splitting(options.validate, group.rows, group.places.astype(np.int64))[0]
             ] * len(sizes)
         clusters = group.rows.cluster_count
         by_size: dict[int, Splitting | str] = {}

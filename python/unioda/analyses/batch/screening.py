@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.analyses.attribute import hold_out
+from unioda.analyses.attribute import new_cases
 from unioda.analyses.batch.attributes import Column, Reading, open_columns, read_kinds
 from unioda.analyses.batch.groups import Groups, Record, check_by, take, with_objective
 from unioda.analyses.batch.order import in_canonical_order
@@ -30,6 +30,7 @@ from unioda.errors import InputError
 from unioda.interface import public
 from unioda.resample.adjust import FROM_P_VALUES, STEP_DOWN, Adjustment
 from unioda.resample.executors import Executor
+from unioda.resample.holdout import hold_out
 from unioda.resample.options import Permutations, Resampling, Validate
 from unioda.runtime import running
 
@@ -287,10 +288,6 @@ class HoldOut:
     def of(
         cls, data: Any, names: list[str], screen: Screen, groups: Groups, sampling: Sampling
     ) -> Self:
-        if isinstance(data, tuple):
-            raise InputError(
-                "Hold-out data for screen() is a file or a frame with the same columns."
-            )
         reading = screen.shared.reading
         others = [
             reading.outcome.name,
@@ -314,9 +311,9 @@ class HoldOut:
         known = np.flatnonzero(~np.isnan(scores))
         training = Rows(scores[known], rows.codes[known], rows.units.take(known))
         try:
-            held = hold_out(
-                rule, reading.missing, self.sampling, (training, own.categories), self.frames[group]
-            )
+            frame = self.frames[group]
+            cases = new_cases(rule, own.categories, frame, reading.missing, self.sampling)
+            held = hold_out(cases, training)
         except InputError as error:
             return {"error": f"In the hold-out data: {error}"}
         tables = held.predictions.tables(reading.outcome.values)

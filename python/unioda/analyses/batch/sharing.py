@@ -10,13 +10,14 @@ import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.analyses.refitting import Methods, Recipe
+from unioda.analyses.scores import LinearMethod
 from unioda.arrays import Floats
 from unioda.data.cases import amount_codes
 from unioda.data.columns import Label, Missing, apply_missing, missing_codes, present
 from unioda.data.design import Design, build_design
 from unioda.data.formula import parse_formula
 from unioda.data.frames import as_frame, column
+from unioda.data.levels import Outcome
 from unioda.data.spec import labels
 from unioda.data.units import Sampling
 from unioda.regression.least_squares import basis
@@ -124,26 +125,15 @@ class Factored:
 
 
 @dataclass(frozen=True)
-class SharedMethods(Methods):
-    factored: list[Factored]
-    """The first factorisation, once there is one."""
-
-    def fit(self, design: Design, y: Floats, runner: _core.Runner) -> Regression:
-        if self.selector or self.robust:
-            return super().fit(design, y, runner)
-        if self.factored and self.factored[0].design.x is design.x:
-            return self.factored[0].project(design, y)
-        regression = super().fit(design, y, runner)
-        if not self.factored:
-            self.factored.append(Factored(design, regression, runner))
-        return regression
-
-
-@dataclass(frozen=True)
-class SharedRecipe(Recipe):
-    """A recipe that factorises the first design it meets once."""
+class SharedLeastSquares(LinearMethod):
+    """Least squares that factorises the first design it meets once, for all the outcomes."""
 
     factored: list[Factored] = field(default_factory=list)
 
-    def methods(self, design: Design) -> Methods:
-        return SharedMethods(**vars(super().methods(design)), factored=self.factored)
+    def fit(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Regression:
+        if self.factored and self.factored[0].design.x is design.x:
+            return self.factored[0].project(design, outcome.values.take(outcome.codes))
+        regression = super().fit(design, outcome, runner)
+        if not self.factored:
+            self.factored.append(Factored(design, regression, runner))
+        return regression

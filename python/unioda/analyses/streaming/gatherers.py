@@ -19,6 +19,7 @@ from unioda.regression.least_squares import SecondPass
 from unioda.regression.linear import fitted
 from unioda.regression.reduced import Reducer
 from unioda.regression.result import Regression
+from unioda.resample.learner import Answers
 from unioda.resample.validation import HeldOut
 
 WEIGHT_BITS = 44
@@ -172,7 +173,7 @@ class Predicting:
         predicted, standard, unseen = (
             table[n].to_numpy() for n in ("predicted", "standard", "unseen")
         )
-        return HeldOut.of_rows(rows, predicted, standard, unseen, method="split")
+        return HeldOut.of_answers(rows, Answers(predicted, standard, None, unseen), method="split")
 
 
 def _grouped(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:

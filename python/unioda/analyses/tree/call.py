@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -14,18 +13,19 @@ from unioda.analyses.tree.learner import Method, Sample, TreeLearner, for_core
 from unioda.analyses.tree.result import SEARCHES, Tree, follow
 from unioda.analyses.tree.structure import MAX_DEPTH, Structure
 from unioda.checks import check_choice, check_share, check_whole
-from unioda.classify.objectives import ESS, RETURN, Goal, return_notes
+from unioda.classify.objectives import ESS, return_notes
 from unioda.classify.rule import Rule
-from unioda.classify.search import Rows, make_search, needs_order
+from unioda.classify.search import Best, Rows, make_search, needs_order
 from unioda.data.columns import Missing, keep, missing_columns
 from unioda.data.frames import Data, as_frame, column
 from unioda.data.units import Sampling
 from unioda.errors import InputError
-from unioda.interface import public
-from unioda.resample.executors import Executor
-from unioda.resample.options import Permutations, Resampling, Validate
+from unioda.interface import from_options, public
+from unioda.options import TreeOptions
+from unioda.resample.holdout import NewCases, hold_out
+from unioda.resample.learner import Answers
+from unioda.resample.options import Resampling
 from unioda.resample.pipeline import assess
-from unioda.resample.validation import HeldOut, check_apart
 from unioda.runtime import running
 
 
@@ -38,23 +38,10 @@ def tree(
     search: str = "grow",
     depth: int | None = None,
     max_leaves: int | None = None,
-    min_size: float = 1,
     alpha: float = 0.05,
     search_options: Mapping[str, Any] | None = None,
     categorical: bool | Sequence[str] | None = None,
-    objective: Goal = "ess",
-    levels: Any = None,
-    missing: Missing = None,
-    weights: Any = None,
-    counts: Any = None,
-    clusters: Any = None,
-    strata: Any = None,
-    permutations: Permutations = "auto",
-    validate: Validate = "auto",
-    seed: int = 0,
-    threads: int | None = None,
-    progress: bool | None = None,
-    executor: Executor | None = None,
+    **options: Unpack[TreeOptions],
 ) -> Tree:
     """A classification tree, with a test and the held-out accuracy of the whole search.
 
@@ -100,27 +87,35 @@ def tree(
     >>> found.nodes["attribute"][0], found.validation.ess > 60
     ('selfLR', True)
     """
-    own = _search_options(check_choice("search", search, SEARCHES), search_options, max_leaves)
+    objective = options["objective"]
+    permutations = options["permutations"]
+    missing = options["missing"]
+    statements = _search_options(
+        check_choice("search", search, SEARCHES), search_options, max_leaves
+    )
     depth = None if depth is None else check_whole("depth", depth, 1, MAX_DEPTH)
-    most = (
-        2**MAX_DEPTH
-        if max_leaves is None
-        else check_whole("max_leaves", max_leaves, 2, 2**MAX_DEPTH)
-    )
-    alpha, direction = check_share("alpha", alpha), own.get("direction", "any")
-    options = Resampling(permutations, None, validate, seed, executor)
-    sampling, ordered = (
-        Sampling(weights, counts, clusters, strata),
-        needs_order(objective, direction),
-    )
+    most = 2**MAX_DEPTH
+    if max_leaves is not None:
+        most = check_whole("max_leaves", max_leaves, 2, most)
+    alpha = check_share("alpha", alpha)
+    direction = statements.get("direction", "any")
+    resampling = from_options(Resampling, options)
+    sampling = from_options(Sampling, options)
+    ordered = needs_order(objective, direction)
     if isinstance(objective, str) and objective == "kappa":
         raise InputError(
             'Kappa is no sum over the leaves of a tree. Use "mae", or a matrix of gains.'
         )
-    inputs = read_inputs(data, outcome, attributes, categorical, missing, sampling, levels, ordered)
+    inputs = read_inputs(
+        data, outcome, attributes, categorical, missing, sampling, options["levels"], ordered
+    )
     # Only CTA searches class orders, so for the others no limit on the classes applies.
     rules = make_search(
-        inputs.outcome, objective, direction if search == "cta" else "ascending", False, min_size
+        inputs.outcome,
+        objective,
+        direction if search == "cta" else "ascending",
+        False,
+        options["min_size"],
     )
     rules = replace(rules.for_cases(inputs.rows.n), fitted=True)
     columns = for_core(inputs.attributes, inputs.columns)
@@ -129,58 +124,50 @@ def tree(
     method: Method
     notes: list[str] = []
     if search == "grow":
-        method, notes = grow.Grow.plan(sample, depth, most, alpha, permutations, options.seed)
+        method, notes = grow.Grow.plan(sample, depth, most, alpha, permutations, resampling.seed)
     elif search == "exact":
         size = exact.Size.of(sample, inputs.attributes, rules, is_stump=depth == 1 or most == 2)
         method, notes = exact.Exact.plan(size, depth, most)
     else:
         names = [attribute.name for attribute in inputs.attributes]
-        method = cta.Cta.plan(sample, rules, names, own, depth, alpha, options.seed)
+        method = cta.Cta.plan(sample, rules, names, statements, depth, alpha, resampling.seed)
     learner = TreeLearner(rules, inputs.rows, columns, method)
     repeats_search = search != "grow" and permutations not in ("auto", 0)
-    with running("Finding a tree", threads, progress) as runner:
+    with running("Finding a tree", options["threads"], options["progress"]) as runner:
         found = learner.find(sample, runner)
         learner = replace(learner, known_cost=found.cost)
         structure = Structure(inputs.attributes, tuple(found.family), found.chosen, found.stages)
-        predict = partial(_hold_out, structure, inputs, missing, sampling)
-        options = options if repeats_search else replace(options, permutations=0)
-        assessment, root_test = (
-            assess(learner, options, runner, predict, inputs.kept),
-            found.root_test,
-        )
+        held_out = None
+        if resampling.validation == "holdout":
+            cases = _new_cases(structure, inputs, resampling.validate, missing, sampling)
+            held_out = hold_out(cases, inputs.rows)
+        if not repeats_search:
+            resampling = replace(resampling, permutations=0)
+        assessment = assess(learner, resampling, runner, inputs.kept, held_out)
+        root_test = found.root_test
         if root_test is None and permutations == "auto":
-            root_test = grow.test_root(sample, options.seed, runner)
+            root_test = grow.test_root(sample, resampling.seed, runner)
         significance = assessment.significance
         if root_test:
             tests = learner.scheme(runner).weighings(replace(rules, goal=ESS))
-            significance = grow.significance(root_test, sample, options.seed, tests)
+            significance = grow.significance(root_test, sample, resampling.seed, tests)
 
     root, bare = structure.root, inputs.outcome.take(slice(0))
-    training = frames.performance(root, bare, weights is not None)
+    training = frames.performance(root, bare, sampling.weights is not None)
     if unclassified := inputs.rows.n - int(training.unweighted.totals.sum()):
         notes.append(
             f"Cases unclassified for a missing value, and out of every table: {unclassified:,}."
         )
-    if rules.goal is RETURN:
-        notes += return_notes(training)
-    elif search == "cta" and rules.goal is ESS:
+    if search == "cta" and rules.goal is ESS:
         notes += return_notes(training, "With weights, CTA's rule", 'search="grow"')
-    validation = assessment.validation(bare, training)
     mapping = {number: bare.levels[leaf.level] for number, leaf in root.leaves.items()}
+    best = Best(Rule(bare, mapping=mapping, ess=training.ess), training, [])
+    fields = assessment.fields(rules, best, inputs.provenance, sampling, notes)
+    fields.update(significance=significance, n=inputs.rows.n)
     return Tree(
-        outcome=bare.name,
+        **fields,
         attribute="leaf",
-        objective=rules.objective,
         direction="categorical",
-        rule=Rule(bare, mapping=mapping, ess=training.ess),
-        training=training,
-        validation=validation,
-        significance=significance,
-        n=inputs.rows.n,
-        dropped=inputs.provenance.dropped,
-        provenance=inputs.provenance,
-        sampling=sampling.names,
-        notes=(*inputs.provenance.notes, *notes, *assessment.notes(inputs.outcome, training)),
         learner=learner.release(),
         search=search,
         structure=structure,
@@ -202,11 +189,10 @@ def _search_options(search: str, given: Any, max_leaves: int | None) -> dict[str
     return cta.read_options(given or {}) if search == "cta" else {}
 
 
-def _hold_out(
-    structure: Structure, inputs: Inputs, missing: Missing, sampling: Sampling, data: Any
-) -> HeldOut:
-    if isinstance(data, tuple | list):
-        raise InputError("Hold-out data for tree() is a file or a frame with the same columns.")
+def _new_cases(
+    structure: Structure, inputs: Inputs, data: Any, missing: Missing, sampling: Sampling
+) -> NewCases:
+    """The hold-out rows, with the tree's predictions for them."""
     names = [inputs.outcome.name, *(attribute.name for attribute in inputs.attributes)]
     frame = as_frame(
         data, [*names, *sampling.for_holdout().columns, *missing_columns(missing)], missing=missing
@@ -216,14 +202,6 @@ def _hold_out(
     rows = Rows.of(
         row_keys([values for values, _ in read]), inputs.outcome.encode(classes), cases.units
     )
-    check_apart(inputs.rows, rows)
     _, levels, unseen = follow(structure, dict(enumerate(read)), len(classes))
-    index = np.flatnonzero(levels >= 0)
-    if not len(index):
-        raise InputError(
-            "Every hold-out row lacks a value that the tree asks for. Check its columns."
-        )
-    known = Rows.of(np.empty(0), rows.codes[index], cases.units.take(index))
-    is_unseen = np.any([np.zeros(len(classes), np.bool_), *unseen.values()], axis=0)[index]
-    predicted, dropped = levels[index].astype(np.uint16), cases.dropped + rows.n - known.n
-    return HeldOut.of_rows(known, predicted, predicted, is_unseen, dropped=dropped)
+    is_unseen = np.any([np.zeros(len(classes), np.bool_), *unseen.values()], axis=0)
+    return NewCases(rows, Answers(levels, unseen=is_unseen), cases.dropped)

@@ -14,8 +14,7 @@ from unioda.classify.search import Search
 from unioda.errors import InputError
 from unioda.resample import budget
 from unioda.resample.options import Permutations
-from unioda.resample.results import Significance
-from unioda.resample.significance import Tally, sampled
+from unioda.resample.significance import Significance, Tally, sampled
 
 USUAL_DEPTH, LEAST_DEPTH = 10, 3
 USUAL_PERMUTATIONS, MAX_PERMUTATIONS = 999, 100_000

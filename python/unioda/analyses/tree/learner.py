@@ -11,7 +11,8 @@ from unioda.analyses.tree.structure import Attribute, Member, Node
 from unioda.arrays import Codes, Counts, Floats, Ints, Numbers
 from unioda.classify.search import Rows, Search
 from unioda.data.units import Units
-from unioda.resample.plain import Answers, PlainLearner
+from unioda.resample.learner import Answers
+from unioda.resample.plain import PlainLearner
 
 Columns = list[tuple[Floats, int | None]]
 """Each attribute's values, and its number of categories if they have no order."""

@@ -1,0 +1,215 @@
+"""The ways to fit a score to an outcome, and the learner that repeats one in resamples."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self, TypeAlias, cast
+
+import numpy as np
+
+from unioda import _core
+from unioda.arrays import Floats, Ints
+from unioda.classify.objectives import KAPPA, MAE, Objective
+from unioda.classify.predictions import Predictions
+from unioda.classify.rule import standard_rule
+from unioda.classify.search import Rows, Search, best_rule
+from unioda.data.design import Design
+from unioda.data.levels import Outcome
+from unioda.data.units import Units
+from unioda.errors import InputError
+from unioda.regression.flexible import Aim, flexible_score
+from unioda.regression.foreign import ForeignLearner, ForeignScore
+from unioda.regression.least_squares import basis, least_squares
+from unioda.regression.ordinal import ordinal_logit
+from unioda.regression.result import Regression
+from unioda.regression.robust.spec import RobustSpec
+from unioda.regression.scorer import Scorer
+from unioda.regression.selection.selector import Selector
+from unioda.regression.training import Training
+from unioda.resample.learner import Answers, Learner, Predictors
+from unioda.resample.plain import PlainLearner
+
+Score: TypeAlias = Regression | Scorer
+"""A fitted score, which is `Model.regression`. Its `score_rows` scores rows of a design."""
+
+
+class ScoreMethod(Protocol):
+    """An estimator of `fit`, with its options settled."""
+
+    def fit(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Score:
+        """The score that this method fits to the rows."""
+
+    def core(self) -> _core.Estimator | _core.Learner | None:
+        """The same method for the core to repeat. None for least squares, which the core refits
+        by projection, and for a method that runs in Python."""
+
+
+@dataclass(frozen=True)
+class LinearMethod:
+    """Least squares or a robust fit, after any choice of terms, which least squares makes."""
+
+    covariance: str
+    selector: Selector | None = None
+    robust: RobustSpec | None = None
+    has_intercept: bool = True
+
+    def fit(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Regression:
+        y = outcome.values.take(outcome.codes)
+        if self.selector:
+            chosen = self.selector.fit(design, y, runner=runner)
+            if not (self.robust and chosen.terms):
+                return chosen
+            robust = self.robust.fit(design.select(chosen.terms), y, runner=runner)
+            return replace(robust, selection=chosen.selection)
+        if self.robust:
+            return self.robust.fit(design, y, runner=runner)
+        return least_squares(design, y, covariance=self.covariance, runner=runner)
+
+    def core(self) -> _core.Estimator | None:
+        if self.selector and self.robust:
+            return self.robust.core().after(self.selector.core(), self.has_intercept)
+        method = self.selector or self.robust
+        return method.core() if method else None
+
+
+@dataclass(frozen=True)
+class OrdinalMethod:
+    """The proportional-odds logit."""
+
+    covariance: str
+
+    def fit(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Regression:
+        return ordinal_logit(design, outcome, self.covariance, runner)
+
+    def core(self) -> _core.Learner:
+        return _core.ordinal_learner()
+
+
+@dataclass(frozen=True, eq=False)
+class FlexibleMethod:
+    """The flexible score, suited to the objective of the cuts on levels with these `values`."""
+
+    objective: Objective
+    values: Floats
+
+    @property
+    def aim(self) -> Aim:
+        """What the score has to be good at."""
+        if self.objective.by_level or self.objective is KAPPA:
+            return "balance" if self.objective.by_level else "mean"
+        gains: Any = self.objective.gains
+        if self.objective is MAE:
+            gains = -abs(np.subtract.outer(self.values, self.values))
+        return list(map(float, (np.eye(len(self.values)) if gains is None else gains).flat))
+
+    def fit(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Scorer:
+        return flexible_score(design, outcome, self.aim, runner)
+
+    def core(self) -> _core.Learner:
+        return _core.flexible_learner(self.aim, len(self.values))
+
+
+@dataclass(frozen=True)
+class ScikitMethod:
+    """A scikit-learn estimator."""
+
+    estimator: ForeignLearner
+
+    def fit(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Scorer:
+        return ForeignScore.of(self.estimator, design, Training.of(outcome, design.units))
+
+    def core(self) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreLearner(Learner):
+    """A search for cuts on scores that were fitted to the outcome."""
+
+    design: Design
+    """The training rows, with every term that a selection could choose."""
+    outcome: Outcome
+    method: ScoreMethod
+    score: Score
+
+    @staticmethod
+    def of(
+        search: Search, design: Design, outcome: Outcome, method: ScoreMethod, runner: _core.Runner
+    ) -> "ScoreLearner":
+        """Fits the score to the rows."""
+        score = method.fit(design, outcome, runner)
+        kind: type[ScoreLearner] = ScoreLearner
+        if isinstance(method, ScikitMethod):
+            kind = ScikitLearner
+            scores = method.estimator(design.x, Training.of(outcome, design.units))
+        else:
+            scores = score.score_rows(_chosen_columns(score, design), runner)
+        rows = Rows.of(scores, outcome.codes, design.units)
+        return kind(search, rows, design, outcome, method, score)
+
+    @property
+    def chosen_columns(self) -> Floats:
+        """The columns of the design that the score reads."""
+        return _chosen_columns(self.score, self.design)
+
+    @property
+    def repeats_cases(self) -> bool:
+        return isinstance(self.method.core(), _core.Estimator)
+
+    def predictors(self, runner: _core.Runner) -> Predictors:
+        method: Any = self.method.core()
+        if method is None and isinstance(self.score, Regression):
+            method = basis(self.design, self.score, runner)
+        terms = [
+            (term.columns, np.unique(term.cells, return_inverse=True)[1])
+            for term in self.design.term_cells()
+        ]
+        return Predictors(self.design.x, method, self.outcome.values.tolist(), terms)
+
+    def on_rows(self, index: Ints, units: Units, runner: _core.Runner) -> Self:
+        design = replace(self.design.take(index), units=units)
+        search = self.search.for_cases(design.n)
+        return cast(Self, self.of(search, design, self.outcome.take(index), self.method, runner))
+
+
+def _chosen_columns(score: Score, candidates: Design) -> Floats:
+    if score.terms == tuple(term.name for term in candidates.spec.terms):
+        return candidates.x
+    return candidates.select(score.terms).x
+
+
+@dataclass(frozen=True, eq=False)
+class ScikitLearner(ScoreLearner, PlainLearner):
+    """Cuts on a scikit-learn estimator's scores. An estimator can overfit without limit, so the
+    cuts are chosen on the scores of its inner folds, and applied to those of the whole fit."""
+
+    method: ScikitMethod
+
+    def train(self, rows: Rows, cases: Ints, runner: _core.Runner) -> Answers:
+        x, estimator = self.design.x, self.method.estimator
+        outcome = replace(self.outcome, codes=rows.codes)
+        training = Training.of(outcome, replace(rows.units, counts=cases))
+        scores = estimator(x, training)
+        used = np.flatnonzero(cases)
+        trained = Rows.of(
+            scores[used], rows.codes[used], Units(training.weights[used], cases[used])
+        )
+        try:
+            rule = best_rule(self.search, trained, outcome, runner).rule
+        except InputError:
+            # A fold or a shuffle can leave too few different scores to predict every level.
+            rule = best_rule(replace(self.search, degenerate=True), trained, outcome, runner).rule
+        unseen = np.zeros(len(scores), np.bool_)
+        for term in self.design.term_cells():
+            unseen |= ~np.isin(term.cells, term.cells[used])
+        deployed = scores if cases.all() else estimator.deployed_scores(x, training)
+        rounded = standard_rule(outcome, rule.margin).classify(deployed)
+        scores = np.where(cases, scores, deployed)
+        return Answers(rule.classify(deployed), rounded, scores, unseen, rule.cutpoints)
+
+    def deployed_tables(self, runner: _core.Runner) -> Floats:
+        rule = best_rule(self.search, self.rows, self.outcome, runner).rule
+        scores = self.score.score_rows(self.design.x)
+        sides = (
+            Predictions(self.rows.codes, side.classify(scores), self.rows.units)
+            for side in (rule, standard_rule(self.outcome, rule.margin))
+        )
+        return np.array([side.tables(self.outcome.values)[:2] for side in sides])

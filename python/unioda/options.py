@@ -1,0 +1,213 @@
+"""The options that several public calls share, each declared once.
+
+A call takes a group of them as `**options: Unpack[Group]`. `interface.public` then lists them in
+the call's signature and help, and fills in their defaults. The command line makes its flags from
+the same declarations. An option's meaning stands in the docstring of its group.
+"""
+
+from typing import TYPE_CHECKING, Any, TypedDict
+
+if TYPE_CHECKING:
+    from unioda.classify.objectives import Goal
+    from unioda.data.columns import Missing
+    from unioda.resample.executors import Executor
+    from unioda.resample.options import Permutations, Validate
+
+DEFAULTS = {
+    "objective": "ess",
+    "min_size": 1,
+    "degenerate": False,
+    "permutations": "auto",
+    "validate": "auto",
+    "seed": 0,
+    "estimator": "ols",
+    "covariance": "auto",
+}
+"""The default of every other shared option is None."""
+
+
+class RuleOptions(TypedDict, total=False):
+    """What makes one rule or tree better than another.
+
+    Parameters
+    ----------
+    objective : str or matrix
+        What the rule maximises: "ess", "accuracy", "kappa", "mae", "return", or a matrix of gains
+        with a row for each actual level and a column for each prediction.
+    levels : list, optional
+        The outcome's levels from low to high. Needed for text that carries no order.
+    min_size : int or float
+        The fewest cases in a segment, or below 1 their least share of all the cases.
+    """
+
+    objective: "Goal"
+    levels: Any
+    min_size: float
+
+
+class CutOptions(RuleOptions, total=False):
+    """Which cuts a search may choose.
+
+    Parameters
+    ----------
+    degenerate : bool
+        Whether a level may go unpredicted.
+    """
+
+    degenerate: bool
+
+
+class RowOptions(TypedDict, total=False):
+    """Which rows count, and for how much.
+
+    Parameters
+    ----------
+    missing : list or mapping, optional
+        Codes that mean no answer, for every column or by column.
+    weights : str or array, optional
+        Sampling weights, where each row is one case. A column's name or an array.
+    counts : str or array, optional
+        Frequencies, where each row stands for that many cases. A column's name or an array.
+    """
+
+    missing: "Missing"
+    weights: Any
+    counts: Any
+
+
+class SamplingOptions(RowOptions, total=False):
+    """How the rows were sampled.
+
+    Parameters
+    ----------
+    clusters : str or array, optional
+        Labels of rows that are not independent, such as a person, a site or a sampling unit.
+    strata : str or array, optional
+        Labels of the groups within which sampling or assignment happened.
+    """
+
+    clusters: Any
+    strata: Any
+
+
+class ResamplingOptions(TypedDict, total=False):
+    """How a result is tested and validated.
+
+    Parameters
+    ----------
+    permutations : "auto" or int
+        How many permutations the test draws. "auto" plans about ten seconds, a number is run in
+        full, and 0 skips the test.
+    validate : "auto", "loo", int, splitter, list, data or None
+        How rows are held out: a number of folds, leave-one-out, a scikit-learn splitter, a list of
+        (train, test) positions, or separate hold-out data. None skips validation.
+    seed : int
+        One seed gives one answer, whatever the threads or the machine.
+    executor : Executor or dask Client, optional
+        A `concurrent.futures` executor or a Dask client that shares the work.
+    """
+
+    permutations: "Permutations"
+    validate: "Validate"
+    seed: int
+    executor: "Executor | None"
+
+
+class RunOptions(TypedDict, total=False):
+    """How long work is run.
+
+    Parameters
+    ----------
+    threads : int, optional
+        How many cores to use. By default, all of them.
+    progress : bool, optional
+        Whether to show a bar after a second. By default, on a terminal or in a notebook.
+    """
+
+    threads: int | None
+    progress: bool | None
+
+
+class CutpointsOptions(RunOptions, RowOptions, CutOptions, total=False):
+    """The shared options of `cutpoints`."""
+
+
+class TreeOptions(RunOptions, ResamplingOptions, SamplingOptions, RuleOptions, total=False):
+    """The shared options of `tree`."""
+
+
+class AnalysisOptions(TreeOptions, CutOptions, total=False):
+    """The shared options of `oda` and `screen`.
+
+    Parameters
+    ----------
+    stop_after : int, optional
+        Stop permuting at this many exceedances.
+    """
+
+    stop_after: int | None
+
+
+class RegressionOptions(RunOptions, SamplingOptions, total=False):
+    """The shared options of the regression toolbox.
+
+    Parameters
+    ----------
+    covariance : str
+        Where standard errors come from. "auto" allows for unequal variances, weights, clusters and
+        strata. "classical" assumes equal variance, as R's lm does. "HC3" and "survey" are those of
+        the sandwich and survey packages, and "CR3" is the default under a design.
+    """
+
+    covariance: str
+
+
+class BatchFitOptions(AnalysisOptions, total=False):
+    """The shared options of `fit_many`.
+
+    Parameters
+    ----------
+    estimator : str or scikit-learn estimator
+        "ols"; "ordinal", the proportional-odds logit; "flexible", a score that finds curves and
+        interactions by itself; a robust method such as "huber" or "lts"; or any scikit-learn
+        regressor, or classifier with probabilities, which is tested only on request.
+    estimator_options : mapping, optional
+        Options of the estimator, by name.
+    select : str, optional
+        How terms are chosen: "best_subsets" or "stepwise".
+    force : str or list, optional
+        Terms that a selection must keep.
+    """
+
+    estimator: Any
+    estimator_options: Any
+    select: str | None
+    force: Any
+
+
+class FitOptions(BatchFitOptions, RegressionOptions, total=False):
+    """The shared options of `fit`."""
+
+
+class NamedParameters:
+    """Parameters that each call names in its own signature, with the meaning that they share.
+
+    Parameters
+    ----------
+    formula : str
+        The model, such as "y ~ age + C(region)".
+    data : path, frame or mapping
+        A file, a folder or pattern of Parquet files, a polars, pandas or Arrow table, or a mapping
+        from names to columns.
+    direction : str, list or mapping
+        The order of the classes as scores rise: "ascending", "descending", "monotone" (the better
+        of those two), "any", the classes in order, or a mapping from category to class.
+    categorical : bool, optional
+        Whether the attribute's values have no order. By default, only unordered text.
+    samples : str or array, optional
+        The sample of each row, to find the one rule that does best in its worst sample.
+    id : str or array, optional
+        Your own name for each row, by which flagged rows are shown.
+    by : str or list, optional
+        Columns whose groups are analysed apart.
+    """
