@@ -25,7 +25,8 @@ def public(call: Callable[Parameters, Returned]) -> Callable[Parameters, Returne
     gets every one of them, and `help` shows each with its default and its meaning. A misspelt
     option becomes an `InputError` that offers the nearest name.
     """
-    parameters, defaults = {}, {}
+    parameters = {}
+    defaults: dict[str, Any] = {}
     for name, parameter in inspect.signature(call).parameters.items():
         if parameter.kind == parameter.VAR_KEYWORD:
             (group,) = get_args(parameter.annotation)

@@ -148,7 +148,8 @@ def cross_validate(
 
     `kept` has the place of each of the learner's rows in the user's data, which given splits name.
     """
-    rows, notes = learner.rows, []
+    rows = learner.rows
+    notes: list[str] = []
     if options.validation == "given":
         splitting, notes = given_splitting(options.validate, rows, kept)
         # The splits name single rows, so identical ones cannot stand for each other.
