@@ -9,3 +9,4 @@ pub mod random;
 pub mod resample;
 pub mod screen;
 pub mod search;
+pub mod variance;

@@ -13,6 +13,7 @@ mod search;
 mod selection;
 mod study;
 mod trees;
+mod variance;
 
 use numpy::{Element, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyTypeError};
@@ -63,5 +64,6 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     search::register(module)?;
     study::register(module)?;
     trees::register(module)?;
+    module.add_function(wrap_pyfunction!(variance::group_means, module)?)?;
     Ok(())
 }

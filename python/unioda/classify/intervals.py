@@ -1,20 +1,20 @@
-"""Intervals for the accuracy of predictions, and for the lead of one set over another."""
+"""Intervals for each measure of accuracy, and what they gain when they come from folds."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from unioda.arrays import Codes, Floats
-from unioda.classify import measures
-from unioda.classify.objectives import KAPPA, MAE, Objective, Tables
-from unioda.classify.predictions import Predictions, Spread
-from unioda.regression.linear import Z_95
+from unioda.arrays import Flags, Floats
+from unioda.classify.objectives import KAPPA, MAE, Tables, above_chance
+from unioda.classify.predictions import Predictions, wilson
 
 WHOLE_MEASURES = ("ess", "accuracy", "mae", "kappa")
 LEVEL_MEASURES = ("sensitivity", "predictive_value")
 
 
+SIDES = np.array([-1, 1])
+"""The directions in which a lower and an upper limit lie from an estimate."""
 WIDENING = 1.2
 """How much wider than an ordinary interval one from folds is. The correction for optimism is itself
 an estimate, and folds that share their training rows do not err independently."""
@@ -46,7 +46,7 @@ def limits(predictions: Predictions, tables: Tables) -> Floats:
     level by level. They are NaN for a measure that is undefined."""
     size = len(tables.weights)
     hits, levels = np.eye(size, dtype=np.bool_), np.arange(size)
-    sensitivity = sensitivities(predictions, tables)
+    sensitivity = sensitivity_limits(predictions, tables)
     predictive = 100 * predictions.table_shares(tables, hits, levels, size)
     accuracy = 100 * predictions.table_shares(tables, hits, 0, 1)[0, 1:]
     ordered = [np.full(2, np.nan)] * 2
@@ -56,7 +56,7 @@ def limits(predictions: Predictions, tables: Tables) -> Floats:
     return np.vstack([ess, accuracy, *ordered, sensitivity[:, 1:], predictive[:, 1:]])
 
 
-def sensitivities(predictions: Predictions, tables: Tables) -> Floats:
+def sensitivity_limits(predictions: Predictions, tables: Tables) -> Floats:
     """A row for each level, with its sensitivity in percent and the two limits of that."""
     size = len(tables.weights)
     hits, actual = np.eye(size, dtype=np.bool_), np.arange(size)[:, None]
@@ -91,90 +91,49 @@ def extended_to_training(limits: Floats, estimates: Any, training: Any) -> Float
 
 
 def ess_limits(predictions: Predictions, sensitivity: Floats) -> Floats:
-    """From each level's sensitivity and its limits, added in squares as Newcombe adds them. That
-    stays honest for a rare level whose cases are all hit or all missed."""
-    reach: Floats = np.sqrt(np.square(sensitivity[:, 1:] - sensitivity[:, :1]).sum(axis=0))
-    if not np.isfinite(reach).all():
-        return reach
-    hits, units, levels = (
-        predictions.actual == predictions.predicted,
-        predictions.units,
-        len(sensitivity),
-    )
-    joint, apart = predictions.joint_reach(hits, predictions.actual)
+    """The limits of ESS, from a row for each level with its sensitivity and the limits of that.
+
+    The levels' margins are added in squares, as Newcombe adds them. That stays honest for a rare
+    level whose cases are all hit or all missed.
+    """
+    margins = np.sqrt(np.square(sensitivity[:, 1:] - sensitivity[:, :1]).sum(axis=0))
+    if not np.isfinite(margins).all():
+        return np.full(2, np.nan)
+    units = predictions.units
+    levels = len(sensitivity)
+    by_level, total = predictions.means(_hits(predictions), predictions.actual)
     if units.is_complex or units.weights is not None:
         # Levels that share clusters do not err apart, and their sum has more degrees of freedom.
         # Where each level is all hit or all missed, both figures are rounding error.
-        reach *= joint / apart if apart > 1e-12 else 1
+        apart = np.linalg.norm(by_level.margin)
+        margins *= total.margin / apart if apart > 1e-12 else 1
     if units.clusters is not None:
-        reach = np.maximum(reach, 100 * joint)
+        margins = np.maximum(margins, 100 * total.margin)
     elif levels > 2 and 0 < (mean := sensitivity[:, 0].mean() / 100) < 1:
         # The skews of many sparse levels would add up, where in their mean they average out.
-        pull = (joint / levels) ** 2 / (mean * (1 - mean))
-        pooled = np.sqrt(pull * (mean * (1 - mean) + pull / 4)) + pull * (0.5 - mean) * np.array(
-            [-1, 1]
-        )
-        reach = np.maximum(reach, 100 * levels * pooled / (1 + pull))
-    estimate = measures.above_chance(sensitivity[:, 0])
-    found: Floats = estimate + reach * [-1, 1] / (len(sensitivity) - 1)
-    return found
+        of_mean = wilson(mean, mean * (1 - mean), total.margin / levels)
+        margins = np.maximum(margins, 100 * levels * abs(of_mean[1:] - mean))
+    return np.asarray(above_chance(sensitivity[:, 0]) + margins * SIDES / (levels - 1))
+
+
+def _hits(predictions: Predictions) -> Flags:
+    return np.asarray(predictions.actual == predictions.predicted)
 
 
 def _mae_limits(predictions: Predictions, tables: Tables) -> Floats:
-    """On the scale of logarithms, since errors are skewed and cannot be negative."""
-    estimate, spread = MAE.of(tables), _spread(MAE, predictions, [(predictions.predicted, tables)])
-    if not estimate:
-        hits = np.ones(len(predictions.actual), np.bool_)
-        missed = 1 - predictions.shares(hits, np.zeros(len(hits), np.int64), 1)[0, 1]
-        return np.array([0, missed * np.diff(tables.values).min(initial=np.inf)])
-    found = estimate * np.exp(spread.critical * spread.std_error / estimate * np.array([-1, 1]))
-    capped: Floats = np.minimum(found, np.ptp(tables.values))
-    return capped
+    """The limits of MAE, set on the log scale since errors are skewed and cannot be negative."""
+    if not (estimate := MAE.of(tables)):
+        least_accuracy = predictions.shares(_hits(predictions), None, 1)[0, 1]
+        return np.array([0, (1 - least_accuracy) * np.diff(tables.values).min(initial=np.inf)])
+    margin = predictions.margin_of(MAE, [(predictions.predicted, tables)])
+    return np.asarray(
+        np.minimum(estimate * np.exp(SIDES * margin / estimate), np.ptp(tables.values))
+    )
 
 
 def _kappa_limits(predictions: Predictions, tables: Tables) -> Floats:
-    """On Fisher's scale, as for a correlation."""
-    estimate = KAPPA.of(tables)
-    if not abs(estimate) < 1:
+    """The limits of kappa, set on Fisher's scale as those of a correlation are."""
+    if not abs(estimate := KAPPA.of(tables)) < 1:
         return np.full(2, np.nan)
-    spread = _spread(KAPPA, predictions, [(predictions.predicted, tables)])
-    reach = spread.critical * spread.std_error / (1 - estimate**2)
-    found: Floats = np.tanh(np.arctanh(estimate) + reach * np.array([-1, 1]))
-    return found
-
-
-def _spread(
-    objective: Objective, predictions: Predictions, sides: list[tuple[Codes, Tables]]
-) -> Spread:
-    """Of the measure of one side's predictions, less that of the second side's if there is one."""
-    first, *others = (
-        objective.slopes(tables, objective.gains)[predictions.actual, predicted]
-        for predicted, tables in sides
-    )
-    values = first - sum(others)
-    if objective.weighs_outcomes and (weights := predictions.units.weights) is not None:
-        values = values * (weights if predictions.index is None else weights[predictions.index])
-        predictions = replace(predictions, units=replace(predictions.units, weights=None))
-    return predictions.total(values, predictions.actual if objective.by_level else None)
-
-
-def allow_for_few(found: Interval, cases: Floats) -> Interval:
-    """Widens a lead in ESS by half a case each way in each level, after Agresti and Min.
-
-    Two rules may agree on all of a rare level's few cases, which then show no error at all.
-    """
-    one_case = 100 / (len(cases) - 1) / cases
-    reach = float(np.hypot(found.upper - found.estimate, Z_95 * np.linalg.norm(one_case)))
-    return Interval(found.estimate, found.estimate - reach, found.estimate + reach)
-
-
-def lead(objective: Objective, sides: list[tuple[Predictions, Tables]]) -> Interval | None:
-    """How much better the first of two sets of predictions for the same cases does, if defined."""
-    (predictions, first), (_, second) = sides
-    estimate = objective.sign * (objective.of(first) - objective.of(second))
-    if not np.isfinite(estimate):
-        return None
-    spread = _spread(objective, predictions, [(side.predicted, tables) for side, tables in sides])
-    estimate = round(float(estimate), 12) + 0.0
-    margin = spread.critical * spread.std_error
-    return Interval(estimate, estimate - margin, estimate + margin)
+    margin = predictions.margin_of(KAPPA, [(predictions.predicted, tables)])
+    return np.asarray(np.tanh(np.arctanh(estimate) + SIDES * margin / (1 - estimate**2)))

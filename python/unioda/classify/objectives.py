@@ -1,4 +1,9 @@
-"""Everything that Python knows about each objective. The core has its own side in `Objective`."""
+"""The objectives that a rule can optimise, and the formula of each one's measure.
+
+The formulas take one confusion table or a stack of them, whose last two axes are the actual and
+the predicted level. An undefined measure is NaN. The core's side of each objective is in
+`src/search/objective.rs`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +14,6 @@ from numpy.typing import NDArray
 
 from unioda.arrays import Floats
 from unioda.checks import check_choice
-from unioda.classify import measures
 from unioda.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,6 +36,8 @@ class Tables(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Objective:
+    """What a search optimises, with the formula of its measure and of that measure's error."""
+
     name: str
     label: str
     """What a sentence calls its measure."""
@@ -71,6 +77,57 @@ class Objective:
         return _rebuilt, (self.name, self.gains)
 
 
+def _ratio(part: Any, whole: Any) -> Any:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.divide(part, whole)
+
+
+def sensitivities(confusion: Floats) -> Any:
+    """The percentage of each actual level that is predicted correctly."""
+    return 100 * _ratio(confusion.diagonal(0, -2, -1), confusion.sum(axis=-1))
+
+
+def above_chance(percentages: Floats, among: Any = True) -> Any:
+    """The mean of a percentage for each level, on a scale where chance is 0 and perfection 100."""
+    among = np.broadcast_to(among, percentages.shape)
+    above = _ratio(percentages.sum(axis=-1, where=among) - 100, among.sum(axis=-1) - 1)
+    # Without rounding, a rule exactly at chance could come out at 1e-15 and count as above it.
+    return np.round(above, 12) + 0.0
+
+
+def _mean_of(gains: Floats, confusion: Floats) -> Any:
+    """The mean over the cases of a figure for each cell."""
+    shares = _ratio(confusion, confusion.sum(axis=(-2, -1), keepdims=True))
+    return (shares * gains).sum(axis=(-2, -1))
+
+
+def distances(values: Any) -> Floats:
+    """How far apart each pair of levels lies on the scale."""
+    return np.asarray(abs(np.subtract.outer(values, values)))
+
+
+def _disagreement(confusion: Floats, values: Any) -> tuple[Floats, Floats, Any, Any]:
+    """Squared distances and shares for each cell, and the mean square as seen and by chance."""
+    squares = (distances(values) / (np.ptp(values) or 1)) ** 2
+    shares = _ratio(confusion, confusion.sum(axis=(-2, -1), keepdims=True))
+    chance = ((shares.sum(axis=-1) @ squares) * shares.sum(axis=-2)).sum(axis=-1)
+    return squares, shares, (shares * squares).sum(axis=(-2, -1)), chance
+
+
+def _kappa(confusion: Floats, values: Any) -> Any:
+    """Cohen's kappa with quadratic weights."""
+    *_, seen, chance = _disagreement(confusion, values)
+    return 1 - _ratio(seen, chance)
+
+
+def _kappa_slopes(confusion: Floats, values: Any) -> Floats:
+    """How kappa moves with the share of each cell of one table."""
+    squares, shares, seen, chance = _disagreement(confusion, values)
+    margins = np.add.outer(squares @ shares.sum(axis=0), shares.sum(axis=1) @ squares)
+    slopes: Floats = _ratio(_ratio(seen, chance) * margins - squares, chance)
+    return slopes
+
+
 def _hits(tables: Tables) -> Floats:
     return np.eye(tables.weights.shape[-1])
 
@@ -84,28 +141,28 @@ def _mean_return(tables: Tables, _: None) -> Any:
 ESS = Objective(
     "ess",
     "ESS",
-    lambda tables, _: measures.above_chance(measures.sensitivity(tables.weights), tables.among),
+    lambda tables, _: above_chance(sensitivities(tables.weights), tables.among),
     lambda tables, _: 100 * _hits(tables) / (len(tables.weights) - 1),
     by_level=True,
 )
 ACCURACY = Objective(
     "accuracy",
     "accuracy",
-    lambda tables, _: 100 * measures.mean_of(_hits(tables), tables.weights),
+    lambda tables, _: 100 * _mean_of(_hits(tables), tables.weights),
     lambda tables, _: 100 * _hits(tables),
 )
 KAPPA = Objective(
     "kappa",
     "quadratic kappa",
-    lambda tables, _: measures.kappa(tables.weights, tables.values),
-    lambda tables, _: measures.kappa_slopes(tables.weights, tables.values),
+    lambda tables, _: _kappa(tables.weights, tables.values),
+    lambda tables, _: _kappa_slopes(tables.weights, tables.values),
     needs_order=True,
 )
 MAE = Objective(
     "mae",
     "mean absolute error",
-    lambda tables, _: measures.mean_of(measures.distances(tables.values), tables.weights),
-    lambda tables, _: measures.distances(tables.values),
+    lambda tables, _: _mean_of(distances(tables.values), tables.weights),
+    lambda tables, _: distances(tables.values),
     needs_order=True,
     sign=-1,
 )
@@ -120,7 +177,7 @@ RETURN = Objective(
 GAIN_MATRIX = Objective(
     "gain matrix",
     "mean gain",
-    lambda tables, gains: measures.mean_of(gains, tables.weights),
+    lambda tables, gains: _mean_of(gains, tables.weights),
     lambda _, gains: gains,
 )
 

@@ -8,9 +8,18 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats
-from unioda.classify import intervals, measures
+from unioda.classify import intervals
 from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES, Interval
-from unioda.classify.objectives import ACCURACY, ESS, KAPPA, MAE, Objective, Tables
+from unioda.classify.objectives import (
+    ACCURACY,
+    ESS,
+    KAPPA,
+    MAE,
+    Objective,
+    Tables,
+    above_chance,
+    sensitivities,
+)
 from unioda.classify.predictions import Predictions
 from unioda.classify.roc import Roc, diagnose
 from unioda.classify.rule import Rule
@@ -19,6 +28,7 @@ from unioda.data.provenance import Provenance
 from unioda.errors import quoted
 from unioda.interface import public
 from unioda.presentable import Presentable
+from unioda.regression.linear import Z_95
 
 STRENGTHS = (
     (25, "relatively weak"),
@@ -141,7 +151,9 @@ class Performance(Presentable):
             # ESS needs no correction, so only the least steady estimates of it are widened: those
             # of leave-one-out and of trees.
             basis = replace(basis, widening=1.0)
-            ess_limits = intervals.ess_limits(basis, intervals.sensitivities(basis, self.tables))
+            ess_limits = intervals.ess_limits(
+                basis, intervals.sensitivity_limits(basis, self.tables)
+            )
         bounded = limits.clip(0, 100)
         bounded[ess] = intervals.for_optimised_ess(ess_limits, figures[ess], trained[ess])
         bounded[mae] = limits[mae].clip(0)
@@ -154,17 +166,22 @@ class Performance(Presentable):
 
         Above 0 is better, also for an error. None if the objective is undefined on those cases.
         """
-        lead = intervals.lead(objective, [(side._basis, side.tables) for side in (self, rival)])
-        if lead is None or self.training is None or rival.training is None:
-            if lead and objective.name == ESS.name:
-                return intervals.allow_for_few(lead, self.unweighted.totals)
-            return lead
-        if not self._leaves_one_case:
-            return lead
-        trained = objective.of(self.training.tables) - objective.of(rival.training.tables)
-        limits = np.array([lead.lower, lead.upper])
-        limits = intervals.extended_to_training(limits, lead.estimate, objective.sign * trained)
-        return Interval(lead.estimate, *limits.tolist())
+        estimate = objective.sign * (objective.of(self.tables) - objective.of(rival.tables))
+        if not np.isfinite(estimate):
+            return None
+        estimate = round(float(estimate), 12) + 0.0
+        sides = [(side._basis.predicted, side.tables) for side in (self, rival)]
+        margin = self._basis.margin_of(objective, sides)
+        if self.training is None and objective.name == ESS.name:
+            # Two rules may agree on all of a rare level's few cases, which then show no error at
+            # all. So each level gets half a case each way, after Agresti and Min.
+            one_case = 100 / (len(self.levels) - 1) / self.unweighted.totals
+            margin = np.hypot(margin, Z_95 * np.linalg.norm(one_case))
+        limits = estimate + intervals.SIDES * margin
+        if self.training and rival.training and self._leaves_one_case:
+            trained = objective.of(self.training.tables) - objective.of(rival.training.tables)
+            limits = intervals.extended_to_training(limits, estimate, objective.sign * trained)
+        return Interval(estimate, *limits.tolist())
 
     @property
     def ess_interval(self) -> Interval | None:
@@ -246,12 +263,12 @@ class Performance(Presentable):
     @property
     def sensitivity(self) -> tuple[float | None, ...]:
         """The percentage of each level's members that were classified correctly."""
-        return tuple(map(_known, measures.sensitivity(self.confusion)))
+        return tuple(map(_known, sensitivities(self.confusion)))
 
     @property
     def predictive_value(self) -> tuple[float | None, ...]:
         """The percentage of the predictions of each level that were right."""
-        return tuple(map(_known, measures.sensitivity(self.confusion.T)))
+        return tuple(map(_known, sensitivities(self.confusion.T)))
 
     @property
     def accuracy(self) -> float:
@@ -265,7 +282,7 @@ class Performance(Presentable):
     @property
     def esp(self) -> float | None:
         """Mean predictive value on the same scale."""
-        return _known(measures.above_chance(measures.sensitivity(self.confusion.T)))
+        return _known(above_chance(sensitivities(self.confusion.T)))
 
     @property
     def d(self) -> float | None:

@@ -8,37 +8,33 @@ import numpy as np
 
 from unioda import _core
 from unioda.arrays import Codes, Flags, Floats, Ints
-from unioda.classify.objectives import Tables
+from unioda.classify.objectives import Objective, Tables
 from unioda.classify.rule import Rule
 from unioda.data.units import Units
-from unioda.regression.linear import Z_95
 
 
-class Spread(NamedTuple):
-    """An estimate with its standard error."""
+class Means(NamedTuple):
+    """Weighted means with their sampling errors. A field is one number, or one by group."""
 
-    estimate: float
-    std_error: float
-    critical: float
-    """How many standard errors a 95% interval reaches to each side."""
+    estimate: Any
+    variance: Any
+    critical: Any
+    """How many standard errors a 95% interval extends to each side."""
+    cases: Any
+    units: Any
+    """Kish's effective number of sampling units."""
 
-
-class _Parts(NamedTuple):
-    """What each sampling unit adds to the weighted mean of each group in which it has entries."""
-
-    unit: Ints
-    group: Ints
-    share: Floats
-    """Its part of the group's weight."""
-    residual: Floats
+    @property
+    def margin(self) -> Any:
+        """Half the width of the 95% interval."""
+        return self.critical * np.sqrt(self.variance)
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """One entry for each prediction. Under folds and repeats, a row has several entries.
+    """Actual and predicted levels, with the sampling design of their rows.
 
-    Errors are linearised, with the cluster or else the case as the sampling unit. Bell and
-    McCaffrey's correction keeps them honest where a few units carry much of the weight.
+    There is one entry for each prediction, so under repeated folds a row has several entries.
     """
 
     actual: Codes
@@ -50,6 +46,7 @@ class Predictions:
     cases: Floats | None = None
     """How many cases each entry stands for. By default, the count of its row."""
     repeats: float = 1
+    """How often each case was predicted."""
     rule: Rule | None = None
     """The rule that cuts `scores`."""
     widening: float = 1.0
@@ -58,16 +55,14 @@ class Predictions:
     @cached_property
     def masses(self) -> Floats:
         """What each entry adds to the confusion table."""
-        masses: Floats = self._cases * self._weights / self.repeats
+        weights = self._by_entry(self.units.weights)
+        masses: Floats = self._cases * (1 if weights is None else weights) / self.repeats
         return masses
-
-    @property
-    def cases_by_level(self) -> Floats:
-        return np.bincount(self.actual, self._cases) / self.repeats
 
     @cached_property
     def collapsed(self) -> "Predictions":
-        """Without scores, and with one entry for each cell of the table if the design allows it."""
+        """The same predictions without scores, and with one entry for each cell of the confusion
+        table if the design allows it. That makes their intervals quick."""
         if self.units.weights is not None or self.units.is_complex or self.repeats > 1:
             return self
         size = int(self.predicted.max()) + 1
@@ -102,34 +97,53 @@ class Predictions:
         weights = cases if self.units.weights is None else _sums(cells, self.masses, size**2)
         return Tables(weights.reshape(size, size), cases.reshape(size, size), values)
 
-    def joint_reach(self, hits: Flags, groups: Any) -> tuple[float, float]:
-        """The reach of the interval for the sum of the groups' shares, and what it would be if
-        their own intervals were added in squares."""
-        size = int(groups.max()) + 1
-        variances, criticals = self._errors(self._parts(hits, groups, size)[1], size)
-        apart, joint = np.sqrt(variances @ criticals**2), self.total(hits, groups)
-        return joint.critical * joint.std_error, float(apart)
+    def means(
+        self, values: Floats | Flags, groups: Any = None, size: int = 0
+    ) -> tuple[Means, Means]:
+        """The weighted mean of `values` in each group of entries, and the sum of those means.
 
-    def total(self, values: Floats | Flags, groups: Any = None) -> Spread:
-        """The sum, over groups of entries, of each group's weighted mean of `values`.
-
-        ESS has a group for each level, and accuracy has one in all, which is the default.
+        `groups` numbers each entry's group, and by default all are in one. ESS is such a sum, with
+        a group for each level. There are `size` groups, or as many as have entries.
         """
-        groups = np.zeros(len(values), np.int64) if groups is None else groups
-        means, parts = self._parts(values, groups, int(groups.max()) + 1)
-        units = np.arange(len(self._copies))
-        residuals = _sums(parts.unit, parts.residual, len(units))
-        shares = _sums(parts.unit, parts.share, len(units))
-        variances, criticals = self._errors(_Parts(units, 0 * units, shares, residuals), 1)
-        return Spread(float(np.nansum(means)), float(np.sqrt(variances[0])), float(criticals[0]))
+        groups = np.zeros(len(values), np.uint32) if groups is None else groups.astype(np.uint32)
+        clusters = self._by_entry(self.units.cluster_numbers)
+        recurs = clusters is None and self.index is not None and self.repeats != 1
+        columns = (
+            np.ascontiguousarray(values, np.float64),
+            groups,
+            self._cases / self.repeats,
+            self._by_entry(self.units.weights),
+            np.asarray(self.index, np.uint32) if recurs else clusters,
+            self._by_entry(self.units.stratum_numbers),
+            clusters is not None,
+        )
+        figures = _core.group_means(columns, size or int(groups.max()) + 1).reshape(-1, 5)
+        figures[:, Means._fields.index("critical")] *= self.widening
+        return Means(*figures[:-1].T), Means(*figures[-1].tolist())
+
+    def margin_of(self, objective: Objective, sides: list[tuple[Codes, Tables]]) -> float:
+        """Half the width of the linearised interval of an objective.
+
+        A side is a predicted level for each entry, with the confusion table of those levels. With
+        two sides, the margin is that of the difference between them.
+        """
+        first, *others = (
+            objective.slopes(tables, objective.gains)[self.actual, predicted]
+            for predicted, tables in sides
+        )
+        values, design = first - sum(others), self
+        if objective.weighs_outcomes and self.units.weights is not None:
+            values = values * self._by_entry(self.units.weights)
+            design = replace(self, units=replace(self.units, weights=None))
+        return float(design.means(values, self.actual if objective.by_level else None)[1].margin)
 
     def shares(self, hits: Flags, groups: Any, size: int) -> Floats:
         """A row for each of `size` groups: its weighted share of `hits`, and that share's limits.
 
         The limits are Wilson's, on the group's effective number of cases. An empty group has NaN.
         """
-        shares, effective, criticals = self._effective_cases(hits, groups, size)
-        return np.column_stack([shares, *_wilson(shares, effective, criticals)])
+        means = self.means(hits, groups, size)[0]
+        return wilson(np.clip(means.estimate, 0, 1), self._effective_cases(means), means.critical)
 
     def table_shares(self, tables: Tables, hits: Flags, groups: Any, size: int) -> Floats:
         """Like `shares`, where `hits` and `groups` describe the cells of a confusion table.
@@ -139,117 +153,36 @@ class Predictions:
         """
         hits, groups = np.broadcast_arrays(hits, groups, tables.weights)[:2]
         cell = self.actual, self.predicted
-        _, effective, criticals = self._effective_cases(hits[cell], groups[cell], size)
+        means = self.means(hits[cell], groups[cell], size)[0]
         hit_weights, weights, cases = (
             _sums(groups.ravel(), table.ravel(), size)
             for table in (tables.weights * hits, tables.weights, tables.cases)
         )
         with np.errstate(all="ignore"):
-            efficiency = effective * self.repeats / _sums(groups[cell], self._cases, size)
-            shares = hit_weights / weights
-        limits = _wilson(shares, cases * np.nan_to_num(efficiency, nan=1), criticals)
-        return np.column_stack([shares, *limits])
+            efficiency = np.nan_to_num(self._effective_cases(means) / means.cases, nan=1)
+            return wilson(hit_weights / weights, cases * efficiency, means.critical)
 
-    def _effective_cases(self, hits: Flags, groups: Any, size: int) -> tuple[Floats, ...]:
-        """Each group's share of `hits`, the number of independent cases of equal weight that would
-        give it as precisely, and the critical value of its interval."""
-        shares, parts = self._parts(hits, groups, size)
-        shares = np.clip(shares, 0, 1)
-        variances, criticals = self._errors(parts, size)
-        effective = _sums(groups, self._cases, size) / self.repeats
-        if self.units.weights is not None or self.units.clusters is not None:
-            with np.errstate(all="ignore"):
-                # A share of 0 or 1 shows no spread, so each unit then counts as a single case.
-                units = 1 / _sums(parts.group, self._copies[parts.unit] * parts.share**2, size)
-                binomial = shares * (1 - shares)
-                seen = np.where(binomial > 1e-12, binomial / variances, units)
-            effective = np.fmin(effective, seen)
-        return shares, effective, criticals
+    def _effective_cases(self, shares: Means) -> Any:
+        """How many independent cases of equal weight would give each share as precisely."""
+        if self.units.weights is None and self.units.clusters is None:
+            return shares.cases
+        binomial = shares.estimate * (1 - shares.estimate)
+        with np.errstate(all="ignore"):
+            # A share of 0 or 1 shows no spread, so each unit then counts as a single case.
+            seen = np.where(binomial > 1e-12, binomial / shares.variance, shares.units)
+        return np.fmin(shares.cases, seen)
 
-    def _of_entries(self, by_row: Any) -> Any:
-        return by_row if self.index is None else by_row[self.index]
-
-    @cached_property
-    def _weights(self) -> Floats:
-        weights = self.units.weights
-        return np.ones(len(self.actual)) if weights is None else self._of_entries(weights)
+    def _by_entry(self, by_row: Any) -> Any:
+        if by_row is None:
+            return None
+        return np.ascontiguousarray(by_row if self.index is None else by_row[self.index])
 
     @cached_property
     def _cases(self) -> Floats:
         if self.cases is not None:
             return self.cases
-        counts = self.units.counts
-        return np.ones(len(self.actual)) if counts is None else self._of_entries(counts * 1.0)
-
-    @cached_property
-    def _unit(self) -> Ints:
-        """Each entry's sampling unit, numbered without gaps."""
-        clusters = self.units.cluster_numbers
-        if clusters is None and (self.repeats == 1 or self.index is None):
-            return np.arange(len(self.actual))
-        labels: Any = self.index if clusters is None else self._of_entries(clusters)
-        numbers: Ints = (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
-        return numbers
-
-    @cached_property
-    def _copies(self) -> Floats:
-        """How many identical units each one stands for."""
-        if self.units.clusters is None and self.repeats == 1:
-            return self._cases
-        cases: Floats = _sums(self._unit, self._cases) / self.repeats
-        return cases if self.units.clusters is None else np.ones(len(cases))
-
-    @cached_property
-    def _stratum(self) -> Ints:
-        """Each unit's stratum."""
-        strata = np.zeros(len(self._copies), np.int64)
-        if self.units.stratum_numbers is not None:
-            strata[self._unit] = self._of_entries(self.units.stratum_numbers)
-        return strata
-
-    def _parts(self, values: Floats | Flags, groups: Any, size: int) -> tuple[Floats, _Parts]:
-        totals = _sums(groups, self.masses, size)
-        share = self.masses / totals[groups]
-        means = np.where(totals > 0, _sums(groups, share * values, size), np.nan)
-        residual = share * (values - means[groups])
-        unit, group = self._unit, groups
-        if len(self._copies) < len(unit):
-            keys, part = np.unique(unit * size + groups, return_inverse=True)
-            unit, group = np.divmod(keys, size)
-            share, residual = _sums(part, share), _sums(part, residual)
-        copies = self._copies[unit]
-        share, residual = share / copies, residual / copies
-        # A unit that is alone in its group shows no spread, so it gets the most that a share has.
-        alone = share > 1 - 1e-9
-        residual = np.where(alone, 0.5, residual / np.sqrt(np.where(alone, 1, 1 - share)))
-        return means, _Parts(unit, group, share, residual)
-
-    def _errors(self, parts: _Parts, size: int) -> tuple[Floats, Floats]:
-        """Each group's variance, and the critical value of its interval."""
-        copies, members = self._copies[parts.unit], _sums(self._stratum, self._copies)
-        squares = copies * parts.residual**2
-        if len(members) == 1:
-            variances = _sums(parts.group, squares, size)
-        else:
-            keys, cell = np.unique(
-                self._stratum[parts.unit] * size + parts.group, return_inverse=True
-            )
-            within, sums = members[keys // size], _sums(cell, copies * parts.residual)
-            # A stratum's only unit is compared with the mean of all the units, which is zero.
-            squares = _sums(cell, squares) - (within > 1) * sums**2 / within
-            scaled = np.maximum(squares, 0) * within / np.maximum(within - 1, 1)
-            variances = _sums(keys % size, scaled, size) * (1 - 1 / members.sum())
-        criticals = np.full(size, Z_95)
-        if self.units.weights is not None or self.units.clusters is not None:
-            # Satterthwaite's degrees of freedom: units count for less as their shares differ.
-            load = parts.share ** (2 if self.units.clusters is None else 1.25)
-            with np.errstate(all="ignore"):
-                even = _sums(parts.group, copies * load, size) ** 2
-                even /= _sums(parts.group, copies * load**2, size)
-            free = np.maximum(members - 1, members > 0).sum() / members.sum()
-            degrees = np.fmax(np.fmin(even - 1, even * free), 1)
-            criticals = np.array([_core.t_critical(0.05, df) for df in degrees.tolist()])
-        return variances, self.widening * criticals
+        counts = self._by_entry(self.units.counts)
+        return np.ones(len(self.actual)) if counts is None else counts * 1.0
 
 
 def _sums(labels: Any, amounts: Any, size: int = 0) -> Floats:
@@ -257,8 +190,9 @@ def _sums(labels: Any, amounts: Any, size: int = 0) -> Floats:
 
 
 @np.errstate(all="ignore")
-def _wilson(shares: Floats, cases: Floats, criticals: Floats) -> tuple[Floats, Floats]:
-    pull = criticals**2 / cases
-    reach = np.sqrt(pull * (shares * (1 - shares) + pull / 4))
-    lower, upper = ((shares + pull / 2 + sign * reach) / (1 + pull) for sign in (-1, 1))
-    return np.clip(lower, 0, shares), np.clip(upper, shares, 1)
+def wilson(shares: Any, cases: Any, critical: Any) -> Floats:
+    """Each share of so many cases, with Wilson's lower and upper limit, along the last axis."""
+    shrinkage = critical**2 / cases
+    margin = np.sqrt(shrinkage * (shares * (1 - shares) + shrinkage / 4))
+    lower, upper = ((shares + shrinkage / 2 + side * margin) / (1 + shrinkage) for side in (-1, 1))
+    return np.stack([shares, np.clip(lower, 0, shares), np.clip(upper, shares, 1)], axis=-1)

@@ -296,7 +296,7 @@ def _correlation(predictions: Predictions, says_well: Flags, is_well: Flags) -> 
         return 0.0
     groups = is_well.astype(np.int64)
     ill, well, both = (
-        predictions.total(says_well & among, groups).std_error
+        math.sqrt(predictions.means(says_well & among, groups)[1].variance)
         for among in (~is_well, is_well, True)
     )
     return (
@@ -336,14 +336,16 @@ def _area(predictions: Predictions, ranking: Ranking, code: int) -> Area | None:
     beats = _below(ranking, well / well.sum())[ranking.ranks]
     beaten = 1 - _below(ranking, ill / ill.sum())[ranking.ranks]
     # Each side's mean placement is the area, so the total is twice that.
-    twice = predictions.total(np.where(is_ill, beats, beaten), is_ill.astype(np.int64))
+    twice = predictions.means(np.where(is_ill, beats, beaten), is_ill)[1]
     # The error comes mostly from the smaller side, whose few cases estimate it poorly.
     plain = predictions.collapsed
     fewest = np.bincount(plain.actual >= code, plain.masses).min()
     is_weighted = predictions.units.weights is not None
     student = 0 if is_weighted else _core.t_critical(0.05, max(fewest - 1, 1))
     critical = max(twice.critical, student)
-    return Area(twice.estimate / 2, twice.std_error, critical, _perfect_limit(predictions, code))
+    return Area(
+        twice.estimate / 2, math.sqrt(twice.variance), critical, _perfect_limit(predictions, code)
+    )
 
 
 def _concordance(predictions: Predictions, ranking: Ranking) -> Area | None:
@@ -362,9 +364,11 @@ def _concordance(predictions: Predictions, ranking: Ranking) -> Area | None:
         lower += own
     pairs = masses @ comparable
     index = masses @ agreeing / pairs
-    spread = predictions.total(2 * (agreeing - index * comparable) / pairs)
+    error = predictions.means(2 * (agreeing - index * comparable) / pairs)[1]
     middle = int(np.clip(np.searchsorted(totals.cumsum(), 0.5), 1, len(totals) - 1))
-    return Area(*spread._replace(estimate=float(index)), _perfect_limit(predictions, middle))
+    return Area(
+        float(index), math.sqrt(error.variance), error.critical, _perfect_limit(predictions, middle)
+    )
 
 
 def _perfect_limit(predictions: Predictions, code: int) -> float:

@@ -9,8 +9,9 @@ import polars as pl
 from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_whole
-from unioda.classify import intervals, measures
+from unioda.classify import intervals
 from unioda.classify.intervals import Interval
+from unioda.classify.objectives import above_chance
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
@@ -154,7 +155,7 @@ def bootstrap(
             f"has no out-of-bag sensitivity and ESS is undefined ({quoted(never)})."
         )
     else:
-        estimate = float(measures.above_chance(sensitivity[:, 0]))
+        estimate = float(above_chance(sensitivity[:, 0]))
         limits = intervals.ess_limits(out_of_bag, sensitivity)
         limits = intervals.for_optimised_ess(limits, estimate, training.ess or 0)
         ess = Interval(estimate, *limits.tolist())
@@ -204,9 +205,7 @@ def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:
             hits = random.binomial(drawn, hit_rates)
             # A level that a resample lacks is judged on one case.
             lone = random.random(drawn.shape) < hit_rates
-            found.append(
-                measures.above_chance(100 * np.where(drawn > 0, hits / np.maximum(drawn, 1), lone))
-            )
+            found.append(above_chance(100 * np.where(drawn > 0, hits / np.maximum(drawn, 1), lone)))
         ess = np.concatenate(found)
         return Interval(float(ess.mean()), *map(float, np.percentile(ess, [2.5, 97.5])))
 
@@ -218,19 +217,20 @@ def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:
 
 def _effective_cases(held_out: Validation) -> int:
     """How many independent cases of equal weight would give the held-out ESS as precisely."""
-    sizes, found = held_out.unweighted.totals, held_out.predictions
-    if found is None:
+    cases = held_out.unweighted.totals.sum()
+    predictions = held_out.predictions
+    if predictions is None:
         if held_out.clustered:
             raise InputError(
                 "Under clusters this bootstrap needs rows, which a loaded result lacks."
             )
-        return int(sizes.sum())
-    hits, alike = found.actual == found.predicted, Units(counts=found.units.counts)
-    own, plain = (
-        replace(found, units=units).total(hits, found.actual).std_error
-        for units in (found.units, alike)
+        return int(cases)
+    hits = predictions.actual == predictions.predicted
+    by_design, if_independent = (
+        replace(predictions, units=units).means(hits, predictions.actual)[1].variance
+        for units in (predictions.units, Units(counts=predictions.units.counts))
     )
-    return int(sizes.sum() * (min(1, plain / own) ** 2 if own else 1))
+    return int(cases * (min(1, if_independent / by_design) if by_design else 1))
 
 
 def _summary(draws: Floats) -> pl.DataFrame:

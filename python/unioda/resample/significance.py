@@ -11,6 +11,7 @@ import numpy as np
 
 from unioda import _core
 from unioda.arrays import Floats
+from unioda.classify.predictions import wilson
 from unioda.errors import InputError
 from unioda.regression.linear import Z_95
 from unioda.resample import budget
@@ -245,9 +246,10 @@ def _total(tallies: Sequence[Tally]) -> Tally:
 
 def sampled(tally: Tally, seed: int, stopped_early: bool) -> Significance:
     drawn, exceedances, ess = tally
+    _, lower, upper = wilson(exceedances / max(drawn, 1), max(drawn, 1), Z_95).tolist()
     return Significance(
         p_value=p_value(exceedances, drawn, stopped_early),
-        p_interval=_wilson(exceedances, max(drawn, 1)),
+        p_interval=(lower, upper),
         permutations=drawn,
         exceedances=exceedances,
         exact=False,
@@ -256,9 +258,3 @@ def sampled(tally: Tally, seed: int, stopped_early: bool) -> Significance:
         stopped_early=stopped_early,
         null_ess=ess,
     )
-
-
-def _wilson(hits: int, trials: int) -> tuple[float, float]:
-    centre, total = hits + Z_95**2 / 2, trials + Z_95**2
-    reach = Z_95 * math.sqrt(hits * (trials - hits) / trials + Z_95**2 / 4)
-    return (centre - reach) / total if hits else 0.0, min(1.0, (centre + reach) / total)

@@ -1,0 +1,40 @@
+//! The sampling error of means, for Python's `Predictions`.
+
+use numpy::{PyArray1, PyReadonlyArray1};
+use pyo3::prelude::*;
+
+use super::{Array, optional};
+use crate::variance::{self, Entries, Mean};
+
+/// The fields of `Entries`, in their order.
+type Columns<'py> = (
+    PyReadonlyArray1<'py, f64>,
+    PyReadonlyArray1<'py, u32>,
+    PyReadonlyArray1<'py, f64>,
+    Option<PyReadonlyArray1<'py, f64>>,
+    Option<PyReadonlyArray1<'py, u32>>,
+    Option<PyReadonlyArray1<'py, u32>>,
+    bool,
+);
+
+/// The fields of a `Mean` for each of `size` groups and then for their sum, one mean after another.
+#[pyfunction]
+pub fn group_means<'py>(
+    py: Python<'py>,
+    columns: Columns,
+    size: usize,
+) -> PyResult<Array<'py, f64>> {
+    let (values, groups, cases, weights, units, strata, is_clustered) = &columns;
+    let entries = Entries {
+        values: values.as_slice()?,
+        groups: groups.as_slice()?,
+        cases: cases.as_slice()?,
+        weights: optional(weights)?,
+        units: optional(units)?,
+        strata: optional(strata)?,
+        is_clustered: *is_clustered,
+    };
+    let means = py.detach(|| variance::group_means(entries, size));
+    let fields = |mean: Mean| [mean.estimate, mean.variance, mean.critical, mean.cases, mean.units];
+    Ok(PyArray1::from_iter(py, means.into_iter().flat_map(fields)))
+}

@@ -1,0 +1,214 @@
+//! The sampling error of weighted means under a survey design.
+//!
+//! Entries, such as held-out predictions, belong to groups, such as the levels of the outcome. Each
+//! group has a weighted mean. Its variance is linearised, with the cluster or else the case as the
+//! sampling unit. Bell and McCaffrey's correction keeps it honest where a few units carry much of
+//! the weight, and Satterthwaite's degrees of freedom do the same for the critical value.
+
+use std::collections::BTreeMap;
+
+use crate::learn::tails::t_critical;
+
+const NORMAL_CRITICAL: f64 = 1.959963984540054;
+/// The power of a cluster's share by which it counts in the degrees of freedom. A single case counts
+/// by the square. The rows of a large cluster average out in part, so its variance grows more slowly.
+const CLUSTER_POWER: f64 = 1.25;
+
+/// Columns with one value for each entry.
+#[derive(Clone, Copy)]
+pub struct Entries<'a> {
+    pub values: &'a [f64],
+    pub groups: &'a [u32],
+    /// How many cases an entry stands for.
+    pub cases: &'a [f64],
+    pub weights: Option<&'a [f64]>,
+    /// Labels that join entries into one sampling unit: a cluster, or a row that recurs.
+    pub units: Option<&'a [u32]>,
+    pub strata: Option<&'a [u32]>,
+    /// Whether the units are clusters. If not, each of a unit's cases was sampled by itself.
+    pub is_clustered: bool,
+}
+
+/// An estimate with its sampling error.
+#[derive(Debug, Clone, Copy)]
+pub struct Mean {
+    /// NaN for a group without entries.
+    pub estimate: f64,
+    pub variance: f64,
+    /// How many standard errors a 95% interval extends to each side.
+    pub critical: f64,
+    pub cases: f64,
+    /// Kish's effective number of sampling units.
+    pub units: f64,
+}
+
+/// The mean of each of `size` groups, followed by the sum of those means.
+pub fn group_means(entries: Entries, size: usize) -> Vec<Mean> {
+    let Entries { values, groups, cases, weights, .. } = entries;
+    let mass = |entry: usize| cases[entry] * weights.map_or(1.0, |weights| weights[entry]);
+    let mut totals = vec![[0.0; 3]; size];
+    for (entry, &group) in groups.iter().enumerate() {
+        let [weight, weighted_value, count] = &mut totals[group as usize];
+        *weight += mass(entry);
+        *weighted_value += mass(entry) * values[entry];
+        *count += cases[entry];
+    }
+    let means: Vec<f64> = totals.iter().map(|total| total[1] / total[0]).collect();
+
+    let mut sums = Sums::new(entries, size + 1);
+    // The share of each group's weight that the present unit has, and its part of the error.
+    let mut parts = vec![(0.0, 0.0); size];
+    let mut present = Vec::new();
+    for_each_unit(entries, |members| {
+        for &entry in members {
+            let group = groups[entry] as usize;
+            let share = mass(entry) / totals[group][0];
+            if parts[group].0 == 0.0 {
+                present.push(group);
+            }
+            parts[group].0 += share;
+            parts[group].1 += share * (values[entry] - means[group]);
+        }
+        let copies = match entries.is_clustered {
+            true => 1.0,
+            false => members.iter().map(|&entry| cases[entry]).sum(),
+        };
+        let stratum = entries.strata.map_or(0, |strata| strata[members[0]]);
+        let mut whole = (0.0, 0.0);
+        for group in present.drain(..) {
+            let (share, residual) = std::mem::take(&mut parts[group]);
+            let share = share / copies;
+            // A unit that is alone in its group shows no spread, so it gets the most that a share has.
+            let residual =
+                if share > 1.0 - 1e-9 { 0.5 } else { residual / copies / (1.0 - share).sqrt() };
+            sums.add(group, stratum, copies, share, residual);
+            whole = (whole.0 + share, whole.1 + residual);
+        }
+        sums.add(size, stratum, copies, whole.0, whole.1);
+        *sums.units_by_stratum.entry(stratum).or_default() += copies;
+    });
+
+    let sum = means.iter().filter(|mean| !mean.is_nan()).sum();
+    let counts = totals.iter().map(|total| total[2]).chain([cases.iter().sum()]);
+    let estimates = means.iter().copied().chain([sum]).zip(counts).zip(sums.variances());
+    let mean = |(group, ((estimate, cases), variance))| {
+        let critical = sums.critical(group);
+        Mean { estimate, variance, critical, cases, units: 1.0 / sums.groups[group].squared_shares }
+    };
+    estimates.enumerate().map(mean).collect()
+}
+
+/// Calls `visit` with the entries of each sampling unit.
+fn for_each_unit(entries: Entries, mut visit: impl FnMut(&[usize])) {
+    let Some(units) = entries.units else {
+        return (0..entries.values.len()).for_each(|entry| visit(&[entry]));
+    };
+    let mut order: Vec<usize> = (0..units.len()).collect();
+    order.sort_by_key(|&entry| units[entry]);
+    order.chunk_by(|&a, &b| units[a] == units[b]).for_each(visit);
+}
+
+/// What the sampling units add to one group.
+#[derive(Clone, Copy, Default)]
+struct GroupSums {
+    squared_residuals: f64,
+    squared_shares: f64,
+    /// The sum, and the sum of squares, of what each unit counts for in the degrees of freedom.
+    loads: [f64; 2],
+}
+
+struct Sums<'a> {
+    entries: Entries<'a>,
+    groups: Vec<GroupSums>,
+    /// By stratum and group, the sum of the residuals and of their squares. Empty without strata.
+    cells: BTreeMap<(u32, usize), [f64; 2]>,
+    units_by_stratum: BTreeMap<u32, f64>,
+}
+
+impl<'a> Sums<'a> {
+    fn new(entries: Entries<'a>, groups: usize) -> Self {
+        let groups = vec![GroupSums::default(); groups];
+        Self { entries, groups, cells: BTreeMap::new(), units_by_stratum: BTreeMap::new() }
+    }
+
+    /// Adds so many `copies` of one unit.
+    fn add(&mut self, group: usize, stratum: u32, copies: f64, share: f64, residual: f64) {
+        let load =
+            if self.entries.is_clustered { share.powf(CLUSTER_POWER) } else { share * share };
+        let sums = &mut self.groups[group];
+        sums.squared_residuals += copies * residual * residual;
+        sums.squared_shares += copies * share * share;
+        sums.loads = [sums.loads[0] + copies * load, sums.loads[1] + copies * load * load];
+        if self.entries.strata.is_some() {
+            let cell = self.cells.entry((stratum, group)).or_default();
+            *cell = [cell[0] + copies * residual, cell[1] + copies * residual * residual];
+        }
+    }
+
+    fn variances(&self) -> Vec<f64> {
+        if self.units_by_stratum.keys().all(|&stratum| stratum == 0) {
+            return self.groups.iter().map(|sums| sums.squared_residuals).collect();
+        }
+        let all_units: f64 = self.units_by_stratum.values().sum();
+        let mut variances = vec![0.0; self.groups.len()];
+        for (&(stratum, group), &[sum, squares]) in &self.cells {
+            let units = self.units_by_stratum[&stratum];
+            // A stratum's only unit is compared with the mean of all the units, which is zero.
+            let centred = if units > 1.0 { squares - sum * sum / units } else { squares };
+            let unbiased = centred.max(0.0) * units / (units - 1.0).max(1.0);
+            variances[group] += unbiased * (1.0 - 1.0 / all_units);
+        }
+        variances
+    }
+
+    /// Units count for fewer degrees of freedom as their shares differ.
+    fn critical(&self, group: usize) -> f64 {
+        if self.entries.weights.is_none() && !self.entries.is_clustered {
+            return NORMAL_CRITICAL;
+        }
+        let [loads, squared_loads] = self.groups[group].loads;
+        let even_units = loads * loads / squared_loads;
+        let sizes = self.units_by_stratum.values();
+        let free: f64 = sizes.clone().map(|units| (units - 1.0).max(1.0)).sum();
+        let degrees = (even_units - 1.0).min(even_units * free / sizes.sum::<f64>());
+        t_critical(0.05, degrees.max(1.0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plain<'a>(values: &'a [f64], groups: &'a [u32], cases: &'a [f64]) -> Entries<'a> {
+        Entries {
+            values,
+            groups,
+            cases,
+            weights: None,
+            units: None,
+            strata: None,
+            is_clustered: false,
+        }
+    }
+
+    #[test]
+    fn independent_cases_get_the_textbook_variance_of_a_mean() {
+        let means =
+            group_means(plain(&[1.0, 2.0, 6.0, 5.0], &[0, 0, 0, 1], &[1.0, 1.0, 1.0, 4.0]), 2);
+        assert!((means[0].variance - 7.0 / 3.0).abs() < 1e-12);
+        assert_eq!((means[1].estimate, means[1].variance, means[2].estimate), (5.0, 0.0, 8.0));
+    }
+
+    #[test]
+    fn equal_clusters_get_the_variance_of_their_means() {
+        let values = [0.0, 2.0, 1.0, 3.0, 5.0, 7.0];
+        let entries = Entries {
+            units: Some(&[4, 4, 0, 0, 9, 9]),
+            is_clustered: true,
+            ..plain(&values, &[0; 6], &[1.0; 6])
+        };
+        let mean = group_means(entries, 1)[0];
+        assert!((mean.variance - 7.0 / 3.0).abs() < 1e-12);
+        assert!((mean.critical - 4.302653).abs() < 1e-5);
+    }
+}
