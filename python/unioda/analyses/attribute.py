@@ -23,6 +23,7 @@ from unioda.data.columns import (
     missing_codes,
     missing_columns,
     plain,
+    scale_of,
 )
 from unioda.data.frames import (
     Data,
@@ -34,7 +35,6 @@ from unioda.data.frames import (
     check_lengths,
     column,
 )
-from unioda.data.labels import scale_of
 from unioda.data.levels import Outcome, encode_outcome
 from unioda.data.provenance import Provenance
 from unioda.data.strays import check_quantity

@@ -14,7 +14,7 @@ from unioda.arrays import Ints
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.search import read_found
 from unioda.data.design import Design
-from unioda.data.order import RowOrder, reordered
+from unioda.data.provenance import RowOrder, reordered
 from unioda.data.units import Units
 from unioda.errors import InputError
 from unioda.presentable import Presentable

@@ -32,8 +32,7 @@ from unioda.data.columns import Missing, missing_columns
 from unioda.data.design import Design, build_design, design_from_spec
 from unioda.data.frames import Data
 from unioda.data.levels import Outcome, encode_outcome
-from unioda.data.order import row_order
-from unioda.data.provenance import Provenance
+from unioda.data.provenance import Provenance, row_order
 from unioda.data.units import Sampling
 from unioda.errors import InputError, option, option_name
 from unioda.interface import from_options, public
@@ -87,7 +86,7 @@ def fit(formula: str, data: Data, *, id: Any = None, **options: Unpack[FitOption
             return _fit_stream(formula, source, plan, runner, options["progress"])
         is_wide = plan.select == "stepwise"
         design = build_design(
-            formula, source, plan.sampling, missing=plan.missing, id=id, wide=is_wide
+            formula, source, plan.sampling, missing=plan.missing, id=id, wide=is_wide, traced=True
         )
         return fit_design(formula, design, plan, runner)
 

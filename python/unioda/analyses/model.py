@@ -15,7 +15,7 @@ from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import NotExportable
 from unioda.classify.rule import Rule
 from unioda.data.frames import Data
-from unioda.data.order import RowOrder
+from unioda.data.provenance import RowOrder
 from unioda.interface import public
 from unioda.regression.linear import fitted
 from unioda.regression.ordinal import OrdinalRegression

@@ -8,11 +8,10 @@ from typing import Any
 import polars as pl
 
 from unioda.checks import check_choice
-from unioda.data.columns import apply_missing, as_floats, null_rows
+from unioda.data.columns import apply_missing, as_floats, is_pandas, null_rows
 from unioda.data.files.parquet import reading
 from unioda.data.frames import Data, check_columns, scan
 from unioda.data.levels import Outcome
-from unioda.data.series import is_pandas
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.presentable import Presentable

@@ -6,8 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from unioda.data.columns import check_columns
 from unioda.data.provenance import Codebook
-from unioda.data.series import check_columns, from_dictionary
+from unioda.data.series import from_dictionary
 from unioda.errors import InputError, require
 from unioda.forking import check_not_forked
 

@@ -14,13 +14,14 @@ from unioda.data.columns import (
     as_floats,
     check_codes_can_match,
     check_finite,
+    column,
     keep,
     plain,
     present,
+    value_labels,
 )
-from unioda.data.labels import value_labels
 from unioda.data.provenance import Codebook, Provenance, codebook_of
-from unioda.data.series import as_series, column
+from unioda.data.series import as_series
 from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
 from unioda.errors import InputError
 

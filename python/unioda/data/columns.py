@@ -4,10 +4,14 @@ The work is done in NumPy or by polars' single-threaded kernels, because polars'
 does not survive a fork.
 """
 
+import functools
+import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -15,11 +19,9 @@ from numpy.typing import NDArray
 
 from unioda import _core
 from unioda.arrays import Codes, Flags, Floats, Ints
-from unioda.data.labels import Label as Label
-from unioda.data.labels import Scale, scale_of, value_labels
 from unioda.dates import dated_levels, seconds_of
 from unioda.dates import dates_as_text as dates_as_text
-from unioda.errors import InputError
+from unioda.errors import InputError, nearest
 from unioda.runtime import running
 from unioda.symbolic.spellings import are_numbers, level_keys, read_number
 
@@ -36,6 +38,108 @@ _AMOUNT = re.compile(
     r"|[0-9]+(?: [0-9]{3})+|[0-9.,]+(?: ?/ ?| out of )[0-9.,]+)\)?$"
 )
 """A number, perhaps with a decimal comma, spaces, a sign for its unit, or the most it could be."""
+
+
+Label: TypeAlias = bool | int | float | str
+
+_KEY = re.compile(r"<(codes|unordered) (\{.*\})>", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A column's declared categories, in order."""
+
+    labels: tuple[str, ...]
+    codes: tuple[Label, ...] = ()
+    """The code of each label, if they have codes."""
+    ordered: bool = True
+
+    @property
+    def dtype(self) -> pl.Enum:
+        if self.ordered and not self.codes:
+            return pl.Enum(self.labels)
+        kind = "codes" if self.ordered else "unordered"
+        return pl.Enum([*self.labels, f"<{kind} {json.dumps(self.code_of, ensure_ascii=False)}>"])
+
+    @functools.cached_property
+    def code_of(self) -> dict[str, Label]:
+        return dict(zip(self.labels, self.codes, strict=False))
+
+    @property
+    def is_numeric(self) -> bool:
+        return bool(self.codes) and not any(isinstance(code, str) for code in self.codes)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether the categories are just numbers, as those of a pandas categorical can be."""
+        return self.is_numeric and self.labels == tuple(map(str, self.codes))
+
+    @property
+    def values(self) -> tuple[float, ...]:
+        """What each category counts as: its code, or else its place from 1."""
+        if self.is_numeric and list(self.codes) == sorted(self.codes):
+            return tuple(map(float, self.codes))
+        return tuple(map(float, range(1, len(self.labels) + 1)))
+
+    def without(self, labels: Collection[str]) -> Self:
+        kept = tuple(label for label in self.labels if label not in labels)
+        codes = tuple(self.code_of[label] for label in kept) if self.codes else ()
+        return replace(self, labels=kept, codes=codes)
+
+    @classmethod
+    def parse(cls, categories: Collection[str], name: str) -> Self:
+        """From all the categories of the column `name`, with any key to its codes among them."""
+        key = next(filter(None, map(_KEY.fullmatch, categories)), None)
+        if key is None:
+            return cls(tuple(categories))
+        labels = tuple(label for label in categories if label != key[0])
+        try:
+            code_of = json.loads(key[2])
+            codes = tuple(code_of[label] for label in labels) if code_of else ()
+            if not all(isinstance(code, Label) for code in codes):
+                raise ValueError(codes)
+        except (KeyError, ValueError, RecursionError):
+            raise InputError(
+                f"The labels of column {name!r} no longer match its codes. After renaming or "
+                f"adding categories, remove the category that starts with '<{key[1]}'."
+            ) from None
+        return cls(labels, codes, key[1] == "codes")
+
+
+def scale_of(series: pl.Series) -> Scale | None:
+    """The declared categories of an Enum; None for any other column."""
+    dtype = series.dtype
+    if not isinstance(dtype, pl.Enum):
+        return None
+    return Scale.parse(dtype.categories.to_list(), series.name)
+
+
+def value_labels(series: pl.Series) -> dict[str, Label]:
+    """The code of each label; empty unless the column is labelled."""
+    scale = scale_of(series)
+    return {} if scale is None or scale.is_bare else scale.code_of
+
+
+def check_columns(names: Iterable[object], known: Iterable[str]) -> None:
+    present = dict.fromkeys(known)
+    for name in names:
+        if not isinstance(name, str) or name not in present:
+            raise InputError(f"The data has no column {name!r}. {nearest(name, present)}".strip())
+
+
+def column(frame: pl.DataFrame, name: str) -> pl.Series:
+    found: pl.Series | None = (
+        frame.get_column(name, default=None) if isinstance(name, str) else None
+    )
+    if found is None:
+        check_columns([name], frame.columns)
+    assert found is not None
+    return found
+
+
+def is_pandas(value: object, *kinds: str) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, tuple(getattr(pandas, k) for k in kinds))
 
 
 def is_text(series: pl.Series) -> bool:

@@ -33,16 +33,24 @@ from unioda.data.columns import (
     missing_columns,
     plain,
     positions,
+    scale_of,
     unnamed,
+    value_labels,
 )
-from unioda.data.formula import Expression, Formula, Product, parse_formula
+from unioda.data.formula import Expression, Formula, Product, learning_calls, parse_formula
 from unioda.data.frames import Data, as_frame, check_aligned, check_columns, column
-from unioda.data.labels import scale_of, value_labels
-from unioda.data.order import RowOrder, row_order
-from unioda.data.provenance import NO_PROVENANCE, Codebook, Provenance, codebook_of, without_index
+from unioda.data.provenance import (
+    NO_PROVENANCE,
+    Codebook,
+    Provenance,
+    RowOrder,
+    codebook_of,
+    row_order,
+    without_index,
+)
 from unioda.data.spec import Columns, Factor, Spec, Term, Values, gather, labels, taught_from
 from unioda.data.strays import check_quantity
-from unioda.data.transforms import Distribution, learning_calls
+from unioda.data.transforms import Distribution
 from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
 from unioda.errors import InputError
 

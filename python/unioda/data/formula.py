@@ -1,7 +1,7 @@
 """Parses a model formula into terms. A formula is data: nothing in it is ever run as code."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -434,3 +434,11 @@ class _Expansion:
                 "Use fewer predictors or interactions."
             )
         return products
+
+
+def learning_calls(nodes: Iterable[Expression]) -> Iterator[Expression]:
+    for node in nodes:
+        if node.kind == "call" and node.word in LEARNING:
+            yield node
+        else:
+            yield from learning_calls(node.parts)

@@ -1,5 +1,6 @@
 """The one way in: every call turns its `data` into a polars frame here."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
@@ -8,35 +9,17 @@ import numpy as np
 import polars as pl
 
 from unioda.data.arrow import from_arrow
-from unioda.data.columns import Missing
+from unioda.data.columns import Missing, is_pandas
+from unioda.data.columns import check_columns as check_columns
+from unioda.data.columns import column as column
 from unioda.data.files import Request, read_file
 from unioda.data.files.parquet import collect, is_paths, scan_paths
 from unioda.data.provenance import NO_CODEBOOK, codebook_of
-from unioda.data.series import (
-    as_column,
-    as_series,
-    check_aligned,
-    check_columns,
-    check_lengths,
-    column,
-    is_pandas,
-)
+from unioda.data.series import as_column as as_column
+from unioda.data.series import as_series as as_series
 from unioda.errors import InputError
 from unioda.forking import check_not_forked
 from unioda.writing import as_path
-
-__all__ = [
-    "Data",
-    "as_column",
-    "as_frame",
-    "as_series",
-    "check_aligned",
-    "check_columns",
-    "check_lengths",
-    "column",
-    "is_table",
-    "scan",
-]
 
 
 class PandasFrame(Protocol):
@@ -146,3 +129,27 @@ def _from_columns(table: Any, wanted: Sequence[str] | None) -> pl.DataFrame:
 
 def _is_single(value: object) -> bool:
     return np.isscalar(value) or not isinstance(value, Iterable)
+
+
+def check_lengths(series: Sequence[pl.Series]) -> None:
+    for other in series[1:]:
+        if len(other) != len(series[0]):
+            raise InputError(
+                f"{series[0].name!r} has {len(series[0]):,} values and {other.name!r} has "
+                f"{len(other):,}. Their lengths must be equal."
+            )
+
+
+def check_aligned(*given: object) -> None:
+    """Rows pair by position, so pandas objects must not hold the same rows in different orders."""
+    tables: list[Any] = [one for one in given if is_pandas(one, "Series", "DataFrame")]
+    indexes: list[Any] = []
+    for table in tables:
+        if not any(map(table.index.equals, indexes)):
+            indexes.append(table.index)
+    for first, second in itertools.combinations(indexes, 2):
+        if len(first) == len(second) and first.isin(second).all():
+            raise InputError(
+                "Two pandas objects have the same index in different orders, and rows are paired "
+                "by position. Use reindex() to pair them by index, or to_numpy() to keep the order."
+            )

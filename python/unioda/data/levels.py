@@ -11,6 +11,7 @@ import polars as pl
 from unioda.arrays import Codes, Flags, Floats, Ints
 from unioda.data.columns import (
     Label,
+    Scale,
     categories,
     check_labels,
     check_stray_words,
@@ -19,9 +20,9 @@ from unioda.data.columns import (
     match,
     match_labels,
     plain,
+    scale_of,
     tidy,
 )
-from unioda.data.labels import Scale, scale_of
 from unioda.data.series import as_series
 from unioda.data.strays import detached_levels, far_levels, labelled_strays, refuse_strays
 from unioda.errors import InputError, quoted

@@ -11,50 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from unioda.data.columns import plain, tidy
-from unioda.data.labels import Scale
-from unioda.errors import InputError, nearest
-
-
-def check_columns(names: Iterable[object], known: Iterable[str]) -> None:
-    present = dict.fromkeys(known)
-    for name in names:
-        if not isinstance(name, str) or name not in present:
-            raise InputError(f"The data has no column {name!r}. {nearest(name, present)}".strip())
-
-
-def check_lengths(series: Sequence[pl.Series]) -> None:
-    for other in series[1:]:
-        if len(other) != len(series[0]):
-            raise InputError(
-                f"{series[0].name!r} has {len(series[0]):,} values and {other.name!r} has "
-                f"{len(other):,}. Their lengths must be equal."
-            )
-
-
-def check_aligned(*given: object) -> None:
-    """Rows pair by position, so pandas objects must not hold the same rows in different orders."""
-    tables: list[Any] = [one for one in given if is_pandas(one, "Series", "DataFrame")]
-    indexes: list[Any] = []
-    for table in tables:
-        if not any(map(table.index.equals, indexes)):
-            indexes.append(table.index)
-    for first, second in itertools.combinations(indexes, 2):
-        if len(first) == len(second) and first.isin(second).all():
-            raise InputError(
-                "Two pandas objects have the same index in different orders, and rows are paired "
-                "by position. Use reindex() to pair them by index, or to_numpy() to keep the order."
-            )
-
-
-def column(frame: pl.DataFrame, name: str) -> pl.Series:
-    found: pl.Series | None = (
-        frame.get_column(name, default=None) if isinstance(name, str) else None
-    )
-    if found is None:
-        check_columns([name], frame.columns)
-    assert found is not None
-    return found
+from unioda.data.columns import Scale, is_pandas, plain, tidy
+from unioda.errors import InputError
 
 
 def as_series(values: Any, name: str) -> pl.Series:
@@ -148,11 +106,6 @@ def _categorical(name: str, items: list[Any], index: Any, ordered: bool) -> pl.S
     dtype = replace(scale, ordered=bool(ordered) and scale.ordered).dtype
     labels = pl.Series([*map(names.get, items), None], dtype=dtype, strict=False)
     return labels.gather(index % len(labels)).alias(name)
-
-
-def is_pandas(value: object, *kinds: str) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, tuple(getattr(pandas, k) for k in kinds))
 
 
 def _from_pandas(values: Any, name: str) -> pl.Series:

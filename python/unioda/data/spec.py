@@ -23,16 +23,9 @@ from unioda.data.columns import (
     match_labels,
     present,
 )
-from unioda.data.formula import INTERCEPT, MAX_ORDER, Expression, parse_factor
+from unioda.data.formula import INTERCEPT, MAX_ORDER, Expression, learning_calls, parse_factor
 from unioda.data.frames import Data, as_frame
-from unioda.data.transforms import (
-    Distribution,
-    arithmetic,
-    further_columns,
-    learn,
-    learning_calls,
-    taught,
-)
+from unioda.data.transforms import Distribution, arithmetic, further_columns, learn, taught
 from unioda.errors import InputError, nearest
 
 MAX_COLUMNS = 10_000

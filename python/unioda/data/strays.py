@@ -9,8 +9,15 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats
-from unioda.data.columns import Missing, categories, missing_codes, missing_columns, tidy
-from unioda.data.labels import Scale, scale_of
+from unioda.data.columns import (
+    Missing,
+    Scale,
+    categories,
+    missing_codes,
+    missing_columns,
+    scale_of,
+    tidy,
+)
 from unioda.errors import InputError, quoted
 
 STRAY_GAP = 10

@@ -4,7 +4,7 @@ Each learns a few numbers. With those it is plain arithmetic, which can be print
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -50,14 +50,6 @@ class Distribution:
             values = np.concatenate([means - spreads, means + spreads])
             masses = np.tile(totals / 2, 2)
         return Distribution(values, masses, self.cases)
-
-
-def learning_calls(nodes: Iterable[Expression]) -> Iterator[Expression]:
-    for node in nodes:
-        if node.kind == "call" and node.word in LEARNING:
-            yield node
-        else:
-            yield from learning_calls(node.parts)
 
 
 def learn(call: Expression, seen: Distribution) -> tuple[float, ...]:

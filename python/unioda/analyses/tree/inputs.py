@@ -20,6 +20,7 @@ from unioda.data.columns import (
     missing_codes,
     missing_columns,
     present,
+    value_labels,
 )
 from unioda.data.frames import (
     Data,
@@ -30,7 +31,6 @@ from unioda.data.frames import (
     check_lengths,
     column,
 )
-from unioda.data.labels import value_labels
 from unioda.data.levels import Outcome, encode_outcome
 from unioda.data.provenance import Provenance, codebook_of, index_columns
 from unioda.data.strays import check_quantity

@@ -6,7 +6,13 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from unioda.checks import check_choice, check_flag
-from unioda.data.columns import Missing, apply_missing, check_stray_words, missing_columns
+from unioda.data.columns import (
+    Missing,
+    apply_missing,
+    check_columns,
+    check_stray_words,
+    missing_columns,
+)
 from unioda.data.files.delimited import read_delimited
 from unioda.data.files.folders import is_parquet
 from unioda.data.files.labelled import READERS, read_labelled
@@ -20,7 +26,6 @@ from unioda.data.files.parquet import (
 )
 from unioda.data.files.workbook import read_workbook
 from unioda.data.provenance import codebook_of
-from unioda.data.series import check_columns
 from unioda.errors import InputError
 from unioda.forking import check_not_forked
 from unioda.interface import public

@@ -10,13 +10,12 @@ from typing import Any
 
 import polars as pl
 
-from unioda.data.columns import apply_missing, missing_codes, tidy
+from unioda.data.columns import Scale, apply_missing, check_columns, missing_codes, tidy
 from unioda.data.files.cells import narrowed
 from unioda.data.files.encoding import codec_name
 from unioda.data.files.layout import Request
-from unioda.data.labels import Scale
 from unioda.data.provenance import Codebook
-from unioda.data.series import as_series, check_columns
+from unioda.data.series import as_series
 from unioda.errors import InputError, require
 from unioda.writing import protect
 

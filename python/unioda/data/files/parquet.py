@@ -15,11 +15,10 @@ from urllib.parse import unquote
 import polars as pl
 
 from unioda.data.arrow import pandas_codebook
-from unioda.data.columns import tidy
+from unioda.data.columns import Scale, check_columns, tidy
 from unioda.data.files.folders import find_files, is_parquet
-from unioda.data.labels import Scale
 from unioda.data.provenance import Codebook, codebook_of
-from unioda.data.series import check_columns, declared_order
+from unioda.data.series import declared_order
 from unioda.errors import InputError, quoted, require
 from unioda.forking import check_not_forked
 from unioda.writing import as_path, protect

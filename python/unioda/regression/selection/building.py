@@ -13,10 +13,9 @@ from unioda.checks import check_choice, check_flag, check_share
 from unioda.data.cases import all_of
 from unioda.data.columns import Missing, apply_missing, present
 from unioda.data.design import Design, build_design
-from unioda.data.formula import parse_formula
+from unioda.data.formula import learning_calls, parse_formula
 from unioda.data.frames import Data, as_frame
 from unioda.data.spec import Factor, Spec, Term
-from unioda.data.transforms import learning_calls
 from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
