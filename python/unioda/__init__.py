@@ -24,9 +24,8 @@ from unioda.regression.from_summary import regression_from_summary
 from unioda.regression.least_squares import ols
 from unioda.regression.power import regression_power, regression_sample_size
 from unioda.regression.result import Regression
-from unioda.regression.robust.check import robust_check
 from unioda.regression.robust.fitting import robust
-from unioda.regression.robust.leverage import leverage_points
+from unioda.regression.robust.outliers import leverage_points, robust_check
 from unioda.regression.selection.building import build_model
 from unioda.regression.selection.steps import stepwise
 from unioda.regression.selection.subsets import best_subsets

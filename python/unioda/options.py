@@ -148,7 +148,11 @@ class AnalysisOptions(TreeOptions, CutOptions, total=False):
     stop_after: int | None
 
 
-class RegressionOptions(RunOptions, SamplingOptions, total=False):
+class DesignOptions(RunOptions, SamplingOptions, total=False):
+    """The shared options of regression calls that offer no choice of standard errors."""
+
+
+class RegressionOptions(DesignOptions, total=False):
     """The shared options of the regression toolbox.
 
     Parameters

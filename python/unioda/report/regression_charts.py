@@ -16,8 +16,7 @@ from unioda.regression.linear import Sample, fitted
 from unioda.regression.readings import FITTED
 from unioda.regression.residual_tests import smooth
 from unioda.regression.result import Regression
-from unioda.regression.robust.check import RobustCheck
-from unioda.regression.robust.leverage import KINDS, LeveragePoints
+from unioda.regression.robust.outliers import KINDS, LeveragePoints, RobustCheck
 from unioda.regression.selection.building import ModelBuilding
 from unioda.regression.selection.steps import Stepwise
 from unioda.report import drawing

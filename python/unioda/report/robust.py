@@ -3,9 +3,8 @@
 import polars as pl
 
 from unioda.data.columns import keep
-from unioda.regression.robust.check import RobustCheck
-from unioda.regression.robust.leverage import LeveragePoints
 from unioda.regression.robust.methods import METHODS
+from unioda.regression.robust.outliers import LeveragePoints, RobustCheck
 from unioda.regression.robust.result import RobustRegression
 from unioda.report import cells
 from unioda.report.blocks import Block, Heading, Paragraph, Table, details, notes, summary
@@ -24,7 +23,7 @@ POINT: cells.Shown = {
 @summary.register
 def _(result: RobustRegression) -> list[Block]:
     method = METHODS[result.estimator]
-    facts = [f"The loss is the {method.loss.name}."]
+    facts = [f"The loss is the {method.loss}."]
     if result.scale is not None:
         facts.append(f"The scale is {cells.number(result.scale)}.")
     if result.depth is not None:

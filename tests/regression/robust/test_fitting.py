@@ -12,7 +12,7 @@ import unioda
 from unioda import InputError, _core
 from unioda.data.design import build_design
 from unioda.data.units import Sampling
-from unioda.regression.robust.cases import Cases
+from unioda.regression.robust.cases import RobustCases
 from unioda.regression.robust.spec import ESTIMATORS, RobustSpec
 
 WEIGHTED = ["lad", "huber", "bisquare", "mm"]
@@ -220,7 +220,7 @@ def test_a_bootstrap_draws_within_strata_and_pools_those_with_one_unit(lonely):
     found = fit(data, "huber", strata="half", **options)
     assert found.std_errors[0] < 0.75 * fit(data, "huber", **options).std_errors[0]
     design = build_design("y ~ a", data, Sampling(strata="half"))
-    sizes = np.unique_counts(Cases.of(design, design.response_floats()).strata).counts
+    sizes = np.unique_counts(RobustCases.of(design, design.response_floats()).strata).counts
     assert sizes.min() > 1
     assert len(sizes) == 2 + (lonely > 1)
 

@@ -1,94 +1,83 @@
-"""A design with one row for each case, since robust fits rank cases."""
+"""A design with one row for each case.
 
-from dataclasses import dataclass
-from typing import Self
+Robust estimators rank cases, so a row that has a count is repeated that many times.
+"""
+
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from unioda import _core
-from unioda.arrays import Floats, Ints, Numbers
+from unioda.arrays import Floats, Numbers
 from unioda.data.design import Design
 from unioda.errors import InputError
+from unioda.regression.least_squares import response
 from unioda.regression.linear import fitted
 
 MAX_COLUMNS = 500
 MAX_CELLS = 1_000_000_000
 MAX_REPEATED_CELLS = 20_000_000
-"""Counts let a small table ask for any amount of memory, so what they add has its own limit."""
-CAN_WANDER = ("huber", "bisquare", "winsorized")
-"""Their iterations, where they do not settle, magnify the rounding of sums taken in row order."""
+"""The most values that repeating rows may add. Without this limit, the counts of a small table
+could ask for any amount of memory."""
 
 
-@dataclass(frozen=True, eq=False)
-class Cases:
+class RobustCases(NamedTuple):
+    """The cases of a robust fit. The core reads `x`, `y`, `weights`, `clusters` and `strata`,
+    each of which has one entry for each case."""
+
     design: Design
     outcome: Floats
-    """One value for each row of the design."""
+    """The outcome of each row of the design, before rows are repeated."""
     x: Floats
     y: Floats
     weights: Floats | None
 
     @classmethod
-    def of(cls, design: Design, y: Floats) -> Self:
-        y = np.ascontiguousarray(y, dtype=np.float64)
-        if design.counts is None:
-            return cls(design, y, design.x, y, design.weights)
-        rows = np.repeat(np.arange(len(y)), design.counts)
-        weights = None if design.weights is None else design.weights[rows]
-        return cls(design, y, design.x.T.take(rows, axis=1).T, y[rows], weights)
-
-    @property
-    def firsts(self) -> Ints:
-        """The first case of each row of the design."""
-        counts = self.design.counts
-        return np.arange(len(self.y)) if counts is None else np.cumsum(counts) - counts
+    def of(cls, design: Design, y: Floats | None = None) -> Self:
+        """The cases of a design. The outcome is the design's response, unless `y` is given."""
+        y = np.ascontiguousarray(response(design) if y is None else y, dtype=np.float64)
+        return cls(
+            design, y, *(per_case(values, design) for values in (design.x, y, design.weights))
+        )
 
     @property
     def clusters(self) -> Numbers | None:
-        return self._repeated(self.design.units.cluster_numbers)
+        clusters: Numbers | None = per_case(self.design.units.cluster_numbers, self.design)
+        return clusters
 
     @property
     def strata(self) -> Numbers | None:
-        """Those of the bootstrap, in which a stratum with one unit would show no variance.
+        """The stratum within which the bootstrap resamples each case.
 
-        Such strata are pooled, and if there is only one it joins the next.
+        A stratum with one sampling unit would show no variance. Such strata are pooled, and if
+        there is only one it joins the next.
         """
-        strata, clusters = self._repeated(self.design.units.stratum_numbers), self.clusters
+        strata: Numbers | None = per_case(self.design.units.stratum_numbers, self.design)
         if strata is None:
             return None
+        clusters = self.clusters
         units = strata if clusters is None else strata[np.unique(clusters, return_index=True)[1]]
         sizes = np.bincount(units)
-        merged, lonely = np.arange(len(sizes), dtype=np.uint32), np.flatnonzero(sizes == 1)
-        if len(lonely):
+        merged = np.arange(len(sizes), dtype=np.uint32)
+        if len(lonely := np.flatnonzero(sizes == 1)):
             merged[lonely] = lonely[0] if len(lonely) > 1 else (lonely[0] + 1) % len(sizes)
         return merged[strata]
 
-    def _repeated(self, numbers: Numbers | None) -> Numbers | None:
-        counts = self.design.counts
-        return numbers if numbers is None or counts is None else np.repeat(numbers, counts)
-
-    def rows_of(self, cases: list[int]) -> tuple[int, ...]:
-        """The rows of the user's data that these cases come from."""
-        if not cases:
-            return ()
-        owners = np.searchsorted(self.firsts, cases, side="right") - 1
-        return tuple(np.unique(self.design.rows[owners]).tolist())
-
-    def fit(self, robust: _core.Robust, name: str, runner: _core.Runner) -> _core.RobustFit:
-        """The estimator's fit, redone on sorted cases if their order could have told."""
-        fit = robust.fit(runner, self.x, self.y, self.weights)
-        if fit.converged or name not in CAN_WANDER:
-            return fit
-        order = np.lexsort([*self.x.T, self.y, *([] if self.weights is None else [self.weights])])
-        weights = None if self.weights is None else self.weights[order]
-        return robust.fit(runner, self.x.T.take(order, axis=1).T, self.y[order], weights)
-
-    def residuals(self, coefficients: list[float]) -> Floats:
+    def residuals(self, coefficients: list[float] | Floats) -> Floats:
+        """The residual of each case under these coefficients."""
         values = fitted(self.x, np.array(coefficients))
         return np.subtract(self.y, values, out=values)
 
 
+def per_case(values: Any, design: Design) -> Any:
+    """An array with each of its rows repeated by the design's count for that row. None stays None,
+    and a matrix keeps its columns contiguous."""
+    if values is None or design.counts is None:
+        return values
+    return np.repeat(values.T, design.counts, axis=-1).T
+
+
 def check_size(design: Design) -> None:
+    """Refuses a design whose cases a robust fit could not hold in memory."""
     width = len(design.spec.columns)
     if width > MAX_COLUMNS:
         raise InputError(

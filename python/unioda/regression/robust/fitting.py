@@ -1,41 +1,41 @@
-"""`robust`: one robust fit with its intervals."""
+"""`robust`: one robust fit, and its intervals from a bootstrap or from ranks."""
 
 import math
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_whole
-from unioda.data.columns import Missing
-from unioda.data.design import Design, build_design
+from unioda.data.design import build_design
 from unioda.data.frames import Data
 from unioda.data.units import Sampling
-from unioda.errors import InputError, quoted
-from unioda.interface import public
-from unioda.regression.least_squares import design_remarks, response
+from unioda.errors import InputError, option, quoted
+from unioda.interface import from_options, public
+from unioda.options import RegressionOptions
+from unioda.regression.least_squares import design_remarks
 from unioda.regression.linear import CONFIDENCE, Z_95, fitted
 from unioda.regression.reduced import category_columns
-from unioda.regression.result import Regression
-from unioda.regression.robust.cases import Cases
-from unioda.regression.robust.errors import uses_formula, working_fit
+from unioda.regression.robust.cases import RobustCases
+from unioda.regression.robust.errors import working_fit
 from unioda.regression.robust.methods import METHODS
 from unioda.regression.robust.result import RobustRegression
-from unioda.regression.robust.spec import REPEATED_PROOF, RobustSpec, check_options
+from unioda.regression.robust.spec import REPEATED_PROOF, SINGLE_PROOF, RobustSpec, check_options
 from unioda.runtime import running
 
-USUAL_RESAMPLES, FEWEST_RESAMPLES, MOST_RESAMPLES = 999, 199, 1_000_000
+USUAL_RESAMPLES = 999
+FEWEST_RESAMPLES = 199
 BOOTSTRAP_BUDGET = 2e10
-"""Nanoseconds of one core: about ten seconds on two."""
+"""The nanoseconds of one core that a default bootstrap may take: about ten seconds on two."""
 FEWEST_DF = 3
-"""A bootstrap of four effective cases or fewer gives intervals that are too narrow."""
+"""The fewest degrees of freedom for a bootstrap interval. With fewer it would be too narrow."""
 RANK_INTERVAL_CASES = 100_000
 OVERCOVERED = ("lms", "adjusted_m")
-"""Their bootstrap intervals cover over 99%. The bootstrap is not consistent for the least median of
-squares, by which the adjusted M-estimator chooses the rows to drop."""
+"""The estimators whose 95% bootstrap intervals cover over 99%. The bootstrap is not consistent for
+the least median of squares, by which the adjusted M-estimator chooses the rows to drop."""
 
 
 @public
@@ -51,16 +51,9 @@ def robust(
     iterations: int | None = None,
     drop: str | None = None,
     resamples: int | str = "auto",
-    missing: Missing = None,
-    weights: Any = None,
-    counts: Any = None,
-    clusters: Any = None,
-    strata: Any = None,
-    covariance: str = "auto",
     id: Any = None,
     seed: int = 0,
-    threads: int | None = None,
-    progress: bool | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> RobustRegression:
     """A regression that resists outliers.
 
@@ -100,60 +93,62 @@ def robust(
     >>> unioda.robust("y ~ x", data, resamples=0).estimates.round(6).tolist()
     [0.0, 2.0]
     """
-    options: dict[str, Any] = {"trim": trim, "h": h, "exact": exact, "starts": starts}
-    options |= {"iterations": iterations, "drop": drop}
-    check_options(estimator, options)
-    planned = check_resamples(resamples)
-    if planned and covariance != "auto":
-        raise InputError("covariance= and resamples= both set the errors. Give one of them.")
-    sampling = Sampling(weights, counts, clusters, strata)
-    design = build_design(formula, data, sampling, missing=missing, id=id)
-    spec = RobustSpec.of(estimator, design, seed=seed, once=True, covariance=covariance, **options)
-    cases = Cases.of(design, response(design))
-    with running("Robust fit", threads, progress) as runner:
-        fit = fit_cases(spec, cases, runner)
+    trimming = {"trim": trim, "h": h, "exact": exact}
+    searching = {"starts": starts, "iterations": iterations, "drop": drop}
+    settings = check_options(estimator, trimming | searching)
+    count = check_resamples(resamples)
+    if count and options["covariance"] != "auto":
+        raise InputError(
+            f"{option('covariance')} and {option('resamples')} both set the errors. "
+            "Give one of them."
+        )
+    sampling = from_options(Sampling, options)
+    design = build_design(formula, data, sampling, missing=options["missing"], id=id)
+    spec = RobustSpec.of(estimator, design, seed=seed, covariance=options["covariance"], **settings)
+    if exact is None:
+        spec = replace(spec, proof_budget=SINGLE_PROOF)
+    cases = RobustCases.of(design)
+    with running("Robust fit", options["threads"], options["progress"]) as runner:
+        fit = spec.fit_cases(cases, runner)
         if exact and METHODS[estimator].trims and not fit.exact:
             raise InputError(
                 f"An exact {estimator!r} fit to {fit.n:,} cases and {cases.x.shape[1]} "
                 "coefficients would take too long. Leave out exact=True for a seeded search."
             )
-        if planned is None and estimator in OVERCOVERED:
+        if count is None and estimator in OVERCOVERED:
             note = "There are no intervals, as a bootstrap's are too wide. Use 'mm' for them."
             return replace(fit, notes=(*fit.notes, note))
-        return with_intervals(fit, spec, cases, planned, runner)
+        return with_intervals(fit, spec, cases, count, runner)
 
 
 def check_resamples(resamples: object) -> int | None:
-    """None stands for "auto"."""
+    """The number of bootstrap samples that the user asked for, or None for "auto"."""
     if isinstance(resamples, str) and resamples == "auto":
         return None
-    count = check_whole("resamples", resamples, 0, MOST_RESAMPLES)
+    count = check_whole("resamples", resamples, 0, 1_000_000)
     if 0 < count < 39:
         raise InputError("A 95% interval needs at least 39 resamples. Give more, or 0 for none.")
     return count
 
 
-def fit_cases(spec: RobustSpec, cases: Cases, runner: _core.Runner) -> RobustRegression:
-    """The fit, with Sen's interval where that applies."""
-    fit = spec.fit_cases(cases, runner)
-    is_line = spec.name == "theil_sen" and fit.df_model == 1
-    if not is_line or fit.clusters or fit.n > RANK_INTERVAL_CASES:
-        return fit
-    column = fit.spec.columns.index(fit.coefficients["term"][1])
-    return replace(fit, rank_interval=_rank_interval(cases.x[:, column], cases.y, runner))
-
-
 def with_intervals(
     fit: RobustRegression,
     spec: RobustSpec,
-    cases: Cases,
+    cases: RobustCases,
     resamples: int | None,
     runner: _core.Runner,
     budget: float = BOOTSTRAP_BUDGET,
 ) -> RobustRegression:
-    """The fit with percentile intervals, if they are asked for or due by default."""
+    """A robust fit with bootstrap intervals added, and Sen's interval for a Theil-Sen line.
+
+    If `resamples` is None, a fit whose errors have no formula gets as many as `budget` allows.
+    """
+    is_line = spec.name == "theil_sen" and fit.df_model == 1
+    if is_line and not fit.clusters and fit.n <= RANK_INTERVAL_CASES:
+        column = fit.spec.columns.index(fit.coefficients["term"][1])
+        fit = replace(fit, rank_interval=_rank_interval(cases.x[:, column], cases.y, runner))
     repeated = _core.Robust(replace(spec, proof_budget=min(spec.proof_budget, REPEATED_PROOF)))
-    if resamples is None and not uses_formula(spec.name, spec.covariance):
+    if resamples is None and not spec.uses_formula:
         resamples = min(USUAL_RESAMPLES, int(budget / repeated.estimator().cost(*cases.x.shape)))
         if resamples < FEWEST_RESAMPLES:
             note = f"A bootstrap would be slow, so there is none. Set resamples={FEWEST_RESAMPLES}."
@@ -161,21 +156,23 @@ def with_intervals(
     if not resamples:
         return fit
     draws = repeated.bootstrap(runner, cases, resamples).reshape(resamples, -1)
+    return _with_draws(fit, draws, cases, runner)
+
+
+def _with_draws(
+    fit: RobustRegression, draws: Floats, cases: RobustCases, runner: _core.Runner
+) -> RobustRegression:
+    """A robust fit with the errors and intervals that its bootstrap coefficients give.
+
+    A coefficient gets none, and a note, if it rests on too few cases or if ties fix its value.
+    """
     tail = (1 - CONFIDENCE) / 2
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # columns of all NaN
         bounds = np.nanquantile(draws, [tail, 1 - tail], axis=0, method="weibull").T
         errors = np.nanstd(draws, axis=0, ddof=1)
     names = np.array(fit.spec.columns, dtype=object)
-    working = _fit_to_near_rows(fit, cases.design, cases, runner)
-    dfs = working.dfs
-    assert dfs is not None
-    if cases.design.units.left_out is not None:
-        # The bootstrap cannot draw units that have no rows. They change its errors in the
-        # proportion in which they change those of least squares.
-        alone = _fit_to_near_rows(fit, cases.design.with_units(left_out=None), cases, runner)
-        with np.errstate(all="ignore"):
-            errors *= np.divide(working.std_errors, alone.std_errors)  # type: ignore[arg-type]
     kept = ~np.isin(names, fit.collinear)
+    dfs, widening = _design_adjustments(fit, cases, np.flatnonzero(kept).tolist(), runner)
     notes = [note for note in fit.notes if note not in design_remarks(fit)]
     x = cases.design.x
     is_two_valued = ((x == x.min(axis=0)) | (x == x.max(axis=0))).all(axis=0)
@@ -190,42 +187,56 @@ def with_intervals(
             f"Ties give nearly every bootstrap sample the same {', '.join(names[stuck])}, which "
             "says nothing of its error, so there is no interval. 'huber' copes better with ties."
         )
-    bounds[few | stuck], errors[few | stuck] = np.nan, np.nan
+    bounds[few | stuck] = np.nan
     # Percentiles take no account of how few clusters there are, but Student's t does.
     kind = "t" if fit.is_complex else "percentile"
-    how = f"from {resamples:,} bootstrap samples{' of clusters' * bool(fit.clusters)}"
+    units = " of clusters" if fit.clusters else ""
+    within = " within strata" if fit.strata else ""
     return replace(
         fit,
-        std_errors=errors,
+        std_errors=np.where(few | stuck, np.nan, errors * widening),
         bounds=None if fit.is_complex else bounds,
         dfs=np.where(few, 0, dfs) if fit.is_complex else None,
-        covariance=f"{how}{' within strata' * bool(fit.strata)}, with {kind} intervals",
+        covariance=f"from {len(draws):,} bootstrap samples{units}{within}, with {kind} intervals",
         df_residual=None,
         notes=tuple(notes),
-        resamples=resamples,
+        resamples=len(draws),
         draws=draws,
     )
 
 
-def _fit_to_near_rows(
-    fit: RobustRegression, design: Design, cases: Cases, runner: _core.Runner
-) -> Regression:
-    """Least squares on the rows near the fit, whose degrees of freedom outliers cannot lower."""
-    residuals = cases.outcome - fitted(cases.design.x, fit.estimates)
-    limit = 5 * np.median(np.abs(cases.residuals(fit.estimates.tolist())))
+def _design_adjustments(
+    fit: RobustRegression, cases: RobustCases, columns: list[int], runner: _core.Runner
+) -> tuple[Floats, Floats | float]:
+    """Each coefficient's degrees of freedom, and the factor by which its bootstrap error must grow.
+
+    Both come from least squares on the rows near the robust fit, so outliers cannot affect them.
+    The factor allows for sampling units without rows, which a bootstrap cannot draw.
+    """
+    design = cases.design
+    residuals = cases.outcome - fitted(design.x, fit.estimates)
+    limit = 5 * np.median(np.abs(cases.residuals(fit.estimates)))
     near = np.abs(residuals) <= (limit if limit > 1e-9 * np.ptp(cases.y) else np.inf)
-    columns = [at for at, name in enumerate(fit.spec.columns) if name not in fit.collinear]
-    return working_fit(design, residuals, near, columns, "auto", runner)
+    whole: Any = working_fit(design, residuals, near, columns, "auto", runner)
+    if design.units.left_out is None:
+        return whole.dfs, 1.0
+    drawn = working_fit(design.with_units(left_out=None), residuals, near, columns, "auto", runner)
+    with np.errstate(all="ignore"):
+        return whole.dfs, whole.std_errors / drawn.std_errors
 
 
 def _rank_interval(x: Floats, y: Floats, runner: _core.Runner) -> tuple[float, float] | None:
-    """The slopes that Kendall's test does not reject. None if there are too few to reject any."""
+    """Sen's 95% interval for the slope of y on x: the slopes that Kendall's test does not reject.
+
+    It is None if there are too few distinct points to reject any.
+    """
     x_ties, y_ties = (np.unique_counts(values).counts.astype(np.float64) for values in (x, y))
     n = np.array([len(x)], dtype=np.float64)
     whole, *tied = (np.sum(t * (t - 1) * (2 * t + 5)) / 18 for t in (n, x_ties, y_ties))
     pairs = float(n @ n - x_ties @ x_ties) / 2
     margin = Z_95 * math.sqrt(max(0, whole - sum(tied)))
-    lower, upper = round((pairs - margin) / 2) - 1, round((pairs + margin) / 2)
+    lower = round((pairs - margin) / 2) - 1
+    upper = round((pairs + margin) / 2)
     if lower < 0 or not margin:
         return None
     slopes = _core.Robust.ranked_slopes(runner, x, y, (lower, upper))

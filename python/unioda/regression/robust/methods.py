@@ -1,8 +1,7 @@
 """What sets the robust estimators apart: their options, losses and breakdown points."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,101 +9,96 @@ from unioda import _core
 from unioda.arrays import Floats
 
 HUBER, BISQUARE, MM, S = _core.Robust.TUNING
+"""The tuning constants of the M-estimators, and of the S-estimate from which MM starts."""
 
 
-def bisquare_rho(ratios: Floats, tuning: float) -> Floats:
-    """Tukey's rho, scaled to reach 1."""
-    room = 1 - np.clip(ratios / tuning, -1, 1) ** 2
-    return 1 - room * room * room
+class RobustMethod(NamedTuple):
+    """The facts about one robust estimator that option checks and reports need."""
 
-
-def huber_rho(ratios: Floats) -> Floats:
-    clipped = np.clip(ratios, -HUBER, HUBER)
-    return clipped * (ratios - clipped / 2)
-
-
-@dataclass(frozen=True)
-class Loss:
-    name: str
-    of: Callable[[Floats, _core.RobustFit, Floats | None], float | np.floating]
-    """Takes the sizes of the residuals, the fit and the weights."""
-
-
-def _kept(sizes: Floats, fit: _core.RobustFit) -> Floats:
-    count = fit.count or len(sizes)
-    return np.partition(sizes, count - 1)[:count]
-
-
-def _total(values: Floats, weights: Floats | None) -> float:
-    return float(np.sum(values if weights is None else weights * values))
-
-
-def _rho_sum(name: str, rho: Callable[[Floats], Floats]) -> Loss:
-    return Loss(
-        f"sum of {name} rho at the scaled residuals",
-        lambda sizes, fit, weights: _total(rho(sizes / fit.scale), weights),
-    )
-
-
-MEDIAN = Loss("median absolute residual", lambda sizes, *_: np.median(sizes))
-ABSOLUTE = Loss("sum of absolute residuals", lambda sizes, _, weights: _total(sizes, weights))
-TRIMMED_SQUARES = Loss(
-    "sum of the squared residuals kept", lambda sizes, fit, _: np.sum(_kept(sizes, fit) ** 2)
-)
-TRIMMED_ABSOLUTE = Loss(
-    "sum of the absolute residuals kept", lambda sizes, fit, _: np.sum(_kept(sizes, fit))
-)
-LARGEST_SQUARE = Loss(
-    "largest squared residual kept", lambda sizes, fit, _: _kept(sizes, fit)[-1] ** 2
-)
-
-
-@dataclass(frozen=True)
-class Method:
     title: str
-    loss: Loss
+    loss: str
+    """The figure by which its fits are judged, in words."""
     options: tuple[str, ...]
+    """The options of `robust` that apply to it."""
     iterations: int = 1000
-    takes_weights: bool = False
-    needs_intercept: bool = False
 
     @property
     def trims(self) -> bool:
+        """Whether the estimator fits only the `h` cases with the smallest residuals."""
         return "h" in self.options
 
 
-_TRIMMING = ("h", "starts", "exact")
+_MEDIAN = "median absolute residual"
+_HUBER = "sum of Huber's rho at the scaled residuals"
+_TUKEY = "sum of Tukey's rho at the scaled residuals"
+_TRIMMING = ("trim", "h", "starts", "exact")
 METHODS = {
-    "theil_sen": Method("Theil-Sen", MEDIAN, ("iterations",), 50, needs_intercept=True),
-    "winsorized": Method(
-        "Winsorized regression", MEDIAN, ("trim", "iterations"), 200, needs_intercept=True
+    "theil_sen": RobustMethod("Theil-Sen", _MEDIAN, ("iterations",), 50),
+    "winsorized": RobustMethod("Winsorized regression", _MEDIAN, ("trim", "iterations"), 200),
+    "lad": RobustMethod("Least absolute values", "sum of absolute residuals", ()),
+    "lts": RobustMethod("Least trimmed squares", "sum of the squared residuals kept", _TRIMMING),
+    "lta": RobustMethod(
+        "Least trimmed absolute values", "sum of the absolute residuals kept", _TRIMMING
     ),
-    "lad": Method("Least absolute values", ABSOLUTE, (), takes_weights=True),
-    "lts": Method("Least trimmed squares", TRIMMED_SQUARES, ("trim", *_TRIMMING)),
-    "lta": Method("Least trimmed absolute values", TRIMMED_ABSOLUTE, ("trim", *_TRIMMING)),
-    "lms": Method("Least median of squares", LARGEST_SQUARE, _TRIMMING),
-    "huber": Method(
-        "Huber M-estimate", _rho_sum("Huber's", huber_rho), ("iterations",), takes_weights=True
+    "lms": RobustMethod("Least median of squares", "largest squared residual kept", _TRIMMING[1:]),
+    "huber": RobustMethod("Huber M-estimate", _HUBER, ("iterations",)),
+    "bisquare": RobustMethod("Bisquare M-estimate", _TUKEY, ("iterations",)),
+    "mm": RobustMethod("MM-estimate", _TUKEY, ("starts", "iterations")),
+    "adjusted_m": RobustMethod(
+        "Adjusted M-estimate", _MEDIAN, ("drop", "starts", "iterations", "exact")
     ),
-    "bisquare": Method(
-        "Bisquare M-estimate",
-        _rho_sum("Tukey's", lambda ratios: bisquare_rho(ratios, BISQUARE)),
-        ("iterations",),
-        takes_weights=True,
-    ),
-    "mm": Method(
-        "MM-estimate",
-        _rho_sum("Tukey's", lambda ratios: bisquare_rho(ratios, MM)),
-        ("starts", "iterations"),
-        takes_weights=True,
-    ),
-    "adjusted_m": Method("Adjusted M-estimate", MEDIAN, ("drop", "starts", "iterations", "exact")),
-    "deepest": Method("Deepest regression", MEDIAN, ("iterations",), 50, needs_intercept=True),
+    "deepest": RobustMethod("Deepest regression", _MEDIAN, ("iterations",), 50),
 }
+M_ESTIMATORS = ("huber", "bisquare", "mm")
+"""The estimators whose standard errors have a formula. The others need a bootstrap."""
+TAKE_WEIGHTS = ("lad", *M_ESTIMATORS)
+NEED_INTERCEPT = ("theil_sen", "winsorized", "deepest")
+
+
+def bisquare_rho(scaled: Floats, tuning: float) -> Floats:
+    """Tukey's bisquare loss of each scaled residual. It rises from 0 to a ceiling of 1."""
+    closeness = 1 - np.clip(scaled / tuning, -1, 1) ** 2
+    return 1 - closeness * closeness * closeness
+
+
+def huber_rho(scaled: Floats) -> Floats:
+    """Huber's loss of each scaled residual, which is quadratic near 0 and linear beyond."""
+    clipped = np.clip(scaled, -HUBER, HUBER)
+    return clipped * (scaled - clipped / 2)
+
+
+def psi_and_slope(name: str, scaled: Floats) -> tuple[Floats, Floats]:
+    """An M-estimator's psi function at each scaled residual, and the derivative of psi there.
+
+    Psi is the derivative of the loss. The name "s" stands for the S-estimate behind MM.
+    """
+    if name == "huber":
+        psi = np.clip(scaled, -HUBER, HUBER)
+        return psi, (psi == scaled).astype(np.float64)
+    tuning = {"bisquare": BISQUARE, "mm": MM, "s": S}[name]
+    closeness = 1 - np.clip(scaled / tuning, -1, 1) ** 2
+    return scaled * closeness * closeness, closeness * (5 * closeness - 4)
+
+
+def loss(name: str, sizes: Floats, fit: _core.RobustFit, weights: Floats | None) -> float:
+    """The value of the named estimator's loss, from the absolute residuals of its fit."""
+    if METHODS[name].trims:
+        count = fit.count or len(sizes)
+        kept = np.partition(sizes, count - 1)[:count]
+        return float(kept[-1] ** 2 if name == "lms" else np.sum(kept**2 if name == "lts" else kept))
+    if METHODS[name].loss == _MEDIAN:
+        return float(np.median(sizes))
+    losses = sizes
+    if name == "huber":
+        losses = huber_rho(sizes / fit.scale)
+    elif name != "lad":
+        losses = bisquare_rho(sizes / fit.scale, MM if name == "mm" else BISQUARE)
+    return float(np.sum(losses if weights is None else weights * losses))
 
 
 def breakdown(name: str, n: int, rank: int, kept: int | None, trim: float) -> float:
-    """The share of wild rows, in the predictors too, at which the fit can be carried away."""
+    """The named estimator's breakdown point: the least share of the cases that can move its fit
+    without limit, if their predictors may be wild as well as their outcomes."""
     if METHODS[name].trims or name in ("mm", "adjusted_m"):
         kept = kept or (n + rank + 1) // 2
         return max(0, min(n - kept, kept - rank) + 1) / n
