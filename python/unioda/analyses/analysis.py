@@ -13,7 +13,7 @@ from unioda.classify.objectives import OBJECTIVES, Objective
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import Predictor, check_unseen, predict_in_batches
-from unioda.classify.roc import Roc, diagnose, direction_of
+from unioda.classify.roc import Roc, diagnostic_accuracy, direction_of
 from unioda.classify.rule import Rule
 from unioda.classify.search import Rows
 from unioda.data.frames import as_frame, column, is_table
@@ -22,7 +22,7 @@ from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.data.units import Units
 from unioda.errors import InputError, listed
 from unioda.interface import public
-from unioda.regression.plain import number_frame
+from unioda.regression.plain import number_frame, plain_fields
 from unioda.regression.training import Training
 from unioda.resample import bootstrap
 from unioda.resample.bootstrap import Bootstrap, Novometric
@@ -83,8 +83,8 @@ class Analysis(Predictor):
 
     Examples
     --------
-    >>> found = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
-    >>> found.rule.cutpoints, round(found.validation.ess)
+    >>> result = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
+    >>> result.rule.cutpoints, round(result.validation.ess)
     ((4.5,), 56)
     """
 
@@ -168,8 +168,8 @@ class Analysis(Predictor):
 
         Examples
         --------
-        >>> found = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
-        >>> found.predict({"selfLR": [2, 6, None]}).to_list()
+        >>> result = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
+        >>> result.predict({"selfLR": [2, 6, None]}).to_list()
         [0, 1, None]
         """
         check_unseen(unseen)
@@ -210,8 +210,8 @@ class Analysis(Predictor):
 
         Examples
         --------
-        >>> found = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
-        >>> [round(chance, 1) for chance in found.predict_proba({"selfLR": [2, 6]})["1"]]
+        >>> result = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
+        >>> [round(chance, 1) for chance in result.predict_proba({"selfLR": [2, 6]})["1"]]
         [0.0, 0.8]
         """
         check_unseen(unseen)
@@ -319,28 +319,23 @@ class Analysis(Predictor):
         >>> round(unioda.oda("selfLR", "vote", data="examples/anes96.csv").roc().auc, 2)
         0.84
         """
-        fitted = self.learner is not None and self.learner.search.fitted
-        if self.validation is not None:
-            basis = f"held-out rows ({self.validation.description})"
-            return self.validation.diagnose(basis, self.training, self.rule, fitted_scores=fitted)
-        return diagnose(
-            self._training_predictions(),
-            self.training.levels,
-            bool(self.training.values),
-            basis="training rows",
-            fitted_cuts=True,
-            fitted_scores=fitted,
+        diagnose = partial(
+            diagnostic_accuracy,
+            rule=self.rule,
+            fitted_scores=self.learner is not None and self.learner.search.fitted,
         )
-
-    def _training_predictions(self) -> Predictions | None:
-        if (rows := self.scored) is None:
-            return None
-        if self.rule.mapping is None:
-            predicted = self.rule.classify(rows.scores)
-        else:
-            classes = [self.rule.levels.index(level) for level in self.rule.mapping.values()]
-            predicted = np.array(classes, np.uint16)[rows.scores.astype(np.intp)]
-        return Predictions(rows.codes, predicted, rows.units, rows.scores, rule=self.rule)
+        if held_out := self.validation:
+            return diagnose(held_out, f"held-out rows ({held_out.description})", self.training)
+        predictions = None
+        if rows := self.scored:
+            if self.rule.mapping is None:
+                predicted = self.rule.classify(rows.scores)
+            else:
+                classes = [self.rule.levels.index(level) for level in self.rule.mapping.values()]
+                predicted = np.array(classes, np.uint16)[rows.scores.astype(np.intp)]
+            predictions = Predictions(rows.codes, predicted, rows.units, rows.scores)
+        training = replace(self.training, predictions=predictions)
+        return diagnose(training, "training rows", fitted_cuts=True)
 
     @public
     def bootstrap(
@@ -364,8 +359,8 @@ class Analysis(Predictor):
 
         Examples
         --------
-        >>> found = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
-        >>> found.bootstrap(200).cutpoints["estimate"].to_list()
+        >>> result = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
+        >>> result.bootstrap(200).cutpoints["estimate"].to_list()
         [4.5]
         """
         if self.learner is None:
@@ -402,17 +397,6 @@ class Analysis(Predictor):
         return bootstrap.novometric(self.validation, resamples, seed)
 
     def to_dict(self) -> dict[str, Any]:
-        plain = ("outcome", "attribute", "objective", "direction", "n", "dropped")
-        samples = {name: part.to_dict() for name, part in (self.samples or {}).items()}
-        return {
-            **{name: getattr(self, name) for name in plain},
-            "gains": None if self.gains is None else self.gains.tolist(),
-            "rule": self.rule.to_dict(),
-            "training": self.training.to_dict(),
-            "validation": self.validation and self.validation.to_dict(),
-            "significance": self.significance and self.significance.to_dict(),
-            "sampling": dict(self.sampling),
-            "provenance": self.provenance.to_dict(),
-            "samples": samples or None,
-            "notes": list(self.notes),
-        }
+        names = ("outcome", "attribute", "objective", "direction", "n", "dropped", "gains", "rule")
+        figures = ("training", "validation", "significance", "sampling", "provenance", "samples")
+        return plain_fields(self, *names, *figures, "notes")

@@ -98,8 +98,8 @@ def oda(
 
     Examples
     --------
-    >>> found = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
-    >>> found.rule.cutpoints, round(found.training.ess, 1)
+    >>> result = unioda.oda("selfLR", "vote", data="examples/anes96.csv")
+    >>> result.rule.cutpoints, round(result.training.ess, 1)
     ((4.5,), 56.4)
     """
     missing = options["missing"]
@@ -208,5 +208,9 @@ def evaluate(
     rows = Rows.of(np.empty(0), outcome.encode(truth), cases.units)
     predictions = Predictions(rows.codes, answers, rows.units, scores, rule=rule)
     return Performance.of_predictions(
-        outcome, predictions, dropped=cases.dropped, provenance=cases.provenance
+        outcome,
+        predictions,
+        predictions=predictions,
+        dropped=cases.dropped,
+        provenance=cases.provenance,
     )

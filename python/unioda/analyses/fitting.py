@@ -218,7 +218,7 @@ def fit_design(
     if (test := assessment.significance) and plan.select and not score.terms:
         test = replace(test, p_value=1.0, p_interval=(1.0, 1.0), exceedances=test.permutations)
         assessment = assessment._replace(significance=test)
-    sides = best, standard, Performance.of_training(outcome, rounded)
+    sides = best, standard, Performance.of_predictions(outcome, rounded)
     model = _model(formula, plan, search, score, sides, assessment, design.provenance)
     is_untested = resampling.permutations == "auto" and not learner.states_cost
     return replace(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from unioda.arrays import Floats
+from unioda.arrays import Flags, Floats
 from unioda.classify import intervals
 from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES, Interval
 from unioda.classify.objectives import (
@@ -21,14 +21,14 @@ from unioda.classify.objectives import (
     sensitivities,
 )
 from unioda.classify.predictions import Predictions
-from unioda.classify.roc import Roc, diagnose
-from unioda.classify.rule import Rule
+from unioda.classify.roc import Roc, diagnostic_accuracy
 from unioda.data.levels import Outcome
 from unioda.data.provenance import Provenance
 from unioda.errors import quoted
 from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression.linear import Z_95
+from unioda.regression.plain import plain_fields
 
 STRENGTHS = (
     (25, "relatively weak"),
@@ -69,8 +69,8 @@ class Performance(Presentable):
 
     Examples
     --------
-    >>> found = unioda.evaluate([0] * 50 + [1] * 50, [0] * 40 + [1] * 55 + [0] * 5)
-    >>> found.ess, round(found.ess_interval.lower), round(found.ess_interval.upper)
+    >>> result = unioda.evaluate([0] * 50 + [1] * 50, [0] * 40 + [1] * 55 + [0] * 5)
+    >>> result.ess, round(result.ess_interval.lower), round(result.ess_interval.upper)
     (70.0, 53, 80)
     """
 
@@ -83,7 +83,7 @@ class Performance(Presentable):
     predictions: Predictions | None = None
     """What the intervals are made from. Training rows and loaded results have none."""
     training: "Performance | None" = None
-    """That of the rule on all the rows, if those rows also gave these predictions."""
+    """The rule's training performance, where these figures come from folds of the same rows."""
     leaves: int | None = None
     """The leaves of a tree, which D counts in place of the levels."""
     saved_limits: Floats | None = None
@@ -91,18 +91,18 @@ class Performance(Presentable):
 
     @classmethod
     def of(cls, outcome: Outcome, confusion: Floats, cases: Floats | None, **more: Any) -> Self:
+        """The performance in a confusion table of this outcome. `cases` is None without weights."""
         values = tuple(outcome.values.tolist()) if outcome.ordered else ()
         return cls(outcome.levels, values, confusion, cases, **more)
 
     @classmethod
-    def of_training(cls, outcome: Outcome, found: Predictions, **more: Any) -> Self:
-        weights, cases, *_ = found.tables(outcome.values)
-        return cls.of(outcome, weights, None if found.units.weights is None else cases, **more)
-
-    @classmethod
-    def of_predictions(cls, outcome: Outcome, found: Predictions, **more: Any) -> Self:
-        """For rows that the rule has not seen, which can have intervals."""
-        return cls.of_training(outcome, found, predictions=found, **more)
+    def of_predictions(cls, outcome: Outcome, predictions: Predictions, /, **more: Any) -> Self:
+        """The table of some predictions. Pass them as `predictions` too if they are of rows that
+        the rule has not seen, which can have intervals."""
+        weights, cases, *_ = predictions.tables(outcome.values)
+        return cls.of(
+            outcome, weights, None if predictions.units.weights is None else cases, **more
+        )
 
     @property
     def tables(self) -> Tables:
@@ -111,7 +111,7 @@ class Performance(Presentable):
         )
 
     def measure(self, objective: Objective) -> float | None:
-        """The value of an objective."""
+        """The value of an objective, or None if it is undefined for this table."""
         return (
             _known(objective.of(self.tables)) if self.values or not objective.needs_order else None
         )
@@ -128,7 +128,7 @@ class Performance(Presentable):
         return replace(self.predictions.first_round, widening=widening)
 
     @property
-    def _figures(self) -> Floats:
+    def figures(self) -> Floats:
         """The estimate in each row of `intervals`, with NaN for none."""
         names = WHOLE_MEASURES + LEVEL_MEASURES
         return np.hstack([np.array(getattr(self, name), np.float64) for name in names])
@@ -142,7 +142,8 @@ class Performance(Presentable):
         limits = intervals.limits(basis, self.tables)
         if self.training is None:
             return limits
-        figures, trained = self._figures, self.training._figures
+        figures = self.figures
+        trained = self.training.figures
         ess, mae, kappa = map(WHOLE_MEASURES.index, ("ess", "mae", "kappa"))
         ess_limits = limits[ess]
         if self._leaves_one_case:
@@ -196,13 +197,13 @@ class Performance(Presentable):
         rows = [(name, None) for name in WHOLE_MEASURES]
         rows += [(name, level) for name in LEVEL_MEASURES for level in self.levels]
         names, levels = zip(*rows, strict=True)
-        figures = self._figures, *self.limits.T
+        figures = self.figures, *self.limits.T
         columns = zip(("estimate", "lower", "upper"), figures, strict=True)
         return pl.DataFrame(
             [
                 pl.Series("measure", names),
                 pl.Series("level", levels, strict=False),
-                *(pl.Series(name, own, nan_to_null=True) for name, own in columns),
+                *(pl.Series(name, values, nan_to_null=True) for name, values in columns),
             ]
         )
 
@@ -216,35 +217,29 @@ class Performance(Presentable):
 
         Examples
         --------
-        >>> found = unioda.evaluate([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6], cutpoints=2.5)
-        >>> round(found.roc().auc, 3)
+        >>> result = unioda.evaluate([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6], cutpoints=2.5)
+        >>> round(result.roc().auc, 3)
         0.889
         """
-        return self.diagnose(getattr(self, "description", "the given rows"), self.training)
+        basis = getattr(self, "description", "the given rows")
+        return diagnostic_accuracy(self, basis, self.training)
 
-    def diagnose(
-        self,
-        basis: str,
-        training: "Performance | None",
-        rule: Rule | None = None,
-        *,
-        fitted_scores: bool = False,
-    ) -> Roc:
-        """`roc`, for rows that `basis` describes, with the figures of `training` beside them.
-
-        `rule` is the one that these figures speak for. `fitted_scores` are those of a model.
-        """
-        predictions = self.predictions
-        return diagnose(
-            predictions and replace(predictions, rule=rule or predictions.rule),
-            self.levels,
-            bool(self.values),
-            basis=basis,
-            tables=self.tables,
-            training=None if training is None else training.confusion,
-            folded=self.training is not None,
-            leaves_one_case=self._leaves_one_case,
-            fitted_scores=fitted_scores,
+    def as_test_for(self, positive: Flags) -> Self:
+        """The same performance with two levels: whether or not a case has a `positive` level."""
+        sides = np.array([~positive, positive], np.float64)
+        predictions = None
+        if self.predictions is not None:
+            entries = self._basis.collapsed
+            actual, predicted = positive.astype(np.uint16)[[entries.actual, entries.predicted],]
+            predictions = replace(entries, actual=actual, predicted=predicted)
+        return replace(
+            self,
+            levels=(False, True),
+            values=(),
+            confusion=sides @ self.confusion @ sides.T,
+            cases=None if self.cases is None else sides @ self.cases @ sides.T,
+            predictions=predictions,
+            training=self.training and self.training.as_test_for(positive),
         )
 
     @property
@@ -287,8 +282,8 @@ class Performance(Presentable):
     @property
     def d(self) -> float | None:
         """How many more effects of this strength a perfect model would need."""
-        ess, strata = self.ess, self.leaves or len(self.levels)
-        return 100 * strata / ess - strata if ess is not None and ess > 0 else None
+        strata = self.leaves or len(self.levels)
+        return 100 * strata / ess - strata if (ess := self.ess) and ess > 0 else None
 
     @property
     def strength(self) -> str | None:
@@ -327,19 +322,9 @@ class Performance(Presentable):
         return (f"ESS is undefined: a level without rows has no sensitivity ({quoted(absent)}).",)
 
     def to_dict(self) -> dict[str, Any]:
+        tables = ("levels", "values", "confusion", "cases", "sensitivity", "predictive_value")
         measures = ("accuracy", "ess", "esp", "d", "strength", "kappa", "mae", "ends", "dropped")
-        return {
-            "levels": list(self.levels),
-            "values": list(self.values),
-            "confusion": self.confusion.tolist(),
-            "cases": None if self.cases is None else self.cases.tolist(),
-            "sensitivity": list(self.sensitivity),
-            "predictive_value": list(self.predictive_value),
-            **{name: getattr(self, name) for name in measures},
-            "ess_interval": self.ess_interval and self.ess_interval.to_dict(),
-            "intervals": None if self.intervals is None else self.intervals.to_dicts(),
-            "notes": list(self.notes),
-        }
+        return plain_fields(self, *tables, *measures, "ess_interval", "intervals", "notes")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -397,18 +382,17 @@ class Validation(Performance):
         return describe_validation(self.method, self.folds, self.repeats, clustered=self.clustered)
 
     def to_dict(self) -> dict[str, Any]:
-        own = ("method", "folds", "repeats", "clustered", "unseen", "fisher_p", "corrected")
-        return super().to_dict() | {name: getattr(self, name) for name in own}
+        names = ("method", "folds", "repeats", "clustered", "unseen", "fisher_p", "corrected")
+        return super().to_dict() | plain_fields(self, *names)
 
 
 def describe_validation(
     method: str, folds: int = 1, repeats: int = 1, *, clustered: bool = False
 ) -> str:
+    """A method of validation in words, such as "stratified 10-fold, repeated 10 times"."""
     again = f", repeated {repeats} times" if repeats > 1 else ""
     return {
-        "folds": f"{folds}-fold by cluster{again}"
-        if clustered
-        else f"stratified {folds}-fold{again}",
+        "folds": (f"{folds}-fold by cluster" if clustered else f"stratified {folds}-fold") + again,
         "loo": "leave-one-cluster-out" if clustered else "leave-one-out",
         "given": "one given split" if folds == 1 else f"{folds} given splits",
         "holdout": "a hold-out sample",

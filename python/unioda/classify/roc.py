@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.arrays import Flags, Floats, Ints
-from unioda.classify.intervals import WIDENING, Interval, extended_to_training, raised
-from unioda.classify.objectives import Tables
+from unioda.arrays import Floats, Ints
+from unioda.classify.intervals import WHOLE_MEASURES, Interval, raised
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
 from unioda.errors import InputError
 from unioda.presentable import Presentable
+from unioda.regression.plain import plain_fields
+
+if TYPE_CHECKING:
+    from unioda.classify.performance import Performance
 
 MOST_LEVELS = 100
 MEASURES = ("sensitivity", "specificity", "ppv", "npv", "lr_positive", "lr_negative", "auc")
@@ -106,7 +109,8 @@ class Roc(Presentable):
     def curve(self) -> pl.DataFrame:
         parts = []
         if self._ranking is not None:
-            actual, masses = self._predictions.actual, self._predictions.masses
+            actual = self._predictions.actual
+            masses = self._predictions.masses
             for code, level in enumerate(_labels(self.levels)[1:], 1):
                 ill, well = (
                     np.bincount(self._ranking.ranks, masses * side, len(self._ranking.values))
@@ -126,40 +130,27 @@ class Roc(Presentable):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the curve, as plain values."""
-        return {
-            "levels": list(self.levels),
-            "ordered": self.ordered,
-            "basis": self.basis,
-            "cuts": self.cuts.to_dicts(),
-            "auc": self.auc,
-            "auc_interval": self.auc_interval and self.auc_interval.to_dict(),
-            "auc_std_error": self.auc_std_error,
-            "notes": list(self.notes),
-        }
+        names = ("levels", "ordered", "basis", "auc", "auc_interval", "auc_std_error", "notes")
+        return plain_fields(self, *names) | {"cuts": self.cuts.to_dicts()}
 
 
-def diagnose(
-    predictions: Predictions | None,
-    levels: tuple[Any, ...],
-    ordered: bool,
+def diagnostic_accuracy(
+    performance: "Performance",
+    basis: str,
+    training: "Performance | None" = None,
     *,
-    basis: str = "the given predictions",
-    tables: Tables | None = None,
-    training: Floats | None = None,
-    folded: bool = False,
-    leaves_one_case: bool = False,
+    rule: Rule | None = None,
     fitted_cuts: bool = False,
     fitted_scores: bool = False,
 ) -> Roc:
-    """The accuracy of `predictions`, beside that of the confusion table `training`.
+    """The `Roc` of the predictions behind a performance, on rows that `basis` describes.
 
-    `folded` predictions come from the rules of many folds, and speak for the one of `training`.
-    The figures at its cuts are then those of `tables`, which are corrected for optimism unless the
-    folds leave out one case each (`leaves_one_case`).
-    With `fitted_cuts`, the rule was chosen on these same rows, and its figures get no intervals.
+    `training` has the figures to show beside them, and `rule` is the one that they speak for. With
+    `fitted_cuts`, that rule was chosen on these same rows, so its figures get no intervals.
     `fitted_scores` are those of a model, which unlike an attribute differ from fold to fold.
     """
-    if predictions is None:
+    levels = performance.levels
+    if (predictions := performance.predictions) is None:
         raise InputError(
             "roc() needs the rows behind the result, which a loaded or streamed one lacks. "
             "Pass its scores and cuts to evaluate(), and call roc() on that."
@@ -168,41 +159,44 @@ def diagnose(
         raise InputError(
             f"roc() takes up to {MOST_LEVELS} levels, and there are {len(levels):,}. Group them."
         )
-    ordered = ordered or len(levels) == 2
-    rule = predictions.rule
+    ordered = bool(performance.values) or len(levels) == 2
+    rule = rule or predictions.rule
     sign = direction_of(rule) if ordered and rule else 0
     ranking = _rank(predictions, sign)
-    flattered, refitted = fitted_cuts and fitted_scores, folded and fitted_scores
-    tables = tables or predictions.tables((), len(levels))
-    at_cuts = replace(predictions.first_round, widening=WIDENING if folded else 1.0).collapsed
+    first_round = predictions.first_round
+    first_ranking = ranking if first_round is predictions else _rank(first_round, sign)
 
-    def estimate_area(measure: Callable[[Predictions, Ranking], Area | None]) -> Area | None:
-        """The area from every repeat of the folds, with the sampling error of the first."""
-        area = ranking and measure(predictions, ranking)
-        once = predictions.first_round
-        if area and once is not predictions and (first := _rank(once, sign)):
-            return (measure(once, first) or area)._replace(estimate=area.estimate)
-        return area
+    def area_with_limits(measure: Callable[..., Area | None]) -> tuple[Limits, float | None]:
+        """The area from every repeat of the folds, with the limits and error of the first."""
+        if not (ranking and first_ranking and (area := measure(predictions, ranking))):
+            return UNDEFINED, None
+        if fitted_cuts and fitted_scores:
+            return (area.estimate, math.nan, math.nan), None
+        if first_round is not predictions:
+            area = (measure(first_round, first_ranking) or area)._replace(estimate=area.estimate)
+        # Folds of noise fall below chance, where the final model's scores do not.
+        least = 0.5 if fitted_scores and performance.training else 0
+        return _area_limits(area, least), area.std_error
 
-    codes, rows, areas = np.arange(len(levels)), [], []
+    codes = np.arange(len(levels))
+    rows = []
     for code in codes[int(ordered) :].tolist():
         positive = codes >= code if ordered else codes == code
-        found = _at_cut(at_cuts, tables, positive)
-        before = [math.nan] * 6 if training is None else _of_table(training, positive)
-        if leaves_one_case:
-            found = list(map(_extended, MEASURES, found, before))
+        figures = _at_cut(performance.as_test_for(positive))
         if fitted_cuts:
-            found = [_without_limits(one) for one in found]
-        areas.append(estimate_area(partial(_area, code=code)))
-        found.append(_area_limits(areas[-1], flattered, refitted))
+            figures[:, 1:] = np.nan
+        trained = [math.nan] * len(MEASURES)
+        if training is not None:
+            trained[:-1] = _at_cut(training.as_test_for(positive))[:, 0]
+        auc, std_error = area_with_limits(partial(_area, code=code))
         cut = _cut_below(rule, code) if rule and sign else None
-        for measure, limits, trained in zip(MEASURES, found, [*before, math.nan], strict=True):
-            rows.append((code, cut, measure, *limits, trained))
+        for measure, limits, before in zip(MEASURES, [*figures, auc], trained, strict=True):
+            rows.append((code, cut, measure, *limits, before))
     numbers = dict.fromkeys(("estimate", "lower", "upper", "training"), pl.Float64)
     schema: Any = {"level": pl.Int64, "cut": pl.Float64, "measure": pl.String} | numbers
     cuts = pl.DataFrame(rows, schema, orient="row").fill_nan(None)
-    overall = areas[0] if len(levels) == 2 else estimate_area(_concordance)
-    limits = _area_limits(overall, flattered, refitted)
+    if len(levels) > 2:
+        auc, std_error = area_with_limits(_concordance)
     notes = []
     if fitted_cuts:
         notes.append(
@@ -213,9 +207,9 @@ def diagnose(
         notes.append("There is no AUC, since the rule does not run with the levels.")
     return Roc(
         cuts=cuts.with_columns(_labels(levels).gather(cuts["level"])),
-        auc=overall.estimate if overall else None,
-        auc_interval=None if math.isnan(limits[1]) else Interval(*limits),
-        auc_std_error=overall.std_error if overall and not flattered else None,
+        auc=None if math.isnan(auc[0]) else auc[0],
+        auc_interval=None if math.isnan(auc[1]) else Interval(*auc),
+        auc_std_error=std_error,
         rule=rule,
         levels=levels,
         ordered=ordered,
@@ -254,54 +248,31 @@ def _labels(levels: tuple[Any, ...]) -> pl.Series:
     return pl.Series("level", list(levels), strict=False)
 
 
-def _without_limits(limits: Limits) -> Limits:
-    return limits[0], math.nan, math.nan
+def _at_cut(test: "Performance") -> Floats:
+    """A row with the estimate and limits of each of `MEASURES` but the AUC, for a binary test."""
+    figures = np.full((len(test.figures), 3), np.nan)
+    figures[:, 0] = test.figures
+    if test.limits is not None:
+        figures[:, 1:] = test.limits
+    specificity, sensitivity, npv, ppv = figures[len(WHOLE_MEASURES) :]
+    false_alarms, misses = 100 - specificity[[0, 2, 1]], 100 - sensitivity[[0, 2, 1]]
+    correlation = _correlation(test.predictions) if test.predictions else 0
+    ratios = (
+        _ratio(sensitivity, false_alarms, correlation),
+        _ratio(misses, specificity, correlation),
+    )
+    return np.array([sensitivity, specificity, ppv, npv, *ratios])
 
 
-def _extended(measure: str, limits: Limits, training: float) -> Limits:
-    """Limits from leave-one-out, extended toward the training figure. Ratios go by logarithms."""
-    figures = np.array([*limits, training])
-    if not measure.startswith("lr"):
-        lower, upper = extended_to_training(figures[1:3], limits[0], training).clip(0, 100)
-        return limits[0], lower, upper
-    with np.errstate(all="ignore"):
-        logs = np.log(figures)
-        lower, upper = np.exp(extended_to_training(logs[1:3], logs[0], logs[3]))
-    return limits[0], lower, upper
-
-
-def _of_table(confusion: Floats, positive: Flags) -> list[float]:
-    sides = np.array([positive, ~positive], np.float64)
-    table = sides @ confusion @ sides.T
-    with np.errstate(all="ignore"):
-        rates = table / table.sum(axis=1, keepdims=True)
-        predictive = table.diagonal() / table.sum(axis=0)
-        return [*100 * rates.diagonal(), *100 * predictive, *rates[0] / rates[1]]
-
-
-def _at_cut(predictions: Predictions, tables: Tables, positive: Flags) -> list[Limits]:
-    is_well, says_well = ~positive[predictions.actual], ~positive[predictions.predicted]
-    right, sides = positive[:, None] == positive, (~positive).astype(np.int64)
-    sensitivity, specificity = rates = predictions.table_shares(tables, right, sides[:, None], 2)
-    predictive = predictions.table_shares(tables, right, sides, 2)
-    missed, false_alarm = 1 - rates[:, [0, 2, 1]]
-    tie = _correlation(predictions, says_well, is_well)
-    ratios = _ratio(sensitivity, false_alarm, tie), _ratio(missed, specificity, tie)
-    return [*map(tuple, (100 * np.vstack([rates, predictive])).tolist()), *ratios]
-
-
-def _correlation(predictions: Predictions, says_well: Flags, is_well: Flags) -> float:
-    """Between the two groups' rates of positive tests, which only shared clusters can tie."""
-    if predictions.units.clusters is None:
+def _correlation(test: Predictions) -> float:
+    """How the rates of positive tests among the ill and the well err together, as they can only
+    where the two share clusters."""
+    if test.units.clusters is None:
         return 0.0
-    groups = is_well.astype(np.int64)
-    ill, well, both = (
-        math.sqrt(predictions.means(says_well & among, groups)[1].variance)
-        for among in (~is_well, is_well, True)
-    )
-    return (
-        float(np.clip((both**2 - ill**2 - well**2) / (2 * ill * well), -1, 1)) if ill * well else 0
-    )
+    by_group, total = test.means(test.predicted == 0, test.actual, 2)
+    product = math.sqrt(by_group.variance.prod())
+    covariance = (total.variance - by_group.variance.sum()) / 2
+    return float(np.clip(covariance / product, -1, 1)) if product else 0
 
 
 def _ratio(above: Floats, below: Floats, correlation: float) -> Limits:
@@ -329,8 +300,9 @@ def _below(ranking: Ranking, masses: Floats) -> Floats:
 
 
 def _area(predictions: Predictions, ranking: Ranking, code: int) -> Area | None:
-    masses, is_ill = predictions.masses, predictions.actual >= code
-    ill, well = masses * is_ill, masses * ~is_ill
+    """The AUC for "level number `code` or above", or None if either side has no cases."""
+    is_ill = predictions.actual >= code
+    ill, well = predictions.masses * is_ill, predictions.masses * ~is_ill
     if not (ill.any() and well.any()):
         return None
     beats = _below(ranking, well / well.sum())[ranking.ranks]
@@ -349,19 +321,23 @@ def _area(predictions: Predictions, ranking: Ranking, code: int) -> Area | None:
 
 
 def _concordance(predictions: Predictions, ranking: Ranking) -> Area | None:
-    actual, masses = predictions.actual, predictions.masses / predictions.masses.sum()
+    """The share of the pairs of cases in different levels that the scores put in order."""
+    actual = predictions.actual
+    masses = predictions.masses / predictions.masses.sum()
     agreeing, comparable = np.zeros((2, len(actual)))
-    lower, higher = np.zeros(len(ranking.values)), _below(ranking, masses)
+    lower = np.zeros(len(ranking.values))
+    higher = _below(ranking, masses)
     totals = np.bincount(actual, masses)
     if np.count_nonzero(totals) < 2:
         return None
     for code in np.flatnonzero(totals):
         members = actual == code
-        own, ranks = _below(ranking, masses * members), ranking.ranks[members]
-        higher -= own
+        ranks = ranking.ranks[members]
+        of_level = _below(ranking, masses * members)
+        higher -= of_level
         agreeing[members] = lower[ranks] + totals[code + 1 :].sum() - higher[ranks]
         comparable[members] = 1 - totals[code]
-        lower += own
+        lower += of_level
     pairs = masses @ comparable
     index = masses @ agreeing / pairs
     error = predictions.means(2 * (agreeing - index * comparable) / pairs)[1]
@@ -372,21 +348,20 @@ def _concordance(predictions: Predictions, ranking: Ranking) -> Area | None:
 
 
 def _perfect_limit(predictions: Predictions, code: int) -> float:
-    """The smaller side of a cut gives that many independent pairs, so its share's limit is safe."""
+    """The lower limit of an area of 1. The smaller side of the cut below level number `code`
+    gives as many independent pairs as it has cases, so the limit of a share of that many is
+    safe."""
     sides = (predictions.collapsed.actual >= code).astype(np.int64)
     return float(np.nanmin(predictions.collapsed.shares(sides >= 0, sides, 2)[:, 1]))
 
 
-def _area_limits(area: Area | None, flattered: bool, refitted: bool) -> Limits:
-    """On the logit scale, which keeps the coverage of a large area from few cases."""
-    if area is None or flattered:
-        return UNDEFINED if area is None else (area.estimate, math.nan, math.nan)
+def _area_limits(area: Area, least: float) -> Limits:
+    """The limits of an area on the logit scale, which keeps the coverage of a large area from few
+    cases. The upper one is measured from `least` if the estimate lies below that."""
     share = area.estimate
     if min(share, 1 - share) < 1e-12:
         return (1, area.perfect_limit, 1) if share > 0.5 else (0, 0, 1 - area.perfect_limit)
-    reach = area.critical * area.std_error
-    odds = math.exp(min(reach / (share * (1 - share)), 700))
+    odds = math.exp(min(area.critical * area.std_error / (share * (1 - share)), 700))
     limits = share / (share + (1 - share) * np.array([odds, 1 / odds]))
-    # Folds of noise fall below chance, where the final model's scores do not.
-    lower, upper = raised(limits, share, 0.5 if refitted else 0).clip(0, 1).tolist()
+    lower, upper = raised(limits, share, least).clip(0, 1).tolist()
     return share, lower, upper

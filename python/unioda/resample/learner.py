@@ -53,7 +53,8 @@ class Splitting(NamedTuple):
 class Draws(NamedTuple):
     """A range of a test's permutations."""
 
-    weighing: int
+    test: int
+    """Which of the tests, where weights call for two."""
     seed: int
     numbers: tuple[int, int]
     enumerates: bool = False
@@ -69,16 +70,28 @@ category was unseen in training. Last comes `HeldOut.on_all_rows`, flattened."""
 class Study(Protocol):
     """A learner that is ready to be repeated: by the core, or else by `PlainStudy`."""
 
-    def fold_cost(self, runner: _core.Runner) -> float: ...
+    def fold_cost(self, runner: _core.Runner) -> float:
+        """Rough nanoseconds to train without one fold."""
+
     def test_costs(
-        self, runner: _core.Runner, weighing: int, seed: int
-    ) -> tuple[float, float, int, int | None]: ...
-    def permute(self, runner: _core.Runner, draws: Draws) -> tuple[int, int, Floats]: ...
-    def formula_p(self, runner: _core.Runner, budget: float) -> tuple[float, bool] | None: ...
-    def validate(self, runner: _core.Runner, splitting: Splitting) -> FoldPredictions: ...
+        self, runner: _core.Runner, test: int, seed: int, /
+    ) -> tuple[float, float, int, int | None]:
+        """The fields of `budget.Costs` for one of the tests."""
+
+    def permute(self, runner: _core.Runner, draws: Draws) -> tuple[int, int, Floats]:
+        """Runs a range of permutations, and gives the fields of `significance.Tally`."""
+
+    def formula_p(self, runner: _core.Runner, budget: float) -> tuple[float, bool] | None:
+        """A p-value that needs no permutations and whether it is exact, if there is one."""
+
+    def validate(self, runner: _core.Runner, splitting: Splitting) -> FoldPredictions:
+        """Predicts each held-out case after training without it."""
+
     def bootstrap(
         self, runner: _core.Runner, resamples: int, seed: int
-    ) -> tuple[Floats, Numbers, Counts]: ...
+    ) -> tuple[Floats, Numbers, Counts]:
+        """The cuts of each resample, the numbers of the rows, and each row's out-of-bag misses
+        and hits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +103,7 @@ class Learner:
 
     @property
     def states_cost(self) -> bool:
-        """Whether the budget can plan for it. If not, it is tested only on request."""
+        """Whether the budget can plan for this learner. If not, it is tested only on request."""
         return True
 
     @property
@@ -99,6 +112,7 @@ class Learner:
         return False
 
     def predictors(self, runner: _core.Runner) -> Predictors | None:
+        """What the core needs to fit the scores again, or None if they are fixed."""
         return None
 
     def deployed_tables(self, runner: _core.Runner) -> Floats | None:
@@ -112,6 +126,7 @@ class Learner:
         return replace(self, search=self.search.for_cases(rows.n), rows=rows)
 
     def make_study(self, scheme: _core.Scheme, runner: _core.Runner) -> Study:
+        """A new study of this learner on the rows of `scheme`."""
         return _core.Study(scheme, self.search, self.predictors(runner))
 
     def exchangeable(self, most: int, seed: int, runner: _core.Runner) -> Self:
@@ -145,6 +160,7 @@ class Learner:
         return scheme
 
     def study(self, runner: _core.Runner) -> Study:
+        """The study of this learner on its own scheme, which is kept until `release`."""
         if "study" not in self._held:
             self._held["study"] = self.make_study(self.scheme(runner), runner)
         study: Study = self._held["study"]

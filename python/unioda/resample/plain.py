@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from unioda import _core
 from unioda.arrays import Counts, Floats, Ints, Numbers
-from unioda.classify.objectives import ESS
+from unioda.classify.objectives import ESS, Tables
 from unioda.classify.predictions import Predictions
 from unioda.classify.search import Rows
 from unioda.resample.learner import Answers, Draws, FoldPredictions, Learner, Splitting
@@ -19,7 +19,8 @@ Step = TypeVar("Step")
 
 @dataclass(frozen=True, eq=False)
 class PlainLearner(Learner):
-    """A subclass supplies `train`, and `on_rows` if it holds anything for each row."""
+    """A learner that is trained in Python. A subclass supplies `train`, and also `on_rows` if it
+    holds anything for each row."""
 
     def train(self, rows: Rows, cases: Ints, runner: _core.Runner) -> Answers:
         """Trains on so many `cases` of each row. The classes and weights may be permuted ones."""
@@ -39,12 +40,12 @@ class PlainLearner(Learner):
 
 @dataclass(frozen=True, eq=False)
 class PlainStudy:
-    """The methods of the core's `Study`."""
+    """Repeats a `PlainLearner`. It has the methods that `Study` describes, as loops in Python."""
 
     learner: PlainLearner
     scheme: _core.Scheme
     quiet: _core.Runner
-    """For training, whose own steps must not move the progress bar."""
+    """The runner for training, whose steps must not move the progress bar."""
 
     @cached_property
     def _cases(self) -> Ints:
@@ -56,7 +57,7 @@ class PlainStudy:
         return self.learner.cost() or 1e8
 
     def test_costs(
-        self, runner: _core.Runner, weighing: int, seed: int
+        self, runner: _core.Runner, test: int, seed: int
     ) -> tuple[float, float, int, int | None]:
         return self.fold_cost(runner), 0.0, 0, None
 
@@ -64,16 +65,10 @@ class PlainStudy:
         return None
 
     def _value(self, rows: Rows) -> tuple[float, float]:
-        """The objective and the ESS that training on all these rows reaches."""
-        search, predicted = (
-            self.learner.search,
-            self.learner.train(rows, self._cases, self.quiet).predicted,
-        )
-        known = np.flatnonzero(predicted >= 0)
-        found = Predictions(
-            rows.codes[known], predicted[known].astype(np.uint16), rows.units, index=known
-        )
-        tables = found.tables(search.values)
+        """The objective, signed so that more is better, and the ESS of training on these rows."""
+        search = self.learner.search
+        predicted = self.learner.train(rows, self._cases, self.quiet).predicted
+        tables = _tables(rows, predicted, search.values, np.flatnonzero(predicted >= 0))
         tables = tables._replace(among=tables.cases.sum(axis=1) > 0)
         return search.goal.sign * search.goal.of(tables), ESS.of(tables)
 
@@ -82,94 +77,86 @@ class PlainStudy:
         return self._value(self.learner.rows)[0]
 
     def permute(self, runner: _core.Runner, draws: Draws) -> tuple[int, int, Floats]:
-        rows, exceedances, found = self.learner.rows, 0, []
+        rows = self.learner.rows
+        exceedances = 0
+        null_ess = []
         for number in _counted(range(*draws.numbers), runner):
             batch, lane = divmod(number, _core.LANES)
             if not lane:
-                index, codes, weights = self.scheme.permutations(draws.weighing, draws.seed, batch)
+                index, codes, weights = self.scheme.permutations(*draws[:2], batch)
                 order = index.argsort()
-            units = (
-                replace(rows.units, weights=weights[lane :: _core.LANES][order])
-                if len(weights)
-                else rows.units
-            )
-            value, ess = self._value(
-                replace(rows, codes=codes[lane :: _core.LANES][order], units=units)
-            )
+            permuted = replace(rows, codes=codes[lane :: _core.LANES][order])
+            if len(weights):
+                units = replace(rows.units, weights=weights[lane :: _core.LANES][order])
+                permuted = replace(permuted, units=units)
+            value, ess = self._value(permuted)
             exceedances += _core.reaches(value, self._observed)
-            found.append(ess)
+            null_ess.append(ess)
             if draws.stop and exceedances == draws.stop[0] and number < draws.stop[1]:
                 break
-        return len(found), exceedances, np.array(found)
+        return len(null_ess), exceedances, np.array(null_ess)
 
     def validate(self, runner: _core.Runner, splitting: Splitting) -> FoldPredictions:
-        rows, classes = self.learner.rows, self.learner.search.classes
+        rows = self.learner.rows
+        values = self.learner.search.values
         each_case = splitting.method == "loo" and rows.clusters is None
         folds: Sequence[tuple[Any, Any]] = splitting.splits or self.scheme.folds(splitting)
-        parts, on_all_rows = [], np.zeros((2, 2, classes, classes))
-        for first, second in _counted(folds, runner):
+        parts = []
+        on_all_rows = np.zeros((2, 2, len(values), len(values)))
+        for fold in _counted(folds, runner):
             if splitting.splits:
-                cases = np.bincount(first, minlength=len(self._cases)) * self._cases
-                index, held = second, self._cases[second]
+                train, index = fold
+                cases = np.bincount(train, minlength=len(self._cases)) * self._cases
+                held = self._cases[index]
             else:
-                index, held = first, second.astype(np.int64)
+                index, held = fold[0], fold[1].astype(np.int64)
                 cases = self._cases.copy()
                 cases[index] -= held
-            answers = self.learner.train(rows, cases, self.quiet)
-            known = answers.predicted[index] >= 0
-            index, held = index[known], (self._cases[index] if each_case else held)[known]
-            standard = answers.predicted if answers.standard is None else answers.standard
-            scores = np.full(len(index), np.nan)
-            if answers.scores is not None:
-                scores = _core.align_scores(answers.scores, rows.scores, index.tolist())
-            unseen = np.zeros_like(index, bool) if answers.unseen is None else answers.unseen[index]
-            parts.append((index, held, scores, answers.predicted[index], standard[index], unseen))
-            if not each_case:
-                # Each level counts by what the fold holds out of it, as it does when pooled.
-                held_out = self._tables(answers.predicted, index, held).sum(axis=-1, keepdims=True)
-                for total, predicted in zip(
-                    on_all_rows, (answers.predicted, standard), strict=True
-                ):
-                    tables = self._tables(predicted, np.flatnonzero(predicted >= 0))
-                    total += held_out * tables / tables.sum(axis=-1, keepdims=True).clip(1e-300)
-        index, held, scores, predicted, standard, unseen = map(
-            np.concatenate, zip(*parts, strict=True)
-        )
-        levels = predicted.astype(np.uint16), standard.astype(np.uint16)
-        flat_tables = None if each_case else on_all_rows.ravel()
-        return index, held.astype(np.uint64), scores, *levels, unseen, flat_tables
-
-    def _tables(self, predicted: Any, index: Ints, cases: Any = None) -> Floats:
-        """The confusion table of these rows, in weights and in cases."""
-        rows = self.learner.rows
-        chosen = Predictions(
-            rows.codes[index], predicted[index].astype(np.uint16), rows.units, None, index, cases
-        )
-        return np.array(chosen.tables(self.learner.search.values)[:2])
+            predicted, usual, scores, unseen, _ = self.learner.train(rows, cases, self.quiet)
+            standard = predicted if usual is None else usual
+            held = (self._cases[index] if each_case else held)[predicted[index] >= 0]
+            index = index[predicted[index] >= 0]
+            aligned = np.full(len(index), np.nan)
+            if scores is not None:
+                aligned = _core.align_scores(scores, rows.scores, index.tolist())
+            levels = (side[index].astype(np.uint16) for side in (predicted, standard))
+            is_unseen = np.zeros_like(index, bool) if unseen is None else unseen[index]
+            parts.append((index, held.astype(np.uint64), aligned, *levels, is_unseen))
+            # Each level counts by what the fold holds out of it, as it does when pooled.
+            sizes = np.sum(_tables(rows, predicted, values, index, held)[:2], -1, keepdims=True)
+            for side, answers in enumerate([] if each_case else [predicted, standard]):
+                tables = np.array(_tables(rows, answers, values, np.flatnonzero(answers >= 0))[:2])
+                on_all_rows[side] += sizes * tables / tables.sum(-1, keepdims=True).clip(1e-300)
+        columns = map(np.concatenate, zip(*parts, strict=True))
+        return cast(FoldPredictions, (*columns, None if each_case else on_all_rows.ravel()))
 
     def bootstrap(
         self, runner: _core.Runner, resamples: int, seed: int
     ) -> tuple[Floats, Numbers, Counts]:
-        rows, size = self.learner.rows, len(self._cases)
-        cuts, tallies = (
-            np.full((resamples, self.learner.search.classes - 1), np.nan),
-            np.zeros((size, 2), np.uint64),
-        )
+        rows = self.learner.rows
+        size = len(self._cases)
+        cuts = np.full((resamples, self.learner.search.classes - 1), np.nan)
+        misses_and_hits = np.zeros((size, 2), np.uint64)
         for number in _counted(range(resamples), runner):
             (drawn, times), (index, held) = self.scheme.resample(seed, number)
-            answers = self.learner.train(
-                rows, np.bincount(drawn, times, size).astype(np.int64), self.quiet
-            )
+            cases = np.bincount(drawn, times, size).astype(np.int64)
+            answers = self.learner.train(rows, cases, self.quiet)
             predicted = answers.predicted[index]
-            tallies[index, (predicted == rows.codes[index]).astype(np.intp)] += held * (
-                predicted >= 0
-            )
+            is_hit = (predicted == rows.codes[index]).astype(np.intp)
+            misses_and_hits[index, is_hit] += held * (predicted >= 0)
             if len(answers.cuts) == cuts.shape[1]:
                 cuts[number] = answers.cuts
-        return cuts.ravel(), np.arange(size, dtype=np.uint32), tallies.ravel()
+        return cuts.ravel(), np.arange(size, dtype=np.uint32), misses_and_hits.ravel()
+
+
+def _tables(rows: Rows, predicted: Any, values: Floats, index: Ints, cases: Any = None) -> Tables:
+    """The confusion table of the rows at `index`, for all their cases or for so many `cases`."""
+    levels = predicted[index].astype(np.uint16)
+    return Predictions(rows.codes[index], levels, rows.units, None, index, cases).tables(values)
 
 
 def _counted(steps: Sequence[Step], runner: _core.Runner) -> Iterator[Step]:
+    """The steps of a loop, which move the progress bar as they are taken."""
     for done, step in enumerate(steps):
         if runner.report:
             runner.report(done, len(steps))

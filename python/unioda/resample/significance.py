@@ -12,7 +12,7 @@ import numpy as np
 from unioda import _core
 from unioda.arrays import Floats
 from unioda.classify.predictions import wilson
-from unioda.errors import InputError
+from unioda.errors import InputError, option_name
 from unioda.regression.linear import Z_95
 from unioda.resample import budget
 from unioda.resample.budget import Costs
@@ -20,8 +20,12 @@ from unioda.resample.executors import Executor, run_tasks, task_cost
 from unioda.resample.learner import Draws, Learner
 from unioda.resample.options import MAX_PERMUTATIONS, Resampling
 
-MOST_REFITTED, MOST_DEALT, MOST_PLAIN = 1_000_000, 5_000_000, 30_000_000
-"""No default test has more cases: if it refits, with weights or a design, and otherwise."""
+MOST_REFITTED = 1_000_000
+"""The most cases in a default test that refits a score."""
+MOST_DEALT = 5_000_000
+"""The most cases in a default test of fixed scores with weights, clusters or strata."""
+MOST_PLAIN = 30_000_000
+"""The most cases in any other default test."""
 MAX_EXPANDED = 50_000_000
 EARLY_PERMUTATIONS, EARLY_P = 2_000, 0.1
 """A default test ends once so many permutations are sure to give a p-value above this."""
@@ -80,10 +84,9 @@ class Significance:
 
     @property
     def null(self) -> str:
-        subject = (
-            "each case's outcome is" if self.clusters is None else "each cluster's outcomes are"
-        )
-        return f"{'within each stratum, ' * self.stratified}{subject} independent of its predictors"
+        subject = "each cluster's outcomes are" if self.clusters else "each case's outcome is"
+        scope = "within each stratum, " if self.stratified else ""
+        return f"{scope}{subject} independent of its predictors"
 
     def to_dict(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "null_ess"}
@@ -91,23 +94,29 @@ class Significance:
 
 
 class Tally(NamedTuple):
+    """What a run of permutations counted."""
+
     drawn: int
     exceedances: int
     ess: Floats
-    """Of the best rule in each permutation that was measured."""
+    """The ESS of the best rule in each permutation that was measured."""
 
 
 def p_value(exceedances: Any, drawn: Any, stopped: Any) -> Any:
-    """The data count as one more permutation, unless the run ended at an exceedance (Besag and
-    Clifford). It takes numbers or arrays."""
+    """The p-value of a sampled test, from numbers or from arrays. The data count as one more
+    permutation, unless the run `stopped` at an exceedance (Besag and Clifford)."""
     return (exceedances + 1 - stopped) / (drawn + 1 - stopped)
 
 
 def permutation_test(
     learner: Learner, options: Resampling, runner: _core.Runner
 ) -> Significance | None:
-    """With weights there are two tests, and the larger p-value is the answer."""
-    is_auto, seed = options.permutations == "auto", options.seed
+    """The test of a learner, or None if none was asked for or it cannot be planned.
+
+    With weights there are two tests, one in which they move with the outcome and one in which they
+    stay with the predictors. The larger p-value is the answer.
+    """
+    is_auto = options.permutations == "auto"
     if options.permutations == 0 or (is_auto and not learner.states_cost):
         return None
     if (rows := learner.rows.for_test(learner.search)) is not learner.rows:
@@ -115,22 +124,25 @@ def permutation_test(
 
     @cache
     def prepared(size: int) -> tuple[Learner, list[Costs]]:
-        tested = learner.exchangeable(size, seed, runner)
-        study, weighings = tested.study(runner), tested.scheme(runner).weighings(tested.search)
-        return tested, [Costs(*study.test_costs(runner, at, seed)) for at in range(weighings)]
-
-    def together(size: int) -> Costs:
-        costs = prepared(size)[1]
-        return costs[0]._replace(
-            permutation=sum(own.permutation for own in costs),
-            measuring=sum(own.measuring for own in costs),
-        )
+        """The learner on at most `size` cases, and the costs of each of its tests."""
+        tested = learner.exchangeable(size, options.seed, runner)
+        tests = range(tested.scheme(runner).weighings(tested.search))
+        study = tested.study(runner)
+        return tested, [Costs(*study.test_costs(runner, test, options.seed)) for test in tests]
 
     if options.permutations == "auto":
-        size, count = budget.afford_test(_most_cases(learner), together, options.share)
+        most = _most_cases(learner)
+        size, count = budget.afford_test(most, lambda n: _summed(prepared(n)[1]), options.share)
     else:
-        size, count = rows.n, int(options.permutations)
-        _check_expansion(learner)
+        size = rows.n
+        count = int(options.permutations)
+        is_expanded = learner.search.fitted or rows.clusters is not None
+        if rows.counts is not None and is_expanded and rows.n > MAX_EXPANDED:
+            raise InputError(
+                f"This test takes the cases one by one, and handles up to {MAX_EXPANDED:,}. The "
+                f'counts add up to {rows.n:,}. Leave {option_name("permutations")} at "auto", '
+                "which tests a subsample."
+            )
     tested, costs = prepared(size)
     count = max(count, options.at_least)
     stop = (options.stop_after, MAX_PERMUTATIONS) if options.stop_after else None
@@ -138,8 +150,8 @@ def permutation_test(
         early = min(EARLY_PERMUTATIONS, count // 2)
         stop = max(20, math.ceil(EARLY_P * early)), early
     tests = [
-        _test(tested, own, Draws(at, seed, (0, count), stop=stop), options, runner)
-        for at, own in enumerate(costs)
+        _test(tested, cost, Draws(test, options.seed, (0, count), stop=stop), options, runner)
+        for test, cost in enumerate(costs)
     ]
     arrangements = costs[0].arrangements
     return replace(
@@ -154,7 +166,14 @@ def permutation_test(
     )
 
 
+def _summed(costs: list[Costs]) -> Costs:
+    """The costs of running several tests of the same learner."""
+    permutation, measuring = np.sum([cost[:2] for cost in costs], axis=0).tolist()
+    return costs[0]._replace(permutation=permutation, measuring=measuring)
+
+
 def _most_cases(learner: Learner) -> int:
+    """The most cases that a default test of this learner takes, before its cost is looked at."""
     rows = learner.rows
     if learner.search.fitted:
         return min(rows.n, MOST_REFITTED)
@@ -165,58 +184,43 @@ def _most_cases(learner: Learner) -> int:
     return min(rows.n, MOST_PLAIN if is_plain else MOST_DEALT)
 
 
-def _check_expansion(learner: Learner) -> None:
-    rows = learner.rows
-    if (
-        rows.counts is not None
-        and rows.n > MAX_EXPANDED
-        and (learner.search.fitted or rows.clusters is not None)
-    ):
-        raise InputError(
-            f"This test takes the cases one by one, and handles up to {MAX_EXPANDED:,}. The counts "
-            f'add up to {rows.n:,}. Leave permutations at "auto", which tests a subsample.'
-        )
-
-
 def _test(
     learner: Learner, costs: Costs, draws: Draws, options: Resampling, runner: _core.Runner
 ) -> Significance:
-    def run(draws: Draws) -> Tally:
-        if options.executor is None:
-            return _permute(learner, draws, runner)
-        return _spread(learner, draws, costs, options.executor, runner)
-
-    count, exact = draws.numbers[1], True
-    if costs.arrangements is not None and costs.arrangements <= count:
-        tally = run(draws._replace(numbers=(0, costs.arrangements), enumerates=True, stop=None))
-        found = tally.exceedances / tally.drawn
+    """One test: over every arrangement if they are few, by a formula if there is one, and otherwise
+    on random permutations."""
+    count = draws.numbers[1]
+    is_enumerated = costs.arrangements is not None and costs.arrangements <= count
+    formula = None
+    if is_enumerated:
+        draws = draws._replace(numbers=(0, costs.arrangements or 0), enumerates=True, stop=None)
     elif formula := learner.study(runner).formula_p(runner, options.share * budget.LATTICE_BUDGET):
-        found, exact = formula
-        tally = Tally(
-            0, 0, run(draws._replace(numbers=(0, min(count, costs.measured)), stop=None)).ess
-        )
+        # Some permutations are still drawn, to find the ESS that chance gives.
+        draws = draws._replace(numbers=(0, min(count, costs.measured)), stop=None)
+    if options.executor is None:
+        tally = _permute(learner, draws, runner)
     else:
-        tally = run(draws)
-        stopped = (
-            draws.stop is not None
-            and tally.exceedances == draws.stop[0]
-            and tally.drawn <= draws.stop[1]
-        )
+        tally = _permute_in_tasks(learner, draws, costs, options.executor, runner)
+    if formula:
+        tally = Tally(0, 0, tally.ess)
+    elif not is_enumerated:
+        stop = draws.stop
+        stopped = stop is not None and tally.exceedances == stop[0] and tally.drawn <= stop[1]
         return sampled(tally, draws.seed, stopped)
-    return replace(
-        sampled(tally, draws.seed, False), p_value=found, p_interval=(found, found), exact=exact
-    )
+    p, exact = formula or (tally.exceedances / tally.drawn, True)
+    return replace(sampled(tally, draws.seed, False), p_value=p, p_interval=(p, p), exact=exact)
 
 
 def _permute(learner: Learner, draws: Draws, runner: _core.Runner) -> Tally:
     return Tally(*learner.study(runner).permute(runner, draws))
 
 
-def _spread(
+def _permute_in_tasks(
     learner: Learner, draws: Draws, costs: Costs, executor: Executor, runner: _core.Runner
 ) -> Tally:
-    """The same tally from several tasks, unless one is enough."""
-    count, stop = draws.numbers[1], draws.stop
+    """The tally that `_permute` would give, from several tasks unless one is enough."""
+    count = draws.numbers[1]
+    stop = draws.stop
     # Each task runs a pilot batch of its own, which has to be small beside its work.
     batches = task_cost(costs.of(count), executor) / costs.permutation / _core.LANES
     size = _core.LANES * math.ceil(max(batches, 4 if learner.states_cost else 1))
@@ -231,11 +235,9 @@ def _spread(
                 if tally.exceedances == stop[0] and task.numbers[0] + tally.drawn <= stop[1]:
                     return _total([*tallies, tally])
             tallies.append(tally)
-            stop = (
-                (stop[0] - tally.exceedances, stop[1])
-                if stop and tally.exceedances < stop[0]
-                else None
-            )
+            if stop:
+                remaining = stop[0] - tally.exceedances
+                stop = (remaining, stop[1]) if remaining > 0 else None
     return _total(tallies)
 
 
@@ -245,6 +247,7 @@ def _total(tallies: Sequence[Tally]) -> Tally:
 
 
 def sampled(tally: Tally, seed: int, stopped_early: bool) -> Significance:
+    """The result of a test on random permutations."""
     drawn, exceedances, ess = tally
     _, lower, upper = wilson(exceedances / max(drawn, 1), max(drawn, 1), Z_95).tolist()
     return Significance(

@@ -96,7 +96,9 @@ class Accuracy:
         if len(chunk.y):
             answers = self.rule.classify(fitted(chunk.design.x, self.estimates, runner))
             predictions = Predictions(chunk.codes, answers, chunk.design.units)
-            self.merge(replace(self, found=Performance.of_training(self.rule.outcome, predictions)))
+            self.merge(
+                replace(self, found=Performance.of_predictions(self.rule.outcome, predictions))
+            )
 
     def merge(self, other: Self) -> None:
         own, more = self.found, other.found
