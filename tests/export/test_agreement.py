@@ -20,9 +20,12 @@ def lists(node, path=()):
             yield from lists(value, (*path, key))
 
 
+@pytest.mark.parametrize("saved_again", [False, True])
 @pytest.mark.parametrize("kind", ["ordinal", "flexible", "robust", "tree", "analysis"])
-def test_a_list_that_lost_an_item_is_refused_or_harmless(kind, anes96, tmp_path):
+def test_a_list_that_lost_an_item_is_refused_or_harmless(kind, saved_again, anes96, tmp_path):
     source, altered = Path(__file__).parent / f"saved/version-2-{kind}.json", tmp_path / "a.json"
+    if saved_again:
+        unioda.load(source).save(source := tmp_path / "present.json")
     saved, rows = json.loads(source.read_text()), unioda.read(anes96).head(20)
     unioda.load(source).predict_proba(rows)
     refused = []

@@ -160,7 +160,7 @@ def test_reformatting_the_file_does_no_harm(tmp_path):
         (lambda text: "[" * 100_000, "not JSON"),
         (lambda text: "[1, 2]", "not a saved model"),
         (lambda text: json.dumps(json.loads(text)["model"]), "not a saved model"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3.*Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 4'), "version 4.*Upgrade"),
         (lambda text: text.replace('"version": 1', '"version": "1"'), "no known format version"),
         (lambda text: text.replace('"cutpoints": [1', '"cutpoints": [0', 1), "has changed"),
     ],
@@ -198,7 +198,7 @@ STRANGE = [None, True, -1, 0, 0.5, 1e308, -1e308, 10**400, float("nan"), "", "x"
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 3])
 def test_altered_content_is_refused_or_works(model, survey, tmp_path, version):
     model.save(tmp_path / "new.json")
     source = VERSION_1 if version == 1 else tmp_path / "new.json"

@@ -1,44 +1,52 @@
-"""Results as JSON files that hold what prediction and printing need, and no rows of data."""
+"""Results as JSON files that hold what prediction and printing need, and no rows of data.
+
+This module deals with the file: its header, its checksum and the messages for a bad one. It
+imports the codec only when it is needed, which keeps `import unioda` quick.
+"""
 
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import polars as pl
+
 from unioda._core import __version__
+from unioda.analyses.analysis import Analysis
+from unioda.analyses.model import Model
+from unioda.analyses.tree.result import Tree
 from unioda.classify.predictor import Predictor, save_result
+from unioda.classify.rule import Rule
 from unioda.errors import InputError
-from unioda.export.migration import from_version_1
-from unioda.export.results import KINDS
-from unioda.export.values import choice, expect
+from unioda.export.migration import upgraded
 from unioda.interface import public
 from unioda.writing import as_path, write_file
 
 FORMAT = "unioda model"
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 1 << 30
-"""Several times the size of a model with the most levels allowed."""
-_SIGNS_OF_DAMAGE = (
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    RecursionError,
-    TypeError,
-    ValueError,
-)
+"""The largest file that is read, which is several times a model with the most levels allowed."""
+KINDS: dict[str, type[Rule | Analysis]] = {
+    kind.__name__.lower(): kind for kind in (Rule, Analysis, Model, Tree)
+}
+SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What Python raises when plain data does not have the form that is expected of it."""
 
 
 @save_result.register
 def _save(result: Predictor, path: str | os.PathLike[str]) -> None:
-    name, kind = next(item for item in KINDS.items() if item[1].type is type(result))
-    saved = {"kind": name} | kind.write(result)
+    from unioda.export.codec import encode
+
+    saved = {"kind": type(result).__name__.lower()} | encode(result)
     header = {"format": FORMAT, "version": VERSION, "written_by": f"unioda {__version__}"}
     text = json.dumps(header | {"sha256": checksum(saved), "model": saved}, allow_nan=False)
     write_file(path, f"{text}\n".encode())
 
 
 @public
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str]) -> Rule | Analysis | Model | Tree:
     """Reads what `save` wrote, in this release or an earlier one. Loading runs no code.
 
     Parameters
@@ -60,6 +68,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     ...     str(unioda.load(f"{folder}/party.json")) == str(model)
     True
     """
+    from unioda.export.codec import decode
+
     file = as_path(path)
     name = repr(str(file))
     try:
@@ -76,16 +86,25 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{name} has format version {version}, and this unioda reads up to {VERSION}. "
             "Upgrade unioda to load it."
         )
+    with refusing_damage(name):
+        if type(version) is not int or version < 1:
+            raise ValueError("it has no known format version")
+        if saved["sha256"] != checksum(saved["model"]):
+            raise ValueError("it has changed since it was saved")
+        content = upgraded(saved["model"], version)
+        return decode(content, KINDS[content["kind"]])
+
+
+@contextmanager
+def refusing_damage(subject: str) -> Iterator[None]:
+    """Turns any failure to read saved content into an `InputError` that names the `subject`."""
     try:
-        expect(type(version) is int and version >= 1, "it has no known format version")
-        expect(saved["sha256"] == checksum(saved["model"]), "it has changed since it was saved")
-        content = from_version_1(saved["model"]) if version == 1 else saved["model"]
-        return KINDS[choice(content["kind"], KINDS)].read(content)
-    except _SIGNS_OF_DAMAGE as error:
+        yield
+    except (*SIGNS_OF_DAMAGE, RecursionError, pl.exceptions.PolarsError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise InputError(f"{name} is damaged: {cause:.200}. Save the model again.") from error
+        raise InputError(f"{subject} is damaged: {cause:.200}. Save the model again.") from error
 
 
 def checksum(saved: Any) -> str:
-    """Of the content and not its bytes, so that indenting or line endings do not matter."""
+    """Hashes the content and not its bytes, so that indenting and line endings do not matter."""
     return hashlib.sha256(json.dumps(saved, sort_keys=True).encode()).hexdigest()
