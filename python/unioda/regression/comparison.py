@@ -4,43 +4,36 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.arrays import Flags
 from unioda.checks import check_choice
-from unioda.data.columns import Missing
 from unioda.data.design import Design, build_design
 from unioda.data.formula import quote
 from unioda.data.frames import Data
 from unioda.data.units import Sampling
 from unioda.errors import InputError
-from unioda.interface import public
+from unioda.interface import from_options, public
+from unioda.options import RegressionOptions, RunOptions
 from unioda.presentable import Presentable
-from unioda.regression.hypotheses import F_COLUMNS, complement, f_test
+from unioda.regression import sandwich
 from unioda.regression.least_squares import basis, least_squares, response
 from unioda.regression.plain import plain, plain_fields
 from unioda.regression.reduced import reduce, solve
 from unioda.regression.result import Regression
-from unioda.regression.sandwich import COVARIANCES, FEWEST_DF, Sandwich, effective_df
-from unioda.regression.survey import take_subpopulation
 from unioda.runtime import running
 
+if TYPE_CHECKING:
+    from unioda.analyses.comparing import ModelComparison
+    from unioda.analyses.model import Model
+
 _FIGURES = ("r", "r2", "adjusted_r2", "see", "see_percent", "press", "r2_press", "aic", "bic")
-FITS: dict[str, Any] = {
-    "model": pl.Int64,
-    "formula": pl.String,
-    "n": pl.Int64,
-    "df_model": pl.Int64,
-    **dict.fromkeys(_FIGURES, pl.Float64),
-}
-TESTS: dict[str, Any] = {
-    **dict.fromkeys(["reduced", "full", "df", "df_residual"], pl.Int64),
-    **F_COLUMNS,
-}
+FITS: dict[str, Any] = {"formula": pl.String, "n": pl.Int64, "df_model": pl.Int64}
+FITS |= dict.fromkeys(_FIGURES, pl.Float64)
+TESTS = dict.fromkeys(["reduced", "full", "df", "df_residual"], pl.Int64) | sandwich.F_COLUMNS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,27 +66,26 @@ class Comparison(Presentable):
     @property
     def fits(self) -> pl.DataFrame:
         """One row of figures for each model."""
-        rows = [
-            [number, *(getattr(fit, name) for name in list(FITS)[1:])]
-            for number, fit in enumerate(self.models, 1)
-        ]
-        return pl.DataFrame(rows, schema=FITS, orient="row")
+        rows = [[getattr(fit, name) for name in FITS] for fit in self.models]
+        numbers = pl.Series("model", range(1, len(rows) + 1), pl.Int64)
+        return pl.DataFrame(rows, schema=FITS, orient="row").insert_column(0, numbers)
 
     @property
     def coefficients(self) -> pl.DataFrame:
         """One row for each term and one column of estimates for each model."""
-        estimates = [dict(zip(*_estimates(fit), strict=True)) for fit in self.models]
+        estimates = [dict(fit.coefficients["term", "estimate"].rows()) for fit in self.models]
         terms = list(dict.fromkeys(itertools.chain(*estimates)))
         columns = [
-            pl.Series(f"model_{number}", [found.get(term) for term in terms], pl.Float64)
-            for number, found in enumerate(estimates, 1)
+            pl.Series(f"model_{number}", [by_term.get(term) for term in terms], pl.Float64)
+            for number, by_term in enumerate(estimates, 1)
         ]
         return pl.DataFrame([pl.Series("term", terms, pl.String), *columns])
 
     def _last(self, name: str) -> float | None:
+        """One figure of the last F test, or None if there is no test."""
         return self.tests[name][-1] if len(self.tests) else None
 
-    f = property(lambda self: self._last("f"), doc="Of the last test, or None without one.")
+    f = property(lambda self: self._last("f"))
     p_value = property(lambda self: self._last("p_value"))
     r2_change = property(lambda self: self._last("r2_change"))
 
@@ -101,23 +93,20 @@ class Comparison(Presentable):
         return plain_fields(self, "fits", "tests", "coefficients", "notes")
 
 
-def _estimates(fit: Regression) -> tuple[pl.Series, pl.Series]:
-    return fit.coefficients["term"], fit.coefficients["estimate"]
-
-
+@overload
+def compare(
+    *models: "Model | Sequence[Model]", **options: Unpack[RunOptions]
+) -> "ModelComparison": ...
+@overload
+def compare(
+    *models: Regression | Sequence[Regression | str] | Data,
+    data: Data | None = None,
+    **options: Unpack[RegressionOptions],
+) -> Comparison: ...
 @public
 def compare(
-    *models: Any,
-    data: Data | None = None,
-    missing: Missing = None,
-    weights: Any = None,
-    counts: Any = None,
-    clusters: Any = None,
-    strata: Any = None,
-    covariance: str = "auto",
-    threads: int | None = None,
-    progress: bool | None = None,
-) -> Any:
+    *models: Any, data: Data | None = None, **options: Unpack[RegressionOptions]
+) -> "Comparison | ModelComparison":
     """Puts models side by side, and tests the difference between neighbours.
 
     Parameters
@@ -140,32 +129,32 @@ def compare(
     >>> round(both.r2_change, 2), both.p_value < 0.001
     (0.39, True)
     """
-    given = [item for one in models for item in (one if isinstance(one, list | tuple) else [one])]
-    if (
-        data is None
-        and given
-        and not (isinstance(given[-1], Presentable) or _is_formula(given[-1]))
-    ):
+    given: list[Any] = []
+    for argument in models:
+        given += argument if isinstance(argument, list | tuple) else [argument]
+    if data is None and given and not _is_model(given[-1]):
         data = given.pop()
     if len(given) < 2:
         raise InputError("compare() needs at least two formulas with their data, or two models.")
-    sampling = Sampling(weights, counts, clusters, strata)
     if all(isinstance(model, Presentable) for model in given):
-        if data is not None or missing is not None or sampling.given or covariance != "auto":
+        has_rows = data is not None or options["missing"] is not None
+        if has_rows or from_options(Sampling, options).given or options["covariance"] != "auto":
             raise InputError(
                 "Fitted models keep their own data and options. Pass formulas to refit."
             )
-        return compare_fitted(given[0], given, threads=threads, progress=progress)
+        return compare_fitted(
+            given[0], given, threads=options["threads"], progress=options["progress"]
+        )
     if data is None or not all(isinstance(model, str) for model in given):
         raise InputError("Give compare() either formulas and their data, or fitted models.")
-    return _fit_all(given, data, sampling, missing, covariance, threads, progress)
+    return _fit_all(given, data, options)
 
 
 @functools.singledispatch
 def compare_fitted(
     first: object, models: Sequence[Any], *, threads: int | None, progress: bool | None
-) -> Any:
-    """Compares results of the kind of the `first`. Higher layers register their own kinds."""
+) -> "Comparison | ModelComparison":
+    """Compares fitted results, by the type of the `first`. A higher layer registers `Model`."""
     if not all(isinstance(model, Regression) for model in models):
         kinds = " and ".join(dict.fromkeys(type(model).__name__ for model in models))
         raise InputError(f"compare() takes regressions, or models from fit(), and not {kinds}.")
@@ -173,9 +162,11 @@ def compare_fitted(
         return side_by_side(models, runner)
 
 
-def _is_formula(value: object) -> bool:
+def _is_model(value: object) -> bool:
+    """Whether an argument of `compare` is a formula or a fitted result, and so not the data."""
     # A path can hold a tilde too, at its start or in a short Windows name.
-    return isinstance(value, str) and "~" in value[1:] and "\\" not in value
+    is_formula = isinstance(value, str) and "~" in value[1:] and "\\" not in value
+    return is_formula or isinstance(value, Presentable)
 
 
 @public
@@ -183,15 +174,7 @@ def hierarchical(
     outcome: str,
     blocks: Sequence[str | Sequence[str]],
     data: Data,
-    *,
-    missing: Missing = None,
-    weights: Any = None,
-    counts: Any = None,
-    clusters: Any = None,
-    strata: Any = None,
-    covariance: str = "auto",
-    threads: int | None = None,
-    progress: bool | None = None,
+    **options: Unpack[RegressionOptions],
 ) -> Comparison:
     """Enters blocks of predictors in order, and tests what each adds to those before it.
 
@@ -218,30 +201,25 @@ def hierarchical(
     left = quote(outcome)
     parts = [_block(block) for block in blocks]
     formulas = [f"{left} ~ {' + '.join(parts[:end]) or 1}" for end in range(len(parts) + 1)]
-    sampling = Sampling(weights, counts, clusters, strata)
-    return _fit_all(formulas, data, sampling, missing, covariance, threads, progress, first=0)
+    return _fit_all(formulas, data, options, first=0)
 
 
 def _fit_all(
-    formulas: Sequence[str],
-    data: Data,
-    sampling: Sampling,
-    missing: Missing,
-    covariance: str,
-    threads: int | None,
-    progress: bool | None,
-    first: int = 1,
+    formulas: Sequence[str], data: Data, options: RegressionOptions, first: int = 1
 ) -> Comparison:
-    check_choice("covariance", covariance, COVARIANCES)
+    """Fits the formulas to the rows that are complete for all of them, and compares the fits."""
+    covariance = check_choice("covariance", options["covariance"], sandwich.COVARIANCES)
+    sampling = from_options(Sampling, options)
     designs = _on_common_rows(
-        [build_design(formula, data, sampling, missing=missing) for formula in formulas]
+        [build_design(formula, data, sampling, missing=options["missing"]) for formula in formulas]
     )
-    with running("Least squares", threads, progress) as runner:
+    with running("Least squares", options["threads"], options["progress"]) as runner:
         fit = functools.partial(least_squares, covariance=covariance, runner=runner)
         return side_by_side([fit(design, response(design)) for design in designs], runner, first)
 
 
 def _block(block: object) -> str:
+    """A block of predictors as part of a formula."""
     if isinstance(block, str):
         return block
     if isinstance(block, list | tuple) and block and all(isinstance(name, str) for name in block):
@@ -250,27 +228,29 @@ def _block(block: object) -> str:
 
 
 def _on_common_rows(designs: Sequence[Design]) -> list[Design]:
+    """Each design with only the rows that all of them have. Its other rows count as dropped."""
     common = np.bincount(np.concatenate([design.rows for design in designs])) == len(designs)
     if not common.any():
         raise InputError("No row is complete for all the models. Leave out a sparse predictor.")
     shared = []
     for design in designs:
         used = common[design.rows]
-        shared.append(design if used.all() else _only(design, used))
+        part = design if used.all() else sandwich.take_subpopulation(design, used)
+        if lost := design.n - part.n:
+            dropped_by = {**design.provenance.dropped_by, "another model": lost}
+            provenance = replace(design.provenance, dropped_by=dropped_by)
+            part = replace(part, dropped=design.dropped + lost, provenance=provenance)
+        shared.append(part)
     return shared
 
 
-def _only(design: Design, used: Flags) -> Design:
-    """The design with its other rows counted as dropped."""
-    part = take_subpopulation(design, used)
-    lost = {"another model": design.n - part.n}
-    provenance = replace(design.provenance, dropped_by={**design.provenance.dropped_by, **lost})
-    return replace(part, dropped=design.dropped + design.n - part.n, provenance=provenance)
-
-
 def side_by_side(models: Sequence[Regression], runner: _core.Runner, first: int = 1) -> Comparison:
-    """`first` is the first model's number. Model 0 is tested against but not shown."""
-    tests, notes = [], []
+    """Compares fitted regressions, with an F test of each pair of neighbours that allows one.
+
+    `first` is the number of the first model. A model 0 is tested against, but is not shown.
+    """
+    tests = []
+    notes = []
     for pair in itertools.pairwise(enumerate(models, first)):
         (smaller, reduced), (larger, full) = sorted(pair, key=lambda item: item[1].df_model or 0)
         outcome = _why_untested(reduced, full) or _partial_f(reduced, full, runner)
@@ -286,11 +266,12 @@ def side_by_side(models: Sequence[Regression], runner: _core.Runner, first: int 
     return Comparison(tuple(models[1 - first :]), frame, tuple(notes))
 
 
-def _why_untested(one: Regression, other: Regression) -> str | None:
-    if not (one.geometry and other.geometry and one.sample and other.sample):
+def _why_untested(smaller: Regression, full: Regression) -> str | None:
+    """Why two regressions are not fits to the same rows that an F test could compare, or None."""
+    if not (smaller.geometry and full.geometry and smaller.sample and full.sample):
         return "it needs two least-squares fits that hold their rows."
-    left, right = one.sample.design, other.sample.design
-    pairs: list[Any] = [(left.rows, right.rows), (one.sample.y, other.sample.y)]
+    left, right = smaller.sample.design, full.sample.design
+    pairs: list[Any] = [(left.rows, right.rows), (smaller.sample.y, full.sample.y)]
     for name in "weights", "counts", "cluster_numbers", "stratum_numbers":
         pairs.append((getattr(left.units, name), getattr(right.units, name)))
     if not all(itertools.starmap(np.array_equal, pairs)):
@@ -302,22 +283,27 @@ def _why_untested(one: Regression, other: Regression) -> str | None:
 
 
 def _partial_f(smaller: Regression, full: Regression, runner: _core.Runner) -> str | list[float]:
-    """The test is of the directions in the full model that the smaller one lacks."""
-    small, large = smaller.held_rows().design, full.held_rows()
-    inner, masses = basis(small, smaller, runner), small.units.masses
-    if masses is not None:
+    """The figures of the F test of what the full model adds to the smaller, or why there is none.
+
+    The hypothesis is that the full model's effects are zero in the directions that the smaller one
+    lacks. That needs no common terms, so it also finds a line nested in a set of categories.
+    """
+    large = full.held_rows()
+    inner = basis(smaller.held_rows().design, smaller, runner)
+    if (masses := large.design.units.masses) is not None:
         inner *= masses[:, None]
     overlap = basis(large.design, full, runner).T @ inner
     if (np.abs(np.sum(overlap**2, axis=0) - 1) > 1e-6).any():
         return "neither is nested in the other. The lower AIC or PRESS is the better."
-    added, df = complement(overlap), None
+    added = sandwich.complement(overlap)
     if not added.size:
         return "they make the same predictions."
+    df = None
     if full.term_dfs is not None:
         reduced = reduce([(large.design, large.y)], runner)
         # A selection factors its rows in another order, which can turn the effects' signs.
-        solution = replace(solve(reduced), geometry=full.least_squares_geometry())
-        sandwich = Sandwich(reduced, solution, str(full.covariance), [added])
-        sandwich.add(large.design, large.y, runner)
-        df = max(float(effective_df(reduced, sandwich.sums(runner).effective)[0]), FEWEST_DF)
-    return [added.shape[1], full.df_residual or 0, *f_test(full, added, df)]
+        solution = solve(reduced)._replace(geometry=full.least_squares_geometry())
+        second_pass = sandwich.Sandwich(reduced, solution, str(full.covariance), [added])
+        second_pass.add(large.design, large.y, runner)
+        df = max(float(second_pass.sums(runner).dfs[0]), sandwich.FEWEST_DF)
+    return [added.shape[1], full.df_residual or 0, *sandwich.f_test(full, added, df)]

@@ -15,10 +15,10 @@ from unioda.errors import InputError
 from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression import readings, residual_tests
-from unioda.regression.linear import PERFECT, LinearModel, fitted, row_columns
+from unioda.regression.linear import PERFECT, LinearModel, constant_columns, fitted, row_columns
 from unioda.regression.plain import defined, number_frame, plain, plain_fields
 from unioda.regression.readings import FITTED
-from unioda.regression.reduced import constant_columns, reduce, solve, with_intercept
+from unioda.regression.reduced import reduce, solve, with_intercept
 from unioda.regression.residual_tests import UNDEFINED, Additions, Tested, chi_square
 
 CHECKS: dict[str, Any] = {

@@ -1,55 +1,40 @@
-"""Least squares in two passes over chunks of rows: one to solve, and one for PRESS and errors."""
+"""Least squares in two passes over chunks of rows.
+
+The first pass, in `reduced`, gives the coefficients. The second, built on `sandwich`, gives PRESS
+and errors that suit the sampling design. This module runs the two and builds the `Regression`.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Unpack
 
 import numpy as np
 
 from unioda import _core
 from unioda.arrays import Floats
 from unioda.checks import check_choice
-from unioda.data.columns import Missing
 from unioda.data.design import Design, build_design
 from unioda.data.frames import Data
 from unioda.data.units import Sampling
 from unioda.errors import InputError, quoted
-from unioda.interface import public
-from unioda.regression import hypotheses
-from unioda.regression.aliases import Aliases
-from unioda.regression.betas import betas
-from unioda.regression.linear import PERFECT, Sample
+from unioda.interface import from_options, public
+from unioda.options import RegressionOptions
+from unioda.regression import sandwich
+from unioda.regression.betas import product_betas
+from unioda.regression.linear import PERFECT, Sample, category_columns
 from unioda.regression.plain import defined
-from unioda.regression.reduced import Reduced, Solution, category_columns, reduce, solve
+from unioda.regression.reduced import Reduced, Solution, reduce, solve
 from unioda.regression.result import Regression
-from unioda.regression.sandwich import (
-    COVARIANCES,
-    FEWEST_DF,
-    Sandwich,
-    Sums,
-    check_covariance,
-    effective_df,
-)
 from unioda.runtime import running
 
 LONELY = "Strata with only one"
+"""How the note on strata with a single sampling unit begins."""
 
 
 @public
 def ols(
-    formula: str,
-    data: Data,
-    *,
-    missing: Missing = None,
-    weights: Any = None,
-    counts: Any = None,
-    clusters: Any = None,
-    strata: Any = None,
-    covariance: str = "auto",
-    id: Any = None,
-    threads: int | None = None,
-    progress: bool | None = None,
+    formula: str, data: Data, *, id: Any = None, **options: Unpack[RegressionOptions]
 ) -> Regression:
     """Ordinary or weighted least squares, with errors that suit the sampling design.
 
@@ -66,15 +51,15 @@ def ols(
     >>> by_place.covariance, by_place.clusters, by_place.df_residual
     ('CR3', 99, 96)
     """
-    check_choice("covariance", covariance, COVARIANCES)
-    sampling = Sampling(weights, counts, clusters, strata)
-    design = build_design(formula, data, sampling, missing=missing, id=id)
-    with running("Least squares", threads, progress) as runner:
+    covariance = check_choice("covariance", options["covariance"], sandwich.COVARIANCES)
+    sampling = from_options(Sampling, options)
+    design = build_design(formula, data, sampling, missing=options["missing"], id=id)
+    with running("Least squares", options["threads"], options["progress"]) as runner:
         return least_squares(design, response(design), covariance=covariance, runner=runner)
 
 
 def response(design: Design) -> Floats:
-    """The design's outcome as numbers, which must vary."""
+    """The design's outcome as numbers. An outcome that does not vary is refused."""
     y = np.ascontiguousarray(design.response_floats())
     if y[0] == y[-1] and (y == y[0]).all():
         raise InputError(
@@ -87,8 +72,9 @@ def response(design: Design) -> Floats:
 def least_squares(
     design: Design, y: Floats, *, covariance: str = "auto", runner: _core.Runner | None = None
 ) -> Regression:
-    """Both passes over rows that are in memory."""
-    runner, chunks = runner or _core.Runner(), [(design, y)]
+    """Fits `y` to a design that is in memory, and keeps the rows in the result."""
+    runner = runner or _core.Runner()
+    chunks = [(design, y)]
     fit = finish(reduce(chunks, runner), chunks, covariance, runner)
     return replace(fit, sample=Sample(design, y))
 
@@ -100,59 +86,64 @@ def finish(
     runner: _core.Runner,
     columns: list[int] | None = None,
 ) -> Regression:
-    """The second pass. If the chunks have more terms, `columns` says where the fitted ones are."""
+    """Completes a regression by the second pass over the rows that were reduced.
+
+    If the chunks have more terms than `reduced`, `columns` says where the fitted ones are.
+    """
     second = SecondPass(reduced, covariance, columns)
     for design, y in chunks:
         second.add(design, y, runner)
     return second.regression(runner)
 
 
-class SecondPass:
-    """Gathers PRESS and the errors. Copies can take parts of the data, and then be merged."""
+class SecondPass(sandwich.Sandwich):
+    """The sandwich for every test that a regression reports, and the regression that it gives.
+
+    Under the default covariance, degrees of freedom are measured for each coefficient, then for all
+    the slopes together, and then for each term that has several columns.
+    """
 
     def __init__(self, reduced: Reduced, covariance: str, columns: list[int] | None = None) -> None:
-        kind, solution = check_covariance(covariance, reduced.survey is not None), solve(reduced)
-        self._reduced, self._slopes = reduced, _slopes(reduced, solution)
+        kind = sandwich.check_covariance(covariance, reduced.survey is not None)
+        solution = solve(reduced)
         self._fit = fit = replace(describe(reduced, solution), covariance=kind)
-        self._counts_units = covariance in ("auto", "CR3")
-        self._wide = [term for term in fit.spec.terms if term.width > 1]
-        tested = []
-        if self._counts_units:
-            tested += list(hypotheses.coefficient_directions(fit)[:, :, None])
-            tested += [self._slopes, *(hypotheses.term_directions(fit, t) for t in self._wide)]
-        self._sandwich = Sandwich(reduced, solution, kind, tested, columns)
-
-    def add(self, design: Design, y: Floats, runner: _core.Runner) -> None:
-        self._sandwich.add(design, y, runner)
-
-    def merge(self, other: Self) -> None:
-        self._sandwich.merge(other._sandwich)
+        hypotheses = []
+        if covariance in ("auto", "CR3"):
+            wide = [term for term in fit.spec.terms if term.width > 1]
+            hypotheses += list(sandwich.coefficient_directions(solution.geometry)[:, :, None])
+            hypotheses.append(solution.slopes)
+            hypotheses += [sandwich.term_directions(fit, term) for term in wide]
+        super().__init__(reduced, solution, kind, hypotheses, columns)
 
     def regression(self, runner: _core.Runner) -> Regression:
-        fit, reduced, sums = self._fit, self._reduced, self._sandwich.sums(runner)
-        geometry = replace(fit.least_squares_geometry(), spread=sums.spread)
-        width, rank = len(fit.estimates), len(geometry.kept)
-        found: dict[str, Any] = {"geometry": geometry, "std_errors": geometry.std_errors(width)}
-        if survey := reduced.survey:
-            found |= {"clusters": survey.clusters, "strata": survey.strata}
-            found["df_residual"] = max(survey.df + 1 - rank, 0)
+        """The finished regression, once every row has been added."""
+        fit = self._fit
+        sums = self.sums(runner)
+        geometry = replace(self.solution.geometry, spread=sums.spread)
+        width = len(fit.estimates)
+        rank = len(geometry.kept)
+        figures: dict[str, Any] = {"geometry": geometry, "std_errors": geometry.std_errors(width)}
+        if survey := self.reduced.survey:
+            figures |= {"clusters": survey.clusters, "strata": survey.strata}
+            figures["df_residual"] = max(survey.df + 1 - rank, 0)
             parameters = float(np.trace(sums.spread)) / (fit.see or math.nan) ** 2
-            found |= reduced.figures(fit.rss or 0, rank, parameters)
+            figures |= self.reduced.figures(fit.rss or 0, rank, parameters)
+        if cases := fit.n - sums.unpredicted:
+            tss = float(self.reduced.squares[-1])
+            figures |= {"press": sums.press, "see_press": math.sqrt(sums.press / cases)}
+            figures["r2_press"] = 1 - (sums.press / cases) / (tss / fit.n) if tss else None
         slopes_df = None
-        if self._counts_units:
-            dfs = effective_df(reduced, sums.effective)
+        if len(sums.dfs):
             # Other cases can check a far value of a number, but nothing checks a rare category.
-            is_rare = (dfs < FEWEST_DF)[:rank] & (category_columns(fit.spec) | bool(survey))[
-                geometry.kept
-            ]
-            dfs = np.maximum(dfs, FEWEST_DF)
-            own, slopes_df = np.where(is_rare | (fit.see is None), 0, dfs[:rank]), float(dfs[rank])
-            found["dfs"] = geometry.by_column(own, width)
-            joint = dict(zip((term.name for term in self._wide), dfs[rank + 1 :], strict=True))
-            of_terms = [joint.get(term.name, found["dfs"][term.start]) for term in fit.spec.terms]
-            found["term_dfs"] = np.array(of_terms, np.float64)
-        fit = _with_f_test(replace(fit, **found, **_press(reduced, sums)), self._slopes, slopes_df)
-        return replace(fit, notes=(*fit.notes, *_remarks(fit, reduced, sums)))
+            can_be_rare = (category_columns(fit.spec) | bool(survey))[geometry.kept]
+            is_untested = can_be_rare & (sums.dfs[:rank] < sandwich.FEWEST_DF) | (fit.see is None)
+            dfs = np.maximum(sums.dfs, sandwich.FEWEST_DF)
+            figures["dfs"] = geometry.by_column(np.where(is_untested, 0, dfs[:rank]), width)
+            slopes_df = float(dfs[rank])
+            figures["term_dfs"] = figures["dfs"][[term.start for term in fit.spec.terms]]
+            figures["term_dfs"][[term.width > 1 for term in fit.spec.terms]] = dfs[rank + 1 :]
+        fit = _with_f_test(replace(fit, **figures), self.solution.slopes, slopes_df)
+        return replace(fit, notes=(*fit.notes, *_remarks(fit, survey, sums.unpredicted)))
 
 
 def classical(reduced: Reduced) -> Regression:
@@ -160,48 +151,39 @@ def classical(reduced: Reduced) -> Regression:
     solution = solve(reduced)
     errors = solution.geometry.std_errors(len(solution.estimates))
     fit = replace(describe(reduced, solution), covariance="classical", std_errors=errors)
-    return _with_f_test(fit, _slopes(reduced, solution), None)
+    return _with_f_test(fit, solution.slopes, None)
 
 
 def basis(design: Design, regression: Regression, runner: _core.Runner | None = None) -> Floats:
-    """Columns that span the kept ones and are orthonormal under the weights times the counts.
+    """An orthonormal basis, under the weights times the counts, of the columns that a fit kept.
 
-    The regression must be least squares on these rows. Equal rows get equal bits.
+    The regression must be least squares on these rows. Equal rows get exactly equal values.
     """
-    geometry = regression.geometry
-    if geometry is None:
-        raise TypeError("only a least-squares fit has a basis")
+    geometry = regression.least_squares_geometry()
     unscaled = replace(geometry, upper=geometry.upper * math.sqrt(geometry.mean_weight))
     return unscaled.coordinates(design.x, runner)
 
 
-def _slopes(reduced: Reduced, solution: Solution) -> Floats:
-    """The directions of the effects, but for that of a constant."""
-    geometry = solution.geometry
-    if reduced.spec.intercept or not reduced.constant.any():
-        return np.eye(len(geometry.kept))[:, int(reduced.spec.intercept) :]
-    constant = reduced.constant @ reduced.upper[:, geometry.kept] @ geometry.inverse
-    return hypotheses.complement(constant[:, None])
-
-
 def describe(reduced: Reduced, solution: Solution) -> Regression:
-    """The regression without errors, tests or PRESS."""
-    spec, geometry, slopes = reduced.spec, solution.geometry, _slopes(reduced, solution)
-    rank, explained = len(geometry.kept), np.sum((geometry.effects @ slopes) ** 2)
-    tss, aliases = explained + solution.rss, Aliases.of(reduced, geometry.kept)
+    """The regression as far as the first pass determines it: without errors, tests or PRESS."""
+    spec = reduced.spec
+    geometry = solution.geometry
+    rank = len(geometry.kept)
+    aliases = reduced.aliases(geometry.kept) if rank < len(spec.columns) else None
+    explained = np.sum((geometry.effects @ solution.slopes) ** 2)
+    is_plain = all([f.expression.kind for f in term.factors] == ["column"] for term in spec.terms)
     with np.errstate(all="ignore"):
+        slopes = solution.estimates[1:] * reduced.sds[1:-1] / reduced.sds[-1]
+        betas = np.append(np.nan, slopes) if spec.intercept else None
+        if betas is not None and not is_plain:
+            betas = product_betas(reduced, solution.estimates, betas, is_collinear=bool(aliases))
         see = np.sqrt(solution.variance)
-        standardised = betas(spec, solution.estimates, reduced.means, reduced.sds, not aliases)
-        figures = {
-            "r": np.sqrt(explained / tss),
-            "see": see,
-            "see_percent": 100 * see / reduced.y_mean if reduced.y_mean > 1e-9 * see else None,
-            "tss": tss,
-        }
-    known: dict[str, Any] = {name: defined(value) for name, value in figures.items()}
-    known |= reduced.figures(solution.rss, rank)
-    kept, notes = set(geometry.kept), list(reduced.provenance.notes)
-    if slopes.shape[1] == rank:
+        tss = explained + solution.rss
+        percent = 100 * see / reduced.y_mean if reduced.y_mean > 1e-9 * see else None
+        r = np.sqrt(explained / tss)
+    figures: dict[str, Any] = reduced.figures(solution.rss, rank)
+    notes = list(reduced.provenance.notes)
+    if solution.slopes.shape[1] == rank:
         notes += ["Without an intercept, R² and F measure the fit against zero, not the mean."]
     if reduced.n == rank:
         notes += ["There are as many coefficients as cases, so errors and tests are undefined."]
@@ -213,56 +195,55 @@ def describe(reduced: Reduced, solution: Solution) -> Regression:
         n=reduced.n,
         dropped=reduced.dropped,
         provenance=reduced.provenance,
-        collinear=tuple(name for j, name in enumerate(spec.columns) if j not in kept),
+        collinear=tuple(np.delete(np.array(spec.columns, dtype=object), geometry.kept)),
         aliases=aliases,
-        std_estimates=standardised,
-        df_model=slopes.shape[1],
+        std_estimates=betas,
+        df_model=solution.slopes.shape[1],
         df_residual=reduced.n - rank,
         notes=tuple(notes),
         geometry=geometry,
-        **known,
+        r=defined(r),
+        see=defined(see),
+        see_percent=defined(percent),
+        tss=defined(tss),
+        **figures,
     )
 
 
 def _with_f_test(fit: Regression, slopes: Floats, df: float | None) -> Regression:
-    _, f, p_value, df1, df2 = map(defined, hypotheses.f_test(fit, slopes, df))
+    """The regression with its test that every slope is zero."""
+    _, f, p_value, df1, df2 = map(defined, sandwich.f_test(fit, slopes, df))
     return replace(fit, f=f, p_value=p_value, f_df1=df1, f_df2=df2)
 
 
-def _press(reduced: Reduced, sums: Sums) -> dict[str, Any]:
-    cases, tss = reduced.n - sums.unpredicted, float(reduced.squares[-1])
-    if not cases:
-        return {}
-    r2 = 1 - (sums.press / cases) / (tss / reduced.n) if tss else None
-    return {"press": sums.press, "r2_press": r2, "see_press": math.sqrt(sums.press / cases)}
-
-
-def _remarks(fit: Regression, reduced: Reduced, sums: Sums) -> Iterator[str]:
-    """What the second pass found that a reader must know."""
+def _remarks(fit: Regression, survey: sandwich.Survey | None, unpredicted: int) -> Iterator[str]:
+    """The notes on what the second pass could not do: cases without PRESS, and doubtful errors."""
     if fit.see is None:
         return
-    if count := sums.unpredicted:
-        who = "1 case" if count == 1 else f"{count:,} cases"
-        why = (
-            f"{'has' if count == 1 else 'have'} leverage 1 and cannot be predicted from the others"
-        )
-        why = "cannot be predicted from the other clusters" if fit.clusters else why
-        yield f"{who} {why}. {'There is no PRESS' if count == fit.n else 'PRESS covers the rest'}."
-    if reduced.survey and reduced.survey.lonely:
+    if unpredicted:
+        who = "1 case" if unpredicted == 1 else f"{unpredicted:,} cases"
+        verb = "has" if unpredicted == 1 else "have"
+        why = f"{verb} leverage 1 and cannot be predicted from the others"
+        if fit.clusters:
+            why = "cannot be predicted from the other clusters"
+        rest = "There is no PRESS" if unpredicted == fit.n else "PRESS covers the rest"
+        yield f"{who} {why}. {rest}."
+    if survey and survey.lonely:
         unit = "cluster" if fit.clusters else "case"
         yield (
-            f"{LONELY} {unit}: {reduced.survey.lonely:,}. Each such {unit} is measured from the "
+            f"{LONELY} {unit}: {survey.lonely:,}. Each such {unit} is measured from the "
             "mean of the whole sample, which tends to overstate the errors. Merge similar strata."
         )
     yield from _untested(fit)
 
 
 def design_remarks(fit: Regression) -> list[str]:
-    """Those of a fit's notes that concern its errors, which a robust fit may borrow."""
+    """The notes of a fit that concern its standard errors. A robust fit borrows them."""
     return [*(note for note in fit.notes if note.startswith(LONELY)), *_untested(fit)]
 
 
 def _untested(fit: Regression) -> Iterator[str]:
+    """The note, if one is due, that too few sampling units bear on some coefficients for a test."""
     unit = "cluster" if fit.clusters else "case"
     if fit.covariance == "survey" and not fit.df_residual:
         yield (

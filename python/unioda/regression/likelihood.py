@@ -1,29 +1,30 @@
-"""The ordinal logit at its maximum: its standard errors, and the test of proportional odds."""
+"""The ordinal logit at its maximum: its standard errors, and the test of proportional odds.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+The core finds the maximum. This module takes the derivatives of the likelihood there, and hands
+them to `sandwich` for a variance that suits the sampling design.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
 from unioda import _core
-from unioda.arrays import Floats, Ints
+from unioda.arrays import Floats
 from unioda.data.design import Design
-from unioda.regression.geometry import Geometry
-from unioda.regression.sandwich import Chunk, cluster_covariance
-from unioda.regression.survey import Stratified, Survey, tally
+from unioda.regression import sandwich
+from unioda.regression.linear import Geometry
 from unioda.regression.training import Training
 
 MOST_CONTRASTS = 5
 """The highest degree of the curve that a slope may follow over the thresholds in the test of
-proportional odds. With up to seven levels, that leaves each threshold a slope of its own."""
+proportional odds. With up to seven levels, that leaves each threshold a separate slope."""
 LEAST_CHANCE = 1e-12
 
 
 def at_most(thresholds: Floats, scores: Floats) -> Floats:
-    """The chance of each level or a lower one, with a row for each score."""
+    """The chance that the outcome is at most each level but the last, with a row for each score."""
     return _logistic(thresholds - scores[:, None])
 
 
@@ -32,54 +33,33 @@ def _logistic(z: Floats) -> Floats:
         return np.asarray(1 / (1 + np.exp(-z)))
 
 
-@dataclass(frozen=True, eq=False)
 class Likelihood:
-    """The likelihood of a fitted ordinal logit.
+    """The likelihood of an ordinal logit at the `maximum` that `_core.ordinal_fit` returned.
 
     Its parameters are the thresholds, and then the slopes of the kept columns once those are
     standardised, so that no product of two columns can overflow.
     """
 
-    design: Design
-    training: Training
-    thresholds: Floats
-    slopes: Floats
-    """One for each design column, on that column's own scale."""
-    kept: Ints
-    means: Floats
-    spreads: Floats
-    precisions: Floats
-    """Those of the priors on separated slopes, and zero for every other parameter."""
-    inverse: Floats
-    """The inverse of the observed information."""
-
-    @classmethod
-    def of(cls, design: Design, training: Training, fit: Mapping[str, Any]) -> Self:
-        """From what `_core.ordinal_fit` returns."""
-        cuts = len(fit["thresholds"])
-        kept = np.flatnonzero(fit["kept"])
-        is_used = np.append(np.ones(cuts, np.bool_), fit["kept"])
-        information = fit["information"].reshape(len(is_used), -1)[np.ix_(is_used, is_used)]
-        return cls(
-            design=design,
-            training=training,
-            thresholds=fit["thresholds"],
-            slopes=fit["slopes"],
-            kept=kept,
-            means=fit["means"][kept],
-            spreads=fit["spreads"][kept],
-            precisions=np.append(np.zeros(cuts), fit["precisions"][kept]),
-            inverse=np.linalg.inv(information),
-        )
-
-    @cached_property
-    def survey(self) -> Survey | None:
-        units = self.design.units
-        return Survey.of([tally(units)]) if units.is_complex else None
-
-    @property
-    def df(self) -> int:
-        return self.survey.df if self.survey else self.design.n - len(self.inverse)
+    def __init__(self, design: Design, training: Training, maximum: Mapping[str, Any]) -> None:
+        self.design = design
+        self.training = training
+        self.thresholds: Floats = maximum["thresholds"]
+        self.slopes: Floats = maximum["slopes"]
+        """The slope of each design column, on that column's scale."""
+        self.kept = np.flatnonzero(maximum["kept"])
+        """The design columns that have a slope: all but the intercept and the collinear ones."""
+        self.means: Floats = maximum["means"][self.kept]
+        self.spreads: Floats = maximum["spreads"][self.kept]
+        cuts = len(self.thresholds)
+        self.precisions = np.append(np.zeros(cuts), maximum["precisions"][self.kept])
+        """The precision of the prior on each separated slope, and zero for other parameters."""
+        is_used = np.append(np.ones(cuts, np.bool_), maximum["kept"])
+        information = maximum["information"].reshape(len(is_used), -1)[np.ix_(is_used, is_used)]
+        self.inverse: Floats = np.linalg.inv(information)
+        """The inverse of the observed information."""
+        units = design.units
+        self.survey = sandwich.Survey([sandwich.tally(units)]) if units.is_complex else None
+        self.df = self.survey.df if self.survey else design.n - len(self.inverse)
 
     def _standardised(self) -> Floats:
         return (self.design.x[:, self.kept] - self.means) / self.spreads
@@ -135,28 +115,16 @@ class Likelihood:
         information[np.diag_indices(len(self.precisions))] += self.precisions
         return information
 
-    def _by_unit(self, values: Floats) -> tuple[Floats, Floats | None]:
-        """From a case's values in each row, those of each sampling unit, and how many have them."""
-        cases = self.training.cases.astype(np.float64)
-        if not (self.survey and self.survey.clusters):
-            return values, cases
-        numbers, count = self.survey.numbers(self.design.units), len(self.survey.cases)
-        return np.column_stack([np.bincount(numbers, cases * v, count) for v in values.T]), None
-
-    def _variance(self, values: Floats) -> Floats:
+    def _total_covariance(self, values: Floats) -> Floats:
         """The covariance of the weighted total of the cases' values, under the sampling design."""
-        totals, counts = self._by_unit(values * self.training.weights[:, None])
-        sizes = np.array([float(self.design.n + self.design.dropped)])
-        strata = np.zeros(len(totals), np.uint32)
-        if survey := self.survey:
-            sizes, strata = survey.sizes, survey.stratum_numbers
-            strata = strata if survey.clusters else strata[survey.numbers(self.design.units)]
-        sums = Stratified(sizes, totals.shape[1])
-        sums.add(totals, strata, counts)
-        return sums.covariance()
+        weighted = values * self.training.weights[:, None]
+        return sandwich.total_covariance(weighted, self.design, self.survey)
 
     def errors(self, covariance: str, runner: _core.Runner) -> tuple[Floats, Floats | None]:
-        """For the thresholds and all the columns, the errors and any effective df."""
+        """The standard errors of the thresholds and then of every design column's slope.
+
+        Their degrees of freedom come with them, unless the covariance is classical.
+        """
         cuts = len(self.thresholds)
         errors = np.full(cuts + len(self.slopes), np.nan)
         matrix = self.inverse
@@ -167,7 +135,7 @@ class Likelihood:
                 matrix = self._jackknife(x, runner)
             else:
                 gradients = self._gradients(x, self.training.classes, np.ones((1, cuts)))
-                matrix = self.inverse @ self._variance(gradients) @ self.inverse
+                matrix = self.inverse @ self._total_covariance(gradients) @ self.inverse
             dfs = np.zeros(len(errors))
             dfs[cuts + self.kept] = self._effective_df(x)
         uncentre = np.eye(len(matrix))
@@ -178,7 +146,7 @@ class Likelihood:
         return errors, dfs
 
     def _jackknife(self, x: Floats, runner: _core.Runner) -> Floats:
-        """CR3: the covariance from one step of Fisher scoring without each cluster in turn.
+        """The CR3 covariance, from one step of Fisher scoring without each cluster in turn.
 
         Such a step is a least-squares fit with a row for each level of each case, so the core's
         sums for least squares serve here too.
@@ -188,42 +156,45 @@ class Likelihood:
         upper = np.asfortranarray(np.linalg.cholesky(self._information(x, fitted)).T)
         zeros = np.zeros(len(upper))
         geometry = Geometry([*range(len(upper))], zeros, upper, zeros, np.eye(len(upper)), 1.0)
-        sums = _core.ClusterSums(len(self.survey.cases), len(upper), 0)
-        for level, roots in enumerate(np.sqrt(self._chances()[0].T)):
-            rows = np.asfortranarray(self._gradients(x, level, fitted) * roots[:, None])
-            residuals = (self.training.classes == level) / roots
-            chunk = Chunk(geometry, rows, residuals, 0.0, self.training.masses, None, [])
-            sums.add(runner, chunk, self.survey.numbers(self.design.units))
-        summaries = sums.finish(runner).reshape(len(self.survey.cases), -1)
-        spread = cluster_covariance(summaries, self.survey, len(upper), "CR3")
+
+        def rows_by_level() -> Iterator[sandwich.SolvedRows]:
+            for level, roots in enumerate(np.sqrt(self._chances()[0].T)):
+                rows = np.asfortranarray(self._gradients(x, level, fitted) * roots[:, None])
+                y = (self.training.classes == level) / roots
+                yield sandwich.SolvedRows(geometry, rows, y, 0.0, self.training.masses, None, [])
+
+        units = self.design.units
+        spread = sandwich.jackknife_covariance(
+            rows_by_level(), len(upper), units, self.survey, runner
+        )
         return geometry.inverse @ spread @ geometry.inverse.T
 
     def _effective_df(self, x: Floats) -> Floats:
-        """Satterthwaite's, from each sampling unit's share of each slope's variance."""
+        """Each slope's degrees of freedom, by Satterthwaite's formula over the sampling units."""
         if not len(self.kept):
             return np.empty(0)
         cuts = len(self.thresholds)
         curvatures = self._derivatives(self.training.classes)[1]
         information = self.training.masses * curvatures
         influence = (x - information @ x / information.sum()) @ self.inverse[cuts:, cuts:]
-        shares, counts = self._by_unit(
-            influence**2 * (self.training.weights**2 * curvatures)[:, None]
-        )
-        counts = np.ones(len(shares)) if counts is None else counts
-        effective = (counts @ shares) ** 2 / (counts @ shares**2)
-        # Each stratum's mean takes one of the degrees of freedom.
-        kept = self.survey.df / max(self.survey.units - 1, 1) if self.survey else 1
-        df: Floats = (effective - 1) * kept
+        by_case = influence**2 * (self.training.weights**2 * curvatures)[:, None]
+        shares, counts = sandwich.by_unit(by_case, self.design, self.survey)
+        equal_units = (counts @ shares) ** 2 / (counts @ shares**2)
+        df = (equal_units - 1) * (self.survey.df_share if self.survey else 1)
         return np.where(df < 0.5, 0, df)
 
     def proportional_odds(self, terms: Mapping[str, Sequence[int]]) -> list[tuple[Any, ...]]:
-        """For each term's columns: its name, two degrees of freedom, F and p.
+        """Tests, for each term, whether its slopes are the same at every threshold.
+
+        `terms` maps a term's name to its design columns. Each row of the result has the name, two
+        degrees of freedom, F and p.
 
         This is the score test of a slope for each threshold (Peterson and Harrell 1990), with the
         design effects of Rao, Scott and Skinner (1998). They are estimated in a simple sample too,
         since one case in a rare cell would otherwise be enough to reject.
         """
-        cuts, fitted = len(self.thresholds), len(self.inverse)
+        cuts = len(self.thresholds)
+        fitted = len(self.inverse)
         if cuts < 2 or not len(self.kept) or self.df <= 0:
             return []
         x = self._standardised()
@@ -237,20 +208,22 @@ class Likelihood:
         gradients = gradients[:, fitted:] - gradients[:, :fitted] @ absorbed
         tests = []
         for name, columns in terms.items():
-            places = np.add.outer(
-                np.arange(degree) * len(self.kept), self.kept.searchsorted(columns)
-            )
-            sizes, axes = np.linalg.eigh(left[np.ix_(places.ravel(), places.ravel())])
+            starts = np.arange(degree) * len(self.kept)
+            places = np.add.outer(starts, self.kept.searchsorted(columns)).ravel()
+            sizes, axes = np.linalg.eigh(left[np.ix_(places, places)])
             is_informed = sizes > 1e-9 * self.design.n
             if is_informed.any():
                 whitening = axes[:, is_informed] / np.sqrt(sizes[is_informed])
-                tests.append((name, *self._score_test(gradients[:, places.ravel()] @ whitening)))
+                tests.append((name, *self._score_test(gradients[:, places] @ whitening)))
         return tests
 
     def _score_test(self, gradients: Floats) -> tuple[float, float, float, float]:
-        """The df, F and p for gradients whose information is the identity."""
+        """Tests whether the cases' gradients, whose information is the identity, total zero.
+
+        The result is two degrees of freedom, F and p.
+        """
         totals = self.training.masses @ gradients
-        effects = self._variance(gradients)
+        effects = self._total_covariance(gradients)
         # A rare cell that happens to be empty hides its variance, so none below a simple random
         # sample's is believed.
         expected = max(float(np.trace(effects)), len(totals))

@@ -1,9 +1,12 @@
-"""The figures of a linear model, and its predictions. `result.Regression` adds the checks."""
+"""A fitted linear model: its figures, what it keeps of its design, and its predictions.
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+`result.Regression` extends `LinearModel` with the tables and checks that users ask for.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -20,14 +23,142 @@ from unioda.data.symbols import DesignSymbols
 from unioda.errors import InputError, listed
 from unioda.interface import public
 from unioda.presentable import Presentable
-from unioda.regression.aliases import Aliases
-from unioda.regression.geometry import Geometry
-from unioda.regression.plain import number_frame
+from unioda.regression.plain import number_frame, numbers, plain_fields
 from unioda.symbolic import Symbol, where
 
 CONFIDENCE = 0.95
 Z_95 = 1.959963984540054
 PERFECT = "The fit is perfect, so its errors and tests reflect only rounding."
+
+
+def constant_columns(spec: Spec) -> tuple[int, ...]:
+    """The design columns that add up to 1: the intercept, or all of g's in y ~ g + x - 1."""
+    if spec.intercept:
+        return (0,)
+    for term in spec.terms:
+        if not any(term.baselines) and all(factor.levels for factor in term.factors):
+            return term.columns
+    return ()
+
+
+def category_columns(spec: Spec) -> Flags:
+    """Flags the design columns of categorical terms, and the intercept as their reference level."""
+    flags = [term.categorical for term in spec.terms for _ in term.columns]
+    return np.array([any(flags)] * spec.intercept + flags, np.bool_)
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """What a least-squares fit keeps of its design: enough for any standard error, and no rows.
+
+    The triangle R of the design's QR factorisation turns a row x into the coordinates
+    z = R⁻ᵀ(x − shift), whose columns are orthonormal. The outcome's coefficients on z are called
+    the effects, as in R's `lm`.
+    """
+
+    kept: list[int]
+    """The design columns that are not collinear."""
+    shift: Floats
+    """What was subtracted from each kept column for accuracy. It is zero without an intercept."""
+    upper: Floats
+    """The triangle R, in Fortran order, under weights that average 1."""
+    effects: Floats
+    """The outcome's coefficients on the orthonormal coordinates."""
+    spread: Floats
+    """The covariance of the effects."""
+    mean_weight: float
+    """What the user's weights were divided by."""
+
+    def coordinates(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
+        """The orthonormal coordinates of each row of a design matrix."""
+        return _core.qr_basis(runner or _core.Runner(), x, self)
+
+    @cached_property
+    def inverse(self) -> Floats:
+        """The matrix that turns effects into the kept columns' coefficients."""
+        size = len(self.kept)
+        unshifted = replace(self, kept=[*range(size)], shift=np.zeros(size))
+        inverse = unshifted.coordinates(np.eye(size, order="F"))
+        inverse[:1] -= self.shift @ inverse
+        return inverse
+
+    def variances(self, coordinates: Floats) -> Floats:
+        """The sampling variance of the fitted value at each row of orthonormal coordinates."""
+        products: Floats = np.einsum("ij,ij->i", coordinates @ self.spread, coordinates)
+        return np.maximum(products, 0)
+
+    def by_column(self, values: Floats, width: int) -> Floats:
+        """Spreads a value for each kept column over all `width` columns, with NaN for the rest."""
+        placed = np.full(width, np.nan)
+        placed[self.kept] = values
+        return placed
+
+    def std_errors(self, width: int) -> Floats:
+        return self.by_column(np.sqrt(self.variances(self.inverse)), width)
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain_fields(self, *(field.name for field in fields(self)))
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any], columns: int) -> Self:
+        kept, size = saved["kept"], len(saved["kept"])
+        if kept != sorted(set(kept)) or any(
+            type(j) is not int or not 0 <= j < columns for j in kept
+        ):
+            raise ValueError("the kept columns are not among the design's")
+        upper = numbers(saved["upper"], (size, size), complete=True)
+        mean_weight = float(numbers(saved["mean_weight"], (), complete=True))
+        if not np.diagonal(upper).all() or mean_weight <= 0:
+            raise ValueError("the design's triangle is singular")
+        return cls(
+            kept,
+            numbers(saved["shift"], (size,), complete=True),
+            np.asfortranarray(upper),
+            numbers(saved["effects"], (size,), complete=True),
+            numbers(saved["spread"], (size, size)),
+            mean_weight,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Aliases:
+    """The combinations of design columns that are zero in every training row.
+
+    Each collinear column gives one. A new row in which such a combination is not zero lies where
+    the training rows say nothing, so its prediction cannot be estimated.
+    """
+
+    TOLERANCE: ClassVar[float] = 1e-8
+
+    vectors: Floats
+    """One combination in each column, scaled so that its terms are about 1 in a training row."""
+    sizes: Floats
+    """The root mean square of each design column, or 1 if it is all zeros."""
+
+    @classmethod
+    def of(cls, reduced: Any, kept: Sequence[int]) -> Self | None:
+        return reduced.aliases(kept)  # type: ignore[no-any-return]
+
+    def broken_by(self, x: Floats) -> Flags:
+        """Flags, for each row of `x`, the combinations that are not zero. NaN breaks none."""
+        allowed = self.TOLERANCE * (1 + np.abs(x) @ np.abs(self.vectors))
+        broken: Flags = np.abs(x @ self.vectors) > allowed
+        return broken
+
+    def contrasts(self, columns: Sequence[int]) -> Floats:
+        """The estimable combinations of just these columns' coefficients, one in each row."""
+        sizes = self.sizes[list(columns)]
+        axes, lengths, _ = np.linalg.svd(self.vectors[list(columns)] * sizes[:, None])
+        contrasts: Floats = axes[:, np.count_nonzero(lengths > self.TOLERANCE) :].T * sizes
+        return contrasts
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain_fields(self, "vectors", "sizes")
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any], width: int, count: int) -> Self:
+        shapes = {"vectors": (width, count), "sizes": (width,)}
+        return cls(*(numbers(saved[name], shape, complete=True) for name, shape in shapes.items()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +168,13 @@ class Sample:
     design: Design
     y: Floats
     reselect: Callable[[Ints], Design] | None = None
-    """Chooses the terms again from so many cases of each row, and gives all rows' columns."""
+    """Repeats the selection of terms, if there was one, with the given count of cases in each row.
+    It returns the design of all the rows under the terms that it chose."""
     candidates: Floats | None = None
     """The columns among which `reselect` chooses."""
 
     def part(self, counts: Ints) -> "Sample":
-        """So many cases of each row."""
+        """The subsample that has the given count of cases in each row."""
         rows = np.flatnonzero(counts)
         return Sample(self.design.take(rows).with_units(counts=counts[rows]), self.y[rows])
 
@@ -107,7 +239,7 @@ class LinearModel(Presentable):
     notes: tuple[str, ...] = ()
     geometry: Geometry | None = None
     sample: Sample | None = None
-    """None for a loaded or streamed regression."""
+    """The rows of the fit. A loaded or streamed regression has none."""
 
     def __post_init__(self) -> None:
         note = f"Left out as collinear with earlier terms: {listed(self.collinear)}."
@@ -145,7 +277,7 @@ class LinearModel(Presentable):
             "estimate": self.estimates,
             "std_error": errors,
             "t": t,
-            "p_value": np.array([_core.f_tail(value * value, 1, own) for value, own in tests]),
+            "p_value": np.array([_core.f_tail(ratio * ratio, 1, free) for ratio, free in tests]),
             "lower": lower,
             "upper": upper,
             "std_estimate": unknown if self.std_estimates is None else self.std_estimates,
@@ -165,7 +297,10 @@ class LinearModel(Presentable):
         return ~np.asarray(self.aliases.broken_by(x).any(axis=1))
 
     def check_estimable(self, x: Floats, rows: Ints | None = None) -> None:
-        """`rows` are the places of those of `x` in the user's data."""
+        """Refuses a design matrix with a row whose prediction the training rows do not determine.
+
+        `rows` gives each row's position in the user's data, for the message.
+        """
         if self.aliases is not None and (broken := self.aliases.broken_by(x)).any():
             row, column = np.argwhere(broken)[0]
             raise InputError(
@@ -175,8 +310,8 @@ class LinearModel(Presentable):
                 "or with fewer terms, or leave the row out."
             )
 
-    def _rows(self, data: Data, unseen: str) -> tuple[Floats, Floats]:
-        """The design matrix and the predictions."""
+    def _predicted(self, data: Data, unseen: str) -> tuple[Floats, Floats]:
+        """The design matrix of new data, and the prediction for each of its rows or else NaN."""
         lenient = check_choice("unseen", unseen, ("error", "null")) == "null"
         x, complete = self.spec.matrix(data, lenient=lenient)
         if not lenient:
@@ -209,7 +344,7 @@ class LinearModel(Presentable):
         >>> line.scores({"x": [5, None]}).round(2).tolist()
         [7.5, nan]
         """
-        return self._rows(data, unseen)[1]
+        return self._predicted(data, unseen)[1]
 
     @public
     def predict(
@@ -242,23 +377,24 @@ class LinearModel(Presentable):
         check_share("level", level)
         needed = [*self.spec.variables, *named_columns(weights)]
         frame = as_frame(data, needed or None, missing=self.spec.missing)
-        x, predicted = self._rows(frame, unseen)
+        x, predicted = self._predicted(frame, unseen)
         precision = check_amounts("weights", weights, frame, frame.height, self.spec.missing).values
-        error, margin = self.mean_errors(x, level)
-        reach = np.full(len(x), np.nan)
+        error, mean_margin = self.mean_errors(x, level)
+        case_margin = np.full(len(x), np.nan)
         if self.geometry and self.see is not None:
             df = self.n - len(self.geometry.kept)
             df = min(df, max(1, self.clusters - (self.strata or 1))) if self.clusters else df
             with np.errstate(all="ignore"):
                 scale = 1 if precision is None else self.geometry.mean_weight / precision
-                reach = np.sqrt(error**2 + self.see**2 * scale) * _core.t_critical(1 - level, df)
+                case_error = np.sqrt(error**2 + self.see**2 * scale)
+            case_margin = case_error * _core.t_critical(1 - level, df)
         return number_frame(
             {
                 "predicted": predicted,
-                "lower": predicted - reach,
-                "upper": predicted + reach,
-                "mean_lower": predicted - margin,
-                "mean_upper": predicted + margin,
+                "lower": predicted - case_margin,
+                "upper": predicted + case_margin,
+                "mean_lower": predicted - mean_margin,
+                "mean_upper": predicted + mean_margin,
                 "std_error": np.where(np.isnan(predicted), np.nan, error),
             }
         )
@@ -273,7 +409,7 @@ class LinearModel(Presentable):
         return score
 
     def mean_errors(self, x: Floats, level: float) -> tuple[Floats, Floats]:
-        """For the mean at each row of a design matrix, its error and half its interval's width."""
+        """The standard error and the margin of error of the mean at each row of a design."""
         geometry = self.geometry
         if geometry is None or self.see is None:
             return np.full(len(x), np.nan), np.full(len(x), np.nan)
@@ -282,19 +418,23 @@ class LinearModel(Presentable):
             df = np.array([self.df_residual or np.nan])
             return errors, errors * critical_values(level, df)
         # A row takes the degrees of freedom of the coefficients that make up most of its error.
-        kept, dfs = geometry.kept, np.maximum(self.dfs[geometry.kept], 1)
-        offsets, variances = x[:, kept], geometry.variances(geometry.inverse)
+        dfs = np.maximum(self.dfs[geometry.kept], 1)
+        offsets = x[:, geometry.kept]
+        variances = geometry.variances(geometry.inverse)
         if self.spec.intercept:
             offsets[:, 1:] -= (geometry.shift + geometry.upper[0] / geometry.upper[0, 0])[1:]
-            variances[0], dfs[0] = geometry.spread[0, 0] / self.n, dfs.max()
+            variances[0] = geometry.spread[0, 0] / self.n
+            dfs[0] = dfs.max()
         np.square(offsets, out=offsets)
         with np.errstate(all="ignore"):
             inverse_df = offsets @ (variances / dfs) / (offsets @ variances)
+        # Interpolation spares a critical value for every row.
         grid = np.linspace(1 / dfs.max(), 1 / dfs.min(), 17)
         logs = np.log(critical_values(level, 1 / grid))
         return errors, errors * np.exp(np.interp(np.nan_to_num(inverse_df), grid, logs))
 
     def least_squares_geometry(self) -> Geometry:
+        """The geometry of the fit, or an error for the user if it is not least squares."""
         if self.geometry is None:
             raise InputError(
                 "This needs a least-squares fit to a known number of cases. Use ols()."
@@ -302,6 +442,7 @@ class LinearModel(Presentable):
         return self.geometry
 
     def held_rows(self) -> Sample:
+        """The rows of the fit, or an error for the user if it does not hold them."""
         if self.sample is None:
             raise InputError("This needs the rows, which this regression does not hold. Use ols().")
         return self.sample
@@ -328,7 +469,7 @@ def critical_values(level: float, dfs: Floats) -> Floats:
 
 
 def fitted(x: Floats, estimates: Floats, runner: _core.Runner | None = None) -> Floats:
-    """`x @ estimates`, with equal bits for equal rows."""
+    """The fitted values `x @ estimates`. Unlike NumPy's, equal rows give exactly equal values."""
     return _core.times(runner or _core.Runner(), x, estimates.tolist())
 
 

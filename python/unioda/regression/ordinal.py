@@ -15,7 +15,6 @@ from unioda.data.design import Design
 from unioda.data.formula import INTERCEPT
 from unioda.data.levels import Outcome
 from unioda.errors import InputError, quoted
-from unioda.regression.aliases import Aliases
 from unioda.regression.likelihood import Likelihood, at_most
 from unioda.regression.plain import defined, number_frame, numbers, plain_fields
 from unioda.regression.reduced import reduce
@@ -76,7 +75,7 @@ class OrdinalRegression(Regression):
             return pl.DataFrame(schema=_CHECK) if self.saved_check is None else self.saved_check
         left_out = {*self.collinear, *self.separated}
         terms = {
-            term.name: [at for at in term.columns if self.spec.columns[at] not in left_out]
+            term.name: [j for j in term.columns if self.spec.columns[j] not in left_out]
             for term in self.spec.terms
         }
         return pl.DataFrame(self.likelihood.proportional_odds(terms), _CHECK, orient="row")
@@ -88,6 +87,7 @@ class OrdinalRegression(Regression):
 
     @property
     def _score_thresholds(self) -> Floats:
+        """The thresholds on the scale of the score."""
         return np.asarray(self.thresholds["estimate"] + self.estimates[0])
 
     def chances(self, scores: Floats) -> Floats:
@@ -96,7 +96,7 @@ class OrdinalRegression(Regression):
         return np.diff(below, prepend=0, append=1)
 
     def standard_cuts(self) -> tuple[list[float], list[int]]:
-        """Where the most probable level changes, and its place in each segment."""
+        """The scores at which the most probable level changes, and that level in each segment."""
         return _core.most_probable(self._score_thresholds.tolist())
 
     def without_rows(self) -> Self:
@@ -133,28 +133,32 @@ def _thresholds(levels: Any, estimates: Floats, errors: Floats) -> pl.DataFrame:
 def ordinal_logit(
     design: Design, outcome: Outcome, covariance: str, runner: _core.Runner
 ) -> OrdinalRegression:
-    spec, units, cuts = design.spec, design.units, len(outcome.levels) - 1
+    """Fits a proportional-odds logit of the outcome's levels to the design."""
+    units = design.units
+    cuts = len(outcome.levels) - 1
     is_simple = units.weights is None and not units.is_complex
     usual = "CR3" if units.clusters is not None else "classical" if is_simple else "survey"
-    kinds = dict.fromkeys(["auto", usual, "survey", *["classical"] * (not units.is_complex)])
-    covariance = check_choice("covariance", covariance, tuple(kinds))
-    covariance = usual if covariance == "auto" else covariance
-    _check_size(design, cuts)
+    kinds = ["auto", usual, "survey"] + ([] if units.is_complex else ["classical"])
+    if check_choice("covariance", covariance, dict.fromkeys(kinds)) == "auto":
+        covariance = usual
+    _check_design(design, cuts)
     training = Training.of(outcome, units)
     training = replace(training, weights=training.weights * design.n / training.masses.sum())
     maximum = _core.ordinal_fit(runner, design.x, training)
-    likelihood = Likelihood.of(design, training, maximum)
+    likelihood = Likelihood(design, training, maximum)
     errors, dfs = likelihood.errors(covariance, runner)
-    names, kept = np.array(spec.columns, dtype=object), [0, *np.flatnonzero(maximum["kept"])]
+    names = np.array(design.spec.columns, dtype=object)
+    kept = [0, *likelihood.kept]
     errors[cuts:][maximum["separated"]] = np.nan
     aliases = None
     if len(kept) < len(names):
         plain = design.with_units(weights=None, clusters=None, strata=None)
-        aliases = Aliases.of(reduce([(plain, outcome.values[outcome.codes])], runner), kept)
+        aliases = reduce([(plain, outcome.values[outcome.codes])], runner).aliases(kept)
     deviance = -2 * maximum["log_likelihood"] if is_simple else np.nan
-    size, survey = cuts + len(kept) - 1, likelihood.survey
+    size = len(likelihood.inverse)
+    survey = likelihood.survey
     fit = OrdinalRegression(
-        spec=spec,
+        spec=design.spec,
         estimates=np.append(-maximum["thresholds"].mean(), maximum["slopes"][1:]),
         n=design.n,
         dropped=design.dropped,
@@ -179,7 +183,7 @@ def ordinal_logit(
     return replace(fit, notes=(*design.provenance.notes, *_notes(fit, likelihood)))
 
 
-def _check_size(design: Design, cuts: int) -> None:
+def _check_design(design: Design, cuts: int) -> None:
     if not design.spec.intercept:
         raise InputError(
             "The thresholds of an ordinal logit are its intercepts, so the formula cannot leave "

@@ -1,44 +1,32 @@
-"""The first pass of least squares, which reduces any number of rows to one triangle."""
+"""The first pass of least squares, which reduces any number of rows to one triangle.
+
+The triangle is R in the QR factorisation of the predictors and the outcome. It determines the
+coefficients and their classical errors, for the whole model and for any subset of its terms.
+"""
 
 import math
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.arrays import Flags, Floats
+from unioda.arrays import Floats
 from unioda.data.design import Design
 from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.data.spec import Spec
 from unioda.errors import InputError
-from unioda.regression.geometry import Geometry
+from unioda.regression.linear import Aliases, Geometry, constant_columns
+from unioda.regression.linear import category_columns as category_columns
 from unioda.regression.plain import defined
-from unioda.regression.survey import Survey, tally
+from unioda.regression.sandwich import Survey, complement, tally
 
 SHIFT_ROWS = 64
 # Squares, and products of squares with weights, must stay well inside the range of a double.
 SMALLEST, LARGEST = 1e-100, 1e100
 ROUNDING = 4 * np.finfo(np.float64).eps
-
-
-def constant_columns(spec: Spec) -> tuple[int, ...]:
-    """The design columns that add up to 1: the intercept, or all of g's in y ~ g + x - 1."""
-    if spec.intercept:
-        return (0,)
-    for term in spec.terms:
-        if not any(term.baselines) and all(factor.levels for factor in term.factors):
-            return term.columns
-    return ()
-
-
-def category_columns(spec: Spec) -> Flags:
-    """Which design columns belong to categories. The intercept does, as their reference."""
-    flags = [term.categorical for term in spec.terms for _ in term.columns]
-    return np.array([any(flags)] * spec.intercept + flags, np.bool_)
 
 
 def with_intercept(design: Design) -> Design:
@@ -50,9 +38,12 @@ def with_intercept(design: Design) -> Design:
     return replace(design, x=x, spec=spec)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Reduced:
-    """All that least squares needs of the rows. Weights are scaled to average 1."""
+    """All that least squares needs to know of the rows, with weights scaled to average 1.
+
+    Arrays have an entry for each design column, and then one for the outcome.
+    """
 
     spec: Spec
     upper: Floats
@@ -63,55 +54,42 @@ class Reduced:
     y_mean: float
     mean_weight: float = 1.0
     log_weights: float = 0.0
+    """The sum of the logarithms of the cases' weights, which the likelihood needs."""
     survey: Survey | None = None
     provenance: Provenance = NO_PROVENANCE
 
-    @cached_property
-    def norms(self) -> Floats:
-        """The length of each column before the shift."""
+    @np.errstate(all="ignore")
+    def __post_init__(self) -> None:
         unshifted = self.upper + np.outer(self.upper[:, 0], self.shift)
-        norms: Floats = np.hypot.reduce(unshifted, axis=0)
-        return norms
-
-    @cached_property
-    def constant(self) -> Floats:
+        self.norms: Floats = np.hypot.reduce(unshifted, axis=0)
+        """The length of each column before the shift."""
+        ones = self.upper[:, list(constant_columns(self.spec))].sum(axis=1)
+        self.constant: Floats = ones / (np.hypot.reduce(ones) or 1)
         """The unit direction of a column of ones, or zeros if the model cannot fit a constant."""
-        ones: Floats = self.upper[:, list(constant_columns(self.spec))].sum(axis=1)
-        return ones / (np.hypot.reduce(ones) or 1)
-
-    @cached_property
-    def centred(self) -> Floats:
+        self.centred: Floats = self.upper - np.outer(self.constant, self.constant @ self.upper)
         """The triangle of the columns about their means, if the model can fit a constant."""
-        return self.upper - np.outer(self.constant, self.constant @ self.upper)
-
-    @cached_property
-    def squares(self) -> Floats:
-        squares: Floats = (self.centred**2).sum(axis=0)
-        return squares
-
-    @property
-    def means(self) -> Floats:
-        means: Floats = self.shift + self.constant @ self.upper / math.sqrt(self.n)
-        return means
-
-    @property
-    def sds(self) -> Floats:
-        return np.sqrt(self.squares / max(self.n - 1, 1))
+        self.squares: Floats = (self.centred**2).sum(axis=0)
+        """The sum of squares of each centred column."""
+        self.means: Floats = self.shift + self.constant @ self.upper / math.sqrt(self.n)
+        self.sds: Floats = np.sqrt(self.squares / max(self.n - 1, 1))
 
     def figures(self, rss: float, rank: int, effective: float = 0) -> dict[str, float | None]:
-        """The figures of any model of this outcome that follow from its RSS and rank.
+        """RSS, R², adjusted R², AIC and BIC for any model of this outcome, from its RSS and rank.
 
         In a complex sample each coefficient overfits by its design effect. `effective` is their
         sum, which then takes the rank's place in the penalties (Lumley and Scott 2015).
         """
-        n, start, tss = self.n, int(self.constant.any()), self.squares[-1]
+        n = self.n
+        constants = int(self.constant.any())
+        tss = self.squares[-1]
         with np.errstate(all="ignore"):
-            unexplained = min(rss / tss, 1) if rank > start else tss / tss
+            unexplained = min(rss / tss, 1) if rank > constants else tss / tss
             deviance = n * (np.log(rss * math.tau / n) + 1) - self.log_weights
         figures = {"rss": rss, "r2": 1 - unexplained}
         if n > rank:
-            figures["adjusted_r2"] = 1 - unexplained * (n - start) / (n - rank)
-            parameters, size = (effective, n * rank / effective) if effective > 0 else (rank, n)
+            figures["adjusted_r2"] = 1 - unexplained * (n - constants) / (n - rank)
+            parameters = effective if effective > 0 else rank
+            size = n * rank / effective if effective > 0 else n
             figures["aic"] = deviance + 2 * (parameters + 1)
             figures["bic"] = deviance + math.log(size) * (parameters + 1)
         return {name: defined(value) for name, value in figures.items()}
@@ -122,108 +100,140 @@ class Reduced:
         upper = triangle(self.upper[:, columns], runner)
         return replace(self, spec=self.spec.select(names), upper=upper, shift=self.shift[columns])
 
+    def aliases(self, kept: Sequence[int]) -> Aliases | None:
+        """How the columns that a fit left out depend on the `kept` ones, or None if it kept all."""
+        width = len(self.spec.columns)
+        if len(kept) == width:
+            return None
+        left_out = np.setdiff1d(np.arange(width), kept)
+        upper = self.upper[:, :-1]
+        q, r = np.linalg.qr(upper[:, list(kept)])
+        vectors = np.eye(width)[:, left_out]
+        vectors[list(kept)] = -np.linalg.solve(r, q.T @ upper[:, left_out])
+        # A column may be left out for being only nearly collinear. Training rows must still pass.
+        leftover = np.linalg.norm(upper @ vectors, axis=0)
+        vectors[0] -= self.shift[:-1] @ vectors
+        sizes = self.norms[:-1] / np.sqrt(self.n)
+        scales = np.maximum(sizes @ np.abs(vectors), 2 * leftover / Aliases.TOLERANCE)
+        return Aliases(vectors / np.where(scales > 0, scales, 1), np.where(sizes > 0, sizes, 1))
+
 
 def term_columns(spec: Spec, names: Collection[str]) -> list[int]:
     """The design columns of any intercept and of these terms."""
-    return [0] * spec.intercept + [j for t in spec.terms if t.name in names for j in t.columns]
+    columns = [column for term in spec.terms if term.name in names for column in term.columns]
+    return [0, *columns] if spec.intercept else columns
 
 
+@dataclass(eq=False)
 class Reducer:
-    """The first pass. Parts of the data can be reduced apart, in any process, and then merged."""
+    """Gathers chunks of rows into a `Reduced`. Parts can be gathered in any process and merged."""
 
-    def __init__(self) -> None:
-        self._spec: Spec | None = None
-        self._upper = self._shift = np.empty(0)
-        self._unit = 1.0
-        """What the weights are divided by, to keep their squares in range."""
-        self._n = self._dropped = 0
-        self._mass = self._y_sum = self._log_weights = 0.0
-        self._tallies: list[pl.DataFrame] = []
-        self._provenances: list[Provenance] = []
+    spec: Spec | None = None
+    """None until a chunk has had a complete row. That chunk also sets the shift and the scale."""
+    shift: Floats = field(default_factory=lambda: np.empty(0))
+    weight_scale: float = 1.0
+    """What the weights are divided by, to keep their squares in range."""
+    upper: Floats | None = None
+    n: int = 0
+    dropped: int = 0
+    mass: float = 0.0
+    """The total weight of the cases."""
+    y_sum: float = 0.0
+    log_weights: float = 0.0
+    tallies: list[pl.DataFrame] = field(default_factory=list)
+    provenances: list[Provenance] = field(default_factory=list)
 
     def add(self, design: Design, y: Floats, runner: _core.Runner) -> None:
-        self._dropped += design.dropped
-        self._provenances.append(design.provenance)
-        self._tallies += [tally(design.units)] if design.units.is_complex else []
+        self.dropped += design.dropped
+        self.provenances.append(design.provenance)
+        if design.units.is_complex:
+            self.tallies.append(tally(design.units))
         if not len(y):
             return
-        if self._spec is None:
-            self._spec, self._shift = design.spec, _typical(design, y)
-            self._unit = 1.0 if design.weights is None else float(design.weights.max())
+        if self.spec is None:
+            self.spec = design.spec
+            self.shift = _typical(design, y)
+            self.weight_scale = 1.0 if design.weights is None else float(design.weights.max())
         if design.weights is not None:
-            scaled = design.weights / self._unit
-            design, logs = design.with_units(weights=scaled), np.log(scaled)
-            self._log_weights += float(
-                logs.sum() if design.counts is None else logs @ design.counts
-            )
+            scaled = design.weights / self.weight_scale
+            design = design.with_units(weights=scaled)
+            logs = np.log(scaled)
+            self.log_weights += float(logs.sum() if design.counts is None else logs @ design.counts)
         masses = design.units.masses
-        self._n += design.n
-        self._mass += len(y) if masses is None else float(masses.sum())
+        self.n += design.n
+        self.mass += len(y) if masses is None else float(masses.sum())
         with np.errstate(all="ignore"):
-            self._y_sum += float((y if masses is None else y * masses).sum())
-        self._fold_in(_core.qr_triangle(runner, design.x, y, masses, self._shift.tolist()), runner)
+            self.y_sum += float((y if masses is None else y * masses).sum())
+        self._fold_in(_core.qr_triangle(runner, design.x, y, masses, self.shift.tolist()), runner)
 
-    def merge(self, other: Self, runner: _core.Runner) -> None:
-        self._dropped += other._dropped
-        self._provenances += other._provenances
-        self._tallies += other._tallies
-        if other._spec is None:
+    def merge(self, part: Self, runner: _core.Runner) -> None:
+        self.dropped += part.dropped
+        self.provenances += part.provenances
+        self.tallies += part.tallies
+        if part.upper is None:
             return
-        if self._spec is None:
-            self._spec, self._shift, self._unit = other._spec, other._shift, other._unit
-        ratio = other._unit / self._unit
-        self._n += other._n
-        self._mass += other._mass * ratio
-        self._y_sum += other._y_sum * ratio
-        self._log_weights += other._log_weights + other._n * math.log(ratio)
-        moved = other._upper + np.outer(other._upper[:, 0], other._shift - self._shift)
+        if self.spec is None:
+            self.spec = part.spec
+            self.shift = part.shift
+            self.weight_scale = part.weight_scale
+        ratio = part.weight_scale / self.weight_scale
+        self.n += part.n
+        self.mass += part.mass * ratio
+        self.y_sum += part.y_sum * ratio
+        self.log_weights += part.log_weights + part.n * math.log(ratio)
+        moved = part.upper + np.outer(part.upper[:, 0], part.shift - self.shift)
         self._fold_in(moved * math.sqrt(ratio), runner)
 
     def _fold_in(self, upper: Floats, runner: _core.Runner) -> None:
-        is_first = not self._upper.size
-        self._upper = upper if is_first else triangle(np.vstack([self._upper, upper]), runner)
+        """Joins the triangle of more rows to that of the rows so far."""
+        self.upper = (
+            upper if self.upper is None else triangle(np.vstack([self.upper, upper]), runner)
+        )
 
     def reduced(self) -> Reduced:
-        if self._spec is None:
+        if self.spec is None or self.upper is None:
             raise InputError("The data has no rows without a missing value.")
-        mean = self._mass / self._n
+        mean = self.mass / self.n
         reduced = Reduced(
-            spec=self._spec,
-            upper=self._upper / math.sqrt(mean),
-            shift=self._shift,
-            n=self._n,
-            dropped=self._dropped,
-            y_mean=self._y_sum / self._mass,
-            mean_weight=mean * self._unit,
-            log_weights=self._log_weights - self._n * math.log(mean),
-            survey=Survey.of(self._tallies) if self._tallies else None,
-            provenance=Provenance.total(self._provenances),
+            spec=self.spec,
+            upper=self.upper / math.sqrt(mean),
+            shift=self.shift,
+            n=self.n,
+            dropped=self.dropped,
+            y_mean=self.y_sum / self.mass,
+            mean_weight=mean * self.weight_scale,
+            log_weights=self.log_weights - self.n * math.log(mean),
+            survey=Survey(self.tallies) if self.tallies else None,
+            provenance=Provenance.total(self.provenances),
         )
         _check_range(reduced)
         return reduced
 
 
 def reduce(chunks: Iterable[tuple[Design, Floats]], runner: _core.Runner) -> Reduced:
-    """The first pass over chunks that share one spec, each with its outcome."""
+    """Runs the first pass over chunks of rows. Each chunk is a design and its outcome."""
     reducer = Reducer()
     for design, y in chunks:
         reducer.add(design, y, runner)
     return reducer.reduced()
 
 
-@dataclass(frozen=True, eq=False)
-class Solution:
+class Solution(NamedTuple):
+    """The least-squares coefficients of a `Reduced`, with their classical covariance."""
+
     estimates: Floats
     rss: float
     variance: float
-    """Of the residuals, and NaN if they have no degrees of freedom."""
+    """The variance of the residuals, or NaN if they have no degrees of freedom."""
     geometry: Geometry
     perfect_rss: float
     """The most that rounding would leave of an outcome that these predictors determine."""
+    slopes: Floats
+    """The hypothesis that every slope is zero: all the effects' directions but a constant's."""
 
 
 def solve(reduced: Reduced) -> Solution:
-    """The coefficients, with their classical covariance."""
+    """Solves for the coefficients, leaving out each column that earlier ones determine."""
     norms = reduced.norms
     kept, upper, effects, rss, estimates = _core.qr_solve(reduced.upper, norms[:-1].tolist())
     # Each value is rounded in proportion to its size before any shift.
@@ -235,11 +245,18 @@ def solve(reduced: Reduced) -> Solution:
     variance = rss / df if df > 0 else math.nan
     spread = variance * np.eye(len(kept))
     geometry = Geometry(kept, reduced.shift[kept], upper, effects, spread, reduced.mean_weight)
-    return Solution(estimates, rss, variance, geometry, perfect_rss)
+    slopes = np.eye(len(kept))[:, int(reduced.spec.intercept) :]
+    if not reduced.spec.intercept and reduced.constant.any():
+        constant = reduced.constant @ reduced.upper[:, kept] @ geometry.inverse
+        slopes = complement(constant[:, None])
+    return Solution(estimates, rss, variance, geometry, perfect_rss, slopes)
 
 
 def _typical(design: Design, y: Floats) -> Floats:
-    """A middling value from each column itself, so that whole numbers stay exact."""
+    """A value to subtract from each design column and from the outcome, for accuracy.
+
+    It is a middling value of the column itself, so that whole numbers stay exact.
+    """
     if not design.spec.intercept:
         return np.zeros(design.x.shape[1] + 1)
     some = slice(None, None, len(y) // SHIFT_ROWS + 1)
@@ -248,14 +265,15 @@ def _typical(design: Design, y: Floats) -> Floats:
 
 
 def triangle(rows: Floats, runner: _core.Runner) -> Floats:
+    """The triangle R in the QR factorisation of a matrix."""
     rows = np.asfortranarray(rows)
     return _core.qr_triangle(runner, rows[:, :-1], rows[:, -1], None, [0.0] * rows.shape[1])
 
 
 def _check_range(reduced: Reduced) -> None:
-    with np.errstate(all="ignore"):
-        sizes = reduced.norms / math.sqrt(reduced.n)
-    for column, size in enumerate(sizes.tolist()):
+    """Refuses a column whose squares would overflow or underflow."""
+    for column, norm in enumerate(reduced.norms.tolist()):
+        size = norm / math.sqrt(reduced.n)
         if size and not SMALLEST < size < LARGEST:
             name = [*reduced.spec.columns, reduced.spec.response.text][column]
             raise InputError(

@@ -1,25 +1,25 @@
-"""The result of any regression."""
+"""`Regression`, the result of any linear fit, with the tables and checks that it offers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
+from unioda import _core
 from unioda.data.frames import Data
 from unioda.data.provenance import Provenance
 from unioda.data.spec import Spec
 from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
-from unioda.regression import hypotheses
-from unioda.regression.aliases import Aliases
-from unioda.regression.descriptives import descriptives
 from unioda.regression.diagnostics import Diagnostics, diagnose
-from unioda.regression.geometry import Geometry
 from unioda.regression.interaction import interaction
-from unioda.regression.linear import LinearModel
-from unioda.regression.plain import numbers, plain_fields
+from unioda.regression.linear import Aliases, Geometry, LinearModel
+from unioda.regression.plain import number_frame, numbers, plain, plain_fields
+from unioda.regression.reduced import reduce, with_intercept
+from unioda.regression.sandwich import F_COLUMNS, term_test
 from unioda.regression.stability import Stability, assess
 
 _FIGURES = (
@@ -77,17 +77,53 @@ class Regression(LinearModel):
     @property
     def anova(self) -> pl.DataFrame:
         """Sums of squares for the regression, the residual and their total."""
-        return hypotheses.anova(self)
+        df = np.array([self.df_model or 0, self.n - len(self.least_squares_geometry().kept)])
+        df = np.append(df, df.sum())
+        squares = np.array([(self.r or 0) ** 2 * (self.tss or 0), self.rss, self.tss], np.float64)
+        return number_frame(
+            {
+                "source": ["regression", "residual", "total"],
+                "df": df,
+                "sum_of_squares": squares,
+                "mean_square": squares / np.where(df, df, np.nan),
+                "f": np.array([self.f, None, None], np.float64),
+                "p_value": np.array([self.p_value, None, None], np.float64),
+            }
+        )
 
     @property
     def term_tests(self) -> pl.DataFrame:
         """The F test of dropping each whole term that is no part of an interaction."""
-        return hypotheses.term_tests(self)
+        self.least_squares_geometry()
+        interactions = [term for term in self.spec.terms if len(term.factors) > 1]
+        rows = []
+        for term in self.spec.terms:
+            if not any(product.contains(term) for product in interactions):
+                rank, test = term_test(self, term)
+                rows.append((term.name, rank, *test))
+        schema = {"term": pl.String, "df": pl.Int64, **F_COLUMNS}
+        return pl.DataFrame(plain(rows), schema, orient="row")
 
     @property
     def descriptives(self) -> pl.DataFrame:
-        """The `mean`, `sd` and correlations of the outcome and each main effect's columns."""
-        return descriptives(self)
+        """The `mean`, `sd` and correlations of the outcome and each main effect's columns.
+
+        They use the fit's cases and weights. Column `r_2` correlates each row with the second.
+        """
+        sample = self.held_rows()
+        mains = [term.name for term in self.spec.terms if len(term.factors) == 1]
+        design = sample.design.select(mains).with_units(clusters=None, strata=None)
+        reduced = reduce([(with_intercept(design), sample.y)], _core.Runner())
+        order = [-1, *range(1, len(reduced.means) - 1)]
+        centred = reduced.centred[:, order]
+        with np.errstate(all="ignore"):
+            unit = centred / np.linalg.norm(centred, axis=0)
+        correlations = np.clip(unit.T @ unit, -1, 1)
+        names = [self.spec.response.text, *design.spec.columns[design.spec.intercept :]]
+        return number_frame(
+            {"variable": names, "mean": reduced.means[order], "sd": reduced.sds[order]}
+            | {f"r_{number}": column for number, column in enumerate(correlations, 1)}
+        )
 
     @public
     def interaction(self, term: str) -> pl.DataFrame:

@@ -1,41 +1,223 @@
-"""The second pass of least squares: PRESS, the covariance of the effects, and effective sizes."""
+"""Design-based variance: errors and tests that allow for weights, clusters and strata.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+A sandwich estimator measures the variance of a fit from how much each sampling unit pulls on it. A
+sampling unit is a cluster, or a case where there are no clusters. This module has three parts:
+
+- `Survey` describes the clusters and strata of a sample that may come in chunks.
+- `Sandwich` gathers the covariance of a least-squares fit in a pass over the rows. The ordinal
+  logit gets its own from `total_covariance` and `jackknife_covariance`.
+- `f_test` tests a hypothesis with that covariance. A hypothesis is a matrix whose orthonormal
+  columns are directions in which the fit's effects (see `linear.Geometry`) are zero.
+
+Stepwise selection repeats the test of a term in the core: see `src/learn/selection/sandwich.rs`.
+"""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+import polars as pl
 
 from unioda import _core
-from unioda.arrays import Floats
+from unioda.arrays import Flags, Floats, Numbers
 from unioda.checks import check_choice
 from unioda.data.design import Design
-from unioda.errors import InputError
-from unioda.regression.geometry import Geometry
-from unioda.regression.reduced import Reduced, Solution
-from unioda.regression.survey import Stratified, Survey
+from unioda.data.spec import Term
+from unioda.data.units import Units
+from unioda.errors import InputError, option
+from unioda.regression.linear import Geometry, LinearModel, category_columns
+
+if TYPE_CHECKING:
+    from unioda.regression.reduced import Reduced, Solution
 
 COVARIANCES = ("auto", "classical", "HC3", "CR3", "survey")
 FEWEST_DF = 1.5
-"""Below this, a variance rests on one or two units."""
+"""With fewer degrees of freedom than this, a variance rests on one or two sampling units."""
+F_COLUMNS = dict.fromkeys(["r2_change", "f", "p_value", "f_df1", "f_df2"], pl.Float64)
+"""The columns that an `FTest` fills in a table."""
 
 
 def check_covariance(covariance: object, is_complex: bool) -> str:
-    """The kind of errors that the option stands for, with or without clusters or strata."""
+    """The kind of errors that the `covariance` option stands for.
+
+    "auto" and "CR3" mean CR3 in a complex sample, which is one with clusters or strata, and HC3 in
+    any other. Kinds that would ignore the clusters or strata are refused.
+    """
     name = check_choice("covariance", covariance, COVARIANCES)
     if is_complex and name in ("classical", "HC3"):
         raise InputError(
-            f"covariance={name!r} takes the cases for independent, so it cannot honour clusters= "
-            "or strata=. Leave it out, or use 'survey' for the errors of R's svyglm."
+            f"{option('covariance', name)} takes the cases for independent, so it cannot honour "
+            f"{option('clusters')} or {option('strata')}. Leave it out, or use 'survey' for the "
+            "errors of R's svyglm."
         )
-    if is_complex:
-        return "CR3" if name == "auto" else name
-    return "HC3" if name in ("auto", "CR3") else name
+    if name in ("auto", "CR3"):
+        return "CR3" if is_complex else "HC3"
+    return name
 
 
-@dataclass(frozen=True, eq=False)
-class Chunk:
-    """Some rows of a solved regression. The core reads these fields by name."""
+def _labels(units: Units) -> pl.DataFrame:
+    """Each row's stratum and cluster, with a column for whichever of the two the design has."""
+    given = {"strata": units.strata, "clusters": units.clusters}
+    return pl.DataFrame({name: labels for name, labels in given.items() if labels is not None})
+
+
+def _summed(tallies: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(tallies).group_by(pl.exclude("cases", "sampled")).sum()
+
+
+def tally(units: Units) -> pl.DataFrame:
+    """Counts the cases of each cluster, or of each stratum if there are no clusters.
+
+    The column `cases` counts those that the fit uses, and `sampled` includes the dropped ones too.
+    """
+    parts = []
+    for part in units, units.left_out:
+        if part is not None:
+            labels = _labels(part)
+            sampled = np.ones(labels.height, np.int64) if part.counts is None else part.counts
+            cases = sampled if part is units else np.zeros_like(sampled)
+            parts.append(labels.with_columns(cases=cases, sampled=sampled))
+    return _summed(parts)
+
+
+def subpopulation(units: Units, whole: pl.DataFrame) -> Units:
+    """The design of some rows as part of a larger sample, of which `whole` is the `tally`.
+
+    How many of a stratum's units fall in a subpopulation is itself a matter of chance. So the units
+    outside it stay in the design, as if their weights were zero.
+    """
+    inside = tally(replace(units, left_out=None)).with_columns(-pl.col("sampled"))
+    outside = _summed([whole, inside]).filter(pl.col("sampled") > 0)
+    clusters, strata = (outside.get_column(name, default=None) for name in ("clusters", "strata"))
+    return replace(units, left_out=Units(None, outside["sampled"].to_numpy(), clusters, strata))
+
+
+def take_subpopulation(design: Design, used: Flags) -> Design:
+    """The `used` rows of a design. Their errors still allow for all its clusters and strata."""
+    part = design.take(used)
+    if not design.units.is_complex:
+        return part
+    return replace(part, units=subpopulation(part.units, tally(design.units)))
+
+
+class Survey:
+    """The clusters and strata of a complex sample, from the `tally` of each of its chunks.
+
+    A group is a cluster, or a stratum if there are no clusters. Groups are numbered in the order of
+    their labels, so that the order of the rows changes nothing.
+    """
+
+    def __init__(self, tallies: Sequence[pl.DataFrame]) -> None:
+        self.groups = groups = _summed(tallies).sort(pl.exclude("cases", "sampled"))
+        self.cases: Floats = groups["cases"].to_numpy().astype(np.float64)
+        """The number of cases that the fit uses in each group."""
+        self.stratum_numbers: Numbers = np.zeros(groups.height, np.uint32)
+        """The stratum of each group."""
+        if "strata" in groups:
+            self.stratum_numbers[:] = groups["strata"].rle_id().to_numpy()
+        is_used = np.bincount(self.stratum_numbers, self.cases) > 0
+        self.strata = int(is_used.sum()) if "strata" in groups else None
+        self.clusters = int(np.count_nonzero(self.cases)) if "clusters" in groups else None
+        sampled = None if self.clusters else groups["sampled"].to_numpy()
+        self.sizes: Floats = np.bincount(self.stratum_numbers, sampled).astype(np.float64)
+        """The sampling units in each stratum. As in R, that counts those with no usable row."""
+        self.lonely = int(np.sum((self.sizes == 1) & is_used))
+        """The number of strata in use that have a single sampling unit."""
+        units = self.clusters or int(self.cases.sum())
+        self.df = units - (self.strata or 1)
+        """The design's degrees of freedom, which are its sampling units less its strata."""
+        self.df_share = self.df / max(units - 1, 1)
+        """The share of the degrees of freedom that is left once each stratum's mean takes one."""
+        self._latest: tuple[Units, Numbers] | None = None
+
+    @classmethod
+    def of(cls, tallies: Sequence[pl.DataFrame]) -> Self:
+        return cls(tallies)
+
+    def numbers(self, units: Units) -> Numbers:
+        """The number of the group that each row of a chunk belongs to.
+
+        The latest answer is kept, because a selection asks about the same rows many times.
+        """
+        if self._latest is None or self._latest[0] is not units:
+            labels = _labels(units)
+            known = self.groups.select(labels.columns).with_row_index()
+            numbers = labels.join(known, labels.columns, "left", maintain_order="left")["index"]
+            if numbers.has_nulls():
+                raise InputError("The clusters or strata changed while the data was being read.")
+            self._latest = units, numbers.to_numpy().astype(np.uint32)
+        return self._latest[1]
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_latest": None}
+
+
+class StratifiedSums:
+    """Gathers the covariance of a total, when units are drawn with replacement within strata.
+
+    Without a survey there is one stratum, which holds the `sampled` cases. A stratum with a single
+    unit cannot show a variance. That unit is measured from the mean of the whole sample, which is
+    zero, as under `survey.lonely.psu = "adjust"` in R.
+    """
+
+    def __init__(self, survey: Survey | None, width: int, sampled: int = 0) -> None:
+        self._survey = survey
+        self._sizes = survey.sizes if survey else np.array([float(sampled)])
+        self._products = np.zeros((width, width))
+        self._totals = np.zeros((width, len(self._sizes)))
+
+    def add(self, values: Floats, units: Units | None, counts: Floats | None = None) -> None:
+        """Adds a row of `values` for each cluster or, without clusters, for each row of `units`.
+
+        Such a row stands for one case, or for `counts` of them.
+        """
+        strata: Numbers = np.zeros(len(values), np.uint32)
+        if survey := self._survey:
+            strata = (
+                survey.numbers(units) if units and not survey.clusters else survey.stratum_numbers
+            )
+        counted = values.T if counts is None else values.T * counts
+        factors = self._sizes / np.maximum(self._sizes - 1, 1)
+        self._products += (counted * factors[strata]) @ values
+        for total, column in zip(self._totals, counted, strict=True):
+            total += np.bincount(strata, column, len(total))
+
+    def merge(self, part: Self) -> None:
+        self._products += part._products
+        self._totals += part._totals
+
+    def covariance(self) -> Floats:
+        shares = (self._sizes > 1) / np.maximum(self._sizes - 1, 1)
+        return np.asarray(self._products - (self._totals * shares) @ self._totals.T)
+
+
+def by_unit(values: Floats, design: Design, survey: Survey | None) -> tuple[Floats, Floats]:
+    """Sums the values of cases within each sampling unit.
+
+    A row of `values` holds those of one case in that row of the design. The result is a row for
+    each cluster, or the same rows without clusters, and the number of units that each stands for.
+    """
+    cases = np.ones(len(values)) if design.counts is None else design.counts.astype(np.float64)
+    if not (survey and survey.clusters):
+        return values, cases
+    numbers = survey.numbers(design.units)
+    totals = [np.bincount(numbers, cases * column, len(survey.cases)) for column in values.T]
+    return np.column_stack(totals), np.ones(len(survey.cases))
+
+
+def total_covariance(values: Floats, design: Design, survey: Survey | None) -> Floats:
+    """The covariance, under the sampling design, of the total of `values` over all the cases."""
+    totals, counts = by_unit(values, design, survey)
+    sums = StratifiedSums(survey, totals.shape[1], design.n + design.dropped)
+    sums.add(totals, design.units, counts)
+    return sums.covariance()
+
+
+class SolvedRows(NamedTuple):
+    """Some rows of a least-squares problem, with its solution. The core reads these by name."""
 
     geometry: Geometry
     x: Floats
@@ -45,8 +227,8 @@ class Chunk:
     counts: Floats | None
     hypotheses: list[Floats]
 
-    def scores(self, runner: _core.Runner, *, deleted: bool) -> Floats:
-        """Each case's pull on the effects or, if `deleted`, what they lose without it."""
+    def influence(self, runner: _core.Runner, *, deleted: bool) -> Floats:
+        """How much each case pulls on the effects or, if `deleted`, what they lose without it."""
         z = self.geometry.coordinates(self.x, runner)
         weights = 1 if self.weights is None else self.weights
         residuals = self.y - self.y_shift - z @ self.geometry.effects
@@ -57,81 +239,104 @@ class Chunk:
         return z
 
 
-@dataclass(frozen=True, eq=False)
-class Sums:
+def _cluster_covariance(summaries: Floats, survey: Survey, rank: int, kind: str) -> Floats:
+    """The "CR3" or "survey" covariance of `rank` effects, from the core's summary of each cluster.
+
+    A summary holds the cluster's PRESS, its pull on the effects, what they lose without it, and
+    then its share of the variance of each hypothesis.
+    """
+    first = 1 + rank if kind == "CR3" else 1
+    totals = summaries[:, first : first + rank]
+    if kind == "CR3" and survey.strata is None:
+        return totals.T @ totals
+    stratified = StratifiedSums(survey, rank)
+    stratified.add(totals, None)
+    return stratified.covariance()
+
+
+def jackknife_covariance(
+    chunks: Iterable[SolvedRows], rank: int, units: Units, survey: Survey, runner: _core.Runner
+) -> Floats:
+    """The CR3 covariance of `rank` effects, which comes from leaving out each cluster in turn.
+
+    Each of the chunks has one row for every row of `units`.
+    """
+    sums = _core.ClusterSums(len(survey.cases), rank, 0)
+    for rows in chunks:
+        sums.add(runner, rows, survey.numbers(units))
+    summaries = sums.finish(runner).reshape(len(survey.cases), -1)
+    return _cluster_covariance(summaries, survey, rank, "CR3")
+
+
+class SandwichSums(NamedTuple):
+    """What a `Sandwich` has learned once it has seen every row."""
+
     press: float
     unpredicted: int
     """The cases that PRESS leaves out, because the other cases or clusters cannot predict them."""
     spread: Floats
     """The covariance of the effects."""
-    effective: Floats
-    """For each hypothesis, how many equal sampling units would hold as much of its variance."""
+    dfs: Floats
+    """Satterthwaite's degrees of freedom for the variance of each hypothesis."""
 
 
 class Sandwich:
-    """The sums of the second pass, which can be gathered in parts and then merged.
+    """Gathers PRESS and the covariance of a solved least-squares fit, in a pass over its rows.
 
-    Each hypothesis is a matrix of orthonormal directions of the effects. If the chunks have more
-    terms than the fit, `columns` says where the fitted ones are.
+    Copies can take parts of the rows, in any process, and then be merged. Each of the `hypotheses`
+    gets its degrees of freedom. If the chunks have more terms than the fit, `columns` says where
+    the fitted ones are.
     """
 
     def __init__(
         self,
-        reduced: Reduced,
-        solution: Solution,
+        reduced: "Reduced",
+        solution: "Solution",
         covariance: str,
         hypotheses: Sequence[Floats],
         columns: list[int] | None = None,
     ) -> None:
-        self._reduced, self._solution, self._covariance = reduced, solution, covariance
+        self.reduced = reduced
+        self.solution = solution
+        self._covariance = covariance
         self._hypotheses = [np.asfortranarray(directions) for directions in hypotheses]
-        kept, survey = solution.geometry.kept, reduced.survey
+        kept = solution.geometry.kept
         placed = kept if columns is None else [columns[column] for column in kept]
         self._geometry = replace(solution.geometry, kept=placed)
         self._by_case: list[Any] = [0.0] * 4
-        self._clusters = self._new_clusters() if survey and survey.clusters else None
-        sizes = survey.sizes if survey else np.array([float(reduced.n + reduced.dropped)])
-        is_stratified = covariance in ("survey", "CR3") and not self._clusters
-        self._stratified = Stratified(sizes, len(kept)) if is_stratified else None
-
-    def _new_clusters(self) -> _core.ClusterSums:
-        count = len(self._survey.cases)
-        return _core.ClusterSums(count, len(self._geometry.kept), len(self._hypotheses))
-
-    @property
-    def _survey(self) -> Survey:
-        assert self._reduced.survey is not None
-        return self._reduced.survey
+        """The running totals of the four sums that `_core.qr_deleted` returns."""
+        self._clusters: _core.ClusterSums | None = None
+        self._stratified: StratifiedSums | None = None
+        if (survey := reduced.survey) and survey.clusters:
+            self._cluster_shape = len(survey.cases), len(kept), len(hypotheses)
+            self._clusters = _core.ClusterSums(*self._cluster_shape)
+        elif covariance in ("survey", "CR3"):
+            self._stratified = StratifiedSums(survey, len(kept), reduced.n + reduced.dropped)
 
     def add(self, design: Design, y: Floats, runner: _core.Runner) -> None:
         if not len(y):
             return
-        reduced, units = self._reduced, design.units
-        weights = None if units.weights is None else units.weights / reduced.mean_weight
-        counts = None if units.counts is None else units.counts.astype(np.float64)
-        shift = reduced.shift[-1]
-        chunk = Chunk(self._geometry, design.x, y, shift, weights, counts, self._hypotheses)
-        if self._clusters:
-            self._clusters.add(runner, chunk, self._survey.numbers(units))
+        reduced = self.reduced
+        weights = None if design.weights is None else design.weights / reduced.mean_weight
+        counts = None if design.counts is None else design.counts.astype(np.float64)
+        y_shift = reduced.shift[-1]
+        rows = SolvedRows(self._geometry, design.x, y, y_shift, weights, counts, self._hypotheses)
+        if self._clusters and reduced.survey:
+            self._clusters.add(runner, rows, reduced.survey.numbers(design.units))
             return
-        variance = self._solution.variance if self._covariance == "HC3" else None
-        self._add_by_case(_core.qr_deleted(runner, chunk, variance))
+        variance = self.solution.variance if self._covariance == "HC3" else None
+        by_case = _core.qr_deleted(runner, rows, variance)
+        self._by_case = list(map(operator.add, self._by_case, by_case))
         if self._stratified:
-            strata = (
-                reduced.survey.numbers(units) if reduced.survey else np.zeros(len(y), np.uint32)
-            )
-            scores = chunk.scores(runner, deleted=self._covariance == "CR3")
-            self._stratified.add(scores, strata, counts)
+            influence = rows.influence(runner, deleted=self._covariance == "CR3")
+            self._stratified.add(influence, design.units, counts)
 
-    def _add_by_case(self, sums: Sequence[Any]) -> None:
-        self._by_case = [total + more for total, more in zip(self._by_case, sums, strict=True)]
-
-    def merge(self, other: Self) -> None:
-        self._add_by_case(other._by_case)
-        if self._clusters and other._clusters:
-            self._clusters.absorb(other._clusters.state())
-        if self._stratified and other._stratified:
-            self._stratified.merge(other._stratified)
+    def merge(self, part: Self) -> None:
+        self._by_case = list(map(operator.add, self._by_case, part._by_case))
+        if self._clusters and part._clusters:
+            self._clusters.absorb(part._clusters.state())
+        if self._stratified and part._stratified:
+            self._stratified.merge(part._stratified)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_clusters": self._clusters and self._clusters.state()}
@@ -139,48 +344,128 @@ class Sandwich:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if state["_clusters"] is not None:
-            self._clusters = self._new_clusters()
+            self._clusters = _core.ClusterSums(*self._cluster_shape)
             self._clusters.absorb(state["_clusters"])
 
-    def sums(self, runner: _core.Runner) -> Sums:
-        if self._clusters:
-            return self._of_clusters(self._clusters.finish(runner))
-        press, self_fitted, meat, shares = self._by_case
-        spread = self._stratified.covariance() if self._stratified else self._geometry.spread
-        if self._covariance == "HC3":
-            spread = meat + np.tril(meat, -1).T
-        return Sums(press, int(self_fitted), spread, _effective(*shares.reshape(-1, 2).T))
-
-    def _of_clusters(self, summaries: Floats) -> Sums:
-        survey, rank = self._survey, len(self._geometry.kept)
-        summaries = summaries.reshape(len(survey.cases), -1)
-        press, shares = summaries[:, :1], summaries[:, 1 + 2 * rank :]
-        spread = cluster_covariance(summaries, survey, rank, self._covariance)
-        unpredicted = int(survey.cases @ np.isnan(press[:, 0]))
-        effective = _effective(shares.sum(axis=0), np.sum(shares**2, axis=0))
-        return Sums(float(np.nansum(press)), unpredicted, spread, effective)
-
-
-def cluster_covariance(summaries: Floats, survey: Survey, rank: int, kind: str) -> Floats:
-    """The "CR3" or "survey" covariance of `rank` effects, from the core's row for each cluster."""
-    first = 1 + rank if kind == "CR3" else 1
-    totals = summaries[:, first : first + rank]
-    if kind == "CR3" and survey.strata is None:
-        return totals.T @ totals
-    stratified = Stratified(survey.sizes, rank)
-    stratified.add(totals, survey.stratum_numbers)
-    return stratified.covariance()
+    def sums(self, runner: _core.Runner) -> SandwichSums:
+        survey = self.reduced.survey
+        if self._clusters and survey:
+            rank = len(self._geometry.kept)
+            summaries = self._clusters.finish(runner).reshape(len(survey.cases), -1)
+            press = float(np.nansum(summaries[:, :1]))
+            unpredicted = survey.cases @ np.isnan(summaries[:, 0])
+            spread = _cluster_covariance(summaries, survey, rank, self._covariance)
+            shares = summaries[:, 1 + 2 * rank :]
+            moments = np.array([shares.sum(axis=0), np.sum(shares**2, axis=0)])
+        else:
+            press, unpredicted, meat, shares = self._by_case
+            spread = self._stratified.covariance() if self._stratified else self._geometry.spread
+            if self._covariance == "HC3":
+                spread = meat + np.tril(meat, -1).T
+            moments = shares.reshape(-1, 2).T
+        # A variance that units share unequally is as well known as one from fewer equal units.
+        with np.errstate(all="ignore"):
+            equal_units = np.nan_to_num(moments[0] ** 2 / moments[1], nan=1)
+        dfs = np.clip(equal_units - 1, 0, self.reduced.n - 1) * (survey.df_share if survey else 1)
+        return SandwichSums(press, int(unpredicted), spread, dfs)
 
 
-def _effective(shares: Floats, squared_shares: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        return shares**2 / squared_shares
+class FTest(NamedTuple):
+    """The F test of a hypothesis, and the part of R² at stake. An untestable one has NaN."""
+
+    r2_change: float
+    f: float = math.nan
+    p_value: float = math.nan
+    df1: float = math.nan
+    df2: float = math.nan
 
 
-def effective_df(reduced: Reduced, effective: Floats) -> Floats:
-    """Satterthwaite's degrees of freedom for variances that rest on so many effective units."""
-    survey = reduced.survey
-    # Each stratum's mean takes one of the degrees of freedom.
-    share = survey.df / max(survey.units - 1, 1) if survey else 1
-    df: Floats = np.clip(np.nan_to_num(effective, nan=1) - 1, 0, reduced.n - 1) * share
-    return df
+def coefficient_directions(geometry: Geometry) -> Floats:
+    """For each kept column, a unit row: the direction of the effects that gives its coefficient."""
+    inverse = geometry.inverse
+    return np.asarray(inverse / np.hypot.reduce(inverse, axis=1, keepdims=True, initial=0))
+
+
+def term_directions(fit: LinearModel, term: Term) -> Floats:
+    """The hypothesis that a term adds nothing: the directions that the fit lacks without it."""
+    geometry = fit.least_squares_geometry()
+    rows = geometry.inverse[np.isin(geometry.kept, term.columns)]
+    if fit.aliases is not None:
+        rows = fit.aliases.contrasts(term.columns)[:, np.isin(term.columns, geometry.kept)] @ rows
+    return np.linalg.qr(rows.T).Q
+
+
+def complement(directions: Floats) -> Floats:
+    """An orthonormal basis of all that is at right angles to these independent columns."""
+    return np.linalg.qr(directions, mode="complete").Q[:, directions.shape[1] :]
+
+
+def term_test(fit: LinearModel, term: Term) -> tuple[int, FTest]:
+    """The rank that a term adds to the other terms of a fit, and the F test of dropping it."""
+    directions = term_directions(fit, term)
+    df = None if fit.term_dfs is None else float(fit.term_dfs[fit.terms.index(term.name)])
+    return directions.shape[1], f_test(fit, directions, df)
+
+
+def f_test(fit: LinearModel, directions: Floats, effective_df: float | None) -> FTest:
+    """Tests whether the effects of a least-squares fit are zero in the given directions.
+
+    Without an `effective_df` this is Wald's test. With one, it divides the sum of squares by what
+    chance would give it, with Box's degrees of freedom (Brunner, Dette and Munk 1997). That holds
+    its level with few sampling units, since it inverts no estimated matrix as Wald's does.
+    """
+    geometry = fit.least_squares_geometry()
+    r2_change = float(np.sum((geometry.effects @ directions) ** 2)) / (fit.tss or math.nan)
+    if fit.dfs is not None and (fit.dfs == 0).any() and fit.is_complex:
+        # The test leaves out any coefficient whose variance a complex sample cannot tell.
+        rows, dfs = _tested_slopes(fit, directions, np.ones(len(fit.dfs), np.bool_))
+        if not dfs.all():
+            directions = np.linalg.qr(rows[dfs > 0].T).Q
+            effective_df = None if effective_df is None else float(min(dfs[dfs > 0], default=0))
+    effects = geometry.effects @ directions
+    spread = directions.T @ geometry.spread @ directions
+    variance = np.trace(spread)
+    if not (count := len(effects)) or not variance > 0:
+        return FTest(r2_change)
+    if effective_df is None:
+        variances, axes = np.linalg.eigh(spread)
+        if variances[0] <= 1e-14 * variances[-1] or not fit.df_residual:
+            return FTest(r2_change)
+        f = float(np.mean((effects @ axes) ** 2 / variances))
+        df1, df2 = float(count), float(fit.df_residual)
+    elif effective_df > 0:
+        # HC3 overstates a variance by about n/(n − k). Only one direction needs that margin.
+        excess = (fit.n / (fit.n - len(geometry.kept))) ** (1 - 1 / count)
+        f = float(effects @ effects / variance * excess)
+        df1 = float(1 / np.sum((spread / variance) ** 2))
+        df2 = min(effective_df, _df_by_slopes(fit, directions, variance))
+    else:
+        return FTest(r2_change)
+    return FTest(r2_change, f, _core.f_tail(f, df1, df2), df1, df2)
+
+
+def _tested_slopes(fit: LinearModel, directions: Floats, among: Flags) -> tuple[Floats, Floats]:
+    """The direction and the degrees of freedom of each slope that a hypothesis sets to zero.
+
+    `among` flags the design columns to consider.
+    """
+    assert fit.dfs is not None
+    geometry = fit.least_squares_geometry()
+    rows = coefficient_directions(geometry)
+    is_tested = among[geometry.kept] & (np.sum((rows @ directions) ** 2, axis=1) > 1 - 1e-9)
+    is_tested[: fit.spec.intercept] = False
+    return rows[is_tested], fit.dfs[geometry.kept][is_tested]
+
+
+def _df_by_slopes(fit: LinearModel, directions: Floats, variance: float) -> float:
+    """A cap on a joint test's degrees of freedom, from those of the numeric slopes that it tests.
+
+    The cap is low if a skewed predictor holds much of the hypothesis's total `variance`.
+    Satterthwaite's formula would square each slope's share, as if their variances were estimated
+    independently. They rest on the same residuals, so this takes the bound for full dependence.
+    Categories take no part, so that their coding cannot change a test.
+    """
+    rows, dfs = _tested_slopes(fit, directions, ~category_columns(fit.spec))
+    shares = fit.least_squares_geometry().variances(rows) / variance
+    inverse = float(np.sum(shares / np.maximum(dfs, 1)))
+    return 1 / inverse if inverse and directions.shape[1] > 1 else math.inf

@@ -17,11 +17,10 @@ from unioda.data.frames import Data
 from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.presentable import Presentable
-from unioda.regression.aliases import Aliases
-from unioda.regression.linear import LinearModel, Sample, fitted
+from unioda.regression.linear import LinearModel, Sample, constant_columns, fitted
 from unioda.regression.plain import plain, plain_fields
 from unioda.regression.power import MEDIUM_F2, detectable_f2, power_of_f
-from unioda.regression.reduced import constant_columns, reduce, solve
+from unioda.regression.reduced import reduce, solve
 from unioda.runtime import check_seed
 
 FOLDS = 5
@@ -216,7 +215,7 @@ def _refitted(
     part = whole.part(training)
     reduced = reduce([(part.design, part.y)], _core.Runner())
     solution = solve(reduced)
-    if aliases := Aliases.of(reduced, solution.geometry.kept):
+    if aliases := reduced.aliases(solution.geometry.kept):
         unknown = aliases.broken_by(design.x).any(axis=1) & (held > 0)
         held = np.where(unknown, 0, held)
         if unknown.any():
