@@ -26,8 +26,8 @@ from cattrs import cols
 from unioda.analyses.scores import Score
 from unioda.arrays import Codes, Floats
 from unioda.classify.rule import Rule
+from unioda.data.columns import Label
 from unioda.data.formula import parse_factor
-from unioda.data.labels import Label
 from unioda.data.spec import Factor, Spec, Term
 from unioda.data.transforms import taught
 from unioda.errors import InputError
