@@ -13,6 +13,7 @@ import unioda
 from unioda import InputError
 from unioda.data.files.labelled import catalog_labels
 from unioda.data.levels import Outcome
+from unioda.export.codec import decode, encode
 
 BARE = {"permutations": 0, "validate": None}
 X = [1, 2, 2, 4, 5, 6, 9, 8]
@@ -62,7 +63,7 @@ def test_predictions_have_the_labelled_type_and_are_judged_by_codes(saved):
     model = unioda.fit("y ~ x", frame, **BARE)
     predicted = model.predict(frame)
     assert predicted.dtype == frame["y"].dtype
-    assert Outcome.from_dict(model.rule.outcome.to_dict()).decode([0]).dtype == predicted.dtype
+    assert decode(encode(model.rule.outcome), Outcome).decode([0]).dtype == predicted.dtype
     codes = unioda.fit("y ~ x", {"y": y, "x": X}, **BARE).predict(frame)
     expected = np.abs(codes.to_numpy() - y).mean()
     for pair in (frame["y"], predicted), (frame["y"], codes), (y, predicted):

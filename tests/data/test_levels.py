@@ -10,6 +10,7 @@ from unioda import InputError
 from unioda.data.columns import categories
 from unioda.data.frames import as_series
 from unioda.data.levels import Outcome, encode_outcome
+from unioda.export import codec
 
 
 def encode(values, *args, **options):
@@ -28,7 +29,7 @@ def encode(values, *args, **options):
 )
 def test_labels_come_back_in_their_own_type_after_saving(series, values):
     outcome = encode(series)
-    loaded = Outcome.from_dict(json.loads(json.dumps(outcome.to_dict())))
+    loaded = codec.decode(json.loads(json.dumps(codec.encode(outcome))), Outcome)
     assert loaded.values.tolist() == values
     decoded = loaded.decode([*outcome.codes.tolist(), -1])
     assert (decoded.dtype, decoded.to_list()) == (series.dtype, [*series, None])

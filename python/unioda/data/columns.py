@@ -501,8 +501,6 @@ def match_labels(
     places = positions(found, known)
     if None not in places:
         return places
-    # Models saved by 0.1.0 spell a far code's label as "Refused [code 99]".
-    tagged = [f"{label} [code {code}]" for label, code in zip(found, own, strict=True)]
-    others = positions(own, known), positions(tagged, known)
-    ways = zip(places, *others, positions(found, () if code_of else codes), strict=True)
+    by_code = positions(found, () if code_of else codes)
+    ways = zip(places, positions(own, known), by_code, strict=True)
     return [next((place for place in way if place is not None), None) for way in ways]

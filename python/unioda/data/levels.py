@@ -1,7 +1,7 @@
 """The outcome's levels: their order, their values and each row's code."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -47,7 +47,7 @@ class Outcome:
     """The user's labels, low to high. Each has rows."""
     values: Floats
     """What each level counts as: its number or code, or its place in the declared scale."""
-    codes: Codes = field(repr=False)
+    codes: Codes = field(default_factory=lambda: np.empty(0, np.uint16), repr=False)
     unused: tuple[Label, ...] = ()
     """Declared levels that have no rows."""
     dtype: str = "Int64"
@@ -106,42 +106,6 @@ class Outcome:
             dtype = Scale(tuple(map(str, self.declared)), self.declared_codes).dtype
         labels = pl.Series(self.name, [*self.levels, None], dtype, strict=False)
         return keep(labels, np.where(absent, len(self.levels), index))
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything but the rows."""
-        return {
-            "name": self.name,
-            "levels": list(self.levels),
-            "values": self.values.tolist(),
-            "unused": list(self.unused),
-            "dtype": self.dtype,
-            "declared": list(self.declared),
-            "ordered": self.ordered,
-            "declared_codes": list(self.declared_codes),
-        }
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        try:
-            outcome = cls(
-                str(saved["name"]),
-                tuple(_check_levels(saved["levels"])),
-                np.array(saved["values"], np.float64),
-                np.empty(0, np.uint16),
-                tuple(check_labels("unused", saved["unused"])),
-                saved["dtype"],
-                tuple(check_labels("declared", saved["declared"])),
-                bool(saved["ordered"]),
-                tuple(check_labels("declared_codes", saved.get("declared_codes", ()))),
-            )
-            if len(outcome.declared_codes) not in (0, len(outcome.declared)):
-                raise ValueError("labels and codes disagree")
-            labels = outcome.decode(np.arange(len(outcome.levels)))
-            if outcome.values.shape != labels.shape or labels.to_list() != list(outcome.levels):
-                raise ValueError("levels, values and type disagree")
-        except (KeyError, TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
-            raise InputError(f"The saved outcome is damaged: {error}") from error
-        return outcome
 
 
 def encode_outcome(

@@ -24,7 +24,7 @@ import polars as pl
 from cattrs import cols
 
 from unioda.analyses.scores import Score
-from unioda.arrays import Codes, Floats
+from unioda.arrays import Floats
 from unioda.classify.rule import Rule
 from unioda.data.columns import Label
 from unioda.data.formula import parse_factor
@@ -175,8 +175,6 @@ _converter.register_unstructure_hook(float, defined)
 _FORMS: list[tuple[Any, Any, Any]] = [
     # JSON has no NaN, so an array has null in its place.
     (Floats, plain, lambda saved, _: np.array(saved, np.float64, ndmin=1)),
-    # Codes are the levels of single rows.
-    (Codes, lambda _: [], lambda *_: np.empty(0, np.uint16)),
     (pl.DataFrame, plain, lambda saved, _: pl.DataFrame(saved, infer_schema_length=None)),
     (Score, _write_score, _read_score),
     (Significance, _write_significance, _read_fields),

@@ -40,7 +40,7 @@ def _from_version_1(saved: Any) -> Any:
 
 def _from_version_2(saved: Any) -> Any:
     """Version 2, of release 0.2.0, was a result's `to_dict()`, with the outcome under "scale"."""
-    outcome = saved["scale"] | {"codes": []}
+    outcome = saved["scale"]
     if saved["kind"] == "rule":
         return saved["rule"] | {"kind": "rule", "outcome": outcome}
     tables = [table for _, table in saved.get("samples") or []]

@@ -39,11 +39,12 @@ SAVED_CLASSES: dict[type, tuple[str, ...]] = {
     Analysis: ("learner",),
     Model: ("holdout_order",),
     Rule: ("gaps",),
+    Outcome: ("codes",),
     Performance: ("predictions", "training"),
     Regression: ("sample",),
     OrdinalRegression: ("likelihood",),
     FlexibleScore: ("design",),
-    **dict.fromkeys([Aliases, Attribute, Chances, Gain, Geometry, Outcome], ()),
+    **dict.fromkeys([Aliases, Attribute, Chances, Gain, Geometry], ()),
     **dict.fromkeys([Provenance, Significance, Standard, Structure], ()),
 }
 """The classes that a file may hold, with their subclasses, and the fields of each that stay out.

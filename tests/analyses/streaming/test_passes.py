@@ -12,6 +12,7 @@ from unioda.analyses.streaming.chunks import Chunk
 from unioda.analyses.streaming.tenth import LevelTenth
 from unioda.data.design import build_design
 from unioda.data.levels import encode_outcome
+from unioda.export.codec import encode
 from unioda.resample import budget
 
 pytestmark = pytest.mark.usefixtures("streams")
@@ -48,7 +49,7 @@ def test_a_stream_gives_the_model_of_the_rows_in_memory(survey, formula, options
     assert streamed.provenance == whole.provenance
     assert streamed.rule.classes == whole.rule.classes
     assert streamed.rule.cutpoints == pytest.approx(whole.rule.cutpoints, rel=1e-9)
-    assert streamed.rule.outcome.to_dict() == whole.rule.outcome.to_dict()
+    assert encode(streamed.rule.outcome) == encode(whole.rule.outcome)
     for ours, theirs in (streamed, whole), (streamed.standard, whole.standard):
         assert ours.training.confusion == pytest.approx(theirs.training.confusion)
         assert (ours.training.unweighted.confusion == theirs.training.unweighted.confusion).all()
