@@ -27,9 +27,8 @@ from unioda.data.formula import MAX_ORDER
 from unioda.data.levels import Outcome
 from unioda.data.provenance import Provenance
 from unioda.data.spec import Term
-from unioda.regression.aliases import Aliases
 from unioda.regression.flexible import _EFFECTS, FlexibleScore
-from unioda.regression.geometry import Geometry
+from unioda.regression.linear import Aliases, Geometry
 from unioda.regression.ordinal import _CHECK, OrdinalRegression
 from unioda.regression.result import Regression
 from unioda.resample.significance import Significance
