@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 import unioda
-from unioda.analyses.streaming import sources, subsample
+from unioda.analyses.streaming import draws, sources
 
 ROWS, SAMPLED, FRESH_ROWS = 12_000, 600, 100_000
 
@@ -50,7 +50,7 @@ def streamed(data: pl.DataFrame, seed: int, **options: object) -> unioda.Model:
     design = {option: name for option, name in roles.items() if name in data}
     with ExitStack() as small:
         small.enter_context(patch.object(sources, "COLLECTED_VALUES", 0))
-        small.enter_context(patch.object(subsample, "SAMPLE_CASES", SAMPLED))
+        small.enter_context(patch.object(draws, "SAMPLE_CASES", SAMPLED))
         return unioda.fit("y ~ a + b", data.lazy(), seed=seed, threads=1, **design, **options)
 
 

@@ -15,7 +15,7 @@ from sweep.calls import CALLS, Job
 from sweep.exports import EXPORTS, predict
 from sweep.pairs import covering
 from sweep.sources import SOURCES
-from unioda.analyses.streaming import reader, sources, subsample
+from unioda.analyses.streaming import draws, reader, sources
 from unioda.data.frames import as_frame
 
 FACTORS = {
@@ -185,7 +185,7 @@ def run_case(folder, call, source, predictor, export, design, outcome, gaps, ord
         if source.streamed:
             patch.setattr(sources, "COLLECTED_VALUES", 1)
             patch.setattr(reader, "CHUNK_ROWS", 40)
-            patch.setattr(subsample, "SAMPLE_CASES", 40)
+            patch.setattr(draws, "SAMPLE_CASES", 40)
         result = run(data)
     if source.streamed:
         assert any("a chunk at a time" in note for note in result.notes)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, Unpack
 
 import numpy as np
+import polars as pl
 
 from unioda import _core
 from unioda.analyses.model import Model, Standard
@@ -18,8 +19,8 @@ from unioda.analyses.scores import (
     ScoreMethod,
 )
 from unioda.analyses.streaming.passes import hold_out_tenth
+from unioda.analyses.streaming.reader import read_stream
 from unioda.analyses.streaming.sources import Stream, open_source
-from unioda.analyses.streaming.study import read_stream
 from unioda.arrays import Floats
 from unioda.checks import check_choice
 from unioda.classify.objectives import Goal
@@ -30,6 +31,7 @@ from unioda.classify.search import Best, Rows, Search, best_rule, make_search, n
 from unioda.data.cases import named_columns
 from unioda.data.columns import Missing, missing_columns
 from unioda.data.design import Design, build_design, design_from_spec
+from unioda.data.files.parquet import is_paths
 from unioda.data.frames import Data
 from unioda.data.levels import Outcome, encode_outcome
 from unioda.data.provenance import Provenance, row_order
@@ -79,8 +81,10 @@ def fit(formula: str, data: Data, *, id: Any = None, **options: Unpack[FitOption
     (True, True)
     """
     plan = FitPlan.of(options)
-    extras = [*plan.sampling.columns, *missing_columns(plan.missing)]
-    source = open_source(data, formula, extras, _obstacle_to_streaming(plan), named_columns(id))
+    source: Data | Stream = data
+    if isinstance(data, pl.LazyFrame) or is_paths(data):
+        extras = [*plan.sampling.columns, *missing_columns(plan.missing)]
+        source = open_source(data, formula, extras, _obstacle_to_streaming(plan), named_columns(id))
     with running("Fitting", options["threads"], options["progress"]) as runner:
         if isinstance(source, Stream):
             return _fit_stream(formula, source, plan, runner, options["progress"])

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from unioda.analyses.streaming import reader, sources, subsample
+from unioda.analyses.streaming import draws, reader, sources
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def streams(monkeypatch):
     monkeypatch.setattr(sources, "COLLECTED_VALUES", 100)
     monkeypatch.setattr(sources, "MOST_COLLECTED_VALUES", 100)
     monkeypatch.setattr(reader, "CHUNK_ROWS", 1700)
-    monkeypatch.setattr(subsample, "SAMPLE_CASES", 600)
+    monkeypatch.setattr(draws, "SAMPLE_CASES", 600)
 
 
 @pytest.fixture(scope="session")

@@ -7,9 +7,9 @@ import pytest
 
 import unioda
 from unioda import InputError
-from unioda.analyses.streaming import reader, subsample
-from unioda.analyses.streaming.chunks import Chunk
-from unioda.analyses.streaming.tenth import LevelTenth
+from unioda.analyses.streaming import draws, reader
+from unioda.analyses.streaming.draws import LevelTenth
+from unioda.analyses.streaming.gatherers import DesignChunk
 from unioda.data.design import build_design
 from unioda.data.levels import encode_outcome
 from unioda.export.codec import encode
@@ -22,8 +22,8 @@ WORDS = ["never", "seldom", "at times", "often", "always", "unused"]
 
 def held_out_rows(data, seed=0):
     design = build_design("y ~ a", data)
-    chunk = Chunk.of(design, encode_outcome(design.response))
-    return LevelTenth.of(np.bincount(chunk.codes)[None], seed).in_part(0)(chunk) > 0
+    chunk = DesignChunk.of(design, encode_outcome(design.response))
+    return LevelTenth(np.bincount(chunk.codes)[None], seed).in_part(0)(chunk) > 0
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_the_size_of_the_chunks_changes_nothing(survey, monkeypatch):
 
 def test_chunks_may_be_empty_or_wholly_held_out(survey, monkeypatch):
     monkeypatch.setattr(reader, "CHUNK_ROWS", 1)
-    monkeypatch.setattr(subsample, "SAMPLE_CASES", 20)
+    monkeypatch.setattr(draws, "SAMPLE_CASES", 20)
     options = {"weights": "w", "permutations": 0}
     streamed = unioda.fit("y ~ gappy", survey[:60].lazy(), **options)
     whole = unioda.fit("y ~ gappy", survey[:60], **options)
@@ -206,9 +206,9 @@ def test_a_rare_level_is_always_on_both_sides_of_the_tenth(survey, rare):
 
 def test_every_case_is_held_out_about_one_time_in_ten(survey):
     design = build_design("y ~ a", survey[:300])
-    chunk = Chunk.of(design, encode_outcome(design.response))
+    chunk = DesignChunk.of(design, encode_outcome(design.response))
     sizes = np.bincount(chunk.codes)[None]
-    times = sum(LevelTenth.of(sizes, seed).in_part(0)(chunk) for seed in range(400))
+    times = sum(LevelTenth(sizes, seed).in_part(0)(chunk) for seed in range(400))
     assert 15 < times.min() < times.max() < 70
 
 

@@ -9,164 +9,167 @@ yields the work of its next pass. The sides advance together, so they share thei
 4. the accuracy of rounding, and predictions for the tenth and, to measure optimism, for all rows.
 """
 
-import copy
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Generator, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from itertools import chain, zip_longest
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from unioda import _core
-from unioda.analyses.streaming.chunks import Chunk, Side, Work
-from unioda.analyses.streaming.gatherers import (
-    Accuracy,
-    Exposure,
-    Fingerprint,
-    Predicting,
-    Regressing,
-    Searching,
-    scored,
-)
-from unioda.analyses.streaming.subsample import Subsample
-from unioda.analyses.streaming.tenth import LevelTenth
+from unioda.analyses.streaming import gatherers
+from unioda.analyses.streaming.draws import LevelTenth, Subsample
+from unioda.analyses.streaming.gatherers import DesignChunk, Gatherer
 from unioda.arrays import Floats
 from unioda.classify.performance import Performance
 from unioda.classify.rule import standard_rule
 from unioda.classify.search import Best, Search, read_found
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
-from unioda.errors import InputError
+from unioda.errors import InputError, option
 from unioda.regression.least_squares import SecondPass, classical
 from unioda.regression.reduced import Reducer, solve
 from unioda.regression.result import Regression
 from unioda.resample.validation import HeldOut
 
 MOST_SORTED = 60_000_000
+"""The most rows that the search may keep in memory to sort."""
 PILOT_ROWS = 20_000
+"""The most rows whose scores tell the search where to put its first buckets."""
 
-Done = TypeVar("Done")
-Steps: TypeAlias = Generator[list[Work], None, Done]
+Side: TypeAlias = Literal["all", "training", "held"]
 
 
-@dataclass(frozen=True, eq=False)
-class Streamed:
-    regression: Regression
-    best: Best
-    rounded: Performance
-    means: Floats
-    """What the design's columns count as for an unseen category."""
+class Work(NamedTuple):
+    """One job of a pass: a gatherer, what becomes of it, and the cases that it is shown."""
+
+    empty: Gatherer
+    """Each part of the data fills a copy of this gatherer, wherever that part is read."""
+    merge: Callable[[Any], object]
+    """This function is given the filled copies, in the order of the parts."""
+    cases: Side = "all"
+
+
+def _filling(total: Any, cases: Side = "all") -> Work:
+    """The work that fills `total`, an empty gatherer that can merge copies of itself."""
+    return Work(deepcopy(total), total.merge, cases)
 
 
 @dataclass(eq=False)
-class Passes:
+class StreamedFit:
+    """A least-squares fit and its cuts, whose results are filled in as its passes are made."""
+
     outcome: Outcome
     search: Search
     rows: int
     runner: _core.Runner
-    sample: Chunk | None = None
-    """Random cases, which guide the search. A stream has them after its first pass."""
+    sample: DesignChunk = field(init=False)
+    """Random cases, which guide the search and on which the test runs."""
+    regression: Regression = field(init=False)
+    best: Best = field(init=False)
+    rounded: Performance = field(init=False)
+    """The training accuracy of rounding each score to the nearest level."""
+    means: Floats = field(init=False)
+    """The mean of each design column, which stands in for a category that training lacked."""
+    held_out: HeldOut | None = None
+    notes: Sequence[str] = ()
 
-    def whole(self, subsample: Subsample, covariance: str) -> Steps[Streamed]:
-        reducer, exposure = Reducer(), Exposure()
-        yield [self._reducing(reducer, "all"), _work(exposure), _work(subsample)]
-        reduced, self.sample = reducer.reduced(), Chunk.of(subsample.design(), self.outcome)
+    def fit_all(self, subsample: Subsample, covariance: str) -> Iterator[list[Work]]:
+        """Yields the passes that fit all the rows. They fill in every result but `held_out`."""
+        reducer = Reducer()
+        categories = gatherers.SeenCategories()
+        yield [self._reducing(reducer, "all"), _filling(categories), _filling(subsample)]
+        reduced = reducer.reduced()
+        self.sample = DesignChunk.of(subsample.design(), self.outcome)
         subsample.designs.clear()
-        second, estimates = SecondPass(reduced, covariance), solve(reduced).estimates
-        errors = Work(Regressing(copy.deepcopy(second)), lambda part: second.merge(part.sums))
-        best = yield from self._cuts(estimates, "all", [errors])
-        rounding = Accuracy(estimates, standard_rule(self.outcome, best.rule.margin))
-        yield [_work(rounding)]
-        assert rounding.found is not None
-        means = exposure.means(len(estimates))
-        return Streamed(second.regression(self.runner), best, rounding.found, means)
+        estimates = solve(reduced).estimates
+        second = SecondPass(reduced, covariance)
+        empty = gatherers.RegressionSums(deepcopy(second))
+        errors = Work(empty, lambda part: second.merge(part.sums))
+        self.best = yield from self._cuts(estimates, "all", [errors])
+        rule = standard_rule(self.outcome, self.best.rule.margin)
+        rounding = gatherers.ConfusionCounts(estimates, rule)
+        yield [_filling(rounding)]
+        self.rounded = rounding.performance(self.sample.design.weights is not None)
+        self.means = categories.means(len(estimates))
+        self.regression = second.regression(self.runner)
 
-    def without_tenth(self) -> Steps[HeldOut]:
-        reducer, exposure = Reducer(), Exposure()
-        yield [self._reducing(reducer, "training"), _work(exposure, "training")]
+    def validate(self) -> Iterator[list[Work]]:
+        """Yields the passes that fit nine tenths of the cases, and predict the `held_out` tenth."""
+        reducer = Reducer()
+        categories = gatherers.SeenCategories()
+        yield [self._reducing(reducer, "training"), _filling(categories, "training")]
         regression = classical(reducer.reduced())
         best = yield from self._cuts(regression.estimates, "training", [])
-        predicting = Predicting(regression, best.rule, exposure)
+        predictions = gatherers.HeldOutCounts(regression, best.rule, categories)
         rules = best.rule, standard_rule(self.outcome, best.rule.margin)
-        on_all_rows = [Accuracy(regression.estimates, rule) for rule in rules]
-        yield [_work(predicting, "held"), *map(_work, on_all_rows)]
-        tables = [accuracy.found.tables[:2] for accuracy in on_all_rows if accuracy.found]
-        return replace(predicting.held_out(), on_all_rows=np.array(tables))
+        on_all_rows = [gatherers.ConfusionCounts(regression.estimates, rule) for rule in rules]
+        yield [_filling(predictions, "held"), *map(_filling, on_all_rows)]
+        tables = np.array([counts.tables for counts in on_all_rows])
+        self.held_out = replace(predictions.held_out(), on_all_rows=tables)
 
     def _reducing(self, total: Reducer, cases: Side) -> Work:
-        return Work(Regressing(Reducer()), lambda part: total.merge(part.sums, self.runner), cases)
+        """The work that sums these cases into `total`, for the estimates of least squares."""
+        empty = gatherers.RegressionSums(Reducer())
+        return Work(empty, lambda part: total.merge(part.sums, self.runner), cases)
 
-    def _cuts(self, estimates: Floats, cases: Side, beside: list[Work]) -> Steps[Best]:
-        """The search, with other work `beside` its first pass."""
-        sample, runner = self.sample, self.runner
-        assert sample is not None
-        some = np.arange(0, len(sample.y), len(sample.y) // PILOT_ROWS + 1)
-        pilot = scored(sample.take(some, None), estimates, runner)
+    def _cuts(
+        self, estimates: Floats, cases: Side, beside: list[Work]
+    ) -> Generator[list[Work], None, Best]:
+        """Yields the passes of the search for the best cuts on these coefficients' scores, and
+        returns those cuts. The work `beside` the search is done in the first pass."""
+        runner = self.runner
+        size = len(self.sample.y)
+        thinned = self.sample.take(np.arange(0, size, size // PILOT_ROWS + 1), None)
+        pilot = thinned.scored(estimates, runner)
         assert pilot is not None
         narrowing = _core.Narrowing(
             runner, self.search, pilot, self.rows, eased=cases != "all", most_sorted=MOST_SORTED
         )
-        found = None
-        while found is None:
-            searching = Searching(estimates, narrowing.tally())
-            yield [
-                Work(searching, lambda part: narrowing.merge(runner, part.tally), cases),
-                *beside,
-            ]
-            found, beside = narrowing.end_pass(runner), []
-        return read_found(found, self.outcome, sample.design.weights is not None)
+        optimum = None
+        while optimum is None:
+            counts = gatherers.ScoreCounts(estimates, narrowing.tally())
+            yield [Work(counts, lambda part: narrowing.merge(runner, part.tally), cases), *beside]
+            optimum = narrowing.end_pass(runner)
+            beside = []
+        return read_found(optimum, self.outcome, self.sample.design.weights is not None)
 
 
-def _work(total: Any, cases: Side = "all") -> Work:
-    """For a gatherer that is still empty, and that can merge filled copies of itself."""
-    return Work(copy.deepcopy(total), total.merge, cases)
-
-
-def in_same_order(steps: Steps[Done]) -> Steps[Done]:
-    """The same steps, with a check that each pass holds out the same cases."""
+def in_same_order(passes: Iterator[list[Work]]) -> Iterator[list[Work]]:
+    """The same passes, with a check that each of them holds out the same cases."""
     first = None
-    while True:
-        try:
-            works = next(steps)
-        except StopIteration as end:
-            done: Done = end.value
-            return done
-        yield [*works, _work(held := Fingerprint(), "held")]
-        if (first := first or held) != held:
+    for works in passes:
+        held = gatherers.Fingerprint()
+        yield [*works, _filling(held, "held")]
+        first = first or held
+        if held != first:
             raise InputError(
                 "The rows came in a different order when the data was read again, so no tenth of "
-                "them can be held out. Write the data to Parquet first, or pass validate=None."
+                "them can be held out. Write the data to Parquet first, or pass "
+                f"{option('validate', None)}."
             )
 
 
-def run(sides: Sequence[Steps[Any]], read: Callable[[list[Work]], None]) -> list[Any]:
-    """What each side returns. `read` makes one pass."""
-    results: dict[int, Any] = {}
-    while True:
-        works: list[Work] = []
-        for number, side in enumerate(sides):
-            try:
-                works += [] if number in results else next(side)
-            except StopIteration as end:
-                results[number] = end.value
-        if not works:
-            return [results[number] for number in range(len(sides))]
-        read(works)
+def together(sides: Sequence[Iterator[list[Work]]]) -> Iterator[list[Work]]:
+    """Passes that each do the next work of every side, until all the sides have finished."""
+    return (list(chain(*works)) for works in zip_longest(*sides, fillvalue=list[Work]()))
 
 
 def hold_out_tenth(
     design: Design, outcome: Outcome, search: Search, seed: int, runner: _core.Runner
-) -> HeldOut:
-    """A stream's validation for least squares on rows in memory. It sorts none and copies few."""
-    whole = Chunk(design, outcome.codes, outcome.values.take(outcome.codes))
+) -> HeldOut | None:
+    """Validates least squares on rows in memory as a stream would, by holding out a tenth of them.
+
+    It sorts no rows and copies few.
+    """
+    whole = DesignChunk(design, outcome.codes, outcome.values.take(outcome.codes))
     sizes = np.bincount(outcome.codes, design.counts, len(outcome.levels)).astype(np.int64)
-    held = LevelTenth.of(sizes[None], seed).in_part(0)(whole)
-    sides = dict(zip(("training", "held"), whole.split(held), strict=True)) | {"all": whole}
-
-    def read(works: list[Work]) -> None:
-        for empty, merge, cases in works:
-            empty.add(sides[cases], runner)
-            merge(empty)
-
-    passes = Passes(outcome.take(slice(0)), search, len(held), runner, whole)
-    held_out: HeldOut = run([passes.without_tenth()], read)[0]
-    return held_out
+    sides = {"all": whole} | whole.split(LevelTenth(sizes[None], seed).in_part(0)(whole))
+    fit = StreamedFit(outcome.take(slice(0)), search, len(whole.y), runner)
+    fit.sample = whole
+    for works in fit.validate():
+        for gatherer, merge, cases in works:
+            gatherer.add(sides[cases], runner)
+            merge(gatherer)
+    return fit.held_out

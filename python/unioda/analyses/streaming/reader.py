@@ -1,215 +1,238 @@
-"""Passes over a stream. Each part is summed up by itself, here or on a worker."""
+"""Reads a stream as often as its fit needs.
+
+The first passes learn the columns' types, the formula's terms and the outcome's levels. The rest
+are those of `passes.py`. In every pass each part is summed up by itself, here or on a worker.
+"""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import polars as pl
 
 from unioda import _core
-from unioda.analyses.streaming.census import Census, count_cases
-from unioda.analyses.streaming.chunks import Chunk, Gatherer, Work, gather, stack
+from unioda.analyses.streaming import draws
+from unioda.analyses.streaming.gatherers import DesignChunk, Gatherer, stack
+from unioda.analyses.streaming.passes import StreamedFit, Work, in_same_order, together
 from unioda.analyses.streaming.sources import Part, Stream
-from unioda.analyses.streaming.tenth import Tenth
 from unioda.data.cases import check_source
 from unioda.data.columns import Missing, check_stray_words, missing_codes, tidy
 from unioda.data.design import Design, design_from_spec, learn_spec
-from unioda.data.files.parquet import ParquetSet, reading
+from unioda.data.files.parquet import ParquetSet
 from unioda.data.levels import Outcome
 from unioda.data.spec import Spec
 from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.resample.executors import Executor, run_tasks
+from unioda.runtime import Bar
+
+if TYPE_CHECKING:
+    from unioda.analyses.fitting import FitPlan
 
 CHUNK_ROWS = 250_000
+"""The most rows in a chunk."""
 CHUNK_VALUES = 8_000_000
+"""The most rows times columns in a chunk's design."""
 
-Done = TypeVar("Done")
+ReadPart: TypeAlias = Callable[[Part, _core.Runner], Iterator[Any]]
+"""A function that yields the chunks of a part, as frames or as designs."""
+
+
+def read_stream(
+    formula: str, stream: Stream, plan: "FitPlan", runner: _core.Runner, progress: bool | None
+) -> StreamedFit | Design:
+    """Fits the stream in a few passes. If it has few complete rows, it returns their design."""
+    seed = plan.resampling.seed
+    with Bar("Reading", progress) as bar:
+        reader = Reader(stream, plan.resampling.executor, _core.Runner(runner.threads, bar))
+        spec = reader.learn(formula, plan.sampling, plan.missing)
+        reader.expected_passes = reader.passes + (5 if plan.sampling.weights is None else 6)
+        size = min(CHUNK_ROWS, CHUNK_VALUES // len(spec.columns))
+        designs = partial(_designs, reader.frames(size), spec, plan.sampling)
+        counts = list(reader.summaries(designs, draws.count_cases))
+        census = draws.Census(counts, spec.response.text, plan.levels)
+        if (clusters := census.cells.clusters) is not None:
+            replace(census.cells, clusters=clusters.alias(plan.sampling.clusters)).check_clusters()
+        wanted = min(draws.SAMPLE_CASES, draws.SAMPLE_VALUES // len(spec.columns))
+        if census.rows <= wanted:
+            return stack([design for part in reader.summaries(designs, list) for design in part])
+        search = plan.search(census.outcome, int(census.sizes.sum()))
+        fit = StreamedFit(census.outcome, search, census.rows, _core.Runner(runner.threads))
+        sides = [fit.fit_all(draws.Subsample.of(census, wanted, seed), plan.covariance)]
+        tenth: draws.Tenth | None = None
+        if plan.resampling.splits_rows:
+            sides.append(in_same_order(fit.validate()))
+            if clusters is None:
+                tenth = draws.LevelTenth(census.sizes, seed)
+            else:
+                tenth = draws.ClusterTenth(census, seed, runner)
+        for works in together(sides):
+            reader.gather(designs, census.outcome, tenth, works)
+    note = (
+        f"The data was read in {reader.passes} passes, a chunk at a time. The regression "
+        "and the cuts use every row."
+    )
+    fit.notes = [note, *reader.notes]
+    return fit
 
 
 class Reader:
-    def __init__(
-        self,
-        stream: Stream,
-        formula: str,
-        missing: Missing,
-        sampling: Sampling,
-        executor: Executor | None,
-        runner: _core.Runner,
-    ) -> None:
-        """`runner` is told the rows read and expected, over all passes."""
-        self._stream, self._runner = stream, runner
-        self._executor: Executor | None = None
-        self.passes, self.expected_passes, self.notes = 0, 7, list[str]()
-        if executor is not None and isinstance(stream.source, ParquetSet):
-            self._share_with(executor)
+    """Makes passes over a stream, and tells `runner` the rows read and expected over all of them.
+
+    The executor's workers read the parts only if they can open the files. Otherwise the parts are
+    read here, and a note says why.
+    """
+
+    def __init__(self, stream: Stream, executor: Executor | None, runner: _core.Runner) -> None:
+        self._parts = stream.parts
+        # A worker is sent the stream with each batch of parts, and does not need the other parts.
+        self._stream = replace(stream, parts=())
+        self._runner = runner
+        self._executor = executor if isinstance(stream.source, ParquetSet) else None
+        self.passes = 0
+        self.expected_passes = 7
+        self.notes: list[str] = []
+        if self._executor is not None:
+            trial = run_tasks(_try_part, stream, stream.parts[:1], [1], executor, _core.Runner())
+            (obstacle,) = trial
+            if obstacle is not None:
+                self._executor = None
+                self.notes = [f"The files were read here, and not by the workers: {obstacle}"]
+
+    def learn(self, formula: str, sampling: Sampling, missing: Missing) -> Spec:
+        """Learns the formula's terms and categories, in as many passes as they need."""
         self._convert_numbers(missing)
-        with reading():
-            frame = self._stream.frame(stream.parts[0])
-            types = frame.collect_schema()
+        types = self._stream.types(self._parts[0])
         check_source(pl.DataFrame(schema=types), sampling, missing)
-        self.spec = learn_spec(formula, frame, sampling, missing=missing, read=self._summaries)
-        for name, factor in self.spec.factors.items():
+        read = partial(self.summaries, self.frames(CHUNK_ROWS))
+        frame = self._stream.frame(self._parts[0])
+        spec = learn_spec(formula, frame, sampling, missing=missing, read=read)
+        for name, factor in spec.factors.items():
             node = factor.expression
             if node.kind == "column" and types[node.word] == pl.String:
                 check_stray_words(pl.Series(node.word, factor.levels), f"write C({name})")
-        self._designs = _Designs(self.spec, sampling)
-        self._size = min(CHUNK_ROWS, CHUNK_VALUES // len(self.spec.columns))
+        return spec
 
-    def census(self, levels: Any) -> Census:
-        parts = self._each_part(partial(_of_designs, count_cases, self._designs), self._size)
-        return Census.of(list(parts), self.spec.response.text, levels)
+    def frames(self, size: int) -> ReadPart:
+        """The function that reads a part as frames of `size` rows."""
+        return partial(_frames, self._stream, size)
 
-    def collect(self) -> Design:
-        parts = self._each_part(partial(_of_designs, list, self._designs), self._size)
-        return stack([design for designs in parts for design in designs])
+    def summaries(self, read: ReadPart, summarise: Callable[[Any], Any]) -> Iterator[Any]:
+        """Makes one pass, and yields what `summarise` makes of each part's chunks."""
+        return self._each_part(_summarise_part, (read, summarise))
 
-    def read(self, outcome: Outcome, tenth: Tenth | None, works: Sequence[Work]) -> None:
-        """One pass, which does all the `works`."""
+    def gather(
+        self, designs: ReadPart, outcome: Outcome, tenth: draws.Tenth | None, works: Sequence[Work]
+    ) -> None:
+        """Makes one pass, which does all the `works`."""
         empties = [(work.empty, work.cases) for work in works]
-        job = partial(_gather, self._designs, outcome, tenth, empties)
-        with closing(self._each_part(job, self._size)) as parts:
+        if all(work.cases == "all" for work in works):
+            tenth = None
+        with closing(self._each_part(_gather_part, (designs, outcome, tenth, empties))) as parts:
             for gatherers in parts:
                 for work, filled in zip(works, gatherers, strict=True):
                     work.merge(filled)
 
-    def _summaries(self, summarise: Callable[[Iterator[pl.DataFrame]], Done]) -> Iterator[Done]:
-        """One pass, with a summary of the raw chunks of each part."""
-        return self._each_part(partial(_of_frames, summarise), CHUNK_ROWS)
-
-    def _each_part(self, job: "_Job[Done]", size: int) -> Generator[Done, None, None]:
-        stream, before = self._stream, self.passes * self._stream.rows
+    def _each_part(self, job: Callable[..., Any], shared: Any) -> Generator[Any, None, None]:
+        costs = [part.rows for part in self._parts]
+        before = sum(costs) * self.passes
         self.passes += 1
-        planned = stream.rows * max(self.passes, self.expected_passes)
+        planned = sum(costs) * max(self.passes, self.expected_passes)
 
         def show(done: int, _: int) -> None:
             if self._runner.report:
                 self._runner.report(before + done, planned)
 
-        shared, costs = (replace(stream, parts=()), job, size), [part.rows for part in stream.parts]
         runner = _core.Runner(self._runner.threads, show)
-        return run_tasks(_read_part, shared, stream.parts, costs, self._executor, runner)
-
-    def _share_with(self, executor: Executor) -> None:
-        """Workers that were forked, or that cannot see the files, still serve for the test."""
-        parts = self._stream.parts[:1]
-        (obstacle,) = run_tasks(_try_part, self._stream, parts, [1], executor, _core.Runner())
-        if obstacle is None:
-            self._executor = executor
-        else:
-            self.notes.append(f"The files were read here, and not by the workers: {obstacle}")
+        return run_tasks(job, shared, self._parts, costs, self._executor, runner)
 
     def _convert_numbers(self, missing: Missing) -> None:
-        """Text that is all numbers but for its missing codes becomes numeric, in every chunk."""
-        with reading():
-            types = self._stream.frame(self._stream.parts[0]).collect_schema()
+        """Makes a text column numeric, in every chunk, if all but its missing codes are numbers."""
         words = {
             name: [str(tidy(code)) for code in codes]
-            for name, dtype in types.items()
+            for name, dtype in self._stream.types(self._parts[0]).items()
             if dtype == pl.String and (codes := missing_codes(missing, name))
         }
         if not words:
             return
-        rows = [row for part in self._summaries(partial(_text_facts, words)) for row in part]
-        facts = pl.DataFrame(rows, ["name", "coded", "numeric", "whole"], orient="row")
+        parts = self.summaries(self.frames(CHUNK_ROWS), partial(_text_facts, words))
+        rows = [row for part in parts for row in part]
+        table = pl.DataFrame(rows, ["name", "coded", "numeric", "whole"], orient="row")
         conversions = []
-        for (name,), own in facts.group_by("name", maintain_order=True):
-            if own["coded"].any() and own["numeric"].all():
+        for (name,), facts in table.group_by("name", maintain_order=True):
+            if facts["coded"].any() and facts["numeric"].all():
                 text = pl.selectors.by_name(name).as_expr()
-                numbers = pl.when(~text.is_in(words[name])).then(
-                    text.cast(pl.Float64, strict=False)
-                )
-                conversions.append(
-                    numbers.cast(pl.Int64 if own["whole"].all() else pl.Float64).alias(name)
-                )
+                numbers = pl.when(~text.is_in(words[name])).then(text).cast(float, strict=False)
+                dtype = pl.Int64 if facts["whole"].all() else pl.Float64
+                conversions.append(numbers.cast(dtype).alias(name))
         self._stream = replace(self._stream, conversions=conversions)
 
 
 def _text_facts(words: dict[str, list[str]], chunks: Iterator[pl.DataFrame]) -> list[Any]:
-    """Whether each column has its codes, and is otherwise numbers, and whole ones."""
+    """For each chunk and each column in `words`: the column's name, whether it holds any of those
+    missing codes, whether its other values are numbers, and whether they are whole."""
     facts = []
-    for chunk, (name, codes) in ((chunk, item) for chunk in chunks for item in words.items()):
-        text = chunk[name].alias("").drop_nulls().unique()
-        numbers = text.filter(~text.is_in([*codes, ""])).cast(pl.Float64, strict=False)
-        facts.append(
-            (name, text.is_in(codes).any(), not numbers.has_nulls(), (numbers % 1 == 0).all())
-        )
+    for chunk in chunks:
+        for name, codes in words.items():
+            text = chunk[name].alias("").drop_nulls().unique()
+            numbers = text.filter(~text.is_in([*codes, ""])).cast(pl.Float64, strict=False)
+            is_whole = (numbers % 1 == 0).all()
+            facts.append((name, text.is_in(codes).any(), not numbers.has_nulls(), is_whole))
     return facts
 
 
-_Job = Callable[[Part, Iterator[pl.DataFrame], _core.Runner], Done]
-
-
-def _read_part(shared: tuple[Stream, _Job[Done], int], part: Part, runner: _core.Runner) -> Done:
-    stream, job, size = shared
-
-    def frames() -> Iterator[pl.DataFrame]:
-        done = 0
-        for frame in stream.chunks(part, size):
-            yield frame
-            if runner.report:
-                runner.report(done := done + frame.height, part.rows)
-
-    # Progress is counted in rows, so the steps within a chunk report none.
-    return job(part, frames(), _core.Runner(runner.threads))
-
-
 def _try_part(stream: Stream, part: Part, runner: _core.Runner) -> str | None:
+    """Why this process cannot read the part's files, or None if it can."""
     try:
-        with reading("A file"):
-            stream.frame(part).collect_schema()
+        stream.types(part, "A file")
     except InputError as error:
         return str(error)
     return None
 
 
-def _of_frames(
-    function: Callable[[Iterator[pl.DataFrame]], Done],
-    part: Part,
-    frames: Iterator[pl.DataFrame],
-    runner: _core.Runner,
-) -> Done:
-    return function(frames)
+def _frames(stream: Stream, size: int, part: Part, runner: _core.Runner) -> Iterator[pl.DataFrame]:
+    """Yields a part's chunks of `size` rows, and reports the rows read after each."""
+    done = 0
+    for frame in stream.chunks(part, size):
+        yield frame
+        done += frame.height
+        if runner.report:
+            runner.report(done, part.rows)
 
 
-@dataclass(frozen=True)
-class _Designs:
-    spec: Spec
-    sampling: Sampling
-
-    def of(self, part: Part, frames: Iterator[pl.DataFrame]) -> Iterator[Design]:
-        """A design for each chunk. It may have no rows."""
-        start = part.start
-        for frame in frames:
-            try:
-                design = design_from_spec(self.spec, frame, self.sampling, allow_empty=True)
-            except InputError as error:
-                where = f" (Rows are counted after the first {start:,}.)" if start else ""
-                raise InputError(f"{error}{where}") from None
-            yield replace(design, kept=design.rows + start)
-            start += frame.height
+def _designs(
+    frames: ReadPart, spec: Spec, sampling: Sampling, part: Part, runner: _core.Runner
+) -> Iterator[Design]:
+    """Yields the design of each of a part's chunks. A design may have no rows."""
+    start = part.start
+    for frame in frames(part, runner):
+        try:
+            design = design_from_spec(spec, frame, sampling, allow_empty=True)
+        except InputError as error:
+            where = f" (Rows are counted after the first {start:,}.)" if start else ""
+            raise InputError(f"{error}{where}") from None
+        yield replace(design, kept=design.rows + start)
+        start += frame.height
 
 
-def _of_designs(
-    function: Callable[[Iterator[Design]], Done],
-    designs: _Designs,
-    part: Part,
-    frames: Iterator[pl.DataFrame],
-    runner: _core.Runner,
-) -> Done:
-    return function(designs.of(part, frames))
+def _summarise_part(shared: tuple[ReadPart, Any], part: Part, runner: _core.Runner) -> Any:
+    read, summarise = shared
+    return summarise(read(part, runner))
 
 
-def _gather(
-    designs: _Designs,
-    outcome: Outcome,
-    tenth: Tenth | None,
-    empties: Sequence[tuple[Gatherer, str]],
-    part: Part,
-    frames: Iterator[pl.DataFrame],
-    runner: _core.Runner,
-) -> list[Gatherer]:
-    chunks = (Chunk.of(design, outcome) for design in designs.of(part, frames))
-    return gather(chunks, tenth.in_part(part.number) if tenth else None, empties, runner)
+def _gather_part(shared: tuple[Any, ...], part: Part, runner: _core.Runner) -> list[Gatherer]:
+    """Fills a copy of each empty gatherer from one part, with the cases that it asks for."""
+    designs, outcome, tenth, empties = shared
+    held_cases = tenth.in_part(part.number) if tenth else None
+    gatherers = [(deepcopy(empty), cases) for empty, cases in empties]
+    # Progress is counted in rows, so the steps within a chunk report none.
+    quiet = _core.Runner(runner.threads)
+    for design in designs(part, runner):
+        chunk = DesignChunk.of(design, outcome)
+        sides = {"all": chunk} | (chunk.split(held_cases(chunk)) if held_cases else {})
+        for gatherer, cases in gatherers:
+            gatherer.add(sides[cases], quiet)
+    return [gatherer for gatherer, _ in gatherers]
