@@ -5,38 +5,40 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from unioda.errors import InputError, nearest
+from unioda.errors import InputError, nearest, option, option_name
 
 
-def check_choice(option: str, value: object, choices: Collection[str]) -> str:
+def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{option}={value!r} is not known. {nearest(value, choices)}")
+        raise InputError(f"{option(name, value)} is not known. {nearest(value, choices)}")
     return value
 
 
-def check_whole(option: str, value: object, lowest: int, highest: int) -> int:
+def check_whole(name: str, value: object, lowest: int, highest: int) -> int:
     if isinstance(value, Integral) and not isinstance(value, bool):
         number = int(value)
         if lowest <= number <= highest:
             return number
     raise InputError(
-        f"{option} must be a whole number from {lowest:,} to {highest:,}, not {value!r}."
+        f"{option_name(name)} must be a whole number from {lowest:,} to {highest:,}, not {value!r}."
     )
 
 
-def check_number(option: str, value: object, low: float, high: float) -> float:
+def check_number(name: str, value: object, low: float, high: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
-        raise InputError(f"{option} must be a number from {low:g} to {high:g}, not {value!r}.")
+        raise InputError(
+            f"{option_name(name)} must be a number from {low:g} to {high:g}, not {value!r}."
+        )
     return float(value)
 
 
-def check_share(option: str, value: object) -> float:
+def check_share(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise InputError(f"{option} must lie between 0 and 1, not {value!r}.")
+        raise InputError(f"{option_name(name)} must lie between 0 and 1, not {value!r}.")
     return float(value)
 
 
-def check_flag(option: str, value: object) -> bool:
+def check_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{option} must be True or False, not {value!r}.")
+        raise InputError(f"{option_name(name)} must be True or False, not {value!r}.")
     return bool(value)

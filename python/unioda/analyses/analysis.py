@@ -34,7 +34,7 @@ from unioda.symbolic import Symbol
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """The training rows, for plots."""
+    """The scores, levels and sampling design of the training rows, for plots."""
 
     scores: Floats
     codes: Codes

@@ -40,7 +40,7 @@ from unioda.data.provenance import Provenance
 from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
 from unioda.dates import dates_as_text
-from unioda.errors import InputError
+from unioda.errors import InputError, option
 from unioda.resample.holdout import NewCases
 from unioda.resample.learner import Answers
 
@@ -59,7 +59,8 @@ class Complete(NamedTuple):
 def complete(
     roles: dict[str, Any], data: Data | None, missing: Missing, sampling: Sampling
 ) -> Complete:
-    """Each role, such as the attribute or the outcome, is an array or the name of a column."""
+    """Reads the columns of an analysis, and drops their incomplete rows. `roles` maps each one's
+    role, such as "outcome", to an array or to the name of a column in `data`."""
     check_aligned(*roles.values(), *sampling.arrays.values(), data)
     names = [*named_columns(*roles.values()), *sampling.columns]
     if names and data is None:
@@ -92,15 +93,17 @@ def complete(
 
 @dataclass(frozen=True, eq=False)
 class Attribute:
+    """One attribute and the outcome, read and ready for the search."""
+
     name: str
     outcome: Outcome
     rows: Rows
     provenance: Provenance
     missing: tuple[Label, ...]
     categories: list[Label] | None = None
-    """Those of a categorical attribute."""
+    """The categories of a categorical attribute."""
     scale: tuple[Label, ...] = ()
-    """Those of an ordered text attribute."""
+    """The categories of an ordered text attribute, from low to high."""
     samples: list[Label] | None = None
 
     def describe(self, rule: Rule) -> Rule:
@@ -129,7 +132,8 @@ def read_attribute(
     bare: bool = False,
     threads: int | None = None,
 ) -> Attribute:
-    """From the attribute, the outcome and, if there is a third column, the samples.
+    """Encodes the complete columns of an analysis: the attribute, the outcome and, if there is a
+    third, the samples.
 
     For a `bare` search, with no resampling, single-precision scores stay as they are.
     """
@@ -140,13 +144,14 @@ def read_attribute(
     if bare and values.dtype == pl.Float32:
         scores = values.to_numpy()
         check_finite(scores, values.name, cases.rows)
-        found, scale = None, tuple[Label, ...]()
+        known = None
+        scale = tuple[Label, ...]()
     else:
-        scores, found, scale = read_scores(values, categorical, len(outcome.levels), cases.rows)
+        scores, known, scale = read_scores(values, categorical, len(outcome.levels), cases.rows)
     names, samples = read_samples(grouping[0], outcome) if grouping else (None, None)
     rows = Rows.of(scores, outcome.codes, cases.units, samples)
     codes = tuple(missing_codes(missing, values.name))
-    return Attribute(values.name, outcome, rows, cases.provenance, codes, found, scale, names)
+    return Attribute(values.name, outcome, rows, cases.provenance, codes, known, scale, names)
 
 
 def read_scores(
@@ -156,14 +161,15 @@ def read_scores(
     if categorical is None:
         categorical = is_unordered(values)
         if categorical:
-            check_stray_words(values, "pass categorical=True")
-    found, scale = None, tuple[Label, ...]()
+            check_stray_words(values, f"pass {option('categorical', True)}")
+    known = None
+    scale = tuple[Label, ...]()
     if check_flag("categorical", categorical):
-        found, index = categories(dates_as_text(values))
+        known, index = categories(dates_as_text(values))
         scores = index.astype(np.float64)
-        if len(found) * levels > MAX_CATEGORY_CELLS:
+        if len(known) * levels > MAX_CATEGORY_CELLS:
             raise InputError(
-                f"{values.name!r} has {len(found):,} categories. Categories times levels may be "
+                f"{values.name!r} has {len(known):,} categories. Categories times levels may be "
                 f"at most {MAX_CATEGORY_CELLS:,}. Merge some."
             )
     elif (declared := scale_of(values := plain(values))) is not None:
@@ -171,10 +177,12 @@ def read_scores(
         scores = category_numbers(values, scale).astype(np.float64) + 1
     else:
         scores = as_scores(values, rows)
-    return scores, found, scale
+    return scores, known, scale
 
 
 def read_samples(series: pl.Series, outcome: Outcome) -> tuple[list[Label], Codes]:
+    """The names of the samples, and each row's number among them. Every sample needs every
+    level."""
     names, index = categories(series)
     if len(names) > MAX_SAMPLES:
         raise InputError(

@@ -15,7 +15,7 @@ from unioda.classify.search import Direction, Rows, Search, best_rule, make_sear
 from unioda.data.frames import Data
 from unioda.data.levels import encode_outcome, shared_levels
 from unioda.data.units import Sampling
-from unioda.errors import InputError
+from unioda.errors import InputError, option
 from unioda.interface import from_options, public
 from unioda.options import AnalysisOptions, CutOptions, CutpointsOptions, SamplingOptions
 from unioda.resample import budget
@@ -54,7 +54,8 @@ def cutpoints(
     >>> unioda.cutpoints([0.1, 0.4, 0.5, 0.7, 0.9], [1, 1, 2, 3, 3]).cutpoints
     (0.45, 0.6)
     """
-    missing, objective = options["missing"], options["objective"]
+    missing = options["missing"]
+    objective = options["objective"]
     ordered = needs_order(objective, direction)
     roles = {"scores": scores, "outcome": outcome}
     columns = complete(roles, data, missing, from_options(Sampling, options))
@@ -198,11 +199,15 @@ def evaluate(
     )
     if cutpoints is None:
         if direction != "ascending":
-            raise InputError("direction says how scores are cut, so it needs cutpoints= as well.")
-        outcome, scores, rule = shared_levels(truth, given, levels), None, None
+            raise InputError(
+                f"direction says how scores are cut, so it needs {option('cutpoints')} as well."
+            )
+        outcome = shared_levels(truth, given, levels)
+        scores = rule = None
         answers = outcome.encode(given)
     else:
-        outcome, scores = encode_outcome(truth, levels), as_scores(given, cases.rows)
+        outcome = encode_outcome(truth, levels)
+        scores = as_scores(given, cases.rows)
         rule = given_rule(outcome, cutpoints, direction, given.name)
         answers = rule.classify(scores)
     rows = Rows.of(np.empty(0), outcome.encode(truth), cases.units)

@@ -11,14 +11,15 @@ from unioda import _core
 from unioda.analyses.model import Model
 from unioda.analyses.scores import ScoreLearner
 from unioda.arrays import Ints
-from unioda.classify.performance import Performance, Validation
-from unioda.classify.search import read_found
+from unioda.classify.performance import Validation
+from unioda.classify.search import best_rule
 from unioda.data.design import Design
 from unioda.data.provenance import RowOrder, reordered
 from unioda.data.units import Units
 from unioda.errors import InputError
 from unioda.presentable import Presentable
 from unioda.regression.comparison import compare_fitted
+from unioda.regression.plain import plain_fields
 from unioda.resample import budget
 from unioda.resample.options import Resampling
 from unioda.resample.validation import HeldOut, predict_splits, usual_splitting
@@ -63,15 +64,12 @@ class ModelComparison(Presentable):
         return 1 if self.lower > 0 else 0 if self.upper < 0 else None
 
     def to_dict(self) -> dict[str, Any]:
-        plain = ("measure", "estimate", "lower", "upper", "better")
-        sides = zip(self.models, self.validations, strict=True)
-        return {name: getattr(self, name) for name in plain} | {
-            "models": [
-                {"formula": one.formula, "estimator": one.estimator, "validation": own.to_dict()}
-                for one, own in sides
-            ],
-            "notes": list(self.notes),
-        }
+        models = [
+            plain_fields(model, "formula", "estimator") | {"validation": validation.to_dict()}
+            for model, validation in zip(self.models, self.validations, strict=True)
+        ]
+        names = ("measure", "estimate", "lower", "upper", "better", "notes")
+        return plain_fields(self, *names) | {"models": models}
 
 
 @compare_fitted.register
@@ -81,16 +79,21 @@ def _(
     if len(models) != 2 or not isinstance(second := models[1], Model):
         raise InputError("compare() takes two models from fit(). Compare more of them in pairs.")
     learners = _comparable(first.learner, second.learner)
-    goal, outcome, notes = learners[0].search.goal, first.rule.outcome, []
+    goal = learners[0].search.goal
+    outcome = first.rule.outcome
+    notes = []
     validations = _as_validated(first, second, learners)
     if validations is None:
         trainings = [first.training, second.training]
         with running("Comparing", threads, progress) as runner:
             learners = _on_common_rows(learners, runner)
             held = _on_common_folds(learners, (first.validation, second.validation), runner)
-        if (cases := learners[0].rows.n) < max(first.n, second.n):
-            notes.append(f"Both models were refitted to the {cases:,} cases that they share.")
-            trainings = [_training(learner, threads) for learner in learners]
+            if (cases := learners[0].rows.n) < max(first.n, second.n):
+                notes.append(f"Both models were refitted to the {cases:,} cases that they share.")
+                trainings = [
+                    best_rule(learner.search, learner.rows, outcome, runner).training
+                    for learner in learners
+                ]
         validations = [
             folds.validation(outcome, training)
             for folds, training in zip(held, trainings, strict=True)
@@ -106,20 +109,16 @@ def _(
     )
 
 
-def _training(learner: ScoreLearner, threads: int | None) -> Performance:
-    with running("Comparing", threads) as runner:
-        found = _core.best_rule(runner, learner.search, learner.rows)
-    return read_found(found, learner.outcome, learner.rows.weights is not None).training
-
-
 def _comparable(first: object, second: object) -> list[ScoreLearner]:
+    """The learners of two models, once it is clear that they have one outcome and one objective."""
     if not (isinstance(first, ScoreLearner) and isinstance(second, ScoreLearner)):
         raise InputError(
             "compare() needs the training rows, which a loaded or streamed model lacks."
         )
     if first.outcome.levels != second.outcome.levels:
         raise InputError("The two models predict different levels. Fit both to one outcome.")
-    one, other = first.search.goal, second.search.goal
+    one = first.search.goal
+    other = second.search.goal
     if one.name != other.name or not np.array_equal(one.gains, other.gains):  # type: ignore[arg-type]
         raise InputError("The two models have different objectives. Fit both with the same one.")
     return [first, second]
@@ -150,12 +149,14 @@ def _as_validated(
 
 
 def _same(one: Units, other: Units) -> bool:
+    """Whether two sets of rows have the same sampling design, row by row."""
     parts = ("weights", "counts", "cluster_numbers", "stratum_numbers")
     return all(np.array_equal(getattr(one, part), getattr(other, part)) for part in parts)
 
 
 def _check_order(orders: list[RowOrder], designs: list[Design], remedy: str) -> None:
-    """Equal outcomes do not show that rows are the same, since they may be sorted by outcome."""
+    """Refuses two tables whose predictors do not agree row by row. Equal outcomes would not show
+    that, since the rows may be sorted by outcome."""
     predictors = [name for design in designs for name in design.spec.variables]
     if name := reordered(orders[0], orders[1], predictors):
         raise InputError(
@@ -180,6 +181,7 @@ def _row_keys(designs: list[Design]) -> list[Ints]:
 
 
 def _on_common_rows(learners: list[ScoreLearner], runner: _core.Runner) -> list[ScoreLearner]:
+    """The two learners on the rows that both have, in one order."""
     keys = _row_keys([learner.design for learner in learners])
     shared = np.intersect1d(keys[0], keys[1])
     # A scikit-learn estimator has a row for each counted case, and its rival then needs the same.
@@ -194,14 +196,16 @@ def _on_common_rows(learners: list[ScoreLearner], runner: _core.Runner) -> list[
             index = index.repeat(units.counts)
             units = replace(design.units.take(index), counts=None)
         common.append((learner, index, units))
-    (one, here, own), (other, there, theirs) = common
-    codes = one.rows.codes[here]
-    if not (np.array_equal(codes, other.rows.codes[there]) and _same(own, theirs)):
+    (first, first_rows, first_units), (second, second_rows, second_units) = common
+    codes = first.rows.codes[first_rows]
+    if not (
+        np.array_equal(codes, second.rows.codes[second_rows]) and _same(first_units, second_units)
+    ):
         raise InputError(
             "The two models differ in their rows or their sampling design. Fit both to the same "
             "data, with the same weights, counts, clusters and strata."
         )
-    if len(np.unique(codes)) < len(one.outcome.levels):
+    if len(np.unique(codes)) < len(first.outcome.levels):
         raise InputError("The rows that are complete for both models lack a level. Merge levels.")
     return [
         learner
@@ -215,6 +219,8 @@ def _on_common_rows(learners: list[ScoreLearner], runner: _core.Runner) -> list[
 def _on_common_folds(
     learners: list[ScoreLearner], earlier: Sequence[Validation | None], runner: _core.Runner
 ) -> list[HeldOut]:
+    """Both learners' predictions on one set of folds, like those of their `earlier` validations
+    if those agree."""
     # Folds follow the order of the scores, so both learners get one order.
     rows = replace(learners[0].rows, scores=learners[0].rows.scores + learners[1].rows.scores)
     learners = [replace(learner, rows=rows) for learner in learners]

@@ -19,6 +19,7 @@ from unioda.data.provenance import RowOrder
 from unioda.interface import public
 from unioda.regression.linear import fitted
 from unioda.regression.ordinal import OrdinalRegression
+from unioda.regression.plain import plain_fields
 from unioda.regression.scorer import Scorer
 from unioda.resample.validation import Gain
 from unioda.symbolic import Symbol
@@ -141,14 +142,8 @@ class Model(Analysis):
         return super()._held_out_chances(held, scores)
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {
-            "formula": self.formula,
-            "estimator": self.estimator,
-            "select": self.select,
-            "regression": self.regression.to_dict(),
-            "standard": self.standard.to_dict(),
-            "gain": self.gain and self.gain.to_dict(),
-        }
+        names = ("formula", "estimator", "select", "regression", "standard", "gain")
+        return super().to_dict() | plain_fields(self, *names)
 
 
 def _printed_estimates(
@@ -166,12 +161,14 @@ def _printed_estimates(
     digits = ALL_DIGITS if x is None else FEWEST_DIGITS
     for rule in rules if x is not None else ():
         assert x is not None
-        scores, printed = fitted(x, estimates), np.array(rule.printed_cutpoints, np.float64)
+        scores = fitted(x, estimates)
+        printed = np.array(rule.printed_cutpoints, np.float64)
         wanted = segments(scores, np.add(rule.cutpoints, rule.margin))
         # A score that lies on a standard cut can fall either way, however many digits there are.
         clear = wanted == segments(scores, np.subtract(rule.cutpoints, rule.margin))
         near = np.flatnonzero(clear & (_gap(scores, printed) <= 1e-3 * (abs(x) @ abs(estimates))))
-        rows, wanted = np.asfortranarray(x[near]), wanted[near]
+        rows = np.asfortranarray(x[near])
+        wanted = wanted[near]
         while (
             digits < ALL_DIGITS
             and len(near)

@@ -184,7 +184,8 @@ class ScikitLearner(ScoreLearner, PlainLearner):
     method: ScikitMethod
 
     def train(self, rows: Rows, cases: Ints, runner: _core.Runner) -> Answers:
-        x, estimator = self.design.x, self.method.estimator
+        x = self.design.x
+        estimator = self.method.estimator
         outcome = replace(self.outcome, codes=rows.codes)
         training = Training.of(outcome, replace(rows.units, counts=cases))
         scores = estimator(x, training)

@@ -23,7 +23,8 @@ BASES = ("score", "prediction")
 
 @dataclass(frozen=True, eq=False)
 class Chances:
-    """Each level's logit is straight between the knots, and flat beyond them."""
+    """The probability of each level as a function of a score. Each level's logit is straight
+    between the knots, and flat beyond them."""
 
     knots: Floats
     logits: Floats
@@ -33,7 +34,7 @@ class Chances:
 
     def at(self, scores: Floats) -> Floats:
         """A row of probabilities for each score."""
-        logits = np.column_stack([np.interp(scores, self.knots, own) for own in self.logits.T])
+        logits = np.column_stack([np.interp(scores, self.knots, logit) for logit in self.logits.T])
         odds: Floats = np.exp(logits - logits.max(axis=1, keepdims=True))
         odds /= odds.sum(axis=1, keepdims=True)
         return odds
@@ -44,19 +45,20 @@ class Chances:
         training = _thinned(training)
         x = np.asfortranarray(scores[:, None], np.float64)
         parts = _core.flexible_fit(_core.Runner(), x, training, "mean")
-        found = np.reshape(parts["logits"], (-1, len(parts["values"])))
+        fitted = np.reshape(parts["logits"], (-1, len(parts["values"])))
         curves = parts["basis"]["curves"]
         knots = np.array(curves[0]["knots"] if curves else [0.0])
         # A level that has no training case gets no chance.
         logits = np.full((len(knots), len(training.values)), -1e3)
-        logits[:, np.searchsorted(training.values, parts["values"])] = found[0] + (
-            found[1:] if curves else 0
+        logits[:, np.searchsorted(training.values, parts["values"])] = fitted[0] + (
+            fitted[1:] if curves else 0
         )
         return cls(_blurred(knots), logits)
 
     @classmethod
     def of_categories(cls, numbers: Floats, training: Training) -> Self:
-        """`numbers` has each row's category, counted from 0."""
+        """The chances in each category of an attribute. `numbers` has each row's category,
+        counted from 0."""
         shape = int(numbers.max()) + 1, len(training.values)
         cells = numbers.astype(np.intp) * shape[1] + training.classes
         table = np.bincount(cells, training.masses, shape[0] * shape[1]).reshape(shape)
@@ -64,7 +66,7 @@ class Chances:
 
     @classmethod
     def of_confusion(cls, confusion: Floats, cases: float) -> Self:
-        """Without the rows, all that is known is how often each level follows each prediction."""
+        """The chances given the predicted level, which is all that is known without the rows."""
         return cls._of_table(confusion.T, cases, "prediction")
 
     @classmethod
@@ -92,7 +94,8 @@ def attribute_scores(rule: Rule, values: Any, unseen: str) -> Floats:
         values = [values]
     series = apply_missing(as_column(values, rule.attribute), rule.missing)
     has_answer = rule.predict(series, unseen=unseen).is_not_null()
-    scores, known = np.full(len(series), np.nan), list(rule.mapping or rule.scale)
+    scores = np.full(len(series), np.nan)
+    known = list(rule.mapping or rule.scale)
     if has_answer.any():
         series = series.filter(has_answer)
         scores[has_answer.to_numpy()] = (
@@ -104,7 +107,7 @@ def attribute_scores(rule: Rule, values: Any, unseen: str) -> Floats:
 
 
 def _blurred(knots: Floats) -> Floats:
-    """Rounded to a thousandth of their spacing, so that a saved file holds no row's own score."""
+    """Knots rounded to a thousandth of their spacing, so that a saved file holds no row's score."""
     gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
     places = 3 - np.floor(np.log10(np.minimum(np.minimum(gaps[:-1], gaps[1:]), 1e300)))
     return np.array(list(map(round, knots.tolist(), places.astype(int).tolist())))
@@ -131,12 +134,14 @@ def cross_fitted(
     parts = np.random.default_rng(0).permutation(int(units.max()) + 1)[units] % CROSS_FITS
     # Without clusters, the cases that one row counts are independent, and all parts share them.
     is_shared = (training.cases > 1) & (training.clusters is None)
-    found = np.empty((len(scores), len(training.values)))
+    chances = np.empty((len(scores), len(training.values)))
     for part in np.unique(parts[held.index]):
         cases = np.where(parts == part, (training.cases - 1) * is_shared, training.cases)
-        own = parts[held.index] == part
-        found[own] = learn(replace(training, cases=cases.astype(np.uint64))).at(scores[own])
-    return found
+        in_part = parts[held.index] == part
+        chances[in_part] = learn(replace(training, cases=cases.astype(np.uint64))).at(
+            scores[in_part]
+        )
+    return chances
 
 
 def calibration(
@@ -150,9 +155,9 @@ def calibration(
     entries = len(chances) / held.repeats if held.cases is None else held.cases.sum() / held.repeats
     shares = np.linspace(0, 1, int(np.clip(entries // 100, 3, 10)) + 1)[1:-1]
     rows = []
-    for place, own in enumerate(chances.T):
-        edges = np.quantile(own, shares, weights=held.masses, method="inverted_cdf")
-        bands = np.unique(np.searchsorted(edges, own), return_inverse=True)[1]
+    for place, of_level in enumerate(chances.T):
+        edges = np.quantile(of_level, shares, weights=held.masses, method="inverted_cdf")
+        bands = np.unique(np.searchsorted(edges, of_level), return_inverse=True)[1]
         means = np.bincount(bands, apart[:, place] * held.masses) / np.bincount(bands, held.masses)
         seen = held.shares(held.actual == place, bands, len(means))
         rows += [(levels[place], *figures) for figures in np.column_stack([means, seen]).tolist()]

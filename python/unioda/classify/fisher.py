@@ -13,11 +13,12 @@ SPREAD = 40
 def hypergeometric(
     total: int, marked: int, drawn: int, spread: float = SPREAD
 ) -> tuple[int, Floats]:
-    """The lowest count that is worth considering, and the chance of each count from there."""
+    """The distribution of the marked items among those drawn without replacement: the lowest
+    count that is worth considering, and the chance of each count from there."""
     mean = marked * drawn / max(total, 1)
-    reach = spread * (math.sqrt(min(mean, marked - mean, drawn - mean)) + spread)
-    lowest = max(0, marked + drawn - total, int(mean - reach))
-    hits = np.arange(lowest, min(marked, drawn, int(mean + reach)), dtype=np.float64)
+    margin = spread * (math.sqrt(min(mean, marked - mean, drawn - mean)) + spread)
+    lowest = max(0, marked + drawn - total, int(mean - margin))
+    hits = np.arange(lowest, min(marked, drawn, int(mean + margin)), dtype=np.float64)
     steps = (marked - hits) * (drawn - hits) / ((hits + 1) * (total - marked - drawn + hits + 1))
     logs = np.concatenate([[0], np.log(steps).cumsum()])
     chances = np.exp(logs - logs.max())
@@ -25,7 +26,7 @@ def hypergeometric(
 
 
 def fisher_p(table: Floats) -> float:
-    """One-sided, towards agreement, for a two by two table of cases."""
+    """Fisher's one-sided p-value, toward agreement, for a two by two table of cases."""
     (agreed, missed), (false, rest) = table.round().astype(np.int64).tolist()
     lowest, chances = hypergeometric(
         agreed + missed + false + rest, agreed + missed, agreed + false

@@ -45,7 +45,8 @@ def limits(predictions: Predictions, tables: Tables) -> Floats:
     """The lower and upper limit of each of `WHOLE_MEASURES`, and then of each of `LEVEL_MEASURES`
     level by level. They are NaN for a measure that is undefined."""
     size = len(tables.weights)
-    hits, levels = np.eye(size, dtype=np.bool_), np.arange(size)
+    hits = np.eye(size, dtype=np.bool_)
+    levels = np.arange(size)
     sensitivity = sensitivity_limits(predictions, tables)
     predictive = 100 * predictions.table_shares(tables, hits, levels, size)
     accuracy = 100 * predictions.table_shares(tables, hits, 0, 1)[0, 1:]
@@ -59,7 +60,8 @@ def limits(predictions: Predictions, tables: Tables) -> Floats:
 def sensitivity_limits(predictions: Predictions, tables: Tables) -> Floats:
     """A row for each level, with its sensitivity in percent and the two limits of that."""
     size = len(tables.weights)
-    hits, actual = np.eye(size, dtype=np.bool_), np.arange(size)[:, None]
+    hits = np.eye(size, dtype=np.bool_)
+    actual = np.arange(size)[:, None]
     return 100 * predictions.table_shares(tables, hits, actual, size)
 
 

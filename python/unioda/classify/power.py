@@ -77,22 +77,20 @@ def power(ess: float, n: int | tuple[int, int], *, alpha: float = 0.05, tests: i
         / check_whole("tests", tests, 1, 10**6)
     )
     lift = check_number("ess", ess, 0, 100) / 200
-    (low, first), (other_low, second) = (
-        _binomial(sizes[0], 0.5 + lift),
-        _binomial(sizes[1], 0.5 - lift),
-    )
-    found = 0.0
+    (low, first) = _binomial(sizes[0], 0.5 + lift)
+    (other_low, second) = _binomial(sizes[1], 0.5 - lift)
+    rejected = 0.0
     for extra in range(len(first) + len(second) - 1):
         lowest, chances = hypergeometric(sum(sizes), low + other_low + extra, sizes[0], 10)
         ranked = np.sort(chances)
-        own = np.arange(max(0, extra - len(second) + 1), min(extra + 1, len(first)))
-        seen = np.append(chances, 0)[np.clip(low + own - lowest, -1, len(chances))]
+        places = np.arange(max(0, extra - len(second) + 1), min(extra + 1, len(first)))
+        seen = np.append(chances, 0)[np.clip(low + places - lowest, -1, len(chances))]
         # Equally likely tables may differ in their last digits.
         p_values = np.append(0, ranked.cumsum())[
             np.searchsorted(ranked, seen * (1 + 1e-7), "right")
         ]
-        found += (first[own] * second[extra - own])[p_values <= level].sum()
-    return min(1.0, float(found))
+        rejected += (first[places] * second[extra - places])[p_values <= level].sum()
+    return min(1.0, float(rejected))
 
 
 _power = power
@@ -125,7 +123,8 @@ def sample_size(ess: float, *, power: float = 0.8, alpha: float = 0.05, tests: i
     """
     from statistics import NormalDist
 
-    wanted, quantile = check_number("power", power, 0.5, 0.9999), NormalDist().inv_cdf
+    wanted = check_number("power", power, 0.5, 0.9999)
+    quantile = NormalDist().inv_cdf
     lift = check_number("ess", ess, 2, 100) / 100
     level = check_number("alpha", alpha, 1e-12, 0.5) / check_whole("tests", tests, 1, 10**6)
     # An exact test needs more cases than this normal approximation, and its power rises unevenly.
@@ -137,12 +136,13 @@ def sample_size(ess: float, *, power: float = 0.8, alpha: float = 0.05, tests: i
 
 
 def _binomial(size: int, rate: float) -> tuple[int, Floats]:
-    """The lowest count that is worth considering, and the chance of each count from there."""
+    """A binomial distribution: the lowest count that is worth considering, and the chance of
+    each count from there."""
     if rate in (0, 1):
         return round(size * rate), np.ones(1)
-    reach = 4 * math.sqrt(size)
-    lowest = max(0, int(size * rate - reach))
-    hits = np.arange(lowest, min(size, int(size * rate + reach) + 1))
+    margin = 4 * math.sqrt(size)
+    lowest = max(0, int(size * rate - margin))
+    hits = np.arange(lowest, min(size, int(size * rate + margin) + 1))
     logs = np.append(0, np.log((size - hits) / (hits + 1) * rate / (1 - rate)).cumsum())
     chances = np.exp(logs - logs.max())
     return lowest, chances / chances.sum()

@@ -131,7 +131,8 @@ class Predictions:
             objective.slopes(tables, objective.gains)[self.actual, predicted]
             for predicted, tables in sides
         )
-        values, design = first - sum(others), self
+        values = first - sum(others)
+        design = self
         if objective.weighs_outcomes and self.units.weights is not None:
             values = values * self._by_entry(self.units.weights)
             design = replace(self, units=replace(self.units, weights=None))

@@ -35,7 +35,8 @@ def save_result(result: object, path: str | os.PathLike[str]) -> None:
 
 
 class Predictor(Presentable):
-    """The base of `Rule` and `Analysis`. A subclass supplies the first two members."""
+    """A result that predicts levels, and so can be exported and saved. A subclass supplies
+    `_outcome` and `symbolic`."""
 
     @property
     def _outcome(self) -> Outcome:
@@ -124,10 +125,9 @@ class Predictor(Presentable):
         if (row := _single_row(data)) is None or self._shortcut is None:
             return None
         function, answers = self._shortcut
-        found = function(row)
-        if found is NotImplemented:
+        position = function(row)
+        if position is NotImplemented:
             return None
-        position: int | None = found
         if position not in answers:
             answers[position] = self._outcome.decode([-1 if position is None else position])
         return answers[position].clone()
@@ -144,7 +144,8 @@ def check_unseen(unseen: object) -> bool:
 def predict_in_batches(
     data: Data, columns: Sequence[str], predict: Callable[[Any], pl.Series]
 ) -> pl.Series:
-    """`predict` of the data. A lazy frame or Parquet is read a part at a time."""
+    """Calls `predict` on the data, a batch of rows at a time if they are a lazy frame or
+    Parquet."""
     lazy = scan(data)
     if lazy is None:
         return predict(data)

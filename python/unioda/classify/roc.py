@@ -279,9 +279,11 @@ def _ratio(above: Floats, below: Floats, correlation: float) -> Limits:
     """Limits for a ratio of shares from their own limits (MOVER), which allows a share of zero."""
 
     def lower(top: Floats, bottom: Floats) -> Any:
-        (share, low, _), (other, _, high) = top, bottom
+        (share, low, _) = top
+        (other, _, high) = bottom
         middle = share * other - correlation * (share - low) * (high - other)
-        constant, square = low * (2 * share - low), high * (2 * other - high)
+        constant = low * (2 * share - low)
+        square = high * (2 * other - high)
         root = middle + np.sqrt(max(middle**2 - constant * square, 0))
         return constant / root if low > 0 else np.float64(0)
 

@@ -25,6 +25,7 @@ from unioda.data.frames import as_column
 from unioda.data.levels import Outcome
 from unioda.errors import InputError, label, listed, nearest
 from unioda.interface import public
+from unioda.regression.plain import plain_fields
 from unioda.symbolic import Symbol, category, cut, lookup, number
 
 UNSEEN = -2
@@ -196,7 +197,8 @@ class Rule(Predictor):
             series = series.set(series.is_infinite().fill_null(False), None)
         codes = self.codes(series)
         if not lenient and (codes == UNSEEN).any():
-            value, known = series[int((codes == UNSEEN).argmax())], self.mapping or self.scale
+            value = series[int((codes == UNSEEN).argmax())]
+            known = self.mapping or self.scale
             raise InputError(
                 f"{series.name!r} has the category {value!r}, which the rule has not seen. "
                 f'Pass unseen="null" for a missing answer. {nearest(value, known)}'
@@ -213,7 +215,8 @@ class Rule(Predictor):
         return np.where(np.isnan(scores), np.int64(-1), self.classify(scores))
 
     def symbolic(self, score: Symbol | None = None) -> Symbol:
-        """What `codes` gives, for the attribute's column or for a score that is computed."""
+        """The rule as an expression for each row's position in `levels`, on the attribute's
+        column or on a computed `score`."""
         if self.mapping is not None or self.scale:
             known, classes = self._categories()
             return lookup(category(self.attribute, known, self.scale_codes), classes)
@@ -228,24 +231,15 @@ class Rule(Predictor):
         return self.scale, self.classify(np.arange(1.0, len(self.scale) + 1)).tolist()
 
     def classify(self, scores: Floats) -> Codes:
-        """The same for scores that are all present."""
+        """Each score's level as a position in `levels`. No score may be missing."""
         segments = _core.segment_numbers(np.ascontiguousarray(scores), self.cutpoints, self.margin)
         if self.classes == self.levels:
             return segments
         return np.array(positions(self.classes, self.levels), np.uint16)[segments]
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "attribute": self.attribute,
-            "levels": list(self.levels),
-            "cutpoints": list(self.cutpoints),
-            "ties": [list(places) for places in self.ties],
-            "classes": list(self.classes),
-            "mapping": self.mapping and dict(self.mapping),
-            "scale": list(self.scale),
-            "ess": self.ess,
-            "dropped": self.dropped,
-        }
+        names = ("attribute", "levels", "cutpoints", "ties", "classes", "mapping", "scale")
+        return plain_fields(self, *names, "ess", "dropped")
 
 
 def _tied_cuts(rule: Rule) -> list[str]:
@@ -298,7 +292,8 @@ def given_rule(outcome: Outcome, cutpoints: Any, direction: str, attribute: str)
 
 
 def as_scores(series: pl.Series, rows: Ints | None = None) -> Floats:
-    """Exact doubles, with NaN for a missing value. `rows` are their places in the user's data."""
+    """A column as exact doubles, with NaN for a missing value. `rows` are the places of its
+    values in the user's data, for messages."""
     if series.dtype.is_integer():
         ends: list[Any] = [series.min() or 0, series.max() or 0]
         if max(map(abs, ends)) > 2**53:
@@ -313,8 +308,8 @@ def as_scores(series: pl.Series, rows: Ints | None = None) -> Floats:
 
 def category_numbers(series: pl.Series, known: Any, codes: Sequence[Label] = ()) -> Ints:
     """Each row's position among the known categories; -1 if missing, `UNSEEN` if unknown."""
-    _, index, found = match(series, known, codes)
-    places = [UNSEEN if place is None else place for place in found]
+    _, index, matches = match(series, known, codes)
+    places = [UNSEEN if place is None else place for place in matches]
     numbers: Ints = np.array([*places, -1], np.int64)[index]
     return numbers
 
@@ -328,7 +323,8 @@ def _has_one_value(values: Any) -> bool:
 def _in_equal_decimals(
     cuts: Sequence[float], gaps: Sequence[tuple[float, float]]
 ) -> tuple[str, ...]:
-    """A cut is exact, or else it stays in its gap and the largest has four significant digits."""
+    """The cuts as text with one number of decimals. Each is exact, or else stays in its gap
+    between training scores while the largest has four significant digits."""
     largest = max(map(abs, cuts), default=0) or 1.0
     least = max(0, 3 - math.floor(math.log10(largest)))
     for decimals in range(least + 8 if 1e-4 <= largest < 1e15 else 0):

@@ -19,7 +19,7 @@ from unioda.classify.rule import Rule
 from unioda.data.columns import Label, check_labels, positions
 from unioda.data.levels import Outcome
 from unioda.data.units import Units
-from unioda.errors import InputError
+from unioda.errors import InputError, option, option_name
 
 DIRECTIONS = ("ascending", "descending", "monotone", "any")
 MAX_FREE_CLASSES = 14
@@ -36,7 +36,8 @@ Direction: TypeAlias = str | Sequence[Any] | Mapping[Any, Any]
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """Checked options. The core reads its fields and properties by name."""
+    """What rule is sought: its objective, its shape and its limits. The core reads the fields
+    and properties by name."""
 
     goal: Objective
     values: Floats
@@ -100,8 +101,8 @@ class Rows:
                 )
         if samples is not None and units.clusters is not None:
             raise InputError(
-                "samples= cannot be combined with clusters=. Give the samples as strata=, for the "
-                "rule that is best in all of them together."
+                f"{option('samples')} cannot be combined with {option('clusters')}. Give the "
+                f"samples as {option('strata')}, for the rule that is best in all of them together."
             )
         return cls(_contiguous(scores), _contiguous(codes), units, samples)
 
@@ -135,7 +136,8 @@ class Rows:
         return type(self)(self.scores[index], self.codes[index], units, samples)
 
     def for_test(self, search: Search) -> Self:
-        """Without weights that only tell the classes apart, where they can change no ESS."""
+        """The rows for a permutation test. Weights that depend on the class alone are dropped
+        where they can change no ESS."""
         if self.weights is None or search.goal is not ESS or search.fitted:
             return self
         usual = np.ones(search.classes)
@@ -157,7 +159,7 @@ def needs_order(objective: Goal, direction: Direction) -> bool:
 
 
 def read_min_size(min_size: Any) -> tuple[int, float]:
-    """A number of cases, or else a share of them."""
+    """The option `min_size` as the fewest cases in a segment, and their least share or 0."""
     if isinstance(min_size, Real) and 0 < float(min_size) < 1:
         return 1, float(min_size)
     return check_whole("min_size, unless it is a share below 1,", min_size, 1, 2**53), 0.0
@@ -171,11 +173,13 @@ def make_search(
     min_size: float,
     categories: Sequence[Label] | None = None,
 ) -> Search:
-    """`categories` are those of a categorical attribute. Call `for_cases` on the result."""
+    """The search that the user's options ask for. `categories` are those of a categorical
+    attribute. Call `for_cases` on the result, since `min_size` may be a share."""
     least = read_min_size(min_size)
     if categories is not None and least != (1, 0.0):
         raise InputError(
-            "min_size applies to cuts. Merge the attribute's small categories instead."
+            f"{option_name('min_size')} applies to cuts. Merge the attribute's small categories "
+            "instead."
         )
     goal = read_objective(objective, len(outcome.levels))
     shape, given = (
@@ -187,24 +191,28 @@ def make_search(
         raise InputError(
             f"Any class order is searched for up to {MAX_FREE_CLASSES} classes, and "
             f"{outcome.name!r} has {len(outcome.levels):,}. Give a direction, such as "
-            'direction="ascending".'
+            f"{option('direction', 'ascending')}."
         )
     return Search(goal, outcome.values, shape, given, check_flag("degenerate", degenerate), *least)
 
 
 def _order(direction: Direction, outcome: Outcome) -> tuple[str, list[int]]:
+    """The shape of a search for cuts, and the class of each segment from the lowest."""
     rising = list(range(len(outcome.levels)))
     if isinstance(direction, str):
         check_choice("direction", direction, DIRECTIONS)
         return direction, rising[::-1] if direction == "descending" else rising
     if isinstance(direction, Mapping):
-        raise InputError("A mapping as direction needs a categorical attribute: categorical=True.")
+        raise InputError(
+            f"A mapping as direction needs a categorical attribute: {option('categorical', True)}."
+        )
     order = _class_codes(
         [c for c in check_labels("direction", direction) if c not in outcome.unused], outcome
     )
     if sorted(order) != rising:
         raise InputError(
-            f"direction must list each level of {outcome.name!r} once: {outcome.levels}."
+            f"{option_name('direction')} must list each level of {outcome.name!r} once: "
+            f"{outcome.levels}."
         )
     return "given", order
 
@@ -212,11 +220,13 @@ def _order(direction: Direction, outcome: Outcome) -> tuple[str, list[int]]:
 def _mapping(
     direction: Direction, outcome: Outcome, categories: Sequence[Label]
 ) -> tuple[str, list[int]]:
+    """The shape of a search among categories, and the class of each if the user gave them."""
     if isinstance(direction, str) and direction == "any":
         return "categorical", []
     if isinstance(direction, str) and direction == "monotone":
         raise InputError(
-            'direction="monotone" needs an ordered attribute, and this one is categorical.'
+            f"{option('direction', 'monotone')} needs an ordered attribute, and this one is "
+            "categorical."
         )
     if isinstance(direction, Mapping):
         places = positions(categories, check_labels("direction", direction))
@@ -250,37 +260,39 @@ def _class_codes(classes: Iterable[Label], outcome: Outcome) -> list[int]:
 
 
 class Best(NamedTuple):
+    """The optimal rule, with its accuracy on all the training rows and in each sample of them."""
+
     rule: Rule
     training: Performance
     by_sample: list[Performance]
 
 
 def read_found(
-    found: _core.Found,
+    optimum: _core.Found,
     outcome: Outcome,
     weighted: bool,
     categories: Sequence[Label] | None = None,
 ) -> Best:
-    """The core's answer in the user's labels."""
+    """The optimum that the core found, as a rule and its accuracy in the user's labels."""
     shape = (-1, len(outcome.levels), len(outcome.levels))
-    weights, cases = found.weights.reshape(shape), found.cases.reshape(shape)
+    weights, cases = optimum.weights.reshape(shape), optimum.cases.reshape(shape)
 
     def performance(weights: Floats, cases: Floats) -> Performance:
         return Performance.of(outcome, weights, cases if weighted else None)
 
     training = performance(weights.sum(axis=0), cases.sum(axis=0))
-    segments = found.segments
+    segments = optimum.segments
     classes = tuple(outcome.levels[code] for *_, code in segments)
     rule = Rule(outcome.take(slice(0)), ess=training.ess)
     if categories is None:
         gaps = tuple((below[1], above[0]) for below, above in pairwise(segments))
         rule = replace(
             rule,
-            cutpoints=tuple(found.cuts),
+            cutpoints=tuple(optimum.cuts),
             classes=classes,
             gaps=gaps,
-            margin=found.margin,
-            ties=tuple(map(tuple, found.ties)),
+            margin=optimum.margin,
+            ties=tuple(map(tuple, optimum.ties)),
         )
     else:
         rule = replace(rule, mapping=dict(zip(categories, classes, strict=True)))

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.arrays import Floats
+from unioda.arrays import Counts, Floats, Numbers
 from unioda.checks import check_whole
 from unioda.classify import intervals
 from unioda.classify.intervals import Interval
@@ -15,9 +15,11 @@ from unioda.classify.objectives import above_chance
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
+from unioda.classify.search import Rows
 from unioda.data.units import Units
-from unioda.errors import InputError, quoted
+from unioda.errors import InputError, option, quoted
 from unioda.presentable import Presentable
+from unioda.regression.plain import plain_fields
 from unioda.resample.learner import Learner
 from unioda.resample.significance import MAX_EXPANDED
 from unioda.runtime import check_seed
@@ -48,8 +50,8 @@ class Bootstrap(Presentable):
 
     Examples
     --------
-    >>> found = unioda.oda("selfLR", "vote", data="examples/anes96.csv").bootstrap(200)
-    >>> found.cutpoints["estimate"].to_list()
+    >>> spread = unioda.oda("selfLR", "vote", data="examples/anes96.csv").bootstrap(200)
+    >>> spread.cutpoints["estimate"].to_list()
     [4.5]
     """
 
@@ -61,13 +63,7 @@ class Bootstrap(Presentable):
     notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "resamples": self.resamples,
-            "cutpoints": self.cutpoints.to_dicts(),
-            "sensitivity": self.sensitivity.to_dicts(),
-            "ess": self.ess and self.ess.to_dict(),
-            "notes": list(self.notes),
-        }
+        return plain_fields(self, "resamples", "cutpoints", "sensitivity", "ess", "notes")
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,7 +104,10 @@ def bootstrap(
     seed: int,
     runner: _core.Runner,
 ) -> Bootstrap:
-    levels, rows = len(rule.levels), learner.rows
+    """Repeats the learner on bootstrap samples. `rule` and `training` are its result on all
+    rows."""
+    levels = len(rule.levels)
+    rows = learner.rows
     resamples = check_whole("resamples", resamples, 20, MAX_DRAWS // levels)
     if rows.counts is not None and rows.n > MAX_EXPANDED:
         raise InputError(
@@ -121,7 +120,7 @@ def bootstrap(
         raise InputError(
             "Every resample would be the data itself: the bootstrap draws within strata, or else "
             "within levels, and each has only one cluster or case. Merge similar strata, leave "
-            "strata= out, or give more rows."
+            f"{option('strata')} out, or give more rows."
         )
     complete = len(rule.cutpoints) == levels - 1
     draws = cuts.reshape(resamples, levels - 1)[:, : complete * (levels - 1)]
@@ -129,26 +128,12 @@ def bootstrap(
         estimate=pl.Series(rule.cutpoints[: draws.shape[1]], dtype=pl.Float64)
     )
 
-    # Each row has an entry for its misses and one for its hits, in their shares of its cases.
-    times = tallies.reshape(-1, 2).astype(np.float64)
-    row, is_hit = np.nonzero(times)
-    index = numbers[row].astype(np.int64)
-    actual, cases = rows.codes[index], 1 if rows.counts is None else rows.counts[index]
-    shares = cases * times[row, is_hit] / times.sum(axis=1)[row]
-    predicted = np.where(is_hit, actual, actual == 0).astype(np.uint16)
-    out_of_bag = Predictions(
-        actual,
-        predicted,
-        rows.units,
-        None,
-        index,
-        resamples * shares,
-        resamples,
-    )
-    sensitivity = 100 * out_of_bag.shares(is_hit > 0, actual, levels)
-
-    never = [level for level, own in zip(rule.levels, sensitivity, strict=True) if np.isnan(own[0])]
-    notes, ess = [], None
+    out_of_bag = _out_of_bag(rows, numbers, tallies.reshape(-1, 2), resamples)
+    hits = out_of_bag.actual == out_of_bag.predicted
+    sensitivity = 100 * out_of_bag.shares(hits, out_of_bag.actual, levels)
+    never = [rule.levels[place] for place in np.flatnonzero(np.isnan(sensitivity[:, 0]))]
+    notes = []
+    ess = None
     if never:
         notes.append(
             "A level with one case, or only in strata of one cluster, is in every resample, so it "
@@ -172,22 +157,30 @@ def bootstrap(
             )
     if rule.mapping is None and not complete:
         notes.append("The rule leaves some level unpredicted, so its cuts cannot be compared.")
-    figures = zip(("estimate", "lower", "upper"), sensitivity.T, strict=True)
-    by_level = [
-        rule.outcome.decode(np.arange(levels)).alias("level"),
-        *(pl.Series(name, own, nan_to_null=True) for name, own in figures),
-    ]
+    by_level = pl.DataFrame(sensitivity, ["estimate", "lower", "upper"], orient="row").fill_nan(
+        None
+    )
+    by_level.insert_column(0, rule.outcome.decode(np.arange(levels)).alias("level"))
     return Bootstrap(
-        resamples,
-        cutpoints.with_row_index("cut", 1),
-        pl.DataFrame(by_level),
-        ess,
-        draws,
-        tuple(notes),
+        resamples, cutpoints.with_row_index("cut", 1), by_level, ess, draws, tuple(notes)
     )
 
 
+def _out_of_bag(rows: Rows, numbers: Numbers, tallies: Counts, resamples: int) -> Predictions:
+    """The out-of-bag results as predictions. `tallies` has the misses and hits of the rows with
+    these `numbers`. A row gets an entry for each of the two, in their shares of its cases."""
+    row, is_hit = np.nonzero(tallies)
+    index = numbers[row].astype(np.int64)
+    actual = rows.codes[index]
+    cases = 1.0 if rows.counts is None else rows.counts[index].astype(np.float64)
+    shares = cases * tallies[row, is_hit] / tallies.sum(axis=1)[row]
+    # A miss may stand for any other level.
+    predicted = np.where(is_hit, actual, actual == 0).astype(np.uint16)
+    return Predictions(actual, predicted, rows.units, None, index, resamples * shares, resamples)
+
+
 def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:
+    """Draws the ESS of half-size samples, from the held-out sensitivities and by chance."""
     levels = len(held_out.levels)
     resamples = check_whole("resamples", resamples, 20, MAX_DRAWS // levels)
     random = np.random.default_rng(check_seed(seed))
@@ -196,17 +189,18 @@ def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:
             "This bootstrap needs held-out rows of every level, two for each on average."
         )
     sizes = held_out.unweighted.totals
-    shares, step = sizes / sizes.sum(), DRAWS_AT_ONCE // levels
+    shares = sizes / sizes.sum()
+    step = DRAWS_AT_ONCE // levels
 
     def spread(hit_rates: Floats) -> Interval:
-        found = []
+        parts = []
         for start in range(0, resamples, step):
             drawn = random.multinomial(half, shares, min(step, resamples - start))
             hits = random.binomial(drawn, hit_rates)
             # A level that a resample lacks is judged on one case.
             lone = random.random(drawn.shape) < hit_rates
-            found.append(above_chance(100 * np.where(drawn > 0, hits / np.maximum(drawn, 1), lone)))
-        ess = np.concatenate(found)
+            parts.append(above_chance(100 * np.where(drawn > 0, hits / np.maximum(drawn, 1), lone)))
+        ess = np.concatenate(parts)
         return Interval(float(ess.mean()), *map(float, np.percentile(ess, [2.5, 97.5])))
 
     predicted = held_out.confusion.sum(axis=0)
@@ -234,18 +228,15 @@ def _effective_cases(held_out: Validation) -> int:
 
 
 def _summary(draws: Floats) -> pl.DataFrame:
-    """A row for each column of draws, leaving out its NaNs."""
+    """The mean, standard deviation and middle 95% of each column of draws, leaving out its NaNs."""
     rows = []
     for column in draws.T:
         known = column[~np.isnan(column)]
         scale = (abs(known).max() if len(known) else 0) or 1
-        figures = (None,) * 4
+        rows.append([None] * 4)
         if len(known) > 1:
             known = known / scale
-            figures = tuple(
-                scale
-                * np.array([known.mean(), known.std(ddof=1), *np.percentile(known, [2.5, 97.5])])
-            )
-        rows.append(figures)
+            figures = [known.mean(), known.std(ddof=1), *np.percentile(known, [2.5, 97.5])]
+            rows[-1] = [scale * figure for figure in figures]
     schema = dict.fromkeys(("estimate", "std_error", "lower", "upper"), pl.Float64)
     return pl.DataFrame(rows, schema, orient="row")

@@ -6,21 +6,28 @@ Costs are rough nanoseconds on one core, as the core's formulas and pilot batche
 from collections.abc import Callable
 from typing import NamedTuple
 
-from unioda.errors import InputError
+from unioda.errors import InputError, option
 
-TEST_BUDGET, VALIDATION_BUDGET, LATTICE_BUDGET = 14e9, 6e9, 1e9
-STRETCH, LEEWAY = 1.5, 4
-"""How far over budget a test may go to keep all its rows, and to be run at all."""
-USUAL_PERMUTATIONS, FEWEST_PERMUTATIONS = 25_000, 199
+TEST_BUDGET = 14e9
+VALIDATION_BUDGET = 6e9
+LATTICE_BUDGET = 1e9
+STRETCH = 1.5
+"""How many times its budget a test may take in order to keep all its rows."""
+LEEWAY = 4
+"""How many times its budget a test may take before it is refused."""
+USUAL_PERMUTATIONS = 25_000
+FEWEST_PERMUTATIONS = 199
 FEWEST_CASES = 1_000
-FOLDS, REPEATS = 10, 10
+FOLDS = 10
+REPEATS = 10
 REPEATED_CASES = 10_000
 MOST_FOLDED_ROWS = 2_000_000
 """With more rows, one held-out tenth says as much as anyone needs."""
 
 
 class Costs(NamedTuple):
-    """Of a test, or of several that are run together."""
+    """Rough nanoseconds for the parts of a permutation test, and the number of its arrangements
+    if they can be counted."""
 
     permutation: float
     measuring: float = 0.0
@@ -42,7 +49,8 @@ def afford_test(size: int, costs_of: Callable[[int], Costs], share: float = 1.0)
         if size <= FEWEST_CASES:
             check_affordable(least, f"Even {FEWEST_PERMUTATIONS} permutations of {size:,} cases")
             break
-        size, allowed = max(FEWEST_CASES, int(0.9 * size * TEST_BUDGET / least)), TEST_BUDGET
+        size = max(FEWEST_CASES, int(0.9 * size * TEST_BUDGET / least))
+        allowed = TEST_BUDGET
     # The first guess leaves nothing over for measuring, and the second errs on the safe side.
     spare = share * TEST_BUDGET
     count = int(spare / (costs.permutation + costs.measuring))
@@ -52,11 +60,12 @@ def afford_test(size: int, costs_of: Callable[[int], Costs], share: float = 1.0)
 
 
 def check_affordable(cost: float, job: str) -> None:
+    """Refuses a default `job`, described in words, that would take far longer than the budget."""
     if cost > LEEWAY * TEST_BUDGET:
         raise InputError(
-            f"{job} would take about {cost / 2e9:,.0f} s on two cores. Pass permutations=0 to "
-            "skip the test or a number to wait for it, or choose fewer classes or samples, a "
-            'direction such as "ascending", or a faster estimator.'
+            f"{job} would take about {cost / 2e9:,.0f} s on two cores. Pass "
+            f"{option('permutations', 0)} to skip the test or a number to wait for it, or choose "
+            'fewer classes or samples, a direction such as "ascending", or a faster estimator.'
         )
 
 

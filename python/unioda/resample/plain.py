@@ -109,7 +109,8 @@ class PlainStudy:
                 cases = np.bincount(train, minlength=len(self._cases)) * self._cases
                 held = self._cases[index]
             else:
-                index, held = fold[0], fold[1].astype(np.int64)
+                index = fold[0]
+                held = fold[1].astype(np.int64)
                 cases = self._cases.copy()
                 cases[index] -= held
             predicted, usual, scores, unseen, _ = self.learner.train(rows, cases, self.quiet)

@@ -27,7 +27,8 @@ MOST_DEALT = 5_000_000
 MOST_PLAIN = 30_000_000
 """The most cases in any other default test."""
 MAX_EXPANDED = 50_000_000
-EARLY_PERMUTATIONS, EARLY_P = 2_000, 0.1
+EARLY_PERMUTATIONS = 2_000
+EARLY_P = 0.1
 """A default test ends once so many permutations are sure to give a p-value above this."""
 
 
