@@ -1,6 +1,11 @@
-"""Checks of a least-squares fit: unusual rows, collinearity and its assumptions."""
+"""Checks of a least-squares fit: its assumptions, its collinearity and its unusual rows.
+
+`diagnose` builds three tables (rows, variance inflation and curvature), and then runs each check.
+A check gives a statistic, says whether it is a concern, and reads it out in plain words.
+"""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,19 +13,27 @@ import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.arrays import Floats
+from unioda.arrays import Flags, Floats
 from unioda.checks import check_choice, check_whole
 from unioda.data.columns import keep
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.presentable import Presentable
-from unioda.regression import readings, residual_tests
+from unioda.regression import residual_tests
 from unioda.regression.linear import PERFECT, LinearModel, constant_columns, fitted, row_columns
-from unioda.regression.plain import defined, number_frame, plain, plain_fields
-from unioda.regression.readings import FITTED
+from unioda.regression.plain import number_frame, plain, plain_fields
 from unioda.regression.reduced import reduce, solve, with_intercept
 from unioda.regression.residual_tests import UNDEFINED, Additions, Tested, chi_square
 
+FITTED = "(fitted)"
+"""The name of the fitted values, among the predictors that residuals are plotted against."""
+ALPHA = 0.05
+LARGE_RESIDUAL = 3.0
+LARGE_INFLUENCE = 0.5
+LARGE_INFLATION = 10.0
+RISKY_LEVERAGE = 0.2
+Check = tuple[str, str, float, int | None, float, bool, str]
+"""A row of the table of checks, which has the columns below."""
 CHECKS: dict[str, Any] = {
     "check": pl.String,
     "measure": pl.String,
@@ -150,9 +163,11 @@ class Residuals:
     """A fit's rows, with the quantities that several checks share."""
 
     def __init__(self, fit: LinearModel) -> None:
-        self.geometry, sample = fit.least_squares_geometry(), fit.held_rows()
-        self.fit, self.design, self.y = fit, sample.design, sample.y
-        design, ones = sample.design, np.broadcast_to(1.0, len(sample.y))
+        self.fit = fit
+        self.geometry = fit.least_squares_geometry()
+        self.design = design = fit.held_rows().design
+        self.y = fit.held_rows().y
+        ones = np.broadcast_to(1.0, len(self.y))
         self.counts = ones if design.counts is None else design.counts.astype(np.float64)
         self.weights = (
             ones if design.weights is None else design.weights / self.geometry.mean_weight
@@ -163,26 +178,28 @@ class Residuals:
         self.fitted = fitted(design.x, fit.estimates)
         self.raw = self.y - self.fitted
         self.scaled = self.raw * np.sqrt(self.precision)
+        """The residuals on a scale on which the model gives them all the same variance."""
         self.df = fit.n - len(self.geometry.kept)
         self.has_constant = bool(constant_columns(fit.spec))
-        sampled = design.weights is not None and fit.covariance != "classical"
-        self.sampling_weights = self.weights if sampled else None
-        self.effective_cases = fit.n**2 / float(self.mass @ self.weights) if sampled else fit.n
-        self.is_exchangeable = not (sampled or fit.clusters)
+        self.has_sampling_weights = design.weights is not None and fit.covariance != "classical"
+        self.is_exchangeable = not (self.has_sampling_weights or fit.clusters)
         """Whether the textbook tests apply, which take every residual for an equal draw."""
 
     def score_test(self, scores: Floats) -> Tested:
         return residual_tests.score_test(scores, self.counts, self.design.units.cluster_numbers)
 
     def basis(self) -> Floats:
+        """The design in orthonormal coordinates."""
         return self.geometry.coordinates(self.design.x)
 
     def axes(self) -> dict[str, Floats]:
+        """What the residuals can be plotted against: the fitted values and numeric predictors."""
         numeric = [t for t in self.fit.spec.terms if len(t.factors) == 1 and not t.categorical]
         return {FITTED: self.fitted} | {term.name: self.design.x[:, term.start] for term in numeric}
 
 
 def diagnose(fit: LinearModel) -> Diagnostics:
+    """Runs every check on a least-squares fit that holds its rows."""
     residuals = Residuals(fit)
     if residuals.df < 2 or PERFECT in fit.notes or not residuals.geometry.kept:
         raise InputError(
@@ -190,28 +207,28 @@ def diagnose(fit: LinearModel) -> Diagnostics:
             "coefficients as cases. Use fewer predictors."
         )
     basis = residuals.basis()
-    rows, vif, curvature = (
-        _rows(residuals, basis),
-        inflation(residuals),
-        _curvature(residuals, basis),
-    )
+    rows = _rows(residuals, basis)
+    vif = _inflation(residuals)
+    curvature = _curvature(residuals, basis)
     checks = [
-        readings.linearity(curvature),
-        *readings.equal_variance(*_breusch_pagan(residuals), residuals.is_exchangeable, fit),
+        _linearity(curvature),
+        *_equal_variance(residuals),
         _normality(residuals),
-        readings.independence(_durbin_watson(residuals, basis), fit),
-        readings.collinearity(vif, fit.collinear),
-        readings.outliers(rows, fit, residuals.sampling_weights, residuals.effective_cases),
-        readings.leverage(rows, fit),
-        readings.influence(rows),
-        readings.distance(rows, fit, residuals.sampling_weights),
+        _independence(residuals, basis),
+        _collinearity(vif, fit.collinear),
+        _outliers(residuals, rows),
+        _leverage(fit, rows),
+        _influence(rows),
+        _distance(residuals, rows),
     ]
-    table = pl.DataFrame([plain(check) for check in checks], schema=CHECKS, orient="row")
+    table = pl.DataFrame(plain(checks), schema=CHECKS, orient="row")
     return Diagnostics(fit, table, rows, vif, curvature, residuals)
 
 
 def _rows(residuals: Residuals, basis: Floats) -> pl.DataFrame:
-    fit, df, rank = residuals.fit, residuals.df, basis.shape[1]
+    """The table `Diagnostics.rows`, which measures how unusual each row is."""
+    fit = residuals.fit
+    df = residuals.df
     lengths = np.einsum("ij,ij->i", basis, basis)
     leverage = residuals.weights * lengths
     self_fitted = leverage > _core.FULL_LEVERAGE
@@ -223,9 +240,9 @@ def _rows(residuals: Residuals, basis: Floats) -> pl.DataFrame:
     distance = np.full(len(basis), np.nan)
     if residuals.has_constant:
         distance = (fit.n - 1) * np.maximum(lengths - 1 / fit.n, 0)
-    cooks = weighted_square * leverage / (rank * free)
-    flagged = self_fitted | (leverage > readings.high_leverage(fit))
-    flagged |= (np.abs(studentised) > readings.LARGE_RESIDUAL) | (cooks > readings.LARGE_INFLUENCE)
+    cooks = weighted_square * leverage / (basis.shape[1] * free)
+    flagged = self_fitted | (leverage > high_leverage(fit))
+    flagged |= (np.abs(studentised) > LARGE_RESIDUAL) | (cooks > LARGE_INFLUENCE)
     return number_frame(
         {
             **row_columns(residuals.design),
@@ -242,9 +259,11 @@ def _rows(residuals: Residuals, basis: Floats) -> pl.DataFrame:
     )
 
 
-def inflation(residuals: Residuals) -> pl.DataFrame:
+def _inflation(residuals: Residuals) -> pl.DataFrame:
     """Variance inflation for each column, and Fox and Monette's generalised form for each term."""
-    fit, geometry, start = residuals.fit, residuals.geometry, int(residuals.has_constant)
+    fit = residuals.fit
+    geometry = residuals.geometry
+    start = int(residuals.has_constant)
     if start and not fit.spec.intercept:
         # An intercept takes the place of the first category, which leaves the same model.
         design = with_intercept(residuals.design.with_units(clusters=None, strata=None))
@@ -270,6 +289,7 @@ def inflation(residuals: Residuals) -> pl.DataFrame:
 
 
 def _curvature(residuals: Residuals, basis: Floats) -> pl.DataFrame:
+    """The table `Diagnostics.curvature`, which tests adding the square of each predictor."""
     additions = Additions(basis, residuals.mass, residuals.raw, residuals.df)
     rows = []
     for name, values in residuals.axes().items():
@@ -281,13 +301,13 @@ def _curvature(residuals: Residuals, basis: Floats) -> pl.DataFrame:
             tested = additions.partial_f(square[:, None])
         else:
             tested = residuals.score_test(additions.scores(square))
-        if defined(tested.p_value) is not None:
+        if not math.isnan(tested.p_value):
             rows.append((name, tested.statistic, tested.p_value))
     return pl.DataFrame(rows, {"term": str, "statistic": float, "p_value": float}, orient="row")
 
 
 def _breusch_pagan(residuals: Residuals) -> tuple[Tested, Tested]:
-    """Koenker's form, which does not assume normal errors, and the original.
+    """Two Breusch-Pagan tests of equal variance: Koenker's, and the original for normal errors.
 
     Under sampling weights or clusters, a score test of the same regression replaces both.
     """
@@ -298,39 +318,215 @@ def _breusch_pagan(residuals: Residuals) -> tuple[Tested, Tested]:
     )
     squares /= np.average(squares, weights=design.units.masses)
     reduced = reduce([(design, squares)], _core.Runner())
-    geometry, total = solve(reduced).geometry, reduced.squares[-1]
+    geometry = solve(reduced).geometry
+    total = reduced.squares[-1]
     if total < 1e-20 * design.n:
         return UNDEFINED, UNDEFINED
     if not residuals.is_exchangeable:
         scores = geometry.coordinates(design.x)[:, 1:] * (residuals.mass * (squares - 1))[:, None]
         return residuals.score_test(scores), UNDEFINED
     effects = geometry.effects[1:]
-    explained, df = float(effects @ effects), len(effects)
+    explained = float(effects @ effects)
+    df = len(effects)
     return chi_square(float(design.n * explained / total), df), chi_square(explained / 2, df)
 
 
-def _normality(residuals: Residuals) -> readings.Check:
-    n, counts = residuals.fit.n, residuals.design.counts
-    mass = residuals.counts if residuals.is_exchangeable else residuals.mass
-    z = residual_tests.z_scores(residuals.scaled, mass)
-    skewness, kurtosis = residual_tests.shape(z, mass)
+def _judged(check: str, measure: str, tested: Tested, failed: str, passed: str) -> Check:
+    """The check for a test, which reads `failed` if it is significant and otherwise `passed`."""
+    concern = tested.p_value < ALPHA
+    reading = failed if concern else passed
+    if math.isnan(tested.p_value):
+        reading = "This cannot be tested for this model and these rows."
+    return check, measure, *tested, concern, reading
+
+
+def _some(names: Sequence[object]) -> str:
+    """The first five names, and a count of the rest."""
+    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return ", ".join(map(str, names[:5])) + more
+
+
+def _named(rows: pl.DataFrame, chosen: Flags) -> str:
+    """The chosen rows in words, such as "rows 3, 17", by their ids if they have any."""
+    kind = "id" if "id" in rows.columns else "row"
+    names = rows[kind].filter(chosen).to_list()
+    return f"{kind if len(names) == 1 else kind + 's'} {_some(names)}"
+
+
+def _linearity(curvature: pl.DataFrame) -> Check:
+    """Judges the strongest of the tests of curvature, with Bonferroni's allowance for the rest."""
+    tests = {name: Tested(f, 1, min(p * len(curvature), 1.0)) for name, f, p in curvature.rows()}
+    bent = [name for name, tested in tests.items() if tested.p_value < ALPHA]
+    bent = ["the fitted values" if name == FITTED else name for name in bent]
+    strongest = max(tests.values(), default=UNDEFINED)
+    failed = f"The residuals bend along {_some(bent)}. Try a square, a log or an interaction."
+    passed = "The residuals show no curve along the fitted values or any predictor."
+    return _judged("linearity", "Largest test of a square", strongest, failed, passed)
+
+
+def _equal_variance(residuals: Residuals) -> list[Check]:
+    main, original = _breusch_pagan(residuals)
+    remedy = "The errors allow for it"
+    if residuals.fit.covariance == "classical":
+        remedy = "Leave out covariance='classical', for errors that allow for it"
+    failed = (
+        f"The spread of the residuals changes with the predictors. {remedy}; prediction "
+        "intervals will be too wide for some cases and too narrow for others."
+    )
+    passed = "There is no sign that the spread of the residuals rises or falls with a predictor."
+    reading = "The same question, if the errors are normal. Go by the test above."
     if not residuals.is_exchangeable:
-        tested = residuals.score_test(residual_tests.normal_waves(z) * mass[:, None])
-        return readings.normality("Score test of shape", tested, skewness, kurtosis)
-    if n > residual_tests.SHAPIRO_CASES:
-        tested = chi_square(n / 6 * (skewness**2 + kurtosis**2 / 4), 2)
-        return readings.normality("Jarque-Bera", tested, skewness, kurtosis)
-    cases = residuals.scaled if counts is None else np.repeat(residuals.scaled, counts)
-    tested = residual_tests.shapiro_wilk(cases)
-    return readings.normality("Shapiro-Wilk W", tested, skewness, kurtosis)
+        reading = "This form of the test does not allow for sampling weights or clusters."
+    form = "Koenker" if residuals.is_exchangeable else "score test"
+    return [
+        _judged("breusch_pagan", f"Breusch-Pagan ({form})", main, failed, passed),
+        ("breusch_pagan_original", "Breusch-Pagan (original)", *original, False, reading),
+    ]
 
 
-def _durbin_watson(residuals: Residuals, basis: Floats) -> Tested:
-    if residuals.design.counts is not None or residuals.fit.clusters:
-        return UNDEFINED
+def _normality(residuals: Residuals) -> Check:
+    n = residuals.fit.n
     values = residuals.scaled
-    if residuals.design.weights is not None:
-        basis = np.linalg.qr(basis * np.sqrt(residuals.precision)[:, None]).Q
-        # Residuals under sampling weights need not average zero, which would look like a run.
-        values = values - basis @ (basis.T @ values)
-    return residual_tests.durbin_watson(values, basis)
+    mass = residuals.counts if residuals.is_exchangeable else residuals.mass
+    centred = values - np.average(values, weights=mass)
+    z = centred / math.sqrt(np.average(centred**2, weights=mass))
+    cubes = z * z * z
+    skewness = float(np.average(cubes, weights=mass))
+    kurtosis = float(np.average(cubes * z, weights=mass) - 3)
+    if not residuals.is_exchangeable:
+        measure = "Score test of shape"
+        tested = residuals.score_test(residual_tests.normal_waves(z) * mass[:, None])
+    elif n > residual_tests.SHAPIRO_CASES:
+        measure = "Jarque-Bera"
+        tested = chi_square(n / 6 * (skewness**2 + kurtosis**2 / 4), 2)
+    else:
+        measure = "Shapiro-Wilk W"
+        tested = residual_tests.shapiro_wilk(np.repeat(values, residuals.counts.astype(np.intp)))
+    shape = f"(skewness {skewness:z.2f}, excess kurtosis {kurtosis:z.2f})"
+    failed = (
+        f"The residuals are not normal {shape}. That matters for prediction intervals, and for "
+        "the tests only in a small sample."
+    )
+    return _judged("normality", measure, tested, failed, f"The residuals look normal {shape}.")
+
+
+def _independence(residuals: Residuals, basis: Floats) -> Check:
+    """Whether neighbouring rows have similar residuals. Counted rows have no order to test."""
+    if residuals.fit.clusters:
+        reading = "The errors already allow for rows of one cluster being alike."
+        return "durbin_watson", "Durbin-Watson", *UNDEFINED, False, reading
+    tested = UNDEFINED
+    if residuals.design.counts is None:
+        values = residuals.scaled
+        if residuals.design.weights is not None:
+            basis = np.linalg.qr(basis * np.sqrt(residuals.precision)[:, None]).Q
+            # Residuals under sampling weights need not average zero, which would look like a run.
+            values = values - basis @ (basis.T @ values)
+        tested = residual_tests.durbin_watson(values, basis)
+    failed = (
+        "Neighbouring rows have similar residuals. If their order is time or cluster, the errors "
+        "are too small: see clusters=. If the file is merely sorted, ignore this."
+    )
+    passed = "Neighbouring rows have residuals no more alike than any others."
+    return _judged("durbin_watson", "Durbin-Watson", tested, failed, passed)
+
+
+def _collinearity(vif: pl.DataFrame, collinear: Sequence[str]) -> Check:
+    sizes = {term: gvif ** (1 / df) for term, _, _, gvif, df in vif.rows()}
+    inflated = [term for term, size in sizes.items() if size > LARGE_INFLATION]
+    reading = "No predictor is nearly a combination of the others."
+    if inflated:
+        reading = (
+            f"Other terms nearly determine {_some(inflated)}, so those coefficients are "
+            "imprecise. Predictions for similar cases do not suffer."
+        )
+    elif collinear:
+        reading = f"Other terms determine {_some(collinear)} exactly. The rest are distinct."
+    largest = max(sizes.values(), default=math.nan)
+    return "vif", "Largest VIF", largest, None, math.nan, bool(inflated or collinear), reading
+
+
+def _most_surprising(
+    residuals: Residuals, column: pl.Series, tail: Callable[[Floats], Floats]
+) -> tuple[float, float, Flags]:
+    """The size of a column's most extreme value, its Bonferroni p-value, and the rows that have it.
+
+    `tail` gives the chance that one case exceeds a size. Under sampling weights a light row was
+    more likely to be drawn, so it surprises less.
+    """
+    sizes = np.abs(column.to_numpy())
+    n = residuals.fit.n
+    if not residuals.has_sampling_weights:
+        largest = float(np.fmax.reduce(sizes))
+        return largest, float(np.minimum(tail(np.array(largest)) * n, 1)), sizes == largest
+    p_values = tail(sizes) * n / residuals.weights
+    row = np.lexsort((-sizes, p_values))[0]
+    return float(sizes[row]), float(np.minimum(p_values[row], 1)), np.arange(len(sizes)) == row
+
+
+def _outliers(residuals: Residuals, rows: pl.DataFrame) -> Check:
+    from scipy import special
+
+    cases = residuals.fit.n
+    if residuals.has_sampling_weights:
+        # This is Kish's effective sample size.
+        cases = round(cases**2 / float(residuals.mass @ residuals.weights))
+    df = max(cases - len(residuals.geometry.kept) - 1, 1)
+    size, p_value, where = _most_surprising(
+        residuals, rows["studentised"], lambda sizes: 2 * special.stdtr(df, -sizes)
+    )
+    failed = (
+        f"The residual of {_named(rows, where)} is larger than independent normal errors of "
+        "equal spread would give. Check the data, or compare a robust fit."
+    )
+    passed = "No residual is larger than chance explains among this many."
+    measure = "Largest studentised residual"
+    return _judged("outliers", measure, Tested(size, df, p_value), failed, passed)
+
+
+def high_leverage(fit: LinearModel) -> float:
+    """The leverage above which a row is flagged, which is three times the average."""
+    return 3 * len(fit.least_squares_geometry().kept) / fit.n
+
+
+def _leverage(fit: LinearModel, rows: pl.DataFrame) -> Check:
+    values = rows["leverage"].to_numpy()
+    risky = (values > max(high_leverage(fit), RISKY_LEVERAGE)) | (values == 1)
+    reading = "No row's predictors give it a large say in its own fitted value."
+    if (values == 1).any():
+        reading = (
+            f"The model has a coefficient to spare for {_named(rows, values == 1)} (leverage 1), "
+            "which leaves no residual. Merge rare categories."
+        )
+    elif risky.any():
+        reading = f"Unusual predictors in {_named(rows, risky)} could pull the fit a long way."
+    return "leverage", "Largest leverage", values.max(), None, math.nan, bool(risky.any()), reading
+
+
+def _influence(rows: pl.DataFrame) -> Check:
+    large = rows["cooks_distance"].to_numpy() > LARGE_INFLUENCE
+    reading = "Leaving out any one case would change the coefficients little."
+    if concern := bool(large.any()):
+        reading = f"The coefficients depend heavily on {_named(rows, large)}. Refit without to see."
+    largest = np.fmax.reduce(np.abs(rows["cooks_distance"].to_numpy()))
+    return "influence", "Largest Cook's distance", largest, None, math.nan, concern, reading
+
+
+def _distance(residuals: Residuals, rows: pl.DataFrame) -> Check:
+    """Whether any row's predictors lie too far from the rest, by their Mahalanobis distance."""
+    from scipy import special
+
+    fit = residuals.fit
+    df = fit.df_model or 0
+    largest, p_value, where = _most_surprising(
+        residuals, rows["mahalanobis"], lambda sizes: special.chdtrc(df, sizes)
+    )
+    measure = "Largest Mahalanobis D²"
+    furthest = f"The predictors of {_named(rows, where)} lie"
+    if where.any() and any(t.categorical or t.width + len(t.factors) > 2 for t in fit.spec.terms):
+        reading = f"{furthest} furthest from the rest. Categories and products allow no test of it."
+        return "mahalanobis", measure, largest, None, math.nan, False, reading
+    tested = Tested(largest, df, p_value) if df else UNDEFINED
+    failed = f"{furthest} further from the rest than normal data would. Check for slips or skew."
+    passed = "No row's predictors lie implausibly far from the rest."
+    return _judged("mahalanobis", measure, tested, failed, passed)

@@ -17,6 +17,7 @@ from unioda.data.provenance import Provenance
 from unioda.data.spec import Spec
 from unioda.data.symbols import DesignSymbols
 from unioda.errors import InputError
+from unioda.regression.draws import permutation
 from unioda.regression.interaction import factor_values, movable, moved_to
 from unioda.regression.plain import plain_fields
 from unioda.regression.scorer import Scorer
@@ -81,15 +82,17 @@ class FlexibleScore(Scorer):
 
     @functools.cached_property
     def importance(self) -> pl.DataFrame:
-        expected, share = pl.col("expected"), pl.col("share")
+        expected = pl.col("expected")
+        share = pl.col("share")
         spread = (share * (expected - (share * expected).sum()) ** 2).sum().sqrt()
         terms = self.effects.group_by("term", maintain_order=True)
-        found = terms.agg(lowest=expected.min(), highest=expected.max(), spread=spread)
-        return found.sort("spread", descending=True, maintain_order=True)
+        ranges = terms.agg(lowest=expected.min(), highest=expected.max(), spread=spread)
+        return ranges.sort("spread", descending=True, maintain_order=True)
 
     def symbolic(self) -> Symbol:
-        """The score as an expression."""
-        design, values = DesignSymbols(self.spec), self.parts["values"]
+        """The score as an expression, for export. It repeats the arithmetic of the core."""
+        design = DesignSymbols(self.spec)
+        values = self.parts["values"]
         logits = _logits(design.columns(), self.parts)
         most = _greatest(logits)
         gains: list[Any] = [np.exp(np.maximum(logit - most, -200.0)) for logit in logits]
@@ -140,7 +143,9 @@ class FlexibleScore(Scorer):
 def flexible_score(
     design: Design, outcome: Outcome, aim: Aim, runner: _core.Runner
 ) -> FlexibleScore:
-    columns, levels = design.x.shape[1], len(outcome.levels)
+    """Fits the flexible score of the outcome to the design's columns."""
+    columns = design.x.shape[1]
+    levels = len(outcome.levels)
     if columns > MAX_COLUMNS or levels > MAX_LEVELS:
         raise InputError(
             f"The flexible score takes at most {MAX_COLUMNS:,} columns and {MAX_LEVELS} levels, "
@@ -153,62 +158,70 @@ def flexible_score(
 
 
 def _effects(design: Design, parts: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
-    """Partial dependence, averaged over some of the rows."""
-    spec, masses, runner = design.spec, design.units.masses, _core.Runner()
+    """The rows of `FlexibleScore.effects`: partial dependence, averaged over some of the rows."""
+    spec = design.spec
     if not (factors := movable(spec)):
         return
+    masses = design.units.masses
     masses = np.ones(len(design.x)) if masses is None else masses
-    rows = np.random.default_rng(0).permutation(len(masses))[:AVERAGED_ROWS]
-    everyone, some = factor_values(spec, design.x), factor_values(spec, design.x[rows])
+    rows = permutation(len(masses))[:AVERAGED_ROWS]
+    of_all_rows = factor_values(spec, design.x)
+    averaged = factor_values(spec, design.x[rows])
+    runner = _core.Runner()
     for factor in factors:
-        own, labels = everyone[factor.name], factor.levels
-        if labels is None:
-            grid = np.unique(own)
+        values = of_all_rows[factor.name]
+        if factor.levels is None:
+            grid = np.unique(values)
             if len(grid) > GRID_POINTS:
                 shares = np.linspace(0.01, 0.99, GRID_POINTS)
-                grid = np.unique(np.quantile(own, shares, weights=masses, method="inverted_cdf"))
+                grid = np.unique(np.quantile(values, shares, weights=masses, method="inverted_cdf"))
+            nearest = np.searchsorted((grid[1:] + grid[:-1]) / 2, values)
+            sizes = np.bincount(nearest, masses, len(grid))
         else:
-            sizes = np.bincount(own.astype(np.intp), masses, len(labels))
-            grid = np.sort(np.argsort(-sizes, kind="stable")[:MOST_TRACED]).astype(np.float64)
-        nearest = np.bincount(np.searchsorted((grid[1:] + grid[:-1]) / 2, own), masses, len(grid))
-        if labels is not None:
-            nearest = sizes[grid.astype(np.intp)]
-        for value, share in zip(grid.tolist(), nearest / nearest.sum(), strict=True):
-            x = spec.fill(some | moved_to(spec, factor, value), len(rows))
+            sizes = np.bincount(values.astype(np.intp), masses, len(factor.levels))
+            commonest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_TRACED])
+            grid = commonest.astype(np.float64)
+            sizes = sizes[commonest]
+        for value, share in zip(grid.tolist(), sizes / sizes.sum(), strict=True):
+            x = spec.fill(averaged | moved_to(spec, factor, value), len(rows))
             expected = _core.flexible_scores(runner, x, {**parts, "gains": None})
-            label = None if labels is None else str(labels[int(value)])
+            label = None if factor.levels is None else str(factor.levels[int(value)])
             yield factor.name, value, label, share, np.average(expected, weights=masses[rows])
 
 
 def _total(parts: Any) -> Any:
+    """The sum of some expressions, without the leading zero that `sum` would add."""
     return functools.reduce(operator.add, parts)
 
 
 def _greatest(parts: list[Any]) -> Any:
-    """Pairs are compared first, so that the expression stays shallow."""
+    """The maximum of some expressions. Halves are compared, so that the result stays shallow."""
     half = len(parts) // 2
     return np.maximum(_greatest(parts[:half]), _greatest(parts[half:])) if half else parts[0]
 
 
 def _logits(columns: list[Symbol], parts: Mapping[str, Any]) -> list[Any]:
+    """An expression for the logit of each level: a broken line in each column, plus products."""
     table = np.reshape(parts["logits"], (-1, len(parts["values"])))
-    logits, start, within = [symbol(value) for value in table[0]], 1, []
+    logits = [symbol(value) for value in table[0]]
+    start = 1
+    clipped = []
     for curve in parts["basis"]["curves"]:
         knots = np.array(curve["knots"])
         x: Any = np.minimum(np.maximum(columns[curve["column"]], knots[0]), knots[-1])
-        past = x - cut(x, knots[1:-1], knots[:-1]) if len(knots) > 2 else x - knots[0]
-        for place, heights in enumerate(table[start : start + len(knots)].T):
+        inner = knots[1:-1]
+        past = x - cut(x, inner, knots[:-1]) if len(inner) else x - knots[0]
+        for level, heights in enumerate(table[start : start + len(knots)].T):
             slopes = np.diff(heights) / np.diff(knots)
-            if len(knots) > 2:
-                logits[place] += cut(x, knots[1:-1], heights[:-1]) + past * cut(
-                    x, knots[1:-1], slopes
-                )
+            if len(inner):
+                logits[level] += cut(x, inner, heights[:-1]) + past * cut(x, inner, slopes)
             else:
-                logits[place] += past * slopes[0]
+                logits[level] += past * slopes[0]
         start += len(knots)
-        within.append(x)
-    axes = [(within[one["curve"]] - one["centre"]) / one["scale"] for one in parts["basis"]["axes"]]
-    products = (later * earlier for at, later in enumerate(axes) for earlier in axes[:at])
+        clipped.append(x)
+    axes = parts["basis"]["axes"]
+    axes = [(clipped[axis["curve"]] - axis["centre"]) / axis["scale"] for axis in axes]
+    products = (later * earlier for i, later in enumerate(axes) for earlier in axes[:i])
     for product, line in zip(products, table[start:], strict=True):
         logits = [logit + product * by for logit, by in zip(logits, line, strict=True)]
     return logits

@@ -1,6 +1,6 @@
 """A scikit-learn regressor or classifier as a source of scores.
 
-scikit-learn is optional, so it is imported only once an estimator of its own has been given.
+scikit-learn is optional, so it is imported only once one of its estimators has been given.
 """
 
 import inspect
@@ -15,7 +15,8 @@ from unioda import _core
 from unioda.arrays import Floats, Ints
 from unioda.data.columns import Label, check_labels, positions
 from unioda.data.design import Design
-from unioda.errors import InputError
+from unioda.errors import InputError, option
+from unioda.regression.draws import deal_folds, shuffled_rows
 from unioda.regression.scorer import Scorer
 from unioda.regression.training import Training
 
@@ -40,9 +41,12 @@ def estimator_scores(estimator: Any, x: Any, levels: Sequence[Label], values: Fl
 
 
 def _mean_level(classifier: Any, x: Any, levels: Sequence[Label], values: Floats) -> Any:
-    """A fold may lack a level, and a classifier may know one that has no weight here."""
+    """Each row's mean of the levels' `values`, under a classifier's probabilities.
+
+    The classifier may lack a level, as in a fold, or may know one that is not among `levels`.
+    """
     places = positions(check_labels("classes_", classifier.classes_), levels)
-    known = [at for at, place in enumerate(places) if place is not None]
+    known = [column for column, place in enumerate(places) if place is not None]
     values = values[[place for place in places if place is not None]]
     if not known:
         raise InputError("The classifier's classes are not those of y. Fit it to the same labels.")
@@ -86,19 +90,23 @@ def _requests_weights(estimator: Any) -> bool:
 
 
 def _class_labels(levels: Sequence[Label]) -> NDArray[Any]:
-    """The levels as a classifier's `y`. It would take fractions for a continuous target."""
+    """The levels as labels for a classifier. Fractions become text, or it would refuse them."""
     is_fractional = any(isinstance(level, float) for level in levels)
     return np.array(list(map(str, levels)) if is_fractional else levels)
 
 
 @dataclass(frozen=True, eq=False)
 class ForeignLearner:
-    """Scores each training row from the other inner folds, so that cuts never meet an overfit."""
+    """Fits copies of a scikit-learn estimator, and turns their predictions into scores.
+
+    Training rows are scored from the other inner folds, so that cuts are never placed on overfitted
+    scores. Rows are shuffled by their values, since many estimators depend on the order of rows.
+    """
 
     estimator: Any
     seed: int
     first_column: int
-    """An estimator brings its own intercept, so the design's is left out."""
+    """The first design column that the estimator sees. It fits an intercept by itself."""
     labels: NDArray[Any]
     """What a classifier sees of each level."""
     is_routed: bool
@@ -106,7 +114,10 @@ class ForeignLearner:
 
     @classmethod
     def of(cls, estimator: Any, design: Design, levels: Sequence[Label], seed: int) -> Self:
-        """Takes a copy, in which each `random_state` that was left open follows `seed`."""
+        """Checks that the estimator suits the design, and copies it.
+
+        In the copy, each `random_state` that was left open follows `seed`.
+        """
         from sklearn.base import clone, is_classifier, is_regressor
 
         if not (is_regressor(estimator) or is_classifier(estimator)):
@@ -120,7 +131,7 @@ class ForeignLearner:
         if design.weights is not None and not (takes_weights or is_routed):
             raise InputError(
                 f"{type(taker).__name__} cannot take weights. Choose an estimator whose fit has "
-                "sample_weight, or leave weights= out."
+                f"sample_weight, or leave {option('weights')} out."
             )
         copy = clone(estimator)
         open_seeds = [
@@ -133,9 +144,9 @@ class ForeignLearner:
 
     def __call__(self, x: Floats, training: Training) -> Floats:
         """Each training row's score from the other inner folds, and NaN for any other row."""
-        rows = self.shuffled(x, training)
+        rows = shuffled_rows(x, training, self.seed)
         scores = np.full(len(x), np.nan)
-        folds = self._folds(training, rows)
+        folds = deal_folds(training, rows, INNER_FOLDS, self.seed)
         for fold in np.unique(folds):
             inside = folds == fold
             fitted = self.fitted(x, training, rows[~inside])
@@ -144,38 +155,19 @@ class ForeignLearner:
 
     def deployed_scores(self, x: Floats, training: Training) -> Floats:
         """Every row's score from one fit to all the training rows, as a new row would get it."""
-        fitted = self.fitted(x, training, self.shuffled(x, training))
+        fitted = self.fitted(x, training, shuffled_rows(x, training, self.seed))
         return self.scores(fitted, x, training.values)
 
-    def shuffled(self, x: Floats, training: Training) -> Ints:
-        """The training rows in a random order that depends on their values and not their places.
-
-        The inner folds follow this order, and many estimators depend on the order of their rows.
-        """
-        rows = np.flatnonzero(training.cases)
-        clusters = [] if training.clusters is None else [training.clusters]
-        keys: list[Any] = [*clusters, training.cases, training.weights, training.classes, *x.T]
-        rows = rows[np.lexsort([key[rows] for key in keys])]
-        return np.random.default_rng(self.seed).permutation(rows)
-
-    def _folds(self, training: Training, rows: Ints) -> Ints:
-        """Deals out whole clusters, or else the rows of each class in turn."""
-        if training.clusters is not None:
-            clusters, index = np.unique(training.clusters[rows], return_inverse=True)
-            if len(clusters) > 1:
-                order = np.random.default_rng(self.seed).permutation(len(clusters))
-                return order[index] % INNER_FOLDS
-        order = np.argsort(training.classes[rows], kind="stable")
-        return np.argsort(order) % INNER_FOLDS
-
     def fitted(self, x: Floats, training: Training, rows: Ints) -> Any:
+        """A copy of the estimator, fitted to the training cases of these rows in this order."""
         from sklearn import config_context
         from sklearn.base import clone, is_classifier
         from sklearn.dummy import DummyRegressor
         from sklearn.exceptions import UnsetMetadataPassedError
 
         rows = np.repeat(rows, training.cases[rows].astype(np.intp))
-        classes, weights = training.classes[rows].astype(np.int64), training.weights[rows]
+        classes = training.classes[rows].astype(np.int64)
+        weights = training.weights[rows]
         # Most classifiers refuse a single class, which a fold of a rare level can leave.
         estimator = clone(self.estimator) if np.ptp(classes) else DummyRegressor()
         y = (self.labels if is_classifier(estimator) else training.values)[classes]
@@ -222,7 +214,9 @@ class ForeignScore(Scorer):
             **Scorer.fields_of(design),
             estimator=type(learner.estimator).__name__,
             learner=learner,
-            fitted=learner.fitted(design.x, training, learner.shuffled(design.x, training)),
+            fitted=learner.fitted(
+                design.x, training, shuffled_rows(design.x, training, learner.seed)
+            ),
             values=training.values,
         )
 

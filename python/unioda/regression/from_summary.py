@@ -60,7 +60,8 @@ def regression_from_summary(
     if not (plain and spec.intercept and len(factors) == len(spec.terms)):
         raise InputError("Summaries allow only an intercept and a sum of variables: 'y ~ a + b'.")
     names = [node.word for node in [*factors, spec.response]]
-    centres, spreads = _values("means", means, names), _values("sds", sds, names)
+    centres = _values("means", means, names)
+    spreads = _values("sds", sds, names)
     if (spreads < SMALLEST).any():
         raise InputError(f"The standard deviation of {names[spreads.argmin()]!r} must be above 0.")
     cases = len(names) + 1 if n is None else check_whole("n", n, len(names), MAX_CASES)
@@ -68,9 +69,11 @@ def regression_from_summary(
     variances, axes = np.linalg.eigh(_correlations(r, names, list(means)))
     if variances[0] < -1e-10:
         raise InputError("No data could have all these correlations. Check them for a slip.")
+    # Any rows with these sums of products have the same triangle as the real ones.
     root = (axes * np.sqrt(np.where(variances > 1e-14, variances, 0))).T
     rows = np.zeros((len(names) + 1, len(names) + 1))
-    rows[0, 0], rows[1:, 1:] = math.sqrt(cases), root * spreads * math.sqrt(cases - 1)
+    rows[0, 0] = math.sqrt(cases)
+    rows[1:, 1:] = root * spreads * math.sqrt(cases - 1)
     shift = np.concatenate([[0], centres])
     reduced = Reduced(spec, triangle(rows, _core.Runner()), shift, cases, 0, float(centres[-1]))
     fit = classical(reduced)
@@ -91,6 +94,7 @@ def _numbers(option: str, values: Any) -> Floats:
 
 
 def _values(option: str, given: Any, keys: list[Any]) -> Floats:
+    """The number that a mapping, the value of `option`, gives for each of the keys."""
     for key in keys:
         if not isinstance(given, Mapping) or np.ndim(given.get(key, [])):
             raise InputError(f"{option} must be a mapping with one number for {key!r}.")
@@ -98,6 +102,7 @@ def _values(option: str, given: Any, keys: list[Any]) -> Floats:
 
 
 def _correlations(r: Any, names: list[str], order: list[str]) -> Floats:
+    """The correlation matrix of the `names`. If `r` is a matrix, its rows follow `order`."""
     size = len(names)
     if isinstance(r, Mapping):
         either_way = {pair[::-1]: r[pair] for pair in r if isinstance(pair, tuple)} | dict(r)

@@ -1,4 +1,8 @@
-"""What a regression predicts along one factor, for several values of another."""
+"""What a regression predicts along one factor, for several values of another.
+
+A factor is set to a value in the design matrix itself, with every column that depends on it. The
+flexible score traces the effect of each predictor in the same way.
+"""
 
 import itertools
 from typing import Any
@@ -10,6 +14,7 @@ from unioda.arrays import Floats
 from unioda.checks import check_choice
 from unioda.data.spec import Factor, Spec, Term
 from unioda.errors import InputError
+from unioda.regression.draws import subsample
 from unioda.regression.linear import CONFIDENCE, LinearModel, fitted
 from unioda.regression.plain import number_frame
 
@@ -29,12 +34,10 @@ def interaction(fit: LinearModel, term: str) -> pl.DataFrame:
     for name, factor in spec.factors.items():
         term = term.replace(name, _main(spec, factor).name) if isinstance(term, str) else term
     along, across = choices[check_choice("term", term, choices)]
-    x, weights = fit.sample.design.x, fit.sample.design.units.masses
-    rows = np.random.default_rng(0).choice(len(x), min(len(x), AVERAGED_ROWS), replace=False)
-    values, mass = (
-        factor_values(spec, x[rows]),
-        np.ones(len(rows)) if weights is None else weights[rows],
-    )
+    design = fit.sample.design
+    rows = subsample(len(design.x), AVERAGED_ROWS)
+    values = factor_values(spec, design.x[rows])
+    mass = np.ones(len(rows)) if (masses := design.units.masses) is None else masses[rows]
     if along.levels is None:
         grid = np.linspace(values[along.name].min(), values[along.name].max(), GRID_POINTS)
         points = [(point, f"{point:.4g}") for point in grid.tolist()]
@@ -45,9 +48,9 @@ def interaction(fit: LinearModel, term: str) -> pl.DataFrame:
         moved_to(spec, across, line[0]) | moved_to(spec, along, point[0]) for line, point in cells
     )
     filled = (spec.fill(values | change, len(rows)) for change in moved)
-    means = np.asfortranarray([mass @ one / mass.sum() for one in filled])
+    means = np.asfortranarray([mass @ x / mass.sum() for x in filled])
     predicted = np.where(fit.estimable(means), fitted(means, fit.estimates), np.nan)
-    _, reach = fit.mean_errors(means, CONFIDENCE)
+    _, margin = fit.mean_errors(means, CONFIDENCE)
     return number_frame(
         {
             "along": [along.name] * len(cells),
@@ -56,8 +59,8 @@ def interaction(fit: LinearModel, term: str) -> pl.DataFrame:
             "across": [across.name] * len(cells),
             "line": [line[1] for line, _ in cells],
             "predicted": predicted,
-            "lower": predicted - reach,
-            "upper": predicted + reach,
+            "lower": predicted - margin,
+            "upper": predicted + margin,
         }
     )
 
@@ -67,7 +70,7 @@ def _main_effects(spec: Spec) -> dict[str, Term]:
 
 
 def _main(spec: Spec, factor: Factor) -> Factor:
-    """For center(x) in a product, the main effect x if the model has it."""
+    """The main effect that a factor stands for, such as x for center(x), or else the factor."""
     mains = _main_effects(spec)
     main = mains.get(factor.name) or mains.get(factor.uncentred)
     return main.factors[0] if main else factor
@@ -75,12 +78,13 @@ def _main(spec: Spec, factor: Factor) -> Factor:
 
 def _followers(spec: Spec, factor: Factor) -> list[Factor]:
     """The other factors, such as I(age**2), that move when this one does."""
-    own = set(factor.expression.variables)
+    variables = set(factor.expression.variables)
     others = (other for other in spec.factors.values() if _main(spec, other).name != factor.name)
-    return [other for other in others if own & set(other.expression.variables)]
+    return [other for other in others if variables & set(other.expression.variables)]
 
 
 def _can_vary(spec: Spec, factor: Factor) -> bool:
+    """Whether a value of this factor is enough to work out every factor that moves with it."""
     plain = factor.levels is None and factor.expression.kind == "column"
     return all(
         plain and other.levels is None and len(other.expression.variables) == 1
@@ -100,17 +104,19 @@ def movable(spec: Spec) -> list[Factor]:
 def pairs(spec: Spec) -> list[tuple[Factor, Factor]]:
     """The two-factor interactions that can be traced, with the better horizontal axis first."""
     products = [term for term in spec.terms if len(term.factors) == 2]
-    pairs, free = [], movable(spec) if products else []
+    free = movable(spec) if products else []
+    traceable = []
     for term in products:
         factors = [_main(spec, factor) for factor in term.factors]
         if all(factor in free for factor in factors):
-            first, second = sorted(factors, key=lambda one: -len(one.levels or ()) or -np.inf)
-            pairs += [(first, second)] if second not in _followers(spec, first) else []
-    return pairs
+            first, second = sorted(factors, key=lambda factor: -len(factor.levels or ()) or -np.inf)
+            if second not in _followers(spec, first):
+                traceable.append((first, second))
+    return traceable
 
 
 def factor_values(spec: Spec, x: Floats) -> dict[str, Any]:
-    """What `Spec.fill` needs to give these rows of a design matrix again."""
+    """Each factor's values in these rows of a design matrix, from which `Spec.fill` builds it."""
     values = {}
     for name, term in _main_effects(spec).items():
         block = x[:, list(term.columns)]
@@ -120,7 +126,7 @@ def factor_values(spec: Spec, x: Floats) -> dict[str, Any]:
 
 
 def _with_centred(spec: Spec, values: dict[str, Any]) -> dict[str, Any]:
-    """Adds the factors that are only a main effect less its mean."""
+    """The factors' values, with those of each factor like center(x) worked out from x."""
     centred = (f for f in spec.factors.values() if _main(spec, f).name != f.name)
     known = (factor for factor in centred if factor.uncentred in values)
     return values | {f.name: values[f.uncentred] - f.expression.learned[0] for f in known}
@@ -129,7 +135,7 @@ def _with_centred(spec: Spec, values: dict[str, Any]) -> dict[str, Any]:
 def _settings(factor: Factor, values: Floats, mass: Floats) -> list[tuple[float, str]]:
     """The value and name of each line: every level, or the mean and one SD to each side."""
     if factor.levels is not None:
-        return [(at, str(level)) for at, level in enumerate(factor.levels)]
+        return [(place, str(level)) for place, level in enumerate(factor.levels)]
     if len(distinct := np.unique(values)) <= 3:
         return [(value, f"{value:.4g}") for value in distinct.tolist()]
     mean = float(np.average(values, weights=mass))

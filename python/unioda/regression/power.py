@@ -56,7 +56,7 @@ def regression_sample_size(
     alpha: float = 0.05,
     tested: int | None = None,
 ) -> int:
-    """The fewest cases at which `regression_power` reaches `power`.
+    """The fewest cases at which `regression_power` attains `power`.
 
     Parameters
     ----------
@@ -91,19 +91,23 @@ def regression_sample_size(
     return short + predictors + 2
 
 
-def detectable_f2(tested: int, df: int, power: float = 0.8, alpha: float = 0.05) -> float:
-    """The least effect that the test finds with this power."""
+def detectable_f2(tested: int, df: int) -> float:
+    """The least f² that an F test at α = .05 finds four times in five, by bisection."""
     low, high = 1e-18, 1e6
     for _ in range(40):
         middle = math.sqrt(low * high)
-        low, high = (
-            (middle, high) if power_of_f(tested, df, middle, alpha) < power else (low, middle)
-        )
+        if power_of_f(tested, df, middle) < 0.8:
+            low = middle
+        else:
+            high = middle
     return high
 
 
 def power_of_f(tested: int, df: int, f2: float, alpha: float = 0.05) -> float:
-    """With Cohen's noncentrality, f² (u + v + 1)."""
+    """The power of an F test of `tested` coefficients, with `df` residual degrees of freedom.
+
+    The noncentrality is Cohen's, f² (tested + df + 1).
+    """
     from scipy import special
 
     share = special.betainccinv(tested / 2, df / 2, alpha)
@@ -117,6 +121,7 @@ def power_of_f(tested: int, df: int, f2: float, alpha: float = 0.05) -> float:
 def _checked(
     predictors: int, tested: int | None, f2: float, alpha: float
 ) -> tuple[int, int, float, float]:
+    """Checks the options that both calls share. By default, all the predictors are tested."""
     predictors = check_whole("predictors", predictors, 1, MAX_COLUMNS)
     tested = predictors if tested is None else check_whole("tested", tested, 1, predictors)
     if not isinstance(f2, Real) or not 0 < f2 < math.inf:

@@ -1,6 +1,7 @@
-"""Tests and a smoother for residuals."""
+"""Statistical tests and a smoother for arrays of residuals. `diagnostics` applies them to a fit."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ SMOOTHER_SPAN = 2 / 3
 
 
 class Tested(NamedTuple):
+    """The outcome of one test."""
+
     statistic: float
     df: int | None
     p_value: float
@@ -43,7 +46,8 @@ def score_test(scores: Floats, counts: Floats, clusters: Numbers | None) -> Test
     Each row is summed over its `counts` cases. The sum of the squared totals is compared with what
     independent units would give it, by Box's approximation, and is scaled to average the df.
     """
-    totals, count = scores.sum(axis=0), scores.shape[1]
+    totals = scores.sum(axis=0)
+    count = scores.shape[1]
     if clusters is None:
         units = scores / np.sqrt(counts)[:, None]
     else:
@@ -51,7 +55,8 @@ def score_test(scores: Floats, counts: Floats, clusters: Numbers | None) -> Test
     spread = units.T @ units
     if not count or not np.trace(spread) > 0:
         return UNDEFINED
-    ratio, df = totals @ totals / np.trace(spread), np.trace(spread) ** 2 / np.sum(spread**2)
+    ratio = totals @ totals / np.trace(spread)
+    df = np.trace(spread) ** 2 / np.sum(spread**2)
     return Tested(float(ratio * count), count, _core.f_tail(ratio, df, 1e9))
 
 
@@ -65,20 +70,11 @@ def normal_waves(z: Floats) -> Floats:
     return np.column_stack([np.sin(2 * z) - 2 * mean * z, np.cos(2 * z) + mean * (2 * z * z - 3)])
 
 
-def z_scores(values: Floats, mass: Floats) -> Floats:
-    centred = values - np.average(values, weights=mass)
-    z: Floats = centred / math.sqrt(np.average(centred**2, weights=mass))
-    return z
-
-
-def shape(z: Floats, mass: Floats) -> tuple[float, float]:
-    """The skewness and excess kurtosis of z-scores."""
-    cubes = z * z * z
-    return float(np.average(cubes, weights=mass)), float(np.average(cubes * z, weights=mass) - 3)
-
-
 def durbin_watson(residuals: Floats, basis: Floats) -> Tested:
-    """The statistic, and the chance of one as low. `basis` is orthonormal and spans the design."""
+    """The Durbin-Watson statistic, and the chance of one as low if the errors are independent.
+
+    `basis` is orthonormal and spans the design.
+    """
     n, rank = basis.shape
     statistic = float(np.sum(np.diff(residuals) ** 2) / (residuals @ residuals))
     if n - rank < 2:
@@ -107,35 +103,42 @@ def _below_zero(weights: Floats) -> float:
     return float(np.clip(0.5 - heights.sum() * step / math.pi, 1e-14, 1))
 
 
+@dataclass(eq=False)
 class Additions:
-    """Tests of further columns, one set at a time, against a fitted model."""
+    """Tests whether further columns would improve a fitted model, one set of columns at a time."""
 
-    def __init__(self, basis: Floats, weights: Floats, residuals: Floats, df: int) -> None:
-        self._basis, self._weights, self._df = basis, weights, df
-        self._residuals = residuals
-        self._rss = float(weights @ residuals**2)
+    basis: Floats
+    """Columns that span the model's design, and are orthonormal under the weights."""
+    weights: Floats
+    residuals: Floats
+    df: int
+    """The model's residual degrees of freedom."""
 
-    def _left(self, columns: Floats) -> Floats:
-        """An orthonormal basis of what the model leaves of the columns."""
-        lengths = np.sqrt(self._weights @ columns**2)
+    def __post_init__(self) -> None:
+        self._rss = float(self.weights @ self.residuals**2)
+
+    def _new_directions(self, columns: Floats) -> Floats:
+        """An orthonormal basis of the part of these columns that the model does not explain."""
+        lengths = np.sqrt(self.weights @ columns**2)
         left = columns / np.where(lengths > 0, lengths, 1)
-        left -= self._basis @ (self._basis.T @ (left * self._weights[:, None]))
-        squares, axes = np.linalg.eigh(left.T @ (left * self._weights[:, None]))
+        left -= self.basis @ (self.basis.T @ (left * self.weights[:, None]))
+        squares, axes = np.linalg.eigh(left.T @ (left * self.weights[:, None]))
         new = squares > 1e-14
-        result: Floats = left @ (axes[:, new] / np.sqrt(squares[new]))
-        return result
+        return np.asarray(left @ (axes[:, new] / np.sqrt(squares[new])))
 
     def partial_f(self, columns: Floats) -> Tested:
-        effects = (self._weights * self._residuals) @ self._left(columns)
-        gain, df = float(effects @ effects), len(effects)
-        if not 0 < df < self._df:
+        """The classical F test of adding these columns."""
+        effects = (self.weights * self.residuals) @ self._new_directions(columns)
+        gain = float(effects @ effects)
+        df = len(effects)
+        if not 0 < df < self.df:
             return UNDEFINED
-        f = gain / df / max(self._rss - gain, 1e-300) * (self._df - df)
-        return Tested(f, df, _core.f_tail(f, df, self._df - df))
+        f = gain / df / max(self._rss - gain, 1e-300) * (self.df - df)
+        return Tested(f, df, _core.f_tail(f, df, self.df - df))
 
     def scores(self, column: Floats) -> Floats:
-        """For `score_test`, which allows for unequal variances, weights and clusters."""
-        return self._left(column[:, None]) * (self._weights * self._residuals)[:, None]
+        """Each row's score for adding this column, which `score_test` can test under any design."""
+        return self._new_directions(column[:, None]) * (self.weights * self.residuals)[:, None]
 
 
 def smooth(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -147,19 +150,21 @@ def smooth(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
     bins = np.searchsorted(edges, x)
     mass, x_sum, y_sum = (np.bincount(bins, weights * part).astype(float) for part in (1, x, y))
     filled = mass > 0
-    mass, x, y = mass[filled], x_sum[filled] / mass[filled], y_sum[filled] / mass[filled]
+    mass = mass[filled]
+    x = x_sum[filled] / mass
+    y = y_sum[filled] / mass
     points = x[np.unique(np.linspace(0, len(x) - 1, SMOOTHER_POINTS).round().astype(int))]
     return points, np.array([_local_line(x - point, y, mass) for point in points])
 
 
 def _local_line(offsets: Floats, y: Floats, mass: Floats) -> float:
+    """The height at offset zero of a line that is fitted to the nearest bins."""
     distances = np.abs(offsets)
     order = np.argsort(distances)
-    reach = distances[order[np.searchsorted(np.cumsum(mass[order]), SMOOTHER_SPAN * mass.sum())]]
-    near = (
-        mass * np.maximum(1 - (distances / reach) ** 3, 0) ** 3 if reach else mass * (offsets == 0)
-    )
-    centre, level = np.average(offsets, weights=near), np.average(y, weights=near)
+    radius = distances[order[np.searchsorted(np.cumsum(mass[order]), SMOOTHER_SPAN * mass.sum())]]
+    kernel = np.maximum(1 - (distances / radius) ** 3, 0) ** 3 if radius else offsets == 0
+    near = mass * kernel
+    centre = np.average(offsets, weights=near)
     spread = near @ (offsets - centre) ** 2
     slope = near @ ((offsets - centre) * y) / spread if spread else 0
-    return float(level - slope * centre)
+    return float(np.average(y, weights=near) - slope * centre)

@@ -47,6 +47,7 @@ class Scorer(Presentable):
 
     @staticmethod
     def fields_of(design: Design) -> dict[str, Any]:
+        """The fields of a score that come straight from its design."""
         return {name: getattr(design, name) for name in ("spec", "n", "dropped", "provenance")}
 
     @property

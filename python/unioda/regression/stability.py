@@ -1,7 +1,6 @@
 """How much of a regression's R² survives on cases that it was not fitted to."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +14,9 @@ from unioda.data.columns import categories, is_text, positions
 from unioda.data.design import Design, design_from_spec
 from unioda.data.frames import Data
 from unioda.data.units import Sampling
-from unioda.errors import InputError
+from unioda.errors import InputError, option
 from unioda.presentable import Presentable
+from unioda.regression.draws import SampleSplitter
 from unioda.regression.linear import LinearModel, Sample, constant_columns, fitted
 from unioda.regression.plain import plain, plain_fields
 from unioda.regression.power import MEDIUM_F2, detectable_f2, power_of_f
@@ -25,7 +25,9 @@ from unioda.runtime import check_seed
 
 FOLDS = 5
 GUIDE = 0.10
+"""A model is called stable if its R² shrinks by less than this on new cases."""
 ENOUGH_CASES = 15
+"""The usual guide for the number of cases for each predictor."""
 SHRINKAGE: dict[str, Any] = {
     "method": pl.String,
     "n": pl.Int64,
@@ -55,8 +57,8 @@ class Stability(Presentable):
 
     Examples
     --------
-    >>> found = unioda.ols("PID ~ selfLR + age", "examples/anes96.csv").stability()
-    >>> found.shrinkage["method"].to_list(), found.cases_per_predictor
+    >>> result = unioda.ols("PID ~ selfLR + age", "examples/anes96.csv").stability()
+    >>> result.shrinkage["method"].to_list(), result.cases_per_predictor
     (['press', 'split'], 472.0)
     """
 
@@ -77,49 +79,40 @@ class Stability(Presentable):
         return plain_fields(self, *vars(self), "stable")
 
 
-@dataclass(frozen=True, eq=False)
-class _Predicted:
-    """Rows that a fit did not see."""
-
-    y: Floats
-    predicted: Floats
-    counts: Ints
-    weights: Floats
-
-    @classmethod
-    def of(cls, sample: Sample, estimates: Floats) -> "_Predicted":
-        design, ones = sample.design, np.ones(len(sample.y))
-        counts = ones.astype(np.int64) if design.counts is None else design.counts
-        weights = ones if design.weights is None else design.weights
-        return cls(sample.y, fitted(design.x, estimates), counts, weights)
-
-
 def assess(
     fit: LinearModel, holdout: Data | None, share: float, seed: int, sampling: Sampling
 ) -> Stability:
-    share, random = check_share("share", share), np.random.default_rng(check_seed(seed))
-    rank, sample = len(fit.least_squares_geometry().kept), fit.sample
+    """The work of `Regression.stability`. `sampling` is that of the independent `holdout` data."""
+    share = check_share("share", share)
+    seed = check_seed(seed)
+    rank = len(fit.least_squares_geometry().kept)
+    sample = fit.sample
     notes: list[str] = []
     rows = [_row("press", fit.n, fit.r2, fit.r2_press, fit.r2_press, fit.see_press)]
-    if sample and sample.reselect:
-        rows[0][-1] = None
-        folds = _held_out(sample, random, np.linspace(0, 1, FOLDS + 1))
-        rows += _validated("folds", fit, [_refitted(sample, held, notes)[1] for held in folds])
-        notes.append(
-            "The terms were chosen on these rows, which flatters PRESS. The folds and the split "
-            "choose them again from their own training rows."
-        )
     if sample:
-        (held,) = _held_out(sample, random, np.array([0, share]))
+        splitter = SampleSplitter(sample, seed)
+        if sample.reselect:
+            rows[0][-1] = None
+            folds = splitter.parts(np.linspace(0, 1, FOLDS + 1))
+            parts = [_refitted(sample, splitter.cases - held, held, notes)[1] for held in folds]
+            rows += _validated("folds", fit, np.hstack(parts), fit.r2)
+            notes.append(
+                "The terms were chosen on these rows, which flatters PRESS. The folds and the "
+                "split choose them again from their own training rows."
+            )
+        (held,) = splitter.parts(np.array([0, share]))
         if held.sum() < 3 or fit.n - held.sum() <= rank:
             notes.append("There are too few cases to split the sample.")
         else:
-            r2, predicted = _refitted(sample, held, notes)
-            rows += _validated("split", fit, [predicted], r2)
+            r2, predictions = _refitted(sample, splitter.cases - held, held, notes)
+            rows += _validated("split", fit, predictions, fit.r2 if r2 is None else r2)
     if holdout is not None:
-        rows += _validated("independent", fit, [_independent(fit, holdout, sampling, notes)])
+        rows += _validated("independent", fit, _independent(fit, holdout, sampling, notes), fit.r2)
     elif sampling.given:
-        raise InputError("weights= and counts= describe an independent sample. Pass its data too.")
+        raise InputError(
+            f"{option('weights')} and {option('counts')} describe an independent sample. "
+            "Pass its data too."
+        )
     if fit.selection and not (sample and sample.reselect):
         for row in rows[: 1 + bool(sample)]:
             row[-1] = None
@@ -135,81 +128,59 @@ def assess(
 
 
 def _row(method: str, n: int, *figures: float | None) -> list[Any]:
+    """A row of the shrinkage table, whose last entry is the verdict.
+
+    The `figures` are the training R², the validated R², the prediction R² and the SEE.
+    """
     r2, validated, prediction, see = (math.nan if value is None else value for value in figures)
     kept = min(validated, prediction)
     stable = None if math.isnan(r2 + prediction) else kept > 1e-12 and r2 - kept < GUIDE
     return [method, n, r2, validated, r2 - validated, prediction, see, stable]
 
 
+def _predictions(sample: Sample, estimates: Floats) -> Floats:
+    """Four arrays with an entry for each row: its outcome, prediction, count and weight."""
+    design = sample.design
+    given = [sample.y, fitted(design.x, estimates), design.counts, design.weights]
+    return np.array([np.ones(len(sample.y)) if values is None else values for values in given])
+
+
 def _validated(
-    method: str, fit: LinearModel, parts: list[_Predicted | None], r2: float | None = None
+    method: str, fit: LinearModel, predictions: Floats, r2: float | None
 ) -> list[list[Any]]:
-    """The method's row, if it predicted any case. `r2` is in training, by default the fit's."""
-    columns = zip(*(vars(part).values() for part in parts if part), strict=True)
-    if not (joined := [np.concatenate(column) for column in columns]):
+    """A method's row of the shrinkage table, or no row if it has no `_predictions` of new cases.
+
+    `r2` is the R² in training, with which the method's figures are compared.
+    """
+    y, predicted, counts, weights = predictions
+    if not len(y):
         return []
-    (y, predicted, counts, weights), r2 = joined, fit.r2 if r2 is None else r2
 
     def mean(values: Floats) -> float:
         return float(np.average(values, weights=counts * weights))
 
-    error, n = mean((y - predicted) ** 2), int(counts.sum())
+    error = mean((y - predicted) ** 2)
+    n = int(counts.sum())
     if y.min() == y.max():
         return [_row(method, n, r2, None, None, math.sqrt(error))]
     # A model that cannot fit a constant is measured against zero, here as in training.
     if constant_columns(fit.spec):
-        y, predicted = y - mean(y), predicted - mean(predicted)
+        y = y - mean(y)
+        predicted = predicted - mean(predicted)
     spread = math.sqrt(mean(y**2) * mean(predicted**2))
     correlation = max(mean(y * predicted) / spread, 0) if spread else 0
     return [_row(method, n, r2, correlation**2, 1 - error / mean(y**2), math.sqrt(error))]
 
 
-def _cases(design: Design) -> Ints:
-    return np.ones(len(design.x), np.int64) if design.counts is None else design.counts
-
-
-def _ranks(sample: Sample) -> Ints:
-    """Each row's place in an order that depends on its values, so that row order moves no split."""
-    design = sample.design
-    x = design.x if sample.candidates is None else sample.candidates
-    # One arbitrary combination of the columns tells rows apart, and is far quicker to sort.
-    combination = x @ np.random.default_rng(0).random(x.shape[1])
-    keys = [combination, design.weights, design.counts, design.units.stratum_numbers, sample.y]
-    order = np.lexsort([key for key in keys if key is not None])
-    ranks = np.empty(len(order), np.int64)
-    ranks[order] = np.arange(len(order))
-    return ranks
-
-
-def _held_out(sample: Sample, random: np.random.Generator, edges: Floats) -> Iterator[Ints]:
-    """The cases of each row in each part, whose shares lie between the `edges`.
-
-    Clusters stay whole, and each stratum is dealt evenly among the parts.
-    """
-    units, cases = sample.design.units, _cases(sample.design)
-    owners = _ranks(sample) if units.cluster_numbers is None else units.cluster_numbers
-    if units.counts is not None and units.clusters is None:
-        drawn = random.multinomial(cases[np.argsort(owners)], [*np.diff(edges), 0])
-        yield from drawn[owners].T[:-1]
-        return
-    count = int(owners.max()) + 1
-    strata = np.zeros(count)
-    strata[owners] = 0 if units.stratum_numbers is None else units.stratum_numbers
-    # Multiples of the golden ratio put any run of units evenly between 0 and 1.
-    spread = np.argsort(np.argsort(np.arange(count) * (math.sqrt(5) - 1) / 2 % 1))
-    places = np.empty(count)
-    places[np.lexsort((random.random(count), strata))] = (spread + 0.5) / count
-    parts = np.searchsorted(edges, places[owners]) - 1
-    yield from (cases * (parts == part) for part in range(len(edges) - 1))
-
-
 def _refitted(
-    sample: Sample, held: Ints, notes: list[str]
-) -> tuple[float | None, _Predicted | None]:
-    """The R² of a fit to the other cases, and its predictions for the `held` ones."""
-    training = _cases(sample.design) - held
+    sample: Sample, training: Ints, held: Ints, notes: list[str]
+) -> tuple[float | None, Floats]:
+    """Refits to the `training` cases, and gives that fit's R² and `_predictions` of the `held`.
+
+    Both are counts of the cases in each row. Any selection of terms is repeated.
+    """
     if not (held.any() and training.any()):
-        return None, None
+        return None, np.empty((4, 0))
     design = sample.reselect(training) if sample.reselect else sample.design
     whole = Sample(design.with_units(clusters=None, strata=None), sample.y)
     part = whole.part(training)
@@ -221,34 +192,37 @@ def _refitted(
         if unknown.any():
             notes.append("Held-out rows with a category that the training part lacks are left out.")
     r2 = reduced.figures(solution.rss, len(solution.geometry.kept))["r2"]
-    return r2, _Predicted.of(whole.part(held), solution.estimates) if held.any() else None
+    return r2, _predictions(whole.part(held), solution.estimates) if held.any() else np.empty(
+        (4, 0)
+    )
 
 
-def _independent(fit: LinearModel, data: Data, given: Sampling, notes: list[str]) -> _Predicted:
-    design = design_from_spec(fit.spec, data, _carried_over(fit, given))
+def _independent(fit: LinearModel, data: Data, sampling: Sampling, notes: list[str]) -> Floats:
+    """The fit's `_predictions` of an independent sample.
+
+    Where the `sampling` has no weights or counts, the columns that the fit used are taken.
+    """
+    if fit.sample is not None:
+        used = vars(fit.sample.design.sampling)
+        inherited = {
+            name: used[name] for name in ("weights", "counts") if name not in sampling.given
+        }
+        sampling = Sampling(**Sampling(**inherited).for_holdout().given, **sampling.given)
+    design = design_from_spec(fit.spec, data, sampling)
     fit.check_estimable(design.x, design.rows)
     if design.dropped:
         notes.append(f"Dropped from the independent sample as incomplete: {design.dropped:,}.")
-    return _Predicted.of(Sample(design, _outcome(design, fit.sample)), fit.estimates)
-
-
-def _carried_over(fit: LinearModel, given: Sampling) -> Sampling:
-    """The weights and counts of an independent sample, which by default are the fit's columns."""
-    if fit.sample is None:
-        return given
-    fitted_with = fit.sample.design.sampling
-    inherited = {n: getattr(fitted_with, n) for n in ("weights", "counts") if n not in given.given}
-    return Sampling(**Sampling(**inherited).for_holdout().given, **given.given)
+    return _predictions(Sample(design, _outcome(design, fit.sample)), fit.estimates)
 
 
 def _fitted_as_given(sample: Sample) -> bool:
-    """Not so for text, or for numbers that `levels` put in another order."""
+    """Whether the fit's outcome was the column's numbers, and not text or levels put in order."""
     design = sample.design
     return not is_text(design.response) and np.array_equal(design.response_floats(), sample.y)
 
 
 def _outcome(design: Design, training: Sample | None) -> Floats:
-    """The outcome as numbers. Labels get those they had in training."""
+    """An independent sample's outcome as numbers. Each label gets the number it had in training."""
     if training is None and isinstance(design.response.dtype, pl.Enum):
         raise InputError(
             "Without its rows, this regression cannot tell what number each level of "
@@ -259,12 +233,11 @@ def _outcome(design: Design, training: Sample | None) -> Floats:
     known, codes = categories(training.design.response)
     values = np.zeros(len(known))
     values[codes] = training.y
-    found, index = categories(design.response)
-    places = positions(found, known)
+    labels, index = categories(design.response)
+    places = positions(labels, known)
     if None in places:
         raise InputError(
-            f"Column {design.response.name!r} has the level {found[places.index(None)]!r}, which "
+            f"Column {design.response.name!r} has the level {labels[places.index(None)]!r}, which "
             "the model never saw. Recode it or make it missing."
         )
-    outcome: Floats = values[np.array(places, np.intp)[index]]
-    return outcome
+    return np.asarray(values[np.array(places, np.intp)[index]])

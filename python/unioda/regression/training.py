@@ -1,4 +1,4 @@
-"""What a learner may see of the outcome."""
+"""The outcome of the training rows, in the form that the core's learners take."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,11 +13,14 @@ from unioda.data.units import Units
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """The core reads these fields by name. Each but `values` has an entry for every row."""
+    """What a learner may see of the outcome and of the sampling design.
+
+    The core reads these fields by name. Each but `values` has an entry for every row.
+    """
 
     classes: Codes
     values: Floats
-    """What each class counts as."""
+    """The number that stands for each class in a regression."""
     weights: Floats
     cases: NDArray[np.uint64]
     """How many of the row's cases train. A held-out row has none."""
@@ -25,7 +28,7 @@ class Training:
 
     @classmethod
     def of(cls, outcome: Outcome, units: Units) -> Self:
-        """Every case of every row."""
+        """The training set that has every case of every row."""
         ones = np.ones(len(outcome.codes))
         weights = ones if units.weights is None else np.ascontiguousarray(units.weights)
         cases = (ones if units.counts is None else units.counts).astype(np.uint64)
@@ -33,4 +36,5 @@ class Training:
 
     @property
     def masses(self) -> Floats:
+        """The total weight of each row's training cases."""
         return self.weights * self.cases
