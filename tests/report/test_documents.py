@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 
 import unioda
 from unioda import InputError
-from unioda.report import outline, show, workbook
+from unioda.report import show, workbook
 from unioda.report.blocks import Table
 
 HIDDEN_PIXELS = """() => [document.documentElement, ...document.querySelectorAll('.scroll')]
@@ -103,7 +103,7 @@ def test_tex_sets_every_report_with_labels_and_no_overfull_line(awkward, size, t
 
 def test_word_gets_the_finding_the_figures_and_real_tables(hostile, tmp_path):
     file = docx.Document(written(hostile, tmp_path / "paper.docx"))
-    title, findings, _ = outline.parts(hostile)
+    title, findings, _ = show._outline(hostile)
     opening = [" ".join(paragraph.text.split()) for paragraph in file.paragraphs[:2]]
     assert opening == [title, " ".join(findings[0].text.split())]
     assert len(file.inline_shapes) == len(show.charts(hostile))

@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import unioda
-from unioda.report import layouts  # noqa: F401
+from unioda.report import show  # noqa: F401
 from unioda.report.blocks import Paragraph, summary
 from unioda.sklearn import OptimalCutpoints
 

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 
 from unioda import InputError
 from unioda.report import cells, latex, markup, page, text
-from unioda.report.blocks import Column, Heading, Paragraph, Table
+from unioda.report.blocks import Heading, Paragraph, Table, TableColumn
 
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -47,7 +47,7 @@ def table_of(labels):
 
 
 def everywhere(label):
-    column = Column(label, [label], cells.label)
+    column = TableColumn(label, [label], cells.label)
     table = Table("example", label, pl.DataFrame(), [column], note=label)
     return [Heading(label), Paragraph(label), table]
 
@@ -138,5 +138,5 @@ def test_an_empty_table_keeps_its_header():
 
 
 def test_narrow_columns_widen_for_the_header_above_them():
-    columns = [Column(name, [1], group="Predicted") for name in "ab"]
+    columns = [TableColumn(name, [1], group="Predicted") for name in "ab"]
     assert "Predicted" in text.render([Table("narrow", "Narrow", pl.DataFrame(), columns)])

@@ -1,13 +1,28 @@
-"""The layout of an `Analysis`, and the sentences that a `Model` shares with it."""
+"""The layouts of an `Analysis`, of a `Model`, and of a comparison of two models.
 
+A model's tables set the standard rule, such as rounding, beside the optimised cuts.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
 import polars as pl
 
 from unioda.analyses.analysis import Analysis
+from unioda.analyses.comparing import ModelComparison
+from unioda.analyses.model import Model
+from unioda.classify.objectives import OBJECTIVES
 from unioda.classify.performance import Performance
 from unioda.classify.roc import Roc
-from unioda.report import cells, measures, methods, roc, verdicts
-from unioda.report import classification as parts
-from unioda.report.blocks import Block, Finding, Heading, Paragraph, Table, details, notes, summary
+from unioda.classify.rule import Rule
+from unioda.report import blocks, cells, classification, measures, methods, scores, verdicts
+from unioda.report.blocks import Heading, Layout, Table, TableColumn, Verdict
+from unioda.report.cells import floats, label, labels, percent, prose
+from unioda.report.classification import confusion_table
+from unioda.report.glossary import entries
+from unioda.report.measures import MeasureColumn
+from unioda.report.roc import roc_section
 
 FITTED_ATTRIBUTE = (
     "This p assumes that the attribute was not fitted to these outcomes. "
@@ -17,101 +32,236 @@ MONOTONE = ("ascending", "descending", "monotone")
 CHANCE = "ESS by chance is what the same search finds, on average, in shuffled outcomes."
 
 
-def rows_used(result: Analysis, unclassified: int = 0) -> str:
+@prose
+def rows_used(result: Analysis, unclassified: int = 0) -> Iterator[str]:
+    """Sentences on the cases that an analysis used and left out, and on its sampling design."""
     used = [cells.counted(result.n, "case"), cells.counted(len(result.training.levels), "level")]
     if unclassified:
         used.insert(1, f"of which {result.n - unclassified:,} are classified")
-    used += ["no cases dropped"] * (not result.dropped and not unclassified)
-    sentences = [f"{', '.join(used)}.", *parts.losses(result.dropped, result.provenance)]
-    if design := [name + f" ({column})" * bool(column) for name, column in result.sampling.items()]:
-        sentences.append(f"The analysis allows for {cells.listed(design)}.")
-    return " ".join(sentences)
+    elif not result.dropped:
+        used.append("no cases dropped")
+    yield f"{', '.join(used)}."
+    yield from classification.cases_left_out(result.dropped, result.provenance)
+    if design := [f"{role} ({name})" if name else role for role, name in result.sampling.items()]:
+        yield f"The analysis allows for {cells.listed(design)}."
 
 
-def by_chance(result: Analysis) -> dict[str, float | None]:
+def _by_chance(result: Analysis) -> dict[str, float | None]:
+    """The mean ESS of shuffled outcomes as an entry for the table of accuracy, if it is known."""
     chance = result.significance.chance_ess if result.significance else None
     return {} if chance is None else {"chance_ess": chance}
 
 
-def accuracy_note(result: Analysis) -> str:
-    sentences = [measures.SCALE, *([CHANCE] if by_chance(result) else [])]
+@prose
+def _accuracy_note(result: Analysis) -> Iterator[str]:
+    yield measures.SCALE
+    if _by_chance(result):
+        yield CHANCE
     if result.validation:
-        sentences.append(f"Held out: {parts.held_out_size(result.validation)}.")
-    return " ".join(sentences)
+        yield f"Held out: {classification.held_out_size(result.validation)}."
 
 
-def confusion_tables(result: Analysis) -> list[Block]:
-    tables: list[Block] = [
-        parts.confusion_table(result.training, "confusion", "Confusion table, training rows")
-    ]
+def confusion_tables(result: Analysis) -> Iterator[Table]:
+    """The confusion table of the training rows, and that of any held-out rows."""
+    yield confusion_table(result.training, "confusion", "Confusion table, training rows")
     if result.validation:
         title = "Confusion table, held-out rows"
-        tables.append(parts.confusion_table(result.validation, "validated_confusion", title))
-    return tables
+        yield confusion_table(result.validation, "validated_confusion", title)
 
 
-def _samples(samples: dict[object, Performance]) -> Table:
-    frame = pl.DataFrame(
-        {
-            "sample": parts.labels(list(samples)),
-            "n": parts.floats(part.unweighted.totals.sum() for part in samples.values()),
-            "ess": parts.floats(part.ess for part in samples.values()),
-            "accuracy": parts.floats(part.accuracy for part in samples.values()),
-        }
-    )
-    shown: cells.Shown = {"sample": ("Sample", cells.label), "n": ("Cases", cells.count)}
-    shown |= {name: measures.SHOWN[name] for name in ("ess", "accuracy")}
-    return Table.of("samples", "The rule in each sample, training rows", frame, shown)
+def _samples_table(samples: dict[object, Performance]) -> Table:
+    values = {"sample": labels(list(samples))}
+    values["n"] = floats(sample.unweighted.totals.sum() for sample in samples.values())
+    values["ess"] = floats(sample.ess for sample in samples.values())
+    values["accuracy"] = floats(sample.accuracy for sample in samples.values())
+    shown = entries(*values) | {"n": ("Cases", cells.count)}
+    title = "The rule in each sample, training rows"
+    return Table.of("samples", title, pl.DataFrame(values), shown)
 
 
 def accuracy_table(result: Analysis) -> Table:
-    objective = result.goal
+    """The table of a rule's overall accuracy, in training and on held-out rows."""
+    names = ["ess", "esp", "d", "accuracy"]
     # Distances between levels mean something only if the levels were taken in order.
-    ordered = result.direction in MONOTONE and len(result.training.levels) > 2
-    names = ["ess", "esp", "d", "accuracy", *measures.ORDERED * (ordered or objective.needs_order)]
-    training = measures.figures(result.training, names, objective) | by_chance(result)
-    held_out = measures.figures(result.validation, names, objective) if result.validation else None
-    sides = {
-        "training": measures.Side("", "Training", training),
-        "validated": measures.Side("", "Held out", held_out),
-    }
-    return measures.table(sides, result.validation, accuracy_note(result))
+    is_ordered = result.direction in MONOTONE and len(result.training.levels) > 2
+    if is_ordered or result.goal.needs_order:
+        names += measures.ORDERED
+    training = measures.figures(result.training, names, result.goal) | _by_chance(result)
+    held_out = measures.figures(result.validation, names, result.goal)
+    columns = {"training": MeasureColumn("Training", training)}
+    columns["validated"] = MeasureColumn("Held out", held_out)
+    return measures.table(columns, result.validation, _accuracy_note(result))
 
 
-def diagnosed(result: Analysis) -> Roc | None:
-    """The diagnostic accuracy that a report has unasked, which is that of held-out rows."""
-    return result.roc() if result.validation and parts.is_diagnosed(result.validation) else None
+def _held_out_roc(result: Analysis) -> Roc | None:
+    """The diagnostic accuracy of the held-out rows, if a report should include it."""
+    is_reported = result.validation and classification.reports_roc(result.validation)
+    return result.roc() if is_reported else None
 
 
-@summary.register
-def _(result: Analysis) -> list[Block]:
-    search = f"The rule {methods.goal(result)}, {methods.DIRECTIONS[result.direction]}."
-    test = [
-        verdicts.test_result(result.significance),
-        *[FITTED_ATTRIBUTE] * bool(result.significance),
-    ]
+@prose
+def _tests(result: Analysis) -> Iterator[str]:
+    yield verdicts.test_result(result.significance)
+    if result.significance:
+        yield FITTED_ATTRIBUTE
     if result.validation and result.validation.fisher_p is not None:
         p = cells.p_equals(result.validation.fisher_p)
-        test.append(f"Fisher's exact test of the hold-out table gives {p}, one-sided.")
-    return [
-        Heading(f"Optimal rule: {result.outcome} from {result.attribute}"),
-        Paragraph(f"{rows_used(result)} {search}"),
-        parts.rule_table(result.rule, result.attribute),
-        parts.sensitivity_table(result.training, result.validation),
-        *([_samples(result.samples)] if result.samples else []),
-        accuracy_table(result),
-        Paragraph(" ".join(test)),
-        *notes(result.notes),
-        Finding(verdicts.of_rule(result)),
-    ]
+        yield f"Fisher's exact test of the hold-out table gives {p}, one-sided."
 
 
-@details.register
-def _(result: Analysis) -> list[Block]:
-    found = diagnosed(result)
-    return [
-        Heading("Details"),
-        *(roc.blocks(found) if found else []),
-        *confusion_tables(result),
-        *methods.for_analysis(result, found),
-    ]
+@blocks.summary.register
+def _analysis_summary(result: Analysis) -> Layout:
+    yield Heading(f"Optimal rule: {result.outcome} from {result.attribute}")
+    direction = methods.DIRECTIONS[result.direction]
+    yield f"{rows_used(result)} The rule {methods.goal(result)}, {direction}."
+    yield classification.rule_table(result.rule, result.attribute)
+    yield classification.sensitivity_table(result.training, result.validation)
+    if result.samples:
+        yield _samples_table(result.samples)
+    yield accuracy_table(result)
+    yield _tests(result)
+    yield from blocks.notes(result.notes)
+    yield Verdict(verdicts.of_rule(result))
+
+
+@blocks.details.register
+def _analysis_details(result: Analysis) -> Layout:
+    yield Heading("Details")
+    if accuracy := _held_out_roc(result):
+        yield from roc_section(accuracy)
+    yield from confusion_tables(result)
+    yield from methods.for_analysis(result, accuracy)
+
+
+def _by_level(rule: Rule, values: Sequence[Any]) -> list[Any]:
+    """Rearranges one value for each of a rule's segments as one for each level.
+
+    A level that the rule never predicts gets None.
+    """
+    return list(map(dict(zip(rule.classes, values, strict=True)).get, rule.levels))
+
+
+def _model_cuts(model: Model) -> Table:
+    places = max(model.standard.rule.decimals, model.rule.decimals)
+    values = {"level": labels(model.rule.levels)}
+    columns = [TableColumn("Level", model.rule.levels, label)]
+    for name, rule in ("standard", model.standard.rule), ("optimised", model.rule):
+        values[f"{name}_above"] = floats(_by_level(rule, [None, *rule.cutpoints]))
+        values[f"{name}_up_to"] = floats(_by_level(rule, [*rule.cutpoints, None]))
+        ranges = _by_level(rule, classification.segments(rule, places))
+        columns.append(TableColumn(name.title(), [text or "never" for text in ranges], label))
+    title = "Scores that predict each level"
+    return Table("cuts", title, pl.DataFrame(values), columns, classification.AT_A_CUT)
+
+
+def _fractions_with_ends(performance: Performance) -> list[str]:
+    """The correct cases over all cases for each level, and last for the pooled end levels."""
+    is_end = np.isin(performance.levels, performance.end_levels)
+    cases = performance.unweighted
+    ends = classification.fraction(cases.correct[is_end].sum(), cases.totals[is_end].sum())
+    return [*classification.fractions_correct(performance), ends]
+
+
+def _model_sensitivity(model: Model) -> Table:
+    levels = model.training.levels
+    values = {"level": labels(levels), "total": floats(model.training.totals)}
+    columns = [TableColumn("Level", [*levels, "Ends"], label)]
+    for name, result in ("standard", model.standard), ("optimised", model):
+        validated = result.validation.sensitivity if result.validation else [None] * len(levels)
+        values[f"{name}_correct"] = floats(result.training.correct)
+        values[f"{name}_sensitivity"] = floats(result.training.sensitivity)
+        values[f"{name}_validated_sensitivity"] = floats(validated)
+        group = name.title()
+        columns.append(TableColumn("Correct", _fractions_with_ends(result.training), group=group))
+        for header, rows in ("Training", result.training), ("Held out", result.validation):
+            if rows:
+                columns.append(TableColumn(header, [*rows.sensitivity, rows.ends], percent, group))
+    limits = classification.level_limits(model.validation, "sensitivity", len(levels))
+    values["optimised_validated_lower"], values["optimised_validated_upper"] = limits
+    columns += classification.limits_column(limits, "Optimised", blanks=1)
+    values["cases"] = floats(model.training.unweighted.totals)
+    each_side = len(model.training.end_levels) // 2
+    note = f"Ends pools the {each_side} lowest and {each_side} highest levels."
+    if each_side == 1:
+        note = "Ends pools the lowest and the highest level."
+    if model.training.cases is not None:
+        note += f" {classification.WEIGHTED}"
+    title = "Sensitivity: the share of each level that is predicted correctly"
+    return Table("sensitivity", title, pl.DataFrame(values), columns, note, main=True)
+
+
+def _model_accuracy(model: Model) -> Table:
+    def column(header: str, group: str, performance: Performance | None) -> MeasureColumn:
+        figures = measures.figures(performance, ["ess", "accuracy", *measures.ORDERED], model.goal)
+        chance = _by_chance(model) if performance is model.training else {}
+        return MeasureColumn(header, figures | chance, group)
+
+    columns = {
+        "standard_training": column("Standard", "Training", model.standard.training),
+        "optimised_training": column("Optimised", "Training", model.training),
+        "standard_validated": column("Standard", "Held out", model.standard.validation),
+        "optimised_validated": column("Optimised", "Held out", model.validation),
+    }
+    note = _accuracy_note(model)
+    if measures.bounds(model.validation):
+        note += " Intervals are for the optimised cuts."
+    return measures.table(columns, model.validation, note)
+
+
+@blocks.summary.register
+def _model_summary(model: Model) -> Layout:
+    wording = scores.wording(model)
+    yield Heading(f"Optimised {wording.noun}: {model.formula}")
+    yield f"{rows_used(model)} The rule {methods.goal(model)}."
+    yield from scores.in_summary(model)
+    yield from (_model_cuts(model), _model_sensitivity(model), _model_accuracy(model))
+    test = verdicts.test_result(model.significance)
+    if model.significance:
+        verb = "and the choice of terms were" if model.select else "was"
+        test += f" The {wording.noun} {verb} redone each time."
+        test += f" This p does not test the gain over {wording.standard}. {wording.test}"
+    yield test.rstrip()
+    yield from blocks.notes(model.notes)
+    yield Verdict(verdicts.of_gain(model, wording.standard))
+
+
+@blocks.details.register
+def _model_details(model: Model) -> Layout:
+    yield Heading("Details")
+    yield from scores.in_details(model)
+    if accuracy := _held_out_roc(model):
+        yield from roc_section(accuracy)
+    yield from confusion_tables(model)
+    title = "Confusion table of the standard rule, training rows"
+    yield confusion_table(model.standard.training, "standard_confusion", title)
+    yield from methods.for_model(model, accuracy)
+
+
+def _comparison_verdict(result: ModelComparison) -> str:
+    is_points = result.measure in ("ess", "accuracy")
+    show = cells.points if is_points else cells.fixed(3)
+    unit = " points" if is_points else ""
+    name = OBJECTIVES[result.measure].label
+    # The estimate is the second model's lead, so its sign turns if the first model is better.
+    sign = -1 if result.better == 0 else 1
+    lower, upper = sorted([sign * result.lower, sign * result.upper])
+    lead = f"{show(sign * result.estimate)}{unit} (95% interval {cells.limits(lower, upper, show)})"
+    if result.better is None:
+        return f"Held-out rows show no clear difference in {name}: model 2's lead is {lead}."
+    return f"Model {result.better + 1} does better on held-out rows: its lead in {name} is {lead}."
+
+
+@blocks.summary.register
+def _comparison_summary(result: ModelComparison) -> Layout:
+    yield Heading(f"Two models of {result.models[0].outcome}")
+    yield f"Both predict the same held-out rows: {result.validations[0].description}."
+    pairs = zip(result.models, result.validations, strict=True)
+    frame = pl.DataFrame(
+        {"model": number, "formula": model.formula, "estimator": model.estimator}
+        | {name: getattr(validation, name) for name in ("ess", "accuracy", "mae", "kappa")}
+        for number, (model, validation) in enumerate(pairs, 1)
+    )
+    shown = entries(*frame.columns, accuracy="Accuracy", mae="MAE", kappa="Kappa")
+    yield Table.of("models", "Held-out figures", frame, shown, main=True)
+    yield from blocks.notes(result.notes)
+    yield Verdict(_comparison_verdict(result))

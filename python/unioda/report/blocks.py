@@ -1,6 +1,11 @@
-"""The parts that a result is shown in. All their text is plain: renderers escape it."""
+"""The headings, paragraphs, tables and charts in which a result describes itself.
 
-from collections.abc import Callable, Sequence
+Each type of result registers a layout with `summary` and `details`, and its figures with `charts`.
+The renderers then turn the same blocks into every format. All text here is plain, and each
+renderer escapes it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
 from itertools import groupby
@@ -9,6 +14,7 @@ from typing import Any
 import polars as pl
 
 from unioda.report import cells
+from unioda.report.glossary import GLOSSARY
 
 GAP = "..."
 
@@ -23,37 +29,40 @@ class Paragraph:
     text: str
 
 
-@dataclass(frozen=True)
-class Finding(Paragraph):
-    """The conclusion. It ends what is printed, and opens a report."""
+class Verdict(Paragraph):
+    """The paragraph with a result's conclusion. It ends the printed summary, and opens a report."""
 
 
 @dataclass(frozen=True)
-class Column:
+class TableColumn:
+    """One column of a table as a reader sees it: a header, the values and their format."""
+
     header: str
     values: Sequence[Any] | pl.Series
     show: cells.Format = cells.number
     group: str = ""
-    """A header above this one, shared with the neighbours that give the same."""
+    """A header above this column's header. Neighbours with the same group share it."""
 
     @property
     def is_text(self) -> bool:
-        """Text is set flush left and may wrap. Anything else is set flush right."""
+        """Whether the column holds labels, which are set flush left and may wrap."""
         return self.show is cells.label
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """A table in two forms: unrounded values for programs, and formatted columns for readers."""
+
     name: str
-    """What `result.table(name)` calls it."""
+    """The name by which `result.table(name)` finds this table."""
     title: str
     frame: pl.DataFrame
-    """The unrounded values, for `result.table()` and CSV."""
-    columns: Sequence[Column]
-    """What a reader sees."""
+    """The unrounded values, which `result.table()`, CSV files and workbooks give."""
+    columns: Sequence[TableColumn]
+    """The columns that printed text and documents show."""
     note: str = ""
     main: bool = False
-    """Whether `result.table()` gives this one. Otherwise it gives the first."""
+    """Whether `result.table()` gives this table. If no table is marked, it gives the first."""
 
     @classmethod
     def of(
@@ -61,31 +70,38 @@ class Table:
         name: str,
         title: str,
         frame: pl.DataFrame,
-        shown: cells.Shown | None = None,
-        *,
+        shown: cells.Shown | Sequence[str] | None = None,
         note: str = "",
+        *,
         main: bool = False,
     ) -> "Table":
-        """`shown` gives the header and format of the columns to show. By default all are shown."""
+        """Makes a table that shows columns of `frame` as they are.
+
+        `shown` maps the columns to their headers and formats, or lists columns that the glossary
+        knows. Columns that the frame lacks are left out. By default all are shown, by their names.
+        """
         shown = shown or {
             key: (key, cells.number if dtype.is_numeric() else cells.label)
             for key, dtype in frame.schema.items()
         }
-        columns = [Column(header, frame[key], show) for key, (header, show) in shown.items()]
+        known = shown if isinstance(shown, Mapping) else GLOSSARY
+        keys = [key for key in shown if key in frame.columns]
+        columns = [TableColumn(known[key][0], frame[key], known[key][1]) for key in keys]
         return cls(name, title, frame, columns, note, main)
 
     def __len__(self) -> int:
         return len(self.columns[0].values)
 
     def rows(self, most: int | None = None) -> list[list[str]]:
-        """The cells as text. Past `most` rows, only the first and last few."""
+        """The table's cells as text. A table of more than `most` rows loses its middle rows."""
         if most is None or len(self) <= most:
             return [self._row(index) for index in range(len(self))]
-        kept = most // 4
-        first, last = range(kept), range(len(self) - kept, len(self))
-        return [*map(self._row, first), [GAP] * len(self.columns), *map(self._row, last)]
+        first = map(self._row, range(most // 4))
+        last = map(self._row, range(len(self) - most // 4, len(self)))
+        return [*first, [GAP] * len(self.columns), *last]
 
     def footnote(self, most: int | None = None) -> str:
+        """The note under the table. Past `most` rows, it also says how to get all the rows."""
         if most is None or len(self) <= most:
             return self.note
         return f"{self.note} table({self.name!r}) has all {self.frame.height:,} rows.".lstrip()
@@ -94,56 +110,78 @@ class Table:
         return [cells.cell(column.values[index], column.show) for column in self.columns]
 
 
-def spans(columns: Sequence[Column]) -> list[tuple[str, range]]:
-    """Each upper header and the columns under it. Empty if no column has one."""
+def spans(columns: Sequence[TableColumn]) -> list[tuple[str, list[int]]]:
+    """Each group header of a table, with the positions of the columns under it.
+
+    The list is empty if no column has a group.
+    """
     if not any(column.group for column in columns):
         return []
     runs = groupby(range(len(columns)), key=lambda index: columns[index].group)
-    members = [(group, list(run)) for group, run in runs]
-    return [(group, range(run[0], run[-1] + 1)) for group, run in members]
+    return [(group, list(run)) for group, run in runs]
 
 
 Block = Heading | Paragraph | Table
+Layout = Iterator[Block | str]
+"""What a layout function yields. A string stands for a paragraph, and empty ones are left out."""
+
+
+class ReportPart:
+    """A part of every report, for which each type of result registers a layout function.
+
+    Calling it with a result gives the blocks of that result's layout.
+    """
+
+    def __init__(self, fallback: Callable[[Any], Sequence[Block]]) -> None:
+        self._layout: Any = singledispatch(fallback)
+
+    def register(self, layout: Callable[..., Any]) -> None:
+        """Uses `layout` for results of the type with which its parameter is annotated."""
+        self._layout.register(layout)
+
+    def __call__(self, result: object) -> list[Block]:
+        parts = (Paragraph(x) if isinstance(x, str) else x for x in self._layout(result))
+        return [block for block in parts if isinstance(block, Table) or block.text]
+
+
+summary = ReportPart(lambda result: [Heading(type(result).__name__)])
+"""The blocks that `print` shows. The first is a heading, which is also the report's title."""
+details = ReportPart(lambda result: [])
+"""The blocks that `report` and `table` offer beyond the summary."""
 
 
 @dataclass(frozen=True)
 class Chart:
+    """A figure that a result offers, which is drawn only when it is asked for."""
+
     caption: str
     draw: Callable[..., None]
-    """Takes matplotlib axes, and any keyword options."""
+    """Draws the figure. It takes matplotlib axes, and the keyword options of `plot`."""
     size: tuple[float, float] = (7.0, 4.2)
-    """In inches."""
+    """The width and height in inches."""
     leads: bool = False
-    """Whether a report opens with it. Otherwise a report opens with the first."""
+    """Whether a report opens with this figure. If none is marked, it opens with the first."""
+
+
+Charts = dict[str, Chart]
 
 
 @dataclass(frozen=True)
 class Figure:
-    """A chart that has been drawn for a document."""
+    """A chart that has been drawn as an image for a document."""
 
     caption: str
     image: bytes
     width: float
-    """In inches."""
+    """The width in inches."""
 
 
 @singledispatch
-def summary(result: object) -> list[Block]:
-    """What `print` shows. It starts with a heading, which is also the title of the report."""
-    return [Heading(type(result).__name__)]
-
-
-@singledispatch
-def details(result: object) -> list[Block]:
-    """What the report and `table` offer beyond the summary."""
-    return []
-
-
-@singledispatch
-def charts(result: object) -> dict[str, Chart]:
-    """The figures by kind, the default first."""
+def charts(result: object) -> Charts:
+    """The charts that a result offers, by the `kind` that `plot` takes. The default comes first."""
     return {}
 
 
 def notes(sentences: Sequence[str]) -> list[Block]:
+    """A paragraph that starts with "Note:" for each distinct sentence."""
     return [Paragraph(f"Note: {sentence}") for sentence in dict.fromkeys(sentences)]

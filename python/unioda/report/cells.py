@@ -1,19 +1,23 @@
-"""How single values are written."""
+"""How single values and short phrases are written, in table cells and in sentences."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import wraps
 from numbers import Integral
-from typing import Any
+from typing import Any, ParamSpec
+
+import polars as pl
 
 from unioda.errors import label as label
 from unioda.errors import listed as listed
 
+Arguments = ParamSpec("Arguments")
 Format = Callable[[Any], str]
 Shown = dict[str, tuple[str, Format]]
-"""For each named column, its header and format."""
+"""The columns of a frame that a table shows: each name maps to a header and a number format."""
 
 UNDEFINED = "-"
 NO_BREAK = "\u00a0"
@@ -26,7 +30,7 @@ FROM_ZERO = "Rows count from 0."
 
 
 def harmless(text: str) -> str:
-    """Spells out the characters that would move a terminal's cursor or reorder a line."""
+    """Escapes the characters in text that would move a terminal's cursor or reorder a line."""
     if text.isprintable():
         return text
     return "".join(ascii(char)[1:-1] if _is_control(char) else char for char in text)
@@ -38,32 +42,33 @@ def _is_control(char: str) -> bool:
 
 
 def words(text: str) -> list[str]:
-    """The pieces between which a line may end: never in a quoted name, or after a minus sign."""
+    """Splits text at the spaces where a line may end: not in a quoted name or after a minus."""
     return WORD.findall(text)
 
 
 def number(value: float) -> str:
-    """Four significant digits, and every digit before the point."""
+    """Writes a number with four significant digits, and with every digit before the point."""
     if isinstance(value, Integral) or 1000 <= abs(value) < 1e12:
         return f"{value:,.0f}"
     return f"{value:z.4g}"
 
 
 def ratio(value: float) -> str:
-    """As `number`, but close to 1 with the decimals for two digits of its distance from 1."""
+    """Writes a ratio. One that is close to 1 gets two digits of its distance from 1."""
     if 1e-13 < (distance := abs(value - 1)) < 0.01:
         return f"{value:.{1 - math.floor(math.log10(distance))}f}"
     return "∞" if math.isinf(value) else number(value)
 
 
 def count(value: float) -> str:
-    """Cases, which weights or the average over repeats can make fractional."""
+    """Writes a number of cases, which weights or an average over repeats can make fractional."""
     if float(value).is_integer() and abs(value) < 1e15:
         return f"{value:.0f}"
     return f"{value:.1f}" if 0.1 <= abs(value) < 1e15 else f"{value:.2g}"
 
 
 def fixed(decimals: int) -> Format:
+    """A format that writes numbers with this many decimals, and never as a negative zero."""
     return lambda value: f"{value:z.{decimals}f}"
 
 
@@ -72,7 +77,7 @@ def percent(value: float) -> str:
 
 
 def p_value(value: float) -> str:
-    """Two significant digits for a small p, and three decimals otherwise."""
+    """Writes a p-value with three decimals, or with two significant digits below 0.01."""
     if value < 1e-300:
         return "<1e-300"
     if 1e-5 <= value < 0.01:
@@ -81,27 +86,28 @@ def p_value(value: float) -> str:
 
 
 def p_equals(value: float | None) -> str:
-    """Such as "p = 0.031", for a sentence."""
+    """Writes a p-value for a sentence, such as "p = 0.031"."""
     text = cell(value, p_value)
     return unbroken(f"p < {text[1:]}" if text.startswith("<") else f"p = {text}")
 
 
 def unbroken(text: str) -> str:
-    """Keeps these words on one line."""
+    """Replaces the spaces in text with no-break spaces, so that it stays on one line."""
     return text.replace(" ", NO_BREAK)
 
 
 def limits(lower: float, upper: float, show: Format) -> str:
+    """Writes the limits of an interval, such as "1.5 to 2.5", in the format `show`."""
     return unbroken(f"{cell(lower, show)} to {cell(upper, show)}")
 
 
 def points(value: float) -> str:
-    """ESS, and differences in it."""
+    """Writes an ESS, or a difference between two percentages, with two decimals."""
     return f"{value:z.2f}"
 
 
 def cell(value: Any, show: Format) -> str:
-    """`show(value)`, or a dash for a value that is undefined. Text stands as it is."""
+    """Writes a value in the format `show`. None and NaN become a dash, and text is unchanged."""
     if isinstance(value, str):
         return value
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -110,4 +116,33 @@ def cell(value: Any, show: Format) -> str:
 
 
 def counted(amount: int, noun: str) -> str:
+    """Writes an amount with its noun in the singular or the plural, such as "1,200 cases"."""
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def degrees(df: float) -> str:
+    """Writes degrees of freedom. Effective ones can be fractions, and get one decimal below 100."""
+    return f"{df:.0f}" if df >= 100 else f"{df:.1f}".removesuffix(".0")
+
+
+def sample_size(cases: int, clusters: Any = None, strata: Any = None) -> str:
+    """A phrase such as "940 cases in 31 clusters and 15 strata", with the counts that are known."""
+    groups = [counted(clusters, "cluster")] if clusters else []
+    if strata:
+        groups.append(f"{strata:,} {'stratum' if strata == 1 else 'strata'}")
+    return counted(cases, "case") + (f" in {listed(groups)}" if groups else "")
+
+
+def prose(write: Callable[Arguments, Iterable[str]]) -> Callable[Arguments, str]:
+    """Decorates a function that yields pieces of text, so that it returns them joined by spaces."""
+    return wraps(write)(lambda *args, **kwargs: " ".join(write(*args, **kwargs)))
+
+
+def labels(values: Iterable[Any]) -> pl.Series:
+    """Levels as a column of a frame. They keep their type, and may mix integers and floats."""
+    return pl.Series(list(values), strict=False)
+
+
+def floats(values: Iterable[Any]) -> pl.Series:
+    """Numbers as a column of a frame, which has the type Float64 even if all of them are None."""
+    return pl.Series(list(values), dtype=pl.Float64)

@@ -1,4 +1,7 @@
-"""What all figures share. They draw on the axes given and change no global setting."""
+"""The colours and helpers that all figures share.
+
+Figures draw on the axes that they are given, and change no global setting of matplotlib.
+"""
 
 import textwrap
 from collections.abc import Sequence
@@ -10,18 +13,22 @@ from unioda.arrays import Floats, Ints
 from unioda.report import cells
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.axes import Axes as Axes
+else:
+    # matplotlib is optional and slow to import, and annotations are all that need this name.
+    Axes = Any
 
 # From Okabe and Ito's palette, whose colours stay distinct under colour blindness.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-)
-INK, GREY = "#222222", "#888888"
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PURPLE = "#CC79A7"
+SKY = "#56B4E9"
+INK = "#222222"
+GREY = "#888888"
+HUES = (BLUE, ORANGE, GREEN, RED, PURPLE)
+DASHES = ("-", "--", "-.", ":")
 
 MOST_TICKS = 30
 MOST_POINTS = 5000
@@ -29,7 +36,11 @@ LEGEND_LETTERS = 72
 
 
 def literal(value: object, longest: int = 60, lines: int = 1) -> str:
-    """A user's label, wrapped or cut short, in the form that matplotlib shows as plain text."""
+    """Prepares a user's label so that matplotlib shows it as plain text, never as mathematics.
+
+    The label is wrapped to `lines` lines of `longest` characters, and loses its middle if it needs
+    more.
+    """
     text = cells.harmless(cells.label(value))
     if len(text) > (room := longest * lines):
         # Labels of one scale tend to differ at their start or at their end.
@@ -37,25 +48,28 @@ def literal(value: object, longest: int = 60, lines: int = 1) -> str:
     return textwrap.fill(text, longest).replace("$", r"\$")
 
 
-def name_axes(ax: "Axes", x: object, y: object) -> None:
+def name_axes(ax: Axes, x: object, y: object) -> None:
+    """Gives both axes their titles, and removes the top and right sides of the frame."""
     ax.set_xlabel(literal(x))
     ax.set_ylabel(literal(y, 40))
     ax.spines[["top", "right"]].set_visible(False)
 
 
 def ticks(labels: Sequence[object], longest: int = 24) -> tuple[range, list[str]]:
-    """Positions and texts for an axis of labels, thinned if they would collide."""
+    """The positions and texts of the ticks for a list of labels, thinned if there are many."""
     places = range(0, len(labels), -(-len(labels) // MOST_TICKS))
     lines = 2 if len(labels) <= 12 else 1
     return places, [literal(labels[place], longest, lines) for place in places]
 
 
-def label_rows(ax: "Axes", labels: Sequence[object]) -> None:
+def label_rows(ax: Axes, labels: Sequence[object]) -> None:
+    """Writes the labels along the vertical axis, at 0, 1, 2 and so on."""
     ax.set_yticks(*ticks(labels))
     ax.set_ylim(-0.6, len(labels) - 0.4)
 
 
-def label_columns(ax: "Axes", labels: Sequence[object], first: int = 0) -> None:
+def label_columns(ax: Axes, labels: Sequence[object], first: int = 0) -> None:
+    """Writes the labels along the horizontal axis from `first` on, slanted if they are long."""
     indices, texts = ticks(labels, 18)
     places = [first + index for index in indices]
     ax.set_xticks(places, texts)
@@ -64,26 +78,18 @@ def label_columns(ax: "Axes", labels: Sequence[object], first: int = 0) -> None:
 
 
 def size_for_rows(rows: int) -> tuple[float, float]:
+    """The width and height in inches of a figure that has this many labelled rows."""
     return 7.0, float(np.clip(1.6 + 0.4 * rows, 3.0, 7.5))
 
 
-def legend(ax: "Axes", entries: Sequence[tuple[Any, str]], title: str | None = None) -> None:
-    """Above the axes, where it hides no data."""
+def legend(ax: Axes, entries: Sequence[tuple[Any, str]], title: str | None = None) -> None:
+    """Puts a legend of (artist, text) entries above the axes, where it hides no data."""
     handles, texts = zip(*entries, strict=True)
     room = [len(text) + 7 for text in texts]
     columns = len(texts) if sum(room) <= LEGEND_LETTERS else max(1, LEGEND_LETTERS // max(room))
-    drawn = ax.legend(
-        handles,
-        texts,
-        title=title,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=columns,
-        frameon=False,
-        fontsize="small",
-        borderpad=0,
-        alignment="left",
-    )
+    place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "alignment": "left"}
+    style: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderpad": 0}
+    drawn = ax.legend(handles, texts, title=title, ncols=columns, **place, **style)
     # Dots that are faint in a crowd have to be plain to see on their own.
     for handle in drawn.legend_handles:
         if handle is not None and hasattr(handle, "set_sizes"):
@@ -91,28 +97,29 @@ def legend(ax: "Axes", entries: Sequence[tuple[Any, str]], title: str | None = N
 
 
 def thinned(rows: int, most: int = MOST_POINTS) -> Ints:
-    """All rows, or a random choice of them that is always the same."""
+    """The indices of the rows to draw: all of them, or a repeatable random choice of `most`."""
     if rows <= most:
         return np.arange(rows)
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
-def dots(ax: "Axes", x: Floats, y: Floats, colour: str = INK, marker: str = "o") -> Any:
-    """Smaller and fainter as they grow in number. Many are drawn as pixels, for a small file."""
+def dots(ax: Axes, x: Floats, y: Floats, colour: str = INK, marker: str = "o") -> Any:
+    """Draws a scatter plot whose dots get smaller and fainter as their number grows.
+
+    Many dots are drawn as pixels, which keeps the file small.
+    """
     crowding = np.sqrt(max(len(x), 1))
-    return ax.scatter(
-        x,
-        y,
-        s=np.clip(250 / crowding, 4, 24),
-        alpha=float(np.clip(15 / crowding, 0.25, 0.8)),
-        color=colour,
-        marker=marker,
-        linewidths=0,
-        rasterized=len(x) > 1000,
-        zorder=3,
-    )
+    size = np.clip(250 / crowding, 4, 24)
+    opacity = float(np.clip(15 / crowding, 0.25, 0.8))
+    style: dict[str, Any] = {"color": colour, "marker": marker, "linewidths": 0, "zorder": 3}
+    return ax.scatter(x, y, size, alpha=opacity, rasterized=len(x) > 1000, **style)
+
+
+def series(name: str, index: int) -> str:
+    """The `kind` of one chart in a series, counted from 0: "effect", "effect2", "effect3"."""
+    return f"{name}{index + 1}" if index else name
 
 
 def jitter(length: int, seed: int = 1) -> Floats:
-    """Offsets that spread dots over a little more than half of a unit."""
+    """Repeatable random offsets that spread dots over a little more than half of a unit."""
     return np.random.default_rng(seed).uniform(-0.28, 0.28, length)

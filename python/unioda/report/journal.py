@@ -1,4 +1,4 @@
-"""Regression tables as journals print them."""
+"""Regression tables in the style of journals (APA), and the sentences that go under them."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,10 +11,10 @@ from unioda.regression.comparison import Comparison
 from unioda.regression.linear import LinearModel
 from unioda.regression.result import Regression
 from unioda.report import cells
-from unioda.report.blocks import Column, Table
+from unioda.report.blocks import Table, TableColumn
 
 MOST_CORRELATED = 30
-"""With more variables, a page cannot show their correlations."""
+"""The most variables whose correlations fit in a table on one page."""
 REFERENCE = "Ref."
 FIGURES = ("estimate", "std_error", "std_estimate", "lower", "upper", "p_value")
 SCHEMA: dict[str, Any] = {
@@ -32,31 +32,24 @@ ERRORS = {
 
 
 def bounded(value: float, decimals: int = 2) -> str:
-    """A figure that cannot pass 1, which is printed without its leading zero."""
-    return (
-        f"{value:z.{decimals}f}".replace("0.", ".", 1)
-        if abs(value) < 1
-        else f"{value:.{decimals}f}"
-    )
+    """Writes a figure that cannot pass 1, such as a correlation, without its leading zero."""
+    text = f"{value:z.{decimals}f}"
+    return text.replace("0.", ".", 1) if abs(value) < 1 else text
 
 
 def p_value(value: float) -> str:
+    """Writes a p-value as journals do, such as ".031" or "< .001"."""
     return cells.unbroken("< .001") if value < 0.001 else bounded(value, 3)
 
 
-def degrees(df: float) -> str:
-    """Degrees of freedom, which are fractions where they are effective ones."""
-    return f"{df:.0f}" if df >= 100 else f"{df:.1f}".removesuffix(".0")
-
-
 def f_name(fit: LinearModel, df1: float | None, df2: float | None) -> str:
-    """An F test of this fit with its kind, such as "HC3 F(5.5, 685)"."""
-    name = f"F({cells.cell(df1, degrees)}, {cells.cell(df2, degrees)})"
+    """The name of an F test with its kind and degrees of freedom, such as "HC3 F(5.5, 685)"."""
+    name = f"F({cells.cell(df1, cells.degrees)}, {cells.cell(df2, cells.degrees)})"
     return f"{fit.covariance} {name}" if fit.covariance else name
 
 
 def f_kind(fit: LinearModel) -> str:
-    """A sentence on how the fit's F tests are made."""
+    """A sentence on how a regression's F tests are made."""
     if fit.covariance == "classical":
         return "F is the classical ratio of mean squares."
     if fit.term_dfs is None:
@@ -68,7 +61,10 @@ def f_kind(fit: LinearModel) -> str:
 
 
 def classical_f(fit: LinearModel) -> str:
-    """For independent cases, a sentence with the F that other programs print in place of HC3's."""
+    """A sentence with the classical F test, which other programs print in place of HC3's.
+
+    It is empty unless the regression has HC3 errors.
+    """
     if fit.covariance != "HC3" or not (fit.f and fit.df_model and fit.df_residual and fit.see):
         return ""
     f = (fit.r or 0) ** 2 * (fit.tss or 0) / fit.df_model / fit.see**2
@@ -77,20 +73,22 @@ def classical_f(fit: LinearModel) -> str:
 
 
 def errors(fit: LinearModel) -> str:
-    """A sentence on where the errors come from."""
+    """A sentence on how a regression's standard errors were estimated."""
     start = ERRORS.get(fit.covariance or "", f"Errors are {fit.covariance}")
     is_effective = fit.dfs is not None and fit.covariance in ("HC3", "CR3")
-    return f"{start}{', with effective degrees of freedom' * is_effective}."
+    return f"{start}, with effective degrees of freedom." if is_effective else f"{start}."
 
 
 def sample(fit: LinearModel) -> str:
-    """Such as "940 cases in 31 clusters and 15 strata." """
-    groups = [cells.counted(fit.clusters, "cluster")] if fit.clusters else []
-    groups += [f"{fit.strata:,} {'stratum' if fit.strata == 1 else 'strata'}"] if fit.strata else []
-    return f"{cells.counted(fit.n, 'case')}{' in ' * bool(groups)}{' and '.join(groups)}."
+    """A sentence on the size of the sample, such as "940 cases in 31 clusters"."""
+    return f"{cells.sample_size(fit.n, fit.clusters, fit.strata)}."
 
 
 def _label(factor: Factor, choice: int | None, labels: Mapping[str, str]) -> str:
+    """The label that readers see for one factor of a term, from the data's variable labels.
+
+    `choice` is the position of the level, or of the column in a basis such as a spline.
+    """
     node = factor.expression
     inner = node.parts[0] if node.kind == "call" and node.word in ("C", "center") else node
     name = labels.get(inner.word, inner.word) if inner.kind == "column" else inner.text
@@ -102,7 +100,10 @@ def _label(factor: Factor, choice: int | None, labels: Mapping[str, str]) -> str
 
 
 def _labels(fit: LinearModel) -> Iterator[tuple[str, str, bool]]:
-    """Each column's name and label, with the reference of each categorical main effect first."""
+    """The name and label of each row of the table, and whether it is a reference category.
+
+    There is a row for each design column. A categorical main effect starts with its reference.
+    """
     labels = fit.provenance.variable_labels
     if fit.spec.intercept:
         yield INTERCEPT, INTERCEPT, False
@@ -115,18 +116,19 @@ def _labels(fit: LinearModel) -> Iterator[tuple[str, str, bool]]:
 
 
 def _frame(fit: LinearModel) -> pl.DataFrame:
-    found = {row[0]: row[1:] for row in fit.coefficients.select("term", *FIGURES).rows()}
-    rows = [(*named, *found.get(named[0], [None] * len(FIGURES))) for named in _labels(fit)]
+    """The unrounded values of the table of coefficients. Reference categories have nulls."""
+    by_term = {row[0]: row[1:] for row in fit.coefficients.select("term", *FIGURES).rows()}
+    rows = [(*named, *by_term.get(named[0], [None] * len(FIGURES))) for named in _labels(fit)]
     return pl.DataFrame(rows, SCHEMA, orient="row")
 
 
 def _figure(value: float) -> str:
-    """Two decimals, or as many more as show two digits."""
+    """Writes a number with two decimals, or with more if it needs them to show two digits."""
     return f"{value:z,.2f}" if not value or 0.1 <= abs(value) < 1e12 else f"{value:#.2g}"
 
 
 def _cells(row: Mapping[str, Any]) -> list[str]:
-    """B, SE, β, the interval and p."""
+    """The texts of one coefficient's cells: B, SE, β, the interval and p."""
     if row["reference"]:
         return [REFERENCE, "", "", "", ""]
     lower, upper = (cells.cell(row[end], _figure) for end in ("lower", "upper"))
@@ -140,32 +142,35 @@ def _cells(row: Mapping[str, Any]) -> list[str]:
 
 
 def _table(frame: pl.DataFrame, rows: list[list[str]], title: str, note: list[str]) -> Table:
-    headers = ["Predictor", "B", "SE", "β", "95% CI", "p"]
-    columns = [
-        Column(header, [row[at] for row in rows], str if at else cells.label)
-        for at, header in enumerate(headers)
-    ]
+    columns = [TableColumn("Predictor", [row[0] for row in rows], cells.label)]
+    for index, header in enumerate(["B", "SE", "β", "95% CI", "p"], 1):
+        columns.append(TableColumn(header, [row[index] for row in rows]))
     if frame["reference"].any():
         note.append(f"{REFERENCE} marks a reference category.")
     return Table("journal", title, frame, columns, " ".join(dict.fromkeys(filter(None, note))))
 
 
 def _test(fit: LinearModel, name: str, r2: float | None, *test: float | None) -> str:
-    """Such as "R² = .31, HC3 F(2, 97) = 21.79, p < .001". `test` is F, its two df and p."""
+    """A phrase such as "R² = .31, HC3 F(2, 97) = 21.79, p < .001", with the parts that exist.
+
+    `name` is what to call `r2`. `test` holds F, its two degrees of freedom and its p-value.
+    """
     f, df1, df2, p = test
     parts = [] if r2 is None else [f"{name} = {bounded(r2, 3)}"]
     if f is not None and p is not None:
-        parts += [f"{f_name(fit, df1, df2)} = {f:.2f}", f"p {'= ' * (p >= 0.001)}{p_value(p)}"]
+        parts.append(f"{f_name(fit, df1, df2)} = {f:.2f}")
+        parts.append(f"p = {p_value(p)}" if p >= 0.001 else f"p {p_value(p)}")
     return ", ".join(map(cells.unbroken, parts))
 
 
-def _caveats(fit: LinearModel) -> list[str]:
-    chosen = "The terms were chosen on these cases, and the p-values make no allowance for that."
-    return [
-        errors(fit) if fit.covariance else "",
-        f_kind(fit) if fit.f is not None else "",
-        chosen if fit.selection else "",
-    ]
+def _caveats(fit: LinearModel) -> Iterator[str]:
+    """Sentences for a table's note on the errors, the F test and any selection of terms."""
+    if fit.covariance:
+        yield errors(fit)
+    if fit.f is not None:
+        yield f_kind(fit)
+    if fit.selection:
+        yield "The terms were chosen on these cases, and the p-values make no allowance for that."
 
 
 def _title(fit: LinearModel) -> str:
@@ -173,12 +178,13 @@ def _title(fit: LinearModel) -> str:
 
 
 def overall_test(fit: LinearModel, r2: float | None = None) -> str:
-    """The test that every slope is zero, after any `r2`."""
+    """A phrase with the F test that every slope is zero. It starts with `r2`, if that is given."""
     df1, df2 = fit.f_df1 or fit.df_model, fit.f_df2 or fit.df_residual
     return _test(fit, "R²", r2, fit.f, df1, df2, fit.p_value)
 
 
 def coefficients(fit: LinearModel) -> Table:
+    """The journal table of one regression's coefficients."""
     frame = _frame(fit)
     rows = [[row["label"], *_cells(row)] for row in frame.to_dicts()]
     overall = overall_test(fit, fit.r2)
@@ -186,9 +192,12 @@ def coefficients(fit: LinearModel) -> Table:
     return _table(frame, rows, _title(fit), note)
 
 
-def blocks(result: Comparison) -> Table:
-    """One model under another, each with the test of what it adds."""
-    frames, rows, fits, note = [], [], [], []
+def hierarchy(result: Comparison) -> Table:
+    """The journal table of several regressions, one under another, with tests of what each adds."""
+    frames = []
+    rows = []
+    fits = []
+    note = []
     added = {row["full"]: row for row in result.tests.to_dicts()}
     for number, fit in enumerate(result.models, 1):
         frames.append(_frame(fit).select(pl.lit(number, pl.Int64).alias("model"), pl.all()))
@@ -204,22 +213,22 @@ def blocks(result: Comparison) -> Table:
 
 
 def descriptives(fit: Regression) -> list[Table]:
-    """The table of means, standard deviations and correlations, if there can be one."""
+    """A list with the table of means, standard deviations and correlations of the variables.
+
+    The list is empty if the regression has no rows, or too many variables for a page.
+    """
     width = sum(term.width for term in fit.spec.terms if len(term.factors) == 1)
     if fit.sample is None or width >= MOST_CORRELATED:
         return []
-    frame, labels = fit.descriptives, {name: label for name, label, _ in _labels(fit)}
-    names = [
-        labels.get(name) or fit.provenance.label(name.strip("`")) for name in frame["variable"]
-    ]
-    columns = [
-        Column("Variable", [f"{at}. {name}" for at, name in enumerate(names, 1)], cells.label),
-        Column("M", frame["mean"], _figure),
-        Column("SD", frame["sd"], _figure),
-    ]
+    frame = fit.descriptives
+    labels = {name: label for name, label, _ in _labels(fit)}
+    names = [labels.get(x) or fit.provenance.label(x.strip("`")) for x in frame["variable"]]
+    numbered = [f"{number}. {name}" for number, name in enumerate(names, 1)]
+    columns = [TableColumn("Variable", numbered, cells.label)]
+    columns += [TableColumn("M", frame["mean"], _figure), TableColumn("SD", frame["sd"], _figure)]
     for number in range(1, len(frame)):
         below = [""] * number + frame[f"r_{number}"].to_list()[number:]
-        columns.append(Column(str(number), below, bounded))
-    note = sample(fit) + " The figures are weighted." * (fit.sample.design.weights is not None)
+        columns.append(TableColumn(str(number), below, bounded))
+    note = sample(fit) + ("" if fit.sample.design.weights is None else " The figures are weighted.")
     title = "Means, standard deviations and correlations"
     return [Table("descriptives", title, frame, columns, note)]

@@ -1,11 +1,11 @@
-"""Blocks as a LaTeX fragment that needs booktabs, graphicx and, past 40 rows, longtable."""
+"""Renders a LaTeX fragment that needs booktabs, graphicx and, past 40 rows, longtable."""
 
 import re
 from collections.abc import Iterable, Sequence
 
 from unioda.report.blocks import Block, Heading, Paragraph, Table, spans
 from unioda.report.cells import NO_BREAK, harmless, words
-from unioda.report.panels import Page, Panel
+from unioda.report.panels import Page, TablePanel
 
 GREEK = {"α": "alpha", "β": "beta", "χ": "chi", "Δ": "Delta", "κ": "kappa", "λ": "lambda"}
 GREEK |= {"μ": "mu", "ρ": "rho", "σ": "sigma", "θ": "theta"}
@@ -32,8 +32,9 @@ SYMBOLS = str.maketrans(
 RAGGED = r"\raggedright\hyphenpenalty=10000 \exhyphenpenalty=10000 "
 SHRINK_IF_WIDE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 PAGE_ROWS = 40
-SMALL_LINES, TINY_LINES = 32, 48
-"""What a page holds in two sizes of type."""
+# The lines that a page holds in two sizes of type.
+SMALL_LINES = 32
+TINY_LINES = 48
 LONGEST_WORD = 36
 FLOATING = Page(room=92)
 """A floating table shrinks to the line, here by a fifth at most."""
@@ -42,7 +43,7 @@ RUNNING = Page(room=72, gap=3)
 
 
 def render(blocks: Sequence[Block], prefix: str = "") -> str:
-    """A table's label is `tab:`, then `prefix`, then its name."""
+    """The blocks as LaTeX. A table's label is `tab:`, then `prefix`, then the table's name."""
     parts = []
     for block in blocks:
         match block:
@@ -57,12 +58,15 @@ def render(blocks: Sequence[Block], prefix: str = "") -> str:
 
 
 def _escape(text: str) -> str:
+    """Escapes text so that LaTeX prints it as it is, with true minus signs before numbers."""
     escaped = harmless(text).translate(SYMBOLS)
     escaped = re.sub(r"(?<![^\s(~])-(?=~?\d)", "$-$", escaped)
     return re.sub("-(?=-)", "-{}", escaped)
 
 
 def _prose(text: str) -> str:
+    """Escapes running text, and lets lines end only between words or inside very long ones."""
+
     def breakable(word: str) -> str:
         if word == "~":
             return r"$\sim$"
@@ -75,9 +79,11 @@ def _prose(text: str) -> str:
 
 
 def _table(table: Table, label: str) -> list[str]:
+    """The LaTeX lines of a table: a float if it fits on a page, and otherwise a longtable."""
     rows = table.rows()
     caption = rf"\caption{{{_prose(table.title)}}}\label{{tab:{label}}}"
-    note = [rf"\par\smallskip{{\footnotesize{RAGGED}{_prose(table.note)}\par}}"] * bool(table.note)
+    small_print = rf"\par\smallskip{{\footnotesize{RAGGED}{_prose(table.note)}\par}}"
+    note = [small_print] if table.note else []
     if len(rows) <= PAGE_ROWS:
         panels = FLOATING.panels(table.columns, rows)
         if max(map(_height, panels)) <= TINY_LINES:
@@ -86,23 +92,25 @@ def _table(table: Table, label: str) -> list[str]:
     for panel in RUNNING.panels(table.columns, rows):
         columns, head, body = _panel(panel, RUNNING)
         # Every longtable takes a number, and the later panels belong to the first.
-        lines += [r"\addtocounter{table}{-1}"] * bool(lines)
         title = [] if lines else [_line([caption])]
+        if lines:
+            lines.append(r"\addtocounter{table}{-1}")
         lines += [rf"\begin{{longtable}}{{{columns}}}", *title, *head, r"\endfirsthead"]
         lines += [*head, r"\endhead", *body, r"\end{longtable}"]
     return [r"{\footnotesize", *lines, *note, "}"]
 
 
-def _height(panel: Panel) -> int:
-    """In lines, with a few for the head."""
+def _height(panel: TablePanel) -> int:
+    """The number of lines that a panel of a table takes, with four for its head."""
     return 4 + sum(max(map(len, map(FLOATING.wrap, row, panel.widths))) for row in panel.rows)
 
 
-def _floats(panels: list[Panel], caption: str, label: str, note: list[str]) -> list[str]:
-    """One float, or one for each panel if a page has no room for them all."""
+def _floats(panels: list[TablePanel], caption: str, label: str, note: list[str]) -> list[str]:
+    """The LaTeX lines of one float for all panels, or of one each if they overfill a page."""
     together = sum(map(_height, panels)) <= SMALL_LINES
     size = r"\small" if max(map(_height, panels)) <= SMALL_LINES else r"\scriptsize"
-    start, end = [r"\begin{table}[htbp]", r"\centering"], r"\end{table}"
+    start = [r"\begin{table}[htbp]", r"\centering"]
+    end = r"\end{table}"
     lines = [*start, caption, rf"\smallskip{size}"]
     between = [end, *start, rf"Table~\ref{{tab:{label}}}, continued\par\smallskip{size}"]
     for index, panel in enumerate(panels):
@@ -118,8 +126,8 @@ def _line(texts: Iterable[str]) -> str:
     return " & ".join(texts) + r" \\"
 
 
-def _panel(panel: Panel, page: Page) -> tuple[str, list[str], list[str]]:
-    """The column specification, the head and the body."""
+def _panel(panel: TablePanel, page: Page) -> tuple[str, list[str], list[str]]:
+    """The LaTeX for one panel of a table: its column specification, head lines and body lines."""
 
     def cell(text: str, room: int, side: str, anchor: str = "b") -> str:
         lines = list(map(_escape, page.wrap(text, room)))
@@ -135,7 +143,7 @@ def _panel(panel: Panel, page: Page) -> tuple[str, list[str], list[str]]:
         for group, under in groups:
             room = page.total([panel.widths[index] for index in under])
             merged.append(rf"\multicolumn{{{len(under)}}}{{c}}{{{cell(group, room, 'c')}}}")
-        rules = (rf"\cmidrule(lr){{{at.start + 1}-{at.stop}}}" for group, at in groups if group)
+        rules = (rf"\cmidrule(lr){{{run[0] + 1}-{run[-1] + 1}}}" for group, run in groups if group)
         head += [_line(merged), "".join(rules)]
     headers = [column.header for column in panel.columns]
     head += [_line(map(cell, headers, panel.widths, sides)), r"\midrule"]

@@ -1,4 +1,4 @@
-"""Blocks as Markdown, and frames as CSV."""
+"""Renders blocks as Markdown, and frames as CSV."""
 
 import re
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ PLAIN_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 
 def markdown(blocks: Sequence[Block]) -> str:
+    """The blocks as Markdown, escaped so that a user's text is never read as markup."""
     parts = []
     for index, block in enumerate(blocks):
         match block:
@@ -49,7 +50,7 @@ def _markdown_table(table: Table) -> str:
 
 
 def csv(frame: pl.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """A frame as CSV. Text that a spreadsheet would run as a formula gets an apostrophe first."""
     check_not_forked("write CSV")
     # As a row of its own, the header may repeat a name that disarming has made of another.
     header = pl.DataFrame([list(map(_disarmed, frame.columns))], orient="row")
@@ -58,10 +59,12 @@ def csv(frame: pl.DataFrame) -> str:
 
 
 def _disarmed(text: str) -> str:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{text}" if FORMULA.match(text) and not PLAIN_NUMBER.fullmatch(text) else text
 
 
 def _as_text(column: pl.Series) -> pl.Series:
+    """A column made safe for CSV: lists are joined by commas, and text cannot be a formula."""
     if isinstance(column.dtype, pl.List):
         texts = [", ".join(map(str, items)) if items else None for items in column.to_list()]
     elif is_text(column):

@@ -1,13 +1,13 @@
-"""Blocks as HTML, for a notebook or as a page that needs no other file."""
+"""Renders blocks as HTML, for a notebook or as a page that needs no other file."""
 
 import base64
 import html
 import re
 from collections.abc import Sequence
 
-from unioda.report.blocks import Block, Column, Figure, Finding, Heading, Paragraph, Table, spans
+from unioda.report.blocks import Block, Figure, Heading, Paragraph, Table, Verdict, spans
 from unioda.report.cells import harmless, words
-from unioda.report.panels import LONGEST_NAME, Page, Panel, typeset_width
+from unioda.report.panels import LONGEST_NAME, Page, TablePanel, typeset_width
 
 # Colours are inherited, so that a notebook's dark theme stays readable. Jupyter has rules of its
 # own for paragraphs and cells, which the doubled class outweighs.
@@ -54,12 +54,13 @@ PLAIN_WORD = re.compile(r"\(?\w*[.,:;)]*", re.ASCII)
 
 
 def fragment(blocks: Sequence[Block], most_rows: int | None = None) -> str:
+    """The blocks as HTML for a notebook. Tables past `most_rows` rows lose their middle rows."""
     body = "\n".join(_block(block, "h4", most_rows) for block in blocks)
     return f'<div class="{CLASSES}"><style>{STYLE}</style>\n{body}\n</div>'
 
 
 def document(title: str, blocks: Sequence[Block | Figure]) -> bytes:
-    """A whole page. Its figures are SVG images."""
+    """The bytes of a whole HTML page with this title. Its figures must be SVG images."""
     lines = [
         "<!doctype html>",
         '<html lang="en"><head><meta charset="utf-8">',
@@ -79,7 +80,7 @@ def _escape(text: str) -> str:
 
 
 def _prose(text: str) -> str:
-    """Text whose lines end only between words."""
+    """Escapes text as HTML, marked up so that a browser ends lines only between words."""
     return " ".join(
         html.escape(word)
         if PLAIN_WORD.fullmatch(word) or typeset_width(word) > LONGEST_WORD
@@ -92,7 +93,7 @@ def _block(block: Block | Figure, heading_tag: str, most_rows: int | None = None
     match block:
         case Heading(text):
             return f"<{heading_tag}>{_prose(text)}</{heading_tag}>"
-        case Finding(text):
+        case Verdict(text):
             return f'<p class="finding">{_prose(text)}</p>'
         case Paragraph(text):
             return f"<p>{_prose(text)}</p>"
@@ -116,13 +117,14 @@ def _table(table: Table, most_rows: int | None) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _panel(panel: Panel, title: str) -> str:
+def _panel(panel: TablePanel, title: str) -> str:
     upper = "".join(
         f'<th class="group" colspan="{len(under)}">{group and f"<div>{_prose(group)}</div>"}</th>'
         for group, under in spans(panel.columns)
     )
-    headers = (_cell("th", column, column.header) for column in panel.columns)
-    rows = (map(_cell, ["td"] * len(row), panel.columns, row) for row in panel.rows)
+    headers = (_cell("th", column.is_text, column.header) for column in panel.columns)
+    is_text = [column.is_text for column in panel.columns]
+    rows = (map(_cell, ["td"] * len(row), is_text, row) for row in panel.rows)
     lines = [
         f'<table aria-label="{_escape(title)}"><thead>',
         upper and f"<tr>{upper}</tr>",
@@ -133,8 +135,8 @@ def _panel(panel: Panel, title: str) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _cell(tag: str, column: Column, text: str) -> str:
+def _cell(tag: str, is_text: bool, text: str) -> str:
     long = typeset_width(harmless(text)) > LONGEST_NAME
-    classes = " ".join(["text"] * column.is_text + ["long"] * long)
+    classes = f"{'text' if is_text else ''} {'long' if long else ''}".strip()
     start = f'<{tag} class="{classes}">' if classes else f"<{tag}>"
     return f"{start}{_prose(text) if long or tag == 'th' else _escape(text)}</{tag}>"

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from rich.cells import cell_len, chop_cells
 
-from unioda.report.blocks import Column, spans
+from unioda.report.blocks import TableColumn, spans
 from unioda.report.cells import harmless, words
 
 LONGEST_NAME = 30
@@ -20,34 +20,39 @@ _BROADEST = re.compile(r"[MW%@]")
 
 
 @dataclass(frozen=True)
-class Panel:
-    """Those columns of a table that are set side by side."""
+class TablePanel:
+    """Columns of a table that fit side by side on a page, with their cells and their widths."""
 
-    columns: list[Column]
+    columns: list[TableColumn]
     rows: list[list[str]]
     widths: list[int]
 
 
 def typeset_width(text: str) -> int:
-    """About how many digits take as much room as this text, in a proportional font."""
+    """Estimates the width of text in a proportional font, as a number of digits."""
     extra = (len(_BROAD.findall(text)) + len(_BROADEST.findall(text))) / 4
     return math.ceil(cell_len(text) + extra - 0.35 * len(_NARROW.findall(text)))
 
 
 @dataclass(frozen=True)
 class Page:
-    """The room that a format has, in the widths of a digit."""
+    """The room that an output format has for a table. Widths are in units of one digit."""
 
     room: int
+    """The width of a line."""
     gap: int = 2
+    """The space between two columns."""
     whole: int = LONGEST_NAME
+    """Labels up to this width never wrap."""
     width: Callable[[str], int] = typeset_width
+    """Measures the width of a text."""
 
     def total(self, widths: Sequence[int]) -> int:
+        """The width of columns that stand side by side, with the gaps between them."""
         return sum(widths) + self.gap * (len(widths) - 1)
 
     def wrap(self, text: str, room: int) -> list[str]:
-        """Breaks lines between words, and inside a word only if it is longer than a line."""
+        """Breaks text into lines of width `room`, inside a word only if it is longer than that."""
         text = harmless(text)
         if self.width(text) <= room:
             return [text]
@@ -59,8 +64,8 @@ class Page:
                 lines += chop_cells(word, max(2, room * cell_len(word) // max(self.width(word), 1)))
         return lines or [""]
 
-    def panels(self, columns: Sequence[Column], rows: list[list[str]]) -> list[Panel]:
-        """The table in as few parts as fit, each led by the first column."""
+    def panels(self, columns: Sequence[TableColumn], rows: list[list[str]]) -> list[TablePanel]:
+        """Splits a table into as few panels as fit the page. Each repeats the first column."""
         texts = [{harmless(row[index]) for row in rows} for index in range(len(columns))]
         least, wanted = map(list, zip(*map(self._needs, columns, texts), strict=True))
         for group, under in spans(columns):
@@ -68,27 +73,27 @@ class Page:
                 lacking = need - self.total([widths[index] for index in under])
                 for index in under:
                     widths[index] += max(0, -(-lacking // len(under)))
-        return [
-            Panel(
-                [columns[index] for index in part],
-                [[row[index] for index in part] for row in rows],
-                self._share([least[index] for index in part], [wanted[index] for index in part]),
-            )
-            for part in self._split(columns, least)
-        ]
+        panels = []
+        for part in self._split(columns, least):
+            widths = self._share([least[i] for i in part], [wanted[i] for i in part])
+            kept = [[row[i] for i in part] for row in rows]
+            panels.append(TablePanel([columns[i] for i in part], kept, widths))
+        return panels
 
     def _longest_word(self, text: str) -> int:
         return min(max(map(self.width, words(harmless(text)))), self.room // 2 - self.gap)
 
-    def _needs(self, column: Column, texts: set[str]) -> tuple[int, int]:
-        """The least room that a column can have, and the room in which nothing wraps."""
+    def _needs(self, column: TableColumn, texts: set[str]) -> tuple[int, int]:
+        """The least width that a column can have, and the width at which none of it wraps."""
         widest = least = max(map(self.width, texts), default=0)
         if column.is_text and widest > self.whole:
             least = max(self.whole, *map(self._longest_word, texts))
         least = min(max(least, self._longest_word(column.header)), self.room // 2 - self.gap)
         return least, max(widest, self.width(harmless(column.header)))
 
-    def _split(self, columns: Sequence[Column], least: list[int]) -> list[list[int]]:
+    def _split(self, columns: Sequence[TableColumn], least: list[int]) -> list[list[int]]:
+        """The positions of the columns in each panel, given each column's least width."""
+
         def fits(part: list[int]) -> bool:
             return self.total([least[index] for index in part]) <= self.room
 
@@ -104,7 +109,7 @@ class Page:
         return parts
 
     def _share(self, least: list[int], wanted: list[int]) -> list[int]:
-        """Hands out the spare room, always to the narrowest column that wants more."""
+        """The widths of a panel's columns. Spare room goes to the narrowest that wants more."""
         widths = least.copy()
         for _ in range(self.room - self.total(least)):
             if cramped := [index for index, room in enumerate(widths) if room < wanted[index]]:

@@ -1,35 +1,21 @@
-"""The layout and the figure of diagnostic accuracy."""
+"""The layout and the figure of diagnostic accuracy: the ROC curve and the measures at each cut."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import polars as pl
 
 from unioda.classify.roc import Roc, direction_of
-from unioda.report import cells, drawing
-from unioda.report.blocks import (
-    Block,
-    Chart,
-    Column,
-    Finding,
-    Heading,
-    Paragraph,
-    Table,
-    charts,
-    summary,
-)
-from unioda.report.drawing import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, SKY
-from unioda.report.measures import with_interval
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from unioda.report import blocks, cells, drawing
+from unioda.report.blocks import Chart, Heading, Layout, Table, TableColumn, Verdict
+from unioda.report.drawing import GREY, INK, Axes
+from unioda.report.measures import INTERVAL, with_interval
 
 AREA = cells.fixed(3)
-COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)
+COLOURS = (*drawing.HUES, drawing.SKY)
 DASHES = ("-", "--", ":", "-.")
 CURVE_STEPS = 2000
-"""A curve keeps a point for each step of this many along its way, which no eye can tell apart."""
+"""A drawn curve keeps about this many points along its way, which is more than the eye can see."""
 CAPTION = (
     "The ROC curve: sensitivity against the rate of false positives, over every possible cut. "
     "A dot marks the rule's cut, and the diagonal is chance."
@@ -37,8 +23,8 @@ CAPTION = (
 SIZE = (6.0, 5.6)
 
 
-def _ratio(value: float) -> str:
-    """Two decimals, unless they would print the ratio as 0 or 1 or it is large."""
+def _likelihood_ratio(value: float) -> str:
+    """Writes a ratio with two decimals, unless it is large or they would round it to 0 or 1."""
     is_plain = value in (0, 1) or (0.01 <= value < 100 and abs(value - 1) >= 0.01)
     return f"{value:.2f}" if is_plain else cells.ratio(value)
 
@@ -48,126 +34,121 @@ MEASURES: cells.Shown = {
     "specificity": ("Specificity, %", cells.fixed(1)),
     "ppv": ("PPV, %", cells.fixed(1)),
     "npv": ("NPV, %", cells.fixed(1)),
-    "lr_positive": ("LR+", _ratio),
-    "lr_negative": ("LR-", _ratio),
+    "lr_positive": ("LR+", _likelihood_ratio),
+    "lr_negative": ("LR-", _likelihood_ratio),
     "auc": ("AUC", AREA),
 }
 
 
-def _positive(roc: Roc, level: Any) -> str:
-    return cells.label(level) + " or above" * (roc.ordered and level != _top(roc))
+def _positive_levels(roc: Roc, level: Any) -> str:
+    """The levels that count as positive at one cut, such as "3 or above"."""
+    includes_higher = roc.ordered and level != roc.cuts["level"][-1]
+    return cells.label(level) + (" or above" if includes_higher else "")
 
 
-def _top(roc: Roc) -> Any:
-    return roc.cuts["level"][-1]
-
-
-def _test(roc: Roc, cut: float | None) -> str | None:
-    """The scores that count as positive, such as "above 2.5"."""
-    rule = roc.rule
-    if rule is None or cut is None:
+def _positive_scores(roc: Roc, cut: float | None) -> str | None:
+    """The scores that count as positive at one cut, such as "above 2.5"."""
+    if (rule := roc.rule) is None or cut is None:
         return None
-    rises = direction_of(rule) > 0
+    side = "above" if direction_of(rule) > 0 else "up to"
     if rule.scale:
-        return f"{'above' if rises else 'up to'} {cells.label(rule.scale[int(cut) - 1])}"
-    return f"{'above' if rises else 'up to'} {rule.printed_cutpoints[rule.cutpoints.index(cut)]}"
+        return f"{side} {cells.label(rule.scale[int(cut) - 1])}"
+    return f"{side} {rule.printed_cutpoints[rule.cutpoints.index(cut)]}"
 
 
-def table(roc: Roc, name: str = "cuts") -> Table:
+def _table(roc: Roc, name: str) -> Table:
+    """The table of diagnostic accuracy. Two levels get a row a measure, and more get one a cut."""
     frame = roc.cuts
-    known = frame if roc.auc is not None else frame.filter(pl.col("measure") != "auc")
-    rows = known.to_dicts()
+    rows = [row for row in frame.to_dicts() if roc.auc is not None or row["measure"] != "auc"]
     for row in rows:
         show = MEASURES[row["measure"]][1]
         row |= {key: cells.cell(row[key], show) for key in ("estimate", "training")}
-        row["limits"] = (
-            "" if row["lower"] is None else cells.limits(row["lower"], row["upper"], show)
-        )
-    remarks = [
-        "PPV and NPV are the predictive values of a positive and a negative test, and LR+ and LR- "
-        "their likelihood ratios."
-    ]
+        has_limits = row["lower"] is not None
+        row["limits"] = cells.limits(row["lower"], row["upper"], show) if has_limits else ""
+    note = "PPV and NPV are the predictive values of a positive and a negative test, and LR+ and "
+    note += "LR- their likelihood ratios."
     if len(roc.levels) == 2:
-        columns = [Column("Measure", [MEASURES[row["measure"]][0] for row in rows], cells.label)]
-        validated = frame["training"].count() > 0
-        if validated:
-            columns.append(Column("Training", [row["training"] for row in rows]))
-        columns.append(Column("Held out" if validated else "Value", [r["estimate"] for r in rows]))
+        names = [MEASURES[row["measure"]][0] for row in rows]
+        columns = [TableColumn("Measure", names, cells.label)]
+        headers = {"estimate": "Value"}
+        if frame["training"].count():
+            headers = {"training": "Training", "estimate": "Held out"}
         if frame["lower"].count():
-            columns.append(Column("95% interval", [row["limits"] for row in rows]))
-        test = _test(roc, rows[0]["cut"])
-        remarks.insert(
-            0, f"Positive is {_positive(roc, _top(roc))}{f', at values {test}' if test else ''}."
-        )
+            headers["limits"] = INTERVAL
+        columns += [TableColumn(text, [row[key] for row in rows]) for key, text in headers.items()]
+        positive = _positive_levels(roc, frame["level"][-1])
+        if scores := _positive_scores(roc, rows[0]["cut"]):
+            positive += f", at values {scores}"
+        note = f"Positive is {positive}. {note}"
     else:
-        firsts = [row for row in rows if row["measure"] == "sensitivity"]
-        columns = [
-            Column("Positive", [_positive(roc, row["level"]) for row in firsts], cells.label)
-        ]
+        cuts = [row for row in rows if row["measure"] == "sensitivity"]
+        levels = [_positive_levels(roc, row["level"]) for row in cuts]
+        columns = [TableColumn("Positive", levels, cells.label)]
         if frame["cut"].count():
-            columns.append(Column("Test", [_test(roc, row["cut"]) for row in firsts], cells.label))
-        for measure in known["measure"].unique(maintain_order=True):
-            texts = [
-                row["estimate"] + (row["limits"] and f" ({row['limits']})")
-                for row in rows
-                if row["measure"] == measure
-            ]
-            columns.append(Column(MEASURES[measure][0], texts))
-        remarks += ["95% intervals are in brackets."] * (frame["lower"].count() > 0)
+            tests = [_positive_scores(roc, row["cut"]) for row in cuts]
+            columns.append(TableColumn("Test", tests, cells.label))
+        for measure in dict.fromkeys(row["measure"] for row in rows):
+            chosen = (row for row in rows if row["measure"] == measure)
+            texts = [row["estimate"] + (row["limits"] and f" ({row['limits']})") for row in chosen]
+            columns.append(TableColumn(MEASURES[measure][0], texts))
+        if frame["lower"].count():
+            note += " 95% intervals are in brackets."
     title = f"Diagnostic accuracy in {roc.basis}"
-    return Table(name, title, frame, columns, " ".join([*remarks, *roc.notes]))
+    return Table(name, title, frame, columns, " ".join([note, *roc.notes]))
 
 
-def area(roc: Roc, verb: str = "is") -> str:
-    """A sentence on the AUC or its ordinal counterpart, or nothing if there is none."""
+def auc_sentence(roc: Roc, verb: str = "is") -> str:
+    """A sentence that states the AUC or its ordinal counterpart. It is empty if there is none."""
     if roc.auc is None:
         return ""
     name = "The AUC" if len(roc.levels) == 2 else "The concordance index (the ordinal AUC)"
-    value = with_interval(roc.auc_interval, show=AREA) if roc.auc_interval else AREA(roc.auc)
-    optimism = "" if roc.auc_interval else " in the rows that the scores were fitted to"
-    return f"{name} {verb} {value}{optimism}."
+    if roc.auc_interval:
+        return f"{name} {verb} {with_interval(roc.auc_interval, show=AREA)}."
+    return f"{name} {verb} {AREA(roc.auc)} in the rows that the scores were fitted to."
 
 
-def blocks(roc: Roc) -> list[Block]:
-    """For the report of another result."""
-    return [table(roc, "diagnostic_accuracy"), *[Paragraph(area(roc))] * bool(area(roc))]
+def roc_section(roc: Roc) -> Layout:
+    """The table of diagnostic accuracy and the AUC, for the report of another result."""
+    yield _table(roc, "diagnostic_accuracy")
+    yield auc_sentence(roc)
 
 
-@summary.register
-def _(roc: Roc) -> list[Block]:
-    return [Heading("Diagnostic accuracy"), table(roc), *[Finding(area(roc))] * bool(area(roc))]
+@blocks.summary.register
+def _roc_summary(roc: Roc) -> Layout:
+    yield Heading("Diagnostic accuracy")
+    yield _table(roc, "cuts")
+    yield Verdict(auc_sentence(roc))
 
 
-def draw(roc: Roc, ax: "Axes") -> None:
-    rule, entries = roc.rule, []
-    assert rule is not None
-    sign = direction_of(rule)
+def draw(roc: Roc, ax: Axes) -> None:
+    """Draws an ROC curve for each cut between levels, with a dot where the rule cuts."""
+    assert roc.rule is not None
     ax.plot([0, 100], [0, 100], color=GREY, ls=":", lw=1)
     areas = {row["level"]: row for row in roc.cuts.filter(measure="auc").to_dicts()}
+    entries = []
     for index, ((level,), curve) in enumerate(roc.curve.group_by("level", maintain_order=True)):
         x = np.append(100 - curve["specificity"].to_numpy(), 0)
         y = np.append(curve["sensitivity"].to_numpy(), 0)
         kept = np.unique(np.floor((x + y) / 200 * CURVE_STEPS), return_index=True)[1]
         kept = np.union1d(kept, [*np.maximum(kept - 1, 0), len(x) - 1])
-        colour, dashes = COLOURS[index % len(COLOURS)], DASHES[index // len(COLOURS) % len(DASHES)]
+        colour = COLOURS[index % len(COLOURS)]
+        dashes = DASHES[index // len(COLOURS) % len(DASHES)]
         (line,) = ax.plot(x[kept], y[kept], color=colour, ls=dashes, lw=1.6, clip_on=False)
-        label = (
-            f"{drawing.literal(_positive(roc, level), 30)}: AUC {AREA(areas[level]['estimate'])}"
-        )
+        name = drawing.literal(_positive_levels(roc, level), 30)
+        label = f"{name}: AUC {AREA(areas[level]['estimate'])}"
         if (cut := areas[level]["cut"]) is not None:
-            above = curve["threshold"].to_numpy() - cut > rule.margin
-            place = int((~above if sign > 0 else above).sum())
+            above = curve["threshold"].to_numpy() - cut > roc.rule.margin
+            place = int((~above if direction_of(roc.rule) > 0 else above).sum())
             ax.plot(x[place], y[place], "o", mfc=colour, mec=INK, zorder=4, clip_on=False)
-            label += f", cut {drawing.literal(_test(roc, cut), 30)}"
+            label += f", cut {drawing.literal(_positive_scores(roc, cut), 30)}"
         entries.append((line, label))
     ax.set(xlim=(0, 100), ylim=(0, 100), aspect="equal")
     drawing.name_axes(ax, "100 - specificity (%)", "Sensitivity (%)")
     if entries:
-        ax.legend(
-            *zip(*entries[:12], strict=True), loc="lower right", frameon=False, fontsize="small"
-        )
+        lines, labels = zip(*entries[:12], strict=True)
+        ax.legend(lines, labels, loc="lower right", frameon=False, fontsize="small")
 
 
-@charts.register
-def _(roc: Roc) -> dict[str, Chart]:
+@blocks.charts.register
+def _roc_charts(roc: Roc) -> dict[str, Chart]:
     return {} if roc.auc is None else {"roc": Chart(CAPTION, partial(draw, roc), SIZE)}

@@ -1,8 +1,9 @@
-"""Figures of rules, their performance, their tests and their bootstraps."""
+"""The figures of rules: their cuts, accuracy, calibration, permutation tests and bootstraps."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,26 +16,34 @@ from unioda.classify.rule import Rule
 from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.scorer import Scorer
 from unioda.report import cells, drawing, roc
-from unioda.report.blocks import Chart, charts
-from unioda.report.calibration import calibration_chart
-from unioda.report.classification import is_diagnosed, row_shares
-from unioda.report.drawing import BLUE, GREY, INK, ORANGE, SKY
+from unioda.report.blocks import Chart, Charts, charts
+from unioda.report.classification import reports_roc, row_shares
+from unioda.report.drawing import BLUE, GREY, INK, ORANGE, SKY, Axes
 from unioda.resample.bootstrap import Bootstrap
 from unioda.resample.significance import Significance
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 LARGEST_ANNOTATED_CONFUSION = 12
 LARGEST_SCORE = 1e300
-"""Past this, the length of an axis overflows."""
+"""Scores beyond this size are not plotted, because the length of their axis would overflow."""
+MOST_LINES = 12
+MOST_LINES_WITH_LIMITS = 4
+CALIBRATION = (
+    "How often each level occurred in held-out rows, in bands of the chance that predict_proba "
+    "gave it. Sound chances lie along the diagonal. Any bars are 95% intervals."
+)
 
-Side = tuple[str, str, Performance, Validation | None]
-"""The name and colour of a rule, with its performance in training and held out."""
+
+class RuleBars(NamedTuple):
+    """One rule in the chart of sensitivity: its name, its colour and how well it did."""
+
+    name: str
+    colour: str
+    training: Performance
+    held_out: Validation | None
 
 
-def _bands(ax: "Axes", rule: Rule, span: Floats, **style: Any) -> Any:
-    """On each level's row, the range of scores that predicts it."""
+def _bands(ax: Axes, rule: Rule, span: Floats, **style: Any) -> Any:
+    """Draws a box on each level's row, over the range of scores that predicts the level."""
     edges = np.clip([span[0], *rule.cutpoints, span[1]], *span)
     rows = {level: row for row, level in enumerate(rule.levels)}
     seen = np.diff(edges) > 0
@@ -43,8 +52,12 @@ def _bands(ax: "Axes", rule: Rule, span: Floats, **style: Any) -> Any:
 
 
 def _shown_rows(scored: Scored, cases: int) -> tuple[Ints, str]:
-    """The row of each dot, and what to call the dots. Every dot stands for the same weight."""
-    rows, dots = len(scored.scores), min(cases, drawing.MOST_POINTS)
+    """The rows to draw as dots, and the legend's name for them.
+
+    Weighted rows are drawn in proportion to their weights, so every dot stands for the same weight.
+    """
+    rows = len(scored.scores)
+    dots = min(cases, drawing.MOST_POINTS)
     if scored.weights is None:
         return drawing.thinned(rows), "Cases" if dots == cases else f"{dots:,} random cases"
     running = np.cumsum(scored.weights)
@@ -52,10 +65,12 @@ def _shown_rows(scored: Scored, cases: int) -> tuple[Ints, str]:
     return chosen, "Cases, by weight"
 
 
-def _scores(result: Analysis, scored: Scored, ax: "Axes") -> None:
+def _scores(result: Analysis, scored: Scored, ax: Axes) -> None:
+    """Draws the training scores of each level, with boxes for the ranges that predict it."""
     levels = result.rule.levels
     rows, name = _shown_rows(scored, result.n)
-    values, distinct = scored.scores[rows], np.unique(scored.scores[rows])
+    values = scored.scores[rows]
+    distinct = np.unique(scored.scores[rows])
     if not isinstance(result, Model) and 1 < len(distinct) <= drawing.MOST_TICKS:
         # Cuts lie halfway between values, so this spreads the ties without crossing one.
         values = values + drawing.jitter(len(rows), seed=2) * np.diff(distinct).min()
@@ -78,11 +93,13 @@ def _scores(result: Analysis, scored: Scored, ax: "Axes") -> None:
     drawing.legend(ax, entries)
 
 
-def _sensitivity(sides: list[Side], outcome: str, ax: "Axes") -> None:
-    levels = sides[0][2].levels
-    height = 0.8 / len(sides)
-    entries, markers = [], None
-    for index, (name, colour, training, held_out) in enumerate(sides):
+def _sensitivity(rules: list[RuleBars], outcome: str, ax: Axes) -> None:
+    """Draws bars for each level's training sensitivity, and diamonds for its held-out one."""
+    levels = rules[0].training.levels
+    height = 0.8 / len(rules)
+    entries = []
+    markers = None
+    for index, (name, colour, training, held_out) in enumerate(rules):
         rows = np.arange(len(levels)) + 0.4 - height * (index + 0.5)
         lengths = np.array(training.sensitivity, np.float64)
         entries.append((ax.barh(rows, lengths, height, color=colour), name))
@@ -99,31 +116,29 @@ def _sensitivity(sides: list[Side], outcome: str, ax: "Axes") -> None:
     drawing.legend(ax, [*entries, *held, (guessing, "Guessing")])
 
 
-def _confusion(performance: Performance, ax: "Axes") -> None:
-    levels, shares = performance.levels, row_shares(performance)
+def _confusion(performance: Performance, ax: Axes) -> None:
+    """Draws a confusion table as a heat map, shaded by the percentage of each actual level."""
+    levels = performance.levels
+    shares = row_shares(performance)
     image = ax.imshow(shares, cmap="Blues", vmin=0, aspect="auto")
     if len(levels) <= LARGEST_ANNOTATED_CONFUSION:
+        size = "small" if len(levels) <= 8 else "x-small"
         for (row, column), cases in np.ndenumerate(performance.unweighted.confusion):
             share = cells.cell(float(shares[row, column]), cells.percent)
-            ax.text(
-                column,
-                row,
-                cells.count(cases)
-                if performance.cases is None
-                else f"{share}\n({cells.count(cases)})",
-                ha="center",
-                va="center",
-                color="white" if shares[row, column] > 0.55 * np.nanmax(shares) else INK,
-                fontsize="small" if len(levels) <= 8 else "x-small",
-                fontweight="bold" if row == column else "normal",
-            )
+            text = cells.count(cases)
+            if performance.cases is not None:
+                text = f"{share}\n({text})"
+            colour = "white" if shares[row, column] > 0.55 * np.nanmax(shares) else INK
+            weight = "bold" if row == column else "normal"
+            ax.text(column, row, text, ha="center", va="center", c=colour, size=size, weight=weight)
     ax.figure.colorbar(image, ax=ax, label="% of the actual level", shrink=0.8)
     ax.set_yticks(*drawing.ticks(levels))
     drawing.label_columns(ax, levels)
     drawing.name_axes(ax, "Predicted", "Actual")
 
 
-def _permutations(test: Significance, ess: float, ax: "Axes") -> None:
+def _permutations(test: Significance, ess: float, ax: Axes) -> None:
+    """Draws a histogram of the ESS of shuffled outcomes, with a line at the observed `ess`."""
     null = test.null_ess[np.isfinite(test.null_ess)]
     bins = min(40, len(np.unique(null.round(9))))
     *_, bars = ax.hist(null, bins, color="#BBBBBB", ec="white", lw=0.3)
@@ -136,95 +151,108 @@ def _permutations(test: Significance, ess: float, ax: "Axes") -> None:
     drawing.legend(ax, entries)
 
 
-def _cuts(bootstrap: Bootstrap, ax: "Axes") -> None:
-    cuts, rows = bootstrap.cutpoints, np.arange(bootstrap.cutpoints.height)
+def _cuts(bootstrap: Bootstrap, ax: Axes) -> None:
+    """Draws where each cut fell in the bootstrap resamples, with its estimate and interval."""
+    cuts = bootstrap.cutpoints
+    rows = np.arange(bootstrap.cutpoints.height)
     draws = bootstrap.draws.ravel()
     chosen = drawing.thinned(len(draws))
     spread = drawing.dots(ax, draws[chosen], chosen % len(rows) + drawing.jitter(len(chosen)), SKY)
     limits = ax.hlines(rows, cuts["lower"].to_numpy(), cuts["upper"].to_numpy(), INK, zorder=4)
-    (found,) = ax.plot(cuts["estimate"].to_numpy(), rows, "o", mfc="white", mec=INK, zorder=5)
+    (points,) = ax.plot(cuts["estimate"].to_numpy(), rows, "o", mfc="white", mec=INK, zorder=5)
     drawing.label_rows(ax, cuts["cut"].to_list())
     drawing.name_axes(ax, "Score", "Cut")
-    drawing.legend(ax, [(spread, "Resamples"), (limits, "95% interval"), (found, "Estimate")])
+    drawing.legend(ax, [(spread, "Resamples"), (limits, "95% interval"), (points, "Estimate")])
 
 
-def _accuracy_charts(sides: list[Side], outcome: str, rows: str) -> dict[str, Chart]:
-    performance = sides[-1][2]
-    count = len(performance.levels)
-    diamonds = " Diamonds show it in held-out rows." if sides[-1][3] else ""
+def _accuracy_charts(rules: list[RuleBars], outcome: str, rows: str) -> Charts:
+    """The chart of sensitivity for all the rules, and the confusion chart for the last one.
+
+    `rows` is the phrase with which the captions name the rows, such as " in the training rows".
+    """
+    performance = rules[-1].training
+    diamonds = " Diamonds show it in held-out rows." if rules[-1].held_out else ""
     weighted = "" if performance.cases is None else " Percentages are weighted, with cases below."
-    whose = ", with optimised cuts" if len(sides) > 1 else ""
-    return {
-        "sensitivity": Chart(
-            f"Bars show the sensitivity of each level{rows}.{diamonds}",
-            partial(_sensitivity, sides, outcome),
-            drawing.size_for_rows(count),
-            leads=len(sides) > 1,
-        ),
-        "confusion": Chart(
-            f"Actual against predicted levels{rows}{whose}. The diagonal is correct.{weighted}",
-            partial(_confusion, performance),
-            (7.0, max(drawing.size_for_rows(count)[1], 4.2)),
-        ),
-    }
+    whose = ", with optimised cuts" if len(rules) > 1 else ""
+    width, height = drawing.size_for_rows(len(performance.levels))
+    caption = f"Bars show the sensitivity of each level{rows}.{diamonds}"
+    bars = Chart(caption, partial(_sensitivity, rules, outcome), (width, height), len(rules) > 1)
+    caption = f"Actual against predicted levels{rows}{whose}. The diagonal is correct.{weighted}"
+    table = Chart(caption, partial(_confusion, performance), (width, max(height, 4.2)))
+    return {"sensitivity": bars, "confusion": table}
 
 
-def _roc(diagnose: Callable[[], Roc], ax: "Axes") -> None:
-    roc.draw(diagnose(), ax)
-
-
-def _roc_chart(
-    judged: Performance, rule: Rule | None, diagnose: Callable[[], Roc]
-) -> dict[str, Chart]:
-    """The report of a two-class marker opens with it."""
-    found, levels = judged.predictions, len(judged.levels)
-    if not (found and found.scores is not None and rule and is_diagnosed(judged)):
+def _roc_chart(assessed: Performance, rule: Rule | None, make_roc: Callable[[], Roc]) -> Charts:
+    """The chart of the ROC curve, if the scores allow one. With two levels it opens the report."""
+    is_binary = len(assessed.levels) == 2
+    predictions = assessed.predictions
+    if not (predictions and predictions.scores is not None and rule and reports_roc(assessed)):
         return {}
-    if not (direction_of(rule) and (judged.values or levels == 2)) or judged.ess is None:
+    if not (direction_of(rule) and (assessed.values or is_binary)) or assessed.ess is None:
         return {}
-    return {"roc": Chart(roc.CAPTION, partial(_roc, diagnose), roc.SIZE, leads=levels == 2)}
+    return {"roc": Chart(roc.CAPTION, lambda ax: roc.draw(make_roc(), ax), roc.SIZE, is_binary)}
+
+
+def _calibration(result: Analysis, ax: Axes) -> None:
+    """Draws how often each level occurred in held-out rows, against its predicted chance."""
+    levels = result.rule.levels
+    curves = result.calibration().partition_by("level", maintain_order=True)
+    # With two levels, each line mirrors the other, so one is enough.
+    curves = curves[1:] if len(levels) == 2 else curves[:MOST_LINES]
+    entries = []
+    styles = product(drawing.DASHES, (*drawing.HUES, INK))
+    for bands, (dashes, colour) in zip(curves, styles, strict=False):
+        x, y, lower, upper = 100 * bands.drop("level").to_numpy().T
+        (line,) = ax.plot(x, y, color=colour, ls=dashes, marker="o", ms=4)
+        if len(curves) <= MOST_LINES_WITH_LIMITS:
+            ax.vlines(x, lower, upper, color=colour, alpha=0.4)
+        entries.append((line, drawing.literal(bands["level"][0], 24)))
+    top = min(100, max(ax.get_xlim()[1], ax.get_ylim()[1]))
+    ax.plot([0, top], [0, top], color=GREY, ls=":", zorder=1)
+    drawing.name_axes(ax, "Predicted chance (%)", "Share of held-out cases (%)")
+    some = f", first {MOST_LINES} levels" if len(levels) > MOST_LINES else ""
+    drawing.legend(ax, entries, drawing.literal(result.outcome) + some)
 
 
 @charts.register
-def _(performance: Performance) -> dict[str, Chart]:
+def _performance_charts(performance: Performance) -> Charts:
     rule = performance.predictions.rule if performance.predictions else None
-    offered = _accuracy_charts([("Predictions", BLUE, performance, None)], "Level", "")
+    offered = _accuracy_charts([RuleBars("Predictions", BLUE, performance, None)], "Level", "")
     return offered | _roc_chart(performance, rule, performance.roc)
 
 
 @charts.register
-def _(result: Analysis) -> dict[str, Chart]:
+def _analysis_charts(result: Analysis) -> Charts:
     offered = {}
     scored = None if result.rule.mapping else result.scored
     if scored is not None and max(-scored.scores.min(), scored.scores.max()) < LARGEST_SCORE:
-        offered["scores"] = Chart(
-            "Training rows by level. A box spans the values that predict its level, so the rows "
-            "inside it are classified correctly.",
-            partial(_scores, result, scored),
-            drawing.size_for_rows(len(result.rule.levels)),
-        )
-    sides: list[Side] = [("Optimised", BLUE, result.training, result.validation)]
+        caption = "Training rows by level. A box spans the values that predict its level, so the "
+        caption += "rows inside it are classified correctly."
+        size = drawing.size_for_rows(len(result.rule.levels))
+        offered["scores"] = Chart(caption, partial(_scores, result, scored), size)
+    rules = [RuleBars("Optimised", BLUE, result.training, result.validation)]
     if isinstance(result, Model):
-        sides.insert(0, ("Standard", ORANGE, result.standard.training, result.standard.validation))
-    offered |= _accuracy_charts(sides, result.outcome, " in the training rows")
+        standard = result.standard
+        rules.insert(0, RuleBars("Standard", ORANGE, standard.training, standard.validation))
+    offered |= _accuracy_charts(rules, result.outcome, " in the training rows")
     if result.validation:
         offered |= _roc_chart(result.validation, result.rule, result.roc)
-    test, ess = result.significance, result.training.ess
+    test = result.significance
+    ess = result.training.ess
     # A subsample's permutations are not on the scale of the full sample's ESS.
     if test and np.isfinite(test.null_ess).any() and test.subsample is None and ess is not None:
-        offered["permutations"] = Chart(
-            f"The ESS that the whole analysis reaches in {len(test.null_ess):,} shuffles of the "
-            "outcome, beside the observed ESS.",
-            partial(_permutations, test, ess),
-            (7.0, 3.2),
-        )
+        caption = f"The ESS that the whole analysis reaches in {len(test.null_ess):,} shuffles of "
+        caption += "the outcome, beside the observed ESS."
+        offered["permutations"] = Chart(caption, partial(_permutations, test, ess), (7.0, 3.2))
     if isinstance(result, Model) and isinstance(result.regression, Scorer | OrdinalRegression):
         offered |= charts(result.regression)
-    return offered | calibration_chart(result)
+    if result.held_out_scores is not None:
+        offered["calibration"] = Chart(CALIBRATION, partial(_calibration, result), (5.6, 5.0))
+    return offered
 
 
 @charts.register
-def _(bootstrap: Bootstrap) -> dict[str, Chart]:
+def _bootstrap_charts(bootstrap: Bootstrap) -> Charts:
     if not bootstrap.cutpoints.height:
         return {}
     size = drawing.size_for_rows(bootstrap.cutpoints.height)

@@ -1,4 +1,4 @@
-"""Blocks as plain text, 80 columns wide."""
+"""Renders blocks as plain text, 80 columns wide."""
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -7,13 +7,14 @@ from rich.cells import cell_len
 
 from unioda.report.blocks import Block, Heading, Paragraph, Table, spans
 from unioda.report.cells import NO_BREAK
-from unioda.report.panels import Page, Panel
+from unioda.report.panels import Page, TablePanel
 
 SCREEN = Page(room=80, whole=20, width=cell_len)
 SPACE = " " * SCREEN.gap
 
 
 def render(blocks: Sequence[Block], most_rows: int | None = None) -> str:
+    """The blocks as text. Tables of more than `most_rows` rows lose their middle rows."""
     parts = ("\n".join(_lines(block, most_rows)) for block in blocks)
     return "\n\n".join(parts).replace(NO_BREAK, " ")
 
@@ -36,8 +37,10 @@ def _wrap(text: str) -> list[str]:
     return SCREEN.wrap(text, SCREEN.room)
 
 
-def _panel(panel: Panel) -> Iterator[str]:
-    columns, widths = panel.columns, panel.widths
+def _panel(panel: TablePanel) -> Iterator[str]:
+    """The lines of one panel of a table, with a rule above, under the headers and below."""
+    columns = panel.columns
+    widths = panel.widths
 
     def lines(row: list[str]) -> Iterator[str]:
         for parts in zip_longest(*map(SCREEN.wrap, row, widths), fillvalue=""):

@@ -1,48 +1,46 @@
-"""The layout of a `Tree`."""
+"""The layout and the diagram of a `Tree`."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.tree import frames
+from unioda.analyses.tree.conditions import Step, steps
 from unioda.analyses.tree.result import Tree
-from unioda.analyses.tree.structure import Node
-from unioda.report import analysis, cells, measures, methods, verdicts
-from unioda.report import classification as parts
-from unioda.report.blocks import (
-    Block,
-    Chart,
-    Column,
-    Finding,
-    Heading,
-    Paragraph,
-    Table,
-    charts,
-    details,
-    notes,
-    summary,
-)
-from unioda.report.tree_diagram import diagram
+from unioda.analyses.tree.structure import MAX_DEPTH, Node
+from unioda.checks import check_whole
+from unioda.report import analysis, blocks, cells, classification, drawing, methods, verdicts
+from unioda.report.blocks import Chart, Heading, Layout, Table, TableColumn, Verdict
+from unioda.report.drawing import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, SKY, Axes
 
 INDENT = f"|{cells.NO_BREAK * 2}"
-STAGES = ("unpruned", "pruned", "enumerated")
-ROOT_TEST = "This is the test of the first split alone, adjusted over the attributes."
 UNADJUSTED = (
     "These p-values are unadjusted, as CTA's are: they ignore how many attributes were tried, so "
     "noise often passes them. Rely on the test of association and the held-out figures."
 )
-D = "D is how many more leaves of this strength a perfect tree would need, so less is better."
+MOST_DRAWN_ENDS = 24
+MOST_DRAWN_DEPTH = 6
+COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED)
+# The widths of the parts of the diagram, in units of one level of depth.
+BOX_WIDTH = 0.86
+BAR_WIDTH = 0.8
+LABEL_WIDTH = 0.9
 
 
-def _leaves(tree: Tree) -> str:
+def _leaf_count(tree: Tree) -> str:
     count = len(tree.structure.root.leaves)
     return "one leaf" if count == 1 else f"{count:,} leaves"
 
 
-def _way(tree: Tree) -> str:
-    """What the search does, to follow "a tree that"."""
+def _search_phrase(tree: Tree) -> str:
+    """What the search for a tree did, as a phrase to follow the words "a tree that"."""
     goal = methods.goal(tree)
     if tree.search == "exact":
-        size = f"at most {_leaves(tree)}"
+        size = f"at most {_leaf_count(tree)}"
         return f"{goal} among all trees with a depth of at most {tree.depth_limit} and {size}"
     if tree.search == "cta":
         return "follows the rules of Yarnold and Soltysik's classification tree analysis (CTA)"
@@ -50,155 +48,238 @@ def _way(tree: Tree) -> str:
     return f"takes at each node the best split{admitted}, at the size that {goal} on held-out rows"
 
 
-def _outline(tree: Tree, root: Node, name: str, title: str) -> Table:
-    frame = frames.nodes(root, tree.structure.attributes, tree.rule.outcome, tree.search == "cta")
-    rows = list(frame.iter_rows(named=True))
+def _nodes_table(tree: Tree, root: Node, name: str, title: str) -> Table:
+    """The nodes under `root` as a table, with each condition indented by its depth."""
+    is_cta = tree.search == "cta"
+    frame = frames.nodes(root, tree.structure.attributes, tree.rule.outcome, is_cta)
+    rows = frame.to_dicts()
 
     def of_splits(key: str) -> list[object]:
         return ["" if row["leaf"] else row[key] for row in rows]
 
+    conditions = [INDENT * row["depth"] + row["condition"] for row in rows]
     columns = [
-        Column("Node", frame["node"], str),
-        Column("Rows", [INDENT * row["depth"] + row["condition"] for row in rows], cells.label),
-        Column("Cases", frame["n"], cells.count),
-        Column("Predicts", [row["level"] if row["leaf"] else "" for row in rows], cells.label),
+        TableColumn("Node", frame["node"], str),
+        TableColumn("Rows", conditions, cells.label),
+        TableColumn("Cases", frame["n"], cells.count),
+        TableColumn("Predicts", [row["level"] if row["leaf"] else "" for row in rows], cells.label),
     ]
-    sentences = []
     if root.split is not None:
-        columns.append(Column("Split ESS", of_splits("ess"), cells.points))
+        columns.append(TableColumn("Split ESS", of_splits("ess"), cells.points))
     if root.p_value is not None:
-        header = "Unadjusted p" if tree.search == "cta" else "Adjusted p"
-        show = _sampled_p if tree.search == "cta" else cells.p_value
-        columns.append(Column(header, of_splits("p_value"), show))
-        sentences += [UNADJUSTED] * (tree.search == "cta" and name == "nodes")
-    return Table(name, title, frame, columns, " ".join(sentences), main=name == "nodes")
+        header = "Unadjusted p" if is_cta else "Adjusted p"
+        show = _cta_p_value if is_cta else cells.p_value
+        columns.append(TableColumn(header, of_splits("p_value"), show))
+    note = UNADJUSTED if is_cta and name == "nodes" and root.p_value is not None else ""
+    return Table(name, title, frame, columns, note, main=name == "nodes")
 
 
-def _sampled_p(p_value: float) -> str:
-    """CTA's p is a plain share of the permutations, and can be zero."""
+def _cta_p_value(p_value: float) -> str:
+    """Writes a p-value of CTA, which is a plain share of the permutations and so can be zero."""
     return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
 
 
-def stage_tables(tree: Tree) -> list[Block]:
-    """The trees that CTA prints before its last one."""
-    tables: list[Block] = []
-    for name, root in zip(STAGES, tree.structure.stages[:-1], strict=False):
+def stage_tables(tree: Tree) -> Iterator[Table]:
+    """Tables of the trees that a CTA search made on the way to its final tree."""
+    names = ("unpruned", "pruned", "enumerated")
+    for name, root in zip(names, tree.structure.stages[:-1], strict=False):
         ess = cells.cell(frames.performance(root, tree.rule.outcome, False).ess, cells.points)
-        tables.append(_outline(tree, root, name, f"The {name} tree, with a training ESS of {ess}"))
-    return tables
+        yield _nodes_table(tree, root, name, f"The {name} tree, with a training ESS of {ess}")
 
 
-def _staging(tree: Tree) -> Table:
-    frame, levels = tree.leaves, tree.training.levels
+def _staging_table(tree: Tree) -> Table:
+    frame = tree.leaves
     columns = [
-        Column("Stage", frame["stage"], str),
-        Column("Rows", frame["path"], cells.label),
-        Column("Cases", frame["n"], cells.count),
-        Column("Predicts", frame["level"], cells.label),
+        TableColumn("Stage", frame["stage"], str),
+        TableColumn("Rows", frame["path"], cells.label),
+        TableColumn("Cases", frame["n"], cells.count),
+        TableColumn("Predicts", frame["level"], cells.label),
     ]
-    note = "Leaves are in rising order of their mean level."
-    if len(levels) == 2:
-        second = cells.label(levels[1])
-        columns.append(Column("Share", frame["shares"].list.last(), cells.percent, second))
-        columns.append(Column("Odds", frame["odds"], cells.number, second))
+    if len(tree.training.levels) == 2:
+        second = cells.label(tree.training.levels[1])
+        columns.append(TableColumn("Share", frame["shares"].list.last(), cells.percent, second))
+        columns.append(TableColumn("Odds", frame["odds"], cells.number, second))
         note = "For its odds, a leaf that lacks a level is given one case of it."
     else:
-        columns.append(Column("Correct", frame["predictive_value"], cells.percent))
-    caution = "These rows chose the splits, so new rows will differ less between the leaves."
-    return Table("leaves", "Staging table, training rows", frame, columns, f"{note} {caution}")
+        columns.append(TableColumn("Correct", frame["predictive_value"], cells.percent))
+        note = "Leaves are in rising order of their mean level."
+    note += " These rows chose the splits, so new rows will differ less between the leaves."
+    return Table("leaves", "Staging table, training rows", frame, columns, note)
 
 
 def family_table(tree: Tree) -> Table:
+    """The table of the trees of other sizes from which the search chose."""
     frame = tree.family
-    shown: cells.Shown = {"leaves": ("Leaves", cells.count)}
-    if tree.search == "cta":
-        shown["min_size"] = ("Least size", cells.count)
-    shown |= {"smallest_leaf": ("Smallest leaf", cells.count)}
-    shown |= {name: measures.SHOWN[name] for name in ("ess", "accuracy", "d")}
-    note = D
+    shown = ["leaves", "min_size"] if tree.search == "cta" else ["leaves"]
+    shown += ["smallest_leaf", "ess", "accuracy", "d"]
+    note = (
+        "D is how many more leaves of this strength a perfect tree would need, so less is better."
+    )
     if frame["tuning_ess"].count():
-        shown["tuning_ess"] = ("Tuning ESS", cells.points)
+        shown.append("tuning_ess")
         note += " Tuning ESS chose the size, and so flatters the chosen tree."
-    shown["chosen"] = ("Chosen", lambda is_chosen: "yes" * is_chosen)
-    return Table.of("family", "Trees of other sizes, training rows", frame, shown, note=note)
+    title = "Trees of other sizes, training rows"
+    return Table.of("family", title, frame, [*shown, "chosen"], note)
 
 
-def _test(tree: Tree) -> str:
-    if tree.test != "root":
-        again = " The whole search was repeated in each permutation." * (tree.test == "search")
-        return verdicts.test_result(tree.significance) + again
-    more = " A number for permutations repeats the whole search." * (tree.search != "grow")
-    return f"{verdicts.test_result(tree.significance)} {ROOT_TEST}{more}"
+@cells.prose
+def _test(tree: Tree) -> Iterator[str]:
+    yield verdicts.test_result(tree.significance)
+    if tree.test == "search":
+        yield "The whole search was repeated in each permutation."
+    elif tree.test == "root":
+        yield "This is the test of the first split alone, adjusted over the attributes."
+        if tree.search != "grow":
+            yield "A number for permutations repeats the whole search."
 
 
 def _verdict(tree: Tree) -> str:
-    """The test of association can pass where the search's own rules admit no split."""
     if tree.structure.root.split is not None:
         return verdicts.of_rule(tree)
     verdict = "No split was kept, so the tree does no better than chance."
-    if (test := tree.significance) is None or test.p_value > verdicts.ALPHA:
-        return verdict
-    return (
-        f"{verdict} The attributes are associated with the outcome "
-        f"({cells.p_equals(test.p_value)}), but no split met the rules of the search."
-    )
+    # The test of association can pass although the rules of the search admit no split.
+    if (test := tree.significance) and test.p_value <= verdicts.ALPHA:
+        verdict += " The attributes are associated with the outcome"
+        verdict += f" ({cells.p_equals(test.p_value)}), but no split met the rules of the search."
+    return verdict
 
 
-@summary.register
-def _(tree: Tree) -> list[Block]:
+@blocks.summary.register
+def _tree_summary(tree: Tree) -> Layout:
     tried = cells.counted(len(tree.structure.attributes), "attribute")
-    return [
-        Heading(f"Classification tree: {tree.outcome} from {tried}"),
-        Paragraph(f"{analysis.rows_used(tree, tree.unclassified)} The tree {_way(tree)}."),
-        _outline(tree, tree.structure.root, "nodes", "Tree"),
-        replace(parts.sensitivity_table(tree.training, tree.validation), main=False),
-        analysis.accuracy_table(tree),
-        Paragraph(_test(tree)),
-        *notes(tree.notes),
-        Finding(_verdict(tree)),
-    ]
+    yield Heading(f"Classification tree: {tree.outcome} from {tried}")
+    yield f"{analysis.rows_used(tree, tree.unclassified)} The tree {_search_phrase(tree)}."
+    yield _nodes_table(tree, tree.structure.root, "nodes", "Tree")
+    yield replace(classification.sensitivity_table(tree.training, tree.validation), main=False)
+    yield analysis.accuracy_table(tree)
+    yield _test(tree)
+    yield from blocks.notes(tree.notes)
+    yield Verdict(_verdict(tree))
 
 
-@details.register
-def _(tree: Tree) -> list[Block]:
-    tables = [_staging(tree), family_table(tree), *stage_tables(tree)]
-    return [Heading("Details"), *tables, *analysis.confusion_tables(tree), *_methods(tree)]
-
-
-def _methods(tree: Tree) -> list[Block]:
-    names = [tree.provenance.label(attribute.name) for attribute in tree.structure.attributes]
-    opening = f"We predicted {tree.provenance.label(tree.outcome)} from {cells.listed(names, 20)} "
-    opening += f"by a classification tree that {_way(tree)}."
-    label = tree.goal.label
-    findings = [
-        f"The tree had {_leaves(tree)}.",
-        f"In training, {label} was {methods.stated(tree, tree.training)}.",
-    ]
-    if tree.unclassified:
-        findings.insert(
-            1,
-            f"It classified {tree.n - tree.unclassified:,} of the {tree.n:,} cases. The other "
-            f"{tree.unclassified:,} lacked an attribute on their path, and do not count in its "
-            "accuracy.",
-        )
-    if tree.validation:
-        findings.append(f"On held-out cases it was {methods.stated(tree, tree.validation)}.")
-    if tree.test == "root" and (test := tree.significance):
-        opening += (
-            " Association was tested at the first split, with the p-value adjusted over the "
-            f"attributes by {test.permutations:,} shared permutations of the outcome "
-            f"(seed {test.seed})."
-        )
-        if test.weighings > 1:
-            opening += (
-                " That was done with the weights following the outcome and with them staying "
-            )
-            opening += "with the attributes, and the larger p-value was kept."
-        findings.append(f"The test of association gave {cells.p_equals(test.p_value)}.")
+@blocks.details.register
+def _tree_details(tree: Tree) -> Layout:
+    yield Heading("Details")
+    yield from (_staging_table(tree), family_table(tree), *stage_tables(tree))
+    yield from analysis.confusion_tables(tree)
+    opening = _methods_opening(tree)
+    findings = list(_findings(tree))
+    if tree.test == "root":
+        # The opening and the findings have described this test, so the shared sentences must not.
         tree = replace(tree, significance=None)
-    return methods.section(tree, opening, "the whole search for the tree", findings, [])
+    yield from methods.section(tree, opening, "the whole search for the tree", findings)
 
 
-@charts.register
-def _(tree: Tree) -> dict[str, Chart]:
-    return {"tree": diagram(tree)} | charts.dispatch(Analysis)(tree)
+@cells.prose
+def _methods_opening(tree: Tree) -> Iterator[str]:
+    names = [tree.provenance.label(attribute.name) for attribute in tree.structure.attributes]
+    yield f"We predicted {tree.provenance.label(tree.outcome)} from {cells.listed(names, 20)}"
+    yield f"by a classification tree that {_search_phrase(tree)}."
+    if tree.test == "root" and (test := tree.significance):
+        yield "Association was tested at the first split, with the p-value adjusted over the"
+        yield f"attributes by {test.permutations:,} shared permutations of the outcome"
+        yield f"(seed {test.seed})."
+        if test.weighings > 1:
+            yield "That was done with the weights following the outcome and with them staying"
+            yield "with the attributes, and the larger p-value was kept."
+
+
+def _findings(tree: Tree) -> Iterator[str]:
+    yield f"The tree had {_leaf_count(tree)}."
+    if lacking := tree.unclassified:
+        yield f"It classified {tree.n - lacking:,} of the {tree.n:,} cases. The other {lacking:,}"
+        yield "lacked an attribute on their path, and do not count in its accuracy."
+    yield f"In training, {tree.goal.label} was {methods.stated(tree, tree.training)}."
+    if tree.validation:
+        yield f"On held-out cases it was {methods.stated(tree, tree.validation)}."
+    if tree.test == "root" and tree.significance:
+        yield f"The test of association gave {cells.p_equals(tree.significance.p_value)}."
+
+
+def _depth(step: Step) -> int:
+    """The depth of a node. The root has the number 1, and node n has children 2n and 2n + 1."""
+    return step.number.bit_length() - 1
+
+
+def _ends(drawn: Sequence[Step]) -> list[Step]:
+    """The drawn nodes whose children are not drawn: leaves, and branches that are cut off."""
+    numbers = {step.number for step in drawn}
+    return [step for step in drawn if 2 * step.number not in numbers]
+
+
+def _drawn_nodes(tree: Tree, depth: int | None) -> list[Step]:
+    """The nodes of a tree down to `depth`, or by default as deep as fits on a page."""
+    nodes = list(steps(tree.structure.root, tree.structure.attributes))
+
+    def down_to(limit: int) -> list[Step]:
+        return [step for step in nodes if _depth(step) <= limit]
+
+    if depth is not None:
+        return down_to(check_whole("depth", depth, 0, MAX_DEPTH))
+    trials = map(down_to, range(MOST_DRAWN_DEPTH, -1, -1))
+    return next(drawn for drawn in trials if len(_ends(drawn)) <= MOST_DRAWN_ENDS)
+
+
+def _level_colours(tree: Tree) -> list[Any]:
+    """A colour for each level: distinct hues for a few unordered levels, and otherwise a ramp."""
+    from matplotlib import colormaps
+
+    count = len(tree.training.levels)
+    if count == 2 or (count <= len(COLOURS) and not tree.training.values):
+        return list(COLOURS[:count])
+    return list(colormaps["viridis"](np.linspace(0, 1, count)))
+
+
+def _draw(tree: Tree, ax: Axes, depth: int | None = None) -> None:
+    """Draws a tree from left to right, with a bar for the shares of the levels at each end."""
+    drawn = _drawn_nodes(tree, depth)
+    ends = _ends(drawn)
+    right = max(map(_depth, drawn)) + 1
+    # Each end has a row to itself, and a parent stands halfway between its children.
+    rows = {step.number: float(row) for row, step in enumerate(ends)}
+    for step in reversed(drawn):
+        if step.number not in rows:
+            rows[step.number] = (rows[2 * step.number] + rows[2 * step.number + 1]) / 2
+    for step in drawn:
+        x, y = _depth(step), rows[step.number]
+        if step.number > 1:
+            corner = x - (1 - BOX_WIDTH) / 2
+            above = rows[step.number // 2]
+            ax.plot([x - 1 + BOX_WIDTH, corner, corner, x], [above, above, y, y], color=GREY, lw=1)
+        ax.barh(y, BOX_WIDTH, 0.86, x, color="white", edgecolor=GREY, lw=1, zorder=2)
+        size = f"n = {sum(step.node.cases):,}"
+        if step.number == 1 and tree.unclassified:
+            size = f"{tree.n - tree.unclassified:,} classified\n{size}"
+        text = f"{drawing.literal(step.condition, 20, 2)}\n{size}"
+        ax.text(x + BOX_WIDTH / 2, y, text, ha="center", va="center", size=7.5, color=INK)
+    levels = tree.training.levels
+    for y, step in enumerate(ends):
+        ax.plot([_depth(step) + BOX_WIDTH, right], [y, y], color=GREY, lw=1, ls=":")
+        text = f"Predicts {cells.label(levels[step.node.level])}"
+        if step.node.split is not None:
+            text = f"{len(step.node.leaves):,} leaves"
+        ax.text(right + BAR_WIDTH + 0.06, y, drawing.literal(text, 20, 2), va="center", size=8)
+
+    weights = np.array([step.node.weights for step in ends])
+    widths = BAR_WIDTH * weights / weights.sum(axis=1, keepdims=True)
+    lefts = right + widths.cumsum(axis=1) - widths
+    entries = []
+    for place, (level, colour) in enumerate(zip(levels, _level_colours(tree), strict=True)):
+        bars = ax.barh(range(len(ends)), widths[:, place], 0.5, lefts[:, place], color=colour)
+        entries.append((bars, drawing.literal(level, 24)))
+    if len(entries) <= drawing.MOST_TICKS:
+        drawing.legend(ax, entries, drawing.literal(tree.outcome))
+    ax.set(xlim=(-0.02, right + BAR_WIDTH + LABEL_WIDTH), ylim=(len(ends) - 0.5, -0.5))
+    ax.set_axis_off()
+
+
+@blocks.charts.register
+def _tree_charts(tree: Tree) -> dict[str, Chart]:
+    drawn = _drawn_nodes(tree, None)
+    width = max(7.0, 1.55 * (max(map(_depth, drawn)) + 1 + BAR_WIDTH + LABEL_WIDTH))
+    height = max(2.4, 0.9 + 0.62 * len(_ends(drawn)))
+    caption = "The tree, read from the left. Each bar shows the levels in a leaf's training rows."
+    if tree.unclassified:
+        caption += f" The leaves hold {tree.n - tree.unclassified:,} of the {tree.n:,} cases."
+    diagram = Chart(caption, partial(_draw, tree), (width, height), leads=True)
+    return {"tree": diagram} | blocks.charts.dispatch(Analysis)(tree)

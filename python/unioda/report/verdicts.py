@@ -1,4 +1,6 @@
-"""What a result amounts to, in words that never say more than its test and its intervals do."""
+"""Sentences that sum up a result, and never claim more than its test and its intervals show."""
+
+from collections.abc import Iterator
 
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.model import Model
@@ -11,126 +13,118 @@ from unioda.resample.significance import Significance
 ALPHA = 0.05
 
 
-def test_result(test: Significance | None) -> str:
-    """The p-value, how it was found, and which null hypothesis it tests on what."""
+@cells.prose
+def test_result(test: Significance | None) -> Iterator[str]:
+    """Sentences with the p-value of a test of association, its method and its null hypothesis."""
     if test is None:
-        return "No permutation test was run."
-    p, tally = cells.p_equals(test.p_value), f"{test.exceedances:,} of {test.permutations:,}"
+        yield "No permutation test was run."
+        return
+    p = cells.p_equals(test.p_value)
+    tally = f"{test.exceedances:,} of {test.permutations:,}"
     if test.exact:
         basis = f" ({tally} arrangements do as well)" if test.permutations else ""
-        sentences = [f"Exact test of association: {p}{basis}."]
+        yield f"Exact test of association: {p}{basis}."
     elif not test.permutations:
-        sentences = [f"Test of association: {p} (from Kolmogorov's limit for large samples)."]
+        yield f"Test of association: {p} (from Kolmogorov's limit for large samples)."
     else:
-        remarks = [f"{tally} permutations did as well", cells.unbroken(f"seed {test.seed}")]
-        remarks += ["stopped early"] * test.stopped_early
-        sentences = [f"Test of association: {p} ({'; '.join(remarks)})."]
-    on = f", tested on {tested(test)}," if tested(test) else ""
-    sentences.append(f"The null hypothesis{on} is that {test.null}.")
-    return " ".join([*sentences, *out_of_reach(test)])
+        seed = cells.unbroken(f"seed {test.seed}")
+        stopped = "; stopped early" if test.stopped_early else ""
+        yield f"Test of association: {p} ({tally} permutations did as well; {seed}{stopped})."
+    cases = cases_tested(test)
+    yield f"The null hypothesis{cases and f', tested on {cases},'} is that {test.null}."
+    yield from too_few_arrangements(test)
 
 
-def tested(test: Significance) -> str:
-    """Such as "310 cases in 40 clusters". A model saved by the first release may not know."""
+def cases_tested(test: Significance) -> str:
+    """The cases that a test used, such as "310 cases in 40 clusters".
+
+    The phrase is empty for a model saved by the first release, which did not record them.
+    """
     if (cases := test.tested or test.subsample) is None:
         return ""
-    clusters = "" if test.clusters is None else f" in {cells.counted(test.clusters, 'cluster')}"
-    return f"{'a random ' * bool(test.subsample)}{cells.counted(cases, 'case')}{clusters}"
+    return ("a random " if test.subsample else "") + cells.sample_size(cases, test.clusters)
 
 
-def out_of_reach(test: Significance) -> list[str]:
-    if test.attainable is None or test.attainable <= ALPHA:
-        return []
-    return [
-        f"Too few arrangements exist for this test to reach {ALPHA}: no data could give a p below "
-        f"{cells.p_value(test.attainable)}."
-    ]
+def too_few_arrangements(test: Significance) -> Iterator[str]:
+    """A warning, if the outcome has so few permutations that no data could be significant."""
+    if test.attainable is not None and test.attainable > ALPHA:
+        yield f"Too few arrangements exist for this test to reach {ALPHA}:"
+        yield f"no data could give a p below {cells.p_value(test.attainable)}."
 
 
-def strength(ess: Interval) -> str:
-    """The labels that the interval spans, such as "moderate to relatively strong"."""
-    ends = (
-        next(name for below, name in STRENGTHS if end < below) for end in (ess.lower, ess.upper)
-    )
-    return " to ".join(dict.fromkeys(ends))
-
-
-def _ess(ess: Interval) -> str:
-    return f"ESS is {measures.with_interval(ess)}"
-
-
-def of_predictions(performance: Performance) -> str:
-    """For predictions that were made without these outcomes. Nothing if there is no interval."""
-    if (ess := performance.ess_interval) is None:
-        return ""
-    if ess.lower > 0:
-        return f"The effect is {strength(ess)}: {_ess(ess)}."
-    if ess.upper < 0 and not shares_training(performance):
-        return f"The predictions do worse than guessing: {_ess(ess)}."
-    return f"There is no clear effect: {_ess(ess)}."
+def _strength(ess: Interval) -> str:
+    """The labels of effect strength that an interval spans, such as "weak to moderate"."""
+    ends = (ess.lower, ess.upper)
+    names = (next(name for below, name in STRENGTHS if end < below) for end in ends)
+    return " to ".join(dict.fromkeys(names))
 
 
 def shares_training(performance: Performance) -> bool:
-    """Folds can turn a pattern that is there by chance into an effect, or into its opposite."""
+    """Whether held-out figures come from several folds, whose training rows overlap.
+
+    Such folds can turn a pattern that is there by chance into an effect, or into its opposite.
+    """
     if not isinstance(performance, Validation):
         return False
     return performance.method not in ("holdout", "split") and performance.folds > 1
 
 
+def of_predictions(performance: Performance) -> str:
+    """The verdict on predictions that never saw their outcomes. It is empty without an interval."""
+    if (ess := performance.ess_interval) is None:
+        return ""
+    figure = f"ESS is {measures.with_interval(ess)}"
+    if ess.lower > 0:
+        return f"The effect is {_strength(ess)}: {figure}."
+    if ess.upper < 0 and not shares_training(performance):
+        return f"The predictions do worse than guessing: {figure}."
+    return f"There is no clear effect: {figure}."
+
+
 def of_rule(result: Analysis) -> str:
-    """How well the rule does, in the objective that was asked for."""
-    objective, held_out, test = (
-        result.goal,
-        result.validation,
-        result.significance,
-    )
+    """The verdict on how well a rule does, in the objective that the user asked for."""
+    objective = result.goal
+    held_out = result.validation
+    test = result.significance
     p = cells.p_equals(test.p_value) if test else ""
     may_be_noise = test is not None and test.p_value > ALPHA
     if held_out is None:
         figure = measures.stated(result.training, objective)
-        untried = (
-            f"No rows were held out, so the training {objective.label}"
-            f"{figure and f' of {figure}'} is optimistic."
-        )
+        training = f"training {objective.label}{figure and f' of {figure}'}"
+        untried = f"No rows were held out, so the {training} is optimistic."
         if test is None:
             return f"{untried} Without a test, it may be noise."
-        found = "There is no clear effect" if may_be_noise else "The rule does better than chance"
-        return f"{found} ({p}). {untried}"
+        effect = "There is no clear effect" if may_be_noise else "The rule does better than chance"
+        return f"{effect} ({p}). {untried}"
     ess = held_out.ess_interval
+    doubt = f"test does not rule out noise ({p})"
     if objective.name != ESS.name or ess is None:
-        figure = measures.stated(held_out, objective)
-        sentences = [f"On held-out rows {objective.label} is {figure or 'not known'}."]
-        return " ".join(sentences + [f"The test does not rule out noise ({p})."] * may_be_noise)
+        figure = measures.stated(held_out, objective) or "not known"
+        sentence = f"On held-out rows {objective.label} is {figure}."
+        return f"{sentence} The {doubt}." if may_be_noise else sentence
+    figure = f"ESS is {measures.with_interval(ess)}"
     if ess.lower > 0 and may_be_noise and shares_training(held_out):
-        return (
-            f"Held-out rows show no clear effect: {_ess(ess)}, but the test does not rule out "
-            f"noise ({p})."
-        )
+        return f"Held-out rows show no clear effect: {figure}, but the {doubt}."
     if ess.lower > 0:
-        return f"On held-out rows the effect is {strength(ess)}: {_ess(ess)}."
+        return f"On held-out rows the effect is {_strength(ess)}: {figure}."
     if ess.upper < 0 and not shares_training(held_out):
-        return f"On held-out rows the rule does worse than guessing: {_ess(ess)}."
-    return f"Held-out rows show no clear effect: {_ess(ess)}."
+        return f"On held-out rows the rule does worse than guessing: {figure}."
+    return f"Held-out rows show no clear effect: {figure}."
 
 
 def of_gain(model: Model, standard: str) -> str:
-    """Whether the optimised cuts beat the `standard` rule, such as "rounding", on held-out rows."""
-    gain = model.gain
+    """The verdict on whether optimised cuts beat the `standard` rule, such as "rounding"."""
     if model.validation is None:
         return f"No rows were held out, so any gain over {standard} is untested."
-    if gain is None:
+    if (gain := model.gain) is None:
         return f"The held-out rows are too few in some level to test the gain over {standard}."
     objective = OBJECTIVES[gain.measure]
     if gain.holds:
-        return (
-            f"The gain holds up on held-out rows: optimised cuts beat {standard} on "
-            f"{objective.label} by {measures.difference(gain, objective)}."
-        )
+        margin = f"on {objective.label} by {measures.difference(gain, objective)}"
+        return f"The gain holds up on held-out rows: optimised cuts beat {standard} {margin}."
     change = f"{objective.label} changes by {measures.change(gain, objective)}"
     if gain.upper < 0 and gain.trusted:
         return f"On held-out rows optimised cuts do worse than {standard}: {change}."
-    doubt = ", but the predictors may be noise, which can move it that far"
-    return (
-        f"Held-out rows show no clear gain over {standard}: {change}"
-        f"{doubt * (gain.lower * gain.upper > 0)}."
-    )
+    if gain.lower * gain.upper > 0:
+        change += ", but the predictors may be noise, which can move it that far"
+    return f"Held-out rows show no clear gain over {standard}: {change}."

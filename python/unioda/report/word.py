@@ -1,4 +1,4 @@
-"""Blocks as a Word document, with tables ruled as journals print them."""
+"""Renders blocks as a Word document, with tables ruled as journals print them."""
 
 import io
 import re
@@ -7,19 +7,19 @@ from typing import Any
 
 import docx
 from docx.enum.table import WD_CELL_VERTICAL_ALIGNMENT
-from docx.enum.text import WD_ALIGN_PARAGRAPH
+from docx.enum.text import WD_ALIGN_PARAGRAPH as Align
 from docx.oxml import OxmlElement
 from docx.oxml.ns import qn
 from docx.shared import Inches, Pt, RGBColor
 
-from unioda.report.blocks import Block, Figure, Finding, Heading, Paragraph, Table, spans
+from unioda.report.blocks import Block, Figure, Heading, Paragraph, Table, Verdict, spans
 from unioda.report.cells import NO_BREAK, harmless, words
-from unioda.report.panels import Page, Panel
+from unioda.report.panels import Page, TablePanel
 
 DIGIT = 5.1
 """The points that a digit takes in a table's font."""
 PAPER = Page(room=86, gap=2)
-"""Between margins of an inch, on A4 or Letter."""
+"""The room between margins of an inch, on A4 or Letter paper."""
 WIDEST_FIGURE = 6.2
 MOST_ROWS = 2_000
 """A word processor bogs down in longer tables."""
@@ -35,7 +35,7 @@ STYLES = {
 
 
 def document(title: str, blocks: Sequence[Block | Figure]) -> bytes:
-    """A whole document. Its figures are PNG images."""
+    """The bytes of a .docx file with this title. Its figures must be PNG images."""
     file = _blank()
     _write(file.add_paragraph(style="Heading 1"), title)
     for block in blocks:
@@ -43,7 +43,7 @@ def document(title: str, blocks: Sequence[Block | Figure]) -> bytes:
             case Heading(text):
                 _write(file.add_paragraph(style="Heading 2"), text)
             case Paragraph(text):
-                _write(file.add_paragraph(), text).bold = isinstance(block, Finding) or None
+                _write(file.add_paragraph(), text).bold = isinstance(block, Verdict) or None
             case Table():
                 _write(file.add_paragraph(style="Caption"), block.title)
                 for index, panel in enumerate(PAPER.panels(block.columns, block.rows(MOST_ROWS))):
@@ -60,6 +60,7 @@ def document(title: str, blocks: Sequence[Block | Figure]) -> bytes:
 
 
 def _blank() -> Any:
+    """An empty Word document with the report's margins and styles, and with no author."""
     file: Any = docx.Document()
     file.core_properties.author = file.core_properties.comments = ""
     file.sections[0].left_margin = file.sections[0].right_margin = Inches(1)
@@ -67,19 +68,24 @@ def _blank() -> Any:
         style = file.styles[name] if name in file.styles else file.styles.add_style(name, 1)
         # The template's theme fonts would outrank a font that is given by name.
         style.element.get_or_add_rPr().clear()
-        font, spacing = style.font, style.paragraph_format
-        font.name, font.size, font.bold, font.color.rgb = "Arial", Pt(size), bold, RGBColor(0, 0, 0)
-        spacing.space_before, spacing.space_after = Pt(before), Pt(after)
-        spacing.line_spacing, spacing.keep_with_next = 1.1, bold
+        style.font.name = "Arial"
+        style.font.size = Pt(size)
+        style.font.bold = bold
+        style.font.color.rgb = RGBColor(0, 0, 0)
+        style.paragraph_format.space_before = Pt(before)
+        style.paragraph_format.space_after = Pt(after)
+        style.paragraph_format.line_spacing = 1.1
+        style.paragraph_format.keep_with_next = bold
     return file
 
 
 def _element(tag: str, **attributes: str) -> Any:
+    """An element of Word's XML, for the settings that python-docx does not offer."""
     return OxmlElement(f"w:{tag}", {qn(f"w:{name}"): value for name, value in attributes.items()})
 
 
 def _write(paragraph: Any, text: str) -> Any:
-    """Adds text whose lines end only between words, and returns its run."""
+    """Adds text to a Word paragraph so that lines end only between words, and returns its run."""
     run = paragraph.add_run()
     joined = " ".join(word.replace(" ", NO_BREAK) for word in words(harmless(text)))
     for piece in filter(None, re.split("(-)", joined)):
@@ -90,35 +96,38 @@ def _write(paragraph: Any, text: str) -> Any:
     return run
 
 
-def _add_panel(file: Any, panel: Panel) -> None:
+def _add_panel(file: Any, panel: TablePanel) -> None:
+    """Adds one panel of a table, with rules above it, under its headers and below it."""
     groups = spans(panel.columns)
-    head = [[""] * len(panel.columns)] * bool(groups) + [[one.header for one in panel.columns]]
+    head = [[column.header for column in panel.columns]]
+    if groups:
+        head.insert(0, [group for group, _ in groups])
     texts = [*head, *panel.rows]
     table = file.add_table(0, len(panel.columns))
     table.autofit = False
     for column, width in zip(table.columns, panel.widths, strict=True):
         column.width = Pt(DIGIT * (width + PAPER.gap) + 1)
     style = file.styles["Table Text"].style_id
+    sides = [Align.LEFT if column.is_text else Align.RIGHT for column in panel.columns]
     for place, line in enumerate(texts):
         row = table.add_row()
-        is_head, is_last = place < len(head), place == len(texts) - 1
-        row._tr.get_or_add_trPr().extend(map(_element, ["cantSplit", *["tblHeader"] * is_head]))
-        cells, ruled = row.cells, [place == len(head) - 1 or is_last] * len(line)
-        sides = [
-            WD_ALIGN_PARAGRAPH.LEFT if column.is_text else WD_ALIGN_PARAGRAPH.RIGHT
-            for column in panel.columns
-        ]
-        if groups and not place:
+        is_head = place < len(head)
+        flags = ["cantSplit", "tblHeader"] if is_head else ["cantSplit"]
+        row._tr.get_or_add_trPr().extend(map(_element, flags))
+        cells = row.cells
+        if is_groups := bool(groups) and not place:
             cells = [cells[under[0]].merge(cells[under[-1]]) for _, under in groups]
-            line = [group for group, _ in groups]
-            ruled, sides = list(map(bool, line)), [WD_ALIGN_PARAGRAPH.CENTER] * len(line)
-        for cell, text, side, below in zip(cells, line, sides, ruled, strict=True):
+        for cell, text, side in zip(cells, line, sides, strict=False):
             paragraph = cell.paragraphs[0]
-            # By its identifier, since a search among the styles for every cell is slow.
-            paragraph._p.style, paragraph.alignment = style, side
+            # The style is set by its identifier, since a search by name for every cell is slow.
+            paragraph._p.style = style
+            paragraph.alignment = Align.CENTER if is_groups else side
             paragraph.paragraph_format.keep_with_next = is_head or len(texts) <= 20
             _write(paragraph, text)
-            if edges := ["top"] * (not place) + ["bottom"] * below:
+            edges = [] if place else ["top"]
+            if place in (len(head) - 1, len(texts) - 1) or (is_groups and text):
+                edges.append("bottom")
+            if edges:
                 borders = _element("tcBorders")
                 borders.extend(_element(edge, val="single", sz="6") for edge in edges)
                 cell._tc.get_or_add_tcPr().append(borders)

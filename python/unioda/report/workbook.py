@@ -1,4 +1,4 @@
-"""Blocks as an Excel workbook: the prose on one sheet, and each table's values on their own."""
+"""Renders blocks as an Excel workbook, with one sheet for the prose and one for each table."""
 
 import io
 import math
@@ -8,7 +8,7 @@ from typing import Any
 import xlsxwriter  # type: ignore[import-untyped]
 
 from unioda.errors import InputError
-from unioda.report.blocks import Block, Finding, Heading, Table
+from unioda.report.blocks import Block, Heading, Table, Verdict
 from unioda.report.cells import NO_BREAK
 
 MOST_ROWS = 1_048_570
@@ -18,17 +18,16 @@ PROSE_WIDTH = 85
 
 
 def document(title: str, blocks: Sequence[Block]) -> bytes:
+    """The bytes of an .xlsx file. Its tables hold unrounded values."""
     book = xlsxwriter.Workbook(content := io.BytesIO(), {"in_memory": True})
     bold = book.add_format({"bold": True})
     if prose := [block for block in blocks if not isinstance(block, Table)]:
-        plain, strong = (
-            book.add_format({"text_wrap": True, "valign": "top", "bold": is_bold})
-            for is_bold in (False, True)
-        )
+        plain = book.add_format({"text_wrap": True, "valign": "top", "bold": False})
+        strong = book.add_format({"text_wrap": True, "valign": "top", "bold": True})
         sheet = book.add_worksheet("Summary")
         sheet.set_column(0, 0, PROSE_WIDTH)
         for row, block in enumerate([Heading(title), *prose]):
-            style = strong if isinstance(block, Heading | Finding) else plain
+            style = strong if isinstance(block, Heading | Verdict) else plain
             _write(sheet, row, 0, block.text.replace(NO_BREAK, " "), style)
             # Not every program makes a row as tall as its wrapped text.
             sheet.set_row(row, min(409, 15 * (1 + len(block.text) // (PROSE_WIDTH - 5)) + 6))
@@ -53,7 +52,7 @@ def document(title: str, blocks: Sequence[Block]) -> bytes:
 
 
 def _write(sheet: Any, row: int, column: int, value: Any, style: Any = None) -> None:
-    """Text is always written as text, so that it never becomes a formula or a link."""
+    """Writes a value to a worksheet's cell. Text stays text, and is never a formula or a link."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return
     if isinstance(value, bool):
