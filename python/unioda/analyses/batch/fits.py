@@ -19,7 +19,7 @@ from unioda.data.columns import Missing
 from unioda.data.formula import parse_formula
 from unioda.data.frames import as_frame
 from unioda.errors import InputError
-from unioda.regression.survey import subpopulation
+from unioda.regression.sandwich import subpopulation
 from unioda.resample.adjust import STOP_AFTER, Adjustment
 from unioda.resample.executors import Executor, run_tasks
 from unioda.resample.options import Resampling

@@ -29,7 +29,7 @@ from unioda.data.provenance import codebook_of, index_columns
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.options import BatchFitOptions
-from unioda.regression.survey import tally
+from unioda.regression.sandwich import tally
 from unioda.resample.adjust import FROM_P_VALUES, Adjustment
 from unioda.resample.executors import check_executor
 from unioda.runtime import running
