@@ -71,7 +71,7 @@ def _saved_fields(cls: Any) -> dict[str, Any]:
     left_out = [name for base in cls.__mro__ for name in SAVED_CLASSES.get(base, ())]
     fields = [field for field in dataclasses.fields(cls) if field.name not in left_out]
     printed = "printed_cutpoints" if cls is Rule else "printed_estimates"
-    renamed = {"printed": printed, "saved_check": "proportional_odds"}
+    renamed = {"printed": printed}
     return {renamed.get(f.name, f.name.removeprefix("saved").lstrip("_")): f for f in fields}
 
 

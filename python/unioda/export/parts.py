@@ -29,7 +29,7 @@ from unioda.data.provenance import Provenance
 from unioda.data.spec import Term
 from unioda.regression.flexible import _EFFECTS, FlexibleScore
 from unioda.regression.linear import Aliases, Geometry
-from unioda.regression.ordinal import _CHECK, OrdinalRegression
+from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.result import Regression
 from unioda.resample.significance import Significance
 from unioda.resample.validation import Gain
@@ -174,8 +174,8 @@ def _regression(fit: Regression) -> Regression:
 def _ordinal(fit: OrdinalRegression) -> Regression:
     thresholds = fit.thresholds.select("level", pl.col("estimate", "std_error").cast(pl.Float64))
     expect(_rises(thresholds["estimate"]), "the thresholds do not rise")
-    tests = pl.DataFrame(fit.proportional_odds.to_dicts(), _CHECK)
-    return _regression(replace(fit, thresholds=thresholds, saved_check=tests))
+    _expect_probabilities(*fit.proportional_odds["p_value"])
+    return _regression(replace(fit, thresholds=thresholds))
 
 
 @checked.register

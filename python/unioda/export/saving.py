@@ -20,8 +20,9 @@ from unioda.analyses.tree.result import Tree
 from unioda.classify.predictor import Predictor, save_result
 from unioda.classify.rule import Rule
 from unioda.errors import InputError
-from unioda.export.migration import upgraded
+from unioda.export.migration import upgraded, upgraded_regression
 from unioda.interface import public
+from unioda.regression.result import Regression
 from unioda.writing import as_path, write_file
 
 FORMAT = "unioda model"
@@ -86,7 +87,7 @@ def load(path: str | os.PathLike[str]) -> Rule | Analysis | Model | Tree:
             f"{name} has format version {version}, and this unioda reads up to {VERSION}. "
             "Upgrade unioda to load it."
         )
-    with refusing_damage(name):
+    with _refusing_damage(name):
         if type(version) is not int or version < 1:
             raise ValueError("it has no known format version")
         if saved["sha256"] != checksum(saved["model"]):
@@ -95,8 +96,19 @@ def load(path: str | os.PathLike[str]) -> Rule | Analysis | Model | Tree:
         return decode(content, KINDS[content["kind"]])
 
 
+def _restore_regression(saved: Any, cls: type) -> Any:
+    """Does the work of `Regression.from_dict`."""
+    from unioda.export.codec import decode
+
+    with _refusing_damage("The saved regression"):
+        return decode(upgraded_regression(saved), cls)
+
+
+Regression._restore = _restore_regression
+
+
 @contextmanager
-def refusing_damage(subject: str) -> Iterator[None]:
+def _refusing_damage(subject: str) -> Iterator[None]:
     """Turns any failure to read saved content into an `InputError` that names the `subject`."""
     try:
         yield

@@ -3,7 +3,7 @@
 `result.Regression` extends `LinearModel` with the tables and checks that users ask for.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -23,7 +23,7 @@ from unioda.data.symbols import DesignSymbols
 from unioda.errors import InputError, listed
 from unioda.interface import public
 from unioda.presentable import Presentable
-from unioda.regression.plain import number_frame, numbers, plain_fields
+from unioda.regression.plain import number_frame, plain_fields
 from unioda.symbolic import Symbol, where
 
 CONFIDENCE = 0.95
@@ -99,26 +99,6 @@ class Geometry:
     def to_dict(self) -> dict[str, Any]:
         return plain_fields(self, *(field.name for field in fields(self)))
 
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any], columns: int) -> Self:
-        kept, size = saved["kept"], len(saved["kept"])
-        if kept != sorted(set(kept)) or any(
-            type(j) is not int or not 0 <= j < columns for j in kept
-        ):
-            raise ValueError("the kept columns are not among the design's")
-        upper = numbers(saved["upper"], (size, size), complete=True)
-        mean_weight = float(numbers(saved["mean_weight"], (), complete=True))
-        if not np.diagonal(upper).all() or mean_weight <= 0:
-            raise ValueError("the design's triangle is singular")
-        return cls(
-            kept,
-            numbers(saved["shift"], (size,), complete=True),
-            np.asfortranarray(upper),
-            numbers(saved["effects"], (size,), complete=True),
-            numbers(saved["spread"], (size, size)),
-            mean_weight,
-        )
-
 
 @dataclass(frozen=True, eq=False)
 class Aliases:
@@ -154,11 +134,6 @@ class Aliases:
 
     def to_dict(self) -> dict[str, Any]:
         return plain_fields(self, "vectors", "sizes")
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any], width: int, count: int) -> Self:
-        shapes = {"vectors": (width, count), "sizes": (width,)}
-        return cls(*(numbers(saved[name], shape, complete=True) for name, shape in shapes.items()))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """The proportional-odds logit: its fit, its errors, and a check of its assumption."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,7 +16,7 @@ from unioda.data.formula import INTERCEPT
 from unioda.data.levels import Outcome
 from unioda.errors import InputError, quoted
 from unioda.regression.likelihood import Likelihood, at_most
-from unioda.regression.plain import defined, number_frame, numbers, plain_fields
+from unioda.regression.plain import defined, number_frame, plain_fields
 from unioda.regression.reduced import reduce
 from unioda.regression.result import Regression
 from unioda.regression.training import Training
@@ -60,8 +60,9 @@ class OrdinalRegression(Regression):
     separated: tuple[str, ...] = ()
     log_likelihood: float | None = None
     likelihood: Likelihood | None = None
-    """None for a loaded model, which has `saved_check` in its place."""
-    saved_check: pl.DataFrame | None = None
+    """The training rows and the maximum found on them. None for a loaded model."""
+    _proportional_odds: pl.DataFrame | None = None
+    """The value of `proportional_odds`, kept for a fit that has no rows to compute it from."""
 
     @cached_property
     def coefficients(self) -> pl.DataFrame:
@@ -72,7 +73,8 @@ class OrdinalRegression(Regression):
     @cached_property
     def proportional_odds(self) -> pl.DataFrame:
         if self.likelihood is None:
-            return pl.DataFrame(schema=_CHECK) if self.saved_check is None else self.saved_check
+            kept = self._proportional_odds
+            return pl.DataFrame([] if kept is None else kept.to_dicts(), _CHECK)
         left_out = {*self.collinear, *self.separated}
         terms = {
             term.name: [j for j in term.columns if self.spec.columns[j] not in left_out]
@@ -100,29 +102,11 @@ class OrdinalRegression(Regression):
         return _core.most_probable(self._score_thresholds.tolist())
 
     def without_rows(self) -> Self:
-        return replace(self, likelihood=None, saved_check=self.proportional_odds)
+        return replace(self, likelihood=None, _proportional_odds=self.proportional_odds)
 
     def to_dict(self) -> dict[str, Any]:
         names = ("thresholds", "separated", "log_likelihood", "proportional_odds")
         return super().to_dict() | plain_fields(self, *names)
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        try:
-            rows = saved["thresholds"]
-            estimates = numbers([row["estimate"] for row in rows], (len(rows),), complete=True)
-            if not rows or (np.diff(estimates) <= 0).any():
-                raise ValueError("the thresholds do not rise")
-            errors = numbers([row["std_error"] for row in rows], (len(rows),))
-            return replace(
-                super().from_dict(saved),
-                thresholds=_thresholds([row["level"] for row in rows], estimates, errors),
-                separated=tuple(map(str, saved["separated"])),
-                log_likelihood=defined(saved["log_likelihood"]),
-                saved_check=pl.DataFrame(saved["proportional_odds"], _CHECK),
-            )
-        except (KeyError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
-            raise InputError(f"The saved ordinal logit is damaged: {error}") from error
 
 
 def _thresholds(levels: Any, estimates: Floats, errors: Floats) -> pl.DataFrame:

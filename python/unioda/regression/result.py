@@ -1,36 +1,23 @@
 """`Regression`, the result of any linear fit, with the tables and checks that it offers."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import polars as pl
 
 from unioda import _core
 from unioda.data.frames import Data
-from unioda.data.provenance import Provenance
-from unioda.data.spec import Spec
 from unioda.data.units import Sampling
-from unioda.errors import InputError
 from unioda.interface import public
 from unioda.regression.diagnostics import Diagnostics, diagnose
 from unioda.regression.interaction import interaction
-from unioda.regression.linear import Aliases, Geometry, LinearModel
-from unioda.regression.plain import number_frame, numbers, plain, plain_fields
+from unioda.regression.linear import LinearModel
+from unioda.regression.plain import number_frame, plain, plain_fields
 from unioda.regression.reduced import reduce, with_intercept
 from unioda.regression.sandwich import F_COLUMNS, term_test
 from unioda.regression.stability import Stability, assess
-
-_FIGURES = (
-    *("r", "r2", "adjusted_r2", "f", "f_df1", "f_df2", "p_value", "see", "see_percent", "press"),
-    *("r2_press", "see_press", "aic", "bic", "rss", "tss", "loss", "breakdown"),
-)
-_COUNTS = ("n", "dropped", "clusters", "strata", "df_model", "df_residual")
-_WORDS = ("estimator", "covariance", "selection")
-_SENTENCES = ("collinear", "notes")
-_ARRAYS = ("estimates", "std_errors", "dfs", "term_dfs", "bounds", "std_estimates")
-_OBJECTS = ("spec", "geometry", "aliases", "provenance")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -73,6 +60,9 @@ class Regression(LinearModel):
     >>> line.n, round(line.r2, 3), line.terms
     (944, 0.385, ('selfLR', 'age'))
     """
+
+    # `unioda.export.saving` sets this when the package is imported, since it is a higher layer.
+    _restore: ClassVar[Callable[[Any, type], Any]]
 
     @property
     def anova(self) -> pl.DataFrame:
@@ -196,46 +186,10 @@ class Regression(LinearModel):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data without any rows, which `from_dict` restores."""
-        names = (*_WORDS, *_COUNTS, *_FIGURES, *_SENTENCES, *_ARRAYS, *_OBJECTS)
+        names = [field.name for field in fields(LinearModel) if field.name != "sample"]
         return plain_fields(self, "formula", "coefficients", *names)
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
         """Restores what `to_dict` gave, in this release or an earlier one."""
-        try:
-            spec = Spec.from_dict(saved["spec"])
-            width = len(spec.columns)
-            shapes = dict.fromkeys(["std_errors", "std_estimates", "dfs"], (width,))
-            others = {"term_dfs": (len(spec.terms),), "bounds": (width, 2)}
-            parts: dict[str, Any] = {
-                name: None if saved.get(name) is None else numbers(saved[name], shape)
-                for name, shape in (shapes | others).items()
-            }
-            for names, kinds in (_FIGURES, (int, float)), (_COUNTS, (int,)), (_WORDS, (str,)):
-                parts |= {name: _saved_value(saved, name, kinds) for name in names}
-            for name in _SENTENCES:
-                if not isinstance(saved[name], list) or {*map(type, saved[name])} - {str}:
-                    raise TypeError(f"{name} is not a list of text")
-                parts[name] = tuple(saved[name])
-            if saved["geometry"] is not None:
-                parts["geometry"] = Geometry.from_dict(saved["geometry"], width)
-            if saved.get("aliases") is not None:
-                count = len(parts["collinear"])
-                parts["aliases"] = Aliases.from_dict(saved["aliases"], width, count)
-            return cls(
-                spec=spec,
-                estimates=numbers(saved["estimates"], (width,), complete=True),
-                provenance=Provenance.from_dict(saved.get("provenance")),
-                **parts,
-            )
-        except (KeyError, OverflowError, TypeError, ValueError) as error:
-            raise InputError(f"The saved regression is damaged: {error}") from error
-
-
-def _saved_value(saved: Mapping[str, Any], name: str, kinds: tuple[type, ...]) -> Any:
-    value = saved.get(name)
-    if value is None and name not in ("n", "dropped", "estimator"):
-        return None
-    if type(value) not in kinds or (name in _COUNTS and not 0 <= saved[name] < 2**63):
-        raise TypeError(f"{name} cannot be {value!r:.40}")
-    return float(numbers(value, (), complete=True)) if name in _FIGURES else value
+        return cast(Self, cls._restore(saved, cls))
