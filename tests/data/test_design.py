@@ -7,10 +7,12 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
+import unioda
 from unioda import InputError
 from unioda.data.design import build_design, design_from_spec, learn_spec
 from unioda.data.spec import Spec
 from unioda.data.units import Sampling
+from unioda.export.codec import decode
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,7 @@ def test_columns_equal_patsys(table, formula):
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_a_saved_or_streamed_spec_rebuilds_the_matrix(table, formula):
     design = build_design(formula, table)
-    spec = Spec.from_dict(json.loads(json.dumps(design.spec.to_dict())))
+    spec = decode(json.loads(json.dumps(design.spec.to_dict())), Spec)
     assert spec == design.spec == learn_spec(formula, pl.LazyFrame(table))
     few = pl.DataFrame(table)[:2]
     assert_array_equal(spec.matrix(few.drop("y"))[0], design.x[:2])
@@ -176,7 +178,7 @@ def test_figures_held_as_text_never_become_many_categories(form):
 def test_any_missing_code_can_be_saved_as_json():
     data = {"y": [1, 2, 3, 4], "x": [1, 2, np.inf, 4]}
     spec = build_design("y ~ x", data, missing=[np.inf, np.nan, None]).spec
-    loaded = Spec.from_dict(json.loads(json.dumps(spec.to_dict(), allow_nan=False)))
+    loaded = decode(json.loads(json.dumps(spec.to_dict(), allow_nan=False)), Spec)
     assert loaded.matrix(data)[1].tolist() == [True, True, False, True]
 
 
@@ -198,8 +200,9 @@ def test_a_word_declared_missing_frees_the_numbers():
     ],
 )
 def test_a_damaged_spec_is_refused(table, damage):
+    saved = unioda.ols("y ~ g", table).to_dict()
     with pytest.raises(InputError, match="damaged"):
-        Spec.from_dict(build_design("y ~ g", table).spec.to_dict() | damage)
+        unioda.Regression.from_dict(saved | {"spec": saved["spec"] | damage})
 
 
 def test_a_dropped_row_keeps_its_place_in_the_sampling_design():

@@ -12,6 +12,7 @@ from unioda.data.design import build_design, learn_spec
 from unioda.data.formula import parse_factor
 from unioda.data.spec import Spec
 from unioda.data.units import Sampling
+from unioda.export.codec import decode
 
 EVERYTHING = 'y ~ s(a) * C(g, ref="q") + poly(b, 3) + I(center(a) * scale(log(b)))'
 
@@ -66,10 +67,10 @@ def test_the_printed_definitions_and_a_saved_spec_give_the_same_columns(table):
         printed = parse_factor(f"I({text})").evaluate(lambda name: table[name].to_numpy())
         np.testing.assert_array_equal(printed, made.x[:, made.spec.columns.index(name)])
     saved = json.loads(json.dumps(made.spec.to_dict()))
-    np.testing.assert_array_equal(Spec.from_dict(saved).matrix(table[:3])[0], made.x[:3])
+    np.testing.assert_array_equal(decode(saved, Spec).matrix(table[:3])[0], made.x[:3])
     saved["learned"]["s(a)"][3] = -1e9
-    with pytest.raises(InputError, match="damaged"):
-        Spec.from_dict(saved)
+    with pytest.raises(InputError, match="damaged.*out of range"):
+        unioda.Regression.from_dict(unioda.ols(EVERYTHING, table).to_dict() | {"spec": saved})
 
 
 def test_a_stream_keeps_the_moments_and_nearly_the_knots_in_bounded_memory(monkeypatch):

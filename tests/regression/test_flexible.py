@@ -7,7 +7,7 @@ import pytest
 
 import unioda
 from unioda import InputError
-from unioda.regression.flexible import FlexibleScore
+from unioda.export.saving import checksum
 
 FORMULA = "y ~ a + b + c + noise + g"
 QUICK = {"permutations": 0, "validate": None}
@@ -109,11 +109,13 @@ def test_a_saved_model_and_its_sql_predict_as_it_does(tmp_path, objective):
         lambda parts: parts.update(gains=[1.0]),
     ],
 )
-def test_a_damaged_fit_is_refused(damage):
-    saved = json.loads(json.dumps(flexible(curved(200)).regression.to_dict()))
-    damage(saved["parts"])
+def test_a_damaged_fit_is_refused(damage, tmp_path):
+    flexible(curved(200)).save(path := tmp_path / "model.json")
+    saved = json.loads(path.read_text())
+    damage(saved["model"]["regression"]["parts"])
+    path.write_text(json.dumps(saved | {"sha256": checksum(saved["model"])}))
     with pytest.raises(InputError, match="damaged"):
-        FlexibleScore.from_dict(saved)
+        unioda.load(path)
 
 
 @pytest.mark.parametrize("estimator", ["flexible", "ordinal"])

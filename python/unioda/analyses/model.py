@@ -72,7 +72,7 @@ class Model(Analysis):
     regression: Score
     standard: Standard
     gain: Gain | None
-    printed: tuple[str, ...] | None = None
+    _printed_estimates: tuple[str, ...] | None = None
     """The `printed_estimates` of a loaded model, which lacks the training rows behind them."""
     holdout_order: RowOrder = field(default_factory=dict)
     """That of any hold-out data, which `compare` checks before it pairs two models' predictions."""
@@ -87,7 +87,7 @@ class Model(Analysis):
         if isinstance(self.regression, Scorer):
             return ()
         x = self.learner.chosen_columns if isinstance(self.learner, ScoreLearner) else None
-        return self.printed or _printed_estimates(
+        return self._printed_estimates or _in_fewest_digits(
             self.regression.estimates, x, (self.rule, self.standard.rule)
         )
 
@@ -146,7 +146,7 @@ class Model(Analysis):
         return super().to_dict() | plain_fields(self, *names)
 
 
-def _printed_estimates(
+def _in_fewest_digits(
     estimates: Floats, x: Floats | None, rules: tuple[Rule, ...]
 ) -> tuple[str, ...]:
     """The coefficients with as few significant digits as classify every training row in `x` as

@@ -1,6 +1,6 @@
 """The chance of each level given a score, and a check of those chances on held-out rows."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,12 +13,10 @@ from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule, as_scores, category_numbers
 from unioda.data.columns import apply_missing
 from unioda.data.series import as_column
-from unioda.regression.plain import numbers, plain_fields
 from unioda.regression.training import Training
 
 MOST_ROWS_OF_A_LEVEL = 100_000
 CROSS_FITS = 5
-BASES = ("score", "prediction")
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,17 +73,6 @@ class Chances:
         smoothed = table + 2 * table.sum(axis=0) / cases
         logits = np.log(np.maximum(smoothed / smoothed.max(), 1e-300))
         return cls(np.arange(float(len(table))), logits, basis)
-
-    def to_dict(self) -> dict[str, Any]:
-        return plain_fields(self, "knots", "logits", "basis")
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any], levels: int) -> Self:
-        knots = numbers(saved["knots"], (-1,), complete=True)
-        if not len(knots) or (np.diff(knots) <= 0).any() or saved["basis"] not in BASES:
-            raise ValueError("the chances have no rising knots")
-        logits = numbers(saved["logits"], (len(knots), levels), complete=True)
-        return cls(knots, logits, saved["basis"])
 
 
 def attribute_scores(rule: Rule, values: Any, unseen: str) -> Floats:

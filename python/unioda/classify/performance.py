@@ -86,7 +86,7 @@ class Performance(Presentable):
     """The rule's training performance, where these figures come from folds of the same rows."""
     leaves: int | None = None
     """The leaves of a tree, which D counts in place of the levels."""
-    saved_limits: Floats | None = None
+    _limits: Floats | None = None
     """The `limits` of a loaded result."""
 
     @classmethod
@@ -137,7 +137,7 @@ class Performance(Presentable):
     def limits(self) -> Floats | None:
         """The lower and upper limit of each row of `intervals`, with NaN for none."""
         if self.predictions is None:
-            return self.saved_limits
+            return self._limits
         basis = self._basis.collapsed
         limits = intervals.limits(basis, self.tables)
         if self.training is None:

@@ -97,7 +97,7 @@ class Rule(Predictor):
     attribute: str = field(default="scores", compare=False)
     scale_codes: tuple[Label, ...] = ()
     """If the categories of `scale` or `mapping` are value labels, the code of each."""
-    printed: tuple[str, ...] = field(default=(), compare=False)
+    _printed_cutpoints: tuple[str, ...] = field(default=(), compare=False)
     """The `printed_cutpoints` of a loaded rule, which lacks the training scores behind them."""
     is_reversed: bool = field(default=False, compare=False)
 
@@ -113,7 +113,7 @@ class Rule(Predictor):
     def printed_cutpoints(self) -> tuple[str, ...]:
         """The cuts with as few decimals as classify every training row like the exact cuts."""
         gaps = self.gaps or [(place, place) for place in self.cutpoints]
-        return self.printed or _in_equal_decimals(self.cutpoints, gaps)
+        return self._printed_cutpoints or _in_equal_decimals(self.cutpoints, gaps)
 
     @property
     def decimals(self) -> int:

@@ -17,13 +17,12 @@ from unioda.data.columns import (
     apply_missing,
     as_floats,
     check_finite,
-    check_labels,
     keep,
     match,
     match_labels,
     present,
 )
-from unioda.data.formula import INTERCEPT, MAX_ORDER, Expression, learning_calls, parse_factor
+from unioda.data.formula import INTERCEPT, Expression, learning_calls
 from unioda.data.frames import Data, as_frame
 from unioda.data.transforms import Distribution, arithmetic, further_columns, learn, taught
 from unioda.errors import InputError, nearest
@@ -375,46 +374,3 @@ class Spec:
             **({"learned": learned} if learned else {}),
             **({"codes": codes} if codes else {}),
         }
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        try:
-            learned, coded = saved.get("learned", {}), saved.get("codes", {})
-            factors = {
-                name: _saved_factor(
-                    taught(parse_factor(name), learned), levels, coded.get(name, [])
-                )
-                for name, levels in saved["factors"].items()
-            }
-            terms = [_saved_term(term, factors) for term in saved["terms"]]
-            missing = {k: check_labels("missing", codes) for k, codes in saved["missing"].items()}
-            if not (isinstance(saved["formula"], str) and isinstance(saved["intercept"], bool)):
-                raise TypeError("the formula or intercept has the wrong type")
-            response = taught(parse_factor(saved["response"]), learned)
-            return cls(saved["formula"], response, saved["intercept"], (), missing).with_terms(
-                terms
-            )
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"The saved formula is damaged: {error}") from error
-
-
-def _saved_factor(expression: Expression, levels: Any, codes: Any) -> Factor:
-    name = expression.text
-    if levels is None and not expression.asks_categories:
-        return Factor(expression)
-    if (
-        expression.has_columns
-        or not isinstance(levels, list)
-        or not 1 < len(set(levels)) == len(levels)
-    ):
-        raise ValueError(f"{name} needs a list of distinct levels")
-    if len(codes) not in (0, len(levels)):
-        raise ValueError(f"{name} needs a code for each level")
-    return Factor(expression, tuple(check_labels(name, levels)), tuple(check_labels(name, codes)))
-
-
-def _saved_term(saved: Mapping[str, Any], factors: Mapping[str, Factor]) -> Term:
-    names, baselines = saved["factors"], saved["baselines"]
-    if not 0 < len(names) == len(baselines) <= MAX_ORDER:
-        raise ValueError("a term has the wrong number of factors")
-    return Term(tuple(factors[name] for name in names), tuple(map(bool, baselines)))

@@ -25,7 +25,6 @@ from cattrs import cols
 
 from unioda.analyses.scores import Score
 from unioda.arrays import Floats
-from unioda.classify.rule import Rule
 from unioda.data.columns import Label
 from unioda.data.formula import parse_factor
 from unioda.data.spec import Factor, Spec, Term
@@ -70,9 +69,7 @@ def _saved_fields(cls: Any) -> dict[str, Any]:
         raise NotImplementedError(f"SAVED_CLASSES does not say which fields of {cls} hold rows.")
     left_out = [name for base in cls.__mro__ for name in SAVED_CLASSES.get(base, ())]
     fields = [field for field in dataclasses.fields(cls) if field.name not in left_out]
-    printed = "printed_cutpoints" if cls is Rule else "printed_estimates"
-    renamed = {"printed": printed}
-    return {renamed.get(f.name, f.name.removeprefix("saved").lstrip("_")): f for f in fields}
+    return {field.name.removeprefix("saved").lstrip("_"): field for field in fields}
 
 
 def _write_fields(cls: type, part: object) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from unioda.data.formula import MAX_ORDER
 from unioda.data.levels import Outcome
 from unioda.data.provenance import Provenance
 from unioda.data.spec import Term
-from unioda.regression.flexible import _EFFECTS, FlexibleScore
+from unioda.regression.flexible import FlexibleScore
 from unioda.regression.linear import Aliases, Geometry
 from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.result import Regression
@@ -182,8 +182,8 @@ def _ordinal(fit: OrdinalRegression) -> Regression:
 def _flexible(fit: FlexibleScore) -> FlexibleScore:
     score = fit.score_rows(np.zeros((1, len(fit.spec.columns))))
     expect(np.isfinite(score).all(), "it gives no score")
-    expect(fit.saved_effects is not None, "it lacks the effects")
-    return replace(fit, saved_effects=pl.DataFrame(fit.effects.to_dicts(), _EFFECTS))
+    expect(fit.effects["expected"].is_finite().all(), "an effect is not a number")
+    return fit
 
 
 def _check_tables(tables: Performance, outcome: Outcome) -> None:

@@ -21,6 +21,7 @@ from unioda.options import RegressionOptions, RunOptions
 from unioda.presentable import Presentable
 from unioda.regression import sandwich
 from unioda.regression.least_squares import basis, least_squares, response
+from unioda.regression.linear import rows_of
 from unioda.regression.plain import plain, plain_fields
 from unioda.regression.reduced import reduce, solve
 from unioda.regression.result import Regression
@@ -288,8 +289,8 @@ def _partial_f(smaller: Regression, full: Regression, runner: _core.Runner) -> s
     The hypothesis is that the full model's effects are zero in the directions that the smaller one
     lacks. That needs no common terms, so it also finds a line nested in a set of categories.
     """
-    large = full.held_rows()
-    inner = basis(smaller.held_rows().design, smaller, runner)
+    large = rows_of(full)
+    inner = basis(rows_of(smaller).design, smaller, runner)
     if (masses := large.design.units.masses) is not None:
         inner *= masses[:, None]
     overlap = basis(large.design, full, runner).T @ inner

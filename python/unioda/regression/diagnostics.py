@@ -20,7 +20,14 @@ from unioda.errors import InputError
 from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression import residual_tests
-from unioda.regression.linear import PERFECT, LinearModel, constant_columns, fitted, row_columns
+from unioda.regression.linear import (
+    PERFECT,
+    LinearModel,
+    constant_columns,
+    fitted,
+    row_columns,
+    rows_of,
+)
 from unioda.regression.plain import number_frame, plain, plain_fields
 from unioda.regression.reduced import reduce, solve, with_intercept
 from unioda.regression.residual_tests import UNDEFINED, Additions, Tested, chi_square
@@ -165,8 +172,8 @@ class Residuals:
     def __init__(self, fit: LinearModel) -> None:
         self.fit = fit
         self.geometry = fit.least_squares_geometry()
-        self.design = design = fit.held_rows().design
-        self.y = fit.held_rows().y
+        self.design = design = rows_of(fit).design
+        self.y = rows_of(fit).y
         ones = np.broadcast_to(1.0, len(self.y))
         self.counts = ones if design.counts is None else design.counts.astype(np.float64)
         self.weights = (

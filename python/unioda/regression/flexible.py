@@ -13,8 +13,6 @@ from unioda import _core
 from unioda.arrays import Floats
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
-from unioda.data.provenance import Provenance
-from unioda.data.spec import Spec
 from unioda.data.symbols import DesignSymbols
 from unioda.errors import InputError
 from unioda.regression.draws import permutation
@@ -67,8 +65,9 @@ class FlexibleScore(Scorer):
     parts: Mapping[str, Any]
     """The knots and logits, as the core gives and takes them."""
     design: Design | None = None
-    """None for a loaded model, which has `saved_effects` in its place."""
-    saved_effects: pl.DataFrame | None = None
+    """The training rows. None for a loaded model."""
+    _effects: pl.DataFrame | None = None
+    """The value of `effects`, kept for a score that has no rows to compute it from."""
 
     def score_rows(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
         return _core.flexible_scores(runner or _core.Runner(), np.asfortranarray(x), self.parts)
@@ -76,9 +75,10 @@ class FlexibleScore(Scorer):
     @functools.cached_property
     def effects(self) -> pl.DataFrame:
         if self.design is None:
-            assert self.saved_effects is not None
-            return self.saved_effects
-        return pl.DataFrame(list(_effects(self.design, self.parts)), _EFFECTS, orient="row")
+            return pl.DataFrame([] if self._effects is None else self._effects.to_dicts(), _EFFECTS)
+        return pl.DataFrame(
+            list(_partial_dependence(self.design, self.parts)), _EFFECTS, orient="row"
+        )
 
     @functools.cached_property
     def importance(self) -> pl.DataFrame:
@@ -116,28 +116,10 @@ class FlexibleScore(Scorer):
         return symbol(score + design.times([0.0] * len(self.spec.columns)))
 
     def without_rows(self) -> Self:
-        return replace(self, design=None, saved_effects=self.effects)
+        return replace(self, design=None, _effects=self.effects)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | plain_fields(self, "parts", "effects")
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        try:
-            fit = cls(
-                spec=Spec.from_dict(saved["spec"]),
-                estimator="flexible",
-                n=operator.index(saved["n"]),
-                dropped=operator.index(saved["dropped"]),
-                provenance=Provenance.from_dict(saved["provenance"]),
-                parts=saved["parts"],
-                saved_effects=pl.DataFrame(saved["effects"], _EFFECTS),
-            )
-            if not np.isfinite(fit.score_rows(np.zeros((1, len(fit.spec.columns))))).all():
-                raise ValueError("it gives no score")
-        except (KeyError, OverflowError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
-            raise InputError(f"The saved flexible score is damaged: {error}") from error
-        return fit
 
 
 def flexible_score(
@@ -157,7 +139,7 @@ def flexible_score(
     )
 
 
-def _effects(design: Design, parts: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
+def _partial_dependence(design: Design, parts: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
     """The rows of `FlexibleScore.effects`: partial dependence, averaged over some of the rows."""
     spec = design.spec
     if not (factors := movable(spec)):

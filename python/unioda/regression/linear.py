@@ -416,12 +416,6 @@ class LinearModel(Presentable):
             )
         return self.geometry
 
-    def held_rows(self) -> Sample:
-        """The rows of the fit, or an error for the user if it does not hold them."""
-        if self.sample is None:
-            raise InputError("This needs the rows, which this regression does not hold. Use ols().")
-        return self.sample
-
     def without_rows(self) -> Self:
         """The same regression, holding none of the data, and so safe to pass on.
 
@@ -435,6 +429,13 @@ class LinearModel(Presentable):
         True
         """
         return replace(self, sample=None)
+
+
+def rows_of(fit: LinearModel) -> Sample:
+    """The rows that a regression was fitted to, or an error for the user if it lacks them."""
+    if fit.sample is None:
+        raise InputError("This needs the rows, which this regression does not hold. Use ols().")
+    return fit.sample
 
 
 def critical_values(level: float, dfs: Floats) -> Floats:

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from unioda.arrays import Floats
-
 
 def plain(value: Any) -> Any:
     """A value as strict JSON holds it: lists for arrays and frames, and None for NaN."""
@@ -33,14 +31,6 @@ def plain_fields(result: object, *names: str) -> dict[str, Any]:
 
 def defined(value: float | np.floating[Any] | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
-
-
-def numbers(saved: Any, shape: tuple[int, ...], *, complete: bool = False) -> Floats:
-    """Saved numbers of a known shape. None is NaN, unless they must be `complete`."""
-    values = np.array(saved, dtype=np.float64).reshape(shape)
-    if complete and not np.isfinite(values).all():
-        raise ValueError("a number is missing")
-    return values
 
 
 def number_frame(columns: Mapping[str, Any]) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from unioda.data.units import Sampling
 from unioda.interface import public
 from unioda.regression.diagnostics import Diagnostics, diagnose
 from unioda.regression.interaction import interaction
-from unioda.regression.linear import LinearModel
+from unioda.regression.linear import LinearModel, rows_of
 from unioda.regression.plain import number_frame, plain, plain_fields
 from unioda.regression.reduced import reduce, with_intercept
 from unioda.regression.sandwich import F_COLUMNS, term_test
@@ -100,7 +100,7 @@ class Regression(LinearModel):
 
         They use the fit's cases and weights. Column `r_2` correlates each row with the second.
         """
-        sample = self.held_rows()
+        sample = rows_of(self)
         mains = [term.name for term in self.spec.terms if len(term.factors) == 1]
         design = sample.design.select(mains).with_units(clusters=None, strata=None)
         reduced = reduce([(with_intercept(design), sample.y)], _core.Runner())

@@ -9,7 +9,7 @@ from unioda import _core
 from unioda.arrays import Flags, Floats
 from unioda.data.design import Design
 from unioda.regression.least_squares import design_remarks, least_squares
-from unioda.regression.linear import fitted
+from unioda.regression.linear import fitted, rows_of
 from unioda.regression.result import Regression
 from unioda.regression.robust.cases import RobustCases
 from unioda.regression.robust.methods import S, bisquare_rho, psi_and_slope
@@ -41,7 +41,7 @@ def formula_errors(
     weighted = design.with_units(weights=sampling_weights * weights)
     working = working_fit(weighted, residuals, used, fit.estimable, covariance, runner)
     geometry = working.least_squares_geometry()
-    z = geometry.coordinates(working.held_rows().design.x, runner)
+    z = geometry.coordinates(rows_of(working).design.x, runner)
     masses = (sampling_weights * slope * (1 if design.counts is None else design.counts))[used]
     curvatures, axes = np.linalg.eigh((z.T * masses) @ z / geometry.mean_weight)
     bread = (axes / np.maximum(curvatures, LEAST_CURVATURE)) @ axes.T
