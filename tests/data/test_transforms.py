@@ -69,7 +69,7 @@ def test_the_printed_definitions_and_a_saved_spec_give_the_same_columns(table):
     saved = json.loads(json.dumps(made.spec.to_dict()))
     np.testing.assert_array_equal(decode(saved, Spec).matrix(table[:3])[0], made.x[:3])
     saved["learned"]["s(a)"][3] = -1e9
-    with pytest.raises(InputError, match="damaged.*out of range"):
+    with pytest.raises(InputError, match=r"damaged.*out of range"):
         unioda.Regression.from_dict(unioda.ols(EVERYTHING, table).to_dict() | {"spec": saved})
 
 

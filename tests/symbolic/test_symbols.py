@@ -59,8 +59,8 @@ def test_arithmetic_is_numpy_s_and_null_where_that_is_undefined(compute, functio
 
 def test_a_null_condition_gives_null_unless_it_is_asked_for(compute):
     frame, a = pl.DataFrame({"a": [0.0, 1.5, 3.0, None, np.nan]}), number("a")
-    assert compute(where((a > 1) & (a <= 2), 1, 2), frame) == [2, 1, 2, None, None]
-    assert compute(where(is_null(a), 0, where(~(a < 1), 1, 2)), frame) == [2, 1, 1, 0, 0]
+    assert compute(where(a <= 1, 2, where(a <= 2, 1, 2)), frame) == [2, 1, 2, None, None]
+    assert compute(where(is_null(a), 0, where(a <= 1, 2, 1)), frame) == [2, 1, 1, 0, 0]
 
 
 def test_a_cut_parts_neighbouring_doubles(compute):

@@ -6,7 +6,6 @@ does one that has no defined result, such as the logarithm of zero.
 """
 
 import math
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -50,14 +49,10 @@ class Symbol(NDArrayOperatorsMixin):
     parts: tuple["Symbol", ...] = ()
     detail: Any = None
 
+    # Symbols are keys of dictionaries, so they compare by identity. `match` compares their values.
     __hash__ = object.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        """Symbols are keys of dictionaries. To compare their values, use `match`."""
-        return self is other
-
-    def __ne__(self, other: object) -> bool:
-        return self is not other
+    __eq__ = object.__eq__
+    __ne__ = object.__ne__
 
     def __bool__(self) -> bool:
         raise TypeError("A symbol has a different value in each row. Use where().")
@@ -71,7 +66,7 @@ class Symbol(NDArrayOperatorsMixin):
 
 
 def symbol(value: Any) -> Symbol:
-    """The symbol itself, or a constant."""
+    """Returns a symbol as it is, and wraps any other value as a constant."""
     if isinstance(value, Symbol):
         return value
     return Symbol("constant", (), value.item() if hasattr(value, "item") else value)
@@ -81,7 +76,7 @@ NULL = symbol(None)
 
 
 def number(column: str, missing: Iterable[Any] = ()) -> Symbol:
-    """A column as doubles. NaN, the `missing` codes and text that is no number are null."""
+    """Reads a column as doubles. NaN, the `missing` codes and text that is no number are null."""
     numbers: list[float] = []
     for code in missing:
         try:
@@ -94,19 +89,20 @@ def number(column: str, missing: Iterable[Any] = ()) -> Symbol:
 
 
 def text(column: str, missing: Iterable[Any] = ()) -> Symbol:
-    """A column as text. Empty text and the `missing` codes are null."""
+    """Reads a column as text. Empty text and the `missing` codes are null."""
     return Symbol("text", (), (column, tuple(dict.fromkeys(["", *map(str, missing)]))))
 
 
 def seconds(column: str, zoned: bool) -> Symbol:
-    """A column of dates or of ISO text, as `dates.as_seconds` reads it. Other values are null."""
+    """Reads dates or ISO text as seconds, as `dates.as_seconds` does. Other values are null."""
     return Symbol("seconds", (), (column, zoned))
 
 
 def is_missing(column: str, missing: Sequence[Any] = (), levels: Sequence[Any] = ()) -> Symbol:
-    """Whether a column has no answer. A value that cannot be read, or is no level, is not missing.
+    """Tests whether a column has no answer: a null, NaN, empty text or a `missing` code.
 
-    The column holds numbers unless its `levels` are text.
+    A value that cannot be read, or is none of the `levels`, does not count as missing. The column
+    holds numbers unless its `levels` are text.
     """
     is_numeric = are_numbers(levels)
     words = [str(code).removesuffix(".0") if type(code) is float else str(code) for code in missing]
@@ -116,14 +112,15 @@ def is_missing(column: str, missing: Sequence[Any] = (), levels: Sequence[Any] =
     taken = set(map(str, levels))
     words += [variant for variant in variants if variant not in taken]
     blank = Symbol("is_blank", (), (column, tuple(dict.fromkeys(["", *words]))))
-    value, answer = number(column), number(column, missing)
+    value = number(column)
+    answer = number(column, missing)
     if not is_numeric or answer.detail == value.detail:
         return blank
     return where(is_null(value), blank, is_null(answer))
 
 
 def category(source: str | Symbol, levels: Sequence[Any], codes: Sequence[Any] = ()) -> Symbol:
-    """The position of a column's or a symbol's value among `levels`, and null for any other.
+    """Finds the position of a column's or a symbol's value among `levels`, or else gives null.
 
     If the levels are value labels, the column may hold their `codes` instead.
     """
@@ -133,34 +130,37 @@ def category(source: str | Symbol, levels: Sequence[Any], codes: Sequence[Any] =
             return match(seconds(source, zoned), times, range(len(times)))
         source = number(source) if are_numbers(levels) else text(source)
     places = level_keys(levels, codes)
-    for place, level in enumerate(levels):
-        # Models saved by 0.1.0 spell a far code's label as "Refused [code 99]".
-        if tagged := re.fullmatch(r"(.*) \[code (-?[0-9.]+)\]", str(level), re.DOTALL):
-            places = dict.fromkeys(tagged.groups(), place) | places
     return match(source, list(places), places.values())
 
 
 def match(key: Symbol, keys: Sequence[Any], values: Iterable[Any]) -> Symbol:
-    """The value that goes with the key, and null for any other key."""
+    """Chooses in each row the value whose entry in `keys` equals `key`, or null if none does."""
     return Symbol("match", (key, *map(symbol, values)), tuple(keys))
 
 
 def cut(score: Symbol, cuts: Iterable[float], values: Iterable[Any]) -> Symbol:
-    """The value of the score's segment. A score on a cut goes below; an infinite one gives null."""
+    """Chooses in each row the value of the segment, between `cuts`, in which the score lies.
+
+    A score on a cut goes to the lower segment, and an infinite one gives null.
+    """
     return Symbol("cut", (score, *map(symbol, values)), tuple(map(float, cuts)))
 
 
 def where(condition: Symbol, yes: Any, no: Any) -> Symbol:
+    """Chooses `yes` or `no` by the condition, and gives null where the condition is null."""
     return match(condition, (True, False), (yes, no))
 
 
 def is_null(value: Symbol) -> Symbol:
-    """The one operation that is never null itself."""
+    """Tests whether a value is null. Unlike other operations, it is never null itself."""
     return Symbol("is_null", (value,))
 
 
 def lookup(position: Symbol, values: Sequence[Any]) -> Symbol:
-    """`values[position]`. Where a choice made the position, it chooses the value directly."""
+    """Gives `values[position]` in each row.
+
+    If a `match` or `cut` chose the position, that node is rebuilt to choose the value directly.
+    """
     if position.operation == "constant":
         return NULL if position.detail is None else symbol(values[position.detail])
     if position.operation in ("match", "cut"):
@@ -171,7 +171,10 @@ def lookup(position: Symbol, values: Sequence[Any]) -> Symbol:
 
 
 def in_order(root: Symbol) -> list[Symbol]:
-    """Each node once, after its parts. A sum of thousands of terms is too deep for recursion."""
+    """Lists each node of a graph once, after its parts.
+
+    It keeps a stack of its own, since a sum of thousands of terms is too deep for recursion.
+    """
     done: dict[Symbol, None] = {}
     waiting = [root]
     while waiting:
@@ -183,17 +186,18 @@ def in_order(root: Symbol) -> list[Symbol]:
 
 
 def _apply(operation: str, *parts: Any) -> Symbol:
-    """Numbers become doubles, so that no engine divides whole numbers or reads a decimal."""
-    symbols = map(symbol, parts)
-    return Symbol(operation, tuple(_double(part) for part in symbols))
+    """Builds the node for an arithmetic operation or a comparison on these parts."""
+    return Symbol(operation, tuple(_double(symbol(part)) for part in parts))
 
 
 def _double(part: Symbol) -> Symbol:
+    """Makes a constant a double, so that no engine divides whole numbers or reads a decimal."""
     is_number = part.operation == "constant" and part.detail is not None
     return symbol(float(part.detail)) if is_number else part
 
 
 def _only_if(condition: Symbol, value: Any) -> Symbol:
+    """Gives the value where the condition holds, and null elsewhere."""
     return match(condition, [True], [value])
 
 
@@ -201,29 +205,34 @@ def _less(low: Any, high: Any) -> Symbol:
     return _apply("less", low, high)
 
 
+def _at_most(low: Any, high: Any) -> Symbol:
+    return _apply("less_equal", low, high)
+
+
 def _logarithm(operation: str, value: Symbol) -> Symbol:
     return _apply(operation, _only_if(_less(0, value), value))
 
 
 def _nonzero(value: Symbol) -> Symbol:
+    """Turns zero into null, for a divisor."""
     if value.operation == "constant":
         return value if value.detail else NULL
     return _only_if(_less(0, _apply("absolute", value)), value)
 
 
 def _power(base: Symbol, exponent: Symbol) -> Symbol:
-    """A database raises an error where NumPy gives NaN or infinity, so those cases are kept out."""
+    """Builds a power that is null where it is undefined, since a database would raise an error."""
     if exponent.operation == "constant":
         if exponent.detail == 2:
             return _apply("multiply", base, base)
         if exponent.detail < 0:
             base = _nonzero(base)
         if exponent.detail % 1:
-            base = _only_if(_apply("less_equal", 0, base), base)
+            base = _only_if(_at_most(0, base), base)
         return _apply("power", base, exponent)
-    whole = _apply("less_equal", exponent, _apply("floor", exponent))
+    whole = _at_most(exponent, _apply("floor", exponent))
     negative = _only_if(whole, base)
-    zero = _only_if(_apply("less_equal", 0, exponent), 0.0)
+    zero = _only_if(_at_most(0, exponent), 0.0)
     allowed = where(_less(0, base), _double(base), where(_less(base, 0), negative, zero))
     return _apply("power", allowed, exponent)
 
@@ -233,26 +242,19 @@ def _negative(value: Symbol) -> Symbol:
 
 
 _UFUNCS: dict[str, Callable[..., Symbol]] = {
-    **{
-        name: partial(_apply, name)
-        for name in ("add", "subtract", "multiply", "absolute", "less", "less_equal")
-    },
+    **{name: partial(_apply, name) for name in ("add", "subtract", "multiply", "absolute")},
+    "less_equal": _at_most,
     **{name: partial(_logarithm, name) for name in ("log", "log2", "log10")},
     "log1p": lambda a: _logarithm("log", _apply("add", 1, a)),
     "divide": lambda a, b: _apply("divide", a, _nonzero(b)),
     "power": _power,
-    "square": lambda a: _apply("multiply", a, a),
-    "sqrt": lambda a: _apply("sqrt", _only_if(_apply("less_equal", 0, a), a)),
+    "sqrt": lambda a: _apply("sqrt", _only_if(_at_most(0, a), a)),
     "exp": lambda a: where(
         _less(a, EXP_RANGE[0]), 0.0, _apply("exp", _only_if(_less(a, EXP_RANGE[1]), a))
     ),
     "positive": lambda a: a,
     "negative": _negative,
-    "greater": lambda a, b: _less(b, a),
-    "greater_equal": lambda a, b: _apply("less_equal", b, a),
     "maximum": lambda a, b: where(_less(a, b), _double(b), _double(a)),
     "minimum": lambda a, b: where(_less(b, a), _double(b), _double(a)),
-    "bitwise_and": lambda a, b: where(a, b, False),
-    "bitwise_or": lambda a, b: where(a, True, b),
-    "invert": lambda a: where(a, False, True),
 }
+"""How each NumPy function that formulas and scores use builds its node."""

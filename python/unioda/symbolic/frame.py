@@ -39,9 +39,10 @@ Decoder = Callable[[Symbol, pl.Series], pl.Series]
 
 
 def as_polars(root: Symbol, decode: Decoder) -> pl.Expr:
-    """`decode` computes "number" and "is_blank" for a column of declared categories.
+    """Writes the graph under `root` as one polars expression.
 
-    Only the type of such a column tells the codes behind its labels.
+    `decode` computes the operations "number" and "is_blank" in Python for a column of declared
+    categories, since only the type of such a column tells the codes behind its labels.
     """
     write: Callable[[Symbol, list[pl.Expr]], pl.Expr] = partial(_node, decode)
     stages, result = in_stages(root, write, pl.field, MOST_REPEATED)
@@ -57,6 +58,7 @@ def as_polars(root: Symbol, decode: Decoder) -> pl.Expr:
 
 
 def _node(decode: Decoder, node: Symbol, parts: list[pl.Expr]) -> pl.Expr:
+    """Writes one node, given the expressions of its parts."""
     match node.operation:
         case "constant":
             # An untyped float would take the type of whatever it meets.
@@ -71,20 +73,22 @@ def _node(decode: Decoder, node: Symbol, parts: list[pl.Expr]) -> pl.Expr:
             values = [part.detail for part in node.parts[1:] if part.operation == "constant"]
             if len(values) == len(node.detail) > FEW_KEYS:
                 return parts[0].replace_strict(list(node.detail), values, default=None)
-            return _first([parts[0] == key for key in node.detail], parts[1:])
+            # At most one test holds. A flat list stays shallow where a chain of `when` would not.
+            pairs = zip(node.detail, parts[1:], strict=True)
+            return pl.coalesce(pl.when(parts[0] == key).then(value) for key, value in pairs)
         case "cut":
             return pl.when(parts[0].is_finite()).then(_segment(parts[0], node.detail, parts[1:]))
     return _OPERATIONS[node.operation](*parts)
 
 
 def _column(node: Symbol, decode: Decoder) -> pl.Expr:
+    """Writes a node that reads a column, in a way that suits whichever type the column has."""
     name, codes = node.detail
     # A selector takes the name literally, where `pl.col` would see a pattern in "^a$".
     # It also tells types apart: of the arguments of each `coalesce`, only one selects anything.
     column = cs.by_name(name)
-    spelled = column.as_expr().cast(pl.String)
     if node.operation == "text":
-        return _without(spelled, codes)
+        return _without(column.as_expr().cast(pl.String), codes)
     coded = cs.enum() | cs.categorical()
     dtype = pl.Float64 if node.operation == "number" else pl.Boolean
     read = partial(decode, node)
@@ -114,12 +118,8 @@ def _without(value: pl.Expr, codes: Sequence[Any]) -> pl.Expr:
     return pl.when(~value.is_in(list(codes))).then(value)
 
 
-def _first(tests: list[pl.Expr], values: list[pl.Expr]) -> pl.Expr:
-    """At most one test holds. A flat list stays shallow where a chain of `when` would not."""
-    return pl.coalesce(pl.when(test).then(value) for test, value in zip(tests, values, strict=True))
-
-
 def _segment(score: pl.Expr, cuts: Sequence[float], values: list[pl.Expr]) -> pl.Expr:
+    """Chooses the value of the score's segment by bisection of the cuts."""
     if not cuts:
         return values[0]
     half = len(cuts) // 2

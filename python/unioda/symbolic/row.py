@@ -17,6 +17,7 @@ _PLAIN = frozenset([float, bool, int, np.float64, np.float32, np.int64, np.int32
 
 
 def _comparison(holds: Callable[[float, float], bool]) -> Callable[[float, float], Any]:
+    """Wraps a comparison so that it gives null, and not False, when either side is null."""
     return lambda left, right: holds(left, right) if left == left and right == right else NULL
 
 
@@ -26,7 +27,7 @@ def _power(base: float, exponent: float) -> float:
 
 
 def _numpy(function: np.ufunc) -> Callable[[float], float]:
-    """NumPy's functions can differ in the last bit from those of `math`."""
+    """Wraps a NumPy function for one number. Those of `math` can differ in the last bit."""
     return lambda value: float(function(value))
 
 
@@ -46,33 +47,36 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 class RowFunction:
-    """The graph as a list of steps, each of which fills one slot of a list of values."""
+    """A graph compiled into a function of one row, which is a mapping from column to value.
+
+    Each node has a slot in a list of values, and each step fills one slot from earlier ones.
+    """
 
     def __init__(self, root: Symbol) -> None:
         nodes = in_order(root)
         slots = {node: slot for slot, node in enumerate(nodes)}
         self._start = [NULL if node.detail is None else node.detail for node in nodes]
-        self._inputs: list[tuple[int, str, str, Any]] = []
+        self._inputs: list[tuple[Any, ...]] = []
         self._steps: list[tuple[int, int, int | None, Any]] = []
         for slot, node in enumerate(nodes):
             parts = [slots[part] for part in node.parts]
             if node.operation in INPUTS:
-                name, codes = node.detail
-                self._inputs.append((slot, node.operation, name, codes))
+                self._inputs.append((slot, node.operation, *node.detail))
             elif node.operation in ("match", "cut"):
+                # The -1 marks a step that is given all the slots, to choose one of them.
                 self._steps.append((slot, parts[0], -1, _chooser(node, parts[1:])))
             elif parts:
                 second = parts[1] if len(parts) > 1 else None
                 self._steps.append((slot, parts[0], second, _OPERATIONS[node.operation]))
-        self.columns = tuple(dict.fromkeys(name for _, _, name, _ in self._inputs))
 
     def __call__(self, row: Mapping[str, Any]) -> Any:
-        """The value, or None for a row that is null because a value is missing.
+        """Returns the graph's value for the row, or None if that is null for a missing value.
 
         NotImplemented stands for any other row without a value, and for one whose values are not
         plain. Only the code for whole columns knows how to read those, or what to say of them.
         """
-        values, has_gap = self._start.copy(), False
+        values = self._start.copy()
+        has_gap = False
         for slot, operation, name, codes in self._inputs:
             value = row.get(name, NotImplemented)
             if operation == "seconds" or value is NotImplemented:
@@ -91,7 +95,8 @@ class RowFunction:
             elif type(value) is not str:
                 return NotImplemented
             if value != value or value in codes:
-                value, has_gap = NULL, True
+                value = NULL
+                has_gap = True
             values[slot] = value
         for slot, first, second, step in self._steps:
             if second is None:
@@ -105,6 +110,7 @@ class RowFunction:
 
 
 def _chooser(node: Symbol, slots: list[int]) -> Callable[[Any, list[Any]], Any]:
+    """Compiles a `match` or `cut` into a function that picks the value in one of the `slots`."""
     if node.operation == "match":
         chosen = dict(zip(node.detail, slots, strict=True))
         return lambda key, values: values[chosen[key]] if key in chosen else NULL

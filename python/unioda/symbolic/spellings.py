@@ -14,7 +14,7 @@ TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 def read_number(label: Any) -> float | None:
-    """The number that a value or its text stands for, or None."""
+    """Returns the number that a value or its text stands for, or None if it stands for none."""
     try:
         return float(label)
     except (ValueError, OverflowError):
@@ -27,7 +27,7 @@ def are_numbers(levels: Sequence[Any]) -> bool:
 
 
 def other_numbers(number: float) -> Iterator[float]:
-    """A number as single precision holds it, and as a database then prints it."""
+    """Yields a number's twin in single precision: 0.1 for 0.10000000149, and back."""
     with np.errstate(over="ignore"):
         single = np.float32(number)
     if np.isfinite(single):
@@ -35,7 +35,7 @@ def other_numbers(number: float) -> Iterator[float]:
 
 
 def other_words(word: str) -> Iterator[str]:
-    """Text as it is spelled by a column that is padded, numeric or Boolean."""
+    """Yields the ways in which a padded, numeric or Boolean column would spell this text."""
     if unpadded := word.rstrip(" "):
         yield unpadded
     if (truth := TRUTHS.get(word.lower())) is not None:
@@ -45,7 +45,7 @@ def other_words(word: str) -> Iterator[str]:
 
 
 def level_keys(levels: Sequence[Any], codes: Sequence[Any] = ()) -> dict[Any, int]:
-    """The position of the level that each value stands for.
+    """Maps each value that a column may hold to the position of the level that it stands for.
 
     The keys are doubles if the levels `are_numbers`, and otherwise text. If the levels are value
     labels, their `codes` stand for them too. An exact value comes before another's variant.

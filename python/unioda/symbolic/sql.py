@@ -13,7 +13,7 @@ from unioda.symbolic.stages import in_stages
 
 DIALECTS = ("sqlite", "duckdb", "postgres")
 MOST_REPEATED = 2_000
-"""Nodes. Up to this, a plain expression is preferred to a subquery, which fits in fewer places."""
+"""The most nodes that are repeated to avoid a subquery, which SQL allows in fewer places."""
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _SIGNS |= {"less": "<", "less_equal": "<="}
 _FUNCTIONS = {"absolute": "ABS", "log": "LN"}
@@ -23,7 +23,8 @@ _NUMBER = "^[[:space:]]*[-+]?(([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?|inf(in
 
 
 def as_sql(root: Symbol, dialect: str) -> str:
-    writer = _Writer(check_choice("dialect", dialect, DIALECTS))
+    """Writes the graph under `root` as one SQL expression. Named stages go in a subquery."""
+    writer = _SqlWriter(check_choice("dialect", dialect, DIALECTS))
     stages, result = in_stages(root, writer.node, str, MOST_REPEATED)
     if not stages:
         return result
@@ -38,7 +39,9 @@ def as_sql(root: Symbol, dialect: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Writer:
+class _SqlWriter:
+    """Spells nodes and constants in one dialect of SQL."""
+
     dialect: str
 
     def node(self, node: Symbol, parts: list[str]) -> str:
@@ -50,7 +53,8 @@ class _Writer:
         if operation == "match":
             return self.match(parts[0], node.detail, parts[1:])
         if operation == "cut":
-            score, largest = parts[0], sys.float_info.max
+            score = parts[0]
+            largest = sys.float_info.max
             # DuckDB and PostgreSQL put NaN above every number, so it passes none of these tests.
             tops = zip([*node.detail, largest], parts[1:], strict=True)
             tests = [f"WHEN {score} <= {self.constant(top)} THEN {value}" for top, value in tops]
@@ -69,7 +73,7 @@ class _Writer:
 
     def match(self, key: str, keys: Any, values: list[str], otherwise: str = "") -> str:
         pairs = zip(map(self.constant, keys), values, strict=True)
-        tests = " ".join(f"WHEN {own} THEN {value}" for own, value in pairs)
+        tests = " ".join(f"WHEN {choice} THEN {value}" for choice, value in pairs)
         return f"CASE {key} {tests}{otherwise and ' ELSE ' + otherwise} END"
 
     def column(self, operation: str, name: str, detail: Any) -> str:
@@ -87,18 +91,22 @@ class _Writer:
         return self.match(value, detail, ["NULL"] * len(codes), value) if codes else value
 
     def number(self, column: str, as_text: str) -> str:
+        """Reads a column of any type as a double, with null for text that is no number."""
         truth = self.match(f"LOWER({as_text})", TRUTHS, list(map(self.constant, TRUTHS.values())))
         if self.dialect == "duckdb":
             return f"COALESCE(NULLIF(TRY_CAST({column} AS DOUBLE), 'NaN'::DOUBLE), {truth})"
         if self.dialect == "sqlite":
             # A bare cast would turn text that is no number into 0.
-            is_number, value = f"CAST({column} AS NUMERIC) = {column}", f"CAST({column} AS REAL)"
+            is_number = f"CAST({column} AS NUMERIC) = {column}"
+            value = f"CAST({column} AS REAL)"
         else:
             # Only text can be cast to a double from every type, Booleans among them.
-            is_number, value = f"{as_text} ~* '{_NUMBER}'", f"CAST({as_text} AS float8)"
+            is_number = f"{as_text} ~* '{_NUMBER}'"
+            value = f"CAST({as_text} AS float8)"
         return f"CASE WHEN {is_number} THEN {value} ELSE {truth} END"
 
     def seconds(self, as_text: str, *, zoned: bool) -> str:
+        """Reads a date or time, given as text, as whole seconds since 1970, or else as null."""
         # The first 19 characters end at the whole second, before any offset.
         time = as_text if zoned else f"SUBSTR({as_text}, 1, 19)"
         kind = "TIMESTAMPTZ" if zoned else "TIMESTAMP"
@@ -132,6 +140,7 @@ class _Writer:
 
 
 def _quoted(words: str, mark: str) -> str:
+    """Puts text or a name between quotation marks, doubling any such mark within it."""
     if "\0" in words:
         raise InputError(f"SQL cannot spell {words!r}, which holds a NUL. Rename it and fit again.")
     return mark + words.replace(mark, 2 * mark) + mark

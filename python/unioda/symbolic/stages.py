@@ -8,8 +8,10 @@ from unioda.symbolic import INPUTS, Symbol, in_order
 
 Written = TypeVar("Written")
 
-MOST_DEPTH, NESTING = 160, 20
-"""A term of a sum adds 1 to the depth, and a bracket `NESTING`. SQLite's parser sets the limit."""
+MOST_DEPTH = 160
+"""The deepest that an expression may be, which SQLite's parser limits."""
+NESTING = 20
+"""The depth that a bracket adds. A further term of a sum adds only 1."""
 
 
 def in_stages(
@@ -18,10 +20,11 @@ def in_stages(
     refer: Callable[[str], Written],
     most_repeated: int,
 ) -> tuple[list[dict[str, Written]], Written]:
-    """Stages of named values, each of which uses only earlier stages, and the final value.
+    """Writes a graph out. Returns the stages of named values, and then the final value.
 
-    `write` spells a node from its written parts, and `refer` spells a use of a name. A part gets
-    a name if repeating it would add more than `most_repeated` nodes.
+    Each stage uses only the names of earlier stages. `write` spells a node from its written parts,
+    and `refer` spells a use of a name. A part gets a name if repeating it would add more than
+    `most_repeated` nodes, or if it is nested too deeply.
     """
     nodes = in_order(root)
     uses = Counter(part for node in nodes for part in node.parts)
@@ -37,7 +40,7 @@ def in_stages(
     written: dict[Symbol, Written] = {}
     sizes: dict[Symbol, int] = {}
     depths: dict[Symbol, int] = {}
-    needed: dict[Symbol, int] = {}
+    first_stage: dict[Symbol, int] = {}
     for place, node in enumerate(nodes):
         parts = node.parts
         written[node] = write(node, [written[part] for part in parts])
@@ -46,12 +49,14 @@ def in_stages(
             sizes[node] += (len(parts) - 1) * sizes[parts[0]]
         steps = [1 if node.operation == "add" else NESTING, *[NESTING] * len(parts)]
         depths[node] = max((depths[p] + step for p, step in zip(parts, steps)), default=0)  # noqa: B905
-        needed[node] = max((needed[part] for part in parts), default=0)
+        first_stage[node] = max((first_stage[part] for part in parts), default=0)
         repeated = (sizes[node] - 1) * (uses[node] - 1)
         if node is not root and (repeated > most_repeated or depths[node] > MOST_DEPTH):
-            if needed[node] == len(stages):
+            if first_stage[node] == len(stages):
                 stages.append({})
-            stages[needed[node]][name := f"{prefix}{place}"] = written[node]
-            written[node], sizes[node], depths[node] = refer(name), 1, 0
-            needed[node] += 1
+            stages[first_stage[node]][name := f"{prefix}{place}"] = written[node]
+            written[node] = refer(name)
+            sizes[node] = 1
+            depths[node] = 0
+            first_stage[node] += 1
     return stages, written[root]
