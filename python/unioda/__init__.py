@@ -27,8 +27,7 @@ from unioda.regression.result import Regression
 from unioda.regression.robust.fitting import robust
 from unioda.regression.robust.outliers import leverage_points, robust_check
 from unioda.regression.selection.building import build_model
-from unioda.regression.selection.steps import stepwise
-from unioda.regression.selection.subsets import best_subsets
+from unioda.regression.selection.steps import best_subsets, stepwise
 from unioda.report import plot_subsets
 
 __all__ = [

@@ -5,10 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unioda.analyses.batch.tasks import Panel
-from unioda.analyses.tree.cta import Cta
-from unioda.analyses.tree.grow import Grow
-from unioda.analyses.tree.learner import Columns
-from unioda.analyses.tree.learner import Sample as TreeSample
+from unioda.analyses.tree.searches import Columns, Cta, Grow, TreeSample
 from unioda.analyses.tree.structure import Node
 from unioda.arrays import Codes, Counts, Floats, Ints, Numbers
 from unioda.classify.search import Rows, Search

@@ -319,23 +319,24 @@ class Analysis(Predictor):
         >>> round(unioda.oda("selfLR", "vote", data="examples/anes96.csv").roc().auc, 2)
         0.84
         """
-        diagnose = partial(
-            diagnostic_accuracy,
-            rule=self.rule,
-            fitted_scores=self.learner is not None and self.learner.search.fitted,
-        )
+        is_fitted = self.learner is not None and self.learner.search.fitted
+        diagnose = partial(diagnostic_accuracy, fitted_scores=is_fitted)
         if held_out := self.validation:
-            return diagnose(held_out, f"held-out rows ({held_out.description})", self.training)
-        predictions = None
-        if rows := self.scored:
-            if self.rule.mapping is None:
-                predicted = self.rule.classify(rows.scores)
-            else:
-                classes = [self.rule.levels.index(level) for level in self.rule.mapping.values()]
-                predicted = np.array(classes, np.uint16)[rows.scores.astype(np.intp)]
-            predictions = Predictions(rows.codes, predicted, rows.units, rows.scores)
-        training = replace(self.training, predictions=predictions)
+            basis = f"held-out rows ({held_out.description})"
+            return diagnose(held_out, basis, self.training, rule=self.rule)
+        training = replace(self.training, predictions=self._training_predictions())
         return diagnose(training, "training rows", fitted_cuts=True)
+
+    def _training_predictions(self) -> Predictions | None:
+        """The level predicted for each training row, or None if the result holds no rows."""
+        if (rows := self.scored) is None:
+            return None
+        if self.rule.mapping is None:
+            predicted = self.rule.classify(rows.scores)
+        else:
+            classes = [self.rule.levels.index(level) for level in self.rule.mapping.values()]
+            predicted = np.array(classes, np.uint16)[rows.scores.astype(np.intp)]
+        return Predictions(rows.codes, predicted, rows.units, rows.scores, rule=self.rule)
 
     @public
     def bootstrap(

@@ -12,6 +12,7 @@ import numpy as np
 from unioda import _core
 from unioda.arrays import Floats
 from unioda.classify.predictions import wilson
+from unioda.classify.search import Rows
 from unioda.errors import InputError, option_name
 from unioda.regression.linear import Z_95
 from unioda.resample import budget
@@ -155,15 +156,29 @@ def permutation_test(
         for test, cost in enumerate(costs)
     ]
     arrangements = costs[0].arrangements
+    largest = max(tests, key=lambda test: test.p_value)
     return replace(
-        max(tests, key=lambda test: test.p_value),
-        subsample=tested.rows.n if size < rows.n else None,
-        tested=tested.rows.n,
-        clusters=tested.rows.cluster_count,
+        with_design(largest, tested.rows, tested.rows.n if size < rows.n else None, len(tests)),
+        # The tested rows can have strata that only group their clusters for the test.
         stratified=rows.strata is not None,
         exact=all(test.exact for test in tests),
-        weighings=len(tests),
         attainable=arrangements and 1 / arrangements,
+    )
+
+
+def with_design(test: Significance, rows: Rows, subsample: int | None, tests: int) -> Significance:
+    """A test's result, with the cases, clusters and strata of the rows that it permuted.
+
+    `subsample` is the number of cases tested if that was not all of them. `tests` is 2 if the
+    weights were permuted in both ways and the larger p-value was kept.
+    """
+    return replace(
+        test,
+        subsample=subsample,
+        tested=subsample or rows.n,
+        clusters=rows.cluster_count,
+        stratified=rows.strata is not None,
+        weighings=tests,
     )
 
 

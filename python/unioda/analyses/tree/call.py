@@ -6,26 +6,35 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from unioda.analyses.attribute import complete
-from unioda.analyses.tree import cta, exact, frames, grow
-from unioda.analyses.tree.inputs import Inputs, read_inputs, row_keys
-from unioda.analyses.tree.learner import Method, Sample, TreeLearner, for_core
-from unioda.analyses.tree.result import SEARCHES, Tree, follow
+from unioda import _core
+from unioda.analyses.tree import frames
+from unioda.analyses.tree.inputs import TreeInputs, read_holdout, read_inputs
+from unioda.analyses.tree.learner import TreeLearner, tree_sample
+from unioda.analyses.tree.result import SEARCHES, Tree
+from unioda.analyses.tree.searches import (
+    CTA_DEFAULTS,
+    Cta,
+    Exact,
+    Grow,
+    TreeFamily,
+    TreeRequest,
+    test_root,
+)
 from unioda.analyses.tree.structure import MAX_DEPTH, Structure
 from unioda.checks import check_choice, check_share, check_whole
 from unioda.classify.objectives import ESS, return_notes
 from unioda.classify.rule import Rule
-from unioda.classify.search import Best, Rows, make_search, needs_order
-from unioda.data.columns import Missing, keep, missing_columns
-from unioda.data.frames import Data, as_frame, column
+from unioda.classify.search import Best, make_search, needs_order
+from unioda.data.frames import Data
 from unioda.data.units import Sampling
-from unioda.errors import InputError
+from unioda.errors import InputError, option_name
 from unioda.interface import from_options, public
 from unioda.options import TreeOptions
-from unioda.resample.holdout import NewCases, hold_out
-from unioda.resample.learner import Answers
+from unioda.resample.holdout import hold_out
 from unioda.resample.options import Resampling
-from unioda.resample.pipeline import assess
+from unioda.resample.pipeline import Assessment, assess
+from unioda.resample.significance import Tally, sampled, with_design
+from unioda.resample.validation import HeldOut
 from unioda.runtime import running
 
 
@@ -83,125 +92,141 @@ def tree(
 
     Examples
     --------
-    >>> found = unioda.tree("examples/anes96.csv", "vote", ["selfLR", "ClinLR", "DoleLR"])
-    >>> found.nodes["attribute"][0], found.validation.ess > 60
+    >>> result = unioda.tree("examples/anes96.csv", "vote", ["selfLR", "ClinLR", "DoleLR"])
+    >>> result.nodes["attribute"][0], result.validation.ess > 60
     ('selfLR', True)
     """
-    objective = options["objective"]
-    permutations = options["permutations"]
-    missing = options["missing"]
-    statements = _search_options(
-        check_choice("search", search, SEARCHES), search_options, max_leaves
-    )
-    depth = None if depth is None else check_whole("depth", depth, 1, MAX_DEPTH)
-    most = 2**MAX_DEPTH
-    if max_leaves is not None:
-        most = check_whole("max_leaves", max_leaves, 2, most)
-    alpha = check_share("alpha", alpha)
-    direction = statements.get("direction", "any")
-    resampling = from_options(Resampling, options)
+    request = _check_request(search, depth, max_leaves, alpha, search_options, options)
     sampling = from_options(Sampling, options)
-    ordered = needs_order(objective, direction)
-    if isinstance(objective, str) and objective == "kappa":
-        raise InputError(
-            'Kappa is no sum over the leaves of a tree. Use "mae", or a matrix of gains.'
-        )
+    missing = options["missing"]
+    ordered = needs_order(options["objective"], request.statements["direction"])
     inputs = read_inputs(
         data, outcome, attributes, categorical, missing, sampling, options["levels"], ordered
     )
-    # Only CTA searches class orders, so for the others no limit on the classes applies.
-    rules = make_search(
-        inputs.outcome,
-        objective,
-        direction if search == "cta" else "ascending",
-        False,
-        options["min_size"],
-    )
-    rules = replace(rules.for_cases(inputs.rows.n), fitted=True)
-    columns = for_core(inputs.attributes, inputs.columns)
-    sample = Sample.of(columns, rules.classes, inputs.rows)
-
-    method: Method
-    notes: list[str] = []
-    if search == "grow":
-        method, notes = grow.Grow.plan(sample, depth, most, alpha, permutations, resampling.seed)
-    elif search == "exact":
-        size = exact.Size.of(sample, inputs.attributes, rules, is_stump=depth == 1 or most == 2)
-        method, notes = exact.Exact.plan(size, depth, most)
-    else:
-        names = [attribute.name for attribute in inputs.attributes]
-        method = cta.Cta.plan(sample, rules, names, statements, depth, alpha, resampling.seed)
-    learner = TreeLearner(rules, inputs.rows, columns, method)
-    repeats_search = search != "grow" and permutations not in ("auto", 0)
+    learner, notes = _plan(request, inputs, options)
     with running("Finding a tree", options["threads"], options["progress"]) as runner:
-        found = learner.find(sample, runner)
-        learner = replace(learner, known_cost=found.cost)
-        structure = Structure(inputs.attributes, tuple(found.family), found.chosen, found.stages)
+        family = learner.find(learner.sample, runner)
+        structure = Structure(
+            inputs.attributes, tuple(family.members), family.chosen, family.stages
+        )
         held_out = None
-        if resampling.validation == "holdout":
-            cases = _new_cases(structure, inputs, resampling.validate, missing, sampling)
+        if request.resampling.validation == "holdout":
+            cases = read_holdout(options["validate"], structure, inputs.outcome, missing, sampling)
             held_out = hold_out(cases, inputs.rows)
-        if not repeats_search:
-            resampling = replace(resampling, permutations=0)
-        assessment = assess(learner, resampling, runner, inputs.kept, held_out)
-        root_test = found.root_test
-        if root_test is None and permutations == "auto":
-            root_test = grow.test_root(sample, resampling.seed, runner)
-        significance = assessment.significance
-        if root_test:
-            tests = learner.scheme(runner).weighings(replace(rules, goal=ESS))
-            significance = grow.significance(root_test, sample, resampling.seed, tests)
+        learner = replace(learner, known_cost=family.cost)
+        assessment = _assess(request, learner, family, inputs, held_out, runner)
+    return _result(request, learner, structure, inputs, assessment, sampling, notes)
 
-    root, bare = structure.root, inputs.outcome.take(slice(0))
-    training = frames.performance(root, bare, sampling.weights is not None)
+
+def _check_request(
+    search: str, depth: Any, max_leaves: Any, alpha: float, statements: Any, options: TreeOptions
+) -> TreeRequest:
+    """The options that shape the search for a tree, after every check that needs no data."""
+    check_choice("search", search, SEARCHES)
+    if statements is not None and not isinstance(statements, Mapping):
+        raise InputError('search_options must be a mapping, such as {"loo": None}.')
+    if search != "cta" and statements:
+        raise InputError(f'search={search!r} takes no search_options. They are for search="cta".')
+    if search == "cta" and max_leaves is not None:
+        raise InputError(
+            f"CTA's rules have no {option_name('max_leaves')}. Pass the {option_name('min_size')} "
+            "of a tree in its family."
+        )
+    for name in statements or {}:
+        check_choice("search_options key", name, CTA_DEFAULTS)
+    if isinstance(options["objective"], str) and options["objective"] == "kappa":
+        raise InputError(
+            'Kappa is no sum over the leaves of a tree. Use "mae", or a matrix of gains.'
+        )
+    most = 2**MAX_DEPTH
+    return TreeRequest(
+        search,
+        None if depth is None else check_whole("depth", depth, 1, MAX_DEPTH),
+        most if max_leaves is None else check_whole("max_leaves", max_leaves, 2, most),
+        check_share("alpha", alpha),
+        CTA_DEFAULTS | dict(statements or {}),
+        from_options(Resampling, options),
+    )
+
+
+def _plan(
+    request: TreeRequest, inputs: TreeInputs, options: TreeOptions
+) -> tuple[TreeLearner, list[str]]:
+    """The learner for the requested search, and notes on whatever the budget made it leave out."""
+    # Only CTA searches class orders, so for the others no limit on the classes applies.
+    direction = request.statements["direction"] if request.search == "cta" else "ascending"
+    rules = make_search(inputs.outcome, options["objective"], direction, False, options["min_size"])
+    rules = replace(rules.for_cases(inputs.rows.n), fitted=True)
+    sample = tree_sample(inputs.columns, rules.classes, inputs.rows)
+    method: Grow | Exact | Cta
+    notes: list[str] = []
+    if request.search == "grow":
+        method, notes = Grow.plan(request, sample)
+    elif request.search == "exact":
+        method, notes = Exact.plan(request, sample, inputs.attributes, rules)
+    else:
+        method = Cta.plan(request, sample, inputs.attributes, rules)
+    return TreeLearner(rules, inputs.rows, inputs.columns, method), notes
+
+
+def _assess(
+    request: TreeRequest,
+    learner: TreeLearner,
+    family: TreeFamily,
+    inputs: TreeInputs,
+    held_out: HeldOut | None,
+    runner: _core.Runner,
+) -> Assessment:
+    """Validates a tree's whole search, and tests either that search or the first split alone."""
+    resampling = request.resampling
+    if request.repeats_search:
+        return assess(learner, resampling, runner, inputs.kept, held_out)
+    assessment = assess(learner, replace(resampling, permutations=0), runner, inputs.kept, held_out)
+    root_test = family.root_test
+    if root_test is None and resampling.permutations == "auto":
+        root_test = test_root(learner.sample, resampling.seed, runner)
+    if root_test is None:
+        return assessment
+    exceedances, permutations, cases = root_test
+    test = sampled(Tally(permutations, exceedances, np.empty(0)), resampling.seed, False)
+    tests = learner.scheme(runner).weighings(replace(learner.search, goal=ESS))
+    subsample = cases if cases < inputs.rows.n else None
+    return assessment._replace(significance=with_design(test, inputs.rows, subsample, tests))
+
+
+def _result(
+    request: TreeRequest,
+    learner: TreeLearner,
+    structure: Structure,
+    inputs: TreeInputs,
+    assessment: Assessment,
+    sampling: Sampling,
+    notes: list[str],
+) -> Tree:
+    """The public result for a fitted tree, with its training accuracy and its notes."""
+    outcome = inputs.outcome.take(slice(0))
+    training = frames.performance(structure.root, outcome, sampling.weights is not None)
     if unclassified := inputs.rows.n - int(training.unweighted.totals.sum()):
         notes.append(
             f"Cases unclassified for a missing value, and out of every table: {unclassified:,}."
         )
-    if search == "cta" and rules.goal is ESS:
+    if request.search == "cta" and learner.search.goal is ESS:
         notes += return_notes(training, "With weights, CTA's rule", 'search="grow"')
-    mapping = {number: bare.levels[leaf.level] for number, leaf in root.leaves.items()}
-    best = Best(Rule(bare, mapping=mapping, ess=training.ess), training, [])
-    fields = assessment.fields(rules, best, inputs.provenance, sampling, notes)
-    fields.update(significance=significance, n=inputs.rows.n)
+    mapping = {number: outcome.levels[leaf.level] for number, leaf in structure.root.leaves.items()}
+    best = Best(Rule(outcome, mapping=mapping, ess=training.ess), training, [])
+    # The shared note on a subsample speaks of chance ESS, which the test of a root lacks.
+    noted = assessment if request.repeats_search else assessment._replace(significance=None)
+    fields = noted.fields(learner.search, best, inputs.provenance, sampling, notes)
+    fields.update(significance=assessment.significance, n=inputs.rows.n)
+    tests_splits = request.search == "grow" and request.resampling.permutations != 0
     return Tree(
         **fields,
         attribute="leaf",
         direction="categorical",
         learner=learner.release(),
-        search=search,
+        search=request.search,
         structure=structure,
-        test="root" if root_test else "search" if significance else None,
-        depth_limit=method.depth,
-        alpha=alpha if search == "cta" or (search == "grow" and permutations != 0) else None,
+        test=("search" if request.repeats_search else "root") if assessment.significance else None,
+        depth_limit=learner.method.depth,
+        alpha=request.alpha if tests_splits or request.search == "cta" else None,
     )
-
-
-def _search_options(search: str, given: Any, max_leaves: int | None) -> dict[str, Any]:
-    if given is not None and not isinstance(given, Mapping):
-        raise InputError('search_options must be a mapping, such as {"loo": None}.')
-    if search != "cta" and given:
-        raise InputError(f'search={search!r} takes no search_options. They are for search="cta".')
-    if search == "cta" and max_leaves is not None:
-        raise InputError(
-            "CTA's rules have no max_leaves. Pass the min_size of a tree in its family."
-        )
-    return cta.read_options(given or {}) if search == "cta" else {}
-
-
-def _new_cases(
-    structure: Structure, inputs: Inputs, data: Any, missing: Missing, sampling: Sampling
-) -> NewCases:
-    """The hold-out rows, with the tree's predictions for them."""
-    names = [inputs.outcome.name, *(attribute.name for attribute in inputs.attributes)]
-    frame = as_frame(
-        data, [*names, *sampling.for_holdout().columns, *missing_columns(missing)], missing=missing
-    )
-    (classes,), cases = complete({"outcome": names[0]}, frame, missing, sampling)
-    read = [own.read(keep(column(frame, own.name), cases.rows)) for own in inputs.attributes]
-    rows = Rows.of(
-        row_keys([values for values, _ in read]), inputs.outcome.encode(classes), cases.units
-    )
-    _, levels, unseen = follow(structure, dict(enumerate(read)), len(classes))
-    is_unseen = np.any([np.zeros(len(classes), np.bool_), *unseen.values()], axis=0)
-    return NewCases(rows, Answers(levels, unseen=is_unseen), cases.dropped)

@@ -1,4 +1,4 @@
-"""The way to each node, in words."""
+"""The conditions that lead to each node of a tree, in words such as "30 < age <= 50"."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from unioda.analyses.tree.structure import Attribute, Node, Split
 from unioda.classify.rule import shortest
 from unioda.dates import printed_cut
+from unioda.errors import label
 
 
 @dataclass(frozen=True)
@@ -15,18 +16,17 @@ class Region:
 
     attribute: Attribute
     places: frozenset[int]
-    """Of the attribute's labels, if it has any."""
+    """The positions of the labels that are let through, if the attribute has labels."""
     above: str | None = None
     up_to: str | None = None
     has_values: bool = True
     has_missing: bool = True
 
-    @classmethod
-    def whole(cls, attribute: Attribute) -> Self:
-        return cls(attribute, frozenset(range(len(attribute.labels))))
-
     def within(self, split: Split, side: int) -> Self:
-        """A later cut always lies inside the earlier ones, so it replaces the bound on its side."""
+        """The part of this region that a split sends to branch `side`, which is 0 or 1.
+
+        A later cut always lies inside the earlier ones, so it replaces the bound on its side.
+        """
         region = replace(self, has_missing=self.has_missing and split.missing == side)
         if split.among is not None:
             flags = split.among
@@ -34,13 +34,12 @@ class Region:
         if (cut := split.cut) is None or split.gap is None:
             return replace(region, has_values=split.missing != side)
         if self.attribute.labels:
-            return replace(
-                region, places=frozenset(p for p in self.places if (p + 1 > cut) == side)
-            )
-        dates = self.attribute.dates
-        printed = (
-            printed_cut(cut, split.gap, dates == "zoned") if dates else shortest(cut, split.gap)
-        )
+            places = frozenset(place for place in self.places if (place + 1 > cut) == side)
+            return replace(region, places=places)
+        if dates := self.attribute.dates:
+            printed = printed_cut(cut, split.gap, dates == "zoned")
+        else:
+            printed = shortest(cut, split.gap)
         return replace(region, above=printed) if side else replace(region, up_to=printed)
 
     def __str__(self) -> str:
@@ -50,52 +49,56 @@ class Region:
         values = self._labels() if self.attribute.labels else self._numbers()
         if values is None:
             return f"{name} is present"
-        return values + " or missing" * (self.has_missing and self.attribute.incomplete)
+        return f"{values} or missing" if self.has_missing and self.attribute.incomplete else values
 
     def _numbers(self) -> str | None:
+        """The region of a numeric attribute as an inequality, or None if it has no bounds."""
         name = self.attribute.name
         if self.up_to is None:
             return self.above and f"{name} > {self.above}"
-        return f"{self.above} < " * (self.above is not None) + f"{name} <= {self.up_to}"
+        upper = f"{name} <= {self.up_to}"
+        return upper if self.above is None else f"{self.above} < {upper}"
 
     def _labels(self) -> str | None:
-        name, labels = self.attribute.name, self.attribute.labels
-        own = [_text(labels[place]) for place in sorted(self.places)]
-        others = [_text(label) for place, label in enumerate(labels) if place not in self.places]
+        """The region of an attribute with labels in words, or None if it has every label."""
+        name = self.attribute.name
+        labels = [label(value) for value in self.attribute.labels]
+        inside = [labels[place] for place in sorted(self.places)]
+        others = [text for place, text in enumerate(labels) if place not in self.places]
         if not others:
             return None
-        if len(own) == 1:
-            return f"{name} = {own[0]}"
+        if len(inside) == 1:
+            return f"{name} = {inside[0]}"
         if not self.attribute.categorical:
-            return f"{name} = {own[0]} to {own[-1]}"
-        if len(own) > max(4, len(others)):
+            return f"{name} = {inside[0]} to {inside[-1]}"
+        if len(inside) > max(4, len(others)):
             return f"{name} not in {{{', '.join(others)}}}"
-        return f"{name} in {{{', '.join(own)}}}"
-
-
-def _text(label: object) -> str:
-    return str(label).removesuffix(".0") if isinstance(label, float) else str(label)
+        return f"{name} in {{{', '.join(inside)}}}"
 
 
 class Step(NamedTuple):
+    """A node of a tree, with its number and the conditions that lead to it."""
+
     number: int
     node: Node
     condition: str
-    """What its parent's split asks of the rows that come here."""
+    """The condition that the parent's split puts on the rows that come here."""
     path: str
-    """What all the splits above it ask."""
+    """The conditions of all the splits above the node, joined by "and"."""
 
 
 def steps(root: Node, attributes: Sequence[Attribute]) -> Iterator[Step]:
-    """Each node before its branches."""
+    """Every node of a tree with the conditions that lead to it, each before its branches."""
 
-    def visit(number: int, node: Node, own: str, regions: dict[int, Region]) -> Iterator[Step]:
+    def visit(number: int, node: Node, last: str, regions: dict[int, Region]) -> Iterator[Step]:
         parts = [str(region) for region in regions.values()]
         if len(parts) > 1:
             parts = [f"({part})" if part.endswith(" or missing") else part for part in parts]
-        yield Step(number, node, own, " and ".join(parts) or own)
+        yield Step(number, node, last, " and ".join(parts) or last)
         if (split := node.split) is not None:
-            before = regions.get(split.attribute) or Region.whole(attributes[split.attribute])
+            attribute = attributes[split.attribute]
+            whole = Region(attribute, frozenset(range(len(attribute.labels))))
+            before = regions.get(split.attribute, whole)
             for side, branch in enumerate(node.branches):
                 alone = replace(before, above=None, up_to=None).within(split, side)
                 narrower = regions | {split.attribute: before.within(split, side)}

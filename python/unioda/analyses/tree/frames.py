@@ -13,7 +13,7 @@ from unioda.data.levels import Outcome
 
 
 def performance(root: Node, outcome: Outcome, weighted: bool) -> Performance:
-    """On the training rows that the tree classifies."""
+    """A tree's accuracy on those training rows that it classifies."""
     weights, cases = root.confusion()
     return Performance.of(outcome, weights, cases if weighted else None, leaves=len(root.leaves))
 
@@ -21,84 +21,90 @@ def performance(root: Node, outcome: Outcome, weighted: bool) -> Performance:
 def nodes(
     root: Node, attributes: Sequence[Attribute], outcome: Outcome, assigned: bool
 ) -> pl.DataFrame:
-    """If `assigned`, each branch's level is that of its parent's rule, as under CTA."""
-    found = list(steps(root, attributes))
-    splits = [step.node.split for step in found]
+    """A frame with a row for each node of a tree, each before its branches.
+
+    `assigned` says that each branch predicts the level that its parent's rule gives it, as in CTA.
+    """
+    shown = list(steps(root, attributes))
+    splits = [step.node.split for step in shown]
     totals = np.array(root.weights)
     columns: dict[str, tuple[list[Any], Any]] = {
-        "node": ([step.number for step in found], pl.Int64),
-        "parent": ([step.number // 2 or None for step in found], pl.Int64),
-        "depth": ([step.number.bit_length() - 1 for step in found], pl.Int64),
-        "condition": ([step.condition for step in found], pl.String),
-        "n": ([sum(step.node.cases) for step in found], pl.Int64),
-        "cases": ([step.node.cases for step in found], pl.List(pl.Int64)),
+        "node": ([step.number for step in shown], pl.Int64),
+        "parent": ([step.number // 2 or None for step in shown], pl.Int64),
+        "depth": ([step.number.bit_length() - 1 for step in shown], pl.Int64),
+        "condition": ([step.condition for step in shown], pl.String),
+        "n": ([sum(step.node.cases) for step in shown], pl.Int64),
+        "cases": ([step.node.cases for step in shown], pl.List(pl.Int64)),
         "leaf": ([split is None for split in splits], pl.Boolean),
         "attribute": ([split and attributes[split.attribute].name for split in splits], pl.String),
         "cut": ([split and split.cut for split in splits], pl.Float64),
-        "ess": ([_split_ess(step.node, totals, assigned) for step in found], pl.Float64),
-        "p_value": ([step.node.p_value for step in found], pl.Float64),
+        "ess": ([_split_ess(step.node, totals, assigned) for step in shown], pl.Float64),
+        "p_value": ([step.node.p_value for step in shown], pl.Float64),
     }
     frame = pl.DataFrame([pl.Series(name, *column) for name, column in columns.items()])
-    return frame.insert_column(6, _levels(found, outcome))
+    return frame.insert_column(6, _levels(shown, outcome))
 
 
 def _split_ess(node: Node, totals: Any, assigned: bool) -> float | None:
-    """How well a split parts the levels that it favours in its first branch from the others."""
+    """The ESS of a node's split as a rule for two groups of levels: those that it favours in its
+    first branch, and the rest. `totals` has each level's weight at the root. A leaf gets None."""
     if node.split is None:
         return None
-    first, second = (np.array(branch.weights) for branch in node.branches)
-    first, second = (own / np.where(totals > 0, totals, 1) for own in (first, second))
+    first, second = [branch.weights for branch in node.branches] / np.where(totals > 0, totals, 1)
     if assigned:
         group = np.arange(len(first)) == node.branches[0].level
     else:
         group = first * second.sum() > second * first.sum()
-    sizes = [(first + second)[own].sum() for own in (group, ~group)]
+    sizes = [(first + second)[levels].sum() for levels in (group, ~group)]
     if not all(sizes):
         return 0.0
     return round(100 * float(first[group].sum() / sizes[0] - first[~group].sum() / sizes[1]), 12)
 
 
-def _levels(found: Sequence[Step], outcome: Outcome) -> pl.Series:
-    return outcome.decode(np.array([step.node.level for step in found])).alias("level")
+def _levels(shown: Sequence[Step], outcome: Outcome) -> pl.Series:
+    return outcome.decode(np.array([step.node.level for step in shown])).alias("level")
 
 
 def leaves(root: Node, attributes: Sequence[Attribute], outcome: Outcome) -> pl.DataFrame:
-    """The staging table, in rising order of the mean level, which for two is the second's share."""
-    found = [step for step in steps(root, attributes) if step.node.split is None]
-    cases = np.array([step.node.cases for step in found])
-    weights = np.array([step.node.weights for step in found])
+    """A frame with a row for each leaf of a tree, which CTA calls the staging table. The leaves
+    stand in rising order of their mean level."""
+    shown = [step for step in steps(root, attributes) if step.node.split is None]
+    cases = np.array([step.node.cases for step in shown])
+    weights = np.array([step.node.weights for step in shown])
     shares = weights / weights.sum(axis=1, keepdims=True)
-    own = np.array([step.node.level for step in found])
+    predicted = np.array([step.node.level for step in shown])
     # As in CTA, a leaf without one of two levels gets one imaginary case of it.
     filled = np.where(cases == 0, (weights.sum(axis=1) / cases.sum(axis=1))[:, None], weights)
-    odds = filled[:, 1] / filled[:, 0] if len(outcome.levels) == 2 else [None] * len(found)
+    odds = filled[:, 1] / filled[:, 0] if len(outcome.levels) == 2 else [None] * len(shown)
     frame = pl.DataFrame(
         [
-            pl.Series("node", [step.number for step in found]),
-            pl.Series("path", [step.path for step in found]),
-            _levels(found, outcome),
+            pl.Series("node", [step.number for step in shown]),
+            pl.Series("path", [step.path for step in shown]),
+            _levels(shown, outcome),
             pl.Series("n", cases.sum(axis=1)),
             pl.Series("cases", cases.tolist()),
             pl.Series("shares", (100 * shares).tolist()),
-            pl.Series("predictive_value", 100 * shares[np.arange(len(found)), own]),
+            pl.Series("predictive_value", 100 * shares[np.arange(len(shown)), predicted]),
             pl.Series("odds", odds, pl.Float64),
         ]
     )
     order = np.argsort(shares @ outcome.values, kind="stable")
-    return frame[order].insert_column(0, pl.Series("stage", range(1, len(found) + 1)))
+    return frame[order].insert_column(0, pl.Series("stage", range(1, len(shown) + 1)))
 
 
 def family(structure: Structure, outcome: Outcome) -> pl.DataFrame:
+    """A frame with the size, training accuracy and rules of each tree that a search found."""
     records = []
     for place, (root, min_size, tuning_ess) in enumerate(structure.family):
-        training, sizes = performance(root, outcome, False), root.leaves.values()
+        training = performance(root, outcome, False)
+        sizes = [sum(leaf.cases) for leaf in root.leaves.values()]
         ends = (step for step in steps(root, structure.attributes) if step.node.split is None)
         rules = (f"{step.path}: {outcome.levels[step.node.level]}" for step in ends)
         records.append(
             {
                 "leaves": len(sizes),
                 "min_size": min_size,
-                "smallest_leaf": min(sum(leaf.cases) for leaf in sizes),
+                "smallest_leaf": min(sizes),
                 "ess": training.ess,
                 "accuracy": training.accuracy,
                 "d": training.d,
@@ -107,6 +113,5 @@ def family(structure: Structure, outcome: Outcome) -> pl.DataFrame:
                 "rules": list(rules),
             }
         )
-    return pl.DataFrame(
-        records, schema_overrides=dict.fromkeys(["ess", "d", "tuning_ess"], pl.Float64)
-    )
+    floats = dict.fromkeys(["ess", "d", "tuning_ess"], pl.Float64)
+    return pl.DataFrame(records, schema_overrides=floats)

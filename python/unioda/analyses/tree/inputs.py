@@ -1,4 +1,4 @@
-"""From a frame to the arrays that a tree learns from."""
+"""Reads the user's data into the arrays that a tree learns from, or is validated on."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,9 @@ import polars as pl
 
 from unioda.analyses.attribute import complete, read_scores
 from unioda.analyses.batch.groups import listed
-from unioda.analyses.tree.structure import Attribute
+from unioda.analyses.tree.result import follow
+from unioda.analyses.tree.searches import Columns
+from unioda.analyses.tree.structure import Attribute, Structure
 from unioda.arrays import Floats, Ints
 from unioda.classify.search import Rows
 from unioda.data.cases import named_columns
@@ -37,17 +39,19 @@ from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
 from unioda.dates import as_seconds, date_kind
 from unioda.errors import InputError
+from unioda.resample.holdout import NewCases
+from unioda.resample.learner import Answers
 
 
-class Inputs(NamedTuple):
-    """The rows that have an outcome. A missing attribute drops no row."""
+class TreeInputs(NamedTuple):
+    """The training rows of a tree: all that have an outcome, even with missing attributes."""
 
     attributes: tuple[Attribute, ...]
-    columns: list[Floats]
+    columns: Columns
     outcome: Outcome
     rows: Rows
     kept: Ints | None
-    """The place of each row in the user's data, unless none was left out."""
+    """The position of each row in the user's data, or None if no row was left out."""
     provenance: Provenance
 
 
@@ -60,43 +64,65 @@ def read_inputs(
     sampling: Sampling,
     levels: Any,
     ordered: bool,
-) -> Inputs:
+) -> TreeInputs:
+    """Reads the outcome and attributes that `tree` was given. If `ordered`, the outcome's levels
+    must have an order."""
     check_aligned(data, outcome, *sampling.arrays.values())
-    roles = [*named_columns(outcome), *sampling.columns]
-    frame, names = _open(data, attributes, roles, missing)
+    frame, names = _open(data, attributes, [*named_columns(outcome), *sampling.columns], missing)
     if not isinstance(outcome, str):
         check_lengths([frame.to_series(), as_series(outcome, "outcome")])
     (classes,), cases = complete({"outcome": outcome}, frame, missing, sampling)
-    encoded, chosen = encode_outcome(classes, levels, ordered=ordered), _kinds(categorical, names)
-    codebook, found, columns = codebook_of(frame), [], []
+    encoded = encode_outcome(classes, levels, ordered=ordered)
+    is_categorical = _categorical_by_name(categorical, names)
+    codebook = codebook_of(frame)
+    described = []
+    columns = []
     for name in names:
         series = keep(apply_missing(column(frame, name), missing), cases.rows)
-        attribute, values = _attribute(
-            series, chosen.get(name), missing, len(encoded.levels), cases.rows
-        )
+        kind = is_categorical.get(name)
+        attribute, values = _read_attribute(series, kind, missing, len(encoded.levels), cases.rows)
         if not attribute.categorical:
             check_quantity(series, missing, codebook.annotations.get(name))
-        found.append(attribute)
-        columns.append(values)
-    described = {
-        name: codebook.variable_labels[name] for name in names if name in codebook.variable_labels
+        described.append(attribute)
+        columns.append((values, attribute.category_count))
+    labels = dict(cases.provenance.variable_labels)
+    labels |= {
+        name: text for name in names if (text := codebook.variable_labels.get(name)) is not None
     }
-    provenance = replace(
-        cases.provenance, variable_labels={**cases.provenance.variable_labels, **described}
-    )
-    rows = Rows.of(row_keys(columns), encoded.codes, cases.units)
-    return Inputs(tuple(found), columns, encoded, rows, cases.rows, provenance)
+    provenance = replace(cases.provenance, variable_labels=labels)
+    rows = Rows.of(_row_keys(columns), encoded.codes, cases.units)
+    return TreeInputs(tuple(described), columns, encoded, rows, cases.rows, provenance)
+
+
+def read_holdout(
+    data: Any, structure: Structure, outcome: Outcome, missing: Missing, sampling: Sampling
+) -> NewCases:
+    """Reads the user's hold-out rows, and predicts their levels with the fitted tree."""
+    names = [outcome.name, *(attribute.name for attribute in structure.attributes)]
+    names += [*sampling.for_holdout().columns, *missing_columns(missing)]
+    frame = as_frame(data, names, missing=missing)
+    (classes,), cases = complete({"outcome": outcome.name}, frame, missing, sampling)
+    columns = [
+        attribute.read(keep(column(frame, attribute.name), cases.rows))
+        for attribute in structure.attributes
+    ]
+    rows = Rows.of(_row_keys(columns), outcome.encode(classes), cases.units)
+    _, levels, unseen = follow(structure, dict(enumerate(columns)), len(classes))
+    is_unseen = np.any([np.zeros(len(classes), np.bool_), *unseen.values()], axis=0)
+    return NewCases(rows, Answers(levels, unseen=is_unseen), cases.dropped)
 
 
 def _open(
     data: Data, attributes: Any, roles: list[str], missing: Missing
 ) -> tuple[pl.DataFrame, list[str]]:
-    names, named = listed("attributes", attributes), [*roles, *missing_columns(missing)]
+    """The data as a frame, and the names of the attributes. By default these are all the columns
+    that have none of the other `roles`, such as outcome or weights."""
+    names = listed("attributes", attributes)
+    named = [*roles, *missing_columns(missing)]
     for name in set(names) & set(roles):
         raise InputError(f"{name!r} has another role, so it cannot be an attribute. Remove it.")
-    frame = as_frame(
-        data, None if attributes is None else [*names, *named], missing=missing, named=named
-    )
+    wanted = None if attributes is None else [*names, *named]
+    frame = as_frame(data, wanted, missing=missing, named=named)
     check_columns([*named, *names], frame.columns)
     if attributes is None:
         taken = {*roles, *index_columns(frame.columns, codebook_of(frame))}
@@ -106,8 +132,9 @@ def _open(
     return frame, names
 
 
-def _kinds(categorical: Any, names: list[str]) -> dict[str, Any]:
-    """Whether each attribute is categorical, for those that the option speaks of."""
+def _categorical_by_name(categorical: Any, names: list[str]) -> dict[str, Any]:
+    """The option `categorical` as a mapping from attribute to flag. An attribute that is absent,
+    or has None, is judged by its type."""
     if not hasattr(categorical, "__iter__"):
         return dict.fromkeys(names, categorical)
     chosen = listed("categorical", categorical)
@@ -115,9 +142,10 @@ def _kinds(categorical: Any, names: list[str]) -> dict[str, Any]:
     return dict.fromkeys(chosen, True)
 
 
-def _attribute(
+def _read_attribute(
     series: pl.Series, categorical: bool | None, missing: Missing, levels: int, rows: Ints | None
 ) -> tuple[Attribute, Floats]:
+    """The description of a training column, and its values as numbers with NaN where missing."""
     dates = None if categorical else date_kind(series)
     if dates:
         series = pl.Series(series.name, as_seconds(series, dates == "zoned"))
@@ -125,7 +153,8 @@ def _attribute(
     known = present(series)
     if known is not None:
         values = np.where(known, values, np.nan)
-    labels, code_of = tuple(categories or scale), value_labels(series)
+    labels = tuple(categories or scale)
+    code_of = value_labels(series)
     codes = tuple(code_of[str(label)] for label in labels if str(label) in code_of)
     attribute = Attribute(
         series.name,
@@ -139,11 +168,14 @@ def _attribute(
     return attribute, np.require(values, np.float64, ("C", "A"))
 
 
-def row_keys(columns: Sequence[Floats]) -> Floats:
-    """A number for each row that only its values decide. It stands where a rule has its scores, so
-    that folds do not depend on the order of the rows, and repeated hold-out rows are noticed."""
-    keys = np.zeros(len(columns[0]), np.uint64)
-    for values in columns:
+def _row_keys(columns: Sequence[tuple[Floats, Any]]) -> Floats:
+    """A hash of each row's attribute values, as a float.
+
+    It takes the place that a single attribute's values have in other analyses. So folds do not
+    depend on the order of the rows, and hold-out rows that repeat training rows are noticed.
+    """
+    keys = np.zeros(len(columns[0][0]), np.uint64)
+    for values, _ in columns:
         keys ^= np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
         keys ^= keys >> np.uint64(32)
         keys *= np.uint64(0x9E3779B97F4A7C15)

@@ -11,14 +11,14 @@ import polars as pl
 from unioda import _core
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.tree import frames
-from unioda.analyses.tree.learner import TreeLearner, for_core, reach
+from unioda.analyses.tree.learner import TreeLearner, descend
 from unioda.analyses.tree.structure import Structure
 from unioda.arrays import Flags, Floats, Ints
 from unioda.classify.chances import Chances
 from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import check_unseen, predict_in_batches
 from unioda.data.frames import Data, as_frame, column, is_table
-from unioda.errors import InputError, nearest, quoted
+from unioda.errors import InputError, nearest, option, quoted
 from unioda.interface import public
 from unioda.symbolic import Symbol
 
@@ -26,29 +26,36 @@ SEARCHES = ("grow", "exact", "cta")
 
 
 class Reached(NamedTuple):
+    """Where rows end up when they are sent down a tree."""
+
     nodes: Ints
+    """The number of the node at which each row stops."""
     levels: Ints
-    """Minus one for a row that is left unclassified."""
+    """The position of each row's predicted level, or -1 for a row that is left unclassified."""
     unseen: Mapping[int, Flags]
-    """By attribute, the rows that were asked for it and have a category that training lacked."""
+    """For each attribute, the rows that meet a split on it with a category unseen in training."""
 
 
 def follow(structure: Structure, columns: Mapping[int, tuple[Floats, Flags]], rows: int) -> Reached:
-    """`columns` has at least the attributes in use. An unseen category goes as a missing value."""
-    root, unused = structure.root, np.zeros(rows)
+    """Sends new rows down the chosen tree. An unseen category goes the way of a missing value.
+
+    `columns` maps the position of each attribute in use to what its `read` gave for these rows.
+    """
+    root = structure.root
+    unused = np.zeros(rows)
     values = [
-        columns[place][0] if place in columns else unused
-        for place in range(len(structure.attributes))
+        (columns[place][0] if place in columns else unused, attribute.category_count)
+        for place, attribute in enumerate(structure.attributes)
     ]
-    nodes, levels = reach(root, for_core(structure.attributes, values), rows, _core.Runner())
+    nodes, levels = descend(root, values, _core.Runner())
     unseen = {}
     for place, (_, is_unseen) in columns.items():
         if is_unseen.any():
-            asking = set[int]()
+            below_split = set[int]()
             for number, node in root.numbered():
-                if number // 2 in asking or (node.split and node.split.attribute == place):
-                    asking.add(number)
-            unseen[place] = is_unseen & np.isin(nodes, list(asking))
+                if number // 2 in below_split or (node.split and node.split.attribute == place):
+                    below_split.add(number)
+            unseen[place] = is_unseen & np.isin(nodes, list(below_split))
     return Reached(nodes, levels, unseen)
 
 
@@ -83,8 +90,8 @@ class Tree(Analysis):
 
     Examples
     --------
-    >>> found = unioda.tree("examples/anes96.csv", "vote", ["selfLR", "ClinLR", "age"], depth=1)
-    >>> found.leaves["path"].to_list()
+    >>> result = unioda.tree("examples/anes96.csv", "vote", ["selfLR", "ClinLR", "age"], depth=1)
+    >>> result.leaves["path"].to_list()
     ['selfLR <= 4.5', 'selfLR > 4.5']
     """
 
@@ -101,7 +108,7 @@ class Tree(Analysis):
 
     @property
     def unclassified(self) -> int:
-        """The training cases that CTA leaves without a level, as they lack a value that it asks."""
+        """The number of training cases that CTA leaves without a level, for a missing value."""
         return self.n - int(self.training.unweighted.totals.sum())
 
     def _cautions(self) -> list[str]:
@@ -118,10 +125,8 @@ class Tree(Analysis):
 
     @cached_property
     def nodes(self) -> pl.DataFrame:
-        structure = self.structure
-        return frames.nodes(
-            structure.root, structure.attributes, self.rule.outcome, self.search == "cta"
-        )
+        is_cta = self.search == "cta"
+        return frames.nodes(self.structure.root, self.structure.attributes, self._outcome, is_cta)
 
     @cached_property
     def leaves(self) -> pl.DataFrame:
@@ -139,19 +144,16 @@ class Tree(Analysis):
         return self.structure.root.symbolic(self.structure.attributes)
 
     def _predict(self, data: Any, unseen: str) -> pl.Series:
-        return self.rule.outcome.decode(self._reach(data, check_unseen(unseen))[1])
+        return self.rule.outcome.decode(self._follow(data, check_unseen(unseen))[1])
 
     def _training_predictions(self) -> Predictions | None:
         if not isinstance(self.learner, TreeLearner):
             return None
         rows = self.learner.rows
-        _, levels = reach(
-            self.structure.root, self.learner.columns, len(rows.codes), _core.Runner()
-        )
+        _, levels = descend(self.structure.root, self.learner.columns, _core.Runner())
         known = np.flatnonzero(levels >= 0)
-        return Predictions(
-            rows.codes[known], levels[known].astype(np.uint16), rows.units, index=known
-        )
+        predicted = levels[known].astype(np.uint16)
+        return Predictions(rows.codes[known], predicted, rows.units, index=known)
 
     @public
     def predict_leaf(self, data: Data, *, unseen: str = "error") -> pl.Series:
@@ -169,43 +171,43 @@ class Tree(Analysis):
 
         Examples
         --------
-        >>> found = unioda.tree("examples/anes96.csv", "vote", ["selfLR", "age"], depth=1)
-        >>> found.predict_leaf({"selfLR": [2, 6]}).to_list()
+        >>> result = unioda.tree("examples/anes96.csv", "vote", ["selfLR", "age"], depth=1)
+        >>> result.predict_leaf({"selfLR": [2, 6]}).to_list()
         [2, 3]
         """
         lenient = check_unseen(unseen)
 
         def leaves(part: Any) -> pl.Series:
-            nodes, levels = self._reach(part, lenient)
+            nodes, levels = self._follow(part, lenient)
             return pl.Series("node", nodes).scatter(np.flatnonzero(levels < 0), None)
 
         return predict_in_batches(data, self.variables, leaves)
 
     @cached_property
     def chances(self) -> Chances:
-        """Those of each leaf, in the order of the leaves' numbers."""
+        """The probability of each level in each leaf, in the order of the leaves' numbers."""
         leaves = [leaf for _, leaf in sorted(self.structure.root.leaves.items())]
-        table, cases = (
-            np.array([leaf.weights for leaf in leaves]),
-            sum(sum(leaf.cases) for leaf in leaves),
-        )
+        table = np.array([leaf.weights for leaf in leaves])
+        cases = sum(sum(leaf.cases) for leaf in leaves)
         return replace(Chances.of_confusion(table.T, cases), basis="score")
 
     @property
     def held_out_scores(self) -> None:
-        """Each fold has leaves of its own."""
+        """A tree has no held-out scores, since the tree of each fold has different leaves."""
         return None
 
     def _scores(self, data: Any, unseen: str) -> Floats:
-        nodes, levels = self._reach(data, check_unseen(unseen))
+        nodes, levels = self._follow(data, check_unseen(unseen))
         places = np.searchsorted(sorted(self.structure.root.leaves), nodes)
         return np.where(levels < 0, np.nan, places)
 
-    def _reach(self, data: Any, lenient: bool) -> tuple[Ints, Ints]:
+    def _follow(self, data: Any, lenient: bool) -> tuple[Ints, Ints]:
+        """The last node and the predicted level of each row of the user's data. A value that the
+        tree has not seen is refused, or if `lenient` gives the level -1."""
         if not is_table(data):
             raise InputError(f"A tree predicts from a file or frame with {quoted(self.variables)}.")
         used = {place: self.structure.attributes[place] for place in self.structure.root.used}
-        codes = {own.name: own.missing for own in used.values()}
+        codes = {attribute.name: attribute.missing for attribute in used.values()}
         frame = as_frame(data, list(codes) or None, missing=codes)
         columns = {
             place: attribute.read(column(frame, attribute.name), lenient=lenient)
@@ -214,15 +216,15 @@ class Tree(Analysis):
         nodes, levels, unseen = follow(self.structure, columns, frame.height)
         for place, rows in unseen.items():
             if rows.any() and not lenient:
-                name, value = used[place].name, frame[used[place].name][int(rows.argmax())]
+                attribute = used[place]
+                value = frame[attribute.name][int(rows.argmax())]
                 cause = f"the category {value!r}, which the tree has not seen."
-                if used[place].dates:
-                    zone = " with a time zone" * (used[place].dates == "zoned")
+                if attribute.dates:
+                    zone = " with a time zone" if attribute.dates == "zoned" else ""
                     cause = f"{str(value)!r}, where the tree needs a date or time{zone}."
-                hint = nearest(value, used[place].labels)
                 raise InputError(
-                    f"{name!r} has {cause} {hint} "
-                    'Pass unseen="null" to leave such rows without an answer.'
+                    f"{attribute.name!r} has {cause} {nearest(value, attribute.labels)} "
+                    f"Pass {option('unseen', 'null')} to leave such rows without an answer."
                 )
             levels[rows] = -1
         return nodes, levels

@@ -19,7 +19,7 @@ MAX_DEPTH = 50
 
 @dataclass(frozen=True)
 class Attribute:
-    """How a column becomes the numbers that splits compare."""
+    """A column that a tree may split on, and how its values become numbers."""
 
     name: str
     labels: tuple[Label, ...] = ()
@@ -34,10 +34,16 @@ class Attribute:
     dates: str | None = None
     """For dates and times, which count in seconds: "zoned" with a time zone, or else "local"."""
 
-    def read(self, series: pl.Series, *, lenient: bool = False) -> tuple[Floats, Flags]:
-        """The numbers, with NaN where missing, and which rows have a value that has no number.
+    @property
+    def category_count(self) -> int | None:
+        """The number of categories if the attribute's values have no order, or else None."""
+        return len(self.labels) if self.categorical else None
 
-        That is an unseen category, text that is no date or, if `lenient`, infinity.
+    def read(self, series: pl.Series, *, lenient: bool = False) -> tuple[Floats, Flags]:
+        """A new column's values as numbers, with NaN where missing, and a flag for each row whose
+        value cannot be read.
+
+        Such a value is an unseen category, text that is no date or, if `lenient`, infinity.
         """
         series = apply_missing(series, self.missing)
         if self.dates:
@@ -54,7 +60,11 @@ class Attribute:
 
 
 class Split(NamedTuple):
-    """With neither `cut` nor `among`, it parts the rows that have a value from the others."""
+    """The question by which a node sends each row to one of its two branches.
+
+    Values up to `cut`, or categories flagged in `among`, take the first branch. With neither, the
+    split parts the rows that have a value from those that lack one.
+    """
 
     attribute: int
     cut: float | None
@@ -67,12 +77,12 @@ class Split(NamedTuple):
 
 
 class Node(NamedTuple):
-    """The core makes and reads these fields in this order."""
+    """A node of a tree, with all that lies below it. The core relies on the order of the fields."""
 
     level: int
     """The position of the level that it predicts, or would as a leaf."""
     weights: Sequence[float]
-    """Of each level, in the training rows that reach it."""
+    """The total weight of each level among the training rows that arrive here."""
     cases: Sequence[int]
     split: Split | None
     p_value: float | None
@@ -80,13 +90,15 @@ class Node(NamedTuple):
 
     @classmethod
     def of(cls, plain: Sequence[Any]) -> "Node":
+        """A node and its descendants, from the nested tuples that the core returns."""
         level, weights, cases, split, p_value, branches = plain
         return cls(
             level, weights, cases, split and Split(*split), p_value, [*map(cls.of, branches)]
         )
 
     def numbered(self, number: int = 1) -> Iterator[tuple[int, "Node"]]:
-        """Each node before its branches. The branches of k are 2k and 2k + 1."""
+        """This node and its descendants with their numbers, each before its branches. The branches
+        of node k are 2k and 2k + 1."""
         yield number, self
         for side, branch in enumerate(self.branches):
             yield from branch.numbered(2 * number + side)
@@ -96,20 +108,21 @@ class Node(NamedTuple):
         return {number: node for number, node in self.numbered() if node.split is None}
 
     def confusion(self) -> tuple[Floats, Floats]:
-        """The weights and the cases of the classified training rows, by actual and predicted."""
+        """Two confusion tables of the training rows that the tree classifies, one of weights and
+        one of cases. Rows are actual levels, and columns are predicted ones."""
         tables = np.zeros((2, len(self.cases), len(self.cases)))
         for leaf in self.leaves.values():
             tables[:, :, leaf.level] += leaf.weights, leaf.cases
         return tables[0], tables[1]
 
     def symbolic(self, attributes: Sequence[Attribute]) -> symbolic.Symbol:
-        """The position of each row's level."""
+        """The tree as an expression for SQL or polars, whose value is the position of a level."""
         values = {used: _symbols(attributes[used]) for used in self.used}
 
         def level(node: Node) -> symbolic.Symbol:
             if (split := node.split) is None:
                 return symbolic.symbol(node.level)
-            (value, is_missing), sides = values[split.attribute], [*map(level, node.branches)]
+            value, is_missing = values[split.attribute]
             # Each branch is written once, however many ways lead to it.
             if split.among is not None:
                 is_first = symbolic.lookup(value, split.among)
@@ -119,18 +132,19 @@ class Node(NamedTuple):
                 is_first = symbolic.cut(value, [0.0], [split.missing == 1] * 2)
             if split.missing is not None:
                 is_first = symbolic.where(is_missing, split.missing == 0, is_first)
-            return symbolic.where(is_first, *sides)
+            return symbolic.where(is_first, *map(level, node.branches))
 
         return level(self)
 
     @property
     def used(self) -> list[int]:
-        """The attributes that it splits on."""
+        """The positions of the attributes on which this node and its descendants split."""
         return sorted({node.split.attribute for _, node in self.numbered() if node.split})
 
 
 def _symbols(attribute: Attribute) -> tuple[symbolic.Symbol, symbolic.Symbol]:
-    """The attribute's number, and whether it is missing. A value without a number is only null."""
+    """Expressions for an attribute's value as a number, and for whether it is missing. A value that
+    cannot be read makes the first null, but does not count as missing."""
     name = attribute.name
     if attribute.dates:
         value = symbolic.seconds(name, attribute.dates == "zoned")
@@ -143,7 +157,7 @@ def _symbols(attribute: Attribute) -> tuple[symbolic.Symbol, symbolic.Symbol]:
 
 
 class Member(NamedTuple):
-    """One tree of a family."""
+    """One of the trees of different sizes that a search found, with its least leaf size."""
 
     root: Node
     min_size: int
@@ -153,12 +167,12 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True)
 class Structure:
-    """All that a search found, without any rows."""
+    """The trees that a search found and the attributes that they use. It holds no training rows."""
 
     attributes: tuple[Attribute, ...]
     family: tuple[Member, ...]
     chosen: int
-    """The member that predicts."""
+    """The position in `family` of the tree that predicts."""
     stages: tuple[Node, ...] = ()
     """Under CTA's rules: the tree as grown, as pruned and as enumerated."""
 
@@ -169,7 +183,7 @@ class Structure:
     def to_dict(self) -> dict[str, Any]:
         return {
             "attributes": [asdict(attribute) for attribute in self.attributes],
-            "family": [own._asdict() | {"root": _plain(own.root)} for own in self.family],
+            "family": [tree._asdict() | {"root": _plain(tree.root)} for tree in self.family],
             "chosen": self.chosen,
             "stages": [*map(_plain, self.stages)],
         }

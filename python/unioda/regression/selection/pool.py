@@ -27,7 +27,10 @@ Names = str | Iterable[str] | None
 
 @dataclass(frozen=True)
 class Candidates:
-    """The terms that every model has, and those to choose from."""
+    """A formula's terms, divided into those that every model has and those to choose from.
+
+    Selection keeps the hierarchy: a term such as an interaction enters only with its parts.
+    """
 
     spec: Spec
     forced: tuple[str, ...]
@@ -35,19 +38,18 @@ class Candidates:
 
     @classmethod
     def of(cls, spec: Spec, force: Names = None) -> Self:
-        forced = with_parts(spec, find_terms(spec, force))
+        """The formula's terms, of which those in `force` and their parts are in every model."""
+        named = find_terms(spec, force)
+        forced = in_order(spec, set(named).union(*(spec.needs[name] for name in named)))
         return cls(spec, forced, tuple(term for term in spec.terms if term.name not in forced))
 
     def core(self) -> _core.Selection:
+        """The candidates as the core takes them: each free term's columns and its parts."""
         places = {term.name: place for place, term in enumerate(self.free)}
-        parts = [
-            sorted(places[name] for name in self.spec.needs[term.name] if name in places)
-            for term in self.free
-        ]
-        spans = [
-            (term.start, term.start + term.width, part, term.categorical)
-            for term, part in zip(self.free, parts, strict=True)
-        ]
+        spans = []
+        for term in self.free:
+            parts = sorted(places[name] for name in self.spec.needs[term.name] if name in places)
+            spans.append((term.start, term.start + term.width, parts, term.categorical))
         return _core.Selection(term_columns(self.spec, self.forced), spans)
 
     def removable(self, model: Collection[str]) -> list[str]:
@@ -61,12 +63,16 @@ class Candidates:
         return [name for name in outside if self.spec.needs[name].isdisjoint(outside)]
 
     def names(self, chosen: Iterable[int]) -> tuple[str, ...]:
-        """The forced terms and the free ones at these places, in the formula's order."""
+        """The names of a model's terms in the formula's order: the forced terms, and the free ones
+        at the positions that the core has `chosen`."""
         return in_order(self.spec, {*self.forced, *(self.free[place].name for place in chosen)})
 
 
 def find_terms(spec: Spec, names: Names) -> list[str]:
-    """The formula's own spelling of terms, which may also be named by their columns."""
+    """The formula's spelling of each term that the user named.
+
+    The user may order an interaction's factors in any way, or name a term by its variables alone.
+    """
     if names is None:
         return []
     given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
@@ -84,28 +90,20 @@ def _find_term(spec: Spec, name: object) -> str:
         wanted = key(name.split(":"))
         by_factors = [t for t in spec.terms if key(f.name for f in t.factors) == wanted]
         by_columns = [t for t in spec.terms if key(t.variables) == wanted]
-        for found in by_factors, by_columns:
-            if len(found) == 1:
-                return found[0].name
+        for matches in by_factors, by_columns:
+            if len(matches) == 1:
+                return matches[0].name
     raise InputError(f"There is no candidate term {name!r}. {nearest(name, known)}")
 
 
-def in_order(spec: Spec, names: Collection[str]) -> tuple[str, ...]:
+def in_order(spec: Spec, names: Collection[str]) -> Terms:
+    """The given term names, in the order in which the formula has them."""
     return tuple(term.name for term in spec.terms if term.name in names)
 
 
-def with_parts(spec: Spec, names: Collection[str]) -> tuple[str, ...]:
-    """These terms, and those that they need, such as the main effects of an interaction."""
-    return in_order(spec, set(names).union(*(spec.needs[name] for name in names)))
-
-
-def check_candidates(design: Design) -> None:
-    if not design.spec.terms:
-        raise InputError("The formula has no terms to choose from. List the candidates after ~.")
-
-
 class SandwichRows(NamedTuple):
-    """What the core needs to test terms as `ols` does. It reads these fields by name."""
+    """The rows and the sampling design, from which the core tests terms with the same sandwich
+    errors as `ols`. It reads these fields by name."""
 
     covariance: str
     x: Floats
@@ -116,12 +114,16 @@ class SandwichRows(NamedTuple):
     clusters: Numbers | None
     strata: Numbers | None
     sizes: list[float] | None
-    """The sampling units of each stratum, with those whose rows were dropped."""
+    """The number of sampling units in each stratum, counting those whose rows were dropped."""
 
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """The rows that are complete for all candidates, reduced once."""
+    """Least-squares fits of any of the candidate terms, all on the same rows.
+
+    The rows are reduced to a triangular factor once. Each fit's estimates come from that factor,
+    and only sandwich errors need another pass over the rows.
+    """
 
     design: Design
     y: Floats
@@ -137,15 +139,18 @@ class Pool:
 
     @functools.cached_property
     def for_core(self) -> tuple[Floats, list[float], int, float]:
+        """What the core's searches read: the triangular factor, the norm of each column, the
+        number of cases, and the RSS below which a fit counts as perfect."""
         reduced = self.reduced
         return reduced.upper, reduced.norms[:-1].tolist(), reduced.n, solve(reduced).perfect_rss
 
     @functools.cached_property
     def sandwich_rows(self) -> SandwichRows | None:
-        """None if the tests are classical, and so need only the triangle."""
+        """The rows for the core's sandwich tests of terms, or None if the tests are classical."""
         if self.covariance == "classical":
             return None
-        reduced, units = self.reduced, self.design.units
+        reduced = self.reduced
+        units = self.design.units
         clusters = strata = None
         sizes = [float(reduced.n + reduced.dropped)]
         if survey := reduced.survey:
@@ -181,63 +186,65 @@ class Pool:
         return self._fits[key]
 
     def _finish(self, names: Collection[str], covariance: str) -> Regression:
-        reduced, columns = self._only(names), term_columns(self.design.spec, names)
+        reduced = self.reduced.select(names, self.runner)
+        columns = term_columns(self.design.spec, names)
         return finish(reduced, [(self.design, self.y)], covariance, self.runner, columns)
 
-    def _only(self, names: Collection[str]) -> Reduced:
-        return self.reduced.select(names, self.runner)
-
     def trial_fit(self, names: Collection[str]) -> Regression:
-        """The regression with the errors that the search goes by."""
-        return self.fit(names) if self.tests_by_design else classical(self._only(names))
-
-    def classical_test(self, names: Collection[str], name: str) -> tuple[float, float]:
-        """The p of one of these terms, and the RSS of them all. It takes no pass over the rows."""
-        full, smaller = (solve(self._only(terms)) for terms in (names, {*names} - {name}))
-        df = len(full.geometry.kept) - len(smaller.geometry.kept)
-        if not df or math.isnan(full.variance):
-            return 1.0, full.rss
-        f = (smaller.rss - full.rss) / df / max(full.variance, 1e-300)
-        return _core.f_tail(f, df, self.reduced.n - len(full.geometry.kept)), full.rss
+        """The regression on some of the terms, with the errors by which terms are tested."""
+        if self.tests_by_design:
+            return self.fit(names)
+        return classical(self.reduced.select(names, self.runner))
 
     def p_value(self, names: Collection[str], name: str) -> float:
-        """That of one of these terms, given the others. It is 1 if there is no test."""
-        if not self.tests_by_design:
-            return self.classical_test(names, name)[0]
-        p_value = self.test(names, name)[2]
-        return 1.0 if math.isnan(p_value) else p_value
+        """The p-value of the term `name` in the model `names`, or 1 if it cannot be tested."""
+        if self.tests_by_design:
+            p_value = self.test(names, name)[2]
+            return 1.0 if math.isnan(p_value) else p_value
+        full = solve(self.reduced.select(names, self.runner))
+        smaller = solve(self.reduced.select({*names} - {name}, self.runner))
+        df = len(full.geometry.kept) - len(smaller.geometry.kept)
+        if not df or math.isnan(full.variance):
+            return 1.0
+        f = (smaller.rss - full.rss) / df / max(full.variance, 1e-300)
+        return _core.f_tail(f, df, self.reduced.n - len(full.geometry.kept))
 
     def test(self, names: Collection[str], name: str) -> tuple[int, float, float]:
-        """The degrees of freedom, F and p of one of these terms, by the errors of `covariance`."""
+        """The degrees of freedom, F and p-value of the term `name` in the model `names`."""
         fit = self.fit(names)
         df, tested = term_test(fit, fit.spec.terms[fit.terms.index(name)])
         return df, tested.f, tested.p_value
 
     def chosen(self, names: Terms, how: str, reselect: Callable[[Ints], Design]) -> Regression:
-        """The regression that a selection ends with."""
+        """The regression on the terms that a selection ended with, holding its rows.
+
+        `how` names the method. `reselect` repeats the selection on so many cases of each row, and
+        returns the design of the model that it then chooses. Checks of stability call it.
+        """
         sample = Sample(self.design.select(names), self.y, reselect, self.design.x)
         return replace(self.fit(names), selection=how, sample=sample)
 
     def repeating(self, choose: Callable[["Pool"], Terms]) -> Callable[[Ints], Design]:
-        """The same choice from some of the cases, in a form that can be pickled."""
+        """A function that repeats `choose` on so many cases of each row, and can be pickled."""
         return functools.partial(_reselect, Sample(self.design, self.y), self.covariance, choose)
 
     def criteria(self, models: Sequence[Collection[str]]) -> pl.DataFrame:
-        """A row of figures for each model. Cp takes its variance from the model of all terms."""
-        is_complex, variance = self.design.units.is_complex, solve(self.reduced).variance
-        fits = {
-            names: self.fit(names) if is_complex else self._finish(names, "classical")
-            for names in set(map(frozenset, models))
-        }
-        rows = []
-        for fit in (fits[frozenset(names)] for names in models):
-            geometry, scale = fit.least_squares_geometry(), variance or math.nan
-            parameters = np.trace(geometry.spread) / scale if is_complex else len(geometry.kept)
-            cp = float((fit.rss or 0) / scale + 2 * parameters - fit.n)
-            extra = {"size": len(fit.terms), "terms": list(fit.terms), "df": fit.df_model}
-            extra |= {"cp": None if math.isnan(cp) else cp}
-            rows.append([extra[name] if name in extra else getattr(fit, name) for name in CRITERIA])
-        return pl.DataFrame(rows, schema=CRITERIA, orient="row")
+        """A frame with each model's measures of fit, such as AIC, PRESS and Mallows's Cp.
+
+        Cp takes its error variance from the model of all the terms.
+        """
+        is_complex = self.design.units.is_complex
+        variance = solve(self.reduced).variance or math.nan
+        rows = {}
+        for names in set(map(frozenset, models)):
+            fit = self.fit(names) if is_complex else self._finish(names, "classical")
+            geometry = fit.least_squares_geometry()
+            parameters = np.trace(geometry.spread) / variance if is_complex else len(geometry.kept)
+            cp = float((fit.rss or 0) / variance + 2 * parameters - fit.n)
+            row = {"size": len(fit.terms), "terms": list(fit.terms), "df": fit.df_model}
+            row["cp"] = None if math.isnan(cp) else cp
+            rows[names] = [row[name] if name in row else getattr(fit, name) for name in CRITERIA]
+        return pl.DataFrame([rows[frozenset(names)] for names in models], CRITERIA, orient="row")
 
 
 def _reselect(

@@ -1,4 +1,8 @@
-"""One round of screening: best subsets, stepwise walks, purposeful steps, and their verdict."""
+"""One round of screening in model building, which has four segments.
+
+Best subsets (A), stepwise walks (B) and purposeful steps (C) each propose models. The proposal
+that ranks best on the measures of fit is then chosen (D).
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -9,20 +13,21 @@ import polars as pl
 
 from unioda.regression.plain import plain_fields
 from unioda.regression.selection.pool import Candidates, Pool, Terms, in_order
-from unioda.regression.selection.steps import Plan, walk
-from unioda.regression.selection.subsets import search, too_large
+from unioda.regression.selection.steps import WalkRules, search_subsets, too_large, walk
 
 CONFOUNDING = 0.20
 """A term stays if removing it moves a significant coefficient by more than this share."""
 SIGNS = {"cp": 1, "aic": 1, "adjusted_r2": -1, "press": 1}
-"""The measures of fit. Times its sign, a lower one is better."""
+"""The measures by which models are ranked. Each has 1 if lower is better, and -1 if higher is."""
 
 Record = Callable[[str, str, str | None, str], None]
-"""Logs a step's segment, action, term and reason."""
+"""A function that logs one step of model building, from its segment, action, term and reason."""
 
 
 @dataclass(frozen=True, eq=False)
 class Screening:
+    """The models that each method of selection proposed in one stage, and the one chosen."""
+
     subsets: pl.DataFrame | None
     """The best model of each size, or None if there were too many candidates."""
     models: pl.DataFrame
@@ -30,33 +35,34 @@ class Screening:
     agreement: pl.DataFrame
     """For each `term`, whether each method kept it, its `votes`, and whether it was `chosen`."""
     terms: Terms
-    """Those of the model with the best mean rank."""
+    """The terms of the chosen model, which has the best mean rank."""
 
     def to_dict(self) -> dict[str, Any]:
         return plain_fields(self, *vars(self))
 
 
 def screen(pool: Pool, candidates: Candidates, alpha: float, record: Record) -> Screening:
+    """Runs every method of selection on the candidates, and chooses among their models."""
     proposals: dict[str, Terms] = {}
     subsets = None
     if reason := too_large(candidates, pool.reduced.n):
         record("A", "skip", None, reason)
-    elif not (best := search(pool, candidates, criterion="aic")):
+    elif not (best := search_subsets(pool, candidates, "aic", 1, len(candidates.free))):
         record("A", "skip", None, "There are too few cases to compare any subsets.")
     else:
         subsets = pool.criteria(best)
         for measure in "cp", "aic", "adjusted_r2":
             proposals[measure] = tuple(subsets["terms"][int(_losses(subsets, measure).argmin())])
             record("A", "propose", None, f"Best subset by {measure}: {sum_of(proposals[measure])}.")
-    plans = {
-        "forward": Plan(alpha, removes=False),
-        "backward": Plan(alpha, adds=False, starts_full=True),
-        "stepwise": Plan(alpha),
+    walks = {
+        "forward": WalkRules(alpha, removes=False),
+        "backward": WalkRules(alpha, adds=False, starts_full=True),
+        "stepwise": WalkRules(alpha),
     }
-    for method, plan in plans.items():
-        proposals[method], path = walk(pool, candidates, plan)
+    for method, rules in walks.items():
+        proposals[method], path = walk(pool, candidates, rules)
         for step in path.to_dicts()[1:]:
-            record("B", step["action"], step["term"], f"{method}: {_p(step['p_value'])}.")
+            record("B", step["action"], step["term"], f"{method}: {_p_text(step['p_value'])}.")
         record("B", "propose", None, f"By {method} selection: {sum_of(proposals[method])}.")
     start = set().union(*proposals.values())
     proposals["purposeful"] = _Purposeful(pool, candidates, alpha, record).run(start)
@@ -75,7 +81,8 @@ def screen(pool: Pool, candidates: Candidates, alpha: float, record: Record) -> 
 
 
 def ranked(pool: Pool, proposals: dict[str, Terms]) -> tuple[pl.DataFrame, Terms]:
-    """The proposals' figures, and the one that ranks best over them. A tie goes to the smaller."""
+    """A frame of the proposed models' measures of fit, and the terms of the model with the best
+    mean rank over those measures. A tie goes to the model with fewer coefficients."""
     models = list(proposals.values())
     frame = pool.criteria(models)
     distinct = [models.index(terms) for terms in dict.fromkeys(models)]
@@ -87,20 +94,26 @@ def ranked(pool: Pool, proposals: dict[str, Terms]) -> tuple[pl.DataFrame, Terms
 
 
 def _losses(frame: pl.DataFrame, measure: str) -> Any:
+    """One measure of fit for each model, signed so that lower is better. Undefined is worst."""
     return np.nan_to_num(frame[measure].to_numpy() * SIGNS[measure], nan=np.inf)
 
 
 def sum_of(terms: Collection[str]) -> str:
+    """Terms as the right side of a formula spells them, for the record of steps."""
     return " + ".join(terms) or "no terms"
 
 
-def _p(value: float | None) -> str:
+def _p_text(value: float | None) -> str:
     return "p is undefined" if value is None else f"p = {value:.2g}"
 
 
 @dataclass(frozen=True)
 class _Purposeful:
-    """The steps that an analyst would take from the terms that any other method kept."""
+    """Purposeful selection: the steps that an analyst would take by hand.
+
+    It removes terms that are neither significant nor confounders, one at a time, and adds any term
+    that is significant beside those that remain.
+    """
 
     pool: Pool
     candidates: Candidates
@@ -108,6 +121,7 @@ class _Purposeful:
     record: Record
 
     def run(self, model: set[str]) -> Terms:
+        """The terms left after purposeful steps from `model`. It stops before any model recurs."""
         spec = self.candidates.spec
         self.record("C", "start", None, f"Kept by some method: {sum_of(in_order(spec, model))}.")
         confounders: set[str] = set()
@@ -123,19 +137,27 @@ class _Purposeful:
         return in_order(spec, model)
 
     def _removal(self, model: set[str], confounders: set[str]) -> tuple[str, str] | None:
+        """The least significant term that can leave the model, with the reason, or else None.
+
+        A term that must stay because it is a confounder is added to `confounders`.
+        """
         outer = [name for name in self.candidates.removable(model) if name not in confounders]
         p_values = {name: self.pool.p_value(model, name) for name in reversed(outer)}
         for name in sorted(p_values, key=lambda name: -p_values[name]):
             if not p_values[name] > self.alpha:
                 break
             if not (shifted := self._confounded(model, name)):
-                return name, f"{_p(p_values[name])}, and no significant coefficient depends on it."
+                return (
+                    name,
+                    f"{_p_text(p_values[name])}, and no significant coefficient depends on it.",
+                )
             confounders.add(name)
-            self.record("C", "keep", name, f"{_p(p_values[name])}, but without it {shifted}.")
+            self.record("C", "keep", name, f"{_p_text(p_values[name])}, but without it {shifted}.")
         return None
 
     def _confounded(self, model: set[str], name: str) -> str | None:
-        """How removing the term would move a significant coefficient, if by much."""
+        """A phrase that says which significant coefficient would move by over 20% if the term
+        `name` left the model. It is None if none would."""
         before, after = map(self.pool.trial_fit, (model, model - {name}))
         if before.df_model == after.df_model:
             return None
@@ -152,9 +174,10 @@ class _Purposeful:
         return None
 
     def _entry(self, model: set[str]) -> tuple[str, str] | None:
+        """The most significant term that can enter the model, with the reason, or else None."""
         ready = self.candidates.addable(model)
         p_values = {name: self.pool.p_value({*model, name}, name) for name in ready}
         name = min(ready, key=p_values.__getitem__, default=None)
         if name is None or not p_values[name] < self.alpha:
             return None
-        return name, f"{_p(p_values[name])} beside the terms now in the model."
+        return name, f"{_p_text(p_values[name])} beside the terms now in the model."
