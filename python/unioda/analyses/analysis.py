@@ -102,15 +102,17 @@ class Analysis(Predictor):
     provenance: Provenance = NO_PROVENANCE
     sampling: dict[str, str | None] = field(default_factory=dict)
     samples: dict[Any, Performance] | None = None
-    notes: tuple[str, ...] = ()
+    _notes: tuple[str, ...] = ()
+    """The notes on how the analysis ran. `notes` adds those that follow from its figures."""
     learner: Learner | None = None
     """The training rows and what was done to them. None for a loaded or streamed model."""
     saved_chances: Chances | None = None
 
-    def __post_init__(self) -> None:
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
         cautions = self._cautions()
-        given = [note for note in self.notes if note not in cautions]
-        object.__setattr__(self, "notes", tuple(dict.fromkeys(given + cautions)))
+        given = [note for note in self._notes if note not in cautions]
+        return tuple(dict.fromkeys(given + cautions))
 
     def _cautions(self) -> list[str]:
         """The notes that follow from the other fields. A report prints `notes`, and adds none."""

@@ -202,7 +202,8 @@ def fit_design(
     search = plan.search(outcome, design.n)
     method = method or plan.method(design, outcome, search)
     learner = ScoreLearner.of(search, design, outcome, method, runner)
-    score, scores = learner.score, learner.rows.scores
+    score = learner.score
+    scores = learner.rows.scores
     best = best_rule(search, learner.rows, outcome, runner)
     standard = _standard_rule(score, best.rule, scores)
     rounded = Predictions(outcome.codes, standard.classify(scores), design.units)
@@ -224,10 +225,10 @@ def fit_design(
         assessment = assessment._replace(significance=test)
     sides = best, standard, Performance.of_predictions(outcome, rounded)
     model = _model(formula, plan, search, score, sides, assessment, design.provenance)
-    is_untested = resampling.permutations == "auto" and not learner.states_cost
-    return replace(
-        model, learner=learner.release(), notes=(*model.notes, *[UNTESTED] * is_untested)
-    )
+    notes = model._notes
+    if resampling.permutations == "auto" and not learner.states_cost:
+        notes = (*notes, UNTESTED)
+    return replace(model, learner=learner.release(), _notes=notes)
 
 
 def _case_by_case(design: Design, resampling: Resampling) -> Design:
@@ -265,7 +266,9 @@ def _fit_stream(
     streamed = read_stream(formula, stream, plan, runner, progress)
     if isinstance(streamed, Design):
         return fit_design(formula, replace(streamed, sampling=plan.sampling), plan, runner)
-    regression, best, sample = streamed.regression, streamed.best, streamed.sample
+    regression = streamed.regression
+    best = streamed.best
+    sample = streamed.sample
     outcome = replace(best.rule.outcome, codes=sample.codes)
     search = plan.search(outcome, sample.design.n)
     held_out = streamed.held_out
@@ -276,7 +279,7 @@ def _fit_stream(
     sides = best, _standard_rule(regression, best.rule), streamed.rounded
     assessment = Assessment(None, held_out)
     model = _model(formula, plan, search, regression, sides, assessment, regression.provenance)
-    notes = [*model.notes, *streamed.notes]
+    notes = [*model._notes, *streamed.notes]
     test = None
     if resampling.permutations != 0:
         method = plan.method(sample.design, outcome, search)
@@ -288,7 +291,7 @@ def _fit_stream(
             f"The test used a random {test.subsample:,} of the rows, and chance ESS is "
             "for that many."
         )
-    return replace(model, significance=test, notes=tuple(notes))
+    return replace(model, significance=test, _notes=tuple(notes))
 
 
 def _standard_rule(score: Score, optimised: Rule, scores: Floats | None = None) -> Rule:

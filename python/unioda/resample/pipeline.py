@@ -67,7 +67,7 @@ class Assessment(NamedTuple):
             "dropped": provenance.dropped,
             "provenance": provenance,
             "sampling": sampling.names,
-            "notes": tuple(notes),
+            "_notes": tuple(notes),
         }
 
 
