@@ -204,25 +204,26 @@ class ForeignScore(Scorer):
     (('selfLR',), [1.0])
     """
 
-    learner: ForeignLearner
     fitted: Any
-    values: Floats
+    _learner: ForeignLearner
+    _values: Floats
+    """The number that stands for each level in the score."""
 
     @classmethod
     def of(cls, learner: ForeignLearner, design: Design, training: Training) -> Self:
         return cls(
             **Scorer.fields_of(design),
             estimator=type(learner.estimator).__name__,
-            learner=learner,
+            _learner=learner,
             fitted=learner.fitted(
                 design.x, training, shuffled_rows(design.x, training, learner.seed)
             ),
-            values=training.values,
+            _values=training.values,
         )
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.spec.columns[self.learner.first_column :]
+        return self.spec.columns[self._learner.first_column :]
 
     def score_rows(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
-        return self.learner.scores(self.fitted, x, self.values)
+        return self._learner.scores(self.fitted, x, self._values)

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -23,7 +23,7 @@ from unioda.data.symbols import DesignSymbols
 from unioda.errors import InputError, listed
 from unioda.interface import public
 from unioda.presentable import Presentable
-from unioda.regression.plain import number_frame, plain_fields
+from unioda.regression.plain import number_frame
 from unioda.symbolic import Symbol, where
 
 CONFIDENCE = 0.95
@@ -44,7 +44,7 @@ def constant_columns(spec: Spec) -> tuple[int, ...]:
 def category_columns(spec: Spec) -> Flags:
     """Flags the design columns of categorical terms, and the intercept as their reference level."""
     flags = [term.categorical for term in spec.terms for _ in term.columns]
-    return np.array([any(flags)] * spec.intercept + flags, np.bool_)
+    return np.array([any(flags), *flags] if spec.intercept else flags, np.bool_)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,10 +94,8 @@ class Geometry:
         return placed
 
     def std_errors(self, width: int) -> Floats:
+        """The standard error of each of the `width` columns' coefficients, or NaN if not kept."""
         return self.by_column(np.sqrt(self.variances(self.inverse)), width)
-
-    def to_dict(self) -> dict[str, Any]:
-        return plain_fields(self, *(field.name for field in fields(self)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,25 +113,16 @@ class Aliases:
     sizes: Floats
     """The root mean square of each design column, or 1 if it is all zeros."""
 
-    @classmethod
-    def of(cls, reduced: Any, kept: Sequence[int]) -> Self | None:
-        return reduced.aliases(kept)  # type: ignore[no-any-return]
-
     def broken_by(self, x: Floats) -> Flags:
         """Flags, for each row of `x`, the combinations that are not zero. NaN breaks none."""
         allowed = self.TOLERANCE * (1 + np.abs(x) @ np.abs(self.vectors))
-        broken: Flags = np.abs(x @ self.vectors) > allowed
-        return broken
+        return np.asarray(np.abs(x @ self.vectors) > allowed)
 
     def contrasts(self, columns: Sequence[int]) -> Floats:
         """The estimable combinations of just these columns' coefficients, one in each row."""
         sizes = self.sizes[list(columns)]
         axes, lengths, _ = np.linalg.svd(self.vectors[list(columns)] * sizes[:, None])
-        contrasts: Floats = axes[:, np.count_nonzero(lengths > self.TOLERANCE) :].T * sizes
-        return contrasts
-
-    def to_dict(self) -> dict[str, Any]:
-        return plain_fields(self, "vectors", "sizes")
+        return np.asarray(axes[:, np.count_nonzero(lengths > self.TOLERANCE) :].T * sizes)
 
 
 @dataclass(frozen=True, eq=False)

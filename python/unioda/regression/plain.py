@@ -1,7 +1,8 @@
-"""Figures as plain data: to and from strict JSON, and into frames."""
+"""Figures as plain data: for strict JSON, and in frames."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import asdict, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,18 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if hasattr(value, "to_dict"):
         return value.to_dict()
+    if is_dataclass(value) and not isinstance(value, type):
+        return plain(asdict(value))
     return defined(value) if isinstance(value, float) else value
 
 
 def plain_fields(result: object, *names: str) -> dict[str, Any]:
+    """The named attributes of a result, as strict JSON holds them."""
     return {name: plain(getattr(result, name)) for name in names}
 
 
 def defined(value: float | np.floating[Any] | None) -> float | None:
+    """A figure as a Python float, or None if it is NaN or infinite."""
     return float(value) if value is not None and math.isfinite(value) else None
 
 

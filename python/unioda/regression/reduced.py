@@ -19,7 +19,6 @@ from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.data.spec import Spec
 from unioda.errors import InputError
 from unioda.regression.linear import Aliases, Geometry, constant_columns
-from unioda.regression.linear import category_columns as category_columns
 from unioda.regression.plain import defined
 from unioda.regression.sandwich import Survey, complement, tally
 

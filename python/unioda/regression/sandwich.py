@@ -5,7 +5,7 @@ sampling unit is a cluster, or a case where there are no clusters. This module h
 
 - `Survey` describes the clusters and strata of a sample that may come in chunks.
 - `Sandwich` gathers the covariance of a least-squares fit in a pass over the rows. The ordinal
-  logit gets its own from `total_covariance` and `jackknife_covariance`.
+  logit gets its covariance from `total_covariance` or `jackknife_covariance`.
 - `f_test` tests a hypothesis with that covariance. A hypothesis is a matrix whose orthonormal
   columns are directions in which the fit's effects (see `linear.Geometry`) are zero.
 
@@ -132,10 +132,6 @@ class Survey:
         self.df_share = self.df / max(units - 1, 1)
         """The share of the degrees of freedom that is left once each stratum's mean takes one."""
         self._latest: tuple[Units, Numbers] | None = None
-
-    @classmethod
-    def of(cls, tallies: Sequence[pl.DataFrame]) -> Self:
-        return cls(tallies)
 
     def numbers(self, units: Units) -> Numbers:
         """The number of the group that each row of a chunk belongs to.

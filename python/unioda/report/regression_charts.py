@@ -10,13 +10,11 @@ import polars as pl
 from unioda.arrays import Floats
 from unioda.checks import check_choice
 from unioda.errors import InputError
-from unioda.regression import readings
-from unioda.regression.diagnostics import Diagnostics
+from unioda.regression.diagnostics import FITTED, LARGE_RESIDUAL, Diagnostics, high_leverage
 from unioda.regression.flexible import FlexibleScore
 from unioda.regression.interaction import interaction, pairs
 from unioda.regression.linear import Sample, fitted
 from unioda.regression.ordinal import OrdinalRegression
-from unioda.regression.readings import FITTED
 from unioda.regression.residual_tests import smooth
 from unioda.regression.result import Regression
 from unioda.regression.robust.outliers import KINDS, LeveragePoints, RobustCheck
@@ -121,7 +119,7 @@ def _leverage(source: Regression | Diagnostics, ax: Axes) -> None:
     kinds = {"Ordinary": ~flagged, "Flagged": flagged}
     rows = checks.rows
     _map(ax, rows, "leverage", "studentised", kinds, rows["cooks_distance"].to_numpy())
-    _limits(ax, readings.high_leverage(checks.regression), readings.LARGE_RESIDUAL)
+    _limits(ax, high_leverage(checks.regression), LARGE_RESIDUAL)
     drawing.name_axes(ax, "Leverage", "Studentised residual")
 
 

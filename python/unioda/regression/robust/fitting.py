@@ -17,8 +17,7 @@ from unioda.errors import InputError, option, quoted
 from unioda.interface import from_options, public
 from unioda.options import RegressionOptions
 from unioda.regression.least_squares import design_remarks
-from unioda.regression.linear import CONFIDENCE, Z_95, fitted
-from unioda.regression.reduced import category_columns
+from unioda.regression.linear import CONFIDENCE, Z_95, category_columns, fitted
 from unioda.regression.robust.cases import RobustCases
 from unioda.regression.robust.errors import working_fit
 from unioda.regression.robust.methods import METHODS

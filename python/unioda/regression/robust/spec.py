@@ -16,7 +16,6 @@ from unioda.arrays import Floats
 from unioda.checks import check_choice, check_whole
 from unioda.data.design import Design
 from unioda.errors import InputError, nearest, option, option_name, quoted
-from unioda.regression.aliases import Aliases
 from unioda.regression.linear import Sample
 from unioda.regression.plain import defined
 from unioda.regression.reduced import reduce
@@ -26,8 +25,7 @@ from unioda.regression.robust.cases import RobustCases, check_size, per_case
 from unioda.regression.robust.errors import formula_errors
 from unioda.regression.robust.methods import M_ESTIMATORS, METHODS
 from unioda.regression.robust.result import RobustRegression
-from unioda.regression.sandwich import check_covariance
-from unioda.regression.survey import Survey, tally
+from unioda.regression.sandwich import Survey, check_covariance, tally
 from unioda.runtime import check_seed
 
 ESTIMATORS = tuple(METHODS)
@@ -98,11 +96,11 @@ class RobustSpec:
         fit = self._solve(cases, runner)
         rank = len(fit.estimable)
         trims = METHODS[self.name].trims
-        survey = Survey.of([tally(design.units)]) if design.units.is_complex else None
+        survey = Survey([tally(design.units)]) if design.units.is_complex else None
         aliases = None
         if rank < len(fit.coefficients):
             unweighted = design.with_units(weights=None, clusters=None, strata=None)
-            aliases = Aliases.of(reduce([(unweighted, cases.outcome)], runner), fit.estimable)
+            aliases = reduce([(unweighted, cases.outcome)], runner).aliases(fit.estimable)
         residuals = cases.residuals(fit.coefficients)
         sizes = np.abs(residuals, out=residuals)
         errors = {}

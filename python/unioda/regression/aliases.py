@@ -1,3 +1,0 @@
-from unioda.regression.linear import Aliases
-
-__all__ = ["Aliases"]

@@ -1,3 +1,0 @@
-from unioda.regression.sandwich import Survey, subpopulation, take_subpopulation, tally
-
-__all__ = ["Survey", "subpopulation", "take_subpopulation", "tally"]
