@@ -19,26 +19,42 @@ from unioda.classify.rule import Rule
 from unioda.data.files import read
 from unioda.errors import InputError
 from unioda.export.saving import load
-from unioda.regression.comparison import compare, hierarchical
+from unioda.regression.comparison import Comparison, compare, hierarchical
+from unioda.regression.diagnostics import Diagnostics
 from unioda.regression.from_summary import regression_from_summary
 from unioda.regression.least_squares import ols
 from unioda.regression.power import regression_power, regression_sample_size
 from unioda.regression.result import Regression
 from unioda.regression.robust.fitting import robust
-from unioda.regression.robust.outliers import leverage_points, robust_check
-from unioda.regression.selection.building import build_model
-from unioda.regression.selection.steps import best_subsets, stepwise
+from unioda.regression.robust.outliers import (
+    LeveragePoints,
+    RobustCheck,
+    leverage_points,
+    robust_check,
+)
+from unioda.regression.robust.result import RobustRegression
+from unioda.regression.selection.building import ModelBuilding, build_model
+from unioda.regression.selection.steps import Stepwise, best_subsets, stepwise
+from unioda.regression.stability import Stability
 from unioda.report import plot_subsets
 
 __all__ = [
     "Analysis",
+    "Comparison",
+    "Diagnostics",
     "InputError",
+    "LeveragePoints",
     "Model",
+    "ModelBuilding",
     "ModelComparison",
     "Performance",
     "Regression",
+    "RobustCheck",
+    "RobustRegression",
     "Roc",
     "Rule",
+    "Stability",
+    "Stepwise",
     "Tree",
     "__version__",
     "best_subsets",

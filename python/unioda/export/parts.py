@@ -41,8 +41,8 @@ SAVED_CLASSES: dict[type, tuple[str, ...]] = {
     Outcome: ("codes",),
     Performance: ("predictions", "training"),
     Regression: ("sample",),
-    OrdinalRegression: ("likelihood",),
-    FlexibleScore: ("design",),
+    OrdinalRegression: ("_likelihood",),
+    FlexibleScore: ("_design",),
     **dict.fromkeys([Aliases, Attribute, Chances, Gain, Geometry], ()),
     **dict.fromkeys([Provenance, Significance, Standard, Structure], ()),
 }

@@ -64,7 +64,7 @@ class FlexibleScore(Scorer):
 
     parts: Mapping[str, Any]
     """The knots and logits, as the core gives and takes them."""
-    design: Design | None = None
+    _design: Design | None = None
     """The training rows. None for a loaded model."""
     _effects: pl.DataFrame | None = None
     """The value of `effects`, kept for a score that has no rows to compute it from."""
@@ -74,10 +74,10 @@ class FlexibleScore(Scorer):
 
     @functools.cached_property
     def effects(self) -> pl.DataFrame:
-        if self.design is None:
+        if self._design is None:
             return pl.DataFrame([] if self._effects is None else self._effects.to_dicts(), _EFFECTS)
         return pl.DataFrame(
-            list(_partial_dependence(self.design, self.parts)), _EFFECTS, orient="row"
+            list(_partial_dependence(self._design, self.parts)), _EFFECTS, orient="row"
         )
 
     @functools.cached_property
@@ -116,7 +116,7 @@ class FlexibleScore(Scorer):
         return symbol(score + design.times([0.0] * len(self.spec.columns)))
 
     def without_rows(self) -> Self:
-        return replace(self, design=None, _effects=self.effects)
+        return replace(self, _design=None, _effects=self.effects)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | plain_fields(self, "parts", "effects")
@@ -135,7 +135,7 @@ def flexible_score(
         )
     parts = _core.flexible_fit(runner, design.x, Training.of(outcome, design.units), aim)
     return FlexibleScore(
-        **Scorer.fields_of(design), estimator="flexible", parts=parts, design=design
+        **Scorer.fields_of(design), estimator="flexible", parts=parts, _design=design
     )
 
 

@@ -278,7 +278,7 @@ class OrdinalRegression(Regression):
     thresholds: pl.DataFrame = field(default_factory=pl.DataFrame)
     separated: tuple[str, ...] = ()
     log_likelihood: float | None = None
-    likelihood: Likelihood | None = None
+    _likelihood: Likelihood | None = None
     """The training rows and the maximum of their likelihood. None for a loaded model."""
     _proportional_odds: pl.DataFrame | None = None
     """The value of `proportional_odds`, kept for a fit that has no rows to compute it from."""
@@ -291,7 +291,7 @@ class OrdinalRegression(Regression):
 
     @cached_property
     def proportional_odds(self) -> pl.DataFrame:
-        if self.likelihood is None:
+        if self._likelihood is None:
             kept = self._proportional_odds
             return pl.DataFrame([] if kept is None else kept.to_dicts(), _CHECK)
         left_out = {*self.collinear, *self.separated}
@@ -299,7 +299,7 @@ class OrdinalRegression(Regression):
             term.name: [j for j in term.columns if self.spec.columns[j] not in left_out]
             for term in self.spec.terms
         }
-        return pl.DataFrame(self.likelihood.proportional_odds(terms), _CHECK, orient="row")
+        return pl.DataFrame(self._likelihood.proportional_odds(terms), _CHECK, orient="row")
 
     @property
     def proportional_odds_p(self) -> float | None:
@@ -321,7 +321,7 @@ class OrdinalRegression(Regression):
         return _core.most_probable(self._score_thresholds.tolist())
 
     def without_rows(self) -> Self:
-        return replace(self, likelihood=None, _proportional_odds=self.proportional_odds)
+        return replace(self, _likelihood=None, _proportional_odds=self.proportional_odds)
 
     def to_dict(self) -> dict[str, Any]:
         names = ("thresholds", "separated", "log_likelihood", "proportional_odds")
@@ -378,7 +378,7 @@ def ordinal_logit(
         log_likelihood=defined(-deviance / 2),
         thresholds=number_frame(thresholds),
         separated=tuple(names[maximum["separated"]]),
-        likelihood=likelihood,
+        _likelihood=likelihood,
     )
     return replace(fit, notes=(*design.provenance.notes, *_notes(fit, likelihood)))
 

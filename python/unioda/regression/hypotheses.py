@@ -1,3 +1,0 @@
-from unioda.regression.sandwich import term_test
-
-__all__ = ["term_test"]
