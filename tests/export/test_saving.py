@@ -138,6 +138,32 @@ def test_the_file_holds_no_rows(model, survey, tmp_path):
     assert (tmp_path / "large.json").stat().st_size < 1.2 * len(text)
 
 
+BARE = {"permutations": 0, "validate": 2}
+
+
+def older(data):
+    return data.with_columns(pl.col("age") + 0.5)
+
+
+@pytest.mark.parametrize(
+    "analyse",
+    [
+        lambda data: unioda.fit("vote ~ age", data, estimator="ordinal", **BARE),
+        lambda data: unioda.fit("vote ~ age", data, estimator="flexible", **BARE),
+        lambda data: unioda.fit("PID ~ age", data, estimator="huber", **BARE),
+        lambda data: unioda.fit("vote ~ age", data, permutations=0, validate=older(data)),
+        lambda data: unioda.oda("age", "vote", data=data, samples="educ", **BARE),
+        lambda data: unioda.tree(data, "vote", ["selfLR"], depth=1, **BARE),
+    ],
+    ids=["ordinal", "flexible", "robust", "holdout", "samples", "tree"],
+)
+def test_no_kind_of_file_grows_with_the_rows(survey, tmp_path, analyse):
+    analyse(survey).save(tmp_path / "small.json")
+    analyse(pl.concat([survey] * 4)).save(tmp_path / "large.json")
+    growth = (tmp_path / "large.json").stat().st_size - (tmp_path / "small.json").stat().st_size
+    assert growth < survey.height
+
+
 def test_a_loaded_model_reports_but_cannot_be_bootstrapped(model, tmp_path):
     loaded = reloaded(model, tmp_path)
     loaded.report(tmp_path / "page.html")
