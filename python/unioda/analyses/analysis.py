@@ -106,7 +106,8 @@ class Analysis(Predictor):
     """The notes on how the analysis ran. `notes` adds those that follow from its figures."""
     learner: Learner | None = None
     """The training rows and what was done to them. None for a loaded or streamed model."""
-    saved_chances: Chances | None = None
+    _chances: Chances | None = None
+    """The value of `chances` in a loaded result, which has no rows to learn them from."""
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -257,8 +258,8 @@ class Analysis(Predictor):
     @cached_property
     def chances(self) -> Chances:
         """What `predict_proba` uses. Without training rows, it rests on the prediction alone."""
-        if self.saved_chances is not None:
-            return self.saved_chances
+        if self._chances is not None:
+            return self._chances
         if self.learner is not None:
             rows = self.learner.rows
             return self._learn_chances(rows.scores, self._training_cases(rows))

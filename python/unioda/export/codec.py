@@ -69,7 +69,7 @@ def _saved_fields(cls: Any) -> dict[str, Any]:
         raise NotImplementedError(f"SAVED_CLASSES does not say which fields of {cls} hold rows.")
     left_out = [name for base in cls.__mro__ for name in SAVED_CLASSES.get(base, ())]
     fields = [field for field in dataclasses.fields(cls) if field.name not in left_out]
-    return {field.name.removeprefix("saved").lstrip("_"): field for field in fields}
+    return {field.name.removeprefix("_"): field for field in fields}
 
 
 def _write_fields(cls: type, part: object) -> dict[str, Any]:

@@ -212,7 +212,7 @@ def _analysis(analysis: Analysis) -> Analysis:
     _expect_among(DIRECTIONS, analysis.direction)
     _expect_among(SAMPLING, *analysis.sampling)
     _expect_shape(analysis.gains, size, size)
-    if chances := analysis.saved_chances:
+    if chances := analysis._chances:
         _expect_among(("score", "prediction"), chances.basis)
         expect(chances.knots.ndim == 1 and _rises(chances.knots), "the knots do not rise")
         _expect_shape(chances.logits, len(chances.knots), size)

@@ -303,7 +303,7 @@ class OrdinalRegression(Regression):
 
     @property
     def proportional_odds_p(self) -> float | None:
-        p_values = self.proportional_odds["p_value"].to_list()
+        p_values = self.proportional_odds["p_value"].drop_nulls().to_list()
         return min(1.0, len(p_values) * min(p_values)) if p_values else None
 
     @property
