@@ -1,11 +1,12 @@
 """P-values adjusted for the number of tests, and the permutations that an adjustment needs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from unioda.arrays import Floats
+from unioda.arrays import Flags, Floats, Ints
 from unioda.checks import check_share
 from unioda.resample import budget
 from unioda.resample.options import MAX_PERMUTATIONS
@@ -15,46 +16,85 @@ FROM_P_VALUES = ("holm", "sidak", "fdr")
 """The adjustments that need nothing but the p-values."""
 STOP_AFTER = 10
 """Further permutations end at this many exceedances, unless `stop_after` says otherwise."""
-ENOUGH, LEAST, AMPLE = 2, 3, 10
-"""Permutations, as multiples of the number at which an adjusted p can just reach alpha."""
 
 
 @dataclass(frozen=True)
 class Adjustment:
+    """How a batch of p-values is adjusted, and the level `alpha` that they must be able to reach.
+
+    A `method` of None leaves them as they are.
+    """
+
     method: str | None
     alpha: float
+    stop_after: int = STOP_AFTER
 
     def __post_init__(self) -> None:
         check_share("alpha", self.alpha)
 
     def apply(self, p_values: Floats, joint: Floats | None = None) -> Floats:
-        """`joint` has each p-value's adjustment by shared permutations. Holm's bounds it from
-        above, and is the sharper of the two where there are too few of those to tell."""
-        tests, order = len(p_values), np.argsort(p_values, kind="stable")
-        rising, ranks = p_values[order], np.arange(1, len(p_values) + 1)
+        """The adjusted p-values, in the order in which they were given.
+
+        `joint` has each one's adjustment by shared permutations (Westfall and Young). Holm's bounds
+        that from above, and is the sharper of the two where there are too few permutations to tell.
+        """
+        tests = len(p_values)
+        order = np.argsort(p_values, kind="stable")
+        rising = p_values[order]
+        ranks = np.arange(1, tests + 1)
         if self.method == "fdr":
             rising = np.minimum.accumulate((rising * tests / ranks)[::-1])[::-1]
         elif self.method == "sidak":
             with np.errstate(divide="ignore"):
                 rising = -np.expm1(tests * np.log1p(-rising))
         else:
-            rising = np.maximum.accumulate(
-                np.minimum(rising * ranks[::-1], 1 if joint is None else joint[order])
-            )
+            bound = 1 if joint is None else joint[order]
+            rising = np.maximum.accumulate(np.minimum(rising * ranks[::-1], bound))
         adjusted: Floats = np.minimum(rising, 1)[np.argsort(order)]
         return adjusted
 
-    def wanted(self, tests: int, drawn: int, unbeaten: int, cost: float) -> int | None:
-        """How many permutations the leading tests should have in all, if `drawn` are too few.
+    def test_leaders(
+        self,
+        standing: Callable[[], tuple[Floats, Ints]],
+        extend: Callable[[Flags, int], None],
+        costs: Floats | None = None,
+    ) -> None:
+        """Lengthens the tests that have few exceedances, until an adjusted p can reach alpha.
 
-        No permutation has yet matched `unbeaten` of them, and one more of each takes `cost`.
+        Each goes on until it has `stop_after` exceedances, as Besag and Clifford's test does.
+        `standing()` gives each analysis's exceedances and permutations so far. The exceedances are
+        NaN if it has no test, and infinite if its p-value is not sampled. `extend(leaders, total)`
+        takes the flagged tests to `total` permutations. `costs` has the nanoseconds of one
+        permutation of each test, and without it the tests get no more than they need.
         """
-        needed = tests / self.alpha / (max(unbeaten, 1) if self.method == "fdr" else 1)
-        if self.method is None or drawn >= min(ENOUGH * needed, MAX_PERMUTATIONS):
-            return None
-        affordable = budget.TEST_BUDGET / max(cost, 1)
-        total = min(max(affordable, LEAST * needed), AMPLE * needed, MAX_PERMUTATIONS)
+        while True:
+            exceedances, drawn = standing()
+            leaders = exceedances < self.stop_after
+            if not leaders.any():
+                return
+            unbeaten = exceedances == 0
+            needed = np.count_nonzero(~np.isnan(exceedances)) / self.alpha
+            if self.method == "fdr":
+                needed /= max(unbeaten.sum(), 1)
+            cost = math.inf if costs is None else costs[unbeaten].sum()
+            fewest = int(drawn[leaders].min())
+            total = self._permutations(needed, fewest, budget.TEST_BUDGET / max(cost, 1))
+            if total <= fewest:
+                return
+            extend(leaders & (drawn < total), total)
+
+    def _permutations(self, needed: float, drawn: int, affordable: float) -> int:
+        """How many permutations the leading tests should have in all, now that they have `drawn`.
+
+        With `needed` of them an adjusted p can just reach alpha, and twice that is enough. Tests
+        that have fewer get from three to ten times as many, as far as is `affordable`.
+        """
+        if not drawn:
+            return budget.FEWEST_PERMUTATIONS if self.method else budget.USUAL_PERMUTATIONS
+        if self.method is None or drawn >= min(2 * needed, MAX_PERMUTATIONS):
+            return drawn
+        total = min(max(affordable, 3 * needed), 10 * needed, MAX_PERMUTATIONS)
         if self.method == STEP_DOWN:
             # It is the default, which has to finish.
             total = min(total, budget.LEEWAY * affordable)
-        return math.ceil(total) if math.ceil(total) > drawn else None
+        return math.ceil(total)

@@ -9,32 +9,34 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent import futures
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from unioda import _core
 from unioda.errors import InputError
 
-SHORTEST_TASK, LONGEST_TASK = 1e8, 2e9
-"""Nanoseconds. Shorter tasks are mostly overhead, and longer ones are slow to cancel."""
+SHORTEST_TASK = 1e8
+"""A task of fewer nanoseconds than this is mostly overhead."""
+LONGEST_TASK = 2e9
+"""A task of more nanoseconds than this is slow to cancel."""
 TASKS_PER_WORKER = 4
 BATCH_SECONDS = 0.5
 """Small tasks are gathered until they are expected to take this long."""
 BYTES_PER_SECOND = 2e7
 """A batch that carries the shared data lasts another second for each this many bytes of them."""
-INLINE_BYTES, PART_BYTES = 1_000_000, 8_000_000
-"""Data beyond the first size stay on a Dask cluster. Dask warns of parts beyond the second."""
+INLINE_BYTES = 1_000_000
+"""Larger data are sent to a Dask cluster once, and stay there."""
+PART_BYTES = 8_000_000
+"""Such data travel in parts of this size, because Dask warns of larger ones."""
 
-Shared = TypeVar("Shared")
-Task = TypeVar("Task")
 Done = TypeVar("Done")
-Job: TypeAlias = Callable[[Shared, Task, _core.Runner], Done]
 
 
 class Executor(Protocol):
@@ -45,6 +47,7 @@ class Executor(Protocol):
 
 
 def check_executor(executor: object) -> None:
+    """Refuses a value of `executor` that is neither None nor a kind of executor that is known."""
     if not (executor is None or _is_dask(executor) or isinstance(executor, futures.Executor)):
         raise InputError(
             "executor must be a concurrent.futures executor, such as ProcessPoolExecutor(), or a "
@@ -63,39 +66,35 @@ def _workers(executor: Any) -> int:
 
 
 def task_cost(total: float, executor: Executor) -> float:
-    """The nanoseconds of work to put in each task."""
+    """The nanoseconds of work to put in each task, so that the workers share a `total` evenly."""
     return min(max(total / (TASKS_PER_WORKER * _workers(executor)), SHORTEST_TASK), LONGEST_TASK)
 
 
 def run_tasks(
-    job: Job[Shared, Task, Done],
-    shared: Shared,
-    tasks: Iterable[Task],
+    job: Callable[[Any, Any, _core.Runner], Done],
+    shared: Any,
+    tasks: Iterable[Any],
     costs: Sequence[float],
     executor: Executor | None,
     runner: _core.Runner,
 ) -> Generator[Done, None, None]:
-    """The result of `job` for each task, in order. Closing the generator cancels the rest.
+    """Yields `job(shared, task, runner)` for each task, in order. Closing it cancels the rest.
 
     `tasks` are made only as they are needed. Their `costs`, in any unit, move the progress bar
     and decide how many tasks travel together.
     """
     total = sum(costs)
 
-    def show(done: float) -> None:
+    def show(before: float, cost: float = 0, steps: int = 0, planned: int = 1) -> None:
         if runner.report:
-            runner.report(int(done), int(total))
+            runner.report(int(before + cost * steps / max(planned, 1)), int(total))
 
     if executor is not None:
         yield from _in_batches(_Link(executor, job, shared, runner.threads), tasks, costs, show)
         return
-
-    def show_within(before: float, cost: float, steps: int, planned: int) -> None:
-        show(before + cost * steps / max(planned, 1))
-
     done = 0.0
     for task, cost in zip(tasks, costs, strict=True):
-        yield job(shared, task, _core.Runner(runner.threads, partial(show_within, done, cost)))
+        yield job(shared, task, _core.Runner(runner.threads, partial(show, done, cost)))
         done += cost
         show(done)
 
@@ -103,28 +102,34 @@ def run_tasks(
 def _in_batches(
     link: "_Link", tasks: Iterable[Any], costs: Sequence[float], show: Callable[[float], None]
 ) -> Generator[Any, None, None]:
-    """The first tasks go singly. The time that they take sets the size of later batches."""
-    below = np.concatenate([[0.0], np.cumsum(costs)])
-    unsent, sent, due, done, batch_cost = iter(tasks), 0, 0, 0.0, 0.0
+    """Sends the tasks to the workers in batches, and yields their results in order.
+
+    The first tasks go singly. The time that they take sets the size of later batches.
+    """
+    cost_before = np.concatenate([[0.0], np.cumsum(costs)])
+    unsent = iter(tasks)
+    sent = yielded = 0
+    done = batch_cost = 0.0
     pending: dict[Any, tuple[int, int]] = {}
     arrived: dict[int, list[Any]] = {}
     try:
-        while due < len(costs):
+        while yielded < len(costs):
             while sent < len(costs) and link.has_room(pending):
                 # Batches shrink towards the end, so that the workers finish together.
-                cost = min(batch_cost, (below[-1] - below[sent]) / (2 * link.workers))
-                end = max(sent + 1, int(below.searchsorted(below[sent] + cost)))
+                cost = min(batch_cost, (cost_before[-1] - cost_before[sent]) / (2 * link.workers))
+                end = max(sent + 1, int(cost_before.searchsorted(cost_before[sent] + cost)))
                 pending[link.submit(list(islice(unsent, end - sent)))] = sent, end
                 sent = end
-            for future in link.finished():
+            if (future := link.finished()) is not None:
                 start, end = pending.pop(future)
                 arrived[start], seconds = future.result()
-                done += below[end] - below[start]
-                batch_cost = (below[end] - below[start]) * link.seconds / max(seconds, 1e-6)
+                cost = cost_before[end] - cost_before[start]
+                done += cost
+                batch_cost = cost * link.seconds / max(seconds, 1e-6)
             show(done)
-            while due in arrived:
-                results = arrived.pop(due)
-                due += len(results)
+            while yielded in arrived:
+                results = arrived.pop(yielded)
+                yielded += len(results)
                 yield from results
     finally:
         link.closed.set()
@@ -142,7 +147,8 @@ class _Parcel:
         return _Parcel, (self.pickled,)
 
     def __sizeof__(self) -> int:
-        """Dask weighs this against the gain of moving a task to an idle worker."""
+        """The parcel's bytes, which Dask weighs against the gain of moving a task to an idle
+        worker."""
         return len(self.pickled)
 
     @cached_property
@@ -153,66 +159,60 @@ class _Parcel:
 class _Link:
     """Sends the batches of one job to an executor."""
 
-    def __init__(self, executor: Any, job: Job[Any, Any, Any], shared: Any, threads: int) -> None:
-        self.job, self.threads, self.workers = job, threads or 1, _workers(executor)
-        self.on_dask = _is_dask(executor)
-        self.send = partial(executor.submit, pure=False) if self.on_dask else executor.submit
-        self.ended: SimpleQueue[Any] = SimpleQueue()
-        self.in_process = isinstance(executor, futures.ThreadPoolExecutor)
+    def __init__(self, executor: Any, job: Callable[..., Any], shared: Any, threads: int) -> None:
+        self.workers = _workers(executor)
         self.closed = threading.Event()
-        self.shared = shared if self.in_process else self._packed(shared)
-        carried = len(self.shared.pickled) if isinstance(self.shared, _Parcel) else 0
+        self._on_dask = _is_dask(executor)
+        self._in_process = isinstance(executor, futures.ThreadPoolExecutor)
+        self._send = partial(executor.submit, pure=False) if self._on_dask else executor.submit
+        self._ended: SimpleQueue[Any] = SimpleQueue()
+        shared = self._packed(shared)
+        # Only a thread of this process can be told to stop in the middle of a batch.
+        self._arguments = job, shared, threads or 1, self._check if self._in_process else None
+        carried = len(shared.pickled) if isinstance(shared, _Parcel) else 0
         self.seconds = BATCH_SECONDS + carried / BYTES_PER_SECOND
 
-    def has_room(self, pending: Collection[Any]) -> bool:
+    def has_room(self, pending: dict[Any, Any]) -> bool:
         """Whether to send another batch, so that each worker has one waiting."""
-        if self.on_dask:
+        if self._on_dask:
             return len(pending) < 2 * self.workers
         # Running batches do not count, so a pool with more workers than cores still fills up.
         return sum(not future.running() for future in pending) < self.workers
 
     def submit(self, tasks: list[Any]) -> Any:
-        if self.in_process:
-            runner = _core.Runner(self.threads, self._check)
-            future = self.send(_run_batch, self.job, self.shared, tasks, runner)
-        else:
-            future = self.send(
-                _run_parcels, self.job, self.shared, self._packed(tasks), self.threads
-            )
-        future.add_done_callback(self.ended.put)
+        """Sends a batch of tasks, and returns its future."""
+        future = self._send(_run_batch, self._packed(tasks), *self._arguments)
+        future.add_done_callback(self._ended.put)
         return future
 
-    def finished(self) -> list[Any]:
-        """The future of a batch, if one ends within a moment."""
-        try:
-            return [self.ended.get(timeout=0.1)]
-        except Empty:
-            return []
+    def finished(self) -> Any:
+        """The future of a batch that ends within a moment, or None if none does."""
+        with suppress(Empty):
+            return self._ended.get(timeout=0.1)
 
     def _check(self, done: int, total: int) -> None:
         if self.closed.is_set():
             raise InterruptedError
 
     def _packed(self, value: Any) -> Any:
-        """A parcel, or the Dask future of a large one.
+        """The value as it is sent: itself to a thread, and else a parcel or the Dask future of one.
 
         Dask can compute a future again when its worker is lost, which it cannot do for data
         that were scattered.
         """
+        if self._in_process:
+            return value
         pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        if not self.on_dask or len(pickled) <= INLINE_BYTES:
+        if not self._on_dask or len(pickled) <= INLINE_BYTES:
             return _Parcel(pickled)
-        parts = (pickled[at : at + PART_BYTES] for at in range(0, len(pickled), PART_BYTES))
-        return self.send(_Parcel, *(self.send(bytes, part) for part in parts))
+        starts = range(0, len(pickled), PART_BYTES)
+        parts = (self._send(bytes, pickled[start : start + PART_BYTES]) for start in starts)
+        return self._send(_Parcel, *parts)
 
 
-def _run_parcels(job: Job[Any, Any, Any], shared: _Parcel, tasks: _Parcel, threads: int) -> Any:
-    return _run_batch(job, shared.value, tasks.value, _core.Runner(threads))
-
-
-def _run_batch(
-    job: Job[Any, Any, Any], shared: Any, tasks: list[Any], runner: _core.Runner
-) -> tuple[list[Any], float]:
-    """The results of a batch, and the seconds that they took."""
+def _run_batch(tasks: Any, job: Any, shared: Any, threads: int, check: Any) -> tuple[Any, float]:
+    """Runs a batch on a worker, and returns its results and the seconds that they took."""
+    tasks, shared = (sent.value if isinstance(sent, _Parcel) else sent for sent in (tasks, shared))
+    runner = _core.Runner(threads, check)
     started = time.perf_counter()
     return [job(shared, task, runner) for task in tasks], time.perf_counter() - started

@@ -1,8 +1,9 @@
-"""A screen's attributes as plain arrays, which the core reads and workers can be sent."""
+"""Reads a screen's attributes as plain arrays, which the core reads and workers can be sent."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,7 @@ from unioda.checks import check_flag
 from unioda.classify.objectives import Goal
 from unioda.classify.search import Direction, Search, make_search
 from unioda.data.columns import Label, Missing, apply_missing, missing_columns, present
-from unioda.data.files.parquet import reading as reading_files
+from unioda.data.files.parquet import reading
 from unioda.data.frames import Data, as_frame, check_columns, column, scan
 from unioda.data.levels import Outcome
 from unioda.data.provenance import Codebook, codebook_of, index_columns
@@ -22,130 +23,101 @@ from unioda.data.strays import check_quantity
 from unioda.errors import InputError
 
 VALUES_AT_ONCE = 25_000_000
-"""Larger Parquet files are read a group of columns at a time."""
+"""Parquet files with more values than this are read a group of columns at a time."""
 
 
-class Column(NamedTuple):
-    """What an attribute is, apart from its scores."""
+class ScreenedAttribute(NamedTuple):
+    """One attribute of a screen. It has only its name until its column is read."""
 
-    categories: list[Label] | None
-    scale: tuple[Label, ...]
-    search: Search
+    name: str
+    scores: Floats | None = None
+    """A score for each row of the data, which is NaN where the value is missing."""
+    categories: list[Label] | None = None
+    scale: tuple[Label, ...] = ()
+    search: Search | None = None
+    error: str | None = None
+    """Why the column cannot be analysed. It then has neither scores nor a search."""
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
-    """How a column becomes an attribute."""
+class AttributeReader:
+    """Turns columns into attributes under a screen's options, here or on a worker."""
 
     outcome: Outcome
-    objective: Goal
-    direction: Direction
-    degenerate: bool
-    min_size: float
     samples: int
-    missing: Missing
     categorical: Mapping[str, bool] | bool | None
     codebook: Codebook
+    files: pl.LazyFrame | None
+    """The files that hold the attributes, if they are too large to read all at once."""
+    direction: Direction
+    objective: Goal
+    degenerate: bool
+    min_size: float
+    missing: Missing
 
-    def search(self, categories: list[Label] | None, direction: Any = None) -> Search:
-        direction = self.direction if direction is None else direction
+    def search(self, direction: Direction, categories: list[Label] | None = None) -> Search:
+        """The search for an attribute with these categories, or for an ordered one."""
         search = make_search(
             self.outcome, self.objective, direction, self.degenerate, self.min_size, categories
         )
         return replace(search, samples=self.samples)
 
-    def read(self, frame: pl.DataFrame, names: Sequence[str]) -> "Attributes":
-        columns, all_scores, ordered = list[Column | str](), list[Floats | None](), None
-        for name in names:
-            try:
-                scores, categories, scale = self._scores(
-                    apply_missing(column(frame, name), self.missing)
-                )
-                search = None if categories is None else self.search(categories)
-            except InputError as error:
-                columns.append(str(error))
-                all_scores.append(None)
-                continue
-            if search is None:
-                search = ordered = ordered or self.search(None)
-            columns.append(Column(categories, scale, search))
-            all_scores.append(scores)
-        return Attributes(columns, all_scores)
+    @cached_property
+    def _ordered_search(self) -> Search:
+        """The one search that all ordered attributes share, so that the core reads it once."""
+        return self.search(self.direction)
 
-    def _scores(self, series: pl.Series) -> tuple[Floats, list[Label] | None, tuple[Label, ...]]:
-        kind = (
-            self.categorical.get(series.name)
-            if isinstance(self.categorical, Mapping)
-            else self.categorical
-        )
-        scores, categories, scale = read_scores(series, kind, len(self.outcome.levels))
-        if categories is None:
-            check_quantity(series, self.missing, self.codebook.annotations.get(series.name))
+    def read(self, frame: pl.DataFrame, name: str) -> ScreenedAttribute:
+        """The attribute in this column, or the reason why it cannot be analysed."""
+        kinds = self.categorical
+        categorical = kinds.get(name) if isinstance(kinds, Mapping) else kinds
+        try:
+            series = apply_missing(column(frame, name), self.missing)
+            scores, categories, scale = read_scores(series, categorical, len(self.outcome.levels))
+            if categories is None:
+                check_quantity(series, self.missing, self.codebook.annotations.get(name))
+            search = None if categories is None else self.search(self.direction, categories)
+        except InputError as error:
+            return ScreenedAttribute(name, error=str(error))
         if (categories is not None or scale) and (known := present(series)) is not None:
             scores = np.where(known, scores, np.nan)
-        return np.require(scores, requirements=("C", "A")), categories, scale
+        scores = np.require(scores, requirements=("C", "A"))
+        return ScreenedAttribute(name, scores, categories, scale, search or self._ordered_search)
 
+    def load(self, attributes: Sequence[ScreenedAttribute]) -> Sequence[ScreenedAttribute]:
+        """The attributes with their scores, which are read now if they were left in the files."""
+        if self.files is None:
+            return attributes
+        names = [attribute.name for attribute in attributes]
+        frame = as_frame(self.codebook.attach(self.files.clone()), names, missing=self.missing)
+        return [self.read(frame, name) for name in names]
 
-@dataclass(frozen=True, eq=False)
-class Attributes:
-    """Attributes in memory."""
-
-    columns: list[Column | str]
-    """Text says why one cannot be analysed."""
-    scores: list[Floats | None]
-    """NaN where one is missing."""
-
-    most = 1 << 62
-    """How many may be handled at once."""
-
-    def some(self, numbers: Iterable[int]) -> Self:
-        chosen = list(numbers)
-        return type(self)([self.columns[at] for at in chosen], [self.scores[at] for at in chosen])
-
-    def load(self, reading: Reading) -> "Attributes":
-        return self
-
-
-@dataclass(frozen=True, eq=False)
-class Unread:
-    """Attributes that stay in their files until a task reads them, here or on a worker."""
-
-    files: pl.LazyFrame
-    names: list[str]
-    most: int
-
-    def some(self, numbers: Iterable[int]) -> Self:
-        return replace(self, names=[self.names[at] for at in numbers])
-
-    def load(self, reading: Reading) -> Attributes:
-        frame = as_frame(
-            reading.codebook.attach(self.files.clone()), self.names, missing=reading.missing
-        )
-        return reading.read(frame, self.names)
+    def most_at_once(self, rows: int) -> int:
+        """How many attributes of so many rows one task may load."""
+        return 2**62 if self.files is None else max(1, VALUES_AT_ONCE // rows)
 
 
 def open_columns(
     data: Data, attributes: Any, roles: list[str], missing: Missing
-) -> tuple[pl.DataFrame, list[str], Unread | None]:
-    """A frame with the columns that have `roles`, and the attributes' names. The attributes are in
-    that frame too, unless they are left unread."""
-    names, named = listed("attributes", attributes), [*roles, *missing_columns(missing)]
+) -> tuple[pl.DataFrame, list[str], pl.LazyFrame | None]:
+    """Opens a screen's data, in which the columns `roles` are the outcome, weights and the like.
+
+    It returns a frame, the attributes' names, and the files if they are too large to read whole.
+    In that case the frame has only the `roles`, and otherwise it has the attributes too.
+    """
+    names = listed("attributes", attributes)
+    named = [*roles, *missing_columns(missing)]
     for name in set(names) & set(roles):
         raise InputError(f"{name!r} has another role, so it cannot be an attribute. Remove it.")
-    files, unread = None if isinstance(data, pl.LazyFrame) else scan(data), None
+    files = None if isinstance(data, pl.LazyFrame) else scan(data)
     if files is not None:
-        with reading_files():
-            headings, height = (
-                files.collect_schema().names(),
-                files.select(pl.len()).collect().item(),
-            )
-    if files is None or height * len(names or headings) <= VALUES_AT_ONCE:
-        frame, files = (
-            as_frame(
-                data, None if attributes is None else [*names, *named], missing=missing, named=named
-            ),
-            None,
-        )
+        with reading():
+            headings = files.collect_schema().names()
+            if files.select(pl.len()).collect().item() * len(names or headings) <= VALUES_AT_ONCE:
+                files = None
+    if files is None:
+        wanted = None if attributes is None else [*names, *named]
+        frame = as_frame(data, wanted, missing=missing, named=named)
         headings = frame.columns
     else:
         frame = as_frame(files, roles or headings[:1], missing=missing)
@@ -157,13 +129,12 @@ def open_columns(
         raise InputError(
             "There are no attributes to screen. Name some, or add columns to the data."
         )
-    if files is not None:
-        unread = Unread(files, names, max(1, VALUES_AT_ONCE // height))
-    return frame, names, unread
+    return frame, names, files
 
 
-def read_kinds(categorical: Any, names: list[str]) -> dict[str, bool] | bool | None:
-    if isinstance(categorical, str) or hasattr(categorical, "__iter__"):
+def read_categorical(categorical: Any, names: list[str]) -> dict[str, bool] | bool | None:
+    """The option `categorical`, as one answer for all the attributes or as True for those named."""
+    if hasattr(categorical, "__iter__"):
         kinds = dict.fromkeys(listed("categorical", categorical), True)
         check_columns(kinds, names)
         return kinds

@@ -1,110 +1,137 @@
-"""The groups of rows that `by` asks for, and the frame of results that they head."""
+"""The steps that `screen` and `fit_many` share.
+
+Both divide the rows into the groups that `by` names, divide any hold-out data alike, make a record
+for each analysis in each group, adjust the records' p-values together, and return one frame.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from unioda.arrays import Ints
+from unioda.arrays import Floats, Ints
 from unioda.classify.objectives import Objective
 from unioda.data.columns import Missing, apply_missing, categories, keep, plain
-from unioda.data.frames import column
+from unioda.data.frames import Data, as_frame, column
 from unioda.data.provenance import codebook_of
-from unioda.errors import InputError
+from unioda.errors import InputError, option, option_name
+from unioda.resample.adjust import Adjustment
 
 Record = dict[str, Any]
 """One row of results, by column."""
 
 
-def listed(option: str, names: Any) -> list[str]:
-    """One piece of text or several, each once."""
-    if names is None or isinstance(names, str):
-        return [] if names is None else [names]
-    found = list(names) if hasattr(names, "__iter__") and not hasattr(names, "columns") else [names]
-    for name in found:
-        if not isinstance(name, str):
-            raise InputError(f"{option} must be text or a list of text, not {type(name).__name__}.")
-    return list(dict.fromkeys(map(str, found)))
+def listed(name: str, value: Any) -> list[str]:
+    """The value of an option that takes one piece of text or several, as a list without repeats."""
+    if value is None:
+        return []
+    is_several = hasattr(value, "__iter__") and not hasattr(value, "columns")
+    texts = list(value) if is_several and not isinstance(value, str) else [value]
+    for text in texts:
+        if not isinstance(text, str):
+            raise InputError(
+                f"{option_name(name)} must be text or a list of text, not {type(text).__name__}."
+            )
+    return list(dict.fromkeys(map(str, texts)))
 
 
-def check_by(by: Any, taken: Collection[str]) -> list[str]:
+def read_by(by: Any, taken: Collection[str]) -> list[str]:
+    """The names of the grouping columns, none of which may be `taken` by a column of results."""
     names = listed("by", by)
     for name in set(names) & set(taken):
-        raise InputError(f"The result has its own column {name!r}. Rename the one in by=.")
+        raise InputError(
+            f"The result has its own column {name!r}. Rename the one in {option('by')}."
+        )
     return names
 
 
-def with_objective(columns: Mapping[str, Any], goal: Objective) -> dict[str, Any]:
-    """Beside each column of the ESS of a rule, one for another objective if that was asked for."""
-    schema = {}
-    for name, dtype in columns.items():
-        schema[name] = dtype
-        if name.split("_")[-1] == "ess" and name != "chance_ess":
-            schema[name.removesuffix("ess") + goal.column] = dtype
-    return schema
-
-
-@dataclass(frozen=True, eq=False)
 class Groups:
-    """In order of their keys. Rows with a missing key form a group too, after the others."""
+    """The groups of a frame's rows that have equal values in the columns `by`.
 
-    keys: list[pl.Series]
-    """For each column of `by`, its value in each group."""
-    rows: list[Ints]
+    They are in order of those values, and rows with a missing value form a group after the others.
+    Without any such columns there is one group.
 
-    @classmethod
-    def of(cls, frame: pl.DataFrame, by: Sequence[str], missing: Missing) -> Self:
+    Attributes
+    ----------
+    keys : list of Series
+        For each column of `by`, its value in each group.
+    rows : list of array
+        The positions of each group's rows, rising.
+    """
+
+    def __init__(self, frame: pl.DataFrame, by: Sequence[str], missing: Missing) -> None:
         if not frame.height:
             raise InputError("The data has no rows.")
+        self._missing = missing
+        self.keys: list[pl.Series] = []
+        self.rows: list[Ints] = [np.arange(frame.height)]
         if not by:
-            return cls([], [np.arange(frame.height)])
-        series = [plain(apply_missing(column(frame, name), missing)) for name in by]
-        coded = [
-            categories(one.to_physical() if one.dtype.is_temporal() else one) for one in series
-        ]
-        codes = np.array([index.astype(np.int64) % (len(found) + 1) for found, index in coded])
+            return
+        keys = [plain(apply_missing(column(frame, name), missing)) for name in by]
+        coded = [categories(key.to_physical() if key.dtype.is_temporal() else key) for key in keys]
+        codes = np.array([index.astype(np.int64) % (len(labels) + 1) for labels, index in coded])
         order = np.lexsort(codes[::-1])
         starts = np.flatnonzero(np.diff(codes[:, order], prepend=-1).any(axis=0))
-        return cls([keep(one, order[starts]) for one in series], np.split(order, starts[1:]))
+        self.keys = [keep(key, order[starts]) for key in keys]
+        self.rows = np.split(order, starts[1:])
 
-    def matching(self, frame: pl.DataFrame, missing: Missing) -> list[Ints]:
-        """Each group's rows in other data, such as a hold-out sample."""
-        other = self.of(frame, [key.name for key in self.keys], missing)
-        found = dict(zip(other._labels(), other.rows, strict=True))
-        return [found.get(label, np.arange(0)) for label in self._labels()]
+    def read_holdout(self, data: Data, columns: Sequence[str] | None) -> list[pl.DataFrame]:
+        """Reads these columns of the hold-out data, and returns a frame for each of the groups."""
+        frame = as_frame(data, columns, missing=self._missing)
+        held = Groups(frame, [key.name for key in self.keys], self._missing)
+        rows = dict(zip(held._labels(), held.rows, strict=True))
+        return [take(frame, rows.get(label, np.arange(0))) for label in self._labels()]
 
     def _labels(self) -> list[tuple[Any, ...]]:
         # NaN, which differs from itself, is a missing key like None.
         columns = [[item if item == item else None for item in key] for key in self.keys]
         return list(zip(*columns, strict=True)) if columns else [()]
 
-    def frame(self, records: Sequence[Record], schema: Mapping[str, Any]) -> pl.DataFrame:
-        """The same number of records for each group in turn. A field that one lacks is null."""
-        owners = np.arange(len(self.rows)).repeat(len(records) // len(self.rows))
-        columns = [keep(key, owners) for key in self.keys]
-        for name, dtype in schema.items():
+    def frame(
+        self, records: Sequence[Record], types: Mapping[str, Any], goal: Objective
+    ) -> pl.DataFrame:
+        """The frame of results, from equally many records for each group in turn.
+
+        The groups' keys come first, and then the columns in `types`, which are null where a record
+        lacks them. Beside each column of a rule's ESS stands one for any other objective.
+        """
+        group_of_record = np.arange(len(self.rows)).repeat(len(records) // len(self.rows))
+        columns = [keep(key, group_of_record) for key in self.keys]
+        for name, dtype in types.items():
+            names = [name]
+            if name.split("_")[-1] == "ess" and name != "chance_ess" and goal.column != "ess":
+                names.append(name.removesuffix("ess") + goal.column)
             make: Any = _lists if isinstance(dtype, pl.List) else pl.Series
-            columns.append(make(name, [record.get(name) for record in records], dtype))
+            columns += [make(key, [record.get(key) for record in records], dtype) for key in names]
         return pl.DataFrame(columns)
 
 
 def _lists(name: str, lists: Sequence[Any], dtype: pl.List) -> pl.Series:
-    """Polars converts lists one by one, and all those of one length at once many times faster."""
-    lengths = np.array([-1 if one is None else len(one) for one in lists])
+    """A column of lists. Polars would convert them one by one, and it is many times faster to
+    convert all those of one length at once."""
+    lengths = np.array([-1 if items is None else len(items) for items in lists])
     series = pl.Series(name, [None, []], dtype)
     places = lengths + 1
     for length in set(lengths.tolist()) - {-1, 0}:
-        own = np.flatnonzero(lengths == length)
-        items = pl.Series(name, [item for at in own.tolist() for item in lists[at]], dtype.inner)
-        places[own] = len(series) + np.arange(len(own))
-        series.append(items.reshape((len(own), length)).cast(dtype))
+        rows = np.flatnonzero(lengths == length)
+        items = pl.Series(name, [item for row in rows.tolist() for item in lists[row]], dtype.inner)
+        places[rows] = len(series) + np.arange(len(rows))
+        series.append(items.reshape((len(rows), length)).cast(dtype))
     return series.rechunk().gather(places)
 
 
 def take(frame: pl.DataFrame, rows: Ints) -> pl.DataFrame:
-    """Rows in rising order. It goes column by column, which also works in a forked process."""
+    """The frame's rows at these rising positions. Going column by column, it also works in a
+    forked process."""
     if len(rows) == frame.height:
         return frame
     return codebook_of(frame).attach(pl.DataFrame([keep(series, rows) for series in frame]))
+
+
+def add_adjusted(records: list[Record], adjustment: Adjustment, joint: Floats | None) -> None:
+    """Gives `p_adjusted` to each record that has a `p_value`. `joint` is as for `Adjustment`."""
+    if adjustment.method and (tested := [record for record in records if "p_value" in record]):
+        adjusted = adjustment.apply(np.array([record["p_value"] for record in tested]), joint)
+        for record, p_adjusted in zip(tested, adjusted.tolist(), strict=True):
+            record["p_adjusted"] = p_adjusted

@@ -1,21 +1,28 @@
-"""`fit_many`: many formulas, outcomes or groups."""
+"""`fit_many`: many formulas, outcomes or groups.
 
-from collections.abc import Sequence
+The models are divided into tasks, each of which has formulas with the same design in one group. A
+task builds that design once (`sharing.py`), and gives each model to `fit_design`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import polars as pl
 
-from unioda.analyses.batch.fits import Batch, Fits
-from unioda.analyses.batch.groups import Groups, Record, check_by, listed, take, with_objective
-from unioda.analyses.batch.sharing import Planned
-from unioda.analyses.fitting import FitPlan
+from unioda import _core
+from unioda.analyses.batch.groups import Groups, Record, add_adjusted, listed, read_by, take
+from unioda.analyses.batch.sharing import BatchFormula, SharedDesign, SharedLeastSquares
+from unioda.analyses.fitting import FitPlan, fit_design
+from unioda.analyses.model import Model
+from unioda.arrays import Flags, Floats, Ints
 from unioda.checks import check_choice, check_flag
-from unioda.classify.objectives import kind_of
+from unioda.classify.objectives import ESS, kind_of, read_objective
 from unioda.classify.search import read_min_size
 from unioda.data.cases import check_amounts, check_source, complete_cases
-from unioda.data.columns import Missing, missing_columns
+from unioda.data.columns import missing_columns
 from unioda.data.formula import parse_formula, quote
 from unioda.data.frames import (
     Data,
@@ -29,10 +36,15 @@ from unioda.data.provenance import codebook_of, index_columns
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.options import BatchFitOptions
-from unioda.regression.sandwich import tally
-from unioda.resample.adjust import FROM_P_VALUES, Adjustment
-from unioda.resample.executors import check_executor
+from unioda.regression.sandwich import subpopulation, tally
+from unioda.resample.adjust import FROM_P_VALUES, STOP_AFTER, Adjustment
+from unioda.resample.executors import Executor, check_executor, run_tasks
+from unioda.resample.options import Resampling
+from unioda.resample.splits import within
 from unioda.runtime import running
+
+TASK_FORMULAS = 16
+"""The most formulas in a task. It is fixed, so that no executor changes which ones share work."""
 
 COLUMNS: dict[str, Any] = {
     "formula": pl.String,
@@ -98,103 +110,253 @@ def fit_many(
 
     Examples
     --------
-    >>> found = unioda.fit_many("~ selfLR + age", "examples/anes96.csv", outcomes=["PID", "vote"])
-    >>> found["outcome"].to_list(), (found["p_adjusted"] <= 0.05).all()
+    >>> table = unioda.fit_many("~ selfLR + age", "examples/anes96.csv", outcomes=["PID", "vote"])
+    >>> table["outcome"].to_list(), (table["p_adjusted"] <= 0.05).all()
     (['PID', 'vote'], True)
     """
     missing = options["missing"]
-    executor = options["executor"]
     # The frame shows no standard errors, so least squares gets the cheapest, unless they choose
     # its terms.
     is_complex = not (options["clusters"] is options["strata"] is None)
     is_plain = options["estimator"] == "ols" and options["select"] is None and not is_complex
     covariance = "classical" if is_plain and not check_flag("models", models) else "auto"
     plan = FitPlan.of({**options, "covariance": covariance, "executor": None})
-    sampling = plan.sampling
     read_min_size(plan.min_size)
     check_flag("degenerate", plan.degenerate)
-    check_executor(executor)
-    check_aligned(data, *sampling.arrays.values())
+    check_executor(options["executor"])
+    check_aligned(data, *plan.sampling.arrays.values())
     method = None if adjust is None else check_choice("adjust", adjust, FROM_P_VALUES)
-    adjustment, by = Adjustment(method, alpha), check_by(by, COLUMNS)
-    outcomes = None if outcomes is None else listed("outcomes", outcomes)
-    texts = _formulas(formulas, outcomes)
-    amounts = sampling.columns
-    extras = [*amounts, *missing_columns(missing)]
-    parsed = list(map(parse_formula, texts))
-    outcomes = [name for formula in parsed for name in formula.response.variables]
-    named = [formula.variables for formula in parsed]
-    wanted = (
-        None if None in named else [*(name for own in named for name in own or ()), *extras, *by]
-    )
-    frame = as_frame(data, wanted, missing=missing, named=[*outcomes, *extras, *by])
-    check_columns([*extras, *by], frame.columns)
-    codebook = codebook_of(frame)
-    check_source(frame, sampling, missing)
-    taken = {*by, *(outcomes or ()), *amounts, *index_columns(frame.columns, codebook)}
-    spare = [name for name in frame.columns if name not in taken]
-    planned = [Planned.of(text, frame, spare, amounts, missing) for text in texts]
-    groups = Groups.of(frame, by, missing)
-    check_amounts("weights", sampling.arrays.get("weights"), None, frame.height)
-    check_amounts("counts", sampling.arrays.get("counts"), None, frame.height)
-    arrays = {option: as_column(own, option) for option, own in sampling.arrays.items()}
+    adjustment = Adjustment(method, alpha, options["stop_after"] or STOP_AFTER)
+    by = read_by(by, COLUMNS)
+    frame, wanted, checked = _read(data, _formulas(formulas, outcomes), by, plan)
+    groups = Groups(frame, by, missing)
+    check_amounts("weights", plan.sampling.arrays.get("weights"), None, frame.height)
+    check_amounts("counts", plan.sampling.arrays.get("counts"), None, frame.height)
+    arrays = {name: as_column(values, name) for name, values in plan.sampling.arrays.items()}
     check_lengths([frame.to_series(), *arrays.values()])
-    resampling, held = (
-        replace(plan.resampling, share=1 / (len(planned) * len(groups.rows))),
-        None,
-    )
+    sampling = replace(plan.sampling, **arrays)
+    count = len(checked) * len(groups.rows)
+    resampling = replace(plan.resampling, share=1 / count)
+    held = all_units = None
     if resampling.validation == "holdout":
         sampling.for_holdout()
-        resampling, held = (
-            replace(resampling, validate=None),
-            _hold_out(plan.resampling.validate, wanted, groups, missing),
-        )
-    plan = replace(plan, sampling=replace(sampling, **arrays), resampling=resampling)
-    whole = None
+        held = groups.read_holdout(resampling.validate, wanted)
+        resampling = replace(resampling, validate=None)
     if by and is_complex:
         # Rows that lack their key are left out here, but the tally still counts their units.
-        whole = tally(
-            complete_cases(
-                [frame[by[0]]], frame, plan.sampling, missing=missing, allow_empty=True
-            ).units
-        )
-    batch = Batch(frame, missing, plan, held, models, whole)
+        cases = complete_cases([frame[by[0]]], frame, sampling, missing=missing, allow_empty=True)
+        all_units = tally(cases.units)
+    plan = replace(plan, sampling=sampling, resampling=resampling)
+    batch = _Batch(frame, plan, held, models, all_units)
     with running("Fitting", options["threads"], options["progress"]) as runner:
-        fits = Fits(planned, groups.rows, executor, runner)
-        records = fits.run(batch, range(len(planned) * len(groups.rows)))
-        if method is not None:
-            fits.test_leaders(batch, records, adjustment)
-    if method is not None and (tested := [record for record in records if "p_value" in record]):
-        adjusted = adjustment.apply(np.array([record["p_value"] for record in tested]))
-        for record, p_adjusted in zip(tested, adjusted.tolist(), strict=True):
-            record["p_adjusted"] = p_adjusted
-    schema = with_objective(COLUMNS, kind_of(plan.objective)) | {
-        "classes": pl.List(_common_type(records))
-    }
-    return groups.frame(records, schema | ({"model": pl.Object} if models else {}))
+        fits = _Fits(batch, checked, groups.rows, options["executor"], runner)
+        records = fits.run(range(count))
+        fits.refine(records, adjustment)
+    add_adjusted(records, adjustment, None)
+    types = COLUMNS | {"classes": pl.List(_unify_classes(records))}
+    if models:
+        types["model"] = pl.Object
+    return groups.frame(records, types, kind_of(plan.objective))
 
 
-def _formulas(formulas: Any, outcomes: Sequence[str] | None) -> list[str]:
+def _formulas(formulas: Any, outcomes: Any) -> list[str]:
+    """The formulas to fit. With `outcomes`, each right side is paired with each of them."""
     texts = listed("formulas", formulas)
     if outcomes is not None:
+        names = listed("outcomes", outcomes)
         sides = [text.strip().removeprefix("~").strip() for text in texts]
-        if any(text.partition("~")[1] and "`" not in text for text in sides):
+        if any("~" in text and "`" not in text for text in sides):
             raise InputError(
                 "With outcomes=, give each formula's right side alone, as in '~ a + b'."
             )
-        texts = [f"{quote(name)} ~ {side}" for side in sides for name in outcomes]
+        texts = [f"{quote(name)} ~ {side}" for side in sides for name in names]
     if not texts:
         raise InputError("There is nothing to fit. Give at least one formula and one outcome.")
     return texts
 
 
-def _hold_out(data: Any, wanted: Any, groups: Groups, missing: Missing) -> list[pl.DataFrame]:
-    frame = as_frame(data, wanted, missing=missing)
-    return [take(frame, rows) for rows in groups.matching(frame, missing)]
+def _read(
+    data: Data, texts: list[str], by: list[str], plan: FitPlan
+) -> tuple[pl.DataFrame, list[str] | None, list[BatchFormula]]:
+    """Reads the data for these formulas. It returns the frame, the columns that were asked for
+    (or None for all, if a formula has a dot), and the formulas checked against that frame."""
+    parsed = list(map(parse_formula, texts))
+    outcomes = [name for formula in parsed for name in formula.response.variables]
+    sampled = plan.sampling.columns
+    extras = [*sampled, *missing_columns(plan.missing), *by]
+    wanted = None
+    if all(formula.variables is not None for formula in parsed):
+        wanted = [name for formula in parsed for name in formula.variables or ()] + extras
+    frame = as_frame(data, wanted, missing=plan.missing, named=[*outcomes, *extras])
+    check_columns(extras, frame.columns)
+    check_source(frame, plan.sampling, plan.missing)
+    taken = {*by, *outcomes, *sampled, *index_columns(frame.columns, codebook_of(frame))}
+    spare = [name for name in frame.columns if name not in taken]
+    formulas = [BatchFormula.of(text, frame, spare, sampled, plan.missing) for text in texts]
+    return frame, wanted, formulas
 
 
-def _common_type(records: Sequence[Record]) -> Any:
-    """The type that holds every class. Where that is text, the classes are turned into it."""
+class _Batch(NamedTuple):
+    """What every task of `fit_many` needs. It goes to each worker once."""
+
+    table: pl.DataFrame
+    plan: FitPlan
+    held: list[pl.DataFrame] | None
+    """Each group's hold-out rows."""
+    keeps_models: bool
+    all_units: pl.DataFrame | None
+    """The tally of all the clusters and strata, of which each group is a subpopulation."""
+
+
+class _FitTask(NamedTuple):
+    """Formulas with the same design, to be fitted to the rows of one group."""
+
+    group: int
+    rows: Ints | None
+    """The positions of the group's rows, or None if there is only one group."""
+    formulas: list[BatchFormula]
+    longer_test: Resampling | None
+    """If this is given, the models were fitted before, and only their test is wanted again."""
+
+
+class _Fits(NamedTuple):
+    """The models of `fit_many`, numbered by group and then by formula, and where they run."""
+
+    batch: _Batch
+    formulas: list[BatchFormula]
+    groups: list[Ints]
+    executor: Executor | None
+    runner: _core.Runner
+
+    def run(self, numbers: Iterable[int], longer_test: Resampling | None = None) -> list[Record]:
+        """Fits the models with these rising numbers, and returns a record for each."""
+        width = len(self.formulas)
+        by_design: dict[Any, list[int]] = {}
+        for number in numbers:
+            key = number // width, self.formulas[number % width].design
+            by_design.setdefault(key, []).append(number)
+        size = 1 if longer_test else TASK_FORMULAS
+        parts = [
+            alike[start : start + size]
+            for alike in by_design.values()
+            for start in range(0, len(alike), size)
+        ]
+
+        def tasks() -> Iterator[_FitTask]:
+            for part in parts:
+                group = part[0] // width
+                rows = self.groups[group] if len(self.groups) > 1 else None
+                formulas = [self.formulas[number % width] for number in part]
+                yield _FitTask(group, rows, formulas, longer_test)
+
+        records: dict[int, Record] = {}
+        costs = [1000 * len(part) for part in parts]
+        results = run_tasks(_fit, self.batch, tasks(), costs, self.executor, self.runner)
+        with closing(results):
+            for part, fitted in zip(parts, results, strict=True):
+                records.update(zip(part, fitted, strict=True))
+        return [records[number] for number in sorted(records)]
+
+    def refine(self, records: list[Record], adjustment: Adjustment) -> None:
+        """Repeats the leading models' tests at the length that the adjustment asks for."""
+
+        def standing() -> tuple[Floats, Ints]:
+            exceedances = np.array([record.get("exceedances", np.nan) for record in records])
+            return exceedances, np.array([record.get("permutations", 0) for record in records])
+
+        def extend(leaders: Flags, total: int) -> None:
+            numbers = np.flatnonzero(leaders).tolist()
+            test = replace(self.batch.plan.resampling, validate=None, at_least=total)
+            test = replace(test, stop_after=adjustment.stop_after)
+            for number, retested in zip(numbers, self.run(numbers, test), strict=True):
+                # A test that fails this time has no exceedances, and is not tried again.
+                record = records[number]
+                record.update({"exceedances": np.inf} | retested)
+                if "significance" in retested:
+                    record["model"] = replace(record["model"], significance=record["significance"])
+
+        adjustment.test_leaders(standing, extend)
+
+
+def _fit(batch: _Batch, task: _FitTask, runner: _core.Runner) -> list[Record]:
+    """Runs one task, and returns a record of the results, or of the error, for each formula."""
+    names = list(dict.fromkeys(name for formula in task.formulas for name in formula.columns))
+    table = as_frame(batch.table, names)
+    sampling = batch.plan.sampling
+    resampling = task.longer_test or batch.plan.resampling
+    if task.rows is not None:
+        table = take(table, task.rows)
+        arrays = {name: values.gather(task.rows) for name, values in sampling.arrays.items()}
+        sampling = replace(sampling, **arrays)
+        if isinstance(resampling.validate, list):
+            resampling = replace(resampling, validate=within(resampling.validate, task.rows))
+    if batch.held is not None and not task.longer_test:
+        resampling = replace(resampling, validate=batch.held[task.group])
+    plan = replace(batch.plan, sampling=sampling, resampling=resampling)
+    # A shared factorisation gives no standard errors, which a model that is kept must have.
+    shares_work = plan.estimator == "ols" and not (plan.select or batch.keeps_models)
+    method = SharedLeastSquares(plan.covariance) if shares_work else None
+    shared = SharedDesign(plan.missing, sampling)
+    records: list[Record] = []
+    for text, columns, _ in task.formulas:
+        try:
+            design = shared.build(text, as_frame(table, columns))
+            if batch.all_units is not None:
+                design = replace(design, units=subpopulation(design.units, batch.all_units))
+            model = fit_design(text, design, plan, runner, method)
+            record = _test_record(model)
+            if not task.longer_test:
+                record |= _model_record(model, plan)
+            if batch.keeps_models and task.longer_test:
+                record["significance"] = model.significance
+            elif batch.keeps_models:
+                record["model"] = model
+        except InputError as error:
+            record = {"outcome": parse_formula(text).response.text, "error": str(error)}
+        records.append(record | {"formula": text})
+    return records
+
+
+def _model_record(model: Model, plan: FitPlan) -> Record:
+    """The columns of the results that describe a model and its accuracy."""
+    record: Record = {
+        "outcome": model.outcome,
+        "n": model.n,
+        "dropped": model.dropped,
+        "terms": list(model.regression.terms),
+        "r2": model.regression.r2,
+        "cutpoints": list(model.rule.cutpoints),
+        "classes": list(model.rule.classes),
+        "validation": model.validation and model.validation.description,
+        "notes": [*model.notes],
+    }
+    sides = {
+        "": model.training,
+        "validated_": model.validation,
+        "standard_": model.standard.training,
+        "standard_validated_": model.standard.validation,
+    }
+    for measure in {ESS, read_objective(plan.objective, len(model.rule.levels))}:
+        for prefix, performance in sides.items():
+            record[prefix + measure.column] = performance and performance.measure(measure)
+    if gain := model.gain:
+        record |= {"gain": gain.estimate, "gain_lower": gain.lower, "gain_upper": gain.upper}
+        record |= {"gain_measure": gain.measure, "gain_holds": gain.holds}
+    return record
+
+
+def _test_record(model: Model) -> Record:
+    """The columns of the results that describe a model's test, and its exceedances as
+    `Adjustment.test_leaders` counts them."""
+    if (test := model.significance) is None:
+        return {}
+    names = ("p_value", "chance_ess", "permutations", "tested")
+    exceedances = test.exceedances if test.permutations and not test.exact else np.inf
+    return {name: getattr(test, name) for name in names} | {"exceedances": exceedances}
+
+
+def _unify_classes(records: Sequence[Record]) -> Any:
+    """Converts the records' classes to one type that holds them all, and returns that type."""
     kinds = {type(label) for record in records for label in record.get("classes", ())}
     kind: Any = kinds.pop() if len(kinds) == 1 else float if kinds == {int, float} else str
     for record in records:

@@ -1,161 +1,159 @@
-"""The one budget, shared out among a screen's attributes."""
+"""Shares the budget of one analysis among all the attributes of a screen."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from unioda.analyses.batch import tasks
-from unioda.analyses.batch.attributes import Column
-from unioda.analyses.batch.tasks import Group, Screen
+from unioda import _core
+from unioda.analyses.batch.tasks import Group, Panel, Screen
 from unioda.arrays import Floats, Ints
-from unioda.errors import InputError
+from unioda.errors import InputError, option_name
 from unioda.resample import budget
-from unioda.resample.budget import Costs
 from unioda.resample.learner import Splitting
 from unioda.resample.options import Resampling
 from unioda.resample.splits import given_splitting
 from unioda.resample.validation import usual_splitting
 
-MAX_PERMUTATIONS = 1_000_000
-MAX_TESTED, USUAL_TESTED = 10_000_000, 2_000_000
-"""Cases in one group. Each thread holds sixteen permutations of them."""
+MAX_TESTED = 10_000_000
+"""The most cases in a group that can be permuted. Each thread holds sixteen permutations."""
+USUAL_TESTED = 2_000_000
+"""The most cases in a group that are permuted by default."""
 UNSHARED_CASES = 50_000
 """Two classes with more cases than this are tested one attribute at a time, if few shared
 permutations can be had. A formula then serves most of them."""
 
 
-@dataclass(frozen=True, eq=False)
-class Survey:
-    """Each array has a row for each group and a column for each attribute."""
+class ScreenPlan:
+    """How a screen tests and validates its attributes, decided from a first look at their costs.
 
-    columns: list[Column | str]
-    cases: Ints
-    permutation_costs: Floats
-    fold_costs: Floats
+    Each table has a row for each group and a column for each attribute.
 
-    @classmethod
-    def of(cls, screen: Screen, count: int) -> Self:
-        work = np.array([[len(group.places) + 1.0] * count for group in screen.shared.groups])
-        columns: list[Column | str] = [""] * count
-        cases, permutation, fold = (
-            np.zeros(work.shape, np.int64),
-            np.zeros(work.shape),
-            np.zeros(work.shape),
-        )
-        # The first group of any attributes comes before their others.
-        for group, numbers, (own, costs) in screen.run(tasks.survey, work, lambda *_: None):
-            for number, one in zip(numbers.tolist(), own, strict=False):
-                columns[number] = one
-            usable = [number for number in numbers.tolist() if isinstance(columns[number], Column)]
-            cases[group, usable], permutation[group, usable], fold[group, usable] = costs
-        return cls(columns, cases, permutation, fold)
+    Attributes
+    ----------
+    attributes : list of ScreenedAttribute
+        What each attribute turned out to be, without its scores.
+    usable : array
+        Whether each attribute can be analysed.
+    cases : table
+        The numbers of complete cases.
+    most_tested : int
+        A test takes a subsample if it has more cases than this.
+    permutations : int
+        The permutations that the attributes share. There may be a test without any.
+    has_test : bool
+        Whether the attributes get p-values.
+    splittings : table or None
+        How rows are held out, or as text why they cannot be.
+    work : table
+        The rough nanoseconds that each analysis takes, or 0 where there is none.
+    """
 
-    @property
-    def usable(self) -> Any:
-        return np.array([isinstance(one, Column) for one in self.columns])
+    def __init__(self, screen: Screen, options: Resampling) -> None:
+        self._measure(screen)
+        self.usable = np.array([attribute.error is None for attribute in self.attributes])
+        self.most_tested, self.permutations = self._size_of_test(screen, options)
+        self.has_test = options.permutations != 0
+        self.splittings = self._splittings(screen, options) if options.splits_rows else None
+        work = 100.0 * (self.cases + 100) + self.permutations * self.test_costs(self.most_tested)
+        if self.splittings:
+            rounds = _rounds(self.splittings)
+            work = (work + self._fold_costs * rounds) * (rounds > 0)
+        self.work: Floats = work * self.usable
 
-    def testing(self, size: int) -> Floats:
-        """The cost of one permutation of each, on no more than this many cases."""
-        costs: Floats = self.permutation_costs * np.minimum(1, size / np.maximum(self.cases, 1))
-        return costs
+    def _measure(self, screen: Screen) -> None:
+        """Learns what the attributes are, their cases, and what a permutation and a fold cost."""
+        self.attributes = list(screen.attributes)
+        sizes = [len(group.places) + 1.0 for group in screen.groups]
+        work = np.outer(sizes, np.ones(len(self.attributes)))
+        costs = np.zeros((3, *work.shape))
+        # This is too quick to need a bar, or workers unless they can share the reading.
+        executor = None if screen.reader.files is None else screen.executor
+        quiet = replace(screen, executor=executor, runner=_core.Runner(screen.runner.threads))
+        # An attribute's first group is done before its others.
+        for group, numbers, (read, part) in quiet.run(_costs, work, lambda group, _: (group == 0,)):
+            for number, attribute in zip(numbers.tolist(), read, strict=False):
+                self.attributes[number] = attribute
+            usable = [number for number in numbers.tolist() if self.attributes[number].search]
+            costs[:, group, usable] = part
+        cases, self._permutation_costs, self._fold_costs = costs
+        self.cases: Ints = cases.astype(np.int64)
 
+    def test_costs(self, size: int) -> Any:
+        """The table of the nanoseconds that one permutation takes, on at most `size` cases."""
+        return self._permutation_costs * np.minimum(1, size / np.maximum(self.cases, 1))
 
-@dataclass(frozen=True, eq=False)
-class Plan:
-    most_tested: int
-    permutations: int
-    """Those that the attributes share. There may be a test without any."""
-    lattice_budget: float | None
-    splittings: list[list[Splitting | str]] | None
-    """For each group and attribute, how rows are held out, or why they cannot be."""
-    work: Floats
-
-    @classmethod
-    def of(cls, screen: Screen, survey: Survey, options: Resampling) -> Self:
-        size, count = _test(screen, survey, options)
-        splittings = (
-            _splittings(screen.shared.groups, survey, options) if options.splits_rows else None
-        )
-        work = 100.0 * (survey.cases + 100) + count * survey.testing(size)
-        if splittings:
-            work += survey.fold_costs * [[_rounds(one) for one in own] for own in splittings]
-            work *= [[isinstance(one, Splitting) for one in own] for own in splittings]
-        lattice = min(budget.LATTICE_BUDGET, budget.TEST_BUDGET / survey.cases.size)
-        return cls(
-            size,
-            count,
-            None if options.permutations == 0 else lattice,
-            splittings,
-            work * survey.usable,
-        )
-
-
-def _test(screen: Screen, survey: Survey, options: Resampling) -> tuple[int, int]:
-    largest = int(survey.cases.max())
-    if options.permutations != "auto":
-        if options.permutations and largest > MAX_TESTED:
-            raise InputError(
-                f"A screen permutes up to {MAX_TESTED:,} cases in a group, and there are "
-                f'{largest:,}. Leave permutations at "auto", which tests a subsample.'
-            )
-        return MAX_TESTED, int(options.permutations)
-    rows, reading = screen.shared.groups[0].rows, screen.shared.reading
-    is_plain = rows.weights is None and not rows.units.is_complex and reading.samples == 1
-    if is_plain and len(reading.outcome.levels) == 2 and largest > UNSHARED_CASES:
-        affordable = budget.TEST_BUDGET / survey.permutation_costs.sum()
-        if (
-            affordable < max(budget.FEWEST_PERMUTATIONS, 2 * survey.cases.size)
-            or largest > USUAL_TESTED
-        ):
-            return MAX_TESTED, 0
-    return budget.afford_test(
-        min(largest, USUAL_TESTED), lambda size: Costs(survey.testing(size).sum() + 1)
-    )
-
-
-def _rounds(splitting: Splitting | str) -> int:
-    """How many folds' work it is. Leave-one-out takes about as long as ten."""
-    if isinstance(splitting, str):
-        return 0
-    return {"loo": budget.FOLDS, "split": 1}.get(
-        splitting.method, splitting.folds * splitting.repeats
-    )
-
-
-def _splittings(
-    groups: list[Group], survey: Survey, options: Resampling
-) -> list[list[Splitting | str]]:
-    """Those of `oda`, if all the attributes can have them."""
-
-    def of_group(group: Group, sizes: Ints) -> list[Splitting | str]:
-        if options.validation == "given":
-            return [
-                given_splitting(options.validate, group.rows, group.places.astype(np.int64))[0]
-            ] * len(sizes)
-        clusters = group.rows.cluster_count
-        by_size: dict[int, Splitting | str] = {}
-        for cases in set(sizes.tolist()):
-            try:
-                by_size[cases] = usual_splitting(
-                    options, max(cases, 2), clusters and max(clusters, 2)
+    def _size_of_test(self, screen: Screen, options: Resampling) -> tuple[int, int]:
+        """The most cases that a test may have, and the number of shared permutations."""
+        largest = int(self.cases.max())
+        if options.permutations != "auto":
+            if options.permutations and largest > MAX_TESTED:
+                raise InputError(
+                    f"A screen permutes up to {MAX_TESTED:,} cases in a group, and there are "
+                    f'{largest:,}. Leave {option_name("permutations")} at "auto", which tests a '
+                    "subsample."
                 )
-            except InputError as error:
-                by_size[cases] = str(error)
-        return [by_size[cases] for cases in sizes.tolist()]
+            return MAX_TESTED, int(options.permutations)
+        rows = screen.groups[0].rows
+        is_plain = rows.weights is None and not rows.units.is_complex and screen.reader.samples == 1
+        if is_plain and len(screen.reader.outcome.levels) == 2 and largest > UNSHARED_CASES:
+            affordable = budget.TEST_BUDGET / self._permutation_costs.sum()
+            useful = max(budget.FEWEST_PERMUTATIONS, 2 * self.cases.size)
+            if affordable < useful or largest > USUAL_TESTED:
+                return MAX_TESTED, 0
+        return budget.afford_test(
+            min(largest, USUAL_TESTED), lambda size: budget.Costs(self.test_costs(size).sum() + 1)
+        )
 
-    found = list(map(of_group, groups, survey.cases))
-    if options.validation != "auto":
-        return found
-    rounds = np.array([[_rounds(one) for one in own] for own in found])
-    method, repeats = budget.afford_folds(
-        max(len(group.places) for group in groups),
-        (survey.fold_costs * np.minimum(rounds, budget.FOLDS)).sum(),
-        (survey.fold_costs * rounds).sum(),
-    )
-    if repeats:
-        return found
-    return [
-        [one if isinstance(one, str) else one._replace(method=method, repeats=1) for one in own]
-        for own in found
-    ]
+    def _splittings(self, screen: Screen, options: Resampling) -> list[list[Splitting | str]]:
+        """The splitting that `oda` would give each attribute, or a cheaper one if by default the
+        budget does not cover them all."""
+        table = [_usual(*pair, options) for pair in zip(screen.groups, self.cases, strict=True)]
+        if options.validation != "auto":
+            return table
+        rounds = _rounds(table)
+        method, is_repeated = budget.afford_folds(
+            max(len(group.places) for group in screen.groups),
+            (self._fold_costs * np.minimum(rounds, budget.FOLDS)).sum(),
+            (self._fold_costs * rounds).sum(),
+        )
+
+        def once(usual: Splitting | str) -> Splitting | str:
+            return usual if isinstance(usual, str) else usual._replace(method=method, repeats=1)
+
+        return table if is_repeated else [list(map(once, row)) for row in table]
+
+
+def _costs(runner: _core.Runner, panel: Panel, describes: bool) -> tuple[list[Any], Any]:
+    """The panel's attributes without their scores, if it `describes` them, and the cases and costs
+    of those that can be analysed."""
+    read = [attribute._replace(scores=None) for attribute in panel.attributes] if describes else []
+    return read, _core.screen_costs(runner, panel)
+
+
+def _usual(group: Group, sizes: Ints, options: Resampling) -> list[Splitting | str]:
+    """The splitting that `oda` would give attributes with these numbers of cases in the group, or
+    its reason for refusing."""
+    if options.validation == "given":
+        given, _ = given_splitting(options.validate, group.rows, group.places.astype(np.int64))
+        return [given] * len(sizes)
+    clusters = group.rows.cluster_count
+    by_size: dict[int, Splitting | str] = {}
+    for cases in set(sizes.tolist()):
+        try:
+            by_size[cases] = usual_splitting(options, max(cases, 2), clusters and max(clusters, 2))
+        except InputError as error:
+            by_size[cases] = str(error)
+    return [by_size[cases] for cases in sizes.tolist()]
+
+
+def _rounds(splittings: list[list[Splitting | str]]) -> Ints:
+    """The work of each splitting, counted in folds. Leave-one-out takes about as long as ten."""
+
+    def folds(splitting: Splitting | str) -> int:
+        if isinstance(splitting, str):
+            return 0
+        fixed = {"loo": budget.FOLDS, "split": 1}
+        return fixed.get(splitting.method, splitting.folds * splitting.repeats)
+
+    return np.array([[folds(splitting) for splitting in row] for row in splittings])

@@ -1,40 +1,45 @@
-"""`screen`: one outcome against many attributes."""
+"""`screen`: one outcome against many attributes.
+
+A screen reads its attributes (`attributes.py`), measures their costs and shares one budget among
+them (`plan.py`), and analyses them all on the same permutations (`tally.py`), in tasks that can run
+anywhere (`tasks.py`). This module checks the options and turns the results into records.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.analyses.attribute import new_cases
-from unioda.analyses.batch.attributes import Column, Reading, open_columns, read_kinds
-from unioda.analyses.batch.groups import Groups, Record, check_by, take, with_objective
-from unioda.analyses.batch.order import in_canonical_order
-from unioda.analyses.batch.plan import MAX_PERMUTATIONS, Plan, Survey
-from unioda.analyses.batch.tally import Finding, Tallies
-from unioda.analyses.batch.target import Target
-from unioda.analyses.batch.tasks import Group, Screen, Shared
+from unioda.analyses.attribute import complete, new_cases, read_samples
+from unioda.analyses.batch import attributes as reading
+from unioda.analyses.batch.groups import Groups, Record, add_adjusted, read_by
+from unioda.analyses.batch.plan import ScreenPlan
+from unioda.analyses.batch.tally import ScreenedRule, Tallies
+from unioda.analyses.batch.tasks import Group, Screen
 from unioda.checks import check_choice, check_whole
-from unioda.classify.objectives import ESS, Goal, Objective
+from unioda.classify.objectives import ESS, Objective
 from unioda.classify.performance import describe_validation
 from unioda.classify.rule import Rule
 from unioda.classify.search import Direction, Rows, needs_order
-from unioda.data.cases import named_columns
+from unioda.data.cases import Cases, check_amounts, named_columns
 from unioda.data.columns import Missing, missing_codes, missing_columns
-from unioda.data.frames import Data, as_frame, check_aligned
+from unioda.data.frames import Data, as_series, check_aligned, check_lengths
+from unioda.data.levels import encode_outcome
 from unioda.data.provenance import codebook_of
 from unioda.data.units import Sampling
-from unioda.errors import InputError
-from unioda.interface import public
-from unioda.resample.adjust import FROM_P_VALUES, STEP_DOWN, Adjustment
-from unioda.resample.executors import Executor
+from unioda.errors import InputError, option, option_name
+from unioda.interface import from_options, public
+from unioda.options import AnalysisOptions
+from unioda.resample.adjust import FROM_P_VALUES, STEP_DOWN, STOP_AFTER, Adjustment
 from unioda.resample.holdout import hold_out
-from unioda.resample.options import Permutations, Resampling, Validate
+from unioda.resample.options import Resampling
 from unioda.runtime import running
 
-FLATTERED = "It leads among many attributes, and that selection flatters its held-out figures."
+MAX_SHARED_PERMUTATIONS = 1_000_000
+LEADER_NOTE = "It leads among many attributes, and that selection flatters its held-out figures."
 
 COLUMNS: dict[str, Any] = {
     "attribute": pl.String,
@@ -66,24 +71,9 @@ def screen(
     direction: Direction = "any",
     categorical: bool | Sequence[str] | None = None,
     samples: Any = None,
-    objective: Goal = "ess",
-    levels: Any = None,
-    missing: Missing = None,
-    degenerate: bool = False,
-    min_size: float = 1,
-    weights: Any = None,
-    counts: Any = None,
-    clusters: Any = None,
-    strata: Any = None,
-    permutations: Permutations = "auto",
-    stop_after: int | None = None,
     adjust: str | None = STEP_DOWN,
     alpha: float = 0.05,
-    validate: Validate = "auto",
-    seed: int = 0,
-    threads: int | None = None,
-    progress: bool | None = None,
-    executor: Executor | None = None,
+    **options: Unpack[AnalysisOptions],
 ) -> pl.DataFrame:
     """`oda` on each attribute, within each group of `by`, with p-values adjusted for them all.
 
@@ -113,215 +103,205 @@ def screen(
 
     Examples
     --------
-    >>> found = unioda.screen("examples/anes96.csv", "vote", ["selfLR", "age", "TVnews"])
-    >>> found.filter(found["p_adjusted"] <= 0.05)["attribute"].to_list()
+    >>> table = unioda.screen("examples/anes96.csv", "vote", ["selfLR", "age", "TVnews"])
+    >>> table.filter(table["p_adjusted"] <= 0.05)["attribute"].to_list()
     ['selfLR']
     """
-    ordered, sampling = (
-        needs_order(objective, direction),
-        Sampling(weights, counts, clusters, strata),
-    )
-    options = Resampling(permutations, stop_after, validate, seed, executor)
-    adjustment, by = _adjustment(adjust, alpha, options), check_by(by, COLUMNS)
+    missing = options["missing"]
+    ordered = needs_order(options["objective"], direction)
+    sampling = from_options(Sampling, options)
+    resampling = from_options(Resampling, options)
+    adjustment = _adjustment(adjust, alpha, resampling)
+    by = read_by(by, COLUMNS)
     check_aligned(data, outcome, samples, *sampling.arrays.values())
     others = [*named_columns(outcome, samples), *sampling.columns, *by]
-    frame, names, unread = open_columns(data, attributes, others, missing)
-    roles = {"outcome": outcome} | ({} if samples is None else {"samples": samples})
-    target = Target.of(frame, roles, missing, sampling, levels, ordered)
-    reading = Reading(
-        target.outcome,
-        objective,
-        direction,
-        degenerate,
-        min_size,
-        target.samples,
-        missing,
-        read_kinds(categorical, names),
-        codebook_of(frame),
-    )
-    # This first search refuses a bad option, which is no fault of any one attribute.
-    search = reading.search(None, "ascending")
-    target, groups = (
-        replace(target, rows=target.rows.for_test(search)),
-        Groups.of(frame, by, missing),
-    )
-    columns = unread or reading.read(frame, names)
-    with running("Screening", threads, progress) as runner:
-        parts = [
-            Group(rows, places.astype(np.uint32))
-            for rows, places in map(target.within, groups.rows)
-        ]
-        weighings = (
-            1
-            if target.rows.weights is None
-            else _core.Scheme(runner, target.rows, False).weighings(search)
-        )
-        work = Screen(Shared(reading, parts, weighings), columns, executor, runner)
-        survey = Survey.of(
-            replace(
-                work, executor=executor if unread else None, runner=_core.Runner(runner.threads)
-            ),
-            len(names),
-        )
-        held = None
-        if options.validation == "holdout":
-            usable = [name for name, own in zip(names, survey.usable, strict=True) if own]
-            held = HoldOut.of(options.validate, usable, work, groups, sampling)
-        plan = Plan.of(work, survey, options)
-        # A user's splitter names rows by their places, so those must stay.
-        if plan.permutations and options.validation != "given":
-            work = in_canonical_order(work, len(names))
-        tallies = Tallies.of(work, plan, options.seed)
-        if permutations != 0:
-            tallies.test_leaders(work, survey, plan, adjustment, options)
+    frame, names, files = reading.open_columns(data, attributes, others, missing)
 
-    records, goal = [], search.goal
-    p_values, adjusted = tallies.p_values.tolist(), tallies.adjusted(adjustment, plan).tolist()
-    figures, drawn = _known(tallies.figures), tallies.drawn.max(axis=-1).tolist()
-    for group, members in enumerate(groups.rows):
-        total = int(target.cases[members].sum())
-        for number, (name, own, n) in enumerate(
-            zip(names, survey.columns, survey.cases[group].tolist(), strict=True)
-        ):
-            splitting = plan.splittings[group][number] if plan.splittings else None
-            finding = (
-                own
-                if isinstance(own, str)
-                else splitting
-                if isinstance(splitting, str)
-                else tallies.findings[group, number]
-            )
-            record: Record = {"attribute": name, "notes": [*target.provenance.notes]}
-            records.append(record)
-            if isinstance(own, Column):
-                record |= {"n": n, "dropped": total - n}
-            if isinstance(finding, str) or isinstance(own, str) or isinstance(splitting, str):
-                record["error"] = finding
-                continue
-            record |= _described(finding, own, reading, goal, figures[group][number])
-            if splitting:
-                record["validation"] = describe_validation(
-                    *splitting[:3], clustered=clusters is not None
-                )
-            if held:
-                record |= held.validate(_rule(finding, own, name, reading), group, number, goal)
-            if permutations != 0:
-                record |= {
-                    "p_value": p_values[group][number],
-                    "permutations": drawn[group][number],
-                    "tested": int(tallies.tested[group, number]) or n,
-                }
-                record["p_adjusted"] = None if adjust is None else adjusted[group][number]
-    _mark_leaders(records, goal, alpha)
-    schema = with_objective(COLUMNS, goal) | {"classes": pl.List(target.outcome.decode([0]).dtype)}
-    return groups.frame(records, schema)
+    if not isinstance(outcome, str):
+        check_lengths([frame.to_series(), as_series(outcome, "outcome")])
+    roles = {"outcome": outcome} | ({} if samples is None else {"samples": samples})
+    (classes, *grouping), cases = complete(roles, frame, missing, sampling)
+    encoded = encode_outcome(classes, options["levels"], ordered=ordered)
+    sample_names, sample_codes = read_samples(grouping[0], encoded) if grouping else ([""], None)
+    rows = Rows.of(np.zeros(len(classes)), encoded.codes, cases.units, sample_codes)
+    settings = {
+        "outcome": encoded.take(slice(0)),
+        "samples": len(sample_names),
+        "categorical": reading.read_categorical(categorical, names),
+        "codebook": codebook_of(frame),
+        "files": files,
+        "direction": direction,
+    }
+    reader = from_options(reading.AttributeReader, options | settings)
+    # This first search refuses a bad option, which is no fault of any one attribute.
+    search = reader.search("ascending")
+    rows = rows.for_test(search)
+    groups = Groups(frame, by, missing)
+    columns = [
+        reader.read(frame, name) if files is None else reading.ScreenedAttribute(name)
+        for name in names
+    ]
+
+    with running("Screening", options["threads"], options["progress"]) as runner:
+        tests = 1 if rows.weights is None else _core.Scheme(runner, rows, False).weighings(search)
+        parts = _with_outcome(groups, rows, cases, frame.height)
+        job = Screen(reader, columns, parts, frame.height, tests, resampling.executor, runner)
+        plan = ScreenPlan(job, resampling)
+        job.most_tested = plan.most_tested
+        held = None
+        if resampling.validation == "holdout":
+            usable = [attribute.name for attribute in plan.attributes if attribute.search]
+            needed = [encoded.name, *by, *sampling.for_holdout().columns, *usable]
+            held = groups.read_holdout(resampling.validate, [*needed, *missing_columns(missing)])
+        # A user's splitter names rows by their places, so those must stay.
+        if plan.permutations and resampling.validation != "given":
+            job.sort_rows(plan.usable)
+        tallies = Tallies(job, plan, search.goal, resampling.seed)
+        if plan.has_test:
+            tallies.refine(adjustment)
+
+    row_cases = _cases_by_row(frame, sampling, missing)
+    totals = [int(row_cases[members].sum()) for members in groups.rows]
+    records = _records(job, plan, tallies, totals, search.goal, cases.provenance.notes)
+    for (group, number), rule in tallies.rules.items():
+        if held and isinstance(rule, ScreenedRule):
+            record = records[group * len(names) + number]
+            record |= _validate(job, group, number, rule, held[group], sampling, search.goal)
+    add_adjusted(records, adjustment, tallies.joint_p_values(adjustment))
+    _mark_leaders(records, search.goal, alpha)
+    types = COLUMNS | {"classes": pl.List(encoded.decode([0]).dtype)}
+    return groups.frame(records, types, search.goal)
 
 
 def _adjustment(adjust: str | None, alpha: float, options: Resampling) -> Adjustment:
+    """The adjustment that the user asked for, after the checks that only a screen needs."""
     if adjust is not None:
         check_choice("adjust", adjust, (STEP_DOWN, *FROM_P_VALUES))
     if options.permutations != "auto":
-        check_whole("permutations, in a screen,", options.permutations, 0, MAX_PERMUTATIONS)
+        subject = f"{option_name('permutations')}, in a screen,"
+        check_whole(subject, options.permutations, 0, MAX_SHARED_PERMUTATIONS)
     if options.stop_after is not None and adjust is None:
+        name = option_name("stop_after")
         raise InputError(
-            "In a screen, stop_after ends the further permutations that an adjustment draws. "
-            "Choose one in adjust=, or leave stop_after out."
+            f"In a screen, {name} ends the further permutations that an adjustment draws. "
+            f"Choose one in {option('adjust')}, or leave {name} out."
         )
-    return Adjustment(adjust, alpha)
+    return Adjustment(adjust, alpha, options.stop_after or STOP_AFTER)
+
+
+def _with_outcome(groups: Groups, rows: Rows, cases: Cases, height: int) -> list[Group]:
+    """Divides `rows`, which are those of the data's `height` rows that have an outcome, among the
+    groups. `cases` says where in the data they are."""
+    row_numbers = np.full(height, -1)
+    row_numbers[slice(None) if cases.rows is None else cases.rows] = np.arange(len(rows.codes))
+    parts = []
+    for members in groups.rows:
+        places = members[row_numbers[members] >= 0]
+        index = row_numbers[places]
+        parts.append(Group(rows.take(index, rows.units.take(index)), places.astype(np.uint32)))
+    return parts
+
+
+def _cases_by_row(frame: pl.DataFrame, sampling: Sampling, missing: Missing) -> Any:
+    """For each row of the data, the number of cases that are lost if it is dropped."""
+    weights = check_amounts("weights", sampling.weights, frame, frame.height, missing).values
+    counts = check_amounts("counts", sampling.counts, frame, frame.height, missing).values
+    cases = np.ones(frame.height) if counts is None else np.nan_to_num(counts, nan=1)
+    return cases if weights is None else cases * (weights != 0)
+
+
+def _records(
+    job: Screen,
+    plan: ScreenPlan,
+    tallies: Tallies,
+    totals: list[int],
+    goal: Objective,
+    notes: Sequence[str],
+) -> list[Record]:
+    """A record for each attribute in each group, given each group's `totals` of cases and the
+    `notes` on the data. Adjusted p-values and figures on hold-out data are added later."""
+    p_values = tallies.p_values().tolist()
+    drawn = tallies.drawn.max(axis=-1).tolist()
+    figures = _known(tallies.figures)
+    levels = job.reader.outcome.levels
+    clustered = job.groups[0].rows.units.clusters is not None
+    records = []
+    for group, number in np.ndindex(plan.cases.shape):
+        attribute = plan.attributes[number]
+        record: Record = {"attribute": attribute.name, "notes": [*notes], "error": attribute.error}
+        records.append(record)
+        if attribute.error is not None:
+            continue
+        n = int(plan.cases[group, number])
+        record |= {"n": n, "dropped": totals[group] - n}
+        splitting = plan.splittings[group][number] if plan.splittings else None
+        rule = splitting if isinstance(splitting, str) else tallies.rules[group, number]
+        if isinstance(rule, str):
+            record["error"] = rule
+            continue
+        record["classes"] = [levels[code] for code in rule.classes]
+        record["chance_ess"] = rule.chance_ess
+        if attribute.categories is None:
+            record["cutpoints"] = rule.cuts
+        else:
+            record["categories"] = [str(attribute.categories[int(low)]) for low in rule.lows]
+        for measure, (training, held_out) in zip((ESS, goal), figures[group][number], strict=True):
+            record |= {measure.column: training, f"validated_{measure.column}": held_out}
+        if isinstance(splitting, tuple):
+            record["validation"] = describe_validation(*splitting[:3], clustered=clustered)
+        if plan.has_test:
+            record["p_value"] = p_values[group][number]
+            record["permutations"] = drawn[group][number]
+            record["tested"] = int(tallies.tested[group, number]) or n
+    return records
 
 
 def _known(figures: Any) -> Any:
-    """As nested lists, with None for a figure that is undefined."""
+    """An array of figures as nested lists, with None for a figure that is undefined."""
     return np.where(np.isfinite(figures), np.asarray(figures, object), np.array(None)).tolist()
 
 
-def _described(
-    finding: Finding, own: Column, reading: Reading, goal: Objective, figures: Any
+def _validate(
+    job: Screen,
+    group: int,
+    number: int,
+    screened: ScreenedRule,
+    frame: pl.DataFrame,
+    sampling: Sampling,
+    goal: Objective,
 ) -> Record:
-    record: Record = {
-        "classes": [reading.outcome.levels[code] for code in finding.classes],
-        "chance_ess": finding.chance_ess,
-    }
-    for measure, (training, held_out) in zip((ESS, goal), figures, strict=True):
-        record |= {measure.column: training, f"validated_{measure.column}": held_out}
-    if own.categories is None:
-        return record | {"cutpoints": finding.cuts}
-    return record | {"categories": [str(own.categories[int(number)]) for number in finding.lows]}
-
-
-def _rule(finding: Finding, own: Column, name: str, reading: Reading) -> Rule:
-    classes = tuple(reading.outcome.levels[code] for code in finding.classes)
-    codes = tuple(missing_codes(reading.missing, name))
-    rule = Rule(
-        reading.outcome,
-        tuple(finding.cuts),
-        classes,
-        scale=own.scale,
-        missing=codes,
-        attribute=name,
-    )
-    if own.categories is None:
-        return rule
-    categories = [own.categories[int(number)] for number in finding.lows]
-    return replace(rule, mapping=dict(zip(categories, classes, strict=True)))
+    """The accuracy of one attribute's rule in one group, on that group's hold-out `frame`."""
+    outcome = job.reader.outcome
+    missing = job.reader.missing
+    ((name, scores, categories, scale, *_),) = job.reader.load([job.attributes[number]])
+    classes = tuple(outcome.levels[code] for code in screened.classes)
+    codes = tuple(missing_codes(missing, name))
+    rule = Rule(outcome, tuple(screened.cuts), classes, scale=scale, missing=codes, attribute=name)
+    if categories is not None:
+        seen = [categories[int(low)] for low in screened.lows]
+        rule = replace(rule, mapping=dict(zip(seen, classes, strict=True)))
+    rows, places = job.groups[group]
+    scores = np.asarray(scores)[places]
+    known = np.flatnonzero(~np.isnan(scores))
+    training = Rows(scores[known], rows.codes[known], rows.units.take(known))
+    try:
+        held = hold_out(new_cases(rule, categories, frame, missing, sampling), training)
+    except InputError as error:
+        return {"error": f"In the hold-out data: {error}"}
+    tables = held.predictions.tables(outcome.values)
+    # A level that neither the rule nor these rows have does not count in the figures.
+    among = (tables.cases.sum(axis=1) > 0) | np.isin(outcome.levels, classes)
+    tables = tables._replace(among=among)
+    record = {f"validated_{measure.column}": _known(measure.of(tables)) for measure in (ESS, goal)}
+    return record | {"validation": describe_validation("holdout")}
 
 
 def _mark_leaders(records: list[Record], goal: Objective, alpha: float) -> None:
-    """Those that the adjustment passes, and the best on held-out rows, are what a reader picks."""
+    """Adds a caution to the records that a reader will pick: those that pass the adjusted test,
+    and the best on held-out rows."""
     column = f"validated_{goal.column}"
     validated = [record for record in records if record.get(column) is not None]
     best = max(validated, key=lambda record: goal.sign * record[column], default=None)
     for record in validated if len(validated) > 1 else ():
         if record is best or (record.get("p_adjusted") or 1) <= alpha:
-            record["notes"].append(FLATTERED)
-
-
-@dataclass(frozen=True, eq=False)
-class HoldOut:
-    """The user's own validation rows, for each group."""
-
-    frames: list[pl.DataFrame]
-    screen: Screen
-    sampling: Sampling
-
-    @classmethod
-    def of(
-        cls, data: Any, names: list[str], screen: Screen, groups: Groups, sampling: Sampling
-    ) -> Self:
-        reading = screen.shared.reading
-        others = [
-            reading.outcome.name,
-            *(key.name for key in groups.keys),
-            *sampling.for_holdout().columns,
-        ]
-        frame = as_frame(
-            data, [*others, *names, *missing_columns(reading.missing)], missing=reading.missing
-        )
-        return cls(
-            [take(frame, rows) for rows in groups.matching(frame, reading.missing)],
-            screen,
-            sampling,
-        )
-
-    def validate(self, rule: Rule, group: int, number: int, goal: Objective) -> Record:
-        reading, (rows, places) = self.screen.shared.reading, self.screen.shared.groups[group]
-        attribute = self.screen.attributes.some([number]).load(reading)
-        own, scores = attribute.columns[0], np.asarray(attribute.scores[0])[places]
-        assert isinstance(own, Column)
-        known = np.flatnonzero(~np.isnan(scores))
-        training = Rows(scores[known], rows.codes[known], rows.units.take(known))
-        try:
-            frame = self.frames[group]
-            cases = new_cases(rule, own.categories, frame, reading.missing, self.sampling)
-            held = hold_out(cases, training)
-        except InputError as error:
-            return {"error": f"In the hold-out data: {error}"}
-        tables = held.predictions.tables(reading.outcome.values)
-        # A level that neither the rule nor these rows have is none of this attribute's.
-        tables = tables._replace(
-            among=(tables.cases.sum(axis=1) > 0) | np.isin(reading.outcome.levels, rule.classes)
-        )
-        found = {
-            f"validated_{measure.column}": _known(measure.of(tables)) for measure in (ESS, goal)
-        }
-        return found | {"validation": describe_validation("holdout")}
+            record["notes"].append(LEADER_NOTE)

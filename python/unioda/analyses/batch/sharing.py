@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -24,14 +24,15 @@ from unioda.regression.least_squares import basis
 from unioda.regression.result import Regression
 
 
-class Planned(NamedTuple):
-    """A formula, checked against the data."""
+class BatchFormula(NamedTuple):
+    """One formula of a batch, checked against the data."""
 
     text: str
     columns: list[str]
-    """Those that its design is built from."""
+    """The columns from which its design is built."""
     design: bytes
-    """Equal for formulas with the same predictors, whose outcomes are missing in the same rows."""
+    """A key that formulas share if they have the same predictors and their outcomes are missing in
+    the same rows."""
 
     @classmethod
     def of(
@@ -42,11 +43,15 @@ class Planned(NamedTuple):
         amounts: Sequence[str],
         missing: Missing,
     ) -> Self:
-        """A dot stands for the `spare` columns. `amounts` are those of the sampling design."""
+        """Reads the formula `text`, in which a dot stands for the `spare` columns of the frame.
+
+        `amounts` are the columns of the sampling design, such as the weights.
+        """
         from hashlib import sha256
 
         formula = parse_formula(text)
-        response, right = formula.response.variables, formula.right.variables
+        response = formula.response.variables
+        right = formula.right.variables
         rest = [] if formula.variables else [name for name in spare if name not in response]
         columns = list(dict.fromkeys([*rest, *right, *response, *amounts]))
         series = {name: column(frame, name) for name in (*right, *response)}
@@ -59,28 +64,24 @@ class Planned(NamedTuple):
 
 
 @dataclass(eq=False)
-class Designs:
+class SharedDesign:
     """Builds one design, and gives it the outcome of each formula that shares it."""
 
     missing: Missing
     sampling: Sampling
     _first: Design | None = None
 
-    def build(self, formula: str, data: Any) -> Design:
-        """`data` is a polars or pandas frame with just the columns that the formula may use."""
+    def build(self, formula: str, data: pl.DataFrame) -> Design:
+        """The formula's design, from a frame with just the columns that the formula may use."""
         if (first := self._first) is None:
-            self._first = build_design(
-                formula,
-                data,
-                missing=self._codes(data.columns) if amount_codes(self.missing) else self.missing,
-                sampling=self.sampling,
-            )
+            missing = self._codes(data.columns) if amount_codes(self.missing) else self.missing
+            self._first = build_design(formula, data, missing=missing, sampling=self.sampling)
             return self._first
         response = parse_formula(formula).response
         frame = as_frame(data, response.variables)
         columns = {series.name: apply_missing(series, self.missing) for series in frame}
-        missing = {**first.spec.missing, **self._codes(columns)}
-        spec = replace(first.spec, formula=formula, response=response, missing=missing)
+        codes = {**first.spec.missing, **self._codes(columns)}
+        spec = replace(first.spec, formula=formula, response=response, missing=codes)
         return replace(first, spec=spec, response=labels(response, columns, first.kept))
 
     def _codes(self, names: Iterable[str]) -> dict[str, list[Label]]:
@@ -88,7 +89,7 @@ class Designs:
 
 
 @dataclass(frozen=True, eq=False)
-class Factored:
+class Factorisation:
     """A least-squares fit, whose triangle serves any other outcome on the same design."""
 
     design: Design
@@ -100,8 +101,11 @@ class Factored:
         return basis(self.design, self.regression, self.runner)
 
     def project(self, design: Design, y: Floats) -> Regression:
-        """The coefficients and R², without errors or tests."""
-        first, weights, start = self.regression, design.units.masses, int(design.spec.intercept)
+        """The regression of another outcome `y` on the same design: its coefficients and R²,
+        without errors or tests."""
+        first = self.regression
+        weights = design.units.masses
+        start = int(design.spec.intercept)
         assert first.geometry is not None
         centre = np.average(y, weights=weights) if start else 0.0
         centred = y - centre
@@ -128,12 +132,12 @@ class Factored:
 class SharedLeastSquares(LinearMethod):
     """Least squares that factorises the first design it meets once, for all the outcomes."""
 
-    factored: list[Factored] = field(default_factory=list)
+    factored: list[Factorisation] = field(default_factory=list)
 
     def fit(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Regression:
         if self.factored and self.factored[0].design.x is design.x:
             return self.factored[0].project(design, outcome.values.take(outcome.codes))
         regression = super().fit(design, outcome, runner)
         if not self.factored:
-            self.factored.append(Factored(design, regression, runner))
+            self.factored.append(Factorisation(design, regression, runner))
         return regression

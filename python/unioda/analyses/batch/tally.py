@@ -1,24 +1,22 @@
 """Runs a screen's plan, and turns its counts of exceedances into p-values."""
 
-from dataclasses import dataclass
-from itertools import count
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from unioda import _core
-from unioda.analyses.batch import tasks
-from unioda.analyses.batch.plan import Plan, Survey
+from unioda.analyses.batch.plan import ScreenPlan
 from unioda.analyses.batch.tasks import Screen
 from unioda.arrays import Flags, Floats, Ints
-from unioda.classify.objectives import ESS, Tables
+from unioda.classify.objectives import ESS, Objective, Tables
 from unioda.resample import budget
-from unioda.resample.adjust import STEP_DOWN, STOP_AFTER, Adjustment
-from unioda.resample.options import Resampling
+from unioda.resample.adjust import STEP_DOWN, Adjustment
 from unioda.resample.significance import p_value
 
 
-class Finding(NamedTuple):
+class ScreenedRule(NamedTuple):
+    """The best rule for one attribute in one group, with its test on the shared permutations."""
+
     cuts: list[float]
     lows: list[float]
     """The lowest score of each segment, or the number of each category."""
@@ -30,149 +28,116 @@ class Finding(NamedTuple):
     chance_ess: float | None
 
 
-@dataclass(frozen=True, eq=False)
 class Tallies:
-    """The first two axes of each array are the group and the attribute."""
+    """Analyses every attribute in every group as planned, and keeps the counts of their tests.
 
-    findings: dict[tuple[int, int], Finding | str]
-    """Text says why there is none."""
-    figures: Floats
-    """ESS and then the objective, each on training and then on held-out rows."""
-    analysed: Flags
-    formula_p: Floats
-    """NaN where the p-value is sampled."""
-    tested: Ints
-    shared: Ints
-    """Under each weighing, the exceedances among the shared permutations."""
-    drawn: Ints
-    exceedances: Ints
-    """The same with any further ones, which end at their last allowed exceedance if `stopped`."""
-    stopped: Flags
-    families: list[_core.Family]
+    The first two axes of each array are the group and the attribute. The counts have a third, for
+    the one or two tests that an attribute has.
 
-    @classmethod
-    def of(cls, screen: Screen, plan: Plan, seed: int) -> Self:
-        shape, reading = plan.work.shape, screen.shared.reading
-        goal, levels = reading.search(None, "ascending").goal, len(reading.outcome.levels)
-        each = (*shape, screen.shared.weighings)
-        findings: dict[tuple[int, int], Finding | str] = {}
-        figures, formula_p = np.full((*shape, 2, 2), np.nan), np.full(shape, np.nan)
-        analysed, tested, shared = (
-            np.zeros(shape, np.bool_),
-            np.zeros(shape, np.int64),
-            np.zeros(each, np.int64),
-        )
-        families = [_core.Family(plan.permutations) for _ in range(each[-1])]
+    Attributes
+    ----------
+    rules : dict
+        The rule for each pair of group and attribute, or as text why there is none.
+    figures : array
+        ESS and then the objective, each on training and then on held-out rows.
+    tested : array
+        The cases in each test, or 0 if it was not run on permutations.
+    drawn : array
+        The permutations of each test, both shared and further ones.
+    """
 
-        def request(group: int, numbers: Ints) -> tuple[int, tuple[object, ...]]:
-            splittings = (
-                [plan.splittings[group][at] for at in numbers.tolist()] if plan.splittings else []
-            )
-            return plan.most_tested, (
-                splittings,
-                plan.lattice_budget,
-                plan.permutations,
-                _seed(seed, group),
-            )
+    def __init__(self, screen: Screen, plan: ScreenPlan, goal: Objective, seed: int) -> None:
+        self._screen = screen
+        self._plan = plan
+        # Groups have no rows in common, so they must not have their permutations in common either.
+        self._seeds = [(seed + (group << 32)) % 2**64 for group in range(len(screen.groups))]
+        shape = plan.work.shape
+        self.rules: dict[tuple[int, int], ScreenedRule | str] = {}
+        self.figures = np.full((*shape, 2, 2), np.nan)
+        self.tested = np.zeros(shape, np.int64)
+        self.drawn = np.full((*shape, screen.weighings), plan.permutations)
+        self._analysed = np.zeros(shape, np.bool_)
+        self._formula_p = np.full(shape, np.nan)
+        self._shared_exceedances = np.zeros_like(self.drawn)
+        self._families = [_core.Family(plan.permutations) for _ in range(screen.weighings)]
+        self._analyse(goal)
+        self._exceedances = self._shared_exceedances.copy()
+        self._stopped = np.zeros(self.drawn.shape, np.bool_)
 
-        for group, numbers, (found, cells, spans) in screen.run(tasks.analyse, plan.work, request):
-            for number, one in zip(numbers.tolist(), found, strict=True):
-                findings[group, number] = finding = one if isinstance(one, str) else Finding(*one)
-                if isinstance(finding, Finding):
-                    analysed[group, number], tested[group, number] = True, finding.tested
-                    formula_p[group, number] = finding.formula[0] if finding.formula else np.nan
-                    shared[group, number] = finding.exceedances or 0
+    def _analyse(self, goal: Objective) -> None:
+        """Finds and validates each rule, and tests it on the shared permutations."""
+        plan = self._plan
+        outcome = self._screen.reader.outcome
+        levels = len(outcome.levels)
+        each_formula = min(budget.LATTICE_BUDGET, budget.TEST_BUDGET / plan.cases.size)
+        lattice_budget = each_formula if plan.has_test else None
+
+        def arguments(group: int, numbers: Ints) -> tuple[Any, ...]:
+            table = plan.splittings
+            splittings = [table[group][number] for number in numbers.tolist()] if table else []
+            return splittings, lattice_budget, plan.permutations, self._seeds[group]
+
+        results = self._screen.run(_core.screen_attributes, plan.work, arguments)
+        for group, numbers, (answers, cells, spans) in results:
+            for number, answer in zip(numbers.tolist(), answers, strict=True):
+                key = group, number
+                self.rules[key] = answer if isinstance(answer, str) else ScreenedRule(*answer)
+                if isinstance(rule := self.rules[key], ScreenedRule):
+                    self._analysed[key] = True
+                    self.tested[key] = rule.tested
+                    self._formula_p[key] = rule.formula[0] if rule.formula else np.nan
+                    self._shared_exceedances[key] = rule.exceedances or 0
             weights, cases = np.moveaxis(cells.reshape(-1, 2, 2, levels, levels), 2, 0)
-            # A level that an attribute's complete rows lack is none of its own.
-            tables = Tables(weights, cases, reading.outcome.values, cases[:, :1].sum(axis=-1) > 0)
-            figures[group, numbers[analysed[group, numbers]]] = np.stack(
-                [ESS.of(tables), goal.of(tables)], axis=1
-            )
-            for family, own in zip(families, spans, strict=True):
-                family.merge(own)
-        drawn = np.full(each, plan.permutations)
-        return cls(
-            findings,
-            figures,
-            analysed,
-            formula_p,
-            tested,
-            shared,
-            drawn,
-            shared.copy(),
-            np.zeros(each, np.bool_),
-            families,
-        )
+            # A level that an attribute's complete rows lack does not count in its figures.
+            tables = Tables(weights, cases, outcome.values, cases[:, :1].sum(axis=-1) > 0)
+            analysed = numbers[self._analysed[group, numbers]]
+            self.figures[group, analysed] = np.stack([ESS.of(tables), goal.of(tables)], axis=1)
+            for family, part in zip(self._families, spans, strict=True):
+                family.merge(part)
 
-    @property
     def p_values(self) -> Floats:
-        sampled = p_value(self.exceedances, self.drawn, self.stopped).max(axis=-1)
-        return np.where(np.isnan(self.formula_p), sampled, self.formula_p)
+        """Each attribute's p-value: that of a formula, or else the larger of its sampled ones."""
+        sampled = p_value(self._exceedances, self.drawn, self._stopped).max(axis=-1)
+        return np.where(np.isnan(self._formula_p), sampled, self._formula_p)
 
-    def adjusted(self, adjustment: Adjustment, plan: Plan) -> Floats:
-        """Over every attribute that was analysed, in all groups."""
-        own, adjusted = self.analysed, np.full(self.analysed.shape, np.nan)
-        p_values, joint = self.p_values[own], None
-        if adjustment.method == STEP_DOWN and plan.permutations:
-            pairs = zip(self.families, self.shared[own].T.tolist(), strict=True)
-            joint = np.max(
-                [family.adjust(p_values.tolist(), shared) for family, shared in pairs], axis=0
-            )
-        if adjustment.method is not None:
-            adjusted[own] = adjustment.apply(p_values, joint)
-        return adjusted
+    def joint_p_values(self, adjustment: Adjustment) -> Any:
+        """Westfall and Young's adjusted p-value for each attribute that was analysed, in all the
+        groups. It is None for any other adjustment, or without shared permutations."""
+        if adjustment.method != STEP_DOWN or not self._plan.permutations:
+            return None
+        p_values = self.p_values()[self._analysed].tolist()
+        counts = self._shared_exceedances[self._analysed].T.tolist()
+        pairs = zip(self._families, counts, strict=True)
+        return np.max([family.adjust(p_values, shared) for family, shared in pairs], axis=0)
 
-    def test_leaders(
-        self,
-        screen: Screen,
-        survey: Survey,
-        plan: Plan,
-        adjustment: Adjustment,
-        options: Resampling,
-    ) -> None:
-        """Carries on each test that has few exceedances, as Besag and Clifford's does."""
-        stop, drawn = options.stop_after or STOP_AFTER, plan.permutations
+    def refine(self, adjustment: Adjustment) -> None:
+        """Gives the leading attributes the further permutations that the adjustment asks for."""
+        plan = self._plan
+        stop = adjustment.stop_after
+        sizes = np.minimum(plan.cases, plan.most_tested)
         # A leader's effect is strong, so the bound settles its permutations cheaply.
-        sizes = np.minimum(survey.cases, plan.most_tested)
-        costs = np.minimum(
-            2 * survey.testing(plan.most_tested), 500 + 0.3 * screen.shared.weighings**2 * sizes
-        )
-        for round_number in count():
-            most = self.exceedances.max(axis=-1)
-            leading = self.analysed & np.isnan(self.formula_p) & (most < stop)
-            unbeaten = leading & (most == 0)
-            total = adjustment.wanted(
-                int(self.analysed.sum()), drawn, int(unbeaten.sum()), costs[unbeaten].sum()
-            )
-            total = (
-                total
-                if drawn
-                else budget.FEWEST_PERMUTATIONS
-                if adjustment.method
-                else budget.USUAL_PERMUTATIONS
-            )
-            if total is None or not leading.any():
-                return
+        by_bound = 500 + 0.3 * self._screen.weighings**2 * sizes
+        costs = np.minimum(2 * plan.test_costs(plan.most_tested), by_bound)
+        totals = [plan.permutations]
+
+        def standing() -> tuple[Floats, Ints]:
+            hits = np.where(np.isnan(self._formula_p), self._exceedances.max(axis=-1), np.inf)
+            return np.where(self._analysed, hits, np.nan), np.full(hits.shape, totals[-1])
+
+        def extend(leaders: Flags, total: int) -> None:
+            def arguments(group: int, numbers: Ints) -> tuple[Any, ...]:
+                stops = (stop - self._exceedances[group, numbers]).tolist()
+                return stops, total - totals[-1], self._seeds[group], len(totals) - 1
+
             # A test with some exceedances is likely to reach the rest of them early.
-            likely = np.minimum(total, stop * max(drawn, 1) / np.maximum(most, 1e-9))
+            hits = np.maximum(self._exceedances.max(axis=-1), 1e-9)
+            work = costs * np.minimum(total, stop * max(totals[-1], 1) / hits) * leaders
+            for group, numbers, tests in self._screen.run(_core.screen_further, work, arguments, 1):
+                self.tested[group, numbers] = [cases for cases, _ in tests]
+                drawn, exceedances = np.moveaxis(np.array([counts for _, counts in tests]), -1, 0)
+                self.drawn[group, numbers] += drawn
+                self._exceedances[group, numbers] += exceedances
+                self._stopped[group, numbers] = self._exceedances[group, numbers] == stop
+            totals.append(total)
 
-            def request(
-                group: int, numbers: Ints, more: int = total - drawn, at: int = round_number
-            ) -> tuple[int, tuple[object, ...]]:
-                stops = (stop - self.exceedances[group, numbers]).tolist()
-                return plan.most_tested, (stops, more, _seed(options.seed, group), at)
-
-            for group, numbers, found in screen.run(
-                tasks.test_alone, costs * likely * leading, request, 1
-            ):
-                self.tested[group, numbers] = [cases for cases, _ in found]
-                more, exceeding = np.moveaxis(np.array([tallies for _, tallies in found]), -1, 0)
-                self.drawn[group, numbers] += more
-                self.exceedances[group, numbers] += exceeding
-                self.stopped[group, numbers] = self.exceedances[group, numbers] == stop
-            drawn = total
-
-
-def _seed(seed: int, group: int) -> int:
-    """Groups have no rows in common, so they must not have their permutations in common either."""
-    return (seed + (group << 32)) % 2**64
+        adjustment.test_leaders(standing, extend, costs)

@@ -1,4 +1,8 @@
-"""A screen's work in the core, divided into tasks that can run anywhere."""
+"""Divides a screen's work into tasks that can run anywhere, and orders the rows for them.
+
+The work is a table with a row for each group and a column for each attribute. A task takes a block
+of that table, loads the block's attributes once, and gives the core a panel for each group.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,15 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unioda import _core
-from unioda.analyses.batch.attributes import Attributes, Column, Reading, Unread
-from unioda.arrays import Floats, Ints, Numbers
+from unioda.analyses.batch.attributes import AttributeReader, ScreenedAttribute
+from unioda.arrays import Flags, Floats, Ints, Numbers
 from unioda.classify.search import Rows, Search
 from unioda.resample.executors import Executor, run_tasks, task_cost
 
 FEWEST_ATTRIBUTES = 16
-"""In a task, so that they share the making of its permutations."""
+"""A task has at least this many attributes, so that they share the making of its permutations."""
 MOST_CELLS = 1 << 22
-"""The cells of the confusion tables of one task."""
+"""The most cells that the confusion tables of one task may have between them."""
 
 
 class Group(NamedTuple):
@@ -29,143 +33,144 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """Some attributes in one group of rows. The core reads these fields by name."""
+    """Some attributes in one group of rows. The core reads all but the first field by name."""
 
-    scores: list[Any]
+    attributes: list[ScreenedAttribute]
+    scores: list[Floats]
+    """The scores of those attributes that can be analysed, for every row of the data."""
     searches: list[Search]
     search_of: list[int]
-    """Each attribute's place in `searches`."""
+    """For each attribute that has scores, the place of its search in `searches`."""
     outcome: Rows
     places: Numbers
     most_tested: int
+    """A test takes a subsample if the group has more cases than this."""
     weighings: int
 
 
-@dataclass(frozen=True, eq=False)
-class Shared:
-    """What every task needs. It goes to each worker once."""
-
-    reading: Reading
-    groups: list[Group]
-    weighings: int
-
-    def panel(self, attributes: Attributes, group: int, most_tested: int) -> Panel:
-        """Of those attributes that can be analysed."""
-        rows, places = self.groups[group]
-        own = [one.search for one in attributes.columns if isinstance(one, Column)]
-        distinct = {id(search): search for search in own}
-        numbers = {key: number for number, key in enumerate(distinct)}
-        searches = [search.for_cases(rows.n) for search in distinct.values()]
-        scores = [scores for scores in attributes.scores if scores is not None]
-        return Panel(
-            scores,
-            searches,
-            [numbers[id(search)] for search in own],
-            rows,
-            places,
-            most_tested,
-            self.weighings,
-        )
-
-
-class Task(NamedTuple):
-    attributes: Attributes | Unread
-    steps: list[tuple[int, Ints, Any]]
-    """A group, the places among those attributes of the ones to do there, and what to do."""
-
-
-Step = Callable[[Shared, Attributes, int, Any, _core.Runner], Any]
-
-
-def _work(shared: tuple[Shared, Step], task: Task, runner: _core.Runner) -> list[Any]:
-    context, step = shared
-    loaded = task.attributes.load(context.reading)
-
-    def in_group(_: None, own: tuple[int, Ints, Any], runner: _core.Runner) -> Any:
-        group, numbers, request = own
-        return step(context, loaded.some(numbers.tolist()), group, request, runner)
-
-    sizes = [len(own[1]) * (len(context.groups[own[0]].places) + 1) for own in task.steps]
-    return list(run_tasks(in_group, None, task.steps, sizes, None, runner))
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Screen:
-    shared: Shared
-    attributes: Attributes | Unread
+    """A screen's attributes and groups of rows, with the means to run a step on all of them."""
+
+    reader: AttributeReader
+    attributes: list[ScreenedAttribute]
+    groups: list[Group]
+    height: int
+    """The number of rows in the data."""
+    weighings: int
+    """The number of tests that each attribute has: two where weights can move or stay in place."""
     executor: Executor | None
     runner: _core.Runner
+    most_tested: int = 2**62
 
     def run(
         self,
-        step: Step,
+        step: Callable[..., Any],
         work: Floats,
-        request: Callable[[int, Ints], Any],
+        arguments: Callable[[int, Ints], tuple[Any, ...]],
         fewest: int = FEWEST_ATTRIBUTES,
     ) -> Iterator[tuple[int, Ints, Any]]:
-        """`step` on each attribute in each group where it has `work`, in rough nanoseconds.
+        """Runs a step on each attribute in each group where it has `work`, in rough nanoseconds.
 
-        It yields a group, some attributes' numbers, and the result for them.
+        For a group and the numbers of some attributes, it calls
+        `step(runner, panel, *arguments(group, numbers))`. It yields that group, those numbers and
+        the result.
         """
-        pieces = list(self._pieces(work, fewest))
+        blocks = list(self._blocks(work, fewest))
 
-        def task(groups: Ints, numbers: Ints) -> Task:
-            places = [(group, np.flatnonzero(work[group, numbers])) for group in groups.tolist()]
-            return Task(
-                self.attributes.some(numbers.tolist()),
-                [(group, own, request(group, numbers[own])) for group, own in places],
-            )
+        def task(groups: Ints, numbers: Ints) -> tuple[list[Any], list[Any]]:
+            busy = [(group, np.flatnonzero(work[group, numbers])) for group in groups.tolist()]
+            calls = [(group, chosen, arguments(group, numbers[chosen])) for group, chosen in busy]
+            return [self.attributes[number] for number in numbers.tolist()], calls
 
-        costs = [work[np.ix_(*piece)].sum() for piece in pieces]
-        tasks = (task(*piece) for piece in pieces)
-        with closing(
-            run_tasks(_work, (self.shared, step), tasks, costs, self.executor, self.runner)
-        ) as done:
-            for (groups, numbers), results in zip(pieces, done, strict=True):
+        shared = step, self.reader, self.groups, self.most_tested, self.weighings
+        tasks = (task(*block) for block in blocks)
+        costs = [work[np.ix_(*block)].sum() for block in blocks]
+        with closing(run_tasks(_run, shared, tasks, costs, self.executor, self.runner)) as done:
+            for (groups, numbers), results in zip(blocks, done, strict=True):
                 for group, result in zip(groups.tolist(), results, strict=True):
                     yield group, numbers[work[group, numbers] > 0], result
 
-    def _pieces(self, work: Floats, fewest: int) -> Iterator[tuple[Ints, Ints]]:
-        """Groups and attributes for each task. Attributes are divided first, so that each column
-        is read or sent as seldom as it can be."""
+    def _blocks(self, work: Floats, fewest: int) -> Iterator[tuple[Ints, Ints]]:
+        """Yields the groups and the attributes of each task. Attributes are divided first, so that
+        each column is read or sent as seldom as it can be."""
         busy = np.flatnonzero(work.any(axis=0))
         cost = math.inf if self.executor is None else task_cost(work.sum(), self.executor)
-        at_once = max(1, MOST_CELLS // len(self.shared.reading.outcome.levels) ** 2)
-        count = max(
-            min(round(work.sum() / cost), len(busy) // fewest),
-            -(-len(busy) // min(at_once, self.attributes.most)),
-        )
+        most_tables = max(1, MOST_CELLS // len(self.reader.outcome.levels) ** 2)
+        for_memory = math.ceil(len(busy) / min(most_tables, self.reader.most_at_once(self.height)))
+        count = max(min(round(work.sum() / cost), len(busy) // fewest), for_memory)
         for numbers in np.array_split(busy, count) if count else ():
             groups = np.flatnonzero(work[:, numbers].any(axis=1))
-            parts = max(
-                round(work[:, numbers].sum() / cost), -(-len(groups) * len(numbers) // at_once)
-            )
-            yield from ((own, numbers) for own in np.array_split(groups, min(parts, len(groups))))
+            for_memory = math.ceil(len(groups) * len(numbers) / most_tables)
+            parts = min(max(round(work[:, numbers].sum() / cost), for_memory), len(groups))
+            yield from ((part, numbers) for part in np.array_split(groups, parts))
+
+    def sort_rows(self, usable: Flags) -> None:
+        """Puts each group's rows in an order that depends on their values and not on their places.
+
+        The attributes share their permutations, so they need one order between them. Rows are
+        sorted by a hash of all their values, which is a sum over the `usable` attributes. It is
+        therefore the same however those are divided among tasks or read from files.
+        """
+        hashes = [np.zeros(len(group.places), np.uint64) for group in self.groups]
+        if self.groups[0].rows.units.clusters is None:
+            work = np.outer([len(group.places) + 1.0 for group in self.groups], usable)
+            for group, _, part in self.run(_hash_rows, work, lambda _, numbers: (numbers,)):
+                hashes[group] += part
+        self.groups = list(map(_sorted, self.groups, hashes))
 
 
-def survey(
-    shared: Shared, attributes: Attributes, group: int, _: None, runner: _core.Runner
-) -> tuple[Sequence[Column | str], Any]:
-    """What the attributes are, and the cases and costs of those that can be analysed."""
-    panel = shared.panel(attributes, group, 1 << 62)
-    return attributes.columns if group == 0 else (), _core.screen_costs(runner, panel)
+def _run(shared: tuple[Any, ...], task: tuple[Any, Any], runner: _core.Runner) -> list[Any]:
+    """Runs one task of `Screen.run`, and returns the step's result for each of its groups."""
+    step, reader, groups, most_tested, weighings = shared
+    attributes, calls = task
+
+    def in_group(loaded: Sequence[ScreenedAttribute], call: Any, runner: _core.Runner) -> Any:
+        group, chosen, arguments = call
+        rows, places = groups[group]
+        members = [loaded[place] for place in chosen.tolist()]
+        scores = [member.scores for member in members if member.scores is not None]
+        distinct = {id(member.search): member.search for member in members if member.search}
+        searches = [search.for_cases(rows.n) for search in distinct.values()]
+        numbers = {key: number for number, key in enumerate(distinct)}
+        search_of = [numbers[id(member.search)] for member in members if member.search]
+        panel = Panel(members, scores, searches, search_of, rows, places, most_tested, weighings)
+        return step(runner, panel, *arguments)
+
+    sizes = [len(chosen) * (len(groups[group].places) + 1) for group, chosen, _ in calls]
+    return list(run_tasks(in_group, reader.load(attributes), calls, sizes, None, runner))
 
 
-def analyse(
-    shared: Shared,
-    attributes: Attributes,
-    group: int,
-    request: tuple[int, Any],
-    runner: _core.Runner,
-) -> Any:
-    return _core.screen_attributes(runner, shared.panel(attributes, group, request[0]), *request[1])
+def _hash(values: Any, column: int) -> Any:
+    """A hash of each value that differs between columns. All NaNs are alike, and so are ±0."""
+    bits = (np.fmin(values, np.inf) + 0.0).view(np.uint64)
+    bits += np.uint64(column % 2**64)
+    for _ in range(2):
+        bits ^= bits >> np.uint64(32)
+        bits *= np.uint64(0x9E3779B97F4A7C15)
+    return bits ^ (bits >> np.uint64(32))
 
 
-def test_alone(
-    shared: Shared,
-    attributes: Attributes,
-    group: int,
-    request: tuple[int, Any],
-    runner: _core.Runner,
-) -> Any:
-    return _core.screen_further(runner, shared.panel(attributes, group, request[0]), *request[1])
+def _hash_rows(runner: _core.Runner, panel: Panel, numbers: Ints) -> Any:
+    """For each row of the panel, the sum of its hashes in the attributes with these numbers."""
+    places = panel.places.astype(np.intp)
+    hashes = np.zeros(len(places), np.uint64)
+    for number, scores in zip(numbers.tolist(), panel.scores, strict=True):
+        hashes += _hash(scores[places], number)
+    return hashes
+
+
+def _sorted(group: Group, hashes: Any) -> Group:
+    """The group in order of cluster, or else of the attributes' `hashes` and its other columns."""
+    rows = group.rows
+    units = rows.units
+    if units.cluster_numbers is not None:
+        # The test allows for serial correlation, so each cluster keeps the order of its rows.
+        order = np.argsort(units.cluster_numbers, kind="stable")
+    else:
+        for place, values in enumerate([rows.codes, rows.samples, units.counts, rows.strata]):
+            if values is not None:
+                hashes += _hash(values.astype(np.float64), -1 - place)
+        # Weights only break ties, so that scaling them leaves the order as it is.
+        order = np.argsort(hashes) if units.weights is None else np.lexsort([units.weights, hashes])
+    return Group(rows.take(order, units.take(order)), group.places[order])
