@@ -4,7 +4,7 @@ import pytest
 
 import unioda
 from unioda import InputError
-from unioda.analyses import refitting
+from unioda.analyses import scores
 from unioda.analyses.batch import sharing
 from unioda.resample import budget
 
@@ -92,7 +92,7 @@ def test_groups_have_their_own_rows_weights_and_hold_out():
 
 def test_outcomes_with_the_same_rows_share_one_design_and_one_factorisation(monkeypatch):
     calls = []
-    for module, name in ((sharing, "build_design"), (refitting, "least_squares")):
+    for module, name in ((sharing, "build_design"), (scores, "least_squares")):
         call = getattr(module, name)
         monkeypatch.setattr(
             module,
