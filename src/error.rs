@@ -3,6 +3,8 @@
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Error {
     /// The input cannot be analysed. The text names the cause and the remedy, in the user's terms.
+    /// An option stands between backticks, as `name`, `name=True` or `name=5`, so that the bindings
+    /// can spell it as the user would type it.
     Input(String),
     /// The caller asked the job to stop.
     Interrupted,

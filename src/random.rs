@@ -55,7 +55,8 @@ impl Stream {
 
     /// Makes at least the last `count` items a random sample, in random order (Fisher and Yates).
     pub fn shuffle_last<T>(&mut self, items: &mut [T], count: usize) {
-        let (mut left, end) = (items.len(), items.len().saturating_sub(count).max(1));
+        let mut left = items.len();
+        let end = items.len().saturating_sub(count).max(1);
         while left > end {
             left = match left {
                 4..=0x4000 => self.swap_last::<4, T>(&mut items[..left]),
@@ -71,10 +72,12 @@ impl Stream {
         let left = items.len();
         let product: u64 = (0..N).map(|taken| (left - taken) as u64).product();
         loop {
-            let (mut rest, mut drawn) = (self.bits(), [0; N]);
+            let mut rest = self.bits();
+            let mut drawn = [0; N];
             for (taken, digit) in drawn.iter_mut().enumerate() {
                 let scaled = u128::from(rest) * (left - taken) as u128;
-                (*digit, rest) = ((scaled >> 64) as usize, scaled as u64);
+                *digit = (scaled >> 64) as usize;
+                rest = scaled as u64;
             }
             if rest >= product || rest >= product.wrapping_neg() % product {
                 (0..N).for_each(|taken| items.swap(left - 1 - taken, drawn[taken]));

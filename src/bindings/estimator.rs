@@ -8,18 +8,19 @@ use pyo3::prelude::*;
 use super::{matrix, optional, runner::Runner};
 use crate::learn::{self, after_selection::AfterSelection};
 
-#[pyclass(frozen, module = "unioda._core")]
-pub struct Estimator(pub Arc<dyn learn::Estimator>);
+#[pyclass(name = "Estimator", frozen, module = "unioda._core")]
+pub struct PyEstimator(pub Arc<dyn learn::Estimator>);
 
 #[pymethods]
-impl Estimator {
+impl PyEstimator {
     fn cost(&self, rows: usize, columns: usize) -> f64 {
         self.0.cost(rows, columns)
     }
 
     /// This estimator on the columns that `selection` keeps.
     fn after(&self, selection: &Self, intercept: bool) -> Self {
-        let (selection, estimator) = (Arc::clone(&selection.0), Arc::clone(&self.0));
+        let selection = Arc::clone(&selection.0);
+        let estimator = Arc::clone(&self.0);
         Self(Arc::new(AfterSelection { selection, estimator, intercept }))
     }
 
@@ -32,7 +33,9 @@ impl Estimator {
         y: PyReadonlyArray1<f64>,
         weights: Option<PyReadonlyArray1<f64>>,
     ) -> PyResult<Bound<'py, PyArray1<f64>>> {
-        let (x, y, weights) = (matrix(&x)?, y.as_slice()?, optional(&weights)?);
+        let x = matrix(&x)?;
+        let y = y.as_slice()?;
+        let weights = optional(&weights)?;
         let fit = runner.run(py, |control| self.0.prepare(x, weights).coefficients(y, control))?;
         Ok(fit.into_pyarray(py))
     }

@@ -6,11 +6,11 @@ use pyo3::prelude::*;
 
 use crate::learn;
 
-#[pyclass(frozen, module = "unioda._core")]
-pub struct Learner(pub Arc<dyn learn::Learner>);
+#[pyclass(name = "Learner", frozen, module = "unioda._core")]
+pub struct PyLearner(pub Arc<dyn learn::Learner>);
 
 #[pymethods]
-impl Learner {
+impl PyLearner {
     fn cost(&self, rows: usize, columns: usize) -> f64 {
         self.0.cost(rows, columns)
     }

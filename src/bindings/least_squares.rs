@@ -5,15 +5,14 @@ use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, P
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::{matrix, optional, runner::Runner};
+use super::{Array, matrix, optional, runner::Runner};
 use crate::learn::echelon::Echelon;
 use crate::learn::linalg::Matrix;
 use crate::learn::qr::clusters::Clusters;
-use crate::learn::qr::deleted::{FULL_LEVERAGE, Fit, Hypothesis};
+use crate::learn::qr::deleted::{FULL_LEVERAGE, Hypothesis, SolvedRegression};
 use crate::learn::qr::{self, Shifted, Whitener};
 use crate::learn::tails;
 
-type Vector<'py> = Bound<'py, PyArray1<f64>>;
 type Square<'py> = Bound<'py, PyArray2<f64>>;
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -48,7 +47,9 @@ fn qr_triangle<'py>(
     weights: Option<PyReadonlyArray1<f64>>,
     shift: Vec<f64>,
 ) -> PyResult<Square<'py>> {
-    let (x, y, weights) = (matrix(&x)?, y.as_slice()?, optional(&weights)?);
+    let x = matrix(&x)?;
+    let y = y.as_slice()?;
+    let weights = optional(&weights)?;
     agree(shift.len() == x.columns + 1 && y.len() == x.rows)?;
     agree(weights.is_none_or(|weights| weights.len() == x.rows))?;
     let columns: Vec<Shifted> = (0..x.columns).map(|j| x.column(j)).chain([y]).zip(shift).collect();
@@ -62,7 +63,7 @@ fn qr_solve<'py>(
     py: Python<'py>,
     upper: PyReadonlyArray2<f64>,
     norms: Vec<f64>,
-) -> PyResult<(Vec<usize>, Square<'py>, Vector<'py>, f64, Vector<'py>)> {
+) -> PyResult<(Vec<usize>, Square<'py>, Array<'py, f64>, f64, Array<'py, f64>)> {
     let upper: Vec<f64> = upper.as_array().iter().copied().collect();
     agree(upper.len() == (norms.len() + 1).pow(2))?;
     let solved = py.detach(|| Echelon::reveal(upper, &norms));
@@ -82,7 +83,9 @@ struct Geometry<'py> {
 
 impl Geometry<'_> {
     fn whitener<'a>(&'a self, x: Matrix<'a>) -> PyResult<Whitener<'a>> {
-        let (upper, shift, rank) = (matrix(&self.upper)?, self.shift.as_slice()?, self.kept.len());
+        let upper = matrix(&self.upper)?;
+        let shift = self.shift.as_slice()?;
+        let rank = self.kept.len();
         agree(
             [upper.rows, upper.columns, shift.len(), self.effects.as_slice()?.len()] == [rank; 4],
         )?;
@@ -111,7 +114,7 @@ fn qr_basis<'py>(
 
 /// Python's `Chunk`: some rows of a solved regression, and the hypotheses to be tested.
 #[derive(FromPyObject)]
-struct Chunk<'py> {
+struct RegressionChunk<'py> {
     geometry: Geometry<'py>,
     x: PyReadonlyArray2<'py, f64>,
     y: PyReadonlyArray1<'py, f64>,
@@ -121,16 +124,25 @@ struct Chunk<'py> {
     hypotheses: Vec<PyReadonlyArray2<'py, f64>>,
 }
 
-impl Chunk<'_> {
-    fn fit(&self) -> PyResult<Fit<'_>> {
+impl RegressionChunk<'_> {
+    fn fit(&self) -> PyResult<SolvedRegression<'_>> {
         let (x, y) = (matrix(&self.x)?, self.y.as_slice()?);
-        let (weights, counts) = (optional(&self.weights)?, optional(&self.counts)?);
+        let weights = optional(&self.weights)?;
+        let counts = optional(&self.counts)?;
         agree([Some(y), weights, counts].iter().flatten().all(|values| values.len() == x.rows))?;
-        let (whitener, effects) = (self.geometry.whitener(x)?, self.geometry.effects.as_slice()?);
+        let whitener = self.geometry.whitener(x)?;
+        let effects = self.geometry.effects.as_slice()?;
         let spans = self.hypotheses.iter().map(matrix).collect::<PyResult<Vec<_>>>()?;
         agree(spans.iter().all(|span| span.rows == effects.len()))?;
         let hypotheses = spans.into_iter().map(Hypothesis::new).collect();
-        Ok(Fit { whitener, y: (y, self.y_shift), effects, weights, counts, hypotheses })
+        Ok(SolvedRegression {
+            whitener,
+            y: (y, self.y_shift),
+            effects,
+            weights,
+            counts,
+            hypotheses,
+        })
     }
 }
 
@@ -140,9 +152,9 @@ impl Chunk<'_> {
 fn qr_deleted<'py>(
     py: Python<'py>,
     runner: &Runner,
-    chunk: Chunk,
+    chunk: RegressionChunk,
     variance: Option<f64>,
-) -> PyResult<(f64, f64, Square<'py>, Vector<'py>)> {
+) -> PyResult<(f64, f64, Square<'py>, Array<'py, f64>)> {
     let fit = chunk.fit()?;
     let sums = runner.run(py, |control| fit.deleted(variance, control))?;
     let shares = sums.shares.into_flattened().into_pyarray(py);
@@ -163,15 +175,16 @@ impl ClusterSums {
         &mut self,
         py: Python,
         runner: &Runner,
-        chunk: Chunk,
+        chunk: RegressionChunk,
         numbers: PyReadonlyArray1<u32>,
     ) -> PyResult<()> {
-        let (fit, numbers) = (chunk.fit()?, numbers.as_slice()?);
+        let fit = chunk.fit()?;
+        let numbers = numbers.as_slice()?;
         agree(self.0.suits(&fit, numbers))?;
         runner.run(py, |control| self.0.add(&fit, numbers, control))
     }
 
-    fn state<'py>(&self, py: Python<'py>) -> Vector<'py> {
+    fn state<'py>(&self, py: Python<'py>) -> Array<'py, f64> {
         self.0.state().into_pyarray(py)
     }
 
@@ -179,7 +192,7 @@ impl ClusterSums {
         agree(self.0.absorb(state.as_slice()?).is_some())
     }
 
-    fn finish<'py>(&self, py: Python<'py>, runner: &Runner) -> PyResult<Vector<'py>> {
+    fn finish<'py>(&self, py: Python<'py>, runner: &Runner) -> PyResult<Array<'py, f64>> {
         Ok(runner.run(py, |control| self.0.summarise(control))?.into_pyarray(py))
     }
 }
@@ -190,7 +203,7 @@ fn times<'py>(
     runner: &Runner,
     x: PyReadonlyArray2<f64>,
     coefficients: Vec<f64>,
-) -> PyResult<Vector<'py>> {
+) -> PyResult<Array<'py, f64>> {
     let x = matrix(&x)?;
     agree(coefficients.len() == x.columns)?;
     let product = PyArray1::zeros(py, x.rows, false);

@@ -8,7 +8,7 @@ use super::runner::Runner;
 
 const CHUNK: usize = 1 << 16;
 /// Values are held as 16-bit offsets from a base this far below the first value.
-const REACH: i64 = 1 << 15;
+const HALF_RANGE: i64 = 1 << 15;
 
 trait Whole: Element + Copy + Sync {
     /// The value as an integer, and whether that is exact.
@@ -44,8 +44,8 @@ fn nothing_seen() -> Seen {
 
 /// Fills `codes` and returns the distinct values, unless one is fractional or out of reach.
 fn code<T: Whole>(values: &[T], codes: &mut [u16]) -> Option<Vec<i64>> {
-    let base = values.first()?.whole().0.checked_sub(REACH)?;
-    base.checked_add(2 * REACH)?;
+    let base = values.first()?.whole().0.checked_sub(HALF_RANGE)?;
+    base.checked_add(2 * HALF_RANGE)?;
     let seen = (values.par_chunks(CHUNK).zip(codes.par_chunks_mut(CHUNK)))
         .try_fold(nothing_seen, |mut seen, (values, codes)| {
             let mut misfit = 0;
@@ -59,7 +59,7 @@ fn code<T: Whole>(values: &[T], codes: &mut [u16]) -> Option<Vec<i64>> {
             (misfit == 0).then_some(seen)
         })
         .try_reduce_with(|mut seen, other| {
-            seen.iter_mut().zip(other.iter()).for_each(|(one, other)| *one |= other);
+            seen.iter_mut().zip(other.iter()).for_each(|(is_seen, other)| *is_seen |= other);
             Some(seen)
         })??;
     let offsets: Vec<u16> = (0..=u16::MAX).filter(|&offset| seen[usize::from(offset)]).collect();
@@ -87,9 +87,9 @@ fn coded<'py, T: Whole>(runner: &Runner, array: &PyReadonlyArray1<'py, T>) -> Py
     let result = PyArray1::zeros(array.py(), values.len(), false);
     let mut borrowed = result.readwrite();
     let codes = borrowed.as_slice_mut()?;
-    let found = runner.run(array.py(), |_| Ok(code(values, codes)))?;
+    let distinct = runner.run(array.py(), |_| Ok(code(values, codes)))?;
     drop(borrowed);
-    Ok(found.map(|found| (found, result)))
+    Ok(distinct.map(|distinct| (distinct, result)))
 }
 
 /// The distinct values in order and each row's place among them, or `None` if there is no short way.

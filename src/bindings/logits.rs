@@ -7,7 +7,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::{learner::Learner, matrix, runner::Runner};
+use super::{learner::PyLearner, matrix, runner::Runner};
 use crate::learn::Training;
 use crate::learn::flexible::{self, Aim, Flexible};
 use crate::learn::ordinal::{self, Ordinal};
@@ -29,7 +29,7 @@ fn check(is_sound: bool) -> PyResult<()> {
 
 /// The attributes of `unioda.regression.training.Training`.
 #[derive(FromPyObject)]
-struct Arrays<'py> {
+struct TrainingArrays<'py> {
     classes: PyReadonlyArray1<'py, u16>,
     values: PyReadonlyArray1<'py, f64>,
     weights: PyReadonlyArray1<'py, f64>,
@@ -37,21 +37,25 @@ struct Arrays<'py> {
     clusters: Option<PyReadonlyArray1<'py, u32>>,
 }
 
-impl Arrays<'_> {
+impl TrainingArrays<'_> {
     fn training(&self, rows: usize) -> PyResult<Training<'_>> {
-        let (classes, values) = (self.classes.as_slice()?, self.values.as_slice()?);
-        let (weights, cases) = (self.weights.as_slice()?, self.cases.as_slice()?);
+        let classes = self.classes.as_slice()?;
+        let values = self.values.as_slice()?;
+        let weights = self.weights.as_slice()?;
+        let cases = self.cases.as_slice()?;
         let clusters = super::optional(&self.clusters)?;
         let lengths =
             [classes.len(), weights.len(), cases.len(), clusters.map_or(rows, <[_]>::len)];
-        check(lengths == [rows; 4] && classes.iter().all(|&one| usize::from(one) < values.len()))?;
+        check(
+            lengths == [rows; 4] && classes.iter().all(|&class| usize::from(class) < values.len()),
+        )?;
         Ok(Training { classes, values, weights, cases, clusters })
     }
 }
 
 #[pyfunction]
-fn ordinal_learner() -> Learner {
-    Learner(Arc::new(Ordinal))
+fn ordinal_learner() -> PyLearner {
+    PyLearner(Arc::new(Ordinal))
 }
 
 #[pyfunction]
@@ -59,7 +63,7 @@ fn ordinal_fit<'py>(
     py: Python<'py>,
     runner: &Runner,
     x: PyReadonlyArray2<f64>,
-    training: Arrays,
+    training: TrainingArrays,
 ) -> PyResult<Bound<'py, PyDict>> {
     let x = matrix(&x)?;
     let training = training.training(x.rows)?;
@@ -94,8 +98,8 @@ fn flexible(aim: &Bound<PyAny>, classes: usize) -> PyResult<Flexible> {
 }
 
 #[pyfunction]
-fn flexible_learner(aim: &Bound<PyAny>, classes: usize) -> PyResult<Learner> {
-    Ok(Learner(Arc::new(flexible(aim, classes)?)))
+fn flexible_learner(aim: &Bound<PyAny>, classes: usize) -> PyResult<PyLearner> {
+    Ok(PyLearner(Arc::new(flexible(aim, classes)?)))
 }
 
 #[pyfunction]
@@ -103,9 +107,9 @@ fn flexible_fit(
     py: Python,
     runner: &Runner,
     x: PyReadonlyArray2<f64>,
-    training: Arrays,
+    training: TrainingArrays,
     aim: &Bound<PyAny>,
-) -> PyResult<flexible::Fit> {
+) -> PyResult<flexible::FlexibleFit> {
     let x = matrix(&x)?;
     let training = training.training(x.rows)?;
     let learner = flexible(aim, training.values.len())?;
@@ -118,7 +122,7 @@ fn flexible_scores<'py>(
     py: Python<'py>,
     runner: &Runner,
     x: PyReadonlyArray2<f64>,
-    fit: flexible::Fit,
+    fit: flexible::FlexibleFit,
 ) -> PyResult<Bound<'py, PyArray1<f64>>> {
     let x = matrix(&x)?;
     check(fit.is_sound(x.columns))?;

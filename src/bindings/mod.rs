@@ -27,10 +27,27 @@ pyo3::import_exception!(unioda.errors, InputError);
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         match error {
-            Error::Input(message) => InputError::new_err(message),
+            Error::Input(message) => Python::attach(|py| spell_options(py, &message))
+                .map_or_else(|failure| failure, InputError::new_err),
             Error::Interrupted => PyKeyboardInterrupt::new_err(()),
         }
     }
+}
+
+/// A message in which each option between backticks is spelled as the user would type it: as a
+/// keyword in Python, and as a flag on the command line.
+fn spell_options(py: Python, message: &str) -> PyResult<String> {
+    let errors = py.import("unioda.errors")?;
+    let spell = |option: &str| match option.split_once('=') {
+        None => errors.call_method1("option_name", (option,)),
+        Some((name, "True")) => errors.call_method1("option", (name, true)),
+        Some((name, number)) => errors.call_method1("option", (name, number.parse::<u64>()?)),
+    };
+    let parts = message.split('`').enumerate().map(|(place, part)| match place % 2 {
+        0 => Ok(part.to_owned()),
+        _ => spell(part)?.extract(),
+    });
+    parts.collect()
 }
 
 type Array<'py, T> = Bound<'py, numpy::PyArray1<T>>;
@@ -52,10 +69,10 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("DEBUG_BUILD", cfg!(debug_assertions))?;
     module.add_class::<runner::Runner>()?;
-    module.add_class::<estimator::Estimator>()?;
-    module.add_class::<learner::Learner>()?;
-    module.add_class::<robust::Robust>()?;
-    module.add_class::<robust::RobustFit>()?;
+    module.add_class::<estimator::PyEstimator>()?;
+    module.add_class::<learner::PyLearner>()?;
+    module.add_class::<robust::PyRobust>()?;
+    module.add_class::<robust::PyRobustFit>()?;
     least_squares::register(module)?;
     logits::register(module)?;
     module.add_function(wrap_pyfunction!(levels::code_whole_numbers, module)?)?;

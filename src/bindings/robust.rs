@@ -1,21 +1,19 @@
 //! Robust regression.
 
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::least_squares::agree;
-use super::{estimator::Estimator, matrix, optional, runner::Runner, scheme::Groups};
+use super::{Array, estimator::PyEstimator, matrix, optional, runner::Runner, scheme::UnitArrays};
 use crate::learn::linalg::Matrix;
-use crate::learn::robust::{self, Loss, Method, Share, Slopes, shuffled_order};
+use crate::learn::robust::{self, KeptShare, RobustMethod, Slopes, TrimmedLoss, shuffled_order};
 use crate::resample::scheme::Scheme;
 use crate::search::Row;
 
-type Array<'py> = Bound<'py, PyArray1<f64>>;
-
 /// The attributes of the Python class `RobustSpec`.
 #[derive(FromPyObject)]
-struct Settings {
+struct RobustSettings {
     name: String,
     trim: f64,
     kept: Option<(usize, usize)>,
@@ -28,17 +26,17 @@ struct Settings {
 }
 
 #[derive(FromPyObject)]
-struct Cases<'py> {
+struct RegressionArrays<'py> {
     x: PyReadonlyArray2<'py, f64>,
     y: PyReadonlyArray1<'py, f64>,
     weights: Option<PyReadonlyArray1<'py, f64>>,
 }
 
-#[pyclass(frozen, module = "unioda._core")]
-pub struct Robust(robust::Robust);
+#[pyclass(name = "Robust", frozen, module = "unioda._core")]
+pub struct PyRobust(robust::Robust);
 
-#[pyclass(frozen, get_all, module = "unioda._core")]
-pub struct RobustFit {
+#[pyclass(name = "RobustFit", frozen, get_all, module = "unioda._core")]
+pub struct PyRobustFit {
     coefficients: Vec<f64>,
     converged: bool,
     exact: bool,
@@ -55,31 +53,32 @@ fn same_rows(x: Matrix, y: &[f64], weights: Option<&[f64]>) -> PyResult<()> {
 }
 
 #[pymethods]
-impl Robust {
+impl PyRobust {
     /// The constants of Huber's, the bisquare, the MM- and the S-estimator.
     #[classattr]
     const TUNING: (f64, f64, f64, f64) = (robust::HUBER, robust::BISQUARE, robust::MM, robust::S);
 
     #[new]
-    fn new(settings: Settings) -> PyResult<Self> {
-        let Settings { trim, starts, iterations, proof_budget, sampling_weights, seed, .. } =
-            settings;
+    fn new(settings: RobustSettings) -> PyResult<Self> {
+        let RobustSettings {
+            trim, starts, iterations, proof_budget, sampling_weights, seed, ..
+        } = settings;
         let method = match settings.name.as_str() {
-            "theil_sen" => Method::TheilSen,
-            "winsorized" => Method::Winsorized,
-            "lad" => Method::Lad,
-            "lts" => Method::Trimmed(Loss::Squares),
-            "lta" => Method::Trimmed(Loss::Absolute),
-            "lms" => Method::Trimmed(Loss::Largest),
-            "reweighted" => Method::Reweighted,
-            "huber" => Method::Huber,
-            "bisquare" => Method::Bisquare,
-            "mm" => Method::Mm,
-            "adjusted_m" => Method::Adjusted { all_outliers: settings.drop == "outliers" },
-            "deepest" => Method::Deepest,
+            "theil_sen" => RobustMethod::TheilSen,
+            "winsorized" => RobustMethod::Winsorized,
+            "lad" => RobustMethod::Lad,
+            "lts" => RobustMethod::Trimmed(TrimmedLoss::Squares),
+            "lta" => RobustMethod::Trimmed(TrimmedLoss::Absolute),
+            "lms" => RobustMethod::Trimmed(TrimmedLoss::Largest),
+            "reweighted" => RobustMethod::Reweighted,
+            "huber" => RobustMethod::Huber,
+            "bisquare" => RobustMethod::Bisquare,
+            "mm" => RobustMethod::Mm,
+            "adjusted_m" => RobustMethod::Adjusted { all_outliers: settings.drop == "outliers" },
+            "deepest" => RobustMethod::Deepest,
             other => return Err(PyValueError::new_err(format!("no method is called {other}"))),
         };
-        let kept = settings.kept.map(|(kept, of)| Share { kept, of });
+        let kept = settings.kept.map(|(kept, of)| KeptShare { kept, of });
         Ok(Self(robust::Robust {
             method,
             trim,
@@ -92,8 +91,8 @@ impl Robust {
         }))
     }
 
-    fn estimator(&self) -> Estimator {
-        Estimator(std::sync::Arc::new(self.0.clone()))
+    fn estimator(&self) -> PyEstimator {
+        PyEstimator(std::sync::Arc::new(self.0.clone()))
     }
 
     fn fit(
@@ -103,12 +102,14 @@ impl Robust {
         x: PyReadonlyArray2<f64>,
         y: PyReadonlyArray1<f64>,
         weights: Option<PyReadonlyArray1<f64>>,
-    ) -> PyResult<RobustFit> {
-        let (x, y, weights) = (matrix(&x)?, y.as_slice()?, optional(&weights)?);
+    ) -> PyResult<PyRobustFit> {
+        let x = matrix(&x)?;
+        let y = y.as_slice()?;
+        let weights = optional(&weights)?;
         same_rows(x, y, weights)?;
         runner.run(py, |control| {
             let prepared = self.0.on(x, weights);
-            let robust::Fit {
+            let robust::RobustFit {
                 coefficients,
                 converged,
                 exact,
@@ -119,7 +120,7 @@ impl Robust {
                 dropped,
             } = prepared.fit(y, control)?;
             let estimable = prepared.estimable().collect();
-            Ok(RobustFit {
+            Ok(PyRobustFit {
                 coefficients,
                 converged,
                 exact,
@@ -139,10 +140,12 @@ impl Robust {
         runner: &Runner,
         cases: Bound<'py, PyAny>,
         resamples: usize,
-    ) -> PyResult<Array<'py>> {
-        let (arrays, groups): (Cases, Groups) = (cases.extract()?, cases.extract()?);
-        let (x, y, weights) =
-            (matrix(&arrays.x)?, arrays.y.as_slice()?, optional(&arrays.weights)?);
+    ) -> PyResult<Array<'py, f64>> {
+        let arrays: RegressionArrays = cases.extract()?;
+        let groups: UnitArrays = cases.extract()?;
+        let x = matrix(&arrays.x)?;
+        let y = arrays.y.as_slice()?;
+        let weights = optional(&arrays.weights)?;
         let units = groups.units()?;
         same_rows(x, y, weights)?;
         agree([units.strata, units.clusters].iter().flatten().all(|of| of.len() == x.rows))?;
@@ -179,10 +182,10 @@ impl Robust {
         py: Python<'py>,
         runner: &Runner,
         x: PyReadonlyArray2<f64>,
-    ) -> PyResult<(Array<'py>, f64, Vec<usize>, usize)> {
+    ) -> PyResult<(Array<'py, f64>, f64, Vec<usize>, usize)> {
         let x = matrix(&x)?;
-        let found = runner.run(py, |control| self.0.on(x, None).distances(control).cloned())?;
-        Ok((found.values.into_pyarray(py), found.cutoff, found.columns, found.kept))
+        let distances = runner.run(py, |control| self.0.on(x, None).distances(control).cloned())?;
+        Ok((distances.values.into_pyarray(py), distances.cutoff, distances.columns, distances.kept))
     }
 
     /// The slopes between pairs of points at two ascending ranks, counted from 0.

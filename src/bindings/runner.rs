@@ -16,17 +16,17 @@ const POLL: Duration = Duration::from_millis(100);
 thread_local! {
     /// Each Python thread keeps its own pools, so that no job waits behind another caller's.
     /// A pool leaves this list while it works, since a signal handler may start a second job.
-    static IDLE: RefCell<Vec<Pool>> = const { RefCell::new(Vec::new()) };
+    static IDLE: RefCell<Vec<WorkerPool>> = const { RefCell::new(Vec::new()) };
 }
 
-struct Pool {
+struct WorkerPool {
     process: u32,
     threads: usize,
     /// Present until the pool is dropped.
     workers: Option<ThreadPool>,
 }
 
-impl Pool {
+impl WorkerPool {
     /// An idle pool of this size, or a new one.
     fn take(threads: usize) -> PyResult<Self> {
         let process = std::process::id();
@@ -42,7 +42,7 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for WorkerPool {
     fn drop(&mut self) {
         // A forked child inherits pools without their threads. Ending such a pool could wait
         // forever for a lock that one of those threads held.
@@ -52,9 +52,10 @@ impl Drop for Pool {
     }
 }
 
+/// The number of threads for a job, and where to report its progress.
 #[pyclass(frozen, get_all, module = "unioda._core")]
 pub struct Runner {
-    /// Zero means every core.
+    /// The number of threads, where zero means one for every core.
     threads: usize,
     /// Called with the steps done and planned.
     report: Option<Py<PyAny>>,
@@ -75,7 +76,7 @@ impl Runner {
         py: Python,
         job: impl FnOnce(&Control) -> Result<T> + Send,
     ) -> PyResult<T> {
-        let pool = Pool::take(self.threads)?;
+        let pool = WorkerPool::take(self.threads)?;
         let workers = pool.workers.as_ref().expect("a live pool has workers");
         let control = &Control::default();
         let finished = py.detach(|| {

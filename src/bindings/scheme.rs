@@ -3,25 +3,25 @@
 use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
 
-use super::search::{Arrays, Settings};
+use super::search::{RowArrays, SearchSettings};
 use super::{Array, optional, runner::Runner};
 use crate::resample::folds::Validate;
 use crate::resample::lanes::LANES;
 use crate::resample::scheme::permutations::Permutations;
 use crate::resample::scheme::splits::{Fold, Folding};
 use crate::resample::scheme::tables::MOST_KINDS;
-use crate::resample::scheme::{self, Units, Weighing};
+use crate::resample::scheme::{self, Units, WeightRole};
 use crate::search::rows::sort;
 use crate::search::{Row, Search};
 
 /// The strata and clusters of Python's `Rows`.
 #[derive(FromPyObject)]
-pub struct Groups<'py> {
+pub struct UnitArrays<'py> {
     strata: Option<PyReadonlyArray1<'py, u32>>,
     clusters: Option<PyReadonlyArray1<'py, u32>>,
 }
 
-impl Groups<'_> {
+impl UnitArrays<'_> {
     pub fn units(&self) -> PyResult<Units<'_>> {
         Ok(Units { strata: optional(&self.strata)?, clusters: optional(&self.clusters)? })
     }
@@ -53,20 +53,21 @@ impl Splitting<'_> {
     }
 }
 
-/// Python numbers the weighings of a test from 0.
-pub const WEIGHINGS: [Weighing; 2] = [Weighing::WithOutcomes, Weighing::WithPredictors];
+/// Python numbers the weight roles of a test from 0.
+pub const WEIGHT_ROLES: [WeightRole; 2] = [WeightRole::WithOutcomes, WeightRole::WithPredictors];
 
-#[pyclass(frozen, module = "unioda._core")]
-pub struct Scheme {
+/// Rows in order of score, with their strata and clusters.
+#[pyclass(name = "Scheme", frozen, module = "unioda._core")]
+pub struct PyScheme {
     rows: Vec<Row>,
     strata: Option<Vec<u32>>,
     clusters: Option<Vec<u32>>,
 }
 
 /// Row numbers, and the cases of each.
-type Cases<'py> = (Array<'py, u32>, Array<'py, u64>);
+type RowCases<'py> = (Array<'py, u32>, Array<'py, u64>);
 
-impl Scheme {
+impl PyScheme {
     pub fn borrowed(&self) -> scheme::Scheme<'_> {
         scheme::Scheme {
             rows: &self.rows,
@@ -74,7 +75,7 @@ impl Scheme {
         }
     }
 
-    fn cases<'py>(&self, py: Python<'py>, fold: &Fold) -> Cases<'py> {
+    fn cases<'py>(&self, py: Python<'py>, fold: &Fold) -> RowCases<'py> {
         (
             PyArray1::from_iter(py, fold.iter().map(|held| self.rows[held.0].index)),
             PyArray1::from_iter(py, fold.iter().map(|held| held.1)),
@@ -83,12 +84,14 @@ impl Scheme {
 }
 
 #[pymethods]
-impl Scheme {
+impl PyScheme {
     /// With `collapses`, one of many identical rows may stand for them all.
     #[new]
     fn new(runner: Bound<Runner>, rows: Bound<PyAny>, collapses: bool) -> PyResult<Self> {
-        let (arrays, groups): (Arrays, Groups) = (rows.extract()?, rows.extract()?);
-        let (columns, units) = (arrays.columns()?, groups.units()?);
+        let arrays: RowArrays = rows.extract()?;
+        let groups: UnitArrays = rows.extract()?;
+        let columns = arrays.columns()?;
+        let units = groups.units()?;
         runner.get().run(runner.py(), |control| {
             let collapses =
                 collapses && units.is_simple() && columns.scores.len() >= 16 * MOST_KINDS;
@@ -109,27 +112,24 @@ impl Scheme {
         })
     }
 
-    /// How many tests a weighted p-value is the largest of.
-    fn weighings(&self, py: Python, search: Settings) -> usize {
-        py.detach(|| self.borrowed().weighings(&Search::from(search).objective).len())
+    /// The number of weight roles that have to be tested. The p-value is the largest of their tests.
+    fn weight_roles(&self, py: Python, search: SearchSettings) -> usize {
+        py.detach(|| self.borrowed().weight_roles(&Search::from(search).objective).len())
     }
 
-    /// The row and the stratum of each case that a test of up to `most` cases permutes. None if
-    /// the rows will do as they are.
-    fn exchangeable<'py>(
-        &self,
-        py: Python<'py>,
-        most: u64,
-        seed: u64,
-    ) -> Option<(Array<'py, u32>, Array<'py, u32>)> {
+    fn weighings(&self, py: Python, search: SearchSettings) -> usize {
+        self.weight_roles(py, search)
+    }
+
+    /// The row of each case that a test of up to `most` cases permutes. It is `None` if the rows
+    /// can be permuted as they are.
+    fn exchangeable<'py>(&self, py: Python<'py>, most: u64, seed: u64) -> Option<Array<'py, u32>> {
         let chosen = py.detach(|| self.borrowed().exchangeable(most, seed))?;
-        let rows = chosen.iter().map(|&row| self.rows[row].index);
-        let stratum = |row: u32| self.strata.as_ref().map_or(0, |strata| strata[row as usize]);
-        Some((PyArray1::from_iter(py, rows.clone()), PyArray1::from_iter(py, rows.map(stratum))))
+        Some(PyArray1::from_iter(py, chosen.iter().map(|&row| self.rows[row].index)))
     }
 
     /// The held-out cases of each fold.
-    fn folds<'py>(&self, py: Python<'py>, splitting: Splitting) -> PyResult<Vec<Cases<'py>>> {
+    fn folds<'py>(&self, py: Python<'py>, splitting: Splitting) -> PyResult<Vec<RowCases<'py>>> {
         let how = splitting.read()?;
         let folds = py.detach(|| match how {
             Validate::Folds(folding) => self.borrowed().folds(folding),
@@ -139,7 +139,12 @@ impl Scheme {
     }
 
     /// The cases of a bootstrap sample, and those that it leaves out.
-    fn resample<'py>(&self, py: Python<'py>, seed: u64, number: u64) -> (Cases<'py>, Cases<'py>) {
+    fn resample<'py>(
+        &self,
+        py: Python<'py>,
+        seed: u64,
+        number: u64,
+    ) -> (RowCases<'py>, RowCases<'py>) {
         let sample = py.detach(|| self.borrowed().resamples(seed)(number));
         (
             self.cases(py, &sample.cases.into_iter().enumerate().collect()),
@@ -151,12 +156,12 @@ impl Scheme {
     fn permutations<'py>(
         &self,
         py: Python<'py>,
-        weighing: usize,
+        weight_role: usize,
         seed: u64,
         batch: u64,
     ) -> (Array<'py, u32>, Array<'py, u16>, Array<'py, f64>) {
         let permutations =
-            py.detach(|| Permutations::new(self.borrowed(), WEIGHINGS[weighing], seed));
+            py.detach(|| Permutations::new(self.borrowed(), WEIGHT_ROLES[weight_role], seed));
         let mut dealt = permutations.arrangements();
         dealt.deal(batch);
         let weighted = if dealt.batch(0).weights.are_equal() { 0 } else { LANES };

@@ -8,14 +8,14 @@ use super::{optional, runner::Runner};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::study;
-use crate::search::large::{self, Plan};
+use crate::search::large::{self, NarrowingPlan};
 use crate::search::rows::Score;
 use crate::search::rule::segment_number;
 use crate::search::{Columns, Limits, Objective, Optimum, Rule, Search, Shape, Table};
 
-/// Python's `Search`.
+/// The fields of Python's `Search`, which describe the rules that are sought.
 #[derive(FromPyObject)]
-pub struct Settings {
+pub struct SearchSettings {
     classes: usize,
     samples: usize,
     objective: String,
@@ -29,10 +29,11 @@ pub struct Settings {
     fitted: bool,
 }
 
-impl From<Settings> for Search {
-    fn from(settings: Settings) -> Self {
-        let Settings { classes, samples, numbers, given, degenerate, min_size, fitted, .. } =
-            settings;
+impl From<SearchSettings> for Search {
+    fn from(settings: SearchSettings) -> Self {
+        let SearchSettings {
+            classes, samples, numbers, given, degenerate, min_size, fitted, ..
+        } = settings;
         let objective = Objective::named(&settings.objective, numbers).expect("Python checks it");
         let shape = match settings.shape.as_str() {
             "monotone" => Shape::Monotone,
@@ -46,26 +47,26 @@ impl From<Settings> for Search {
 }
 
 #[derive(FromPyObject)]
-enum Scores<'py> {
+enum ScoreArray<'py> {
     Double(PyReadonlyArray1<'py, f64>),
     Single(PyReadonlyArray1<'py, f32>),
 }
 
-/// Python's `Rows`.
+/// The columns of Python's `Rows`, borrowed from NumPy.
 #[derive(FromPyObject)]
-pub struct Arrays<'py> {
-    scores: Scores<'py>,
+pub struct RowArrays<'py> {
+    scores: ScoreArray<'py>,
     codes: PyReadonlyArray1<'py, u16>,
     weights: Option<PyReadonlyArray1<'py, f64>>,
     counts: Option<PyReadonlyArray1<'py, u64>>,
     samples: Option<PyReadonlyArray1<'py, u16>>,
 }
 
-impl Arrays<'_> {
+impl RowArrays<'_> {
     pub fn columns(&self) -> PyResult<Columns<'_>> {
         match &self.scores {
-            Scores::Double(scores) => self.with(scores.as_slice()?),
-            Scores::Single(_) => Err(PyTypeError::new_err("these scores must be doubles")),
+            ScoreArray::Double(scores) => self.with(scores.as_slice()?),
+            ScoreArray::Single(_) => Err(PyTypeError::new_err("these scores must be doubles")),
         }
     }
 
@@ -85,8 +86,8 @@ impl Arrays<'_> {
 }
 
 /// The best rule, with its confusion tables: by sample, actual class and predicted class.
-#[pyclass(frozen, get_all, module = "unioda._core")]
-pub struct Found {
+#[pyclass(name = "Optimum", frozen, get_all, module = "unioda._core")]
+pub struct PyOptimum {
     cuts: Vec<f64>,
     /// For each cut, other places where an equally good rule has it.
     ties: Vec<Vec<f64>>,
@@ -98,16 +99,16 @@ pub struct Found {
 }
 
 /// A table, its best rule and that rule's tied cuts.
-type Answer = (Table, Optimum, Vec<Vec<f64>>);
+type SolvedTable = (Table, Optimum, Vec<Vec<f64>>);
 
-fn answer(search: &Search, (table, rule): (Table, Rule), control: &Control) -> Result<Answer> {
+fn answer(search: &Search, (table, rule): (Table, Rule), control: &Control) -> Result<SolvedTable> {
     let optimum = Optimum { value: search.value(&table, &rule), rule };
     let ties = search.tied_cuts(&table, &optimum, control)?;
     Ok((table, optimum, ties))
 }
 
-impl Found {
-    fn new(py: Python, (table, Optimum { rule, .. }, ties): Answer) -> Self {
+impl PyOptimum {
+    fn new(py: Python, (table, Optimum { rule, .. }, ties): SolvedTable) -> Self {
         let (weights, cases) = table.confusion(&rule);
         Self {
             segments: rule.segments.iter().map(|part| (part.low, part.high, part.class)).collect(),
@@ -121,80 +122,92 @@ impl Found {
 }
 
 #[pyfunction]
-fn best_rule(py: Python, runner: &Runner, search: Settings, rows: Arrays) -> PyResult<Found> {
+fn best_rule(
+    py: Python,
+    runner: &Runner,
+    search: SearchSettings,
+    rows: RowArrays,
+) -> PyResult<PyOptimum> {
     fn on<S: Score>(
         py: Python,
         runner: &Runner,
         search: Search,
         rows: Columns<S>,
-    ) -> PyResult<Found> {
-        let found =
+    ) -> PyResult<PyOptimum> {
+        let solve =
             |control: &_| answer(&search, large::best_rule(&search, &rows, control)?, control);
-        Ok(Found::new(py, runner.run(py, found)?))
+        Ok(PyOptimum::new(py, runner.run(py, solve)?))
     }
     match &rows.scores {
-        Scores::Double(_) => on(py, runner, search.into(), rows.columns()?),
-        Scores::Single(scores) => on(py, runner, search.into(), rows.with(scores.as_slice()?)?),
+        ScoreArray::Double(_) => on(py, runner, search.into(), rows.columns()?),
+        ScoreArray::Single(scores) => on(py, runner, search.into(), rows.with(scores.as_slice()?)?),
     }
 }
 
-/// The same search for rows that come in chunks, over and over until `end_pass` has the answer.
-#[pyclass(module = "unioda._core")]
-struct Narrowing(large::Narrowing, Search);
+/// The search for the best rule on rows that come in chunks. All the chunks are shown again and
+/// again until `end_pass` has the answer.
+#[pyclass(name = "Narrowing", module = "unioda._core")]
+struct PyNarrowing(large::Narrowing, Search);
 
 #[pymethods]
-impl Narrowing {
+impl PyNarrowing {
     /// `pilot` is a sample of the rows, and `rows` is roughly how many there are in all.
     #[new]
     #[pyo3(signature = (runner, search, pilot, rows, *, eased=false, buckets=None, most_sorted=u64::MAX))]
     fn new(
         runner: Bound<Runner>,
-        search: Settings,
-        pilot: Arrays,
+        search: SearchSettings,
+        pilot: RowArrays,
         rows: u64,
         eased: bool,
         buckets: Option<usize>,
         most_sorted: u64,
     ) -> PyResult<Self> {
-        let (search, pilot) = (Search::from(search), pilot.columns()?);
-        let usual = Plan::new(&search, rows, pilot.weights.is_some());
-        let plan = Plan { eased, most_sorted, buckets: buckets.unwrap_or(usual.buckets), ..usual };
+        let search = Search::from(search);
+        let pilot = pilot.columns()?;
+        let usual = NarrowingPlan::new(&search, rows, pilot.weights.is_some());
+        let plan = NarrowingPlan {
+            eased,
+            most_sorted,
+            buckets: buckets.unwrap_or(usual.buckets),
+            ..usual
+        };
         let start =
             |_: &_| Ok(Self(large::Narrowing::new(search.clone(), pilot.scores, plan), search));
         runner.get().run(runner.py(), start)
     }
 
-    fn add(&mut self, py: Python, runner: &Runner, rows: Arrays) -> PyResult<()> {
+    fn add(&mut self, py: Python, runner: &Runner, rows: RowArrays) -> PyResult<()> {
         let columns = rows.columns()?;
         runner.run(py, |control| self.0.add(&columns, control))
     }
 
     /// An empty tally of the present pass.
-    fn tally(&self) -> Tally {
-        Tally(self.0.tally())
+    fn tally(&self) -> PyTally {
+        PyTally(self.0.tally())
     }
 
     /// Takes in a filled tally's rows, and leaves it empty.
-    fn merge(&mut self, py: Python, runner: &Runner, tally: &mut Tally) -> PyResult<()> {
+    fn merge(&mut self, py: Python, runner: &Runner, tally: &mut PyTally) -> PyResult<()> {
         let filled = std::mem::replace(&mut tally.0, self.0.tally());
         runner.run(py, |_| self.0.merge(filled))
     }
 
-    fn end_pass(&mut self, py: Python, runner: &Runner) -> PyResult<Option<Found>> {
-        let found = runner.run(py, |control| {
-            self.0.end_pass(control)?.map(|found| answer(&self.1, found, control)).transpose()
+    fn end_pass(&mut self, py: Python, runner: &Runner) -> PyResult<Option<PyOptimum>> {
+        let solved = runner.run(py, |control| {
+            self.0.end_pass(control)?.map(|best| answer(&self.1, best, control)).transpose()
         })?;
-        Ok(found.map(|answer| Found::new(py, answer)))
+        Ok(solved.map(|answer| PyOptimum::new(py, answer)))
     }
 }
 
-/// A share of one pass of a `Narrowing`, which a worker can fill with its own rows.
-#[pyclass(module = "unioda._core")]
-struct Tally(large::Tally);
+/// A share of one pass of a `PyNarrowing`, which a worker can fill with its own rows.
+#[pyclass(name = "Tally", module = "unioda._core")]
+struct PyTally(large::PassTally);
 
 #[pymethods]
-impl Tally {
-    /// From the bytes that pickling gave.
+impl PyTally {
+    /// Restores a tally from the bytes that pickling gave.
     #[new]
     fn new(bytes: &[u8]) -> PyResult<Self> {
         postcard::from_bytes(bytes)
@@ -206,7 +219,7 @@ impl Tally {
         (postcard::to_stdvec(&self.0).expect("a tally is plain data"),)
     }
 
-    fn add(&mut self, py: Python, runner: &Runner, rows: Arrays) -> PyResult<()> {
+    fn add(&mut self, py: Python, runner: &Runner, rows: RowArrays) -> PyResult<()> {
         let columns = rows.columns()?;
         runner.run(py, |control| self.0.add(&columns, control))
     }
@@ -214,7 +227,7 @@ impl Tally {
 
 /// Rough nanoseconds for the search on so many distinct scores and rows.
 #[pyfunction]
-fn search_cost(search: Settings, blocks: f64, rows: f64) -> f64 {
+fn search_cost(search: SearchSettings, blocks: f64, rows: f64) -> f64 {
     study::search_cost(&search.into(), blocks, rows)
 }
 
@@ -232,9 +245,9 @@ fn segment_numbers<'py>(
 }
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add_class::<Found>()?;
-    module.add_class::<Narrowing>()?;
-    module.add_class::<Tally>()?;
+    module.add_class::<PyOptimum>()?;
+    module.add_class::<PyNarrowing>()?;
+    module.add_class::<PyTally>()?;
     module.add_function(wrap_pyfunction!(best_rule, module)?)?;
     module.add_function(wrap_pyfunction!(search_cost, module)?)?;
     module.add_function(wrap_pyfunction!(segment_numbers, module)?)

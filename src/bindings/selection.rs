@@ -4,15 +4,15 @@ use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use super::least_squares::agree;
-use super::{estimator::Estimator, matrix, optional, runner::Runner};
+use super::{estimator::PyEstimator, matrix, optional, runner::Runner};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::echelon::Echelon;
-use crate::learn::selection::estimator::{Method, Selecting};
-use crate::learn::selection::sandwich::{Covariance, Rows, Sampling};
-use crate::learn::selection::stepwise::{self, Criterion, Plan, Walk};
+use crate::learn::selection::estimator::{SelectionEstimator, SelectionMethod};
+use crate::learn::selection::sandwich::{Covariance, Sampling, SandwichRows};
+use crate::learn::selection::stepwise::{self, StepCriterion, StepwisePlan, Walk};
 use crate::learn::selection::subsets::{self, Goal, MOST_TERMS};
-use crate::learn::selection::{Candidates, Problem, Term};
+use crate::learn::selection::{Candidates, SelectionProblem, Term};
 
 /// The triangle of predictors and outcome, the predictors' lengths, the number of cases, and the
 /// RSS of a perfect fit.
@@ -28,9 +28,9 @@ struct GivenPlan {
     starts_full: bool,
 }
 
-impl From<GivenPlan> for Plan {
+impl From<GivenPlan> for StepwisePlan {
     fn from(GivenPlan { alpha, penalty, adds, removes, starts_full }: GivenPlan) -> Self {
-        let criterion = alpha.map_or(Criterion::Penalty(penalty), Criterion::PValue);
+        let criterion = alpha.map_or(StepCriterion::Penalty(penalty), StepCriterion::PValue);
         Self { criterion, adds, removes, starts_full }
     }
 }
@@ -58,8 +58,10 @@ impl GivenRows<'_> {
         let numbers = |given: &Option<PyReadonlyArray1<u32>>| {
             given.as_ref().map(|numbers| numbers.as_array().to_vec())
         };
-        let (weights, counts) = (amounts(&self.weights)?, amounts(&self.counts)?);
-        let (clusters, strata) = (numbers(&self.clusters), numbers(&self.strata));
+        let weights = amounts(&self.weights)?;
+        let counts = amounts(&self.counts)?;
+        let clusters = numbers(&self.clusters);
+        let strata = numbers(&self.strata);
         agree([weights.len(), counts.len(), matrix(&self.x)?.rows] == [rows; 3])?;
         agree(clusters.iter().chain(&strata).all(|numbers| numbers.len() == rows))?;
         Ok(Sampling::new(weights, counts, clusters, strata, self.sizes.clone()))
@@ -75,9 +77,9 @@ fn covariance(name: &str) -> Covariance {
 }
 
 /// An RSS and a rank.
-type Model = (f64, usize);
+type ModelFields = (f64, usize);
 /// A term, whether it was added, its degrees of freedom, F and p, and the model after the move.
-type Step = (usize, bool, usize, f64, f64, Model);
+type StepFields = (usize, bool, usize, f64, f64, ModelFields);
 
 #[pyclass(frozen, module = "unioda._core")]
 pub struct Selection(Candidates);
@@ -116,8 +118,8 @@ impl Selection {
         reduced: Reduced,
         plan: GivenPlan,
         rows: Option<GivenRows>,
-    ) -> PyResult<(Model, Vec<Step>)> {
-        let walk = |problem: &Problem, rows: Option<&Rows>, control: &Control| {
+    ) -> PyResult<(ModelFields, Vec<StepFields>)> {
+        let walk = |problem: &SelectionProblem, rows: Option<&SandwichRows>, control: &Control| {
             stepwise::walk(problem, plan.into(), rows, control)
         };
         let Walk { path, models, .. } = self.run(py, runner, reduced, rows, walk)?;
@@ -150,19 +152,26 @@ impl Selection {
         sandwich: Option<&str>,
         has_clusters: bool,
         has_strata: bool,
-    ) -> PyResult<Estimator> {
-        let (candidates, method) = (self.0.clone(), self.method(plan)?);
+    ) -> PyResult<PyEstimator> {
+        let candidates = self.0.clone();
+        let method = self.method(plan)?;
         let covariance = sandwich.map(covariance);
-        let selecting =
-            Selecting { candidates, method, intercept, covariance, has_clusters, has_strata };
-        Ok(Estimator(std::sync::Arc::new(selecting)))
+        let selecting = SelectionEstimator {
+            candidates,
+            method,
+            intercept,
+            covariance,
+            has_clusters,
+            has_strata,
+        };
+        Ok(PyEstimator(std::sync::Arc::new(selecting)))
     }
 }
 
 impl Selection {
-    fn method(&self, plan: Option<GivenPlan>) -> PyResult<Method> {
+    fn method(&self, plan: Option<GivenPlan>) -> PyResult<SelectionMethod> {
         agree(plan.is_some() || self.0.terms.len() <= MOST_TERMS)?;
-        Ok(plan.map_or(Method::BestSubset, |plan| Method::Stepwise(plan.into())))
+        Ok(plan.map_or(SelectionMethod::BestSubset, |plan| SelectionMethod::Stepwise(plan.into())))
     }
 
     fn run<T: Send>(
@@ -171,7 +180,7 @@ impl Selection {
         runner: &Runner,
         (upper, norms, cases, perfect): Reduced,
         given: Option<GivenRows>,
-        search: impl FnOnce(&Problem, Option<&Rows>, &Control) -> Result<T> + Send,
+        search: impl FnOnce(&SelectionProblem, Option<&SandwichRows>, &Control) -> Result<T> + Send,
     ) -> PyResult<T> {
         let upper: Vec<f64> = upper.as_array().iter().copied().collect();
         agree(upper.len() == (norms.len() + 1).pow(2))?;
@@ -185,14 +194,18 @@ impl Selection {
         }
         runner.run(py, |control| {
             let design = Echelon::reveal(upper, &norms);
-            let rows = borrowed.as_ref().map(|(columns, y, sampling, covariance)| Rows {
+            let rows = borrowed.as_ref().map(|(columns, y, sampling, covariance)| SandwichRows {
                 design: &design,
                 columns: columns.clone(),
                 y: *y,
                 sampling,
                 covariance: *covariance,
             });
-            search(&Problem::new(&self.0, &design, &norms, cases, perfect), rows.as_ref(), control)
+            search(
+                &SelectionProblem::new(&self.0, &design, &norms, cases, perfect),
+                rows.as_ref(),
+                control,
+            )
         })
     }
 }

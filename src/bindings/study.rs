@@ -5,10 +5,10 @@ use std::sync::OnceLock;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use super::estimator::Estimator;
-use super::learner::Learner;
-use super::scheme::{Scheme, Splitting, WEIGHINGS};
-use super::search::Settings;
+use super::estimator::PyEstimator;
+use super::learner::PyLearner;
+use super::scheme::{PyScheme, Splitting, WEIGHT_ROLES};
+use super::search::SearchSettings;
 use super::{Array, matrix, runner::Runner};
 use crate::control::Control;
 use crate::error::Result;
@@ -16,24 +16,24 @@ use crate::learn::linalg::Matrix;
 use crate::resample::folds::{Validated, align::Alignment, optimism::corrected};
 use crate::resample::formula::{self, Formula};
 use crate::resample::lanes::LANES;
-use crate::resample::model::{Method, Model};
+use crate::resample::model::{FitMethod, Model};
 use crate::resample::permute::verdict::least_tie;
-use crate::resample::permute::{Stop, Test};
+use crate::resample::permute::{PermutationTest, Stop};
 use crate::resample::scheme::tables::MOST_KINDS;
-use crate::resample::study::{self, Best, search_cost};
+use crate::resample::study::{self, BestRule, search_cost};
 use crate::resample::{bootstrap, folds};
 use crate::search::Search;
 
 #[derive(FromPyObject)]
 enum Fitting<'py> {
     Basis(PyReadonlyArray2<'py, f64>),
-    Estimator(Py<Estimator>),
-    Learner(Py<Learner>),
+    Estimator(Py<PyEstimator>),
+    Learner(Py<PyLearner>),
 }
 
-/// Python's `Predictors`.
+/// The fields of Python's `Predictors`: a design, and the way to fit it again.
 #[derive(FromPyObject)]
-struct Predictors<'py> {
+struct PredictorArrays<'py> {
     x: PyReadonlyArray2<'py, f64>,
     method: Fitting<'py>,
     values: Vec<f64>,
@@ -42,12 +42,12 @@ struct Predictors<'py> {
 
 enum SortedFitting {
     Basis(Vec<f64>),
-    Estimator(Py<Estimator>),
-    Learner(Py<Learner>),
+    Estimator(Py<PyEstimator>),
+    Learner(Py<PyLearner>),
 }
 
 /// The predictors, with their rows in the order of the scheme's.
-struct Sorted {
+struct SortedPredictors {
     x: Vec<f64>,
     method: SortedFitting,
     clusters: Option<Vec<u32>>,
@@ -55,8 +55,8 @@ struct Sorted {
     terms: Vec<(Vec<usize>, Vec<usize>)>,
 }
 
-impl Sorted {
-    fn new(py: Python, predictors: Predictors, scheme: &Scheme) -> PyResult<Self> {
+impl SortedPredictors {
+    fn new(py: Python, predictors: PredictorArrays, scheme: &PyScheme) -> PyResult<Self> {
         let scheme = scheme.borrowed();
         let order: Vec<usize> = scheme.rows.iter().map(|row| row.index as usize).collect();
         let sorted = |array| matrix(array).map(|matrix| py.detach(|| matrix.take(&order)));
@@ -87,9 +87,9 @@ impl Sorted {
     fn model(&self, rows: usize) -> Model<'_> {
         let matrix = |values| Matrix::new(values, rows, <[f64]>::len(values) / rows);
         let method = match &self.method {
-            SortedFitting::Basis(basis) => Method::LeastSquares(matrix(basis)),
-            SortedFitting::Estimator(estimator) => Method::Linear(&*estimator.get().0),
-            SortedFitting::Learner(learner) => Method::Learner(&*learner.get().0),
+            SortedFitting::Basis(basis) => FitMethod::LeastSquares(matrix(basis)),
+            SortedFitting::Estimator(estimator) => FitMethod::Linear(&*estimator.get().0),
+            SortedFitting::Learner(learner) => FitMethod::Learner(&*learner.get().0),
         };
         Model {
             x: matrix(&self.x),
@@ -101,12 +101,13 @@ impl Sorted {
     }
 }
 
-#[pyclass(frozen, module = "unioda._core")]
-pub struct Study {
+/// Rows with their search and model, which Python tests, validates and bootstraps.
+#[pyclass(name = "Study", frozen, module = "unioda._core")]
+pub struct PyStudy {
     search: Search,
-    scheme: Py<Scheme>,
-    predictors: Option<Sorted>,
-    best: OnceLock<Best>,
+    scheme: Py<PyScheme>,
+    predictors: Option<SortedPredictors>,
+    best: OnceLock<BestRule>,
 }
 
 /// The fields of Python's `FoldPredictions`.
@@ -120,10 +121,11 @@ type Predictions<'py> = (
     Option<Array<'py, f64>>,
 );
 
-/// Python's `Draws`.
+/// The fields of Python's `Draws`: the weight role, the seed, the range of permutations, whether to
+/// enumerate, and when to stop.
 type Draws = (usize, u64, (u64, u64), bool, Option<(u64, u64)>);
 
-impl Study {
+impl PyStudy {
     fn run<T: Send>(
         &self,
         py: Python,
@@ -145,7 +147,7 @@ impl Study {
         })
     }
 
-    fn best(&self, study: study::Study, control: &Control) -> Result<&Best> {
+    fn best(&self, study: study::Study, control: &Control) -> Result<&BestRule> {
         match self.best.get() {
             Some(best) => Ok(best),
             None => study.best(control).map(|best| self.best.get_or_init(|| best)),
@@ -154,25 +156,24 @@ impl Study {
 }
 
 #[pymethods]
-impl Study {
+impl PyStudy {
     #[new]
     fn new(
         py: Python,
-        scheme: Py<Scheme>,
-        search: Settings,
-        predictors: Option<Predictors>,
+        scheme: Py<PyScheme>,
+        search: SearchSettings,
+        predictors: Option<PredictorArrays>,
     ) -> PyResult<Self> {
-        let predictors = predictors.map(|own| Sorted::new(py, own, scheme.get())).transpose()?;
+        let predictors =
+            predictors.map(|arrays| SortedPredictors::new(py, arrays, scheme.get())).transpose()?;
         Ok(Self { search: search.into(), scheme, predictors, best: OnceLock::new() })
     }
 
     /// Rough nanoseconds to fit and search without one fold.
     fn fold_cost(&self, py: Python, runner: &Runner) -> PyResult<f64> {
         self.run(py, runner, |study, _| {
-            let (rows, blocks) = (
-                study.rows.len() as f64,
-                study.rows.chunk_by(|a, b| a.score == b.score).count() as f64,
-            );
+            let rows = study.rows.len() as f64;
+            let blocks = study.rows.chunk_by(|a, b| a.score == b.score).count() as f64;
             Ok(match study.model {
                 None => folds::cost(study.search, blocks, rows),
                 Some(model) => {
@@ -184,32 +185,44 @@ impl Study {
         })
     }
 
-    /// The fields of Python's `Costs`.
+    /// The cost of one permutation and of measuring its ESS, how many are measured, and the number
+    /// of arrangements if they can be enumerated.
     fn test_costs(
         &self,
         py: Python,
         runner: &Runner,
-        weighing: usize,
+        weight_role: usize,
         seed: u64,
     ) -> PyResult<(f64, f64, u64, Option<u64>)> {
         self.run(py, runner, |study, control| {
-            let test =
-                Test::new(study, self.best(study, control)?, WEIGHINGS[weighing], seed, control)?;
+            let test = PermutationTest::new(
+                study,
+                self.best(study, control)?,
+                WEIGHT_ROLES[weight_role],
+                seed,
+                control,
+            )?;
             Ok((test.cost, test.measuring_cost, test.measured, test.arrangements))
         })
     }
 
-    /// Gives the fields of Python's `Tally`.
+    /// Runs a range of permutations. Returns how many were drawn, how many did as well as the data,
+    /// and the ESS of those that were measured.
     fn permute<'py>(
         &self,
         py: Python<'py>,
         runner: &Runner,
         draws: Draws,
     ) -> PyResult<(u64, u64, Array<'py, f64>)> {
-        let (weighing, seed, (first, end), enumerates, stop) = draws;
+        let (weight_role, seed, (first, end), enumerates, stop) = draws;
         let tally = self.run(py, runner, |study, control| {
-            let mut test =
-                Test::new(study, self.best(study, control)?, WEIGHINGS[weighing], seed, control)?;
+            let mut test = PermutationTest::new(
+                study,
+                self.best(study, control)?,
+                WEIGHT_ROLES[weight_role],
+                seed,
+                control,
+            )?;
             if enumerates {
                 test.enumerate();
             }
@@ -221,8 +234,8 @@ impl Study {
     /// A p-value that needs no permutations and whether it is exact, if there is one.
     fn formula_p(&self, py: Python, runner: &Runner, budget: f64) -> PyResult<Option<(f64, bool)>> {
         self.run(py, runner, |study, control| {
-            let found = formula::p_value(study, self.best(study, control)?, budget, control)?;
-            Ok(found.map(|(formula, p_value)| (p_value, formula == Formula::Lattice)))
+            let by_formula = formula::p_value(study, self.best(study, control)?, budget, control)?;
+            Ok(by_formula.map(|(formula, p_value)| (p_value, formula == Formula::Lattice)))
         })
     }
 
@@ -237,12 +250,12 @@ impl Study {
             self.run(py, runner, |study, control| folds::validate(study, &how, true, control))?;
         let all = || predictions.iter();
         Ok((
-            PyArray1::from_iter(py, all().map(|one| one.index)),
-            PyArray1::from_iter(py, all().map(|one| one.cases)),
-            PyArray1::from_iter(py, all().map(|one| one.score)),
-            PyArray1::from_iter(py, all().map(|one| one.class)),
-            PyArray1::from_iter(py, all().map(|one| one.standard)),
-            PyArray1::from_iter(py, all().map(|one| one.unseen)),
+            PyArray1::from_iter(py, all().map(|prediction| prediction.index)),
+            PyArray1::from_iter(py, all().map(|prediction| prediction.cases)),
+            PyArray1::from_iter(py, all().map(|prediction| prediction.score)),
+            PyArray1::from_iter(py, all().map(|prediction| prediction.class)),
+            PyArray1::from_iter(py, all().map(|prediction| prediction.standard)),
+            PyArray1::from_iter(py, all().map(|prediction| prediction.unseen)),
             on_all_rows.map(|tables| PyArray1::from_vec(py, tables.as_flattened().concat())),
         ))
     }
@@ -255,15 +268,15 @@ impl Study {
         resamples: u64,
         seed: u64,
     ) -> PyResult<(Array<'py, f64>, Array<'py, u32>, Array<'py, u64>)> {
-        let found = self.run(py, runner, |study, control| {
+        let resampled = self.run(py, runner, |study, control| {
             bootstrap::bootstrap(study, resamples, seed, control)
         })?;
         let index =
             PyArray1::from_iter(py, self.scheme.get().borrowed().rows.iter().map(|row| row.index));
         Ok((
-            PyArray1::from_vec(py, found.cuts),
+            PyArray1::from_vec(py, resampled.cuts),
             index,
-            PyArray1::from_slice(py, found.misses_and_hits.as_flattened()),
+            PyArray1::from_slice(py, resampled.misses_and_hits.as_flattened()),
         ))
     }
 }
@@ -281,7 +294,9 @@ fn align_scores<'py>(
     full: PyReadonlyArray1<f64>,
     held: Vec<usize>,
 ) -> Array<'py, f64> {
-    let (py, fold, full) = (fold.py(), fold.as_array(), full.as_array());
+    let py = fold.py();
+    let fold = fold.as_array();
+    let full = full.as_array();
     let alignment = Alignment::new(fold.len(), |row| (fold[row], full[row]));
     PyArray1::from_iter(py, held.iter().map(|&row| alignment.apply(fold[row])))
 }
@@ -309,6 +324,6 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(reaches, module)?)?;
     module.add_function(wrap_pyfunction!(align_scores, module)?)?;
     module.add_function(wrap_pyfunction!(correct_optimism, module)?)?;
-    module.add_class::<Scheme>()?;
-    module.add_class::<Study>()
+    module.add_class::<PyScheme>()?;
+    module.add_class::<PyStudy>()
 }

@@ -5,19 +5,19 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use rayon::prelude::*;
 
-use super::search::Settings;
+use super::search::SearchSettings;
 use super::{optional, runner::Runner};
 use crate::learn::trees::cta::{Cta, Gates, LeaveOneOut};
 use crate::learn::trees::exact::Exact;
 use crate::learn::trees::grow::{Evidence, Grow, NodeTest};
-use crate::learn::trees::{Attribute, Condition, Sample, Split, Tally, Tree};
+use crate::learn::trees::{Attribute, ClassTotals, Condition, Sample, Split, Tree};
 use crate::resample::scheme::Units;
 use crate::search::Search;
 
 /// Each attribute's values, and its number of categories if it has them.
-type Columns<'py> = Vec<(PyReadonlyArray1<'py, f64>, Option<usize>)>;
+type AttributeArrays<'py> = Vec<(PyReadonlyArray1<'py, f64>, Option<usize>)>;
 
-fn attributes<'a>(columns: &'a Columns, rows: usize) -> PyResult<Vec<Attribute<'a>>> {
+fn attributes<'a>(columns: &'a AttributeArrays, rows: usize) -> PyResult<Vec<Attribute<'a>>> {
     let borrow = |(values, categories): &'a (PyReadonlyArray1<f64>, _)| match values.as_slice()? {
         values if values.len() == rows => Ok(Attribute { values, categories: *categories }),
         _ => Err(PyValueError::new_err("the columns differ in length")),
@@ -25,10 +25,10 @@ fn attributes<'a>(columns: &'a Columns, rows: usize) -> PyResult<Vec<Attribute<'
     columns.iter().map(borrow).collect()
 }
 
-/// Python's `Sample`.
+/// The columns of the rows that a tree learns from, borrowed from Python.
 #[derive(FromPyObject)]
-struct Arrays<'py> {
-    columns: Columns<'py>,
+struct SampleArrays<'py> {
+    columns: AttributeArrays<'py>,
     levels: usize,
     codes: PyReadonlyArray1<'py, u16>,
     weights: Option<PyReadonlyArray1<'py, f64>>,
@@ -37,11 +37,12 @@ struct Arrays<'py> {
     clusters: Option<PyReadonlyArray1<'py, u32>>,
 }
 
-impl Arrays<'_> {
+impl SampleArrays<'_> {
     fn with<T>(&self, job: impl FnOnce(Sample, Units) -> PyResult<T>) -> PyResult<T> {
         let classes = self.codes.as_slice()?;
         let attributes = &attributes(&self.columns, classes.len())?;
-        let (weights, counts) = (optional(&self.weights)?, optional(&self.counts)?);
+        let weights = optional(&self.weights)?;
+        let counts = optional(&self.counts)?;
         let units = Units { strata: optional(&self.strata)?, clusters: optional(&self.clusters)? };
         job(Sample { attributes, levels: self.levels, classes, weights, counts }, units)
     }
@@ -49,14 +50,14 @@ impl Arrays<'_> {
 
 /// Python's `Node`: its class, weights, cases, split, p-value and branches.
 #[derive(FromPyObject, IntoPyObject)]
-struct Node(u16, Vec<f64>, Vec<u64>, Option<PlainSplit>, Option<f64>, Vec<Node>);
+struct NodeTuple(u16, Vec<f64>, Vec<u64>, Option<PlainSplit>, Option<f64>, Vec<NodeTuple>);
 
 /// Python's `Split`: the attribute, cut, gap, categories' flags and branch of a missing value.
 type PlainSplit = (usize, Option<f64>, Option<(f64, f64)>, Option<Vec<bool>>, Option<usize>);
 
-impl From<Tree> for Node {
+impl From<Tree> for NodeTuple {
     fn from(Tree { class, tally, fork }: Tree) -> Self {
-        let Tally { weights, cases } = tally;
+        let ClassTotals { weights, cases } = tally;
         let Some(fork) = fork else { return Self(class, weights, cases, None, None, Vec::new()) };
         let Split { attribute, condition, missing } = fork.split;
         let split = match condition {
@@ -70,10 +71,10 @@ impl From<Tree> for Node {
     }
 }
 
-impl From<Node> for Tree {
-    fn from(Node(class, weights, cases, split, p_value, branches): Node) -> Self {
-        let leaf = Self { class, tally: Tally { weights, cases }, fork: None };
-        let (Some(split), Ok(branches)) = (split, <[Node; 2]>::try_from(branches)) else {
+impl From<NodeTuple> for Tree {
+    fn from(NodeTuple(class, weights, cases, split, p_value, branches): NodeTuple) -> Self {
+        let leaf = Self { class, tally: ClassTotals { weights, cases }, fork: None };
+        let (Some(split), Ok(branches)) = (split, <[NodeTuple; 2]>::try_from(branches)) else {
             return leaf;
         };
         let (attribute, cut, gap, among, missing) = split;
@@ -95,7 +96,7 @@ fn root_test(Evidence { exceedances, permutations, cases }: Evidence) -> RootTes
 fn test_tree_root(
     py: Python,
     runner: &Runner,
-    rows: Arrays,
+    rows: SampleArrays,
     permutations: usize,
     most_cases: u64,
     seed: u64,
@@ -118,16 +119,16 @@ struct GrowSettings {
 }
 
 /// Each subtree with its held-out score, the chosen one's place, the root's test and the levels.
-type Family = (Vec<(Node, Option<f64>)>, usize, Option<RootTest>, f64);
+type GrownFamily = (Vec<(NodeTuple, Option<f64>)>, usize, Option<RootTest>, f64);
 
 #[pyfunction]
 fn grow_tree(
     py: Python,
     runner: &Runner,
-    search: Settings,
+    search: SearchSettings,
     settings: GrowSettings,
-    rows: Arrays,
-) -> PyResult<Family> {
+    rows: SampleArrays,
+) -> PyResult<GrownFamily> {
     let GrowSettings { depth, max_leaves, alpha, permutations, tested_share, tuning_folds, seed } =
         settings;
     let Search { objective, limits, .. } = search.into();
@@ -149,21 +150,21 @@ fn grow_tree(
     Ok((family, grown.chosen, grown.root_evidence.map(root_test), grown.levels))
 }
 
-/// The family, and the work that it took.
+/// The best tree for each number of leaves, and how many entries the search passed over.
 #[pyfunction]
 fn exact_trees(
     py: Python,
     runner: &Runner,
-    search: Settings,
+    search: SearchSettings,
     depth: usize,
-    rows: Arrays,
-) -> PyResult<(Vec<Node>, u64)> {
+    rows: SampleArrays,
+) -> PyResult<(Vec<NodeTuple>, u64)> {
     let Search { objective, limits, .. } = search.into();
     let exact = Exact { objective, depth, min_size: limits.min_size };
     let family = rows.with(|sample, _| {
         runner.run(py, |control| exact.family(sample, &sample.rows(), control))
     })?;
-    Ok((family.trees.into_iter().map(Node::from).collect(), family.work))
+    Ok((family.trees.into_iter().map(NodeTuple::from).collect(), family.work))
 }
 
 #[derive(FromPyObject)]
@@ -185,11 +186,11 @@ struct CtaSettings {
 fn cta_runs(
     py: Python,
     runner: &Runner,
-    search: Settings,
+    search: SearchSettings,
     settings: CtaSettings,
-    rows: Arrays,
+    rows: SampleArrays,
     descendants: bool,
-) -> PyResult<Vec<(u64, Vec<Node>, f64)>> {
+) -> PyResult<Vec<(u64, Vec<NodeTuple>, f64)>> {
     let unless_level = if settings.stable { LeaveOneOut::Stable } else { LeaveOneOut::Off };
     let cta = Cta {
         search: search.into(),
@@ -209,7 +210,7 @@ fn cta_runs(
         rows.with(|sample, _| runner.run(py, |control| cta.runs(sample, descendants, control)))?;
     Ok(runs
         .into_iter()
-        .map(|run| (run.min_size, run.stages.into_iter().map(Node::from).collect(), run.cost))
+        .map(|run| (run.min_size, run.stages.into_iter().map(NodeTuple::from).collect(), run.cost))
         .collect())
 }
 
@@ -218,14 +219,16 @@ fn cta_runs(
 fn reach_nodes<'py>(
     py: Python<'py>,
     runner: &Runner,
-    root: Node,
-    columns: Columns,
+    root: NodeTuple,
+    columns: AttributeArrays,
     rows: u32,
 ) -> PyResult<Bound<'py, PyArray1<u64>>> {
-    let (tree, attributes) = (Tree::from(root), attributes(&columns, rows as usize)?);
-    let reach = |row: u32| tree.reach(&attributes, row).0;
-    let numbers: Vec<u64> = runner
-        .run(py, |_| Ok((0..rows).into_par_iter().with_min_len(1 << 12).map(reach).collect()))?;
+    let tree = Tree::from(root);
+    let attributes = attributes(&columns, rows as usize)?;
+    let last_node_of = |row: u32| tree.last_node(&attributes, row).0;
+    let numbers: Vec<u64> = runner.run(py, |_| {
+        Ok((0..rows).into_par_iter().with_min_len(1 << 12).map(last_node_of).collect())
+    })?;
     Ok(numbers.into_pyarray(py))
 }
 

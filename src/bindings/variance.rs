@@ -7,7 +7,7 @@ use super::{Array, optional};
 use crate::variance::{self, Entries, Mean};
 
 /// The fields of `Entries`, in their order.
-type Columns<'py> = (
+type MeanColumns<'py> = (
     PyReadonlyArray1<'py, f64>,
     PyReadonlyArray1<'py, u32>,
     PyReadonlyArray1<'py, f64>,
@@ -21,7 +21,7 @@ type Columns<'py> = (
 #[pyfunction]
 pub fn group_means<'py>(
     py: Python<'py>,
-    columns: Columns,
+    columns: MeanColumns,
     size: usize,
 ) -> PyResult<Array<'py, f64>> {
     let (values, groups, cases, weights, units, strata, is_clustered) = &columns;

@@ -16,7 +16,7 @@ pub struct AfterSelection {
 
 impl Estimator for AfterSelection {
     fn prepare<'a>(&'a self, x: Matrix<'a>, weights: Option<&'a [f64]>) -> Box<dyn Fitter + 'a> {
-        Box::new(Prepared {
+        Box::new(AfterSelectionFitter {
             steps: self,
             selection: self.selection.prepare(x, weights),
             x,
@@ -29,14 +29,14 @@ impl Estimator for AfterSelection {
     }
 }
 
-struct Prepared<'a> {
+struct AfterSelectionFitter<'a> {
     steps: &'a AfterSelection,
     selection: Box<dyn Fitter + 'a>,
     x: Matrix<'a>,
     weights: Option<&'a [f64]>,
 }
 
-impl Fitter for Prepared<'_> {
+impl Fitter for AfterSelectionFitter<'_> {
     fn coefficients(&self, y: &[f64], control: &Control) -> Result<Vec<f64>> {
         let mut coefficients = self.selection.coefficients(y, control)?;
         let is_chosen =

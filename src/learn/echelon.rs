@@ -20,8 +20,8 @@ pub struct Echelon {
 }
 
 impl Echelon {
-    /// From the square triangle of predictors and outcome. `norms` are the predictors' lengths
-    /// before any shift, which set the scale of their rounding errors.
+    /// Finds the collinear columns in the square triangle of predictors and outcome. `norms` are
+    /// the predictors' lengths before any shift, which set the scale of their rounding errors.
     pub fn reveal(upper: Vec<f64>, norms: &[f64]) -> Self {
         let width = norms.len() + 1;
         let mut kept: Vec<usize> = Vec::new();
@@ -55,12 +55,13 @@ impl Echelon {
         let width = heights.len() + 1;
         let mut ranks = Vec::with_capacity(width);
         ranks.push(0);
-        let (mut rank, mut reach) = (0, 0);
+        let mut rank = 0;
+        let mut filled_rows = 0;
         for (column, height) in heights.enumerate() {
-            reach = height.max(reach);
-            if rank < reach {
+            filled_rows = height.max(filled_rows);
+            if rank < filled_rows {
                 // Turning neighbours from the bottom up adds at most one row to any later column.
-                for row in (rank + 1..reach).rev() {
+                for row in (rank + 1..filled_rows).rev() {
                     if values[row * width + column] != 0.0 {
                         let (top, bottom) = values[(row - 1) * width..].split_at_mut(width);
                         rotate(&mut top[column..], &mut bottom[column..width]);
@@ -84,7 +85,8 @@ impl Echelon {
     /// The column at place `j` is collinear if no more than `floor(j)` of it remains.
     #[inline(always)]
     pub fn rearranged(&self, held: usize, columns: &[usize], floor: impl Fn(usize) -> f64) -> Self {
-        let (first, width) = (self.ranks[held], columns.len() + 1);
+        let first = self.ranks[held];
+        let width = columns.len() + 1;
         let mut values = Vec::with_capacity((self.rank() - first) * width);
         for row in (first..self.rank()).map(|row| self.row(row)) {
             values.extend(columns.iter().map(|&column| row[column]));
@@ -151,10 +153,11 @@ impl Echelon {
         self.kept().into_iter().flat_map(column_of).collect()
     }
 
-    /// The inverse of that triangle, row-major.
+    /// The inverse of the square triangle of the kept columns, row-major.
     #[inline(always)]
     pub fn inverse(&self) -> Vec<f64> {
-        let (kept, rank) = (self.kept(), self.rank());
+        let kept = self.kept();
+        let rank = self.rank();
         let mut inverse = vec![0.0; rank * rank];
         for row in (0..rank).rev() {
             let (current, below) = inverse[row * rank..].split_at_mut(rank);

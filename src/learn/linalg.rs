@@ -62,7 +62,8 @@ impl<'a> Matrix<'a> {
     }
 }
 
-/// The order of summation is fixed, so every CPU gives the same bits.
+/// The dot product of two slices. The order of summation is fixed, so every CPU gives the same
+/// bits.
 pub fn dot(left: &[f64], right: &[f64]) -> f64 {
     #[inline(always)]
     fn kernel<S: Simd>(simd: S, left: &[f64], right: &[f64]) -> f64 {
@@ -93,63 +94,16 @@ pub fn short_add(target: &mut [f64], factor: f64, source: &[f64]) {
     }
 }
 
-/// `dot` for such slices, in another fixed order.
+/// `dot` for slices too short to pay for choosing an instruction set. It sums in another fixed
+/// order.
 #[inline(always)]
 pub fn short_dot(left: &[f64], right: &[f64]) -> f64 {
-    let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<4>(), right.as_chunks::<4>());
+    let (left, left_rest) = left.as_chunks::<4>();
+    let (right, right_rest) = right.as_chunks::<4>();
     let mut sums = [0.0; 4];
     for (a, b) in left.iter().zip(right) {
         sums = std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]);
     }
     let rest: f64 = left_rest.iter().zip(right_rest).map(|(a, b)| a * b).sum();
     (sums[0] + sums[2]) + (sums[1] + sums[3]) + rest
-}
-
-/// The Cholesky factor of a symmetric matrix, leaving out columns that earlier ones explain.
-pub struct Cholesky {
-    /// Row-major lower triangle; a left-out column has zeros in its row and column.
-    lower: Vec<f64>,
-    size: usize,
-}
-
-impl Cholesky {
-    /// Reads the lower triangle of row-major `gram`. Column `j` is left out when what remains of its
-    /// diagonal is at most `floor(j)`.
-    pub fn new(mut gram: Vec<f64>, size: usize, floor: impl Fn(usize) -> f64) -> Self {
-        for row in 0..size {
-            let (above, current) = gram.split_at_mut(row * size);
-            for column in 0..row {
-                let earlier = &above[column * size..][..=column];
-                let left = current[column] - dot(&current[..column], &earlier[..column]);
-                current[column] = if earlier[column] > 0.0 { left / earlier[column] } else { 0.0 };
-            }
-            let left = current[row] - dot(&current[..row], &current[..row]);
-            if left > floor(row) {
-                current[row] = left.sqrt();
-            } else {
-                current[..=row].fill(0.0);
-            }
-        }
-        Self { lower: gram, size }
-    }
-
-    pub fn keeps(&self, column: usize) -> bool {
-        self.lower[column * self.size + column] > 0.0
-    }
-
-    /// Solves the system in place. Left-out columns get zero.
-    pub fn solve(&self, values: &mut [f64]) {
-        let row_of = |row: usize| &self.lower[row * self.size..][..=row];
-        let divide = |value: f64, pivot: f64| if pivot > 0.0 { value / pivot } else { 0.0 };
-        for row in 0..self.size {
-            let lower = row_of(row);
-            values[row] = divide(values[row] - dot(&lower[..row], &values[..row]), lower[row]);
-        }
-        for row in (0..self.size).rev() {
-            let lower = row_of(row);
-            let solved = divide(values[row], lower[row]);
-            values[row] = solved;
-            add_scaled(&mut values[..row], -solved, lower);
-        }
-    }
 }

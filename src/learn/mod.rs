@@ -2,6 +2,7 @@
 
 pub mod after_selection;
 pub mod cases;
+pub mod cholesky;
 pub mod echelon;
 pub mod flexible;
 pub mod linalg;
@@ -40,7 +41,8 @@ pub struct Scored {
 
 /// Any way from training rows to scores. Every permutation and fold repeats it whole.
 pub trait Learner: Send + Sync {
-    /// It fails only when interrupted, and counts no steps on `control`.
+    /// Trains on some rows and scores them all. It fails only when interrupted, and counts no steps
+    /// on `control`.
     fn score(&self, x: Matrix, training: Training, control: &Control) -> Result<Scored>;
 
     /// Rough nanoseconds on one core for one call of `score`. It is a formula, never a measurement.
@@ -58,6 +60,7 @@ pub trait Estimator: Send + Sync {
     fn cost(&self, rows: usize, columns: usize) -> f64;
 }
 
+/// An estimator that has seen its predictors, and can be fitted to one outcome after another.
 pub trait Fitter: Send + Sync {
     /// One finite coefficient for each column, zero where the column is left out.
     /// It fails only when interrupted, and counts no steps on `control`.

@@ -2,7 +2,8 @@
 
 use rayon::prelude::*;
 
-use super::linalg::{Cholesky, Matrix, add_scaled, dot};
+use super::cholesky::Cholesky;
+use super::linalg::{Matrix, add_scaled, dot};
 use super::{Learner, Scored, Training};
 use crate::control::Control;
 use crate::error::Result;
@@ -17,7 +18,8 @@ const PRIOR_SD: f64 = 2.5;
 
 pub struct Ordinal;
 
-pub struct Fit {
+/// The estimates of a proportional-odds logit, with what its standard errors need.
+pub struct OrdinalFit {
     /// The classes that have training cases, with a threshold between each two.
     pub classes: Vec<u16>,
     pub thresholds: Vec<f64>,
@@ -30,7 +32,8 @@ pub struct Fit {
     pub means: Vec<f64>,
     /// Each column's standard deviation.
     pub spreads: Vec<f64>,
-    /// Of the prior on each standardised column's slope. Zero unless it is separated.
+    /// The precision of the prior on each standardised column's slope, which is zero unless the
+    /// column is separated.
     pub precisions: Vec<f64>,
     /// Row-major, for the thresholds and then the slopes of the standardised columns. On the
     /// columns' own scales it could overflow.
@@ -39,7 +42,7 @@ pub struct Fit {
 }
 
 /// The training rows, with each column centred and scaled, and a mean mass of one for a case.
-struct Problem {
+struct OrdinalLikelihood {
     x: Vec<f64>,
     ranks: Vec<usize>,
     masses: Vec<f64>,
@@ -49,7 +52,7 @@ struct Problem {
 }
 
 /// The penalised log-likelihood, its gradient, and the lower triangle of minus its Hessian.
-struct Local {
+struct LocalExpansion {
     value: f64,
     gradient: Vec<f64>,
     information: Vec<f64>,
@@ -67,26 +70,32 @@ fn logistic(z: f64) -> (f64, f64, f64, f64) {
     }
 }
 
-impl Problem {
+impl OrdinalLikelihood {
     fn matrix(&self) -> Matrix<'_> {
         Matrix::new(&self.x, self.ranks.len(), self.columns)
     }
 
     /// A class's chance is `logistic(upper) · logistic(−lower) · (1 − exp(lower − upper))`. This is
     /// the part of the first two factors, for the given rows.
-    fn add_rows(&self, at: &[f64], first: usize, last: usize, local: &mut Local) {
-        let (cuts, size, x) = (self.thresholds, at.len(), self.matrix());
+    fn add_rows(&self, at: &[f64], first: usize, last: usize, local: &mut LocalExpansion) {
+        let cuts = self.thresholds;
+        let size = at.len();
+        let x = self.matrix();
         let column = |column: usize| &x.column(column)[first..last];
         let mut buffers = [[0.0; BLOCK]; 6];
         let [scores, pull, above, below, both, weighted] =
             buffers.each_mut().map(|buffer| &mut buffer[..last - first]);
         (0..self.columns).for_each(|j| add_scaled(scores, at[cuts + j], column(j)));
-        let (ranks, masses) = (&self.ranks[first..last], &self.masses[first..last]);
+        let ranks = &self.ranks[first..last];
+        let masses = &self.masses[first..last];
         for (row, (&rank, &mass)) in ranks.iter().zip(masses).enumerate() {
-            let (mut factor, mut exponent) = (1.0, 0.0);
+            let mut factor = 1.0;
+            let mut exponent = 0.0;
             let mut side = |cut: usize, sign: f64| {
-                let (inside, outside, own, power) = logistic(sign * (at[cut] - scores[row]));
-                (factor, exponent) = (factor * own, exponent + power);
+                let (inside, outside, side_factor, power) =
+                    logistic(sign * (at[cut] - scores[row]));
+                factor = factor * side_factor;
+                exponent = exponent + power;
                 local.gradient[cut] += sign * mass * outside;
                 pull[row] -= sign * mass * outside;
                 local.information[cut * size + cut] += mass * inside * outside;
@@ -112,11 +121,14 @@ impl Problem {
         }
     }
 
-    fn local(&self, at: &[f64], totals: &[f64], control: &Control) -> Result<Local> {
-        let (rows, cuts, size) = (self.ranks.len(), self.thresholds, at.len());
+    fn local(&self, at: &[f64], totals: &[f64], control: &Control) -> Result<LocalExpansion> {
+        let rows = self.ranks.len();
+        let cuts = self.thresholds;
+        let size = at.len();
         let parts = super::cases::fixed_parts(rows, size * size).into_par_iter().map(|part| {
-            let (gradient, information) = (vec![0.0; size], vec![0.0; size * size]);
-            let mut local = Local { value: 0.0, gradient, information };
+            let gradient = vec![0.0; size];
+            let information = vec![0.0; size * size];
+            let mut local = LocalExpansion { value: 0.0, gradient, information };
             for first in part.clone().step_by(BLOCK) {
                 control.check()?;
                 self.add_rows(at, first, part.end.min(first + BLOCK), &mut local);
@@ -133,7 +145,8 @@ impl Problem {
             })
             .expect("there is always a part");
         for cut in 1..cuts {
-            let (gap, total) = (at[cut] - at[cut - 1], totals[cut]);
+            let gap = at[cut] - at[cut - 1];
+            let total = totals[cut];
             let push = 1.0 / gap.exp_m1();
             let bend = total * push * (1.0 + push);
             // Thresholds out of order make this NaN, and the step is then halved.
@@ -170,8 +183,14 @@ impl Problem {
     ///
     /// A prior would make a collinear column look estimable, so a climb with priors is given the
     /// columns that the first climb `kept`.
-    fn climb(&self, totals: &[f64], kept: Option<Vec<bool>>, control: &Control) -> Result<Climb> {
-        let (size, total) = (self.thresholds + self.columns, totals.iter().sum::<f64>());
+    fn climb(
+        &self,
+        totals: &[f64],
+        kept: Option<Vec<bool>>,
+        control: &Control,
+    ) -> Result<NewtonResult> {
+        let size = self.thresholds + self.columns;
+        let total = totals.iter().sum::<f64>();
         let mut at = vec![0.0; size];
         for (cut, threshold) in at[..self.thresholds].iter_mut().enumerate() {
             let (below, above) = totals.split_at(cut + 1);
@@ -192,7 +211,7 @@ impl Problem {
             }
             step.copy_from_slice(&local.gradient);
             factor.solve(&mut step);
-            let longest = step.iter().fold(0.0_f64, |most, one| most.max(one.abs()));
+            let longest = step.iter().fold(0.0_f64, |most, change| most.max(change.abs()));
             let promise = dot(&step, &local.gradient);
             if promise < 1e-3 && longest > CONVERGED && self.separates(&step) {
                 break;
@@ -203,7 +222,8 @@ impl Problem {
                 add_scaled(&mut moved, 0.5_f64.powi(halvings), &step);
                 let next = self.local(&moved, totals, control)?;
                 if next.value >= local.value - 1e-12 * total {
-                    (at, local) = (moved, next);
+                    at = moved;
+                    local = next;
                     break;
                 }
             }
@@ -212,13 +232,13 @@ impl Problem {
                 break;
             }
         }
-        Ok(Climb { at, local, kept, runaway: step })
+        Ok(NewtonResult { at, local, kept, runaway: step })
     }
 }
 
-struct Climb {
+struct NewtonResult {
     at: Vec<f64>,
-    local: Local,
+    local: LocalExpansion,
     kept: Vec<bool>,
     /// The last step if the maximum was not reached, and otherwise empty.
     runaway: Vec<f64>,
@@ -226,26 +246,27 @@ struct Climb {
 
 /// The column's values on the rows, standardised, with their mean, SD and prior precision.
 fn standardise(column: &[f64], rows: &[usize], masses: &[f64], target: &mut [f64]) -> [f64; 3] {
-    let (total, origin) = (masses.iter().sum::<f64>(), column[rows[0]]);
+    let total = masses.iter().sum::<f64>();
+    let origin = column[rows[0]];
     target.iter_mut().zip(rows).for_each(|(value, &row)| *value = column[row] - origin);
-    let reach = target.iter().fold(0.0_f64, |most, value| most.max(value.abs()));
-    if reach == 0.0 || !reach.is_finite() {
+    let range = target.iter().fold(0.0_f64, |most, value| most.max(value.abs()));
+    if range == 0.0 || !range.is_finite() {
         target.fill(0.0);
         return [origin, 1.0, 0.0];
     }
     let other = target.iter().copied().find(|&value| value != 0.0);
     let is_binary = target.iter().all(|&value| value == 0.0 || Some(value) == other);
     let mean = dot(target, masses) / total;
-    target.iter_mut().for_each(|value| *value = (*value - mean) / reach);
+    target.iter_mut().for_each(|value| *value = (*value - mean) / range);
     let squares: f64 = target.iter().zip(masses).map(|(value, mass)| mass * value * value).sum();
     let spread = (squares / total).sqrt();
     target.iter_mut().for_each(|value| *value /= spread);
     let step = if is_binary { 1.0 / spread } else { 2.0 };
-    [origin + mean, reach * spread, (step / PRIOR_SD).powi(2)]
+    [origin + mean, range * spread, (step / PRIOR_SD).powi(2)]
 }
 
 impl Ordinal {
-    pub fn fit(x: Matrix, training: Training, control: &Control) -> Result<Fit> {
+    pub fn fit(x: Matrix, training: Training, control: &Control) -> Result<OrdinalFit> {
         let (rows, classes, ranks) = training.present();
         let mut masses: Vec<f64> = rows.iter().map(|&row| training.mass(row)).collect();
         let cases: f64 = rows.iter().map(|&row| training.cases[row] as f64).sum();
@@ -253,8 +274,9 @@ impl Ordinal {
         masses.iter_mut().for_each(|mass| *mass /= unit);
         let mut totals = vec![0.0; classes.len()];
         ranks.iter().zip(&masses).for_each(|(&rank, mass)| totals[rank] += mass);
-        let (cuts, columns) = (classes.len().saturating_sub(1), x.columns);
-        let mut fit = Fit {
+        let cuts = classes.len().saturating_sub(1);
+        let columns = x.columns;
+        let mut fit = OrdinalFit {
             classes,
             thresholds: Vec::new(),
             slopes: vec![0.0; columns],
@@ -277,19 +299,20 @@ impl Ordinal {
             .collect();
         let precisions = vec![0.0; columns];
         let mut problem =
-            Problem { x: values, ranks, masses, thresholds: cuts, columns, precisions };
+            OrdinalLikelihood { x: values, ranks, masses, thresholds: cuts, columns, precisions };
         let mut estimable = None;
-        let Climb { at, local, kept, .. } = loop {
+        let NewtonResult { at, local, kept, .. } = loop {
             let climb = problem.climb(&totals, estimable, control)?;
             let runaway = climb.runaway.get(cuts..).unwrap_or_default();
-            let longest = runaway.iter().fold(0.0_f64, |most, one| most.max(one.abs()));
+            let longest = runaway.iter().fold(0.0_f64, |most, change| most.max(change.abs()));
             let is_new = |&j: &usize| runaway[j].abs() > 1e-4 * longest && !fit.separated[j];
-            let found: Vec<usize> = (0..runaway.len()).filter(is_new).collect();
-            if found.is_empty() {
+            let newly_separated: Vec<usize> = (0..runaway.len()).filter(is_new).collect();
+            if newly_separated.is_empty() {
                 break climb;
             }
-            for j in found {
-                (fit.separated[j], problem.precisions[j]) = (true, scales[j][2]);
+            for j in newly_separated {
+                fit.separated[j] = true;
+                problem.precisions[j] = scales[j][2];
             }
             estimable = Some(climb.kept);
         };
@@ -316,10 +339,12 @@ pub fn most_probable(thresholds: &[f64]) -> (Vec<f64>, Vec<usize>) {
     let log_chance = |rank: usize, score: f64| {
         let upper = thresholds.get(rank).map_or(f64::INFINITY, |cut| cut - score);
         let lower = rank.checked_sub(1).map_or(f64::NEG_INFINITY, |cut| thresholds[cut] - score);
-        let (above, below) = (logistic(upper), logistic(-lower));
+        let above = logistic(upper);
+        let below = logistic(-lower);
         (-(lower - upper).exp_m1() / (above.2 * below.2)).ln() - above.3 - below.3
     };
-    let (mut cuts, mut ranks) = (Vec::<f64>::new(), vec![0]);
+    let mut cuts = Vec::<f64>::new();
+    let mut ranks = vec![0];
     for rank in 1..=thresholds.len() {
         loop {
             let rival = ranks[ranks.len() - 1];
@@ -361,7 +386,8 @@ impl Learner for Ordinal {
     }
 
     fn cost(&self, rows: usize, columns: usize) -> f64 {
-        let (rows, columns) = (rows as f64, columns as f64);
+        let rows = rows as f64;
+        let columns = columns as f64;
         40_000.0 + rows * (130.0 + 12.0 * columns + 0.25 * columns * columns) + columns.powi(3)
     }
 }

@@ -13,7 +13,8 @@ pub fn f_tail(f: f64, numerator: f64, denominator: f64) -> f64 {
         return if odds > 0.0 { 0.0 } else { 1.0 };
     }
     let (a, b) = (denominator / 2.0, numerator / 2.0);
-    let (x, rest) = (1.0 / (1.0 + odds), odds / (1.0 + odds));
+    let x = 1.0 / (1.0 + odds);
+    let rest = odds / (1.0 + odds);
     if rest > (b + 1.0) / (a + b + 2.0) {
         incomplete_beta(a, b, x, rest)
     } else {
@@ -25,14 +26,16 @@ pub fn f_tail(f: f64, numerator: f64, denominator: f64) -> f64 {
 pub fn t_critical(alpha: f64, df: f64) -> f64 {
     // The tail area is convex in t, so secants from the left never pass the answer.
     let excess = |t: f64| f_tail(t * t, 1.0, df) - alpha;
-    let (mut earlier, mut t) = ((0.0, 1.0 - alpha), 1.0 - alpha);
+    let mut earlier = (0.0, 1.0 - alpha);
+    let mut t = 1.0 - alpha;
     loop {
         let above = excess(t);
         let step = above * (t - earlier.0) / (earlier.1 - above);
         if !step.is_finite() || step <= 1e-15 * t {
             return t;
         }
-        (earlier, t) = ((t, above), t + step);
+        earlier = (t, above);
+        t = t + step;
     }
 }
 
@@ -50,7 +53,9 @@ fn incomplete_beta(a: f64, b: f64, x: f64, rest: f64) -> f64 {
     let front = exponent.exp() * (a * b / (TAU * (a + b))).sqrt();
 
     let nonzero = |value: f64| if value == 0.0 { 1e-300 } else { value };
-    let (mut fraction, mut upper, mut lower) = (1.0, 1.0, 0.0);
+    let mut fraction = 1.0;
+    let mut upper = 1.0;
+    let mut lower = 0.0;
     for m in (0..100_000).map(f64::from) {
         let odd = -(a + m) * (a + b + m) * x / ((a + 2.0 * m) * (a + 2.0 * m + 1.0));
         let even = (m + 1.0) * (b - m - 1.0) * x / ((a + 2.0 * m + 1.0) * (a + 2.0 * m + 2.0));

@@ -8,6 +8,7 @@ use super::study::Study;
 use crate::control::Control;
 use crate::error::Result;
 
+/// The cuts of every bootstrap sample, and how each row fared when it was left out.
 pub struct Bootstrap {
     /// For each resample, one cut fewer than the classes. NaN if its rule has another number.
     pub cuts: Vec<f64>,
@@ -16,7 +17,8 @@ pub struct Bootstrap {
 }
 
 pub fn bootstrap(study: Study, resamples: u64, seed: u64, control: &Control) -> Result<Bootstrap> {
-    let (scheme, classes) = (study.scheme(), study.search.classes);
+    let scheme = study.scheme();
+    let classes = study.search.classes;
     let draw = scheme.resamples(seed);
     let tallies: Vec<[AtomicU64; 2]> = study.rows.iter().map(|_| Default::default()).collect();
     let resample = |number: u64| {

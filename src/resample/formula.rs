@@ -3,20 +3,22 @@
 use std::borrow::Cow;
 
 use super::lattice::{LEAST_P, Lattice};
-use super::study::{Best, Study};
+use super::study::{BestRule, Study};
 use crate::control::Control;
 use crate::error::Result;
 use crate::search::rows::sort;
 use crate::search::{Row, Search, Shape, Table};
 
-/// With fewer cases in a class, the limit can be over 5% above the exact p-value.
+/// The fewest cases in each class for which Kolmogorov's limit is used. With fewer, it can be over
+/// 5% above the exact p-value.
 const FEWEST_FOR_LIMIT: f64 = 500.0;
 /// Rough nanoseconds for each row, to lay out the lattice.
 const SORTING_COST: f64 = 50.0;
 
+/// A way to find a p-value without drawing permutations.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Formula {
-    /// The exact count.
+    /// The exact count of arrangements, by `Lattice`.
     Lattice,
     /// Kolmogorov's limit, which errs upwards: by little, unless many scores are tied.
     Limit,
@@ -26,17 +28,18 @@ pub enum Formula {
 /// nanoseconds, or a tenth of that where the limit would do.
 pub fn p_value(
     study: Study,
-    best: &Best,
+    best: &BestRule,
     budget: f64,
     control: &Control,
 ) -> Result<Option<(Formula, f64)>> {
-    let (search, scheme) = (study.search, study.scheme());
+    let search = study.search;
+    let scheme = study.scheme();
     let is_plain = study.model.is_none() && !search.is_categorical() && study.units.is_simple();
     if !is_plain || (search.classes, search.samples) != (2, 1) || scheme.is_weighted() {
         return Ok(None);
     }
-    let (cases, rarer) =
-        (scheme.cases() as f64, best.table.cases_of(0).min(best.table.cases_of(1)) as f64);
+    let cases = scheme.cases() as f64;
+    let rarer = best.table.cases_of(0).min(best.table.cases_of(1)) as f64;
     let is_smirnov = search.objective.is_ess() && search.limits.min_size == 1;
     let has_limit = is_smirnov && rarer >= FEWEST_FOR_LIMIT && has_few_ties(study.rows, cases);
     let budget = if has_limit { budget / 10.0 } else { budget };
@@ -54,7 +57,7 @@ pub fn p_value(
     Ok(has_limit.then(|| (Formula::Limit, limiting_p(search, best))))
 }
 
-fn limiting_p(search: &Search, best: &Best) -> f64 {
+fn limiting_p(search: &Search, best: &BestRule) -> f64 {
     let distance = (best.optimum.value - 1.0).max(0.0) / spread(&best.table);
     let term = |k: i32| (-2.0 * (f64::from(k) * distance).powi(2)).exp();
     let p_value = match is_one_sided(search) {

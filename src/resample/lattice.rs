@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::learn::linalg::add_scaled;
 use crate::search::{Search, Table};
 
-/// No p-value is given as less, which keeps the chances clear of subnormals.
+/// The least p-value that is reported, which keeps the chances clear of subnormal numbers.
 pub const LEAST_P: f64 = 1e-300;
 /// The most that the dropped chances take from a p-value, as a share of it.
 const TOLERANCE: f64 = 1e-10;
@@ -21,22 +21,23 @@ const TOLERANCE: f64 = 1e-10;
 /// A place where a cut may stand. A path is as good as the data there if it has passed at most
 /// `low` cases of the rarer class, or at least `high`.
 #[derive(Clone, Copy)]
-struct Post {
+struct CutPosition {
     passed: f64,
     low: f64,
     high: f64,
 }
 
+/// Counts the arrangements of two classes in which some cut does as well as the data's best.
 pub struct Lattice {
     cases: f64,
     rarer: f64,
-    posts: Vec<Post>,
+    positions: Vec<CutPosition>,
     /// Chances below this are dropped, which keeps the band of points narrow.
     negligible: f64,
 }
 
 impl Lattice {
-    /// `observed` is the value of the table's best rule.
+    /// Lays out the cuts of a table whose best rule has the value `observed`.
     pub fn new(search: &Search, table: &Table, observed: f64) -> Self {
         let gains = match search.objective.per_weight(table, 1.0 - observed)[..] {
             [first, second] => [first, 0.0, 0.0, second],
@@ -44,7 +45,8 @@ impl Lattice {
         };
         let bar = if search.objective.is_ratio() { 0.0 } else { observed } - TIE;
         let sizes = [table.totals[0].cases, table.totals[1].cases];
-        let (rare, cases) = (usize::from(sizes[1] < sizes[0]), sizes[0] + sizes[1]);
+        let rare = usize::from(sizes[1] < sizes[0]);
+        let cases = sizes[0] + sizes[1];
         // A cut's value is a line in the cases passed and the rare ones among them.
         let line = |order: &Vec<u16>| {
             let gain = |class: usize, at: usize| gains[2 * class + usize::from(order[at])];
@@ -52,21 +54,24 @@ impl Lattice {
             (sizes[0] as f64 * gain(0, 1) + sizes[1] as f64 * gain(1, 1), common, rare - common)
         };
         let lines: Vec<_> = search.graph(table).orders().iter().map(line).collect();
-        let post = |passed: u64| {
-            let mut post = Post { passed: passed as f64, low: -1.0, high: cases as f64 + 1.0 };
+        let position = |passed: u64| {
+            let mut position =
+                CutPosition { passed: passed as f64, low: -1.0, high: cases as f64 + 1.0 };
             for &(start, per_case, per_rare) in &lines {
-                let lacking = bar - start - per_case * post.passed;
+                let lacking = bar - start - per_case * position.passed;
                 if per_rare > 0.0 {
-                    post.high = post.high.min((lacking / per_rare).ceil());
+                    position.high = position.high.min((lacking / per_rare).ceil());
                 } else if per_rare < 0.0 {
-                    post.low = post.low.max((lacking / per_rare).floor());
+                    position.low = position.low.max((lacking / per_rare).floor());
                 } else if lacking <= 0.0 {
-                    post.high = 0.0;
+                    position.high = 0.0;
                 }
             }
-            post
+            position
         };
-        let (mut posts, mut seen, mut point) = (Vec::<Post>::new(), 0, None);
+        let mut positions = Vec::<CutPosition>::new();
+        let mut seen = 0;
+        let mut point = None;
         // An earlier post is idle if this one catches all its high paths, and its low ones were
         // caught before it: a count never falls.
         let mut was_low_enough = false;
@@ -78,13 +83,13 @@ impl Lattice {
             if smaller < search.limits.min_size && !(smaller == 0 && search.limits.degenerate) {
                 continue;
             }
-            let own = post(passed);
-            if seen as f64 <= own.low || seen as f64 >= own.high {
+            let current = position(passed);
+            if seen as f64 <= current.low || seen as f64 >= current.high {
                 point = Some((passed, seen));
             }
-            let is_low_enough = posts.last().is_some_and(|last| own.low <= last.low);
-            posts.pop_if(|last| was_low_enough && own.high <= last.high);
-            posts.push(own);
+            let is_low_enough = positions.last().is_some_and(|last| current.low <= last.low);
+            positions.pop_if(|last| was_low_enough && current.high <= last.high);
+            positions.push(current);
             was_low_enough = is_low_enough;
         }
         // The p-value is at least the chance of the point at which the data cut.
@@ -93,44 +98,47 @@ impl Lattice {
             (ways - ln_binomial(cases, sizes[rare])).exp()
         });
         let negligible = (TOLERANCE * least / (4 * cases) as f64).max(LEAST_P);
-        Self { cases: cases as f64, rarer: sizes[rare] as f64, posts, negligible }
+        Self { cases: cases as f64, rarer: sizes[rare] as f64, positions, negligible }
     }
 
     /// How far the count of rare cases among so many can lie from its mean, but for a negligible
     /// chance. This is Bernstein's bound, with room for the condition on the total.
-    fn reach(&self, cases: f64) -> f64 {
-        let (share, third) =
-            (self.rarer / self.cases, (self.cases.ln() - self.negligible.ln()) / 3.0);
+    fn half_width(&self, cases: f64) -> f64 {
+        let share = self.rarer / self.cases;
+        let third = (self.cases.ln() - self.negligible.ln()) / 3.0;
         third + (third * third + 6.0 * third * cases * share * (1.0 - share)).sqrt()
     }
 
     /// Rough nanoseconds to pass so many cases with a band this wide: one by one, and at once.
     fn costs(&self, cases: f64, width: f64) -> (f64, f64) {
         let by_steps = cases * (25.0 + 0.15 * width);
-        let kernel = if cases < 8.0 { f64::INFINITY } else { cases.min(2.0 * self.reach(cases)) };
+        let kernel =
+            if cases < 8.0 { f64::INFINITY } else { cases.min(2.0 * self.half_width(cases)) };
         (by_steps, 200.0 + 8.0 * (width + kernel) + kernel * (3.0 + 0.08 * width))
     }
 
     /// Rough nanoseconds for `p_value`.
     pub fn cost(&self) -> f64 {
-        let widest = self.rarer.min(1.5 * self.reach(self.cases / 4.0));
-        let each = |pair: &[Post]| {
+        let widest = self.rarer.min(1.5 * self.half_width(self.cases / 4.0));
+        let each = |pair: &[CutPosition]| {
             let width = widest.min(pair[0].high - pair[0].low).max(0.0);
             let (by_steps, at_once) = self.costs(pair[1].passed - pair[0].passed, width);
             by_steps.min(at_once)
         };
-        self.posts.windows(2).map(each).sum()
+        self.positions.windows(2).map(each).sum()
     }
 
     pub fn p_value(&self, control: &Control) -> Result<f64> {
         let mut band = Band { chances: vec![1.0], spare: Vec::new(), start: 0, lowest: 0.0 };
-        let (mut passed, mut touched, level) = (0.0, 0.0, Level::new());
-        for post in &self.posts {
-            while passed < post.passed && !band.alive().is_empty() {
+        let mut passed = 0.0;
+        let mut touched = 0.0;
+        let level = Level::new();
+        for position in &self.positions {
+            while passed < position.passed && !band.alive().is_empty() {
                 control.check()?;
                 let (by_steps, at_once) =
-                    self.costs(post.passed - passed, band.alive().len() as f64);
-                let cases = if at_once < by_steps { post.passed - passed } else { 1.0 };
+                    self.costs(position.passed - passed, band.alive().len() as f64);
+                let cases = if at_once < by_steps { position.passed - passed } else { 1.0 };
                 match cases {
                     1.0 => band.step(level, self.cases - passed, self.rarer),
                     _ => band.leap(self, self.cases - passed, cases, control)?,
@@ -138,15 +146,16 @@ impl Lattice {
                 band.take_ends(|_, chance| chance <= self.negligible);
                 passed += cases;
             }
-            touched += band.take_ends(|count, _| count <= post.low || count >= post.high);
+            touched += band.take_ends(|count, _| count <= position.low || count >= position.high);
         }
         Ok(touched.clamp(LEAST_P, 1.0))
     }
 
-    /// In proportion to the binomial chances of `counts` counts of rare cases from `lowest` on,
-    /// among so many `trials`.
+    /// Numbers proportional to the binomial chances of `lowest`, `lowest + 1`, ... rare cases among
+    /// so many `trials`. There are `counts` of them.
     fn binomial(&self, trials: f64, lowest: f64, counts: usize) -> Vec<f64> {
-        let (odds, mut chances) = (self.rarer / (self.cases - self.rarer), vec![0.0; counts]);
+        let odds = self.rarer / (self.cases - self.rarer);
+        let mut chances = vec![0.0; counts];
         let rise = |at: usize| (odds * (trials - lowest - at as f64)).max(0.0);
         let mode = ((trials + 1.0) * self.rarer / self.cases).floor().min(trials);
         let peak = ((mode - lowest) as usize).min(counts - 1);
@@ -161,8 +170,8 @@ impl Lattice {
     }
 }
 
-/// From `start` on, the chances of the paths that have touched nothing, by their count of rare
-/// cases. The first has `lowest`.
+/// The chances of the paths that have not yet done as well as the data, by their count of rare
+/// cases. The entry at `start` is for a count of `lowest`.
 struct Band {
     chances: Vec<f64>,
     spare: Vec<f64>,
@@ -178,8 +187,10 @@ impl Band {
     /// Removes counts from both ends for as long as they pass the test, and returns their chance.
     fn take_ends(&mut self, test: impl Fn(f64, f64) -> bool) -> f64 {
         let mut taken = 0.0;
-        while let Some(&first) = self.alive().first().filter(|&&own| test(self.lowest, own)) {
-            (taken, self.start, self.lowest) = (taken + first, self.start + 1, self.lowest + 1.0);
+        while let Some(&first) = self.alive().first().filter(|&&chance| test(self.lowest, chance)) {
+            taken = taken + first;
+            self.start = self.start + 1;
+            self.lowest = self.lowest + 1.0;
         }
         while let [rest @ .., last] = self.alive()
             && test(self.lowest + rest.len() as f64, *last)
@@ -192,8 +203,10 @@ impl Band {
 
     /// Passes one of the `left` cases.
     fn step(&mut self, level: Level, left: f64, rarer: f64) {
-        let (chances, each) = (&self.chances[self.start..], 1.0 / left);
-        let (rare, last) = (rarer - self.lowest, chances.len() - 1);
+        let chances = &self.chances[self.start..];
+        let each = 1.0 / left;
+        let rare = rarer - self.lowest;
+        let last = chances.len() - 1;
         self.spare.resize(chances.len() + 1, 0.0);
         self.spare[0] = chances[0] * (left - rare) * each;
         self.spare[last + 1] = chances[last] * (rare - last as f64) * each;
@@ -217,11 +230,12 @@ impl Band {
         };
         let before = self.alive().iter().zip(endings(left, self.lowest, self.alive().len()));
         let free: Vec<f64> =
-            before.map(|(own, end)| if end > 0.0 { own / end } else { 0.0 }).collect();
-        let (mean, reach) = (cases * lattice.rarer / lattice.cases, lattice.reach(cases));
-        let fewest = (mean - reach).max(0.0).floor();
+            before.map(|(chance, end)| if end > 0.0 { chance / end } else { 0.0 }).collect();
+        let mean = cases * lattice.rarer / lattice.cases;
+        let half_width = lattice.half_width(cases);
+        let fewest = (mean - half_width).max(0.0).floor();
         let kernel =
-            lattice.binomial(cases, fewest, ((mean + reach).min(cases) - fewest) as usize + 1);
+            lattice.binomial(cases, fewest, ((mean + half_width).min(cases) - fewest) as usize + 1);
         let mut next = vec![0.0; free.len() + kernel.len() - 1];
         for (at, &chance) in kernel.iter().enumerate() {
             add_scaled(&mut next[at..at + free.len()], chance, &free);
@@ -229,12 +243,13 @@ impl Band {
         }
         self.lowest += fewest;
         let after = endings(left - cases, self.lowest, next.len());
-        next.iter_mut().zip(after).for_each(|(own, end)| *own *= end);
+        next.iter_mut().zip(after).for_each(|(chance, end)| *chance *= end);
         // No path is lost on the way, which gives the factor that the binomials left out.
         let factor =
             self.alive().iter().sum::<f64>() / next.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-        next.iter_mut().for_each(|own| *own *= factor);
-        (self.chances, self.start) = (next, 0);
+        next.iter_mut().for_each(|chance| *chance *= factor);
+        self.chances = next;
+        self.start = 0;
         Ok(())
     }
 }
@@ -250,7 +265,8 @@ mod tests {
     fn plain_p(search: &Search, table: &Table, observed: f64) -> f64 {
         let [first, second] = [0, 1].map(|class| table.totals[class].cases as usize);
         let ends: Vec<u64> = (0..=table.blocks.len()).map(|at| table.cases_before(at)).collect();
-        let (mut chances, mut touched) = (vec![0.0; first + 2], 0.0);
+        let mut chances = vec![0.0; first + 2];
+        let mut touched = 0.0;
         chances[0] = 1.0;
         for passed in 0..=first + second {
             let smaller = passed.min(first + second - passed) as u64;
@@ -271,9 +287,10 @@ mod tests {
                 }
             }
             for count in (0..=first).rev() {
-                let (left, own) = (first + second - passed, first - count);
-                chances[count + 1] += chances[count] * own as f64 / left as f64;
-                chances[count] *= left.saturating_sub(own) as f64 / left as f64;
+                let left = first + second - passed;
+                let of_first = first - count;
+                chances[count + 1] += chances[count] * of_first as f64 / left as f64;
+                chances[count] *= left.saturating_sub(of_first) as f64 / left as f64;
             }
         }
         touched
@@ -281,7 +298,8 @@ mod tests {
 
     #[test]
     fn leaps_and_narrow_bands_equal_the_whole_lattice() {
-        let (control, mut least) = (&Control::default(), 1.0);
+        let control = &Control::default();
+        let mut least = 1.0;
         for seed in 0..400 {
             let mut stream = Stream::new(11, seed);
             let search = &Search {
@@ -291,9 +309,10 @@ mod tests {
                 shape: [Shape::Order(vec![0, 1]), Shape::AnyOrder][stream.below(2)].clone(),
                 ..random_search(&mut stream, true)
             };
-            let (share, effect) =
-                ([0.02, 0.4, 0.9][stream.below(3)], [0.0, 0.1, 0.4][stream.below(3)]);
-            let (values, floor) = ([4.0, 30.0, 1e9][stream.below(3)], [0.0, 0.5][stream.below(2)]);
+            let share = [0.02, 0.4, 0.9][stream.below(3)];
+            let effect = [0.0, 0.1, 0.4][stream.below(3)];
+            let values = [4.0, 30.0, 1e9][stream.below(3)];
+            let floor = [0.0, 0.5][stream.below(2)];
             let row = |index: u32| {
                 let class = u16::from(index == 0 || (index > 1 && stream.uniform() < share));
                 let score = f64::max(stream.uniform() + effect * f64::from(class), floor);
@@ -310,10 +329,10 @@ mod tests {
             rows.sort_by(|a, b| a.score.total_cmp(&b.score));
             let table = &Table::new(search, rows.into_iter());
             let observed = search.solve(table, control).unwrap().value;
-            let found = Lattice::new(search, table, observed).p_value(control).unwrap();
+            let p_value = Lattice::new(search, table, observed).p_value(control).unwrap();
             let expected = plain_p(search, table, observed);
-            assert!((found / expected - 1.0).abs() < 1e-9, "{seed} {found} {expected}");
-            least = found.min(least);
+            assert!((p_value / expected - 1.0).abs() < 1e-9, "{seed} {p_value} {expected}");
+            least = p_value.min(least);
         }
         assert!(least < 1e-30, "{least}");
     }

@@ -13,7 +13,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::search::objective::{Gains, real};
 use crate::search::ordered::{best_rule, regrets};
-use crate::search::sweep::Course;
+use crate::search::sweep::SearchSpace;
 use crate::search::table::Cell;
 use crate::search::{Limits, Row, Rule, Search, Table};
 
@@ -21,10 +21,11 @@ use crate::search::{Limits, Row, Rule, Search, Table};
 type Member = (Row, usize);
 
 pub fn predictions(study: Study, control: &Control) -> Result<Vec<Prediction>> {
-    let (search, table) = (study.search, &study.table());
+    let search = study.search;
+    let table = &study.table();
     let optimum = search.solve(table, control)?;
     let ratio = 1.0 - optimum.value;
-    let (regrets, handicap) = landscape(search, table, ratio, control)?;
+    let (regrets, handicap) = regrets_and_handicap(search, table, ratio, control)?;
 
     let mut groups = BTreeMap::<_, Vec<Member>>::new();
     let mut block = 0;
@@ -39,19 +40,20 @@ pub fn predictions(study: Study, control: &Control) -> Result<Vec<Prediction>> {
     control.plan(study.rows.len() as u64);
     let predict = |((_, class, _, needed), members): ((u16, u16, u64, bool), Vec<Member>)| {
         let heaviest = members.iter().map(|member| member.0.weight).fold(0.0, f64::max);
-        let reach =
+        let greatest_shift =
             search.objective.influence(table, class, heaviest, ratio) * (1.0 + 1e-9) + 1e-12;
-        let reach = reach + if needed { handicap } else { 0.0 };
+        let greatest_shift = greatest_shift + if needed { handicap } else { 0.0 };
         let is_candidate =
-            |boundary: usize| regrets.get(boundary).is_none_or(|&regret| regret <= reach);
-        Merged::new(search, table, is_candidate, control).predict(members)
+            |boundary: usize| regrets.get(boundary).is_none_or(|&regret| regret <= greatest_shift);
+        MergedTable::new(search, table, is_candidate, control).predict(members)
     };
     Ok(groups.into_par_iter().map(predict).collect::<Result<Vec<_>>>()?.concat())
 }
 
-/// The regret of each boundary, if the search has any. Also how far below the optimum lies a rule
-/// whose every segment can spare a case, for cases without which the optimum breaks the limits.
-fn landscape(
+/// For each boundary, what a rule loses by having to cut there; the list is empty for searches that
+/// have no such measure. The second value is how far below the optimum lies the best rule whose
+/// every segment can spare a case.
+fn regrets_and_handicap(
     search: &Search,
     table: &Table,
     ratio: f64,
@@ -61,19 +63,21 @@ fn landscape(
         return Ok((Vec::new(), f64::INFINITY));
     }
     let gains = &Gains::new(&search.objective, table, ratio);
-    let course = Course { table, gains, graph: &search.graph(table), limits: search.limits };
-    let regrets = regrets(course, control)?;
+    let space = SearchSpace { table, gains, graph: &search.graph(table), limits: search.limits };
+    let regrets = regrets(space, control)?;
     let limits = Limits { min_size: search.limits.min_size + 1, ..search.limits };
     let roomy = Search { limits, ..search.clone() };
     let few_are_needed = search.limits.min_size == 1;
     if few_are_needed || roomy.limits_for(table) != limits || search.objective.is_ratio() {
         return Ok((regrets, f64::INFINITY));
     }
-    let loss = best_rule(course, control)?.1 - best_rule(Course { limits, ..course }, control)?.1;
+    let loss =
+        best_rule(space, control)?.1 - best_rule(SearchSpace { limits, ..space }, control)?.1;
     Ok((regrets, real(loss)))
 }
 
-struct Merged<'a> {
+/// A table whose blocks are merged between the candidate cuts, on which single cases are left out.
+struct MergedTable<'a> {
     search: &'a Search,
     fine: &'a Table,
     coarse: Table,
@@ -84,14 +88,14 @@ struct Merged<'a> {
 
 /// What leaving a case out does to a merged table, apart from its weight.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct Removal {
     block: usize,
     /// Whether the case alone held the block's lowest score, and its highest.
     held_low: bool,
     held_high: bool,
 }
 
-impl<'a> Merged<'a> {
+impl<'a> MergedTable<'a> {
     fn new(
         search: &'a Search,
         fine: &'a Table,
@@ -110,12 +114,12 @@ impl<'a> Merged<'a> {
             let alone = self.fine.cases_before(fine + 1) - self.fine.cases_before(fine) == 1;
             let (held_low, held_high) =
                 (fine == self.starts[block], fine + 1 == self.starts[block + 1]);
-            (Place { block, held_low: alone && held_low, held_high: alone && held_high }, row)
+            (Removal { block, held_low: alone && held_low, held_high: alone && held_high }, row)
         };
-        let mut members: Vec<(Place, Row)> = members.into_iter().map(place).collect();
+        let mut members: Vec<(Removal, Row)> = members.into_iter().map(place).collect();
         members.sort_unstable_by_key(|(place, row)| (*place, row.weight.to_bits()));
         let shares: Vec<_> = members.chunk_by(|a, b| a.0 == b.0).collect();
-        let predict = |share: &[(Place, Row)]| {
+        let predict = |share: &[(Removal, Row)]| {
             let mut predictions = Vec::with_capacity(share.len());
             self.bisect(share, &mut predictions)?;
             self.control.advance(share.len() as u64).map(|()| predictions)
@@ -123,9 +127,10 @@ impl<'a> Merged<'a> {
         Ok(shares.into_par_iter().map(predict).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    /// Most values are linear in the weight left out, so a rule that wins without the lightest case
-    /// and without the heaviest wins in between.
-    fn bisect(&self, share: &[(Place, Row)], predictions: &mut Vec<Prediction>) -> Result<()> {
+    /// Predicts cases that differ only in weight, sorted by weight. Most objectives are linear in
+    /// the weight left out, so a rule that wins without the lightest case and without the heaviest
+    /// wins in between.
+    fn bisect(&self, share: &[(Removal, Row)], predictions: &mut Vec<Prediction>) -> Result<()> {
         let (lightest, heaviest) = (share[0], share[share.len() - 1]);
         let linear = self.search.samples == 1 && !self.search.objective.is_ratio();
         let same_weight = lightest.1.weight == heaviest.1.weight;
@@ -143,7 +148,7 @@ impl<'a> Merged<'a> {
         self.bisect(heavier, predictions)
     }
 
-    fn refit(&self, (place, row): (Place, Row)) -> Result<Rule> {
+    fn refit(&self, (place, row): (Removal, Row)) -> Result<Rule> {
         let stratum = usize::from(row.sample) * self.coarse.classes + usize::from(row.class);
         let mass = self.coarse.totals[stratum].mass_of(row.weight, 1);
         let mut table = Table::empty(self.coarse.classes, self.coarse.totals.clone());

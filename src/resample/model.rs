@@ -2,19 +2,21 @@
 
 use crate::control::Control;
 use crate::error::{Error, Result};
+use crate::learn::cholesky::Cholesky;
 use crate::learn::echelon::Echelon;
-use crate::learn::linalg::{Cholesky, Matrix, dot};
+use crate::learn::linalg::{Matrix, dot};
 use crate::learn::qr::triangle;
 use crate::learn::{Estimator, Learner, Scored, Training};
 use crate::search::Row;
 
-/// An estimator gets a row for each case, and this many values take 4 GB.
+/// The most values in the design of an estimator that gets a row for each counted case. This many
+/// take 4 GB.
 const MAX_REPEATED_VALUES: u64 = 500_000_000;
 
-/// Its rows are those of a study, in their order.
+/// The predictors of a study and the way to fit them. Its rows are in the order of the study's.
 pub struct Model<'a> {
     pub x: Matrix<'a>,
-    pub method: Method<'a>,
+    pub method: FitMethod<'a>,
     pub clusters: Option<&'a [u32]>,
     /// What each class counts as.
     pub values: &'a [f64],
@@ -22,8 +24,10 @@ pub struct Model<'a> {
     pub terms: &'a [(Vec<usize>, Vec<usize>)],
 }
 
-pub enum Method<'a> {
-    /// With columns that span those of `x` and are orthonormal under weights times cases.
+/// How scores are fitted to the outcome.
+pub enum FitMethod<'a> {
+    /// Least squares, on a basis that spans the columns of `x` and is orthonormal under weights
+    /// times cases.
     LeastSquares(Matrix<'a>),
     Linear(&'a dyn Estimator),
     Learner(&'a dyn Learner),
@@ -32,14 +36,15 @@ pub enum Method<'a> {
 impl Model<'_> {
     /// Rough nanoseconds for one fit to this many cases.
     pub fn cost(&self, cases: usize) -> f64 {
-        let (rows, columns) = (self.x.rows as f64, self.x.columns as f64);
+        let rows = self.x.rows as f64;
+        let columns = self.x.columns as f64;
         let scoring = rows * columns * (2.0 + 0.05 * columns);
         match self.method {
-            Method::LeastSquares(_) => scoring,
-            Method::Linear(estimator) => {
+            FitMethod::LeastSquares(_) => scoring,
+            FitMethod::Linear(estimator) => {
                 estimator.cost(cases, self.x.columns) + 2.0 * cases as f64 * columns
             }
-            Method::Learner(learner) => learner.cost(self.x.rows, self.x.columns),
+            FitMethod::Learner(learner) => learner.cost(self.x.rows, self.x.columns),
         }
     }
 
@@ -55,11 +60,11 @@ impl Model<'_> {
         let weights: Vec<f64> =
             rows.iter().zip(cases).map(|(row, &n)| row.weight * n as f64).collect();
         let coefficients = match self.method {
-            Method::LeastSquares(basis) => match downdate(basis, rows, &weights, &y) {
+            FitMethod::LeastSquares(basis) => match downdate(basis, rows, &weights, &y) {
                 Some(coefficients) => return Ok((rounded(basis.times(&coefficients)), Vec::new())),
                 None => least_squares(self.x, &weights, &y, control)?,
             },
-            Method::Learner(learner) => {
+            FitMethod::Learner(learner) => {
                 let (classes, each): (Vec<_>, Vec<_>) =
                     rows.iter().map(|row| (row.class, row.weight)).unzip();
                 let training = Training {
@@ -74,14 +79,14 @@ impl Model<'_> {
                     filled.as_ref().map_or(self.x, |x| Matrix::new(x, self.x.rows, self.x.columns));
                 return Ok((learner.score(x, training, control)?, unseen));
             }
-            Method::Linear(estimator) => {
+            FitMethod::Linear(estimator) => {
                 let total: u64 = cases.iter().sum();
                 if total > rows.len() as u64
                     && total.saturating_mul(self.x.columns as u64 + 3) > MAX_REPEATED_VALUES
                 {
                     return Err(Error::input(format!(
                         "This estimator refits the cases one by one, and the counts add up to {total}. \
-             Leave validate at \"auto\", which uses a subsample."
+             Leave `validate` at \"auto\", which uses a subsample."
                     )));
                 }
                 let repeated =
@@ -105,7 +110,8 @@ impl Model<'_> {
     /// The rows whose category has no weight, and if there are any, the predictors with their
     /// terms at the training means.
     fn fill_unseen(&self, weights: &[f64]) -> (Option<Vec<f64>>, Vec<usize>) {
-        let (mut filled, mut unseen) = (None, Vec::new());
+        let mut filled = None;
+        let mut unseen = Vec::new();
         let total: f64 = weights.iter().sum();
         for (columns, categories) in self.terms {
             let mut seen = vec![false; categories.iter().max().map_or(0, |last| last + 1)];
@@ -127,7 +133,8 @@ impl Model<'_> {
 fn downdate(basis: Matrix, rows: &[Row], weights: &[f64], y: &[f64]) -> Option<Vec<f64>> {
     let change = |row: usize| weights[row] - rows[row].weight * rows[row].cases as f64;
     let changed: Vec<usize> = (0..rows.len()).filter(|&row| change(row) != 0.0).collect();
-    let (size, taken) = (basis.columns, basis.take(&changed));
+    let size = basis.columns;
+    let taken = basis.take(&changed);
     let taken = Matrix::new(&taken, changed.len(), size);
     let mut gram = vec![0.0; size * size];
     for a in 0..size {
@@ -148,7 +155,8 @@ fn downdate(basis: Matrix, rows: &[Row], weights: &[f64], y: &[f64]) -> Option<V
     })
 }
 
-/// From scratch, leaving out collinear columns as the fit to the whole data does.
+/// Weighted least squares from scratch. It leaves out collinear columns as the fit to the whole
+/// data does.
 pub fn least_squares(x: Matrix, weights: &[f64], y: &[f64], control: &Control) -> Result<Vec<f64>> {
     let columns: Vec<_> = (0..x.columns).map(|at| (x.column(at), 0.0)).chain([(y, 0.0)]).collect();
     let upper = triangle(&columns, Some(weights), control)?;

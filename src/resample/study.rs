@@ -12,10 +12,11 @@ use crate::search::{Columns, Optimum, Row, Rule, Search, Table, large};
 /// With more rows than this, the search narrows them down in buckets and sorts only a few.
 pub const MANY_ROWS: usize = 50_000;
 
+/// The rows, their sampling design, and everything that is fitted to their outcome.
 #[derive(Clone, Copy)]
 pub struct Study<'a> {
     pub search: &'a Search,
-    /// In rising order of score. Only `best` and `train` take them in any order.
+    /// The rows in rising order of score. Only `best` and `train` accept them in any order.
     pub rows: &'a [Row],
     pub units: Units<'a>,
     /// Present when the scores are fitted to the outcome, and so have to be fitted again.
@@ -23,23 +24,24 @@ pub struct Study<'a> {
 }
 
 /// The best rule, with a table that has the totals of its rows and every cut that is as good.
-pub struct Best {
+pub struct BestRule {
     pub table: Table,
     pub optimum: Optimum,
 }
 
-/// The procedure's result on some of the cases.
+/// The rule and the scores that a study gives when it is trained on some of its cases.
 pub struct Trained<'a> {
     study: Study<'a>,
     pub rule: Rule,
     /// The classes that had training cases, if the scores were refitted.
     seen: Vec<u16>,
-    /// For every row, if the scores were refitted.
+    /// The score of every row, if the scores were refitted.
     scored: Option<Scored>,
     /// The rows, in order, whose category was not among those cases.
     unseen: Vec<usize>,
 }
 
+/// The predicted class of some held-out cases of one row.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Prediction {
     /// The caller's number for the row.
@@ -47,7 +49,8 @@ pub struct Prediction {
     pub cases: u64,
     pub score: f64,
     pub class: u16,
-    /// By the learner's own rule, such as rounding. Without a model it repeats `class`.
+    /// The class by the learner's standard rule, such as rounding. Without a model it repeats
+    /// `class`.
     pub standard: u16,
     pub unseen: bool,
 }
@@ -67,8 +70,8 @@ impl<'a> Study<'a> {
     }
 
     /// The best rule for all the rows, with the limits eased if they have to be.
-    pub fn best(&self, control: &Control) -> Result<Best> {
-        Best::of(self.search, self.rows.iter().copied(), control)
+    pub fn best(&self, control: &Control) -> Result<BestRule> {
+        BestRule::of(self.search, self.rows.iter().copied(), control)
     }
 
     /// A rule that was found on some of the cases, with the scores as they are.
@@ -87,14 +90,14 @@ impl<'a> Study<'a> {
             score: scored.as_ref().map_or(row.score, |scored| scored.scores[at]),
             ..row
         });
-        let Best { table, optimum } = Best::of(self.search, rows, control)?;
+        let BestRule { table, optimum } = BestRule::of(self.search, rows, control)?;
         let seen = (0..table.classes as u16).filter(|&class| table.cases_of(class) > 0).collect();
         Ok(Trained { study: *self, rule: optimum.rule, seen, scored, unseen })
     }
 }
 
-impl Best {
-    /// For rows in any order. Those without cases take no part.
+impl BestRule {
+    /// Searches rows that come in any order. Those without cases take no part.
     fn of(
         search: &Search,
         rows: impl ExactSizeIterator<Item = Row> + Clone,
@@ -144,15 +147,17 @@ fn narrowed_table(
     control: &Control,
 ) -> Result<Option<Table>> {
     let most = rows.size_hint().1.unwrap_or(0);
-    let (mut scores, mut classes) = (Vec::with_capacity(most), Vec::with_capacity(most));
-    let (mut is_present, mut is_weighted, mut is_counted) =
-        (vec![false; search.classes], false, false);
+    let mut scores = Vec::with_capacity(most);
+    let mut classes = Vec::with_capacity(most);
+    let mut is_present = vec![false; search.classes];
+    let mut is_weighted = false;
+    let mut is_counted = false;
     for row in rows.clone() {
         scores.push(row.score);
         classes.push(row.class);
         is_present[usize::from(row.class)] = true;
-        (is_weighted, is_counted) =
-            (is_weighted | (row.weight != 1.0), is_counted | (row.cases != 1));
+        is_weighted = is_weighted | (row.weight != 1.0);
+        is_counted = is_counted | (row.cases != 1);
     }
     if is_present.contains(&false) {
         return Ok(None);
@@ -168,7 +173,7 @@ fn narrowed_table(
     };
     match large::best_rule(search, &columns, control) {
         Err(Error::Input(_)) => Ok(None),
-        found => Ok(Some(found?.0)),
+        result => Ok(Some(result?.0)),
     }
 }
 
@@ -196,22 +201,22 @@ impl Trained<'_> {
         let halfway: Vec<f64> =
             self.seen.windows(2).filter(|_| model.is_some()).map(between).collect();
         rows.map(move |(row, cases)| {
-            let own = Row { cases, ..self.study.rows[row] };
+            let held_out = Row { cases, ..self.study.rows[row] };
             let Some(Scored { scores, standard }) = &self.scored else {
-                return Prediction::by(search, &self.rule, own);
+                return Prediction::by(search, &self.rule, held_out);
             };
             let rounded = || self.seen[segment_number(&halfway, self.rule.margin, scores[row])];
             Prediction {
                 standard: standard.as_ref().map_or_else(rounded, |classes| classes[row]),
                 unseen: self.unseen.binary_search(&row).is_ok(),
-                ..Prediction::by(search, &self.rule, Row { score: scores[row], ..own })
+                ..Prediction::by(search, &self.rule, Row { score: scores[row], ..held_out })
             }
         })
     }
 }
 
 impl Prediction {
-    /// A category that the rule has not seen goes to the lowest class.
+    /// Classifies a row by a rule. A category that the rule has not seen goes to the lowest class.
     #[inline]
     pub fn by(search: &Search, rule: &Rule, Row { index, cases, score, .. }: Row) -> Self {
         let known = search.predict(rule, score);

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Attribute, Panel};
+use super::{Panel, ScreenedAttribute};
 use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::random::mix;
@@ -27,14 +27,14 @@ pub struct Tested {
 }
 
 impl Panel<'_> {
-    /// NaN where the attribute is missing.
+    /// An attribute's score in one row of the panel, which is NaN where it is missing.
     #[inline]
-    pub(super) fn score(&self, attribute: &Attribute, number: u32) -> f64 {
+    pub(super) fn score(&self, attribute: &ScreenedAttribute, number: u32) -> f64 {
         attribute.scores[self.places[number as usize] as usize] + 0.0
     }
 
     /// A number that attributes share if they are missing in the same rows.
-    pub(super) fn gaps(&self, attribute: &Attribute) -> u64 {
+    pub(super) fn gaps(&self, attribute: &ScreenedAttribute) -> u64 {
         let missing =
             (0..self.places.len() as u32).filter(|&number| self.score(attribute, number).is_nan());
         missing.fold(0, |hash, number| mix(mix(hash) ^ (u64::from(number) + 1)))
@@ -42,7 +42,7 @@ impl Panel<'_> {
 }
 
 impl Complete {
-    pub fn new(panel: &Panel, attribute: &Attribute) -> Result<Self> {
+    pub fn new(panel: &Panel, attribute: &ScreenedAttribute) -> Result<Self> {
         let Search { classes, samples, .. } = *attribute.search;
         let present = (0..panel.places.len())
             .filter(|&number| !panel.score(attribute, number as u32).is_nan());
@@ -133,7 +133,7 @@ impl Tested {
     pub fn sorted(
         &self,
         panel: &Panel,
-        attribute: &Attribute,
+        attribute: &ScreenedAttribute,
         control: &Control,
     ) -> Result<Vec<Row>> {
         let scored =

@@ -1,20 +1,22 @@
 //! What an attribute will cost, before it is sorted.
 
-use super::{Attribute, Panel};
+use super::{Panel, ScreenedAttribute};
 use crate::resample::folds;
 use crate::resample::lanes::scorer::Scorer;
 use crate::search::rows::rank;
 
-/// Costs are rough nanoseconds on one core.
+/// An attribute's complete cases, and the rough nanoseconds on one core for one permutation and one
+/// fold of it.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Costs {
+pub struct AttributeCosts {
     pub cases: u64,
     pub permutation: f64,
     pub fold: f64,
 }
 
-pub fn costs(panel: &Panel, attribute: &Attribute) -> Costs {
-    let (search, counts) = (attribute.search, panel.outcome.counts);
+pub fn costs(panel: &Panel, attribute: &ScreenedAttribute) -> AttributeCosts {
+    let search = attribute.search;
+    let counts = panel.outcome.counts;
     let scores = panel.places.iter().map(|&place| attribute.scores[place as usize]);
     let present = scores.clone().enumerate().filter(|(_, score)| !score.is_nan());
     let (rows, cases) = present.fold((0, 0), |(rows, cases), (number, _)| {
@@ -25,16 +27,16 @@ pub fn costs(panel: &Panel, attribute: &Attribute) -> Costs {
     // Attributes with gaps make permutations of their own, and many cases fall out of the cache.
     let dealing =
         if rows < panel.places.len() { 0.3 } else { 0.05 } + if tested > 5e4 { 0.3 } else { 0.0 };
-    let weighing = if panel.outcome.weights.is_some() { 0.4 } else { 0.0 };
+    let weight_cost = if panel.outcome.weights.is_some() { 0.4 } else { 0.0 };
     let exact =
         if Scorer::is_tight(search) { 0.0 } else { search.cost(blocks.min(tested), tested) };
-    let one = 30.0
-        + (dealing + weighing) * tested
+    let per_test = 30.0
+        + (dealing + weight_cost) * tested
         + Scorer::cost(search, tested, blocks.min(tested))
         + exact;
-    Costs {
+    AttributeCosts {
         cases,
-        permutation: one * panel.weighings.len() as f64,
+        permutation: per_test * panel.weight_roles.len() as f64,
         fold: folds::cost(search, blocks, rows as f64),
     }
 }

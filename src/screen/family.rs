@@ -8,16 +8,16 @@
 
 use rayon::prelude::*;
 
-/// The best and the worst rank in it.
+/// A range of ranks, as its best and its worst.
 pub type Span = (u32, u32);
 
-/// For each permutation, spans that are disjoint and in order.
+/// For each permutation, the ranks that it counts against, as spans that are disjoint and in order.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Family(pub Vec<Vec<Span>>);
 
 /// The shared permutations as one attribute ranks them.
 pub struct Ranks {
-    /// Zero for a permutation that does worse than the data.
+    /// The rank of each permutation, which is zero for one that does worse than the data.
     of_permutations: Vec<u32>,
     pub exceedances: u32,
 }
@@ -26,7 +26,8 @@ impl Ranks {
     /// From each permutation's lead over the data, or NaN if it trails. Leads that are no further
     /// apart than `resolution` are equal.
     pub fn new(leads: impl Iterator<Item = f32>, resolution: f32) -> Self {
-        let (mut of_permutations, mut exceeding) = (Vec::new(), Vec::new());
+        let mut of_permutations = Vec::new();
+        let mut exceeding = Vec::new();
         for (number, lead) in (0u64..).zip(leads) {
             of_permutations.push(0);
             if !lead.is_nan() {
@@ -35,12 +36,14 @@ impl Ranks {
             }
         }
         exceeding.sort_unstable();
-        let (lead, exceedances) =
-            (|key: u64| f32::from_bits((key >> 32) as u32), exceeding.len() as u32);
-        let (mut rank, mut tied_with) = (exceedances + 1, 0.0);
+        let lead = |key: u64| f32::from_bits((key >> 32) as u32);
+        let exceedances = exceeding.len() as u32;
+        let mut rank = exceedances + 1;
+        let mut tied_with = 0.0;
         for (below, &key) in (0..).zip(&exceeding) {
             if lead(key) > tied_with + resolution {
-                (rank, tied_with) = (exceedances - below, lead(key));
+                rank = exceedances - below;
+                tied_with = lead(key);
             }
             of_permutations[key as u32 as usize] = rank;
         }
@@ -55,12 +58,12 @@ impl Family {
 
     pub fn enter(&mut self, attributes: &[Ranks]) {
         let mut weakest_first: Vec<&Ranks> =
-            attributes.iter().filter(|own| own.exceedances > 0).collect();
-        weakest_first.sort_by_key(|own| std::cmp::Reverse(own.exceedances));
+            attributes.iter().filter(|ranks| ranks.exceedances > 0).collect();
+        weakest_first.sort_by_key(|ranks| std::cmp::Reverse(ranks.exceedances));
         let unite_all = |fresh: &mut Vec<Span>, (number, spans): (usize, &mut Vec<Span>)| {
             fresh.clear();
-            for own in &weakest_first {
-                let span = (own.of_permutations[number], own.exceedances + 1);
+            for ranks in &weakest_first {
+                let span = (ranks.of_permutations[number], ranks.exceedances + 1);
                 match fresh.last_mut() {
                     _ if span.0 == 0 => {}
                     Some(last) if span.1 >= last.0 => last.0 = last.0.min(span.0),
@@ -87,20 +90,23 @@ impl Family {
         let rank = |p_value: f64| {
             ((p_value * arrangements as f64 - 1e-6).ceil() as usize).clamp(1, arrangements)
         };
-        let (mut steps, mut slopes) = (vec![0i64; arrangements + 2], vec![0i64; arrangements + 2]);
+        let mut steps = vec![0i64; arrangements + 2];
+        let mut slopes = vec![0i64; arrangements + 2];
         for &(best, worst) in self.0.iter().flatten() {
             steps[best as usize] += 1;
             steps[worst as usize + 1] -= 1;
         }
         for (&p_value, &exceedances) in p_values.iter().zip(exceedances) {
-            let (known, own) = (exceedances as usize + 1, rank(p_value));
-            if own > known {
+            let known = exceedances as usize + 1;
+            let implied = rank(p_value);
+            if implied > known {
                 slopes[known + 1] += 1;
-                slopes[own + 1] -= 1;
-                steps[own + 1] -= (own - known) as i64;
+                slopes[implied + 1] -= 1;
+                steps[implied + 1] -= (implied - known) as i64;
             }
         }
-        let (mut slope, mut count) = (0, 1);
+        let mut slope = 0;
+        let mut count = 1;
         let against: Vec<i64> = steps
             .iter()
             .zip(&slopes)

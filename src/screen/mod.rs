@@ -17,35 +17,37 @@ use crate::resample::folds::optimism::{Confusion, corrected};
 use crate::resample::folds::{self, Validate};
 use crate::resample::formula::{self, Formula, limiting_ess};
 use crate::resample::lanes::{LANES, Lanes};
-use crate::resample::permute::judge::{Judge, Scratch, Wanted};
+use crate::resample::permute::judge::{Judge, JudgeOutput};
+use crate::resample::permute::scratch::Scratch;
 use crate::resample::permute::verdict::measured;
-use crate::resample::permute::{PILOT, Stop, Tally, Test};
+use crate::resample::permute::{PILOT, PermutationTest, Stop, TestTally};
 use crate::resample::scheme::permutations::Permutations;
-use crate::resample::scheme::{Units, Weighing};
-use crate::resample::study::{Best, MANY_ROWS, Study};
+use crate::resample::scheme::{Units, WeightRole};
+use crate::resample::study::{BestRule, MANY_ROWS, Study};
 use crate::search::objective::Objective;
 use crate::search::rows::sort;
 use crate::search::{Columns, Row, Rule, Search, Shape};
 use complete::{Complete, Tested};
-pub use costs::Costs;
+pub use costs::AttributeCosts;
 use family::{Family, Ranks};
 
 /// The memory for the attributes that are permuted together.
 const BLOCK_BYTES: usize = 1 << 25;
-/// So many share the making of each permutation, whatever memory that takes.
+/// The fewest attributes that share the making of each permutation, whatever memory that takes.
 const LEAST_BLOCK: usize = 8;
 /// The steps of progress in one search of an attribute. Those that inner loops count vanish beside it.
 const STEP: u64 = 1 << 24;
 
 #[derive(Clone, Copy)]
-pub struct Attribute<'a> {
+pub struct ScreenedAttribute<'a> {
     /// NaN where it is missing.
     pub scores: &'a [f64],
     pub search: &'a Search,
 }
 
+/// The attributes that are screened, and the outcome and sampling design that they share.
 pub struct Panel<'a> {
-    pub attributes: Vec<Attribute<'a>>,
+    pub attributes: Vec<ScreenedAttribute<'a>>,
     /// The rows that have an outcome. Their scores are not read.
     pub outcome: Columns<'a>,
     pub units: Units<'a>,
@@ -53,12 +55,12 @@ pub struct Panel<'a> {
     pub places: &'a [u32],
     /// An attribute with more cases is tested on a subsample of about this many.
     pub most_tested: u64,
-    pub weighings: &'a [Weighing],
+    pub weight_roles: &'a [WeightRole],
 }
 
 /// What to do besides each attribute's search.
-pub struct Plan {
-    /// One for each attribute, or none.
+pub struct ScreenPlan {
+    /// The validation of each attribute, or an empty list for none.
     pub validations: Vec<Validate>,
     /// The nanoseconds that a lattice count may take. `None` asks for no formula at all.
     pub lattice_budget: Option<f64>,
@@ -66,42 +68,47 @@ pub struct Plan {
     pub seed: u64,
 }
 
+/// One attribute's rule, its training and held-out tables, and the evidence against chance.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Finding {
-    /// Its classes are numbered as in the panel.
+    /// The best rule, with its classes numbered as in the panel.
     pub rule: Rule,
     pub training: Confusion,
     pub held_out: Confusion,
     pub formula: Option<(Formula, f64)>,
     /// The cases that met the shared permutations, and how many of those did as well as the data
-    /// under each weighing.
+    /// under each weight role.
     pub tested: u64,
     pub exceedances: Vec<u64>,
     pub chance_ess: Option<f64>,
 }
 
 /// An attribute's finding, or why it has none.
-pub type Outcome = std::result::Result<Finding, String>;
+pub type AttributeOutcome = std::result::Result<Finding, String>;
 
 /// Keeps a fault of one attribute from ending the whole screen.
 fn contained<T>(result: Result<T>) -> Result<std::result::Result<T, String>> {
     match result {
-        Err(Error::Input(reason)) => Ok(Err(reason)),
+        Err(Error::Input(reason)) => Ok(Err(reason.replace('`', ""))),
         other => other.map(Ok),
     }
 }
 
 impl Panel<'_> {
-    pub fn costs(&self, control: &Control) -> Result<Vec<Costs>> {
+    pub fn costs(&self, control: &Control) -> Result<Vec<AttributeCosts>> {
         self.attributes
             .par_iter()
             .map(|attribute| control.check().map(|()| costs::costs(self, attribute)))
             .collect()
     }
 
-    /// Each attribute's outcome, and a family for each weighing.
-    pub fn screen(&self, plan: &Plan, control: &Control) -> Result<(Vec<Outcome>, Vec<Family>)> {
-        let batches = plan.permutations.div_ceil(LANES as u64) * self.weighings.len() as u64;
+    /// Each attribute's outcome, and a family for each weight role.
+    pub fn screen(
+        &self,
+        plan: &ScreenPlan,
+        control: &Control,
+    ) -> Result<(Vec<AttributeOutcome>, Vec<Family>)> {
+        let batches = plan.permutations.div_ceil(LANES as u64) * self.weight_roles.len() as u64;
         control.plan(self.attributes.len() as u64 * (STEP + batches * STEP / 16));
         let mut alike = BTreeMap::<u64, Vec<usize>>::new();
         let gaps: Vec<u64> =
@@ -112,7 +119,7 @@ impl Panel<'_> {
         let size = self.block_size(plan.permutations);
         let blocks: Vec<&[usize]> =
             alike.values().flat_map(|numbers| numbers.chunks(size)).collect();
-        let mut families = vec![Family::new(plan.permutations); self.weighings.len()];
+        let mut families = vec![Family::new(plan.permutations); self.weight_roles.len()];
         let mut outcomes = vec![Err(String::new()); self.attributes.len()];
         // Small blocks run side by side, as many at a time as one large block has attributes.
         let mut rest = &blocks[..];
@@ -129,18 +136,18 @@ impl Panel<'_> {
             let block = |numbers: &&[usize]| {
                 self.block(numbers, plan, plan.seed ^ gaps[numbers[0]], control)
             };
-            let (found, ranks): (Vec<_>, Vec<_>) =
+            let (wave_outcomes, ranks): (Vec<_>, Vec<_>) =
                 wave.par_iter().map(block).collect::<Result<Vec<_>>>()?.into_iter().unzip();
             wave.concat()
                 .into_iter()
-                .zip(found.into_iter().flatten())
+                .zip(wave_outcomes.into_iter().flatten())
                 .for_each(|(number, outcome)| outcomes[number] = outcome);
-            let mut by_weighing: Vec<Vec<Ranks>> =
-                self.weighings.iter().map(|_| Vec::new()).collect();
-            ranks.into_iter().for_each(|own| {
-                by_weighing.iter_mut().zip(own).for_each(|(all, own)| all.extend(own))
+            let mut by_role: Vec<Vec<Ranks>> =
+                self.weight_roles.iter().map(|_| Vec::new()).collect();
+            ranks.into_iter().for_each(|block_ranks| {
+                by_role.iter_mut().zip(block_ranks).for_each(|(all, more)| all.extend(more))
             });
-            families.iter_mut().zip(&by_weighing).for_each(|(family, ranks)| family.enter(ranks));
+            families.iter_mut().zip(&by_role).for_each(|(family, ranks)| family.enter(ranks));
             rest = later;
         }
         Ok((outcomes, families))
@@ -163,14 +170,14 @@ impl Panel<'_> {
         (BLOCK_BYTES / (8 * permutations as usize + 44 * tested + graph + 1000)).max(LEAST_BLOCK)
     }
 
-    /// Attributes with the same gaps: their outcomes, and under each weighing their ranks.
+    /// Attributes with the same gaps: their outcomes, and under each weight role their ranks.
     fn block(
         &self,
         numbers: &[usize],
-        plan: &Plan,
+        plan: &ScreenPlan,
         seed: u64,
         control: &Control,
-    ) -> Result<(Vec<Outcome>, Vec<Vec<Ranks>>)> {
+    ) -> Result<(Vec<AttributeOutcome>, Vec<Vec<Ranks>>)> {
         let complete = match contained(Complete::new(self, &self.attributes[numbers[0]]))? {
             Ok(complete) => complete,
             Err(reason) => return Ok((vec![Err(reason); numbers.len()], Vec::new())),
@@ -181,8 +188,8 @@ impl Panel<'_> {
             let outcome = contained(self.find(&complete, number, plan, control))?;
             let mut permuted = None;
             if let (Ok(_), Some(tested)) = (&outcome, &tested) {
-                let (search, rows) =
-                    (complete.search(attribute.search)?, tested.sorted(self, attribute, control)?);
+                let search = complete.search(attribute.search)?;
+                let rows = tested.sorted(self, attribute, control)?;
                 let best = Study::plain(&search, &rows).best(control)?;
                 permuted = Some((search, rows, best));
             }
@@ -198,9 +205,9 @@ impl Panel<'_> {
             .map(|(search, rows, best)| (Study { search, rows, units, model: None }, best))
             .collect();
         let mut all_ranks = Vec::new();
-        for &weighing in self.weighings {
+        for &weight_role in self.weight_roles {
             let (ranks, chances) =
-                permute(tested, &studies, (weighing, seed), plan.permutations, control)?;
+                permute(tested, &studies, (weight_role, seed), plan.permutations, control)?;
             for ((finding, ranks), chance) in outcomes.iter_mut().flatten().zip(&ranks).zip(chances)
             {
                 finding.tested = tested.scheme().rows.len() as u64;
@@ -220,10 +227,11 @@ impl Panel<'_> {
         &self,
         complete: &Complete,
         number: usize,
-        plan: &Plan,
+        plan: &ScreenPlan,
         control: &Control,
     ) -> Result<Finding> {
-        let (attribute, validation) = (&self.attributes[number], plan.validations.get(number));
+        let attribute = &self.attributes[number];
+        let validation = plan.validations.get(number);
         let search = &*complete.search(attribute.search)?;
         let mut rows: Vec<Row> = complete
             .rows
@@ -270,9 +278,10 @@ impl Panel<'_> {
         let corrects = !matches!(search.objective, Objective::Ess) || search.limits.degenerate;
         let validated =
             validation.map(|how| folds::validate(validated, how, corrects, control)).transpose()?;
-        for one in validated.iter().flat_map(|folds| &folds.predictions) {
-            let (row, cases) = (self.outcome.row(one.index as usize), one.cases as i64 as f64);
-            let cell = usize::from(row.class) * classes + level(one.class.into());
+        for prediction in validated.iter().flat_map(|folds| &folds.predictions) {
+            let row = self.outcome.row(prediction.index as usize);
+            let cases = prediction.cases as i64 as f64;
+            let cell = usize::from(row.class) * classes + level(prediction.class.into());
             (held_out[0][cell], held_out[1][cell]) =
                 (held_out[0][cell] + row.weight * cases, held_out[1][cell] + cases);
         }
@@ -300,7 +309,7 @@ impl Panel<'_> {
         })
     }
 
-    /// Permutations of each attribute alone, under each weighing, until it has its number of
+    /// Permutations of each attribute alone, under each weight role, until it has its number of
     /// exceedances in `stops`. With them comes the number of cases tested.
     pub fn test_alone(
         &self,
@@ -308,25 +317,31 @@ impl Panel<'_> {
         permutations: u64,
         (seed, round): (u64, u64),
         control: &Control,
-    ) -> Result<Vec<(u64, Vec<Tally>)>> {
+    ) -> Result<Vec<(u64, Vec<TestTally>)>> {
         control.plan(stops.len() as u64 * STEP);
-        let test = |(attribute, stops): (&Attribute, &Vec<u64>)| {
-            let (complete, seed) = (Complete::new(self, attribute)?, seed ^ self.gaps(attribute));
-            let (search, tested) =
-                (&*complete.search(attribute.search)?, complete.tested(self, seed));
+        let test = |(attribute, stops): (&ScreenedAttribute, &Vec<u64>)| {
+            let complete = Complete::new(self, attribute)?;
+            let seed = seed ^ self.gaps(attribute);
+            let search = &*complete.search(attribute.search)?;
+            let tested = complete.tested(self, seed);
             let rows = &tested.sorted(self, attribute, control)?;
             let study = Study { search, rows, units: tested.scheme().units, model: None };
             let best = study.best(control)?;
-            let tally = |(&weighing, &at): (&Weighing, &u64)| {
-                let test =
-                    Test::new(study, &best, weighing, seed.wrapping_add(round + 1), control)?;
+            let tally = |(&weight_role, &at): (&WeightRole, &u64)| {
+                let test = PermutationTest::new(
+                    study,
+                    &best,
+                    weight_role,
+                    seed.wrapping_add(round + 1),
+                    control,
+                )?;
                 test.run(
                     0..if at > 0 { permutations } else { 0 },
                     Some(Stop { at, before: u64::MAX }),
                     control,
                 )
             };
-            let tallies = self.weighings.iter().zip(stops).map(tally).collect::<Result<_>>()?;
+            let tallies = self.weight_roles.iter().zip(stops).map(tally).collect::<Result<_>>()?;
             control.advance(STEP).map(|()| (rows.len() as u64, tallies))
         };
         self.attributes.iter().zip(stops).map(test).collect()
@@ -337,17 +352,17 @@ impl Panel<'_> {
 /// lanes find that at no cost.
 fn permute(
     tested: &Tested,
-    studies: &[(Study, &Best)],
-    (weighing, seed): (Weighing, u64),
+    studies: &[(Study, &BestRule)],
+    (weight_role, seed): (WeightRole, u64),
     count: u64,
     control: &Control,
 ) -> Result<(Vec<Ranks>, Vec<Option<f64>>)> {
-    let permutations = Permutations::new(tested.scheme(), weighing, seed);
+    let permutations = Permutations::new(tested.scheme(), weight_role, seed);
     let mut pilot = permutations.arrangements();
     pilot.deal(PILOT);
-    let judge = |&(study, best): &(_, &Best)| {
+    let judge = |&(study, best): &(_, &BestRule)| {
         let order: Vec<u32> = Study::scheme(&study).rows.iter().map(|row| row.index).collect();
-        let judge = Judge::new(study, best, Wanted::Values(&order), &pilot, control)?;
+        let judge = Judge::new(study, best, JudgeOutput::Values(&order), &pilot, control)?;
         Ok((if judge.gives_ess { measured(&best.table, true).min(count) } else { 0 }, judge))
     };
     let judges: Vec<_> = studies.par_iter().map(judge).collect::<Result<_>>()?;
@@ -365,10 +380,10 @@ fn permute(
                     scratch,
                     control,
                 )?;
-                let leads = verdicts.map(|one| {
-                    one.exceeding.map_or(f32::NAN, |value| (value - best.optimum.value) as f32)
+                let leads = verdicts.map(|verdict| {
+                    verdict.exceeding.map_or(f32::NAN, |value| (value - best.optimum.value) as f32)
                 });
-                Ok((leads, verdicts.iter().flat_map(|one| one.ess).sum()))
+                Ok((leads, verdicts.iter().flat_map(|verdict| verdict.ess).sum()))
             });
             let judged = judged.collect::<Result<Vec<(Lanes<f32>, f64)>>>();
             control.advance(judges.len() as u64 * STEP / 16).and(judged)

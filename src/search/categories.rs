@@ -23,9 +23,9 @@ pub fn best_mapping(
     for block in 0..table.blocks.len() {
         sums.fill(0);
         gains.add(table.cells(block..block + 1), &mut sums);
-        let own = classes.iter().map(|&class| sums[usize::from(class)]);
-        let best = own.clone().max().unwrap_or(0);
-        losses.extend(own.map(|gain| best - gain));
+        let class_gains = classes.iter().map(|&class| sums[usize::from(class)]);
+        let best = class_gains.clone().max().unwrap_or(0);
+        losses.extend(class_gains.map(|gain| best - gain));
     }
     let losses = Losses { values: losses, classes: classes.len(), tolerance: gains.tolerance };
     let mut choices: Vec<usize> =
@@ -43,8 +43,8 @@ struct Losses {
     tolerance: i128,
 }
 
-/// A choice for every block, with the proof that it is the cheapest.
-struct Cover {
+/// A class for every block, with the prices from the Hungarian method that prove it the cheapest.
+struct Assignment {
     choices: Vec<usize>,
     class_prices: Vec<i128>,
     block_prices: Vec<i128>,
@@ -67,7 +67,7 @@ impl Losses {
 
     /// Lowers each block's class in turn, wherever later blocks can make up for it at no loss.
     fn first_cover(&self, control: &Control) -> Result<Vec<usize>> {
-        let Cover { choices, class_prices, block_prices } = self.cover(control)?;
+        let Assignment { choices, class_prices, block_prices } = self.cover(control)?;
         let is_free = |block: usize, class: usize| {
             self.at(block, class) <= class_prices[class] + block_prices[block] + 2 * self.tolerance
         };
@@ -99,29 +99,34 @@ impl Losses {
     }
 
     /// The Hungarian method gives each class a block of its own. The others take their favourites.
-    fn cover(&self, control: &Control) -> Result<Cover> {
+    fn cover(&self, control: &Control) -> Result<Assignment> {
         let blocks = self.values.len() / self.classes;
         assert!(self.classes <= blocks, "each class needs a block");
         // One extra block holds the class that is being placed.
         let mut holder: Vec<Option<usize>> = vec![None; blocks + 1];
-        let (mut class_prices, mut block_prices) = (vec![0; self.classes], vec![0; blocks + 1]);
+        let mut class_prices = vec![0; self.classes];
+        let mut block_prices = vec![0; blocks + 1];
         for class in 0..self.classes {
             control.check()?;
             holder[blocks] = Some(class);
-            let (mut distance, mut previous) = (vec![FAR; blocks], vec![blocks; blocks]);
+            let mut distance = vec![FAR; blocks];
+            let mut previous = vec![blocks; blocks];
             let mut visited = vec![false; blocks + 1];
             let mut current = blocks;
             while let Some(moving) = holder[current] {
                 visited[current] = true;
-                let (mut nearest, mut step) = (current, FAR);
+                let mut nearest = current;
+                let mut step = FAR;
                 for block in (0..blocks).filter(|&block| !visited[block]) {
                     let cost = self.at(block, moving) - class_prices[moving] - block_prices[block];
                     if cost < distance[block] {
-                        (distance[block], previous[block]) = (cost, current);
+                        distance[block] = cost;
+                        previous[block] = current;
                     }
                     // Among equally near blocks, one without a class ends the search.
                     if distance[block] < step + i128::from(holder[block].is_none()) {
-                        (nearest, step) = (block, distance[block]);
+                        nearest = block;
+                        step = distance[block];
                     }
                 }
                 for block in 0..=blocks {
@@ -141,11 +146,12 @@ impl Losses {
             }
         }
         let choice = |block: usize| holder[block].unwrap_or_else(|| self.favourite(block));
-        Ok(Cover { choices: (0..blocks).map(choice).collect(), class_prices, block_prices })
+        Ok(Assignment { choices: (0..blocks).map(choice).collect(), class_prices, block_prices })
     }
 }
 
-/// One of the cheapest covers, and the ways to turn it into another.
+/// One of the cheapest assignments that use every class, and the moves that turn it into another as
+/// cheap.
 struct Ties {
     choices: Vec<usize>,
     /// For each class: the blocks that it has, those that could take it at no loss, and whether
@@ -168,7 +174,8 @@ impl Ties {
         let left = self.choices[block];
         // A class that gains a block passes one on to the next class, or else grows as that shrinks.
         let mut onward: Vec<Option<(Option<usize>, usize)>> = vec![None; self.sizes.len()];
-        let (mut queue, mut has_shrunk) = (VecDeque::from([left]), false);
+        let mut queue = VecDeque::from([left]);
+        let mut has_shrunk = false;
         while let Some(next) = queue.pop_front().filter(|_| onward[first].is_none()) {
             let shrinks = self.sizes[next] > 1 && !std::mem::replace(&mut has_shrunk, true);
             let growing = (0..if shrinks { self.sizes.len() } else { 0 })

@@ -3,6 +3,7 @@
 //! An edge is a segment of one class. A junction stands for the classes used so far: their number
 //! when the order is given, their set when it is free. Paths run from the first junction to the last.
 
+/// A segment of one class, which leads from one junction to a later one.
 #[derive(Debug, Clone, Copy)]
 pub struct Edge {
     pub from: usize,
@@ -12,7 +13,7 @@ pub struct Edge {
 
 #[derive(Debug, Clone)]
 pub struct Graph {
-    /// Sorted by `from`, and `to` is always the greater.
+    /// The edges, sorted by `from`. Each leads to a junction with a greater number.
     pub edges: Vec<Edge>,
     pub junctions: usize,
     /// Whether every order is a path. Otherwise there are one or two.
@@ -102,9 +103,10 @@ impl Graph {
                 let exits = self.leaving(junction);
                 for (number, edge) in exits.iter().enumerate() {
                     let is_last = number + 1 == exits.len();
-                    let mut own = if is_last { std::mem::take(&mut order) } else { order.clone() };
-                    own.push(edge.class as u16);
-                    longer.push((edge.to, own));
+                    let mut extended =
+                        if is_last { std::mem::take(&mut order) } else { order.clone() };
+                    extended.push(edge.class as u16);
+                    longer.push((edge.to, extended));
                 }
             }
             paths = longer;

@@ -18,7 +18,7 @@ pub use objective::Objective;
 use objective::{Gains, disagreement, real};
 pub use rows::Columns;
 pub use rule::Rule;
-use sweep::Course;
+use sweep::SearchSpace;
 pub use table::{Row, Table};
 
 const MAX_SHARED_RULES: f64 = 1e11;
@@ -38,18 +38,21 @@ pub enum Shape {
     Mapping(Vec<u16>),
 }
 
+/// What every rule must satisfy.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Limits {
-    /// May a class go unpredicted?
+    /// Whether a class may go unpredicted.
     pub degenerate: bool,
     /// The fewest cases in a segment.
     pub min_size: u64,
 }
 
+/// The description of a search: which rules are allowed, and what they maximise.
 #[derive(Debug, Clone)]
 pub struct Search {
     pub classes: usize,
-    /// With more than one, a rule is as good as its worst sample.
+    /// The number of samples that share the rule. With more than one, a rule is as good as its
+    /// worst sample.
     pub samples: usize,
     pub objective: Objective,
     pub shape: Shape,
@@ -58,6 +61,7 @@ pub struct Search {
     pub fitted: bool,
 }
 
+/// The best rule, and its value under the objective.
 #[derive(Debug, Clone)]
 pub struct Optimum {
     pub rule: Rule,
@@ -82,7 +86,9 @@ impl Search {
         if matches!(self.shape, Shape::Mapping(_)) || self.limits_for(table) == self.limits {
             return Ok(());
         }
-        let (blocks, levels, min_size) = (table.blocks.len(), self.classes, self.limits.min_size);
+        let blocks = table.blocks.len();
+        let levels = self.classes;
+        let min_size = self.limits.min_size;
         // A regression on two arms has two scores, and its coefficients are still wanted.
         // Under a least size, a table of merged blocks could not tell that from too few cases.
         if self.fitted && blocks < levels && min_size == 1 {
@@ -94,15 +100,15 @@ impl Search {
             (false, 1) => "distinct score",
             (false, _) => "distinct scores",
         };
-        let remedy = "degenerate=True to let some levels go unpredicted";
+        let remedy = "`degenerate=True` to let some levels go unpredicted";
         Err(Error::input(if table.room(min_size) == 0 {
-            format!("min_size={min_size} is more than the number of cases. Lower it.")
+            format!("`min_size={min_size}` is more than the number of cases. Lower it.")
         } else if blocks < levels {
             format!("{blocks} {things} cannot predict {levels} levels. Pass {remedy}.")
         } else {
             format!(
                 "The scores cannot be cut into {levels} segments of at least {min_size} cases. \
-                 Lower min_size, or pass {remedy}."
+                 Lower `min_size`, or pass {remedy}."
             )
         }))
     }
@@ -141,7 +147,8 @@ impl Search {
             return self.maximise(table, &Gains::new(&self.objective, table, 0.0), control);
         };
         // Dinkelbach's iteration. The last pass runs at the optimal ratio, where ties show.
-        let (mut tried, mut is_guess) = (self.guess_ratio(table, control)?, true);
+        let mut tried = self.guess_ratio(table, control)?;
+        let mut is_guess = true;
         loop {
             let gains = Gains::new(&self.objective, table, tried);
             let rule = self.maximise(table, &gains, control)?.rule;
@@ -150,7 +157,8 @@ impl Search {
             if ratio >= tried - 1e-15 && (!is_guess || ratio <= tried + 1e-15) {
                 return Ok(Optimum { rule, value: 1.0 - ratio });
             }
-            (tried, is_guess) = (ratio, false);
+            tried = ratio;
+            is_guess = false;
         }
     }
 
@@ -170,14 +178,15 @@ impl Search {
         control: &Control,
     ) -> Result<Vec<Vec<f64>>> {
         const MOST: usize = 20;
-        let (cuts, mut ties) = (&optimum.rule.cuts, vec![Vec::new(); optimum.rule.cuts.len()]);
+        let cuts = &optimum.rule.cuts;
+        let mut ties = vec![Vec::new(); optimum.rule.cuts.len()];
         if self.is_categorical() || self.samples > 1 || cuts.is_empty() {
             return Ok(Vec::new());
         }
         let gains = &Gains::new(&self.objective, table, 1.0 - optimum.value);
-        let course =
-            Course { table, gains, graph: &self.graph(table), limits: self.limits_for(table) };
-        let regrets = ordered::regrets(course, control)?;
+        let space =
+            SearchSpace { table, gains, graph: &self.graph(table), limits: self.limits_for(table) };
+        let regrets = ordered::regrets(space, control)?;
         for (pair, &regret) in table.blocks.windows(2).zip(&regrets[1..]) {
             if regret <= real(gains.tolerance) {
                 let place = rule::midpoint(pair[0].high, pair[1].low);
@@ -207,8 +216,13 @@ impl Search {
             return self.maximise_sum(table, gains, control);
         }
         let for_the_mean = self.maximise_sum(table, &gains.of_sample(None), control)?.rule;
-        let shared =
-            samples::Shared::new(table, gains, self.limits_for(table), &for_the_mean, control);
+        let shared = samples::SharedRuleSearch::new(
+            table,
+            gains,
+            self.limits_for(table),
+            &for_the_mean,
+            control,
+        );
         let rule = match self.shape {
             Shape::Order(_) | Shape::Monotone | Shape::AnyOrder => {
                 shared.best_cuts(&self.graph(table))?
@@ -223,8 +237,8 @@ impl Search {
         let limits = self.limits_for(table);
         let mapping = match &self.shape {
             Shape::Order(_) | Shape::Monotone | Shape::AnyOrder => {
-                let course = Course { table, gains, graph: &self.graph(table), limits };
-                let (rule, value) = ordered::best_rule(course, control)?;
+                let space = SearchSpace { table, gains, graph: &self.graph(table), limits };
+                let (rule, value) = ordered::best_rule(space, control)?;
                 return Ok(Optimum { rule, value: real(value) });
             }
             Shape::Categories => {
@@ -239,7 +253,8 @@ impl Search {
 
     /// Rough nanoseconds on one core to build a table from sorted rows and solve it.
     pub fn cost(&self, blocks: f64, rows: f64) -> f64 {
-        let (classes, samples) = (self.classes as f64, self.samples as f64);
+        let classes = self.classes as f64;
+        let samples = self.samples as f64;
         let per_block = match self.shape {
             Shape::Order(_) if self.limits.min_size == 1 => 2.5 * classes,
             Shape::Order(_) => 60.0 + 5.0 * classes,
@@ -249,12 +264,14 @@ impl Search {
         };
         let per_row = if self.objective.is_diagonal() { 10.0 } else { 5.0 * classes };
         let passes = if self.objective.is_ratio() { 5.0 } else { 1.0 };
-        let one = 500.0 + blocks * per_block + rows * per_row;
+        let one_sample = 500.0 + blocks * per_block + rows * per_row;
         // Bounds prune most of the rules that several samples could share, but fewer with more samples.
-        let (rules, unpruned) = (self.rules(blocks), 0.01 * (samples.min(12.0) - 1.0).powi(2));
-        let shared =
-            || 4.0 * (samples + 1.0) * one + 10.0 * samples * rules.powf(0.7) + unpruned * rules;
-        15.0 * rows + passes * if self.samples == 1 { one } else { shared() }
+        let rules = self.rules(blocks);
+        let unpruned = 0.01 * (samples.min(12.0) - 1.0).powi(2);
+        let shared = || {
+            4.0 * (samples + 1.0) * one_sample + 10.0 * samples * rules.powf(0.7) + unpruned * rules
+        };
+        15.0 * rows + passes * if self.samples == 1 { one_sample } else { shared() }
     }
 
     /// How many rules there are over this many blocks.

@@ -9,6 +9,7 @@ use super::table::{Cell, Table, Total};
 /// The fixed-point form of 1.
 pub const ONE: i128 = 1 << 111;
 
+/// The measure of a rule that the search maximises.
 #[derive(Debug, Clone)]
 pub enum Objective {
     /// The sum of the sensitivities.
@@ -16,12 +17,13 @@ pub enum Objective {
     Accuracy,
     /// MegaODA's: the weight classified correctly in each class, over its number of cases.
     Return,
-    /// Holds the levels' values, moved onto 0 to 1.
+    /// Minus the mean absolute error. It holds the levels' values, moved onto 0 to 1.
     Mae(Vec<f64>),
     /// Quadratic kappa, a ratio. At disagreement ratio `r` the gain is `r * expected - observed`
     /// squared error, which is positive for just the rules whose kappa exceeds `1 - r`.
     Kappa(Vec<f64>),
-    /// Rows are actual classes; the largest entry has size 1.
+    /// A gain for each actual and predicted class. Rows are actual classes, and the largest entry
+    /// has size 1.
     Matrix(Vec<f64>),
 }
 
@@ -125,7 +127,8 @@ impl Objective {
         gains
     }
 
-    /// Every unweighted rule's value is a multiple of this. Zero if no such step is known.
+    /// The step of which every unweighted rule's value is a multiple, or zero if no such step is
+    /// known.
     pub fn step(&self, table: &Table) -> f64 {
         let sizes = table.totals.iter().map(|total| total.cases.max(1));
         let cases = table.cases_before(table.blocks.len()) as f64;
@@ -150,20 +153,21 @@ impl Objective {
 
     /// How far removing one case can move the lead of any rule over another, in a table of one sample.
     pub fn influence(&self, table: &Table, class: u16, weight: f64, ratio: f64) -> f64 {
-        let own = &table.totals[usize::from(class)];
+        let of_class = &table.totals[usize::from(class)];
         let weights: Vec<f64> = table.totals.iter().map(Total::weight).collect();
         let share = weight / weights.iter().sum::<f64>();
         let over = |part: f64, rest: f64| if rest > 0.0 { part / rest } else { f64::INFINITY };
-        if own.cases < 2 {
+        if of_class.cases < 2 {
             return f64::INFINITY;
         }
         match self {
-            Self::Ess => 2.0 * over(weight, own.weight() - weight),
+            Self::Ess => 2.0 * over(weight, of_class.weight() - weight),
             Self::Accuracy | Self::Mae(_) => share,
             Self::Matrix(_) => 2.0 * share,
             Self::Return => {
                 let gain = self.per_weight(table, ratio)[usize::from(class)];
-                gain * (own.weight() + weight * own.cases as f64) / (own.cases - 1) as f64
+                gain * (of_class.weight() + weight * of_class.cases as f64)
+                    / (of_class.cases - 1) as f64
             }
             // Observed squared error moves by at most `share`, and expected error by twice that.
             Self::Kappa(values) => {
@@ -202,7 +206,8 @@ pub fn disagreement(values: &[f64], table: &Table, rule: &Rule) -> f64 {
     let ratios = samples.map(|(confusion, totals)| {
         let chance =
             expected_squares(values, &totals.iter().map(Total::weight).collect::<Vec<_>>());
-        let (mut observed, mut expected) = (0.0, 0.0);
+        let mut observed = 0.0;
+        let mut expected = 0.0;
         for (entry, weight) in confusion.iter().enumerate() {
             observed += weight * (values[entry / classes] - values[entry % classes]).powi(2);
             expected += weight * chance[entry % classes];
@@ -224,7 +229,9 @@ pub struct Gains {
 
 impl Gains {
     pub fn new(objective: &Objective, table: &Table, ratio: f64) -> Self {
-        let (classes, totals, diagonal) = (table.classes, &table.totals, objective.is_diagonal());
+        let classes = table.classes;
+        let totals = &table.totals;
+        let diagonal = objective.is_diagonal();
         if matches!(objective, Objective::Ess) && totals.iter().all(|total| total.unit == 1.0) {
             let values = totals.iter().map(|total| ONE / i128::from(total.mass.max(1))).collect();
             let tolerance = totals.iter().map(|total| i128::from(total.mass)).sum();

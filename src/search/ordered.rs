@@ -3,7 +3,7 @@
 use super::Rule;
 use super::graph::Edge;
 use super::objective::real;
-use super::sweep::{Course, Sweep, look_ahead};
+use super::sweep::{SearchSpace, Sweep, look_ahead};
 use crate::control::Control;
 use crate::error::Result;
 
@@ -19,16 +19,18 @@ struct Path<'a> {
     order: u64,
 }
 
-/// Among equal optima: the lowest cuts, then the least mismatch, then the first class order.
-pub fn best_rule(course: Course, control: &Control) -> Result<(Rule, i128)> {
-    let Course { table, gains, graph, limits } = course;
+/// The best rule and its gain. Among equal optima it takes the lowest cuts, then the predicted
+/// class sizes nearest the actual ones, then the first class order.
+pub fn best_rule(space: SearchSpace, control: &Control) -> Result<(Rule, i128)> {
+    let SearchSpace { table, gains, graph, limits } = space;
     let mut paths =
         vec![Path { junction: 0, exits: graph.leaving(0), gain: 0, mismatch: 0, order: 0 }];
     let mut longer: Vec<Path> = Vec::new();
     let mut ends = Vec::with_capacity(table.classes);
-    let (mut optimum, mut start) = (0, 0);
+    let mut optimum = 0;
+    let mut start = 0;
     let mut segment_gain = vec![0; table.classes];
-    look_ahead(course, control, |boundary, remaining| {
+    look_ahead(space, control, |boundary, remaining| {
         match boundary {
             0 => optimum = remaining.from(0),
             _ => gains.add(table.cells(boundary - 1..boundary), &mut segment_gain),
@@ -79,16 +81,17 @@ pub fn best_rule(course: Course, control: &Control) -> Result<(Rule, i128)> {
 }
 
 /// For each boundary, what is lost by having to cut there.
-pub fn regrets(course: Course, control: &Control) -> Result<Vec<f64>> {
-    let mut regrets = Vec::with_capacity(course.table.blocks.len() + 1);
-    let mut below = Sweep::new(course);
+pub fn regrets(space: SearchSpace, control: &Control) -> Result<Vec<f64>> {
+    let mut regrets = Vec::with_capacity(space.table.blocks.len() + 1);
+    let mut below = Sweep::new(space);
     let mut optimum = 0;
-    look_ahead(course, control, |boundary, remaining| {
+    look_ahead(space, control, |boundary, remaining| {
         match boundary {
             0 => optimum = remaining.from(0),
             _ => below.step(boundary - 1),
         }
-        let through = below.reach.iter().enumerate().map(|(at, gain)| gain + remaining.from(at));
+        let through =
+            below.junction_gains.iter().enumerate().map(|(at, gain)| gain + remaining.from(at));
         regrets.push(real(optimum - through.max().unwrap_or(optimum)));
     })?;
     Ok(regrets)

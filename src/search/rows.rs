@@ -8,7 +8,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::random::Stream;
 
-/// Single or double precision.
+/// A score in single or double precision.
 pub trait Score: Copy + Into<f64> + Sync {}
 impl Score for f32 {}
 impl Score for f64 {}
@@ -50,8 +50,8 @@ impl<S: Score> Columns<'_, S> {
         let rows = self.scores.len();
         let part = |number: usize| {
             control.check().ok()?;
-            let own = number * PART..rows.min((number + 1) * PART);
-            own.map(|index| self.row(index)).try_fold(Kinds::default(), add)
+            let indices = number * PART..rows.min((number + 1) * PART);
+            indices.map(|index| self.row(index)).try_fold(Kinds::default(), add)
         };
         let parts = (0..rows.div_ceil(PART)).into_par_iter().map(part);
         let kinds =
@@ -119,6 +119,12 @@ fn partition<'a>(
 pub fn rank(number: f64) -> u64 {
     let bits = number.to_bits();
     bits ^ ((bits as i64 >> 63) as u64 | 1 << 63)
+}
+
+/// The `rank` of a score, which is the same for positive and negative zero.
+#[inline(always)]
+pub fn key(score: impl Score) -> u64 {
+    rank(score.into() + 0.0)
 }
 
 /// The number that has this rank.

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Table;
 
+/// A run of scores to which a rule gives one class.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Segment {
     pub blocks: Range<usize>,
@@ -12,6 +13,7 @@ pub struct Segment {
     pub class: u16,
 }
 
+/// The segments into which the scores are cut, each with its predicted class.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rule {
     /// Lowest first, none of them empty. A categorical rule has one for each category.
@@ -22,7 +24,7 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// From the block at which each segment ends, and its class.
+    /// Makes a rule from the block at which each segment ends, and that segment's class.
     pub fn new(table: &Table, ends: impl IntoIterator<Item = (usize, u16)>) -> Self {
         let mut segments = Vec::with_capacity(table.classes);
         let mut start = 0;
@@ -43,7 +45,7 @@ impl Rule {
     }
 }
 
-/// A score on a cut goes to the lower segment.
+/// The segment of a score, counted from the lowest. A score on a cut goes to the lower segment.
 #[inline]
 pub fn segment_number(cuts: &[f64], margin: f64, score: f64) -> usize {
     let above = |cut: &f64| score > cut + margin;
@@ -54,7 +56,8 @@ pub fn segment_number(cuts: &[f64], margin: f64, score: f64) -> usize {
     }
 }
 
-/// Between neighbouring doubles the midpoint may round up, and would then misplace `above`.
+/// The cut between two scores. Between neighbouring doubles the midpoint may round up and misplace
+/// `above`, so `below` is used there.
 pub fn midpoint(below: f64, above: f64) -> f64 {
     let middle = below.midpoint(above);
     if middle < above { middle } else { below }

@@ -5,14 +5,15 @@
 
 use super::graph::Graph;
 use super::objective::{Gains, real};
-use super::sweep::{Course, look_ahead};
+use super::sweep::{SearchSpace, look_ahead};
 use super::{Limits, Rule, Table};
 use crate::control::Control;
 use crate::error::Result;
 
 const TIE: f64 = 1e-12;
 
-pub struct Shared<'a> {
+/// The state of the branch and bound for the rule whose worst sample is best.
+pub struct SharedRuleSearch<'a> {
     table: &'a Table,
     views: Vec<Gains>,
     limits: Limits,
@@ -25,13 +26,14 @@ pub struct Shared<'a> {
     gained: Vec<f64>,
     /// The end and the class of each segment chosen.
     choices: Vec<(usize, u16)>,
-    /// What a rule has to exceed to replace `found`.
+    /// What a rule has to exceed to replace `incumbent`.
     bar: f64,
-    found: Option<(Vec<(usize, u16)>, f64)>,
+    incumbent: Option<(Vec<(usize, u16)>, f64)>,
 }
 
-impl<'a> Shared<'a> {
-    /// `start` is any permitted rule. The better it is, the sooner the search ends.
+impl<'a> SharedRuleSearch<'a> {
+    /// Starts from `start`, which is any permitted rule. The better it is, the sooner the search
+    /// ends.
     pub fn new(
         table: &'a Table,
         gains: &Gains,
@@ -53,20 +55,23 @@ impl<'a> Shared<'a> {
             }
         }
         let bar = worst_value(table, gains, start) - TIE;
-        let (above, gained, choices) = (Vec::new(), Vec::new(), Vec::new());
-        Self { table, views, limits, control, below, above, gained, choices, bar, found: None }
+        let above = Vec::new();
+        let gained = Vec::new();
+        let choices = Vec::new();
+        Self { table, views, limits, control, below, above, gained, choices, bar, incumbent: None }
     }
 
-    /// Ties break as they do for one sample.
+    /// The best cuts over the class orders of a graph. Ties break as they do for one sample.
     pub fn best_cuts(mut self, graph: &Graph) -> Result<Rule> {
-        let (table, views) = (self.table, self.views.len());
+        let table = self.table;
+        let views = self.views.len();
         let mut best: Option<(Vec<(usize, u16)>, f64)> = None;
         for order in graph.orders() {
             let chain = Graph::chain(&order);
             self.above.resize((table.blocks.len() + 1) * chain.junctions * views, 0.0);
             for (number, gains) in self.views.iter().enumerate() {
-                let course = Course { table, gains, graph: &chain, limits: self.limits };
-                look_ahead(course, self.control, |boundary, remaining| {
+                let space = SearchSpace { table, gains, graph: &chain, limits: self.limits };
+                look_ahead(space, self.control, |boundary, remaining| {
                     for depth in 0..chain.junctions {
                         let entry = (boundary * chain.junctions + depth) * views + number;
                         self.above[entry] = real(remaining.from(depth));
@@ -75,7 +80,7 @@ impl<'a> Shared<'a> {
             }
             self.gained = vec![0.0; chain.junctions * views];
             self.cut(&order, 0)?;
-            let Some((choices, value)) = self.found.take() else { continue };
+            let Some((choices, value)) = self.incumbent.take() else { continue };
             self.bar = value - TIE;
             if best.as_ref().is_none_or(|(old, old_value)| {
                 value > old_value + TIE || self.rank(&choices) < self.rank(old)
@@ -87,7 +92,8 @@ impl<'a> Shared<'a> {
     }
 
     pub fn best_mapping(mut self, classes: &[u16]) -> Result<Rule> {
-        let (blocks, views) = (self.table.blocks.len(), self.views.len());
+        let blocks = self.table.blocks.len();
+        let views = self.views.len();
         self.above = vec![0.0; (blocks + 1) * views];
         for (block, view) in (0..blocks).rev().flat_map(|b| (0..views).map(move |v| (b, v))) {
             let gains = classes.iter().map(|&class| self.gain(block, block + 1, class, view));
@@ -96,12 +102,13 @@ impl<'a> Shared<'a> {
         }
         self.gained = vec![0.0; (blocks + 1) * views];
         self.assign(classes)?;
-        Ok(Rule::new(self.table, self.found.expect("the starting rule passes the bar").0))
+        Ok(Rule::new(self.table, self.incumbent.expect("the starting rule passes the bar").0))
     }
 
     fn cut(&mut self, order: &[u16], start: usize) -> Result<()> {
         self.control.check()?;
-        let (depth, blocks) = (self.choices.len(), self.table.blocks.len());
+        let depth = self.choices.len();
+        let blocks = self.table.blocks.len();
         let last = depth + 1 == order.len();
         for end in if last { blocks } else { start }..=blocks {
             let size = self.table.cases_before(end) - self.table.cases_before(start);
@@ -142,7 +149,8 @@ impl<'a> Shared<'a> {
         last: bool,
         descend: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let (depth, views) = (self.choices.len(), self.views.len());
+        let depth = self.choices.len();
+        let views = self.views.len();
         let mut bound = f64::INFINITY;
         for view in 0..views {
             let gained = self.gained[depth * views + view] + self.gain(start, end, class, view);
@@ -154,7 +162,8 @@ impl<'a> Shared<'a> {
         }
         self.choices.push((end, class));
         if last {
-            (self.found, self.bar) = (Some((self.choices.clone(), bound)), bound + TIE);
+            self.incumbent = Some((self.choices.clone(), bound));
+            self.bar = bound + TIE;
         } else {
             descend(self)?;
         }
@@ -170,7 +179,8 @@ impl<'a> Shared<'a> {
     }
 
     fn rank(&self, choices: &[(usize, u16)]) -> (Vec<usize>, u64) {
-        let (mut mismatch, mut used) = (0, 0);
+        let mut mismatch = 0;
+        let mut used = 0;
         for &(end, class) in choices {
             let through = self.table.cases_before(end);
             mismatch += (through - used).abs_diff(self.table.cases_of(class));

@@ -8,29 +8,31 @@ use super::{Limits, Table};
 use crate::control::Control;
 use crate::error::Result;
 
-/// Below any real value, with room to add real values to it.
+/// The gain of a junction that no rule arrives at. It is below any real value, with room to add
+/// real values to it.
 pub const UNREACHED: i128 = -(1 << 125);
 
 /// A table with its gains and the rules that may be laid over it.
 #[derive(Clone, Copy)]
-pub struct Course<'a> {
+pub struct SearchSpace<'a> {
     pub table: &'a Table,
     pub gains: &'a Gains,
     pub graph: &'a Graph,
     pub limits: Limits,
 }
 
+/// The state of the recurrence after some blocks of a table.
 #[derive(Clone)]
 pub struct Sweep<'a> {
-    course: Course<'a>,
+    space: SearchSpace<'a>,
     /// The best gain of the blocks so far, for a rule that has just come to each junction.
-    pub reach: Vec<i128>,
-    method: Method,
+    pub junction_gains: Vec<i128>,
+    method: SweepState,
 }
 
 #[derive(Clone)]
-enum Method {
-    /// One order and no least size: `reach` is the whole state. Holds the junction after each class.
+enum SweepState {
+    /// One order and no least size: `junction_gains` is the whole state. Holds the junction after each class.
     Chain(Vec<usize>),
     General(Segments),
 }
@@ -41,71 +43,77 @@ struct Segments {
     sums: Vec<i128>,
     best_start: Vec<i128>,
     cases: u64,
-    /// Boundaries still too near to start a segment: their cases, `reach` and `sums`.
+    /// Boundaries still too near to start a segment: their cases, `junction_gains` and `sums`.
     waiting: VecDeque<(u64, Vec<i128>, Vec<i128>)>,
 }
 
 impl<'a> Sweep<'a> {
-    pub fn new(course: Course<'a>) -> Self {
-        let Course { table, graph, limits, .. } = course;
-        let mut reach = vec![if limits.degenerate { 0 } else { UNREACHED }; graph.junctions];
-        reach[0] = 0;
+    pub fn new(space: SearchSpace<'a>) -> Self {
+        let SearchSpace { table, graph, limits, .. } = space;
+        let mut junction_gains =
+            vec![if limits.degenerate { 0 } else { UNREACHED }; graph.junctions];
+        junction_gains[0] = 0;
         let method = if graph.is_chain() && limits.min_size == 1 {
             let mut after = vec![0; table.classes];
             graph.edges.iter().for_each(|edge| after[edge.class] = edge.to);
-            Method::Chain(after)
+            SweepState::Chain(after)
         } else {
-            let (sums, best_start) = (vec![0; table.classes], vec![UNREACHED; graph.edges.len()]);
-            Method::General(Segments { sums, best_start, cases: 0, waiting: VecDeque::new() })
+            let sums = vec![0; table.classes];
+            let best_start = vec![UNREACHED; graph.edges.len()];
+            SweepState::General(Segments { sums, best_start, cases: 0, waiting: VecDeque::new() })
         };
-        Self { course, reach, method }
+        Self { space, junction_gains, method }
     }
 
     #[inline(always)]
     pub fn step(&mut self, block: usize) {
-        let (course, reach) = (&self.course, &mut self.reach[..]);
+        let space = &self.space;
+        let junction_gains = &mut self.junction_gains[..];
         match &mut self.method {
-            Method::Chain(after) => {
-                let mut lower = reach[0];
-                for value in &mut reach[1..] {
+            SweepState::Chain(after) => {
+                let mut lower = junction_gains[0];
+                for value in &mut junction_gains[1..] {
                     (lower, *value) = (*value, lower.max(*value));
                 }
-                let cells = course.table.cells(block..block + 1);
-                course.gains.each(cells, |class, gain| reach[after[class]] += gain);
-                reach[0] = UNREACHED;
-                if course.limits.degenerate {
-                    (1..reach.len()).for_each(|to| reach[to] = reach[to].max(reach[to - 1]));
+                let cells = space.table.cells(block..block + 1);
+                space.gains.each(cells, |class, gain| junction_gains[after[class]] += gain);
+                junction_gains[0] = UNREACHED;
+                if space.limits.degenerate {
+                    (1..junction_gains.len()).for_each(|to| {
+                        junction_gains[to] = junction_gains[to].max(junction_gains[to - 1])
+                    });
                 }
             }
-            Method::General(segments) => segments.step(course, block, reach),
+            SweepState::General(segments) => segments.step(space, block, junction_gains),
         }
     }
 }
 
 impl Segments {
-    fn step(&mut self, course: &Course, block: usize, reach: &mut [i128]) {
-        let Course { table, gains, graph, limits } = course;
+    fn step(&mut self, space: &SearchSpace, block: usize, junction_gains: &mut [i128]) {
+        let SearchSpace { table, gains, graph, limits } = space;
         let best_start = &mut self.best_start;
-        let mut admit = |reach: &[i128], sums: &[i128]| {
+        let mut admit = |junction_gains: &[i128], sums: &[i128]| {
             for (best, edge) in best_start.iter_mut().zip(&graph.edges) {
-                *best = (reach[edge.from] - sums[edge.class]).max(*best);
+                *best = (junction_gains[edge.from] - sums[edge.class]).max(*best);
             }
         };
         if limits.min_size == 1 {
-            admit(reach, &self.sums);
+            admit(junction_gains, &self.sums);
         } else {
-            self.waiting.push_back((self.cases, reach.to_vec(), self.sums.clone()));
+            self.waiting.push_back((self.cases, junction_gains.to_vec(), self.sums.clone()));
         }
         self.cases += table.cases_before(block + 1) - table.cases_before(block);
         while self.waiting.front().is_some_and(|start| self.cases - start.0 >= limits.min_size) {
-            let (_, reach, sums) = self.waiting.pop_front().expect("it has a front");
-            admit(&reach, &sums);
+            let (_, junction_gains, sums) = self.waiting.pop_front().expect("it has a front");
+            admit(&junction_gains, &sums);
         }
         gains.add(table.cells(block..block + 1), &mut self.sums);
-        reach.fill(UNREACHED);
+        junction_gains.fill(UNREACHED);
         for (best, edge) in self.best_start.iter().zip(&graph.edges) {
-            let skipped = if limits.degenerate { reach[edge.from] } else { UNREACHED };
-            reach[edge.to] = (best + self.sums[edge.class]).max(skipped).max(reach[edge.to]);
+            let skipped = if limits.degenerate { junction_gains[edge.from] } else { UNREACHED };
+            junction_gains[edge.to] =
+                (best + self.sums[edge.class]).max(skipped).max(junction_gains[edge.to]);
         }
     }
 }
@@ -125,16 +133,17 @@ impl Remaining<'_> {
 ///
 /// Those values arise from the top down. A long sweep keeps only checkpoints, and redoes each stretch.
 pub fn look_ahead(
-    course: Course,
+    space: SearchSpace,
     control: &Control,
     mut visit: impl FnMut(usize, Remaining),
 ) -> Result<()> {
     const KEPT_VALUES: usize = 1 << 19;
-    let (blocks, width) = (course.table.blocks.len(), course.graph.junctions);
-    let state_rows = 16 + 2 * course.limits.min_size.min(blocks as u64) as usize;
+    let blocks = space.table.blocks.len();
+    let width = space.graph.junctions;
+    let state_rows = 16 + 2 * space.limits.min_size.min(blocks as u64) as usize;
     let stretch = (KEPT_VALUES / width).max((blocks * state_rows).isqrt());
-    let mirror = course.graph.mirrored();
-    let mut checkpoints = vec![Sweep::new(Course { graph: &mirror, ..course })];
+    let mirror = space.graph.mirrored();
+    let mut checkpoints = vec![Sweep::new(SearchSpace { graph: &mirror, ..space })];
     let step = |sweep: &mut Sweep, done: usize| {
         sweep.step(blocks - 1 - done);
         control.check()
@@ -149,13 +158,13 @@ pub fn look_ahead(
         let start = checkpoints.len() * stretch;
         let last = (start + stretch - 1).min(blocks);
         history.clear();
-        history.extend_from_slice(&sweep.reach);
+        history.extend_from_slice(&sweep.junction_gains);
         for done in start..last {
             step(&mut sweep, done)?;
-            history.extend_from_slice(&sweep.reach);
+            history.extend_from_slice(&sweep.junction_gains);
         }
-        for (boundary, reach) in (blocks - last..).zip(history.chunks_exact(width).rev()) {
-            visit(boundary, Remaining(reach));
+        for (boundary, junction_gains) in (blocks - last..).zip(history.chunks_exact(width).rev()) {
+            visit(boundary, Remaining(junction_gains));
         }
     }
     Ok(())

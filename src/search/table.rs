@@ -5,12 +5,12 @@ use super::{Rule, Search};
 /// Fitted values this close, relative to the largest in size, differ by rounding alone.
 pub const NOISE: f64 = 1e-12;
 
-/// Some identical cases.
+/// One or more cases that have the same score, weight, class and sample.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Row {
-    /// For a categorical attribute, the number of the category.
+    /// The score, or for a categorical attribute the number of the category.
     pub score: f64,
-    /// Of each case.
+    /// The weight of each case.
     pub weight: f64,
     pub cases: u64,
     pub class: u16,
@@ -37,6 +37,7 @@ pub struct Block {
     cases_through: u64,
 }
 
+/// The cases and the weight of one stratum.
 #[derive(Debug, Clone, Copy)]
 pub struct Total {
     pub cases: u64,
@@ -66,6 +67,7 @@ impl Total {
     }
 }
 
+/// The cases and weight of each class at each distinct score, in rising order of score.
 #[derive(Debug, Clone)]
 pub struct Table {
     pub classes: usize,
@@ -78,7 +80,7 @@ pub struct Table {
 }
 
 impl Table {
-    /// `rows` rise in score. Those without cases take no part.
+    /// Gathers rows that rise in score. Those without cases take no part.
     pub fn new(search: &Search, rows: impl Iterator<Item = Row> + Clone) -> Self {
         let capacity = rows.size_hint().0.min(1 << 20);
         let rows = rows.filter(|row| row.cases > 0);
@@ -115,7 +117,8 @@ impl Table {
     /// A table to fill with `open` and `add`, in the units of `totals`.
     pub fn empty(classes: usize, mut totals: Vec<Total>) -> Self {
         for total in &mut totals {
-            (total.cases, total.mass) = (0, 0);
+            total.cases = 0;
+            total.mass = 0;
         }
         Self { classes, blocks: Vec::new(), totals, noise: 0.0, cells: Vec::new() }
     }
@@ -155,7 +158,8 @@ impl Table {
     /// The table with one block from each of `starts` to the next, and one cell to a stratum.
     pub fn merged(&self, starts: &[usize]) -> Self {
         let mut merged = Self::empty(self.classes, self.totals.clone());
-        let (mut sums, mut seen) = (vec![(0, 0); self.totals.len()], Vec::new());
+        let mut sums = vec![(0, 0); self.totals.len()];
+        let mut seen = Vec::new();
         for pair in starts.windows(2) {
             for cell in self.cells(pair[0]..pair[1]) {
                 let sum = &mut sums[cell.stratum];
@@ -187,7 +191,7 @@ impl Table {
         if block == 0 { 0 } else { self.blocks[block - 1].cells_through }
     }
 
-    /// Over all samples.
+    /// The number of cases of a class, over all samples.
     pub fn cases_of(&self, class: u16) -> u64 {
         self.totals[class.into()..].iter().step_by(self.classes).map(|total| total.cases).sum()
     }
@@ -197,10 +201,12 @@ impl Table {
         if min_size == 1 {
             return self.blocks.len();
         }
-        let (mut segments, mut used) = (0, 0);
+        let mut segments = 0;
+        let mut used = 0;
         for block in &self.blocks {
             if block.cases_through - used >= min_size {
-                (segments, used) = (segments + 1, block.cases_through);
+                segments = segments + 1;
+                used = block.cases_through;
             }
         }
         segments

@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
-use super::rows::{Axis, Basis, Curve, Encoded, Lanes, Sample, add_lanes, load};
+use super::rows::{Axis, Curve, CurveBasis, EightLanes, Encoded, TrainingRows, add_lanes, load};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::{Matrix, add_scaled, short_dot};
@@ -51,10 +51,10 @@ impl Feature {
 /// A curve for each column that varies, and the share of the cases below each of its knots.
 pub fn place_knots(
     x: Matrix,
-    sample: &Sample,
+    sample: &TrainingRows,
     cases: &[u64],
     control: &Control,
-) -> Result<(Basis, Vec<Vec<f64>>)> {
+) -> Result<(CurveBasis, Vec<Vec<f64>>)> {
     let has_three_values = |&column: &usize| {
         let mut values = sample.rows.iter().map(|&row| x.at(row, column));
         let first = values.next();
@@ -67,7 +67,8 @@ pub fn place_knots(
         let values = sample.rows.iter().map(|&row| (x.at(row, column), cases[row]));
         control.check().map(|()| (column, knots(values, most)))
     });
-    let (mut basis, mut all_ranks) = (Basis::default(), Vec::new());
+    let mut basis = CurveBasis::default();
+    let mut all_ranks = Vec::new();
     for (column, (knots, ranks)) in placed.collect::<Result<Vec<_>>>()? {
         if knots.len() > 1 && (knots[knots.len() - 1] - knots[0]).is_finite() {
             basis.curves.push(Curve { column, knots });
@@ -86,23 +87,25 @@ fn knots(values: impl Iterator<Item = (f64, u64)>, most: usize) -> (Vec<f64>, Ve
     sorted.sort_unstable_by_key(|pair| pair.0);
     let runs = || sorted.chunk_by(|a, b| a.0 == b.0);
     let total = sorted.iter().map(|pair| pair.1).sum::<u64>();
-    let (are_few, mut below, mut passed) = (runs().nth(most).is_none(), 0, 0);
-    let mut found = (Vec::new(), Vec::new());
+    let are_few = runs().nth(most).is_none();
+    let mut below = 0;
+    let mut passed = 0;
+    let mut knots_and_ranks = (Vec::new(), Vec::new());
     for run in runs() {
-        let own = run.iter().map(|pair| pair.1).sum::<u64>();
-        let reach = (below + own) * (most as u64 - 1);
-        if are_few || reach >= passed * total {
-            found.0.push(f64::from_bits(flip(run[0].0) as u64));
-            found.1.push((below as f64 + 0.5 * own as f64) / total as f64);
-            passed = reach / total + 1;
+        let tied_cases = run.iter().map(|pair| pair.1).sum::<u64>();
+        let scaled_cases = (below + tied_cases) * (most as u64 - 1);
+        if are_few || scaled_cases >= passed * total {
+            knots_and_ranks.0.push(f64::from_bits(flip(run[0].0) as u64));
+            knots_and_ranks.1.push((below as f64 + 0.5 * tied_cases as f64) / total as f64);
+            passed = scaled_cases / total + 1;
         }
-        below += own;
+        below += tied_cases;
     }
-    found
+    knots_and_ranks
 }
 
 /// Sums over the training rows, by mass.
-pub struct Moments {
+pub struct SlotMoments {
     pub slots: usize,
     /// Row-major products of the slots. Row 0, the intercept's, holds their sums.
     pub gram: Vec<f64>,
@@ -112,10 +115,10 @@ pub struct Moments {
 
 /// Adds up what `visit` writes for each row, in an order that the number of threads does not change.
 fn summed(
-    sample: &Sample,
+    sample: &TrainingRows,
     length: usize,
     control: &Control,
-    visit: impl Fn(&Encoded, std::ops::Range<usize>, usize, &mut [Lanes]) + Sync,
+    visit: impl Fn(&Encoded, std::ops::Range<usize>, usize, &mut [EightLanes]) + Sync,
 ) -> Result<Vec<f64>> {
     let parts = sample.parts.par_iter().map(|(part, encoded)| {
         let mut sums = vec![[0.0; 8]; length.div_ceil(8)];
@@ -132,23 +135,25 @@ fn summed(
     Ok(total)
 }
 
-impl Moments {
-    pub fn of_curves(basis: &Basis, sample: &Sample, control: &Control) -> Result<Self> {
+impl SlotMoments {
+    pub fn of_curves(basis: &CurveBasis, sample: &TrainingRows, control: &Control) -> Result<Self> {
         let slots = basis.slots();
         let length = slots * (slots + sample.classes.len());
         let mut gram = summed(sample, length, control, |encoded, rows, offset, sums| {
             let (gram, by_class) = sums.as_flattened_mut().split_at_mut(slots * slots);
             for row in rows {
-                let (mass, spans) = (sample.masses[offset + row], encoded.spans(row));
-                let own = &mut by_class[sample.ranks[offset + row] * slots..][..slots];
-                own[0] += mass;
+                let mass = sample.masses[offset + row];
+                let spans = encoded.spans(row);
+                let class_sums = &mut by_class[sample.ranks[offset + row] * slots..][..slots];
+                class_sums[0] += mass;
                 for (count, &(slot, share)) in spans.iter().enumerate() {
                     for (slot, part) in [(slot, mass - mass * share), (slot + 1, mass * share)] {
                         if part != 0.0 {
-                            own[slot] += part;
+                            class_sums[slot] += part;
                             let line = &mut gram[slot * slots..][..slots];
                             for &(other, share) in &spans[..=count] {
-                                let (pair, upper) = (&mut line[other..other + 2], part * share);
+                                let pair = &mut line[other..other + 2];
+                                let upper = part * share;
                                 pair[0] += part - upper;
                                 pair[1] += upper;
                             }
@@ -167,11 +172,13 @@ impl Moments {
 
     pub fn add_products(
         &mut self,
-        basis: &Basis,
-        sample: &Sample,
+        basis: &CurveBasis,
+        sample: &TrainingRows,
         control: &Control,
     ) -> Result<()> {
-        let (old, slots, classes) = (self.slots, basis.slots(), sample.classes.len());
+        let old = self.slots;
+        let slots = basis.slots();
+        let classes = sample.classes.len();
         let width = (slots - old).div_ceil(8);
         let length = 8 * width * (slots + classes);
         let sums = summed(sample, length, control, |encoded, rows, offset, sums| {
@@ -222,9 +229,10 @@ impl Moments {
 }
 
 /// For each curve a straight line, and cosines of the rank that are shrunk more the faster they turn.
-pub fn of_curves(basis: &Basis, ranks: &[Vec<f64>], moments: &Moments) -> Vec<Feature> {
+pub fn of_curves(basis: &CurveBasis, ranks: &[Vec<f64>], moments: &SlotMoments) -> Vec<Feature> {
     let most = bends(basis.curves.iter().filter(|curve| curve.knots.len() > 2).count());
-    let (mut features, mut start) = (Vec::new(), 1);
+    let mut features = Vec::new();
+    let mut start = 1;
     for (curve, (Curve { knots, .. }, ranks)) in basis.curves.iter().zip(ranks).enumerate() {
         let spread = |values: &[f64]| moments.covariance(start, values, values).max(1e-14).sqrt();
         let range = knots[knots.len() - 1] - knots[0];
@@ -242,10 +250,11 @@ pub fn of_curves(basis: &Basis, ranks: &[Vec<f64>], moments: &Moments) -> Vec<Fe
         for turns in (1..=most.min(knots.len() - 1)).filter(|_| knots.len() > 2) {
             let wave = |rank: f64| (PI * turns as f64 * rank).cos();
             let mut bend: Vec<f64> = ranks.iter().map(|&at| wave(at) - wave(ranks[0])).collect();
-            let (scale, straight) = (spread(&bend), moments.covariance(start, &bend, &line));
+            let scale = spread(&bend);
+            let straight = moments.covariance(start, &bend, &line);
             bend.iter_mut()
                 .zip(&line)
-                .for_each(|(one, line)| *one = (*one - straight * line) / scale);
+                .for_each(|(value, line)| *value = (*value - straight * line) / scale);
             features.push(feature(bend, Kind::Bend, 4.0 / turns.max(2).pow(2) as f64, None));
         }
         start += knots.len();
@@ -259,7 +268,7 @@ fn is_binary(ranks: &[f64]) -> bool {
 }
 
 /// Multiplies the strongest columns in pairs, and expects more of a pair the stronger both are.
-pub fn add_products(basis: &mut Basis, features: &mut Vec<Feature>, strengths: &[f64]) {
+pub fn add_products(basis: &mut CurveBasis, features: &mut Vec<Feature>, strengths: &[f64]) {
     let mut axes: Vec<Axis> = features.iter().filter_map(|line| line.axis.clone()).collect();
     axes.sort_by(|a, b| strengths[b.curve].total_cmp(&strengths[a.curve]));
     axes.truncate(MOST_AXES);

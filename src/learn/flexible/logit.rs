@@ -5,35 +5,36 @@
 
 use rayon::prelude::*;
 
-use super::inverse::InverseFactor;
-use super::rows::Table;
+use super::rows::LogitTable;
 use super::tuning::System;
 use crate::control::Control;
 use crate::error::Result;
+use crate::learn::cholesky::Cholesky;
 use crate::learn::linalg::{add_scaled, dot, short_add, short_dot};
 
 const MOST_STEPS: usize = 30;
 /// It stops when a step promises less log-likelihood than this for a case.
 const TOLERANCE: f64 = 2e-5;
 
-/// The unknowns are, for each contrast, an intercept and then a coefficient for each feature.
-struct Problem<'a> {
+/// The loss of the penalised multinomial logit. Its unknowns are, for each contrast, an intercept
+/// and then a coefficient for each feature.
+struct PenalisedLogit<'a> {
     system: &'a System<'a>,
     penalties: &'a [Vec<f64>],
     length: usize,
 }
 
-impl Problem<'_> {
+impl PenalisedLogit<'_> {
     /// Row-major, with a row for each slot and a column for each class.
     fn logits(&self, at: &[f64]) -> Vec<f64> {
         let System { features, contrasts, means, sample, slots, .. } = self.system;
         let classes = sample.shares.len();
         let mut logits = vec![0.0; slots * classes];
         logits.iter_mut().zip(&sample.shares).for_each(|(logit, share)| *logit = share.ln());
-        for (own, contrast) in at.chunks(self.length).zip(*contrasts) {
+        for (unknowns, contrast) in at.chunks(self.length).zip(*contrasts) {
             let mut by_slot = vec![0.0; *slots];
-            by_slot[0] = own[0] - dot(&own[1..], means);
-            for (feature, &coefficient) in features.iter().zip(&own[1..]) {
+            by_slot[0] = unknowns[0] - dot(&unknowns[1..], means);
+            for (feature, &coefficient) in features.iter().zip(&unknowns[1..]) {
                 short_add(&mut by_slot[feature.start..], coefficient, &feature.values);
             }
             for (line, amount) in logits.chunks_exact_mut(classes).zip(by_slot) {
@@ -46,27 +47,29 @@ impl Problem<'_> {
     fn loss(&self, at: &[f64], control: &Control) -> Result<(f64, Vec<f64>)> {
         let System { features, contrasts, means, sample, slots, .. } = self.system;
         let classes = sample.shares.len();
-        let table = Table::new(&self.logits(at), classes);
+        let table = LogitTable::new(&self.logits(at), classes);
         let parts = sample.parts.par_iter().map(|(part, encoded)| {
-            let (ranks, masses) = (&sample.ranks[part.clone()], &sample.masses[part.clone()]);
+            let ranks = &sample.ranks[part.clone()];
+            let masses = &sample.masses[part.clone()];
             control.check().map(|()| encoded.loss(&table, ranks, masses))
         });
-        let (mut loss, mut sums) = (0.0, vec![0.0; slots * classes]);
-        for (own, part) in parts.collect::<Result<Vec<_>>>()? {
-            loss += own;
+        let mut loss = 0.0;
+        let mut sums = vec![0.0; slots * classes];
+        for (part_loss, part) in parts.collect::<Result<Vec<_>>>()? {
+            loss += part_loss;
             add_scaled(&mut sums, 1.0, &part);
         }
         let mut gradient = Vec::with_capacity(at.len());
-        for ((own, contrast), penalties) in
+        for ((unknowns, contrast), penalties) in
             at.chunks(self.length).zip(*contrasts).zip(self.penalties)
         {
             let lines = sums.chunks_exact(classes);
             let by_slot: Vec<f64> = lines.map(|line| short_dot(line, contrast)).collect();
             gradient.push(by_slot[0]);
             for (f, feature) in features.iter().enumerate() {
-                let pull = penalties[f] * own[1 + f];
+                let pull = penalties[f] * unknowns[1 + f];
                 gradient.push(feature.of(&by_slot) - means[f] * by_slot[0] + pull);
-                loss += 0.5 * pull * own[1 + f];
+                loss += 0.5 * pull * unknowns[1 + f];
             }
         }
         Ok((loss, gradient))
@@ -74,15 +77,15 @@ impl Problem<'_> {
 }
 
 pub fn fit(system: &System, penalties: &[Vec<f64>], control: &Control) -> Result<Vec<f64>> {
-    let problem = Problem { system, penalties, length: 1 + system.features.len() };
+    let problem = PenalisedLogit { system, penalties, length: 1 + system.features.len() };
     let factor =
-        |ridge: &Vec<f64>| control.check().map(|()| InverseFactor::new(&system.gram, ridge));
+        |ridge: &Vec<f64>| control.check().map(|()| Cholesky::with_ridge(&system.gram, ridge));
     let factors = penalties.iter().map(factor).collect::<Result<Vec<_>>>()?;
     let precondition = |values: &[f64]| {
-        let mut solved = Vec::with_capacity(values.len());
-        for (own, factor) in values.chunks(problem.length).zip(&factors) {
-            solved.push(own[0] / system.sample.size);
-            solved.extend(factor.solve(&own[1..]));
+        let mut solved = values.to_vec();
+        for (unknowns, factor) in solved.chunks_mut(problem.length).zip(&factors) {
+            unknowns[0] /= system.sample.size;
+            factor.solve(&mut unknowns[1..]);
         }
         solved
     };
@@ -91,7 +94,8 @@ pub fn fit(system: &System, penalties: &[Vec<f64>], control: &Control) -> Result
     // Each past step, the change in the gradient over it, and the product of the two.
     let mut history: Vec<(Vec<f64>, Vec<f64>, f64)> = Vec::new();
     for taken in 0..MOST_STEPS {
-        let (mut rest, mut amounts) = (gradient.clone(), Vec::new());
+        let mut rest = gradient.clone();
+        let mut amounts = Vec::new();
         for (step, change, curvature) in history.iter().rev() {
             amounts.push(dot(step, &rest) / curvature);
             add_scaled(&mut rest, -amounts[amounts.len() - 1], change);
@@ -118,7 +122,9 @@ pub fn fit(system: &System, penalties: &[Vec<f64>], control: &Control) -> Result
                 let change: Vec<f64> = slope.iter().zip(&gradient).map(|(a, b)| a - b).collect();
                 let curvature = dot(&step, &change);
                 history.extend((curvature > 0.0).then_some((step, change, curvature)));
-                (at, loss, gradient) = (moved, next, slope);
+                at = moved;
+                loss = next;
+                gradient = slope;
                 break;
             }
         }

@@ -6,7 +6,6 @@
 //! repeat in every permutation.
 
 mod features;
-mod inverse;
 mod logit;
 mod rows;
 mod tuning;
@@ -17,8 +16,8 @@ use super::linalg::{Matrix, short_add, short_dot};
 use super::{Learner, Scored, Training};
 use crate::control::Control;
 use crate::error::Result;
-use features::{MOST_AXES, Moments};
-use rows::{Basis, Curve, Sample, Table};
+use features::{MOST_AXES, SlotMoments};
+use rows::{Curve, CurveBasis, LogitTable, TrainingRows};
 
 /// How much of the score is the class with the best expected gain. The rest is a smooth mean, which
 /// keeps the rows of one class in a meaningful order.
@@ -43,10 +42,10 @@ pub struct Flexible {
     pub classes: usize,
 }
 
-/// Python holds and saves it as plain dictionaries and lists.
+/// A fitted flexible score. Python holds and saves it as plain dictionaries and lists.
 #[cfg_attr(feature = "python", derive(pyo3::FromPyObject, pyo3::IntoPyObject), pyo3(from_item_all))]
-pub struct Fit {
-    pub basis: Basis,
+pub struct FlexibleFit {
+    pub basis: CurveBasis,
     /// For each slot of the basis, what it adds to the logit of each class that had training cases.
     pub logits: Vec<f64>,
     pub values: Vec<f64>,
@@ -55,18 +54,19 @@ pub struct Fit {
 }
 
 impl Flexible {
-    pub fn fit(&self, x: Matrix, training: Training, control: &Control) -> Result<Fit> {
-        let mut sample = Sample::new(training);
+    pub fn fit(&self, x: Matrix, training: Training, control: &Control) -> Result<FlexibleFit> {
+        let mut sample = TrainingRows::new(training);
         let values = sample.classes.iter().map(|&class| training.values[usize::from(class)]);
-        let (values, gains) = (values.collect(), self.gains(&sample, training.values.len()));
+        let values = values.collect();
+        let gains = self.gains(&sample, training.values.len());
         if sample.classes.len() < 2 {
             let logits = vec![0.0; sample.classes.len()];
-            return Ok(Fit { basis: Basis::default(), logits, values, gains });
+            return Ok(FlexibleFit { basis: CurveBasis::default(), logits, values, gains });
         }
         let (mut basis, ranks) = features::place_knots(x, &sample, training.cases, control)?;
         sample.encode(&basis, x);
         let contrasts = tuning::contrasts(&sample.shares);
-        let mut moments = Moments::of_curves(&basis, &sample, control)?;
+        let mut moments = SlotMoments::of_curves(&basis, &sample, control)?;
         let mut features = features::of_curves(&basis, &ranks, &moments);
         if basis.curves.len() > 1 {
             let additive = tuning::System::new(&features, &moments, &sample, &contrasts);
@@ -78,10 +78,10 @@ impl Flexible {
         let system = tuning::System::new(&features, &moments, &sample, &contrasts);
         let mut logits = logit::fit(&system, &system.penalties(control)?, control)?;
         short_add(&mut logits, 1.0, &sample.offsets);
-        Ok(Fit { basis, logits, values, gains })
+        Ok(FlexibleFit { basis, logits, values, gains })
     }
 
-    fn gains(&self, sample: &Sample, all: usize) -> Option<Vec<f64>> {
+    fn gains(&self, sample: &TrainingRows, all: usize) -> Option<Vec<f64>> {
         let count = sample.classes.len();
         let mut gains = vec![0.0; count * count];
         for (rank, (line, &actual)) in
@@ -106,10 +106,11 @@ impl Flexible {
     }
 }
 
-impl Fit {
+impl FlexibleFit {
     /// Whether its parts fit each other and a design of so many columns.
     pub fn is_sound(&self, columns: usize) -> bool {
-        let (Basis { curves, axes }, count) = (&self.basis, self.values.len());
+        let CurveBasis { curves, axes } = &self.basis;
+        let count = self.values.len();
         let are_finite = |values: &[f64]| values.iter().all(|value| value.abs() < 1e100);
         let is_curve = |Curve { column, knots }: &Curve| {
             *column < columns && knots.len() > 1 && knots.is_sorted_by(|a, b| a < b)
@@ -124,7 +125,7 @@ impl Fit {
             && self.gains.as_ref().is_none_or(are_gains)
     }
 
-    /// Equal rows get equal bits, wherever they stand.
+    /// The score of each row. Equal rows get equal bits, wherever they stand.
     pub fn scores(&self, x: Matrix, control: &Control) -> Result<Vec<f64>> {
         const BLOCK: usize = 2048;
         let count = self.values.len();
@@ -132,7 +133,7 @@ impl Fit {
         if count == 0 {
             return Ok(scores);
         }
-        let table = Table::new(&self.logits, count);
+        let table = LogitTable::new(&self.logits, count);
         scores.par_chunks_mut(BLOCK).enumerate().try_for_each(|(block, scores)| {
             let rows: Vec<usize> = (block * BLOCK..).take(scores.len()).collect();
             let mut encoded = self.basis.encode(x, &rows);
@@ -173,7 +174,8 @@ impl Learner for Flexible {
         let products = (curves.min(MOST_AXES).pow(2) / 2) as f64;
         let features = (curves * (1 + features::bends(curves))) as f64 + products;
         let contrasts = self.classes.saturating_sub(1).clamp(1, tuning::MOST_CONTRASTS) as f64;
-        let (curves, lanes) = (curves as f64, self.classes.div_ceil(8) as f64);
+        let curves = curves as f64;
+        let lanes = self.classes.div_ceil(8) as f64;
         let passes = lanes * (400.0 + 25.0 * curves + 7.0 * products);
         let row = passes + 25.0 * curves + 0.6 * curves * curves + 3.0 * products;
         let tuning = contrasts * features * features * (20.0 + 0.12 * features);

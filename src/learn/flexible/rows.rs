@@ -12,15 +12,15 @@ use rayon::prelude::*;
 use crate::learn::Training;
 use crate::learn::linalg::Matrix;
 
-pub type Lanes = [f64; 8];
+pub type EightLanes = [f64; 8];
 
 #[inline(always)]
-pub fn load<S: Simd>(simd: S, lanes: &Lanes) -> f64x8<S> {
+pub fn load<S: Simd>(simd: S, lanes: &EightLanes) -> f64x8<S> {
     f64x8::from_slice(simd, lanes)
 }
 
 #[inline(always)]
-pub fn add_lanes<S: Simd>(simd: S, target: &mut Lanes, term: f64x8<S>) {
+pub fn add_lanes<S: Simd>(simd: S, target: &mut EightLanes, term: f64x8<S>) {
     (load(simd, target) + term).store_slice(target);
 }
 
@@ -43,13 +43,13 @@ pub struct Axis {
 
 #[derive(Clone, Default)]
 #[cfg_attr(feature = "python", derive(pyo3::FromPyObject, pyo3::IntoPyObject), pyo3(from_item_all))]
-pub struct Basis {
+pub struct CurveBasis {
     pub curves: Vec<Curve>,
     /// Each is multiplied by every earlier one.
     pub axes: Vec<Axis>,
 }
 
-impl Basis {
+impl CurveBasis {
     pub fn first_product(&self) -> usize {
         1 + self.curves.iter().map(|curve| curve.knots.len()).sum::<usize>()
     }
@@ -80,14 +80,14 @@ impl Basis {
 }
 
 /// A number for each slot and class, as vectors of eight classes.
-pub struct Table {
+pub struct LogitTable {
     /// All the slots of the first eight classes, then those of the next.
-    lanes: Vec<Lanes>,
+    lanes: Vec<EightLanes>,
     slots: usize,
     classes: usize,
 }
 
-impl Table {
+impl LogitTable {
     /// From row-major values, with a row for each slot.
     pub fn new(values: &[f64], classes: usize) -> Self {
         let slots = values.len() / classes;
@@ -131,12 +131,14 @@ pub struct Encoded {
 const STRIP: usize = 32;
 
 impl Encoded {
-    pub fn set_axes(&mut self, basis: &Basis, x: Matrix, rows: &[usize]) {
+    pub fn set_axes(&mut self, basis: &CurveBasis, x: Matrix, rows: &[usize]) {
         self.axis_count = basis.axes.len();
         self.axes = vec![0.0; rows.len() * self.axis_count];
         for (place, axis) in basis.axes.iter().enumerate() {
             let Curve { column, knots } = &basis.curves[axis.curve];
-            let (column, low, high) = (x.column(*column), knots[0], knots[knots.len() - 1]);
+            let column = x.column(*column);
+            let low = knots[0];
+            let high = knots[knots.len() - 1];
             for (values, &row) in self.axes.chunks_exact_mut(self.axis_count).zip(rows) {
                 values[place] = (column[row].max(low).min(high) - axis.centre) / axis.scale;
             }
@@ -160,7 +162,8 @@ impl Encoded {
     /// The row's products, in the order of their slots.
     #[inline(always)]
     pub fn products(&self, row: usize, target: &mut [f64]) {
-        let (axes, mut start) = (self.axes(row), 0);
+        let axes = self.axes(row);
+        let mut start = 0;
         for (count, axis) in axes.iter().enumerate() {
             target[start..start + count].iter_mut().zip(axes).for_each(|(to, b)| *to = axis * b);
             start += count;
@@ -168,13 +171,14 @@ impl Encoded {
     }
 
     #[inline(always)]
-    fn gather<S: Simd>(&self, simd: S, row: usize, table: &[Lanes]) -> f64x8<S> {
+    fn gather<S: Simd>(&self, simd: S, row: usize, table: &[EightLanes]) -> f64x8<S> {
         let mut sum = load(simd, &table[0]);
         for &(slot, share) in self.spans(row) {
             let low = load(simd, &table[slot]);
             sum += low + (load(simd, &table[slot + 1]) - low) * share;
         }
-        let (axes, mut start) = (self.axes(row), self.first_product);
+        let axes = self.axes(row);
+        let mut start = self.first_product;
         for (count, &axis) in axes.iter().enumerate().skip(1) {
             let mut inner = f64x8::splat(simd, 0.0);
             for (lanes, &other) in table[start..start + count].iter().zip(axes) {
@@ -187,14 +191,15 @@ impl Encoded {
     }
 
     #[inline(always)]
-    fn scatter<S: Simd>(&self, simd: S, row: usize, term: f64x8<S>, table: &mut [Lanes]) {
+    fn scatter<S: Simd>(&self, simd: S, row: usize, term: f64x8<S>, table: &mut [EightLanes]) {
         add_lanes(simd, &mut table[0], term);
         for &(slot, share) in self.spans(row) {
             let upper = term * share;
             add_lanes(simd, &mut table[slot + 1], upper);
             add_lanes(simd, &mut table[slot], term - upper);
         }
-        let (axes, mut start) = (self.axes(row), self.first_product);
+        let axes = self.axes(row);
+        let mut start = self.first_product;
         for (count, &axis) in axes.iter().enumerate().skip(1) {
             let scaled = term * axis;
             for (lanes, &other) in table[start..start + count].iter_mut().zip(axes) {
@@ -206,7 +211,13 @@ impl Encoded {
 
     /// Fills `odds` with each row's chances, times a factor that makes the greatest 1.
     #[inline(always)]
-    fn odds<S: Simd>(&self, simd: S, rows: Range<usize>, table: &Table, odds: &mut [Lanes]) {
+    fn odds<S: Simd>(
+        &self,
+        simd: S,
+        rows: Range<usize>,
+        table: &LogitTable,
+        odds: &mut [EightLanes],
+    ) {
         let width = table.classes.div_ceil(8);
         for (row, odds) in rows.zip(odds.chunks_exact_mut(width)) {
             for (lanes, slots) in odds.iter_mut().zip(table.lanes.chunks_exact(table.slots)) {
@@ -215,27 +226,31 @@ impl Encoded {
         }
         for odds in odds.chunks_exact_mut(width) {
             let logits = odds.as_flattened()[..table.classes].iter();
-            let most = logits.fold(f64::MIN, |most, &one| if one > most { one } else { most });
+            let most =
+                logits.fold(f64::MIN, |most, &logit| if logit > most { logit } else { most });
             odds.iter_mut().for_each(|lanes| add_lanes(simd, lanes, f64x8::splat(simd, -most)));
         }
-        odds.as_flattened_mut().iter_mut().for_each(|one| *one = exp_of_negative(*one));
+        odds.as_flattened_mut().iter_mut().for_each(|logit| *logit = exp_of_negative(*logit));
     }
 
     /// Visits each row with its chances, up to a factor and with padding at the end.
-    pub fn for_each_chance(&self, table: &Table, mut visit: impl FnMut(usize, &[f64])) {
+    pub fn for_each_chance(&self, table: &LogitTable, mut visit: impl FnMut(usize, &[f64])) {
         let width = table.classes.div_ceil(8);
         let mut odds = vec![[0.0; 8]; STRIP * width];
         dispatch!(Level::new(), simd => for first in (0..self.len()).step_by(STRIP) {
             let rows = first..self.len().min(first + STRIP);
             self.odds(simd, rows.clone(), table, &mut odds[..rows.len() * width]);
-            rows.zip(odds.chunks_exact(width)).for_each(|(row, own)| visit(row, own.as_flattened()));
+            rows.zip(odds.chunks_exact(width)).for_each(|(row, chances)| visit(row, chances.as_flattened()));
         });
     }
 
     /// Minus the log-likelihood, and its gradient as row-major values like those of the table.
-    pub fn loss(&self, table: &Table, ranks: &[usize], masses: &[f64]) -> (f64, Vec<f64>) {
-        let (classes, slots, width) = (table.classes, table.slots, table.classes.div_ceil(8));
-        let (mut odds, mut sums) = (vec![[0.0; 8]; STRIP * width], vec![[0.0; 8]; slots * width]);
+    pub fn loss(&self, table: &LogitTable, ranks: &[usize], masses: &[f64]) -> (f64, Vec<f64>) {
+        let classes = table.classes;
+        let slots = table.slots;
+        let width = table.classes.div_ceil(8);
+        let mut odds = vec![[0.0; 8]; STRIP * width];
+        let mut sums = vec![[0.0; 8]; slots * width];
         let mut loss = 0.0;
         dispatch!(Level::new(), simd => for first in (0..self.len()).step_by(STRIP) {
             let rows = first..self.len().min(first + STRIP);
@@ -265,7 +280,7 @@ impl Encoded {
 }
 
 /// The training rows. Their masses add up to the effective number of cases.
-pub struct Sample {
+pub struct TrainingRows {
     pub rows: Vec<usize>,
     pub classes: Vec<u16>,
     pub ranks: Vec<usize>,
@@ -281,11 +296,12 @@ pub struct Sample {
     pub parts: Vec<(Range<usize>, Encoded)>,
 }
 
-impl Sample {
+impl TrainingRows {
     pub fn new(training: Training) -> Self {
         let (rows, classes, ranks) = training.present();
         let cases: Vec<f64> = rows.iter().map(|&row| training.cases[row] as f64).collect();
-        let (mut counts, mut totals) = (vec![0.0; classes.len()], vec![0.0; classes.len()]);
+        let mut counts = vec![0.0; classes.len()];
+        let mut totals = vec![0.0; classes.len()];
         for ((&row, &rank), cases) in rows.iter().zip(&ranks).zip(&cases) {
             counts[rank] += cases;
             totals[rank] += training.mass(row);
@@ -294,29 +310,33 @@ impl Sample {
         let within =
             |(&row, &rank): (&usize, &usize)| training.mass(row) / totals[rank] * counts[rank];
         let mut masses: Vec<f64> = rows.iter().zip(&ranks).map(within).collect();
-        let (count, total) = (counts.iter().sum::<f64>(), totals.iter().sum::<f64>());
+        let count = counts.iter().sum::<f64>();
+        let total = totals.iter().sum::<f64>();
         let squares: f64 = masses.iter().zip(&cases).map(|(mass, cases)| mass * mass / cases).sum();
         masses.iter_mut().for_each(|mass| *mass *= count / squares);
-        let shares: Vec<f64> = counts.iter().map(|own| own / count).collect();
-        let offsets = totals.iter().zip(&shares).map(|(own, share)| (own / total / share).ln());
+        let shares: Vec<f64> = counts.iter().map(|class_cases| class_cases / count).collect();
+        let offsets =
+            totals.iter().zip(&shares).map(|(class_mass, share)| (class_mass / total / share).ln());
         let clusters = training.clusters.map(|labels| {
             let mut places: Vec<usize> = (0..rows.len()).collect();
             places.sort_by_key(|&place| labels[rows[place]]);
             let runs = places.chunk_by(|&a, &b| labels[rows[a]] == labels[rows[b]]);
             (runs.map(<[usize]>::to_vec).collect(), cases)
         });
-        let (offsets, size) = (offsets.collect(), count * count / squares);
+        let offsets = offsets.collect();
+        let size = count * count / squares;
         Self { rows, classes, ranks, masses, size, shares, offsets, clusters, parts: Vec::new() }
     }
 
-    pub fn encode(&mut self, basis: &Basis, x: Matrix) {
+    pub fn encode(&mut self, basis: &CurveBasis, x: Matrix) {
         let parts = crate::learn::cases::fixed_parts(self.rows.len(), basis.slots().pow(2));
         let encode = |part: Range<usize>| (part.clone(), basis.encode(x, &self.rows[part]));
         self.parts = parts.into_par_iter().map(encode).collect();
     }
 
-    pub fn encode_axes(&mut self, basis: &Basis, x: Matrix) {
-        let (parts, rows) = (self.parts.par_iter_mut(), &self.rows);
+    pub fn encode_axes(&mut self, basis: &CurveBasis, x: Matrix) {
+        let parts = self.parts.par_iter_mut();
+        let rows = &self.rows;
         parts.for_each(|(part, encoded)| encoded.set_axes(basis, x, &rows[part.clone()]));
     }
 }

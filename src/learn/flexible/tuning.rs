@@ -7,11 +7,11 @@ use std::f64::consts::PI;
 
 use rayon::prelude::*;
 
-use super::features::{Feature, Kind, Moments};
-use super::inverse::InverseFactor;
-use super::rows::Sample;
+use super::features::{Feature, Kind, SlotMoments};
+use super::rows::TrainingRows;
 use crate::control::Control;
 use crate::error::Result;
+use crate::learn::cholesky::Cholesky;
 use crate::learn::linalg::{add_scaled, dot, short_add};
 
 pub const MOST_CONTRASTS: usize = 8;
@@ -26,25 +26,25 @@ const OVERSTATEMENT: f64 = 2.0;
 pub fn contrasts(shares: &[f64]) -> Vec<Vec<f64>> {
     let count = shares.len();
     let inner = |a: &[f64], b: &[f64]| (0..count).map(|k| shares[k] * a[k] * b[k]).sum::<f64>();
-    let mut found = vec![vec![1.0; count]];
+    let mut contrasts = vec![vec![1.0; count]];
     for turns in 1..count.min(MOST_CONTRASTS + 1) {
         let wave = |rank: usize| (PI * turns as f64 * (rank as f64 + 0.5) / count as f64).cos();
         let mut contrast: Vec<f64> = (0..count).map(wave).collect();
         // The second sweep removes what rounding left of the first.
-        for earlier in found.iter().chain(&found) {
+        for earlier in contrasts.iter().chain(&contrasts) {
             let shared = inner(&contrast, earlier);
             short_add(&mut contrast, -shared, earlier);
         }
         let length = inner(&contrast, &contrast).sqrt();
-        found.push(contrast.iter().map(|value| value / length).collect());
+        contrasts.push(contrast.iter().map(|value| value / length).collect());
     }
-    found.split_off(1)
+    contrasts.split_off(1)
 }
 
 /// The normal equations of the centred features, for every contrast.
 pub struct System<'a> {
     pub features: &'a [Feature],
-    pub sample: &'a Sample,
+    pub sample: &'a TrainingRows,
     pub contrasts: &'a [Vec<f64>],
     pub slots: usize,
     pub means: Vec<f64>,
@@ -66,17 +66,19 @@ struct Ridge {
 impl<'a> System<'a> {
     pub fn new(
         features: &'a [Feature],
-        moments: &Moments,
-        sample: &'a Sample,
+        moments: &SlotMoments,
+        sample: &'a TrainingRows,
         contrasts: &'a [Vec<f64>],
     ) -> Self {
-        let (slots, total) = (moments.slots, moments.gram[0]);
+        let slots = moments.slots;
+        let total = moments.gram[0];
         let combined = |lines: &[f64], factors: &[f64]| {
             let mut sum = vec![0.0; slots];
             lines.chunks(slots).zip(factors).for_each(|(line, &by)| add_scaled(&mut sum, by, line));
             sum
         };
-        let means: Vec<f64> = features.iter().map(|one| one.of(&moments.gram) / total).collect();
+        let means: Vec<f64> =
+            features.iter().map(|feature| feature.of(&moments.gram) / total).collect();
         let size = features.len();
         let mut gram = vec![0.0; size * size];
         for (i, feature) in features.iter().enumerate() {
@@ -102,16 +104,20 @@ impl<'a> System<'a> {
 
     /// Moulton's factor: a feature that is alike within clusters says less about a contrast that is too.
     fn allow_for(&mut self, clusters: &[Vec<usize>], cases: &[f64]) {
-        let (sample, size) = (self.sample, self.features.len());
-        let products = self.features.iter().filter(|one| one.kind == Kind::Product).count();
-        let (mut sums, mut row_products) = (vec![0.0; self.slots], vec![0.0; products]);
-        let (mut squares, mut agreements) = (vec![0.0; size], vec![0.0; self.contrasts.len()]);
+        let sample = self.sample;
+        let size = self.features.len();
+        let products = self.features.iter().filter(|feature| feature.kind == Kind::Product).count();
+        let mut sums = vec![0.0; self.slots];
+        let mut row_products = vec![0.0; products];
+        let mut squares = vec![0.0; size];
+        let mut agreements = vec![0.0; self.contrasts.len()];
         let mut pairs = 0.0;
         for places in clusters {
             sums.fill(0.0);
             for &place in places {
                 let part = sample.parts.partition_point(|(part, _)| part.end <= place);
-                let ((part, encoded), mass) = (&sample.parts[part], sample.masses[place]);
+                let (part, encoded) = &sample.parts[part];
+                let mass = sample.masses[place];
                 sums[0] += mass;
                 for &(slot, share) in encoded.spans(place - part.start) {
                     sums[slot] += mass - mass * share;
@@ -124,9 +130,9 @@ impl<'a> System<'a> {
                 squares[j] += (feature.of(&sums) - sums[0] * self.means[j]).powi(2);
             }
             let between_cases = |value: &dyn Fn(usize) -> f64| {
-                let own = |&place: &usize| sample.masses[place] * value(sample.ranks[place]);
-                let alone = places.iter().map(|place| own(place).powi(2) / cases[*place]);
-                places.iter().map(own).sum::<f64>().powi(2) - alone.sum::<f64>()
+                let term = |&place: &usize| sample.masses[place] * value(sample.ranks[place]);
+                let alone = places.iter().map(|place| term(place).powi(2) / cases[*place]);
+                places.iter().map(term).sum::<f64>().powi(2) - alone.sum::<f64>()
             };
             pairs += between_cases(&|_| 1.0);
             for (agreement, contrast) in agreements.iter_mut().zip(self.contrasts) {
@@ -145,10 +151,12 @@ impl<'a> System<'a> {
     fn ridge(&self, contrast: usize, variances: Vec<f64>, noise: f64) -> Ridge {
         let effects = self.design_effects[contrast].iter().zip(&variances);
         let ridge: Vec<f64> = effects.map(|(effect, variance)| noise * effect / variance).collect();
-        let factor = InverseFactor::new(&self.gram, &ridge);
-        let coefficients = factor.solve(&self.targets[contrast]);
-        let left = factor.diagonal().into_iter().zip(&ridge);
-        let freedoms: Vec<f64> = left.map(|(own, ridge)| (1.0 - own * ridge).max(0.0)).collect();
+        let factor = Cholesky::with_ridge(&self.gram, &ridge);
+        let mut coefficients = self.targets[contrast].clone();
+        factor.solve(&mut coefficients);
+        let left = factor.inverse_diagonal().into_iter().zip(&ridge);
+        let freedoms: Vec<f64> =
+            left.map(|(inverse, ridge)| (1.0 - inverse * ridge).max(0.0)).collect();
         let penalty: f64 = coefficients.iter().zip(&ridge).map(|(b, ridge)| b * b * ridge).sum();
         let residual = self.sample.size - dot(&coefficients, &self.targets[contrast]) - penalty;
         let df = (self.sample.size - freedoms.iter().sum::<f64>()).max(1.0);
@@ -156,8 +164,10 @@ impl<'a> System<'a> {
     }
 
     fn tune(&self, rounds: usize, control: &Control) -> Result<Vec<Ridge>> {
-        let (features, count) = (self.features, self.contrasts.len());
-        let mut groups = vec![1.0; features.iter().map(|one| one.group + 1).max().unwrap_or(0)];
+        let features = self.features;
+        let count = self.contrasts.len();
+        let mut groups =
+            vec![1.0; features.iter().map(|feature| feature.group + 1).max().unwrap_or(0)];
         let falling = |first: f64| (1..=count).map(|j| first / (j * j) as f64).collect();
         let mut scales: [Vec<f64>; 3] = KINDS.map(|(_, first)| falling(first));
         let mut centres = scales.clone();
@@ -193,12 +203,14 @@ impl<'a> System<'a> {
                 continue;
             }
             for ((scales, centres), sums) in scales.iter_mut().zip(&mut centres).zip(by_kind) {
-                let (mut ratios, mut freedoms) = (0.1, 0.1);
+                let mut ratios = 0.1;
+                let mut freedoms = 0.1;
                 for ((scale, centre), (size, freedom)) in scales.iter_mut().zip(&*centres).zip(sums)
                 {
                     *scale =
                         (*scale * size + CONTRAST_BELIEF * centre) / (freedom + CONTRAST_BELIEF);
-                    (ratios, freedoms) = (ratios + freedom * *scale / centre, freedoms + freedom);
+                    ratios = ratios + freedom * *scale / centre;
+                    freedoms = freedoms + freedom;
                 }
                 centres.iter_mut().for_each(|centre| *centre *= ratios / freedoms);
             }
@@ -208,17 +220,18 @@ impl<'a> System<'a> {
 
     /// How much of the contrasts each curve accounts for.
     pub fn strengths(&self, curves: usize, control: &Control) -> Result<Vec<f64>> {
-        let (mut strengths, size) = (vec![0.0; curves], self.features.len());
+        let mut strengths = vec![0.0; curves];
+        let size = self.features.len();
         for Ridge { coefficients, .. } in self.tune(2, control)? {
             let mut start = 0;
             for run in self.features.chunk_by(|a, b| a.curve == b.curve) {
-                let own = start..start + run.len();
-                for i in own.clone() {
-                    let line = &self.gram[i * size..][own.clone()];
+                let of_curve = start..start + run.len();
+                for i in of_curve.clone() {
+                    let line = &self.gram[i * size..][of_curve.clone()];
                     strengths[run[0].curve] +=
-                        coefficients[i] * dot(line, &coefficients[own.clone()]);
+                        coefficients[i] * dot(line, &coefficients[of_curve.clone()]);
                 }
-                start = own.end;
+                start = of_curve.end;
             }
         }
         Ok(strengths)
@@ -229,7 +242,11 @@ impl<'a> System<'a> {
         // A logit's coefficients are about the linear model's over its noise.
         let of = |(fit, effects): (Ridge, &Vec<f64>)| {
             let factor = OVERSTATEMENT * fit.noise * fit.noise;
-            fit.variances.iter().zip(effects).map(|(own, effect)| factor * effect / own).collect()
+            fit.variances
+                .iter()
+                .zip(effects)
+                .map(|(variance, effect)| factor * effect / variance)
+                .collect()
         };
         Ok(self.tune(6, control)?.into_iter().zip(&self.design_effects).map(of).collect())
     }

@@ -6,17 +6,18 @@
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
-use super::deleted::Fit;
-use super::{BLOCK, Strip, spans};
+use super::deleted::SolvedRegression;
+use super::{BLOCK, BlockColumn, spans};
 use crate::control::Control;
 use crate::error::Result;
-use crate::learn::linalg::{Cholesky, short_add, short_dot};
+use crate::learn::cholesky::Cholesky;
+use crate::learn::linalg::{short_add, short_dot};
 
 /// The other clusters cannot estimate a direction if they hold less than this share of it.
 const LEAST_SHARE: f64 = 1e-9;
 
 #[derive(Clone, Default)]
-struct Cluster {
+struct ClusterRows {
     /// The rows one after another, or their square of cross products once that is as small.
     values: Vec<f64>,
     /// The cluster's share in each hypothesis.
@@ -25,31 +26,38 @@ struct Cluster {
 
 /// Every cluster of a sample, each with the rows of it that have been seen.
 pub struct Clusters {
-    each: Vec<Cluster>,
+    each: Vec<ClusterRows>,
     rank: usize,
     hypotheses: usize,
 }
 
 impl Clusters {
     pub fn new(count: usize, rank: usize, hypotheses: usize) -> Self {
-        Self { each: vec![Cluster::default(); count], rank, hypotheses }
+        Self { each: vec![ClusterRows::default(); count], rank, hypotheses }
     }
 
     /// Whether `add` can take these rows.
-    pub fn suits(&self, fit: &Fit, numbers: &[u32]) -> bool {
+    pub fn suits(&self, fit: &SolvedRegression, numbers: &[u32]) -> bool {
         (fit.effects.len(), fit.hypotheses.len()) == (self.rank, self.hypotheses)
             && numbers.len() == fit.y.0.len()
             && numbers.iter().all(|&number| (number as usize) < self.each.len())
     }
 
     /// Adds each row of `fit` to the cluster that `numbers` names.
-    pub fn add(&mut self, fit: &Fit, numbers: &[u32], control: &Control) -> Result<()> {
-        let mut block = vec![Strip::ZERO; self.rank];
-        let (mut row, mut shares) = (Vec::new(), Vec::new());
+    pub fn add(
+        &mut self,
+        fit: &SolvedRegression,
+        numbers: &[u32],
+        control: &Control,
+    ) -> Result<()> {
+        let mut block = vec![BlockColumn::ZERO; self.rank];
+        let mut row = Vec::new();
+        let mut shares = Vec::new();
         for span in spans(0..numbers.len(), BLOCK) {
             control.check()?;
             fit.whitener.whiten(span.clone(), &mut block);
-            let ([weights, counts], residuals) = (fit.amounts(&span), fit.residuals(&span, &block));
+            let [weights, counts] = fit.amounts(&span);
+            let residuals = fit.residuals(&span, &block);
             dispatch!(Level::new(), simd => {
                 shares.clear();
                 for hypothesis in &fit.hypotheses {
@@ -106,7 +114,8 @@ impl Clusters {
     /// A row for each cluster: its part of PRESS (NaN if the others cannot predict it), its total
     /// score, what the effects lose when it is left out, and its share in each hypothesis.
     pub fn summarise(&self, control: &Control) -> Result<Vec<f64>> {
-        let (rank, width) = (self.rank, 1 + 2 * self.rank + self.hypotheses);
+        let rank = self.rank;
+        let width = 1 + 2 * self.rank + self.hypotheses;
         let mut summaries = vec![0.0; self.each.len() * width];
         let each = summaries.par_chunks_mut(width).zip(&self.each).with_min_len(64);
         each.try_for_each(|(summary, cluster)| {
@@ -124,7 +133,7 @@ impl Clusters {
     }
 }
 
-impl Cluster {
+impl ClusterRows {
     fn is_square(&self, width: usize) -> bool {
         self.values.len() == width * width
     }

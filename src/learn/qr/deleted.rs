@@ -5,7 +5,7 @@ use std::ops::Range;
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 use rayon::prelude::*;
 
-use super::{BLOCK, Shifted, Strip, TILE, Whitener, parts, spans};
+use super::{BLOCK, BlockColumn, Shifted, TILE, Whitener, parts, spans};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::{Matrix, dot, short_add};
@@ -31,8 +31,13 @@ impl<'a> Hypothesis<'a> {
 
     /// Each case's share in the variance of the tested effects, if all outcomes varied alike.
     #[inline(always)]
-    pub(super) fn shares<S: Simd>(&self, simd: S, block: &[Strip], weights: &[f64]) -> Strip {
-        let mut shares = Strip::ZERO;
+    pub(super) fn shares<S: Simd>(
+        &self,
+        simd: S,
+        block: &[BlockColumn],
+        weights: &[f64],
+    ) -> BlockColumn {
+        let mut shares = BlockColumn::ZERO;
         let tiles = shares.0.as_chunks_mut::<TILE>().0.iter_mut();
         for (tile, shares) in tiles.take(weights.len().div_ceil(TILE)).enumerate() {
             let mut squares = [f64x8::splat(simd, 0.0); TILE / 8];
@@ -61,7 +66,7 @@ impl<'a> Hypothesis<'a> {
 }
 
 /// A solved regression and the rows to measure it on.
-pub struct Fit<'a> {
+pub struct SolvedRegression<'a> {
     pub whitener: Whitener<'a>,
     pub y: Shifted<'a>,
     /// The coefficients of `z`.
@@ -83,7 +88,7 @@ pub struct Deleted {
     pub shares: Vec<[f64; 2]>,
 }
 
-impl Fit<'_> {
+impl SolvedRegression<'_> {
     /// The weights and the counts of a block of rows.
     #[inline(always)]
     pub(super) fn amounts(&self, span: &Range<usize>) -> [&[f64]; 2] {
@@ -92,8 +97,8 @@ impl Fit<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn residuals(&self, span: &Range<usize>, block: &[Strip]) -> Strip {
-        let mut residuals = Strip::ZERO;
+    pub(super) fn residuals(&self, span: &Range<usize>, block: &[BlockColumn]) -> BlockColumn {
+        let mut residuals = BlockColumn::ZERO;
         residuals.load(&self.y.0[span.clone()], self.y.1);
         for (strip, effect) in block.iter().zip(self.effects) {
             short_add(&mut residuals.0[..span.len()], -effect, &strip.0);
@@ -113,7 +118,7 @@ impl Fit<'_> {
         };
         let sum_part = |part: Range<usize>| {
             let mut sums = empty();
-            let mut block = vec![Strip::ZERO; rank];
+            let mut block = vec![BlockColumn::ZERO; rank];
             for span in spans(part, BLOCK) {
                 control.check()?;
                 self.whitener.whiten(span.clone(), &mut block);
@@ -132,19 +137,22 @@ impl Deleted {
     fn add_block<S: Simd>(
         &mut self,
         simd: S,
-        fit: &Fit,
+        fit: &SolvedRegression,
         variance: Option<f64>,
         span: &Range<usize>,
-        block: &[Strip],
+        block: &[BlockColumn],
     ) {
-        let (rows, [weights, counts]) = (span.len(), fit.amounts(span));
-        let (residuals, mut lengths) = (fit.residuals(span, block), Strip::ZERO);
+        let rows = span.len();
+        let [weights, counts] = fit.amounts(span);
+        let residuals = fit.residuals(span, block);
+        let mut lengths = BlockColumn::ZERO;
         for strip in block {
             for row in 0..rows {
                 lengths.0[row] += strip.0[row] * strip.0[row];
             }
         }
-        let (mut squares, mut flags) = (Strip::ZERO, Strip::ZERO);
+        let mut squares = BlockColumn::ZERO;
+        let mut flags = BlockColumn::ZERO;
         for (row, weight) in weights.iter().enumerate() {
             let leverage = weight * lengths.0[row];
             let deleted = residuals.0[row] / (1.0 - leverage);

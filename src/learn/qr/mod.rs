@@ -23,9 +23,9 @@ const TILE: usize = 32;
 /// One column of a block, padded with zeros.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Strip([f64; BLOCK]);
+struct BlockColumn([f64; BLOCK]);
 
-impl Strip {
+impl BlockColumn {
     const ZERO: Self = Self([0.0; BLOCK]);
 
     #[inline(always)]
@@ -52,7 +52,8 @@ fn spans(rows: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>
     rows.clone().step_by(length).map(move |start| start..rows.end.min(start + length))
 }
 
-/// The shares of the threads. They grow with the width, as each has a square matrix to merge.
+/// The ranges of rows that threads take. They grow with the width, as each has a square matrix to
+/// merge.
 fn parts(rows: usize, width: usize) -> Vec<Range<usize>> {
     spans(0..rows, BLOCK * (width / 4).max(64)).collect()
 }
@@ -67,8 +68,8 @@ pub fn triangle(
     let rows = columns.first().map_or(0, |column| column.0.len());
     let factor_part = |part: Range<usize>| {
         let mut upper = vec![0.0; width * width];
-        let mut block = vec![Strip::ZERO; width];
-        let mut roots = Strip::ZERO;
+        let mut block = vec![BlockColumn::ZERO; width];
+        let mut roots = BlockColumn::ZERO;
         for span in spans(part, BLOCK) {
             control.check()?;
             dispatch!(Level::new(), simd => {
@@ -91,11 +92,11 @@ pub fn triangle(
 
     let mut factored = factored.into_iter();
     let mut upper = factored.next().unwrap_or_else(|| vec![0.0; width * width]);
-    let mut block = vec![Strip::ZERO; width];
+    let mut block = vec![BlockColumn::ZERO; width];
     for other in factored {
         for rows in other.chunks(BLOCK * width) {
             control.check()?;
-            block.fill(Strip::ZERO);
+            block.fill(BlockColumn::ZERO);
             for (at, &value) in rows.iter().enumerate() {
                 block[at % width].0[at / width] = value;
             }
@@ -107,7 +108,7 @@ pub fn triangle(
 
 /// Reflects the rows of `block` into `upper`, column by column.
 #[inline(always)]
-fn absorb<S: Simd>(simd: S, upper: &mut [f64], block: &mut [Strip], rows: usize) {
+fn absorb<S: Simd>(simd: S, upper: &mut [f64], block: &mut [BlockColumn], rows: usize) {
     let width = block.len();
     let used = rows.next_multiple_of(TILE);
     // Products of the pivot column with itself and each later one. The sweep that applies one
@@ -168,7 +169,7 @@ pub struct Whitener<'a> {
 }
 
 impl Whitener<'_> {
-    fn whiten(&self, span: Range<usize>, block: &mut [Strip]) {
+    fn whiten(&self, span: Range<usize>, block: &mut [BlockColumn]) {
         dispatch!(Level::new(), simd => {
             for (column, (values, shift)) in self.columns.iter().enumerate() {
                 let (earlier, rest) = block.split_at_mut(column);
@@ -191,7 +192,7 @@ impl Whitener<'_> {
             }
         }
         parts.into_par_iter().zip(shares).try_for_each(|(part, mut share)| {
-            let mut block = vec![Strip::ZERO; self.columns.len()];
+            let mut block = vec![BlockColumn::ZERO; self.columns.len()];
             for span in spans(part.clone(), BLOCK) {
                 control.check()?;
                 self.whiten(span.clone(), &mut block);
@@ -209,8 +210,8 @@ impl Whitener<'_> {
 #[inline(always)]
 fn substitute<S: Simd>(
     simd: S,
-    strip: &mut Strip,
-    earlier: &[Strip],
+    strip: &mut BlockColumn,
+    earlier: &[BlockColumn],
     factors: &[f64],
     tile: usize,
 ) {

@@ -1,18 +1,19 @@
 //! A fit through as many rows as it has coefficients, changed one row at a time.
 
-use super::rows::Rows;
+use super::rows::StandardRows;
 use crate::random::Stream;
 
-/// Each slot holds one equation. At first, slot `j` only pins coefficient `j` where it is.
+/// The equations that fix a fit in the simplex method, one in each slot. At first, slot `j` only
+/// pins coefficient `j` where it is.
 #[derive(Clone)]
-pub struct Basis {
+pub struct SimplexBasis {
     /// Edge `j` raises the left side of slot `j` by one and leaves the other slots alone.
     edges: Vec<f64>,
     pub fit: Vec<f64>,
     pub slots: Vec<Option<usize>>,
 }
 
-/// For vectors too short to repay the set-up of `linalg::dot`.
+/// The dot product of vectors too short to repay the set-up of `linalg::dot`.
 #[inline]
 pub fn inner(left: &[f64], right: &[f64]) -> f64 {
     left.iter().zip(right).map(|(a, b)| a * b).sum()
@@ -27,7 +28,7 @@ pub fn largest(values: &[f64]) -> f64 {
     values.iter().fold(0.0, |most, value| value.abs().max(most))
 }
 
-impl Basis {
+impl SimplexBasis {
     pub fn pinned(fit: Vec<f64>) -> Self {
         let size = fit.len();
         let edges = (0..size * size).map(|cell| f64::from(cell % (size + 1) == 0)).collect();
@@ -36,7 +37,7 @@ impl Basis {
 
     /// An exact fit to random rows, each drawn from those that add to the rank. Rare dummies
     /// therefore never leave it singular.
-    pub fn random(rows: &Rows, stream: &mut Stream) -> Self {
+    pub fn random(rows: &StandardRows, stream: &mut Stream) -> Self {
         const DRAWS: usize = 32;
         let mut basis = Self::pinned(vec![0.0; rows.columns]);
         let mut x = Vec::new();
@@ -70,7 +71,9 @@ impl Basis {
     /// How fast the fitted value of `x` moves along an edge; zero if by rounding alone.
     #[inline]
     pub fn rate(&self, slot: usize, x: &[f64]) -> f64 {
-        let (mut rate, mut gross, mut length) = (0.0, 0.0, 0.0);
+        let mut rate = 0.0;
+        let mut gross = 0.0;
+        let mut length = 0.0;
         for (edge, x) in self.edge(slot).iter().zip(x) {
             rate += edge * x;
             gross += (edge * x).abs();
@@ -102,7 +105,7 @@ impl Basis {
     }
 
     /// Moves `fit` until it passes through `y` at the rows held.
-    pub fn pass_through(&self, rows: &Rows, y: impl Fn(usize) -> f64, fit: &mut [f64]) {
+    pub fn pass_through(&self, rows: &StandardRows, y: impl Fn(usize) -> f64, fit: &mut [f64]) {
         for (slot, row) in self.slots.iter().enumerate() {
             if let Some(row) = *row {
                 let fitted: f64 = rows.row(row).zip(&*fit).map(|(x, b)| x * b).sum();

@@ -23,7 +23,8 @@ impl Robust {
         control.plan(resamples as u64);
         let draws = (0..resamples).into_par_iter().map(|resample| {
             let drawn = draw(resample as u64);
-            let (values, weights) = (x.take(&drawn), weights.map(|weights| pick(weights, &drawn)));
+            let values = x.take(&drawn);
+            let weights = weights.map(|weights| pick(weights, &drawn));
             let x = Matrix::new(&values, drawn.len(), x.columns);
             let prepared = self.on(x, weights.as_deref());
             let fit = prepared.fit(&pick(y, &drawn), control)?;

@@ -17,7 +17,7 @@ const TOLERANCE: f64 = 1e-11;
 
 /// A stretch of points whose signs are known.
 #[derive(Clone, Copy)]
-struct Run {
+struct SignRun {
     /// Points above the line less points below it.
     balance: i64,
     /// The extremes of the running balance, at the places where x changes.
@@ -25,7 +25,7 @@ struct Run {
     most: i64,
 }
 
-impl Run {
+impl SignRun {
     const EMPTY: Self = Self { balance: 0, least: i64::MAX / 2, most: i64::MIN / 2 };
     const SPLIT: Self = Self { balance: 0, least: 0, most: 0 };
 
@@ -42,7 +42,7 @@ struct Point {
     x: f64,
     y: f64,
     copies: i64,
-    after: Run,
+    after: SignRun,
 }
 
 /// The intercepts and the slopes of a box, each as a centre and a half-width.
@@ -54,13 +54,14 @@ struct Region {
 
 /// The points in the order of x, with those of known sign folded into runs.
 struct Signs {
-    before: Run,
+    before: SignRun,
     undecided: Vec<Point>,
 }
 
 impl Signs {
     fn within(&self, Region { centre, radius }: Region) -> Self {
-        let (mut before, mut undecided) = (self.before, Vec::<Point>::new());
+        let mut before = self.before;
+        let mut undecided = Vec::<Point>::new();
         for point in &self.undecided {
             let rise = centre[1] * point.x;
             let residual = point.y - centre[0] - rise;
@@ -77,7 +78,8 @@ impl Signs {
 
     /// The depth if every undecided point lay on the line.
     fn depth(&self, total: i64) -> i64 {
-        let (mut all, mut on_line) = (self.before, 0);
+        let mut all = self.before;
+        let mut on_line = 0;
         for point in &self.undecided {
             all.append(0, point.after);
             on_line += point.copies;
@@ -93,7 +95,7 @@ fn through(left: &Point, right: &Point) -> Region {
     Region { centre: [nearer.y - slope * nearer.x, slope], radius: [0.0; 2] }
 }
 
-struct Search<'a> {
+struct DepthSearch<'a> {
     total: i64,
     depth: i64,
     /// The deepest lines, each under the first and the last point on it.
@@ -109,18 +111,19 @@ pub fn deepest(x: &[f64], y: &[f64], control: &Control) -> Result<(Vec<f64>, usi
             x: same[0].0,
             y: same[0].1,
             copies: same.len() as i64,
-            after: Run::SPLIT,
+            after: SignRun::SPLIT,
         })
         .collect();
     for at in 1..points.len() {
         if points[at].x == points[at - 1].x {
-            points[at - 1].after = Run::EMPTY;
+            points[at - 1].after = SignRun::EMPTY;
         }
     }
     // Some line always has a third of the points as its depth.
-    let (total, region) = (x.len() as i64, enclosure(&slopes, x.len() / 3, control)?);
-    let mut search = Search { total, depth: total / 3, lines: BTreeMap::new(), control };
-    search.explore(Signs { before: Run::SPLIT, undecided: points }, region)?;
+    let total = x.len() as i64;
+    let region = enclosure(&slopes, x.len() / 3, control)?;
+    let mut search = DepthSearch { total, depth: total / 3, lines: BTreeMap::new(), control };
+    search.explore(Signs { before: SignRun::SPLIT, undecided: points }, region)?;
     let mean = |part: usize| {
         search.lines.values().map(|line| line[part]).sum::<f64>() / search.lines.len().max(1) as f64
     };
@@ -131,8 +134,8 @@ pub fn deepest(x: &[f64], y: &[f64], control: &Control) -> Result<(Vec<f64>, usi
 fn enclosure(slopes: &Slopes, depth: usize, control: &Control) -> Result<Region> {
     // Such a line has depth (depth + 1) / 2 pairs that rise across it, and as many that fall. All
     // but those with equal x, which can count twice, are slopes on that side of its own.
-    let (count, pairs) =
-        (slopes.points.len(), |count: usize| count as u64 * (count as u64 + 1) / 2);
+    let pairs = |count: usize| count as u64 * (count as u64 + 1) / 2;
+    let count = slopes.points.len();
     let beyond = pairs(depth).saturating_sub(2 * (pairs(count) - slopes.count) + 1);
     let [low, high] = slopes.ranked([beyond, slopes.count - 1 - beyond], control)?;
     let steepest = low.abs().max(high.abs()).min(1e150);
@@ -141,11 +144,11 @@ fn enclosure(slopes: &Slopes, depth: usize, control: &Control) -> Result<Region>
         slopes.points.iter().map(|(x, y)| y.abs() + steepest * x.abs()).collect();
     let highest = nth(&mut heights, count - depth.max(1));
     // Powers of two halve without rounding, so the boxes leave no cracks.
-    let radius = [highest, steepest].map(|reach| (1.01 * reach + TOLERANCE).log2().ceil().exp2());
+    let radius = [highest, steepest].map(|extent| (1.01 * extent + TOLERANCE).log2().ceil().exp2());
     Ok(Region { centre: [0.0; 2], radius })
 }
 
-impl Search<'_> {
+impl DepthSearch<'_> {
     /// Takes the box with the highest bound first, so that none below the best depth is opened.
     fn explore(&mut self, signs: Signs, region: Region) -> Result<()> {
         let mut opened = 0u64;

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
-use super::basis::{Basis, inner, shift};
-use super::rows::{NOISE, Rows};
-use super::search::{Candidate, Criterion, Work};
+use super::basis::{SimplexBasis, inner, shift};
+use super::rows::{NOISE, StandardRows};
+use super::search::{CandidateFit, RobustCriterion, Work};
 use super::sweep;
-use super::trimmed::{Loss, Trimmed};
+use super::trimmed::{Trimmed, TrimmedLoss};
 use crate::control::Control;
 use crate::error::Result;
 
@@ -37,11 +37,12 @@ impl Proof {
         line: bool,
         budget: f64,
     ) -> Option<Self> {
-        let (n, k) = (count as f64, columns as f64);
+        let n = count as f64;
+        let k = columns as f64;
         let proof = match trimmed.loss {
             _ if line => Self::Sweep(60.0 * n * n),
-            Loss::Squares if count > MOST_BRANCHING_ROWS => return None,
-            Loss::Squares => {
+            TrimmedLoss::Squares if count > MOST_BRANCHING_ROWS => return None,
+            TrimmedLoss::Squares => {
                 // An empirical rule, which the data can beat or miss by far.
                 let typical =
                     10.0 * k * (n + subsets(count, trimmed.share.among(count, columns)).powf(0.65));
@@ -50,10 +51,12 @@ impl Proof {
                 }
                 Self::Branch(budget.min(1000.0 * typical))
             }
-            Loss::Absolute => {
+            TrimmedLoss::Absolute => {
                 Self::Enumerate(subsets(count, columns) * (n * (3.0 + k / 4.0) + 5.0 * k * k))
             }
-            Loss::Largest => Self::Enumerate(subsets(count, columns + 1) * k * (15.0 + n / 4.0)),
+            TrimmedLoss::Largest => {
+                Self::Enumerate(subsets(count, columns + 1) * k * (15.0 + n / 4.0))
+            }
         };
         (proof.cost() <= budget).then_some(proof)
     }
@@ -63,22 +66,22 @@ impl Proof {
         cost
     }
 
-    /// The better of `found` and what the proof finds, and whether the proof ran to its end.
+    /// The better of `incumbent` and what the proof finds, and whether the proof ran to its end.
     pub fn run(
         self,
         trimmed: &Trimmed,
-        rows: &Rows,
-        found: Candidate,
+        rows: &StandardRows,
+        incumbent: CandidateFit,
         budget: f64,
         control: &Control,
     ) -> Result<(Vec<f64>, bool)> {
         let (fit, complete) = match self {
             Self::Sweep(_) => (sweep::line(rows, trimmed.loss, trimmed.kept(rows), control)?, true),
-            Self::Enumerate(_) => enumerate(trimmed, rows, &found, budget, control)?,
-            Self::Branch(limit) => branch(trimmed.kept(rows), rows, &found, limit, control)?,
+            Self::Enumerate(_) => enumerate(trimmed, rows, &incumbent, budget, control)?,
+            Self::Branch(limit) => branch(trimmed.kept(rows), rows, &incumbent, limit, control)?,
         };
-        let better = trimmed.loss(rows, &fit, &mut Work::default()) < found.loss;
-        Ok((if better { fit } else { found.fit }, complete))
+        let better = trimmed.loss(rows, &fit, &mut Work::default()) < incumbent.loss;
+        Ok((if better { fit } else { incumbent.fit }, complete))
     }
 }
 
@@ -86,22 +89,22 @@ impl Proof {
 /// far from `k + 1` rows for the largest residual.
 fn enumerate(
     trimmed: &Trimmed,
-    rows: &Rows,
-    found: &Candidate,
+    rows: &StandardRows,
+    incumbent: &CandidateFit,
     budget: f64,
     control: &Control,
 ) -> Result<(Vec<f64>, bool)> {
     let allowance = AtomicI64::new((budget / (rows.columns * (20 + rows.len())) as f64) as i64);
     let by_row: Vec<Vec<f64>> = (0..rows.len()).map(|row| rows.row(row).collect()).collect();
-    let origin = Basis::pinned(vec![0.0; rows.columns]);
+    let origin = SimplexBasis::pinned(vec![0.0; rows.columns]);
     let branches = (0..rows.len()).into_par_iter().with_max_len(1).map(|first| {
-        let mut walk = Walk {
+        let mut walk = Enumeration {
             trimmed,
             rows,
             by_row: &by_row,
             control,
             allowance: &allowance,
-            best: found.clone(),
+            best: incumbent.clone(),
             explained: (0..first).filter(|&row| origin.open_slot(&by_row[row]).is_none()).collect(),
             work: Work::default(),
             fit: origin.fit.clone(),
@@ -114,17 +117,17 @@ fn enumerate(
     // A walk cut short depends on the threads, so nothing that it found is used.
     let complete = allowance.into_inner() >= 0;
     let best = bests.iter().filter(|_| complete).min_by(|a, b| a.loss.total_cmp(&b.loss));
-    Ok((best.unwrap_or(found).fit.clone(), complete))
+    Ok((best.unwrap_or(incumbent).fit.clone(), complete))
 }
 
-struct Walk<'a> {
+struct Enumeration<'a> {
     trimmed: &'a Trimmed,
-    rows: &'a Rows<'a>,
+    rows: &'a StandardRows<'a>,
     by_row: &'a [Vec<f64>],
     control: &'a Control,
     /// How many more fits dummies and ties may add to those that were planned for.
     allowance: &'a AtomicI64,
-    best: Candidate,
+    best: CandidateFit,
     /// Rows passed over because those before them explain them. Each can be the extra row.
     explained: Vec<usize>,
     work: Work,
@@ -132,15 +135,15 @@ struct Walk<'a> {
     rates: Vec<f64>,
 }
 
-impl Walk<'_> {
+impl Enumeration<'_> {
     fn extend(
         &mut self,
-        basis: &Basis,
+        basis: &SimplexBasis,
         next: std::ops::Range<usize>,
-        deeper: &mut [Basis],
+        deeper: &mut [SimplexBasis],
     ) -> Result<()> {
         let Some((child, deeper)) = deeper.split_first_mut() else {
-            if self.trimmed.loss == Loss::Absolute {
+            if self.trimmed.loss == TrimmedLoss::Absolute {
                 self.fit.copy_from_slice(&basis.fit);
                 self.consider();
             } else {
@@ -166,7 +169,7 @@ impl Walk<'_> {
     }
 
     /// Tries the minimax fits to the rows of `basis` and one more.
-    fn level(&mut self, basis: &Basis, extra: usize) -> Result<()> {
+    fn level(&mut self, basis: &SimplexBasis, extra: usize) -> Result<()> {
         let x = &self.by_row[extra];
         for (slot, rate) in self.rates.iter_mut().enumerate() {
             *rate = basis.rate(slot, x);
@@ -201,7 +204,7 @@ impl Walk<'_> {
     fn consider(&mut self) {
         let loss = self.trimmed.loss(self.rows, &self.fit, &mut self.work);
         if loss < self.best.loss {
-            self.best = Candidate { fit: self.fit.clone(), loss, settled: true };
+            self.best = CandidateFit { fit: self.fit.clone(), loss, settled: true };
         }
     }
 }
@@ -210,34 +213,34 @@ impl Walk<'_> {
 /// subset that is already too costly ends its branch. The worst rows come first, to end it early.
 fn branch(
     kept: usize,
-    rows: &Rows,
-    found: &Candidate,
+    rows: &StandardRows,
+    incumbent: &CandidateFit,
     budget: f64,
     control: &Control,
 ) -> Result<(Vec<f64>, bool)> {
-    let residuals = rows.residuals(&found.fit);
+    let residuals = rows.residuals(&incumbent.fit);
     let mut order: Vec<_> = (0..rows.len()).collect();
     order.sort_by(|&a, &b| residuals[b].abs().total_cmp(&residuals[a].abs()));
     let width = rows.columns + 1;
-    let mut tree = Tree {
+    let mut tree = BranchAndBound {
         by_row: order.iter().map(|&row| rows.row(row).chain([rows.y[row]]).collect()).collect(),
         entering: vec![0.0; width],
         path: Vec::new(),
         best: None,
-        least: found.loss * (1.0 - 1e-12),
+        least: incumbent.loss * (1.0 - 1e-12),
         nodes_left: (budget / (15 * width + width * width) as f64) as u64,
         control,
     };
     let empty = vec![0.0; rows.columns * width];
     tree.grow(&empty, 0.0, 0, &mut vec![empty.clone(); kept])?;
-    let fit = tree.best.map_or(found.fit.clone(), |path| {
+    let fit = tree.best.map_or(incumbent.fit.clone(), |path| {
         let inside = rows.take(&path.iter().map(|&at| order[at]).collect::<Vec<_>>());
-        inside.reweighted(&inside.residuals(&found.fit), |_, _| 1.0).moved(&found.fit)
+        inside.reweighted(&inside.residuals(&incumbent.fit), |_, _| 1.0).moved(&incumbent.fit)
     });
     Ok((fit, tree.nodes_left > 0))
 }
 
-struct Tree<'a> {
+struct BranchAndBound<'a> {
     /// Predictors, then the outcome.
     by_row: Vec<Vec<f64>>,
     entering: Vec<f64>,
@@ -248,7 +251,7 @@ struct Tree<'a> {
     control: &'a Control,
 }
 
-impl Tree<'_> {
+impl BranchAndBound<'_> {
     fn grow(
         &mut self,
         factor: &[f64],
@@ -257,7 +260,8 @@ impl Tree<'_> {
         deeper: &mut [Vec<f64>],
     ) -> Result<()> {
         let Some((child, deeper)) = deeper.split_first_mut() else {
-            (self.least, self.best) = (squares, Some(self.path.clone()));
+            self.least = squares;
+            self.best = Some(self.path.clone());
             return Ok(());
         };
         self.control.check()?;
@@ -282,7 +286,8 @@ impl Tree<'_> {
 /// Adds a row to a triangular factor by Givens rotations without roots (the diagonal holds
 /// squared lengths), and gives the rise in the residual sum of squares.
 fn rotate_in(factor: &mut [f64], row: &mut [f64]) -> f64 {
-    let (width, mut weight) = (row.len(), 1.0);
+    let width = row.len();
+    let mut weight = 1.0;
     for (column, upper) in factor.chunks_exact_mut(width).enumerate() {
         let pivot = row[column];
         if pivot.abs() < NOISE || weight == 0.0 {
@@ -290,7 +295,8 @@ fn rotate_in(factor: &mut [f64], row: &mut [f64]) -> f64 {
         }
         let length = upper[column] + weight * pivot * pivot;
         let (cosine, sine) = (upper[column] / length, weight * pivot / length);
-        (upper[column], weight) = (length, weight * cosine);
+        upper[column] = length;
+        weight = weight * cosine;
         for (upper, value) in upper[column + 1..].iter_mut().zip(&mut row[column + 1..]) {
             (*upper, *value) = (cosine * *upper + sine * *value, *value - pivot * *upper);
         }

@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::basis::{Basis, inner, largest, shift};
-use super::order::{Weighted, nth_size, reach};
-use super::rows::{Rows, Sums, Whitening, combine};
+use super::basis::{SimplexBasis, inner, largest, shift};
+use super::order::{Weighted, nth_size, weighted_quantile};
+use super::rows::{NormalEquations, StandardRows, Whitening, combine};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::dot;
@@ -22,8 +22,8 @@ const RUN: usize = 2048;
 
 /// The outcome is `y + INFINITESIMAL * jitter`. No extra row then lies on a fit, so the simplex
 /// cannot circle among tied rows.
-struct Problem<'a> {
-    rows: &'a Rows<'a>,
+struct LadProblem<'a> {
+    rows: &'a StandardRows<'a>,
     /// The rows' numbers in the whole problem, which fix their jitter. None for the whole.
     numbers: Option<&'a [usize]>,
 }
@@ -36,8 +36,8 @@ struct Vertex {
 }
 
 /// The coefficients, and whether they are proven optimal.
-pub fn fit(rows: &Rows, start: &[f64], control: &Control) -> Result<(Vec<f64>, bool)> {
-    let vertex = Problem { rows, numbers: None }.solve(start, control)?;
+pub fn fit(rows: &StandardRows, start: &[f64], control: &Control) -> Result<(Vec<f64>, bool)> {
+    let vertex = LadProblem { rows, numbers: None }.solve(start, control)?;
     Ok((vertex.fit, vertex.optimal))
 }
 
@@ -45,7 +45,7 @@ fn scatter(index: u64) -> f64 {
     (mix(index + 1) as i64) as f64 / i64::MAX as f64
 }
 
-impl Problem<'_> {
+impl LadProblem<'_> {
     fn number(&self, row: usize) -> usize {
         self.numbers.map_or(row, |numbers| numbers[row])
     }
@@ -74,24 +74,25 @@ impl Problem<'_> {
         self.rows.x.chunks(self.rows.len()).map(|column| dot(column, signs)).collect()
     }
 
-    fn on_rows<T>(&self, chosen: &[usize], job: impl FnOnce(Problem) -> T) -> T {
+    fn on_rows<T>(&self, chosen: &[usize], job: impl FnOnce(LadProblem) -> T) -> T {
         let numbers: Vec<_> = chosen.iter().map(|&row| self.number(row)).collect();
-        job(Problem { rows: &self.rows.take(chosen), numbers: Some(&numbers) })
+        job(LadProblem { rows: &self.rows.take(chosen), numbers: Some(&numbers) })
     }
 
     /// Runs `job` in parallel on each run of rows, which it gets with their places.
-    fn on_runs<T: Send>(&self, job: impl Fn(Problem, Range<usize>) -> T + Sync) -> Vec<T> {
+    fn on_runs<T: Send>(&self, job: impl Fn(LadProblem, Range<usize>) -> T + Sync) -> Vec<T> {
         let runs = (0..self.rows.len()).into_par_iter().step_by(RUN).map(|first| {
             let run = first..self.rows.len().min(first + RUN);
             let numbers: Vec<_> = run.clone().map(|row| self.number(row)).collect();
-            job(Problem { rows: &self.rows.slice(run.clone()), numbers: Some(&numbers) }, run)
+            job(LadProblem { rows: &self.rows.slice(run.clone()), numbers: Some(&numbers) }, run)
         });
         runs.collect()
     }
 
     /// Each row's squared residual over the uncertainty of the fit there, with the residual's sign.
     fn distances(&self, vertex: &Vertex, whitening: &Whitening) -> Vec<f64> {
-        let (mut residuals, mut lengths) = (Vec::new(), Vec::new());
+        let mut residuals = Vec::new();
+        let mut lengths = Vec::new();
         self.write_residuals(vertex, &mut residuals);
         whitening.squared_lengths(self.rows.matrix(), &mut lengths);
         for (residual, length) in residuals.iter_mut().zip(lengths) {
@@ -101,17 +102,20 @@ impl Problem<'_> {
     }
 
     fn solve(&self, start: &[f64], control: &Control) -> Result<Vertex> {
-        let (count, columns) = (self.rows.len(), self.rows.columns);
+        let count = self.rows.len();
+        let columns = self.rows.columns;
         let sample_size = ((count * columns) as f64).powf(2.0 / 3.0) as usize;
         if count < 3000 || count < 3 * sample_size {
             return self.simplex(start, None, control);
         }
-        let (stride, mut stream) = (count / sample_size, Stream::new(0, 0));
+        let stride = count / sample_size;
+        let mut stream = Stream::new(0, 0);
         let sample: Vec<_> =
             (0..count / stride).map(|at| at * stride + stream.below(stride)).collect();
         let (rough, whitening, mut sampled) = self.on_rows(&sample, |sample| -> Result<_> {
             let rough = sample.solve(start, control)?;
-            let whitening = Whitening::new(&Sums::unweighted(sample.rows.matrix()).gram, columns);
+            let whitening =
+                Whitening::new(&NormalEquations::unweighted(sample.rows.matrix()).gram, columns);
             let distances = sample.distances(&rough, &whitening);
             Ok((rough, whitening, distances))
         })?;
@@ -128,7 +132,8 @@ impl Problem<'_> {
                 let sides: Vec<_> = signs.iter().map(|&sign| sign as i8).collect();
                 (sides, run.gradient(&mut signs))
             });
-            let (mut sides, mut far) = (Vec::with_capacity(count), vec![0.0; columns]);
+            let mut sides = Vec::with_capacity(count);
+            let mut far = vec![0.0; columns];
             for (more, gradient) in parts {
                 sides.extend(more);
                 shift(&mut far, 1.0, &gradient);
@@ -177,14 +182,17 @@ impl Problem<'_> {
 
     /// `far` is the gradient of rows left out. With it the problem may have no minimum.
     fn simplex(&self, start: &[f64], far: Option<&[f64]>, control: &Control) -> Result<Vertex> {
-        let (rows, columns) = (self.rows, self.rows.columns);
-        let mut basis = Basis::pinned(start.to_vec());
+        let rows = self.rows;
+        let columns = self.rows.columns;
+        let mut basis = SimplexBasis::pinned(start.to_vec());
         let mut vertex =
             Vertex { fit: start.to_vec(), jitter_fit: vec![0.0; columns], optimal: false };
-        let (mut idle, mut last_step) = (vec![false; columns], 0.0);
-        let (mut residuals, mut spare) = (Vec::new(), Vec::new());
+        let mut idle = vec![false; columns];
+        let mut last_step = 0.0;
+        let mut residuals = Vec::new();
+        let mut spare = Vec::new();
         let mut crossings = vec![Weighted::default(); rows.len()];
-        let gram = Sums::unweighted(rows.matrix()).gram;
+        let gram = NormalEquations::unweighted(rows.matrix()).gram;
         for _ in 0..500 + 100 * columns {
             control.check()?;
             basis.pass_through(rows, |row| rows.y[row], &mut vertex.fit);
@@ -193,7 +201,8 @@ impl Problem<'_> {
             spare.clear();
             spare.extend(residuals.iter().map(|residual| residual.signum()));
             for &row in basis.slots.iter().flatten() {
-                (spare[row], residuals[row]) = (0.0, 0.0);
+                spare[row] = 0.0;
+                residuals[row] = 0.0;
             }
             let mut gradient = self.gradient(&mut spare);
             for (column, slope) in gradient.iter_mut().enumerate() {
@@ -214,18 +223,19 @@ impl Problem<'_> {
             };
 
             combine(rows.matrix(), None, basis.edge(slot), pull.signum(), &mut spare);
-            let (still, length) =
-                (1e-11 * largest(basis.edge(slot)), length(&gram, basis.edge(slot)));
+            let still = 1e-11 * largest(basis.edge(slot));
+            let length = length(&gram, basis.edge(slot));
             // Steps shrink as the fit closes in, so far crossings seldom need to be ordered.
             let stop = [8.0 * last_step / length, f64::MAX].into_iter().find_map(|limit| {
                 let mut ahead = 0;
                 for (row, (&residual, &rate)) in residuals.iter().zip(&spare).enumerate() {
-                    let (value, size) = (residual / rate, rate.abs());
+                    let value = residual / rate;
+                    let size = rate.abs();
                     crossings[ahead] =
                         Weighted { value, weight: 2.0 * rows.weight(row) * size, row };
                     ahead += usize::from((value > 0.0) & (value <= limit) & (size > still));
                 }
-                reach(&mut crossings[..ahead], gain)
+                weighted_quantile(&mut crossings[..ahead], gain)
             });
             match stop {
                 Some(Weighted { row, value, .. }) => {

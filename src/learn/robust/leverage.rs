@@ -3,12 +3,12 @@
 
 use statrs::distribution::{ChiSquared, ContinuousCDF};
 
-use super::basis::Basis;
-use super::rows::{NOISE, Rows, Sums, Whitening};
-use super::search::{Criterion, Work, search};
-use super::trimmed::Share;
-use super::units::Predictors;
-use super::{Fit, reweight};
+use super::basis::SimplexBasis;
+use super::rows::{NOISE, NormalEquations, StandardRows, Whitening};
+use super::search::{RobustCriterion, Work, search};
+use super::trimmed::KeptShare;
+use super::units::StandardPredictors;
+use super::{RobustFit, reweight};
 use crate::control::Control;
 use crate::error::Result;
 use crate::random::Stream;
@@ -69,31 +69,38 @@ impl Shortfall {
 
 /// A fit is the mean products of a subset's columns, with the intercept first. Their determinant
 /// is that of the subset's covariance, and `x' G⁻¹ x` is one more than the squared distance.
-struct Determinant(Share);
+struct Determinant(KeptShare);
 
-fn mean_products(rows: &Rows, values: &[f64], inside: impl Fn(f64) -> bool + Sync) -> Vec<f64> {
-    let gram = Sums::new(rows.matrix(), values, None, |_, value| (inside(value).into(), 0.0)).gram;
+fn mean_products(
+    rows: &StandardRows,
+    values: &[f64],
+    inside: impl Fn(f64) -> bool + Sync,
+) -> Vec<f64> {
+    let gram =
+        NormalEquations::new(rows.matrix(), values, None, |_, value| (inside(value).into(), 0.0))
+            .gram;
     gram.iter().map(|sum| sum / gram[0]).collect()
 }
 
-impl Criterion for Determinant {
-    fn start(&self, rows: &Rows, stream: &mut Stream) -> Vec<f64> {
-        let chosen: Vec<_> = Basis::random(rows, stream).slots.into_iter().flatten().collect();
+impl RobustCriterion for Determinant {
+    fn start(&self, rows: &StandardRows, stream: &mut Stream) -> Vec<f64> {
+        let chosen: Vec<_> =
+            SimplexBasis::random(rows, stream).slots.into_iter().flatten().collect();
         let chosen = rows.take(&chosen);
         mean_products(&chosen, &chosen.y, |_| true)
     }
 
     /// The volume of the ellipsoid of this shape, scaled to the mean distance of the rows kept.
-    fn loss(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> f64 {
-        let (whitening, kept) =
-            (Whitening::new(fit, rows.columns), self.0.among(rows.len(), rows.columns));
+    fn loss(&self, rows: &StandardRows, fit: &[f64], work: &mut Work) -> f64 {
+        let whitening = Whitening::new(fit, rows.columns);
+        let kept = self.0.among(rows.len(), rows.columns);
         whitening.squared_lengths(rows.matrix(), &mut work.residuals);
         work.trim(kept);
         let spread = work.spare[..kept].iter().sum::<f64>() / kept as f64 - 1.0;
         spread.max(0.0) * (whitening.log_determinant / (rows.columns - 1) as f64).exp()
     }
 
-    fn step(&self, rows: &Rows, _: &[f64], work: &mut Work) -> Vec<f64> {
+    fn step(&self, rows: &StandardRows, _: &[f64], work: &mut Work) -> Vec<f64> {
         work.break_ties(self.0.among(rows.len(), rows.columns));
         mean_products(rows, &work.residuals, |length| length <= work.level)
     }
@@ -112,12 +119,14 @@ pub struct Distances {
 /// Dummies, and other columns with one value in half the rows, have no robust spread and are left
 /// out. If half the rows still lie in a plane, the subset grows until they do not.
 pub fn distances(
-    predictors: &Predictors,
+    predictors: &StandardPredictors,
     starts: usize,
     seed: u64,
     control: &Control,
 ) -> Result<Distances> {
-    let (count, mut x, mut columns) = (predictors.rows, vec![1.0; predictors.rows], Vec::new());
+    let count = predictors.rows;
+    let mut x = vec![1.0; predictors.rows];
+    let mut columns = Vec::new();
     for (values, &(column, _)) in predictors.values.chunks(count.max(1)).zip(&predictors.kept) {
         let mut sorted = values.to_vec();
         sorted.sort_unstable_by(f64::total_cmp);
@@ -129,25 +138,28 @@ pub fn distances(
     }
     let dimensions = columns.len();
     let limit = chi_squared(dimensions.max(1)).inverse_cdf(COVERAGE);
-    let mut found =
+    let mut distances =
         Distances { values: vec![0.0; count], cutoff: limit.sqrt(), columns, kept: count };
     if dimensions == 0 {
-        return Ok(found);
+        return Ok(distances);
     }
-    let rows = Rows { x: x.into(), y: vec![0.0; count], weights: None, columns: dimensions + 1 };
+    let rows =
+        StandardRows { x: x.into(), y: vec![0.0; count], weights: None, columns: dimensions + 1 };
     let shuffled = rows.shuffled(seed);
     // Squared distances under the unbiased covariance of `size` rows, times `factor`.
-    let measure = |rows: &Rows, products: &[f64], size: usize, factor: f64, out: &mut Vec<f64>| {
-        let whitening = Whitening::new(products, rows.columns);
-        whitening.squared_lengths(rows.matrix(), out);
-        let shrink = (size as f64 - 1.0) / size as f64 / factor;
-        out.iter_mut().for_each(|length| *length = (*length - 1.0).max(0.0) * shrink);
-        !whitening.singular
-    };
-    let (half, mut raw) = ((count + dimensions).div_ceil(2), Vec::new());
+    let measure =
+        |rows: &StandardRows, products: &[f64], size: usize, factor: f64, out: &mut Vec<f64>| {
+            let whitening = Whitening::new(products, rows.columns);
+            whitening.squared_lengths(rows.matrix(), out);
+            let shrink = (size as f64 - 1.0) / size as f64 / factor;
+            out.iter_mut().for_each(|length| *length = (*length - 1.0).max(0.0) * shrink);
+            !whitening.singular
+        };
+    let half = (count + dimensions).div_ceil(2);
+    let mut raw = Vec::new();
     for kept in [half, half.max(count * 3 / 4), half.max(count * 9 / 10), count] {
         let best =
-            search(&Determinant(Share { kept, of: count }), &shuffled, starts, seed, control)?;
+            search(&Determinant(KeptShare { kept, of: count }), &shuffled, starts, seed, control)?;
         let factor = consistency(kept as f64 / count as f64, dimensions)
             * RAW_SCATTER.factor(count, dimensions);
         if !measure(&shuffled, &best.fit, kept, factor, &mut raw) && kept < count {
@@ -157,24 +169,25 @@ pub fn distances(
         let products = mean_products(&shuffled, &raw, |distance| distance < limit);
         let factor =
             consistency(COVERAGE, dimensions) * REWEIGHTED_SCATTER.factor(count, dimensions);
-        found.kept = kept;
+        distances.kept = kept;
         if measure(
             &rows,
             &products,
             near,
             if near < count { factor } else { 1.0 },
-            &mut found.values,
+            &mut distances.values,
         ) {
             break;
         }
     }
-    found.values.iter_mut().for_each(|distance| *distance = distance.sqrt());
-    Ok(found)
+    distances.values.iter_mut().for_each(|distance| *distance = distance.sqrt());
+    Ok(distances)
 }
 
 /// Least squares on the rows near `raw`, a least trimmed squares fit to `kept` rows, and its scale.
-pub fn reweighted(rows: &Rows, raw: &[f64], kept: usize) -> Fit {
-    let (count, predictors) = (rows.len(), rows.columns - 1);
+pub fn reweighted(rows: &StandardRows, raw: &[f64], kept: usize) -> RobustFit {
+    let count = rows.len();
+    let predictors = rows.columns - 1;
     let mut work = Work { residuals: rows.residuals(raw), ..Work::default() };
     work.trim(kept);
     let mean_square = work.spare[..kept].iter().map(|size| size * size).sum::<f64>() / kept as f64;
@@ -183,7 +196,7 @@ pub fn reweighted(rows: &Rows, raw: &[f64], kept: usize) -> Fit {
     let cutoff = scale * chi_squared(1).inverse_cdf(COVERAGE).sqrt() + NOISE;
     let near = |residual: f64| f64::from(residual.abs() <= cutoff);
     let mut fit =
-        Fit::new(rows.reweighted(&work.residuals, |_, residual| near(residual)).moved(raw));
+        RobustFit::new(rows.reweighted(&work.residuals, |_, residual| near(residual)).moved(raw));
     let size: f64 = work.residuals.iter().map(|&residual| near(residual)).sum();
     let pairs = rows.residuals(&fit.coefficients).into_iter().zip(&work.residuals);
     let squares: f64 = pairs.map(|(residual, &raw)| near(raw) * residual * residual).sum();
@@ -193,7 +206,8 @@ pub fn reweighted(rows: &Rows, raw: &[f64], kept: usize) -> Fit {
     }
     if fit.scale < NOISE {
         // One step of the outcome then counts as near, and two as far.
-        (fit.scale, fit.zero_scale) = (2.0 * reweight::rounding_scale(&rows.y), true);
+        fit.scale = 2.0 * reweight::rounding_scale(&rows.y);
+        fit.zero_scale = true;
     }
     fit
 }

@@ -4,14 +4,15 @@
 
 use rayon::prelude::*;
 
-use super::Fit;
+use super::RobustFit;
 use super::basis::{inner, shift};
 use super::order::{median, nth};
-use super::rows::{NOISE, Rows, Sums};
+use super::rows::{NOISE, NormalEquations, StandardRows};
 use super::slopes::Slopes;
 use crate::control::Control;
 use crate::error::Result;
-use crate::learn::linalg::{Cholesky, Matrix, dot};
+use crate::learn::cholesky::Cholesky;
+use crate::learn::linalg::{Matrix, dot};
 
 /// A robust slope of its second argument on its first.
 pub type Slope<'a> = dyn Fn(&[f64], &[f64]) -> Result<f64> + Sync + 'a;
@@ -40,14 +41,15 @@ pub struct Winsorized {
 impl Winsorized {
     /// A column that winsorizing would flatten or make collinear, such as a rare dummy, is left whole.
     pub fn new(x: Matrix, trim: f64) -> Self {
-        let (count, size) = (x.rows, x.columns - 1);
+        let count = x.rows;
+        let size = x.columns - 1;
         let tail = ((trim * count as f64 + 1e-9) as usize).min((count - 1) / 2);
         let mut tails = vec![tail; size];
         loop {
             let mut values = x.values[count..].to_vec();
             let columns = values.chunks_mut(count).zip(&tails);
             let means = columns.map(|(column, &tail)| winsorize(column, tail)).collect();
-            let sums = Sums::unweighted(Matrix::new(&values, count, size));
+            let sums = NormalEquations::unweighted(Matrix::new(&values, count, size));
             let factor = sums.factor();
             let lost: Vec<_> = (0..size).filter(|&at| !factor.keeps(at) && tails[at] > 0).collect();
             if lost.is_empty() {
@@ -59,8 +61,9 @@ impl Winsorized {
 
     /// The step from `fit`, how far it moves a typical fitted value, and the winsorized spread of
     /// the residuals.
-    fn regress(&self, rows: &Rows, fit: &[f64]) -> (Vec<f64>, f64, f64) {
-        let (mut residuals, count) = (rows.residuals(fit), rows.len() as f64);
+    fn regress(&self, rows: &StandardRows, fit: &[f64]) -> (Vec<f64>, f64, f64) {
+        let mut residuals = rows.residuals(fit);
+        let count = rows.len() as f64;
         let centre = winsorize(&mut residuals, self.tail);
         let products: Vec<_> = self.values.chunks(rows.len()).map(|x| dot(x, &residuals)).collect();
         let mut step = products.clone();
@@ -71,9 +74,10 @@ impl Winsorized {
     }
 
     /// Least squares on the winsorized columns, then on winsorized residuals for `rounds` rounds.
-    pub fn fit(&self, rows: &Rows, rounds: usize, control: &Control) -> Result<Fit> {
+    pub fn fit(&self, rows: &StandardRows, rounds: usize, control: &Control) -> Result<RobustFit> {
         let (mut fit, _, spread) = self.regress(rows, &vec![0.0; rows.columns]);
-        let (mut closest, mut latest) = ((f64::INFINITY, fit.clone()), 0.0);
+        let mut closest = (f64::INFINITY, fit.clone());
+        let mut latest = 0.0;
         for _ in 0..rounds {
             control.check()?;
             let (step, movement, _) = self.regress(rows, &fit);
@@ -88,7 +92,11 @@ impl Winsorized {
         }
         // Rounds can also lead away from the solution.
         let fit = if latest > closest.0 { closest.1 } else { fit };
-        Ok(Fit { converged: latest <= 1e-4 * spread, zero_scale: spread < NOISE, ..Fit::new(fit) })
+        Ok(RobustFit {
+            converged: latest <= 1e-4 * spread,
+            zero_scale: spread < NOISE,
+            ..RobustFit::new(fit)
+        })
     }
 
     /// Moves the slopes until `slope` finds none between any predictor and the residuals. All move
@@ -96,15 +104,16 @@ impl Winsorized {
     /// method, because a median responds to them only roughly as a mean would.
     pub fn balance(
         &self,
-        rows: &Rows,
+        rows: &StandardRows,
         slope: &Slope,
         rounds: usize,
         control: &Control,
-    ) -> Result<Fit> {
+    ) -> Result<RobustFit> {
         let size = rows.columns - 1;
         let mut fit = self.fit(rows, 5, control)?.coefficients;
         let spread = self.regress(rows, &fit).2 + 1e3 * NOISE;
-        let (mut closest, mut previous) = ((f64::INFINITY, fit.clone()), f64::INFINITY);
+        let mut closest = (f64::INFINITY, fit.clone());
+        let mut previous = f64::INFINITY;
         let mut damping = 0.02;
         for _ in 0..rounds {
             let residuals = rows.residuals(&fit);
@@ -113,7 +122,7 @@ impl Winsorized {
             });
             let slopes = slopes.collect::<Result<Vec<_>>>()?;
             let squares = self.gram.iter().step_by(size + 1);
-            let mut sums = Sums {
+            let mut sums = NormalEquations {
                 gram: self.gram.clone(),
                 pull: squares.zip(&slopes).map(|(a, b)| a * b).collect(),
             };
@@ -130,12 +139,12 @@ impl Winsorized {
             shift(&mut fit[1..], 1.0, &sums.step());
             previous = left;
         }
-        Ok(Fit { converged: closest.0 < 0.2, ..Fit::new(centred(rows, closest.1)) })
+        Ok(RobustFit { converged: closest.0 < 0.2, ..RobustFit::new(centred(rows, closest.1)) })
     }
 }
 
 /// `fit` with the intercept that makes the median residual zero.
-pub fn centred(rows: &Rows, mut fit: Vec<f64>) -> Vec<f64> {
+pub fn centred(rows: &StandardRows, mut fit: Vec<f64>) -> Vec<f64> {
     fit[0] = 0.0;
     fit[0] = median(&mut rows.residuals(&fit));
     fit

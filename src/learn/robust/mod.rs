@@ -29,19 +29,19 @@ use marginal::Winsorized;
 pub use reweight::{BISQUARE, HUBER, MM, S};
 use reweight::{Scale, bisquare, huber};
 pub use rows::shuffled_order;
-use rows::{Rows, pick};
+use rows::{StandardRows, pick};
 use search::search;
 pub use slopes::Slopes;
 use trimmed::Trimmed;
-pub use trimmed::{Loss, Share};
-use units::Predictors;
+pub use trimmed::{KeptShare, TrimmedLoss};
+use units::StandardPredictors;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Method {
+pub enum RobustMethod {
     TheilSen,
     Winsorized,
     Lad,
-    Trimmed(Loss),
+    Trimmed(TrimmedLoss),
     /// Least squares on the rows near the least trimmed squares fit to half of them.
     Reweighted,
     Huber,
@@ -54,13 +54,14 @@ pub enum Method {
     Deepest,
 }
 
+/// A robust method with its settings.
 #[derive(Debug, Clone)]
 pub struct Robust {
-    pub method: Method,
+    pub method: RobustMethod,
     /// The share trimmed, or winsorized in each tail.
     pub trim: f64,
     /// The rows that a trimmed fit keeps, in place of `trim`.
-    pub kept: Option<Share>,
+    pub kept: Option<KeptShare>,
     pub starts: usize,
     pub iterations: usize,
     /// Rough nanoseconds that may go into proving a trimmed fit optimal.
@@ -71,8 +72,9 @@ pub struct Robust {
     pub seed: u64,
 }
 
+/// The coefficients of a robust fit, and how far they can be trusted to be its optimum.
 #[derive(Debug, Clone, Default)]
-pub struct Fit {
+pub struct RobustFit {
     pub coefficients: Vec<f64>,
     pub converged: bool,
     /// Proven to be the optimum, or computed directly.
@@ -89,7 +91,7 @@ pub struct Fit {
     pub dropped: Vec<usize>,
 }
 
-impl Fit {
+impl RobustFit {
     fn new(coefficients: Vec<f64>) -> Self {
         Self { coefficients, converged: true, ..Self::default() }
     }
@@ -100,8 +102,9 @@ impl Fit {
 }
 
 impl Robust {
-    /// Without an intercept in the first column, the methods that need one fit least absolute values.
-    pub fn on(&self, x: Matrix, weights: Option<&[f64]>) -> Prepared<'_> {
+    /// Prepares to fit any outcome on these predictors. Without an intercept in the first column,
+    /// the methods that need one fit least absolute values.
+    pub fn on(&self, x: Matrix, weights: Option<&[f64]>) -> RobustFitter<'_> {
         let copies = |weight: f64| {
             if self.sampling_weights { (weight > 0.0).into() } else { weight.round() as usize }
         };
@@ -110,8 +113,10 @@ impl Robust {
                 (0..x.rows).flat_map(|row| std::iter::repeat_n(row, copies(all[row]))).collect()
             });
         let predictors = match &cases {
-            Some(cases) => Predictors::new(Matrix::new(&x.take(cases), cases.len(), x.columns)),
-            None => Predictors::new(x),
+            Some(cases) => {
+                StandardPredictors::new(Matrix::new(&x.take(cases), cases.len(), x.columns))
+            }
+            None => StandardPredictors::new(x),
         };
         let weights = weights.filter(|_| self.sampling_weights).map(|all| {
             // A power of two brings the largest near one without rounding.
@@ -119,35 +124,35 @@ impl Robust {
             let largest = positive.clone().copied().fold(0.0, f64::max).log2().floor().exp2();
             positive.map(|weight| weight / largest).collect()
         });
-        Prepared { settings: self, predictors, cases, weights, distances: OnceLock::new() }
+        RobustFitter { settings: self, predictors, cases, weights, distances: OnceLock::new() }
     }
 
     /// What the method's trimmed fit minimises among `count` rows.
-    fn trimming(&self, loss: Loss, count: usize, columns: usize) -> Trimmed {
+    fn trimming(&self, loss: TrimmedLoss, count: usize, columns: usize) -> Trimmed {
         let kept = match loss {
-            _ if self.method == Method::Reweighted => (count + columns).div_ceil(2),
-            Loss::Largest => count.div_ceil(2),
+            _ if self.method == RobustMethod::Reweighted => (count + columns).div_ceil(2),
+            TrimmedLoss::Largest => count.div_ceil(2),
             _ => count - (self.trim * count as f64 + 1e-9) as usize,
         };
-        Trimmed { loss, share: self.kept.unwrap_or(Share { kept, of: count.max(1) }) }
+        Trimmed { loss, share: self.kept.unwrap_or(KeptShare { kept, of: count.max(1) }) }
     }
 
     /// The largest residual is a rough surface, on which steps do little and starts do more.
-    fn starts_for(&self, loss: Loss) -> usize {
-        if loss == Loss::Largest { 2 * self.starts } else { self.starts }
+    fn starts_for(&self, loss: TrimmedLoss) -> usize {
+        if loss == TrimmedLoss::Largest { 2 * self.starts } else { self.starts }
     }
 }
 
-pub struct Prepared<'a> {
+pub struct RobustFitter<'a> {
     settings: &'a Robust,
-    predictors: Predictors,
+    predictors: StandardPredictors,
     /// The row of each case, where weights repeat rows or leave them out.
     cases: Option<Vec<usize>>,
     weights: Option<Vec<f64>>,
     distances: OnceLock<Distances>,
 }
 
-impl Prepared<'_> {
+impl RobustFitter<'_> {
     /// The columns that earlier ones do not explain.
     pub fn estimable(&self) -> impl Iterator<Item = usize> {
         self.predictors.kept.iter().map(|&(column, _)| column)
@@ -158,26 +163,32 @@ impl Prepared<'_> {
             return Ok(known);
         }
         let Robust { starts, seed, .. } = *self.settings;
-        let found = leverage::distances(&self.predictors, starts, seed, control)?;
-        Ok(self.distances.get_or_init(|| found))
+        let distances = leverage::distances(&self.predictors, starts, seed, control)?;
+        Ok(self.distances.get_or_init(|| distances))
     }
 
-    pub fn fit(&self, y: &[f64], control: &Control) -> Result<Fit> {
+    pub fn fit(&self, y: &[f64], control: &Control) -> Result<RobustFit> {
         let repeated = self.cases.as_ref().map(|cases| pick(y, cases));
         let (rows, unit) =
             self.predictors.with_outcome(repeated.as_deref().unwrap_or(y), self.weights.as_deref());
-        let mut fit =
-            if rows.columns == 0 { Fit::exact(Vec::new()) } else { self.solve(&rows, control)? };
+        let mut fit = if rows.columns == 0 {
+            RobustFit::exact(Vec::new())
+        } else {
+            self.solve(&rows, control)?
+        };
         fit.coefficients = self.predictors.restore(&fit.coefficients, unit);
         if fit.coefficients.iter().any(|value| !value.is_finite()) {
-            fit = Fit { converged: false, ..Fit::new(self.predictors.restore(&[], unit)) };
+            fit = RobustFit {
+                converged: false,
+                ..RobustFit::new(self.predictors.restore(&[], unit))
+            };
         }
         fit.start = fit.start.map(|start| self.predictors.restore(&start, unit));
         fit.scale *= unit.size;
         Ok(fit)
     }
 
-    fn solve(&self, rows: &Rows, control: &Control) -> Result<Fit> {
+    fn solve(&self, rows: &StandardRows, control: &Control) -> Result<RobustFit> {
         let Robust { method, trim, starts, iterations, seed, .. } = *self.settings;
         let columns = rows.columns;
         let x = || rows.matrix().column(1);
@@ -186,34 +197,39 @@ impl Prepared<'_> {
             let rows = rows.shuffled(0);
             Winsorized::new(rows.matrix(), 0.2).balance(&rows, slope, iterations, control)
         };
-        let marginal = matches!(method, Method::TheilSen | Method::Winsorized | Method::Deepest);
+        let marginal = matches!(
+            method,
+            RobustMethod::TheilSen | RobustMethod::Winsorized | RobustMethod::Deepest
+        );
         Ok(match method {
             _ if marginal && !self.predictors.intercept => self.least_absolute(rows, control)?,
-            _ if marginal && columns == 1 => Fit::exact(marginal::centred(rows, vec![0.0])),
-            Method::TheilSen if columns == 2 => {
+            _ if marginal && columns == 1 => RobustFit::exact(marginal::centred(rows, vec![0.0])),
+            RobustMethod::TheilSen if columns == 2 => {
                 let slope = marginal::median_slope(x(), &rows.y, control)?;
-                Fit::exact(marginal::centred(rows, vec![0.0, slope]))
+                RobustFit::exact(marginal::centred(rows, vec![0.0, slope]))
             }
-            Method::TheilSen => balance(&|x, y| marginal::median_slope(x, y, control))?,
-            Method::Deepest if columns == 2 => {
+            RobustMethod::TheilSen => balance(&|x, y| marginal::median_slope(x, y, control))?,
+            RobustMethod::Deepest if columns == 2 => {
                 let (line, depth) = depth::deepest(x(), &rows.y, control)?;
-                Fit { count: Some(depth), ..Fit::exact(line) }
+                RobustFit { count: Some(depth), ..RobustFit::exact(line) }
             }
-            Method::Deepest => balance(&|x, y| Ok(marginal::median_ratio(x, y)))?,
-            Method::Winsorized => {
+            RobustMethod::Deepest => balance(&|x, y| Ok(marginal::median_ratio(x, y)))?,
+            RobustMethod::Winsorized => {
                 Winsorized::new(rows.matrix(), trim).fit(rows, iterations, control)?
             }
-            Method::Lad => self.least_absolute(rows, control)?,
-            Method::Trimmed(loss) => self.trimmed(rows, loss, control)?,
-            Method::Reweighted => {
-                let raw = self.trimmed(rows, Loss::Squares, control)?;
+            RobustMethod::Lad => self.least_absolute(rows, control)?,
+            RobustMethod::Trimmed(loss) => self.trimmed(rows, loss, control)?,
+            RobustMethod::Reweighted => {
+                let raw = self.trimmed(rows, TrimmedLoss::Squares, control)?;
                 leverage::reweighted(rows, &raw.coefficients, raw.count.unwrap_or(rows.len()))
             }
-            Method::Huber => reweight::m_estimate(rows, |u| huber(u / HUBER), iterations, control)?,
-            Method::Bisquare => {
+            RobustMethod::Huber => {
+                reweight::m_estimate(rows, |u| huber(u / HUBER), iterations, control)?
+            }
+            RobustMethod::Bisquare => {
                 reweight::m_estimate(rows, |u| bisquare(u / BISQUARE), iterations, control)?
             }
-            Method::Mm => {
+            RobustMethod::Mm => {
                 let start = search(&Scale::new(rows), &rows.shuffled(seed), starts, seed, control)?;
                 let weight = |_, ratio: f64| bisquare(ratio / MM);
                 let fit = reweight::iterate(
@@ -224,10 +240,14 @@ impl Prepared<'_> {
                     iterations,
                     control,
                 )?;
-                Fit { start: Some(start.fit), converged: fit.converged && start.settled, ..fit }
+                RobustFit {
+                    start: Some(start.fit),
+                    converged: fit.converged && start.settled,
+                    ..fit
+                }
             }
-            Method::Adjusted { all_outliers } => {
-                let resistant = self.trimmed(rows, Loss::Largest, control)?.coefficients;
+            RobustMethod::Adjusted { all_outliers } => {
+                let resistant = self.trimmed(rows, TrimmedLoss::Largest, control)?.coefficients;
                 let distances = if all_outliers { None } else { Some(self.distances(control)?) };
                 let droppable =
                     |row: usize| distances.is_none_or(|far| far.values[row] > far.cutoff);
@@ -236,33 +256,39 @@ impl Prepared<'_> {
         })
     }
 
-    fn least_absolute(&self, rows: &Rows, control: &Control) -> Result<Fit> {
+    fn least_absolute(&self, rows: &StandardRows, control: &Control) -> Result<RobustFit> {
         let (coefficients, optimal) = lad::fit(rows, &vec![0.0; rows.columns], control)?;
-        Ok(Fit { exact: optimal, converged: optimal, ..Fit::new(coefficients) })
+        Ok(RobustFit { exact: optimal, converged: optimal, ..RobustFit::new(coefficients) })
     }
 
-    fn trimmed(&self, rows: &Rows, loss: Loss, control: &Control) -> Result<Fit> {
+    fn trimmed(
+        &self,
+        rows: &StandardRows,
+        loss: TrimmedLoss,
+        control: &Control,
+    ) -> Result<RobustFit> {
         let Robust { seed, proof_budget, .. } = *self.settings;
-        let (rows, trimmed) =
-            (rows.shuffled(seed), self.settings.trimming(loss, rows.len(), rows.columns));
+        let trimmed = self.settings.trimming(loss, rows.len(), rows.columns);
+        let rows = rows.shuffled(seed);
         let kept = trimmed.kept(&rows);
-        let found = search(&trimmed, &rows, self.settings.starts_for(loss), seed, control)?;
-        let (settled, zero_scale) = (found.settled, found.loss == 0.0);
+        let best = search(&trimmed, &rows, self.settings.starts_for(loss), seed, control)?;
+        let settled = best.settled;
+        let zero_scale = best.loss == 0.0;
         let line = self.predictors.intercept && rows.columns == 2;
         let (coefficients, exact) =
             match Proof::plan(&trimmed, rows.len(), rows.columns, line, proof_budget) {
-                _ if zero_scale || (kept == rows.len() && loss != Loss::Largest) => {
-                    (found.fit, true)
+                _ if zero_scale || (kept == rows.len() && loss != TrimmedLoss::Largest) => {
+                    (best.fit, true)
                 }
-                Some(proof) => proof.run(&trimmed, &rows, found, proof_budget, control)?,
-                None => (found.fit, false),
+                Some(proof) => proof.run(&trimmed, &rows, best, proof_budget, control)?,
+                None => (best.fit, false),
             };
-        Ok(Fit {
+        Ok(RobustFit {
             exact,
             converged: exact || settled,
             zero_scale,
             count: Some(kept),
-            ..Fit::new(coefficients)
+            ..RobustFit::new(coefficients)
         })
     }
 }
@@ -277,7 +303,7 @@ impl Estimator for Robust {
     }
 }
 
-impl Fitter for Prepared<'_> {
+impl Fitter for RobustFitter<'_> {
     fn coefficients(&self, y: &[f64], control: &Control) -> Result<Vec<f64>> {
         Ok(self.fit(y, control)?.coefficients)
     }

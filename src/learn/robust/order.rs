@@ -45,20 +45,22 @@ pub struct Weighted {
 }
 
 /// The lowest item at which the running weight reaches `target`, if any does.
-pub fn reach(mut items: &mut [Weighted], mut target: f64) -> Option<Weighted> {
-    let mut found = None;
+pub fn weighted_quantile(mut items: &mut [Weighted], mut target: f64) -> Option<Weighted> {
+    let mut lowest = None;
     while !items.is_empty() {
         let middle = items.len() / 2;
         let (below, &mut item, above) =
             items.select_nth_unstable_by_key(middle, |item| sortable(item.value));
         let weight = below.iter().map(|item| item.weight).sum::<f64>() + item.weight;
         if weight >= target {
-            (found, items) = (Some(item), below);
+            lowest = Some(item);
+            items = below;
         } else {
-            (target, items) = (target - weight, above);
+            target = target - weight;
+            items = above;
         }
     }
-    found
+    lowest
 }
 
 /// For many residuals, orders only those near the median of a sample. None if that misses.
@@ -72,16 +74,19 @@ fn bracketed_median_size(residuals: &[f64]) -> Option<f64> {
     let [low, high] =
         [SAMPLE / 2 - MARGIN, SAMPLE / 2 + MARGIN].map(|rank| nth_size(&mut sample, rank));
     let parts = residuals.par_chunks(SAMPLE).map(|part| {
-        let (mut below, mut near, mut found) = (0, [0.0; SAMPLE], 0);
+        let mut below = 0;
+        let mut near = [0.0; SAMPLE];
+        let mut near_count = 0;
         for size in part.iter().map(|residual| residual.abs()) {
-            near[found] = size;
+            near[near_count] = size;
             below += usize::from(size < low);
-            found += usize::from((low <= size) & (size <= high));
+            near_count += usize::from((low <= size) & (size <= high));
         }
-        (below, near[..found].to_vec())
+        (below, near[..near_count].to_vec())
     });
     let (below, near): (Vec<usize>, Vec<_>) = parts.unzip();
-    let (below, mut near) = (below.iter().sum::<usize>(), near.concat());
+    let below = below.iter().sum::<usize>();
+    let mut near = near.concat();
     let [lower, upper] = [(count - 1) / 2, count / 2].map(|rank| {
         let rank = rank.checked_sub(below).filter(|&rank| rank < near.len())?;
         Some(nth_size(&mut near, rank))
@@ -104,6 +109,6 @@ pub fn median_size(residuals: &[f64], weights: Option<&[f64]>, spare: &mut Vec<f
         .collect();
     let half = weights.iter().sum::<f64>() / 2.0;
     let [lower, upper] = [1.0 - 1e-12, 1.0 + 1e-12]
-        .map(|side| reach(&mut items, half * side).map_or(0.0, |item| item.value));
+        .map(|side| weighted_quantile(&mut items, half * side).map_or(0.0, |item| item.value));
     lower.midpoint(upper)
 }

@@ -2,11 +2,11 @@
 
 use fearless_simd::{Level, dispatch};
 
-use super::Fit;
+use super::RobustFit;
 use super::basis::inner;
 use super::order::{median, median_size, sortable, upper_median};
-use super::rows::{NOISE, Rows, Sums};
-use super::search::{Criterion, Work};
+use super::rows::{NOISE, NormalEquations, StandardRows};
+use super::search::{RobustCriterion, Work};
 use crate::control::Control;
 use crate::error::Result;
 
@@ -46,14 +46,14 @@ pub fn rounding_scale(y: &[f64]) -> f64 {
 /// Repeats weighted least squares until the fit stands still. `weight` takes a row and its
 /// residual over the scale.
 pub fn iterate(
-    rows: &Rows,
+    rows: &StandardRows,
     start: Vec<f64>,
     mut scale_of: impl FnMut(&[f64]) -> f64,
     weight: impl Fn(usize, f64) -> f64 + Sync,
     iterations: usize,
     control: &Control,
-) -> Result<Fit> {
-    let mut fit = Fit { converged: false, ..Fit::new(start) };
+) -> Result<RobustFit> {
+    let mut fit = RobustFit { converged: false, ..RobustFit::new(start) };
     let mut residuals = Vec::new();
     for _ in 0..iterations {
         control.check()?;
@@ -61,7 +61,8 @@ pub fn iterate(
         if !fit.zero_scale {
             fit.scale = scale_of(&residuals);
             if fit.scale < 100.0 * NOISE {
-                (fit.scale, fit.zero_scale) = (rounding_scale(&rows.y), true);
+                fit.scale = rounding_scale(&rows.y);
+                fit.zero_scale = true;
             }
         }
         let inverse = fit.scale.recip();
@@ -79,11 +80,11 @@ pub fn iterate(
 
 /// From least squares, with the scale renewed at each step from the median residual.
 pub fn m_estimate(
-    rows: &Rows,
+    rows: &StandardRows,
     weight: impl Fn(f64) -> f64 + Sync,
     iterations: usize,
     control: &Control,
-) -> Result<Fit> {
+) -> Result<RobustFit> {
     let mut spare = Vec::new();
     let scale_of = |residuals: &[f64]| median_size(residuals, rows.weights(), &mut spare) / 0.6745;
     let start = rows.least_squares(|_| 1.0);
@@ -93,13 +94,14 @@ pub fn m_estimate(
 /// Huber weights that shrink with leverage, after dropping the rows that lie far from `resistant`,
 /// a least median of squares fit, and are `droppable`.
 pub fn adjusted(
-    rows: &Rows,
+    rows: &StandardRows,
     resistant: &[f64],
     droppable: impl Fn(usize) -> bool,
     iterations: usize,
     control: &Control,
-) -> Result<Fit> {
-    let (count, columns) = (rows.len(), rows.columns);
+) -> Result<RobustFit> {
+    let count = rows.len();
+    let columns = rows.columns;
     let residuals = rows.residuals(resistant);
     let mut spare: Vec<_> = residuals.iter().map(|residual| residual * residual).collect();
     let small_sample = 1.0 + 5.0 / (count - columns).max(1) as f64;
@@ -120,7 +122,7 @@ pub fn adjusted(
     let start = rows.least_squares(|row| f64::from(!dropped[row]));
     let fit = iterate(rows, start, scale_of, weight, iterations, control)?;
     let dropped = (0..count).filter(|&row| dropped[row]).collect();
-    Ok(Fit { zero_scale: fit.zero_scale || tied, dropped, ..fit })
+    Ok(RobustFit { zero_scale: fit.zero_scale || tied, dropped, ..fit })
 }
 
 /// The S-estimator: the fit whose residuals have the least bisquare M-scale.
@@ -130,7 +132,7 @@ pub struct Scale {
 }
 
 impl Scale {
-    pub fn new(rows: &Rows) -> Self {
+    pub fn new(rows: &StandardRows) -> Self {
         Self { target: 0.5 * (rows.len() - rows.columns) as f64 / rows.len() as f64 }
     }
 }
@@ -144,7 +146,8 @@ fn rho_sums(residuals: &[f64], weights: Option<&[f64]>, inverse: f64) -> (f64, f
     };
     let (chunks, _) =
         residuals[..if weights.is_some() { 0 } else { residuals.len() }].as_chunks::<LANES>();
-    let (mut rho, mut slope) = ([0.0; LANES], [0.0; LANES]);
+    let mut rho = [0.0; LANES];
+    let mut slope = [0.0; LANES];
     dispatch!(Level::new(), _simd => {
         for chunk in chunks {
             for lane in 0..LANES {
@@ -157,21 +160,21 @@ fn rho_sums(residuals: &[f64], weights: Option<&[f64]>, inverse: f64) -> (f64, f
     (chunks.len() * LANES..residuals.len()).fold(
         (rho.iter().sum(), slope.iter().sum()),
         |sums, row| {
-            let ((value, derivative), weight) =
-                (terms(residuals[row]), weights.map_or(1.0, |w| w[row]));
+            let (value, derivative) = terms(residuals[row]);
+            let weight = weights.map_or(1.0, |w| w[row]);
             (sums.0 + weight * value, sums.1 + weight * derivative)
         },
     )
 }
 
-impl Criterion for Scale {
+impl RobustCriterion for Scale {
     const SMOOTH: bool = true;
 
     fn judges_starts(&self) -> bool {
         true
     }
 
-    fn loss(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> f64 {
+    fn loss(&self, rows: &StandardRows, fit: &[f64], work: &mut Work) -> f64 {
         rows.write_residuals(fit, &mut work.residuals);
         let target = self.target * rows.weights().map_or(rows.len() as f64, |w| w.iter().sum());
         if work.level == 0.0 {
@@ -210,7 +213,7 @@ impl Criterion for Scale {
         scale
     }
 
-    fn step(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> Vec<f64> {
+    fn step(&self, rows: &StandardRows, fit: &[f64], work: &mut Work) -> Vec<f64> {
         let inverse = (S * work.level.max(NOISE)).recip();
         rows.reweighted(&work.residuals, |_, residual| bisquare(residual * inverse)).moved(fit)
     }
@@ -218,16 +221,17 @@ impl Criterion for Scale {
     /// Newton's step, where reweighting closes only a fraction of the gap each time.
     fn polish(
         &self,
-        rows: &Rows,
+        rows: &StandardRows,
         fit: &[f64],
         work: &mut Work,
         _: &Control,
     ) -> Result<Option<Vec<f64>>> {
         let inverse = (S * work.level.max(NOISE)).recip();
-        let sums = Sums::new(rows.matrix(), &work.residuals, rows.weights(), |_, residual| {
-            let room = room(residual * inverse);
-            (room * (5.0 * room - 4.0), room * room * residual)
-        });
+        let sums =
+            NormalEquations::new(rows.matrix(), &work.residuals, rows.weights(), |_, residual| {
+                let room = room(residual * inverse);
+                (room * (5.0 * room - 4.0), room * room * residual)
+            });
         Ok(Some(sums.moved(fit)))
     }
 }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
-use crate::learn::linalg::{Cholesky, Matrix, add_scaled, dot};
+use crate::learn::cholesky::Cholesky;
+use crate::learn::linalg::{Matrix, add_scaled, dot};
 use crate::random::{Stream, derive, mix};
 
 /// Rows that stay in the nearest cache while every column visits them.
@@ -16,7 +17,8 @@ pub const PART: usize = 32 * BLOCK;
 /// In standard units, a residual or a scale below this is rounding noise.
 pub const NOISE: f64 = 1e-10;
 
-pub struct Rows<'a> {
+/// The predictors and the outcome of one fit, in standard units.
+pub struct StandardRows<'a> {
     /// Column-major, with the intercept first if there is one.
     pub x: Cow<'a, [f64]>,
     pub y: Vec<f64>,
@@ -53,12 +55,12 @@ pub fn combine(x: Matrix, base: Option<&[f64]>, factors: &[f64], sign: f64, out:
 }
 
 /// `X'WX` (row-major, lower triangle) and `X'v`.
-pub struct Sums {
+pub struct NormalEquations {
     pub gram: Vec<f64>,
     pub pull: Vec<f64>,
 }
 
-impl Sums {
+impl NormalEquations {
     /// `terms` gives `w` and `v` of a row from its number and its entry in `values`.
     pub fn new(
         x: Matrix,
@@ -82,7 +84,8 @@ impl Sums {
                 });
                 if let Some(weights) = weights {
                     for ((w, v), weight) in w.iter_mut().zip(v.iter_mut()).zip(&weights[first..]) {
-                        (*w, *v) = (*w * weight, *v * weight);
+                        *w = *w * weight;
+                        *v = *v * weight;
                     }
                 }
                 for row in 0..size {
@@ -116,7 +119,8 @@ impl Sums {
         Self::new(x, x.column(0), None, |_, _| (1.0, 0.0))
     }
 
-    /// Leaves out a column when no more than `share` of its sum of squares is its own.
+    /// The Cholesky factor of `X'WX`. It leaves out a column when the earlier ones explain all but
+    /// `share` of its sum of squares.
     pub fn factor_above(&self, share: f64) -> Cholesky {
         let size = self.pull.len();
         Cholesky::new(self.gram.clone(), size, |column| {
@@ -146,7 +150,8 @@ impl Sums {
 /// Combinations of columns that are orthonormal under a Gram matrix.
 pub struct Whitening {
     /// Combination `j` uses the first `j + 1` columns.
-    combinations: Vec<Vec<f64>>,
+    combinations: Vec<f64>,
+    size: usize,
     pub log_determinant: f64,
     /// Some column is explained by the others. It is given a spread just above rounding noise.
     pub singular: bool,
@@ -154,26 +159,15 @@ pub struct Whitening {
 
 impl Whitening {
     pub fn new(gram: &[f64], size: usize) -> Self {
-        let mut whitening =
-            Self { combinations: Vec::new(), log_determinant: 0.0, singular: false };
-        for column in 0..size {
-            let products = &gram[column * size..][..=column];
-            let mut combination = vec![0.0; column + 1];
-            let mut left = products[column];
-            combination[column] = 1.0;
-            for earlier in &whitening.combinations {
-                let shared = dot(earlier, &products[..earlier.len()]);
-                add_scaled(&mut combination[..earlier.len()], -shared, earlier);
-                left -= shared * shared;
-            }
-            let floor = 1e-12 * products[column].max(NOISE);
-            whitening.singular |= left <= floor;
-            let left = left.max(floor);
-            combination.iter_mut().for_each(|factor| *factor /= left.sqrt());
-            whitening.combinations.push(combination);
-            whitening.log_determinant += left.ln();
-        }
-        whitening
+        let mut singular = false;
+        let mut log_determinant = 0.0;
+        let factor = Cholesky::with_pivots(gram.to_vec(), size, |column, left| {
+            let floor = 1e-12 * gram[column * (size + 1)].max(NOISE);
+            singular |= left <= floor;
+            log_determinant += left.max(floor).ln();
+            left.max(floor)
+        });
+        Self { combinations: factor.inverse_factor(), size, log_determinant, singular }
     }
 
     /// Writes `x' G⁻¹ x` for each row.
@@ -183,9 +177,9 @@ impl Whitening {
             let mut buffer = [0.0; BLOCK];
             let score = &mut buffer[..block.len()];
             block.fill(0.0);
-            for combination in &self.combinations {
+            for (last, combination) in self.combinations.chunks(self.size.max(1)).enumerate() {
                 score.fill(0.0);
-                for (column, &factor) in combination.iter().enumerate() {
+                for (column, &factor) in combination[..=last].iter().enumerate() {
                     add_scaled(score, factor, &x.column(column)[first..]);
                 }
                 block.iter_mut().zip(&*score).for_each(|(sum, score)| *sum += score * score);
@@ -216,7 +210,7 @@ pub fn pick(values: &[f64], rows: &[usize]) -> Vec<f64> {
     rows.iter().map(|&row| values[row]).collect()
 }
 
-impl Rows<'_> {
+impl StandardRows<'_> {
     pub fn len(&self) -> usize {
         self.y.len()
     }
@@ -238,8 +232,8 @@ impl Rows<'_> {
         self.weights().map_or(1.0, |weights| weights[row])
     }
 
-    pub fn take(&self, rows: &[usize]) -> Rows<'static> {
-        Rows {
+    pub fn take(&self, rows: &[usize]) -> StandardRows<'static> {
+        StandardRows {
             x: self.matrix().take(rows).into(),
             y: pick(&self.y, rows),
             weights: self.weights().map(|weights| pick(weights, rows).into()),
@@ -247,10 +241,10 @@ impl Rows<'_> {
         }
     }
 
-    pub fn slice(&self, run: Range<usize>) -> Rows<'_> {
+    pub fn slice(&self, run: Range<usize>) -> StandardRows<'_> {
         let columns: Vec<_> =
             self.x.chunks(self.len()).map(|column| &column[run.clone()]).collect();
-        Rows {
+        StandardRows {
             x: columns.concat().into(),
             y: self.y[run.clone()].to_vec(),
             weights: self.weights().map(|weights| weights[run].into()),
@@ -259,7 +253,7 @@ impl Rows<'_> {
     }
 
     /// The same rows in `shuffled_order`, so that any run of them is a random sample.
-    pub fn shuffled(&self, seed: u64) -> Rows<'static> {
+    pub fn shuffled(&self, seed: u64) -> StandardRows<'static> {
         let columns = self.x.chunks(self.len()).chain([&self.y[..]]).chain(self.weights());
         self.take(&shuffled_order(self.len(), columns, seed))
     }
@@ -275,8 +269,12 @@ impl Rows<'_> {
     }
 
     /// The sums for one step of weighted least squares from a fit with these residuals.
-    pub fn reweighted(&self, residuals: &[f64], weight: impl Fn(usize, f64) -> f64 + Sync) -> Sums {
-        Sums::new(self.matrix(), residuals, self.weights(), |row, residual| {
+    pub fn reweighted(
+        &self,
+        residuals: &[f64],
+        weight: impl Fn(usize, f64) -> f64 + Sync,
+    ) -> NormalEquations {
+        NormalEquations::new(self.matrix(), residuals, self.weights(), |row, residual| {
             let weight = weight(row, residual);
             (weight, weight * residual)
         })
@@ -289,7 +287,7 @@ impl Rows<'_> {
     /// The diagonal of the unweighted hat matrix.
     pub fn hat(&self) -> Vec<f64> {
         let mut hat = Vec::new();
-        Whitening::new(&Sums::unweighted(self.matrix()).gram, self.columns)
+        Whitening::new(&NormalEquations::unweighted(self.matrix()).gram, self.columns)
             .squared_lengths(self.matrix(), &mut hat);
         hat
     }

@@ -3,8 +3,8 @@
 
 use rayon::prelude::*;
 
-use super::basis::Basis;
-use super::rows::Rows;
+use super::basis::SimplexBasis;
+use super::rows::StandardRows;
 use crate::control::Control;
 use crate::error::Result;
 use crate::random::{Stream, derive};
@@ -14,7 +14,7 @@ const SURVIVORS: usize = 10;
 const SCREENING_STEPS: usize = 2;
 const MOST_STEPS: usize = 500;
 
-/// What `Criterion::loss` leaves behind for the next step.
+/// What `RobustCriterion::loss` leaves behind for the next step.
 #[derive(Default)]
 pub struct Work {
     pub residuals: Vec<f64>,
@@ -23,12 +23,13 @@ pub struct Work {
     pub spare: Vec<f64>,
 }
 
-pub trait Criterion: Sync {
+/// A loss that the search minimises, with the steps that lower it.
+pub trait RobustCriterion: Sync {
     /// The loss has few local minima, so that fits finished on a sample merge into one or two.
     const SMOOTH: bool = false;
 
-    fn start(&self, rows: &Rows, stream: &mut Stream) -> Vec<f64> {
-        Basis::random(rows, stream).fit
+    fn start(&self, rows: &StandardRows, stream: &mut Stream) -> Vec<f64> {
+        SimplexBasis::random(rows, stream).fit
     }
 
     /// Whether steps seldom rescue a start that fits badly, so that only the best quarter get any.
@@ -36,20 +37,26 @@ pub trait Criterion: Sync {
         false
     }
 
-    /// `rows` may be a sample.
-    fn loss(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> f64;
+    /// The loss of a fit on `rows`, which may be a sample.
+    fn loss(&self, rows: &StandardRows, fit: &[f64], work: &mut Work) -> f64;
 
     /// A cheap step from the fit that `work` describes.
-    fn step(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> Vec<f64>;
+    fn step(&self, rows: &StandardRows, fit: &[f64], work: &mut Work) -> Vec<f64>;
 
     /// A stronger step for the survivors, if the method has one.
-    fn polish(&self, _: &Rows, _: &[f64], _: &mut Work, _: &Control) -> Result<Option<Vec<f64>>> {
+    fn polish(
+        &self,
+        _: &StandardRows,
+        _: &[f64],
+        _: &mut Work,
+        _: &Control,
+    ) -> Result<Option<Vec<f64>>> {
         Ok(None)
     }
 }
 
 #[derive(Clone)]
-pub struct Candidate {
+pub struct CandidateFit {
     pub fit: Vec<f64>,
     pub loss: f64,
     /// No step lowers the loss.
@@ -62,13 +69,13 @@ pub fn group_size(columns: usize) -> usize {
 }
 
 /// The best fit found. `rows` must be shuffled.
-pub fn search<C: Criterion>(
+pub fn search<C: RobustCriterion>(
     criterion: &C,
-    rows: &Rows,
+    rows: &StandardRows,
     starts: usize,
     seed: u64,
     control: &Control,
-) -> Result<Candidate> {
+) -> Result<CandidateFit> {
     let sample = |from: usize, count: usize| rows.slice(from..from + count);
     let size = group_size(rows.columns);
     let groups = (rows.len() / size).clamp(1, GROUPS);
@@ -96,7 +103,7 @@ pub fn search<C: Criterion>(
         let fits = fits.into_par_iter();
         candidates.extend(round(criterion, &sample, fits, SCREENING_STEPS, shortlist, control)?);
     }
-    let mut advance = |rows: &Rows, steps: usize, survivors: usize| -> Result<()> {
+    let mut advance = |rows: &StandardRows, steps: usize, survivors: usize| -> Result<()> {
         let fits = std::mem::take(&mut candidates).into_par_iter().map(|candidate| candidate.fit);
         candidates = round(criterion, rows, fits, steps, survivors, control)?;
         Ok(())
@@ -121,13 +128,13 @@ pub fn search<C: Criterion>(
 
 /// Improves each fit and keeps the best distinct ones.
 fn round(
-    criterion: &impl Criterion,
-    rows: &Rows,
+    criterion: &impl RobustCriterion,
+    rows: &StandardRows,
     fits: impl ParallelIterator<Item = Vec<f64>>,
     steps: usize,
     survivors: usize,
     control: &Control,
-) -> Result<Vec<Candidate>> {
+) -> Result<Vec<CandidateFit>> {
     let mut candidates = fits
         .map_init(Work::default, |work, fit| descend(criterion, rows, fit, steps, work, control))
         .collect::<Result<Vec<_>>>()?;
@@ -140,19 +147,20 @@ fn round(
 /// Takes steps while they lower the loss. In the last round, one kind of step gives way to the
 /// other when it stalls.
 fn descend(
-    criterion: &impl Criterion,
-    rows: &Rows,
+    criterion: &impl RobustCriterion,
+    rows: &StandardRows,
     fit: Vec<f64>,
     steps: usize,
     work: &mut Work,
     control: &Control,
-) -> Result<Candidate> {
+) -> Result<CandidateFit> {
     work.level = 0.0;
     // `min` turns the NaN of an overflow into the worst loss.
     let loss = criterion.loss(rows, &fit, work).min(f64::INFINITY);
-    let mut best = Candidate { fit, loss, settled: false };
+    let mut best = CandidateFit { fit, loss, settled: false };
     let kinds = if steps == MOST_STEPS { 2 } else { 1 };
-    let (mut polishing, mut stalls) = (false, 0);
+    let mut polishing = false;
+    let mut stalls = 0;
     for _ in 0..steps {
         control.check()?;
         let proposal = if polishing {
@@ -164,7 +172,8 @@ fn descend(
             let loss = criterion.loss(rows, &fit, work);
             let gain = best.loss - loss;
             if gain > 0.0 {
-                (best.fit, best.loss) = (fit, loss);
+                best.fit = fit;
+                best.loss = loss;
             }
             if gain > 1e-14 * loss.abs() {
                 // Once the cheap steps gain little, the strong ones get there sooner.
@@ -173,7 +182,8 @@ fn descend(
                 continue;
             }
         }
-        (polishing, stalls) = (!polishing, stalls + 1);
+        polishing = !polishing;
+        stalls = stalls + 1;
         if stalls == kinds {
             best.settled = true;
             break;

@@ -19,7 +19,7 @@ pub struct Slopes {
     pub count: u64,
 }
 
-struct Cut {
+struct SlopeCut {
     slope: f64,
     /// How many slopes lie below.
     below: u64,
@@ -58,7 +58,8 @@ fn inversions(mut values: Vec<u32>, mut next: u64, mut visit: impl FnMut(u32, u3
         }
         run.sort_unstable();
     }
-    let (mut merged, mut width) = (vec![0; values.len()], RUN);
+    let mut merged = vec![0; values.len()];
+    let mut width = RUN;
     while width < values.len() {
         for (both, out) in values.chunks(2 * width).zip(merged.chunks_mut(2 * width)) {
             let (left, right) = both.split_at(width.min(both.len()));
@@ -104,8 +105,8 @@ impl Slopes {
         let rising: Vec<_> = (0..self.points.len() as u32).collect();
         let runs = rising.chunk_by(|&a, &b| self.points[a as usize].0 == self.points[b as usize].0);
         let falling = runs.rev().flatten().copied().collect();
-        let low = Cut { slope: f64::NEG_INFINITY, below: 0, order: rising };
-        let high = Cut { slope: f64::INFINITY, below: self.count, order: falling };
+        let low = SlopeCut { slope: f64::NEG_INFINITY, below: 0, order: rising };
+        let high = SlopeCut { slope: f64::INFINITY, below: self.count, order: falling };
         let find = |ranks| self.narrow(&low, &high, ranks, false, control);
         if ranks[1] - ranks[0] <= 1 {
             return find(ranks);
@@ -113,7 +114,7 @@ impl Slopes {
         Ok([find([ranks[0]; 2])?[0], find([ranks[1]; 2])?[0]])
     }
 
-    fn cut(&self, slope: f64) -> Cut {
+    fn cut(&self, slope: f64) -> SlopeCut {
         // In twice the usual precision, so that rounding never puts a pair on the wrong side.
         let height = |point: u32| {
             let (x, y) = self.points[point as usize];
@@ -130,11 +131,11 @@ impl Slopes {
             run.sort_unstable();
         }
         let order: Vec<_> = keyed.iter().map(|item| item.1).collect();
-        Cut { slope, below: inversions(order.clone(), u64::MAX, |_, _| u64::MAX), order }
+        SlopeCut { slope, below: inversions(order.clone(), u64::MAX, |_, _| u64::MAX), order }
     }
 
     /// One random slope from each `stride` of those between the cuts.
-    fn between(&self, low: &Cut, high: &Cut, stride: u64) -> Vec<f64> {
+    fn between(&self, low: &SlopeCut, high: &SlopeCut, stride: u64) -> Vec<f64> {
         let mut places = vec![0; low.order.len()];
         low.order.iter().zip(0..).for_each(|(&point, place)| places[point as usize] = place);
         let mut stream = Stream::new(low.below, high.below);
@@ -156,17 +157,19 @@ impl Slopes {
     /// With `stalled`, the last cuts gained little, as happens when many slopes are equal.
     fn narrow(
         &self,
-        low: &Cut,
-        high: &Cut,
+        low: &SlopeCut,
+        high: &SlopeCut,
         ranks: [u64; 2],
         stalled: bool,
         control: &Control,
     ) -> Result<[f64; 2]> {
         control.check()?;
-        let (inside, size) = (high.below - low.below, self.points.len() as u64 + 256);
+        let inside = high.below - low.below;
+        let size = self.points.len() as u64 + 256;
         let stride = if inside <= 8 * size { 1 } else { inside / size };
         let mut sample = self.between(low, high, stride);
-        let (last, margin) = (sample.len() - 1, 1.3 * (sample.len() as f64).sqrt());
+        let last = sample.len() - 1;
+        let margin = 1.3 * (sample.len() as f64).sqrt();
         let mut near = |rank: u64, offset: f64| {
             nth(
                 &mut sample,

@@ -7,32 +7,37 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::order::sortable;
-use super::rows::Rows;
-use super::trimmed::Loss;
+use super::rows::StandardRows;
+use super::trimmed::TrimmedLoss;
 use crate::control::Control;
 use crate::error::Result;
 
 /// Sums of x, y, x², xy and y².
-type Moments = [f64; 5];
+type LineMoments = [f64; 5];
 
-struct Sweep {
+struct SlopeSweep {
     points: Vec<(f64, f64)>,
     /// Running sums outwards from the middle, which every window holds. Far points therefore
     /// cost no precision in the windows that leave them out.
-    sums: Vec<Moments>,
+    sums: Vec<LineMoments>,
     kept: usize,
-    loss: Loss,
+    loss: TrimmedLoss,
     least: f64,
     best: [f64; 2],
 }
 
 /// The intercept and slope. `kept` must be at least half the rows.
-pub fn line(rows: &Rows, loss: Loss, kept: usize, control: &Control) -> Result<Vec<f64>> {
+pub fn line(
+    rows: &StandardRows,
+    loss: TrimmedLoss,
+    kept: usize,
+    control: &Control,
+) -> Result<Vec<f64>> {
     let count = rows.len();
     let mut points: Vec<_> = rows.matrix().column(1).iter().copied().zip(rows.y.clone()).collect();
     points.sort_unstable_by_key(|&(x, y)| (sortable(x), sortable(y)));
     let sums = vec![[0.0; 5]; count + 1];
-    let mut sweep = Sweep { points, sums, kept, loss, least: f64::INFINITY, best: [0.0; 2] };
+    let mut sweep = SlopeSweep { points, sums, kept, loss, least: f64::INFINITY, best: [0.0; 2] };
     sweep.sum_all();
     let lowest = (1..count).filter_map(|gap| sweep.crossing(gap)).fold(f64::INFINITY, f64::min);
     (0..=count - kept).for_each(|first| sweep.consider(first, lowest));
@@ -51,9 +56,9 @@ pub fn line(rows: &Rows, loss: Loss, kept: usize, control: &Control) -> Result<V
         }
         // The places in a window, counted from its start, where a swap bends its loss.
         let bends: &[usize] = match loss {
-            Loss::Squares => &[0, kept],
-            Loss::Absolute => &[0, kept / 2, kept.div_ceil(2), kept],
-            Loss::Largest => &[0, 1, kept - 1, kept],
+            TrimmedLoss::Squares => &[0, kept],
+            TrimmedLoss::Absolute => &[0, kept / 2, kept.div_ceil(2), kept],
+            TrimmedLoss::Largest => &[0, 1, kept - 1, kept],
         };
         for first in bends.iter().filter_map(|&bend| gap.checked_sub(bend)) {
             if first + kept <= count {
@@ -65,7 +70,7 @@ pub fn line(rows: &Rows, loss: Loss, kept: usize, control: &Control) -> Result<V
     Ok(sweep.best.to_vec())
 }
 
-impl Sweep {
+impl SlopeSweep {
     /// The slope at which the points on either side of a gap swap, if they have yet to.
     fn crossing(&self, gap: usize) -> Option<f64> {
         let (left, right) = (self.points[gap.checked_sub(1)?], self.points.get(gap)?);
@@ -86,36 +91,41 @@ impl Sweep {
     }
 
     fn sum_all(&mut self) {
-        let (middle, count) = (self.points.len() / 2, self.points.len());
+        let middle = self.points.len() / 2;
+        let count = self.points.len();
         (0..middle).rev().chain(middle + 1..=count).for_each(|gap| self.sum_to(gap));
     }
 
-    fn between(&self, from: usize, to: usize) -> Moments {
+    fn between(&self, from: usize, to: usize) -> LineMoments {
         std::array::from_fn(|term| self.sums[to][term] - self.sums[from][term])
     }
 
     fn consider(&mut self, first: usize, slope: f64) {
-        let (end, half) = (first + self.kept, self.kept / 2);
+        let end = first + self.kept;
+        let half = self.kept / 2;
         let height = |place: usize| self.points[place].1 - slope * self.points[place].0;
         let (loss, line) = match self.loss {
-            Loss::Squares => {
-                let ([x, y, xx, xy, yy], n) = (self.between(first, end), self.kept as f64);
-                let (spread, shared) = (xx - x * x / n, xy - x * y / n);
+            TrimmedLoss::Squares => {
+                let [x, y, xx, xy, yy] = self.between(first, end);
+                let n = self.kept as f64;
+                let spread = xx - x * x / n;
+                let shared = xy - x * y / n;
                 let slope = if spread > 1e-13 * xx { shared / spread } else { 0.0 };
                 (yy - y * y / n - slope * shared, [(y - slope * x) / n, slope])
             }
-            Loss::Absolute => {
+            TrimmedLoss::Absolute => {
                 let (low, high) =
                     (self.between(first, first + half), self.between(end - half, end));
                 (high[1] - low[1] - slope * (high[0] - low[0]), [height(first + half), slope])
             }
-            Loss::Largest => {
+            TrimmedLoss::Largest => {
                 let (low, high) = (height(first), height(end - 1));
                 (high - low, [low.midpoint(high), slope])
             }
         };
         if loss < self.least {
-            (self.least, self.best) = (loss, line);
+            self.least = loss;
+            self.best = line;
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Losses over the rows with the smallest residuals: their squares, their sizes or their largest.
 
-use super::basis::{Basis, inner, shift};
+use super::basis::{SimplexBasis, inner, shift};
 use super::lad;
 use super::order::nth_size;
-use super::rows::{NOISE, Rows};
-use super::search::{Criterion, Work};
+use super::rows::{NOISE, StandardRows};
+use super::search::{RobustCriterion, Work};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::dot;
@@ -15,7 +15,7 @@ const MOST_SWAPPING_ROWS: usize = 2000;
 const SWAPPED: usize = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Loss {
+pub enum TrimmedLoss {
     Squares,
     Absolute,
     Largest,
@@ -23,12 +23,12 @@ pub enum Loss {
 
 /// `kept` rows of every `of`.
 #[derive(Debug, Clone, Copy)]
-pub struct Share {
+pub struct KeptShare {
     pub kept: usize,
     pub of: usize,
 }
 
-impl Share {
+impl KeptShare {
     /// The rows kept from `count`: at least half, and more than a fit can pass through.
     pub fn among(self, count: usize, columns: usize) -> usize {
         let kept = (self.kept as u128 * count as u128).div_ceil(self.of as u128) as usize;
@@ -54,39 +54,39 @@ impl Work {
 }
 
 pub struct Trimmed {
-    pub loss: Loss,
-    pub share: Share,
+    pub loss: TrimmedLoss,
+    pub share: KeptShare,
 }
 
 impl Trimmed {
-    pub fn kept(&self, rows: &Rows) -> usize {
+    pub fn kept(&self, rows: &StandardRows) -> usize {
         self.share.among(rows.len(), rows.columns)
     }
 }
 
-impl Criterion for Trimmed {
+impl RobustCriterion for Trimmed {
     fn judges_starts(&self) -> bool {
-        self.loss != Loss::Largest
+        self.loss != TrimmedLoss::Largest
     }
 
-    fn loss(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> f64 {
+    fn loss(&self, rows: &StandardRows, fit: &[f64], work: &mut Work) -> f64 {
         let kept = self.kept(rows);
         rows.write_residuals(fit, &mut work.residuals);
         work.trim(kept);
         let sizes = &work.spare[..kept];
         match self.loss {
             _ if work.level < NOISE => 0.0,
-            Loss::Squares => dot(sizes, sizes),
-            Loss::Absolute => sizes.iter().sum(),
-            Loss::Largest => work.level,
+            TrimmedLoss::Squares => dot(sizes, sizes),
+            TrimmedLoss::Absolute => sizes.iter().sum(),
+            TrimmedLoss::Largest => work.level,
         }
     }
 
-    fn step(&self, rows: &Rows, fit: &[f64], work: &mut Work) -> Vec<f64> {
+    fn step(&self, rows: &StandardRows, fit: &[f64], work: &mut Work) -> Vec<f64> {
         work.break_ties(self.kept(rows));
         let level = work.level;
         let inside = move |residual: f64| f64::from(residual.abs() <= level);
-        let sums = if self.loss == Loss::Absolute {
+        let sums = if self.loss == TrimmedLoss::Absolute {
             // These weights make squares act like sizes, except close to zero.
             let floor = 0.1 * level + NOISE;
             rows.reweighted(&work.residuals, |_, r| inside(r) / r.abs().max(floor))
@@ -98,12 +98,12 @@ impl Criterion for Trimmed {
 
     fn polish(
         &self,
-        rows: &Rows,
+        rows: &StandardRows,
         fit: &[f64],
         work: &mut Work,
         control: &Control,
     ) -> Result<Option<Vec<f64>>> {
-        if self.loss == Loss::Squares && rows.len() > MOST_SWAPPING_ROWS {
+        if self.loss == TrimmedLoss::Squares && rows.len() > MOST_SWAPPING_ROWS {
             return Ok(None);
         }
         work.break_ties(self.kept(rows));
@@ -111,18 +111,24 @@ impl Criterion for Trimmed {
         let inside = rows.take(&inside.collect::<Vec<_>>());
         Ok(match self.loss {
             _ if inside.len() == 0 => None,
-            Loss::Absolute => Some(lad::fit(&inside, fit, control)?.0),
-            Loss::Largest => Some(minimax(&inside, fit, control)?),
-            Loss::Squares => best_swap(rows, &inside, fit, work),
+            TrimmedLoss::Absolute => Some(lad::fit(&inside, fit, control)?.0),
+            TrimmedLoss::Largest => Some(minimax(&inside, fit, control)?),
+            TrimmedLoss::Squares => best_swap(rows, &inside, fit, work),
         })
     }
 }
 
 /// Least squares after the best trade of a row kept for a row trimmed. Concentration cannot see
 /// such a gain, because it does not allow for the fit moving with the trade.
-fn best_swap(rows: &Rows, inside: &Rows, fit: &[f64], work: &Work) -> Option<Vec<f64>> {
+fn best_swap(
+    rows: &StandardRows,
+    inside: &StandardRows,
+    fit: &[f64],
+    work: &Work,
+) -> Option<Vec<f64>> {
     let sums = inside.reweighted(&inside.residuals(fit), |_, _| 1.0);
-    let (fit, factor) = (sums.moved(fit), sums.factor());
+    let fit = sums.moved(fit);
+    let factor = sums.factor();
     let residuals = rows.residuals(&fit);
     let [leaving, entering] = [true, false].map(|kept| {
         let mut side: Vec<_> = (0..rows.len())
@@ -140,10 +146,13 @@ fn best_swap(rows: &Rows, inside: &Rows, fit: &[f64], work: &Work) -> Option<Vec
         });
         described.collect::<Vec<_>>()
     });
-    let (mut least, mut best) = (0.0, fit.clone());
+    let mut least = 0.0;
+    let mut best = fit.clone();
     for (old, old_hat, _, old_pull) in &leaving {
         for (new, new_hat, x, new_pull) in &entering {
-            let (shared, less, more) = (inner(x, old_pull), 1.0 - old_hat, 1.0 + new_hat);
+            let shared = inner(x, old_pull);
+            let less = 1.0 - old_hat;
+            let more = 1.0 + new_hat;
             let determinant = less * more + shared * shared;
             let by_old = -(more * old - shared * new) / determinant;
             let by_new = (less * new + shared * old) / determinant;
@@ -161,9 +170,9 @@ fn best_swap(rows: &Rows, inside: &Rows, fit: &[f64], work: &Work) -> Option<Vec
 
 /// The fit with the least largest residual, by the dual simplex method on the coefficients and
 /// that residual: the worst row enters, with the side of the fit that it lies on.
-fn minimax(rows: &Rows, start: &[f64], control: &Control) -> Result<Vec<f64>> {
+fn minimax(rows: &StandardRows, start: &[f64], control: &Control) -> Result<Vec<f64>> {
     let columns = rows.columns;
-    let mut basis = Basis::pinned([start, &[0.0]].concat());
+    let mut basis = SimplexBasis::pinned([start, &[0.0]].concat());
     basis.slots[columns] = Some(usize::MAX);
     let mut residuals = Vec::new();
     for _ in 0..30 + 15 * columns {

@@ -5,8 +5,9 @@ use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::order::{nth, nth_size};
-use super::rows::{PART, Rows, Sums};
-use crate::learn::linalg::{Cholesky, Matrix};
+use super::rows::{NormalEquations, PART, StandardRows};
+use crate::learn::cholesky::Cholesky;
+use crate::learn::linalg::Matrix;
 
 /// Sums of squares stay finite below this.
 const FARTHEST: f64 = 1e100;
@@ -16,7 +17,7 @@ pub struct Unit {
     pub centre: f64,
     pub size: f64,
     /// The largest value, in size and in these units.
-    reach: f64,
+    extent: f64,
 }
 
 impl Unit {
@@ -33,14 +34,15 @@ impl Unit {
         let middle = (sample.len() - 1) / 2;
         let typical = nth_size(&mut sample, middle);
         let size = if typical > 0.0 { typical.log2().floor().clamp(-1e3, 1e3).exp2() } else { 1.0 };
-        let (factor, mut reach) = (size.recip(), 0);
+        let factor = size.recip();
+        let mut extent = 0;
         dispatch!(Level::new(), _simd => {
             for (out, value) in out.iter_mut().zip(values) {
                 *out = ((value - centre) * factor).clamp(-FARTHEST, FARTHEST);
-                reach = reach.max(out.abs().to_bits());
+                extent = extent.max(out.abs().to_bits());
             }
         });
-        Self { centre, size, reach: f64::from_bits(reach) }
+        Self { centre, size, extent: f64::from_bits(extent) }
     }
 }
 
@@ -48,17 +50,18 @@ fn has_intercept(x: Matrix) -> bool {
     x.columns > 0 && x.column(0).iter().all(|&value| value == 1.0)
 }
 
-/// Rows count alike here, or one far point would make the columns look collinear.
+/// A factor that shows which columns are independent. Rows are scaled to count alike, or one far
+/// point would make the columns look collinear.
 fn rank_test(x: Matrix) -> Cholesky {
     let mut lengths = vec![1.0; x.rows];
     for column in x.values.chunks(x.rows) {
         lengths.iter_mut().zip(column).for_each(|(sum, value)| *sum += value * value);
     }
-    Sums::new(x, &lengths, None, |_, length| (length.recip(), 0.0)).factor_above(1e-13)
+    NormalEquations::new(x, &lengths, None, |_, length| (length.recip(), 0.0)).factor_above(1e-13)
 }
 
 /// The predictors in standard units.
-pub struct Predictors {
+pub struct StandardPredictors {
     pub values: Vec<f64>,
     pub intercept: bool,
     /// For each column kept, its place among the original columns and its unit.
@@ -67,9 +70,10 @@ pub struct Predictors {
     original_columns: usize,
 }
 
-impl Predictors {
+impl StandardPredictors {
     pub fn new(x: Matrix) -> Self {
-        let (rows, intercept) = (x.rows, has_intercept(x));
+        let rows = x.rows;
+        let intercept = has_intercept(x);
         let mut values = vec![0.0; x.values.len()];
         if values.is_empty() {
             return Self { values, intercept, kept: Vec::new(), rows, original_columns: x.columns };
@@ -100,18 +104,23 @@ impl Predictors {
         Self { values, intercept, kept, rows, original_columns: x.columns }
     }
 
-    pub fn with_outcome<'a>(&'a self, y: &[f64], weights: Option<&'a [f64]>) -> (Rows<'a>, Unit) {
+    pub fn with_outcome<'a>(
+        &'a self,
+        y: &[f64],
+        weights: Option<&'a [f64]>,
+    ) -> (StandardRows<'a>, Unit) {
         let mut standard = vec![0.0; y.len()];
         let unit = Unit::convert(y, self.intercept, &mut standard);
-        let (x, weights) = (self.values[..].into(), weights.map(Into::into));
-        (Rows { x, y: standard, weights, columns: self.kept.len() }, unit)
+        let x = self.values[..].into();
+        let weights = weights.map(Into::into);
+        (StandardRows { x, y: standard, weights, columns: self.kept.len() }, unit)
     }
 
     /// Coefficients for the original columns. A slope that is only rounding noise becomes zero.
     pub fn restore(&self, fit: &[f64], outcome: Unit) -> Vec<f64> {
         let mut coefficients = vec![0.0; self.original_columns];
         for (&(column, unit), &value) in self.kept.iter().zip(fit) {
-            if value.abs() * unit.reach > 1e-12 {
+            if value.abs() * unit.extent > 1e-12 {
                 coefficients[column] = value * (outcome.size / unit.size);
                 coefficients[0] -= coefficients[column] * unit.centre;
             }

@@ -1,9 +1,9 @@
 //! Selection and least squares as one estimator, which resampling repeats.
 
-use super::sandwich::{Covariance, Rows, Sampling};
-use super::stepwise::{self, Plan};
+use super::sandwich::{Covariance, Sampling, SandwichRows};
+use super::stepwise::{self, StepwisePlan};
 use super::subsets::{self, Goal};
-use super::{Candidates, Problem, ROUNDING};
+use super::{Candidates, ROUNDING, SelectionProblem};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::echelon::Echelon;
@@ -12,17 +12,17 @@ use crate::learn::qr::{self, Shifted, Whitener};
 use crate::learn::{Estimator, Fitter};
 
 #[derive(Debug, Clone, Copy)]
-pub enum Method {
+pub enum SelectionMethod {
     /// The one subset with the least AIC.
     BestSubset,
-    Stepwise(Plan),
+    Stepwise(StepwisePlan),
 }
 
-impl Method {
+impl SelectionMethod {
     pub fn choose(
         self,
-        problem: &Problem,
-        rows: Option<&Rows>,
+        problem: &SelectionProblem,
+        rows: Option<&SandwichRows>,
         parallel: bool,
         control: &Control,
     ) -> Result<Vec<usize>> {
@@ -34,14 +34,16 @@ impl Method {
     }
 }
 
-/// It takes each row for one case, so counts must come as repeated rows.
+/// Least squares on the terms that a selection chooses. It takes each row for one case, so counts
+/// must come as repeated rows.
 ///
 /// The number of each row's cluster, and then of its stratum, may follow the predictors as further
-/// columns. That way they stay with their rows in every fold and subsample. Their coefficients are 0.
+/// columns. That way they stay with their rows in every fold and subsample. Their coefficients are
+/// 0.
 #[derive(Debug, Clone)]
-pub struct Selecting {
+pub struct SelectionEstimator {
     pub candidates: Candidates,
-    pub method: Method,
+    pub method: SelectionMethod,
     pub intercept: bool,
     /// Without one, a walk goes by classical tests.
     pub covariance: Option<Covariance>,
@@ -49,7 +51,7 @@ pub struct Selecting {
     pub has_strata: bool,
 }
 
-impl Selecting {
+impl SelectionEstimator {
     /// The predictors alone, and the sampling design if the tests need it.
     fn split<'a>(&self, x: Matrix<'a>, weights: Option<&[f64]>) -> (Matrix<'a>, Option<Sampling>) {
         let width = x.columns - usize::from(self.has_clusters) - usize::from(self.has_strata);
@@ -67,7 +69,7 @@ impl Selecting {
     }
 }
 
-impl Estimator for Selecting {
+impl Estimator for SelectionEstimator {
     fn prepare<'a>(&'a self, x: Matrix<'a>, weights: Option<&'a [f64]>) -> Box<dyn Fitter + 'a> {
         let unstoppable = Control::default();
         let width = x.columns;
@@ -86,13 +88,14 @@ impl Estimator for Selecting {
         let norms: Vec<f64> = (0..x.columns).map(norm).collect();
         let design = Echelon::reveal(upper, &norms);
 
-        let (rank, upper) = (design.rank(), design.upper());
+        let rank = design.rank();
+        let upper = design.upper();
         let columns = design.kept().into_iter().map(|j| columns[j]).collect();
         let mut basis = vec![0.0; x.rows * rank];
         let whitener = Whitener { columns, upper: Matrix::new(&upper, rank, rank) };
         whitener.basis(x.rows, &mut basis, &unstoppable).expect("nothing stops it");
         let cases = weights.map_or(x.rows, |all| all.iter().filter(|&&w| w > 0.0).count()) as f64;
-        Box::new(Prepared {
+        Box::new(SelectionFitter {
             selecting: self,
             x,
             width,
@@ -107,14 +110,17 @@ impl Estimator for Selecting {
     }
 
     fn cost(&self, rows: usize, columns: usize) -> f64 {
-        let (terms, columns) = (self.candidates.terms.len() as f64, columns as f64);
+        let terms = self.candidates.terms.len() as f64;
+        let columns = columns as f64;
         let search = match self.method {
-            Method::BestSubset => {
+            SelectionMethod::BestSubset => {
                 // Bounds prune less when there are few rows for each column.
                 let crowding = 1.0 + (5.0 * columns / rows as f64).min(3.0).powi(2);
                 100.0 * columns * columns * (1.0 + crowding * ((terms - 20.0) / 3.5).exp2())
             }
-            Method::Stepwise(_) => (3.0 + terms / 8.0) * (2000.0 + 10.0 * columns * columns),
+            SelectionMethod::Stepwise(_) => {
+                (3.0 + terms / 8.0) * (2000.0 + 10.0 * columns * columns)
+            }
         };
         // A walk on noise tests each candidate about twice, in a model of a fifth of them.
         let model = 2.0 + columns / 5.0;
@@ -127,8 +133,8 @@ impl Estimator for Selecting {
     }
 }
 
-struct Prepared<'a> {
-    selecting: &'a Selecting,
+struct SelectionFitter<'a> {
+    selecting: &'a SelectionEstimator,
     x: Matrix<'a>,
     /// The number of columns, with any that number the clusters and strata.
     width: usize,
@@ -142,9 +148,9 @@ struct Prepared<'a> {
     cases: f64,
 }
 
-impl Fitter for Prepared<'_> {
+impl Fitter for SelectionFitter<'_> {
     fn coefficients(&self, y: &[f64], control: &Control) -> Result<Vec<f64>> {
-        let Selecting { candidates, method, intercept, covariance, .. } = self.selecting;
+        let SelectionEstimator { candidates, method, intercept, covariance, .. } = self.selecting;
         let y_shift = y.first().copied().filter(|_| *intercept).unwrap_or(0.0);
         let shifted: Vec<f64> = y.iter().map(|value| value - y_shift).collect();
         let weighted: Option<Vec<f64>> =
@@ -157,15 +163,22 @@ impl Fitter for Prepared<'_> {
         let design = self.design.with_outcome(&effects, rss);
 
         // An RSS found by subtraction is known to fewer digits than one from a triangle.
-        let problem = Problem::new(candidates, &design, &self.norms, self.cases, 1e-12 * total);
+        let problem =
+            SelectionProblem::new(candidates, &design, &self.norms, self.cases, 1e-12 * total);
         let mut columns = candidates.forced.clone();
-        let rows = self.sampling.as_ref().zip(*covariance).map(|(sampling, covariance)| Rows {
-            design: &design,
-            columns: self.shift.iter().enumerate().map(|(j, &by)| (self.x.column(j), by)).collect(),
-            y: (y, y_shift),
-            sampling,
-            covariance,
-        });
+        let rows =
+            self.sampling.as_ref().zip(*covariance).map(|(sampling, covariance)| SandwichRows {
+                design: &design,
+                columns: self
+                    .shift
+                    .iter()
+                    .enumerate()
+                    .map(|(j, &by)| (self.x.column(j), by))
+                    .collect(),
+                y: (y, y_shift),
+                sampling,
+                covariance,
+            });
         for term in method.choose(&problem, rows.as_ref(), false, control)? {
             columns.extend(candidates.terms[term].columns.clone());
         }

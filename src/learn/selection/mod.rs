@@ -50,7 +50,7 @@ impl Lineup {
         self.held_rank + self.echelon.rank_before(self.starts[count])
     }
 
-    /// The RSS of that model.
+    /// The RSS of the model with the first `count` terms.
     fn rss(&self, count: usize) -> f64 {
         let rest = self.rank(count) - self.held_rank..self.echelon.rank();
         self.echelon.rss + self.echelon.explained(rest)
@@ -68,10 +68,10 @@ impl Lineup {
 }
 
 /// The sum of squares that a term accounts for, and its degrees of freedom.
-type Share = (f64, usize);
+type TermSquares = (f64, usize);
 
 /// One outcome and the terms that may explain it.
-pub struct Problem<'a> {
+pub struct SelectionProblem<'a> {
     candidates: &'a Candidates,
     /// Every candidate, with the forced columns held.
     all: Lineup,
@@ -81,7 +81,7 @@ pub struct Problem<'a> {
     perfect: f64,
 }
 
-impl<'a> Problem<'a> {
+impl<'a> SelectionProblem<'a> {
     /// `perfect` is the largest RSS that rounding alone could leave.
     pub fn new(
         candidates: &'a Candidates,
@@ -117,8 +117,10 @@ impl<'a> Problem<'a> {
     #[inline(always)]
     fn arranged(&self, from: &Lineup, held: usize, places: impl Iterator<Item = usize>) -> Lineup {
         let most = from.echelon.columns() - from.starts[held];
-        let (mut columns, mut floors) = (Vec::with_capacity(most), Vec::with_capacity(most));
-        let (mut terms, mut starts) = (Vec::with_capacity(most), Vec::with_capacity(most + 1));
+        let mut columns = Vec::with_capacity(most);
+        let mut floors = Vec::with_capacity(most);
+        let mut terms = Vec::with_capacity(most);
+        let mut starts = Vec::with_capacity(most + 1);
         starts.push(0);
         for place in places {
             columns.extend(from.starts[place]..from.starts[place + 1]);
@@ -133,8 +135,9 @@ impl<'a> Problem<'a> {
     /// What the model of the whole lineup would lose with each of its terms. At full rank, also
     /// each of those losses as a vector, with one coordinate for each row of the echelon.
     #[inline(always)]
-    fn losses(&self, lineup: &Lineup) -> (Vec<Share>, Option<Vec<f64>>) {
-        let (count, echelon) = (lineup.terms.len(), &lineup.echelon);
+    fn losses(&self, lineup: &Lineup) -> (Vec<TermSquares>, Option<Vec<f64>>) {
+        let count = lineup.terms.len();
+        let echelon = &lineup.echelon;
         if !lineup.is_full_rank() {
             let refit = |place: usize| {
                 let without = self.arranged(lineup, place, place + 1..count);
@@ -145,7 +148,8 @@ impl<'a> Problem<'a> {
         }
         // A term's coefficients are the effects times its rows of R⁻¹, so setting them to zero
         // loses the part of the effects that lies along those rows.
-        let (rank, mut inverse) = (echelon.rank(), echelon.inverse());
+        let rank = echelon.rank();
+        let mut inverse = echelon.inverse();
         let effects: Vec<f64> = (0..rank).map(|row| echelon.effect(row)).collect();
         let mut parts = vec![0.0; count * rank];
         let mut shares = Vec::with_capacity(count);
@@ -165,8 +169,9 @@ fn project(
     target: &[f64],
     floors: impl Iterator<Item = f64>,
     part: &mut [f64],
-) -> Share {
-    let (mut squares, mut rank) = (0.0, 0);
+) -> TermSquares {
+    let mut squares = 0.0;
+    let mut rank = 0;
     for (index, floor) in floors.enumerate() {
         let (vector, later) = vectors[index * target.len()..].split_at_mut(target.len());
         let length = short_dot(vector, vector);

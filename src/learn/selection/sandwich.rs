@@ -10,13 +10,14 @@ use std::ops::Range;
 
 use fearless_simd::{Level, dispatch};
 
-use super::{Problem, ROUNDING, Term};
+use super::{ROUNDING, SelectionProblem, Term};
 use crate::control::Control;
 use crate::error::Result;
+use crate::learn::cholesky::Cholesky;
 use crate::learn::echelon::Echelon;
-use crate::learn::linalg::{Cholesky, Matrix, add_scaled, dot, short_add, short_dot};
+use crate::learn::linalg::{Matrix, add_scaled, dot, short_add, short_dot};
 use crate::learn::qr::clusters::Clusters;
-use crate::learn::qr::deleted::{FULL_LEVERAGE, Fit};
+use crate::learn::qr::deleted::{FULL_LEVERAGE, SolvedRegression};
 use crate::learn::qr::{Shifted, Whitener};
 use crate::learn::tails::f_tail;
 
@@ -147,8 +148,8 @@ impl Sampling {
     }
 }
 
-/// The rows behind a `Problem`, shifted as they were for its triangle.
-pub struct Rows<'a> {
+/// The rows behind a `SelectionProblem`, shifted as they were for its triangle.
+pub struct SandwichRows<'a> {
     pub design: &'a Echelon,
     pub columns: Vec<Shifted<'a>>,
     pub y: Shifted<'a>,
@@ -157,11 +158,11 @@ pub struct Rows<'a> {
 }
 
 /// F and its p-value. Both are NaN if the rows allow no test.
-pub type Test = (f64, f64);
-const UNTESTED: Test = (f64::NAN, f64::NAN);
+pub type FTest = (f64, f64);
+const UNTESTED: FTest = (f64::NAN, f64::NAN);
 
 /// A model whose last columns are those in question.
-struct Ordered {
+struct OrderedModel {
     echelon: Echelon,
     /// The design columns that are not collinear.
     kept: Vec<usize>,
@@ -173,8 +174,8 @@ struct Ordered {
 
 /// The current model of a walk, which tests the terms that might enter or leave it.
 pub struct Tester<'a> {
-    rows: &'a Rows<'a>,
-    problem: &'a Problem<'a>,
+    rows: &'a SandwichRows<'a>,
+    problem: &'a SelectionProblem<'a>,
     /// Its design columns.
     model: Vec<usize>,
     /// These two are empty under clusters, which are left out whole.
@@ -187,8 +188,8 @@ pub struct Tester<'a> {
 
 impl<'a> Tester<'a> {
     pub fn new(
-        rows: &'a Rows<'a>,
-        problem: &'a Problem<'a>,
+        rows: &'a SandwichRows<'a>,
+        problem: &'a SelectionProblem<'a>,
         columns: &[usize],
         control: &Control,
     ) -> Result<Self> {
@@ -220,16 +221,16 @@ impl<'a> Tester<'a> {
         Ok(())
     }
 
-    fn ordered(&self, last: &[usize]) -> Ordered {
+    fn ordered(&self, last: &[usize]) -> OrderedModel {
         let others = self.model.iter().filter(|column| !last.contains(column));
         let columns: Vec<usize> = others.chain(last).copied().collect();
         self.factored(&columns, columns.len() - last.len())
     }
 
-    fn factored(&self, columns: &[usize], first_tested: usize) -> Ordered {
+    fn factored(&self, columns: &[usize], first_tested: usize) -> OrderedModel {
         let floor = |place: usize| ROUNDING * self.problem.norms[columns[place]];
         let echelon = self.rows.design.rearranged(0, columns, floor);
-        Ordered {
+        OrderedModel {
             kept: echelon.kept().into_iter().map(|place| columns[place]).collect(),
             inverse: echelon.inverse(),
             tested: echelon.rank_before(first_tested)..echelon.rank(),
@@ -238,7 +239,7 @@ impl<'a> Tester<'a> {
     }
 
     /// Each row's coordinate along one direction of the triangle.
-    fn coordinates(&self, ordered: &Ordered, place: usize) -> Vec<f64> {
+    fn coordinates(&self, ordered: &OrderedModel, place: usize) -> Vec<f64> {
         let mut along = vec![0.0; self.rows.y.0.len()];
         dispatch!(Level::new(), _simd => {
             for (part, chunk) in along.chunks_mut(CACHED_ROWS).enumerate() {
@@ -257,7 +258,7 @@ impl<'a> Tester<'a> {
     /// Whether a term of one numeric column would stay even if every case had the largest deleted
     /// residual. With many rows this spares the pass for nearly every real predictor.
     pub fn sure_to_stay(&self, alpha: f64) -> impl Fn(&Term, f64) -> bool + use<> {
-        let Rows { sampling, covariance, .. } = self.rows;
+        let SandwichRows { sampling, covariance, .. } = self.rows;
         let mut largest = f64::INFINITY;
         if *covariance == Covariance::Effective && !sampling.is_complex() {
             let rows = self.residuals.iter().zip(&self.leverages).zip(&sampling.weights);
@@ -275,18 +276,20 @@ impl<'a> Tester<'a> {
 
     /// The test of a term in the model that has it. There is none of a perfect fit, whose residuals
     /// are only rounding.
-    pub fn test(&mut self, term: &Term, control: &Control) -> Result<Option<Test>> {
+    pub fn test(&mut self, term: &Term, control: &Control) -> Result<Option<FTest>> {
         control.check()?;
-        let Rows { sampling, covariance, .. } = *self.rows;
+        let SandwichRows { sampling, covariance, .. } = *self.rows;
         let ordered = self.ordered(&term.columns.clone().collect::<Vec<_>>());
-        let (tested, rank) = (ordered.tested.clone(), ordered.kept.len() as f64);
+        let tested = ordered.tested.clone();
+        let rank = ordered.kept.len() as f64;
         let cases = self.problem.cases;
         if ordered.echelon.rss <= self.problem.perfect || tested.is_empty() || cases <= rank {
             return Ok(None);
         }
         let mut effects: Vec<f64> = tested.clone().map(|at| ordered.echelon.effect(at)).collect();
         let coordinates: Vec<_> = tested.clone().map(|at| self.coordinates(&ordered, at)).collect();
-        let (mut residuals, mut leverages) = (self.residuals.clone(), self.leverages.clone());
+        let mut residuals = self.residuals.clone();
+        let mut leverages = self.leverages.clone();
         if !self.model.contains(&term.columns.start) {
             for (along, effect) in coordinates.iter().zip(&effects) {
                 add_scaled(&mut residuals, -effect, along);
@@ -347,7 +350,7 @@ impl<'a> Tester<'a> {
     /// Turns each residual into the factor by which its case's coordinates pull on the effects.
     /// Under HC3 a case with leverage 1 borrows the `variance` of all.
     fn weigh(&self, residuals: &mut [f64], leverages: &[f64], variance: f64) {
-        let Rows { sampling, covariance, .. } = self.rows;
+        let SandwichRows { sampling, covariance, .. } = self.rows;
         let borrowed = if sampling.is_stratified { 0.0 } else { variance };
         let is_deleted = f64::from(*covariance != Covariance::Survey);
         for ((residual, leverage), weight) in
@@ -361,7 +364,11 @@ impl<'a> Tester<'a> {
     }
 
     /// Each cluster's pull on each tested effect. One pass serves every term of a model.
-    fn cluster_pulls(&mut self, ordered: &Ordered, control: &Control) -> Result<Vec<Vec<f64>>> {
+    fn cluster_pulls(
+        &mut self,
+        ordered: &OrderedModel,
+        control: &Control,
+    ) -> Result<Vec<Vec<f64>>> {
         let mut columns = ordered.kept.clone();
         columns.sort_unstable();
         if self.pulls.0 != columns {
@@ -380,11 +387,12 @@ impl<'a> Tester<'a> {
     }
 
     fn coefficient_pulls(&self, columns: &[usize], control: &Control) -> Result<Vec<Vec<f64>>> {
-        let Rows { sampling, covariance, .. } = self.rows;
-        let Ordered { echelon, kept, inverse, .. } = self.factored(columns, 0);
-        let (rank, upper) = (kept.len(), echelon.upper());
+        let SandwichRows { sampling, covariance, .. } = self.rows;
+        let OrderedModel { echelon, kept, inverse, .. } = self.factored(columns, 0);
+        let rank = kept.len();
+        let upper = echelon.upper();
         let effects: Vec<f64> = (0..rank).map(|row| echelon.effect(row)).collect();
-        let fit = Fit {
+        let fit = SolvedRegression {
             whitener: Whitener {
                 columns: kept.iter().map(|&column| self.rows.columns[column]).collect(),
                 upper: Matrix::new(&upper, rank, rank),
@@ -414,13 +422,14 @@ impl<'a> Tester<'a> {
 }
 
 /// For each tested column, the unit vector among the tested effects that its coefficient measures.
-fn coefficient_directions(ordered: &Ordered) -> impl Iterator<Item = Vec<f64>> {
+fn coefficient_directions(ordered: &OrderedModel) -> impl Iterator<Item = Vec<f64>> {
     let rows = ordered.inverse.chunks_exact(ordered.kept.len()).skip(ordered.tested.start);
     rows.map(|row| unit(row[ordered.tested.clone()].to_vec()))
 }
 
-fn wald(effects: &[f64], spread: Vec<f64>, df: f64) -> Test {
-    let (count, floor) = (effects.len(), 1e-14 * trace(&spread));
+fn wald(effects: &[f64], spread: Vec<f64>, df: f64) -> FTest {
+    let count = effects.len();
+    let floor = 1e-14 * trace(&spread);
     let factor = Cholesky::new(spread, count, |_| floor);
     if !(0..count).all(|column| factor.keeps(column)) {
         return UNTESTED;

@@ -23,7 +23,8 @@ pub fn sets(columns: usize, depth: usize) -> f64 {
 /// on that RSS. Gives nothing if the columns are nearly collinear.
 #[inline(always)]
 pub fn sieve(echelon: &Echelon, bars: &[f64]) -> Option<Vec<(u64, f64)>> {
-    let (count, depth) = (echelon.columns(), bars.len());
+    let count = echelon.columns();
+    let depth = bars.len();
     let width = count + 1;
     // The upper triangle of the cross products, with the outcome last.
     let mut products = vec![0.0; count * width];
@@ -39,22 +40,25 @@ pub fn sieve(echelon: &Echelon, bars: &[f64]) -> Option<Vec<(u64, f64)>> {
     let mut links = vec![0.0; depth * count];
     let mut left = vec![total * (1.0 - SLACK); depth];
     for (column, sums) in products.chunks_exact(width).enumerate() {
-        (squares[column], links[column]) = (sums[column], sums[count]);
+        squares[column] = sums[column];
+        links[column] = sums[count];
     }
     let mut factor = vec![0.0; depth * count];
     let mut chosen: Vec<usize> = Vec::with_capacity(depth);
-    let mut found = Vec::new();
+    let mut promising = Vec::new();
     loop {
-        let (level, from) = (chosen.len(), chosen.last().map_or(0, |last| last + 1));
+        let level = chosen.len();
+        let from = chosen.last().map_or(0, |last| last + 1);
         let needed = left[level] - bars[level];
         for column in from..count {
-            let (square, link) = (squares[level * count + column], links[level * count + column]);
+            let square = squares[level * count + column];
+            let link = links[level * count + column];
             if square <= LEAST_PIVOT * products[column * width + column] {
                 return None;
             }
             if link * link >= needed * square {
                 let set = chosen.iter().fold(1 << column, |set, earlier| set | 1 << earlier);
-                found.push((set, left[level] - link * link / square));
+                promising.push((set, left[level] - link * link / square));
             }
         }
         // Moves on to the next set that has columns after its last.
@@ -62,7 +66,7 @@ pub fn sieve(echelon: &Echelon, bars: &[f64]) -> Option<Vec<(u64, f64)>> {
         while pivot + 1 >= count {
             match chosen.pop() {
                 Some(last) => pivot = last + 1,
-                None => return Some(found),
+                None => return Some(promising),
             }
         }
         let level = chosen.len();

@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use super::sandwich::{Rows, Tester};
-use super::{Lineup, Problem, Share, project};
+use super::sandwich::{SandwichRows, Tester};
+use super::{Lineup, SelectionProblem, TermSquares, project};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::tails::f_tail;
 
 #[derive(Debug, Clone, Copy)]
-pub enum Criterion {
+pub enum StepCriterion {
     /// Remove the term with the largest p above this, or else add that with the smallest below it.
     PValue(f64),
     /// Make the move that most lowers `n ln RSS` plus this much for each coefficient.
@@ -17,8 +17,8 @@ pub enum Criterion {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Plan {
-    pub criterion: Criterion,
+pub struct StepwisePlan {
+    pub criterion: StepCriterion,
     pub adds: bool,
     pub removes: bool,
     pub starts_full: bool,
@@ -58,17 +58,24 @@ pub struct Walk {
     pub models: Vec<(f64, usize)>,
 }
 
-/// Given the `rows`, a walk by p-values uses their sandwich tests, and otherwise classical ones.
-pub fn walk(problem: &Problem, plan: Plan, rows: Option<&Rows>, control: &Control) -> Result<Walk> {
+/// Runs a stepwise selection. Given the `rows`, a walk by p-values uses their sandwich tests, and
+/// otherwise classical ones.
+pub fn walk(
+    problem: &SelectionProblem,
+    plan: StepwisePlan,
+    rows: Option<&SandwichRows>,
+    control: &Control,
+) -> Result<Walk> {
     let count = problem.all.terms.len();
     // The model's terms stand first in the lineup.
     let mut lineup = problem.all.clone();
     let mut chosen = vec![plan.starts_full; count];
     let mut seen = HashSet::from([chosen.clone()]);
-    let (mut path, mut models) = (Vec::new(), Vec::new());
+    let mut path = Vec::new();
+    let mut models = Vec::new();
     let columns_of = |term: usize| problem.candidates.terms[term].columns.clone();
     let mut sandwich = None;
-    if let (Some(rows), Criterion::PValue(alpha)) = (rows, plan.criterion) {
+    if let (Some(rows), StepCriterion::PValue(alpha)) = (rows, plan.criterion) {
         let mut columns = problem.candidates.forced.clone();
         columns.extend((0..count).filter(|&term| chosen[term]).flat_map(columns_of));
         sandwich = Some((Tester::new(rows, problem, &columns, control)?, alpha));
@@ -105,13 +112,19 @@ pub fn walk(problem: &Problem, plan: Plan, rows: Option<&Rows>, control: &Contro
 }
 
 /// Every move that keeps each interaction with its parts, in the order of the terms.
-fn possible_steps(problem: &Problem, lineup: &Lineup, chosen: &[bool], plan: Plan) -> Vec<Step> {
-    let (terms, echelon) = (&problem.candidates.terms, &lineup.echelon);
+fn possible_steps(
+    problem: &SelectionProblem,
+    lineup: &Lineup,
+    chosen: &[bool],
+    plan: StepwisePlan,
+) -> Vec<Step> {
+    let terms = &problem.candidates.terms;
+    let echelon = &lineup.echelon;
     let size = chosen.iter().filter(|&&chosen| chosen).count();
     let outside = lineup.rank(size) - lineup.held_rank..echelon.rank();
     let rss = lineup.rss(size);
     let df_residual = problem.cases - lineup.rank(size) as f64;
-    let step = |term: usize, added: bool, (squares, df): Share| {
+    let step = |term: usize, added: bool, (squares, df): TermSquares| {
         let (with, without, df_residual) = match added {
             true => (rss - squares, rss, df_residual - df as f64),
             false => (rss, rss + squares, df_residual),
@@ -159,7 +172,7 @@ fn possible_steps(problem: &Problem, lineup: &Lineup, chosen: &[bool], plan: Pla
 fn tested_step(
     mut steps: Vec<Step>,
     alpha: f64,
-    problem: &Problem,
+    problem: &SelectionProblem,
     tester: &mut Tester,
     control: &Control,
 ) -> Result<Option<Step>> {
@@ -209,20 +222,20 @@ fn likeliest(steps: &[Step], added: bool, cases: f64) -> Option<Step> {
     least(leaders.iter(), |step| sign * step.p_value().max(1e-300).ln())
 }
 
-fn best_step(steps: &[Step], criterion: Criterion, cases: f64) -> Option<Step> {
+fn best_step(steps: &[Step], criterion: StepCriterion, cases: f64) -> Option<Step> {
     // As in R, a term that the others explain goes first, and the last such term before the rest.
     if let Some(redundant) = steps.iter().rfind(|step| step.df == 0) {
         return Some(*redundant);
     }
     match criterion {
-        Criterion::Penalty(penalty) => {
+        StepCriterion::Penalty(penalty) => {
             let change = |step: &Step| {
                 let by_adding = cases * step.ratio.ln() + penalty * step.df as f64;
                 if step.added { by_adding } else { -by_adding }
             };
             least(steps.iter(), change).filter(|step| change(step) < -1e-7)
         }
-        Criterion::PValue(alpha) => {
+        StepCriterion::PValue(alpha) => {
             let extreme = |added: bool| likeliest(steps, added, cases);
             // A saturated model has no p-values, and has to shrink.
             let removal =

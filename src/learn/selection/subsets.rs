@@ -15,7 +15,7 @@ use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::sieve::{sets, sieve};
-use super::{Lineup, Problem};
+use super::{Lineup, SelectionProblem};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::short_dot;
@@ -42,12 +42,12 @@ pub struct Goal {
 }
 
 /// The best subsets so far, as scores and bits, and the score that another has to beat.
-struct Ranking {
+struct BestSubsets {
     best: Mutex<Vec<(f64, u64)>>,
     bar: AtomicU64,
 }
 
-impl Ranking {
+impl BestSubsets {
     #[inline]
     fn bar(&self) -> f64 {
         f64::from_bits(self.bar.load(Relaxed))
@@ -73,7 +73,7 @@ fn members(subset: u64) -> impl Iterator<Item = usize> {
     rests.map(|rest| rest.trailing_zeros() as usize)
 }
 
-struct Node {
+struct SubsetNode {
     lineup: Lineup,
     held: u64,
     /// The sizes that its ancestors' bounds have not ruled out.
@@ -82,20 +82,20 @@ struct Node {
 
 /// Lower bounds on what dropping a term adds to the RSS.
 #[derive(Clone, Copy, Default)]
-struct Loss {
+struct DropCost {
     alone: f64,
     /// The tolls of terms that are dropped together add up.
     toll: f64,
 }
 
-struct Search<'a> {
-    problem: &'a Problem<'a>,
+struct SubsetSearch<'a> {
+    problem: &'a SelectionProblem<'a>,
     goal: Goal,
     control: &'a Control,
     needs: Vec<u64>,
     /// A score is the RSS times this factor for the model's rank.
     factors: Vec<f64>,
-    rankings: Vec<Ranking>,
+    rankings: Vec<BestSubsets>,
     /// Where a perfect fit exists, all its supersets tie. The first one met then stands for them,
     /// so the search runs in one fixed order.
     skips_ties: bool,
@@ -104,21 +104,22 @@ struct Search<'a> {
 
 /// The terms of each kept subset, by size and then from the best down.
 pub fn search(
-    problem: &Problem,
+    problem: &SelectionProblem,
     goal: Goal,
     parallel: bool,
     control: &Control,
 ) -> Result<Vec<Vec<usize>>> {
-    let (all, terms) = (&problem.all, &problem.candidates.terms);
+    let all = &problem.all;
+    let terms = &problem.candidates.terms;
     let goal = Goal { max_size: goal.max_size.min(terms.len()), ..goal };
     // A model must leave a degree of freedom, or it would fit anything.
     let factor = |rank: usize| match rank as f64 {
         rank if rank < problem.cases => (goal.penalty * rank / problem.cases).exp(),
         _ => f64::INFINITY,
     };
-    let ranking = |_| Ranking { best: Mutex::default(), bar: f64::MAX.to_bits().into() };
+    let ranking = |_| BestSubsets { best: Mutex::default(), bar: f64::MAX.to_bits().into() };
     let skips_ties = all.echelon.rss <= problem.perfect;
-    let search = Search {
+    let search = SubsetSearch {
         problem,
         goal,
         control,
@@ -129,18 +130,19 @@ pub fn search(
         parallel: parallel && !skips_ties,
     };
     search.offer(0, all.rss(0), all.held_rank);
-    search.visit(Node {
+    search.visit(SubsetNode {
         lineup: all.clone(),
         held: 0,
         sizes: u64::MAX >> (MOST_TERMS - goal.max_size),
     })?;
-    let kept = |ranking: Ranking| ranking.best.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let kept =
+        |ranking: BestSubsets| ranking.best.into_inner().unwrap_or_else(PoisonError::into_inner);
     Ok(search.rankings.into_iter().flat_map(kept).map(|best| members(best.1).collect()).collect())
 }
 
-impl Search<'_> {
+impl SubsetSearch<'_> {
     #[inline]
-    fn ranking(&self, size: usize) -> &Ranking {
+    fn ranking(&self, size: usize) -> &BestSubsets {
         &self.rankings[if self.goal.by_size { size } else { 0 }]
     }
 
@@ -156,12 +158,22 @@ impl Search<'_> {
     /// Those of `sizes` (bit `s` for `s` terms) at which the child at `place` could hold a subset
     /// worth keeping. It has an RSS of at least `rss`, and of `base` plus the `tolls` it pays.
     #[inline(always)]
-    fn open_sizes(&self, node: &Node, place: usize, rss: f64, base: f64, tolls: &[f64]) -> u64 {
+    fn open_sizes(
+        &self,
+        node: &SubsetNode,
+        place: usize,
+        rss: f64,
+        base: f64,
+        tolls: &[f64],
+    ) -> u64 {
         let lineup = &node.lineup;
-        let (size, rank) = (node.held.count_ones() as usize + place, lineup.rank(place));
+        let size = node.held.count_ones() as usize + place;
+        let rank = lineup.rank(place);
         let redundant = lineup.echelon.columns() - lineup.echelon.rank();
         let slack = if self.skips_ties { 1.0 + 1e3 * TIE_BREAK } else { 1.0 - TIE_BREAK };
-        let (rss, mut tolled, mut open) = (rss.max(self.problem.perfect), base, 0);
+        let rss = rss.max(self.problem.perfect);
+        let mut tolled = base;
+        let mut open = 0;
         for (toll, added) in tolls.iter().zip((1..=tolls.len()).rev()) {
             if node.sizes >> (size + added) & 1 == 1 {
                 let factor = self.factors[rank + added.saturating_sub(redundant)];
@@ -174,20 +186,21 @@ impl Search<'_> {
         open
     }
 
-    fn visit(&self, mut node: Node) -> Result<()> {
+    fn visit(&self, mut node: SubsetNode) -> Result<()> {
         self.control.check()?;
         let count = node.lineup.terms.len();
         if dispatch!(Level::new(), _simd => self.sieved(&node)).is_some() {
             return Ok(());
         }
-        let mut losses = [Loss::default(); MOST_TERMS];
+        let mut losses = [DropCost::default(); MOST_TERMS];
         if count >= SORT_FROM {
             node.lineup = dispatch!(Level::new(), _simd => self.sorted(&node.lineup, &mut losses));
         }
-        let Node { lineup, held, .. } = &node;
+        let SubsetNode { lineup, held, .. } = &node;
         let with_first =
             |count: usize| lineup.terms[..count].iter().fold(*held, |set, term| set | 1 << term);
-        let (mut subset, mut rss) = (with_first(count), lineup.echelon.rss);
+        let mut subset = with_first(count);
+        let mut rss = lineup.echelon.rss;
         for place in (0..count).rev() {
             self.offer(subset, rss, lineup.rank(place + 1));
             subset ^= 1 << lineup.terms[place];
@@ -195,14 +208,15 @@ impl Search<'_> {
         }
         // `tolls` are those of the terms after `place`, from the least up.
         let branch = |place: usize, tolls: &[f64]| {
-            let (rss, Loss { alone, toll }) = (lineup.echelon.rss, losses[place]);
+            let rss = lineup.echelon.rss;
+            let DropCost { alone, toll } = losses[place];
             if self.open_sizes(&node, place, rss + alone, rss + toll, tolls) == 0 {
                 return Ok(());
             }
             let child = dispatch!(Level::new(), _simd => self.without(lineup, place));
             match self.open_sizes(&node, place, child.echelon.rss, rss + toll, tolls) {
                 0 => Ok(()),
-                sizes => self.visit(Node { lineup: child, held: with_first(place), sizes }),
+                sizes => self.visit(SubsetNode { lineup: child, held: with_first(place), sizes }),
             }
         };
         // Small branches hold the good subsets, and finding those first prunes the large ones.
@@ -228,8 +242,9 @@ impl Search<'_> {
 
     /// Settles a node outright, if it has few subsets of the sizes still open and plain terms.
     #[inline(always)]
-    fn sieved(&self, Node { lineup, held, sizes }: &Node) -> Option<()> {
-        let (count, size) = (lineup.terms.len(), held.count_ones() as usize);
+    fn sieved(&self, SubsetNode { lineup, held, sizes }: &SubsetNode) -> Option<()> {
+        let count = lineup.terms.len();
+        let size = held.count_ones() as usize;
         let depth = ((sizes >> size).checked_ilog2()? as usize).min(count);
         let plain = lineup.echelon.columns() == count && lineup.is_full_rank();
         if !plain || depth == 0 || self.skips_ties || sets(count, depth) > SIEVE_UP_TO {
@@ -239,9 +254,9 @@ impl Search<'_> {
             1 => self.ranking(size + added).bar() / self.factors[lineup.held_rank + added],
             _ => 0.0,
         };
-        let mut found = sieve(&lineup.echelon, &(1..=depth).map(bar).collect::<Vec<f64>>())?;
-        found.sort_by(|left, right| left.1.total_cmp(&right.1));
-        for (places, least_rss) in found {
+        let mut promising = sieve(&lineup.echelon, &(1..=depth).map(bar).collect::<Vec<f64>>())?;
+        promising.sort_by(|left, right| left.1.total_cmp(&right.1));
+        for (places, least_rss) in promising {
             let subset = members(places).fold(*held, |set, place| set | 1 << lineup.terms[place]);
             let whole = members(subset).all(|term| self.needs[term] & !subset == 0);
             if whole && least_rss <= bar(places.count_ones() as usize) {
@@ -261,7 +276,7 @@ impl Search<'_> {
 
     /// The lineup from the greatest loss down, with each term after those it needs.
     #[inline(always)]
-    fn sorted(&self, node: &Lineup, losses: &mut [Loss]) -> Lineup {
+    fn sorted(&self, node: &Lineup, losses: &mut [DropCost]) -> Lineup {
         let count = node.terms.len();
         let (shares, parts) = self.problem.losses(node);
         let mut keys: Vec<f64> = shares.iter().map(|share| share.0).collect();

@@ -1,13 +1,13 @@
 //! What each row gains from each prediction, in whole numbers, so that sums are exact in any order.
 
-use super::{Sample, Tally, Tree};
+use super::{ClassTotals, Sample, Tree};
 use crate::search::Objective;
 
 /// What a perfect tree gains. Doubles hold every whole number up to four times this.
 const PERFECT: f64 = (1u64 << 51) as f64;
 
 #[derive(Debug, Clone)]
-pub struct Gains<'a> {
+pub struct TreeGains<'a> {
     pub sample: Sample<'a>,
     /// For each actual class, the predictions that do better than the worst, and by how much.
     per_weight: Vec<Vec<(u16, f64)>>,
@@ -15,7 +15,7 @@ pub struct Gains<'a> {
     pub tolerance: f64,
 }
 
-impl<'a> Gains<'a> {
+impl<'a> TreeGains<'a> {
     /// The objective is a sum over rows, which kappa is not. Priors come from these rows.
     pub fn new(sample: Sample<'a>, objective: &Objective, rows: &[u32]) -> Self {
         let classes = sample.levels;
@@ -25,18 +25,21 @@ impl<'a> Gains<'a> {
             if objective.is_diagonal() {
                 return vec![(actual as u16, gains[actual])];
             }
-            let own = &gains[actual * classes..][..classes];
-            let worst = own.iter().copied().fold(f64::INFINITY, f64::min);
+            let class_gains = &gains[actual * classes..][..classes];
+            let worst = class_gains.iter().copied().fold(f64::INFINITY, f64::min);
             let better: Vec<_> = (0..)
-                .zip(own.iter().map(|gain| gain - worst))
+                .zip(class_gains.iter().map(|gain| gain - worst))
                 .filter(|pair| pair.1 > 0.0)
                 .collect();
             if better.is_empty() { vec![(0, 0.0)] } else { better }
         };
         let mut per_weight: Vec<_> = (0..classes).map(above_worst).collect();
-        let best = |own: &[(u16, f64)]| own.iter().fold(0.0, |most, pair| pair.1.max(most));
+        let best = |class_gains: &[(u16, f64)]| {
+            class_gains.iter().fold(0.0, |most, pair| pair.1.max(most))
+        };
         let totals = per_weight.iter().zip(&table.totals);
-        let perfect: f64 = totals.map(|(own, total)| best(own) * total.weight()).sum();
+        let perfect: f64 =
+            totals.map(|(class_gains, total)| best(class_gains) * total.weight()).sum();
         if perfect > 0.0 {
             per_weight.iter_mut().flatten().for_each(|pair| pair.1 = pair.1 / perfect * PERFECT);
         }
@@ -44,8 +47,8 @@ impl<'a> Gains<'a> {
     }
 
     /// The same gains for other counts of the rows.
-    pub fn with_sample<'b>(&self, sample: Sample<'b>) -> Gains<'b> {
-        Gains { sample, per_weight: self.per_weight.clone(), tolerance: self.tolerance }
+    pub fn with_sample<'b>(&self, sample: Sample<'b>) -> TreeGains<'b> {
+        TreeGains { sample, per_weight: self.per_weight.clone(), tolerance: self.tolerance }
     }
 
     /// The predictions from which a row gains, with the gains. There is always at least one.
@@ -53,8 +56,8 @@ impl<'a> Gains<'a> {
     pub fn of(&self, row: u32) -> impl Iterator<Item = (u16, f64)> {
         let row = self.sample.row(row, 0.0);
         let weight = row.weight * row.cases as f64;
-        let own = self.per_weight[usize::from(row.class)].iter();
-        own.map(move |&(class, gain)| (class, (gain * weight + 0.5) as i64 as f64))
+        let class_gains = self.per_weight[usize::from(row.class)].iter();
+        class_gains.map(move |&(class, gain)| (class, (gain * weight + 0.5) as i64 as f64))
     }
 
     /// What the row gains from its best prediction.
@@ -72,11 +75,12 @@ impl<'a> Gains<'a> {
         sums
     }
 
-    /// The same from the rows' totals, and so within the tolerance of it.
-    pub fn of_tally(&self, tally: &Tally) -> Vec<f64> {
+    /// What rows with these totals gain under each prediction. It is within the tolerance of
+    /// `sums`.
+    pub fn of_tally(&self, tally: &ClassTotals) -> Vec<f64> {
         let mut sums = vec![0.0; self.sample.levels];
-        for (own, weight) in self.per_weight.iter().zip(&tally.weights) {
-            own.iter().for_each(|&(class, gain)| sums[usize::from(class)] += gain * weight);
+        for (class_gains, weight) in self.per_weight.iter().zip(&tally.weights) {
+            class_gains.iter().for_each(|&(class, gain)| sums[usize::from(class)] += gain * weight);
         }
         sums
     }

@@ -7,5 +7,5 @@ pub mod grow;
 mod sample;
 mod tree;
 
-pub use sample::{Attribute, Sample, Tally};
+pub use sample::{Attribute, ClassTotals, Sample};
 pub use tree::{Condition, Fork, Split, Tree};

@@ -12,7 +12,7 @@ pub struct Attribute<'a> {
 }
 
 impl Attribute<'_> {
-    /// Adding zero makes the two zeros one.
+    /// The attribute's value in a row. Adding zero turns a negative zero into a positive one.
     #[inline]
     pub fn value(&self, row: u32) -> f64 {
         self.values[row as usize] + 0.0
@@ -29,12 +29,12 @@ impl Attribute<'_> {
 
 /// How much of each class some rows hold.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Tally {
+pub struct ClassTotals {
     pub weights: Vec<f64>,
     pub cases: Vec<u64>,
 }
 
-impl Tally {
+impl ClassTotals {
     pub fn size(&self) -> u64 {
         self.cases.iter().sum()
     }
@@ -44,7 +44,7 @@ impl Tally {
     }
 }
 
-/// Columns of equal length. Weights and counts are positive.
+/// The rows that a tree learns from, as columns of equal length. Weights and counts are positive.
 #[derive(Debug, Clone, Copy)]
 pub struct Sample<'a> {
     pub attributes: &'a [Attribute<'a>],
@@ -90,10 +90,10 @@ impl Sample<'_> {
         Table::new(&self.search(Objective::Ess), rows.iter().map(|&row| self.row(row, 0.0)))
     }
 
-    pub fn tally(&self, rows: &[u32]) -> Tally {
+    pub fn tally(&self, rows: &[u32]) -> ClassTotals {
         let totals = self.table(rows).totals;
         let (weights, cases) = totals.iter().map(|total| (total.weight(), total.cases)).unzip();
-        Tally { weights, cases }
+        ClassTotals { weights, cases }
     }
 
     /// The row as the search for one rule takes it.

@@ -1,6 +1,6 @@
 //! A tree, and how it classifies a row.
 
-use super::{Attribute, Sample, Tally};
+use super::{Attribute, ClassTotals, Sample};
 use crate::search::rule::midpoint;
 
 /// Which values take the first branch.
@@ -25,10 +25,10 @@ impl Split {
     /// The split on an attribute that gives these two branches. What the rows say nothing about,
     /// a missing value or a category, takes the branch with more cases.
     pub fn between(sample: &Sample, attribute: usize, branches: [&[u32]; 2]) -> Self {
-        let own = sample.attributes[attribute];
+        let column = sample.attributes[attribute];
         let larger = usize::from(sample.cases_in(branches[1]) > sample.cases_in(branches[0]));
-        let values = |branch: usize| branches[branch].iter().map(|&row| own.value(row));
-        let condition = if let Some(categories) = own.categories {
+        let values = |branch: usize| branches[branch].iter().map(|&row| column.value(row));
+        let condition = if let Some(categories) = column.categories {
             let mut among = vec![larger == 0; categories];
             let smaller = values(1 - larger).filter(|value| !value.is_nan());
             smaller.for_each(|value| among[value as usize] = larger != 0);
@@ -69,7 +69,7 @@ impl Split {
 pub struct Fork {
     pub split: Split,
     pub branches: [Tree; 2],
-    /// Of the test that admitted the split, if there was one.
+    /// The p-value of the test that admitted the split, if there was one.
     pub p_value: Option<f64>,
 }
 
@@ -77,8 +77,8 @@ pub struct Fork {
 pub struct Tree {
     /// What this node predicts if it is a leaf, or is pruned to one.
     pub class: u16,
-    /// Of the training rows that reach it.
-    pub tally: Tally,
+    /// The weight and the cases of each class among the training rows that reach this node.
+    pub tally: ClassTotals,
     pub fork: Option<Box<Fork>>,
 }
 
@@ -110,12 +110,14 @@ impl Tree {
 
     /// The last node that a row reaches, and its number. The root is 1, and the branches of `k`
     /// are `2k` and `2k + 1`. An unclassified row stops short of a leaf.
-    pub fn reach(&self, attributes: &[Attribute], row: u32) -> (u64, &Self) {
-        let (mut number, mut node) = (1, self);
+    pub fn last_node(&self, attributes: &[Attribute], row: u32) -> (u64, &Self) {
+        let mut number = 1;
+        let mut node = self;
         while let Some(fork) = &node.fork
             && let Some(branch) = fork.split.branch(attributes, row)
         {
-            (number, node) = (2 * number + branch as u64, &fork.branches[branch]);
+            number = 2 * number + branch as u64;
+            node = &fork.branches[branch];
         }
         (number, node)
     }

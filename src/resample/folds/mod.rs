@@ -28,9 +28,11 @@ pub enum Validate {
     Splits(Vec<(Vec<u32>, Vec<u32>)>),
 }
 
-/// What the folds found.
+/// The result of a validation: the held-out predictions, and what is needed to correct their
+/// optimism.
 pub struct Validated {
-    /// For the held-out cases, fold after fold. Refitted scores are aligned with the study's own.
+    /// A prediction for each held-out case, fold after fold. Refitted scores are put on the scale
+    /// of the final model's.
     pub predictions: Vec<Prediction>,
     /// How the folds' optimal rules, and then their standard rules, classify all the rows.
     pub on_all_rows: Option<[Confusion; 2]>,
@@ -62,7 +64,10 @@ pub fn validate(
         let mut result = FoldResult { predictions: predict(trained, fold), ..Default::default() };
         if let Some(scores) = trained.refitted_scores() {
             let alignment = Alignment::new(scores.len(), |at| (scores[at], study.rows[at].score));
-            result.predictions.iter_mut().for_each(|one| one.score = alignment.apply(one.score));
+            result
+                .predictions
+                .iter_mut()
+                .for_each(|prediction| prediction.score = alignment.apply(prediction.score));
         }
         if measures_optimism {
             result.on_all_rows = optimism::on_all_rows(trained, study.rows, classes, fold);
@@ -83,10 +88,14 @@ pub fn validate(
         })
     };
     let on_all_rows = measures_optimism.then(|| [total(0), total(1)]);
-    let mut predictions: Vec<_> = results.into_iter().flat_map(|one| one.predictions).collect();
+    let mut predictions: Vec<_> =
+        results.into_iter().flat_map(|result| result.predictions).collect();
     if leaves_one_case {
         // The cases of a row are all alike, so one stands for the rest.
-        predictions.iter_mut().zip(study.rows).for_each(|(one, row)| one.cases = row.cases);
+        predictions
+            .iter_mut()
+            .zip(study.rows)
+            .for_each(|(prediction, row)| prediction.cases = row.cases);
     }
     Ok(Validated { predictions, on_all_rows })
 }
@@ -113,14 +122,15 @@ fn hold_out(
     Ok(batches.into_iter().flatten().collect())
 }
 
-/// Without one fold, from scratch.
+/// Trains the study again from scratch, without the cases of one fold.
 fn refit<'a>(study: Study<'a>, fold: &Fold, control: &Control) -> Result<Trained<'a>> {
     let mut cases: Vec<u64> = study.rows.iter().map(|row| row.cases).collect();
     fold.iter().for_each(|&(row, held)| cases[row] -= held);
     study.train(&cases, control)
 }
 
-/// A split that has none of the study's rows on one side is passed over.
+/// Validates on the caller's splits. A split that has none of the study's rows on one side is
+/// skipped.
 fn given_splits(
     study: Study,
     splits: &[(Vec<u32>, Vec<u32>)],
@@ -135,8 +145,10 @@ fn given_splits(
         present.map(|row| (row, study.rows[row].cases)).collect()
     };
     let split = |(train, test): &(Vec<u32>, Vec<u32>)| {
-        let (train, test, mut cases) = (whole(train), whole(test), vec![0; study.rows.len()]);
-        train.iter().for_each(|&(row, own)| cases[row] += own);
+        let train = whole(train);
+        let test = whole(test);
+        let mut cases = vec![0; study.rows.len()];
+        train.iter().for_each(|&(row, row_cases)| cases[row] += row_cases);
         match train.is_empty() {
             true => control.advance(1).map(|()| FoldResult::default()),
             false => read(&study.train(&cases, control)?, &test),

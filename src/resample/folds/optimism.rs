@@ -127,7 +127,8 @@ mod tests {
     fn the_folds_move_the_training_table_by_their_optimism() {
         // The folds cut higher than the final rule, and lose five points in each class.
         let training = [80.0, 20.0, 40.0, 60.0];
-        let (on_all_rows, pooled) = ([90.0, 10.0, 50.0, 50.0], [85.0, 15.0, 55.0, 45.0]);
+        let on_all_rows = [90.0, 10.0, 50.0, 50.0];
+        let pooled = [85.0, 15.0, 55.0, 45.0];
         let table = correct(&training, &pooled, &on_all_rows, &[100.0, 100.0]);
         assert!(table.iter().zip([75.0, 25.0, 45.0, 55.0]).all(|(a, b)| (a - b).abs() < 1e-9));
     }
@@ -140,7 +141,9 @@ mod tests {
             let mut draw = |least: f64| -> Vec<f64> {
                 (0..classes * classes).map(|_| least + (stream.below(4).pow(3) as f64)).collect()
             };
-            let (training, pooled, on_all_rows) = (draw(1.0), draw(0.0), draw(0.0));
+            let training = draw(1.0);
+            let pooled = draw(0.0);
+            let on_all_rows = draw(0.0);
             let sizes: Vec<f64> = training.chunks(classes).map(|row| row.iter().sum()).collect();
             let table = correct(&training, &pooled, &on_all_rows, &sizes);
             let hits = |table| row_shares(table, classes).iter().step_by(classes + 1).sum::<f64>();

@@ -16,11 +16,14 @@ use crate::search::graph::Graph;
 use crate::search::table::{Cell, Total};
 use crate::search::{Row, Search, Shape, Table};
 
-/// Lanes keep a value for every junction at every boundary, and a share for every row.
+/// The most values that a shortlist may keep in each lane: one for every junction at every
+/// boundary, and one for every row.
 const MAX_LANE_VALUES: f64 = 2e6;
-/// A fold that leaves a stratum less of its weight than this needs units of its own.
+/// A fold that leaves a stratum less than this share of its weight is refitted from scratch,
+/// because the table's units of mass are too coarse for it.
 const LEAST_SHARE: f64 = 1e-3;
 
+/// Finds the best rule of each fold by subtracting the fold from the table of all the rows.
 pub struct Pruned<'a> {
     study: Study<'a>,
     table: Table,
@@ -33,7 +36,7 @@ pub struct Pruned<'a> {
 }
 
 /// One fold's table, and the memory for making it.
-struct Merged {
+struct FoldTable {
     table: Table,
     /// The cases and mass of each stratum in each merged block.
     sums: Vec<(u64, u64)>,
@@ -76,7 +79,8 @@ pub fn cost(search: &Search, blocks: f64, rows: f64) -> f64 {
 }
 
 impl<'a> Pruned<'a> {
-    /// `None` where a refit is needed, or is as quick.
+    /// Prepares the study's table. Returns `None` if the scores have to be refitted, or if
+    /// searching each fold from scratch is as quick.
     pub fn new(study: Study<'a>) -> Option<Self> {
         let search = study.search;
         if study.model.is_some()
@@ -111,7 +115,7 @@ impl<'a> Pruned<'a> {
         Some(Self { study, table, graph, block_of, below, level: Level::new() })
     }
 
-    /// Without each of up to sixteen folds.
+    /// The best rule without each of up to sixteen folds.
     pub fn train(&self, folds: &[Fold], control: &Control) -> Result<Vec<Trained<'a>>> {
         let trained = self.trained(folds);
         let totals: Vec<_> = folds.iter().map(|fold| self.totals(fold)).collect();
@@ -130,7 +134,7 @@ impl<'a> Pruned<'a> {
             starts.iter_mut().for_each(|starts| starts.extend(1..trained.len()));
         }
         let table = Table::empty(self.table.classes, self.table.totals.clone());
-        let mut merged = Merged { table, sums: Vec::new(), first_sum: Vec::new() };
+        let mut merged = FoldTable { table, sums: Vec::new(), first_sum: Vec::new() };
         let train = |(lane, (fold, starts)): (usize, (&Fold, &mut Vec<usize>))| {
             if totals[lane].is_none() {
                 return refit(self.study, fold, control);
@@ -145,8 +149,8 @@ impl<'a> Pruned<'a> {
     /// For each block, the lanes in which it keeps some cases.
     fn trained(&self, folds: &[Fold]) -> Vec<Gate> {
         let blocks = self.table.blocks.len();
-        let (mut trained, mut held) =
-            (vec![OPEN >> (LANES - folds.len()); blocks], vec![0; blocks]);
+        let mut trained = vec![OPEN >> (LANES - folds.len()); blocks];
+        let mut held = vec![0; blocks];
         for (lane, fold) in folds.iter().enumerate() {
             for &(row, cases) in fold {
                 let block = self.block_of[row] as usize;
@@ -169,7 +173,8 @@ impl<'a> Pruned<'a> {
         Cell { stratum, cases: held, mass }
     }
 
-    /// What a fold leaves of each stratum, unless that is next to nothing.
+    /// The totals of each stratum without a fold. Returns `None` if next to nothing is left of a
+    /// stratum.
     fn totals(&self, fold: &Fold) -> Option<Vec<Total>> {
         let mut totals = self.table.totals.clone();
         for cell in fold.iter().map(|&held| self.lost(held)) {
@@ -187,9 +192,10 @@ impl<'a> Pruned<'a> {
         fold: &Fold,
         starts: &[usize],
         is_trained: impl Fn(usize) -> bool,
-        Merged { table, sums, first_sum }: &mut Merged,
+        FoldTable { table, sums, first_sum }: &mut FoldTable,
     ) {
-        let (fine, strata) = (&self.table, self.table.totals.len());
+        let fine = &self.table;
+        let strata = self.table.totals.len();
         let below = |boundary: usize| &self.below[boundary * strata..][..strata];
         table.clear();
         sums.clear();
@@ -226,7 +232,8 @@ mod tests {
 
     #[test]
     fn every_instruction_set_predicts_what_a_refit_predicts() {
-        let (control, levels) = (&Control::default(), levels());
+        let control = &Control::default();
+        let levels = levels();
         let mut shortlisted = 0;
         for seed in 0..1500 {
             let mut stream = Stream::new(4, seed);

@@ -28,14 +28,16 @@ pub struct RowGains<'a> {
 }
 
 impl<'a> RowGains<'a> {
-    /// A fold without totals gets no gains.
+    /// The gains of the training rows of each fold. The lane of a fold whose `totals` are `None`
+    /// gains nothing.
     pub fn new(
         study: Study<'a>,
         table: &Table,
         folds: &[Fold],
         totals: &[Option<Vec<Total>>],
     ) -> Self {
-        let (objective, classes) = (&study.search.objective, table.classes);
+        let objective = &study.search.objective;
+        let classes = table.classes;
         let weights: Vec<f64> = table.totals.iter().map(Total::weight).collect();
         let units: Vec<f64> = weights.iter().map(|weight| 1.0 / weight).collect();
         let share = |row: &Row, cases: u64| {
@@ -77,7 +79,8 @@ pub fn cuts(
     control: &Control,
 ) -> Result<Vec<Gate>> {
     // A lane cuts right after a block that it trains on, if it trains on another above.
-    let (mut gates, mut above) = (vec![0; trained.len() + 1], 0);
+    let mut gates = vec![0; trained.len() + 1];
+    let mut above = 0;
     for boundary in (1..trained.len()).rev() {
         above |= trained[boundary];
         gates[boundary] = trained[boundary - 1] & above;
@@ -85,35 +88,36 @@ pub fn cuts(
     let search = gains.study.search;
     let is_plain = graph.is_chain() && search.objective.is_diagonal() && !search.limits.degenerate;
     let cuts = match if is_plain { graph.edges.len() } else { 0 } {
-        2 => dispatch!(level, simd => near_best::<_, Chain<_, 2>>(simd, gains, graph, &gates)),
-        3 => dispatch!(level, simd => near_best::<_, Chain<_, 3>>(simd, gains, graph, &gates)),
-        4 => dispatch!(level, simd => near_best::<_, Chain<_, 4>>(simd, gains, graph, &gates)),
-        5 => dispatch!(level, simd => near_best::<_, Chain<_, 5>>(simd, gains, graph, &gates)),
-        6 => dispatch!(level, simd => near_best::<_, Chain<_, 6>>(simd, gains, graph, &gates)),
-        7 => dispatch!(level, simd => near_best::<_, Chain<_, 7>>(simd, gains, graph, &gates)),
+        2 => dispatch!(level, simd => near_best::<_, LaneChain<_, 2>>(simd, gains, graph, &gates)),
+        3 => dispatch!(level, simd => near_best::<_, LaneChain<_, 3>>(simd, gains, graph, &gates)),
+        4 => dispatch!(level, simd => near_best::<_, LaneChain<_, 4>>(simd, gains, graph, &gates)),
+        5 => dispatch!(level, simd => near_best::<_, LaneChain<_, 5>>(simd, gains, graph, &gates)),
+        6 => dispatch!(level, simd => near_best::<_, LaneChain<_, 6>>(simd, gains, graph, &gates)),
+        7 => dispatch!(level, simd => near_best::<_, LaneChain<_, 7>>(simd, gains, graph, &gates)),
         _ => dispatch!(level, simd => near_best::<_, Paths<_>>(simd, gains, graph, &gates)),
     };
     control.check().map(|()| cuts)
 }
 
 #[inline(always)]
-fn near_best<S: Simd, W: Sweep<S>>(
+fn near_best<S: Simd, W: LaneSweep<S>>(
     simd: S,
     gains: &RowGains,
     graph: &Graph,
     gates: &[Gate],
 ) -> Vec<Gate> {
-    let (rows, blocks) = (gains.study.rows, gates.len() - 1);
+    let rows = gains.study.rows;
+    let blocks = gates.len() - 1;
     let unreached = i32x16::splat(simd, UNREACHED);
     let mut rising = W::new(simd, gains, graph);
-    let mut history = Vec::with_capacity(blocks * rising.reach().len());
+    let mut history = Vec::with_capacity(blocks * rising.junction_gains().len());
     let mut boundary = 0;
     for row in 0..rows.len() {
         rising.add(simd, gains, row);
         if rows.get(row + 1).is_none_or(|next| next.score != rows[row].score) {
             boundary += 1;
             rising.end(simd);
-            history.extend_from_slice(rising.reach());
+            history.extend_from_slice(rising.junction_gains());
             rising.start(barrier(simd, gates[boundary]));
         }
     }
@@ -128,9 +132,10 @@ fn near_best<S: Simd, W: Sweep<S>>(
         if rows[row - 1].score != rows[row].score {
             boundary -= 1;
             falling.end(simd);
-            let (mut through, width) = (unreached, falling.reach().len());
+            let mut through = unreached;
+            let width = falling.junction_gains().len();
             let below = &history[(boundary - 1) * width..][..width];
-            for (&below, &above) in below.iter().zip(falling.reach().iter().rev()) {
+            for (&below, &above) in below.iter().zip(falling.junction_gains().iter().rev()) {
                 through = through.max(below + above);
             }
             cuts[boundary] = (through.simd_ge(bar).to_bitmask() as Gate | short) & gates[boundary];
@@ -140,39 +145,42 @@ fn near_best<S: Simd, W: Sweep<S>>(
     cuts
 }
 
-/// Zero in the lanes that may cut.
+/// A term to add to the gain of a cut: zero in the lanes that may cut, and `UNREACHED` in the
+/// others.
 #[inline(always)]
 fn barrier<S: Simd>(simd: S, gate: Gate) -> i32x16<S> {
     let open = mask32x16::from_bitmask(simd, gate.into());
     open.select(i32x16::splat(simd, 0), i32x16::splat(simd, UNREACHED))
 }
 
-/// The recurrence of `search::sweep`.
-trait Sweep<S: Simd> {
+/// The recurrence of `search::sweep`, with one fold in each lane.
+trait LaneSweep<S: Simd> {
     fn new(simd: S, gains: &RowGains, graph: &Graph) -> Self;
     fn add(&mut self, simd: S, gains: &RowGains, row: usize);
     /// Ends a segment here.
     fn end(&mut self, simd: S);
     /// The best gain so far at each junction but the first and the last.
-    fn reach(&self) -> &[i32x16<S>];
-    /// The same at the last.
+    fn junction_gains(&self) -> &[i32x16<S>];
+    /// The best gain so far at the last junction, which is that of a whole rule.
     fn optimum(&self) -> i32x16<S>;
     /// Starts a segment here, in the lanes without a barrier.
     fn start(&mut self, barrier: i32x16<S>);
 }
 
-/// One order of a few classes that gain only when predicted. It fits in registers.
-struct Chain<S: Simd, const N: usize> {
+/// The recurrence for one order of a few classes that gain only when predicted correctly. Its state
+/// fits in registers.
+struct LaneChain<S: Simd, const N: usize> {
     /// For a rule that is in each of its segments.
     best: [i32x16<S>; N],
     /// For each class, all ones in the segment that predicts it.
     masks: [[i32; N]; N],
 }
 
-impl<S: Simd, const N: usize> Sweep<S> for Chain<S, N> {
+impl<S: Simd, const N: usize> LaneSweep<S> for LaneChain<S, N> {
     #[inline(always)]
     fn new(simd: S, _: &RowGains, graph: &Graph) -> Self {
-        let (mut best, mut masks) = ([i32x16::splat(simd, UNREACHED); N], [[0; N]; N]);
+        let mut best = [i32x16::splat(simd, UNREACHED); N];
+        let mut masks = [[0; N]; N];
         best[0] = i32x16::splat(simd, 0);
         graph.edges.iter().for_each(|edge| masks[edge.class][edge.from] = -1);
         Self { best, masks }
@@ -191,7 +199,7 @@ impl<S: Simd, const N: usize> Sweep<S> for Chain<S, N> {
     fn end(&mut self, _: S) {}
 
     #[inline(always)]
-    fn reach(&self) -> &[i32x16<S>] {
+    fn junction_gains(&self) -> &[i32x16<S>] {
         &self.best[..N - 1]
     }
 
@@ -208,30 +216,34 @@ impl<S: Simd, const N: usize> Sweep<S> for Chain<S, N> {
     }
 }
 
-/// Any graph and any gains. A segment gains the difference of two running sums.
+/// The recurrence for any graph of class orders and any gains. A segment gains the difference of
+/// two running sums.
 struct Paths<S: Simd> {
     edges: Vec<Edge>,
     degenerate: bool,
     sums: Vec<i32x16<S>>,
     best_start: Vec<i32x16<S>>,
-    reach: Vec<i32x16<S>>,
+    junction_gains: Vec<i32x16<S>>,
 }
 
-impl<S: Simd> Sweep<S> for Paths<S> {
+impl<S: Simd> LaneSweep<S> for Paths<S> {
     #[inline(always)]
     fn new(simd: S, gains: &RowGains, graph: &Graph) -> Self {
         let search = gains.study.search;
-        let (zero, unreached) = (i32x16::splat(simd, 0), i32x16::splat(simd, UNREACHED));
+        let zero = i32x16::splat(simd, 0);
+        let unreached = i32x16::splat(simd, UNREACHED);
         let degenerate = search.limits.degenerate;
         let mut best_start = vec![if degenerate { zero } else { unreached }; graph.edges.len()];
         best_start[..graph.leaving(0).len()].fill(zero);
-        let (sums, reach) = (vec![zero; search.classes], vec![unreached; graph.junctions]);
-        Self { edges: graph.edges.clone(), degenerate, sums, best_start, reach }
+        let sums = vec![zero; search.classes];
+        let junction_gains = vec![unreached; graph.junctions];
+        Self { edges: graph.edges.clone(), degenerate, sums, best_start, junction_gains }
     }
 
     #[inline(always)]
     fn add(&mut self, simd: S, gains: &RowGains, row: usize) {
-        let (class, classes) = (usize::from(gains.study.rows[row].class), self.sums.len());
+        let class = usize::from(gains.study.rows[row].class);
+        let classes = self.sums.len();
         if gains.factors.len() == classes {
             self.sums[class] += gains.gain(simd, row, class);
         } else {
@@ -243,31 +255,32 @@ impl<S: Simd> Sweep<S> for Paths<S> {
 
     #[inline(always)]
     fn end(&mut self, simd: S) {
-        let (sums, reach) = (&self.sums[..], &mut self.reach[..]);
-        reach.fill(i32x16::splat(simd, UNREACHED));
+        let sums = &self.sums[..];
+        let junction_gains = &mut self.junction_gains[..];
+        junction_gains.fill(i32x16::splat(simd, UNREACHED));
         for (&best, edge) in self.best_start.iter().zip(&self.edges) {
-            let mut value = reach[edge.to].max(best + sums[edge.class]);
+            let mut value = junction_gains[edge.to].max(best + sums[edge.class]);
             if self.degenerate {
-                value = value.max(reach[edge.from]);
+                value = value.max(junction_gains[edge.from]);
             }
-            reach[edge.to] = value;
+            junction_gains[edge.to] = value;
         }
     }
 
     #[inline(always)]
-    fn reach(&self) -> &[i32x16<S>] {
-        &self.reach[1..self.reach.len() - 1]
+    fn junction_gains(&self) -> &[i32x16<S>] {
+        &self.junction_gains[1..self.junction_gains.len() - 1]
     }
 
     #[inline(always)]
     fn optimum(&self) -> i32x16<S> {
-        self.reach[self.reach.len() - 1]
+        self.junction_gains[self.junction_gains.len() - 1]
     }
 
     #[inline(always)]
     fn start(&mut self, barrier: i32x16<S>) {
         for (best, edge) in self.best_start.iter_mut().zip(&self.edges) {
-            *best = best.max(self.reach[edge.from] + barrier - self.sums[edge.class]);
+            *best = best.max(self.junction_gains[edge.from] + barrier - self.sums[edge.class]);
         }
     }
 }

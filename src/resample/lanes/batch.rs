@@ -4,7 +4,8 @@ use fearless_simd::{Level, SimdFloatElement, dispatch, prelude::*};
 
 use super::{COMPARED_CLASSES, Gate, LANES, Lanes, with_state};
 
-/// A sum over many rows takes this many in its own precision, and then goes on in double.
+/// The number of rows that are summed in the kernel's precision before the sum is carried on in
+/// double.
 pub const SUMMED_ROWS: usize = 32;
 
 /// The two precisions of the kernels.
@@ -12,7 +13,7 @@ pub trait Real: SimdFloatElement {
     /// The least number with no bits for a fraction.
     const WHOLE: Self;
     fn of(value: f64) -> Self;
-    /// Carries a whole number in its bits.
+    /// A float whose bit pattern is this integer, so that labels can travel in float vectors.
     fn of_bits(bits: u32) -> Self;
     fn low_bits(self) -> u32;
     fn wide(self) -> f64;
@@ -47,12 +48,21 @@ macro_rules! real {
 }
 real!(f32, f64);
 
-/// Compares bits and not numbers, which lets the compiler turn the choice into one mask.
+/// The bits of a vector, as integers. The library's `to_bits` and `from_bits` are not marked for
+/// inlining, and a build that leaves them as calls runs the kernels twenty times slower.
 #[inline(always)]
-pub fn where_equal<S: Simd, V: SimdFloat<S>>(label: V, mark: V, value: V, other: V) -> V {
-    label.to_bits().simd_eq(mark.to_bits()).select(value, other)
+pub fn bits<S: Simd, V: SimdFloat<S>>(vector: V) -> V::Bits {
+    vector.bitcast()
 }
 
+/// `value` in the lanes where `label` equals `mark`, and `other` elsewhere. Comparing bits and not
+/// numbers lets the compiler use one mask.
+#[inline(always)]
+pub fn where_equal<S: Simd, V: SimdFloat<S>>(label: V, mark: V, value: V, other: V) -> V {
+    bits(label).simd_eq(bits(mark)).select(value, other)
+}
+
+/// The weights of the cases in a batch of sixteen permutations.
 #[derive(Clone, Copy)]
 pub enum Weights<'a> {
     Equal,
@@ -91,18 +101,21 @@ impl Weights<'_> {
     }
 }
 
+/// The class and weight of every case in sixteen permutations, one permutation to a lane.
 #[derive(Clone, Copy)]
 pub struct Batch<'a> {
     pub labels: &'a [Lanes<u16>],
     pub weights: Weights<'a>,
     /// Unless this is empty, each class's weights are scaled to its total here, lane by lane.
     pub totals: &'a [f64],
-    /// Present if the cases are in order of score. The last one is open.
+    /// For each case, the lanes that may cut after it. It is empty unless the cases are in order of
+    /// score. The last gate is open.
     pub gates: &'a [Gate],
 }
 
 impl Batch<'_> {
-    /// What scales each class's weights to its total. Empty if they need no scaling.
+    /// For each class and lane, the factor that scales its weights to the class's total. Empty if
+    /// the weights need no scaling.
     pub fn factors<R: Real>(self, level: Level) -> Vec<Lanes<f64>> {
         let mut sums = vec![[0.0; LANES]; self.totals.len()];
         if sums.len() > COMPARED_CLASSES {
@@ -204,25 +217,27 @@ impl<S: Simd> Part<'_, S> {
     /// A case's weight, before any factor for its class.
     #[inline(always)]
     pub fn weight<V: SimdFloat<S, Element: Real>>(&self, case: usize) -> V {
-        let mut found = [self.splat(1.0)];
-        self.weights(case, &mut found);
-        found[0]
+        let mut out = [self.splat(1.0)];
+        self.weights(case, &mut out);
+        out[0]
     }
 
-    /// The same for the cases from `first` on. It leaves `found` alone if weights are equal.
+    /// Writes to `out` the weights of the cases from `first` on. It leaves `out` alone if all
+    /// weights are equal.
     #[inline(always)]
-    pub fn weights<V: SimdFloat<S, Element: Real>>(&self, first: usize, found: &mut [V]) {
-        let (cases, scale) = (first..first + found.len(), self.weight_scale);
+    pub fn weights<V: SimdFloat<S, Element: Real>>(&self, first: usize, out: &mut [V]) {
+        let cases = first..first + out.len();
+        let scale = self.weight_scale;
         match self.batch.weights {
             Weights::Equal => {}
             Weights::Shared(weights) => {
-                for (found, weight) in found.iter_mut().zip(&weights[cases]) {
-                    *found = self.splat(weight * scale);
+                for (out, weight) in out.iter_mut().zip(&weights[cases]) {
+                    *out = self.splat(weight * scale);
                 }
             }
             Weights::ByLane { values, starts } => {
-                for (found, &start) in found.iter_mut().zip(&starts[cases]) {
-                    *found = self.read(&values[start as usize..start as usize + LANES], scale);
+                for (out, &start) in out.iter_mut().zip(&starts[cases]) {
+                    *out = self.read(&values[start as usize..start as usize + LANES], scale);
                 }
             }
         }
@@ -243,7 +258,8 @@ impl<S: Simd> Part<'_, S> {
                 |lane| entries[usize::from(labels[lane])][lane],
             );
         }
-        let (label, mut chosen): (V, V) = (self.label(labels), entries[0]);
+        let label: V = self.label(labels);
+        let mut chosen: V = entries[0];
         for (class, &entry) in (1..).zip(&entries[1..]) {
             chosen = where_equal(label, self.mark(class), entry, chosen);
         }
@@ -276,11 +292,12 @@ impl<S: Simd> Part<'_, S> {
     }
 }
 
-/// A number for each class.
+/// The number that each class counts as, in a form that lanes can look up quickly.
 #[derive(Debug, Clone)]
 pub struct Values {
     pub all: Vec<f64>,
-    /// Present if they are evenly spaced, as most are. That spares a lookup in each lane.
+    /// The distance between neighbouring values, if they are evenly spaced. That spares a lookup in
+    /// each lane.
     step: Option<f64>,
 }
 
@@ -300,9 +317,9 @@ impl Values {
         part: &Part<S>,
         labels: &Lanes<u16>,
     ) -> V {
-        let mut found = [part.splat(0.0)];
-        self.times(part, std::array::from_ref(labels), &[part.splat(1.0)], &mut found);
-        found[0]
+        let mut out = [part.splat(0.0)];
+        self.times(part, std::array::from_ref(labels), &[part.splat(1.0)], &mut out);
+        out[0]
     }
 
     /// The values of each case's classes, times its weights.
@@ -312,13 +329,13 @@ impl Values {
         part: &Part<S>,
         labels: &[Lanes<u16>],
         weights: &[V],
-        found: &mut [V],
+        out: &mut [V],
     ) {
-        let cases = found.iter_mut().zip(labels).zip(weights);
+        let cases = out.iter_mut().zip(labels).zip(weights);
         let Some(step) = self.step else {
-            for ((found, labels), &weight) in cases {
+            for ((out, labels), &weight) in cases {
                 let labels = &labels[part.offset..][..V::LEN];
-                *found = weight
+                *out = weight
                     * V::from_fn(
                         part.simd,
                         #[inline(always)]
@@ -327,12 +344,13 @@ impl Values {
             }
             return;
         };
-        let (lowest, step): (V, V) = (part.splat(self.all[0]), part.splat(step));
+        let lowest: V = part.splat(self.all[0]);
+        let step: V = part.splat(step);
         let whole = V::splat(part.simd, Real::WHOLE);
-        for ((found, labels), &weight) in cases {
+        for ((out, labels), &weight) in cases {
             // A label's bits in the fraction of `WHOLE` add its value to that number.
-            let class = V::from_bits(part.label::<V>(labels).to_bits() | whole.to_bits()) - whole;
-            *found = weight * class.mul_add_precise(step, lowest);
+            let class = (bits(part.label::<V>(labels)) | bits(whole)).bitcast::<V>() - whole;
+            *out = weight * class.mul_add_precise(step, lowest);
         }
     }
 }

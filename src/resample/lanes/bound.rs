@@ -15,6 +15,7 @@ use super::{LANES, Lanes};
 use crate::search::table::Total;
 use crate::search::{Row, Search, Table};
 
+/// Bounds the value of a permutation's best rule from above and below, given its counts in buckets.
 pub struct Bound {
     classes: usize,
     /// The observed cases of each class, and the weight that it keeps in every permutation.
@@ -34,7 +35,8 @@ pub struct Bound {
     shift: f64,
 }
 
-/// Counts with what takes them to shares of each class, and how far their rounding moves a value.
+/// Counts in buckets, with the factors that turn them into shares of each class, and the most that
+/// their rounding can move a rule's value.
 pub struct Counted<'a> {
     counts: &'a Counts,
     factors: Vec<Lanes<f32>>,
@@ -42,11 +44,16 @@ pub struct Counted<'a> {
 }
 
 impl Bound {
-    /// For permutations of a table of one sample, whose best rule has the value `observed`.
+    /// Prepares bounds for permutations of a table of one sample, whose best rule has the value
+    /// `observed`.
     pub fn new(search: &Search, table: &Table, observed: f64) -> Self {
-        let (classes, graph, totals) = (search.classes, search.graph(table), table.totals.clone());
+        let classes = search.classes;
+        let graph = search.graph(table);
+        let totals = table.totals.clone();
         let per_weight = search.objective.per_weight(table, 1.0 - observed);
-        let (mut gains, mut credits, arrivals) = (Vec::new(), Vec::new(), Arrivals::new(&graph));
+        let mut gains = Vec::new();
+        let mut credits = Vec::new();
+        let arrivals = Arrivals::new(&graph);
         if search.objective.is_diagonal() {
             gains.extend(per_weight.iter().zip(&totals).map(|(gain, total)| gain * total.weight()));
         } else {
@@ -90,7 +97,8 @@ impl Bound {
 
     /// The bound from above in each lane.
     pub fn above(&self, level: Level, counted: &Counted) -> Lanes<f64> {
-        let (counts, buckets) = (counted.counts, counted.counts.gates.len());
+        let counts = counted.counts;
+        let buckets = counted.counts.gates.len();
         let values = dispatch!(level, simd => {
             if self.credits.is_empty() && self.graph.is_chain {
                 self.along_chain(simd, counted, counts.is_blurred).to_array()
@@ -110,10 +118,12 @@ impl Bound {
     pub fn below(&self, level: Level, counted: &Counted, degenerate: bool) -> Lanes<f64> {
         let counts = counted.counts;
         let values = dispatch!(level, simd => {
-            let (zero, none) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, f32::NEG_INFINITY));
+            let zero = f32x16::splat(simd, 0.0);
+            let none = f32x16::splat(simd, f32::NEG_INFINITY);
             let mut recurrence = Recurrence::new(simd, &self.graph, degenerate, STRIP);
             let mut strips = vec![[zero; STRIP]; 2 * self.classes];
-            let ((shares, gains), mut best) = (strips.split_at_mut(self.classes), none);
+            let (shares, gains) = strips.split_at_mut(self.classes);
+            let mut best = none;
             for (first, gates) in (0..).step_by(STRIP).zip(counts.gates.as_chunks::<STRIP>().0) {
                 let mut held = [zero; STRIP];
                 for (class, shares) in shares.iter_mut().enumerate() {
@@ -165,7 +175,7 @@ impl Bound {
         value + self.shift + self.slack::<f64>(value, buckets + 4096)
     }
 
-    /// Room for the rounding in so many steps, each of which rounds a rule's gain so far.
+    /// The most that rounding can move a rule's value in so many steps of the recurrence.
     fn slack<R: Real>(&self, value: f64, steps: usize) -> f64 {
         let rounding = 0.51 / R::WHOLE.wide();
         (steps + 8 * self.classes + 16) as f64 * rounding * (value.abs() + self.swing)
@@ -206,24 +216,26 @@ impl Bound {
         is_blurred: bool,
         shares: impl Fn(usize, usize) -> Strip<V>,
     ) -> V {
-        let (zero, classes) = (V::splat(simd, Real::of(0.0)), self.classes);
-        let (mut recurrence, mut best) = (Recurrence::new(simd, &self.graph, false, STRIP), zero);
+        let zero = V::splat(simd, Real::of(0.0));
+        let classes = self.classes;
+        let mut recurrence = Recurrence::new(simd, &self.graph, false, STRIP);
+        let mut best = zero;
         let is_by_class = self.graph.is_free || self.credits.is_empty();
         let kinds = if is_by_class { classes } else { self.graph.edges.len() };
         // For each kind of cut, its credit in the bucket before.
         let mut last = vec![zero; kinds];
         let mut strips = vec![[zero; STRIP]; 2 * classes + kinds];
         for first in (0..buckets).step_by(STRIP) {
-            let (own, rest) = strips.split_at_mut(classes);
+            let (strip_shares, rest) = strips.split_at_mut(classes);
             let (gains, credits) = rest.split_at_mut(classes);
-            for (class, own) in own.iter_mut().enumerate() {
-                *own = shares(first, class);
+            for (class, class_shares) in strip_shares.iter_mut().enumerate() {
+                *class_shares = shares(first, class);
             }
-            self.fill_gains(own, gains);
+            self.fill_gains(strip_shares, gains);
             for (kind, (credits, before)) in credits.iter_mut().zip(&mut last).enumerate() {
                 *credits = match self.credits.is_empty() {
                     true => gains[kind],
-                    false => combine(own, &self.credits[kind * classes..]),
+                    false => combine(strip_shares, &self.credits[kind * classes..]),
                 };
                 for credit in credits.iter_mut().filter(|_| is_blurred) {
                     *credit += std::mem::replace(before, *credit);
@@ -244,7 +256,8 @@ impl Bound {
     /// can then be worked on while those of the one before are still being added.
     #[inline(always)]
     fn along_chain<S: Simd>(&self, simd: S, counted: &Counted, is_blurred: bool) -> f32x16<S> {
-        let (zero, none) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, f32::NEG_INFINITY));
+        let zero = f32x16::splat(simd, 0.0);
+        let none = f32x16::splat(simd, f32::NEG_INFINITY);
         // For each segment: what a count gains, the best gain so far, and that of the last bucket.
         let mut stages = vec![[none, none, zero]; self.graph.edges.len()];
         for (stage, edge) in stages.iter_mut().zip(&self.graph.edges) {
@@ -253,12 +266,14 @@ impl Bound {
         }
         stages[0][1] = zero;
         for pair in counted.counts.cells.chunks_exact(2 * self.classes) {
-            let (buckets, mut lower) = (pair.split_at(self.classes), [none; 2]);
+            let buckets = pair.split_at(self.classes);
+            let mut lower = [none; 2];
             for ([factor, best, last], edge) in stages.iter_mut().zip(&self.graph.edges) {
                 for (lower, cells) in lower.iter_mut().zip([buckets.0, buckets.1]) {
                     let gain = as_single(simd, cells[edge.class as usize]) * *factor;
                     *lower = (*best + gain).max(*lower + (gain + *last));
-                    (*best, *last) = (*lower, if is_blurred { gain } else { zero });
+                    *best = *lower;
+                    *last = if is_blurred { gain } else { zero };
                 }
             }
         }
@@ -284,8 +299,10 @@ impl Bound {
 impl Counted<'_> {
     #[inline(always)]
     fn shares<S: Simd>(&self, simd: S, first: usize, class: usize) -> Strip<f32x16<S>> {
-        let (classes, factor) = (self.factors.len(), f32x16::load_array(simd, self.factors[class]));
-        let (cells, mut shares) = (&self.counts.cells[first * classes + class..], [factor; STRIP]);
+        let classes = self.factors.len();
+        let factor = f32x16::load_array(simd, self.factors[class]);
+        let cells = &self.counts.cells[first * classes + class..];
+        let mut shares = [factor; STRIP];
         for at in (0..STRIP).rev() {
             shares[at] *= as_single(simd, cells[at * classes]);
         }

@@ -7,13 +7,14 @@ use fearless_simd::{Level, dispatch, f32x16, i32x16, prelude::*, u32x16};
 
 use super::batch::{Batch, Weights};
 use super::order::Aligned;
-use super::project::Rough;
-use super::scores::{GROUP, Predictors};
+use super::project::RoughFit;
+use super::scores::{GROUP, LanePredictors};
 use super::{COMPARED_CLASSES, Gate, LANES, Lanes, OPEN, Wide, load, widen, with_state};
 
 /// Weights are counted in whole units, rounded up, of which all cases together have about so many.
 const UNITS: f64 = (1 << 30) as f64;
 
+/// The weight of each class in each bucket of scores, for sixteen permutations.
 #[derive(Default)]
 pub struct Counts {
     /// A cell for each class in the first bucket, then in the second, and so on. The last cell
@@ -22,15 +23,15 @@ pub struct Counts {
     /// For each bucket, the lanes in which a cut after it is sure to split no tie.
     pub gates: Vec<Gate>,
     pub is_weighted: bool,
-    /// As in `Cases`.
+    /// The most cases of each class in any lane. Empty if all lanes have the observed numbers.
     pub most_cases: Vec<u64>,
     /// Whether the scores were rough, so that a cut may split two neighbouring buckets.
     pub is_blurred: bool,
 }
 
-/// What is to be counted.
+/// A batch of permutations, with the limits on its totals that counting it needs to know.
 #[derive(Clone, Copy)]
-pub struct Cases<'a> {
+pub struct CasesToCount<'a> {
     pub batch: Batch<'a>,
     /// The most that the batch's weights add up to in any lane.
     pub weight: f64,
@@ -42,23 +43,26 @@ pub struct Cases<'a> {
 /// A rising map from scores to buckets, for each lane.
 pub struct Spacing {
     count: usize,
-    /// They bring the bulk of the scores to a mean of 0 and a deviation of about 1.
+    /// `scale` and `shift` bring the bulk of the scores to a mean of 0 and a deviation of about 1.
     scale: Lanes<f64>,
     shift: Lanes<f64>,
 }
 
 impl Spacing {
-    /// From the scores of a few rows, which are each off by at most `errors`.
+    /// Spaces `count` buckets to suit the scores of a few rows, which are each off by at most
+    /// `errors`.
     pub fn spanning(level: Level, scores: &[Aligned], errors: Lanes<f64>, count: usize) -> Self {
         let each = 1.0 / scores.len() as f64;
-        let (mut centre, mut spread) = ([0.0; LANES], [0.0; LANES]);
+        let mut centre = [0.0; LANES];
+        let mut spread = [0.0; LANES];
         dispatch!(level, simd => {
             let mut sum = load(simd, &centre);
             for row in scores {
                 let row = load(simd, &row.0);
                 sum = [sum[0] + row[0], sum[1] + row[1]];
             }
-            let (mean, mut sum) = ([sum[0] * each, sum[1] * each], load(simd, &spread));
+            let mean = [sum[0] * each, sum[1] * each];
+            let mut sum = load(simd, &spread);
             for row in scores {
                 let row = load(simd, &row.0);
                 sum = [sum[0] + (row[0] - mean[0]).abs(), sum[1] + (row[1] - mean[1]).abs()];
@@ -77,7 +81,8 @@ impl Spacing {
 
     #[inline(always)]
     fn standard<S: Simd>(&self, simd: S, scores: Wide<S>) -> f32x16<S> {
-        let (scale, shift) = (load(simd, &self.scale), load(simd, &self.shift));
+        let scale = load(simd, &self.scale);
+        let shift = load(simd, &self.shift);
         let [low, high] = scores;
         simd.narrow_f64x8(
             low.mul_add_precise(scale[0], shift[0]),
@@ -102,21 +107,25 @@ impl Spacing {
 }
 
 impl Counts {
-    fn clear(&mut self, buckets: usize, cases: Cases) {
+    fn clear(&mut self, buckets: usize, cases: CasesToCount) {
         self.cells.resize(buckets * cases.classes + 1, [0; LANES]);
         self.cells.as_flattened_mut().fill(0);
         self.gates.clear();
         cases.most_cases.clone_into(&mut self.most_cases);
-        (self.is_weighted, self.is_blurred) = (!cases.batch.weights.are_equal(), false);
+        self.is_weighted = !cases.batch.weights.are_equal();
+        self.is_blurred = false;
     }
 
     /// Counts cases that are in order of score into buckets that end at these cases.
-    pub fn sorted(&mut self, level: Level, cases: Cases, ends: &[usize]) {
+    pub fn sorted(&mut self, level: Level, cases: CasesToCount, ends: &[usize]) {
         self.clear(ends.len(), cases);
-        let Cases { batch, weight, classes, .. } = cases;
+        let CasesToCount { batch, weight, classes, .. } = cases;
         self.gates.extend(ends.iter().map(|&end| batch.gates[end - 1]));
         let buckets = ends.iter().zip(self.cells.chunks_mut(classes));
-        let (labels, weights, scale, mut start) = (batch.labels, batch.weights, UNITS / weight, 0);
+        let labels = batch.labels;
+        let weights = batch.weights;
+        let scale = UNITS / weight;
+        let mut start = 0;
         dispatch!(level, simd => {
             if classes > COMPARED_CLASSES {
                 for (&end, cells) in buckets {
@@ -133,7 +142,8 @@ impl Counts {
             let zero = u32x16::splat(simd, 0);
             with_state!(simd, sums = [zero; classes], for (&end, cells) in buckets {
                 for (case, labels) in (start..).zip(&labels[start..end]) {
-                    let (label, units) = (widen(simd, labels), units(simd, weights, case, scale));
+                    let label = widen(simd, labels);
+                    let units = units(simd, weights, case, scale);
                     for (class, sum) in (0u32..).zip(sums.iter_mut()) {
                         *sum += label.simd_eq(class).select(units, zero);
                     }
@@ -151,13 +161,14 @@ impl Counts {
     pub fn scored(
         &mut self,
         level: Level,
-        cases: Cases,
-        (x, coefficients): (&Predictors, &[Aligned]),
+        cases: CasesToCount,
+        (x, coefficients): (&LanePredictors, &[Aligned]),
         (spacing, noise): (&Spacing, Option<Lanes<f64>>),
     ) {
         self.clear(spacing.count, cases);
         self.gates.resize(spacing.count, if noise.is_some() { OPEN } else { 0 });
-        let (cells, gates) = (self.cells.as_flattened_mut(), &mut self.gates[..]);
+        let cells = self.cells.as_flattened_mut();
+        let gates = &mut self.gates[..];
         dispatch!(level, simd => {
             let margin = |noise: Lanes<f64>| {
                 f32x16::from_fn(simd, |lane| (1.01 * noise[lane] * spacing.scale[lane]) as f32)
@@ -173,20 +184,22 @@ impl Counts {
         });
     }
 
-    /// The same in single precision, which blurs the buckets.
+    /// Counts the cases by scores that are computed in single precision, and marks the buckets as
+    /// blurred.
     pub fn roughly(
         &mut self,
         level: Level,
-        cases: Cases,
-        (rough, coefficients): (&Rough, &[Aligned]),
+        cases: CasesToCount,
+        (rough, coefficients): (&RoughFit, &[Aligned]),
         spacing: &Spacing,
     ) {
         self.clear(spacing.count, cases);
-        let (cells, unit) = (self.cells.as_flattened_mut(), rough.weight.sqrt().recip());
+        let cells = self.cells.as_flattened_mut();
+        let unit = rough.weight.sqrt().recip();
         dispatch!(level, simd => {
             // A lane whose scores are useless has no scale, and all its cases share one bucket.
-            let scaled = |own: &Aligned| {
-                f32x16::from_fn(simd, |lane| (own.0[lane] * unit * spacing.scale[lane]) as f32)
+            let scaled = |coefficient: &Aligned| {
+                f32x16::from_fn(simd, |lane| (coefficient.0[lane] * unit * spacing.scale[lane]) as f32)
             };
             let coefficients: Vec<_> = coefficients.iter().map(scaled).collect();
             let shift = f32x16::from_fn(simd, |lane| spacing.shift[lane] as f32);
@@ -199,7 +212,7 @@ impl Counts {
     }
 }
 
-/// The least that a standard score could tie with, with room for its rounding.
+/// The lowest standardised score that could tie with `z`, allowing for rounding.
 #[inline(always)]
 fn lowest_tied<S: Simd>(z: f32x16<S>, margin: f32x16<S>) -> f32x16<S> {
     z - z.abs().mul_add_precise(2.0 * f32::EPSILON, margin)
@@ -213,7 +226,7 @@ fn close(gates: &mut [Gate], from: Lanes<u32>, to: Lanes<u32>) {
     }
 }
 
-/// A loop over a group, written out. The compiler would not do that to so long a body.
+/// Unrolls a loop over the eight cases of a group. The compiler would not unroll so long a body.
 macro_rules! each_of_group {
     ($at:ident, $body:block) => {
         each_of_group!($at, $body, 0 1 2 3 4 5 6 7)
@@ -230,24 +243,30 @@ fn scatter<S: Simd>(
     simd: S,
     cells: &mut [u32],
     mut guard: Option<(&mut [Gate], f32x16<S>)>,
-    cases: Cases,
+    cases: CasesToCount,
     half: f32x16<S>,
     mut standard: impl FnMut(usize) -> [f32x16<S>; GROUP],
 ) {
-    let (Batch { labels, weights, .. }, scale) = (cases.batch, UNITS / cases.weight);
-    let (lanes, stride) =
-        (u32x16::from_fn(simd, |lane| lane as u32), (cases.classes * LANES) as u32);
-    let (rows, (whole, rest), mut last) = (labels.len(), labels.as_chunks(), [[0; LANES]; GROUP]);
+    let Batch { labels, weights, .. } = cases.batch;
+    let scale = UNITS / cases.weight;
+    let lanes = u32x16::from_fn(simd, |lane| lane as u32);
+    let stride = (cases.classes * LANES) as u32;
+    let rows = labels.len();
+    let (whole, rest) = labels.as_chunks();
+    let mut last = [[0; LANES]; GROUP];
     last[..rest.len()].copy_from_slice(rest);
     // The additions go one by one, a group behind, while the vector units find the next cells.
     // Those for the group before the first go to a spare cell.
     let spare = lanes + (cells.len() - LANES) as u32;
-    let (mut places, mut amounts) = ([spare; GROUP], [u32x16::splat(simd, 1); GROUP]);
+    let mut places = [spare; GROUP];
+    let mut amounts = [u32x16::splat(simd, 1); GROUP];
     // Lanes are read back from memory faster than they are taken out of a register.
     let (places, amounts) = black_box((&mut places, &mut amounts));
     for group in 0..rows.div_ceil(GROUP) {
-        let (standard, labels) = (standard(group), whole.get(group).unwrap_or(&last));
-        let (margin, mut strays) = (guard.as_ref().map(|guard| guard.1), u32x16::splat(simd, 0));
+        let standard = standard(group);
+        let labels = whole.get(group).unwrap_or(&last);
+        let margin = guard.as_ref().map(|guard| guard.1);
+        let mut strays = u32x16::splat(simd, 0);
         let mut place = identity(
             #[inline(always)]
             |at: usize| {
@@ -266,11 +285,13 @@ fn scatter<S: Simd>(
             }),
             Weights::Shared(_) => each_of_group!(at, {
                 add_shared(cells, &places[at], amounts[at][0]);
-                (places[at], amounts[at]) = (place(at), units(simd, weights, case(at), scale));
+                places[at] = place(at);
+                amounts[at] = units(simd, weights, case(at), scale);
             }),
             Weights::ByLane { .. } => each_of_group!(at, {
                 add(cells, &places[at], &amounts[at]);
-                (places[at], amounts[at]) = (place(at), units(simd, weights, case(at), scale));
+                places[at] = place(at);
+                amounts[at] = units(simd, weights, case(at), scale);
             }),
         }
         if let Some((gates, margin)) = guard.as_mut().filter(|_| strays.simd_ne(0).any_true()) {

@@ -48,7 +48,7 @@ impl Recipe {
     }
 }
 
-/// A recipe made ready for one part.
+/// An objective's gains, loaded into vectors for the lanes of one `Part`.
 pub struct LaneGains<'a, S: Simd, V: SimdFloat<S>> {
     recipe: &'a Recipe,
     part: Part<'a, S>,
@@ -63,7 +63,7 @@ pub struct LaneGains<'a, S: Simd, V: SimdFloat<S>> {
 }
 
 impl<'a, S: Simd, V: SimdFloat<S, Element: Real>> LaneGains<'a, S, V> {
-    /// `scaling` is from `Batch::factors`.
+    /// Loads a recipe's constants into vectors. `scaling` comes from `Batch::factors`.
     #[inline(always)]
     pub fn new(
         recipe: &'a Recipe,
@@ -72,7 +72,8 @@ impl<'a, S: Simd, V: SimdFloat<S, Element: Real>> LaneGains<'a, S, V> {
         scaling: &[Lanes<f64>],
     ) -> Self {
         let zero: V = part.splat(0.0);
-        let (mut factors, mut marks) = (vec![zero; classes], vec![zero; classes]);
+        let mut factors = vec![zero; classes];
+        let mut marks = vec![zero; classes];
         let mut scaling: Vec<V> = part.vectors(scaling, 1.0);
         for (class, (factor, mark)) in factors.iter_mut().zip(&mut marks).enumerate() {
             (*factor, *mark) = match recipe {
@@ -109,29 +110,32 @@ impl<'a, S: Simd, V: SimdFloat<S, Element: Real>> LaneGains<'a, S, V> {
         items: impl Iterator<Item = (usize, T)>,
         mut apply: impl FnMut(T, V),
     ) {
-        let (part, labels) = (&self.part, &self.part.batch.labels[row]);
-        let (marks, factors) = (&self.marks[..], &self.factors[..self.marks.len()]);
+        let part = &self.part;
+        let labels = &self.part.batch.labels[row];
+        let marks = &self.marks[..];
+        let factors = &self.factors[..self.marks.len()];
         let mut weight: V = part.weight(row);
         if !self.scaling.is_empty() {
             weight *= part.of_class(labels, &self.scaling);
         }
         match self.recipe {
             Recipe::Diagonal(_) => {
-                let (label, zero): (V, V) = (part.label(labels), part.splat(0.0));
+                let label: V = part.label(labels);
+                let zero: V = part.splat(0.0);
                 for (class, item) in items {
                     apply(item, where_equal(label, marks[class], factors[class] * weight, zero));
                 }
             }
             Recipe::Distance { values, scale } => {
-                let (value, loss): (V, V) =
-                    (values.of(part, labels), weight * part.splat::<V>(-scale));
+                let value: V = values.of(part, labels);
+                let loss: V = weight * part.splat::<V>(-scale);
                 for (class, item) in items {
                     apply(item, (value - marks[class]).abs() * loss);
                 }
             }
             Recipe::Kappa { values, scale, .. } => {
-                let (value, share): (V, V) =
-                    (values.of(part, labels), weight * part.splat::<V>(*scale));
+                let value: V = values.of(part, labels);
+                let share: V = weight * part.splat::<V>(*scale);
                 for (class, item) in items {
                     let error = value - marks[class];
                     apply(item, error.mul_add_precise(-error, factors[class]) * share);

@@ -4,7 +4,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::batch::{Batch, Part, Real, where_equal};
+use super::batch::{Batch, Part, Real, bits, where_equal};
 use super::gains::LaneGains;
 use super::recurrence::{Arrivals, Recurrence, STRIP};
 use super::{COMPARED_CLASSES, Gate, OPEN, apart, with_state};
@@ -26,16 +26,19 @@ pub fn chain<S: Simd, V: SimdFloat<S, Element: Real>>(
     if gains.is_diagonal() && order.len() <= COMPARED_CLASSES {
         return chain_in_registers(part, gains, order, degenerate);
     }
-    let (zero, unreached): (V, V) = (part.splat(0.0), part.splat(f64::NEG_INFINITY));
+    let zero: V = part.splat(0.0);
+    let unreached: V = part.splat(f64::NEG_INFINITY);
     let mut best = vec![if degenerate { zero } else { unreached }; order.len()];
     best[0] = zero;
-    let (stages, mut last) = (&mut best[..], unreached);
+    let stages = &mut best[..];
+    let mut last = unreached;
     apart(
         part.simd,
         #[inline(always)]
         || {
             for (row, &gate) in part.batch.gates.iter().enumerate() {
-                let (barrier, mut lower): (V, V) = (part.barrier(gate), unreached);
+                let barrier: V = part.barrier(gate);
+                let mut lower: V = unreached;
                 let items = order.iter().map(|&class| class.into()).zip(stages.iter_mut());
                 if degenerate {
                     gains.each(
@@ -53,9 +56,9 @@ pub fn chain<S: Simd, V: SimdFloat<S, Element: Real>>(
                         items,
                         #[inline(always)]
                         |best, gain| {
-                            let own = *best + gain;
-                            *best = own.max(lower + barrier);
-                            lower = own;
+                            let staying = *best + gain;
+                            *best = staying.max(lower + barrier);
+                            lower = staying;
                         },
                     );
                 }
@@ -66,7 +69,8 @@ pub fn chain<S: Simd, V: SimdFloat<S, Element: Real>>(
     )
 }
 
-/// The same for a few classes, where only correct predictions gain.
+/// The best value in each lane for one order of a few classes, where only correct predictions gain.
+/// The whole state stays in registers.
 #[inline(always)]
 fn chain_in_registers<S: Simd, V: SimdFloat<S, Element: Real>>(
     part: Part<S>,
@@ -74,7 +78,8 @@ fn chain_in_registers<S: Simd, V: SimdFloat<S, Element: Real>>(
     order: &[u16],
     degenerate: bool,
 ) -> V {
-    let (factors, Batch { weights, gates, .. }) = (&gains.factors[..], part.batch);
+    let factors = &gains.factors[..];
+    let Batch { weights, gates, .. } = part.batch;
     let is_whole = size_of::<V::Element>() == 4 && weights.are_equal() && !degenerate;
     let of_bits = |bits: u32| V::splat(part.simd, Real::of_bits(bits));
     let (zero, unreached) = match is_whole {
@@ -120,7 +125,7 @@ struct Stage<V> {
 
 #[inline(always)]
 fn larger<S: Simd, V: SimdFloat<S>, const WHOLE: bool>(a: V, b: V) -> V {
-    if WHOLE { V::from_bits(a.to_bits().max(b.to_bits())) } else { a.max(b) }
+    if WHOLE { bits(a).max(bits(b)).bitcast() } else { a.max(b) }
 }
 
 #[inline(always)]
@@ -139,7 +144,8 @@ fn run_chain<S: Simd, V: SimdFloat<S, Element: Real>, const WHOLE: bool>(
                 stages[k].best = larger::<S, V, WHOLE>(stages[k].best, stages[k - 1].best);
             }
         } else if gate != 0 {
-            let (is_open, mut lower) = (part.open::<V>(gate), stages[0].best);
+            let is_open = part.open::<V>(gate);
+            let mut lower = stages[0].best;
             for stage in &mut stages[1..] {
                 let before = stage.best;
                 stage.best = larger::<S, V, WHOLE>(before, is_open.select(lower, unreached));
@@ -147,12 +153,12 @@ fn run_chain<S: Simd, V: SimdFloat<S, Element: Real>, const WHOLE: bool>(
             }
         }
         gate = if is_untied { OPEN } else { next_gate };
-        let (label, weight): (V, V) =
-            (part.label(labels), if WHOLE { zero } else { part.weight(row) });
+        let label: V = part.label(labels);
+        let weight: V = if WHOLE { zero } else { part.weight(row) };
         for stage in stages.iter_mut() {
             stage.best = if WHOLE {
                 let gain = where_equal(label, stage.label, stage.gain, zero);
-                V::from_bits(stage.best.to_bits() + gain.to_bits())
+                (bits(stage.best) + bits(gain)).bitcast()
             } else {
                 stage.best - where_equal(label, stage.label, stage.gain * weight, zero)
             };
@@ -167,7 +173,7 @@ fn run_chain<S: Simd, V: SimdFloat<S, Element: Real>, const WHOLE: bool>(
 
 /// A step of the recurrence over cases.
 #[derive(Clone, Copy)]
-struct Step {
+struct CaseStep {
     /// How many cases it has taken, with the steps before it.
     cases: u32,
     gate: Gate,
@@ -177,35 +183,39 @@ struct Step {
 
 /// A step for each run of tied cases. Only one cut becomes due in a step, so a run that is long
 /// enough for several comes after idle ones.
-fn steps(gates: &[Gate], min_size: u64) -> Vec<Step> {
+fn steps(gates: &[Gate], min_size: u64) -> Vec<CaseStep> {
     let cuts =
         (1u32..).zip(gates).filter(|&(cases, &gate)| gate != 0 && u64::from(cases) >= min_size);
     let mut steps = Vec::with_capacity(gates.len() + 1);
     if min_size == 1 {
-        cuts.for_each(|(cases, &gate)| steps.push(Step { cases, gate, lag: 0 }));
+        cuts.for_each(|(cases, &gate)| steps.push(CaseStep { cases, gate, lag: 0 }));
         return steps;
     }
     // An idle first step stands for the cut that is due while none is.
-    steps.push(Step { cases: 0, gate: 0, lag: 0 });
-    let (mut due, mut waiting) = (0, 1);
+    steps.push(CaseStep { cases: 0, gate: 0, lag: 0 });
+    let mut due = 0;
+    let mut waiting = 1;
     for (cases, &gate) in cuts {
-        let (end, mut is_free) = (steps.len(), true);
+        let end = steps.len();
+        let mut is_free = true;
         while waiting < end && u64::from(cases - steps[waiting].cases) >= min_size {
             if steps[waiting].gate != 0 {
                 if !std::mem::take(&mut is_free) {
-                    steps.push(Step { gate: 0, ..steps[end - 1] });
+                    steps.push(CaseStep { gate: 0, ..steps[end - 1] });
                 }
                 let last = steps.len() - 1;
-                (steps[last].lag, due) = ((last - waiting) as u32, waiting);
+                steps[last].lag = (last - waiting) as u32;
+                due = waiting;
             }
             waiting += 1;
         }
-        steps.push(Step { cases, gate, lag: (steps.len() - due) as u32 });
+        steps.push(CaseStep { cases, gate, lag: (steps.len() - due) as u32 });
     }
     steps
 }
 
-/// Any graph of class orders, any gains and any limits. The result means nothing if interrupted.
+/// The best value in each lane for any graph of class orders, any gains and any limits. The result
+/// means nothing if the job was interrupted.
 #[inline(always)]
 pub fn paths<S: Simd, V: SimdFloat<S, Element: Real>>(
     part: Part<S>,
@@ -214,12 +224,14 @@ pub fn paths<S: Simd, V: SimdFloat<S, Element: Real>>(
     limits: Limits,
     control: &Control,
 ) -> V {
-    let (zero, classes): (V, _) = (part.splat(0.0), gains.factors.len());
+    let zero: V = part.splat(0.0);
+    let classes = gains.factors.len();
     let steps = steps(part.batch.gates, limits.min_size);
     let lag = steps.iter().map(|step| step.lag as usize).max().unwrap_or(0);
     let slots = (lag + STRIP).next_multiple_of(STRIP);
     let mut recurrence = Recurrence::new(part.simd, graph, limits.degenerate, slots);
-    let (mut gained, mut row) = (vec![[zero; STRIP]; classes], 0);
+    let mut gained = vec![[zero; STRIP]; classes];
+    let mut row = 0;
     // Only a least size needs credits, and for them each slot's sums of all the gains so far.
     let mut credits = if lag > 0 { gained.clone() } else { Vec::new() };
     let mut sums = vec![zero; slots * credits.len()];
@@ -228,7 +240,8 @@ pub fn paths<S: Simd, V: SimdFloat<S, Element: Real>>(
         if control.check().is_err() {
             break;
         }
-        let (mut barriers, last) = ([zero; STRIP], steps.len() - 1);
+        let mut barriers = [zero; STRIP];
+        let last = steps.len() - 1;
         gained.fill([zero; STRIP]);
         for (at, step) in steps.iter().enumerate().take(STRIP) {
             for row in std::mem::replace(&mut row, step.cases as usize)..row {
@@ -269,9 +282,9 @@ pub fn categories<S: Simd, V: SimdFloat<S, Element: Real>>(
 ) -> V {
     let zero: V = part.splat(0.0);
     let mut sums = vec![zero; gains.factors.len()];
-    let mut reach = vec![part.splat::<V>(f64::NEG_INFINITY); cover.junctions];
-    reach[0] = zero;
-    let mut before = reach.clone();
+    let mut junction_gains = vec![part.splat::<V>(f64::NEG_INFINITY); cover.junctions];
+    junction_gains[0] = zero;
+    let mut before = junction_gains.clone();
     let mut category = 0;
     for (row, &gate) in part.batch.gates.iter().enumerate() {
         gains.add(row, sums.iter_mut());
@@ -282,15 +295,16 @@ pub fn categories<S: Simd, V: SimdFloat<S, Element: Real>>(
         for &sum in sums.iter().filter(|_| given.is_none()) {
             best = best.max(sum);
         }
-        before.copy_from_slice(&reach);
-        for value in &mut reach {
+        before.copy_from_slice(&junction_gains);
+        for value in &mut junction_gains {
             *value += best;
         }
         for edge in &cover.edges {
-            reach[edge.to] = reach[edge.to].max(before[edge.from] + sums[edge.class]);
+            junction_gains[edge.to] =
+                junction_gains[edge.to].max(before[edge.from] + sums[edge.class]);
         }
         sums.fill(zero);
         category += 1;
     }
-    reach[cover.junctions - 1]
+    junction_gains[cover.junctions - 1]
 }

@@ -19,7 +19,8 @@ mod tests;
 
 use fearless_simd::{f64x8, prelude::*, u16x16, u32x16};
 
-/// With more classes than this, a comparison for each costs more than working lane by lane.
+/// The most classes for which a label is looked up by comparing it with each class. With more,
+/// working lane by lane is quicker.
 const COMPARED_CLASSES: usize = 10;
 pub const LANES: usize = 16;
 pub type Lanes<T> = [T; LANES];

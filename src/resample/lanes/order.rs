@@ -3,7 +3,7 @@
 //! A key is a rounded score followed by a payload. Cases whose rounded scores touch may be in either
 //! order, so no cut is allowed between them, and the caller is told how many such pairs there were.
 
-use fearless_simd::{Level, dispatch, f64x8, mask32x16, prelude::*, u32x16, u64x8};
+use fearless_simd::{Level, dispatch, mask32x16, prelude::*, u32x16, u64x8};
 
 use super::network::{RUN, network};
 use super::{Gate, LANES, Lanes, OPEN, load, store};
@@ -16,16 +16,17 @@ pub struct Aligned(pub Lanes<f64>);
 
 /// The scores of sixteen permutations, with the least and the greatest of each.
 #[derive(Default)]
-pub struct Scores {
+pub struct LaneScores {
     pub rows: Vec<Aligned>,
     pub low: Lanes<f64>,
     pub high: Lanes<f64>,
 }
 
+/// The layout of the keys by which cases are sorted.
 #[derive(Debug, Clone, Copy)]
 pub struct Keys {
     pub payload_bits: u32,
-    /// 52 bits and not 32, at twice the cost.
+    /// Whether a key has 52 bits and not 32, which makes sorting twice as slow.
     pub wide: bool,
 }
 
@@ -73,7 +74,7 @@ impl Payload for u32 {
 pub fn sort<P: Payload>(
     level: Level,
     keys: Keys,
-    scores: &Scores,
+    scores: &LaneScores,
     payloads: &mut [Lanes<P>],
     gates: &mut [Gate],
 ) -> Lanes<u32> {
@@ -92,7 +93,8 @@ trait Key: fearless_simd::SimdElement {
     type Vector<S: Simd>: SimdBase<S, Element = Self>;
     const USABLE_BITS: u32;
     const LAST: Self;
-    /// From words whose low bits are the rounded scores.
+    /// Makes keys from words whose low bits are the rounded scores, and the payloads that go below
+    /// them.
     fn pack<S: Simd>(
         simd: S,
         rounded: [u64x8<S>; 2],
@@ -100,8 +102,8 @@ trait Key: fearless_simd::SimdElement {
         payloads: u32x16<S>,
     ) -> Lanes<Self>;
     fn low_bits<S: Simd>(simd: S, keys: &Lanes<Self>) -> u32x16<S>;
-    /// A bit for each lane whose keys are at least `reach` apart.
-    fn apart<S: Simd>(simd: S, lower: &Lanes<Self>, upper: &Lanes<Self>, reach: u32) -> Gate;
+    /// A bit for each lane whose keys are at least `gap` apart.
+    fn apart<S: Simd>(simd: S, lower: &Lanes<Self>, upper: &Lanes<Self>, gap: u32) -> Gate;
 }
 
 impl Key for u32 {
@@ -125,13 +127,14 @@ impl Key for u32 {
     }
 
     #[inline(always)]
-    fn apart<S: Simd>(simd: S, lower: &Lanes<Self>, upper: &Lanes<Self>, reach: u32) -> Gate {
-        (Self::low_bits(simd, upper) - Self::low_bits(simd, lower)).simd_ge(reach).to_bitmask()
+    fn apart<S: Simd>(simd: S, lower: &Lanes<Self>, upper: &Lanes<Self>, gap: u32) -> Gate {
+        (Self::low_bits(simd, upper) - Self::low_bits(simd, lower)).simd_ge(gap).to_bitmask()
             as Gate
     }
 }
 
-/// Whole doubles, because not every instruction set has a 64-bit integer minimum.
+/// Wide keys are whole numbers held in doubles, because not every instruction set has a 64-bit
+/// integer minimum.
 impl Key for f64 {
     type Vector<S: Simd> = S::f64s;
     const USABLE_BITS: u32 = 52;
@@ -145,9 +148,10 @@ impl Key for f64 {
         payloads: u32x16<S>,
     ) -> Lanes<Self> {
         let (low, high) = simd.widen_u32x16(payloads);
-        let (exponent, mut keys) = (TWO_TO_52.to_bits(), [0.0; LANES]);
-        let low = f64x8::from_bits(((rounded[0] ^ exponent) << shift) | low | exponent);
-        let high = f64x8::from_bits(((rounded[1] ^ exponent) << shift) | high | exponent);
+        let exponent = TWO_TO_52.to_bits();
+        let mut keys = [0.0; LANES];
+        let low = (((rounded[0] ^ exponent) << shift) | low | exponent).bitcast();
+        let high = (((rounded[1] ^ exponent) << shift) | high | exponent).bitcast();
         store([low, high], &mut keys);
         keys
     }
@@ -155,14 +159,15 @@ impl Key for f64 {
     #[inline(always)]
     fn low_bits<S: Simd>(simd: S, keys: &Lanes<Self>) -> u32x16<S> {
         let [low, high] = load(simd, keys);
-        simd.narrow_u64x8(low.to_bits(), high.to_bits())
+        simd.narrow_u64x8(low.bitcast(), high.bitcast())
     }
 
     #[inline(always)]
-    fn apart<S: Simd>(simd: S, lower: &Lanes<Self>, upper: &Lanes<Self>, reach: u32) -> Gate {
-        let (lower, upper, reach) = (load(simd, lower), load(simd, upper), f64::from(reach));
-        let (low, high) =
-            ((upper[0] - lower[0]).simd_ge(reach), (upper[1] - lower[1]).simd_ge(reach));
+    fn apart<S: Simd>(simd: S, lower: &Lanes<Self>, upper: &Lanes<Self>, gap: u32) -> Gate {
+        let lower = load(simd, lower);
+        let upper = load(simd, upper);
+        let gap = f64::from(gap);
+        let (low, high) = ((upper[0] - lower[0]).simd_ge(gap), (upper[1] - lower[1]).simd_ge(gap));
         (low.to_bitmask() | high.to_bitmask() << 8) as Gate
     }
 }
@@ -171,17 +176,19 @@ impl Key for f64 {
 fn sort_parts<S: Simd, K: Key, P: Payload>(
     simd: S,
     Keys { payload_bits, .. }: Keys,
-    scores: &Scores,
+    scores: &LaneScores,
     payloads: &mut [Lanes<P>],
     gates: &mut [Gate],
 ) {
-    let (rows, width) = (payloads.len(), K::Vector::<S>::LEN);
+    let rows = payloads.len();
+    let width = K::Vector::<S>::LEN;
     let steps = ((1u64 << (K::USABLE_BITS - payload_bits)) - 2) as f64;
     let scales: Lanes<f64> = std::array::from_fn(|lane| {
         let (low, high) = (scores.low[lane], scores.high[lane]);
         1.0 / ((high - low) / steps).max(2.0 * NOISE * high.max(-low)).max(f64::MIN_POSITIVE)
     });
-    let (low, scales) = (load(simd, &scores.low), load(simd, &scales));
+    let low = load(simd, &scores.low);
+    let scales = load(simd, &scales);
     // Each vector's share of the lanes is sorted by itself, and stays in the first cache meanwhile.
     let padded = rows.next_power_of_two().max(RUN);
     let stride = padded + 2;
@@ -189,8 +196,8 @@ fn sort_parts<S: Simd, K: Key, P: Payload>(
     for (row, (scores, payloads)) in scores.rows.iter().zip(payloads.iter()).enumerate() {
         let scores = load(simd, &scores.0);
         let rounded = [
-            ((scores[0] - low[0]) * scales[0] + TWO_TO_52).to_bits(),
-            ((scores[1] - low[1]) * scales[1] + TWO_TO_52).to_bits(),
+            ((scores[0] - low[0]) * scales[0] + TWO_TO_52).bitcast(),
+            ((scores[1] - low[1]) * scales[1] + TWO_TO_52).bitcast(),
         ];
         let packed = K::pack(simd, rounded, payload_bits, P::widen(simd, payloads));
         for part in 0..LANES / width {
@@ -203,13 +210,13 @@ fn sort_parts<S: Simd, K: Key, P: Payload>(
     }
     let mut above = [K::LAST; LANES];
     for (row, (payloads, gate)) in payloads.iter_mut().zip(gates.iter_mut()).enumerate().rev() {
-        let mut own = [K::LAST; LANES];
+        let mut row_keys = [K::LAST; LANES];
         for part in 0..LANES / width {
-            keys[part * stride + row].store_slice(&mut own[part * width..][..width]);
+            keys[part * stride + row].store_slice(&mut row_keys[part * width..][..width]);
         }
-        *payloads = P::narrow(simd, K::low_bits(simd, &own) & ((1 << payload_bits) - 1));
-        *gate = K::apart(simd, &own, &above, 2 << payload_bits);
-        above = own;
+        *payloads = P::narrow(simd, K::low_bits(simd, &row_keys) & ((1 << payload_bits) - 1));
+        *gate = K::apart(simd, &row_keys, &above, 2 << payload_bits);
+        above = row_keys;
     }
     gates[rows - 1] = OPEN;
 }
@@ -238,7 +245,7 @@ mod tests {
                 let values =
                     (0..rows).map(|_| [0; LANES].map(|_| stream.below(3 * rows) as f64 - 9.0));
                 let (low, high) = ([-9.0; LANES], [3.0 * rows as f64; LANES]);
-                let scores = Scores { rows: values.map(Aligned).collect(), low, high };
+                let scores = LaneScores { rows: values.map(Aligned).collect(), low, high };
                 let mut payloads: Vec<_> = (0..rows).map(|row| [row as u16; LANES]).collect();
                 let mut gates = vec![0; rows];
                 let keys = Keys { payload_bits: 14, wide: rows % 2 == 0 };

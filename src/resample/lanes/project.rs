@@ -7,11 +7,12 @@ use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::batch::{Batch, Part, Real, SUMMED_ROWS, Values, width};
 use super::order::Aligned;
-use super::scores::{BLOCK, Column, GROUP, Predictors};
+use super::scores::{BLOCK, Column, GROUP, LanePredictors};
 use super::{LANES, Lanes, apart, with_state};
 use crate::learn::linalg::Matrix;
 
-/// Two sums for each of so many columns fit the registers of every instruction set.
+/// The number of columns that are summed together. Two sums for each fit the registers of every
+/// instruction set.
 const COLUMNS: usize = 7;
 /// The basis is orthonormal under the observed weights. A pivot below this part of its diagonal
 /// entry would cost digits that the tie rule needs.
@@ -23,11 +24,12 @@ pub struct Solution {
     pub is_singular: Lanes<bool>,
 }
 
-pub fn least_squares(level: Level, basis: &Predictors, y: &Values, batch: Batch) -> Solution {
-    let Sums { right, gram } = Sums::new(level, basis, y, batch, 1.0);
-    let (mut solved, mut is_singular) = (right, [false; LANES]);
+pub fn least_squares(level: Level, basis: &LanePredictors, y: &Values, batch: Batch) -> Solution {
+    let LaneEquations { right, gram } = LaneEquations::new(level, basis, y, batch, 1.0);
+    let mut solved = right;
+    let mut is_singular = [false; LANES];
     if !batch.weights.are_equal() {
-        let factor = Factor::new(level, gram, basis.columns);
+        let factor = LaneLdl::new(level, gram, basis.columns);
         factor.solve(level, &mut solved, |entry| entry);
         is_singular = factor.is_singular;
     }
@@ -35,18 +37,18 @@ pub fn least_squares(level: Level, basis: &Predictors, y: &Values, batch: Batch)
 }
 
 /// Least squares in single precision, with every number brought near 1.
-pub struct Rough {
+pub struct RoughFit {
     /// The basis times the root of `weight`.
-    pub basis: Predictors<f32>,
-    pub probes: Predictors,
+    pub basis: LanePredictors<f32>,
+    pub probes: LanePredictors,
     y: Values,
     pub weight: f64,
-    /// No less than the weighted root mean square of `y` in any permutation.
+    /// An upper bound on the weighted root mean square of `y` in any permutation.
     size: f64,
     longest_row: f64,
 }
 
-impl Rough {
+impl RoughFit {
     /// `totals` has the weight of each class. A fit with weights keeps them even if `totals_vary`.
     pub fn new(
         basis: Matrix,
@@ -72,8 +74,8 @@ impl Rough {
         let length = |row| (0..basis.columns).map(|at| basis.at(row, at).powi(2)).sum::<f64>();
         let size = if totals_vary && !is_weighted { 1.0 } else { mean(&y, 2).sqrt() };
         Self {
-            basis: Predictors::new(basis, 1, weight.sqrt()),
-            probes: Predictors::probes(basis),
+            basis: LanePredictors::new(basis, 1, weight.sqrt()),
+            probes: LanePredictors::probes(basis),
             // The rest allows for errors that are relative to the largest value, or to the centre.
             size: size + 0.25 + 1e-7 * centre.abs() / range,
             y: Values::new(y),
@@ -82,25 +84,27 @@ impl Rough {
         }
     }
 
-    /// Coefficients whose scores rise with the true ones but for the error, which comes with them.
+    /// Fits each lane. Returns the coefficients, and for each lane the most that a score is off
+    /// once the true scores are put on the same scale.
     pub fn fit(&self, level: Level, batch: Batch) -> (Vec<Aligned>, Lanes<f64>) {
         let columns = self.basis.columns;
         // A term is rounded a dozen times, in its own sum, and in any sum of its class's weights.
         let sums = BLOCK / 2 + if batch.totals.is_empty() { 0 } else { SUMMED_ROWS };
         let [summing, scoring] =
             [sums + 16, 2 * columns + 8].map(|times| times as f64 * f64::from(f32::EPSILON / 2.0));
-        let Sums { right: mut solved, gram } =
-            Sums::new(level, &self.basis, &self.y, batch, 1.0 / self.weight);
+        let LaneEquations { right: mut solved, gram } =
+            LaneEquations::new(level, &self.basis, &self.y, batch, 1.0 / self.weight);
         // By Cauchy and Schwarz, a sum is off by at most `summing` times the norms of its factors.
         // This is the length of what that does to the coefficients.
         let mut strays = [summing * self.size * (columns as f64).sqrt(); LANES];
         if !gram.is_empty() {
             let norms: Vec<_> = (0..columns).map(|at| gram[entry(at, at)].map(f64::sqrt)).collect();
-            let (factor, mut spread) = (Factor::new(level, gram, columns), norms.clone());
+            let factor = LaneLdl::new(level, gram, columns);
+            let mut spread = norms.clone();
             factor.solve(level, &mut solved, |entry| entry);
             // With every sign against it, the solution bounds what the inverse makes of errors.
             factor.solve(level, &mut spread, |entry| -entry.abs());
-            let [growth, fitted, reach] = [
+            let [growth, fitted, squared_spread] = [
                 absolute_dot(&norms, &spread),
                 absolute_dot(&norms, &solved),
                 absolute_dot(&spread, &spread),
@@ -110,9 +114,9 @@ impl Rough {
                 let feedback = summing * growth[lane];
                 let is_sound = !factor.is_singular[lane]
                     && feedback < 0.5
-                    && norms.iter().all(|own| own[lane] > 1e-6);
+                    && norms.iter().all(|norm| norm[lane] > 1e-6);
                 let each = summing * (self.size + fitted[lane]) / (1.0 - feedback);
-                if is_sound { each * reach[lane].sqrt() } else { f64::INFINITY }
+                if is_sound { each * squared_spread[lane].sqrt() } else { f64::INFINITY }
             });
         }
         let lengths = absolute_dot(&solved, &solved);
@@ -135,15 +139,22 @@ fn entry(row: usize, column: usize) -> usize {
     row * (row + 1) / 2 + column
 }
 
-struct Sums {
+/// The two sides of the normal equations, in each lane.
+struct LaneEquations {
     /// `Qᵀ W y`.
     right: Vec<Lanes<f64>>,
     /// `Qᵀ W Q`, if there are weights.
     gram: Vec<Lanes<f64>>,
 }
 
-impl Sums {
-    fn new<R: Real>(level: Level, q: &Predictors<R>, y: &Values, batch: Batch, scale: f64) -> Self {
+impl LaneEquations {
+    fn new<R: Real>(
+        level: Level,
+        q: &LanePredictors<R>,
+        y: &Values,
+        batch: Batch,
+        scale: f64,
+    ) -> Self {
         let pairs = if batch.weights.are_equal() { 0 } else { entry(q.columns, 0) };
         let mut sums =
             Self { right: vec![[0.0; LANES]; q.columns], gram: vec![[0.0; LANES]; pairs] };
@@ -164,17 +175,20 @@ impl Sums {
     fn add<S: Simd, R: Real>(
         &mut self,
         part: Part<S>,
-        q: &Predictors<R>,
+        q: &LanePredictors<R>,
         y: &Values,
         factors: &[R::Native<S>],
     ) {
         let zero: R::Native<S> = part.splat(0.0);
-        let (mut outcomes, mut weights) = ([zero; BLOCK], [part.splat(1.0); BLOCK]);
+        let mut outcomes = [zero; BLOCK];
+        let mut weights = [part.splat(1.0); BLOCK];
         let mut products = [Column([R::of(0.0); BLOCK]); COLUMNS];
         for (start, labels) in (0..).step_by(BLOCK).zip(part.batch.labels.chunks(BLOCK)) {
-            let (block, rows, padded) =
-                (q.block(start), labels.len(), labels.len().next_multiple_of(GROUP));
-            let (outcomes, weights) = (&mut outcomes[..padded], &mut weights[..padded]);
+            let block = q.block(start);
+            let rows = labels.len();
+            let padded = labels.len().next_multiple_of(GROUP);
+            let outcomes = &mut outcomes[..padded];
+            let weights = &mut weights[..padded];
             outcomes[rows..].fill(zero);
             weights[rows..].fill(zero);
             if !self.gram.is_empty() {
@@ -188,7 +202,8 @@ impl Sums {
             for (columns, sums) in block.chunks(COLUMNS).zip(self.right.chunks_mut(COLUMNS)) {
                 add_products::<S, R>(&part, columns, outcomes, sums);
             }
-            let (mut row, mut column) = (0, 0);
+            let mut row = 0;
+            let mut column = 0;
             for sums in self.gram.chunks_mut(COLUMNS) {
                 for product in &mut products[..sums.len()] {
                     let (first, second) = (&block[row].0, &block[column].0);
@@ -235,7 +250,8 @@ fn add_products<S: Simd, R: Real>(
 ) {
     let zero: R::Native<S> = part.splat(0.0);
     with_state!(part.simd, sums, [zero; 2], totals.len(), {
-        let (columns, totals) = (&columns[..sums.len()], &mut totals[..sums.len()]);
+        let columns = &columns[..sums.len()];
+        let totals = &mut totals[..sums.len()];
         for (number, terms) in terms.as_chunks::<GROUP>().0.iter().enumerate().take(BLOCK / GROUP) {
             for at in 0..GROUP {
                 for (sums, column) in sums.iter_mut().zip(columns) {
@@ -250,19 +266,21 @@ fn add_products<S: Simd, R: Real>(
     }, 1 2 3 4 5 6 7)
 }
 
-/// `L D Lᵀ` in each lane, with `D` on the diagonal of `L`.
-struct Factor {
+/// The factorisation `L D Lᵀ` of a different matrix in each lane. `D` is kept on the diagonal of
+/// `L`.
+struct LaneLdl {
     lower: Vec<Lanes<f64>>,
     is_singular: Lanes<bool>,
 }
 
-impl Factor {
+impl LaneLdl {
     fn new(level: Level, mut lower: Vec<Lanes<f64>>, size: usize) -> Self {
-        let (mut is_singular, mut scaled) = ([false; LANES], vec![[0.0; LANES]; size]);
+        let mut is_singular = [false; LANES];
+        let mut scaled = vec![[0.0; LANES]; size];
         dispatch!(level, _ => for row in 0..size {
             for column in 0..=row {
                 let earlier = &lower[entry(column, 0)..][..=column];
-                let [own, mut left] = [lower[entry(row, column)]; 2];
+                let [original, mut left] = [lower[entry(row, column)]; 2];
                 for (scaled, earlier) in scaled[..column].iter().zip(earlier) {
                     (0..LANES).for_each(|lane| left[lane] -= scaled[lane] * earlier[lane]);
                 }
@@ -271,8 +289,9 @@ impl Factor {
                     (0..LANES).for_each(|lane| left[lane] /= earlier[column][lane]);
                 }
                 for lane in (0..LANES).filter(|_| column == row) {
-                    if left[lane] <= LEAST_PIVOT * own[lane] {
-                        (is_singular[lane], left[lane]) = (true, 1.0);
+                    if left[lane] <= LEAST_PIVOT * original[lane] {
+                        is_singular[lane] = true;
+                        left[lane] = 1.0;
                     }
                 }
                 lower[entry(row, column)] = left;
@@ -286,17 +305,19 @@ impl Factor {
         let size = values.len();
         dispatch!(level, _ => {
             for (row, column) in (0..size).flat_map(|row| (0..row).map(move |at| (row, at))) {
-                let (factor, known) = (self.lower[entry(row, column)], values[column]);
+                let factor = self.lower[entry(row, column)];
+                let known = values[column];
                 (0..LANES).for_each(|lane| values[row][lane] -= read(factor[lane]) * known[lane]);
             }
             for column in (0..size).rev() {
-                let (mut own, pivot) = (values[column], self.lower[entry(column, column)]);
-                (0..LANES).for_each(|lane| own[lane] /= pivot[lane]);
+                let mut unknown = values[column];
+                let pivot = self.lower[entry(column, column)];
+                (0..LANES).for_each(|lane| unknown[lane] /= pivot[lane]);
                 for (row, known) in values.iter().enumerate().skip(column + 1) {
                     let factor = self.lower[entry(row, column)];
-                    (0..LANES).for_each(|lane| own[lane] -= read(factor[lane]) * known[lane]);
+                    (0..LANES).for_each(|lane| unknown[lane] -= read(factor[lane]) * known[lane]);
                 }
-                values[column] = own;
+                values[column] = unknown;
             }
         });
     }

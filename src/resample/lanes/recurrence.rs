@@ -17,7 +17,7 @@ use fearless_simd::prelude::*;
 use super::batch::Real;
 use crate::search::graph::Graph;
 
-/// So many steps go through each edge at once.
+/// The number of steps that each edge takes at once.
 pub const STRIP: usize = 8;
 pub type Strip<V> = [V; STRIP];
 
@@ -25,9 +25,9 @@ pub type Strip<V> = [V; STRIP];
 #[derive(Debug, Clone)]
 pub struct Arrivals {
     pub edges: Vec<Arrival>,
-    /// How many lead to each junction after the first.
+    /// The number of edges that lead to each junction after the first.
     counts: Vec<usize>,
-    /// Whether there is one path, and whether every order is one.
+    /// `is_chain` says that the graph has one path, and `is_free` that every class order is a path.
     pub is_chain: bool,
     pub is_free: bool,
 }
@@ -49,6 +49,8 @@ impl Arrivals {
     }
 }
 
+/// The state of the search's recurrence for sixteen permutations, which advances a strip of steps
+/// at a time.
 pub struct Recurrence<'a, V> {
     graph: &'a Arrivals,
     degenerate: bool,
@@ -121,8 +123,8 @@ impl<'a, V: Copy> Recurrence<'a, V> {
         )
     }
 
-    /// The same where segments have a least size. After each step the cut in a slot becomes `due`
-    /// to start them, with what each class has gained since as its credit.
+    /// Takes a strip in which segments have a least size. After each step, the cut in the slot that
+    /// `due` names may start a segment, credited with what each class has gained since.
     #[inline(always)]
     pub fn cut_apart<S: Simd>(
         &mut self,
@@ -137,7 +139,8 @@ impl<'a, V: Copy> Recurrence<'a, V> {
             Some(barriers),
             #[inline(always)]
             |_, edge, best, before, arrived| {
-                let (gains, credits) = (&gains[edge.class as usize], &credits[edge.class as usize]);
+                let gains = &gains[edge.class as usize];
+                let credits = &credits[edge.class as usize];
                 for at in 0..STRIP {
                     *best += gains[at];
                     arrived[at] = arrived[at].max(*best);
@@ -158,15 +161,17 @@ impl<'a, V: Copy> Recurrence<'a, V> {
     where
         V: SimdFloat<S>,
     {
-        let (slots, first) = (self.slots, self.next);
-        let (bests, reach) = self.state.split_at_mut(self.graph.edges.len());
+        let slots = self.slots;
+        let first = self.next;
+        let (bests, rings) = self.state.split_at_mut(self.graph.edges.len());
         assert!(slots >= STRIP && first <= slots - STRIP);
         let mut edges = bests.iter_mut().zip(&self.graph.edges).enumerate();
         let mut arrived = [self.unreached; STRIP];
         for (to, &count) in (1..).zip(&self.graph.counts) {
             arrived = [self.unreached; STRIP];
             for (number, (stored, &edge)) in edges.by_ref().take(count) {
-                let (before, mut best) = (&reach[edge.from as usize * slots..][..slots], *stored);
+                let before = &rings[edge.from as usize * slots..][..slots];
+                let mut best = *stored;
                 take(number, edge, &mut best, before, &mut arrived);
                 *stored = best;
                 if self.degenerate {
@@ -175,9 +180,9 @@ impl<'a, V: Copy> Recurrence<'a, V> {
                     }
                 }
             }
-            let own = &mut reach[to * slots + first..][..STRIP];
+            let ring = &mut rings[to * slots + first..][..STRIP];
             for at in 0..STRIP {
-                own[at] = if let Some(barriers) = &barriers {
+                ring[at] = if let Some(barriers) = &barriers {
                     arrived[at] + barriers[at]
                 } else {
                     arrived[at]

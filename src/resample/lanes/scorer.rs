@@ -26,6 +26,8 @@ enum Kernel {
     Categories { given: Option<Vec<u16>>, cover: Graph },
 }
 
+/// Finds the value of the best rule in each of sixteen permutations, to within a known rounding
+/// error.
 #[derive(Debug, Clone)]
 pub struct Scorer {
     recipe: Recipe,
@@ -43,15 +45,17 @@ pub struct Scorer {
 }
 
 impl Scorer {
-    /// For permutations of one sample of `table`, whose optimum has the value `observed`.
+    /// Prepares to score permutations of one sample of `table`, whose optimum has the value
+    /// `observed`.
     pub fn new(
         study: Study,
         limits: Limits,
         (table, sample): (&Table, usize),
         observed: f64,
     ) -> Self {
-        let (search, classes, is_weighted) =
-            (study.search, study.search.classes, study.scheme().is_weighted());
+        let search = study.search;
+        let classes = study.search.classes;
+        let is_weighted = study.scheme().is_weighted();
         let totals = &table.totals[sample * classes..][..classes];
         let cases: u64 = totals.iter().map(|total| total.cases).sum();
         let weight: f64 = totals.iter().map(|total| total.weight()).sum();
@@ -107,10 +111,10 @@ impl Scorer {
             }
             Shape::Categories => Kernel::Categories { given: None, cover: free },
             Shape::Mapping(mapping) => {
-                let is_own = |cell: &Cell| cell.stratum / search.classes == sample;
-                let own = (0..table.blocks.len())
-                    .filter(|&at| table.cells(at..at + 1).iter().any(is_own));
-                let given = own.map(|at| mapping[table.blocks[at].low as usize]).collect();
+                let is_in_sample = |cell: &Cell| cell.stratum / search.classes == sample;
+                let blocks = (0..table.blocks.len())
+                    .filter(|&at| table.cells(at..at + 1).iter().any(is_in_sample));
+                let given = blocks.map(|at| mapping[table.blocks[at].low as usize]).collect();
                 Kernel::Categories { given: Some(given), cover: free }
             }
         }
@@ -127,7 +131,8 @@ impl Scorer {
         limits.min_size == 1 && (!matches!(search.shape, Shape::AnyOrder) || search.classes <= 3)
     }
 
-    /// The same in double precision, if that could settle a closer call.
+    /// This scorer in double precision, if that could settle a call that single precision leaves
+    /// open.
     pub fn refined(&self) -> Option<Self> {
         let error = self.error * f64::EPSILON / f64::from(f32::EPSILON);
         (self.single && self.is_tight).then(|| Self { single: false, error, ..self.clone() })
@@ -174,15 +179,20 @@ impl Scorer {
     /// only as many runs of such cases as it has cuts. `factors` are the batch's own.
     pub fn doubt(&self, batch: Batch, factors: &[Lanes<f64>], lane: usize) -> f64 {
         let spreads = self.recipe.spreads(self.classes);
-        let (mut run, mut largest, mut total, mut was_open) = (0.0, 0.0, 0.0, true);
+        let mut run = 0.0;
+        let mut largest = 0.0;
+        let mut total = 0.0;
+        let mut was_open = true;
         for (row, gate) in batch.gates.iter().enumerate() {
             let is_open = gate >> lane & 1 == 1;
             if !(is_open && was_open) {
                 let class = usize::from(batch.labels[row][lane]);
-                let factor = self.weight_scale * factors.get(class).map_or(1.0, |own| own[lane]);
+                let factor =
+                    self.weight_scale * factors.get(class).map_or(1.0, |lanes| lanes[lane]);
                 let at_stake = spreads[class] * batch.weights.of(row, lane) * factor;
                 run = if was_open { at_stake } else { run + at_stake };
-                (largest, total) = (run.max(largest), total + at_stake);
+                largest = run.max(largest);
+                total = total + at_stake;
             }
             was_open = is_open;
         }

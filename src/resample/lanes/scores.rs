@@ -3,19 +3,19 @@
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 
 use super::batch::Real;
-use super::order::{Aligned, Scores};
+use super::order::{Aligned, LaneScores};
 use super::{LANES, Wide, load, store};
 use crate::learn::linalg::Matrix;
 
 /// The rows of a block lie side by side in each column, and stay in the first cache together.
 pub const BLOCK: usize = 64;
-/// So many rows are worked on at once, which hides the wait for each result.
+/// The number of rows that are scored at once, which hides the wait for each result.
 pub const GROUP: usize = 8;
 
 const PROBES: usize = 32;
 
 /// A matrix in the order that kernels read it. Copies of the last row fill the last block.
-pub struct Predictors<R = f64> {
+pub struct LanePredictors<R = f64> {
     pub rows: usize,
     pub columns: usize,
     blocks: Vec<Column<R>>,
@@ -25,12 +25,14 @@ pub struct Predictors<R = f64> {
 #[repr(align(64))]
 pub struct Column<R>(pub [R; BLOCK]);
 
-impl<R: Real> Predictors<R> {
-    /// Every `step`-th row, times `scale`.
+impl<R: Real> LanePredictors<R> {
+    /// Lays out every `step`-th row of `x`, multiplied by `scale`.
     pub fn new(x: Matrix, step: usize, scale: f64) -> Self {
-        let (rows, columns) = (x.rows.div_ceil(step), x.columns);
+        let rows = x.rows.div_ceil(step);
+        let columns = x.columns;
         let block = |at: usize| {
-            let (first, column) = (at / columns * BLOCK, x.column(at % columns));
+            let first = at / columns * BLOCK;
+            let column = x.column(at % columns);
             Column(std::array::from_fn(|row| {
                 R::of(scale * column[(first + row).min(rows - 1) * step])
             }))
@@ -45,7 +47,7 @@ impl<R: Real> Predictors<R> {
     }
 }
 
-impl Predictors<f32> {
+impl LanePredictors<f32> {
     /// The scores of a group of rows, with `shift` added.
     #[inline(always)]
     pub fn group<S: Simd>(
@@ -66,7 +68,7 @@ impl Predictors<f32> {
     }
 }
 
-impl Predictors {
+impl LanePredictors {
     /// A few rows that show where the scores lie.
     pub fn probes(x: Matrix) -> Self {
         Self::new(x, x.rows / PROBES + 1, 1.0)
@@ -95,7 +97,7 @@ impl Predictors {
         sums
     }
 
-    pub fn score(&self, level: Level, coefficients: &[Aligned], scores: &mut Scores) {
+    pub fn score(&self, level: Level, coefficients: &[Aligned], scores: &mut LaneScores) {
         scores.rows.resize(self.rows.next_multiple_of(GROUP), Aligned::default());
         dispatch!(level, simd => {
             let mut low = load(simd, &[f64::MAX; LANES]);

@@ -3,7 +3,8 @@
 //! The later stages cost as much for one open lane as for sixteen. So the lanes that the bounds
 //! leave open wait here until they fill a batch.
 
-use super::judge::{Judge, Scratch};
+use super::judge::Judge;
+use super::scratch::Scratch;
 use super::verdict::Verdict;
 use crate::control::Control;
 use crate::error::Result;
@@ -11,21 +12,24 @@ use crate::resample::lanes::order::Aligned;
 use crate::resample::lanes::{LANES, Lanes};
 use crate::resample::scheme::permutations::{Arrangements, Permutations};
 
+/// One thread's permutations that the bounds could not decide, gathered into full batches for the
+/// later stages.
 pub struct Backlog<'a, 'b> {
     judge: &'a Judge<'b>,
     scratch: Scratch,
     /// The latest batch, and the one in which lanes wait.
-    batches: [Open<'a>; 2],
+    batches: [PendingBatch<'a>; 2],
 }
 
-/// Arrangements with their fit, and the number of each that has no verdict yet.
-struct Open<'a> {
+/// A batch of permutations with its coefficients. A lane that has no verdict yet holds the number
+/// of its permutation.
+struct PendingBatch<'a> {
     arrangements: Arrangements<'a>,
     coefficients: Vec<Aligned>,
     numbers: Lanes<Option<u64>>,
 }
 
-impl Open<'_> {
+impl PendingBatch<'_> {
     fn lanes(&self, is_open: bool) -> impl Iterator<Item = usize> {
         (0..LANES).filter(move |&lane| self.numbers[lane].is_some() == is_open)
     }
@@ -37,7 +41,7 @@ impl Open<'_> {
 
 impl<'a, 'b> Backlog<'a, 'b> {
     pub fn new(permutations: &'a Permutations, judge: &'a Judge<'b>) -> Self {
-        let open = |_| Open {
+        let open = |_| PendingBatch {
             arrangements: permutations.arrangements(),
             coefficients: Vec::new(),
             numbers: [None; LANES],
@@ -81,8 +85,8 @@ impl<'a, 'b> Backlog<'a, 'b> {
             more.arrangements.copy_lanes(&fewer.arrangements, &moves);
             for &(from, to) in &moves {
                 more.numbers[to] = fewer.numbers[from].take();
-                for (own, other) in more.coefficients.iter_mut().zip(&fewer.coefficients) {
-                    own.0[to] = other.0[from];
+                for (waiting, other) in more.coefficients.iter_mut().zip(&fewer.coefficients) {
+                    waiting.0[to] = other.0[from];
                 }
             }
         }
@@ -104,7 +108,7 @@ impl<'a, 'b> Backlog<'a, 'b> {
         report: &mut impl FnMut(u64, Verdict),
         control: &Control,
     ) -> Result<()> {
-        let Open { arrangements, coefficients, numbers } = &mut self.batches[which];
+        let PendingBatch { arrangements, coefficients, numbers } = &mut self.batches[which];
         let lanes = (numbers.map(|number| number.is_some()), measured);
         let verdicts =
             self.judge.settle((arrangements, coefficients), lanes, &mut self.scratch, control)?;

@@ -3,15 +3,15 @@
 use crate::resample::lanes::recurrence::STRIP;
 use crate::resample::lanes::{LANES, Lanes};
 
-/// Buckets times classes. Each thread then holds 16 MB of counts.
+/// The limit on buckets times classes, at which each thread holds 16 MB of counts.
 const MOST_CELLS: usize = 1 << 18;
-/// The bound from below is not worth its guard if it settles less than this share.
+/// The least share of permutations that the bound from below must settle to be worth computing.
 const RARE: f64 = 1e-3;
 
 /// How a batch is counted into buckets.
 #[derive(Debug, Clone, Default)]
 pub struct Buckets {
-    /// A multiple of `STRIP`.
+    /// The number of buckets, which is a multiple of `STRIP`.
     pub count: usize,
     /// The case at which each one ends, if the scores are fixed.
     pub ends: Vec<usize>,
@@ -21,20 +21,22 @@ pub struct Buckets {
     pub is_rough: bool,
 }
 
-/// Rough nanoseconds for one permutation.
-pub struct Costs {
-    /// To fit and count, and then for each bucket on one side.
+/// What the stages of one permutation cost, in rough nanoseconds.
+pub struct BucketCosts {
+    /// `counting` is the cost of fitting and counting, and `bucket` that of one bound over one
+    /// bucket.
     pub counting: f64,
     pub bucket: f64,
     pub classes: usize,
     /// How many cases are added to their cells in no order.
     pub scattered: usize,
-    /// For a permutation that the bounds leave open.
+    /// The cost of the later stages, for a permutation that the bounds leave undecided.
     pub open: f64,
 }
 
-impl Costs {
-    /// To fit and count into so many buckets, whose cells leave each cache in turn.
+impl BucketCosts {
+    /// The cost of fitting and counting into so many buckets. It rises as their cells outgrow each
+    /// cache.
     fn of_counting(&self, buckets: usize) -> f64 {
         let waiting = match buckets * self.classes {
             ..600 => 0.0,
@@ -51,25 +53,29 @@ impl Costs {
 /// With `is_pooled`, open lanes wait for others. Without it, one costs as much as a whole batch.
 pub fn choose(
     (cases, bar): (usize, f64),
-    costs: Costs,
+    costs: BucketCosts,
     (mut rival, is_pooled): (f64, bool),
     mut bounds: impl FnMut(usize) -> Option<(Lanes<f64>, Lanes<f64>)>,
 ) -> Option<(usize, bool, f64)> {
     let mut chosen = None;
     // Tells whether more buckets could still do better.
     let mut try_out = |count: usize, chosen: &mut Option<_>| {
-        let (counting, one_side) = (costs.of_counting(count), count as f64 * costs.bucket);
+        let counting = costs.of_counting(count);
+        let one_side = count as f64 * costs.bucket;
         if count > (MOST_CELLS / costs.classes).min(cases / 2) || counting + one_side >= rival {
             return false;
         }
         let Some((highs, lows)) = bounds(count) else { return false };
-        let (high, low) = (share_reaching(highs, bar), share_reaching(lows, bar));
-        let (batches, is_two_sided) = (1.0 - (1.0 - high).powi(LANES as i32), low > RARE);
+        let high = share_reaching(highs, bar);
+        let low = share_reaching(lows, bar);
+        let batches = 1.0 - (1.0 - high).powi(LANES as i32);
+        let is_two_sided = low > RARE;
         let open = if is_pooled { (high - low).max(0.0) } else { batches };
         let sides = 1.0 + if is_two_sided { batches } else { 0.0 };
         let cost = counting + sides * one_side + open * costs.open;
         if cost < rival {
-            (rival, *chosen) = (cost, Some((count, is_two_sided, cost)));
+            rival = cost;
+            *chosen = Some((count, is_two_sided, cost));
         }
         true
     };

@@ -7,24 +7,27 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::bound::Bound;
 use crate::resample::scheme::tables::{Draw, Tables};
-use crate::resample::study::{Best, Study};
+use crate::resample::study::{BestRule, Study};
 use crate::search::{Limits, Search, Table};
 
-/// Cuts between so many buckets come within a few hundredths of the best rule's ESS.
+/// The fewest buckets on which the chance ESS is measured. Cuts between so many come within a few
+/// hundredths of the best rule's ESS.
 const MEASURED_BUCKETS: usize = 2048;
 
-pub struct Drawn<'a> {
+/// Judges permutations that are drawn as tables of counts, refining each only until its verdict is
+/// clear.
+pub struct DrawnTables<'a> {
     search: &'a Search,
     tables: Tables<'a>,
     bar: Bar,
-    /// Present if buckets can be divided.
+    /// The bound from above, which is present if buckets can be divided.
     bound: Option<Bound>,
     limits: Limits,
     level: Level,
 }
 
-impl<'a> Drawn<'a> {
-    pub fn new(study: Study<'a>, best: &Best, tables: Tables<'a>) -> Self {
+impl<'a> DrawnTables<'a> {
+    pub fn new(study: Study<'a>, best: &BestRule, tables: Tables<'a>) -> Self {
         let search = study.search;
         let bound = tables
             .division_cost(&tables.draw(0))
@@ -47,7 +50,8 @@ impl<'a> Drawn<'a> {
         allowance: &mut f64,
         control: &Control,
     ) -> Result<Option<Verdict>> {
-        let (search, tables) = (self.search, &self.tables);
+        let search = self.search;
+        let tables = &self.tables;
         let mut spend = |cost: f64| {
             *allowance -= cost;
             *allowance >= 0.0

@@ -2,7 +2,7 @@
 
 use fearless_simd::Level;
 
-use super::judge::{Scratch, Sorted};
+use super::scratch::{Scratch, SortedBatch};
 use super::verdict::{Bar, Bracket};
 use crate::control::Control;
 use crate::error::Result;
@@ -11,18 +11,19 @@ use crate::resample::lanes::counts::bucket_ends;
 use crate::resample::lanes::scorer::Scorer;
 use crate::resample::lanes::{Gate, LANES, Lanes, OPEN};
 use crate::resample::scheme::permutations::Arrangements;
-use crate::resample::study::{Best, Study};
+use crate::resample::study::{BestRule, Study};
 use crate::search::{Limits, Row, Table};
 
-pub struct Fixed<'a> {
+/// Scores permutations of the outcome against scores that were not fitted to it.
+pub struct FixedScores<'a> {
     study: Study<'a>,
     /// Which case of the permutations each case of the study is, unless the two agree.
     order: Option<Vec<u32>>,
-    samples: Vec<Sample>,
+    samples: Vec<SampleCases>,
 }
 
 /// The cases of one sample, in order of score.
-struct Sample {
+struct SampleCases {
     number: usize,
     /// Which cases of the permutations they are, unless they are all of them, in order.
     cases: Option<Vec<u32>>,
@@ -35,24 +36,24 @@ fn each_case(rows: &[Row]) -> impl Iterator<Item = &Row> + Clone {
     rows.iter().flat_map(|row| std::iter::repeat_n(row, row.cases as usize))
 }
 
-impl<'a> Fixed<'a> {
-    pub fn new(study: Study<'a>, best: &Best, order: Option<&[u32]>) -> Self {
+impl<'a> FixedScores<'a> {
+    pub fn new(study: Study<'a>, best: &BestRule, order: Option<&[u32]>) -> Self {
         let search = study.search;
         // What one of several samples could reach alone bounds their worst, if segments may be empty.
         let alone = Limits { degenerate: true, min_size: 1 };
         let limits = if search.samples == 1 { search.limits_for(&best.table) } else { alone };
         let sample = |number: usize| {
-            let own = (0u32..)
+            let members = (0u32..)
                 .zip(each_case(study.rows))
                 .filter(|(_, row)| usize::from(row.sample) == number);
-            let scores = own.clone().map(|(_, row)| row.score);
+            let scores = members.clone().map(|(_, row)| row.score);
             let gates = scores
                 .clone()
                 .zip(scores.skip(1))
-                .map(|(own, next)| OPEN * Gate::from(own != next));
-            let cases = own.map(|(case, _)| order.map_or(case, |order| order[case as usize]));
+                .map(|(score, next)| OPEN * Gate::from(score != next));
+            let cases = members.map(|(case, _)| order.map_or(case, |order| order[case as usize]));
             let scorer = Scorer::new(study, limits, (&best.table, number), best.optimum.value);
-            Sample {
+            SampleCases {
                 number,
                 cases: (order.is_some() || search.samples > 1).then(|| cases.collect()),
                 gates: gates.chain([OPEN]).collect(),
@@ -76,12 +77,12 @@ impl<'a> Fixed<'a> {
     pub fn costs(&self) -> (f64, f64, f64, bool) {
         let search = self.study.search;
         let gates = || self.samples.iter().flat_map(|sample| &sample.gates);
-        let (cases, blocks) =
-            (gates().count() as f64, gates().filter(|&&gate| gate == OPEN).count() as f64);
-        let weighing = if self.study.scheme().is_weighted() { 0.15 * cases } else { 0.0 };
+        let cases = gates().count() as f64;
+        let blocks = gates().filter(|&&gate| gate == OPEN).count() as f64;
+        let weight_cost = if self.study.scheme().is_weighted() { 0.15 * cases } else { 0.0 };
         (
             0.0,
-            Scorer::cost(search, cases, blocks) + weighing,
+            Scorer::cost(search, cases, blocks) + weight_cost,
             search.cost(blocks, cases),
             self.samples[0].scorer.is_tight,
         )
@@ -130,10 +131,10 @@ impl<'a> Fixed<'a> {
         let mut worst = [Bracket::UNKNOWN; LANES];
         for sample in &self.samples {
             let batch = sample.batch(level, arrangements, &mut scratch.sorted);
-            let own = bar.brackets(&sample.scorer, level, batch, control)?;
+            let of_sample = bar.brackets(&sample.scorer, level, batch, control)?;
             worst = std::array::from_fn(|lane| Bracket {
-                high: worst[lane].high.min(own[lane].high),
-                ..own[lane]
+                high: worst[lane].high.min(of_sample[lane].high),
+                ..of_sample[lane]
             });
         }
         Ok(worst)
@@ -141,20 +142,20 @@ impl<'a> Fixed<'a> {
 
     pub fn table(&self, arrangements: &Arrangements, lane: usize) -> Table {
         let rows = arrangements.rows_for(&self.study.search.objective, lane);
-        let dealt = each_case(self.study.rows).enumerate().map(|(case, own)| {
+        let dealt = each_case(self.study.rows).enumerate().map(|(case, row)| {
             let case = self.order.as_ref().map_or(case, |order| order[case] as usize);
-            Row { score: own.score, ..rows[case] }
+            Row { score: row.score, ..rows[case] }
         });
         Table::new(self.study.search, dealt)
     }
 }
 
-impl Sample {
+impl SampleCases {
     fn batch<'b>(
         &'b self,
         level: Level,
         arrangements: &'b Arrangements,
-        Sorted { labels, weights, starts, .. }: &'b mut Sorted,
+        SortedBatch { labels, weights, starts, .. }: &'b mut SortedBatch,
     ) -> Batch<'b> {
         let whole = Batch { gates: &self.gates, ..arrangements.batch(self.number) };
         let Some(cases) = &self.cases else { return whole };
@@ -171,8 +172,8 @@ impl Sample {
 
 fn pick<'a, T: Copy>(level: Level, all: &[T], cases: &[u32], room: &'a mut Vec<T>) -> &'a [T] {
     room.resize(cases.len(), all[0]);
-    fearless_simd::dispatch!(level, _ => for (own, &case) in room.iter_mut().zip(cases) {
-        *own = all[case as usize];
+    fearless_simd::dispatch!(level, _ => for (picked, &case) in room.iter_mut().zip(cases) {
+        *picked = all[case as usize];
     });
     room
 }

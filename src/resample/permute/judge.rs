@@ -7,66 +7,50 @@
 use fearless_simd::Level;
 
 use super::buckets::{self, Buckets};
-use super::fixed::Fixed;
-use super::refit::Refit;
+use super::fixed::FixedScores;
+use super::refit::RefittedScores;
+use super::scratch::{FittedBatch, Scratch};
 use super::verdict::{Bar, Bracket, CHANCE_ERROR, TIE, Verdict, ess};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::bound::Bound;
-use crate::resample::lanes::counts::Counts;
-use crate::resample::lanes::order::{Aligned, Scores};
-use crate::resample::lanes::{Gate, LANES, Lanes};
+use crate::resample::lanes::order::Aligned;
+use crate::resample::lanes::{LANES, Lanes};
 use crate::resample::scheme::permutations::Arrangements;
-use crate::resample::study::{Best, Study};
+use crate::resample::study::{BestRule, Study};
 use crate::search::{Limits, Search, Table};
 
 /// Rough nanoseconds for each permutation that the bounds take, whatever its size.
 const SETTING_UP: f64 = 30.0;
-/// The bounds are then a few hundredths of a point of ESS apart.
+/// The number of buckets for the chance ESS. With so many, the two bounds are a few hundredths of a
+/// point apart.
 const FINE_BUCKETS: usize = 2048;
 
 /// How the scores of a permutation come about.
 pub enum Scoring<'a> {
-    Fixed(Fixed<'a>),
-    Refit(Box<Refit<'a>>),
+    Fixed(FixedScores<'a>),
+    Refit(Box<RefittedScores<'a>>),
 }
 
-/// What a judge is asked for.
+/// What the caller needs to know about the permutations that do as well as the data.
 #[derive(Clone, Copy)]
-pub enum Wanted<'a> {
+pub enum JudgeOutput<'a> {
     /// The number of exceedances, among permutations whose cases are the study's own.
     Count,
-    /// The value of each exceedance, batch by batch. It has the case that each row is.
+    /// The value of each exceedance, batch by batch. The slice gives each row's case in the shared
+    /// permutations.
     Values(&'a [u32]),
 }
 
-/// A batch with each lane's coefficients, if it has any.
-pub type Fitted<'a> = (&'a Arrangements<'a>, &'a [Aligned]);
-
-/// One thread's working memory.
-#[derive(Default)]
-pub struct Scratch {
-    pub counts: Counts,
-    pub sorted: Sorted,
-    pub scores: Scores,
-}
-
-/// Room for a batch in order of score.
-#[derive(Default)]
-pub struct Sorted {
-    pub labels: Vec<Lanes<u16>>,
-    pub weights: Vec<f64>,
-    pub starts: Vec<u32>,
-    pub positions: Vec<Lanes<u32>>,
-    pub gates: Vec<Gate>,
-}
-
+/// Decides for each permutation in a batch whether its best rule does as well as the data's, by the
+/// cheapest stage that can tell.
 pub struct Judge<'a> {
     search: &'a Search,
     bar: Bar,
     scoring: Scoring<'a>,
     pub(super) bound: Option<Bound>,
-    /// Each is present if it is likely to save time: for verdicts, and for the chance ESS.
+    /// The buckets for verdicts, and the finer ones for the chance ESS. Each is present only if it
+    /// is likely to save time.
     pub(super) buckets: Option<Buckets>,
     pub(super) fine_buckets: Option<Buckets>,
     /// Whether the stage in lanes gives the ESS of each permutation's best rule.
@@ -78,22 +62,25 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    /// The `pilot` batch shows which stages will be needed, which bears on the cost and never on a
-    /// verdict.
+    /// Plans the stages for a study. The `pilot` batch shows which of them will be needed, which
+    /// bears on the cost and never on a verdict.
     pub fn new(
         study: Study<'a>,
-        best: &Best,
-        wanted: Wanted,
+        best: &BestRule,
+        wanted: JudgeOutput,
         pilot: &Arrangements,
         control: &Control,
     ) -> Result<Self> {
         let search = study.search;
-        let order = if let Wanted::Values(order) = wanted { Some(order) } else { None };
+        let order = if let JudgeOutput::Values(order) = wanted { Some(order) } else { None };
         let scoring = match study.model {
-            None => Scoring::Fixed(Fixed::new(study, best, order)),
-            Some(model) => {
-                Scoring::Refit(Box::new(Refit::new(study, model, best, pilot.totals_vary())))
-            }
+            None => Scoring::Fixed(FixedScores::new(study, best, order)),
+            Some(model) => Scoring::Refit(Box::new(RefittedScores::new(
+                study,
+                model,
+                best,
+                pilot.totals_vary(),
+            ))),
         };
         let (fitting, lanes, exact, is_tight) = match &scoring {
             Scoring::Fixed(fixed) => fixed.costs(),
@@ -119,7 +106,8 @@ impl<'a> Judge<'a> {
         if !is_linear || fitting > 20.0 * later {
             return Ok(judge);
         }
-        let (scratch, coefficients) = (&mut Scratch::default(), judge.fit(pilot, control)?);
+        let scratch = &mut Scratch::default();
+        let coefficients = judge.fit(pilot, control)?;
         if search.samples == 1 && !search.is_categorical() && search.classes > 1 {
             let bound = Bound::new(search, &best.table, best.optimum.value);
             let pilot = (pilot, &coefficients[..]);
@@ -127,7 +115,8 @@ impl<'a> Judge<'a> {
             control.check()?;
         } else if !is_tight {
             let brackets = judge.brackets((pilot, &coefficients), scratch, control)?;
-            let open = brackets.iter().filter(|&&own| judge.bar.decide(own).is_none()).count();
+            let open =
+                brackets.iter().filter(|&&bracket| judge.bar.decide(bracket).is_none()).count();
             judge.cost -= exact * (LANES - open) as f64 / (LANES + 1) as f64;
         }
         Ok(judge)
@@ -139,7 +128,7 @@ impl<'a> Judge<'a> {
         bound: Bound,
         is_pooled: bool,
         (fitting, later): (f64, f64),
-        (pilot, scratch): (Fitted, &mut Scratch),
+        (pilot, scratch): (FittedBatch, &mut Scratch),
         control: &Control,
     ) {
         let cases = pilot.0.labels.len();
@@ -147,15 +136,16 @@ impl<'a> Judge<'a> {
             Scoring::Fixed(fixed) => (fixed.counting_cost(), None),
             Scoring::Refit(refit) => refit.counting_costs(),
         };
-        let (classes, scattered) =
-            (self.search.classes, if let Scoring::Fixed(_) = self.scoring { 0 } else { cases });
+        let classes = self.search.classes;
+        let scattered = if let Scoring::Fixed(_) = self.scoring { 0 } else { cases };
         let moving = 0.4 * cases as f64;
-        let (mut chosen, may_look_below) = (None, is_pooled && self.limits().min_size == 1);
+        let mut chosen = None;
+        let may_look_below = is_pooled && self.limits().min_size == 1;
         for (is_rough, first) in [(true, rough), (false, Some(fitting + counting))] {
             let Some(first) = first else { continue };
             let open =
                 later + if is_pooled { moving } else { 0.0 } + if is_rough { fitting } else { 0.0 };
-            let costs = buckets::Costs {
+            let costs = buckets::BucketCosts {
                 counting: first + SETTING_UP,
                 bucket: bound.cost(),
                 classes,
@@ -167,24 +157,26 @@ impl<'a> Judge<'a> {
                 control.check().ok()?;
                 let buckets = self.buckets(count, may_look_below, is_rough);
                 let brackets = self.bounds(&bound, (&buckets, false), pilot, scratch);
-                Some((brackets.map(|own| own.high), brackets.map(|own| own.low)))
+                Some((brackets.map(|bracket| bracket.high), brackets.map(|bracket| bracket.low)))
             };
-            let found =
+            let cheapest =
                 buckets::choose((cases, self.bar.exact), costs, (self.cost, is_pooled), bounds);
-            if let Some((count, is_two_sided, cost)) = found {
-                (chosen, self.cost) =
-                    (Some(self.buckets(count, may_look_below && is_two_sided, is_rough)), cost);
+            if let Some((count, is_two_sided, cost)) = cheapest {
+                chosen = Some(self.buckets(count, may_look_below && is_two_sided, is_rough));
+                self.cost = cost;
             }
         }
         let finely = counting + 2.0 * FINE_BUCKETS as f64 * bound.cost();
         if self.gives_ess && may_look_below && 3.0 * finely < later {
             let fine = self.buckets(FINE_BUCKETS, true, false);
-            let found = self.bounds(&bound, (&fine, true), pilot, scratch);
-            if found.iter().all(|&own| self.ess_within(own).is_some()) {
-                (self.fine_buckets, self.measuring_cost) = (Some(fine), finely + 0.1 * later);
+            let brackets = self.bounds(&bound, (&fine, true), pilot, scratch);
+            if brackets.iter().all(|&bracket| self.ess_within(bracket).is_some()) {
+                self.fine_buckets = Some(fine);
+                self.measuring_cost = finely + 0.1 * later;
             }
         }
-        (self.bound, self.buckets) = (Some(bound), chosen);
+        self.bound = Some(bound);
+        self.buckets = chosen;
     }
 
     pub(super) fn buckets(&self, count: usize, is_two_sided: bool, is_rough: bool) -> Buckets {
@@ -202,7 +194,8 @@ impl<'a> Judge<'a> {
         (high - low < 2.0 * CHANCE_ERROR).then_some(low)
     }
 
-    /// Those that hold in every permutation, which may ease them further.
+    /// The limits on segments that every permutation must meet. A single permutation may relax them
+    /// further.
     pub(super) fn limits(&self) -> Limits {
         match &self.scoring {
             Scoring::Fixed(fixed) => fixed.limits(),
@@ -225,7 +218,7 @@ impl<'a> Judge<'a> {
         &self,
         bound: &Bound,
         (buckets, measures): (&Buckets, bool),
-        fitted: Fitted,
+        fitted: FittedBatch,
         scratch: &mut Scratch,
     ) -> Lanes<Bracket> {
         match &self.scoring {
@@ -245,7 +238,7 @@ impl<'a> Judge<'a> {
 
     pub(super) fn brackets(
         &self,
-        fitted: Fitted,
+        fitted: FittedBatch,
         scratch: &mut Scratch,
         control: &Control,
     ) -> Result<Lanes<Bracket>> {
@@ -271,7 +264,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Values of exceeding permutations that are this close may be equal.
+    /// The distance within which the reported values of two exceeding permutations may be equal.
     pub fn resolution(&self) -> f64 {
         match &self.scoring {
             Scoring::Fixed(fixed) => fixed.slack(self.bar.exact) / 16.0,
@@ -312,11 +305,11 @@ impl<'a> Judge<'a> {
         if !buckets.is_rough {
             *coefficients = self.fit(arrangements, control)?;
         }
-        let found =
+        let brackets =
             self.bounds(bound, (buckets, measured > 0), (arrangements, coefficients), scratch);
         Ok(std::array::from_fn(|lane| {
-            let exceeding = self.bar.decide(found[lane])?.then_some(found[lane].low);
-            let ess = if lane < measured { Some(self.ess_within(found[lane])?) } else { None };
+            let exceeding = self.bar.decide(brackets[lane])?.then_some(brackets[lane].low);
+            let ess = if lane < measured { Some(self.ess_within(brackets[lane])?) } else { None };
             Some(Verdict { exceeding, ess })
         }))
     }
@@ -338,7 +331,8 @@ impl<'a> Judge<'a> {
         }
         let brackets = self.brackets((arrangements, coefficients), scratch, control)?;
         for lane in (0..LANES).filter(|&lane| is_open[lane]) {
-            let (bracket, measures) = (brackets[lane], lane < measured);
+            let bracket = brackets[lane];
+            let measures = lane < measured;
             let ess = bracket
                 .estimate
                 .filter(|_| measures && self.gives_ess)

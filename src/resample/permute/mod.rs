@@ -6,6 +6,7 @@ mod drawn;
 mod fixed;
 pub mod judge;
 mod refit;
+pub mod scratch;
 #[cfg(test)]
 pub(crate) mod tests;
 pub mod verdict;
@@ -16,21 +17,23 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rayon::prelude::*;
 
 use super::lanes::LANES;
-use super::scheme::Weighing;
+use super::scheme::WeightRole;
 use super::scheme::permutations::Permutations;
 use super::scheme::tables::{DRAW_COST, Tables};
-use super::study::{Best, Study};
+use super::study::{BestRule, Study};
 use crate::control::Control;
 use crate::error::{Error, Result};
 use backlog::Backlog;
-use drawn::Drawn;
-use judge::{Judge, Wanted};
+use drawn::DrawnTables;
+use judge::{Judge, JudgeOutput};
 use verdict::{Verdict, measured};
 
-/// Each thread holds sixteen permutations of every case.
+/// The most cases that are permuted one by one. Each thread holds sixteen permutations of every
+/// case.
 const MAX_CASES: u64 = 100_000_000;
 const SCRATCH_BYTES: u64 = 1 << 30;
-/// The batch that shows what a test will cost. No test has this many.
+/// The number of the pilot batch, which shows what a test will cost. No test gets as far as this
+/// number.
 pub const PILOT: u64 = 1 << 40;
 
 /// A run ends at exceedance number `at`, if that comes among the permutations below `before`.
@@ -40,22 +43,24 @@ pub struct Stop {
     pub before: u64,
 }
 
+/// The counts from a run of permutations.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Tally {
+pub struct TestTally {
     pub drawn: u64,
     pub exceedances: u64,
     /// The ESS of the best rule in those permutations that were measured.
     pub ess: Vec<f64>,
 }
 
-enum Source<'a> {
+/// The two ways to draw permutations: case by case, or as tables of counts.
+enum PermutationSource<'a> {
     Cases(Permutations, Judge<'a>),
-    Tables(Drawn<'a>),
+    Tables(DrawnTables<'a>),
 }
 
 /// A study with its observed optimum, ready to be permuted in the way that costs least.
-pub struct Test<'a> {
-    source: Source<'a>,
+pub struct PermutationTest<'a> {
+    source: PermutationSource<'a>,
     /// Rough nanoseconds on one core for one permutation, and what finding its ESS adds.
     pub cost: f64,
     pub measuring_cost: f64,
@@ -67,29 +72,30 @@ pub struct Test<'a> {
     bytes: u64,
 }
 
-impl<'a> Test<'a> {
+impl<'a> PermutationTest<'a> {
     pub fn new(
         study: Study<'a>,
-        best: &Best,
-        weighing: Weighing,
+        best: &BestRule,
+        weight_role: WeightRole,
         seed: u64,
         control: &Control,
     ) -> Result<Self> {
-        let (scheme, cases) = (study.scheme(), study.scheme().cases());
+        let scheme = study.scheme();
+        let cases = study.scheme().cases();
         let by_case = if cases > MAX_CASES { f64::INFINITY } else { 0.25 * cases as f64 };
-        if let Some(test) = Self::of_tables(study, best, (weighing, seed), by_case, control)? {
+        if let Some(test) = Self::of_tables(study, best, (weight_role, seed), by_case, control)? {
             return Ok(test);
         }
         if cases > MAX_CASES {
             return Err(Error::input(
                 "More than 100,000,000 cases cannot be permuted one by one. \
-                 Leave permutations at \"auto\", which tests a subsample.",
+                 Leave `permutations` at \"auto\", which tests a subsample.",
             ));
         }
-        let permutations = Permutations::new(scheme, weighing, seed);
+        let permutations = Permutations::new(scheme, weight_role, seed);
         let mut pilot = permutations.arrangements();
         pilot.deal(PILOT);
-        let judge = Judge::new(study, best, Wanted::Count, &pilot, control)?;
+        let judge = Judge::new(study, best, JudgeOutput::Count, &pilot, control)?;
         let measured = measured(&best.table, judge.gives_ess);
         let per_case = if scheme.is_weighted() { 340 } else { 64 }
             + if study.model.is_some() { 256 } else { 0 };
@@ -99,15 +105,15 @@ impl<'a> Test<'a> {
             arrangements: permutations.count(),
             measured,
             bytes: cases * per_case,
-            source: Source::Cases(permutations, judge),
+            source: PermutationSource::Cases(permutations, judge),
         })
     }
 
     /// The test on drawn tables, if a pilot of them costs less than `rival` for each permutation.
     fn of_tables(
         study: Study<'a>,
-        best: &Best,
-        (weighing, seed): (Weighing, u64),
+        best: &BestRule,
+        (weight_role, seed): (WeightRole, u64),
         rival: f64,
         control: &Control,
     ) -> Result<Option<Self>> {
@@ -115,12 +121,12 @@ impl<'a> Test<'a> {
         if study.model.is_some() || rival < 4.0 * DRAW_COST * search.classes as f64 {
             return Ok(None);
         }
-        let Some(tables) = Tables::new(study.scheme(), weighing, !search.is_categorical(), seed)
+        let Some(tables) = Tables::new(study.scheme(), weight_role, !search.is_categorical(), seed)
         else {
             return Ok(None);
         };
         let (whole, places) = tables.finishing_cost();
-        let drawn = Drawn::new(study, best, tables);
+        let drawn = DrawnTables::new(study, best, tables);
         let granted = LANES as f64 * rival.min(1e15);
         let mut allowance = granted;
         for number in PILOT..PILOT + LANES as u64 {
@@ -128,12 +134,14 @@ impl<'a> Test<'a> {
                 return Ok(None);
             }
         }
-        let (measured, finest) = (measured(&best.table, false), places.min(8192) as f64);
+        let measured = measured(&best.table, false);
+        let finest = places.min(8192) as f64;
         let each =
             whole * finest / places as f64 + search.cost(finest, finest * search.classes as f64);
-        let (cost, measuring_cost) = ((granted - allowance) / LANES as f64, each);
+        let cost = (granted - allowance) / LANES as f64;
+        let measuring_cost = each;
         Ok(Some(Self {
-            source: Source::Tables(drawn),
+            source: PermutationSource::Tables(drawn),
             cost,
             measuring_cost,
             arrangements: None,
@@ -144,16 +152,22 @@ impl<'a> Test<'a> {
 
     /// Makes the numbers below `arrangements` name each arrangement once.
     pub fn enumerate(&mut self) {
-        if let (Source::Cases(permutations, _), Some(count)) = (&mut self.source, self.arrangements)
+        if let (PermutationSource::Cases(permutations, _), Some(count)) =
+            (&mut self.source, self.arrangements)
         {
             permutations.enumerate(count);
         }
     }
 
     /// Runs a range of the permutations that starts at a multiple of sixteen.
-    pub fn run(&self, numbers: Range<u64>, stop: Option<Stop>, control: &Control) -> Result<Tally> {
+    pub fn run(
+        &self,
+        numbers: Range<u64>,
+        stop: Option<Stop>,
+        control: &Control,
+    ) -> Result<TestTally> {
         assert!(numbers.start.is_multiple_of(LANES as u64));
-        let mut tally = Tally::default();
+        let mut tally = TestTally::default();
         control.plan(numbers.end - numbers.start);
         let mut start = numbers.start;
         while start < numbers.end {
@@ -169,26 +183,28 @@ impl<'a> Test<'a> {
                     return Ok(tally);
                 }
             }
-            (start, tally.drawn) = (end, end - numbers.start);
+            start = end;
+            tally.drawn = end - numbers.start;
         }
         Ok(tally)
     }
 
-    /// In order, the permutations that exceed or are measured. Each thread takes the next batch
-    /// that is free.
+    /// Judges a range of permutations, and returns in order those that exceed or are measured. Each
+    /// thread takes the next batch that is free.
     fn round(&self, numbers: Range<u64>, control: &Control) -> Result<Vec<(u64, Verdict)>> {
         let workers =
             (SCRATCH_BYTES / self.bytes.max(1)).max(2).min(rayon::current_num_threads() as u64);
         // Batches that share a shuffle go to one thread, if that leaves work for all.
         let run = match &self.source {
-            Source::Cases(permutations, _) => (permutations.run * LANES) as u64,
-            Source::Tables(_) => LANES as u64,
+            PermutationSource::Cases(permutations, _) => (permutations.run * LANES) as u64,
+            PermutationSource::Tables(_) => LANES as u64,
         };
         let is_long = workers == 1 || numbers.end - numbers.start >= 8 * workers * run;
-        let (next, each) =
-            (AtomicU64::new(numbers.start), if is_long { run } else { LANES as u64 });
+        let next = AtomicU64::new(numbers.start);
+        let each = if is_long { run } else { LANES as u64 };
         let work = |_| {
-            let (mut done, mut backlog) = (Vec::new(), None);
+            let mut done = Vec::new();
+            let mut backlog = None;
             let report = &mut |number, verdict| {
                 if verdict != Verdict::default() {
                     done.push((number, verdict));
@@ -198,16 +214,20 @@ impl<'a> Test<'a> {
             let batches = taken.flat_map(|start| (start..start + each).step_by(LANES));
             for first in batches.take_while(|&first| first < numbers.end) {
                 let below = |end: u64| end.saturating_sub(first).min(LANES as u64) as usize;
-                let (used, measured) = (below(numbers.end), below(self.measured));
+                let used = below(numbers.end);
+                let measured = below(self.measured);
                 match &self.source {
-                    Source::Cases(permutations, judge) => backlog
+                    PermutationSource::Cases(permutations, judge) => backlog
                         .get_or_insert_with(|| Backlog::new(permutations, judge))
                         .take(first, (used, measured), report, control)?,
-                    Source::Tables(drawn) => {
+                    PermutationSource::Tables(drawn) => {
                         for (lane, number) in (first..).take(used).enumerate() {
                             let endless = &mut f64::INFINITY.clone();
-                            let found = drawn.judge(number, lane < measured, endless, control)?;
-                            report(number, found.expect("nothing overdraws an endless allowance"));
+                            let verdict = drawn.judge(number, lane < measured, endless, control)?;
+                            report(
+                                number,
+                                verdict.expect("nothing overdraws an endless allowance"),
+                            );
                         }
                     }
                 }

@@ -8,7 +8,7 @@ use fearless_simd::Level;
 use foldhash::HashSet;
 
 use super::buckets::Buckets;
-use super::judge::{Fitted, Scratch, Sorted};
+use super::scratch::{FittedBatch, Scratch, SortedBatch};
 use super::verdict::{Bar, Bracket};
 use crate::control::Control;
 use crate::error::Result;
@@ -18,20 +18,21 @@ use crate::random::mix;
 use crate::resample::lanes::batch::{Batch, Values, Weights};
 use crate::resample::lanes::counts::Spacing;
 use crate::resample::lanes::order::{Aligned, Keys, sort};
-use crate::resample::lanes::project::{self, Rough};
+use crate::resample::lanes::project::{self, RoughFit};
 use crate::resample::lanes::scorer::Scorer;
-use crate::resample::lanes::scores::Predictors;
+use crate::resample::lanes::scores::LanePredictors;
 use crate::resample::lanes::{LANES, Lanes};
-use crate::resample::model::{Method, Model, least_squares};
+use crate::resample::model::{FitMethod, Model, least_squares};
 use crate::resample::scheme::permutations::Arrangements;
-use crate::resample::study::{Best, Study, sorted_table};
+use crate::resample::study::{BestRule, Study, sorted_table};
 use crate::search::table::{NOISE, Total};
 use crate::search::{Limits, Table};
 
 /// The most rows that lanes sort, without weights and with them. Each thread then holds 300 MB.
 const SORTED_IN_LANES: (usize, usize) = (1 << 20, 1 << 19);
 
-pub struct Refit<'a> {
+/// Scores permutations by fitting the model again to each permuted outcome.
+pub struct RefittedScores<'a> {
     study: Study<'a>,
     model: &'a Model<'a>,
     is_weighted: bool,
@@ -40,26 +41,28 @@ pub struct Refit<'a> {
     /// The columns that the coefficients belong to, for all rows and for a few. Empty for a
     /// learner that is not linear.
     x: Matrix<'a>,
-    predictors: Predictors,
-    probes: Predictors,
+    predictors: LanePredictors,
+    probes: LanePredictors,
     /// The greatest size in each column.
     extremes: Vec<f64>,
     values: Values,
-    /// Present for least squares, unless the weights lie too far apart.
-    rough: Option<Rough>,
+    /// The fit in single precision. It is present for least squares, unless the weights lie too far
+    /// apart.
+    rough: Option<RoughFit>,
     scorer: Scorer,
-    /// Allows empty segments, so that it bounds any rule that splits scores which only seem tied.
+    /// A scorer that allows empty segments, so that it bounds any rule that splits scores which
+    /// only seem tied.
     lenient: Scorer,
     /// The keys to sort by, and how many neighbours always tie because their predictors are equal.
     sorting: OnceLock<(Keys, u32)>,
 }
 
-impl<'a> Refit<'a> {
-    pub fn new(study: Study<'a>, model: &'a Model<'a>, best: &Best, totals_vary: bool) -> Self {
+impl<'a> RefittedScores<'a> {
+    pub fn new(study: Study<'a>, model: &'a Model<'a>, best: &BestRule, totals_vary: bool) -> Self {
         let x = match model.method {
-            Method::LeastSquares(basis) => basis,
-            Method::Linear(_) => model.x,
-            Method::Learner(_) => Matrix::new(&[], 0, 0),
+            FitMethod::LeastSquares(basis) => basis,
+            FitMethod::Linear(_) => model.x,
+            FitMethod::Learner(_) => Matrix::new(&[], 0, 0),
         };
         let extreme = |at: usize| x.column(at).iter().fold(0.0, |most: f64, x| most.max(x.abs()));
         let totals: Vec<f64> = best.table.totals.iter().map(Total::weight).collect();
@@ -71,13 +74,13 @@ impl<'a> Refit<'a> {
             is_weighted,
             fitter: OnceLock::new(),
             x,
-            predictors: Predictors::new(x, 1, 1.0),
-            probes: Predictors::probes(x),
+            predictors: LanePredictors::new(x, 1, 1.0),
+            probes: LanePredictors::probes(x),
             extremes: (0..x.columns).map(extreme).collect(),
             values: Values::new(model.values.to_vec()),
-            rough: (matches!(model.method, Method::LeastSquares(_))
+            rough: (matches!(model.method, FitMethod::LeastSquares(_))
                 && study.scheme().suits_single_precision())
-            .then(|| Rough::new(x, model.values, &totals, is_weighted, totals_vary)),
+            .then(|| RoughFit::new(x, model.values, &totals, is_weighted, totals_vary)),
             scorer: scorer(study.search.limits),
             lenient: scorer(Limits { degenerate: true, min_size: 1 }),
             sorting: OnceLock::new(),
@@ -90,7 +93,8 @@ impl<'a> Refit<'a> {
 
     /// Rough nanoseconds to count into buckets, and to fit and count in single precision.
     pub fn counting_costs(&self) -> (f64, Option<f64>) {
-        let (rows, columns) = (self.x.rows as f64, self.x.columns as f64);
+        let rows = self.x.rows as f64;
+        let columns = self.x.columns as f64;
         // So many rows no longer stay in any cache from one batch to the next.
         let rows = if rows > 300_000.0 { 1.5 * rows } else { rows };
         let rough = 0.5 * self.costs().0 + rows * (0.22 + 0.007 * columns);
@@ -106,14 +110,18 @@ impl<'a> Refit<'a> {
     /// Rough nanoseconds to fit, to sort and score in lanes and to search exactly, and whether
     /// lanes find the optimum itself.
     pub fn costs(&self) -> (f64, f64, f64, bool) {
-        let (search, x) = (self.study.search, self.model.x);
-        let (rows, columns) = (x.rows as f64, x.columns as f64);
+        let search = self.study.search;
+        let x = self.model.x;
+        let rows = x.rows as f64;
+        let columns = x.columns as f64;
         let fitting = match self.model.method {
-            Method::LeastSquares(_) if self.is_weighted => {
+            FitMethod::LeastSquares(_) if self.is_weighted => {
                 (rows + 10.0 * columns) * (0.3 + 0.008 * columns * (5.0 + columns))
             }
-            Method::LeastSquares(_) => rows * columns * if x.rows > 50_000 { 0.04 } else { 0.025 },
-            Method::Linear(_) | Method::Learner(_) => self.model.cost(x.rows),
+            FitMethod::LeastSquares(_) => {
+                rows * columns * if x.rows > 50_000 { 0.04 } else { 0.025 }
+            }
+            FitMethod::Linear(_) | FitMethod::Learner(_) => self.model.cost(x.rows),
         };
         let per_stage = match (x.rows, self.is_weighted) {
             _ if !self.sorts_in_lanes() => 0.0,
@@ -133,33 +141,34 @@ impl<'a> Refit<'a> {
         arrangements: &Arrangements,
         control: &Control,
     ) -> Result<Vec<Aligned>> {
-        let (model, batch) = (self.model, arrangements.batch(0));
+        let model = self.model;
+        let batch = arrangements.batch(0);
         let (mut coefficients, is_left) = match model.method {
-            Method::LeastSquares(_) => {
-                let found = project::least_squares(level, &self.predictors, &self.values, batch);
-                (found.coefficients, found.is_singular)
+            FitMethod::LeastSquares(_) => {
+                let solution = project::least_squares(level, &self.predictors, &self.values, batch);
+                (solution.coefficients, solution.is_singular)
             }
-            Method::Linear(_) => (vec![Aligned::default(); self.x.columns], [true; LANES]),
-            Method::Learner(_) => return control.check().map(|()| Vec::new()),
+            FitMethod::Linear(_) => (vec![Aligned::default(); self.x.columns], [true; LANES]),
+            FitMethod::Learner(_) => return control.check().map(|()| Vec::new()),
         };
         for lane in (0..LANES).filter(|&lane| is_left[lane]) {
             let outcome = |labels: &Lanes<u16>| model.values[usize::from(labels[lane])];
             let y: Vec<f64> = batch.labels.iter().map(outcome).collect();
             let weights =
                 || arrangements.rows(lane).iter().map(|row| row.weight).collect::<Vec<f64>>();
-            let own = match model.method {
-                Method::Linear(estimator) if self.is_weighted => {
+            let of_lane = match model.method {
+                FitMethod::Linear(estimator) if self.is_weighted => {
                     estimator.prepare(self.x, Some(&weights())).coefficients(&y, control)
                 }
-                Method::Linear(estimator) => self
+                FitMethod::Linear(estimator) => self
                     .fitter
                     .get_or_init(|| estimator.prepare(self.x, None))
                     .coefficients(&y, control),
-                Method::LeastSquares(_) | Method::Learner(_) => {
+                FitMethod::LeastSquares(_) | FitMethod::Learner(_) => {
                     least_squares(self.x, &weights(), &y, control)
                 }
             };
-            coefficients.iter_mut().zip(own?).for_each(|(lanes, value)| lanes.0[lane] = value);
+            coefficients.iter_mut().zip(of_lane?).for_each(|(lanes, value)| lanes.0[lane] = value);
             control.check()?;
         }
         control.check().map(|()| coefficients)
@@ -170,15 +179,16 @@ impl<'a> Refit<'a> {
         &self,
         level: Level,
         buckets: &Buckets,
-        (arrangements, coefficients): Fitted,
+        (arrangements, coefficients): FittedBatch,
         Scratch { counts, scores, .. }: &mut Scratch,
     ) {
         let batch = arrangements.batch(0);
         let cases = arrangements.to_count(batch, self.study.search.classes);
-        let mut spacing = |probes: &Predictors, coefficients: &[Aligned], errors: Lanes<f64>| {
-            probes.score(level, coefficients, scores);
-            Spacing::spanning(level, &scores.rows, errors, buckets.count)
-        };
+        let mut spacing =
+            |probes: &LanePredictors, coefficients: &[Aligned], errors: Lanes<f64>| {
+                probes.score(level, coefficients, scores);
+                Spacing::spanning(level, &scores.rows, errors, buckets.count)
+            };
         if let Some(rough) = self.rough.as_ref().filter(|_| buckets.is_rough) {
             let (coefficients, errors) = rough.fit(level, batch);
             let spacing = spacing(&rough.probes, &coefficients, errors);
@@ -186,7 +196,10 @@ impl<'a> Refit<'a> {
         }
         let noise = |lane: usize| {
             let terms = coefficients.iter().zip(&self.extremes);
-            2.0 * NOISE * terms.map(|(own, extreme)| own.0[lane].abs() * extreme).sum::<f64>()
+            2.0 * NOISE
+                * terms
+                    .map(|(coefficient, extreme)| coefficient.0[lane].abs() * extreme)
+                    .sum::<f64>()
         };
         let noise = buckets.is_two_sided.then(|| std::array::from_fn(noise));
         let spacing = spacing(&self.probes, coefficients, [0.0; LANES]);
@@ -197,7 +210,7 @@ impl<'a> Refit<'a> {
         &self,
         level: Level,
         bar: Bar,
-        (arrangements, coefficients): Fitted,
+        (arrangements, coefficients): FittedBatch,
         scratch: &mut Scratch,
         control: &Control,
     ) -> Result<Lanes<Bracket>> {
@@ -222,7 +235,8 @@ impl<'a> Refit<'a> {
     }
 
     fn sorting(&self) -> (Keys, u32) {
-        let (x, rows) = (self.x, self.x.rows);
+        let x = self.x;
+        let rows = self.x.rows;
         let hash =
             |row| (0..x.columns).fold(1, |hash, at| mix(mix(hash) ^ x.at(row, at).to_bits()));
         let distinct: HashSet<u64> = (0..rows).map(hash).collect();
@@ -239,8 +253,8 @@ impl<'a> Refit<'a> {
         dealt: Batch<'b>,
         scratch: &'b mut Scratch,
     ) -> (Batch<'b>, Lanes<u32>) {
-        let (Sorted { labels, weights, starts, positions, gates }, rows) =
-            (&mut scratch.sorted, self.x.rows);
+        let SortedBatch { labels, weights, starts, positions, gates } = &mut scratch.sorted;
+        let rows = self.x.rows;
         labels.clear();
         labels.extend_from_slice(dealt.labels);
         gates.resize(rows, 0);
@@ -273,7 +287,7 @@ impl<'a> Refit<'a> {
         control: &Control,
     ) -> Result<Table> {
         let mut rows = arrangements.rows_for(&self.study.search.objective, lane);
-        if let Method::Learner(learner) = self.model.method {
+        if let FitMethod::Learner(learner) = self.model.method {
             let classes: Vec<u16> = rows.iter().map(|row| row.class).collect();
             let weights: Vec<f64> =
                 rows.iter().map(|row| if self.is_weighted { row.weight } else { 1.0 }).collect();

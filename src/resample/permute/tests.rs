@@ -1,6 +1,6 @@
 //! The fast paths against their plain twin: the exact search on every permutation.
 
-use super::judge::Scratch;
+use super::scratch::Scratch;
 use super::verdict::Bracket;
 use super::*;
 use crate::learn::linalg::{Matrix, add_scaled, dot};
@@ -9,7 +9,7 @@ use crate::resample::lanes::batch::Batch;
 use crate::resample::lanes::bound::Bound;
 use crate::resample::lanes::scorer::Scorer;
 use crate::resample::lanes::{Lanes, OPEN, levels};
-use crate::resample::model::{Method, Model};
+use crate::resample::model::{FitMethod, Model};
 use crate::resample::scheme::Units;
 use crate::search::{Limits, Objective, Row, Search, Shape};
 use fearless_simd::Level;
@@ -67,15 +67,18 @@ pub fn random_rows(stream: &mut Stream, search: &Search) -> Vec<Row> {
 /// Returns how many the bounds settled from above, from below and on a rough fit, and how many
 /// got their ESS from fine buckets.
 fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) -> [usize; 4] {
-    let (control, search, mut settled) = (&Control::default(), study.search, [0; 4]);
+    let control = &Control::default();
+    let search = study.search;
+    let mut settled = [0; 4];
     let best = &study.best(control).unwrap();
     let observed = best.optimum.value;
     let has_bound = search.samples == 1 && !search.is_categorical();
-    for &weighing in study.scheme().weighings(&search.objective) {
-        let permutations = Permutations::new(study.scheme(), weighing, seed);
-        let (dealt, scratch) = (&mut permutations.arrangements(), &mut Scratch::default());
+    for &weight_role in study.scheme().weight_roles(&search.objective) {
+        let permutations = Permutations::new(study.scheme(), weight_role, seed);
+        let dealt = &mut permutations.arrangements();
+        let scratch = &mut Scratch::default();
         dealt.deal(PILOT);
-        let mut judge = Judge::new(study, best, Wanted::Count, dealt, control).unwrap();
+        let mut judge = Judge::new(study, best, JudgeOutput::Count, dealt, control).unwrap();
         judge.bound = has_bound.then(|| Bound::new(search, &best.table, observed));
         let mut exceeding = Vec::new();
         for batch in 0..4 {
@@ -93,23 +96,24 @@ fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) ->
             let mut results = Vec::new();
             for &level in levels {
                 judge.level = level;
-                let bounds = judge.bound.as_ref().map_or([Bracket::UNKNOWN; LANES], |own| {
-                    judge.bounds(own, (&buckets, true), fitted, scratch)
+                let bounds = judge.bound.as_ref().map_or([Bracket::UNKNOWN; LANES], |bound| {
+                    judge.bounds(bound, (&buckets, true), fitted, scratch)
                 });
                 let brackets = judge.brackets(fitted, scratch, control).unwrap();
                 let verdicts = judge.judge(dealt, (LANES, 0), scratch, control).unwrap();
                 for (lane, &value) in values.iter().enumerate() {
-                    let (exceeds, bound) = (value >= observed - 1e-12, bounds[lane]);
-                    let context = format!("{seed} {weighing:?} {search:?} {value} {observed}");
+                    let exceeds = value >= observed - 1e-12;
+                    let bound = bounds[lane];
+                    let context = format!("{seed} {weight_role:?} {search:?} {value} {observed}");
                     assert_eq!(verdicts[lane].exceeding.is_some(), exceeds, "{context}");
-                    for own in [bound, brackets[lane]] {
+                    for bracket in [bound, brackets[lane]] {
                         // For a ratio, only the side of the observed value is known.
                         let holds = match search.objective.is_ratio() {
-                            true if exceeds => own.high >= observed - 1e-13,
-                            true => own.low < observed,
-                            false => (own.low..=own.high).contains(&value),
+                            true if exceeds => bracket.high >= observed - 1e-13,
+                            true => bracket.low < observed,
+                            false => (bracket.low..=bracket.high).contains(&value),
                         };
-                        assert!(holds, "{own:?} {context}");
+                        assert!(holds, "{bracket:?} {context}");
                     }
                     settled[2 * usize::from(is_rough)] += usize::from(bound.high < observed);
                     settled[1] += usize::from(bound.low > observed);
@@ -122,7 +126,7 @@ fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) ->
                         settled[3] += usize::from((verdict.ess.unwrap() - ess).abs() > 1e-6);
                     }
                 }
-                results.push((verdicts, bounds.map(|own| (own.low, own.high))));
+                results.push((verdicts, bounds.map(|bracket| (bracket.low, bracket.high))));
             }
             assert!(results.iter().all(|result| *result == results[0]), "{seed}");
         }
@@ -133,19 +137,20 @@ fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) ->
 
 /// Whether each of the first permutations exceeds. Each must be reported exactly once.
 fn through_a_backlog(permutations: &Permutations, judge: &Judge, count: usize) -> Vec<bool> {
-    let (mut backlog, mut found) = (Backlog::new(permutations, judge), vec![None; count]);
+    let mut backlog = Backlog::new(permutations, judge);
+    let mut reported = vec![None; count];
     let report = &mut |number: u64, verdict: Verdict| {
-        assert_eq!(found[number as usize].replace(verdict.exceeding.is_some()), None);
+        assert_eq!(reported[number as usize].replace(verdict.exceeding.is_some()), None);
     };
     for first in (0..count as u64).step_by(LANES) {
         backlog.take(first, (LANES, 0), report, &Control::default()).unwrap();
     }
     backlog.finish(report, &Control::default()).unwrap();
-    found.into_iter().map(Option::unwrap).collect()
+    reported.into_iter().map(Option::unwrap).collect()
 }
 
 fn sum(counts: impl Iterator<Item = [usize; 4]>) -> [usize; 4] {
-    counts.fold([0; 4], |sums, own| std::array::from_fn(|at| sums[at] + own[at]))
+    counts.fold([0; 4], |sums, count| std::array::from_fn(|at| sums[at] + count[at]))
 }
 
 #[test]
@@ -201,7 +206,8 @@ fn unequal_clusters_match_the_exact_search_on_every_instruction_set() {
 
 #[test]
 fn drawn_tables_get_the_verdict_of_the_whole_permutation() {
-    let (control, mut verdicts) = (&Control::default(), [0, 0]);
+    let control = &Control::default();
+    let mut verdicts = [0, 0];
     for seed in 0..120 {
         let mut stream = Stream::new(8, seed);
         let search = &random_search(&mut stream, false);
@@ -211,17 +217,17 @@ fn drawn_tables_get_the_verdict_of_the_whole_permutation() {
         rows.sort_by(|a, b| a.score.total_cmp(&b.score));
         let study = Study::plain(search, &rows);
         let best = &study.best(control).unwrap();
-        for &weighing in study.scheme().weighings(&search.objective) {
-            let drawn = Drawn::new(
+        for &weight_role in study.scheme().weight_roles(&search.objective) {
+            let drawn = DrawnTables::new(
                 study,
                 best,
-                Tables::new(study.scheme(), weighing, !search.is_categorical(), seed).unwrap(),
+                Tables::new(study.scheme(), weight_role, !search.is_categorical(), seed).unwrap(),
             );
             for number in 0..10 {
                 let table = drawn.table(number);
                 let totals = table.totals.iter().zip(&best.table.totals);
-                assert!(totals.into_iter().all(|(own, all)| own.cases == all.cases
-                    && (own.weight() - all.weight()).abs() < 1e-9));
+                assert!(totals.into_iter().all(|(dealt, all)| dealt.cases == all.cases
+                    && (dealt.weight() - all.weight()).abs() < 1e-9));
                 let exceeds =
                     search.solve(&table, control).unwrap().value >= best.optimum.value - 1e-12;
                 let verdict =
@@ -290,8 +296,13 @@ fn assert_refits_match(study: Study, levels: &[Level], seed: u64) -> [usize; 4] 
     let values: Vec<f64> = (0..search.classes)
         .map(|class| (class * (1 + class * (seed % 2) as usize)) as f64)
         .collect();
-    let model =
-        Model { x, method: Method::LeastSquares(x), clusters: None, values: &values, terms: &[] };
+    let model = Model {
+        x,
+        method: FitMethod::LeastSquares(x),
+        clusters: None,
+        values: &values,
+        terms: &[],
+    };
     assert_matches_the_exact_search(Study { model: Some(&model), ..study }, levels, seed)
 }
 
@@ -338,7 +349,9 @@ fn refitted_scores_match_the_exact_search_on_many_rows() {
 
 #[test]
 fn doubt_covers_all_that_closed_gates_hide() {
-    let (control, level, mut hidden) = (&Control::default(), Level::new(), 0);
+    let control = &Control::default();
+    let level = Level::new();
+    let mut hidden = 0;
     for seed in 0..300 {
         let mut stream = Stream::new(6, seed);
         let search = &random_search(&mut stream, true);
@@ -347,7 +360,7 @@ fn doubt_covers_all_that_closed_gates_hide() {
         let best = study.best(control).unwrap();
         let limits = Limits { degenerate: true, min_size: 1 };
         let scorer = Scorer::new(study, limits, (&best.table, 0), best.optimum.value);
-        let permutations = Permutations::new(study.scheme(), Weighing::WithOutcomes, seed);
+        let permutations = Permutations::new(study.scheme(), WeightRole::WithOutcomes, seed);
         let mut dealt = permutations.arrangements();
         dealt.deal(0);
         let open = Batch { gates: &vec![OPEN; rows.len()], ..dealt.batch(0) };

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::resample::lanes::Lanes;
 use crate::resample::lanes::batch::Batch;
 use crate::resample::lanes::scorer::Scorer;
-use crate::resample::study::{Best, Study};
+use crate::resample::study::{BestRule, Study};
 use crate::search::{Optimum, Rule, Search, Table};
 
 /// A value this close below the observed one ties with it.
@@ -49,19 +49,21 @@ impl Bracket {
 #[derive(Debug, Clone, Copy)]
 pub struct Bar {
     pub exact: f64,
-    /// Lower where values lie on a grid: no value lies between this and `exact`.
+    /// A threshold that gives the same verdicts as `exact`, but is lower where values lie on a
+    /// grid.
     on_grid: f64,
 }
 
 impl Bar {
-    pub fn new(study: Study, best: &Best) -> Self {
+    pub fn new(study: Study, best: &BestRule) -> Self {
         let exact = least_tie(best.optimum.value);
         let has_grid = study.search.samples == 1 && !study.scheme().is_weighted();
         let step = if has_grid { study.search.objective.step(&best.table) } else { 0.0 };
         Self { exact, on_grid: exact - step / 2.0 }
     }
 
-    /// For permutations whose classes have other sizes than the data's, and so another grid.
+    /// This bar for permutations whose class sizes differ from the data's, so that their values are
+    /// off the data's grid.
     pub fn without_grid(self) -> Self {
         Self { on_grid: self.exact, ..self }
     }
@@ -78,13 +80,13 @@ impl Bar {
         batch: Batch,
         control: &Control,
     ) -> Result<Lanes<Bracket>> {
-        let found =
+        let brackets =
             scorer.values(level, batch, control)?.map(|value| Bracket::around(value, scorer));
         let is_close =
             |&bracket: &Bracket| bracket.estimate.is_some() && self.decide(bracket).is_none();
-        match found.iter().any(is_close).then(|| scorer.refined()).flatten() {
+        match brackets.iter().any(is_close).then(|| scorer.refined()).flatten() {
             Some(refined) => self.brackets(&refined, level, batch, control),
-            None => Ok(found),
+            None => Ok(brackets),
         }
     }
 
@@ -95,6 +97,7 @@ impl Bar {
     }
 }
 
+/// Whether one permutation does as well as the data, and its ESS if that was measured.
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 pub struct Verdict {
     /// The value of a permutation that does as well as the data, to within `Judge::resolution`.
@@ -105,7 +108,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    /// By the exact search.
+    /// Judges a permutation's table by the exact search.
     pub fn of(
         search: &Search,
         table: &Table,
@@ -136,7 +139,7 @@ pub fn ess(sensitivities: f64, classes: usize) -> f64 {
     100.0 * (sensitivities - 1.0) / (classes - 1) as f64
 }
 
-/// With all samples taken together.
+/// The ESS of a rule with all samples taken together.
 fn pooled_ess(table: &Table, rule: &Rule) -> f64 {
     let mut tallies = vec![(0.0, 0.0); table.classes];
     for segment in &rule.segments {

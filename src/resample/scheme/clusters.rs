@@ -8,6 +8,8 @@
 //! Where the sizes in a group differ, some outcomes are read twice and others not at all. The
 //! totals of the classes then vary, and a permutation that loses a class is drawn again.
 
+use fearless_simd::{Level, dispatch, prelude::*, u16x8};
+
 use super::Scheme;
 use super::permutations::{Rings, kinds, places, ranked, ways};
 use crate::random::Stream;
@@ -21,14 +23,15 @@ const STRETCH: usize = 32;
 /// Groups that lose a class in so many draws running keep their observed outcomes.
 const MOST_DRAWS: usize = 32;
 
-/// All the groups of a scheme.
+/// The groups of similar clusters within which a scheme's clusters trade outcomes.
 #[derive(Default)]
-pub struct Groups {
+pub struct ClusterGroups {
     groups: Vec<Group>,
     /// Each class that a permutation could lose, with the groups that have it.
     scarce: Vec<(u16, Vec<usize>)>,
 }
 
+/// Clusters of one stratum and of similar size, which read their outcomes from one another.
 struct Group {
     /// In rising order of size.
     clusters: Vec<Cluster>,
@@ -53,7 +56,7 @@ struct Cluster {
 
 /// The cluster that another reads from, and the case at which it starts.
 #[derive(Clone, Copy, Default)]
-pub struct Source {
+pub struct ClusterSource {
     cluster: u32,
     start: u32,
 }
@@ -75,7 +78,7 @@ impl Scheme<'_> {
     }
 }
 
-impl Groups {
+impl ClusterGroups {
     /// `similar` is from `Scheme::similar_clusters`. `index` orders the cases within a cluster.
     /// `weights` has one for each case if they move with the outcomes, and is otherwise empty.
     pub fn new(
@@ -125,12 +128,12 @@ impl Groups {
         let mut order = Vec::new();
         for group in &self.groups {
             let kinds = group.kinds().expect("the arrangements were counted");
-            let mut sources = vec![[Source::default(); LANES]; group.clusters.len()];
+            let mut sources = vec![[ClusterSource::default(); LANES]; group.clusters.len()];
             for (lane, rank) in ranks.iter_mut().enumerate() {
                 ranked(&kinds, rank, &mut order);
                 for (sources, &cluster) in sources.iter_mut().zip(&order) {
                     let period = u64::from(group.clusters[cluster as usize].period);
-                    sources[lane] = Source { cluster, start: (*rank % period) as u32 };
+                    sources[lane] = ClusterSource { cluster, start: (*rank % period) as u32 };
                     *rank /= period;
                 }
             }
@@ -245,9 +248,9 @@ fn each_lane(lanes: Gate) -> impl Iterator<Item = usize> {
     (0..LANES).filter(move |lane| lanes >> lane & 1 == 1)
 }
 
-fn keep_in_place(lanes: Gate, sources: &mut [Lanes<Source>]) {
+fn keep_in_place(lanes: Gate, sources: &mut [Lanes<ClusterSource>]) {
     for (cluster, sources) in (0..).zip(sources) {
-        each_lane(lanes).for_each(|lane| sources[lane] = Source { cluster, start: 0 });
+        each_lane(lanes).for_each(|lane| sources[lane] = ClusterSource { cluster, start: 0 });
     }
 }
 
@@ -311,7 +314,7 @@ impl Group {
         lanes: Gate,
         order: &mut Vec<u32>,
         stream: &mut Stream,
-        sources: &mut [Lanes<Source>],
+        sources: &mut [Lanes<ClusterSource>],
     ) {
         order.clear();
         order.extend(0..self.clusters.len() as u32);
@@ -319,7 +322,7 @@ impl Group {
             stream.shuffle(order);
             for (sources, &cluster) in sources.iter_mut().zip(&*order) {
                 let start = stream.below(self.clusters[cluster as usize].period as usize) as u32;
-                sources[lane] = Source { cluster, start };
+                sources[lane] = ClusterSource { cluster, start };
             }
         }
     }
@@ -338,22 +341,22 @@ impl Group {
     }
 
     /// Fills the room from `first` on with what each cluster reads from its sources.
-    fn read(&self, sources: &[Lanes<Source>], mut first: usize, rings: &mut Rings) {
-        for (cluster, sources) in self.clusters.iter().zip(sources) {
+    fn read(&self, sources: &[Lanes<ClusterSource>], mut first: usize, rings: &mut Rings) {
+        dispatch!(Level::new(), simd => for (cluster, sources) in self.clusters.iter().zip(sources) {
             for done in (0..cluster.size).step_by(STRETCH) {
                 let beginnings: Lanes<u32> = std::array::from_fn(|lane| {
-                    let Source { cluster, start } = sources[lane];
+                    let ClusterSource { cluster, start } = sources[lane];
                     let Cluster { first, period, .. } = self.clusters[cluster as usize];
                     first + if done == 0 { start } else { (start + done) % period }
                 });
                 let room = first..first + LANES * STRETCH.min((cluster.size - done) as usize);
                 first = room.end;
-                interleave(&self.labels, beginnings, &mut rings.labels[room.clone()]);
+                interleave_labels(simd, &self.labels, beginnings, &mut rings.labels[room.clone()]);
                 if !self.weights.is_empty() {
                     interleave(&self.weights, beginnings, &mut rings.weights[room]);
                 }
             }
-        }
+        });
     }
 
     /// Lays clusters of one size round rings in a random order: one ring for the outcome at which
@@ -394,5 +397,35 @@ fn interleave<T: Copy>(values: &[T], beginnings: Lanes<u32>, dealt: &mut [T]) {
         for (lanes, &value) in dealt.iter_mut().zip(&values[beginning as usize..]) {
             lanes[lane] = value;
         }
+    }
+}
+
+/// Does what `interleave` does, but transposes tiles of eight cases by eight lanes in registers.
+#[inline(always)]
+fn interleave_labels<S: Simd>(simd: S, labels: &[u16], beginnings: Lanes<u32>, dealt: &mut [u16]) {
+    const SIDE: usize = 8;
+    let (tiles, rest) = dealt.as_chunks_mut::<{ SIDE * LANES }>();
+    for (number, tile) in tiles.iter_mut().enumerate() {
+        for (half, beginnings) in beginnings.as_chunks::<SIDE>().0.iter().enumerate() {
+            let mut rows = [u16x8::splat(simd, 0); SIDE];
+            for (row, &beginning) in rows.iter_mut().zip(beginnings) {
+                *row =
+                    u16x8::from_slice(simd, &labels[beginning as usize + number * SIDE..][..SIDE]);
+            }
+            // Three perfect shuffles of eight rows make their transpose.
+            for _ in 0..3 {
+                let before = rows;
+                for row in 0..SIDE / 2 {
+                    rows[2 * row] = before[row].zip_low(before[row + SIDE / 2]);
+                    rows[2 * row + 1] = before[row].zip_high(before[row + SIDE / 2]);
+                }
+            }
+            for (case, row) in rows.into_iter().enumerate() {
+                row.store_slice(&mut tile[case * LANES + half * SIDE..][..SIDE]);
+            }
+        }
+    }
+    if !rest.is_empty() {
+        interleave(&labels[tiles.len() * SIDE..], beginnings, rest);
     }
 }

@@ -12,7 +12,8 @@ pub fn draw_from(
     let mut rest: u64 = pool.iter().sum();
     for (entry, count) in pool.iter_mut().enumerate() {
         let drawn = hypergeometric(rest, *count, wanted, stream);
-        (rest, wanted) = (rest - *count, wanted - drawn);
+        rest = rest - *count;
+        wanted = wanted - drawn;
         *count -= drawn;
         if drawn > 0 {
             take(entry, drawn);
@@ -91,8 +92,8 @@ mod tests {
         let shapes =
             [(30, 7, 25), (60, 30, 29), (1000, 20, 40), (5000, 4000, 300), (1 << 50, 1 << 48, 90)];
         for (total, marked, drawn) in shapes {
-            let (least, most) =
-                (u64::saturating_sub(marked + drawn, total), u64::min(marked, drawn));
+            let least = u64::saturating_sub(marked + drawn, total);
+            let most = u64::min(marked, drawn);
             let mut chances = vec![1.0];
             for hits in least..most {
                 let rise = (marked - hits) as f64 * (drawn - hits) as f64;

@@ -53,7 +53,7 @@ pub struct Scheme<'a> {
 
 /// What a permutation does with sampling weights.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Weighing {
+pub enum WeightRole {
     /// Each weight moves with its outcome. That is exact if weights depend on the outcome alone.
     WithOutcomes,
     /// Each weight stays with its predictors, relative to the typical weight of its class, and
@@ -83,10 +83,10 @@ impl<'a> Scheme<'a> {
     }
 
     /// The tests whose largest p-value holds, whatever the weights depend on.
-    pub fn weighings(&self, objective: &Objective) -> &'static [Weighing] {
+    pub fn weight_roles(&self, objective: &Objective) -> &'static [WeightRole] {
         match !self.is_weighted() || objective.weighs_outcomes() || self.class_fixes_weight() {
-            true => &[Weighing::WithOutcomes],
-            false => &[Weighing::WithOutcomes, Weighing::WithPredictors],
+            true => &[WeightRole::WithOutcomes],
+            false => &[WeightRole::WithOutcomes, WeightRole::WithPredictors],
         }
     }
 
@@ -137,7 +137,9 @@ impl<'a> Scheme<'a> {
         let stratum = |members: &Vec<usize>| self.units.stratum(&self.rows[members[0]]);
         clusters.sort_by_key(stratum);
         let strata = clusters.chunk_by_mut(|a, b| stratum(a) == stratum(b));
-        strata.map(|own| own.iter_mut().map(std::mem::take).collect()).collect()
+        strata
+            .map(|stratum_clusters| stratum_clusters.iter_mut().map(std::mem::take).collect())
+            .collect()
     }
 
     fn cases_in(&self, members: &[usize]) -> u64 {

@@ -8,29 +8,31 @@
 
 use fearless_simd::{Level, dispatch};
 
-use super::clusters::{Groups, Source};
-use super::{Scheme, Weighing, keep_totals, totals};
+use super::clusters::{ClusterGroups, ClusterSource};
+use super::{Scheme, WeightRole, keep_totals, totals};
 use crate::random::{Stream, derive};
 use crate::resample::lanes::batch::{Batch, Weights};
-use crate::resample::lanes::counts::Cases;
+use crate::resample::lanes::counts::CasesToCount;
 use crate::resample::lanes::{LANES, Lanes};
 use crate::search::objective::gcd;
 use crate::search::{Objective, Row};
 
 /// A pool of up to so many units is shuffled for each lane, since its ring would be too short.
 const FEW_UNITS: usize = 32;
-/// A ring serves a batch for each so many of its units, up to a few.
+/// A ring serves one batch for every so many of its units, up to `MOST_BATCHES`.
 const UNITS_PER_BATCH: usize = 128;
 const MOST_BATCHES: usize = 4;
 /// Shuffles take turns with as many sets of places on the ring as fit in this many numbers.
 const PLACES: usize = 8192;
 
+/// A numbered sequence of permutations that respects the sampling design. The seed and the number
+/// fix each one.
 pub struct Permutations {
     /// A row for each case, in the order of the scheme's rows.
     cases: Vec<Row>,
     /// Without clusters there are only pools, and with them only groups.
     pools: Vec<Pool>,
-    groups: Groups,
+    groups: ClusterGroups,
     /// How many batches in a row share one shuffle.
     pub run: usize,
     moves_weights: bool,
@@ -80,16 +82,17 @@ pub(super) struct Rings {
     pub starts: Vec<u32>,
     /// Working memory.
     order: Vec<u32>,
-    pub sources: Vec<Lanes<Source>>,
+    pub sources: Vec<Lanes<ClusterSource>>,
 }
 
 impl Permutations {
-    /// The `index` of the rows gives their order within a cluster.
-    pub fn new(scheme: Scheme, weighing: Weighing, seed: u64) -> Self {
+    /// Prepares the permutations of a scheme. The `index` of the rows gives their order within a
+    /// cluster.
+    pub fn new(scheme: Scheme, weight_role: WeightRole, seed: u64) -> Self {
         let cases = scheme.each_case();
         let scheme = Scheme { rows: &cases, ..scheme };
         let classes = scheme.classes();
-        let stays = weighing == Weighing::WithPredictors;
+        let stays = weight_role == WeightRole::WithPredictors;
         let moves_weights = !stays && scheme.is_weighted();
         let similar = scheme.units.clusters.map(|_| scheme.similar_clusters());
         let totals_vary = similar
@@ -106,9 +109,9 @@ impl Permutations {
         let moving = if moves_weights { &weights[..] } else { &[] };
         let stream = &mut Stream::new(derive(seed, "places"), 0);
         let mut pools = Vec::new();
-        let mut groups = Groups::default();
+        let mut groups = ClusterGroups::default();
         if let Some(similar) = similar {
-            groups = Groups::new(similar, scheme, moving, stream);
+            groups = ClusterGroups::new(similar, scheme, moving, stream);
         } else {
             let pool = |members: &Vec<usize>| Pool::new(members, &cases, moving, stream);
             pools.extend(scheme.groups(scheme.pool_of()).iter().map(pool));
@@ -153,7 +156,8 @@ impl Permutations {
     /// numbers, which give the chance ESS, over all of them.
     pub fn enumerate(&mut self, count: u64) {
         let stride = ((count as f64 * 0.618) as u64..).find(|&stride| gcd(stride, count) == 1);
-        (self.every, self.run) = (Some((count, stride.unwrap_or(1))), 1);
+        self.every = Some((count, stride.unwrap_or(1)));
+        self.run = 1;
     }
 
     pub fn cases(&self) -> &[Row] {
@@ -244,7 +248,8 @@ pub(super) fn ranked(kinds: &[(u32, u64)], rank: &mut u64, order: &mut Vec<u32>)
 pub(super) fn ways(kinds: &[(u32, u64)]) -> Option<u64> {
     let mut counts: Vec<u64> = kinds.iter().map(|kind| kind.1).collect();
     counts.sort_unstable();
-    let (mut placed, mut ways) = (counts.pop()?, 1u64);
+    let mut placed = counts.pop()?;
+    let mut ways = 1u64;
     for within in counts.into_iter().flat_map(|count| 1..=count) {
         placed += 1;
         ways = ways.checked_mul(placed)? / within;
@@ -330,24 +335,25 @@ impl Rings {
 impl Arrangements<'_> {
     /// Makes permutations `16 * batch` and the fifteen after it.
     pub fn deal(&mut self, batch: u64) {
-        let (of, number) = (self.of, batch / self.of.run as u64);
+        let of = self.of;
+        let number = batch / self.of.run as u64;
         if self.shuffle.replace(number) != Some(number) {
             self.rings.shuffle(of, number);
         }
         self.turns = (batch % of.run as u64) as usize * LANES;
         self.labels.resize(of.cases.len(), [0; LANES]);
-        let (ring, cases) =
-            (&self.rings.labels[self.turns..], self.labels.iter_mut().zip(&self.rings.starts));
+        let ring = &self.rings.labels[self.turns..];
+        let cases = self.labels.iter_mut().zip(&self.rings.starts);
         let last = ring.len() - LANES;
-        dispatch!(of.level, _ => for (own, &start) in cases {
-            own.copy_from_slice(&ring[last.min(start as usize)..][..LANES]);
+        dispatch!(of.level, _ => for (lanes, &start) in cases {
+            lanes.copy_from_slice(&ring[last.min(start as usize)..][..LANES]);
         });
     }
 
     /// For each pair, makes the second lane here what the first one is in `other`.
     pub fn copy_lanes(&mut self, other: &Self, moves: &[(usize, usize)]) {
-        for (own, labels) in self.labels.iter_mut().zip(&other.labels) {
-            moves.iter().for_each(|&(from, to)| own[to % LANES] = labels[from % LANES]);
+        for (lanes, labels) in self.labels.iter_mut().zip(&other.labels) {
+            moves.iter().for_each(|&(from, to)| lanes[to % LANES] = labels[from % LANES]);
         }
         if !self.of.moves_weights {
             return;
@@ -356,16 +362,17 @@ impl Arrangements<'_> {
         if self.shuffle.take().is_some() {
             let shared = self.batch(0).weights;
             let apart: Vec<_> = (0..self.labels.len()).map(|case| shared.of_case(case)).collect();
-            (self.rings.weights, self.turns) = (apart.into_flattened(), 0);
+            self.rings.weights = apart.into_flattened();
+            self.turns = 0;
             self.rings
                 .starts
                 .iter_mut()
                 .zip((0..).step_by(LANES))
-                .for_each(|(start, own)| *start = own);
+                .for_each(|(start, place)| *start = place);
         }
         let weights = other.batch(0).weights;
-        for (case, own) in self.rings.weights.chunks_exact_mut(LANES).enumerate() {
-            moves.iter().for_each(|&(from, to)| own[to] = weights.of(case, from));
+        for (case, lanes) in self.rings.weights.chunks_exact_mut(LANES).enumerate() {
+            moves.iter().for_each(|&(from, to)| lanes[to] = weights.of(case, from));
         }
     }
 
@@ -384,8 +391,8 @@ impl Arrangements<'_> {
     }
 
     /// A batch of all these cases, in any order, ready to be counted.
-    pub fn to_count<'a>(&'a self, batch: Batch<'a>, classes: usize) -> Cases<'a> {
-        Cases { batch, weight: self.of.weight, most_cases: &self.of.most_cases, classes }
+    pub fn to_count<'a>(&'a self, batch: Batch<'a>, classes: usize) -> CasesToCount<'a> {
+        CasesToCount { batch, weight: self.of.weight, most_cases: &self.of.most_cases, classes }
     }
 
     /// Whether the number of cases in a class differs from lane to lane.
@@ -408,8 +415,9 @@ impl Arrangements<'_> {
         rows
     }
 
-    /// The same for the exact search. An objective that divides a class's weight by its number of
-    /// cases needs the class to keep that mean, and not its total.
+    /// The cases of one lane, as `rows` gives them, for the exact search. An objective that divides
+    /// a class's weight by its number of cases needs the class to keep that mean, and not its
+    /// total.
     pub fn rows_for(&self, objective: &Objective, lane: usize) -> Vec<Row> {
         let mut rows = self.rows(lane);
         if self.totals_vary() && objective.weighs_outcomes() {

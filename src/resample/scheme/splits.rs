@@ -4,9 +4,10 @@ use super::Scheme;
 use super::hypergeometric::draw_from;
 use crate::random::{Stream, derive};
 
-/// Positions of rows, with how many of their cases are held out.
+/// The cases that a fold holds out: the position of each row, with how many of its cases.
 pub type Fold = Vec<(usize, u64)>;
 
+/// The settings of a repeated cross-validation.
 #[derive(Debug, Clone, Copy)]
 pub struct Folding {
     pub folds: usize,
@@ -113,21 +114,23 @@ impl Scheme<'_> {
             .map(|members| (stream.uniform() * self.cases_in(members) as f64, members))
             .collect();
         order.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let (mut folds, mut shares) = (vec![Fold::new(); count], vec![0.0; count * cells]);
+        let mut folds = vec![Fold::new(); count];
+        let mut shares = vec![0.0; count * cells];
         for (_, members) in order {
-            let own = || {
+            let cluster_shares = || {
                 self.whole(members).map(|(row, cases)| {
                     let cell = cell_of(&self.rows[row]);
                     (cell, cases as f64 / sizes[cell])
                 })
             };
-            let overlap =
-                |fold: usize| own().map(|(cell, share)| share * shares[fold * cells + cell]).sum();
+            let overlap = |fold: usize| {
+                cluster_shares().map(|(cell, share)| share * shares[fold * cells + cell]).sum()
+            };
             let loads = (0..count).map(|fold| (overlap(fold), folds[fold].len(), fold));
             let lightest =
                 loads.min_by(|a: &(f64, _, _), b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
             let fold = lightest.map_or(0, |load| load.2);
-            own().for_each(|(cell, share)| shares[fold * cells + cell] += share);
+            cluster_shares().for_each(|(cell, share)| shares[fold * cells + cell] += share);
             folds[fold].extend(self.whole(members));
         }
         // The first fold got the largest cluster, and it may be the only one that is used.
@@ -152,7 +155,8 @@ impl Scheme<'_> {
         let pools: Vec<Vec<u32>> = pools.iter().map(each_case).collect();
         move |number| {
             let mut stream = Stream::new(derive(seed, "bootstrap"), number);
-            let (mut cases, mut left_out) = (vec![0; self.rows.len()], vec![0; self.rows.len()]);
+            let mut cases = vec![0; self.rows.len()];
+            let mut left_out = vec![0; self.rows.len()];
             let mut take = |row: usize, size: u64, times: u32| {
                 cases[row] += size * u64::from(times);
                 left_out[row] += size * u64::from(times == 0);
@@ -176,7 +180,8 @@ impl Scheme<'_> {
 /// How often each of `units` units is drawn. As many free draws would give too little variance,
 /// by half with two units. So, after Rao and Wu, there is one fewer, and the last counts twice.
 fn times_drawn(units: usize, stream: &mut Stream) -> Vec<u32> {
-    let (mut times, mut last) = (vec![0; units], 0);
+    let mut times = vec![0; units];
+    let mut last = 0;
     for _ in 1..units {
         last = stream.below(units);
         times[last] += 1;

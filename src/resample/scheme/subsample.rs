@@ -23,7 +23,8 @@ impl Scheme<'_> {
     }
 
     fn draw_cases(&self, most: u64, stream: &mut Stream) -> Vec<usize> {
-        let (share, classes) = (most as f64 / self.cases() as f64, self.groups(self.cell_of()));
+        let share = most as f64 / self.cases() as f64;
+        let classes = self.groups(self.cell_of());
         let fewest = (most / classes.len() as u64).clamp(1, FEWEST_OF_A_CLASS);
         let mut drawn = Vec::new();
         for members in classes {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use super::hypergeometric::draw_from;
-use super::{Scheme, Weighing, keep_totals, totals};
+use super::{Scheme, WeightRole, keep_totals, totals};
 use crate::random::{Stream, derive};
 use crate::search::Row;
 
@@ -15,21 +15,22 @@ use crate::search::Row;
 pub const DRAW_COST: f64 = 100.0;
 pub const MOST_KINDS: usize = 4096;
 
+/// Draws permutations as counts of each outcome at each score, without visiting single cases.
 pub struct Tables<'a> {
     scheme: Scheme<'a>,
     /// Each distinct outcome with its cases, pool by pool, and where each pool starts.
     kinds: Vec<Row>,
     pools: Vec<usize>,
     /// Sets of cases that differ in nothing but their outcomes, in order of score.
-    places: Vec<Place>,
-    /// For each row, if weights stay.
+    places: Vec<TiedCases>,
+    /// Each row's weight relative to its class, if weights stay with their predictors.
     relative: Option<Vec<f64>>,
     /// For each depth after the first, the place at which each bucket ends.
     ends: Vec<OnceLock<Vec<usize>>>,
     seed: u64,
 }
 
-struct Place {
+struct TiedCases {
     row: u32,
     pool: u32,
     /// The cases in this place and in those before it.
@@ -45,15 +46,22 @@ pub struct Draw {
 }
 
 impl<'a> Tables<'a> {
-    /// For rows in order of score. `None` where clusters or many distinct weights rule tables out.
-    /// Buckets are divided only if the scores are `ordered`.
-    pub fn new(scheme: Scheme<'a>, weighing: Weighing, ordered: bool, seed: u64) -> Option<Self> {
+    /// Prepares draws for rows in order of score. Returns `None` where clusters or many distinct
+    /// weights rule tables out. Buckets are divided only if the scores are `ordered`.
+    pub fn new(
+        scheme: Scheme<'a>,
+        weight_role: WeightRole,
+        ordered: bool,
+        seed: u64,
+    ) -> Option<Self> {
         if scheme.units.clusters.is_some() {
             return None;
         }
-        let relative = (weighing == Weighing::WithPredictors).then(|| scheme.relative_weights());
+        let relative =
+            (weight_role == WeightRole::WithPredictors).then(|| scheme.relative_weights());
         let pool_of = scheme.pool_of();
-        let (mut kinds, mut last) = (BTreeMap::new(), BTreeMap::new());
+        let mut kinds = BTreeMap::new();
+        let mut last = BTreeMap::new();
         let kind_of = |row: &Row| {
             (pool_of(row), row.class, if relative.is_some() { 1.0 } else { row.weight }.to_bits())
         };
@@ -76,12 +84,14 @@ impl<'a> Tables<'a> {
         let numbers: Vec<usize> = pools.iter().map(|&start| pool_of(&kinds[start])).collect();
         pools.push(kinds.len());
 
-        let (mut places, mut through, mut first) = (Vec::new(), 0, 0);
+        let mut places = Vec::new();
+        let mut through = 0;
+        let mut first = 0;
         let is_plain = numbers.len() == 1 && relative.is_none();
         for tied in scheme.rows.chunk_by(|a, b| a.score == b.score) {
             if is_plain {
                 through += tied.iter().map(|row| row.cases).sum::<u64>();
-                places.push(Place { row: first as u32, pool: 0, through });
+                places.push(TiedCases { row: first as u32, pool: 0, through });
             } else {
                 for (at, row) in (first..).zip(tied) {
                     let key = (
@@ -92,7 +102,7 @@ impl<'a> Tables<'a> {
                 }
                 for ((pool, _), (row, cases)) in std::mem::take(&mut last) {
                     through += cases;
-                    places.push(Place {
+                    places.push(TiedCases {
                         row: row as u32,
                         pool: numbers.partition_point(|&other| other < pool) as u32,
                         through,
@@ -129,8 +139,8 @@ impl<'a> Tables<'a> {
 
     fn ends(&self, depth: usize) -> &[usize] {
         self.ends[depth - 1].get_or_init(|| {
-            let (count, cases) =
-                (buckets(depth) as u128, u128::from(self.before(self.places.len())));
+            let count = buckets(depth) as u128;
+            let cases = u128::from(self.before(self.places.len()));
             let end = |bucket| {
                 self.places
                     .partition_point(|place| u128::from(place.through) * count <= cases * bucket)
@@ -144,20 +154,23 @@ impl<'a> Tables<'a> {
     }
 
     pub fn divide(&self, draw: &mut Draw) {
-        let (kinds, ends) = (self.kinds.len(), self.ends(draw.depth + 1));
-        let (parts, mut start) = (ends.len() * kinds / draw.counts.len(), 0);
+        let kinds = self.kinds.len();
+        let ends = self.ends(draw.depth + 1);
+        let parts = ends.len() * kinds / draw.counts.len();
+        let mut start = 0;
         let mut counts = vec![0; ends.len() * kinds];
-        for (bucket, (own, &end)) in counts.chunks_mut(kinds).zip(ends).enumerate() {
+        for (bucket, (bucket_counts, &end)) in counts.chunks_mut(kinds).zip(ends).enumerate() {
             let pool = &mut draw.counts[bucket / parts * kinds..][..kinds];
             draw_from(
                 pool,
                 self.before(end) - self.before(start),
                 &mut draw.stream,
-                |kind, cases| own[kind] = cases,
+                |kind, cases| bucket_counts[kind] = cases,
             );
             start = end;
         }
-        (draw.depth, draw.counts) = (draw.depth + 1, counts);
+        draw.depth = draw.depth + 1;
+        draw.counts = counts;
     }
 
     pub fn buckets(&self, draw: &Draw) -> usize {
@@ -175,10 +188,11 @@ impl<'a> Tables<'a> {
     pub fn finish(&self, mut draw: Draw) -> Vec<Row> {
         let whole = [self.places.len()];
         let ends = if draw.depth == 0 { &whole } else { self.ends(draw.depth) };
-        let (mut rows, mut start) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut start = 0;
         for (counts, &end) in draw.counts.chunks_mut(self.kinds.len()).zip(ends) {
             for (at, place) in (start..).zip(&self.places[start..end]) {
-                let own = self.scheme.rows[place.row as usize];
+                let example = self.scheme.rows[place.row as usize];
                 let stays =
                     self.relative.as_ref().map_or(1.0, |relative| relative[place.row as usize]);
                 let pool = self.pools[place.pool as usize]..self.pools[place.pool as usize + 1];
@@ -192,7 +206,7 @@ impl<'a> Tables<'a> {
                             class: kinds[kind].class,
                             weight: kinds[kind].weight * stays,
                             cases,
-                            ..own
+                            ..example
                         });
                     },
                 );

@@ -27,11 +27,11 @@ fn simple(rows: &[Row]) -> Scheme<'_> {
 
 /// The classes in each of the first permutations.
 fn dealt(permutations: &Permutations, count: usize) -> Vec<Vec<u16>> {
-    let mut own = permutations.arrangements();
+    let mut arrangements = permutations.arrangements();
     let batch = |batch: u64| {
-        own.deal(batch);
+        arrangements.deal(batch);
         (0..LANES)
-            .map(|lane| own.labels.iter().map(|labels| labels[lane]).collect())
+            .map(|lane| arrangements.labels.iter().map(|labels| labels[lane]).collect())
             .collect::<Vec<_>>()
     };
     (0..).flat_map(batch).take(count).collect()
@@ -40,13 +40,15 @@ fn dealt(permutations: &Permutations, count: usize) -> Vec<Vec<u16>> {
 #[test]
 fn every_arrangement_is_equally_likely_and_is_enumerated_once() {
     let rows = rows_of([0, 0, 1, 2, 2]);
-    let mut permutations = Permutations::new(simple(&rows), Weighing::WithOutcomes, 0);
+    let mut permutations = Permutations::new(simple(&rows), WeightRole::WithOutcomes, 0);
     let mut seen = HashMap::new();
-    dealt(&permutations, 60_000).into_iter().for_each(|one| *seen.entry(one).or_insert(0) += 1);
+    dealt(&permutations, 60_000)
+        .into_iter()
+        .for_each(|outcomes| *seen.entry(outcomes).or_insert(0) += 1);
     assert_eq!((seen.len(), permutations.count()), (30, Some(30)));
     assert!(seen.values().all(|times| (1820..2180).contains(times)), "{seen:?}");
     permutations.enumerate(30);
-    assert!(dealt(&permutations, 30).iter().all(|one| seen.remove(one).is_some()));
+    assert!(dealt(&permutations, 30).iter().all(|outcomes| seen.remove(outcomes).is_some()));
 }
 
 #[test]
@@ -54,16 +56,18 @@ fn turns_of_one_ring_vary_as_independent_permutations_do() {
     for (size, turns) in [(33, 16), (100, 16), (512, 64), (9000, 64)] {
         let rows = rows_of((0..size).map(|row| u16::from(row < size / 2)));
         let all = dealt(
-            &Permutations::new(simple(&rows), Weighing::WithOutcomes, 1),
+            &Permutations::new(simple(&rows), WeightRole::WithOutcomes, 1),
             if size > 512 { 16_000 } else { 80_000 },
         );
-        let (half, total) = (f64::from(size / 2), f64::from(size));
-        let (mean, variance) =
-            (half * half / total, (half * (total - half) / total).powi(2) / (total - 1.0));
+        let half = f64::from(size / 2);
+        let total = f64::from(size);
+        let mean = half * half / total;
+        let variance = (half * (total - half) / total).powi(2) / (total - 1.0);
         let scores: Vec<f64> = all
             .iter()
-            .map(|one| {
-                (f64::from(one[..size as usize / 2].iter().sum::<u16>()) - mean) / variance.sqrt()
+            .map(|outcomes| {
+                (f64::from(outcomes[..size as usize / 2].iter().sum::<u16>()) - mean)
+                    / variance.sqrt()
             })
             .collect();
         let count = scores.len() as f64;
@@ -93,22 +97,23 @@ fn whole_clusters_move_with_their_weights_and_stay_in_their_strata() {
             rows: &rows,
             units: Units { strata: Some(&strata), clusters: Some(&clusters) },
         };
-        let permutations = Permutations::new(scheme, Weighing::WithOutcomes, 2);
-        let mut own = permutations.arrangements();
-        own.deal(0);
+        let permutations = Permutations::new(scheme, WeightRole::WithOutcomes, 2);
+        let mut arrangements = permutations.arrangements();
+        arrangements.deal(0);
         for lane in 0..LANES {
-            let mut classes: Vec<u16> = own.rows(lane).iter().map(|row| row.class).collect();
+            let mut classes: Vec<u16> =
+                arrangements.rows(lane).iter().map(|row| row.class).collect();
             for (case, &class) in classes.iter().enumerate() {
                 assert_eq!(
                     (class / 3, u32::from(class) / 3 % 2),
                     (classes[case / 3 * 3] / 3, strata[case])
                 );
-                assert_eq!(own.rows(lane)[case].weight, f64::from(class) + 2.0);
+                assert_eq!(arrangements.rows(lane)[case].weight, f64::from(class) + 2.0);
             }
             classes.sort_unstable();
             assert!(classes.into_iter().eq(0..3 * count));
         }
-        assert!(own.labels.iter().any(|labels| labels[0] != labels[1]));
+        assert!(arrangements.labels.iter().any(|labels| labels[0] != labels[1]));
     }
 }
 
@@ -130,7 +135,8 @@ fn a_cluster_reads_one_source_of_its_group_from_any_start_and_wraps_round() {
         let scheme = clustered(&rows, &clusters);
         let numbers: Vec<f64> = rows.iter().map(|row| row.index.into()).collect();
         let stream = &mut Stream::new(0, 0);
-        let groups = clusters::Groups::new(scheme.similar_clusters(), scheme, &numbers, stream);
+        let groups =
+            clusters::ClusterGroups::new(scheme.similar_clusters(), scheme, &numbers, stream);
         let firsts: Vec<usize> = (0..sizes.len()).map(|at| sizes[..at].iter().sum()).collect();
         let mut starts = vec![0.0; rows.len()];
         for number in 0..1000 {
@@ -161,7 +167,7 @@ fn no_permutation_of_unequal_clusters_loses_a_class() {
     let clusters = clusters_of(&[1, 2, 3, 30, 31, 35, 60, 200]);
     let rare = |case: usize| if case % 25 == 10 { 2 + case / 25 } else { case % 2 };
     let rows = rows_of((0..clusters.len()).map(|case| rare(case) as u16));
-    let permutations = Permutations::new(clustered(&rows, &clusters), Weighing::WithOutcomes, 0);
+    let permutations = Permutations::new(clustered(&rows, &clusters), WeightRole::WithOutcomes, 0);
     let all = dealt(&permutations, 400);
     assert!(all.iter().all(|classes| rows.iter().all(|row| classes.contains(&row.class))));
     assert!(all.iter().collect::<std::collections::HashSet<_>>().len() > 390);
@@ -173,21 +179,24 @@ fn arrangements_of_clusters_are_enumerated_as_often_as_they_are_drawn() {
     let clusters = clusters_of(&[3, 4, 4, 5]);
     let rows = rows_of([0, 0, 1, 1, 0, 1, 0, 2, 2, 2, 2, 2, 2, 2, 2, 2]);
     let mut permutations =
-        Permutations::new(clustered(&rows, &clusters), Weighing::WithOutcomes, 0);
+        Permutations::new(clustered(&rows, &clusters), WeightRole::WithOutcomes, 0);
     // Two of the four clusters are alike, and the others have three and two different starts.
     assert_eq!(permutations.count(), Some(12 * 3 * 2));
     let mut seen = HashMap::new();
-    dealt(&permutations, 72_000).into_iter().for_each(|one| *seen.entry(one).or_insert(0) += 1);
+    dealt(&permutations, 72_000)
+        .into_iter()
+        .for_each(|outcomes| *seen.entry(outcomes).or_insert(0) += 1);
     assert!(seen.values().all(|times| (870..1130).contains(times)), "{seen:?}");
     permutations.enumerate(72);
-    assert!(dealt(&permutations, 72).iter().all(|one| seen.remove(one).is_some()));
+    assert!(dealt(&permutations, 72).iter().all(|outcomes| seen.remove(outcomes).is_some()));
 }
 
 #[test]
 fn divided_tables_are_uniform_permutations() {
     let rows = rows_of((0..200).map(|row| u16::from(row % 4 == 0)));
-    let tables = Tables::new(simple(&rows), Weighing::WithOutcomes, true, 3).unwrap();
-    let (mut times, mut neighbours) = ([0; 200], 0);
+    let tables = Tables::new(simple(&rows), WeightRole::WithOutcomes, true, 3).unwrap();
+    let mut times = [0; 200];
+    let mut neighbours = 0;
     for number in 0..4000 {
         let mut draw = tables.draw(number);
         while tables.division_cost(&draw).is_some() {
@@ -214,8 +223,8 @@ fn folds_tests_and_resamples_respect_unequal_clusters() {
     let scheme =
         Scheme { rows: &rows, units: Units { strata: Some(&strata), clusters: Some(&clusters) } };
 
-    let (folds, mut homes) =
-        (scheme.folds(Folding { folds: 5, repeats: 1, used: 5, seed: 0 }), HashMap::new());
+    let folds = scheme.folds(Folding { folds: 5, repeats: 1, used: 5, seed: 0 });
+    let mut homes = HashMap::new();
     for (number, fold) in folds.iter().enumerate() {
         assert!(fold.iter().all(|held| *homes.entry(clusters[held.0]).or_insert(number) == number));
         for class in 0..3 {
@@ -228,7 +237,8 @@ fn folds_tests_and_resamples_respect_unequal_clusters() {
 
     assert!(scheme.exchangeable(u64::MAX, 0).unwrap().into_iter().eq(0..rows.len()));
 
-    let (resample, mut times) = (scheme.resamples(0)(0), HashMap::new());
+    let resample = scheme.resamples(0)(0);
+    let mut times = HashMap::new();
     assert!(
         resample
             .cases

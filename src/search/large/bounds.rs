@@ -13,21 +13,22 @@ use std::ops::{Range, RangeInclusive};
 use super::pieces::Pieces;
 use crate::control::Control;
 use crate::error::Result;
-use crate::search::Limits;
 use crate::search::graph::{Edge, Graph};
+use crate::search::{Limits, Objective, Table};
 
 pub const NONE: f64 = f64::NEG_INFINITY;
-/// Well above both the rounding in these sums and the tolerance of a tie.
+/// A margin that is well above both the rounding in these sums and the tolerance of a tie.
 pub const SLACK: f64 = 1e-10;
-/// Edges times places. So few steps need no coarser bound first.
+/// With no more edges times places than this, the bounds are cheap enough to need no coarser round
+/// first.
 const CHEAP_STEPS: usize = 1 << 18;
 /// The most values that the spans of all the junctions may hold.
 const MOST_VALUES: usize = 1 << 24;
 
 /// For each junction, a value at each place of its span.
-type Reach = Vec<Vec<f64>>;
+type JunctionGains = Vec<Vec<f64>>;
 
-/// The rules in question, and what they gain.
+/// The rules that are searched, and what they gain.
 pub struct Rules<'a> {
     /// A row for each predicted class and a column for each actual one.
     pub per_mass: &'a [Vec<f64>],
@@ -47,10 +48,13 @@ pub fn wanted(
     attained: &mut Option<f64>,
     control: &Control,
 ) -> Result<Option<Vec<bool>>> {
-    let (graph, top) = (rules.graph, pieces.count());
+    let graph = rules.graph;
+    let top = pieces.count();
     let mut spans = vec![0..top + 1; graph.junctions];
-    (spans[0], spans[graph.junctions - 1]) = (0..1, top..top + 1);
-    let (mut wanted, mut parts) = (None, (CHEAP_STEPS / graph.edges.len()).max(32));
+    spans[0] = 0..1;
+    spans[graph.junctions - 1] = top..top + 1;
+    let mut wanted = None;
+    let mut parts = (CHEAP_STEPS / graph.edges.len()).max(32);
     loop {
         // Runs that are nearly as many as the pieces would save nothing.
         let is_cheap = top * graph.edges.len() <= CHEAP_STEPS;
@@ -62,12 +66,12 @@ pub fn wanted(
             true => 0..0,
             false => run_of(span.start)..run_of(span.end - 1) + 1,
         };
-        let own: Vec<Range<usize>> = spans.iter().map(in_runs).collect();
-        if wanted.is_some() && own.iter().map(Range::len).sum::<usize>() > MOST_VALUES {
+        let run_spans: Vec<Range<usize>> = spans.iter().map(in_runs).collect();
+        if wanted.is_some() && run_spans.iter().map(Range::len).sum::<usize>() > MOST_VALUES {
             return Ok(wanted);
         }
         let edges = live_edges(graph, &spans).count();
-        let bounds = Bounds::new(coarse.as_ref().unwrap_or(pieces), rules, own);
+        let bounds = Bounds::new(coarse.as_ref().unwrap_or(pieces), rules, run_spans);
         if rules.is_sum {
             *attained = attained.iter().copied().chain(bounds.attained(control)?).reduce(f64::max);
         }
@@ -76,8 +80,9 @@ pub fn wanted(
         let in_pieces = |run: usize| run.checked_sub(1).map_or(0, |at| ends[at] + 1)..ends[run] + 1;
         let mut used = vec![false; ends.len()];
         for junction in 1..graph.junctions - 1 {
-            let own = places[junction].first().zip(places[junction].last());
-            spans[junction] = own.map_or(0..0, |(&a, &b)| in_pieces(a).start..in_pieces(b).end);
+            let extremes = places[junction].first().zip(places[junction].last());
+            spans[junction] =
+                extremes.map_or(0..0, |(&a, &b)| in_pieces(a).start..in_pieces(b).end);
             places[junction].iter().for_each(|&run| used[run] = true);
         }
         wanted = Some(
@@ -94,6 +99,7 @@ pub fn wanted(
     }
 }
 
+/// The best gains up to and beyond each place, which show where a best rule could cut.
 struct Bounds<'a> {
     /// For each junction, the places that are not yet ruled out.
     spans: Vec<Range<usize>>,
@@ -125,20 +131,22 @@ impl<'a> Bounds<'a> {
             let masses = pieces.records.get(at).masses();
             factors.iter().map(|&(class, factor)| factor * masses[class] as i64 as f64).sum()
         };
-        let (mut gains, mut bonuses) = (Vec::new(), Vec::new());
-        for (class, own) in per_mass.iter().enumerate() {
+        let mut gains = Vec::new();
+        let mut bonuses = Vec::new();
+        for (class, class_gains) in per_mass.iter().enumerate() {
             let before = predecessors(graph, &spans, class);
             let lead = |actual: usize| {
                 before
                     .iter()
-                    .map(|&other| own[actual] - per_mass[other][actual])
+                    .map(|&other| class_gains[actual] - per_mass[other][actual])
                     .fold(0.0, f64::max)
             };
-            let leads = nonzero((0..own.len()).map(lead));
-            let own = nonzero(own.iter().copied());
-            let (mut gain, mut bonus) = (vec![0.0; places], at_top.clone());
+            let leads = nonzero((0..class_gains.len()).map(lead));
+            let class_gains = nonzero(class_gains.iter().copied());
+            let mut gain = vec![0.0; places];
+            let mut bonus = at_top.clone();
             for (at, bucket) in pieces.open.iter().enumerate() {
-                gain[at + 1] = gain[at] + worth(&own, at);
+                gain[at + 1] = gain[at] + worth(&class_gains, at);
                 if bucket.is_some() {
                     bonus[at + 1] = worth(&leads, at);
                 }
@@ -151,8 +159,8 @@ impl<'a> Bounds<'a> {
 
     /// The value of the best rule that cuts only between pieces, if there is one.
     fn attained(&self, control: &Control) -> Result<Option<f64>> {
-        let reach = self.forward(&self.most, |_| &self.at_top, control)?;
-        Ok(Some(reach[reach.len() - 1][0]).filter(|&value| value > NONE))
+        let junction_gains = self.forward(&self.most, |_| &self.at_top, control)?;
+        Ok(Some(junction_gains[junction_gains.len() - 1][0]).filter(|&value| value > NONE))
     }
 
     /// For each junction, the places that a rule worth at least `floor` could use, if there is one.
@@ -208,14 +216,17 @@ impl<'a> Bounds<'a> {
         fewest: &[u64],
         bonuses: impl Fn(usize) -> &'b [f64],
         control: &Control,
-    ) -> Result<Reach> {
-        let mut reach = self.unreached();
-        reach[0][0] = 0.0;
+    ) -> Result<JunctionGains> {
+        let mut junction_gains = self.unreached();
+        junction_gains[0][0] = 0.0;
         for edge in live_edges(self.graph, &self.spans) {
             let (starts, ends) = (self.spans[edge.from].clone(), self.spans[edge.to].clone());
-            let [from, to] = reach.get_disjoint_mut([edge.from, edge.to]).expect("edges rise");
-            let (gain, bonus) = (&self.gains[edge.class], bonuses(edge.class));
-            let (mut best, mut start) = (NONE, starts.start);
+            let [from, to] =
+                junction_gains.get_disjoint_mut([edge.from, edge.to]).expect("edges rise");
+            let gain = &self.gains[edge.class];
+            let bonus = bonuses(edge.class);
+            let mut best = NONE;
+            let mut start = starts.start;
             let leaving = |place: usize| from[place - starts.start] + bonus[place];
             for (end, to) in ends.zip(to) {
                 let stop = starts.end.min(end + 1);
@@ -229,20 +240,24 @@ impl<'a> Bounds<'a> {
             }
             control.check()?;
         }
-        Ok(reach)
+        Ok(junction_gains)
     }
 
     /// The best gain from a cut at each place on, with that cut's bonus.
-    fn backward(&self, control: &Control) -> Result<Reach> {
-        let mut reach = self.unreached();
-        reach[self.graph.junctions - 1][0] = 0.0;
+    fn backward(&self, control: &Control) -> Result<JunctionGains> {
+        let mut junction_gains = self.unreached();
+        junction_gains[self.graph.junctions - 1][0] = 0.0;
         for edge in live_edges(self.graph, &self.spans).rev() {
             let (starts, ends) = (self.spans[edge.from].clone(), self.spans[edge.to].clone());
-            let [from, to] = reach.get_disjoint_mut([edge.from, edge.to]).expect("edges rise");
-            let (gain, bonus) = (&self.gains[edge.class], &self.bonuses[edge.class]);
-            let (mut best, mut end) = (NONE, ends.end);
+            let [from, to] =
+                junction_gains.get_disjoint_mut([edge.from, edge.to]).expect("edges rise");
+            let gain = &self.gains[edge.class];
+            let bonus = &self.bonuses[edge.class];
+            let mut best = NONE;
+            let mut end = ends.end;
             for (start, from) in starts.zip(from).rev() {
-                let (stop, cases) = (ends.start.max(start), self.fewest[start]);
+                let stop = ends.start.max(start);
+                let cases = self.fewest[start];
                 while end > stop && cases + self.limits.min_size <= self.most[end - 1] {
                     end -= 1;
                     best = larger(best, to[end - ends.start] + gain[end]);
@@ -253,10 +268,10 @@ impl<'a> Bounds<'a> {
             }
             control.check()?;
         }
-        Ok(reach)
+        Ok(junction_gains)
     }
 
-    fn unreached(&self) -> Reach {
+    fn unreached(&self) -> JunctionGains {
         self.spans.iter().map(|span| vec![NONE; span.len()]).collect()
     }
 }
@@ -284,4 +299,16 @@ fn live_edges<'a>(
 
 fn nonzero(factors: impl Iterator<Item = f64>) -> Vec<(usize, f64)> {
     factors.enumerate().filter(|&(_, factor)| factor != 0.0).collect()
+}
+
+/// The gain of one unit of mass, with a row for each prediction and a column for each class.
+pub fn per_mass(objective: &Objective, table: &Table, ratio: f64) -> Vec<Vec<f64>> {
+    let classes = table.classes;
+    let per_weight = objective.per_weight(table, ratio);
+    let gain = |predicted: usize, actual: usize| match objective.is_diagonal() {
+        true => per_weight[actual] * f64::from(predicted == actual),
+        false => per_weight[actual * classes + predicted],
+    };
+    let row = |predicted| (0..classes).map(move |a| gain(predicted, a) * table.totals[a].unit);
+    (0..classes).map(|predicted| row(predicted).collect()).collect()
 }

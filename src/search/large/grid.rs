@@ -7,8 +7,7 @@
 use fearless_simd::{Level, dispatch};
 use serde::{Deserialize, Serialize};
 
-use super::scan::key;
-use crate::search::rows::{Score, unrank};
+use crate::search::rows::{Score, key, unrank};
 
 /// There are about a thousand cells, or more where that would make one wider than a quarter of
 /// the keys between two powers of two.
@@ -39,16 +38,16 @@ impl Repeated {
     }
 }
 
-/// Buckets of equally many keys.
+/// A range of keys that is divided into buckets of equally many keys.
 #[derive(Clone, Serialize, Deserialize)]
-struct Cell {
+struct GridCell {
     low: u64,
     repeated: Repeated,
     first: u32,
     shift: u32,
 }
 
-impl Cell {
+impl GridCell {
     #[inline(always)]
     fn place(&self, key: u64) -> (usize, u8) {
         let fine = (key - self.low) << HEIGHT_BITS >> self.shift;
@@ -57,9 +56,10 @@ impl Cell {
     }
 }
 
-/// Buckets of equal width. Keys would serve badly here: a narrow range around zero has most of them.
+/// A bucket that is divided into narrower ones of equal width in score. Equal numbers of keys would
+/// serve badly here, since a narrow range around zero has most of them.
 #[derive(Clone, Serialize, Deserialize)]
-struct Split {
+struct Subdivision {
     half_low: f64,
     scale: f64,
     repeated: Repeated,
@@ -67,7 +67,7 @@ struct Split {
     last_step: u32,
 }
 
-impl Split {
+impl Subdivision {
     #[inline(always)]
     fn bucket(&self, key: u64) -> usize {
         let step = (((unrank(key) / 2.0 - self.half_low) * self.scale) as u32).min(self.last_step);
@@ -79,7 +79,7 @@ impl Split {
 struct Layer {
     /// For each bucket of the layer before, its place in `splits` or `DROPPED`.
     places: Vec<u32>,
-    splits: Vec<Split>,
+    splits: Vec<Subdivision>,
     buckets: usize,
 }
 
@@ -91,36 +91,41 @@ pub struct Parent {
     pub steps: u32,
 }
 
+/// A rising map from scores to buckets, which each pass refines.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grid {
-    /// Sorted. Only `divide` needs it, so it does not travel to workers.
+    /// The sorted keys of the pilot sample. Only `divide` needs them, so they do not travel to
+    /// workers.
     #[serde(skip)]
     pilot: Vec<u64>,
     low: u64,
     high: u64,
     cell_bits: u32,
-    cells: Vec<Cell>,
+    cells: Vec<GridCell>,
     /// For each bucket of the cells, whether any of it reaches the last layer.
     live: Vec<bool>,
     layers: Vec<Layer>,
 }
 
 impl Grid {
-    /// The pilot decides only how even the buckets are. Any keys will do, or none.
+    /// Makes about so many buckets. The pilot decides only how even they are, so any keys will do,
+    /// or none.
     pub fn new(mut pilot: Vec<u64>, buckets: usize) -> Self {
         pilot.sort_unstable();
         let low = pilot.first().map_or(0, |key| key.saturating_sub(1));
         let high = pilot.last().map_or(0, |key| key.saturating_add(1));
         let range_bits = u64::BITS - (high - low).leading_zeros();
         let cell_bits = range_bits.saturating_sub(CELL_BITS).min(WIDEST_CELL_BITS);
-        let (mut cells, mut rest, mut next) = (Vec::new(), &pilot[..], 0);
+        let mut cells = Vec::new();
+        let mut rest = &pilot[..];
+        let mut next = 0;
         for start in (0..=(high - low) >> cell_bits).map(|cell| low + (cell << cell_bits)) {
             let end = start.saturating_add((1 << cell_bits) - 1).min(high);
             let inside;
             (inside, rest) = rest.split_at(rest.iter().take_while(|&&key| key <= end).count());
             // A run of cells that the pilot missed shares one bucket.
             let repeated = Repeated::among(inside);
-            let mut cell = Cell { low: start, repeated, first: next as u32, shift: UNDIVIDED };
+            let mut cell = GridCell { low: start, repeated, first: next as u32, shift: UNDIVIDED };
             if !inside.is_empty() {
                 let wanted = (inside.len() * buckets) as f64 / pilot.len() as f64;
                 cell.first += 1;
@@ -169,7 +174,8 @@ impl Grid {
         cell.is_some_and(|cell| cell.repeated.0 == key)
     }
 
-    /// A quick test, without a branch, that most dropped keys fail.
+    /// Whether a key might still be in an open bucket. The test has no branch, and most dropped
+    /// keys fail it.
     #[inline(always)]
     pub fn may_hold(&self, key: u64) -> bool {
         self.live[self.first_place(key).0]
@@ -198,7 +204,13 @@ impl Grid {
             let scale = f64::from(steps) / (unrank(high) / 2.0 - half_low);
             let first = layer.buckets as u32;
             layer.places[bucket] = layer.splits.len() as u32;
-            layer.splits.push(Split { half_low, scale, repeated, first, last_step: steps - 1 });
+            layer.splits.push(Subdivision {
+                half_low,
+                scale,
+                repeated,
+                first,
+                last_step: steps - 1,
+            });
             layer.buckets += steps as usize + repeated.buckets_passed(u64::MAX - 1);
             ends.push(layer.buckets);
             let first_bucket = self.first_place(low).0;

@@ -9,8 +9,7 @@ use std::ops::{Index, Range};
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 use rayon::prelude::*;
 
-use super::bounds::{NONE, SLACK};
-use super::per_mass;
+use super::bounds::{NONE, SLACK, per_mass};
 use super::ranking::Ranking;
 use crate::control::Control;
 use crate::error::Result;
@@ -21,13 +20,15 @@ const LANES: usize = 8;
 /// Of a run of cuts that differ in no row that matters, this many stay to be listed as ties.
 const KEPT_TIES: usize = 32;
 
-/// For one or two orders of the classes, and no least size.
+/// The best rule and a small table that holds it. The search must allow one or two orders of the
+/// classes, and have no least size.
 pub fn best_rule<S: Score>(
     search: &Search,
     ranking: &Ranking<S>,
     control: &Control,
 ) -> Result<(Table, Rule)> {
-    let (rows, is_ratio) = (ranking.rows(), search.objective.is_ratio());
+    let rows = ranking.rows();
+    let is_ratio = search.objective.is_ratio();
     let blocks = if is_ratio { 2 * search.classes } else { 16 };
     let coarse = ranking.table(&ranking.boundaries(rows.div_ceil(blocks)));
     let stops = ranking.boundaries((8 * search.classes).clamp(256, 4096));
@@ -38,7 +39,12 @@ pub fn best_rule<S: Score>(
         let gains = per_mass(&search.objective, &coarse, 1.0 - tried);
         let degenerate = search.limits.degenerate;
         let sweeps = orders.par_iter().map(|order| {
-            Sweeps::new(Recurrence { ranking, gains: &gains, degenerate }, order, &stops, control)
+            Sweeps::new(
+                RankedRecurrence { ranking, gains: &gains, degenerate },
+                order,
+                &stops,
+                control,
+            )
         });
         let sweeps: Vec<Sweeps<S>> = sweeps.collect::<Result<_>>()?;
         let best = sweeps.iter().map(Sweeps::best).fold(NONE, f64::max);
@@ -70,7 +76,7 @@ fn rounding(gains: &[Vec<f64>], table: &Table, rows: usize) -> f64 {
     SLACK + 2.0 * rows as f64 * f64::EPSILON * size
 }
 
-struct Recurrence<'a, S> {
+struct RankedRecurrence<'a, S> {
     ranking: &'a Ranking<'a, S>,
     /// A row for each predicted class and a column for each actual one.
     gains: &'a [Vec<f64>],
@@ -79,27 +85,27 @@ struct Recurrence<'a, S> {
 
 /// For one order, the best gain below and above each stop, by the class of the nearest row.
 struct Sweeps<'a, S> {
-    recurrence: Recurrence<'a, S>,
+    recurrence: RankedRecurrence<'a, S>,
     order: &'a [u16],
     stops: &'a [usize],
-    below: Reached,
-    above: Reached,
+    below: StopGains,
+    above: StopGains,
 }
 
 /// A gain for each class, at each of some stops.
-struct Reached {
+struct StopGains {
     gains: Vec<f64>,
     classes: usize,
 }
 
-impl Reached {
-    /// The same at every stop.
+impl StopGains {
+    /// A table that holds these gains at every stop.
     fn new(stops: usize, gains: &[f64]) -> Self {
         Self { gains: gains.repeat(stops), classes: gains.len() }
     }
 }
 
-impl Index<usize> for Reached {
+impl Index<usize> for StopGains {
     type Output = [f64];
 
     fn index(&self, stop: usize) -> &[f64] {
@@ -109,7 +115,7 @@ impl Index<usize> for Reached {
 
 impl<'a, S: Score> Sweeps<'a, S> {
     fn new(
-        recurrence: Recurrence<'a, S>,
+        recurrence: RankedRecurrence<'a, S>,
         order: &'a [u16],
         stops: &'a [usize],
         control: &Control,
@@ -131,17 +137,17 @@ impl<'a, S: Score> Sweeps<'a, S> {
     /// For each class, the best gain below a boundary if a cut there starts that class.
     fn through_cut(&self, below: &[f64]) -> impl Iterator<Item = f64> {
         let degenerate = self.recurrence.degenerate;
-        below.iter().scan(NONE, move |lower, &own| {
-            Some(std::mem::replace(lower, if degenerate { own.max(*lower) } else { own }))
+        below.iter().scan(NONE, move |lower, &staying| {
+            Some(std::mem::replace(lower, if degenerate { staying.max(*lower) } else { staying }))
         })
     }
 
     /// For each class, the best gain below a stop if the row above it has that class.
     fn entering(&self, stop: usize) -> Vec<f64> {
-        let (below, may_cut) =
-            (&self.below[stop], self.recurrence.ranking.may_cut(self.stops[stop]));
+        let below = &self.below[stop];
+        let may_cut = self.recurrence.ranking.may_cut(self.stops[stop]);
         let both = below.iter().zip(self.through_cut(below));
-        both.map(|(&own, cut)| if may_cut { own.max(cut) } else { own }).collect()
+        both.map(|(&staying, cut)| if may_cut { staying.max(cut) } else { staying }).collect()
     }
 
     /// The boundaries at which a rule worth more than `floor` cuts.
@@ -161,7 +167,8 @@ impl<'a, S: Score> Sweeps<'a, S> {
         Ok(stretches.collect::<Result<Vec<_>>>()?.concat())
     }
 
-    /// The same from just above one stop to the next, where only these classes are in question.
+    /// The boundaries above one stop and up to the next at which a rule worth more than `floor`
+    /// cuts. Only the classes in `window` can be predicted there.
     fn cuts_within(
         &self,
         stop: usize,
@@ -169,17 +176,20 @@ impl<'a, S: Score> Sweeps<'a, S> {
         floor: f64,
         control: &Control,
     ) -> Result<Vec<usize>> {
-        let Recurrence { ranking, gains, .. } = self.recurrence;
-        let (order, first, last) =
-            (&self.order[window.clone()], self.stops[stop], self.stops[stop + 1]);
+        let RankedRecurrence { ranking, gains, .. } = self.recurrence;
+        let order = &self.order[window.clone()];
+        let first = self.stops[stop];
+        let last = self.stops[stop + 1];
         let inner = (first + 1..last).filter(|&at| ranking.may_cut(at));
         let places: Vec<usize> = [first].into_iter().chain(inner).chain([last]).collect();
         let (start, end) = (&self.entering(stop)[window.clone()], &self.above[stop + 1][window]);
         let below = self.recurrence.upwards(order, start, &places, control)?;
         let above = self.recurrence.downwards(order, end, &places, control)?;
         let gain = |class: u16, row: usize| gains[usize::from(class)][ranking.class(row)];
-        let matters = |row: usize| order.iter().any(|&own| gain(own, row) != gain(order[0], row));
-        let (mut cuts, mut idle_blocks) = (Vec::new(), 0);
+        let matters =
+            |row: usize| order.iter().any(|&class| gain(class, row) != gain(order[0], row));
+        let mut cuts = Vec::new();
+        let mut idle_blocks = 0;
         for (at, block) in (1..).zip(places.windows(2)) {
             idle_blocks = if (block[0]..block[1]).any(matters) { 0 } else { idle_blocks + 1 };
             // Cuts further along a run of idle blocks tie with these, and the lowest cuts win.
@@ -193,7 +203,7 @@ impl<'a, S: Score> Sweeps<'a, S> {
     }
 }
 
-impl<S: Score> Recurrence<'_, S> {
+impl<S: Score> RankedRecurrence<'_, S> {
     /// The gains at each stop, from `start` at the first, where no further cut is made.
     fn upwards(
         &self,
@@ -201,9 +211,9 @@ impl<S: Score> Recurrence<'_, S> {
         start: &[f64],
         stops: &[usize],
         control: &Control,
-    ) -> Result<Reached> {
-        let mut chain = Chain::new(self.gains, order.iter(), start.iter(), self.degenerate);
-        let mut reached = Reached::new(stops.len(), start);
+    ) -> Result<StopGains> {
+        let mut chain = ClassChain::new(self.gains, order.iter(), start.iter(), self.degenerate);
+        let mut reached = StopGains::new(stops.len(), start);
         for (pair, gains) in stops.windows(2).zip(reached.gains.chunks_mut(order.len()).skip(1)) {
             let follows_cut = |row| row > stops[0] && self.ranking.may_cut(row);
             chain.take((pair[0]..pair[1]).map(|row| self.step(row, follows_cut(row))));
@@ -220,10 +230,10 @@ impl<S: Score> Recurrence<'_, S> {
         end: &[f64],
         stops: &[usize],
         control: &Control,
-    ) -> Result<Reached> {
+    ) -> Result<StopGains> {
         let mut chain =
-            Chain::new(self.gains, order.iter().rev(), end.iter().rev(), self.degenerate);
-        let mut reached = Reached::new(stops.len(), end);
+            ClassChain::new(self.gains, order.iter().rev(), end.iter().rev(), self.degenerate);
+        let mut reached = StopGains::new(stops.len(), end);
         for (pair, gains) in stops.windows(2).zip(reached.gains.chunks_mut(order.len())).rev() {
             let rows = (pair[0]..pair[1]).rev();
             chain.take(rows.map(|row| self.step(row, self.ranking.may_cut(row + 1))));
@@ -234,14 +244,18 @@ impl<S: Score> Recurrence<'_, S> {
     }
 
     #[inline(always)]
-    fn step(&self, row: usize, may_cut: bool) -> Step {
+    fn step(&self, row: usize, may_cut: bool) -> RowStep {
         // No mass reaches 2^63, and a signed integer converts faster.
-        Step { class: self.ranking.class(row), mass: self.ranking.mass(row) as i64 as f64, may_cut }
+        RowStep {
+            class: self.ranking.class(row),
+            mass: self.ranking.mass(row) as i64 as f64,
+            may_cut,
+        }
     }
 }
 
 /// A row, and whether a cut may come just before it.
-struct Step {
+struct RowStep {
     class: usize,
     mass: f64,
     may_cut: bool,
@@ -249,7 +263,7 @@ struct Step {
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Vector([f64; LANES]);
+struct AlignedLanes([f64; LANES]);
 
 /// The best gain so far for each class that the latest row could be given. In scalar terms:
 ///
@@ -260,15 +274,15 @@ struct Vector([f64; LANES]);
 ///
 /// Consecutive classes lie in the same lane of consecutive vectors, so that a step moves values
 /// between lanes only once.
-struct Chain {
-    best: Vec<Vector>,
+struct ClassChain {
+    best: Vec<AlignedLanes>,
     /// For each actual class, where its gains start in `vectors`, and a factor for them.
     gains: Vec<(usize, f64)>,
-    vectors: Vec<Vector>,
+    vectors: Vec<AlignedLanes>,
     degenerate: bool,
 }
 
-impl Chain {
+impl ClassChain {
     fn new<'a>(
         gains: &[Vec<f64>],
         order: impl ExactSizeIterator<Item = &'a u16>,
@@ -276,21 +290,21 @@ impl Chain {
         degenerate: bool,
     ) -> Self {
         let width = order.len().div_ceil(LANES);
-        let mut best = vec![Vector([NONE; LANES]); width];
+        let mut best = vec![AlignedLanes([NONE; LANES]); width];
         let order: Vec<usize> = order.map(|&class| class.into()).collect();
         start.enumerate().for_each(|(at, &value)| best[at % width].0[at / width] = value);
         // Most classes gain under one prediction or none. They share a run of zeros for each lane,
         // with a 1 in its middle, which keeps their gains within the fastest cache.
-        let mut vectors = vec![Vector([0.0; LANES]); (LANES + 1) * width];
+        let mut vectors = vec![AlignedLanes([0.0; LANES]); (LANES + 1) * width];
         (0..LANES).for_each(|lane| vectors[(lane + 1) * width].0[lane] = 1.0);
         let lay_out = |actual: usize| {
-            let own = order.iter().map(|&class| gains[class][actual]).enumerate();
-            match own.filter(|&(_, gain)| gain != 0.0).collect::<Vec<_>>()[..] {
+            let predictions = order.iter().map(|&class| gains[class][actual]).enumerate();
+            match predictions.filter(|&(_, gain)| gain != 0.0).collect::<Vec<_>>()[..] {
                 [] => (0, 0.0),
                 [(at, gain)] => ((at / width + 1) * width - at % width, gain),
                 ref several => {
                     let first = vectors.len();
-                    vectors.resize(first + width, Vector([0.0; LANES]));
+                    vectors.resize(first + width, AlignedLanes([0.0; LANES]));
                     for &(at, gain) in several {
                         vectors[first + at % width].0[at / width] = gain;
                     }
@@ -303,32 +317,36 @@ impl Chain {
     }
 
     fn read<'a>(&self, values: impl Iterator<Item = &'a mut f64>) {
-        let own = (0..LANES).flat_map(|lane| self.best.iter().map(move |vector| vector.0[lane]));
-        values.zip(own).for_each(|(value, own)| *value = own);
+        let gains_in_order =
+            (0..LANES).flat_map(|lane| self.best.iter().map(move |vector| vector.0[lane]));
+        values.zip(gains_in_order).for_each(|(value, gain)| *value = gain);
     }
 
-    fn take(&mut self, steps: impl Iterator<Item = Step>) {
+    fn take(&mut self, steps: impl Iterator<Item = RowStep>) {
         dispatch!(Level::new(), simd => self.kernel(simd, steps));
     }
 
     #[inline(always)]
-    fn kernel<S: Simd>(&mut self, simd: S, steps: impl Iterator<Item = Step>) {
-        let (width, best) = (self.best.len(), &mut self.best[..]);
-        let load = |vector: &Vector| f64x8::from_slice(simd, &vector.0);
+    fn kernel<S: Simd>(&mut self, simd: S, steps: impl Iterator<Item = RowStep>) {
+        let width = self.best.len();
+        let best = &mut self.best[..];
+        let load = |vector: &AlignedLanes| f64x8::from_slice(simd, &vector.0);
         let none = f64x8::splat(simd, NONE);
-        for Step { class, mass, may_cut } in steps {
+        for RowStep { class, mass, may_cut } in steps {
             let (first, factor) = self.gains[class];
-            let (gains, mass) =
-                (&self.vectors[first..][..width], f64x8::splat(simd, mass * factor));
-            let add = |start: f64x8<S>, gain: &Vector, best: &mut Vector| {
+            let gains = &self.vectors[first..][..width];
+            let mass = f64x8::splat(simd, mass * factor);
+            let add = |start: f64x8<S>, gain: &AlignedLanes, best: &mut AlignedLanes| {
                 (start + load(gain) * mass).store_slice(&mut best.0);
             };
             if !may_cut {
                 best.iter_mut().zip(gains).for_each(|(best, gain)| add(load(best), gain, best));
             } else if self.degenerate {
                 // Any class may be skipped, so each one starts from the best of all before it.
-                let mut tops = Vector([NONE; LANES]);
-                best.iter().fold(none, |top, own| top.max(load(own))).store_slice(&mut tops.0);
+                let mut tops = AlignedLanes([NONE; LANES]);
+                best.iter()
+                    .fold(none, |top, vector| top.max(load(vector)))
+                    .store_slice(&mut tops.0);
                 (1..LANES).for_each(|lane| tops.0[lane] = tops.0[lane].max(tops.0[lane - 1]));
                 let mut lower = none.slide::<7>(load(&tops));
                 for (best, gain) in best.iter_mut().zip(gains) {
@@ -338,9 +356,9 @@ impl Chain {
             } else {
                 let mut lower = none.slide::<7>(load(&best[width - 1]));
                 for (best, gain) in best.iter_mut().zip(gains) {
-                    let own = load(best);
-                    add(own.max(lower), gain, best);
-                    lower = own;
+                    let staying = load(best);
+                    add(staying.max(lower), gain, best);
+                    lower = staying;
                 }
             }
         }

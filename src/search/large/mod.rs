@@ -10,43 +10,42 @@
 mod bounds;
 mod grid;
 mod many;
+mod pass;
 mod pieces;
 mod ranking;
 mod scan;
 mod shortlist;
-mod tally;
 #[cfg(test)]
 mod tests;
 
-use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
-
-use super::rows::{Score, rank};
+use super::rows::{Score, key, rank};
 use super::table::{NOISE, Total};
-use super::{Columns, Limits, Objective, Row, Rule, Search, Shape, Table};
+use super::{Columns, Limits, Row, Rule, Search, Shape, Table};
 use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::random::Stream;
-use bounds::Rules;
+use bounds::{Rules, per_mass};
 use grid::{Grid, Parent};
+pub use pass::PassTally;
+use pass::{NO_ROWS, Pass, units_of, weigh};
 use pieces::{Pieces, Records};
 use ranking::Ranking;
-use scan::{Kept, Scan, key};
-pub use tally::Tally;
+use scan::{KeptRows, Scan};
 
-/// Fewer rows are sorted as quickly.
+/// The fewest rows that are narrowed down. Fewer are sorted as quickly.
 const FEWEST_ROWS: usize = 1 << 14;
-/// With more, the bounds add up the doubt in so many cuts that they rule out little.
+/// The most classes for which buckets are used. With more, the bounds add up the doubt in so many
+/// cuts that they rule out little.
 const MOST_CLASSES: usize = 64;
-/// With more, it is faster still to rank the rows, where `many` can take the search.
+/// With more classes than this it is faster to rank the rows, where `many` can take the search.
 const FEW_CLASSES: usize = 24;
 const PILOT_ROWS: usize = 1 << 14;
-/// Buckets times the values held for each, in any one array.
+/// The limit on buckets times the values held for each, in any one array.
 const MOST_VALUES: usize = 1 << 22;
 /// Open rows are copied once they are this small a part of all rows, and this few.
 const KEPT_PART: u64 = 12;
 const KEPT_ROWS: u64 = 1 << 24;
-/// Buckets with fewer rows cost more than sorting them.
+/// The fewest rows for each bucket. Smaller buckets cost more than sorting their rows.
 const BUCKET_ROWS: usize = 24;
 const KAPPA_BLOCKS: usize = 1 << 12;
 
@@ -57,7 +56,7 @@ pub fn best_rule<S: Score>(
     control: &Control,
 ) -> Result<(Table, Rule)> {
     let rows = columns.scores.len();
-    let plan = Plan::new(search, rows as u64, columns.weights.is_some());
+    let plan = NarrowingPlan::new(search, rows as u64, columns.weights.is_some());
     let (has_cuts, has_order) = match search.shape {
         Shape::Order(_) | Shape::Monotone => (true, true),
         Shape::AnyOrder => (true, false),
@@ -78,8 +77,8 @@ pub fn best_rule<S: Score>(
     let mut narrowing = Narrowing::new(search.clone(), &pilot, plan);
     loop {
         narrowing.add(columns, control)?;
-        if let Some(found) = narrowing.end_pass(control)? {
-            return Ok(found);
+        if let Some(best) = narrowing.end_pass(control)? {
+            return Ok(best);
         }
     }
 }
@@ -113,11 +112,11 @@ fn most_buckets(search: &Search) -> usize {
 
 /// How to go about a search. Only `eased` bears on the rule that is found.
 #[derive(Debug, Clone, Copy)]
-pub struct Plan {
-    /// Roughly.
+pub struct NarrowingPlan {
+    /// Roughly how many rows there are.
     pub rows: u64,
     pub weighted: bool,
-    /// In the first pass.
+    /// The number of buckets in the first pass.
     pub buckets: usize,
     /// Whether limits that the rows cannot meet are eased, as in a resample, and not refused.
     pub eased: bool,
@@ -125,7 +124,7 @@ pub struct Plan {
     pub most_sorted: u64,
 }
 
-impl Plan {
+impl NarrowingPlan {
     pub fn new(search: &Search, rows: u64, weighted: bool) -> Self {
         // A bucket's bonus has to be small beside the sampling noise in a rule's value.
         let buckets = (3.5 * (rows as f64 * search.classes as f64).sqrt()) as usize;
@@ -133,40 +132,10 @@ impl Plan {
     }
 }
 
-/// The heaviest weight of a class, its cases, and whether all its weights are whole.
-type Size = (f64, u64, bool);
-const NO_ROWS: Size = (0.0, 0, true);
-
-#[derive(Serialize, Deserialize)]
-enum Pass {
-    /// Finds the units in which weights add up exactly.
-    Weigh(Vec<Size>),
-    /// Holds where the buckets of each open piece end.
-    Count(Scan, Vec<usize>),
-    Over,
-}
-
-impl Pass {
-    fn add<S: Score>(
-        &mut self,
-        grid: &Grid,
-        units: &[Total],
-        columns: &Columns<S>,
-        control: &Control,
-    ) -> Result<()> {
-        match self {
-            Self::Weigh(sizes) => weigh(sizes, columns),
-            Self::Count(scan, _) => scan.add(grid, units, columns, control)?,
-            Self::Over => {}
-        }
-        Ok(())
-    }
-}
-
 /// A search for cuts on one sample, which is shown all the rows in each of a few passes.
 pub struct Narrowing {
     search: Search,
-    plan: Plan,
+    plan: NarrowingPlan,
     grid: Grid,
     units: Vec<Total>,
     pieces: Pieces,
@@ -182,8 +151,8 @@ pub struct Narrowing {
 }
 
 impl Narrowing {
-    /// `pilot` is a sample of the scores.
-    pub fn new<S: Score>(search: Search, pilot: &[S], mut plan: Plan) -> Self {
+    /// Starts a search. `pilot` is a sample of the scores, from which the first buckets are made.
+    pub fn new<S: Score>(search: Search, pilot: &[S], mut plan: NarrowingPlan) -> Self {
         plan.buckets = plan.buckets.clamp(1, most_buckets(&search));
         let grid = Grid::new(pilot.iter().map(|&score| key(score)).collect(), plan.buckets);
         let pieces = Pieces::new(Records::new(search.classes, plan.weighted), 0.0);
@@ -191,7 +160,8 @@ impl Narrowing {
             true => Pass::Weigh(vec![NO_ROWS; search.classes]),
             false => Pass::Count(Scan::new(&pieces, &grid, plan.rows, false), Vec::new()),
         };
-        let (units, open_rows) = (vec![Total::sized(1.0, 0, true); search.classes], plan.rows);
+        let units = vec![Total::sized(1.0, 0, true); search.classes];
+        let open_rows = plan.rows;
         Self {
             search,
             plan,
@@ -209,6 +179,16 @@ impl Narrowing {
     /// Takes some of the rows. They may come in any order, and in chunks of any size.
     pub fn add<S: Score>(&mut self, columns: &Columns<S>, control: &Control) -> Result<()> {
         self.pass.add(&self.grid, &self.units, columns, control)
+    }
+
+    /// An empty tally of the present pass, for a worker to fill.
+    pub fn tally(&self) -> PassTally {
+        PassTally::new(self.passes, &self.grid, &self.units, &self.pass)
+    }
+
+    /// Takes in the rows of a filled tally. The order of merging makes no difference.
+    pub fn merge(&mut self, tally: PassTally) -> Result<()> {
+        tally.merge_into(self.passes, &self.grid, &mut self.pass)
     }
 
     /// The table and its best rule, or `None` if the rows are needed once more.
@@ -266,14 +246,16 @@ impl Narrowing {
         let mut finer = Pieces::new(records.blank(0), self.pieces.noise);
         let changed = || Error::input("The data changed while it was being read. Try again.");
         if !self.grid.is_divided() {
-            let found =
+            let filled =
                 (0..self.grid.buckets()).map(|at| records.get(at)).filter(|r| !r.is_empty());
-            let largest = found.map(|r| r.high().max(-r.low())).reduce(f64::max);
+            let largest = filled.map(|r| r.high().max(-r.low())).reduce(f64::max);
             finer.noise =
                 if self.search.fitted { NOISE } else { 0.0 } * largest.ok_or_else(changed)?;
             (0..self.grid.buckets()).for_each(|at| finer.push(records.get(at), Some(at as u32)));
         }
-        let (mut sums, mut divided, mut start) = (records.blank(ends.len()), 0, 0);
+        let mut sums = records.blank(ends.len());
+        let mut divided = 0;
+        let mut start = 0;
         for (at, bucket) in self.pieces.open.iter().enumerate() {
             let piece = self.pieces.records.get(at);
             if bucket.is_none() {
@@ -287,7 +269,8 @@ impl Narrowing {
             if sums.get(divided) != piece {
                 return Err(changed());
             }
-            (start, divided) = (ends[divided], divided + 1);
+            start = ends[divided];
+            divided = divided + 1;
         }
         self.pieces = finer;
         Ok(())
@@ -338,7 +321,8 @@ impl Narrowing {
         let per_row = buckets as f64 / self.open_rows as f64;
         let per_class = buckets as f64 / totals.len() as f64;
         self.grid.divide(self.pieces.opened().map(|(record, bucket)| {
-            let ((low, high), rows) = (record.keys(), record.rows() as f64);
+            let (low, high) = record.keys();
+            let rows = record.rows() as f64;
             let classes = record.cases().iter().zip(&totals);
             let shares: f64 =
                 classes.map(|(&cases, total)| cases as f64 / total.cases.max(1) as f64).sum();
@@ -347,9 +331,9 @@ impl Narrowing {
         }))
     }
 
-    fn solve(&mut self, kept: &[Kept], control: &Control) -> Result<(Table, Rule)> {
+    fn solve(&mut self, kept: &[KeptRows], control: &Control) -> Result<(Table, Rule)> {
         let mut rows: Vec<Row> = Vec::with_capacity(self.open_rows as usize);
-        for columns in kept.iter().map(Kept::columns) {
+        for columns in kept.iter().map(KeptRows::columns) {
             let all = (0..columns.scores.len()).map(|index| columns.row(index));
             rows.extend(all.filter(|row| self.grid.bucket(rank(row.score)).is_some()));
         }
@@ -358,7 +342,8 @@ impl Narrowing {
         drop(rows);
         self.limits_for(&table)?;
         // In a free order each block costs the exact search much more than it costs the bounds.
-        let (blocks, kind) = (table.blocks.len(), &self.pieces.records);
+        let blocks = table.blocks.len();
+        let kind = &self.pieces.records;
         if self.search.graph(&table).is_free && blocks * kind.width() <= 4 * MOST_VALUES {
             self.pieces = Pieces::of_blocks(&table, kind);
             self.close_pieces(control)?;
@@ -367,50 +352,4 @@ impl Narrowing {
         let rule = self.search.solve(&table, control)?.rule;
         Ok((table, rule))
     }
-}
-
-/// Rows without weights leave the sizes as they are, and so count in units of 1.
-fn weigh<S: Score>(sizes: &mut [Size], columns: &Columns<S>) {
-    const STRETCH: usize = 1 << 16;
-    let Some(weights) = columns.weights else { return };
-    let stretches = weights.par_chunks(STRETCH).zip(columns.classes.par_chunks(STRETCH));
-    let parts = stretches.enumerate().map(|(stretch, (weights, classes))| {
-        let mut part = vec![NO_ROWS; sizes.len()];
-        let counts = columns.counts.map(|counts| &counts[stretch * STRETCH..]);
-        for (row, (&weight, &class)) in weights.iter().zip(classes).enumerate() {
-            let (heaviest, cases, whole) = &mut part[usize::from(class)];
-            *cases += counts.map_or(1, |counts| counts[row]);
-            // Branches that are seldom taken spare most of the stores.
-            if weight > *heaviest {
-                *heaviest = weight;
-            }
-            // Weights too large for the cast are too large to count in units of 1.
-            if *whole && weight as i64 as f64 != weight {
-                *whole = false;
-            }
-        }
-        part
-    });
-    parts.collect::<Vec<_>>().iter().for_each(|part| join_sizes(sizes, part));
-}
-
-fn join_sizes(sizes: &mut [Size], others: &[Size]) {
-    for (size, more) in sizes.iter_mut().zip(others) {
-        *size = (size.0.max(more.0), size.1 + more.1, size.2 & more.2);
-    }
-}
-
-fn units_of(sizes: &[Size]) -> Vec<Total> {
-    sizes.iter().map(|size| Total::sized(size.0, size.1, size.2)).collect()
-}
-
-/// The gain of one unit of mass, with a row for each prediction and a column for each class.
-fn per_mass(objective: &Objective, table: &Table, ratio: f64) -> Vec<Vec<f64>> {
-    let (classes, per_weight) = (table.classes, objective.per_weight(table, ratio));
-    let gain = |predicted: usize, actual: usize| match objective.is_diagonal() {
-        true => per_weight[actual] * f64::from(predicted == actual),
-        false => per_weight[actual * classes + predicted],
-    };
-    let row = |predicted| (0..classes).map(move |a| gain(predicted, a) * table.totals[a].unit);
-    (0..classes).map(|predicted| row(predicted).collect()).collect()
 }

@@ -13,7 +13,8 @@ const HIGH: usize = 1;
 const SURPLUS: usize = 2;
 const CASES: usize = 3;
 
-/// Records side by side. Each ends with the cases of each class and, given weights, their masses.
+/// A summary of each bucket or piece, in one array. A record holds the lowest and highest key, the
+/// cases of each class and, given weights, their masses.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Records {
     words: Vec<u64>,
@@ -121,7 +122,7 @@ impl<'a> Record<'a> {
         &self.words[CASES..][..self.classes]
     }
 
-    /// Without weights, these are the cases.
+    /// The mass of each class. Without weights, that is its number of cases.
     pub fn masses(self) -> &'a [u64] {
         &self.words[self.words.len() - self.classes..]
     }
@@ -182,7 +183,7 @@ impl Pieces {
         below == 0 || below == self.count() || gap() > self.noise
     }
 
-    /// A piece stays open only if it has scores that differ.
+    /// Appends a piece, unless it is empty. It stays open only if its scores differ.
     pub fn push(&mut self, record: Record, bucket: Option<u32>) {
         if !record.is_empty() {
             self.records.words.extend_from_slice(record.words);
@@ -210,7 +211,8 @@ impl Pieces {
     pub fn run_ends(&self, parts: usize) -> Vec<usize> {
         let cases = |at: usize| self.records.get(at).cases().iter().sum::<u64>();
         let most = (0..self.count()).map(cases).sum::<u64>() / parts as u64;
-        let (mut ends, mut held) = (vec![0], 0);
+        let mut ends = vec![0];
+        let mut held = 0;
         for at in 0..self.count() {
             if held > 0 && held + cases(at) > most {
                 ends.push(at);
@@ -245,7 +247,7 @@ impl Pieces {
     pub fn table(&self, units: &[Total], rows: &[Row]) -> Table {
         let mut table = Table::empty(units.len(), units.to_vec());
         table.noise = self.noise;
-        let reach = |table: &mut Table, low: f64, high: f64| match table.blocks.last_mut() {
+        let extend = |table: &mut Table, low: f64, high: f64| match table.blocks.last_mut() {
             Some(block) if low - block.high <= self.noise => block.high = high,
             _ => table.open(low, high),
         };
@@ -253,14 +255,14 @@ impl Pieces {
         for (at, bucket) in self.open.iter().enumerate() {
             let record = self.records.get(at);
             if bucket.is_none() {
-                reach(&mut table, record.low(), record.high());
+                extend(&mut table, record.low(), record.high());
                 record.add_to(&mut table);
                 continue;
             }
             for row in rows.by_ref().take(record.rows() as usize) {
                 let stratum = usize::from(row.class);
                 let mass = units[stratum].mass_of(row.weight, row.cases);
-                reach(&mut table, row.score, row.score);
+                extend(&mut table, row.score, row.score);
                 table.add(Cell { stratum, cases: row.cases, mass });
             }
         }

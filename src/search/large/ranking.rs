@@ -8,10 +8,9 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::grid::{FINE_BITS, Grid};
-use super::scan::key;
 use crate::control::Control;
 use crate::error::Result;
-use crate::search::rows::Score;
+use crate::search::rows::{Score, key};
 use crate::search::table::{Cell, NOISE, Total};
 use crate::search::{Columns, Table};
 
@@ -25,12 +24,13 @@ const MOST_PARTS: usize = 1 << 11;
 /// Marks a row whose score differs from that of the row below.
 const STARTS_BLOCK: u16 = 1 << 15;
 
+/// The class and mass of every row in order of score, and the places where a cut may stand.
 pub struct Ranking<'a, S> {
     scores: &'a [S],
     /// Each row's class and mark, and an unmarked entry after the last row.
     marks: Vec<u16>,
     numbers: Vec<u32>,
-    /// These two are empty where every row would have 1.
+    /// The cases and the mass of each row. Either is empty where every row would have 1.
     cases: Vec<u64>,
     masses: Vec<u64>,
     units: Vec<Total>,
@@ -45,28 +45,30 @@ impl<'a, S: Score> Ranking<'a, S> {
         fitted: bool,
         control: &Control,
     ) -> Result<Self> {
-        let (scores, rows) = (columns.scores, columns.scores.len());
+        let scores = columns.scores;
+        let rows = columns.scores.len();
         let parts = (rows / PART_ROWS).clamp(1, MOST_PARTS);
         let grid = Grid::new(pilot.iter().map(|&score| key(score)).collect(), parts);
         let chunks =
             (0..rows).into_par_iter().step_by(CHUNK_ROWS).map_init(Vec::new, |room, at| {
                 control.check()?;
-                Ok(Chunk::new(&grid, columns, at..rows.min(at + CHUNK_ROWS), room))
+                Ok(ItemChunk::new(&grid, columns, at..rows.min(at + CHUNK_ROWS), room))
             });
-        let chunks: Vec<Chunk> = chunks.collect::<Result<_>>()?;
-        let (mut marks, mut numbers) = (vec![0; rows + 1], vec![0; rows]);
+        let chunks: Vec<ItemChunk> = chunks.collect::<Result<_>>()?;
+        let mut marks = vec![0; rows + 1];
+        let mut numbers = vec![0; rows];
         let mut rest = (&mut marks[..], &mut numbers[..]);
         let mut shares = Vec::new();
         for part in 0..grid.buckets() {
             let size: usize = chunks.iter().map(|chunk| chunk.part(part).len()).sum();
-            let own = rest.0.split_off_mut(..size).zip(rest.1.split_off_mut(..size));
-            shares.extend(own.filter(|_| size > 0).map(|own| (part, own)));
+            let output = rest.0.split_off_mut(..size).zip(rest.1.split_off_mut(..size));
+            shares.extend(output.filter(|_| size > 0).map(|output| (part, output)));
         }
         shares.into_par_iter().try_for_each_init(
             <[Vec<u64>; 2]>::default,
-            |room, (part, own)| {
+            |room, (part, output)| {
                 let items = by_height(chunks.iter().map(|chunk| chunk.part(part)), room);
-                unpack(items, scores, own.0, own.1);
+                unpack(items, scores, output.0, output.1);
                 control.check()
             },
         )?;
@@ -173,12 +175,12 @@ fn class_of(mark: u16) -> usize {
 }
 
 /// The items of some consecutive rows, gathered by part.
-struct Chunk {
+struct ItemChunk {
     items: Vec<u64>,
     starts: Vec<u32>,
 }
 
-impl Chunk {
+impl ItemChunk {
     fn new<S: Score>(
         grid: &Grid,
         columns: &Columns<S>,
@@ -246,9 +248,11 @@ fn by_height<'a, 'b>(
 fn unpack<S: Score>(items: &[u64], scores: &[S], marks: &mut [u16], numbers: &mut [u32]) {
     let class = |item: u64| (item >> 32) as u16 & (MOST_CLASSES as u16 - 1);
     for ((&item, mark), number) in items.iter().zip(&mut *marks).zip(&mut *numbers) {
-        (*mark, *number) = (class(item) | STARTS_BLOCK, item as u32);
+        *mark = class(item) | STARTS_BLOCK;
+        *number = item as u32;
     }
-    let (mut at, mut keyed) = (0, Vec::new());
+    let mut at = 0;
+    let mut keyed = Vec::new();
     let is_tied = |pair: &[u64]| height(pair[0]) == height(pair[1]);
     while let Some(skipped) = items[at..].windows(2).position(is_tied) {
         at += skipped;
@@ -256,8 +260,8 @@ fn unpack<S: Score>(items: &[u64], scores: &[S], marks: &mut [u16], numbers: &mu
         keyed.clear();
         keyed.extend(tied.map(|&item| (key(scores[item as u32 as usize]), item)));
         keyed.sort_unstable_by_key(|pair| pair.0);
-        for (place, &(own, item)) in keyed.iter().enumerate() {
-            let differs = place == 0 || keyed[place - 1].0 != own;
+        for (place, &(score_key, item)) in keyed.iter().enumerate() {
+            let differs = place == 0 || keyed[place - 1].0 != score_key;
             marks[at] = class(item) | if differs { STARTS_BLOCK } else { 0 };
             numbers[at] = item as u32;
             at += 1;

@@ -10,32 +10,26 @@ use serde::{Deserialize, Serialize};
 
 use super::grid::{Grid, TOP};
 use super::pieces::{Pieces, Records};
-use super::shortlist::{BATCH, Cover, Shortlist};
+use super::shortlist::{BATCH, OpenRanges, Shortlist};
 use crate::control::Control;
 use crate::error::Result;
-use crate::search::rows::{Score, rank};
+use crate::search::rows::{Score, key, rank};
 use crate::search::table::Total;
 use crate::search::{Columns, Row};
 
 /// Rows that a thread takes at a time.
 const STRETCH: usize = 1 << 15;
 
-/// Adding zero makes the two zeros one.
-#[inline(always)]
-pub fn key(score: impl Score) -> u64 {
-    rank(score.into() + 0.0)
-}
-
 /// Copies of some rows. Weights and counts are empty if the data has none.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Kept {
+pub struct KeptRows {
     scores: Vec<f64>,
     classes: Vec<u16>,
     weights: Vec<f64>,
     counts: Vec<u64>,
 }
 
-impl Kept {
+impl KeptRows {
     #[inline(always)]
     fn push<S>(&mut self, row: &Row, source: &Columns<S>) {
         self.scores.push(row.score);
@@ -55,6 +49,7 @@ impl Kept {
     }
 }
 
+/// What one thread has counted and kept in a pass.
 #[derive(Serialize, Deserialize)]
 struct Worker {
     records: Records,
@@ -65,11 +60,12 @@ struct Worker {
     /// given weights, the mass.
     surplus: Vec<u64>,
     masses: Vec<u64>,
-    kept: Option<Kept>,
+    kept: Option<KeptRows>,
 }
 
 impl Worker {
-    /// Touches a record only when a count wraps round, or a key might be at an end.
+    /// Counts a batch in the first pass. It touches a full record only when a small count wraps
+    /// round, or a key might be at an end of its bucket.
     #[inline(never)]
     fn count<S: Score>(
         &mut self,
@@ -78,19 +74,25 @@ impl Worker {
         columns: &Columns<S>,
         batch: Range<usize>,
     ) {
-        let (scores, classes) = (&columns.scores[batch.clone()], &columns.classes[batch.clone()]);
+        let scores = &columns.scores[batch.clone()];
+        let classes = &columns.classes[batch.clone()];
         let width = self.records.classes() + 2;
         self.miniature.resize(grid.buckets() * width, 0);
-        let (miniature, records) = (&mut self.miniature[..], &mut self.records);
-        let (mut buckets, mut heights) = ([0u32; BATCH], [0u8; BATCH]);
+        let miniature = &mut self.miniature[..];
+        let records = &mut self.records;
+        let mut buckets = [0u32; BATCH];
+        let mut heights = [0u8; BATCH];
         dispatch!(Level::new(), _simd => {
             for ((bucket, height), &score) in buckets.iter_mut().zip(&mut heights).zip(scores) {
                 let place = grid.first_place(key(score));
-                (*bucket, *height) = (place.0 as u32, place.1);
+                *bucket = place.0 as u32;
+                *height = place.1;
             }
         });
         let listed = Shortlist::of(classes.len().min(BATCH), |offset| {
-            let (bucket, class, height) = (buckets[offset], classes[offset], heights[offset]);
+            let bucket = buckets[offset];
+            let class = classes[offset];
+            let height = heights[offset];
             let bytes = &mut miniature[bucket as usize * width..];
             let count = &mut bytes[2 + usize::from(class)];
             *count = count.wrapping_add(1);
@@ -103,7 +105,9 @@ impl Worker {
         listed.each(|offset| fetched ^= records.fetch(buckets[offset] as usize));
         black_box(fetched);
         listed.each(|offset| {
-            let (bucket, height, key) = (buckets[offset], heights[offset], key(scores[offset]));
+            let bucket = buckets[offset];
+            let height = heights[offset];
+            let key = key(scores[offset]);
             let ends = &mut miniature[bucket as usize * width..][..2];
             (ends[0], ends[1]) = match grid.stands_alone(key) {
                 // The rest of the bucket's rows have nothing to add.
@@ -132,7 +136,8 @@ impl Worker {
         }
     }
 
-    /// Finds all the buckets of a batch before it touches their records.
+    /// Counts the shortlisted rows of a batch in a later pass. It finds all their buckets before it
+    /// touches their records.
     #[inline(never)]
     fn sift<S: Score>(
         &mut self,
@@ -142,23 +147,23 @@ impl Worker {
         first: usize,
         listed: Shortlist,
     ) {
-        let mut found = Vec::with_capacity(BATCH);
+        let mut sifted = Vec::with_capacity(BATCH);
         listed.each(|offset| {
             let row = columns.row(first + offset);
             if let Some(bucket) = grid.bucket(rank(row.score)) {
                 let class = usize::from(row.class);
                 let mass = units[class].mass_of(row.weight, row.cases);
-                found.push((bucket, rank(row.score), class, row.cases, mass));
+                sifted.push((bucket, rank(row.score), class, row.cases, mass));
                 self.kept.iter_mut().for_each(|kept| kept.push(&row, columns));
             }
         });
-        black_box(found.iter().fold(0, |fetched, row| fetched ^ self.records.fetch(row.0)));
-        for (bucket, key, class, cases, mass) in found {
+        black_box(sifted.iter().fold(0, |fetched, row| fetched ^ self.records.fetch(row.0)));
+        for (bucket, key, class, cases, mass) in sifted {
             self.records.add(bucket, key, class, cases, mass);
         }
     }
 
-    fn finish(mut self) -> (Records, Option<Kept>) {
+    fn finish(mut self) -> (Records, Option<KeptRows>) {
         for (bucket, bytes) in self.miniature.chunks(self.records.classes() + 2).enumerate() {
             for (class, &rows) in bytes[2..].iter().enumerate().filter(|(_, rows)| **rows > 0) {
                 self.records.count(bucket, class, rows.into());
@@ -174,31 +179,36 @@ impl Worker {
     }
 }
 
+/// The counts by bucket that one pass gathers, on all threads.
 #[derive(Serialize, Deserialize)]
 pub struct Scan {
-    /// They are made when the first rows arrive, so that an empty scan is small to send.
+    /// The workers are made when the first rows arrive, so that an empty scan is small to send.
     workers: Vec<Worker>,
     most_workers: usize,
     /// What other scans of the same pass have found. There are no records until one is merged.
     merged: Option<Records>,
-    kept: Option<Vec<Kept>>,
+    kept: Option<Vec<KeptRows>>,
     kind: Records,
     buckets: usize,
-    cover: Option<Cover>,
+    cover: Option<OpenRanges>,
 }
 
 impl Scan {
-    /// For a pass over this many rows. A thread joins only if its own records would pay.
+    /// Starts a pass over this many rows. A thread joins only if it would have enough rows to pay
+    /// for its records.
     pub fn new(pieces: &Pieces, grid: &Grid, rows: u64, keep: bool) -> Self {
-        let (kind, buckets) = (pieces.records.blank(0), grid.buckets());
+        let kind = pieces.records.blank(0);
+        let buckets = grid.buckets();
         let most_workers = 1 + rows as usize / (2 * buckets * kind.width()).max(STRETCH);
-        let (kept, cover) = (keep.then(Vec::new), Cover::of(pieces));
+        let kept = keep.then(Vec::new);
+        let cover = OpenRanges::of(pieces);
         Self { workers: Vec::new(), most_workers, merged: None, kept, kind, buckets, cover }
     }
 
     /// A scan of the same pass that has seen no rows.
     pub fn blank(&self) -> Self {
-        let (kind, cover) = (self.kind.clone(), self.cover.clone());
+        let kind = self.kind.clone();
+        let cover = self.cover.clone();
         let kept = self.kept.as_ref().map(|_| Vec::new());
         Self { workers: Vec::new(), merged: None, kept, kind, cover, ..*self }
     }
@@ -209,7 +219,7 @@ impl Scan {
         self.absorb(records, kept.into_iter().flatten());
     }
 
-    fn absorb(&mut self, records: Records, kept: impl IntoIterator<Item = Kept>) {
+    fn absorb(&mut self, records: Records, kept: impl IntoIterator<Item = KeptRows>) {
         match &mut self.merged {
             Some(total) => (0..self.buckets).for_each(|at| total.absorb(at, records.get(at))),
             None => self.merged = Some(records),
@@ -232,10 +242,11 @@ impl Scan {
                 miniature: Vec::new(),
                 surplus: Vec::new(),
                 masses: Vec::new(),
-                kept: self.kept.as_ref().map(|_| Kept::default()),
+                kept: self.kept.as_ref().map(|_| KeptRows::default()),
             });
         }
-        let (next, rows) = (AtomicUsize::new(0), columns.scores.len());
+        let next = AtomicUsize::new(0);
+        let rows = columns.scores.len();
         self.workers.par_iter_mut().try_for_each(|worker| {
             loop {
                 let start = next.fetch_add(STRETCH, Relaxed);
@@ -263,7 +274,7 @@ impl Scan {
     }
 
     /// The record of each bucket, and any rows that were kept. Sums are exact in any order.
-    pub fn finish(mut self) -> (Records, Option<Vec<Kept>>) {
+    pub fn finish(mut self) -> (Records, Option<Vec<KeptRows>>) {
         let finished: Vec<_> = self.workers.par_drain(..).map(Worker::finish).collect();
         finished.into_iter().for_each(|(records, kept)| self.absorb(records, kept));
         (self.merged.unwrap_or_else(|| self.kind.blank(self.buckets)), self.kept)

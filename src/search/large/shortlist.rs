@@ -11,18 +11,19 @@ use crate::search::rows::Score;
 pub const BATCH: usize = 1 << 9;
 const MOST_RANGES: usize = 12;
 
-/// One bit for each row.
+/// The chosen rows of a batch, as one bit for each row.
 pub struct Shortlist([u64; BATCH / 64]);
 
 impl Shortlist {
-    /// Loops run much faster with no branch, and no store to a place that depends on the test.
+    /// Lists the rows that pass a test. The loop has no branch, and no store whose place depends on
+    /// the test, which makes it much faster.
     #[inline(always)]
     pub fn of(rows: usize, mut is_listed: impl FnMut(usize) -> bool) -> Self {
         let mut words = [0; BATCH / 64];
         for (word, first) in words.iter_mut().zip((0..rows).step_by(64)) {
-            let own = first..rows.min(first + 64);
-            let bits = own.clone().fold(0, |bits, row| 2 * bits + u64::from(is_listed(row)));
-            *word = bits.reverse_bits() >> (64 - own.len());
+            let word_rows = first..rows.min(first + 64);
+            let bits = word_rows.clone().fold(0, |bits, row| 2 * bits + u64::from(is_listed(row)));
+            *word = bits.reverse_bits() >> (64 - word_rows.len());
         }
         Self(words)
     }
@@ -42,16 +43,19 @@ impl Shortlist {
 ///
 /// Rounding never reverses an order, so a score within a range is within the rounded range.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Cover {
+pub struct OpenRanges {
     origin: f64,
     ranges: Vec<(f32, f32)>,
 }
 
-impl Cover {
-    /// `None` if the open pieces are so scattered that the ranges would hold many other rows.
+impl OpenRanges {
+    /// Covers the open pieces. Returns `None` if they are so scattered that the ranges would hold
+    /// many other rows.
     pub fn of(pieces: &Pieces) -> Option<Self> {
         // For each open piece, the closed rows since the one before, and its own ends.
-        let (mut open, mut closed, mut rows) = (Vec::new(), 0, 0);
+        let mut open = Vec::new();
+        let mut closed = 0;
+        let mut rows = 0;
         for (at, bucket) in pieces.open.iter().enumerate() {
             let record = pieces.records.get(at);
             rows += record.rows();
@@ -81,7 +85,8 @@ impl Cover {
 
     #[inline(always)]
     fn kernel<S: Simd, T: Score>(&self, simd: S, batch: &[T]) -> Shortlist {
-        let (mut rounded, mut words) = ([f32::NAN; BATCH], [0; BATCH / 64]);
+        let mut rounded = [f32::NAN; BATCH];
+        let mut words = [0; BATCH / 64];
         for (rounded, &score) in rounded.iter_mut().zip(batch) {
             *rounded = (score.into() - self.origin) as f32;
         }

@@ -1,8 +1,9 @@
 //! Both ways past the full sort, against that sort.
 
 use super::*;
+use crate::search::Objective;
 
-struct Problem {
+struct Example {
     search: Search,
     scores: Vec<f64>,
     classes: Vec<u16>,
@@ -10,7 +11,7 @@ struct Problem {
     counts: Option<Vec<u64>>,
 }
 
-impl Problem {
+impl Example {
     fn new(stream: &mut Stream, rows: usize, classes: usize, shape: Shape) -> Self {
         let codes: Vec<u16> = (0..rows).map(|_| stream.below(classes) as u16).collect();
         let slope = [0.0, 1.0, -1.0, 30.0][stream.below(4)] / classes as f64;
@@ -39,7 +40,8 @@ impl Problem {
         };
         let limits = Limits { degenerate: stream.below(3) == 0, min_size: 1 };
         let fitted = stream.below(2) == 0;
-        let (weighted, counted) = (stream.below(3) == 0, stream.below(4) == 0);
+        let weighted = stream.below(3) == 0;
+        let counted = stream.below(4) == 0;
         Self {
             search: Search { classes, samples: 1, objective, shape, limits, fitted },
             scores,
@@ -50,17 +52,18 @@ impl Problem {
     }
 
     fn columns(&self) -> Columns<'_> {
-        let (weights, counts) = (self.weights.as_deref(), self.counts.as_deref());
+        let weights = self.weights.as_deref();
+        let counts = self.counts.as_deref();
         Columns { scores: &self.scores, classes: &self.classes, weights, counts, samples: None }
     }
 
-    fn check(&self, trial: u64, found: Result<(Table, Rule)>) {
+    fn check(&self, trial: u64, result: Result<(Table, Rule)>) {
         let seen = |(table, rule): (Table, Rule)| {
             let ends = rule.segments.iter().map(|part| (part.low, part.high, part.class));
             (ends.collect::<Vec<_>>(), rule.margin, table.confusion(&rule))
         };
         let expected = by_sorting(&self.search, &self.columns(), &Control::default());
-        assert!(found.ok().map(seen) == expected.ok().map(seen), "{trial}: {:?}", self.search);
+        assert!(result.ok().map(seen) == expected.ok().map(seen), "{trial}: {:?}", self.search);
     }
 }
 
@@ -74,7 +77,7 @@ fn part<'a>(columns: &Columns<'a>, rows: std::ops::Range<usize>) -> Columns<'a> 
     }
 }
 
-fn copied(tally: &Tally) -> Tally {
+fn copied(tally: &PassTally) -> PassTally {
     postcard::from_bytes(&postcard::to_stdvec(tally).unwrap()).unwrap()
 }
 
@@ -93,10 +96,10 @@ fn ranking_finds_the_rule_of_a_full_sort() {
         }
         let shape = if stream.below(3) == 0 { Shape::Monotone } else { Shape::Order(order) };
         let rows = [30, 700, 4000][stream.below(3)];
-        let problem = Problem::new(stream, rows, classes, shape);
+        let problem = Example::new(stream, rows, classes, shape);
         let pilot = &problem.scores[..[0, 3, 30][stream.below(3)]];
-        let found = by_ranking(&problem.search, &problem.columns(), pilot, &Control::default());
-        problem.check(trial, found);
+        let result = by_ranking(&problem.search, &problem.columns(), pilot, &Control::default());
+        problem.check(trial, result);
     }
 }
 
@@ -104,7 +107,7 @@ fn ranking_finds_the_rule_of_a_full_sort() {
 fn ranking_holds_across_chunks_and_parts() {
     for trial in 0..trials(200) / 50 {
         let problem =
-            Problem::new(&mut Stream::new(2, trial), 140_000, 20, Shape::Order((0..20).collect()));
+            Example::new(&mut Stream::new(2, trial), 140_000, 20, Shape::Order((0..20).collect()));
         problem.check(trial, best_rule(&problem.search, &problem.columns(), &Control::default()));
     }
 }
@@ -114,12 +117,15 @@ fn bounds_on_runs_of_pieces_keep_the_best_free_order() {
     for trial in 0..trials(200) / 8 {
         let stream = &mut Stream::new(3, trial);
         let classes = 7 + stream.below(2);
-        let mut problem = Problem::new(stream, 3000, classes, Shape::AnyOrder);
+        let mut problem = Example::new(stream, 3000, classes, Shape::AnyOrder);
         problem.search.limits.min_size = [1, 1, 40][stream.below(3)];
-        let plan =
-            Plan { buckets: 1500, ..Plan::new(&problem.search, 3000, problem.weights.is_some()) };
+        let plan = NarrowingPlan {
+            buckets: 1500,
+            ..NarrowingPlan::new(&problem.search, 3000, problem.weights.is_some())
+        };
         let mut narrowing = Narrowing::new(problem.search.clone(), &problem.scores[..500], plan);
-        let (columns, control) = (problem.columns(), &Control::default());
+        let columns = problem.columns();
+        let control = &Control::default();
         // Half of the rows go by way of a tally that is sent and returned as bytes.
         let mut pass = || {
             let mut tally = copied(&narrowing.tally());
@@ -128,7 +134,7 @@ fn bounds_on_runs_of_pieces_keep_the_best_free_order() {
             narrowing.merge(copied(&tally))?;
             narrowing.end_pass(control)
         };
-        let found = std::iter::repeat_with(|| pass().transpose()).flatten().next();
-        problem.check(trial, found.expect("the passes go on until one ends"));
+        let result = std::iter::repeat_with(|| pass().transpose()).flatten().next();
+        problem.check(trial, result.expect("the passes go on until one ends"));
     }
 }

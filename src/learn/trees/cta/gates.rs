@@ -8,8 +8,8 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lattice::Lattice;
 use crate::resample::leave_one_out;
-use crate::resample::permute::{Stop, Test};
-use crate::resample::scheme::Weighing;
+use crate::resample::permute::{PermutationTest, Stop};
+use crate::resample::scheme::WeightRole;
 use crate::resample::study::Study;
 use crate::search::{Row, Search};
 
@@ -35,7 +35,7 @@ pub struct Gates {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Verdict {
+pub struct GateVerdict {
     pub p_value: f64,
     pub passes: bool,
     /// Rough nanoseconds, from a count of what was done.
@@ -43,24 +43,25 @@ pub struct Verdict {
 }
 
 impl Gates {
-    /// For the rule that has this `score` on sorted rows.
+    /// Tests the rule that has this `score` on sorted rows.
     pub fn verdict(
         &self,
         search: &Search,
         rows: &[Row],
         score: i64,
         control: &Control,
-    ) -> Result<Verdict> {
+    ) -> Result<GateVerdict> {
         let study = Study::plain(search, rows);
         let (p_value, cost) = self.p_value(study, control)?;
         let passes = p_value < self.cutoff && self.holds_up(study, score, control)?;
-        Ok(Verdict { p_value, passes, cost: cost + 300.0 * rows.len() as f64 })
+        Ok(GateVerdict { p_value, passes, cost: cost + 300.0 * rows.len() as f64 })
     }
 
     /// CTA's p-value is the plain share of permutations that do as well, so it can be zero.
     /// Its cost comes with it.
     fn p_value(&self, study: Study, control: &Control) -> Result<(f64, f64)> {
-        let (scheme, cases) = (study.scheme(), study.scheme().cases());
+        let scheme = study.scheme();
+        let cases = study.scheme().cases();
         if !scheme.is_weighted() && !study.search.is_categorical() && cases <= MOST_EXACT_CASES {
             let cost = 4.0 * (cases as f64).powf(1.5);
             let table = study.table();
@@ -68,7 +69,8 @@ impl Gates {
             return Ok((Lattice::new(study.search, &table, observed).p_value(control)?, cost));
         }
         let best = study.best(control)?;
-        let mut test = Test::new(study, &best, Weighing::WithOutcomes, self.seed, control)?;
+        let mut test =
+            PermutationTest::new(study, &best, WeightRole::WithOutcomes, self.seed, control)?;
         test.measured = 0;
         // After this many the rule has failed, whatever the remaining permutations do.
         let at = (self.cutoff * self.iterations as f64).ceil().max(1.0) as u64;
@@ -85,7 +87,8 @@ impl Gates {
         let mut rows = study.rows.to_vec();
         predictions.sort_unstable_by_key(|prediction| prediction.index);
         rows.sort_unstable_by_key(|row| row.index);
-        let (mut hits, mut cases) = (Hits::default(), [[0; 2]; 2]);
+        let mut hits = Hits::default();
+        let mut cases = [[0; 2]; 2];
         for (row, prediction) in rows.iter().zip(predictions) {
             hits.add(row.class, prediction.class, row.weight * row.cases as f64);
             cases[usize::from(row.class)][usize::from(prediction.class)] += row.cases;

@@ -9,18 +9,18 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
-use super::{Sample, Split, Tally, Tree};
+use super::{ClassTotals, Sample, Split, Tree};
 use crate::control::Control;
 use crate::error::Result;
 use crate::search::rows::sort;
 use crate::search::{Objective, Row, Search, Shape, Table};
-use gates::Verdict;
+use gates::GateVerdict;
 pub use gates::{Gates, LeaveOneOut};
 use prune::Hits;
 
 #[derive(Debug, Clone)]
 pub struct Cta {
-    /// For an ordered attribute.
+    /// The search for the rule of an ordered attribute.
     pub search: Search,
     pub gates: Gates,
     pub depth: usize,
@@ -37,7 +37,7 @@ pub struct Cta {
 /// The trees of one run: as grown, and then as pruned and as enumerated if that was asked for.
 /// A descendant keeps only the last.
 #[derive(Debug, Clone)]
-pub struct Run {
+pub struct CtaRun {
     pub min_size: u64,
     pub stages: Vec<Tree>,
     /// Rough nanoseconds for this run and those before it, from a count of what they did.
@@ -47,10 +47,15 @@ pub struct Run {
 impl Cta {
     /// One run. With `descendants`, it is followed by runs whose least size is just above the
     /// smallest leaf of the one before, for as long as they find a tree.
-    pub fn runs(&self, sample: Sample, descendants: bool, control: &Control) -> Result<Vec<Run>> {
-        let root = Node::new(&sample, sample.rows());
+    pub fn runs(
+        &self,
+        sample: Sample,
+        descendants: bool,
+        control: &Control,
+    ) -> Result<Vec<CtaRun>> {
+        let root = CtaNode::new(&sample, sample.rows());
         let mut grower =
-            Grower { cta: self, sample, min_size: self.search.limits.min_size, control };
+            CtaGrower { cta: self, sample, min_size: self.search.limits.min_size, control };
         let mut runs = Vec::new();
         loop {
             control.check()?;
@@ -60,7 +65,7 @@ impl Cta {
             let is_tree = last.fork.is_some();
             if is_tree || runs.is_empty() {
                 let skipped = if runs.is_empty() { 0 } else { stages.len() - 1 };
-                runs.push(Run {
+                runs.push(CtaRun {
                     min_size: grower.min_size,
                     stages: stages[skipped..].to_vec(),
                     cost: root.cost(),
@@ -76,21 +81,21 @@ impl Cta {
 
 /// Some rows, with what has been learned of them. Enumeration and the descendants come back to
 /// the same nodes, so each fit and each test is done once.
-struct Node {
+struct CtaNode {
     rows: Vec<u32>,
-    tally: Tally,
+    tally: ClassTotals,
     /// The best first.
-    fits: OnceLock<Vec<Fit>>,
+    fits: OnceLock<Vec<AttributeRule>>,
 }
 
-impl Node {
+impl CtaNode {
     fn new(sample: &Sample, rows: Vec<u32>) -> Self {
         Self { tally: sample.tally(&rows), rows, fits: OnceLock::new() }
     }
 
-    /// Of all that has been done here and below.
+    /// The rough nanoseconds of all the fits and tests at this node and below it.
     fn cost(&self) -> f64 {
-        let of_fit = |fit: &Fit| {
+        let of_fit = |fit: &AttributeRule| {
             let below: f64 = fit.branches.get().into_iter().flatten().map(Self::cost).sum();
             let tests = fit.verdict.get().map_or(0.0, |verdict| verdict.cost);
             100.0 * self.rows.len() as f64 + tests + below
@@ -100,13 +105,13 @@ impl Node {
 }
 
 /// One attribute's rule at a node.
-struct Fit {
+struct AttributeRule {
     split: Split,
     classes: [u16; 2],
     smaller_branch: u64,
     score: i64,
-    verdict: OnceLock<Verdict>,
-    branches: OnceLock<[Node; 2]>,
+    verdict: OnceLock<GateVerdict>,
+    branches: OnceLock<[CtaNode; 2]>,
 }
 
 fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
@@ -116,15 +121,15 @@ fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     }
 }
 
-struct Grower<'a> {
+struct CtaGrower<'a> {
     cta: &'a Cta,
     sample: Sample<'a>,
     min_size: u64,
     control: &'a Control,
 }
 
-impl Grower<'_> {
-    fn stages(&self, root: &Node) -> Result<Vec<Tree>> {
+impl CtaGrower<'_> {
+    fn stages(&self, root: &CtaNode) -> Result<Vec<Tree>> {
         let tally = root.tally.clone();
         let leaf =
             Tree { class: u16::from(tally.weights[1] > tally.weights[0]), tally, fork: None };
@@ -135,7 +140,8 @@ impl Grower<'_> {
         stages.push(pruned(&stages[0]));
         let Some(least) = self.cta.enumerate else { return Ok(stages) };
 
-        let mut roots: Vec<(&Fit, f64)> = self.admitted(root, 1)?.collect::<Result<_>>()?;
+        let mut roots: Vec<(&AttributeRule, f64)> =
+            self.admitted(root, 1)?.collect::<Result<_>>()?;
         roots.sort_by_key(|(fit, _)| fit.split.attribute);
         let mut trees = vec![stages[1].clone()];
         for depth in [self.cta.depth, 1] {
@@ -150,7 +156,7 @@ impl Grower<'_> {
         Ok(stages)
     }
 
-    fn grow(&self, node: &Node, number: u64, leaf: Tree, depth: usize) -> Result<Tree> {
+    fn grow(&self, node: &CtaNode, number: u64, leaf: Tree, depth: usize) -> Result<Tree> {
         if depth == 0 || leaf.tally.is_pure() {
             return Ok(leaf);
         }
@@ -163,16 +169,16 @@ impl Grower<'_> {
     /// A branch predicts what the rule assigned to it, even if that class is its minority.
     fn fork(
         &self,
-        node: &Node,
+        node: &CtaNode,
         number: u64,
         leaf: Tree,
-        (fit, p_value): (&Fit, f64),
+        (fit, p_value): (&AttributeRule, f64),
         depth: usize,
     ) -> Result<Tree> {
         let divide = || {
             fit.split
                 .divide(self.sample.attributes, &node.rows)
-                .map(|rows| Node::new(&self.sample, rows))
+                .map(|rows| CtaNode::new(&self.sample, rows))
         };
         let nodes = fit.branches.get_or_init(divide);
         let branch = |at: usize| {
@@ -187,10 +193,11 @@ impl Grower<'_> {
     /// branch is dropped, and no other cut is tried. A forced rule need not pass the tests.
     fn admitted<'n>(
         &self,
-        node: &'n Node,
+        node: &'n CtaNode,
         number: u64,
-    ) -> Result<impl Iterator<Item = Result<(&'n Fit, f64)>>> {
-        let forced = self.cta.forced.iter().find(|own| own.0 == number).map(|own| own.1);
+    ) -> Result<impl Iterator<Item = Result<(&'n AttributeRule, f64)>>> {
+        let forced =
+            self.cta.forced.iter().find(|forcing| forcing.0 == number).map(|forcing| forcing.1);
         let fits = once(&node.fits, || self.fits(&node.rows))?.iter().filter(move |fit| {
             fit.smaller_branch >= self.min_size
                 && forced.is_none_or(|attribute| attribute == Some(fit.split.attribute))
@@ -200,33 +207,35 @@ impl Grower<'_> {
                 let (search, rows) = self.problem(&node.rows, fit.split.attribute)?;
                 self.cta.gates.verdict(&search, &rows, fit.score, self.control)
             };
-            let admit =
-                |own: &Verdict| (own.passes || forced.is_some()).then_some((fit, own.p_value));
+            let admit = |verdict: &GateVerdict| {
+                (verdict.passes || forced.is_some()).then_some((fit, verdict.p_value))
+            };
             once(&fit.verdict, judge).map(admit).transpose()
         }))
     }
 
     /// The search for one attribute, and in order those of the rows that have it.
     fn problem(&self, rows: &[u32], attribute: usize) -> Result<(Search, Vec<Row>)> {
-        let (own, mut search) = (self.sample.attributes[attribute], self.cta.search.clone());
+        let column = self.sample.attributes[attribute];
+        let mut search = self.cta.search.clone();
         search.limits.min_size = 1;
-        if own.categories.is_some() {
+        if column.categories.is_some() {
             search.shape = Shape::Categories;
         }
-        let rows = rows.iter().map(|&row| self.sample.row(row, own.value(row)));
+        let rows = rows.iter().map(|&row| self.sample.row(row, column.value(row)));
         let mut rows: Vec<Row> = rows.filter(|row| !row.score.is_nan()).collect();
         sort(&mut rows, self.control).map(|()| (search, rows))
     }
 
-    fn fits(&self, rows: &[u32]) -> Result<Vec<Fit>> {
+    fn fits(&self, rows: &[u32]) -> Result<Vec<AttributeRule>> {
         let attributes = (0..self.sample.attributes.len()).into_par_iter();
         let fits: Result<Vec<_>> = attributes.map(|attribute| self.fit(rows, attribute)).collect();
-        let mut fits: Vec<Fit> = fits?.into_iter().flatten().collect();
+        let mut fits: Vec<AttributeRule> = fits?.into_iter().flatten().collect();
         fits.sort_by_key(|fit| -fit.score);
         Ok(fits)
     }
 
-    fn fit(&self, rows: &[u32], attribute: usize) -> Result<Option<Fit>> {
+    fn fit(&self, rows: &[u32], attribute: usize) -> Result<Option<AttributeRule>> {
         let (search, rows) = self.problem(rows, attribute)?;
         let table = Table::new(&search, rows.iter().copied());
         if table.blocks.len() < 2 || table.totals.iter().any(|total| total.cases == 0) {
@@ -234,7 +243,8 @@ impl Grower<'_> {
         }
         let rule = search.solve(&table, self.control)?.rule;
         let classes = [rule.segments[0].class, 1 - rule.segments[0].class];
-        let (mut hits, mut branches) = (Hits::default(), [Vec::new(), Vec::new()]);
+        let mut hits = Hits::default();
+        let mut branches = [Vec::new(), Vec::new()];
         for row in &rows {
             let class = rule.segment_of(row.score).class;
             hits.add(row.class, class, row.weight * row.cases as f64);
@@ -242,7 +252,7 @@ impl Grower<'_> {
         }
         let sizes = branches.each_ref().map(|rows| self.sample.cases_in(rows));
         let split = Split::between(&self.sample, attribute, [&branches[0], &branches[1]]);
-        Ok(Some(Fit {
+        Ok(Some(AttributeRule {
             split: Split { missing: None, ..split },
             classes,
             smaller_branch: sizes[0].min(sizes[1]),

@@ -79,10 +79,10 @@ struct Subtree {
     leaves: usize,
 }
 
-type Ranking<'a> = &'a dyn Fn(Hits) -> i64;
+type HitScore<'a> = &'a dyn Fn(Hits) -> i64;
 
-/// The best `kept` subtrees that split this node, by `own`. Those of its branches go by `lower`.
-fn forked(tree: &Tree, kept: usize, lower: Ranking, own: Ranking) -> Vec<Subtree> {
+/// The best `kept` subtrees that split this node, by `at_root`. Those of its branches go by `lower`.
+fn forked(tree: &Tree, kept: usize, lower: HitScore, at_root: HitScore) -> Vec<Subtree> {
     let Some(fork) = &tree.fork else { return Vec::new() };
     let [first, second] = fork.branches.each_ref().map(|branch| {
         let leaf = branch.as_leaf();
@@ -91,7 +91,7 @@ fn forked(tree: &Tree, kept: usize, lower: Ranking, own: Ranking) -> Vec<Subtree
         subtrees
     });
     let mut pairs: Vec<_> = first.iter().flat_map(|a| second.iter().map(move |b| (a, b))).collect();
-    pairs.sort_by_cached_key(|(a, b)| (-own(a.hits.and(b.hits)), a.leaves + b.leaves));
+    pairs.sort_by_cached_key(|(a, b)| (-at_root(a.hits.and(b.hits)), a.leaves + b.leaves));
     let join = |(a, b): (&Subtree, &Subtree)| Subtree {
         tree: tree.with_branches([a.tree.clone(), b.tree.clone()]),
         hits: a.hits.and(b.hits),

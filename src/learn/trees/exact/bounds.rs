@@ -9,21 +9,21 @@ use super::orders::Order;
 
 /// A cut in one of a subset's orders. Among equally good first splits the least one is taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct CutPlace {
     pub order: usize,
     pub cut: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Best {
+pub struct BestTree {
     pub loss: f64,
     /// The first split, and the entry that each branch takes from its own list.
-    pub root: Option<(Place, [usize; 2])>,
+    pub root: Option<(CutPlace, [usize; 2])>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Incumbents {
-    pub trees: Vec<Best>,
+    pub trees: Vec<BestTree>,
     pub tolerance: f64,
     /// Whether the trees are wanted, and not just their losses.
     pub breaks_ties: bool,
@@ -40,7 +40,7 @@ impl Incumbents {
     }
 
     /// A tree whose first split is at `place` replaces this entry if its loss is below the bar.
-    fn bar(&self, entry: usize, place: Place) -> f64 {
+    fn bar(&self, entry: usize, place: CutPlace) -> f64 {
         let best = self.trees[entry];
         let wins_ties = self.breaks_ties
             && self.improves(entry)
@@ -48,15 +48,15 @@ impl Incumbents {
         best.loss + if wins_ties { self.tolerance + 1.0 } else { -self.tolerance }
     }
 
-    pub fn would_take(&self, place: Place, sides: [&[f64]; 2]) -> bool {
+    pub fn would_take(&self, place: CutPlace, sides: [&[f64]; 2]) -> bool {
         pairs(sides[0].len()).any(|[a, b]| sides[0][a] + sides[1][b] < self.bar(a + b + 1, place))
     }
 
-    pub fn offer(&mut self, place: Place, sides: [&[f64]; 2]) {
+    pub fn offer(&mut self, place: CutPlace, sides: [&[f64]; 2]) {
         for [a, b] in pairs(sides[0].len()) {
             let loss = sides[0][a] + sides[1][b];
             if loss < self.bar(a + b + 1, place) {
-                self.trees[a + b + 1] = Best { loss, root: Some((place, [a, b])) };
+                self.trees[a + b + 1] = BestTree { loss, root: Some((place, [a, b])) };
             }
         }
     }
@@ -99,7 +99,7 @@ impl Interval {
     pub fn narrow(&mut self, order: &Order, best: &Incumbents, first_entry: usize) {
         let Self { below, above, .. } = &*self;
         let (start, end) = (order.cuts[below.cut].ceiling, order.cuts[above.cut].ceiling);
-        let place = Place { order: self.order, cut: self.open.start };
+        let place = CutPlace { order: self.order, cut: self.open.start };
         let (mut low, mut high) = (f64::INFINITY, f64::NEG_INFINITY);
         for [a, b] in pairs(below.free[0].len()).filter(|[a, b]| a + b + 1 >= first_entry) {
             let bar = best.bar(a + b + 1, place);

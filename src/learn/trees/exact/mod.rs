@@ -16,12 +16,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use fearless_simd::Level;
 use rayon::prelude::*;
 
-use super::gains::Gains;
+use super::gains::TreeGains;
 use super::{Sample, Split, Tree};
 use crate::control::Control;
 use crate::error::Result;
 use crate::search::Objective;
-use bounds::{Best, Incumbents, Interval, Place, Solved};
+use bounds::{BestTree, CutPlace, Incumbents, Interval, Solved};
 use orders::{Amounts, Order, Subset};
 use stumps::{LANES, Sets};
 
@@ -41,7 +41,7 @@ pub struct Exact {
     pub min_size: u64,
 }
 
-pub struct Family {
+pub struct ExactTrees {
     /// The best tree for each number of leaves that beats all smaller trees, smallest first.
     pub trees: Vec<Tree>,
     /// How many entries the search passed over, which tells what it would cost to repeat.
@@ -49,7 +49,7 @@ pub struct Family {
 }
 
 impl Exact {
-    pub fn family(&self, sample: Sample, rows: &[u32], control: &Control) -> Result<Family> {
+    pub fn family(&self, sample: Sample, rows: &[u32], control: &Control) -> Result<ExactTrees> {
         self.family_at(Level::new(), sample, rows, control)
     }
 
@@ -59,8 +59,8 @@ impl Exact {
         sample: Sample,
         rows: &[u32],
         control: &Control,
-    ) -> Result<Family> {
-        let gains = Gains::new(sample, &self.objective, rows);
+    ) -> Result<ExactTrees> {
+        let gains = TreeGains::new(sample, &self.objective, rows);
         let solver = Solver {
             amounts: Amounts::new(&gains),
             gains,
@@ -70,16 +70,17 @@ impl Exact {
         };
         let is_free_stump = self.depth == 1 && sample.levels == 2 && self.min_size <= 1;
         let all = Subset::new(&solver.gains, &solver.amounts, rows.to_vec(), is_free_stump);
-        let task = Task { depth: self.depth, min_size: self.min_size, wanted: Wanted::Progress };
+        let task =
+            Task { depth: self.depth, min_size: self.min_size, wanted: TaskOutput::Progress };
         let best = solver.solve(&all, task)?;
         let entries: Vec<_> = (0..best.trees.len()).filter(|&entry| best.improves(entry)).collect();
         let trees = entries.into_par_iter().map(|entry| solver.tree(&all, task, &best, entry));
-        Ok(Family { trees: trees.collect::<Result<_>>()?, work: solver.work.into_inner() })
+        Ok(ExactTrees { trees: trees.collect::<Result<_>>()?, work: solver.work.into_inner() })
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Wanted {
+enum TaskOutput {
     Losses,
     Trees,
     /// The trees, in the outermost search, which counts its steps.
@@ -90,17 +91,17 @@ enum Wanted {
 struct Task {
     depth: usize,
     min_size: u64,
-    wanted: Wanted,
+    wanted: TaskOutput,
 }
 
 impl Task {
-    fn shallower(self, wanted: Wanted) -> Self {
+    fn shallower(self, wanted: TaskOutput) -> Self {
         Self { depth: self.depth - 1, wanted, ..self }
     }
 }
 
 struct Solver<'a> {
-    gains: Gains<'a>,
+    gains: TreeGains<'a>,
     amounts: Amounts,
     level: Level,
     control: &'a Control,
@@ -124,10 +125,10 @@ impl Solver<'_> {
             if entries[side] == 0 {
                 return Ok(self.gains.leaf(&rows[side]));
             }
-            let own = subset.only(rows[side].clone(), &self.amounts);
+            let branch_rows = subset.only(rows[side].clone(), &self.amounts);
             let depth = entries[side].min(task.depth - 1);
-            let task = Task { depth, wanted: Wanted::Trees, ..task };
-            self.tree(&own, task, &self.solve(&own, task)?, entries[side])
+            let task = Task { depth, wanted: TaskOutput::Trees, ..task };
+            self.tree(&branch_rows, task, &self.solve(&branch_rows, task)?, entries[side])
         };
         let split = Split::between(&self.gains.sample, order.attribute, [&rows[0], &rows[1]]);
         Ok(leaf.forked(split, [branch(0)?, branch(1)?], None))
@@ -139,21 +140,23 @@ impl Solver<'_> {
             let ceilings = subset.rows.iter().map(|&row| self.amounts.ceilings[row as usize]);
             let gain = self.gains.sums(&subset.rows).into_iter().fold(0.0, f64::max);
             let loss = ceilings.sum::<f64>() - gain;
-            let (tolerance, breaks_ties) = (self.gains.tolerance, task.wanted != Wanted::Losses);
+            let tolerance = self.gains.tolerance;
+            let breaks_ties = task.wanted != TaskOutput::Losses;
             return Ok(Incumbents {
-                trees: vec![Best { loss, root: None }],
+                trees: vec![BestTree { loss, root: None }],
                 tolerance,
                 breaks_ties,
             });
         }
-        let wanted = if task.wanted == Wanted::Losses { Wanted::Losses } else { Wanted::Trees };
+        let wanted =
+            if task.wanted == TaskOutput::Losses { TaskOutput::Losses } else { TaskOutput::Trees };
         let mut best = self.solve(subset, task.shallower(wanted))?;
         let shallower = best.losses();
         best.trees.resize(1 << task.depth, best.trees[shallower.len() - 1]);
         match (task.depth, subset.orders.first()) {
             (_, None) => {}
-            (1, Some(order)) if wanted == Wanted::Losses => {
-                let whole = Place { order: 0, cut: order.cuts.len() - 1 };
+            (1, Some(order)) if wanted == TaskOutput::Losses => {
+                let whole = CutPlace { order: 0, cut: order.cuts.len() - 1 };
                 best.trees[1].loss = self.stumps(subset, &[whole], task.min_size)[0][0][1];
             }
             (1, _) => self.scan(subset, task.min_size, &mut best),
@@ -175,7 +178,7 @@ impl Solver<'_> {
             for (cut, &above) in above.iter().enumerate().take(allowed.end).skip(1) {
                 let below = order.cuts[cut].ceiling - leaf.add(order, cut - 1);
                 if cut >= allowed.start && below + above < best.trees[1].loss {
-                    best.offer(Place { order: number, cut }, [&[below], &[above]]);
+                    best.offer(CutPlace { order: number, cut }, [&[below], &[above]]);
                 }
             }
         }
@@ -196,7 +199,8 @@ impl Solver<'_> {
         let start = Rc::new(Solved { cut: 0, free: free.clone(), sized });
         let mut queue = Queue::default();
         for (number, order) in subset.orders.iter().enumerate() {
-            let (cut, sized) = (order.cuts.len() - 1, [shallower.clone(), nothing.clone()]);
+            let cut = order.cuts.len() - 1;
+            let sized = [shallower.clone(), nothing.clone()];
             let (below, above) =
                 (start.clone(), Rc::new(Solved { cut, free: free.clone(), sized }));
             queue.push(Interval {
@@ -206,7 +210,7 @@ impl Solver<'_> {
                 open: order.allowed(task.min_size),
             });
         }
-        let counts_steps = u64::from(task.wanted == Wanted::Progress);
+        let counts_steps = u64::from(task.wanted == TaskOutput::Progress);
         self.control.plan(counts_steps * queue.cuts);
         while queue.cuts > 0 {
             let before = queue.cuts;
@@ -218,7 +222,8 @@ impl Solver<'_> {
                 .take(AT_ONCE)
                 .collect();
             let each = AT_ONCE / intervals.len().max(1);
-            let places: Vec<Place> = intervals.iter().flat_map(|own| spread(own, each)).collect();
+            let places: Vec<CutPlace> =
+                intervals.iter().flat_map(|interval| spread(interval, each)).collect();
             let mut solved = self.try_cuts(subset, task, &places, best)?.into_iter();
             for mut rest in intervals {
                 for middle in solved.by_ref().take(each.min(rest.open.len())).map(Rc::new) {
@@ -239,7 +244,7 @@ impl Solver<'_> {
         &self,
         subset: &Subset,
         task: Task,
-        places: &[Place],
+        places: &[CutPlace],
         best: &mut Incumbents,
     ) -> Result<Vec<Solved>> {
         let free = self.branches(subset, Task { min_size: 1, ..task }, places)?;
@@ -247,7 +252,7 @@ impl Solver<'_> {
         let promises = |&at: &usize| best.would_take(places[at], [&free[at][0], &free[at][1]]);
         let promising: Vec<usize> = (0..places.len()).filter(promises).collect();
         if task.min_size > 1 {
-            let places: Vec<Place> = promising.iter().map(|&at| places[at]).collect();
+            let places: Vec<CutPlace> = promising.iter().map(|&at| places[at]).collect();
             for (&at, losses) in promising.iter().zip(self.branches(subset, task, &places)?) {
                 sized[at] = losses;
             }
@@ -262,17 +267,17 @@ impl Solver<'_> {
         &self,
         subset: &Subset,
         task: Task,
-        places: &[Place],
+        places: &[CutPlace],
     ) -> Result<Vec<[Vec<f64>; 2]>> {
         if task.depth == 2 && !places.is_empty() {
             return Ok(self.stumps(subset, places, task.min_size));
         }
         self.count(subset, 2 * places.len() * PASSES_PER_SUBSET);
         let solve = |rows: Vec<u32>| {
-            let own = subset.only(rows, &self.amounts);
-            self.solve(&own, task.shallower(Wanted::Losses)).map(|best| best.losses())
+            let branch_rows = subset.only(rows, &self.amounts);
+            self.solve(&branch_rows, task.shallower(TaskOutput::Losses)).map(|best| best.losses())
         };
-        let both = |place: &Place| {
+        let both = |place: &CutPlace| {
             let [below, above] = subset.orders[place.order].rows(place.cut);
             let (below, above) = rayon::join(|| solve(below), || solve(above));
             Ok([below?, above?])
@@ -280,19 +285,23 @@ impl Solver<'_> {
         places.par_iter().map(both).collect()
     }
 
-    /// The same for up to eight cuts whose branches may be split once more.
-    fn stumps(&self, subset: &Subset, places: &[Place], min_size: u64) -> Vec<[Vec<f64>; 2]> {
+    /// The losses of both branches of up to eight cuts, where each branch may be split once more.
+    fn stumps(&self, subset: &Subset, places: &[CutPlace], min_size: u64) -> Vec<[Vec<f64>; 2]> {
         self.count(subset, 1 + usize::from(min_size > 1));
-        let (mut ceilings, mut sizes) = ([0.0; LANES], [0.0; LANES]);
+        let mut ceilings = [0.0; LANES];
+        let mut sizes = [0.0; LANES];
         // Every row starts in the larger branch of each cut, so only the smaller has to be walked.
-        let (mut usual, mut smaller) = (0u16, Vec::new());
+        let mut usual = 0u16;
+        let mut smaller = Vec::new();
         for (lane, place) in (0..).step_by(2).zip(places) {
             let order = &subset.orders[place.order];
-            let (below, total, sides) =
-                (order.cuts[place.cut], order.total(), order.sides(place.cut));
-            (ceilings[lane], ceilings[lane + 1]) = (below.ceiling, total.ceiling - below.ceiling);
-            (sizes[lane], sizes[lane + 1]) =
-                (below.cases as f64, (total.cases - below.cases) as f64);
+            let below = order.cuts[place.cut];
+            let total = order.total();
+            let sides = order.sides(place.cut);
+            ceilings[lane] = below.ceiling;
+            ceilings[lane + 1] = total.ceiling - below.ceiling;
+            sizes[lane] = below.cases as f64;
+            sizes[lane + 1] = (total.cases - below.cases) as f64;
             let larger = usize::from(sides[1].len() > sides[0].len());
             usual |= 1 << (lane + larger);
             smaller.push((sides[1 - larger], 3 << lane));
@@ -303,9 +312,10 @@ impl Solver<'_> {
                 members[entry.row as usize] ^= both;
             }
         }
-        let (cases, classes) = (&self.amounts.cases[..], self.gains.sample.levels);
+        let cases = &self.amounts.cases[..];
+        let classes = self.gains.sample.levels;
         let sets = Sets { members: &members, ceilings, sizes, cases, classes, min_size };
-        let least = |[leaf, first]: [stumps::Lanes; 2], [_, second]: [stumps::Lanes; 2]| {
+        let least = |[leaf, first]: [stumps::SetLanes; 2], [_, second]: [stumps::SetLanes; 2]| {
             [leaf, std::array::from_fn(|lane| first[lane].min(second[lane]))]
         };
         let orders = subset.orders.par_iter().with_min_len(TASK_ENTRIES / subset.rows.len() + 1);
@@ -317,10 +327,13 @@ impl Solver<'_> {
 }
 
 /// Up to `most` cuts that divide an interval evenly.
-fn spread(interval: &Interval, most: usize) -> impl Iterator<Item = Place> {
-    let (order, start, width) = (interval.order, interval.open.start, interval.open.len());
+fn spread(interval: &Interval, most: usize) -> impl Iterator<Item = CutPlace> {
+    let order = interval.order;
+    let start = interval.open.start;
+    let width = interval.open.len();
     let count = most.min(width);
-    (1..=count).map(move |step| Place { order, cut: start + step * (width + 1) / (count + 1) - 1 })
+    (1..=count)
+        .map(move |step| CutPlace { order, cut: start + step * (width + 1) / (count + 1) - 1 })
 }
 
 /// Intervals, with the lowest floor first.

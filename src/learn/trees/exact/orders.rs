@@ -6,11 +6,11 @@
 use rayon::prelude::*;
 
 use crate::learn::trees::Attribute;
-use crate::learn::trees::gains::Gains;
+use crate::learn::trees::gains::TreeGains;
 
 /// What one row gains from one prediction. A row's entries are neighbours.
 #[derive(Debug, Clone, Copy)]
-pub struct Entry {
+pub struct GainEntry {
     /// With two classes, it is negative for the first.
     pub gain: f64,
     pub row: u32,
@@ -23,7 +23,7 @@ pub struct Entry {
 
 /// Totals of what lies below a cut.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Cut {
+pub struct CutTotals {
     pub entries: usize,
     pub cases: u64,
     /// The gain if every row had its best prediction. A loss is the shortfall from this.
@@ -33,9 +33,9 @@ pub struct Cut {
 #[derive(Debug)]
 pub struct Order {
     pub attribute: usize,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<GainEntry>,
     /// The first has no rows below it, and the last has all.
-    pub cuts: Vec<Cut>,
+    pub cuts: Vec<CutTotals>,
 }
 
 /// What the search needs of each row, by its number in the sample.
@@ -46,7 +46,7 @@ pub struct Amounts {
 }
 
 impl Amounts {
-    pub fn new(gains: &Gains) -> Self {
+    pub fn new(gains: &TreeGains) -> Self {
         let rows = gains.sample.rows().into_iter();
         let (cases, ceilings) =
             rows.map(|row| (gains.sample.cases(row), gains.ceiling(row))).unzip();
@@ -55,8 +55,8 @@ impl Amounts {
 }
 
 impl Order {
-    fn new(attribute: usize, entries: Vec<Entry>, amounts: &Amounts) -> Self {
-        let mut below = Cut::default();
+    fn new(attribute: usize, entries: Vec<GainEntry>, amounts: &Amounts) -> Self {
+        let mut below = CutTotals::default();
         let mut cuts = Vec::with_capacity(entries.len() + 1);
         cuts.push(below);
         for entry in &entries {
@@ -73,18 +73,18 @@ impl Order {
         Self { attribute, entries, cuts }
     }
 
-    pub fn total(&self) -> Cut {
+    pub fn total(&self) -> CutTotals {
         self.cuts[self.cuts.len() - 1]
     }
 
     /// The entries below a cut, and those above it.
-    pub fn sides(&self, cut: usize) -> [&[Entry]; 2] {
+    pub fn sides(&self, cut: usize) -> [&[GainEntry]; 2] {
         self.entries.split_at(self.cuts[cut].entries).into()
     }
 
     /// The rows below a cut, and those above it.
     pub fn rows(&self, cut: usize) -> [Vec<u32>; 2] {
-        let starts = |entry: &Entry| entry.starts_row.then_some(entry.row);
+        let starts = |entry: &GainEntry| entry.starts_row.then_some(entry.row);
         self.sides(cut).map(|side| side.iter().filter_map(starts).collect())
     }
 
@@ -122,11 +122,11 @@ impl Subset {
     /// `is_free_stump` says that the tree has one split, two classes and no least leaf size. The
     /// best split then parts the categories that gain more from the second class from the others,
     /// so one order of the categories is enough, however many there are.
-    pub fn new(gains: &Gains, amounts: &Amounts, rows: Vec<u32>, is_free_stump: bool) -> Self {
+    pub fn new(gains: &TreeGains, amounts: &Amounts, rows: Vec<u32>, is_free_stump: bool) -> Self {
         let of_attribute = |(number, attribute): (usize, &Attribute)| {
             let keyed = attribute.keyed(&rows);
-            let blocks: Vec<Block> = keyed.chunk_by(|a, b| a.0 == b.0).collect();
-            let order = |groups: &mut dyn Iterator<Item = &[Block]>| {
+            let blocks: Vec<TiedRows> = keyed.chunk_by(|a, b| a.0 == b.0).collect();
+            let order = |groups: &mut dyn Iterator<Item = &[TiedRows]>| {
                 Order::new(number, entries(gains, groups, rows.len()), amounts)
             };
             if blocks.len() < 2 {
@@ -140,7 +140,7 @@ impl Subset {
             if attribute.categories.is_some() {
                 let gather = |group: &Vec<usize>| group.iter().map(|&at| blocks[at]).collect();
                 let of_chain = |chain: Vec<Vec<usize>>| {
-                    let groups: Vec<Vec<Block>> = chain.iter().map(gather).collect();
+                    let groups: Vec<Vec<TiedRows>> = chain.iter().map(gather).collect();
                     order(&mut groups.iter().map(Vec::as_slice))
                 };
                 return chains(blocks.len()).into_iter().map(of_chain).collect();
@@ -166,24 +166,28 @@ impl Subset {
 }
 
 /// Rows that share a value, each with its key.
-type Block<'a> = &'a [(u64, u32)];
+type TiedRows<'a> = &'a [(u64, u32)];
 
 /// How much more these rows gain from a prediction of the second class than of the first.
-fn second_class_lead(gains: &Gains, block: Block) -> i64 {
+fn second_class_lead(gains: &TreeGains, block: TiedRows) -> i64 {
     let rows: Vec<u32> = block.iter().map(|&(_, row)| row).collect();
     let sums = gains.sums(&rows);
     (sums[1] - sums[0]) as i64
 }
 
 /// The entries of so many `rows`, with a cut after each group of blocks.
-fn entries(gains: &Gains, groups: &mut dyn Iterator<Item = &[Block]>, rows: usize) -> Vec<Entry> {
-    let mut entries: Vec<Entry> = Vec::with_capacity(rows);
+fn entries(
+    gains: &TreeGains,
+    groups: &mut dyn Iterator<Item = &[TiedRows]>,
+    rows: usize,
+) -> Vec<GainEntry> {
+    let mut entries: Vec<GainEntry> = Vec::with_capacity(rows);
     for group in groups {
         for &(_, row) in group.iter().copied().flatten() {
             for (place, (class, gain)) in gains.of(row).enumerate() {
                 let sign = if gains.sample.levels == 2 { f64::from(2 * class) - 1.0 } else { 1.0 };
                 let starts_row = place == 0;
-                entries.push(Entry {
+                entries.push(GainEntry {
                     gain: gain * sign,
                     row,
                     class,

@@ -5,17 +5,17 @@
 
 use fearless_simd::{Level, dispatch, f64x8, mask64x8, prelude::*};
 
-use super::orders::{Entry, Order};
+use super::orders::{GainEntry, Order};
 
 pub const LANES: usize = 16;
-pub type Lanes = [f64; LANES];
+pub type SetLanes = [f64; LANES];
 
 /// Sets of rows.
 pub struct Sets<'a> {
     /// For each row of the sample, a bit for each set that holds it.
     pub members: &'a [u16],
-    pub ceilings: Lanes,
-    pub sizes: Lanes,
+    pub ceilings: SetLanes,
+    pub sizes: SetLanes,
     /// For each row of the sample.
     pub cases: &'a [u64],
     pub classes: usize,
@@ -23,7 +23,7 @@ pub struct Sets<'a> {
 }
 
 /// The least loss of each set as one leaf, and with at most one cut in this order.
-pub fn losses(level: Level, sets: &Sets, order: &Order) -> [Lanes; 2] {
+pub fn losses(level: Level, sets: &Sets, order: &Order) -> [SetLanes; 2] {
     let entries = &order.entries[..];
     dispatch!(level, simd => match (sets.classes, sets.min_size) {
         (2, 1) => two_classes::<_, false>(simd, sets, entries),
@@ -35,12 +35,19 @@ pub fn losses(level: Level, sets: &Sets, order: &Order) -> [Lanes; 2] {
 
 /// A cut gains most where the running sum of the second class's lead is highest or lowest.
 #[inline(always)]
-fn two_classes<S: Simd, const SIZED: bool>(simd: S, sets: &Sets, entries: &[Entry]) -> [Lanes; 2] {
+fn two_classes<S: Simd, const SIZED: bool>(
+    simd: S,
+    sets: &Sets,
+    entries: &[GainEntry],
+) -> [SetLanes; 2] {
     let zero = f64x8::splat(simd, 0.0);
-    let (mut lead, mut highest, mut lowest) = ([zero; 2], [zero; 2], [zero; 2]);
+    let mut lead = [zero; 2];
+    let mut highest = [zero; 2];
+    let mut lowest = [zero; 2];
     let mut sizes = Sizes::new(simd, sets);
     for entry in entries {
-        let (members, gain) = (members(simd, sets, entry), f64x8::splat(simd, entry.gain));
+        let members = members(simd, sets, entry);
+        let gain = f64x8::splat(simd, entry.gain);
         for half in 0..2 {
             lead[half] = members[half].select(lead[half] + gain, lead[half]);
         }
@@ -51,7 +58,8 @@ fn two_classes<S: Simd, const SIZED: bool>(simd: S, sets: &Sets, entries: &[Entr
             for half in 0..2 {
                 let at =
                     if SIZED { sizes.allow(half).select(lead[half], zero) } else { lead[half] };
-                (highest[half], lowest[half]) = (highest[half].max(at), lowest[half].min(at));
+                highest[half] = highest[half].max(at);
+                lowest[half] = lowest[half].min(at);
             }
         }
     }
@@ -69,13 +77,19 @@ fn two_classes<S: Simd, const SIZED: bool>(simd: S, sets: &Sets, entries: &[Entr
 /// predicting it after a cut. No gain is negative, so the best first leaf only ever improves, and
 /// a class has to look at it only when one of its own entries comes.
 #[inline(always)]
-fn any_classes<S: Simd, const SIZED: bool>(simd: S, sets: &Sets, entries: &[Entry]) -> [Lanes; 2] {
+fn any_classes<S: Simd, const SIZED: bool>(
+    simd: S,
+    sets: &Sets,
+    entries: &[GainEntry],
+) -> [SetLanes; 2] {
     let zero = f64x8::splat(simd, 0.0);
     let mut classes = vec![([zero; 2], [zero; 2]); sets.classes];
-    let (mut leaf, mut at_cut) = ([zero; 2], [zero; 2]);
+    let mut leaf = [zero; 2];
+    let mut at_cut = [zero; 2];
     let mut sizes = Sizes::new(simd, sets);
     for entry in entries {
-        let (members, gain) = (members(simd, sets, entry), f64x8::splat(simd, entry.gain));
+        let members = members(simd, sets, entry);
+        let gain = f64x8::splat(simd, entry.gain);
         let (whole, after) = &mut classes[usize::from(entry.class)];
         for half in 0..2 {
             let gain = members[half].select(gain, zero);
@@ -97,7 +111,8 @@ fn any_classes<S: Simd, const SIZED: bool>(simd: S, sets: &Sets, entries: &[Entr
     }
     let mut losses = [[0.0; LANES]; 2];
     for half in 0..2 {
-        let (ceiling, mut split) = (load(simd, &sets.ceilings)[half], leaf[half]);
+        let ceiling = load(simd, &sets.ceilings)[half];
+        let mut split = leaf[half];
         for (_, after) in &classes {
             split = split.max(after[half]);
         }
@@ -117,13 +132,14 @@ struct Sizes<S: Simd> {
 impl<S: Simd> Sizes<S> {
     #[inline(always)]
     fn new(simd: S, sets: &Sets) -> Self {
-        let (least, sizes) = (f64x8::splat(simd, sets.min_size as f64), load(simd, &sets.sizes));
+        let least = f64x8::splat(simd, sets.min_size as f64);
+        let sizes = load(simd, &sets.sizes);
         let most = [sizes[0] - least, sizes[1] - least];
         Self { passed: [f64x8::splat(simd, 0.0); 2], least, most }
     }
 
     #[inline(always)]
-    fn pass(&mut self, simd: S, sets: &Sets, entry: &Entry, members: [mask64x8<S>; 2]) {
+    fn pass(&mut self, simd: S, sets: &Sets, entry: &GainEntry, members: [mask64x8<S>; 2]) {
         if entry.starts_row {
             let cases = f64x8::splat(simd, sets.cases[entry.row as usize] as i64 as f64);
             for (passed, members) in self.passed.iter_mut().zip(members) {
@@ -139,12 +155,12 @@ impl<S: Simd> Sizes<S> {
 }
 
 #[inline(always)]
-fn members<S: Simd>(simd: S, sets: &Sets, entry: &Entry) -> [mask64x8<S>; 2] {
+fn members<S: Simd>(simd: S, sets: &Sets, entry: &GainEntry) -> [mask64x8<S>; 2] {
     let [low, high] = sets.members[entry.row as usize].to_le_bytes();
     [mask64x8::from_bitmask(simd, low.into()), mask64x8::from_bitmask(simd, high.into())]
 }
 
 #[inline(always)]
-fn load<S: Simd>(simd: S, lanes: &Lanes) -> [f64x8<S>; 2] {
+fn load<S: Simd>(simd: S, lanes: &SetLanes) -> [f64x8<S>; 2] {
     [f64x8::from_slice(simd, &lanes[..8]), f64x8::from_slice(simd, &lanes[8..])]
 }

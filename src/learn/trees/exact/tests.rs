@@ -16,7 +16,8 @@ struct Case {
 impl Case {
     fn draw(seed: u64, most_rows: usize, depth: usize) -> Self {
         let stream = &mut Stream::new(seed, depth as u64);
-        let (rows, levels) = (2 + stream.below(most_rows), 2 + stream.below(3));
+        let rows = 2 + stream.below(most_rows);
+        let levels = 2 + stream.below(3);
         let column = |stream: &mut Stream| {
             let categories = (stream.below(4) == 0).then(|| 2 + stream.below(4));
             let distinct = categories.unwrap_or([2, 5, 1000][stream.below(3)]);
@@ -27,7 +28,9 @@ impl Case {
             ((0..rows).map(|_| value()).collect::<Vec<_>>(), categories)
         };
         let columns: Vec<_> = (0..1 + stream.below(3)).map(|_| column(stream)).collect();
-        let (noise, weighting, most_cases) = (stream.uniform(), stream.below(3), stream.below(2));
+        let noise = stream.uniform();
+        let weighting = stream.below(3);
+        let most_cases = stream.below(2);
         let mut class = |value: f64| match stream.uniform() < noise {
             true => stream.below(levels) as u16,
             false => ((value as usize).div_ceil(300) % levels) as u16,
@@ -74,10 +77,10 @@ impl Case {
         let mass = |row: usize| self.weights[row] * self.counts[row] as f64;
         let gain = |row: usize, predicted: usize| {
             let actual = usize::from(self.classes[row]);
-            let own = rows.clone().filter(|&other| self.classes[other] == self.classes[row]);
+            let same_class = rows.clone().filter(|&other| self.classes[other] == self.classes[row]);
             let right = f64::from(actual == predicted);
             match &self.exact.objective {
-                Objective::Ess => right / own.map(mass).sum::<f64>(),
+                Objective::Ess => right / same_class.map(mass).sum::<f64>(),
                 Objective::Matrix(matrix) => matrix[actual * self.levels + predicted],
                 _ => right,
             }
@@ -147,7 +150,8 @@ fn the_family_equals_brute_force() {
     for (depth, most_rows, cases) in [(1, 40, 500), (2, 45, 2000), (3, 18, 1200), (4, 9, 150)] {
         for seed in 0..cases {
             let case = Case::draw(seed, most_rows, depth);
-            let (gains, attributes) = (case.gains(), case.attributes());
+            let gains = case.gains();
+            let attributes = case.attributes();
             let rows: Vec<u32> = (0..gains.len() as u32).collect();
             let mut expected: Vec<(usize, f64)> = Vec::new();
             for (leaves, gain) in (1..).zip(case.brute_force(&gains, &rows, depth)) {
@@ -158,7 +162,7 @@ fn the_family_equals_brute_force() {
             let family = case.family(Level::new(), &rows);
             assert_eq!(family.len(), expected.len(), "depth {depth}, seed {seed}");
             for (tree, (leaves, best)) in family.iter().zip(expected) {
-                let class = |row| usize::from(tree.reach(&attributes, row).1.class);
+                let class = |row| usize::from(tree.last_node(&attributes, row).1.class);
                 let gain: f64 = rows.iter().map(|&row| gains[row as usize][class(row)]).sum();
                 assert!((gain - best).abs() < 1e-9, "depth {depth}, seed {seed}: {gain}, {best}");
                 assert_eq!(tree.leaves().len(), leaves);
@@ -171,7 +175,8 @@ fn the_family_equals_brute_force() {
 #[test]
 fn ties_fall_alike_whatever_the_row_order_threads_and_instruction_set() {
     let pool = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-    let (one, several) = (pool(1), pool(5));
+    let one = pool(1);
+    let several = pool(5);
     for seed in 0..150 {
         let case = Case::draw(seed, 80, 2 + seed as usize % 2);
         let mut rows: Vec<u32> = (0..case.classes.len() as u32).collect();

@@ -9,7 +9,7 @@
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 use rayon::prelude::*;
 
-use super::split::Sorted;
+use super::split::SortedRows;
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::trees::{Attribute, Sample};
@@ -70,35 +70,39 @@ impl NodeTest {
         let scheme = Scheme { rows: &cases, units };
         let classes = gather(sample.classes, &rows);
         let sort = |&attribute: &usize| {
-            let own = sample.attributes[attribute];
-            let values = &gather(own.values, &rows);
+            let column = sample.attributes[attribute];
+            let values = &gather(column.values, &rows);
             let all: Vec<u32> = (0..rows.len() as u32).collect();
-            let sorted = Sorted::new(&Attribute { values, ..own }, &classes, &all);
-            (sorted, own.categories.is_some())
+            let sorted = SortedRows::new(&Attribute { values, ..column }, &classes, &all);
+            (sorted, column.categories.is_some())
         };
         let orders: Vec<_> = attributes.par_iter().map(sort).collect();
-        let scorer =
-            Scorer { orders: &orders, levels: sample.levels, level: Level::new(), control };
+        let scorer = AssociationScorer {
+            orders: &orders,
+            levels: sample.levels,
+            level: Level::new(),
+            control,
+        };
 
         let labels: Vec<_> = classes.iter().map(|&class| [class; LANES]).collect();
         let weights: Vec<f64> = cases.iter().map(|case| case.weight).collect();
         let weights = if scheme.is_weighted() { Weights::Shared(&weights) } else { Weights::Equal };
         let observed: Vec<f64> =
-            scorer.score(&labels, weights, false)?.iter().map(|own| own[0].into()).collect();
+            scorer.score(&labels, weights, false)?.iter().map(|lanes| lanes[0].into()).collect();
         let permutations = self.permutations;
         let mut evidence =
             Evidence { exceedances: vec![0; orders.len()], permutations, cases: cases.len() };
-        for &weighing in scheme.weighings(&Objective::Ess) {
-            let found = self.exceedances(
+        for &weight_role in scheme.weight_roles(&Objective::Ess) {
+            let under_role = self.exceedances(
                 &scorer,
                 &observed,
-                &Permutations::new(scheme, weighing, self.seed),
+                &Permutations::new(scheme, weight_role, self.seed),
             )?;
             evidence
                 .exceedances
                 .iter_mut()
-                .zip(found)
-                .for_each(|(most, own)| *most = own.max(*most));
+                .zip(under_role)
+                .for_each(|(most, exceeding)| *most = exceeding.max(*most));
         }
         Ok(evidence)
     }
@@ -115,7 +119,7 @@ impl NodeTest {
 
     fn exceedances(
         &self,
-        scorer: &Scorer,
+        scorer: &AssociationScorer,
         observed: &[f64],
         permutations: &Permutations,
     ) -> Result<Vec<usize>> {
@@ -132,7 +136,8 @@ impl NodeTest {
         if let Some(level) = self.stops_above {
             // Giving up can only lower the error rate.
             let hopeless = first as f64 * f64::max(0.25, 5.0 * level);
-            if count(observed, &batches, first).iter().all(|&own| own as f64 > hopeless) {
+            if count(observed, &batches, first).iter().all(|&exceeding| exceeding as f64 > hopeless)
+            {
                 return Ok(vec![self.permutations; observed.len()]);
             }
         }
@@ -149,17 +154,17 @@ fn gather<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
 fn count(observed: &[f64], batches: &[Vec<Lanes<f32>>], permutations: usize) -> Vec<usize> {
     let mut highest = vec![f64::NEG_INFINITY; permutations];
     let mut enter = |(attribute, &observed): (usize, &f64)| {
-        let own =
+        let statistics =
             batches.iter().flat_map(|batch| batch[attribute]).take(permutations).map(f64::from);
         // The data share in the mean and the deviation, which keeps the test exact.
-        let all = own.clone().chain([observed]);
+        let all = statistics.clone().chain([observed]);
         let mean = all.clone().sum::<f64>() / (permutations + 1) as f64;
         let variance =
             all.map(|value| (value - mean).powi(2)).sum::<f64>() / (permutations + 1) as f64;
         let deviation = variance.sqrt().max(LEAST_DEVIATION);
         highest
             .iter_mut()
-            .zip(own)
+            .zip(statistics)
             .for_each(|(most, value)| *most = most.max((value - mean) / deviation));
         (observed - TIE - mean) / deviation
     };
@@ -168,15 +173,15 @@ fn count(observed: &[f64], batches: &[Vec<Lanes<f32>>], permutations: usize) -> 
     standings.iter().map(|standing| highest.partition_point(|most| most >= standing)).collect()
 }
 
-struct Scorer<'a> {
+struct AssociationScorer<'a> {
     /// The cases in order of each attribute, and whether it is categorical.
-    orders: &'a [(Sorted, bool)],
+    orders: &'a [(SortedRows, bool)],
     levels: usize,
     level: Level,
     control: &'a Control,
 }
 
-impl Scorer<'_> {
+impl AssociationScorer<'_> {
     /// Each attribute's statistic in sixteen arrangements.
     fn score(
         &self,
@@ -184,9 +189,8 @@ impl Scorer<'_> {
         weights: Weights,
         totals_vary: bool,
     ) -> Result<Vec<Lanes<f32>>> {
-        let batch =
-            dispatch!(self.level, _ => Batch::new(labels, weights, self.levels, totals_vary));
-        let of_order = |(sorted, is_categorical): &(Sorted, bool)| {
+        let batch = dispatch!(self.level, _ => AssociationBatch::new(labels, weights, self.levels, totals_vary));
+        let of_order = |(sorted, is_categorical): &(SortedRows, bool)| {
             self.control.check()?;
             Ok(dispatch!(self.level, simd => batch.statistic(simd, sorted, *is_categorical)))
         };
@@ -195,7 +199,7 @@ impl Scorer<'_> {
 }
 
 /// Sixteen arrangements, ready to be scored.
-struct Batch {
+struct AssociationBatch {
     labels: Vec<Lanes<f32>>,
     /// Scaled so that each class adds up to its effective size, which undoes any factor that its
     /// weights share. Empty without weights.
@@ -205,7 +209,7 @@ struct Batch {
     total: Lanes<f32>,
 }
 
-impl Batch {
+impl AssociationBatch {
     #[inline(always)]
     fn new(labels: &[Lanes<u16>], weights: Weights, levels: usize, totals_vary: bool) -> Self {
         let mut sizes = vec![[0.0; LANES]; levels];
@@ -220,7 +224,7 @@ impl Batch {
             }
         } else if weights.are_equal() {
             let mut counts = vec![0u32; levels];
-            labels.iter().for_each(|own| counts[usize::from(own[0])] += 1);
+            labels.iter().for_each(|lanes| counts[usize::from(lanes[0])] += 1);
             sizes.iter_mut().zip(counts).for_each(|(size, count)| size.fill(count.into()));
         } else {
             let mut squares = sizes.clone();
@@ -236,9 +240,9 @@ impl Batch {
                 *size *= *factor;
             }
             scaled.extend(labels.iter().enumerate().map(|(case, labels)| {
-                let own = weights.of_case(case);
+                let case_weights = weights.of_case(case);
                 std::array::from_fn(|lane| {
-                    (own[lane] * factors[usize::from(labels[lane])][lane]) as f32
+                    (case_weights[lane] * factors[usize::from(labels[lane])][lane]) as f32
                 })
             }));
         }
@@ -248,8 +252,12 @@ impl Batch {
             let share = std::array::from_fn(|lane| (size[lane] / total[lane]) as f32);
             [[f32::from(class); LANES], share, size.map(|size| (1.0 / size) as f32)]
         };
-        let mut classes: Vec<_> =
-            sizes.iter().zip(0..).filter(|own| own.0[0] > 0.0).map(describe).collect();
+        let mut classes: Vec<_> = sizes
+            .iter()
+            .zip(0..)
+            .filter(|class_size| class_size.0[0] > 0.0)
+            .map(describe)
+            .collect();
         // One of two classes has the other's excess with its sign turned, so it stands for both.
         if let [first, second] = &mut classes[..] {
             first[2] = std::array::from_fn(|lane| first[2][lane] + second[2][lane]);
@@ -265,7 +273,7 @@ impl Batch {
     }
 
     #[inline(always)]
-    fn statistic<S: Simd>(&self, simd: S, sorted: &Sorted, is_categorical: bool) -> Lanes<f32> {
+    fn statistic<S: Simd>(&self, simd: S, sorted: &SortedRows, is_categorical: bool) -> Lanes<f32> {
         let zero = f32x16::splat(simd, 0.0);
         // Arrays of a known length stay in registers.
         match self.classes.len() {
@@ -282,14 +290,16 @@ impl Batch {
     fn scan<S: Simd>(
         &self,
         simd: S,
-        sorted: &Sorted,
+        sorted: &SortedRows,
         is_categorical: bool,
         excesses: &mut [f32x16<S>],
     ) -> Lanes<f32> {
-        let (zero, one) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, 1.0));
-        let (classes, total) =
-            (&self.classes[..excesses.len()], f32x16::from_slice(simd, &self.total));
-        let (mut statistic, mut passed) = (zero, zero);
+        let zero = f32x16::splat(simd, 0.0);
+        let one = f32x16::splat(simd, 1.0);
+        let classes = &self.classes[..excesses.len()];
+        let total = f32x16::from_slice(simd, &self.total);
+        let mut statistic = zero;
+        let mut passed = zero;
         for entry in &sorted.0 {
             let label = f32x16::from_slice(simd, &self.labels[entry.row as usize]);
             let weight = match self.weights.get(entry.row as usize) {
@@ -298,8 +308,8 @@ impl Batch {
             };
             passed += weight;
             for (excess, [class, share, _]) in excesses.iter_mut().zip(classes) {
-                let own = label.simd_eq(f32x16::from_slice(simd, class)).select(weight, zero);
-                *excess += own - weight * f32x16::from_slice(simd, share);
+                let in_class = label.simd_eq(f32x16::from_slice(simd, class)).select(weight, zero);
+                *excess += in_class - weight * f32x16::from_slice(simd, share);
             }
             if entry.ends_block {
                 let mut distance = zero;

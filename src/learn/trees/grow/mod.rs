@@ -7,7 +7,7 @@ mod split;
 
 use rayon::prelude::*;
 
-use super::gains::Gains;
+use super::gains::TreeGains;
 use super::{Sample, Tree};
 use crate::control::Control;
 use crate::error::Result;
@@ -19,7 +19,7 @@ use crate::search::rows::rank;
 use crate::search::{Objective, Row};
 pub use association::{Evidence, NodeTest};
 use prune::Subtrees;
-use split::{Candidate, Sorted, Splitter};
+use split::{CandidateSplit, SortedRows, Splitter};
 
 /// The family has the subtrees of up to this many leaves, and the chosen one.
 const LISTED_LEAVES: usize = 32;
@@ -56,20 +56,20 @@ pub struct Grown {
 }
 
 /// The rows of a node, in an order that does not depend on the input's, and by each attribute.
-struct Node {
+struct GrowingNode {
     rows: Vec<u32>,
     /// The attributes that vary in these rows.
-    orders: Vec<(usize, Sorted)>,
+    orders: Vec<(usize, SortedRows)>,
 }
 
-impl Node {
+impl GrowingNode {
     fn new(sample: Sample, units: Units, rows: &[u32], control: &Control) -> Result<Self> {
         let sort = |(number, attribute)| {
-            control.check().map(|()| (number, Sorted::new(attribute, sample.classes, rows)))
+            control.check().map(|()| (number, SortedRows::new(attribute, sample.classes, rows)))
         };
         let mut orders: Vec<_> =
             sample.attributes.par_iter().enumerate().map(sort).collect::<Result<_>>()?;
-        orders.retain(|own| own.1.varies());
+        orders.retain(|order| order.1.varies());
         // Rows are ordered by a hash of their ranks, and those that agree in it by all else they have.
         let mut hashes = vec![0; sample.classes.len()];
         for (_, sorted) in &orders {
@@ -83,8 +83,8 @@ impl Node {
         keyed.par_sort_unstable_by_key(|pair| pair.0);
         let rest = |&(_, row): &(u64, u32)| {
             let Row { class, weight, cases, .. } = sample.row(row, 0.0);
-            let [stratum, cluster] =
-                [units.strata, units.clusters].map(|own| own.map(|own| own[row as usize]));
+            let [stratum, cluster] = [units.strata, units.clusters]
+                .map(|numbers| numbers.map(|numbers| numbers[row as usize]));
             (class, rank(weight), cases, stratum, cluster)
         };
         keyed.chunk_by_mut(|a, b| a.0 == b.0).for_each(|tied| tied.sort_unstable_by_key(rest));
@@ -98,20 +98,20 @@ impl Node {
             .orders
             .par_iter()
             .map(|(number, sorted)| (*number, sorted.only(rows.len(), is_kept)));
-        let orders = orders.filter(|own| own.1.varies()).collect();
+        let orders = orders.filter(|order| order.1.varies()).collect();
         rows.iter().for_each(|&row| is_kept[row as usize] = false);
         Self { rows, orders }
     }
 
     fn attributes(&self) -> Vec<usize> {
-        self.orders.iter().map(|own| own.0).collect()
+        self.orders.iter().map(|order| order.0).collect()
     }
 }
 
 impl NodeTest {
     /// The test at the root, of every attribute that varies.
     pub fn of_root(&self, sample: Sample, units: Units, control: &Control) -> Result<Evidence> {
-        let root = Node::new(sample, units, &sample.rows(), control)?;
+        let root = GrowingNode::new(sample, units, &sample.rows(), control)?;
         self.run(sample, units, &root.rows, &root.attributes(), control)
     }
 }
@@ -119,8 +119,8 @@ impl NodeTest {
 impl Grow {
     pub fn family(&self, sample: Sample, units: Units, control: &Control) -> Result<Grown> {
         control.plan(1 + self.tuning_folds as u64);
-        let root = Node::new(sample, units, &sample.rows(), control)?;
-        let gains = Gains::new(sample, &self.objective, &root.rows);
+        let root = GrowingNode::new(sample, units, &sample.rows(), control)?;
+        let gains = TreeGains::new(sample, &self.objective, &root.rows);
         let mut grower = Grower::new(self, &gains, units, control);
         let tree = grower.grow(&root, 1)?;
         control.advance(1)?;
@@ -146,8 +146,8 @@ impl Grow {
     /// For each size, what the folds' subtrees gain on their held-out rows, as a share of the most.
     fn held_out(
         &self,
-        root: &Node,
-        gains: &Gains,
+        root: &GrowingNode,
+        gains: &TreeGains,
         units: Units,
         control: &Control,
     ) -> Result<Option<Vec<f64>>> {
@@ -172,15 +172,15 @@ impl Grow {
             if training.1.is_empty() {
                 return Ok((vec![0.0], 0.0));
             }
-            let own = Gains::new(training.0, &self.objective, &training.1);
-            let mut grower = Grower::new(&settings, &own, units, control);
+            let fold_gains = TreeGains::new(training.0, &self.objective, &training.1);
+            let mut grower = Grower::new(&settings, &fold_gains, units, control);
             let node = root.only(training.1, &mut grower.is_kept);
             let tree = grower.grow(&node, 1)?;
             let judge = gains.with_sample(held_out.0);
             let most: f64 = held_out.1.iter().map(|&row| judge.ceiling(row)).sum();
             control
                 .advance(1)
-                .map(|()| (Subtrees::new(&tree, &own, &judge, &held_out.1).held_out(), most))
+                .map(|()| (Subtrees::new(&tree, &fold_gains, &judge, &held_out.1).held_out(), most))
         };
         let folds = Scheme { rows: &rows, units }.folds(folding);
         let folds: Vec<(Vec<f64>, f64)> = folds.par_iter().map(judge).collect::<Result<_>>()?;
@@ -195,7 +195,7 @@ impl Grow {
 
 struct Grower<'a> {
     settings: &'a Grow,
-    gains: &'a Gains<'a>,
+    gains: &'a TreeGains<'a>,
     units: Units<'a>,
     control: &'a Control,
     is_kept: Vec<bool>,
@@ -203,29 +203,37 @@ struct Grower<'a> {
 }
 
 impl<'a> Grower<'a> {
-    fn new(settings: &'a Grow, gains: &'a Gains, units: Units<'a>, control: &'a Control) -> Self {
+    fn new(
+        settings: &'a Grow,
+        gains: &'a TreeGains,
+        units: Units<'a>,
+        control: &'a Control,
+    ) -> Self {
         let is_kept = vec![false; gains.sample.classes.len()];
         Self { settings, gains, units, control, is_kept, root_evidence: None }
     }
 
-    fn grow(&mut self, node: &Node, number: u64) -> Result<Tree> {
+    fn grow(&mut self, node: &GrowingNode, number: u64) -> Result<Tree> {
         self.control.check()?;
-        let (sample, leaf) = (self.gains.sample, self.gains.leaf(&node.rows));
+        let sample = self.gains.sample;
+        let leaf = self.gains.leaf(&node.rows);
         let Some((_, sorted)) = node.orders.first().filter(|_| !leaf.tally.is_pure()) else {
             return Ok(leaf);
         };
         let p_values = self.test(node, number, leaf.tally.size())?;
         let splitter = Splitter::new(self.gains, &sorted.0, self.settings.min_size);
-        let search = |((attribute, sorted), p_value): (&(usize, Sorted), &Option<f64>)| {
+        let search = |((attribute, sorted), p_value): (&(usize, SortedRows), &Option<f64>)| {
             let is_admitted = p_value.is_none_or(|p_value| p_value <= self.settings.alpha);
             is_admitted.then(|| splitter.best(&sample.attributes[*attribute], sorted)).flatten()
         };
-        let candidates: Vec<Option<Candidate>> =
+        let candidates: Vec<Option<CandidateSplit>> =
             node.orders.par_iter().zip(&p_values).map(search).collect();
-        let candidates =
-            candidates.iter().enumerate().filter_map(|(place, own)| Some((place, own.as_ref()?)));
-        let best = candidates.reduce(|best, own| {
-            if own.1.value > best.1.value + splitter.tolerance() { own } else { best }
+        let candidates = candidates
+            .iter()
+            .enumerate()
+            .filter_map(|(place, candidate)| Some((place, candidate.as_ref()?)));
+        let best = candidates.reduce(|best, candidate| {
+            if candidate.1.value > best.1.value + splitter.tolerance() { candidate } else { best }
         });
         let Some((place, candidate)) = best else { return Ok(leaf) };
 
@@ -235,8 +243,8 @@ impl<'a> Grower<'a> {
             if is_last || sample.cases_in(&rows) / 2 < self.settings.min_size {
                 return Ok(self.gains.leaf(&rows));
             }
-            let own = node.only(rows, &mut self.is_kept);
-            self.grow(&own, number)
+            let child = node.only(rows, &mut self.is_kept);
+            self.grow(&child, number)
         };
         let [first, second] = split.divide(sample.attributes, &node.rows);
         let branches = [branch(first, 2 * number)?, branch(second, 2 * number + 1)?];
@@ -244,7 +252,7 @@ impl<'a> Grower<'a> {
     }
 
     /// The adjusted p-value of each attribute that varies, unless tests are skipped.
-    fn test(&mut self, node: &Node, number: u64, cases: u64) -> Result<Vec<Option<f64>>> {
+    fn test(&mut self, node: &GrowingNode, number: u64, cases: u64) -> Result<Vec<Option<f64>>> {
         let Grow { permutations, tested_share, alpha, seed, .. } = *self.settings;
         if permutations == 0 {
             return Ok(vec![None; node.orders.len()]);

@@ -1,7 +1,7 @@
 //! The best subtree for each number of leaves.
 
 use crate::learn::trees::Tree;
-use crate::learn::trees::gains::Gains;
+use crate::learn::trees::gains::TreeGains;
 
 #[derive(Debug, Clone, Copy)]
 struct Choice {
@@ -20,7 +20,7 @@ pub struct Subtrees<'a> {
 
 impl<'a> Subtrees<'a> {
     /// `training` chooses the subtrees, and `judge` scores them on the `held_out` rows.
-    pub fn new(tree: &'a Tree, training: &Gains, judge: &Gains, held_out: &[u32]) -> Self {
+    pub fn new(tree: &'a Tree, training: &TreeGains, judge: &TreeGains, held_out: &[u32]) -> Self {
         let class = usize::from(tree.class);
         let leaf = Choice {
             training: training.of_tally(&tree.tally)[class],
@@ -37,11 +37,12 @@ impl<'a> Subtrees<'a> {
         for entry in 0..first.len() + second.len() - 1 {
             let mut best = choices[entry];
             for a in (entry + 1).saturating_sub(second.len())..first.len().min(entry + 1) {
-                let (own, other) = (first[a], second[entry - a]);
-                if own.training + other.training > best.training + training.tolerance {
+                let subtree = first[a];
+                let other = second[entry - a];
+                if subtree.training + other.training > best.training + training.tolerance {
                     best = Choice {
-                        training: own.training + other.training,
-                        held_out: own.held_out + other.held_out,
+                        training: subtree.training + other.training,
+                        held_out: subtree.held_out + other.held_out,
                         branches: Some([a, entry - a]),
                     };
                 }
@@ -63,8 +64,8 @@ impl<'a> Subtrees<'a> {
 
     pub fn tree(&self, entry: usize) -> Tree {
         match (self.choices[entry].branches, &self.branches) {
-            (Some(entries), Some(own)) => {
-                self.tree.with_branches([0, 1].map(|at| own[at].tree(entries[at])))
+            (Some(entries), Some(subtrees)) => {
+                self.tree.with_branches([0, 1].map(|at| subtrees[at].tree(entries[at])))
             }
             _ => self.tree.as_leaf(),
         }

@@ -5,14 +5,14 @@
 //! is UniODA's rule for the best division of the classes into two groups, which counts for less
 //! the more unequal the groups are.
 
-use crate::learn::trees::gains::Gains;
+use crate::learn::trees::gains::TreeGains;
 use crate::learn::trees::{Attribute, Split};
 
 /// With more classes in a node, categories are not ranked by every grouping of the classes.
 const MOST_GROUPED_CLASSES: usize = 10;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Entry {
+pub struct SortedRow {
     pub row: u32,
     pub class: u16,
     /// Whether the next row has another value.
@@ -21,14 +21,14 @@ pub struct Entry {
 
 /// A node's rows in rising order of one attribute, with the missing values last.
 #[derive(Debug, Clone)]
-pub struct Sorted(pub Vec<Entry>);
+pub struct SortedRows(pub Vec<SortedRow>);
 
-impl Sorted {
+impl SortedRows {
     pub fn new(attribute: &Attribute, classes: &[u16], rows: &[u32]) -> Self {
         let keyed = attribute.keyed(rows);
         let entry = |(place, &(key, row)): (usize, &(u64, u32))| {
             let ends_block = keyed.get(place + 1).is_none_or(|next| next.0 != key);
-            Entry { row, class: classes[row as usize], ends_block }
+            SortedRow { row, class: classes[row as usize], ends_block }
         };
         Self(keyed.iter().enumerate().map(entry).collect())
     }
@@ -40,7 +40,7 @@ impl Sorted {
     /// The `count` rows that are kept.
     pub fn only(&self, count: usize, is_kept: &[bool]) -> Self {
         // Every entry is written and a kept one is stepped past, which avoids a random branch.
-        let mut entries = vec![Entry { row: 0, class: 0, ends_block: false }; count + 2];
+        let mut entries = vec![SortedRow { row: 0, class: 0, ends_block: false }; count + 2];
         let mut next = 1;
         for entry in &self.0 {
             entries[next] = *entry;
@@ -55,15 +55,15 @@ impl Sorted {
 
 /// The weight of each class in some rows, and their number of cases.
 #[derive(Debug, Clone)]
-struct Load {
+struct ClassWeights {
     weights: Vec<f64>,
     weight: f64,
     cases: u64,
 }
 
-impl Load {
+impl ClassWeights {
     fn add(&mut self, other: &Self) {
-        self.weights.iter_mut().zip(&other.weights).for_each(|(own, more)| *own += more);
+        self.weights.iter_mut().zip(&other.weights).for_each(|(weight, more)| *weight += more);
         self.weight += other.weight;
         self.cases += other.cases;
     }
@@ -71,14 +71,14 @@ impl Load {
 
 /// Which of an attribute's sorted rows take the first branch.
 #[derive(Debug, Clone, Default)]
-pub struct Candidate {
+pub struct CandidateSplit {
     pub value: f64,
     first: Vec<std::ops::Range<usize>>,
 }
 
 /// The search at one node.
 pub struct Splitter<'a> {
-    gains: &'a Gains<'a>,
+    gains: &'a TreeGains<'a>,
     /// Without weights or counts, the weight of a row of each class. It spares a look-up by row.
     by_class: Option<Vec<f64>>,
     /// Each class's share of the node's weight.
@@ -89,7 +89,7 @@ pub struct Splitter<'a> {
 
 impl<'a> Splitter<'a> {
     /// A row weighs as much as its best prediction gains, so under ESS the classes are balanced.
-    pub fn new(gains: &'a Gains, entries: &[Entry], min_size: u64) -> Self {
+    pub fn new(gains: &'a TreeGains, entries: &[SortedRow], min_size: u64) -> Self {
         let sample = gains.sample;
         let by_class = (sample.weights.is_none() && sample.counts.is_none()).then(|| {
             let mut examples = vec![None; sample.levels];
@@ -98,7 +98,8 @@ impl<'a> Splitter<'a> {
         });
         let mut splitter = Self { gains, by_class, shares: Vec::new(), cases: 0, min_size };
         let total = splitter.load(entries);
-        splitter.shares = total.weights.iter().map(|own| own / total.weight.max(1.0)).collect();
+        splitter.shares =
+            total.weights.iter().map(|weight| weight / total.weight.max(1.0)).collect();
         Self { cases: total.cases, ..splitter }
     }
 
@@ -107,8 +108,8 @@ impl<'a> Splitter<'a> {
         2.0 * self.gains.tolerance
     }
 
-    pub fn best(&self, attribute: &Attribute, sorted: &Sorted) -> Option<Candidate> {
-        let mut best = Candidate::default();
+    pub fn best(&self, attribute: &Attribute, sorted: &SortedRows) -> Option<CandidateSplit> {
+        let mut best = CandidateSplit::default();
         match attribute.categories {
             Some(_) => self.group(&sorted.0, &mut best),
             None => self.cut(attribute, &sorted.0, &mut best),
@@ -116,7 +117,12 @@ impl<'a> Splitter<'a> {
         (!best.first.is_empty()).then_some(best)
     }
 
-    pub fn split(&self, attribute: usize, sorted: &Sorted, candidate: &Candidate) -> Split {
+    pub fn split(
+        &self,
+        attribute: usize,
+        sorted: &SortedRows,
+        candidate: &CandidateSplit,
+    ) -> Split {
         let mut is_first = vec![false; sorted.0.len()];
         candidate.first.iter().for_each(|range| is_first[range.clone()].fill(true));
         let mut rows = [Vec::new(), Vec::new()];
@@ -126,15 +132,15 @@ impl<'a> Splitter<'a> {
         Split::between(&self.gains.sample, attribute, [&rows[0], &rows[1]])
     }
 
-    fn load(&self, entries: &[Entry]) -> Load {
+    fn load(&self, entries: &[SortedRow]) -> ClassWeights {
         let weights = vec![0.0; self.gains.sample.levels];
-        let mut load = Load { weights, weight: 0.0, cases: 0 };
+        let mut load = ClassWeights { weights, weight: 0.0, cases: 0 };
         entries.iter().for_each(|entry| self.pass(&mut load, entry));
         load
     }
 
     #[inline(always)]
-    fn pass(&self, load: &mut Load, entry: &Entry) {
+    fn pass(&self, load: &mut ClassWeights, entry: &SortedRow) {
         let (weight, cases) = match &self.by_class {
             Some(weights) => (weights[usize::from(entry.class)], 1),
             None => (self.gains.ceiling(entry.row), self.gains.sample.cases(entry.row)),
@@ -146,25 +152,27 @@ impl<'a> Splitter<'a> {
 
     /// The value of a first branch, if it is allowed and beats `best`.
     #[inline(always)]
-    fn improvement(&self, first: &Load, best: f64) -> Option<f64> {
+    fn improvement(&self, first: &ClassWeights, best: f64) -> Option<f64> {
         let pairs = first.weights.iter().zip(&self.shares);
-        let value: f64 = pairs.map(|(own, share)| (own - share * first.weight).abs()).sum();
+        let value: f64 = pairs.map(|(weight, share)| (weight - share * first.weight).abs()).sum();
         let is_better = value > best + self.tolerance();
         (is_better && first.cases.min(self.cases - first.cases) >= self.min_size).then_some(value)
     }
 
     /// Tries every cut with the missing values above it, and then with them below it.
-    fn cut(&self, attribute: &Attribute, entries: &[Entry], best: &mut Candidate) {
+    fn cut(&self, attribute: &Attribute, entries: &[SortedRow], best: &mut CandidateSplit) {
         let present = entries.partition_point(|entry| !attribute.value(entry.row).is_nan());
         let ways = 1 + usize::from(present < entries.len());
         for missing in [present..present, present..entries.len()].into_iter().take(ways) {
-            let (mut first, mut end) = (self.load(&entries[missing.clone()]), None);
+            let mut first = self.load(&entries[missing.clone()]);
+            let mut end = None;
             for (place, entry) in entries[..present].iter().enumerate() {
                 self.pass(&mut first, entry);
                 if entry.ends_block
                     && let Some(value) = self.improvement(&first, best.value)
                 {
-                    (best.value, end) = (value, Some(place + 1));
+                    best.value = value;
+                    end = Some(place + 1);
                 }
             }
             if let Some(end) = end {
@@ -176,30 +184,34 @@ impl<'a> Splitter<'a> {
     /// For a group of classes, the best first branch is the categories in which that group is more
     /// common than in the node. Ranking them by its share offers the nearest larger and smaller
     /// branches too, for when that one breaks the least size.
-    fn group(&self, entries: &[Entry], best: &mut Candidate) {
+    fn group(&self, entries: &[SortedRow], best: &mut CandidateSplit) {
         let mut end = 0;
         let categories: Vec<_> = entries
             .split_inclusive(|entry| entry.ends_block)
-            .map(|own| {
-                end += own.len();
-                (end - own.len()..end, self.load(own))
+            .map(|category| {
+                end += category.len();
+                (end - category.len()..end, self.load(category))
             })
             .collect();
         for group in self.groups() {
-            let share = |load: &Load| {
+            let share = |load: &ClassWeights| {
                 group.iter().map(|&class| load.weights[class]).sum::<f64>() / load.weight.max(1.0)
             };
-            let mut ranked: Vec<_> = categories.iter().map(|own| (share(&own.1), own)).collect();
+            let mut ranked: Vec<_> =
+                categories.iter().map(|category| (share(&category.1), category)).collect();
             ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-            let (mut first, mut taken) = (self.load(&[]), None);
+            let mut first = self.load(&[]);
+            let mut taken = None;
             for (place, (_, (_, load))) in ranked.iter().enumerate() {
                 first.add(load);
                 if let Some(value) = self.improvement(&first, best.value) {
-                    (best.value, taken) = (value, Some(place + 1));
+                    best.value = value;
+                    taken = Some(place + 1);
                 }
             }
             if let Some(taken) = taken {
-                best.first = ranked[..taken].iter().map(|(_, own)| own.0.clone()).collect();
+                best.first =
+                    ranked[..taken].iter().map(|(_, category)| category.0.clone()).collect();
             }
         }
     }
