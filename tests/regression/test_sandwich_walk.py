@@ -106,3 +106,14 @@ def test_noise_enters_one_time_in_five_under_unequal_variance():
     default, classical = np.mean(entered, axis=0)
     assert 0.13 < default < 0.27
     assert classical > 0.35
+
+
+@pytest.mark.parametrize("design", [("clusters",), ("strata",), ("clusters", "strata")])
+def test_a_fit_repeats_its_walk_on_clusters_and_strata(design):
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(rng.normal(size=(240, 3)), ["a", "b", "c"])
+    frame = frame.with_columns(y=np.digitize(frame["c"] + rng.normal(size=240), [-0.5, 0.5]))
+    groupings = {"clusters": np.arange(240) // 8, "strata": np.arange(240) // 80}
+    options = {name: groupings[name] for name in design}
+    result = unioda.fit("y ~ a + b + c", frame, select="stepwise", permutations=39, **options)
+    assert result.significance.p_value == 1 / 40

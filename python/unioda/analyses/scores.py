@@ -162,7 +162,9 @@ class ScoreLearner(Learner):
             (term.columns, np.unique(term.cells, return_inverse=True)[1])
             for term in self.design.term_cells()
         ]
-        return Predictors(self.design.x, method, self.outcome.values.tolist(), terms)
+        selector = self.method.selector if isinstance(self.method, LinearMethod) else None
+        x = selector.columns(self.design) if selector else self.design.x
+        return Predictors(x, method, self.outcome.values.tolist(), terms)
 
     def on_rows(self, index: Ints, units: Units, runner: _core.Runner) -> Self:
         design = replace(self.design.take(index), units=units)
