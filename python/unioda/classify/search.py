@@ -268,7 +268,7 @@ class Best(NamedTuple):
 
 
 def read_found(
-    optimum: _core.Found,
+    optimum: _core.Optimum,
     outcome: Outcome,
     weighted: bool,
     categories: Sequence[Label] | None = None,

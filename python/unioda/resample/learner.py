@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
-import polars as pl
 
 from unioda import _core
 from unioda.arrays import Codes, Counts, Flags, Floats, Ints, Numbers
@@ -138,11 +137,8 @@ class Learner:
             else None
         )
         if chosen is not None:
-            index = chosen[0].astype(np.int64)
-            strata = pl.Series(chosen[1]) if units.is_complex else None
-            return self.on_rows(
-                index, replace(units.take(index), counts=None, strata=strata), runner
-            )
+            index = chosen.astype(np.int64)
+            return self.on_rows(index, replace(units.take(index), counts=None), runner)
         return self.expanded(runner) if self.search.fitted else self
 
     def expanded(self, runner: _core.Runner) -> Self:

@@ -128,7 +128,7 @@ def permutation_test(
     def prepared(size: int) -> tuple[Learner, list[Costs]]:
         """The learner on at most `size` cases, and the costs of each of its tests."""
         tested = learner.exchangeable(size, options.seed, runner)
-        tests = range(tested.scheme(runner).weighings(tested.search))
+        tests = range(tested.scheme(runner).weight_roles(tested.search))
         study = tested.study(runner)
         return tested, [Costs(*study.test_costs(runner, test, options.seed)) for test in tests]
 

@@ -189,7 +189,7 @@ def _assess(
         return assessment
     exceedances, permutations, cases = root_test
     test = sampled(Tally(permutations, exceedances, np.empty(0)), resampling.seed, False)
-    tests = learner.scheme(runner).weighings(replace(learner.search, goal=ESS))
+    tests = learner.scheme(runner).weight_roles(replace(learner.search, goal=ESS))
     subsample = cases if cases < inputs.rows.n else None
     return assessment._replace(significance=with_design(test, inputs.rows, subsample, tests))
 
