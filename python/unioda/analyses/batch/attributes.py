@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from unioda.analyses.attribute import read_scores
-from unioda.analyses.batch.groups import listed
+from unioda.analyses.batch.groups import read_names
 from unioda.arrays import Floats
 from unioda.checks import check_flag
 from unioda.classify.objectives import Goal
@@ -105,7 +105,7 @@ def open_columns(
     It returns a frame, the attributes' names, and the files if they are too large to read whole.
     In that case the frame has only the `roles`, and otherwise it has the attributes too.
     """
-    names = listed("attributes", attributes)
+    names = read_names("attributes", attributes)
     named = [*roles, *missing_columns(missing)]
     for name in set(names) & set(roles):
         raise InputError(f"{name!r} has another role, so it cannot be an attribute. Remove it.")
@@ -135,7 +135,7 @@ def open_columns(
 def read_categorical(categorical: Any, names: list[str]) -> dict[str, bool] | bool | None:
     """The option `categorical`, as one answer for all the attributes or as True for those named."""
     if hasattr(categorical, "__iter__"):
-        kinds = dict.fromkeys(listed("categorical", categorical), True)
+        kinds = dict.fromkeys(read_names("categorical", categorical), True)
         check_columns(kinds, names)
         return kinds
     return None if categorical is None else check_flag("categorical", categorical)

@@ -22,7 +22,7 @@ Record = dict[str, Any]
 """One row of results, by column."""
 
 
-def listed(name: str, value: Any) -> list[str]:
+def read_names(name: str, value: Any) -> list[str]:
     """The value of an option that takes one piece of text or several, as a list without repeats."""
     if value is None:
         return []
@@ -38,7 +38,7 @@ def listed(name: str, value: Any) -> list[str]:
 
 def read_by(by: Any, taken: Collection[str]) -> list[str]:
     """The names of the grouping columns, none of which may be `taken` by a column of results."""
-    names = listed("by", by)
+    names = read_names("by", by)
     for name in set(names) & set(taken):
         raise InputError(
             f"The result has its own column {name!r}. Rename the one in {option('by')}."

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from unioda import _core
-from unioda.analyses.batch.groups import Groups, Record, add_adjusted, listed, read_by, take
+from unioda.analyses.batch.groups import Groups, Record, add_adjusted, read_by, read_names, take
 from unioda.analyses.batch.sharing import BatchFormula, SharedDesign, SharedLeastSquares
 from unioda.analyses.fitting import FitPlan, fit_design
 from unioda.analyses.model import Model
@@ -22,16 +22,9 @@ from unioda.checks import check_choice, check_flag
 from unioda.classify.objectives import ESS, kind_of, read_objective
 from unioda.classify.search import read_min_size
 from unioda.data.cases import check_amounts, check_source, complete_cases
-from unioda.data.columns import missing_columns
+from unioda.data.columns import check_columns, missing_columns
 from unioda.data.formula import parse_formula, quote
-from unioda.data.frames import (
-    Data,
-    as_column,
-    as_frame,
-    check_aligned,
-    check_columns,
-    check_lengths,
-)
+from unioda.data.frames import Data, as_column, as_frame, check_aligned, check_lengths
 from unioda.data.provenance import codebook_of, index_columns
 from unioda.errors import InputError
 from unioda.interface import public
@@ -161,9 +154,9 @@ def fit_many(
 
 def _formulas(formulas: Any, outcomes: Any) -> list[str]:
     """The formulas to fit. With `outcomes`, each right side is paired with each of them."""
-    texts = listed("formulas", formulas)
+    texts = read_names("formulas", formulas)
     if outcomes is not None:
-        names = listed("outcomes", outcomes)
+        names = read_names("outcomes", outcomes)
         sides = [text.strip().removeprefix("~").strip() for text in texts]
         if any("~" in text and "`" not in text for text in sides):
             raise InputError(

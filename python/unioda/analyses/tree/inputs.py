@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from unioda.analyses.attribute import complete, read_scores
-from unioda.analyses.batch.groups import listed
+from unioda.analyses.batch.groups import read_names
 from unioda.analyses.tree.result import follow
 from unioda.analyses.tree.searches import Columns
 from unioda.analyses.tree.structure import Attribute, Structure
@@ -117,7 +117,7 @@ def _open(
 ) -> tuple[pl.DataFrame, list[str]]:
     """The data as a frame, and the names of the attributes. By default these are all the columns
     that have none of the other `roles`, such as outcome or weights."""
-    names = listed("attributes", attributes)
+    names = read_names("attributes", attributes)
     named = [*roles, *missing_columns(missing)]
     for name in set(names) & set(roles):
         raise InputError(f"{name!r} has another role, so it cannot be an attribute. Remove it.")
@@ -137,7 +137,7 @@ def _categorical_by_name(categorical: Any, names: list[str]) -> dict[str, Any]:
     or has None, is judged by its type."""
     if not hasattr(categorical, "__iter__"):
         return dict.fromkeys(names, categorical)
-    chosen = listed("categorical", categorical)
+    chosen = read_names("categorical", categorical)
     check_columns(chosen, names)
     return dict.fromkeys(chosen, True)
 
