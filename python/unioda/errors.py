@@ -58,12 +58,15 @@ FLAGS: ContextVar[Mapping[str, Callable[[Any], str]]] = ContextVar(
 """While a command runs: for each option that it has, how its flag is typed with a given value."""
 
 
-def option(name: str, value: Any = ...) -> str:
+def option(name: str, value: Any = ..., *, python: str = "") -> str:
     """An option as the user would type it, for a message: `levels=[1, 2]`, or `--levels 1,2` on the
-    command line. Without a value it is `levels=` or `--levels`."""
+    command line. Without a value it is `levels=` or `--levels`.
+
+    `python` replaces the usual spelling in Python, as for an option that belongs to another call.
+    """
     if flag := FLAGS.get().get(name):
         return flag(value)
-    return f"{name}=" if value is ... else f"{name}={_literal(value)}"
+    return python or (f"{name}=" if value is ... else f"{name}={_literal(value)}")
 
 
 def option_name(name: str) -> str:

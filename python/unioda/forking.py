@@ -1,4 +1,4 @@
-"""polars' threads do not survive a fork, so a query in a forked child would wait for ever."""
+"""Guards against polars in a forked process, where a query would wait for its threads for ever."""
 
 import multiprocessing
 import os
@@ -11,7 +11,7 @@ _queried_in: int | None = None
 
 
 def check_not_forked(work: str) -> None:
-    """Refuses `work` for polars, such as "read a file", in the fork of a process at work.
+    """Refuses `work` for polars, such as "read a file", if this process is a fork of a working one.
 
     A fork server only imports modules, so its children may start polars' threads for themselves.
     """

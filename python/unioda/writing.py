@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves the old one whole, and never over the data."""
+"""Writes a file so that a failure leaves the old one whole, and never writes over the data."""
 
 import os
 import shutil
@@ -15,24 +15,25 @@ after it was read.
 
 
 def as_path(path: object) -> Path:
+    """Returns the user's path with `~` expanded, and refuses anything that is not a path."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise InputError(f"Expected the path of a file, not {path!r:.60}.")
     return Path(os.path.expanduser(path))
 
 
 def protect(path: Path) -> None:
-    """Marks a file as data, which `write_file` will not replace. Our own output stays ours."""
+    """Marks a file as data, which `write_file` will not replace, unless this process wrote it."""
     _is_data.setdefault(_identity(path), True)
 
 
 def _identity(path: Path) -> tuple[int, int, int]:
-    """The same under every name of a file, and different once the file has changed."""
+    """Returns a key for a file that is the same under all its names, until the file changes."""
     status = path.stat()
     return status.st_dev, status.st_ino, status.st_mtime_ns
 
 
 def write_file(path: str | os.PathLike[str], content: bytes) -> None:
-    """Writes beside `path`, then moves the finished file into its place."""
+    """Writes the content beside `path`, and then moves the finished file into its place."""
     target = as_path(path)
     try:
         if target.exists() and not target.is_file():

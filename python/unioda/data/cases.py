@@ -1,166 +1,158 @@
-"""Which rows take part, and with what weight or count."""
+"""Decides which rows take part in an analysis, and reads their weights, counts and groups."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
-from unioda.data.columns import (
-    Missing,
-    apply_missing,
-    as_floats,
-    check_codes_can_match,
-    check_finite,
-    column,
-    keep,
-    plain,
-    present,
-    value_labels,
-)
+from unioda.data import columns
+from unioda.data.columns import Missing, keep, present, value_labels
 from unioda.data.provenance import Codebook, Provenance, codebook_of
 from unioda.data.series import as_series
 from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
-from unioda.errors import InputError
+from unioda.errors import InputError, option, option_name
 
 MAX_CASES = 2**53
 
 
 @dataclass(frozen=True)
 class Cases:
-    """The rows that have every value, and a weight and count above zero."""
+    """The rows that an analysis uses: those with every value, and a weight and count above zero."""
 
     rows: Ints | None
-    """Their positions; None when every row takes part."""
+    """The positions of those rows in the data. It is None when every row takes part."""
     units: Units
     provenance: Provenance
     codebook: Codebook
 
     @property
     def dropped(self) -> int:
-        """Cases lost to a missing value. Those of weight zero are not among them."""
+        """The number of cases lost to a missing value. Those of weight zero are not among them."""
         return self.provenance.dropped
 
 
 def named_columns(*options: object) -> list[str]:
-    """Those of the options, such as weights and counts, that are names of columns."""
-    return [option for option in options if isinstance(option, str)]
+    """Picks the names of columns from options that may each be a name, an array or None."""
+    return [value for value in options if isinstance(value, str)]
 
 
 def amount_codes(missing: Missing) -> Missing:
-    """Codes hold for weights and counts only where they name the column: 99 is a likely count."""
+    """Returns the missing codes that apply to weights and counts: only those given by column.
+
+    A list for every column does not apply to them, because a code such as 99 is a likely count.
+    """
     return missing if isinstance(missing, Mapping) else None
 
 
 def check_source(frame: pl.DataFrame, sampling: Sampling, missing: Missing) -> None:
-    """Refuses training data whose own weighting, or whose codes in `missing`, would be ignored."""
-    check_codes_can_match(frame, missing)
+    """Refuses training data if its saved weighting or its missing codes would be ignored."""
+    for name in columns.missing_columns(missing):
+        if (series := frame.get_column(name, default=None)) is not None:
+            columns.check_codes_can_match(series, columns.missing_codes(missing, name))
     weight = codebook_of(frame).weight
     if weight is not None and sampling.weights is None and sampling.counts is None:
+        weights = option("weights", weight, python=f"weights={weight!r}")
+        counts = option("counts", weight, python=f"counts={weight!r}")
         raise InputError(
-            f"The file was saved with its cases weighted by {weight!r}. Pass weights={weight!r} "
-            f"for sampling weights or counts={weight!r} for frequencies, or ignore the weighting "
-            "with read(path, weighted=False)."
+            f"The file was saved with its cases weighted by {weight!r}. Pass {weights} for "
+            f"sampling weights or {counts} for frequencies, or ignore the weighting with "
+            f"{option('weighted', False, python='read(path, weighted=False)')}."
         )
 
 
 def complete_cases(
-    series: Sequence[pl.Series],
+    variables: Sequence[pl.Series],
     frame: pl.DataFrame | None = None,
     sampling: Sampling = SIMPLE_RANDOM,
     *,
     missing: Missing = None,
     allow_empty: bool = False,
 ) -> Cases:
-    """The usable rows of equally long columns. Columns that `sampling` names are in `frame`."""
-    length = len(series[0])
-    weights = check_amounts("weights", sampling.weights, frame, length, missing)
-    counts = check_amounts("counts", sampling.counts, frame, length, missing)
-    weight, count = weights.values, counts.values
-    # Most weights are all positive, and then need no masks.
-    amounts = {
-        option: own.values
-        for option, own in (("weights", weights), ("counts", counts))
-        if own.values is not None and not own.range[0] > 0
-    }
-    clusters = _groups(sampling.clusters, frame, length, missing, "clusters")
-    strata = _groups(sampling.strata, frame, length, missing, "strata")
-    groups = [labels for labels in (clusters, strata) if labels is not None]
-    variables, series = series, [*series, *groups]
-    masks = [present(one) for one in series]
-    masks += [~np.isnan(values) for values in amounts.values()]
-    complete = all_of(masks)
-    counted = all_of(values != 0 for values in amounts.values())
+    """Finds the rows in which equally long `variables` are all usable, and accounts for the rest.
+
+    `frame` holds the columns that `sampling` names. It is an error if no row is left, unless
+    `allow_empty` is set.
+    """
+    length = len(variables[0])
+    amounts: dict[str, Amounts] = {}
+    groups: dict[str, pl.Series] = {}
+    for name, given in sampling.given.items():
+        if name in ("weights", "counts"):
+            amounts[name] = check_amounts(name, given, frame, length, missing)
+        else:
+            labels = option_column(name, given, frame, length, missing)
+            # A date, such as a day of fieldwork, is a label too.
+            groups[name] = labels.to_physical() if labels.dtype.is_temporal() else labels
+    column_masks = [(series.name, present(series)) for series in (*variables, *groups.values())]
+    masks = list(column_masks)
+    counted = None
+    for name, (values, (least, _)) in amounts.items():
+        # Most weights are all positive, and then need no masks.
+        if values is not None and not least > 0:
+            masks.append((sampling.names[name] or name, ~np.isnan(values)))
+            counted = all_of([counted, values != 0])
+    complete = all_of(mask for _, mask in masks)
     used = all_of([complete, counted])
     rows = None if used is None else np.flatnonzero(used)
     if not allow_empty and not (length if rows is None else len(rows)):
-        raise InputError(_why_empty(series, masks[: len(series)], complete))
-    names = [one.name for one in series]
-    names += [(named_columns(sampling.given[option]) or [option])[0] for option in amounts]
+        raise InputError(_why_empty(length, column_masks, complete))
+
+    weights = amounts.get("weights", _NO_AMOUNTS)
+    counts = amounts.get("counts", _NO_AMOUNTS).values
     codebook = codebook_of(frame)
     described = codebook.variable_labels
     provenance = Provenance(
-        {} if complete is None else _losses(names, masks, counted, count),
-        0 if counted is None else _total(~counted, count),
-        {name: described[name] for name in (*names, *sampling.columns) if name in described},
-        {one.name: codes for one in variables if (codes := value_labels(one))},
+        {} if complete is None else _losses(masks, counted, counts),
+        0 if counted is None else _count_cases(~counted, counts),
+        {name: described[name] for name in (*dict(masks), *sampling.columns) if name in described},
+        {series.name: codes for series in variables if (codes := value_labels(series))},
         codebook.notes,
     )
     chosen = slice(None) if rows is None else rows
     units = Units(
-        None if weight is None else weight[chosen],
-        None if count is None else count[chosen].astype(np.int64),
-        None if clusters is None else keep(clusters, rows),
-        None if strata is None else keep(strata, rows),
-        None if used is None or not groups else _left_out(~used, count, clusters, strata),
-        weights.range if rows is None and weight is not None else None,
+        None if weights.values is None else weights.values[chosen],
+        None if counts is None else counts[chosen].astype(np.int64),
+        **{name: keep(labels, rows) for name, labels in groups.items()},
+        left_out=None if used is None or not groups else _left_out(~used, counts, groups),
+        weight_range=weights.range if rows is None and weights.values is not None else None,
     )
     return Cases(rows, units, provenance, codebook)
 
 
-def _left_out(
-    unused: Flags, count: Floats | None, clusters: pl.Series | None, strata: pl.Series | None
-) -> Units | None:
-    """The unused rows that have cases, and whose cluster and stratum are known."""
-    known = (present(labels) for labels in (clusters, strata) if labels is not None)
-    mask = all_of([unused, None if count is None else count != 0, *known])
+def _left_out(unused: Flags, counts: Floats | None, groups: dict[str, pl.Series]) -> Units | None:
+    """Returns the design of the unused rows that have cases and a known cluster and stratum."""
+    mask = all_of([unused, None if counts is None else counts != 0, *map(present, groups.values())])
     rows = np.arange(len(unused)) if mask is None else np.flatnonzero(mask)
-    counts = None if count is None else np.nan_to_num(count, nan=1).astype(np.int64)
-    return Units(None, counts, clusters, strata).take(rows) if len(rows) else None
+    cases = None if counts is None else np.nan_to_num(counts, nan=1).astype(np.int64)
+    units = Units(None, cases, groups.get("clusters"), groups.get("strata"))
+    return units.take(rows) if len(rows) else None
 
 
-def row_ids(given: Any, frame: pl.DataFrame, rows: Ints | None) -> pl.Series | None:
-    """The user's own names for the rows in use, from a column's name or an array."""
-    return (
-        None
-        if given is None
-        else keep(_option_column(given, frame, frame.height, None, "id"), rows)
-    )
+_Masks = Sequence[tuple[str, Flags | None]]
+"""The name of each column, with the rows in which it has a value (None for all of them)."""
 
 
-def _losses(
-    names: Sequence[str], masks: Sequence[Flags | None], counted: Flags | None, count: Floats | None
-) -> dict[str, int]:
-    """The cases that each variable is the first to lack."""
+def _losses(masks: _Masks, rows: Flags | None, counts: Floats | None) -> dict[str, int]:
+    """Counts the incomplete cases among `rows`, each under the first variable that it lacks."""
     losses: dict[str, int] = {}
-    remaining = counted
-    for name, mask in zip(names, masks, strict=True):
+    for name, mask in masks:
         if mask is not None:
-            if lost := _total(~mask if remaining is None else remaining & ~mask, count):
+            if lost := _count_cases(~mask if rows is None else rows & ~mask, counts):
                 losses[name] = losses.get(name, 0) + lost
-            remaining = all_of([remaining, mask])
+            rows = all_of([rows, mask])
     return losses
 
 
-def _total(rows: Flags, count: Floats | None) -> int:
-    """The cases in these rows. A row whose count is missing is one case."""
-    return int(rows.sum() if count is None else np.nan_to_num(count[rows], nan=1).sum())
+def _count_cases(rows: Flags, counts: Floats | None) -> int:
+    """Counts the cases in the marked rows. A row whose count is missing is one case."""
+    return int(rows.sum() if counts is None else np.nan_to_num(counts[rows], nan=1).sum())
 
 
 def all_of(masks: Iterable[Flags | None]) -> Flags | None:
-    """The rows that pass every mask, where None passes all."""
+    """Marks the rows that pass every mask. None stands for all rows, as a mask or as the result."""
     result = None
     for mask in masks:
         if mask is not None and not mask.all():
@@ -168,85 +160,78 @@ def all_of(masks: Iterable[Flags | None]) -> Flags | None:
     return result
 
 
-def _why_empty(
-    series: Sequence[pl.Series], masks: Sequence[Flags | None], complete: Flags | None
-) -> str:
-    if not len(series[0]):
+def _why_empty(length: int, masks: _Masks, complete: Flags | None) -> str:
+    """Words the refusal of data in which no row is usable, and names the emptiest column."""
+    if not length:
         return "The data has no rows."
-    gaps = [0 if mask is None else int((~mask).sum()) for mask in masks]
-    if complete is None or complete.any() or not max(gaps):
+    gaps = [(name, 0 if mask is None else int((~mask).sum())) for name, mask in masks]
+    name, most = max(gaps, key=lambda gap: gap[1])
+    if complete is None or complete.any() or not most:
         return "No rows are left: every complete row has a weight or count of zero, or none."
     return (
-        f"No rows are left once those with a missing value are dropped. "
-        f"{series[gaps.index(max(gaps))].name!r} is missing in {max(gaps):,} of "
-        f"{len(series[0]):,} rows; check it or leave it out."
+        f"No rows are left once those with a missing value are dropped. {name!r} is missing in "
+        f"{most:,} of {length:,} rows; check it or leave it out."
     )
 
 
-def _option_column(
-    given: Any, frame: pl.DataFrame | None, length: int, missing: Missing, option: str
+def option_column(
+    name: str, given: Any, frame: pl.DataFrame | None, length: int, missing: Missing = None
 ) -> pl.Series:
+    """Returns the `length` values of an option such as weights, given as an array or a column."""
     if not isinstance(given, str):
-        series = as_series(given, option)
+        series = as_series(given, name)
     elif frame is None:
-        raise InputError(f"{option}={given!r} names a column, so it needs data= as well.")
+        raise InputError(f"{name}={given!r} names a column, so it needs data= as well.")
     else:
-        series = plain(apply_missing(column(frame, given), amount_codes(missing)))
+        series = columns.column(frame, given)
+        series = columns.plain(columns.apply_missing(series, amount_codes(missing)))
     if len(series) != length:
         raise InputError(
-            f"There are {len(series):,} {option} for {length:,} rows. The lengths must be equal."
+            f"There are {len(series):,} {name} for {length:,} rows. The lengths must be equal."
         )
     return series
 
 
-def _groups(
-    given: Any, frame: pl.DataFrame | None, length: int, missing: Missing, option: str
-) -> pl.Series | None:
-    """The labels of clusters or strata. A date, such as a day of fieldwork, is a label too."""
-    if given is None:
-        return None
-    series = _option_column(given, frame, length, missing, option)
-    return series.to_physical() if series.dtype.is_temporal() else series
-
-
 class Amounts(NamedTuple):
+    """The weights or the counts of all the rows, including rows that will be dropped."""
+
     values: Floats | None
-    """NaN where missing."""
+    """Each row's amount, or NaN where it is missing. It is None if the option was not given."""
     range: tuple[float, float] = 1, 1
-    """The least and the greatest, which are NaN if any is missing."""
+    """The least and the greatest amount, which are NaN if any is missing."""
+
+
+_NO_AMOUNTS = Amounts(None)
 
 
 def check_amounts(
-    option: Literal["weights", "counts"],
-    given: Any,
-    frame: pl.DataFrame | None,
-    length: int,
-    missing: Missing = None,
+    name: str, given: Any, frame: pl.DataFrame | None, length: int, missing: Missing = None
 ) -> Amounts:
-    """Weights or counts for all `length` rows, from a column's name or an array."""
+    """Reads the option `name`, "weights" or "counts", and refuses values that it cannot have."""
     if given is None:
-        return Amounts(None)
-    series = _option_column(given, frame, length, missing, option)
-    values = as_floats(series)
-    least, most = values.min(initial=np.inf), values.max(initial=0)
+        return _NO_AMOUNTS
+    series = option_column(name, given, frame, length, missing)
+    values = columns.as_floats(series)
+
+    def refuse(bad: Flags, rule: str) -> None:
+        if bad.any():
+            row = int(bad.argmax())
+            where = f" of column {given!r}" if isinstance(given, str) else ""
+            raise InputError(
+                f"Row {row + 1:,}{where} has {values[row]:g}, but {option_name(name)} {rule}."
+            )
+
+    least = values.min(initial=np.inf)
+    most = values.max(initial=0)
     if not (least >= 0 and most < 1e100):
-        check_finite(values, series.name)
-        _refuse(values < 0, values, given, f"{option} cannot be negative")
+        columns.check_finite(values, series.name)
+        refuse(values < 0, "cannot be negative")
         with np.errstate(over="ignore"):
             if np.isinf(np.nansum(values)):
-                raise InputError(
-                    f"The {option} are too large to add up. Divide them by a constant."
-                )
-    if option == "counts":
-        rule = "counts must be whole numbers (sampling weights go in weights=)"
-        _refuse(values > np.floor(values), values, given, rule)
+                raise InputError(f"The {name} are too large to add up. Divide them by a constant.")
+    if name == "counts":
+        rule = f"must be whole numbers (sampling weights go in {option('weights')})"
+        refuse(values > np.floor(values), rule)
         if np.nansum(values) > MAX_CASES:
             raise InputError(f"The counts add up to more than {MAX_CASES:,} cases.")
     return Amounts(values, (least, most))
-
-
-def _refuse(bad: Flags, values: Floats, source: object, rule: str) -> None:
-    if bad.any():
-        row = int(bad.argmax())
-        where = f" of column {source!r}" if isinstance(source, str) else ""
-        raise InputError(f"Row {row + 1:,}{where} has {values[row]:g}, but {rule}.")

@@ -1,15 +1,19 @@
-"""One column at a time: its missing values, its numbers and its categories.
+"""Works on one polars column at a time: its value labels, missing values, numbers and categories.
 
-The work is done in NumPy or by polars' single-threaded kernels, because polars' thread pool
-does not survive a fork.
+The work is done in NumPy or by polars' single-threaded kernels, because polars' thread pool does
+not survive a fork.
+
+A column with value labels is a polars `Enum` of those labels. A polars column has no metadata, so
+one last category, which no row has, lists the codes: `<codes {"No": 0, "Yes": 1}>`. It survives
+filters, joins, Parquet and pandas, while the rows show and compare as plain labels.
 """
 
-import functools
 import json
 import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, Self, TypeAlias
 
@@ -18,17 +22,19 @@ import polars as pl
 from numpy.typing import NDArray
 
 from unioda import _core
-from unioda.arrays import Codes, Flags, Floats, Ints
+from unioda.arrays import Flags, Floats, Ints
 from unioda.dates import dated_levels, seconds_of
 from unioda.dates import dates_as_text as dates_as_text
-from unioda.errors import InputError, nearest
+from unioda.errors import InputError, nearest, option
 from unioda.runtime import running
 from unioda.symbolic.spellings import are_numbers, level_keys, read_number
 
+Label: TypeAlias = bool | int | float | str
 Missing: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
-"""Codes that mean no answer: a list for every column, or a list for each named column."""
+"""The codes that mean no answer: one list for every column, or a list for each named column."""
 
-_SEVERAL = re.compile(r"-?[0-9.]+([ ,;]+-?[0-9.]+)+|[0-9]+[-:][0-9]+")
+_CODE_KEY = re.compile(r"<(codes|unordered) (\{.*\})>", re.DOTALL)
+_SEVERAL_NUMBERS = re.compile(r"-?[0-9.]+([ ,;]+-?[0-9.]+)+|[0-9]+[-:][0-9]+")
 _FIGURES = re.compile(r"^[-+(<>$€£¥ ]*[0-9][-0-9.,/: ]*[%$€£)]?$")
 _WRITTEN_NUMBER = re.compile(
     r"^[-+]?(?:[0-9]{1,3}(?:[., ][0-9]{3})+|[0-9]*)[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?$"
@@ -37,49 +43,39 @@ _AMOUNT = re.compile(
     r"^[-+(]?(?:[$€£¥] ?[0-9][0-9., ]*|[0-9][0-9., ]*[%$€£]|[0-9]+,[0-9]+|[0-9.]+"
     r"|[0-9]+(?: [0-9]{3})+|[0-9.,]+(?: ?/ ?| out of )[0-9.,]+)\)?$"
 )
-"""A number, perhaps with a decimal comma, spaces, a sign for its unit, or the most it could be."""
-
-
-Label: TypeAlias = bool | int | float | str
-
-_KEY = re.compile(r"<(codes|unordered) (\{.*\})>", re.DOTALL)
+"""Matches a number that may have a decimal comma, spaces, a unit's sign or a maximum ("7/10")."""
 
 
 @dataclass(frozen=True)
 class Scale:
-    """A column's declared categories, in order."""
+    """The categories that a column declares, in order, with the codes behind any value labels."""
 
     labels: tuple[str, ...]
     codes: tuple[Label, ...] = ()
-    """The code of each label, if they have codes."""
+    """The code of each label. It is empty if the labels have no codes."""
     ordered: bool = True
 
     @property
     def dtype(self) -> pl.Enum:
+        """The polars type that stores this scale, with its codes in one extra category."""
         if self.ordered and not self.codes:
             return pl.Enum(self.labels)
         kind = "codes" if self.ordered else "unordered"
         return pl.Enum([*self.labels, f"<{kind} {json.dumps(self.code_of, ensure_ascii=False)}>"])
 
-    @functools.cached_property
+    @cached_property
     def code_of(self) -> dict[str, Label]:
         return dict(zip(self.labels, self.codes, strict=False))
 
     @property
     def is_numeric(self) -> bool:
+        """Whether the labels have codes, and all of those are numbers."""
         return bool(self.codes) and not any(isinstance(code, str) for code in self.codes)
 
     @property
     def is_bare(self) -> bool:
-        """Whether the categories are just numbers, as those of a pandas categorical can be."""
+        """Whether each label merely spells its number, as in a pandas categorical of numbers."""
         return self.is_numeric and self.labels == tuple(map(str, self.codes))
-
-    @property
-    def values(self) -> tuple[float, ...]:
-        """What each category counts as: its code, or else its place from 1."""
-        if self.is_numeric and list(self.codes) == sorted(self.codes):
-            return tuple(map(float, self.codes))
-        return tuple(map(float, range(1, len(self.labels) + 1)))
 
     def without(self, labels: Collection[str]) -> Self:
         kept = tuple(label for label in self.labels if label not in labels)
@@ -88,8 +84,8 @@ class Scale:
 
     @classmethod
     def parse(cls, categories: Collection[str], name: str) -> Self:
-        """From all the categories of the column `name`, with any key to its codes among them."""
-        key = next(filter(None, map(_KEY.fullmatch, categories)), None)
+        """Reads the scale of the column `name` from its categories, where one may list codes."""
+        key = next(filter(None, map(_CODE_KEY.fullmatch, categories)), None)
         if key is None:
             return cls(tuple(categories))
         labels = tuple(label for label in categories if label != key[0])
@@ -107,7 +103,7 @@ class Scale:
 
 
 def scale_of(series: pl.Series) -> Scale | None:
-    """The declared categories of an Enum; None for any other column."""
+    """Returns the categories that an Enum column declares, or None for any other column."""
     dtype = series.dtype
     if not isinstance(dtype, pl.Enum):
         return None
@@ -115,31 +111,30 @@ def scale_of(series: pl.Series) -> Scale | None:
 
 
 def value_labels(series: pl.Series) -> dict[str, Label]:
-    """The code of each label; empty unless the column is labelled."""
+    """Returns the code behind each of a column's value labels, or {} if it has no such labels."""
     scale = scale_of(series)
     return {} if scale is None or scale.is_bare else scale.code_of
 
 
 def check_columns(names: Iterable[object], known: Iterable[str]) -> None:
-    present = dict.fromkeys(known)
+    """Refuses any of `names` that is not a `known` column, and suggests the nearest that is."""
+    available = dict.fromkeys(known)
     for name in names:
-        if not isinstance(name, str) or name not in present:
-            raise InputError(f"The data has no column {name!r}. {nearest(name, present)}".strip())
+        if not isinstance(name, str) or name not in available:
+            raise InputError(f"The data has no column {name!r}. {nearest(name, available)}".strip())
 
 
 def column(frame: pl.DataFrame, name: str) -> pl.Series:
-    found: pl.Series | None = (
-        frame.get_column(name, default=None) if isinstance(name, str) else None
-    )
-    if found is None:
+    """Returns the frame's column of this name, or raises an `InputError` if there is none."""
+    if not isinstance(name, str) or frame.get_column(name, default=None) is None:
         check_columns([name], frame.columns)
-    assert found is not None
-    return found
+    return frame.get_column(name)
 
 
 def is_pandas(value: object, *kinds: str) -> bool:
+    """Tells whether the value is of one of the named pandas classes, without importing pandas."""
     pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, tuple(getattr(pandas, k) for k in kinds))
+    return pandas is not None and isinstance(value, tuple(getattr(pandas, kind) for kind in kinds))
 
 
 def is_text(series: pl.Series) -> bool:
@@ -147,41 +142,49 @@ def is_text(series: pl.Series) -> bool:
 
 
 def is_unordered(series: pl.Series) -> bool:
-    """Whether the column holds categories that have no order."""
+    """Tells whether the column holds categories that have no order."""
     scale = scale_of(series)
     return is_text(series) if scale is None else not scale.ordered
 
 
 def plain(series: pl.Series) -> pl.Series:
-    """A categorical of numbers as numbers, and an unordered one without codes as text."""
+    """Removes a categorical type from a column if that type says nothing about order or codes.
+
+    Categories that are just numbers become numbers, unless they are declared in another order.
+    Unordered categories without codes become text.
+    """
     scale = scale_of(series)
-    if scale is None or (not scale.is_bare and (scale.ordered or scale.codes)):
+    if scale is None:
         return series
     if not scale.is_bare:
-        return series.cast(pl.String)
+        return series if scale.ordered or scale.codes else series.cast(pl.String)
     if scale.ordered and list(scale.codes) != sorted(scale.codes):
         return series.cast(pl.String).cast(pl.Enum(scale.labels))
-    return _gather_numbers(series.name, *categories(series))
+    return _numbers_at(series.name, *categories(series))
 
 
-def _gather_numbers(name: str, numbers: Sequence[Any], index: NDArray[Any]) -> pl.Series:
+def _numbers_at(name: str, numbers: Sequence[Any], index: NDArray[Any]) -> pl.Series:
+    """Builds the column `numbers[index]`, in which an index of -1 gives null."""
     dtype = pl.Float64 if float in map(type, numbers) else pl.Int64
     return keep(pl.Series(name, [*numbers, None], dtype), index.astype(int) % (len(numbers) + 1))
 
 
-def check_labels(option: str, labels: Any) -> list[Label]:
-    """Plain numbers or text from a list that the user gave; a lone value is a list of one."""
+def check_labels(name: str, labels: Any) -> list[Label]:
+    """Returns the value of the option `name` as a list of numbers or text, or refuses it.
+
+    A single value counts as a list of one.
+    """
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         labels = [labels]
-    plain = [label.item() if isinstance(label, np.generic) else label for label in labels]
-    for label in plain:
+    values = [label.item() if isinstance(label, np.generic) else label for label in labels]
+    for label in values:
         if not isinstance(label, Label):
-            raise InputError(f"{option} must list numbers or text, not {label!r}.")
-    return plain
+            raise InputError(f"{name} must list numbers or text, not {label!r}.")
+    return values
 
 
 def missing_codes(missing: Missing, name: str) -> list[Label]:
-    """The codes that mean no answer in the column `name`."""
+    """Returns the codes that mean no answer in the column `name`."""
     codes = missing.get(name) if isinstance(missing, Mapping) else missing
     if isinstance(codes, list | tuple):
         codes = [code for code in codes if code is not None]
@@ -191,88 +194,96 @@ def missing_codes(missing: Missing, name: str) -> list[Label]:
 
 
 def missing_columns(missing: Missing) -> list[str]:
-    """The columns that `missing` names, which must exist like any other."""
+    """Returns the columns for which the `missing` option lists codes by name."""
     return list(missing) if isinstance(missing, Mapping) else []
 
 
 def apply_missing(series: pl.Series, missing: Missing) -> pl.Series:
-    """The column with null for its missing codes. Text that is then all numbers becomes numeric.
+    """Replaces a column's missing codes with null. Text that is then all numbers becomes numeric.
 
     Empty text is missing too, as it is in a file.
     """
     codes = missing_codes(missing, series.name)
     if series.dtype == pl.String and series.min() == "":
-        series = _blank(series, unnamed(series).eq_missing("").to_numpy())
+        series = _set_null(series, unnamed(series).eq_missing("").to_numpy())
     if not codes:
         return series
-    if not is_text(series):
-        wanted = [number for code in codes if (number := _number(code)) is not None]
-        if not series.dtype.is_numeric():
-            return series
-        for code in codes:
-            if isinstance(code, str) and _SEVERAL.fullmatch(code):
-                raise InputError(
-                    f"The missing code {code!r} is not one number. List each code by itself, as in "
-                    "missing=[98, 99] or --missing 98,99."
-                )
-        values = _array(series)
-        with np.errstate(over="ignore"):
-            hits = [values == number for number in wanted]
-        return _blank(series, np.logical_or.reduce(hits)) if hits else series
-    if (scale := scale_of(series)) is not None:
-        gone = _missing_labels(scale, codes)
-        return (
-            series.cast(pl.String).cast(scale.without(gone).dtype, strict=False) if gone else series
-        )
+    if series.dtype.is_numeric():
+        return _without_number_codes(series, codes)
+    if (scale := scale_of(series)) is None:
+        return _without_text_codes(series, codes) if is_text(series) else series
+    if gone := _missing_labels(scale, codes):
+        return series.cast(pl.String).cast(scale.without(gone).dtype, strict=False)
+    return series
+
+
+def _without_number_codes(series: pl.Series, codes: Sequence[Label]) -> pl.Series:
+    for code in codes:
+        if isinstance(code, str) and _SEVERAL_NUMBERS.fullmatch(code):
+            raise InputError(
+                f"The missing code {code!r} is not one number. List each code by itself, as in "
+                "missing=[98, 99] or --missing 98,99."
+            )
+    values = _array(series)
+    with np.errstate(over="ignore"):
+        hits = [values == number for number in map(_number, codes) if number is not None]
+    return _set_null(series, np.logical_or.reduce(hits)) if hits else series
+
+
+def _without_text_codes(series: pl.Series, codes: Sequence[Label]) -> pl.Series:
     words = {str(tidy(code)) for code in codes}
     labels, index = categories(series)
-    if all(label in words or _number(label) is not None for label in labels):
+    is_numeric = all(label in words or _number(label) is not None for label in labels)
+    if is_numeric:
         # In a column of numbers, the code 99 may be written 99.0.
-        coded = set(map(_number, codes)) - {None}
-        words |= {str(label) for label in labels if _number(label) in coded}
-    hit = np.array([label in words for label in labels] + [False])
-    if not hit.any():
-        return series
-    rest = [None if label in words else label for label in labels]
-    numbers = [_number(label) for label in rest]
-    if numbers.count(None) > rest.count(None) or all(hit[:-1]):
-        return _blank(series, hit[index])
-    return _gather_numbers(series.name, [None if n is None else tidy(n) for n in numbers], index)
+        numbers = set(map(_number, codes)) - {None}
+        words |= {str(label) for label in labels if _number(label) in numbers}
+    is_code = [label in words for label in labels]
+    if not is_numeric or all(is_code) or not any(is_code):
+        return _set_null(series, np.array([*is_code, False])[index])
+    values = [None if label in words else tidy(float(label)) for label in labels]
+    return _numbers_at(series.name, values, index)
 
 
 def _missing_labels(scale: Scale, codes: Sequence[Label]) -> set[str]:
-    """Text names a label, or failing that a code. A number names a code if the scale has any."""
-    by_code = {str(code): label for label, code in scale.code_of.items()}
-    gone = set()
+    """Returns the labels of a scale that the missing codes refer to.
+
+    Text refers to a label, or failing that to a code. A number refers to a code if the scale has
+    numeric codes.
+    """
+    label_of = {str(code): label for label, code in scale.code_of.items()}
+    labels = set()
     for code in codes:
         word = str(tidy(code))
-        is_label = word in scale.labels and (isinstance(code, str) or not scale.is_numeric)
-        gone.add(word if is_label else by_code.get(word))
-    return {label for label in gone if label is not None}
+        if word in scale.labels and (isinstance(code, str) or not scale.is_numeric):
+            labels.add(word)
+        elif word in label_of:
+            labels.add(label_of[word])
+    return labels
 
 
-def check_codes_can_match(frame: pl.DataFrame, missing: Missing) -> None:
-    """Refuses a number named for categories that are words without codes, as in `read_spss`."""
-    for name in missing_columns(missing):
-        series = frame.get_column(name, default=None)
-        scale, codes = None if series is None else scale_of(series), missing_codes(missing, name)
-        if scale is None or scale.codes or not codes or _missing_labels(scale, codes):
-            continue
-        words = [label for label in scale.labels if label[:1].isalpha()]
-        if not words or any(isinstance(code, str) for code in codes):
-            continue
+def check_codes_can_match(series: pl.Series, codes: Sequence[Label]) -> None:
+    """Refuses numeric missing codes for a column that has kept its labels and lost its codes.
+
+    pandas' `read_spss` makes such columns. The codes would silently match no row.
+    """
+    scale = scale_of(series)
+    if scale is None or scale.codes or not codes or _missing_labels(scale, codes):
+        return
+    words = [label for label in scale.labels if label[:1].isalpha()]
+    if words and not any(isinstance(code, str) for code in codes):
         raise InputError(
-            f"missing= lists the code {codes[0]}, but column {name!r} holds labels in place of "
-            f"codes: {words[-1]!r} is one. List the label, or read the file with unioda.read(), "
-            "which keeps both."
+            f"{option('missing')} lists the code {codes[0]}, but column {series.name!r} holds "
+            f"labels in place of codes: {words[-1]!r} is one. List the label, or read the file "
+            "with unioda.read(), which keeps both."
         )
 
 
 def check_stray_words(series: pl.Series, remedy: str, *, in_use: bool = True) -> None:
-    """Refuses text that is really numbers with a word among them, lest it pass for categories.
+    """Refuses a text column that is really numbers, which would otherwise pass for categories.
 
-    `remedy` says how to ask for categories all the same. A column not yet `in_use` may be a short
-    scale whose words hold numbers, such as 0, 1, 2, 3+.
+    `remedy` tells the user how to ask for categories all the same. A column that is not yet
+    `in_use` by an analysis is judged more leniently: it may be a short scale such as 0, 1, 2, 3+.
     """
     if series.dtype != pl.String:
         return
@@ -285,58 +296,58 @@ def check_stray_words(series: pl.Series, remedy: str, *, in_use: bool = True) ->
     numbers = len(distinct) - len(words)
     amounts = in_use and len(distinct) > 2 and all(map(_AMOUNT.match, distinct))
     if amounts and (signed := sorted(word for word in distinct if re.search("[, /%$€£¥]", word))):
+        decimal = option("decimal", ",", python='decimal=","')
         raise InputError(
             f"Column {series.name!r} holds text such as {signed[0][:60]!r}, which may be "
-            'numbers. If so, convert it, or read the file with decimal="," if that is its '
+            f"numbers. If so, convert it, or read the file with {decimal} if that is its "
             f"decimal mark. If it holds categories, {remedy}."
         )
-    if not numbers and len(words) <= 20:
+    if not words and numbers > 20 and in_use:
+        raise InputError(
+            f"Column {series.name!r} holds numbers as text. Convert it to numbers, "
+            f"or {remedy} if they are categories."
+        )
+    if not words or (not numbers and len(words) <= 20):
         return
-    some = distinct[:1000]
-    if in_use and len(some) > 20 and 2 * sum(bool(_FIGURES.match(w)) for w in some) > len(some):
+    sample = distinct[:1000]
+    figures = sum(bool(_FIGURES.match(word)) for word in sample)
+    if in_use and len(sample) > 20 and 2 * figures > len(sample):
         numbers = len(distinct)
-    if not len(words):
-        if numbers > 20 and in_use:
-            raise InputError(
-                f"Column {series.name!r} holds numbers as text. Convert it to numbers, "
-                f"or {remedy} if they are categories."
-            )
-        return
     labels, index = categories(cells)
     stray = np.array([not _WRITTEN_NUMBER.match(str(label)) for label in labels] + [False])[index]
-    numeric = (
-        numbers > max(4, len(words) - 1) or 2 * stray.sum() < len(series) - series.null_count()
-    )
-    if numeric and (in_use or numbers > 10 or not all(re.search("[0-9]", w) for w in words)):
+    mostly_numbers = numbers > max(4, len(words) - 1) or 2 * stray.sum() < series.count()
+    may_be_scale = numbers <= 10 and all(re.search("[0-9]", word) for word in words)
+    if mostly_numbers and (in_use or not may_be_scale):
         raise _not_a_number(series, int(stray.argmax()), f" If it holds categories, {remedy}.")
 
 
-def _not_a_number(series: pl.Series, row: int, more: str = "") -> InputError:
+def _not_a_number(series: pl.Series, row: int, advice: str = "") -> InputError:
     return InputError(
         f"Column {series.name!r} should hold numbers, but row {row + 1:,} has "
-        f"{series[row][:60]!r}. Correct it, or list it in missing= if it means no answer.{more}"
+        f"{series[row][:60]!r}. Correct it, or list it in {option('missing')} if it means no "
+        f"answer.{advice}"
     )
 
 
-def _blank(series: pl.Series, rows: Flags) -> pl.Series:
+def _set_null(series: pl.Series, rows: Flags) -> pl.Series:
     return unnamed(series).set(pl.Series(rows), None).alias(series.name) if rows.any() else series
 
 
-def _number(label: Label | None) -> float | None:
+def _number(label: Label) -> float | None:
     try:
-        return None if label is None else float(label)
+        return float(label)
     except (ValueError, OverflowError):
         return None
 
 
 def tidy(label: Label) -> Label:
-    """A whole number as an int, so that a level reads 3 and not 3.0."""
+    """Turns a whole float into an int, so that a level reads 3 and not 3.0. Other labels stay."""
     whole = isinstance(label, float) and label.is_integer() and abs(label) < 2**53
     return int(label) if whole else label
 
 
 def present(series: pl.Series) -> Flags | None:
-    """Which rows are neither null nor NaN; None when all are."""
+    """Marks the rows of a column that are neither null nor NaN. None means that all are present."""
     if series.dtype.is_float():
         values = _array(series)
         return ~np.isnan(values) if len(values) and np.isnan(values.min()) else None
@@ -344,7 +355,10 @@ def present(series: pl.Series) -> Flags | None:
 
 
 def unnamed(series: pl.Series) -> pl.Series:
-    """polars takes a name such as ^b$ for a pattern, and then fails to find the column itself."""
+    """Returns the column with an empty name, which makes it safe for polars' methods.
+
+    polars takes a name such as ^b$ for a pattern, and then fails to find the column itself.
+    """
     return series.alias("")
 
 
@@ -353,34 +367,46 @@ def null_rows(series: pl.Series) -> Flags:
 
 
 def keep(series: pl.Series, rows: Ints | None) -> pl.Series:
-    """The given rows; None means all."""
-    return series if rows is None else unnamed(series).gather(rows).alias(series.name)
+    """Returns the column's values at the positions `rows`, or the whole column for None."""
+    # Indexing goes straight to the kernel, whereas `Series.gather` first plans a query.
+    return series if rows is None else series[rows]
 
 
 def _array(series: pl.Series) -> NDArray[Any]:
-    """A numeric or Boolean column in its own type if NumPy has it, and as floats with any null."""
-    wide = isinstance(series.dtype, pl.Decimal | pl.Int128 | pl.UInt128 | pl.Null)
-    if wide or (series.null_count() and not series.dtype.is_float()):
+    """Converts a numeric or Boolean column to NumPy, and refuses any other column.
+
+    The type stays if NumPy has it and there are no nulls. Otherwise the values become floats.
+    """
+    dtype = series.dtype
+    if not (dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
+        raise InputError(
+            f"Column {series.name!r} has the type {dtype.base_type()}. "
+            "Convert it to numbers or text, or leave it out."
+        )
+    wide = isinstance(dtype, pl.Decimal | pl.Int128 | pl.UInt128 | pl.Null)
+    if wide or (series.null_count() and not dtype.is_float()):
         series = series.cast(pl.Float64)
     return series.to_numpy()
 
 
 def as_floats(series: pl.Series) -> Floats:
-    """The column's numbers or codes, with NaN for a missing one. Often a read-only view."""
-    if is_text(series):
-        labels, index = categories(series)
-        code_of = value_labels(series)
-        numbers = [read_number(code_of.get(str(label), label)) for label in labels]
-        if None in numbers:
-            row = int(np.array([number is None for number in numbers] + [False])[index].argmax())
-            raise _not_a_number(series, row)
-        return np.array([*numbers, None], np.float64).take(index)
-    _check_type(series)
-    return _array(series).astype(np.float64, copy=False)
+    """Returns a column's numbers, or the codes of its labels, with NaN where one is missing.
+
+    The array is often a read-only view of the column.
+    """
+    if not is_text(series):
+        return _array(series).astype(np.float64, copy=False)
+    labels, index = categories(series)
+    code_of = value_labels(series)
+    numbers = [read_number(code_of.get(str(label), label)) for label in labels]
+    if None in numbers:
+        row = int(np.array([number is None for number in numbers] + [False])[index].argmax())
+        raise _not_a_number(series, row)
+    return np.array([*numbers, None], np.float64).take(index)
 
 
 def check_finite(values: Floats, name: str, rows: Ints | None = None) -> None:
-    """Refuses infinite values. `rows` are their positions in the user's data."""
+    """Refuses infinite values. `rows` gives the position of each value in the user's data."""
     if (infinite := np.isinf(values)).any():
         row = int(infinite.argmax())
         raise InputError(
@@ -389,35 +415,38 @@ def check_finite(values: Floats, name: str, rows: Ints | None = None) -> None:
         )
 
 
-def _check_type(series: pl.Series) -> None:
-    if not (series.dtype.is_numeric() or series.dtype in (pl.Boolean, pl.Null)):
-        raise InputError(
-            f"Column {series.name!r} has the type {series.dtype.base_type()}. "
-            "Convert it to numbers or text, or leave it out."
-        )
-
-
 def categories(
     series: pl.Series, threads: int | None = 1
 ) -> tuple[list[Label], NDArray[np.integer[Any]]]:
-    """The distinct values in order, and each row's position among them (-1 if it has none).
+    """Returns a column's distinct values, and each row's position among them (-1 if missing).
 
-    An Enum keeps its own order; anything else is sorted.
+    The values of an Enum come in their declared order. Any others are sorted.
     """
+    labels: list[Any]
     if isinstance(series.dtype, pl.Enum):
         names = series.dtype.categories.to_list()
+        scale = Scale.parse(names, series.name)
         used, index = categories(unnamed(series).to_physical(), threads)
-        scale, found = Scale.parse(names, series.name), [names[int(code)] for code in used]
-        return [scale.code_of[name] for name in found] if scale.is_bare else found, index
+        labels = [names[int(place)] for place in used]
+        return [scale.code_of[label] for label in labels] if scale.is_bare else labels, index
     if is_text(series):
         text = unnamed(series).cast(pl.String)
-        found = sorted(text.unique().drop_nulls().to_list())
-        return found, categories(text.cast(pl.Enum(found)).to_physical())[1]
-    _check_type(series)
-    if (counted := _short_scale(series, threads)) is not None:
-        return counted
+        labels = sorted(text.unique().drop_nulls().to_list())
+        return labels, categories(text.cast(pl.Enum(labels)).to_physical())[1]
     values = _array(series)
-    distinct = _distinct(values)
+    if len(series) >= 5_000 and not series.null_count():
+        # Whole numbers in a narrow range need no sort. The core returns None for any others.
+        numbers = np.ascontiguousarray(values.view("u1") if values.dtype == np.bool_ else values)
+        with running("Levels", threads, progress=False) as runner:
+            coded = _core.code_whole_numbers(runner, numbers)
+        if coded is not None:
+            labels, codes = coded
+            return list(map(bool, labels) if series.dtype == pl.Boolean else labels), codes
+    # `numpy.unique` would slow start-up by importing `numpy.ma`. NaN differs from itself.
+    ordered = np.sort(values)
+    is_first = ordered == ordered
+    is_first[1:] &= ordered[1:] != ordered[:-1]
+    distinct = ordered[is_first]
     index = np.searchsorted(distinct, values).astype(np.int32)
     index[index == len(distinct)] = -1
     if series.dtype == pl.Boolean:
@@ -428,56 +457,32 @@ def categories(
     return list(map(tidy, labels)) if distinct.dtype.kind == "f" else labels, index
 
 
-def _distinct(values: NDArray[Any]) -> NDArray[Any]:
-    """Sorted and without NaN. `numpy.unique` would slow start-up by importing `numpy.ma`."""
-    ordered = np.sort(values)
-    first: Flags = ordered == ordered
-    first[1:] &= ordered[1:] != ordered[:-1]
-    return ordered[first]
-
-
-def _short_scale(series: pl.Series, threads: int | None) -> tuple[list[Label], Codes] | None:
-    """`categories` without a sort, for complete whole numbers in a narrow range."""
-    if series.null_count() or len(series) < 5_000:
-        return None
-    values = np.ascontiguousarray(_array(series))
-    with running("Levels", threads, progress=False) as runner:
-        coded = _core.code_whole_numbers(
-            runner, values.view("u1") if values.dtype == np.bool_ else values
-        )
-    if coded is None:
-        return None
-    found, codes = coded
-    return list(map(bool, found) if series.dtype == pl.Boolean else found), codes
-
-
-def positions(found: Sequence[Label], known: Sequence[Label]) -> list[int | None]:
-    """Where each found label stands among the known. The number 3 matches the text "3"."""
-    place: dict[object, int] = {str(tidy(label)): code for code, label in enumerate(known)}
-    place |= {label: code for code, label in enumerate(known)}
-    numeric = all(isinstance(label, Real) for label in known)
-    return [
-        place.get(label, place.get(_number(label) if numeric else str(label))) for label in found
-    ]
+def positions(labels: Sequence[Label], known: Sequence[Label]) -> list[int | None]:
+    """Returns each label's position among the `known`, or None. The number 3 matches "3"."""
+    place_of: dict[object, int] = {str(tidy(label)): place for place, label in enumerate(known)}
+    place_of |= {label: place for place, label in enumerate(known)}
+    convert = _number if all(isinstance(label, Real) for label in known) else str
+    return [place_of.get(label, place_of.get(convert(label))) for label in labels]
 
 
 def match(
     series: pl.Series, known: Sequence[Label], codes: Sequence[Label] = ()
 ) -> tuple[list[Label], NDArray[np.integer[Any]], list[int | None]]:
-    """`categories` of the column, and where each stands among the `known`, whose `codes` are given.
+    """Matches a new column to the `known` categories of a model, whose `codes` may be given.
 
-    Labels match labels. Where either side has only the codes, those are matched.
+    It returns the column's distinct values, each row's position among those, and each value's
+    position among the known (None if it is new). A date or number also matches as text.
     """
-    found, index = categories(dates_as_text(series))
-    places = match_labels(found, value_labels(series), known, codes)
+    labels, index = categories(dates_as_text(series))
+    places = match_labels(labels, value_labels(series), known, codes)
     if None in places:
-        pairs = zip(places, _variants(found, known), strict=True)
-        places = [variant if place is None else place for place, variant in pairs]
-    return found, index, places
+        pairs = zip(places, _positions_across_types(labels, known), strict=True)
+        places = [fallback if place is None else place for place, fallback in pairs]
+    return labels, index, places
 
 
-def _variants(labels: Sequence[Label], known: Sequence[Label]) -> list[int | None]:
-    """Where each label stands among the known, if it is one of them in another type's form."""
+def _positions_across_types(labels: Sequence[Label], known: Sequence[Label]) -> list[int | None]:
+    """Finds each label among the `known`, allowing for other spellings of a date or a number."""
     if (dated := dated_levels(known)) is not None:
         seconds, zoned = dated
         places: dict[float | None, int] = {time: place for place, time in enumerate(seconds)}
@@ -487,20 +492,24 @@ def _variants(labels: Sequence[Label], known: Sequence[Label]) -> list[int | Non
 
 
 def match_labels(
-    found: Sequence[Label],
+    labels: Sequence[Label],
     code_of: Mapping[str, Label],
     known: Sequence[Label],
     codes: Sequence[Label] = (),
 ) -> list[int | None]:
-    """`positions`, for labels that have the codes in `code_of`."""
-    own = [code_of.get(str(label), label) for label in found]
+    """Returns each label's position among the `known`, or None, where either may have codes.
+
+    `code_of` has the codes of `labels`, and `codes` those of `known`. Labels match labels. Where
+    one side has only codes, the codes are matched.
+    """
+    coded = [code_of.get(str(label), label) for label in labels]
     if code_of and not any(isinstance(label, str) for label in known):
-        return positions(own, known)
-    if codes and not any(isinstance(label, str) for label in found):
-        return positions(found, codes)
-    places = positions(found, known)
+        return positions(coded, known)
+    if codes and not any(isinstance(label, str) for label in labels):
+        return positions(labels, codes)
+    places = positions(labels, known)
     if None not in places:
         return places
-    by_code = positions(found, () if code_of else codes)
-    ways = zip(places, positions(own, known), by_code, strict=True)
+    by_code = positions(labels, () if code_of else codes)
+    ways = zip(places, positions(coded, known), by_code, strict=True)
     return [next((place for place in way if place is not None), None) for way in ways]

@@ -1,66 +1,35 @@
-"""From a formula and data to a design matrix and its response."""
+"""Builds the design matrix and the response from a formula and data, in memory or in chunks."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
-from unioda.data.cases import (
-    Cases,
-    amount_codes,
-    check_source,
-    complete_cases,
-    named_columns,
-    row_ids,
-)
-from unioda.data.columns import (
-    Label,
-    Missing,
-    apply_missing,
-    as_floats,
-    categories,
-    check_finite,
-    check_stray_words,
-    dates_as_text,
-    is_text,
-    keep,
-    missing_codes,
-    missing_columns,
-    plain,
-    positions,
-    scale_of,
-    unnamed,
-    value_labels,
-)
+from unioda.data import columns
+from unioda.data.cases import Cases, check_source, complete_cases, named_columns, option_column
+from unioda.data.columns import Missing, categories, keep, missing_columns, unnamed, value_labels
 from unioda.data.formula import Expression, Formula, Product, learning_calls, parse_formula
-from unioda.data.frames import Data, as_frame, check_aligned, check_columns, column
-from unioda.data.provenance import (
-    NO_PROVENANCE,
-    Codebook,
-    Provenance,
-    RowOrder,
-    codebook_of,
-    row_order,
-    without_index,
-)
-from unioda.data.spec import Columns, Factor, Spec, Term, Values, gather, labels, taught_from
+from unioda.data.frames import Data, as_frame, check_aligned
+from unioda.data.provenance import Provenance, RowOrder, codebook_of, row_order, without_index
+from unioda.data.spec import Columns, Factor, Spec, Term, Values, labels, numbers
 from unioda.data.strays import check_quantity
-from unioda.data.transforms import Distribution
+from unioda.data.transforms import Distribution, learn, taught
 from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
-from unioda.errors import InputError
+from unioda.errors import InputError, nearest
 
 MAX_CATEGORIES = 1_000
 MAX_CELLS = 2**32
 STREAM_ROWS = 500_000
 
+_Distributions = dict[Expression, Distribution]
+
 
 class TermCells(NamedTuple):
-    """A term with a categorical part, and for each row the combination of categories it is in."""
+    """A term with a categorical factor, and the combination of categories (cell) of each row."""
 
     name: str
     columns: tuple[int, ...]
@@ -69,21 +38,24 @@ class TermCells(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Design:
+    """The complete rows of the data as a model sees them: a design matrix and a response."""
+
     spec: Spec
     x: Floats
-    """Fortran order, with the intercept first if there is one."""
+    """The design matrix in Fortran order, with the intercept first if there is one."""
     response: pl.Series
     units: Units
     kept: Ints | None
-    """Positions in the user's data; None when they are all of its rows."""
+    """The position of each row in the user's data. It is None when they are all of its rows."""
     dropped: int
+    """The number of cases that were dropped for a missing value."""
     codes: Values = field(repr=False)
-    """For each categorical factor, each row's level."""
-    provenance: Provenance = NO_PROVENANCE
+    """For each categorical factor, the position of each row's level."""
+    provenance: Provenance
     sampling: Sampling = SIMPLE_RANDOM
     """The options from which `units` came."""
     ids: pl.Series | None = None
-    """The user's own name for each row."""
+    """The user's name for each row, if the `id` option was given."""
     order: RowOrder = field(default_factory=dict, repr=False)
 
     @property
@@ -95,32 +67,35 @@ class Design:
         return self.units.counts
 
     def with_units(self, **changes: Any) -> Self:
-        """The same rows with other weights, counts, clusters or strata."""
+        """Returns the same design with other weights, counts, clusters or strata."""
         return replace(self, units=replace(self.units, **changes))
 
     @property
     def rows(self) -> Ints:
+        """The position of each row in the user's data."""
         return np.arange(len(self.x)) if self.kept is None else self.kept
 
     @property
     def n(self) -> int:
-        """The number of cases."""
+        """The number of cases, which is the sum of the counts or else the number of rows."""
         return len(self.x) if self.counts is None else int(self.counts.sum())
 
     def response_floats(self) -> Floats:
-        """The response as numbers. A label counts as its code, or else its place in the scale."""
+        """Returns the response as numbers. A label counts as its code, or its place in the scale."""
         check_quantity(self.response, self.spec.missing)
-        response = plain(self.response)
-        if (scale := scale_of(response)) is not None and scale.ordered:
-            found, index = categories(response)
-            value_of: dict[Label, float] = dict(zip(scale.labels, scale.values, strict=True))
-            return np.array([value_of[label] for label in found], np.float64).take(index)
-        values = as_floats(self.response)
-        check_finite(values, self.response.name, self.kept)
+        response = columns.plain(self.response)
+        if (scale := columns.scale_of(response)) is not None and scale.ordered:
+            is_ascending = scale.is_numeric and list(scale.codes) == sorted(scale.codes)
+            counted_as = scale.codes if is_ascending else range(1, len(scale.labels) + 1)
+            value_of = dict(zip(scale.labels, counted_as, strict=True))
+            levels, index = categories(response)
+            return np.array([value_of[str(level)] for level in levels], np.float64).take(index)
+        values = columns.as_floats(self.response)
+        columns.check_finite(values, self.response.name, self.kept)
         return values
 
     def take(self, rows: Ints | Flags) -> Self:
-        """Some of the rows, with the same columns."""
+        """Returns the design of some of the rows, given by position or by a mask."""
         index: Any = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
         return replace(
             self,
@@ -133,10 +108,13 @@ class Design:
         )
 
     def select(self, names: Collection[str]) -> Self:
-        """The same rows, with only the named terms and any intercept."""
+        """Returns the design of the same rows with only the named terms and any intercept."""
         spec = self.spec.select(names)
-        chosen = [c for term in self.spec.terms if term.name in names for c in term.columns]
-        return replace(self, spec=spec, x=self.x.T[[0] * spec.intercept + chosen].T)
+        chosen = [0] if spec.intercept else []
+        chosen += [
+            place for term in self.spec.terms if term.name in names for place in term.columns
+        ]
+        return replace(self, spec=spec, x=self.x.T[chosen].T)
 
     def fill_unseen(self, means: Floats, seen: Mapping[str, Ints] | None = None) -> Flags:
         """Gives each term its training `means` in the rows of a category that training lacked.
@@ -145,13 +123,17 @@ class Design:
         It changes `x` in place, and returns which rows it changed.
         """
         unseen = np.zeros(len(self.x), np.bool_)
-        for name, columns, cells in self.term_cells():
+        for name, places, cells in self.term_cells():
             rows = np.flatnonzero(cells < 0 if seen is None else ~np.isin(cells, seen[name]))
-            self.x[rows[:, None], columns], unseen[rows] = means[list(columns)], True
+            self.x[rows[:, None], places] = means[list(places)]
+            unseen[rows] = True
         return unseen
 
     def term_cells(self) -> list[TermCells]:
-        """Cell numbers run from 0. A hold-out row with an unseen category has -1."""
+        """Returns each row's combination of categories, for every term with a categorical factor.
+
+        The combinations are numbered from 0. A hold-out row with an unseen category has -1.
+        """
         result = []
         for term in self.spec.terms:
             if term.categorical:
@@ -175,50 +157,47 @@ def build_design(
     wide: bool = False,
     traced: bool = False,
 ) -> Design:
-    """Learns the columns from the rows that are complete, and builds them.
+    """Builds the design matrix and the response of a formula from the complete rows of the data.
 
-    `id` names the rows. A `wide` design, from which terms will be chosen, may outnumber its rows.
-    A `traced` one keeps a trace of the order of the rows, for `compare`.
+    `id` names the rows. A `wide` design, from which terms will be chosen, may have more columns
+    than cases. A `traced` design keeps a trace of the order of the rows, which `compare` needs.
     """
     parsed = parse_formula(formula)
     extras = [*sampling.columns, *named_columns(id)]
     named = parsed.variables
     wanted = None if named is None else [*named, *extras, *missing_columns(missing)]
     frame = as_frame(data, wanted, missing=missing, named=[*parsed.response.variables, *extras])
-    check_aligned(data, id, *sampling.arrays.values())
+    check_aligned(data, id, *sampling.given.values())
     check_source(frame, sampling, missing)
-    codebook = codebook_of(frame)
-    plan = _Plan(parsed, frame.columns, missing, extras, codebook)
-    columns, cases = _usable(plan.variables, frame, plan.missing, sampling)
-    plan.adopt(taught_from(plan.nodes, gather(plan.nodes, columns, cases)))
+    plan = _Plan(parsed, frame, sampling, missing, extras)
+    variables, cases = _read_variables(plan.variables, frame, plan.missing, sampling)
+    if plan.learning_calls:
+        plan.learn(plan.distributions([(variables, cases)]))
     values: dict[str, Any] = {}
     factors = {}
     for name, expression in plan.expressions.items():
-        if _is_categorical(expression, columns):
+        if _is_categorical(expression, variables):
             if expression.kind == "column":
-                check_stray_words(columns[expression.word], f"write C({name})")
-            series = dates_as_text(labels(expression, columns, cases.rows))
-            found, index = categories(series)
-            factors[name] = factor = _categorical(expression, found, value_labels(series))
-            if expression.setting is not None:
-                index = np.array(positions(found, factor.levels or ()), np.int32)[index]
-            values[name] = index
+                columns.check_stray_words(variables[expression.word], f"write C({name})")
+            series = columns.dates_as_text(labels(expression, variables, cases.rows))
+            factors[name], values[name] = _categorical(expression, series)
         else:
             for variable in expression.variables:
-                series = keep(columns[variable], cases.rows)
-                check_quantity(series, missing, codebook.annotations.get(variable))
+                series = keep(variables[variable], cases.rows)
+                check_quantity(series, missing, cases.codebook.annotations.get(variable))
             factors[name] = Factor(expression)
-            values[name] = factors[name].values(columns, cases.rows)
-    spec = plan.spec(factors.__getitem__)
-    design_rows = frame.height if cases.rows is None else len(cases.rows)
-    cases_total = design_rows if cases.units.counts is None else int(cases.units.counts.sum())
-    _check_size(spec, design_rows, math.inf if wide else cases_total)
-    cases.units.check_clusters()
-    design = _assemble(spec, columns, cases, values)
-    notes = (*design.provenance.notes, *plan.notes)
-    provenance, ids = replace(design.provenance, notes=notes), row_ids(id, frame, cases.rows)
-    order = row_order(frame, data) if traced else {}
-    return replace(design, provenance=provenance, sampling=sampling, ids=ids, order=order)
+            values[name] = numbers(expression, variables, cases.rows)
+    spec = plan.spec(factors)
+    _check_size(spec, frame.height if cases.rows is None else len(cases.rows), cases.units, wide)
+    if sampling.clusters is not None:
+        cases.units.check_clusters()
+    return replace(
+        _assemble(spec, variables, cases, values),
+        provenance=replace(cases.provenance, notes=(*cases.provenance.notes, *plan.notes)),
+        sampling=sampling,
+        ids=None if id is None else keep(option_column("id", id, frame, frame.height), cases.rows),
+        order=row_order(frame, data) if traced else {},
+    )
 
 
 def design_from_spec(
@@ -229,19 +208,19 @@ def design_from_spec(
     allow_empty: bool = False,
     unseen: Floats | None = None,
 ) -> Design:
-    """A further chunk or a hold-out sample, with the columns of an existing design.
+    """Builds the design of new rows, such as a hold-out sample, with the columns of a known `spec`.
 
     An unseen category is an error, unless `unseen` gives a value for each design column (the
-    training means) for its term to take. `term_cells` then marks those rows.
+    training means) for its term to take. `Design.term_cells` then marks those rows.
     """
-    variables = list(dict.fromkeys(spec.response.variables + spec.variables))
-    frame = as_frame(data, [*variables, *sampling.columns], missing=spec.missing)
-    columns, cases = _usable(variables, frame, spec.missing, sampling, allow_empty)
+    names = spec.response.variables + spec.variables
+    frame = as_frame(data, [*names, *sampling.columns], missing=spec.missing)
+    variables, cases = _read_variables(names, frame, spec.missing, sampling, allow_empty)
     values = {
-        name: factor.values(columns, cases.rows, lenient=unseen is not None)
+        name: factor.values(variables, cases.rows, lenient=unseen is not None)
         for name, factor in spec.factors.items()
     }
-    design = _assemble(spec, columns, cases, values)
+    design = _assemble(spec, variables, cases, values)
     if unseen is not None:
         design.fill_unseen(unseen)
     return design
@@ -255,43 +234,114 @@ def learn_spec(
     missing: Missing = None,
     read: Callable[[Callable[[Iterator[pl.DataFrame]], Any]], Iterable[Any]] | None = None,
 ) -> Spec:
-    """The spec that `build_design` would find, without holding the rows in memory.
+    """Finds the spec that `build_design` would find, without holding the rows in memory.
 
-    It takes one pass for any categorical predictors, and one for any functions that learn. `read`
-    makes a pass: it applies a function to the chunks of each part of the data, wherever it likes.
+    It takes one pass for any categorical predictors, and one for any calls that learn. `read` makes
+    a pass: it applies a function to the chunks of each part of the data, here or on workers.
     """
-    empty = pl.DataFrame(schema=data.collect_schema())
-    plan = _Plan(
-        parse_formula(formula), empty.columns, missing, sampling.columns, codebook_of(data)
-    )
+    empty = codebook_of(data).attach(pl.DataFrame(schema=data.collect_schema()))
+    plan = _Plan(parse_formula(formula), empty, sampling, missing, sampling.columns)
     read = read or (lambda function: [function(data.collect_batches(chunk_size=STREAM_ROWS))])
-    if any(learning_calls(plan.nodes)):
-        learned = _merged(read(partial(_distributions, plan, sampling)))
-        plan.adopt(taught_from(plan.nodes, learned))
-    typed = {name: column(empty, name) for name in plan.variables}
-    names = [name for name, node in plan.expressions.items() if _is_categorical(node, typed)]
-    seen = _united(read(partial(_distinct, plan, sampling, names))) if names else {}
-
-    def factor(name: str) -> Factor:
-        if name not in names:
-            return Factor(plan.expressions[name])
-        if (found := seen.get(name)) is None or not len(found):
+    if plan.learning_calls and (values := _merge_distributions(read(plan.stream_distributions))):
+        plan.learn(values)
+    seen = _merge_categories(read(plan.stream_categories)) if plan.categorical(empty) else {}
+    factors = {name: Factor(expression) for name, expression in plan.expressions.items()}
+    for name in plan.categorical(empty):
+        if name not in seen or not len(seen[name]):
             raise InputError("The data has no rows without a missing value.")
-        return _categorical(plan.expressions[name], categories(found)[0], value_labels(found))
-
-    return plan.spec(factor)
-
-
-def _distributions(
-    plan: "_Plan", sampling: Sampling, chunks: Iterable[pl.DataFrame]
-) -> dict[Expression, Distribution]:
-    usable = (_usable(plan.variables, chunk, plan.missing, sampling, True) for chunk in chunks)
-    seen = _merged(gather(plan.nodes, columns, cases) for columns, cases in usable)
-    return {call: distribution.condensed() for call, distribution in seen.items()}
+        factors[name], _ = _categorical(plan.expressions[name], seen[name])
+    return plan.spec(factors)
 
 
-def _merged(parts: Iterable[dict[Expression, Distribution]]) -> dict[Expression, Distribution]:
-    total: dict[Expression, Distribution] = {}
+class _Plan:
+    """A formula expanded against the names of a frame's columns, on its way to becoming a `Spec`.
+
+    What is still to be learned from the rows is the categories of its factors, and the numbers of
+    calls such as `center(x)`. `extras` are columns with another role, which `.` leaves out.
+    """
+
+    def __init__(
+        self,
+        formula: Formula,
+        frame: pl.DataFrame,
+        sampling: Sampling,
+        missing: Missing,
+        extras: Sequence[str],
+    ) -> None:
+        names = frame.columns
+        named = [*formula.response.variables, *formula.right.variables, *extras]
+        columns.check_columns([*named, *missing_columns(missing)], names)
+        self.text = formula.text
+        self.response = formula.response
+        self.sampling = sampling
+        self.notes: list[str] = []
+        if formula.variables is None:
+            names, self.notes = without_index(names, named, codebook_of(frame))
+        self.products, self.intercept = formula.expand([n for n in names if n not in extras])
+        if not (self.products or self.intercept):
+            raise InputError("The formula has no predictors and no intercept. Add a predictor.")
+        self.expressions = {node.text: node for product in self.products for node in product}
+        nodes = [self.response, *self.expressions.values()]
+        self.learning_calls = list(dict.fromkeys(learning_calls(nodes)))
+        self.variables = list(dict.fromkeys(name for node in nodes for name in node.variables))
+        by_column = missing_columns(missing)
+        self.missing = {
+            name: codes
+            for name in (*self.variables, *(name for name in extras if name in by_column))
+            if (codes := columns.missing_codes(missing, name)) or name in by_column
+        }
+
+    def distributions(self, chunks: Iterable[tuple[Columns, Cases]]) -> _Distributions:
+        """Gathers the values that each learning call sees in the complete rows of the chunks."""
+        return _merge_distributions(
+            {
+                call: Distribution.of(numbers(call.parts[0], variables, cases.rows), cases.units)
+                for call in self.learning_calls
+            }
+            for variables, cases in chunks
+        )
+
+    def learn(self, seen: _Distributions) -> None:
+        """Gives each learning call its numbers, such as a mean or knots, from its values."""
+        with np.errstate(all="ignore"):
+            learned = {call.text: learn(call, values) for call, values in seen.items()}
+        try:
+            self.response = taught(self.response, learned)
+            self.expressions = {name: taught(e, learned) for name, e in self.expressions.items()}
+        except ValueError as error:
+            raise InputError(f"{error} Rescale its column.") from None
+
+    def categorical(self, frame: pl.DataFrame) -> list[str]:
+        """Names the factors that are categorical, judging by the types of the frame's columns."""
+        typed = {name: frame.get_column(name) for name in self.variables}
+        return [name for name, node in self.expressions.items() if _is_categorical(node, typed)]
+
+    def stream_distributions(self, chunks: Iterable[pl.DataFrame]) -> _Distributions:
+        """Gathers `distributions` over one part of a stream, and condenses them for sending."""
+        seen = self.distributions(map(self._read, chunks))
+        return {call: distribution.condensed() for call, distribution in seen.items()}
+
+    def stream_categories(self, chunks: Iterable[pl.DataFrame]) -> dict[str, pl.Series]:
+        """Gathers the distinct values of each categorical factor over one part of a stream."""
+        return _merge_categories(map(self._category_values, chunks))
+
+    def _category_values(self, chunk: pl.DataFrame) -> dict[str, pl.Series]:
+        variables, cases = self._read(chunk)
+        return {
+            name: columns.dates_as_text(labels(self.expressions[name], variables, cases.rows))
+            for name in self.categorical(chunk)
+        }
+
+    def _read(self, chunk: pl.DataFrame) -> tuple[Columns, Cases]:
+        return _read_variables(self.variables, chunk, self.missing, self.sampling, True)
+
+    def spec(self, factors: dict[str, Factor]) -> Spec:
+        terms = _code_terms(self.products, factors, self.intercept)
+        return Spec(self.text, self.response, self.intercept, (), self.missing).with_terms(terms)
+
+
+def _merge_distributions(parts: Iterable[_Distributions]) -> _Distributions:
+    total: _Distributions = {}
     for part in parts:
         for call, distribution in part.items():
             if total.setdefault(call, distribution) is not distribution:
@@ -299,18 +349,7 @@ def _merged(parts: Iterable[dict[Expression, Distribution]]) -> dict[Expression,
     return total
 
 
-def _distinct(
-    plan: "_Plan", sampling: Sampling, names: Sequence[str], chunks: Iterable[pl.DataFrame]
-) -> dict[str, pl.Series]:
-    """The categories of the named factors."""
-    usable = (_usable(plan.variables, chunk, plan.missing, sampling, True) for chunk in chunks)
-    return _united(
-        {name: dates_as_text(labels(plan.expressions[name], columns, cases.rows)) for name in names}
-        for columns, cases in usable
-    )
-
-
-def _united(parts: Iterable[dict[str, pl.Series]]) -> dict[str, pl.Series]:
+def _merge_categories(parts: Iterable[dict[str, pl.Series]]) -> dict[str, pl.Series]:
     total: dict[str, pl.Series] = {}
     for part in parts:
         for name, series in part.items():
@@ -320,58 +359,19 @@ def _united(parts: Iterable[dict[str, pl.Series]]) -> dict[str, pl.Series]:
     return total
 
 
-class _Plan:
-    """A formula expanded against the data's column names, before any row is looked at."""
-
-    def __init__(
-        self,
-        formula: Formula,
-        names: Sequence[str],
-        missing: Missing,
-        extras: Sequence[str],
-        codebook: Codebook,
-    ) -> None:
-        named = formula.response.variables + formula.right.variables
-        check_columns([*named, *extras, *missing_columns(missing)], names)
-        self.formula, self.response = formula, formula.response
-        self.notes: list[str] = []
-        if formula.variables is None:
-            names, self.notes = without_index(names, [*named, *extras], codebook)
-        self.products, self.intercept = formula.expand([n for n in names if n not in extras])
-        if not (self.products or self.intercept):
-            raise InputError("The formula has no predictors and no intercept. Add a predictor.")
-        self.expressions = {node.text: node for product in self.products for node in product}
-        self.variables = list(dict.fromkeys(name for node in self.nodes for name in node.variables))
-        coded = [*self.variables, *(extras if amount_codes(missing) else ())]
-        self.missing = {
-            name: codes
-            for name in coded
-            if (codes := missing_codes(missing, name)) or name in missing_columns(missing)
-        }
-
-    @property
-    def nodes(self) -> list[Expression]:
-        return [self.response, *self.expressions.values()]
-
-    def adopt(self, taught: Sequence[Expression]) -> None:
-        """Takes `nodes` back with what they have learned from the rows."""
-        self.response, *nodes = taught
-        self.expressions = {node.text: node for node in nodes}
-
-    def spec(self, factor: Callable[[str], Factor]) -> Spec:
-        factors = {name: factor(name) for name in self.expressions}
-        terms = _code_terms(self.products, factors, self.intercept)
-        blank = Spec(self.formula.text, self.response, self.intercept, (), self.missing)
-        return blank.with_terms(terms)
-
-
 def _code_terms(
     products: Sequence[Product], factors: dict[str, Factor], intercept: bool
 ) -> list[Term]:
-    """Treatment contrasts: a factor loses its first level if earlier terms span the rest."""
+    """Codes the terms by treatment contrasts, as R does.
+
+    A categorical factor loses the column of its first level if earlier terms span the rest of its
+    term, since that column would be redundant.
+    """
     terms = []
     # For each product of numeric factors, the sets of categorical ones already crossed with it.
-    spanned: dict[frozenset[str], list[frozenset[str]]] = {frozenset(): [frozenset()] * intercept}
+    spanned: dict[frozenset[str], list[frozenset[str]]] = {}
+    if intercept:
+        spanned[frozenset()] = [frozenset()]
     for product in products:
         names = [node.text for node in product]
         numeric = frozenset(name for name in names if factors[name].levels is None)
@@ -388,52 +388,63 @@ def _code_terms(
     return terms
 
 
-def _usable(
-    variables: Sequence[str],
+def _read_variables(
+    names: Sequence[str],
     frame: pl.DataFrame,
     missing: Missing,
     sampling: Sampling,
     allow_empty: bool = False,
 ) -> tuple[Columns, Cases]:
-    columns = {name: apply_missing(column(frame, name), missing) for name in variables}
-    cases = complete_cases(
-        list(columns.values()),
-        frame,
-        sampling,
-        missing=missing,
-        allow_empty=allow_empty,
-    )
-    return columns, cases
+    """Returns the named columns with null for their missing codes, and the rows that are usable."""
+    variables = {name: columns.apply_missing(frame.get_column(name), missing) for name in names}
+    series = list(variables.values())
+    cases = complete_cases(series, frame, sampling, missing=missing, allow_empty=allow_empty)
+    return variables, cases
 
 
-def _assemble(spec: Spec, columns: Columns, cases: Cases, values: Values) -> Design:
-    response = labels(spec.response, columns, cases.rows)
-    codes = {name: values[name] for name, f in spec.factors.items() if f.levels is not None}
+def _assemble(spec: Spec, variables: Columns, cases: Cases, values: Values) -> Design:
+    response = labels(spec.response, variables, cases.rows)
+    codes = {name: values[name] for name, factor in spec.factors.items() if factor.levels}
     x = spec.fill(values, len(response))
-    return Design(
-        spec, x, response, cases.units, cases.rows, cases.dropped, codes, cases.provenance
-    )
+    dropped = cases.provenance.dropped
+    return Design(spec, x, response, cases.units, cases.rows, dropped, codes, cases.provenance)
 
 
-def _is_categorical(expression: Expression, columns: Columns) -> bool:
+def _is_categorical(expression: Expression, variables: Columns) -> bool:
     if expression.kind != "column":
         return expression.asks_categories
-    series = columns[expression.word]
-    return is_text(series) or series.dtype == pl.Boolean
+    series = variables[expression.word]
+    return columns.is_text(series) or series.dtype == pl.Boolean
 
 
-def _categorical(
-    expression: Expression, found: Sequence[Label], code_of: Mapping[str, Label]
-) -> Factor:
-    _check_categories(expression.text, len(found))
-    if math.inf in found or -math.inf in found:
+def _categorical(expression: Expression, series: pl.Series) -> tuple[Factor, Any]:
+    """Makes a factor of the categories in `series`, and returns it with each row's level.
+
+    The levels keep the order of the categories, except that a baseline chosen by `ref` is first.
+    """
+    levels, index = categories(series)
+    _check_categories(expression.text, len(levels))
+    if math.inf in levels or -math.inf in levels:
         raise InputError(f"{expression.text} has infinite values. Make them missing.")
-    if len(found) == 1:
+    if len(levels) == 1:
         raise InputError(
-            f"{expression.text} has only one category, {found[0]!r}, in the rows that are "
+            f"{expression.text} has only one category, {levels[0]!r}, in the rows that are "
             "complete. Remove it from the formula."
         )
-    return Factor.of_categories(expression, found, code_of)
+    code_of = value_labels(series)
+    codes = [code_of[str(level)] for level in levels] if code_of else []
+    if expression.setting is not None:
+        (baseline,) = columns.match_labels([expression.setting], {}, levels, codes)
+        if baseline is None:
+            raise InputError(
+                f"The baseline of {expression.text} is not a category of the complete rows. "
+                + nearest(expression.setting, levels)
+            )
+        order = sorted(range(len(levels)), key=lambda place: place != baseline)
+        levels = [levels[place] for place in order]
+        codes = [codes[place] for place in order] if codes else []
+        index = np.argsort(order).astype(np.int32)[index]
+    return Factor(expression, tuple(levels), tuple(codes)), index
 
 
 def _check_categories(name: str, count: int) -> None:
@@ -444,9 +455,11 @@ def _check_categories(name: str, count: int) -> None:
         )
 
 
-def _check_size(spec: Spec, rows: int, cases: float) -> None:
+def _check_size(spec: Spec, rows: int, units: Units, wide: bool) -> None:
+    """Refuses a design too large for memory or, unless it is `wide`, too large for its cases."""
     width = len(spec.columns)
-    if width > cases:
+    cases = rows if units.counts is None else int(units.counts.sum())
+    if width > cases and not wide:
         widest = max(spec.terms, key=lambda term: term.width)
         blame = f" ({widest.name} makes {widest.width:,})" if widest.width > 1 else ""
         raise InputError(

@@ -47,7 +47,7 @@ _FUNCTIONS: dict[str, Callable[..., Floats]] = {
 
 
 def quote(name: str) -> str:
-    """A column's name as a formula must spell it."""
+    """Spells a column's name for a formula, between backticks if it needs them."""
     plain = re.fullmatch(_NAME, name) and name != INTERCEPT
     return name if plain else "`" + name.replace("`", "``") + "`"
 
@@ -67,11 +67,11 @@ class Expression:
     setting: str | None = None
     """A call's second argument: the baseline of C, the degree of poly or the df of s."""
     learned: tuple[float, ...] = ()
-    """What a call took from the training rows. See `transforms.Learned`."""
+    """The numbers that a call took from the training rows. See `transforms.Learned`."""
 
     @cached_property
     def text(self) -> str:
-        """The standard spelling, which parses back to the same tree."""
+        """The expression in its standard spelling, which parses back to the same tree."""
         inner = [part.text for part in self.parts]
         match self.kind:
             case "column":
@@ -95,21 +95,26 @@ class Expression:
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
+        """The names of the columns that the expression uses, in order of appearance."""
         if self.kind == "column":
             return (self.word,)
         return tuple(dict.fromkeys(name for part in self.parts for name in part.variables))
 
-    @property
+    @cached_property
     def asks_categories(self) -> bool:
+        """Whether the expression is a call of `C()`, which makes its argument categorical."""
         return self.kind == "call" and self.word == "C"
 
-    @property
+    @cached_property
     def has_columns(self) -> bool:
-        """Whether it is a spline or a polynomial, which can fill several columns."""
+        """Whether the expression is a spline or a polynomial, which can fill several columns."""
         return self.kind == "call" and self.word in ("s", "poly")
 
     def evaluate(self, numbers: Callable[[str], Floats]) -> Floats:
-        """Its value over the columns that `numbers` supplies. Of several columns, the first."""
+        """Computes the expression, with `numbers` supplying each column's values by name.
+
+        For a spline or a polynomial this gives the first column.
+        """
         if self.kind == "column":
             return numbers(self.word)
         if self.kind == "number":
@@ -125,17 +130,31 @@ class Expression:
 
 
 Product = tuple[Expression, ...]
+"""The factors that are multiplied in one term. A main effect has just one."""
 _Products = dict[frozenset[str], Product]
 
 
 @dataclass(frozen=True)
 class Formula:
+    """A parsed formula: its outcome, and the syntax tree of the right of the `~`."""
+
     text: str
     response: Expression
     right: Expression
 
     def expand(self, columns: Sequence[str]) -> tuple[list[Product], bool]:
-        """The terms in R's order, and whether there is an intercept. `.` stands for `columns`."""
+        """Returns the terms in R's order, and whether there is an intercept.
+
+        A `.` in the formula stands for all of `columns` but the outcome.
+        """
+        return self._expand(columns) if self.variables is None else self._expansion_without_dot
+
+    @cached_property
+    def _expansion_without_dot(self) -> tuple[list[Product], bool]:
+        # Parsed formulas are cached, so repeated fits of one formula expand it once.
+        return self._expand(())
+
+    def _expand(self, columns: Sequence[str]) -> tuple[list[Product], bool]:
         expansion = _Expansion([name for name in columns if name not in self.response.variables])
         products = expansion.products(self.right)
         if frozenset([self.response.text]) in products:
@@ -146,9 +165,9 @@ class Formula:
         terms = [tuple(sorted(term, key=lambda f: place[f.text])) for term in products.values()]
         return sorted(terms, key=len), expansion.intercept
 
-    @property
+    @cached_property
     def variables(self) -> tuple[str, ...] | None:
-        """The columns that are named, or None if a `.` asks for all the rest."""
+        """The columns that the formula names, or None if a `.` asks for all the rest."""
         if _has_dot(self.right):
             return None
         return tuple(dict.fromkeys(self.response.variables + self.right.variables))
@@ -159,6 +178,7 @@ def _has_dot(node: Expression) -> bool:
 
 
 def parse_formula(text: object) -> Formula:
+    """Parses text such as "y ~ a + b", or raises an `InputError` that says what is wrong."""
     if not isinstance(text, str):
         raise InputError(
             f"The formula must be text such as 'y ~ a + b', not {type(text).__name__}. "
@@ -188,7 +208,7 @@ def _parse_formula(text: str) -> Formula:
 
 
 def parse_factor(text: str) -> Expression:
-    """One column or function of columns, from its standard spelling."""
+    """Parses one column or function of columns, such as "log(x)", as a saved model spells it."""
     parser = _Parser(text)
     node = parser.expression()
     parser.expect("")
@@ -204,6 +224,10 @@ def _checked_factor(node: Expression) -> Expression:
 
 
 def _check_arithmetic(node: Expression, *, may_learn: bool) -> None:
+    """Refuses anything within a function's argument that is not plain arithmetic.
+
+    A call that learns, such as `center(x)`, is allowed only if `may_learn` is true.
+    """
     learns = node.kind == "call" and node.word in LEARNING
     is_term = node.kind == "dot" or node.asks_categories or node.has_columns
     if is_term or ":" in node.operators or (learns and not may_learn):
@@ -227,7 +251,7 @@ _HINTS = {
 
 
 class _Parser:
-    """Precedence climbing. Terms and the arithmetic inside functions share one grammar."""
+    """Parses a formula by precedence climbing. Terms and arithmetic share one grammar."""
 
     def __init__(self, text: str) -> None:
         if len(text) > MAX_CHARACTERS:
@@ -236,22 +260,23 @@ class _Parser:
                 "Write . for all the other columns."
             )
         self.tokens = ["**" if token == "^" else token for token in _TOKEN.findall(text)] + [""]
-        self.at = 0
+        self.position = 0
 
     def expression(self, lowest: int = 1, depth: int = 0) -> Expression:
+        """Parses operands for as long as their operators have at least the `lowest` precedence."""
         if depth > MAX_DEPTH:
             raise InputError(f"The formula is nested more than {MAX_DEPTH} deep. Simplify it.")
         node = self._operand(depth)
-        while (level := _PRECEDENCE.get(self.tokens[self.at], 0)) >= lowest:
+        while (level := _PRECEDENCE.get(self.tokens[self.position], 0)) >= lowest:
             parts, operators = [node], []
-            while _PRECEDENCE.get(self.tokens[self.at]) == level:
+            while _PRECEDENCE.get(self.tokens[self.position]) == level:
                 operators.append(self._take())
                 parts.append(self.expression(min(level + 1, _POWER), depth + 1))
             node = Expression("chain", parts=tuple(parts), operators=tuple(operators))
         return node
 
     def _operand(self, depth: int) -> Expression:
-        token = self.tokens[self.at]
+        token = self.tokens[self.position]
         if token == "-":
             self._take()
             return Expression("negate", parts=(self.expression(_POWER, depth + 1),))
@@ -266,7 +291,7 @@ class _Parser:
         if not re.match(_NAME, token):
             raise self._unexpected("a column's name")
         self._take()
-        if self.tokens[self.at] != "(":
+        if self.tokens[self.position] != "(":
             return Expression("column", token)
         function = {"factor": "C", "as.factor": "C"}.get(token, token.removeprefix("np."))
         if function not in (known := ["C", *_FUNCTIONS, *LEARNING]):
@@ -286,10 +311,11 @@ class _Parser:
         return Expression(kind, word, (inner,), setting=setting)
 
     def _setting(self, function: str) -> str:
+        """Parses the second argument of `C`, `poly` or `s`, and returns it as text."""
         if self._skip(_SETTINGS[function]):
             self.expect("=")
-        sign = "-" * self._skip("-")
-        token = self.tokens[self.at]
+        sign = "-" if self._skip("-") else ""
+        token = self.tokens[self.position]
         if function != "C":
             least = 2 if function == "s" else 1
             if sign + token not in map(str, range(least, MAX_DEGREE + 1)):
@@ -305,33 +331,38 @@ class _Parser:
         raise InputError('Give the baseline as a number or in quotes, as in C(g, ref="a").')
 
     def _skip(self, token: str) -> bool:
-        found = self.tokens[self.at] == token
-        self.at += found
-        return found
+        """Moves past the next token if it is this one, and tells whether it was."""
+        is_next = self.tokens[self.position] == token
+        self.position += is_next
+        return is_next
 
     def _take(self) -> str:
-        self.at += 1
-        return self.tokens[self.at - 1]
+        self.position += 1
+        return self.tokens[self.position - 1]
 
     def expect(self, token: str) -> None:
-        if self.tokens[self.at] != token:
+        if self.tokens[self.position] != token:
             raise self._unexpected(repr(token) if token else "+ or the end")
         self._take()
 
     def _unexpected(self, wanted: str) -> InputError:
-        token = self.tokens[self.at]
-        found = f"has {token[:40]!r}" if token else "ends"
-        before = " ".join(self.tokens[max(0, self.at - 3) : self.at])[-60:]
+        token = self.tokens[self.position]
+        problem = f"has {token[:40]!r}" if token else "ends"
+        before = " ".join(self.tokens[max(0, self.position - 3) : self.position])[-60:]
         where = f"after {before!r}" if before else "at its start"
         hint = _HINTS.get(token, "")
         return InputError(
-            f"The formula {found} {where}, where it needs {wanted}. {hint}"
+            f"The formula {problem} {where}, where it needs {wanted}. {hint}"
             "A name with spaces or signs goes between backticks, as in `my column`."
         )
 
 
 class _Expansion:
-    """The algebra of terms: sums, removals, crossings and powers."""
+    """Expands the right of a formula into terms, by its sums, removals, crossings and powers.
+
+    A `.` stands for the columns in `others`. The work has a budget, so that a formula with a huge
+    expansion is refused quickly.
+    """
 
     def __init__(self, others: Sequence[str]) -> None:
         self.others = others
@@ -373,7 +404,8 @@ class _Expansion:
         for sign, part in zip(["+", *operators], parts, strict=True):
             adding = sign == "+"
             while part.kind == "negate":
-                adding, part = not adding, part.parts[0]
+                adding = not adding
+                part = part.parts[0]
             if part.kind == "number":
                 if part.word not in ("0", "1"):
                     raise InputError(
@@ -437,6 +469,7 @@ class _Expansion:
 
 
 def learning_calls(nodes: Iterable[Expression]) -> Iterator[Expression]:
+    """Yields the calls within these expressions that learn from the rows, such as `center(x)`."""
     for node in nodes:
         if node.kind == "call" and node.word in LEARNING:
             yield node

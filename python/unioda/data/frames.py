@@ -1,4 +1,4 @@
-"""The one way in: every call turns its `data` into a polars frame here."""
+"""Turns the `data` of any call into a polars frame, whatever form the user gave it in."""
 
 import itertools
 import os
@@ -8,16 +8,17 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import polars as pl
 
-from unioda.data.arrow import from_arrow
 from unioda.data.columns import Missing, is_pandas
 from unioda.data.columns import check_columns as check_columns
 from unioda.data.columns import column as column
 from unioda.data.files import Request, read_file
-from unioda.data.files.parquet import collect, is_paths, scan_paths
-from unioda.data.provenance import NO_CODEBOOK, codebook_of
+from unioda.data.files.parquet import collect, scan_paths
+from unioda.data.files.folders import is_parquet
+from unioda.data.provenance import NO_CODEBOOK, codebook_of, pandas_codebook
 from unioda.data.series import as_column as as_column
 from unioda.data.series import as_series as as_series
-from unioda.errors import InputError
+from unioda.data.series import from_dictionary
+from unioda.errors import InputError, require
 from unioda.forking import check_not_forked
 from unioda.writing import as_path
 
@@ -44,15 +45,22 @@ Data: TypeAlias = (
 
 
 def is_table(data: object) -> bool:
-    """Whether this is data with named columns, as opposed to one column of values."""
+    """Tells data with named columns, or the path of such data, from one column of values."""
     named = hasattr(type(data), "columns") or hasattr(type(data), "schema")
     # A list of text is a column of categories, so a list of files has to hold paths.
     first = data[0] if isinstance(data, list | tuple) and data else None
     return named or isinstance(data, str | os.PathLike | Mapping) or isinstance(first, os.PathLike)
 
 
+def is_paths(data: object) -> bool:
+    """Tells whether `data` is the path of Parquet files, or a list of paths."""
+    if isinstance(data, list | tuple):
+        return bool(data) and all(isinstance(path, str | os.PathLike) and path for path in data)
+    return isinstance(data, str | os.PathLike) and data != "" and is_parquet(as_path(data))
+
+
 def scan(data: Data) -> pl.LazyFrame | None:
-    """A lazy frame for data that can be read in parts, which is Parquet or lazy already."""
+    """Returns a lazy frame if the data can be read in parts (Parquet or lazy), or else None."""
     if isinstance(data, pl.LazyFrame):
         check_not_forked("run a lazy frame")
         return data
@@ -66,7 +74,7 @@ def as_frame(
     missing: Missing = None,
     named: Iterable[str] = (),
 ) -> pl.DataFrame:
-    """The data as a polars frame: all of it, or only `columns`, each of which must exist.
+    """Returns the data as a polars frame: all of it, or only `columns`, each of which must exist.
 
     Pass `missing` as well as calling `apply_missing` afterwards: in a file, the codes that are
     missing bear on whether a column is a labelled scale or a date. When all columns are read,
@@ -76,7 +84,8 @@ def as_frame(
     if isinstance(data, pl.DataFrame):
         if wanted is None:
             return data
-        frame, codebook = pl.DataFrame([column(data, name) for name in wanted]), codebook_of(data)
+        frame = pl.DataFrame([column(data, name) for name in wanted])
+        codebook = codebook_of(data)
         return frame if codebook is NO_CODEBOOK else codebook.attach(frame)
     if isinstance(data, str | os.PathLike) and not is_paths(data):
         request = Request(as_path(data), wanted, missing)
@@ -86,11 +95,12 @@ def as_frame(
     if (lazy := scan(data)) is not None:
         return collect(lazy, wanted)
     if hasattr(data, "__arrow_c_stream__"):
-        return from_arrow(data, wanted)
+        return _from_arrow(data, wanted)
     raise _not_a_table(data)
 
 
 def _read_whole(request: Request, named: Iterable[str]) -> pl.DataFrame:
+    """Reads every column of a file, and spells the `named` ones in the user's letter case."""
     frame = read_file(request)
     absent = {name.casefold(): name for name in named if name not in frame.columns}
     wanted = [absent.get(heading.casefold(), heading) for heading in frame.columns]
@@ -108,6 +118,7 @@ def _not_a_table(data: object) -> InputError:
 
 
 def _from_columns(table: Any, wanted: Sequence[str] | None) -> pl.DataFrame:
+    """Converts a pandas frame, one row of such a frame, or a mapping from names to values."""
     if is_pandas(table, "Series"):
         if not (wanted and table.index.isin(wanted).any()):
             raise _not_a_table(table)
@@ -115,8 +126,8 @@ def _from_columns(table: Any, wanted: Sequence[str] | None) -> pl.DataFrame:
     if isinstance(table, Mapping) and all(map(_is_single, table.values())):
         table = {name: [value] for name, value in table.items()}
     keys = {str(key): key for key in table}
-    for name in wanted or () if is_pandas(table, "DataFrame") else ():
-        if name not in keys and name in table.index.names:
+    for name in wanted or ():
+        if name not in keys and is_pandas(table, "DataFrame") and name in table.index.names:
             raise InputError(f"{name!r} is in the frame's index. Call reset_index() first.")
     check_columns(wanted or [], keys)
     given = {name: table[keys[name]] for name in (keys if wanted is None else wanted)}
@@ -127,11 +138,44 @@ def _from_columns(table: Any, wanted: Sequence[str] | None) -> pl.DataFrame:
     return pl.DataFrame(series)
 
 
+def _from_arrow(data: Any, wanted: Sequence[str] | None) -> pl.DataFrame:
+    """Converts a table that offers Arrow's C stream, such as pyarrow's or DuckDB's.
+
+    The table goes through pyarrow, because polars alone forgets the order of a dictionary.
+    """
+    check_not_forked("import an Arrow table")
+    pyarrow = require("pyarrow", "files")
+    # DuckDB's ENUM has an order, although its Arrow export does not say so.
+    kinds = zip(getattr(data, "columns", ()), getattr(data, "types", ()), strict=False)
+    enums = {name for name, kind in kinds if getattr(kind, "id", None) == "enum"}
+    try:
+        stream = pyarrow.RecordBatchReader.from_stream(data)
+        names = list(stream.schema.names if wanted is None else wanted)
+        check_columns(names, stream.schema.names)
+        for name in names:
+            if len(stream.schema.get_all_field_indices(name)) > 1:
+                raise InputError(f"The data has two columns called {name!r}. Rename one.")
+        empty = stream.schema.empty_table().select(names)
+        batches = (batch.select(names) for batch in stream)
+        table = pyarrow.Table.from_batches(batches, empty.schema)
+        columns = [
+            from_dictionary(table[name], name, ordered=name in enums)
+            if pyarrow.types.is_dictionary(table[name].type)
+            else pl.DataFrame(table.select([name])).to_series()
+            for name in names
+        ]
+    except (pyarrow.ArrowException, pl.exceptions.PolarsError) as error:
+        raise InputError(f"The Arrow data cannot be read as a table ({error}).") from error
+    metadata = {key.decode(): value for key, value in (stream.schema.metadata or {}).items()}
+    return pandas_codebook(metadata).attach(pl.DataFrame(columns))
+
+
 def _is_single(value: object) -> bool:
     return np.isscalar(value) or not isinstance(value, Iterable)
 
 
 def check_lengths(series: Sequence[pl.Series]) -> None:
+    """Refuses columns that are not all equally long."""
     for other in series[1:]:
         if len(other) != len(series[0]):
             raise InputError(
@@ -141,8 +185,11 @@ def check_lengths(series: Sequence[pl.Series]) -> None:
 
 
 def check_aligned(*given: object) -> None:
-    """Rows pair by position, so pandas objects must not hold the same rows in different orders."""
-    tables: list[Any] = [one for one in given if is_pandas(one, "Series", "DataFrame")]
+    """Refuses pandas objects that hold the same rows in different orders.
+
+    Rows are paired by position, whereas a user of pandas may expect them to be paired by index.
+    """
+    tables: list[Any] = [value for value in given if is_pandas(value, "Series", "DataFrame")]
     indexes: list[Any] = []
     for table in tables:
         if not any(map(table.index.equals, indexes)):

@@ -1,4 +1,4 @@
-"""The outcome's levels: their order, their values and each row's code."""
+"""Finds the levels of an outcome, puts them in order, and gives each row the code of its level."""
 
 import math
 from collections.abc import Sequence
@@ -9,23 +9,11 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Codes, Flags, Floats, Ints
-from unioda.data.columns import (
-    Label,
-    Scale,
-    categories,
-    check_labels,
-    check_stray_words,
-    is_text,
-    keep,
-    match,
-    match_labels,
-    plain,
-    scale_of,
-    tidy,
-)
+from unioda.data import columns
+from unioda.data.columns import Label, Scale, categories, check_labels, is_text, plain, scale_of
 from unioda.data.series import as_series
-from unioda.data.strays import detached_levels, far_levels, labelled_strays, refuse_strays
-from unioda.errors import InputError, quoted
+from unioda.data.strays import detached_levels, far_levels, labelled_strays, stray_error
+from unioda.errors import InputError, option, option_name, quoted
 
 MAX_LEVELS = 2_000
 RARE_SHARE = 0.1
@@ -42,24 +30,26 @@ _TYPES = {
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
+    """An outcome's levels in order, and the level of each row as a position among them."""
+
     name: str
     levels: tuple[Label, ...]
-    """The user's labels, low to high. Each has rows."""
+    """The user's labels for the levels, from low to high. Each of them has rows."""
     values: Floats
-    """What each level counts as: its number or code, or its place in the declared scale."""
+    """The number that each level counts as: itself, its code, or its place in the scale."""
     codes: Codes = field(default_factory=lambda: np.empty(0, np.uint16), repr=False)
     unused: tuple[Label, ...] = ()
-    """Declared levels that have no rows."""
+    """The levels that were declared but have no rows."""
     dtype: str = "Int64"
     """The polars type in which predictions come back."""
     declared: tuple[Label, ...] = ()
-    """All of an Enum's categories, in order."""
+    """All the categories of an outcome that came as an Enum, in order."""
     ordered: bool = True
-    """False for text that was merely sorted."""
+    """Whether the levels have a real order. It is false for text that was merely sorted."""
     declared_codes: tuple[Label, ...] = ()
     """The code behind each declared label, if the outcome is labelled."""
     detached: tuple[Label, ...] = ()
-    """Levels that a gap parts from the scale, and that nobody declared."""
+    """The levels that a gap parts from the rest of the scale, unless the user declared them."""
 
     @property
     def level_codes(self) -> tuple[Label, ...]:
@@ -68,7 +58,7 @@ class Outcome:
         return tuple(code_of[level] for level in self.levels) if code_of else ()
 
     def notes(self, sizes: Sequence[float] | Floats) -> list[str]:
-        """What a reader has to know about the levels, given the cases of each."""
+        """Returns notes on unused or suspect levels. `sizes` has the cases of each level."""
         notes = []
         if self.unused:
             notes.append(f"Levels without rows are left out: {quoted(self.unused)}.")
@@ -82,30 +72,30 @@ class Outcome:
         return notes
 
     def take(self, rows: Ints | Flags | slice) -> Self:
-        """The same levels with some of the rows, or with none for `slice(0)`."""
+        """Returns the outcome of some rows, with all its levels. `slice(0)` keeps no rows."""
         return replace(self, codes=self.codes[rows].copy())
 
     def encode(self, series: pl.Series) -> Codes:
-        """Codes for other rows, none of them missing, such as a hold-out sample."""
-        found, index, places = match(series, self.levels, self.level_codes)
+        """Returns each row's level code in a new, complete column, such as a hold-out outcome."""
+        observed, index, places = columns.match(series, self.levels, self.level_codes)
         _check_complete(series.name, index)
         if None in places:
             raise InputError(
-                f"Column {series.name!r} has the level {found[places.index(None)]!r}, which the "
+                f"Column {series.name!r} has the level {observed[places.index(None)]!r}, which the "
                 f"training rows lack (they have {quoted(self.levels)}). "
-                "List it in missing=, or remove those rows."
+                f"List it in {option('missing')}, or remove those rows."
             )
         return _recode(index, places)
 
     def decode(self, codes: Any, known: Flags | None = None) -> pl.Series:
-        """The labels in their original type. A negative code, or a row not `known`, is null."""
+        """Turns level codes into the user's labels. A code below 0 or not `known` gives null."""
         index = np.asarray(codes, np.int64)
         absent = index < 0 if known is None else (index < 0) | ~known
         dtype = _TYPES[self.dtype]
         if dtype is pl.Enum:
             dtype = Scale(tuple(map(str, self.declared)), self.declared_codes).dtype
         labels = pl.Series(self.name, [*self.levels, None], dtype, strict=False)
-        return keep(labels, np.where(absent, len(self.levels), index))
+        return columns.keep(labels, np.where(absent, len(self.levels), index))
 
 
 def encode_outcome(
@@ -116,37 +106,42 @@ def encode_outcome(
     With `ordered=False`, text needs no `levels` and is sorted.
     """
     series = plain(series)
-    name, text, scale = series.name, is_text(series), scale_of(series) or Scale((), ordered=False)
-    found, index = categories(series, threads)
+    name = series.name
+    text = is_text(series)
+    scale = scale_of(series) or Scale((), ordered=False)
+    observed, index = categories(series, threads)
     _check_complete(name, index)
-    if levels is None:
-        check_stray_words(series, "list them in levels=")
-    _check_count(name, found)
-    declared = list(scale.labels * scale.ordered) if levels is None else _check_levels(levels)
-    if not text and not all(map(math.isfinite, map(float, found))):
+    if levels is None and text:
+        columns.check_stray_words(series, f"list them in {option('levels')}")
+    _check_count(name, observed)
+    declared: Sequence[Label] = scale.labels if scale.ordered else ()
+    if levels is not None:
+        declared = _check_levels(levels)
+    if not text and not all(map(math.isfinite, map(float, observed))):
         raise InputError(f"The outcome {name!r} has infinite values. Make them missing.")
-    if not declared and not text:
-        _check_scale(name, found, len(series))
-    if levels is None and scale.ordered and (strays := labelled_strays(scale, found)):
-        _refuse_strays(name, strays, [scale.code_of[label] for label in strays])
+    if levels is None:
+        _check_undeclared(series, observed, scale)
     if not declared and text and ordered:
         raise InputError(
-            f"The outcome {name!r} is text with no order: {quoted(found)}. "
-            "List its levels from low to high in levels=."
+            f"The outcome {name!r} is text with no order: {quoted(observed)}. "
+            f"List its levels from low to high in {option('levels')}."
         )
-    places = match_labels(found, scale.code_of, declared or found)
-    if None in places:
-        raise InputError(
-            f"The outcome {name!r} has the value {found[places.index(None)]!r}, which is not in "
-            f"levels ({quoted(declared)}). Add it there, or list it in missing=."
-        )
+    places: Sequence[int | None] = range(len(observed))
+    if declared:
+        places = columns.match_labels(observed, scale.code_of, declared)
     used = set(places)
+    if None in used:
+        raise InputError(
+            f"The outcome {name!r} has the value {observed[places.index(None)]!r}, which is not "
+            f"in levels ({quoted(declared)}). Add it there, or list it in {option('missing')}."
+        )
     order = np.argsort(np.array(places), kind="stable")
-    labels = tuple(found[code] for code in order)
+    labels = tuple(observed[place] for place in order)
     values = np.sort(np.array(places, np.float64)) + 1
-    if scale.is_numeric or not text:
-        numbers = np.array([scale.code_of.get(str(label), label) for label in labels], np.float64)
-        # Numbers declared out of their own order are only names.
+    if not text or scale.is_numeric:
+        codes = [scale.code_of[str(label)] for label in labels] if text else labels
+        numbers = np.array(codes, np.float64)
+        # Numbers that are declared out of their numerical order are only names.
         values = numbers if (numbers[1:] >= numbers[:-1]).all() else values
     dtype = str(series.dtype.base_type())
     return Outcome(
@@ -154,42 +149,51 @@ def encode_outcome(
         labels,
         values,
         _recode(index, np.argsort(order).tolist()),
-        tuple(label for code, label in enumerate(declared) if code not in used),
-        dtype if dtype in _TYPES else "Float64",
-        scale.labels,
-        bool(declared) or not text,
-        scale.codes,
-        () if declared or text else tuple(detached_levels(found)),
+        unused=tuple(label for place, label in enumerate(declared) if place not in used),
+        dtype=dtype if dtype in _TYPES else "Float64",
+        declared=scale.labels,
+        ordered=bool(declared) or not text,
+        declared_codes=scale.codes,
+        detached=() if declared or text else tuple(detached_levels(observed)),
     )
 
 
 def shared_levels(actual: pl.Series, predicted: pl.Series, levels: Any) -> Outcome:
-    """For judging predictions: all of `levels`, or else the levels that either side has."""
-    actual, predicted = plain(actual), plain(predicted)
-    name, scale = actual.name, scale_of(actual) or scale_of(predicted)
+    """Returns one set of levels on which actual and predicted values can be compared.
+
+    These are all of `levels` if it is given, and otherwise the levels that either column has.
+    """
+    actual = plain(actual)
+    predicted = plain(predicted)
+    name = actual.name
+    scale = scale_of(actual) or scale_of(predicted)
     listed = None if levels is None else as_series(_check_levels(levels), name)
     if scale is not None and (scale.ordered or scale.codes):
         sides = [actual, predicted] if listed is None else [listed]
-        places = {place for side in sides for place in match(side, scale.labels, scale.codes)[2]}
+        matches = [columns.match(side, scale.labels, scale.codes) for side in sides]
+        places = {place for _, _, matched in matches for place in matched}
         if None not in places:
             labels = [label for place, label in enumerate(scale.labels) if place in places]
             return encode_outcome(pl.Series(name, labels, scale.dtype), levels, ordered=False)
     if listed is not None:
         return encode_outcome(listed, levels)
-    own, guessed = dict.fromkeys(categories(actual)[0]), categories(predicted)[0]
-    if any(isinstance(label, float) and label not in own for label in guessed):
+    observed = dict.fromkeys(categories(actual)[0])
+    guessed = dict.fromkeys(categories(predicted)[0])
+    if any(isinstance(label, float) and label not in observed for label in guessed):
         raise InputError(
             f"{predicted.name!r} looks like scores, not levels. Turn them into levels with "
-            "predict(), or list every level in levels=."
+            f"predict(), or list every level in {option('levels')}."
         )
     if is_text(actual) != is_text(predicted):
-        raise InputError("One of actual and predicted is text and the other is not. Pass levels=.")
-    both = list(own | dict.fromkeys(guessed))
+        raise InputError(
+            f"One of actual and predicted is text and the other is not. Pass {option('levels')}."
+        )
+    both = list(observed | guessed)
     if (declared := scale_of(actual)) is not None:
         levels = list(dict.fromkeys([*declared.labels, *both]))
     elif not is_text(actual):
         levels = sorted(both)
-        if len(own) > 1:
+        if len(observed) > 1:
             encode_outcome(actual)  # Refuses a stray code or a continuous outcome.
     return encode_outcome(as_series(both, name), levels, ordered=False)
 
@@ -200,6 +204,7 @@ def _check_complete(name: str, index: Any) -> None:
 
 
 def _recode(index: Any, places: Sequence[int | None]) -> Codes:
+    """Returns `places[index]` as level codes, without a copy if the places change nothing."""
     same = list(places) == list(range(len(places)))
     codes: Codes = index.astype(np.uint16, copy=False) if same else np.array(places, "u2")[index]
     return codes
@@ -208,41 +213,49 @@ def _recode(index: Any, places: Sequence[int | None]) -> Codes:
 def _check_levels(levels: Any) -> list[Label]:
     if isinstance(levels, set | frozenset):
         raise InputError("levels must be a list from low to high; a set has no order.")
-    labels = [tidy(label) for label in check_labels("levels", levels)]
+    labels = [columns.tidy(label) for label in check_labels("levels", levels)]
     if len(labels) < 2 or len(set(labels)) < len(labels):
-        raise InputError(f"levels must list two or more levels, each once, not {quoted(labels)}.")
+        raise InputError(
+            f"{option_name('levels')} must list two or more levels, each once, not {quoted(labels)}."
+        )
     return labels
 
 
-def _check_count(name: str, found: Sequence[Label]) -> None:
-    if not found:
+def _check_count(name: str, observed: Sequence[Label]) -> None:
+    if not observed:
         raise InputError(f"The outcome {name!r} has no rows.")
-    if len(found) == 1:
+    if len(observed) == 1:
         raise InputError(
-            f"The outcome {name!r} has only one level, {found[0]!r}. At least two are needed."
+            f"The outcome {name!r} has only one level, {observed[0]!r}. At least two are needed."
         )
-    if len(found) > MAX_LEVELS:
+    if len(observed) > MAX_LEVELS:
         raise InputError(
-            f"The outcome {name!r} looks continuous: it has {len(found):,} distinct values, and "
+            f"The outcome {name!r} looks continuous: it has {len(observed):,} distinct values, and "
             f"the limit is {MAX_LEVELS:,} levels. Group it into levels, or use ols()."
         )
 
 
-def _check_scale(name: str, found: Sequence[Label], rows: int) -> None:
-    """Refuses numbers that are measurements, or a scale with a code for no answer left in it."""
-    count = len(found)
-    with np.errstate(over="ignore", invalid="ignore"):
-        gaps = np.diff(np.array(found, np.float64))
-        even = bool(np.ptp(gaps) <= 1e-6 * gaps.min())
-    whole = all(isinstance(label, int) for label in found)
-    sparse = not even and 2 * count > rows and count > (20 if whole else 5)
-    if sparse or (not whole and count > 100):
-        raise InputError(
-            f"The outcome {name!r} looks continuous: it has {count:,} distinct values in "
-            f"{rows:,} rows. Group it into levels, use ols(), or list its levels in levels=."
-        )
-    _refuse_strays(name, strays := far_levels(found), strays)
+def _check_undeclared(series: pl.Series, observed: Sequence[Label], scale: Scale) -> None:
+    """Checks an outcome whose levels the user has not listed.
 
-
-def _refuse_strays(name: str, labels: Sequence[Label], codes: Sequence[Label]) -> None:
-    refuse_strays(f"The outcome {name!r}", labels, codes, "list every level in levels=")
+    It refuses numbers that are measurements, and a scale with a code for no answer left in it.
+    """
+    strays: list[Any] = labelled_strays(scale, observed) if scale.ordered else []
+    codes = [scale.code_of[label] for label in strays]
+    if not is_text(series):
+        count = len(observed)
+        with np.errstate(over="ignore", invalid="ignore"):
+            gaps = np.diff(np.array(observed, np.float64))
+            even = bool(np.ptp(gaps) <= 1e-6 * gaps.min())
+        whole = all(isinstance(label, int) for label in observed)
+        sparse = not even and 2 * count > len(series) and count > (20 if whole else 5)
+        if sparse or (not whole and count > 100):
+            raise InputError(
+                f"The outcome {series.name!r} looks continuous: it has {count:,} distinct values "
+                f"in {len(series):,} rows. Group it into levels, use ols(), or list its levels in "
+                f"{option('levels')}."
+            )
+        strays = codes = far_levels(observed)
+    if strays:
+        remedy = f"list every level in {option('levels')}"
+        raise stray_error(f"The outcome {series.name!r}", strays, codes, remedy)

@@ -1,5 +1,6 @@
-"""What a source says about its columns, and what became of its rows."""
+"""Records what a source says about its columns, what became of its rows, and their order."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats
-from unioda.data.columns import Label, is_pandas, keep
+from unioda.data.columns import Label, as_floats, is_pandas, keep
 from unioda.errors import InputError, quoted
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
@@ -43,6 +44,7 @@ class Codebook:
     notes: tuple[str, ...] = ()
 
     def attach(self, frame: Frame) -> Frame:
+        """Stores this codebook on the frame, in place, and returns the frame."""
         vars(frame)["codebook"] = self
         return frame
 
@@ -51,21 +53,38 @@ NO_CODEBOOK = Codebook()
 
 
 def codebook_of(frame: object) -> Codebook:
-    found: Codebook = getattr(frame, "__dict__", {}).get("codebook", NO_CODEBOOK)
-    return found
+    """Returns the codebook that was attached to a frame, or else an empty one."""
+    codebook: Codebook = getattr(frame, "__dict__", {}).get("codebook", NO_CODEBOOK)
+    return codebook
+
+
+def pandas_codebook(metadata: Mapping[str, Any]) -> Codebook:
+    """Builds a codebook from the metadata that pandas writes into an Arrow or Parquet table."""
+    try:
+        index = json.loads(metadata["pandas"])["index_columns"]
+        return Codebook(index=tuple(name for name in index if isinstance(name, str)))
+    except (KeyError, TypeError, ValueError):
+        return Codebook()
 
 
 def index_columns(names: Sequence[str], codebook: Codebook) -> list[str]:
-    """The row names that pandas or R saved with a table, which "all other columns" leaves out."""
+    """Picks out the columns that hold the row names which pandas or R saved with a table.
+
+    A request for "all the other columns" leaves these out.
+    """
     # A first column without a heading is read as column_1.
     headless = names[:1] if list(names[:1]) == ["column_1"] and "column_2" not in names else []
-    return [n for n in names if n in headless or n in codebook.index or _SAVED_INDEX.fullmatch(n)]
+    known = {*headless, *codebook.index}
+    return [name for name in names if name in known or _SAVED_INDEX.fullmatch(name)]
 
 
 def without_index(
     names: Sequence[str], named: Collection[str], codebook: Codebook
 ) -> tuple[list[str], list[str]]:
-    """The names without a saved index that the user has not `named`, and a note on it."""
+    """Returns the column names without any saved row index, and a note if there was one.
+
+    An index that the user has `named` stays.
+    """
     index = [name for name in index_columns(names, codebook) if name not in named]
     notes = [f"The saved row index is left out: {quoted(index)}."] if index else []
     return [name for name in names if name not in index], notes
@@ -109,21 +128,21 @@ class Provenance:
         return sum(self.dropped_by.values())
 
     def label(self, name: str) -> str:
-        """The variable's label, or else its name."""
+        """Returns the file's description of the variable, or its name if it has none."""
         return self.variable_labels.get(name, name)
 
     def without_losses(self) -> Self:
-        """For a sample of the rows, to which the losses of the whole do not apply."""
+        """Returns a copy that records no dropped cases, for a part of the rows in use."""
         return replace(self, dropped_by={}, zero_weight=0)
 
     @classmethod
     def total(cls, parts: Iterable[Self]) -> Self:
-        """That of one or more chunks of the same data."""
-        first, *others = parts
+        """Adds up the records of one or more chunks of the same data."""
+        first, *later = parts
         dropped_by = Counter(first.dropped_by)
-        for other in others:
-            dropped_by.update(other.dropped_by)
-        zero_weight = sum(part.zero_weight for part in (first, *others))
+        for part in later:
+            dropped_by.update(part.dropped_by)
+        zero_weight = sum(part.zero_weight for part in (first, *later))
         return replace(first, dropped_by=dict(dropped_by), zero_weight=zero_weight)
 
     def to_dict(self) -> dict[str, Any]:
@@ -159,63 +178,78 @@ NO_PROVENANCE = Provenance()
 
 
 RowOrder: TypeAlias = Mapping[str, Floats]
-"""For each column, the ranks of its values in some fixed rows, and NaN where one is missing."""
+"""A trace of the order of a table's rows, by which `compare` tells whether two fits can be paired.
 
-# The same places serve a table of any height. They are close together at its top.
-PLACES = np.unique(np.geomspace(1, 2**32, 400).astype(np.int64)) - 1
-MOST_COLUMNS = 50
-NUMBERS = (float, int, np.floating, np.integer, np.bool_, type(None))
+For each column it holds the ranks of the values in some fixed rows, and NaN where one is missing.
+It holds no values, and no reference that would keep the table in memory.
+"""
+
+# The same rows serve a table of any height. They are close together at its top.
+_TRACED_ROWS = np.unique(np.geomspace(1, 2**32, 400).astype(np.int64)) - 1
+_MOST_TRACED_COLUMNS = 50
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_, type(None))
 
 
 def row_order(*tables: Any) -> RowOrder:
-    """The trace of the first columns of each table that is in memory. Others leave none."""
+    """Traces the order of rows in the first columns of each table that is held in memory.
+
+    A column is traced once, in the first table that has it.
+    """
     order = {}
     for table in tables:
         if isinstance(table, pl.DataFrame | Mapping) or is_pandas(table, "DataFrame"):
             names = table.columns if isinstance(table, pl.DataFrame) else list(table)
-            for name in names[:MOST_COLUMNS]:
+            for name in names[:_MOST_TRACED_COLUMNS]:
                 if str(name) not in order:
-                    order[str(name)] = _ranks(_sampled(table[name]))
+                    order[str(name)] = _ranks(_traced_values(table[name]))
     return order
 
 
-def _sampled(column: Any) -> list[Any]:
-    """Nothing for a kind of column that no formula could use."""
-    shape: Any = (
-        (len(column),) if isinstance(column, list | tuple) else getattr(column, "shape", ())
-    )
+def _traced_values(column: Any) -> Any:
+    """Returns a column's values in the traced rows, or none if no formula could use the column."""
+    shape: Any = [len(column)] if isinstance(column, list | tuple) else getattr(column, "shape", ())
     if len(shape) != 1:
         return []
-    places = PLACES[: PLACES.searchsorted(shape[0])]
-    if isinstance(column, list | tuple | np.ndarray):
-        return [column[place] for place in places.tolist()]
+    rows = _TRACED_ROWS[: _TRACED_ROWS.searchsorted(shape[0])]
+    if isinstance(column, pl.Series):
+        if column.dtype.is_nested() or column.dtype.is_object():
+            return []
+        sample = keep(column, rows)
+        if sample.dtype.is_numeric():
+            return as_floats(sample)
+        return (sample.to_physical() if sample.dtype.is_temporal() else sample).to_list()
+    if isinstance(getattr(column, "dtype", None), np.dtype) and column.dtype.kind in "biuf":
+        return np.asarray(column)[rows]
     if is_pandas(column, "Series"):
-        return list(column.array.take(places).to_numpy(object, na_value=None))
-    if not isinstance(column, pl.Series) or column.dtype.is_nested() or column.dtype.is_object():
-        return []
-    sample = keep(column, places)
-    return (sample.to_physical() if column.dtype.is_temporal() else sample).to_list()
+        return list(column.array.take(rows).to_numpy(object, na_value=None))
+    return [column[row] for row in rows] if isinstance(column, list | tuple | np.ndarray) else []
 
 
-def _ranks(values: list[Any]) -> Floats:
-    """Text has no order that would survive a change of its labels, so it counts as it appears."""
-    if not all(issubclass(kind, NUMBERS) for kind in set(map(type, values))):
+def _ranks(values: Any) -> Floats:
+    """Ranks a list of values or an array of numbers. A missing value gets NaN.
+
+    Text is ranked by its first appearance, so that a change of labels leaves the ranks alone.
+    """
+    kinds = set(map(type, values)) if isinstance(values, list) else set()
+    if not all(issubclass(kind, _NUMBERS) for kind in kinds):
         seen: dict[str, int] = {}
-        values = [None if one is None else seen.setdefault(str(one), len(seen)) for one in values]
-    numbers = np.array(values, np.float64)
+        values = [
+            cell if cell is None else seen.setdefault(str(cell), len(seen)) for cell in values
+        ]
+    numbers = np.asarray(values, np.float64)
     return np.where(np.isnan(numbers), np.nan, np.sort(numbers).searchsorted(numbers))
 
 
-def reordered(one: RowOrder, other: RowOrder, names: Collection[str]) -> str | None:
-    """The first of the named columns that both tables have, but with its values in other places.
+def reordered(first: RowOrder, second: RowOrder, names: Collection[str]) -> str | None:
+    """Returns the first named column whose values are in different rows in two tables, or None.
 
-    A column that was rescaled, or whose gaps were filled, still has them in the same places.
+    A column that was rescaled, or whose gaps were filled, still has them in the same rows.
     """
     for name in names:
-        if name in one and name in other:
-            height = min(len(one[name]), len(other[name]))
-            pair = np.array([one[name][:height], other[name][:height]])
-            first, second = pair[:, ~np.isnan(pair).any(axis=0)]
-            if not np.array_equal(_ranks(first.tolist()), _ranks(second.tolist())):
+        if name in first and name in second:
+            height = min(len(first[name]), len(second[name]))
+            pair = np.array([first[name][:height], second[name][:height]])
+            before, after = pair[:, ~np.isnan(pair).any(axis=0)]
+            if not np.array_equal(_ranks(before), _ranks(after)):
                 return name
     return None

@@ -16,15 +16,15 @@ from unioda.errors import InputError
 
 
 def as_series(values: Any, name: str) -> pl.Series:
-    """One column of values, called `name`. Contiguous numeric arrays are not copied.
+    """Converts one column of values, in any form, to a polars series called `name`.
 
-    NaN is left as it is: `columns.present` counts it as missing, like null.
+    Contiguous numeric arrays are not copied. NaN stays as it is, and later counts as missing.
     """
     return plain(as_column(values, name))
 
 
 def as_column(values: Any, name: str) -> pl.Series:
-    """Like `as_series`, but a categorical stays one even if it is unordered or holds numbers."""
+    """Converts values to a polars series as `as_series` does, but keeps every categorical type."""
     if isinstance(values, pl.DataFrame) and values.width == 1:
         values = values.to_series()
     if isinstance(values, pl.Series):
@@ -41,8 +41,8 @@ def as_column(values: Any, name: str) -> pl.Series:
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
-        found = f"of shape {array.shape}" if array.ndim else type(values).__name__
-        raise InputError(f"{name!r} must be one column of values, not {found}.")
+        given = f"of shape {array.shape}" if array.ndim else type(values).__name__
+        raise InputError(f"{name!r} must be one column of values, not {given}.")
     if array.dtype.kind == "f" and array.dtype.itemsize not in (4, 8):
         array = array.astype(np.float64)
     if array.dtype.kind in "biuf":
@@ -53,7 +53,7 @@ def as_column(values: Any, name: str) -> pl.Series:
 
 
 def from_dictionary(values: Any, name: str, *, ordered: bool = False) -> pl.Series:
-    """From a pyarrow array of dictionary type, whole or in chunks."""
+    """Converts a pyarrow array of dictionary type, whole or in chunks, to a categorical series."""
     parts = getattr(values, "chunks", [values])
     whole = values.combine_chunks() if hasattr(values, "chunks") else values
     items = whole.dictionary.to_pylist()
@@ -65,13 +65,13 @@ def from_dictionary(values: Any, name: str, *, ordered: bool = False) -> pl.Seri
         order = sorted({item for item in items if item is not None and item == item})
     elif len(parts) > 1:
         order = declared_order((part.dictionary.to_pylist() for part in parts), name)
-    place = {item: at for at, item in enumerate(order)}
-    index = np.array([*(place.get(item, -1) for item in items), -1])[index]
+    place_of = {item: place for place, item in enumerate(order)}
+    index = np.array([*(place_of.get(item, -1) for item in items), -1])[index]
     return _categorical(name, order, index, ordered)
 
 
 def declared_order(orders: Iterable[Sequence[Any]], name: str) -> list[Any]:
-    """The one order of a column's categories that agrees with that of every chunk or file.
+    """Returns the one order of a column's categories that agrees with every chunk or file.
 
     Each of the `orders` may lack some categories. If together they allow several orders, or none,
     the column is refused.
@@ -94,7 +94,7 @@ def declared_order(orders: Iterable[Sequence[Any]], name: str) -> list[Any]:
 
 
 def _categorical(name: str, items: list[Any], index: Any, ordered: bool) -> pl.Series:
-    """`index` has each row's position among the `items`, or -1."""
+    """Builds a categorical series from its `items` and each row's position among them, or -1."""
     known = [item for item in items if item is not None and item == item]
     kinds = set(map(type, known))
     if kinds == {bool}:
@@ -129,6 +129,7 @@ def _from_pandas(values: Any, name: str) -> pl.Series:
 
 
 def _from_objects(items: list[Any], name: str) -> pl.Series:
+    """Builds a series from Python objects, in which None, NaN and pandas' NA are missing."""
     kinds = set(map(type, items)) - {type(None)}
     if any(issubclass(kind, list | tuple | dict | set | np.ndarray) for kind in kinds):
         raise InputError(f"{name!r} must be one column of values, not nested ones.")

@@ -1,4 +1,4 @@
-"""The recipe for a design matrix: plain data that rebuilds the same columns for any rows."""
+"""Describes the columns of a design matrix as plain data, which rebuilds them for any rows."""
 
 import itertools
 import math
@@ -11,39 +11,32 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
-from unioda.data.cases import Cases, all_of
-from unioda.data.columns import (
-    Label,
-    apply_missing,
-    as_floats,
-    check_finite,
-    keep,
-    match,
-    match_labels,
-    present,
-)
+from unioda.data.cases import all_of
+from unioda.data.columns import Label, apply_missing, as_floats, check_finite, keep, match, present
 from unioda.data.formula import INTERCEPT, Expression, learning_calls
 from unioda.data.frames import Data, as_frame
-from unioda.data.transforms import Distribution, arithmetic, further_columns, learn, taught
+from unioda.data.transforms import arithmetic, further_columns
 from unioda.errors import InputError, nearest
 
 MAX_COLUMNS = 10_000
 
 Columns = Mapping[str, pl.Series]
 Values = Mapping[str, Any]
-"""For each factor, its first column or its rows' positions among its levels."""
+"""For each factor by name, its first column of numbers or the position of each row's level."""
 
 _FIRST = Expression("column", "first")
 
 
 @dataclass(frozen=True)
 class Factor:
-    """A column, or a function of columns. It is categorical if it has levels."""
+    """One predictor in a term: a column or a function of columns. It is categorical if it has
+    levels.
+    """
 
     expression: Expression
     levels: tuple[Label, ...] | None = None
     codes: tuple[Label, ...] = ()
-    """Where the levels are value labels, the code of each."""
+    """The code behind each level, if the levels are value labels."""
 
     @property
     def name(self) -> str:
@@ -51,32 +44,13 @@ class Factor:
 
     @property
     def uncentred(self) -> str:
-        """The name of the main effect that it counts as: x for center(x), or else its own."""
+        """The main effect that this factor counts as, by name. Both x and center(x) count as x."""
         node = self.expression
         return node.parts[0].text if node.kind == "call" and node.word == "center" else self.name
 
-    @classmethod
-    def of_categories(
-        cls, expression: Expression, found: Sequence[Label], code_of: Mapping[str, Label]
-    ) -> Self:
-        """A factor with the levels in the order found, except that any `ref` comes first."""
-        codes = [code_of[str(label)] for label in found] if code_of else []
-        place: int | None = 0
-        if expression.setting is not None:
-            (place,) = match_labels([expression.setting], {}, found, codes)
-        if place is None:
-            raise InputError(
-                f"The baseline of {expression.text} is not a category of the complete rows. "
-                + nearest(expression.setting, found)
-            )
-        levels, moved = (
-            (*one[place : place + 1], *one[:place], *one[place + 1 :]) for one in (found, codes)
-        )
-        return cls(expression, levels, moved)
-
     @cached_property
     def arithmetic(self) -> tuple[Expression, ...]:
-        """Each column of a numeric factor, with what it learned written out as numbers."""
+        """The expression for each column of a numeric factor, with learned numbers filled in."""
         first = arithmetic(self.expression)
         return first, *further_columns(self.expression, first)
 
@@ -85,7 +59,12 @@ class Factor:
         return further_columns(self.expression, _FIRST)
 
     def choices(self, baseline: bool) -> Sequence[int | None]:
-        """The levels that get a column, a spline's or polynomial's columns, or just None."""
+        """Numbers the columns that this factor can contribute to a term.
+
+        A categorical factor has one for each level, except the first if that is a `baseline`. A
+        spline or polynomial has several. Any other factor has a single column, whose choice is
+        None.
+        """
         if self.levels is not None:
             return range(baseline, len(self.levels))
         return range(1 + len(self._further)) if self.expression.has_columns else [None]
@@ -96,19 +75,23 @@ class Factor:
         return f"{self.name}[{choice + 1 if self.levels is None else self.levels[choice]}]"
 
     def column(self, values: Any, choice: int | None) -> Any:
-        """The column for one of `choices`, from the factor's `values`."""
+        """Computes the column for one of the factor's `choices`, from the factor's `values`."""
         if self.levels is not None:
             return values == choice
         return self._further[choice - 1].evaluate(lambda _: values) if choice else values
 
     def values(self, columns: Columns, rows: Ints | None, *, lenient: bool = False) -> Any:
-        """Numbers or level positions. If `lenient`, an unseen category is -1 and no error."""
+        """Returns the factor's numbers in the given rows or, if it is categorical, their level
+        positions.
+
+        A category that the factor does not have is an error or, if `lenient`, gets the position -1.
+        """
         if self.levels is None:
             return numbers(self.expression, columns, rows)
         series = labels(self.expression, columns, rows)
-        found, index, places = match(series, self.levels, self.codes)
+        observed, index, places = match(series, self.levels, self.codes)
         if None in places and not lenient:
-            unseen = found[places.index(None)]
+            unseen = observed[places.index(None)]
             raise InputError(
                 f"Column {self.expression.variables[0]!r} has the category {unseen!r}, which the "
                 "model never saw. Recode it or make it missing. " + nearest(unseen, self.levels)
@@ -117,7 +100,7 @@ class Factor:
 
 
 def _is_defined(factor: Factor, columns: Columns, rows: Ints) -> Flags:
-    """Which of the rows, none of which has a missing value, the factor can be worked out for."""
+    """Marks those of the complete `rows` in which the factor is finite, or is a known category."""
     node = factor.expression.parts[0] if factor.expression.asks_categories else factor.expression
     defined = np.ones(len(rows), np.bool_)
     if factor.levels is None or node.kind != "column":
@@ -129,19 +112,17 @@ def _is_defined(factor: Factor, columns: Columns, rows: Ints) -> Flags:
 
 
 def numbers(expression: Expression, columns: Columns, rows: Ints | None) -> Floats:
-    """The expression's finite values in rows that have no missing value."""
+    """Computes an expression in rows that have no missing value, and refuses an infinite result."""
 
-    def source(name: str) -> Floats:
-        values = as_floats(columns[name])
-        return values if rows is None else values[rows]
-
+    chosen = slice(None) if rows is None else rows
+    inputs = {name: as_floats(columns[name])[chosen] for name in expression.variables}
     with np.errstate(all="ignore"):
-        values = expression.evaluate(source)
+        values = expression.evaluate(inputs.__getitem__)
     if not (finite := np.isfinite(values)).all():
-        for name in expression.variables:
-            check_finite(source(name), name, rows)
+        for name, column in inputs.items():
+            check_finite(column, name, rows)
         row = int(finite.argmin())
-        cause = ", ".join(f"{name} is {source(name)[row]:g}" for name in expression.variables)
+        cause = ", ".join(f"{name} is {column[row]:g}" for name, column in inputs.items())
         raise InputError(
             f"{expression.text} is infinite or undefined in row "
             f"{(row if rows is None else rows[row]) + 1:,}, where {cause}. "
@@ -150,35 +131,10 @@ def numbers(expression: Expression, columns: Columns, rows: Ints | None) -> Floa
     return values
 
 
-def gather(
-    nodes: Sequence[Expression], columns: Columns, cases: Cases
-) -> dict[Expression, Distribution]:
-    """What each call that learns sees in one chunk."""
-    seen, units = {}, cases.units
-    for call in dict.fromkeys(learning_calls(nodes)):
-        values = numbers(call.parts[0], columns, cases.rows)
-        masses = np.ones(len(values)) if units.masses is None else units.masses
-        size = len(values) if units.counts is None else int(units.counts.sum())
-        seen[call] = Distribution(values, masses, size)
-    return seen
-
-
-def taught_from(
-    nodes: Sequence[Expression], seen: Mapping[Expression, Distribution]
-) -> list[Expression]:
-    """The expressions with what they learn from all the chunks that were gathered."""
-    if not seen:
-        return list(nodes)
-    with np.errstate(all="ignore"):
-        learned = {call.text: learn(call, distribution) for call, distribution in seen.items()}
-    try:
-        return [taught(node, learned) for node in nodes]
-    except ValueError as error:
-        raise InputError(f"{error} Rescale its column.") from None
-
-
 def labels(expression: Expression, columns: Columns, rows: Ints | None) -> pl.Series:
-    """The expression's values in their own type, looking through `C()`."""
+    """Returns an expression's values in the given rows. A bare column, or `C()` of one, keeps its
+    type.
+    """
     inner = expression.parts[0] if expression.asks_categories else expression
     if inner.kind == "column":
         return keep(columns[inner.word], rows)
@@ -193,6 +149,7 @@ class Term:
     baselines: tuple[bool, ...]
     """For each factor, whether its first level goes without a column."""
     start: int = 0
+    """The position of the term's first column in the design matrix."""
 
     @cached_property
     def name(self) -> str:
@@ -200,16 +157,17 @@ class Term:
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
-        """The data's columns that it uses."""
+        """The names of the data's columns that the term uses."""
         return tuple(dict.fromkeys(v for f in self.factors for v in f.expression.variables))
 
     @cached_property
     def width(self) -> int:
-        return math.prod(map(len, self._choices))
+        """The number of columns that the term has in the design matrix."""
+        return math.prod(map(len, map(Factor.choices, self.factors, self.baselines)))
 
     @property
     def columns(self) -> tuple[int, ...]:
-        """Its positions in the design matrix."""
+        """The positions of the term's columns in the design matrix."""
         return tuple(range(self.start, self.start + self.width))
 
     @property
@@ -221,34 +179,39 @@ class Term:
         return {f.uncentred for f in other.factors} < {f.uncentred for f in self.factors}
 
     def spans(self, factors: Collection[str]) -> bool:
-        """Whether it is the product of these factors, crossed with categorical ones at most."""
-        own = {factor.uncentred for factor in self.factors}
+        """Tells whether the term is the product of the named factors, and perhaps categorical
+        others.
+        """
+        crossed = {factor.uncentred for factor in self.factors}
         numeric = {factor.uncentred for factor in self.factors if factor.levels is None}
-        return numeric <= set(factors) <= own
-
-    @cached_property
-    def _choices(self) -> list[Sequence[int | None]]:
-        return list(map(Factor.choices, self.factors, self.baselines))
+        return numeric <= set(factors) <= crossed
 
     def parts(self) -> Iterable[list[tuple[Factor, int | None]]]:
-        """For each column, which of each factor's `choices` it takes. The first varies fastest."""
-        for choice in itertools.product(*reversed(self._choices)):
+        """Yields, for each of the term's columns, every factor with its choice of level or column.
+
+        The choice of the first factor varies fastest.
+        """
+        choices = list(map(Factor.choices, self.factors, self.baselines))
+        for choice in itertools.product(*reversed(choices)):
             yield list(zip(self.factors, reversed(choice), strict=True))
 
 
 @dataclass(frozen=True)
 class Spec:
+    """A formula with all that it learned from the training rows, such as categories and knots."""
+
     formula: str
     response: Expression
     intercept: bool
-    """If true, the intercept is column 0."""
+    """Whether there is an intercept. If there is, it is column 0."""
     terms: tuple[Term, ...]
     missing: Mapping[str, list[Label]]
-    """The codes that mean no answer, which hold for new rows too."""
+    """The codes that mean no answer in each column. They hold for new rows too."""
 
     def with_terms(self, terms: Iterable[Term]) -> Self:
-        """This recipe with the given terms laid side by side."""
-        placed, start = [], int(self.intercept)
+        """Returns this spec with other terms, whose columns are placed side by side in order."""
+        placed = []
+        start = int(self.intercept)
         for term in terms:
             placed.append(replace(term, start=start))
             start += term.width
@@ -261,7 +224,8 @@ class Spec:
 
     @cached_property
     def needs(self) -> dict[str, frozenset[str]]:
-        """For each term, those without which a formula would give it other columns or meaning.
+        """For each term, the terms that must stay in a model for it to keep its columns and
+        meaning.
 
         They are its lower-order parts, and any term that stands in for a part that the formula
         lacks, as g does for the intercept in y ~ g + h - 1.
@@ -272,15 +236,16 @@ class Spec:
             direct = list(filter(term.contains, earlier)) if len(term.factors) > 1 else []
             for factor in itertools.compress(term.factors, term.baselines):
                 rest = [other.uncentred for other in term.factors if other is not factor]
-                if (rest or not self.intercept) and not any(one.spans(rest) for one in direct):
-                    direct += itertools.islice((one for one in earlier if one.spans(rest)), 1)
-            needs[term.name] = frozenset(
-                name for one in direct for name in (one.name, *needs[one.name])
-            )
+                if (rest or not self.intercept) and not any(part.spans(rest) for part in direct):
+                    direct += itertools.islice((part for part in earlier if part.spans(rest)), 1)
+            indirect = (needs[part.name] for part in direct)
+            needs[term.name] = frozenset(part.name for part in direct).union(*indirect)
         return needs
 
     def select(self, names: Collection[str]) -> Self:
-        """Only the named terms, in their present order and coding, and any intercept."""
+        """Returns a spec with only the named terms and any intercept, in their present order and
+        coding.
+        """
         known = [term.name for term in self.terms]
         for name in set(names) - set(known):
             raise InputError(f"The formula has no term {name!r}. {nearest(name, known)}")
@@ -292,11 +257,12 @@ class Spec:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """The names of the design matrix's columns."""
-        return (INTERCEPT,) * self.intercept + tuple(
+        names = (
             ":".join(factor.column_name(choice) for factor, choice in parts)
             for term in self.terms
             for parts in term.parts()
         )
+        return (INTERCEPT, *names) if self.intercept else tuple(names)
 
     @cached_property
     def factors(self) -> dict[str, Factor]:
@@ -314,13 +280,14 @@ class Spec:
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
-        """The data's columns that prediction needs."""
+        """The names of the data's columns that prediction needs."""
         return tuple(dict.fromkeys(name for term in self.terms for name in term.variables))
 
     def matrix(self, data: Data, *, lenient: bool = False) -> tuple[Floats, Flags]:
-        """One design row for each new row, and which are complete. The others hold NaN.
+        """Builds the design matrix of new data, and marks its complete rows. The others hold NaN.
 
-        If `lenient`, an unseen category or an undefined value only makes its row incomplete.
+        If `lenient`, an unseen category or an undefined value makes its row incomplete, and is no
+        error.
         """
         frame = as_frame(data, self.variables or None, missing=self.missing)
         columns = {name: apply_missing(frame[name], self.missing) for name in self.variables}
@@ -339,16 +306,16 @@ class Spec:
         return x, complete
 
     def fill(self, values: Values, length: int) -> Floats:
-        """The design matrix, in Fortran order, from each factor's values."""
+        """Builds a design matrix of `length` rows, in Fortran order, from each factor's values."""
         x = np.empty((length, len(self.columns)), order="F")
         x[:, : self.intercept] = 1
         for term in self.terms:
             for index, parts in enumerate(term.parts(), term.start):
                 with np.errstate(all="ignore"):
-                    first, *rest = (one.column(values[one.name], choice) for one, choice in parts)
+                    first, *rest = (f.column(values[f.name], choice) for f, choice in parts)
                     x[:, index] = first
-                    for other in rest:
-                        x[:, index] *= other
+                    for column in rest:
+                        x[:, index] *= column
                 is_computed = rest or parts[0][0].expression.has_columns
                 if is_computed and not np.isfinite(x[:, index]).all():
                     raise InputError(f"{term.name} overflows. Rescale its columns.")

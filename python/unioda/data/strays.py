@@ -18,16 +18,17 @@ from unioda.data.columns import (
     scale_of,
     tidy,
 )
-from unioda.errors import InputError, quoted
+from unioda.errors import InputError, option, quoted
 
 STRAY_GAP = 10
+"""A level is far from the rest if this many usual steps of the scale lie between them."""
 STRAY_LEVELS = 3
-"""Codes for no answer come in short runs, such as 97, 98 and 99."""
+"""The most codes for no answer at one end of a column. They come in runs such as 97, 98, 99."""
 NEGATIVE_CODES = 6
-"""Surveys tell more reasons apart with negative codes, such as -94 to -99."""
+"""The most codes below a quantity's values. Surveys have many negative ones: -94 to -99."""
 
 _USUAL_CODE = re.compile(r"-[789]|-?(9+[6-9]|88+|77+)(\.9+)?")
-"""Codes so common that less distance is asked of them than of other whole numbers."""
+"""Matches codes so common that they are suspected at less distance than other numbers."""
 _NO_ANSWER = re.compile(
     r"\W*(do ?n.?t know|dk\b|no (answer|response)|not (applicable|asked|answered)|missing\W*$)",
     re.IGNORECASE,
@@ -35,56 +36,53 @@ _NO_ANSWER = re.compile(
 
 
 def far_levels(numbers: Sequence[Any]) -> list[Any]:
-    """Those at either end of ascending numbers that lie far from the rest."""
+    """Returns the few values at either end of ascending `numbers` that lie far from the rest."""
     gaps = [high - low for low, high in itertools.pairwise(numbers)]
     usual = sorted(gaps)[(len(gaps) - 1) // 2] if gaps else 0
     strays: set[Any] = set()
     for place, gap in enumerate(gaps, 1):
-        end = min(numbers[place:], numbers[:place], key=len) if gap >= STRAY_GAP * usual else []
-        strays.update(end if len(end) <= STRAY_LEVELS else [])
+        if gap >= STRAY_GAP * usual and min(place, len(numbers) - place) <= STRAY_LEVELS:
+            strays.update(numbers[place:] if 2 * place >= len(numbers) else numbers[:place])
     return sorted(strays)
 
 
 def detached_levels(numbers: Sequence[Any]) -> list[Any]:
-    """Those at the ends that a wider gap parts from an evenly spaced scale, as 8 is from 1 to 5."""
+    """Returns the end values that a gap parts from an evenly spaced scale, as 8 is from 1 to 5."""
     gaps = [high - low for low, high in itertools.pairwise(numbers)]
-    start, best = 0, range(0)
-    for _, run in itertools.groupby(gaps):
-        steps = len(list(run))
-        best, start = max(best, range(start, start + steps), key=len), start + steps
-    if not best:
+    # The scale is the longest run of equal gaps.
+    runs = (list(run) for _, run in itertools.groupby(range(len(gaps)), gaps.__getitem__))
+    scale = max(runs, key=len, default=None)
+    if scale is None:
         return []
-    below, above = numbers[: best.start], numbers[best.stop + 1 :]
-    parting = [gaps[best.start - 1]] * bool(below) + (gaps[best.stop : best.stop + 1])
-    few = max(len(below), len(above)) <= min(STRAY_LEVELS, len(best) + 1)
-    return [*below, *above] if few and all(gap > gaps[best.start] for gap in parting) else []
+    below = numbers[: scale[0]]
+    above = numbers[scale[-1] + 2 :]
+    parting = [gaps[place] for place in (scale[0] - 1, scale[-1] + 1) if 0 <= place < len(gaps)]
+    few = max(len(below), len(above)) <= min(STRAY_LEVELS, len(scale) + 1)
+    return [*below, *above] if few and all(gap > gaps[scale[0]] for gap in parting) else []
 
 
-def labelled_strays(scale: Scale, found: Sequence[Any]) -> list[str]:
-    """The labels among those `found` whose code or wording marks them as no answer."""
+def labelled_strays(scale: Scale, labels: Sequence[Any]) -> list[str]:
+    """Returns those of a scale's `labels` whose code or wording marks them as no answer."""
     if not scale.is_numeric:
         return []
     codes = sorted(scale.codes)
     named = {code for label, code in scale.code_of.items() if label != str(code)}
-    strays = set(far_levels(sorted(scale.code_of[label] for label in found)))
+    strays = set(far_levels(sorted(scale.code_of[label] for label in labels)))
     detached = detached_levels(codes)
     rest = [code for code in codes if code not in detached]
     # In a scale labelled only at its ends, a gap below the top is just answers that nobody gave.
     if {rest[0], rest[-1]} <= named:
         strays = set(detached) | (strays - set(rest) if detached else strays)
-    return [
-        label
-        for label in found
-        if scale.code_of[label] in strays or (len(found) > 2 and _NO_ANSWER.match(label))
-    ]
+    worded = set(filter(_NO_ANSWER.match, labels)) if len(labels) > 2 else set()
+    return [label for label in labels if scale.code_of[label] in strays or label in worded]
 
 
-def refuse_strays(subject: str, strays: Sequence[Any], codes: Sequence[Any], remedy: str) -> None:
-    if strays:
-        raise InputError(
-            f"{subject} has {quoted(strays)}, apart from its other values. If that means no "
-            f"answer, pass missing=[{', '.join(map(str, codes))}]; if it is real, {remedy}."
-        )
+def stray_error(subject: str, shown: Sequence[Any], codes: list[Any], remedy: str) -> InputError:
+    """Words the refusal of suspected codes for no answer. `remedy` says how to keep them."""
+    return InputError(
+        f"{subject} has {quoted(shown)}, apart from its other values. If that means no "
+        f"answer, pass {option('missing', codes)}; if it is real, {remedy}."
+    )
 
 
 def check_quantity(
@@ -98,34 +96,36 @@ def check_quantity(
     name = series.name
     if name in missing_columns(missing) and not missing_codes(missing, name):
         return
-    strays: Sequence[Any] = ()
-    codes: Sequence[Any] = ()
-    if (scale := scale_of(series)) is not None:
-        if scale.ordered and not scale.is_bare:
-            strays = labelled_strays(scale, categories(series)[0])
-            codes = [scale.code_of[label] for label in strays]
-    elif series.dtype.is_numeric() and len(series):
-        labelled = annotations or {}
-        if _may_have_strays(series, labelled):
-            values = np.unique(series.cast(pl.Float64).to_numpy())
-            codes = _stray_numbers(values[np.isfinite(values)], labelled)
-            strays = [f"{code} = {labelled[code]}" if code in labelled else code for code in codes]
-    refuse_strays(f"Column {name!r}", strays, codes, f"say so with missing={{{name!r}: []}}")
+    strays: list[Any] = []
+    codes: list[Any] = []
+    labelled = annotations or {}
+    if (scale := scale_of(series)) is not None and scale.ordered and not scale.is_bare:
+        strays = labelled_strays(scale, categories(series)[0])
+        codes = [scale.code_of[label] for label in strays]
+    elif series.dtype.is_numeric() and _may_have_strays(series, labelled):
+        values = np.unique(series.cast(pl.Float64).to_numpy())
+        codes = _stray_numbers(values[np.isfinite(values)], labelled)
+        strays = [f"{code} = {labelled[code]}" if code in labelled else code for code in codes]
+    if strays:
+        remedy = f"say so with {option('missing', {name: []})}"
+        raise stray_error(f"Column {name!r}", strays, codes, remedy)
 
 
-def _is_usual(number: Any) -> bool:
+def _is_usual_code(number: Any) -> bool:
     # Seven digits are all that single precision keeps of a code such as 99.9.
     whole = tidy(float(number))
     return bool(_USUAL_CODE.fullmatch(str(whole) if isinstance(whole, int) else f"{whole:.7g}"))
 
 
 def _may_have_strays(series: pl.Series, labelled: Mapping[float, str]) -> bool:
-    """A quick look, which spares most columns the sort."""
+    """Tells from a numeric column's extremes whether it is worth sorting to look for codes."""
     ends: list[Any] = [series.min(), series.max()]
     if None in ends:
         return False
     least, most = map(float, ends)
-    if any(_is_usual(end) or end in labelled for end in ends) or (least < 0 and least % 1 == 0):
+    if any(_is_usual_code(end) or end in labelled for end in ends) or (
+        least < 0 and least % 1 == 0
+    ):
         return True
     if most % 1 or not 10 < most < 10_000:
         return False
@@ -136,7 +136,7 @@ def _may_have_strays(series: pl.Series, labelled: Mapping[float, str]) -> bool:
 
 
 def _stray_numbers(values: Floats, labelled: Mapping[float, str]) -> list[Any]:
-    """Those among distinct ascending values that lie apart from the rest as codes do."""
+    """Returns those of the distinct ascending `values` that look like codes for no answer."""
     strays = [code for code in labelled if code in values and _NO_ANSWER.match(labelled[code])]
     counts = itertools.product(range(NEGATIVE_CODES + 1), range(STRAY_LEVELS + 1))
     for low, high in sorted(counts, key=sum, reverse=True):
@@ -149,15 +149,15 @@ def _stray_numbers(values: Floats, labelled: Mapping[float, str]) -> list[Any]:
 
 
 def _are_codes(ends: Floats, rest: Floats, labelled: Mapping[float, str]) -> bool:
-    """Whether the values at one end are far enough from the `rest`, given their sign.
+    """Tells whether the values at one end of a column are far enough from the `rest` to be codes.
 
-    Distance is measured in ranges of the rest, and in its median steps. Least is asked of a
-    negative value below others that never are. Most is asked of a high one, because real
+    Distance is measured in ranges of the rest, and in its median steps. The least is asked of a
+    negative value when the rest are never negative. The most is asked of a high value, because real
     quantities often have a long upper tail.
     """
     if not len(ends):
         return True
-    familiar = np.array([_is_usual(end) or end in labelled for end in ends.tolist()])
+    familiar = np.array([_is_usual_code(end) or end in labelled for end in ends.tolist()])
     if (ends[~familiar] % 1).any() or (len(rest) < 5 and not familiar.all()):
         return False
     spread = rest[-1] - rest[0]

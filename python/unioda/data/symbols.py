@@ -1,4 +1,4 @@
-"""A formula's design matrix as symbols, for exporting a model."""
+"""Writes a formula's design matrix as symbols, from which a model is exported to SQL or polars."""
 
 import functools
 import operator
@@ -11,7 +11,7 @@ from unioda.symbolic import Symbol, category, lookup, number, symbol
 
 
 class DesignSymbols:
-    """Each factor becomes symbols once, so that all its uses share the work."""
+    """The design matrix of a spec as symbols. Each factor is built once, and its uses share it."""
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
@@ -22,22 +22,26 @@ class DesignSymbols:
         self._column = functools.cache(self._numeric_column)
 
     def columns(self) -> list[Symbol]:
-        """The columns of the design matrix."""
-        terms = (self._term(term, {at: 1.0}) for term in self._spec.terms for at in term.columns)
-        return [*[symbol(1.0)] * self._spec.intercept, *(_total(parts) for parts in terms)]
+        """Returns a symbol for each column of the design matrix."""
+        columns = [symbol(1.0)] if self._spec.intercept else []
+        for term in self._spec.terms:
+            columns += [_total(self._term(term, {place: 1.0})) for place in term.columns]
+        return columns
 
     def times(self, coefficients: Iterable[float], *, absolute: bool = False) -> Symbol:
-        """`x @ coefficients`, or `abs(x) @ abs(coefficients)`, added in the order of the columns.
+        """Returns the symbol for `x @ coefficients`, or for `abs(x) @ abs(coefficients)` if
+        `absolute`.
 
-        It is null if any predictor is, even one whose coefficient is zero.
+        The products are added in the order of the columns. The sum is null if any predictor is,
+        even one whose coefficient is zero.
         """
-        factors = {at: abs(float(c)) if absolute else float(c) for at, c in enumerate(coefficients)}
+        factors = dict(enumerate(abs(float(c)) if absolute else float(c) for c in coefficients))
         parts = [part for term in self._spec.terms for part in self._term(term, factors)]
         start = [symbol(factors[0])] if self._spec.intercept else []
         return _total([*start, *(map(abs, parts) if absolute else parts)])
 
     def _factor(self, factor: Factor) -> Any:
-        """Its first column, or each row's position among its levels."""
+        """Returns the symbol for a factor's first column, or for the position of a row's level."""
         node = factor.expression
         inner: Any = node.parts[0] if node.asks_categories else node
         source = inner.evaluate(self._numbers.__getitem__)
@@ -52,13 +56,16 @@ class DesignSymbols:
         return factor.column(self._values[factor.name], choice)
 
     def _term(self, term: Term, coefficients: Mapping[int, float]) -> list[Symbol]:
-        """Each product of numeric columns, times the coefficient of a row's categories."""
+        """Returns the summands of one term, given `coefficients` by the position of their columns.
+
+        Each is a product of numeric columns times the coefficient for the row's categories.
+        """
         tables: dict[Any, dict[Any, float]] = {}
-        for at, parts in zip(term.columns, term.parts(), strict=True):
-            if at in coefficients:
+        for place, parts in zip(term.columns, term.parts(), strict=True):
+            if place in coefficients:
                 numeric = tuple(part for part in parts if part[0].levels is None)
                 cell = tuple(choice for factor, choice in parts if factor.levels is not None)
-                tables.setdefault(numeric, {})[cell] = coefficients[at]
+                tables.setdefault(numeric, {})[cell] = coefficients[place]
         crossed = [factor for factor in term.factors if factor.levels is not None]
         return [
             functools.reduce(
@@ -69,7 +76,9 @@ class DesignSymbols:
         ]
 
     def _in_cell(self, factors: list[Factor], table: Mapping[Any, float], *cell: int) -> Symbol:
-        """The table's entry for a row's categories. A baseline has no entry, and gives zero."""
+        """Looks up a row's combination of categories in `table`. A baseline has no entry, and gives
+        0.
+        """
         if len(cell) == len(factors):
             return symbol(table.get(cell, 0.0))
         factor = factors[len(cell)]

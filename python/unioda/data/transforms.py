@@ -12,35 +12,52 @@ from numpy.polynomial import Polynomial
 
 from unioda.arrays import Floats
 from unioda.data.formula import LEARNING, Expression
+from unioda.data.units import Units
 from unioda.errors import InputError
 
 MOST_HELD_VALUES = 2**20
-"""Of the chunks of a stream that have gone by."""
+"""The most values from earlier chunks of a stream that are held before they are condensed."""
 
 Learned = Mapping[str, Sequence[float]]
-"""By the text of each call: what it subtracts, what it divides by, then knots or a recurrence."""
+"""The numbers that each call has learned, by the call's text.
+
+They are what it subtracts, what it divides by, and then a spline's knots or a polynomial's
+recurrence.
+"""
 
 
 @dataclass(eq=False)
 class Distribution:
-    """The values of one expression and their masses, gathered a chunk at a time."""
+    """The values of one expression with their weights times counts, gathered a chunk at a time."""
 
     values: Floats = field(default_factory=lambda: np.empty(0))
     masses: Floats = field(default_factory=lambda: np.empty(0))
     cases: int = 0
 
+    @classmethod
+    def of(cls, values: Floats, units: Units) -> "Distribution":
+        masses = np.ones(len(values)) if units.masses is None else units.masses
+        return cls(values, masses, len(values) if units.counts is None else int(units.counts.sum()))
+
     def merge(self, other: "Distribution") -> None:
-        own = self.condensed() if len(self.values) > MOST_HELD_VALUES else self
-        self.values = np.concatenate([own.values, other.values])
-        self.masses = np.concatenate([own.masses, other.masses])
+        """Adds another chunk's values to these, which are first condensed if they are too many."""
+        earlier = self.condensed() if len(self.values) > MOST_HELD_VALUES else self
+        self.values = np.concatenate([earlier.values, other.values])
+        self.masses = np.concatenate([earlier.masses, other.masses])
         self.cases += other.cases
 
     def distinct(self) -> tuple[Floats, Floats]:
+        """Returns the distinct values in ascending order, and the total mass of each."""
         values, index = np.unique(self.values, return_inverse=True)
         return values, np.bincount(index, self.masses).astype(np.float64)
 
     def condensed(self) -> "Distribution":
-        """Among many values, each run becomes two that have its mean and variance."""
+        """Returns a smaller distribution with the same mean and variance, and nearly the same
+        quantiles.
+
+        Equal values are joined. If many remain, each run of neighbours becomes two values that have
+        the run's mean and variance.
+        """
         values, masses = self.distinct()
         if len(values) > MOST_HELD_VALUES // 4:
             runs = np.arange(len(values)) * (MOST_HELD_VALUES // 8) // len(values)
@@ -53,7 +70,9 @@ class Distribution:
 
 
 def learn(call: Expression, seen: Distribution) -> tuple[float, ...]:
-    """The numbers that `call` remembers. Weights and counts both bear on them."""
+    """Computes the numbers that a call such as `scale(x)` remembers, allowing for weights and
+    counts.
+    """
     if not seen.cases:
         raise InputError("The data has no rows without a missing value.")
     if call.word == "s":
@@ -65,8 +84,8 @@ def learn(call: Expression, seen: Distribution) -> tuple[float, ...]:
     degree = int(call.setting or 1)
     few = np.ptp(seen.values) == 0 if degree == 1 else len(np.unique(seen.values)) <= degree
     _need_values(call, degree + 1, few)
-    reach = float(np.abs(seen.values - mean).max())
-    length = reach * math.sqrt(masses @ ((seen.values - mean) / reach) ** 2)
+    farthest = float(np.abs(seen.values - mean).max())
+    length = farthest * math.sqrt(masses @ ((seen.values - mean) / farthest) ** 2)
     if call.word == "scale":
         return mean, length / math.sqrt(seen.cases - 1)
     return (mean, length, *_recurrence((seen.values - mean) / length, masses, degree))
@@ -81,7 +100,10 @@ def _need_values(call: Expression, least: int, are_few: object) -> None:
 
 
 def _knots(call: Expression, values: Floats, masses: Floats) -> list[float]:
-    """Evenly spaced quantiles that stop short of the extremes. Ties can leave fewer."""
+    """Places a spline's knots at evenly spaced quantiles that stop short of the extremes.
+
+    Ties among the values can leave fewer knots than were asked for.
+    """
     _need_values(call, 3, len(values) < 3)
     count = int(call.setting or 4) + 1
     outer = 0.1 if count == 3 else 0.05 if count < 7 else 0.025
@@ -94,9 +116,14 @@ def _knots(call: Expression, values: Floats, masses: Floats) -> list[float]:
 
 
 def _recurrence(first: Floats, masses: Floats, degree: int) -> list[float]:
-    """For each further orthonormal polynomial, the shift and the length in Stieltjes's method."""
+    """Finds the three-term recurrence of orthonormal polynomials by Stieltjes's method.
+
+    It returns the total mass, and then a shift and a length for each polynomial after the `first`.
+    """
     steps: list[float] = []
-    before, current, length = np.ones(len(first)) / masses.sum(), first, 1.0
+    before = np.ones(len(first)) / masses.sum()
+    current = first
+    length = 1.0
     for _ in range(degree - 1):
         shift = float(masses @ (first * current**2))
         following = (first - shift) * current - length * before
@@ -107,7 +134,7 @@ def _recurrence(first: Floats, masses: Floats, degree: int) -> list[float]:
 
 
 def taught(node: Expression, learned: Learned) -> Expression:
-    """The expression with what each of its calls has learned."""
+    """Returns the expression with the `learned` numbers stored in each of its learning calls."""
     if node.kind == "call" and node.word in LEARNING:
         numbers = tuple(map(float, learned[node.text]))
         if not _is_sound(node, numbers):
@@ -117,6 +144,7 @@ def taught(node: Expression, learned: Learned) -> Expression:
 
 
 def _is_sound(call: Expression, numbers: tuple[float, ...]) -> bool:
+    """Tells whether a call can use these learned numbers, which may come from a damaged file."""
     if len(numbers) < 2 or not all(map(math.isfinite, numbers)) or numbers[1] <= 0:
         return False
     rest = list(numbers[2:])
@@ -128,7 +156,10 @@ def _is_sound(call: Expression, numbers: tuple[float, ...]) -> bool:
 
 
 def arithmetic(node: Expression) -> Expression:
-    """The expression without calls that learn. A spline or polynomial gives its first column."""
+    """Rewrites an expression's learning calls as plain arithmetic, such as `(x - 3.2) / 1.5`.
+
+    For a spline or a polynomial this gives the first column.
+    """
     parts = tuple(map(arithmetic, node.parts))
     if not node.learned:
         return replace(node, parts=parts)
@@ -138,14 +169,17 @@ def arithmetic(node: Expression) -> Expression:
 
 
 def further_columns(call: Expression, first: Expression) -> list[Expression]:
-    """The columns of a spline or polynomial after the first, as arithmetic on the first."""
+    """Returns the columns of a spline or polynomial after the first, as arithmetic on the first."""
     if not call.has_columns:
         return []
     return (_spline if call.word == "s" else _polynomials)(call.learned[2:], first)
 
 
 def _spline(knots: Sequence[float], x: Expression) -> list[Expression]:
-    """Truncated cubes, combined so as to be straight beyond the outer knots, in the units of x."""
+    """Writes the nonlinear columns of a restricted cubic spline, in the units of x.
+
+    Each is a sum of truncated cubes that is straight beyond the outer knots.
+    """
     *inner, late, last = knots
     span = last - knots[0]
 
@@ -164,11 +198,15 @@ def _spline(knots: Sequence[float], x: Expression) -> list[Expression]:
 
 
 def _polynomials(recurrence: Sequence[float], first: Expression) -> list[Expression]:
+    """Writes the orthonormal polynomials of degree 2 and more in Horner's form."""
     columns = []
-    before, current, length = Polynomial([1 / recurrence[0]]), Polynomial([0, 1]), 1.0
+    before = Polynomial([1 / recurrence[0]])
+    current = Polynomial([0, 1])
+    length = 1.0
     for shift, next_length in zip(recurrence[1::2], recurrence[2::2], strict=True):
         following = Polynomial([-shift, 1]) * current - length * before
-        before, current, length = current, following / next_length, next_length
+        before, current = current, following / next_length
+        length = next_length
         *lower, highest = map(float, current.coef)
         horner = _grouped(highest)
         for coefficient in reversed(lower):
@@ -186,6 +224,7 @@ def _chain(left: Expression | float, sign: str, right: Expression | float) -> Ex
 
 
 def _grouped(part: Expression | float) -> Expression:
+    """Returns a number or an expression as an operand, in brackets if it needs them."""
     if not isinstance(part, Expression):
         size = Expression("number", repr(abs(part)))
         part = size if part >= 0 else Expression("negate", parts=(size,))

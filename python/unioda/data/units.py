@@ -1,7 +1,7 @@
-"""How the rows were sampled: weights, counts, clusters and strata."""
+"""Describes how the rows were sampled: their weights, counts, clusters and strata."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,12 +10,12 @@ import polars as pl
 
 from unioda.arrays import Floats, Ints, Numbers
 from unioda.data.columns import categories, keep
-from unioda.errors import InputError
+from unioda.errors import InputError, option
 
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
-    """The four options as the user gave them: each is a column's name, an array or None."""
+    """The sampling options as the user gave them. Each is a column's name, an array or None."""
 
     weights: Any = None
     counts: Any = None
@@ -24,34 +24,31 @@ class Sampling:
 
     @property
     def given(self) -> dict[str, Any]:
-        """The options in use, by name."""
-        values = {option.name: getattr(self, option.name) for option in fields(self)}
-        return {option: value for option, value in values.items() if value is not None}
+        """The sampling options that the user gave, by name."""
+        return {name: value for name, value in vars(self).items() if value is not None}
 
     @property
     def columns(self) -> list[str]:
-        """The columns that the options name."""
+        """The names of the columns that hold weights, counts, clusters or strata."""
         return [value for value in self.given.values() if isinstance(value, str)]
 
     @property
     def names(self) -> dict[str, str | None]:
-        """For each option in use, the column that it names, or None for an array."""
-        return {
-            option: value if isinstance(value, str) else None
-            for option, value in self.given.items()
-        }
+        """For each sampling option in use, the column that it names, or None for an array."""
+        given = self.given.items()
+        return {name: value if isinstance(value, str) else None for name, value in given}
 
     @property
     def arrays(self) -> dict[str, Any]:
-        """The options that were given as arrays, which cannot follow to other data."""
-        return {option: value for option, value in self.given.items() if not isinstance(value, str)}
+        """The sampling options that were given as arrays, and so cannot apply to other data."""
+        return {name: value for name, value in self.given.items() if not isinstance(value, str)}
 
     def for_holdout(self) -> Self:
-        """The same design for hold-out data, which must have the columns that it names."""
-        for option in self.arrays:
+        """Returns these options for use on hold-out data, and refuses any that is an array."""
+        for name in self.arrays:
             raise InputError(
-                f"{option} is an array, so the hold-out rows would have none. Put it in a column "
-                f"of both sets of data, and give that column's name in {option}=."
+                f"{name} is an array, so the hold-out rows would have none. Put it in a column "
+                f"of both sets of data, and give that column's name in {name}=."
             )
         return self
 
@@ -61,28 +58,28 @@ SIMPLE_RANDOM = Sampling()
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """The sampling design of complete rows. A field is None where its option was not given."""
+    """The weight, count, cluster and stratum of each row in use. An option not given is None."""
 
     weights: Floats | None = None
     counts: Ints | None = None
     clusters: pl.Series | None = None
-    """The user's own labels, which may repeat across strata."""
+    """Each row's cluster by the user's label. The same label may occur in several strata."""
     strata: pl.Series | None = None
     left_out: "Units | None" = None
     """The clusters and strata of rows that were dropped, which still belong to the design."""
     weight_range: tuple[float, float] | None = None
-    """The least and greatest weight, where reading them has shown it already."""
+    """The least and the greatest weight, if they are already known. It saves a pass over them."""
 
     @property
     def masses(self) -> Floats | None:
-        """Weights times counts, or None without either."""
+        """Each row's weight times its count. It is None if there are neither weights nor counts."""
         if self.counts is None:
             return self.weights
         return self.counts.astype(np.float64) * (1 if self.weights is None else self.weights)
 
     @property
     def is_complex(self) -> bool:
-        """Whether there are clusters or strata."""
+        """Whether the sample has clusters or strata."""
         return self.clusters is not None or self.strata is not None
 
     @cached_property
@@ -108,11 +105,11 @@ class Units:
         if all(part is None or part.n_unique() <= 1 for part in (self.clusters, self.strata)):
             raise InputError(
                 f"All the rows are in one cluster of {self.clusters.name!r}. At least two "
-                "clusters are needed: check the column, or leave clusters= out."
+                f"clusters are needed: check the column, or leave {option('clusters')} out."
             )
 
     def take(self, rows: Ints) -> Self:
-        """The design of some of the rows."""
+        """Returns the weights, counts, clusters and strata of the rows at these positions."""
         return type(self)(
             None if self.weights is None else self.weights[rows],
             None if self.counts is None else self.counts[rows],
@@ -122,13 +119,17 @@ class Units:
 
     @classmethod
     def stack(cls, parts: Sequence[Self]) -> Self:
-        """The design of several chunks of rows, one after another."""
+        """Joins the units of several chunks of rows, one chunk after another."""
 
         def joined(name: str, join: Any) -> Any:
             values = [getattr(part, name) for part in parts]
             return None if values[0] is None else join(values)
 
-        weights, counts = (joined(name, np.concatenate) for name in ("weights", "counts"))
-        clusters, strata = (joined(name, pl.concat) for name in ("clusters", "strata"))
         left_out = [part.left_out for part in parts if part.left_out is not None]
-        return cls(weights, counts, clusters, strata, Units.stack(left_out) if left_out else None)
+        return cls(
+            joined("weights", np.concatenate),
+            joined("counts", np.concatenate),
+            joined("clusters", pl.concat),
+            joined("strata", pl.concat),
+            Units.stack(left_out) if left_out else None,
+        )

@@ -16,22 +16,14 @@ from unioda.data.columns import (
 from unioda.data.files.delimited import read_delimited
 from unioda.data.files.folders import is_parquet
 from unioda.data.files.labelled import READERS, read_labelled
-from unioda.data.files.layout import Request
-from unioda.data.files.parquet import (
-    ARROW_SUFFIXES,
-    collect,
-    reading,
-    scan_arrow,
-    scan_paths,
-)
+from unioda.data.files.layout import Request as Request
+from unioda.data.files.parquet import ARROW_SUFFIXES, collect, reading, scan_arrow, scan_paths
 from unioda.data.files.workbook import read_workbook
 from unioda.data.provenance import codebook_of
-from unioda.errors import InputError
+from unioda.errors import InputError, option_name
 from unioda.forking import check_not_forked
 from unioda.interface import public
 from unioda.writing import as_path, protect
-
-__all__ = ["Request", "read", "read_file"]
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
@@ -85,7 +77,7 @@ def read(
         raise InputError(f"read() takes the path of a file, not {type(path).__name__}.")
     for option, value in ("encoding", encoding), ("sheet", sheet):
         if not isinstance(value, str | None):
-            raise InputError(f"{option} must be a name, not {value!r:.60}.")
+            raise InputError(f"{option_name(option)} must be a name, not {value!r:.60}.")
     request = Request(
         as_path(path),
         None if columns is None else _names("columns", columns),
@@ -107,6 +99,7 @@ def read(
 
 
 def _names(option: str, names: object) -> tuple[str, ...]:
+    """Returns the value of an option as distinct names of columns. One name is a list of one."""
     listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     if not all(isinstance(name, str) for name in listed):
         raise InputError(f"{option} must list the names of columns, not {names!r:.60}.")
@@ -114,9 +107,13 @@ def _names(option: str, names: object) -> tuple[str, ...]:
 
 
 def read_file(request: Request) -> pl.DataFrame:
-    """The file's table. Stray words are left for the caller, who knows which columns matter."""
+    """Reads a file with the reader for its kind, and puts the path at the start of any error.
+
+    The caller checks for stray words among numbers, because only it knows which columns matter.
+    """
     check_not_forked("read a file")
-    path, suffix = request.path, request.path.suffix.lower()
+    path = request.path
+    suffix = path.suffix.lower()
     with reading(f"{path}: The file"):
         # An empty path would otherwise mean every Parquet file below the working folder.
         parquet = scan_paths(path) if path.parts and is_parquet(path) else None

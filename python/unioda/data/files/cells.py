@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from unioda.errors import InputError
+from unioda.errors import InputError, option
 
 NO_VALUE = ["", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "#N/A", "#NULL!", "\\N"]
-"""Missing in any column. "None" is not here: it is an answer."""
+"""The words that mean a missing value in any column. "None" is not one: it is an answer."""
 NO_NUMBER = [*NO_VALUE, ".", "na", "Na", "N/a", "n.a.", "N.A.", "NAN", "Null"]
+"""The words that mean a missing value in a column of numbers."""
 NO_NUMBER += ["#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!"]
-"""Missing among numbers."""
 
 _GROUPING = {".": ", '’", ",": ". '’"}
 _FORMS = {
@@ -23,11 +23,11 @@ _FORMS = {
     )
     for mark, grouping in _GROUPING.items()
 }
-"""How a number is written with each decimal mark."""
+"""For each decimal mark, the pattern of a number that is written with it."""
 NUMBER = re.compile("|".join(_FORMS.values()))
 _EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _CHOICES = r"^[1-9][0-9]?(,[1-9][0-9]?)?$"
-"""Survey tools write ticked choices like this, and so "1,3" need not be a decimal."""
+"""Matches the way that survey tools write ticked choices, so that "1,3" need not be a decimal."""
 _SPACED = r"^[1-9][0-9]{0,2}( [1-9][0-9]{2})*$"
 _MOST_CHOICES = 30
 
@@ -43,21 +43,24 @@ class Notation(NamedTuple):
 
     @classmethod
     def of(cls, cells: Iterable[str], separator: str, decimal: str | None) -> "Notation":
-        """The mark is that of the cells that can be read in only one way, unless it is given."""
+        """Infers a file's notation from sample cells, unless the user gave the `decimal` mark.
+
+        The mark is taken from the cells that can be read as a number in only one way.
+        """
         words = {clean_word(cell) for cell in cells if "." in cell or "," in cell}
         words = {word for word in words if separator == ";" or not re.match(_CHOICES, word)}
         fits = [[mark for mark, form in _FORMS.items() if re.match(form, word)] for word in words]
-        marks = {own[0] for own in fits if len(own) == 1}
+        marks = {possible[0] for possible in fits if len(possible) == 1}
         usual = "." if separator == "," else None
         return cls(decimal or (marks.pop() if len(marks) == 1 else usual), separator, bool(decimal))
 
     @property
     def has_points(self) -> bool:
-        """Whether 1.234 is a decimal."""
+        """Whether a cell such as 1.234 is a decimal in this file, and not a thousand and more."""
         return self.decimal == "." or (self.decimal is None and self.separator != ";")
 
     def plain_type(self, cells: Iterable[str | None]) -> Any:
-        """The type in which polars can parse these cells unaided."""
+        """Returns the type in which polars can parse these cells by itself, or else String."""
         values = "\0".join(filter(None, set(cells).difference(NO_VALUE))) + "\0"
         if re.fullmatch(r"(?:-?[0-9]{1,18}\0)+", values):
             return pl.Int64
@@ -66,14 +69,14 @@ class Notation(NamedTuple):
 
 
 def clean_word(cell: str) -> str:
-    """Without padding of spaces or NULs, and with one spelling for each accent and space."""
+    """Strips a cell's padding of spaces or NULs, and gives each accent and space one spelling."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFC", cell).replace("\xa0", " ").replace("\u202f", " ")
     return cell.rstrip("\0").strip()
 
 
 def cleaned(cells: pl.Series) -> pl.Series:
-    """`clean_word` for a whole column, with null for no value."""
+    """Strips and normalises every cell of a text column. A word such as "NA" becomes null."""
     if cells.str.len_bytes().sum() != cells.str.len_chars().sum():
         cells = cells.str.normalize("NFC").str.replace_all("[\xa0\u202f]", " ")
     cells = cells.str.strip_chars_end("\0").str.strip_chars()
@@ -82,7 +85,11 @@ def cleaned(cells: pl.Series) -> pl.Series:
 
 
 def typed(cells: pl.Series, notation: Notation, codes: Collection[str] = ()) -> pl.Series:
-    """Numbers if every cell is one or is among the missing `codes`, and otherwise the text."""
+    """Converts a text column to numbers or Booleans if all its cells allow, or else cleans the
+    text.
+
+    A word among the missing `codes` does not keep a column from being numeric.
+    """
     if notation.has_points and (plain := _cast(cells)) is not None:
         return plain
     first = set(cells.head(1000).drop_nulls())
@@ -97,7 +104,7 @@ def typed(cells: pl.Series, notation: Notation, codes: Collection[str] = ()) -> 
 
 
 def narrowed(series: pl.Series) -> pl.Series:
-    """Floats as integers if all are whole, for formats that store 3 as 3.0."""
+    """Converts a float column to integers if all its values are whole, as 3.0 is."""
     if not series.dtype.is_float():
         return series
     whole = series.cast(pl.Int64, strict=False)
@@ -105,7 +112,7 @@ def narrowed(series: pl.Series) -> pl.Series:
 
 
 def _cast(cells: pl.Series) -> pl.Series | None:
-    """The cells as numbers, if those that have a value all are."""
+    """Casts text to integers or floats, or returns None if a cell holds anything else."""
     head = cells.head(100)
     for dtype in (pl.Int64, pl.Float64):
         if (head.cast(dtype, strict=False).is_not_null() | head.is_in(NO_NUMBER)).all():
@@ -118,6 +125,7 @@ def _cast(cells: pl.Series) -> pl.Series | None:
 
 
 def _interpret(words: pl.Series, notation: Notation, codes: Collection[str]) -> pl.Series:
+    """Types a column's distinct words, allowing for decimal commas and thousands separators."""
     if words.count() and (lower := words.str.to_lowercase()).is_in(["true", "false"]).all():
         return lower == "true"
     absent = words.is_in([*NO_NUMBER, *(code for code in codes if not NUMBER.match(code))])
@@ -128,9 +136,9 @@ def _interpret(words: pl.Series, notation: Notation, codes: Collection[str]) -> 
     marks = [mark for mark, fit in fits.items() if fit.all()]
     doubtful = figures.filter(figures.str.contains(_EITHER_WAY)).sort()
     if len(marks) == 2 and notation.decimal is None and len(doubtful):
+        remedy = option("decimal", ",", python='read(path, decimal=",")')
         raise InputError(
-            f"{doubtful[0]} could be a decimal or thousands. Name the decimal mark, as in "
-            'read(path, decimal=",").'
+            f"{doubtful[0]} could be a decimal or thousands. Name the decimal mark, as in {remedy}."
         )
     may_list = marks == [","] and notation.decimal != "," and notation.separator != ";"
     if not marks or (may_list and figures.str.contains(_CHOICES).all()):
@@ -143,10 +151,10 @@ def _interpret(words: pl.Series, notation: Notation, codes: Collection[str]) -> 
 
 
 def _may_be_ticks(distinct: pl.Series) -> bool:
-    """Whether spaces may part ticked codes, as in "1 888", and not thousands.
+    """Tells whether the spaces in cells such as "1 888" may separate ticked codes, not thousands.
 
-    Codes are few. Short ones also stand alone, or else the long ones are those of "other" and
-    "don't know".
+    Codes are few. Short ones also stand alone in some cell, or else the long ones repeat a digit,
+    as the codes for "other" and "don't know" do.
     """
     if not distinct.str.contains(_SPACED).all():
         return False

@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin. Every file is brought to standard form, which polars then splits."""
+"""Reads CSV, TSV and similar text. A file is brought to standard form, which polars then splits."""
 
 import codecs
 import csv
@@ -15,7 +15,7 @@ import polars as pl
 
 from unioda.data.files.cells import NO_VALUE, Notation, typed
 from unioda.data.files.encoding import decode
-from unioda.data.files.layout import SAMPLE_ROWS, Request, find_layout, finish
+from unioda.data.files.layout import SAMPLE_ROWS, Request, find_layout, typed_frame
 from unioda.data.provenance import Codebook
 from unioda.errors import InputError
 
@@ -26,7 +26,8 @@ _SEPARATORS = "\t;|,"
 
 
 def read_delimited(request: Request) -> pl.DataFrame:
-    path, notes = request.path, tuple[str, ...]()
+    path = request.path
+    notes: tuple[str, ...] = ()
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         in_place = path.is_file() and path.suffix.lower() != ".gz"
         source: IO[bytes] = file if in_place else io.BytesIO(file.read())  # type: ignore[assignment]
@@ -38,6 +39,9 @@ def read_delimited(request: Request) -> pl.DataFrame:
 
 
 def _read_table(source: IO[bytes], request: Request) -> pl.DataFrame:
+    """Reads UTF-8 text as a table, with the separator, header and notation that its first lines
+    show.
+    """
     head = next(_blocks(source), b"").decode("utf-8-sig")
     head += b"".join(itertools.islice(source, HEAD_LINES)).decode()
     hint = re.match(rf'"?sep=([{_SEPARATORS}])"?[\r\n]', head)
@@ -50,9 +54,11 @@ def _read_table(source: IO[bytes], request: Request) -> pl.DataFrame:
     numbered = re.match(rf'"[0-9]+"(.*")?[{separator}][-0-9]', line)
     named = numbered or (filled and (separator != "," or line.startswith('"')))
     layout = find_layout(rows, request, row_names=bool(named))
-    above, width = records[layout.start - 1][0], len(layout.names)
+    above = records[layout.start - 1][0]
+    width = len(layout.names)
     if separator == " " or not _is_standard(source, separator):
-        source, above = _standardised(source, separator, above, width), 1
+        source = _standardised(source, separator, above, width)
+        above = 1
 
     cells = list(itertools.chain(*rows[layout.start :]))
     notation = Notation.of(cells, separator, request.decimal)
@@ -86,11 +92,13 @@ def _read_table(source: IO[bytes], request: Request) -> pl.DataFrame:
             _standardised(source, separator, above, width)  # This names the line.
         return frame.fill_nan(None)
 
-    return finish(split, lambda cells, _, codes: typed(cells, notation, codes), layout, request)
+    return typed_frame(
+        split, lambda cells, _, codes: typed(cells, notation, codes), layout, request
+    )
 
 
 def _blocks(source: IO[bytes]) -> Iterator[bytes]:
-    """The whole source, in pieces that end with a line."""
+    """Yields the whole source from its start, in pieces that each end with a whole line."""
     source.seek(0)
     return iter(lambda: source.read(BLOCK_BYTES) + source.readline(), b"")
 
@@ -103,8 +111,9 @@ def _is_utf8(source: IO[bytes]) -> bool:
 
 
 def _is_standard(source: IO[bytes], separator: str) -> bool:
-    """Whether quotes enclose whole cells and lines end in a line feed, as polars requires."""
-    beside, quotes = np.zeros(256, np.bool_), 0
+    """Tells whether quotes enclose whole cells and lines end in a line feed, as polars requires."""
+    quotes = 0
+    beside = np.zeros(256, np.bool_)
     beside[list(f'{separator}"\r\n'.encode())] = True
     for number, block in enumerate(_blocks(source)):
         # polars takes a file that starts like this for compressed.
@@ -113,7 +122,8 @@ def _is_standard(source: IO[bytes], separator: str) -> bool:
         if b'"' in block:
             letters = np.frombuffer(b"\n%b\n" % block.removeprefix(codecs.BOM_UTF8), np.uint8)
             places = np.flatnonzero(letters == ord('"'))
-            opening, closing = places[quotes % 2 :: 2], places[1 - quotes % 2 :: 2]
+            opening = places[quotes % 2 :: 2]
+            closing = places[1 - quotes % 2 :: 2]
             if not (beside[letters[opening - 1]].all() and beside[letters[closing + 1]].all()):
                 return False
             quotes += len(places)
@@ -121,7 +131,11 @@ def _is_standard(source: IO[bytes], separator: str) -> bool:
 
 
 def _standardised(source: IO[bytes], separator: str, above: int, width: int) -> IO[bytes]:
-    """The rows of data in standard form, below one blank line."""
+    """Rewrites the data as standard CSV, with one blank line in place of the `above` lines of
+    header.
+
+    A row with more cells than the header's `width` is refused by its line number.
+    """
     source.seek(0)
     # Padding after a closing quote is harmless, unlike a quote that is never closed.
     text = re.sub(rf'" +(?=[{separator.strip(" ")}\r\n])', '"', source.read().decode("utf-8-sig"))
@@ -139,7 +153,7 @@ def _standardised(source: IO[bytes], separator: str, above: int, width: int) -> 
 
 
 def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-    """Each row, with the number of the line on which it ends."""
+    """Splits text into rows of cells, and yields each with the number of its last line."""
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     ended = 0
@@ -154,8 +168,9 @@ def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[tup
 
 
 def _sample(head: str, separator: str) -> list[tuple[int, list[str]]]:
-    """The first rows, and fewer of them if they are very wide."""
-    records, cells = [], 0
+    """Returns the text's first rows with their line numbers, and fewer if they are wide."""
+    records = []
+    cells = 0
     for record in itertools.islice(_records(head, separator), SAMPLE_ROWS):
         records.append(record)
         cells += len(record[1])
@@ -165,17 +180,20 @@ def _sample(head: str, separator: str) -> list[tuple[int, list[str]]]:
 
 
 def _find_separator(head: str, name: str) -> str:
-    if _agreement(head, best := max(_SEPARATORS, key=lambda one: _agreement(head, one))):
+    if _agreement(head, best := max(_SEPARATORS, key=lambda mark: _agreement(head, mark))):
         return best
     return " " if re.search(r"(?i)\.(txt|dat)(\.gz)?$", name) and _agreement(head, " ") else ","
 
 
 def _agreement(head: str, separator: str) -> int:
-    """How many rows it splits into the same number of cells; 0 if it leaves most rows whole."""
+    """Counts the rows that a separator splits into the most usual number of cells.
+
+    The count is 0 if the separator leaves most rows whole.
+    """
+    if separator not in head:
+        return 0
     try:
-        widths = Counter(
-            len(row) for _, row in _sample(head * (separator in head), separator) if row
-        )
+        widths = Counter(len(row) for _, row in _sample(head, separator) if row)
     except InputError:
         return 0
     return 0 if widths.pop(1, 0) > widths.total() else max(widths.values(), default=0)

@@ -10,12 +10,12 @@ from unioda.errors import InputError, quoted
 
 SUFFIXES = (".parquet", ".pq")
 _SIGNATURE = b"PAR1\x15"
-"""Parquet's mark and the first byte of its first header, which no heading of a CSV file has."""
+"""The first bytes of a Parquet file: its mark, and one byte that no CSV heading would have."""
 _TABLE_LOGS = {"_delta_log": "scan_delta", "metadata/*.metadata.json": "scan_iceberg"}
 
 
 def is_parquet(place: Path) -> bool:
-    """Whether this is a Parquet file, or a folder or pattern that should hold some.
+    """Tells whether a path is a Parquet file, or a folder or pattern that should hold some.
 
     Hive and others give their files no suffix, or another one, so the first bytes count too.
     """
@@ -35,7 +35,10 @@ def is_pattern(place: Path) -> bool:
 
 
 def find_files(places: Sequence[Path]) -> tuple[dict[Path, Path], list[str]]:
-    """Each Parquet file with its path within its place, and notes on files with other names."""
+    """Lists the Parquet files at these places, and returns notes on files with other names.
+
+    Each file's absolute path is mapped to its path within its folder or pattern.
+    """
     files: dict[Path, Path] = {}
     skipped: list[str] = []
     for place in places:
@@ -50,7 +53,9 @@ def find_files(places: Sequence[Path]) -> tuple[dict[Path, Path], list[str]]:
             _refuse_table_logs(list(chosen))
         files |= chosen
         skipped += [str(file.relative_to(root)) for file in entries if file.absolute() not in files]
-    notes = [f"These files are not Parquet, and are left out: {quoted(skipped)}."] * bool(skipped)
+    notes = (
+        [f"These files are not Parquet, and are left out: {quoted(skipped)}."] if skipped else []
+    )
     # Among files with the usual suffix, one without it may be a spare copy.
     odd = [str(name) for name in files.values() if name.suffix.lower() not in SUFFIXES]
     if 0 < len(odd) < len(files):
@@ -77,19 +82,22 @@ def belongs_to(target: Path, place: Path) -> bool:
 
 
 def _root(place: Path) -> Path:
-    """The folder within which the files lie."""
+    """Returns the folder that holds a file, or all the matches of a pattern."""
     while is_pattern(place):
         place = place.parent
     return place.parent if os.path.isfile(place) else place
 
 
 def _is_hidden(name: str) -> bool:
-    """Writers such as Spark keep unfinished parts and logs under such names. _id=1 is data."""
+    """Tells whether a name is one under which writers such as Spark keep logs and unfinished parts.
+
+    A partition such as _id=1 is data, although it starts with an underscore.
+    """
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def _entries(place: Path) -> Iterator[Path]:
-    """The files and folders that `place` names or matches, and all that are below them."""
+    """Yields the files and folders that `place` names or matches, and all that are below them."""
     if os.path.exists(place):
         yield from _walk(place, {})
         return
@@ -100,7 +108,7 @@ def _entries(place: Path) -> Iterator[Path]:
 
 
 def _walk(entry: Path, visited: dict[str, Path]) -> Iterator[Path]:
-    """Follows links, and refuses one that would lose rows or repeat them."""
+    """Yields a path and all below it, and refuses a link that would lose or repeat rows."""
     if not entry.exists():
         raise InputError(f"{entry} is a link that leads nowhere. Mend it or remove it.")
     yield entry
@@ -117,6 +125,7 @@ def _walk(entry: Path, visited: dict[str, Path]) -> Iterator[Path]:
 
 
 def _refuse_table_logs(files: Sequence[Path]) -> None:
+    """Refuses the files of a Delta or Iceberg table, which may still hold deleted rows."""
     for folder in {folder for file in files for folder in file.parents}:
         for log, scanner in _TABLE_LOGS.items():
             if any(folder.glob(log)):

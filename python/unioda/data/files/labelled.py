@@ -1,4 +1,4 @@
-"""SPSS, Stata and SAS files, with their labels, dates and declared missing codes."""
+"""Reads SPSS, Stata and SAS files, with their labels, dates and declared missing codes."""
 
 import re
 import struct
@@ -48,33 +48,34 @@ _SAS_TIMES = (
 
 def read_labelled(request: Request) -> pl.DataFrame:
     reader = READERS[request.path.suffix.lower()]
-    table, about, labels = _load(request, reader)
+    table, metadata, labels = _load(request, reader)
     if not isinstance(request.labels, bool):
         check_columns(request.labels, table)
-    columns, annotations = [], {}
+    columns = []
+    annotations = {}
     for name, values in table.items():
-        series = _plain(as_series(values, name), about.readstat_variable_types[name])
+        series = _plain(as_series(values, name), metadata.readstat_variable_types[name])
         wanted = request.labels if isinstance(request.labels, bool) else name in request.labels
         # The caller applies the codes to other columns, and knows which of them are weights.
         if wanted and labels.get(name):
             series = apply_missing(series, request.missing)
-            gone = [*about.missing_ranges.get(name, [])]
+            gone = [*metadata.missing_ranges.get(name, [])]
             gone += [{"lo": code, "hi": code} for code in missing_codes(request.missing, name)]
             answers = _answers(labels[name], gone, series.dtype == pl.String)
             series = _labelled(series, answers)
             if series.dtype.is_numeric():
                 annotations[name] = answers
         if series.dtype.is_numeric():
-            series = _timed(series, about.original_variable_types[name] or "", reader, request)
+            series = _timed(series, metadata.original_variable_types[name] or "", reader, request)
         columns.append(series)
-    described = {name: text for name in table if (text := about.column_names_to_labels[name])}
+    described = {name: text for name in table if (text := metadata.column_names_to_labels[name])}
     weighted = reader == "read_sav" and request.weighted
-    weight = _spss_weight(request.path, about.readstat_variable_types) if weighted else None
+    weight = _spss_weight(request.path, metadata.readstat_variable_types) if weighted else None
     return Codebook(described, annotations, weight).attach(pl.DataFrame(columns))
 
 
 def _load(request: Request, reader: str) -> tuple[dict[str, Any], Any, dict[str, Any]]:
-    """The wanted columns, the whole file's metadata, and each column's value labels."""
+    """Returns the wanted columns, the whole file's metadata, and each column's value labels."""
     pyreadstat = require("pyreadstat", "files")
     options: dict[str, Any] = {"output_format": "dict"}
     if request.encoding and reader != "read_por":
@@ -85,22 +86,22 @@ def _load(request: Request, reader: str) -> tuple[dict[str, Any], Any, dict[str,
     try:
         load = getattr(pyreadstat, reader)
         raw = options | {"disable_datetime_conversion": True}
-        _, about = load(request.path, metadataonly=True, **declared, **raw)
-        check_columns(request.columns or (), about.column_names)
-        names = list(about.column_names if request.columns is None else request.columns)
+        _, metadata = load(request.path, metadataonly=True, **declared, **raw)
+        check_columns(request.columns or (), metadata.column_names)
+        names = list(metadata.column_names if request.columns is None else request.columns)
         table, _ = load(request.path, usecols=names, **raw)
-        labels = about.variable_value_labels
+        labels = metadata.variable_value_labels
         if reader == "read_sas7bdat" and catalog.is_file():
             protect(catalog)
             formats = pyreadstat.read_sas7bcat(catalog, **options)[1].value_labels
-            labels = catalog_labels(about.variable_to_label, formats)
+            labels = catalog_labels(metadata.variable_to_label, formats)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         raise InputError(f"The file cannot be read ({error}).") from error
-    return {name: table[name] for name in names}, about, labels
+    return {name: table[name] for name in names}, metadata, labels
 
 
 def catalog_labels(formats: Mapping[str, str], catalog: Mapping[str, Any]) -> dict[str, Any]:
-    """Each column's labels in a SAS catalog, whose formats have no width."""
+    """Looks up each column's value labels in a SAS catalog, by the name of the column's format."""
     known = {_without_width(form).upper(): labels for form, labels in catalog.items()}
     return {name: known.get(_without_width(form).upper()) for name, form in formats.items()}
 
@@ -110,7 +111,9 @@ def _without_width(form: str) -> str:
 
 
 def _plain(series: pl.Series, stored: str) -> pl.Series:
-    """These formats store a blank for missing text, and SPSS and SAS store 3 as 3.0."""
+    """Undoes how these files store values: a blank for missing text, and 3.0 for the whole number
+    3.
+    """
     if series.dtype == pl.String:
         return series.str.strip_chars().replace("", None)
     if not series.dtype.is_float():
@@ -120,10 +123,12 @@ def _plain(series: pl.Series, stored: str) -> pl.Series:
 
 
 def _timed(series: pl.Series, form: str, reader: str, request: Request) -> pl.Series:
-    """Dates and times by their display format. Numbers that no calendar holds stay numbers."""
+    """Converts numbers to dates or times if their display format says so, and a calendar holds
+    them.
+    """
     spss = reader in ("read_sav", "read_por")
     kinds = _SPSS_TIMES if spss else _SAS_TIMES
-    kind = next((own for own in kinds if re.fullmatch(own[0], _without_width(form))), None)
+    kind = next((kind for kind in kinds if re.fullmatch(kind[0], _without_width(form))), None)
     if kind is None:
         return series
     _, dtype, unit = kind
@@ -142,7 +147,7 @@ def _timed(series: pl.Series, form: str, reader: str, request: Request) -> pl.Se
 def _answers(
     labels: Mapping[Any, str], gone: Sequence[Mapping[str, Any]], text: bool
 ) -> dict[Any, str]:
-    """The labels of the codes that are outside every missing range."""
+    """Returns the value labels of real answers, whose codes are outside the ranges `gone`."""
     ranges = [(span["lo"], span["hi"]) for span in gone if isinstance(span["lo"], str) == text]
     return {
         code.strip() if text else tidy(float(code)): label
@@ -153,7 +158,10 @@ def _answers(
 
 
 def _labelled(series: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
-    """An Enum in the order of the codes, unless the labels only annotate a measurement."""
+    """Converts a coded column to an Enum of its labels, in the order of their codes.
+
+    A measurement on which only a few codes have labels, such as 999 = Refused, stays as it is.
+    """
     text = series.dtype == pl.String
     seen = set(map(tidy, series.unique().drop_nulls()))
     bare = seen - labels.keys()
@@ -172,14 +180,15 @@ def _labelled(series: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
 
 
 def _spss_weight(path: Path, types: Mapping[str, str]) -> str | None:
-    """The column under WEIGHT BY, which pyreadstat does not report.
+    """Finds the column under SPSS's WEIGHT BY, which pyreadstat does not report.
 
     The header gives its place among the variable records, of which a long string takes several.
     """
     with path.open("rb") as file:
         header = file.read(176)
         order = "<" if struct.unpack_from("<i", header, 64)[0] in (2, 3) else ">"
-        numeric, width = 0, None
+        numeric = 0
+        width = None
         for _ in range(struct.unpack_from(f"{order}i", header, 76)[0]):
             record, width, has_label, missing = struct.unpack_from(f"{order}4i", file.read(32))
             if record != 2:

@@ -18,9 +18,9 @@ HEADER_ROWS = 50
 """The header must lie within this many rows of the top."""
 SAMPLE_ROWS = 200
 _NO_ITEM = ("response", "open-ended response")
-"""SurveyMonkey's second heading, for a question that has no items."""
+"""The second heading that SurveyMonkey gives to a question which has no items."""
 _TAG = re.compile(r"#[a-z]\w*(\s*\+\w+)*", re.IGNORECASE)
-"""A tag of the Humanitarian Exchange Language, such as #adm1+name, which describes a column."""
+"""Matches a tag of the Humanitarian Exchange Language, such as #adm1+name."""
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|no|nr|number|index|row|case|obs|subject|respondent|participant)\W*$)|I[Dd]$"
 )
@@ -29,7 +29,7 @@ Rows = Sequence[Sequence[str]]
 
 
 class Request(NamedTuple):
-    """What to read. The fields are those of `read`."""
+    """A file to read, with the options of `unioda.read`."""
 
     path: Path
     columns: tuple[str, ...] | None = None
@@ -43,15 +43,17 @@ class Request(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """Where the table lies in a grid of text, and what its columns are called."""
+
     names: list[str]
     unnamed: frozenset[str]
-    """Names made up for columns without a heading."""
+    """The names that were made up for columns without a heading."""
     start: int
     """The position of the first row of data."""
 
 
 def find_layout(rows: Rows, request: Request, *, row_names: bool = False) -> Layout:
-    """Looks past titles above the header and survey tools' rows below it.
+    """Finds the header and the first row of data, past any titles and any survey tool's extra rows.
 
     With `row_names`, a header that is one cell short lacks its first, as in R's `write.table`.
     """
@@ -62,7 +64,8 @@ def find_layout(rows: Rows, request: Request, *, row_names: bool = False) -> Lay
     headings = grid[header]
     for upper in range(max(header - 1, 0), min(header + 1, len(grid) - 1)):
         if joined := _join_headings(grid[upper], grid[upper + 1], grid[upper + 2 :]):
-            headings, header = joined, upper + 1
+            headings = joined
+            header = upper + 1
             break
     below = [row for row in grid[header + 1 :] if row]
     longer = {len(row) for row in below} == {len(headings) + 1}
@@ -82,9 +85,19 @@ def find_layout(rows: Rows, request: Request, *, row_names: bool = False) -> Lay
             start = index + 1
     if start < len(grid) and _is_tags(grid[start]) and not any(map(_is_tags, grid[start + 1 :])):
         start += 1
-    # A repeated heading is numbered everywhere, so that the bare name cannot pick one unnoticed.
+    names = _column_names(headings)
+    unnamed = (name for name, heading in zip(names, headings, strict=True) if not heading)
+    return Layout(names, frozenset(unnamed), start)
+
+
+def _column_names(headings: Sequence[str]) -> list[str]:
+    """Gives each column a distinct name, although its heading may be blank or repeated.
+
+    A repeated heading is numbered everywhere, so that the bare name cannot pick one unnoticed.
+    """
     repeats = Counter(headings)
-    taken, numbered = set(headings), Counter[str]()
+    taken = set(headings)
+    numbered = Counter[str]()
     names = []
     for place, heading in enumerate(headings, 1):
         name = heading
@@ -95,8 +108,7 @@ def find_layout(rows: Rows, request: Request, *, row_names: bool = False) -> Lay
                 name += "_"
         taken.add(name)
         names.append(name)
-    unnamed = (name for name, heading in zip(names, headings, strict=True) if not heading)
-    return Layout(names, frozenset(unnamed), start)
+    return names
 
 
 def _is_tags(row: Sequence[str]) -> bool:
@@ -104,10 +116,10 @@ def _is_tags(row: Sequence[str]) -> bool:
 
 
 def _refuse_row_numbers(heading: str, cells: Sequence[str]) -> None:
-    """For rows that have one more cell than the header, and end with a blank one.
+    """Refuses rows that are one cell longer than the header, if they may start with row numbers.
 
-    Either a separator ends each row, or each starts with its number and the last column is empty.
-    `heading` is the first heading, and `cells` start the rows.
+    Such rows end with a blank cell. Either a separator ends each row, or each starts with its
+    number and the last column is empty. `heading` is the first heading, and `cells` start the rows.
     """
     counts = [[str(first + row) for row in range(len(cells))] for first in (0, 1)]
     if len(cells) > 2 and cells in counts and not _IDENTIFIER.search(heading):
@@ -119,39 +131,43 @@ def _refuse_row_numbers(heading: str, cells: Sequence[str]) -> None:
 
 
 def _join_headings(upper: list[str], lower: list[str], below: Rows) -> list[str] | None:
-    """The names from a row of questions above a row of their items, if that is what these are."""
+    """Joins a row of questions and a row of their items into names. Other rows give None."""
     pairs = list(itertools.zip_longest(upper, lower, fillvalue=""))
     if sum(map(bool, upper)) < 2 or not upper[0] or pairs[0][1]:
         return None
     answers = {(place, cell) for row in below for place, cell in enumerate(row)}
     marked = any(
-        item.lower() in _NO_ITEM and (at, item) not in answers for at, item in enumerate(lower)
+        item.lower() in _NO_ITEM and (place, item) not in answers
+        for place, item in enumerate(lower)
     )
     spans = any(item and not question for question, item in pairs)
     if not (marked or (spans and not any(map(NUMBER.fullmatch, lower)))):
         return None
-    names, repeats, question = [], Counter(lower), ""
-    for own, item in pairs:
-        question = own or question
+    names = []
+    repeats = Counter(lower)
+    question = ""
+    for heading, item in pairs:
+        question = heading or question
         name = f"{question}: {item}" if repeats[item] > 1 or NUMBER.fullmatch(item) else item
-        names.append(name if item and item.lower() not in _NO_ITEM else own)
+        names.append(name if item and item.lower() not in _NO_ITEM else heading)
     return names
 
 
 def _as_asked(headings: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """Headings in the letter case asked for, wherever only one heading could be meant."""
+    """Respells headings in the letter case that the user asked for, where that is clear."""
     alike = Counter(heading.casefold() for heading in headings)
     asked = {name.casefold(): name for name in wanted if isinstance(name, str)}
     return [asked.get(h.casefold(), h) if alike[h.casefold()] == 1 else h for h in headings]
 
 
 def _counts_up(headings: Sequence[str]) -> bool:
-    """Years, or the 0, 1, 2 that pandas writes, are names although they are numbers."""
+    """Tells whether numeric headings ascend, as years or pandas' 0, 1, 2 do, and so are names."""
     numbers = [int(cell) for cell in headings if cell.isdecimal() and len(cell) < 10]
     return len(numbers) == sum(map(bool, headings)) and numbers == sorted(set(numbers))
 
 
 def _find_header(grid: Rows) -> int:
+    """Returns the position of the row that holds the column names, which may lie below a title."""
     filled = [{place for place, cell in enumerate(row) if cell} for row in grid]
     if not any(filled):
         raise InputError("The file is empty.")
@@ -175,13 +191,13 @@ def _find_header(grid: Rows) -> int:
     return max(above, key=lambda i: (len(filled[i]), i > 0 and not filled[i - 1]))
 
 
-def finish(
+def typed_frame(
     split: Callable[[list[int], bool], pl.DataFrame],
     convert: Callable[[pl.Series, int, list[str]], pl.Series],
     layout: Layout,
     request: Request,
 ) -> pl.DataFrame:
-    """The wanted columns with their types, without blank rows and empty unnamed columns.
+    """Builds a frame of the wanted columns, without blank rows and empty unnamed columns.
 
     `split` gives the columns at some places, all as text if asked. `convert` types a column of
     text, given its place and its missing codes.
@@ -200,7 +216,8 @@ def finish(
     _refuse_totals(frame, (~blank).arg_true().tail(3))
     columns = []
     for place in wanted:
-        name, cells = layout.names[place], frame.to_series(bisect_left(places, place))
+        name = layout.names[place]
+        cells = frame.to_series(bisect_left(places, place))
         codes = list(map(str, missing_codes(request.missing, name)))
         try:
             if cells.dtype == pl.String:
@@ -227,7 +244,7 @@ _MEAN = re.compile(r"(mean|average|median):?", re.IGNORECASE)
 
 
 def _refuse_totals(frame: pl.DataFrame, rows: pl.Series) -> None:
-    """`rows` are the last three that are not blank."""
+    """Refuses a table that ends with a total or a mean. `rows` are its last three filled rows."""
     if len(rows) < 3:
         return
     for series, last in zip(frame, frame.row(rows[-1]), strict=True):

@@ -1,4 +1,4 @@
-"""Parquet and Arrow files, and folders, patterns and lists of Parquet files."""
+"""Reads Parquet and Arrow files, and folders, patterns and lists of Parquet files."""
 
 import base64
 import itertools
@@ -14,10 +14,9 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from unioda.data.arrow import pandas_codebook
 from unioda.data.columns import Scale, check_columns, tidy
 from unioda.data.files.folders import find_files, is_parquet
-from unioda.data.provenance import Codebook, codebook_of
+from unioda.data.provenance import Codebook, codebook_of, pandas_codebook
 from unioda.data.series import declared_order
 from unioda.errors import InputError, quoted, require
 from unioda.forking import check_not_forked
@@ -32,12 +31,12 @@ _UNREADABLE = (
     pl.exceptions.PanicException,
 )
 _NO_PARTITION = ("__HIVE_DEFAULT_PARTITION__", "")
-"""How the name of a folder says that its value is missing."""
+"""The values by which the name of a partition's folder says that its value is missing."""
 
 
 @contextmanager
 def reading(subject: str = "The data") -> Iterator[None]:
-    """Turns a failure to read into an `InputError`."""
+    """Turns any failure to read a file into an `InputError` that starts with `subject`."""
     try:
         yield
     except _UNREADABLE as error:
@@ -46,19 +45,13 @@ def reading(subject: str = "The data") -> Iterator[None]:
 
 
 def collect(frame: pl.LazyFrame, columns: Sequence[str] | None) -> pl.DataFrame:
+    """Runs a lazy frame for the given columns, or for all of them, and keeps its codebook."""
     codebook = codebook_of(frame)
     with reading():
         if columns is not None:
             check_columns(columns, frame.collect_schema().names())
             frame = frame.select(pl.selectors.by_name(columns))
         return codebook.attach(frame.collect())
-
-
-def is_paths(data: object) -> bool:
-    """Whether `data` names Parquet files."""
-    if isinstance(data, list | tuple):
-        return bool(data) and all(isinstance(one, str | os.PathLike) and one for one in data)
-    return isinstance(data, str | os.PathLike) and data != "" and is_parquet(as_path(data))
 
 
 def scan_paths(data: Any) -> pl.LazyFrame:
@@ -68,7 +61,7 @@ def scan_paths(data: Any) -> pl.LazyFrame:
 
 @dataclass(frozen=True)
 class ParquetSet:
-    """Files that make one table. It is small enough to send to a worker, which reads its share."""
+    """Parquet files that make one table. A worker can be sent this, and reads its share itself."""
 
     files: tuple[Path, ...]
     partitions: pl.DataFrame
@@ -81,7 +74,7 @@ class ParquetSet:
 
     @classmethod
     def of(cls, data: Any) -> Self:
-        """From a path or a list of them, each a file, a folder or a pattern."""
+        """Finds the files and their common columns, given files, folders or patterns."""
         check_not_forked("read a file")
         places = list(map(as_path, data if isinstance(data, list | tuple) else [data]))
         with reading(f"{places[0]}: The file"):
@@ -98,13 +91,15 @@ class ParquetSet:
         with reading(f"{places[0]}: The file"):
             types = _common_types(files, schemas)
             codebook = pandas_codebook(pl.read_parquet_metadata(files[0]))
-        if partial := [name for name in types if not all(name in one for one in schemas)]:
+        if partial := [name for name in types if not all(name in kinds for kinds in schemas)]:
             notes.append(f"Some files lack {quoted(partial)}, which is missing in their rows.")
         partitions = _partitions(within.values(), types)
         return cls(files, partitions, tuple(layouts), types, replace(codebook, notes=tuple(notes)))
 
     def scan(self, numbers: Iterable[int] | None = None) -> pl.LazyFrame:
-        """All the files, or those at some positions, with the columns and types of all."""
+        """Scans the files at the given positions, or all, with the columns and types of the whole
+        set.
+        """
 
         def kind(number: int) -> tuple[int, tuple[Any, ...]]:
             values = self.partitions.row(number) if self.partitions.width else ()
@@ -128,7 +123,7 @@ def _scan(files: Sequence[Path]) -> pl.LazyFrame:
 
 
 def _conformed(frame: pl.LazyFrame, types: Mapping[str, pl.DataType]) -> pl.LazyFrame:
-    """The frame with exactly these columns. Those that it lacks are null."""
+    """Gives a frame exactly these columns and types. A column that it lacks is null."""
     present = frame.collect_schema()
     if list(present.items()) == list(types.items()):
         return frame
@@ -141,7 +136,7 @@ def _conformed(frame: pl.LazyFrame, types: Mapping[str, pl.DataType]) -> pl.Lazy
 
 
 def _common_types(files: Sequence[Path], schemas: Sequence[Mapping[str, pl.DataType]]) -> pl.Schema:
-    """Each column of any of the `schemas`, which are the distinct ones among the files."""
+    """Finds, for each column in the files' `schemas`, a type that holds the values of all."""
     kinds: dict[str, list[pl.DataType]] = {}
     for schema in schemas:
         for name, dtype in schema.items():
@@ -163,7 +158,7 @@ def _common_types(files: Sequence[Path], schemas: Sequence[Mapping[str, pl.DataT
 
 
 def _partitions(paths: Iterable[Path], taken: Container[str]) -> pl.DataFrame:
-    """A row for each path, with the values in the names of its folders, except columns `taken`.
+    """Builds a row for each path from folder names such as year=2020, except for columns `taken`.
 
     polars cannot do this for a list of files: it also parses the folders above the set, and fails
     on a value that holds an equals sign.
@@ -177,7 +172,7 @@ def _partitions(paths: Iterable[Path], taken: Container[str]) -> pl.DataFrame:
 
 
 def _as_written(words: Sequence[str | None]) -> pl.Series:
-    """Numbers or Booleans if they would be written the same again, and otherwise the text."""
+    """Converts words to numbers or Booleans if those would be written the same way again."""
     text = pl.Series([None if word in _NO_PARTITION else word for word in words], dtype=pl.String)
     flags = text.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
     for values in text.cast(pl.Int64, strict=False), text.cast(pl.Float64, strict=False), flags:
@@ -191,6 +186,7 @@ def _as_written(words: Sequence[str | None]) -> pl.Series:
 
 
 def scan_arrow(path: Path) -> pl.LazyFrame:
+    """Scans an Arrow or Feather file, and keeps the order of its ordered categories."""
     frame = pl.scan_ipc(path.resolve(), glob=False)
     types = frame.collect_schema()
     loose = [name for name, dtype in types.items() if dtype == pl.Categorical]
@@ -206,16 +202,20 @@ def scan_arrow(path: Path) -> pl.LazyFrame:
 
 
 def _may_be_ordered(metadata: dict[str, str]) -> bool:
-    """pyarrow is optional, so it is spared for files that are known to have no hidden order."""
+    """Tells from a Parquet file's metadata whether it may have an order that polars would not see.
+
+    Reading such an order needs pyarrow, which is optional.
+    """
     if "pandas" in metadata:
         return '"ordered": true' in metadata["pandas"]
     return b"_PL_CATEGORICAL" not in base64.b64decode(metadata.get("ARROW:schema", ""))
 
 
 def _hidden_orders(files: Sequence[Path], names: Sequence[str]) -> dict[str, set[tuple[str, ...]]]:
-    """The dictionary of every row group, for those of the columns that are ordered.
+    """Reads the declared order of categories in every row group, for the named columns that have
+    one.
 
-    polars alone reads them as unordered, unless it wrote them.
+    polars alone reads these columns as unordered, unless it wrote them.
     """
     orders: dict[str, set[tuple[str, ...]]] = {}
     for file in files if names else ():

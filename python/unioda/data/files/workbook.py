@@ -1,12 +1,12 @@
-"""Excel and OpenDocument workbooks. Only the cells that hold text are parsed."""
+"""Reads Excel and OpenDocument workbooks. Only the cells that hold text are parsed."""
 
 from typing import Any
 
 import polars as pl
 
 from unioda.data.files.cells import Notation, cleaned, narrowed, typed
-from unioda.data.files.layout import SAMPLE_ROWS, Request, find_layout, finish
-from unioda.errors import InputError, nearest, require
+from unioda.data.files.layout import SAMPLE_ROWS, Request, find_layout, typed_frame
+from unioda.errors import InputError, nearest, option, require
 
 
 def read_workbook(request: Request) -> pl.DataFrame:
@@ -30,16 +30,15 @@ def read_workbook(request: Request) -> pl.DataFrame:
     notation = Notation.of(sample, "", request.decimal)
 
     def convert(text: pl.Series, place: int, codes: list[str]) -> pl.Series:
-        own = (frame.to_series(place).head(len(text)) for frame in (numbers, dates))
-        return _values(text, next(own), next(own), notation, codes)
+        return _values(text, numbers.to_series(place), dates.to_series(place), notation, codes)
 
     try:
-        return finish(lambda places, _: cells[:, places], convert, layout, request)
+        return typed_frame(lambda places, _: cells[:, places], convert, layout, request)
     except InputError as error:
         if len(sheets) == 1 or request.sheet is not None:
             raise
         raise InputError(
-            f"{error} This is sheet {name!r} of {sheets}; sheet= picks another."
+            f"{error} This is sheet {name!r} of {sheets}; {option('sheet')} picks another."
         ) from None
 
 
@@ -48,7 +47,7 @@ def _load(book: Any, name: str, dtype: str) -> Any:
 
 
 def _choose_sheet(book: Any, names: list[str]) -> tuple[str, pl.DataFrame]:
-    """The first visible sheet with two columns and two rows, or else the first with anything."""
+    """Loads the first visible sheet with two columns and two rows, or else the first with anything."""
     spare = None
     for name in names:
         sheet = _load(book, name, "string")
@@ -64,21 +63,23 @@ def _choose_sheet(book: Any, names: list[str]) -> tuple[str, pl.DataFrame]:
 def _values(
     text: pl.Series, numbers: pl.Series, dates: pl.Series, notation: Notation, codes: list[str]
 ) -> pl.Series:
-    """A column from its cells as text, as numbers and as dates.
+    """Builds one column from three readings of its cells: as text, as numbers and as dates.
 
-    The reader shows a cell's type only by what it can become. Text never becomes a date, and a
-    date never a number. A number too large for a date reads the same under any notation.
+    The reader shows a cell's type only by what it can become. Text never becomes a date, and a date
+    never a number. A number too large for a date reads the same under any notation.
     """
+    numbers = numbers.head(len(text))
+    dates = dates.head(len(text))
     is_number = numbers.is_not_null() & (dates.is_not_null() | (numbers.abs() > 1e6))
     is_date = dates.is_not_null() & numbers.is_null()
-    own = dates.set(~is_date, None) if is_date.any() else numbers.set(~is_number, None)
-    if (is_date.any() and is_number.any()) or not own.count():
+    stored = dates.set(~is_date, None) if is_date.any() else numbers.set(~is_number, None)
+    if (is_date.any() and is_number.any()) or not stored.count():
         return typed(text, notation, codes)
-    if own.dtype.is_float() and (own % 1 != 0).any():
+    if stored.dtype.is_float() and (stored % 1 != 0).any():
         notation = notation._replace(separator=";")  # Among fractions, "2,5" is no list of choices.
-    parsed = typed(text.set(own.is_not_null(), None), notation, codes)
+    parsed = typed(text.set(stored.is_not_null(), None), notation, codes)
     if not parsed.count():
-        return narrowed(own)
-    if own.dtype.is_float() and parsed.dtype.is_numeric():
-        return narrowed(own.fill_null(parsed))
+        return narrowed(stored)
+    if stored.dtype.is_float() and parsed.dtype.is_numeric():
+        return narrowed(stored.fill_null(parsed))
     return cleaned(text)
