@@ -31,8 +31,7 @@ from unioda.classify.search import Best, Rows, Search, best_rule, make_search, n
 from unioda.data.cases import named_columns
 from unioda.data.columns import Missing, missing_columns
 from unioda.data.design import Design, build_design, design_from_spec
-from unioda.data.files.parquet import is_paths
-from unioda.data.frames import Data
+from unioda.data.frames import Data, is_paths
 from unioda.data.levels import Outcome, encode_outcome
 from unioda.data.provenance import Provenance, row_order
 from unioda.data.units import Sampling

@@ -81,7 +81,7 @@ class Design:
         return len(self.x) if self.counts is None else int(self.counts.sum())
 
     def response_floats(self) -> Floats:
-        """Returns the response as numbers. A label counts as its code, or its place in the scale."""
+        """Returns the response as numbers. A label counts as its code or place in the scale."""
         check_quantity(self.response, self.spec.missing)
         response = columns.plain(self.response)
         if (scale := columns.scale_of(response)) is not None and scale.ordered:

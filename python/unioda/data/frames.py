@@ -12,8 +12,8 @@ from unioda.data.columns import Missing, is_pandas
 from unioda.data.columns import check_columns as check_columns
 from unioda.data.columns import column as column
 from unioda.data.files import Request, read_file
-from unioda.data.files.parquet import collect, scan_paths
 from unioda.data.files.folders import is_parquet
+from unioda.data.files.parquet import collect, scan_paths
 from unioda.data.provenance import NO_CODEBOOK, codebook_of, pandas_codebook
 from unioda.data.series import as_column as as_column
 from unioda.data.series import as_series as as_series

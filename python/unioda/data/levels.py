@@ -216,7 +216,8 @@ def _check_levels(levels: Any) -> list[Label]:
     labels = [columns.tidy(label) for label in check_labels("levels", levels)]
     if len(labels) < 2 or len(set(labels)) < len(labels):
         raise InputError(
-            f"{option_name('levels')} must list two or more levels, each once, not {quoted(labels)}."
+            f"{option_name('levels')} must list two or more levels, each once, "
+            f"not {quoted(labels)}."
         )
     return labels
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from unioda.data.files.parquet import ParquetSet, collect, is_paths, reading
+from unioda.data.files.parquet import ParquetSet, collect, reading
 from unioda.data.formula import parse_formula
-from unioda.data.frames import check_columns, scan
+from unioda.data.frames import check_columns, is_paths, scan
 from unioda.data.provenance import Codebook, codebook_of, without_index
 from unioda.errors import InputError
 from unioda.forking import check_not_forked

@@ -3,7 +3,6 @@
 import base64
 import itertools
 import math
-import os
 import zlib
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -15,7 +14,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from unioda.data.columns import Scale, check_columns, tidy
-from unioda.data.files.folders import find_files, is_parquet
+from unioda.data.files.folders import find_files
 from unioda.data.provenance import Codebook, codebook_of, pandas_codebook
 from unioda.data.series import declared_order
 from unioda.errors import InputError, quoted, require

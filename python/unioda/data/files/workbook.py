@@ -47,7 +47,7 @@ def _load(book: Any, name: str, dtype: str) -> Any:
 
 
 def _choose_sheet(book: Any, names: list[str]) -> tuple[str, pl.DataFrame]:
-    """Loads the first visible sheet with two columns and two rows, or else the first with anything."""
+    """Loads the first visible sheet with two columns and rows, or else the first with anything."""
     spare = None
     for name in names:
         sheet = _load(book, name, "string")
