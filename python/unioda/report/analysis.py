@@ -54,6 +54,7 @@ def _by_chance(result: Analysis) -> dict[str, float | None]:
 
 @prose
 def _accuracy_note(result: Analysis) -> Iterator[str]:
+    """The note under the table of overall accuracy, which explains ESS and the held-out rows."""
     yield measures.SCALE
     if _by_chance(result):
         yield CHANCE
@@ -70,6 +71,7 @@ def confusion_tables(result: Analysis) -> Iterator[Table]:
 
 
 def _samples_table(samples: dict[object, Performance]) -> Table:
+    """The table of a rule's training accuracy in each of the samples that it was fitted to."""
     values = {"sample": labels(list(samples))}
     values["n"] = floats(sample.unweighted.totals.sum() for sample in samples.values())
     values["ess"] = floats(sample.ess for sample in samples.values())
@@ -101,6 +103,7 @@ def _held_out_roc(result: Analysis) -> Roc | None:
 
 @prose
 def _tests(result: Analysis) -> Iterator[str]:
+    """Sentences with the permutation test of a rule, and with Fisher's test of any hold-out."""
     yield verdicts.test_result(result.significance)
     if result.significance:
         yield FITTED_ATTRIBUTE
@@ -142,6 +145,7 @@ def _by_level(rule: Rule, values: Sequence[Any]) -> list[Any]:
 
 
 def _model_cuts(model: Model) -> Table:
+    """The table of the scores that predict each level, under the standard and optimised rules."""
     places = max(model.standard.rule.decimals, model.rule.decimals)
     values = {"level": labels(model.rule.levels)}
     columns = [TableColumn("Level", model.rule.levels, label)]
@@ -163,6 +167,7 @@ def _fractions_with_ends(performance: Performance) -> list[str]:
 
 
 def _model_sensitivity(model: Model) -> Table:
+    """The table of each level's sensitivity, under the standard and the optimised rule."""
     levels = model.training.levels
     values = {"level": labels(levels), "total": floats(model.training.totals)}
     columns = [TableColumn("Level", [*levels, "Ends"], label)]
@@ -191,6 +196,8 @@ def _model_sensitivity(model: Model) -> Table:
 
 
 def _model_accuracy(model: Model) -> Table:
+    """The table of overall accuracy, under the standard and the optimised rule."""
+
     def column(header: str, group: str, performance: Performance | None) -> MeasureColumn:
         figures = measures.figures(performance, ["ess", "accuracy", *measures.ORDERED], model.goal)
         chance = _by_chance(model) if performance is model.training else {}
@@ -238,6 +245,7 @@ def _model_details(model: Model) -> Layout:
 
 
 def _comparison_verdict(result: ModelComparison) -> str:
+    """A sentence on which of two models does better on held-out rows, and by how much."""
     is_points = result.measure in ("ess", "accuracy")
     show = cells.points if is_points else cells.fixed(3)
     unit = " points" if is_points else ""

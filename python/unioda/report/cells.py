@@ -73,6 +73,7 @@ def fixed(decimals: int) -> Format:
 
 
 def percent(value: float) -> str:
+    """Writes a value that is already a percentage, with one decimal and the percent sign."""
     return f"{value:z.1f}%"
 
 

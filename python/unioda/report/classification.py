@@ -99,6 +99,7 @@ def limits_column(limits: Sequence[pl.Series], group: str, blanks: int = 0) -> l
 
 
 def fraction(correct: float, total: float) -> str:
+    """Writes correct cases over all cases, such as "12/20"."""
     return f"{cells.count(correct)}/{cells.count(total)}"
 
 

@@ -142,6 +142,7 @@ def _cells(row: Mapping[str, Any]) -> list[str]:
 
 
 def _table(frame: pl.DataFrame, rows: list[list[str]], title: str, note: list[str]) -> Table:
+    """Makes a journal table from unrounded values, rows of text and the sentences of a note."""
     columns = [TableColumn("Predictor", [row[0] for row in rows], cells.label)]
     for index, header in enumerate(["B", "SE", "β", "95% CI", "p"], 1):
         columns.append(TableColumn(header, [row[index] for row in rows]))
@@ -174,6 +175,7 @@ def _caveats(fit: LinearModel) -> Iterator[str]:
 
 
 def _title(fit: LinearModel) -> str:
+    """The title of a regression's journal table, which names the outcome by its label."""
     return f"Regression of {fit.provenance.label(fit.spec.response.text.strip('`'))}"
 
 

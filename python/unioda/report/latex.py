@@ -123,6 +123,7 @@ def _floats(panels: list[TablePanel], caption: str, label: str, note: list[str])
 
 
 def _line(texts: Iterable[str]) -> str:
+    """Joins the cells of one row of a LaTeX table, and ends the row."""
     return " & ".join(texts) + r" \\"
 
 
@@ -130,6 +131,7 @@ def _panel(panel: TablePanel, page: Page) -> tuple[str, list[str], list[str]]:
     """The LaTeX for one panel of a table: its column specification, head lines and body lines."""
 
     def cell(text: str, room: int, side: str, anchor: str = "b") -> str:
+        """One escaped cell. Text wider than `room` is stacked in a small table of lines."""
         lines = list(map(_escape, page.wrap(text, room)))
         if len(lines) == 1:
             return lines[0]

@@ -35,14 +35,17 @@ def markdown(blocks: Sequence[Block]) -> str:
 
 
 def _markdown_text(text: str) -> str:
+    """Escapes the characters that Markdown would read as markup anywhere in a line."""
     return MARKDOWN_MARKS.sub(r"\\\g<0>", harmless(text).strip())
 
 
 def _markdown_paragraph(text: str) -> str:
+    """Escapes a paragraph for Markdown, including any start that would open a list or a rule."""
     return MARKDOWN_OPENERS.sub(r"\1\\\2", _markdown_text(text))
 
 
 def _markdown_table(table: Table) -> str:
+    """A table in Markdown. That has one row of headers, so each header starts with its group."""
     headers = [": ".join(filter(None, (column.group, column.header))) for column in table.columns]
     rows = [list(map(_markdown_text, row)) for row in [headers, *table.rows()]]
     rows.insert(1, [":--" if column.is_text else "--:" for column in table.columns])

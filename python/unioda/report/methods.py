@@ -76,6 +76,7 @@ def for_model(model: Model, roc: Roc | None) -> Layout:
 
 
 def _model_findings(model: Model, words: scores.ScoreWording) -> Iterator[str]:
+    """Sentences that compare a model's standard and optimised rules, for the paper's results."""
     label = OBJECTIVES[model.objective].label
     yield f"In training, {label} was {stated(model, model.standard.training)} with {words.standard}"
     yield f"and {stated(model, model.training)} with optimised cutpoints{_chance(model)}."
@@ -109,6 +110,7 @@ def section(
 
 @cells.prose
 def _shared_methods(result: Analysis, steps: str, roc: Roc | None) -> Iterator[str]:
+    """The sentences that every methods paragraph has, on the cases, design, folds and test."""
     yield _cases(result)
     yield from _design(result)
     yield "The effect strength for sensitivity (ESS) is the mean sensitivity over levels, scaled"
@@ -123,6 +125,7 @@ def _shared_methods(result: Analysis, steps: str, roc: Roc | None) -> Iterator[s
 
 
 def _cases(result: Analysis) -> str:
+    """A sentence on the outcome's levels, and on the cases that were used and left out."""
     fit = getattr(result, "regression", None)
     counts = [getattr(fit, name, None) for name in ("clusters", "strata")]
     if result.learner:
@@ -140,6 +143,8 @@ def _cases(result: Analysis) -> str:
 
 
 def _design(result: Analysis) -> Iterator[str]:
+    """Sentences on the weights, counts, clusters and strata that an analysis allowed for."""
+
     def named(option: str) -> str:
         column = result.sampling.get(option)
         return f" ({result.provenance.label(column)})" if column else ""
@@ -157,6 +162,7 @@ def _design(result: Analysis) -> Iterator[str]:
 
 
 def _validation(validation: Validation, steps: str) -> str:
+    """A sentence on how rows were held out. `steps` names what was redone in each fold."""
     start = "Accuracy on new cases was estimated"
     if validation.method in ("holdout", "split"):
         return f"{start} from {held_out_size(validation)}."
@@ -172,6 +178,7 @@ def _validation(validation: Validation, steps: str) -> str:
 
 
 def _intervals(result: Analysis, held_out: Validation, roc: Roc | None) -> Iterator[str]:
+    """Sentences on how the held-out figures and their 95% intervals were made."""
     if held_out.corrected:
         yield "Held-out figures describe the final rule: they are its training figures less the"
         yield "optimism that the folds showed (corrected cross-validation; Burman, 1989,"
@@ -197,6 +204,7 @@ def _intervals(result: Analysis, held_out: Validation, roc: Roc | None) -> Itera
 
 
 def _test(test: Significance, steps: str) -> Iterator[str]:
+    """Sentences on how the permutation test was run. `steps` names what each shuffle redid."""
     yield f"The null hypothesis that {test.null} was tested"
     if cases := verdicts.cases_tested(test):
         yield f"on {cases}"

@@ -90,6 +90,7 @@ def _prose(text: str) -> str:
 
 
 def _block(block: Block | Figure, heading_tag: str, most_rows: int | None = None) -> str:
+    """The HTML of one block. A heading gets the element `heading_tag`, such as h2."""
     match block:
         case Heading(text):
             return f"<{heading_tag}>{_prose(text)}</{heading_tag}>"
@@ -106,6 +107,7 @@ def _block(block: Block | Figure, heading_tag: str, most_rows: int | None = None
 
 
 def _table(table: Table, most_rows: int | None) -> str:
+    """The HTML of a table with its title and note, in as many panels as a browser needs."""
     note = table.footnote(most_rows)
     panels = BROWSER.panels(table.columns, table.rows(most_rows))
     lines = [
@@ -118,6 +120,7 @@ def _table(table: Table, most_rows: int | None) -> str:
 
 
 def _panel(panel: TablePanel, title: str) -> str:
+    """The HTML table element for one panel. Screen readers announce it by `title`."""
     upper = "".join(
         f'<th class="group" colspan="{len(under)}">{group and f"<div>{_prose(group)}</div>"}</th>'
         for group, under in spans(panel.columns)
@@ -136,6 +139,7 @@ def _panel(panel: TablePanel, title: str) -> str:
 
 
 def _cell(tag: str, is_text: bool, text: str) -> str:
+    """The HTML of one "th" or "td" cell. Labels are flush left, and long ones may wrap."""
     long = typeset_width(harmless(text)) > LONGEST_NAME
     classes = f"{'text' if is_text else ''} {'long' if long else ''}".strip()
     start = f'<{tag} class="{classes}">' if classes else f"<{tag}>"

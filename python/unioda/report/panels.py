@@ -81,6 +81,7 @@ class Page:
         return panels
 
     def _longest_word(self, text: str) -> int:
+        """The width of the longest word in text, but no more than about half the page."""
         return min(max(map(self.width, words(harmless(text)))), self.room // 2 - self.gap)
 
     def _needs(self, column: TableColumn, texts: set[str]) -> tuple[int, int]:

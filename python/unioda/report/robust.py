@@ -17,6 +17,7 @@ POINT_COLUMNS = ("row", "id", "kind", "distance", "residual")
 
 @cells.prose
 def _robust_facts(fit: RobustRegression) -> Iterator[str]:
+    """Sentences on a robust fit's loss, scale and depth, and on the rows that it ignored."""
     yield f"The loss is the {METHODS[fit.estimator].loss}."
     if fit.scale is not None:
         yield f"The scale is {cells.number(fit.scale)}."
@@ -72,6 +73,7 @@ def _leverage_details(result: LeveragePoints) -> Layout:
 
 
 def _check_verdict(result: RobustCheck) -> str:
+    """Sentences on whether least squares and the robust fits differ, and on the likely cause."""
     if not result.differs:
         return "Least squares and the robust fits do not differ enough to matter."
     start = f"Least squares and the robust fits differ on {cells.listed(result.terms)}."

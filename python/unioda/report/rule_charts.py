@@ -74,7 +74,8 @@ def _scores(result: Analysis, scored: Scored, ax: Axes) -> None:
     if not isinstance(result, Model) and 1 < len(distinct) <= drawing.MOST_TICKS:
         # Cuts lie halfway between values, so this spreads the ties without crossing one.
         values = values + drawing.jitter(len(rows), seed=2) * np.diff(distinct).min()
-    low, high = min(values.min(), scored.scores.min()), max(values.max(), scored.scores.max())
+    low = min(values.min(), scored.scores.min())
+    high = max(values.max(), scored.scores.max())
     span = np.array([low, high]) + np.array([-0.03, 0.03]) * ((high - low) or 1)
     width = 1.2 if len(levels) <= drawing.MOST_TICKS else 0.4
     optimised = _bands(ax, result.rule, span, height=0.9, fc=(SKY, 0.45), ec=BLUE, lw=width)

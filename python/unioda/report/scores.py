@@ -168,6 +168,7 @@ def _equation_table(model: Model) -> Layout:
 
 
 def _odds_ratios(fit: OrdinalRegression) -> Table:
+    """The table of an ordinal logit's coefficients, with odds ratios and their intervals."""
     shown = entries("term", "estimate", "std_error")
     if fit.dfs is not None:
         shown["df"] = ("df", cells.degrees)

@@ -20,6 +20,7 @@ def render(blocks: Sequence[Block], most_rows: int | None = None) -> str:
 
 
 def _lines(block: Block, most_rows: int | None) -> list[str]:
+    """The lines of text for one block. A heading is underlined."""
     match block:
         case Heading(text):
             lines = _wrap(text)
@@ -62,5 +63,6 @@ def _panel(panel: TablePanel) -> Iterator[str]:
 
 
 def _pad(text: str, room: int, flush_left: bool) -> str:
+    """Pads text with spaces to `room` terminal cells, counting wide characters as two."""
     fill = " " * (room - cell_len(text))
     return text + fill if flush_left else fill + text

@@ -88,6 +88,7 @@ def stage_tables(tree: Tree) -> Iterator[Table]:
 
 
 def _staging_table(tree: Tree) -> Table:
+    """The table of a tree's leaves, each with the conditions that lead to it and its outcomes."""
     frame = tree.leaves
     columns = [
         TableColumn("Stage", frame["stage"], str),
@@ -124,6 +125,7 @@ def family_table(tree: Tree) -> Table:
 
 @cells.prose
 def _test(tree: Tree) -> Iterator[str]:
+    """Sentences with a tree's test of association, and how much of the search it repeated."""
     yield verdicts.test_result(tree.significance)
     if tree.test == "search":
         yield "The whole search was repeated in each permutation."
@@ -134,6 +136,7 @@ def _test(tree: Tree) -> Iterator[str]:
 
 
 def _verdict(tree: Tree) -> str:
+    """The verdict on a tree, which says so plainly if the search kept no split."""
     if tree.structure.root.split is not None:
         return verdicts.of_rule(tree)
     verdict = "No split was kept, so the tree does no better than chance."
@@ -172,6 +175,7 @@ def _tree_details(tree: Tree) -> Layout:
 
 @cells.prose
 def _methods_opening(tree: Tree) -> Iterator[str]:
+    """The first sentences of a tree's methods paragraph, on its search and any root test."""
     names = [tree.provenance.label(attribute.name) for attribute in tree.structure.attributes]
     yield f"We predicted {tree.provenance.label(tree.outcome)} from {cells.listed(names, 20)}"
     yield f"by a classification tree that {_search_phrase(tree)}."
@@ -185,6 +189,7 @@ def _methods_opening(tree: Tree) -> Iterator[str]:
 
 
 def _findings(tree: Tree) -> Iterator[str]:
+    """Sentences on a tree's size and accuracy, for the results of a paper."""
     yield f"The tree had {_leaf_count(tree)}."
     if lacking := tree.unclassified:
         yield f"It classified {tree.n - lacking:,} of the {tree.n:,} cases. The other {lacking:,}"
