@@ -12,7 +12,7 @@ import polars as pl
 
 from unioda.arrays import Floats
 from unioda.data.columns import Label, as_floats, is_pandas, keep
-from unioda.errors import InputError, quoted
+from unioda.errors import quoted
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
@@ -153,25 +153,6 @@ class Provenance:
             "value_labels": {name: dict(codes) for name, codes in self.value_labels.items()},
             "notes": list(self.notes),
         }
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any] | None) -> Self:
-        """None gives an empty record, for a model that was saved without one."""
-        if saved is None:
-            return cls()
-        try:
-            loaded = cls(**{**saved, "notes": tuple(saved["notes"])})
-            codes = [code for own in loaded.value_labels.values() for code in own.values()]
-            valid = (
-                all(type(n) is int for n in (*loaded.dropped_by.values(), loaded.zero_weight))
-                and all(type(t) is str for t in (*loaded.variable_labels.values(), *loaded.notes))
-                and all(isinstance(code, Label) for code in codes)
-            )
-        except (AttributeError, KeyError, TypeError):
-            valid = False
-        if not valid:
-            raise InputError("The saved account of the data is damaged.")
-        return loaded
 
 
 NO_PROVENANCE = Provenance()
