@@ -34,7 +34,7 @@ from unioda.regression.robust.outliers import (
 )
 from unioda.regression.robust.result import RobustRegression
 from unioda.regression.selection.building import ModelBuilding, build_model
-from unioda.regression.selection.steps import Stepwise, best_subsets, stepwise
+from unioda.regression.selection.searches import Stepwise, best_subsets, stepwise
 from unioda.regression.stability import Stability
 from unioda.report import plot_subsets
 

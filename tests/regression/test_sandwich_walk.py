@@ -9,7 +9,7 @@ import unioda
 from unioda import _core
 from unioda.data.design import build_design
 from unioda.data.units import Sampling
-from unioda.regression.selection.steps import Selector
+from unioda.regression.selection.searches import Selector
 
 FORMULA = "y ~ skewed + a + g + rare + poly(b, 2) + a:g"
 SAMPLINGS = [

@@ -13,7 +13,7 @@ from unioda import InputError, _core
 from unioda.data.design import build_design
 from unioda.data.units import Sampling
 from unioda.regression.reduced import term_columns
-from unioda.regression.selection.steps import Selector
+from unioda.regression.selection.searches import Selector
 
 CASES = ["uscrime", "mtcars", "cement"]
 WALKS = {

@@ -12,7 +12,7 @@ from unioda import InputError
 from unioda.data.design import build_design
 from unioda.data.units import Sampling
 from unioda.regression.result import Regression
-from unioda.regression.selection.steps import Selector
+from unioda.regression.selection.searches import Selector
 
 # svyglm and regTermTest of survey 4.1-1, with nest=TRUE and survey.lonely.psu="adjust": the
 # residual df; four errors, the third coefficient's p, the overall F, and the factor's F and p.

@@ -43,7 +43,7 @@ from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.result import Regression
 from unioda.regression.robust.spec import ESTIMATORS, RobustSpec, check_options
 from unioda.regression.sandwich import COVARIANCES
-from unioda.regression.selection.steps import METHODS, Selector
+from unioda.regression.selection.searches import METHODS, Selector
 from unioda.resample import budget
 from unioda.resample.holdout import NewCases, hold_out
 from unioda.resample.learner import Answers

@@ -22,7 +22,7 @@ from unioda.regression.ordinal import ordinal_logit
 from unioda.regression.result import Regression
 from unioda.regression.robust.spec import RobustSpec
 from unioda.regression.scorer import Scorer
-from unioda.regression.selection.steps import Selector
+from unioda.regression.selection.searches import Selector
 from unioda.regression.training import Training
 from unioda.resample.learner import Answers, Learner, Predictors
 from unioda.resample.plain import PlainLearner

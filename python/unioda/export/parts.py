@@ -16,7 +16,7 @@ import polars as pl
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.model import Model, Standard
 from unioda.analyses.tree.result import SEARCHES, Tree
-from unioda.analyses.tree.structure import MAX_DEPTH, Attribute, Node, Split, Structure
+from unioda.analyses.tree.structure import MAX_DEPTH, Node, Split, Structure, TreeAttribute
 from unioda.arrays import Floats
 from unioda.classify.chances import Chances
 from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES
@@ -43,7 +43,7 @@ SAVED_CLASSES: dict[type, tuple[str, ...]] = {
     Regression: ("sample",),
     OrdinalRegression: ("_likelihood",),
     FlexibleScore: ("_design",),
-    **dict.fromkeys([Aliases, Attribute, Chances, Gain, Geometry], ()),
+    **dict.fromkeys([Aliases, TreeAttribute, Chances, Gain, Geometry], ()),
     **dict.fromkeys([Provenance, Significance, Standard, Structure], ()),
 }
 """The classes that a file may hold, with their subclasses, and the fields of each that stay out.
@@ -242,7 +242,7 @@ def _model(model: Model) -> Analysis:
 
 
 @checked.register
-def _attribute(attribute: Attribute) -> Attribute:
+def _attribute(attribute: TreeAttribute) -> TreeAttribute:
     labels = attribute.labels
     expect(len(attribute.codes) in (0, len(labels)), "labels and codes disagree")
     expect(_are_distinct(labels) and (labels or not attribute.categorical), "a category is lost")
@@ -250,7 +250,7 @@ def _attribute(attribute: Attribute) -> Attribute:
     return attribute
 
 
-def _check_split(split: Split, attribute: Attribute) -> None:
+def _check_split(split: Split, attribute: TreeAttribute) -> None:
     _expect_among((None, 0, 1), split.missing)
     if attribute.categorical:
         is_valid = split.cut is None and len(split.among or ()) == len(attribute.labels)
@@ -262,7 +262,7 @@ def _check_split(split: Split, attribute: Attribute) -> None:
     expect(is_valid, "a split and its attribute disagree")
 
 
-def _check_nodes(root: Node, attributes: tuple[Attribute, ...], levels: int) -> None:
+def _check_nodes(root: Node, attributes: tuple[TreeAttribute, ...], levels: int) -> None:
     for number, node in root.numbered():
         expect(number < 2 ** (MAX_DEPTH + 1), "the tree is too deep")
         expect(node.level < len(node.weights) == len(node.cases) == levels, "a node lacks a level")

@@ -19,7 +19,7 @@ from unioda.regression.residual_tests import smooth
 from unioda.regression.result import Regression
 from unioda.regression.robust.outliers import KINDS, LeveragePoints, RobustCheck
 from unioda.regression.selection.building import ModelBuilding
-from unioda.regression.selection.steps import Stepwise
+from unioda.regression.selection.searches import Stepwise
 from unioda.report import cells, drawing
 from unioda.report.blocks import Chart, Charts, charts
 from unioda.report.drawing import BLUE, GREY, INK, ORANGE, RED, SKY, Axes

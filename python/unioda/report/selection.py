@@ -4,7 +4,7 @@ import polars as pl
 
 from unioda.regression.selection.building import ModelBuilding
 from unioda.regression.selection.screening import Screening
-from unioda.regression.selection.steps import Stepwise
+from unioda.regression.selection.searches import Stepwise
 from unioda.report import blocks, cells, journal, regression
 from unioda.report.blocks import Heading, Layout, Table
 from unioda.report.glossary import entries

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from unioda.analyses.tree.structure import Attribute, Node, Split
+from unioda.analyses.tree.structure import Node, Split, TreeAttribute
 from unioda.classify.rule import shortest
 from unioda.dates import printed_cut
 from unioda.errors import label
@@ -14,7 +14,7 @@ from unioda.errors import label
 class Region:
     """The values of one attribute that some splits let through."""
 
-    attribute: Attribute
+    attribute: TreeAttribute
     places: frozenset[int]
     """The positions of the labels that are let through, if the attribute has labels."""
     above: str | None = None
@@ -87,7 +87,7 @@ class Step(NamedTuple):
     """The conditions of all the splits above the node, joined by "and"."""
 
 
-def steps(root: Node, attributes: Sequence[Attribute]) -> Iterator[Step]:
+def steps(root: Node, attributes: Sequence[TreeAttribute]) -> Iterator[Step]:
     """Every node of a tree with the conditions that lead to it, each before its branches."""
 
     def visit(number: int, node: Node, last: str, regions: dict[int, Region]) -> Iterator[Step]:

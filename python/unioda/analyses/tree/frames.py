@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from unioda.analyses.tree.conditions import Step, steps
-from unioda.analyses.tree.structure import Attribute, Node, Structure
+from unioda.analyses.tree.structure import Node, Structure, TreeAttribute
 from unioda.classify.performance import Performance
 from unioda.data.levels import Outcome
 
@@ -19,7 +19,7 @@ def performance(root: Node, outcome: Outcome, weighted: bool) -> Performance:
 
 
 def nodes(
-    root: Node, attributes: Sequence[Attribute], outcome: Outcome, assigned: bool
+    root: Node, attributes: Sequence[TreeAttribute], outcome: Outcome, assigned: bool
 ) -> pl.DataFrame:
     """A frame with a row for each node of a tree, each before its branches.
 
@@ -65,7 +65,7 @@ def _levels(shown: Sequence[Step], outcome: Outcome) -> pl.Series:
     return outcome.decode(np.array([step.node.level for step in shown])).alias("level")
 
 
-def leaves(root: Node, attributes: Sequence[Attribute], outcome: Outcome) -> pl.DataFrame:
+def leaves(root: Node, attributes: Sequence[TreeAttribute], outcome: Outcome) -> pl.DataFrame:
     """A frame with a row for each leaf of a tree, which CTA calls the staging table. The leaves
     stand in rising order of their mean level."""
     shown = [step for step in steps(root, attributes) if step.node.split is None]

@@ -11,7 +11,7 @@ from unioda.analyses.attribute import complete, read_scores
 from unioda.analyses.batch.groups import read_names
 from unioda.analyses.tree.result import follow
 from unioda.analyses.tree.searches import Columns
-from unioda.analyses.tree.structure import Attribute, Structure
+from unioda.analyses.tree.structure import Structure, TreeAttribute
 from unioda.arrays import Floats, Ints
 from unioda.classify.search import Rows
 from unioda.data.cases import named_columns
@@ -46,7 +46,7 @@ from unioda.resample.learner import Answers
 class TreeInputs(NamedTuple):
     """The training rows of a tree: all that have an outcome, even with missing attributes."""
 
-    attributes: tuple[Attribute, ...]
+    attributes: tuple[TreeAttribute, ...]
     columns: Columns
     outcome: Outcome
     rows: Rows
@@ -144,7 +144,7 @@ def _categorical_by_name(categorical: Any, names: list[str]) -> dict[str, Any]:
 
 def _read_attribute(
     series: pl.Series, categorical: bool | None, missing: Missing, levels: int, rows: Ints | None
-) -> tuple[Attribute, Floats]:
+) -> tuple[TreeAttribute, Floats]:
     """The description of a training column, and its values as numbers with NaN where missing."""
     dates = None if categorical else date_kind(series)
     if dates:
@@ -156,7 +156,7 @@ def _read_attribute(
     labels = tuple(categories or scale)
     code_of = value_labels(series)
     codes = tuple(code_of[str(label)] for label in labels if str(label) in code_of)
-    attribute = Attribute(
+    attribute = TreeAttribute(
         series.name,
         labels,
         codes if len(codes) == len(labels) else (),

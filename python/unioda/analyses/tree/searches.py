@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from unioda import _core
-from unioda.analyses.tree.structure import MAX_DEPTH, Attribute, Member, Node
+from unioda.analyses.tree.structure import MAX_DEPTH, Member, Node, TreeAttribute
 from unioda.arrays import Codes, Counts, Floats, Numbers
 from unioda.checks import check_choice, check_flag, check_share, check_whole
 from unioda.classify.objectives import ESS, read_objective
@@ -218,7 +218,7 @@ class Exact:
         cls,
         request: TreeRequest,
         sample: TreeSample,
-        attributes: Sequence[Attribute],
+        attributes: Sequence[TreeAttribute],
         rules: Search,
     ) -> tuple[Self, list[str]]:
         """The search at the depth asked for, or by default at the greatest depth up to 3 that the
@@ -252,7 +252,7 @@ class Exact:
 
 
 def _exact_size(
-    sample: TreeSample, attributes: Sequence[Attribute], rules: Search, is_stump: bool
+    sample: TreeSample, attributes: Sequence[TreeAttribute], rules: Search, is_stump: bool
 ) -> tuple[float, int]:
     """The number of cuts that an exact search tries at one node, and the number of entries in its
     sorted tables. It assumes that every attribute is noise, which rules out the fewest cuts."""
@@ -308,7 +308,7 @@ class Cta:
         cls,
         request: TreeRequest,
         sample: TreeSample,
-        attributes: Sequence[Attribute],
+        attributes: Sequence[TreeAttribute],
         rules: Search,
     ) -> Self:
         """The search that the request's CTA statements describe, after checking each of them."""

@@ -18,7 +18,7 @@ MAX_DEPTH = 50
 
 
 @dataclass(frozen=True)
-class Attribute:
+class TreeAttribute:
     """A column that a tree may split on, and how its values become numbers."""
 
     name: str
@@ -115,7 +115,7 @@ class Node(NamedTuple):
             tables[:, :, leaf.level] += leaf.weights, leaf.cases
         return tables[0], tables[1]
 
-    def symbolic(self, attributes: Sequence[Attribute]) -> symbolic.Symbol:
+    def symbolic(self, attributes: Sequence[TreeAttribute]) -> symbolic.Symbol:
         """The tree as an expression for SQL or polars, whose value is the position of a level."""
         values = {used: _symbols(attributes[used]) for used in self.used}
 
@@ -142,7 +142,7 @@ class Node(NamedTuple):
         return sorted({node.split.attribute for _, node in self.numbered() if node.split})
 
 
-def _symbols(attribute: Attribute) -> tuple[symbolic.Symbol, symbolic.Symbol]:
+def _symbols(attribute: TreeAttribute) -> tuple[symbolic.Symbol, symbolic.Symbol]:
     """Expressions for an attribute's value as a number, and for whether it is missing. A value that
     cannot be read makes the first null, but does not count as missing."""
     name = attribute.name
@@ -169,7 +169,7 @@ class Member(NamedTuple):
 class Structure:
     """The trees that a search found and the attributes that they use. It holds no training rows."""
 
-    attributes: tuple[Attribute, ...]
+    attributes: tuple[TreeAttribute, ...]
     family: tuple[Member, ...]
     chosen: int
     """The position in `family` of the tree that predicts."""

@@ -26,8 +26,8 @@ from unioda.regression.selection.pool import (
     find_terms,
 )
 from unioda.regression.selection.screening import Screening
+from unioda.regression.selection.searches import ALPHA, check_candidates
 from unioda.regression.selection.stages import BuildRequest, LogEntry, Stages, TermKey, term_key
-from unioda.regression.selection.steps import ALPHA, check_candidates
 from unioda.regression.stability import Stability
 from unioda.runtime import running
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from unioda.regression.plain import plain_fields
 from unioda.regression.selection.pool import Candidates, Pool, Terms, in_order
-from unioda.regression.selection.steps import WalkRules, search_subsets, too_large, walk
+from unioda.regression.selection.searches import WalkRules, search_subsets, too_large, walk
 
 CONFOUNDING = 0.20
 """A term stays if removing it moves a significant coefficient by more than this share."""
