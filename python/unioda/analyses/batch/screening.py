@@ -143,7 +143,9 @@ def screen(
     ]
 
     with running("Screening", options["threads"], options["progress"]) as runner:
-        tests = 1 if rows.weights is None else _core.Scheme(runner, rows, False).weighings(search)
+        tests = 1
+        if rows.weights is not None:
+            tests = _core.Scheme(runner, rows, False).weight_roles(search)
         parts = _with_outcome(groups, rows, cases, frame.height)
         job = Screen(reader, columns, parts, frame.height, tests, resampling.executor, runner)
         plan = ScreenPlan(job, resampling)

@@ -55,11 +55,11 @@ class Tallies:
         self.rules: dict[tuple[int, int], ScreenedRule | str] = {}
         self.figures = np.full((*shape, 2, 2), np.nan)
         self.tested = np.zeros(shape, np.int64)
-        self.drawn = np.full((*shape, screen.weighings), plan.permutations)
+        self.drawn = np.full((*shape, screen.weight_roles), plan.permutations)
         self._analysed = np.zeros(shape, np.bool_)
         self._formula_p = np.full(shape, np.nan)
         self._shared_exceedances = np.zeros_like(self.drawn)
-        self._families = [_core.Family(plan.permutations) for _ in range(screen.weighings)]
+        self._families = [_core.Family(plan.permutations) for _ in range(screen.weight_roles)]
         self._analyse(goal)
         self._exceedances = self._shared_exceedances.copy()
         self._stopped = np.zeros(self.drawn.shape, np.bool_)
@@ -116,7 +116,7 @@ class Tallies:
         stop = adjustment.stop_after
         sizes = np.minimum(plan.cases, plan.most_tested)
         # A leader's effect is strong, so the bound settles its permutations cheaply.
-        by_bound = 500 + 0.3 * self._screen.weighings**2 * sizes
+        by_bound = 500 + 0.3 * self._screen.weight_roles**2 * sizes
         costs = np.minimum(2 * plan.test_costs(plan.most_tested), by_bound)
         totals = [plan.permutations]
 

@@ -46,6 +46,7 @@ class Panel:
     most_tested: int
     """A test takes a subsample if the group has more cases than this."""
     weighings: int
+    """This is `Screen.weight_roles`, under the name by which the core reads it."""
 
 
 @dataclass(eq=False)
@@ -57,7 +58,7 @@ class Screen:
     groups: list[Group]
     height: int
     """The number of rows in the data."""
-    weighings: int
+    weight_roles: int
     """The number of tests that each attribute has: two where weights can move or stay in place."""
     executor: Executor | None
     runner: _core.Runner
@@ -83,7 +84,7 @@ class Screen:
             calls = [(group, chosen, arguments(group, numbers[chosen])) for group, chosen in busy]
             return [self.attributes[number] for number in numbers.tolist()], calls
 
-        shared = step, self.reader, self.groups, self.most_tested, self.weighings
+        shared = step, self.reader, self.groups, self.most_tested, self.weight_roles
         tasks = (task(*block) for block in blocks)
         costs = [work[np.ix_(*block)].sum() for block in blocks]
         with closing(run_tasks(_run, shared, tasks, costs, self.executor, self.runner)) as done:
@@ -122,7 +123,7 @@ class Screen:
 
 def _run(shared: tuple[Any, ...], task: tuple[Any, Any], runner: _core.Runner) -> list[Any]:
     """Runs one task of `Screen.run`, and returns the step's result for each of its groups."""
-    step, reader, groups, most_tested, weighings = shared
+    step, reader, groups, most_tested, roles = shared
     attributes, calls = task
 
     def in_group(loaded: Sequence[ScreenedAttribute], call: Any, runner: _core.Runner) -> Any:
@@ -134,7 +135,7 @@ def _run(shared: tuple[Any, ...], task: tuple[Any, Any], runner: _core.Runner) -
         searches = [search.for_cases(rows.n) for search in distinct.values()]
         numbers = {key: number for number, key in enumerate(distinct)}
         search_of = [numbers[id(member.search)] for member in members if member.search]
-        panel = Panel(members, scores, searches, search_of, rows, places, most_tested, weighings)
+        panel = Panel(members, scores, searches, search_of, rows, places, most_tested, roles)
         return step(runner, panel, *arguments)
 
     sizes = [len(chosen) * (len(groups[group].places) + 1) for group, chosen, _ in calls]
