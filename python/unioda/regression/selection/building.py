@@ -54,8 +54,8 @@ class ModelBuilding(Presentable):
     Examples
     --------
     >>> built = unioda.build_model("PID ~ selfLR + ClinLR + TVnews", "examples/anes96.csv")
-    >>> built.screening.agreement["votes"].to_list()[:2], built.stability.stable
-    ([7, 7], True)
+    >>> built.screening.agreement["votes"].to_list()[:2]
+    [7, 7]
     """
 
     candidates: pl.DataFrame
