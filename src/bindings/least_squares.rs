@@ -58,12 +58,15 @@ fn qr_triangle<'py>(
 }
 
 /// The kept columns, their triangle, the effects, the RSS and every column's coefficient.
+type SolvedTriangle<'py> = (Vec<usize>, Square<'py>, Array<'py, f64>, f64, Array<'py, f64>);
+
+/// Solves the least-squares problem that `qr_triangle` reduced, leaving out collinear columns.
 #[pyfunction]
 fn qr_solve<'py>(
     py: Python<'py>,
     upper: PyReadonlyArray2<f64>,
     norms: Vec<f64>,
-) -> PyResult<(Vec<usize>, Square<'py>, Array<'py, f64>, f64, Array<'py, f64>)> {
+) -> PyResult<SolvedTriangle<'py>> {
     let upper: Vec<f64> = upper.as_array().iter().copied().collect();
     agree(upper.len() == (norms.len() + 1).pow(2))?;
     let solved = py.detach(|| Echelon::reveal(upper, &norms));

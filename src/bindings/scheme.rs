@@ -117,10 +117,6 @@ impl PyScheme {
         py.detach(|| self.borrowed().weight_roles(&Search::from(search).objective).len())
     }
 
-    fn weighings(&self, py: Python, search: SearchSettings) -> usize {
-        self.weight_roles(py, search)
-    }
-
     /// The row of each case that a test of up to `most` cases permutes. It is `None` if the rows
     /// can be permuted as they are.
     fn exchangeable<'py>(&self, py: Python<'py>, most: u64, seed: u64) -> Option<Array<'py, u32>> {

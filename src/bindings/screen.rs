@@ -23,7 +23,6 @@ struct PanelArrays<'py> {
     outcome: Bound<'py, PyAny>,
     places: PyReadonlyArray1<'py, u32>,
     most_tested: u64,
-    #[pyo3(attribute("weighings"))]
     weight_roles: usize,
 }
 

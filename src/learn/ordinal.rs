@@ -94,8 +94,8 @@ impl OrdinalLikelihood {
             let mut side = |cut: usize, sign: f64| {
                 let (inside, outside, side_factor, power) =
                     logistic(sign * (at[cut] - scores[row]));
-                factor = factor * side_factor;
-                exponent = exponent + power;
+                factor *= side_factor;
+                exponent += power;
                 local.gradient[cut] += sign * mass * outside;
                 pull[row] -= sign * mass * outside;
                 local.information[cut * size + cut] += mass * inside * outside;

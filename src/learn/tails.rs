@@ -35,7 +35,7 @@ pub fn t_critical(alpha: f64, df: f64) -> f64 {
             return t;
         }
         earlier = (t, above);
-        t = t + step;
+        t += step;
     }
 }
 

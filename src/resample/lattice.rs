@@ -188,9 +188,9 @@ impl Band {
     fn take_ends(&mut self, test: impl Fn(f64, f64) -> bool) -> f64 {
         let mut taken = 0.0;
         while let Some(&first) = self.alive().first().filter(|&&chance| test(self.lowest, chance)) {
-            taken = taken + first;
-            self.start = self.start + 1;
-            self.lowest = self.lowest + 1.0;
+            taken += first;
+            self.start += 1;
+            self.lowest += 1.0;
         }
         while let [rest @ .., last] = self.alive()
             && test(self.lowest + rest.len() as f64, *last)

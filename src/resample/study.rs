@@ -156,8 +156,8 @@ fn narrowed_table(
         scores.push(row.score);
         classes.push(row.class);
         is_present[usize::from(row.class)] = true;
-        is_weighted = is_weighted | (row.weight != 1.0);
-        is_counted = is_counted | (row.cases != 1);
+        is_weighted |= row.weight != 1.0;
+        is_counted |= row.cases != 1;
     }
     if is_present.contains(&false) {
         return Ok(None);

@@ -205,7 +205,7 @@ impl Table {
         let mut used = 0;
         for block in &self.blocks {
             if block.cases_through - used >= min_size {
-                segments = segments + 1;
+                segments += 1;
                 used = block.cases_through;
             }
         }

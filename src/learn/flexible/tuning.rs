@@ -209,8 +209,8 @@ impl<'a> System<'a> {
                 {
                     *scale =
                         (*scale * size + CONTRAST_BELIEF * centre) / (freedom + CONTRAST_BELIEF);
-                    ratios = ratios + freedom * *scale / centre;
-                    freedoms = freedoms + freedom;
+                    ratios += freedom * *scale / centre;
+                    freedoms += freedom;
                 }
                 centres.iter_mut().for_each(|centre| *centre *= ratios / freedoms);
             }

@@ -296,7 +296,7 @@ fn rotate_in(factor: &mut [f64], row: &mut [f64]) -> f64 {
         let length = upper[column] + weight * pivot * pivot;
         let (cosine, sine) = (upper[column] / length, weight * pivot / length);
         upper[column] = length;
-        weight = weight * cosine;
+        weight *= cosine;
         for (upper, value) in upper[column + 1..].iter_mut().zip(&mut row[column + 1..]) {
             (*upper, *value) = (cosine * *upper + sine * *value, *value - pivot * *upper);
         }

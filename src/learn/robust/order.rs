@@ -56,7 +56,7 @@ pub fn weighted_quantile(mut items: &mut [Weighted], mut target: f64) -> Option<
             lowest = Some(item);
             items = below;
         } else {
-            target = target - weight;
+            target -= weight;
             items = above;
         }
     }

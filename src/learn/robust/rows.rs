@@ -84,8 +84,8 @@ impl NormalEquations {
                 });
                 if let Some(weights) = weights {
                     for ((w, v), weight) in w.iter_mut().zip(v.iter_mut()).zip(&weights[first..]) {
-                        *w = *w * weight;
-                        *v = *v * weight;
+                        *w *= weight;
+                        *v *= weight;
                     }
                 }
                 for row in 0..size {

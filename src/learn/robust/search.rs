@@ -183,7 +183,7 @@ fn descend(
             }
         }
         polishing = !polishing;
-        stalls = stalls + 1;
+        stalls += 1;
         if stalls == kinds {
             best.settled = true;
             break;

@@ -192,7 +192,7 @@ impl Scorer {
                 let at_stake = spreads[class] * batch.weights.of(row, lane) * factor;
                 run = if was_open { at_stake } else { run + at_stake };
                 largest = run.max(largest);
-                total = total + at_stake;
+                total += at_stake;
             }
             was_open = is_open;
         }

@@ -54,7 +54,7 @@ pub struct TestTally {
 
 /// The two ways to draw permutations: case by case, or as tables of counts.
 enum PermutationSource<'a> {
-    Cases(Permutations, Judge<'a>),
+    Cases(Permutations, Box<Judge<'a>>),
     Tables(DrawnTables<'a>),
 }
 
@@ -105,7 +105,7 @@ impl<'a> PermutationTest<'a> {
             arrangements: permutations.count(),
             measured,
             bytes: cases * per_case,
-            source: PermutationSource::Cases(permutations, judge),
+            source: PermutationSource::Cases(permutations, Box::new(judge)),
         })
     }
 

@@ -393,7 +393,7 @@ impl Group {
 #[inline]
 fn interleave<T: Copy>(values: &[T], beginnings: Lanes<u32>, dealt: &mut [T]) {
     let dealt = dealt.as_chunks_mut::<LANES>().0;
-    for (lane, beginning) in beginnings.into_iter().enumerate() {
+    for (lane, &beginning) in beginnings.iter().enumerate() {
         for (lanes, &value) in dealt.iter_mut().zip(&values[beginning as usize..]) {
             lanes[lane] = value;
         }
@@ -420,12 +420,33 @@ fn interleave_labels<S: Simd>(simd: S, labels: &[u16], beginnings: Lanes<u32>, d
                     rows[2 * row + 1] = before[row].zip_high(before[row + SIDE / 2]);
                 }
             }
-            for (case, row) in rows.into_iter().enumerate() {
-                row.store_slice(&mut tile[case * LANES + half * SIDE..][..SIDE]);
+            for case in 0..SIDE {
+                rows[case].store_slice(&mut tile[case * LANES + half * SIDE..][..SIDE]);
             }
         }
     }
     if !rest.is_empty() {
         interleave(&labels[tiles.len() * SIDE..], beginnings, rest);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resample::lanes::levels;
+
+    #[test]
+    fn transposing_tiles_equals_the_scalar_copy() {
+        let labels: Vec<u16> = (0..200).collect();
+        let beginnings = std::array::from_fn(|lane| (lane * 37 % 160) as u32);
+        for level in levels() {
+            for cases in 1..=STRETCH {
+                let mut plain = vec![0; cases * LANES];
+                let mut tiled = plain.clone();
+                interleave(&labels, beginnings, &mut plain);
+                dispatch!(level, simd => interleave_labels(simd, &labels, beginnings, &mut tiled));
+                assert_eq!(tiled, plain);
+            }
+        }
     }
 }

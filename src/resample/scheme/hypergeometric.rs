@@ -12,8 +12,8 @@ pub fn draw_from(
     let mut rest: u64 = pool.iter().sum();
     for (entry, count) in pool.iter_mut().enumerate() {
         let drawn = hypergeometric(rest, *count, wanted, stream);
-        rest = rest - *count;
-        wanted = wanted - drawn;
+        rest -= *count;
+        wanted -= drawn;
         *count -= drawn;
         if drawn > 0 {
             take(entry, drawn);

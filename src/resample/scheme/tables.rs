@@ -169,7 +169,7 @@ impl<'a> Tables<'a> {
             );
             start = end;
         }
-        draw.depth = draw.depth + 1;
+        draw.depth += 1;
         draw.counts = counts;
     }
 

@@ -270,7 +270,7 @@ impl Narrowing {
                 return Err(changed());
             }
             start = ends[divided];
-            divided = divided + 1;
+            divided += 1;
         }
         self.pieces = finer;
         Ok(())
