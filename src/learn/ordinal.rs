@@ -16,6 +16,7 @@ const CONVERGED: f64 = 1e-6;
 /// for two of its SDs.
 const PRIOR_SD: f64 = 2.5;
 
+/// The learner of the proportional-odds logit.
 pub struct Ordinal;
 
 /// The estimates of a proportional-odds logit, with what its standard errors need.
@@ -75,8 +76,8 @@ impl OrdinalLikelihood {
         Matrix::new(&self.x, self.ranks.len(), self.columns)
     }
 
-    /// A class's chance is `logistic(upper) · logistic(−lower) · (1 − exp(lower − upper))`. This is
-    /// the part of the first two factors, for the given rows.
+    /// Adds to `local` what some rows contribute through the first two factors of a class's chance,
+    /// which is `logistic(upper) · logistic(−lower) · (1 − exp(lower − upper))`.
     fn add_rows(&self, at: &[f64], first: usize, last: usize, local: &mut LocalExpansion) {
         let cuts = self.thresholds;
         let size = at.len();
@@ -236,6 +237,7 @@ impl OrdinalLikelihood {
     }
 }
 
+/// Where Newton's method stopped, and the columns that it estimated.
 struct NewtonResult {
     at: Vec<f64>,
     local: LocalExpansion,

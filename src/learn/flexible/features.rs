@@ -104,7 +104,7 @@ fn knots(values: impl Iterator<Item = (f64, u64)>, most: usize) -> (Vec<f64>, Ve
     knots_and_ranks
 }
 
-/// Sums over the training rows, by mass.
+/// The sums and products of the slots over the training rows, weighted by mass.
 pub struct SlotMoments {
     pub slots: usize,
     /// Row-major products of the slots. Row 0, the intercept's, holds their sums.

@@ -36,6 +36,7 @@ pub enum Aim {
     Gains(Vec<f64>),
 }
 
+/// The learner of the flexible score.
 pub struct Flexible {
     pub aim: Aim,
     /// The number of classes, which bears only on the cost.

@@ -41,6 +41,7 @@ pub struct Axis {
     pub scale: f64,
 }
 
+/// The curves and the axes from which a row's slots are computed.
 #[derive(Clone, Default)]
 #[cfg_attr(feature = "python", derive(pyo3::FromPyObject, pyo3::IntoPyObject), pyo3(from_item_all))]
 pub struct CurveBasis {
@@ -117,6 +118,7 @@ fn exp_of_negative(value: f64) -> f64 {
     (even + odd) / (even - odd) * f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52)
 }
 
+/// Some rows in the form of their slots, which are mostly zero.
 #[derive(Default)]
 pub struct Encoded {
     starts: Vec<usize>,
@@ -244,7 +246,8 @@ impl Encoded {
         });
     }
 
-    /// Minus the log-likelihood, and its gradient as row-major values like those of the table.
+    /// Minus the log-likelihood of these rows, and its gradient as row-major values like those of
+    /// the table.
     pub fn loss(&self, table: &LogitTable, ranks: &[usize], masses: &[f64]) -> (f64, Vec<f64>) {
         let classes = table.classes;
         let slots = table.slots;

@@ -102,7 +102,8 @@ impl<'a> System<'a> {
         system
     }
 
-    /// Moulton's factor: a feature that is alike within clusters says less about a contrast that is too.
+    /// Sets the design effects by Moulton's factor: a feature that is alike within clusters says
+    /// less about a contrast that is too.
     fn allow_for(&mut self, clusters: &[Vec<usize>], cases: &[f64]) {
         let sample = self.sample;
         let size = self.features.len();

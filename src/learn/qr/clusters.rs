@@ -175,7 +175,8 @@ fn solve_complement(values: &mut [f64], hat: impl Fn(usize, usize) -> f64) -> bo
     (0..size).all(|column| factor.keeps(column))
 }
 
-/// With fewer rows than coefficients, it is quicker to solve for the deleted residuals.
+/// Leaves out a cluster that is held as rows, by solving for its deleted residuals. Fills in its
+/// score and the change in the effects, and returns its PRESS.
 fn leave_out_rows(values: &[f64], score: &mut [f64], change: &mut [f64]) -> f64 {
     let rank = score.len();
     let rows: Vec<&[f64]> = values.chunks_exact(rank + 1).collect();
@@ -189,7 +190,8 @@ fn leave_out_rows(values: &[f64], score: &mut [f64], change: &mut [f64]) -> f64 
     if unique { short_dot(&deleted, &deleted) } else { f64::NAN }
 }
 
-/// With more rows, it is quicker to solve for the change in the effects.
+/// Leaves out a cluster that is held as cross products, by solving for the change in the effects.
+/// Fills in its score and that change, and returns its PRESS.
 fn leave_out_square(square: &[f64], score: &mut [f64], change: &mut [f64]) -> f64 {
     let rank = score.len();
     let with_residuals = &square[rank * (rank + 1)..];

@@ -77,6 +77,7 @@ pub struct SolvedRegression<'a> {
     pub hypotheses: Vec<Hypothesis<'a>>,
 }
 
+/// Sums over the cases of what leaving each one out would do to a regression.
 pub struct Deleted {
     /// The weighted sum of squared leave-one-out residuals.
     pub press: f64,
@@ -106,8 +107,8 @@ impl SolvedRegression<'_> {
         residuals
     }
 
-    /// A `variance` asks for the HC3 sum, where it stands in for the squared residual of a case
-    /// with leverage 1.
+    /// Sums the effects of leaving out each case. A `variance` asks for the HC3 sum too, where it
+    /// stands in for the squared residual of a case with leverage 1.
     pub fn deleted(&self, variance: Option<f64>, control: &Control) -> Result<Deleted> {
         let rank = self.effects.len();
         let empty = || Deleted {

@@ -120,6 +120,7 @@ fn enumerate(
     Ok((best.unwrap_or(incumbent).fit.clone(), complete))
 }
 
+/// One thread's search through the fits that pass through as many rows as there are coefficients.
 struct Enumeration<'a> {
     trimmed: &'a Trimmed,
     rows: &'a StandardRows<'a>,
@@ -240,6 +241,7 @@ fn branch(
     Ok((fit, tree.nodes_left > 0))
 }
 
+/// The state of the search for the rows whose least-squares fit has the smallest sum of squares.
 struct BranchAndBound<'a> {
     /// Predictors, then the outcome.
     by_row: Vec<Vec<f64>>,

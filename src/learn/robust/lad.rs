@@ -20,8 +20,8 @@ const INFINITESIMAL: f64 = 1e-60;
 /// Rows that stay in cache through all the stages of one pass.
 const RUN: usize = 2048;
 
-/// The outcome is `y + INFINITESIMAL * jitter`. No extra row then lies on a fit, so the simplex
-/// cannot circle among tied rows.
+/// A fit of least absolute values. The outcome is taken as `y + INFINITESIMAL * jitter`, so that no
+/// extra row lies on a fit and the simplex cannot circle among tied rows.
 struct LadProblem<'a> {
     rows: &'a StandardRows<'a>,
     /// The rows' numbers in the whole problem, which fix their jitter. None for the whole.
@@ -180,7 +180,8 @@ impl LadProblem<'_> {
         }
     }
 
-    /// `far` is the gradient of rows left out. With it the problem may have no minimum.
+    /// Runs the simplex method from `start`. `far` is the gradient of any rows that were left out,
+    /// with which the problem may have no minimum.
     fn simplex(&self, start: &[f64], far: Option<&[f64]>, control: &Control) -> Result<Vertex> {
         let rows = self.rows;
         let columns = self.rows.columns;

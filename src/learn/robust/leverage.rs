@@ -67,8 +67,9 @@ impl Shortfall {
     }
 }
 
-/// A fit is the mean products of a subset's columns, with the intercept first. Their determinant
-/// is that of the subset's covariance, and `x' G⁻¹ x` is one more than the squared distance.
+/// The criterion of the minimum covariance determinant. A fit is the mean products of a subset's
+/// columns, with the intercept first. Their determinant is that of the subset's covariance, and `x'
+/// G⁻¹ x` is one more than the squared distance.
 struct Determinant(KeptShare);
 
 fn mean_products(
@@ -116,8 +117,9 @@ pub struct Distances {
     pub kept: usize,
 }
 
-/// Dummies, and other columns with one value in half the rows, have no robust spread and are left
-/// out. If half the rows still lie in a plane, the subset grows until they do not.
+/// Each row's robust distance from the centre of the predictors. Dummies, and other columns with
+/// one value in half the rows, have no robust spread and are left out. If half the rows still lie
+/// in a plane, the subset grows until they do not.
 pub fn distances(
     predictors: &StandardPredictors,
     starts: usize,

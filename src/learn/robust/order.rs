@@ -63,7 +63,8 @@ pub fn weighted_quantile(mut items: &mut [Weighted], mut target: f64) -> Option<
     lowest
 }
 
-/// For many residuals, orders only those near the median of a sample. None if that misses.
+/// The median size of many residuals, found by ordering only those near the median of a sample. It
+/// is `None` if the residuals are few or the sample misses.
 fn bracketed_median_size(residuals: &[f64]) -> Option<f64> {
     const SAMPLE: usize = 4096;
     /// Four standard errors of the sample median's rank.

@@ -54,14 +54,15 @@ pub fn combine(x: Matrix, base: Option<&[f64]>, factors: &[f64], sign: f64, out:
     });
 }
 
-/// `X'WX` (row-major, lower triangle) and `X'v`.
+/// The two sides of weighted normal equations: `X'WX` (row-major, lower triangle) and `X'v`.
 pub struct NormalEquations {
     pub gram: Vec<f64>,
     pub pull: Vec<f64>,
 }
 
 impl NormalEquations {
-    /// `terms` gives `w` and `v` of a row from its number and its entry in `values`.
+    /// Sums over the rows. `terms` gives `w` and `v` of a row from its number and its entry in
+    /// `values`.
     pub fn new(
         x: Matrix,
         values: &[f64],

@@ -12,6 +12,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::random::Stream;
 
+/// Points in the plane, whose pairwise slopes can be ranked without listing them.
 pub struct Slopes {
     /// By x, then y: the order below every slope.
     pub(super) points: Vec<(f64, f64)>,
@@ -91,7 +92,7 @@ impl Slopes {
         Self { count: pairs(points.len()) - tied, points }
     }
 
-    /// Zero if there is no slope.
+    /// The median of the slopes, or zero if there is no slope.
     pub fn median(&self, control: &Control) -> Result<f64> {
         if self.count == 0 {
             return Ok(0.0);
@@ -154,7 +155,8 @@ impl Slopes {
         pairs.map(|(a, b)| (a.1 - b.1) / (a.0 - b.0)).collect()
     }
 
-    /// With `stalled`, the last cuts gained little, as happens when many slopes are equal.
+    /// The slopes of two ranks that lie between two cuts. With `stalled`, the last cuts gained
+    /// little, as happens when many slopes are equal.
     fn narrow(
         &self,
         low: &SlopeCut,

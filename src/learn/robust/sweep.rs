@@ -26,7 +26,7 @@ struct SlopeSweep {
     best: [f64; 2],
 }
 
-/// The intercept and slope. `kept` must be at least half the rows.
+/// The intercept and slope of the best trimmed line. `kept` must be at least half the rows.
 pub fn line(
     rows: &StandardRows,
     loss: TrimmedLoss,

@@ -9,7 +9,8 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::dot;
 
-/// Beyond this, trading one row for another gains too little to repay a pass over them all.
+/// The most rows for which a kept row is traded for a trimmed one. With more, a trade gains too
+/// little to repay a pass over them all.
 const MOST_SWAPPING_ROWS: usize = 2000;
 /// How many rows on each side of the boundary may be traded.
 const SWAPPED: usize = 12;
@@ -21,7 +22,7 @@ pub enum TrimmedLoss {
     Largest,
 }
 
-/// `kept` rows of every `of`.
+/// The share of the rows that a trimmed fit keeps: `kept` rows of every `of`.
 #[derive(Debug, Clone, Copy)]
 pub struct KeptShare {
     pub kept: usize,

@@ -82,7 +82,8 @@ pub struct SelectionProblem<'a> {
 }
 
 impl<'a> SelectionProblem<'a> {
-    /// `perfect` is the largest RSS that rounding alone could leave.
+    /// Lines up the candidates of a design. `perfect` is the largest RSS that rounding alone could
+    /// leave.
     pub fn new(
         candidates: &'a Candidates,
         design: &Echelon,

@@ -6,6 +6,7 @@ use crate::search::Objective;
 /// What a perfect tree gains. Doubles hold every whole number up to four times this.
 const PERFECT: f64 = (1u64 << 51) as f64;
 
+/// What each row of a sample gains from each prediction, under one objective.
 #[derive(Debug, Clone)]
 pub struct TreeGains<'a> {
     pub sample: Sample<'a>,
@@ -16,7 +17,8 @@ pub struct TreeGains<'a> {
 }
 
 impl<'a> TreeGains<'a> {
-    /// The objective is a sum over rows, which kappa is not. Priors come from these rows.
+    /// The gains under an objective that is a sum over rows, which kappa is not. The priors come
+    /// from these rows.
     pub fn new(sample: Sample<'a>, objective: &Objective, rows: &[u32]) -> Self {
         let classes = sample.levels;
         let table = sample.table(rows);

@@ -13,6 +13,7 @@ pub enum Condition {
     Among(Vec<bool>),
 }
 
+/// The question that sends a row to one of two branches.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Split {
     pub attribute: usize,
@@ -73,6 +74,7 @@ pub struct Fork {
     pub p_value: Option<f64>,
 }
 
+/// A node of a tree, with everything below it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Tree {
     /// What this node predicts if it is a leaf, or is pruned to one.

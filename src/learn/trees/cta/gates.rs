@@ -25,6 +25,7 @@ pub enum LeaveOneOut {
     Below(f64),
 }
 
+/// The significance test and the leave-one-out test that a rule must pass to split a node.
 #[derive(Debug, Clone, Copy)]
 pub struct Gates {
     /// The p-value has to be below this.
@@ -57,8 +58,8 @@ impl Gates {
         Ok(GateVerdict { p_value, passes, cost: cost + 300.0 * rows.len() as f64 })
     }
 
-    /// CTA's p-value is the plain share of permutations that do as well, so it can be zero.
-    /// Its cost comes with it.
+    /// The p-value of a rule, and the rough nanoseconds that it took. CTA's p-value is the plain
+    /// share of permutations that do as well, so it can be zero.
     fn p_value(&self, study: Study, control: &Control) -> Result<(f64, f64)> {
         let scheme = study.scheme();
         let cases = study.scheme().cases();
@@ -100,7 +101,7 @@ impl Gates {
     }
 }
 
-/// One-sided, towards agreement.
+/// The one-sided p-value of Fisher's exact test, towards agreement.
 fn fisher_p([[a, b], [c, d]]: [[u64; 2]; 2]) -> f64 {
     let agreeing = Hypergeometric::new(a + b + c + d, a + b, a + c).expect("parts of the total");
     a.checked_sub(1).map_or(1.0, |fewer| agreeing.sf(fewer))

@@ -18,6 +18,7 @@ use gates::GateVerdict;
 pub use gates::{Gates, LeaveOneOut};
 use prune::Hits;
 
+/// The settings of a tree that is grown by the rules of the CTA program.
 #[derive(Debug, Clone)]
 pub struct Cta {
     /// The search for the rule of an ordered attribute.
@@ -166,7 +167,8 @@ impl CtaGrower<'_> {
         }
     }
 
-    /// A branch predicts what the rule assigned to it, even if that class is its minority.
+    /// Splits a node by a rule and grows its branches. A branch predicts what the rule assigned to
+    /// it, even if that class is its minority.
     fn fork(
         &self,
         node: &CtaNode,

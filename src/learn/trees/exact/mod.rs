@@ -33,6 +33,7 @@ const AT_ONCE: usize = LANES / 2;
 /// Making a subset's orders costs about as much as so many passes over its parent's.
 const PASSES_PER_SUBSET: usize = 5;
 
+/// The settings of a search for the best tree of a given depth.
 #[derive(Debug, Clone)]
 pub struct Exact {
     pub objective: Objective,

@@ -27,6 +27,7 @@ const LISTED_LEAVES: usize = 32;
 const FEWEST_TESTED: u64 = 1000;
 const TUNING_FOLDS: usize = 5;
 
+/// The settings of a tree that is grown by significant splits and then pruned.
 #[derive(Debug, Clone)]
 pub struct Grow {
     pub objective: Objective,

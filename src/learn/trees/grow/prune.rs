@@ -11,7 +11,8 @@ struct Choice {
     branches: Option<[usize; 2]>,
 }
 
-/// Entry `k` is the subtree with at most `k + 1` leaves that gains most on the training rows.
+/// The best subtrees of a tree. Entry `k` is the subtree with at most `k + 1` leaves that gains
+/// most on the training rows.
 pub struct Subtrees<'a> {
     tree: &'a Tree,
     choices: Vec<Choice>,
