@@ -45,8 +45,8 @@ class Panel:
     places: Numbers
     most_tested: int
     """A test takes a subsample if the group has more cases than this."""
-    weighings: int
-    """This is `Screen.weight_roles`, under the name by which the core reads it."""
+    weight_roles: int
+    """The number of tests that each attribute has, one for each role of the weights."""
 
 
 @dataclass(eq=False)
