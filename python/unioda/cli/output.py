@@ -23,23 +23,23 @@ from unioda.report.cells import harmless
 from unioda.report.show import SUFFIXES
 from unioda.writing import as_path, write_file
 
-Json = Annotated[bool, Parameter(name="--json")]
-_TABLE_SUFFIXES = (".csv", ".parquet", ".json")
+_SUFFIXES = {"report": SUFFIXES, "output": (".csv", ".parquet", ".json")}
 
 
 def tell(message: str) -> None:
-    """One line on standard error."""
+    """Prints a message as one line on standard error, free of control characters."""
     if sys.stderr is not None:
         with contextlib.suppress(OSError):  # There is nowhere left to complain.
             print(f"unioda: {harmless(' '.join(message.splitlines()))}", file=sys.stderr)
 
 
 def as_json(value: Any) -> str:
-    """Strict JSON, which has no NaN or infinity."""
+    """The value as strict JSON, in which NaN and infinity become null."""
     return json.dumps(_finite(value), indent=2, allow_nan=False, default=str)
 
 
 def _finite(value: Any) -> Any:
+    """A copy of nested lists and dicts with None for each number that JSON cannot hold."""
     if isinstance(value, dict):
         return {
             str(key) if key in (math.inf, -math.inf) else key: _finite(item)
@@ -50,74 +50,85 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def same_file(one: Path, other: Path) -> bool:
-    one, other = as_path(one), as_path(other)
-    if os.path.exists(one) and os.path.exists(other):
-        return one.samefile(other)
-    return os.path.realpath(one) == os.path.realpath(other)
+def _is_same_file(first: Path, second: Path) -> bool:
+    if os.path.exists(first) and os.path.exists(second):
+        return first.samefile(second)
+    return os.path.realpath(first) == os.path.realpath(second)
 
 
-def check_targets(targets: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Refuses, before any work, to write over an input or another output, or into no folder."""
-    taken = [as_path(path) for path in inputs if path is not None]
-    for target in filter(None, targets):
-        if any(same_file(target, path) for path in taken):
+def check_targets(targets: Iterable[Path], inputs: Iterable[Path | None]) -> None:
+    """Refuses to write over an input or another output, or into a folder that does not exist."""
+    in_use = [as_path(path) for path in inputs if path is not None]
+    for target in map(as_path, targets):
+        if any(_is_same_file(target, path) for path in in_use):
             raise InputError(f"Writing {str(target)!r} would overwrite a file in use. Rename it.")
-        if place := next((path for path in taken if belongs_to(as_path(target), path)), None):
+        if place := next((path for path in in_use if belongs_to(target, path)), None):
             raise InputError(
                 f"Writing {str(target)!r} would overwrite or add to the data in {str(place)!r}. "
                 "Write it elsewhere."
             )
-        if os.path.isdir(as_path(target)) or not os.path.isdir(as_path(target).parent):
+        if os.path.isdir(target) or not os.path.isdir(target.parent):
             raise InputError(f"Cannot write {str(target)!r}: name a file in a folder that exists.")
-        taken.append(target)
+        in_use.append(target)
 
 
 @dataclass(frozen=True, repr=False)
-class _Extended(Presentable):
+class _Combined(Presentable):
     """A result followed by others that were asked for with it, such as its diagnostics."""
 
     main: Any
     further: dict[str, Any]
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self.main.to_dict(), **{n: one.to_dict() for n, one in self.further.items()}}
+        further = {name: result.to_dict() for name, result in self.further.items()}
+        return {**self.main.to_dict(), **further}
 
 
 @summary.register
-def _(result: _Extended) -> list[Block]:
-    return [block for one in (result.main, *result.further.values()) for block in summary(one)]
+def _(result: _Combined) -> list[Block]:
+    return [block for part in (result.main, *result.further.values()) for block in summary(part)]
 
 
 @details.register
-def _(result: _Extended) -> list[Block]:
-    return [block for one in (result.main, *result.further.values()) for block in details(one)]
+def _(result: _Combined) -> list[Block]:
+    return [block for part in (result.main, *result.further.values()) for block in details(part)]
 
 
 @charts.register
-def _(result: _Extended) -> dict[str, Chart]:
+def _(result: _Combined) -> dict[str, Chart]:
     figures = charts(result.main)
-    for one in result.further.values():
-        figures |= {kind: chart for kind, chart in charts(one).items() if kind not in figures}
+    for part in result.further.values():
+        figures |= {kind: chart for kind, chart in charts(part).items() if kind not in figures}
     return figures
 
 
 @Parameter(name="*", group="Output")
 @dataclass(frozen=True, kw_only=True)
 class Output:
-    json: Json = False
-    """Print the result as JSON."""
+    """The flags that say where a result goes. Every field that is a path is a file to write."""
+
+    json: bool = False
+    """Print JSON. A table becomes one object for each row."""
+
+    def check(self, *inputs: Path | None) -> None:
+        """Refuses, before any work, a file that is in use or of a kind that cannot be written."""
+        targets = {name: path for name, path in vars(self).items() if isinstance(path, Path)}
+        check_targets(targets.values(), inputs)
+        for name, allowed in _SUFFIXES.items():
+            if name in targets and targets[name].suffix.lower() not in allowed:
+                raise InputError(f"--{name} must end in one of {', '.join(allowed)}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOutput(Output):
+    """The output flags of a command whose result can be written as a report."""
+
     report: Path | None = None
     """Also write the result to this .html, .docx, .xlsx, .md, .tex, .txt or .csv file."""
 
-    def check(self, *inputs: Path | None) -> None:
-        check_targets([self.report], inputs)
-        if self.report is not None and self.report.suffix.lower() not in SUFFIXES:
-            raise InputError(f"--report must end in one of {', '.join(SUFFIXES)}.")
-
     def show(self, result: Any, **further: Any) -> None:
-        """`further` results follow it, and in JSON stand under their own names."""
-        result = _Extended(result, further) if further else result
+        """Prints a result and writes its report, followed by any `further` results, by name."""
+        result = _Combined(result, further) if further else result
         # The report comes first, so that a reader who closes the pipe early does not lose it.
         try:
             if self.report is not None:
@@ -126,39 +137,51 @@ class Output:
             print(as_json(result.to_dict()) if self.json else result)
 
 
-@Parameter(name="*", group="Output")
 @dataclass(frozen=True, kw_only=True)
-class TableOutput:
-    json: Json = False
-    """Print the table as JSON, with one object for each row."""
+class ModelOutput(ReportOutput):
+    """The output flags of a command whose result can be saved and predict later."""
+
+    save: Path | None = None
+    """Write the result to this JSON file, for `unioda predict`."""
+
+    def save_if_asked(self, result: Any) -> None:
+        if self.save is not None:
+            result.save(self.save)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOutput(Output):
+    """The output flags of a command whose result is a table."""
+
     output: Annotated[Path | None, Parameter(alias="-o")] = None
     """Write the table to this .csv, .parquet or .json file."""
 
-    def check(self, *inputs: Path | None) -> None:
-        check_targets([self.output], inputs)
-        if self.output is not None and self.output.suffix.lower() not in _TABLE_SUFFIXES:
-            raise InputError(f"--output must end in .csv, .parquet or .json: {str(self.output)!r}.")
-
-    def show(
+    def show_table(
         self, frame: pl.DataFrame, layout: Callable[[pl.DataFrame], Table] | None = None
     ) -> None:
-        """A terminal gets a table to read. A pipe gets CSV."""
-        if self.output is not None:
-            write_file(self.output, _encoded(frame, self.output.suffix.lower()))
+        """Writes or prints a table. A pipe gets CSV, and a terminal gets text, in any `layout`."""
+        self.write_table(frame)
         if self.json:
             print(as_json(frame.to_dicts()))
         elif self.output is None and sys.stdout.isatty():
-            print(
-                text.render([layout(frame) if layout else Table.of("result", "", frame)]).strip(
-                    "\n"
-                )
-            )
+            table = layout(frame) if layout else Table.of("result", "", frame)
+            print(text.render([table]).strip("\n"))
         elif self.output is None:
             sys.stdout.write(markup.csv(frame))
 
+    def write_table(self, frame: pl.DataFrame) -> None:
+        """Writes a table to the file of --output, if there is one."""
+        if self.output is None:
+            return
+        suffix = self.output.suffix.lower()
+        content = io.BytesIO()
+        if suffix == ".parquet":
+            frame.write_parquet(content)
+        else:
+            content.write((frame.write_json() if suffix == ".json" else markup.csv(frame)).encode())
+        write_file(self.output, content.getvalue())
 
-def _encoded(frame: pl.DataFrame, suffix: str) -> bytes:
-    if suffix != ".parquet":
-        return (frame.write_json() if suffix == ".json" else markup.csv(frame)).encode()
-    frame.write_parquet(buffer := io.BytesIO())
-    return buffer.getvalue()
+
+@dataclass(frozen=True, kw_only=True)
+class SelectionOutput(TableOutput, ReportOutput):
+    """The output flags of `unioda select`, whose result is a table or a report, by its method."""

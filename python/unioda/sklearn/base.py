@@ -1,6 +1,11 @@
-"""What the classifiers share."""
+"""What the estimators share: common parameters, reading `X` and `y`, and predicting by cuts.
+
+The estimators are dataclasses, since scikit-learn wants a constructor that only stores its
+arguments. They leave equality and printing to scikit-learn.
+"""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,8 +20,24 @@ from unioda.data.frames import as_frame
 from unioda.sklearn.target import Target
 
 
-class LevelClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A classifier with a `levels` parameter, whose order `levels_` keeps."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class LevelEstimator(BaseEstimator):  # type: ignore[misc]
+    """An estimator for an outcome with levels, with the parameters that all of them take."""
+
+    objective: Any = "ess"
+    levels: Any = None
+    min_size: float = 1
+    threads: int | None = None
+
+    def _options(self, target: Target, *names: str) -> dict[str, Any]:
+        """The options for a call of `unioda`: the common parameters and those in `names`."""
+        names += ("objective", "min_size", "threads")
+        options = {name: getattr(self, name) for name in names}
+        return options | {"levels": target.scale, "weights": target.weights}
+
+
+class LevelClassifier(ClassifierMixin, LevelEstimator):  # type: ignore[misc]
+    """A classifier that keeps the order of the outcome's levels in `levels_`."""
 
     def _learn_levels(self, y: Any, sample_weight: Any, *, ordered: bool = True) -> Target:
         """Sets `levels_` to the declared scale, and `classes_` to the levels that have weight."""
@@ -43,19 +64,19 @@ class LevelClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def _names(self) -> list[str]:
+        """The names of the features, which are x0, x1 and so on if they came without any."""
         usual = [f"x{place}" for place in range(self.n_features_in_)]
         return list(getattr(self, "feature_names_in_", usual))
 
-    def _search_options(self, target: Target) -> dict[str, Any]:
-        names = ("objective", "degenerate", "min_size", "threads")
-        options = {name: getattr(self, name) for name in names}
-        return options | {"levels": target.scale, "weights": target.weights}
 
-
+@dataclass(eq=False, repr=False, kw_only=True)
 class CutClassifier(LevelClassifier):
-    """Predicts a level from the result of `scores` by `rule_`."""
+    """A classifier that gives each row a score, by its method `scores`, and cuts it by `rule_`."""
+
+    degenerate: bool = False
 
     def _learn_rule(self, rule: Rule, target: Target) -> None:
+        """Keeps the rule, with the top and the class of each segment as arrays for `predict`."""
         if rule.is_reversed:
             # An estimator prints no report, so this is the only place where a user would see it.
             warnings.warn(REVERSED, stacklevel=2)
@@ -65,12 +86,9 @@ class CutClassifier(LevelClassifier):
         self._segment_classes = np.array([list(self.classes_).index(label) for label in labels])
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """One level for each row, in the labels of `y`."""
+        """The predicted level of each row of `X`, in the labels of `y`."""
         scores = self.scores(X)
-        predicted: NDArray[Any] = self.classes_[
-            self._segment_classes[self._tops.searchsorted(scores)]
-        ]
-        return predicted
+        return np.asarray(self.classes_[self._segment_classes[self._tops.searchsorted(scores)]])
 
     def decision_function(self, X: Any) -> Floats:
         """How far each score lies inside the segment of each class, and negative outside it.

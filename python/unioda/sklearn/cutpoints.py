@@ -1,28 +1,17 @@
 """Optimal cuts on the held-out scores of any scikit-learn model."""
 
 import math
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import get_config
+from sklearn import model_selection as selection
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import (
-    GroupShuffleSplit,
-    StratifiedGroupKFold,
-    StratifiedKFold,
-    StratifiedShuffleSplit,
-    check_cv,
-)
 from sklearn.utils import _safe_indexing, get_tags, indexable
-from sklearn.utils.metadata_routing import (
-    MetadataRequest,
-    MetadataRouter,
-    MethodMapping,
-    get_routing_for_object,
-    process_routing,
-)
+from sklearn.utils import metadata_routing as routing
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
@@ -35,6 +24,7 @@ from unioda.sklearn.base import CutClassifier
 from unioda.sklearn.target import Target
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
     """Any regressor or classifier, with optimal ascending cuts learned on its held-out scores.
 
@@ -76,38 +66,25 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
     # Without its groups, a search over grouped folds would learn cuts from leaky scores.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True, "sample_weight": True}
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        objective: Any = "ess",
-        cv: Any = 5,
-        levels: Any = None,
-        degenerate: bool = False,
-        min_size: float = 1,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self.estimator = estimator
-        self.objective = objective
-        self.cv = cv
-        self.levels = levels
-        self.degenerate = degenerate
-        self.min_size = min_size
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.threads = threads
+    estimator: Any = field(default=None, kw_only=False)
+    cv: Any = 5
+    random_state: Any = 0
+    n_jobs: int | None = None
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any
     ) -> Self:
-        """`groups` goes to the splitter, and `params` to the estimator's own `fit`."""
-        target, estimator = self._learn_levels(y, sample_weight), self._estimator()
+        """Fits the estimator to all rows, and the cuts to scores that were held out by `cv`.
+
+        `groups` goes to the splitter, and `params` to the estimator's `fit`.
+        """
+        target = self._learn_levels(y, sample_weight)
+        estimator = self._estimator()
         self._outcome = target.outcome.take(slice(0))
         if self._is_prefit():
             check_is_fitted(estimator)
-            self.estimator_, rows = estimator, np.arange(len(target.codes))
+            self.estimator_ = estimator
+            rows = np.arange(len(target.codes))
             scores = _scores(estimator, X, self._outcome)
         else:
             params = self._fit_params(estimator, target.weights, params)
@@ -134,29 +111,31 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
         return _scores(self.estimator_, X, self._outcome)
 
     def get_metadata_routing(self) -> Any:
-        """It takes weights and groups itself, and passes on what its estimator asks for."""
-        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        """Tells scikit-learn that `fit` takes weights, groups and what the estimator asks for."""
+        router = routing.MetadataRouter(owner=type(self).__name__).add_self_request(self)
         if self._is_prefit():
             return router
-        fit_to_fit = MethodMapping().add(caller="fit", callee="fit")
+        fit_to_fit = routing.MethodMapping().add(caller="fit", callee="fit")
         return router.add(estimator=self._requests(), method_mapping=fit_to_fit)
 
     def _requests(self) -> Any:
-        """An estimator that says nothing of weights gets them, as it does without routing."""
-        requests = get_routing_for_object(self._estimator())
-        is_plain = isinstance(requests, MetadataRequest)
+        """The metadata that the estimator asks for, with weights unless it has declined them."""
+        requests = routing.get_routing_for_object(self._estimator())
+        is_plain = isinstance(requests, routing.MetadataRequest)
         if is_plain and requests.fit.requests.get("sample_weight", False) is None:
             requests.fit.add_request(param="sample_weight", alias=True)
         return requests
 
     def _fit_params(self, estimator: Any, weights: Floats | None, params: dict[str, Any]) -> Any:
+        """The keyword arguments for the estimator's `fit`, with the weights among them."""
         if get_config()["enable_metadata_routing"]:
             given = params if weights is None else params | {"sample_weight": weights}
-            return process_routing(self, "fit", **given)["estimator"]["fit"]
+            return routing.process_routing(self, "fit", **given)["estimator"]["fit"]
         return params if weights is None else params | {weight_parameter(estimator)[0]: weights}
 
     def _learn_cuts(self, scores: Floats, rows: Ints, target: Target) -> None:
-        options = self._search_options(target)
+        """Learns the rule from scores. `rows` has the position of the row behind each score."""
+        options = self._options(target, "degenerate")
         if target.weights is not None:
             options["weights"] = target.weights[rows]
         if isinstance(self.min_size, Integral) and self.min_size > 1:
@@ -174,12 +153,14 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
         if isinstance(self.cv, str | None):
             raise InputError(f"cv must be a number, a splitter or 'prefit', not {self.cv!r}.")
         if isinstance(self.cv, Integral):
-            folds = StratifiedKFold if groups is None else StratifiedGroupKFold
+            folds = selection.StratifiedKFold if groups is None else selection.StratifiedGroupKFold
             return folds(self.cv, shuffle=True, random_state=self.random_state)
         if isinstance(self.cv, Real):
-            split = StratifiedShuffleSplit if groups is None else GroupShuffleSplit
+            split = (
+                selection.StratifiedShuffleSplit if groups is None else selection.GroupShuffleSplit
+            )
             return split(1, test_size=self.cv, random_state=self.random_state)
-        return check_cv(self.cv)
+        return selection.check_cv(self.cv)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -190,7 +171,7 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
 def _held_out(
     estimator: Any, X: Any, y: Any, params: dict[str, Any], outcome: Outcome, *split: Any
 ) -> tuple[Ints, Floats]:
-    """The positions of a split's test rows, and their scores from its training rows."""
+    """Fits an estimator to a split's training rows. Returns the test rows and their scores."""
     train, test = (np.arange(len(y))[part] for part in split)
     if np.isin(test, train).any():
         raise InputError("A split of cv tests rows that it trains on, so its scores would leak.")

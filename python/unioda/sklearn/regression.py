@@ -1,6 +1,6 @@
 """`fit` on arrays, as a scikit-learn classifier."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from unioda.regression.result import Regression
 from unioda.sklearn.base import CutClassifier
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class OptimizedRegression(CutClassifier):
     """Linear regression with the optimal ascending cuts on its fitted values.
 
@@ -44,28 +45,12 @@ class OptimizedRegression(CutClassifier):
     [0, 1]
     """
 
-    def __init__(
-        self,
-        *,
-        estimator: str = "ols",
-        select: str | None = None,
-        objective: Any = "ess",
-        levels: Any = None,
-        degenerate: bool = False,
-        min_size: float = 1,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self.estimator = estimator
-        self.select = select
-        self.objective = objective
-        self.levels = levels
-        self.degenerate = degenerate
-        self.min_size = min_size
-        self.seed = seed
-        self.threads = threads
+    estimator: str = "ols"
+    select: str | None = None
+    seed: int = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fits the regression of `y` on the columns of `X`, and then the cuts."""
         if not isinstance(self.estimator, str):
             raise InputError(
                 "estimator must be a name. For a scikit-learn one, use OptimalCutpoints."
@@ -78,16 +63,9 @@ class OptimizedRegression(CutClassifier):
         outcome = str(getattr(y, "name", None) or "y")
         while outcome in columns:
             outcome += "_"
-        model = fit(
-            f"{quote(outcome)} ~ .",
-            pl.DataFrame(columns | {outcome: target.labels}),
-            estimator=self.estimator,
-            select=self.select,
-            permutations=0,
-            validate=None,
-            seed=self.seed,
-            **self._search_options(target),
-        )
+        frame = pl.DataFrame(columns | {outcome: target.labels})
+        options = self._options(target, "estimator", "select", "degenerate", "seed")
+        model = fit(f"{quote(outcome)} ~ .", frame, permutations=0, validate=None, **options)
         # A pickled pipeline is passed around, and must not carry the training rows with it.
         self.model_ = replace(model, learner=None, regression=model.regression.without_rows())
         self._learn_rule(self.model_.rule, target)
@@ -96,8 +74,8 @@ class OptimizedRegression(CutClassifier):
         regression = self.model_.regression
         if not (isinstance(regression, Regression) and self._is_numeric):
             return self
-        estimates, terms = regression.estimates, regression.spec.terms
-        slopes = {term.variables[0]: estimates[term.start] for term in terms}
+        estimates = regression.estimates
+        slopes = {term.variables[0]: estimates[term.start] for term in regression.spec.terms}
         self.intercept_ = float(estimates[0])
         self.coef_ = np.array([slopes.get(name, 0.0) for name in columns])
         if self._components is not None:
@@ -114,28 +92,33 @@ class OptimizedRegression(CutClassifier):
         return scores
 
     def _columns(self, X: Floats | pl.DataFrame) -> dict[str, Any]:
+        """The predictors of the regression by name: the features, or their components."""
         if isinstance(X, pl.DataFrame):
             for series in X:
                 if present(apply_missing(series, None)) is not None:
                     raise InputError(f"Column {series.name!r} has missing values. Impute them.")
             return X.to_dict()
         if self._components is not None:
-            return {f"component{at}": column for at, column in enumerate((X @ self._components).T)}
+            return {f"component{k}": column for k, column in enumerate((X @ self._components).T)}
         return dict(zip(self._names, _by_column(X), strict=True))
 
 
 def _by_column(X: Floats) -> Floats:
-    """Contiguous columns. Copying in blocks that stay in cache is faster than one transpose."""
+    """The transpose of `X`, with each feature contiguous in memory."""
     if X.flags.f_contiguous:
         return X.T
     columns = np.empty(X.shape[::-1])
+    # Copying in blocks that stay in cache is faster than one transpose.
     for start in range(0, len(X), 2048):
         columns[:, start : start + 2048] = X[start : start + 2048].T
     return columns
 
 
 def _components(X: Floats, weights: Floats | None) -> Floats | None:
-    """With more coefficients than rows, the directions that give the solution of least norm."""
+    """The principal directions of `X` if it has too few rows for its coefficients, else None.
+
+    A regression on these directions gives the solution of least norm.
+    """
     if X.shape[1] < (len(X) if weights is None else np.count_nonzero(weights)):
         return None
     X = X if weights is None else X[weights > 0]

@@ -37,7 +37,7 @@ def ess_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
     >>> unioda.sklearn.ess_score([1, 1, 2, 2], [1, 2, 2, 2])
     50.0
     """
-    actual, predicted = column_or_1d(y_true), column_or_1d(y_pred)
+    actual, predicted = map(column_or_1d, (y_true, y_pred))
     levels = np.union1d(actual, predicted).tolist()
     if len(levels) < 2:
         return np.nan
@@ -73,17 +73,18 @@ def kappa_score(
     >>> round(unioda.sklearn.kappa_score(scale, ["low", "high", "high"], levels=scale), 3)
     0.8
     """
-    actual, predicted = column_or_1d(y_true), column_or_1d(y_pred)
-    labels, found = as_labels(y_true, actual), np.union1d(actual, predicted).tolist()
-    if len(found) < 2:
+    actual, predicted = map(column_or_1d, (y_true, y_pred))
+    labels = as_labels(y_true, actual)
+    occurring = np.union1d(actual, predicted).tolist()
+    if len(occurring) < 2:
         return np.nan
     if levels is None and not isinstance(labels.dtype, pl.Enum):
-        if is_text(labels) and len(found) > 2:
+        if is_text(labels) and len(occurring) > 2:
             raise InputError(
                 "Kappa needs the order of the levels. Make y an ordered categorical, or use "
                 "make_scorer(kappa_score, levels=[...])."
             )
-        levels = found
+        levels = occurring
     kappa = evaluate(labels, predicted, levels=levels, weights=sample_weight).kappa
     return np.nan if kappa is None else kappa
 
@@ -107,6 +108,7 @@ class _KappaScorer(_Scorer):  # type: ignore[misc]
 
 
 def _declared_levels(estimator: Any) -> list[Any] | None:
+    """The order of levels that a fitted classifier holds, even inside a pipeline or a search."""
     if isinstance(estimator, Pipeline):
         return _declared_levels(estimator[-1])
     if hasattr(estimator, "best_estimator_"):

@@ -1,9 +1,9 @@
 """`screen` as a step of a pipeline."""
 
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
@@ -13,10 +13,12 @@ from unioda.checks import check_whole
 from unioda.classify.search import needs_order
 from unioda.data.frames import as_frame
 from unioda.errors import InputError
+from unioda.sklearn.base import LevelEstimator
 from unioda.sklearn.target import Target
 
 
-class ScreenSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
+@dataclass(eq=False, repr=False, kw_only=True)
+class ScreenSelector(SelectorMixin, LevelEstimator):  # type: ignore[misc]
     """Keeps the features whose own optimal rule predicts the outcome better than chance.
 
     A feature may have missing values, and in a frame it may be text.
@@ -44,34 +46,16 @@ class ScreenSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     ['selfLR']
     """
 
-    def __init__(
-        self,
-        k: int | None = None,
-        *,
-        alpha: float = 0.05,
-        adjust: str | None = "westfall-young",
-        direction: Any = "any",
-        categorical: Any = None,
-        objective: Any = "ess",
-        levels: Any = None,
-        min_size: float = 1,
-        permutations: Any = "auto",
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self.k = k
-        self.alpha = alpha
-        self.adjust = adjust
-        self.direction = direction
-        self.categorical = categorical
-        self.objective = objective
-        self.levels = levels
-        self.min_size = min_size
-        self.permutations = permutations
-        self.seed = seed
-        self.threads = threads
+    k: int | None = field(default=None, kw_only=False)
+    alpha: float = 0.05
+    adjust: str | None = "westfall-young"
+    direction: Any = "any"
+    categorical: Any = None
+    permutations: Any = "auto"
+    seed: int = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Screens each column of `X` against `y`, and chooses which to keep."""
         most = None if self.k is None else check_whole("k", self.k, 1, 2**53)
         if self.permutations == 0:
             raise InputError("Features are chosen by their tests, so permutations cannot be 0.")
@@ -80,9 +64,8 @@ class ScreenSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         ordered = needs_order(self.objective, self.direction)
         target = Target.of(y, self.levels, sample_weight, ordered=ordered)
         check_consistent_length(X, target.codes)
-        frame = as_frame(X if is_frame else {f"x{at}": column for at, column in enumerate(X.T)})
-        options = self.get_params() | {"levels": target.scale, "weights": target.weights}
-        del options["k"]
+        frame = as_frame(X if is_frame else {f"x{k}": column for k, column in enumerate(X.T)})
+        options = self._options(target, *self.get_params().keys() - {"k"})
         self.results_ = screen(frame, target.labels, frame.columns, validate=None, **options)
         self.pvalues_ = self.results_["p_value"].to_numpy()
         chance = self.results_["chance_ess"].fill_null(0)

@@ -16,27 +16,32 @@ from unioda.errors import InputError
 
 
 class Target(NamedTuple):
+    """The `y` of a fit, in each of the forms that the estimators need, with its weights."""
+
     array: NDArray[Any]
+    """`y` as scikit-learn reads it."""
     labels: pl.Series
+    """`y` as `unioda` reads it, which keeps the order of categories."""
     outcome: Outcome
-    """Of the rows that have weight."""
+    """The encoded outcome of the rows that have weight."""
     scale: Any
     """What to pass on as `levels`: every declared level, whether or not it has rows."""
     examples: NDArray[Any]
     """Each level that has weight, low to high, in the type of `array`."""
     codes: NDArray[np.intp]
-    """A row without weight stands at the lowest level."""
+    """The position of each row's level. A row without weight stands at the lowest."""
     weights: Floats | None
 
     @classmethod
     def of(cls, y: Any, levels: Any, sample_weight: Any, *, ordered: bool = True) -> Self:
-        """If `ordered`, more than two labels of text need an order from somewhere."""
+        """Checks and reads `y`. If `ordered`, text with over two labels must come with an order."""
         if y is None:
             raise InputError("This estimator requires y to be passed, but the target y is None.")
         array = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         if levels is None and array.dtype.kind not in "iub":
             check_classification_targets(array)
-        weights, labels = _check_weights(sample_weight, array), as_labels(y, array)
+        weights = _check_weights(sample_weight, array)
+        labels = as_labels(y, array)
         counted = None if weights is None or weights.all() else np.flatnonzero(weights)
         examples = array if counted is None else array[counted]
         if (examples == examples[0]).all():
@@ -53,12 +58,13 @@ class Target(NamedTuple):
 
     @property
     def values(self) -> Floats:
-        """What a regressor is fitted to."""
+        """The number that stands for each row's level, to which a regressor is fitted."""
         return self.outcome.values[self.codes]
 
 
 def as_labels(y: Any, array: NDArray[Any]) -> pl.Series:
-    """scikit-learn's array loses the order of categories, and makes nullable Booleans numbers."""
+    """`y` as a polars series, given the `array` that scikit-learn made of it."""
+    # The array loses the order of categories, and makes nullable Booleans numbers.
     is_typed = isinstance(y, pl.Series) or str(getattr(y, "dtype", "")) in ("category", "boolean")
     return as_series(y if is_typed else array, "y")
 

@@ -1,6 +1,6 @@
 """`tree` on arrays and frames, as a scikit-learn classifier."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from unioda.errors import InputError
 from unioda.sklearn.base import LevelClassifier
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class OptimalTree(LevelClassifier):
     """A classification tree that maximises ESS. Missing values follow a learned branch.
 
@@ -43,32 +44,15 @@ class OptimalTree(LevelClassifier):
     [0, 1, 0]
     """
 
-    def __init__(
-        self,
-        *,
-        search: str = "grow",
-        depth: int | None = None,
-        max_leaves: int | None = None,
-        min_size: float = 1,
-        alpha: float = 0.05,
-        categorical: Any = None,
-        objective: Any = "ess",
-        levels: Any = None,
-        seed: int = 0,
-        threads: int | None = None,
-    ) -> None:
-        self.search = search
-        self.depth = depth
-        self.max_leaves = max_leaves
-        self.min_size = min_size
-        self.alpha = alpha
-        self.categorical = categorical
-        self.objective = objective
-        self.levels = levels
-        self.seed = seed
-        self.threads = threads
+    search: str = "grow"
+    depth: int | None = None
+    max_leaves: int | None = None
+    alpha: float = 0.05
+    categorical: Any = None
+    seed: int = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Finds the tree that predicts `y` from the columns of `X`."""
         if self.search == "cta":
             raise InputError(
                 'CTA can leave rows unclassified. Use "grow" or "exact", or unioda.tree.'
@@ -77,67 +61,55 @@ class OptimalTree(LevelClassifier):
         target = self._learn_levels(y, sample_weight, ordered=False)
         check_consistent_length(X, target.codes)
         names = self._names
-        chosen: Any = (
-            [] if self.categorical is None else np.atleast_1d(np.array(self.categorical, object))
-        )
-        shared = (
-            "search",
-            "depth",
-            "max_leaves",
-            "min_size",
-            "alpha",
-            "objective",
-            "seed",
-            "threads",
-        )
-        found = tree(
+        listed = np.array([] if self.categorical is None else self.categorical, object, ndmin=1)
+        result = tree(
             self._frame(X),
             target.labels.alias(str(getattr(y, "name", None) or "y")),
             names,
-            categorical=[dict(enumerate(names)).get(own, own) for own in chosen],
-            levels=target.scale,
+            categorical=[dict(enumerate(names)).get(column, column) for column in listed],
             # Numbers in an array are all real: only NaN is missing.
             missing={name: [] for name in names},
-            weights=target.weights,
             permutations="auto" if self.search == "grow" else 0,
             validate=None,
-            **{name: getattr(self, name) for name in shared},
+            **self._options(target, "search", "depth", "max_leaves", "alpha", "seed"),
         )
         # A pickled pipeline is passed around, and must not carry the training rows with it.
-        self.tree_ = replace(found, learner=None)
+        self.tree_ = replace(result, learner=None)
         self._examples = target.examples
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """One level for each row, in the labels of `y`. An unseen category counts as missing."""
-        levels = self._reach(X)[1]
+        """The predicted level of each row of `X`. An unseen category counts as missing."""
+        levels = self._follow(X)[1]
         predicted: NDArray[Any] = self._examples[levels]
         return predicted
 
     def apply(self, X: Any) -> Ints:
         """The number of each row's leaf."""
-        return self._reach(X)[0]
+        return self._follow(X)[0]
 
     def predict_proba(self, X: Any) -> Floats:
         """The share of each of `classes_` in each row's leaf.
 
         Under ESS the classes first get equal totals, so that the greatest share is the prediction.
         """
-        reached, root = self.apply(X), self.tree_.structure.root
+        row_leaves = self.apply(X)
+        root = self.tree_.structure.root
         numbers, leaves = zip(*sorted(root.leaves.items()), strict=True)
         weights = np.array([leaf.weights for leaf in leaves])
         if self.tree_.objective == "ess":
             weights /= root.weights
         order = [list(self._examples).index(label) for label in self.classes_]
         shares: Floats = (weights / weights.sum(axis=1, keepdims=True))[:, order]
-        return shares[np.searchsorted(numbers, reached)]
+        return shares[np.searchsorted(numbers, row_leaves)]
 
     def _frame(self, X: Floats | pl.DataFrame) -> pl.DataFrame:
         if isinstance(X, pl.DataFrame):
             return X
         return pl.DataFrame(dict(zip(self._names, np.ascontiguousarray(X.T), strict=True)))
 
-    def _reach(self, X: Any) -> Reached:
+    def _follow(self, X: Any) -> Reached:
+        """Sends the rows of `X` down the tree, to get the leaf and the level of each."""
         check_is_fitted(self, "tree_")
         frame = self._frame(self._read_features(X, reset=False, ensure_all_finite="allow-nan"))
         structure = self.tree_.structure

@@ -34,7 +34,7 @@ def read_text(path: Path) -> str:
 
 
 def locate(folder: Path, name: str) -> Path:
-    """The file as Windows would find it: in any letter case, with either kind of slash."""
+    """The path of a named file, matched as on Windows: in any letter case, with either slash."""
     written = PureWindowsPath(name)
     if written.drive and os.name != "nt":
         written = PureWindowsPath(written.name)  # A path from another machine.
@@ -49,10 +49,14 @@ def locate(folder: Path, name: str) -> Path:
     return path
 
 
-def load(settings: Settings, path: Path | None) -> tuple[pl.DataFrame, int]:
-    """The rows of a file, or of DATA ... END, and how many the filters removed."""
+def load(settings: Settings, folder: Path, name: str | None) -> tuple[pl.DataFrame, int]:
+    """The rows of a data file in `folder`, and how many the filters removed.
+
+    Without a file's name, the rows are those between DATA and END.
+    """
     width = settings.table[1] if settings.table else len(settings.variables)
-    if path is not None:
+    if name:
+        path = locate(folder, name)
         grid = _numbers(read_text(path), width, path.name, 1)
     else:
         assert settings.inline is not None
@@ -61,20 +65,18 @@ def load(settings: Settings, path: Path | None) -> tuple[pl.DataFrame, int]:
         return _cells(grid, settings.table[0]), 0
     kept = np.ones(len(grid), np.bool_)
     for rule in settings.filters:
-        values = grid[:, settings.places[rule.variable]]
+        values = grid[:, settings.place(rule.variable)]
         kept &= _COMPARISONS[rule.operator](values, rule.value) == rule.keeps
     grid = grid[kept]
     for names, code in settings.missing:
-        places = [settings.places[name] for name in settings.expand(names)]
+        places = list(map(settings.place, settings.expand(names)))
         grid[:, places] = np.where(grid[:, places] == code, np.nan, grid[:, places])
-    columns = [
-        pl.Series(name, values, nan_to_null=True)
-        for name, values in zip(settings.variables, grid.T, strict=True)
-    ]
-    return pl.DataFrame(columns), int((~kept).sum())
+    frame = pl.DataFrame(dict(zip(settings.variables, grid.T, strict=True)), nan_to_null=True)
+    return frame, int((~kept).sum())
 
 
 def _numbers(text: str, width: int, source: str, first_line: int) -> Floats:
+    """Reads lines of `width` numbers. `source` and `first_line` place a fault in a message."""
     rows = []
     for number, line in enumerate(text.splitlines(), first_line):
         words = line.replace(",", " ").split()
@@ -93,6 +95,7 @@ def _numbers(text: str, width: int, source: str, first_line: int) -> Floats:
 
 
 def _cells(table: Floats, height: int) -> pl.DataFrame:
+    """A table of counts as a frame with one row for each cell."""
     if len(table) != height:
         raise InputError(f"The table has {len(table):,} rows, not {height:,}.")
     rows, columns = np.indices(table.shape) + 1

@@ -1,0 +1,400 @@
+"""The commands, each a function whose docstring is its --help.
+
+`_mirrors` gives a command the flags of the Python call that it mirrors. The function gets those
+that the user typed as `**options`, with the data among them, and hands them on to that call.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import Parameter as Argument
+from inspect import Signature, signature
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import polars as pl
+from cyclopts import Parameter
+
+import unioda
+from unioda.checks import check_choice, check_whole
+from unioda.cli.flags import NAMES, NUMBERS, WHOLE, add_flags
+from unioda.cli.output import ModelOutput, ReportOutput, SelectionOutput, TableOutput, tell
+from unioda.data.columns import Missing
+from unioda.data.files import Request, read_file
+from unioda.data.frames import Data
+from unioda.errors import InputError, option
+from unioda.options import DEFAULTS, RunOptions
+from unioda.report import cells
+from unioda.report.blocks import Table
+from unioda.report.selection import subsets
+from unioda.writing import as_path
+
+Command = Callable[..., None]
+Formula = Annotated[str, Parameter(help='The model, such as "y ~ a + b". Put it in quotes.')]
+_FILE_HELP = "CSV, TSV, Parquet, Excel, SPSS, Stata or SAS, or a folder of Parquet files."
+DataFile = Annotated[Path, Parameter(help=_FILE_HELP)]
+
+
+@Parameter(name="*", group="Reading the file")
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """The flags that say how a file of data is read."""
+
+    encoding: str | None = None
+    """The text's encoding, such as cp1251. By default it is Unicode, or else guessed."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, where the file could be read either way."""
+    sheet: str | None = None
+    """A workbook's sheet. By default, the first that holds a table."""
+    codes: bool = False
+    """Use the numeric codes of an SPSS, Stata or SAS file in place of its value labels."""
+    unweighted: bool = False
+    """Ignore the weighting under which an SPSS file was saved."""
+
+    def request(self, file: Path, missing: Missing) -> Request:
+        """The request to read every column of a file under these flags."""
+        request = Request(as_path(file), None, missing, self.encoding, self.decimal, self.sheet)
+        return request._replace(labels=not self.codes, weighted=not self.unweighted)
+
+    def data(self, file: Path, missing: Missing) -> Data:
+        """The file's rows. If no flag is set, its path, so that a call reads only what it uses."""
+        return file if self == _PLAIN_READING else read_file(self.request(file, missing))
+
+
+_PLAIN_READING = Reading()
+_PRINTED_TABLE = TableOutput()
+
+
+def _mirrors(call: Callable[..., Any], **particular: Any) -> Callable[[Command], Command]:
+    """A decorator for a command that analyses one file by `call`.
+
+    The command gains the FILE argument, the flags of `Reading`, and a flag for each shared option
+    of the call. `particular` has the annotations of its other flags, which go into `**options` too.
+    Before the command runs, its outputs are checked against its inputs.
+    """
+    defaults = {name: entry.default for name, entry in signature(call).parameters.items()}
+
+    def decorate(command: Command) -> Command:
+        declared = dict(signature(command).parameters)
+        no_output = declared.pop("output").annotation()
+
+        @functools.wraps(command)
+        def run(file: Path, *formula: str, reading: Reading = _PLAIN_READING, **flags: Any) -> None:
+            holdout = flags["validate"] if isinstance(flags.get("validate"), Path) else None
+            flags.setdefault("output", no_output).check(file, holdout)
+            flags["data"] = reading.data(file, flags.get("missing"))
+            if holdout is not None:
+                flags["validate"] = reading.data(holdout, flags.get("missing"))
+            command(*formula, **flags)
+
+        file = Argument("file", Argument.POSITIONAL_ONLY, annotation=DataFile)
+        vars(run)["__signature__"] = Signature([file, *declared.values()])
+        add_flags(run, defaults, particular | {"output": type(no_output), "reading": Reading})
+        return run
+
+    return decorate
+
+
+@_mirrors(unioda.fit, trim=float, bootstrap=WHOLE, diagnostics=bool)
+def fit(formula: Formula, /, *, output: ModelOutput, **options: Any) -> None:
+    """Fit a regression, then the cuts on its scores that classify best.
+
+    For example:
+
+        unioda fit survey.csv "PID ~ selfLR + age + C(educ)"
+        unioda fit survey.sav "rating ~ ." --missing 99 --report rating.html
+        unioda fit trial.xlsx "pain ~ dose" --levels None,Mild,Severe --save m.json
+
+    Args:
+        trim: The share that a robust method trims or winsorizes.
+        bootstrap: Add the spread of the cuts over this many bootstrap samples, such as 1000.
+        diagnostics: Add checks of a least-squares fit's assumptions and unusual rows.
+    """
+    resamples = options.pop("bootstrap", 0)
+    diagnostics = options.pop("diagnostics", False)
+    _check_diagnostics(diagnostics, options.get("estimator", "ols"))
+    if "trim" in options:
+        options["estimator_options"] = {"trim": options.pop("trim")}
+    model: Any = unioda.fit(formula, **options)
+    output.save_if_asked(model)
+    further = {"diagnostics": model.regression.diagnostics()} if diagnostics else {}
+    output.show(model, **further, **_bootstrap(model, resamples, options))
+
+
+def _check_diagnostics(wanted: bool, estimator: str) -> None:
+    if wanted and estimator != "ols":
+        raise InputError(f"--diagnostics are of least squares, not of --estimator {estimator}.")
+
+
+def _bootstrap(result: unioda.Analysis, resamples: int, options: dict[str, Any]) -> dict[str, Any]:
+    """The bootstrap of a result under its name in the output, or nothing for no resamples."""
+    if not resamples:
+        return {}
+    resamples = check_whole("--bootstrap", resamples, 1, 2**53)
+    running = {name: options[name] for name in options.keys() & {"seed", "threads", "progress"}}
+    return {"bootstrap": result.bootstrap(resamples, **running)}
+
+
+@_mirrors(unioda.oda, categorical=Annotated[bool, Parameter(negative="--ordered")], bootstrap=WHOLE)
+def oda(*, outcome: str, attribute: str, output: ModelOutput, **options: Any) -> None:
+    """Find the rule on one attribute that classifies best (UniODA).
+
+    For example:
+
+        unioda oda survey.csv --outcome vote --attribute selfLR
+        unioda oda sites.csv --outcome eroded --attribute soil --categorical
+
+    Args:
+        outcome: The column to predict.
+        attribute: The column to predict it from.
+        categorical: Treat the attribute's values as unordered. Text is, by default.
+        bootstrap: Add the spread of the cuts over this many bootstrap samples, such as 1000.
+    """
+    resamples = options.pop("bootstrap", 0)
+    analysis = unioda.oda(attribute, outcome, **options)
+    output.save_if_asked(analysis)
+    output.show(analysis, **_bootstrap(analysis, resamples, options))
+
+
+@_mirrors(unioda.screen, attributes=NAMES, categorical=NAMES, adjust=str, alpha=float)
+def screen(*, outcome: str, output: TableOutput, **options: Any) -> None:
+    """Run oda on many attributes, with p-values adjusted for their number.
+
+    For example:
+
+        unioda screen survey.csv --outcome vote
+        unioda screen genes.parquet --outcome relapse --by site -o screen.parquet
+
+    Args:
+        outcome: The column to predict.
+        attributes: The columns to try, with commas between. By default, all the others.
+        categorical: Numeric attributes to treat as unordered, with commas between.
+        adjust: westfall-young, holm, sidak, fdr or none.
+        alpha: The level that holm, sidak and fdr need enough permutations to reach.
+    """
+    if options.get("adjust") == "none":
+        options["adjust"] = None
+    output.show_table(unioda.screen(outcome=outcome, **options), _screen_layout)
+
+
+def _screen_layout(frame: pl.DataFrame) -> Table:
+    """A screen as a terminal shows it: its groups, its attributes and its main figures."""
+    names = frame.columns[: frame.columns.index("attribute") + 1]
+    shown: cells.Shown = {
+        **{name: (name, cells.label) for name in names},
+        "n": ("n", cells.count),
+        "ess": ("ESS", cells.fixed(2)),
+        "chance_ess": ("By chance", cells.fixed(2)),
+        "validated_ess": ("Held out", cells.fixed(2)),
+        "p_value": ("p", cells.p_value),
+        "p_adjusted": ("Adjusted p", cells.p_value),
+        **({"error": ("Error", cells.label)} if frame["error"].count() else {}),
+    }
+    return Table.of("screen", "Attributes", frame, shown, note="--output also saves the rules.")
+
+
+@_mirrors(
+    unioda.tree,
+    attributes=NAMES,
+    search=str,
+    depth=WHOLE,
+    max_leaves=WHOLE,
+    alpha=float,
+    categorical=NAMES,
+)
+def tree(*, outcome: str, output: ModelOutput, **options: Any) -> None:
+    """Find a classification tree.
+
+    For example:
+
+        unioda tree survey.csv --outcome vote --report tree.html
+        unioda tree trial.sav --outcome relapse --search exact --depth 3 --min-size 20
+
+    Args:
+        outcome: The column to predict.
+        attributes: The columns to split on, with commas between. By default, all the others.
+        search: grow, exact or cta.
+        depth: The most splits on the way to a leaf.
+        max_leaves: The most leaves.
+        alpha: The level that admits a split.
+        categorical: Numeric attributes to treat as unordered, with commas between.
+    """
+    result = unioda.tree(outcome=outcome, **options)
+    output.save_if_asked(result)
+    output.show(result)
+
+
+@_mirrors(unioda.evaluate, cutpoints=NUMBERS, direction=Literal["ascending", "descending"])
+def evaluate(*, outcome: str, predicted: str, output: ReportOutput, **options: Any) -> None:
+    """Measure the accuracy of given predictions, or of scores with given cuts.
+
+    For example:
+
+        unioda evaluate ratings.csv --outcome truth --predicted rater
+        unioda evaluate trial.csv --outcome disease --predicted marker --cutpoints 4.5
+
+    Args:
+        outcome: The column of actual levels.
+        predicted: The column of predicted levels, or with --cutpoints of scores.
+        cutpoints: The cuts on the scores, with commas between.
+        direction: Whether the levels rise or fall with the scores.
+    """
+    output.show(unioda.evaluate(outcome, predicted, **options))
+
+
+@_mirrors(unioda.ols, estimator=str, trim=float, resamples=WHOLE, seed=WHOLE, diagnostics=bool)
+def regress(formula: Formula, /, *, output: ReportOutput, **options: Any) -> None:
+    """Fit a regression alone, by least squares or a robust method.
+
+    For example:
+
+        unioda regress survey.csv "income ~ educ + age + I(age**2)"
+        unioda regress survey.csv "income ~ educ + age" --estimator lts
+
+    Args:
+        estimator: ols (the default), or a robust one such as huber, mm, lad, lts or theil_sen.
+        trim: The share that a robust method trims or winsorizes.
+        resamples: Bootstrap samples for a robust method's intervals; 0 for none.
+        seed: Seeds a robust method. The default is 0.
+        diagnostics: Add checks of a least-squares fit's assumptions and unusual rows.
+    """
+    estimator = options.pop("estimator", "ols")
+    diagnostics = options.pop("diagnostics", False)
+    _check_diagnostics(diagnostics, estimator)
+    if estimator == "ols":
+        _refuse_flags(["trim", "resamples", "seed"], options, "--estimator ols")
+        regression: Any = unioda.ols(formula, **options)
+    else:
+        regression = unioda.robust(formula, estimator=estimator, **options)
+    further = {"diagnostics": regression.diagnostics()} if diagnostics else {}
+    output.show(regression, **further)
+
+
+def _refuse_flags(names: list[str], options: dict[str, Any], choice: str) -> None:
+    """Refuses the first of these flags that was typed, because `choice` has no use for it."""
+    for name in names:
+        if options.get(name) is not None:
+            raise InputError(f"{option(name)} does not apply to {choice}.")
+
+
+@_mirrors(
+    unioda.best_subsets, method=str, criterion=str, max_size=WHOLE, keep=WHOLE, alpha=float, id=str
+)
+def select(formula: Formula, /, *, output: SelectionOutput, **options: Any) -> None:
+    """Choose among the predictors of a formula, which lists every candidate term.
+
+    For example:
+
+        unioda select survey.csv "PID ~ ." --max-size 4
+        unioda select survey.csv "PID ~ ." --method stepwise --criterion bic
+
+    Args:
+        method: best_subsets (the default), stepwise, forward, backward or build_model.
+        criterion: rss, aic or bic for best subsets; p (their default), aic or bic for the stepwise
+            methods.
+        max_size: The most terms in a subset.
+        keep: How many subsets of each size to list.
+        alpha: The p-value below which a term stays.
+        id: The column by which unusual rows are named.
+    """
+    directions = {"stepwise": "both", "forward": "forward", "backward": "backward"}
+    method = options.pop("method", "best_subsets").replace("-", "_")
+    check_choice("method", method, ["best_subsets", *directions, "build_model"])
+    if method == "best_subsets":
+        _refuse_flags(["report", "id"], options | vars(output), "--method best_subsets")
+        output.show_table(unioda.best_subsets(formula, **options), subsets)
+        return
+    if method in directions:
+        result: Any = unioda.stepwise(formula, direction=directions[method], **options)
+    else:
+        result = unioda.build_model(formula, **options)
+    output.show(result)
+    output.write_table(result.table())
+
+
+def predict(
+    model: Path,
+    file: Path,
+    /,
+    *,
+    keep: NAMES = None,  # type: ignore[valid-type]
+    scores: bool = False,
+    probabilities: bool = False,
+    unseen: Literal["error", "null"] = "error",
+    reading: Reading = _PLAIN_READING,
+    output: TableOutput = _PRINTED_TABLE,
+) -> None:
+    """Apply a saved model to new rows: one answer for each, in their order.
+
+    For example:
+
+        unioda predict model.json new.csv --keep id --output predictions.csv
+
+    Args:
+        model: A file written by `--save`, from `unioda fit`, `oda` or `tree`.
+        file: The new rows.
+        keep: Columns to copy beside the predictions, such as an identifier.
+        scores: Add the regression's scores.
+        probabilities: Add the chance of each level, as p_LEVEL.
+        unseen: With null, a category that the model never saw gets no prediction and no error.
+    """
+    output.check(model, file)
+    loaded: Any = unioda.load(model)
+    if scores and not isinstance(loaded, unioda.Model):
+        raise InputError("--scores needs a model from `unioda fit`, which has a regression.")
+    is_rule = isinstance(loaded, unioda.Rule)
+    if probabilities and is_rule:
+        raise InputError("--probabilities needs more than a bare rule. Save `unioda oda`.")
+    request = reading.request(file, _missing_codes(loaded))
+    columns = (loaded.attribute,) if is_rule else loaded.variables or None
+    frame = read_file(request._replace(columns=columns))
+    predicted = loaded.predict(frame.to_series() if is_rule else frame, unseen=unseen)
+    added = [predicted.alias("predicted")]
+    if scores:
+        added.append(pl.Series("score", loaded.scores(frame, unseen=unseen), nan_to_null=True))
+    if probabilities:
+        chances = loaded.predict_proba(frame, unseen=unseen)
+        added += [chance.alias(f"p_{chance.name}") for chance in chances]
+    kept: tuple[str, ...] = tuple(dict.fromkeys(keep or ()))
+    if clash := {series.name for series in added}.intersection(kept):
+        raise InputError(f"--keep {clash.pop()} clashes with a column that predict adds.")
+    # Read apart and as text, so that an identifier such as 007 comes back as it was written.
+    copied = read_file(request._replace(columns=kept, text=kept, missing=None)) if kept else []
+    if lost := predicted.null_count():
+        cause = "lack a predictor" if unseen == "error" else "cannot be scored"
+        tell(f"{lost:,} of {len(predicted):,} rows {cause} and have no prediction.")
+    output.show_table(pl.DataFrame([*copied, *added]))
+
+
+def _missing_codes(loaded: unioda.Analysis | unioda.Rule) -> Missing:
+    """The codes for no answer that a saved result was fitted with.
+
+    The reader needs them to find the numbers in a column that has words for no answer.
+    """
+    if isinstance(loaded, unioda.Model):
+        return loaded.regression.spec.missing
+    if isinstance(loaded, unioda.Tree):
+        return {attribute.name: attribute.missing for attribute in loaded.structure.attributes}
+    rule = loaded if isinstance(loaded, unioda.Rule) else loaded.rule
+    return rule.missing
+
+
+def run(file: Path, /, *, json: bool = False, **options: Any) -> None:
+    """Run a MegaODA or CTA command file.
+
+    For example:
+
+        unioda run analysis.pgm
+
+    Args:
+        file: The command file. Its data files are looked for beside it.
+        json: Print the results as JSON.
+    """
+    from unioda.cli.megaoda import run_file
+
+    run_file(as_path(file), json=json, options=options)
+
+
+add_flags(run, {name: DEFAULTS.get(name) for name in RunOptions.__annotations__}, {})
+
+ALL: tuple[Command, ...] = (fit, predict, oda, screen, tree, evaluate, regress, select, run)
