@@ -317,7 +317,7 @@ def predict(
     file: Path,
     /,
     *,
-    keep: NAMES = None,  # type: ignore[valid-type]
+    keep: NAMES = None,
     scores: bool = False,
     probabilities: bool = False,
     unseen: Literal["error", "null"] = "error",
@@ -359,7 +359,8 @@ def predict(
     if clash := {series.name for series in added}.intersection(kept):
         raise InputError(f"--keep {clash.pop()} clashes with a column that predict adds.")
     # Read apart and as text, so that an identifier such as 007 comes back as it was written.
-    copied = read_file(request._replace(columns=kept, text=kept, missing=None)) if kept else []
+    as_written = request._replace(columns=kept, text=kept, missing=None)
+    copied = read_file(as_written) if kept else pl.DataFrame()
     if lost := predicted.null_count():
         cause = "lack a predictor" if unseen == "error" else "cannot be scored"
         tell(f"{lost:,} of {len(predicted):,} rows {cause} and have no prediction.")

@@ -165,7 +165,13 @@ def add_flags(command: Any, defaults: Mapping[str, Any], particular: Mapping[str
 def _shared_annotation(name: str) -> Any:
     """The annotation of a shared option's flag: how its text is read, and its help."""
     switch = Annotated[bool, Parameter(negative=f"--no-{name.replace('_', '-')}")]
-    by_type = {int: WHOLE, int | None: WHOLE, float: float, bool: bool, bool | None: switch}
+    by_type: dict[Any, Any] = {
+        int: WHOLE,
+        int | None: WHOLE,
+        float: float,
+        bool: bool,
+        bool | None: switch,
+    }
     annotation = _CONVERTED.get(name) or by_type.get(_DECLARED_TYPES.get(name), str)
     meaning = " ".join(MEANINGS[name].partition("\n")[2].split()).partition("In Python")[0]
     syntax = [note for note in getattr(annotation, "__metadata__", ()) if isinstance(note, str)]

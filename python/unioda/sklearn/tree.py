@@ -61,7 +61,9 @@ class OptimalTree(LevelClassifier):
         target = self._learn_levels(y, sample_weight, ordered=False)
         check_consistent_length(X, target.codes)
         names = self._names
-        listed = np.array([] if self.categorical is None else self.categorical, object, ndmin=1)
+        listed: Any = np.array(
+            [] if self.categorical is None else self.categorical, object, ndmin=1
+        )
         result = tree(
             self._frame(X),
             target.labels.alias(str(getattr(y, "name", None) or "y")),
