@@ -2,7 +2,8 @@
 
 A call takes a group of them as `**options: Unpack[Group]`. `interface.public` then lists them in
 the call's signature and help, and fills in their defaults. The command line makes its flags from
-the same declarations. An option's meaning stands in the docstring of its group.
+the same declarations. An option's meaning stands in the docstring of its group. The help of a flag
+leaves out everything from the words "In Python" on.
 """
 
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -32,8 +33,8 @@ class RuleOptions(TypedDict, total=False):
     Parameters
     ----------
     objective : str or matrix
-        What the rule maximises: "ess", "accuracy", "kappa", "mae", "return", or a matrix of gains
-        with a row for each actual level and a column for each prediction.
+        What the rule maximises: "ess", "accuracy", "kappa", "mae" or "return". In Python, it may
+        be a matrix of gains with a row for each actual level and a column for each prediction.
     levels : list, optional
         The outcome's levels from low to high. Needed for text that carries no order.
     min_size : int or float
@@ -65,9 +66,9 @@ class RowOptions(TypedDict, total=False):
     missing : list or mapping, optional
         Codes that mean no answer, for every column or by column.
     weights : str or array, optional
-        Sampling weights, where each row is one case. A column's name or an array.
+        The column of sampling weights, where each row is one case. In Python, it may be an array.
     counts : str or array, optional
-        Frequencies, where each row stands for that many cases. A column's name or an array.
+        The column that says how many cases each row stands for. In Python, it may be an array.
     """
 
     missing: "Missing"
@@ -81,9 +82,10 @@ class SamplingOptions(RowOptions, total=False):
     Parameters
     ----------
     clusters : str or array, optional
-        Labels of rows that are not independent, such as a person, a site or a sampling unit.
+        The column that labels rows that are not independent, such as a person, a site or a
+        sampling unit.
     strata : str or array, optional
-        Labels of the groups within which sampling or assignment happened.
+        The column that labels the groups within which sampling or assignment happened.
     """
 
     clusters: Any
@@ -99,10 +101,12 @@ class ResamplingOptions(TypedDict, total=False):
         How many permutations the test draws. "auto" plans about ten seconds, a number is run in
         full, and 0 skips the test.
     validate : "auto", "loo", int, splitter, list, data or None
-        How rows are held out: a number of folds, leave-one-out, a scikit-learn splitter, a list of
-        (train, test) positions, or separate hold-out data. None skips validation.
+        How rows are held out: in folds, one at a time, or as separate hold-out data. In Python,
+        it may also be a scikit-learn splitter or a list of (train, test) positions, and None
+        skips validation.
     seed : int
-        One seed gives one answer, whatever the threads or the machine.
+        Seeds the permutations and folds. One seed gives one answer, whatever the threads or the
+        machine.
     executor : Executor or dask Client, optional
         A `concurrent.futures` executor or a Dask client that shares the work.
     """
@@ -142,7 +146,7 @@ class AnalysisOptions(TreeOptions, CutOptions, total=False):
     Parameters
     ----------
     stop_after : int, optional
-        Stop permuting at this many exceedances.
+        End the test once this many permutations have done as well as the data.
     """
 
     stop_after: int | None
@@ -173,8 +177,9 @@ class BatchFitOptions(AnalysisOptions, total=False):
     ----------
     estimator : str or scikit-learn estimator
         "ols"; "ordinal", the proportional-odds logit; "flexible", a score that finds curves and
-        interactions by itself; a robust method such as "huber" or "lts"; or any scikit-learn
-        regressor, or classifier with probabilities, which is tested only on request.
+        interactions by itself; or a robust method such as "huber" or "lts". In Python, it may be
+        any scikit-learn regressor, or classifier with probabilities, which is tested only on
+        request.
     estimator_options : mapping, optional
         Options of the estimator, by name.
     select : str, optional
@@ -205,13 +210,15 @@ class NamedParameters:
         from names to columns.
     direction : str, list or mapping
         The order of the classes as scores rise: "ascending", "descending", "monotone" (the better
-        of those two), "any", the classes in order, or a mapping from category to class.
+        of those two), "any", or the classes in order. In Python, it may be a mapping from category
+        to class.
     categorical : bool, optional
         Whether the attribute's values have no order. By default, only unordered text.
     samples : str or array, optional
-        The sample of each row, to find the one rule that does best in its worst sample.
+        The column that names each row's sample, to find the one rule that does best in its worst
+        sample.
     id : str or array, optional
-        Your own name for each row, by which flagged rows are shown.
+        The column with your own name for each row, by which flagged rows are shown.
     by : str or list, optional
         Columns whose groups are analysed apart.
     """

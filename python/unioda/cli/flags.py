@@ -176,14 +176,15 @@ def _shared_annotation(name: str) -> Any:
     meaning = " ".join(MEANINGS[name].partition("\n")[2].split()).partition("In Python")[0]
     syntax = [note for note in getattr(annotation, "__metadata__", ()) if isinstance(note, str)]
     text = " ".join([meaning, *syntax])
-    return Annotated[annotation, Parameter(help=text, group="Shared options")]
+    return Annotated[annotation, Parameter(help=text, group="Options shared with the Python call")]
 
 
 def spellings(flags: Sequence[str]) -> dict[str, Callable[[Any], str]]:
-    """What `errors.FLAGS` holds for a command with these flags, such as "--min-size"."""
+    """How each option is typed in a command that has these flags. This becomes `errors.FLAGS`."""
     names = [flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")]
     names += [name for name, flag in _SWITCHED_OFF.items() if flag in flags]
-    return {name: partial(_spelling, name) for name in names}
+    # A message that advises the call ols() names the command that mirrors it.
+    return {name: partial(_spelling, name) for name in names} | {"ols": lambda _: "unioda regress"}
 
 
 def _spelling(name: str, value: Any) -> str:
