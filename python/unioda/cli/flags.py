@@ -14,7 +14,7 @@ from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, is_typeddict
 
-from cyclopts import Parameter, Token
+from cyclopts import CycloptsError, Parameter, Token
 
 from unioda import options as shared
 from unioda.data.columns import Label, Missing, tidy
@@ -43,11 +43,11 @@ def _converted(convert: Callable[..., Any], shown_as: Any = str) -> Any:
         # A value may start with a minus sign, so a flag without one would swallow the next flag.
         for text in texts:
             if re.fullmatch(r"--[a-z].*|-[oh]", text):
-                raise InputError(f"{flag} needs a value before {text}.")
+                raise CycloptsError(msg=f"{flag} needs a value before {text}.")
         try:
             return convert(*texts)
         except InputError as error:
-            raise InputError(f"{flag} {error}") from None
+            raise CycloptsError(msg=f"{flag} {error}") from None
 
     parsing = Parameter(converter=convert_tokens, allow_leading_hyphen=True, n_tokens=1)
     return Annotated[shown_as, parsing, convert.__doc__ or ""]
@@ -105,7 +105,7 @@ def _missing_codes(*texts: str) -> Missing:
         column, _, codes = text.rpartition("=")
         by_column.setdefault(column, []).extend(_labels(codes))
     if "" in by_column and len(by_column) > 1:
-        raise InputError("is mixed. Name a column in every --missing, or in none.")
+        raise InputError("mixes two forms. Name a column in every --missing, or in none.")
     return by_column.get("", by_column) or None
 
 
