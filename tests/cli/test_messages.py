@@ -29,14 +29,22 @@ def command_line_options():
     return names
 
 
+def literal_text(node):
+    """The strings within a node, apart from those that are handed to `errors.option`."""
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        yield node
+    elif not (isinstance(node, ast.Call) and ast.unparse(node.func) == "option"):
+        for child in ast.iter_child_nodes(node):
+            yield from literal_text(child)
+
+
 def keywords_in_errors(source, options):
     """The line and name of each `name=` in the literal text of an InputError."""
     return [
         (text.lineno, name)
         for call in ast.walk(ast.parse(source))
         if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("InputError")
-        for text in ast.walk(call)
-        if isinstance(text, ast.Constant) and isinstance(text.value, str)
+        for text in literal_text(call)
         for name in re.findall(r"(?<![\w-])(\w+)=", text.value)
         if name in options
     ]

@@ -20,7 +20,7 @@ from unioda.data.frames import as_frame, column, is_table
 from unioda.data.levels import Outcome
 from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.data.units import Units
-from unioda.errors import InputError, listed
+from unioda.errors import InputError, listed, option
 from unioda.interface import public
 from unioda.regression.plain import number_frame, plain_fields
 from unioda.regression.training import Training
@@ -396,7 +396,8 @@ class Analysis(Predictor):
         """
         if self.validation is None:
             raise InputError(
-                "This bootstrap needs held-out predictions. Do not pass validate=None."
+                "This bootstrap needs held-out predictions. "
+                f"Do not pass {option('validate', None)}."
             )
         return bootstrap.novometric(self.validation, resamples, seed)
 

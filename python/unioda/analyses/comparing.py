@@ -16,7 +16,7 @@ from unioda.classify.search import best_rule
 from unioda.data.design import Design
 from unioda.data.provenance import RowOrder, reordered
 from unioda.data.units import Units
-from unioda.errors import InputError
+from unioda.errors import InputError, option
 from unioda.presentable import Presentable
 from unioda.regression.comparison import compare_fitted
 from unioda.regression.plain import plain_fields
@@ -143,8 +143,8 @@ def _as_validated(
             _check_order(orders, designs, "Give both the same data, and the same validate=.")
             return held
     raise InputError(
-        "The two models were not validated on the same rows. Give both the same validate=, on "
-        'rows that are complete for both, or leave it at "auto".'
+        "The two models were not validated on the same rows. Give both the same "
+        f'{option("validate")}, on rows that are complete for both, or leave it at "auto".'
     )
 
 

@@ -23,7 +23,7 @@ from unioda.data.columns import (
 )
 from unioda.data.frames import as_column
 from unioda.data.levels import Outcome
-from unioda.errors import InputError, label, listed, nearest
+from unioda.errors import InputError, label, listed, nearest, option
 from unioda.interface import public
 from unioda.regression.plain import plain_fields
 from unioda.symbolic import Symbol, category, cut, lookup, number
@@ -201,7 +201,7 @@ class Rule(Predictor):
             known = self.mapping or self.scale
             raise InputError(
                 f"{series.name!r} has the category {value!r}, which the rule has not seen. "
-                f'Pass unseen="null" for a missing answer. {nearest(value, known)}'
+                f"Pass {option('unseen', 'null')} for a missing answer. {nearest(value, known)}"
             )
         return self.outcome.decode(codes)
 

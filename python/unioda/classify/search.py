@@ -162,7 +162,8 @@ def read_min_size(min_size: Any) -> tuple[int, float]:
     """The option `min_size` as the fewest cases in a segment, and their least share or 0."""
     if isinstance(min_size, Real) and 0 < float(min_size) < 1:
         return 1, float(min_size)
-    return check_whole("min_size, unless it is a share below 1,", min_size, 1, 2**53), 0.0
+    subject = f"{option_name('min_size')}, unless it is a share below 1,"
+    return check_whole(subject, min_size, 1, 2**53), 0.0
 
 
 def make_search(

@@ -222,7 +222,7 @@ def _without_number_codes(series: pl.Series, codes: Sequence[Label]) -> pl.Serie
         if isinstance(code, str) and _SEVERAL_NUMBERS.fullmatch(code):
             raise InputError(
                 f"The missing code {code!r} is not one number. List each code by itself, as in "
-                "missing=[98, 99] or --missing 98,99."
+                f"{option('missing', [98, 99])}."
             )
     values = _array(series)
     with np.errstate(over="ignore"):

@@ -232,7 +232,8 @@ def _check_count(name: str, observed: Sequence[Label]) -> None:
     if len(observed) > MAX_LEVELS:
         raise InputError(
             f"The outcome {name!r} looks continuous: it has {len(observed):,} distinct values, and "
-            f"the limit is {MAX_LEVELS:,} levels. Group it into levels, or use ols()."
+            f"the limit is {MAX_LEVELS:,} levels. Group it into levels, or use "
+            f"{option('ols', python='ols()')}."
         )
 
 
@@ -253,8 +254,8 @@ def _check_undeclared(series: pl.Series, observed: Sequence[Label], scale: Scale
         if sparse or (not whole and count > 100):
             raise InputError(
                 f"The outcome {series.name!r} looks continuous: it has {count:,} distinct values "
-                f"in {len(series):,} rows. Group it into levels, use ols(), or list its levels in "
-                f"{option('levels')}."
+                f"in {len(series):,} rows. Group it into levels, use "
+                f"{option('ols', python='ols()')}, or list its levels in {option('levels')}."
             )
         strays = codes = far_levels(observed)
     if strays:

@@ -10,7 +10,7 @@ import numpy as np
 
 from unioda.checks import check_choice, check_whole
 from unioda.data.frames import Data
-from unioda.errors import InputError
+from unioda.errors import InputError, option_name
 from unioda.resample.executors import Executor, check_executor
 from unioda.runtime import check_seed
 
@@ -68,7 +68,8 @@ class Resampling:
         elif isinstance(self.validate, Iterator):
             object.__setattr__(self, "validate", list(self.validate))
         elif isinstance(self.validate, Real | np.bool_):
-            check_whole("validate, as a number of folds,", self.validate, 2, MAX_FOLDS)
+            subject = f"{option_name('validate')}, as a number of folds,"
+            check_whole(subject, self.validate, 2, MAX_FOLDS)
         elif isinstance(self.validate, str) and not _is_path(self.validate):
             check_choice("validate", self.validate, ("auto", "loo"))
         is_pair = isinstance(self.validate, tuple | list) and self.validation == "holdout"

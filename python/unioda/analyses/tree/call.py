@@ -27,7 +27,7 @@ from unioda.classify.rule import Rule
 from unioda.classify.search import Best, make_search, needs_order
 from unioda.data.frames import Data
 from unioda.data.units import Sampling
-from unioda.errors import InputError, option_name
+from unioda.errors import InputError, option, option_name
 from unioda.interface import from_options, public
 from unioda.options import TreeOptions
 from unioda.resample.holdout import hold_out
@@ -126,7 +126,10 @@ def _check_request(
     if statements is not None and not isinstance(statements, Mapping):
         raise InputError('search_options must be a mapping, such as {"loo": None}.')
     if search != "cta" and statements:
-        raise InputError(f'search={search!r} takes no search_options. They are for search="cta".')
+        chosen = option("search", search, python=f"search={search!r}")
+        raise InputError(
+            f"{chosen} takes no search_options. They are for {option('search', 'cta')}."
+        )
     if search == "cta" and max_leaves is not None:
         raise InputError(
             f"CTA's rules have no {option_name('max_leaves')}. Pass the {option_name('min_size')} "

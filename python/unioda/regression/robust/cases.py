@@ -9,7 +9,7 @@ import numpy as np
 
 from unioda.arrays import Floats, Numbers
 from unioda.data.design import Design
-from unioda.errors import InputError
+from unioda.errors import InputError, option
 from unioda.regression.least_squares import response
 from unioda.regression.linear import fitted
 
@@ -88,7 +88,8 @@ def check_size(design: Design) -> None:
         raise InputError(
             f"A robust fit holds every case in memory, and the counts add up to {design.n:,}. It "
             f"takes {len(design.x) + MAX_REPEATED_CELLS // (width + 2):,} with these columns. "
-            "Scale the counts down, or use ols(), whose memory follows the rows."
+            f"Scale the counts down, or use {option('ols', python='ols()')}, whose memory "
+            "follows the rows."
         )
     if design.n * width > MAX_CELLS:
         raise InputError(
