@@ -121,7 +121,9 @@ class FitPlan:
             raise InputError("estimator_options must be a mapping, such as {'trim': 0.1}.")
         check_choice("covariance", plan.covariance, COVARIANCES)
         if isinstance(plan.estimator, type):
-            raise InputError(f"estimator= takes an instance: write {plan.estimator.__name__}().")
+            raise InputError(
+                f"{option('estimator')} takes an instance: write {plan.estimator.__name__}()."
+            )
         if not plan.is_foreign:
             check_choice("estimator", plan.estimator, ("ols", *LOGITS, *ESTIMATORS))
         if plan.name in ESTIMATORS:
@@ -240,7 +242,7 @@ def _case_by_case(design: Design, resampling: Resampling) -> Design:
     if design.n > MAX_FOREIGN_CASES:
         raise InputError(
             f"A scikit-learn estimator takes the cases one by one, up to {MAX_FOREIGN_CASES:,}, "
-            f'and the counts add up to {design.n:,}. Use estimator="flexible".'
+            f"and the counts add up to {design.n:,}. Use {option('estimator', 'flexible')}."
         )
     rows = design.take(np.arange(len(design.x)).repeat(np.asarray(design.counts)))
     return replace(rows.with_units(counts=None), provenance=design.provenance)

@@ -18,7 +18,7 @@ from unioda.checks import check_choice, check_share, check_whole
 from unioda.data.design import Design, build_design
 from unioda.data.frames import Data
 from unioda.data.units import Sampling
-from unioda.errors import InputError
+from unioda.errors import InputError, option
 from unioda.interface import from_options, public
 from unioda.options import DesignOptions, RegressionOptions
 from unioda.presentable import Presentable
@@ -242,7 +242,8 @@ def stepwise(
     start = usual if start is None else check_choice("start", start, ["empty", "full"])
     if direction != "both" and start != usual:
         raise InputError(
-            f"A {direction} walk from start={start!r} cannot move. Use direction='both'."
+            f"A {direction} walk from start={start!r} cannot move. "
+            f"Use {option('direction', 'both')}."
         )
     sampling = from_options(Sampling, options)
     wide = start == "empty"
