@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats
-from unioda.data.columns import Label, as_floats, is_pandas, keep
+from unioda.data.columns import Label, as_floats, is_pandas
 from unioda.errors import quoted
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
@@ -166,7 +166,7 @@ It holds no values, and no reference that would keep the table in memory.
 """
 
 # The same rows serve a table of any height. They are close together at its top.
-_TRACED_ROWS = np.unique(np.geomspace(1, 2**32, 400).astype(np.int64)) - 1
+_TRACED_ROWS = np.unique(np.geomspace(1, 2**32, 400).astype(np.int64) - 1).astype(np.uint32)
 _MOST_TRACED_COLUMNS = 50
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_, type(None))
 
@@ -195,7 +195,7 @@ def _traced_values(column: Any) -> Any:
     if isinstance(column, pl.Series):
         if column.dtype.is_nested() or column.dtype.is_object():
             return []
-        sample = keep(column, rows)
+        sample = column[pl.Series(rows)]
         if sample.dtype.is_numeric():
             return as_floats(sample)
         return (sample.to_physical() if sample.dtype.is_temporal() else sample).to_list()
