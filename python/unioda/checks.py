@@ -14,13 +14,15 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
-def check_whole(name: str, value: object, lowest: int, highest: int) -> int:
+def check_whole(name: str, value: object, lowest: int, highest: int, aside: str = "") -> int:
+    """Returns an option as a whole number in its range. A refusal puts `aside` after the name."""
     if isinstance(value, Integral) and not isinstance(value, bool):
         number = int(value)
         if lowest <= number <= highest:
             return number
     raise InputError(
-        f"{option_name(name)} must be a whole number from {lowest:,} to {highest:,}, not {value!r}."
+        f"{option_name(name)}{aside} must be a whole number from {lowest:,} to {highest:,}, "
+        f"not {value!r}."
     )
 
 

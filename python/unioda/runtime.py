@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from unioda import _core
@@ -20,17 +20,19 @@ def check_seed(seed: object) -> int:
     return check_whole("seed", seed, 0, 2**64 - 1)
 
 
-class Bar:
+class Bar(AbstractContextManager["Bar"]):
     """A bar with the time left, on standard error, that appears once work has taken a second."""
 
     def __init__(self, label: str, progress: bool | None) -> None:
         self._label = label
-        self._wanted = _watched() if progress is None else progress
+        self._wanted = progress
         self._started = time.monotonic()
         self._shown: Progress | None = None
 
     def __call__(self, done: int, total: int) -> None:
-        if not self._wanted or time.monotonic() - self._started < QUIET_SECONDS:
+        if time.monotonic() - self._started < QUIET_SECONDS:
+            return
+        if not (_watched() if self._wanted is None else self._wanted):
             return
         if self._shown is None:
             from rich.console import Console
@@ -42,9 +44,6 @@ class Bar:
             self._shown.add_task(self._label, total=None)
             self._shown.start()
         self._shown.update(self._shown.task_ids[0], completed=done, total=total or None)
-
-    def __enter__(self) -> "Bar":
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._shown is not None:

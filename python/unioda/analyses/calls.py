@@ -137,7 +137,7 @@ def oda(
         attribute=source.name,
         direction="given" if search.shape == "mapping" else search.shape,
         samples=dict(zip(source.samples or [], best.by_sample, strict=False)) or None,
-        learner=learner.release(),
+        learner=learner,
     )
 
 

@@ -229,7 +229,7 @@ def fit_design(
     notes = model._notes
     if resampling.permutations == "auto" and not learner.states_cost:
         notes = (*notes, UNTESTED)
-    return replace(model, learner=learner.release(), _notes=notes)
+    return replace(model, learner=learner, _notes=notes)
 
 
 def _case_by_case(design: Design, resampling: Resampling) -> Design:
@@ -340,7 +340,8 @@ def _model(
     assessment: Assessment,
     provenance: Provenance,
 ) -> Model:
-    """The result. `sides` has the optimal rule, the standard one, and its training accuracy."""
+    """Builds the `Model` that `fit` returns. `sides` holds the optimal rule with its training
+    accuracy, the rule that it has to beat (usually rounding), and that rule's training accuracy."""
     best, standard, rounded = sides
     fields = assessment.fields(search, best, provenance, plan.sampling)
     fields["rule"] = replace(best.rule, dropped=score.dropped)

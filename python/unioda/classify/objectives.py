@@ -66,13 +66,6 @@ class Objective:
     def of(self, tables: Tables) -> Any:
         return self.measure(tables, self.gains)
 
-    def numbers(self, values: Floats) -> list[float]:
-        """For the core: the gains with a largest size of 1, or the values moved onto 0 to 1."""
-        if self.gains is not None:
-            return list((self.gains / (abs(self.gains).max() or 1)).ravel())
-        halves = values / 2
-        return list((halves - halves.min()) / np.ptp(halves))
-
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self.name, self.gains)
 

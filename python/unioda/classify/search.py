@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -25,6 +25,7 @@ DIRECTIONS = ("ascending", "descending", "monotone", "any")
 MAX_FREE_CLASSES = 14
 WEIGHT_RANGE = (1e-100, 1e100)
 EQUAL_UNITS = Units()
+_contiguous = partial(np.require, requirements=("C", "A"))
 # Scores that run the other way leave the best rule with an ESS near zero. Only then is their trend
 # measured, on so many rows, and it counts if its t is below this.
 REVERSED_ESS = 10
@@ -63,7 +64,11 @@ class Search:
 
     @cached_property
     def numbers(self) -> list[float]:
-        return self.goal.numbers(self.values)
+        """For the core: the gains with a largest size of 1, or the values moved onto 0 to 1."""
+        if (gains := self.goal.gains) is not None:
+            return list((gains / (abs(gains).max() or 1)).ravel())
+        halves = self.values / 2
+        return list((halves - halves.min()) / np.ptp(halves))
 
     @property
     def is_categorical(self) -> bool:
@@ -136,18 +141,14 @@ class Rows:
         return type(self)(self.scores[index], self.codes[index], units, samples)
 
     def for_test(self, search: Search) -> Self:
-        """The rows for a permutation test. Weights that depend on the class alone are dropped
+        """The rows for a test of fixed scores. Weights that depend on the class alone are dropped
         where they can change no ESS."""
-        if self.weights is None or search.goal is not ESS or search.fitted:
+        if self.weights is None or search.goal is not ESS:
             return self
         usual = np.ones(search.classes)
         usual[self.codes] = self.weights
         is_usual = (usual[self.codes] == self.weights).all()
         return replace(self, units=replace(self.units, weights=None)) if is_usual else self
-
-
-def _contiguous(array: Any) -> Any:
-    return np.require(array, requirements=("C", "A"))
 
 
 def needs_order(objective: Goal, direction: Direction) -> bool:
@@ -159,11 +160,11 @@ def needs_order(objective: Goal, direction: Direction) -> bool:
 
 
 def read_min_size(min_size: Any) -> tuple[int, float]:
-    """The option `min_size` as the fewest cases in a segment, and their least share or 0."""
+    """Checks the option `min_size`, and returns the fewest cases in a segment and their least
+    share of all the cases. A whole number n gives (n, 0), and a share s below 1 gives (1, s)."""
     if isinstance(min_size, Real) and 0 < float(min_size) < 1:
         return 1, float(min_size)
-    subject = f"{option_name('min_size')}, unless it is a share below 1,"
-    return check_whole(subject, min_size, 1, 2**53), 0.0
+    return check_whole("min_size", min_size, 1, 2**53, ", unless it is a share below 1,"), 0.0
 
 
 def make_search(
@@ -268,7 +269,7 @@ class Best(NamedTuple):
     by_sample: list[Performance]
 
 
-def read_found(
+def read_optimum(
     optimum: _core.Optimum,
     outcome: Outcome,
     weighted: bool,
@@ -278,10 +279,13 @@ def read_found(
     shape = (-1, len(outcome.levels), len(outcome.levels))
     weights, cases = optimum.weights.reshape(shape), optimum.cases.reshape(shape)
 
-    def performance(weights: Floats, cases: Floats) -> Performance:
-        return Performance.of(outcome, weights, cases if weighted else None)
-
-    training = performance(weights.sum(axis=0), cases.sum(axis=0))
+    training, *by_sample = (
+        Performance.of(outcome, table, counted if weighted else None)
+        for table, counted in [
+            (weights.sum(axis=0), cases.sum(axis=0)),
+            *zip(weights, cases, strict=True),
+        ]
+    )
     segments = optimum.segments
     classes = tuple(outcome.levels[code] for *_, code in segments)
     rule = Rule(outcome.take(slice(0)), ess=training.ess)
@@ -297,7 +301,7 @@ def read_found(
         )
     else:
         rule = replace(rule, mapping=dict(zip(categories, classes, strict=True)))
-    return Best(rule, training, list(map(performance, weights, cases)))
+    return Best(rule, training, by_sample)
 
 
 def best_rule(
@@ -309,7 +313,7 @@ def best_rule(
 ) -> Best:
     """The best rule for the user's own rows, marked if they run against its direction."""
     answer = _core.best_rule(runner, search, rows)
-    best = read_found(answer, outcome, rows.weights is not None, categories)
+    best = read_optimum(answer, outcome, rows.weights is not None, categories)
     is_directed = search.shape in ("ascending", "descending", "given")
     if is_directed and (best.training.ess or 0) < REVERSED_ESS and _runs_against(search, rows):
         return best._replace(rule=replace(best.rule, is_reversed=True))

@@ -206,8 +206,10 @@ class LinearModel(Presentable):
     """The rows of the fit. A loaded or streamed regression has none."""
 
     def __post_init__(self) -> None:
+        if not self.collinear:
+            return
         note = f"Left out as collinear with earlier terms: {listed(self.collinear)}."
-        if self.collinear and note not in self.notes:
+        if note not in self.notes:
             object.__setattr__(self, "notes", (note, *self.notes))
 
     @property

@@ -1,8 +1,7 @@
 """A learner: rows with whatever saw their outcome, in a form that can be repeated and pickled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -99,6 +98,8 @@ class Learner:
 
     search: Search
     rows: Rows
+    cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    """The core's copies of the rows, which the test and validation share. `assess` empties it."""
 
     @property
     def states_cost(self) -> bool:
@@ -149,26 +150,18 @@ class Learner:
         return self.on_rows(index, replace(self.rows.units.take(index), counts=None), runner)
 
     def scheme(self, runner: _core.Runner) -> _core.Scheme:
-        """The sorted rows in the core. They are kept until `release`."""
-        if "scheme" not in self._held:
-            self._held["scheme"] = _core.Scheme(runner, self.rows, not self.search.fitted)
-        scheme: _core.Scheme = self._held["scheme"]
+        """The sorted rows in the core. They are kept in `cache`."""
+        if "scheme" not in self.cache:
+            self.cache["scheme"] = _core.Scheme(runner, self.rows, not self.search.fitted)
+        scheme: _core.Scheme = self.cache["scheme"]
         return scheme
 
     def study(self, runner: _core.Runner) -> Study:
-        """The study of this learner on its own scheme, which is kept until `release`."""
-        if "study" not in self._held:
-            self._held["study"] = self.make_study(self.scheme(runner), runner)
-        study: Study = self._held["study"]
+        """The study of this learner on its own scheme, which is kept in `cache`."""
+        if "study" not in self.cache:
+            self.cache["study"] = self.make_study(self.scheme(runner), runner)
+        study: Study = self.cache["study"]
         return study
 
-    def release(self) -> Self:
-        """The same learner, holding no copy of its rows."""
-        return replace(self)
-
-    @cached_property
-    def _held(self) -> dict[str, Any]:
-        return {}
-
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_held"}
+        return vars(self) | {"cache": {}}

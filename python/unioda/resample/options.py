@@ -10,12 +10,13 @@ import numpy as np
 
 from unioda.checks import check_choice, check_whole
 from unioda.data.frames import Data
-from unioda.errors import InputError, option_name
+from unioda.errors import InputError
 from unioda.resample.executors import Executor, check_executor
 from unioda.runtime import check_seed
 
 MAX_PERMUTATIONS = 100_000_000
 MAX_FOLDS = 10_000
+WORDS = ("auto", "loo")
 
 
 class Splitter(Protocol):
@@ -68,10 +69,11 @@ class Resampling:
         elif isinstance(self.validate, Iterator):
             object.__setattr__(self, "validate", list(self.validate))
         elif isinstance(self.validate, Real | np.bool_):
-            subject = f"{option_name('validate')}, as a number of folds,"
-            check_whole(subject, self.validate, 2, MAX_FOLDS)
-        elif isinstance(self.validate, str) and not _is_path(self.validate):
-            check_choice("validate", self.validate, ("auto", "loo"))
+            check_whole("validate", self.validate, 2, MAX_FOLDS, ", as a number of folds,")
+        elif isinstance(self.validate, str) and self.validate not in WORDS:
+            is_path = os.path.splitext(self.validate)[1] or os.path.isdir(self.validate)
+            if not is_path:
+                check_choice("validate", self.validate, WORDS)
         is_pair = isinstance(self.validate, tuple | list) and self.validation == "holdout"
         if is_pair and not self.takes_arrays:
             raise InputError("Hold-out data here is a file or a frame with the same columns.")
@@ -83,7 +85,7 @@ class Resampling:
         if validate is None:
             return "none"
         if isinstance(validate, str):
-            return "holdout" if _is_path(validate) else "auto" if validate == "auto" else "loo"
+            return "auto" if validate == "auto" else "loo" if validate == "loo" else "holdout"
         if isinstance(validate, Real):
             return "folds"
         return "given" if hasattr(type(validate), "split") or _is_splits(validate) else "holdout"
@@ -92,10 +94,6 @@ class Resampling:
     def splits_rows(self) -> bool:
         """Whether validation holds out some of the training data."""
         return self.validation not in ("none", "holdout")
-
-
-def _is_path(text: str) -> bool:
-    return text not in ("auto", "loo") and bool(os.path.splitext(text)[1] or os.path.isdir(text))
 
 
 def _is_splits(validate: Any) -> bool:

@@ -88,4 +88,5 @@ def assess(
     significance = permutation_test(learner, options, runner)
     if held_out is None and options.splits_rows:
         held_out = cross_validate(learner, options, kept, runner)
+    learner.cache.clear()
     return Assessment(significance, held_out)

@@ -121,20 +121,23 @@ def permutation_test(
     is_auto = options.permutations == "auto"
     if options.permutations == 0 or (is_auto and not learner.states_cost):
         return None
-    if (rows := learner.rows.for_test(learner.search)) is not learner.rows:
+    rows = learner.rows if learner.search.fitted else learner.rows.for_test(learner.search)
+    if rows is not learner.rows:
         learner = replace(learner, rows=rows)
 
     @cache
-    def prepared(size: int) -> tuple[Learner, list[Costs]]:
-        """The learner on at most `size` cases, and the costs of each of its tests."""
+    def prepared(size: int) -> tuple[Learner, list[Costs], Costs]:
+        """The learner on at most `size` cases, the costs of each of its tests, and their total."""
         tested = learner.exchangeable(size, options.seed, runner)
-        tests = range(tested.scheme(runner).weight_roles(tested.search))
+        roles = range(tested.scheme(runner).weight_roles(tested.search))
         study = tested.study(runner)
-        return tested, [Costs(*study.test_costs(runner, test, options.seed)) for test in tests]
+        costs = [Costs(*study.test_costs(runner, role, options.seed)) for role in roles]
+        permutation, measuring = np.sum([cost[:2] for cost in costs], axis=0).tolist()
+        return tested, costs, costs[0]._replace(permutation=permutation, measuring=measuring)
 
     if options.permutations == "auto":
         most = _most_cases(learner)
-        size, count = budget.afford_test(most, lambda n: _summed(prepared(n)[1]), options.share)
+        size, count = budget.afford_test(most, lambda cases: prepared(cases)[2], options.share)
     else:
         size = rows.n
         count = int(options.permutations)
@@ -145,7 +148,7 @@ def permutation_test(
                 f'counts add up to {rows.n:,}. Leave {option_name("permutations")} at "auto", '
                 "which tests a subsample."
             )
-    tested, costs = prepared(size)
+    tested, costs, _ = prepared(size)
     count = max(count, options.at_least)
     stop = (options.stop_after, MAX_PERMUTATIONS) if options.stop_after else None
     if is_auto and stop is None:
@@ -180,12 +183,6 @@ def with_design(test: Significance, rows: Rows, subsample: int | None, tests: in
         stratified=rows.strata is not None,
         weighings=tests,
     )
-
-
-def _summed(costs: list[Costs]) -> Costs:
-    """The costs of running several tests of the same learner."""
-    permutation, measuring = np.sum([cost[:2] for cost in costs], axis=0).tolist()
-    return costs[0]._replace(permutation=permutation, measuring=measuring)
 
 
 def _most_cases(learner: Learner) -> int:

@@ -24,7 +24,7 @@ from unioda.analyses.streaming.gatherers import DesignChunk, Gatherer
 from unioda.arrays import Floats
 from unioda.classify.performance import Performance
 from unioda.classify.rule import standard_rule
-from unioda.classify.search import Best, Search, read_found
+from unioda.classify.search import Best, Search, read_optimum
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
 from unioda.errors import InputError, option
@@ -133,7 +133,7 @@ class StreamedFit:
             yield [Work(counts, lambda part: narrowing.merge(runner, part.tally), cases), *beside]
             optimum = narrowing.end_pass(runner)
             beside = []
-        return read_found(optimum, self.outcome, self.sample.design.weights is not None)
+        return read_optimum(optimum, self.outcome, self.sample.design.weights is not None)
 
 
 def in_same_order(passes: Iterator[list[Work]]) -> Iterator[list[Work]]:

@@ -193,6 +193,7 @@ def _assess(
     exceedances, permutations, cases = root_test
     test = sampled(Tally(permutations, exceedances, np.empty(0)), resampling.seed, False)
     tests = learner.scheme(runner).weight_roles(replace(learner.search, goal=ESS))
+    learner.cache.clear()
     subsample = cases if cases < inputs.rows.n else None
     return assessment._replace(significance=with_design(test, inputs.rows, subsample, tests))
 
@@ -226,7 +227,7 @@ def _result(
         **fields,
         attribute="leaf",
         direction="categorical",
-        learner=learner.release(),
+        learner=learner,
         search=request.search,
         structure=structure,
         test=("search" if request.repeats_search else "root") if assessment.significance else None,
