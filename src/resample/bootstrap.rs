@@ -1,4 +1,5 @@
-//! Rules from resampled cases, each judged on the cases that it did not see.
+//! The bootstrap: rules are fitted to resampled cases, and each is judged on the cases that its
+//! sample left out.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -10,9 +11,11 @@ use crate::error::Result;
 
 /// The cuts of every bootstrap sample, and how each row fared when it was left out.
 pub struct Bootstrap {
-    /// For each resample, one cut fewer than the classes. NaN if its rule has another number.
+    /// The cuts of one resample after another. Each resample has one entry fewer than there are
+    /// classes, and its entries are all NaN if its rule has another number of cuts.
     pub cuts: Vec<f64>,
-    /// For each row, how many of its cases were out of the bag and then missed, and hit.
+    /// For each row of the study, how often one of its cases was left out of a resample and then
+    /// misclassified, and how often it was left out and classified correctly.
     pub misses_and_hits: Vec<[u64; 2]>,
 }
 

@@ -1,6 +1,7 @@
 //! Permutation tests, validation and the bootstrap.
 //!
-//! A `Scheme` draws the rows, and a `Study` repeats on them whatever saw the outcome.
+//! A `Scheme` draws the rows according to their sampling design. A `Study` repeats on those rows
+//! every step that saw the outcome: any fit of the scores, and the search for the rule.
 
 pub mod bootstrap;
 pub mod folds;

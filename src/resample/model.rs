@@ -1,4 +1,5 @@
-//! A learner with its predictors, ready to be fitted again to part of a study.
+//! The model that turns predictors into scores, in a form that can be fitted again to each fold,
+//! bootstrap sample or permutation.
 
 use crate::control::Control;
 use crate::error::{Error, Result};
@@ -9,18 +10,20 @@ use crate::learn::qr::triangle;
 use crate::learn::{Estimator, Learner, Scored, Training};
 use crate::search::Row;
 
-/// The most values in the design of an estimator that gets a row for each counted case. This many
-/// take 4 GB.
+/// The most values in the design matrix of an `Estimator`, which needs a counted row repeated once
+/// for each of its cases. This many take 4 GB.
 const MAX_REPEATED_VALUES: u64 = 500_000_000;
 
-/// The predictors of a study and the way to fit them. Its rows are in the order of the study's.
+/// The predictors from which a study's scores come, and the method that fits them to the outcome.
+/// The rows of `x` are in the order of the study's rows.
 pub struct Model<'a> {
     pub x: Matrix<'a>,
     pub method: FitMethod<'a>,
     pub clusters: Option<&'a [u32]>,
-    /// What each class counts as.
+    /// The numeric value of the outcome for each class.
     pub values: &'a [f64],
-    /// Each categorical term's columns, and the number of each row's category.
+    /// For each categorical term, the positions of its columns in `x`, and the number of each row's
+    /// category.
     pub terms: &'a [(Vec<usize>, Vec<usize>)],
 }
 
@@ -34,7 +37,7 @@ pub enum FitMethod<'a> {
 }
 
 impl Model<'_> {
-    /// Rough nanoseconds for one fit to this many cases.
+    /// Returns the rough time in nanoseconds for one fit to this many cases.
     pub fn cost(&self, cases: usize) -> f64 {
         let rows = self.x.rows as f64;
         let columns = self.x.columns as f64;
@@ -48,7 +51,8 @@ impl Model<'_> {
         }
     }
 
-    /// Scores for every row from a fit to `cases`, and the rows of categories that it did not see.
+    /// Fits the model again, taking each row as many times as `cases` says. Returns a score for
+    /// every row, and the positions of the rows that have a category which the fit did not see.
     pub fn refit(
         &self,
         rows: &[Row],
@@ -107,8 +111,9 @@ impl Model<'_> {
         Ok((rounded(x.times(&coefficients)), unseen))
     }
 
-    /// The rows whose category has no weight, and if there are any, the predictors with their
-    /// terms at the training means.
+    /// Finds the rows that have a category with no weight in `weights`. Returns a column-major copy
+    /// of `x` in which those rows have that term's columns at their weighted means (or `None` if
+    /// there are no such rows), and the rows' positions.
     fn fill_unseen(&self, weights: &[f64]) -> (Option<Vec<f64>>, Vec<usize>) {
         let mut filled = None;
         let mut unseen = Vec::new();
@@ -129,7 +134,9 @@ impl Model<'_> {
     }
 }
 
-/// Coefficients on `basis` under new weights, from the rows that changed. `None` if rank is lost.
+/// Returns the least-squares coefficients on `basis` under new `weights`, or `None` if the basis
+/// loses rank. The basis is orthonormal under the rows' original weights, so only the rows whose
+/// weight changed enter the matrix of the normal equations.
 fn downdate(basis: Matrix, rows: &[Row], weights: &[f64], y: &[f64]) -> Option<Vec<f64>> {
     let change = |row: usize| weights[row] - rows[row].weight * rows[row].cases as f64;
     let changed: Vec<usize> = (0..rows.len()).filter(|&row| change(row) != 0.0).collect();
@@ -155,8 +162,8 @@ fn downdate(basis: Matrix, rows: &[Row], weights: &[f64], y: &[f64]) -> Option<V
     })
 }
 
-/// Weighted least squares from scratch. It leaves out collinear columns as the fit to the whole
-/// data does.
+/// Returns the weighted least-squares coefficient of each column of `x`, computed from scratch. It
+/// leaves out collinear columns as the fit to the whole data does.
 pub fn least_squares(x: Matrix, weights: &[f64], y: &[f64], control: &Control) -> Result<Vec<f64>> {
     let columns: Vec<_> = (0..x.columns).map(|at| (x.column(at), 0.0)).chain([(y, 0.0)]).collect();
     let upper = triangle(&columns, Some(weights), control)?;

@@ -12,18 +12,21 @@ use crate::search::{Columns, Optimum, Row, Rule, Search, Table, large};
 /// With more rows than this, the search narrows them down in buckets and sorts only a few.
 pub const MANY_ROWS: usize = 50_000;
 
-/// The rows, their sampling design, and everything that is fitted to their outcome.
+/// The data with the whole procedure that turns them into a rule: the rows, their sampling design,
+/// any model that fits the scores, and the search. Resampling repeats that procedure.
 #[derive(Clone, Copy)]
 pub struct Study<'a> {
     pub search: &'a Search,
     /// The rows in rising order of score. Only `best` and `train` accept them in any order.
     pub rows: &'a [Row],
     pub units: Units<'a>,
-    /// Present when the scores are fitted to the outcome, and so have to be fitted again.
+    /// The model that fitted the scores to the outcome, and so has to be fitted again in each
+    /// resample. It is `None` if the scores are fixed.
     pub model: Option<&'a Model<'a>>,
 }
 
-/// The best rule, with a table that has the totals of its rows and every cut that is as good.
+/// The best rule for some rows, with the table on which it was found. The table may have merged
+/// scores, but it keeps the rows' totals and every cut of a rule that is as good.
 pub struct BestRule {
     pub table: Table,
     pub optimum: Optimum,
@@ -33,11 +36,12 @@ pub struct BestRule {
 pub struct Trained<'a> {
     study: Study<'a>,
     pub rule: Rule,
-    /// The classes that had training cases, if the scores were refitted.
+    /// The classes that had training cases, in rising order. It is read only if the scores were
+    /// refitted.
     seen: Vec<u16>,
     /// The score of every row, if the scores were refitted.
     scored: Option<Scored>,
-    /// The rows, in order, whose category was not among those cases.
+    /// The positions, in rising order, of the rows that have a category which no training case had.
     unseen: Vec<usize>,
 }
 
@@ -49,14 +53,14 @@ pub struct Prediction {
     pub cases: u64,
     pub score: f64,
     pub class: u16,
-    /// The class by the learner's standard rule, such as rounding. Without a model it repeats
-    /// `class`.
+    /// The class by the learner's standard rule, such as rounding the score to the nearest level.
+    /// Without a model it repeats `class`.
     pub standard: u16,
     pub unseen: bool,
 }
 
 impl<'a> Study<'a> {
-    /// Independent rows with fixed scores.
+    /// Returns a study of rows that have no strata or clusters, and whose scores are not refitted.
     pub fn plain(search: &'a Search, rows: &'a [Row]) -> Self {
         Self { search, rows, units: Units::default(), model: None }
     }
@@ -69,17 +73,20 @@ impl<'a> Study<'a> {
         Table::new(self.search, self.rows.iter().copied())
     }
 
-    /// The best rule for all the rows, with the limits eased if they have to be.
+    /// Returns the best rule for all the rows. If no rule meets the search's limits on segments,
+    /// they are relaxed as `Search::limits_for` describes.
     pub fn best(&self, control: &Control) -> Result<BestRule> {
         BestRule::of(self.search, self.rows.iter().copied(), control)
     }
 
-    /// A rule that was found on some of the cases, with the scores as they are.
+    /// Wraps a rule that was found elsewhere on some of the study's cases, so that it can predict
+    /// rows from their unchanged scores.
     pub fn with_rule(&self, rule: Rule) -> Trained<'a> {
         Trained { study: *self, rule, seen: Vec::new(), scored: None, unseen: Vec::new() }
     }
 
-    /// Repeats everything that sees the outcome, on this many cases of each row.
+    /// Refits any model and searches for the best rule, taking each row as many times as `cases`
+    /// says. Returns the rule with any new scores.
     pub fn train(&self, cases: &[u64], control: &Control) -> Result<Trained<'a>> {
         let refitted =
             self.model.map(|model| model.refit(self.rows, cases, control)).transpose()?;
@@ -97,7 +104,7 @@ impl<'a> Study<'a> {
 }
 
 impl BestRule {
-    /// Searches rows that come in any order. Those without cases take no part.
+    /// Finds the best rule for rows that come in any order. Rows without cases take no part.
     fn of(
         search: &Search,
         rows: impl ExactSizeIterator<Item = Row> + Clone,
@@ -129,7 +136,8 @@ fn narrows(search: &Search, rows: f64) -> bool {
     rows > MANY_ROWS as f64 && search.samples == 1 && !search.is_categorical()
 }
 
-/// Rough nanoseconds for `Study::best` on sorted rows.
+/// Returns the rough time in nanoseconds for `Study::best` on so many sorted `rows`, which have
+/// `blocks` distinct scores.
 pub fn search_cost(search: &Search, blocks: f64, rows: f64) -> f64 {
     let whole = search.cost(blocks, rows);
     let is_narrowed = narrows(search, rows) && search.classes <= 14;
@@ -140,7 +148,8 @@ pub fn search_cost(search: &Search, blocks: f64, rows: f64) -> f64 {
     }
 }
 
-/// A small table with the same best rules. `None` if a class is absent or the limits must be eased.
+/// Returns a small table that has the same best rules as the rows, without sorting them all. It is
+/// `None` if a class is absent or no rule meets the search's limits.
 fn narrowed_table(
     search: &Search,
     rows: impl Iterator<Item = Row> + Clone,
@@ -183,12 +192,14 @@ pub fn sorted_table(search: &Search, mut rows: Vec<Row>) -> Table {
 }
 
 impl Trained<'_> {
-    /// The score of every row under this fit, unless the study's scores are fixed.
+    /// Returns the score of every row under the refitted model, or `None` if the study's scores are
+    /// fixed.
     pub fn refitted_scores(&self) -> Option<&[f64]> {
         self.scored.as_ref().map(|scored| &scored.scores[..])
     }
 
-    /// Classifies some cases of each of these rows.
+    /// Yields a prediction for each item of `rows`, which is the position of a row in the study and
+    /// the number of its cases that were held out.
     pub fn predict(
         &self,
         rows: impl Iterator<Item = (usize, u64)>,

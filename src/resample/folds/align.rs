@@ -1,4 +1,4 @@
-//! Held-out scores on one scale.
+//! Puts the held-out scores of all the folds of a cross-validation on one scale.
 //!
 //! Each fold's model has an intercept and a slope of its own, and both move against the cases that
 //! it left out. Pooling the raw scores would count that as error: on noise, their AUC is well below
@@ -15,7 +15,8 @@ pub struct Alignment {
 }
 
 impl Alignment {
-    /// `scores` gives a row's score under the fold's model and under the full one.
+    /// Builds the map for a study with this number of `rows`. Given the position of a row, `scores`
+    /// returns its score under the fold's model and under the model fitted to all the rows.
     pub fn new(rows: usize, scores: impl Fn(usize) -> (f64, f64)) -> Self {
         let step = rows.div_ceil(MOST_REFERENCE_ROWS);
         let (mut fold, mut full): (Vec<_>, Vec<_>) = (0..rows).step_by(step).map(scores).unzip();
@@ -24,7 +25,8 @@ impl Alignment {
         Self { fold, full }
     }
 
-    /// Scores that tie in the fold share their middle rank.
+    /// Converts a score of the fold's model to the full model's score of the same rank,
+    /// interpolating between ranks. Scores that tie in the fold share their middle rank.
     pub fn apply(&self, score: f64) -> f64 {
         let Self { fold, full } = self;
         let below = fold.partition_point(|&other| other < score);

@@ -1,4 +1,4 @@
-//! Predictions for held-out cases, with everything refitted on the rest.
+//! Cross-validation: predicts held-out cases after refitting the scores and the rule on the rest.
 
 pub mod align;
 pub mod optimism;
@@ -18,13 +18,14 @@ use optimism::{Cells, Confusion};
 use pruned::Pruned;
 pub use pruned::cost;
 
-/// Which rows are held out.
+/// The ways in which a validation can choose the rows that it holds out.
 #[derive(Debug, Clone)]
 pub enum Validate {
-    /// One cluster at a time, or else one case.
+    /// Holds out one cluster at a time, or one case at a time if there are no clusters.
     LeaveOneOut,
     Folds(Folding),
-    /// The caller's own training rows and test rows, by their `index`.
+    /// Uses the caller's own splits. Each is a list of training rows and a list of test rows, which
+    /// are named by their `Row::index`.
     Splits(Vec<(Vec<u32>, Vec<u32>)>),
 }
 
@@ -34,19 +35,25 @@ pub struct Validated {
     /// A prediction for each held-out case, fold after fold. Refitted scores are put on the scale
     /// of the final model's.
     pub predictions: Vec<Prediction>,
-    /// How the folds' optimal rules, and then their standard rules, classify all the rows.
+    /// Two confusion tables of how the folds' rules classify all the rows, pooled over the folds.
+    /// The first is for the optimal rules, and the second for the learner's standard rules, such as
+    /// rounding. It is `None` if optimism was not measured.
     pub on_all_rows: Option<[Confusion; 2]>,
 }
 
-/// One fold's part of `Validated`.
+/// What one fold contributes to `Validated`: its held-out predictions, and the cells of the tables
+/// in which its rules classify all the rows.
 #[derive(Default)]
 struct FoldResult {
     predictions: Vec<Prediction>,
     on_all_rows: [Cells; 2],
 }
 
-/// Validates the study. `on_all_rows` is found if `measures_optimism`, except where single cases
-/// are left out: each of those rules is the final one, unless its case moves a cut.
+/// Holds out cases as `how` says, repeats the study on the rest, and returns the predictions for
+/// the held-out cases.
+///
+/// `Validated::on_all_rows` is filled if `measures_optimism` is set, except where single cases are
+/// left out: each of those rules is the final one, unless its case moves a cut.
 pub fn validate(
     study: Study,
     how: &Validate,
@@ -129,8 +136,8 @@ fn refit<'a>(study: Study<'a>, fold: &Fold, control: &Control) -> Result<Trained
     study.train(&cases, control)
 }
 
-/// Validates on the caller's splits. A split that has none of the study's rows on one side is
-/// skipped.
+/// Trains on each of the caller's splits, and returns what `read` makes of its test rows. A split
+/// gives no predictions if it has none of the study's rows on one side.
 fn given_splits(
     study: Study,
     splits: &[(Vec<u32>, Vec<u32>)],

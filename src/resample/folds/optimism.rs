@@ -1,4 +1,5 @@
-//! From the rules of the folds to the held-out accuracy of the rule that was fitted to all the rows.
+//! Estimates the held-out accuracy of the final rule, which was fitted to all the rows, from the
+//! rules of the cross-validation folds.
 //!
 //! The folds' cuts lie elsewhere than the final ones, so their pooled table describes other rules.
 //! What the folds do measure well is optimism: how much better a rule does on all the rows than on
@@ -9,14 +10,17 @@ use crate::resample::scheme::splits::Fold;
 use crate::resample::study::{Prediction, Trained};
 use crate::search::Row;
 
-/// A table of actual by predicted class in row-major order, in weights and then in cases.
+/// Two row-major tables of actual class (rows) by predicted class (columns). The first holds sums
+/// of weights, and the second numbers of cases.
 pub type Confusion = [Vec<f64>; 2];
 
-/// The filled cells of a `Confusion`, each with its weight and its cases.
+/// The cells of a `Confusion` that are not empty. Each is its row-major position, with its weight
+/// and its number of cases.
 pub type Cells = Vec<(usize, [f64; 2])>;
 
-/// How one fold's optimal rule, and then its standard rule, classify all the rows. Each class is
-/// scaled to what the fold holds out of it, so that the folds count here as they do when pooled.
+/// Returns two confusion tables of all the rows: one for a fold's optimal rule, and one for the
+/// learner's standard rule, such as rounding. Each actual class is scaled to the amount of it that
+/// the fold holds out, so that the folds count here as they do when their predictions are pooled.
 pub fn on_all_rows(trained: &Trained, rows: &[Row], classes: usize, fold: &Fold) -> [Cells; 2] {
     let amounts = |row: &Row, cases: u64| [row.weight * cases as f64, cases as f64];
     let mut held = vec![[0.0; 2]; classes];
@@ -48,11 +52,15 @@ fn add(sums: &mut [f64; 2], amounts: [f64; 2]) {
     sums[1] += amounts[1];
 }
 
-/// The held-out table of the final rule, with the row totals of `pooled`.
+/// Estimates the confusion table that the final rule would have on new cases. `training` is that
+/// rule's table on all the rows, `pooled` the table of the folds' held-out predictions, and
+/// `on_all_rows` that of the folds' rules on all the rows. The result has the row totals of
+/// `pooled`.
 ///
-/// Each row is the training row less the optimism, in shares of that row. The mean of the diagonal
-/// then returns to its pooled value, which is unbiased on noise where the corrected one is a little
-/// high. Classes take that step in inverse proportion to their size, as they do the optimism.
+/// Each row is the training row less the optimism, in shares of that row's total. The mean of the
+/// diagonal then returns to its pooled value, which is unbiased on noise where the corrected one is
+/// a little high. Classes take that step in inverse proportion to their size, as they do the
+/// optimism.
 pub fn corrected(training: &Confusion, pooled: &Confusion, on_all_rows: &Confusion) -> Confusion {
     let classes = training[1].len().isqrt();
     let sizes: Vec<f64> = training[1].chunks(classes).map(|row| row.iter().sum()).collect();
@@ -75,7 +83,8 @@ fn correct(training: &[f64], pooled: &[f64], on_all_rows: &[f64], sizes: &[f64])
     let burman = |cell: usize| match (is_corrected(cell / classes), is_predicted[cell % classes]) {
         (false, _) => held[cell],
         (true, false) => 0.0,
-        // The trace keeps every predicted class open, in case the diagonal has to give way.
+        // The tiny addition keeps every predicted class above zero, so that it can take a share if
+        // the diagonal has to be lowered.
         (true, true) => (trained[cell] + held[cell] - everywhere[cell]).max(0.0) + 1e-200,
     };
     let mut table = row_shares(&(0..classes * classes).map(burman).collect::<Vec<_>>(), classes);
@@ -108,7 +117,7 @@ fn correct(training: &[f64], pooled: &[f64], on_all_rows: &[f64], sizes: &[f64])
     table
 }
 
-/// Each row divided by its total. An empty row stays empty.
+/// Returns a square, row-major table with each row divided by its total. A row of zeros stays so.
 fn row_shares(table: &[f64], classes: usize) -> Vec<f64> {
     let mut shares = table.to_vec();
     for row in shares.chunks_mut(classes) {

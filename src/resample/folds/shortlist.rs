@@ -1,7 +1,9 @@
-//! The boundaries where a best rule could cut, for one fold in each vector lane.
+//! Finds the boundaries between distinct scores where a best rule could cut, for sixteen folds at
+//! once: one in each lane of a SIMD vector.
 //!
-//! A sweep up and a sweep down give the best gain of any rule through each boundary. Gains are
-//! rounded to 32 bits, so every boundary within that rounding of the best is kept.
+//! A sweep up the scores and a sweep down give the best gain of any rule that cuts at each
+//! boundary. Gains are rounded to 32 bits, so every boundary within that rounding of the best is
+//! kept.
 
 use fearless_simd::{Level, dispatch, f32x16, i32x16, mask32x16, prelude::*};
 
@@ -14,22 +16,26 @@ use crate::search::graph::{Edge, Graph};
 use crate::search::table::Total;
 use crate::search::{Row, Table};
 
-/// The gains of all the rows add up to no more than this in size.
+/// The scale of the integer gains: in absolute value, the gains of all the rows add up to no more
+/// than this.
 const RANGE: i32 = 1 << 27;
 const UNREACHED: i32 = -4 * RANGE;
 
-/// What each row has to gain in each lane: its share times a factor.
+/// What each row adds to the value of a rule in each of sixteen folds. A gain is the row's share of
+/// its class's weight, times a factor for its class and the prediction.
 pub struct RowGains<'a> {
     study: Study<'a>,
-    /// The part of its class's weight that the row holds in training.
+    /// For each row and fold, the row's training weight as a share of its class's weight in all the
+    /// rows.
     shares: Vec<Lanes<f32>>,
-    /// One for each class if only correct predictions gain, and else a row of predictions each.
+    /// The gain of a class's whole weight in each fold. There is one entry for each class if only
+    /// correct predictions gain, and otherwise one for each actual and predicted class, row-major.
     factors: Vec<Lanes<f32>>,
 }
 
 impl<'a> RowGains<'a> {
-    /// The gains of the training rows of each fold. The lane of a fold whose `totals` are `None`
-    /// gains nothing.
+    /// Computes the gains of the training rows of each fold. `totals` has each fold's training
+    /// totals by class, and all gains are zero in a fold whose entry is `None`.
     pub fn new(
         study: Study<'a>,
         table: &Table,
@@ -70,7 +76,9 @@ impl<'a> RowGains<'a> {
     }
 }
 
-/// For each boundary, the lanes that keep it. `trained` has the lanes in which each block has cases.
+/// Returns a bit mask for each boundary, in which bit `k` is set if a best rule of fold `k` could
+/// cut there. Boundary `b` lies below block `b`, where a block is a run of tied scores. `trained`
+/// has a like mask for each block, of the folds in which the block has training cases.
 pub fn cuts(
     level: Level,
     gains: &RowGains,
@@ -145,34 +153,37 @@ fn near_best<S: Simd, W: LaneSweep<S>>(
     cuts
 }
 
-/// A term to add to the gain of a cut: zero in the lanes that may cut, and `UNREACHED` in the
-/// others.
+/// Returns a term to add to the gain of a cut: zero in the lanes whose bit is set in `gate`, which
+/// may cut, and `UNREACHED` in the others.
 #[inline(always)]
 fn barrier<S: Simd>(simd: S, gate: Gate) -> i32x16<S> {
     let open = mask32x16::from_bitmask(simd, gate.into());
     open.select(i32x16::splat(simd, 0), i32x16::splat(simd, UNREACHED))
 }
 
-/// The recurrence of `search::sweep`, with one fold in each lane.
+/// The recurrence of `search::sweep`, which carries the best gains along the sorted rows, run for
+/// sixteen folds at once with one in each vector lane.
 trait LaneSweep<S: Simd> {
     fn new(simd: S, gains: &RowGains, graph: &Graph) -> Self;
     fn add(&mut self, simd: S, gains: &RowGains, row: usize);
-    /// Ends a segment here.
+    /// Updates the junctions' gains for rules whose segment ends after the rows added so far.
     fn end(&mut self, simd: S);
-    /// The best gain so far at each junction but the first and the last.
+    /// Returns the best gain so far at each junction of the graph of class orders, except the first
+    /// and the last.
     fn junction_gains(&self) -> &[i32x16<S>];
-    /// The best gain so far at the last junction, which is that of a whole rule.
+    /// Returns the best gain of a whole rule over the rows added so far, which is the gain at the
+    /// graph's last junction.
     fn optimum(&self) -> i32x16<S>;
-    /// Starts a segment here, in the lanes without a barrier.
+    /// Lets a new segment start after the rows added so far, in the lanes where `barrier` is zero.
     fn start(&mut self, barrier: i32x16<S>);
 }
 
 /// The recurrence for one order of a few classes that gain only when predicted correctly. Its state
 /// fits in registers.
 struct LaneChain<S: Simd, const N: usize> {
-    /// For a rule that is in each of its segments.
+    /// For each segment, the best gain so far of a rule that has the latest row in that segment.
     best: [i32x16<S>; N],
-    /// For each class, all ones in the segment that predicts it.
+    /// For each class and segment, all one bits if the segment predicts that class, and else zero.
     masks: [[i32; N]; N],
 }
 

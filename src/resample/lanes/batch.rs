@@ -1,4 +1,5 @@
-//! The cases of sixteen permutations, and how a kernel reads them.
+//! A batch of sixteen permutations, one in each lane of a SIMD vector, and the helpers with which
+//! the kernels load its classes and weights.
 
 use fearless_simd::{Level, SimdFloatElement, dispatch, prelude::*};
 
@@ -8,12 +9,13 @@ use super::{COMPARED_CLASSES, Gate, LANES, Lanes, with_state};
 /// double.
 pub const SUMMED_ROWS: usize = 32;
 
-/// The two precisions of the kernels.
+/// A floating-point type in which the kernels can compute: `f32` or `f64`.
 pub trait Real: SimdFloatElement {
-    /// The least number with no bits for a fraction.
+    /// The least positive number of this type that has no bits left for a fraction.
     const WHOLE: Self;
     fn of(value: f64) -> Self;
-    /// A float whose bit pattern is this integer, so that labels can travel in float vectors.
+    /// Returns the float whose bit pattern is this integer, so that class labels can travel in
+    /// float vectors.
     fn of_bits(bits: u32) -> Self;
     fn low_bits(self) -> u32;
     fn wide(self) -> f64;
@@ -48,15 +50,16 @@ macro_rules! real {
 }
 real!(f32, f64);
 
-/// The bits of a vector, as integers. The library's `to_bits` and `from_bits` are not marked for
-/// inlining, and a build that leaves them as calls runs the kernels twenty times slower.
+/// Returns the bits of a float vector as a vector of integers. The library's `to_bits` and
+/// `from_bits` are not marked for inlining, and a build that leaves them as calls runs the kernels
+/// twenty times slower.
 #[inline(always)]
 pub fn bits<S: Simd, V: SimdFloat<S>>(vector: V) -> V::Bits {
     vector.bitcast()
 }
 
-/// `value` in the lanes where `label` equals `mark`, and `other` elsewhere. Comparing bits and not
-/// numbers lets the compiler use one mask.
+/// Returns `value` in the lanes where `label` equals `mark`, and `other` elsewhere. Comparing bits
+/// and not numbers lets the compiler use one mask.
 #[inline(always)]
 pub fn where_equal<S: Simd, V: SimdFloat<S>>(label: V, mark: V, value: V, other: V) -> V {
     bits(label).simd_eq(bits(mark)).select(value, other)
@@ -66,9 +69,10 @@ pub fn where_equal<S: Simd, V: SimdFloat<S>>(label: V, mark: V, value: V, other:
 #[derive(Clone, Copy)]
 pub enum Weights<'a> {
     Equal,
-    /// One for each case, in all lanes.
+    /// Each case has one weight, which is the same in all sixteen permutations.
     Shared(&'a [f64]),
-    /// Each case's lanes are the sixteen values from its start on.
+    /// Each case has a weight for each permutation: the sixteen `values` from its entry in `starts`
+    /// on.
     ByLane {
         values: &'a [f64],
         starts: &'a [u32],
@@ -106,16 +110,17 @@ impl Weights<'_> {
 pub struct Batch<'a> {
     pub labels: &'a [Lanes<u16>],
     pub weights: Weights<'a>,
-    /// Unless this is empty, each class's weights are scaled to its total here, lane by lane.
+    /// The total weight that each class must have. In every permutation, the weights of a class are
+    /// scaled to add up to its total. It is empty if no scaling is needed.
     pub totals: &'a [f64],
-    /// For each case, the lanes that may cut after it. It is empty unless the cases are in order of
-    /// score. The last gate is open.
+    /// For each case, a bit mask of the permutations in which a cut may follow it. It is empty
+    /// unless the cases are in order of score. The last mask has every bit set.
     pub gates: &'a [Gate],
 }
 
 impl Batch<'_> {
-    /// For each class and lane, the factor that scales its weights to the class's total. Empty if
-    /// the weights need no scaling.
+    /// Returns, for each class and permutation, the factor that scales the class's weights to its
+    /// entry in `totals`. The result is empty if the weights need no scaling.
     pub fn factors<R: Real>(self, level: Level) -> Vec<Lanes<f64>> {
         let mut sums = vec![[0.0; LANES]; self.totals.len()];
         if sums.len() > COMPARED_CLASSES {
@@ -161,13 +166,14 @@ fn add_classes<S: Simd, R: Real>(part: Part<S>, totals: &mut [Lanes<f64>]) {
     })
 }
 
-/// How many lanes one vector of this precision holds.
+/// Returns the number of lanes in one native vector of precision `R`.
 #[inline(always)]
 pub fn width<S: Simd, R: Real>(_: S) -> usize {
     R::Native::<S>::LEN
 }
 
-/// As many lanes of a batch as one vector holds.
+/// The permutations of a batch that fit in one native vector, from number `offset` on. Its methods
+/// load their classes and weights into vectors.
 #[derive(Clone, Copy)]
 pub struct Part<'a, S> {
     pub simd: S,
@@ -214,7 +220,7 @@ impl<S: Simd> Part<'_, S> {
         )
     }
 
-    /// A case's weight, before any factor for its class.
+    /// Returns one case's weight in each lane, before any scaling by class.
     #[inline(always)]
     pub fn weight<V: SimdFloat<S, Element: Real>>(&self, case: usize) -> V {
         let mut out = [self.splat(1.0)];
@@ -243,7 +249,8 @@ impl<S: Simd> Part<'_, S> {
         }
     }
 
-    /// In each lane, the entry of that lane's class.
+    /// Returns a vector that holds, in each lane, the value from `entries[class]`, where `class` is
+    /// that lane's label.
     #[inline(always)]
     pub fn of_class<V: SimdFloat<S, Element: Real>>(
         &self,
@@ -266,7 +273,7 @@ impl<S: Simd> Part<'_, S> {
         chosen
     }
 
-    /// A vector for each entry, times `scale`.
+    /// Loads this part's lanes of each of the `entries` into a vector, multiplied by `scale`.
     #[inline(always)]
     pub fn vectors<V: SimdFloat<S, Element: Real>>(
         &self,
@@ -285,14 +292,16 @@ impl<S: Simd> Part<'_, S> {
         V::Mask::from_bitmask(self.simd, u64::from(gate) >> self.offset)
     }
 
-    /// Zero in the lanes that may cut, and minus infinity in the others.
+    /// Returns a term to add to the gain of a cut: zero in the lanes whose bit is set in `gate`,
+    /// which may cut, and minus infinity in the others.
     #[inline(always)]
     pub fn barrier<V: SimdFloat<S, Element: Real>>(&self, gate: Gate) -> V {
         self.open::<V>(gate).select(self.splat(0.0), self.splat(f64::NEG_INFINITY))
     }
 }
 
-/// The number that each class counts as, in a form that lanes can look up quickly.
+/// A numeric value for each class, such as its level of the outcome, in a form that vector code can
+/// look up quickly by class label.
 #[derive(Debug, Clone)]
 pub struct Values {
     pub all: Vec<f64>,
@@ -322,7 +331,7 @@ impl Values {
         out[0]
     }
 
-    /// The values of each case's classes, times its weights.
+    /// Writes to `out`, for each case and lane, the value of the case's class times its weight.
     #[inline(always)]
     pub fn times<S: Simd, V: SimdFloat<S, Element: Real>>(
         &self,

@@ -1,4 +1,5 @@
-//! Bounds on the best rule's value, from nothing but the classes in buckets of scores.
+//! Upper and lower bounds on the value of a permutation's best rule. They need only the amount of
+//! each class in each bucket, which is a range of neighbouring scores.
 //!
 //! From above: a rule may cut anywhere within a bucket, so a cut is credited with all that the
 //! bucket's cases could gain by it. That overstates ESS by about 100 points over the number of
@@ -15,28 +16,35 @@ use super::{LANES, Lanes};
 use crate::search::table::Total;
 use crate::search::{Row, Search, Table};
 
-/// Bounds the value of a permutation's best rule from above and below, given its counts in buckets.
+/// Bounds the value of a permutation's best rule from above and below, given the amount of each
+/// class in each bucket (a range of neighbouring scores).
 pub struct Bound {
     classes: usize,
     /// The observed cases of each class, and the weight that it keeps in every permutation.
     totals: Vec<Total>,
-    /// What all of a class's weight gains: if predicted correctly, or else under each prediction.
+    /// What the whole weight of each class adds to a rule's value. There is one entry for each
+    /// class if only correct predictions gain. Otherwise there is a row for each predicted class,
+    /// with a column for each actual class.
     gains: Vec<f64>,
-    /// For each kind of cut, the most that all of each class's weight gains by it. In a free order
-    /// a kind is a class, and otherwise an edge. Empty if only correct predictions gain, when a cut
-    /// is credited with the gain of its new class.
+    /// For each kind of cut and each actual class, the most that the class's whole weight gains by
+    /// lying above the cut and not below it. If the class order is free, a kind is the class that
+    /// the cut starts, and otherwise it is an edge of the graph. The list is empty if only correct
+    /// predictions gain, when a cut is credited with the gain of its new class.
     credits: Vec<f64>,
     graph: Arrivals,
-    /// For each class, the greatest size of what all its weight gains.
+    /// For each class, the largest absolute gain of its whole weight under any prediction.
     largest: Vec<f64>,
-    /// How far a rule's gain so far can exceed its final value in size.
+    /// The most by which a rule's running gain can exceed its final value in absolute size, which
+    /// bears on the rounding error.
     swing: f64,
-    /// Added to the sum of the gains, which for a ratio is zero at the observed value.
+    /// A constant that turns a sum of gains into a rule's value. It is the observed value for a
+    /// ratio such as kappa, whose sum is zero at that value, and otherwise zero.
     shift: f64,
 }
 
-/// Counts in buckets, with the factors that turn them into shares of each class, and the most that
-/// their rounding can move a rule's value.
+/// The `Counts` of sixteen permutations, ready for `Bound`. `factors` turn a count into a share of
+/// its class's total, and `doubts` is the most that the rounding of weights can move a rule's value
+/// in each permutation.
 pub struct Counted<'a> {
     counts: &'a Counts,
     factors: Vec<Lanes<f32>>,
@@ -88,14 +96,15 @@ impl Bound {
         Self { classes, totals, gains, credits, graph: arrivals, largest, swing, shift }
     }
 
-    /// Rough nanoseconds for one bucket of one lane, on one side.
+    /// Returns the rough time in nanoseconds that one bound, upper or lower, takes for one bucket
+    /// of one permutation.
     pub fn cost(&self) -> f64 {
         (if self.classes <= 50 { 0.065 } else { 0.2 }) * self.classes as f64
             + 0.026 * self.graph.edges.len() as f64
             + 0.01 * (self.gains.len() + self.credits.len()) as f64
     }
 
-    /// The bound from above in each lane.
+    /// Returns an upper bound on the value of the best rule in each of sixteen permutations.
     pub fn above(&self, level: Level, counted: &Counted) -> Lanes<f64> {
         let counts = counted.counts;
         let buckets = counted.counts.gates.len();
@@ -114,7 +123,8 @@ impl Bound {
         })
     }
 
-    /// The bound from below in each lane, for rules with no least size.
+    /// Returns a lower bound on the value of the best rule in each of sixteen permutations. It
+    /// holds only for searches with no least segment size. `degenerate` allows empty segments.
     pub fn below(&self, level: Level, counted: &Counted, degenerate: bool) -> Lanes<f64> {
         let counts = counted.counts;
         let values = dispatch!(level, simd => {
@@ -152,7 +162,8 @@ impl Bound {
         })
     }
 
-    /// The bound from above for one permutation, from the rows in each of its buckets.
+    /// Returns an upper bound on the value of one permutation's best rule. Given the number of a
+    /// bucket, counted from the lowest scores, `rows` yields the rows in it.
     pub fn above_rows<I: Iterator<Item = Row>>(
         &self,
         level: Level,
@@ -175,7 +186,8 @@ impl Bound {
         value + self.shift + self.slack::<f64>(value, buckets + 4096)
     }
 
-    /// The most that rounding can move a rule's value in so many steps of the recurrence.
+    /// Returns the most that rounding in precision `R` can move a rule's `value` in so many steps
+    /// of the recurrence.
     fn slack<R: Real>(&self, value: f64, steps: usize) -> f64 {
         let rounding = 0.51 / R::WHOLE.wide();
         (steps + 8 * self.classes + 16) as f64 * rounding * (value.abs() + self.swing)
@@ -206,8 +218,10 @@ impl Bound {
         Counted { counts, factors, doubts }
     }
 
-    /// `shares` gives the share of a class's weight in each bucket of a strip. A cut through
-    /// blurred buckets may split two neighbours, and is credited with both.
+    /// Runs the recurrence over all the buckets, and returns the upper bound before any allowance
+    /// for rounding. `shares(first, class)` gives the share of the class's weight in each of
+    /// `STRIP` buckets from `first` on. If the buckets are blurred (filled from inexact scores), a
+    /// cut may split two neighbours, and is credited with both.
     #[inline(always)]
     fn sweep<S: Simd, V: SimdFloat<S, Element: Real>>(
         &self,
@@ -252,8 +266,9 @@ impl Bound {
         best
     }
 
-    /// `sweep` for one class order and gains for correct predictions alone. The classes of a bucket
-    /// can then be worked on while those of the one before are still being added.
+    /// Returns what `sweep` returns, faster, for one class order in which only correct predictions
+    /// gain. The classes of a bucket can then be worked on while those of the bucket before are
+    /// still being added.
     #[inline(always)]
     fn along_chain<S: Simd>(&self, simd: S, counted: &Counted, is_blurred: bool) -> f32x16<S> {
         let zero = f32x16::splat(simd, 0.0);
@@ -280,7 +295,8 @@ impl Bound {
         stages[stages.len() - 1][1]
     }
 
-    /// What each prediction gains in each bucket of a strip.
+    /// Writes to `gains` what predicting each class gains in each of `STRIP` buckets, given each
+    /// actual class's `shares` of its weight in those buckets.
     #[inline(always)]
     fn fill_gains<S: Simd, V: SimdFloat<S, Element: Real>>(
         &self,
@@ -323,7 +339,8 @@ fn scaled<S: Simd, V: SimdFloat<S, Element: Real>>(mut shares: Strip<V>, factor:
     shares
 }
 
-/// The sum of the `shares` times their `factors`.
+/// Returns, for each of `STRIP` buckets, the sum over the classes of the class's share times its
+/// factor.
 #[inline(always)]
 fn combine<S: Simd, V: SimdFloat<S, Element: Real>>(
     shares: &[Strip<V>],

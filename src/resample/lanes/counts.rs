@@ -1,4 +1,5 @@
-//! The weight of each class in each bucket of scores, lane by lane. It needs no sort.
+//! Adds up the weight of each class in each bucket (a range of neighbouring scores), for sixteen
+//! permutations at once. Counting needs no sort, and its result feeds `Bound`.
 
 use std::convert::identity;
 use std::hint::black_box;
@@ -11,36 +12,44 @@ use super::project::RoughFit;
 use super::scores::{GROUP, LanePredictors};
 use super::{COMPARED_CLASSES, Gate, LANES, Lanes, OPEN, Wide, load, widen, with_state};
 
-/// Weights are counted in whole units, rounded up, of which all cases together have about so many.
+/// Weights are counted in whole units, rounded up. The weights of all the cases add up to about
+/// this many units.
 const UNITS: f64 = (1 << 30) as f64;
 
-/// The weight of each class in each bucket of scores, for sixteen permutations.
+/// The weight of each class in each bucket (a range of neighbouring scores), for sixteen
+/// permutations. Without weights it holds numbers of cases.
 #[derive(Default)]
 pub struct Counts {
-    /// A cell for each class in the first bucket, then in the second, and so on. The last cell
-    /// is spare.
+    /// The amount of each class in the first bucket, then in the second, and so on. A spare cell at
+    /// the end takes additions that must not count.
     pub cells: Vec<Lanes<u32>>,
-    /// For each bucket, the lanes in which a cut after it is sure to split no tie.
+    /// For each bucket, a bit mask of the permutations in which a cut after it is sure to split no
+    /// tied scores.
     pub gates: Vec<Gate>,
     pub is_weighted: bool,
-    /// The most cases of each class in any lane. Empty if all lanes have the observed numbers.
+    /// The most cases that each class can have in any permutation. It is empty if every permutation
+    /// has the observed class sizes.
     pub most_cases: Vec<u64>,
-    /// Whether the scores were rough, so that a cut may split two neighbouring buckets.
+    /// Whether the cases were placed by inexact, single-precision scores, so that a cut may split
+    /// two neighbouring buckets.
     pub is_blurred: bool,
 }
 
-/// A batch of permutations, with the limits on its totals that counting it needs to know.
+/// A batch of sixteen permutations, with the upper limits on its total weight and class sizes that
+/// `Counts` needs to know.
 #[derive(Clone, Copy)]
 pub struct CasesToCount<'a> {
     pub batch: Batch<'a>,
     /// The most that the batch's weights add up to in any lane.
     pub weight: f64,
-    /// The most cases of each class in any lane. Empty if all lanes have the observed numbers.
+    /// The most cases that each class can have in any permutation. It is empty if every permutation
+    /// has the observed class sizes.
     pub most_cases: &'a [u64],
     pub classes: usize,
 }
 
-/// A rising map from scores to buckets, for each lane.
+/// A map from scores to bucket numbers that never falls as scores rise, with its own centre and
+/// scale for each of sixteen permutations.
 pub struct Spacing {
     count: usize,
     /// `scale` and `shift` bring the bulk of the scores to a mean of 0 and a deviation of about 1.
@@ -49,8 +58,8 @@ pub struct Spacing {
 }
 
 impl Spacing {
-    /// Spaces `count` buckets to suit the scores of a few rows, which are each off by at most
-    /// `errors`.
+    /// Returns a spacing of `count` buckets that suits the `scores` of a few sample rows. `errors`
+    /// is the most that a score can be off in each permutation.
     pub fn spanning(level: Level, scores: &[Aligned], errors: Lanes<f64>, count: usize) -> Self {
         let each = 1.0 / scores.len() as f64;
         let mut centre = [0.0; LANES];
@@ -90,16 +99,20 @@ impl Spacing {
         )
     }
 
+    /// Returns the bucket number of each standardised score `z`, where `half` is half the number of
+    /// buckets.
+    ///
     /// The share of the buckets that lie beyond `z` deviations is `1 / (2 + 2z + 2z²)`. That fills
-    /// them about evenly with normal scores, and leaves some for heavy tails. Rounding reverses
-    /// the order in none of the steps, which is all that the bounds ask of buckets.
+    /// them about evenly with normal scores, and leaves some for heavy tails. Rounding reverses the
+    /// order in none of the steps, which is all that the bounds ask of buckets.
     #[inline(always)]
     fn bucket<S: Simd>(half: f32x16<S>, z: f32x16<S>) -> u32x16<S> {
         let beyond = half / z.abs().mul_add_precise(z.abs() + 1.0, 1.0);
         z.simd_ge(0.0).select(half + half - beyond, beyond).to_int::<i32x16<S>>().cast_unsigned()
     }
 
-    /// Just under half the number of buckets.
+    /// Returns just under half the number of buckets, so that `bucket` never gives a number past
+    /// the last.
     #[inline(always)]
     fn half<S: Simd>(&self, simd: S) -> f32x16<S> {
         f32x16::splat(simd, self.count as f32 * 0.499_999)
@@ -116,7 +129,8 @@ impl Counts {
         self.is_blurred = false;
     }
 
-    /// Counts cases that are in order of score into buckets that end at these cases.
+    /// Counts cases that are in order of score into buckets. `ends` has, for each bucket, the
+    /// position after its last case.
     pub fn sorted(&mut self, level: Level, cases: CasesToCount, ends: &[usize]) {
         self.clear(ends.len(), cases);
         let CasesToCount { batch, weight, classes, .. } = cases;
@@ -156,8 +170,9 @@ impl Counts {
         });
     }
 
-    /// Counts the cases by their fitted scores. Scores within `noise` of each other may tie, so a
-    /// gate closes where one lies that near above it. Without `noise` all gates are closed.
+    /// Counts the cases into buckets by their fitted scores, which are `x` times each permutation's
+    /// `coefficients`. Scores within `noise` of each other may tie, so `gates` forbids a cut after
+    /// a bucket if a score lies that near above it. If `noise` is `None`, it forbids every cut.
     pub fn scored(
         &mut self,
         level: Level,
@@ -184,8 +199,8 @@ impl Counts {
         });
     }
 
-    /// Counts the cases by scores that are computed in single precision, and marks the buckets as
-    /// blurred.
+    /// Counts the cases into buckets by fitted scores that are computed in single precision, and
+    /// sets `is_blurred`, since a case may then land in a neighbouring bucket.
     pub fn roughly(
         &mut self,
         level: Level,
@@ -212,13 +227,15 @@ impl Counts {
     }
 }
 
-/// The lowest standardised score that could tie with `z`, allowing for rounding.
+/// Returns the lowest standardised score that could tie with `z`: one that is lower by `margin` and
+/// by an allowance for rounding.
 #[inline(always)]
 fn lowest_tied<S: Simd>(z: f32x16<S>, margin: f32x16<S>) -> f32x16<S> {
     z - z.abs().mul_add_precise(2.0 * f32::EPSILON, margin)
 }
 
-/// Closes each lane's gates between two buckets.
+/// Forbids a cut after each bucket from number `from` up to but not including `to`, by clearing
+/// that lane's bit in `gates`.
 #[cold]
 fn close(gates: &mut [Gate], from: Lanes<u32>, to: Lanes<u32>) {
     for lane in 0..LANES {
@@ -236,8 +253,10 @@ macro_rules! each_of_group {
     }};
 }
 
-/// Adds each case to its cell, given the standard scores of each group of cases. A `guard` has
-/// gates to close, and the margin within which those scores may tie.
+/// Adds each case's weight to the cell of its bucket and class, in every lane. `standard` gives the
+/// standardised scores of each group of `GROUP` cases. A `guard` holds the masks of permitted cuts
+/// and the margin within which those scores may tie, and cuts that could split a tie are removed
+/// from the masks.
 #[inline(always)]
 fn scatter<S: Simd>(
     simd: S,
@@ -318,7 +337,8 @@ fn add<S: Simd>(cells: &mut [u32], places: &u32x16<S>, amounts: &u32x16<S>) {
     }
 }
 
-/// One case's weights in whole units. Each is off by at most one unit and a part in ten million.
+/// Returns one case's weight in each lane, times `scale` and rounded up to whole units, or 1
+/// without weights. Each is off by at most one unit and a part in ten million.
 #[inline(always)]
 fn units<S: Simd>(simd: S, weights: Weights, case: usize, scale: f64) -> u32x16<S> {
     match weights {
@@ -331,8 +351,9 @@ fn units<S: Simd>(simd: S, weights: Weights, case: usize, scale: f64) -> u32x16<
     }
 }
 
-/// Where so many buckets of about equal size end, among cases with these gates. An end moves up to
-/// an open gate, if one comes before the next end.
+/// Divides sorted cases into so many buckets of about equal size, and returns the position after
+/// each bucket's last case. `gates` has, for each case, a mask of the permutations that may cut
+/// after it. An end moves up to a place where all may cut, if one comes before the next end.
 pub fn bucket_ends(gates: &[Gate], buckets: usize) -> Vec<usize> {
     let even = |bucket: usize| (bucket * gates.len()).div_ceil(buckets).min(gates.len());
     let end = |bucket: usize| {

@@ -1,20 +1,23 @@
-//! What one case gains under each prediction, in every lane.
+//! Computes what one case adds to a rule's value under each predicted class, for several
+//! permutations at once: one in each lane of a SIMD vector.
 
 use fearless_simd::prelude::*;
 
 use super::Lanes;
 use super::batch::{Part, Real, Values, where_equal};
 
-/// An objective in the form that lanes compute fastest. Weights are in units of their total.
+/// An objective in the form that the vector kernels compute fastest. Its gains apply to weights
+/// that are shares of the total weight, or to single cases if there are no weights.
 #[derive(Debug, Clone)]
 pub enum Recipe {
-    /// A gain for each class when it is predicted correctly.
+    /// Only correct predictions gain. The list has each class's gain for a unit of weight.
     Diagonal(Vec<f64>),
     Distance {
         values: Values,
         scale: f64,
     },
-    /// Squared errors count against what is `expected` of each prediction.
+    /// Quadratic kappa: a case gains the squared error that is `expected` of the predicted class,
+    /// less its actual squared error, times `scale`.
     Kappa {
         values: Values,
         scale: f64,
@@ -31,7 +34,8 @@ impl Recipe {
         }
     }
 
-    /// For each class, the most that a unit of its weight can gain by a change of prediction.
+    /// Returns, for each actual class, the most that a unit of its weight can gain by a change of
+    /// prediction.
     pub fn spreads(&self, classes: usize) -> Vec<f64> {
         let range = |values: &[f64]| {
             values.iter().fold(f64::MIN, |most, value| value.max(most))
@@ -48,15 +52,19 @@ impl Recipe {
     }
 }
 
-/// An objective's gains, loaded into vectors for the lanes of one `Part`.
+/// An objective's constants, loaded into vectors, from which the gains of each case follow in the
+/// permutations of one `Part` of a batch.
 pub struct LaneGains<'a, S: Simd, V: SimdFloat<S>> {
     recipe: &'a Recipe,
     part: Part<'a, S>,
-    /// For each class: its gain if diagonal, or its expected error for kappa.
+    /// For each class, its gain under `Recipe::Diagonal`, or the expected squared error of
+    /// predicting it under `Recipe::Kappa`. They are zero under other recipes.
     pub factors: Vec<V>,
-    /// For each class: its label if diagonal, else its value.
+    /// For each class, what a case is compared with: the class's label under `Recipe::Diagonal`,
+    /// and its numeric value for a distance or kappa.
     marks: Vec<V>,
-    /// What scales each class's weights, unless `factors` hold it or none is needed.
+    /// The factor that scales each class's weights to its total. It is empty if `factors` include
+    /// the scaling or none is needed.
     scaling: Vec<V>,
     /// For each prediction, what each class gains by it, if the recipe is a matrix.
     columns: Vec<Values>,
@@ -102,7 +110,8 @@ impl<'a, S: Simd, V: SimdFloat<S, Element: Real>> LaneGains<'a, S, V> {
         self.recipe.is_diagonal()
     }
 
-    /// Gives `apply` each item with what this row gains if the item's class is predicted.
+    /// Calls `apply(item, gain)` for each pair of a class and an item in `items`, where `gain` is
+    /// what the case at position `row` gains in each lane if that class is predicted.
     #[inline(always)]
     pub fn each<T>(
         &self,

@@ -1,4 +1,5 @@
-//! The value of the best rule in each lane: the recurrences of `search`, without the rule itself.
+//! Kernels that find the value of the best rule for several permutations at once, one in each
+//! vector lane. They run the recurrences of `search`, but do not recover the rule itself.
 //!
 //! A closure with vector arithmetic must be inlined, or it misses the chosen instruction set.
 
@@ -12,7 +13,8 @@ use crate::control::Control;
 use crate::search::Limits;
 use crate::search::graph::Graph;
 
-/// One class order and no least size.
+/// Returns the best rule's gain in each lane, for one `order` of the classes and no least segment
+/// size. `degenerate` allows empty segments.
 ///
 /// `best[k]` is the best gain so far of a rule that is in its k-th segment. At a cut it may take
 /// over from `best[k - 1]`, and each case adds what it gains in that segment.
@@ -69,8 +71,8 @@ pub fn chain<S: Simd, V: SimdFloat<S, Element: Real>>(
     )
 }
 
-/// The best value in each lane for one order of a few classes, where only correct predictions gain.
-/// The whole state stays in registers.
+/// Returns the best rule's gain in each lane for one order of a few classes, where only correct
+/// predictions gain. The whole state stays in registers.
 #[inline(always)]
 fn chain_in_registers<S: Simd, V: SimdFloat<S, Element: Real>>(
     part: Part<S>,
@@ -110,8 +112,10 @@ fn chain_in_registers<S: Simd, V: SimdFloat<S, Element: Real>>(
     })
 }
 
-/// Without weights, single precision keeps whole numbers in its bits, which add faster and round
-/// less. No class gains more than 1, so an unreached stage stays below `WHOLE_ZERO`.
+/// The integer that stands for a gain of 1. Without weights, single-precision vectors hold gains as
+/// integers in their bits, which add faster and round less. `WHOLE_ZERO` stands for 0, and a
+/// segment that no rule has reached starts from the integer 0. No class gains more than 1, so such
+/// a segment stays below `WHOLE_ZERO`.
 const WHOLE_ONE: f64 = (1 << 27) as f64;
 const WHOLE_ZERO: u32 = 1 << 31;
 
@@ -119,7 +123,8 @@ const WHOLE_ZERO: u32 = 1 << 31;
 struct Stage<V> {
     best: V,
     label: V,
-    /// Negated unless it is whole. Subtracting zero changes no bit, so AVX-512 can use a mask.
+    /// The gain of a correctly predicted case, negated unless it is held as an integer. It is then
+    /// subtracted, because subtracting zero changes no bit, so AVX-512 can use a mask.
     gain: V,
 }
 
@@ -171,18 +176,23 @@ fn run_chain<S: Simd, V: SimdFloat<S, Element: Real>, const WHOLE: bool>(
     best
 }
 
-/// A step of the recurrence over cases.
+/// One step of the recurrence in `paths`. It takes a run of cases, after which the lanes whose bit
+/// is set in `gate` may cut.
 #[derive(Clone, Copy)]
 struct CaseStep {
-    /// How many cases it has taken, with the steps before it.
+    /// The number of cases that this step and all earlier ones have taken.
     cases: u32,
     gate: Gate,
-    /// How many steps back lies the latest cut that may start a segment after this one.
+    /// How many steps back lies the latest cut that is far enough away, under the least segment
+    /// size, for its segment to end after the next step.
     lag: u32,
 }
 
-/// A step for each run of tied cases. Only one cut becomes due in a step, so a run that is long
-/// enough for several comes after idle ones.
+/// Returns a step for each run of tied cases, given for each case a mask of the lanes that may cut
+/// after it.
+///
+/// A cut becomes due once `min_size` cases follow it, and only one can become due in a step. So a
+/// run that is long enough for several comes after idle steps, which take no cases.
 fn steps(gates: &[Gate], min_size: u64) -> Vec<CaseStep> {
     let cuts =
         (1u32..).zip(gates).filter(|&(cases, &gate)| gate != 0 && u64::from(cases) >= min_size);
@@ -214,8 +224,8 @@ fn steps(gates: &[Gate], min_size: u64) -> Vec<CaseStep> {
     steps
 }
 
-/// The best value in each lane for any graph of class orders, any gains and any limits. The result
-/// means nothing if the job was interrupted.
+/// Returns the best rule's gain in each lane for any graph of class orders, any gains and any
+/// limits. The result means nothing if the job was interrupted.
 #[inline(always)]
 pub fn paths<S: Simd, V: SimdFloat<S, Element: Real>>(
     part: Part<S>,
@@ -271,8 +281,9 @@ pub fn paths<S: Simd, V: SimdFloat<S, Element: Real>>(
     best
 }
 
-/// A class for each category: the one in `given`, or else the best. `cover` is the graph of the sets
-/// of classes that have a category so far, where every class needs one.
+/// Returns, in each lane, the gain of the best rule that gives a class to each category, or of the
+/// rule in `given` if there is one. Where every class needs a category, `cover` is the graph whose
+/// junctions are the sets of classes that have one so far. Otherwise it has no edges.
 #[inline(always)]
 pub fn categories<S: Simd, V: SimdFloat<S, Element: Real>>(
     part: Part<S>,

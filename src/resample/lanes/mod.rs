@@ -1,4 +1,5 @@
-//! Vector kernels that work on one permutation in each lane.
+//! SIMD kernels that work on sixteen permutations at once. A lane is one position in a vector, and
+//! holds one permutation.
 //!
 //! A lane's arithmetic is the same on every CPU, so its result does not depend on the vector
 //! width. Lanes only bracket a value; the exact search settles close calls.
@@ -25,11 +26,12 @@ const COMPARED_CLASSES: usize = 10;
 pub const LANES: usize = 16;
 pub type Lanes<T> = [T; LANES];
 
-/// One bit for each lane that may cut after a row.
+/// A bit mask with a bit for each of the sixteen lanes. It usually marks the permutations in which
+/// a cut may follow a row or a bucket, and the gate is called open for those.
 pub type Gate = u16;
 pub const OPEN: Gate = Gate::MAX;
 
-/// Sixteen doubles.
+/// Sixteen doubles, one for each permutation of a batch, held in two vectors.
 type Wide<S> = [f64x8<S>; 2];
 
 #[inline(always)]
@@ -55,7 +57,8 @@ pub fn apart<S: Simd, R>(simd: S, job: impl FnOnce() -> R) -> R {
     simd.vectorize(job)
 }
 
-/// Runs `$body` with `$state` as `$length` copies of `$value`: in registers if there are few.
+/// Runs `$body` with `$state` bound to a mutable slice of `$length` copies of `$value`. A short
+/// slice is an array of fixed size, so that the compiler can keep it in registers.
 macro_rules! with_state {
     ($simd:expr, $state:ident = [$value:expr; $length:expr], $body:expr) => {
         with_state!($simd, $state, $value, $length, $body, 1 2 3 4 5 6 7 8 9 10)
@@ -75,7 +78,7 @@ macro_rules! with_state {
 }
 pub(crate) use with_state;
 
-/// Every instruction set that this CPU has, for tests.
+/// Returns every SIMD instruction set that this CPU has, so that tests can run on each.
 #[cfg(test)]
 pub fn levels() -> Vec<fearless_simd::Level> {
     use fearless_simd::Level;

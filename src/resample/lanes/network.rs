@@ -5,11 +5,15 @@ use fearless_simd::prelude::*;
 /// How many keys are sorted in registers before merging starts.
 pub const RUN: usize = 8;
 
-/// How many keys fit the first cache. Work goes depth first down to parts of this size.
+/// The number of key vectors that fit in the L1 cache. Work goes depth first down to parts of this
+/// size.
 const CACHED: usize = 512;
 
-/// A bitonic network in which every comparison points the same way, so that the padding past `rows`
-/// stays where it is and whole blocks of it can be skipped.
+/// Sorts the first `rows` of `keys` in rising order, separately in each lane. The length of `keys`
+/// is a power of two, with the greatest key as padding.
+///
+/// It is a bitonic network in which every comparison points the same way, so that the padding stays
+/// where it is and whole blocks of it can be skipped.
 #[inline(always)]
 pub fn network<S: Simd, V: SimdBase<S>>(keys: &mut [V], rows: usize) {
     let part = keys.len().min(CACHED);
@@ -68,8 +72,8 @@ fn merge<S: Simd, V: SimdBase<S>>(keys: &mut [V], rows: usize, merged_bits: u32)
     }
 }
 
-/// The first stages of merging a block, on `N` keys at a time. `FOLD` starts from two sorted halves,
-/// and compares the lower with the upper read backwards.
+/// Runs the first stages of the bitonic merge of a `block` of keys, on `N` keys at a time. With
+/// `FOLD` it starts from two sorted halves, and compares the lower with the upper read backwards.
 #[inline(always)]
 fn pass<S: Simd, V: SimdBase<S>, const N: usize, const FOLD: bool>(block: &mut [V]) {
     let stride = block.len() / N;

@@ -1,7 +1,8 @@
-//! Sorts the cases of each lane by score, with one sorting network for all lanes.
+//! Sorts the cases of sixteen permutations by score, with one sorting network for all the lanes.
 //!
-//! A key is a rounded score followed by a payload. Cases whose rounded scores touch may be in either
-//! order, so no cut is allowed between them, and the caller is told how many such pairs there were.
+//! A sort key is a rounded score followed by a payload, which is a class label or a row number.
+//! Cases whose rounded scores touch (are equal or adjacent) may be in either order, so no cut is
+//! allowed between them, and the caller is told how many such pairs there were.
 
 use fearless_simd::{Level, dispatch, mask32x16, prelude::*, u32x16, u64x8};
 
@@ -9,12 +10,14 @@ use super::network::{RUN, network};
 use super::{Gate, LANES, Lanes, OPEN, load, store};
 use crate::search::table::NOISE;
 
-/// One case's scores, placed so that no vector straddles two cache lines.
+/// One number for each of sixteen permutations, such as a case's score or a coefficient, aligned so
+/// that no vector straddles two cache lines.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
 pub struct Aligned(pub Lanes<f64>);
 
-/// The scores of sixteen permutations, with the least and the greatest of each.
+/// The score of every case in sixteen permutations, with each permutation's least and greatest
+/// score.
 #[derive(Default)]
 pub struct LaneScores {
     pub rows: Vec<Aligned>,
@@ -22,7 +25,8 @@ pub struct LaneScores {
     pub high: Lanes<f64>,
 }
 
-/// The layout of the keys by which cases are sorted.
+/// The layout of the keys by which cases are sorted: a rounded score in the high bits, and a class
+/// label or row number in the low `payload_bits`.
 #[derive(Debug, Clone, Copy)]
 pub struct Keys {
     pub payload_bits: u32,
@@ -31,7 +35,8 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// The narrowest keys under which distinct scores seldom touch.
+    /// Returns the narrowest layout that holds `payloads` different payloads, and under which so
+    /// many distinct scores seldom round to equal or adjacent values.
     pub fn new(payloads: usize, distinct_scores: usize) -> Self {
         let payload_bits = payloads.next_power_of_two().ilog2();
         let touching = 4.0 * (distinct_scores as f64).powi(2) / 2f64.powi(32 - payload_bits as i32);
@@ -39,7 +44,7 @@ impl Keys {
     }
 }
 
-/// What travels with a score: a label, or the number of a row.
+/// The value that travels with a score through the sort: a class label, or the number of a row.
 pub trait Payload: Sized {
     fn widen<S: Simd>(simd: S, lanes: &Lanes<Self>) -> u32x16<S>;
     fn narrow<S: Simd>(simd: S, wide: u32x16<S>) -> Lanes<Self>;
@@ -70,7 +75,9 @@ impl Payload for u32 {
     }
 }
 
-/// Puts each lane of `payloads` in order of score, and returns how many neighbours touch.
+/// Puts each lane of `payloads` in order of its scores, and writes to `gates` a mask for each
+/// position of the lanes that may cut after it. Returns, for each lane, the number of neighbouring
+/// pairs whose scores are too close to tell apart.
 pub fn sort<P: Payload>(
     level: Level,
     keys: Keys,
@@ -86,15 +93,16 @@ pub fn sort<P: Payload>(
     dispatch!(level, simd => count_closed(simd, gates))
 }
 
-/// Adding this to a number below it leaves the rounded number in the low bits.
+/// 2^52. Adding it to a smaller positive double leaves that number, rounded to an integer, in the
+/// low bits.
 const TWO_TO_52: f64 = (1u64 << 52) as f64;
 
 trait Key: fearless_simd::SimdElement {
     type Vector<S: Simd>: SimdBase<S, Element = Self>;
     const USABLE_BITS: u32;
     const LAST: Self;
-    /// Makes keys from words whose low bits are the rounded scores, and the payloads that go below
-    /// them.
+    /// Returns a key for each lane, with the rounded score (the low bits of `rounded`) shifted up
+    /// by `shift` bits and the payload below it.
     fn pack<S: Simd>(
         simd: S,
         rounded: [u64x8<S>; 2],
@@ -102,7 +110,8 @@ trait Key: fearless_simd::SimdElement {
         payloads: u32x16<S>,
     ) -> Lanes<Self>;
     fn low_bits<S: Simd>(simd: S, keys: &Lanes<Self>) -> u32x16<S>;
-    /// A bit for each lane whose keys are at least `gap` apart.
+    /// Returns a mask with a bit set for each lane in which `upper` exceeds `lower` by at least
+    /// `gap`.
     fn apart<S: Simd>(simd: S, lower: &Lanes<Self>, upper: &Lanes<Self>, gap: u32) -> Gate;
 }
 

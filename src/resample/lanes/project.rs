@@ -1,4 +1,5 @@
-//! Least squares in every lane, on a basis `Q` that all lanes share: `Qᵀ W Q b = Qᵀ W y`.
+//! Least squares for sixteen permutations at once, one in each vector lane, on a basis `Q` that
+//! they all share: `Qᵀ W Q b = Qᵀ W y`.
 //!
 //! Without weights the matrix on the left is the identity. The bound from above can do with a fit
 //! in single precision, which comes with the most that a score is then off.
@@ -14,11 +15,13 @@ use crate::learn::linalg::Matrix;
 /// The number of columns that are summed together. Two sums for each fit the registers of every
 /// instruction set.
 const COLUMNS: usize = 7;
-/// The basis is orthonormal under the observed weights. A pivot below this part of its diagonal
-/// entry would cost digits that the tie rule needs.
+/// The least share of its diagonal entry that a pivot must keep for a lane's solution to be
+/// trusted. The basis is orthonormal under the observed weights, and a smaller pivot would cost
+/// digits that are needed to tell which scores tie.
 const LEAST_PIVOT: f64 = 1e-3;
 
-/// Coefficients for each column, and which lanes have too small a pivot to trust them.
+/// The least-squares coefficients of sixteen permutations, column by column. `is_singular` marks
+/// the permutations whose pivots were too small for their coefficients to be trusted.
 pub struct Solution {
     pub coefficients: Vec<Aligned>,
     pub is_singular: Lanes<bool>,
@@ -36,9 +39,10 @@ pub fn least_squares(level: Level, basis: &LanePredictors, y: &Values, batch: Ba
     Solution { coefficients: solved.into_iter().map(Aligned).collect(), is_singular }
 }
 
-/// Least squares in single precision, with every number brought near 1.
+/// A fast, inexact least-squares fit of permuted outcomes in single precision, with every number
+/// scaled to be near 1. It comes with a bound on the error of its scores.
 pub struct RoughFit {
-    /// The basis times the root of `weight`.
+    /// The orthonormal basis, multiplied by the square root of `weight`, the total weight.
     pub basis: LanePredictors<f32>,
     pub probes: LanePredictors,
     y: Values,
@@ -49,7 +53,9 @@ pub struct RoughFit {
 }
 
 impl RoughFit {
-    /// `totals` has the weight of each class. A fit with weights keeps them even if `totals_vary`.
+    /// Prepares rough fits on an orthonormal `basis`. `values` has the outcome's value for each
+    /// class, and `totals` each class's weight. `totals_vary` says that class sizes differ between
+    /// permutations; a weighted fit scales each class back to its total even then.
     pub fn new(
         basis: Matrix,
         values: &[f64],
@@ -84,8 +90,9 @@ impl RoughFit {
         }
     }
 
-    /// Fits each lane. Returns the coefficients, and for each lane the most that a score is off
-    /// once the true scores are put on the same scale.
+    /// Fits each of a batch's sixteen permutations. Returns the coefficients, and for each
+    /// permutation the most that a score is off once the true scores are put on the same scale.
+    /// That error is infinite if the fit cannot be trusted.
     pub fn fit(&self, level: Level, batch: Batch) -> (Vec<Aligned>, Lanes<f64>) {
         let columns = self.basis.columns;
         // A term is rounded a dozen times, in its own sum, and in any sum of its class's weights.
@@ -126,7 +133,7 @@ impl RoughFit {
     }
 }
 
-/// In each lane, the sum of the sizes of the products.
+/// Returns, in each lane, the sum of the absolute products of the matching entries of two lists.
 fn absolute_dot(first: &[Lanes<f64>], second: &[Lanes<f64>]) -> Lanes<f64> {
     let add = |sum: Lanes<f64>, (a, b): (&Lanes<f64>, &Lanes<f64>)| {
         std::array::from_fn(|lane| sum[lane] + (a[lane] * b[lane]).abs())
@@ -134,16 +141,18 @@ fn absolute_dot(first: &[Lanes<f64>], second: &[Lanes<f64>]) -> Lanes<f64> {
     first.iter().zip(second).fold([0.0; LANES], add)
 }
 
-/// The place of an entry in a symmetric matrix that is kept row after row, as far as the diagonal.
+/// Returns the position of an entry in the packed lower triangle of a symmetric matrix, which is
+/// stored row after row. `column` must not exceed `row`.
 fn entry(row: usize, column: usize) -> usize {
     row * (row + 1) / 2 + column
 }
 
-/// The two sides of the normal equations, in each lane.
+/// The two sides of the normal equations of least squares, for each of sixteen permutations.
 struct LaneEquations {
-    /// `Qᵀ W y`.
+    /// The right-hand side `Qᵀ W y`, with an entry for each column of the basis.
     right: Vec<Lanes<f64>>,
-    /// `Qᵀ W Q`, if there are weights.
+    /// The packed lower triangle of `Qᵀ W Q`. It is empty without weights, when that is the
+    /// identity.
     gram: Vec<Lanes<f64>>,
 }
 
@@ -216,7 +225,8 @@ impl LaneEquations {
     }
 }
 
-/// The weights of some cases, times any factors for their classes.
+/// Writes to `weights` the weights of the cases from position `first` on, each multiplied by the
+/// factor of its class unless `factors` is empty.
 #[inline(always)]
 fn weigh<S: Simd, V: SimdFloat<S, Element: Real>>(
     part: &Part<S>,
@@ -239,8 +249,8 @@ fn weigh<S: Simd, V: SimdFloat<S, Element: Real>>(
     })
 }
 
-/// Adds to each of `totals` the products of the `terms` and its column. Rows alternate between
-/// two sums.
+/// Adds to each of `totals` the dot product of its column with `terms`, lane by lane. Rows
+/// alternate between two sums, so that an addition need not wait for the one before.
 #[inline(always)]
 fn add_products<S: Simd, R: Real>(
     part: &Part<S>,
@@ -300,7 +310,9 @@ impl LaneLdl {
         Self { lower, is_singular }
     }
 
-    /// Solves in place, with each entry off the diagonal as `read` gives it.
+    /// Solves `L D Lᵀ x = values` in each lane, and leaves `x` in `values`. Each entry of `L` below
+    /// the diagonal first passes through `read`, which lets a caller bound errors by changing
+    /// signs.
     fn solve(&self, level: Level, values: &mut [Lanes<f64>], read: impl Fn(f64) -> f64) {
         let size = values.len();
         dispatch!(level, _ => {

@@ -1,4 +1,5 @@
-//! The search's recurrence in lanes, for any graph of class orders and any gains.
+//! The search's recurrence for several permutations at once, one in each vector lane. It serves any
+//! graph of class orders and any gains.
 //!
 //! A step is a bucket of scores for the bounds, and a run of tied cases for the optimum itself.
 //! Each edge of the graph keeps the best gain of a rule whose latest segment it is:
@@ -17,11 +18,12 @@ use fearless_simd::prelude::*;
 use super::batch::Real;
 use crate::search::graph::Graph;
 
-/// The number of steps that each edge takes at once.
+/// The length of a strip: the number of consecutive steps of the recurrence that are computed
+/// together for each edge of the graph.
 pub const STRIP: usize = 8;
 pub type Strip<V> = [V; STRIP];
 
-/// A graph's edges, gathered by the junction that they lead to.
+/// The edges of a `Graph` of class orders, sorted by the junction that they lead to.
 #[derive(Debug, Clone)]
 pub struct Arrivals {
     pub edges: Vec<Arrival>,
@@ -54,17 +56,18 @@ impl Arrivals {
 pub struct Recurrence<'a, V> {
     graph: &'a Arrivals,
     degenerate: bool,
-    /// The best gain on each edge. Then for each junction, a ring of `slots` with the best gain
-    /// up to a cut after each step.
+    /// The best gain on each edge of the graph. After those comes, for each junction, a circular
+    /// buffer of `slots` entries with the best gain up to a cut after each recent step.
     state: Vec<V>,
     slots: usize,
-    /// The slot of the next step.
+    /// The position in the circular buffers at which the next step's gains go.
     next: usize,
     unreached: V,
 }
 
 impl<'a, V: Copy> Recurrence<'a, V> {
-    /// `slots` is a multiple of `STRIP`. With `degenerate`, segments may be empty.
+    /// Returns the state before the first step. `slots` is the number of recent steps whose gains
+    /// are remembered, and is a multiple of `STRIP`. With `degenerate`, segments may be empty.
     #[inline(always)]
     pub fn new<S: Simd>(simd: S, graph: &'a Arrivals, degenerate: bool, slots: usize) -> Self
     where
@@ -79,8 +82,9 @@ impl<'a, V: Copy> Recurrence<'a, V> {
         Self { graph, degenerate, state, slots, next: 0, unreached }
     }
 
-    /// Takes a strip in which cuts may fall within steps. `terms` gives an edge's gains, and its
-    /// credits: the most that a cut within each step could gain for it.
+    /// Advances by `STRIP` steps, within which cuts may fall, and returns the best value of a whole
+    /// rule that ends with each step. `terms` gives an edge's gain in each step, and its credits:
+    /// the most that a cut within each step could gain for it.
     #[inline(always)]
     pub fn cut_within<S: Simd>(
         &mut self,
@@ -102,8 +106,9 @@ impl<'a, V: Copy> Recurrence<'a, V> {
         )
     }
 
-    /// Takes a strip with these gains for each class, in which a cut may follow each step unless
-    /// its barrier is minus infinity.
+    /// Advances by `STRIP` steps with these `gains` for each predicted class, and returns the best
+    /// value of a whole rule that ends with each step. A cut may follow a step whose entry in
+    /// `barriers` is zero, and not one whose entry is minus infinity.
     #[inline(always)]
     pub fn cut_between<S: Simd>(&mut self, gains: &[Strip<V>], barriers: Strip<V>) -> Strip<V>
     where
@@ -123,8 +128,9 @@ impl<'a, V: Copy> Recurrence<'a, V> {
         )
     }
 
-    /// Takes a strip in which segments have a least size. After each step, the cut in the slot that
-    /// `due` names may start a segment, credited with what each class has gained since.
+    /// Advances by `STRIP` steps as `cut_between` does, for segments that have a least size. After
+    /// each step, the earlier cut whose slot `due` names may start a segment, and `credits` has
+    /// what each class has gained since that cut.
     #[inline(always)]
     pub fn cut_apart<S: Simd>(
         &mut self,
@@ -150,8 +156,9 @@ impl<'a, V: Copy> Recurrence<'a, V> {
         )
     }
 
-    /// Has `take` carry each edge through a strip, from the ring of the junction that it leaves.
-    /// Returns the best value of a whole rule that ends with each step.
+    /// Advances by `STRIP` steps, and returns the best value of a whole rule that ends with each.
+    /// `take` updates one edge over those steps, from the remembered gains of the junction that the
+    /// edge leaves.
     #[inline(always)]
     fn advance<S: Simd>(
         &mut self,

@@ -1,4 +1,5 @@
-//! Fitted scores in every lane: `X b`, for predictors that all lanes share.
+//! Computes the fitted scores `X b` of sixteen permutations at once. They share the predictors `X`,
+//! and each has its own coefficients `b`.
 
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 
@@ -7,14 +8,16 @@ use super::order::{Aligned, LaneScores};
 use super::{LANES, Wide, load, store};
 use crate::learn::linalg::Matrix;
 
-/// The rows of a block lie side by side in each column, and stay in the first cache together.
+/// The number of rows in a block of `LanePredictors`. A block's rows lie side by side in each
+/// column, and stay in the L1 cache together.
 pub const BLOCK: usize = 64;
 /// The number of rows that are scored at once, which hides the wait for each result.
 pub const GROUP: usize = 8;
 
 const PROBES: usize = 32;
 
-/// A matrix in the order that kernels read it. Copies of the last row fill the last block.
+/// A matrix of predictors, stored in the order that the vector kernels read it: in blocks of
+/// `BLOCK` rows, each column by column. Copies of the last row fill the last block.
 pub struct LanePredictors<R = f64> {
     pub rows: usize,
     pub columns: usize,
@@ -40,7 +43,7 @@ impl<R: Real> LanePredictors<R> {
         Self { rows, columns, blocks: (0..rows.div_ceil(BLOCK) * columns).map(block).collect() }
     }
 
-    /// The block that has this row.
+    /// Returns the columns of the block of `BLOCK` rows that contains the row at this position.
     #[inline(always)]
     pub fn block(&self, row: usize) -> &[Column<R>] {
         &self.blocks[row / BLOCK * self.columns..][..self.columns]
@@ -48,7 +51,8 @@ impl<R: Real> LanePredictors<R> {
 }
 
 impl LanePredictors<f32> {
-    /// The scores of a group of rows, with `shift` added.
+    /// Returns the fitted scores, plus `shift`, of the `GROUP` rows from position `number * GROUP`
+    /// on, under each permutation's coefficients.
     #[inline(always)]
     pub fn group<S: Simd>(
         &self,
@@ -69,12 +73,14 @@ impl LanePredictors<f32> {
 }
 
 impl LanePredictors {
-    /// A few rows that show where the scores lie.
+    /// Returns up to `PROBES` evenly spaced rows of `x`, whose scores show the centre and spread of
+    /// all the scores.
     pub fn probes(x: Matrix) -> Self {
         Self::new(x, x.rows / PROBES + 1, 1.0)
     }
 
-    /// The scores of a group of rows. Equal rows get equal bits.
+    /// Returns the fitted scores of the `GROUP` rows from position `number * GROUP` on, under each
+    /// permutation's coefficients. Equal rows get exactly equal scores.
     #[inline(always)]
     pub fn group<S: Simd>(
         &self,

@@ -1,4 +1,4 @@
-//! The guards that let the bounds work on rounded scores.
+//! Tests that the bounds on a permutation's value still hold when its scores are rounded.
 
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 

@@ -1,7 +1,7 @@
-//! One thread's work on permutations of the cases.
+//! One thread's work on permutations of the cases, in batches of sixteen.
 //!
-//! The later stages cost as much for one open lane as for sixteen. So the lanes that the bounds
-//! leave open wait here until they fill a batch.
+//! Cheap bounds decide most permutations. The later stages of the `Judge` cost as much for one
+//! undecided permutation as for sixteen, so the undecided ones wait here until they fill a batch.
 
 use super::judge::Judge;
 use super::scratch::Scratch;
@@ -17,12 +17,12 @@ use crate::resample::scheme::permutations::{Arrangements, Permutations};
 pub struct Backlog<'a, 'b> {
     judge: &'a Judge<'b>,
     scratch: Scratch,
-    /// The latest batch, and the one in which lanes wait.
+    /// The batch that was drawn last, and the batch in which undecided permutations wait.
     batches: [PendingBatch<'a>; 2],
 }
 
-/// A batch of permutations with its coefficients. A lane that has no verdict yet holds the number
-/// of its permutation.
+/// A batch of sixteen permutations with their fitted coefficients. `numbers` has the number of each
+/// permutation that still awaits a verdict, and `None` in the other lanes.
 struct PendingBatch<'a> {
     arrangements: Arrangements<'a>,
     coefficients: Vec<Aligned>,
@@ -49,8 +49,9 @@ impl<'a, 'b> Backlog<'a, 'b> {
         Self { judge, scratch: Scratch::default(), batches: [0, 1].map(open) }
     }
 
-    /// Takes `used` permutations from number `first` on, of which `measured` also get their ESS.
-    /// `report` hears of each once, now or later.
+    /// Draws and judges `used` permutations (at most sixteen) from number `first` on, of which the
+    /// first `measured` also get their ESS. `report` is called once with each one's number and
+    /// verdict: now, or in a later call of `take` or `finish`.
     pub fn take(
         &mut self,
         first: u64,

@@ -1,4 +1,5 @@
-//! Permutations of many cases on fixed scores, drawn only as finely as their verdict needs.
+//! Judges permutations of very many cases on fixed scores. Each is drawn as counts of the classes
+//! in buckets (ranges of scores), which are divided only as finely as its verdict needs.
 
 use fearless_simd::Level;
 
@@ -10,8 +11,8 @@ use crate::resample::scheme::tables::{Draw, Tables};
 use crate::resample::study::{BestRule, Study};
 use crate::search::{Limits, Search, Table};
 
-/// The fewest buckets on which the chance ESS is measured. Cuts between so many come within a few
-/// hundredths of the best rule's ESS.
+/// The fewest buckets on which a permutation's ESS is measured for the mean ESS under chance. Cuts
+/// between so many come within a few hundredths of a point of the best rule's ESS.
 const MEASURED_BUCKETS: usize = 2048;
 
 /// Judges permutations that are drawn as tables of counts, refining each only until its verdict is
@@ -20,7 +21,8 @@ pub struct DrawnTables<'a> {
     search: &'a Search,
     tables: Tables<'a>,
     bar: Bar,
-    /// The bound from above, which is present if buckets can be divided.
+    /// The upper bound on a permutation's value. It is `None` if the draws cannot be divided into
+    /// buckets.
     bound: Option<Bound>,
     limits: Limits,
     level: Level,
@@ -42,7 +44,9 @@ impl<'a> DrawnTables<'a> {
         }
     }
 
-    /// The verdict on one permutation, unless its rough cost would overdraw `allowance`.
+    /// Draws permutation `number` and returns its verdict, with its ESS if `measures` is set. The
+    /// rough cost in nanoseconds is taken from `allowance`, and the result is `None` if that runs
+    /// out.
     pub fn judge(
         &self,
         number: u64,
@@ -97,7 +101,8 @@ impl<'a> DrawnTables<'a> {
         Table::new(self.search, rows)
     }
 
-    /// The whole of a permutation, from the same random numbers whatever its verdict needed.
+    /// Returns the full table of permutation `number`, drawn from the same random numbers that
+    /// `judge` uses, however early that stopped.
     #[cfg(test)]
     pub fn table(&self, number: u64) -> Table {
         let mut draw = self.tables.draw(number);

@@ -17,7 +17,8 @@ use crate::search::{Limits, Row, Table};
 /// Scores permutations of the outcome against scores that were not fitted to it.
 pub struct FixedScores<'a> {
     study: Study<'a>,
-    /// Which case of the permutations each case of the study is, unless the two agree.
+    /// For each of the study's cases, its position among the cases of the permutations. It is
+    /// `None` if the two orders agree.
     order: Option<Vec<u32>>,
     samples: Vec<SampleCases>,
 }
@@ -25,13 +26,14 @@ pub struct FixedScores<'a> {
 /// The cases of one sample, in order of score.
 struct SampleCases {
     number: usize,
-    /// Which cases of the permutations they are, unless they are all of them, in order.
+    /// The positions of this sample's cases among the cases of the permutations. It is `None` if
+    /// they are all of those cases, in the same order.
     cases: Option<Vec<u32>>,
     gates: Vec<Gate>,
     scorer: Scorer,
 }
 
-/// Each case's row, in order of score.
+/// Yields each row once for each of its cases, keeping the order of `rows`.
 fn each_case(rows: &[Row]) -> impl Iterator<Item = &Row> + Clone {
     rows.iter().flat_map(|row| std::iter::repeat_n(row, row.cases as usize))
 }
@@ -72,8 +74,9 @@ impl<'a> FixedScores<'a> {
         }
     }
 
-    /// Rough nanoseconds to fit, to score in lanes and to search exactly, and whether lanes find
-    /// the optimum itself.
+    /// Returns three rough times in nanoseconds for one permutation: to fit it (zero here), to
+    /// score it with the vector kernels, and to search it exactly. The flag says whether the
+    /// kernels find the best rule's value itself, and not just a bound.
     pub fn costs(&self) -> (f64, f64, f64, bool) {
         let search = self.study.search;
         let gates = || self.samples.iter().flat_map(|sample| &sample.gates);
@@ -92,7 +95,8 @@ impl<'a> FixedScores<'a> {
         self.samples[0].scorer.slack(value)
     }
 
-    /// Rough nanoseconds to count into buckets.
+    /// Returns the rough time in nanoseconds to count one permutation's classes into buckets of
+    /// scores.
     pub fn counting_cost(&self) -> f64 {
         self.samples[0].gates.len() as f64
             * (0.02 + 0.012 * self.study.search.classes.min(25) as f64)
@@ -106,7 +110,9 @@ impl<'a> FixedScores<'a> {
         bucket_ends(&self.samples[0].gates, buckets)
     }
 
-    /// Counts the classes of the only sample into the buckets with these ends.
+    /// Counts the classes of sixteen permutations into buckets of scores, and leaves the result in
+    /// `scratch.counts`. `ends` has the position after each bucket's last case. The study must have
+    /// one sample.
     pub fn count(
         &self,
         level: Level,
@@ -119,7 +125,8 @@ impl<'a> FixedScores<'a> {
         scratch.counts.sorted(level, cases, ends);
     }
 
-    /// What is known of each lane's optimum, which its worst sample decides.
+    /// Returns, for each of sixteen permutations, an interval that holds the value of its best
+    /// rule. With several samples, the worst of them sets the upper end.
     pub fn brackets(
         &self,
         level: Level,

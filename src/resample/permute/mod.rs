@@ -32,23 +32,25 @@ use verdict::{Verdict, measured};
 /// case.
 const MAX_CASES: u64 = 100_000_000;
 const SCRATCH_BYTES: u64 = 1 << 30;
-/// The number of the pilot batch, which shows what a test will cost. No test gets as far as this
-/// number.
+/// The number of the pilot batch of permutations, which is drawn only to show what a test will
+/// cost. No test gets as far as this number.
 pub const PILOT: u64 = 1 << 40;
 
-/// A run ends at exceedance number `at`, if that comes among the permutations below `before`.
+/// A rule for stopping a test early. The run ends as soon as `at` permutations have done as well as
+/// the data, provided that the last of them has a number below `before`.
 #[derive(Debug, Clone, Copy)]
 pub struct Stop {
     pub at: u64,
     pub before: u64,
 }
 
-/// The counts from a run of permutations.
+/// The result of a run of permutations: how many were drawn, and how many did as well as the data.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct TestTally {
     pub drawn: u64,
     pub exceedances: u64,
-    /// The ESS of the best rule in those permutations that were measured.
+    /// The ESS of the best rule in each permutation whose number is below
+    /// `PermutationTest::measured`.
     pub ess: Vec<f64>,
 }
 
@@ -58,17 +60,20 @@ enum PermutationSource<'a> {
     Tables(DrawnTables<'a>),
 }
 
-/// A study with its observed optimum, ready to be permuted in the way that costs least.
+/// The permutation test of a study's best rule, ready to draw permutations in the way that costs
+/// least.
 pub struct PermutationTest<'a> {
     source: PermutationSource<'a>,
-    /// Rough nanoseconds on one core for one permutation, and what finding its ESS adds.
+    /// The rough time in nanoseconds on one core for one permutation, and the time that finding its
+    /// ESS adds.
     pub cost: f64,
     pub measuring_cost: f64,
-    /// The number of distinct arrangements, if it fits and they can be made one by one.
+    /// The number of distinct arrangements of the outcomes. It is `None` if that overflows or they
+    /// cannot be enumerated.
     pub arrangements: Option<u64>,
-    /// The permutations below this number give the chance ESS.
+    /// The permutations below this number have their ESS measured, for the mean ESS under chance.
     pub measured: u64,
-    /// The memory that each thread needs.
+    /// The working memory that each thread needs, in bytes.
     bytes: u64,
 }
 
@@ -109,7 +114,8 @@ impl<'a> PermutationTest<'a> {
         })
     }
 
-    /// The test on drawn tables, if a pilot of them costs less than `rival` for each permutation.
+    /// Returns a test that draws permutations as tables of counts. It is `None` if the study rules
+    /// that out, or if a pilot shows that one would cost more than `rival` nanoseconds.
     fn of_tables(
         study: Study<'a>,
         best: &BestRule,
@@ -150,7 +156,8 @@ impl<'a> PermutationTest<'a> {
         }))
     }
 
-    /// Makes the numbers below `arrangements` name each arrangement once.
+    /// Switches from random draws to enumeration, so that the permutation numbers below
+    /// `arrangements` name each arrangement once. It does nothing if `arrangements` is `None`.
     pub fn enumerate(&mut self) {
         if let (PermutationSource::Cases(permutations, _), Some(count)) =
             (&mut self.source, self.arrangements)
@@ -159,7 +166,8 @@ impl<'a> PermutationTest<'a> {
         }
     }
 
-    /// Runs a range of the permutations that starts at a multiple of sixteen.
+    /// Judges the permutations with these `numbers`, or fewer if `stop` ends the run early, and
+    /// returns their tally. The range must start at a multiple of sixteen.
     pub fn run(
         &self,
         numbers: Range<u64>,
@@ -189,8 +197,8 @@ impl<'a> PermutationTest<'a> {
         Ok(tally)
     }
 
-    /// Judges a range of permutations, and returns in order those that exceed or are measured. Each
-    /// thread takes the next batch that is free.
+    /// Judges a range of permutations. Returns, in order, the number and verdict of each that does
+    /// as well as the data or has its ESS measured. Each thread takes the next batch that is free.
     fn round(&self, numbers: Range<u64>, control: &Control) -> Result<Vec<(u64, Verdict)>> {
         let workers =
             (SCRATCH_BYTES / self.bytes.max(1)).max(2).min(rayon::current_num_threads() as u64);

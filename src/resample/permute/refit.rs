@@ -28,7 +28,8 @@ use crate::resample::study::{BestRule, Study, sorted_table};
 use crate::search::table::{NOISE, Total};
 use crate::search::{Limits, Table};
 
-/// The most rows that lanes sort, without weights and with them. Each thread then holds 300 MB.
+/// The most rows that the vector kernels sort, without weights and with them. Each thread then
+/// holds 300 MB.
 const SORTED_IN_LANES: (usize, usize) = (1 << 20, 1 << 19);
 
 /// Scores permutations by fitting the model again to each permuted outcome.
@@ -36,14 +37,16 @@ pub struct RefittedScores<'a> {
     study: Study<'a>,
     model: &'a Model<'a>,
     is_weighted: bool,
-    /// An estimator that is ready for any outcome, where permutations leave the weights alone.
+    /// The estimator, prepared once for the predictors and then used for every permuted outcome. It
+    /// serves only without weights, since permutations would change those.
     fitter: OnceLock<Box<dyn Fitter + 'a>>,
-    /// The columns that the coefficients belong to, for all rows and for a few. Empty for a
-    /// learner that is not linear.
+    /// The columns that the fitted coefficients multiply. `predictors` has them laid out for the
+    /// vector kernels, and `probes` has a few of their rows. All three are empty for a learner that
+    /// is not linear.
     x: Matrix<'a>,
     predictors: LanePredictors,
     probes: LanePredictors,
-    /// The greatest size in each column.
+    /// The largest absolute value in each column of `x`.
     extremes: Vec<f64>,
     values: Values,
     /// The fit in single precision. It is present for least squares, unless the weights lie too far
@@ -53,7 +56,8 @@ pub struct RefittedScores<'a> {
     /// A scorer that allows empty segments, so that it bounds any rule that splits scores which
     /// only seem tied.
     lenient: Scorer,
-    /// The keys to sort by, and how many neighbours always tie because their predictors are equal.
+    /// The layout of the sort keys, and the number of neighbouring pairs of rows that tie in every
+    /// permutation because their predictors are equal.
     sorting: OnceLock<(Keys, u32)>,
 }
 
@@ -91,7 +95,9 @@ impl<'a> RefittedScores<'a> {
         self.x.columns > 0
     }
 
-    /// Rough nanoseconds to count into buckets, and to fit and count in single precision.
+    /// Returns two rough times in nanoseconds for one permutation: to count its fitted scores into
+    /// buckets, and both to fit and to count in single precision. The second is `None` if there is
+    /// no such fit.
     pub fn counting_costs(&self) -> (f64, Option<f64>) {
         let rows = self.x.rows as f64;
         let columns = self.x.columns as f64;
@@ -107,8 +113,9 @@ impl<'a> RefittedScores<'a> {
                 <= if self.is_weighted { SORTED_IN_LANES.1 } else { SORTED_IN_LANES.0 }
     }
 
-    /// Rough nanoseconds to fit, to sort and score in lanes and to search exactly, and whether
-    /// lanes find the optimum itself.
+    /// Returns three rough times in nanoseconds for one permutation: to fit it, to sort and score
+    /// it with the vector kernels, and to search it exactly. The flag says whether the kernels are
+    /// used, and so find the best rule's value.
     pub fn costs(&self) -> (f64, f64, f64, bool) {
         let search = self.study.search;
         let x = self.model.x;
@@ -134,7 +141,8 @@ impl<'a> RefittedScores<'a> {
         (fitting, rows * rows.log2().powi(2) * per_stage + scoring, exact, self.sorts_in_lanes())
     }
 
-    /// Each lane's coefficients. A learner that is not linear waits for `table`.
+    /// Fits the model to each of a batch's sixteen permutations, and returns their coefficients
+    /// column by column. The list is empty for a learner that is not linear, which `table` fits.
     pub fn fit(
         &self,
         level: Level,
@@ -174,7 +182,9 @@ impl<'a> RefittedScores<'a> {
         control.check().map(|()| coefficients)
     }
 
-    /// Counts the classes into buckets of the fitted scores. Rough buckets make a fit of their own.
+    /// Counts the classes of sixteen permutations into buckets of their fitted scores, and leaves
+    /// the result in the scratch's `counts`. If `buckets.is_rough`, it ignores the given
+    /// coefficients and makes its own fit in single precision.
     pub fn count(
         &self,
         level: Level,
@@ -244,8 +254,8 @@ impl<'a> RefittedScores<'a> {
         (Keys::new(payloads, distinct.len()), (rows - distinct.len()) as u32)
     }
 
-    /// The cases in order of score, and how many neighbours in each lane have scores too close to
-    /// tell apart.
+    /// Returns the batch with each permutation's cases in order of the scores in `scratch`, and for
+    /// each permutation the number of neighbouring pairs whose scores are too close to tell apart.
     fn sort<'b>(
         &self,
         level: Level,

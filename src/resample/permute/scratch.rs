@@ -5,10 +5,12 @@ use crate::resample::lanes::order::{Aligned, LaneScores};
 use crate::resample::lanes::{Gate, Lanes};
 use crate::resample::scheme::permutations::Arrangements;
 
-/// A batch with each lane's coefficients, if it has any.
+/// A batch of sixteen permutations with their fitted coefficients, column by column. There are no
+/// coefficients if the scores are fixed or the fit is yet to be made.
 pub type FittedBatch<'a> = (&'a Arrangements<'a>, &'a [Aligned]);
 
-/// One thread's working memory.
+/// One thread's working memory for judging batches of permutations, which is reused from batch to
+/// batch.
 #[derive(Default)]
 pub struct Scratch {
     pub counts: Counts,
@@ -16,7 +18,7 @@ pub struct Scratch {
     pub scores: LaneScores,
 }
 
-/// Room for a batch in order of score.
+/// Buffers that hold a copy of a batch of permutations with its cases in order of score.
 #[derive(Default)]
 pub struct SortedBatch {
     pub labels: Vec<Lanes<u16>>,

@@ -18,43 +18,53 @@ use crate::search::Row;
 
 /// The usual number of clusters in a group.
 pub const GROUP: usize = 4;
-/// A cluster reads this many cases at a time without wrapping round.
+/// The number of consecutive outcomes that a cluster copies from its source at a time. Each
+/// cluster's outcomes are stored with enough repeats that such a copy need not wrap round.
 const STRETCH: usize = 32;
-/// Groups that lose a class in so many draws running keep their observed outcomes.
+/// The most times that a permutation is drawn while it lacks a class. After that, the groups of
+/// clusters that have the class keep their observed outcomes.
 const MOST_DRAWS: usize = 32;
 
-/// The groups of similar clusters within which a scheme's clusters trade outcomes.
+/// The clusters of a sample, in groups of one stratum and similar size. A permutation exchanges
+/// outcomes only between the clusters of a group.
 #[derive(Default)]
 pub struct ClusterGroups {
     groups: Vec<Group>,
-    /// Each class that a permutation could lose, with the groups that have it.
+    /// Each class that a permutation could lose altogether, with the positions in `groups` of the
+    /// groups that have it.
     scarce: Vec<(u16, Vec<usize>)>,
 }
 
 /// Clusters of one stratum and of similar size, which read their outcomes from one another.
 struct Group {
-    /// In rising order of size.
+    /// The group's clusters, in rising order of size.
     clusters: Vec<Cluster>,
-    /// The cases of one cluster after another.
+    /// The positions of the cases of one cluster after another.
     cases: Vec<u32>,
-    /// The outcomes of one cluster after another, each repeated far enough for any stretch.
+    /// The classes of one cluster after another. Each cluster's are repeated far enough that
+    /// `STRETCH` of them can be read from any start.
     labels: Vec<u16>,
-    /// Empty unless weights move.
+    /// The weight that goes with each entry of `labels`. It is empty unless weights move with
+    /// outcomes.
     weights: Vec<f64>,
-    /// Empty unless the group is laid on a ring, as many clusters of one size are.
+    /// Some random orders of the clusters, which give each its place on a ring (the circle of
+    /// shuffled outcomes that the permutations of a batch share). It is empty unless the group has
+    /// many clusters, all of one size.
     places: Vec<u32>,
 }
 
 #[derive(Clone, Copy)]
 struct Cluster {
     size: u32,
-    /// Where its outcomes begin in those of the group.
+    /// The position in `Group::labels` at which this cluster's outcomes begin.
     first: u32,
-    /// The number of cases after which its outcomes repeat. It is 1 if they are all the same.
+    /// The number of cases after which the cluster's outcomes repeat. It is 1 if they are all the
+    /// same.
     period: u32,
 }
 
-/// The cluster that another reads from, and the case at which it starts.
+/// Where a cluster gets its outcomes in one permutation: the position of the source cluster in
+/// their group, and the case of that source at which reading starts.
 #[derive(Clone, Copy, Default)]
 pub struct ClusterSource {
     cluster: u32,
@@ -62,7 +72,8 @@ pub struct ClusterSource {
 }
 
 impl Scheme<'_> {
-    /// The cases of each cluster, group by group. Each row must be one case.
+    /// Divides the clusters of each stratum into groups of similar size. Returns, for each group
+    /// and each of its clusters, the positions of the cluster's rows. Each row must be one case.
     pub(super) fn similar_clusters(&self) -> Vec<Vec<Vec<usize>>> {
         let mut groups = Vec::new();
         for mut clusters in self.clusters_by_stratum() {
@@ -79,8 +90,9 @@ impl Scheme<'_> {
 }
 
 impl ClusterGroups {
-    /// `similar` is from `Scheme::similar_clusters`. `index` orders the cases within a cluster.
-    /// `weights` has one for each case if they move with the outcomes, and is otherwise empty.
+    /// Prepares the groups in `similar`, from `Scheme::similar_clusters`, for permuting.
+    /// `Row::index` orders the cases within a cluster. `weights` has one for each case if they move
+    /// with the outcomes, and is otherwise empty.
     pub fn new(
         similar: Vec<Vec<Vec<usize>>>,
         scheme: Scheme,
@@ -98,7 +110,8 @@ impl ClusterGroups {
         Self { groups, scarce }
     }
 
-    /// Each case, with the most times that one permutation can read its outcome.
+    /// Yields the position of each case, with the most times that one permutation can use its
+    /// outcome. That exceeds 1 where a larger cluster wraps round a smaller one.
     pub fn most_reads(&self) -> impl Iterator<Item = (usize, u32)> {
         self.groups.iter().flat_map(|group| {
             let times = |cluster: &Cluster| {
@@ -108,12 +121,14 @@ impl ClusterGroups {
         })
     }
 
-    /// The fewest clusters on a ring, or 0 if some group is not laid on one.
+    /// Returns the fewest clusters in any group, counting as 0 a group that is not shuffled by way
+    /// of a ring (see `Rings`). It is `None` if there are no groups.
     pub fn shortest_ring(&self) -> Option<usize> {
         self.groups.iter().map(|group| group.clusters.len() * usize::from(group.is_ring())).min()
     }
 
-    /// The number of arrangements, if it fits and all of them have every class.
+    /// Returns the number of arrangements of the clusters' outcomes, or `None` if that overflows or
+    /// some arrangement could lack a class.
     pub fn count(&self) -> Option<u64> {
         let multiply = |count: u64, group: &Group| {
             let mut periods = group.clusters.iter().map(|cluster| u64::from(cluster.period));
@@ -123,7 +138,8 @@ impl ClusterGroups {
         self.scarce.is_empty().then(|| self.groups.iter().try_fold(1, multiply))?
     }
 
-    /// Puts the arrangements that have these ranks on the rings.
+    /// Writes to `rings` the outcomes of sixteen arrangements, each named by its rank among all the
+    /// arrangements. Each rank is divided by the number of arrangements on the way.
     pub fn enumerate(&self, ranks: &mut Lanes<u64>, rings: &mut Rings) {
         let mut order = Vec::new();
         for group in &self.groups {
@@ -142,7 +158,8 @@ impl ClusterGroups {
         }
     }
 
-    /// Puts shuffle `number` on the rings, which must serve for so many `turns`.
+    /// Draws shuffle `number` of the clusters, and writes its outcomes to `rings`. The shuffle must
+    /// serve for `turns` permutations. A permutation that lacks a class is drawn again.
     pub fn shuffle(&self, number: u64, turns: usize, stream: &mut Stream, rings: &mut Rings) {
         let mut sources = std::mem::take(&mut rings.sources);
         let mut order = Vec::new();
@@ -196,8 +213,8 @@ impl ClusterGroups {
     }
 }
 
-/// How many clusters the next group takes from `rest`, which rise in size and are the last of
-/// the `all` in their stratum. Clusters of one size stay together, and too few for a group of
+/// Returns how many clusters the next group takes from `rest`, which rise in size and are the last
+/// of the `all` in their stratum. Clusters of one size stay together, and too few for a group of
 /// their own join the one before.
 fn next_group(rest: &[Vec<usize>], all: usize) -> usize {
     let size = rest.partition_point(|members| members.len() == rest[0].len()).max(GROUP);
@@ -212,7 +229,9 @@ fn next_group(rest: &[Vec<usize>], all: usize) -> usize {
     }
 }
 
-/// A class is safe if a cluster has it that even the smallest of its group reads in full.
+/// Returns each class that a permutation could lose, with the positions of the groups that have it.
+/// A class is safe if it occurs in a cluster whose outcomes even the smallest cluster of that group
+/// reads in full.
 fn scarce_classes(groups: &[Group], classes: usize) -> Vec<(u16, Vec<usize>)> {
     let mut is_safe = vec![false; classes];
     let mut holders = vec![Vec::new(); classes];
@@ -232,7 +251,8 @@ fn scarce_classes(groups: &[Group], classes: usize) -> Vec<(u16, Vec<usize>)> {
     (0..).zip(holders).filter(is_scarce).collect()
 }
 
-/// Those of these `lanes` in which no case has the class.
+/// Returns the bit mask of those permutations among `lanes` in which no case of `outcomes` has
+/// `class`.
 fn lanes_without(class: u16, outcomes: &[Lanes<u16>], mut lanes: Gate) -> Gate {
     for labels in outcomes {
         if lanes == 0 {
@@ -308,7 +328,8 @@ impl Group {
         kinds(self.clusters.len(), outcomes)
     }
 
-    /// Draws each cluster's source anew in these lanes. `order` is working memory.
+    /// Draws anew the cluster and the start from which each cluster reads its outcomes, in the
+    /// permutations whose bit is set in `lanes`. `order` is working memory.
     fn draw(
         &self,
         lanes: Gate,
@@ -327,7 +348,8 @@ impl Group {
         }
     }
 
-    /// Gives each case sixteen places of its own on the rings, and returns the first of them all.
+    /// Extends `rings` by sixteen entries for each case of the group, one for each permutation, and
+    /// returns the position of the first new entry.
     fn make_room(&self, rings: &mut Rings) -> usize {
         let first = rings.labels.len();
         rings.labels.resize(first + LANES * self.cases.len(), 0);
@@ -340,7 +362,8 @@ impl Group {
         first
     }
 
-    /// Fills the room from `first` on with what each cluster reads from its sources.
+    /// Writes the outcomes that each cluster reads from its `sources` into the entries of `rings`
+    /// that `make_room` added, which begin at `first`.
     fn read(&self, sources: &[Lanes<ClusterSource>], mut first: usize, rings: &mut Rings) {
         dispatch!(Level::new(), simd => for (cluster, sources) in self.clusters.iter().zip(sources) {
             for done in (0..cluster.size).step_by(STRETCH) {
@@ -359,8 +382,9 @@ impl Group {
         });
     }
 
-    /// Lays clusters of one size round rings in a random order: one ring for the outcome at which
-    /// each starts, one for the next, and so on.
+    /// Shuffles clusters of one size, and adds their outcomes to `rings` as circular lists with an
+    /// entry for each cluster: one ring for the outcome at which each starts, one for the next, and
+    /// so on. Each ring's start is repeated, so that it serves `turns` permutations.
     fn lay(&self, number: u64, turns: usize, stream: &mut Stream, rings: &mut Rings) {
         let count = self.clusters.len();
         let size = self.largest() as usize;
@@ -389,7 +413,8 @@ impl Group {
     }
 }
 
-/// Fills `dealt` case by case, each lane with the values that follow its beginning.
+/// Fills `dealt`, which has sixteen entries for each case. Lane `k` of successive cases gets the
+/// successive `values` from position `beginnings[k]` on.
 #[inline]
 fn interleave<T: Copy>(values: &[T], beginnings: Lanes<u32>, dealt: &mut [T]) {
     let dealt = dealt.as_chunks_mut::<LANES>().0;

@@ -2,7 +2,8 @@
 
 use crate::random::Stream;
 
-/// Takes `wanted` cases at random out of `pool`, telling `take` how many came from each entry.
+/// Removes `wanted` cases at random from `pool`, which holds a number of cases of each kind. It
+/// calls `take(position, cases)` for each entry that gave some.
 pub fn draw_from(
     pool: &mut [u64],
     mut wanted: u64,
@@ -21,7 +22,8 @@ pub fn draw_from(
     }
 }
 
-/// How many of `marked` cases are among `drawn` cases taken from `total`.
+/// Draws a hypergeometric variate: the number of marked cases among `drawn` cases that are taken
+/// without replacement from `total`, of which `marked` are marked.
 pub fn hypergeometric(total: u64, marked: u64, drawn: u64, stream: &mut Stream) -> u64 {
     if 2 * marked > total {
         return drawn - hypergeometric(total, total - marked, drawn, stream);
@@ -38,7 +40,9 @@ pub fn hypergeometric(total: u64, marked: u64, drawn: u64, stream: &mut Stream) 
     })
 }
 
-/// Stadlober's method (1990): rejection under a table-mountain hat around the mode.
+/// Draws a hypergeometric variate by Stadlober's method (1990): rejection under a table-mountain
+/// hat around the mode. `few` and `many` are the smaller and the larger of the numbers marked and
+/// drawn.
 fn ratio_of_uniforms(total: f64, few: f64, many: f64, stream: &mut Stream) -> u64 {
     const WIDTH_PER_SD: f64 = 1.715_527_769_921_413_5; // 2 sqrt(2 / e)
     const LEAST_WIDTH: f64 = 0.898_916_162_058_898_8; // 3 - 2 sqrt(3 / e)
@@ -63,14 +67,15 @@ fn ratio_of_uniforms(total: f64, few: f64, many: f64, stream: &mut Stream) -> u6
     }
 }
 
-/// `ln((base + shift)! / base!) - shift * ln(base + 1)`, which stays accurate for huge counts.
+/// Returns `ln((base + shift)! / base!) - shift * ln(base + 1)`, in a way that stays accurate for
+/// huge counts.
 #[inline]
 fn factorial_bend(base: f64, shift: f64) -> f64 {
     let (from, to) = (base + 1.0, base + 1.0 + shift);
     (to - 0.5) * (shift / from).ln_1p() - shift + stirling_rest(to) - stirling_rest(from)
 }
 
-/// What Stirling's formula leaves of `ln Γ(z)`, for a whole `z`.
+/// Returns `ln Γ(z)` less Stirling's approximation to it, for a whole number `z`.
 #[inline]
 fn stirling_rest(z: f64) -> f64 {
     if z < 12.0 {

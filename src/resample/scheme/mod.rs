@@ -13,7 +13,8 @@ use foldhash::HashMap;
 
 use crate::search::{Objective, Row};
 
-/// The stratum and the cluster of each row, by its `index`. A cluster lies within one stratum.
+/// The sampling design: the number of each row's stratum and cluster, looked up by `Row::index`.
+/// Either is `None` if the design has none. A cluster lies within one stratum.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Units<'a> {
     pub strata: Option<&'a [u32]>,
@@ -33,7 +34,8 @@ impl Units<'_> {
         self.clusters.map_or(0, |clusters| clusters[row.index as usize] as usize)
     }
 
-    /// Orders sorted rows that differ only in their units, so that row order changes no draw.
+    /// Orders by stratum and cluster those sorted rows that are otherwise equal, so that the order
+    /// of the input changes no random draw.
     pub fn break_ties(&self, rows: &mut [Row]) {
         if !self.is_simple() {
             let same = |a: &Row, b: &Row| *a == Row { index: a.index, ..*b };
@@ -44,7 +46,8 @@ impl Units<'_> {
     }
 }
 
-/// Rows with their sampling design.
+/// Rows with their strata and clusters, from which permutations, folds, bootstrap samples and
+/// subsamples are drawn.
 #[derive(Clone, Copy)]
 pub struct Scheme<'a> {
     pub rows: &'a [Row],
@@ -66,7 +69,7 @@ impl<'a> Scheme<'a> {
         self.rows.iter().map(|row| row.cases).sum()
     }
 
-    /// A row for each case.
+    /// Returns the rows with each one repeated once for each of its cases, as rows of one case.
     pub fn each_case(&self) -> Vec<Row> {
         let copies = |row: &Row| std::iter::repeat_n(Row { cases: 1, ..*row }, row.cases as usize);
         self.rows.iter().flat_map(copies).collect()
@@ -76,13 +79,15 @@ impl<'a> Scheme<'a> {
         self.rows.iter().any(|row| row.weight != 1.0)
     }
 
-    /// Whether single precision holds every weight's share of the total.
+    /// Returns whether every weight is a large enough share of the total to be worked on in single
+    /// precision.
     pub fn suits_single_precision(&self) -> bool {
         let total: f64 = self.rows.iter().map(|row| row.weight * row.cases as f64).sum();
         self.rows.iter().all(|row| row.weight > 1e-15 * total)
     }
 
-    /// The tests whose largest p-value holds, whatever the weights depend on.
+    /// Returns the ways of treating the weights that each need a permutation test. The largest of
+    /// those tests' p-values is valid whether the weights depend on the outcome or the predictors.
     pub fn weight_roles(&self, objective: &Objective) -> &'static [WeightRole] {
         match !self.is_weighted() || objective.weighs_outcomes() || self.class_fixes_weight() {
             true => &[WeightRole::WithOutcomes],
@@ -90,7 +95,8 @@ impl<'a> Scheme<'a> {
         }
     }
 
-    /// Whether a case's class and stratum tell its weight, and not just because they are tiny.
+    /// Returns whether all the cases of one class, sample and stratum have the same weight, and not
+    /// just because those sets have very few cases.
     fn class_fixes_weight(&self) -> bool {
         let mut weights = HashMap::default();
         let is_usual = |row: &Row| {
@@ -101,7 +107,8 @@ impl<'a> Scheme<'a> {
             && (self.units.strata.is_none() || 4 * weights.len() as u64 <= self.cases())
     }
 
-    /// The positions of the rows that share each value of `key`, in the order of those values.
+    /// Returns the positions of the rows that share each value of `key`, in the order of those
+    /// values.
     fn groups(&self, key: impl Fn(&Row) -> usize) -> Vec<Vec<usize>> {
         let mut groups = Vec::<Vec<usize>>::new();
         for (position, row) in self.rows.iter().enumerate() {
@@ -124,14 +131,15 @@ impl<'a> Scheme<'a> {
         self.rows.iter().map(|row| usize::from(row.class) + 1).max().unwrap_or(0)
     }
 
-    /// A number for each set of rows among which outcomes may move: a stratum within a sample.
+    /// Returns a function that gives the number of a row's pool: the rows of one stratum within one
+    /// sample, among which outcomes may move.
     fn pool_of(&self) -> impl Fn(&Row) -> usize + Copy + use<'a> {
         let samples = self.rows.iter().map(|row| usize::from(row.sample) + 1).max().unwrap_or(0);
         let units = self.units;
         move |row| units.stratum(row) * samples + usize::from(row.sample)
     }
 
-    /// The rows of each cluster, stratum by stratum.
+    /// Returns, for each stratum and each of its clusters, the positions of the cluster's rows.
     fn clusters_by_stratum(&self) -> Vec<Vec<Vec<usize>>> {
         let mut clusters = self.groups(|row| self.units.cluster(row));
         let stratum = |members: &Vec<usize>| self.units.stratum(&self.rows[members[0]]);
@@ -146,7 +154,8 @@ impl<'a> Scheme<'a> {
         members.iter().map(|&row| self.rows[row].cases).sum()
     }
 
-    /// Each row's weight over the geometric mean in its class, which a few heavy rows hardly move.
+    /// Returns each row's weight divided by the geometric mean in its class and sample, which a few
+    /// heavy rows hardly move.
     fn relative_weights(&self) -> Vec<f64> {
         let mut relative = vec![1.0; self.rows.len()];
         for members in self.groups(self.cell_of()) {
@@ -159,12 +168,13 @@ impl<'a> Scheme<'a> {
     }
 }
 
-/// A number for each class within each sample.
+/// Returns the number of a row's cell, which is its class within its sample.
 fn cell(row: &Row, classes: usize) -> usize {
     usize::from(row.sample) * classes + usize::from(row.class)
 }
 
-/// The weight of each cell, through the last sample.
+/// Returns the total weight of each class within each sample, at position
+/// `sample * classes + class`.
 fn totals(rows: &[Row], classes: usize) -> Vec<f64> {
     let samples = rows.iter().map(|row| usize::from(row.sample) + 1).max().unwrap_or(0);
     let mut totals = vec![0.0; samples * classes];
@@ -172,7 +182,8 @@ fn totals(rows: &[Row], classes: usize) -> Vec<f64> {
     totals
 }
 
-/// Scales the weights in each cell to its total.
+/// Scales the rows' weights so that each class within each sample has the total in `wanted`, which
+/// is laid out as `totals` returns it.
 fn keep_totals(rows: &mut [Row], wanted: &[f64], classes: usize) {
     let factors: Vec<f64> = wanted.iter().zip(totals(rows, classes)).map(|(a, b)| a / b).collect();
     rows.iter_mut().for_each(|row| row.weight *= factors[cell(row, classes)]);

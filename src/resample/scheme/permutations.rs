@@ -1,10 +1,11 @@
-//! Arrangements of the outcomes over the cases, sixteen at a time.
+//! Draws permutations of the outcomes over the cases, in batches of sixteen: one for each lane of a
+//! SIMD vector.
 //!
-//! The cases of a pool trade outcomes, as the clusters of a group do in `clusters`. A batch of a
-//! large pool costs one shuffle: the shuffled outcomes form a ring, each case reads from a random
-//! place on the ring, and each lane turns the ring one step further. Every lane is then a uniform
-//! permutation, and two lanes are as unlike as two random derangements. Long rings go on turning
-//! for a few more batches.
+//! The cases of a pool (a stratum within a sample) trade outcomes, as the clusters of a group do in
+//! `clusters`. A batch of a large pool costs one shuffle: the shuffled outcomes form a ring, each
+//! case reads from a random place on the ring, and each lane turns the ring one step further. Every
+//! lane is then a uniform permutation, and two lanes are as unlike as two random derangements. Long
+//! rings go on turning for a few more batches.
 
 use fearless_simd::{Level, dispatch};
 
@@ -17,12 +18,15 @@ use crate::resample::lanes::{LANES, Lanes};
 use crate::search::objective::gcd;
 use crate::search::{Objective, Row};
 
-/// A pool of up to so many units is shuffled for each lane, since its ring would be too short.
+/// With no more cases or clusters than this to exchange, each permutation gets a shuffle of its
+/// own, since a shared ring of outcomes would be too short.
 const FEW_UNITS: usize = 32;
-/// A ring serves one batch for every so many of its units, up to `MOST_BATCHES`.
+/// One shuffle serves a batch of sixteen permutations for every so many cases or clusters on its
+/// shortest ring of outcomes, up to `MOST_BATCHES`.
 const UNITS_PER_BATCH: usize = 128;
 const MOST_BATCHES: usize = 4;
-/// Shuffles take turns with as many sets of places on the ring as fit in this many numbers.
+/// The most numbers that are stored for the places from which cases read a ring of shuffled
+/// outcomes. Successive shuffles take turns with as many sets of places as fit, and at least one.
 const PLACES: usize = 8192;
 
 /// A numbered sequence of permutations that respects the sampling design. The seed and the number
@@ -30,10 +34,11 @@ const PLACES: usize = 8192;
 pub struct Permutations {
     /// A row for each case, in the order of the scheme's rows.
     cases: Vec<Row>,
-    /// Without clusters there are only pools, and with them only groups.
+    /// The sets of cases that exchange outcomes. A design without clusters has only `pools`, and
+    /// one with clusters has only `groups`.
     pools: Vec<Pool>,
     groups: ClusterGroups,
-    /// How many batches in a row share one shuffle.
+    /// The number of consecutive batches of sixteen permutations that share one shuffle.
     pub run: usize,
     moves_weights: bool,
     /// The weight of each case, if weights stay with their cases.
@@ -43,44 +48,51 @@ pub struct Permutations {
     totals: Vec<f64>,
     /// The most that a batch's weights add up to in any lane, before they are scaled.
     weight: f64,
-    /// The most cases of each class in any lane. Empty if all lanes have the observed numbers.
+    /// The most cases that each class can have in any permutation. It is empty if every permutation
+    /// has the observed class sizes.
     most_cases: Vec<u64>,
     seed: u64,
-    /// The number of arrangements and a stride through them, if each is to be made once.
+    /// The number of arrangements and a stride through their ranks, if they are enumerated. It is
+    /// `None` if permutations are drawn at random.
     every: Option<(u64, u64)>,
     level: Level,
 }
 
-/// Cases that trade outcomes freely.
+/// The cases of one stratum within one sample, which exchange outcomes freely.
 struct Pool {
     cases: Vec<u32>,
     labels: Vec<u16>,
-    /// Empty unless weights move.
+    /// The weight of each case. It is empty unless weights move with outcomes.
     weights: Vec<f64>,
-    /// Empty for a small pool.
+    /// Some random orders of the cases, which give each its place on the ring of shuffled outcomes.
+    /// It is empty for a pool that is too small for a ring.
     places: Vec<u32>,
 }
 
-/// The outcome of every case in sixteen permutations.
+/// A batch: the class and weight of every case in sixteen permutations. `deal` fills it.
 pub struct Arrangements<'a> {
     of: &'a Permutations,
     pub labels: Vec<Lanes<u16>>,
     rings: Rings,
-    /// The number of the shuffle on the rings, unless lanes have been replaced since.
+    /// The number of the shuffle that `rings` holds. It is `None` before the first one, and after
+    /// `copy_lanes` has overwritten the weights.
     shuffle: Option<u64>,
-    /// How far the rings have turned before the first lane.
+    /// The number of steps that the rings of outcomes have turned for this batch's first
+    /// permutation, which is sixteen for each earlier batch of the same shuffle.
     turns: usize,
 }
 
-/// The outcomes that cases read, from where each one starts. A case in a small pool has sixteen
-/// of its own.
+/// Shuffled outcomes, from which the permutations of a batch are read. In permutation `k` of a
+/// shuffle, a case has the outcome at `starts[case] + k`. The cases of a large pool share one
+/// circular list, its ring, and a case in a small pool has sixteen entries of its own.
 #[derive(Default)]
 pub(super) struct Rings {
     pub labels: Vec<u16>,
-    /// Empty unless weights move.
+    /// The weight that goes with each entry of `labels`. It is empty unless weights move with
+    /// outcomes.
     pub weights: Vec<f64>,
     pub starts: Vec<u32>,
-    /// Working memory.
+    /// Working memory for shuffling the cases of a pool.
     order: Vec<u32>,
     pub sources: Vec<Lanes<ClusterSource>>,
 }
@@ -146,14 +158,16 @@ impl Permutations {
         }
     }
 
-    /// The number of distinct arrangements, if it fits and they can be made one by one.
+    /// Returns the number of distinct arrangements of the outcomes, or `None` if that overflows or
+    /// they cannot be enumerated.
     pub fn count(&self) -> Option<u64> {
         let multiply = |count: u64, pool: &Pool| count.checked_mul(ways(&pool.kinds()?)?);
         self.pools.iter().try_fold(self.groups.count()?, multiply)
     }
 
-    /// Makes the numbers below `count` name each arrangement once. A stride spreads the early
-    /// numbers, which give the chance ESS, over all of them.
+    /// Switches from random draws to enumeration, so that the permutation numbers below `count`
+    /// name each arrangement once. A stride spreads the early numbers, which give the mean ESS
+    /// under chance, over all the arrangements.
     pub fn enumerate(&mut self, count: u64) {
         let stride = ((count as f64 * 0.618) as u64..).find(|&stride| gcd(stride, count) == 1);
         self.every = Some((count, stride.unwrap_or(1)));
@@ -164,14 +178,14 @@ impl Permutations {
         &self.cases
     }
 
-    /// Rough nanoseconds for one permutation.
+    /// Returns the rough time in nanoseconds to draw one permutation of so many cases.
     pub fn cost(scheme: Scheme, cases: f64) -> f64 {
         let per_case =
             if cases > 2e5 { 0.3 } else { 0.07 } + if scheme.is_weighted() { 0.03 } else { 0.0 };
         20.0 + cases * (per_case + if scheme.units.is_simple() { 0.0 } else { 0.5 })
     }
 
-    /// An empty batch, which `deal` fills.
+    /// Returns an empty batch of these permutations, which `Arrangements::deal` fills.
     pub fn arrangements(&self) -> Arrangements<'_> {
         Arrangements {
             of: self,
@@ -198,7 +212,9 @@ impl Pool {
     }
 }
 
-/// Some sets of places on a ring of so many cases or clusters. Empty if they are too few for one.
+/// Returns some random orders of `0..units`, one after another. Each gives every case or cluster
+/// the place from which it reads a ring of shuffled outcomes. The list is empty if the units are
+/// too few for a ring.
 pub(super) fn places(units: usize, stream: &mut Stream) -> Vec<u32> {
     let sets = if units > FEW_UNITS { (PLACES / units).clamp(1, 32) } else { 0 };
     let mut places: Vec<u32> = (0..sets).flat_map(|_| 0..units as u32).collect();
@@ -206,7 +222,9 @@ pub(super) fn places(units: usize, stream: &mut Stream) -> Vec<u32> {
     places
 }
 
-/// One unit of each distinct outcome, and how many have it. `None` if there are too many.
+/// Groups cases or clusters, numbered below `units`, by their outcome. Returns, for each distinct
+/// outcome, the first unit that has it and how many do. It is `None` once the arrangements are seen
+/// to be too many to count in 64 bits.
 pub(super) fn kinds<T: PartialEq>(
     units: usize,
     outcome: impl Fn(usize) -> T,
@@ -225,7 +243,9 @@ pub(super) fn kinds<T: PartialEq>(
     Some(kinds)
 }
 
-/// The arrangement whose lexicographic rank is the lowest digit of `rank`, which it removes.
+/// Writes to `order` one arrangement of the outcomes that the function `kinds` lists, as a unit
+/// that has the outcome for each position. Its lexicographic rank is `rank` modulo the number of
+/// arrangements, and `rank` is then divided by that number.
 pub(super) fn ranked(kinds: &[(u32, u64)], rank: &mut u64, order: &mut Vec<u32>) {
     let mut ways = ways(kinds).expect("they are few");
     let mut kinds = kinds.to_vec();
@@ -244,7 +264,8 @@ pub(super) fn ranked(kinds: &[(u32, u64)], rank: &mut u64, order: &mut Vec<u32>)
     }
 }
 
-/// The multinomial coefficient, if it fits.
+/// Returns the number of distinct orders of outcomes that occur as often as `kinds` says, which is
+/// a multinomial coefficient. It is `None` if the arithmetic overflows or there are no outcomes.
 pub(super) fn ways(kinds: &[(u32, u64)]) -> Option<u64> {
     let mut counts: Vec<u64> = kinds.iter().map(|kind| kind.1).collect();
     counts.sort_unstable();
@@ -297,7 +318,7 @@ impl Rings {
         }
     }
 
-    /// Adds the outcomes of these cases of a pool.
+    /// Appends the classes, and any weights, of the cases at these positions in a pool.
     fn gather(&mut self, pool: &Pool, cases: &[u32]) {
         self.labels.extend(cases.iter().map(|&case| pool.labels[case as usize]));
         if !pool.weights.is_empty() {
@@ -305,8 +326,9 @@ impl Rings {
         }
     }
 
-    /// Lays a large pool's outcomes round a ring in a random order. The ring's start is repeated
-    /// for so many `turns`.
+    /// Appends a large pool's outcomes in a random order, as a ring, and gives each case its start
+    /// on that ring. The ring's first entries are repeated at its end, so that it serves `turns`
+    /// permutations.
     fn lay(&mut self, pool: &Pool, (number, turns): (u64, usize), stream: &mut Stream) {
         let count = pool.cases.len();
         let places = &pool.places[number as usize % (pool.places.len() / count) * count..][..count];
@@ -333,7 +355,7 @@ impl Rings {
 }
 
 impl Arrangements<'_> {
-    /// Makes permutations `16 * batch` and the fifteen after it.
+    /// Fills this batch with permutation number `16 * batch` and the fifteen after it.
     pub fn deal(&mut self, batch: u64) {
         let of = self.of;
         let number = batch / self.of.run as u64;
@@ -350,7 +372,8 @@ impl Arrangements<'_> {
         });
     }
 
-    /// For each pair, makes the second lane here what the first one is in `other`.
+    /// Copies permutations from another batch. For each pair `(from, to)` in `moves`, lane `to` of
+    /// this batch becomes what lane `from` is in `other`.
     pub fn copy_lanes(&mut self, other: &Self, moves: &[(usize, usize)]) {
         for (lanes, labels) in self.labels.iter_mut().zip(&other.labels) {
             moves.iter().for_each(|&(from, to)| lanes[to % LANES] = labels[from % LANES]);
@@ -376,7 +399,8 @@ impl Arrangements<'_> {
         }
     }
 
-    /// All the cases, with the totals that the classes of one sample keep.
+    /// Returns the classes and weights of all the cases as the vector kernels read them, with the
+    /// class totals of one `sample` where weights have to be scaled.
     pub fn batch(&self, sample: usize) -> Batch<'_> {
         let weights = match &self.of.staying {
             Some(weights) => Weights::Shared(weights),
@@ -390,17 +414,20 @@ impl Arrangements<'_> {
         Batch { labels: &self.labels, weights, totals, gates: &[] }
     }
 
-    /// A batch of all these cases, in any order, ready to be counted.
+    /// Pairs `batch` with the limits on total weight and class sizes that `Counts` needs. The batch
+    /// must hold all the cases of these permutations, in any order.
     pub fn to_count<'a>(&'a self, batch: Batch<'a>, classes: usize) -> CasesToCount<'a> {
         CasesToCount { batch, weight: self.of.weight, most_cases: &self.of.most_cases, classes }
     }
 
-    /// Whether the number of cases in a class differs from lane to lane.
+    /// Returns whether the number of cases in a class can differ between permutations, as it does
+    /// when clusters of unequal size exchange outcomes.
     pub fn totals_vary(&self) -> bool {
         !self.of.most_cases.is_empty()
     }
 
-    /// The cases with the outcomes that they have in one lane. Each class has its observed weight.
+    /// Returns a row for each case, with the class and weight that it has in the permutation in
+    /// `lane`. Each class has its observed total weight.
     pub fn rows(&self, lane: usize) -> Vec<Row> {
         let weights = self.batch(0).weights;
         let dealt = |(case, row): (usize, &Row)| Row {
@@ -415,9 +442,9 @@ impl Arrangements<'_> {
         rows
     }
 
-    /// The cases of one lane, as `rows` gives them, for the exact search. An objective that divides
-    /// a class's weight by its number of cases needs the class to keep that mean, and not its
-    /// total.
+    /// Returns the cases of the permutation in `lane`, as `rows` does, weighted for the exact
+    /// search under `objective`. An objective that divides a class's weight by its number of cases
+    /// needs the class to keep that mean, and not its total.
     pub fn rows_for(&self, objective: &Objective, lane: usize) -> Vec<Row> {
         let mut rows = self.rows(lane);
         if self.totals_vary() && objective.weighs_outcomes() {

@@ -12,21 +12,24 @@ pub type Fold = Vec<(usize, u64)>;
 pub struct Folding {
     pub folds: usize,
     pub repeats: usize,
-    /// How many folds of each repeat are held out in turn.
+    /// How many folds of each repeat are held out in turn: all of them for cross-validation, or 1
+    /// for a single split.
     pub used: usize,
     pub seed: u64,
 }
 
 /// A bootstrap sample.
 pub struct Resample {
-    /// How many cases it takes of each row.
+    /// The number of cases that the sample takes of each row, counting repeats.
     pub cases: Vec<u64>,
-    /// The cases that it leaves out.
+    /// The cases that the sample leaves out, as the position of each row with its number of such
+    /// cases.
     pub out_of_bag: Fold,
 }
 
 impl Scheme<'_> {
-    /// Folds that keep each cluster whole, and share out each class as evenly as that allows.
+    /// Returns the held-out cases of each fold, repeat after repeat, without any empty folds. The
+    /// folds keep each cluster whole, and share out each class as evenly as that allows.
     pub fn folds(&self, Folding { folds, repeats, used, seed }: Folding) -> Vec<Fold> {
         let is_clustered = self.units.clusters.is_some();
         let groups = match is_clustered {
@@ -47,7 +50,8 @@ impl Scheme<'_> {
             .collect()
     }
 
-    /// A fold for each cluster, or without clusters for one case of each row.
+    /// Returns the folds of leave-one-out validation: one for each cluster, or without clusters one
+    /// for a single case of each row.
     pub fn single_units(&self) -> Vec<Fold> {
         if self.units.clusters.is_none() {
             return (0..self.rows.len()).map(|row| vec![(row, 1)]).collect();
@@ -60,8 +64,9 @@ impl Scheme<'_> {
         members.iter().map(|&row| (row, self.rows[row].cases))
     }
 
-    /// Deals each class round the folds, carrying on where the last class stopped. Only the first
-    /// `used` folds are filled.
+    /// Divides the cases at random among `count` folds, and returns the first `used` of them.
+    /// `classes` has the positions of each class's rows. Each class is dealt round the folds,
+    /// carrying on where the last class stopped.
     fn split_cases(
         &self,
         classes: &[Vec<usize>],
@@ -97,7 +102,8 @@ impl Scheme<'_> {
         folds
     }
 
-    /// Each cluster joins the fold that has least of its classes so far. Large clusters tend to go
+    /// Divides whole clusters, given as the positions of their rows, among `count` folds. Each
+    /// cluster joins the fold that has least of its classes so far. Large clusters tend to go
     /// first, so that small ones can even things out.
     fn split_clusters(
         &self,
@@ -138,8 +144,9 @@ impl Scheme<'_> {
         folds
     }
 
-    /// Bootstrap samples by number. They draw clusters within strata, or else cases within each
-    /// stratum, and there within each class where there are no strata.
+    /// Returns a function that draws the bootstrap sample with a given number. A design with
+    /// clusters draws whole clusters within strata. Otherwise cases are drawn within each stratum
+    /// of each sample, or within each class of each sample if there are no strata.
     pub fn resamples(&self, seed: u64) -> impl Fn(u64) -> Resample + Sync {
         let clusters = self.units.clusters.map(|_| self.clusters_by_stratum());
         let pools = match self.units.strata {
@@ -177,8 +184,9 @@ impl Scheme<'_> {
     }
 }
 
-/// How often each of `units` units is drawn. As many free draws would give too little variance,
-/// by half with two units. So, after Rao and Wu, there is one fewer, and the last counts twice.
+/// Draws a bootstrap sample of so many cases or clusters, and returns how often each is taken. As
+/// many free draws as there are `units` would give too little variance, by half with two units. So,
+/// after Rao and Wu, there is one draw fewer, and the last counts twice.
 fn times_drawn(units: usize, stream: &mut Stream) -> Vec<u32> {
     let mut times = vec![0; units];
     let mut last = 0;

@@ -1,19 +1,22 @@
-//! The cases that a test or a default run works on, where that is not all of them.
+//! Chooses the cases that a permutation test or a default run works on, when there are too many to
+//! use them all.
 
 use super::Scheme;
 use super::clusters::GROUP;
 use super::hypergeometric::draw_from;
 use crate::random::{Stream, derive};
 
-/// A subsample keeps so many cases of each class, if there is room.
+/// The fewest cases of each class that a subsample keeps, if the class has so many and the
+/// subsample has room.
 const FEWEST_OF_A_CLASS: u64 = 30;
-/// A subsample keeps so many clusters, and cuts them shorter if it has to.
+/// The fewest clusters that a subsample aims to keep. It takes only part of each cluster if they
+/// would otherwise have too many cases.
 const FEWEST_CLUSTERS: f64 = 500.0;
 
 impl Scheme<'_> {
-    /// The position of the row of each case that a test of about `most` cases or fewer permutes.
-    /// A cluster's cases come in the order in which it is read. `None` if the rows will do as
-    /// they are.
+    /// Chooses the cases that a test permutes, subsampling to about `most` if there are more.
+    /// Returns the position of each chosen case's row, or `None` if the rows can be permuted as
+    /// they are. A cluster's cases come in the order in which a permutation reads their outcomes.
     pub fn exchangeable(&self, most: u64, seed: u64) -> Option<Vec<usize>> {
         let stream = &mut Stream::new(derive(seed, "subsample"), 0);
         match self.units.clusters {
@@ -54,8 +57,9 @@ impl Scheme<'_> {
         runs > classes && self.rows.iter().all(|row| row.cases == 1)
     }
 
-    /// Every case, if there are no more than `most`. Otherwise whole clusters are drawn, and where
-    /// that would leave too few clusters, each keeps the same share of its cases.
+    /// Returns the position of the row of each chosen case, cluster by cluster. Every case is
+    /// chosen if there are no more than `most`. Otherwise whole clusters are drawn, and where that
+    /// would leave too few clusters, each keeps the same share of its cases.
     fn draw_clusters(&self, most: u64, stream: &mut Stream) -> Vec<usize> {
         let strata = self.clusters_by_stratum();
         let count = strata.iter().map(Vec::len).sum::<usize>() as f64;

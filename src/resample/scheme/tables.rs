@@ -1,7 +1,8 @@
 //! Permutations drawn as tables of counts, at a cost that does not grow with the cases.
 //!
-//! A draw starts with one bucket that holds every outcome. Each division shares a bucket's outcomes
-//! out among four narrower ones, and a draw can be finished from any depth.
+//! A draw starts with one bucket (a range of scores) that holds every outcome. The first division
+//! shares its outcomes out among eight narrower buckets, and each later one divides every bucket
+//! into four. A draw can be finished from any depth.
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -18,14 +19,17 @@ pub const MOST_KINDS: usize = 4096;
 /// Draws permutations as counts of each outcome at each score, without visiting single cases.
 pub struct Tables<'a> {
     scheme: Scheme<'a>,
-    /// Each distinct outcome with its cases, pool by pool, and where each pool starts.
+    /// A row for each distinct outcome (class and weight), with its number of cases. They are
+    /// listed pool by pool, where a pool is a stratum within a sample, and `pools` has the position
+    /// at which each pool starts and then the length of the list.
     kinds: Vec<Row>,
     pools: Vec<usize>,
     /// Sets of cases that differ in nothing but their outcomes, in order of score.
     places: Vec<TiedCases>,
     /// Each row's weight relative to its class, if weights stay with their predictors.
     relative: Option<Vec<f64>>,
-    /// For each depth after the first, the place at which each bucket ends.
+    /// For each depth of division from 1 on, the position in `places` at which each bucket of
+    /// scores ends. Each list is made when it is first needed.
     ends: Vec<OnceLock<Vec<usize>>>,
     seed: u64,
 }
@@ -33,14 +37,15 @@ pub struct Tables<'a> {
 struct TiedCases {
     row: u32,
     pool: u32,
-    /// The cases in this place and in those before it.
+    /// The number of cases in this set and in all the sets before it.
     through: u64,
 }
 
-/// One permutation, as far as it has been drawn.
+/// One permutation, drawn so far only as counts of each outcome in buckets of scores. `depth` is
+/// the number of times that the buckets have been divided.
 pub struct Draw {
     depth: usize,
-    /// The cases of each kind in each bucket.
+    /// For each bucket, the number of cases of each distinct outcome in `Tables::kinds`.
     counts: Vec<u64>,
     stream: Stream,
 }
@@ -127,12 +132,14 @@ impl<'a> Tables<'a> {
         DRAW_COST * parts as f64 * (self.kinds.len() as f64 / (self.pools.len() - 1) as f64 - 0.75)
     }
 
-    /// The cost of the next division, unless the buckets are as narrow as is worth while.
+    /// Returns the rough time in nanoseconds for the next `divide` of a draw, or `None` if its
+    /// buckets are as narrow as is worth while.
     pub fn division_cost(&self, draw: &Draw) -> Option<f64> {
         (draw.depth < self.ends.len()).then(|| self.cost(buckets(draw.depth + 1)))
     }
 
-    /// The cost of `finish`, and how many distinct scores it gives at most.
+    /// Returns the rough time in nanoseconds for `finish`, and the most distinct scores that its
+    /// rows can have.
     pub fn finishing_cost(&self) -> (f64, usize) {
         (self.cost(self.places.len()), self.places.len())
     }
@@ -177,14 +184,16 @@ impl<'a> Tables<'a> {
         draw.counts.len() / self.kinds.len()
     }
 
-    /// The outcomes in one bucket of a divided draw, with the bucket's number as their score.
+    /// Yields a row for each distinct outcome, with its number of cases (perhaps 0) in one bucket
+    /// of a divided draw, and with the bucket's number as its score.
     #[inline(always)]
     pub fn bucket(&self, draw: &Draw, bucket: usize) -> impl Iterator<Item = Row> + Clone {
         let counts = self.kinds.iter().zip(&draw.counts[bucket * self.kinds.len()..]);
         counts.map(move |(&kind, &cases)| Row { score: bucket as f64, cases, ..kind })
     }
 
-    /// The whole permutation, in order of score.
+    /// Completes a draw by sharing each bucket's outcomes out among its scores, and returns the
+    /// rows of the whole permutation in order of score.
     pub fn finish(&self, mut draw: Draw) -> Vec<Row> {
         let whole = [self.places.len()];
         let ends = if draw.depth == 0 { &whole } else { self.ends(draw.depth) };

@@ -1,4 +1,5 @@
-//! What every draw must keep whole, and that it is uniform.
+//! Tests that permutations, folds and bootstrap samples respect strata and clusters, and that
+//! permutations are uniform.
 
 use std::collections::HashMap;
 
@@ -25,7 +26,7 @@ fn simple(rows: &[Row]) -> Scheme<'_> {
     Scheme { rows, units: Units::default() }
 }
 
-/// The classes in each of the first permutations.
+/// Returns the class of every case in each of the first `count` permutations.
 fn dealt(permutations: &Permutations, count: usize) -> Vec<Vec<u16>> {
     let mut arrangements = permutations.arrangements();
     let batch = |batch: u64| {
@@ -117,7 +118,7 @@ fn whole_clusters_move_with_their_weights_and_stay_in_their_strata() {
     }
 }
 
-/// The cluster of each case, for clusters of these sizes.
+/// Returns the cluster number of each case, for consecutive clusters of these sizes.
 fn clusters_of(sizes: &[usize]) -> Vec<u32> {
     (0..).zip(sizes).flat_map(|(cluster, &size)| vec![cluster; size]).collect()
 }
