@@ -1,4 +1,4 @@
-//! A handle on any estimator, which Python passes on to resampling.
+//! Python's handle on any estimator of regression coefficients, which it passes on to resampling.
 
 use std::sync::Arc;
 
@@ -17,14 +17,16 @@ impl PyEstimator {
         self.0.cost(rows, columns)
     }
 
-    /// This estimator on the columns that `selection` keeps.
+    /// Returns an estimator that first runs `selection`, and then fits this estimator to the
+    /// columns that it keeps.
     fn after(&self, selection: &Self, intercept: bool) -> Self {
         let selection = Arc::clone(&selection.0);
         let estimator = Arc::clone(&self.0);
         Self(Arc::new(AfterSelection { selection, estimator, intercept }))
     }
 
-    /// The coefficients that a permutation or a fold would get from these rows.
+    /// Fits the estimator to these rows as a permutation or a fold would, and returns a coefficient
+    /// for each column of `x`.
     fn coefficients<'py>(
         &self,
         py: Python<'py>,

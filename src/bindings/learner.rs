@@ -1,4 +1,4 @@
-//! A handle on any learner, which Python passes on to resampling.
+//! Python's handle on any learner that fits scores to an outcome, which it passes on to resampling.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! The passes of least squares, and the tail areas that its tests need.
+//! Python bindings for the passes that least squares makes over the rows, and for the F and t
+//! distributions that its tests need.
 
 use numpy::ndarray::{Array2, ShapeBuilder};
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
@@ -37,7 +38,8 @@ fn square(py: Python<'_>, values: Vec<f64>, column_major: bool) -> Square<'_> {
     array.expect("the matrix is square").into_pyarray(py)
 }
 
-/// The triangle of `[x y]`, after taking `shift` from each of those columns.
+/// Returns the upper triangle R of the QR factorisation of `[x y]` under any `weights`, after
+/// subtracting from each of those columns its entry in `shift`.
 #[pyfunction]
 fn qr_triangle<'py>(
     py: Python<'py>,
@@ -57,7 +59,9 @@ fn qr_triangle<'py>(
     Ok(square(py, upper, false))
 }
 
-/// The kept columns, their triangle, the effects, the RSS and every column's coefficient.
+/// The result of `qr_solve`: the positions of the columns that are not collinear, their triangle R,
+/// the effects (the outcome's coefficients on the orthonormal columns), the residual sum of
+/// squares, and a coefficient for every column.
 type SolvedTriangle<'py> = (Vec<usize>, Square<'py>, Array<'py, f64>, f64, Array<'py, f64>);
 
 /// Solves the least-squares problem that `qr_triangle` reduced, leaving out collinear columns.
@@ -75,7 +79,9 @@ fn qr_solve<'py>(
     Ok((solved.kept(), square(py, solved.upper(), true), effects, solved.rss, coefficients))
 }
 
-/// Python's `Geometry`.
+/// The fields of Python's `Geometry`, which describe a solved least-squares fit: the positions of
+/// the kept columns, what was subtracted from each, their triangle R, and the outcome's
+/// coefficients on the orthonormal columns.
 #[derive(FromPyObject)]
 struct Geometry<'py> {
     kept: Vec<usize>,
@@ -149,8 +155,9 @@ impl RegressionChunk<'_> {
     }
 }
 
-/// PRESS, the number of cases with leverage 1, the lower triangle of the HC3 sum, and for each
-/// hypothesis the sum of the cases' shares and of their squares.
+/// Returns the leave-one-out sums over a chunk of a solved regression. They are PRESS, the number
+/// of cases with leverage 1, the lower triangle of the HC3 sum, and for each hypothesis the sum of
+/// the cases' shares in the variance of its tested effects and the sum of their squares.
 #[pyfunction]
 fn qr_deleted<'py>(
     py: Python<'py>,

@@ -1,4 +1,5 @@
-//! Turns a column of whole numbers into level codes, without sorting or wide temporaries.
+//! Replaces each value in a column of whole numbers by its position among the sorted distinct
+//! values, without sorting the column or making wide temporary arrays.
 
 use numpy::{Element, PyArray1, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
@@ -11,7 +12,7 @@ const CHUNK: usize = 1 << 16;
 const HALF_RANGE: i64 = 1 << 15;
 
 trait Whole: Element + Copy + Sync {
-    /// The value as an integer, and whether that is exact.
+    /// Returns the value as an integer, and whether that conversion is exact.
     fn whole(self) -> (i64, bool);
 }
 
@@ -35,14 +36,17 @@ macro_rules! whole {
 }
 whole!(i8, i16, i32, i64, u8, u16, u32, u64; f32, f64);
 
-/// Which 16-bit offsets occur. Bytes, since setting one does not wait on the last.
+/// A flag for each 16-bit offset that says whether it occurs. The flags are bytes and not bits,
+/// since setting one then does not wait on the last.
 type Seen = Box<[bool; 1 << 16]>;
 
 fn nothing_seen() -> Seen {
     Box::new([false; 1 << 16])
 }
 
-/// Fills `codes` and returns the distinct values, unless one is fractional or out of reach.
+/// Returns the sorted distinct values, and writes to `codes` each value's position among them. It
+/// returns `None` if there are no values, or if one is not a whole number within `HALF_RANGE` of
+/// the first.
 fn code<T: Whole>(values: &[T], codes: &mut [u16]) -> Option<Vec<i64>> {
     let base = values.first()?.whole().0.checked_sub(HALF_RANGE)?;
     base.checked_add(2 * HALF_RANGE)?;
@@ -92,7 +96,9 @@ fn coded<'py, T: Whole>(runner: &Runner, array: &PyReadonlyArray1<'py, T>) -> Py
     Ok(distinct.map(|distinct| (distinct, result)))
 }
 
-/// The distinct values in order and each row's place among them, or `None` if there is no short way.
+/// Returns the sorted distinct values of a NumPy array, and each row's position among them. It
+/// returns `None` unless the array holds whole numbers within about 32,768 of the first, and the
+/// caller must then code it another way.
 #[pyfunction]
 pub fn code_whole_numbers<'py>(
     runner: &Runner,

@@ -1,4 +1,5 @@
-//! The private extension module `unioda._core`: borrow arrays, release the GIL, call, convert errors.
+//! The private extension module `unioda._core`. Its functions borrow NumPy arrays, release the GIL,
+//! call the Rust core, and turn its errors into Python exceptions.
 
 mod estimator;
 mod learner;
@@ -34,7 +35,7 @@ impl From<Error> for PyErr {
     }
 }
 
-/// A message in which each option between backticks is spelled as the user would type it: as a
+/// Returns the message with each option between backticks spelled as the user would type it: as a
 /// keyword in Python, and as a flag on the command line.
 fn spell_options(py: Python, message: &str) -> PyResult<String> {
     let errors = py.import("unioda.errors")?;
@@ -52,7 +53,7 @@ fn spell_options(py: Python, message: &str) -> PyResult<String> {
 
 type Array<'py, T> = Bound<'py, numpy::PyArray1<T>>;
 
-/// Borrows a Fortran-ordered array.
+/// Borrows a NumPy array as a `Matrix`. It raises `TypeError` unless the array is in Fortran order.
 fn matrix<'a>(array: &'a PyReadonlyArray2<f64>) -> PyResult<Matrix<'a>> {
     if !array.is_fortran_contiguous() {
         return Err(PyTypeError::new_err("the matrix must be in Fortran order"));

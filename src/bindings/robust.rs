@@ -1,4 +1,4 @@
-//! Robust regression.
+//! Python bindings for the robust regression estimators.
 
 use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
@@ -11,7 +11,7 @@ use crate::learn::robust::{self, KeptShare, RobustMethod, Slopes, TrimmedLoss, s
 use crate::resample::scheme::Scheme;
 use crate::search::Row;
 
-/// The attributes of the Python class `RobustSpec`.
+/// The name and settings of a robust estimator, read from the attributes of Python's `RobustSpec`.
 #[derive(FromPyObject)]
 struct RobustSettings {
     name: String,
@@ -54,7 +54,8 @@ fn same_rows(x: Matrix, y: &[f64], weights: Option<&[f64]>) -> PyResult<()> {
 
 #[pymethods]
 impl PyRobust {
-    /// The constants of Huber's, the bisquare, the MM- and the S-estimator.
+    /// The tuning constants of Huber's estimator, the bisquare, the MM-estimator and the
+    /// S-estimator, in that order.
     #[classattr]
     const TUNING: (f64, f64, f64, f64) = (robust::HUBER, robust::BISQUARE, robust::MM, robust::S);
 
@@ -134,7 +135,9 @@ impl PyRobust {
         })
     }
 
-    /// `cases` is Python's `Cases`, whose strata and clusters the samples follow.
+    /// Refits the estimator to bootstrap samples, and returns the coefficients of one resample
+    /// after another, with NaN for a column that a resample could not estimate. `cases` is Python's
+    /// `Cases`, whose strata and clusters the samples follow.
     fn bootstrap<'py>(
         &self,
         runner: &Runner,
@@ -150,7 +153,8 @@ impl PyRobust {
         same_rows(x, y, weights)?;
         agree([units.strata, units.clusters].iter().flatten().all(|of| of.len() == x.rows))?;
         let draws = runner.run(cases.py(), |control| {
-            // An order that follows from what the rows hold keeps the user's order from telling.
+            // The rows are put in an order that depends only on their values, so that the order of
+            // the user's data does not change the samples.
             let strata: Option<Vec<f64>> =
                 units.strata.map(|strata| strata.iter().map(|&number| number.into()).collect());
             let columns = (0..x.columns).map(|column| x.column(column));
@@ -176,7 +180,9 @@ impl PyRobust {
         Ok(draws.into_pyarray(cases.py()))
     }
 
-    /// The robust distances, their cutoff, the columns they use and the rows they rest on.
+    /// Returns each row's robust distance from the centre of the predictors, the cutoff for an
+    /// outlying row, the positions of the columns used, and the number of rows that the estimate
+    /// rests on.
     fn distances<'py>(
         &self,
         py: Python<'py>,
@@ -188,7 +194,8 @@ impl PyRobust {
         Ok((distances.values.into_pyarray(py), distances.cutoff, distances.columns, distances.kept))
     }
 
-    /// The slopes between pairs of points at two ascending ranks, counted from 0.
+    /// Returns two order statistics of the slopes between all pairs of points. `ranks` count from 0
+    /// at the lowest slope, and the result is `None` if they descend or pass the number of slopes.
     #[staticmethod]
     fn ranked_slopes(
         py: Python,

@@ -14,20 +14,22 @@ use crate::error::Result;
 const POLL: Duration = Duration::from_millis(100);
 
 thread_local! {
-    /// Each Python thread keeps its own pools, so that no job waits behind another caller's.
-    /// A pool leaves this list while it works, since a signal handler may start a second job.
+    /// This Python thread's idle thread pools. Each Python thread keeps its own, so that no job
+    /// waits behind another caller's. A pool leaves this list while it works, since a signal
+    /// handler may start a second job.
     static IDLE: RefCell<Vec<WorkerPool>> = const { RefCell::new(Vec::new()) };
 }
 
 struct WorkerPool {
     process: u32,
     threads: usize,
-    /// Present until the pool is dropped.
+    /// The rayon pool, which is present until this value is dropped.
     workers: Option<ThreadPool>,
 }
 
 impl WorkerPool {
-    /// An idle pool of this size, or a new one.
+    /// Takes an idle pool with this number of threads out of `IDLE`, or builds one if there is
+    /// none.
     fn take(threads: usize) -> PyResult<Self> {
         let process = std::process::id();
         let fits = |pool: &Self| (pool.process, pool.threads) == (process, threads);
@@ -52,12 +54,14 @@ impl Drop for WorkerPool {
     }
 }
 
-/// The number of threads for a job, and where to report its progress.
+/// Runs long jobs for Python without the GIL. It holds the number of threads to use, and the
+/// function to which progress is reported.
 #[pyclass(frozen, get_all, module = "unioda._core")]
 pub struct Runner {
     /// The number of threads, where zero means one for every core.
     threads: usize,
-    /// Called with the steps done and planned.
+    /// A Python function that is called, while a job runs, with the numbers of steps done and
+    /// planned. `None` reports nothing.
     report: Option<Py<PyAny>>,
 }
 

@@ -1,4 +1,5 @@
-//! Sorted rows with their sampling design, from which Python's own loops draw as the core does.
+//! Python bindings for `Scheme`, so that resampling loops written in Python draw the same
+//! permutations, folds and bootstrap samples as the core does.
 
 use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
@@ -14,7 +15,8 @@ use crate::resample::scheme::{self, Units, WeightRole};
 use crate::search::rows::sort;
 use crate::search::{Row, Search};
 
-/// The strata and clusters of Python's `Rows`.
+/// The stratum number and cluster number of each row, borrowed from Python's `Rows` or any object
+/// with those attributes. Either is `None` if the design has none.
 #[derive(FromPyObject)]
 pub struct UnitArrays<'py> {
     strata: Option<PyReadonlyArray1<'py, u32>>,
@@ -27,7 +29,7 @@ impl UnitArrays<'_> {
     }
 }
 
-/// Python's `Splitting`.
+/// The fields of Python's `Splitting`, which say how a validation holds out rows.
 #[derive(FromPyObject)]
 pub struct Splitting<'py> {
     method: String,
@@ -53,10 +55,12 @@ impl Splitting<'_> {
     }
 }
 
-/// Python numbers the weight roles of a test from 0.
+/// The ways in which a permutation can treat weights, in the order in which Python numbers them
+/// from 0.
 pub const WEIGHT_ROLES: [WeightRole; 2] = [WeightRole::WithOutcomes, WeightRole::WithPredictors];
 
-/// Rows in order of score, with their strata and clusters.
+/// Python's handle on rows in order of score, with their strata and clusters. It draws their
+/// permutations, folds and bootstrap samples.
 #[pyclass(name = "Scheme", frozen, module = "unioda._core")]
 pub struct PyScheme {
     rows: Vec<Row>,
@@ -64,7 +68,8 @@ pub struct PyScheme {
     clusters: Option<Vec<u32>>,
 }
 
-/// Row numbers, and the cases of each.
+/// Two arrays of equal length: positions of rows in the caller's data, and a number of cases of
+/// each.
 type RowCases<'py> = (Array<'py, u32>, Array<'py, u64>);
 
 impl PyScheme {
@@ -85,7 +90,8 @@ impl PyScheme {
 
 #[pymethods]
 impl PyScheme {
-    /// With `collapses`, one of many identical rows may stand for them all.
+    /// Copies Python's `Rows` and sorts them by score. With `collapses`, a large sample without
+    /// strata or clusters and with few distinct rows is reduced to one counted row of each kind.
     #[new]
     fn new(runner: Bound<Runner>, rows: Bound<PyAny>, collapses: bool) -> PyResult<Self> {
         let arrays: RowArrays = rows.extract()?;
@@ -112,19 +118,22 @@ impl PyScheme {
         })
     }
 
-    /// The number of weight roles that have to be tested. The p-value is the largest of their tests.
+    /// Returns the number of permutation tests that the weights call for, one for each of the first
+    /// so many `WEIGHT_ROLES`. The p-value is the largest of theirs.
     fn weight_roles(&self, py: Python, search: SearchSettings) -> usize {
         py.detach(|| self.borrowed().weight_roles(&Search::from(search).objective).len())
     }
 
-    /// The row of each case that a test of up to `most` cases permutes. It is `None` if the rows
-    /// can be permuted as they are.
+    /// Chooses the cases that a test permutes, subsampling to about `most` if there are more, and
+    /// returns the position in the caller's data of each one's row. It is `None` if the rows can be
+    /// permuted as they are.
     fn exchangeable<'py>(&self, py: Python<'py>, most: u64, seed: u64) -> Option<Array<'py, u32>> {
         let chosen = py.detach(|| self.borrowed().exchangeable(most, seed))?;
         Some(PyArray1::from_iter(py, chosen.iter().map(|&row| self.rows[row].index)))
     }
 
-    /// The held-out cases of each fold.
+    /// Returns, for each fold, the positions of its held-out rows in the caller's data and the
+    /// number of cases held out of each.
     fn folds<'py>(&self, py: Python<'py>, splitting: Splitting) -> PyResult<Vec<RowCases<'py>>> {
         let how = splitting.read()?;
         let folds = py.detach(|| match how {
@@ -134,7 +143,8 @@ impl PyScheme {
         Ok(folds.iter().map(|fold| self.cases(py, fold)).collect())
     }
 
-    /// The cases of a bootstrap sample, and those that it leaves out.
+    /// Draws bootstrap sample `number`. Returns the rows' positions in the caller's data with the
+    /// cases drawn of each, and then the same two arrays for the cases that it leaves out.
     fn resample<'py>(
         &self,
         py: Python<'py>,
@@ -148,7 +158,9 @@ impl PyScheme {
         )
     }
 
-    /// The row of each case, and its class and weight in each of sixteen permutations.
+    /// Draws the sixteen permutations of one `batch`. Returns the position of each case's row in
+    /// the caller's data, and then the classes and the weights, each with sixteen values for one
+    /// case after another. The weights are empty if they are all equal.
     fn permutations<'py>(
         &self,
         py: Python<'py>,

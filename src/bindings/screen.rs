@@ -1,4 +1,5 @@
-//! Screening many attributes, and the family-wise counts that its parts add up to.
+//! Python bindings for screening many attributes, and for merging the parts of a screen into
+//! p-values that are adjusted for the whole family of attributes.
 
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
@@ -17,7 +18,7 @@ use crate::search::Search;
 #[derive(FromPyObject)]
 struct PanelArrays<'py> {
     scores: Vec<PyReadonlyArray1<'py, f64>>,
-    /// The distinct searches, and which of them each attribute takes.
+    /// The distinct searches. `search_of` has, for each attribute, the position of its search here.
     searches: Vec<SearchSettings>,
     search_of: Vec<usize>,
     outcome: Bound<'py, PyAny>,
@@ -53,7 +54,10 @@ impl PanelArrays<'_> {
     }
 }
 
-/// The fields of Python's `Finding`.
+/// The result for one attribute, as Python reads it: the cuts, each segment's lowest score, each
+/// segment's class, any p-value by formula with whether it is exact, the number of cases permuted,
+/// how many permutations did as well as the data under each weight role, and any mean ESS under
+/// chance.
 type FindingFields =
     (Vec<f64>, Vec<f64>, Vec<u16>, Option<(f64, bool)>, u64, Vec<u64>, Option<f64>);
 
@@ -63,7 +67,8 @@ enum ReportedOutcome {
     Refused(String),
 }
 
-/// Each attribute's complete cases, and rough nanoseconds for one permutation and for one fold.
+/// Returns three arrays with an entry for each attribute: its number of complete cases, and the
+/// rough nanoseconds for one permutation and for one validation fold.
 #[pyfunction]
 fn screen_costs<'py>(
     py: Python<'py>,
@@ -78,8 +83,10 @@ fn screen_costs<'py>(
     ))
 }
 
-/// The outcomes; the training and held-out tables of those that were analysed; and for each
-/// weight role, the permutation and the two ends of each span.
+/// The result of `screen_attributes`. First comes each attribute's finding or the reason that it
+/// has none. Then come the training and held-out confusion tables of those that were analysed,
+/// flattened. Last, for each weight role, comes its `Family` as flat triples: a permutation's
+/// number, and the best and worst rank of a range that it counts against.
 type Screened<'py> = (Vec<ReportedOutcome>, Array<'py, f64>, Vec<Array<'py, u32>>);
 
 #[pyfunction]
@@ -128,7 +135,8 @@ fn screen_attributes<'py>(
     Ok((outcomes.into_iter().map(outcome).collect(), tables, families.iter().map(spans).collect()))
 }
 
-/// The cases tested, and under each weight role the permutations drawn and their exceedances.
+/// One attribute's result from `screen_further`: the number of cases tested and, for each weight
+/// role, how many permutations were drawn and how many did as well as the data.
 type FurtherTest = (u64, Vec<(u64, u64)>);
 
 #[pyfunction]
@@ -162,7 +170,8 @@ impl PyFamily {
         Self(family::Family::new(permutations))
     }
 
-    /// Takes in spans as `screen_attributes` gives them.
+    /// Adds one part of a screen to this family. `spans` holds flat triples as `screen_attributes`
+    /// returns them: a permutation's number, and the best and worst rank of a range.
     fn merge(&mut self, spans: PyReadonlyArray1<u32>) -> PyResult<()> {
         for of_permutation in spans.as_slice()?.as_chunks::<3>().0.chunk_by(|a, b| a[0] == b[0]) {
             if of_permutation[0][0] as usize >= self.0.0.len() {

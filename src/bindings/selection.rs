@@ -1,4 +1,4 @@
-//! Best subsets and stepwise selection.
+//! Python bindings for choosing the terms of a regression by best subsets or stepwise.
 
 use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
@@ -14,11 +14,13 @@ use crate::learn::selection::stepwise::{self, StepCriterion, StepwisePlan, Walk}
 use crate::learn::selection::subsets::{self, Goal, MOST_TERMS};
 use crate::learn::selection::{Candidates, SelectionProblem, Term};
 
-/// The triangle of predictors and outcome, the predictors' lengths, the number of cases, and the
-/// RSS of a perfect fit.
+/// A regression reduced to what selection needs: the QR triangle of the predictors and the outcome,
+/// the Euclidean length of each predictor, the number of cases, and the residual sum of squares
+/// that counts as a perfect fit.
 type Reduced<'py> = (PyReadonlyArray2<'py, f64>, Vec<f64>, f64, f64);
 
-/// Python's `Plan`. Without an `alpha`, the penalty decides.
+/// The settings of a stepwise selection, read from Python's `Plan`. Steps are judged by their
+/// p-values against `alpha`, or by an information criterion with `penalty` if `alpha` is `None`.
 #[derive(FromPyObject)]
 struct GivenPlan {
     alpha: Option<f64>,
@@ -35,7 +37,8 @@ impl From<GivenPlan> for StepwisePlan {
     }
 }
 
-/// Python's `SandwichRows`.
+/// The fields of Python's `SandwichRows`: the rows and their sampling design, from which terms are
+/// tested with sandwich standard errors.
 #[derive(FromPyObject)]
 struct GivenRows<'py> {
     covariance: String,
@@ -76,9 +79,10 @@ fn covariance(name: &str) -> Covariance {
     }
 }
 
-/// An RSS and a rank.
+/// A model's residual sum of squares and its rank.
 type ModelFields = (f64, usize);
-/// A term, whether it was added, its degrees of freedom, F and p, and the model after the move.
+/// One step of a stepwise selection: the term's position among the candidates, whether it was added
+/// or else removed, its degrees of freedom, F and p-value, and the model after the step.
 type StepFields = (usize, bool, usize, f64, f64, ModelFields);
 
 #[pyclass(frozen, module = "unioda._core")]
@@ -86,8 +90,9 @@ pub struct Selection(Candidates);
 
 #[pymethods]
 impl Selection {
-    /// Each term is its first column, the column after its last, the terms that it needs, and
-    /// whether it is categorical.
+    /// Describes the candidates for selection. `forced` has the positions of the design columns
+    /// that every model keeps. Each of `terms` is the position of its first column, the position
+    /// after its last, the positions of the terms that it needs, and whether it is categorical.
     #[new]
     fn new(forced: Vec<usize>, terms: Vec<(usize, usize, Vec<usize>, bool)>) -> Self {
         let term =
@@ -129,7 +134,8 @@ impl Selection {
         Ok((models[0], steps.collect()))
     }
 
-    /// The terms that the stepwise `plan` chooses or, without one, the subset with the least AIC.
+    /// Returns the positions of the terms that the stepwise `plan` chooses or, without a plan, of
+    /// the subset with the least AIC.
     fn choose(
         &self,
         py: Python,
@@ -144,7 +150,8 @@ impl Selection {
         })
     }
 
-    /// The same choice and its least squares, for resampling to repeat.
+    /// Returns an estimator that selects terms as `choose` does and then fits them by least
+    /// squares, so that resampling can repeat the selection.
     fn estimator(
         &self,
         plan: Option<GivenPlan>,

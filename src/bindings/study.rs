@@ -1,4 +1,5 @@
-//! A study that Python builds once, and then tests, validates and bootstraps.
+//! Python bindings for a `Study`: rows with the search and any model that turn them into a rule.
+//! Python builds one once, and then tests, validates and bootstraps it.
 
 use std::sync::OnceLock;
 
@@ -46,7 +47,8 @@ enum SortedFitting {
     Learner(Py<PyLearner>),
 }
 
-/// The predictors, with their rows in the order of the scheme's.
+/// A copy of the predictors and of the way to fit them, with the rows put in the order of the
+/// study's rows, which rise in score.
 struct SortedPredictors {
     x: Vec<f64>,
     method: SortedFitting,
@@ -110,7 +112,10 @@ pub struct PyStudy {
     best: OnceLock<BestRule>,
 }
 
-/// The fields of Python's `FoldPredictions`.
+/// The fields of Python's `FoldPredictions`. Six arrays have an entry for each prediction: the
+/// row's position in the caller's data, its held-out cases, its score, its predicted class, its
+/// class by the learner's standard rule, and whether its category was unseen. The last holds the
+/// flattened tables of `Validated::on_all_rows`, if there are any.
 type Predictions<'py> = (
     Array<'py, u32>,
     Array<'py, u64>,
@@ -121,8 +126,9 @@ type Predictions<'py> = (
     Option<Array<'py, f64>>,
 );
 
-/// The fields of Python's `Draws`: the weight role, the seed, the range of permutations, whether to
-/// enumerate, and when to stop.
+/// The fields of Python's `Draws`, which ask for a run of permutations: the position in
+/// `WEIGHT_ROLES`, the seed, the range of permutation numbers, whether to enumerate the
+/// arrangements, and the `at` and `before` of any `Stop`.
 type Draws = (usize, u64, (u64, u64), bool, Option<(u64, u64)>);
 
 impl PyStudy {
@@ -169,7 +175,8 @@ impl PyStudy {
         Ok(Self { search: search.into(), scheme, predictors, best: OnceLock::new() })
     }
 
-    /// Rough nanoseconds to fit and search without one fold.
+    /// Returns the rough time in nanoseconds for one validation fold: refitting any model and
+    /// searching for the rule.
     fn fold_cost(&self, py: Python, runner: &Runner) -> PyResult<f64> {
         self.run(py, runner, |study, _| {
             let rows = study.rows.len() as f64;
@@ -185,8 +192,9 @@ impl PyStudy {
         })
     }
 
-    /// The cost of one permutation and of measuring its ESS, how many are measured, and the number
-    /// of arrangements if they can be enumerated.
+    /// Returns what a permutation test will cost: the rough nanoseconds for one permutation, the
+    /// nanoseconds that measuring its ESS adds, how many permutations are measured, and the number
+    /// of arrangements (`None` unless they can be enumerated).
     fn test_costs(
         &self,
         py: Python,
@@ -231,7 +239,8 @@ impl PyStudy {
         Ok((tally.drawn, tally.exceedances, PyArray1::from_vec(py, tally.ess)))
     }
 
-    /// A p-value that needs no permutations and whether it is exact, if there is one.
+    /// Returns a p-value that needs no permutations, and whether it is exact. It is `None` if no
+    /// formula serves this study within `budget` nanoseconds.
     fn formula_p(&self, py: Python, runner: &Runner, budget: f64) -> PyResult<Option<(f64, bool)>> {
         self.run(py, runner, |study, control| {
             let by_formula = formula::p_value(study, self.best(study, control)?, budget, control)?;
@@ -260,7 +269,10 @@ impl PyStudy {
         ))
     }
 
-    /// The cuts of one resample after another; row numbers; and their out-of-bag misses and hits.
+    /// Runs the bootstrap, and returns three flat arrays. The first has the cuts of one resample
+    /// after another, and the second each row's position in the caller's data. The third has two
+    /// counts for each of those rows: how often a case that was left out was misclassified, and how
+    /// often it was classified correctly.
     fn bootstrap<'py>(
         &self,
         py: Python<'py>,
@@ -281,13 +293,16 @@ impl PyStudy {
     }
 }
 
-/// Whether a permutation with this value does as well as the data.
+/// Returns whether a permutation whose best rule has this `value` does as well as the `observed`
+/// one, allowing for rounding.
 #[pyfunction]
 fn reaches(value: f64, observed: f64) -> bool {
     value >= least_tie(observed)
 }
 
-/// One fold's scores for the `held` rows, on the scale of the full model's. See `Alignment`.
+/// Returns a fold's scores for the rows at the positions in `held`, put on the scale of the model
+/// that was fitted to all the rows. `fold` and `full` have every row's score under the two models.
+/// See `Alignment`.
 #[pyfunction]
 fn align_scores<'py>(
     fold: PyReadonlyArray1<'py, f64>,
@@ -301,8 +316,9 @@ fn align_scores<'py>(
     PyArray1::from_iter(py, held.iter().map(|&row| alignment.apply(fold[row])))
 }
 
-/// The held-out table of the final rule. Each argument, like the result, is a flat table in weights
-/// and another in cases.
+/// Estimates the confusion table that the final rule would have on new cases, as
+/// `optimism::corrected` describes. Each argument, like the result, is a flat table in weights
+/// followed by another in cases.
 #[pyfunction]
 fn correct_optimism<'py>(
     py: Python<'py>,

@@ -1,4 +1,5 @@
-//! The searches for a tree, and trees as nested tuples.
+//! Python bindings for growing, searching and applying classification trees, which cross to Python
+//! as nested tuples.
 
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
@@ -14,7 +15,8 @@ use crate::learn::trees::{Attribute, ClassTotals, Condition, Sample, Split, Tree
 use crate::resample::scheme::Units;
 use crate::search::Search;
 
-/// Each attribute's values, and its number of categories if it has them.
+/// For each attribute, its value in every row, and its number of categories (`None` if it is
+/// ordered).
 type AttributeArrays<'py> = Vec<(PyReadonlyArray1<'py, f64>, Option<usize>)>;
 
 fn attributes<'a>(columns: &'a AttributeArrays, rows: usize) -> PyResult<Vec<Attribute<'a>>> {
@@ -48,11 +50,15 @@ impl SampleArrays<'_> {
     }
 }
 
-/// Python's `Node`: its class, weights, cases, split, p-value and branches.
+/// A tree's node, in the order of the fields of Python's `Node`: its predicted class, the weight
+/// and the cases of each class, its split, its p-value and its two branches. A leaf has no split
+/// and no branches.
 #[derive(FromPyObject, IntoPyObject)]
 struct NodeTuple(u16, Vec<f64>, Vec<u64>, Option<PlainSplit>, Option<f64>, Vec<NodeTuple>);
 
-/// Python's `Split`: the attribute, cut, gap, categories' flags and branch of a missing value.
+/// A node's split, in the order of the fields of Python's `Split`: the attribute's position, the
+/// cut, the values on either side of the cut, a flag for each category that tells its branch, and
+/// the branch that a missing value takes. Parts that do not apply are `None`.
 type PlainSplit = (usize, Option<f64>, Option<(f64, f64)>, Option<Vec<bool>>, Option<usize>);
 
 impl From<Tree> for NodeTuple {
@@ -85,7 +91,8 @@ impl From<NodeTuple> for Tree {
     }
 }
 
-/// The permutations that count against the best attribute, those drawn, and the cases tested.
+/// The permutation test of a tree's first split: how many permutations did as well as the best
+/// attribute, how many were drawn, and the number of cases tested.
 type RootTest = (usize, usize, usize);
 
 fn root_test(Evidence { exceedances, permutations, cases }: Evidence) -> RootTest {
@@ -118,7 +125,9 @@ struct GrowSettings {
     seed: u64,
 }
 
-/// Each subtree with its held-out score, the chosen one's place, the root's test and the levels.
+/// The result of `grow_tree`: each pruned subtree with any held-out score, the position of the
+/// chosen one in that list, any test of the first split, and the number of nodes that the average
+/// row met before pruning.
 type GrownFamily = (Vec<(NodeTuple, Option<f64>)>, usize, Option<RootTest>, f64);
 
 #[pyfunction]
@@ -150,7 +159,9 @@ fn grow_tree(
     Ok((family, grown.chosen, grown.root_evidence.map(root_test), grown.levels))
 }
 
-/// The best tree for each number of leaves, and how many entries the search passed over.
+/// Searches exactly among the trees up to this `depth`. Returns the best tree for each number of
+/// leaves that beats all smaller trees, and a count of the entries that the search passed over,
+/// which tells what it would cost to repeat.
 #[pyfunction]
 fn exact_trees(
     py: Python,
@@ -181,7 +192,9 @@ struct CtaSettings {
     seed: u64,
 }
 
-/// The least size, the stages and the cost of each run.
+/// Runs classification tree analysis (CTA). With `descendants`, further runs follow with ever
+/// larger least leaf sizes. Returns, for each run, its least leaf size, its tree at each stage, and
+/// the rough nanoseconds for it and the runs before it.
 #[pyfunction]
 fn cta_runs(
     py: Python,
@@ -214,7 +227,8 @@ fn cta_runs(
         .collect())
 }
 
-/// The number of the last node that each row reaches.
+/// Returns the number of the last node of the tree that each row reaches. The root is 1, and the
+/// branches of node `k` are `2k` and `2k + 1`. An unclassified row stops short of a leaf.
 #[pyfunction]
 fn reach_nodes<'py>(
     py: Python<'py>,

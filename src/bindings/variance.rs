@@ -1,4 +1,4 @@
-//! The sampling error of means, for Python's `Predictions`.
+//! Python bindings for group means with their sampling errors, which Python's `Predictions` uses.
 
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
@@ -6,7 +6,8 @@ use pyo3::prelude::*;
 use super::{Array, optional};
 use crate::variance::{self, Entries, Mean};
 
-/// The fields of `Entries`, in their order.
+/// The arrays from which means are taken, in the order of the fields of `Entries`: values, group
+/// numbers, cases, weights, sampling units, strata, and whether the units are clusters.
 type MeanColumns<'py> = (
     PyReadonlyArray1<'py, f64>,
     PyReadonlyArray1<'py, u32>,
@@ -17,7 +18,9 @@ type MeanColumns<'py> = (
     bool,
 );
 
-/// The fields of a `Mean` for each of `size` groups and then for their sum, one mean after another.
+/// Returns the mean of the values in each of `size` groups, and then the sum of those means, in one
+/// flat array. Each has five numbers: the estimate, its variance, the critical value of a 95%
+/// interval, the cases, and the effective number of sampling units.
 #[pyfunction]
 pub fn group_means<'py>(
     py: Python<'py>,

@@ -1,12 +1,12 @@
-//! What an attribute will cost, before it is sorted.
+//! Estimates the time that testing and validating an attribute will take, without sorting it.
 
 use super::{Panel, ScreenedAttribute};
 use crate::resample::folds;
 use crate::resample::lanes::scorer::Scorer;
 use crate::search::rows::rank;
 
-/// An attribute's complete cases, and the rough nanoseconds on one core for one permutation and one
-/// fold of it.
+/// An attribute's number of complete cases, and the rough times in nanoseconds on one core for one
+/// permutation and for one validation fold of it.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct AttributeCosts {
     pub cases: u64,
@@ -41,7 +41,7 @@ pub fn costs(panel: &Panel, attribute: &ScreenedAttribute) -> AttributeCosts {
     }
 }
 
-/// The number of distinct scores, unless there are many.
+/// Returns the number of distinct scores other than NaN, or `None` if there are 128 or more.
 fn few_distinct(scores: impl Iterator<Item = f64>) -> Option<usize> {
     const MANY: usize = 128;
     let mut seen = Vec::new();

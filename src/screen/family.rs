@@ -1,4 +1,5 @@
-//! Westfall and Young's step-down on p-values, in memory that does not grow with the attributes.
+//! Westfall and Young's step-down adjustment of p-values for testing many attributes, in memory
+//! that does not grow with the attributes.
 //!
 //! An attribute ranks each shared permutation, and its own data, by how many arrangements do at
 //! least as well. A permutation counts against rank `r` if some attribute whose data rank `r` or
@@ -8,23 +9,28 @@
 
 use rayon::prelude::*;
 
-/// A range of ranks, as its best and its worst.
+/// An inclusive range of ranks, as its best (lowest) and its worst. Rank `r` stands for a p-value
+/// of `r` over one more than the number of permutations.
 pub type Span = (u32, u32);
 
-/// For each permutation, the ranks that it counts against, as spans that are disjoint and in order.
+/// The state of the step-down adjustment for a family of attributes. For each shared permutation,
+/// it holds the ranks of raw p-values whose adjusted p-value that permutation raises, as ranges
+/// that are disjoint and in order.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Family(pub Vec<Vec<Span>>);
 
-/// The shared permutations as one attribute ranks them.
+/// How one attribute ranks the permutations that all attributes share, by the value of its best
+/// rule in each. `exceedances` counts those that do at least as well as the data.
 pub struct Ranks {
-    /// The rank of each permutation, which is zero for one that does worse than the data.
+    /// The rank of each permutation, where 1 is the best and ties share their worst rank. It is 0
+    /// for a permutation that does worse than the data.
     of_permutations: Vec<u32>,
     pub exceedances: u32,
 }
 
 impl Ranks {
-    /// From each permutation's lead over the data, or NaN if it trails. Leads that are no further
-    /// apart than `resolution` are equal.
+    /// Ranks the permutations by their `leads`: how far each one's value exceeds the data's, or NaN
+    /// if it falls short. Leads that are no further apart than `resolution` count as equal.
     pub fn new(leads: impl Iterator<Item = f32>, resolution: f32) -> Self {
         let mut of_permutations = Vec::new();
         let mut exceeding = Vec::new();
@@ -75,12 +81,15 @@ impl Family {
         self.0.par_iter_mut().enumerate().with_min_len(256).for_each_init(Vec::new, unite_all);
     }
 
-    /// Takes in spans of one permutation that were found elsewhere.
+    /// Adds to one permutation the ranges of ranks that other attributes gave it in another part of
+    /// the screen.
     pub fn merge(&mut self, permutation: usize, spans: &[Span]) {
         unite(&mut self.0[permutation], spans);
     }
 
-    /// The adjusted p-values, before they are made to rise with the raw ones.
+    /// Returns the adjusted p-value of each attribute, given its raw p-value and the number of
+    /// shared permutations that did as well as its data. The caller still has to make the results
+    /// rise with the raw p-values.
     ///
     /// A p-value may come from a formula or from further permutations, and is then rounded up to a
     /// rank. Should an attribute have fewer `exceedances` than its rank implies, the missing

@@ -1,4 +1,5 @@
-//! The screen against its plain twin: the exact search on every permutation, and successive minima.
+//! Tests the screen against plain methods: the exact search on every permutation, and successive
+//! minima for the adjusted p-values.
 
 use super::*;
 use crate::random::Stream;

@@ -9,8 +9,9 @@ use crate::error::Result;
 
 const FAR: i128 = 1 << 125;
 
-/// A class from `classes` for each block. With `cover`, each class gets at least one block.
-/// Among equal optima, the lexicographically first.
+/// Returns the class, from `classes`, that the best rule gives to each category. Each category is
+/// one block of the table. With `cover`, every class gets at least one category. Among equal
+/// optima, the result is the lexicographically first.
 pub fn best_mapping(
     table: &Table,
     gains: &Gains,
@@ -36,14 +37,16 @@ pub fn best_mapping(
     Ok(choices.into_iter().map(|choice| classes[choice]).collect())
 }
 
-/// What each block loses under each class, against its best class.
+/// For each category (a block of the table) and each class, how much less the category gains under
+/// that class than under its best one.
 struct Losses {
     values: Vec<i128>,
     classes: usize,
     tolerance: i128,
 }
 
-/// A class for every block, with the prices from the Hungarian method that prove it the cheapest.
+/// A class for every category (a block of the table), with the dual prices from the Hungarian
+/// method which prove that no assignment using every class loses less.
 struct Assignment {
     choices: Vec<usize>,
     class_prices: Vec<i128>,
@@ -65,7 +68,9 @@ impl Losses {
         !covered.contains(&false)
     }
 
-    /// Lowers each block's class in turn, wherever later blocks can make up for it at no loss.
+    /// Returns a class for each category: the lexicographically first of the cheapest assignments
+    /// that use every class. It starts from any one of them, and lowers each category's class in
+    /// turn wherever later categories can make up for it at no loss.
     fn first_cover(&self, control: &Control) -> Result<Vec<usize>> {
         let Assignment { choices, class_prices, block_prices } = self.cover(control)?;
         let is_free = |block: usize, class: usize| {
@@ -98,7 +103,8 @@ impl Losses {
         Ok(ties.choices)
     }
 
-    /// The Hungarian method gives each class a block of its own. The others take their favourites.
+    /// Returns a cheapest assignment of categories that uses every class. The Hungarian method
+    /// gives each class a category of its own, and the other categories take their best classes.
     fn cover(&self, control: &Control) -> Result<Assignment> {
         let blocks = self.values.len() / self.classes;
         assert!(self.classes <= blocks, "each class needs a block");
@@ -150,12 +156,13 @@ impl Losses {
     }
 }
 
-/// One of the cheapest assignments that use every class, and the moves that turn it into another as
-/// cheap.
+/// One of the cheapest assignments of categories to classes that use every class, with what is
+/// needed to turn it into another that is as cheap.
 struct Ties {
     choices: Vec<usize>,
-    /// For each class: the blocks that it has, those that could take it at no loss, and whether
-    /// it could have more than one.
+    /// For each class, `sizes` has its number of categories, `takers` the positions of the
+    /// categories that could take it at no loss, and `may_grow` whether it could have more than
+    /// one.
     sizes: Vec<usize>,
     takers: Vec<Vec<usize>>,
     may_grow: Vec<bool>,
@@ -167,8 +174,10 @@ impl Ties {
         self.sizes[class] += 1;
     }
 
-    /// The new classes, of `block` and of later blocks, that give it the first of `wanted` that it
-    /// can have. Searches back from the class that it leaves.
+    /// Returns the changes, as pairs of a category and its new class, that give the category
+    /// `block` the first class in `wanted` that it can have at no loss. Only later categories
+    /// change besides. The list is empty if no such class exists. The search runs back from the
+    /// class that the category leaves.
     fn moves(&self, block: usize, wanted: &[usize]) -> Vec<(usize, usize)> {
         let Some(&first) = wanted.first() else { return Vec::new() };
         let left = self.choices[block];

@@ -3,7 +3,8 @@
 //! An edge is a segment of one class. A junction stands for the classes used so far: their number
 //! when the order is given, their set when it is free. Paths run from the first junction to the last.
 
-/// A segment of one class, which leads from one junction to a later one.
+/// An edge of the graph of class orders: a segment of a rule that predicts `class`. It leads from
+/// one junction (a node that stands for the classes used so far) to a later one.
 #[derive(Debug, Clone, Copy)]
 pub struct Edge {
     pub from: usize,
@@ -16,7 +17,7 @@ pub struct Graph {
     /// The edges, sorted by `from`. Each leads to a junction with a greater number.
     pub edges: Vec<Edge>,
     pub junctions: usize,
-    /// Whether every order is a path. Otherwise there are one or two.
+    /// Whether the graph allows every order of the classes. Otherwise it allows one or two.
     pub is_free: bool,
 }
 
@@ -30,7 +31,8 @@ impl Graph {
         }
     }
 
-    /// An order and its reverse. Their junctions alternate, so the graph is its own mirror image.
+    /// Returns the graph that allows one order of the classes and its reverse. The junctions of the
+    /// two paths are numbered alternately, so the graph is its own mirror image.
     pub fn both_ways(order: &[u16]) -> Self {
         if order.len() < 2 {
             return Self::chain(order);
@@ -62,7 +64,8 @@ impl Graph {
         self.edges.len() + 1 == self.junctions
     }
 
-    /// The same paths read from the top score down. Junction `j` becomes `junctions - 1 - j`.
+    /// Returns the graph of the same class orders, read from the top score down. Junction `j`
+    /// becomes `junctions - 1 - j`.
     pub fn mirrored(&self) -> Self {
         let mut mirror = self.clone();
         if self.is_chain() {
@@ -79,7 +82,7 @@ impl Graph {
         &self.edges[start..end]
     }
 
-    /// The classes whose segment can come just before a segment of this class.
+    /// Returns the classes whose segment can come just before a segment of this class.
     pub fn predecessors(&self, class: usize) -> Vec<usize> {
         if self.is_free {
             return self
@@ -94,7 +97,7 @@ impl Graph {
         self.edges.iter().filter(leads_to_it).map(|edge| edge.class).collect()
     }
 
-    /// Every class order, lexicographically.
+    /// Returns every class order that the graph allows, in lexicographic order.
     pub fn orders(&self) -> Vec<Vec<u16>> {
         let mut paths = vec![(0, Vec::new())];
         while paths[0].0 + 1 < self.junctions {

@@ -1,4 +1,5 @@
-//! The caller's columns, as rows in one canonical order.
+//! Turns the caller's columns into rows, and sorts those into an order that does not depend on the
+//! order of the input.
 
 use foldhash::HashMap;
 use rayon::prelude::*;
@@ -37,7 +38,8 @@ impl<S: Score> Columns<'_, S> {
         }
     }
 
-    /// One row for each distinct kind, with its number of cases, unless there are more than `most`.
+    /// Merges the rows that have the same score, weight, class and sample, adding up their cases.
+    /// Returns the merged rows in no order, or `None` if there are more than `most`.
     pub fn distinct_rows(&self, most: usize, control: &Control) -> Result<Option<Vec<Row>>> {
         const PART: usize = 1 << 16;
         type Kinds = HashMap<(u64, u64, u16, u16), Row>;
@@ -66,7 +68,8 @@ impl<S: Score> Columns<'_, S> {
     }
 }
 
-/// Sorts on every field, so that nothing later depends on the order of the input.
+/// Sorts rows by score, and ties by sample, class, weight and cases, so that nothing later depends
+/// on the order of the input.
 pub fn sort(rows: &mut [Row], control: &Control) -> Result<()> {
     sort_by_key(rows, &|row| rank(row.score), AT_ONCE, control)?;
     let rest = |row: &Row| (row.sample, row.class, rank(row.weight), row.cases);
@@ -74,7 +77,7 @@ pub fn sort(rows: &mut [Row], control: &Control) -> Result<()> {
     ties.try_for_each(|tied| sort_by_key(tied, &rest, AT_ONCE, control))
 }
 
-/// The library's sort cannot be interrupted, so it gets no more rows than this at a time.
+/// The most rows that are passed to the library's sort in one call, since it cannot be interrupted.
 const AT_ONCE: usize = 1 << 21;
 
 fn sort_by_key<K: Ord + Sync>(
@@ -98,7 +101,7 @@ fn sort_by_key<K: Ord + Sync>(
     [lower, upper].into_par_iter().try_for_each(|part| sort_by_key(part, key, at_once, control))
 }
 
-/// The rows that go first, and the others.
+/// Moves the rows for which `goes_first` holds to the front, and returns those rows and the others.
 fn partition<'a>(
     rows: &'a mut [Row],
     goes_first: impl Fn(&Row) -> bool,
@@ -114,20 +117,21 @@ fn partition<'a>(
     Ok(rows.split_at_mut(firsts))
 }
 
-/// An integer that sorts as the number does.
+/// Returns an integer that sorts as the number does. `unrank` reverses it.
 #[inline]
 pub fn rank(number: f64) -> u64 {
     let bits = number.to_bits();
     bits ^ ((bits as i64 >> 63) as u64 | 1 << 63)
 }
 
-/// The `rank` of a score, which is the same for positive and negative zero.
+/// Returns a score as an integer that sorts as the score does. It is the score's `rank`, made the
+/// same for positive and negative zero.
 #[inline(always)]
 pub fn key(score: impl Score) -> u64 {
     rank(score.into() + 0.0)
 }
 
-/// The number that has this rank.
+/// Returns the number that `rank` turns into this integer.
 #[inline]
 pub fn unrank(rank: u64) -> f64 {
     f64::from_bits(rank ^ ((!rank as i64 >> 63) as u64 | 1 << 63))

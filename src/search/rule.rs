@@ -1,4 +1,4 @@
-//! What a search finds, and how it classifies a score.
+//! The `Rule` that a search finds, and how it classifies a score.
 
 use std::ops::Range;
 
@@ -16,15 +16,18 @@ pub struct Segment {
 /// The segments into which the scores are cut, each with its predicted class.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rule {
-    /// Lowest first, none of them empty. A categorical rule has one for each category.
+    /// The segments from the lowest scores up, none of them empty. A categorical rule has one for
+    /// each category.
     pub segments: Vec<Segment>,
     pub cuts: Vec<f64>,
-    /// A fitted value above a cut by no more than this lies on the cut.
+    /// The allowance for rounding in fitted scores: one that is above a cut by no more than this
+    /// counts as lying on the cut.
     pub margin: f64,
 }
 
 impl Rule {
-    /// Makes a rule from the block at which each segment ends, and that segment's class.
+    /// Makes a rule from its segments in rising order. Each is given as the position after its last
+    /// block of tied scores in `table`, and its class. Empty segments are dropped.
     pub fn new(table: &Table, ends: impl IntoIterator<Item = (usize, u16)>) -> Self {
         let mut segments = Vec::with_capacity(table.classes);
         let mut start = 0;
@@ -45,7 +48,8 @@ impl Rule {
     }
 }
 
-/// The segment of a score, counted from the lowest. A score on a cut goes to the lower segment.
+/// Returns the number of the segment that a score falls in, counted from 0 at the lowest. A score
+/// on a cut, or above it by no more than `margin`, goes to the lower segment.
 #[inline]
 pub fn segment_number(cuts: &[f64], margin: f64, score: f64) -> usize {
     let above = |cut: &f64| score > cut + margin;
@@ -56,8 +60,8 @@ pub fn segment_number(cuts: &[f64], margin: f64, score: f64) -> usize {
     }
 }
 
-/// The cut between two scores. Between neighbouring doubles the midpoint may round up and misplace
-/// `above`, so `below` is used there.
+/// Returns the cut between two scores, which is their midpoint. Between neighbouring doubles the
+/// midpoint may round up and misplace `above`, so `below` is returned there.
 pub fn midpoint(below: f64, above: f64) -> f64 {
     let middle = below.midpoint(above);
     if middle < above { middle } else { below }

@@ -2,7 +2,8 @@
 
 use super::{Rule, Search};
 
-/// Fitted values this close, relative to the largest in size, differ by rounding alone.
+/// The tolerance for ties among fitted scores, as a share of the largest absolute score. Scores
+/// that are this close differ by rounding alone.
 pub const NOISE: f64 = 1e-12;
 
 /// One or more cases that have the same score, weight, class and sample.
@@ -15,16 +16,18 @@ pub struct Row {
     pub cases: u64,
     pub class: u16,
     pub sample: u16,
-    /// Where the caller keeps this row.
+    /// The position of this row in the caller's data.
     pub index: u32,
 }
 
-/// The cases of one stratum in one block. A stratum is a class within a sample.
+/// The cases of one stratum in one block, which is a run of tied scores. A stratum here is a class
+/// within a sample.
 #[derive(Debug, Clone, Copy)]
 pub struct Cell {
     pub stratum: usize,
     pub cases: u64,
-    /// Weight in whole units of the stratum, so that sums are exact in any order.
+    /// The weight of the cases as a whole number of their stratum's `Total::unit`, so that sums are
+    /// exact in any order.
     pub mass: u64,
 }
 
@@ -37,17 +40,19 @@ pub struct Block {
     cases_through: u64,
 }
 
-/// The cases and the weight of one stratum.
+/// The cases and the weight of one class within one sample. The weight is `mass` times `unit`.
 #[derive(Debug, Clone, Copy)]
 pub struct Total {
     pub cases: u64,
     pub mass: u64,
-    /// The weight of one unit of mass: exactly 1 for whole weights, else another power of two.
+    /// The weight that 1 in `mass` stands for. It is exactly 1 for whole weights whose sum a double
+    /// holds exactly, and otherwise a power of two.
     pub unit: f64,
 }
 
 impl Total {
-    /// An empty stratum with a unit that fits this many cases.
+    /// Returns a total of zero whose unit lets so many `cases`, none weighing more than `heaviest`,
+    /// add up without overflow. `whole` says that all their weights are whole numbers.
     pub fn sized(heaviest: f64, cases: u64, whole: bool) -> Self {
         let exact = cases == 0 || (whole && heaviest * cases as f64 <= 2f64.powi(53));
         let bits = || (heaviest.log2() + (cases as f64).log2()).ceil() as i32;
@@ -72,7 +77,7 @@ impl Total {
 pub struct Table {
     pub classes: usize,
     pub blocks: Vec<Block>,
-    /// One for each stratum, numbered `sample * classes + class`.
+    /// The totals of each class within each sample, at position `sample * classes + class`.
     pub totals: Vec<Total>,
     /// The gap that neighbouring scores must exceed to differ.
     pub noise: f64,
@@ -80,7 +85,8 @@ pub struct Table {
 }
 
 impl Table {
-    /// Gathers rows that rise in score. Those without cases take no part.
+    /// Builds the table of rows that come in rising order of score, with a block for each run of
+    /// tied scores. Rows without cases take no part.
     pub fn new(search: &Search, rows: impl Iterator<Item = Row> + Clone) -> Self {
         let capacity = rows.size_hint().0.min(1 << 20);
         let rows = rows.filter(|row| row.cases > 0);
@@ -114,7 +120,8 @@ impl Table {
         table
     }
 
-    /// A table to fill with `open` and `add`, in the units of `totals`.
+    /// Returns a table with no cases, to be filled by `open` and `add`. It counts weights in the
+    /// units of `totals`.
     pub fn empty(classes: usize, mut totals: Vec<Total>) -> Self {
         for total in &mut totals {
             total.cases = 0;
@@ -123,21 +130,23 @@ impl Table {
         Self { classes, blocks: Vec::new(), totals, noise: 0.0, cells: Vec::new() }
     }
 
-    /// Makes it empty again, and keeps its memory.
+    /// Removes all the table's cases, and keeps its memory and its units of weight.
     pub fn clear(&mut self) {
         self.totals.iter_mut().for_each(|total| (total.cases, total.mass) = (0, 0));
         self.blocks.clear();
         self.cells.clear();
     }
 
-    /// Starts a block above the others. It must get at least one case.
+    /// Starts a new block, for the scores from `low` to `high`, above all the others. `add` must
+    /// give it at least one case.
     #[inline]
     pub fn open(&mut self, low: f64, high: f64) {
         let cases_through = self.cases_before(self.blocks.len());
         self.blocks.push(Block { low, high, cells_through: self.cells.len(), cases_through });
     }
 
-    /// Adds cases to the last block.
+    /// Adds a cell's cases and weight to the block of scores that `open` started last, and to the
+    /// totals.
     #[inline]
     pub fn add(&mut self, cell: Cell) {
         let last = self.blocks.len() - 1;
@@ -155,7 +164,9 @@ impl Table {
         self.totals[cell.stratum].mass += cell.mass;
     }
 
-    /// The table with one block from each of `starts` to the next, and one cell to a stratum.
+    /// Returns a coarser table, in which the blocks of scores from each position in `starts` up to
+    /// the next are merged into one. Each merged block has at most one cell for a class within a
+    /// sample.
     pub fn merged(&self, starts: &[usize]) -> Self {
         let mut merged = Self::empty(self.classes, self.totals.clone());
         let mut sums = vec![(0, 0); self.totals.len()];
@@ -175,7 +186,8 @@ impl Table {
         merged
     }
 
-    /// The cells of a range of blocks. A stratum may appear in several of them.
+    /// Returns the cells (the cases by class and sample) of the blocks of scores at these
+    /// positions. One class of a sample may appear in several cells.
     #[inline]
     pub fn cells(&self, blocks: std::ops::Range<usize>) -> &[Cell] {
         &self.cells[self.cells_before(blocks.start)..self.cells_before(blocks.end)]
@@ -191,12 +203,13 @@ impl Table {
         if block == 0 { 0 } else { self.blocks[block - 1].cells_through }
     }
 
-    /// The number of cases of a class, over all samples.
+    /// Returns the number of cases of a class, over all samples.
     pub fn cases_of(&self, class: u16) -> u64 {
         self.totals[class.into()..].iter().step_by(self.classes).map(|total| total.cases).sum()
     }
 
-    /// The most segments of at least `min_size` cases that the blocks can form.
+    /// Returns the most segments of at least `min_size` cases into which the table's scores can be
+    /// cut.
     pub fn room(&self, min_size: u64) -> usize {
         if min_size == 1 {
             return self.blocks.len();
@@ -212,7 +225,8 @@ impl Table {
         segments
     }
 
-    /// Weights and cases, each with a row for every stratum and a column for every prediction.
+    /// Returns a rule's confusion table twice, in weights and in cases. Each is row-major, with a
+    /// row for every actual class within each sample and a column for every predicted class.
     pub fn confusion(&self, rule: &Rule) -> (Vec<f64>, Vec<f64>) {
         let mut sums = vec![(0u64, 0u64); self.totals.len() * self.classes];
         for segment in &rule.segments {

@@ -9,20 +9,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::search::rows::{Score, key, unrank};
 
-/// There are about a thousand cells, or more where that would make one wider than a quarter of
-/// the keys between two powers of two.
+/// The range of the pilot's keys is divided into up to `2^CELL_BITS` cells, about a thousand. There
+/// are more where that would make one wider than a quarter of the keys between two powers of two.
 const CELL_BITS: u32 = 10;
 const WIDEST_CELL_BITS: u32 = 50;
 const HEIGHT_BITS: u32 = 7;
-/// The greatest height of a key in its bucket.
+/// The greatest height of a key, which is its rough position within its bucket, counted from 0.
 pub const TOP: u8 = (1 << HEIGHT_BITS) - 1;
-/// The bits of a height that is fine enough to order nearly all the rows of a bucket.
+/// The number of bits in a fine height: a key's position within its bucket, precise enough to order
+/// nearly all the bucket's rows.
 pub const FINE_BITS: u32 = 21;
-/// The shift of a cell that the pilot missed.
+/// The `GridCell::shift` of a cell in which the pilot sample had no key. It leaves the cell as one
+/// bucket.
 const UNDIVIDED: u32 = 63;
 const DROPPED: u32 = u32::MAX;
 
-/// The commonest key in part of the pilot. It gets a bucket to itself, which no cut can divide.
+/// The commonest key (a score as an integer) in one range of the pilot sample, or `u64::MAX` if
+/// none repeats. It gets a bucket to itself, which no cut can divide.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Repeated(u64);
 
@@ -38,7 +41,8 @@ impl Repeated {
     }
 }
 
-/// A range of keys that is divided into buckets of equally many keys.
+/// A range of keys (scores as integers) from `low` on, divided into buckets that are each `2^shift`
+/// keys wide and are numbered from `first`.
 #[derive(Clone, Serialize, Deserialize)]
 struct GridCell {
     low: u64,
@@ -77,13 +81,15 @@ impl Subdivision {
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Layer {
-    /// For each bucket of the layer before, its place in `splits` or `DROPPED`.
+    /// For each bucket of the layer before, the position in `splits` of its subdivision, or
+    /// `DROPPED` if its rows are no longer counted.
     places: Vec<u32>,
     splits: Vec<Subdivision>,
     buckets: usize,
 }
 
-/// A bucket to divide into `steps`, with the lowest and highest keys found in it.
+/// A bucket that `Grid::divide` is to split into `steps` narrower ones, with the lowest and highest
+/// keys (scores as integers) found in it.
 pub struct Parent {
     pub bucket: usize,
     pub low: u64,
@@ -91,7 +97,8 @@ pub struct Parent {
     pub steps: u32,
 }
 
-/// A rising map from scores to buckets, which each pass refines.
+/// A map from scores to bucket numbers that never falls as scores rise. Each pass over the rows
+/// adds a layer, which divides some buckets more finely and drops the others.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grid {
     /// The sorted keys of the pilot sample. Only `divide` needs them, so they do not travel to
@@ -102,14 +109,15 @@ pub struct Grid {
     high: u64,
     cell_bits: u32,
     cells: Vec<GridCell>,
-    /// For each bucket of the cells, whether any of it reaches the last layer.
+    /// For each bucket of the first pass, whether any part of it is still a bucket of the last
+    /// layer.
     live: Vec<bool>,
     layers: Vec<Layer>,
 }
 
 impl Grid {
-    /// Makes about so many buckets. The pilot decides only how even they are, so any keys will do,
-    /// or none.
+    /// Returns a grid of about so many buckets. `pilot` is a sample of the scores as keys (see
+    /// `rows::key`). It decides only how evenly the buckets fill, so any keys will do, or none.
     pub fn new(mut pilot: Vec<u64>, buckets: usize) -> Self {
         pilot.sort_unstable();
         let low = pilot.first().map_or(0, |key| key.saturating_sub(1));
@@ -145,14 +153,16 @@ impl Grid {
         !self.layers.is_empty()
     }
 
-    /// The key's bucket before any layer, and its rough height within that bucket.
+    /// Returns the key's bucket in the first pass, and its rough position within that bucket, from
+    /// 0 to `TOP`.
     #[inline(always)]
     pub fn first_place(&self, key: u64) -> (usize, u8) {
         let key = key.max(self.low).min(self.high);
         self.cells[((key - self.low) >> self.cell_bits) as usize].place(key)
     }
 
-    /// Each score's first bucket, and a fine height that never falls as scores rise within it.
+    /// Writes to `places` each score's bucket in the first pass, with a position within that bucket
+    /// that has `FINE_BITS` bits and never falls as scores rise.
     pub fn fine_places<S: Score>(&self, scores: &[S], places: &mut Vec<(u32, u32)>) {
         places.resize(scores.len(), (0, 0));
         dispatch!(Level::new(), _simd => {
@@ -167,21 +177,22 @@ impl Grid {
         });
     }
 
-    /// Whether the key has its first bucket to itself.
+    /// Returns whether this key is a repeated one that has a bucket of the first pass to itself.
     #[inline(always)]
     pub fn stands_alone(&self, key: u64) -> bool {
         let cell = self.cells.get((key.wrapping_sub(self.low) >> self.cell_bits) as usize);
         cell.is_some_and(|cell| cell.repeated.0 == key)
     }
 
-    /// Whether a key might still be in an open bucket. The test has no branch, and most dropped
-    /// keys fail it.
+    /// Returns false if the key is sure to be in no bucket of the last layer. The test has no
+    /// branch, and most keys of dropped buckets fail it.
     #[inline(always)]
     pub fn may_hold(&self, key: u64) -> bool {
         self.live[self.first_place(key).0]
     }
 
-    /// The key's bucket in the last layer, unless it was dropped on the way.
+    /// Returns the key's bucket in the last layer, or `None` if an earlier bucket of it was
+    /// dropped.
     #[inline(always)]
     pub fn bucket(&self, key: u64) -> Option<usize> {
         self.layers.iter().try_fold(self.first_place(key).0, |bucket, layer| {
@@ -189,7 +200,8 @@ impl Grid {
         })
     }
 
-    /// Adds a layer, and returns where each parent's buckets end. Parents come lowest first.
+    /// Adds a layer that splits the buckets in `parents`, which come lowest first, and drops all
+    /// others. Returns, for each parent, the number after that of its last new bucket.
     pub fn divide(&mut self, parents: impl Iterator<Item = Parent>) -> Vec<usize> {
         let mut layer =
             Layer { places: vec![DROPPED; self.buckets()], splits: Vec::new(), buckets: 0 };

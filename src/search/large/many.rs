@@ -17,11 +17,12 @@ use crate::search::rows::Score;
 use crate::search::{Rule, Search, Table};
 
 const LANES: usize = 8;
-/// Of a run of cuts that differ in no row that matters, this many stay to be listed as ties.
+/// The number of cuts that are kept, to be listed as ties, from a run of equally good cuts. Such a
+/// run lies among rows whose gain does not depend on their predicted class.
 const KEPT_TIES: usize = 32;
 
-/// The best rule and a small table that holds it. The search must allow one or two orders of the
-/// classes, and have no least size.
+/// Returns a small table of merged scores that keeps the best rule's cuts, and that rule. The
+/// search must allow one or two orders of the classes, and have no least segment size.
 pub fn best_rule<S: Score>(
     search: &Search,
     ranking: &Ranking<S>,
@@ -68,7 +69,8 @@ pub fn best_rule<S: Score>(
     }
 }
 
-/// The most that rounding can part two sums over the rows which are really equal.
+/// Returns the most by which rounding can separate two sums of `gains` over the rows that are
+/// really equal.
 fn rounding(gains: &[Vec<f64>], table: &Table, rows: usize) -> f64 {
     let largest = |class: usize| gains.iter().map(|row| row[class].abs()).fold(0.0, f64::max);
     let totals = table.totals.iter().enumerate();
@@ -78,12 +80,15 @@ fn rounding(gains: &[Vec<f64>], table: &Table, rows: usize) -> f64 {
 
 struct RankedRecurrence<'a, S> {
     ranking: &'a Ranking<'a, S>,
-    /// A row for each predicted class and a column for each actual one.
+    /// The gain of one whole unit of weight, with a row for each predicted class and a column for
+    /// each actual one.
     gains: &'a [Vec<f64>],
     degenerate: bool,
 }
 
-/// For one order, the best gain below and above each stop, by the class of the nearest row.
+/// The results of sweeping up and down the sorted rows for one class order. A stop is a position
+/// among the rows at which the state is saved. For each stop, `below` and `above` have the best
+/// gain of the rows on that side, by the class predicted for the nearest row.
 struct Sweeps<'a, S> {
     recurrence: RankedRecurrence<'a, S>,
     order: &'a [u16],
@@ -92,14 +97,15 @@ struct Sweeps<'a, S> {
     above: StopGains,
 }
 
-/// A gain for each class, at each of some stops.
+/// A gain for each class at each stop, which is a position among the sorted rows where a sweep
+/// saves its state. Indexing by a stop's number gives its gains.
 struct StopGains {
     gains: Vec<f64>,
     classes: usize,
 }
 
 impl StopGains {
-    /// A table that holds these gains at every stop.
+    /// Returns a table in which each of so many `stops` starts with a copy of `gains`.
     fn new(stops: usize, gains: &[f64]) -> Self {
         Self { gains: gains.repeat(stops), classes: gains.len() }
     }
@@ -134,7 +140,8 @@ impl<'a, S: Score> Sweeps<'a, S> {
         self.below[0].iter().zip(&self.above[0]).map(|(a, b)| a + b).fold(NONE, f64::max)
     }
 
-    /// For each class, the best gain below a boundary if a cut there starts that class.
+    /// Yields, for each class in order, the best gain below a boundary if a cut there starts that
+    /// class. `below` has the best gain by the class of the row just under the boundary.
     fn through_cut(&self, below: &[f64]) -> impl Iterator<Item = f64> {
         let degenerate = self.recurrence.degenerate;
         below.iter().scan(NONE, move |lower, &staying| {
@@ -142,7 +149,8 @@ impl<'a, S: Score> Sweeps<'a, S> {
         })
     }
 
-    /// For each class, the best gain below a stop if the row above it has that class.
+    /// Returns, for each class in order, the best gain of the rows below the saved position number
+    /// `stop` if the row just above it is predicted to have that class.
     fn entering(&self, stop: usize) -> Vec<f64> {
         let below = &self.below[stop];
         let may_cut = self.recurrence.ranking.may_cut(self.stops[stop]);
@@ -150,7 +158,8 @@ impl<'a, S: Score> Sweeps<'a, S> {
         both.map(|(&staying, cut)| if may_cut { staying.max(cut) } else { staying }).collect()
     }
 
-    /// The boundaries at which a rule worth more than `floor` cuts.
+    /// Returns the boundaries, as numbers of rows below them, at which some rule worth more than
+    /// `floor` cuts.
     fn cuts_worth(&self, floor: f64, control: &Control) -> Result<Vec<usize>> {
         let classes_at = |stop: usize| {
             let (below, above) = (self.entering(stop), &self.above[stop]);
@@ -167,8 +176,9 @@ impl<'a, S: Score> Sweeps<'a, S> {
         Ok(stretches.collect::<Result<Vec<_>>>()?.concat())
     }
 
-    /// The boundaries above one stop and up to the next at which a rule worth more than `floor`
-    /// cuts. Only the classes in `window` can be predicted there.
+    /// Returns the boundaries, as numbers of rows below them, at which some rule worth more than
+    /// `floor` cuts, above the saved position number `stop` and up to the next. Only the classes at
+    /// the positions `window` of the order can be predicted there.
     fn cuts_within(
         &self,
         stop: usize,
@@ -204,7 +214,9 @@ impl<'a, S: Score> Sweeps<'a, S> {
 }
 
 impl<S: Score> RankedRecurrence<'_, S> {
-    /// The gains at each stop, from `start` at the first, where no further cut is made.
+    /// Runs the recurrence up the sorted rows, and returns the best gain for each class at each of
+    /// the positions in `stops`. It begins with the gains in `start` at the first stop, where it
+    /// makes no further cut.
     fn upwards(
         &self,
         order: &[u16],
@@ -223,7 +235,8 @@ impl<S: Score> RankedRecurrence<'_, S> {
         Ok(reached)
     }
 
-    /// The gains at each stop, from `end` at the last.
+    /// Runs the recurrence down the sorted rows, and returns the best gain for each class at each
+    /// of the positions in `stops`. It begins with the gains in `end` at the last stop.
     fn downwards(
         &self,
         order: &[u16],
@@ -254,7 +267,8 @@ impl<S: Score> RankedRecurrence<'_, S> {
     }
 }
 
-/// A row, and whether a cut may come just before it.
+/// One row as the recurrence takes it: its actual class, its weight in whole units, and whether a
+/// cut may come just before it.
 struct RowStep {
     class: usize,
     mass: f64,

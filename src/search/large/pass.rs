@@ -11,15 +11,18 @@ use crate::search::Columns;
 use crate::search::rows::Score;
 use crate::search::table::Total;
 
-/// The heaviest weight of a class, its cases, and whether all its weights are whole.
+/// What decides the unit in which a class's weights are counted: its heaviest weight, its number of
+/// cases, and whether all its weights are whole numbers.
 pub type ClassSize = (f64, u64, bool);
 pub const NO_ROWS: ClassSize = (0.0, 0, true);
 
 #[derive(Serialize, Deserialize)]
 pub enum Pass {
-    /// Finds the units in which weights add up exactly.
+    /// A first pass over weighted rows, which finds for each class the unit in which its weights
+    /// add up exactly.
     Weigh(Vec<ClassSize>),
-    /// Holds where the buckets of each open piece end.
+    /// A pass that counts the rows by bucket of scores. The list has, for each range of scores that
+    /// is being divided, the number after its last bucket.
     Count(Scan, Vec<usize>),
     Over,
 }
@@ -41,10 +44,11 @@ impl Pass {
     }
 }
 
-/// A share of one pass, which another process can fill and send back to be merged.
+/// The counts from some of the rows in one pass of a `Narrowing`. Another process can fill it and
+/// send it back to be merged.
 #[derive(Serialize, Deserialize)]
 pub struct PassTally {
-    /// How many passes had ended when it was made.
+    /// The number of passes that had ended when this tally was made.
     passes: u32,
     grid: Grid,
     units: Vec<f64>,
@@ -52,7 +56,7 @@ pub struct PassTally {
 }
 
 impl PassTally {
-    /// An empty share of `pass`, which is the one after so many `passes`.
+    /// Returns an empty tally for `pass`, which is the one that follows so many ended `passes`.
     pub(super) fn new(passes: u32, grid: &Grid, units: &[Total], pass: &Pass) -> Self {
         let pass = match pass {
             Pass::Weigh(sizes) => Pass::Weigh(vec![NO_ROWS; sizes.len()]),
@@ -80,7 +84,8 @@ impl PassTally {
     }
 }
 
-/// Rows without weights leave the sizes as they are, and so count in units of 1.
+/// Updates each class's heaviest weight, number of cases and flag for whole weights from these
+/// rows. Rows without weights leave `sizes` as it is, and so count in units of 1.
 pub fn weigh<S: Score>(sizes: &mut [ClassSize], columns: &Columns<S>) {
     const STRETCH: usize = 1 << 16;
     let Some(weights) = columns.weights else { return };

@@ -1,4 +1,5 @@
-//! What is known of the rows: their range of scores in pieces, with each piece's sums by class.
+//! What the passes have learnt of the rows. Their scores are divided into consecutive ranges,
+//! called pieces, and each piece has its cases and weight by class.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,15 +7,17 @@ use crate::search::rows::{rank, unrank};
 use crate::search::table::{Cell, Total};
 use crate::search::{Row, Table};
 
-/// The words of a record. The lowest key is inverted, so that an empty record is all zeros and
-/// both ends are maxima. The surplus is cases minus rows.
+/// `LOW`, `HIGH`, `SURPLUS` and `CASES` are positions among the integers of one record in
+/// `Records`. The lowest key is stored inverted, so that an empty record is all zeros and both ends
+/// are maxima. The surplus is cases minus rows.
 const LOW: usize = 0;
 const HIGH: usize = 1;
 const SURPLUS: usize = 2;
 const CASES: usize = 3;
 
-/// A summary of each bucket or piece, in one array. A record holds the lowest and highest key, the
-/// cases of each class and, given weights, their masses.
+/// A summary, called a record, of the rows in each of some ranges of scores, all in one array. A
+/// record holds the lowest and highest key (score as an integer), the cases of each class and,
+/// given weights, each class's weight in whole units.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Records {
     words: Vec<u64>,
@@ -27,7 +30,7 @@ impl Records {
         Self { words: Vec::new(), classes, width: CASES + classes * (1 + usize::from(weighted)) }
     }
 
-    /// This many empty records of the same kind.
+    /// Returns `count` empty records with the same classes and layout as these.
     pub fn blank(&self, count: usize) -> Self {
         Self { words: vec![0; count * self.width], ..*self }
     }
@@ -45,7 +48,8 @@ impl Records {
         Record { words: &self.words[at * self.width..][..self.width], classes: self.classes }
     }
 
-    /// Brings a record into the cache. A loop of these overlaps its waits, as one of updates cannot.
+    /// Brings the record at position `at` into the cache, and returns a number of no meaning. A
+    /// loop of these calls overlaps its waits for memory, as a loop of updates cannot.
     #[inline(always)]
     pub fn fetch(&self, at: usize) -> u64 {
         self.words[at * self.width] ^ self.words[(at + 1) * self.width - 1]
@@ -69,13 +73,16 @@ impl Records {
         ends[HIGH] = ends[HIGH].max(key);
     }
 
-    /// Adds rows as if each were one case without mass. Their keys go to `widen`.
+    /// Adds so many rows of a class to the record at position `at`, as if each were one case with
+    /// no weight. The caller passes their keys to `widen`, and any counts and weights to
+    /// `add_amounts`.
     #[inline(always)]
     pub fn count(&mut self, at: usize, class: usize, rows: u64) {
         self.words[at * self.width + CASES + class] += rows;
     }
 
-    /// Adds the cases beyond one for each row, or the mass, of rows that have gone to `count`.
+    /// Completes the record at position `at` for rows that `count` has added. For each class,
+    /// `surplus` has their cases beyond one for each row, and `masses` their weight in whole units.
     pub fn add_amounts(&mut self, at: usize, surplus: Option<&[u64]>, masses: Option<&[u64]>) {
         let words = &mut self.words[at * self.width..][..self.width];
         words[SURPLUS] += surplus.map_or(0, |surplus| surplus.iter().sum());
@@ -122,7 +129,8 @@ impl<'a> Record<'a> {
         &self.words[CASES..][..self.classes]
     }
 
-    /// The mass of each class. Without weights, that is its number of cases.
+    /// Returns the weight of each class, in that class's whole units. Without weights, that is its
+    /// number of cases.
     pub fn masses(self) -> &'a [u64] {
         &self.words[self.words.len() - self.classes..]
     }
@@ -131,7 +139,7 @@ impl<'a> Record<'a> {
         self.cases().iter().sum::<u64>() - self.words[SURPLUS]
     }
 
-    /// Adds the record to the table's last block.
+    /// Adds this record's cases and weights to the highest block of scores in `table`.
     fn add_to(self, table: &mut Table) {
         for (stratum, (&cases, &mass)) in self.cases().iter().zip(self.masses()).enumerate() {
             if cases > 0 {
@@ -141,10 +149,12 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Records that have rows, lowest first. A piece is open while a best rule might cut through it.
+/// The rows summarised in consecutive ranges of scores, called pieces, lowest first and none of
+/// them empty. A piece is open while a best rule might cut through it, and closed afterwards.
 pub struct Pieces {
     pub records: Records,
-    /// For each piece that is open, its bucket in the grid's last layer.
+    /// For each piece, its bucket in the grid's last layer if a best rule might still cut through
+    /// it, and otherwise `None`.
     pub open: Vec<Option<u32>>,
     /// The gap that neighbouring scores must exceed to differ.
     pub noise: f64,
@@ -155,7 +165,8 @@ impl Pieces {
         Self { records, open: Vec::new(), noise }
     }
 
-    /// A closed piece for each block of the table, in records of this kind.
+    /// Returns a piece for each block of scores in the table, with no cut allowed inside any. The
+    /// records have the layout of `kind`.
     pub fn of_blocks(table: &Table, kind: &Records) -> Self {
         let mut records = kind.blank(table.blocks.len());
         for (at, block) in table.blocks.iter().enumerate() {
@@ -171,19 +182,22 @@ impl Pieces {
         self.open.len()
     }
 
-    /// The records of the open pieces, with their buckets.
+    /// Yields the record and the bucket number of each piece that a best rule might still cut
+    /// through.
     pub fn opened(&self) -> impl Iterator<Item = (Record<'_>, usize)> {
         let buckets = self.open.iter().enumerate();
         buckets.filter_map(|(at, &bucket)| Some((self.records.get(at), bucket? as usize)))
     }
 
-    /// Whether a cut may stand above this many pieces.
+    /// Returns whether a cut may stand just above the lowest `below` pieces: at either end, or
+    /// where the scores on its two sides differ by more than `noise`.
     pub fn may_cut(&self, below: usize) -> bool {
         let gap = || self.records.get(below).low() - self.records.get(below - 1).high();
         below == 0 || below == self.count() || gap() > self.noise
     }
 
-    /// Appends a piece, unless it is empty. It stays open only if its scores differ.
+    /// Appends a piece above the others, unless its record is empty. The piece is open to cuts only
+    /// if it has a `bucket` and its scores differ.
     pub fn push(&mut self, record: Record, bucket: Option<u32>) {
         if !record.is_empty() {
             self.records.words.extend_from_slice(record.words);
@@ -191,8 +205,8 @@ impl Pieces {
         }
     }
 
-    /// Closes and joins pieces wherever no cut is `wanted`. Place `t` stands for the inside and
-    /// the top of piece `t - 1`.
+    /// Returns these pieces with each closed to cuts, and joined to its neighbour, wherever no cut
+    /// is `wanted`. Entry `t` of `wanted` stands for the inside and the top of piece `t - 1`.
     pub fn joined(&self, wanted: &[bool]) -> Self {
         let mut joined = Self::new(self.records.blank(0), self.noise);
         for (at, &bucket) in self.open.iter().enumerate() {
@@ -206,8 +220,8 @@ impl Pieces {
         joined
     }
 
-    /// Where runs of pieces end, if a run of several may hold one part in `parts` of the cases.
-    /// The list starts with zero.
+    /// Groups consecutive pieces into runs, and returns 0 followed by the position after each run's
+    /// last piece. A run of several pieces holds at most one part in `parts` of all the cases.
     pub fn run_ends(&self, parts: usize) -> Vec<usize> {
         let cases = |at: usize| self.records.get(at).cases().iter().sum::<u64>();
         let most = (0..self.count()).map(cases).sum::<u64>() / parts as u64;
@@ -224,7 +238,8 @@ impl Pieces {
         ends
     }
 
-    /// One piece for each run, which is open if a cut could stand inside it. None has a bucket.
+    /// Returns one merged piece for each run that `run_ends` gave. It is marked open if a cut could
+    /// stand inside it, but its bucket number means nothing.
     pub fn in_runs(&self, ends: &[usize]) -> Self {
         let mut records = self.records.blank(ends.len() - 1);
         let open = ends.windows(2).enumerate().map(|(run, pair)| {
@@ -234,7 +249,8 @@ impl Pieces {
         Self { open: open.collect(), records, noise: self.noise }
     }
 
-    /// A table of at most `blocks` blocks, each of whole pieces.
+    /// Returns a search table in which consecutive whole pieces are merged into at most `blocks`
+    /// blocks. `units` gives the unit of each class's weights.
     pub fn coarse_table(&self, units: &[Total], blocks: usize) -> Table {
         let each = self.count().div_ceil(blocks);
         let open = vec![None; self.count().div_ceil(each)];
@@ -243,7 +259,9 @@ impl Pieces {
         Self { records: coarse, open, noise: self.noise }.table(units, &[])
     }
 
-    /// The table with a block for each closed piece, and the sorted `rows` for the open ones.
+    /// Returns the search table of all the rows. A piece that is closed to cuts enters as one block
+    /// of scores, and an open one row by row. `rows` must be the rows of the open pieces, in order
+    /// of score.
     pub fn table(&self, units: &[Total], rows: &[Row]) -> Table {
         let mut table = Table::empty(units.len(), units.to_vec());
         table.noise = self.noise;

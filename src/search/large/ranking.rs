@@ -1,4 +1,5 @@
-//! The rows in order of score, as a class and a row number for each.
+//! Sorts very many rows by score, keeping only a class and a row number for each. A row's height is
+//! the position of its score within its part of the range, as an integer.
 //!
 //! The grid divides the rows into parts that fit in the cache, and two counting passes order each
 //! part by height. Only rows that share a height are ever compared.
@@ -14,23 +15,28 @@ use crate::search::rows::{Score, key};
 use crate::search::table::{Cell, NOISE, Total};
 use crate::search::{Columns, Table};
 
-/// An item is a row's height, its class and its number, from the highest bits down.
+/// The number of bits for the class in an item. An item is the 64-bit integer by which a row is
+/// sorted: its score's position within its bucket, its class and its row number, from the highest
+/// bits down.
 const CLASS_BITS: u32 = 32 - FINE_BITS;
 pub const MOST_CLASSES: usize = 1 << CLASS_BITS;
 const DIGIT_BITS: u32 = FINE_BITS.div_ceil(2);
 const CHUNK_ROWS: usize = 1 << 17;
 const PART_ROWS: usize = 1 << 13;
 const MOST_PARTS: usize = 1 << 11;
-/// Marks a row whose score differs from that of the row below.
+/// The bit in `Ranking::marks` that flags a row whose score differs from that of the row below.
 const STARTS_BLOCK: u16 = 1 << 15;
 
-/// The class and mass of every row in order of score, and the places where a cut may stand.
+/// The class and the weight (in whole units) of every row in order of score, and the places where a
+/// cut may stand.
 pub struct Ranking<'a, S> {
     scores: &'a [S],
-    /// Each row's class and mark, and an unmarked entry after the last row.
+    /// Each row's class, with the bit `STARTS_BLOCK` set if a cut may stand below it. An entry
+    /// without that bit follows the last row.
     marks: Vec<u16>,
     numbers: Vec<u32>,
-    /// The cases and the mass of each row. Either is empty where every row would have 1.
+    /// The cases of each row, and its weight in whole units. Either is empty where every row would
+    /// have 1.
     cases: Vec<u64>,
     masses: Vec<u64>,
     units: Vec<Total>,
@@ -124,19 +130,21 @@ impl<'a, S: Score> Ranking<'a, S> {
         self.masses.get(at).copied().unwrap_or(1)
     }
 
-    /// Whether a cut may stand above this many rows. None may at either end.
+    /// Returns whether a cut may stand just above the lowest `below` rows. None may at either end.
     #[inline(always)]
     pub fn may_cut(&self, below: usize) -> bool {
         self.marks[below] & STARTS_BLOCK != 0
     }
 
-    /// Both ends, and between them places for a cut that are at least `step` rows apart.
+    /// Returns rising positions among the sorted rows: 0, then places where a cut may stand that
+    /// are at least `step` rows apart, and last the number of rows.
     pub fn boundaries(&self, step: usize) -> Vec<usize> {
         let next = |&last: &usize| (last + step..self.rows()).find(|&at| self.may_cut(at));
         std::iter::successors(Some(0), next).chain([self.rows()]).collect()
     }
 
-    /// The table with a block from each of these boundaries to the next.
+    /// Returns the search table in which the rows from each of these positions up to the next are
+    /// merged into one block.
     pub fn table(&self, boundaries: &[usize]) -> Table {
         let classes = self.units.len();
         let cells = |pair: &[usize]| -> Vec<Cell> {
@@ -174,7 +182,8 @@ fn class_of(mark: u16) -> usize {
     usize::from(mark & !STARTS_BLOCK)
 }
 
-/// The items of some consecutive rows, gathered by part.
+/// The sort items (see `CLASS_BITS`) of some consecutive rows, grouped by the bucket of their
+/// score. `starts` has the position at which each bucket's items begin.
 struct ItemChunk {
     items: Vec<u64>,
     starts: Vec<u32>,
@@ -217,7 +226,8 @@ fn height(item: u64) -> usize {
     (item >> (64 - FINE_BITS)) as usize
 }
 
-/// A radix sort of two digits. It leaves its result in the second buffer.
+/// Returns the items of all the `slices`, sorted by `height`: their score's position within its
+/// bucket. It is a radix sort of two digits, and leaves its result in the second buffer.
 fn by_height<'a, 'b>(
     slices: impl Iterator<Item = &'a [u64]>,
     [spare, items]: &'b mut [Vec<u64>; 2],
@@ -244,7 +254,9 @@ fn by_height<'a, 'b>(
     items
 }
 
-/// Writes out items that rise in height, and orders those of one height by their scores.
+/// Writes the class and row number of each of the `items`, which are sorted by `height`, to `marks`
+/// and `numbers`. Items of equal height are put in order of their exact scores, and each row that
+/// starts a new score gets the bit `STARTS_BLOCK`.
 fn unpack<S: Score>(items: &[u64], scores: &[S], marks: &mut [u16], numbers: &mut [u32]) {
     let class = |item: u64| (item >> 32) as u16 & (MOST_CLASSES as u16 - 1);
     for ((&item, mark), number) in items.iter().zip(&mut *marks).zip(&mut *numbers) {

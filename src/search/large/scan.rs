@@ -1,4 +1,5 @@
-//! One pass over the rows, on all threads: counts them by bucket, and may keep those it counts.
+//! One pass over the rows, on all threads. It counts them by bucket of scores, and may keep copies
+//! of those that it counts.
 
 use std::hint::black_box;
 use std::ops::Range;
@@ -17,7 +18,7 @@ use crate::search::rows::{Score, key, rank};
 use crate::search::table::Total;
 use crate::search::{Columns, Row};
 
-/// Rows that a thread takes at a time.
+/// The number of rows that a thread takes at a time.
 const STRETCH: usize = 1 << 15;
 
 /// Copies of some rows. Weights and counts are empty if the data has none.
@@ -53,19 +54,21 @@ impl KeptRows {
 #[derive(Serialize, Deserialize)]
 struct Worker {
     records: Records,
-    /// The records in miniature, small enough to stay in the cache during the first pass.
-    /// Each bucket has a byte for either end, roughly, and the last byte of each count.
+    /// A compact stand-in for `records`, small enough to stay in the cache during the first pass.
+    /// Each bucket has a byte for the rough position of its lowest score, one for its highest, and
+    /// the lowest byte of each class's count of rows.
     miniature: Vec<u8>,
-    /// Beside it, for each bucket and class: given counts, the cases beyond one for each row, and
-    /// given weights, the mass.
+    /// The first pass's further sums for each bucket and class. Given counts, `surplus` has the
+    /// cases beyond one for each row, and given weights, `masses` has the weight in whole units.
     surplus: Vec<u64>,
     masses: Vec<u64>,
     kept: Option<KeptRows>,
 }
 
 impl Worker {
-    /// Counts a batch in the first pass. It touches a full record only when a small count wraps
-    /// round, or a key might be at an end of its bucket.
+    /// Counts the rows at the positions in `batch` into their buckets, in the first pass. It
+    /// touches a bucket's full record only when a one-byte count wraps round, or a score might be
+    /// the lowest or highest in its bucket.
     #[inline(never)]
     fn count<S: Score>(
         &mut self,
@@ -136,8 +139,9 @@ impl Worker {
         }
     }
 
-    /// Counts the shortlisted rows of a batch in a later pass. It finds all their buckets before it
-    /// touches their records.
+    /// Counts, in a later pass, the `listed` rows of the batch that starts at position `first`, and
+    /// keeps copies if the pass asks for them. It finds all their buckets before it touches their
+    /// records.
     #[inline(never)]
     fn sift<S: Score>(
         &mut self,
@@ -182,10 +186,12 @@ impl Worker {
 /// The counts by bucket that one pass gathers, on all threads.
 #[derive(Serialize, Deserialize)]
 pub struct Scan {
-    /// The workers are made when the first rows arrive, so that an empty scan is small to send.
+    /// The state of each thread. These are made when the first rows arrive, so that an empty scan
+    /// is small to send.
     workers: Vec<Worker>,
     most_workers: usize,
-    /// What other scans of the same pass have found. There are no records until one is merged.
+    /// The counts that were merged in from other scans of the same pass. It is `None` until one is
+    /// merged.
     merged: Option<Records>,
     kept: Option<Vec<KeptRows>>,
     kind: Records,
@@ -194,8 +200,8 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// Starts a pass over this many rows. A thread joins only if it would have enough rows to pay
-    /// for its records.
+    /// Starts a pass over about this many `rows`, which copies the rows that it counts if `keep` is
+    /// set. A thread joins only if it would have enough rows to pay for its own set of counts.
     pub fn new(pieces: &Pieces, grid: &Grid, rows: u64, keep: bool) -> Self {
         let kind = pieces.records.blank(0);
         let buckets = grid.buckets();
@@ -205,7 +211,7 @@ impl Scan {
         Self { workers: Vec::new(), most_workers, merged: None, kept, kind, buckets, cover }
     }
 
-    /// A scan of the same pass that has seen no rows.
+    /// Returns a scan for the same pass that has seen no rows.
     pub fn blank(&self) -> Self {
         let kind = self.kind.clone();
         let cover = self.cover.clone();
@@ -213,7 +219,7 @@ impl Scan {
         Self { workers: Vec::new(), merged: None, kept, kind, cover, ..*self }
     }
 
-    /// Takes in what another scan of the same pass has seen.
+    /// Adds the counts and kept rows of another scan of the same pass to this one.
     pub fn merge(&mut self, other: Self) {
         let (records, kept) = other.finish();
         self.absorb(records, kept.into_iter().flatten());
@@ -273,7 +279,8 @@ impl Scan {
         })
     }
 
-    /// The record of each bucket, and any rows that were kept. Sums are exact in any order.
+    /// Ends the scan. Returns the summary of the rows in each bucket, and the copied rows if the
+    /// pass keeps them. The sums are exact, so the order of the rows does not matter.
     pub fn finish(mut self) -> (Records, Option<Vec<KeptRows>>) {
         let finished: Vec<_> = self.workers.par_drain(..).map(Worker::finish).collect();
         finished.into_iter().for_each(|(records, kept)| self.absorb(records, kept));

@@ -1,4 +1,4 @@
-//! Picks the rows of a batch that need a closer look.
+//! Quickly picks, from a batch of consecutive rows, those that a pass has to look at more closely.
 
 use std::cmp::Reverse;
 
@@ -15,8 +15,8 @@ const MOST_RANGES: usize = 12;
 pub struct Shortlist([u64; BATCH / 64]);
 
 impl Shortlist {
-    /// Lists the rows that pass a test. The loop has no branch, and no store whose place depends on
-    /// the test, which makes it much faster.
+    /// Returns the list of the positions below `rows` for which `is_listed` holds. The loop has no
+    /// branch, and no store whose place depends on the test, which makes it much faster.
     #[inline(always)]
     pub fn of(rows: usize, mut is_listed: impl FnMut(usize) -> bool) -> Self {
         let mut words = [0; BATCH / 64];
@@ -39,7 +39,8 @@ impl Shortlist {
     }
 }
 
-/// A few ranges of scores that hold all the open pieces, in single precision for speed.
+/// A few ranges of scores that cover every place where a best rule might still cut. They are held
+/// in single precision, relative to `origin`, for a fast test of which rows matter.
 ///
 /// Rounding never reverses an order, so a score within a range is within the rounded range.
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,8 +50,9 @@ pub struct OpenRanges {
 }
 
 impl OpenRanges {
-    /// Covers the open pieces. Returns `None` if they are so scattered that the ranges would hold
-    /// many other rows.
+    /// Returns ranges that cover the pieces that a best rule might still cut through. It is `None`
+    /// if there are no such pieces, or if they are so scattered that the ranges would hold many
+    /// other rows.
     pub fn of(pieces: &Pieces) -> Option<Self> {
         // For each open piece, the closed rows since the one before, and its own ends.
         let mut open = Vec::new();
