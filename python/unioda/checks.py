@@ -1,4 +1,5 @@
-"""Checks of single options, which every call makes at its door."""
+"""Functions that check the value of one option at the start of a public call. Each returns the
+value, or raises an `InputError` that names the option."""
 
 from collections.abc import Collection
 from numbers import Integral, Real

@@ -18,7 +18,8 @@ _DAY = "^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = "[ T][0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]+)?)?"
 _OFFSET = "(Z|[-+][0-9]{2}(:?[0-9]{2})?)"
 PATTERNS = {True: f"{_DAY}{_TIME}{_OFFSET}$", False: f"{_DAY}({_TIME}{_OFFSET}?)?$"}
-"""The ISO 8601 text that can be read, zoned and not. Python and SQL both accept these patterns."""
+"""Regular expressions for the ISO 8601 text that can be read: under True for a time with a zone or
+offset, and under False for a clock time. Python and SQL both accept these patterns."""
 SECONDS_IN_DAY = 86_400
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -32,7 +33,9 @@ def has_zone(series: pl.Series) -> bool:
 
 
 def date_kind(series: pl.Series) -> str | None:
-    """For dates, or text that is all ISO dates, "zoned" or "local". None for any other column."""
+    """Returns "zoned" for a column of times with a time zone or offset, "local" for one of other
+    dates or times, and None for any other column. Text counts if all of its values are ISO
+    dates."""
     if is_date(series):
         return "zoned" if has_zone(series) else "local"
     cells = series.alias("").drop_nulls()
@@ -45,7 +48,8 @@ def date_kind(series: pl.Series) -> str | None:
 
 
 def dates_as_text(series: pl.Series) -> pl.Series:
-    """For dates that are wanted as categories. Any other column stays as it is."""
+    """Converts a column of dates or times to ISO text, so that they can serve as categories. Any
+    other column is returned unchanged."""
     if not is_date(series):
         return series
     layout = "%F" if series.dtype == pl.Date else "%F %T%:z" if has_zone(series) else "%F %T"
@@ -53,7 +57,9 @@ def dates_as_text(series: pl.Series) -> pl.Series:
 
 
 def seconds_of(label: object, zoned: bool) -> float | None:
-    """The time that ISO text names, and None for anything else."""
+    """Returns the time that an ISO 8601 string names, in whole seconds since 1970, or None if
+    `label` is no such string. If `zoned`, the string needs an offset; otherwise any offset is
+    ignored."""
     if not isinstance(label, str) or not re.match(PATTERNS[zoned], label):
         return None
     try:
@@ -64,7 +70,8 @@ def seconds_of(label: object, zoned: bool) -> float | None:
 
 
 def as_seconds(series: pl.Series, zoned: bool) -> Floats:
-    """The times in a column of dates or of ISO text, with NaN for any other value."""
+    """Converts a column of dates or of ISO text to seconds since 1970, with NaN for a value that is
+    missing or is no time. `zoned` chooses between instants and clock times."""
     series = series.alias("")
     if not is_date(series) or (zoned and not has_zone(series)):
         cells = series.cast(pl.String).to_list()
@@ -77,7 +84,8 @@ def as_seconds(series: pl.Series, zoned: bool) -> Floats:
 
 
 def dated_levels(levels: Sequence[object]) -> tuple[list[float], bool] | None:
-    """If the levels are distinct times, the seconds of each and whether they are zoned."""
+    """Reads labels as ISO times, and returns each one's seconds since 1970 and whether they have a
+    time zone. Returns None unless every label is a time and all the times differ."""
     zoned = bool(levels) and seconds_of(levels[0], True) is not None
     seconds = []
     for level in levels:
@@ -88,7 +96,11 @@ def dated_levels(levels: Sequence[object]) -> tuple[list[float], bool] | None:
 
 
 def printed_cut(cut: float, gap: tuple[float, float], zoned: bool) -> str:
-    """A cut as ISO text. Between two midnights, the day alone divides the rows in the same way."""
+    """Writes a cutpoint, given in seconds since 1970, as ISO text.
+
+    `gap` has the training values on either side of the cut. If both are midnights without a zone,
+    only the day is written, since it divides the rows in the same way.
+    """
     time = _EPOCH + timedelta(seconds=math.floor(cut))
     if zoned:
         return time.isoformat(" ")

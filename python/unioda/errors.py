@@ -1,4 +1,5 @@
-"""The one error for bad input, and the phrases that its messages share with notes."""
+"""`InputError`, which is raised for all bad input, and helpers that word error messages and
+notes."""
 
 import difflib
 import importlib
@@ -9,13 +10,15 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """The input cannot be analysed. The message names the cause and the remedy."""
+    """The error raised when data or options cannot be analysed. Its message names the cause and the
+    remedy."""
 
     __module__ = "unioda"
 
 
 def nearest(name: object, known: Iterable[object]) -> str:
-    """A sentence that offers the known name closest to a mistaken one, or lists a few."""
+    """Returns a sentence for an error message that suggests the `known` name closest to a mistaken
+    `name`. If none is close, the sentence lists up to 20 known names."""
     names = {str(item).casefold(): item for item in known}
     if close := difflib.get_close_matches(str(name).casefold(), names, n=1):
         return f"Did you mean {names[close[0]]!r}?"
@@ -24,17 +27,19 @@ def nearest(name: object, known: Iterable[object]) -> str:
 
 
 def quoted(labels: Sequence[object], most: int = 20) -> str:
-    """The first few labels as Python would spell them, for a message."""
+    """Returns the `repr` of the first `most` labels, joined by commas, for use in a message."""
     return ", ".join(repr(label)[:60] for label in labels[:most]) + ", ..." * (len(labels) > most)
 
 
 def label(value: object) -> str:
-    """A level, category or name, in full. A whole number has no decimal point."""
+    """Returns an outcome level, a category or a name as unshortened text. A whole number is written
+    without a decimal point."""
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def listed(values: Sequence[object], most: int = 8) -> str:
-    """Such as "a, b and c", or "a, b and 12 more"."""
+    """Joins values into an English list such as "a, b and c". Values after the first `most` are
+    only counted, as in "a, b and 12 more"."""
     names = [label(value) for value in values[:most]]
     if len(values) > most:
         names.append(f"{len(values) - most:,} more")
@@ -42,7 +47,8 @@ def listed(values: Sequence[object], most: int = 8) -> str:
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Imports an optional dependency, or names the extra that installs it."""
+    """Imports and returns an optional dependency. If it is absent, raises an `InputError` that
+    names the package `extra` which installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -55,12 +61,13 @@ def require(module: str, extra: str) -> ModuleType:
 FLAGS: ContextVar[Mapping[str, Callable[[Any], str]]] = ContextVar(
     "flags", default=MappingProxyType({})
 )
-"""While a command runs: for each option that it has, how its flag is typed with a given value."""
+"""Maps each option of the running command-line command to a function that writes the option's flag
+with a given value. The mapping is empty when the package is called from Python."""
 
 
 def option(name: str, value: Any = ..., *, python: str = "") -> str:
-    """An option as the user would type it, for a message: `levels=[1, 2]`, or `--levels 1,2` on the
-    command line. Without a value it is `levels=` or `--levels`.
+    """Returns an option as the user would type it, for a message: `levels=[1, 2]` in Python, or
+    `--levels 1,2` on the command line. Without a value the text is `levels=` or `--levels`.
 
     `python` replaces the usual spelling in Python, as for an option that belongs to another call.
     """
@@ -70,7 +77,8 @@ def option(name: str, value: Any = ..., *, python: str = "") -> str:
 
 
 def option_name(name: str) -> str:
-    """An option as the subject of a sentence: `min_size`, or `--min-size` on the command line."""
+    """Returns an option's bare name, to be the subject of a sentence: `min_size` in Python, or
+    `--min-size` on the command line."""
     return option(name).removesuffix("=")
 
 

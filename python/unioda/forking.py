@@ -7,11 +7,13 @@ from unioda.errors import InputError
 
 _IMPORTED_IN = os.getpid()
 _queried_in: int | None = None
-"""The process in which this package has run a query, and so started polars' threads."""
+"""The id of the process in which this package has run a polars query, and so started polars'
+threads. None until a query has run."""
 
 
 def check_not_forked(work: str) -> None:
-    """Refuses `work` for polars, such as "read a file", if this process is a fork of a working one.
+    """Raises an `InputError` if this process is a fork in which a polars query could hang. `work`
+    names the task for the message, such as "read a file".
 
     A fork server only imports modules, so its children may start polars' threads for themselves.
     """

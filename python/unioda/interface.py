@@ -1,4 +1,5 @@
-"""What makes a function public: its shared options, its help, and a check of how it is called."""
+"""The `public` decorator, which gives a user-facing function its shared options, their help text,
+and a check of the arguments that it is called with."""
 
 import functools
 import inspect
@@ -19,7 +20,8 @@ _FIRST_SECTION = re.compile(r"^(?=\S[^\n]*\n-{3,}$)|\Z", re.M)
 
 
 def public(call: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
-    """Marks a call that users make.
+    """Decorates a function that users call, so that it gets its shared options and checks the names
+    of its arguments.
 
     A parameter `**options: Unpack[Group]` stands for the options of that group. The call always
     gets every one of them, and `help` shows each with its default and its meaning. A misspelt
@@ -58,20 +60,23 @@ def public(call: Callable[Parameters, Returned]) -> Callable[Parameters, Returne
 
 
 def from_options(kind: Callable[..., Returned], options: Mapping[str, Any]) -> Returned:
-    """An instance of the dataclass `kind`, from those of the options that it has fields for."""
+    """Builds the dataclass `kind` from the entries of `options` that name its fields. Other entries
+    are ignored."""
     names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
     return kind(**{name: value for name, value in options.items() if name in names})
 
 
 def _entries(docstring: str) -> dict[str, str]:
-    """The text of each entry in a docstring's section on parameters, by the parameter's name."""
+    """Splits the Parameters section of a docstring into a mapping from each parameter's name to the
+    text of its entry."""
     section = _PARAMETERS.search(docstring)
     entries = re.split(r"^(?=\S)", section[1], flags=re.M) if section else []
     return {entry.split()[0].lstrip("*"): entry.rstrip() for entry in entries if entry.strip()}
 
 
 def _with_shared_options(docstring: str, names: list[str]) -> str:
-    """The docstring with an entry for each parameter, in the order of the signature."""
+    """Returns the docstring with a Parameters section that has an entry for each of `names`, in
+    that order. An entry that the docstring lacks comes from the shared help in `MEANINGS`."""
     entries = MEANINGS | _entries(docstring)
     listed = [entries[name] for name in names if name in entries]
     if not listed:

@@ -1,4 +1,5 @@
-"""The ways to show a result. The reporting layer, which knows every result, does the work."""
+"""The methods by which every result is printed, tabulated, plotted and written to a file. They pass
+the work to `unioda.report`, which knows every kind of result."""
 
 import os
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, overload
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
 
 
 class Presenter(Protocol):
-    """What results need from the reporting layer."""
+    """The functions that `unioda.report` supplies so that a result can be printed, tabulated,
+    plotted and written to a file."""
 
     def as_text(self, result: object) -> str: ...
     def as_html(self, result: object) -> str: ...
@@ -24,7 +26,8 @@ class Presenter(Protocol):
 
 
 class Presentable:
-    """The base of every result."""
+    """The base class of every result. It gives a result its printed summary, and the methods
+    `table`, `plot` and `report`."""
 
     # `unioda.report` sets this when the package is imported, so no result has to import it.
     _presenter: ClassVar["staticmethod[[], Presenter]"]
@@ -41,12 +44,13 @@ class Presentable:
     def table(self, name: str | None = None, *, format: str) -> str: ...
     @public
     def table(self, name: str | None = None, *, format: str | None = None) -> pl.DataFrame | str:
-        """One of the result's tables, as a frame of unrounded values or as formatted text.
+        """Returns one of the result's tables, as a frame of unrounded values or as formatted text.
 
         Parameters
         ----------
         name : str, optional
-            Which table. By default, the main one. An unknown name brings a list of them.
+            The name of the table, by default the main one. An unknown name raises an error that
+            suggests valid ones.
         format : str, optional
             One of "text", "markdown", "latex", "html" and "csv".
 
@@ -69,11 +73,12 @@ class Presentable:
         Parameters
         ----------
         kind : str, optional
-            Which figure. By default, the main one. An unknown kind brings a list of them.
+            The name of the figure, by default the main one. An unknown kind raises an error that
+            suggests valid ones.
         ax : matplotlib.axes.Axes, optional
             Where to draw. By default, on a new figure.
         **options
-            What this kind takes, such as `against` for residuals.
+            Options of the chosen figure, such as `against` for the plot of residuals.
 
         Returns
         -------

@@ -21,7 +21,8 @@ def check_seed(seed: object) -> int:
 
 
 class Bar(AbstractContextManager["Bar"]):
-    """A bar with the time left, on standard error, that appears once work has taken a second."""
+    """A progress bar with the time left, which appears on standard error once work has taken a
+    second. Call it with the steps done and the total steps."""
 
     def __init__(self, label: str, progress: bool | None) -> None:
         self._label = label
@@ -58,7 +59,8 @@ def _watched() -> bool:
 def running(
     label: str, threads: int | None = None, progress: bool | None = None
 ) -> Iterator[_core.Runner]:
-    """The runner that every call into Rust takes."""
+    """Yields a `_core.Runner`, the object that tells a call into Rust how many threads to use and
+    where to report progress. Its progress bar is titled `label`, and closes with the context."""
     count = 0 if threads is None else check_whole("threads", threads, 1, MAX_THREADS)
     with Bar(label, progress) as bar:
         yield _core.Runner(count, bar)

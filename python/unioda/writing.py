@@ -7,7 +7,8 @@ from pathlib import Path
 from unioda.errors import InputError
 
 _is_data: dict[tuple[int, int, int], bool] = {}
-"""For each file that this process has read or written: whether it came to us as the user's data.
+"""Maps each file that this process has read or written, by its `_identity`, to True if it was read
+as the user's data and to False if this process wrote it.
 
 A result cannot keep this list, since the frame that it came from may have been filtered or joined
 after it was read.

@@ -1,4 +1,5 @@
-"""The result of analysing one attribute."""
+"""`Analysis`, which is the result of `oda` and the base class of the results of `fit` and
+`tree`."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -42,7 +43,8 @@ class Scored:
 
     @property
     def weights(self) -> Floats | None:
-        """Weights times counts."""
+        """Each row's sampling weight times its frequency count, or None if the rows have
+        neither."""
         return self.units.masses
 
 
@@ -55,9 +57,10 @@ class Analysis(Predictor):
     outcome, attribute : str
         The names of the two variables.
     objective : str
-        Its name, or "gain matrix".
+        The name of the measure that the rule optimises, or "gain matrix".
     gains : array or None
-        That matrix, with a row for each actual level and a column for each prediction.
+        The matrix of gains, if that is the objective, with a row for each actual level and a column
+        for each prediction.
     direction : str
         One of "ascending", "descending", "monotone", "any", "given" and "categorical".
     rule : Rule
@@ -105,7 +108,8 @@ class Analysis(Predictor):
     _notes: tuple[str, ...] = ()
     """The notes on how the analysis ran. `notes` adds those that follow from its figures."""
     learner: Learner | None = None
-    """The training rows and what was done to them. None for a loaded or streamed model."""
+    """The training rows and the steps that fitted the rule to them, kept so that `bootstrap` and
+    `compare` can refit. None for a loaded or streamed model."""
     _chances: Chances | None = None
     """The value of `chances` in a loaded result, which has no rows to learn them from."""
 
@@ -116,7 +120,9 @@ class Analysis(Predictor):
         return tuple(dict.fromkeys(given + cautions))
 
     def _cautions(self) -> list[str]:
-        """The notes that follow from the other fields. A report prints `notes`, and adds none."""
+        """Returns the warnings that follow from the result's own figures, such as a level that is
+        never predicted. They become part of `notes`. A report prints `notes`, and adds none of its
+        own."""
         held_out = self.validation.notes if self.validation else ()
         cautions = [*(f"Held-out {note}" for note in held_out), *self.rule.notes]
         is_free = self.direction == "any" and self.training.values
@@ -130,7 +136,8 @@ class Analysis(Predictor):
 
     @property
     def goal(self) -> Objective:
-        """The objective itself. A model from format version 1 lacks its matrix of gains."""
+        """The `Objective` that the rule optimises, with any matrix of gains. A model saved in
+        format version 1 lacks that matrix."""
         named = OBJECTIVES[self.objective]
         return named if self.gains is None else replace(named, gains=self.gains)
 
@@ -154,7 +161,8 @@ class Analysis(Predictor):
 
     @public
     def predict(self, data: Any, *, unseen: str = "error") -> Any:
-        """Each row's level in the outcome's own labels, and null where a value is missing.
+        """Predicts each row's level, in the outcome's own labels. A row with a missing value gets
+        null.
 
         Parameters
         ----------
@@ -183,7 +191,7 @@ class Analysis(Predictor):
         return predict_in_batches(data, self.variables, lambda rows: self._predict(rows, unseen))
 
     def _predict(self, data: Any, unseen: str) -> Any:
-        """`predict` for rows that fit in memory."""
+        """Does the work of `predict` on rows that fit in memory."""
         return self.rule.predict(self._attribute_values(data), unseen=unseen)
 
     def _attribute_values(self, data: Any) -> Any:
@@ -194,7 +202,8 @@ class Analysis(Predictor):
 
     @public
     def predict_proba(self, data: Any, *, unseen: str = "error") -> pl.DataFrame:
-        """The chance of each level given each row's score, and null where it has no prediction.
+        """Returns the probability of each outcome level for each row, given the row's score. A row
+        without a prediction gets nulls.
 
         The chances are those of the (weighted) training population. Under ESS every level counts
         equally, so the predicted level is often not the likeliest one.
@@ -231,7 +240,8 @@ class Analysis(Predictor):
 
     @public
     def calibration(self) -> pl.DataFrame:
-        """How the chances of `predict_proba` compare with what happened in held-out rows.
+        """Returns a table that compares the probabilities of `predict_proba` with how often each
+        level occurred in held-out rows.
 
         Returns
         -------
@@ -257,7 +267,8 @@ class Analysis(Predictor):
 
     @cached_property
     def chances(self) -> Chances:
-        """What `predict_proba` uses. Without training rows, it rests on the prediction alone."""
+        """The function from a score to the levels' probabilities that `predict_proba` uses. If the
+        result has no training rows, the probabilities depend on the predicted level alone."""
         if self._chances is not None:
             return self._chances
         if self.learner is not None:
@@ -268,7 +279,8 @@ class Analysis(Predictor):
 
     @property
     def held_out_scores(self) -> Floats | None:
-        """The score behind each held-out prediction, where the result still holds its rows."""
+        """The score behind each held-out prediction. None if the result was not validated or no
+        longer holds its rows."""
         held = self.validation.predictions if self.validation else None
         if held is None or self.learner is None:
             return None
@@ -278,7 +290,8 @@ class Analysis(Predictor):
         return None if rows is None else rows.scores[held.index]
 
     def _scores(self, data: Any, unseen: str) -> Floats:
-        """Each new row's number on the scale of the training scores, and NaN if it has none."""
+        """Returns each new row's score, on the scale of the training scores, with NaN for a row
+        that gets no prediction."""
         return attribute_scores(self.rule, self._attribute_values(data), unseen)
 
     def _training_cases(self, rows: Rows) -> Training:
@@ -298,7 +311,8 @@ class Analysis(Predictor):
         return cross_fitted(learn, self._training_cases(rows), held, scores)
 
     def _rows_of(self, held: Predictions) -> Rows | None:
-        """The training rows that `held.index` numbers, if it was those that were held out."""
+        """Returns the training rows to which the positions in `held.index` refer, or None if the
+        held-out predictions were made for other rows."""
         if self.learner is None or held.index is None:
             return None
         rows = self.learner.rows
@@ -311,7 +325,9 @@ class Analysis(Predictor):
 
     @public
     def roc(self) -> Roc:
-        """Diagnostic accuracy at each cut and the AUC, from held-out rows where there are any.
+        """Returns the diagnostic accuracy at each cut between levels, and the area under the ROC
+        curve. The figures come from held-out rows if there are any, and otherwise from the training
+        rows.
 
         Returns
         -------
@@ -350,7 +366,8 @@ class Analysis(Predictor):
         threads: int | None = None,
         progress: bool | None = None,
     ) -> Bootstrap:
-        """The spread of the cuts, and out-of-bag intervals for the sensitivities and ESS.
+        """Refits the analysis on bootstrap samples. Returns the spread of the cutpoints, and
+        intervals for accuracy on the rows that each sample left out.
 
         Parameters
         ----------
@@ -378,12 +395,13 @@ class Analysis(Predictor):
 
     @public
     def novometric(self, resamples: int = 25_000, *, seed: int = 0) -> Novometric:
-        """Held-out ESS against ESS by chance, over bootstrap samples of half the cases.
+        """Compares the held-out ESS with the ESS of chance, over bootstrap samples of half the
+        cases. ESS is mean sensitivity, scaled so that guessing scores 0 and perfection 100.
 
         Parameters
         ----------
         resamples : int
-            How many samples are drawn for each of the two.
+            How many samples are drawn for the model, and again for chance.
 
         Returns
         -------

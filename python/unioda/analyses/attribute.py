@@ -1,4 +1,5 @@
-"""From one attribute and an outcome, as arrays or as columns, to rows for the search."""
+"""Reads one attribute (a predictor) and an outcome, given as arrays or as column names, into the
+rows that the search for a rule takes."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -46,11 +47,13 @@ from unioda.resample.learner import Answers
 
 MAX_SAMPLES = 64
 MAX_CATEGORY_CELLS = 10_000_000
-"""Categories times levels."""
+"""The largest allowed product of the number of an attribute's categories and the number of outcome
+levels."""
 
 
 class Complete(NamedTuple):
-    """Columns without their incomplete rows."""
+    """The columns of an analysis after the rows with a missing value were dropped. `cases` says
+    which rows were kept, and holds their sampling design."""
 
     series: list[pl.Series]
     cases: Cases
@@ -107,7 +110,9 @@ class Attribute:
     samples: list[Label] | None = None
 
     def describe(self, rule: Rule) -> Rule:
-        """The rule, with what it needs to read new values of this attribute."""
+        """Returns a copy of the rule that can read new values of this attribute. The copy records
+        the attribute's name, ordered scale, value codes and missing codes, and the number of
+        dropped cases."""
         codes = self.provenance.value_labels.get(self.name, {})
         labels = [str(label) for label in self.scale or rule.mapping or ()]
         return replace(
@@ -157,7 +162,12 @@ def read_attribute(
 def read_scores(
     values: pl.Series, categorical: bool | None, levels: int, rows: Ints | None = None
 ) -> tuple[Floats, list[Label] | None, tuple[Label, ...]]:
-    """An attribute's scores, with its categories or its ordered scale if it has them."""
+    """Converts an attribute's column to numeric scores. Returns the scores, the categories (None
+    unless the attribute is categorical), and the labels of its ordered scale (empty unless it is
+    ordered text).
+
+    A category's score is its position from 0, and an ordered label's score is its position from 1.
+    """
     if categorical is None:
         categorical = is_unordered(values)
         if categorical:
@@ -181,8 +191,8 @@ def read_scores(
 
 
 def read_samples(series: pl.Series, outcome: Outcome) -> tuple[list[Label], Codes]:
-    """The names of the samples, and each row's number among them. Every sample needs every
-    level."""
+    """Reads the column that assigns rows to samples. Returns the samples' names, and the position
+    of each row's sample among them. A sample that lacks some outcome level is refused."""
     names, index = categories(series)
     if len(names) > MAX_SAMPLES:
         raise InputError(
@@ -204,8 +214,9 @@ def read_samples(series: pl.Series, outcome: Outcome) -> tuple[list[Label], Code
 def new_cases(
     rule: Rule, categories: list[Label] | None, data: Any, missing: Missing, sampling: Sampling
 ) -> NewCases:
-    """Hold-out rows with the rule's predictions, from a pair of arrays or from data with the same
-    columns. `categories` are those of the training rows, if the attribute has any."""
+    """Reads hold-out rows, and returns them with the rule's predictions. `data` is a pair of
+    arrays, or a table with the training columns. `categories` lists the training categories of a
+    categorical attribute, and is otherwise None."""
     roles: dict[str, Any] = {"attribute": rule.attribute, "outcome": rule.outcome.name}
     if isinstance(data, tuple | list) and len(data) == 2:
         if sampling.given:
@@ -230,7 +241,8 @@ def new_cases(
 
 
 def unstack(table: Any) -> tuple[pl.Series, pl.Series, Any]:
-    """Attribute values, classes and counts from a table with a column for each class."""
+    """Converts a table of counts, with a row for each attribute value and a column for each class,
+    to long form. Returns the attribute value, the class and the count of each cell."""
     try:
         counts = np.array(table, np.float64)
     except (TypeError, ValueError):

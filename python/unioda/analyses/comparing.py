@@ -1,4 +1,5 @@
-"""Two fitted models on the same held-out rows, and the interval for their difference."""
+"""Compares two fitted models on the same held-out rows, with a confidence interval for their
+difference."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -110,7 +111,8 @@ def _(
 
 
 def _comparable(first: object, second: object) -> list[ScoreLearner]:
-    """The learners of two models, once it is clear that they have one outcome and one objective."""
+    """Checks that two models' learners exist and have the same outcome levels and objective, and
+    returns them as a list. A loaded or streamed model has no learner, and is refused."""
     if not (isinstance(first, ScoreLearner) and isinstance(second, ScoreLearner)):
         raise InputError(
             "compare() needs the training rows, which a loaded or streamed model lacks."
@@ -127,7 +129,9 @@ def _comparable(first: object, second: object) -> list[ScoreLearner]:
 def _as_validated(
     first: Model, second: Model, learners: list[ScoreLearner]
 ) -> list[Validation] | None:
-    """The models' own held-out figures, where the user chose the rows that were held out."""
+    """Returns the two models' existing validations if the user chose the held-out rows, after
+    checking that those rows are the same for both. Returns None if neither model used hold-out data
+    or given splits."""
     sides = [model.validation for model in (first, second)]
     if not any(side and side.method in ("holdout", "given") for side in sides):
         return None
@@ -166,7 +170,8 @@ def _check_order(orders: list[RowOrder], designs: list[Design], remedy: str) -> 
 
 
 def _row_keys(designs: list[Design]) -> list[Ints]:
-    """A number for each row, which is equal where two designs have the same row of the data."""
+    """Returns an array of integer keys for each design, one key for each row. Two rows have equal
+    keys if they come from the same row of the user's data."""
     ids = [design.ids for design in designs if design.ids is not None]
     # A counted row may have been repeated for each of its cases, and its id with it.
     if len(ids) == 2 and all(
@@ -181,7 +186,7 @@ def _row_keys(designs: list[Design]) -> list[Ints]:
 
 
 def _on_common_rows(learners: list[ScoreLearner], runner: _core.Runner) -> list[ScoreLearner]:
-    """The two learners on the rows that both have, in one order."""
+    """Returns the two learners restricted to the rows that both have, in the same order."""
     keys = _row_keys([learner.design for learner in learners])
     shared = np.intersect1d(keys[0], keys[1])
     # A scikit-learn estimator has a row for each counted case, and its rival then needs the same.
@@ -219,8 +224,9 @@ def _on_common_rows(learners: list[ScoreLearner], runner: _core.Runner) -> list[
 def _on_common_folds(
     learners: list[ScoreLearner], earlier: Sequence[Validation | None], runner: _core.Runner
 ) -> list[HeldOut]:
-    """Both learners' predictions on one set of folds, like those of their `earlier` validations
-    if those agree."""
+    """Cross-validates both learners on one set of folds, and returns the held-out predictions of
+    each. If their `earlier` validations used the same method and number of folds, so does this
+    one."""
     # Folds follow the order of the scores, so both learners get one order.
     rows = replace(learners[0].rows, scores=learners[0].rows.scores + learners[1].rows.scores)
     learners = [replace(learner, rows=rows) for learner in learners]

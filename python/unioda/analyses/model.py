@@ -30,7 +30,9 @@ ALL_DIGITS = 17
 
 @dataclass(frozen=True, eq=False)
 class Standard:
-    """What the optimised rule has to beat: rounding, or an ordinal logit's most probable level."""
+    """The baseline that a model's optimised cuts are compared with, and its accuracy. The baseline
+    rounds each score to the nearest level or, for an ordinal logit, takes the most probable
+    level."""
 
     rule: Rule
     training: Performance
@@ -42,7 +44,8 @@ class Standard:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model(Analysis):
-    """What `fit` returns: an `Analysis` of a regression's scores, beside the standard rule.
+    """The result of `fit`: a regression and the optimal cuts on its scores, with their accuracy
+    beside that of a standard rule such as rounding.
 
     Attributes
     ----------
@@ -75,15 +78,17 @@ class Model(Analysis):
     _printed_estimates: tuple[str, ...] | None = None
     """The `printed_estimates` of a loaded model, which lacks the training rows behind them."""
     holdout_order: RowOrder = field(default_factory=dict)
-    """That of any hold-out data, which `compare` checks before it pairs two models' predictions."""
+    """A trace of the order of the rows in any hold-out data. `compare` checks it before pairing two
+    models' predictions row by row."""
 
     def _cautions(self) -> list[str]:
         return [*self.regression.notes, *super()._cautions()]
 
     @cached_property
     def printed_estimates(self) -> tuple[str, ...]:
-        """Each design column's coefficient as text, with which the printed cuts classify every
-        training row as the model does. Empty if the score has no equation."""
+        """The coefficient of each column of the design matrix, as text. There are enough digits for
+        the printed equation and cuts to classify every training row as the model does. The tuple is
+        empty if the score has no equation."""
         if isinstance(self.regression, Scorer):
             return ()
         x = self.learner.chosen_columns if isinstance(self.learner, ScoreLearner) else None
@@ -105,7 +110,8 @@ class Model(Analysis):
 
     @public
     def scores(self, data: Data, *, unseen: str = "error") -> Floats:
-        """The score of each row before it is cut, and NaN where a predictor is missing.
+        """Returns the model's numeric score for each row of `data`, before the cuts turn it into a
+        level. A row with a missing predictor gets NaN.
 
         Parameters
         ----------
@@ -149,8 +155,9 @@ class Model(Analysis):
 def _in_fewest_digits(
     estimates: Floats, x: Floats | None, rules: tuple[Rule, ...]
 ) -> tuple[str, ...]:
-    """The coefficients with as few significant digits as classify every training row in `x` as
-    the model does, under the printed cuts of each rule. Without the rows, that takes them all."""
+    """Writes the coefficients with the fewest significant digits at which, under each rule's
+    printed cuts, every training row in `x` is classified as the model classifies it. If `x` is
+    None, all the digits are kept."""
 
     def rounded(digits: int) -> Floats:
         return np.array([float(f"{estimate:.{digits}g}") for estimate in estimates])

@@ -1,1 +1,1 @@
-"""Rules, their objectives and their performance."""
+"""Classification rules, the objectives that they optimise, and the measures of their accuracy."""

@@ -1,4 +1,5 @@
-"""The chance of each level given a score, and a check of those chances on held-out rows."""
+"""Estimates the probability of each outcome level given a score, and checks those probabilities on
+held-out rows."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -26,12 +27,14 @@ class Chances:
 
     knots: Floats
     logits: Floats
-    """A row for each knot."""
+    """The logits at the knots, with a row for each knot and a column for each outcome level."""
     basis: str = "score"
-    """What the knots are values of: the "score", or the place of the "prediction" in the levels."""
+    """What the knots are values of: "score" for the score itself, or "prediction" for the position
+    of the predicted level."""
 
     def at(self, scores: Floats) -> Floats:
-        """A row of probabilities for each score."""
+        """Returns the probabilities of the levels, with a row for each score and a column for each
+        level."""
         logits = np.column_stack([np.interp(scores, self.knots, logit) for logit in self.logits.T])
         odds: Floats = np.exp(logits - logits.max(axis=1, keepdims=True))
         odds /= odds.sum(axis=1, keepdims=True)
@@ -39,7 +42,8 @@ class Chances:
 
     @classmethod
     def of_scores(cls, scores: Floats, training: Training) -> Self:
-        """The flexible score's multinomial logit, with the score as its one predictor."""
+        """Learns each level's probability from the training scores. It fits the multinomial logit
+        of `estimator="flexible"`, with the score as the only predictor."""
         training = _thinned(training)
         x = np.asfortranarray(scores[:, None], np.float64)
         parts = _core.flexible_fit(_core.Runner(), x, training, "mean")
@@ -55,8 +59,8 @@ class Chances:
 
     @classmethod
     def of_categories(cls, numbers: Floats, training: Training) -> Self:
-        """The chances in each category of an attribute. `numbers` has each row's category,
-        counted from 0."""
+        """Learns each level's probability within each category of an attribute. `numbers` has each
+        row's category, counted from 0."""
         shape = int(numbers.max()) + 1, len(training.values)
         cells = numbers.astype(np.intp) * shape[1] + training.classes
         table = np.bincount(cells, training.masses, shape[0] * shape[1]).reshape(shape)
@@ -64,7 +68,8 @@ class Chances:
 
     @classmethod
     def of_confusion(cls, confusion: Floats, cases: float) -> Self:
-        """The chances given the predicted level, which is all that is known without the rows."""
+        """Learns each actual level's probability given the predicted level, from a confusion table
+        of so many `cases`. That is all that can be learned without the rows."""
         return cls._of_table(confusion.T, cases, "prediction")
 
     @classmethod
@@ -76,7 +81,9 @@ class Chances:
 
 
 def attribute_scores(rule: Rule, values: Any, unseen: str) -> Floats:
-    """The numbers that a rule cuts, or its categories' places. NaN where it predicts nothing."""
+    """Converts new values of a rule's attribute to numeric scores. A category becomes its position,
+    counted from 0, or from 1 on an ordered scale. A value for which the rule predicts nothing
+    becomes NaN."""
     if isinstance(values, str) or not isinstance(values, Iterable):
         values = [values]
     series = apply_missing(as_column(values, rule.attribute), rule.missing)
@@ -94,14 +101,16 @@ def attribute_scores(rule: Rule, values: Any, unseen: str) -> Floats:
 
 
 def _blurred(knots: Floats) -> Floats:
-    """Knots rounded to a thousandth of their spacing, so that a saved file holds no row's score."""
+    """Rounds each knot to about a thousandth of the distance to its nearest neighbour, so that a
+    saved file holds no training row's score."""
     gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
     places = 3 - np.floor(np.log10(np.minimum(np.minimum(gaps[:-1], gaps[1:]), 1e300)))
     return np.array(list(map(round, knots.tolist(), places.astype(int).tolist())))
 
 
 def _thinned(training: Training) -> Training:
-    """A random part of each large level, weighted to stand for the whole of it."""
+    """Returns the training data with each very large level cut down to about `MOST_ROWS_OF_A_LEVEL`
+    random rows, which are weighted up to stand for the whole level."""
     kept = MOST_ROWS_OF_A_LEVEL / np.maximum(np.bincount(training.classes), MOST_ROWS_OF_A_LEVEL)
     if kept.min() == 1:
         return training
@@ -115,7 +124,9 @@ def _thinned(training: Training) -> Training:
 def cross_fitted(
     learn: Callable[[Training], Chances], training: Training, held: Predictions, scores: Floats
 ) -> Floats:
-    """The chances at the held-out `scores`, each learned without its own row or cluster."""
+    """Returns the levels' probabilities at each held-out score, a row for each. `learn` is called
+    on several parts of the training data, so that no score's probabilities are learned from its own
+    row or cluster."""
     assert held.index is not None
     units = np.arange(len(training.cases)) if training.clusters is None else training.clusters
     parts = np.random.default_rng(0).permutation(int(units.max()) + 1)[units] % CROSS_FITS
@@ -134,10 +145,12 @@ def cross_fitted(
 def calibration(
     chances: Floats, apart: Floats, held: Predictions, levels: tuple[Any, ...]
 ) -> pl.DataFrame:
-    """For each level and band of its chance: the mean chance, and how often the level occurred.
+    """Returns the calibration table. For each level, the held-out rows are grouped into bands by
+    their probability of that level, and a band's mean probability is set beside how often the level
+    occurred in it.
 
-    The means are of the chances that were learned `apart` from each row. The bands follow the
-    model's own `chances`, which keeps equal scores together.
+    The means are of `apart`, the probabilities that were learned without each row. The bands follow
+    the model's own probabilities, `chances`, which keeps equal scores together.
     """
     entries = len(chances) / held.repeats if held.cases is None else held.cases.sum() / held.repeats
     shares = np.linspace(0, 1, int(np.clip(entries // 100, 3, 10)) + 1)[1:-1]

@@ -7,14 +7,16 @@ import numpy as np
 from unioda.arrays import Floats
 
 SPREAD = 40
-"""Standard deviations beyond which a chance is too small for a double."""
+"""The distance from the mean, in standard deviations, beyond which a probability is too small for a
+double."""
 
 
 def hypergeometric(
     total: int, marked: int, drawn: int, spread: float = SPREAD
 ) -> tuple[int, Floats]:
-    """The distribution of the marked items among those drawn without replacement: the lowest
-    count that is worth considering, and the chance of each count from there."""
+    """Computes the hypergeometric distribution: how many `marked` items are among those `drawn`
+    without replacement from `total`. Returns the lowest count that is likely enough to matter, and
+    the probability of each count from there up."""
     mean = marked * drawn / max(total, 1)
     margin = spread * (math.sqrt(min(mean, marked - mean, drawn - mean)) + spread)
     lowest = max(0, marked + drawn - total, int(mean - margin))
@@ -26,7 +28,8 @@ def hypergeometric(
 
 
 def fisher_p(table: Floats) -> float:
-    """Fisher's one-sided p-value, toward agreement, for a two by two table of cases."""
+    """Returns the one-sided p-value of Fisher's exact test for a two by two table of counts. The
+    alternative is that more cases lie on the diagonal than chance would put there."""
     (agreed, missed), (false, rest) = table.round().astype(np.int64).tolist()
     lowest, chances = hypergeometric(
         agreed + missed + false + rest, agreed + missed, agreed + false

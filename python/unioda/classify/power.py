@@ -1,4 +1,5 @@
-"""Planning a study of two classes: its power, its size, and its level under several tests."""
+"""Planning a study of two classes: statistical power, sample size, and Šidák's adjustment for
+several tests."""
 
 import math
 from typing import Any
@@ -45,14 +46,16 @@ def sidak(p_value: float, tests: int) -> float:
 
 @public
 def power(ess: float, n: int | tuple[int, int], *, alpha: float = 0.05, tests: int = 1) -> float:
-    """The chance of finding an effect of this ESS with two classes and a binary attribute.
+    """Returns the statistical power to detect an effect of a given strength, with two classes and a
+    binary attribute.
 
     The power is that of Fisher's exact test, summed over the tables that can occur.
 
     Parameters
     ----------
     ess : float
-        The true ESS, from 0 to 100. Sensitivity and specificity are taken to be equal.
+        The true effect strength for sensitivity (ESS), from 0 to 100. It is sensitivity plus
+        specificity, in percent, less 100. The two are taken to be equal.
     n : int or pair of int
         The size of each class, or the sizes of the two, up to 100,000.
     alpha : float
@@ -98,12 +101,14 @@ _power = power
 
 @public
 def sample_size(ess: float, *, power: float = 0.8, alpha: float = 0.05, tests: int = 1) -> int:
-    """The size of each of two classes at which `power()` first reaches this power.
+    """Returns the smallest number of cases in each of two classes at which `unioda.power` reaches
+    the wanted power.
 
     Parameters
     ----------
     ess : float
-        The true ESS, from 2 to 100. Sensitivity and specificity are taken to be equal.
+        The true effect strength for sensitivity (ESS), from 2 to 100. It is sensitivity plus
+        specificity, in percent, less 100. The two are taken to be equal.
     power : float
         The wanted chance that the test rejects, from 0.5 to 0.9999.
     alpha : float
@@ -136,8 +141,9 @@ def sample_size(ess: float, *, power: float = 0.8, alpha: float = 0.05, tests: i
 
 
 def _binomial(size: int, rate: float) -> tuple[int, Floats]:
-    """A binomial distribution: the lowest count that is worth considering, and the chance of
-    each count from there."""
+    """Computes the binomial distribution of `size` trials with success probability `rate`. Returns
+    the lowest count that is likely enough to matter, and the probability of each count from there
+    up."""
     if rate in (0, 1):
         return round(size * rate), np.ones(1)
     margin = 4 * math.sqrt(size)

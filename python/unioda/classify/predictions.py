@@ -14,7 +14,8 @@ from unioda.data.units import Units
 
 
 class Means(NamedTuple):
-    """Weighted means with their sampling errors. A field is one number, or one by group."""
+    """Weighted means with their sampling errors. Each field is one number, or an array with a
+    number for each group."""
 
     estimate: Any
     variance: Any
@@ -42,27 +43,31 @@ class Predictions:
     units: Units
     scores: Floats | None = None
     index: Ints | None = None
-    """Each entry's row of `units`. None if there is one entry for each row."""
+    """For each prediction, the position of its row in `units`. None if there is exactly one
+    prediction for each row, in order."""
     cases: Floats | None = None
-    """How many cases each entry stands for. By default, the count of its row."""
+    """How many cases each prediction stands for. If None, it stands for all the cases that its row
+    counts."""
     repeats: float = 1
     """How often each case was predicted."""
     rule: Rule | None = None
     """The rule that cuts `scores`."""
     widening: float = 1.0
-    """A factor on the critical value of every interval."""
+    """The factor by which every confidence interval from these predictions is widened."""
 
     @cached_property
     def masses(self) -> Floats:
-        """What each entry adds to the confusion table."""
+        """The amount that each prediction adds to the confusion table: its cases times its weight,
+        divided by the number of repeats."""
         weights = self._by_entry(self.units.weights)
         masses: Floats = self._cases * (1 if weights is None else weights) / self.repeats
         return masses
 
     @cached_property
     def collapsed(self) -> "Predictions":
-        """The same predictions without scores, and with one entry for each cell of the confusion
-        table if the design allows it. That makes their intervals quick."""
+        """These predictions merged into one entry for each cell of the confusion table, without
+        scores, which makes their intervals quick to compute. With weights, clusters, strata or
+        repeats they are left as they are."""
         if self.units.weights is not None or self.units.is_complex or self.repeats > 1:
             return self
         size = int(self.predicted.max()) + 1
@@ -73,8 +78,8 @@ class Predictions:
 
     @cached_property
     def first_round(self) -> "Predictions":
-        """The first prediction of each row. Repeated folds add no cases, so an interval takes its
-        sampling error from one round of them."""
+        """These predictions, with only the first one for each row. Repeating the cross-validation
+        adds no cases, so an interval takes its sampling error from one repeat."""
         if self.repeats == 1 or self.index is None:
             return self
         rows, first = np.unique(self.index, return_index=True)
@@ -89,7 +94,9 @@ class Predictions:
         )
 
     def tables(self, values: Any, size: int = 0) -> Tables:
-        """The confusion table over `size` levels, or over as many as have `values`."""
+        """Returns the predictions' confusion tables, one of weights and one of cases. `values` has
+        the number that stands for each level. There are `size` levels, or by default as many as
+        there are `values`."""
         size = size or len(values)
         cells = self.actual.astype(np.intp) * size + self.predicted
         is_counted = self.cases is not None or self.units.counts is not None
@@ -100,10 +107,12 @@ class Predictions:
     def means(
         self, values: Floats | Flags, groups: Any = None, size: int = 0
     ) -> tuple[Means, Means]:
-        """The weighted mean of `values` in each group of entries, and the sum of those means.
+        """Returns the weighted mean of `values` in each group of predictions, and the sum of those
+        means, both with their sampling errors.
 
-        `groups` numbers each entry's group, and by default all are in one. ESS is such a sum, with
-        a group for each level. There are `size` groups, or as many as have entries.
+        `groups` has the number of each prediction's group, and by default all are in one. ESS comes
+        from such a sum, with a group for each level. There are `size` groups, or by default as many
+        as `groups` numbers.
         """
         groups = np.zeros(len(values), np.uint32) if groups is None else groups.astype(np.uint32)
         clusters = self._by_entry(self.units.cluster_numbers)
@@ -122,10 +131,11 @@ class Predictions:
         return Means(*figures[:-1].T), Means(*figures[-1].tolist())
 
     def margin_of(self, objective: Objective, sides: list[tuple[Codes, Tables]]) -> float:
-        """Half the width of the linearised interval of an objective.
+        """Returns half the width of the 95% interval of an objective's measure, by linearisation.
 
-        A side is a predicted level for each entry, with the confusion table of those levels. With
-        two sides, the margin is that of the difference between them.
+        Each item of `sides` is one rule's predicted level for every entry, with the confusion table
+        of those predictions. With two items, the interval is that of the difference between the two
+        rules.
         """
         first, *others = (
             objective.slopes(tables, objective.gains)[self.actual, predicted]
@@ -139,7 +149,8 @@ class Predictions:
         return float(design.means(values, self.actual if objective.by_level else None)[1].margin)
 
     def shares(self, hits: Flags, groups: Any, size: int) -> Floats:
-        """A row for each of `size` groups: its weighted share of `hits`, and that share's limits.
+        """Returns a row for each of `size` groups, with the weighted share of the group's
+        predictions that are flagged in `hits`, and the 95% limits of that share.
 
         The limits are Wilson's, on the group's effective number of cases. An empty group has NaN.
         """
@@ -147,7 +158,9 @@ class Predictions:
         return wilson(np.clip(means.estimate, 0, 1), self._effective_cases(means), means.critical)
 
     def table_shares(self, tables: Tables, hits: Flags, groups: Any, size: int) -> Floats:
-        """Like `shares`, where `hits` and `groups` describe the cells of a confusion table.
+        """Returns a row for each of `size` groups of cells in a confusion table, with the share of
+        the group's weight that lies in the cells flagged in `hits`, and the 95% limits of that
+        share. `groups` has the number of each cell's group.
 
         The shares are those of `tables`, which may have been corrected for optimism. The entries
         only say how much the sampling design lowers each group's effective number of cases.
@@ -164,7 +177,8 @@ class Predictions:
             return wilson(hit_weights / weights, cases * efficiency, means.critical)
 
     def _effective_cases(self, shares: Means) -> Any:
-        """How many independent cases of equal weight would give each share as precisely."""
+        """Returns the effective sample size of each estimated proportion: how many independent
+        cases of equal weight would estimate it as precisely."""
         if self.units.weights is None and self.units.clusters is None:
             return shares.cases
         binomial = shares.estimate * (1 - shares.estimate)
@@ -192,7 +206,8 @@ def _sums(labels: Any, amounts: Any, size: int = 0) -> Floats:
 
 @np.errstate(all="ignore")
 def wilson(shares: Any, cases: Any, critical: Any) -> Floats:
-    """Each share of so many cases, with Wilson's lower and upper limit, along the last axis."""
+    """Computes Wilson's score interval for proportions (`shares`) seen among so many `cases`. The
+    last axis of the result holds the proportion, its lower limit and its upper limit."""
     shrinkage = critical**2 / cases
     margin = np.sqrt(shrinkage * (shares * (1 - shares) + shrinkage / 4))
     lower, upper = ((shares + shrinkage / 2 + side * margin) / (1 + shrinkage) for side in (-1, 1))

@@ -21,16 +21,18 @@ from unioda.symbolic.row import RowFunction
 from unioda.symbolic.sql import as_sql
 
 BATCH_ROWS = 1 << 17
-"""The rows of a lazy frame that are held at once."""
+"""The number of rows of a lazy frame that are held in memory at once while predicting."""
 
 
 class NotExportable(InputError):
-    """The prediction runs code of another library, so it cannot be written as an expression."""
+    """The error raised when a model cannot be exported as a SQL or polars expression, because its
+    prediction runs another library's code."""
 
 
 @functools.singledispatch
 def save_result(result: object, path: str | os.PathLike[str]) -> None:
-    """`unioda.export.saving` knows every result, and registers the real work here."""
+    """Writes a result to a JSON file. This is only the point of dispatch: `unioda.export.saving`,
+    which knows every kind of result, registers the implementation."""
     raise NotImplementedError(type(result))
 
 
@@ -43,12 +45,14 @@ class Predictor(Presentable):
         raise NotImplementedError
 
     def symbolic(self) -> Symbol:
-        """Each row's level as a position in the outcome's levels, and null where it has none."""
+        """Returns the predictor as an expression for export. The expression's value is the position
+        of a row's predicted level among the outcome's levels, or null if there is no prediction."""
         raise NotImplementedError
 
     @public
     def to_sql(self, dialect: str) -> str:
-        """One SQL expression that gives each row's level, as `predict(unseen="null")` does.
+        """Returns one SQL expression that predicts each row's level, as `predict(unseen="null")`
+        does.
 
         Parameters
         ----------
@@ -72,7 +76,8 @@ class Predictor(Presentable):
 
     @public
     def to_polars(self) -> pl.Expr:
-        """One polars expression that gives each row's level, as `predict(unseen="null")` does.
+        """Returns one polars expression that predicts each row's level, as `predict(unseen="null")`
+        does.
 
         Returns
         -------
@@ -94,7 +99,7 @@ class Predictor(Presentable):
 
     @public
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes JSON that `unioda.load` reads. It holds no rows of data.
+        """Saves the result as a JSON file that `unioda.load` reads. The file holds no rows of data.
 
         Parameters
         ----------
@@ -114,14 +119,17 @@ class Predictor(Presentable):
 
     @functools.cached_property
     def _shortcut(self) -> tuple[RowFunction, dict[int | None, pl.Series]] | None:
-        """The function for one row, and the answer for each position that it has given."""
+        """The fast path for predicting a single row: a function from the row to the position of its
+        level, and a cache of the answer for each position. None if the predictor cannot be written
+        as an expression."""
         try:
             return RowFunction(self.symbolic()), {}
         except NotExportable:
             return None
 
     def _predict_one(self, data: Any) -> pl.Series | None:
-        """The answer for data that is one row of plain values; None for anything else."""
+        """Predicts quickly if `data` is a single row of plain values, and returns a series of one
+        level. Returns None for any other data, which must take the general path."""
         if (row := _single_row(data)) is None or self._shortcut is None:
             return None
         function, answers = self._shortcut
@@ -137,7 +145,8 @@ class Predictor(Presentable):
 
 
 def check_unseen(unseen: object) -> bool:
-    """Whether a row that cannot be scored gets null, and no error."""
+    """Checks the option `unseen`. Returns True if a row that cannot be scored is to get null, and
+    False if it is to raise an error."""
     return check_choice("unseen", unseen, ("error", "null")) == "null"
 
 

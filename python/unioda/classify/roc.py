@@ -26,33 +26,38 @@ MOST_LEVELS = 100
 MEASURES = ("sensitivity", "specificity", "ppv", "npv", "lr_positive", "lr_negative", "auc")
 
 Limits = tuple[float, float, float]
-"""An estimate, and its lower and upper limit. NaN stands for what is undefined."""
+"""An estimate with its lower and upper 95% confidence limits. NaN stands for a figure that is
+undefined."""
 
 UNDEFINED: Limits = (math.nan, math.nan, math.nan)
 
 
 class Ranking(NamedTuple):
-    """Scores in the order of the levels that they point to."""
+    """The ranks of the predictions' scores, sorted so that a higher rank points to a higher outcome
+    level."""
 
     values: Floats
-    """The distinct scores, starting with the one that points lowest."""
+    """The distinct scores, starting with the score that points to the lowest outcome level."""
     ranks: Ints
-    """Each entry's place among them."""
+    """For each prediction, the position of its score in `values`."""
 
 
 class Area(NamedTuple):
-    """An AUC or a concordance index."""
+    """An area under the ROC curve (AUC) or a concordance index, with the standard error and
+    critical value from which its 95% interval is made."""
 
     estimate: float
     std_error: float
     critical: float
     perfect_limit: float
-    """The lower limit if no pair is out of order, where the standard error is zero."""
+    """The lower 95% limit to use if the scores put every pair of cases in order, where the standard
+    error is zero."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Roc(Presentable):
-    """What a diagnostic-accuracy study reports, at each cut and over all possible cuts.
+    """The diagnostic accuracy of some predictions: sensitivity, specificity and related measures at
+    each cut between levels, and the ROC curve over all possible cuts.
 
     Attributes
     ----------
@@ -67,9 +72,9 @@ class Roc(Presentable):
         Ties count half. For two levels it is the area under the ROC curve, and for more it is
         the concordance index. None without scores that run with the levels.
     auc_interval : Interval or None
-        Its 95% limits.
+        The 95% confidence interval of `auc`.
     auc_std_error : float or None
-        Its standard error, which is DeLong's for two levels in a simple random sample.
+        The standard error of `auc`, which is DeLong's for two levels in a simple random sample.
     curve : polars.DataFrame
         For each `level`, the `sensitivity` and `specificity` when a score of `threshold`, or
         one further toward that level, counts as positive.
@@ -129,7 +134,8 @@ class Roc(Presentable):
         return pl.concat([pl.DataFrame(schema=schema), *(part.cast(schema) for part in parts)])
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the curve, as plain values."""
+        """Returns every public attribute except `curve` and `rule`, as a dictionary of plain Python
+        values."""
         names = ("levels", "ordered", "basis", "auc", "auc_interval", "auc_std_error", "notes")
         return plain_fields(self, *names) | {"cuts": self.cuts.to_dicts()}
 
@@ -143,11 +149,12 @@ def diagnostic_accuracy(
     fitted_cuts: bool = False,
     fitted_scores: bool = False,
 ) -> Roc:
-    """The `Roc` of the predictions behind a performance, on rows that `basis` describes.
+    """Computes the diagnostic accuracy (`Roc`) of the predictions that `performance` holds.
 
-    `training` has the figures to show beside them, and `rule` is the one that they speak for. With
-    `fitted_cuts`, that rule was chosen on these same rows, so its figures get no intervals.
-    `fitted_scores` are those of a model, which unlike an attribute differ from fold to fold.
+    `basis` says in words which rows were predicted. `training` has figures to show beside the
+    estimates, and `rule` is the rule that the estimates describe. `fitted_cuts` means that the rule
+    was chosen on these same rows, so its figures get no intervals. `fitted_scores` means that the
+    scores come from a model, and so, unlike an attribute, differ from fold to fold.
     """
     levels = performance.levels
     if (predictions := performance.predictions) is None:
@@ -167,7 +174,8 @@ def diagnostic_accuracy(
     first_ranking = ranking if first_round is predictions else _rank(first_round, sign)
 
     def area_with_limits(measure: Callable[..., Area | None]) -> tuple[Limits, float | None]:
-        """The area from every repeat of the folds, with the limits and error of the first."""
+        """Returns the area that `measure` computes with its limits, and its standard error. The
+        estimate uses every repeat of the folds, and the error only the first."""
         if not (ranking and first_ranking and (area := measure(predictions, ranking))):
             return UNDEFINED, None
         if fitted_cuts and fitted_scores:
@@ -221,7 +229,8 @@ def diagnostic_accuracy(
 
 
 def _rank(predictions: Predictions, sign: int) -> Ranking | None:
-    """The ranking of the scores, if there are any and `sign` gives them a direction."""
+    """Ranks the predictions' scores, upward if `sign` is 1 and downward if it is -1. Returns None
+    if there are no scores or `sign` is 0."""
     if not sign or predictions.scores is None:
         return None
     values, ranks = np.unique(sign * predictions.scores, return_inverse=True)
@@ -229,7 +238,8 @@ def _rank(predictions: Predictions, sign: int) -> Ranking | None:
 
 
 def direction_of(rule: Rule) -> int:
-    """1 if the levels rise with the scores, -1 if they fall, and 0 for any other rule."""
+    """Returns 1 if a rule's predicted levels rise with the scores, -1 if they fall, and 0 if they
+    do both or the rule is on categories."""
     if rule.mapping is not None:
         return 0
     places = {level: place for place, level in enumerate(rule.levels)}
@@ -238,7 +248,8 @@ def direction_of(rule: Rule) -> int:
 
 
 def _cut_below(rule: Rule, code: int) -> float | None:
-    """The cut between the scores that predict this level or above, and the others."""
+    """Returns the rule's cutpoint between the scores that predict the level at position `code` or
+    above and those that predict a lower level, or None if it has no such cut."""
     lower = set(rule.levels[:code])
     steps = zip(rule.cutpoints, pairwise(rule.classes), strict=True)
     return next((cut for cut, (one, other) in steps if (one in lower) != (other in lower)), None)
@@ -249,7 +260,8 @@ def _labels(levels: tuple[Any, ...]) -> pl.Series:
 
 
 def _at_cut(test: "Performance") -> Floats:
-    """A row with the estimate and limits of each of `MEASURES` but the AUC, for a binary test."""
+    """Returns an array with the estimate, lower limit and upper limit of each of `MEASURES` except
+    the AUC, a row for each. `test` is a performance with two levels, negative and positive."""
     figures = np.full((len(test.figures), 3), np.nan)
     figures[:, 0] = test.figures
     if test.limits is not None:
@@ -265,8 +277,9 @@ def _at_cut(test: "Performance") -> Floats:
 
 
 def _correlation(test: Predictions) -> float:
-    """How the rates of positive tests among the ill and the well err together, as they can only
-    where the two share clusters."""
+    """Estimates the correlation between the sampling errors of two rates: positive tests among the
+    ill, and positive tests among the well. It is 0 without clusters, since the two groups are then
+    independent."""
     if test.units.clusters is None:
         return 0.0
     by_group, total = test.means(test.predicted == 0, test.actual, 2)
@@ -276,7 +289,8 @@ def _correlation(test: Predictions) -> float:
 
 
 def _ratio(above: Floats, below: Floats, correlation: float) -> Limits:
-    """Limits for a ratio of shares from their own limits (MOVER), which allows a share of zero."""
+    """Returns the ratio of two proportions with its confidence limits, by the MOVER method, which
+    allows a proportion of zero. `above` and `below` each hold an estimate and its two limits."""
 
     def lower(top: Floats, bottom: Floats) -> Any:
         (share, low, _) = top
@@ -295,14 +309,16 @@ def _ratio(above: Floats, below: Floats, correlation: float) -> Limits:
 
 
 def _below(ranking: Ranking, masses: Floats) -> Floats:
-    """For each distinct score, the mass below it, with half of the mass that ties with it."""
+    """Returns, for each distinct score, the total weight of the predictions ranked below it plus
+    half the weight of those tied with it. `masses` has each prediction's weight."""
     at = np.bincount(ranking.ranks, masses, len(ranking.values))
     below: Floats = at.cumsum() - at / 2
     return below
 
 
 def _area(predictions: Predictions, ranking: Ranking, code: int) -> Area | None:
-    """The AUC for "level number `code` or above", or None if either side has no cases."""
+    """Computes the AUC for telling cases whose level is at position `code` or above from the other
+    cases. Returns None if either group is empty."""
     is_ill = predictions.actual >= code
     ill, well = predictions.masses * is_ill, predictions.masses * ~is_ill
     if not (ill.any() and well.any()):
@@ -323,7 +339,8 @@ def _area(predictions: Predictions, ranking: Ranking, code: int) -> Area | None:
 
 
 def _concordance(predictions: Predictions, ranking: Ranking) -> Area | None:
-    """The share of the pairs of cases in different levels that the scores put in order."""
+    """Computes the concordance index: among the pairs of cases in different levels, the share that
+    the scores put in the right order. Returns None if only one level has cases."""
     actual = predictions.actual
     masses = predictions.masses / predictions.masses.sum()
     agreeing, comparable = np.zeros((2, len(actual)))
@@ -350,16 +367,22 @@ def _concordance(predictions: Predictions, ranking: Ranking) -> Area | None:
 
 
 def _perfect_limit(predictions: Predictions, code: int) -> float:
-    """The lower limit of an area of 1. The smaller side of the cut below level number `code`
-    gives as many independent pairs as it has cases, so the limit of a share of that many is
-    safe."""
+    """Returns the lower 95% limit for an AUC of exactly 1, when levels from position `code` up
+    count as positive.
+
+    The smaller of the positive and negative groups gives as many independent pairs as it has cases,
+    so the limit for a proportion of 1 among that many cases is safe.
+    """
     sides = (predictions.collapsed.actual >= code).astype(np.int64)
     return float(np.nanmin(predictions.collapsed.shares(sides >= 0, sides, 2)[:, 1]))
 
 
 def _area_limits(area: Area, least: float) -> Limits:
-    """The limits of an area on the logit scale, which keeps the coverage of a large area from few
-    cases. The upper one is measured from `least` if the estimate lies below that."""
+    """Returns an AUC or concordance index with its 95% limits.
+
+    The limits are set on the logit scale, which keeps their coverage for a large area from few
+    cases. If the estimate lies below `least`, the upper limit is measured from `least`.
+    """
     share = area.estimate
     if min(share, 1 - share) < 1e-12:
         return (1, area.perfect_limit, 1) if share > 0.5 else (0, 0, 1 - area.perfect_limit)

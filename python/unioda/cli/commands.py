@@ -52,12 +52,15 @@ class Reading:
     """Ignore the weighting under which an SPSS file was saved."""
 
     def request(self, file: Path, missing: Missing) -> Request:
-        """The request to read every column of a file under these flags."""
+        """Returns the `Request` that tells the file reader to read every column of `file` under
+        these flags."""
         request = Request(as_path(file), None, missing, self.encoding, self.decimal, self.sheet)
         return request._replace(labels=not self.codes, weighted=not self.unweighted)
 
     def data(self, file: Path, missing: Missing) -> Data:
-        """The file's rows. If no flag is set, its path, so that a call reads only what it uses."""
+        """Returns the data to pass to an analysis: the file's rows, read under these flags. If no
+        flag is set, returns the path instead, so that the analysis reads only the columns that it
+        uses."""
         return file if self == _PLAIN_READING else read_file(self.request(file, missing))
 
 
@@ -127,7 +130,8 @@ def _check_diagnostics(wanted: bool, estimator: str) -> None:
 
 
 def _bootstrap(result: unioda.Analysis, resamples: int, options: dict[str, Any]) -> dict[str, Any]:
-    """The bootstrap of a result under its name in the output, or nothing for no resamples."""
+    """Bootstraps a result for `--bootstrap`, and returns the bootstrap under the key "bootstrap".
+    The mapping is empty if `resamples` is 0."""
     if not resamples:
         return {}
     resamples = check_whole("--bootstrap", resamples, 1, 2**53)
@@ -178,7 +182,8 @@ def screen(*, outcome: str, output: TableOutput, **options: Any) -> None:
 
 
 def _screen_layout(frame: pl.DataFrame) -> Table:
-    """A screen as a terminal shows it: its groups, its attributes and its main figures."""
+    """Returns the table in which a terminal shows the result of `screen`: its groups, its
+    attributes and its main figures."""
     names = frame.columns[: frame.columns.index("attribute") + 1]
     shown: cells.Shown = {
         **{name: (name, cells.label) for name in names},
@@ -271,7 +276,8 @@ def regress(formula: Formula, /, *, output: ReportOutput, **options: Any) -> Non
 
 
 def _refuse_flags(names: list[str], options: dict[str, Any], choice: str) -> None:
-    """Refuses the first of these flags that was typed, because `choice` has no use for it."""
+    """Raises an `InputError` if any of the flags in `names` was typed. `choice` is the setting to
+    which they do not apply, such as "--estimator ols"."""
     for name in names:
         if options.get(name) is not None:
             raise InputError(f"{option(name)} does not apply to {choice}.")

@@ -1,4 +1,5 @@
-"""Where results go: the terminal, JSON, and files that are never an input."""
+"""Sends a command's results to the terminal, as text or JSON, and to files, which may never be the
+command's inputs."""
 
 import contextlib
 import io

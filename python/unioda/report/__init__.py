@@ -1,4 +1,5 @@
-"""Text, tables, figures and pages. A result describes itself in `blocks`; renderers do the rest.
+"""Shows results as text, tables, figures and documents. A result is first described as blocks
+(headings, paragraphs and tables), which a renderer then writes in each format.
 
 Importing this package makes it the presenter of every result. Its modules load on first use.
 """
@@ -27,7 +28,8 @@ Presentable._presenter = staticmethod(_load_presenter)
 def plot_subsets(
     subsets: pl.DataFrame, *, criterion: str = "bic", ax: "Axes | None" = None
 ) -> "Axes":
-    """Draws the best model of each size, and rings the best of all.
+    """Plots a criterion such as BIC against the number of terms, for the best model of each size
+    that `best_subsets` found. A ring marks the best model of all.
 
     Parameters
     ----------

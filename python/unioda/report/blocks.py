@@ -123,20 +123,23 @@ def spans(columns: Sequence[TableColumn]) -> list[tuple[str, list[int]]]:
 
 Block = Heading | Paragraph | Table
 Layout = Iterator[Block | str]
-"""What a layout function yields. A string stands for a paragraph, and empty ones are left out."""
+"""The return type of a layout function, which yields the headings, paragraphs and tables that
+describe a result. A string stands for a paragraph, and empty strings are left out."""
 
 
 class ReportPart:
-    """A part of every report, for which each type of result registers a layout function.
+    """One part of every report, either the summary or the details. Each type of result registers a
+    layout function, which yields its headings, paragraphs and tables for that part.
 
-    Calling it with a result gives the blocks of that result's layout.
+    Calling a `ReportPart` with a result returns those items as a list.
     """
 
     def __init__(self, fallback: Callable[[Any], Sequence[Block]]) -> None:
         self._layout: Any = singledispatch(fallback)
 
     def register(self, layout: Callable[..., Any]) -> None:
-        """Uses `layout` for results of the type with which its parameter is annotated."""
+        """Registers `layout` as the function that yields this part of the report, for the type of
+        result with which its parameter is annotated."""
         self._layout.register(layout)
 
     def __call__(self, result: object) -> list[Block]:
@@ -145,9 +148,11 @@ class ReportPart:
 
 
 summary = ReportPart(lambda result: [Heading(type(result).__name__)])
-"""The blocks that `print` shows. The first is a heading, which is also the report's title."""
+"""Gives the headings, paragraphs and tables that `print` shows for a result. The first is a
+heading, which is also the report's title."""
 details = ReportPart(lambda result: [])
-"""The blocks that `report` and `table` offer beyond the summary."""
+"""Gives the headings, paragraphs and tables that a result's `report` and `table` methods offer
+beyond its printed summary."""
 
 
 @dataclass(frozen=True)

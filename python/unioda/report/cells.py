@@ -54,7 +54,8 @@ def number(value: float) -> str:
 
 
 def ratio(value: float) -> str:
-    """Writes a ratio. One that is close to 1 gets two digits of its distance from 1."""
+    """Writes a ratio as text. A ratio within 0.01 of 1 gets enough decimals to show two digits of
+    its distance from 1."""
     if 1e-13 < (distance := abs(value - 1)) < 0.01:
         return f"{value:.{1 - math.floor(math.log10(distance))}f}"
     return "∞" if math.isinf(value) else number(value)

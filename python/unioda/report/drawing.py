@@ -116,7 +116,8 @@ def dots(ax: Axes, x: Floats, y: Floats, colour: str = INK, marker: str = "o") -
 
 
 def series(name: str, index: int) -> str:
-    """The `kind` of one chart in a series, counted from 0: "effect", "effect2", "effect3"."""
+    """Returns the name by which `plot` knows one chart in a numbered series. The indices 0, 1 and 2
+    of "effect" give "effect", "effect2" and "effect3"."""
     return f"{name}{index + 1}" if index else name
 
 

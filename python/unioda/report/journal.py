@@ -100,7 +100,8 @@ def _label(factor: Factor, choice: int | None, labels: Mapping[str, str]) -> str
 
 
 def _labels(fit: LinearModel) -> Iterator[tuple[str, str, bool]]:
-    """The name and label of each row of the table, and whether it is a reference category.
+    """Yields, for each row of a journal's table of coefficients, the design column's name, the
+    label that readers see, and whether the row is a reference category.
 
     There is a row for each design column. A categorical main effect starts with its reference.
     """

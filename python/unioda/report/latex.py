@@ -37,13 +37,16 @@ SMALL_LINES = 32
 TINY_LINES = 48
 LONGEST_WORD = 36
 FLOATING = Page(room=92)
-"""A floating table shrinks to the line, here by a fifth at most."""
+"""The width that a floating LaTeX table may take. A table wider than the line is shrunk to fit, and
+this width keeps the shrinking to a fifth at most."""
 RUNNING = Page(room=72, gap=3)
-"""A table that runs over pages cannot shrink."""
+"""The width that a longtable may take. It is narrower than that of a float, since a table that runs
+over pages cannot shrink."""
 
 
 def render(blocks: Sequence[Block], prefix: str = "") -> str:
-    """The blocks as LaTeX. A table's label is `tab:`, then `prefix`, then the table's name."""
+    """Returns headings, paragraphs and tables as LaTeX. A table's label is `tab:`, then `prefix`,
+    then the table's name."""
     parts = []
     for block in blocks:
         match block:
@@ -101,12 +104,14 @@ def _table(table: Table, label: str) -> list[str]:
 
 
 def _height(panel: TablePanel) -> int:
-    """The number of lines that a panel of a table takes, with four for its head."""
+    """Returns the number of printed lines in a panel (the columns of a table that fit side by
+    side), counting four for its headers."""
     return 4 + sum(max(map(len, map(FLOATING.wrap, row, panel.widths))) for row in panel.rows)
 
 
 def _floats(panels: list[TablePanel], caption: str, label: str, note: list[str]) -> list[str]:
-    """The LaTeX lines of one float for all panels, or of one each if they overfill a page."""
+    """Returns the LaTeX lines of a floating table that was split by columns into `panels`. The
+    panels share one float, or get one each if together they overfill a page."""
     together = sum(map(_height, panels)) <= SMALL_LINES
     size = r"\small" if max(map(_height, panels)) <= SMALL_LINES else r"\scriptsize"
     start = [r"\begin{table}[htbp]", r"\centering"]
@@ -128,7 +133,8 @@ def _line(texts: Iterable[str]) -> str:
 
 
 def _panel(panel: TablePanel, page: Page) -> tuple[str, list[str], list[str]]:
-    """The LaTeX for one panel of a table: its column specification, head lines and body lines."""
+    """Returns the LaTeX column specification, header lines and body lines of a panel, which is as
+    many of a table's columns as fit side by side."""
 
     def cell(text: str, room: int, side: str, anchor: str = "b") -> str:
         """One escaped cell. Text wider than `room` is stacked in a small table of lines."""

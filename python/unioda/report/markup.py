@@ -1,4 +1,4 @@
-"""Renders blocks as Markdown, and frames as CSV."""
+"""Renders a report's blocks (headings, paragraphs and tables) as Markdown, and frames as CSV."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,8 @@ PLAIN_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 
 def markdown(blocks: Sequence[Block]) -> str:
-    """The blocks as Markdown, escaped so that a user's text is never read as markup."""
+    """Returns headings, paragraphs and tables as Markdown, escaped so that a user's text is never
+    read as markup."""
     parts = []
     for index, block in enumerate(blocks):
         match block:
@@ -45,7 +46,8 @@ def _markdown_paragraph(text: str) -> str:
 
 
 def _markdown_table(table: Table) -> str:
-    """A table in Markdown. That has one row of headers, so each header starts with its group."""
+    """Writes a table in Markdown. Markdown allows only one row of headers, so a column's group
+    header is put in front of its own header."""
     headers = [": ".join(filter(None, (column.group, column.header))) for column in table.columns]
     rows = [list(map(_markdown_text, row)) for row in [headers, *table.rows()]]
     rows.insert(1, [":--" if column.is_text else "--:" for column in table.columns])

@@ -1,4 +1,5 @@
-"""Renders blocks as HTML, for a notebook or as a page that needs no other file."""
+"""Renders a report's blocks (headings, paragraphs, tables and figures) as HTML, for a notebook or
+as a page that needs no other file."""
 
 import base64
 import html
@@ -44,7 +45,8 @@ figcaption { font-size: 0.88em; max-width: 46rem; }
 img { max-width: 100%; }
 """
 BROWSER = Page(room=98)
-"""What a window 1,000 pixels wide has room for, in the broadest of the common fonts."""
+"""The width that a table may take in HTML: what fits a window 1,000 pixels wide, in the broadest of
+the common fonts."""
 LONGEST_WORD = 45
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 # The last two classes keep a notebook from typesetting a label such as $x$.
@@ -54,7 +56,8 @@ PLAIN_WORD = re.compile(r"\(?\w*[.,:;)]*", re.ASCII)
 
 
 def fragment(blocks: Sequence[Block], most_rows: int | None = None) -> str:
-    """The blocks as HTML for a notebook. Tables past `most_rows` rows lose their middle rows."""
+    """Returns headings, paragraphs and tables as a fragment of HTML for a notebook. A table of more
+    than `most_rows` rows loses its middle rows."""
     body = "\n".join(_block(block, "h4", most_rows) for block in blocks)
     return f'<div class="{CLASSES}"><style>{STYLE}</style>\n{body}\n</div>'
 
@@ -90,7 +93,8 @@ def _prose(text: str) -> str:
 
 
 def _block(block: Block | Figure, heading_tag: str, most_rows: int | None = None) -> str:
-    """The HTML of one block. A heading gets the element `heading_tag`, such as h2."""
+    """Returns the HTML of one heading, paragraph, table or figure. A heading gets the element
+    `heading_tag`, such as h2."""
     match block:
         case Heading(text):
             return f"<{heading_tag}>{_prose(text)}</{heading_tag}>"
@@ -107,7 +111,8 @@ def _block(block: Block | Figure, heading_tag: str, most_rows: int | None = None
 
 
 def _table(table: Table, most_rows: int | None) -> str:
-    """The HTML of a table with its title and note, in as many panels as a browser needs."""
+    """Returns the HTML of a table with its title and note. A table too wide for a browser is split
+    by columns into several."""
     note = table.footnote(most_rows)
     panels = BROWSER.panels(table.columns, table.rows(most_rows))
     lines = [
@@ -120,7 +125,8 @@ def _table(table: Table, most_rows: int | None) -> str:
 
 
 def _panel(panel: TablePanel, title: str) -> str:
-    """The HTML table element for one panel. Screen readers announce it by `title`."""
+    """Returns the HTML table element for one panel, which is as many of a table's columns as fit
+    side by side. Screen readers announce the element by `title`."""
     upper = "".join(
         f'<th class="group" colspan="{len(under)}">{group and f"<div>{_prose(group)}</div>"}</th>'
         for group, under in spans(panel.columns)

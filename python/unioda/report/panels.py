@@ -12,7 +12,7 @@ from unioda.report.blocks import TableColumn, spans
 from unioda.report.cells import harmless, words
 
 LONGEST_NAME = 30
-"""On a typeset page, text up to this long stays on one line."""
+"""The width, in digits, up to which a label in a typeset table stays on one line."""
 
 _NARROW = re.compile(r"[fijlrt.,:;() \u00a0-]")
 _BROAD = re.compile(r"[A-Zmw%@<>=+~#&]")
@@ -65,7 +65,8 @@ class Page:
         return lines or [""]
 
     def panels(self, columns: Sequence[TableColumn], rows: list[list[str]]) -> list[TablePanel]:
-        """Splits a table into as few panels as fit the page. Each repeats the first column."""
+        """Splits a table by columns into panels, which are narrower tables that each fit the page.
+        There are as few as possible, and each repeats the first column."""
         texts = [{harmless(row[index]) for row in rows} for index in range(len(columns))]
         least, wanted = map(list, zip(*map(self._needs, columns, texts), strict=True))
         for group, under in spans(columns):
@@ -93,7 +94,9 @@ class Page:
         return least, max(widest, self.width(harmless(column.header)))
 
     def _split(self, columns: Sequence[TableColumn], least: list[int]) -> list[list[int]]:
-        """The positions of the columns in each panel, given each column's least width."""
+        """Divides a table's columns into groups that each fit the page, given each column's `least`
+        width. Returns the positions of the columns in each group, which always start with column
+        0."""
 
         def fits(part: list[int]) -> bool:
             return self.total([least[index] for index in part]) <= self.room
@@ -110,7 +113,8 @@ class Page:
         return parts
 
     def _share(self, least: list[int], wanted: list[int]) -> list[int]:
-        """The widths of a panel's columns. Spare room goes to the narrowest that wants more."""
+        """Returns the widths of columns that stand side by side. Each starts at its `least` width,
+        and spare room goes to the narrowest column that is still below its `wanted` width."""
         widths = least.copy()
         for _ in range(self.room - self.total(least)):
             if cramped := [index for index, room in enumerate(widths) if room < wanted[index]]:

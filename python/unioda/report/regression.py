@@ -1,4 +1,5 @@
-"""The layouts of a regression, its diagnostics and stability, and of regressions side by side."""
+"""The printed summaries and reports of a regression, of its diagnostics and stability, and of
+regressions side by side."""
 
 from collections.abc import Iterator
 
@@ -37,7 +38,8 @@ def cases(fit: LinearModel) -> str:
 
 
 def cautions(fit: Regression) -> list[Block]:
-    """The notes on a regression, without those on reading the data, which `cases` gives."""
+    """Returns a paragraph for each of a regression's notes. Notes on how the data were read are
+    left out, since the function `cases` prints them."""
     return blocks.notes([note for note in fit.notes if note not in fit.provenance.notes])
 
 

@@ -33,7 +33,8 @@ MOST_BARS = 20
 COLOURS = (*drawing.HUES, INK)
 CRITERIA = {"bic": "BIC", "aic": "AIC", "cp": "Cp", "press": "PRESS", "adjusted_r2": "Adjusted R²"}
 RowKinds = dict[str, Any]
-"""For each kind of row, by its name in the legend, a mask of its rows. Ordinary rows are first."""
+"""A mapping from the legend's name for each kind of row, such as "Flagged", to a mask of the rows
+of that kind. The ordinary rows come first."""
 GUIDE: dict[str, Any] = {"color": GREY, "ls": ":", "lw": 1.2}
 
 

@@ -1,4 +1,5 @@
-"""The layouts of a robust fit, of leverage points and of the robust check on least squares."""
+"""The printed summaries and reports of a robust fit, of leverage points and of the robust check on
+least squares."""
 
 from collections.abc import Iterator
 

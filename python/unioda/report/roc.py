@@ -15,7 +15,8 @@ AREA = cells.fixed(3)
 COLOURS = (*drawing.HUES, drawing.SKY)
 DASHES = ("-", "--", ":", "-.")
 CURVE_STEPS = 2000
-"""A drawn curve keeps about this many points along its way, which is more than the eye can see."""
+"""The rough number of steps to which an ROC curve is thinned for drawing, which is more than the
+eye can see."""
 CAPTION = (
     "The ROC curve: sensitivity against the rate of false positives, over every possible cut. "
     "A dot marks the rule's cut, and the diagonal is chance."
@@ -57,7 +58,8 @@ def _positive_scores(roc: Roc, cut: float | None) -> str | None:
 
 
 def _table(roc: Roc, name: str) -> Table:
-    """The table of diagnostic accuracy. Two levels get a row a measure, and more get one a cut."""
+    """Builds the table of diagnostic accuracy. With two levels it has a row for each measure, and
+    with more levels a row for each cut."""
     frame = roc.cuts
     rows = [row for row in frame.to_dicts() if roc.auc is not None or row["measure"] != "auc"]
     for row in rows:

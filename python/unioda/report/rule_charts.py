@@ -43,7 +43,8 @@ class RuleBars(NamedTuple):
 
 
 def _bands(ax: Axes, rule: Rule, span: Floats, **style: Any) -> Any:
-    """Draws a box on each level's row, over the range of scores that predicts the level."""
+    """Draws a horizontal box for each level that the rule predicts, over the range of scores that
+    predicts it. `span` has the two ends of the axis of scores."""
     edges = np.clip([span[0], *rule.cutpoints, span[1]], *span)
     rows = {level: row for row, level in enumerate(rule.levels)}
     seen = np.diff(edges) > 0
@@ -52,7 +53,8 @@ def _bands(ax: Axes, rule: Rule, span: Floats, **style: Any) -> Any:
 
 
 def _shown_rows(scored: Scored, cases: int) -> tuple[Ints, str]:
-    """The rows to draw as dots, and the legend's name for them.
+    """Returns the positions of the training rows to draw as dots, and the legend's name for the
+    dots.
 
     Weighted rows are drawn in proportion to their weights, so every dot stands for the same weight.
     """
@@ -184,7 +186,8 @@ def _accuracy_charts(rules: list[RuleBars], outcome: str, rows: str) -> Charts:
 
 
 def _roc_chart(assessed: Performance, rule: Rule | None, make_roc: Callable[[], Roc]) -> Charts:
-    """The chart of the ROC curve, if the scores allow one. With two levels it opens the report."""
+    """Returns the chart of the ROC curve under the key "roc", or an empty mapping if the scores
+    allow none. With two levels the chart opens the report."""
     is_binary = len(assessed.levels) == 2
     predictions = assessed.predictions
     if not (predictions and predictions.scores is not None and rule and reports_roc(assessed)):

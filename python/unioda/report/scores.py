@@ -1,4 +1,5 @@
-"""How a model describes the fit that gave it its scores, and the layouts of those fits alone.
+"""The parts of a model's summary and report that describe the fit behind its scores, and the
+printed forms of those fits by themselves.
 
 The fit is a linear regression, an ordinal logit, a flexible score or a scikit-learn estimator.
 `wording`, `in_summary` and `in_details` each have a branch for every kind.
@@ -54,11 +55,12 @@ class ScoreWording:
     """The phrases with which a model's summary and methods paragraph describe its score."""
 
     method: str
-    """How the score was fitted, to follow the words "fitted by"."""
+    """The name of the fitting method, such as "least squares", to follow the words "fitted by"."""
     noun: str
     """What the fit is called, such as "regression"."""
     standard: str = "rounding"
-    """The rule that the optimised cuts have to beat, to follow the words "a gain over"."""
+    """The name of the baseline rule that the optimised cuts are compared with, to follow the words
+    "a gain over"."""
     standard_rule: str = "The standard rule assigns each score to the nearest level."
     errors: str = ""
     """Sentences on the standard errors, for the methods paragraph."""
@@ -100,7 +102,8 @@ def wording(model: Model) -> ScoreWording:
 
 
 def in_summary(model: Model) -> Layout:
-    """What a model's summary says about its score, above the table of cuts."""
+    """Yields the paragraphs and tables that describe a model's score in its printed summary, above
+    the table of cuts."""
     match model.regression:
         case FlexibleScore() as fit:
             yield _importance(fit, main=False)
@@ -118,7 +121,8 @@ def in_summary(model: Model) -> Layout:
 
 
 def in_details(model: Model) -> Layout:
-    """What a model's report says about its score, beyond the summary."""
+    """Yields the further paragraphs and tables on a model's score that its full report has beyond
+    the summary."""
     fit = model.regression
     if isinstance(fit, OrdinalRegression):
         yield from blocks.details(fit)
@@ -216,7 +220,8 @@ def _ordinal_details(fit: OrdinalRegression) -> Layout:
 
 
 def _importance(fit: FlexibleScore, main: bool) -> Table | str:
-    """The table of how far each predictor moves a flexible score, or advice if there is none."""
+    """Returns the table of how far each predictor moves a flexible score. If no predictor has a
+    main effect, returns a sentence of advice instead."""
     if not fit.importance.height:
         return "To see what each predictor does, give each a main effect."
     ranges = {name: (name.title(), cells.number) for name in ("lowest", "highest", "spread")}

@@ -1,4 +1,5 @@
-"""The layouts of the searches for a model: best subsets, stepwise selection and model building."""
+"""The printed summaries and reports of the searches for a model: best subsets, stepwise selection
+and model building."""
 
 import polars as pl
 
@@ -22,7 +23,8 @@ METHOD_HEADERS = {
 
 
 def subsets(frame: pl.DataFrame, name: str = "subsets", title: str = "Best subsets") -> Table:
-    """The table for a frame from `best_subsets`. Lists of terms become text, for any format."""
+    """Builds the printed table for a frame from `best_subsets`. Each list of terms is joined into
+    text, so that every output format can hold it."""
     frame = frame.with_columns(pl.col("terms").list.join(" + ").replace("", "(none)"))
     shown = ["size", "terms", "cp", "aic", "bic", "adjusted_r2", "press"]
     return Table.of(name, title, frame, shown)

@@ -1,4 +1,5 @@
-"""Prints, tabulates, plots and writes any result. The methods of `Presentable` call these."""
+"""The functions that print, tabulate, plot and write any result. The methods of `Presentable` call
+them."""
 
 import importlib.util
 import inspect
@@ -31,7 +32,8 @@ RENDERERS: dict[str, Callable[[Sequence[Block]], str]] = {
     "html": page.fragment,
 }
 SPELLINGS = {"  β ": " b* ", "ΔR²": "change in R²", "R²": "R2", "  ∞": "inf"}
-"""How to spell symbols that the terminal lacks. Those in a table keep the width of their cell."""
+"""The plain spelling of each symbol, for a terminal that lacks the symbol. A spelling that is used
+in a table keeps the width of its cell."""
 SUFFIXES = (".html", ".htm", ".docx", ".xlsx", ".md", ".tex", ".txt", ".csv")
 
 
@@ -167,7 +169,8 @@ def _outline(result: object) -> tuple[str, list[Block], list[Block]]:
 def _illustrated(
     verdicts: list[Block], evidence: list[Block], offered: dict[str, Chart], image_format: str
 ) -> list[Block | Figure]:
-    """A summary with its charts drawn, in the order of a report.
+    """Draws the `offered` charts, and returns them with the summary's paragraphs and tables in the
+    order of a report.
 
     The verdicts come first, with the leading figure. Then come the evidence and the other figures.
     """

@@ -1,4 +1,4 @@
-"""Renders blocks as plain text, 80 columns wide."""
+"""Renders a report's blocks (headings, paragraphs and tables) as plain text, 80 columns wide."""
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -14,13 +14,14 @@ SPACE = " " * SCREEN.gap
 
 
 def render(blocks: Sequence[Block], most_rows: int | None = None) -> str:
-    """The blocks as text. Tables of more than `most_rows` rows lose their middle rows."""
+    """Returns headings, paragraphs and tables as plain text. A table of more than `most_rows` rows
+    loses its middle rows."""
     parts = ("\n".join(_lines(block, most_rows)) for block in blocks)
     return "\n\n".join(parts).replace(NO_BREAK, " ")
 
 
 def _lines(block: Block, most_rows: int | None) -> list[str]:
-    """The lines of text for one block. A heading is underlined."""
+    """Returns the lines of text for one heading, paragraph or table. A heading is underlined."""
     match block:
         case Heading(text):
             lines = _wrap(text)
@@ -39,7 +40,8 @@ def _wrap(text: str) -> list[str]:
 
 
 def _panel(panel: TablePanel) -> Iterator[str]:
-    """The lines of one panel of a table, with a rule above, under the headers and below."""
+    """Yields the lines of a panel (the columns of a table that fit side by side), with a rule above
+    it, under its headers and below it."""
     columns = panel.columns
     widths = panel.widths
 

@@ -1,4 +1,4 @@
-"""The layout and the diagram of a `Tree`."""
+"""The printed summary, the report and the diagram of a `Tree`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -37,7 +37,8 @@ def _leaf_count(tree: Tree) -> str:
 
 
 def _search_phrase(tree: Tree) -> str:
-    """What the search for a tree did, as a phrase to follow the words "a tree that"."""
+    """Returns a phrase that says how the tree was searched for, to follow the words "a tree
+    that"."""
     goal = methods.goal(tree)
     if tree.search == "exact":
         size = f"at most {_leaf_count(tree)}"

@@ -36,7 +36,7 @@ def test_result(test: Significance | None) -> Iterator[str]:
 
 
 def cases_tested(test: Significance) -> str:
-    """The cases that a test used, such as "310 cases in 40 clusters".
+    """Returns a phrase for the cases that a test used, such as "310 cases in 40 clusters".
 
     The phrase is empty for a model saved by the first release, which did not record them.
     """
@@ -70,7 +70,8 @@ def shares_training(performance: Performance) -> bool:
 
 
 def of_predictions(performance: Performance) -> str:
-    """The verdict on predictions that never saw their outcomes. It is empty without an interval."""
+    """Returns a sentence on how strong the effect is, for predictions that were made without seeing
+    their outcomes. The text is empty if ESS has no interval."""
     if (ess := performance.ess_interval) is None:
         return ""
     figure = f"ESS is {measures.with_interval(ess)}"
@@ -82,7 +83,8 @@ def of_predictions(performance: Performance) -> str:
 
 
 def of_rule(result: Analysis) -> str:
-    """The verdict on how well a rule does, in the objective that the user asked for."""
+    """Returns the closing sentences of a summary, which say how well the rule does in the objective
+    that the user asked for."""
     objective = result.goal
     held_out = result.validation
     test = result.significance

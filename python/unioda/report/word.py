@@ -1,4 +1,5 @@
-"""Renders blocks as a Word document, with tables ruled as journals print them."""
+"""Renders a report's blocks (headings, paragraphs, tables and figures) as a Word document, with
+tables ruled as journals print them."""
 
 import io
 import re
@@ -17,12 +18,13 @@ from unioda.report.cells import NO_BREAK, harmless, words
 from unioda.report.panels import Page, TablePanel
 
 DIGIT = 5.1
-"""The points that a digit takes in a table's font."""
+"""The width of one digit in a table's font, in points."""
 PAPER = Page(room=86, gap=2)
-"""The room between margins of an inch, on A4 or Letter paper."""
+"""The width that a table may take in Word, between margins of an inch on A4 or Letter paper."""
 WIDEST_FIGURE = 6.2
 MOST_ROWS = 2_000
-"""A word processor bogs down in longer tables."""
+"""The most rows of a table that a Word document shows in full. A word processor bogs down in longer
+tables."""
 STYLES = {
     # The size in points, whether it is bold, and the points before and after.
     "Normal": (10.5, False, 0, 8),
@@ -97,7 +99,8 @@ def _write(paragraph: Any, text: str) -> Any:
 
 
 def _add_panel(file: Any, panel: TablePanel) -> None:
-    """Adds one panel of a table, with rules above it, under its headers and below it."""
+    """Adds one panel of a table (as many columns as fit the page) to a Word document, with rules
+    above it, under its headers and below it."""
     groups = spans(panel.columns)
     head = [[column.header for column in panel.columns]]
     if groups:

@@ -1,4 +1,5 @@
-"""Renders blocks as an Excel workbook, with one sheet for the prose and one for each table."""
+"""Renders a report's headings, paragraphs and tables as an Excel workbook, with one sheet for the
+prose and one for each table."""
 
 import io
 import math

@@ -1,1 +1,2 @@
-"""Permutation tests, validation and the bootstrap, for any learner."""
+"""Permutation tests, validation and the bootstrap for any learner, which is the training rows
+together with every fitting step that sees their outcome."""

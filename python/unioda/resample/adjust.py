@@ -15,7 +15,8 @@ STEP_DOWN = "westfall-young"
 FROM_P_VALUES = ("holm", "sidak", "fdr")
 """The adjustments that need nothing but the p-values."""
 STOP_AFTER = 10
-"""Further permutations end at this many exceedances, unless `stop_after` says otherwise."""
+"""The default number of exceedances (permutations that do as well as the data) at which a
+lengthened test stops. The option `stop_after` overrides it."""
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,11 @@ class Adjustment:
         check_share("alpha", self.alpha)
 
     def apply(self, p_values: Floats, joint: Floats | None = None) -> Floats:
-        """The adjusted p-values, in the order in which they were given.
+        """Returns the adjusted p-values, in the order in which `p_values` were given.
 
-        `joint` has each one's adjustment by shared permutations (Westfall and Young). Holm's bounds
-        that from above, and is the sharper of the two where there are too few permutations to tell.
+        `joint` has the same p-values as adjusted by shared permutations (Westfall and Young), if
+        any were run. Each gets the smaller of that and Holm's adjustment, which is an upper bound
+        and is the sharper where the permutations are too few.
         """
         tests = len(p_values)
         order = np.argsort(p_values, kind="stable")
@@ -59,7 +61,9 @@ class Adjustment:
         extend: Callable[[Flags, int], None],
         costs: Floats | None = None,
     ) -> None:
-        """Lengthens the tests that have few exceedances, until an adjusted p can reach alpha.
+        """Adds permutations to the leading tests, until an adjusted p-value can reach alpha. The
+        leaders are the tests with few exceedances, which are permutations that did as well as the
+        data.
 
         Each goes on until it has `stop_after` exceedances, as Besag and Clifford's test does.
         `standing()` gives each analysis's exceedances and permutations so far. The exceedances are
@@ -84,10 +88,12 @@ class Adjustment:
             extend(leaders & (drawn < total), total)
 
     def _permutations(self, needed: float, drawn: int, affordable: float) -> int:
-        """How many permutations the leading tests should have in all, now that they have `drawn`.
+        """Returns how many permutations the tests with the smallest p-values should have in all,
+        given that they have `drawn` so far.
 
-        With `needed` of them an adjusted p can just reach alpha, and twice that is enough. Tests
-        that have fewer get from three to ten times as many, as far as is `affordable`.
+        With `needed` permutations an adjusted p can just reach alpha, and twice that is enough.
+        Tests that have fewer get from three to ten times `needed`, as far as the `affordable`
+        number allows.
         """
         if not drawn:
             return budget.FEWEST_PERMUTATIONS if self.method else budget.USUAL_PERMUTATIONS

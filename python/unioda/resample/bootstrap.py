@@ -1,4 +1,5 @@
-"""The two bootstraps: of the whole learner, and of held-out predictions against chance."""
+"""Two bootstraps. One refits the whole analysis to see how far its cuts move. The other, the
+novometric bootstrap, compares held-out accuracy with chance."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -25,14 +26,16 @@ from unioda.resample.significance import MAX_EXPANDED
 from unioda.runtime import check_seed
 
 MAX_DRAWS = 50_000_000
-"""Resamples times levels."""
+"""The largest allowed product of the number of resamples and the number of outcome levels."""
 DRAWS_AT_ONCE = 1_000_000
-"""NumPy hears no Ctrl-C while it draws, so it draws no more numbers than this at a time."""
+"""The most random numbers that are drawn in one call of NumPy, which cannot be stopped by Ctrl-C
+while it draws."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap(Presentable):
-    """How far the cuts move between samples, and how well such rules do on rows they missed.
+    """The result of bootstrapping an analysis: how far its cutpoints move between resamples, and
+    how well each resample's rule does on the rows that the resample left out (its out-of-bag rows).
 
     Attributes
     ----------
@@ -42,7 +45,8 @@ class Bootstrap(Presentable):
     sensitivity : polars.DataFrame
         `level`, `estimate`, `lower` and `upper`, from out-of-bag rows.
     ess : Interval or None
-        From out-of-bag rows. None if some level was never out of the bag.
+        The effect strength for sensitivity on out-of-bag rows, where guessing scores 0 and
+        perfection 100. None if some level was never out of the bag.
     draws : array
         The cuts of each resample, one row each. NaN where its rule had fewer segments.
     notes : tuple of str
@@ -68,7 +72,9 @@ class Bootstrap(Presentable):
 
 @dataclass(frozen=True, repr=False)
 class Novometric(Presentable):
-    """ESS of held-out predictions against ESS by chance, over half-size bootstrap samples.
+    """The result of the novometric bootstrap, which compares the ESS of held-out predictions with
+    the ESS of chance, over resamples of half the cases. ESS is mean sensitivity, scaled so that
+    guessing scores 0 and perfection 100.
 
     Attributes
     ----------
@@ -76,7 +82,7 @@ class Novometric(Presentable):
     model, chance : Interval
         The mean ESS over the resamples, and the range of the middle 95% of them.
     holds : bool
-        Whether the first range lies above the second.
+        Whether the range of `model` lies wholly above that of `chance`.
 
     Examples
     --------
@@ -104,8 +110,9 @@ def bootstrap(
     seed: int,
     runner: _core.Runner,
 ) -> Bootstrap:
-    """Repeats the learner on bootstrap samples. `rule` and `training` are its result on all
-    rows."""
+    """Refits the learner on bootstrap samples, and returns the spread of the cuts and the
+    out-of-bag accuracy. `rule` and `training` are the rule fitted to all the rows and its accuracy
+    on them."""
     levels = len(rule.levels)
     rows = learner.rows
     resamples = check_whole("resamples", resamples, 20, MAX_DRAWS // levels)
@@ -167,8 +174,13 @@ def bootstrap(
 
 
 def _out_of_bag(rows: Rows, numbers: Numbers, tallies: Counts, resamples: int) -> Predictions:
-    """The out-of-bag results as predictions. `tallies` has the misses and hits of the rows with
-    these `numbers`. A row gets an entry for each of the two, in their shares of its cases."""
+    """Converts the bootstrap's out-of-bag counts to `Predictions`, from which intervals can be
+    computed.
+
+    `tallies` has the counts of misses and hits for the rows at the positions `numbers`. A row gets
+    one entry for its misses and one for its hits, which divide its cases in proportion to those
+    counts.
+    """
     row, is_hit = np.nonzero(tallies)
     index = numbers[row].astype(np.int64)
     actual = rows.codes[index]
@@ -180,7 +192,8 @@ def _out_of_bag(rows: Rows, numbers: Numbers, tallies: Counts, resamples: int) -
 
 
 def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:
-    """Draws the ESS of half-size samples, from the held-out sensitivities and by chance."""
+    """Runs the novometric bootstrap. It simulates the ESS of samples of half the cases, once with
+    the held-out sensitivities and once with those of chance, and returns the two ranges."""
     levels = len(held_out.levels)
     resamples = check_whole("resamples", resamples, 20, MAX_DRAWS // levels)
     random = np.random.default_rng(check_seed(seed))
@@ -210,7 +223,8 @@ def novometric(held_out: Validation, resamples: int, seed: int) -> Novometric:
 
 
 def _effective_cases(held_out: Validation) -> int:
-    """How many independent cases of equal weight would give the held-out ESS as precisely."""
+    """Returns the effective sample size of a validation: how many independent cases of equal weight
+    would give its ESS as precisely."""
     cases = held_out.unweighted.totals.sum()
     predictions = held_out.predictions
     if predictions is None:

@@ -1,4 +1,5 @@
-"""How much resampling a default run does. It counts operations and never reads the clock.
+"""The time budget, which decides how many permutations and folds a default run does. It counts
+operations and never reads the clock.
 
 Costs are rough nanoseconds on one core, as the core's formulas and pilot batches give them.
 """
@@ -12,9 +13,10 @@ TEST_BUDGET = 14e9
 VALIDATION_BUDGET = 6e9
 LATTICE_BUDGET = 1e9
 STRETCH = 1.5
-"""How many times its budget a test may take in order to keep all its rows."""
+"""The multiple of `TEST_BUDGET` that a default permutation test may take in order to use all its
+rows and no subsample."""
 LEEWAY = 4
-"""How many times its budget a test may take before it is refused."""
+"""The multiple of `TEST_BUDGET` beyond which a default permutation test is refused."""
 USUAL_PERMUTATIONS = 25_000
 FEWEST_PERMUTATIONS = 199
 FEWEST_CASES = 1_000
@@ -22,16 +24,18 @@ FOLDS = 10
 REPEATS = 10
 REPEATED_CASES = 10_000
 MOST_FOLDED_ROWS = 2_000_000
-"""With more rows, one held-out tenth says as much as anyone needs."""
+"""The most rows that a default validation divides into folds. With more, holding out one tenth of
+the rows is precise enough."""
 
 
 class Costs(NamedTuple):
-    """Rough nanoseconds for the parts of a permutation test, and the number of its arrangements
-    if they can be counted."""
+    """The rough time in nanoseconds of the parts of a permutation test, and the number of distinct
+    arrangements of the outcome, or None if they cannot be counted."""
 
     permutation: float
     measuring: float = 0.0
-    """What it adds to find a permutation's ESS, which is done for the first `measured`."""
+    """The extra nanoseconds to compute the ESS of one permutation's best rule. That is done only
+    for the first `measured` permutations."""
     measured: int = 0
     arrangements: int | None = None
 
@@ -40,9 +44,11 @@ class Costs(NamedTuple):
 
 
 def afford_test(size: int, costs_of: Callable[[int], Costs], share: float = 1.0) -> tuple[int, int]:
-    """The most cases up to `size`, and then the most permutations, that a default test can have.
+    """Returns the number of cases, at most `size`, and the number of permutations that a default
+    test can afford. Keeping cases comes first.
 
-    A `share` of the budget takes away permutations, but no cases.
+    `costs_of` gives the test's costs on a number of cases. `share` is the fraction of the time
+    budget that this test gets. A smaller share takes away permutations, but no cases.
     """
     allowed = STRETCH * TEST_BUDGET
     while (least := (costs := costs_of(size)).of(FEWEST_PERMUTATIONS)) > allowed:
@@ -70,6 +76,8 @@ def check_affordable(cost: float, job: str) -> None:
 
 
 def afford_folds(rows: int, once: float, repeated: float) -> tuple[str, bool]:
-    """The method of a default validation and whether it is repeated, from what its folds cost."""
+    """Chooses the default validation. Returns "folds" or "split" (one held-out tenth), and whether
+    the folds are repeated. `once` and `repeated` are the nanoseconds for one round of folds and for
+    all the repeats."""
     has_folds = once <= VALIDATION_BUDGET and rows <= MOST_FOLDED_ROWS
     return "folds" if has_folds else "split", has_folds and repeated <= VALIDATION_BUDGET

@@ -1,4 +1,4 @@
-"""Runs a list of tasks here, on a `concurrent.futures` executor, or on a Dask cluster.
+"""Runs a list of tasks in this process, on a `concurrent.futures` executor, or on a Dask cluster.
 
 The executor decides where a task runs, and what happens when a worker is lost. This module only
 gathers small tasks into batches, and keeps a few batches ahead of the workers.
@@ -30,11 +30,14 @@ TASKS_PER_WORKER = 4
 BATCH_SECONDS = 0.5
 """Small tasks are gathered until they are expected to take this long."""
 BYTES_PER_SECOND = 2e7
-"""A batch that carries the shared data lasts another second for each this many bytes of them."""
+"""The assumed speed of sending data to a worker. A batch of tasks that carries the shared data is
+made a second longer for each this many bytes."""
 INLINE_BYTES = 1_000_000
-"""Larger data are sent to a Dask cluster once, and stay there."""
+"""The most bytes that are sent to a Dask cluster along with a batch of tasks. Larger data are sent
+once, and stay on the cluster."""
 PART_BYTES = 8_000_000
-"""Such data travel in parts of this size, because Dask warns of larger ones."""
+"""The size of the parts in which large data are sent to a Dask cluster, because Dask warns of
+larger ones."""
 
 Done = TypeVar("Done")
 
@@ -61,12 +64,14 @@ def _is_dask(executor: object) -> bool:
 
 
 def _workers(executor: Any) -> int:
-    """How many tasks can run at once. Only Dask tells, so any other is taken to have each core."""
+    """Returns how many tasks the executor can run at once. Only Dask reports that, so any other
+    executor is taken to have a worker for each core."""
     return (sum(executor.nthreads().values()) if _is_dask(executor) else os.cpu_count()) or 1
 
 
 def task_cost(total: float, executor: Executor) -> float:
-    """The nanoseconds of work to put in each task, so that the workers share a `total` evenly."""
+    """Returns the nanoseconds of work to put in each task, so that the executor's workers share
+    `total` nanoseconds evenly."""
     return min(max(total / (TASKS_PER_WORKER * _workers(executor)), SHORTEST_TASK), LONGEST_TASK)
 
 
@@ -78,7 +83,8 @@ def run_tasks(
     executor: Executor | None,
     runner: _core.Runner,
 ) -> Generator[Done, None, None]:
-    """Yields `job(shared, task, runner)` for each task, in order. Closing it cancels the rest.
+    """Yields `job(shared, task, runner)` for each task, in order. Closing the generator cancels the
+    remaining tasks.
 
     `tasks` are made only as they are needed. Their `costs`, in any unit, move the progress bar
     and decide how many tasks travel together.
@@ -173,7 +179,8 @@ class _Link:
         self.seconds = BATCH_SECONDS + carried / BYTES_PER_SECOND
 
     def has_room(self, pending: dict[Any, Any]) -> bool:
-        """Whether to send another batch, so that each worker has one waiting."""
+        """Returns True if another batch of tasks should be sent, so that each worker has one
+        waiting. `pending` is keyed by the futures of the unfinished batches."""
         if self._on_dask:
             return len(pending) < 2 * self.workers
         # Running batches do not count, so a pool with more workers than cores still fills up.
@@ -186,7 +193,8 @@ class _Link:
         return future
 
     def finished(self) -> Any:
-        """The future of a batch that ends within a moment, or None if none does."""
+        """Waits up to a tenth of a second for a batch of tasks to end, and returns its future, or
+        None if none has ended."""
         with suppress(Empty):
             return self._ended.get(timeout=0.1)
 
@@ -195,7 +203,8 @@ class _Link:
             raise InterruptedError
 
     def _packed(self, value: Any) -> Any:
-        """The value as it is sent: itself to a thread, and else a parcel or the Dask future of one.
+        """Prepares a value for sending to the workers. A thread gets the value itself, and any
+        other worker gets a pickled `_Parcel` or, for large data on Dask, the future of one.
 
         Dask can compute a future again when its worker is lost, which it cannot do for data
         that were scattered.

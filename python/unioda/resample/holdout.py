@@ -12,19 +12,22 @@ from unioda.resample.validation import HeldOut
 
 
 class NewCases(NamedTuple):
-    """Hold-out rows, and what a trained learner says of them."""
+    """The user's hold-out rows, with the fitted rule's predictions for them."""
 
     rows: Rows
-    """Their `scores` are on the scale of the training rows', so that repeats can be recognised."""
+    """The hold-out rows. Their `scores` are on the same scale as the training rows' scores, so that
+    a repeated training row can be recognised."""
     answers: Answers
     dropped: int
-    """The cases that were left out for a missing value."""
+    """The number of hold-out cases that were left out for a missing value."""
 
 
 def hold_out(new: NewCases, training: Rows | None, *, is_subsample: bool = False) -> HeldOut:
-    """The predictions for new cases, once it is clear that they are not the `training` rows.
+    """Checks that the hold-out cases are not the `training` rows again, and returns their
+    predictions as a `HeldOut`. Rows that a tree leaves unclassified are dropped.
 
-    Where only a subsample of the training rows is at hand, it is looked for among the new cases.
+    If `is_subsample`, `training` is only a subsample of the training rows, and the check looks for
+    that subsample among the hold-out cases.
     """
     rows, answers, dropped = new
     if training is not None:

@@ -1,4 +1,5 @@
-"""What every analysis does with its learner: test it, validate it, and say what was cut short."""
+"""The steps that every analysis takes after fitting: the permutation test, validation, and notes on
+whatever was cut short."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,7 +18,8 @@ from unioda.resample.validation import HeldOut, cross_validate
 
 
 class Assessment(NamedTuple):
-    """A learner's permutation test and its held-out predictions, where they were asked for."""
+    """The permutation test and the held-out predictions of one analysis. Either is None if it was
+    not run."""
 
     significance: Significance | None
     held_out: HeldOut | None
@@ -30,7 +32,9 @@ class Assessment(NamedTuple):
         sampling: Sampling,
         notes: Sequence[str] = (),
     ) -> dict[str, Any]:
-        """The fields that every `Analysis` has, whatever its learner, which may add `notes`."""
+        """Returns the keyword arguments that every kind of `Analysis` is built with: the rule, its
+        training and held-out accuracy, the test and the notes. `notes` are further notes from the
+        caller."""
         test, held_out = self
         outcome = best.rule.outcome
         sizes = best.training.unweighted.totals
@@ -78,7 +82,8 @@ def assess(
     kept: Ints | None,
     held_out: HeldOut | None = None,
 ) -> Assessment:
-    """Tests the learner, and validates it on folds unless predictions are `held_out` already.
+    """Runs the learner's permutation test and cross-validation, and returns both. Cross-validation
+    is skipped if `held_out` already has predictions for held-out rows.
 
     `kept` has the place of each of the learner's rows in the user's data. The user's own splits
     go before the test, since they may be refused.

@@ -17,7 +17,12 @@ DIVIDED_CLUSTER = (
 
 
 def given_splitting(validate: Any, rows: Rows, kept: Ints | None) -> tuple[Splitting, list[str]]:
-    """The user's splitter or list of splits, and a note if they divide a cluster.
+    """Checks the user's splitter or list of (train, test) splits. Returns them as a `Splitting`,
+    and a list with a note if any split divides a cluster.
+
+    A splitter sees the complete rows, with clusters as groups. Listed positions refer to the user's
+    data, in which `kept` has the positions of the complete rows. `kept` is None if no row was
+    dropped.
 
     A splitter sees the complete rows, with clusters as groups. Listed positions are those of the
     user's data, where the complete rows are at `kept`. That is None if no row was dropped.
@@ -56,7 +61,8 @@ def given_splitting(validate: Any, rows: Rows, kept: Ints | None) -> tuple[Split
 
 
 def within(splits: Any, kept: Ints) -> list[tuple[Ints, ...]]:
-    """Splits of some data as splits of its `kept` rows."""
+    """Converts (train, test) splits from row positions in the whole data to positions among the
+    `kept` rows. Rows that were not kept are left out."""
     if isinstance(splits, PredefinedSplits) and kept.max(initial=0) >= splits.height:
         raise InputError(
             f"The PredefinedSplit has {splits.height:,} rows, and the data has more. Give it a "
@@ -79,7 +85,8 @@ def _positions(side: Any) -> Ints:
 
 
 def _among(kept: Ints, positions: Ints) -> Ints:
-    """Where these rows are among the kept ones. Those that were dropped are passed over."""
+    """Returns the index in the sorted array `kept` of each of the row `positions`. A position that
+    is not in `kept` is left out."""
     places = np.minimum(np.searchsorted(kept, positions), len(kept) - 1)
     present: Ints = places[kept[places] == positions]
     return present

@@ -1,4 +1,5 @@
-"""Accuracy on held-out rows, and the gain of one rule over another there."""
+"""Estimates a rule's accuracy on held-out rows, and how much better it does there than a baseline
+rule."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -22,12 +23,14 @@ from unioda.resample.significance import Significance
 from unioda.resample.splits import given_splitting
 
 MOST_REPEATED = 2_000_000
-"""A default validation refits no more counted cases than this, if each has to become a row."""
+"""The most cases that a default validation uses when frequency counts must be expanded to one row
+for each case. With more, it takes a subsample."""
 
 
 @dataclass(frozen=True)
 class Gain(Interval):
-    """How much better the optimised rule does than the standard one on held-out rows.
+    """How much better the optimised cuts do on held-out rows than the standard rule, which is
+    rounding the score or, for an ordinal logit, taking the most probable level.
 
     Attributes
     ----------
@@ -58,22 +61,26 @@ class HeldOut:
 
     predictions: Predictions
     standard: Codes
-    """What the learner's own rule, such as rounding, predicts for each entry."""
+    """For each held-out prediction, the position of the level that the baseline rule, such as
+    rounding, predicts."""
     splitting: Splitting
     unseen: int = 0
     dropped: int = 0
     notes: tuple[str, ...] = ()
     on_all_rows: Floats | None = None
-    """How the folds' rules classify all the rows: a confusion table in weights and one in cases,
-    for the optimal rules and then for the standard ones. None where no correction is made."""
+    """The confusion tables of the folds' rules when applied to all the rows, from which optimism is
+    estimated. The first axis is the optimal and then the baseline rule, and the second is weights
+    and then cases. None if no correction for optimism is made."""
     deployed: Floats | None = None
-    """The same tables for the final rules, where they are not the training tables."""
+    """The confusion tables of the final rules on all the rows, laid out like `on_all_rows`. None if
+    they are the training tables."""
 
     @classmethod
     def of_answers(
         cls, rows: Rows, answers: Answers, *, method: str = "holdout", dropped: int = 0
     ) -> Self:
-        """One prediction for each of the rows, all from one trained learner."""
+        """Builds a `HeldOut` from the `answers` of a single trained model, with one prediction for
+        each of the `rows`."""
         predicted = answers.predicted.astype(np.uint16)
         counts = 1 if rows.units.counts is None else rows.units.counts
         return cls(
@@ -87,8 +94,8 @@ class HeldOut:
     def validation(
         self, outcome: Outcome, training: Performance, *, standard: bool = False
     ) -> Validation:
-        """The held-out accuracy of the optimal rule, or of the `standard` one, whose accuracy on
-        all the training rows is `training`."""
+        """Returns the held-out accuracy of the optimal rule or, if `standard`, of the baseline rule
+        such as rounding. `training` is that same rule's accuracy on all the training rows."""
         predictions = self.predictions
         if standard:
             predictions = replace(predictions, predicted=self.standard)
@@ -130,8 +137,12 @@ class HeldOut:
 def gain_over(
     standard: Validation, optimised: Validation, objective: Objective, test: Significance | None
 ) -> Gain | None:
-    """The lead of the optimised rule over the standard one. Folds are least reliable on noise, so a
-    gain on them is trusted only if noise is ruled out: by the test, or else by a wider interval."""
+    """Returns the held-out gain of the optimised rule over the `standard` (baseline) rule, or None
+    if the objective is undefined on those rows.
+
+    Cross-validation is least reliable on noise, so its gain is marked as trusted only if noise is
+    ruled out: by the permutation `test`, or without one by a wider interval.
+    """
     if (lead := optimised.lead_over(standard, objective)) is None:
         return None
     is_far_from_zero = abs(lead.estimate) > WIDENING * (lead.upper - lead.lower) / 2
@@ -144,9 +155,11 @@ def gain_over(
 def cross_validate(
     learner: Learner, options: Resampling, kept: Ints | None, runner: _core.Runner
 ) -> HeldOut:
-    """Predictions for each case from a learner that was trained without it.
+    """Cross-validates a learner, and returns a prediction for each held-out case from a fit that
+    did not see the case.
 
-    `kept` has the place of each of the learner's rows in the user's data, which given splits name.
+    `kept` has the position in the user's data of each of the learner's rows, since the user's own
+    splits name rows by those positions. It is None if no row was dropped.
     """
     rows = learner.rows
     notes: list[str] = []
@@ -174,7 +187,8 @@ def cross_validate(
 
 
 def usual_splitting(options: Resampling, cases: int, clusters: int | None) -> Splitting:
-    """The folds for "loo", for a number, or for "auto" before the budget has had its say."""
+    """Returns the `Splitting` that the option `validate` asks for when it is "loo", a number of
+    folds or "auto". For "auto", the time budget may later choose a cheaper one."""
     units = clusters or cases
     if options.validation == "loo":
         return Splitting("loo", units)
@@ -192,7 +206,8 @@ def usual_splitting(options: Resampling, cases: int, clusters: int | None) -> Sp
 def predict_splits(
     learner: Learner, study: Study, splitting: Splitting, runner: _core.Runner
 ) -> HeldOut:
-    """The held-out predictions of a study of the learner, under these splits."""
+    """Refits the learner without each fold of `splitting`, and returns the predictions for the
+    held-out cases. `study` is the object that does the refitting."""
     rows = learner.rows
     numbers, held, scores, predicted, standard, unseen, tables = study.validate(runner, splitting)
     index = numbers.astype(np.int64)

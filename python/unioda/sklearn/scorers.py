@@ -1,4 +1,5 @@
-"""ESS and quadratic kappa, as functions and for `scoring=`."""
+"""Two measures of accuracy, ESS (rescaled mean sensitivity) and quadratic kappa, as functions and
+as scorers for scikit-learn's `scoring=`."""
 
 import copy
 from typing import Any
@@ -18,7 +19,10 @@ from unioda.sklearn.target import as_labels
 
 
 def ess_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
-    """ESS over the levels that occur in `y_true`, so that a fold may lack a rare one.
+    """Returns the effect strength for sensitivity (ESS): the levels' mean sensitivity, scaled so
+    that guessing scores 0 and perfection 100.
+
+    Only the levels that occur in `y_true` count, so that a fold may lack a rare level.
 
     Parameters
     ----------
@@ -49,7 +53,9 @@ def ess_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
 def kappa_score(
     y_true: Any, y_pred: Any, *, levels: Any = None, sample_weight: Any = None
 ) -> float:
-    """Quadratic kappa, in which a number counts as itself and text as its place in the scale.
+    """Returns Cohen's kappa with quadratic weights. Distances between numeric levels are their
+    differences, and distances between text levels are the differences of their positions in the
+    scale.
 
     scikit-learn's `cohen_kappa_score` sorts text, and closes the gap where a fold lacks a level.
 
@@ -90,7 +96,8 @@ def kappa_score(
 
 
 class _KappaScorer(_Scorer):  # type: ignore[misc]
-    """`kappa_score`, with the levels of the classifier that is being scored if it has any.
+    """A scikit-learn scorer that calls `kappa_score`, and passes it the order of levels of the
+    classifier being scored, if the classifier has one.
 
     `make_scorer` would hide the classifier. This extends the class that it returns, because
     searches with several scorers and threshold tuning read that class's private members.

@@ -1,4 +1,4 @@
-"""`screen` as a step of a pipeline."""
+"""A scikit-learn feature selector that runs `unioda.screen` as a step of a pipeline."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self

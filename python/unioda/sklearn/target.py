@@ -23,13 +23,16 @@ class Target(NamedTuple):
     labels: pl.Series
     """`y` as `unioda` reads it, which keeps the order of categories."""
     outcome: Outcome
-    """The encoded outcome of the rows that have weight."""
+    """The outcome, encoded as levels, of the rows whose weight is above zero."""
     scale: Any
-    """What to pass on as `levels`: every declared level, whether or not it has rows."""
+    """The value to pass to `unioda` as the option `levels`: every declared level, whether or not it
+    has rows."""
     examples: NDArray[Any]
-    """Each level that has weight, low to high, in the type of `array`."""
+    """One label from `array` for each level that has rows of positive weight, from the lowest level
+    to the highest."""
     codes: NDArray[np.intp]
-    """The position of each row's level. A row without weight stands at the lowest."""
+    """The position of each row's level in `outcome.levels`. A row of weight zero gets position
+    0."""
     weights: Floats | None
 
     @classmethod

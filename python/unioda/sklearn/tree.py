@@ -17,7 +17,8 @@ from unioda.sklearn.base import LevelClassifier
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class OptimalTree(LevelClassifier):
-    """A classification tree that maximises ESS. Missing values follow a learned branch.
+    """A classification tree that by default maximises ESS, the classes' mean sensitivity scaled so
+    that guessing scores 0. Missing values follow a learned branch.
 
     Parameters
     ----------
@@ -34,7 +35,8 @@ class OptimalTree(LevelClassifier):
     classes_ : array
         The levels, sorted. `levels_` has them in their own order.
     tree_ : Tree
-        It prints, plots, saves and exports, and holds no rows.
+        The fitted tree, which can be printed, plotted, saved and exported. It holds no training
+        rows.
 
     Examples
     --------
@@ -87,13 +89,15 @@ class OptimalTree(LevelClassifier):
         return predicted
 
     def apply(self, X: Any) -> Ints:
-        """The number of each row's leaf."""
+        """Returns the node number of the leaf that each row of `X` reaches."""
         return self._follow(X)[0]
 
     def predict_proba(self, X: Any) -> Floats:
-        """The share of each of `classes_` in each row's leaf.
+        """Returns, for each row of `X`, the share of each of `classes_` in the training weight of
+        the row's leaf.
 
-        Under ESS the classes first get equal totals, so that the greatest share is the prediction.
+        With `objective="ess"` the classes are first reweighted to equal totals, so that the class
+        with the greatest share is the prediction.
         """
         row_leaves = self.apply(X)
         root = self.tree_.structure.root

@@ -1,4 +1,5 @@
-"""Shares the budget of one analysis among all the attributes of a screen."""
+"""Plans the tests and validation of `screen`, so that all its attributes together fit the time
+budget of a single analysis."""
 
 from dataclasses import replace
 from typing import Any
@@ -20,12 +21,13 @@ MAX_TESTED = 10_000_000
 USUAL_TESTED = 2_000_000
 """The most cases in a group that are permuted by default."""
 UNSHARED_CASES = 50_000
-"""Two classes with more cases than this are tested one attribute at a time, if few shared
-permutations can be had. A formula then serves most of them."""
+"""The number of cases above which a two-class screen tests each attribute by itself, if the budget
+allows few shared permutations. A formula then gives most of the p-values."""
 
 
 class ScreenPlan:
-    """How a screen tests and validates its attributes, decided from a first look at their costs.
+    """The plan for testing and validating the attributes of `screen`, decided from a first estimate
+    of their running times.
 
     Each table has a row for each group and a column for each attribute.
 
@@ -80,7 +82,8 @@ class ScreenPlan:
         self.cases: Ints = cases.astype(np.int64)
 
     def test_costs(self, size: int) -> Any:
-        """The table of the nanoseconds that one permutation takes, on at most `size` cases."""
+        """Returns the nanoseconds that one permutation of at most `size` cases takes, with a row
+        for each group and a column for each attribute."""
         return self._permutation_costs * np.minimum(1, size / np.maximum(self.cases, 1))
 
     def _size_of_test(self, screen: Screen, options: Resampling) -> tuple[int, int]:
@@ -106,8 +109,9 @@ class ScreenPlan:
         )
 
     def _splittings(self, screen: Screen, options: Resampling) -> list[list[Splitting | str]]:
-        """The splitting that `oda` would give each attribute, or a cheaper one if by default the
-        budget does not cover them all."""
+        """Returns the plan for holding out rows, for each group and attribute, or as text the
+        reason why there is none. It is the plan that `oda` would use, or a cheaper one if the
+        default validation of them all would exceed the time budget."""
         table = [_usual(*pair, options) for pair in zip(screen.groups, self.cases, strict=True)]
         if options.validation != "auto":
             return table
@@ -125,15 +129,17 @@ class ScreenPlan:
 
 
 def _costs(runner: _core.Runner, panel: Panel, describes: bool) -> tuple[list[Any], Any]:
-    """The panel's attributes without their scores, if it `describes` them, and the cases and costs
-    of those that can be analysed."""
+    """Estimates the running times of some attributes in one group of rows (a panel). Returns the
+    attributes without their scores, or an empty list unless `describes`, and an array with the
+    cases, permutation cost and fold cost of those that can be analysed."""
     read = [attribute._replace(scores=None) for attribute in panel.attributes] if describes else []
     return read, _core.screen_costs(runner, panel)
 
 
 def _usual(group: Group, sizes: Ints, options: Resampling) -> list[Splitting | str]:
-    """The splitting that `oda` would give attributes with these numbers of cases in the group, or
-    its reason for refusing."""
+    """Returns, for each attribute in a group, the plan for holding out rows that `oda` would use,
+    or as text the reason why it would refuse. `sizes` has each attribute's number of complete
+    cases."""
     if options.validation == "given":
         given, _ = given_splitting(options.validate, group.rows, group.places.astype(np.int64))
         return [given] * len(sizes)
@@ -148,7 +154,9 @@ def _usual(group: Group, sizes: Ints, options: Resampling) -> list[Splitting | s
 
 
 def _rounds(splittings: list[list[Splitting | str]]) -> Ints:
-    """The work of each splitting, counted in folds. Leave-one-out takes about as long as ten."""
+    """Returns the number of folds that each plan for holding out rows has to fit, over all its
+    repeats. Leave-one-out counts as ten, since it takes about as long, and an error message counts
+    as 0."""
 
     def folds(splitting: Splitting | str) -> int:
         if isinstance(splitting, str):

@@ -75,7 +75,8 @@ def screen(
     alpha: float = 0.05,
     **options: Unpack[AnalysisOptions],
 ) -> pl.DataFrame:
-    """`oda` on each attribute, within each group of `by`, with p-values adjusted for them all.
+    """Runs `oda` on each attribute (a candidate predictor) within each group of `by`, and adjusts
+    the p-values for the number of tests.
 
     Each attribute keeps every row in which it is present. The held-out figures of the leaders are
     flattered by their selection: confirm them on new rows.
@@ -89,7 +90,8 @@ def screen(
     categorical : bool or list of str, optional
         Which attributes have no order: all, none or those named. By default, unordered text.
     stop_after : int, optional
-        The leading attributes get further permutations, which end at this many exceedances.
+        The attributes with the smallest p-values get further permutations, which end once this many
+        have done as well as the data.
     adjust : str or None
         "westfall-young", which never finds less than "holm" does; "holm", "sidak", "fdr" or None.
     alpha : float
@@ -176,7 +178,8 @@ def screen(
 
 
 def _adjustment(adjust: str | None, alpha: float, options: Resampling) -> Adjustment:
-    """The adjustment that the user asked for, after the checks that only a screen needs."""
+    """Returns the adjustment of p-values that the user asked for, after the checks of the options
+    that only `screen` needs."""
     if adjust is not None:
         check_choice("adjust", adjust, (STEP_DOWN, *FROM_P_VALUES))
     if options.permutations != "auto":
@@ -192,8 +195,8 @@ def _adjustment(adjust: str | None, alpha: float, options: Resampling) -> Adjust
 
 
 def _with_outcome(groups: Groups, rows: Rows, cases: Cases, height: int) -> list[Group]:
-    """Divides `rows`, which are those of the data's `height` rows that have an outcome, among the
-    groups. `cases` says where in the data they are."""
+    """Divides the rows that have an outcome among the groups of `by`, and returns a `Group` for
+    each. `cases` gives the positions of `rows` in the data, which has `height` rows in all."""
     row_numbers = np.full(height, -1)
     row_numbers[slice(None) if cases.rows is None else cases.rows] = np.arange(len(rows.codes))
     parts = []
@@ -220,8 +223,9 @@ def _records(
     goal: Objective,
     notes: Sequence[str],
 ) -> list[Record]:
-    """A record for each attribute in each group, given each group's `totals` of cases and the
-    `notes` on the data. Adjusted p-values and figures on hold-out data are added later."""
+    """Returns a row of results for each attribute in each group. `totals` has each group's number
+    of cases, and `notes` are the notes on the data. Adjusted p-values and figures on hold-out data
+    are added later."""
     p_values = tallies.p_values().tolist()
     drawn = tallies.drawn.max(axis=-1).tolist()
     figures = _known(tallies.figures)
@@ -272,7 +276,8 @@ def _validate(
     sampling: Sampling,
     goal: Objective,
 ) -> Record:
-    """The accuracy of one attribute's rule in one group, on that group's hold-out `frame`."""
+    """Applies one attribute's rule in one group to that group's hold-out `frame`. Returns the
+    entries for its row of results: the held-out accuracy, or an `error`."""
     outcome = job.reader.outcome
     missing = job.reader.missing
     ((name, scores, categories, scale, *_),) = job.reader.load([job.attributes[number]])

@@ -19,13 +19,15 @@ from unioda.classify.search import Rows, Search
 from unioda.resample.executors import Executor, run_tasks, task_cost
 
 FEWEST_ATTRIBUTES = 16
-"""A task has at least this many attributes, so that they share the making of its permutations."""
+"""The fewest attributes that a task should have, so that they share the cost of generating its
+permutations."""
 MOST_CELLS = 1 << 22
 """The most cells that the confusion tables of one task may have between them."""
 
 
 class Group(NamedTuple):
-    """The rows of one value of `by` that have an outcome, and their places in the data."""
+    """One group of the option `by`: its rows that have an outcome, and their positions in the
+    data."""
 
     rows: Rows
     places: Numbers
@@ -33,25 +35,29 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """Some attributes in one group of rows. The core reads all but the first field by name."""
+    """The input of one call into the Rust core during `screen`: some attributes, and the outcome in
+    one group of rows. The core reads all but the first field by name."""
 
     attributes: list[ScreenedAttribute]
     scores: list[Floats]
-    """The scores of those attributes that can be analysed, for every row of the data."""
+    """The scores of each attribute in the panel that can be analysed. They cover every row of the
+    data, and `places` picks out the group's rows."""
     searches: list[Search]
     search_of: list[int]
     """For each attribute that has scores, the place of its search in `searches`."""
     outcome: Rows
     places: Numbers
     most_tested: int
-    """A test takes a subsample if the group has more cases than this."""
+    """The most cases that a permutation test uses. A group with more is tested on a subsample."""
     weight_roles: int
-    """The number of tests that each attribute has, one for each role of the weights."""
+    """The number of permutation tests that each attribute has. It is 2 if the weights are both
+    moved with the outcome and left in place, and otherwise 1."""
 
 
 @dataclass(eq=False)
 class Screen:
-    """A screen's attributes and groups of rows, with the means to run a step on all of them."""
+    """The attributes and groups of rows of one call of `screen`. Its method `run` applies a
+    function to all of them, in this process or on an executor."""
 
     reader: AttributeReader
     attributes: list[ScreenedAttribute]
@@ -59,7 +65,8 @@ class Screen:
     height: int
     """The number of rows in the data."""
     weight_roles: int
-    """The number of tests that each attribute has: two where weights can move or stay in place."""
+    """The number of permutation tests that each attribute has. It is 2 if the weights are both
+    moved with the outcome and left in place, and otherwise 1."""
     executor: Executor | None
     runner: _core.Runner
     most_tested: int = 2**62
@@ -71,11 +78,13 @@ class Screen:
         arguments: Callable[[int, Ints], tuple[Any, ...]],
         fewest: int = FEWEST_ATTRIBUTES,
     ) -> Iterator[tuple[int, Ints, Any]]:
-        """Runs a step on each attribute in each group where it has `work`, in rough nanoseconds.
+        """Applies the function `step` to the attributes in each group, several attributes at a
+        time.
 
-        For a group and the numbers of some attributes, it calls
-        `step(runner, panel, *arguments(group, numbers))`. It yields that group, those numbers and
-        the result.
+        `work` has the rough nanoseconds for each group (row) and attribute (column), and a pair
+        with 0 is skipped. For a group's position and the positions (`numbers`) of some attributes,
+        the call is `step(runner, panel, *arguments(group, numbers))`. The method yields the group,
+        the numbers and the result.
         """
         blocks = list(self._blocks(work, fewest))
 
@@ -93,8 +102,9 @@ class Screen:
                     yield group, numbers[work[group, numbers] > 0], result
 
     def _blocks(self, work: Floats, fewest: int) -> Iterator[tuple[Ints, Ints]]:
-        """Yields the groups and the attributes of each task. Attributes are divided first, so that
-        each column is read or sent as seldom as it can be."""
+        """Divides the `work` into tasks, and yields the positions of each task's groups and
+        attributes. Attributes are divided first, so that each column is read or sent as seldom as
+        it can be."""
         busy = np.flatnonzero(work.any(axis=0))
         cost = math.inf if self.executor is None else task_cost(work.sum(), self.executor)
         most_tables = max(1, MOST_CELLS // len(self.reader.outcome.levels) ** 2)
@@ -143,7 +153,8 @@ def _run(shared: tuple[Any, ...], task: tuple[Any, Any], runner: _core.Runner) -
 
 
 def _hash(values: Any, column: int) -> Any:
-    """A hash of each value that differs between columns. All NaNs are alike, and so are ±0."""
+    """Returns a 64-bit hash of each value, which differs with the number of the `column`. All NaNs
+    hash alike, and so do 0 and -0."""
     bits = (np.fmin(values, np.inf) + 0.0).view(np.uint64)
     bits += np.uint64(column % 2**64)
     for _ in range(2):
@@ -153,7 +164,9 @@ def _hash(values: Any, column: int) -> Any:
 
 
 def _hash_rows(runner: _core.Runner, panel: Panel, numbers: Ints) -> Any:
-    """For each row of the panel, the sum of its hashes in the attributes with these numbers."""
+    """Returns a hash for each row of the panel's group, which is the sum of the hashes of its
+    attribute values. `numbers` has the positions of the panel's attributes among all those
+    screened."""
     places = panel.places.astype(np.intp)
     hashes = np.zeros(len(places), np.uint64)
     for number, scores in zip(numbers.tolist(), panel.scores, strict=True):
@@ -162,7 +175,8 @@ def _hash_rows(runner: _core.Runner, panel: Panel, numbers: Ints) -> Any:
 
 
 def _sorted(group: Group, hashes: Any) -> Group:
-    """The group in order of cluster, or else of the attributes' `hashes` and its other columns."""
+    """Returns the group with its rows sorted: by cluster if there are clusters, and otherwise by a
+    hash that combines the attributes' `hashes` with the outcome, sample, count and stratum."""
     rows = group.rows
     units = rows.units
     if units.cluster_numbers is not None:

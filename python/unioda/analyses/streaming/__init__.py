@@ -1,1 +1,1 @@
-"""`fit` on more rows than memory holds."""
+"""Runs `fit` on data too large for memory, by reading the rows in several passes."""

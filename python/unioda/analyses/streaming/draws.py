@@ -26,22 +26,29 @@ from unioda.resample.budget import FOLDS
 from unioda.resample.learner import Splitting
 
 SAMPLE_CASES = 500_000
-"""The usual number of cases in the subsample."""
+"""The usual number of cases in the subsample that a streamed fit keeps in memory for its
+permutation test."""
 SAMPLE_VALUES = 4_000_000
-"""A wide design has a smaller subsample, with about this many cases times columns."""
+"""The rough limit on the subsample's cases times design columns, so that a model with many columns
+keeps fewer cases in memory."""
 FEWEST_SAMPLED = 30
-"""The subsample has about this many cases of each level at least, in as many clusters."""
+"""The rough minimum number of cases of each outcome level in the subsample, and of clusters from
+which they come."""
 CLUSTER_CASES = 50
 """Clusters are thinned down to this size before any is left out of the subsample."""
 BLOCKS = 2**12
-"""The pattern of held-out cases repeats after this many runs of ten."""
+"""The length of the random pattern that picks held-out cases, counted in runs of ten cases. After
+that many runs the pattern repeats."""
 
 HeldCases: TypeAlias = Callable[[DesignChunk], Ints]
-"""A function that is shown one part's chunks in turn, and counts each row's held-out cases."""
+"""A function that is called with each chunk of one part of the data in turn, and returns how many
+cases of each row are held out."""
 
 
 def count_cases(designs: Iterable[Design]) -> pl.DataFrame:
-    """A table of the `cases` and `rows` of each `level`, within each cluster if there are any."""
+    """Counts the cases and rows of each outcome level in the designs, within each cluster if there
+    are clusters. Returns a frame with the columns `level`, any `strata` and `clusters`, `cases` and
+    `rows`."""
     tables = []
     for design in designs:
         groups = {} if design.units.clusters is None else group_labels(design.units)
@@ -74,7 +81,7 @@ class Census:
     cells : Units
         A row for each level within each cluster, counted as often as it has cases.
     codes : array
-        The level of each of those cells.
+        The position of the level in each row of `cells`.
     """
 
     def __init__(self, parts: Sequence[pl.DataFrame], name: str, levels: Any) -> None:
@@ -98,13 +105,15 @@ class Census:
         self.rows = int(table["rows"].sum())
 
     def by_cluster(self, values: Any) -> pl.DataFrame:
-        """A table of each cluster's labels and its `value`, from values in order of cluster."""
+        """Returns a frame with a row for each cluster, which holds its labels and a `value`.
+        `values` has one entry for each cluster, in the order of the clusters' numbers."""
         table = pl.DataFrame(group_labels(self.cells))
         return table.with_columns(value=values[self.cells.cluster_numbers]).unique()
 
 
 def _look_up(by_cluster: pl.DataFrame, units: Units) -> Any:
-    """The value of each row's cluster, in a table that `Census.by_cluster` made."""
+    """Looks up each row's cluster in a frame that `Census.by_cluster` made, and returns the array
+    of their values."""
     labels = pl.DataFrame(group_labels(units))
     values = labels.join(by_cluster, labels.columns, "left", maintain_order="left")["value"]
     if values.has_nulls():
@@ -132,7 +141,8 @@ class LevelTenth:
         self._first_places = first + sizes.cumsum(0) - sizes
 
     def in_part(self, number: int) -> HeldCases:
-        """The function that counts the held-out cases of the part with this number."""
+        """Returns a function that takes each chunk of the data's part with this `number` in turn,
+        and gives the number of held-out cases in each row."""
         places = self._first_places[number].copy()
 
         def held_cases(chunk: DesignChunk) -> Ints:
@@ -152,7 +162,8 @@ class LevelTenth:
 
 
 class ClusterTenth:
-    """Holds out whole clusters: those of the first fold that the core would make in memory."""
+    """Holds out about a tenth of the clusters, each of them whole. They are the clusters of the
+    first fold that the Rust core would make from the same data in memory."""
 
     def __init__(self, census: Census, seed: int, runner: _core.Runner) -> None:
         clusters = np.asarray(census.cells.cluster_numbers)
@@ -164,7 +175,8 @@ class ClusterTenth:
         self._is_held = census.by_cluster(is_held)
 
     def in_part(self, number: int) -> HeldCases:
-        """The function that counts held-out cases, which is the same for every part."""
+        """Returns a function that takes a chunk of rows, and gives the number of held-out cases in
+        each row. The function is the same for every part of the data, so `number` is unused."""
         return lambda chunk: (
             _look_up(self._is_held, chunk.design.units)
             * (1 if chunk.design.counts is None else chunk.design.counts)
@@ -183,9 +195,11 @@ class Subsample:
     """
 
     level_chances: Floats
-    """The least chance that a case of each level has, unless its cluster is left out."""
+    """For each outcome level, the least probability with which a case of that level is drawn,
+    unless its cluster is left out."""
     cluster_chances: pl.DataFrame | None
-    """The chance of a case in each cluster. It is zero if the cluster is left out."""
+    """For each cluster, the probability with which one of its cases is drawn, which is zero if the
+    cluster is left out. None if there are no clusters."""
     seed: int
     designs: list[Design] = field(default_factory=list)
     extremes: list[Floats] = field(default_factory=list)
@@ -195,7 +209,8 @@ class Subsample:
 
     @classmethod
     def of(cls, census: Census, wanted: int, seed: int) -> Self:
-        """An empty subsample, whose chances will give it about `wanted` cases."""
+        """Creates an empty subsample, with probabilities of drawing that will give it about
+        `wanted` cases."""
         clusters = census.cells.cluster_numbers
         cases = census.cells.masses
         if clusters is None or cases is None:
@@ -235,8 +250,8 @@ class Subsample:
         self.is_counted |= part.is_counted
 
     def design(self) -> Design:
-        """The design of the drawn cases. A predictor that seems to hold a missing code is
-        refused."""
+        """Returns the drawn cases as one `Design`. Raises an `InputError` if a numeric predictor
+        seems to hold an undeclared code for a missing value."""
         design = stack(self.designs)
         extremes = np.array(self.extremes)
         for term in design.spec.terms:

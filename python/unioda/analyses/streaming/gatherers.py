@@ -30,12 +30,14 @@ from unioda.resample.learner import Answers
 from unioda.resample.validation import HeldOut
 
 WEIGHT_BITS = 44
-"""Held-out cases are grouped by their weights without this many last bits: to within 0.4%."""
+"""The number of low bits that are dropped from a weight when held-out cases are grouped by weight.
+The weights in a group then agree to within 0.4%."""
 
 
 @dataclass(frozen=True, eq=False)
 class DesignChunk:
-    """Some rows of a design, with each row's level as a code and as the number `y`."""
+    """A chunk of rows of a design matrix. `codes` has the position of each row's outcome level, and
+    `y` the number that stands for that level in the regression."""
 
     design: Design
     codes: Codes
@@ -47,13 +49,15 @@ class DesignChunk:
         return cls(design, codes, outcome.values.take(codes))
 
     def take(self, rows: Ints, counts: Ints | None) -> Self:
-        """A chunk of the given rows, with new counts and no record of dropped rows."""
+        """Returns a chunk of the rows at the positions `rows`, with `counts` as their frequency
+        counts and no record of dropped rows."""
         design = self.design.take(rows).with_units(counts=counts)
         design = replace(design, dropped=0, provenance=design.provenance.without_losses())
         return type(self)(design, self.codes[rows], self.y[rows])
 
     def split(self, held: Ints) -> dict[str, Self]:
-        """The chunk's "training" cases and its "held" cases, given how many each row holds out.
+        """Divides the chunk into a "training" chunk and a "held" (held-out) chunk, and returns them
+        under those keys. `held` says how many cases of each row are held out.
 
         The training chunk keeps every row, some with a count of zero, so that little is copied.
         """
@@ -64,7 +68,8 @@ class DesignChunk:
         return {"training": training, "held": self.take(rows, held[rows])}
 
     def scored(self, estimates: Floats, runner: _core.Runner) -> Rows | None:
-        """The rows that have cases, scored by these coefficients, or None if there are none."""
+        """Scores the chunk with the coefficients `estimates`, and returns the rows whose count is
+        above zero, or None if there are no such rows."""
         units = Units(self.design.weights, self.design.counts)
         rows = Rows(fitted(self.design.x, estimates, runner), self.codes, units)
         if units.counts is not None and not units.counts.all():
@@ -89,13 +94,15 @@ def stack(designs: Sequence[Design]) -> Design:
 
 
 def group_labels(units: Units) -> dict[str, pl.Series]:
-    """The strata and clusters that the rows have, as columns for a frame."""
+    """Returns the rows' stratum and cluster labels under the keys "strata" and "clusters", as
+    columns for a frame. A key is absent if the sampling design lacks it."""
     given = {"strata": units.strata, "clusters": units.clusters}
     return {name: labels for name, labels in given.items() if labels is not None}
 
 
 class Gatherer(Protocol):
-    """Sums up the chunks that it is shown. It can be pickled, empty or filled."""
+    """An accumulator that keeps running sums over the chunks of rows that are passed to `add`. It
+    can be pickled, empty or filled."""
 
     def add(self, chunk: DesignChunk, runner: _core.Runner) -> None: ...
 
@@ -143,7 +150,8 @@ class SeenCategories:
 
 @dataclass(eq=False)
 class ScoreCounts:
-    """Gathers the counts of fitted scores that one pass of the search for the cuts asks for."""
+    """Scores each chunk of rows with the coefficients `estimates`, and adds the scores to `tally`,
+    which holds the counts that one pass of the search for cutpoints needs."""
 
     estimates: Floats
     tally: _core.Tally
@@ -155,12 +163,14 @@ class ScoreCounts:
 
 @dataclass(eq=False)
 class ConfusionCounts:
-    """Gathers the confusion table of a rule that cuts the scores of these coefficients."""
+    """Accumulates the confusion table of a rule over chunks of rows, which are scored with the
+    coefficients `estimates`."""
 
     estimates: Floats
     rule: Rule
     tables: Floats | float = 0.0
-    """The table in weights, and then in cases."""
+    """The two confusion tables so far, one of summed weights and then one of cases. The value is 0
+    before any rows are added."""
 
     def add(self, chunk: DesignChunk, runner: _core.Runner) -> None:
         if len(chunk.y):
@@ -233,7 +243,8 @@ class HeldOutCounts:
             self.tables = [_grouped(self.tables)]
 
     def held_out(self) -> HeldOut:
-        """The predictions so far, with one counted row for each group of cases."""
+        """Returns the predictions gathered so far as a `HeldOut`. Each group of like cases becomes
+        one row with a frequency count."""
         table = _grouped(self.tables)
         cases = table["cases"].to_numpy()
         weights = table["mass"].to_numpy() / cases if "weight" in table else None

@@ -20,20 +20,22 @@ COLLECTED_VALUES = 25_000_000
 MOST_COLLECTED_VALUES = 500_000_000
 """The most values that are collected for an option that needs every row in memory."""
 PART_ROWS = 2_000_000
-"""The usual number of rows in a part."""
+"""The usual number of rows in a part, which is the piece of a streamed table that one task
+reads."""
 
 
 class Part(NamedTuple):
-    """The rows that one task reads. Parts depend on the files alone, and never on the workers."""
+    """A run of consecutive rows of a streamed table, which one task reads. The division into parts
+    depends on the files alone, and never on the workers."""
 
     number: int
     start: int
-    """The position of its first row in the whole table."""
+    """The position of the part's first row in the whole table."""
     rows: int
     files: range = range(0)
-    """The numbers of the Parquet files that hold its rows."""
+    """The positions, in the list of Parquet files, of the files that hold the part's rows."""
     skipped: int = 0
-    """The number of rows in its first file that belong to earlier parts."""
+    """The number of rows at the start of the part's first file that belong to earlier parts."""
 
 
 @dataclass(frozen=True, eq=False)

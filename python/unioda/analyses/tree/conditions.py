@@ -12,11 +12,13 @@ from unioda.errors import label
 
 @dataclass(frozen=True)
 class Region:
-    """The values of one attribute that some splits let through."""
+    """The set of values of one attribute that a row can have if it has passed some of a tree's
+    splits. `str` gives the set in words."""
 
     attribute: TreeAttribute
     places: frozenset[int]
-    """The positions of the labels that are let through, if the attribute has labels."""
+    """The positions, in `attribute.labels`, of the labels that belong to this region. The set is
+    empty if the attribute has no labels."""
     above: str | None = None
     up_to: str | None = None
     has_values: bool = True

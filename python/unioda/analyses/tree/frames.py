@@ -46,8 +46,9 @@ def nodes(
 
 
 def _split_ess(node: Node, totals: Any, assigned: bool) -> float | None:
-    """The ESS of a node's split as a rule for two groups of levels: those that it favours in its
-    first branch, and the rest. `totals` has each level's weight at the root. A leaf gets None."""
+    """Returns the ESS of a node's split, taken as a rule that separates two groups of outcome
+    levels: those that favour the first branch, and the rest. `totals` has each level's weight at
+    the root. A leaf gets None."""
     if node.split is None:
         return None
     first, second = [branch.weights for branch in node.branches] / np.where(totals > 0, totals, 1)

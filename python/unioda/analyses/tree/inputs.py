@@ -115,8 +115,9 @@ def read_holdout(
 def _open(
     data: Data, attributes: Any, roles: list[str], missing: Missing
 ) -> tuple[pl.DataFrame, list[str]]:
-    """The data as a frame, and the names of the attributes. By default these are all the columns
-    that have none of the other `roles`, such as outcome or weights."""
+    """Reads the data for a tree, and returns the frame and the names of the attributes. By default
+    the attributes are all the columns that are not in `roles`, which names the outcome, the weights
+    and the like."""
     names = read_names("attributes", attributes)
     named = [*roles, *missing_columns(missing)]
     for name in set(names) & set(roles):
@@ -133,8 +134,9 @@ def _open(
 
 
 def _categorical_by_name(categorical: Any, names: list[str]) -> dict[str, Any]:
-    """The option `categorical` as a mapping from attribute to flag. An attribute that is absent,
-    or has None, is judged by its type."""
+    """Converts the option `categorical` to a mapping from an attribute's name to whether it is
+    categorical. An attribute that is absent from the mapping, or has None, is judged by its data
+    type."""
     if not hasattr(categorical, "__iter__"):
         return dict.fromkeys(names, categorical)
     chosen = read_names("categorical", categorical)
@@ -145,7 +147,8 @@ def _categorical_by_name(categorical: Any, names: list[str]) -> dict[str, Any]:
 def _read_attribute(
     series: pl.Series, categorical: bool | None, missing: Missing, levels: int, rows: Ints | None
 ) -> tuple[TreeAttribute, Floats]:
-    """The description of a training column, and its values as numbers with NaN where missing."""
+    """Reads one training column. Returns the `TreeAttribute` that describes it, and its values as
+    numbers with NaN where missing."""
     dates = None if categorical else date_kind(series)
     if dates:
         series = pl.Series(series.name, as_seconds(series, dates == "zoned"))

@@ -25,7 +25,8 @@ def descend(root: Node, columns: Columns, runner: _core.Runner) -> tuple[Ints, I
 
 
 def tree_sample(columns: Columns, levels: int, rows: Rows, cases: Ints | None = None) -> TreeSample:
-    """The rows as a search takes them: all of their cases, or else so many `cases` of each."""
+    """Packs training rows into the `TreeSample` that a search for a tree takes. `cases` says how
+    many cases of each row to use, and 0 leaves the row out. By default all the cases are used."""
     arrays = rows.codes, rows.weights, rows.counts, rows.strata, rows.clusters
     if cases is None:
         return TreeSample(columns, levels, *arrays)
@@ -46,14 +47,16 @@ class TreeLearner(PlainLearner):
     columns: Columns
     method: Grow | Exact | Cta
     known_cost: float | None = None
-    """The cost of one search, once the search on all the rows has measured it."""
+    """The rough nanoseconds that one search for a tree takes. None until the search on all the rows
+    has run."""
 
     @property
     def sample(self) -> TreeSample:
         return tree_sample(self.columns, self.search.classes, self.rows)
 
     def find(self, sample: TreeSample, runner: _core.Runner, *, whole: bool = True) -> TreeFamily:
-        """Runs the search on a sample. Unless `whole`, it need find only the tree that predicts."""
+        """Runs the search for a tree on a sample, and returns the trees found. Unless `whole`, the
+        search may return only the tree that makes the predictions."""
         # Attributes come straight from the user, so no two values differ by rounding alone.
         rules = replace(self.search.for_cases(sample.n), fitted=False)
         return self.method.run(rules, sample, runner, whole)

@@ -33,7 +33,8 @@ class Reached(NamedTuple):
     levels: Ints
     """The position of each row's predicted level, or -1 for a row that is left unclassified."""
     unseen: Mapping[int, Flags]
-    """For each attribute, the rows that meet a split on it with a category unseen in training."""
+    """Maps an attribute's position to a mask of the rows that reach a split on that attribute with
+    a category unseen in training."""
 
 
 def follow(structure: Structure, columns: Mapping[int, tuple[Floats, Flags]], rows: int) -> Reached:
@@ -157,7 +158,7 @@ class Tree(Analysis):
 
     @public
     def predict_leaf(self, data: Data, *, unseen: str = "error") -> pl.Series:
-        """The leaf of each row.
+        """Returns the node number of the leaf that each row of `data` reaches.
 
         Parameters
         ----------
@@ -202,8 +203,9 @@ class Tree(Analysis):
         return np.where(levels < 0, np.nan, places)
 
     def _follow(self, data: Any, lenient: bool) -> tuple[Ints, Ints]:
-        """The last node and the predicted level of each row of the user's data. A value that the
-        tree has not seen is refused, or if `lenient` gives the level -1."""
+        """Sends the user's data down the tree. Returns the number of each row's last node, and the
+        position of its predicted level. A value that the tree has not seen is refused or, if
+        `lenient`, gives the position -1."""
         if not is_table(data):
             raise InputError(f"A tree predicts from a file or frame with {quoted(self.variables)}.")
         used = {place: self.structure.attributes[place] for place in self.structure.root.used}

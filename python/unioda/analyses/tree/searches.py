@@ -54,7 +54,8 @@ CTA_DEFAULTS: dict[str, Any] = {
 }
 
 Columns = list[tuple[Floats, int | None]]
-"""Each attribute's values, with its number of categories if they have no order."""
+"""The attributes of a tree, as a pair for each: its numeric values, and its number of categories or
+None if the values have an order."""
 
 
 class TreeSample(NamedTuple):
@@ -73,7 +74,8 @@ class TreeSample(NamedTuple):
         return len(self.codes) if self.counts is None else int(self.counts.sum())
 
     def test_cost(self, permutations: int) -> float:
-        """The cost, for each case, of testing one node of a tree with so many permutations."""
+        """Estimates the nanoseconds for each case that it takes to test one node's split with so
+        many permutations."""
         attributes = len(self.columns)
         per_batch = 6 + attributes * (0.7 + (0.4 if self.levels <= 5 else 0.9) * self.levels)
         per_batch = per_batch if self.weights is None else 2 * (per_batch + 60)
@@ -88,12 +90,14 @@ class TreeRequest(NamedTuple):
     max_leaves: int
     alpha: float
     statements: Mapping[str, Any]
-    """The `search_options` of CTA, with their defaults."""
+    """The `search_options` for `search="cta"`, with a default filled in for each one that the user
+    left out."""
     resampling: Resampling
 
     @property
     def repeats_search(self) -> bool:
-        """Whether the test repeats the whole search in each permutation, or tests only the root."""
+        """True if the permutation test repeats the whole search in each permutation, and False if
+        it tests at most the first split."""
         return self.search != "grow" and self.resampling.permutations not in ("auto", 0)
 
 
@@ -102,12 +106,14 @@ class TreeFamily(NamedTuple):
 
     members: list[Member]
     chosen: int
-    """The position of the member that predicts."""
+    """The position in `members` of the tree that makes the predictions."""
     cost: float
-    """The cost of running the search again, from a count of what it did."""
+    """The rough nanoseconds that running the search again would take, estimated from the work that
+    this run did."""
     stages: tuple[Node, ...] = ()
     root_test: tuple[int, int, int] | None = None
-    """The exceedances, permutations and cases of the first split's test, if the search made one."""
+    """The counts from the test of the first split: the permutations that did as well as the data,
+    all the permutations, and the cases tested. None if the search made no such test."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +132,8 @@ class Grow:
 
     @classmethod
     def plan(cls, request: TreeRequest, sample: TreeSample) -> tuple[Self, list[str]]:
-        """The fullest search that the budget allows, and a note of whatever it leaves out."""
+        """Plans the most thorough search that the time budget allows. Returns the plan, and a list
+        with a note on whatever was cut short."""
         _, depth, max_leaves, alpha, _, resampling = request
         is_auto = resampling.permutations == "auto"
         fewest = max(budget.FEWEST_PERMUTATIONS, math.ceil(4 / alpha) - 1)
@@ -162,8 +169,9 @@ class Grow:
         return plan, [f"To finish in seconds: {'; '.join(savings)}."] if savings else []
 
     def cost(self, sample: TreeSample, depth: float | None = None) -> float:
-        """The cost of growing and pruning a tree in which the average row lies at this `depth`.
-        Before any tree has been grown, that depth is guessed from the number of cases."""
+        """Estimates the nanoseconds to grow and prune a tree in which the average row lies at this
+        `depth`. Without a `depth`, as before any tree has been grown, it is guessed from the number
+        of cases."""
         values = len(sample.codes) * len(sample.columns)
         depth = depth or min(self.depth, max(1, math.log2(sample.n / 30)))
         sizes = (sample.n / 2**level for level in range(math.ceil(depth)))
@@ -178,7 +186,8 @@ class Grow:
     def run(
         self, rules: Search, sample: TreeSample, runner: _core.Runner, whole: bool
     ) -> TreeFamily:
-        """Grows a tree. The family has each of its pruned sizes if `whole`, or else the chosen."""
+        """Grows and prunes a tree on the sample. The result has a tree for each pruned size if
+        `whole`, and otherwise only the tree of the chosen size."""
         subtrees, chosen, test, depth = _core.grow_tree(runner, rules, self, sample)
         if not whole:
             subtrees = [subtrees[chosen]]
@@ -197,8 +206,9 @@ class Grow:
 
 
 def test_root(sample: TreeSample, seed: int, runner: _core.Runner) -> tuple[int, int, int]:
-    """Runs the test that would admit a grown tree's first split, on as many cases as the budget
-    allows. Returns its exceedances, permutations and cases."""
+    """Runs the permutation test that would admit a grown tree's first split, on as many cases as
+    the time budget allows. Returns the number of permutations that did as well as the data, the
+    number run, and the number of cases tested."""
     limit = budget.TEST_BUDGET / 4
     is_small = sample.n * sample.test_cost(NODE_PERMUTATIONS) <= limit
     count = NODE_PERMUTATIONS if is_small else budget.FEWEST_PERMUTATIONS
@@ -221,8 +231,9 @@ class Exact:
         attributes: Sequence[TreeAttribute],
         rules: Search,
     ) -> tuple[Self, list[str]]:
-        """The search at the depth asked for, or by default at the greatest depth up to 3 that the
-        budget allows, with a note if that is less. A search past the limits is refused."""
+        """Plans an exact search at the depth asked for, or by default at the greatest depth up to 3
+        that the time budget allows. Returns the plan, and a list with a note if the budget lowered
+        the depth. A search past the limits of depth, memory or time is refused."""
         is_stump = request.depth == 1 or request.max_leaves == 2
         cuts, entries = _exact_size(sample, attributes, rules, is_stump)
 
@@ -288,7 +299,8 @@ def _exact_size(
 
 @dataclass(frozen=True)
 class Cta:
-    """A search that follows the rules of the CTA program. The core reads these fields by name."""
+    """A search for a tree that follows the rules of Yarnold and Soltysik's program for
+    classification tree analysis (CTA). The Rust core reads these fields by name."""
 
     depth: int
     alpha: float
@@ -296,7 +308,8 @@ class Cta:
     stable: bool
     loo_level: float | None
     forced: list[tuple[int, int | None]]
-    """Pairs of a node's number and the attribute that it must split on, or None for no split."""
+    """Pairs of a node's number and the position of the attribute that the node must split on. None
+    in place of the position means that the node must not split."""
     prune: float | None
     prune_priors: bool
     min_classified: int | None
@@ -311,7 +324,8 @@ class Cta:
         attributes: Sequence[TreeAttribute],
         rules: Search,
     ) -> Self:
-        """The search that the request's CTA statements describe, after checking each of them."""
+        """Checks each of the request's `search_options`, and returns the CTA search that they
+        describe. A search that would take more than ten minutes is refused."""
         grow = option("search", "grow")
         if sample.levels != 2:
             raise InputError(f"CTA's rules are for two classes, not {sample.levels:,}. Use {grow}.")
@@ -346,7 +360,8 @@ class Cta:
         return plan
 
     def cost(self, sample: TreeSample) -> float:
-        """The cost of one run of CTA's rules, if every node has a split."""
+        """Estimates the nanoseconds for one run of the CTA search, assuming that every node finds a
+        split."""
         attributes = len(sample.columns)
         is_counted = sample.weights is None and sample.n <= 20_000
         roots = 1 if self.min_classified is None else min(attributes, 10)
@@ -357,7 +372,8 @@ class Cta:
     def run(
         self, rules: Search, sample: TreeSample, runner: _core.Runner, whole: bool
     ) -> TreeFamily:
-        """Runs CTA's rules. If `whole`, the family also has the trees for ever larger leaves."""
+        """Runs the CTA search on the sample, and returns the trees found. If `whole`, these include
+        the trees for ever larger minimum sizes of a leaf."""
         if rules.goal is ESS and sample.weights is not None:
             # With weights, CTA fits each rule to the weight classified rightly over the count.
             rules = replace(rules, goal=read_objective("return", 2))

@@ -14,7 +14,8 @@ from unioda.data.columns import Label, apply_missing, as_floats, match, null_row
 from unioda.dates import as_seconds
 
 MAX_DEPTH = 50
-"""Node numbers double at each level, and this keeps them exact in JSON."""
+"""The greatest depth of a tree. Node numbers double with each step down, and this limit keeps them
+exact in JSON."""
 
 
 @dataclass(frozen=True)
@@ -23,16 +24,19 @@ class TreeAttribute:
 
     name: str
     labels: tuple[Label, ...] = ()
-    """Its categories, which count from 0, or the steps of its ordered scale, which count from 1."""
+    """The attribute's categories, whose numbers count from 0, or the steps of its ordered scale,
+    whose numbers count from 1. The tuple is empty for numbers and dates."""
     codes: tuple[Label, ...] = ()
-    """The code of each label, in a labelled column."""
+    """The numeric code behind each of `labels`, if they are a data file's value labels. Otherwise
+    the tuple is empty."""
     categorical: bool = False
     missing: tuple[Label, ...] = ()
-    """The codes for no answer."""
+    """The values of this attribute that mean no answer, and are read as missing."""
     incomplete: bool = False
-    """Whether any training row lacks it."""
+    """Whether the attribute is missing in any training row."""
     dates: str | None = None
-    """For dates and times, which count in seconds: "zoned" with a time zone, or else "local"."""
+    """The kind of a date or time attribute, whose values count in seconds: "zoned" with a time
+    zone, or else "local". None for any other attribute."""
 
     @property
     def category_count(self) -> int | None:
@@ -40,8 +44,8 @@ class TreeAttribute:
         return len(self.labels) if self.categorical else None
 
     def read(self, series: pl.Series, *, lenient: bool = False) -> tuple[Floats, Flags]:
-        """A new column's values as numbers, with NaN where missing, and a flag for each row whose
-        value cannot be read.
+        """Converts a new column of this attribute to numbers. Returns the numbers, with NaN where
+        missing, and a flag for each row whose value cannot be read.
 
         Such a value is an unseen category, text that is no date or, if `lenient`, infinity.
         """
@@ -73,14 +77,16 @@ class Split(NamedTuple):
     among: Sequence[bool] | None
     """Whether each category takes the first branch."""
     missing: int | None
-    """The branch of a row without a value. None leaves that row unclassified."""
+    """The branch, 0 or 1, that a row takes if its value is missing. None leaves that row
+    unclassified."""
 
 
 class Node(NamedTuple):
     """A node of a tree, with all that lies below it. The core relies on the order of the fields."""
 
     level: int
-    """The position of the level that it predicts, or would as a leaf."""
+    """The position of the outcome level that this node predicts, or would predict if it were a
+    leaf."""
     weights: Sequence[float]
     """The total weight of each level among the training rows that arrive here."""
     cases: Sequence[int]
@@ -97,8 +103,8 @@ class Node(NamedTuple):
         )
 
     def numbered(self, number: int = 1) -> Iterator[tuple[int, "Node"]]:
-        """This node and its descendants with their numbers, each before its branches. The branches
-        of node k are 2k and 2k + 1."""
+        """Yields (number, node) for this node and all its descendants, each before its branches.
+        The branches of node k are numbered 2k and 2k + 1."""
         yield number, self
         for side, branch in enumerate(self.branches):
             yield from branch.numbered(2 * number + side)
@@ -143,8 +149,8 @@ class Node(NamedTuple):
 
 
 def _symbols(attribute: TreeAttribute) -> tuple[symbolic.Symbol, symbolic.Symbol]:
-    """Expressions for an attribute's value as a number, and for whether it is missing. A value that
-    cannot be read makes the first null, but does not count as missing."""
+    """Returns two expressions for export: an attribute's value as a number, and whether the value
+    is missing. A value that cannot be read makes the first null, but does not count as missing."""
     name = attribute.name
     if attribute.dates:
         value = symbolic.seconds(name, attribute.dates == "zoned")
@@ -157,12 +163,14 @@ def _symbols(attribute: TreeAttribute) -> tuple[symbolic.Symbol, symbolic.Symbol
 
 
 class Member(NamedTuple):
-    """One of the trees of different sizes that a search found, with its least leaf size."""
+    """One of the trees of different sizes that a search found, with the fewest cases that its
+    leaves were allowed."""
 
     root: Node
     min_size: int
     tuning_ess: float | None = None
-    """In a grown tree, the ESS of this size on the rows that were held out to choose it."""
+    """Under `search="grow"`, the ESS that a tree of this size had on the rows that were held out to
+    choose the size. None if that was not measured."""
 
 
 @dataclass(frozen=True)
@@ -174,7 +182,8 @@ class Structure:
     chosen: int
     """The position in `family` of the tree that predicts."""
     stages: tuple[Node, ...] = ()
-    """Under CTA's rules: the tree as grown, as pruned and as enumerated."""
+    """The roots of the trees that `search="cta"` made in turn: as grown, as pruned and as
+    enumerated. The tuple is empty for the other searches."""
 
     @property
     def root(self) -> Node:

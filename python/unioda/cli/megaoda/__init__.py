@@ -15,7 +15,8 @@ from unioda.report import text
 from unioda.writing import write_file
 
 SIGNATURE = "Written by unioda run."
-"""The first line of an OUTPUT file. A file without it is never replaced."""
+"""The first line of every output file that `unioda run` writes. An existing file that does not
+start with this line is never replaced."""
 
 
 def run_file(path: Path, *, json: bool, options: dict[str, Any]) -> None:

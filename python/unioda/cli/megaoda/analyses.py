@@ -1,4 +1,5 @@
-"""Carries out a GO statement by calling `oda` or `tree`, and lays out its results."""
+"""Carries out a GO statement, which starts the analysis in a MegaODA or CTA command file, by
+calling `oda` or `tree`. It also lays out the results."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,13 +32,14 @@ NO_STOPPING = "TARGET, STOP, STOPUP and SECONDS do not cut the test short: every
 
 @dataclass(frozen=True)
 class GoResult:
-    """One analysis of a GO statement: the rule of an attribute, or a tree, or why there is none."""
+    """The result of one analysis that a command file's GO statement started: the rule for one
+    attribute, or a tree, or the error that prevented it."""
 
     settings: Settings
     subject: str
-    """The attribute, or words that name the tree."""
+    """The name of the analysed attribute or, for a tree, a phrase such as "The tree of line 12"."""
     excluded: int
-    """How many rows the filters left out."""
+    """The number of rows that the INCLUDE and EXCLUDE statements left out."""
     analysis: unioda.Analysis | None = None
     holdout: Validation | None = None
     error: str | None = None
@@ -107,7 +109,8 @@ class GoResult:
 
 
 def carry_out(run: Settings, folder: Path, options: dict[str, Any]) -> Iterator[GoResult]:
-    """The results of one GO: a tree for CTA, and a rule for each attribute for MegaODA.
+    """Runs the analyses of one GO statement, and yields their results: one tree for a CTA command
+    file, or a rule for each attribute for a MegaODA one.
 
     `folder` holds the data files, and `options` are those of the command line, such as threads.
     """
@@ -147,7 +150,8 @@ def carry_out(run: Settings, folder: Path, options: dict[str, Any]) -> Iterator[
 def _oda_arguments(
     run: Settings, frame: pl.DataFrame, attribute: str, outcome: str
 ) -> dict[str, Any]:
-    """The options that give `oda` MegaODA's meaning and defaults for one attribute."""
+    """Returns the keyword options with which `unioda.oda` analyses one attribute as the MegaODA
+    program would under these settings."""
 
     def chosen(selection: tuple[str, ...] | bool) -> bool:
         return bool(selection) if run.table else attribute in run.expand(selection)
@@ -176,7 +180,8 @@ def _oda_arguments(
 
 
 def _tree_arguments(run: CtaSettings, frame: pl.DataFrame, direction: Any) -> dict[str, Any]:
-    """The options that give `tree` CTA's meaning and defaults."""
+    """Returns the keyword options with which `unioda.tree` builds a tree as the CTA program would
+    under these settings."""
     attributes = [
         name for name in run.expand(run.attributes) if name not in (run.outcome, run.weight)
     ]

@@ -32,7 +32,8 @@ class CtaSettings(Settings):
     cutoff: float = 0.05
     """The p-value that a split must reach."""
     loo_gate: str | float | None = None
-    """What a split must show under leave-one-out: "stable" accuracy, or this p-value."""
+    """The leave-one-out condition for admitting a split: "stable" if its accuracy must hold, a
+    number for the p-value that it must reach, or None for no condition."""
     min_size: int = 1
     depth: int | None = None
     prune: float | None = None
@@ -40,7 +41,8 @@ class CtaSettings(Settings):
     enumerates: bool = False
     min_classified: int = 0
     forced: tuple[tuple[int, str | None], ...] = ()
-    """Nodes with the attribute that each must take, or None for a leaf."""
+    """The FORCENODE and SKIPNODE statements, as pairs of a node's number and the name of the
+    attribute that it must split on. None in place of the name makes the node a leaf."""
 
     def apply(self, keyword: str, statement: Statement) -> None:
         words = statement.words

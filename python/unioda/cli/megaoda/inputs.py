@@ -50,9 +50,10 @@ def locate(folder: Path, name: str) -> Path:
 
 
 def load(settings: Settings, folder: Path, name: str | None) -> tuple[pl.DataFrame, int]:
-    """The rows of a data file in `folder`, and how many the filters removed.
+    """Reads the data file `name` in `folder`. Returns its rows as a frame, and the number of rows
+    that INCLUDE and EXCLUDE statements removed.
 
-    Without a file's name, the rows are those between DATA and END.
+    If `name` is None, the rows are those between DATA and END in the command file.
     """
     width = settings.table[1] if settings.table else len(settings.variables)
     if name:
@@ -76,7 +77,8 @@ def load(settings: Settings, folder: Path, name: str | None) -> tuple[pl.DataFra
 
 
 def _numbers(text: str, width: int, source: str, first_line: int) -> Floats:
-    """Reads lines of `width` numbers. `source` and `first_line` place a fault in a message."""
+    """Parses text with `width` numbers on each line into a matrix. `source` and `first_line` give
+    the name of the text and the number of its first line, for error messages."""
     rows = []
     for number, line in enumerate(text.splitlines(), first_line):
         words = line.replace(",", " ").split()

@@ -32,13 +32,15 @@ ALIASES = {
     "TABLE": "FREE",
     "WEIGHT": "RET RETURN",
 }
-"""The other names of each statement that has any."""
+"""Maps a statement's full name to its abbreviations and synonyms, which are separated by spaces."""
 _FULL_NAMES = {alias: name for name, aliases in ALIASES.items() for alias in aliases.split()}
 _WITHOUT_ALIAS = "CLASS DATA GO LOO OPEN OUTPUT PRIORS QUIT RESET SEED TITLE VARS"
 SWITCH: tuple[list[str], ...] = ([], ["ON"], ["OFF"])
-"""The words of a statement that turns something on or off."""
+"""The lists of words that may follow a statement that turns something on or off: none, ON or
+OFF."""
 _TIE_RULES = {"PRIMARY": "MAXSENS", "SECONDARY": "SAMPLEREP"}
-"""The only rule that each statement on breaking ties may name, besides DEFAULT."""
+"""Maps PRIMARY and SECONDARY, the statements that say how ties between rules are broken, to the
+only value that each supports besides DEFAULT."""
 
 
 class Statement(NamedTuple):
@@ -63,7 +65,8 @@ class RowFilter(NamedTuple):
 
 
 VariableList = tuple[str, ...] | bool
-"""The words that list some variables, with any ranges. True means all of them, and False none."""
+"""A list of variables as written in a statement, word by word, with any ranges such as V1 TO V9.
+True means all the variables, and False none."""
 
 
 @dataclass
@@ -90,7 +93,8 @@ class Settings:
     direction: tuple[float, ...] | None = None
     weight: str | None = None
     missing: tuple[tuple[tuple[str, ...], float], ...] = ()
-    """Each list of variables, with a code that is missing in them."""
+    """The MISSING statements, as pairs of a list of variables and a value that means missing in
+    those variables."""
     filters: tuple[RowFilter, ...] = ()
     priors: bool = True
     iterations: int = 0
@@ -111,7 +115,8 @@ class Settings:
 
     @cached_property
     def _expanded(self) -> dict[VariableList, dict[str, None]]:
-        """The lists that `expand` has worked out, kept because every attribute is looked up."""
+        """A cache of the results of `expand`, kept because a list of variables is looked up again
+        for every attribute."""
         return {}
 
     def place(self, name: str) -> int:
@@ -121,7 +126,8 @@ class Settings:
         return self._places[name]
 
     def expand(self, listed: VariableList) -> Collection[str]:
-        """The variables of a list, in which `a TO b` is those from a to b in VARS."""
+        """Returns the names of the variables in a statement's list, where `a TO b` stands for those
+        from a to b in the order of VARS."""
         if isinstance(listed, bool) or listed == ("ALL",):
             return self._places if listed else ()
         if listed not in self._expanded:
@@ -281,7 +287,8 @@ def _file_name(text: str) -> str:
 
 
 def _ranges(words: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """The first and last name of each `a TO b` in a list. A name by itself is both."""
+    """Yields the first and the last name of each range `a TO b` in a list of words. A name by
+    itself is yielded as a range from itself to itself."""
     place = 0
     while place < len(words):
         length = 3 if place + 2 < len(words) and words[place + 1] == "TO" else 1
