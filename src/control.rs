@@ -1,4 +1,5 @@
-//! What a running job shares with its caller: progress one way, the wish to stop the other.
+//! The state that a running job shares with its caller. The job reports its progress, and the
+//! caller can ask the job to stop.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -12,7 +13,8 @@ pub struct Control {
 }
 
 impl Control {
-    /// Loops call this at least every few tenths of a second.
+    /// Returns `Error::Interrupted` if the caller has asked the job to stop. Loops call this at
+    /// least every few tenths of a second.
     #[inline]
     pub fn check(&self) -> Result<()> {
         if self.stopped.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
@@ -22,18 +24,20 @@ impl Control {
         self.stopped.store(true, Relaxed);
     }
 
-    /// Announces more steps of work. Only the outermost loop of a job counts steps.
+    /// Adds `steps` to the planned total against which progress is shown. Only the outermost loop
+    /// of a job counts steps.
     pub fn plan(&self, steps: u64) {
         self.total.fetch_add(steps, Relaxed);
     }
 
-    /// Counts finished steps, then checks whether to go on.
+    /// Records that `steps` more steps are finished, and returns `Error::Interrupted` if the caller
+    /// has asked the job to stop.
     pub fn advance(&self, steps: u64) -> Result<()> {
         self.done.fetch_add(steps, Relaxed);
         self.check()
     }
 
-    /// Steps done and steps planned.
+    /// Returns the number of steps that are finished and the number that are planned.
     pub fn progress(&self) -> (u64, u64) {
         (self.done.load(Relaxed), self.total.load(Relaxed))
     }

@@ -1,4 +1,4 @@
-//! Why a job gave no result.
+//! The errors that can end a job in the Rust core: unusable input, or a request to stop.
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Error {

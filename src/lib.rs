@@ -1,4 +1,5 @@
-//! Exact optimal cutpoints, their resampling, and the regression loops that feed them.
+//! The Rust core of `unioda`. It finds the exactly optimal cutpoints that turn scores into classes,
+//! tests and validates them by resampling, and fits the regressions and trees that feed them.
 
 #[cfg(feature = "python")]
 mod bindings;

@@ -1,9 +1,11 @@
-//! Seeded random streams. Each resample owns one, so no answer depends on who ran it.
+//! Seeded streams of random numbers. Each resample has a stream of its own, so no result depends on
+//! which thread or worker ran the resample.
 
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng as _, SeedableRng};
 
-/// SplitMix64's finaliser: a bijection that scatters neighbouring inputs.
+/// Scrambles the bits of `value` with SplitMix64's finaliser. Different inputs give different
+/// outputs, and neighbouring inputs give unrelated ones.
 #[inline]
 pub fn mix(value: u64) -> u64 {
     let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -11,7 +13,8 @@ pub fn mix(value: u64) -> u64 {
     value ^ (value >> 31)
 }
 
-/// A seed for one purpose, so that folds and permutations made from one user seed are unrelated.
+/// Returns a new seed made from the user's `seed` and the name of a `purpose`, so that folds and
+/// permutations made from one user seed are unrelated.
 pub fn derive(seed: u64, purpose: &str) -> u64 {
     purpose.bytes().fold(mix(seed), |state, byte| mix(state.wrapping_add(byte.into())))
 }
@@ -20,7 +23,7 @@ pub fn derive(seed: u64, purpose: &str) -> u64 {
 pub struct Stream(Xoshiro256PlusPlus);
 
 impl Stream {
-    /// The stream of resample number `index`.
+    /// Creates the random stream of resample number `index` under this `seed`.
     pub fn new(seed: u64, index: u64) -> Self {
         Self(Xoshiro256PlusPlus::seed_from_u64(mix(mix(seed).wrapping_add(index))))
     }
@@ -30,7 +33,7 @@ impl Stream {
         self.0.next_u64()
     }
 
-    /// Uniform on `0..bound`, without bias (Lemire's method).
+    /// Draws an integer uniformly from `0..bound`, without bias (Lemire's method).
     #[inline]
     pub fn below(&mut self, bound: usize) -> usize {
         let bound = bound as u64;
@@ -43,7 +46,7 @@ impl Stream {
         }
     }
 
-    /// Uniform on the open interval from 0 to 1.
+    /// Draws a number uniformly from the open interval between 0 and 1.
     #[inline]
     pub fn uniform(&mut self) -> f64 {
         ((self.bits() >> 12) as f64 + 0.5) / (1u64 << 52) as f64
@@ -53,7 +56,8 @@ impl Stream {
         self.shuffle_last(items, items.len());
     }
 
-    /// Makes at least the last `count` items a random sample, in random order (Fisher and Yates).
+    /// Shuffles `items` just far enough that the last `count` of them are a random sample of all,
+    /// in random order. This is the Fisher-Yates shuffle, stopped early.
     pub fn shuffle_last<T>(&mut self, items: &mut [T], count: usize) {
         let mut left = items.len();
         let end = items.len().saturating_sub(count).max(1);
@@ -66,7 +70,8 @@ impl Stream {
         }
     }
 
-    /// Draws the last `N` items with the digits of one random word, and returns how many are left.
+    /// Takes `N` steps of the Fisher-Yates shuffle from a single random word, which fills the last
+    /// `N` positions of `items` at random. Returns the number of positions still to be filled.
     #[inline(always)]
     fn swap_last<const N: usize, T>(&mut self, items: &mut [T]) -> usize {
         let left = items.len();

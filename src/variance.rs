@@ -10,39 +10,44 @@ use std::collections::BTreeMap;
 use crate::learn::tails::t_critical;
 
 const NORMAL_CRITICAL: f64 = 1.959963984540054;
-/// The power of a cluster's share by which it counts in the degrees of freedom. A single case counts
-/// by the square. The rows of a large cluster average out in part, so its variance grows more slowly.
+/// The power to which a cluster's share of its group's weight is raised in Satterthwaite's degrees
+/// of freedom. The share of a single case is squared. The rows of a large cluster average out in
+/// part, so a cluster's variance grows more slowly than that.
 const CLUSTER_POWER: f64 = 1.25;
 
-/// Columns with one value for each entry.
+/// The data whose group means are wanted, as columns of equal length. An entry is one row of these
+/// columns, such as one held-out prediction.
 #[derive(Clone, Copy)]
 pub struct Entries<'a> {
     pub values: &'a [f64],
     pub groups: &'a [u32],
-    /// How many cases an entry stands for.
+    /// The number of identical cases that each entry stands for.
     pub cases: &'a [f64],
     pub weights: Option<&'a [f64]>,
-    /// Labels that join entries into one sampling unit: a cluster, or a row that recurs.
+    /// The sampling unit of each entry: its cluster, or its data row if a row gives several
+    /// entries. `None` makes every entry a unit of its own.
     pub units: Option<&'a [u32]>,
     pub strata: Option<&'a [u32]>,
-    /// Whether the units are clusters. If not, each of a unit's cases was sampled by itself.
+    /// Whether the labels in `units` name clusters. If not, each of a unit's cases was sampled by
+    /// itself.
     pub is_clustered: bool,
 }
 
-/// An estimate with its sampling error.
+/// A weighted mean, or a sum of such means, with its sampling error.
 #[derive(Debug, Clone, Copy)]
 pub struct Mean {
-    /// NaN for a group without entries.
+    /// The weighted mean or the sum of means. It is NaN for a group without entries.
     pub estimate: f64,
     pub variance: f64,
-    /// How many standard errors a 95% interval extends to each side.
+    /// The critical value: the number of standard errors that a 95% interval extends to each side.
     pub critical: f64,
     pub cases: f64,
     /// Kish's effective number of sampling units.
     pub units: f64,
 }
 
-/// The mean of each of `size` groups, followed by the sum of those means.
+/// Returns the weighted mean of the values in each of `size` groups, and then the sum of those
+/// means as one more item. Each comes with its variance under the survey design.
 pub fn group_means(entries: Entries, size: usize) -> Vec<Mean> {
     let Entries { values, groups, cases, weights, .. } = entries;
     let mass = |entry: usize| cases[entry] * weights.map_or(1.0, |weights| weights[entry]);
@@ -98,7 +103,7 @@ pub fn group_means(entries: Entries, size: usize) -> Vec<Mean> {
     estimates.enumerate().map(mean).collect()
 }
 
-/// Calls `visit` with the entries of each sampling unit.
+/// Calls `visit` once for each sampling unit, with the positions of the entries in that unit.
 fn for_each_unit(entries: Entries, mut visit: impl FnMut(&[usize])) {
     let Some(units) = entries.units else {
         return (0..entries.values.len()).for_each(|entry| visit(&[entry]));
@@ -108,19 +113,21 @@ fn for_each_unit(entries: Entries, mut visit: impl FnMut(&[usize])) {
     order.chunk_by(|&a, &b| units[a] == units[b]).for_each(visit);
 }
 
-/// What the sampling units add to one group.
+/// The sums over sampling units that give the variance and degrees of freedom of one group's mean.
 #[derive(Clone, Copy, Default)]
 struct GroupSums {
     squared_residuals: f64,
     squared_shares: f64,
-    /// The sum, and the sum of squares, of what each unit counts for in the degrees of freedom.
+    /// The sum of the units' loads and the sum of their squares, for Satterthwaite's formula. A
+    /// load is a unit's share of the group's weight, squared or raised to `CLUSTER_POWER`.
     loads: [f64; 2],
 }
 
 struct Sums<'a> {
     entries: Entries<'a>,
     groups: Vec<GroupSums>,
-    /// By stratum and group, the sum of the residuals and of their squares. Empty without strata.
+    /// For each stratum and group, the sum of the units' residuals and the sum of their squares.
+    /// The map is empty without strata.
     cells: BTreeMap<(u32, usize), [f64; 2]>,
     units_by_stratum: BTreeMap<u32, f64>,
 }
@@ -131,7 +138,8 @@ impl<'a> Sums<'a> {
         Self { entries, groups, cells: BTreeMap::new(), units_by_stratum: BTreeMap::new() }
     }
 
-    /// Adds so many `copies` of one unit.
+    /// Adds `copies` identical sampling units to the sums of a group. Each has this `share` of the
+    /// group's weight, and contributes `residual` to the error of the group's mean.
     fn add(&mut self, group: usize, stratum: u32, copies: f64, share: f64, residual: f64) {
         let load =
             if self.entries.is_clustered { share.powf(CLUSTER_POWER) } else { share * share };
@@ -161,7 +169,9 @@ impl<'a> Sums<'a> {
         variances
     }
 
-    /// Units count for fewer degrees of freedom as their shares differ.
+    /// Returns the critical value for a 95% interval around a group's mean. It is the normal one
+    /// without weights or clusters. Otherwise it is Student's t, whose degrees of freedom fall as
+    /// the sampling units' shares of the weight become more unequal.
     fn critical(&self, group: usize) -> f64 {
         if self.entries.weights.is_none() && !self.entries.is_clustered {
             return NORMAL_CRITICAL;

@@ -1,4 +1,5 @@
-//! One estimator chooses the columns, and another fits them.
+//! An estimator in two stages: one estimator selects the predictor columns, and another fits
+//! coefficients to the selected columns.
 
 use std::sync::Arc;
 
@@ -10,7 +11,8 @@ use crate::error::Result;
 pub struct AfterSelection {
     pub selection: Arc<dyn Estimator>,
     pub estimator: Arc<dyn Estimator>,
-    /// An intercept stays, even if its least-squares coefficient is zero.
+    /// Whether the first column is an intercept. An intercept is always passed on to the second
+    /// stage, even if its least-squares coefficient is zero.
     pub intercept: bool,
 }
 

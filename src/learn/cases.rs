@@ -1,4 +1,4 @@
-//! The training rows as the logit models read them.
+//! Helpers with which the logit models read their training rows and divide them among threads.
 
 use std::ops::Range;
 
@@ -9,7 +9,9 @@ impl Training<'_> {
         self.cases[row] as f64 * self.weights[row]
     }
 
-    /// The rows that train, the classes that they have, and each such row's rank among those.
+    /// Returns three lists: the positions of the rows that have training weight, the distinct
+    /// classes of those rows in rising order, and for each of those rows the position of its class
+    /// in the second list.
     pub fn present(&self) -> (Vec<usize>, Vec<u16>, Vec<usize>) {
         let rows: Vec<usize> = (0..self.cases.len()).filter(|&row| self.mass(row) > 0.0).collect();
         let mut rank_of = vec![usize::MAX; self.values.len()];
@@ -24,8 +26,9 @@ impl Training<'_> {
     }
 }
 
-/// Runs of rows for threads to sum, each into `sums` numbers of its own. They do not depend on the
-/// number of threads, so neither does the order of addition.
+/// Divides `0..rows` into consecutive ranges for threads to sum. Each range needs `sums`
+/// accumulators, so a large `sums` gives fewer ranges. The ranges do not depend on the number of
+/// threads, so neither does the order of addition.
 pub fn fixed_parts(rows: usize, sums: usize) -> Vec<Range<usize>> {
     let count = (rows / 4096).min((1 << 24) / sums.max(1)).clamp(1, 64);
     (0..count).map(|part| rows * part / count..rows * (part + 1) / count).collect()

@@ -29,9 +29,9 @@ impl Cholesky {
         Self::with_pivots(gram.to_vec(), ridge.len(), |column, left| left.max(0.0) + ridge[column])
     }
 
-    /// Factors `gram` with pivots that the caller may adjust. `pivot` gets each column and what the
-    /// earlier ones leave of its diagonal entry. It returns the value to use in place of that, or
-    /// zero to leave the column out.
+    /// Factors `gram` with pivots that the caller may adjust. `pivot` gets each column's position
+    /// and the part of its diagonal entry that earlier columns do not explain. It returns the value
+    /// to use in place of that part, or zero to leave the column out.
     pub fn with_pivots(
         mut gram: Vec<f64>,
         size: usize,
@@ -58,7 +58,8 @@ impl Cholesky {
         Self { upper: gram, size }
     }
 
-    /// Whether a column is in the factor, and was not left out.
+    /// Returns whether the column at this position is in the factor, and so was not left out as
+    /// collinear.
     pub fn keeps(&self, column: usize) -> bool {
         self.upper[column * (self.size + 1)] > 0.0
     }
@@ -82,8 +83,9 @@ impl Cholesky {
         });
     }
 
-    /// The inverse of `Uᵀ`, which is lower triangular, in row-major order. Its rows are combinations
-    /// of the columns that are orthonormal under the matrix. No column may have been left out.
+    /// Returns the inverse of `Uᵀ`, which is lower triangular, in row-major order. Its rows are
+    /// orthonormal in the inner product that the factored matrix defines. No column may have been
+    /// left out.
     pub fn inverse_factor(&self) -> Vec<f64> {
         let size = self.size;
         let mut inverse = vec![0.0; size * size];
@@ -100,7 +102,8 @@ impl Cholesky {
         inverse
     }
 
-    /// The diagonal of the inverse of the matrix. No column may have been left out.
+    /// Returns the diagonal of the inverse of the factored matrix. No column may have been left
+    /// out.
     pub fn inverse_diagonal(&self) -> Vec<f64> {
         let mut sums = vec![0.0; self.size];
         for (number, row) in self.inverse_factor().chunks_exact(self.size.max(1)).enumerate() {
@@ -145,7 +148,8 @@ mod tests {
     use super::*;
     use crate::random::Stream;
 
-    /// The products of `size` random vectors that have five entries each.
+    /// Returns the Gram matrix (all pairwise dot products) of `size` random vectors that have five
+    /// entries each.
     fn gram_of_rank_five(size: usize) -> Vec<f64> {
         let mut stream = Stream::new(0, size as u64);
         let x: Vec<f64> = (0..size * 5).map(|_| stream.uniform()).collect();

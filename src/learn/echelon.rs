@@ -1,27 +1,32 @@
-//! A regression reduced to one small triangle, whose columns can be dropped and reordered.
+//! A least-squares problem reduced to the small triangular factor R of its QR decomposition.
+//! Predictors can be dropped and reordered in that factor without going back to the data.
 
 use std::ops::Range;
 
 use super::linalg::{dot, short_add};
 
-/// A column is collinear when what earlier columns leave of it is this small, relative to the terms
-/// of the sum that explains it. Rounding leaves about 1e-15, and NIST's Filip polynomial 1e-10.
+/// The tolerance for collinearity. A column is collinear when the part that earlier columns do not
+/// explain is this small, relative to the terms of the linear combination that explains the rest.
+/// Rounding leaves about 1e-15, and NIST's Filip polynomial 1e-10.
 const COLLINEAR: f64 = 1e-12;
 
-/// Predictors in row echelon form, with the outcome as one more column.
+/// The QR factor R of a regression's predictors in row echelon form, with the outcome as one more
+/// column. A collinear predictor adds no row. The outcome's entries are called effects: they are
+/// its coordinates along the orthonormal directions of Q.
 #[derive(Debug, Clone)]
 pub struct Echelon {
-    /// Row-major, with one row for each independent column.
+    /// The entries of the factor in row-major order, with one row for each independent predictor.
     values: Vec<f64>,
-    /// The rank of the first 0, 1, 2, ... columns.
+    /// Entry `j` is the rank of the first `j` predictor columns.
     ranks: Vec<usize>,
-    /// What no column explains of the outcome's sum of squares.
+    /// The residual sum of squares of the regression on all the columns.
     pub rss: f64,
 }
 
 impl Echelon {
-    /// Finds the collinear columns in the square triangle of predictors and outcome. `norms` are
-    /// the predictors' lengths before any shift, which set the scale of their rounding errors.
+    /// Builds the echelon form from `upper`, the square row-major QR factor of the predictors and
+    /// the outcome, and detects the collinear predictors on the way. `norms` are the predictors'
+    /// lengths before any shift, which set the scale of their rounding errors.
     pub fn reveal(upper: Vec<f64>, norms: &[f64]) -> Self {
         let width = norms.len() + 1;
         let mut kept: Vec<usize> = Vec::new();
@@ -43,8 +48,9 @@ impl Echelon {
         Self::reduce(upper, 1..width, 0.0, collinear)
     }
 
-    /// Clears each column below its pivot by Givens rotations. `heights` says how many rows of each
-    /// column may be other than zero.
+    /// Brings the row-major matrix `values` to echelon form by Givens rotations. `heights` says how
+    /// many leading rows of each predictor column may be other than zero, and `collinear` decides
+    /// whether a column gets no pivot. The outcome's unexplained squares are added to `rss`.
     #[inline(always)]
     fn reduce(
         mut values: Vec<f64>,
@@ -81,8 +87,9 @@ impl Echelon {
         Self { values, ranks, rss: rss + left }
     }
 
-    /// The regression on `columns`, in that order, of what the first `held` columns leave.
-    /// The column at place `j` is collinear if no more than `floor(j)` of it remains.
+    /// Returns the echelon form of the regression on the columns at the positions `columns`, in
+    /// that order, after the first `held` columns have been partialled out. The new column `j` is
+    /// collinear if the length of its unexplained part is at most `floor(j)`.
     #[inline(always)]
     pub fn rearranged(&self, held: usize, columns: &[usize], floor: impl Fn(usize) -> f64) -> Self {
         let first = self.ranks[held];
@@ -101,7 +108,8 @@ impl Echelon {
         })
     }
 
-    /// The same predictors with another outcome.
+    /// Returns a copy with the same predictors and another outcome, which is given by its `effects`
+    /// (one coordinate for each row of the factor) and its residual sum of squares.
     pub fn with_outcome(&self, effects: &[f64], rss: f64) -> Self {
         let mut changed = Self { rss, ..self.clone() };
         for (row, &effect) in changed.values.chunks_exact_mut(self.ranks.len()).zip(effects) {
@@ -130,30 +138,34 @@ impl Echelon {
         &self.values[row * self.ranks.len()..][..self.ranks.len()]
     }
 
-    /// The outcome's coordinate along one row's direction.
+    /// Returns the effect in one row of the factor, which is the outcome's coordinate along that
+    /// row's orthonormal direction.
     #[inline]
     pub fn effect(&self, row: usize) -> f64 {
         self.row(row)[self.columns()]
     }
 
-    /// The sum of squares that these rows' directions explain.
+    /// Returns the part of the outcome's sum of squares that is explained by a range of the
+    /// factor's rows, which is the sum of their squared effects.
     #[inline]
     pub fn explained(&self, rows: Range<usize>) -> f64 {
         rows.map(|row| self.effect(row).powi(2)).sum()
     }
 
-    /// The columns that earlier ones do not explain.
+    /// Returns the positions of the predictor columns that are not collinear with earlier ones.
     pub fn kept(&self) -> Vec<usize> {
         (0..self.columns()).filter(|&column| self.ranks[column + 1] > self.ranks[column]).collect()
     }
 
-    /// The square triangle of the kept columns, column-major.
+    /// Returns the square upper triangular factor R of the columns that are not collinear, in
+    /// column-major order.
     pub fn upper(&self) -> Vec<f64> {
         let column_of = |column| (0..self.rank()).map(move |row| self.row(row)[column]);
         self.kept().into_iter().flat_map(column_of).collect()
     }
 
-    /// The inverse of the square triangle of the kept columns, row-major.
+    /// Returns the inverse of the triangular factor R of the columns that are not collinear, in
+    /// row-major order.
     #[inline(always)]
     pub fn inverse(&self) -> Vec<f64> {
         let kept = self.kept();
@@ -171,7 +183,8 @@ impl Echelon {
         inverse
     }
 
-    /// One coefficient for each column, zero where it is collinear.
+    /// Returns the least-squares coefficient of each predictor column, with zero for a collinear
+    /// one.
     pub fn coefficients(&self) -> Vec<f64> {
         let mut solved = vec![0.0; self.columns()];
         for (row, pivot) in self.kept().into_iter().enumerate().rev() {
@@ -182,7 +195,8 @@ impl Echelon {
     }
 }
 
-/// Turns two rows so that the second starts with zero.
+/// Applies a Givens rotation to two rows, in place, so that the first entry of `bottom` becomes
+/// zero.
 #[inline(always)]
 fn rotate(top: &mut [f64], bottom: &mut [f64]) {
     let squared = top[0] * top[0] + bottom[0] * bottom[0];

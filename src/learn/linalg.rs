@@ -29,7 +29,7 @@ impl<'a> Matrix<'a> {
         self.values[column * self.rows + row]
     }
 
-    /// The chosen rows, as the values of a new matrix.
+    /// Returns the rows at the positions `rows`, as the column-major values of a new matrix.
     pub fn take(&self, rows: &[usize]) -> Vec<f64> {
         let mut taken = Vec::with_capacity(rows.len() * self.columns);
         for column in (0..self.columns).map(|column| self.column(column)) {
@@ -38,7 +38,8 @@ impl<'a> Matrix<'a> {
         taken
     }
 
-    /// `X b`. Equal rows get equal bits, wherever they stand.
+    /// Returns the product `X b` of this matrix and `coefficients`. Equal rows get results that are
+    /// equal to the last bit, wherever the rows stand.
     pub fn times(&self, coefficients: &[f64]) -> Vec<f64> {
         let mut product = vec![0.0; self.rows];
         for (part, chunk) in product.chunks_mut(CACHED_ROWS).enumerate() {
@@ -47,7 +48,8 @@ impl<'a> Matrix<'a> {
         product
     }
 
-    /// The bits of `times`, added to a `product` of zeros by all threads.
+    /// Adds the product of this matrix and `coefficients` to `product`, using all threads. If
+    /// `product` starts as zeros, the result equals that of `times` to the last bit.
     pub fn times_in_parallel(&self, coefficients: &[f64], product: &mut [f64]) {
         let chunks = product.par_chunks_mut(CACHED_ROWS).enumerate().with_min_len(8);
         chunks.for_each(|(part, chunk)| self.add_product(coefficients, part * CACHED_ROWS, chunk));
@@ -81,12 +83,13 @@ pub fn dot(left: &[f64], right: &[f64]) -> f64 {
     dispatch!(Level::new(), simd => kernel(simd, left, right))
 }
 
-/// `target += factor * source`, over the length of `target`.
+/// Adds `factor` times `source` to `target`, entry by entry, over the length of `target`.
 pub fn add_scaled(target: &mut [f64], factor: f64, source: &[f64]) {
     dispatch!(Level::new(), _simd => short_add(target, factor, source));
 }
 
-/// `add_scaled` for slices too short to pay for choosing an instruction set.
+/// Adds `factor` times `source` to `target`. This is the version of `add_scaled` for slices too
+/// short to repay the choice of an instruction set at run time.
 #[inline(always)]
 pub fn short_add(target: &mut [f64], factor: f64, source: &[f64]) {
     for (target, source) in target.iter_mut().zip(source) {
@@ -94,8 +97,8 @@ pub fn short_add(target: &mut [f64], factor: f64, source: &[f64]) {
     }
 }
 
-/// `dot` for slices too short to pay for choosing an instruction set. It sums in another fixed
-/// order.
+/// Returns the dot product of two slices that are too short to repay the choice of an instruction
+/// set at run time. The order of summation is fixed, but differs from that of `dot`.
 #[inline(always)]
 pub fn short_dot(left: &[f64], right: &[f64]) -> f64 {
     let (left, left_rest) = left.as_chunks::<4>();

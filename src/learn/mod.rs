@@ -1,4 +1,5 @@
-//! Ways from training rows to scores, and the interfaces through which resampling refits them.
+//! The models that learn scores or classes from training rows, and the traits through which
+//! resampling refits them.
 
 pub mod after_selection;
 pub mod cases;
@@ -17,52 +18,61 @@ use crate::control::Control;
 use crate::error::Result;
 use linalg::Matrix;
 
-/// What a learner may see of the outcome. Each slice but `values` has an entry for every row.
+/// The outcome and sampling information that a learner is trained on. Each slice but `values` has
+/// an entry for every row, including the rows that are held out.
 #[derive(Clone, Copy)]
 pub struct Training<'a> {
     pub classes: &'a [u16],
-    /// What each class counts as. A class may have no training cases.
+    /// The numeric value of each class, by class number. A class may have no training cases.
     pub values: &'a [f64],
     /// The sampling weight of each case in the row.
     pub weights: &'a [f64],
-    /// How many of the row's cases train. A held-out row has none, and its class must not be read.
+    /// The number of each row's cases that are used for training. A held-out row has 0, and its
+    /// class must not be read.
     pub cases: &'a [u64],
-    /// Rows of one cluster have to stay together when a learner holds rows out to tune itself.
+    /// The cluster of each row, or `None` without clusters. Rows of one cluster have to stay
+    /// together when a learner holds rows out to tune itself.
     pub clusters: Option<&'a [u32]>,
 }
 
-/// A learner's answer for every row, trained on or not.
+/// A learner's predictions for every row, whether or not the row was used for training.
 pub struct Scored {
-    /// Finite, and higher for higher classes.
+    /// The score of each row. Scores are finite, and higher for higher classes.
     pub scores: Vec<f64>,
-    /// The class that the learner would give by itself. `None` stands for rounding the score.
+    /// The class that the model predicts for each row by its own usual rule, without optimal
+    /// cutpoints. `None` means that the usual rule is to round the score.
     pub standard: Option<Vec<u16>>,
 }
 
-/// Any way from training rows to scores. Every permutation and fold repeats it whole.
+/// A method that is trained on some rows and then gives every row a numeric score. Every
+/// permutation and fold repeats the whole training.
 pub trait Learner: Send + Sync {
-    /// Trains on some rows and scores them all. It fails only when interrupted, and counts no steps
-    /// on `control`.
+    /// Trains on the rows of `x` that have cases in `training`, and returns a score for every row
+    /// of `x`. The call fails only when interrupted, and reports no progress steps to `control`.
     fn score(&self, x: Matrix, training: Training, control: &Control) -> Result<Scored>;
 
-    /// Rough nanoseconds on one core for one call of `score`. It is a formula, never a measurement.
+    /// Estimates the nanoseconds that one call of `score` takes on one core. The estimate is a
+    /// formula, never a measurement.
     fn cost(&self, rows: usize, columns: usize) -> f64;
 }
 
-/// A way from predictors and an outcome to coefficients, with any choice of predictors included.
+/// A method that fits linear coefficients to predictors and an outcome. Any selection of predictors
+/// is part of the method, so resampling repeats the selection too.
 pub trait Estimator: Send + Sync {
-    /// Does the work that does not depend on the outcome, once for all permutations.
-    /// In a fold or a bootstrap sample `x` may have lost rank.
+    /// Returns a `Fitter` for the predictors `x`, after doing the work that does not depend on the
+    /// outcome, once for all permutations. In a fold or a bootstrap sample `x` may have lost rank.
     fn prepare<'a>(&'a self, x: Matrix<'a>, weights: Option<&'a [f64]>) -> Box<dyn Fitter + 'a>;
 
-    /// Rough nanoseconds on one core for one fit to a noise outcome. Default resampling is planned
-    /// from this, so it is a formula and never a measurement.
+    /// Estimates the nanoseconds that one fit to an outcome of pure noise takes on one core.
+    /// Default resampling is planned from this estimate, so it is a formula and never a
+    /// measurement.
     fn cost(&self, rows: usize, columns: usize) -> f64;
 }
 
 /// An estimator that has seen its predictors, and can be fitted to one outcome after another.
 pub trait Fitter: Send + Sync {
-    /// One finite coefficient for each column, zero where the column is left out.
-    /// It fails only when interrupted, and counts no steps on `control`.
+    /// Fits the outcome `y`, and returns one finite coefficient for each predictor column, with
+    /// zero for a column that is left out. The call fails only when interrupted, and reports no
+    /// progress steps to `control`.
     fn coefficients(&self, y: &[f64], control: &Control) -> Result<Vec<f64>>;
 }

@@ -10,25 +10,32 @@ use crate::error::Result;
 
 const BLOCK: usize = 256;
 const MOST_STEPS: usize = 60;
-/// Newton's method converges quadratically, so after a step this short the error is about its square.
+/// The fit has converged when a Newton step changes no parameter by this much. The method converges
+/// quadratically, so the error that remains is about the square of this number.
 const CONVERGED: f64 = 1e-6;
-/// A separated slope gets a normal prior with this SD, for a step between a column's two values or
-/// for two of its SDs.
+/// The standard deviation (SD) of the normal prior on a slope that has no finite estimate because
+/// its column separates the classes. The prior is on the change in log odds between a binary
+/// column's two values, or over two SDs of any other column.
 const PRIOR_SD: f64 = 2.5;
 
-/// The learner of the proportional-odds logit.
+/// The proportional-odds (ordinal) logit as a `Learner`. A row's score is its linear predictor,
+/// measured from the mean threshold.
 pub struct Ordinal;
 
 /// The estimates of a proportional-odds logit, with what its standard errors need.
 pub struct OrdinalFit {
-    /// The classes that have training cases, with a threshold between each two.
+    /// The classes that have training cases, in rising order. There is one threshold between each
+    /// two neighbours.
     pub classes: Vec<u16>,
     pub thresholds: Vec<f64>,
-    /// Zero for a column that is constant, or that earlier ones determine.
+    /// The slope of each column, on the column's own scale. It is zero for a column that is
+    /// constant, or collinear with earlier ones.
     pub slopes: Vec<f64>,
-    /// The columns that were estimated.
+    /// For each column, whether its slope was estimated. A constant or collinear column has
+    /// `false`.
     pub kept: Vec<bool>,
-    /// The columns whose likelihood has no maximum, and which a prior holds back.
+    /// For each column, whether it separates the classes. The likelihood then has no maximum in
+    /// that slope, and a prior keeps the estimate finite.
     pub separated: Vec<bool>,
     pub means: Vec<f64>,
     /// Each column's standard deviation.
@@ -36,13 +43,15 @@ pub struct OrdinalFit {
     /// The precision of the prior on each standardised column's slope, which is zero unless the
     /// column is separated.
     pub precisions: Vec<f64>,
-    /// Row-major, for the thresholds and then the slopes of the standardised columns. On the
-    /// columns' own scales it could overflow.
+    /// The information matrix in row-major order, with the thresholds first and then the slopes of
+    /// the standardised columns. On the columns' own scales it could overflow.
     pub information: Vec<f64>,
     pub log_likelihood: f64,
 }
 
-/// The training rows, with each column centred and scaled, and a mean mass of one for a case.
+/// The training data from which the ordinal logit's likelihood is computed. Each column is centred
+/// and scaled. A row's mass is its weight times its number of cases, rescaled so that the average
+/// case has a mass of one.
 struct OrdinalLikelihood {
     x: Vec<f64>,
     ranks: Vec<usize>,
@@ -59,7 +68,8 @@ struct LocalExpansion {
     information: Vec<f64>,
 }
 
-/// `logistic(z)`, one minus it, and the factor and exponent of `1 / logistic(z)`.
+/// Returns `logistic(z)`, `1 - logistic(z)`, and two numbers `factor` and `exponent` for which
+/// `1 / logistic(z) = factor * exp(exponent)`. That form cannot overflow.
 #[inline]
 fn logistic(z: f64) -> (f64, f64, f64, f64) {
     let small = (-z.abs()).exp();
@@ -76,8 +86,10 @@ impl OrdinalLikelihood {
         Matrix::new(&self.x, self.ranks.len(), self.columns)
     }
 
-    /// Adds to `local` what some rows contribute through the first two factors of a class's chance,
-    /// which is `logistic(upper) · logistic(−lower) · (1 − exp(lower − upper))`.
+    /// Adds the rows `first..last` to the log-likelihood and its derivatives in `local`, at the
+    /// parameters `at`. The probability of a row's class is
+    /// `logistic(upper) · logistic(−lower) · (1 − exp(lower − upper))`. Only the first two factors
+    /// are added here, since the third is the same for all rows of a class.
     fn add_rows(&self, at: &[f64], first: usize, last: usize, local: &mut LocalExpansion) {
         let cuts = self.thresholds;
         let size = at.len();
@@ -166,7 +178,8 @@ impl OrdinalLikelihood {
         Ok(local)
     }
 
-    /// Whether the step helps some rows and harms none, so that it could be taken for ever.
+    /// Returns whether a `step` in the thresholds and slopes raises the likelihood of some rows and
+    /// lowers that of none. Such a step could be repeated for ever, so the classes are separated.
     fn separates(&self, step: &[f64]) -> bool {
         let moves = self.matrix().times(&step[self.thresholds..]);
         let (mut best, mut worst) = (0.0_f64, 0.0_f64);
@@ -180,10 +193,12 @@ impl OrdinalLikelihood {
         best > 0.1 && worst > -1e-6 * best
     }
 
-    /// The maximum and the columns that it keeps, or else a direction in which there is none.
+    /// Maximises the penalised likelihood by Newton's method. The result holds the maximum and
+    /// which parameters could be estimated, or else a direction in which the likelihood rises
+    /// without end. `totals` is the weight of each class.
     ///
-    /// A prior would make a collinear column look estimable, so a climb with priors is given the
-    /// columns that the first climb `kept`.
+    /// A prior would make a collinear column look estimable, so a run with priors is given the
+    /// `kept` flags of the first run.
     fn climb(
         &self,
         totals: &[f64],
@@ -237,16 +252,19 @@ impl OrdinalLikelihood {
     }
 }
 
-/// Where Newton's method stopped, and the columns that it estimated.
+/// The point at which Newton's method stopped, and flags for the thresholds and slopes that it
+/// could estimate.
 struct NewtonResult {
     at: Vec<f64>,
     local: LocalExpansion,
     kept: Vec<bool>,
-    /// The last step if the maximum was not reached, and otherwise empty.
+    /// The last Newton step if the maximum was not reached, and otherwise empty.
     runaway: Vec<f64>,
 }
 
-/// The column's values on the rows, standardised, with their mean, SD and prior precision.
+/// Writes the standardised values of `column` at the positions `rows` to `target`. Returns the
+/// column's mean and standard deviation, weighted by `masses`, and the precision of the prior that
+/// its slope gets if the column separates the classes.
 fn standardise(column: &[f64], rows: &[usize], masses: &[f64], target: &mut [f64]) -> [f64; 3] {
     let total = masses.iter().sum::<f64>();
     let origin = column[rows[0]];
@@ -335,8 +353,10 @@ impl Ordinal {
     }
 }
 
-/// The scores at which the most probable class changes, and its rank below, between and above them.
-/// The ratio of two classes' chances is monotone in the score, so they cross at most once.
+/// Finds the most probable class at every score of an ordinal logit with these `thresholds`.
+/// Returns the scores at which that class changes, and its position among the classes in each
+/// interval below, between and above those scores. The ratio of two classes' probabilities is
+/// monotone in the score, so they cross at most once.
 pub fn most_probable(thresholds: &[f64]) -> (Vec<f64>, Vec<usize>) {
     let log_chance = |rank: usize, score: f64| {
         let upper = thresholds.get(rank).map_or(f64::INFINITY, |cut| cut - score);

@@ -3,7 +3,8 @@
 
 use std::f64::consts::TAU;
 
-/// The chance that F on these degrees of freedom exceeds `f`. A two-sided t test is F(1, df) at t².
+/// Returns the probability that an F variable with `numerator` and `denominator` degrees of freedom
+/// exceeds `f`, or NaN if the arguments allow no test. A two-sided t test is F(1, df) at t².
 pub fn f_tail(f: f64, numerator: f64, denominator: f64) -> f64 {
     let odds = f * numerator / denominator;
     if odds.is_nan() || numerator <= 0.0 || denominator <= 0.0 {
@@ -22,7 +23,8 @@ pub fn f_tail(f: f64, numerator: f64, denominator: f64) -> f64 {
     }
 }
 
-/// The t whose two tails hold `alpha`.
+/// Returns the two-sided critical value of Student's t with `df` degrees of freedom: the value
+/// beyond which the two tails together have probability `alpha`.
 pub fn t_critical(alpha: f64, df: f64) -> f64 {
     // The tail area is convex in t, so secants from the left never pass the answer.
     let excess = |t: f64| f_tail(t * t, 1.0, df) - alpha;
@@ -39,8 +41,8 @@ pub fn t_critical(alpha: f64, df: f64) -> f64 {
     }
 }
 
-/// `I_x(a, b)` for x below the mean, where `rest` is `1 - x`, by the continued fraction of
-/// DLMF 8.17.22.
+/// Returns the regularised incomplete beta function `I_x(a, b)`, by the continued fraction of DLMF
+/// 8.17.22. `x` must be below about the mean of the beta distribution, and `rest` is `1 - x`.
 fn incomplete_beta(a: f64, b: f64, x: f64, rest: f64) -> f64 {
     // x^a rest^b / B(a, b), arranged so that nothing large cancels when a or b is in the millions.
     let gap = x * b - rest * a;
@@ -72,7 +74,7 @@ fn incomplete_beta(a: f64, b: f64, x: f64, rest: f64) -> f64 {
     front / (a * fraction)
 }
 
-/// `ln Γ(x)` less Stirling's approximation of it.
+/// Returns `ln Γ(x)` minus Stirling's approximation of it.
 fn stirling_error(x: f64) -> f64 {
     if x < 15.0 {
         return stirling_error(x + 1.0) + (x + 0.5) * (1.0 / x).ln_1p() - 1.0;

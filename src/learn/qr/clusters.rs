@@ -1,7 +1,9 @@
-//! The second pass for clustered cases: what leaving out each cluster would do to the fit.
+//! The second pass of least squares over clustered data, which finds how leaving out each cluster
+//! would change the fit.
 //!
-//! A row is kept as its `z` and its residual, times the root of its weight and count. A cluster's
-//! rows may come in any order and in any chunk.
+//! A row is stored as its whitened predictors `z = R⁻ᵀx` and its residual, all multiplied by the
+//! square root of its weight times its count. A cluster's rows may come in any order and in any
+//! chunk.
 
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
@@ -13,18 +15,21 @@ use crate::error::Result;
 use crate::learn::cholesky::Cholesky;
 use crate::learn::linalg::{short_add, short_dot};
 
-/// The other clusters cannot estimate a direction if they hold less than this share of it.
+/// The tolerance for a singular fit when a cluster is left out. The other clusters cannot estimate
+/// a combination of the coefficients if they hold less than this share of the information on it.
 const LEAST_SHARE: f64 = 1e-9;
 
 #[derive(Clone, Default)]
 struct ClusterRows {
-    /// The rows one after another, or their square of cross products once that is as small.
+    /// The cluster's rows (whitened predictors and residual) one after another. Once the rows would
+    /// take as much room as their square matrix of cross products, that matrix replaces them.
     values: Vec<f64>,
-    /// The cluster's share in each hypothesis.
+    /// For each hypothesis, the cluster's contribution to the variance of the tested effects.
     shares: Vec<f64>,
 }
 
-/// Every cluster of a sample, each with the rows of it that have been seen.
+/// An accumulator that collects the rows of a regression by cluster, chunk after chunk, so that
+/// each cluster can be left out in turn.
 pub struct Clusters {
     each: Vec<ClusterRows>,
     rank: usize,
@@ -36,14 +41,15 @@ impl Clusters {
         Self { each: vec![ClusterRows::default(); count], rank, hypotheses }
     }
 
-    /// Whether `add` can take these rows.
+    /// Returns whether `fit` and `numbers` are valid arguments for `add`. The fit must have the
+    /// expected rank and number of hypotheses, and every row must have a cluster number in range.
     pub fn suits(&self, fit: &SolvedRegression, numbers: &[u32]) -> bool {
         (fit.effects.len(), fit.hypotheses.len()) == (self.rank, self.hypotheses)
             && numbers.len() == fit.y.0.len()
             && numbers.iter().all(|&number| (number as usize) < self.each.len())
     }
 
-    /// Adds each row of `fit` to the cluster that `numbers` names.
+    /// Adds each row of `fit` to its cluster. `numbers` holds the cluster number of each row.
     pub fn add(
         &mut self,
         fit: &SolvedRegression,
@@ -79,7 +85,9 @@ impl Clusters {
         Ok(())
     }
 
-    /// For each cluster that has rows: its number, how many values it holds, they, and its shares.
+    /// Serialises the accumulator as a flat list that `absorb` can read. Each cluster that has rows
+    /// gives its number, the count of its stored values, those values, and its contribution to the
+    /// variance in each hypothesis.
     pub fn state(&self) -> Vec<f64> {
         let mut state = Vec::new();
         for (number, cluster) in self.each.iter().enumerate() {
@@ -91,7 +99,8 @@ impl Clusters {
         state
     }
 
-    /// Adds the `state` of other rows of the same sample. Gives nothing if it is not one.
+    /// Merges in the `state` of another accumulator, which saw other rows of the same sample.
+    /// Returns `None` if `state` is cut short within a cluster or names an unknown cluster.
     pub fn absorb(&mut self, mut state: &[f64]) -> Option<()> {
         let width = self.rank + 1;
         while let Some((&[number, length], rest)) = state.split_first_chunk() {
@@ -111,8 +120,12 @@ impl Clusters {
         Some(())
     }
 
-    /// A row for each cluster: its part of PRESS (NaN if the others cannot predict it), its total
-    /// score, what the effects lose when it is left out, and its share in each hypothesis.
+    /// Leaves out each cluster in turn, and returns a row-major table with one row for each
+    /// cluster. A row has four parts. First is the cluster's sum of squared prediction errors
+    /// (PRESS), which is NaN if the other clusters cannot predict it. Next is its score vector
+    /// `Zᵀe`, of whitened predictors times residuals. Then comes the amount by which the effects
+    /// (the coefficients of `z`) fall without the cluster. Last is its contribution to the variance
+    /// in each hypothesis.
     pub fn summarise(&self, control: &Control) -> Result<Vec<f64>> {
         let rank = self.rank;
         let width = 1 + 2 * self.rank + self.hypotheses;
@@ -163,7 +176,8 @@ fn add_products(square: &mut [f64], row: &[f64]) {
     }
 }
 
-/// Solves `(I - H) x = values` in place, and says whether the solution is unique.
+/// Solves `(I - H) x = values` in place, where `hat` gives the entries of the symmetric `H`.
+/// Returns whether the solution is unique.
 fn solve_complement(values: &mut [f64], hat: impl Fn(usize, usize) -> f64) -> bool {
     let size = values.len();
     let mut lower = vec![0.0; size * size];
@@ -175,8 +189,9 @@ fn solve_complement(values: &mut [f64], hat: impl Fn(usize, usize) -> f64) -> bo
     (0..size).all(|column| factor.keeps(column))
 }
 
-/// Leaves out a cluster that is held as rows, by solving for its deleted residuals. Fills in its
-/// score and the change in the effects, and returns its PRESS.
+/// Leaves out a cluster that is stored as rows, by solving for its deleted residuals. Fills `score`
+/// with the cluster's `Zᵀe` and `change` with the fall in the coefficients of `z`. Returns the
+/// cluster's sum of squared prediction errors, or NaN if the others cannot predict it.
 fn leave_out_rows(values: &[f64], score: &mut [f64], change: &mut [f64]) -> f64 {
     let rank = score.len();
     let rows: Vec<&[f64]> = values.chunks_exact(rank + 1).collect();
@@ -190,8 +205,9 @@ fn leave_out_rows(values: &[f64], score: &mut [f64], change: &mut [f64]) -> f64 
     if unique { short_dot(&deleted, &deleted) } else { f64::NAN }
 }
 
-/// Leaves out a cluster that is held as cross products, by solving for the change in the effects.
-/// Fills in its score and that change, and returns its PRESS.
+/// Leaves out a cluster that is stored as cross products. Fills `score` with the cluster's `Zᵀe`,
+/// and solves for `change`, the fall in the coefficients of `z`. Returns the cluster's sum of
+/// squared prediction errors, or NaN if the others cannot predict it.
 fn leave_out_square(square: &[f64], score: &mut [f64], change: &mut [f64]) -> f64 {
     let rank = score.len();
     let with_residuals = &square[rank * (rank + 1)..];

@@ -1,4 +1,5 @@
-//! The second pass for independent cases: what leaving out each one would do to the fit.
+//! The second pass of least squares over independent cases, which finds how leaving out each case
+//! would change the fit.
 
 use std::ops::Range;
 
@@ -10,13 +11,15 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::{Matrix, dot, short_add};
 
-/// A leverage this close to 1 is 1: the row fits itself and has no deleted residual.
+/// A leverage above this counts as 1. Such a row fits itself exactly and has no deleted
+/// (leave-one-out) residual.
 pub const FULL_LEVERAGE: f64 = 1.0 - 1e-10;
 
 const ONES: [f64; BLOCK] = [1.0; BLOCK];
 
-/// The orthonormal directions of `z` along which a test asks whether the effects are zero.
-/// Each is kept as the place of its first entry other than zero, and the entries up to its last.
+/// A linear hypothesis, which says that the effects (the coefficients of the whitened predictors
+/// `z`) are zero along some orthonormal directions. Each direction is stored as the position of its
+/// first nonzero entry, and its entries from there to the last nonzero one.
 pub struct Hypothesis<'a>(Vec<(usize, &'a [f64])>);
 
 impl<'a> Hypothesis<'a> {
@@ -29,7 +32,8 @@ impl<'a> Hypothesis<'a> {
         Self((0..directions.columns).map(|column| trimmed(directions.column(column))).collect())
     }
 
-    /// Each case's share in the variance of the tested effects, if all outcomes varied alike.
+    /// Returns the contribution of one case of each row in `block` to the variance of the tested
+    /// effects, if every outcome had a variance of one. `block` holds whitened predictors.
     #[inline(always)]
     pub(super) fn shares<S: Simd>(
         &self,
@@ -65,11 +69,12 @@ impl<'a> Hypothesis<'a> {
     }
 }
 
-/// A solved regression and the rows to measure it on.
+/// A fitted least-squares regression, with the data rows on which its residuals and leverages are
+/// to be computed.
 pub struct SolvedRegression<'a> {
     pub whitener: Whitener<'a>,
     pub y: Shifted<'a>,
-    /// The coefficients of `z`.
+    /// The coefficients of the whitened predictors `z = R⁻ᵀx`.
     pub effects: &'a [f64],
     /// The weight of one case of each row.
     pub weights: Option<&'a [f64]>,
@@ -77,20 +82,22 @@ pub struct SolvedRegression<'a> {
     pub hypotheses: Vec<Hypothesis<'a>>,
 }
 
-/// Sums over the cases of what leaving each one out would do to a regression.
+/// The leave-one-out statistics of a regression, each of which is a sum over the cases.
 pub struct Deleted {
     /// The weighted sum of squared leave-one-out residuals.
     pub press: f64,
     /// How many cases have leverage 1, and so are not in `press`.
     pub self_fitted: f64,
-    /// The lower triangle, row-major, of the HC3 covariance of the effects.
+    /// The lower triangle, row-major, of the HC3 covariance of the coefficients of the whitened
+    /// predictors. It is empty if no HC3 sum was asked for.
     pub meat: Vec<f64>,
-    /// For each hypothesis, the sum of the cases' shares and the sum of their squares.
+    /// For each hypothesis, the sum of the cases' contributions to the variance of the tested
+    /// effects, and the sum of their squares. They give the effective degrees of freedom.
     pub shares: Vec<[f64; 2]>,
 }
 
 impl SolvedRegression<'_> {
-    /// The weights and the counts of a block of rows.
+    /// Returns the weights and the counts of the rows in `span`, with ones where none were given.
     #[inline(always)]
     pub(super) fn amounts(&self, span: &Range<usize>) -> [&[f64]; 2] {
         [self.weights, self.counts]
@@ -107,8 +114,9 @@ impl SolvedRegression<'_> {
         residuals
     }
 
-    /// Sums the effects of leaving out each case. A `variance` asks for the HC3 sum too, where it
-    /// stands in for the squared residual of a case with leverage 1.
+    /// Leaves out each case in turn, and returns the summed leave-one-out statistics. The HC3
+    /// covariance is computed only if a `variance` is given, which stands in for the squared
+    /// residual of a case with leverage 1.
     pub fn deleted(&self, variance: Option<f64>, control: &Control) -> Result<Deleted> {
         let rank = self.effects.len();
         let empty = || Deleted {

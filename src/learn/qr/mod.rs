@@ -17,10 +17,10 @@ use crate::control::Control;
 use crate::error::Result;
 
 const BLOCK: usize = 256;
-/// Rows that a kernel holds in registers at once.
+/// The number of rows that a vectorised loop holds in registers at once.
 const TILE: usize = 32;
 
-/// One column of a block, padded with zeros.
+/// The values of one column in a block of up to `BLOCK` consecutive rows, padded with zeros.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 struct BlockColumn([f64; BLOCK]);
@@ -44,21 +44,22 @@ impl BlockColumn {
     }
 }
 
-/// A column, and the value to take from it. Shifting to near the mean keeps digits that a large
-/// mean would cost.
+/// A column of data, and a constant to subtract from each of its values. Shifting to near the mean
+/// keeps digits that a large mean would cost.
 pub type Shifted<'a> = (&'a [f64], f64);
 
 fn spans(rows: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> {
     rows.clone().step_by(length).map(move |start| start..rows.end.min(start + length))
 }
 
-/// The ranges of rows that threads take. They grow with the width, as each has a square matrix to
-/// merge.
+/// Divides `0..rows` into the ranges that threads take. The ranges grow with `width`, the number of
+/// columns, because each range yields a square matrix that has to be merged.
 fn parts(rows: usize, width: usize) -> Vec<Range<usize>> {
     spans(0..rows, BLOCK * (width / 4).max(64)).collect()
 }
 
-/// The row-major upper triangle R with `RᵀR = AᵀWA`.
+/// Returns the upper triangular QR factor R, in row-major order, for which `RᵀR = AᵀWA`. `A` is the
+/// matrix of the shifted `columns`, and `W` is the diagonal matrix of the `weights`.
 pub fn triangle(
     columns: &[Shifted],
     weights: Option<&[f64]>,
@@ -106,7 +107,8 @@ pub fn triangle(
     Ok(upper)
 }
 
-/// Reflects the rows of `block` into `upper`, column by column.
+/// Updates the triangular QR factor `upper` with the first `rows` data rows of `block`, by one
+/// Householder reflection for each column. `block` is overwritten.
 #[inline(always)]
 fn absorb<S: Simd>(simd: S, upper: &mut [f64], block: &mut [BlockColumn], rows: usize) {
     let width = block.len();
@@ -135,7 +137,8 @@ fn absorb<S: Simd>(simd: S, upper: &mut [f64], block: &mut [BlockColumn], rows: 
     }
 }
 
-/// `target += factor * source`, and then the product of `target` with `next`, or with itself.
+/// Adds `factor` times `source` to `target`. Returns the dot product of the updated `target` with
+/// `next`, or with itself if `next` is `None`.
 #[inline(always)]
 fn sweep<S: Simd>(
     simd: S,
@@ -162,7 +165,8 @@ fn sweep<S: Simd>(
     ((sum[0] + sum[4]) + (sum[2] + sum[6])) + ((sum[1] + sum[5]) + (sum[3] + sum[7]))
 }
 
-/// Independent columns with their triangle, which turns each row `x` into `z = R⁻ᵀx`.
+/// Linearly independent predictor columns with their triangular QR factor R. It whitens each row
+/// `x` into `z = R⁻ᵀx`, so that the new columns are orthonormal under the weights.
 pub struct Whitener<'a> {
     pub columns: Vec<Shifted<'a>>,
     pub upper: Matrix<'a>,
@@ -182,7 +186,8 @@ impl Whitener<'_> {
         });
     }
 
-    /// Every `z`, column-major, into `basis`. Equal rows get equal bits.
+    /// Writes the whitened predictors `z = R⁻ᵀx` of every row to `basis`, in column-major order.
+    /// Equal rows get results that are equal to the last bit.
     pub fn basis(&self, rows: usize, basis: &mut [f64], control: &Control) -> Result<()> {
         let parts = parts(rows, self.columns.len());
         let mut shares: Vec<Vec<&mut [f64]>> = parts.iter().map(|_| Vec::new()).collect();
@@ -206,7 +211,9 @@ impl Whitener<'_> {
     }
 }
 
-/// One tile of one column of the forward substitution.
+/// Does the forward substitution of `Rᵀz = x` for one column, in the group of `TILE` rows numbered
+/// `tile`. `strip` holds that column of `x` and becomes that of `z`. `earlier` holds the columns of
+/// `z` already solved, and `factors` is the matching column of R.
 #[inline(always)]
 fn substitute<S: Simd>(
     simd: S,

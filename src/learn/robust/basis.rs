@@ -1,13 +1,16 @@
-//! A fit through as many rows as it has coefficients, changed one row at a time.
+//! The basis of the simplex method: a linear fit that passes exactly through as many rows as it has
+//! coefficients, and is changed by exchanging one row at a time.
 
 use super::rows::StandardRows;
 use crate::random::Stream;
 
-/// The equations that fix a fit in the simplex method, one in each slot. At first, slot `j` only
-/// pins coefficient `j` where it is.
+/// The equations that determine a fit in the simplex method. There is one slot for each
+/// coefficient, and each slot holds one equation, usually that the fit passes through a data row.
+/// At first slot `j` is only pinned: its equation keeps coefficient `j` at its starting value.
 #[derive(Clone)]
 pub struct SimplexBasis {
-    /// Edge `j` raises the left side of slot `j` by one and leaves the other slots alone.
+    /// One vector for each slot, end to end. Edge `j` is the change in the coefficients that raises
+    /// the left side of the equation in slot `j` by one and leaves the other equations alone.
     edges: Vec<f64>,
     pub fit: Vec<f64>,
     pub slots: Vec<Option<usize>>,
@@ -35,8 +38,8 @@ impl SimplexBasis {
         Self { edges, fit, slots: vec![None; size] }
     }
 
-    /// An exact fit to random rows, each drawn from those that add to the rank. Rare dummies
-    /// therefore never leave it singular.
+    /// Returns a basis whose fit passes exactly through randomly drawn rows. Each row is drawn from
+    /// those that add to the rank, so rare dummies never make the equations singular.
     pub fn random(rows: &StandardRows, stream: &mut Stream) -> Self {
         const DRAWS: usize = 32;
         let mut basis = Self::pinned(vec![0.0; rows.columns]);
@@ -68,7 +71,8 @@ impl SimplexBasis {
         &self.edges[slot * self.fit.len()..][..self.fit.len()]
     }
 
-    /// How fast the fitted value of `x` moves along an edge; zero if by rounding alone.
+    /// Returns how fast the fitted value at the predictors `x` changes as the coefficients move
+    /// along the edge of `slot`. A rate that could be rounding error is returned as zero.
     #[inline]
     pub fn rate(&self, slot: usize, x: &[f64]) -> f64 {
         let mut rate = 0.0;
@@ -82,14 +86,17 @@ impl SimplexBasis {
         if rate.abs() > 1e-10 * gross + 1e-12 * length { rate } else { 0.0 }
     }
 
-    /// The pinned slot that suits `x` best, unless the rows already held explain `x`.
+    /// Returns the best slot for a new row with the predictors `x`: of the slots that hold no row
+    /// yet, the one with the largest pivot. Returns `None` if `x` is a linear combination of the
+    /// rows already in the basis.
     pub fn open_slot(&self, x: &[f64]) -> Option<usize> {
         let open = (0..self.slots.len()).filter(|&slot| self.slots[slot].is_none());
         let rates = open.map(|slot| (self.rate(slot, x).abs(), slot));
         rates.filter(|&(rate, _)| rate > 0.0).max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
     }
 
-    /// Puts the equation `x b = y` in a slot, whose rate for `x` must not be zero.
+    /// Replaces the equation in `slot` by `x b = y`, that of data row number `row`, and updates the
+    /// fit `b` and the edges. The slot's `rate` for `x` must not be zero.
     pub fn exchange(&mut self, slot: usize, row: usize, x: &[f64], y: f64) {
         let size = self.fit.len();
         let (before, rest) = self.edges.split_at_mut(slot * size);
@@ -104,7 +111,8 @@ impl SimplexBasis {
         self.slots[slot] = Some(row);
     }
 
-    /// Moves `fit` until it passes through `y` at the rows held.
+    /// Adjusts the coefficients `fit` so that the fitted value is `y(row)` at each row in the
+    /// basis.
     pub fn pass_through(&self, rows: &StandardRows, y: impl Fn(usize) -> f64, fit: &mut [f64]) {
         for (slot, row) in self.slots.iter().enumerate() {
             if let Some(row) = *row {

@@ -1,4 +1,4 @@
-//! Refits on samples of rows drawn with replacement.
+//! The bootstrap of a robust regression, which refits it on samples of rows drawn with replacement.
 
 use rayon::prelude::*;
 
@@ -9,8 +9,9 @@ use crate::error::Result;
 use crate::learn::linalg::Matrix;
 
 impl Robust {
-    /// The coefficients of each resample in turn, with NaN for a column that it could not estimate.
-    /// `draw` gives the rows of a resample from its number.
+    /// Refits the regression on each bootstrap resample. Returns the coefficients of one resample
+    /// after another, with NaN for a column that a resample could not estimate. `draw` gives the
+    /// row positions of a resample from its number.
     pub fn bootstrap(
         &self,
         x: Matrix,

@@ -1,4 +1,4 @@
-//! Rough nanoseconds on one core for one fit.
+//! Formulas that estimate the time of one robust fit, in nanoseconds on one core.
 
 use super::exact::Proof;
 use super::search::group_size;

@@ -11,16 +11,18 @@ use super::slopes::Slopes;
 use crate::control::Control;
 use crate::error::Result;
 
-/// A box with no more undecided points than this has every pair of them tried.
+/// When a box of intercepts and slopes has at most this many points whose residual signs are
+/// undecided, the search stops halving it and tries the line through each pair of those points.
 const FEW: usize = 5;
 const TOLERANCE: f64 = 1e-11;
 
-/// A stretch of points whose signs are known.
+/// A summary of consecutive points, in the order of x, whose residuals have the same signs for
+/// every line in the current box of intercepts and slopes.
 #[derive(Clone, Copy)]
 struct SignRun {
-    /// Points above the line less points below it.
+    /// The number of points above the line, minus the number below it.
     balance: i64,
-    /// The extremes of the running balance, at the places where x changes.
+    /// The lowest value of the running balance at any place where x changes. `most` is the highest.
     least: i64,
     most: i64,
 }
@@ -45,14 +47,17 @@ struct Point {
     after: SignRun,
 }
 
-/// The intercepts and the slopes of a box, each as a centre and a half-width.
+/// A box of lines: a range of intercepts and a range of slopes, in that order, each given by its
+/// centre and its half-width.
 #[derive(Clone, Copy)]
 struct Region {
     centre: [f64; 2],
     radius: [f64; 2],
 }
 
-/// The points in the order of x, with those of known sign folded into runs.
+/// The signs of the points' residuals for the lines in one box, in the order of x. Points that
+/// could lie on either side are listed in `undecided`. The points between them, whose signs are
+/// known, are summarised as runs.
 struct Signs {
     before: SignRun,
     undecided: Vec<Point>,
@@ -76,7 +81,8 @@ impl Signs {
         Self { before, undecided }
     }
 
-    /// The depth if every undecided point lay on the line.
+    /// Returns the regression depth that a line would have if every undecided point lay on it. This
+    /// is an upper bound for every line in the box. `total` is the number of all points.
     fn depth(&self, total: i64) -> i64 {
         let mut all = self.before;
         let mut on_line = 0;
@@ -98,12 +104,14 @@ fn through(left: &Point, right: &Point) -> Region {
 struct DepthSearch<'a> {
     total: i64,
     depth: i64,
-    /// The deepest lines, each under the first and the last point on it.
+    /// The intercept and slope of each of the deepest lines so far. The key is the first and the
+    /// last point on the line, so that no line counts twice.
     lines: BTreeMap<[i64; 4], [f64; 2]>,
     control: &'a Control,
 }
 
-/// The mean of the deepest lines through two points, and their depth. `x` must vary.
+/// Finds the lines through two data points that have the greatest regression depth. Returns their
+/// mean intercept and mean slope, and that depth. `x` must vary.
 pub fn deepest(x: &[f64], y: &[f64], control: &Control) -> Result<(Vec<f64>, usize)> {
     let slopes = Slopes::new(x, y);
     let mut points: Vec<_> = (slopes.points.chunk_by(|a, b| a == b))
@@ -130,7 +138,8 @@ pub fn deepest(x: &[f64], y: &[f64], control: &Control) -> Result<(Vec<f64>, usi
     Ok((vec![mean(0), mean(1)], search.depth as usize))
 }
 
-/// A box that holds every line through two points with at least this depth.
+/// Returns a box of intercepts and slopes that holds every line through two data points whose
+/// regression depth is at least `depth`.
 fn enclosure(slopes: &Slopes, depth: usize, control: &Control) -> Result<Region> {
     // Such a line has depth (depth + 1) / 2 pairs that rise across it, and as many that fall. All
     // but those with equal x, which can count twice, are slopes on that side of its own.
@@ -149,7 +158,9 @@ fn enclosure(slopes: &Slopes, depth: usize, control: &Control) -> Result<Region>
 }
 
 impl DepthSearch<'_> {
-    /// Takes the box with the highest bound first, so that none below the best depth is opened.
+    /// Searches `region` for the deepest lines by branch and bound, and records them in `self`. The
+    /// box with the highest bound is taken first, so that no box whose bound is below the best
+    /// depth is opened.
     fn explore(&mut self, signs: Signs, region: Region) -> Result<()> {
         let mut opened = 0u64;
         let mut boxes = BTreeMap::from([((self.total, opened), (signs, region))]);
@@ -170,7 +181,8 @@ impl DepthSearch<'_> {
         Ok(())
     }
 
-    /// Tries the lines of a box that has few, or else halves it.
+    /// Returns the two halves of a box of lines. If the box has few candidate lines or is too small
+    /// to halve, this tries its lines directly and returns `None`.
     fn split(&mut self, signs: &Signs, region: Region) -> Option<[Region; 2]> {
         let points = &signs.undecided;
         let (first, last) = (points.first()?, points.last()?);

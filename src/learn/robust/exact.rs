@@ -1,4 +1,5 @@
-//! Proofs that a trimmed fit is the best there is, for problems small enough.
+//! Exhaustive searches that find the global optimum of a trimmed regression, and so prove a fit
+//! optimal. They are only affordable for small problems.
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -12,15 +13,18 @@ use super::trimmed::{Trimmed, TrimmedLoss};
 use crate::control::Control;
 use crate::error::Result;
 
-/// Branch and bound seldom ends beyond this many rows, and recurses once for each.
+/// The most rows for which branch and bound is tried. It seldom finishes with more, and it recurses
+/// once for each row.
 const MOST_BRANCHING_ROWS: usize = 120;
 
-/// How a proof would go, and rough nanoseconds for it.
+/// The exhaustive method by which a trimmed fit is to be proven optimal, with its estimated time in
+/// nanoseconds.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Proof {
     Sweep(f64),
     Enumerate(f64),
-    /// Its length cannot be known beforehand, so it stops when this much is spent.
+    /// Branch and bound, for least trimmed squares. Its running time cannot be known beforehand, so
+    /// it stops after work worth about this many nanoseconds.
     Branch(f64),
 }
 
@@ -29,7 +33,9 @@ fn subsets(count: usize, size: usize) -> f64 {
 }
 
 impl Proof {
-    /// The proof that fits in `budget` nanoseconds, if any. `line` is an intercept and one slope.
+    /// Chooses an exhaustive method for a trimmed fit to `count` rows and `columns` coefficients.
+    /// Returns `None` if no method is expected to finish within `budget` nanoseconds. `line` says
+    /// that the model is an intercept and one slope.
     pub fn plan(
         trimmed: &Trimmed,
         count: usize,
@@ -66,7 +72,9 @@ impl Proof {
         cost
     }
 
-    /// The better of `incumbent` and what the proof finds, and whether the proof ran to its end.
+    /// Runs the exhaustive search. Returns the coefficients of the best fit, which are those of
+    /// `incumbent` unless the search beat it, and whether the search finished and so proved them
+    /// optimal.
     pub fn run(
         self,
         trimmed: &Trimmed,
@@ -85,8 +93,10 @@ impl Proof {
     }
 }
 
-/// Tries every fit that can be optimal: through `k` rows for the trimmed sum of sizes, and equally
-/// far from `k + 1` rows for the largest residual.
+/// Tries every fit that can be optimal, and returns the best coefficients and whether the search
+/// finished within `budget` nanoseconds. With `k` coefficients, the candidates pass through `k`
+/// rows for the trimmed sum of absolute residuals, and lie equally far from `k + 1` rows for the
+/// largest kept residual.
 fn enumerate(
     trimmed: &Trimmed,
     rows: &StandardRows,
@@ -126,10 +136,12 @@ struct Enumeration<'a> {
     rows: &'a StandardRows<'a>,
     by_row: &'a [Vec<f64>],
     control: &'a Control,
-    /// How many more fits dummies and ties may add to those that were planned for.
+    /// The number of unplanned fits that all threads together may still try. Dummies and ties add
+    /// such fits. A negative number means that the search was cut short.
     allowance: &'a AtomicI64,
     best: CandidateFit,
-    /// Rows passed over because those before them explain them. Each can be the extra row.
+    /// The positions of the rows that were skipped because their predictors are linear combinations
+    /// of the rows in the basis. Each can still be the extra row of a minimax fit.
     explained: Vec<usize>,
     work: Work,
     fit: Vec<f64>,
@@ -169,7 +181,8 @@ impl Enumeration<'_> {
         Ok(())
     }
 
-    /// Tries the minimax fits to the rows of `basis` and one more.
+    /// Tries the minimax fits to the rows of `basis` and the row at position `extra`, which lie
+    /// equally far from all those rows. Updates `best` if one has a lower loss.
     fn level(&mut self, basis: &SimplexBasis, extra: usize) -> Result<()> {
         let x = &self.by_row[extra];
         for (slot, rate) in self.rates.iter_mut().enumerate() {
@@ -210,8 +223,10 @@ impl Enumeration<'_> {
     }
 }
 
-/// Least trimmed squares by branch and bound. Adding a row never lowers a sum of squares, so a
-/// subset that is already too costly ends its branch. The worst rows come first, to end it early.
+/// Finds the least trimmed squares fit to `kept` rows by branch and bound. Returns its
+/// coefficients, and whether the search finished within `budget` nanoseconds. Adding a row never
+/// lowers a sum of squares, so a subset that is already worse than the best ends its branch. The
+/// rows with the largest residuals under `incumbent` come first, to end branches early.
 fn branch(
     kept: usize,
     rows: &StandardRows,
@@ -243,7 +258,7 @@ fn branch(
 
 /// The state of the search for the rows whose least-squares fit has the smallest sum of squares.
 struct BranchAndBound<'a> {
-    /// Predictors, then the outcome.
+    /// The values of each row: its predictors, and then its outcome.
     by_row: Vec<Vec<f64>>,
     entering: Vec<f64>,
     path: Vec<usize>,

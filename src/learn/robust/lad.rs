@@ -1,4 +1,4 @@
-//! Least absolute values by the simplex method, with a line search along each edge.
+//! Least absolute values regression by the simplex method, with a line search along each edge.
 //!
 //! A large problem is first solved on a sample. Only rows near that fit can change sign, so the
 //! rest enter as one constant gradient, and their signs are checked afterwards.
@@ -15,16 +15,20 @@ use crate::error::Result;
 use crate::learn::linalg::dot;
 use crate::random::{Stream, mix};
 
-/// Stands for an amount smaller than any in the data.
+/// The scale of the jitter that breaks ties in the outcome. It is meant to be smaller than any
+/// difference in the data.
 const INFINITESIMAL: f64 = 1e-60;
-/// Rows that stay in cache through all the stages of one pass.
+/// The number of rows that are processed together, so that they stay in the cache through all the
+/// stages of one pass.
 const RUN: usize = 2048;
 
-/// A fit of least absolute values. The outcome is taken as `y + INFINITESIMAL * jitter`, so that no
-/// extra row lies on a fit and the simplex cannot circle among tied rows.
+/// The rows of a least absolute values regression. The outcome is taken as
+/// `y + INFINITESIMAL * jitter`, where the jitter is a fixed pseudo-random number for each row. No
+/// extra row then lies exactly on a fit, and the simplex method cannot cycle among tied rows.
 struct LadProblem<'a> {
     rows: &'a StandardRows<'a>,
-    /// The rows' numbers in the whole problem, which fix their jitter. None for the whole.
+    /// When these rows are a subset, their positions in the whole problem, which determine their
+    /// jitter. `None` means that they are the whole problem.
     numbers: Option<&'a [usize]>,
 }
 
@@ -35,7 +39,8 @@ struct Vertex {
     optimal: bool,
 }
 
-/// The coefficients, and whether they are proven optimal.
+/// Fits least absolute values, beginning at the coefficients `start`. Returns the coefficients, and
+/// whether they are proven optimal.
 pub fn fit(rows: &StandardRows, start: &[f64], control: &Control) -> Result<(Vec<f64>, bool)> {
     let vertex = LadProblem { rows, numbers: None }.solve(start, control)?;
     Ok((vertex.fit, vertex.optimal))
@@ -66,7 +71,8 @@ impl LadProblem<'_> {
         }
     }
 
-    /// `X'W s`, where `signs` holds `s` and is overwritten.
+    /// Returns `X'W s`, where `s` is the residual signs in `signs`. This is the direction in which
+    /// the sum of absolute residuals falls fastest. `signs` is overwritten.
     fn gradient(&self, signs: &mut [f64]) -> Vec<f64> {
         if let Some(weights) = self.rows.weights() {
             signs.iter_mut().zip(weights).for_each(|(sign, weight)| *sign *= weight);
@@ -79,7 +85,8 @@ impl LadProblem<'_> {
         job(LadProblem { rows: &self.rows.take(chosen), numbers: Some(&numbers) })
     }
 
-    /// Runs `job` in parallel on each run of rows, which it gets with their places.
+    /// Runs `job` in parallel on each chunk of `RUN` consecutive rows, and returns the results in
+    /// order. `job` gets the chunk as a problem of its own, and the range of its row positions.
     fn on_runs<T: Send>(&self, job: impl Fn(LadProblem, Range<usize>) -> T + Sync) -> Vec<T> {
         let runs = (0..self.rows.len()).into_par_iter().step_by(RUN).map(|first| {
             let run = first..self.rows.len().min(first + RUN);
@@ -89,7 +96,8 @@ impl LadProblem<'_> {
         runs.collect()
     }
 
-    /// Each row's squared residual over the uncertainty of the fit there, with the residual's sign.
+    /// Returns each row's signed distance from the fit: its squared residual, with the residual's
+    /// sign, divided by `x' (X'X)⁻¹ x`, which measures how uncertain the fit is at that row.
     fn distances(&self, vertex: &Vertex, whitening: &Whitening) -> Vec<f64> {
         let mut residuals = Vec::new();
         let mut lengths = Vec::new();
@@ -146,8 +154,11 @@ impl LadProblem<'_> {
         self.simplex(&rough.fit, None, control)
     }
 
-    /// Solves on the rows whose side is zero, adding any other that crosses the fit. None if they
-    /// are too few to hold the fit in place against `far`, the gradient of the others.
+    /// Solves the whole problem by running the simplex method on only the rows near the fit.
+    /// `sides` is 0 for a near row, and the sign of the residual for a far one. `far` is the
+    /// gradient of the far rows. A far row that crosses the fit joins the near ones, and the
+    /// solution is repeated. Returns `None` if the near rows are too few to hold the fit in place
+    /// against `far`.
     fn solve_near(
         &self,
         start: &[f64],
@@ -180,8 +191,9 @@ impl LadProblem<'_> {
         }
     }
 
-    /// Runs the simplex method from `start`. `far` is the gradient of any rows that were left out,
-    /// with which the problem may have no minimum.
+    /// Runs the simplex method from the coefficients `start`, and returns the fit at which it ends,
+    /// with a flag for whether that is optimal. `far` is the gradient of any rows that were left
+    /// out, with which the problem may have no minimum.
     fn simplex(&self, start: &[f64], far: Option<&[f64]>, control: &Control) -> Result<Vertex> {
         let rows = self.rows;
         let columns = self.rows.columns;
@@ -252,7 +264,8 @@ impl LadProblem<'_> {
     }
 }
 
-/// How far the fitted values move along an edge.
+/// Returns the Euclidean length of the change in the fitted values when the coefficients change by
+/// `edge`. `gram` is the lower triangle of `X'X`.
 fn length(gram: &[f64], edge: &[f64]) -> f64 {
     let terms = gram.chunks(edge.len()).zip(edge).enumerate();
     let squared: f64 = terms

@@ -13,14 +13,17 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::random::Stream;
 
-/// The share of normal data that reweighting keeps.
+/// The share of normally distributed rows that the reweighting step keeps. Rows beyond this
+/// quantile of distance count as outliers.
 const COVERAGE: f64 = 0.975;
 
 fn chi_squared(dimensions: usize) -> ChiSquared {
     ChiSquared::new(dimensions as f64).expect("there is at least one dimension")
 }
 
-/// Makes the variance of the central `share` of normal data that of the whole.
+/// Returns the consistency factor for a trimmed variance. Multiplying the variance of the central
+/// `share` of normal data, in so many `dimensions`, by this factor gives the variance of all the
+/// data.
 fn consistency(share: f64, dimensions: usize) -> f64 {
     if share >= 1.0 {
         return 1.0;
@@ -28,12 +31,14 @@ fn consistency(share: f64, dimensions: usize) -> f64 {
     share / chi_squared(dimensions + 2).cdf(chi_squared(dimensions).inverse_cdf(share))
 }
 
-/// The small-sample curves of Pison, Van Aelst and Willems for half the rows, with the constants
-/// that robustbase uses. An estimate falls short by the share `exp(a) / n^b`.
+/// A curve for the small-sample bias of a robust scale or scatter estimate: from `n` rows, the
+/// estimate falls short of the truth by the share `exp(a) / n^b`. The curves are those of Pison,
+/// Van Aelst and Willems for fits that keep half the rows, with the constants that robustbase uses.
 struct Shortfall {
-    /// `[a, b]` for the first few numbers of predictors.
+    /// The constants `[a, b]` of the bias curve for one predictor, for two, and so on.
     few: &'static [[f64; 2]],
-    /// Beyond those, the curve passes through `c / p^d` at `n = q p²`, for two of `[c, d, q]`.
+    /// Two triples `[c, d, q]` that define the bias curve for a number of predictors `p` that `few`
+    /// does not cover. For each triple, the shortfall is `c / p^d` at `n = q p²` rows.
     many: [[f64; 3]; 2],
 }
 
@@ -67,9 +72,10 @@ impl Shortfall {
     }
 }
 
-/// The criterion of the minimum covariance determinant. A fit is the mean products of a subset's
-/// columns, with the intercept first. Their determinant is that of the subset's covariance, and `x'
-/// G⁻¹ x` is one more than the squared distance.
+/// The criterion of the minimum covariance determinant, for subsets of this share of the rows. In
+/// place of coefficients, a fit is the matrix `G` of mean cross products of a subset's columns,
+/// with the intercept first. The determinant of `G` is that of the subset's covariance, and
+/// `x' G⁻¹ x` is one more than a row's squared Mahalanobis distance.
 struct Determinant(KeptShare);
 
 fn mean_products(
@@ -91,7 +97,8 @@ impl RobustCriterion for Determinant {
         mean_products(&chosen, &chosen.y, |_| true)
     }
 
-    /// The volume of the ellipsoid of this shape, scaled to the mean distance of the rows kept.
+    /// Returns a measure of the volume of the ellipsoid whose shape `fit` gives, once it is scaled
+    /// to the mean squared distance of the nearest rows, which are the ones kept.
     fn loss(&self, rows: &StandardRows, fit: &[f64], work: &mut Work) -> f64 {
         let whitening = Whitening::new(fit, rows.columns);
         let kept = self.0.among(rows.len(), rows.columns);
@@ -111,15 +118,16 @@ impl RobustCriterion for Determinant {
 pub struct Distances {
     pub values: Vec<f64>,
     pub cutoff: f64,
-    /// The original columns that the distances use.
+    /// The positions, among the original predictor columns, of those that the distances use.
     pub columns: Vec<usize>,
-    /// The rows in the subset of least determinant.
+    /// The number of rows in the subset whose covariance has the least determinant.
     pub kept: usize,
 }
 
-/// Each row's robust distance from the centre of the predictors. Dummies, and other columns with
-/// one value in half the rows, have no robust spread and are left out. If half the rows still lie
-/// in a plane, the subset grows until they do not.
+/// Returns each row's robust Mahalanobis distance from the centre of the predictors, by the
+/// reweighted minimum covariance determinant. Dummies, and other columns with one value in over
+/// half the rows, have no robust spread and are left out. The covariance rests on a subset of half
+/// the rows. If that subset still lies in a plane, it is enlarged until it does not.
 pub fn distances(
     predictors: &StandardPredictors,
     starts: usize,
@@ -186,7 +194,9 @@ pub fn distances(
     Ok(distances)
 }
 
-/// Least squares on the rows near `raw`, a least trimmed squares fit to `kept` rows, and its scale.
+/// Returns the reweighted least trimmed squares fit, with its residual scale. `raw` holds the
+/// coefficients of a least trimmed squares fit that kept `kept` rows. The result is ordinary least
+/// squares on the rows that are not outliers from `raw`.
 pub fn reweighted(rows: &StandardRows, raw: &[f64], kept: usize) -> RobustFit {
     let count = rows.len();
     let predictors = rows.columns - 1;

@@ -14,10 +14,11 @@ use crate::error::Result;
 use crate::learn::cholesky::Cholesky;
 use crate::learn::linalg::{Matrix, dot};
 
-/// A robust slope of its second argument on its first.
+/// A function that takes the values of x and of y, and returns a robust slope of y on x.
 pub type Slope<'a> = dyn Fn(&[f64], &[f64]) -> Result<f64> + Sync + 'a;
 
-/// Pulls the `tail` lowest and highest values in to the next one, and centres. Gives the mean.
+/// Winsorizes `values` in place: the `tail` lowest and the `tail` highest are replaced by the
+/// nearest remaining value. Then subtracts the winsorized mean from all, and returns that mean.
 fn winsorize(values: &mut [f64], tail: usize) -> f64 {
     let mut spare = values.to_vec();
     let low = nth(&mut spare, tail);
@@ -32,14 +33,17 @@ fn winsorize(values: &mut [f64], tail: usize) -> f64 {
 pub struct Winsorized {
     values: Vec<f64>,
     means: Vec<f64>,
-    /// Of the centred columns.
+    /// The cross products `X'X` of the winsorized and centred columns, as a row-major lower
+    /// triangle.
     gram: Vec<f64>,
     factor: Cholesky,
     tail: usize,
 }
 
 impl Winsorized {
-    /// A column that winsorizing would flatten or make collinear, such as a rare dummy, is left whole.
+    /// Winsorizes the share `trim` of the rows in each tail of every column of `x` but the first,
+    /// which is the intercept. A column that winsorizing would make constant or collinear, such as
+    /// a rare dummy, is only centred.
     pub fn new(x: Matrix, trim: f64) -> Self {
         let count = x.rows;
         let size = x.columns - 1;
@@ -59,8 +63,9 @@ impl Winsorized {
         }
     }
 
-    /// The step from `fit`, how far it moves a typical fitted value, and the winsorized spread of
-    /// the residuals.
+    /// Regresses the winsorized residuals of the coefficients `fit` on the winsorized predictors.
+    /// Returns the resulting change in the coefficients, the root mean square change that its
+    /// slopes make in the fitted values, and the winsorized standard deviation of the residuals.
     fn regress(&self, rows: &StandardRows, fit: &[f64]) -> (Vec<f64>, f64, f64) {
         let mut residuals = rows.residuals(fit);
         let count = rows.len() as f64;
@@ -73,7 +78,8 @@ impl Winsorized {
         (step, movement, (dot(&residuals, &residuals) / count).sqrt())
     }
 
-    /// Least squares on the winsorized columns, then on winsorized residuals for `rounds` rounds.
+    /// Returns the winsorized regression. It starts from least squares on the winsorized columns,
+    /// and then corrects the fit by regressing its winsorized residuals, at most `rounds` times.
     pub fn fit(&self, rows: &StandardRows, rounds: usize, control: &Control) -> Result<RobustFit> {
         let (mut fit, _, spread) = self.regress(rows, &vec![0.0; rows.columns]);
         let mut closest = (f64::INFINITY, fit.clone());
@@ -99,9 +105,10 @@ impl Winsorized {
         })
     }
 
-    /// Moves the slopes until `slope` finds none between any predictor and the residuals. All move
-    /// at once, allowing for their correlation. The steps are damped, as in the Levenberg-Marquardt
-    /// method, because a median responds to them only roughly as a mean would.
+    /// Returns a fit whose residuals have a robust `slope` of about zero on every predictor, found
+    /// in at most `rounds` steps. All the coefficients move at once, allowing for the predictors'
+    /// correlation. The steps are damped, as in the Levenberg-Marquardt method, because a median
+    /// responds to them only roughly as a mean would.
     pub fn balance(
         &self,
         rows: &StandardRows,
@@ -143,7 +150,8 @@ impl Winsorized {
     }
 }
 
-/// `fit` with the intercept that makes the median residual zero.
+/// Returns the coefficients `fit` with the intercept replaced by the one that makes the median
+/// residual zero.
 pub fn centred(rows: &StandardRows, mut fit: Vec<f64>) -> Vec<f64> {
     fit[0] = 0.0;
     fit[0] = median(&mut rows.residuals(&fit));
@@ -154,8 +162,10 @@ pub fn median_slope(x: &[f64], y: &[f64], control: &Control) -> Result<f64> {
     Slopes::new(x, y).median(control)
 }
 
-/// The median slope of the lines from the point of medians. Where it is zero, the residuals are
-/// as often positive as negative on each side of the median of `x`, as those of a deep fit are.
+/// Returns the median slope of the lines from the point (median x, median y) to the data points, or
+/// zero if `x` is constant. When `y` holds residuals and the result is zero, they are as often
+/// positive as negative on each side of the median of `x`, as are those of a fit with high
+/// regression depth.
 pub fn median_ratio(x: &[f64], y: &[f64]) -> f64 {
     let [x_centre, y_centre] = [x, y].map(|values| median(&mut values.to_vec()));
     let others = x.iter().zip(y).filter(|&(&x, _)| x != x_centre);

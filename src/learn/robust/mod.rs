@@ -42,32 +42,37 @@ pub enum RobustMethod {
     Winsorized,
     Lad,
     Trimmed(TrimmedLoss),
-    /// Least squares on the rows near the least trimmed squares fit to half of them.
+    /// Least squares on the rows that are not outliers from a first fit, which is least trimmed
+    /// squares on half the rows.
     Reweighted,
     Huber,
     Bisquare,
     Mm,
-    /// Drops bad leverage points, or with `all_outliers` every row far from the resistant fit.
+    /// The adjusted M-estimator. It drops bad leverage points (rows that are outliers both in the
+    /// predictors and from a least median of squares fit), or with `all_outliers` every outlier
+    /// from that fit. The other rows get Huber weights.
     Adjusted {
         all_outliers: bool,
     },
     Deepest,
 }
 
-/// A robust method with its settings.
+/// A robust regression method with its settings.
 #[derive(Debug, Clone)]
 pub struct Robust {
     pub method: RobustMethod,
-    /// The share trimmed, or winsorized in each tail.
+    /// The share of the rows that a trimmed fit leaves out, or that a winsorized fit pulls in at
+    /// each tail.
     pub trim: f64,
-    /// The rows that a trimmed fit keeps, in place of `trim`.
+    /// The share of the rows that a trimmed fit keeps. If it is given, it overrides `trim`.
     pub kept: Option<KeptShare>,
     pub starts: usize,
     pub iterations: usize,
-    /// Rough nanoseconds that may go into proving a trimmed fit optimal.
+    /// The estimated time, in nanoseconds, that an exhaustive search may take to prove a trimmed
+    /// fit optimal.
     pub proof_budget: f64,
-    /// Weights are sampling weights, which `Lad`, `Huber`, `Bisquare` and `Mm` take.
-    /// Otherwise they count repeats of a row.
+    /// Whether the weights are sampling weights, which `Lad`, `Huber`, `Bisquare` and `Mm` take.
+    /// Otherwise a weight is the number of times that its row is repeated.
     pub sampling_weights: bool,
     pub seed: u64,
 }
@@ -77,17 +82,22 @@ pub struct Robust {
 pub struct RobustFit {
     pub coefficients: Vec<f64>,
     pub converged: bool,
-    /// Proven to be the optimum, or computed directly.
+    /// Whether the coefficients are proven to be the optimum, or were computed directly.
     pub exact: bool,
-    /// The scale that an M-estimator used, and otherwise zero.
+    /// The residual scale that an M-estimator used or that the reweighted fit estimated. It is zero
+    /// for the other methods.
     pub scale: f64,
-    /// Most residuals were zero, so the scale was taken from the outcome's steps.
+    /// Whether most residuals were zero. A method that needs a scale then takes it from the
+    /// smallest gap between the outcome's values.
     pub zero_scale: bool,
-    /// The rows that a trimmed fit kept, or the depth of the deepest line.
+    /// The number of rows that a trimmed fit kept, or the regression depth of the deepest line. It
+    /// is `None` for other fits.
     pub count: Option<usize>,
-    /// The coefficients of the S-estimator that started MM.
+    /// The coefficients of the S-estimator from which the MM-estimator started. It is `None` for
+    /// other methods.
     pub start: Option<Vec<f64>>,
-    /// The rows that the adjusted M-estimator left out.
+    /// The positions of the cases that the adjusted M-estimator left out as outliers. A row that
+    /// its weight repeats counts once for each case.
     pub dropped: Vec<usize>,
 }
 
@@ -102,8 +112,8 @@ impl RobustFit {
 }
 
 impl Robust {
-    /// Prepares to fit any outcome on these predictors. Without an intercept in the first column,
-    /// the methods that need one fit least absolute values.
+    /// Returns a fitter that can fit this method to any outcome on the predictors `x`. If the first
+    /// column is not an intercept, the methods that need one fit least absolute values instead.
     pub fn on(&self, x: Matrix, weights: Option<&[f64]>) -> RobustFitter<'_> {
         let copies = |weight: f64| {
             if self.sampling_weights { (weight > 0.0).into() } else { weight.round() as usize }
@@ -127,7 +137,8 @@ impl Robust {
         RobustFitter { settings: self, predictors, cases, weights, distances: OnceLock::new() }
     }
 
-    /// What the method's trimmed fit minimises among `count` rows.
+    /// Returns the criterion of this method's trimmed fit to `count` rows and `columns`
+    /// coefficients: the `loss`, with the share of the rows that are kept.
     fn trimming(&self, loss: TrimmedLoss, count: usize, columns: usize) -> Trimmed {
         let kept = match loss {
             _ if self.method == RobustMethod::Reweighted => (count + columns).div_ceil(2),
@@ -137,7 +148,8 @@ impl Robust {
         Trimmed { loss, share: self.kept.unwrap_or(KeptShare { kept, of: count.max(1) }) }
     }
 
-    /// The largest residual is a rough surface, on which steps do little and starts do more.
+    /// Returns the number of random starts for a trimmed fit with this `loss`. The largest kept
+    /// residual gets twice as many, because it is a rough surface on which local steps do little.
     fn starts_for(&self, loss: TrimmedLoss) -> usize {
         if loss == TrimmedLoss::Largest { 2 * self.starts } else { self.starts }
     }
@@ -146,14 +158,15 @@ impl Robust {
 pub struct RobustFitter<'a> {
     settings: &'a Robust,
     predictors: StandardPredictors,
-    /// The row of each case, where weights repeat rows or leave them out.
+    /// The input row of each case, when the weights repeat rows or leave some out. `None` means
+    /// that each row is one case.
     cases: Option<Vec<usize>>,
     weights: Option<Vec<f64>>,
     distances: OnceLock<Distances>,
 }
 
 impl RobustFitter<'_> {
-    /// The columns that earlier ones do not explain.
+    /// Returns the positions of the predictor columns that are not collinear with earlier ones.
     pub fn estimable(&self) -> impl Iterator<Item = usize> {
         self.predictors.kept.iter().map(|&(column, _)| column)
     }

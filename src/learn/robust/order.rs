@@ -1,22 +1,25 @@
-//! Order statistics.
+//! Medians, quantiles and other order statistics, which are found without a full sort.
 
 use rayon::prelude::*;
 
 use crate::random::Stream;
 
-/// A map to integers that keeps the order of floats, since integers compare faster.
+/// Returns an integer key that sorts in the same order as the float `value`. Integers compare
+/// faster.
 #[inline]
 pub fn sortable(value: f64) -> i64 {
     let bits = value.to_bits() as i64;
     bits ^ (((bits >> 63) as u64) >> 1) as i64
 }
 
-/// The value of this rank, counted from 0. Reorders `values`.
+/// Returns the value that would stand at position `rank`, counted from 0, if `values` were sorted.
+/// Reorders `values`.
 pub fn nth(values: &mut [f64], rank: usize) -> f64 {
     *values.select_nth_unstable_by_key(rank, |&value| sortable(value)).1
 }
 
-/// The value of this rank among values that are never negative. Reorders `values`.
+/// Returns the value that would stand at position `rank`, counted from 0, if `values` were sorted.
+/// This is a faster `nth` for values that are never negative. Reorders `values`.
 pub fn nth_size(values: &mut [f64], rank: usize) -> f64 {
     *values.select_nth_unstable_by_key(rank, |value| value.to_bits()).1
 }
@@ -44,7 +47,8 @@ pub struct Weighted {
     pub row: usize,
 }
 
-/// The lowest item at which the running weight reaches `target`, if any does.
+/// Returns the item of lowest value at which the cumulative weight, in rising order of value,
+/// reaches `target`. Returns `None` if the total weight falls short. Reorders `items`.
 pub fn weighted_quantile(mut items: &mut [Weighted], mut target: f64) -> Option<Weighted> {
     let mut lowest = None;
     while !items.is_empty() {
@@ -63,8 +67,8 @@ pub fn weighted_quantile(mut items: &mut [Weighted], mut target: f64) -> Option<
     lowest
 }
 
-/// The median size of many residuals, found by ordering only those near the median of a sample. It
-/// is `None` if the residuals are few or the sample misses.
+/// Returns the median absolute value of many residuals, by ordering only those near the median of a
+/// sample. Returns `None` if the residuals are few, or if the true median is not near the sample's.
 fn bracketed_median_size(residuals: &[f64]) -> Option<f64> {
     const SAMPLE: usize = 4096;
     /// Four standard errors of the sample median's rank.
@@ -95,7 +99,8 @@ fn bracketed_median_size(residuals: &[f64]) -> Option<f64> {
     Some(lower?.midpoint(upper?))
 }
 
-/// The median size of residuals. Whole-number weights act as repeated rows.
+/// Returns the weighted median of the absolute residuals. Whole-number weights act as repeated
+/// rows. `spare` is scratch space.
 pub fn median_size(residuals: &[f64], weights: Option<&[f64]>, spare: &mut Vec<f64>) -> f64 {
     let Some(weights) = weights else {
         if let Some(median) = bracketed_median_size(residuals) {

@@ -1,4 +1,5 @@
-//! M-estimators by iterated reweighting, and the S-estimator that starts MM.
+//! M-estimators of regression by iteratively reweighted least squares, and the S-estimator from
+//! which the MM-estimator starts.
 
 use fearless_simd::{Level, dispatch};
 
@@ -10,7 +11,8 @@ use super::search::{RobustCriterion, Work};
 use crate::control::Control;
 use crate::error::Result;
 
-/// Tuning constants for 95% efficiency under normal errors.
+/// The tuning constant that gives Huber's M-estimator 95% efficiency under normal errors.
+/// `BISQUARE` and `MM` do the same for their estimators.
 pub const HUBER: f64 = 1.345;
 pub const BISQUARE: f64 = 4.685;
 pub const MM: f64 = 4.685061;
@@ -23,7 +25,8 @@ pub fn huber(ratio: f64) -> f64 {
     1.0 / if ratio.abs() > 1.0 { ratio.abs() } else { 1.0 }
 }
 
-/// `1 - ratio²`, or zero beyond one.
+/// Returns `1 - ratio²`, or zero if `ratio` is beyond ±1. The bisquare weight is the square of
+/// this.
 #[inline]
 fn room(ratio: f64) -> f64 {
     if ratio.abs() < 1.0 { 1.0 - ratio * ratio } else { 0.0 }
@@ -34,8 +37,9 @@ pub fn bisquare(ratio: f64) -> f64 {
     room(ratio) * room(ratio)
 }
 
-/// The scale to use when most residuals are zero: the standard deviation of the error made by
-/// rounding the outcome to its finest step. Rows one step away then still count.
+/// Returns the residual scale to use when most residuals are zero. It is the standard deviation of
+/// the error made by rounding to the smallest gap between the values of the outcome `y`. Rows whose
+/// residual is one such gap then still get weight.
 pub fn rounding_scale(y: &[f64]) -> f64 {
     let mut sorted = y.to_vec();
     sorted.sort_unstable_by_key(|&value| sortable(value));
@@ -43,8 +47,9 @@ pub fn rounding_scale(y: &[f64]) -> f64 {
     gaps.reduce(f64::min).unwrap_or(1.0) / 12f64.sqrt()
 }
 
-/// Repeats weighted least squares until the fit stands still. `weight` takes a row and its
-/// residual over the scale.
+/// Fits by iteratively reweighted least squares from the coefficients `start`, until the fit stops
+/// changing or `iterations` are done. `scale_of` gives the scale of the residuals. `weight` gives a
+/// row's weight from its position and its residual divided by that scale.
 pub fn iterate(
     rows: &StandardRows,
     start: Vec<f64>,
@@ -78,7 +83,9 @@ pub fn iterate(
     Ok(fit)
 }
 
-/// From least squares, with the scale renewed at each step from the median residual.
+/// Returns the M-estimate for a `weight` function of the residual divided by its scale. The
+/// iteration starts from least squares, and renews the scale at each step from the median absolute
+/// residual.
 pub fn m_estimate(
     rows: &StandardRows,
     weight: impl Fn(f64) -> f64 + Sync,
@@ -91,8 +98,9 @@ pub fn m_estimate(
     iterate(rows, start, scale_of, |_, ratio| weight(ratio), iterations, control)
 }
 
-/// Huber weights that shrink with leverage, after dropping the rows that lie far from `resistant`,
-/// a least median of squares fit, and are `droppable`.
+/// Returns the adjusted M-estimate. It first drops the rows that are `droppable` and lie far from
+/// `resistant`, the coefficients of a least median of squares fit. The other rows get Huber weights
+/// that shrink with leverage.
 pub fn adjusted(
     rows: &StandardRows,
     resistant: &[f64],
@@ -125,9 +133,11 @@ pub fn adjusted(
     Ok(RobustFit { zero_scale: fit.zero_scale || tied, dropped, ..fit })
 }
 
-/// The S-estimator: the fit whose residuals have the least bisquare M-scale.
+/// The criterion of the S-estimator, which seeks the fit whose residuals have the least bisquare
+/// M-scale.
 pub struct Scale {
-    /// The mean of rho at the scale: one half, less a share for the coefficients.
+    /// The mean that the bisquare loss (rho) of the scaled residuals must have, which defines the
+    /// scale. It is one half, times `(n - p) / n` for `n` rows and `p` coefficients.
     target: f64,
 }
 
@@ -137,7 +147,8 @@ impl Scale {
     }
 }
 
-/// The sums of rho, and of its derivative by the log of the residuals, at `residual * inverse`.
+/// Returns two weighted sums over the rows, at `u = residual * inverse`: that of the bisquare loss
+/// `rho(u)`, and that of its derivative with respect to `ln |u|`.
 fn rho_sums(residuals: &[f64], weights: Option<&[f64]>, inverse: f64) -> (f64, f64) {
     const LANES: usize = 8;
     let terms = |residual: f64| {
@@ -218,7 +229,8 @@ impl RobustCriterion for Scale {
         rows.reweighted(&work.residuals, |_, residual| bisquare(residual * inverse)).moved(fit)
     }
 
-    /// Newton's step, where reweighting closes only a fraction of the gap each time.
+    /// Returns the coefficients after one Newton step from `fit`. Newton's method converges quickly
+    /// where reweighting closes only a fraction of the gap each time.
     fn polish(
         &self,
         rows: &StandardRows,

@@ -1,4 +1,5 @@
-//! The rows of one fit in standard units, and the passes over them that every method shares.
+//! The data of one robust fit in standard units (centred and scaled, see `units.rs`), and the
+//! passes over those rows that every method shares.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -10,23 +11,28 @@ use crate::learn::cholesky::Cholesky;
 use crate::learn::linalg::{Matrix, add_scaled, dot};
 use crate::random::{Stream, derive, mix};
 
-/// Rows that stay in the nearest cache while every column visits them.
+/// The number of rows that are processed together, so that they stay in the nearest cache while
+/// every column is visited.
 const BLOCK: usize = 512;
-/// Rows for one thread. Sums are added part by part, so threads never change an answer.
+/// The number of rows in one task for a thread. Each task is summed separately and the sums are
+/// added in a fixed order, so the number of threads never changes a result.
 pub const PART: usize = 32 * BLOCK;
-/// In standard units, a residual or a scale below this is rounding noise.
+/// The size below which a residual or a scale of the centred and scaled data counts as rounding
+/// noise.
 pub const NOISE: f64 = 1e-10;
 
-/// The predictors and the outcome of one fit, in standard units.
+/// The predictors, outcome and weights of one robust fit. The predictors and the outcome are in
+/// standard units: scaled by a power of two, and centred if there is an intercept.
 pub struct StandardRows<'a> {
-    /// Column-major, with the intercept first if there is one.
+    /// The predictors in column-major order, with the intercept first if there is one.
     pub x: Cow<'a, [f64]>,
     pub y: Vec<f64>,
     pub weights: Option<Cow<'a, [f64]>>,
     pub columns: usize,
 }
 
-/// Calls `job` on each block of `values` with the number of the block's first row.
+/// Calls `job` on each chunk of `BLOCK` consecutive `values`, with the position of the chunk's
+/// first row. Long inputs are processed in parallel.
 fn for_blocks(values: &mut [f64], job: impl Fn(usize, &mut [f64]) + Sync) {
     let run = |(part, values): (usize, &mut [f64])| {
         for (block, values) in values.chunks_mut(BLOCK).enumerate() {
@@ -40,7 +46,7 @@ fn for_blocks(values: &mut [f64], job: impl Fn(usize, &mut [f64]) + Sync) {
     }
 }
 
-/// Writes `X b`, added to `base` if there is one.
+/// Writes `base + sign * X b` to `out`, where `b` is `factors`. A `base` of `None` counts as zeros.
 pub fn combine(x: Matrix, base: Option<&[f64]>, factors: &[f64], sign: f64, out: &mut Vec<f64>) {
     out.resize(x.rows, 0.0);
     for_blocks(out, |first, block| {
@@ -61,8 +67,9 @@ pub struct NormalEquations {
 }
 
 impl NormalEquations {
-    /// Sums over the rows. `terms` gives `w` and `v` of a row from its number and its entry in
-    /// `values`.
+    /// Builds the normal equations `X'WX` and `X'v` by summing over the rows of `x`. `terms` gives
+    /// a row's weight `w` and its entry of `v`, from its position and its entry in `values`. Both
+    /// are multiplied by the row's entry in any `weights`.
     pub fn new(
         x: Matrix,
         values: &[f64],
@@ -133,14 +140,18 @@ impl NormalEquations {
         self.factor_above(1e-14)
     }
 
-    /// The change in the coefficients. One that these rows cannot tell stays as it is.
+    /// Solves the normal equations, and returns the solution, which is the change in the
+    /// coefficients when the equations were built from residuals. A coefficient that these rows
+    /// cannot determine gets zero.
     pub fn step(&self) -> Vec<f64> {
         let mut step = self.pull.clone();
         self.factor().solve(&mut step);
         step
     }
 
-    /// `fit` after the step. Solving for a change also mends the rounding of earlier steps.
+    /// Returns the coefficients `fit` plus the solution of these equations, which must have been
+    /// built from the residuals of `fit`. Solving for a change also mends the rounding of earlier
+    /// steps.
     pub fn moved(&self, fit: &[f64]) -> Vec<f64> {
         let mut moved = self.step();
         add_scaled(&mut moved, 1.0, fit);
@@ -148,13 +159,16 @@ impl NormalEquations {
     }
 }
 
-/// Combinations of columns that are orthonormal under a Gram matrix.
+/// A linear transformation that makes columns orthonormal, given their Gram matrix `G` of cross
+/// products. It serves to compute `x' G⁻¹ x`, as in leverages and Mahalanobis distances.
 pub struct Whitening {
-    /// Combination `j` uses the first `j + 1` columns.
+    /// The transformation, as a lower triangular matrix in row-major order. Row `j` combines the
+    /// first `j + 1` columns.
     combinations: Vec<f64>,
     size: usize,
     pub log_determinant: f64,
-    /// Some column is explained by the others. It is given a spread just above rounding noise.
+    /// Whether some column is collinear with the others. Such a column is given a spread just above
+    /// rounding noise.
     pub singular: bool,
 }
 
@@ -171,7 +185,8 @@ impl Whitening {
         Self { combinations: factor.inverse_factor(), size, log_determinant, singular }
     }
 
-    /// Writes `x' G⁻¹ x` for each row.
+    /// Writes `x' G⁻¹ x` to `out` for each row of `x`, where `G` is the Gram matrix of this
+    /// whitening.
     pub fn squared_lengths(&self, x: Matrix, out: &mut Vec<f64>) {
         out.resize(x.rows, 0.0);
         for_blocks(out, |first, block| {
@@ -189,7 +204,8 @@ impl Whitening {
     }
 }
 
-/// A seeded shuffle that depends on what the rows hold, and not on the order they came in.
+/// Returns the positions of `count` rows in a random order. The order depends on `seed` and on the
+/// rows' values in `columns`, and not on the order in which the rows came.
 pub fn shuffled_order<'a>(
     count: usize,
     columns: impl Iterator<Item = &'a [f64]>,
@@ -253,7 +269,8 @@ impl StandardRows<'_> {
         }
     }
 
-    /// The same rows in `shuffled_order`, so that any run of them is a random sample.
+    /// Returns a copy of the rows in `shuffled_order`, so that any consecutive rows are a random
+    /// sample.
     pub fn shuffled(&self, seed: u64) -> StandardRows<'static> {
         let columns = self.x.chunks(self.len()).chain([&self.y[..]]).chain(self.weights());
         self.take(&shuffled_order(self.len(), columns, seed))
@@ -269,7 +286,8 @@ impl StandardRows<'_> {
         residuals
     }
 
-    /// The sums for one step of weighted least squares from a fit with these residuals.
+    /// Returns the normal equations for one step of weighted least squares from a fit that has
+    /// these `residuals`. `weight` gives a row's weight from its position and its residual.
     pub fn reweighted(
         &self,
         residuals: &[f64],

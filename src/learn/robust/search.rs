@@ -14,36 +14,43 @@ const SURVIVORS: usize = 10;
 const SCREENING_STEPS: usize = 2;
 const MOST_STEPS: usize = 500;
 
-/// What `RobustCriterion::loss` leaves behind for the next step.
+/// The buffers in which `RobustCriterion::loss` leaves the residuals of a fit and their cutoff or
+/// scale, so that the next step can reuse them.
 #[derive(Default)]
 pub struct Work {
     pub residuals: Vec<f64>,
-    /// The largest residual kept, or the scale. Zero before the first step.
+    /// The largest absolute residual that a trimmed fit keeps, or the scale of an S-estimator. It
+    /// is zero before the loss of a start is first computed.
     pub level: f64,
     pub spare: Vec<f64>,
 }
 
-/// A loss that the search minimises, with the steps that lower it.
+/// A loss that the random-start search for a robust fit minimises, with the steps that lower it.
 pub trait RobustCriterion: Sync {
-    /// The loss has few local minima, so that fits finished on a sample merge into one or two.
+    /// Whether the loss has few local minima. If so, fits are run to convergence on a sample of the
+    /// rows, where they merge into one or two.
     const SMOOTH: bool = false;
 
     fn start(&self, rows: &StandardRows, stream: &mut Stream) -> Vec<f64> {
         SimplexBasis::random(rows, stream).fit
     }
 
-    /// Whether steps seldom rescue a start that fits badly, so that only the best quarter get any.
+    /// Returns whether the random starts are ranked by their loss before any step, so that only
+    /// about the best quarter go on. That suits a loss for which steps seldom rescue a bad start.
     fn judges_starts(&self) -> bool {
         false
     }
 
-    /// The loss of a fit on `rows`, which may be a sample.
+    /// Returns the loss of `fit` on `rows`, which may be a sample, and leaves in `work` what the
+    /// next step needs.
     fn loss(&self, rows: &StandardRows, fit: &[f64], work: &mut Work) -> f64;
 
-    /// A cheap step from the fit that `work` describes.
+    /// Returns the fit after one cheap improving step from `fit`. `work` must hold what `loss` left
+    /// there for that fit.
     fn step(&self, rows: &StandardRows, fit: &[f64], work: &mut Work) -> Vec<f64>;
 
-    /// A stronger step for the survivors, if the method has one.
+    /// Returns the fit after a stronger and costlier step than `step`, which is used on the few
+    /// fits that are run to convergence. Returns `None` if the method has no such step to offer.
     fn polish(
         &self,
         _: &StandardRows,
@@ -59,16 +66,18 @@ pub trait RobustCriterion: Sync {
 pub struct CandidateFit {
     pub fit: Vec<f64>,
     pub loss: f64,
-    /// No step lowers the loss.
+    /// Whether the fit is a local minimum, in that no further step lowers its loss.
     pub settled: bool,
 }
 
-/// The rows in each sample that screens the starts.
+/// Returns the number of rows in each of the small samples on which random starts are first
+/// compared, for a model with so many `columns`.
 pub fn group_size(columns: usize) -> usize {
     300.max(10 * columns)
 }
 
-/// The best fit found. `rows` must be shuffled.
+/// Minimises `criterion` from so many random `starts`, and returns the best fit found. `rows` must
+/// be shuffled, because consecutive rows serve as random samples.
 pub fn search<C: RobustCriterion>(
     criterion: &C,
     rows: &StandardRows,
@@ -126,7 +135,8 @@ pub fn search<C: RobustCriterion>(
     Ok(candidates.swap_remove(0))
 }
 
-/// Improves each fit and keeps the best distinct ones.
+/// Improves each of `fits` by at most `steps` steps on `rows`. Returns the best distinct fits, at
+/// most `survivors` of them, with the lowest loss first.
 fn round(
     criterion: &impl RobustCriterion,
     rows: &StandardRows,
@@ -144,8 +154,9 @@ fn round(
     Ok(candidates)
 }
 
-/// Takes steps while they lower the loss. In the last round, one kind of step gives way to the
-/// other when it stalls.
+/// Improves `fit` by at most `steps` steps, for as long as they lower the loss, and returns the
+/// result. When `steps` is `MOST_STEPS`, the criterion's cheap `step` and its stronger `polish`
+/// each take over when the other stalls.
 fn descend(
     criterion: &impl RobustCriterion,
     rows: &StandardRows,

@@ -14,15 +14,16 @@ use crate::random::Stream;
 
 /// Points in the plane, whose pairwise slopes can be ranked without listing them.
 pub struct Slopes {
-    /// By x, then y: the order below every slope.
+    /// The points sorted by x and then by y, which is the order of `y - t x` for a `t` below every
+    /// pairwise slope.
     pub(super) points: Vec<(f64, f64)>,
-    /// Pairs with equal x have no slope.
+    /// The number of pairwise slopes. Pairs with equal x have no slope and are not counted.
     pub count: u64,
 }
 
 struct SlopeCut {
     slope: f64,
-    /// How many slopes lie below.
+    /// The number of pairwise slopes that are below `slope`.
     below: u64,
     order: Vec<u32>,
 }
@@ -35,15 +36,17 @@ fn sort<T: Send, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K + Sync) {
     }
 }
 
-/// The rounded sum and its error.
+/// Returns the floating-point sum of `a` and `b`, and its rounding error. The two add up to the
+/// exact sum.
 fn exact_sum(a: f64, b: f64) -> (f64, f64) {
     let sum = a + b;
     let from_b = sum - a;
     (sum, (a - (sum - from_b)) + (b - from_b))
 }
 
-/// Counts the inversions of `values`. `visit` gets the larger and the smaller value of inversion
-/// number `next`, and names the next that it wants.
+/// Returns the number of inversions in `values` (pairs in which the larger value comes first), by
+/// merge sort. Chosen inversions are reported on the way, starting with number `next`. `visit` gets
+/// the larger and the smaller value, and returns the number of the next inversion to report.
 fn inversions(mut values: Vec<u32>, mut next: u64, mut visit: impl FnMut(u32, u32) -> u64) -> u64 {
     const RUN: usize = 8;
     let mut seen = 0;
@@ -101,7 +104,8 @@ impl Slopes {
         Ok(lower.midpoint(upper))
     }
 
-    /// The slopes of two ranks, counted from 0, in order and below `count`.
+    /// Returns the pairwise slopes that would stand at two positions if all were sorted. The
+    /// `ranks` count from 0, and must be in rising order and below `count`.
     pub fn ranked(&self, ranks: [u64; 2], control: &Control) -> Result<[f64; 2]> {
         let rising: Vec<_> = (0..self.points.len() as u32).collect();
         let runs = rising.chunk_by(|&a, &b| self.points[a as usize].0 == self.points[b as usize].0);
@@ -135,7 +139,8 @@ impl Slopes {
         SlopeCut { slope, below: inversions(order.clone(), u64::MAX, |_, _| u64::MAX), order }
     }
 
-    /// One random slope from each `stride` of those between the cuts.
+    /// Returns a random sample of the pairwise slopes that lie between `low` and `high`, with one
+    /// from every `stride` of them. A `stride` of 1 lists them all.
     fn between(&self, low: &SlopeCut, high: &SlopeCut, stride: u64) -> Vec<f64> {
         let mut places = vec![0; low.order.len()];
         low.order.iter().zip(0..).for_each(|(&point, place)| places[point as usize] = place);
@@ -155,8 +160,9 @@ impl Slopes {
         pairs.map(|(a, b)| (a.1 - b.1) / (a.0 - b.0)).collect()
     }
 
-    /// The slopes of two ranks that lie between two cuts. With `stalled`, the last cuts gained
-    /// little, as happens when many slopes are equal.
+    /// Returns the pairwise slopes at two `ranks`, both known to lie between the slopes `low` and
+    /// `high`. It samples the slopes in that range and recurses on a narrower one. `stalled` says
+    /// that the last narrowing gained little, as happens when many slopes are equal.
     fn narrow(
         &self,
         low: &SlopeCut,

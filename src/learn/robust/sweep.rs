@@ -12,13 +12,14 @@ use super::trimmed::TrimmedLoss;
 use crate::control::Control;
 use crate::error::Result;
 
-/// Sums of x, y, x², xy and y².
+/// The sums of x, y, x², xy and y² over some points, in that order.
 type LineMoments = [f64; 5];
 
 struct SlopeSweep {
     points: Vec<(f64, f64)>,
-    /// Running sums outwards from the middle, which every window holds. Far points therefore
-    /// cost no precision in the windows that leave them out.
+    /// Running sums over the points, taken outwards from the middle one, which lies in every window
+    /// of `kept` consecutive points. Far points therefore cost no precision in the windows that
+    /// leave them out.
     sums: Vec<LineMoments>,
     kept: usize,
     loss: TrimmedLoss,
@@ -26,7 +27,8 @@ struct SlopeSweep {
     best: [f64; 2],
 }
 
-/// The intercept and slope of the best trimmed line. `kept` must be at least half the rows.
+/// Returns the intercept and slope of the line with the least `loss` over its `kept` smallest
+/// residuals. `kept` must be at least half the rows.
 pub fn line(
     rows: &StandardRows,
     loss: TrimmedLoss,
@@ -71,7 +73,8 @@ pub fn line(
 }
 
 impl SlopeSweep {
-    /// The slope at which the points on either side of a gap swap, if they have yet to.
+    /// Returns the slope at which the points at positions `gap - 1` and `gap` swap places in the
+    /// order of `y - slope * x`. Returns `None` if either is missing or if they have no swap ahead.
     fn crossing(&self, gap: usize) -> Option<f64> {
         let (left, right) = (self.points[gap.checked_sub(1)?], self.points.get(gap)?);
         (left.0 < right.0).then(|| (right.1 - left.1) / (right.0 - left.0))

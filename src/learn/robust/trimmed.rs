@@ -1,4 +1,6 @@
-//! Losses over the rows with the smallest residuals: their squares, their sizes or their largest.
+//! The criteria of trimmed regression, which count only the rows with the smallest residuals. The
+//! loss is the sum of their squared residuals, the sum of their absolute residuals, or the largest
+//! of them.
 
 use super::basis::{SimplexBasis, inner, shift};
 use super::lad;
@@ -9,10 +11,11 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::dot;
 
-/// The most rows for which a kept row is traded for a trimmed one. With more, a trade gains too
-/// little to repay a pass over them all.
+/// The most rows at which least trimmed squares tries to trade a kept row for a trimmed one. With
+/// more, a trade gains too little to repay a pass over all the rows.
 const MOST_SWAPPING_ROWS: usize = 2000;
-/// How many rows on each side of the boundary may be traded.
+/// The number of kept rows, and of trimmed rows, that are candidates for a trade. They are those
+/// whose residuals are nearest to the trimming cutoff.
 const SWAPPED: usize = 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,7 +33,8 @@ pub struct KeptShare {
 }
 
 impl KeptShare {
-    /// The rows kept from `count`: at least half, and more than a fit can pass through.
+    /// Returns the number of rows to keep out of `count`. It is this share of them, but at least
+    /// half, and more than the `columns` rows that a fit can pass through exactly.
     pub fn among(self, count: usize, columns: usize) -> usize {
         let kept = (self.kept as u128 * count as u128).div_ceil(self.of as u128) as usize;
         kept.max(count.div_ceil(2)).max(columns + 1).min(count)
@@ -38,14 +42,16 @@ impl KeptShare {
 }
 
 impl Work {
-    /// Finds the size of the largest residual kept, and leaves those kept at the front of `spare`.
+    /// Sets `level` to the largest of the `kept` smallest absolute residuals, and leaves those
+    /// absolute residuals at the front of `spare`.
     pub fn trim(&mut self, kept: usize) {
         self.spare.clear();
         self.spare.extend(self.residuals.iter().map(|residual| residual.abs()));
         self.level = nth_size(&mut self.spare, kept - 1);
     }
 
-    /// After `trim`, sends residuals tied at the boundary past it until just `kept` are left.
+    /// Makes exactly `kept` residuals lie within `level`, by setting surplus ones that tie with
+    /// `level` to `f64::MAX`. `trim` must have been called first.
     pub fn break_ties(&mut self, kept: usize) {
         let level = self.level;
         let excess = self.spare[kept..].iter().filter(|&&size| size == level).count();
@@ -119,8 +125,9 @@ impl RobustCriterion for Trimmed {
     }
 }
 
-/// Least squares after the best trade of a row kept for a row trimmed. Concentration cannot see
-/// such a gain, because it does not allow for the fit moving with the trade.
+/// Returns the least-squares coefficients after the best trade of one kept row (from `inside`) for
+/// one trimmed row, or `None` if no trade lowers the sum of squares. A concentration step cannot
+/// see such a gain, because it does not allow for the fit moving with the trade.
 fn best_swap(
     rows: &StandardRows,
     inside: &StandardRows,
@@ -169,8 +176,9 @@ fn best_swap(
     (least < 0.0).then_some(best)
 }
 
-/// The fit with the least largest residual, by the dual simplex method on the coefficients and
-/// that residual: the worst row enters, with the side of the fit that it lies on.
+/// Returns the coefficients that minimise the largest absolute residual of `rows`. It runs the dual
+/// simplex method from `start`, on the coefficients and that residual. At each step the worst row
+/// enters the basis, with the side of the fit that it lies on.
 fn minimax(rows: &StandardRows, start: &[f64], control: &Control) -> Result<Vec<f64>> {
     let columns = rows.columns;
     let mut basis = SimplexBasis::pinned([start, &[0.0]].concat());

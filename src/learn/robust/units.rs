@@ -1,5 +1,6 @@
-//! Standard units: centred on a median, scaled by a power of two, collinear columns left out.
-//! Whole numbers stay exact, so ties stay ties, and one tolerance serves all data.
+//! The conversion of a robust fit's data to standard units. Each column is scaled by a power of
+//! two, and centred on a median if there is an intercept. Collinear columns are left out. Whole
+//! numbers stay exact, so ties stay ties, and one tolerance serves all data.
 
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
@@ -9,19 +10,22 @@ use super::rows::{NormalEquations, PART, StandardRows};
 use crate::learn::cholesky::Cholesky;
 use crate::learn::linalg::Matrix;
 
-/// Sums of squares stay finite below this.
+/// The largest size of a standardised value. Larger ones are clamped to it, so that sums of squares
+/// stay finite.
 const FARTHEST: f64 = 1e100;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Unit {
     pub centre: f64,
     pub size: f64,
-    /// The largest value, in size and in these units.
+    /// The largest absolute value of the column after it is standardised.
     extent: f64,
 }
 
 impl Unit {
-    /// Finds the unit of `values` and writes them in it.
+    /// Chooses a centre and a scale for `values`, writes the standardised values to `out`, and
+    /// returns that centre and scale. The centre is a median if `centred` is true, and otherwise
+    /// zero.
     fn convert(values: &[f64], centred: bool, out: &mut [f64]) -> Self {
         let mut sample: Vec<_> = values.iter().copied().step_by(1 + values.len() / PART).collect();
         let middle = sample.len() / 2;
@@ -50,8 +54,9 @@ fn has_intercept(x: Matrix) -> bool {
     x.columns > 0 && x.column(0).iter().all(|&value| value == 1.0)
 }
 
-/// A factor that shows which columns are independent. Rows are scaled to count alike, or one far
-/// point would make the columns look collinear.
+/// Returns a Cholesky factor whose `keeps` tells which columns of `x` are linearly independent of
+/// earlier ones. Rows are scaled to count alike, or one far point would make the columns look
+/// collinear.
 fn rank_test(x: Matrix) -> Cholesky {
     let mut lengths = vec![1.0; x.rows];
     for column in x.values.chunks(x.rows) {
@@ -60,11 +65,13 @@ fn rank_test(x: Matrix) -> Cholesky {
     NormalEquations::new(x, &lengths, None, |_, length| (length.recip(), 0.0)).factor_above(1e-13)
 }
 
-/// The predictors in standard units.
+/// The predictors of a robust fit without their collinear columns, each scaled by a power of two
+/// and, if there is an intercept, centred on a median.
 pub struct StandardPredictors {
     pub values: Vec<f64>,
     pub intercept: bool,
-    /// For each column kept, its place among the original columns and its unit.
+    /// For each column that is kept, its position among the original columns, and its centre and
+    /// scale.
     pub kept: Vec<(usize, Unit)>,
     pub rows: usize,
     original_columns: usize,
@@ -116,7 +123,9 @@ impl StandardPredictors {
         (StandardRows { x, y: standard, weights, columns: self.kept.len() }, unit)
     }
 
-    /// Coefficients for the original columns. A slope that is only rounding noise becomes zero.
+    /// Converts the coefficients `fit` of the standardised data into coefficients of the original
+    /// columns. `outcome` is the outcome's centre and scale. A collinear column gets zero, and so
+    /// does a slope that is only rounding noise.
     pub fn restore(&self, fit: &[f64], outcome: Unit) -> Vec<f64> {
         let mut coefficients = vec![0.0; self.original_columns];
         for (&(column, unit), &value) in self.kept.iter().zip(fit) {

@@ -1,4 +1,4 @@
-//! Selection and least squares as one estimator, which resampling repeats.
+//! Variable selection followed by least squares, as one estimator that resampling can repeat.
 
 use super::sandwich::{Covariance, Sampling, SandwichRows};
 use super::stepwise::{self, StepwisePlan};
@@ -34,8 +34,8 @@ impl SelectionMethod {
     }
 }
 
-/// Least squares on the terms that a selection chooses. It takes each row for one case, so counts
-/// must come as repeated rows.
+/// An estimator that selects terms and fits them by least squares. It takes each row for one case,
+/// so counts must come as repeated rows.
 ///
 /// The number of each row's cluster, and then of its stratum, may follow the predictors as further
 /// columns. That way they stay with their rows in every fold and subsample. Their coefficients are
@@ -45,14 +45,16 @@ pub struct SelectionEstimator {
     pub candidates: Candidates,
     pub method: SelectionMethod,
     pub intercept: bool,
-    /// Without one, a walk goes by classical tests.
+    /// The kind of sandwich covariance that stepwise selection by p-values uses in its tests.
+    /// `None` means classical F tests.
     pub covariance: Option<Covariance>,
     pub has_clusters: bool,
     pub has_strata: bool,
 }
 
 impl SelectionEstimator {
-    /// The predictors alone, and the sampling design if the tests need it.
+    /// Separates the predictor columns of `x` from any trailing columns of cluster and stratum
+    /// numbers. Returns the predictors, and the sampling design if sandwich tests need it.
     fn split<'a>(&self, x: Matrix<'a>, weights: Option<&[f64]>) -> (Matrix<'a>, Option<Sampling>) {
         let width = x.columns - usize::from(self.has_clusters) - usize::from(self.has_strata);
         let numbers = |column: usize| x.column(column).iter().map(|&at| at as u32).collect();
@@ -136,14 +138,15 @@ impl Estimator for SelectionEstimator {
 struct SelectionFitter<'a> {
     selecting: &'a SelectionEstimator,
     x: Matrix<'a>,
-    /// The number of columns, with any that number the clusters and strata.
+    /// The number of input columns, including any that hold cluster and stratum numbers.
     width: usize,
     sampling: Option<Sampling>,
     weights: Option<&'a [f64]>,
     design: Echelon,
     norms: Vec<f64>,
     shift: Vec<f64>,
-    /// Orthonormal under the weights, with one column for each row of `design`.
+    /// A column-major basis of the predictors that is orthonormal under the weights. It has one
+    /// column for each row of `design`.
     basis: Vec<f64>,
     cases: f64,
 }

@@ -1,5 +1,6 @@
-//! Choosing terms. Every search works on the design's triangle. Only the sandwich tests of a walk
-//! by p-values go back to the rows.
+//! Variable selection for least squares: stepwise and best subsets. Every search works on the small
+//! triangular QR factor of the design matrix. Only the sandwich tests of stepwise selection by
+//! p-values go back to the data rows.
 
 pub mod estimator;
 pub mod sandwich;
@@ -12,51 +13,58 @@ use std::ops::Range;
 use super::echelon::Echelon;
 use super::linalg::{short_add, short_dot};
 
-/// What is left of a column is rounding error below this share of its length.
+/// The tolerance for collinearity. The part of a column that other columns do not explain counts as
+/// rounding error if it is below this share of the column's length.
 const ROUNDING: f64 = 1e-12;
 
-/// Columns that enter and leave together.
+/// A candidate term of the model: a range of design columns that enter and leave together, such as
+/// the dummies of one factor.
 #[derive(Debug, Clone)]
 pub struct Term {
     pub columns: Range<usize>,
-    /// The candidates that must be in the model with it. They come before it.
+    /// The positions of the candidate terms that must be in any model that has this term, such as
+    /// the main effects of an interaction. They come before this term in the list.
     pub needs: Vec<usize>,
-    /// Whether it has a categorical factor, whose rare categories may have no test.
+    /// Whether the term involves a categorical factor, whose rare categories may allow no test.
     pub categorical: bool,
 }
 
 #[derive(Debug, Clone)]
 pub struct Candidates {
-    /// The columns of every model: any intercept first, then the forced terms.
+    /// The positions of the design columns that every model has: any intercept first, then the
+    /// columns of the forced terms.
     pub forced: Vec<usize>,
     pub terms: Vec<Term>,
 }
 
-/// Some of the candidates in some order, after other columns have explained what they can.
+/// An ordered list of candidate terms with its QR factor, from which the fit of any leading part of
+/// the list can be read. Some other columns are held in the model, and have been partialled out.
 #[derive(Clone)]
 struct Lineup {
     echelon: Echelon,
     terms: Vec<usize>,
-    /// The first column of each term, and then the number of columns.
+    /// The position in `echelon` of each term's first column, and then the number of columns.
     starts: Vec<usize>,
-    /// The rank of those other columns.
+    /// The rank of the columns that are held in the model and have been partialled out.
     held_rank: usize,
 }
 
 impl Lineup {
-    /// The rank of the model with the first `count` terms.
+    /// Returns the rank of the model that has the held columns and the first `count` terms.
     #[inline]
     fn rank(&self, count: usize) -> usize {
         self.held_rank + self.echelon.rank_before(self.starts[count])
     }
 
-    /// The RSS of the model with the first `count` terms.
+    /// Returns the residual sum of squares of the model that has the held columns and the first
+    /// `count` terms.
     fn rss(&self, count: usize) -> f64 {
         let rest = self.rank(count) - self.held_rank..self.echelon.rank();
         self.echelon.rss + self.echelon.explained(rest)
     }
 
-    /// The rows of the echelon that the term at `place` adds.
+    /// Returns the range of rows of the QR factor that belong to the term at position `place`. Its
+    /// length is the rank that the term adds.
     #[inline]
     fn rows(&self, place: usize) -> Range<usize> {
         self.rank(place) - self.held_rank..self.rank(place + 1) - self.held_rank
@@ -70,20 +78,23 @@ impl Lineup {
 /// The sum of squares that a term accounts for, and its degrees of freedom.
 type TermSquares = (f64, usize);
 
-/// One outcome and the terms that may explain it.
+/// The input of a variable selection: one outcome and the candidate terms that may explain it,
+/// reduced to a QR factor.
 pub struct SelectionProblem<'a> {
     candidates: &'a Candidates,
-    /// Every candidate, with the forced columns held.
+    /// All the candidate terms in their given order, with the forced columns partialled out.
     all: Lineup,
     norms: &'a [f64],
     cases: f64,
-    /// An RSS this small is a perfect fit, and no smaller one is better.
+    /// The residual sum of squares at or below which a fit counts as perfect. No smaller one counts
+    /// as better.
     perfect: f64,
 }
 
 impl<'a> SelectionProblem<'a> {
-    /// Lines up the candidates of a design. `perfect` is the largest RSS that rounding alone could
-    /// leave.
+    /// Creates the problem of selecting among `candidates`, from the QR factor `design` of all the
+    /// columns and the outcome. `norms` are the columns' lengths, and `perfect` is the largest
+    /// residual sum of squares that rounding alone could leave.
     pub fn new(
         candidates: &'a Candidates,
         design: &Echelon,
@@ -114,7 +125,9 @@ impl<'a> SelectionProblem<'a> {
         self.norms[self.candidates.terms[term].columns.clone()].iter().map(|norm| ROUNDING * norm)
     }
 
-    /// Holds the first `held` terms, lines up those at `places`, and drops the rest.
+    /// Returns a new ordered list of the terms at the positions `places` of `from`. The first
+    /// `held` terms of `from` stay in the model and are partialled out. All its other terms are
+    /// dropped.
     #[inline(always)]
     fn arranged(&self, from: &Lineup, held: usize, places: impl Iterator<Item = usize>) -> Lineup {
         let most = from.echelon.columns() - from.starts[held];
@@ -133,8 +146,10 @@ impl<'a> SelectionProblem<'a> {
         Lineup { echelon, terms, starts, held_rank: from.rank(held) }
     }
 
-    /// What the model of the whole lineup would lose with each of its terms. At full rank, also
-    /// each of those losses as a vector, with one coordinate for each row of the echelon.
+    /// Returns, for each term of `lineup`, the sum of squares and the degrees of freedom that the
+    /// model of all its terms would lose if that term were dropped. At full rank the second result
+    /// holds, term after term, the lost part of the fitted values as a vector with one coordinate
+    /// for each row of the QR factor. Otherwise the second result is `None`.
     #[inline(always)]
     fn losses(&self, lineup: &Lineup) -> (Vec<TermSquares>, Option<Vec<f64>>) {
         let count = lineup.terms.len();
@@ -162,8 +177,9 @@ impl<'a> SelectionProblem<'a> {
     }
 }
 
-/// Adds to `part` the projection of `target` on the span of `vectors`, and gives its squared length
-/// and the rank of the span. A vector with no more than its floor left adds nothing.
+/// Adds to `part` the projection of `target` on the span of `vectors`. Returns the projection's
+/// squared length and the rank of the span. `vectors` lie end to end, and are orthogonalised in
+/// place. One is skipped as collinear if its remaining length is at most its entry in `floors`.
 #[inline(always)]
 fn project(
     vectors: &mut [f64],

@@ -1,10 +1,12 @@
-//! The tests of `ols` for one term of a model, at the price of a pass over the rows.
+//! The sandwich F tests that Python's `ols` reports, for one term of a model at a time. Each test
+//! costs a pass over the rows.
 //!
-//! This is the twin of `regression/hypotheses.py`, in a form that a walk can repeat in every
-//! permutation, and the Python tests compare the two. With the term's columns last in the model,
-//! the hypothesis is that the last effects of the triangle are zero. The residuals and leverages of
-//! the current model are updated at each move, so a test of independent cases costs one sum over the
-//! model's columns for each column of the term.
+//! This is the twin of `regression/hypotheses.py`, in a form that stepwise selection can repeat in
+//! every permutation, and the Python tests compare the two. The effects are the outcome's
+//! coordinates along the orthonormal directions of the model's QR decomposition. With the term's
+//! columns last in the model, the hypothesis is that the last effects are zero. The residuals and
+//! leverages of the current model are updated at each step, so a test of independent cases costs
+//! one sum over the model's columns for each column of the term.
 
 use std::ops::Range;
 
@@ -21,14 +23,17 @@ use crate::learn::qr::deleted::{FULL_LEVERAGE, SolvedRegression};
 use crate::learn::qr::{Shifted, Whitener};
 use crate::learn::tails::f_tail;
 
-/// With fewer degrees of freedom than this, a variance rests on one or two units.
+/// The fewest effective degrees of freedom that a test may use. With fewer, a variance rests on one
+/// or two sampling units.
 const FEWEST_DF: f64 = 1.5;
 const CACHED_ROWS: usize = 2048;
 
-/// The kinds of sandwich that `covariance` can name.
+/// The kinds of sandwich covariance, and of the test that goes with each, that the `covariance`
+/// option can name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Covariance {
-    /// HC3, or CR3 in a complex sample, with effective degrees of freedom.
+    /// HC3 errors, or CR3 errors in a sample with clusters or strata, with Satterthwaite's
+    /// effective degrees of freedom.
     Effective,
     /// HC3 with Wald's test.
     Hc3,
@@ -38,23 +43,26 @@ pub enum Covariance {
 
 /// How the rows were sampled. The sampling units are the clusters, or without any the cases.
 pub struct Sampling {
-    /// The weight of one case of each row, on the scale of the design's triangle.
+    /// The weight of one case of each row, on the scale that was used for the design's QR factor.
     weights: Vec<f64>,
     counts: Vec<f64>,
     clusters: Option<Vec<u32>>,
     /// The stratum of each cluster, or without clusters of each row.
     strata: Vec<u32>,
-    /// The units that were sampled in each stratum.
+    /// The number of sampling units that were drawn in each stratum.
     sizes: Vec<f64>,
     is_stratified: bool,
-    /// The units that have cases, and their degrees of freedom.
+    /// The number of sampling units that have cases. `df` is this number less the number of their
+    /// strata.
     units: f64,
     df: f64,
 }
 
 impl Sampling {
-    /// Clusters and strata are numbered from zero, and a cluster lies within one stratum. `sizes`
-    /// may count further units, whose rows were left out.
+    /// Creates a sampling design from each row's weight, count, cluster and stratum. Clusters and
+    /// strata are numbered from zero, and a cluster lies within one stratum. `sizes` gives the
+    /// number of sampling units in each stratum, and may count units whose rows were left out. With
+    /// `None`, the units are counted from the rows.
     pub fn new(
         weights: Vec<f64>,
         counts: Vec<f64>,
@@ -92,8 +100,9 @@ impl Sampling {
         self.is_stratified || self.clusters.is_some()
     }
 
-    /// Satterthwaite's degrees of freedom for the variance along some orthonormal directions, given
-    /// each row's coordinates. A case with leverage 1 does not unsettle a joint test.
+    /// Returns Satterthwaite's degrees of freedom for the variance along some orthonormal
+    /// directions. `coordinates` has a list for each direction, with every row's coordinate along
+    /// it. In a joint test of several directions, a case with leverage 1 does not lower the result.
     fn effective_df(&self, coordinates: &[Vec<f64>], leverages: &[f64]) -> f64 {
         let mut shares = vec![0.0; self.weights.len()];
         for along in coordinates {
@@ -118,8 +127,10 @@ impl Sampling {
         (total * total / squares - 1.0).max(0.0).min(most) * self.df / (self.units - 1.0).max(1.0)
     }
 
-    /// The covariance of sums over units, row-major, from each unit's pull on each sum. If it is
-    /// `centred`, pulls are measured from the mean of their stratum, unless they are alone in it.
+    /// Returns the row-major covariance matrix of several sums over the sampling units. `pulls` has
+    /// a list for each sum, with every unit's contribution to that sum. With `centred`, a
+    /// contribution is measured from the mean of its stratum, unless its unit is alone in the
+    /// stratum.
     fn spread(&self, pulls: &[Vec<f64>], centred: bool) -> Vec<f64> {
         let mut spread = Vec::with_capacity(pulls.len().pow(2));
         let mut totals = Vec::new();
@@ -148,7 +159,8 @@ impl Sampling {
     }
 }
 
-/// The rows behind a `SelectionProblem`, shifted as they were for its triangle.
+/// The data rows and sampling design behind a `SelectionProblem`, which sandwich tests need. The
+/// columns have the same shifts as when the problem's QR factor was computed.
 pub struct SandwichRows<'a> {
     pub design: &'a Echelon,
     pub columns: Vec<Shifted<'a>>,
@@ -157,32 +169,35 @@ pub struct SandwichRows<'a> {
     pub covariance: Covariance,
 }
 
-/// F and its p-value. Both are NaN if the rows allow no test.
+/// An F statistic and its p-value. Both are NaN if the rows allow no test.
 pub type FTest = (f64, f64);
 const UNTESTED: FTest = (f64::NAN, f64::NAN);
 
-/// A model whose last columns are those in question.
+/// The QR factor of a model whose columns are ordered so that the columns to be tested come last.
 struct OrderedModel {
     echelon: Echelon,
-    /// The design columns that are not collinear.
+    /// The positions in the design matrix of the model's columns that are not collinear.
     kept: Vec<usize>,
-    /// The inverse of their triangle, row-major.
+    /// The inverse of the triangular factor of the `kept` columns, in row-major order.
     inverse: Vec<f64>,
-    /// The places in `kept` of the columns in question.
+    /// The positions in `kept` of the columns to be tested.
     tested: Range<usize>,
 }
 
-/// The current model of a walk, which tests the terms that might enter or leave it.
+/// The current model of a stepwise selection, with what is needed for sandwich tests of the terms
+/// that might enter or leave the model.
 pub struct Tester<'a> {
     rows: &'a SandwichRows<'a>,
     problem: &'a SelectionProblem<'a>,
-    /// Its design columns.
+    /// The positions in the design matrix of the current model's columns.
     model: Vec<usize>,
-    /// These two are empty under clusters, which are left out whole.
+    /// Each row's residual in the current model. This and `leverages` are empty in a clustered
+    /// sample, where whole clusters are left out instead of cases.
     residuals: Vec<f64>,
     leverages: Vec<f64>,
-    /// The columns of the last model whose clusters were left out, and for each column every
-    /// cluster's pull on its coefficient.
+    /// A cache for clustered samples. It holds the design positions of the columns of the last
+    /// model tested, and for each column every cluster's contribution to the error of its
+    /// coefficient.
     pulls: (Vec<usize>, Vec<Vec<f64>>),
 }
 
@@ -206,7 +221,8 @@ impl<'a> Tester<'a> {
         Ok(tester)
     }
 
-    /// Adds the columns to the current model, or removes them.
+    /// Adds the design columns at the positions `columns` to the current model if `added` is true,
+    /// and otherwise removes them. The residuals and leverages are updated to match.
     pub fn take_step(&mut self, columns: &[usize], added: bool, control: &Control) -> Result<()> {
         let ordered = self.ordered(columns);
         for place in ordered.tested.clone().filter(|_| self.rows.sampling.clusters.is_none()) {
@@ -238,7 +254,8 @@ impl<'a> Tester<'a> {
         }
     }
 
-    /// Each row's coordinate along one direction of the triangle.
+    /// Returns each data row's coordinate along the orthonormal direction number `place` of the
+    /// model's QR decomposition.
     fn coordinates(&self, ordered: &OrderedModel, place: usize) -> Vec<f64> {
         let mut along = vec![0.0; self.rows.y.0.len()];
         dispatch!(Level::new(), _simd => {
@@ -255,8 +272,10 @@ impl<'a> Tester<'a> {
         along
     }
 
-    /// Whether a term of one numeric column would stay even if every case had the largest deleted
-    /// residual. With many rows this spares the pass for nearly every real predictor.
+    /// Returns a quick check of whether a term is sure to stay in the model at the level `alpha`.
+    /// The check takes the term and its sum of squares. It is true for a term of one numeric column
+    /// that would be significant even if every case had the largest deleted residual. With many
+    /// rows this spares the full test for nearly every real predictor.
     pub fn sure_to_stay(&self, alpha: f64) -> impl Fn(&Term, f64) -> bool + use<> {
         let SandwichRows { sampling, covariance, .. } = self.rows;
         let mut largest = f64::INFINITY;
@@ -274,8 +293,9 @@ impl<'a> Tester<'a> {
         }
     }
 
-    /// The test of a term in the model that has it. There is none of a perfect fit, whose residuals
-    /// are only rounding.
+    /// Returns the sandwich F test of `term` in the current model, with the term added if the model
+    /// lacks it. Returns `None` if the term adds no rank, if no residual degrees of freedom are
+    /// left, or if the fit is perfect, so that its residuals are only rounding.
     pub fn test(&mut self, term: &Term, control: &Control) -> Result<Option<FTest>> {
         control.check()?;
         let SandwichRows { sampling, covariance, .. } = *self.rows;
@@ -347,8 +367,11 @@ impl<'a> Tester<'a> {
         Ok(Some((f, f_tail(f, numerator_df, df))))
     }
 
-    /// Turns each residual into the factor by which its case's coordinates pull on the effects.
-    /// Under HC3 a case with leverage 1 borrows the `variance` of all.
+    /// Rescales each residual in place, so that multiplying it by its row's coordinates gives the
+    /// case's contribution to the error of the tested effects. A residual is multiplied by its
+    /// weight and, under HC3, divided by one minus its leverage. Under HC3 a case with leverage 1
+    /// has no usable residual, so it borrows the model's residual `variance`, unless there are
+    /// strata.
     fn weigh(&self, residuals: &mut [f64], leverages: &[f64], variance: f64) {
         let SandwichRows { sampling, covariance, .. } = self.rows;
         let borrowed = if sampling.is_stratified { 0.0 } else { variance };
@@ -363,7 +386,8 @@ impl<'a> Tester<'a> {
         }
     }
 
-    /// Each cluster's pull on each tested effect. One pass serves every term of a model.
+    /// Returns a list for each tested effect, with every cluster's contribution to the error of
+    /// that effect. One pass over the rows is cached, and serves every term of a model.
     fn cluster_pulls(
         &mut self,
         ordered: &OrderedModel,
@@ -421,7 +445,8 @@ impl<'a> Tester<'a> {
     }
 }
 
-/// For each tested column, the unit vector among the tested effects that its coefficient measures.
+/// Returns a unit vector for each tested column. It is the direction, in the space of the tested
+/// effects, along which that column's coefficient is measured.
 fn coefficient_directions(ordered: &OrderedModel) -> impl Iterator<Item = Vec<f64>> {
     let rows = ordered.inverse.chunks_exact(ordered.kept.len()).skip(ordered.tested.start);
     rows.map(|row| unit(row[ordered.tested.clone()].to_vec()))
@@ -468,7 +493,8 @@ fn unit(mut vector: Vec<f64>) -> Vec<f64> {
     vector
 }
 
-/// Orthonormal vectors with the span of these independent ones.
+/// Returns orthonormal vectors with the same span as `vectors`, which must be linearly independent
+/// (Gram-Schmidt).
 fn orthonormal(vectors: impl Iterator<Item = Vec<f64>>) -> Vec<Vec<f64>> {
     let mut axes: Vec<Vec<f64>> = Vec::new();
     for mut vector in vectors {

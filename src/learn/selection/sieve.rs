@@ -1,16 +1,19 @@
-//! Trying every small set of columns, where that is quicker than bounding them.
+//! A shortcut in the best-subsets search, which tries every small set of columns where that is
+//! quicker than branch and bound.
 //!
-//! Cross products make each set cost a few operations, but lose digits. So this only names the
-//! sets that come close, and the triangle has the last word.
+//! Cross products make each set cost a few operations, but lose digits. The sieve therefore only
+//! lists the sets that come close to the best, and the caller refits those from the QR factor.
 
 use crate::learn::echelon::Echelon;
 use crate::learn::linalg::short_add;
 
-/// The sieve gives up when less than this share of a column's sum of squares is left.
+/// The sieve gives up when the columns already chosen leave no more than this share of another
+/// column's sum of squares unexplained.
 const LEAST_PIVOT: f64 = 1e-5;
 const SLACK: f64 = 1e-4;
 
-/// How many sets of up to `depth` columns there are.
+/// Returns the number of non-empty sets of at most `depth` columns that can be chosen from
+/// `columns`.
 pub fn sets(columns: usize, depth: usize) -> f64 {
     let next = |count: &mut f64, size: usize| {
         *count *= (columns - size) as f64 / (size + 1) as f64;
@@ -19,8 +22,9 @@ pub fn sets(columns: usize, depth: usize) -> f64 {
     (0..depth).scan(1.0, next).sum()
 }
 
-/// The sets of columns, as bits, whose RSS may be within `bars[size - 1]`, each with a lower bound
-/// on that RSS. Gives nothing if the columns are nearly collinear.
+/// Tries every set of at most `bars.len()` columns of `echelon`. Returns the sets whose residual
+/// sum of squares (RSS) may be at most `bars[size - 1]`, each as a bit mask of column positions
+/// with a lower bound on its RSS. Returns `None` if the columns are nearly collinear.
 #[inline(always)]
 pub fn sieve(echelon: &Echelon, bars: &[f64]) -> Option<Vec<(u64, f64)>> {
     let count = echelon.columns();

@@ -1,4 +1,4 @@
-//! Adding and removing one term at a time.
+//! Stepwise selection, which adds or removes one term of a regression at a time.
 
 use std::collections::HashSet;
 
@@ -10,9 +10,11 @@ use crate::learn::tails::f_tail;
 
 #[derive(Debug, Clone, Copy)]
 pub enum StepCriterion {
-    /// Remove the term with the largest p above this, or else add that with the smallest below it.
+    /// Each step removes the term with the largest p-value if that is above this level, or else
+    /// adds the term with the smallest p-value if that is below this level.
     PValue(f64),
-    /// Make the move that most lowers `n ln RSS` plus this much for each coefficient.
+    /// Each step makes the addition or removal that most lowers the criterion `n ln RSS` plus this
+    /// penalty for each coefficient. A penalty of 2 gives AIC.
     Penalty(f64),
 }
 
@@ -24,7 +26,8 @@ pub struct StepwisePlan {
     pub starts_full: bool,
 }
 
-/// A move, with the partial F test of its term.
+/// One step of a stepwise selection: the addition or removal of a term, with that term's partial F
+/// test.
 #[derive(Debug, Clone, Copy)]
 pub struct Step {
     pub term: usize,
@@ -32,16 +35,18 @@ pub struct Step {
     pub df: usize,
     pub df_residual: f64,
     pub f: f64,
-    /// The RSS with the term over the RSS without it.
+    /// The residual sum of squares with the term, divided by that without the term.
     ratio: f64,
     /// The sum of squares that the term accounts for.
     squares: f64,
-    /// The p-value of a sandwich test, whose F has then replaced the classical one.
+    /// The p-value of the sandwich test, in which case `f` is the sandwich F too. `None` means that
+    /// the classical test applies.
     sandwich_p: Option<f64>,
 }
 
 impl Step {
-    /// A term that adds no rank has p = 1.
+    /// Returns the p-value of the step's term, from the sandwich test if one was made and otherwise
+    /// from the classical F test. A term that adds no rank has p = 1.
     pub fn p_value(&self) -> f64 {
         match self.sandwich_p {
             Some(p_value) => p_value,
@@ -54,12 +59,13 @@ impl Step {
 pub struct Walk {
     pub chosen: Vec<usize>,
     pub path: Vec<Step>,
-    /// The RSS and rank of the first model, and of the model after each step.
+    /// The residual sum of squares and the rank of the starting model, and then of the model after
+    /// each step.
     pub models: Vec<(f64, usize)>,
 }
 
-/// Runs a stepwise selection. Given the `rows`, a walk by p-values uses their sandwich tests, and
-/// otherwise classical ones.
+/// Runs a stepwise selection, and returns the chosen terms and the steps that led to them.
+/// Selection by p-values uses sandwich tests if `rows` is given, and otherwise classical F tests.
 pub fn walk(
     problem: &SelectionProblem,
     plan: StepwisePlan,
@@ -111,7 +117,8 @@ pub fn walk(
     Ok(Walk { chosen: (0..count).filter(|&term| chosen[term]).collect(), path, models })
 }
 
-/// Every move that keeps each interaction with its parts, in the order of the terms.
+/// Returns every addition and removal that `plan` allows from the `chosen` terms, in the order of
+/// the terms. No step may leave an interaction in the model without the terms it is made of.
 fn possible_steps(
     problem: &SelectionProblem,
     lineup: &Lineup,
@@ -167,8 +174,9 @@ fn possible_steps(
     steps
 }
 
-/// The first move that its sandwich test calls for. Each test takes a pass over the rows, so moves
-/// are tried in the order that classical tests would make them. A term without a test has p = 1.
+/// Returns the first of `steps` that its sandwich test calls for at the level `alpha`, or `None` if
+/// there is no such step. Each test takes a pass over the rows, so steps are tried in the order in
+/// which classical tests would take them. A term whose test is undefined counts as not significant.
 fn tested_step(
     mut steps: Vec<Step>,
     alpha: f64,
@@ -201,7 +209,8 @@ fn tested_step(
     Ok(None)
 }
 
-/// The addition with the smallest classical p-value, or the removal with the largest.
+/// Returns the addition with the smallest classical p-value if `added` is true, and otherwise the
+/// removal with the largest. Returns `None` if `steps` has none of that kind.
 fn likeliest(steps: &[Step], added: bool, cases: f64) -> Option<Step> {
     let of_kind = || steps.iter().filter(move |step| step.added == added);
     let sign = if added { 1.0 } else { -1.0 };
@@ -245,7 +254,8 @@ fn best_step(steps: &[Step], criterion: StepCriterion, cases: f64) -> Option<Ste
     }
 }
 
-/// The first step whose key is least. A difference that rounding could make does not count.
+/// Returns the first step with the least `key`, or `None` if there are no steps. Keys whose
+/// difference could come from rounding count as equal.
 fn least<'a>(steps: impl Iterator<Item = &'a Step>, key: impl Fn(&Step) -> f64) -> Option<Step> {
     let clearly_less = |new: f64, old: f64| new < old - 1e-9 * (1.0 + old.abs());
     let keyed = steps.map(|step| (key(step), *step));

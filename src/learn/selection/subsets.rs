@@ -1,12 +1,13 @@
 //! The exact best subsets, by branch and bound on the dropping-column tree of Gatu and
 //! Kontoghiorghes.
 //!
-//! A node holds some terms and lines up others. Its triangle gives the RSS of every leading part of
-//! the lineup at once. Child `i` holds the first `i` terms, drops the next and lines up the rest, so
-//! each subset appears once, and none beneath a node has a smaller RSS than the node's whole model.
-//! Putting the terms that matter most first gives the largest branches the worst bounds.
-//! A second bound adds up what each further dropped term must cost (see `overlaps`), which closes
-//! a branch to most sizes; once few subsets of the open sizes remain, a sieve tries them all.
+//! A node holds some terms in the model, and has an ordered list of others, its lineup. Its QR
+//! factor gives the residual sum of squares (RSS) of every leading part of the lineup at once.
+//! Child `i` holds the first `i` terms, drops the next and lines up the rest, so each subset
+//! appears once, and none beneath a node has a smaller RSS than the node's whole model. Putting the
+//! terms that matter most first gives the largest branches the worst bounds. A second bound adds up
+//! what each further dropped term must cost (see `overlaps`), which rules out most subset sizes in
+//! a branch. Once few subsets of the other sizes remain, `sieve` tries them all.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
@@ -20,28 +21,33 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::short_dot;
 
-/// Subsets, and sets of their sizes, are the bits of a `u64`.
+/// The most candidate terms that the search can take, because a subset of terms and a set of subset
+/// sizes are each stored as the bits of a `u64`.
 pub const MOST_TERMS: usize = 63;
-/// Each term raises a score by about this share, later terms by a little more. Between subsets that
-/// fit alike, the smaller and then the earlier wins, and rounding does not decide.
+/// The share by which each term raises a subset's score (its penalised residual sum of squares), to
+/// break ties. Later terms raise it by a little more. Between subsets that fit alike, the smaller
+/// and then the earlier wins, and rounding does not decide.
 const TIE_BREAK: f64 = 1e-11;
-/// Lineups of fewer terms are not worth sorting, or sharing between threads.
+/// The fewest undecided terms at which a node of the search sorts them by importance. `SHARE_FROM`
+/// is the fewest at which a branch is worth handing to another thread.
 const SORT_FROM: usize = 6;
 const SHARE_FROM: usize = 16;
 const SIEVE_UP_TO: f64 = 3000.0;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Goal {
-    /// Subsets are ranked by `n ln RSS` plus this much for each coefficient.
+    /// The penalty for each coefficient. Subsets are ranked by `n ln RSS` plus their penalties, so
+    /// 2 gives AIC.
     pub penalty: f64,
-    /// Whether each number of terms has its own ranking.
+    /// Whether subsets are ranked separately for each number of terms, instead of all together.
     pub by_size: bool,
     /// How many subsets each ranking keeps.
     pub keep: usize,
     pub max_size: usize,
 }
 
-/// The best subsets so far, as scores and bits, and the score that another has to beat.
+/// One ranking of the best subsets found so far, each as its score (lower is better) and a bit mask
+/// of its terms. `bar` holds the bits of the score that a new subset has to beat.
 struct BestSubsets {
     best: Mutex<Vec<(f64, u64)>>,
     bar: AtomicU64,
@@ -76,15 +82,17 @@ fn members(subset: u64) -> impl Iterator<Item = usize> {
 struct SubsetNode {
     lineup: Lineup,
     held: u64,
-    /// The sizes that its ancestors' bounds have not ruled out.
+    /// The subset sizes that the bounds at this node's ancestors have not ruled out. Bit `s` stands
+    /// for subsets of `s` terms.
     sizes: u64,
 }
 
-/// Lower bounds on what dropping a term adds to the RSS.
+/// Two lower bounds on the rise in the residual sum of squares when a term is dropped.
 #[derive(Clone, Copy, Default)]
 struct DropCost {
     alone: f64,
-    /// The tolls of terms that are dropped together add up.
+    /// A bound that can be summed: dropping several terms raises the residual sum of squares by at
+    /// least the sum of their tolls.
     toll: f64,
 }
 
@@ -93,16 +101,19 @@ struct SubsetSearch<'a> {
     goal: Goal,
     control: &'a Control,
     needs: Vec<u64>,
-    /// A score is the RSS times this factor for the model's rank.
+    /// The penalty factor for each rank. A subset's score is its residual sum of squares times the
+    /// factor for its model's rank.
     factors: Vec<f64>,
     rankings: Vec<BestSubsets>,
-    /// Where a perfect fit exists, all its supersets tie. The first one met then stands for them,
+    /// Whether the search skips subsets that only tie with the best, which it does when a perfect
+    /// fit exists. All supersets of a perfect fit tie. The first one met then stands for the rest,
     /// so the search runs in one fixed order.
     skips_ties: bool,
     parallel: bool,
 }
 
-/// The terms of each kept subset, by size and then from the best down.
+/// Finds the best subsets of the candidate terms under `goal`, and returns each as a list of term
+/// positions. They come from the best down, within each size if the goal ranks by size.
 pub fn search(
     problem: &SelectionProblem,
     goal: Goal,
@@ -155,8 +166,10 @@ impl SubsetSearch<'_> {
         }
     }
 
-    /// Those of `sizes` (bit `s` for `s` terms) at which the child at `place` could hold a subset
-    /// worth keeping. It has an RSS of at least `rss`, and of `base` plus the `tolls` it pays.
+    /// Returns the subset sizes (bit `s` for `s` terms) that are still open at `node` and at which
+    /// the child that drops the term at `place` could hold a subset worth keeping. Such a subset
+    /// has a residual sum of squares of at least `rss`, and of at least `base` plus one of `tolls`
+    /// for each further term that it drops. `tolls` are those terms' additive bounds, least first.
     #[inline(always)]
     fn open_sizes(
         &self,
@@ -240,7 +253,9 @@ impl SubsetSearch<'_> {
         shared.into_par_iter().try_for_each(|(place, tolls)| branch(place, &tolls))
     }
 
-    /// Settles a node outright, if it has few subsets of the sizes still open and plain terms.
+    /// Tries to finish a node without branching, by running `sieve` over its subsets. Returns
+    /// `None` if the node still has to be searched. The shortcut needs few subsets of the sizes
+    /// still open, one column for each term, and no collinearity.
     #[inline(always)]
     fn sieved(&self, SubsetNode { lineup, held, sizes }: &SubsetNode) -> Option<()> {
         let count = lineup.terms.len();
@@ -267,14 +282,17 @@ impl SubsetSearch<'_> {
         Some(())
     }
 
-    /// The child that drops the term at `place`, and with it every term that needs it.
+    /// Returns the ordered terms of the child that drops the term at `place`, and with it every
+    /// term that needs the dropped one. The terms before `place` are held in the model.
     #[inline(always)]
     fn without(&self, node: &Lineup, place: usize) -> Lineup {
         let stays = |&later: &usize| self.needs[node.terms[later]] >> node.terms[place] & 1 == 0;
         self.problem.arranged(node, place, (place + 1..node.terms.len()).filter(stays))
     }
 
-    /// The lineup from the greatest loss down, with each term after those it needs.
+    /// Returns the terms of `node` reordered so that those whose removal would raise the residual
+    /// sum of squares most come first, with each term after those it needs. Fills `losses` with
+    /// lower bounds on those rises, in the new order.
     #[inline(always)]
     fn sorted(&self, node: &Lineup, losses: &mut [DropCost]) -> Lineup {
         let count = node.terms.len();
@@ -299,7 +317,9 @@ impl SubsetSearch<'_> {
     }
 }
 
-/// For each term, one plus its positive cosines with the others' lost parts.
+/// Returns each term's overlap: one plus the sum of the positive cosines between its part and the
+/// other terms' parts. A term's part is the vector that the fitted values lose when the term is
+/// dropped, and its loss, in `squares`, is that vector's squared length.
 ///
 /// Dropping a set of terms loses at least `2 z·v - v·v` for any `v` in the span of their parts,
 /// where `z` is the effects. With each part divided by its overlap as `v`, that is at least the sum

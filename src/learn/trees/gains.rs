@@ -1,24 +1,30 @@
-//! What each row gains from each prediction, in whole numbers, so that sums are exact in any order.
+//! The gains by which trees are compared. A row's gain from a predicted class is what that
+//! prediction adds to the objective. Gains are scaled to whole numbers, so that sums are exact in
+//! any order.
 
 use super::{ClassTotals, Sample, Tree};
 use crate::search::Objective;
 
-/// What a perfect tree gains. Doubles hold every whole number up to four times this.
+/// The total gain of a tree that gives every row its best prediction. All gains are scaled to this
+/// total. Doubles hold every whole number up to four times this.
 const PERFECT: f64 = (1u64 << 51) as f64;
 
-/// What each row of a sample gains from each prediction, under one objective.
+/// The gain of each row of a sample from each predicted class, which is what that prediction adds
+/// to the objective, scaled to a whole number.
 #[derive(Debug, Clone)]
 pub struct TreeGains<'a> {
     pub sample: Sample<'a>,
-    /// For each actual class, the predictions that do better than the worst, and by how much.
+    /// For each actual class, the predicted classes that do better than the worst prediction, each
+    /// with its extra gain for one unit of weight.
     per_weight: Vec<Vec<(u16, f64)>>,
-    /// Sums this close are equal: the most that rounding the gains can account for.
+    /// The difference within which two sums of gains count as equal. It is the most that rounding
+    /// the gains can account for.
     pub tolerance: f64,
 }
 
 impl<'a> TreeGains<'a> {
-    /// The gains under an objective that is a sum over rows, which kappa is not. The priors come
-    /// from these rows.
+    /// Computes the gains of a sample under `objective`, which must be a sum over rows, as kappa is
+    /// not. The class totals that the objective needs come from the rows at the positions `rows`.
     pub fn new(sample: Sample<'a>, objective: &Objective, rows: &[u32]) -> Self {
         let classes = sample.levels;
         let table = sample.table(rows);
@@ -48,12 +54,14 @@ impl<'a> TreeGains<'a> {
         Self { sample, per_weight, tolerance: rows.len() as f64 + 4.0 }
     }
 
-    /// The same gains for other counts of the rows.
+    /// Returns the same gains for each unit of weight, applied to another `sample`, such as the
+    /// same rows with other counts.
     pub fn with_sample<'b>(&self, sample: Sample<'b>) -> TreeGains<'b> {
         TreeGains { sample, per_weight: self.per_weight.clone(), tolerance: self.tolerance }
     }
 
-    /// The predictions from which a row gains, with the gains. There is always at least one.
+    /// Returns the predicted classes from which a row gains, each with its gain. There is always at
+    /// least one, and a class that is not listed gains zero.
     #[inline]
     pub fn of(&self, row: u32) -> impl Iterator<Item = (u16, f64)> {
         let row = self.sample.row(row, 0.0);
@@ -62,13 +70,14 @@ impl<'a> TreeGains<'a> {
         class_gains.map(move |&(class, gain)| (class, (gain * weight + 0.5) as i64 as f64))
     }
 
-    /// What the row gains from its best prediction.
+    /// Returns the row's ceiling, which is its gain from the best prediction for it.
     #[inline]
     pub fn ceiling(&self, row: u32) -> f64 {
         self.of(row).fold(0.0, |most, pair| pair.1.max(most))
     }
 
-    /// What these rows gain under each prediction.
+    /// Returns, for each class, the total gain if all the rows at the positions `rows` are
+    /// predicted to be in that class.
     pub fn sums(&self, rows: &[u32]) -> Vec<f64> {
         let mut sums = vec![0.0; self.sample.levels];
         for (class, gain) in rows.iter().flat_map(|&row| self.of(row)) {
@@ -77,8 +86,8 @@ impl<'a> TreeGains<'a> {
         sums
     }
 
-    /// What rows with these totals gain under each prediction. It is within the tolerance of
-    /// `sums`.
+    /// Returns, for each class, the total gain if a set of rows with the class totals `tally` are
+    /// all predicted to be in that class. The result is within `tolerance` of what `sums` gives.
     pub fn of_tally(&self, tally: &ClassTotals) -> Vec<f64> {
         let mut sums = vec![0.0; self.sample.levels];
         for (class_gains, weight) in self.per_weight.iter().zip(&tally.weights) {
@@ -87,7 +96,8 @@ impl<'a> TreeGains<'a> {
         sums
     }
 
-    /// A leaf with the best prediction for these rows, the first among equals.
+    /// Returns a leaf for the rows at the positions `rows`. It predicts the class with the greatest
+    /// total gain, and the first such class in a tie.
     pub fn leaf(&self, rows: &[u32]) -> Tree {
         let tally = self.sample.tally(rows);
         let sums = self.of_tally(&tally);

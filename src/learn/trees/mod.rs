@@ -1,4 +1,6 @@
-//! Classification trees with two branches at each split, and three ways to find one.
+//! Classification trees with two branches at each split. `grow` finds one by significant splits and
+//! pruning, `exact` finds the best one of a given depth, and `cta` follows the rules of Yarnold and
+//! Soltysik's CTA program.
 
 pub mod cta;
 pub mod exact;

@@ -1,15 +1,16 @@
-//! A tree, and how it classifies a row.
+//! The data structure of a classification tree, and the way that a row finds its leaf.
 
 use super::{Attribute, ClassTotals, Sample};
 use crate::search::rule::midpoint;
 
-/// Which values take the first branch.
+/// The condition on an attribute's value that sends a row to the first branch of a split.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Condition {
-    /// `gap` holds the training values on either side. An infinite cut parts the rows that have
-    /// a value from those that lack one.
+    /// Values up to `cut` take the first branch. `gap` holds the nearest training values below and
+    /// above the cut. An infinite cut parts the rows that have a value from those that lack one.
     AtMost { cut: f64, gap: (f64, f64) },
-    /// A flag for each category.
+    /// The categories whose flag is true take the first branch. There is one flag for each
+    /// category.
     Among(Vec<bool>),
 }
 
@@ -18,13 +19,15 @@ pub enum Condition {
 pub struct Split {
     pub attribute: usize,
     pub condition: Condition,
-    /// The branch of a row without a value. `None` leaves that row unclassified.
+    /// The branch, 0 or 1, that a row takes if its value is missing. `None` leaves such a row
+    /// unclassified.
     pub missing: Option<usize>,
 }
 
 impl Split {
-    /// The split on an attribute that gives these two branches. What the rows say nothing about,
-    /// a missing value or a category, takes the branch with more cases.
+    /// Returns the split on the attribute at position `attribute` that divides rows as `branches`
+    /// does, which lists the row positions of each branch. A category or a missing value that
+    /// occurs in neither list takes the branch with more cases.
     pub fn between(sample: &Sample, attribute: usize, branches: [&[u32]; 2]) -> Self {
         let column = sample.attributes[attribute];
         let larger = usize::from(sample.cases_in(branches[1]) > sample.cases_in(branches[0]));
@@ -54,7 +57,8 @@ impl Split {
         }
     }
 
-    /// The rows of each branch, in their given order.
+    /// Divides the row positions `rows` between the two branches, keeping their order. A row that
+    /// the split leaves unclassified is in neither list.
     pub fn divide(&self, attributes: &[Attribute], rows: &[u32]) -> [Vec<u32>; 2] {
         let mut branches = [Vec::new(), Vec::new()];
         for &row in rows {
@@ -77,7 +81,7 @@ pub struct Fork {
 /// A node of a tree, with everything below it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Tree {
-    /// What this node predicts if it is a leaf, or is pruned to one.
+    /// The class that this node predicts if it is a leaf, or is pruned to one.
     pub class: u16,
     /// The weight and the cases of each class among the training rows that reach this node.
     pub tally: ClassTotals,
@@ -85,7 +89,7 @@ pub struct Tree {
 }
 
 impl Tree {
-    /// This node without its branches.
+    /// Returns a copy of this node as a leaf, without its split and branches.
     pub fn as_leaf(&self) -> Self {
         Self { class: self.class, tally: self.tally.clone(), fork: None }
     }
@@ -94,13 +98,14 @@ impl Tree {
         Self { fork: Some(Box::new(Fork { split, branches, p_value })), ..self }
     }
 
-    /// This node and its split, with other branches.
+    /// Returns a copy of this node that has the same split and the given `branches`. Panics if the
+    /// node is a leaf.
     pub fn with_branches(&self, branches: [Self; 2]) -> Self {
         let fork = self.fork.as_ref().expect("only a fork has branches");
         self.as_leaf().forked(fork.split.clone(), branches, fork.p_value)
     }
 
-    /// Every node, each before its branches.
+    /// Returns every node of the tree in pre-order, so that each comes before its branches.
     pub fn nodes(&self) -> Vec<&Self> {
         let below = self.fork.iter().flat_map(|fork| &fork.branches).flat_map(Self::nodes);
         [self].into_iter().chain(below).collect()
@@ -110,8 +115,9 @@ impl Tree {
         self.nodes().into_iter().filter(|node| node.fork.is_none()).collect()
     }
 
-    /// The last node that a row reaches, and its number. The root is 1, and the branches of `k`
-    /// are `2k` and `2k + 1`. An unclassified row stops short of a leaf.
+    /// Sends a row down the tree, and returns the number of the last node that it reaches, with
+    /// that node. The root is 1, and the branches of `k` are `2k` and `2k + 1`. An unclassified row
+    /// stops short of a leaf.
     pub fn last_node(&self, attributes: &[Attribute], row: u32) -> (u64, &Self) {
         let mut number = 1;
         let mut node = self;

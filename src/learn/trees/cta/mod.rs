@@ -1,4 +1,5 @@
-//! The rules of Yarnold and Soltysik's CTA program, for two classes.
+//! Classification trees for two classes, grown by the rules of Yarnold and Soltysik's program for
+//! classification tree analysis (CTA).
 //!
 //! Nothing here adjusts a p-value for the number of attributes tried, because that program does not.
 
@@ -21,33 +22,40 @@ use prune::Hits;
 /// The settings of a tree that is grown by the rules of the CTA program.
 #[derive(Debug, Clone)]
 pub struct Cta {
-    /// The search for the rule of an ordered attribute.
+    /// The settings of the cutpoint search that finds an ordered attribute's rule at a node.
     pub search: Search,
     pub gates: Gates,
     pub depth: usize,
-    /// Nodes by number, each with the attribute that it must take, or none if it stays a leaf.
+    /// The nodes whose split the user has fixed. Each is a node number (the root is 1, and the
+    /// branches of `k` are `2k` and `2k + 1`) with the position of the attribute that it must split
+    /// on, or `None` if it must stay a leaf.
     pub forced: Vec<(u64, Option<usize>)>,
-    /// The level of the step-down test, if trees are pruned.
+    /// The significance level of the step-down test that prunes the tree. `None` means that trees
+    /// are not pruned.
     pub prune: Option<f64>,
-    /// Whether whole trees are ranked by ESS, and not by accuracy.
+    /// Whether whole trees are ranked by ESS, which counts both classes equally, and not by
+    /// accuracy.
     pub priors: bool,
-    /// If the root is varied, the fewest cases that a tree has to classify.
+    /// If given, a tree is grown from every admissible root split and the best is kept. The number
+    /// is the fewest cases that such a tree has to classify. It has no effect without `prune`.
     pub enumerate: Option<u64>,
 }
 
-/// The trees of one run: as grown, and then as pruned and as enumerated if that was asked for.
-/// A descendant keeps only the last.
+/// The result of one CTA run at one minimum leaf size. `stages` holds the tree as grown, and then
+/// the pruned tree and the best tree over all root splits, if those were asked for. A descendant,
+/// which is a later run with a larger minimum size, keeps only the last stage.
 #[derive(Debug, Clone)]
 pub struct CtaRun {
     pub min_size: u64,
     pub stages: Vec<Tree>,
-    /// Rough nanoseconds for this run and those before it, from a count of what they did.
+    /// The estimated nanoseconds of this run and the runs before it, from a count of their work.
     pub cost: f64,
 }
 
 impl Cta {
-    /// One run. With `descendants`, it is followed by runs whose least size is just above the
-    /// smallest leaf of the one before, for as long as they find a tree.
+    /// Grows a CTA tree on `sample`, and returns it as the first run in a list. With `descendants`,
+    /// further runs follow for as long as they find a split. The minimum leaf size of each is one
+    /// more than the smallest leaf of the run before.
     pub fn runs(
         &self,
         sample: Sample,
@@ -80,12 +88,14 @@ impl Cta {
     }
 }
 
-/// Some rows, with what has been learned of them. Enumeration and the descendants come back to
-/// the same nodes, so each fit and each test is done once.
+/// The rows at a node of a CTA tree, with a cache of the rules fitted to them. Trying other root
+/// splits and larger minimum sizes comes back to the same nodes, so each fit and each test is done
+/// only once.
 struct CtaNode {
     rows: Vec<u32>,
     tally: ClassTotals,
-    /// The best first.
+    /// The rule of each attribute that can split this node, with the best score first. The list is
+    /// computed on first use.
     fits: OnceLock<Vec<AttributeRule>>,
 }
 
@@ -94,7 +104,8 @@ impl CtaNode {
         Self { tally: sample.tally(&rows), rows, fits: OnceLock::new() }
     }
 
-    /// The rough nanoseconds of all the fits and tests at this node and below it.
+    /// Returns the estimated nanoseconds of all the fits and tests done so far at this node and
+    /// below it.
     fn cost(&self) -> f64 {
         let of_fit = |fit: &AttributeRule| {
             let below: f64 = fit.branches.get().into_iter().flatten().map(Self::cost).sum();
@@ -105,7 +116,8 @@ impl CtaNode {
     }
 }
 
-/// One attribute's rule at a node.
+/// The best two-way rule on one attribute at a node, with its test result and its child nodes once
+/// those have been computed.
 struct AttributeRule {
     split: Split,
     classes: [u16; 2],
@@ -167,8 +179,8 @@ impl CtaGrower<'_> {
         }
     }
 
-    /// Splits a node by a rule and grows its branches. A branch predicts what the rule assigned to
-    /// it, even if that class is its minority.
+    /// Splits a node by the rule `fit`, grows both branches, and returns the resulting subtree. A
+    /// branch predicts the class that the rule assigned to it, even if that class is its minority.
     fn fork(
         &self,
         node: &CtaNode,
@@ -191,8 +203,9 @@ impl CtaGrower<'_> {
         Ok(leaf.forked(fit.split.clone(), [first?, second?], Some(p_value)))
     }
 
-    /// The rules that a node may take, best first, with their p-values. A rule with too small a
-    /// branch is dropped, and no other cut is tried. A forced rule need not pass the tests.
+    /// Returns the rules that may split node number `number`, best first, with their p-values. Each
+    /// is tested only when the iterator reaches it. A rule with too small a branch is dropped, and
+    /// no other cut of its attribute is tried. A rule that the user forced need not pass the tests.
     fn admitted<'n>(
         &self,
         node: &'n CtaNode,
@@ -216,7 +229,8 @@ impl CtaGrower<'_> {
         }))
     }
 
-    /// The search for one attribute, and in order those of the rows that have it.
+    /// Returns the cutpoint search for the attribute at position `attribute`, and its input: those
+    /// of `rows` in which the attribute is not missing, sorted by its value.
     fn problem(&self, rows: &[u32], attribute: usize) -> Result<(Search, Vec<Row>)> {
         let column = self.sample.attributes[attribute];
         let mut search = self.cta.search.clone();
@@ -265,7 +279,9 @@ impl CtaGrower<'_> {
     }
 }
 
-/// With priors, rules are ranked by weighted ESS, though they were fitted to another objective.
+/// Returns whether a node's rules are ranked with priors, that is by weighted ESS, which counts
+/// both classes equally. That holds for every objective but accuracy, even if the rules were fitted
+/// to another objective than ESS.
 fn has_priors(search: &Search) -> bool {
     !matches!(search.objective, Objective::Accuracy)
 }

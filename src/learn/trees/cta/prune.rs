@@ -2,8 +2,9 @@
 
 use crate::learn::trees::Tree;
 
-/// How many subtrees are kept for each branch when rows go unclassified. A tree's score is then a
-/// ratio, which the best subtrees of its two branches need not maximise.
+/// The number of pruned subtrees that are kept as candidates for each branch when some rows go
+/// unclassified. A tree's score is then a ratio, which the best subtrees of its two branches need
+/// not maximise.
 const KEPT_SUBTREES: usize = 256;
 
 /// For each class, the weight that a tree classifies rightly and wrongly.
@@ -29,7 +30,8 @@ impl Hits {
         Self([0, 1].map(|class| [0, 1].map(|kind| self.0[class][kind] + other.0[class][kind])))
     }
 
-    /// Mean sensitivity, or without priors accuracy, rounded so that equal scores compare equal.
+    /// Returns the mean sensitivity of the two classes if `priors` is true, and otherwise the
+    /// accuracy. The share is multiplied by 1e12 and rounded, so that equal scores compare equal.
     pub fn score(&self, priors: bool) -> i64 {
         let [[a, b], [c, d]] = self.0;
         rounded(if priors { (a / (a + b) + c / (c + d)) / 2.0 } else { (a + c) / (a + b + c + d) })
@@ -40,7 +42,9 @@ fn rounded(share: f64) -> i64 {
     (share * 1e12).round() as i64
 }
 
-/// Šidák's step-down test: the first node to fail goes, with all less significant ones.
+/// Returns `tree` pruned by Šidák's step-down test at the significance `level`. The splits are
+/// tested from the smallest p-value up. The first to fail is removed, with all less significant
+/// ones and everything below them.
 pub fn significant(tree: &Tree, level: f64) -> Tree {
     let p_value = |node: &Tree| node.fork.as_ref().and_then(|fork| fork.p_value);
     let mut p_values: Vec<f64> = tree.nodes().into_iter().filter_map(p_value).collect();
@@ -61,7 +65,9 @@ fn below(tree: &Tree, bar: f64) -> Tree {
     }
 }
 
-/// Among the subtrees that keep the first split, the one with the highest score, then the smallest.
+/// Returns the pruning of `tree` that keeps the first split and has the highest score, with the
+/// fewest leaves in a tie. The score is mean sensitivity if `priors` is true, and otherwise
+/// accuracy.
 pub fn most_accurate(tree: &Tree, priors: bool) -> Tree {
     let classified: u64 = tree.leaves().iter().map(|leaf| leaf.tally.size()).sum();
     let kept = if classified == tree.tally.size() { 1 } else { KEPT_SUBTREES };
@@ -81,7 +87,8 @@ struct Subtree {
 
 type HitScore<'a> = &'a dyn Fn(Hits) -> i64;
 
-/// The best `kept` subtrees that split this node, by `at_root`. Those of its branches go by `lower`.
+/// Returns the best `kept` prunings of `tree` that keep its first split, ranked by the score
+/// `at_root`. The prunings of its branches are ranked by `lower`. A leaf gives an empty list.
 fn forked(tree: &Tree, kept: usize, lower: HitScore, at_root: HitScore) -> Vec<Subtree> {
     let Some(fork) = &tree.fork else { return Vec::new() };
     let [first, second] = fork.branches.each_ref().map(|branch| {

@@ -1,13 +1,16 @@
-//! The best trees so far, and the cuts that could still beat one of them.
+//! The bookkeeping of the exact tree search: the best trees so far, and bounds that tell which cuts
+//! could still beat one of them.
 //!
-//! Losses come in lists, whose entry `k` is the least loss with at most `k + 1` leaves.
+//! A tree's loss is the amount by which its gain falls short of giving every row its best
+//! prediction. Losses come in lists, whose entry `k` is the least loss with at most `k + 1` leaves.
 
 use std::ops::Range;
 use std::rc::Rc;
 
 use super::orders::Order;
 
-/// A cut in one of a subset's orders. Among equally good first splits the least one is taken.
+/// The address of a candidate split: the position of one of a node's row orders, and of a cut in
+/// that order. Among equally good first splits, the search takes the one whose address is least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CutPlace {
     pub order: usize,
@@ -17,7 +20,8 @@ pub struct CutPlace {
 #[derive(Debug, Clone, Copy)]
 pub struct BestTree {
     pub loss: f64,
-    /// The first split, and the entry that each branch takes from its own list.
+    /// The tree's first split, and for each branch the position of its subtree in that branch's
+    /// list of best trees (`k` for at most `k + 1` leaves). `None` means that the tree is one leaf.
     pub root: Option<(CutPlace, [usize; 2])>,
 }
 
@@ -25,7 +29,8 @@ pub struct BestTree {
 pub struct Incumbents {
     pub trees: Vec<BestTree>,
     pub tolerance: f64,
-    /// Whether the trees are wanted, and not just their losses.
+    /// Whether ties between equally good trees are settled by the position of their first split.
+    /// That is needed when the trees themselves are wanted, and not just their losses.
     pub breaks_ties: bool,
 }
 
@@ -34,12 +39,14 @@ impl Incumbents {
         self.trees.iter().map(|best| best.loss).collect()
     }
 
-    /// Whether this entry is better than every tree with fewer leaves.
+    /// Returns whether the best tree with at most `entry + 1` leaves has a lower loss than every
+    /// tree with fewer leaves.
     pub fn improves(&self, entry: usize) -> bool {
         entry == 0 || self.trees[entry].loss < self.trees[entry - 1].loss - self.tolerance
     }
 
-    /// A tree whose first split is at `place` replaces this entry if its loss is below the bar.
+    /// Returns the loss that a tree whose first split is at `place` has to stay below, to replace
+    /// the best tree so far with at most `entry + 1` leaves.
     fn bar(&self, entry: usize, place: CutPlace) -> f64 {
         let best = self.trees[entry];
         let wins_ties = self.breaks_ties
@@ -66,17 +73,20 @@ fn pairs(entries: usize) -> impl Iterator<Item = [usize; 2]> {
     (0..entries).flat_map(move |first| (0..entries).map(move |second| [first, second]))
 }
 
-/// What is known of the two branches of one cut.
+/// A cut that has been tried as the first split, with the least losses of its two branches. In each
+/// branch's list, entry `k` is for subtrees with at most `k + 1` leaves.
 #[derive(Debug, Clone)]
 pub struct Solved {
     pub cut: usize,
-    /// The least losses if leaves may be of any size.
+    /// The least losses of each branch if leaves may be of any size.
     pub free: [Vec<f64>; 2],
-    /// The least losses, or lower bounds on them if the cut is known to be of no use.
+    /// The least losses of each branch when no leaf is below the minimum size, or lower bounds on
+    /// those losses if the cut is known to be of no use.
     pub sized: [Vec<f64>; 2],
 }
 
-/// Untried cuts between two solved ones.
+/// A range of untried cuts in one row order, with the solved cuts on either side of it. The losses
+/// of those two bound the losses of the cuts between them.
 pub struct Interval {
     pub order: usize,
     pub below: Rc<Solved>,
@@ -85,17 +95,20 @@ pub struct Interval {
 }
 
 impl Interval {
-    /// No tree that starts with one of these cuts has a lower loss.
+    /// Returns a lower bound on the loss of any tree whose first split is one of this interval's
+    /// cuts.
     pub fn floor(&self) -> f64 {
         let last = self.below.free[0].len() - 1;
         self.below.free[0][last] + self.above.free[1][last]
     }
 
-    /// Closes the cuts at either end that cannot improve any entry from `first_entry` on.
+    /// Shrinks the range `open` from both ends, by dropping cuts that cannot improve on any of the
+    /// `best` trees from position `first_entry` on.
     ///
-    /// Each branch has two bounds. Its loss is at least the free loss of any subset of its rows.
-    /// And its best tree serves any superset too, where leaves only grow and each further row loses
-    /// at most its ceiling. The first bound would be false for losses under a least size.
+    /// Each branch has two lower bounds on its loss. First, the loss is at least that of any subset
+    /// of the branch's rows when leaves may be of any size. This bound would be false if the subset
+    /// had to meet the minimum leaf size. Second, the branch's best tree serves any superset too,
+    /// where leaves only grow and each further row loses at most its ceiling (its greatest gain).
     pub fn narrow(&mut self, order: &Order, best: &Incumbents, first_entry: usize) {
         let Self { below, above, .. } = &*self;
         let (start, end) = (order.cuts[below.cut].ceiling, order.cuts[above.cut].ceiling);

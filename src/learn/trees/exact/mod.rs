@@ -1,7 +1,8 @@
 //! The best tree of a given depth, for each number of leaves, by branch and bound.
 //!
-//! As in ConTree, each order's cuts are bisected, and a poor cut rules out its neighbours. The last
-//! two levels are solved for eight cuts at a time by one vector pass over each order.
+//! The rows are sorted by each attribute. As in ConTree, the cuts of each such order are bisected,
+//! and a poor cut rules out its neighbours. The last two levels of the tree are solved for eight
+//! cuts at a time, by one vector pass over each order.
 
 mod bounds;
 mod orders;
@@ -25,12 +26,15 @@ use bounds::{BestTree, CutPlace, Incumbents, Interval, Solved};
 use orders::{Amounts, Order, Subset};
 use stumps::{LANES, Sets};
 
-/// A task with fewer entries to pass over is not worth handing to another thread.
+/// The fewest entries (gains of a row in a sorted order) that a task must pass over to be worth
+/// handing to another thread.
 const TASK_ENTRIES: usize = 1 << 16;
 
-/// Cuts tried together. It is fixed, so that the work done does not depend on the threads.
+/// The number of cuts that the search tries together. It is fixed, so that the work done does not
+/// depend on the number of threads.
 const AT_ONCE: usize = LANES / 2;
-/// Making a subset's orders costs about as much as so many passes over its parent's.
+/// The cost of building the sorted orders of a branch's rows, counted in passes over the orders of
+/// its parent. It goes into the search's count of its work.
 const PASSES_PER_SUBSET: usize = 5;
 
 /// The settings of a search for the best tree of a given depth.
@@ -43,9 +47,11 @@ pub struct Exact {
 }
 
 pub struct ExactTrees {
-    /// The best tree for each number of leaves that beats all smaller trees, smallest first.
+    /// The best tree for each number of leaves, smallest first. A tree is listed only if it beats
+    /// all smaller ones.
     pub trees: Vec<Tree>,
-    /// How many entries the search passed over, which tells what it would cost to repeat.
+    /// The number of entries (gains of a row in a sorted order) that the search passed over, which
+    /// tells what the search would cost to repeat.
     pub work: u64,
 }
 
@@ -84,7 +90,8 @@ impl Exact {
 enum TaskOutput {
     Losses,
     Trees,
-    /// The trees, in the outermost search, which counts its steps.
+    /// The trees are wanted, and the search also reports its progress. Only the outermost search
+    /// does so.
     Progress,
 }
 
@@ -115,7 +122,8 @@ impl Solver<'_> {
         self.work.fetch_add((passes * entries) as u64, Relaxed);
     }
 
-    /// Builds one of the best trees, by solving its branches again.
+    /// Builds the best tree with at most `entry + 1` leaves for the rows of `subset`. `best`
+    /// records only its first split, so the branches are solved again.
     fn tree(&self, subset: &Subset, task: Task, best: &Incumbents, entry: usize) -> Result<Tree> {
         let leaf = self.gains.leaf(&subset.rows);
         let entry = (0..=entry).rfind(|&entry| best.improves(entry)).unwrap_or(0);
@@ -166,7 +174,8 @@ impl Solver<'_> {
         Ok(best)
     }
 
-    /// Tries every cut, with a leaf on each side.
+    /// Finds the best tree with two leaves of at least `min_size` cases, by trying every cut of
+    /// every order of `subset`, and records it in `best`.
     fn scan(&self, subset: &Subset, min_size: u64, best: &mut Incumbents) {
         for (number, order) in subset.orders.iter().enumerate() {
             let mut above = vec![0.0; order.cuts.len()];
@@ -185,8 +194,9 @@ impl Solver<'_> {
         }
     }
 
-    /// Tries first splits until every other is ruled out. `shallower` holds the subset's losses
-    /// with one level less, which settle the trees with no more leaves than `task.depth`.
+    /// Updates `best` with the best trees of depth `task.depth`, by trying first splits until
+    /// bounds rule out all the others. `shallower` holds the subset's least losses with one level
+    /// less, which settle the trees that have no more than `task.depth` leaves.
     fn bisect(
         &self,
         subset: &Subset,
@@ -240,7 +250,8 @@ impl Solver<'_> {
         Ok(())
     }
 
-    /// Solves both branches of each cut, and offers the trees to `best`.
+    /// Tries each cut in `places` as the first split, and records in `best` any better tree that
+    /// results. Returns the least losses of each cut's two branches.
     fn try_cuts(
         &self,
         subset: &Subset,
@@ -263,7 +274,8 @@ impl Solver<'_> {
         Ok(all.map(|((place, free), sized)| Solved { cut: place.cut, free, sized }).collect())
     }
 
-    /// The losses of both branches of each cut.
+    /// Returns the least losses of both branches of each cut in `places`. In a branch's list, entry
+    /// `k` is for subtrees with at most `k + 1` leaves.
     fn branches(
         &self,
         subset: &Subset,
@@ -286,7 +298,8 @@ impl Solver<'_> {
         places.par_iter().map(both).collect()
     }
 
-    /// The losses of both branches of up to eight cuts, where each branch may be split once more.
+    /// Returns two losses for both branches of each of up to eight cuts: the branch's loss as a
+    /// leaf, and its least loss with at most one more split.
     fn stumps(&self, subset: &Subset, places: &[CutPlace], min_size: u64) -> Vec<[Vec<f64>; 2]> {
         self.count(subset, 1 + usize::from(min_size > 1));
         let mut ceilings = [0.0; LANES];
@@ -327,7 +340,7 @@ impl Solver<'_> {
     }
 }
 
-/// Up to `most` cuts that divide an interval evenly.
+/// Returns up to `most` cuts that are evenly spaced among the untried cuts of `interval`.
 fn spread(interval: &Interval, most: usize) -> impl Iterator<Item = CutPlace> {
     let order = interval.order;
     let start = interval.open.start;
@@ -337,7 +350,8 @@ fn spread(interval: &Interval, most: usize) -> impl Iterator<Item = CutPlace> {
         .map(move |step| CutPlace { order, cut: start + step * (width + 1) / (count + 1) - 1 })
 }
 
-/// Intervals, with the lowest floor first.
+/// A priority queue of the ranges of cuts that the search has yet to try. The range with the lowest
+/// bound on a tree's loss comes out first. `cuts` is the number of cuts in all the ranges.
 #[derive(Default)]
 struct Queue {
     intervals: BTreeMap<(u64, usize, usize), Interval>,
@@ -360,7 +374,8 @@ impl Queue {
     }
 }
 
-/// The gain of the best single prediction for a growing set of blocks.
+/// The running totals of a leaf to which rows are added: the gain of predicting each class for all
+/// its rows, and the greatest of those gains.
 struct RunningLeaf {
     sums: Vec<f64>,
     best: f64,
@@ -371,7 +386,8 @@ impl RunningLeaf {
         Self { sums: vec![0.0; classes], best: 0.0 }
     }
 
-    /// Takes in the block above a cut.
+    /// Adds the rows between the cuts `cut` and `cut + 1` of `order` to the leaf, and returns the
+    /// gain of the leaf's best prediction.
     fn add(&mut self, order: &Order, cut: usize) -> f64 {
         for entry in &order.entries[order.cuts[cut].entries..order.cuts[cut + 1].entries] {
             let sum = &mut self.sums[usize::from(entry.class)];

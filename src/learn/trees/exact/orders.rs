@@ -1,4 +1,5 @@
-//! A set of rows in every order whose cuts give a split.
+//! The sorted orders of a node's rows, on which the exact tree search works. Every possible split
+//! of the node is a cut in one of these orders.
 //!
 //! Missing values sort last in one order and first in another. Categories get enough orders for
 //! every subset of them to lie below some cut. The search then knows of nothing but cuts.
@@ -8,25 +9,29 @@ use rayon::prelude::*;
 use crate::learn::trees::Attribute;
 use crate::learn::trees::gains::TreeGains;
 
-/// What one row gains from one prediction. A row's entries are neighbours.
+/// The gain of one row from one predicted class, as an entry in a sorted order of rows. The entries
+/// of one row are adjacent.
 #[derive(Debug, Clone, Copy)]
 pub struct GainEntry {
-    /// With two classes, it is negative for the first.
+    /// The row's gain if `class` is predicted. With two classes, the gain from the first class is
+    /// stored with a minus sign.
     pub gain: f64,
     pub row: u32,
     pub class: u16,
     /// Whether this is the row's first entry.
     pub starts_row: bool,
-    /// Whether a cut may follow.
+    /// Whether this is the last entry of a group of rows that stay together, such as rows with
+    /// equal values, so that a cut may follow it.
     pub ends_block: bool,
 }
 
-/// Totals of what lies below a cut.
+/// Totals over the rows that lie below a cut in a sorted order.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct CutTotals {
     pub entries: usize,
     pub cases: u64,
-    /// The gain if every row had its best prediction. A loss is the shortfall from this.
+    /// The total gain if each of these rows had its best prediction. A loss is the shortfall from
+    /// this total.
     pub ceiling: f64,
 }
 
@@ -34,11 +39,13 @@ pub struct CutTotals {
 pub struct Order {
     pub attribute: usize,
     pub entries: Vec<GainEntry>,
-    /// The first has no rows below it, and the last has all.
+    /// The totals below each possible cut, in order. The first cut has no rows below it, and the
+    /// last has all.
     pub cuts: Vec<CutTotals>,
 }
 
-/// What the search needs of each row, by its number in the sample.
+/// The number of cases and the ceiling (the greatest possible gain) of each row, by the row's
+/// position in the sample.
 #[derive(Debug)]
 pub struct Amounts {
     pub cases: Vec<u64>,
@@ -77,18 +84,18 @@ impl Order {
         self.cuts[self.cuts.len() - 1]
     }
 
-    /// The entries below a cut, and those above it.
+    /// Returns the gain entries below cut number `cut`, and those above it.
     pub fn sides(&self, cut: usize) -> [&[GainEntry]; 2] {
         self.entries.split_at(self.cuts[cut].entries).into()
     }
 
-    /// The rows below a cut, and those above it.
+    /// Returns the sample positions of the rows below cut number `cut`, and of those above it.
     pub fn rows(&self, cut: usize) -> [Vec<u32>; 2] {
         let starts = |entry: &GainEntry| entry.starts_row.then_some(entry.row);
         self.sides(cut).map(|side| side.iter().filter_map(starts).collect())
     }
 
-    /// The cuts that leave at least `min_size` cases on each side.
+    /// Returns the range of cut numbers that leave at least `min_size` cases on each side.
     pub fn allowed(&self, min_size: u64) -> std::ops::Range<usize> {
         let total = self.total().cases;
         let first = self.cuts.partition_point(|cut| cut.cases < min_size);
@@ -110,16 +117,20 @@ impl Order {
     }
 }
 
-/// The rows that reach a node.
+/// The rows that reach a node of the tree, with the sorted orders of those rows in which splits are
+/// sought.
 #[derive(Debug)]
 pub struct Subset {
     pub rows: Vec<u32>,
-    /// Those orders that have a cut with rows on both sides.
+    /// The sorted orders of the rows. An order with no cut that has rows on both sides is left out.
     pub orders: Vec<Order>,
 }
 
 impl Subset {
-    /// `is_free_stump` says that the tree has one split, two classes and no least leaf size. The
+    /// Sorts the rows at the positions `rows` into the orders of every attribute, and returns the
+    /// resulting subset.
+    ///
+    /// `is_free_stump` says that the tree has one split, two classes and no minimum leaf size. The
     /// best split then parts the categories that gain more from the second class from the others,
     /// so one order of the categories is enough, however many there are.
     pub fn new(gains: &TreeGains, amounts: &Amounts, rows: Vec<u32>, is_free_stump: bool) -> Self {
@@ -165,17 +176,20 @@ impl Subset {
     }
 }
 
-/// Rows that share a value, each with its key.
+/// The rows that share one value of an attribute, each as its sort key and its position in the
+/// sample.
 type TiedRows<'a> = &'a [(u64, u32)];
 
-/// How much more these rows gain from a prediction of the second class than of the first.
+/// Returns how much more the rows in `block` gain from a prediction of the second class than from
+/// one of the first.
 fn second_class_lead(gains: &TreeGains, block: TiedRows) -> i64 {
     let rows: Vec<u32> = block.iter().map(|&(_, row)| row).collect();
     let sums = gains.sums(&rows);
     (sums[1] - sums[0]) as i64
 }
 
-/// The entries of so many `rows`, with a cut after each group of blocks.
+/// Returns the gain entries of the rows in `groups`, in that order. The last entry of each group is
+/// marked as a place for a cut. `rows` is the number of rows, and only reserves memory.
 fn entries(
     gains: &TreeGains,
     groups: &mut dyn Iterator<Item = &[TiedRows]>,
@@ -201,9 +215,9 @@ fn entries(
     entries
 }
 
-/// Sequences of groups of categories, such that each way to part the categories in two is a cut
-/// in one sequence. They come from de Bruijn's symmetric chains of subsets, which are the fewest
-/// that can do so. The last category always stays above the cut.
+/// Returns sequences of groups of category numbers, such that each way to part so many `categories`
+/// in two is a cut between groups in one sequence. They come from de Bruijn's symmetric chains of
+/// subsets, which are the fewest that can do so. The last category always stays above the cut.
 fn chains(categories: usize) -> Vec<Vec<Vec<usize>>> {
     // A chain is its least subset, and the categories that join it one at a time.
     let mut chains: Vec<(Vec<usize>, Vec<usize>)> = vec![(Vec::new(), Vec::new())];

@@ -1,4 +1,5 @@
-//! The best single split of sixteen sets of rows at once, one set in each vector lane.
+//! The vector kernel that finds the loss of the best single split for sixteen sets of rows at once.
+//! Each set has one lane, which is one position in the SIMD vectors.
 //!
 //! One pass over an order serves all the sets: a lane adds a row's gain only if the row is in its
 //! set. Gains are whole numbers, so the sums are exact on every instruction set.
@@ -10,19 +11,21 @@ use super::orders::{GainEntry, Order};
 pub const LANES: usize = 16;
 pub type SetLanes = [f64; LANES];
 
-/// Sets of rows.
+/// Up to sixteen sets of rows whose best single splits are sought together, with each set's
+/// greatest possible gain (`ceilings`) and number of cases (`sizes`).
 pub struct Sets<'a> {
-    /// For each row of the sample, a bit for each set that holds it.
+    /// For each row of the sample, a mask in which bit `i` says whether set `i` holds the row.
     pub members: &'a [u16],
     pub ceilings: SetLanes,
     pub sizes: SetLanes,
-    /// For each row of the sample.
+    /// The number of cases in each row of the sample.
     pub cases: &'a [u64],
     pub classes: usize,
     pub min_size: u64,
 }
 
-/// The least loss of each set as one leaf, and with at most one cut in this order.
+/// Returns two losses for each of the sixteen sets of rows: the least loss of the set as one leaf,
+/// and its least loss with at most one cut in `order`.
 pub fn losses(level: Level, sets: &Sets, order: &Order) -> [SetLanes; 2] {
     let entries = &order.entries[..];
     dispatch!(level, simd => match (sets.classes, sets.min_size) {
@@ -33,7 +36,9 @@ pub fn losses(level: Level, sets: &Sets, order: &Order) -> [SetLanes; 2] {
     })
 }
 
-/// A cut gains most where the running sum of the second class's lead is highest or lowest.
+/// Computes `losses` for two classes. It keeps a running sum of how much more the rows gain from
+/// the second class than from the first. The best cut is where that sum is highest or lowest.
+/// `SIZED` says whether a minimum leaf size applies.
 #[inline(always)]
 fn two_classes<S: Simd, const SIZED: bool>(
     simd: S,
@@ -73,9 +78,12 @@ fn two_classes<S: Simd, const SIZED: bool>(
     losses
 }
 
-/// For each class, `whole` is the gain of predicting it so far, and `after` is the best gain of
-/// predicting it after a cut. No gain is negative, so the best first leaf only ever improves, and
-/// a class has to look at it only when one of its own entries comes.
+/// Computes `losses` for any number of classes. `SIZED` says whether a minimum leaf size applies.
+///
+/// For each class, `whole` is the gain of predicting it for all rows so far, and `after` is the
+/// best total gain of a split that predicts it after the cut. No gain is negative, so the best
+/// first leaf only ever improves, and a class has to look at that leaf only when one of its own
+/// entries comes.
 #[inline(always)]
 fn any_classes<S: Simd, const SIZED: bool>(
     simd: S,
@@ -122,7 +130,9 @@ fn any_classes<S: Simd, const SIZED: bool>(
     losses
 }
 
-/// The cases that each set has passed, and the range of those in which it may be cut.
+/// The counters that enforce the minimum leaf size in a pass over sixteen sets of rows. `passed` is
+/// the number of each set's cases so far, and a cut is allowed while that number is between `least`
+/// and `most`.
 struct Sizes<S: Simd> {
     passed: [f64x8<S>; 2],
     least: f64x8<S>,

@@ -1,4 +1,4 @@
-//! The search against a twin that tries every tree.
+//! Tests of the exact tree search against a brute-force search that tries every tree.
 
 use super::*;
 use crate::learn::trees::Attribute;
@@ -94,7 +94,8 @@ impl Case {
         rows.iter().map(|&row| self.counts[row as usize]).sum()
     }
 
-    /// Every way to part these rows in two by one attribute.
+    /// Returns every way to part `rows` in two by one attribute that leaves the minimum size on
+    /// both sides.
     fn splits(&self, rows: &[u32]) -> Vec<(Vec<u32>, Vec<u32>)> {
         let mut splits = Vec::new();
         for (values, categories) in &self.columns {
@@ -118,7 +119,8 @@ impl Case {
         splits
     }
 
-    /// The best gain with exactly one leaf, two leaves and so on.
+    /// Returns the best gain on `rows` of a tree of at most this `depth` with exactly one leaf, two
+    /// leaves and so on. An impossible number of leaves gets minus infinity.
     fn brute_force(&self, gains: &[Vec<f64>], rows: &[u32], depth: usize) -> Vec<f64> {
         let mut best = vec![f64::NEG_INFINITY; 1 << depth];
         let leaf = |class: usize| rows.iter().map(|&row| gains[row as usize][class]).sum();

@@ -19,24 +19,31 @@ use crate::resample::scheme::permutations::Permutations;
 use crate::resample::scheme::{Scheme, Units};
 use crate::search::{Objective, Row};
 
-/// Statistics are about 1 by chance. Those this close may differ by rounding alone.
+/// The difference within which a permutation's statistic ties with the observed one. Statistics are
+/// about 1 by chance, and two that are this close may differ by rounding alone.
 const TIE: f64 = 1e-3;
-/// The least standard deviation, for an attribute whose statistic hardly varies.
+/// The least standard deviation by which an attribute's statistic is standardised. It matters for
+/// an attribute whose statistic hardly varies over the permutations.
 const LEAST_DEVIATION: f64 = 0.05;
-/// A node is given up after so many permutations if every p-value is far above the level.
+/// The number of permutations after which a node's test may stop early, which it does if every
+/// attribute's p-value is far above the significance level.
 const FIRST_LOOK: usize = 2 * LANES;
 
 #[derive(Debug, Clone, Copy)]
 pub struct NodeTest {
     pub permutations: usize,
-    /// A node with more cases is tested on about this many.
+    /// The limit on the cases in a test. A node with more cases is tested on a subsample of about
+    /// this many.
     pub most_cases: u64,
     pub seed: u64,
-    /// The level of the test, if it may stop once no attribute is likely to reach it.
+    /// The significance level, if the test may stop early once no attribute is likely to reach it.
+    /// `None` runs all the permutations.
     pub stops_above: Option<f64>,
 }
 
-/// How many permutations count against each attribute.
+/// The result of a node's permutation test. For each attribute, `exceedances` counts the
+/// permutations in which the greatest standardised statistic of any attribute reached that
+/// attribute's observed one.
 #[derive(Debug, Clone)]
 pub struct Evidence {
     pub exceedances: Vec<usize>,
@@ -45,14 +52,17 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// The data count as one more arrangement.
+    /// Returns the p-value of the tested attribute at position `place`, adjusted for testing all
+    /// the attributes. The observed data count as one more permutation, so it is never zero.
     pub fn p_value(&self, place: usize) -> f64 {
         (self.exceedances[place] + 1) as f64 / (self.permutations + 1) as f64
     }
 }
 
 impl NodeTest {
-    /// Tests these attributes on rows whose order does not depend on that of the input.
+    /// Runs the permutation test of association between the class and each attribute at the
+    /// positions `attributes`, on the rows at the positions `rows`. The caller must give `rows` in
+    /// an order that does not depend on the order of the input.
     pub fn run(
         &self,
         sample: Sample,
@@ -107,7 +117,8 @@ impl NodeTest {
         Ok(evidence)
     }
 
-    /// The row of each case that is tested.
+    /// Returns the sample position of the row of each case that the test uses. A row with a count
+    /// appears once for each of its cases, and a node that is too large is subsampled.
     fn cases(&self, sample: Sample, units: Units, rows: &[u32]) -> Vec<u32> {
         let all: Vec<Row> = rows.iter().map(|&row| sample.row(row, 0.0)).collect();
         let copies = |row: &Row| std::iter::repeat_n(row.index, row.cases as usize);
@@ -150,7 +161,9 @@ fn gather<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
     rows.iter().map(|&row| values[row as usize]).collect()
 }
 
-/// For each attribute, in how many permutations some attribute stands as high as it does in the data.
+/// Returns, for each attribute, the number of permutations in which the greatest standardised
+/// statistic of any attribute reaches this attribute's `observed` one. `batches` holds every
+/// attribute's statistics, for sixteen permutations at a time.
 fn count(observed: &[f64], batches: &[Vec<Lanes<f32>>], permutations: usize) -> Vec<usize> {
     let mut highest = vec![f64::NEG_INFINITY; permutations];
     let mut enter = |(attribute, &observed): (usize, &f64)| {
@@ -174,7 +187,7 @@ fn count(observed: &[f64], batches: &[Vec<Lanes<f32>>], permutations: usize) -> 
 }
 
 struct AssociationScorer<'a> {
-    /// The cases in order of each attribute, and whether it is categorical.
+    /// For each attribute, the cases sorted by its value, and whether it is categorical.
     orders: &'a [(SortedRows, bool)],
     levels: usize,
     level: Level,
@@ -182,7 +195,9 @@ struct AssociationScorer<'a> {
 }
 
 impl AssociationScorer<'_> {
-    /// Each attribute's statistic in sixteen arrangements.
+    /// Returns each attribute's statistic of association with the class, in sixteen permutations at
+    /// once. `labels` holds each case's class in each permutation. `totals_vary` says whether the
+    /// class totals can differ between permutations.
     fn score(
         &self,
         labels: &[Lanes<u16>],
@@ -198,13 +213,16 @@ impl AssociationScorer<'_> {
     }
 }
 
-/// Sixteen arrangements, ready to be scored.
+/// The class labels and weights of the cases in sixteen permutations, prepared so that an
+/// attribute's statistic can be computed for all sixteen in one vector pass.
 struct AssociationBatch {
     labels: Vec<Lanes<f32>>,
-    /// Scaled so that each class adds up to its effective size, which undoes any factor that its
-    /// weights share. Empty without weights.
+    /// Each case's weight in each permutation. The weights are scaled so that each class adds up to
+    /// its effective size, which undoes any factor that the weights of a class share. The list is
+    /// empty without weights.
     weights: Vec<Lanes<f32>>,
-    /// For each class with cases: its label, its share of the total, and one over its size.
+    /// For each class that has cases: its label, its share of the total weight, and one over its
+    /// weight. With two classes, a single entry stands for both.
     classes: Vec<[Lanes<f32>; 3]>,
     total: Lanes<f32>,
 }
@@ -285,7 +303,9 @@ impl AssociationBatch {
         }
     }
 
-    /// `excesses` holds how much more of each class the cases so far have than is their share.
+    /// Returns one attribute's statistic in each of the sixteen permutations, by one pass over its
+    /// `sorted` cases. `excesses` is working space that must start at zero. It holds how much more
+    /// weight of each class the cases so far have than the class's overall share would give.
     #[inline(always)]
     fn scan<S: Simd>(
         &self,

@@ -21,9 +21,11 @@ pub use association::{Evidence, NodeTest};
 use prune::Subtrees;
 use split::{CandidateSplit, SortedRows, Splitter};
 
-/// The family has the subtrees of up to this many leaves, and the chosen one.
+/// The most leaves of a pruned subtree that is listed in the result. The chosen subtree is listed
+/// even if it has more.
 const LISTED_LEAVES: usize = 32;
-/// A node is tested on at least this many cases, if it has them.
+/// The fewest cases to which a node is subsampled for its test. A node with fewer is tested on all
+/// its cases.
 const FEWEST_TESTED: u64 = 1000;
 const TUNING_FOLDS: usize = 5;
 
@@ -35,31 +37,36 @@ pub struct Grow {
     /// The fewest cases in a leaf.
     pub min_size: u64,
     pub max_leaves: usize,
-    /// The level of each node's test.
+    /// The significance level of the permutation test that a node must pass to be split.
     pub alpha: f64,
-    /// In each node's test. With none, every split is admitted.
+    /// The number of permutations in each node's test. Zero skips the tests, so that every split is
+    /// admitted.
     pub permutations: usize,
-    /// The share of a large node's cases that its test takes.
+    /// The share of a large node's cases on which its permutation test is run.
     pub tested_share: f64,
-    /// How many of five folds are held out in turn to choose the size.
+    /// The number of folds, out of five, that are held out in turn to choose the tree's size.
     pub tuning_folds: usize,
     pub seed: u64,
 }
 
-/// Subtrees of one tree, smallest first.
+/// The result of growing a tree: its best pruned subtrees of each size, smallest first, and the
+/// position of the chosen one among them.
 pub struct Grown {
-    /// With each, the share of a perfect tree's gain that its size had on held-out rows.
+    /// Each subtree, with the cross-validated gain of trees of its size as a share of a perfect
+    /// tree's gain. The share is `None` if the sizes were not cross-validated.
     pub family: Vec<(Tree, Option<f64>)>,
     pub chosen: usize,
     pub root_evidence: Option<Evidence>,
-    /// How many nodes the average row met before pruning, which tells what a repeat would cost.
+    /// The mean number of nodes that a case passes through in the unpruned tree, which tells what
+    /// growing the tree again would cost.
     pub levels: f64,
 }
 
-/// The rows of a node, in an order that does not depend on the input's, and by each attribute.
+/// The rows at a node of a growing tree. `rows` lists their positions in an order that does not
+/// depend on the order of the input, and `orders` has them sorted by each attribute.
 struct GrowingNode {
     rows: Vec<u32>,
-    /// The attributes that vary in these rows.
+    /// For each attribute that varies in these rows, its position and the rows sorted by its value.
     orders: Vec<(usize, SortedRows)>,
 }
 
@@ -92,7 +99,9 @@ impl GrowingNode {
         Ok(Self { rows: keyed.into_iter().map(|pair| pair.1).collect(), orders })
     }
 
-    /// `rows` are some of this node's, in their order. `is_kept` is all false, and is left so.
+    /// Returns the node of a subset of this node's rows, by filtering the sorted orders instead of
+    /// sorting again. `rows` must be in this node's order. `is_kept` is scratch space with a flag
+    /// for each row of the sample, which must be all false and is left so.
     fn only(&self, rows: Vec<u32>, is_kept: &mut [bool]) -> Self {
         rows.iter().for_each(|&row| is_kept[row as usize] = true);
         let orders = self
@@ -110,7 +119,8 @@ impl GrowingNode {
 }
 
 impl NodeTest {
-    /// The test at the root, of every attribute that varies.
+    /// Runs the permutation test of the root node, on all rows of `sample` and every attribute that
+    /// varies.
     pub fn of_root(&self, sample: Sample, units: Units, control: &Control) -> Result<Evidence> {
         let root = GrowingNode::new(sample, units, &sample.rows(), control)?;
         self.run(sample, units, &root.rows, &root.attributes(), control)
@@ -144,7 +154,9 @@ impl Grow {
         Ok(Grown { family, chosen: place, root_evidence: grower.root_evidence, levels })
     }
 
-    /// For each size, what the folds' subtrees gain on their held-out rows, as a share of the most.
+    /// Cross-validates the size of the tree. Entry `k` of the result is the gain on held-out rows
+    /// of the folds' subtrees with at most `k + 1` leaves, as a share of the gain of perfect
+    /// predictions. Returns `None` if the held-out rows have nothing to gain.
     fn held_out(
         &self,
         root: &GrowingNode,
@@ -252,7 +264,8 @@ impl<'a> Grower<'a> {
         Ok(leaf.forked(split, branches, p_values[place]))
     }
 
-    /// The adjusted p-value of each attribute that varies, unless tests are skipped.
+    /// Tests node number `number`, and returns the p-value of each attribute that varies in it,
+    /// adjusted for the number of attributes. Each is `None` if the settings skip the tests.
     fn test(&mut self, node: &GrowingNode, number: u64, cases: u64) -> Result<Vec<Option<f64>>> {
         let Grow { permutations, tested_share, alpha, seed, .. } = *self.settings;
         if permutations == 0 {

@@ -1,4 +1,4 @@
-//! The best subtree for each number of leaves.
+//! The pruning of a grown tree, which finds its best subtree for each number of leaves.
 
 use crate::learn::trees::Tree;
 use crate::learn::trees::gains::TreeGains;
@@ -7,7 +7,8 @@ use crate::learn::trees::gains::TreeGains;
 struct Choice {
     training: f64,
     held_out: f64,
-    /// The entry that each branch takes, unless the node is a leaf.
+    /// For each branch, the position of its subtree in that branch's list of choices (`k` for at
+    /// most `k + 1` leaves). `None` means that the node is pruned to a leaf.
     branches: Option<[usize; 2]>,
 }
 
@@ -20,7 +21,8 @@ pub struct Subtrees<'a> {
 }
 
 impl<'a> Subtrees<'a> {
-    /// `training` chooses the subtrees, and `judge` scores them on the `held_out` rows.
+    /// Finds the best subtree of `tree` for each number of leaves. The `training` gains choose the
+    /// subtrees, and the `judge` gains score them on the rows at the positions `held_out`.
     pub fn new(tree: &'a Tree, training: &TreeGains, judge: &TreeGains, held_out: &[u32]) -> Self {
         let class = usize::from(tree.class);
         let leaf = Choice {
@@ -53,7 +55,8 @@ impl<'a> Subtrees<'a> {
         Self { tree, choices, branches: Some(Box::new(branches)) }
     }
 
-    /// The entries that beat all smaller ones on the training rows.
+    /// Returns each `k` for which the best subtree with at most `k + 1` leaves gains more on the
+    /// training rows than all smaller subtrees.
     pub fn entries(&self) -> impl Iterator<Item = usize> {
         let training = |entry: usize| self.choices[entry].training;
         (0..self.choices.len()).filter(move |&at| at == 0 || training(at) > training(at - 1))

@@ -8,14 +8,15 @@
 use crate::learn::trees::gains::TreeGains;
 use crate::learn::trees::{Attribute, Split};
 
-/// With more classes in a node, categories are not ranked by every grouping of the classes.
+/// The most classes in a node for which a categorical split tries every division of the classes
+/// into two groups. With more classes, only some divisions are tried.
 const MOST_GROUPED_CLASSES: usize = 10;
 
 #[derive(Debug, Clone, Copy)]
 pub struct SortedRow {
     pub row: u32,
     pub class: u16,
-    /// Whether the next row has another value.
+    /// Whether this is the last row with its value of the attribute, so that a cut may follow it.
     pub ends_block: bool,
 }
 
@@ -37,7 +38,8 @@ impl SortedRows {
         self.0.iter().filter(|entry| entry.ends_block).nth(1).is_some()
     }
 
-    /// The `count` rows that are kept.
+    /// Returns the rows whose flag in `is_kept` is true, still in sorted order. `count` must be the
+    /// number of those rows.
     pub fn only(&self, count: usize, is_kept: &[bool]) -> Self {
         // Every entry is written and a kept one is stepped past, which avoids a random branch.
         let mut entries = vec![SortedRow { row: 0, class: 0, ends_block: false }; count + 2];
@@ -69,17 +71,20 @@ impl ClassWeights {
     }
 }
 
-/// Which of an attribute's sorted rows take the first branch.
+/// A possible split on one attribute. `first` holds the ranges of positions, among the attribute's
+/// sorted rows, that take the first branch. `value` measures how well the split separates the
+/// classes, and higher is better.
 #[derive(Debug, Clone, Default)]
 pub struct CandidateSplit {
     pub value: f64,
     first: Vec<std::ops::Range<usize>>,
 }
 
-/// The search at one node.
+/// The search for the best split of one node's rows, on one attribute at a time.
 pub struct Splitter<'a> {
     gains: &'a TreeGains<'a>,
-    /// Without weights or counts, the weight of a row of each class. It spares a look-up by row.
+    /// The weight of one row of each class, which spares a look-up by row. It is `None` if the
+    /// sample has weights or counts, since the rows of a class then differ.
     by_class: Option<Vec<f64>>,
     /// Each class's share of the node's weight.
     shares: Vec<f64>,
@@ -88,7 +93,9 @@ pub struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    /// A row weighs as much as its best prediction gains, so under ESS the classes are balanced.
+    /// Prepares the search for splits of the node whose rows are `entries`. Each row is weighted by
+    /// its gain from its best prediction, so under the ESS objective the sample's classes have
+    /// equal total weight.
     pub fn new(gains: &'a TreeGains, entries: &[SortedRow], min_size: u64) -> Self {
         let sample = gains.sample;
         let by_class = (sample.weights.is_none() && sample.counts.is_none()).then(|| {
@@ -103,7 +110,7 @@ impl<'a> Splitter<'a> {
         Self { cases: total.cases, ..splitter }
     }
 
-    /// Values this close are equal.
+    /// Returns the difference within which the values of two splits count as equal.
     pub fn tolerance(&self) -> f64 {
         2.0 * self.gains.tolerance
     }
@@ -150,7 +157,8 @@ impl<'a> Splitter<'a> {
         load.cases += cases;
     }
 
-    /// The value of a first branch, if it is allowed and beats `best`.
+    /// Returns the value of the split whose first branch has the class weights `first`. Returns
+    /// `None` if that value does not beat `best`, or if a branch would be below the minimum size.
     #[inline(always)]
     fn improvement(&self, first: &ClassWeights, best: f64) -> Option<f64> {
         let pairs = first.weights.iter().zip(&self.shares);
@@ -159,7 +167,8 @@ impl<'a> Splitter<'a> {
         (is_better && first.cases.min(self.cases - first.cases) >= self.min_size).then_some(value)
     }
 
-    /// Tries every cut with the missing values above it, and then with them below it.
+    /// Updates `best` with the best cut of an ordered attribute, whose sorted rows are `entries`.
+    /// Every cut is tried with the missing values above it, and then with them below it.
     fn cut(&self, attribute: &Attribute, entries: &[SortedRow], best: &mut CandidateSplit) {
         let present = entries.partition_point(|entry| !attribute.value(entry.row).is_nan());
         let ways = 1 + usize::from(present < entries.len());
@@ -181,9 +190,11 @@ impl<'a> Splitter<'a> {
         }
     }
 
-    /// For a group of classes, the best first branch is the categories in which that group is more
-    /// common than in the node. Ranking them by its share offers the nearest larger and smaller
-    /// branches too, for when that one breaks the least size.
+    /// Updates `best` with the best division of a categorical attribute's categories, whose sorted
+    /// rows are `entries`. For a group of classes, the best first branch is the categories in which
+    /// that group is more common than in the whole node. Ranking the categories by the group's
+    /// share also offers the nearest larger and smaller branches, in case the best one breaks the
+    /// minimum size.
     fn group(&self, entries: &[SortedRow], best: &mut CandidateSplit) {
         let mut end = 0;
         let categories: Vec<_> = entries
@@ -216,8 +227,9 @@ impl<'a> Splitter<'a> {
         }
     }
 
-    /// One side of each division of the node's classes. Of many classes, each stands alone, and
-    /// then together with all lower ones.
+    /// Returns the groups of classes by which categories are ranked: one side of each division of
+    /// the node's classes in two. With more than `MOST_GROUPED_CLASSES` classes, the groups are
+    /// only each class alone, and each class together with all lower ones.
     fn groups(&self) -> Vec<Vec<usize>> {
         let classes: Vec<usize> =
             (0..self.shares.len()).filter(|&c| self.shares[c] > 0.0).collect();
