@@ -23,6 +23,7 @@ DEFAULTS = {
     "seed": 0,
     "estimator": "ols",
     "covariance": "auto",
+    "incomplete": "auto",
 }
 """The default of every other shared option is None."""
 
@@ -186,12 +187,17 @@ class BatchFitOptions(AnalysisOptions, total=False):
         How terms are chosen: "best_subsets" or "stepwise".
     force : str or list, optional
         Terms that a selection must keep.
+    incomplete : str
+        Whether to "drop" or "keep" the rows that lack a predictor. If they are kept, a missing
+        number gets its median and an indicator, and a missing category a level of its own. "auto"
+        keeps them for "flexible" and scikit-learn estimators, and otherwise drops them.
     """
 
     estimator: Any
     estimator_options: Any
     select: str | None
     force: Any
+    incomplete: str
 
 
 class FitOptions(BatchFitOptions, RegressionOptions, total=False):

@@ -87,9 +87,9 @@ def fit(formula: str, data: Data, *, id: Any = None, **options: Unpack[FitOption
     with running("Fitting", options["threads"], options["progress"]) as runner:
         if isinstance(source, Stream):
             return _fit_stream(formula, source, plan, runner, options["progress"])
-        is_wide = plan.select == "stepwise"
+        settings = {"wide": plan.select == "stepwise", "keeps_incomplete": plan.keeps_incomplete}
         design = build_design(
-            formula, source, plan.sampling, missing=plan.missing, id=id, wide=is_wide, traced=True
+            formula, source, plan.sampling, missing=plan.missing, id=id, traced=True, **settings
         )
         return fit_design(formula, design, plan, runner)
 
@@ -102,6 +102,7 @@ class FitPlan:
     estimator_options: Mapping[str, Any] | None
     select: str | None
     force: Any
+    incomplete: str
     covariance: str
     objective: Goal
     levels: Any
@@ -120,6 +121,7 @@ class FitPlan:
         if not isinstance(plan.estimator_options, Mapping | None):
             raise InputError("estimator_options must be a mapping, such as {'trim': 0.1}.")
         check_choice("covariance", plan.covariance, COVARIANCES)
+        check_choice("incomplete", plan.incomplete, ("auto", "drop", "keep"))
         if isinstance(plan.estimator, type):
             raise InputError(
                 f"{option('estimator')} takes an instance: write {plan.estimator.__name__}()."
@@ -159,6 +161,13 @@ class FitPlan:
         return hasattr(self.estimator, "__sklearn_tags__")
 
     @property
+    def keeps_incomplete(self) -> bool:
+        """Whether rows that lack a predictor stay in. By default, only without an equation."""
+        if self.incomplete == "auto":
+            return self.is_foreign or self.name == "flexible"
+        return self.incomplete == "keep"
+
+    @property
     def name(self) -> str:
         """The name of the estimator, or of its class."""
         return type(self.estimator).__name__ if self.is_foreign else str(self.estimator)
@@ -172,7 +181,7 @@ class FitPlan:
         """The estimator, with its options settled for this design."""
         seed = self.resampling.seed
         if self.is_foreign:
-            return ScikitMethod(ForeignLearner.of(self.estimator, design, outcome.levels, seed))
+            return ScikitMethod(ForeignLearner.of(self.estimator, design, outcome, seed))
         if self.estimator == "ordinal":
             return OrdinalMethod(self.covariance)
         if self.estimator == "flexible":

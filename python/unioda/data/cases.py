@@ -1,6 +1,6 @@
 """Decides which rows take part in an analysis, and reads their weights, counts and groups."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -70,11 +70,12 @@ def complete_cases(
     *,
     missing: Missing = None,
     allow_empty: bool = False,
+    optional: Collection[str] = (),
 ) -> Cases:
     """Finds the rows in which equally long `variables` are all usable, and accounts for the rest.
 
     `frame` holds the columns that `sampling` names. It is an error if no row is left, unless
-    `allow_empty` is set.
+    `allow_empty` is set. A row may lack the variables that are named `optional`.
     """
     length = len(variables[0])
     amounts: dict[str, Amounts] = {}
@@ -86,7 +87,8 @@ def complete_cases(
             labels = option_column(name, given, frame, length, missing)
             # A date, such as a day of fieldwork, is a label too.
             groups[name] = labels.to_physical() if labels.dtype.is_temporal() else labels
-    column_masks = [(series.name, present(series)) for series in (*variables, *groups.values())]
+    needed = [series for series in variables if series.name not in optional]
+    column_masks = [(series.name, present(series)) for series in (*needed, *groups.values())]
     masks = list(column_masks)
     counted = None
     for name, (values, (least, _)) in amounts.items():
@@ -104,12 +106,15 @@ def complete_cases(
     counts = amounts.get("counts", _NO_AMOUNTS).values
     codebook = codebook_of(frame)
     described = codebook.variable_labels
+    names = (*sorted(optional), *dict(masks), *sampling.columns)
+    whole = all_of(present(series) for series in variables if series.name in optional)
     provenance = Provenance(
         {} if complete is None else _losses(masks, counted, counts),
         0 if counted is None else _count_cases(~counted, counts),
-        {name: described[name] for name in (*dict(masks), *sampling.columns) if name in described},
+        {name: described[name] for name in names if name in described},
         {series.name: codes for series in variables if (codes := value_labels(series))},
         codebook.notes,
+        0 if whole is None else _count_cases(~whole if used is None else used & ~whole, counts),
     )
     chosen = slice(None) if rows is None else rows
     units = Units(

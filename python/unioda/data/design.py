@@ -14,8 +14,9 @@ from unioda.data.cases import Cases, check_source, complete_cases, named_columns
 from unioda.data.columns import Missing, categories, keep, missing_columns, unnamed, value_labels
 from unioda.data.formula import Expression, Formula, Product, learning_calls, parse_formula
 from unioda.data.frames import Data, as_frame, check_aligned
+from unioda.data.gaps import Gaps
 from unioda.data.provenance import Provenance, RowOrder, codebook_of, row_order, without_index
-from unioda.data.spec import Columns, Factor, Spec, Term, Values, labels, numbers
+from unioda.data.spec import Columns, Factor, Spec, Term, Values, labels, numbers, with_medians
 from unioda.data.strays import check_quantity
 from unioda.data.transforms import Distribution, learn, taught
 from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
@@ -156,11 +157,13 @@ def build_design(
     id: Any = None,
     wide: bool = False,
     traced: bool = False,
+    keeps_incomplete: bool = False,
 ) -> Design:
     """Builds the design matrix and the response of a formula from the complete rows of the data.
 
     `id` names the rows. A `wide` design, from which terms will be chosen, may have more columns
     than cases. A `traced` design keeps a trace of the order of the rows, which `compare` needs.
+    With `keeps_incomplete`, rows that lack a predictor stay in, as `gaps.py` describes.
     """
     parsed = parse_formula(formula)
     extras = [*sampling.columns, *named_columns(id)]
@@ -169,25 +172,29 @@ def build_design(
     frame = as_frame(data, wanted, missing=missing, named=[*parsed.response.variables, *extras])
     check_aligned(data, id, *sampling.given.values())
     check_source(frame, sampling, missing)
-    plan = _Plan(parsed, frame, sampling, missing, extras)
-    variables, cases = _read_variables(plan.variables, frame, plan.missing, sampling)
+    plan = _Plan(parsed, frame, sampling, missing, extras, keeps_incomplete)
+    given, cases = plan.read(frame, allow_empty=False)
+    if keeps_incomplete:
+        plan.learn_gaps(plan.gather_gaps([(given, cases)]))
+    variables = with_medians(given, plan.medians)
     if plan.learning_calls:
         plan.learn(plan.distributions([(variables, cases)]))
     values: dict[str, Any] = {}
     factors = {}
     for name, expression in plan.expressions.items():
-        if _is_categorical(expression, variables):
+        if _is_categorical(expression, given):
             if expression.kind == "column":
-                columns.check_stray_words(variables[expression.word], f"write C({name})")
-            series = columns.dates_as_text(labels(expression, variables, cases.rows))
-            factors[name], values[name] = _categorical(expression, series)
+                columns.check_stray_words(given[expression.word], f"write C({name})")
+            series = plan.category_labels(expression, given, cases.rows)
+            factors[name], values[name] = _categorical(expression, series, plan.gaps)
         else:
             for variable in expression.variables:
-                series = keep(variables[variable], cases.rows)
+                series = keep(given[variable], cases.rows)
                 check_quantity(series, missing, cases.codebook.annotations.get(variable))
             factors[name] = Factor(expression)
             values[name] = numbers(expression, variables, cases.rows)
     spec = plan.spec(factors)
+    values |= {n: f.values(given, cases.rows) for n, f in spec.factors.items() if f.is_indicator}
     _check_size(spec, frame.height if cases.rows is None else len(cases.rows), cases.units, wide)
     if sampling.clusters is not None:
         cases.units.check_clusters()
@@ -215,11 +222,9 @@ def design_from_spec(
     """
     names = spec.response.variables + spec.variables
     frame = as_frame(data, [*names, *sampling.columns], missing=spec.missing)
-    variables, cases = _read_variables(names, frame, spec.missing, sampling, allow_empty)
-    values = {
-        name: factor.values(variables, cases.rows, lenient=unseen is not None)
-        for name, factor in spec.factors.items()
-    }
+    needed = names if spec.medians is None else spec.response.variables
+    variables, cases = _read_variables(names, needed, frame, spec.missing, sampling, allow_empty)
+    values = spec.values(variables, cases.rows, lenient=unseen is not None)
     design = _assemble(spec, variables, cases, values)
     if unseen is not None:
         design.fill_unseen(unseen)
@@ -233,15 +238,21 @@ def learn_spec(
     *,
     missing: Missing = None,
     read: Callable[[Callable[[Iterator[pl.DataFrame]], Any]], Iterable[Any]] | None = None,
+    keeps_incomplete: bool = False,
 ) -> Spec:
     """Finds the spec that `build_design` would find, without holding the rows in memory.
 
-    It takes one pass for any categorical predictors, and one for any calls that learn. `read` makes
-    a pass: it applies a function to the chunks of each part of the data, here or on workers.
+    It takes one pass for any categorical predictors, one for any calls that learn, and one if it
+    `keeps_incomplete` rows. `read` makes a pass: it applies a function to the chunks of each part
+    of the data, here or on workers.
     """
     empty = codebook_of(data).attach(pl.DataFrame(schema=data.collect_schema()))
-    plan = _Plan(parse_formula(formula), empty, sampling, missing, sampling.columns)
+    plan = _Plan(
+        parse_formula(formula), empty, sampling, missing, sampling.columns, keeps_incomplete
+    )
     read = read or (lambda function: [function(data.collect_batches(chunk_size=STREAM_ROWS))])
+    if keeps_incomplete:
+        plan.learn_gaps(Gaps.total(read(plan.stream_gaps)))
     if plan.learning_calls and (values := _merge_distributions(read(plan.stream_distributions))):
         plan.learn(values)
     seen = _merge_categories(read(plan.stream_categories)) if plan.categorical(empty) else {}
@@ -249,7 +260,7 @@ def learn_spec(
     for name in plan.categorical(empty):
         if name not in seen or not len(seen[name]):
             raise InputError("The data has no rows without a missing value.")
-        factors[name], _ = _categorical(plan.expressions[name], seen[name])
+        factors[name], _ = _categorical(plan.expressions[name], seen[name], plan.gaps)
     return plan.spec(factors)
 
 
@@ -267,6 +278,7 @@ class _Plan:
         sampling: Sampling,
         missing: Missing,
         extras: Sequence[str],
+        keeps_incomplete: bool,
     ) -> None:
         names = frame.columns
         named = [*formula.response.variables, *formula.right.variables, *extras]
@@ -284,12 +296,40 @@ class _Plan:
         nodes = [self.response, *self.expressions.values()]
         self.learning_calls = list(dict.fromkeys(learning_calls(nodes)))
         self.variables = list(dict.fromkeys(name for node in nodes for name in node.variables))
+        self.needed = self.response.variables if keeps_incomplete else self.variables
+        self.gaps: Gaps | None = None
+        self.medians: dict[str, float] | None = None
         by_column = missing_columns(missing)
         self.missing = {
             name: codes
             for name in (*self.variables, *(name for name in extras if name in by_column))
             if (codes := columns.missing_codes(missing, name)) or name in by_column
         }
+
+    def gather_gaps(self, chunks: Iterable[tuple[Columns, Cases]]) -> Gaps:
+        """Gathers the predictors' values and gaps, in the usable rows of the chunks."""
+        gaps = Gaps()
+        for variables, cases in chunks:
+            uses = dict.fromkeys(
+                (name, _is_categorical(node, variables) and _is_bare(node))
+                for node in self.expressions.values()
+                for name in node.variables
+            )
+            for name, is_categorical in uses:
+                series = keep(variables[name], cases.rows)
+                gaps.add(series, cases.units, is_categorical=is_categorical)
+        return gaps
+
+    def stream_gaps(self, chunks: Iterable[pl.DataFrame]) -> Gaps:
+        """Runs `gather_gaps` over one part of a stream."""
+        return self.gather_gaps(map(self.read, chunks))
+
+    def learn_gaps(self, gaps: Gaps) -> None:
+        """Settles what stands in for a missing value, before anything else is learned."""
+        self.medians = gaps.medians()
+        # The plan goes to workers, which have no use for the values.
+        gaps.numbers.clear()
+        self.gaps = gaps
 
     def distributions(self, chunks: Iterable[tuple[Columns, Cases]]) -> _Distributions:
         """Gathers the values that each learning call sees in the complete rows of the chunks."""
@@ -318,7 +358,8 @@ class _Plan:
 
     def stream_distributions(self, chunks: Iterable[pl.DataFrame]) -> _Distributions:
         """Gathers `distributions` over one part of a stream, and condenses them for sending."""
-        seen = self.distributions(map(self._read, chunks))
+        read = map(self.read, chunks)
+        seen = self.distributions((with_medians(one, self.medians), cases) for one, cases in read)
         return {call: distribution.condensed() for call, distribution in seen.items()}
 
     def stream_categories(self, chunks: Iterable[pl.DataFrame]) -> dict[str, pl.Series]:
@@ -326,18 +367,28 @@ class _Plan:
         return _merge_categories(map(self._category_values, chunks))
 
     def _category_values(self, chunk: pl.DataFrame) -> dict[str, pl.Series]:
-        variables, cases = self._read(chunk)
+        variables, cases = self.read(chunk)
         return {
-            name: columns.dates_as_text(labels(self.expressions[name], variables, cases.rows))
+            name: self.category_labels(self.expressions[name], variables, cases.rows)
             for name in self.categorical(chunk)
         }
 
-    def _read(self, chunk: pl.DataFrame) -> tuple[Columns, Cases]:
-        return _read_variables(self.variables, chunk, self.missing, self.sampling, True)
+    def category_labels(self, node: Expression, variables: Columns, rows: Ints | None) -> pl.Series:
+        """Each row's category. Only one that is computed from numbers uses their medians."""
+        source = variables if _is_bare(node) else with_medians(variables, self.medians)
+        return columns.dates_as_text(labels(node, source, rows))
+
+    def read(self, chunk: pl.DataFrame, allow_empty: bool = True) -> tuple[Columns, Cases]:
+        names = self.variables
+        return _read_variables(names, self.needed, chunk, self.missing, self.sampling, allow_empty)
 
     def spec(self, factors: dict[str, Factor]) -> Spec:
         terms = _code_terms(self.products, factors, self.intercept)
-        return Spec(self.text, self.response, self.intercept, (), self.missing).with_terms(terms)
+        if self.gaps and self.medians:
+            names = filter(self.gaps.incomplete.__contains__, self.medians)
+            terms += [Term((Factor.indicator(name),), (False,)) for name in names]
+        spec = Spec(self.text, self.response, self.intercept, (), self.missing, self.medians)
+        return spec.with_terms(terms)
 
 
 def _merge_distributions(parts: Iterable[_Distributions]) -> _Distributions:
@@ -390,15 +441,22 @@ def _code_terms(
 
 def _read_variables(
     names: Sequence[str],
+    needed: Collection[str],
     frame: pl.DataFrame,
     missing: Missing,
     sampling: Sampling,
     allow_empty: bool = False,
 ) -> tuple[Columns, Cases]:
-    """Returns the named columns with null for their missing codes, and the rows that are usable."""
+    """Returns the named columns with null for their missing codes, and the rows that are usable.
+
+    A usable row has a value in each of the `needed` columns.
+    """
     variables = {name: columns.apply_missing(frame.get_column(name), missing) for name in names}
     series = list(variables.values())
-    cases = complete_cases(series, frame, sampling, missing=missing, allow_empty=allow_empty)
+    optional = variables.keys() - set(needed)
+    cases = complete_cases(
+        series, frame, sampling, missing=missing, allow_empty=allow_empty, optional=optional
+    )
     return variables, cases
 
 
@@ -417,16 +475,24 @@ def _is_categorical(expression: Expression, variables: Columns) -> bool:
     return columns.is_text(series) or series.dtype == pl.Boolean
 
 
-def _categorical(expression: Expression, series: pl.Series) -> tuple[Factor, Any]:
+def _is_bare(node: Expression) -> bool:
+    """Whether the expression is a column, or `C()` of one."""
+    return (node.parts[0] if node.asks_categories else node).kind == "column"
+
+
+def _categorical(
+    expression: Expression, series: pl.Series, gaps: Gaps | None
+) -> tuple[Factor, Any]:
     """Makes a factor of the categories in `series`, and returns it with each row's level.
 
     The levels keep the order of the categories, except that a baseline chosen by `ref` is first.
+    With `gaps`, a missing value gets a level too.
     """
     levels, index = categories(series)
     _check_categories(expression.text, len(levels))
     if math.inf in levels or -math.inf in levels:
         raise InputError(f"{expression.text} has infinite values. Make them missing.")
-    if len(levels) == 1:
+    if len(levels) == 1 and columns.present(series) is None:
         raise InputError(
             f"{expression.text} has only one category, {levels[0]!r}, in the rows that are "
             "complete. Remove it from the formula."
@@ -443,8 +509,11 @@ def _categorical(expression: Expression, series: pl.Series) -> tuple[Factor, Any
         order = sorted(range(len(levels)), key=lambda place: place != baseline)
         levels = [levels[place] for place in order]
         codes = [codes[place] for place in order] if codes else []
-        index = np.argsort(order).astype(np.int32)[index]
-    return Factor(expression, tuple(levels), tuple(codes)), index
+        index = np.append(np.argsort(order), -1).astype(np.int32)[index]
+    factor = Factor(expression, tuple(levels), tuple(codes))
+    if gaps and _is_bare(expression):
+        return gaps.with_fill(factor), np.where(index < 0, len(levels), index.astype(np.int32))
+    return factor, index
 
 
 def _check_categories(name: str, count: int) -> None:

@@ -109,6 +109,8 @@ class Provenance:
         For each labelled variable in use, the code of each label.
     notes : tuple of str
         Whatever was guessed or left out in reading the data.
+    incomplete : int
+        The cases that were kept although they lack a predictor.
 
     Examples
     --------
@@ -122,6 +124,7 @@ class Provenance:
     variable_labels: Mapping[str, str] = field(default_factory=dict)
     value_labels: Mapping[str, Mapping[str, Label]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    incomplete: int = 0
 
     @property
     def dropped(self) -> int:
@@ -133,7 +136,7 @@ class Provenance:
 
     def without_losses(self) -> Self:
         """Returns a copy that records no dropped cases, for a part of the rows in use."""
-        return replace(self, dropped_by={}, zero_weight=0)
+        return replace(self, dropped_by={}, zero_weight=0, incomplete=0)
 
     @classmethod
     def total(cls, parts: Iterable[Self]) -> Self:
@@ -143,7 +146,8 @@ class Provenance:
         for part in later:
             dropped_by.update(part.dropped_by)
         zero_weight = sum(part.zero_weight for part in (first, *later))
-        return replace(first, dropped_by=dict(dropped_by), zero_weight=zero_weight)
+        kept = sum(part.incomplete for part in (first, *later))
+        return replace(first, dropped_by=dict(dropped_by), zero_weight=zero_weight, incomplete=kept)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -152,6 +156,7 @@ class Provenance:
             "variable_labels": dict(self.variable_labels),
             "value_labels": {name: dict(codes) for name, codes in self.value_labels.items()},
             "notes": list(self.notes),
+            "incomplete": self.incomplete,
         }
 
 

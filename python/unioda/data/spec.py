@@ -19,6 +19,8 @@ from unioda.data.transforms import arithmetic, further_columns
 from unioda.errors import InputError, nearest
 
 MAX_COLUMNS = 10_000
+GAP_LEVEL = -1
+"""The `fill` of a factor whose last level stands for a missing value."""
 
 Columns = Mapping[str, pl.Series]
 Values = Mapping[str, Any]
@@ -37,6 +39,27 @@ class Factor:
     levels: tuple[Label, ...] | None = None
     codes: tuple[Label, ...] = ()
     """The code behind each level, if the levels are value labels."""
+    fill: int | None = None
+    """The position of the level that a missing category takes, if incomplete rows are kept."""
+
+    @classmethod
+    def indicator(cls, variable: str) -> Self:
+        """The factor `missing(x)`, which is 1 where the column is missing and otherwise 0."""
+        return cls(Expression("call", "missing", (Expression("column", variable),)))
+
+    @property
+    def is_indicator(self) -> bool:
+        return self.expression.kind == "call" and self.expression.word == "missing"
+
+    @property
+    def sees_gaps(self) -> bool:
+        """Whether the factor reads its column as it is, where others read it with the median."""
+        return self.is_indicator or self.fill is not None
+
+    @property
+    def categories(self) -> tuple[Label, ...]:
+        """The levels that the data can hold, which are all but the one for a missing value."""
+        return (self.levels or ())[: GAP_LEVEL if self.fill == GAP_LEVEL else None]
 
     @property
     def name(self) -> str:
@@ -86,17 +109,30 @@ class Factor:
 
         A category that the factor does not have is an error or, if `lenient`, gets the position -1.
         """
+        if self.is_indicator:
+            return np.isnan(as_floats(keep(columns[self.expression.variables[0]], rows))) * 1.0
         if self.levels is None:
             return numbers(self.expression, columns, rows)
         series = labels(self.expression, columns, rows)
-        observed, index, places = match(series, self.levels, self.codes)
+        observed, index, places = match(series, self.categories, self.codes)
         if None in places and not lenient:
             unseen = observed[places.index(None)]
             raise InputError(
                 f"Column {self.expression.variables[0]!r} has the category {unseen!r}, which the "
-                "model never saw. Recode it or make it missing. " + nearest(unseen, self.levels)
+                "model never saw. Recode it or make it missing. " + nearest(unseen, self.categories)
             )
+        # A missing value has the index -1, and so takes the last entry.
+        places.append(None if self.fill is None else self.fill % len(self.levels))
         return np.array([-1 if place is None else place for place in places], np.int32)[index]
+
+
+def with_medians(columns: Columns, medians: Mapping[str, float] | None) -> Columns:
+    """Returns the columns with the median in place of each missing number, if there is a median."""
+    filled = dict(columns)
+    for name, median in (medians or {}).items():
+        if name in columns and (known := present(columns[name])) is not None:
+            filled[name] = pl.Series(name, np.where(known, as_floats(columns[name]), median))
+    return filled
 
 
 def _is_defined(factor: Factor, columns: Columns, rows: Ints) -> Flags:
@@ -207,6 +243,8 @@ class Spec:
     terms: tuple[Term, ...]
     missing: Mapping[str, list[Label]]
     """The codes that mean no answer in each column. They hold for new rows too."""
+    medians: Mapping[str, float] | None = None
+    """What stands in for a missing number in each column. None if incomplete rows are dropped."""
 
     def with_terms(self, terms: Iterable[Term]) -> Self:
         """Returns this spec with other terms, whose columns are placed side by side in order."""
@@ -283,6 +321,24 @@ class Spec:
         """The names of the data's columns that prediction needs."""
         return tuple(dict.fromkeys(name for term in self.terms for name in term.variables))
 
+    @cached_property
+    def gap_columns(self) -> list[int]:
+        """The positions of the design columns that are zero unless some predictor is missing."""
+        return [
+            place
+            for term in self.terms
+            for place, parts in enumerate(term.parts(), term.start)
+            if any(f.is_indicator or choice == len(f.categories) > 0 for f, choice in parts)
+        ]
+
+    def values(self, columns: Columns, rows: Ints | None, *, lenient: bool = False) -> Values:
+        """Returns each factor's `values` in the given rows, with any gaps filled."""
+        filled = with_medians(columns, self.medians)
+        return {
+            name: factor.values(columns if factor.sees_gaps else filled, rows, lenient=lenient)
+            for name, factor in self.factors.items()
+        }
+
     def matrix(self, data: Data, *, lenient: bool = False) -> tuple[Floats, Flags]:
         """Builds the design matrix of new data, and marks its complete rows. The others hold NaN.
 
@@ -291,14 +347,16 @@ class Spec:
         """
         frame = as_frame(data, self.variables or None, missing=self.missing)
         columns = {name: apply_missing(frame[name], self.missing) for name in self.variables}
-        complete = all_of(map(present, columns.values()))
+        complete = all_of(map(present, columns.values())) if self.medians is None else None
         if lenient:
             complete = np.ones(frame.height, np.bool_) if complete is None else complete.copy()
-            for factor in self.factors.values():
-                complete[complete] = _is_defined(factor, columns, np.flatnonzero(complete))
+            filled = with_medians(columns, self.medians)
+            for factor in (f for f in self.factors.values() if not f.is_indicator):
+                source = columns if factor.sees_gaps else filled
+                complete[complete] = _is_defined(factor, source, np.flatnonzero(complete))
             complete = all_of([complete])
         rows = None if complete is None else np.flatnonzero(complete)
-        values = {name: factor.values(columns, rows) for name, factor in self.factors.items()}
+        values = self.values(columns, rows)
         if complete is None:
             return self.fill(values, frame.height), np.ones(frame.height, np.bool_)
         x = np.full((frame.height, len(self.columns)), np.nan, order="F")
@@ -325,6 +383,7 @@ class Spec:
         nodes = [self.response, *(factor.expression for factor in self.factors.values())]
         learned = {call.text: list(call.learned) for call in learning_calls(nodes)}
         codes = {name: list(factor.codes) for name, factor in self.factors.items() if factor.codes}
+        fills = {name: f.fill for name, f in self.factors.items() if f.fill is not None}
         return {
             "formula": self.formula,
             "response": self.response.text,
@@ -340,4 +399,5 @@ class Spec:
             "missing": dict(self.missing),
             **({"learned": learned} if learned else {}),
             **({"codes": codes} if codes else {}),
+            **({} if self.medians is None else {"medians": dict(self.medians), "fills": fills}),
         }

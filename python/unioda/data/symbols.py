@@ -7,7 +7,7 @@ from typing import Any
 
 from unioda.data.columns import missing_codes
 from unioda.data.spec import Factor, Spec, Term
-from unioda.symbolic import Symbol, category, lookup, number, symbol
+from unioda.symbolic import Symbol, category, is_missing, lookup, number, symbol, where
 
 
 class DesignSymbols:
@@ -15,9 +15,12 @@ class DesignSymbols:
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
-        self._numbers = {
-            name: number(name, missing_codes(spec.missing, name)) for name in spec.variables
-        }
+        self._codes = {name: missing_codes(spec.missing, name) for name in spec.variables}
+        self._numbers = {name: number(name, codes) for name, codes in self._codes.items()}
+        self._gaps = {name: is_missing(name, codes) for name, codes in self._codes.items()}
+        for name, median in (spec.medians or {}).items():
+            if name in self._numbers:
+                self._numbers[name] = where(self._gaps[name], median, self._numbers[name])
         self._values = {name: self._factor(factor) for name, factor in spec.factors.items()}
         self._column = functools.cache(self._numeric_column)
 
@@ -43,14 +46,21 @@ class DesignSymbols:
     def _factor(self, factor: Factor) -> Any:
         """Returns the symbol for a factor's first column, or for the position of a row's level."""
         node = factor.expression
+        name = node.variables[0]
+        if factor.is_indicator:
+            return where(self._gaps[name], 1.0, 0.0)
         inner: Any = node.parts[0] if node.asks_categories else node
         source = inner.evaluate(self._numbers.__getitem__)
         if factor.levels is None:
             return source
         # A missing code is never a level, so a plain column needs no test for one.
-        return category(
-            inner.word if inner.kind == "column" else source, factor.levels, factor.codes
+        level = category(
+            name if inner.kind == "column" else source, factor.categories, factor.codes
         )
+        if factor.fill is None:
+            return level
+        is_gap = is_missing(name, self._codes[name], factor.categories)
+        return where(is_gap, factor.fill % len(factor.levels), level)
 
     def _numeric_column(self, factor: Factor, choice: int | None) -> Any:
         return factor.column(self._values[factor.name], choice)

@@ -135,10 +135,14 @@ def _read_spec(saved: Any, _: Any) -> Spec:
     """Rebuilds a formula's recipe from `Spec.to_dict()`, which refers to each factor by name."""
     learned = decode(saved.get("learned", {}), dict[str, list[float]])
     codes = decode(saved.get("codes", {}), dict[str, tuple[Label, ...]])
-    factors = {
-        name: Factor(taught(parse_factor(name), learned), levels, codes.get(name, ()))
-        for name, levels in decode(saved["factors"], dict[str, tuple[Label, ...] | None]).items()
-    }
+    medians = decode(saved["medians"], dict[str, float]) if "medians" in saved else None
+    fills = saved.get("fills", {})
+    # A formula cannot spell an indicator, so the parser does not know them.
+    factors = {factor.name: factor for factor in map(Factor.indicator, medians or ())}
+    for name, levels in decode(saved["factors"], dict[str, tuple[Label, ...] | None]).items():
+        if name not in factors:
+            expression = taught(parse_factor(name), learned)
+            factors[name] = Factor(expression, levels, codes.get(name, ()), fills.get(name))
     terms = [
         Term(tuple(factors[name] for name in term["factors"]), tuple(map(bool, term["baselines"])))
         for term in saved["terms"]
@@ -149,6 +153,7 @@ def _read_spec(saved: Any, _: Any) -> Spec:
         intercept=decode(saved["intercept"], bool),
         terms=(),
         missing=decode(saved["missing"], dict[str, list[Label]]),
+        medians=medians,
     )
     return spec.with_terms(map(checked, terms))
 

@@ -26,7 +26,7 @@ from unioda.classify.rule import Rule
 from unioda.data.formula import MAX_ORDER
 from unioda.data.levels import Outcome
 from unioda.data.provenance import Provenance
-from unioda.data.spec import Term
+from unioda.data.spec import GAP_LEVEL, Term
 from unioda.regression.flexible import FlexibleScore
 from unioda.regression.linear import Aliases, Geometry
 from unioda.regression.ordinal import OrdinalRegression
@@ -132,7 +132,10 @@ def _term(term: Term) -> Term:
         if factor.levels is not None or factor.expression.asks_categories:
             levels = () if factor.expression.has_columns else factor.levels or ()
             expect(1 < len(set(levels)) == len(levels), f"{factor.name} needs distinct levels")
-        expect(len(factor.codes) in (0, len(factor.levels or ())), "levels and codes disagree")
+        expect(len(factor.codes) in (0, len(factor.categories)), "levels and codes disagree")
+        if factor.fill is not None:
+            places = range(GAP_LEVEL, len(factor.levels or ()))
+            expect(type(factor.fill) is int and factor.fill in places, "a gap has no level")
     return term
 
 

@@ -5,7 +5,7 @@ scikit-learn is optional, so it is imported only once one of its estimators has 
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from unioda import _core
 from unioda.arrays import Floats, Ints
 from unioda.data.columns import Label, check_labels, positions
 from unioda.data.design import Design
+from unioda.data.levels import Outcome
 from unioda.errors import InputError, option
 from unioda.regression.draws import deal_folds, shuffled_rows
 from unioda.regression.scorer import Scorer
@@ -105,15 +106,18 @@ class ForeignLearner:
 
     estimator: Any
     seed: int
-    first_column: int
-    """The first design column that the estimator sees. It fits an intercept by itself."""
+    columns: slice
+    """The design columns that the estimator sees. It fits an intercept by itself."""
     labels: NDArray[Any]
     """What a classifier sees of each level."""
     is_routed: bool
     """Whether weights follow the user's metadata requests. If not, the last step gets them."""
+    gaps: tuple[tuple[int, list[int]], ...] = ()
+    """If the estimator takes missing values itself: the design column of each indicator, and the
+    columns that the estimator sees as NaN where that is 1."""
 
     @classmethod
-    def of(cls, estimator: Any, design: Design, levels: Sequence[Label], seed: int) -> Self:
+    def of(cls, estimator: Any, design: Design, outcome: Outcome, seed: int) -> Self:
         """Checks that the estimator suits the design, and copies it.
 
         In the copy, each `random_state` that was left open follows `seed`.
@@ -140,7 +144,39 @@ class ForeignLearner:
             if name.rpartition("__")[2] == "random_state" and value is None
         ]
         copy.set_params(**dict.fromkeys(open_seeds, seed % 2**32))
-        return cls(copy, seed, int(design.spec.intercept), _class_labels(levels), is_routed)
+        columns = slice(int(design.spec.intercept), None)
+        learner = cls(copy, seed, columns, _class_labels(outcome.levels), is_routed)
+        return learner._with_gaps(design, Training.of(outcome, design.units))
+
+    def _with_gaps(self, design: Design, training: Training) -> Self:
+        """The learner that passes missing numbers on as NaN, if the estimator accepts them.
+
+        Only a trial fit can tell, since a pipeline's tags do not say whether it has an imputer.
+        """
+        terms = design.spec.terms
+        indicators = [term for term in terms if term.factors[0].is_indicator]
+        if not indicators:
+            return self
+
+        def using(name: str) -> list[int]:
+            users = (t for t in terms[: -len(indicators)] if name in t.variables)
+            return [place - self.columns.start for term in users for place in term.columns]
+
+        gaps = tuple((term.start, using(term.variables[0])) for term in indicators)
+        learner = replace(self, columns=slice(self.columns.start, indicators[0].start), gaps=gaps)
+        try:
+            learner.deployed_scores(design.x, training)
+        except ValueError:
+            # A fault that has nothing to do with NaN will be raised again by the real fit.
+            return self
+        return learner
+
+    def features(self, x: Floats) -> Floats:
+        """What the estimator sees of these rows of the design matrix."""
+        features = x[:, self.columns].copy() if self.gaps else x[:, self.columns]
+        for indicator, places in self.gaps:
+            features[np.ix_(x[:, indicator] == 1, places)] = np.nan
+        return features
 
     def __call__(self, x: Floats, training: Training) -> Floats:
         """Each training row's score from the other inner folds, and NaN for any other row."""
@@ -177,12 +213,12 @@ class ForeignLearner:
         try:
             # Another thread or process does not share the caller's configuration.
             with config_context(enable_metadata_routing=self.is_routed):
-                return estimator.fit(x[rows, self.first_column :], y, **given)
+                return estimator.fit(self.features(x[rows]), y, **given)
         except UnsetMetadataPassedError as error:
             raise InputError(f"Some steps request the weights, so all must say: {error}") from error
 
     def scores(self, fitted: Any, x: Floats, values: Floats) -> Floats:
-        return estimator_scores(fitted, x[:, self.first_column :], self.labels.tolist(), values)
+        return estimator_scores(fitted, self.features(x), self.labels.tolist(), values)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -223,7 +259,7 @@ class ForeignScore(Scorer):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.spec.columns[self._learner.first_column :]
+        return self.spec.columns[self._learner.columns]
 
     def score_rows(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
         return self._learner.scores(self.fitted, x, self._values)

@@ -87,7 +87,8 @@ def _can_vary(spec: Spec, factor: Factor) -> bool:
     """Whether a value of this factor is enough to work out every factor that moves with it."""
     plain = factor.levels is None and factor.expression.kind == "column"
     return all(
-        plain and other.levels is None and len(other.expression.variables) == 1
+        other.is_indicator
+        or (plain and other.levels is None and not other.expression.variables[1:])
         for other in _followers(spec, factor)
     )
 
@@ -147,9 +148,10 @@ def _settings(factor: Factor, values: Floats, mass: Floats) -> list[tuple[float,
 
 def moved_to(spec: Spec, factor: Factor, value: float) -> dict[str, Any]:
     """The changes to `factor_values` that give a factor this value."""
+    given = np.asarray(value)
     with np.errstate(all="ignore"):
         moved = {
-            other.name: other.expression.evaluate(lambda _: np.asarray(value))
+            other.name: 0.0 if other.is_indicator else other.expression.evaluate(lambda _: given)
             for other in _followers(spec, factor)
         }
     return _with_centred(spec, moved | {factor.name: value})

@@ -256,18 +256,29 @@ class LinearModel(Presentable):
             | {name: values[kept] for name, values in columns.items()}
         )
 
+    @cached_property
+    def _binding_aliases(self) -> Aliases | None:
+        """The aliases that a new row must satisfy. Any that involves a gap is set to zero.
+
+        Columns are often missing together, and a row that lacks just one of them is still scored.
+        """
+        if (aliases := self.aliases) is None:
+            return None
+        parts = (np.abs(aliases.vectors) * aliases.sizes[:, None])[self.spec.gap_columns]
+        return replace(aliases, vectors=aliases.vectors * (parts <= aliases.TOLERANCE).all(axis=0))
+
     def estimable(self, x: Floats) -> Flags:
         """Which rows of a design matrix have a prediction that the training rows determine."""
-        if self.aliases is None:
+        if self._binding_aliases is None:
             return np.ones(len(x), np.bool_)
-        return ~np.asarray(self.aliases.broken_by(x).any(axis=1))
+        return ~np.asarray(self._binding_aliases.broken_by(x).any(axis=1))
 
     def check_estimable(self, x: Floats, rows: Ints | None = None) -> None:
         """Refuses a design matrix with a row whose prediction the training rows do not determine.
 
         `rows` gives each row's position in the user's data, for the message.
         """
-        if self.aliases is not None and (broken := self.aliases.broken_by(x)).any():
+        if self._binding_aliases and (broken := self._binding_aliases.broken_by(x)).any():
             row, column = np.argwhere(broken)[0]
             raise InputError(
                 f"The prediction for row {(row if rows is None else rows[row]) + 1:,} cannot be "
@@ -369,7 +380,9 @@ class LinearModel(Presentable):
         """The score as an expression, which is missing where it cannot be estimated."""
         design = DesignSymbols(self.spec)
         score = design.times(self.estimates)
-        for vector in self.aliases.vectors.T if self.aliases else ():
+        for vector in (
+            filter(np.any, self._binding_aliases.vectors.T) if self._binding_aliases else ()
+        ):
             allowed = Aliases.TOLERANCE * (1 + design.times(vector, absolute=True))
             score = where(abs(design.times(vector)) <= allowed, score, None)
         return score

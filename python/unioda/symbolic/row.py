@@ -56,6 +56,8 @@ class RowFunction:
         nodes = in_order(root)
         slots = {node: slot for slot, node in enumerate(nodes)}
         self._start = [NULL if node.detail is None else node.detail for node in nodes]
+        # In a graph that tests for missing values, a gap may not be what causes a null.
+        self._gaps_give_null = all(node.operation != "is_blank" for node in nodes)
         self._inputs: list[tuple[Any, ...]] = []
         self._steps: list[tuple[int, int, int | None, Any]] = []
         for slot, node in enumerate(nodes):
@@ -85,7 +87,6 @@ class RowFunction:
                 # A value that is not plain is turned away where the column is read for itself.
                 is_nan = type(value) in _PLAIN and value != value
                 values[slot] = value is None or is_nan or (type(value) is str and value in codes)
-                has_gap |= bool(values[slot])
                 continue
             if value is None:
                 value = NULL
@@ -96,7 +97,7 @@ class RowFunction:
                 return NotImplemented
             if value != value or value in codes:
                 value = NULL
-                has_gap = True
+                has_gap = self._gaps_give_null
             values[slot] = value
         for slot, first, second, step in self._steps:
             if second is None:

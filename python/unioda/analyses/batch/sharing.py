@@ -69,13 +69,20 @@ class SharedDesign:
 
     missing: Missing
     sampling: Sampling
+    keeps_incomplete: bool
     _first: Design | None = None
 
     def build(self, formula: str, data: pl.DataFrame) -> Design:
         """The formula's design, from a frame with just the columns that the formula may use."""
         if (first := self._first) is None:
             missing = self._codes(data.columns) if amount_codes(self.missing) else self.missing
-            self._first = build_design(formula, data, missing=missing, sampling=self.sampling)
+            self._first = build_design(
+                formula,
+                data,
+                self.sampling,
+                missing=missing,
+                keeps_incomplete=self.keeps_incomplete,
+            )
             return self._first
         response = parse_formula(formula).response
         frame = as_frame(data, response.variables)

@@ -48,7 +48,7 @@ def read_stream(
     seed = plan.resampling.seed
     with Bar("Reading", progress) as bar:
         reader = Reader(stream, plan.resampling.executor, _core.Runner(runner.threads, bar))
-        spec = reader.learn(formula, plan.sampling, plan.missing)
+        spec = reader.learn(formula, plan.sampling, plan.missing, plan.keeps_incomplete)
         reader.expected_passes = reader.passes + (5 if plan.sampling.weights is None else 6)
         size = min(CHUNK_ROWS, CHUNK_VALUES // len(spec.columns))
         designs = partial(_designs, reader.frames(size), spec, plan.sampling)
@@ -102,18 +102,23 @@ class Reader:
                 self._executor = None
                 self.notes = [f"The files were read here, and not by the workers: {obstacle}"]
 
-    def learn(self, formula: str, sampling: Sampling, missing: Missing) -> Spec:
-        """Learns the formula's terms and categories, in as many passes as they need."""
+    def learn(self, formula: str, sampling: Sampling, missing: Missing, keeps: bool) -> Spec:
+        """Learns the formula's terms and categories, in as many passes as they need.
+
+        If the fit `keeps` incomplete rows, it also learns what stands in for a missing value.
+        """
         self._convert_numbers(missing)
         types = self._stream.types(self._parts[0])
         check_source(pl.DataFrame(schema=types), sampling, missing)
         read = partial(self.summaries, self.frames(CHUNK_ROWS))
         frame = self._stream.frame(self._parts[0])
-        spec = learn_spec(formula, frame, sampling, missing=missing, read=read)
+        spec = learn_spec(
+            formula, frame, sampling, missing=missing, read=read, keeps_incomplete=keeps
+        )
         for name, factor in spec.factors.items():
             node = factor.expression
             if node.kind == "column" and types[node.word] == pl.String:
-                check_stray_words(pl.Series(node.word, factor.levels), f"write C({name})")
+                check_stray_words(pl.Series(node.word, factor.categories), f"write C({name})")
         return spec
 
     def frames(self, size: int) -> ReadPart:
