@@ -35,6 +35,10 @@ def _value(pairs, objective):
         crossed = product(pairs, pairs)
         expected = sum(a.weight * b.weight * (a.actual - g) ** 2 for (a, _), (b, g) in crossed)
         return 1 - observed * total / expected if expected else 0
+    if objective == "f1":
+        hits = sum(case.weight for case, guess in pairs if guess == case.actual == 1)
+        positives = sum(case.weight * (case.actual + guess) for case, guess in pairs)
+        return 2 * hits / positives if positives else 0
     if objective == "accuracy":
         return sum(case.weight for case, guess in pairs if guess == case.actual) / total
     if objective == "mae":
@@ -90,7 +94,7 @@ def random_problem(random, *, rows=9, levels=(2, 3), scores=6, samples=1):
         Case(random.randrange(scores), level, Fraction(random.choice(weights), 10), sample)
         for sample, level in strata
     ]
-    objective = random.choice(("ess", *OBJECTIVES))
+    objective = random.choice(("f1" if count == 2 else "ess", *OBJECTIVES))
     if objective == "matrix":
         objective = [[random.randint(-3, 3) for _ in range(count)] for _ in range(count)]
     return cases, objective

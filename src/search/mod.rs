@@ -15,7 +15,7 @@ use crate::control::Control;
 use crate::error::{Error, Result};
 use graph::Graph;
 pub use objective::Objective;
-use objective::{Gains, disagreement, real};
+use objective::{Gains, real};
 pub use rows::Columns;
 pub use rule::Rule;
 use sweep::SearchSpace;
@@ -143,16 +143,16 @@ impl Search {
 
     /// The best rule for a table with at least one case.
     pub fn solve(&self, table: &Table, control: &Control) -> Result<Optimum> {
-        let Some(values) = self.objective.ratio_values() else {
+        if !self.objective.is_ratio() {
             return self.maximise(table, &Gains::new(&self.objective, table, 0.0), control);
-        };
+        }
         // Dinkelbach's iteration. The last pass runs at the optimal ratio, where ties show.
         let mut tried = self.guess_ratio(table, control)?;
         let mut is_guess = true;
         loop {
             let gains = Gains::new(&self.objective, table, tried);
             let rule = self.maximise(table, &gains, control)?.rule;
-            let ratio = disagreement(values, table, &rule);
+            let ratio = self.objective.disagreement(table, &rule);
             // Only a guess can lie below the optimal ratio.
             if ratio >= tried - 1e-15 && (!is_guess || ratio <= tried + 1e-15) {
                 return Ok(Optimum { rule, value: 1.0 - ratio });
@@ -164,9 +164,9 @@ impl Search {
 
     /// What a rule is worth in its worst sample.
     pub fn value(&self, table: &Table, rule: &Rule) -> f64 {
-        match self.objective.ratio_values() {
-            Some(values) => 1.0 - disagreement(values, table, rule),
-            None => samples::worst_value(table, &Gains::new(&self.objective, table, 0.0), rule),
+        match self.objective.is_ratio() {
+            true => 1.0 - self.objective.disagreement(table, rule),
+            false => samples::worst_value(table, &Gains::new(&self.objective, table, 0.0), rule),
         }
     }
 
@@ -200,7 +200,7 @@ impl Search {
         Ok(ties)
     }
 
-    /// One minus the best kappa on a coarser table, which spares most passes over this one.
+    /// One minus the best value on a coarser table, which spares most passes over this one.
     fn guess_ratio(&self, table: &Table, control: &Control) -> Result<f64> {
         const MERGED: usize = 16;
         let blocks = table.blocks.len();

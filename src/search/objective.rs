@@ -22,6 +22,9 @@ pub enum Objective {
     /// Quadratic kappa, a ratio. At disagreement ratio `r` the gain is `r * expected - observed`
     /// squared error, which is positive for just the rules whose kappa exceeds `1 - r`.
     Kappa(Vec<f64>),
+    /// F1 for the second of two classes, a ratio. One minus F1 is the errors over the errors plus
+    /// twice the true positives, so at ratio `r` an error gains `r - 1` and a true positive `2 r`.
+    F1,
     /// A gain for each actual and predicted class. Rows are actual classes, and the largest entry
     /// has size 1.
     Matrix(Vec<f64>),
@@ -37,6 +40,7 @@ impl Objective {
             "return" => Self::Return,
             "mae" => Self::Mae(numbers),
             "kappa" => Self::Kappa(numbers),
+            "f1" => Self::F1,
             "gain matrix" => Self::Matrix(numbers),
             _ => return None,
         })
@@ -46,7 +50,7 @@ impl Objective {
     pub fn is_diagonal(&self) -> bool {
         match self {
             Self::Ess | Self::Accuracy | Self::Return => true,
-            Self::Mae(_) | Self::Kappa(_) | Self::Matrix(_) => false,
+            Self::Mae(_) | Self::Kappa(_) | Self::F1 | Self::Matrix(_) => false,
         }
     }
 
@@ -54,29 +58,54 @@ impl Objective {
     pub fn is_ess(&self) -> bool {
         match self {
             Self::Ess => true,
-            Self::Accuracy | Self::Return | Self::Mae(_) | Self::Kappa(_) | Self::Matrix(_) => {
-                false
-            }
+            Self::Accuracy
+            | Self::Return
+            | Self::Mae(_)
+            | Self::Kappa(_)
+            | Self::F1
+            | Self::Matrix(_) => false,
         }
     }
 
-    /// The levels' values, if the objective is a ratio of squared errors and not a sum over cases.
-    pub fn ratio_values(&self) -> Option<&[f64]> {
-        match self {
-            Self::Kappa(values) => Some(values),
-            Self::Ess | Self::Accuracy | Self::Return | Self::Mae(_) | Self::Matrix(_) => None,
-        }
-    }
-
+    /// Whether the objective is one minus a ratio of two sums over cases, and not itself a sum.
     pub fn is_ratio(&self) -> bool {
-        self.ratio_values().is_some()
+        match self {
+            Self::Kappa(_) | Self::F1 => true,
+            Self::Ess | Self::Accuracy | Self::Return | Self::Mae(_) | Self::Matrix(_) => false,
+        }
+    }
+
+    /// One minus the value of a ratio objective, in the sample where the rule does worst.
+    pub fn disagreement(&self, table: &Table, rule: &Rule) -> f64 {
+        let classes = table.classes;
+        let confusion = table.confusion(rule).0;
+        let samples = confusion.chunks(classes * classes).zip(table.totals.chunks(classes));
+        let ratios = samples.map(|(confusion, totals)| {
+            let (errors, base) = match self {
+                Self::Kappa(values) => squared_errors(values, confusion, totals),
+                Self::F1 => {
+                    let errors = confusion[1] + confusion[2];
+                    (errors, errors + 2.0 * confusion[3])
+                }
+                Self::Ess | Self::Accuracy | Self::Return | Self::Mae(_) | Self::Matrix(_) => {
+                    unreachable!("the objective is a sum")
+                }
+            };
+            if base > 0.0 { errors / base } else { 1.0 }
+        });
+        ratios.fold(0.0, f64::max)
     }
 
     /// Whether a weight is part of the outcome, as a profit is, and says nothing about sampling.
     pub fn weighs_outcomes(&self) -> bool {
         match self {
             Self::Return => true,
-            Self::Ess | Self::Accuracy | Self::Mae(_) | Self::Kappa(_) | Self::Matrix(_) => false,
+            Self::Ess
+            | Self::Accuracy
+            | Self::Mae(_)
+            | Self::Kappa(_)
+            | Self::F1
+            | Self::Matrix(_) => false,
         }
     }
 
@@ -86,7 +115,7 @@ impl Objective {
             kept.iter().map(|&class| values[usize::from(class)]).collect::<Vec<_>>()
         };
         match self {
-            Self::Ess | Self::Accuracy | Self::Return => self.clone(),
+            Self::Ess | Self::Accuracy | Self::Return | Self::F1 => self.clone(),
             Self::Mae(values) => Self::Mae(chosen(values)),
             Self::Kappa(values) => Self::Kappa(chosen(values)),
             Self::Matrix(gains) => {
@@ -97,7 +126,7 @@ impl Objective {
     }
 
     /// Gain per unit of weight: one for each stratum if diagonal, else a row of predictions each.
-    /// Only kappa reads `ratio`.
+    /// Only kappa and F1 read `ratio`.
     pub fn per_weight(&self, table: &Table, ratio: f64) -> Vec<f64> {
         let classes = table.classes;
         let mean_weight = |total: &Total| total.weight() / total.cases.max(1) as f64;
@@ -121,6 +150,7 @@ impl Objective {
                     let expected = expected_squares(values, &weights);
                     dense(&|a, p| ratio * expected[p] - (values[a] - values[p]).powi(2));
                 }
+                Self::F1 => dense(&|a, p| ratio * (a + p) as f64 - f64::from(a != p)),
                 Self::Matrix(matrix) => dense(&|a, p| matrix[a * classes + p]),
             }
         }
@@ -147,7 +177,7 @@ impl Objective {
             }
             Self::Accuracy => 1.0 / cases,
             Self::Mae(values) | Self::Matrix(values) => on_grid(values),
-            Self::Kappa(_) => 0.0,
+            Self::Kappa(_) | Self::F1 => 0.0,
         }
     }
 
@@ -175,6 +205,13 @@ impl Objective {
                 let rise = over(2.0 * share * (ratio + 1e-9), least - 2.0 * share);
                 share * (1.0 + 2.0 * (ratio + rise)) + rise
             }
+            // The best ratio rises by at most `rise`. A rule's gain moves by that times its
+            // denominator, which is at most twice the positives over its F1.
+            Self::F1 => {
+                let positives = weights[1] / weights.iter().sum::<f64>();
+                let rise = over(2.0 * share * (ratio + 1e-9), positives - share);
+                share + rise * over(2.0 * positives, 1.0 - ratio - rise).min(2.0)
+            }
         }
     }
 }
@@ -198,23 +235,17 @@ pub fn expected_squares(values: &[f64], weights: &[f64]) -> Vec<f64> {
     values.iter().map(|value| variance + (value - mean).powi(2)).collect()
 }
 
-/// One minus kappa, in the sample where the rule does worst.
-pub fn disagreement(values: &[f64], table: &Table, rule: &Rule) -> f64 {
-    let classes = table.classes;
-    let confusion = table.confusion(rule).0;
-    let samples = confusion.chunks(classes * classes).zip(table.totals.chunks(classes));
-    let ratios = samples.map(|(confusion, totals)| {
-        let chance =
-            expected_squares(values, &totals.iter().map(Total::weight).collect::<Vec<_>>());
-        let mut observed = 0.0;
-        let mut expected = 0.0;
-        for (entry, weight) in confusion.iter().enumerate() {
-            observed += weight * (values[entry / classes] - values[entry % classes]).powi(2);
-            expected += weight * chance[entry % classes];
-        }
-        if expected > 0.0 { observed / expected } else { 1.0 }
-    });
-    ratios.fold(0.0, f64::max)
+/// The sums of squared errors in one sample's confusion table: as observed, and as chance expects.
+fn squared_errors(values: &[f64], confusion: &[f64], totals: &[Total]) -> (f64, f64) {
+    let classes = totals.len();
+    let chance = expected_squares(values, &totals.iter().map(Total::weight).collect::<Vec<_>>());
+    let mut observed = 0.0;
+    let mut expected = 0.0;
+    for (entry, weight) in confusion.iter().enumerate() {
+        observed += weight * (values[entry / classes] - values[entry % classes]).powi(2);
+        expected += weight * chance[entry % classes];
+    }
+    (observed, expected)
 }
 
 /// An objective's gains per unit of mass, in fixed point.

@@ -7,7 +7,7 @@ import numpy as np
 
 from unioda import _core
 from unioda.arrays import Floats, Ints
-from unioda.classify.objectives import KAPPA, MAE, Objective
+from unioda.classify.objectives import MAE, Objective
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import standard_rule
 from unioda.classify.search import Rows, Search, best_rule
@@ -93,7 +93,7 @@ class FlexibleMethod:
     @property
     def aim(self) -> Aim:
         """What the score has to be good at."""
-        if self.objective.by_level or self.objective is KAPPA:
+        if self.objective.by_level or self.objective.is_ratio:
             return "balance" if self.objective.by_level else "mean"
         gains: Any = self.objective.gains
         if self.objective is MAE:

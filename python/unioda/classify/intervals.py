@@ -118,6 +118,15 @@ def ess_limits(predictions: Predictions, sensitivity: Floats) -> Floats:
     return np.asarray(above_chance(sensitivity[:, 0]) + margins * SIDES / (levels - 1))
 
 
+def f1_limits(predictions: Predictions, tables: Tables) -> Floats:
+    """The limits of F1, which is 2J / (1 + J) for a plain share J that has Wilson's limits: that of
+    true positives among all the cases but the true negatives."""
+    true_positive = np.array([[False, False], [False, True]])
+    true_negative = np.array([[1, 0], [0, 0]])
+    share = predictions.table_shares(tables, true_positive, true_negative, 2)[0, 1:]
+    return np.asarray(2 * share / (1 + share))
+
+
 def _hits(predictions: Predictions) -> Flags:
     return np.asarray(predictions.actual == predictions.predicted)
 

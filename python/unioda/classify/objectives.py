@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from unioda.arrays import Floats
 from unioda.checks import check_choice
-from unioda.errors import InputError
+from unioda.errors import InputError, option
 
 if TYPE_CHECKING:
     from unioda.classify.performance import Performance
@@ -52,6 +52,8 @@ class Objective:
     """Minus one if less is better."""
     weighs_outcomes: bool = False
     """Whether a weight is what a correct prediction earns, and says nothing about sampling."""
+    is_ratio: bool = False
+    """Whether it is a ratio of two sums over the cases, which no gain for each case can express."""
     gains: Floats | None = None
 
     @property
@@ -121,6 +123,20 @@ def _kappa_slopes(confusion: Floats, values: Any) -> Floats:
     return slopes
 
 
+def _f1(tables: Tables, _: None) -> Any:
+    """The harmonic mean of the second level's sensitivity and predictive value."""
+    actual = tables.weights[..., 1, :].sum(axis=-1)
+    predicted = tables.weights[..., :, 1].sum(axis=-1)
+    return _ratio(2 * tables.weights[..., 1, 1], actual + predicted)
+
+
+def _f1_slopes(tables: Tables, _: None) -> Floats:
+    """How F1 moves with the share of each cell of one table."""
+    positives = np.array([[0, 1], [1, 2]])
+    change = np.diag([0, 2]) - _f1(tables, None) * positives
+    return np.asarray(_ratio(change, _mean_of(positives, tables.weights)))
+
+
 def _hits(tables: Tables) -> Floats:
     return np.eye(tables.weights.shape[-1])
 
@@ -150,7 +166,9 @@ KAPPA = Objective(
     lambda tables, _: _kappa(tables.weights, tables.values),
     lambda tables, _: _kappa_slopes(tables.weights, tables.values),
     needs_order=True,
+    is_ratio=True,
 )
+F1 = Objective("f1", "F1", _f1, _f1_slopes, is_ratio=True)
 MAE = Objective(
     "mae",
     "mean absolute error",
@@ -174,7 +192,7 @@ GAIN_MATRIX = Objective(
     lambda _, gains: gains,
 )
 
-OBJECTIVES = {one.name: one for one in (ESS, ACCURACY, KAPPA, MAE, RETURN, GAIN_MATRIX)}
+OBJECTIVES = {one.name: one for one in (ESS, ACCURACY, KAPPA, F1, MAE, RETURN, GAIN_MATRIX)}
 UNEVEN_RETURN = 1.5
 """The ratio between two levels' mean weights from which "return" gets a note."""
 NAMES = tuple(name for name in OBJECTIVES if name != GAIN_MATRIX.name)
@@ -193,7 +211,13 @@ def kind_of(goal: Goal) -> Objective:
 
 
 def read_objective(goal: Goal, levels: int) -> Objective:
-    if (kind := kind_of(goal)) is not GAIN_MATRIX:
+    kind = kind_of(goal)
+    if kind is F1 and levels != 2:
+        raise InputError(
+            f"{option('objective', 'f1')} is for two levels, and the outcome has {levels:,}. "
+            "Merge levels, or choose another objective."
+        )
+    if kind is not GAIN_MATRIX:
         return kind
     try:
         gains = np.array(goal, np.float64)

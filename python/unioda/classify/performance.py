@@ -13,6 +13,7 @@ from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES, Interval
 from unioda.classify.objectives import (
     ACCURACY,
     ESS,
+    F1,
     KAPPA,
     MAE,
     Objective,
@@ -58,8 +59,12 @@ class Performance(Presentable):
     accuracy, mae, kappa, ends : float
         The percentage correct, the mean absolute error, quadratic kappa, and the percentage
         correct among `end_levels`.
-    ess_interval : Interval or None
-        The 95% limits of ESS. Training rows have none, since the rule was chosen to suit them.
+    f1 : float or None
+        For two levels, the harmonic mean of the second level's sensitivity and predictive value,
+        from 0 to 1.
+    ess_interval, f1_interval : Interval or None
+        The 95% limits of ESS and F1. Training rows have none, since the rule was chosen to suit
+        them.
     intervals : polars.DataFrame or None
         The `measure`, `level`, `estimate`, `lower` and `upper` of every figure.
     dropped : int
@@ -88,6 +93,8 @@ class Performance(Presentable):
     """The leaves of a tree, which D counts in place of the levels."""
     _limits: Floats | None = None
     """The `limits` of a loaded result."""
+    _f1_limits: tuple[float, float] | None = None
+    """The `f1_limits` of a loaded result."""
 
     @classmethod
     def of(cls, outcome: Outcome, confusion: Floats, cases: Floats | None, **more: Any) -> Self:
@@ -189,6 +196,19 @@ class Performance(Presentable):
         if self.limits is None or self.ess is None:
             return None
         return Interval(self.ess, *self.limits[0].tolist())
+
+    @cached_property
+    def f1_limits(self) -> tuple[float, float] | None:
+        if self.predictions is None or self.f1 is None:
+            return self._f1_limits
+        limits = intervals.f1_limits(self._basis.collapsed, self.tables)
+        if self.training and self._leaves_one_case:
+            limits = intervals.extended_to_training(limits, self.f1, self.training.f1).clip(0, 1)
+        return tuple(limits.tolist()) if np.isfinite(limits).all() else None
+
+    @property
+    def f1_interval(self) -> Interval | None:
+        return None if self.f1 is None or not self.f1_limits else Interval(self.f1, *self.f1_limits)
 
     @property
     def intervals(self) -> pl.DataFrame | None:
@@ -301,6 +321,10 @@ class Performance(Presentable):
         return self.measure(KAPPA)
 
     @property
+    def f1(self) -> float | None:
+        return self.measure(F1) if len(self.levels) == 2 else None
+
+    @property
     def end_levels(self) -> tuple[Any, ...]:
         """The ends of the scale: three tenths of the levels on each side, and at least one."""
         each_side = max(1, 3 * len(self.levels) // 10)
@@ -324,7 +348,8 @@ class Performance(Presentable):
     def to_dict(self) -> dict[str, Any]:
         tables = ("levels", "values", "confusion", "cases", "sensitivity", "predictive_value")
         measures = ("accuracy", "ess", "esp", "d", "strength", "kappa", "mae", "ends", "dropped")
-        return plain_fields(self, *tables, *measures, "ess_interval", "intervals", "notes")
+        limits = ("ess_interval", "f1_interval", "intervals")
+        return plain_fields(self, *tables, *measures, "f1", *limits, "notes")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -16,6 +16,7 @@ MEASURES: Shown = {
     "accuracy": ("Correct overall", percent),
     "mae": ("Mean absolute error", fixed(3)),
     "kappa": ("Quadratic kappa", fixed(3)),
+    "f1": ("F1", fixed(3)),
 }
 """The measures of a rule's accuracy, in the order in which tables list them."""
 for _objective in OBJECTIVES.values():

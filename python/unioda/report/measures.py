@@ -41,7 +41,9 @@ def bounds(performance: Performance | None) -> dict[str, tuple[float, float]]:
     """The lower and upper 95% limits of each overall measure that has an interval, by name."""
     if performance is None or performance.limits is None:
         return {}
-    pairs = zip(WHOLE_MEASURES, performance.limits.tolist(), strict=False)
+    pairs = list(zip(WHOLE_MEASURES, performance.limits.tolist(), strict=False))
+    if performance.f1_limits:
+        pairs.append(("f1", performance.f1_limits))
     return {name: (lower, upper) for name, (lower, upper) in pairs if lower <= upper}
 
 

@@ -36,7 +36,7 @@ pub struct Scorer {
     classes: usize,
     weight_scale: f64,
     single: bool,
-    /// Added to a lane's sum. Kappa's sum is zero at the observed kappa.
+    /// Added to a lane's sum. A ratio's sum is zero at the observed value.
     shift: f64,
     /// A bound on relative rounding error.
     error: f64,
@@ -77,7 +77,7 @@ impl Scorer {
                     expected_squares(values, &weights).iter().map(|error| ratio * error).collect();
                 Recipe::Kappa { values: Values::new(values.clone()), scale, expected }
             }
-            Objective::Matrix(_) => Recipe::Matrix(gains),
+            Objective::F1 | Objective::Matrix(_) => Recipe::Matrix(gains),
         };
         let kernel = Self::kernel(search, limits, table, sample);
         let single = cases <= SINGLE_PRECISION_CASES && study.scheme().suits_single_precision();

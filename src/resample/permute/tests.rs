@@ -25,6 +25,7 @@ pub fn random_search(stream: &mut Stream, fitted: bool) -> Search {
         4 => Objective::Matrix(
             (0..classes * classes).map(|_| stream.below(5) as f64 / 2.0 - 1.0).collect(),
         ),
+        5 | 6 if classes == 2 => Objective::F1,
         _ => Objective::Ess,
     };
     let shape = match stream.below(if fitted { 1 } else { 6 }) {

@@ -36,6 +36,7 @@ impl Example {
             2 => Objective::Mae(values),
             3 => Objective::Kappa(values),
             4 => Objective::Matrix(matrix),
+            5 | 6 if classes == 2 => Objective::F1,
             _ => Objective::Ess,
         };
         let limits = Limits { degenerate: stream.below(3) == 0, min_size: 1 };

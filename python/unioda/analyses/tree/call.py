@@ -22,7 +22,7 @@ from unioda.analyses.tree.searches import (
 )
 from unioda.analyses.tree.structure import MAX_DEPTH, Structure
 from unioda.checks import check_choice, check_share, check_whole
-from unioda.classify.objectives import ESS, return_notes
+from unioda.classify.objectives import ESS, kind_of, return_notes
 from unioda.classify.rule import Rule
 from unioda.classify.search import Best, make_search, needs_order
 from unioda.data.frames import Data
@@ -137,9 +137,10 @@ def _check_request(
         )
     for name in statements or {}:
         check_choice("search_options key", name, CTA_DEFAULTS)
-    if isinstance(options["objective"], str) and options["objective"] == "kappa":
+    if (goal := kind_of(options["objective"])).is_ratio:
         raise InputError(
-            'Kappa is no sum over the leaves of a tree. Use "mae", or a matrix of gains.'
+            f"A tree cannot maximise {goal.label}, which is no sum over the leaves. Use "
+            '"ess", "mae" or a matrix of gains.'
         )
     most = 2**MAX_DEPTH
     return TreeRequest(
