@@ -1,4 +1,5 @@
-"""`fit`: a regression, optimal cuts on its scores, and an honest account of both."""
+"""The public call `fit`, which fits a regression, finds the optimal cuts on its scores, and tests
+and validates both steps together."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -114,7 +115,8 @@ class FitPlan:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
-        """From the options of a public call."""
+        """Builds a `FitPlan` from the keyword options of `fit` or `fit_many`, and refuses options
+        that are invalid or conflict."""
         sampling = from_options(Sampling, options)
         resampling = from_options(Resampling, options)
         plan = from_options(cls, {**options, "sampling": sampling, "resampling": resampling})
@@ -173,12 +175,14 @@ class FitPlan:
         return type(self.estimator).__name__ if self.is_foreign else str(self.estimator)
 
     def search(self, outcome: Outcome, cases: int) -> Search:
-        """The search for ascending cuts on the fitted scores of so many cases."""
+        """Returns the settings of the search for ascending cuts on the fitted scores, for a sample
+        of so many `cases`."""
         search = make_search(outcome, self.objective, "ascending", self.degenerate, self.min_size)
         return replace(search.for_cases(cases), fitted=True)
 
     def method(self, design: Design, outcome: Outcome, search: Search) -> ScoreMethod:
-        """The estimator, with its options settled for this design."""
+        """Returns the `ScoreMethod` that fits the chosen estimator, with any selection of terms and
+        robust options worked out for this design."""
         seed = self.resampling.seed
         if self.is_foreign:
             return ScikitMethod(ForeignLearner.of(self.estimator, design, outcome, seed))
@@ -204,7 +208,8 @@ def fit_design(
     runner: _core.Runner,
     method: ScoreMethod | None = None,
 ) -> Model:
-    """`fit`, from a design in memory. A batch passes a `method` that shares work between fits."""
+    """Does the work of `fit` on a design matrix in memory, and returns the `Model`. `fit_many`
+    passes a `method` that shares work between its fits."""
     resampling = plan.resampling
     if plan.is_foreign and design.counts is not None:
         design = _case_by_case(design, resampling)
@@ -242,7 +247,8 @@ def fit_design(
 
 
 def _case_by_case(design: Design, resampling: Resampling) -> Design:
-    """A row for each counted case, so that an estimator's inner folds can part a row's cases."""
+    """Returns the design with its frequency counts expanded to one row for each case, so that a
+    scikit-learn estimator's inner folds can separate the cases of a row."""
     if isinstance(resampling.validate, list):
         raise InputError(
             "A scikit-learn estimator takes counted cases one by one, so listed splits cannot "
@@ -258,7 +264,8 @@ def _case_by_case(design: Design, resampling: Resampling) -> Design:
 
 
 def _obstacle_to_streaming(plan: FitPlan) -> str | None:
-    """The first option that needs all the rows in memory, as a message would name it."""
+    """Returns the first option in the plan that needs all the rows in memory, worded for an error
+    message, or None if the fit can be streamed."""
     obstacles = {
         f"estimator={plan.estimator!r}": plan.estimator != "ols",
         f"select={plan.select!r}": plan.select is not None,
@@ -271,7 +278,8 @@ def _obstacle_to_streaming(plan: FitPlan) -> str | None:
 def _fit_stream(
     formula: str, stream: Stream, plan: FitPlan, runner: _core.Runner, progress: bool | None
 ) -> Model:
-    """`fit`, on data that are read in passes. The test runs on a subsample."""
+    """Does the work of `fit` on data that are read in passes and never held in memory, and returns
+    the `Model`. The permutation test runs on a subsample."""
     resampling = plan.resampling
     streamed = read_stream(formula, stream, plan, runner, progress)
     if isinstance(streamed, Design):
@@ -305,9 +313,11 @@ def _fit_stream(
 
 
 def _standard_rule(score: Score, optimised: Rule, scores: Floats | None = None) -> Rule:
-    """An ordinal logit's most probable level, and otherwise the level nearest to the score.
+    """Returns the baseline rule that the optimised cuts are compared with. For an ordinal logit it
+    predicts the most probable level, and otherwise the level nearest to the score.
 
-    With the training `scores`, the logit's cuts can be printed with few digits.
+    If the training `scores` are given, the logit's rule records the scores on either side of each
+    cut, so that the cuts can be printed with few digits.
     """
     rule = standard_rule(optimised.outcome, optimised.margin)
     if not isinstance(score, OrdinalRegression):
@@ -323,8 +333,9 @@ def _standard_rule(score: Score, optimised: Rule, scores: Floats | None = None) 
 
 
 def _new_cases(score: Score, rule: Rule, means: Floats, plan: FitPlan) -> NewCases:
-    """The hold-out rows, with both rules' predictions for them. `means` has the training mean of
-    each design column, which stands in for a category that training lacked."""
+    """Reads the hold-out rows, and returns them with the predictions of the optimal `rule` and of
+    the baseline rule, such as rounding. `means` has the training mean of each design column, which
+    stands in for a category that training lacked."""
     sampling = plan.sampling.for_holdout()
     design = design_from_spec(score.spec, plan.resampling.validate, sampling, unseen=means)
     design.units.check_clusters()

@@ -80,7 +80,8 @@ def fit_many(
     models: bool = False,
     **options: Unpack[BatchFitOptions],
 ) -> pl.DataFrame:
-    """`fit` on each formula, within each group of `by`, with p-values adjusted for them all.
+    """Runs `fit` on each formula within each group of `by`, and adjusts the p-values for the number
+    of models.
 
     Parameters
     ----------
@@ -91,7 +92,8 @@ def fit_many(
     adjust : str or None
         "holm", "sidak", "fdr" or None.
     alpha : float
-        The leading models get further permutations, if an adjusted p could not otherwise reach it.
+        The significance level that an adjusted p-value must be able to reach. The models with the
+        smallest p-values get further permutations if they need them for that.
     models : bool
         Whether to add the column `model`, with each `Model` itself.
 
@@ -153,7 +155,8 @@ def fit_many(
 
 
 def _formulas(formulas: Any, outcomes: Any) -> list[str]:
-    """The formulas to fit. With `outcomes`, each right side is paired with each of them."""
+    """Returns the full text of each formula to fit. If `outcomes` are given, `formulas` are right
+    sides, and each is paired with every outcome."""
     texts = read_names("formulas", formulas)
     if outcomes is not None:
         names = read_names("outcomes", outcomes)
@@ -190,7 +193,8 @@ def _read(
 
 
 class _Batch(NamedTuple):
-    """What every task of `fit_many` needs. It goes to each worker once."""
+    """The data and options that every task of `fit_many` needs. They are sent to each worker
+    once."""
 
     table: pl.DataFrame
     plan: FitPlan
@@ -198,7 +202,8 @@ class _Batch(NamedTuple):
     """Each group's hold-out rows."""
     keeps_models: bool
     all_units: pl.DataFrame | None
-    """The tally of all the clusters and strata, of which each group is a subpopulation."""
+    """A table of the clusters and strata in the whole data, so that each group of `by` can be
+    analysed as a subpopulation. None without `by`, or without clusters and strata."""
 
 
 class _FitTask(NamedTuple):
@@ -209,11 +214,13 @@ class _FitTask(NamedTuple):
     """The positions of the group's rows, or None if there is only one group."""
     formulas: list[BatchFormula]
     longer_test: Resampling | None
-    """If this is given, the models were fitted before, and only their test is wanted again."""
+    """The options for a longer permutation test of models that were fitted before, in which case
+    only the test's results are wanted. None for a first fit."""
 
 
 class _Fits(NamedTuple):
-    """The models of `fit_many`, numbered by group and then by formula, and where they run."""
+    """The models that `fit_many` has to fit, with the executor and runner that fit them. The models
+    are numbered by group, and within a group by formula."""
 
     batch: _Batch
     formulas: list[BatchFormula]
@@ -222,7 +229,8 @@ class _Fits(NamedTuple):
     runner: _core.Runner
 
     def run(self, numbers: Iterable[int], longer_test: Resampling | None = None) -> list[Record]:
-        """Fits the models with these rising numbers, and returns a record for each."""
+        """Fits the models whose `numbers` are given in ascending order, and returns a row of
+        results for each. With `longer_test`, the rows have only the results of that test."""
         width = len(self.formulas)
         by_design: dict[Any, list[int]] = {}
         for number in numbers:
@@ -251,7 +259,8 @@ class _Fits(NamedTuple):
         return [records[number] for number in sorted(records)]
 
     def refine(self, records: list[Record], adjustment: Adjustment) -> None:
-        """Repeats the leading models' tests at the length that the adjustment asks for."""
+        """Repeats the tests of the models with the smallest p-values, with as many permutations as
+        the adjustment needs. It updates `records` in place."""
 
         def standing() -> tuple[Floats, Ints]:
             exceedances = np.array([record.get("exceedances", np.nan) for record in records])
@@ -311,7 +320,8 @@ def _fit(batch: _Batch, task: _FitTask, runner: _core.Runner) -> list[Record]:
 
 
 def _model_record(model: Model, plan: FitPlan) -> Record:
-    """The columns of the results that describe a model and its accuracy."""
+    """Returns the entries that describe a model and its accuracy in its row of the result of
+    `fit_many`."""
     record: Record = {
         "outcome": model.outcome,
         "n": model.n,
@@ -339,8 +349,9 @@ def _model_record(model: Model, plan: FitPlan) -> Record:
 
 
 def _test_record(model: Model) -> Record:
-    """The columns of the results that describe a model's test, and its exceedances as
-    `Adjustment.test_leaders` counts them."""
+    """Returns the entries that describe a model's permutation test in its row of results, or none
+    if it has no test. The extra entry `exceedances`, for `Adjustment.test_leaders`, counts the
+    permutations that did as well as the data, and is infinite if the p-value was not sampled."""
     if (test := model.significance) is None:
         return {}
     names = ("p_value", "chance_ess", "permutations", "tested")

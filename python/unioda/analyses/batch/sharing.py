@@ -1,4 +1,5 @@
-"""One design matrix and one factorisation for the formulas that differ only in their outcome."""
+"""Lets the formulas of `fit_many` that differ only in their outcome share one design matrix and one
+least-squares factorisation."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -29,7 +30,7 @@ class BatchFormula(NamedTuple):
 
     text: str
     columns: list[str]
-    """The columns from which its design is built."""
+    """The names of the data columns from which the formula's design matrix is built."""
     design: bytes
     """A key that formulas share if they have the same predictors and their outcomes are missing in
     the same rows."""
@@ -65,7 +66,8 @@ class BatchFormula(NamedTuple):
 
 @dataclass(eq=False)
 class SharedDesign:
-    """Builds one design, and gives it the outcome of each formula that shares it."""
+    """Builds the design matrix once for several formulas with the same predictors, and pairs it
+    with the outcome of each formula in turn."""
 
     missing: Missing
     sampling: Sampling
@@ -73,7 +75,8 @@ class SharedDesign:
     _first: Design | None = None
 
     def build(self, formula: str, data: pl.DataFrame) -> Design:
-        """The formula's design, from a frame with just the columns that the formula may use."""
+        """Returns the formula's `Design`, which reuses the matrix of the first formula that was
+        built. `data` must have only the columns that the formula may use."""
         if (first := self._first) is None:
             missing = self._codes(data.columns) if amount_codes(self.missing) else self.missing
             self._first = build_design(
@@ -97,7 +100,8 @@ class SharedDesign:
 
 @dataclass(frozen=True, eq=False)
 class Factorisation:
-    """A least-squares fit, whose triangle serves any other outcome on the same design."""
+    """A least-squares fit whose triangular factor is reused to regress other outcomes on the same
+    design matrix."""
 
     design: Design
     regression: Regression
@@ -108,8 +112,8 @@ class Factorisation:
         return basis(self.design, self.regression, self.runner)
 
     def project(self, design: Design, y: Floats) -> Regression:
-        """The regression of another outcome `y` on the same design: its coefficients and R²,
-        without errors or tests."""
+        """Regresses another outcome `y` on the same design matrix. The result has coefficients and
+        R², but no standard errors or tests."""
         first = self.regression
         weights = design.units.masses
         start = int(design.spec.intercept)
@@ -137,7 +141,8 @@ class Factorisation:
 
 @dataclass(frozen=True)
 class SharedLeastSquares(LinearMethod):
-    """Least squares that factorises the first design it meets once, for all the outcomes."""
+    """Fits least squares for several outcomes. It factorises the first design matrix that it is
+    given, and reuses the factorisation for each later outcome on that same matrix."""
 
     factored: list[Factorisation] = field(default_factory=list)
 

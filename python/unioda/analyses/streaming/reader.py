@@ -1,4 +1,4 @@
-"""Reads a stream as often as its fit needs.
+"""Reads a table too large for memory (a stream) in as many passes as its fit needs.
 
 The first passes learn the columns' types, the formula's terms and the outcome's levels. The rest
 are those of `passes.py`. In every pass each part is summed up by itself, here or on a worker.
@@ -33,9 +33,10 @@ if TYPE_CHECKING:
     from unioda.analyses.fitting import FitPlan
 
 CHUNK_ROWS = 250_000
-"""The most rows in a chunk."""
+"""The most rows in a chunk, which is the piece of a streamed table that is held in memory at
+once."""
 CHUNK_VALUES = 8_000_000
-"""The most rows times columns in a chunk's design."""
+"""The most values, counted as rows times columns, in the design matrix of one chunk of rows."""
 
 ReadPart: TypeAlias = Callable[[Part, _core.Runner], Iterator[Any]]
 """A function that yields the chunks of a part, as frames or as designs."""
@@ -44,7 +45,9 @@ ReadPart: TypeAlias = Callable[[Part, _core.Runner], Iterator[Any]]
 def read_stream(
     formula: str, stream: Stream, plan: "FitPlan", runner: _core.Runner, progress: bool | None
 ) -> StreamedFit | Design:
-    """Fits the stream in a few passes. If it has few complete rows, it returns their design."""
+    """Fits a regression and its cuts to a streamed table in a few passes, and returns the
+    `StreamedFit`. If the complete rows turn out to be few, returns their `Design` instead, for the
+    caller to fit in memory."""
     seed = plan.resampling.seed
     with Bar("Reading", progress) as bar:
         reader = Reader(stream, plan.resampling.executor, _core.Runner(runner.threads, bar))
@@ -122,7 +125,8 @@ class Reader:
         return spec
 
     def frames(self, size: int) -> ReadPart:
-        """The function that reads a part as frames of `size` rows."""
+        """Returns a function that reads one part of the streamed table as frames of about `size`
+        rows."""
         return partial(_frames, self._stream, size)
 
     def summaries(self, read: ReadPart, summarise: Callable[[Any], Any]) -> Iterator[Any]:
@@ -132,7 +136,9 @@ class Reader:
     def gather(
         self, designs: ReadPart, outcome: Outcome, tenth: draws.Tenth | None, works: Sequence[Work]
     ) -> None:
-        """Makes one pass, which does all the `works`."""
+        """Makes one pass over the streamed table, and fills the gatherer (running sums) of each job
+        in `works`. `tenth` says which cases are held out, for the jobs that take only training or
+        only held-out cases."""
         empties = [(work.empty, work.cases) for work in works]
         if all(work.cases == "all" for work in works):
             tenth = None
@@ -177,8 +183,12 @@ class Reader:
 
 
 def _text_facts(words: dict[str, list[str]], chunks: Iterator[pl.DataFrame]) -> list[Any]:
-    """For each chunk and each column in `words`: the column's name, whether it holds any of those
-    missing codes, whether its other values are numbers, and whether they are whole."""
+    """Checks whether text columns are really numbers with missing codes. `words` maps each column's
+    name to its missing codes.
+
+    Returns a tuple for each chunk and column: the name, whether the column holds any of its codes,
+    whether its other values are numbers, and whether they are whole.
+    """
     facts = []
     for chunk in chunks:
         for name, codes in words.items():
@@ -190,7 +200,8 @@ def _text_facts(words: dict[str, list[str]], chunks: Iterator[pl.DataFrame]) -> 
 
 
 def _try_part(stream: Stream, part: Part, runner: _core.Runner) -> str | None:
-    """Why this process cannot read the part's files, or None if it can."""
+    """Tries to open the files of one part of a stream. Returns the reason why this process cannot
+    read them, or None if it can."""
     try:
         stream.types(part, "A file")
     except InputError as error:
@@ -229,7 +240,8 @@ def _summarise_part(shared: tuple[ReadPart, Any], part: Part, runner: _core.Runn
 
 
 def _gather_part(shared: tuple[Any, ...], part: Part, runner: _core.Runner) -> list[Gatherer]:
-    """Fills a copy of each empty gatherer from one part, with the cases that it asks for."""
+    """Reads one part of a stream, and returns a filled copy of each empty gatherer (running sums).
+    Each gatherer is shown the cases that it asks for: all, training or held-out ones."""
     designs, outcome, tenth, empties = shared
     held_cases = tenth.in_part(part.number) if tenth else None
     gatherers = [(deepcopy(empty), cases) for empty, cases in empties]
