@@ -15,16 +15,19 @@ from unioda.data.spec import Factor
 from unioda.regression.reduced import Reduced
 
 _Product = list[tuple[str, float]]
-"""The factors of a column. Each is a variable's name and what is subtracted from that variable."""
+"""A design column written as a product of variables. Each entry has a variable's name and the
+number that is subtracted from the variable before multiplying, such as its mean."""
 
 
 def product_betas(
     reduced: Reduced, estimates: Floats, column_betas: Floats, *, is_collinear: bool
 ) -> Floats | None:
-    """The betas of a model that has an intercept, and whose columns may be products.
+    """Returns the standardised coefficients (betas) of a model that has an intercept, and whose
+    design columns may be products or powers of variables.
 
-    `column_betas` scale each column as a whole, and are the answer if none is a product. The result
-    is None where z-scores would give another model, or one without unique coefficients.
+    `column_betas` are the betas got by standardising each design column as a whole, and are
+    returned as they are if no column is a product. The result is None where fitting z-scores would
+    give another model, or a model without unique coefficients.
     """
     parts = [column for term in reduced.spec.terms for column in term.parts()]
     mains = {column[0][0].uncentred for column in parts if len(column) == 1}
@@ -70,7 +73,8 @@ def _product(factor: Factor, choice: int | None, mains: set[str]) -> _Product:
 
 
 def _multiplied(node: Expression) -> _Product:
-    """The factors that an expression multiplies, with a whole power written out in full."""
+    """Returns the variables that an expression multiplies, each with the number that centring
+    subtracts from it. A whole power is written out in full, so I(x**2) gives x twice."""
     if node.kind == "call" and node.word == "center":
         return [(node.parts[0].text, node.learned[0])]
     inner = node.parts[0] if node.kind == "call" and node.word == "I" else node

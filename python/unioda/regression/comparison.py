@@ -39,17 +39,19 @@ TESTS = dict.fromkeys(["reduced", "full", "df", "df_residual"], pl.Int64) | sand
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Presentable):
-    """Several regressions, numbered from 1.
+    """Several regressions side by side, with F tests between neighbours that are nested.
+
+    The models are numbered from 1.
 
     Attributes
     ----------
     models : tuple of Regression
     fits, coefficients : polars.DataFrame
-        Their figures and their estimates, side by side.
+        The models' measures of fit and their estimates, side by side.
     tests : polars.DataFrame
         The F test of each nested pair of neighbours. Model 0 has no predictors.
     f, p_value, r2_change : float
-        Those of the last test, or None without one.
+        The figures of the last row of `tests`, or None if there is no test.
     notes : tuple of str
         Why a pair has no test.
 
@@ -66,7 +68,8 @@ class Comparison(Presentable):
 
     @property
     def fits(self) -> pl.DataFrame:
-        """One row of figures for each model."""
+        """A table with one row for each model, which holds its formula and its measures of fit,
+        such as R² and AIC."""
         rows = [[getattr(fit, name) for name in FITS] for fit in self.models]
         numbers = pl.Series("model", range(1, len(rows) + 1), pl.Int64)
         return pl.DataFrame(rows, schema=FITS, orient="row").insert_column(0, numbers)
@@ -155,7 +158,11 @@ def compare(
 def compare_fitted(
     first: object, models: Sequence[Any], *, threads: int | None, progress: bool | None
 ) -> "Comparison | ModelComparison":
-    """Compares fitted results, by the type of the `first`. A higher layer registers `Model`."""
+    """Does the work of `compare` for models that are already fitted.
+
+    The function dispatches on the type of `first`, which is the first of `models`. This default
+    compares regressions, and `unioda.analyses` registers a version for `Model`.
+    """
     if not all(isinstance(model, Regression) for model in models):
         kinds = " and ".join(dict.fromkeys(type(model).__name__ for model in models))
         raise InputError(f"compare() takes regressions, or models from fit(), and not {kinds}.")
@@ -208,7 +215,8 @@ def hierarchical(
 def _fit_all(
     formulas: Sequence[str], data: Data, options: RegressionOptions, first: int = 1
 ) -> Comparison:
-    """Fits the formulas to the rows that are complete for all of them, and compares the fits."""
+    """Fits the formulas to the rows that are complete for all of them, and compares the fits.
+    `first` is the number given to the first model, as in `side_by_side`."""
     covariance = check_choice("covariance", options["covariance"], sandwich.COVARIANCES)
     sampling = from_options(Sampling, options)
     designs = _on_common_rows(
@@ -220,7 +228,8 @@ def _fit_all(
 
 
 def _block(block: object) -> str:
-    """A block of predictors as part of a formula."""
+    """Returns one of the `blocks` of `hierarchical`, which is text or a list of column names, as
+    formula text such as "a + b"."""
     if isinstance(block, str):
         return block
     if isinstance(block, list | tuple) and block and all(isinstance(name, str) for name in block):
@@ -229,7 +238,8 @@ def _block(block: object) -> str:
 
 
 def _on_common_rows(designs: Sequence[Design]) -> list[Design]:
-    """Each design with only the rows that all of them have. Its other rows count as dropped."""
+    """Returns the designs cut down to the rows of data that all of them have. The rows that a
+    design loses are added to its count of dropped cases."""
     common = np.bincount(np.concatenate([design.rows for design in designs])) == len(designs)
     if not common.any():
         raise InputError("No row is complete for all the models. Leave out a sparse predictor.")
@@ -248,7 +258,8 @@ def _on_common_rows(designs: Sequence[Design]) -> list[Design]:
 def side_by_side(models: Sequence[Regression], runner: _core.Runner, first: int = 1) -> Comparison:
     """Compares fitted regressions, with an F test of each pair of neighbours that allows one.
 
-    `first` is the number of the first model. A model 0 is tested against, but is not shown.
+    `first` is the number of the first model. If it is 0, that model is the baseline of the first
+    test, but is left out of the result's `models`.
     """
     tests = []
     notes = []
@@ -268,7 +279,8 @@ def side_by_side(models: Sequence[Regression], runner: _core.Runner, first: int 
 
 
 def _why_untested(smaller: Regression, full: Regression) -> str | None:
-    """Why two regressions are not fits to the same rows that an F test could compare, or None."""
+    """Returns the reason why no F test can compare two regressions, as the end of a sentence. The
+    result is None if both are least-squares fits to the same rows, outcome and sampling design."""
     if not (smaller.geometry and full.geometry and smaller.sample and full.sample):
         return "it needs two least-squares fits that hold their rows."
     left, right = smaller.sample.design, full.sample.design
@@ -284,10 +296,12 @@ def _why_untested(smaller: Regression, full: Regression) -> str | None:
 
 
 def _partial_f(smaller: Regression, full: Regression, runner: _core.Runner) -> str | list[float]:
-    """The figures of the F test of what the full model adds to the smaller, or why there is none.
+    """Runs the F test of what the `full` regression adds to the `smaller`.
 
-    The hypothesis is that the full model's effects are zero in the directions that the smaller one
-    lacks. That needs no common terms, so it also finds a line nested in a set of categories.
+    Returns the numerator and residual degrees of freedom followed by the fields of an `FTest`, or
+    else text that says why there is no test. The hypothesis is that the full model's fit is zero in
+    the directions that the smaller model cannot fit. The models therefore need no common terms, and
+    a line is recognised as nested in a set of categories.
     """
     large = rows_of(full)
     inner = basis(rows_of(smaller).design, smaller, runner)

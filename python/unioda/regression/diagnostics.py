@@ -40,7 +40,7 @@ LARGE_INFLUENCE = 0.5
 LARGE_INFLATION = 10.0
 RISKY_LEVERAGE = 0.2
 Check = tuple[str, str, float, int | None, float, bool, str]
-"""A row of the table of checks, which has the columns below."""
+"""One row of `Diagnostics.checks` as a tuple, with its entries in the order of `CHECKS`."""
 CHECKS: dict[str, Any] = {
     "check": pl.String,
     "measure": pl.String,
@@ -54,7 +54,9 @@ CHECKS: dict[str, Any] = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnostics(Presentable):
-    """What the rows say about a regression. Rows count from 0.
+    """The checks of a least-squares fit's assumptions, collinearity and unusual rows.
+
+    Row numbers are positions in the data, counted from 0.
 
     Attributes
     ----------
@@ -86,12 +88,12 @@ class Diagnostics(Presentable):
 
     @property
     def concerns(self) -> list[str]:
-        """The readings of the checks that failed."""
+        """A plain-language sentence for each check that found a problem with the fit."""
         return self.checks["reading"].filter(self.checks["concern"]).to_list()
 
     @public
     def check(self, name: str) -> dict[str, Any]:
-        """One row of `checks`.
+        """Returns the named check's row of the table `checks`, as a dict from column to value.
 
         Parameters
         ----------
@@ -113,7 +115,9 @@ class Diagnostics(Presentable):
 
     @public
     def smoother(self, against: str = FITTED) -> pl.DataFrame:
-        """The trend of the residuals, which lies flat if the model is right.
+        """Returns a smoothed curve of the residuals against a predictor or the fitted values.
+
+        The curve lies flat if the model is right.
 
         Parameters
         ----------
@@ -138,12 +142,14 @@ class Diagnostics(Presentable):
 
     @public
     def unusual(self, most: int = 20) -> pl.DataFrame:
-        """The flagged rows with the most influence.
+        """Returns the rows flagged for a large residual, leverage or influence.
+
+        The rows with the largest Cook's distance come first.
 
         Parameters
         ----------
         most : int
-            How many to give at most.
+            The greatest number of rows to return.
 
         Returns
         -------
@@ -167,7 +173,8 @@ class Diagnostics(Presentable):
 
 
 class Residuals:
-    """A fit's rows, with the quantities that several checks share."""
+    """The residuals of a least-squares fit, with the fitted values, weights and design matrix that
+    several diagnostic checks share."""
 
     def __init__(self, fit: LinearModel) -> None:
         self.fit = fit
@@ -190,17 +197,20 @@ class Residuals:
         self.has_constant = bool(constant_columns(fit.spec))
         self.has_sampling_weights = design.weights is not None and fit.covariance != "classical"
         self.is_exchangeable = not (self.has_sampling_weights or fit.clusters)
-        """Whether the textbook tests apply, which take every residual for an equal draw."""
+        """Whether the textbook tests apply, which treat all residuals as independent draws of equal
+        weight. Sampling weights or clusters rule those tests out."""
 
     def score_test(self, scores: Floats) -> Tested:
         return residual_tests.score_test(scores, self.counts, self.design.units.cluster_numbers)
 
     def basis(self) -> Floats:
-        """The design in orthonormal coordinates."""
+        """Returns the design matrix transformed so that its columns are orthonormal under the fit's
+        weights. Collinear columns are left out."""
         return self.geometry.coordinates(self.design.x)
 
     def axes(self) -> dict[str, Floats]:
-        """What the residuals can be plotted against: the fitted values and numeric predictors."""
+        """Returns, by name, the arrays that the residuals can be plotted against: the fitted values
+        and the values of each numeric main effect."""
         numeric = [t for t in self.fit.spec.terms if len(t.factors) == 1 and not t.categorical]
         return {FITTED: self.fitted} | {term.name: self.design.x[:, term.start] for term in numeric}
 
@@ -233,7 +243,8 @@ def diagnose(fit: LinearModel) -> Diagnostics:
 
 
 def _rows(residuals: Residuals, basis: Floats) -> pl.DataFrame:
-    """The table `Diagnostics.rows`, which measures how unusual each row is."""
+    """Builds the table `Diagnostics.rows`, which gives each row of the fit its residual, leverage
+    and influence, and flags the unusual rows. `basis` is `Residuals.basis()`."""
     fit = residuals.fit
     df = residuals.df
     lengths = np.einsum("ij,ij->i", basis, basis)
@@ -267,7 +278,8 @@ def _rows(residuals: Residuals, basis: Floats) -> pl.DataFrame:
 
 
 def _inflation(residuals: Residuals) -> pl.DataFrame:
-    """Variance inflation for each column, and Fox and Monette's generalised form for each term."""
+    """Builds the table `Diagnostics.vif`, which has the variance inflation factor of each design
+    column, and Fox and Monette's generalised factor for the column's whole term."""
     fit = residuals.fit
     geometry = residuals.geometry
     start = int(residuals.has_constant)
@@ -296,7 +308,8 @@ def _inflation(residuals: Residuals) -> pl.DataFrame:
 
 
 def _curvature(residuals: Residuals, basis: Floats) -> pl.DataFrame:
-    """The table `Diagnostics.curvature`, which tests adding the square of each predictor."""
+    """Builds the table `Diagnostics.curvature`, which tests whether the fit would gain from the
+    square of each numeric predictor, or of the fitted values."""
     additions = Additions(basis, residuals.mass, residuals.raw, residuals.df)
     rows = []
     for name, values in residuals.axes().items():
@@ -314,9 +327,11 @@ def _curvature(residuals: Residuals, basis: Floats) -> pl.DataFrame:
 
 
 def _breusch_pagan(residuals: Residuals) -> tuple[Tested, Tested]:
-    """Two Breusch-Pagan tests of equal variance: Koenker's, and the original for normal errors.
+    """Returns two Breusch-Pagan tests of whether the residuals have equal variance: Koenker's, and
+    the original, which assumes normal errors.
 
-    Under sampling weights or clusters, a score test of the same regression replaces both.
+    Under sampling weights or clusters, a score test of the same regression replaces the first, and
+    the second is undefined.
     """
     squares = residuals.scaled**2
     weights = None if residuals.is_exchangeable else residuals.design.weights
@@ -339,7 +354,11 @@ def _breusch_pagan(residuals: Residuals) -> tuple[Tested, Tested]:
 
 
 def _judged(check: str, measure: str, tested: Tested, failed: str, passed: str) -> Check:
-    """The check for a test, which reads `failed` if it is significant and otherwise `passed`."""
+    """Turns the outcome of a test into a row of the table of checks.
+
+    The row's explanation is the sentence `failed` if the p-value is below `ALPHA`, and otherwise
+    the sentence `passed`. A test whose p-value is NaN is said to be impossible.
+    """
     concern = tested.p_value < ALPHA
     reading = failed if concern else passed
     if math.isnan(tested.p_value):
@@ -348,20 +367,22 @@ def _judged(check: str, measure: str, tested: Tested, failed: str, passed: str) 
 
 
 def _some(names: Sequence[object]) -> str:
-    """The first five names, and a count of the rest."""
+    """Lists the first five names as text for a message, with a count of any further names."""
     more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
     return ", ".join(map(str, names[:5])) + more
 
 
 def _named(rows: pl.DataFrame, chosen: Flags) -> str:
-    """The chosen rows in words, such as "rows 3, 17", by their ids if they have any."""
+    """Returns a phrase such as "rows 3, 17" that names the rows which `chosen` flags in the table
+    `Diagnostics.rows`. The phrase uses their ids if the table has any."""
     kind = "id" if "id" in rows.columns else "row"
     names = rows[kind].filter(chosen).to_list()
     return f"{kind if len(names) == 1 else kind + 's'} {_some(names)}"
 
 
 def _linearity(curvature: pl.DataFrame) -> Check:
-    """Judges the strongest of the tests of curvature, with Bonferroni's allowance for the rest."""
+    """Returns the linearity check, which judges the strongest test in the `curvature` table after
+    multiplying its p-value by the number of tests (Bonferroni's correction)."""
     tests = {name: Tested(f, 1, min(p * len(curvature), 1.0)) for name, f, p in curvature.rows()}
     bent = [name for name, tested in tests.items() if tested.p_value < ALPHA]
     bent = ["the fitted values" if name == FITTED else name for name in bent]
@@ -418,7 +439,10 @@ def _normality(residuals: Residuals) -> Check:
 
 
 def _independence(residuals: Residuals, basis: Floats) -> Check:
-    """Whether neighbouring rows have similar residuals. Counted rows have no order to test."""
+    """Returns the Durbin-Watson check of whether neighbouring rows have similar residuals.
+
+    No test is made if the fit has clusters, or if rows have counts, whose cases have no order.
+    """
     if residuals.fit.clusters:
         reading = "The errors already allow for rows of one cluster being alike."
         return "durbin_watson", "Durbin-Watson", *UNDEFINED, False, reading
@@ -456,10 +480,11 @@ def _collinearity(vif: pl.DataFrame, collinear: Sequence[str]) -> Check:
 def _most_surprising(
     residuals: Residuals, column: pl.Series, tail: Callable[[Floats], Floats]
 ) -> tuple[float, float, Flags]:
-    """The size of a column's most extreme value, its Bonferroni p-value, and the rows that have it.
+    """Finds the most extreme value in a diagnostic column, such as the studentised residuals.
 
-    `tail` gives the chance that one case exceeds a size. Under sampling weights a light row was
-    more likely to be drawn, so it surprises less.
+    Returns that value's absolute size, its Bonferroni p-value, and flags for the rows that have the
+    value. `tail` gives the chance that one case exceeds a size. Under sampling weights a row of low
+    weight was more likely to be drawn, so an extreme value there is less surprising.
     """
     sizes = np.abs(column.to_numpy())
     n = residuals.fit.n
@@ -520,7 +545,8 @@ def _influence(rows: pl.DataFrame) -> Check:
 
 
 def _distance(residuals: Residuals, rows: pl.DataFrame) -> Check:
-    """Whether any row's predictors lie too far from the rest, by their Mahalanobis distance."""
+    """Returns the check of whether any row's predictors lie implausibly far from those of the other
+    rows, by Mahalanobis distance."""
     from scipy import special
 
     fit = residuals.fit

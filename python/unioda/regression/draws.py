@@ -15,17 +15,19 @@ from unioda.regression.training import Training
 
 
 def permutation(count: int, seed: int = 0) -> Ints:
-    """The numbers below `count` in a random order."""
+    """Returns the integers from 0 to `count` - 1 in a random order that `seed` fixes."""
     return np.random.default_rng(seed).permutation(count)
 
 
 def subsample(count: int, most: int) -> Ints:
-    """Up to `most` of the numbers below `count`, chosen at random but alike on every call."""
+    """Returns up to `most` distinct random positions from 0 to `count` - 1. The seed is fixed, so
+    equal arguments always give the same positions."""
     return np.random.default_rng(0).choice(count, min(count, most), replace=False)
 
 
 def shuffled_rows(x: Floats, training: Training, seed: int) -> Ints:
-    """The training rows in a random order that depends on their values and not on their places."""
+    """Returns the positions of the rows that have training cases, in a random order. The order
+    depends on `seed` and the rows' values, and not on how the data happened to be sorted."""
     rows = np.flatnonzero(training.cases)
     keys = [training.clusters, training.cases, training.weights, training.classes, *x.T]
     rows = rows[np.lexsort([key[rows] for key in keys if key is not None])]
@@ -33,9 +35,11 @@ def shuffled_rows(x: Floats, training: Training, seed: int) -> Ints:
 
 
 def deal_folds(training: Training, rows: Ints, folds: int, seed: int) -> Ints:
-    """The fold of each of these shuffled rows.
+    """Assigns each of the shuffled row positions `rows` to a cross-validation fold, and returns the
+    fold numbers, from 0, in the same order.
 
-    Whole clusters are dealt out if there are several, and otherwise the rows of each class in turn.
+    Whole clusters are assigned if there are several. Otherwise the rows of each outcome class go to
+    the folds in turn, so that every fold has a similar mix of classes.
     """
     if training.clusters is not None:
         clusters, index = np.unique(training.clusters[rows], return_inverse=True)
@@ -60,9 +64,11 @@ class SampleSplitter:
         )
 
     def parts(self, edges: Floats) -> list[Ints]:
-        """For each part, how many cases of each row it holds.
+        """Splits the cases at random, and returns an array for each part that says how many cases
+        of each row the part holds.
 
-        The `edges` rise from 0 to at most 1, and each gap between them is one part's share.
+        The `edges` rise from 0 to at most 1. Each gap between two edges is one part's share of the
+        cases, or of the clusters if there are any.
         """
         units = self._units
         numbers = self._unit_numbers
@@ -81,7 +87,8 @@ class SampleSplitter:
 
 
 def _ranks(sample: Sample) -> Ints:
-    """Each row's rank in an order that depends only on the rows' values."""
+    """Returns a distinct rank for each row of a sample, in an arbitrary order that depends only on
+    the rows' values. Random splits use the ranks so that sorting the data changes nothing."""
     design = sample.design
     x = design.x if sample.candidates is None else sample.candidates
     # One arbitrary combination of the columns tells rows apart, and is far quicker to sort.

@@ -29,7 +29,8 @@ def regression_from_summary(
     sds: Mapping[str, float],
     n: int | None = None,
 ) -> Regression:
-    """Least squares without the rows, from what a paper reports. Its errors are classical.
+    """Fits a least-squares regression from the correlations, means and standard deviations that a
+    paper reports, without any rows of data. The standard errors are classical.
 
     Parameters
     ----------
@@ -40,7 +41,8 @@ def regression_from_summary(
     sds : mapping
         Each variable's sample standard deviation (over n − 1).
     n : int, optional
-        The cases, which errors, tests and intervals need. Without it, the result's `n` is 0.
+        The number of cases, which errors, tests and intervals need. If it is not given, the
+        result's `n` is 0.
 
     Returns
     -------
@@ -94,7 +96,8 @@ def _numbers(option: str, values: Any) -> Floats:
 
 
 def _values(option: str, given: Any, keys: list[Any]) -> Floats:
-    """The number that a mapping, the value of `option`, gives for each of the keys."""
+    """Returns an array of the numbers that the mapping `given` holds under `keys`, and refuses a
+    mapping that lacks one. `option` is the argument's name, for the error message."""
     for key in keys:
         if not isinstance(given, Mapping) or np.ndim(given.get(key, [])):
             raise InputError(f"{option} must be a mapping with one number for {key!r}.")
@@ -102,7 +105,9 @@ def _values(option: str, given: Any, keys: list[Any]) -> Floats:
 
 
 def _correlations(r: Any, names: list[str], order: list[str]) -> Floats:
-    """The correlation matrix of the `names`. If `r` is a matrix, its rows follow `order`."""
+    """Builds the correlation matrix of the variables `names` from the user's argument `r`, which is
+    one number, a mapping from pairs of names, or a matrix whose rows are the variables in
+    `order`."""
     size = len(names)
     if isinstance(r, Mapping):
         either_way = {pair[::-1]: r[pair] for pair in r if isinstance(pair, tuple)} | dict(r)

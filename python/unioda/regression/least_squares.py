@@ -29,14 +29,17 @@ from unioda.regression.result import Regression
 from unioda.runtime import running
 
 LONELY = "Strata with only one"
-"""How the note on strata with a single sampling unit begins."""
+"""The opening words of the note that warns of strata with a single sampling unit. `design_remarks`
+recognises the note by these words."""
 
 
 @public
 def ols(
     formula: str, data: Data, *, id: Any = None, **options: Unpack[RegressionOptions]
 ) -> Regression:
-    """Ordinary or weighted least squares, with errors that suit the sampling design.
+    """Fits a linear regression by ordinary or weighted least squares.
+
+    The standard errors and tests allow for any weights, clusters and strata.
 
     Returns
     -------
@@ -59,7 +62,8 @@ def ols(
 
 
 def response(design: Design) -> Floats:
-    """The design's outcome as numbers. An outcome that does not vary is refused."""
+    """Returns the design's outcome as an array of numbers, and refuses an outcome that is
+    constant."""
     y = np.ascontiguousarray(design.response_floats())
     if y[0] == y[-1] and (y == y[0]).all():
         raise InputError(
@@ -86,9 +90,11 @@ def finish(
     runner: _core.Runner,
     columns: list[int] | None = None,
 ) -> Regression:
-    """Completes a regression by the second pass over the rows that were reduced.
+    """Returns the finished regression, after a second pass over the rows for its standard errors
+    and PRESS (the sum of squared leave-one-out errors).
 
-    If the chunks have more terms than `reduced`, `columns` says where the fitted ones are.
+    `reduced` is the first pass's summary of the same `chunks`. If the chunks have more terms than
+    `reduced`, `columns` gives the positions of the fitted columns in the chunks' design matrices.
     """
     second = SecondPass(reduced, covariance, columns)
     for design, y in chunks:
@@ -97,7 +103,8 @@ def finish(
 
 
 class SecondPass(sandwich.Sandwich):
-    """The sandwich for every test that a regression reports, and the regression that it gives.
+    """The second pass of least squares over the rows, which gathers the covariance for every test
+    that a regression reports and then builds the `Regression`.
 
     Under the default covariance, degrees of freedom are measured for each coefficient, then for all
     the slopes together, and then for each term that has several columns.
@@ -147,7 +154,8 @@ class SecondPass(sandwich.Sandwich):
 
 
 def classical(reduced: Reduced) -> Regression:
-    """The regression with classical errors and no PRESS, which needs no second pass."""
+    """Returns a regression from the first pass's summary alone, without reading the rows again. The
+    regression has classical standard errors, and no leave-one-out figures such as PRESS."""
     solution = solve(reduced)
     errors = solution.geometry.std_errors(len(solution.estimates))
     fit = replace(describe(reduced, solution), covariance="classical", std_errors=errors)
@@ -155,9 +163,11 @@ def classical(reduced: Reduced) -> Regression:
 
 
 def basis(design: Design, regression: Regression, runner: _core.Runner | None = None) -> Floats:
-    """An orthonormal basis, under the weights times the counts, of the columns that a fit kept.
+    """Returns a matrix whose columns span the design columns that a fit kept, and are orthonormal
+    when each row is weighted by its weight times its count.
 
-    The regression must be least squares on these rows. Equal rows get exactly equal values.
+    `regression` must be a least-squares fit to the rows of `design`. Equal rows get exactly equal
+    values.
     """
     geometry = regression.least_squares_geometry()
     unscaled = replace(geometry, upper=geometry.upper * math.sqrt(geometry.mean_weight))
@@ -165,7 +175,8 @@ def basis(design: Design, regression: Regression, runner: _core.Runner | None = 
 
 
 def describe(reduced: Reduced, solution: Solution) -> Regression:
-    """The regression as far as the first pass determines it: without errors, tests or PRESS."""
+    """Builds an unfinished `Regression` with the coefficients, R² and notes that the first pass
+    over the rows determines. Standard errors, tests and PRESS are left for the caller to add."""
     spec = reduced.spec
     geometry = solution.geometry
     rank = len(geometry.kept)
@@ -211,13 +222,16 @@ def describe(reduced: Reduced, solution: Solution) -> Regression:
 
 
 def _with_f_test(fit: Regression, slopes: Floats, df: float | None) -> Regression:
-    """The regression with its test that every slope is zero."""
+    """Returns a copy of the regression with its overall F test, that every slope is zero, filled
+    in. `slopes` and `df` are the hypothesis and the effective degrees of freedom for
+    `sandwich.f_test`."""
     _, f, p_value, df1, df2 = map(defined, sandwich.f_test(fit, slopes, df))
     return replace(fit, f=f, p_value=p_value, f_df1=df1, f_df2=df2)
 
 
 def _remarks(fit: Regression, survey: sandwich.Survey | None, unpredicted: int) -> Iterator[str]:
-    """The notes on what the second pass could not do: cases without PRESS, and doubtful errors."""
+    """Yields a regression's warnings about doubtful standard errors, and about the `unpredicted`
+    cases that have no leave-one-out prediction and so are missing from PRESS."""
     if fit.see is None:
         return
     if unpredicted:
@@ -238,12 +252,15 @@ def _remarks(fit: Regression, survey: sandwich.Survey | None, unpredicted: int) 
 
 
 def design_remarks(fit: Regression) -> list[str]:
-    """The notes of a fit that concern its standard errors. A robust fit borrows them."""
+    """Returns the notes of a fit that warn about its standard errors: strata with one sampling
+    unit, and coefficients that cannot be tested. A robust fit copies these notes from least
+    squares."""
     return [*(note for note in fit.notes if note.startswith(LONELY)), *_untested(fit)]
 
 
 def _untested(fit: Regression) -> Iterator[str]:
-    """The note, if one is due, that too few sampling units bear on some coefficients for a test."""
+    """Yields a warning if some coefficients have no test because too few cases or clusters bear on
+    them. Otherwise it yields nothing."""
     unit = "cluster" if fit.clusters else "case"
     if fit.covariance == "survey" and not fit.df_residual:
         yield (

@@ -36,7 +36,8 @@ LEAST_CHANCE = 1e-12
 
 
 def at_most(thresholds: Floats, scores: Floats) -> Floats:
-    """The chance that the outcome is at most each level but the last, with a row for each score."""
+    """Returns the ordinal logit's cumulative probabilities P(outcome ≤ level), with a row for each
+    of the linear predictors `scores` and a column for each level but the last."""
     return _logistic(thresholds - scores[:, None])
 
 
@@ -59,12 +60,14 @@ class Likelihood:
         self.slopes: Floats = maximum["slopes"]
         """The slope of each design column, on that column's scale."""
         self.kept = np.flatnonzero(maximum["kept"])
-        """The design columns that have a slope: all but the intercept and the collinear ones."""
+        """The positions of the design columns that have a slope, which are all but the intercept
+        and the collinear columns."""
         self.means: Floats = maximum["means"][self.kept]
         self.spreads: Floats = maximum["spreads"][self.kept]
         cuts = len(self.thresholds)
         self.precisions = np.append(np.zeros(cuts), maximum["precisions"][self.kept])
-        """The precision of the prior on each separated slope, and zero for other parameters."""
+        """For each parameter, the precision of its normal prior. Only the slope of a column that
+        predicts some levels perfectly (separation) has a prior, and every other entry is 0."""
         is_used = np.append(np.ones(cuts, np.bool_), maximum["kept"])
         information = maximum["information"].reshape(len(is_used), -1)[np.ix_(is_used, is_used)]
         self.inverse: Floats = np.linalg.inv(information)
@@ -77,9 +80,11 @@ class Likelihood:
         return (self.design.x[:, self.kept] - self.means) / self.spreads
 
     def _derivatives(self, classes: Any) -> tuple[Floats, Floats]:
-        """For a case of the given class in each row, two derivatives of its log-likelihood.
+        """Returns two derivatives of the log-likelihood of one case in each row, if the case's
+        outcome is the level at the position `classes`, given for each row or once for all.
 
-        They are its gradient in the thresholds, and its curvature in the score.
+        The first is the gradient with respect to the thresholds. The second is the curvature with
+        respect to the linear predictor.
         """
         scores = self.design.x @ self.slopes
         classes = np.asarray(classes, np.intp)
@@ -95,7 +100,9 @@ class Likelihood:
         return gradients[:, 1:-1], above * (1 - above) + below * (1 - below)
 
     def _gradients(self, x: Floats, classes: Any, contrasts: Floats) -> Floats:
-        """Each case's gradient in the thresholds, and then in the slopes of each contrast.
+        """Returns the gradient of the log-likelihood of one case in each row: first with respect to
+        the thresholds, and then to the slopes of the standardised predictors `x` under each
+        contrast.
 
         A contrast is a row that says how much of a slope applies at each threshold. The fitted
         model has one contrast, which is all ones.
@@ -104,12 +111,17 @@ class Likelihood:
         return np.hstack([by_threshold, *(x * -(by_threshold @ c)[:, None] for c in contrasts)])
 
     def _chances(self) -> tuple[Floats, Floats]:
-        """For each row, the chance of each level and the logistic density at each threshold."""
+        """Returns two matrices with a row for each row of the design: the fitted probability of
+        each outcome level, and the logistic density at each threshold."""
         below = at_most(self.thresholds, self.design.x @ self.slopes)
         return np.maximum(np.diff(below, prepend=0, append=1), LEAST_CHANCE), below * (1 - below)
 
     def _information(self, x: Floats, contrasts: Floats) -> Floats:
-        """The expected information for the parameters of `_gradients`, with any priors."""
+        """Returns the expected Fisher information matrix, with the precision of any priors added.
+
+        The parameters are the thresholds and then, for each row of `contrasts`, a slope for each
+        standardised predictor in `x`, as in `_gradients`.
+        """
         chances, densities = self._chances()
         masses = self.training.masses[:, None]
         # A level's chance depends on two thresholds, so a row's information on them is tridiagonal.
@@ -133,9 +145,11 @@ class Likelihood:
         return sandwich.total_covariance(weighted, self.design, self.survey)
 
     def errors(self, covariance: str, runner: _core.Runner) -> tuple[Floats, Floats | None]:
-        """The standard errors of the thresholds and then of every design column's slope.
+        """Returns the standard errors of the thresholds and then of every design column's slope,
+        and a matching array of degrees of freedom.
 
-        Their degrees of freedom come with them, unless the covariance is classical.
+        A column without a slope has an error of NaN. The degrees of freedom are None if
+        `covariance` is "classical".
         """
         cuts = len(self.thresholds)
         errors = np.full(cuts + len(self.slopes), np.nan)
@@ -158,7 +172,8 @@ class Likelihood:
         return errors, dfs
 
     def _jackknife(self, x: Floats, runner: _core.Runner) -> Floats:
-        """The CR3 covariance, from one step of Fisher scoring without each cluster in turn.
+        """Returns the CR3 (cluster jackknife) covariance of the thresholds and standardised slopes.
+        The fit without each cluster is approximated by one step of Fisher scoring.
 
         Such a step is a least-squares fit with a row for each level of each case, so the core's
         sums for least squares serve here too.
@@ -230,9 +245,12 @@ class Likelihood:
         return tests
 
     def _score_test(self, gradients: Floats) -> tuple[float, float, float, float]:
-        """Tests whether the cases' gradients, whose information is the identity, total zero.
+        """Runs a score test of whether the gradients of the log-likelihood total zero over the
+        cases.
 
-        The result is two degrees of freedom, F and p.
+        `gradients` has a row for each row of the design, transformed so that the information matrix
+        is the identity. Returns the numerator and denominator degrees of freedom, F and the
+        p-value.
         """
         totals = self.training.masses @ gradients
         effects = self._total_covariance(gradients)
@@ -246,7 +264,8 @@ class Likelihood:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class OrdinalRegression(Regression):
-    """A fit of logit P(outcome ≤ level) = threshold − x·slopes, which is `model.regression`.
+    """The proportional-odds logit of `fit(..., estimator="ordinal")`, available as
+    `model.regression`. The equation is logit P(outcome ≤ level) = threshold − x·slopes.
 
     The score is x·slopes less the mean threshold. With two levels this is logistic regression,
     and the score is the log odds.
@@ -263,7 +282,7 @@ class OrdinalRegression(Regression):
     proportional_odds_p : float
         The least of those p-values times their number. None for two levels.
     separated : tuple of str
-        The columns that predict some levels perfectly. They get a prior, and no test.
+        The columns that predict some levels perfectly. Their slopes get a prior, and no test.
     log_likelihood, aic, bic : float
         None under weights, clusters or strata.
 
@@ -308,16 +327,20 @@ class OrdinalRegression(Regression):
 
     @property
     def _score_thresholds(self) -> Floats:
-        """The thresholds on the scale of the score."""
+        """The thresholds less their mean, which puts them on the same scale as the model's
+        score."""
         return np.asarray(self.thresholds["estimate"] + self.estimates[0])
 
     def chances(self, scores: Floats) -> Floats:
-        """The probability of each level, with a row for each score."""
+        """Returns the probability of each outcome level at each of the model's `scores`, with a row
+        for each score and a column for each level."""
         below = at_most(self._score_thresholds, scores)
         return np.diff(below, prepend=0, append=1)
 
     def standard_cuts(self) -> tuple[list[float], list[int]]:
-        """The scores at which the most probable level changes, and that level in each segment."""
+        """Returns the rule that predicts the most probable level: the scores at which that level
+        changes, and the position of the predicted level in each interval that those scores mark
+        off."""
         return _core.most_probable(self._score_thresholds.tolist())
 
     def without_rows(self) -> Self:

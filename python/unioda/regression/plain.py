@@ -1,4 +1,4 @@
-"""Figures as plain data: for strict JSON, and in frames."""
+"""Converts results to the plain values that strict JSON can hold, and arrays to polars frames."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,8 @@ import polars as pl
 
 
 def plain(value: Any) -> Any:
-    """A value as strict JSON holds it: lists for arrays and frames, and None for NaN."""
+    """Converts a value to data that strict JSON can hold. Arrays and frames become lists, results
+    become dicts, and NaN and infinity become None."""
     if isinstance(value, np.ndarray):
         return np.where(np.isfinite(value), value.astype(object), np.array(None)).tolist()
     if isinstance(value, pl.DataFrame):
@@ -29,15 +30,18 @@ def plain(value: Any) -> Any:
 
 
 def plain_fields(result: object, *names: str) -> dict[str, Any]:
-    """The named attributes of a result, as strict JSON holds them."""
+    """Returns a dict of the named attributes of a result, each converted to data that strict JSON
+    can hold."""
     return {name: plain(getattr(result, name)) for name in names}
 
 
 def defined(value: float | np.floating[Any] | None) -> float | None:
-    """A figure as a Python float, or None if it is NaN or infinite."""
+    """Returns a number as a Python float, or None if the number is NaN, infinite or already
+    None."""
     return float(value) if value is not None and math.isfinite(value) else None
 
 
 def number_frame(columns: Mapping[str, Any]) -> pl.DataFrame:
-    """A frame with nulls for the NaNs of its arrays."""
+    """Builds a polars frame from a mapping of names to columns, turning each NaN of a NumPy array
+    into null."""
     return pl.DataFrame(dict(columns), nan_to_null=True)

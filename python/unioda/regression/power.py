@@ -17,16 +17,17 @@ MEDIUM_F2 = 0.15
 def regression_power(
     *, n: int, predictors: int, f2: float, alpha: float = 0.05, tested: int | None = None
 ) -> float:
-    """The chance that the F test finds an effect of Cohen's f² = R²/(1 − R²).
+    """Returns the power of a regression's F test: the chance that the test detects an effect of the
+    size f² = R²/(1 − R²).
 
     Parameters
     ----------
     n : int
-        The cases.
+        The number of cases.
     predictors : int
-        The coefficients besides the intercept.
+        The number of coefficients besides the intercept.
     f2 : float
-        The effect. Cohen calls 0.02 small, 0.15 medium and 0.35 large.
+        The effect size. Cohen calls 0.02 small, 0.15 medium and 0.35 large.
     alpha : float
         The level of the test.
     tested : int, optional
@@ -56,16 +57,17 @@ def regression_sample_size(
     alpha: float = 0.05,
     tested: int | None = None,
 ) -> int:
-    """The fewest cases at which `regression_power` attains `power`.
+    """Returns the fewest cases with which a regression's F test has the wanted `power` to detect an
+    effect of size `f2`, as `regression_power` computes it.
 
     Parameters
     ----------
     predictors : int
-        The coefficients besides the intercept.
+        The number of coefficients besides the intercept.
     f2 : float
         The effect, as Cohen's f².
     power : float
-        The chance of finding the effect that is wanted.
+        The wanted chance of detecting the effect.
     alpha : float
         The level of the test.
     tested : int, optional
@@ -92,7 +94,8 @@ def regression_sample_size(
 
 
 def detectable_f2(tested: int, df: int) -> float:
-    """The least f² that an F test at α = .05 finds four times in five, by bisection."""
+    """Returns the least effect size f² that an F test at α = .05 detects with 80% power, found by
+    bisection. The test is of `tested` coefficients, with `df` residual degrees of freedom."""
     low, high = 1e-18, 1e6
     for _ in range(40):
         middle = math.sqrt(low * high)
@@ -121,7 +124,8 @@ def power_of_f(tested: int, df: int, f2: float, alpha: float = 0.05) -> float:
 def _checked(
     predictors: int, tested: int | None, f2: float, alpha: float
 ) -> tuple[int, int, float, float]:
-    """Checks the options that both calls share. By default, all the predictors are tested."""
+    """Checks the options that `regression_power` and `regression_sample_size` share, and returns
+    them in the same order. A `tested` of None becomes the number of predictors."""
     predictors = check_whole("predictors", predictors, 1, MAX_COLUMNS)
     tested = predictors if tested is None else check_whole("tested", tested, 1, predictors)
     if not isinstance(f2, Real) or not 0 < f2 < math.inf:

@@ -1,4 +1,4 @@
-"""The first pass of least squares, which reduces any number of rows to one triangle.
+"""The first pass of least squares, which reduces any number of rows to one triangular matrix.
 
 The triangle is R in the QR factorisation of the predictors and the outcome. It determines the
 coefficients and their classical errors, for the whole model and for any subset of its terms.
@@ -29,7 +29,8 @@ ROUNDING = 4 * np.finfo(np.float64).eps
 
 
 def with_intercept(design: Design) -> Design:
-    """The same rows, with a column of ones first if they have none."""
+    """Returns the design with a column of ones put first in its matrix, or the design unchanged if
+    it already has an intercept."""
     if design.spec.intercept:
         return design
     x = np.asfortranarray(np.column_stack([np.ones(len(design.x)), design.x]))
@@ -39,14 +40,16 @@ def with_intercept(design: Design) -> Design:
 
 @dataclass(eq=False)
 class Reduced:
-    """All that least squares needs to know of the rows, with weights scaled to average 1.
+    """A fixed-size summary of the rows from which least squares can be solved: the triangular
+    factor R of their QR factorisation, and a few totals. Weights are scaled to average 1.
 
     Arrays have an entry for each design column, and then one for the outcome.
     """
 
     spec: Spec
     upper: Floats
-    """The triangle of the predictors and the outcome, after taking `shift` from them."""
+    """The upper triangular factor R of the matrix of design columns and outcome, after `shift` has
+    been subtracted from each column."""
     shift: Floats
     n: int
     dropped: int
@@ -61,22 +64,27 @@ class Reduced:
     def __post_init__(self) -> None:
         unshifted = self.upper + np.outer(self.upper[:, 0], self.shift)
         self.norms: Floats = np.hypot.reduce(unshifted, axis=0)
-        """The length of each column before the shift."""
+        """The weighted Euclidean length of each design column and of the outcome, before `shift`
+        was subtracted."""
         ones = self.upper[:, list(constant_columns(self.spec))].sum(axis=1)
         self.constant: Floats = ones / (np.hypot.reduce(ones) or 1)
-        """The unit direction of a column of ones, or zeros if the model cannot fit a constant."""
+        """A column of ones as a unit vector in the coordinates of the triangular factor. The vector
+        is all zeros if the model cannot fit a constant."""
         self.centred: Floats = self.upper - np.outer(self.constant, self.constant @ self.upper)
-        """The triangle of the columns about their means, if the model can fit a constant."""
+        """The triangular factor with each column's mean removed. If the model cannot fit a
+        constant, nothing is removed."""
         self.squares: Floats = (self.centred**2).sum(axis=0)
         """The sum of squares of each centred column."""
         self.means: Floats = self.shift + self.constant @ self.upper / math.sqrt(self.n)
         self.sds: Floats = np.sqrt(self.squares / max(self.n - 1, 1))
 
     def figures(self, rss: float, rank: int, effective: float = 0) -> dict[str, float | None]:
-        """RSS, R², adjusted R², AIC and BIC for any model of this outcome, from its RSS and rank.
+        """Returns, by name, the RSS, R², adjusted R², AIC and BIC of a model of this outcome that
+        has the given residual sum of squares and `rank` coefficients.
 
-        In a complex sample each coefficient overfits by its design effect. `effective` is their
-        sum, which then takes the rank's place in the penalties (Lumley and Scott 2015).
+        Under clusters or strata each coefficient overfits by its design effect. `effective` is the
+        sum of those design effects, which then takes the rank's place in the penalties (Lumley and
+        Scott 2015). An `effective` of 0 leaves the rank in use.
         """
         n = self.n
         constants = int(self.constant.any())
@@ -94,13 +102,16 @@ class Reduced:
         return {name: defined(value) for name, value in figures.items()}
 
     def select(self, names: Collection[str], runner: _core.Runner) -> Self:
-        """The same rows with only these terms."""
+        """Returns the summary of the same rows for a model with only the named terms and any
+        intercept. No pass over the rows is needed."""
         columns = [*term_columns(self.spec, names), -1]
         upper = triangle(self.upper[:, columns], runner)
         return replace(self, spec=self.spec.select(names), upper=upper, shift=self.shift[columns])
 
     def aliases(self, kept: Sequence[int]) -> Aliases | None:
-        """How the columns that a fit left out depend on the `kept` ones, or None if it kept all."""
+        """Returns the linear relations by which the design columns at the positions `kept`
+        determine the collinear columns that a fit left out, or None if the fit kept every
+        column."""
         width = len(self.spec.columns)
         if len(kept) == width:
             return None
@@ -118,20 +129,23 @@ class Reduced:
 
 
 def term_columns(spec: Spec, names: Collection[str]) -> list[int]:
-    """The design columns of any intercept and of these terms."""
+    """Returns the positions in the design matrix of the intercept, if there is one, and of every
+    column of the named terms."""
     columns = [column for term in spec.terms if term.name in names for column in term.columns]
     return [0, *columns] if spec.intercept else columns
 
 
 @dataclass(eq=False)
 class Reducer:
-    """Gathers chunks of rows into a `Reduced`. Parts can be gathered in any process and merged."""
+    """Accumulates chunks of rows into a `Reduced`, the summary from which least squares is solved.
+    Separate reducers can take parts of the data, in any process, and then be merged."""
 
     spec: Spec | None = None
-    """None until a chunk has had a complete row. That chunk also sets the shift and the scale."""
+    """The description of the design's columns. It is None until a chunk with a complete row
+    arrives, and that chunk also sets `shift` and `weight_scale`."""
     shift: Floats = field(default_factory=lambda: np.empty(0))
     weight_scale: float = 1.0
-    """What the weights are divided by, to keep their squares in range."""
+    """The number by which every weight is divided, so that squared weights cannot overflow."""
     upper: Floats | None = None
     n: int = 0
     dropped: int = 0
@@ -184,7 +198,8 @@ class Reducer:
         self._fold_in(moved * math.sqrt(ratio), runner)
 
     def _fold_in(self, upper: Floats, runner: _core.Runner) -> None:
-        """Joins the triangle of more rows to that of the rows so far."""
+        """Updates the running triangular factor with `upper`, the triangular factor of further
+        rows."""
         self.upper = (
             upper if self.upper is None else triangle(np.vstack([self.upper, upper]), runner)
         )
@@ -210,7 +225,10 @@ class Reducer:
 
 
 def reduce(chunks: Iterable[tuple[Design, Floats]], runner: _core.Runner) -> Reduced:
-    """Runs the first pass over chunks of rows. Each chunk is a design and its outcome."""
+    """Reads chunks of rows once, and returns the summary from which least squares is solved.
+
+    Each chunk is a design and the values of its outcome.
+    """
     reducer = Reducer()
     for design, y in chunks:
         reducer.add(design, y, runner)
@@ -218,7 +236,8 @@ def reduce(chunks: Iterable[tuple[Design, Floats]], runner: _core.Runner) -> Red
 
 
 class Solution(NamedTuple):
-    """The least-squares coefficients of a `Reduced`, with their classical covariance."""
+    """The least-squares coefficients solved from a summary of the rows (a `Reduced`), with their
+    residual sum of squares and classical covariance."""
 
     estimates: Floats
     rss: float
@@ -226,13 +245,16 @@ class Solution(NamedTuple):
     """The variance of the residuals, or NaN if they have no degrees of freedom."""
     geometry: Geometry
     perfect_rss: float
-    """The most that rounding would leave of an outcome that these predictors determine."""
+    """The largest residual sum of squares that rounding error alone could produce. A fit whose
+    `rss` is no larger counts as perfect."""
     slopes: Floats
-    """The hypothesis that every slope is zero: all the effects' directions but a constant's."""
+    """The hypothesis that every slope is zero, in the form that `sandwich.f_test` takes:
+    orthonormal columns that span every direction of the fit except that of a constant."""
 
 
 def solve(reduced: Reduced) -> Solution:
-    """Solves for the coefficients, leaving out each column that earlier ones determine."""
+    """Solves a summary of the rows for the least-squares coefficients. A design column that is
+    collinear with earlier columns is left out, and gets a coefficient of 0."""
     norms = reduced.norms
     kept, upper, effects, rss, estimates = _core.qr_solve(reduced.upper, norms[:-1].tolist())
     # Each value is rounded in proportion to its size before any shift.
@@ -252,9 +274,11 @@ def solve(reduced: Reduced) -> Solution:
 
 
 def _typical(design: Design, y: Floats) -> Floats:
-    """A value to subtract from each design column and from the outcome, for accuracy.
+    """Returns a value to subtract from each design column and from the outcome, so that the QR
+    factorisation loses less to rounding.
 
-    It is a middling value of the column itself, so that whole numbers stay exact.
+    Each value is a middling entry of its own column, so that whole numbers stay exact. The value is
+    0 for the intercept, and for every column of a model without an intercept.
     """
     if not design.spec.intercept:
         return np.zeros(design.x.shape[1] + 1)
@@ -264,7 +288,7 @@ def _typical(design: Design, y: Floats) -> Floats:
 
 
 def triangle(rows: Floats, runner: _core.Runner) -> Floats:
-    """The triangle R in the QR factorisation of a matrix."""
+    """Returns the upper triangular factor R of the QR factorisation of the matrix `rows`."""
     rows = np.asfortranarray(rows)
     return _core.qr_triangle(runner, rows[:, :-1], rows[:, -1], None, [0.0] * rows.shape[1])
 

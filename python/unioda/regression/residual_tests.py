@@ -17,7 +17,8 @@ SMOOTHER_SPAN = 2 / 3
 
 
 class Tested(NamedTuple):
-    """The outcome of one test."""
+    """The outcome of one statistical test. A test that could not be made has a p-value of NaN, and
+    `df` is None where degrees of freedom do not apply."""
 
     statistic: float
     df: int | None
@@ -41,10 +42,14 @@ def shapiro_wilk(values: Floats) -> Tested:
 
 
 def score_test(scores: Floats, counts: Floats, clusters: Numbers | None) -> Tested:
-    """Whether the columns of `scores` have mean zero, whatever their variances and clusters.
+    """Tests whether every column of `scores` has mean zero, allowing for unequal variances and for
+    clusters.
 
-    Each row is summed over its `counts` cases. The sum of the squared totals is compared with what
-    independent units would give it, by Box's approximation, and is scaled to average the df.
+    A row of `scores` holds one data row's contributions to the test, already summed over that row's
+    `counts` cases. `clusters` has each row's cluster number, or is None. The sum of the squared
+    column totals is compared with what independent cases or clusters would give, by Box's
+    approximation. The statistic is scaled so that under the hypothesis it averages its degrees of
+    freedom.
     """
     totals = scores.sum(axis=0)
     count = scores.shape[1]
@@ -61,19 +66,22 @@ def score_test(scores: Floats, counts: Floats, clusters: Numbers | None) -> Test
 
 
 def normal_waves(z: Floats) -> Floats:
-    """An odd and an even function of z-scores, whose means are zero if the values are normal.
+    """Returns two columns for a test of normality: an odd and an even function of the z-scores,
+    each of which has mean zero if the values are normal.
 
-    They show skew and heavy tails as the third and fourth powers do, but have far lighter tails
-    themselves. The terms in z make them blind to errors in the mean and the standard deviation.
+    The functions show skew and heavy tails as the third and fourth powers do, but have far lighter
+    tails themselves. Their terms in z make them blind to errors in the estimated mean and standard
+    deviation.
     """
     mean = math.exp(-2)
     return np.column_stack([np.sin(2 * z) - 2 * mean * z, np.cos(2 * z) + mean * (2 * z * z - 3)])
 
 
 def durbin_watson(residuals: Floats, basis: Floats) -> Tested:
-    """The Durbin-Watson statistic, and the chance of one as low if the errors are independent.
+    """Returns the Durbin-Watson statistic of the residuals, and as its p-value the chance of a
+    statistic as low if the errors are independent.
 
-    `basis` is orthonormal and spans the design.
+    `basis` has orthonormal columns that span the design matrix.
     """
     n, rank = basis.shape
     statistic = float(np.sum(np.diff(residuals) ** 2) / (residuals @ residuals))
@@ -118,7 +126,8 @@ class Additions:
         self._rss = float(self.weights @ self.residuals**2)
 
     def _new_directions(self, columns: Floats) -> Floats:
-        """An orthonormal basis of the part of these columns that the model does not explain."""
+        """Returns orthonormal columns that span what is left of the candidate predictors `columns`
+        after regressing them on the model's own predictors."""
         lengths = np.sqrt(self.weights @ columns**2)
         left = columns / np.where(lengths > 0, lengths, 1)
         left -= self.basis @ (self.basis.T @ (left * self.weights[:, None]))
@@ -127,7 +136,8 @@ class Additions:
         return np.asarray(left @ (axes[:, new] / np.sqrt(squares[new])))
 
     def partial_f(self, columns: Floats) -> Tested:
-        """The classical F test of adding these columns."""
+        """Returns the classical F test of adding the candidate predictors `columns` to the model.
+        `columns` is a matrix of values with a row for each row of the fit."""
         effects = (self.weights * self.residuals) @ self._new_directions(columns)
         gain = float(effects @ effects)
         df = len(effects)
@@ -137,14 +147,19 @@ class Additions:
         return Tested(f, df, _core.f_tail(f, df, self.df - df))
 
     def scores(self, column: Floats) -> Floats:
-        """Each row's score for adding this column, which `score_test` can test under any design."""
+        """Returns each row's contribution to the score test of adding one predictor to the model.
+
+        A contribution is the weighted residual times the part of the predictor's value that the
+        model does not explain. `score_test` can test the contributions under any sampling design.
+        """
         return self._new_directions(column[:, None]) * (self.weights * self.residuals)[:, None]
 
 
 def smooth(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """A local linear smoother with tricube weights, at quantiles of `x`.
+    """Smooths `y` against `x` by local linear regression with tricube weights.
 
-    Rows are first pooled into narrow bins, so the time is linear in their number.
+    Returns up to `SMOOTHER_POINTS` quantiles of `x`, and the smoothed `y` at each. Rows are first
+    pooled into narrow bins, so the time is linear in their number.
     """
     edges = np.unique(np.quantile(x[:: len(x) // 50_000 + 1], np.linspace(0, 1, SMOOTHER_BINS)))
     bins = np.searchsorted(edges, x)
@@ -158,7 +173,11 @@ def smooth(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def _local_line(offsets: Floats, y: Floats, mass: Floats) -> float:
-    """The height at offset zero of a line that is fitted to the nearest bins."""
+    """Returns the smoothed value at one point, from a line fitted to the nearest bins of rows.
+
+    Each bin has its signed distance from the point in `offsets`, its mean in `y`, and its total
+    weight in `mass`.
+    """
     distances = np.abs(offsets)
     order = np.argsort(distances)
     radius = distances[order[np.searchsorted(np.cumsum(mass[order]), SMOOTHER_SPAN * mass.sum())]]

@@ -22,7 +22,9 @@ from unioda.regression.stability import Stability, assess
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Regression(LinearModel):
-    """A linear model. A figure that does not apply to it, or is undefined, is None.
+    """A fitted linear regression, with its coefficients, tests and measures of fit.
+
+    A figure that does not apply to the estimator, or is undefined, is None.
 
     Attributes
     ----------
@@ -83,7 +85,8 @@ class Regression(LinearModel):
 
     @property
     def term_tests(self) -> pl.DataFrame:
-        """The F test of dropping each whole term that is no part of an interaction."""
+        """A table with the F test of dropping each whole term from the model. A term that is part
+        of an interaction in the model is not tested."""
         self.least_squares_geometry()
         interactions = [term for term in self.spec.terms if len(term.factors) > 1]
         rows = []
@@ -96,9 +99,11 @@ class Regression(LinearModel):
 
     @property
     def descriptives(self) -> pl.DataFrame:
-        """The `mean`, `sd` and correlations of the outcome and each main effect's columns.
+        """A table of the `mean`, `sd` and correlations of the outcome and of each main effect's
+        design columns, with one row for each of those variables.
 
-        They use the fit's cases and weights. Column `r_2` correlates each row with the second.
+        The figures use the fit's cases and weights. Column `r_2` holds each variable's correlation
+        with the variable in the second row, and so on.
         """
         sample = rows_of(self)
         mains = [term.name for term in self.spec.terms if len(term.factors) == 1]
@@ -117,7 +122,8 @@ class Regression(LinearModel):
 
     @public
     def interaction(self, term: str) -> pl.DataFrame:
-        """The lines of an interaction plot, averaged over the other predictors.
+        """Returns the predicted means that make up the lines of an interaction plot, averaged over
+        the other predictors.
 
         Parameters
         ----------
@@ -138,7 +144,8 @@ class Regression(LinearModel):
         return interaction(self, term)
 
     def diagnostics(self) -> Diagnostics:
-        """Checks of the assumptions and of unusual rows, each with a plain reading.
+        """Checks the regression's assumptions and looks for unusual rows. Each check comes with a
+        sentence that explains its result.
 
         Returns
         -------
@@ -162,7 +169,7 @@ class Regression(LinearModel):
         weights: Any = None,
         counts: Any = None,
     ) -> Stability:
-        """How much of R² survives on cases that the model was not fitted to.
+        """Measures how much of the regression's R² survives on cases that it was not fitted to.
 
         Parameters
         ----------
@@ -171,7 +178,8 @@ class Regression(LinearModel):
         share : float
             The share of the cases, or of the clusters, that the random split holds out.
         weights, counts : str or array, optional
-            Those of the independent sample. By default, the columns that the fit used.
+            The weights and counts of the independent sample. By default, the columns that the fit
+            used.
 
         Returns
         -------
@@ -185,11 +193,13 @@ class Regression(LinearModel):
         return assess(self, data, share, seed, Sampling(weights, counts))
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data without any rows, which `from_dict` restores."""
+        """Returns the regression as plain data for JSON, without any rows of the training data.
+        `from_dict` restores the regression from the result."""
         names = [field.name for field in fields(LinearModel) if field.name != "sample"]
         return plain_fields(self, "formula", "coefficients", *names)
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        """Restores what `to_dict` gave, in this release or an earlier one."""
+        """Rebuilds a regression from the result of `to_dict`, as written by this release or an
+        earlier one."""
         return cast(Self, cls._restore(saved, cls))

@@ -35,13 +35,14 @@ if TYPE_CHECKING:
 
 COVARIANCES = ("auto", "classical", "HC3", "CR3", "survey")
 FEWEST_DF = 1.5
-"""With fewer degrees of freedom than this, a variance rests on one or two sampling units."""
+"""The fewest degrees of freedom with which a variance is trusted for a test. With fewer, the
+variance rests on only one or two cases or clusters."""
 F_COLUMNS = dict.fromkeys(["r2_change", "f", "p_value", "f_df1", "f_df2"], pl.Float64)
-"""The columns that an `FTest` fills in a table."""
+"""The names and types of the table columns that hold the five fields of an `FTest`."""
 
 
 def check_covariance(covariance: object, is_complex: bool) -> str:
-    """The kind of errors that the `covariance` option stands for.
+    """Checks the `covariance` option, and returns the kind of standard errors that it stands for.
 
     "auto" and "CR3" mean CR3 in a complex sample, which is one with clusters or strata, and HC3 in
     any other. Kinds that would ignore the clusters or strata are refused.
@@ -69,7 +70,8 @@ def _summed(tallies: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 
 def tally(units: Units) -> pl.DataFrame:
-    """Counts the cases of each cluster, or of each stratum if there are no clusters.
+    """Returns a frame with the number of cases in each cluster, or in each stratum if there are no
+    clusters.
 
     The column `cases` counts those that the fit uses, and `sampled` includes the dropped ones too.
     """
@@ -84,10 +86,11 @@ def tally(units: Units) -> pl.DataFrame:
 
 
 def subpopulation(units: Units, whole: pl.DataFrame) -> Units:
-    """The design of some rows as part of a larger sample, of which `whole` is the `tally`.
+    """Returns the sampling design `units` of some rows, with the rest of a larger sample recorded
+    in its field `left_out`. `whole` is the larger sample's count of cases, as `tally` gives it.
 
-    How many of a stratum's units fall in a subpopulation is itself a matter of chance. So the units
-    outside it stay in the design, as if their weights were zero.
+    How many of a stratum's clusters or cases fall in a subpopulation is itself a matter of chance.
+    So those outside the subpopulation stay in the design, as if their weights were zero.
     """
     inside = tally(replace(units, left_out=None)).with_columns(-pl.col("sampled"))
     outside = _summed([whole, inside]).filter(pl.col("sampled") > 0)
@@ -96,7 +99,8 @@ def subpopulation(units: Units, whole: pl.DataFrame) -> Units:
 
 
 def take_subpopulation(design: Design, used: Flags) -> Design:
-    """The `used` rows of a design. Their errors still allow for all its clusters and strata."""
+    """Returns the design of the rows that `used` flags. The clusters and strata of the other rows
+    stay on record, so that standard errors still allow for the whole sampling design."""
     part = design.take(used)
     if not design.units.is_complex:
         return part
@@ -104,7 +108,8 @@ def take_subpopulation(design: Design, used: Flags) -> Design:
 
 
 class Survey:
-    """The clusters and strata of a complex sample, from the `tally` of each of its chunks.
+    """The clusters and strata of a whole sample, with the number of cases in each. A survey is
+    built from the counts that `tally` makes of each chunk of rows.
 
     A group is a cluster, or a stratum if there are no clusters. Groups are numbered in the order of
     their labels, so that the order of the rows changes nothing.
@@ -123,18 +128,21 @@ class Survey:
         self.clusters = int(np.count_nonzero(self.cases)) if "clusters" in groups else None
         sampled = None if self.clusters else groups["sampled"].to_numpy()
         self.sizes: Floats = np.bincount(self.stratum_numbers, sampled).astype(np.float64)
-        """The sampling units in each stratum. As in R, that counts those with no usable row."""
+        """The number of sampling units (clusters, or else cases) in each stratum. As in R, a unit
+        with no usable row counts too."""
         self.lonely = int(np.sum((self.sizes == 1) & is_used))
         """The number of strata in use that have a single sampling unit."""
         units = self.clusters or int(self.cases.sum())
         self.df = units - (self.strata or 1)
         """The design's degrees of freedom, which are its sampling units less its strata."""
         self.df_share = self.df / max(units - 1, 1)
-        """The share of the degrees of freedom that is left once each stratum's mean takes one."""
+        """The share of the sample's degrees of freedom that is left once each stratum's mean has
+        taken one. The share is 1 without strata."""
         self._latest: tuple[Units, Numbers] | None = None
 
     def numbers(self, units: Units) -> Numbers:
-        """The number of the group that each row of a chunk belongs to.
+        """Returns, for each row of a chunk, the position in `groups` of the row's cluster, or of
+        its stratum if there are no clusters.
 
         The latest answer is kept, because a selection asks about the same rows many times.
         """
@@ -152,9 +160,10 @@ class Survey:
 
 
 class StratifiedSums:
-    """Gathers the covariance of a total, when units are drawn with replacement within strata.
+    """Accumulates the sampling covariance of a vector of totals, in a design whose sampling units
+    (clusters, or else cases) are drawn with replacement within strata.
 
-    Without a survey there is one stratum, which holds the `sampled` cases. A stratum with a single
+    If `survey` is None there is one stratum, which holds `sampled` cases. A stratum with a single
     unit cannot show a variance. That unit is measured from the mean of the whole sample, which is
     zero, as under `survey.lonely.psu = "adjust"` in R.
     """
@@ -166,9 +175,10 @@ class StratifiedSums:
         self._totals = np.zeros((width, len(self._sizes)))
 
     def add(self, values: Floats, units: Units | None, counts: Floats | None = None) -> None:
-        """Adds a row of `values` for each cluster or, without clusters, for each row of `units`.
+        """Adds the contributions of some sampling units to the running sums.
 
-        Such a row stands for one case, or for `counts` of them.
+        `values` has a row for each cluster or, without clusters, for each row of `units`. A row
+        stands for one sampling unit, or for as many equal ones as its entry in `counts`.
         """
         strata: Numbers = np.zeros(len(values), np.uint32)
         if survey := self._survey:
@@ -191,10 +201,11 @@ class StratifiedSums:
 
 
 def by_unit(values: Floats, design: Design, survey: Survey | None) -> tuple[Floats, Floats]:
-    """Sums the values of cases within each sampling unit.
+    """Totals per-case values within each sampling unit, which is a cluster or else a single case.
 
-    A row of `values` holds those of one case in that row of the design. The result is a row for
-    each cluster, or the same rows without clusters, and the number of units that each stands for.
+    Row i of `values` holds the values of one case in row i of the design. The first result has a
+    row of totals for each cluster, or is `values` unchanged if there are no clusters. The second
+    says how many sampling units each of those rows stands for.
     """
     cases = np.ones(len(values)) if design.counts is None else design.counts.astype(np.float64)
     if not (survey and survey.clusters):
@@ -213,7 +224,8 @@ def total_covariance(values: Floats, design: Design, survey: Survey | None) -> F
 
 
 class SolvedRows(NamedTuple):
-    """Some rows of a least-squares problem, with its solution. The core reads these by name."""
+    """A chunk of the rows of a least-squares problem, with the solution of the whole problem, from
+    which sandwich errors are computed. The Rust core reads these fields by name."""
 
     geometry: Geometry
     x: Floats
@@ -224,7 +236,12 @@ class SolvedRows(NamedTuple):
     hypotheses: list[Floats]
 
     def influence(self, runner: _core.Runner, *, deleted: bool) -> Floats:
-        """How much each case pulls on the effects or, if `deleted`, what they lose without it."""
+        """Returns the influence of one case of each row on the fit's coefficients, in the
+        orthonormal coordinates of `Geometry`.
+
+        The influence is the row's coordinates times its weighted residual. If `deleted`, it is
+        instead the exact amount by which leaving the case out would lower those coefficients.
+        """
         z = self.geometry.coordinates(self.x, runner)
         weights = 1 if self.weights is None else self.weights
         residuals = self.y - self.y_shift - z @ self.geometry.effects
@@ -236,10 +253,12 @@ class SolvedRows(NamedTuple):
 
 
 def _cluster_covariance(summaries: Floats, survey: Survey, rank: int, kind: str) -> Floats:
-    """The "CR3" or "survey" covariance of `rank` effects, from the core's summary of each cluster.
+    """Returns the "CR3" or "survey" covariance of a fit's `rank` effects, which are its
+    coefficients in the orthonormal coordinates of `Geometry`.
 
-    A summary holds the cluster's PRESS, its pull on the effects, what they lose without it, and
-    then its share of the variance of each hypothesis.
+    `summaries` has a row from the Rust core for each cluster. The row holds the cluster's sum of
+    squared leave-out errors (PRESS), its influence on the effects, what the effects lose when the
+    cluster is left out, and then its contribution to the variance of each hypothesis.
     """
     first = 1 + rank if kind == "CR3" else 1
     totals = summaries[:, first : first + rank]
@@ -253,7 +272,8 @@ def _cluster_covariance(summaries: Floats, survey: Survey, rank: int, kind: str)
 def jackknife_covariance(
     chunks: Iterable[SolvedRows], rank: int, units: Units, survey: Survey, runner: _core.Runner
 ) -> Floats:
-    """The CR3 covariance of `rank` effects, which comes from leaving out each cluster in turn.
+    """Returns the CR3 covariance, which comes from leaving out each cluster in turn, of a fit's
+    `rank` coefficients in the orthonormal coordinates of `Geometry`.
 
     Each of the chunks has one row for every row of `units`.
     """
@@ -265,23 +285,28 @@ def jackknife_covariance(
 
 
 class SandwichSums(NamedTuple):
-    """What a `Sandwich` has learned once it has seen every row."""
+    """The results of a `Sandwich` pass over all the rows of a least-squares fit: PRESS (the sum of
+    squared leave-out errors), the covariance, and degrees of freedom for tests."""
 
     press: float
     unpredicted: int
-    """The cases that PRESS leaves out, because the other cases or clusters cannot predict them."""
+    """The number of cases that PRESS leaves out, because the other cases or clusters cannot predict
+    them."""
     spread: Floats
-    """The covariance of the effects."""
+    """The covariance matrix of the fit's coefficients in the orthonormal coordinates of
+    `Geometry`."""
     dfs: Floats
     """Satterthwaite's degrees of freedom for the variance of each hypothesis."""
 
 
 class Sandwich:
-    """Gathers PRESS and the covariance of a solved least-squares fit, in a pass over its rows.
+    """Accumulates the sandwich covariance of a solved least-squares fit, and its sum of squared
+    leave-out errors (PRESS), in one pass over the rows.
 
-    Copies can take parts of the rows, in any process, and then be merged. Each of the `hypotheses`
-    gets its degrees of freedom. If the chunks have more terms than the fit, `columns` says where
-    the fitted ones are.
+    Copies can take parts of the rows, in any process, and then be merged. Degrees of freedom are
+    estimated for each of the `hypotheses`, which have the form that `f_test` takes. If the chunks
+    have more terms than the fit, `columns` gives the positions of the fitted columns in the chunks'
+    design matrices.
     """
 
     def __init__(
@@ -367,7 +392,8 @@ class Sandwich:
 
 
 class FTest(NamedTuple):
-    """The F test of a hypothesis, and the part of R² at stake. An untestable one has NaN."""
+    """The F test of a hypothesis about a regression, with the fall in R² that imposing the
+    hypothesis would cause. If no test is possible, every field but `r2_change` is NaN."""
 
     r2_change: float
     f: float = math.nan
@@ -377,13 +403,16 @@ class FTest(NamedTuple):
 
 
 def coefficient_directions(geometry: Geometry) -> Floats:
-    """For each kept column, a unit row: the direction of the effects that gives its coefficient."""
+    """Returns a matrix with a unit-length row for each design column that the fit kept. A row's
+    product with `geometry.effects` is proportional to that column's coefficient, so the row can
+    serve as the hypothesis that the coefficient is zero."""
     inverse = geometry.inverse
     return np.asarray(inverse / np.hypot.reduce(inverse, axis=1, keepdims=True, initial=0))
 
 
 def term_directions(fit: LinearModel, term: Term) -> Floats:
-    """The hypothesis that a term adds nothing: the directions that the fit lacks without it."""
+    """Returns the hypothesis that a term adds nothing to a fit, in the form that `f_test` takes:
+    orthonormal columns that span the directions which the fit would lose without the term."""
     geometry = fit.least_squares_geometry()
     rows = geometry.inverse[np.isin(geometry.kept, term.columns)]
     if fit.aliases is not None:
@@ -392,23 +421,29 @@ def term_directions(fit: LinearModel, term: Term) -> Floats:
 
 
 def complement(directions: Floats) -> Floats:
-    """An orthonormal basis of all that is at right angles to these independent columns."""
+    """Returns orthonormal columns that span the orthogonal complement of the columns of
+    `directions`, which must be linearly independent."""
     return np.linalg.qr(directions, mode="complete").Q[:, directions.shape[1] :]
 
 
 def term_test(fit: LinearModel, term: Term) -> tuple[int, FTest]:
-    """The rank that a term adds to the other terms of a fit, and the F test of dropping it."""
+    """Returns the number of estimable coefficients that a term adds to the other terms of a fit,
+    and the F test of dropping the term."""
     directions = term_directions(fit, term)
     df = None if fit.term_dfs is None else float(fit.term_dfs[fit.terms.index(term.name)])
     return directions.shape[1], f_test(fit, directions, df)
 
 
 def f_test(fit: LinearModel, directions: Floats, effective_df: float | None) -> FTest:
-    """Tests whether the effects of a least-squares fit are zero in the given directions.
+    """Returns the F test of a linear hypothesis about a least-squares fit.
 
-    Without an `effective_df` this is Wald's test. With one, it divides the sum of squares by what
-    chance would give it, with Box's degrees of freedom (Brunner, Dette and Munk 1997). That holds
-    its level with few sampling units, since it inverts no estimated matrix as Wald's does.
+    The hypothesis is that the fit's effects, which are its coefficients in the orthonormal
+    coordinates of `Geometry`, are zero along each orthonormal column of `directions`.
+
+    If `effective_df` is None, the test is Wald's. Otherwise the hypothesis's sum of squares is
+    divided by what chance would give it, with Box's degrees of freedom (Brunner, Dette and Munk
+    1997). That test holds its level with few clusters or cases since, unlike Wald's, it inverts no
+    estimated matrix.
     """
     geometry = fit.least_squares_geometry()
     r2_change = float(np.sum((geometry.effects @ directions) ** 2)) / (fit.tss or math.nan)
@@ -441,7 +476,8 @@ def f_test(fit: LinearModel, directions: Floats, effective_df: float | None) -> 
 
 
 def _tested_slopes(fit: LinearModel, directions: Floats, among: Flags) -> tuple[Floats, Floats]:
-    """The direction and the degrees of freedom of each slope that a hypothesis sets to zero.
+    """Finds the slopes that the hypothesis `directions` sets to zero. Returns their rows of
+    `coefficient_directions`, and their degrees of freedom.
 
     `among` flags the design columns to consider.
     """
@@ -454,7 +490,8 @@ def _tested_slopes(fit: LinearModel, directions: Floats, among: Flags) -> tuple[
 
 
 def _df_by_slopes(fit: LinearModel, directions: Floats, variance: float) -> float:
-    """A cap on a joint test's degrees of freedom, from those of the numeric slopes that it tests.
+    """Returns a cap on the denominator degrees of freedom of a joint F test, computed from the
+    degrees of freedom of the numeric slopes that it tests. Infinity means no cap.
 
     The cap is low if a skewed predictor holds much of the hypothesis's total `variance`.
     Satterthwaite's formula would square each slope's share, as if their variances were estimated

@@ -1,4 +1,5 @@
-"""The base of fits that give each row a score, but have no equation to print."""
+"""The base class of fitted models that give each row a numeric score, but have no regression
+equation to print."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -19,12 +20,15 @@ from unioda.regression.plain import plain_fields
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Scorer(Presentable):
-    """What the flexible score and a scikit-learn estimator share as `model.regression`.
+    """A fitted model that turns predictors into a numeric score, without a linear equation.
+
+    This is the base class of `model.regression` when `fit` is given `estimator="flexible"` or a
+    scikit-learn estimator. The model's cutpoints divide the score into predicted levels.
 
     Attributes
     ----------
     formula, estimator, terms
-        What was fitted, and how.
+        The model's formula, the name of its estimator, and the names of its terms.
     n, dropped : int
         The cases used, and those dropped for a missing value.
 
@@ -47,7 +51,8 @@ class Scorer(Presentable):
 
     @staticmethod
     def fields_of(design: Design) -> dict[str, Any]:
-        """The fields of a score that come straight from its design."""
+        """Returns the constructor arguments that every `Scorer` copies from the design that it was
+        fitted to: `spec`, `n`, `dropped` and `provenance`."""
         return {name: getattr(design, name) for name in ("spec", "n", "dropped", "provenance")}
 
     @property
@@ -59,12 +64,14 @@ class Scorer(Presentable):
         return tuple(term.name for term in self.spec.terms)
 
     def score_rows(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
-        """The scores of complete rows of a design matrix."""
+        """Returns the fitted model's numeric prediction (its score) for each row of the design
+        matrix `x`, which must have no missing values. Each subclass implements this."""
         raise NotImplementedError
 
     @public
     def scores(self, data: Data, *, unseen: str = "error") -> Floats:
-        """The score of each row, and NaN where a predictor is missing.
+        """Returns the fitted model's score for each row of `data`, or NaN where a predictor is
+        missing. The score is the number that cutpoints divide into predicted levels.
 
         Parameters
         ----------
@@ -90,7 +97,7 @@ class Scorer(Presentable):
         return scores
 
     def without_rows(self) -> Self:
-        """The same score, holding none of the data that it can do without.
+        """Returns the same fitted model, stripped of any training rows that it can do without.
 
         Returns
         -------

@@ -25,9 +25,9 @@ from unioda.runtime import check_seed
 
 FOLDS = 5
 GUIDE = 0.10
-"""A model is called stable if its R² shrinks by less than this on new cases."""
+"""A model is called stable if its R² on new cases is less than this far below its training R²."""
 ENOUGH_CASES = 15
-"""The usual guide for the number of cases for each predictor."""
+"""The number of cases for each predictor that the usual rule of thumb asks of a regression."""
 SHRINKAGE: dict[str, Any] = {
     "method": pl.String,
     "n": pl.Int64,
@@ -51,9 +51,10 @@ class Stability(Presentable):
         Whether every method that could judge finds the model stable.
     cases_per_predictor : float
     power : float
-        Of the F test at α = .05, for a medium effect (f² = 0.15) among independent cases.
+        The power of the model's F test at α = .05, for a medium effect (f² = 0.15) among
+        independent cases.
     detectable_f2 : float
-        The least effect that the test then finds four times in five.
+        The least effect size f² that the same F test finds four times in five.
 
     Examples
     --------
@@ -71,7 +72,8 @@ class Stability(Presentable):
 
     @property
     def stable(self) -> bool | None:
-        """Whether every method that could judge finds the model stable."""
+        """Whether every validation method that gave a verdict finds that the model's R² holds up on
+        new cases. The value is None if no method gave a verdict."""
         verdicts = self.shrinkage["stable"].drop_nulls()
         return verdicts.all() if len(verdicts) else None
 
@@ -82,7 +84,12 @@ class Stability(Presentable):
 def assess(
     fit: LinearModel, holdout: Data | None, share: float, seed: int, sampling: Sampling
 ) -> Stability:
-    """The work of `Regression.stability`. `sampling` is that of the independent `holdout` data."""
+    """Measures how much a regression's R² shrinks on cases that were not fitted, and the power of
+    its F test. This is the implementation of `Regression.stability`.
+
+    `share` is the part of the cases that the random split holds out. `holdout` is an optional
+    independent sample, and `sampling` gives that sample's weights and counts.
+    """
     share = check_share("share", share)
     seed = check_seed(seed)
     rank = len(fit.least_squares_geometry().kept)
@@ -128,9 +135,10 @@ def assess(
 
 
 def _row(method: str, n: int, *figures: float | None) -> list[Any]:
-    """A row of the shrinkage table, whose last entry is the verdict.
+    """Builds one validation method's row of the table `Stability.shrinkage`.
 
-    The `figures` are the training R², the validated R², the prediction R² and the SEE.
+    The `figures` are the training R², the validated R², the prediction R² and the standard error of
+    estimate. The row's last entry says whether the model is stable, or is None if that is unknown.
     """
     r2, validated, prediction, see = (math.nan if value is None else value for value in figures)
     kept = min(validated, prediction)
@@ -139,7 +147,8 @@ def _row(method: str, n: int, *figures: float | None) -> list[Any]:
 
 
 def _predictions(sample: Sample, estimates: Floats) -> Floats:
-    """Four arrays with an entry for each row: its outcome, prediction, count and weight."""
+    """Predicts a sample's rows with the given coefficients, and returns four stacked arrays with an
+    entry for each row: the outcome, the prediction, the count and the weight."""
     design = sample.design
     given = [sample.y, fitted(design.x, estimates), design.counts, design.weights]
     return np.array([np.ones(len(sample.y)) if values is None else values for values in given])
@@ -148,9 +157,11 @@ def _predictions(sample: Sample, estimates: Floats) -> Floats:
 def _validated(
     method: str, fit: LinearModel, predictions: Floats, r2: float | None
 ) -> list[list[Any]]:
-    """A method's row of the shrinkage table, or no row if it has no `_predictions` of new cases.
+    """Scores a validation method's predictions of new cases, for the table `Stability.shrinkage`.
 
-    `r2` is the R² in training, with which the method's figures are compared.
+    `predictions` has the four arrays that `_predictions` returns, and `r2` is the training R² with
+    which they are compared. The result is a list of one table row, or is empty if no case was
+    predicted.
     """
     y, predicted, counts, weights = predictions
     if not len(y):
@@ -175,9 +186,11 @@ def _validated(
 def _refitted(
     sample: Sample, training: Ints, held: Ints, notes: list[str]
 ) -> tuple[float | None, Floats]:
-    """Refits to the `training` cases, and gives that fit's R² and `_predictions` of the `held`.
+    """Refits the regression to part of its sample, and predicts a held-out part.
 
-    Both are counts of the cases in each row. Any selection of terms is repeated.
+    `training` and `held` say how many cases of each row belong to each part. Any selection of terms
+    is repeated on the training part. Returns the new fit's R² and the `_predictions` of the
+    held-out cases, or None and no predictions if either part is empty.
     """
     if not (held.any() and training.any()):
         return None, np.empty((4, 0))
@@ -198,7 +211,7 @@ def _refitted(
 
 
 def _independent(fit: LinearModel, data: Data, sampling: Sampling, notes: list[str]) -> Floats:
-    """The fit's `_predictions` of an independent sample.
+    """Predicts the rows of an independent sample, and returns the arrays of `_predictions`.
 
     Where the `sampling` has no weights or counts, the columns that the fit used are taken.
     """

@@ -1,4 +1,5 @@
-"""The outcome of the training rows, in the form that the core's learners take."""
+"""The outcome and sampling design of the training rows, in the form that the Rust core takes when
+it fits a score such as the ordinal logit."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,9 +14,10 @@ from unioda.data.units import Units
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """What a learner may see of the outcome and of the sampling design.
+    """The outcome class, weight and cluster of each row, and how many of the row's cases a model
+    may be trained on.
 
-    The core reads these fields by name. Each but `values` has an entry for every row.
+    The Rust core reads these fields by name. Each field but `values` has an entry for every row.
     """
 
     classes: Codes
@@ -23,12 +25,13 @@ class Training:
     """The number that stands for each class in a regression."""
     weights: Floats
     cases: NDArray[np.uint64]
-    """How many of the row's cases train. A held-out row has none."""
+    """For each row, the number of its cases that are used for training. A held-out row has 0."""
     clusters: Numbers | None = None
 
     @classmethod
     def of(cls, outcome: Outcome, units: Units) -> Self:
-        """The training set that has every case of every row."""
+        """Builds the training set in which nothing is held out, so that every case of every row is
+        used."""
         ones = np.ones(len(outcome.codes))
         weights = ones if units.weights is None else np.ascontiguousarray(units.weights)
         cases = (ones if units.counts is None else units.counts).astype(np.uint64)

@@ -1,4 +1,4 @@
-"""A design with one row for each case.
+"""Expands the rows of a regression into one row for each case, as robust estimators need.
 
 Robust estimators rank cases, so a row that has a count is repeated that many times.
 """
@@ -21,8 +21,11 @@ could ask for any amount of memory."""
 
 
 class RobustCases(NamedTuple):
-    """The cases of a robust fit. The core reads `x`, `y`, `weights`, `clusters` and `strata`,
-    each of which has one entry for each case."""
+    """The data of a robust fit, with each row repeated as many times as its count.
+
+    The Rust core reads `x`, `y`, `weights`, `clusters` and `strata`, each of which has one entry
+    for each case.
+    """
 
     design: Design
     outcome: Floats
@@ -33,7 +36,8 @@ class RobustCases(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, y: Floats | None = None) -> Self:
-        """The cases of a design. The outcome is the design's response, unless `y` is given."""
+        """Builds the data of a robust fit from a design, repeating each row by its count. The
+        outcome is the design's response, unless `y` is given."""
         y = np.ascontiguousarray(response(design) if y is None else y, dtype=np.float64)
         return cls(
             design, y, *(per_case(values, design) for values in (design.x, y, design.weights))
@@ -48,8 +52,8 @@ class RobustCases(NamedTuple):
     def strata(self) -> Numbers | None:
         """The stratum within which the bootstrap resamples each case.
 
-        A stratum with one sampling unit would show no variance. Such strata are pooled, and if
-        there is only one it joins the next.
+        A stratum with one sampling unit would show no variance. Such strata are pooled, and a
+        single such stratum joins the next stratum.
         """
         strata: Numbers | None = per_case(self.design.units.stratum_numbers, self.design)
         if strata is None:
@@ -69,8 +73,8 @@ class RobustCases(NamedTuple):
 
 
 def per_case(values: Any, design: Design) -> Any:
-    """An array with each of its rows repeated by the design's count for that row. None stays None,
-    and a matrix keeps its columns contiguous."""
+    """Returns the array `values` with each row repeated by the design's count for that row, so that
+    there is one row for each case. None stays None, and a matrix keeps its columns contiguous."""
     if values is None or design.counts is None:
         return values
     return np.repeat(values.T, design.counts, axis=-1).T

@@ -23,7 +23,8 @@ a coefficient that rests on few rows, which would make that coefficient's error 
 def formula_errors(
     name: str, cases: RobustCases, fit: _core.RobustFit, covariance: str, runner: _core.Runner
 ) -> dict[str, Any]:
-    """An M-estimate's standard errors and degrees of freedom, as fields of a `Regression`."""
+    """Computes an M-estimate's standard errors and degrees of freedom by formula, without a
+    bootstrap. Returns them in a dict whose keys are fields of `Regression`."""
     if covariance == "classical":
         errors = _classical_errors(name, cases, fit)
         df = len(cases.y) - len(fit.estimable)
@@ -56,8 +57,12 @@ def formula_errors(
 def working_fit(
     design: Design, y: Floats, used: Flags, columns: list[int], kind: str, runner: _core.Runner
 ) -> Regression:
-    """The least-squares fit, with covariance of this `kind`, on only those rows and columns that
-    a robust fit rests on. Rows that are not `used` still count as part of the sampling design."""
+    """Returns a least-squares fit to only those rows and columns that a robust fit rests on. The
+    robust fit takes its covariance or its degrees of freedom from the result.
+
+    `used` flags the rows, `columns` has the positions of the design columns, and `kind` is the
+    `covariance` option. Rows that are not `used` still count as part of the sampling design.
+    """
     part = design if used.all() else take_subpopulation(design, used)
     if len(columns) < part.x.shape[1]:
         part = replace(part, x=part.x * np.isin(np.arange(part.x.shape[1]), columns))
@@ -65,8 +70,9 @@ def working_fit(
 
 
 def _classical_errors(name: str, cases: RobustCases, fit: _core.RobustFit) -> Floats:
-    """The standard errors that R gives: Huber's formula as in `rlm`, or for MM the sandwich of
-    `lmrob`. A coefficient that could not be estimated gets NaN."""
+    """Returns the standard error of each coefficient of an M-estimate as R gives it: by Huber's
+    formula as in `rlm`, or for MM by the sandwich of `lmrob`. A coefficient that could not be
+    estimated gets NaN."""
     x = cases.x.T[fit.estimable].T
     n, rank = x.shape
     # Columns are taken about their medians for precision, and `uncentre` undoes that at the end.

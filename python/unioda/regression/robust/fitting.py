@@ -28,9 +28,11 @@ from unioda.runtime import running
 USUAL_RESAMPLES = 999
 FEWEST_RESAMPLES = 199
 BOOTSTRAP_BUDGET = 2e10
-"""The nanoseconds of one core that a default bootstrap may take: about ten seconds on two."""
+"""The processor time, in nanoseconds, that a default bootstrap may take. That is about ten seconds
+on two cores."""
 FEWEST_DF = 3
-"""The fewest degrees of freedom for a bootstrap interval. With fewer it would be too narrow."""
+"""The fewest degrees of freedom that a coefficient needs to get a bootstrap interval. With fewer,
+the interval would be too narrow."""
 RANK_INTERVAL_CASES = 100_000
 OVERCOVERED = ("lms", "adjusted_m")
 """The estimators whose 95% bootstrap intervals cover over 99%. The bootstrap is not consistent for
@@ -54,7 +56,7 @@ def robust(
     seed: int = 0,
     **options: Unpack[RegressionOptions],
 ) -> RobustRegression:
-    """A regression that resists outliers.
+    """Fits a linear regression by an estimator that resists outliers.
 
     Parameters
     ----------
@@ -62,14 +64,14 @@ def robust(
         "theil_sen", "winsorized", "lad", "lts", "lta", "lms", "huber", "bisquare", "mm",
         "adjusted_m" or "deepest".
     trim : float, optional
-        The share trimmed or winsorized. By default, 0.2.
+        The share of the cases that is trimmed or winsorized. By default, 0.2.
     h : int, optional
         The number of cases that a trimmed fit keeps, in place of `trim`.
     exact : bool, optional
         By default a trimmed fit is proven optimal if that takes a few seconds at most. True allows
         minutes and refuses an unproven fit, and False only searches.
     starts : int, optional
-        The random fits from which a search starts. By default, 500.
+        The number of random fits from which a search starts. By default, 500.
     iterations : int, optional
         The most steps of an iterated fit.
     drop : str, optional
@@ -121,7 +123,8 @@ def robust(
 
 
 def check_resamples(resamples: object) -> int | None:
-    """The number of bootstrap samples that the user asked for, or None for "auto"."""
+    """Checks the `resamples` option, and returns the number of bootstrap samples that it asks for,
+    or None for "auto"."""
     if isinstance(resamples, str) and resamples == "auto":
         return None
     count = check_whole("resamples", resamples, 0, 1_000_000)
@@ -138,9 +141,12 @@ def with_intervals(
     runner: _core.Runner,
     budget: float = BOOTSTRAP_BUDGET,
 ) -> RobustRegression:
-    """A robust fit with bootstrap intervals added, and Sen's interval for a Theil-Sen line.
+    """Returns a copy of a robust fit with bootstrap intervals added. A Theil-Sen fit of one
+    predictor also gets Sen's interval for its slope.
 
-    If `resamples` is None, a fit whose errors have no formula gets as many as `budget` allows.
+    `resamples` is the number of bootstrap samples, and 0 means no bootstrap. If it is None, a fit
+    whose errors have no formula gets as many samples as fit into `budget` nanoseconds of processor
+    time, up to `USUAL_RESAMPLES`.
     """
     is_line = spec.name == "theil_sen" and fit.df_model == 1
     if is_line and not fit.clusters and fit.n <= RANK_INTERVAL_CASES:
@@ -161,7 +167,8 @@ def with_intervals(
 def _with_draws(
     fit: RobustRegression, draws: Floats, cases: RobustCases, runner: _core.Runner
 ) -> RobustRegression:
-    """A robust fit with the errors and intervals that its bootstrap coefficients give.
+    """Returns a copy of a robust fit with standard errors and intervals computed from `draws`,
+    which has a row of coefficients for each bootstrap sample.
 
     A coefficient gets none, and a note, if it rests on too few cases or if ties fix its value.
     """
@@ -207,10 +214,12 @@ def _with_draws(
 def _design_adjustments(
     fit: RobustRegression, cases: RobustCases, columns: list[int], runner: _core.Runner
 ) -> tuple[Floats, Floats | float]:
-    """Each coefficient's degrees of freedom, and the factor by which its bootstrap error must grow.
+    """Returns each coefficient's degrees of freedom, and the factor by which its bootstrap standard
+    error must be multiplied.
 
     Both come from least squares on the rows near the robust fit, so outliers cannot affect them.
-    The factor allows for sampling units without rows, which a bootstrap cannot draw.
+    The factor allows for sampled clusters or cases whose rows were all dropped, which a bootstrap
+    cannot draw.
     """
     design = cases.design
     residuals = cases.outcome - fitted(design.x, fit.estimates)
@@ -225,9 +234,11 @@ def _design_adjustments(
 
 
 def _rank_interval(x: Floats, y: Floats, runner: _core.Runner) -> tuple[float, float] | None:
-    """Sen's 95% interval for the slope of y on x: the slopes that Kendall's test does not reject.
+    """Returns Sen's 95% interval for the slope of y on x, which holds the slopes that Kendall's
+    test does not reject.
 
-    It is None if there are too few distinct points to reject any.
+    The result is None if there are too few distinct points to reject any slope, or if ties make the
+    two limits equal.
     """
     x_ties, y_ties = (np.unique_counts(values).counts.astype(np.float64) for values in (x, y))
     n = np.array([len(x)], dtype=np.float64)

@@ -17,9 +17,10 @@ class RobustMethod(NamedTuple):
 
     title: str
     loss: str
-    """The figure by which its fits are judged, in words."""
+    """The name, for reports, of the figure by which the estimator's fits are judged, such as "sum
+    of absolute residuals"."""
     options: tuple[str, ...]
-    """The options of `robust` that apply to it."""
+    """The names of the options of `unioda.robust` that apply to this estimator."""
     iterations: int = 1000
 
     @property

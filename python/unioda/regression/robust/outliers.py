@@ -38,13 +38,14 @@ from unioda.runtime import check_seed, running
 KINDS = ("regular", "good leverage", "vertical outlier", "bad leverage")
 RESIDUAL_CUTOFF = 2.5
 SLIGHT_SHIFT = 0.01
-"""The shift of a standardised coefficient below which an outlier is not blamed, provided that
-other outliers shift it far more."""
+"""`robust_check` does not list an outlier that moves a standardised coefficient by less than this,
+provided that some other outlier moves a coefficient at least 20 times as far."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LeveragePoints(Presentable):
-    """Which rows are far out in the predictors, far from the robust fit, or both.
+    """The result of `leverage_points`, which says of each row whether it is far out in the
+    predictors, far from a robust fit, or both.
 
     Attributes
     ----------
@@ -53,7 +54,7 @@ class LeveragePoints(Presentable):
     good, bad, vertical : list of int
         The rows that are good and bad leverage points, and vertical outliers.
     distance_cutoff, residual_cutoff : float
-        Where a row begins to count as far.
+        The `distance`, and the absolute `residual`, above which a row counts as far out.
     coefficients : polars.DataFrame
         `term` and `estimate` of the reweighted least trimmed squares fit.
 
@@ -125,7 +126,8 @@ def leverage_points(
 
 
 def _classify_rows(cases: RobustCases, seed: int, runner: _core.Runner) -> LeveragePoints:
-    """Each row's robust distance, robust residual and kind of outlier.
+    """Computes each row's robust distance and robust residual, and from those classifies the row as
+    regular, a vertical outlier, or a good or bad leverage point.
 
     Sampling weights play no part, since they do not change where a row lies.
     """
@@ -181,7 +183,8 @@ class RobustCheck(Presentable):
     Attributes
     ----------
     differs : bool
-        Whether they differ enough to matter, and `terms` on which.
+        Whether least squares and any robust fit differ enough to matter. `terms` names the
+        coefficients on which they do.
     explained : bool
         Whether leaving out the outliers closes at least half of the gap on those terms.
     rows : polars.DataFrame
@@ -323,7 +326,8 @@ def robust_check(
 
 
 def _check_estimators(estimators: object, weighted: bool) -> list[str]:
-    """The distinct names of the robust estimators that the user asked for, or the usual ones."""
+    """Checks the `estimators` option of `robust_check`, and returns the distinct names in it. None
+    gives the default estimators, which leave out "lts" if the data is `weighted`."""
     if estimators is None:
         return ["mm", "huber"] if weighted else ["mm", "lts", "huber"]
     single = isinstance(estimators, str)
@@ -334,9 +338,11 @@ def _check_estimators(estimators: object, weighted: bool) -> list[str]:
 
 
 class _Scales:
-    """Puts changes of coefficients on one scale: that of standardised coefficients.
+    """Expresses changes in regression coefficients as changes in standardised coefficients, so that
+    different predictors can be compared.
 
-    The standard deviations are those of the `regular` rows, so that outliers cannot inflate them.
+    The standard deviations come from the rows flagged `regular`, which are not outliers, so that
+    outliers cannot inflate them.
     """
 
     def __init__(self, design: Design, y: Floats, regular: Flags) -> None:
@@ -349,8 +355,9 @@ class _Scales:
         self.sds = np.where(sds > 0, sds, _moments(values, self.weights)[1])
 
     def intercept_margin(self) -> float:
-        """The shift of the intercept that chance can explain: three standard errors of a mean, in
-        standard deviations, at the effective size of the sample."""
+        """Returns the largest change in the intercept that chance can explain, in standard
+        deviations of the outcome. The margin is three standard errors of a mean at the effective
+        sample size."""
         counts = 1 if self.design.counts is None else self.design.counts
         squares: Any = self.weights**2 / counts
         if (clusters := self.design.units.cluster_numbers) is not None:
@@ -358,16 +365,20 @@ class _Scales:
         return 3 / math.sqrt(self.weights.sum() ** 2 / squares.sum())
 
     def shifts(self, changes: Floats) -> Floats:
-        """Changes of the coefficients, in standard deviations of the outcome. A slope's is for one
-        standard deviation of its column, and the intercept's is that of the fit at the means."""
+        """Converts changes in the coefficients to standard deviations of the outcome.
+
+        A slope's change is measured over one standard deviation of its column. The intercept's
+        entry becomes the change in the fitted value at the predictors' means.
+        """
         shifts = changes * self.sds[:-1]
         if self.design.spec.intercept:
             shifts[..., 0] = changes @ self.means[:-1]
         return np.asarray(shifts / self.sds[-1])
 
     def pulls(self, cleaned: Floats) -> Floats:
-        """For each outlier, how far it alone would shift the `cleaned` coefficients, which are
-        those of least squares on the regular rows."""
+        """Returns how far adding each outlier alone would move each standardised coefficient, with
+        a row for each outlier. `cleaned` has the least-squares coefficients without any
+        outliers."""
         standardise = np.diag(1 / np.where(self.sds[:-1] > 0, self.sds[:-1], 1))
         if self.design.spec.intercept:
             standardise[0] = -self.means[:-1] * standardise.diagonal()
@@ -383,16 +394,20 @@ class _Scales:
 
 
 def _moments(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The weighted mean and standard deviation of each column. A constant column's is exactly 0."""
+    """Returns the weighted mean and the weighted standard deviation of each column of `values`. A
+    constant column has a standard deviation of exactly 0."""
     shifted = values - values[0]
     means = np.average(shifted, axis=0, weights=weights)
     return values[0] + means, np.sqrt(np.average((shifted - means) ** 2, axis=0, weights=weights))
 
 
 def _culprits(outliers: pl.DataFrame, pulls: Floats, names: Sequence[str]) -> pl.DataFrame:
-    """The outliers that pull least squares away from the robust fits, strongest first.
+    """Builds the table `RobustCheck.rows`, which lists the outliers that pull least squares away
+    from the robust fits, strongest first.
 
-    `pulls` has a row for each outlier and a column for each coefficient, positive for a pull away.
+    `pulls` has a row for each outlier and a column for each of the coefficients in `names`. An
+    entry is the change that the outlier causes in the standardised coefficient, and is positive if
+    the change is away from the robust fits.
     """
     figures = ["distance", "residual"]
     terms = pl.Series(names).gather(pulls.argmax(axis=1))

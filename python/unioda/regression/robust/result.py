@@ -19,13 +19,14 @@ class RobustRegression(Regression):
     Attributes
     ----------
     exact, converged : bool
-        Whether it is proven optimal or was computed directly, and whether its iterations settled.
+        Whether the fit is proven optimal or was computed directly, and whether its iterations
+        settled.
     scale : float
         The scale of the residuals that an M-estimator used.
     zero_scale : bool
         Whether so many residuals are zero that they give no scale. `notes` says what was done.
     h : int
-        The cases that a trimmed fit kept.
+        The number of cases that a trimmed fit kept.
     depth : int
         The regression depth of the deepest lines, with one predictor.
     rank_interval : tuple of float

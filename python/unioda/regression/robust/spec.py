@@ -46,7 +46,9 @@ class RobustSpec:
     seed: int = 0
     trim: float = 0.2
     kept: tuple[int, int] | None = None
-    """The option `h`, and the number of cases that it was set for. A fold keeps the same share."""
+    """The option `h`, which is how many cases a trimmed fit keeps, paired with the number of cases
+    in the whole sample. A fit to a validation fold keeps the same share of its cases. None means
+    that `h` was not given."""
     starts: int = 500
     iterations: int = 1000
     drop: str = "bad_leverage"
@@ -59,8 +61,8 @@ class RobustSpec:
     def of(
         cls, name: str, design: Design, *, seed: int = 0, covariance: str = "auto", **options: Any
     ) -> Self:
-        """The settings for the named estimator, after checking that it and its options suit the
-        design. An option of None takes its default."""
+        """Builds the settings for the named robust estimator, after checking that the estimator and
+        its options suit the design. An option of None takes its default."""
         given = check_options(name, options)
         _check_design(name, design, covariance)
         if "h" in given:
@@ -82,16 +84,19 @@ class RobustSpec:
         return self.name == "huber" or (self.name in M_ESTIMATORS and self.covariance != "auto")
 
     def core(self) -> _core.Estimator:
-        """The core's estimator, which permutations and folds refit."""
+        """Returns this robust estimator as an object of the Rust core, which refits it in every
+        permutation and validation fold."""
         return _core.Robust(self).estimator()
 
     def fit(self, design: Design, y: Floats, *, runner: _core.Runner | None = None) -> Regression:
-        """The robust fit to a design as a plain `Regression`, which a saved model can hold."""
+        """Fits the robust estimator of `y` to the design. Returns a plain `Regression`, which a
+        saved model can hold, without the extra details of a `RobustRegression`."""
         full = self.fit_cases(RobustCases.of(design, y), runner or _core.Runner())
         return Regression(**{field.name: getattr(full, field.name) for field in fields(Regression)})
 
     def fit_cases(self, cases: RobustCases, runner: _core.Runner) -> RobustRegression:
-        """The robust fit with its notes, and with standard errors if they come from a formula."""
+        """Fits the robust estimator to the cases, and returns the full result with its notes. The
+        result has standard errors only if a formula gives them; no bootstrap is run."""
         design = cases.design
         fit = self._solve(cases, runner)
         rank = len(fit.estimable)
@@ -140,7 +145,8 @@ class RobustSpec:
         )
 
     def _solve(self, cases: RobustCases, runner: _core.Runner) -> _core.RobustFit:
-        """The core's fit to the cases, which does not depend on their order."""
+        """Runs the estimator in the Rust core, and returns the raw fit. The order of the cases does
+        not affect the fit."""
         core = _core.Robust(self)
         fit = core.fit(runner, cases.x, cases.y, cases.weights)
         if fit.converged or self.name not in ("huber", "bisquare", "winsorized"):
@@ -155,7 +161,8 @@ class RobustSpec:
 
 
 def _notes(name: str, cases: RobustCases, fit: _core.RobustFit, sizes: Floats) -> Iterator[str]:
-    """The sentences that say how a robust fit ended, given its absolute residuals."""
+    """Yields the notes that tell the user how a robust fit ended, such as whether it converged or
+    was proven optimal. `sizes` are the fit's absolute residuals."""
     method = METHODS[name]
     n = len(sizes)
     if method.trims:
@@ -188,7 +195,8 @@ def _notes(name: str, cases: RobustCases, fit: _core.RobustFit, sizes: Floats) -
 
 
 def check_options(estimator: str, options: dict[str, Any]) -> dict[str, Any]:
-    """A robust estimator's options that are not None, after every check that needs no data."""
+    """Checks a robust estimator's name and options as far as is possible without the data, and
+    returns the options whose value is not None."""
     method = METHODS[check_choice("estimator", estimator, ESTIMATORS)]
     given = {name: value for name, value in options.items() if value is not None}
     for name in given:

@@ -34,7 +34,10 @@ from unioda.runtime import running
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelBuilding(Presentable):
-    """The five stages and the model that they lead to. `add` and `drop` carry on from here.
+    """The result of `build_model`: the chosen regression, and the evidence from each of the five
+    stages that led to it.
+
+    `add` and `drop` force or bar a term, and build the model again.
 
     Attributes
     ----------
@@ -85,7 +88,8 @@ class ModelBuilding(Presentable):
 
     @property
     def steps(self) -> pl.DataFrame:
-        """Every step so far. Each of the analyst's decisions starts a new `round`, at stage 0."""
+        """A table of every step that model building has taken, with the reason for each. A call of
+        `add` or `drop` starts a new `round`, and is itself logged as stage 0."""
         kinds = [int, int, str, str, str, str]
         return pl.DataFrame(
             self._log, dict(zip(LogEntry._fields, kinds, strict=True)), orient="row"
@@ -93,7 +97,8 @@ class ModelBuilding(Presentable):
 
     @public
     def add(self, term: str, *, reason: str = "") -> "ModelBuilding":
-        """Holds a term in the model, candidate or not, and goes through the stages again.
+        """Forces a term into the model, whether or not it was a candidate, and returns the result
+        of building the model again.
 
         Parameters
         ----------
@@ -129,7 +134,8 @@ class ModelBuilding(Presentable):
 
     @public
     def drop(self, term: str, *, reason: str = "") -> "ModelBuilding":
-        """Bars a term and its interactions, and goes through the stages again on the same rows.
+        """Bars a term and its interactions from the model, and returns the result of building the
+        model again on the same rows.
 
         Parameters
         ----------
@@ -154,7 +160,8 @@ class ModelBuilding(Presentable):
         return self._carry_on(request, "drop", name, reason)
 
     def _keys(self, term: str) -> frozenset[TermKey]:
-        """The terms that the analyst's text stands for. Text such as "a*b" stands for several."""
+        """Returns the key (the set of factor names) of each term that the text given to `add` or
+        `drop` stands for. Text such as "a*b" stands for several terms."""
         try:
             (term,) = find_terms(self._spec, [term])
         except InputError:
@@ -174,7 +181,8 @@ class ModelBuilding(Presentable):
 
     @classmethod
     def _of(cls, request: BuildRequest, log: list[LogEntry], force: Names = None) -> Self:
-        """Goes through the five stages, and gathers what they return. Their steps extend `log`."""
+        """Runs the five stages of model building for a request, and returns the result. Each step
+        is appended to `log`, and `force` names further terms that must stay in the model."""
         design = request.design()
         check_candidates(design)
         named = find_terms(design.spec, force)

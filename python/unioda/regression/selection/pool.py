@@ -37,13 +37,16 @@ class Candidates:
 
     @classmethod
     def of(cls, spec: Spec, force: Names = None) -> Self:
-        """The formula's terms, of which those in `force` and their parts are in every model."""
+        """Divides the terms of `spec` into forced and free ones. The terms named in `force`, and
+        the lower-order terms that they need, are forced into every model."""
         named = find_terms(spec, force)
         forced = in_order(spec, set(named).union(*(spec.needs[name] for name in named)))
         return cls(spec, forced, tuple(term for term in spec.terms if term.name not in forced))
 
     def core(self) -> _core.Selection:
-        """The candidates as the core takes them: each free term's columns and its parts."""
+        """Returns the candidates as an object of the Rust core, which runs the searches. The object
+        has the positions of the forced columns, and each free term's columns and the free terms
+        that it needs."""
         places = {term.name: place for place, term in enumerate(self.free)}
         spans = []
         for term in self.free:
@@ -52,12 +55,16 @@ class Candidates:
         return _core.Selection(term_columns(self.spec, self.forced), spans)
 
     def removable(self, model: Collection[str]) -> list[str]:
-        """The free terms of a model that none of its other terms needs."""
+        """Returns the names of the terms that may leave `model`, which is a collection of term
+        names. Such a term is not forced, and no other term of the model needs it as an interaction
+        needs its main effects."""
         needed = {part for name in model for part in self.spec.needs[name]}
         return [term.name for term in self.free if term.name in model and term.name not in needed]
 
     def addable(self, model: Collection[str]) -> list[str]:
-        """The terms outside a model that need nothing else that it lacks."""
+        """Returns the names of the terms that may enter `model`, which is a collection of term
+        names. Such a term is not yet in the model, but every term that it needs, such as a main
+        effect, is."""
         outside = [term.name for term in self.free if term.name not in model]
         return [name for name in outside if self.spec.needs[name].isdisjoint(outside)]
 
@@ -101,8 +108,8 @@ def in_order(spec: Spec, names: Collection[str]) -> Terms:
 
 
 class SandwichRows(NamedTuple):
-    """The rows and the sampling design, from which the core tests terms with the same sandwich
-    errors as `ols`. It reads these fields by name."""
+    """The rows and the sampling design from which the Rust core tests terms during selection, with
+    the same sandwich standard errors as `ols`. The core reads these fields by name."""
 
     covariance: str
     x: Floats
@@ -118,7 +125,7 @@ class SandwichRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """Least-squares fits of any of the candidate terms, all on the same rows.
+    """Fits least squares to any subset of a formula's candidate terms, always on the same rows.
 
     The rows are reduced to a triangular factor once. Each fit's estimates come from that factor,
     and only sandwich errors need another pass over the rows.
@@ -138,8 +145,9 @@ class Pool:
 
     @functools.cached_property
     def for_core(self) -> tuple[Floats, list[float], int, float]:
-        """What the core's searches read: the triangular factor, the norm of each column, the
-        number of cases, and the RSS below which a fit counts as perfect."""
+        """The summary of the rows that the Rust core's searches take: the triangular QR factor, the
+        norm of each design column, the number of cases, and the residual sum of squares below which
+        a fit counts as perfect."""
         reduced = self.reduced
         return reduced.upper, reduced.norms[:-1].tolist(), reduced.n, solve(reduced).perfect_rss
 
@@ -171,7 +179,9 @@ class Pool:
 
     @functools.cached_property
     def tests_by_design(self) -> bool:
-        """Whether terms are tested with the errors of `covariance`, which takes a pass for each."""
+        """Whether terms are tested with sandwich standard errors, which take a pass over the rows
+        for each model. Classical tests are used instead if `covariance` asks for them or the fit is
+        perfect."""
         if self.covariance == "classical":
             return False
         # The errors of a perfect fit are only rounding, which the classical walk allows for.
@@ -179,7 +189,8 @@ class Pool:
         return not (solution.variance >= 0 and solution.rss <= solution.perfect_rss)
 
     def fit(self, names: Collection[str]) -> Regression:
-        """The regression on some of the terms. It holds no rows."""
+        """Returns the regression on the named terms, with the pool's kind of standard errors. The
+        result is cached, and holds no rows of data."""
         if (key := frozenset(names)) not in self._fits:
             self._fits[key] = self._finish(names, self.covariance)
         return self._fits[key]
@@ -190,7 +201,8 @@ class Pool:
         return finish(reduced, [(self.design, self.y)], covariance, self.runner, columns)
 
     def trial_fit(self, names: Collection[str]) -> Regression:
-        """The regression on some of the terms, with the errors by which terms are tested."""
+        """Returns the regression on the named terms, with the standard errors that selection uses
+        to test terms: sandwich errors if `tests_by_design`, and otherwise classical ones."""
         if self.tests_by_design:
             return self.fit(names)
         return classical(self.reduced.select(names, self.runner))
@@ -215,16 +227,22 @@ class Pool:
         return df, tested.f, tested.p_value
 
     def chosen(self, names: Terms, how: str, reselect: Callable[[Ints], Design]) -> Regression:
-        """The regression on the terms that a selection ended with, holding its rows.
+        """Returns the final regression of a selection, on the terms `names`, with its rows
+        attached.
 
-        `how` names the method. `reselect` repeats the selection on so many cases of each row, and
-        returns the design of the model that it then chooses. Checks of stability call it.
+        `how` names the method of selection. `reselect` takes the number of cases to use from each
+        row, repeats the selection on that subsample, and returns the design of the model that it
+        then chooses. Checks of stability call `reselect`.
         """
         sample = Sample(self.design.select(names), self.y, reselect, self.design.x)
         return replace(self.fit(names), selection=how, sample=sample)
 
     def repeating(self, choose: Callable[["Pool"], Terms]) -> Callable[[Ints], Design]:
-        """A function that repeats `choose` on so many cases of each row, and can be pickled."""
+        """Returns a picklable function that repeats the selection `choose` on a subsample.
+
+        The function takes the number of cases to use from each row, and returns the design of all
+        the rows under the terms that were chosen.
+        """
         return functools.partial(_reselect, Sample(self.design, self.y), self.covariance, choose)
 
     def criteria(self, models: Sequence[Collection[str]]) -> pl.DataFrame:

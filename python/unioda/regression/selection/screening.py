@@ -16,7 +16,8 @@ from unioda.regression.selection.pool import Candidates, Pool, Terms, in_order
 from unioda.regression.selection.searches import WalkRules, search_subsets, too_large, walk
 
 CONFOUNDING = 0.20
-"""A term stays if removing it moves a significant coefficient by more than this share."""
+"""Purposeful selection keeps a term as a confounder if removing the term changes a significant
+coefficient by more than this share of the coefficient's value."""
 SIGNS = {"cp": 1, "aic": 1, "adjusted_r2": -1, "press": 1}
 """The measures by which models are ranked. Each has 1 if lower is better, and -1 if higher is."""
 
@@ -94,12 +95,14 @@ def ranked(pool: Pool, proposals: dict[str, Terms]) -> tuple[pl.DataFrame, Terms
 
 
 def _losses(frame: pl.DataFrame, measure: str) -> Any:
-    """One measure of fit for each model, signed so that lower is better. Undefined is worst."""
+    """Returns the column `measure` of a frame of models' measures of fit, signed so that lower is
+    better. An undefined value becomes infinity, and so ranks last."""
     return np.nan_to_num(frame[measure].to_numpy() * SIGNS[measure], nan=np.inf)
 
 
 def sum_of(terms: Collection[str]) -> str:
-    """Terms as the right side of a formula spells them, for the record of steps."""
+    """Joins term names as "a + b", for the log of model building. An empty collection gives "no
+    terms"."""
     return " + ".join(terms) or "no terms"
 
 
@@ -121,7 +124,9 @@ class _Purposeful:
     record: Record
 
     def run(self, model: set[str]) -> Terms:
-        """The terms left after purposeful steps from `model`. It stops before any model recurs."""
+        """Removes and adds terms one at a time, starting from the terms in `model`, and returns the
+        names of the final terms. The search stops when no move is left, or before any model would
+        recur."""
         spec = self.candidates.spec
         self.record("C", "start", None, f"Kept by some method: {sum_of(in_order(spec, model))}.")
         confounders: set[str] = set()
@@ -137,7 +142,8 @@ class _Purposeful:
         return in_order(spec, model)
 
     def _removal(self, model: set[str], confounders: set[str]) -> tuple[str, str] | None:
-        """The least significant term that can leave the model, with the reason, or else None.
+        """Returns the name of the term with the largest p-value above `alpha` that can leave the
+        model, and a reason for the log. The result is None if there is no such term.
 
         A term that must stay because it is a confounder is added to `confounders`.
         """
@@ -174,7 +180,8 @@ class _Purposeful:
         return None
 
     def _entry(self, model: set[str]) -> tuple[str, str] | None:
-        """The most significant term that can enter the model, with the reason, or else None."""
+        """Returns the name of the term with the smallest p-value below `alpha` that can enter the
+        model, and a reason for the log. The result is None if there is no such term."""
         ready = self.candidates.addable(model)
         p_values = {name: self.pool.p_value({*model, name}, name) for name in ready}
         name = min(ready, key=p_values.__getitem__, default=None)

@@ -34,8 +34,9 @@ ALPHA = 0.20
 MAX_CANDIDATES = 50
 MAX_KEEP = 100
 ALWAYS_QUICK = 20
-"""The most terms whose best subsets are searched however few the cases. With few cases nearly
-every subset fits well, so that bounds rule out almost none of them."""
+"""Best subsets accepts up to this many candidate terms however few the cases are. More terms need
+`CASES_PER_COLUMN` cases for each design column, because with few cases nearly every subset fits
+well, so that bounds rule out almost none of them."""
 CASES_PER_COLUMN = 1.5
 FIGURES = ("rss", "r2", "adjusted_r2", "aic", "bic")
 PATH: dict[str, Any] = {
@@ -58,7 +59,9 @@ def best_subsets(
     criterion: str = "rss",
     **options: Unpack[DesignOptions],
 ) -> pl.DataFrame:
-    """The `keep` best models for each number of terms, on the rows complete for all of them.
+    """Finds the `keep` best regressions of each size among all subsets of the formula's terms.
+
+    Every model is fitted to the rows that are complete for all the terms.
 
     Parameters
     ----------
@@ -109,15 +112,17 @@ def check_candidates(design: Design) -> None:
 def search_subsets(
     pool: Pool, candidates: Candidates, criterion: str, keep: int, most: int
 ) -> list[Terms]:
-    """The terms of the `keep` best models of each size, from the forced terms alone up to `most`
-    free terms."""
+    """Searches all subsets of the candidate terms, and returns the term names of the `keep` best
+    models of each size by `criterion`. Sizes run from the forced terms alone up to `most` further
+    terms."""
     penalty = _penalty(criterion, pool.reduced.n)
     subsets = candidates.core().subsets(pool.runner, pool.for_core, penalty, keep, most)
     return [candidates.names(chosen) for chosen in subsets]
 
 
 def _penalty(criterion: str, cases: int) -> float:
-    """What each coefficient adds to an information criterion, whose other part is n ln RSS."""
+    """Returns the penalty for each coefficient in an information criterion whose other part is n ln
+    RSS. The penalty is 2 for "aic", ln n for "bic", and 0 for any other criterion."""
     return {"aic": 2.0, "bic": math.log(cases)}.get(criterion, 0.0)
 
 
@@ -144,10 +149,11 @@ def too_large(candidates: Candidates, cases: int) -> str | None:
 
 @dataclass(frozen=True)
 class WalkRules:
-    """How a stepwise walk starts and moves. The core reads these fields by name.
+    """The settings of a stepwise selection: where it starts, and how terms enter and leave. The
+    Rust core reads these fields by name.
 
-    Terms enter and leave by their p-values against `alpha`. If that is None, each move is the one
-    that most lowers an information criterion with this `penalty` for each coefficient.
+    Terms enter and leave by their p-values against `alpha`. If `alpha` is None, each move is the
+    one that most lowers an information criterion with this `penalty` for each coefficient.
     """
 
     alpha: float | None = ALPHA
@@ -159,7 +165,7 @@ class WalkRules:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stepwise(Presentable):
-    """Where a stepwise walk ended, and how it got there.
+    """The result of `stepwise`: the chosen regression, and the steps that added or removed terms.
 
     Attributes
     ----------
@@ -209,7 +215,9 @@ def stepwise(
     id: Any = None,
     **options: Unpack[RegressionOptions],
 ) -> Stepwise:
-    """Adds or removes one term at a time, on the rows complete for all of them.
+    """Chooses a regression's terms by adding or removing one at a time.
+
+    Every model is fitted to the rows that are complete for all the formula's terms.
 
     Parameters
     ----------
@@ -269,7 +277,8 @@ def _end_of_walk(candidates: Candidates, rules: WalkRules, pool: Pool) -> Terms:
 
 
 def walk(pool: Pool, candidates: Candidates, rules: WalkRules) -> tuple[Terms, pl.DataFrame]:
-    """Runs a stepwise walk. Returns the terms that it ends with, and a frame of its steps."""
+    """Runs a stepwise selection. Returns the names of the terms that it ends with, and a frame of
+    its steps."""
     model = set(candidates.names(range(len(candidates.free)) if rules.starts_full else ()))
     if rules.alpha is None and pool.design.units.is_complex and pool.tests_by_design:
         start = _figures(pool.fit(model))
@@ -297,10 +306,12 @@ def _figures(fit: Regression) -> dict[str, Any]:
 def _design_moves(
     pool: Pool, candidates: Candidates, rules: WalkRules, model: frozenset[str]
 ) -> list[tuple[str, int, float, float, dict[str, Any]]]:
-    """The moves of a walk by AIC or BIC in a complex sample, starting from `model`.
+    """Runs a stepwise selection by AIC or BIC in a sample with clusters or strata, starting from
+    the terms in `model`, and returns the moves made.
 
-    There each coefficient's penalty depends on its design effect, which the core's walk does not
-    know. A move is its term, that term's df, F and p-value, and the new model's measures of fit.
+    In such a sample each coefficient's penalty depends on its design effect, which the Rust core's
+    stepwise search does not know. A move has the name of the term added or removed, that term's df,
+    F and p-value, and the new model's measures of fit.
     """
 
     def criterion_after(name: str | None) -> float:
@@ -333,7 +344,8 @@ class Selector:
     candidates: Candidates
     covariance: str
     design_columns: tuple[bool, bool]
-    """Whether the matrix of `columns` has cluster numbers, and whether it has stratum numbers."""
+    """Two flags that say whether the matrix from `Selector.columns` ends with a column of cluster
+    numbers, and with a column of stratum numbers."""
 
     @classmethod
     def of(cls, method: str, design: Design, force: Names = None, covariance: str = "auto") -> Self:
@@ -351,7 +363,8 @@ class Selector:
     def core(self) -> _core.Estimator:
         """The core's estimator, which selects and fits anew in each permutation and fold.
 
-        It takes the matrix of `columns`, and gives a coefficient of 0 to each that it leaves out.
+        The estimator takes the matrix from `Selector.columns`, and gives a coefficient of 0 to each
+        column that it leaves out.
         """
         sandwich = self.covariance if self._rules and self.covariance != "classical" else None
         intercept = self.candidates.spec.intercept
@@ -367,7 +380,8 @@ class Selector:
         return np.asfortranarray(np.vstack([design.x.T, *numbers]).T) if numbers else design.x
 
     def fit(self, design: Design, y: Floats, *, runner: _core.Runner | None = None) -> Regression:
-        """The regression on the chosen terms. Its `sample.design` has their columns alone."""
+        """Selects terms on the design's rows, and returns the regression of `y` on those terms. The
+        result's `sample.design` has only the chosen terms' columns."""
         pool = Pool.of(design, y, self.covariance, runner or _core.Runner())
         how = self.method.replace("_", " ")
         return pool.chosen(self.choose(pool), how, pool.repeating(self.choose))

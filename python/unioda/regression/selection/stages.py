@@ -41,14 +41,17 @@ from unioda.regression.selection.screening import Screening, ranked, screen, sum
 from unioda.regression.stability import ENOUGH_CASES
 
 SCREENED_TERMS = 40
-"""Stage 4 takes on interactions until it has this many terms in all."""
+"""The number of terms, main effects included, up to which model building adds interactions for
+screening in stage 4."""
 FEWEST_INTERACTIONS = 10
-"""Stage 4 may take on this many interactions, however many terms it already has."""
+"""Stage 4 of model building may screen this many interactions even if that takes the number of
+terms past `SCREENED_TERMS`."""
 CASES_PER_COLUMN = 3
 MAX_NEW_COLUMNS = 200
 
 TermKey = frozenset[str]
-"""A term as the names of its factors, which stay the same however it orders or centres them."""
+"""The identity of a term, as the set of its factors' names without any center(). So a:b, b:a and
+center(a):b all have the same key."""
 Pair = tuple[Term, Term]
 
 
@@ -86,14 +89,15 @@ class BuildRequest:
         return not any(barred <= key for barred in self.barred)
 
     def design(self, *more: str) -> Design:
-        """The design of the candidates, and of any further terms that are given."""
+        """Builds the design of the formula's candidate terms, and of any further terms in `more`,
+        which are given as formula text."""
         formula = " + ".join([self.formula, *more])
         missing = self.options["missing"]
         return build_design(formula, self.data, self.sampling, missing=missing, id=self.id)
 
     def detached(self, spec: Spec) -> Self:
-        """This request with a copy of the columns in use, which later changes to the user's data
-        cannot affect."""
+        """Returns a copy of this request that holds its own frame of the columns that `spec` uses,
+        so that later changes to the user's data cannot affect the request."""
         names = [*spec.response.variables, *spec.variables, *self.sampling.columns]
         frame = as_frame(self.data, list(dict.fromkeys(names)), missing=self.options["missing"])
         formula = spec.select([term.name for term in spec.terms]).formula
@@ -101,20 +105,23 @@ class BuildRequest:
         return replace(self, formula=formula, data=frame, options=options, id=None)
 
     def reselect(self, counts: Ints) -> Design:
-        """The design of the model that the stages choose from so many cases of each row."""
+        """Repeats the choice of terms on a subsample that takes `counts[i]` cases from row i, and
+        returns the design of all the rows under the chosen terms."""
         choice = Stages(self, [], self.design(), _core.Runner(), counts).choose()
         return choice.design.select(choice.terms)
 
 
 class StageChoice(NamedTuple):
-    """The terms that stages 3 to 5 chose, and the evidence behind them."""
+    """The terms that model building chose by screening main effects and interactions (stages 3 to
+    5), and the evidence behind the choice."""
 
     terms: Terms
     design: Design
     """The design of the candidates and of every interaction that was tried, on all the rows."""
     pool: Pool
     proposals: dict[str, Terms]
-    """The terms of the models that stage 5 compared, by where each came from."""
+    """The term names of each model that the final stage compared, under a label for its origin:
+    "all candidates", "stage 3" or "stage 4"."""
     screening: Screening
     interactions: Screening | None
 
@@ -128,7 +135,7 @@ class Stages:
     design: Design
     runner: _core.Runner
     counts: Ints | None = None
-    """How many cases of each row to choose from, or None for all of them."""
+    """For each row, the number of its cases on which terms are chosen. None means all the cases."""
 
     @functools.cached_property
     def y(self) -> Floats:
@@ -150,7 +157,8 @@ class Stages:
         return Pool.of(sample.design, sample.y, self.request.options["covariance"], self.runner)
 
     def list_candidates(self) -> pl.DataFrame:
-        """Stage 1: a frame of each candidate's status, its missing rows and its fit alone."""
+        """Runs stage 1 of model building. Returns a frame with each candidate term's status, its
+        number of rows with a missing value, and the R² and p-value of a fit to that term alone."""
         spec = self.design.spec
         allowed = self.allowed
         for name in allowed:
@@ -176,7 +184,8 @@ class Stages:
         return pl.DataFrame(rows, schema | {"r2": float, "p_value": float}, orient="row")
 
     def check_full_model(self) -> Diagnostics:
-        """Stage 2: the diagnostics of the model of all the allowed candidates."""
+        """Runs stage 2 of model building, which fits all the candidate terms that are not barred,
+        and returns that fit's diagnostics."""
         design = self.design.select(self.allowed)
         covariance = self.request.options["covariance"]
         full = least_squares(design, self.y, covariance=covariance, runner=self.runner)
@@ -187,14 +196,16 @@ class Stages:
         return self.diagnose(2, full)
 
     def diagnose(self, stage: int, fit: Regression) -> Diagnostics:
-        """A fit's diagnostics, whose concerns are logged under this stage."""
+        """Returns a fit's diagnostics, and logs each failed check under the stage numbered
+        `stage`."""
         diagnostics = fit.diagnostics()
         for concern in diagnostics.concerns:
             self.record(stage, "", "concern", None, concern)
         return diagnostics
 
     def choose(self) -> StageChoice:
-        """Stages 3 to 5, which choose the terms. They make every decision that sees the outcome."""
+        """Runs stages 3 to 5 of model building, which screen the candidates, screen their
+        interactions and pick a model. Every decision that depends on the outcome is made here."""
         design = self.design
         pool = self._pool(design)
         mains = self._screen(3, design.select(self.allowed))
@@ -219,9 +230,11 @@ class Stages:
         return screen(self._pool(design), candidates, self.request.alpha, record)
 
     def _interactions(self, pool: Pool, names: Terms) -> list[str]:
-        """The two-factor interactions of these terms that stage 4 tries, as a formula spells them.
+        """Returns the two-way interactions that stage 4 will screen, as formula text, among the
+        main effects in `names`.
 
-        They are all that are new and allowed, or the strongest if there is no room for them all.
+        The list has every interaction that is new and not barred, or only the strongest if there is
+        no room for them all.
         """
         spec = pool.design.spec
         known = {term_key(term) for term in spec.terms}
@@ -243,9 +256,11 @@ class Stages:
 
 
 def _shortlist(pool: Pool, names: Terms, pairs: list[Pair]) -> list[Pair]:
-    """The pairs of terms whose interactions there is room to screen beside the model `names`.
+    """Returns the `pairs` of terms whose interactions will be screened beside the model of the
+    terms `names`.
 
-    If there is no room for all, it keeps those that add most to that model by a partial F test.
+    The number of cases and this module's limits leave room for only so many terms and columns. If
+    not all the pairs fit, those that add most to the model by a partial F test are kept.
     """
     spec = pool.design.spec
     n = pool.reduced.n
@@ -271,7 +286,7 @@ def _shortlist(pool: Pool, names: Terms, pairs: list[Pair]) -> list[Pair]:
 
 
 def _centred(term: Term, spec: Spec) -> str:
-    """How a main effect is spelt as a factor of an interaction. A number is taken about its mean,
-    since the product would otherwise be nearly collinear with it."""
+    """Returns the formula text for a main effect as one factor of an interaction. A numeric x
+    becomes center(x), since the product would otherwise be nearly collinear with x."""
     learns = any(learning_calls([term.factors[0].expression]))
     return term.name if term.categorical or learns or not spec.intercept else f"center({term.name})"
