@@ -23,14 +23,15 @@ class Cases:
     """The rows that an analysis uses: those with every value, and a weight and count above zero."""
 
     rows: Ints | None
-    """The positions of those rows in the data. It is None when every row takes part."""
+    """The positions in the data of the rows that the analysis uses. None means every row."""
     units: Units
     provenance: Provenance
     codebook: Codebook
 
     @property
     def dropped(self) -> int:
-        """The number of cases lost to a missing value. Those of weight zero are not among them."""
+        """The number of cases dropped for a missing value. Cases of weight zero are not counted
+        here."""
         return self.provenance.dropped
 
 
@@ -72,10 +73,12 @@ def complete_cases(
     allow_empty: bool = False,
     optional: Collection[str] = (),
 ) -> Cases:
-    """Finds the rows in which equally long `variables` are all usable, and accounts for the rest.
+    """Finds the rows that have a value in every one of the equally long `variables` and sampling
+    columns, and a weight and count above zero.
 
+    The result has those rows' positions and sampling design, and counts of the cases left out.
     `frame` holds the columns that `sampling` names. It is an error if no row is left, unless
-    `allow_empty` is set. A row may lack the variables that are named `optional`.
+    `allow_empty` is set.
     """
     length = len(variables[0])
     amounts: dict[str, Amounts] = {}
@@ -128,7 +131,12 @@ def complete_cases(
 
 
 def _left_out(unused: Flags, counts: Floats | None, groups: dict[str, pl.Series]) -> Units | None:
-    """Returns the design of the unused rows that have cases and a known cluster and stratum."""
+    """Returns the counts, clusters and strata of the rows flagged `unused`, which design-based
+    standard errors still need.
+
+    A row is skipped if its count is 0, or its cluster or stratum is missing. The result is None if
+    no row remains.
+    """
     mask = all_of([unused, None if counts is None else counts != 0, *map(present, groups.values())])
     rows = np.arange(len(unused)) if mask is None else np.flatnonzero(mask)
     cases = None if counts is None else np.nan_to_num(counts, nan=1).astype(np.int64)
@@ -137,11 +145,13 @@ def _left_out(unused: Flags, counts: Floats | None, groups: dict[str, pl.Series]
 
 
 _Masks = Sequence[tuple[str, Flags | None]]
-"""The name of each column, with the rows in which it has a value (None for all of them)."""
+"""A list of pairs, each of a column's name and flags for the rows in which that column has a value.
+None in place of the flags means every row."""
 
 
 def _losses(masks: _Masks, rows: Flags | None, counts: Floats | None) -> dict[str, int]:
-    """Counts the incomplete cases among `rows`, each under the first variable that it lacks."""
+    """Returns the number of cases dropped for a missing value, by variable. Each case counts under
+    the first variable in `masks` that it lacks. Only the flagged `rows` count, or all for None."""
     losses: dict[str, int] = {}
     for name, mask in masks:
         if mask is not None:
@@ -157,7 +167,8 @@ def _count_cases(rows: Flags, counts: Floats | None) -> int:
 
 
 def all_of(masks: Iterable[Flags | None]) -> Flags | None:
-    """Marks the rows that pass every mask. None stands for all rows, as a mask or as the result."""
+    """Returns the logical AND of several Boolean masks over the rows. None stands for a mask that
+    is true in every row, both among `masks` and as the result."""
     result = None
     for mask in masks:
         if mask is not None and not mask.all():
@@ -166,7 +177,8 @@ def all_of(masks: Iterable[Flags | None]) -> Flags | None:
 
 
 def _why_empty(length: int, masks: _Masks, complete: Flags | None) -> str:
-    """Words the refusal of data in which no row is usable, and names the emptiest column."""
+    """Returns the error message for data in which no row is usable. If missing values are the
+    cause, the message names the column that has the most."""
     if not length:
         return "The data has no rows."
     gaps = [(name, 0 if mask is None else int((~mask).sum())) for name, mask in masks]
@@ -212,7 +224,8 @@ _NO_AMOUNTS = Amounts(None)
 def check_amounts(
     name: str, given: Any, frame: pl.DataFrame | None, length: int, missing: Missing = None
 ) -> Amounts:
-    """Reads the option `name`, "weights" or "counts", and refuses values that it cannot have."""
+    """Reads the weights or counts `given` for the option `name`, and returns them with their range.
+    Negative or infinite values are refused, and so are counts that are not whole numbers."""
     if given is None:
         return _NO_AMOUNTS
     series = option_column(name, given, frame, length, missing)

@@ -117,7 +117,8 @@ def value_labels(series: pl.Series) -> dict[str, Label]:
 
 
 def check_columns(names: Iterable[object], known: Iterable[str]) -> None:
-    """Refuses any of `names` that is not a `known` column, and suggests the nearest that is."""
+    """Raises `InputError` if any of `names` is not among the `known` column names. The message
+    suggests the nearest known name."""
     available = dict.fromkeys(known)
     for name in names:
         if not isinstance(name, str) or name not in available:
@@ -246,7 +247,8 @@ def _without_text_codes(series: pl.Series, codes: Sequence[Label]) -> pl.Series:
 
 
 def _missing_labels(scale: Scale, codes: Sequence[Label]) -> set[str]:
-    """Returns the labels of a scale that the missing codes refer to.
+    """Returns the value labels of a labelled column's `scale` that the user's missing `codes` refer
+    to.
 
     Text refers to a label, or failing that to a code. A number refers to a code if the scale has
     numeric codes.
@@ -458,7 +460,8 @@ def categories(
 
 
 def positions(labels: Sequence[Label], known: Sequence[Label]) -> list[int | None]:
-    """Returns each label's position among the `known`, or None. The number 3 matches "3"."""
+    """Returns the position of each of `labels` in the list `known`, or None for a label that is not
+    there. The number 3 matches the text "3"."""
     place_of: dict[object, int] = {str(tidy(label)): place for place, label in enumerate(known)}
     place_of |= {label: place for place, label in enumerate(known)}
     convert = _number if all(isinstance(label, Real) for label in known) else str
@@ -468,10 +471,11 @@ def positions(labels: Sequence[Label], known: Sequence[Label]) -> list[int | Non
 def match(
     series: pl.Series, known: Sequence[Label], codes: Sequence[Label] = ()
 ) -> tuple[list[Label], NDArray[np.integer[Any]], list[int | None]]:
-    """Matches a new column to the `known` categories of a model, whose `codes` may be given.
+    """Matches the values of a new column to `known`, the categories that a model was trained on. If
+    those are value labels, `codes` may give the code behind each.
 
-    It returns the column's distinct values, each row's position among those, and each value's
-    position among the known (None if it is new). A date or number also matches as text.
+    Returns the column's distinct values, each row's position among those values, and each distinct
+    value's position in `known` (None if it is new). A date or number also matches as text.
     """
     labels, index = categories(dates_as_text(series))
     places = match_labels(labels, value_labels(series), known, codes)
@@ -482,7 +486,8 @@ def match(
 
 
 def _positions_across_types(labels: Sequence[Label], known: Sequence[Label]) -> list[int | None]:
-    """Finds each label among the `known`, allowing for other spellings of a date or a number."""
+    """Returns the position of each of `labels` in the list `known`, or None if it is not there,
+    allowing for other spellings of a date or a number."""
     if (dated := dated_levels(known)) is not None:
         seconds, zoned = dated
         places: dict[float | None, int] = {time: place for place, time in enumerate(seconds)}
@@ -497,10 +502,11 @@ def match_labels(
     known: Sequence[Label],
     codes: Sequence[Label] = (),
 ) -> list[int | None]:
-    """Returns each label's position among the `known`, or None, where either may have codes.
+    """Returns the position of each of `labels` in the list `known`, or None if it is not there.
+    Either list may hold value labels with codes behind them, as SPSS and Stata files have.
 
-    `code_of` has the codes of `labels`, and `codes` those of `known`. Labels match labels. Where
-    one side has only codes, the codes are matched.
+    `code_of` maps `labels` to their codes, and `codes` has the code of each entry of `known`.
+    Labels are matched to labels. Where one side has only codes, the codes are matched.
     """
     coded = [code_of.get(str(label), label) for label in labels]
     if code_of and not any(isinstance(label, str) for label in known):

@@ -30,7 +30,8 @@ _Distributions = dict[Expression, Distribution]
 
 
 class TermCells(NamedTuple):
-    """A term with a categorical factor, and the combination of categories (cell) of each row."""
+    """The cell of each row in one term that has a categorical factor, where a cell is a numbered
+    combination of categories. `columns` has the term's positions in the design matrix."""
 
     name: str
     columns: tuple[int, ...]
@@ -47,14 +48,17 @@ class Design:
     response: pl.Series
     units: Units
     kept: Ints | None
-    """The position of each row in the user's data. It is None when they are all of its rows."""
+    """The position in the user's data of each row of the design. None means that the design has
+    every row of the data."""
     dropped: int
     """The number of cases that were dropped for a missing value."""
     codes: Values = field(repr=False)
-    """For each categorical factor, the position of each row's level."""
+    """For each categorical factor by name, the position of each row's category among the factor's
+    levels."""
     provenance: Provenance
     sampling: Sampling = SIMPLE_RANDOM
-    """The options from which `units` came."""
+    """The weights, counts, clusters and strata options as the user gave them, from which `units`
+    was read."""
     ids: pl.Series | None = None
     """The user's name for each row, if the `id` option was given."""
     order: RowOrder = field(default_factory=dict, repr=False)
@@ -118,10 +122,12 @@ class Design:
         return replace(self, spec=spec, x=self.x.T[chosen].T)
 
     def fill_unseen(self, means: Floats, seen: Mapping[str, Ints] | None = None) -> Flags:
-        """Gives each term its training `means` in the rows of a category that training lacked.
+        """Replaces the design columns of categories that training never saw with training means.
 
-        Those are the rows without a cell, or whose cell is not among those `seen` of its term.
-        It changes `x` in place, and returns which rows it changed.
+        `means` has the training mean of every design column. A row's columns for a term are
+        replaced if the row has an unknown category or, when `seen` is given, if its combination of
+        categories (numbered as in `term_cells`) is not listed there under the term's name. The
+        method changes `x` in place, and returns flags for the rows that it changed.
         """
         unseen = np.zeros(len(self.x), np.bool_)
         for name, places, cells in self.term_cells():
@@ -162,7 +168,8 @@ def build_design(
     """Builds the design matrix and the response of a formula from the complete rows of the data.
 
     `id` names the rows. A `wide` design, from which terms will be chosen, may have more columns
-    than cases. A `traced` design keeps a trace of the order of the rows, which `compare` needs.
+    than cases. A `traced` design keeps a fingerprint of the order of the rows, by which `compare`
+    checks that two models had their rows in the same order.
     With `keeps_incomplete`, rows that lack a predictor stay in, as `gaps.py` describes.
     """
     parsed = parse_formula(formula)
@@ -240,11 +247,12 @@ def learn_spec(
     read: Callable[[Callable[[Iterator[pl.DataFrame]], Any]], Iterable[Any]] | None = None,
     keeps_incomplete: bool = False,
 ) -> Spec:
-    """Finds the spec that `build_design` would find, without holding the rows in memory.
+    """Returns the `Spec` (the terms, categories and learned numbers of a formula) that
+    `build_design` would find for the data, without holding the rows in memory.
 
-    It takes one pass for any categorical predictors, one for any calls that learn, and one if it
-    `keeps_incomplete` rows. `read` makes a pass: it applies a function to the chunks of each part
-    of the data, here or on workers.
+    One pass over the data finds the categories of any categorical predictors, and another serves
+    any calls that learn from the rows, such as `center(x)`. `read` makes a pass: it applies a
+    function to the chunks of each part of the data, in this process or on workers.
     """
     empty = codebook_of(data).attach(pl.DataFrame(schema=data.collect_schema()))
     plan = _Plan(
@@ -332,7 +340,8 @@ class _Plan:
         self.gaps = gaps
 
     def distributions(self, chunks: Iterable[tuple[Columns, Cases]]) -> _Distributions:
-        """Gathers the values that each learning call sees in the complete rows of the chunks."""
+        """Returns, for each call that learns from the rows, such as `center(x)`, the values and
+        weights of its argument over the complete rows of the chunks."""
         return _merge_distributions(
             {
                 call: Distribution.of(numbers(call.parts[0], variables, cases.rows), cases.units)
@@ -342,7 +351,8 @@ class _Plan:
         )
 
     def learn(self, seen: _Distributions) -> None:
-        """Gives each learning call its numbers, such as a mean or knots, from its values."""
+        """Computes the mean, knots or other numbers of each call such as `center(x)` from its
+        argument's values in `seen`, and stores those numbers in the plan's expressions."""
         with np.errstate(all="ignore"):
             learned = {call.text: learn(call, values) for call, values in seen.items()}
         try:
@@ -357,7 +367,8 @@ class _Plan:
         return [name for name, node in self.expressions.items() if _is_categorical(node, typed)]
 
     def stream_distributions(self, chunks: Iterable[pl.DataFrame]) -> _Distributions:
-        """Gathers `distributions` over one part of a stream, and condenses them for sending."""
+        """Returns the values that each call such as `center(x)` sees in the chunks of one part of a
+        streamed source. The values are condensed, so that a worker can send them back cheaply."""
         read = map(self.read, chunks)
         seen = self.distributions((with_medians(one, self.medians), cases) for one, cases in read)
         return {call: distribution.condensed() for call, distribution in seen.items()}
@@ -413,7 +424,8 @@ def _merge_categories(parts: Iterable[dict[str, pl.Series]]) -> dict[str, pl.Ser
 def _code_terms(
     products: Sequence[Product], factors: dict[str, Factor], intercept: bool
 ) -> list[Term]:
-    """Codes the terms by treatment contrasts, as R does.
+    """Builds a `Term` from each product of factors, choosing its dummy columns by treatment
+    contrasts as R does.
 
     A categorical factor loses the column of its first level if earlier terms span the rest of its
     term, since that column would be redundant.
@@ -483,7 +495,8 @@ def _is_bare(node: Expression) -> bool:
 def _categorical(
     expression: Expression, series: pl.Series, gaps: Gaps | None
 ) -> tuple[Factor, Any]:
-    """Makes a factor of the categories in `series`, and returns it with each row's level.
+    """Builds a categorical `Factor` whose levels are the distinct values of `series`. Returns the
+    factor, and the position of each row's value among the levels.
 
     The levels keep the order of the categories, except that a baseline chosen by `ref` is first.
     With `gaps`, a missing value gets a level too.

@@ -17,7 +17,8 @@ MAX_ORDER = 12
 MAX_DEGREE = 10
 INTERCEPT = "Intercept"
 LEARNING = ("center", "scale", "poly", "s")
-"""The functions that remember numbers from the training rows."""
+"""The functions of a formula that compute numbers from the training rows, such as a mean or knots,
+and reuse them on new rows."""
 
 _NAME = r"(?:[^\W\d]|\.(?=[^\W\d]))[\w.]*"
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -54,7 +55,8 @@ def quote(name: str) -> str:
 
 @dataclass(frozen=True)
 class Expression:
-    """A node of the syntax tree.
+    """A node in the syntax tree of a model formula, such as a column's name, a function call or a
+    sum.
 
     `kind` is column, number, call, group, negate, dot or chain. A chain is operands joined by
     `operators` of one precedence, so that a long sum makes a wide tree and not a deep one.
@@ -67,7 +69,9 @@ class Expression:
     setting: str | None = None
     """A call's second argument: the baseline of C, the degree of poly or the df of s."""
     learned: tuple[float, ...] = ()
-    """The numbers that a call took from the training rows. See `transforms.Learned`."""
+    """The numbers that a call such as `scale(x)` computed from the training rows: what it
+    subtracts, what it divides by, and then any spline knots or polynomial recurrence. Other nodes
+    have none."""
 
     @cached_property
     def text(self) -> str:
@@ -263,7 +267,9 @@ class _Parser:
         self.position = 0
 
     def expression(self, lowest: int = 1, depth: int = 0) -> Expression:
-        """Parses operands for as long as their operators have at least the `lowest` precedence."""
+        """Parses and returns the expression that starts at the current token. Parsing stops at the
+        first operator whose precedence is below `lowest`. `depth` is the nesting so far, which is
+        limited."""
         if depth > MAX_DEPTH:
             raise InputError(f"The formula is nested more than {MAX_DEPTH} deep. Simplify it.")
         node = self._operand(depth)
@@ -331,7 +337,7 @@ class _Parser:
         raise InputError('Give the baseline as a number or in quotes, as in C(g, ref="a").')
 
     def _skip(self, token: str) -> bool:
-        """Moves past the next token if it is this one, and tells whether it was."""
+        """Moves past the next token if it equals `token`, and returns whether it did."""
         is_next = self.tokens[self.position] == token
         self.position += is_next
         return is_next

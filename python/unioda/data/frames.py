@@ -45,7 +45,8 @@ Data: TypeAlias = (
 
 
 def is_table(data: object) -> bool:
-    """Tells data with named columns, or the path of such data, from one column of values."""
+    """Tells whether `data` is a table with named columns, or the path of one, as opposed to a
+    single column of values."""
     named = hasattr(type(data), "columns") or hasattr(type(data), "schema")
     # A list of text is a column of categories, so a list of files has to hold paths.
     first = data[0] if isinstance(data, list | tuple) and data else None
@@ -118,7 +119,8 @@ def _not_a_table(data: object) -> InputError:
 
 
 def _from_columns(table: Any, wanted: Sequence[str] | None) -> pl.DataFrame:
-    """Converts a pandas frame, one row of such a frame, or a mapping from names to values."""
+    """Builds a polars frame from a pandas frame, one row of such a frame, or a mapping from names
+    to values. Only the `wanted` columns are converted, or all for None."""
     if is_pandas(table, "Series"):
         if not (wanted and table.index.isin(wanted).any()):
             raise _not_a_table(table)

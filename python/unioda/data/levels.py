@@ -17,7 +17,8 @@ from unioda.errors import InputError, option, option_name, quoted
 
 MAX_LEVELS = 2_000
 RARE_SHARE = 0.1
-"""A level that a gap parts from the scale gets a note if it has less than this of the cases."""
+"""An outcome level that a gap separates from the rest of the scale is noted as a possible code for
+no answer if it holds less than this share of all the cases."""
 
 _TYPES = {
     name: getattr(pl, name)
@@ -49,11 +50,13 @@ class Outcome:
     declared_codes: tuple[Label, ...] = ()
     """The code behind each declared label, if the outcome is labelled."""
     detached: tuple[Label, ...] = ()
-    """The levels that a gap parts from the rest of the scale, unless the user declared them."""
+    """The levels that a gap separates from the rest of the scale, as 8 is from 1 to 5, and that may
+    therefore mean no answer. There are none if the user declared the levels."""
 
     @property
     def level_codes(self) -> tuple[Label, ...]:
-        """The code behind each level, if the outcome is labelled."""
+        """The code that the data file gives to each level's value label, such as 1 for "Agree". The
+        tuple is empty if the outcome has no value labels."""
         code_of = dict(zip(self.declared, self.declared_codes, strict=False))
         return tuple(code_of[level] for level in self.levels) if code_of else ()
 
@@ -76,7 +79,8 @@ class Outcome:
         return replace(self, codes=self.codes[rows].copy())
 
     def encode(self, series: pl.Series) -> Codes:
-        """Returns each row's level code in a new, complete column, such as a hold-out outcome."""
+        """Returns the position among this outcome's levels of each value in a new column, such as a
+        hold-out outcome. A missing value or an unknown level is refused."""
         observed, index, places = columns.match(series, self.levels, self.level_codes)
         _check_complete(series.name, index)
         if None in places:
@@ -88,7 +92,8 @@ class Outcome:
         return _recode(index, places)
 
     def decode(self, codes: Any, known: Flags | None = None) -> pl.Series:
-        """Turns level codes into the user's labels. A code below 0 or not `known` gives null."""
+        """Turns `codes`, which are positions among the levels, into a series of the user's labels.
+        A row gives null if its position is below 0 or its flag in `known` is false."""
         index = np.asarray(codes, np.int64)
         absent = index < 0 if known is None else (index < 0) | ~known
         dtype = _TYPES[self.dtype]
@@ -101,9 +106,11 @@ class Outcome:
 def encode_outcome(
     series: pl.Series, levels: Any = None, *, ordered: bool = True, threads: int | None = None
 ) -> Outcome:
-    """Finds the levels of an outcome from which missing rows have been dropped.
+    """Builds an `Outcome`, which has the levels in order and each row's position among them, from a
+    column whose missing rows have been dropped.
 
-    With `ordered=False`, text needs no `levels` and is sorted.
+    `levels` is the user's list of the levels from low to high, if there is one. With
+    `ordered=False`, text needs no `levels` and is sorted.
     """
     series = plain(series)
     name = series.name
@@ -159,9 +166,10 @@ def encode_outcome(
 
 
 def shared_levels(actual: pl.Series, predicted: pl.Series, levels: Any) -> Outcome:
-    """Returns one set of levels on which actual and predicted values can be compared.
+    """Returns an `Outcome` with one set of levels on which actual and predicted values can be
+    compared.
 
-    These are all of `levels` if it is given, and otherwise the levels that either column has.
+    The set is all of `levels` if that is given, and otherwise the levels that either column has.
     """
     actual = plain(actual)
     predicted = plain(predicted)
@@ -204,7 +212,8 @@ def _check_complete(name: str, index: Any) -> None:
 
 
 def _recode(index: Any, places: Sequence[int | None]) -> Codes:
-    """Returns `places[index]` as level codes, without a copy if the places change nothing."""
+    """Renumbers each row's category: returns `places[index]` as 16-bit positions among the
+    outcome's levels. The lookup is skipped if `places` would change nothing."""
     same = list(places) == list(range(len(places)))
     codes: Codes = index.astype(np.uint16, copy=False) if same else np.array(places, "u2")[index]
     return codes

@@ -21,7 +21,8 @@ _SAVED_INDEX = re.compile(r"__index_level_[0-9]+__|Unnamed: 0(\.[0-9]+)?|")
 
 @dataclass(frozen=True)
 class Codebook:
-    """What a file holds beside its table. It travels as the attribute `codebook` of a frame.
+    """The metadata that a data file holds beside its table, such as variable labels. A frame read
+    from the file carries this as its attribute `codebook`.
 
     Attributes
     ----------
@@ -68,9 +69,10 @@ def pandas_codebook(metadata: Mapping[str, Any]) -> Codebook:
 
 
 def index_columns(names: Sequence[str], codebook: Codebook) -> list[str]:
-    """Picks out the columns that hold the row names which pandas or R saved with a table.
+    """Returns the names of the columns that hold the row names which pandas or R saved with a
+    table.
 
-    A request for "all the other columns" leaves these out.
+    A request for all the other columns, such as `.` in a formula, leaves such columns out.
     """
     # A first column without a heading is read as column_1.
     headless = names[:1] if list(names[:1]) == ["column_1"] and "column_2" not in names else []
@@ -92,7 +94,8 @@ def without_index(
 
 @dataclass(frozen=True)
 class Provenance:
-    """How the cases of an analysis came from its data.
+    """An account of how an analysis's cases came from its data: how many were dropped and why, and
+    the labels that the file gave to the variables.
 
     The cases analysed, those dropped and those of weight zero add up to the data's rows, or to
     its cases under `counts`.
@@ -100,9 +103,10 @@ class Provenance:
     Attributes
     ----------
     dropped_by : dict
-        The cases dropped for a missing value, each under the first variable that it lacks.
+        The number of cases dropped for a missing value, by variable. Each case counts under the
+        first variable that it lacks.
     zero_weight : int
-        The cases that took no part because their weight is zero.
+        The number of cases that took no part because their weight is zero.
     variable_labels : dict
         The file's description of each variable in use that has one.
     value_labels : dict
@@ -135,12 +139,14 @@ class Provenance:
         return self.variable_labels.get(name, name)
 
     def without_losses(self) -> Self:
-        """Returns a copy that records no dropped cases, for a part of the rows in use."""
+        """Returns a copy that records no dropped or zero-weight cases. The copy suits a subset of
+        the analysed rows, to which the whole sample's losses do not belong."""
         return replace(self, dropped_by={}, zero_weight=0, incomplete=0)
 
     @classmethod
     def total(cls, parts: Iterable[Self]) -> Self:
-        """Adds up the records of one or more chunks of the same data."""
+        """Combines the `Provenance` of one or more chunks of the same data, by adding up their
+        dropped and zero-weight cases. The labels and notes are those of the first chunk."""
         first, *later = parts
         dropped_by = Counter(first.dropped_by)
         for part in later:
@@ -164,10 +170,11 @@ NO_PROVENANCE = Provenance()
 
 
 RowOrder: TypeAlias = Mapping[str, Floats]
-"""A trace of the order of a table's rows, by which `compare` tells whether two fits can be paired.
+"""A fingerprint of the order of a table's rows, by which `compare` tells whether the rows of two
+fits can be paired.
 
-For each column it holds the ranks of the values in some fixed rows, and NaN where one is missing.
-It holds no values, and no reference that would keep the table in memory.
+The fingerprint maps each column's name to the ranks of its values in some fixed rows, with NaN
+where a value is missing. It holds no values, and no reference that would keep the table in memory.
 """
 
 # The same rows serve a table of any height. They are close together at its top.
@@ -177,9 +184,11 @@ _NUMBERS = (float, int, np.floating, np.integer, np.bool_, type(None))
 
 
 def row_order(*tables: Any) -> RowOrder:
-    """Traces the order of rows in the first columns of each table that is held in memory.
+    """Returns a fingerprint of the order of the rows in `tables`, as a `RowOrder`: for each column,
+    the ranks of its values in some fixed rows.
 
-    A column is traced once, in the first table that has it.
+    Only tables held in memory count, and only the first `_MOST_TRACED_COLUMNS` columns of each. A
+    column that several tables have is taken from the first.
     """
     order = {}
     for table in tables:
@@ -192,7 +201,8 @@ def row_order(*tables: Any) -> RowOrder:
 
 
 def _traced_values(column: Any) -> Any:
-    """Returns a column's values in the traced rows, or none if no formula could use the column."""
+    """Returns a column's values in the fixed rows `_TRACED_ROWS`, from which the fingerprint of row
+    order is made. The result is empty if no formula could use the column."""
     shape: Any = [len(column)] if isinstance(column, list | tuple) else getattr(column, "shape", ())
     if len(shape) != 1:
         return []
@@ -227,7 +237,8 @@ def _ranks(values: Any) -> Floats:
 
 
 def reordered(first: RowOrder, second: RowOrder, names: Collection[str]) -> str | None:
-    """Returns the first named column whose values are in different rows in two tables, or None.
+    """Compares two tables' fingerprints of row order. Returns the first of the column `names` whose
+    values are in different rows in the two tables, or None if no column shows a difference.
 
     A column that was rescaled, or whose gaps were filled, still has them in the same rows.
     """

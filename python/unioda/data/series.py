@@ -71,7 +71,8 @@ def from_dictionary(values: Any, name: str, *, ordered: bool = False) -> pl.Seri
 
 
 def declared_order(orders: Iterable[Sequence[Any]], name: str) -> list[Any]:
-    """Returns the one order of a column's categories that agrees with every chunk or file.
+    """Merges the category `orders` that several chunks or files declare for the column `name`, and
+    returns the one order that agrees with them all.
 
     Each of the `orders` may lack some categories. If together they allow several orders, or none,
     the column is refused.
@@ -94,7 +95,8 @@ def declared_order(orders: Iterable[Sequence[Any]], name: str) -> list[Any]:
 
 
 def _categorical(name: str, items: list[Any], index: Any, ordered: bool) -> pl.Series:
-    """Builds a categorical series from its `items` and each row's position among them, or -1."""
+    """Builds a categorical series called `name`. `items` are its categories, and `index` has each
+    row's position among them, or -1 for a missing value."""
     known = [item for item in items if item is not None and item == item]
     kinds = set(map(type, known))
     if kinds == {bool}:

@@ -24,7 +24,8 @@ GAP_LEVEL = -1
 
 Columns = Mapping[str, pl.Series]
 Values = Mapping[str, Any]
-"""For each factor by name, its first column of numbers or the position of each row's level."""
+"""The values of each factor in some rows, by the factor's name. A numeric factor has the numbers of
+its first design column, and a categorical factor has the position of each row's level."""
 
 _FIRST = Expression("column", "first")
 
@@ -67,13 +68,15 @@ class Factor:
 
     @property
     def uncentred(self) -> str:
-        """The main effect that this factor counts as, by name. Both x and center(x) count as x."""
+        """The factor's name without any surrounding center(), so that x and center(x) both give "x"
+        and count as the same main effect."""
         node = self.expression
         return node.parts[0].text if node.kind == "call" and node.word == "center" else self.name
 
     @cached_property
     def arithmetic(self) -> tuple[Expression, ...]:
-        """The expression for each column of a numeric factor, with learned numbers filled in."""
+        """An expression in plain arithmetic for each design column of a numeric factor, with any
+        means or knots from the training rows written in as numbers."""
         first = arithmetic(self.expression)
         return first, *further_columns(self.expression, first)
 
@@ -82,11 +85,12 @@ class Factor:
         return further_columns(self.expression, _FIRST)
 
     def choices(self, baseline: bool) -> Sequence[int | None]:
-        """Numbers the columns that this factor can contribute to a term.
+        """Returns an identifier, called a choice, for each design column that this factor can
+        contribute to a term.
 
-        A categorical factor has one for each level, except the first if that is a `baseline`. A
-        spline or polynomial has several. Any other factor has a single column, whose choice is
-        None.
+        A categorical factor's choices are the positions of its levels, without the first if
+        `baseline` is true. The columns of a spline or polynomial are numbered from 0. Any other
+        factor has a single column, whose choice is None.
         """
         if self.levels is not None:
             return range(baseline, len(self.levels))
@@ -98,14 +102,16 @@ class Factor:
         return f"{self.name}[{choice + 1 if self.levels is None else self.levels[choice]}]"
 
     def column(self, values: Any, choice: int | None) -> Any:
-        """Computes the column for one of the factor's `choices`, from the factor's `values`."""
+        """Computes one of the factor's design columns from its `values`, which are numbers or level
+        positions. `choice` is an entry of `choices()`: a level's position, the number of a spline's
+        or polynomial's column, or None."""
         if self.levels is not None:
             return values == choice
         return self._further[choice - 1].evaluate(lambda _: values) if choice else values
 
     def values(self, columns: Columns, rows: Ints | None, *, lenient: bool = False) -> Any:
-        """Returns the factor's numbers in the given rows or, if it is categorical, their level
-        positions.
+        """Returns the factor's value in the rows at the positions `rows`, or in all rows for None.
+        The value is a number or, for a categorical factor, the position of the row's level.
 
         A category that the factor does not have is an error or, if `lenient`, gets the position -1.
         """
@@ -136,7 +142,8 @@ def with_medians(columns: Columns, medians: Mapping[str, float] | None) -> Colum
 
 
 def _is_defined(factor: Factor, columns: Columns, rows: Ints) -> Flags:
-    """Marks those of the complete `rows` in which the factor is finite, or is a known category."""
+    """Returns a flag for each of the row positions `rows`, which is true if the factor's value
+    there is finite or is a known category. The rows must have no missing values."""
     node = factor.expression.parts[0] if factor.expression.asks_categories else factor.expression
     defined = np.ones(len(rows), np.bool_)
     if factor.levels is None or node.kind != "column":
@@ -148,7 +155,8 @@ def _is_defined(factor: Factor, columns: Columns, rows: Ints) -> Flags:
 
 
 def numbers(expression: Expression, columns: Columns, rows: Ints | None) -> Floats:
-    """Computes an expression in rows that have no missing value, and refuses an infinite result."""
+    """Evaluates a numeric expression in the rows at the positions `rows`, or in all rows for None.
+    The rows must have no missing values, and an infinite or undefined result is refused."""
 
     chosen = slice(None) if rows is None else rows
     inputs = {name: as_floats(columns[name])[chosen] for name in expression.variables}
@@ -168,9 +176,8 @@ def numbers(expression: Expression, columns: Columns, rows: Ints | None) -> Floa
 
 
 def labels(expression: Expression, columns: Columns, rows: Ints | None) -> pl.Series:
-    """Returns an expression's values in the given rows. A bare column, or `C()` of one, keeps its
-    type.
-    """
+    """Returns an expression's values as a series, in the rows at the positions `rows` or in all
+    rows for None. A bare column, or `C()` of one, keeps its type, so that text stays text."""
     inner = expression.parts[0] if expression.asks_categories else expression
     if inner.kind == "column":
         return keep(columns[inner.word], rows)
@@ -183,7 +190,8 @@ class Term:
 
     factors: tuple[Factor, ...]
     baselines: tuple[bool, ...]
-    """For each factor, whether its first level goes without a column."""
+    """For each factor, whether its first level is the reference category, which gets no dummy
+    column in this term."""
     start: int = 0
     """The position of the term's first column in the design matrix."""
 
@@ -215,9 +223,8 @@ class Term:
         return {f.uncentred for f in other.factors} < {f.uncentred for f in self.factors}
 
     def spans(self, factors: Collection[str]) -> bool:
-        """Tells whether the term is the product of the named factors, and perhaps categorical
-        others.
-        """
+        """Tells whether this term includes all the named `factors`, and has no numeric factor
+        besides them. Such a term's columns can stand in for the product of the named factors."""
         crossed = {factor.uncentred for factor in self.factors}
         numeric = {factor.uncentred for factor in self.factors if factor.levels is None}
         return numeric <= set(factors) <= crossed
@@ -262,11 +269,11 @@ class Spec:
 
     @cached_property
     def needs(self) -> dict[str, frozenset[str]]:
-        """For each term, the terms that must stay in a model for it to keep its columns and
-        meaning.
+        """Maps each term's name to the names of the other terms that must stay in a model for the
+        term to keep its columns and meaning.
 
-        They are its lower-order parts, and any term that stands in for a part that the formula
-        lacks, as g does for the intercept in y ~ g + h - 1.
+        A term needs its lower-order parts, as a:b needs a and b. It also needs any term that stands
+        in for a part that the formula lacks, as g does for the intercept in y ~ g + h - 1.
         """
         needs: dict[str, frozenset[str]] = {}
         for place, term in enumerate(self.terms):
@@ -308,7 +315,8 @@ class Spec:
 
     @cached_property
     def definitions(self) -> dict[str, str]:
-        """The arithmetic behind each column that learned from the rows, for printed equations."""
+        """Maps the name of each design column that depends on numbers from the training rows, such
+        as `scale(x)`, to its arithmetic as text. Printed equations show these definitions."""
         return {
             factor.column_name(choice): factor.arithmetic[choice or 0].text
             for factor in self.factors.values()

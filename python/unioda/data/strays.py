@@ -21,14 +21,18 @@ from unioda.data.columns import (
 from unioda.errors import InputError, option, quoted
 
 STRAY_GAP = 10
-"""A level is far from the rest if this many usual steps of the scale lie between them."""
+"""A value is suspected of being a code for no answer if its gap from the other values is about this
+many times the median gap between neighbouring values, or more."""
 STRAY_LEVELS = 3
-"""The most codes for no answer at one end of a column. They come in runs such as 97, 98, 99."""
+"""The most distinct values at one end of a column that can be suspected of being codes for no
+answer. Such codes come in short runs, such as 97, 98, 99."""
 NEGATIVE_CODES = 6
-"""The most codes below a quantity's values. Surveys have many negative ones: -94 to -99."""
+"""The most distinct values at the low end of a numeric quantity that can be suspected of being
+codes for no answer. Surveys use many negative codes, such as -94 to -99."""
 
 _USUAL_CODE = re.compile(r"-[789]|-?(9+[6-9]|88+|77+)(\.9+)?")
-"""Matches codes so common that they are suspected at less distance than other numbers."""
+"""Matches the commonest codes for no answer, such as -9, 88 and 999. These numbers are suspected at
+a smaller distance from a column's real values than other numbers are."""
 _NO_ANSWER = re.compile(
     r"\W*(do ?n.?t know|dk\b|no (answer|response)|not (applicable|asked|answered)|missing\W*$)",
     re.IGNORECASE,
@@ -47,7 +51,8 @@ def far_levels(numbers: Sequence[Any]) -> list[Any]:
 
 
 def detached_levels(numbers: Sequence[Any]) -> list[Any]:
-    """Returns the end values that a gap parts from an evenly spaced scale, as 8 is from 1 to 5."""
+    """Returns the few values at either end of ascending `numbers` that a wider gap separates from
+    an evenly spaced scale. For 1, 2, 3, 4, 5, 8 the result is [8]."""
     gaps = [high - low for low, high in itertools.pairwise(numbers)]
     # The scale is the longest run of equal gaps.
     runs = (list(run) for _, run in itertools.groupby(range(len(gaps)), gaps.__getitem__))
@@ -62,7 +67,8 @@ def detached_levels(numbers: Sequence[Any]) -> list[Any]:
 
 
 def labelled_strays(scale: Scale, labels: Sequence[Any]) -> list[str]:
-    """Returns those of a scale's `labels` whose code or wording marks them as no answer."""
+    """Returns the value labels among `labels` that seem to mean no answer, because their code in
+    `scale` lies apart from the other codes or their wording is like "Don't know"."""
     if not scale.is_numeric:
         return []
     codes = sorted(scale.codes)
@@ -78,7 +84,11 @@ def labelled_strays(scale: Scale, labels: Sequence[Any]) -> list[str]:
 
 
 def stray_error(subject: str, shown: Sequence[Any], codes: list[Any], remedy: str) -> InputError:
-    """Words the refusal of suspected codes for no answer. `remedy` says how to keep them."""
+    """Builds the error that refuses a column for holding suspected codes for no answer.
+
+    `subject` names the column, `shown` has the suspect values as the message displays them, `codes`
+    has them as `missing=` would list them, and `remedy` says how to keep them as real values.
+    """
     return InputError(
         f"{subject} has {quoted(shown)}, apart from its other values. If that means no "
         f"answer, pass {option('missing', codes)}; if it is real, {remedy}."
@@ -118,7 +128,9 @@ def _is_usual_code(number: Any) -> bool:
 
 
 def _may_have_strays(series: pl.Series, labelled: Mapping[float, str]) -> bool:
-    """Tells from a numeric column's extremes whether it is worth sorting to look for codes."""
+    """Tells cheaply, mostly from a numeric column's least and greatest values, whether it could
+    hold codes for no answer, and so is worth sorting to look for them. `labelled` maps the numbers
+    that have labels to those labels."""
     ends: list[Any] = [series.min(), series.max()]
     if None in ends:
         return False
@@ -136,7 +148,8 @@ def _may_have_strays(series: pl.Series, labelled: Mapping[float, str]) -> bool:
 
 
 def _stray_numbers(values: Floats, labelled: Mapping[float, str]) -> list[Any]:
-    """Returns those of the distinct ascending `values` that look like codes for no answer."""
+    """Returns the numbers among a column's distinct ascending `values` that look like codes for no
+    answer. `labelled` maps the numbers that have labels in the file to those labels."""
     strays = [code for code in labelled if code in values and _NO_ANSWER.match(labelled[code])]
     counts = itertools.product(range(NEGATIVE_CODES + 1), range(STRAY_LEVELS + 1))
     for low, high in sorted(counts, key=sum, reverse=True):
@@ -149,10 +162,11 @@ def _stray_numbers(values: Floats, labelled: Mapping[float, str]) -> list[Any]:
 
 
 def _are_codes(ends: Floats, rest: Floats, labelled: Mapping[float, str]) -> bool:
-    """Tells whether the values at one end of a column are far enough from the `rest` to be codes.
+    """Tells whether `ends`, the distinct values at one end of a column, lie far enough from the
+    `rest` of its values to be codes for no answer. An empty `ends` passes.
 
-    Distance is measured in ranges of the rest, and in its median steps. The least is asked of a
-    negative value when the rest are never negative. The most is asked of a high value, because real
+    Distance is measured in ranges of the rest, and in its median steps. A negative value needs the
+    least distance when the rest are never negative. A high value needs the most, because real
     quantities often have a long upper tail.
     """
     if not len(ends):

@@ -1,4 +1,5 @@
-"""Writes a formula's design matrix as symbols, from which a model is exported to SQL or polars."""
+"""Writes a formula's design matrix as symbolic expressions, from which a model is exported to SQL
+or polars."""
 
 import functools
 import operator
@@ -11,7 +12,11 @@ from unioda.symbolic import Symbol, category, is_missing, lookup, number, symbol
 
 
 class DesignSymbols:
-    """The design matrix of a spec as symbols. Each factor is built once, and its uses share it."""
+    """Builds symbolic expressions for the columns of a formula's design matrix, and for linear
+    combinations of those columns, for export to SQL or polars.
+
+    Each factor's expression is built once, and shared by every column that uses the factor.
+    """
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
@@ -35,8 +40,8 @@ class DesignSymbols:
         """Returns the symbol for `x @ coefficients`, or for `abs(x) @ abs(coefficients)` if
         `absolute`.
 
-        The products are added in the order of the columns. The sum is null if any predictor is,
-        even one whose coefficient is zero.
+        The products are added in the order of the columns. The sum is null if any predictor is
+        null, even one whose coefficient is zero.
         """
         factors = dict(enumerate(abs(float(c)) if absolute else float(c) for c in coefficients))
         parts = [part for term in self._spec.terms for part in self._term(term, factors)]
@@ -44,7 +49,9 @@ class DesignSymbols:
         return _total([*start, *(map(abs, parts) if absolute else parts)])
 
     def _factor(self, factor: Factor) -> Any:
-        """Returns the symbol for a factor's first column, or for the position of a row's level."""
+        """Returns the symbol for a factor's value in a row. That value is the first design column
+        of a numeric factor, or the position of the row's category among a categorical factor's
+        levels."""
         node = factor.expression
         name = node.variables[0]
         if factor.is_indicator:
@@ -66,9 +73,10 @@ class DesignSymbols:
         return factor.column(self._values[factor.name], choice)
 
     def _term(self, term: Term, coefficients: Mapping[int, float]) -> list[Symbol]:
-        """Returns the summands of one term, given `coefficients` by the position of their columns.
+        """Returns the symbols that add up to one term's part of a linear prediction.
 
-        Each is a product of numeric columns times the coefficient for the row's categories.
+        `coefficients` maps positions in the design matrix to coefficients. Each symbol is a product
+        of numeric columns times the coefficient for the row's categories.
         """
         tables: dict[Any, dict[Any, float]] = {}
         for place, parts in zip(term.columns, term.parts(), strict=True):
@@ -86,8 +94,11 @@ class DesignSymbols:
         ]
 
     def _in_cell(self, factors: list[Factor], table: Mapping[Any, float], *cell: int) -> Symbol:
-        """Looks up a row's combination of categories in `table`. A baseline has no entry, and gives
-        0.
+        """Returns a symbol for the coefficient of each row's combination of categories.
+
+        `table` maps a tuple of level positions, one for each of `factors`, to a coefficient. A
+        baseline combination has no entry, and gives 0. `cell` holds the positions already fixed by
+        the recursion.
         """
         if len(cell) == len(factors):
             return symbol(table.get(cell, 0.0))

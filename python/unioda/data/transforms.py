@@ -16,19 +16,22 @@ from unioda.data.units import Units
 from unioda.errors import InputError
 
 MOST_HELD_VALUES = 2**20
-"""The most values from earlier chunks of a stream that are held before they are condensed."""
+"""The most values of a streamed column that a `Distribution` holds before it condenses them into
+fewer values with the same mean and variance."""
 
 Learned = Mapping[str, Sequence[float]]
-"""The numbers that each call has learned, by the call's text.
+"""The numbers that each formula call such as `scale(x)` has computed from the training rows, by the
+call's text.
 
-They are what it subtracts, what it divides by, and then a spline's knots or a polynomial's
-recurrence.
+A call's numbers are what it subtracts, what it divides by, and then a spline's knots or the
+coefficients of a polynomial's recurrence.
 """
 
 
 @dataclass(eq=False)
 class Distribution:
-    """The values of one expression with their weights times counts, gathered a chunk at a time."""
+    """The values that the argument of a call such as `center(x)` takes in the training rows,
+    gathered a chunk at a time. `masses` has each value's weight times its count."""
 
     values: Floats = field(default_factory=lambda: np.empty(0))
     masses: Floats = field(default_factory=lambda: np.empty(0))
@@ -40,14 +43,16 @@ class Distribution:
         return cls(values, masses, len(values) if units.counts is None else int(units.counts.sum()))
 
     def merge(self, other: "Distribution") -> None:
-        """Adds another chunk's values to these, which are first condensed if they are too many."""
+        """Appends the values of `other` to this distribution, in place. The values already held are
+        first condensed if there are more than `MOST_HELD_VALUES`."""
         earlier = self.condensed() if len(self.values) > MOST_HELD_VALUES else self
         self.values = np.concatenate([earlier.values, other.values])
         self.masses = np.concatenate([earlier.masses, other.masses])
         self.cases += other.cases
 
     def distinct(self) -> tuple[Floats, Floats]:
-        """Returns the distinct values in ascending order, and the total mass of each."""
+        """Returns the distinct values in ascending order, and for each the total of its rows'
+        weights times counts."""
         values, index = np.unique(self.values, return_inverse=True)
         return values, np.bincount(index, self.masses).astype(np.float64)
 
@@ -70,9 +75,9 @@ class Distribution:
 
 
 def learn(call: Expression, seen: Distribution) -> tuple[float, ...]:
-    """Computes the numbers that a call such as `scale(x)` remembers, allowing for weights and
-    counts.
-    """
+    """Returns the numbers that a call such as `scale(x)` must remember from `seen`, the weighted
+    training values of its argument. They are what the call subtracts, what it divides by, and then
+    any spline knots or polynomial recurrence."""
     if not seen.cases:
         raise InputError("The data has no rows without a missing value.")
     if call.word == "s":
@@ -116,9 +121,11 @@ def _knots(call: Expression, values: Floats, masses: Floats) -> list[float]:
 
 
 def _recurrence(first: Floats, masses: Floats, degree: int) -> list[float]:
-    """Finds the three-term recurrence of orthonormal polynomials by Stieltjes's method.
+    """Finds the three-term recurrence of the polynomials that are orthonormal under the row weights
+    `masses`, by Stieltjes's method. `first` has the values of the polynomial of degree 1.
 
-    It returns the total mass, and then a shift and a length for each polynomial after the `first`.
+    The result lists the total weight, and then a shift and a length for each polynomial from degree
+    2 up to `degree`.
     """
     steps: list[float] = []
     before = np.ones(len(first)) / masses.sum()
@@ -134,7 +141,8 @@ def _recurrence(first: Floats, masses: Floats, degree: int) -> list[float]:
 
 
 def taught(node: Expression, learned: Learned) -> Expression:
-    """Returns the expression with the `learned` numbers stored in each of its learning calls."""
+    """Returns a copy of the expression in which each call such as `center(x)` holds its numbers
+    from the training rows, taken from `learned`. Unusable numbers raise `ValueError`."""
     if node.kind == "call" and node.word in LEARNING:
         numbers = tuple(map(float, learned[node.text]))
         if not _is_sound(node, numbers):
@@ -144,7 +152,8 @@ def taught(node: Expression, learned: Learned) -> Expression:
 
 
 def _is_sound(call: Expression, numbers: tuple[float, ...]) -> bool:
-    """Tells whether a call can use these learned numbers, which may come from a damaged file."""
+    """Tells whether `numbers` are valid as what a call such as `s(x)` learned from its training
+    rows: finite, as many as the call needs, and in range. They may come from a damaged file."""
     if len(numbers) < 2 or not all(map(math.isfinite, numbers)) or numbers[1] <= 0:
         return False
     rest = list(numbers[2:])
@@ -156,7 +165,8 @@ def _is_sound(call: Expression, numbers: tuple[float, ...]) -> bool:
 
 
 def arithmetic(node: Expression) -> Expression:
-    """Rewrites an expression's learning calls as plain arithmetic, such as `(x - 3.2) / 1.5`.
+    """Returns an expression with each call that learned from the training rows rewritten as plain
+    arithmetic, so that `scale(x)` becomes, say, `(x - 3.2) / 1.5`.
 
     For a spline or a polynomial this gives the first column.
     """
@@ -169,7 +179,11 @@ def arithmetic(node: Expression) -> Expression:
 
 
 def further_columns(call: Expression, first: Expression) -> list[Expression]:
-    """Returns the columns of a spline or polynomial after the first, as arithmetic on the first."""
+    """Returns an expression for each design column of a spline or polynomial after its first.
+
+    Each is arithmetic on `first`, the expression for the first column. Any other `call` gives an
+    empty list.
+    """
     if not call.has_columns:
         return []
     return (_spline if call.word == "s" else _polynomials)(call.learned[2:], first)

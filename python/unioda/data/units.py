@@ -15,7 +15,8 @@ from unioda.errors import InputError, option
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
-    """The sampling options as the user gave them. Each is a column's name, an array or None."""
+    """The options `weights`, `counts`, `clusters` and `strata` as the user gave them. Each is a
+    column's name, an array or None."""
 
     weights: Any = None
     counts: Any = None
@@ -44,7 +45,8 @@ class Sampling:
         return {name: value for name, value in self.given.items() if not isinstance(value, str)}
 
     def for_holdout(self) -> Self:
-        """Returns these options for use on hold-out data, and refuses any that is an array."""
+        """Returns the sampling options unchanged, after checking that they can apply to hold-out
+        data. An option given as an array is refused, since it describes only the training rows."""
         for name in self.arrays:
             raise InputError(
                 f"{name} is an array, so the hold-out rows would have none. Put it in a column "
@@ -58,7 +60,8 @@ SIMPLE_RANDOM = Sampling()
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """The weight, count, cluster and stratum of each row in use. An option not given is None."""
+    """The sampling design of the rows in use: each row's weight, count, cluster and stratum. A
+    field is None if the user did not give that option."""
 
     weights: Floats | None = None
     counts: Ints | None = None
@@ -68,7 +71,8 @@ class Units:
     left_out: "Units | None" = None
     """The clusters and strata of rows that were dropped, which still belong to the design."""
     weight_range: tuple[float, float] | None = None
-    """The least and the greatest weight, if they are already known. It saves a pass over them."""
+    """The least and the greatest weight, or None if they have not been computed. Keeping the pair
+    saves a later pass over the weights."""
 
     @property
     def masses(self) -> Floats | None:
@@ -99,7 +103,8 @@ class Units:
         return numbers.astype(np.uint32)
 
     def check_clusters(self) -> None:
-        """Refuses rows that are all in one cluster, which leaves nothing to compare it with."""
+        """Raises `InputError` if all the rows are in one cluster, since variation between clusters
+        cannot then be estimated."""
         if self.clusters is None:
             return
         if all(part is None or part.n_unique() <= 1 for part in (self.clusters, self.strata)):
@@ -119,7 +124,8 @@ class Units:
 
     @classmethod
     def stack(cls, parts: Sequence[Self]) -> Self:
-        """Joins the units of several chunks of rows, one chunk after another."""
+        """Concatenates the weights, counts, clusters and strata of several chunks of rows, in the
+        order of the chunks."""
 
         def joined(name: str, join: Any) -> Any:
             values = [getattr(part, name) for part in parts]

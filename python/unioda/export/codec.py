@@ -51,7 +51,8 @@ _converter = cattrs.Converter(detailed_validation=False)
 
 
 def encode(part: object, declared: Any = None) -> Any:
-    """Returns a result, or a part of one, as plain data. It is taken for the `declared` type."""
+    """Returns a result, or an object within a result, as plain data for JSON. If a `declared` type
+    is given, the object is written as that type instead of its own."""
     return _converter.unstructure(part, declared)
 
 
@@ -84,7 +85,8 @@ def _read_fields(saved: Any, cls: type) -> Any:
 
 
 def _read_scalar(saved: Any, declared: Any) -> Any:
-    """Accepts a value only in its declared type, where cattrs would convert "1" to 1."""
+    """Returns a single value from a saved file, or raises `ValueError` unless the value already has
+    the `declared` type. Left to itself, cattrs would convert "1" to 1."""
     description, types = _SCALARS[declared]
     is_valid = type(saved) in types and (type(saved) is not float or math.isfinite(saved))
     is_valid = is_valid and (declared is not int or 0 <= saved < 2**64)
@@ -93,14 +95,16 @@ def _read_scalar(saved: Any, declared: Any) -> Any:
 
 
 def _read_sequence(saved: Any, declared: Any) -> Any:
-    """Accepts only a list, where cattrs would take text for a sequence of letters."""
+    """Builds the `declared` list or tuple from a saved list, and refuses any other value. Left to
+    itself, cattrs would take text for a sequence of letters."""
     expect(isinstance(saved, list | tuple), f"{saved!r:.40} is not a list")
     items = [decode(item, get_args(declared)[0]) for item in saved]
     return items if get_origin(declared) is list else tuple(items)
 
 
 def _has_labels_for_keys(declared: Any) -> bool:
-    """Such a mapping is saved as a list of pairs, since JSON would turn its keys into text."""
+    """Tells whether a declared type is a mapping whose keys need not be text. Such a mapping is
+    saved as a list of pairs, since JSON would turn its keys into text."""
     return get_origin(declared) in (dict, Mapping) and get_args(declared)[0] is not str
 
 
@@ -113,7 +117,11 @@ def _read_pairs(saved: Any, declared: Any) -> dict[Any, Any]:
 
 
 def _write_score(score: Score) -> Any:
-    """A robust fit is saved as a plain `Regression`, since its details name rows of the data."""
+    """Returns a model's fitted score (`model.regression`) as plain data, and refuses a scikit-learn
+    estimator.
+
+    A robust fit is saved as a plain `Regression`, since its further details name rows of the data.
+    """
     if not isinstance(score, Regression | FlexibleScore):
         raise InputError(
             f"A saved model is plain data, which cannot hold a fitted {score.estimator}. Pickle "
@@ -127,12 +135,17 @@ def _read_score(saved: Any, _: Any) -> Any:
 
 
 def _write_significance(test: Significance) -> Any:
-    """The ESS of each permutation is only drawn, so four decimals keep the file small."""
+    """Returns the result of a permutation test as plain data.
+
+    The statistics of the permuted samples (`null_ess`) are used only for plots, so they are rounded
+    to four decimals to keep the file small.
+    """
     return _write_fields(Significance, dataclasses.replace(test, null_ess=test.null_ess.round(4)))
 
 
 def _read_spec(saved: Any, _: Any) -> Spec:
-    """Rebuilds a formula's recipe from `Spec.to_dict()`, which refers to each factor by name."""
+    """Rebuilds a `Spec`, the description of a model's design columns, from the plain data of
+    `Spec.to_dict()`. That data refers to each factor by its formula text, which is parsed again."""
     learned = decode(saved.get("learned", {}), dict[str, list[float]])
     codes = decode(saved.get("codes", {}), dict[str, tuple[Label, ...]])
     medians = decode(saved["medians"], dict[str, float]) if "medians" in saved else None

@@ -16,19 +16,22 @@ _TAGGED_LABEL = re.compile(r"(.*) \[code (-?[0-9.]+)\]", re.DOTALL)
 
 
 def upgraded(saved: Any, version: int) -> Any:
-    """Returns the content of a file of this version in the present format. It may alter `saved`."""
+    """Converts `saved`, the content of a file in the format numbered `version`, to the present
+    format, and returns the result. `saved` may be changed in place."""
     for step in (_from_version_1, _from_version_2)[version - 1 :]:
         saved = step(saved)
     return saved
 
 
 def upgraded_regression(saved: Any) -> Any:
-    """Does the same for `Regression.to_dict()`, which had no provenance in release 0.1.0."""
+    """Converts the result of `Regression.to_dict()` from any release to the present form. Only that
+    of release 0.1.0, which is recognised by having no "provenance", needs a change."""
     return saved if "provenance" in saved else _without_tags(saved)
 
 
 def _from_version_1(saved: Any) -> Any:
-    """Version 1, of release 0.1.0, held only models."""
+    """Converts the content of a saved file from format 1 to format 2. Format 1 was written by
+    release 0.1.0, and held only models."""
     for side in saved, saved["standard"]:
         side["rule"]["attribute"] = "score"
     if saved["training"]["cases"] is not None:
@@ -39,7 +42,8 @@ def _from_version_1(saved: Any) -> Any:
 
 
 def _from_version_2(saved: Any) -> Any:
-    """Version 2, of release 0.2.0, was a result's `to_dict()`, with the outcome under "scale"."""
+    """Converts the content of a saved file from format 2 to format 3. Format 2 was written by
+    release 0.2.0, and was a result's `to_dict()` with the outcome under the key "scale"."""
     outcome = saved["scale"]
     if saved["kind"] == "rule":
         return saved["rule"] | {"kind": "rule", "outcome": outcome}
@@ -59,9 +63,12 @@ def _from_version_2(saved: Any) -> Any:
 
 
 def _without_tags(regression: Any) -> Any:
-    """Release 0.1.0 read the label of a far code as "Refused [code 99]", and it is now "Refused".
+    """Returns a copy of a regression saved by release 0.1.0, with its category labels respelt as
+    the present release reads them.
 
-    Such a level takes the plain label. The old spelling becomes its code, so it still matches.
+    Release 0.1.0 read the label of a code far from the others as "Refused [code 99]", which is now
+    just "Refused". Such a level takes the plain label. The old spelling becomes the level's code,
+    so that data with the old spelling still matches.
     """
     regression = copy.deepcopy(regression)
     spec = regression["spec"]

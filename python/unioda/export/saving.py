@@ -28,12 +28,14 @@ from unioda.writing import as_path, write_file
 FORMAT = "unioda model"
 VERSION = 3
 MAX_BYTES = 1 << 30
-"""The largest file that is read, which is several times a model with the most levels allowed."""
+"""The size in bytes of the largest file that `load` reads. It is several times the size of a saved
+model with the most levels allowed."""
 KINDS: dict[str, type[Rule | Analysis]] = {
     kind.__name__.lower(): kind for kind in (Rule, Analysis, Model, Tree)
 }
 SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-"""What Python raises when plain data does not have the form that is expected of it."""
+"""The exceptions that decoding raises when a saved file's content does not have the expected form.
+`load` reports each as a damaged file."""
 
 
 @save_result.register
@@ -48,7 +50,8 @@ def _save(result: Predictor, path: str | os.PathLike[str]) -> None:
 
 @public
 def load(path: str | os.PathLike[str]) -> Rule | Analysis | Model | Tree:
-    """Reads what `save` wrote, in this release or an earlier one. Loading runs no code.
+    """Loads a rule, analysis, model or tree from a file that its `save` method wrote, in this
+    release or an earlier one. Loading runs no code from the file.
 
     Parameters
     ----------
@@ -97,7 +100,8 @@ def load(path: str | os.PathLike[str]) -> Rule | Analysis | Model | Tree:
 
 
 def _restore_regression(saved: Any, cls: type) -> Any:
-    """Does the work of `Regression.from_dict`."""
+    """Rebuilds a regression of the class `cls` from the plain data of `Regression.to_dict`, in the
+    present or an older form. This is the implementation of `Regression.from_dict`."""
     from unioda.export.codec import decode
 
     with _refusing_damage("The saved regression"):
@@ -118,5 +122,6 @@ def _refusing_damage(subject: str) -> Iterator[None]:
 
 
 def checksum(saved: Any) -> str:
-    """Hashes the content and not its bytes, so that indenting and line endings do not matter."""
+    """Returns the SHA-256 digest of a saved result's plain data. The data is hashed, and not the
+    file's bytes, so that indenting and line endings do not matter."""
     return hashlib.sha256(json.dumps(saved, sort_keys=True).encode()).hexdigest()

@@ -24,14 +24,16 @@ from unioda.symbolic.spellings import (
 )
 
 INPUTS = ("number", "text", "seconds", "is_blank")
-"""The operations that read a column."""
+"""The values of `Symbol.operation` whose nodes read a column of the data."""
 EXP_RANGE = (-700.0, 709.78)
-"""PostgreSQL raises an error on underflow and overflow, so exp gives 0 below and null above."""
+"""The range of arguments for which an exported exp() is computed. It gives 0 below the range and
+null above, because PostgreSQL raises an error on underflow and overflow."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Symbol(NDArrayOperatorsMixin):
-    """A node of the graph. Build one with the functions of this module.
+    """One operation in the expression graph of a prediction, which stands for a value in each row
+    of a table. Build a symbol with the functions of this module.
 
     | `operation`    | `parts`                | `detail`                            |
     |----------------|------------------------|-------------------------------------|
@@ -76,7 +78,8 @@ NULL = symbol(None)
 
 
 def number(column: str, missing: Iterable[Any] = ()) -> Symbol:
-    """Reads a column as doubles. NaN, the `missing` codes and text that is no number are null."""
+    """Returns a symbol that reads the named column as doubles. NaN, the `missing` codes and text
+    that is no number become null."""
     numbers: list[float] = []
     for code in missing:
         try:
@@ -89,17 +92,21 @@ def number(column: str, missing: Iterable[Any] = ()) -> Symbol:
 
 
 def text(column: str, missing: Iterable[Any] = ()) -> Symbol:
-    """Reads a column as text. Empty text and the `missing` codes are null."""
+    """Returns a symbol that reads the named column as text. Empty text and the `missing` codes
+    become null."""
     return Symbol("text", (), (column, tuple(dict.fromkeys(["", *map(str, missing)]))))
 
 
 def seconds(column: str, zoned: bool) -> Symbol:
-    """Reads dates or ISO text as seconds, as `dates.as_seconds` does. Other values are null."""
+    """Returns a symbol that reads a column of dates or ISO text as seconds since 1970, as
+    `dates.as_seconds` does. Other values become null. `zoned` says whether the times have a time
+    zone."""
     return Symbol("seconds", (), (column, zoned))
 
 
 def is_missing(column: str, missing: Sequence[Any] = (), levels: Sequence[Any] = ()) -> Symbol:
-    """Tests whether a column has no answer: a null, NaN, empty text or a `missing` code.
+    """Returns a symbol that is true in the rows where the named column has no answer: a null, NaN,
+    empty text or a `missing` code.
 
     A value that cannot be read, or is none of the `levels`, does not count as missing. The column
     holds numbers unless its `levels` are text.
@@ -120,7 +127,8 @@ def is_missing(column: str, missing: Sequence[Any] = (), levels: Sequence[Any] =
 
 
 def category(source: str | Symbol, levels: Sequence[Any], codes: Sequence[Any] = ()) -> Symbol:
-    """Finds the position of a column's or a symbol's value among `levels`, or else gives null.
+    """Returns a symbol for the position among `levels` of each row's value, which is null for a
+    value that is no level. `source` is a column's name or another symbol.
 
     If the levels are value labels, the column may hold their `codes` instead.
     """
@@ -134,14 +142,16 @@ def category(source: str | Symbol, levels: Sequence[Any], codes: Sequence[Any] =
 
 
 def match(key: Symbol, keys: Sequence[Any], values: Iterable[Any]) -> Symbol:
-    """Chooses in each row the value whose entry in `keys` equals `key`, or null if none does."""
+    """Returns a symbol that gives `values[i]` in each row where `key` equals `keys[i]`, and null
+    where `key` equals none of the `keys`."""
     return Symbol("match", (key, *map(symbol, values)), tuple(keys))
 
 
 def cut(score: Symbol, cuts: Iterable[float], values: Iterable[Any]) -> Symbol:
-    """Chooses in each row the value of the segment, between `cuts`, in which the score lies.
+    """Returns a symbol that gives `values[i]` in each row whose `score` lies in interval i of those
+    that the ascending `cuts` mark off. There is one more value than there are cuts.
 
-    A score on a cut goes to the lower segment, and an infinite one gives null.
+    A score on a cut goes to the lower interval, and an infinite score gives null.
     """
     return Symbol("cut", (score, *map(symbol, values)), tuple(map(float, cuts)))
 
@@ -152,7 +162,8 @@ def where(condition: Symbol, yes: Any, no: Any) -> Symbol:
 
 
 def is_null(value: Symbol) -> Symbol:
-    """Tests whether a value is null. Unlike other operations, it is never null itself."""
+    """Returns a symbol that is true in the rows where `value` is null. Unlike other operations,
+    this test never gives null itself."""
     return Symbol("is_null", (value,))
 
 
@@ -171,9 +182,9 @@ def lookup(position: Symbol, values: Sequence[Any]) -> Symbol:
 
 
 def in_order(root: Symbol) -> list[Symbol]:
-    """Lists each node of a graph once, after its parts.
+    """Lists each node of the expression graph under `root` once, after all its operands.
 
-    It keeps a stack of its own, since a sum of thousands of terms is too deep for recursion.
+    The function keeps its own stack, since a sum of thousands of terms is too deep for recursion.
     """
     done: dict[Symbol, None] = {}
     waiting = [root]
@@ -186,12 +197,14 @@ def in_order(root: Symbol) -> list[Symbol]:
 
 
 def _apply(operation: str, *parts: Any) -> Symbol:
-    """Builds the node for an arithmetic operation or a comparison on these parts."""
+    """Builds the symbol for an arithmetic operation or a comparison, whose operands `parts` are
+    symbols or constants."""
     return Symbol(operation, tuple(_double(symbol(part)) for part in parts))
 
 
 def _double(part: Symbol) -> Symbol:
-    """Makes a constant a double, so that no engine divides whole numbers or reads a decimal."""
+    """Returns a constant symbol converted to a double, so that no database does integer division or
+    decimal arithmetic with it. Any other symbol is returned unchanged."""
     is_number = part.operation == "constant" and part.detail is not None
     return symbol(float(part.detail)) if is_number else part
 
@@ -214,7 +227,8 @@ def _logarithm(operation: str, value: Symbol) -> Symbol:
 
 
 def _nonzero(value: Symbol) -> Symbol:
-    """Turns zero into null, for a divisor."""
+    """Returns a symbol that equals `value`, but is null where `value` is zero. Dividing by the
+    result can never raise an error."""
     if value.operation == "constant":
         return value if value.detail else NULL
     return _only_if(_less(0, _apply("absolute", value)), value)
@@ -257,4 +271,5 @@ _UFUNCS: dict[str, Callable[..., Symbol]] = {
     "maximum": lambda a, b: where(_less(a, b), _double(b), _double(a)),
     "minimum": lambda a, b: where(_less(b, a), _double(b), _double(a)),
 }
-"""How each NumPy function that formulas and scores use builds its node."""
+"""For each NumPy function that can be applied to symbols, by name, the function that builds the
+resulting symbol."""

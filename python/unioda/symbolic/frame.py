@@ -1,4 +1,5 @@
-"""Writes a graph as one polars expression, which works row by row and so can be streamed."""
+"""Writes the expression graph of a prediction as one polars expression, which works row by row and
+so can be streamed."""
 
 import math
 import operator
@@ -33,7 +34,8 @@ _OPERATIONS: dict[str, Callable[..., pl.Expr]] = {
 }
 MOST_REPEATED = 8
 FEW_KEYS = 2
-"""With more keys than this, a table of constants is faster than a test for each."""
+"""The most keys for which a `match` among constants is written as one test for each key. With more
+keys, a lookup table is faster."""
 
 Decoder = Callable[[Symbol, pl.Series], pl.Series]
 
@@ -58,7 +60,8 @@ def as_polars(root: Symbol, decode: Decoder) -> pl.Expr:
 
 
 def _node(decode: Decoder, node: Symbol, parts: list[pl.Expr]) -> pl.Expr:
-    """Writes one node, given the expressions of its parts."""
+    """Returns the polars expression for one symbol, given the polars expressions `parts` of its
+    operands."""
     match node.operation:
         case "constant":
             # An untyped float would take the type of whatever it meets.
@@ -82,7 +85,8 @@ def _node(decode: Decoder, node: Symbol, parts: list[pl.Expr]) -> pl.Expr:
 
 
 def _column(node: Symbol, decode: Decoder) -> pl.Expr:
-    """Writes a node that reads a column, in a way that suits whichever type the column has."""
+    """Returns the polars expression for a symbol that reads a column of the data. The expression
+    works whichever type that column turns out to have."""
     name, codes = node.detail
     # A selector takes the name literally, where `pl.col` would see a pattern in "^a$".
     # It also tells types apart: of the arguments of each `coalesce`, only one selects anything.
@@ -119,7 +123,9 @@ def _without(value: pl.Expr, codes: Sequence[Any]) -> pl.Expr:
 
 
 def _segment(score: pl.Expr, cuts: Sequence[float], values: list[pl.Expr]) -> pl.Expr:
-    """Chooses the value of the score's segment by bisection of the cuts."""
+    """Returns a polars expression that gives `values[i]` where `score` lies in interval i of those
+    that `cuts` mark off. The cuts are searched by bisection, and a score on a cut goes to the lower
+    interval."""
     if not cuts:
         return values[0]
     half = len(cuts) // 2

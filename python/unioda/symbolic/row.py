@@ -1,4 +1,5 @@
-"""Computes a graph for one row of plain Python values, without the cost of building a frame."""
+"""Evaluates the expression graph of a prediction for one row of plain Python values, without the
+cost of building a frame."""
 
 import math
 import operator
@@ -11,7 +12,8 @@ import numpy as np
 from unioda.symbolic import INPUTS, Symbol, in_order
 
 NULL = math.nan
-"""NaN passes through arithmetic as null does."""
+"""The stand-in for null when one row is evaluated. It is NaN, which passes through arithmetic as
+null does."""
 
 _PLAIN = frozenset([float, bool, int, np.float64, np.float32, np.int64, np.int32, np.bool_])
 
@@ -27,7 +29,8 @@ def _power(base: float, exponent: float) -> float:
 
 
 def _numpy(function: np.ufunc) -> Callable[[float], float]:
-    """Wraps a NumPy function for one number. Those of `math` can differ in the last bit."""
+    """Wraps a NumPy function so that it takes and returns one Python float. The functions of `math`
+    are avoided because their results can differ from NumPy's in the last bit."""
     return lambda value: float(function(value))
 
 
@@ -47,7 +50,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 class RowFunction:
-    """A graph compiled into a function of one row, which is a mapping from column to value.
+    """The expression graph of a prediction, compiled into a function of one row of data. A row is a
+    mapping from column name to value.
 
     Each node has a slot in a list of values, and each step fills one slot from earlier ones.
     """
@@ -72,10 +76,12 @@ class RowFunction:
                 self._steps.append((slot, parts[0], second, _OPERATIONS[node.operation]))
 
     def __call__(self, row: Mapping[str, Any]) -> Any:
-        """Returns the graph's value for the row, or None if that is null for a missing value.
+        """Returns the expression's value for the row, or None if the result is null and the row has
+        a missing value.
 
-        NotImplemented stands for any other row without a value, and for one whose values are not
-        plain. Only the code for whole columns knows how to read those, or what to say of them.
+        The result is NotImplemented for any other row that gets no value, and for a row that needs
+        more than plain numbers and text to be read. The caller must then use the code for whole
+        columns, which alone knows how to read such a row or what error to raise.
         """
         values = self._start.copy()
         has_gap = False
@@ -111,7 +117,11 @@ class RowFunction:
 
 
 def _chooser(node: Symbol, slots: list[int]) -> Callable[[Any, list[Any]], Any]:
-    """Compiles a `match` or `cut` into a function that picks the value in one of the `slots`."""
+    """Compiles a `match` or `cut` node into a function that picks one of the node's alternatives.
+
+    The function takes the key or score, and the list of all the nodes' values. `slots` has the
+    position of each alternative in that list.
+    """
     if node.operation == "match":
         chosen = dict(zip(node.detail, slots, strict=True))
         return lambda key, values: values[chosen[key]] if key in chosen else NULL

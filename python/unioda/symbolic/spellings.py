@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 TRUTHS = {"true": 1.0, "false": 0.0}
-"""The words that count as numbers, in any letter case."""
+"""The number that each Boolean word counts as when text is read as a number. The words match in any
+letter case."""
 
 
 def read_number(label: Any) -> float | None:
@@ -22,12 +23,14 @@ def read_number(label: Any) -> float | None:
 
 
 def are_numbers(levels: Sequence[Any]) -> bool:
-    """Whether doubles hold all the levels exactly. Any other levels are compared as text."""
+    """Tells whether all the levels are numbers that a double holds exactly. If not, the levels must
+    be compared as text."""
     return all(not isinstance(level, str) and abs(level) <= 2**53 for level in levels)
 
 
 def other_numbers(number: float) -> Iterator[float]:
-    """Yields a number's twin in single precision: 0.1 for 0.10000000149, and back."""
+    """Yields the other value that a number may have after passing to or from single precision:
+    0.10000000149 for 0.1, and 0.1 for 0.10000000149. Nothing is yielded if it would overflow."""
     with np.errstate(over="ignore"):
         single = np.float32(number)
     if np.isfinite(single):
@@ -35,7 +38,8 @@ def other_numbers(number: float) -> Iterator[float]:
 
 
 def other_words(word: str) -> Iterator[str]:
-    """Yields the ways in which a padded, numeric or Boolean column would spell this text."""
+    """Yields the other ways in which a table may spell the text `word`: without its trailing
+    spaces, as a Boolean ("true", "True", "1"), or as a float ("3.0" for "3")."""
     if unpadded := word.rstrip(" "):
         yield unpadded
     if (truth := TRUTHS.get(word.lower())) is not None:
@@ -47,8 +51,9 @@ def other_words(word: str) -> Iterator[str]:
 def level_keys(levels: Sequence[Any], codes: Sequence[Any] = ()) -> dict[Any, int]:
     """Maps each value that a column may hold to the position of the level that it stands for.
 
-    The keys are doubles if the levels `are_numbers`, and otherwise text. If the levels are value
-    labels, their `codes` stand for them too. An exact value comes before another's variant.
+    The keys are doubles if `are_numbers(levels)`, and otherwise text. If the levels are value
+    labels, their `codes` stand for them too. Other spellings of each level are included, but never
+    displace the exact value of another level.
     """
     is_numeric = are_numbers(levels)
     keys: dict[Any, int] = {}

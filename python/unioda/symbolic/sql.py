@@ -1,4 +1,4 @@
-"""Writes a graph as one SQL expression."""
+"""Writes the expression graph of a prediction as one SQL expression."""
 
 import sys
 from dataclasses import dataclass
@@ -13,17 +13,21 @@ from unioda.symbolic.stages import in_stages
 
 DIALECTS = ("sqlite", "duckdb", "postgres")
 MOST_REPEATED = 2_000
-"""The most nodes that are repeated to avoid a subquery, which SQL allows in fewer places."""
+"""The most nodes that repeating part of an expression may add to the SQL. Beyond this, the part is
+computed once in a subquery. The limit is high because SQL allows a subquery in fewer places than a
+plain expression."""
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _SIGNS |= {"less": "<", "less_equal": "<="}
 _FUNCTIONS = {"absolute": "ABS", "log": "LN"}
-"""The functions whose names differ from NumPy's."""
+"""The SQL name of each function whose name in NumPy, which is the key, is different."""
 _NUMBER = "^[[:space:]]*[-+]?(([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)[[:space:]]*$"
-"""The text that PostgreSQL can cast to a double. It raises an error for any other."""
+"""A regular expression for the text that PostgreSQL can cast to a double. PostgreSQL raises an
+error on casting any other text."""
 
 
 def as_sql(root: Symbol, dialect: str) -> str:
-    """Writes the graph under `root` as one SQL expression. Named stages go in a subquery."""
+    """Returns the expression graph under `root` as one expression in a `dialect` of SQL. Parts that
+    are much repeated or deeply nested are computed first, in a subquery."""
     writer = _SqlWriter(check_choice("dialect", dialect, DIALECTS))
     stages, result = in_stages(root, writer.node, str, MOST_REPEATED)
     if not stages:
@@ -91,7 +95,8 @@ class _SqlWriter:
         return self.match(value, detail, ["NULL"] * len(codes), value) if codes else value
 
     def number(self, column: str, as_text: str) -> str:
-        """Reads a column of any type as a double, with null for text that is no number."""
+        """Returns SQL that reads a column of any type as a double, with null for text that is no
+        number. `column` is the quoted name, and `as_text` is SQL that casts the column to text."""
         truth = self.match(f"LOWER({as_text})", TRUTHS, list(map(self.constant, TRUTHS.values())))
         if self.dialect == "duckdb":
             return f"COALESCE(NULLIF(TRY_CAST({column} AS DOUBLE), 'NaN'::DOUBLE), {truth})"
@@ -106,7 +111,8 @@ class _SqlWriter:
         return f"CASE WHEN {is_number} THEN {value} ELSE {truth} END"
 
     def seconds(self, as_text: str, *, zoned: bool) -> str:
-        """Reads a date or time, given as text, as whole seconds since 1970, or else as null."""
+        """Returns SQL that reads the text expression `as_text` as a date or time, and gives its
+        whole seconds since 1970, or null if the text is not a date or time."""
         # The first 19 characters end at the whole second, before any offset.
         time = as_text if zoned else f"SUBSTR({as_text}, 1, 19)"
         kind = "TIMESTAMPTZ" if zoned else "TIMESTAMP"

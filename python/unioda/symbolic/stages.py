@@ -1,4 +1,5 @@
-"""Decides which parts of a graph are computed first and named, and which are written in place."""
+"""Splits the expression graph of a prediction into stages for export. Parts that are repeated or
+deeply nested are computed first and named, and all other parts are written in place."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -9,9 +10,11 @@ from unioda.symbolic import INPUTS, Symbol, in_order
 Written = TypeVar("Written")
 
 MOST_DEPTH = 160
-"""The deepest that an expression may be, which SQLite's parser limits."""
+"""The nesting depth, counted as `NESTING` describes, beyond which part of an expression is computed
+separately under a name. SQLite's parser limits how deep an expression may be."""
 NESTING = 20
-"""The depth that a bracket adds. A further term of a sum adds only 1."""
+"""The amount that one level of brackets adds to an expression's depth, which `MOST_DEPTH` limits. A
+further term of a sum adds only 1."""
 
 
 def in_stages(
@@ -20,11 +23,12 @@ def in_stages(
     refer: Callable[[str], Written],
     most_repeated: int,
 ) -> tuple[list[dict[str, Written]], Written]:
-    """Writes a graph out. Returns the stages of named values, and then the final value.
+    """Translates the expression graph under `root` into another language, such as SQL.
 
-    Each stage uses only the names of earlier stages. `write` spells a node from its written parts,
-    and `refer` spells a use of a name. A part gets a name if repeating it would add more than
-    `most_repeated` nodes, or if it is nested too deeply.
+    Returns a list of stages, each of which maps names to intermediate expressions, and then the
+    final expression. Each stage uses only the names of earlier stages. `write` translates a node
+    given its translated operands, and `refer` writes a reference to a name. A node gets a name if
+    repeating it would add more than `most_repeated` nodes, or if it is nested too deeply.
     """
     nodes = in_order(root)
     uses = Counter(part for node in nodes for part in node.parts)

@@ -1,4 +1,5 @@
-"""Reads data files as people save them."""
+"""Reads CSV, Parquet, Arrow, Excel, SPSS, Stata and SAS files, with the quirks that they have when
+people save them. This module chooses the reader for a file."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -48,7 +49,7 @@ def read(
     path : path
         A file, or a folder or pattern of Parquet files.
     columns : list of str, optional
-        Read only these.
+        The names of the columns to read. By default, all of them.
     encoding : str, optional
         The text's encoding. By default it is Unicode, or else guessed and named in the notes.
     decimal : str, optional

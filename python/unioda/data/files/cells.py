@@ -39,7 +39,8 @@ class Notation(NamedTuple):
     """The decimal mark, if it is known."""
     separator: str = ","
     stated: bool = False
-    """Whether the user named the mark, and so said that the doubtful cells are numbers."""
+    """Whether the user gave the decimal mark. If so, a cell such as "1 888" is taken for a number,
+    and not for a list of ticked answer codes."""
 
     @classmethod
     def of(cls, cells: Iterable[str], separator: str, decimal: str | None) -> "Notation":
@@ -56,11 +57,14 @@ class Notation(NamedTuple):
 
     @property
     def has_points(self) -> bool:
-        """Whether a cell such as 1.234 is a decimal in this file, and not a thousand and more."""
+        """Whether the file's decimal mark is taken to be a point, so that the cell 1.234 is a
+        little over one and not 1234."""
         return self.decimal == "." or (self.decimal is None and self.separator != ";")
 
     def plain_type(self, cells: Iterable[str | None]) -> Any:
-        """Returns the type in which polars can parse these cells by itself, or else String."""
+        """Returns the polars type, Int64 or Float64, as which polars can parse a sample of a
+        column's cells without help. The type is String if the cells need cleaning or are not
+        numbers."""
         values = "\0".join(filter(None, set(cells).difference(NO_VALUE))) + "\0"
         if re.fullmatch(r"(?:-?[0-9]{1,18}\0)+", values):
             return pl.Int64
@@ -125,7 +129,11 @@ def _cast(cells: pl.Series) -> pl.Series | None:
 
 
 def _interpret(words: pl.Series, notation: Notation, codes: Collection[str]) -> pl.Series:
-    """Types a column's distinct words, allowing for decimal commas and thousands separators."""
+    """Converts a text column's distinct `words` to Booleans or numbers, allowing for decimal commas
+    and thousands separators. The words are returned as text if they are not all of one such type.
+
+    A word among the missing `codes` becomes null in a numeric result.
+    """
     if words.count() and (lower := words.str.to_lowercase()).is_in(["true", "false"]).all():
         return lower == "true"
     absent = words.is_in([*NO_NUMBER, *(code for code in codes if not NUMBER.match(code))])
@@ -151,10 +159,11 @@ def _interpret(words: pl.Series, notation: Notation, codes: Collection[str]) -> 
 
 
 def _may_be_ticks(distinct: pl.Series) -> bool:
-    """Tells whether the spaces in cells such as "1 888" may separate ticked codes, not thousands.
+    """Tells whether a column's `distinct` cells, such as "1 888", may list the answer codes ticked
+    in a multiple-choice question, instead of being numbers with spaces between thousands.
 
-    Codes are few. Short ones also stand alone in some cell, or else the long ones repeat a digit,
-    as the codes for "other" and "don't know" do.
+    A question has few codes. In a list of codes, a short code also stands alone in some cell, or
+    else the long ones repeat a digit, as the codes for "other" and "don't know" do.
     """
     if not distinct.str.contains(_SPACED).all():
         return False

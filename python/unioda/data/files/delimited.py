@@ -39,9 +39,8 @@ def read_delimited(request: Request) -> pl.DataFrame:
 
 
 def _read_table(source: IO[bytes], request: Request) -> pl.DataFrame:
-    """Reads UTF-8 text as a table, with the separator, header and notation that its first lines
-    show.
-    """
+    """Reads delimited UTF-8 text as a frame. The separator, the header row and the way that numbers
+    are written are inferred from the first lines."""
     head = next(_blocks(source), b"").decode("utf-8-sig")
     head += b"".join(itertools.islice(source, HEAD_LINES)).decode()
     hint = re.match(rf'"?sep=([{_SEPARATORS}])"?[\r\n]', head)
@@ -168,7 +167,8 @@ def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[tup
 
 
 def _sample(head: str, separator: str) -> list[tuple[int, list[str]]]:
-    """Returns the text's first rows with their line numbers, and fewer if they are wide."""
+    """Splits `head`, the start of a file, into rows of cells, and returns the first rows, each with
+    its line number. Fewer rows are taken if they are wide."""
     records = []
     cells = 0
     for record in itertools.islice(_records(head, separator), SAMPLE_ROWS):
@@ -186,7 +186,8 @@ def _find_separator(head: str, name: str) -> str:
 
 
 def _agreement(head: str, separator: str) -> int:
-    """Counts the rows that a separator splits into the most usual number of cells.
+    """Measures how well a candidate `separator` suits `head`, the start of a file. Returns the
+    number of sampled rows that the separator splits into the most usual number of cells.
 
     The count is 0 if the separator leaves most rows whole.
     """

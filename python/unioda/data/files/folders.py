@@ -10,7 +10,8 @@ from unioda.errors import InputError, quoted
 
 SUFFIXES = (".parquet", ".pq")
 _SIGNATURE = b"PAR1\x15"
-"""The first bytes of a Parquet file: its mark, and one byte that no CSV heading would have."""
+"""The first bytes of a Parquet file: the format's magic number "PAR1", and the byte after it, which
+no CSV heading would have."""
 _TABLE_LOGS = {"_delta_log": "scan_delta", "metadata/*.metadata.json": "scan_iceberg"}
 
 
@@ -35,9 +36,11 @@ def is_pattern(place: Path) -> bool:
 
 
 def find_files(places: Sequence[Path]) -> tuple[dict[Path, Path], list[str]]:
-    """Lists the Parquet files at these places, and returns notes on files with other names.
+    """Finds the Parquet files among `places`, each of which is a file, a folder or a glob pattern.
 
-    Each file's absolute path is mapped to its path within its folder or pattern.
+    Returns a mapping from each file's absolute path to its path within its folder or pattern. With
+    the mapping come notes on any files that were left out as not Parquet, or were included despite
+    an unusual suffix.
     """
     files: dict[Path, Path] = {}
     skipped: list[str] = []
@@ -64,9 +67,10 @@ def find_files(places: Sequence[Path]) -> tuple[dict[Path, Path], list[str]]:
 
 
 def belongs_to(target: Path, place: Path) -> bool:
-    """Whether the file `target` is part of the folder or pattern, or would be once it is written.
+    """Tells whether the file `target` is one of the Parquet files of the folder or glob pattern
+    `place`, or would become one once it is written.
 
-    Links count under all their names.
+    Symbolic links are resolved, so a file is recognised under any of its names.
     """
     if not (os.path.isdir(place) or is_pattern(place)):
         return False

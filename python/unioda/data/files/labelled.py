@@ -28,7 +28,8 @@ READERS = {
     ".xpt": "read_xport",
 }
 MAX_UNLABELLED = 10
-"""A scale labelled only at its ends, such as 0 to 10, has at most this many bare codes."""
+"""The most distinct codes without a value label that a column may have and still be read as a
+labelled scale. The limit allows for a scale from 0 to 10 that is labelled only at its ends."""
 
 _DAY = 86_400
 _SPSS_TIMES = (
@@ -111,9 +112,9 @@ def _without_width(form: str) -> str:
 
 
 def _plain(series: pl.Series, stored: str) -> pl.Series:
-    """Undoes how these files store values: a blank for missing text, and 3.0 for the whole number
-    3.
-    """
+    """Undoes how SPSS, Stata and SAS files store a column's values: blank text becomes null, and
+    whole numbers such as 3.0 become integers. `stored` is the file's type for the column, by which
+    single precision is kept."""
     if series.dtype == pl.String:
         return series.str.strip_chars().replace("", None)
     if not series.dtype.is_float():
@@ -123,9 +124,9 @@ def _plain(series: pl.Series, stored: str) -> pl.Series:
 
 
 def _timed(series: pl.Series, form: str, reader: str, request: Request) -> pl.Series:
-    """Converts numbers to dates or times if their display format says so, and a calendar holds
-    them.
-    """
+    """Converts a numeric column to dates, times or durations if its display format `form` in the
+    file says that it holds them. The column is returned unchanged otherwise, or if a value lies
+    outside the calendar's range."""
     spss = reader in ("read_sav", "read_por")
     kinds = _SPSS_TIMES if spss else _SAS_TIMES
     kind = next((kind for kind in kinds if re.fullmatch(kind[0], _without_width(form))), None)
@@ -147,7 +148,12 @@ def _timed(series: pl.Series, form: str, reader: str, request: Request) -> pl.Se
 def _answers(
     labels: Mapping[Any, str], gone: Sequence[Mapping[str, Any]], text: bool
 ) -> dict[Any, str]:
-    """Returns the value labels of real answers, whose codes are outside the ranges `gone`."""
+    """Returns a column's value labels, as a mapping from code to label, without the codes that mean
+    no answer.
+
+    `gone` lists the missing codes as ranges from "lo" to "hi", and `text` says whether the column's
+    codes are text.
+    """
     ranges = [(span["lo"], span["hi"]) for span in gone if isinstance(span["lo"], str) == text]
     return {
         code.strip() if text else tidy(float(code)): label
@@ -180,9 +186,11 @@ def _labelled(series: pl.Series, labels: Mapping[Any, str]) -> pl.Series:
 
 
 def _spss_weight(path: Path, types: Mapping[str, str]) -> str | None:
-    """Finds the column under SPSS's WEIGHT BY, which pyreadstat does not report.
+    """Returns the name of the column by which an SPSS file's cases are weighted (WEIGHT BY), or
+    None if there is none. pyreadstat does not report this column.
 
-    The header gives its place among the variable records, of which a long string takes several.
+    The file's header gives the column's place among the variable records, of which a long string
+    takes several.
     """
     with path.open("rb") as file:
         header = file.read(176)

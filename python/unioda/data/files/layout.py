@@ -15,10 +15,11 @@ from unioda.data.files.cells import NO_NUMBER, NUMBER, clean_word, cleaned
 from unioda.errors import InputError
 
 HEADER_ROWS = 50
-"""The header must lie within this many rows of the top."""
+"""The number of rows at the top of a file that are searched for the row of column names."""
 SAMPLE_ROWS = 200
 _NO_ITEM = ("response", "open-ended response")
-"""The second heading that SurveyMonkey gives to a question which has no items."""
+"""The placeholders that SurveyMonkey writes in its second header row, under a question that has no
+sub-items."""
 _TAG = re.compile(r"#[a-z]\w*(\s*\+\w+)*", re.IGNORECASE)
 """Matches a tag of the Humanitarian Exchange Language, such as #adm1+name."""
 _IDENTIFIER = re.compile(
@@ -55,7 +56,8 @@ class Layout(NamedTuple):
 def find_layout(rows: Rows, request: Request, *, row_names: bool = False) -> Layout:
     """Finds the header and the first row of data, past any titles and any survey tool's extra rows.
 
-    With `row_names`, a header that is one cell short lacks its first, as in R's `write.table`.
+    If `row_names` is true, a header that is one cell shorter than the rows is taken to lack a
+    heading for a first column of row names, as in the output of R's `write.table`.
     """
     grid = [[clean_word(cell) for cell in row] for row in rows[:SAMPLE_ROWS]]
     header = _find_header(grid)
@@ -131,7 +133,9 @@ def _refuse_row_numbers(heading: str, cells: Sequence[str]) -> None:
 
 
 def _join_headings(upper: list[str], lower: list[str], below: Rows) -> list[str] | None:
-    """Joins a row of questions and a row of their items into names. Other rows give None."""
+    """Builds column names from a two-row survey header, in which `upper` has the questions and
+    `lower` their sub-items. Returns None if the two rows do not look like such a header. `below`
+    has the rows of data that follow."""
     pairs = list(itertools.zip_longest(upper, lower, fillvalue=""))
     if sum(map(bool, upper)) < 2 or not upper[0] or pairs[0][1]:
         return None
@@ -197,10 +201,11 @@ def typed_frame(
     layout: Layout,
     request: Request,
 ) -> pl.DataFrame:
-    """Builds a frame of the wanted columns, without blank rows and empty unnamed columns.
+    """Builds the final frame of a text file or worksheet: the requested columns, each given its
+    type, without blank rows or empty unnamed columns.
 
-    `split` gives the columns at some places, all as text if asked. `convert` types a column of
-    text, given its place and its missing codes.
+    `split(positions, as_text)` reads the columns at the given positions, all as text if `as_text`
+    is true. `convert(cells, position, missing_codes)` gives a column of text its type.
     """
     check_columns(request.columns or (), layout.names)
     place_of = {name: place for place, name in enumerate(layout.names)}
@@ -244,7 +249,8 @@ _MEAN = re.compile(r"(mean|average|median):?", re.IGNORECASE)
 
 
 def _refuse_totals(frame: pl.DataFrame, rows: pl.Series) -> None:
-    """Refuses a table that ends with a total or a mean. `rows` are its last three filled rows."""
+    """Refuses a table whose last row is a total or a mean of the others. `rows` has the positions
+    of the last three rows that are not blank."""
     if len(rows) < 3:
         return
     for series, last in zip(frame, frame.row(rows[-1]), strict=True):

@@ -44,7 +44,8 @@ def reading(subject: str = "The data") -> Iterator[None]:
 
 
 def collect(frame: pl.LazyFrame, columns: Sequence[str] | None) -> pl.DataFrame:
-    """Runs a lazy frame for the given columns, or for all of them, and keeps its codebook."""
+    """Collects the named `columns` of a lazy frame, or all of them for None. The result keeps the
+    lazy frame's `Codebook`, which has the file's labels and notes."""
     codebook = codebook_of(frame)
     with reading():
         if columns is not None:
@@ -60,13 +61,16 @@ def scan_paths(data: Any) -> pl.LazyFrame:
 
 @dataclass(frozen=True)
 class ParquetSet:
-    """Parquet files that make one table. A worker can be sent this, and reads its share itself."""
+    """The Parquet files that together make one table. The object holds no rows, so it can be sent
+    to a worker process, which then reads its own share of the files."""
 
     files: tuple[Path, ...]
     partitions: pl.DataFrame
-    """For each file, the values in the names of its folders within the set, such as year=2020."""
+    """A frame with a row for each file and a column for each partition key. A file under the folder
+    year=2020, within the set's own folder, has 2020 in the column "year"."""
     layouts: tuple[int, ...]
-    """For each file, a number that it shares with those that have the same columns and types."""
+    """For each file, a number that identifies its schema. Files with the same columns and types
+    have the same number."""
     types: pl.Schema
     """The columns of all the files together, each in a type that holds the values of all."""
     codebook: Codebook
@@ -122,7 +126,8 @@ def _scan(files: Sequence[Path]) -> pl.LazyFrame:
 
 
 def _conformed(frame: pl.LazyFrame, types: Mapping[str, pl.DataType]) -> pl.LazyFrame:
-    """Gives a frame exactly these columns and types. A column that it lacks is null."""
+    """Returns the lazy frame with exactly the columns and types in `types`, in that order. A column
+    that the frame lacks is filled with nulls."""
     present = frame.collect_schema()
     if list(present.items()) == list(types.items()):
         return frame
@@ -157,7 +162,8 @@ def _common_types(files: Sequence[Path], schemas: Sequence[Mapping[str, pl.DataT
 
 
 def _partitions(paths: Iterable[Path], taken: Container[str]) -> pl.DataFrame:
-    """Builds a row for each path from folder names such as year=2020, except for columns `taken`.
+    """Builds a frame of partition columns, with a row for each path, from folder names such as
+    year=2020. A name in `taken`, which the files already have as a column, is left out.
 
     polars cannot do this for a list of files: it also parses the folders above the set, and fails
     on a value that holds an equals sign.
@@ -171,7 +177,9 @@ def _partitions(paths: Iterable[Path], taken: Container[str]) -> pl.DataFrame:
 
 
 def _as_written(words: Sequence[str | None]) -> pl.Series:
-    """Converts words to numbers or Booleans if those would be written the same way again."""
+    """Returns the values from the names of partition folders as a series. The series holds numbers
+    or Booleans if writing those out would give the same words again, and otherwise text, so that
+    "007" stays text."""
     text = pl.Series([None if word in _NO_PARTITION else word for word in words], dtype=pl.String)
     flags = text.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
     for values in text.cast(pl.Int64, strict=False), text.cast(pl.Float64, strict=False), flags:
@@ -201,7 +209,8 @@ def scan_arrow(path: Path) -> pl.LazyFrame:
 
 
 def _may_be_ordered(metadata: dict[str, str]) -> bool:
-    """Tells from a Parquet file's metadata whether it may have an order that polars would not see.
+    """Tells from a Parquet file's metadata whether the file may declare an order of categories that
+    polars would ignore.
 
     Reading such an order needs pyarrow, which is optional.
     """
@@ -211,8 +220,8 @@ def _may_be_ordered(metadata: dict[str, str]) -> bool:
 
 
 def _hidden_orders(files: Sequence[Path], names: Sequence[str]) -> dict[str, set[tuple[str, ...]]]:
-    """Reads the declared order of categories in every row group, for the named columns that have
-    one.
+    """Returns, for each of the named categorical columns that declares an order, the distinct
+    orders of its categories across all the row groups of the Parquet files.
 
     polars alone reads these columns as unordered, unless it wrote them.
     """

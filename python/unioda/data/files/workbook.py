@@ -47,7 +47,11 @@ def _load(book: Any, name: str, dtype: str) -> Any:
 
 
 def _choose_sheet(book: Any, names: list[str]) -> tuple[str, pl.DataFrame]:
-    """Loads the first visible sheet with two columns and rows, or else the first with anything."""
+    """Picks the sheet to read among `names`, and returns its name and its cells as text.
+
+    The choice is the first visible sheet with at least two rows and two columns, or else the first
+    that is not empty. A hidden sheet is taken only if it is the only one named.
+    """
     spare = None
     for name in names:
         sheet = _load(book, name, "string")
