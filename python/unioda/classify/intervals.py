@@ -1,4 +1,5 @@
-"""Intervals for each measure of accuracy, and what they gain when they come from folds."""
+"""The 95% confidence intervals of the measures of accuracy, and the extra width that they need when
+the measures come from cross-validation."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -16,11 +17,13 @@ LEVEL_MEASURES = ("sensitivity", "predictive_value")
 SIDES = np.array([-1, 1])
 """The directions in which a lower and an upper limit lie from an estimate."""
 WIDENING = 1.2
-"""How much wider than an ordinary interval one from folds is. The correction for optimism is itself
-an estimate, and folds that share their training rows do not err independently."""
+"""The factor by which a cross-validated interval is wider than an ordinary one. The correction for
+optimism is itself an estimate, and folds that share their training rows do not err
+independently."""
 OPTIMISM_SHARE = 0.25
-"""The part of its optimism by which the upper limit of ESS rises, in place of `WIDENING`. The
-folds' rules saw fewer cases than the final one, and lose most where there is much to overfit."""
+"""The share of the optimism (training ESS less held-out ESS) that is added to the upper limit of
+ESS, in place of `WIDENING`. The folds' rules saw fewer cases than the final rule, and lose most
+where there is much to overfit."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,9 @@ class Interval:
 
 
 def limits(predictions: Predictions, tables: Tables) -> Floats:
-    """The lower and upper limit of each of `WHOLE_MEASURES`, and then of each of `LEVEL_MEASURES`
-    level by level. They are NaN for a measure that is undefined."""
+    """Returns the lower and upper 95% limits of the measures of accuracy. There is a row for each
+    of `WHOLE_MEASURES`, and then for each of `LEVEL_MEASURES` level by level. An undefined measure
+    has NaN."""
     size = len(tables.weights)
     hits = np.eye(size, dtype=np.bool_)
     levels = np.arange(size)
@@ -58,7 +62,8 @@ def limits(predictions: Predictions, tables: Tables) -> Floats:
 
 
 def sensitivity_limits(predictions: Predictions, tables: Tables) -> Floats:
-    """A row for each level, with its sensitivity in percent and the two limits of that."""
+    """Returns an array with a row for each level, which holds its sensitivity and the lower and
+    upper 95% limits, all in percent."""
     size = len(tables.weights)
     hits = np.eye(size, dtype=np.bool_)
     actual = np.arange(size)[:, None]
@@ -66,12 +71,14 @@ def sensitivity_limits(predictions: Predictions, tables: Tables) -> Floats:
 
 
 def raised(limits: Floats, estimate: float, least: float) -> Floats:
-    """The limits, with the upper one measured from `least` if the estimate lies below that."""
+    """Returns an interval's two limits, with the upper one raised by the amount, if any, by which
+    `estimate` lies below `least`."""
     return np.array([limits[0], limits[1] + max(least - estimate, 0)])
 
 
 def for_optimised_ess(limits: Floats, estimate: float, training: float) -> Floats:
-    """The limits of a held-out ESS, for a rule that reached `training` on the same rows.
+    """Adjusts the 95% limits of a held-out ESS `estimate` for the fact that the rule was optimised
+    on the same rows, where its ESS was `training`. Returns the new limits.
 
     On noise, leaving cases out turns a rule against them, so that folds fall below chance where
     the final rule does not. The upper limit is therefore never measured from below chance. There
@@ -84,8 +91,12 @@ def for_optimised_ess(limits: Floats, estimate: float, training: float) -> Float
 
 
 def extended_to_training(limits: Floats, estimates: Any, training: Any) -> Floats:
-    """For figures without a correction for optimism: the limit on the side of the training figure
-    moves out by the gap between the two. The limits are along the last axis."""
+    """Widens intervals toward the training figures, for held-out `estimates` that have no
+    correction for optimism.
+
+    The limit on the side of the `training` figure moves out by the gap between that figure and the
+    estimate. The lower and upper limits lie along the last axis.
+    """
     with np.errstate(invalid="ignore"):
         gap = np.nan_to_num(np.subtract(training, estimates), posinf=0, neginf=0)
     extended: Floats = limits + np.stack([np.minimum(gap, 0), np.maximum(gap, 0)], axis=-1)
@@ -93,7 +104,8 @@ def extended_to_training(limits: Floats, estimates: Any, training: Any) -> Float
 
 
 def ess_limits(predictions: Predictions, sensitivity: Floats) -> Floats:
-    """The limits of ESS, from a row for each level with its sensitivity and the limits of that.
+    """Returns the 95% limits of ESS, the mean sensitivity scaled so that chance is 0. `sensitivity`
+    has a row for each level, with its estimate and two limits in percent.
 
     The levels' margins are added in squares, as Newcombe adds them. That stays honest for a rare
     level whose cases are all hit or all missed.
@@ -132,7 +144,8 @@ def _hits(predictions: Predictions) -> Flags:
 
 
 def _mae_limits(predictions: Predictions, tables: Tables) -> Floats:
-    """The limits of MAE, set on the log scale since errors are skewed and cannot be negative."""
+    """Returns the 95% limits of the mean absolute error. They are set on the log scale, since
+    errors are skewed and cannot be negative."""
     if not (estimate := MAE.of(tables)):
         least_accuracy = predictions.shares(_hits(predictions), None, 1)[0, 1]
         return np.array([0, (1 - least_accuracy) * np.diff(tables.values).min(initial=np.inf)])
@@ -143,7 +156,8 @@ def _mae_limits(predictions: Predictions, tables: Tables) -> Floats:
 
 
 def _kappa_limits(predictions: Predictions, tables: Tables) -> Floats:
-    """The limits of kappa, set on Fisher's scale as those of a correlation are."""
+    """Returns the 95% limits of quadratic kappa. They are set on Fisher's z scale, as those of a
+    correlation are."""
     if not abs(estimate := KAPPA.of(tables)) < 1:
         return np.full(2, np.nan)
     margin = predictions.margin_of(KAPPA, [(predictions.predicted, tables)])

@@ -20,18 +20,20 @@ if TYPE_CHECKING:
     from unioda.classify.performance import Performance
 
 Goal: TypeAlias = str | Sequence[Sequence[float]] | NDArray[Any]
-"""What a user may pass as `objective`."""
+"""The values that the option `objective` takes: the name of an objective, or a matrix of gains."""
 
 
 class Tables(NamedTuple):
-    """One confusion table or a stack of them, in weights and in cases."""
+    """A confusion table, or a stack of them, in two forms: `weights` sums the weights in each cell,
+    and `cases` counts the cases."""
 
     weights: Floats
     cases: Floats
     values: Any
-    """Each level's place on the scale."""
+    """The number that stands for each outcome level on its scale, such as 1 to 5 for a rating."""
     among: Any = True
-    """Which levels count, where some of the tables lack a level."""
+    """A mask of the levels that enter a mean over levels, for tables that lack some level. True
+    means all the levels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +42,20 @@ class Objective:
 
     name: str
     label: str
-    """What a sentence calls its measure."""
+    """The name of the objective's measure in running text, such as "mean absolute error"."""
     measure: Callable[[Tables, Any], Any]
-    """Its value in the user's units, from the tables and `gains`."""
+    """The function that computes the objective's value, in the user's units, from confusion tables
+    and `gains`."""
     slopes: Callable[[Tables, Any], Floats]
-    """For each cell of one table, a number whose mean errs as the measure does."""
+    """The function that linearises the measure for its confidence interval. It gives each cell of
+    one confusion table a number, whose mean over the cases has the same sampling error as the
+    measure."""
     by_level: bool = False
-    """Whether that mean is taken within each actual level, and then summed."""
+    """Whether the numbers from `slopes` are averaged within each actual level and then summed, in
+    place of one mean over all the cases."""
     needs_order: bool = False
     sign: int = 1
-    """Minus one if less is better."""
+    """The objective's direction: 1 if a greater value is better, and -1 if a smaller one is."""
     weighs_outcomes: bool = False
     """Whether a weight is what a correct prediction earns, and says nothing about sampling."""
     is_ratio: bool = False
@@ -62,7 +68,7 @@ class Objective:
 
     @property
     def column(self) -> str:
-        """The name of its measure in a frame of results."""
+        """The name of the column that holds this objective's value in a frame of results."""
         return "mean_gain" if self.name == GAIN_MATRIX.name else self.name
 
     def of(self, tables: Tables) -> Any:
@@ -83,7 +89,9 @@ def sensitivities(confusion: Floats) -> Any:
 
 
 def above_chance(percentages: Floats, among: Any = True) -> Any:
-    """The mean of a percentage for each level, on a scale where chance is 0 and perfection 100."""
+    """Averages one percentage for each level, and rescales the mean so that chance is 0 and
+    perfection 100. Applied to sensitivities, this gives ESS. `among` masks the levels that
+    count."""
     among = np.broadcast_to(among, percentages.shape)
     above = _ratio(percentages.sum(axis=-1, where=among) - 100, among.sum(axis=-1) - 1)
     # Without rounding, a rule exactly at chance could come out at 1e-15 and count as above it.
@@ -91,18 +99,22 @@ def above_chance(percentages: Floats, among: Any = True) -> Any:
 
 
 def _mean_of(gains: Floats, confusion: Floats) -> Any:
-    """The mean over the cases of a figure for each cell."""
+    """Returns the mean gain of the cases in a confusion table, where `gains` has the gain of a case
+    in each cell."""
     shares = _ratio(confusion, confusion.sum(axis=(-2, -1), keepdims=True))
     return (shares * gains).sum(axis=(-2, -1))
 
 
 def distances(values: Any) -> Floats:
-    """How far apart each pair of levels lies on the scale."""
+    """Returns the matrix of absolute differences between each pair of the levels' numeric
+    `values`."""
     return np.asarray(abs(np.subtract.outer(values, values)))
 
 
 def _disagreement(confusion: Floats, values: Any) -> tuple[Floats, Floats, Any, Any]:
-    """Squared distances and shares for each cell, and the mean square as seen and by chance."""
+    """Returns the parts of quadratic kappa: each cell's squared distance between levels (scaled to
+    at most 1), each cell's share of the table's total, the observed mean squared distance, and the
+    mean expected by chance."""
     squares = (distances(values) / (np.ptp(values) or 1)) ** 2
     shares = _ratio(confusion, confusion.sum(axis=(-2, -1), keepdims=True))
     chance = ((shares.sum(axis=-1) @ squares) * shares.sum(axis=-2)).sum(axis=-1)
@@ -116,7 +128,8 @@ def _kappa(confusion: Floats, values: Any) -> Any:
 
 
 def _kappa_slopes(confusion: Floats, values: Any) -> Floats:
-    """How kappa moves with the share of each cell of one table."""
+    """Returns the derivative of quadratic kappa with respect to each cell's share of one confusion
+    table."""
     squares, shares, seen, chance = _disagreement(confusion, values)
     margins = np.add.outer(squares @ shares.sum(axis=0), shares.sum(axis=1) @ squares)
     slopes: Floats = _ratio(_ratio(seen, chance) * margins - squares, chance)
@@ -194,9 +207,10 @@ GAIN_MATRIX = Objective(
 
 OBJECTIVES = {one.name: one for one in (ESS, ACCURACY, KAPPA, F1, MAE, RETURN, GAIN_MATRIX)}
 UNEVEN_RETURN = 1.5
-"""The ratio between two levels' mean weights from which "return" gets a note."""
+"""The ratio of the largest to the smallest mean weight of a level at which the objective "return"
+gets a warning note."""
 NAMES = tuple(name for name in OBJECTIVES if name != GAIN_MATRIX.name)
-"""Those that a user asks for by name."""
+"""The names of the objectives that a user can ask for by name, which is all but the gain matrix."""
 
 
 def _rebuilt(name: str, gains: Floats | None) -> Objective:
@@ -204,7 +218,8 @@ def _rebuilt(name: str, gains: Floats | None) -> Objective:
 
 
 def kind_of(goal: Goal) -> Objective:
-    """The objective that the user means, as far as it can be told without the levels."""
+    """Returns the `Objective` that the user's option names. A matrix gives `GAIN_MATRIX` without
+    its gains, since those can be checked only once the levels are known."""
     return (
         OBJECTIVES[check_choice("objective", goal, NAMES)] if isinstance(goal, str) else GAIN_MATRIX
     )
@@ -234,7 +249,9 @@ def read_objective(goal: Goal, levels: int) -> Objective:
 def return_notes(
     training: "Performance", rule: str = "The rule", remedy: str = 'objective="ess"'
 ) -> list[str]:
-    """Says why a rule that maximises the return neglects a level whose weights are small."""
+    """Returns a list with a note that warns that the objective "return" neglects a level whose
+    weights are small. The list is empty unless the levels' mean weights differ by a factor of
+    `UNEVEN_RETURN` or more."""
     cases = training.unweighted.totals
     if training.cases is None or not cases.all():
         return []

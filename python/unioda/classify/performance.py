@@ -55,7 +55,10 @@ class Performance(Presentable):
     correct, totals, sensitivity, predictive_value : sequence
         One value for each level. The last two are percentages.
     ess, esp, d, strength
-        The measures of UniODA.
+        The measures of univariate optimal discriminant analysis (UniODA). ESS, the effect strength
+        for sensitivity, is the levels' mean sensitivity scaled so that guessing scores 0 and
+        perfection 100. ESP is the same for predictive values. D is the distance from a perfect
+        model, and `strength` puts ESS in words.
     accuracy, mae, kappa, ends : float
         The percentage correct, the mean absolute error, quadratic kappa, and the percentage
         correct among `end_levels`.
@@ -86,26 +89,32 @@ class Performance(Presentable):
     dropped: int = 0
     provenance: Provenance | None = None
     predictions: Predictions | None = None
-    """What the intervals are made from. Training rows and loaded results have none."""
+    """The individual predictions, from which the confidence intervals are computed. None for
+    training rows and for a result loaded from a file."""
     training: "Performance | None" = None
-    """The rule's training performance, where these figures come from folds of the same rows."""
+    """The rule's accuracy on its training rows, if this performance comes from cross-validation of
+    those same rows. Otherwise None."""
     leaves: int | None = None
-    """The leaves of a tree, which D counts in place of the levels."""
+    """The number of leaves if the predictions come from a tree, and otherwise None. The measure `d`
+    uses it in place of the number of levels."""
     _limits: Floats | None = None
-    """The `limits` of a loaded result."""
+    """The stored value of `limits` in a result loaded from a file, which has no predictions to
+    compute them from."""
     _f1_limits: tuple[float, float] | None = None
     """The `f1_limits` of a loaded result."""
 
     @classmethod
     def of(cls, outcome: Outcome, confusion: Floats, cases: Floats | None, **more: Any) -> Self:
-        """The performance in a confusion table of this outcome. `cases` is None without weights."""
+        """Builds a `Performance` from a confusion table over the levels of `outcome`. With weights,
+        `cases` is the same table in counts of cases, and without weights it is None."""
         values = tuple(outcome.values.tolist()) if outcome.ordered else ()
         return cls(outcome.levels, values, confusion, cases, **more)
 
     @classmethod
     def of_predictions(cls, outcome: Outcome, predictions: Predictions, /, **more: Any) -> Self:
-        """The table of some predictions. Pass them as `predictions` too if they are of rows that
-        the rule has not seen, which can have intervals."""
+        """Builds a `Performance` from the confusion table of some predictions. To get confidence
+        intervals, pass the predictions again as the keyword `predictions`. Do that only for rows
+        that the rule has not seen."""
         weights, cases, *_ = predictions.tables(outcome.values)
         return cls.of(
             outcome, weights, None if predictions.units.weights is None else cases, **more
@@ -136,13 +145,15 @@ class Performance(Presentable):
 
     @property
     def figures(self) -> Floats:
-        """The estimate in each row of `intervals`, with NaN for none."""
+        """The value of every measure as one array, in the order of the rows of `intervals`. An
+        undefined measure is NaN."""
         names = WHOLE_MEASURES + LEVEL_MEASURES
         return np.hstack([np.array(getattr(self, name), np.float64) for name in names])
 
     @cached_property
     def limits(self) -> Floats | None:
-        """The lower and upper limit of each row of `intervals`, with NaN for none."""
+        """The lower and upper 95% limits of every measure, in the order of the rows of `intervals`,
+        with NaN for an undefined limit. None if this performance has no intervals."""
         if self.predictions is None:
             return self._limits
         basis = self._basis.collapsed
@@ -170,7 +181,8 @@ class Performance(Presentable):
         return bounded
 
     def lead_over(self, rival: "Performance", objective: Objective) -> Interval | None:
-        """How much better these held-out predictions are than a rival's for the same cases.
+        """Returns by how much these held-out predictions beat a rival's predictions for the same
+        cases, in the given objective and with a 95% interval.
 
         Above 0 is better, also for an error. None if the objective is undefined on those cases.
         """
@@ -229,7 +241,9 @@ class Performance(Presentable):
 
     @public
     def roc(self) -> Roc:
-        """Diagnostic accuracy at each cut, with the AUC where there are scores.
+        """Returns the diagnostic accuracy at each cut between levels: sensitivity, specificity,
+        predictive values and likelihood ratios, with the area under the ROC curve if there are
+        scores.
 
         Returns
         -------
@@ -245,7 +259,8 @@ class Performance(Presentable):
         return diagnostic_accuracy(self, basis, self.training)
 
     def as_test_for(self, positive: Flags) -> Self:
-        """The same performance with two levels: whether or not a case has a `positive` level."""
+        """Returns this performance collapsed to two levels, False and True, as for a diagnostic
+        test. `positive` flags the original levels that count as True."""
         sides = np.array([~positive, positive], np.float64)
         predictions = None
         if self.predictions is not None:
@@ -291,23 +306,28 @@ class Performance(Presentable):
 
     @property
     def ess(self) -> float | None:
-        """Mean sensitivity on a scale where chance is 0 and perfection is 100."""
+        """The effect strength for sensitivity (ESS): the levels' mean sensitivity, on a scale where
+        chance is 0 and perfection is 100."""
         return self.measure(ESS)
 
     @property
     def esp(self) -> float | None:
-        """Mean predictive value on the same scale."""
+        """The effect strength for predictive value (ESP): the levels' mean predictive value, on a
+        scale where chance is 0 and perfection is 100."""
         return _known(above_chance(sensitivities(self.confusion.T)))
 
     @property
     def d(self) -> float | None:
-        """How many more effects of this strength a perfect model would need."""
+        """The distance statistic D: how many more effects of this strength a perfect model would
+        need. It is 100 * k / ESS - k for k levels, or k leaves of a tree, and None unless ESS is
+        above 0."""
         strata = self.leaves or len(self.levels)
         return 100 * strata / ess - strata if (ess := self.ess) and ess > 0 else None
 
     @property
     def strength(self) -> str | None:
-        """Yarnold and Soltysik's label for this ESS."""
+        """Yarnold and Soltysik's label for the size of `ess`, from "relatively weak" to "very
+        strong". None if `ess` is undefined."""
         ess = self.ess
         return None if ess is None else next(name for below, name in STRENGTHS if ess < below)
 
@@ -326,7 +346,8 @@ class Performance(Presentable):
 
     @property
     def end_levels(self) -> tuple[Any, ...]:
-        """The ends of the scale: three tenths of the levels on each side, and at least one."""
+        """The levels at the two ends of the outcome's scale: the lowest three tenths of the levels
+        and the highest three tenths, and at least one level at each end."""
         each_side = max(1, 3 * len(self.levels) // 10)
         return self.levels[:each_side] + self.levels[each_side:][-each_side:]
 
@@ -354,7 +375,8 @@ class Performance(Presentable):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Validation(Performance):
-    """How well the printed rule does on rows that it has not seen.
+    """The accuracy of a fitted rule on rows that it has not seen, estimated by cross-validation or
+    from hold-out data.
 
     From folds, the table is the training table less the optimism that the folds show (Burman's
     corrected cross-validation), and its ESS is that of the pooled folds. Leave-one-out and a
@@ -365,7 +387,7 @@ class Validation(Performance):
     method : str
         "folds", "loo", "given" (your splits), "holdout" (your rows) or "split" (one tenth).
     folds, repeats, description
-        What ran, in numbers and in words.
+        The number of folds, how often they were repeated, and the method in words.
     clustered : bool
         Whether the rows came in clusters.
     unseen : int

@@ -1,4 +1,5 @@
-"""The header and the number format of each column that results' frames share, by its name.
+"""The header and the number format with which each common column of results is printed, looked up
+by the column's name.
 
 A table lists the columns that it shows, so that one quantity looks the same in every table.
 """
@@ -79,5 +80,6 @@ GLOSSARY: Shown = {
 
 
 def entries(*names: str, **headers: str) -> Shown:
-    """The glossary's entries for the named columns. A keyword gives one of them another header."""
+    """Returns the header and number format of each named column, from `GLOSSARY`. A keyword
+    argument replaces the header of the column with that name."""
     return {name: (headers.get(name, GLOSSARY[name][0]), GLOSSARY[name][1]) for name in names}

@@ -21,7 +21,8 @@ ORDERED = ("ends", "mae", "kappa")
 def figures(
     performance: Performance | None, names: Sequence[str], objective: Objective | None = None
 ) -> dict[str, float | None]:
-    """The values of the named measures and of the objective, by name.
+    """Returns a mapping from each measure in `names`, and from any `objective`, to its value in
+    `performance`. The mapping is empty if `performance` is None.
 
     Measures that need an order are left out if the levels have none. Weighted rows also get their
     ESS without weights.
@@ -72,13 +73,15 @@ def difference(interval: Interval, objective: Objective) -> str:
 
 
 def change(gain: Interval, objective: Objective) -> str:
-    """A gain as a phrase for the change in the objective, so that a smaller error is negative."""
+    """Writes a gain, in which above 0 is better, as a phrase for the change in the objective's own
+    value. A fall in an error is therefore negative."""
     lower, upper = sorted(objective.sign * end for end in (gain.lower, gain.upper))
     return difference(Interval(objective.sign * gain.estimate, lower, upper), objective)
 
 
 class MeasureColumn(NamedTuple):
-    """One column of the table of overall accuracy. Readers do not see a column without figures."""
+    """One column of the table of overall accuracy: its header, and each measure's value by name. A
+    column without values is not printed."""
 
     header: str
     figures: Mapping[str, float | None]

@@ -1,4 +1,4 @@
-"""`tree`: one outcome from a tree of splits on many attributes."""
+"""The public call `tree`, which predicts an outcome by a tree of splits on many attributes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -52,7 +52,8 @@ def tree(
     categorical: bool | Sequence[str] | None = None,
     **options: Unpack[TreeOptions],
 ) -> Tree:
-    """A classification tree, with a test and the held-out accuracy of the whole search.
+    """Fits a classification tree, tests its association with the outcome, and estimates the
+    accuracy of the whole search on held-out rows.
 
     Parameters
     ----------
@@ -121,7 +122,8 @@ def tree(
 def _check_request(
     search: str, depth: Any, max_leaves: Any, alpha: float, statements: Any, options: TreeOptions
 ) -> TreeRequest:
-    """The options that shape the search for a tree, after every check that needs no data."""
+    """Makes every check of the options of `tree` that needs no data, and returns the options that
+    shape the search as a `TreeRequest`."""
     check_choice("search", search, SEARCHES)
     if statements is not None and not isinstance(statements, Mapping):
         raise InputError('search_options must be a mapping, such as {"loo": None}.')
@@ -156,7 +158,8 @@ def _check_request(
 def _plan(
     request: TreeRequest, inputs: TreeInputs, options: TreeOptions
 ) -> tuple[TreeLearner, list[str]]:
-    """The learner for the requested search, and notes on whatever the budget made it leave out."""
+    """Plans the requested search for a tree. Returns the `TreeLearner` that runs it, and notes on
+    whatever was cut short to fit the time budget."""
     # Only CTA searches class orders, so for the others no limit on the classes applies.
     direction = request.statements["direction"] if request.search == "cta" else "ascending"
     rules = make_search(inputs.outcome, options["objective"], direction, False, options["min_size"])
