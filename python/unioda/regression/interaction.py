@@ -1,4 +1,4 @@
-"""What a regression predicts along one factor, for several values of another.
+"""Computes what a regression predicts as one predictor varies, at several values of another.
 
 A factor is set to a value in the design matrix itself, with every column that depends on it. The
 flexible score traces the effect of each predictor in the same way.
@@ -23,7 +23,11 @@ GRID_POINTS = 25
 
 
 def interaction(fit: LinearModel, term: str) -> pl.DataFrame:
-    """Predictions along a in "a:b", on a `line` for each value of b, averaged over the rows."""
+    """Builds the table behind the interaction plot of the `term` "a:b".
+
+    The table has the predicted mean and its 95% interval over a range of values of a, on one `line`
+    for each of several values of b. Other predictors are averaged over up to `AVERAGED_ROWS` rows.
+    """
     spec = fit.spec
     choices = {f"{a.name}:{b.name}": (a, b) for pair in pairs(spec) for a, b in (pair, pair[::-1])}
     if fit.sample is None or not choices:
@@ -77,14 +81,16 @@ def _main(spec: Spec, factor: Factor) -> Factor:
 
 
 def _followers(spec: Spec, factor: Factor) -> list[Factor]:
-    """The other factors, such as I(age**2), that move when this one does."""
+    """Returns the model's other factors that use the same data column as `factor`, and so must
+    change whenever `factor` does. I(age**2) follows age, for example."""
     variables = set(factor.expression.variables)
     others = (other for other in spec.factors.values() if _main(spec, other).name != factor.name)
     return [other for other in others if variables & set(other.expression.variables)]
 
 
 def _can_vary(spec: Spec, factor: Factor) -> bool:
-    """Whether a value of this factor is enough to work out every factor that moves with it."""
+    """Tells whether a value of `factor` is enough to compute every other factor that uses the same
+    data column, so that a plot can set `factor` to any value."""
     plain = factor.levels is None and factor.expression.kind == "column"
     return all(
         other.is_indicator
@@ -94,7 +100,11 @@ def _can_vary(spec: Spec, factor: Factor) -> bool:
 
 
 def movable(spec: Spec) -> list[Factor]:
-    """The main effects whose values can be set at will, with whatever follows from them."""
+    """Returns the main effects that a plot can set to any value, because every factor that depends
+    on one, as I(age**2) does on age, can be recomputed from that value.
+
+    The list is empty if some factor of the model has no main effect.
+    """
     mains = _main_effects(spec)
     # The factors' values are read back from the columns of their main effects.
     if {_main(spec, factor).name for factor in spec.factors.values()} - mains.keys():
@@ -103,7 +113,8 @@ def movable(spec: Spec) -> list[Factor]:
 
 
 def pairs(spec: Spec) -> list[tuple[Factor, Factor]]:
-    """The two-factor interactions that can be traced, with the better horizontal axis first."""
+    """Returns the two factors of each two-way interaction that can be plotted. The first of a pair
+    is the better horizontal axis: a numeric factor, or else the one with more levels."""
     products = [term for term in spec.terms if len(term.factors) == 2]
     free = movable(spec) if products else []
     traceable = []
@@ -117,7 +128,8 @@ def pairs(spec: Spec) -> list[tuple[Factor, Factor]]:
 
 
 def factor_values(spec: Spec, x: Floats) -> dict[str, Any]:
-    """Each factor's values in these rows of a design matrix, from which `Spec.fill` builds it."""
+    """Recovers each factor's values, by name, from the rows `x` of a design matrix. A categorical
+    factor's values are the positions of its levels. `Spec.fill` turns the result back into `x`."""
     values = {}
     for name, term in _main_effects(spec).items():
         block = x[:, list(term.columns)]
@@ -127,14 +139,20 @@ def factor_values(spec: Spec, x: Floats) -> dict[str, Any]:
 
 
 def _with_centred(spec: Spec, values: dict[str, Any]) -> dict[str, Any]:
-    """The factors' values, with those of each factor like center(x) worked out from x."""
+    """Returns the mapping of factor names to `values`, extended with the values of each factor such
+    as center(x) whose x is in the mapping."""
     centred = (f for f in spec.factors.values() if _main(spec, f).name != f.name)
     known = (factor for factor in centred if factor.uncentred in values)
     return values | {f.name: values[f.uncentred] - f.expression.learned[0] for f in known}
 
 
 def _settings(factor: Factor, values: Floats, mass: Floats) -> list[tuple[float, str]]:
-    """The value and name of each line: every level, or the mean and one SD to each side."""
+    """Chooses the values of a factor that an interaction plot shows, and returns each with a label.
+
+    A categorical factor gives the position of every level, and a number with up to three distinct
+    `values` gives those. Any other gives its mean and one standard deviation to each side, weighted
+    by `mass`, as far as those lie within the data.
+    """
     if factor.levels is not None:
         return [(place, str(level)) for place, level in enumerate(factor.levels)]
     if len(distinct := np.unique(values)) <= 3:
@@ -147,7 +165,11 @@ def _settings(factor: Factor, values: Floats, mass: Floats) -> list[tuple[float,
 
 
 def moved_to(spec: Spec, factor: Factor, value: float) -> dict[str, Any]:
-    """The changes to `factor_values` that give a factor this value."""
+    """Returns the new values, by factor name, that result from setting `factor` to `value`.
+
+    They cover `factor` and every factor computed from it, such as its square, and are meant to
+    overwrite entries in the result of `factor_values`.
+    """
     given = np.asarray(value)
     with np.errstate(all="ignore"):
         moved = {

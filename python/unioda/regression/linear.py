@@ -32,7 +32,12 @@ PERFECT = "The fit is perfect, so its errors and tests reflect only rounding."
 
 
 def constant_columns(spec: Spec) -> tuple[int, ...]:
-    """The design columns that add up to 1: the intercept, or all of g's in y ~ g + x - 1."""
+    """Returns the positions of the design columns that add up to 1 in every row, and so let the
+    model fit a constant.
+
+    These columns are the intercept, or all the dummies of g in y ~ g + x - 1. The result is empty
+    if the model cannot fit a constant.
+    """
     if spec.intercept:
         return (0,)
     for term in spec.terms:
@@ -42,14 +47,17 @@ def constant_columns(spec: Spec) -> tuple[int, ...]:
 
 
 def category_columns(spec: Spec) -> Flags:
-    """Flags the design columns of categorical terms, and the intercept as their reference level."""
+    """Returns a flag for each design column, which is true if the column belongs to a categorical
+    term. If there is such a term the intercept is flagged too, as it stands for the reference
+    level."""
     flags = [term.categorical for term in spec.terms for _ in term.columns]
     return np.array([any(flags), *flags] if spec.intercept else flags, np.bool_)
 
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """What a least-squares fit keeps of its design: enough for any standard error, and no rows.
+    """The QR factorisation and covariance of a least-squares fit, which are enough to compute any
+    standard error without the rows.
 
     The triangle R of the design's QR factorisation turns a row x into the coordinates
     z = R⁻ᵀ(x − shift), whose columns are orthonormal. The outcome's coefficients on z are called
@@ -57,25 +65,30 @@ class Geometry:
     """
 
     kept: list[int]
-    """The design columns that are not collinear."""
+    """The positions of the design columns that the fit kept, because they are not collinear with
+    earlier columns."""
     shift: Floats
     """What was subtracted from each kept column for accuracy. It is zero without an intercept."""
     upper: Floats
-    """The triangle R, in Fortran order, under weights that average 1."""
+    """The triangular factor R of the kept columns' QR factorisation, in Fortran order, under
+    weights that average 1."""
     effects: Floats
     """The outcome's coefficients on the orthonormal coordinates."""
     spread: Floats
-    """The covariance of the effects."""
+    """The covariance matrix of `effects`, the coefficients on the orthonormal coordinates."""
     mean_weight: float
-    """What the user's weights were divided by."""
+    """The mean of the user's weights, by which they were divided so that they average 1."""
 
     def coordinates(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
-        """The orthonormal coordinates of each row of a design matrix."""
+        """Transforms each row of the design matrix `x` to z = R⁻ᵀ(x − shift), and returns the
+        matrix of those rows. Over the training rows, its columns are orthonormal under the
+        weights."""
         return _core.qr_basis(runner or _core.Runner(), x, self)
 
     @cached_property
     def inverse(self) -> Floats:
-        """The matrix that turns effects into the kept columns' coefficients."""
+        """The matrix that turns `effects`, the coefficients on the orthonormal coordinates, into
+        coefficients of the kept design columns. It is R⁻¹ with the columns' shifts undone."""
         size = len(self.kept)
         unshifted = replace(self, kept=[*range(size)], shift=np.zeros(size))
         inverse = unshifted.coordinates(np.eye(size, order="F"))
@@ -88,13 +101,15 @@ class Geometry:
         return np.maximum(products, 0)
 
     def by_column(self, values: Floats, width: int) -> Floats:
-        """Spreads a value for each kept column over all `width` columns, with NaN for the rest."""
+        """Returns an array with an entry for each of the `width` design columns: `values` at the
+        columns that the fit kept, and NaN at the collinear columns that it left out."""
         placed = np.full(width, np.nan)
         placed[self.kept] = values
         return placed
 
     def std_errors(self, width: int) -> Floats:
-        """The standard error of each of the `width` columns' coefficients, or NaN if not kept."""
+        """Returns the standard error of the coefficient of each of the `width` design columns, with
+        NaN for a collinear column that the fit left out."""
         return self.by_column(np.sqrt(self.variances(self.inverse)), width)
 
 
@@ -109,17 +124,22 @@ class Aliases:
     TOLERANCE: ClassVar[float] = 1e-8
 
     vectors: Floats
-    """One combination in each column, scaled so that its terms are about 1 in a training row."""
+    """A matrix with a row for each design column. Each of its columns holds the multipliers of one
+    combination that is zero in training, scaled so that the summands are about 1 in a training
+    row."""
     sizes: Floats
     """The root mean square of each design column, or 1 if it is all zeros."""
 
     def broken_by(self, x: Floats) -> Flags:
-        """Flags, for each row of `x`, the combinations that are not zero. NaN breaks none."""
+        """Returns a matrix of flags, with a row for each row of the design matrix `x` and a column
+        for each combination that was zero in training. A flag is true where the combination is not
+        zero, so that the row cannot be predicted. A row with NaN has no true flag."""
         allowed = self.TOLERANCE * (1 + np.abs(x) @ np.abs(self.vectors))
         return np.asarray(np.abs(x @ self.vectors) > allowed)
 
     def contrasts(self, columns: Sequence[int]) -> Floats:
-        """The estimable combinations of just these columns' coefficients, one in each row."""
+        """Returns a matrix whose rows are the linear combinations of coefficients that can be
+        estimated despite collinearity, using only the design columns at the positions `columns`."""
         sizes = self.sizes[list(columns)]
         axes, lengths, _ = np.linalg.svd(self.vectors[list(columns)] * sizes[:, None])
         return np.asarray(axes[:, np.count_nonzero(lengths > self.TOLERANCE) :].T * sizes)
@@ -132,27 +152,32 @@ class Sample:
     design: Design
     y: Floats
     reselect: Callable[[Ints], Design] | None = None
-    """Repeats the selection of terms, if there was one, with the given count of cases in each row.
-    It returns the design of all the rows under the terms that it chose."""
+    """A function that repeats the selection of terms on a subsample, or None if no terms were
+    selected. It takes the number of cases to use from each row, and returns the design of all the
+    rows under the terms that it chose."""
     candidates: Floats | None = None
-    """The columns among which `reselect` chooses."""
+    """The design matrix of all the candidate terms among which `reselect` chooses, or None if no
+    terms were selected."""
 
     def part(self, counts: Ints) -> "Sample":
-        """The subsample that has the given count of cases in each row."""
+        """Returns the subsample that takes `counts[i]` cases from row i. Rows with a count of 0 are
+        left out."""
         rows = np.flatnonzero(counts)
         return Sample(self.design.take(rows).with_units(counts=counts[rows]), self.y[rows])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LinearModel(Presentable):
-    """The base of `Regression`, which describes all its figures.
+    """The coefficients, figures and prediction methods of a fitted linear model.
+
+    This is the base class of `Regression`, whose help describes each figure.
 
     Attributes
     ----------
     spec : Spec
         How the design's columns are built from data.
     estimates : numpy.ndarray
-        One for each design column, and 0 where the column is left out.
+        The coefficient of each design column, which is 0 for a column left out as collinear.
 
     Examples
     --------
@@ -172,11 +197,13 @@ class LinearModel(Presentable):
     aliases: Aliases | None = None
     std_errors: Floats | None = None
     dfs: Floats | None = None
-    """Each column's degrees of freedom, where they are not `df_residual`. Zero means no test."""
+    """The degrees of freedom of each design column's t test, or None if all use `df_residual`. An
+    entry of 0 means that the coefficient has no test."""
     term_dfs: Floats | None = None
     """The effective degrees of freedom of each term's F test, or None if the tests are Wald's."""
     bounds: Floats | None = None
-    """Lower and upper limits for each column, where they are not those of Student's t."""
+    """The lower and upper confidence limit of each design column's coefficient, such as bootstrap
+    percentiles. None means that the limits come from Student's t."""
     std_estimates: Floats | None = None
     covariance: str | None = None
     selection: str | None = None
@@ -227,7 +254,8 @@ class LinearModel(Presentable):
 
     @cached_property
     def coefficients(self) -> pl.DataFrame:
-        """One row for each design column that was kept, with 95% intervals."""
+        """The table of coefficients, with their standard errors, t tests and 95% intervals. It has
+        a row for each design column that was not left out as collinear."""
         unknown = np.full(len(self.estimates), np.nan)
         errors = unknown if self.std_errors is None else self.std_errors
         df = np.full(len(errors), self.df_residual or 0.0) if self.dfs is None else self.dfs
@@ -258,7 +286,9 @@ class LinearModel(Presentable):
 
     @cached_property
     def _binding_aliases(self) -> Aliases | None:
-        """The aliases that a new row must satisfy. Any that involves a gap is set to zero.
+        """The collinearities of the training rows that a new row must also satisfy to be predicted,
+        or None if there are none. A collinearity that involves a column which marks missing values
+        is set to zero, and so binds no row.
 
         Columns are often missing together, and a row that lacks just one of them is still scored.
         """
@@ -268,7 +298,8 @@ class LinearModel(Presentable):
         return replace(aliases, vectors=aliases.vectors * (parts <= aliases.TOLERANCE).all(axis=0))
 
     def estimable(self, x: Floats) -> Flags:
-        """Which rows of a design matrix have a prediction that the training rows determine."""
+        """Flags the rows of the design matrix `x` whose prediction the training rows determine. A
+        row fails if it breaks a collinearity that held in every training row."""
         if self._binding_aliases is None:
             return np.ones(len(x), np.bool_)
         return ~np.asarray(self._binding_aliases.broken_by(x).any(axis=1))
@@ -288,7 +319,8 @@ class LinearModel(Presentable):
             )
 
     def _predicted(self, data: Data, unseen: str) -> tuple[Floats, Floats]:
-        """The design matrix of new data, and the prediction for each of its rows or else NaN."""
+        """Returns the design matrix of new data, and the prediction for each row. A row with a
+        missing predictor gets NaN, as does a row that cannot be estimated if `unseen` is "null"."""
         lenient = check_choice("unseen", unseen, ("error", "null")) == "null"
         x, complete = self.spec.matrix(data, lenient=lenient)
         if not lenient:
@@ -298,7 +330,8 @@ class LinearModel(Presentable):
         return x, np.where(complete, fitted(x, self.estimates), np.nan)
 
     def score_rows(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
-        """The scores of complete rows of a design matrix."""
+        """Returns the predicted value `x @ estimates` of each row of the design matrix `x`, which
+        must have no missing values."""
         return fitted(x, self.estimates, runner)
 
     @public
@@ -327,7 +360,8 @@ class LinearModel(Presentable):
     def predict(
         self, data: Data, *, level: float = CONFIDENCE, weights: Any = None, unseen: str = "error"
     ) -> pl.DataFrame:
-        """For each row, the predicted value with an interval for a new case and one for a mean.
+        """Predicts the outcome for each row of `data`, with a prediction interval for a new case
+        and a confidence interval for the mean of such cases.
 
         Parameters
         ----------
@@ -377,7 +411,8 @@ class LinearModel(Presentable):
         )
 
     def symbolic(self) -> Symbol:
-        """The score as an expression, which is missing where it cannot be estimated."""
+        """Returns the predicted value as a symbolic expression, for export to SQL or polars. The
+        expression is null for a row whose prediction the training rows do not determine."""
         design = DesignSymbols(self.spec)
         score = design.times(self.estimates)
         for vector in (
@@ -388,7 +423,9 @@ class LinearModel(Presentable):
         return score
 
     def mean_errors(self, x: Floats, level: float) -> tuple[Floats, Floats]:
-        """The standard error and the margin of error of the mean at each row of a design."""
+        """Returns the standard error of the predicted mean at each row of the design matrix `x`,
+        and the half-width of that mean's confidence interval at `level`. Both are NaN if the fit
+        has no least-squares covariance."""
         geometry = self.geometry
         if geometry is None or self.see is None:
             return np.full(len(x), np.nan), np.full(len(x), np.nan)
@@ -413,7 +450,8 @@ class LinearModel(Presentable):
         return errors, errors * np.exp(np.interp(np.nan_to_num(inverse_df), grid, logs))
 
     def least_squares_geometry(self) -> Geometry:
-        """The geometry of the fit, or an error for the user if it is not least squares."""
+        """Returns the fit's QR factorisation and covariance (its `Geometry`). Raises `InputError`
+        if the fit has none, as when it is not least squares."""
         if self.geometry is None:
             raise InputError(
                 "This needs a least-squares fit to a known number of cases. Use ols()."
@@ -421,7 +459,8 @@ class LinearModel(Presentable):
         return self.geometry
 
     def without_rows(self) -> Self:
-        """The same regression, holding none of the data, and so safe to pass on.
+        """Returns a copy of the regression that holds none of the training rows, and so is safe to
+        pass on.
 
         Returns
         -------
@@ -436,14 +475,16 @@ class LinearModel(Presentable):
 
 
 def rows_of(fit: LinearModel) -> Sample:
-    """The rows that a regression was fitted to, or an error for the user if it lacks them."""
+    """Returns the rows that a regression was fitted to. Raises `InputError` if the regression does
+    not hold them, as after loading or streaming."""
     if fit.sample is None:
         raise InputError("This needs the rows, which this regression does not hold. Use ols().")
     return fit.sample
 
 
 def critical_values(level: float, dfs: Floats) -> Floats:
-    """Student's two-sided critical value for each number of degrees of freedom, or else NaN."""
+    """Returns the two-sided critical value of Student's t at the confidence `level`, for each entry
+    of `dfs`. An entry that is not above 0 gives NaN."""
     known = {df: _core.t_critical(1 - level, df) for df in set(dfs.tolist()) if df > 0}
     return np.array([known.get(df, np.nan) for df in dfs.tolist()])
 
@@ -454,5 +495,6 @@ def fitted(x: Floats, estimates: Floats, runner: _core.Runner | None = None) -> 
 
 
 def row_columns(design: Design) -> dict[str, Any]:
-    """The columns that name a design's rows: their place in the data, and any id."""
+    """Returns the table columns that identify a design's rows: "row", with each row's position in
+    the user's data, and "id" if the user named the rows."""
     return {"row": design.rows} | ({} if design.ids is None else {"id": design.ids})
