@@ -131,6 +131,7 @@ class Optimum:
     cases: Floats
 
 def best_rule(runner: Runner, search: Search, rows: Rows) -> Optimum: ...
+def eased_rule(runner: Runner, search: Search, rows: Rows) -> tuple[Optimum, bool]: ...
 
 @final
 class Narrowing:

@@ -54,9 +54,18 @@ class CutOptions(RuleOptions, total=False):
     ----------
     degenerate : bool
         Whether a level may go unpredicted.
+    at_least : mapping, optional
+        Percentages that the rule must reach in "sensitivity", "predictive_value", "share" (of all
+        cases, for which the level is predicted) or, with two levels, "specificity". A bare number
+        is for the second of two levels, and otherwise for every level. In Python, write
+        `{"sensitivity": 90}`, or by level `{"sensitivity": {"severe": 90}}`.
+    at_most : mapping, optional
+        Percentages that the rule must not exceed, in the same measures and form.
     """
 
     degenerate: bool
+    at_least: Any
+    at_most: Any
 
 
 class RowOptions(TypedDict, total=False):
@@ -220,6 +229,9 @@ class NamedParameters:
         to class.
     categorical : bool, optional
         Whether the attribute's values have no order. By default, only unordered text.
+    confidence : float, optional
+        With two levels, the percentage of samples in which a required sensitivity or specificity
+        must hold in the population, such as 95.
     samples : str or array, optional
         The column that names each row's sample, to find the one rule that does best in its worst
         sample.

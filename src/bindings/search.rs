@@ -9,6 +9,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::resample::study;
 use crate::search::large::{self, NarrowingPlan};
+use crate::search::requirement::{Measure, Requirement};
 use crate::search::rows::Score;
 use crate::search::rule::segment_number;
 use crate::search::{Columns, Limits, Objective, Optimum, Rule, Search, Shape, Table};
@@ -26,7 +27,35 @@ pub struct SearchSettings {
     given: Vec<u16>,
     degenerate: bool,
     min_size: u64,
+    requirements: Vec<RequirementSettings>,
     fitted: bool,
+}
+
+/// The fields of Python's `Requirement`.
+#[derive(FromPyObject)]
+struct RequirementSettings {
+    code: u16,
+    measure: String,
+    bound: String,
+    percent: f64,
+    confidence: Option<f64>,
+    description: String,
+}
+
+impl From<RequirementSettings> for Requirement {
+    fn from(settings: RequirementSettings) -> Self {
+        let RequirementSettings { code, percent, confidence, .. } = settings;
+        let measure = match settings.measure.as_str() {
+            "predictive_value" => Measure::PredictiveValue,
+            "share" => Measure::Share,
+            // A specificity is the sensitivity of the class that `code` names.
+            _ => Measure::Sensitivity,
+        };
+        // Backticks in a level's label would be taken for the name of an option.
+        let description = settings.description.replace('`', "'");
+        let is_least = settings.bound == "at_least";
+        Self { class: code, measure, is_least, percent, confidence, description }
+    }
 }
 
 impl From<SearchSettings> for Search {
@@ -42,7 +71,9 @@ impl From<SearchSettings> for Search {
             "mapping" => Shape::Mapping(given),
             _ => Shape::Order(given),
         };
-        Self { classes, samples, objective, shape, limits: Limits { degenerate, min_size }, fitted }
+        let limits = Limits { degenerate, min_size };
+        let requirements = settings.requirements.into_iter().map(Requirement::from).collect();
+        Self { classes, samples, objective, shape, limits, requirements, fitted }
     }
 }
 
@@ -142,6 +173,28 @@ fn best_rule(
         ScoreArray::Double(_) => on(py, runner, search.into(), rows.columns()?),
         ScoreArray::Single(scores) => on(py, runner, search.into(), rows.with(scores.as_slice()?)?),
     }
+}
+
+/// The best rule for a resample, with limits and requirements eased as far as it needs, and whether
+/// it meets the requirements as they were given.
+#[pyfunction]
+fn eased_rule(
+    py: Python,
+    runner: &Runner,
+    search: SearchSettings,
+    rows: RowArrays,
+) -> PyResult<(PyOptimum, bool)> {
+    let search = &Search::from(search);
+    let columns = rows.columns()?;
+    let solve = |control: &_| {
+        let rows = columns.sorted_rows(control)?;
+        let study::BestRule { table, optimum } =
+            study::Study::plain(search, &rows).best(control)?;
+        let is_met = search.is_met_by(&table, &optimum.rule);
+        Ok(((table, optimum, Vec::new()), is_met))
+    };
+    let (solved, is_met) = runner.run(py, solve)?;
+    Ok((PyOptimum::new(py, solved), is_met))
 }
 
 /// The search for the best rule on rows that come in chunks. All the chunks are shown again and
@@ -249,6 +302,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<PyNarrowing>()?;
     module.add_class::<PyTally>()?;
     module.add_function(wrap_pyfunction!(best_rule, module)?)?;
+    module.add_function(wrap_pyfunction!(eased_rule, module)?)?;
     module.add_function(wrap_pyfunction!(search_cost, module)?)?;
     module.add_function(wrap_pyfunction!(segment_numbers, module)?)
 }

@@ -38,9 +38,13 @@ pub fn p_value(
     if !is_plain || (search.classes, search.samples) != (2, 1) || scheme.is_weighted() {
         return Ok(None);
     }
+    if !search.is_met_by(&best.table, &best.optimum.rule) {
+        return Ok(None);
+    }
     let cases = scheme.cases() as f64;
     let rarer = best.table.cases_of(0).min(best.table.cases_of(1)) as f64;
-    let is_smirnov = search.objective.is_ess() && search.limits.min_size == 1;
+    let is_smirnov =
+        search.objective.is_ess() && search.limits.min_size == 1 && !search.has_requirements();
     let has_limit = is_smirnov && rarer >= FEWEST_FOR_LIMIT && has_few_ties(study.rows, cases);
     let budget = if has_limit { budget / 10.0 } else { budget };
     if !has_limit || SORTING_COST * (study.rows.len() as f64) < budget {
@@ -50,7 +54,7 @@ pub fn p_value(
         }
         let lattice =
             Lattice::new(search, &Table::new(search, rows.iter().copied()), best.optimum.value);
-        if lattice.cost() <= budget {
+        if let Some(lattice) = lattice.filter(|lattice| lattice.cost() <= budget) {
             return Ok(Some((Formula::Lattice, lattice.p_value(control)?)));
         }
     }

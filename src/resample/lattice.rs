@@ -11,6 +11,7 @@ use super::permute::verdict::TIE;
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::add_scaled;
+use crate::search::requirement::{Condition, Requirement};
 use crate::search::{Search, Table};
 
 /// The least p-value that is reported, which keeps the chances clear of subnormal numbers.
@@ -37,8 +38,9 @@ pub struct Lattice {
 }
 
 impl Lattice {
-    /// Lays out the cuts of a table whose best rule has the value `observed`.
-    pub fn new(search: &Search, table: &Table, observed: f64) -> Self {
+    /// Lays out the cuts of a table whose best rule has the value `observed`. Returns `None`
+    /// if a requirement can fail because a cut does too well, since that leaves no single threshold.
+    pub fn new(search: &Search, table: &Table, observed: f64) -> Option<Self> {
         let gains = match search.objective.per_weight(table, 1.0 - observed)[..] {
             [first, second] => [first, 0.0, 0.0, second],
             ref matrix => [matrix[0], matrix[1], matrix[2], matrix[3]],
@@ -53,16 +55,49 @@ impl Lattice {
             let [common, rare] = [1 - rare, rare].map(|class| gain(class, 0) - gain(class, 1));
             (sizes[0] as f64 * gain(0, 1) + sizes[1] as f64 * gain(1, 1), common, rare - common)
         };
-        let lines: Vec<_> = search.graph(table).orders().iter().map(line).collect();
+        let orders = search.graph(table).orders();
+        let lines: Vec<_> = orders.iter().map(line).collect();
+        // A requirement is such a line too, in whole numbers, and must not fall below zero.
+        let required = |order: &Vec<u16>| -> Vec<[i128; 3]> {
+            let line = |requirement: &Requirement| {
+                let Condition { per_mass, least } = requirement.condition(&table.totals);
+                let per_case = per_mass[1 - rare];
+                let per_rare = per_mass[rare] - per_case;
+                let whole = per_case * i128::from(cases) + per_rare * i128::from(sizes[rare]);
+                match requirement.class == order[0] {
+                    true => [-least, per_case, per_rare],
+                    false => [whole - least, -per_case, -per_rare],
+                }
+            };
+            search.requirements.iter().map(line).collect()
+        };
+        let required: Vec<_> = orders.iter().map(required).collect();
+        let agree = |(line, required): (&(f64, f64, f64), &Vec<[i128; 3]>)| {
+            required.iter().all(|&[.., per_rare]| per_rare == 0 || per_rare as f64 * line.2 > 0.0)
+        };
+        if !lines.iter().zip(&required).all(agree) {
+            return None;
+        }
         let position = |passed: u64| {
             let mut position =
                 CutPosition { passed: passed as f64, low: -1.0, high: cases as f64 + 1.0 };
-            for &(start, per_case, per_rare) in &lines {
+            'orders: for (&(start, per_case, per_rare), required) in lines.iter().zip(&required) {
+                let mut fewest = f64::NEG_INFINITY;
+                let mut most = f64::INFINITY;
+                for &[start, per_case, per_rare] in required {
+                    let spare = start + per_case * i128::from(passed);
+                    match per_rare.signum() {
+                        1 => fewest = fewest.max(-spare.div_euclid(per_rare) as f64),
+                        -1 => most = most.min(spare.div_euclid(-per_rare) as f64),
+                        _ if spare < 0 => continue 'orders,
+                        _ => {}
+                    }
+                }
                 let lacking = bar - start - per_case * position.passed;
                 if per_rare > 0.0 {
-                    position.high = position.high.min((lacking / per_rare).ceil());
+                    position.high = position.high.min((lacking / per_rare).ceil().max(fewest));
                 } else if per_rare < 0.0 {
-                    position.low = position.low.max((lacking / per_rare).floor());
+                    position.low = position.low.max((lacking / per_rare).floor().min(most));
                 } else if lacking <= 0.0 {
                     position.high = 0.0;
                 }
@@ -98,7 +133,7 @@ impl Lattice {
             (ways - ln_binomial(cases, sizes[rare])).exp()
         });
         let negligible = (TOLERANCE * least / (4 * cases) as f64).max(LEAST_P);
-        Self { cases: cases as f64, rarer: sizes[rare] as f64, positions, negligible }
+        Some(Self { cases: cases as f64, rarer: sizes[rare] as f64, positions, negligible })
     }
 
     /// How far the count of rare cases among so many can lie from its mean, but for a negligible
@@ -329,7 +364,7 @@ mod tests {
             rows.sort_by(|a, b| a.score.total_cmp(&b.score));
             let table = &Table::new(search, rows.into_iter());
             let observed = search.solve(table, control).unwrap().value;
-            let p_value = Lattice::new(search, table, observed).p_value(control).unwrap();
+            let p_value = Lattice::new(search, table, observed).unwrap().p_value(control).unwrap();
             let expected = plain_p(search, table, observed);
             assert!((p_value / expected - 1.0).abs() < 1e-9, "{seed} {p_value} {expected}");
             least = p_value.min(least);

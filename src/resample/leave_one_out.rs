@@ -59,11 +59,18 @@ fn regrets_and_handicap(
     ratio: f64,
     control: &Control,
 ) -> Result<(Vec<f64>, f64)> {
-    if search.is_categorical() || search.samples > 1 {
+    // Without one case, a rule far from the optimum may be the best that meets a requirement.
+    if search.is_categorical() || search.samples > 1 || search.has_requirements() {
         return Ok((Vec::new(), f64::INFINITY));
     }
     let gains = &Gains::new(&search.objective, table, ratio);
-    let space = SearchSpace { table, gains, graph: &search.graph(table), limits: search.limits };
+    let space = SearchSpace {
+        table,
+        gains,
+        graph: &search.graph(table),
+        limits: search.limits,
+        conditions: &[],
+    };
     let regrets = regrets(space, control)?;
     let limits = Limits { min_size: search.limits.min_size + 1, ..search.limits };
     let roomy = Search { limits, ..search.clone() };
@@ -71,9 +78,8 @@ fn regrets_and_handicap(
     if few_are_needed || roomy.limits_for(table) != limits || search.objective.is_ratio() {
         return Ok((regrets, f64::INFINITY));
     }
-    let loss =
-        best_rule(space, control)?.1 - best_rule(SearchSpace { limits, ..space }, control)?.1;
-    Ok((regrets, real(loss)))
+    let both = best_rule(space, control)?.zip(best_rule(SearchSpace { limits, ..space }, control)?);
+    Ok((regrets, both.map_or(f64::INFINITY, |(best, roomy)| real(best.1 - roomy.1))))
 }
 
 /// A table whose blocks are merged between the candidate cuts, on which single cases are left out.
@@ -132,7 +138,9 @@ impl<'a> MergedTable<'a> {
     /// wins in between.
     fn bisect(&self, share: &[(Removal, Row)], predictions: &mut Vec<Prediction>) -> Result<()> {
         let (lightest, heaviest) = (share[0], share[share.len() - 1]);
-        let linear = self.search.samples == 1 && !self.search.objective.is_ratio();
+        let linear = self.search.samples == 1
+            && !self.search.objective.is_ratio()
+            && !self.search.has_requirements();
         let same_weight = lightest.1.weight == heaviest.1.weight;
         if same_weight || linear {
             let rule = self.refit(lightest)?;

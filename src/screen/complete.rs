@@ -96,7 +96,14 @@ impl Complete {
             Shape::Monotone | Shape::AnyOrder | Shape::Categories => search.shape.clone(),
         };
         let objective = search.objective.among(&self.levels, search.classes);
-        Ok(Cow::Owned(Search { classes: self.levels.len(), objective, shape, ..*search }))
+        let mut requirements = search.requirements.clone();
+        for requirement in &mut requirements {
+            let lacking =
+                || Error::input("A requirement names a level that its complete rows lack.");
+            requirement.class = place(&requirement.class).ok_or_else(lacking)?;
+        }
+        let classes = self.levels.len();
+        Ok(Cow::Owned(Search { classes, objective, shape, requirements, ..*search }))
     }
 
     pub fn tested(&self, panel: &Panel, seed: u64) -> Tested {

@@ -253,6 +253,7 @@ impl Panel<'_> {
         }
         let best = study.best(control)?;
         search.check(&best.table)?;
+        search.check_rule(&best.table, &best.optimum.rule, control)?;
 
         let classes = attribute.search.classes;
         let level = |class: usize| usize::from(complete.levels[class]);

@@ -5,9 +5,11 @@ pub mod graph;
 pub mod large;
 pub mod objective;
 pub mod ordered;
+pub mod requirement;
 pub mod rows;
 pub mod rule;
 mod samples;
+pub mod starts;
 pub mod sweep;
 pub mod table;
 
@@ -16,8 +18,10 @@ use crate::error::{Error, Result};
 use graph::Graph;
 pub use objective::Objective;
 use objective::{Gains, real};
+use requirement::Requirement;
 pub use rows::Columns;
 pub use rule::Rule;
+use starts::SegmentConditions;
 use sweep::SearchSpace;
 pub use table::{Row, Table};
 
@@ -57,6 +61,8 @@ pub struct Search {
     pub objective: Objective,
     pub shape: Shape,
     pub limits: Limits,
+    /// What the rule must achieve. Only a search for cuts on one sample has any.
+    pub requirements: Vec<Requirement>,
     /// Whether the scores are fitted values, which carry rounding noise.
     pub fitted: bool,
 }
@@ -141,8 +147,17 @@ impl Search {
         }
     }
 
-    /// The best rule for a table with at least one case.
+    /// The best rule for a table with at least one case. Requirements that no rule meets are eased.
     pub fn solve(&self, table: &Table, control: &Control) -> Result<Optimum> {
+        if let Some(optimum) = self.solve_strictly(table, control)? {
+            return Ok(optimum);
+        }
+        let eased = self.eased_for(table, control)?.solve_strictly(table, control)?;
+        Ok(eased.expect("some rule meets the eased requirements"))
+    }
+
+    /// The best rule that meets the requirements, if any does.
+    pub fn solve_strictly(&self, table: &Table, control: &Control) -> Result<Option<Optimum>> {
         if !self.objective.is_ratio() {
             return self.maximise(table, &Gains::new(&self.objective, table, 0.0), control);
         }
@@ -151,11 +166,13 @@ impl Search {
         let mut is_guess = true;
         loop {
             let gains = Gains::new(&self.objective, table, tried);
-            let rule = self.maximise(table, &gains, control)?.rule;
+            let Some(Optimum { rule, .. }) = self.maximise(table, &gains, control)? else {
+                return Ok(None);
+            };
             let ratio = self.objective.disagreement(table, &rule);
             // Only a guess can lie below the optimal ratio.
             if ratio >= tried - 1e-15 && (!is_guess || ratio <= tried + 1e-15) {
-                return Ok(Optimum { rule, value: 1.0 - ratio });
+                return Ok(Some(Optimum { rule, value: 1.0 - ratio }));
             }
             tried = ratio;
             is_guess = false;
@@ -180,13 +197,12 @@ impl Search {
         const MOST: usize = 20;
         let cuts = &optimum.rule.cuts;
         let mut ties = vec![Vec::new(); optimum.rule.cuts.len()];
-        if self.is_categorical() || self.samples > 1 || cuts.is_empty() {
+        let is_eased = !self.is_met_by(table, &optimum.rule);
+        if self.is_categorical() || self.samples > 1 || cuts.is_empty() || is_eased {
             return Ok(Vec::new());
         }
         let gains = &Gains::new(&self.objective, table, 1.0 - optimum.value);
-        let space =
-            SearchSpace { table, gains, graph: &self.graph(table), limits: self.limits_for(table) };
-        let regrets = ordered::regrets(space, control)?;
+        let regrets = self.with_space(table, gains, |space| ordered::regrets(space, control))?;
         for (pair, &regret) in table.blocks.windows(2).zip(&regrets[1..]) {
             if regret <= real(gains.tolerance) {
                 let place = rule::midpoint(pair[0].high, pair[1].low);
@@ -208,14 +224,28 @@ impl Search {
             return Ok(1.0);
         }
         let starts: Vec<usize> = (0..blocks).step_by(MERGED).chain([blocks]).collect();
-        Ok(1.0 - self.solve(&table.merged(&starts), control)?.value)
+        let coarse = self.solve_strictly(&table.merged(&starts), control)?;
+        Ok(coarse.map_or(1.0, |optimum| 1.0 - optimum.value))
     }
 
-    fn maximise(&self, table: &Table, gains: &Gains, control: &Control) -> Result<Optimum> {
+    /// Does some work on the cuts that this search allows in a table.
+    fn with_space<T>(
+        &self,
+        table: &Table,
+        gains: &Gains,
+        work: impl FnOnce(SearchSpace) -> T,
+    ) -> T {
+        let limits = self.limits_for(table);
+        let conditions = &SegmentConditions::of_table(&self.requirements, table, limits.min_size);
+        work(SearchSpace { table, gains, graph: &self.graph(table), limits, conditions })
+    }
+
+    fn maximise(&self, table: &Table, gains: &Gains, control: &Control) -> Result<Option<Optimum>> {
         if self.samples == 1 {
             return self.maximise_sum(table, gains, control);
         }
-        let for_the_mean = self.maximise_sum(table, &gains.of_sample(None), control)?.rule;
+        let for_the_mean = self.maximise_sum(table, &gains.of_sample(None), control)?;
+        let for_the_mean = for_the_mean.expect("several samples have no requirements").rule;
         let shared = samples::SharedRuleSearch::new(
             table,
             gains,
@@ -230,16 +260,21 @@ impl Search {
             Shape::Categories => shared.best_mapping(&self.present(table))?,
             Shape::Mapping(_) => for_the_mean,
         };
-        Ok(Optimum { value: samples::worst_value(table, gains, &rule), rule })
+        Ok(Some(Optimum { value: samples::worst_value(table, gains, &rule), rule }))
     }
 
-    fn maximise_sum(&self, table: &Table, gains: &Gains, control: &Control) -> Result<Optimum> {
+    fn maximise_sum(
+        &self,
+        table: &Table,
+        gains: &Gains,
+        control: &Control,
+    ) -> Result<Option<Optimum>> {
         let limits = self.limits_for(table);
         let mapping = match &self.shape {
             Shape::Order(_) | Shape::Monotone | Shape::AnyOrder => {
-                let space = SearchSpace { table, gains, graph: &self.graph(table), limits };
-                let (rule, value) = ordered::best_rule(space, control)?;
-                return Ok(Optimum { rule, value: real(value) });
+                let best =
+                    self.with_space(table, gains, |space| ordered::best_rule(space, control))?;
+                return Ok(best.map(|(rule, value)| Optimum { rule, value: real(value) }));
             }
             Shape::Categories => {
                 let classes = self.present(table);
@@ -248,7 +283,7 @@ impl Search {
             Shape::Mapping(given) => table.blocks.iter().map(|b| given[b.low as usize]).collect(),
         };
         let rule = Rule::new(table, (1..).zip(mapping));
-        Ok(Optimum { value: real(gains.value(table, &rule)), rule })
+        Ok(Some(Optimum { value: real(gains.value(table, &rule)), rule }))
     }
 
     /// Rough nanoseconds on one core to build a table from sorted rows and solve it.
@@ -262,6 +297,7 @@ impl Search {
             Shape::AnyOrder => 2.0 * classes * classes.exp2(),
             Shape::Categories | Shape::Mapping(_) => 5.0 * classes,
         };
+        let per_block = per_block + if self.has_requirements() { 15.0 * classes } else { 0.0 };
         let per_row = if self.objective.is_diagonal() { 10.0 } else { 5.0 * classes };
         let passes = if self.objective.is_ratio() { 5.0 } else { 1.0 };
         let one_sample = 500.0 + blocks * per_block + rows * per_row;

@@ -3,7 +3,7 @@
 use super::Rule;
 use super::graph::Edge;
 use super::objective::real;
-use super::sweep::{SearchSpace, Sweep, look_ahead};
+use super::sweep::{SearchSpace, Sweep, UNREACHED, look_ahead, under_conditions};
 use crate::control::Control;
 use crate::error::Result;
 
@@ -19,10 +19,10 @@ struct Path<'a> {
     order: u64,
 }
 
-/// The best rule and its gain. Among equal optima it takes the lowest cuts, then the predicted
-/// class sizes nearest the actual ones, then the first class order.
-pub fn best_rule(space: SearchSpace, control: &Control) -> Result<(Rule, i128)> {
-    let SearchSpace { table, gains, graph, limits } = space;
+/// The best rule and its gain, unless no rule meets the conditions. Among equal optima it takes
+/// the lowest cuts, then the predicted class sizes nearest the actual ones, then the first order.
+pub fn best_rule(space: SearchSpace, control: &Control) -> Result<Option<(Rule, i128)>> {
+    let SearchSpace { table, gains, graph, limits, conditions } = space;
     let mut paths =
         vec![Path { junction: 0, exits: graph.leaving(0), gain: 0, mismatch: 0, order: 0 }];
     let mut longer: Vec<Path> = Vec::new();
@@ -35,7 +35,7 @@ pub fn best_rule(space: SearchSpace, control: &Control) -> Result<(Rule, i128)> 
             0 => optimum = remaining.from(0),
             _ => gains.add(table.cells(boundary - 1..boundary), &mut segment_gain),
         }
-        loop {
+        while optimum > UNREACHED / 2 {
             let size = table.cases_before(boundary) - table.cases_before(start);
             if size < limits.min_size && !(size == 0 && limits.degenerate) {
                 return;
@@ -43,7 +43,9 @@ pub fn best_rule(space: SearchSpace, control: &Control) -> Result<(Rule, i128)> 
             for path in &paths {
                 for (exit, edge) in (0..).zip(path.exits) {
                     let gain = path.gain + segment_gain[edge.class];
-                    if gain + remaining.from(edge.to) >= optimum - gains.tolerance {
+                    if gain + remaining.from(edge.to) >= optimum - gains.tolerance
+                        && conditions.get(edge.class).is_none_or(|all| all.allow(start, boundary))
+                    {
                         longer.push(Path {
                             junction: edge.to,
                             exits: graph.leaving(edge.to),
@@ -71,18 +73,34 @@ pub fn best_rule(space: SearchSpace, control: &Control) -> Result<(Rule, i128)> 
             segment_gain.fill(0);
         }
     })?;
+    if ends.is_empty() {
+        return Ok(None);
+    }
     let orders = if graph.is_free { Vec::new() } else { graph.orders() };
     let class = |segment: usize| match graph.is_free {
         false => orders[paths[0].order as usize][segment],
         true => (paths[0].order >> (4 * (ends.len() - 1 - segment)) & 15) as u16,
     };
     let segments = ends.iter().enumerate().map(|(segment, &end)| (end, class(segment)));
-    Ok((Rule::new(table, segments), optimum))
+    Ok(Some((Rule::new(table, segments), optimum)))
 }
 
 /// For each boundary, what is lost by having to cut there.
 pub fn regrets(space: SearchSpace, control: &Control) -> Result<Vec<f64>> {
     let mut regrets = Vec::with_capacity(space.table.blocks.len() + 1);
+    if !space.conditions.is_empty() {
+        let below = under_conditions::<false>(space, control)?;
+        let above = under_conditions::<true>(space, control)?;
+        let mut through = vec![UNREACHED; below[0].len()];
+        for (below, above) in below.iter().zip(above.iter().rev()) {
+            for (best, (below, above)) in
+                through.iter_mut().zip(below.iter().zip(above.iter().rev()))
+            {
+                *best = (below + above).max(*best);
+            }
+        }
+        return Ok(through.iter().map(|gain| real(through[0] - gain)).collect());
+    }
     let mut below = Sweep::new(space);
     let mut optimum = 0;
     look_ahead(space, control, |boundary, remaining| {

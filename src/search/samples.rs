@@ -70,7 +70,13 @@ impl<'a> SharedRuleSearch<'a> {
             let chain = Graph::chain(&order);
             self.above.resize((table.blocks.len() + 1) * chain.junctions * views, 0.0);
             for (number, gains) in self.views.iter().enumerate() {
-                let space = SearchSpace { table, gains, graph: &chain, limits: self.limits };
+                let space = SearchSpace {
+                    table,
+                    gains,
+                    graph: &chain,
+                    limits: self.limits,
+                    conditions: &[],
+                };
                 look_ahead(space, self.control, |boundary, remaining| {
                     for depth in 0..chain.junctions {
                         let entry = (boundary * chain.junctions + depth) * views + number;

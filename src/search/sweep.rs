@@ -4,13 +4,17 @@ use std::collections::VecDeque;
 
 use super::graph::Graph;
 use super::objective::Gains;
+use super::starts::SegmentConditions;
 use super::{Limits, Table};
 use crate::control::Control;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The gain of a junction that no rule arrives at. It is below any real value, with room to add
 /// real values to it.
 pub const UNREACHED: i128 = -(1 << 125);
+
+/// The most gains that a search with requirements holds, at 16 bytes each.
+const MOST_HELD_GAINS: usize = 1 << 26;
 
 /// A table with its gains and the rules that may be laid over it.
 #[derive(Clone, Copy)]
@@ -19,6 +23,8 @@ pub struct SearchSpace<'a> {
     pub gains: &'a Gains,
     pub graph: &'a Graph,
     pub limits: Limits,
+    /// What the requirements ask of each class's segment. It is empty if there are none.
+    pub conditions: &'a [SegmentConditions],
 }
 
 /// The state of the recurrence after some blocks of a table.
@@ -91,7 +97,7 @@ impl<'a> Sweep<'a> {
 
 impl Segments {
     fn step(&mut self, space: &SearchSpace, block: usize, junction_gains: &mut [i128]) {
-        let SearchSpace { table, gains, graph, limits } = space;
+        let SearchSpace { table, gains, graph, limits, .. } = space;
         let best_start = &mut self.best_start;
         let mut admit = |junction_gains: &[i128], sums: &[i128]| {
             for (best, edge) in best_start.iter_mut().zip(&graph.edges) {
@@ -118,6 +124,58 @@ impl Segments {
     }
 }
 
+/// For each junction, the best gain of a rule that meets the conditions and comes to it at each
+/// boundary. With `DOWN`, junctions and boundaries count from the top.
+///
+/// Any earlier boundary may be the best start under a condition, so this goes edge by edge and
+/// keeps them all, where `Sweep` goes block by block.
+pub fn under_conditions<const DOWN: bool>(
+    space: SearchSpace,
+    control: &Control,
+) -> Result<Vec<Vec<i128>>> {
+    let SearchSpace { table, gains, graph, limits, conditions } = space;
+    let blocks = table.blocks.len();
+    let sums: usize = conditions.iter().map(|of_class| of_class.sums.len()).sum();
+    let most_blocks = MOST_HELD_GAINS / (2 * graph.junctions + table.classes + sums);
+    if blocks > most_blocks {
+        return Err(Error::input(format!(
+            "With so many levels, requirements are searched on at most {most_blocks} distinct \
+             scores. Round the scores, merge levels, or give a direction."
+        )));
+    }
+    let mut below = vec![vec![0; blocks + 1]; table.classes];
+    let mut sums = vec![0; table.classes];
+    for done in 0..blocks {
+        let block = if DOWN { blocks - 1 - done } else { done };
+        gains.add(table.cells(block..block + 1), &mut sums);
+        below.iter_mut().zip(&sums).for_each(|(below, &sum)| below[done + 1] = sum);
+    }
+    let mut junction_gains = vec![vec![UNREACHED; blocks + 1]; graph.junctions];
+    junction_gains[0][0] = 0;
+    let mut values = Vec::new();
+    for edge in &if DOWN { graph.mirrored() } else { graph.clone() }.edges {
+        let [from, to] = junction_gains.get_disjoint_mut([edge.from, edge.to]).expect("edges rise");
+        let is_reached = |&gain: &i128| gain > UNREACHED;
+        let Some(first) = from.iter().position(is_reached) else { continue };
+        let last = from.iter().rposition(is_reached).unwrap_or(first);
+        let below = &below[edge.class];
+        let of_class = &conditions[edge.class];
+        let less_below = |at: usize| match from[at] {
+            UNREACHED => UNREACHED,
+            gain => gain - below[at],
+        };
+        values.clear();
+        values.extend((first..=last).map(less_below));
+        let ends = if edge.to + 1 == graph.junctions { blocks } else { first }..blocks + 1;
+        if limits.degenerate && of_class.may_be_empty {
+            ends.clone().for_each(|end| to[end] = to[end].max(from[end]));
+        }
+        let arrive = |end: usize, best: i128| to[end] = to[end].max(best + below[end]);
+        of_class.best_starts::<DOWN, _>((first, &values, UNREACHED), (ends, 1), control, arrive)?;
+    }
+    Ok(junction_gains)
+}
+
 /// The best gain of the blocks above a boundary, from each junction on.
 #[derive(Clone, Copy)]
 pub struct Remaining<'a>(&'a [i128]);
@@ -140,6 +198,15 @@ pub fn look_ahead(
     const KEPT_VALUES: usize = 1 << 19;
     let blocks = space.table.blocks.len();
     let width = space.graph.junctions;
+    if !space.conditions.is_empty() {
+        let above = under_conditions::<true>(space, control)?;
+        let mut remaining = vec![0; width];
+        for boundary in 0..=blocks {
+            remaining.iter_mut().zip(&above).for_each(|(gain, all)| *gain = all[blocks - boundary]);
+            visit(boundary, Remaining(&remaining));
+        }
+        return Ok(());
+    }
     let state_rows = 16 + 2 * space.limits.min_size.min(blocks as u64) as usize;
     let stretch = (KEPT_VALUES / width).max((blocks * state_rows).isqrt());
     let mirror = space.graph.mirrored();

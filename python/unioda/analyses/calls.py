@@ -10,12 +10,13 @@ from unioda.analyses.analysis import Analysis
 from unioda.analyses.attribute import Attribute, complete, new_cases, read_attribute, unstack
 from unioda.classify.performance import Performance
 from unioda.classify.predictions import Predictions
+from unioda.classify.requirements import read_requirements
 from unioda.classify.rule import Rule, as_scores, given_rule
 from unioda.classify.search import Direction, Rows, Search, best_rule, make_search, needs_order
 from unioda.data.frames import Data
 from unioda.data.levels import encode_outcome, shared_levels
 from unioda.data.units import Sampling
-from unioda.errors import InputError, option
+from unioda.errors import InputError, option, option_name
 from unioda.interface import from_options, public
 from unioda.options import AnalysisOptions, CutOptions, CutpointsOptions, SamplingOptions
 from unioda.resample import budget
@@ -33,6 +34,7 @@ def cutpoints(
     *,
     data: Data | None = None,
     direction: Direction = "ascending",
+    confidence: float | None = None,
     **options: Unpack[CutpointsOptions],
 ) -> Rule:
     """The exact best cuts on any model's scores, with no test and no validation.
@@ -62,7 +64,7 @@ def cutpoints(
     source = read_attribute(
         columns, missing, options["levels"], ordered, False, bare=True, threads=options["threads"]
     )
-    search = _search(source, direction, options)
+    search = _search(source, direction, confidence, options)
     with running("Searching", options["threads"], options["progress"]) as runner:
         best = best_rule(search, source.rows, source.outcome, runner)
     return source.describe(best.rule)
@@ -76,6 +78,7 @@ def oda(
     data: Data | None = None,
     direction: Direction = "any",
     categorical: bool | None = None,
+    confidence: float | None = None,
     samples: Any = None,
     **options: Unpack[AnalysisOptions],
 ) -> Analysis:
@@ -120,7 +123,7 @@ def oda(
     source = read_attribute(
         columns, missing, options["levels"], ordered, categorical, threads=options["threads"]
     )
-    search = _search(source, direction, options)
+    search = _search(source, direction, confidence, options)
     if search.samples > 1 and resampling.permutations == "auto":
         _check_shared_rule(search, source.rows)
     learner = Learner(search, source.rows)
@@ -141,13 +144,24 @@ def oda(
     )
 
 
-def _search(source: Attribute, direction: Direction, options: CutOptions) -> Search:
+def _search(
+    source: Attribute, direction: Direction, confidence: float | None, options: CutOptions
+) -> Search:
     """The search that the user's options ask for, on this attribute."""
     limits = options["degenerate"], options["min_size"]
     search = make_search(
         source.outcome, options["objective"], direction, *limits, source.categories
     )
-    return replace(search.for_cases(source.rows.n), samples=len(source.samples or [None]))
+    requirements = read_requirements(
+        source.outcome, options["at_least"], options["at_most"], confidence
+    )
+    if confidence and (source.rows.weights is not None or source.rows.clusters is not None):
+        raise InputError(
+            f"{option_name('confidence')} rests on a binomial count, so it cannot allow for "
+            "weights or clusters. Leave it out, and raise the required percentage instead."
+        )
+    samples = len(source.samples or [None])
+    return replace(search.for_cases(source.rows.n), samples=samples, requirements=requirements)
 
 
 def _check_shared_rule(search: Search, rows: Rows) -> None:

@@ -27,6 +27,7 @@ from unioda.checks import check_choice
 from unioda.classify.objectives import Goal
 from unioda.classify.performance import Performance
 from unioda.classify.predictions import Predictions
+from unioda.classify.requirements import read_requirements
 from unioda.classify.rule import Rule, standard_rule
 from unioda.classify.search import Best, Rows, Search, best_rule, make_search, needs_order
 from unioda.data.cases import named_columns
@@ -109,6 +110,8 @@ class FitPlan:
     levels: Any
     degenerate: bool
     min_size: float
+    at_least: Any
+    at_most: Any
     missing: Missing
     sampling: Sampling
     resampling: Resampling
@@ -178,7 +181,8 @@ class FitPlan:
         """Returns the settings of the search for ascending cuts on the fitted scores, for a sample
         of so many `cases`."""
         search = make_search(outcome, self.objective, "ascending", self.degenerate, self.min_size)
-        return replace(search.for_cases(cases), fitted=True)
+        requirements = read_requirements(outcome, self.at_least, self.at_most)
+        return replace(search.for_cases(cases), fitted=True, requirements=requirements)
 
     def method(self, design: Design, outcome: Outcome, search: Search) -> ScoreMethod:
         """Returns the `ScoreMethod` that fits the chosen estimator, with any selection of terms and

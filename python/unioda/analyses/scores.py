@@ -10,11 +10,10 @@ from unioda.arrays import Floats, Ints
 from unioda.classify.objectives import MAE, Objective
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import standard_rule
-from unioda.classify.search import Rows, Search, best_rule
+from unioda.classify.search import Rows, Search, best_rule, read_optimum
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
 from unioda.data.units import Units
-from unioda.errors import InputError
 from unioda.regression.flexible import Aim, flexible_score
 from unioda.regression.foreign import ForeignLearner, ForeignScore
 from unioda.regression.least_squares import basis, least_squares
@@ -195,18 +194,22 @@ class ScikitLearner(ScoreLearner, PlainLearner):
         trained = Rows.of(
             scores[used], rows.codes[used], Units(training.weights[used], cases[used])
         )
-        try:
-            rule = best_rule(self.search, trained, outcome, runner).rule
-        except InputError:
-            # A fold or a shuffle can leave too few different scores to predict every level.
-            rule = best_rule(replace(self.search, degenerate=True), trained, outcome, runner).rule
+        optimum, is_met = _core.eased_rule(runner, self.search, trained)
+        rule = read_optimum(optimum, self.search, outcome, True).rule
+        chance_ess = None
+        if self.search.requirements:
+            free = replace(self.search, requirements=())
+            optimum, _ = _core.eased_rule(runner, free, trained)
+            chance_ess = read_optimum(optimum, free, outcome, True).training.ess
         unseen = np.zeros(len(scores), np.bool_)
         for term in self.design.term_cells():
             unseen |= ~np.isin(term.cells, term.cells[used])
         deployed = scores if cases.all() else estimator.deployed_scores(x, training)
         rounded = standard_rule(outcome, rule.margin).classify(deployed)
         scores = np.where(cases, scores, deployed)
-        return Answers(rule.classify(deployed), rounded, scores, unseen, rule.cutpoints)
+        return Answers(
+            rule.classify(deployed), rounded, scores, unseen, rule.cutpoints, is_met, chance_ess
+        )
 
     def deployed_tables(self, runner: _core.Runner) -> Floats:
         rule = best_rule(self.search, self.rows, self.outcome, runner).rule

@@ -13,6 +13,7 @@ from unioda import _core
 from unioda.arrays import Codes, Floats, Ints
 from unioda.checks import check_choice
 from unioda.classify.predictor import Predictor, check_unseen
+from unioda.classify.requirements import Requirement
 from unioda.data.columns import (
     Label,
     apply_missing,
@@ -70,6 +71,9 @@ class Rule(Predictor):
         Training cases left out for a missing value.
     is_reversed : bool
         Whether the training scores clearly run against the direction that was asked for.
+    requirements : tuple
+        What `at_least` and `at_most` asked for. Each has its `bound`, `measure`, `level`,
+        `percent` and `confidence`, and the value that the rule has in `training`.
     notes : tuple of str
         Sentences on tied cuts, levels that are never predicted, and a reversed scale.
 
@@ -100,6 +104,7 @@ class Rule(Predictor):
     _printed_cutpoints: tuple[str, ...] = field(default=(), compare=False)
     """The `printed_cutpoints` of a loaded rule, which lacks the training scores behind them."""
     is_reversed: bool = field(default=False, compare=False)
+    requirements: tuple[Requirement, ...] = field(default=(), compare=False)
 
     @property
     def levels(self) -> tuple[Label, ...]:
@@ -239,7 +244,10 @@ class Rule(Predictor):
 
     def to_dict(self) -> dict[str, Any]:
         names = ("attribute", "levels", "cutpoints", "ties", "classes", "mapping", "scale")
-        return plain_fields(self, *names, "ess", "dropped")
+        required = {"requirements": [one._asdict() for one in self.requirements]}
+        return plain_fields(self, *names, "ess", "dropped") | (
+            required if self.requirements else {}
+        )
 
 
 def _tied_cuts(rule: Rule) -> list[str]:

@@ -15,6 +15,7 @@ from unioda.arrays import Codes, Counts, Floats, Ints, Numbers
 from unioda.checks import check_choice, check_flag, check_whole
 from unioda.classify.objectives import ESS, Goal, Objective, kind_of, read_objective
 from unioda.classify.performance import Performance
+from unioda.classify.requirements import Requirement
 from unioda.classify.rule import Rule
 from unioda.data.columns import Label, check_labels, positions
 from unioda.data.levels import Outcome
@@ -53,6 +54,14 @@ class Search:
     """What `min_size` was given as, if that was a share of the cases."""
     samples: int = 1
     fitted: bool = False
+    requirements: tuple[Requirement, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.requirements and (self.is_categorical or self.samples > 1):
+            raise InputError(
+                f"{option_name(self.requirements[0].bound)} applies to cuts on one sample, and not "
+                f"to categories or {option('samples')}. Give an ordered attribute, or leave it out."
+            )
 
     @property
     def classes(self) -> int:
@@ -142,8 +151,8 @@ class Rows:
 
     def for_test(self, search: Search) -> Self:
         """The rows for a test of fixed scores. Weights that depend on the class alone are dropped
-        where they can change no ESS."""
-        if self.weights is None or search.goal is not ESS:
+        where they can change no ESS, and no requirement."""
+        if self.weights is None or search.goal is not ESS or search.requirements:
             return self
         usual = np.ones(search.classes)
         usual[self.codes] = self.weights
@@ -271,6 +280,7 @@ class Best(NamedTuple):
 
 def read_optimum(
     optimum: _core.Optimum,
+    search: Search,
     outcome: Outcome,
     weighted: bool,
     categories: Sequence[Label] | None = None,
@@ -288,7 +298,9 @@ def read_optimum(
     )
     segments = optimum.segments
     classes = tuple(outcome.levels[code] for *_, code in segments)
-    rule = Rule(outcome.take(slice(0)), ess=training.ess)
+    table = training.confusion
+    achieved = tuple(one._replace(training=one.value(table)) for one in search.requirements)
+    rule = Rule(outcome.take(slice(0)), ess=training.ess, requirements=achieved)
     if categories is None:
         gaps = tuple((below[1], above[0]) for below, above in pairwise(segments))
         rule = replace(
@@ -313,7 +325,7 @@ def best_rule(
 ) -> Best:
     """The best rule for the user's own rows, marked if they run against its direction."""
     answer = _core.best_rule(runner, search, rows)
-    best = read_optimum(answer, outcome, rows.weights is not None, categories)
+    best = read_optimum(answer, search, outcome, rows.weights is not None, categories)
     is_directed = search.shape in ("ascending", "descending", "given")
     if is_directed and (best.training.ess or 0) < REVERSED_ESS and _runs_against(search, rows):
         return best._replace(rule=replace(best.rule, is_reversed=True))

@@ -109,6 +109,21 @@ def _missing_codes(*texts: str) -> Missing:
     return by_column.get("", by_column) or None
 
 
+def _requirements(*texts: str) -> dict[str, Any] | None:
+    """Write sensitivity=90, or for one level sensitivity:severe=90. Repeat the flag for more."""
+    by_measure: dict[str, Any] = {}
+    for text in texts:
+        if not (parts := re.fullmatch(r"([\w-]+)(?::(.+))?=([0-9]*\.?[0-9]+)%?", text)):
+            raise InputError(f"must be like sensitivity=90 or share:severe=10, not {text[:80]!r}.")
+        measure = parts[1].replace("-", "_")
+        levels = by_measure.setdefault(measure, {})
+        named = _labels(parts[2]) if parts[2] else [None]
+        if levels and (None in levels or any(one is None or one in levels for one in named)):
+            raise InputError(f"gives {measure} twice. Give it once, or once for each level.")
+        levels |= dict.fromkeys(named, float(parts[3]))
+    return {measure: levels.get(None, levels) for measure, levels in by_measure.items()} or None
+
+
 def _validation(text: str) -> Path | int | str | None:
     """Write auto, loo, a number of folds, none, or the path of the hold-out rows."""
     value = _number_or_word(text or "auto")
@@ -126,6 +141,9 @@ NAMES = _converted(_names, list[str])
 _CONVERTED = {
     "levels": _converted(_labels),
     "min_size": _converted(lambda text: tidy(float(text)), float),
+    "at_least": _converted(_requirements, list[str]),
+    "at_most": _converted(_requirements, list[str]),
+    "confidence": float,
     "missing": _converted(_missing_codes, list[str]),
     "permutations": _converted(_number_or_word),
     "validate": _converted(_validation),

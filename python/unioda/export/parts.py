@@ -22,6 +22,7 @@ from unioda.classify.chances import Chances
 from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES
 from unioda.classify.objectives import OBJECTIVES
 from unioda.classify.performance import Performance, Validation
+from unioda.classify.requirements import BOUNDS, MEASURES
 from unioda.classify.rule import Rule
 from unioda.data.formula import MAX_ORDER
 from unioda.data.levels import Outcome
@@ -122,6 +123,9 @@ def _rule(rule: Rule) -> Rule:
     expect(len(printed) == cuts and _are_numbers(printed), "the printed cuts are incomplete")
     expect(len(rule.ties) in (0, cuts), "cuts and ties disagree")
     expect(len(rule.scale_codes) in (0, len(rule.mapping or rule.scale)), "a code is missing")
+    for one in rule.requirements:
+        is_known = one.bound in BOUNDS and one.measure in MEASURES and one.level in rule.levels
+        expect(is_known and one.code < len(rule.levels), "a requirement is not known")
     return rule
 
 

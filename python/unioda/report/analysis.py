@@ -22,6 +22,7 @@ from unioda.report.cells import floats, label, labels, percent, prose
 from unioda.report.classification import confusion_table
 from unioda.report.glossary import entries
 from unioda.report.measures import MeasureColumn
+from unioda.report.requirements import requirements_table
 from unioda.report.roc import roc_section
 
 FITTED_ATTRIBUTE = (
@@ -57,7 +58,7 @@ def _accuracy_note(result: Analysis) -> Iterator[str]:
     """The note under the table of overall accuracy, which explains ESS and the held-out rows."""
     yield measures.SCALE
     if _by_chance(result):
-        yield CHANCE
+        yield CHANCE + " It ignores the requirements." * bool(result.rule.requirements)
     if result.validation:
         yield f"Held out: {classification.held_out_size(result.validation)}."
 
@@ -118,6 +119,7 @@ def _analysis_summary(result: Analysis) -> Layout:
     direction = methods.DIRECTIONS[result.direction]
     yield f"{rows_used(result)} The rule {methods.goal(result)}, {direction}."
     yield classification.rule_table(result.rule, result.attribute)
+    yield from requirements_table(result.rule, result.validation)
     yield classification.sensitivity_table(result.training, result.validation)
     if result.samples:
         yield _samples_table(result.samples)
@@ -221,7 +223,8 @@ def _model_summary(model: Model) -> Layout:
     yield Heading(f"Optimised {wording.noun}: {model.formula}")
     yield f"{rows_used(model)} The rule {methods.goal(model)}."
     yield from scores.in_summary(model)
-    yield from (_model_cuts(model), _model_sensitivity(model), _model_accuracy(model))
+    yield from (_model_cuts(model), *requirements_table(model.rule, model.validation))
+    yield from (_model_sensitivity(model), _model_accuracy(model))
     test = verdicts.test_result(model.significance)
     if model.significance:
         verb = "and the choice of terms were" if model.select else "was"

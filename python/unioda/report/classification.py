@@ -14,6 +14,7 @@ from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.report import blocks, cells, measures, verdicts
 from unioda.report.blocks import Heading, Layout, Table, TableColumn, Verdict
 from unioda.report.cells import floats, label, labels, percent
+from unioda.report.requirements import requirements_table
 from unioda.report.roc import roc_section
 from unioda.resample.bootstrap import Bootstrap, Novometric
 
@@ -196,6 +197,7 @@ def reports_roc(performance: Performance) -> bool:
 def _rule_summary(rule: Rule) -> Layout:
     yield Heading(f"Rule for {cells.counted(len(rule.levels), 'level')}")
     yield rule_table(rule, "Category" if rule.mapping or rule.scale else "Score")
+    yield from requirements_table(rule)
     if rule.ess is not None:
         yield f"ESS on the training rows is {cells.points(rule.ess)}."
     yield from cases_left_out(rule.dropped)

@@ -39,7 +39,11 @@ PAPER = (
 
 def goal(result: Analysis) -> str:
     """What the search for a rule aimed at, as a phrase to follow the words "The rule"."""
-    return OBJECTIVES[result.objective].goal + (" in its worst sample" if result.samples else "")
+    required = [one.description for one in result.rule.requirements]
+    proviso = f" among those with {cells.listed(required)}" if required else ""
+    return OBJECTIVES[result.objective].goal + (
+        " in its worst sample" if result.samples else proviso
+    )
 
 
 def stated(result: Analysis, performance: Performance) -> str:

@@ -35,6 +35,9 @@ class Answers(NamedTuple):
     unseen: Flags | None = None
     """Whether each row has a category that the training rows lacked."""
     cuts: Sequence[float] = ()
+    meets_requirements: bool = True
+    chance_ess: float | None = None
+    """The ESS of the search without its requirements, if it has any."""
 
 
 class Splitting(NamedTuple):

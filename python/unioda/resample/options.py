@@ -49,7 +49,7 @@ class Resampling:
     executor: Executor | None = None
     share: float = 1.0
     """The part of the budget for "auto", in a batch."""
-    at_least: int = 0
+    fewest_permutations: int = 0
     """Permutations that a batch needs for its adjustment, whatever was planned."""
     takes_arrays: bool = False
     """Whether hold-out data may be a pair of arrays, as they may for one attribute."""

@@ -67,10 +67,12 @@ class PlainStudy:
     def _value(self, rows: Rows) -> tuple[float, float]:
         """The objective, signed so that more is better, and the ESS of training on these rows."""
         search = self.learner.search
-        predicted = self.learner.train(rows, self._cases, self.quiet).predicted
+        answers = self.learner.train(rows, self._cases, self.quiet)
+        predicted = answers.predicted
         tables = _tables(rows, predicted, search.values, np.flatnonzero(predicted >= 0))
         tables = tables._replace(among=tables.cases.sum(axis=1) > 0)
-        return search.goal.sign * search.goal.of(tables), ESS.of(tables)
+        value = search.goal.sign * search.goal.of(tables) if answers.meets_requirements else -np.inf
+        return value, ESS.of(tables) if answers.chance_ess is None else answers.chance_ess
 
     @cached_property
     def _observed(self) -> float:
@@ -113,7 +115,7 @@ class PlainStudy:
                 held = fold[1].astype(np.int64)
                 cases = self._cases.copy()
                 cases[index] -= held
-            predicted, usual, scores, unseen, _ = self.learner.train(rows, cases, self.quiet)
+            predicted, usual, scores, unseen, *_ = self.learner.train(rows, cases, self.quiet)
             standard = predicted if usual is None else usual
             held = (self._cases[index] if each_case else held)[predicted[index] >= 0]
             index = index[predicted[index] >= 0]

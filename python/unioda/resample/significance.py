@@ -149,7 +149,7 @@ def permutation_test(
                 "which tests a subsample."
             )
     tested, costs, _ = prepared(size)
-    count = max(count, options.at_least)
+    count = max(count, options.fewest_permutations)
     stop = (options.stop_after, MAX_PERMUTATIONS) if options.stop_after else None
     if is_auto and stop is None:
         early = min(EARLY_PERMUTATIONS, count // 2)

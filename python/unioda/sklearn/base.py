@@ -74,6 +74,8 @@ class CutClassifier(LevelClassifier):
     """A classifier that gives each row a score, by its method `scores`, and cuts it by `rule_`."""
 
     degenerate: bool = False
+    at_least: Any = None
+    at_most: Any = None
 
     def _learn_rule(self, rule: Rule, target: Target) -> None:
         """Keeps the rule, with the top and the class of each segment as arrays for `predict`."""

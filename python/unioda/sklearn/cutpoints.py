@@ -39,7 +39,7 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
         A number of shuffled stratified folds, the share of one hold-out, any splitter, or a list
         of (train, test) positions. The scores of all the test rows are pooled. "prefit" is for an
         estimator that was fitted to other rows.
-    objective, levels, degenerate, min_size, threads
+    objective, levels, degenerate, min_size, at_least, at_most, threads
         As in `unioda.cutpoints`.
     random_state : int
         The seed of the folds, when `cv` is a number.
@@ -135,7 +135,7 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
 
     def _learn_cuts(self, scores: Floats, rows: Ints, target: Target) -> None:
         """Learns the rule from scores. `rows` has the position of the row behind each score."""
-        options = self._options(target, "degenerate")
+        options = self._options(target, "degenerate", "at_least", "at_most")
         if target.weights is not None:
             options["weights"] = target.weights[rows]
         if isinstance(self.min_size, Integral) and self.min_size > 1:

@@ -24,7 +24,7 @@ class OptimizedRegression(CutClassifier):
     ----------
     estimator : str
         "ols", "ordinal", "flexible", or the name of a robust method.
-    select, objective, levels, degenerate, min_size, seed, threads
+    select, objective, levels, degenerate, min_size, at_least, at_most, seed, threads
         As in `unioda.fit`.
 
     Attributes
@@ -64,7 +64,9 @@ class OptimizedRegression(CutClassifier):
         while outcome in columns:
             outcome += "_"
         frame = pl.DataFrame(columns | {outcome: target.labels})
-        options = self._options(target, "estimator", "select", "degenerate", "seed")
+        options = self._options(
+            target, "estimator", "select", "degenerate", "at_least", "at_most", "seed"
+        )
         model = fit(f"{quote(outcome)} ~ .", frame, permutations=0, validate=None, **options)
         # A pickled pipeline is passed around, and must not carry the training rows with it.
         self.model_ = replace(model, learner=None, regression=model.regression.without_rows())

@@ -81,6 +81,7 @@ impl Sample<'_> {
             objective,
             shape: Shape::AnyOrder,
             limits: Limits { degenerate: false, min_size: 1 },
+            requirements: Vec::new(),
             fitted: false,
         }
     }

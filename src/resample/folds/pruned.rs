@@ -55,7 +55,8 @@ fn junctions(search: &Search) -> f64 {
 
 fn has_shortlist(search: &Search, blocks: f64, rows: f64) -> bool {
     let additive = search.samples == 1 && !search.objective.is_ratio();
-    let plain = !search.is_categorical() && search.limits.min_size == 1;
+    let plain =
+        !search.is_categorical() && search.limits.min_size == 1 && !search.has_requirements();
     let fits = blocks * junctions(search) + rows <= MAX_LANE_VALUES;
     additive && plain && fits && blocks > 4.0 * search.classes as f64
 }

@@ -96,7 +96,7 @@ pub fn choose(
 
 /// The share of all permutations whose bound would reach the bar. A maximum has about Gumbel's
 /// distribution. Lanes with no bound from below reach nothing.
-fn share_reaching(bounds: Lanes<f64>, bar: f64) -> f64 {
+pub fn share_reaching(bounds: Lanes<f64>, bar: f64) -> f64 {
     let finite: Vec<f64> = bounds.into_iter().filter(|bound| bound.is_finite()).collect();
     let count = finite.len() as f64;
     if finite.len() < 2 {

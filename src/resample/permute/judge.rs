@@ -113,6 +113,11 @@ impl<'a> Judge<'a> {
             let pilot = (pilot, &coefficients[..]);
             judge.plan(bound, order.is_none(), (fitting, later), (pilot, scratch), control);
             control.check()?;
+            if judge.bar.has_requirements {
+                let brackets = judge.brackets(pilot, scratch, control)?;
+                let highs = brackets.map(|bracket| bracket.high);
+                judge.cost += exact * buckets::share_reaching(highs, judge.bar.exact);
+            }
         } else if !is_tight {
             let brackets = judge.brackets((pilot, &coefficients), scratch, control)?;
             let open =
@@ -140,7 +145,7 @@ impl<'a> Judge<'a> {
         let scattered = if let Scoring::Fixed(_) = self.scoring { 0 } else { cases };
         let moving = 0.4 * cases as f64;
         let mut chosen = None;
-        let may_look_below = is_pooled && self.limits().min_size == 1;
+        let may_look_below = is_pooled && self.limits().min_size == 1 && !self.bar.has_requirements;
         for (is_rough, first) in [(true, rough), (false, Some(fitting + counting))] {
             let Some(first) = first else { continue };
             let open =
@@ -308,7 +313,7 @@ impl<'a> Judge<'a> {
         let brackets =
             self.bounds(bound, (buckets, measured > 0), (arrangements, coefficients), scratch);
         Ok(std::array::from_fn(|lane| {
-            let exceeding = self.bar.decide(brackets[lane])?.then_some(brackets[lane].low);
+            let exceeding = self.bar.verdict(brackets[lane])?.then_some(brackets[lane].low);
             let ess = if lane < measured { Some(self.ess_within(brackets[lane])?) } else { None };
             Some(Verdict { exceeding, ess })
         }))
@@ -337,7 +342,7 @@ impl<'a> Judge<'a> {
                 .estimate
                 .filter(|_| measures && self.gives_ess)
                 .map(|value| ess(value, self.search.classes));
-            verdicts[lane] = match self.bar.decide(bracket) {
+            verdicts[lane] = match self.bar.verdict(bracket) {
                 Some(exceeds) if measures == ess.is_some() => {
                     Verdict { exceeding: bracket.estimate.filter(|_| exceeds), ess }
                 }

@@ -39,7 +39,7 @@ pub fn random_search(stream: &mut Stream, fitted: bool) -> Search {
     let min_size = if is_cut && stream.below(4) == 0 { [2, 3, 11][stream.below(3)] } else { 1 };
     let samples = if !fitted && classes <= 3 && stream.below(4) == 0 { 2 } else { 1 };
     let limits = Limits { degenerate: stream.below(4) == 0, min_size };
-    Search { classes, samples, objective, shape, limits, fitted }
+    Search { classes, samples, objective, shape, limits, requirements: Vec::new(), fitted }
 }
 
 pub fn random_rows(stream: &mut Stream, search: &Search) -> Vec<Row> {

@@ -52,6 +52,9 @@ pub struct Bar {
     /// A threshold that gives the same verdicts as `exact`, but is lower where values lie on a
     /// grid.
     on_grid: f64,
+    /// Whether a permutation has to meet the search's requirements as well. It need not if the
+    /// tested rows, which may be a subsample, could not meet them either.
+    pub has_requirements: bool,
 }
 
 impl Bar {
@@ -59,7 +62,9 @@ impl Bar {
         let exact = least_tie(best.optimum.value);
         let has_grid = study.search.samples == 1 && !study.scheme().is_weighted();
         let step = if has_grid { study.search.objective.step(&best.table) } else { 0.0 };
-        Self { exact, on_grid: exact - step / 2.0 }
+        let has_requirements = study.search.has_requirements()
+            && study.search.is_met_by(&best.table, &best.optimum.rule);
+        Self { exact, on_grid: exact - step / 2.0, has_requirements }
     }
 
     /// This bar for permutations whose class sizes differ from the data's, so that their values are
@@ -90,7 +95,13 @@ impl Bar {
         }
     }
 
-    /// Whether a value in this bracket reaches the bar, if that can be told.
+    /// Whether a value in this bracket reaches the bar, if that can be told. Brackets know nothing
+    /// of requirements, so under those they can only show that a permutation falls short.
+    pub fn verdict(&self, bracket: Bracket) -> Option<bool> {
+        self.decide(bracket).filter(|&reaches| !(reaches && self.has_requirements))
+    }
+
+    /// Whether a value in this bracket reaches the bar, requirements aside, if that can be told.
     pub fn decide(&self, bracket: Bracket) -> Option<bool> {
         (bracket.high < self.exact || bracket.low >= self.on_grid)
             .then_some(bracket.low >= self.on_grid)
@@ -108,7 +119,8 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    /// Judges a permutation's table by the exact search.
+    /// Judges a permutation's table by the exact search. Its ESS is that of the search without
+    /// requirements, which most permutations may be unable to meet.
     pub fn of(
         search: &Search,
         table: &Table,
@@ -116,11 +128,18 @@ impl Verdict {
         measures: bool,
         control: &Control,
     ) -> Result<Self> {
-        let Optimum { rule, value } = search.solve(table, control)?;
-        Ok(Self {
-            exceeding: bar.is_reached_by(value).then_some(value),
-            ess: measures.then(|| pooled_ess(table, &rule)),
-        })
+        let mut verdict = Self::default();
+        if measures || !bar.has_requirements {
+            let free = search.has_requirements().then(|| search.requiring([]));
+            let Optimum { rule, value } = free.as_ref().unwrap_or(search).solve(table, control)?;
+            verdict.exceeding = bar.is_reached_by(value).then_some(value);
+            verdict.ess = measures.then(|| pooled_ess(table, &rule));
+        }
+        if bar.has_requirements && (!measures || verdict.exceeding.is_some()) {
+            let value = search.solve_strictly(table, control)?.map(|optimum| optimum.value);
+            verdict.exceeding = value.filter(|&value| bar.is_reached_by(value));
+        }
+        Ok(verdict)
     }
 }
 

@@ -4,17 +4,23 @@
 //! A cut is valued as if it stood at the top, plus a bonus: the most that moving it down through
 //! the piece could gain. The best path through a place then bounds every rule that cuts there.
 //!
+//! A requirement is taken as met if any cuts at those two places could meet it. A value counts as
+//! attained only if the cuts at the tops do.
+//!
 //! The bounds are first taken on runs of pieces. That leaves each junction a short span of places,
 //! or none, so that the finer bounds visit few of the many junctions of a free order.
 
 use std::collections::BTreeSet;
 use std::ops::{Range, RangeInclusive};
+use std::rc::Rc;
 
 use super::pieces::Pieces;
 use crate::control::Control;
 use crate::error::Result;
 use crate::search::graph::{Edge, Graph};
-use crate::search::{Limits, Objective, Table};
+use crate::search::requirement::Condition;
+use crate::search::starts::{RunningSum, SegmentConditions};
+use crate::search::{Limits, Objective, Search, Table};
 
 pub const NONE: f64 = f64::NEG_INFINITY;
 /// A margin that is well above both the rounding in these sums and the tolerance of a tie.
@@ -33,7 +39,9 @@ pub struct Rules<'a> {
     /// A row for each predicted class and a column for each actual one.
     pub per_mass: &'a [Vec<f64>],
     pub graph: &'a Graph,
-    pub limits: Limits,
+    pub search: &'a Search,
+    /// A table that has the totals of all the rows.
+    pub totals: &'a Table,
     /// Whether the gains are the objective itself. Otherwise they are those of the best ratio
     /// that has been attained, and the rules that reach it are those worth zero or more.
     pub is_sum: bool,
@@ -114,11 +122,16 @@ struct Bounds<'a> {
     gains: Vec<Vec<f64>>,
     /// For each class, the bonus of a segment that starts at each place.
     bonuses: Vec<Vec<f64>>,
+    /// The conditions of each class for cuts at the tops of pieces, and for cuts anywhere in them.
+    /// Both are empty without requirements.
+    strict: Vec<SegmentConditions>,
+    lenient: Vec<SegmentConditions>,
 }
 
 impl<'a> Bounds<'a> {
     fn new(pieces: &Pieces, rules: &Rules<'a>, spans: Vec<Range<usize>>) -> Self {
-        let Rules { per_mass, graph, limits, .. } = *rules;
+        let Rules { per_mass, graph, search, .. } = *rules;
+        let limits = search.limits;
         let places = pieces.count() + 1;
         let at_top: Vec<f64> =
             (0..places).map(|place| if pieces.may_cut(place) { 0.0 } else { NONE }).collect();
@@ -154,12 +167,14 @@ impl<'a> Bounds<'a> {
             gains.push(gain);
             bonuses.push(bonus);
         }
-        Self { spans, graph, limits, most, fewest, at_top, gains, bonuses }
+        let strict = conditions(pieces, rules, (&most, &most), false);
+        let lenient = conditions(pieces, rules, (&fewest, &most), true);
+        Self { spans, graph, limits, most, fewest, at_top, gains, bonuses, strict, lenient }
     }
 
     /// The value of the best rule that cuts only between pieces, if there is one.
     fn attained(&self, control: &Control) -> Result<Option<f64>> {
-        let junction_gains = self.forward(&self.most, |_| &self.at_top, control)?;
+        let junction_gains = self.forward((&self.most, &self.strict), |_| &self.at_top, control)?;
         Ok(Some(junction_gains[junction_gains.len() - 1][0]).filter(|&value| value > NONE))
     }
 
@@ -173,7 +188,8 @@ impl<'a> Bounds<'a> {
         is_sum: bool,
         control: &Control,
     ) -> Result<Option<Vec<Vec<usize>>>> {
-        let below = self.forward(&self.fewest, |class| &self.bonuses[class], control)?;
+        let below =
+            self.forward((&self.fewest, &self.lenient), |class| &self.bonuses[class], control)?;
         let last = below.len() - 1;
         let mut places: Vec<Vec<usize>> = Vec::new();
         for ((below, above), span) in
@@ -187,7 +203,9 @@ impl<'a> Bounds<'a> {
         }
         let is_live = |edge: &&Edge| !places[edge.from].is_empty() && !places[edge.to].is_empty();
         let live: Vec<&Edge> = self.graph.edges.iter().filter(is_live).collect();
-        if is_sum && live.windows(2).all(|pair| pair[0].to == pair[1].from) {
+        // A requirement may forbid the move that would beat a place.
+        let may_move = is_sum && self.strict.is_empty();
+        if may_move && live.windows(2).all(|pair| pair[0].to == pair[1].from) {
             for pair in live.windows(2).chain(live.windows(2).rev()) {
                 self.drop_beaten(pair[0], pair[1], &mut places);
             }
@@ -213,7 +231,7 @@ impl<'a> Bounds<'a> {
     /// The best gain up to a cut at each place, without that cut's bonus.
     fn forward<'b>(
         &self,
-        fewest: &[u64],
+        (fewest, conditions): (&[u64], &[SegmentConditions]),
         bonuses: impl Fn(usize) -> &'b [f64],
         control: &Control,
     ) -> Result<JunctionGains> {
@@ -228,6 +246,20 @@ impl<'a> Bounds<'a> {
             let mut best = NONE;
             let mut start = starts.start;
             let leaving = |place: usize| from[place - starts.start] + bonus[place];
+            if let Some(of_class) = conditions.get(edge.class).filter(|all| all.is_required()) {
+                if self.limits.degenerate && of_class.may_be_empty {
+                    for end in ends.clone().filter(|end| starts.contains(end)) {
+                        to[end - ends.start] = larger(to[end - ends.start], leaving(end));
+                    }
+                }
+                let values: Vec<f64> = starts.clone().map(|at| leaving(at) - gain[at]).collect();
+                let arrive = |end: usize, best: f64| {
+                    to[end - ends.start] = larger(to[end - ends.start], best + gain[end]);
+                };
+                let starts = (starts.start, &values[..], NONE);
+                of_class.best_starts::<false, _>(starts, (ends.clone(), 0), control, arrive)?;
+                continue;
+            }
             for (end, to) in ends.zip(to) {
                 let stop = starts.end.min(end + 1);
                 while start < stop && fewest[start] + self.limits.min_size <= self.most[end] {
@@ -253,6 +285,27 @@ impl<'a> Bounds<'a> {
                 junction_gains.get_disjoint_mut([edge.from, edge.to]).expect("edges rise");
             let gain = &self.gains[edge.class];
             let bonus = &self.bonuses[edge.class];
+            if let Some(of_class) = self.lenient.get(edge.class).filter(|all| all.is_required()) {
+                let mut leave = |start: usize, value: f64| {
+                    let from = &mut from[start - starts.start];
+                    *from = larger(*from, bonus[start] + value);
+                };
+                if self.limits.degenerate && of_class.may_be_empty {
+                    for start in starts.clone().filter(|start| ends.contains(start)) {
+                        leave(start, to[start - ends.start]);
+                    }
+                }
+                let values: Vec<f64> =
+                    ends.clone().rev().map(|at| to[at - ends.start] + gain[at]).collect();
+                let places = gain.len();
+                let arrive = |from_top: usize, best: f64| {
+                    leave(places - 1 - from_top, best - gain[places - 1 - from_top]);
+                };
+                let upper = (places - ends.end, &values[..], NONE);
+                let lower = places - starts.end..places - starts.start;
+                of_class.best_starts::<true, _>(upper, (lower, 0), control, arrive)?;
+                continue;
+            }
             let mut best = NONE;
             let mut end = ends.end;
             for (start, from) in starts.zip(from).rev() {
@@ -274,6 +327,44 @@ impl<'a> Bounds<'a> {
     fn unreached(&self) -> JunctionGains {
         self.spans.iter().map(|span| vec![NONE; span.len()]).collect()
     }
+}
+
+/// What the requirements ask of each class's segment. If `is_lenient`, each place stands for the
+/// most favourable cut in its piece, and otherwise for the cut at its top.
+fn conditions(
+    pieces: &Pieces,
+    rules: &Rules,
+    (fewest, most): (&[u64], &[u64]),
+    is_lenient: bool,
+) -> Vec<SegmentConditions> {
+    let search = rules.search;
+    if !search.has_requirements() {
+        return Vec::new();
+    }
+    let wide = |cases: &[u64]| Rc::new(cases.iter().map(|&cases| i128::from(cases)).collect());
+    let size = RunningSum::of_cases(wide(fewest), wide(most), search.limits.min_size);
+    let running = |condition: &Condition| {
+        let factors: Vec<(usize, i128)> =
+            condition.per_mass.iter().copied().enumerate().filter(|factor| factor.1 != 0).collect();
+        let mut low = vec![0; most.len()];
+        let mut high = vec![0; most.len()];
+        let mut sum = 0;
+        for (at, bucket) in pieces.open.iter().enumerate() {
+            let masses = pieces.records.get(at).masses();
+            let mut rise = 0;
+            let mut fall = 0;
+            for &(class, factor) in &factors {
+                *if factor > 0 { &mut rise } else { &mut fall } +=
+                    factor * i128::from(masses[class]);
+            }
+            let is_range = is_lenient && bucket.is_some();
+            low[at + 1] = sum + fall + if is_range { 0 } else { rise };
+            high[at + 1] = sum + rise + if is_range { 0 } else { fall };
+            sum += rise + fall;
+        }
+        RunningSum::new(condition, Rc::new(low), Rc::new(high))
+    };
+    SegmentConditions::by_class(&search.requirements, rules.totals, Some(size), running)
 }
 
 /// One instruction, where `f64::max` also looks for NaN.

@@ -63,7 +63,8 @@ pub fn best_rule<S: Score>(
         Shape::Categories | Shape::Mapping(_) => (false, false),
     };
     let fits = search.classes <= ranking::MOST_CLASSES && u32::try_from(rows).is_ok();
-    let ranks = has_order && search.classes > FEW_CLASSES && search.limits.min_size == 1 && fits;
+    let is_unlimited = search.limits.min_size == 1 && !search.has_requirements();
+    let ranks = has_order && search.classes > FEW_CLASSES && is_unlimited && fits;
     let narrows = has_cuts && search.classes <= MOST_CLASSES && plan.buckets <= rows / 8;
     if rows < FEWEST_ROWS || search.samples > 1 || !(ranks || narrows) {
         return by_sorting(search, columns, control);
@@ -77,8 +78,14 @@ pub fn best_rule<S: Score>(
     let mut narrowing = Narrowing::new(search.clone(), &pilot, plan);
     loop {
         narrowing.add(columns, control)?;
-        if let Some(best) = narrowing.end_pass(control)? {
-            return Ok(best);
+        match narrowing.end_pass(control) {
+            Ok(None) => {}
+            Ok(Some(best)) => return Ok(best),
+            // Buckets show that a requirement fails, but only all the rows show how near it comes.
+            Err(Error::Input(_)) if search.has_requirements() => {
+                return by_sorting(search, columns, control);
+            }
+            Err(error) => return Err(error),
         }
     }
 }
@@ -91,6 +98,7 @@ fn by_sorting<S: Score>(
     let table = Table::new(search, columns.sorted_rows(control)?.iter().copied());
     search.check(&table)?;
     let rule = search.solve(&table, control)?.rule;
+    search.check_rule(&table, &rule, control)?;
     Ok((table, rule))
 }
 
@@ -286,11 +294,12 @@ impl Narrowing {
         let table = pieces.coarse_table(&self.units, if is_sum { 1 } else { KAPPA_BLOCKS });
         let mut attained = self.attained;
         if !is_sum && search.limits_for(&table) == search.limits {
-            attained = Some(search.solve(&table, control)?.value.max(attained.unwrap_or(f64::MIN)));
+            let value = search.solve_strictly(&table, control)?.map(|optimum| optimum.value);
+            attained = attained.into_iter().chain(value).reduce(f64::max);
         }
         let gains = per_mass(&search.objective, &table, 1.0 - attained.unwrap_or(0.0));
         let graph = search.graph(&table);
-        let rules = Rules { per_mass: &gains, graph: &graph, limits: search.limits, is_sum };
+        let rules = Rules { per_mass: &gains, graph: &graph, search, totals: &table, is_sum };
         match bounds::wanted(pieces, &rules, &mut attained, control)? {
             Some(wanted) if attained.is_some() => self.pieces = pieces.joined(&wanted),
             // Whether any rule meets the limits is still in doubt.
@@ -299,6 +308,13 @@ impl Narrowing {
                 let table = pieces.coarse_table(&self.units, pieces.count());
                 let eased = self.limits_for(&table)?;
                 if std::mem::replace(&mut self.search.limits, eased) != eased {
+                    return self.close_pieces(control);
+                }
+                if self.search.has_requirements() {
+                    if !self.plan.eased {
+                        return Err(self.search.refusal(&table, control)?);
+                    }
+                    self.search = self.search.eased_for(&table, control)?;
                     return self.close_pieces(control);
                 }
             }
@@ -350,6 +366,9 @@ impl Narrowing {
             table = self.pieces.table(&self.units, &[]);
         }
         let rule = self.search.solve(&table, control)?.rule;
+        if !self.plan.eased {
+            self.search.check_rule(&table, &rule, control)?;
+        }
         Ok((table, rule))
     }
 }

@@ -44,7 +44,15 @@ impl Example {
         let weighted = stream.below(3) == 0;
         let counted = stream.below(4) == 0;
         Self {
-            search: Search { classes, samples: 1, objective, shape, limits, fitted },
+            search: Search {
+                classes,
+                samples: 1,
+                objective,
+                shape,
+                limits,
+                requirements: Vec::new(),
+                fitted,
+            },
             scores,
             classes: codes,
             weights: weighted.then(|| (0..rows).map(|_| stream.uniform().powi(3)).collect()),

@@ -13,6 +13,7 @@ from unioda.analyses.batch.groups import read_names
 from unioda.arrays import Floats
 from unioda.checks import check_flag
 from unioda.classify.objectives import Goal
+from unioda.classify.requirements import read_requirements
 from unioda.classify.search import Direction, Search, make_search
 from unioda.data.columns import Label, Missing, apply_missing, missing_columns, present
 from unioda.data.files.parquet import reading
@@ -53,6 +54,8 @@ class AttributeReader:
     objective: Goal
     degenerate: bool
     min_size: float
+    at_least: Any
+    at_most: Any
     missing: Missing
 
     def search(self, direction: Direction, categories: list[Label] | None = None) -> Search:
@@ -60,7 +63,8 @@ class AttributeReader:
         search = make_search(
             self.outcome, self.objective, direction, self.degenerate, self.min_size, categories
         )
-        return replace(search, samples=self.samples)
+        requirements = read_requirements(self.outcome, self.at_least, self.at_most)
+        return replace(search, samples=self.samples, requirements=requirements)
 
     @cached_property
     def _ordered_search(self) -> Search:

@@ -12,6 +12,7 @@ import polars as pl
 
 from unioda.arrays import Floats, Ints
 from unioda.classify.objectives import Objective
+from unioda.classify.requirements import UNMET
 from unioda.data.columns import Missing, apply_missing, categories, keep, plain
 from unioda.data.frames import Data, as_frame, column
 from unioda.data.provenance import codebook_of
@@ -130,8 +131,15 @@ def take(frame: pl.DataFrame, rows: Ints) -> pl.DataFrame:
 
 
 def add_adjusted(records: list[Record], adjustment: Adjustment, joint: Floats | None) -> None:
-    """Gives `p_adjusted` to each record that has a `p_value`. `joint` is as for `Adjustment`."""
+    """Gives `p_adjusted` to each record that has a `p_value`. `joint` is as for `Adjustment`.
+
+    An analysis that could not meet the requirements was a test too, with a p-value of 1. Leaving
+    it out would adjust only for those that were lucky. Shared permutations did not include it, so
+    Holm's method then takes the place of `joint`.
+    """
     if adjustment.method and (tested := [record for record in records if "p_value" in record]):
-        adjusted = adjustment.apply(np.array([record["p_value"] for record in tested]), joint)
-        for record, p_adjusted in zip(tested, adjusted.tolist(), strict=True):
+        unmet = [1.0 for record in records if str(record.get("error")).startswith(UNMET)]
+        p_values = np.array([record["p_value"] for record in tested] + unmet)
+        adjusted = adjustment.apply(p_values, None if unmet else joint)
+        for record, p_adjusted in zip(tested, adjusted.tolist(), strict=False):
             record["p_adjusted"] = p_adjusted

@@ -20,6 +20,7 @@ from unioda.analyses.model import Model
 from unioda.arrays import Flags, Floats, Ints
 from unioda.checks import check_choice, check_flag
 from unioda.classify.objectives import ESS, kind_of, read_objective
+from unioda.classify.requirements import UNMET, read_bounds
 from unioda.classify.search import read_min_size
 from unioda.data.cases import check_amounts, check_source, complete_cases
 from unioda.data.columns import check_columns, missing_columns
@@ -118,6 +119,7 @@ def fit_many(
     plan = FitPlan.of({**options, "covariance": covariance, "executor": None})
     read_min_size(plan.min_size)
     check_flag("degenerate", plan.degenerate)
+    list(read_bounds(plan.at_least, plan.at_most))
     check_executor(options["executor"])
     check_aligned(data, *plan.sampling.arrays.values())
     method = None if adjust is None else check_choice("adjust", adjust, FROM_P_VALUES)
@@ -268,7 +270,7 @@ class _Fits(NamedTuple):
 
         def extend(leaders: Flags, total: int) -> None:
             numbers = np.flatnonzero(leaders).tolist()
-            test = replace(self.batch.plan.resampling, validate=None, at_least=total)
+            test = replace(self.batch.plan.resampling, validate=None, fewest_permutations=total)
             test = replace(test, stop_after=adjustment.stop_after)
             for number, retested in zip(numbers, self.run(numbers, test), strict=True):
                 # A test that fails this time has no exceedances, and is not tried again.
@@ -315,6 +317,9 @@ def _fit(batch: _Batch, task: _FitTask, runner: _core.Runner) -> list[Record]:
                 record["model"] = model
         except InputError as error:
             record = {"outcome": parse_formula(text).response.text, "error": str(error)}
+            if str(error).startswith(UNMET):
+                # It counts among the tests that the others' p-values are adjusted for.
+                record["exceedances"] = np.inf
         records.append(record | {"formula": text})
     return records
 

@@ -9,6 +9,7 @@ from unioda.analyses.batch.plan import ScreenPlan
 from unioda.analyses.batch.tasks import Screen
 from unioda.arrays import Flags, Floats, Ints
 from unioda.classify.objectives import ESS, Objective, Tables
+from unioda.classify.requirements import UNMET
 from unioda.resample import budget
 from unioda.resample.adjust import STEP_DOWN, Adjustment
 from unioda.resample.significance import p_value
@@ -57,6 +58,7 @@ class Tallies:
         self.tested = np.zeros(shape, np.int64)
         self.drawn = np.full((*shape, screen.weight_roles), plan.permutations)
         self._analysed = np.zeros(shape, np.bool_)
+        self._unmet = np.zeros(shape, np.bool_)
         self._formula_p = np.full(shape, np.nan)
         self._shared_exceedances = np.zeros_like(self.drawn)
         self._families = [_core.Family(plan.permutations) for _ in range(screen.weight_roles)]
@@ -82,6 +84,7 @@ class Tallies:
             for number, answer in zip(numbers.tolist(), answers, strict=True):
                 key = group, number
                 self.rules[key] = answer if isinstance(answer, str) else ScreenedRule(*answer)
+                self._unmet[key] = isinstance(answer, str) and answer.startswith(UNMET)
                 if isinstance(rule := self.rules[key], ScreenedRule):
                     self._analysed[key] = True
                     self.tested[key] = rule.tested
@@ -122,7 +125,8 @@ class Tallies:
 
         def standing() -> tuple[Floats, Ints]:
             hits = np.where(np.isnan(self._formula_p), self._exceedances.max(axis=-1), np.inf)
-            return np.where(self._analysed, hits, np.nan), np.full(hits.shape, totals[-1])
+            untested = np.where(self._unmet, np.inf, np.nan)
+            return np.where(self._analysed, hits, untested), np.full(hits.shape, totals[-1])
 
         def extend(leaders: Flags, total: int) -> None:
             def arguments(group: int, numbers: Ints) -> tuple[Any, ...]:

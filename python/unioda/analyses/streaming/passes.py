@@ -133,7 +133,9 @@ class StreamedFit:
             yield [Work(counts, lambda part: narrowing.merge(runner, part.tally), cases), *beside]
             optimum = narrowing.end_pass(runner)
             beside = []
-        return read_optimum(optimum, self.outcome, self.sample.design.weights is not None)
+        return read_optimum(
+            optimum, self.search, self.outcome, self.sample.design.weights is not None
+        )
 
 
 def in_same_order(passes: Iterator[list[Work]]) -> Iterator[list[Work]]:

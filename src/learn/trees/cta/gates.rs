@@ -67,7 +67,8 @@ impl Gates {
             let cost = 4.0 * (cases as f64).powf(1.5);
             let table = study.table();
             let observed = study.search.solve(&table, control)?.value;
-            return Ok((Lattice::new(study.search, &table, observed).p_value(control)?, cost));
+            let lattice = Lattice::new(study.search, &table, observed);
+            return Ok((lattice.expect("a tree has no requirements").p_value(control)?, cost));
         }
         let best = study.best(control)?;
         let mut test =

@@ -1,0 +1,93 @@
+"""What requirements cost: the search beside the plain one, and the test beside the baseline's.
+
+All is on one thread, in processor time. Name `search` or `test` to run a part.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import unioda
+from harness import baseline, row
+
+PERMUTATIONS = 25_000
+REQUIREMENTS: dict[int, dict[str, dict[str, Any]]] = {
+    2: {
+        "sensitivity": {"at_least": {"sensitivity": 90}},
+        "share": {"at_most": {"share": 10}},
+        "predictive value": {"at_least": {"predictive_value": 80}},
+    },
+    5: {
+        "sensitivity": {"at_least": {"sensitivity": {4: 80}}},
+        "every share": {"at_least": {"share": 15}},
+        "middle predictive value": {"at_least": {"predictive_value": {2: 25}}},
+    },
+}
+
+
+def least_time(job: Callable[[], object], repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.process_time()
+        job()
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def sample(rows: int, levels: int, r: float) -> tuple[np.ndarray, np.ndarray]:
+    """A normal score, and equal levels cut from a variable that has correlation `r` with it."""
+    score, noise = np.random.default_rng(rows).normal(size=(2, rows))
+    return score, (r * score + np.sqrt(1 - r * r) * noise).argsort().argsort() * levels // rows
+
+
+def search() -> None:
+    for levels, variants in REQUIREMENTS.items():
+        for rows in 1000, 10_000, 100_000, 1_000_000:
+            job = partial(unioda.cutpoints, *sample(rows, levels, 0.6), threads=1)
+            plain = least_time(job, 9)
+            for name, options in variants.items():
+                ours = least_time(partial(job, **options), 9)
+                row(
+                    f"{rows:,} rows, {levels} levels: {name}",
+                    ours,
+                    note=f"({ours / plain:.1f} plain)",
+                )
+
+
+def test() -> None:
+    if not (peer := baseline()):
+        return
+    for levels, variants in REQUIREMENTS.items():
+        for rows, r in (1000, 0.6), (10_000, 0.6), (1000, 0.0):
+            x, y = sample(rows, levels, r)
+            calls = {
+                "oda": (partial(unioda.oda, x, y, direction="ascending"), peer.fixed_score_null, x),
+                "fit": (
+                    partial(unioda.fit, "y ~ x", pl.DataFrame({"x": x, "y": y})),
+                    peer.refit_null,
+                    x[:, None],
+                ),
+            }
+            for call, (ours, theirs, scores) in calls.items():
+                count = 2_000_000 // rows
+                their_time = least_time(partial(theirs, scores, y, count), 2) * PERMUTATIONS / count
+                # Noise cannot meet a predictive value, so it gets only the other requirements.
+                for name, options in list(variants.items())[: 3 if r else 2]:
+                    job = partial(
+                        ours, permutations=PERMUTATIONS, validate=None, threads=1, **options
+                    )
+                    label = (
+                        f"{call}, {rows:,} rows{'' if r else ' of noise'}, {levels} levels: {name}"
+                    )
+                    row(label, least_time(job, 3 if r else 1), "baseline", their_time)
+
+
+if __name__ == "__main__":
+    for part in search, test:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()
