@@ -124,7 +124,7 @@ def test_a_row_that_cannot_be_scored_is_an_error_unless_null_is_asked_for(name, 
         with pytest.raises(InputError, match=cause):
             result.predict(rows)
         assert result.predict(rows, unseen="null")[-1] is None
-    with pytest.raises(InputError, match="unseen='skip'"):
+    with pytest.raises(InputError, match='unseen="skip"'):
         result.predict(NEW[0], unseen="skip")
 
 
