@@ -1,4 +1,5 @@
-"""The public calls on scores that are already there: `cutpoints`, `oda` and `evaluate`."""
+"""The public calls that take existing scores and fit no regression: `cutpoints`, `oda` and
+`evaluate`."""
 
 from dataclasses import replace
 from typing import Any, Unpack
@@ -37,7 +38,8 @@ def cutpoints(
     confidence: float | None = None,
     **options: Unpack[CutpointsOptions],
 ) -> Rule:
-    """The exact best cuts on any model's scores, with no test and no validation.
+    """Finds the exactly optimal cutpoints for turning any model's scores into outcome levels. It
+    runs no test and no validation.
 
     Parameters
     ----------
@@ -82,7 +84,8 @@ def oda(
     samples: Any = None,
     **options: Unpack[AnalysisOptions],
 ) -> Analysis:
-    """The optimal rule for one attribute, with a permutation test and held-out accuracy.
+    """Finds the optimal rule for predicting an outcome from one attribute (a predictor), with a
+    permutation test and held-out accuracy. This is univariate optimal discriminant analysis.
 
     The p-value assumes that the attribute was not fitted to these outcomes. For a regression's
     scores, use `fit`.
@@ -165,7 +168,8 @@ def _search(
 
 
 def _check_shared_rule(search: Search, rows: Rows) -> None:
-    """The search for one rule in several samples can be too long, and that is best said first."""
+    """Refuses, before any work is done, a default analysis of one rule for several samples if it
+    would take far longer than the time budget."""
     cost = _core.search_cost(search, len(np.unique(rows.scores)), len(rows.scores))
     budget.check_affordable(3 * cost, "Finding and testing one rule for several samples")
 
@@ -181,7 +185,8 @@ def evaluate(
     levels: Any = None,
     **options: Unpack[SamplingOptions],
 ) -> Performance:
-    """The accuracy of given predictions, with 95% intervals.
+    """Measures the accuracy of given predictions, or of scores under given cutpoints, with 95%
+    intervals.
 
     Parameters
     ----------

@@ -27,23 +27,28 @@ from unioda.resample.learner import Answers, Learner, Predictors
 from unioda.resample.plain import PlainLearner
 
 Score: TypeAlias = Regression | Scorer
-"""A fitted score, which is `Model.regression`. Its `score_rows` scores rows of a design."""
+"""The type of `Model.regression`: a fitted model whose method `score_rows` gives a score to each
+row of a design matrix."""
 
 
 class ScoreMethod(Protocol):
-    """An estimator of `fit`, with its options settled."""
+    """A way of fitting scores to an outcome, such as least squares or an ordinal logit, with all
+    its options decided."""
 
     def fit(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Score:
-        """The score that this method fits to the rows."""
+        """Fits this method to the design and the outcome, and returns the fitted model that scores
+        rows."""
 
     def core(self) -> _core.Estimator | _core.Learner | None:
-        """The same method for the core to repeat. None for least squares, which the core refits
-        by projection, and for a method that runs in Python."""
+        """Returns the object with which the Rust core refits this method in resamples. Returns None
+        for least squares, which the core refits by projection, and for a method that runs in
+        Python."""
 
 
 @dataclass(frozen=True)
 class LinearMethod:
-    """Least squares or a robust fit, after any choice of terms, which least squares makes."""
+    """Fits scores by least squares or by a robust regression. If there is a `selector`, it first
+    chooses the terms, always by least squares."""
 
     covariance: str
     selector: Selector | None = None
@@ -71,7 +76,7 @@ class LinearMethod:
 
 @dataclass(frozen=True)
 class OrdinalMethod:
-    """The proportional-odds logit."""
+    """Fits scores by the proportional-odds (ordinal) logit."""
 
     covariance: str
 
@@ -84,14 +89,17 @@ class OrdinalMethod:
 
 @dataclass(frozen=True, eq=False)
 class FlexibleMethod:
-    """The flexible score, suited to the objective of the cuts on levels with these `values`."""
+    """Fits the score of `estimator="flexible"`, which finds curves and interactions by itself. The
+    score is suited to the `objective` of the cuts. `values` has the number that stands for each
+    outcome level."""
 
     objective: Objective
     values: Floats
 
     @property
     def aim(self) -> Aim:
-        """What the score has to be good at."""
+        """The target to which the flexible score is tuned: "balance" for an objective that averages
+        over levels, "mean" for kappa, and otherwise the flattened matrix of gains."""
         if self.objective.by_level or self.objective.is_ratio:
             return "balance" if self.objective.by_level else "mean"
         gains: Any = self.objective.gains
@@ -108,7 +116,7 @@ class FlexibleMethod:
 
 @dataclass(frozen=True)
 class ScikitMethod:
-    """A scikit-learn estimator."""
+    """Fits scores with a scikit-learn estimator that the user supplied."""
 
     estimator: ForeignLearner
 
@@ -121,7 +129,8 @@ class ScikitMethod:
 
 @dataclass(frozen=True, eq=False)
 class ScoreLearner(Learner):
-    """A search for cuts on scores that were fitted to the outcome."""
+    """The training rows, the method that fits their scores, and the search for cuts on those
+    scores. Both steps see the outcome, so both are repeated in every permutation and fold."""
 
     design: Design
     """The training rows, with every term that a selection could choose."""
@@ -133,7 +142,8 @@ class ScoreLearner(Learner):
     def of(
         search: Search, design: Design, outcome: Outcome, method: ScoreMethod, runner: _core.Runner
     ) -> "ScoreLearner":
-        """Fits the score to the rows."""
+        """Fits the scores by `method`, and returns the learner that holds the fit and the scored
+        training rows."""
         score = method.fit(design, outcome, runner)
         kind: type[ScoreLearner] = ScoreLearner
         if isinstance(method, ScikitMethod):
@@ -146,7 +156,8 @@ class ScoreLearner(Learner):
 
     @property
     def chosen_columns(self) -> Floats:
-        """The columns of the design that the score reads."""
+        """The values of the training design matrix, in only the columns that the fitted score uses
+        after any selection of terms."""
         return _chosen_columns(self.score, self.design)
 
     @property
@@ -179,8 +190,9 @@ def _chosen_columns(score: Score, candidates: Design) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class ScikitLearner(ScoreLearner, PlainLearner):
-    """Cuts on a scikit-learn estimator's scores. An estimator can overfit without limit, so the
-    cuts are chosen on the scores of its inner folds, and applied to those of the whole fit."""
+    """A learner that cuts the scores of a scikit-learn estimator. An estimator can overfit without
+    limit, so the cuts are chosen on out-of-fold scores from inner folds, and applied to the scores
+    of the fit to all the rows."""
 
     method: ScikitMethod
 

@@ -30,7 +30,8 @@ from unioda.regression.plain import plain_fields
 from unioda.symbolic import Symbol, category, cut, lookup, number
 
 UNSEEN = -2
-"""In place of a category's number; -1 stands for a missing value."""
+"""The code that replaces a position for a category that the rule has not seen. A missing value has
+the code -1."""
 REVERSED = (
     "The scores run the other way: they fall as the levels rise, so the scale looks reversed. "
     "Check the order of the levels, or negate the scores, or try the other direction."
@@ -66,7 +67,8 @@ class Rule(Predictor):
     missing : tuple
         The attribute's codes for no answer.
     ess : float or None
-        On the training rows.
+        The effect strength for sensitivity on the training rows: the mean sensitivity of the
+        levels, scaled so that guessing scores 0 and perfection 100.
     dropped : int
         Training cases left out for a missing value.
     is_reversed : bool
@@ -85,14 +87,15 @@ class Rule(Predictor):
     """
 
     outcome: Outcome = field(compare=False)
-    """The levels and their type, without rows."""
+    """The outcome's levels and their data type. The training rows are not kept."""
     cutpoints: tuple[float, ...] = ()
     classes: tuple[Any, ...] = ()
     mapping: dict[Any, Any] | None = None
     gaps: tuple[tuple[float, float], ...] = field(default=(), compare=False)
     """The training scores just below and above each cut."""
     margin: float = 0.0
-    """A fitted value above a cut by no more than this differs from it by rounding alone."""
+    """The tolerance for rounding error: a fitted score above a cut by no more than this counts as
+    equal to the cut."""
     scale: tuple[Label, ...] = ()
     missing: tuple[Label, ...] = ()
     ess: float | None = field(default=None, compare=False)
@@ -100,7 +103,8 @@ class Rule(Predictor):
     ties: tuple[tuple[float, ...], ...] = field(default=(), compare=False)
     attribute: str = field(default="scores", compare=False)
     scale_codes: tuple[Label, ...] = ()
-    """If the categories of `scale` or `mapping` are value labels, the code of each."""
+    """The numeric code behind each category of `scale` or `mapping`, if those categories are a data
+    file's value labels. Otherwise the tuple is empty."""
     _printed_cutpoints: tuple[str, ...] = field(default=(), compare=False)
     """The `printed_cutpoints` of a loaded rule, which lacks the training scores behind them."""
     is_reversed: bool = field(default=False, compare=False)
@@ -116,7 +120,8 @@ class Rule(Predictor):
 
     @property
     def printed_cutpoints(self) -> tuple[str, ...]:
-        """The cuts with as few decimals as classify every training row like the exact cuts."""
+        """The cutpoints as text, rounded only so far that they still classify every training row as
+        the exact cutpoints do."""
         gaps = self.gaps or [(place, place) for place in self.cutpoints]
         return self._printed_cutpoints or _in_equal_decimals(self.cutpoints, gaps)
 
@@ -140,7 +145,8 @@ class Rule(Predictor):
 
     @public
     def for_column(self, name: str) -> Self:
-        """The same rule, for export to a table that has its scores under another name.
+        """Returns a copy of the rule whose SQL and polars exports read the scores from the column
+        `name`.
 
         Parameters
         ----------
@@ -167,14 +173,15 @@ class Rule(Predictor):
     def predict(self, scores: Iterable[Any], *, unseen: str = "error") -> pl.Series: ...
     @public
     def predict(self, scores: Any, *, unseen: str = "error") -> Any:
-        """The level of each score or category, and null where it is missing.
+        """Predicts the outcome level of each score or category. A missing value gets null.
 
         Parameters
         ----------
         scores : array or scalar
             Values of the attribute.
         unseen : str
-            For a category that the rule has not seen, or an infinite score: "error" or "null".
+            What happens to a category that the rule has not seen, or to an infinite score: "error"
+            raises an error, and "null" gives a missing answer.
 
         Returns
         -------
@@ -211,7 +218,8 @@ class Rule(Predictor):
         return self.outcome.decode(codes)
 
     def codes(self, series: pl.Series) -> Ints:
-        """Each row's level as a position in `levels`; -1 if missing, `UNSEEN` if unknown."""
+        """Predicts the level of each value in `series`, as a position in `levels`. A missing value
+        gets -1, and a category that the rule does not know gets `UNSEEN`."""
         if self.mapping is not None or self.scale:
             known, classes = self._categories()
             numbers = category_numbers(series, known, self.scale_codes)
@@ -220,8 +228,9 @@ class Rule(Predictor):
         return np.where(np.isnan(scores), np.int64(-1), self.classify(scores))
 
     def symbolic(self, score: Symbol | None = None) -> Symbol:
-        """The rule as an expression for each row's position in `levels`, on the attribute's
-        column or on a computed `score`."""
+        """Returns the rule as an expression for export, whose value is the position in `levels` of
+        each row's prediction. It reads the attribute's column, or else the given `score`
+        expression."""
         if self.mapping is not None or self.scale:
             known, classes = self._categories()
             return lookup(category(self.attribute, known, self.scale_codes), classes)
@@ -230,13 +239,15 @@ class Rule(Predictor):
         return cut(score, tops, positions(self.classes, self.levels))
 
     def _categories(self) -> tuple[Sequence[Label], Sequence[Any]]:
-        """The categories that it knows, and the position of each one's level."""
+        """Returns the categories that the rule knows and, for each, the position in `levels` of the
+        level that it predicts."""
         if self.mapping is not None:
             return list(self.mapping), positions(list(self.mapping.values()), self.levels)
         return self.scale, self.classify(np.arange(1.0, len(self.scale) + 1)).tolist()
 
     def classify(self, scores: Floats) -> Codes:
-        """Each score's level as a position in `levels`. No score may be missing."""
+        """Predicts the level of each numeric score, as a position in `levels`. No score may be
+        missing."""
         segments = _core.segment_numbers(np.ascontiguousarray(scores), self.cutpoints, self.margin)
         if self.classes == self.levels:
             return segments
@@ -251,7 +262,8 @@ class Rule(Predictor):
 
 
 def _tied_cuts(rule: Rule) -> list[str]:
-    """For the first few cuts that have ties, the one that lies furthest off."""
+    """Returns a list with a note that names, for the first few cutpoints that have ties, the most
+    distant cutpoint that does equally well. The list is empty if there are no ties."""
     if not any(rule.ties):
         return []
     moves = []
@@ -272,13 +284,15 @@ def _tied_cuts(rule: Rule) -> list[str]:
 
 
 def standard_rule(outcome: Outcome, margin: float) -> Rule:
-    """Rounds to the nearest level; a score halfway between two goes to the lower."""
+    """Returns the rule that rounds a score to the nearest outcome level, which is the baseline for
+    optimal cuts. A score halfway between two levels goes to the lower."""
     halfway = tuple(low / 2 + high / 2 for low, high in pairwise(outcome.values.tolist()))
     return Rule(outcome.take(slice(0)), halfway, outcome.levels, margin=margin)
 
 
 def given_rule(outcome: Outcome, cutpoints: Any, direction: str, attribute: str) -> Rule:
-    """A rule with the user's own cuts."""
+    """Checks cutpoints that the user supplied, and returns the `Rule` that applies them in the
+    given `direction`."""
     try:
         cuts = np.array(cutpoints, np.float64, ndmin=1)
     except (TypeError, ValueError):
@@ -300,8 +314,9 @@ def given_rule(outcome: Outcome, cutpoints: Any, direction: str, attribute: str)
 
 
 def as_scores(series: pl.Series, rows: Ints | None = None) -> Floats:
-    """A column as exact doubles, with NaN for a missing value. `rows` are the places of its
-    values in the user's data, for messages."""
+    """Converts a column to doubles, with NaN for a missing value. It refuses infinities, and
+    integers too large to convert exactly. `rows` has each value's row position in the user's data,
+    for messages."""
     if series.dtype.is_integer():
         ends: list[Any] = [series.min() or 0, series.max() or 0]
         if max(map(abs, ends)) > 2**53:
@@ -315,7 +330,8 @@ def as_scores(series: pl.Series, rows: Ints | None = None) -> Floats:
 
 
 def category_numbers(series: pl.Series, known: Any, codes: Sequence[Label] = ()) -> Ints:
-    """Each row's position among the known categories; -1 if missing, `UNSEEN` if unknown."""
+    """Returns the position of each value of `series` among the `known` categories. A missing value
+    gets -1, and an unknown category gets `UNSEEN`."""
     _, index, matches = match(series, known, codes)
     places = [UNSEEN if place is None else place for place in matches]
     numbers: Ints = np.array([*places, -1], np.int64)[index]
@@ -331,8 +347,11 @@ def _has_one_value(values: Any) -> bool:
 def _in_equal_decimals(
     cuts: Sequence[float], gaps: Sequence[tuple[float, float]]
 ) -> tuple[str, ...]:
-    """The cuts as text with one number of decimals. Each is exact, or else stays in its gap
-    between training scores while the largest has four significant digits."""
+    """Writes cutpoints as text, all with the same number of decimals where that is possible.
+
+    Each text is exact, or else lies between the training scores on either side of its cut, which
+    are in `gaps`. If any cut is rounded, the largest keeps at least four significant digits.
+    """
     largest = max(map(abs, cuts), default=0) or 1.0
     least = max(0, 3 - math.floor(math.log10(largest)))
     for decimals in range(least + 8 if 1e-4 <= largest < 1e15 else 0):
@@ -346,7 +365,8 @@ def _in_equal_decimals(
 
 
 def shortest(place: float, gap: tuple[float, float]) -> str:
-    """The shortest text, of at least four significant digits, that lies within a cut's gap."""
+    """Writes the cutpoint `place` with the fewest significant digits, from four up, that keep it
+    between the two training scores in `gap`."""
     for digits in range(4, 17):
         text = f"{place:.{digits}g}"
         if gap[0] < float(text) < gap[1] or float(text) == place:

@@ -1,4 +1,5 @@
-"""The user's options as a search for the Rust core, and its answer as a rule."""
+"""Turns the user's options into a search for the best rule that the Rust core can run, and turns
+the core's answer into a `Rule`."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -38,20 +39,24 @@ Direction: TypeAlias = str | Sequence[Any] | Mapping[Any, Any]
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """What rule is sought: its objective, its shape and its limits. The core reads the fields
-    and properties by name."""
+    """The settings of a search for the best rule: the objective, the allowed order of the classes,
+    and the least size of a segment. The Rust core reads the fields and properties by name."""
 
     goal: Objective
     values: Floats
-    """Each level's place on the scale."""
+    """The number that stands for each outcome level on its scale, such as 1 to 5 for a rating."""
     shape: str
-    """One of `DIRECTIONS`, "given", "categorical" or "mapping"."""
+    """The form of the rule: one of `DIRECTIONS`, "given" for cuts with the user's order of classes,
+    "categorical" for the best class of each category, or "mapping" for the user's class of each
+    category."""
     given: Sequence[int]
-    """The class of each segment, or of each category."""
+    """The position of the level that each segment predicts, lowest segment first, or that each
+    category predicts. It is empty if the shape is "categorical"."""
     degenerate: bool
     min_size: int
     min_share: float = 0.0
-    """What `min_size` was given as, if that was a share of the cases."""
+    """The least share of all the cases that a segment must hold, if the user gave `min_size` as a
+    share. Otherwise it is 0."""
     samples: int = 1
     fitted: bool = False
     requirements: tuple[Requirement, ...] = ()
@@ -73,7 +78,9 @@ class Search:
 
     @cached_property
     def numbers(self) -> list[float]:
-        """For the core: the gains with a largest size of 1, or the values moved onto 0 to 1."""
+        """The numbers that the Rust core needs to evaluate the objective. They are the flattened
+        matrix of gains, scaled so that its largest absolute value is 1, or else `values` rescaled
+        to run from 0 to 1."""
         if (gains := self.goal.gains) is not None:
             return list((gains / (abs(gains).max() or 1)).ravel())
         halves = self.values / 2
@@ -84,7 +91,8 @@ class Search:
         return self.shape in ("categorical", "mapping")
 
     def for_cases(self, cases: int) -> Self:
-        """The same search, with any least share turned into a number of these cases."""
+        """Returns the search for a sample of so many `cases`, with any `min_share` converted to a
+        `min_size` in cases."""
         return (
             replace(self, min_size=max(1, math.ceil(round(self.min_share * cases, 9))))
             if self.min_share
@@ -94,11 +102,13 @@ class Search:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Complete rows as contiguous arrays. The core reads its fields and properties by name."""
+    """The rows that a search runs on, none with a missing value: their scores, outcome levels
+    (`codes`) and sampling design (`units`), as contiguous arrays. The Rust core reads the fields
+    and properties by name."""
 
     scores: Floats
-    """For a categorical attribute, the number of each row's category. `best_rule` alone also
-    takes single precision."""
+    """Each row's score or, for a categorical attribute, the number of its category. The scores are
+    doubles, and only `best_rule` also takes single precision."""
     codes: Codes
     units: Units = EQUAL_UNITS
     samples: Codes | None = None
@@ -145,7 +155,7 @@ class Rows:
         return len(self.codes) if self.units.counts is None else int(self.units.counts.sum())
 
     def take(self, index: Ints, units: Units) -> Self:
-        """Some of the rows, with the design that they now have."""
+        """Returns the rows at the positions `index`, with `units` as their sampling design."""
         samples = None if self.samples is None else self.samples[index]
         return type(self)(self.scores[index], self.codes[index], units, samples)
 
@@ -161,7 +171,8 @@ class Rows:
 
 
 def needs_order(objective: Goal, direction: Direction) -> bool:
-    """Whether these options mean anything only if the outcome's levels have an order."""
+    """Returns True if the objective or the direction makes sense only for an outcome whose levels
+    have an order."""
     is_directed = (
         isinstance(direction, str) and check_choice("direction", direction, DIRECTIONS) != "any"
     )
@@ -184,8 +195,11 @@ def make_search(
     min_size: float,
     categories: Sequence[Label] | None = None,
 ) -> Search:
-    """The search that the user's options ask for. `categories` are those of a categorical
-    attribute. Call `for_cases` on the result, since `min_size` may be a share."""
+    """Checks the user's options, and builds the `Search` that they ask for.
+
+    `categories` lists the categories of a categorical attribute, and is None for any other. Call
+    `for_cases` on the result, since `min_size` may be a share of the cases.
+    """
     least = read_min_size(min_size)
     if categories is not None and least != (1, 0.0):
         raise InputError(
@@ -208,7 +222,8 @@ def make_search(
 
 
 def _order(direction: Direction, outcome: Outcome) -> tuple[str, list[int]]:
-    """The shape of a search for cuts, and the class of each segment from the lowest."""
+    """Reads the option `direction` for an ordered attribute. Returns the `Search.shape`, and the
+    position of the level that each segment predicts, lowest segment first."""
     rising = list(range(len(outcome.levels)))
     if isinstance(direction, str):
         check_choice("direction", direction, DIRECTIONS)
@@ -231,7 +246,9 @@ def _order(direction: Direction, outcome: Outcome) -> tuple[str, list[int]]:
 def _mapping(
     direction: Direction, outcome: Outcome, categories: Sequence[Label]
 ) -> tuple[str, list[int]]:
-    """The shape of a search among categories, and the class of each if the user gave them."""
+    """Reads the option `direction` for a categorical attribute. Returns the `Search.shape`, and the
+    position of the level that the user gave each category, or an empty list if the search is to
+    choose."""
     if isinstance(direction, str) and direction == "any":
         return "categorical", []
     if isinstance(direction, str) and direction == "monotone":
@@ -285,7 +302,8 @@ def read_optimum(
     weighted: bool,
     categories: Sequence[Label] | None = None,
 ) -> Best:
-    """The optimum that the core found, as a rule and its accuracy in the user's labels."""
+    """Converts the optimum that the Rust core found into a `Rule` in the user's labels, with its
+    training accuracy."""
     shape = (-1, len(outcome.levels), len(outcome.levels))
     weights, cases = optimum.weights.reshape(shape), optimum.cases.reshape(shape)
 
@@ -323,7 +341,8 @@ def best_rule(
     runner: _core.Runner,
     categories: Sequence[Label] | None = None,
 ) -> Best:
-    """The best rule for the user's own rows, marked if they run against its direction."""
+    """Finds the optimal rule for the rows, and returns it with its training accuracy. The rule is
+    marked `is_reversed` if the scores clearly run against the direction that was asked for."""
     answer = _core.best_rule(runner, search, rows)
     best = read_optimum(answer, search, outcome, rows.weights is not None, categories)
     is_directed = search.shape in ("ascending", "descending", "given")
@@ -333,7 +352,8 @@ def best_rule(
 
 
 def _runs_against(search: Search, rows: Rows) -> bool:
-    """Whether the ranks of the scores clearly fall along the order of the classes."""
+    """Returns True if the scores clearly fall along the order of classes in which the search
+    expects them to rise, as judged by a rank correlation."""
     # The rows are drawn at random, since every so many of them could all be of one class.
     some: Any = slice(None)
     if len(rows.codes) > TREND_ROWS:

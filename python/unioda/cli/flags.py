@@ -24,9 +24,10 @@ from unioda.interface import MEANINGS
 from unioda.writing import as_path
 
 _WITHOUT_FLAG = ("data", "formula", "executor", "estimator_options")
-"""The shared parameters that a command takes by position, or that cannot be typed as text."""
+"""The names of the shared parameters that get no flag, because a command takes them by position or
+they cannot be typed as text."""
 _SWITCHED_OFF = {"weighted": "--unweighted", "labels": "--codes", "categorical": "--ordered"}
-"""The flags that set an option to False."""
+"""Maps the name of an option to the flag that sets the option to False."""
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 
 
@@ -198,7 +199,9 @@ def _shared_annotation(name: str) -> Any:
 
 
 def spellings(flags: Sequence[str]) -> dict[str, Callable[[Any], str]]:
-    """How each option is typed in a command that has these flags. This becomes `errors.FLAGS`."""
+    """Returns a mapping from each option of a command with these `flags` to a function that writes
+    the option as it is typed, given a value. Error messages read the mapping from
+    `errors.FLAGS`."""
     names = [flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")]
     names += [name for name, flag in _SWITCHED_OFF.items() if flag in flags]
     # A message that advises the call ols() names the command that mirrors it.

@@ -1,4 +1,5 @@
-"""The layouts of an `Analysis`, of a `Model`, and of a comparison of two models.
+"""The printed summaries and reports of an `Analysis`, of a `Model`, and of a comparison of two
+models.
 
 A model's tables set the standard rule, such as rounding, beside the optimised cuts.
 """
@@ -139,7 +140,8 @@ def _analysis_details(result: Analysis) -> Layout:
 
 
 def _by_level(rule: Rule, values: Sequence[Any]) -> list[Any]:
-    """Rearranges one value for each of a rule's segments as one for each level.
+    """Takes one value for each of a rule's segments (its ranges of scores), and returns the values
+    in the order of the levels that the segments predict.
 
     A level that the rule never predicts gets None.
     """
@@ -161,7 +163,8 @@ def _model_cuts(model: Model) -> Table:
 
 
 def _fractions_with_ends(performance: Performance) -> list[str]:
-    """The correct cases over all cases for each level, and last for the pooled end levels."""
+    """Returns each level's correct cases over all its cases as text, such as "12/20". A last entry
+    pools the levels at the two ends of the scale."""
     is_end = np.isin(performance.levels, performance.end_levels)
     cases = performance.unweighted
     ends = classification.fraction(cases.correct[is_end].sum(), cases.totals[is_end].sum())

@@ -1,4 +1,5 @@
-"""The layouts of a rule, its performance and its bootstraps, and the tables that analyses reuse."""
+"""The printed summaries and reports of a rule, its accuracy and its bootstraps, with the tables
+that the reports of analyses reuse."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -23,7 +24,8 @@ WEIGHTED = "Counts are of cases, and percentages are weighted."
 LARGEST_PRINTED_CONFUSION = 12
 LARGEST_REPORTED_CONFUSION = 40
 MOST_DIAGNOSED = 2_000_000
-"""The most predictions times levels for which a report works out diagnostic accuracy unasked."""
+"""The limit on the number of predictions times the number of levels, above which a report leaves
+out diagnostic accuracy because it would be slow."""
 
 
 def segments(rule: Rule, places: int = 0) -> list[str]:
@@ -73,7 +75,9 @@ def cases_left_out(dropped: int, provenance: Provenance = NO_PROVENANCE) -> list
 
 
 def held_out_size(validation: Validation) -> str:
-    """A phrase for how rows were held out. It counts the cases unless every row had its turn."""
+    """Returns a phrase that says how rows were held out, such as "a hold-out sample of 200 cases".
+    The number of cases is left out for folds and leave-one-out, where every row is held out in
+    turn."""
     cases = cells.counted(round(validation.unweighted.totals.sum()), "case")
     if validation.method == "holdout":
         return f"{validation.description} of {cases}"
@@ -146,7 +150,7 @@ def row_shares(performance: Performance) -> Floats:
 
 
 def _weighted_confusion(performance: Performance, show: cells.Format) -> list[TableColumn]:
-    """The columns of a confusion table with weights.
+    """Returns the printed columns of a confusion table for weighted data.
 
     Each level has a line of cases and a line of percentages, so that the table gets no wider.
     """
@@ -238,7 +242,8 @@ def _format_for_errors(errors: Floats) -> cells.Format:
 
 
 def _estimates(header: str, show: cells.Format, **further: str) -> cells.Shown:
-    """The headers of an estimate, any `further` columns and its 95% limits, all in one format."""
+    """Returns the header and number format of each column in a table of estimates: `estimate`, any
+    `further` columns, and the 95% limits `lower` and `upper`. All use the format `show`."""
     headers = {"estimate": header, **further, "lower": "95% from", "upper": "to"}
     return {name: (text, show) for name, text in headers.items()}
 

@@ -38,7 +38,8 @@ PAPER = (
 
 
 def goal(result: Analysis) -> str:
-    """What the search for a rule aimed at, as a phrase to follow the words "The rule"."""
+    """Returns a phrase for the rule's objective, such as "maximises ESS", to follow the words "The
+    rule"."""
     required = [one.description for one in result.rule.requirements]
     proviso = f" among those with {cells.listed(required)}" if required else ""
     return OBJECTIVES[result.objective].goal + (
@@ -47,7 +48,8 @@ def goal(result: Analysis) -> str:
 
 
 def stated(result: Analysis, performance: Performance) -> str:
-    """The value that `performance` has in the result's objective, with any interval."""
+    """Returns as text the value of the result's objective in `performance`, with any 95% interval,
+    or "not known"."""
     return measures.stated(performance, result.goal) or "not known"
 
 

@@ -1,4 +1,5 @@
-"""A learner: rows with whatever saw their outcome, in a form that can be repeated and pickled."""
+"""Defines a learner: the training rows together with every fitting step that sees their outcome. A
+learner can be pickled, and refitted in permutations, folds and bootstrap samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,23 +15,29 @@ from unioda.data.units import Units
 
 @dataclass(frozen=True)
 class Predictors:
-    """What the core needs to fit the scores again. It reads these fields by name."""
+    """The design matrix and fitting method with which the Rust core refits a model's scores in each
+    resample. The core reads these fields by name."""
 
     x: Floats
     method: Floats | _core.Estimator | _core.Learner
-    """For least squares, a basis of `x` that is orthonormal under the weights."""
+    """The estimator or learner of the Rust core that refits the scores. For least squares it is
+    instead a basis of `x` that is orthonormal under the weights."""
     values: list[float]
     terms: list[tuple[tuple[int, ...], Ints]]
-    """Each categorical term's columns, and the number of each row's category."""
+    """For each categorical term, the positions of its columns in `x` and the number of each row's
+    category."""
 
 
 class Answers(NamedTuple):
-    """What a trained learner says of some rows."""
+    """The predictions of a trained model for some rows, with any scores and cutpoints behind
+    them."""
 
     predicted: Codes | Ints
-    """Each row's level. It is negative for a row that the learner leaves unclassified."""
+    """The position of each row's predicted level. It is negative for a row that the model leaves
+    unclassified."""
     standard: Codes | None = None
-    """The level by the usual rule that the optimal one has to beat, if there is one."""
+    """The position of the level that the baseline rule, such as rounding, predicts for each row.
+    None if the analysis has no baseline."""
     scores: Floats | None = None
     unseen: Flags | None = None
     """Whether each row has a category that the training rows lacked."""
@@ -41,10 +48,12 @@ class Answers(NamedTuple):
 
 
 class Splitting(NamedTuple):
-    """Which rows are held out. The core reads these fields by name."""
+    """A plan for holding out rows in validation: the method, the numbers of folds and repeats, and
+    any splits that the user gave. The Rust core reads these fields by name."""
 
     method: str
-    """"folds", "split" (the first of those folds alone), "loo" or "given"."""
+    """The method: "folds" for k-fold cross-validation, "split" for the first of those folds alone,
+    "loo" for leave-one-out, or "given" for the user's own `splits`."""
     folds: int = 1
     repeats: int = 1
     seed: int = 0
@@ -52,38 +61,48 @@ class Splitting(NamedTuple):
 
 
 class Draws(NamedTuple):
-    """A range of a test's permutations."""
+    """A request to run some of a test's permutations: those numbered from `numbers[0]` up to, but
+    not including, `numbers[1]`."""
 
     test: int
-    """Which of the tests, where weights call for two."""
+    """The index of the test, 0 or 1. Weights can call for two tests: one moves them with the
+    outcome, and the other leaves them with the predictors."""
     seed: int
     numbers: tuple[int, int]
     enumerates: bool = False
     stop: tuple[int, int] | None = None
-    """The exceedance at which to stop, if it comes before a permutation of this number."""
+    """The rule for stopping early, as (count, limit), or None to run every permutation. The run
+    stops when `count` permutations have done as well as the data, if that happens before
+    permutation number `limit`."""
 
 
 FoldPredictions: TypeAlias = tuple[Numbers, Counts, Floats, Codes, Codes, Flags, Floats | None]
-"""For each held-out prediction: its row, cases, score, optimal and standard level, and whether its
-category was unseen in training. Last comes `HeldOut.on_all_rows`, flattened."""
+"""The arrays that `Study.validate` returns. For each held-out prediction they give its row's
+position, its number of cases, its score, the level by the optimal rule, the level by the baseline
+rule, and whether its category was unseen in training. Last comes `HeldOut.on_all_rows`,
+flattened."""
 
 
 class Study(Protocol):
-    """A learner that is ready to be repeated: by the core, or else by `PlainStudy`."""
+    """An object that refits one learner in permutations, folds and bootstrap samples. `_core.Study`
+    does this in Rust, and `PlainStudy` in Python."""
 
     def fold_cost(self, runner: _core.Runner) -> float:
-        """Rough nanoseconds to train without one fold."""
+        """Returns the rough time in nanoseconds to train once, with one fold held out."""
 
     def test_costs(
         self, runner: _core.Runner, test: int, seed: int, /
     ) -> tuple[float, float, int, int | None]:
-        """The fields of `budget.Costs` for one of the tests."""
+        """Returns the costs of the permutation test with the index `test`, as a tuple of the fields
+        of `budget.Costs`."""
 
     def permute(self, runner: _core.Runner, draws: Draws) -> tuple[int, int, Floats]:
-        """Runs a range of permutations, and gives the fields of `significance.Tally`."""
+        """Runs the permutations that `draws` names. Returns how many were run, how many did as well
+        as the data, and the ESS of those for which it was computed."""
 
     def formula_p(self, runner: _core.Runner, budget: float) -> tuple[float, bool] | None:
-        """A p-value that needs no permutations and whether it is exact, if there is one."""
+        """Returns a p-value computed by formula, without permutations, and whether it is exact.
+        Returns None if no formula applies. `budget` is the time allowed, in nanoseconds."""
 
     def validate(self, runner: _core.Runner, splitting: Splitting) -> FoldPredictions:
         """Predicts each held-out case after training without it."""
@@ -91,13 +110,19 @@ class Study(Protocol):
     def bootstrap(
         self, runner: _core.Runner, resamples: int, seed: int
     ) -> tuple[Floats, Numbers, Counts]:
-        """The cuts of each resample, the numbers of the rows, and each row's out-of-bag misses
-        and hits."""
+        """Refits on bootstrap samples, and returns three flat arrays: the cutpoints of each
+        resample, the positions of the rows, and each of those rows' counts of misses and hits when
+        it was left out of a resample."""
 
 
 @dataclass(frozen=True, eq=False)
 class Learner:
-    """A search on scores that did not see the outcome. A subclass also fits the scores."""
+    """Training rows and the search for their best rule, which together can be refitted in any
+    resample.
+
+    This base class takes the scores as fixed, so they must not have been fitted to the outcome. A
+    subclass also refits the scores.
+    """
 
     search: Search
     rows: Rows
@@ -106,34 +131,40 @@ class Learner:
 
     @property
     def states_cost(self) -> bool:
-        """Whether the budget can plan for this learner. If not, it is tested only on request."""
+        """Whether this learner can estimate its running time, so that a default test can be
+        planned. If it cannot, it is tested only on request."""
         return True
 
     @property
     def repeats_cases(self) -> bool:
-        """Whether a fit needs a row for each counted case."""
+        """Whether fitting must expand frequency counts to one row for each case."""
         return False
 
     def predictors(self, runner: _core.Runner) -> Predictors | None:
-        """What the core needs to fit the scores again, or None if they are fixed."""
+        """Returns the design matrix and method with which the Rust core refits the scores, or None
+        if the scores are fixed."""
         return None
 
     def deployed_tables(self, runner: _core.Runner) -> Floats | None:
-        """Like `HeldOut.on_all_rows`, for the final rules. None if these are the training tables,
-        as they are unless the cuts were chosen on other scores than `predict` gives."""
+        """Returns the confusion tables of the final rules on all the rows, laid out like
+        `HeldOut.on_all_rows`. Returns None if they equal the training tables, as they do unless the
+        cuts were chosen on other scores than `predict` gives."""
         return None
 
     def on_rows(self, index: Ints, units: Units, runner: _core.Runner) -> Self:
-        """The same learner, trained on these rows with this design."""
+        """Returns this learner restricted to the rows at the positions `index`, with `units` as
+        their sampling design. Any fitted scores are fitted again."""
         rows = self.rows.take(index, units)
         return replace(self, search=self.search.for_cases(rows.n), rows=rows)
 
     def make_study(self, scheme: _core.Scheme, runner: _core.Runner) -> Study:
-        """A new study of this learner on the rows of `scheme`."""
+        """Creates the `Study` that refits this learner in resamples. `scheme` is the source of the
+        permutations, folds and bootstrap samples."""
         return _core.Study(scheme, self.search, self.predictors(runner))
 
     def exchangeable(self, most: int, seed: int, runner: _core.Runner) -> Self:
-        """The learner on about `most` cases or fewer, whose outcomes can be exchanged."""
+        """Returns this learner restricted to about `most` cases or fewer, chosen so that a
+        permutation test may exchange their outcomes."""
         units = self.rows.units
         chosen = (
             self.scheme(runner).exchangeable(most, seed)
@@ -146,21 +177,24 @@ class Learner:
         return self.expanded(runner) if self.search.fitted else self
 
     def expanded(self, runner: _core.Runner) -> Self:
-        """The same learner with a row for each counted case."""
+        """Returns this learner with its frequency counts expanded, so that each case has a row of
+        its own."""
         if (counts := self.rows.units.counts) is None:
             return self
         index = np.arange(len(counts)).repeat(counts)
         return self.on_rows(index, replace(self.rows.units.take(index), counts=None), runner)
 
     def scheme(self, runner: _core.Runner) -> _core.Scheme:
-        """The sorted rows in the core. They are kept in `cache`."""
+        """Returns the Rust core's `Scheme` for these rows: a sorted copy from which it draws
+        permutations, folds and bootstrap samples. It is built once and kept in `cache`."""
         if "scheme" not in self.cache:
             self.cache["scheme"] = _core.Scheme(runner, self.rows, not self.search.fitted)
         scheme: _core.Scheme = self.cache["scheme"]
         return scheme
 
     def study(self, runner: _core.Runner) -> Study:
-        """The study of this learner on its own scheme, which is kept in `cache`."""
+        """Returns the `Study` that refits this learner in resamples of its own rows. It is built
+        once and kept in `cache`."""
         if "study" not in self.cache:
             self.cache["study"] = self.make_study(self.scheme(runner), runner)
         study: Study = self.cache["study"]

@@ -1,4 +1,5 @@
-"""The options that say how a learner is tested and validated, checked at the door."""
+"""The options of the permutation test and of validation, which are checked at the start of a public
+call."""
 
 import os
 from collections.abc import Iterator
@@ -40,7 +41,8 @@ Validate: TypeAlias = (
 
 @dataclass(frozen=True, eq=False)
 class Resampling:
-    """The user's options for the test and for validation, and what a batch adds to them."""
+    """The user's options for the permutation test and for validation, with the settings that
+    `fit_many` and `oda` add for their own use."""
 
     permutations: Permutations = "auto"
     stop_after: int | None = None
@@ -48,9 +50,11 @@ class Resampling:
     seed: int = 0
     executor: Executor | None = None
     share: float = 1.0
-    """The part of the budget for "auto", in a batch."""
+    """The fraction of the default time budget that this analysis's test gets. It is below 1 when
+    several analyses run in one call."""
     fewest_permutations: int = 0
-    """Permutations that a batch needs for its adjustment, whatever was planned."""
+    """The fewest permutations to run, whatever was planned. A call with many analyses sets it so
+    that an adjusted p-value can reach alpha."""
     takes_arrays: bool = False
     """Whether hold-out data may be a pair of arrays, as they may for one attribute."""
 
@@ -80,7 +84,8 @@ class Resampling:
 
     @property
     def validation(self) -> Literal["none", "auto", "loo", "folds", "given", "holdout"]:
-        """What `validate` is. "given" stands for a splitter or a list of splits."""
+        """The kind of validation that the option `validate` asks for. "given" stands for the user's
+        splitter or list of splits, and "holdout" for separate data."""
         validate = self.validate
         if validate is None:
             return "none"
@@ -97,7 +102,8 @@ class Resampling:
 
 
 def _is_splits(validate: Any) -> bool:
-    """A pair of arrays is hold-out data, and its members hold single values."""
+    """Returns True if `validate` is a list of (train, test) splits. A pair of flat arrays is not
+    such a list: it is hold-out data."""
     if not isinstance(validate, list | tuple):
         return False
     return all(

@@ -1,4 +1,5 @@
-"""Learners that run in Python. Plain loops repeat them on the draws of the core's scheme."""
+"""Permutation tests, validation and the bootstrap for models that are trained in Python, such as
+scikit-learn estimators. Python loops refit them on the random draws that the Rust core makes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,15 +20,18 @@ Step = TypeVar("Step")
 
 @dataclass(frozen=True, eq=False)
 class PlainLearner(Learner):
-    """A learner that is trained in Python. A subclass supplies `train`, and also `on_rows` if it
-    holds anything for each row."""
+    """A learner (training rows and the steps that fit a rule to them) whose fitting is driven from
+    Python. A subclass supplies `train`, and also `on_rows` if it holds anything for each row."""
 
     def train(self, rows: Rows, cases: Ints, runner: _core.Runner) -> Answers:
-        """Trains on so many `cases` of each row. The classes and weights may be permuted ones."""
+        """Trains on `rows`, and returns a prediction for every row. `cases` says how many cases of
+        each row to train on, and 0 holds the row out. The classes and weights in `rows` may be
+        permuted ones."""
         raise NotImplementedError
 
     def cost(self) -> float | None:
-        """Rough nanoseconds for one call of `train`, if that can be told."""
+        """Returns the rough time of one call of `train` in nanoseconds, or None if it cannot be
+        estimated."""
         return None
 
     @property
@@ -40,7 +44,8 @@ class PlainLearner(Learner):
 
 @dataclass(frozen=True, eq=False)
 class PlainStudy:
-    """Repeats a `PlainLearner`. It has the methods that `Study` describes, as loops in Python."""
+    """Refits a `PlainLearner` in permutations, folds and bootstrap samples. It implements the
+    `Study` protocol with loops in Python."""
 
     learner: PlainLearner
     scheme: _core.Scheme
@@ -65,7 +70,8 @@ class PlainStudy:
         return None
 
     def _value(self, rows: Rows) -> tuple[float, float]:
-        """The objective, signed so that more is better, and the ESS of training on these rows."""
+        """Trains on the rows, and returns two figures for the same rows: the objective's value,
+        signed so that more is better, and the ESS."""
         search = self.learner.search
         answers = self.learner.train(rows, self._cases, self.quiet)
         predicted = answers.predicted
@@ -153,13 +159,14 @@ class PlainStudy:
 
 
 def _tables(rows: Rows, predicted: Any, values: Floats, index: Ints, cases: Any = None) -> Tables:
-    """The confusion table of the rows at `index`, for all their cases or for so many `cases`."""
+    """Returns the confusion tables of the rows at the positions `index`. `predicted` has a level
+    for every row. `cases` says how many cases of each chosen row count, by default all of them."""
     levels = predicted[index].astype(np.uint16)
     return Predictions(rows.codes[index], levels, rows.units, None, index, cases).tables(values)
 
 
 def _counted(steps: Sequence[Step], runner: _core.Runner) -> Iterator[Step]:
-    """The steps of a loop, which move the progress bar as they are taken."""
+    """Yields each of `steps`, and moves the runner's progress bar as it does so."""
     for done, step in enumerate(steps):
         if runner.report:
             runner.report(done, len(steps))

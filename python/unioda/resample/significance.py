@@ -1,4 +1,5 @@
-"""The permutation test."""
+"""The permutation test of association between the predictors and the outcome: its size, its run and
+its p-value."""
 
 import math
 from collections.abc import Sequence
@@ -26,11 +27,12 @@ MOST_REFITTED = 1_000_000
 MOST_DEALT = 5_000_000
 """The most cases in a default test of fixed scores with weights, clusters or strata."""
 MOST_PLAIN = 30_000_000
-"""The most cases in any other default test."""
+"""The most cases in a default test of fixed scores without weights, clusters or strata."""
 MAX_EXPANDED = 50_000_000
 EARLY_PERMUTATIONS = 2_000
 EARLY_P = 0.1
-"""A default test ends once so many permutations are sure to give a p-value above this."""
+"""The p-value above which a default test stops early. It stops once its first `EARLY_PERMUTATIONS`
+permutations, or the first half if that is fewer, are sure to give a p-value above this."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Significance:
         How many were run, and how many did as well as the data. Both are 0 if p comes from a
         formula, which is `exact` or else Kolmogorov's limit.
     exact, stopped_early, seed
-        How it ran.
+        Whether the p-value is exact, whether sampling stopped before all the planned permutations,
+        and the seed of the permutations.
     null : str
         The hypothesis that was tested, in words.
     tested, clusters : int or None
@@ -59,7 +62,8 @@ class Significance:
         One over the number of arrangements, below which no p can lie. None if they were not
         counted.
     chance_ess : float or None
-        The mean ESS of the optimal rule under permutation. `null_ess` has the values behind it.
+        The mean ESS (effect strength for sensitivity) that the optimal rule reaches on permuted
+        outcomes. `null_ess` has the values behind that mean.
 
     Examples
     --------
@@ -96,24 +100,32 @@ class Significance:
 
 
 class Tally(NamedTuple):
-    """What a run of permutations counted."""
+    """The counts from a run of permutations: how many were `drawn`, and how many did at least as
+    well as the data (`exceedances`)."""
 
     drawn: int
     exceedances: int
     ess: Floats
-    """The ESS of the best rule in each permutation that was measured."""
+    """The ESS of the best rule in each permutation for which it was computed, which may be only the
+    first ones."""
 
 
 def p_value(exceedances: Any, drawn: Any, stopped: Any) -> Any:
-    """The p-value of a sampled test, from numbers or from arrays. The data count as one more
-    permutation, unless the run `stopped` at an exceedance (Besag and Clifford)."""
+    """Returns the p-value of a test in which `exceedances` of the `drawn` random permutations did
+    as well as the data. The arguments may be numbers or arrays.
+
+    The data count as one more permutation, unless the run `stopped` at an exceedance (Besag and
+    Clifford).
+    """
     return (exceedances + 1 - stopped) / (drawn + 1 - stopped)
 
 
 def permutation_test(
     learner: Learner, options: Resampling, runner: _core.Runner
 ) -> Significance | None:
-    """The test of a learner, or None if none was asked for or it cannot be planned.
+    """Runs the permutation test of a learner, which is refitted to each permuted outcome. Returns
+    None if no test was asked for, or if the default was asked for and the learner's cost is
+    unknown.
 
     With weights there are two tests, one in which they move with the outcome and one in which they
     stay with the predictors. The larger p-value is the answer.
@@ -127,7 +139,8 @@ def permutation_test(
 
     @cache
     def prepared(size: int) -> tuple[Learner, list[Costs], Costs]:
-        """The learner on at most `size` cases, the costs of each of its tests, and their total."""
+        """Returns the learner restricted to at most `size` cases, the costs of each of its one or
+        two tests, and their total."""
         tested = learner.exchangeable(size, options.seed, runner)
         roles = range(tested.scheme(runner).weight_roles(tested.search))
         study = tested.study(runner)
@@ -170,7 +183,8 @@ def permutation_test(
 
 
 def with_design(test: Significance, rows: Rows, subsample: int | None, tests: int) -> Significance:
-    """A test's result, with the cases, clusters and strata of the rows that it permuted.
+    """Returns a copy of a test's result that records the numbers of cases and clusters in the
+    permuted `rows`, and whether they had strata.
 
     `subsample` is the number of cases tested if that was not all of them. `tests` is 2 if the
     weights were permuted in both ways and the larger p-value was kept.
@@ -200,8 +214,8 @@ def _most_cases(learner: Learner) -> int:
 def _test(
     learner: Learner, costs: Costs, draws: Draws, options: Resampling, runner: _core.Runner
 ) -> Significance:
-    """One test: over every arrangement if they are few, by a formula if there is one, and otherwise
-    on random permutations."""
+    """Runs one permutation test. It covers every arrangement of the outcome if they are few, uses a
+    formula if there is one, and otherwise draws random permutations."""
     count = draws.numbers[1]
     is_enumerated = costs.arrangements is not None and costs.arrangements <= count
     formula = None
@@ -231,7 +245,8 @@ def _permute(learner: Learner, draws: Draws, runner: _core.Runner) -> Tally:
 def _permute_in_tasks(
     learner: Learner, draws: Draws, costs: Costs, executor: Executor, runner: _core.Runner
 ) -> Tally:
-    """The tally that `_permute` would give, from several tasks unless one is enough."""
+    """Runs the permutations as several tasks on an executor, or in this process if one task is
+    enough. Returns the same counts as `_permute` would."""
     count = draws.numbers[1]
     stop = draws.stop
     # Each task runs a pilot batch of its own, which has to be small beside its work.
@@ -260,7 +275,8 @@ def _total(tallies: Sequence[Tally]) -> Tally:
 
 
 def sampled(tally: Tally, seed: int, stopped_early: bool) -> Significance:
-    """The result of a test on random permutations."""
+    """Builds the `Significance` of a test on random permutations from its counts, with the p-value
+    and its 95% interval."""
     drawn, exceedances, ess = tally
     _, lower, upper = wilson(exceedances / max(drawn, 1), max(drawn, 1), Z_95).tolist()
     return Significance(

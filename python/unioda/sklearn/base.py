@@ -30,7 +30,9 @@ class LevelEstimator(BaseEstimator):  # type: ignore[misc]
     threads: int | None = None
 
     def _options(self, target: Target, *names: str) -> dict[str, Any]:
-        """The options for a call of `unioda`: the common parameters and those in `names`."""
+        """Returns the keyword options to pass to a function such as `unioda.fit`: the parameters
+        that all the estimators have, the parameters listed in `names`, and the target's levels and
+        weights."""
         names += ("objective", "min_size", "threads")
         options = {name: getattr(self, name) for name in names}
         return options | {"levels": target.scale, "weights": target.weights}
@@ -40,7 +42,8 @@ class LevelClassifier(ClassifierMixin, LevelEstimator):  # type: ignore[misc]
     """A classifier that keeps the order of the outcome's levels in `levels_`."""
 
     def _learn_levels(self, y: Any, sample_weight: Any, *, ordered: bool = True) -> Target:
-        """Sets `levels_` to the declared scale, and `classes_` to the levels that have weight."""
+        """Reads `y` and the weights, and returns them as a `Target`. It sets `levels_` to the
+        declared scale, and `classes_` to the levels that have rows of positive weight."""
         target = Target.of(y, self.levels, sample_weight, ordered=ordered)
         self.levels_ = list(target.scale)
         # Scorers such as "roc_auc" take the columns of probabilities to be in sorted order.
@@ -48,7 +51,8 @@ class LevelClassifier(ClassifierMixin, LevelEstimator):  # type: ignore[misc]
         return target
 
     def _read_features(self, X: Any, *, reset: bool, **checks: Any) -> Floats | pl.DataFrame:
-        """`X` as an array, or as a frame if the training columns were not all numbers."""
+        """Checks `X`, and returns it as an array of floats, or as a polars frame if the training
+        columns were not all numbers. `reset` is True during `fit`, and records the columns."""
         if reset:
             dtypes = as_frame(X).dtypes if hasattr(X, "columns") else []
             self._is_numeric = all(dtype.is_numeric() or dtype == pl.Boolean for dtype in dtypes)
@@ -78,7 +82,9 @@ class CutClassifier(LevelClassifier):
     at_most: Any = None
 
     def _learn_rule(self, rule: Rule, target: Target) -> None:
-        """Keeps the rule, with the top and the class of each segment as arrays for `predict`."""
+        """Stores the fitted rule as `rule_`, with the arrays that `predict` uses: the upper bound
+        of each range of scores, and the class that the range predicts. It warns if the scale looks
+        reversed."""
         if rule.is_reversed:
             # An estimator prints no report, so this is the only place where a user would see it.
             warnings.warn(REVERSED, stacklevel=2)
@@ -93,7 +99,8 @@ class CutClassifier(LevelClassifier):
         return np.asarray(self.classes_[self._segment_classes[self._tops.searchsorted(scores)]])
 
     def decision_function(self, X: Any) -> Floats:
-        """How far each score lies inside the segment of each class, and negative outside it.
+        """Returns, for each row and class, how far the row's score lies inside the range of scores
+        that predicts the class. The value is negative if the score lies outside that range.
 
         The predicted class has the greatest value. With two classes there is one value for each
         row, which is positive for the second of `classes_`.

@@ -35,7 +35,8 @@ class OptimizedRegression(CutClassifier):
         The regression's slopes and intercept. A flexible score has none. Nor has a fit to a
         frame with categories, whose coefficients are in `model_.regression`.
     model_ : Model
-        It prints, plots, saves and exports, and holds no rows.
+        The fitted model, which can be printed, plotted, saved and exported. It holds no training
+        rows.
 
     Examples
     --------
@@ -94,7 +95,9 @@ class OptimizedRegression(CutClassifier):
         return scores
 
     def _columns(self, X: Floats | pl.DataFrame) -> dict[str, Any]:
-        """The predictors of the regression by name: the features, or their components."""
+        """Returns the regression's predictors as a mapping from name to column. They are the
+        features of `X`, or their principal components if training had too few rows for the
+        features."""
         if isinstance(X, pl.DataFrame):
             for series in X:
                 if present(apply_missing(series, None)) is not None:

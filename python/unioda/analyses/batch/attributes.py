@@ -1,4 +1,5 @@
-"""Reads a screen's attributes as plain arrays, which the core reads and workers can be sent."""
+"""Reads the attributes of `screen` as plain arrays, which the Rust core can read and which can be
+sent to workers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +29,8 @@ VALUES_AT_ONCE = 25_000_000
 
 
 class ScreenedAttribute(NamedTuple):
-    """One attribute of a screen. It has only its name until its column is read."""
+    """One attribute (a candidate predictor) of `screen`, with its scores and the settings of its
+    search. Until its column is read, only `name` is set."""
 
     name: str
     scores: Floats | None = None
@@ -37,19 +39,22 @@ class ScreenedAttribute(NamedTuple):
     scale: tuple[Label, ...] = ()
     search: Search | None = None
     error: str | None = None
-    """Why the column cannot be analysed. It then has neither scores nor a search."""
+    """The reason why the column cannot be analysed, or None if it can. With an error, the attribute
+    has neither scores nor a search."""
 
 
 @dataclass(frozen=True, eq=False)
 class AttributeReader:
-    """Turns columns into attributes under a screen's options, here or on a worker."""
+    """Converts data columns to `ScreenedAttribute`s under the options of `screen`, in this process
+    or on a worker."""
 
     outcome: Outcome
     samples: int
     categorical: Mapping[str, bool] | bool | None
     codebook: Codebook
     files: pl.LazyFrame | None
-    """The files that hold the attributes, if they are too large to read all at once."""
+    """A lazy scan of the files that hold the attributes, if they are too large to read all at once.
+    Otherwise None."""
     direction: Direction
     objective: Goal
     degenerate: bool
@@ -59,7 +64,8 @@ class AttributeReader:
     missing: Missing
 
     def search(self, direction: Direction, categories: list[Label] | None = None) -> Search:
-        """The search for an attribute with these categories, or for an ordered one."""
+        """Returns the settings of the search for a rule on an attribute with these `categories`, or
+        on an ordered attribute if `categories` is None."""
         search = make_search(
             self.outcome, self.objective, direction, self.degenerate, self.min_size, categories
         )
@@ -72,7 +78,8 @@ class AttributeReader:
         return self.search(self.direction)
 
     def read(self, frame: pl.DataFrame, name: str) -> ScreenedAttribute:
-        """The attribute in this column, or the reason why it cannot be analysed."""
+        """Reads the column `name` as an attribute. If the column cannot be analysed, the result has
+        the reason in `error`, and nothing is raised."""
         kinds = self.categorical
         categorical = kinds.get(name) if isinstance(kinds, Mapping) else kinds
         try:
@@ -89,7 +96,8 @@ class AttributeReader:
         return ScreenedAttribute(name, scores, categories, scale, search or self._ordered_search)
 
     def load(self, attributes: Sequence[ScreenedAttribute]) -> Sequence[ScreenedAttribute]:
-        """The attributes with their scores, which are read now if they were left in the files."""
+        """Returns the attributes with their scores, reading them now if they were left in the
+        files."""
         if self.files is None:
             return attributes
         names = [attribute.name for attribute in attributes]
@@ -97,7 +105,8 @@ class AttributeReader:
         return [self.read(frame, name) for name in names]
 
     def most_at_once(self, rows: int) -> int:
-        """How many attributes of so many rows one task may load."""
+        """Returns how many attributes one task may read into memory at once, if each has this
+        number of `rows`."""
         return 2**62 if self.files is None else max(1, VALUES_AT_ONCE // rows)
 
 
@@ -137,7 +146,8 @@ def open_columns(
 
 
 def read_categorical(categorical: Any, names: list[str]) -> dict[str, bool] | bool | None:
-    """The option `categorical`, as one answer for all the attributes or as True for those named."""
+    """Checks the option `categorical`. A list of names becomes a mapping from each name to True.
+    True, False and None apply to all the attributes, and are returned as they are."""
     if hasattr(categorical, "__iter__"):
         kinds = dict.fromkeys(read_names("categorical", categorical), True)
         check_columns(kinds, names)

@@ -20,11 +20,12 @@ from unioda.errors import InputError, option, option_name
 from unioda.resample.adjust import Adjustment
 
 Record = dict[str, Any]
-"""One row of results, by column."""
+"""One row of the result of `screen` or `fit_many`, as a mapping from column name to value."""
 
 
 def read_names(name: str, value: Any) -> list[str]:
-    """The value of an option that takes one piece of text or several, as a list without repeats."""
+    """Checks the option called `name`, which takes one string or several, and returns its strings
+    as a list without repeats. None gives an empty list."""
     if value is None:
         return []
     is_several = hasattr(value, "__iter__") and not hasattr(value, "columns")
@@ -38,7 +39,8 @@ def read_names(name: str, value: Any) -> list[str]:
 
 
 def read_by(by: Any, taken: Collection[str]) -> list[str]:
-    """The names of the grouping columns, none of which may be `taken` by a column of results."""
+    """Checks the option `by`, and returns the names of the grouping columns. A name in `taken`,
+    which lists the result's own columns, is refused."""
     names = read_names("by", by)
     for name in set(names) & set(taken):
         raise InputError(
@@ -92,7 +94,8 @@ class Groups:
     def frame(
         self, records: Sequence[Record], types: Mapping[str, Any], goal: Objective
     ) -> pl.DataFrame:
-        """The frame of results, from equally many records for each group in turn.
+        """Builds the frame of results from `records`, which has equally many rows for each group,
+        one group after another.
 
         The groups' keys come first, and then the columns in `types`, which are null where a record
         lacks them. Beside each column of a rule's ESS stands one for any other objective.
@@ -109,8 +112,8 @@ class Groups:
 
 
 def _lists(name: str, lists: Sequence[Any], dtype: pl.List) -> pl.Series:
-    """A column of lists. Polars would convert them one by one, and it is many times faster to
-    convert all those of one length at once."""
+    """Builds a polars column of lists from Python lists, with null for None. Polars would convert
+    the lists one by one, and it is many times faster to convert all those of one length at once."""
     lengths = np.array([-1 if items is None else len(items) for items in lists])
     series = pl.Series(name, [None, []], dtype)
     places = lengths + 1
@@ -123,8 +126,8 @@ def _lists(name: str, lists: Sequence[Any], dtype: pl.List) -> pl.Series:
 
 
 def take(frame: pl.DataFrame, rows: Ints) -> pl.DataFrame:
-    """The frame's rows at these rising positions. Going column by column, it also works in a
-    forked process."""
+    """Returns the frame's rows at the ascending positions `rows`. It copies column by column, and
+    so also works in a forked process."""
     if len(rows) == frame.height:
         return frame
     return codebook_of(frame).attach(pl.DataFrame([keep(series, rows) for series in frame]))

@@ -1,4 +1,5 @@
-"""Runs a screen's plan, and turns its counts of exceedances into p-values."""
+"""Runs the analyses that `screen` planned, and computes their p-values from the counts of
+exceedances, which are permutations that did as well as the data."""
 
 from typing import Any, NamedTuple
 
@@ -16,14 +17,17 @@ from unioda.resample.significance import p_value
 
 
 class ScreenedRule(NamedTuple):
-    """The best rule for one attribute in one group, with its test on the shared permutations."""
+    """The best rule for one attribute in one group of rows, with the counts from testing it on the
+    permutations that all the attributes share."""
 
     cuts: list[float]
     lows: list[float]
-    """The lowest score of each segment, or the number of each category."""
+    """For a rule with cuts, the lowest score in each segment between them. For a categorical
+    attribute, the number of each category."""
     classes: list[int]
     formula: tuple[float, bool] | None
-    """A p-value that needs no permutations, and whether it is exact."""
+    """A p-value computed by formula, without permutations, and whether it is exact. None if no
+    formula applied."""
     tested: int
     exceedances: list[int]
     chance_ess: float | None
@@ -99,7 +103,9 @@ class Tallies:
                 family.merge(part)
 
     def p_values(self) -> Floats:
-        """Each attribute's p-value: that of a formula, or else the larger of its sampled ones."""
+        """Returns the unadjusted p-values, with a row for each group and a column for each
+        attribute. A p-value comes from a formula if one applied, and otherwise is the largest from
+        the attribute's one or two permutation tests."""
         sampled = p_value(self._exceedances, self.drawn, self._stopped).max(axis=-1)
         return np.where(np.isnan(self._formula_p), sampled, self._formula_p)
 
@@ -114,7 +120,8 @@ class Tallies:
         return np.max([family.adjust(p_values, shared) for family, shared in pairs], axis=0)
 
     def refine(self, adjustment: Adjustment) -> None:
-        """Gives the leading attributes the further permutations that the adjustment asks for."""
+        """Runs further permutations for the attributes with the smallest p-values, as many as the
+        adjustment needs for an adjusted p-value to reach alpha."""
         plan = self._plan
         stop = adjustment.stop_after
         sizes = np.minimum(plan.cases, plan.most_tested)

@@ -36,13 +36,15 @@ from unioda.resample.validation import HeldOut
 MOST_SORTED = 60_000_000
 """The most rows that the search may keep in memory to sort."""
 PILOT_ROWS = 20_000
-"""The most rows whose scores tell the search where to put its first buckets."""
+"""The most rows in the pilot sample, whose scores tell the search for cutpoints how to divide the
+range of scores into its first buckets (bins)."""
 
 Side: TypeAlias = Literal["all", "training", "held"]
 
 
 class Work(NamedTuple):
-    """One job of a pass: a gatherer, what becomes of it, and the cases that it is shown."""
+    """One job in a pass over streamed data: an empty gatherer (running sums), the function that
+    receives its filled copies, and which cases it is shown."""
 
     empty: Gatherer
     """Each part of the data fills a copy of this gatherer, wherever that part is read."""
@@ -52,7 +54,8 @@ class Work(NamedTuple):
 
 
 def _filling(total: Any, cases: Side = "all") -> Work:
-    """The work that fills `total`, an empty gatherer that can merge copies of itself."""
+    """Returns the job that accumulates `cases` into `total` during one pass over the data. `total`
+    is an empty gatherer that can merge copies of itself."""
     return Work(deepcopy(total), total.merge, cases)
 
 
@@ -65,7 +68,8 @@ class StreamedFit:
     rows: int
     runner: _core.Runner
     sample: DesignChunk = field(init=False)
-    """Random cases, which guide the search and on which the test runs."""
+    """A random subsample of the cases, kept in memory. It guides the search for cutpoints, and the
+    permutation test runs on it."""
     regression: Regression = field(init=False)
     best: Best = field(init=False)
     rounded: Performance = field(init=False)
@@ -76,7 +80,8 @@ class StreamedFit:
     notes: Sequence[str] = ()
 
     def fit_all(self, subsample: Subsample, covariance: str) -> Iterator[list[Work]]:
-        """Yields the passes that fit all the rows. They fill in every result but `held_out`."""
+        """Yields the jobs of each pass over the data that fits all the rows. Once the passes are
+        made, every result but `held_out` is filled in."""
         reducer = Reducer()
         categories = gatherers.SeenCategories()
         yield [self._reducing(reducer, "all"), _filling(categories), _filling(subsample)]
@@ -110,15 +115,17 @@ class StreamedFit:
         self.held_out = replace(predictions.held_out(), on_all_rows=tables)
 
     def _reducing(self, total: Reducer, cases: Side) -> Work:
-        """The work that sums these cases into `total`, for the estimates of least squares."""
+        """Returns the job that adds `cases` ("all", "training" or "held") to `total`, the sums from
+        which least squares gets its estimates."""
         empty = gatherers.RegressionSums(Reducer())
         return Work(empty, lambda part: total.merge(part.sums, self.runner), cases)
 
     def _cuts(
         self, estimates: Floats, cases: Side, beside: list[Work]
     ) -> Generator[list[Work], None, Best]:
-        """Yields the passes of the search for the best cuts on these coefficients' scores, and
-        returns those cuts. The work `beside` the search is done in the first pass."""
+        """Yields the jobs of each pass of the search for the best cutpoints on the scores that
+        `estimates` give, and returns the best rule. The extra jobs in `beside` are done in the
+        first pass."""
         runner = self.runner
         size = len(self.sample.y)
         thinned = self.sample.take(np.arange(0, size, size // PILOT_ROWS + 1), None)
@@ -139,7 +146,8 @@ class StreamedFit:
 
 
 def in_same_order(passes: Iterator[list[Work]]) -> Iterator[list[Work]]:
-    """The same passes, with a check that each of them holds out the same cases."""
+    """Yields the jobs of each of `passes`, with an added check that every pass over the data holds
+    out the same cases. Raises an `InputError` if one does not."""
     first = None
     for works in passes:
         held = gatherers.Fingerprint()
@@ -154,7 +162,8 @@ def in_same_order(passes: Iterator[list[Work]]) -> Iterator[list[Work]]:
 
 
 def together(sides: Sequence[Iterator[list[Work]]]) -> Iterator[list[Work]]:
-    """Passes that each do the next work of every side, until all the sides have finished."""
+    """Merges several sequences of passes, so that they share each reading of the data. Each merged
+    pass has the next jobs of every sequence that has not finished."""
     return (list(chain(*works)) for works in zip_longest(*sides, fillvalue=list[Work]()))
 
 
