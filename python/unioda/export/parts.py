@@ -1,7 +1,9 @@
-"""The parts of a saved result: which of their fields stay out, and how the others must agree.
+"""Says which fields of a result are left out of a saved file, and checks that the fields of a
+loaded result agree with one another.
 
-The codec has already checked each field's type, and the parts that lie within the one at hand. The
-compiled core trusts the sizes and positions that it is given, so an edited file must stop here.
+When a check runs, the codec has already checked each field's type, and every object nested within
+the object at hand. The compiled core trusts the sizes and positions that it is given, so a file
+that was edited into nonsense must be refused here.
 """
 
 from collections.abc import Collection, Iterable
@@ -47,8 +49,9 @@ SAVED_CLASSES: dict[type, tuple[str, ...]] = {
     **dict.fromkeys([Aliases, TreeAttribute, Chances, Gain, Geometry], ()),
     **dict.fromkeys([Provenance, Significance, Standard, Structure], ()),
 }
-"""The classes that a file may hold, with their subclasses, and the fields of each that stay out.
-Saving any other class is an error, so that a new holder of rows cannot slip into a file."""
+"""Maps each class that a saved file may hold, with its subclasses, to the fields that are not saved
+because they hold rows of data. Saving any other class is an error, so that a new holder of rows
+cannot slip into a file."""
 
 DIRECTIONS = ("ascending", "descending", "monotone", "any", "given", "categorical")
 METHODS = ("folds", "loo", "given", "holdout", "split")
@@ -58,7 +61,8 @@ SCORERS: dict[str, type] = {"ordinal": OrdinalRegression, "flexible": FlexibleSc
 
 
 def expect(condition: object, otherwise: str) -> None:
-    """Raises `ValueError` unless the condition holds. The text completes "The file is damaged:"."""
+    """Raises `ValueError` with the message `otherwise` unless the condition holds. The user sees
+    that message after "... is damaged:"."""
     if not condition:
         raise ValueError(otherwise)
 
@@ -73,7 +77,8 @@ def _expect_probabilities(*values: float | None) -> None:
 
 
 def _expect_shape(values: Floats | None, *shape: int, complete: bool = True) -> None:
-    """An array that is present must have this shape and, if it is to be `complete`, no NaN."""
+    """Raises `ValueError` unless a loaded array has the given `shape` and, if `complete` is true,
+    only finite values. None always passes."""
     if values is not None:
         expect(values.shape == shape, "a table has the wrong size")
         expect(not complete or np.isfinite(values).all(), "a number is missing")
@@ -93,9 +98,11 @@ def _are_numbers(texts: Iterable[str]) -> bool:
 
 @singledispatch
 def checked(part: Any) -> Any:
-    """Returns a part that has just been read, or raises `ValueError` if its fields disagree.
+    """Checks one object that has just been read from a saved file, such as a rule or a regression,
+    and returns it. Raises `ValueError` if the object's fields contradict one another.
 
-    It also restores what JSON loses: the column types of a frame and the layout of a matrix.
+    Each class registers its own check, and this default accepts anything. A check also restores
+    what JSON loses: the column types of a frame and the memory layout of a matrix.
     """
     return part
 
