@@ -42,7 +42,8 @@ STRENGTHS = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Performance(Presentable):
-    """How well predictions match the outcome. A measure that is undefined is None.
+    """The accuracy of some predictions: their confusion table, and the measures derived from it. A
+    measure that is undefined is None.
 
     Attributes
     ----------

@@ -44,7 +44,8 @@ WORSE_THAN_CHANCE = (
 
 @dataclass(frozen=True, repr=False)
 class Rule(Predictor):
-    """Cuts and the class of each segment, or the class of each category.
+    """A classification rule. It either cuts a score into segments (ranges) that each predict a
+    level of the outcome, or assigns a level to each category.
 
     A score equal to a cut goes to the lower segment.
 

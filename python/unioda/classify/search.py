@@ -160,8 +160,9 @@ class Rows:
         return type(self)(self.scores[index], self.codes[index], units, samples)
 
     def for_test(self, search: Search) -> Self:
-        """The rows for a test of fixed scores. Weights that depend on the class alone are dropped
-        where they can change no ESS, and no requirement."""
+        """Returns the rows as a permutation test of fixed scores should take them. If the search
+        maximises ESS and has no requirements, weights that depend on the class alone are dropped,
+        since they cannot change the result."""
         if self.weights is None or search.goal is not ESS or search.requirements:
             return self
         usual = np.ones(search.classes)

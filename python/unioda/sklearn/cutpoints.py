@@ -26,7 +26,8 @@ from unioda.sklearn.target import Target
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
-    """Any regressor or classifier, with optimal ascending cuts learned on its held-out scores.
+    """A classifier that wraps any scikit-learn regressor or classifier, and turns its scores into
+    ordered levels by optimal ascending cuts. The cuts are learned on held-out scores.
 
     A regressor's score is its prediction. A classifier's is the mean level under its
     probabilities or, with two classes and no probabilities, its decision function.

@@ -134,7 +134,8 @@ def take(frame: pl.DataFrame, rows: Ints) -> pl.DataFrame:
 
 
 def add_adjusted(records: list[Record], adjustment: Adjustment, joint: Floats | None) -> None:
-    """Gives `p_adjusted` to each record that has a `p_value`. `joint` is as for `Adjustment`.
+    """Adds the entry `p_adjusted` to each record that has a `p_value`. `joint` has any
+    Westfall-Young p-values, as `Adjustment.apply` takes them.
 
     An analysis that could not meet the requirements was a test too, with a p-value of 1. Leaving
     it out would adjust only for those that were lucky. Shared permutations did not include it, so
