@@ -5,9 +5,10 @@ use crate::search::{Limits, Objective, Row, Search, Shape, Table};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Attribute<'a> {
-    /// NaN where missing. For a categorical attribute, the number of the category.
+    /// The attribute's value in each row, with NaN where it is missing. For a categorical
+    /// attribute, a value is the number of the category.
     pub values: &'a [f64],
-    /// How many categories there are, if the values have no order.
+    /// The number of categories of a categorical attribute, or `None` if the values are ordered.
     pub categories: Option<usize>,
 }
 
@@ -18,7 +19,8 @@ impl Attribute<'_> {
         self.values[row as usize] + 0.0
     }
 
-    /// These rows in rising order of value, with the missing ones last. Equal values share a key.
+    /// Returns a sort key and the row position for each of `rows`, in rising order of the
+    /// attribute's value, with missing values last. Equal values share a key.
     pub fn keyed(&self, rows: &[u32]) -> Vec<(u64, u32)> {
         let key = |value: f64| if value.is_nan() { u64::MAX } else { rank(value) };
         let mut keyed: Vec<_> = rows.iter().map(|&row| (key(self.value(row)), row)).collect();
@@ -27,7 +29,7 @@ impl Attribute<'_> {
     }
 }
 
-/// How much of each class some rows hold.
+/// The total weight and the number of cases of each class in some set of rows.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ClassTotals {
     pub weights: Vec<f64>,
@@ -73,7 +75,8 @@ impl Sample<'_> {
         rows.iter().map(|&row| self.cases(row)).sum()
     }
 
-    /// The search for one rule, with any order of the classes.
+    /// Returns the settings for an optimal-cutpoint search on this sample's classes under
+    /// `objective`. The search may assign the classes to the score's intervals in any order.
     pub fn search(&self, objective: Objective) -> Search {
         Search {
             classes: self.levels,
@@ -86,7 +89,9 @@ impl Sample<'_> {
         }
     }
 
-    /// These rows as one block, whose totals do not depend on their order.
+    /// Returns a search `Table` of the rows at the positions `rows`, for the sake of its totals of
+    /// weight and cases in each class. Every row gets the same score, so the table has a single
+    /// block of tied scores. Its totals do not depend on the order of the rows.
     pub fn table(&self, rows: &[u32]) -> Table {
         Table::new(&self.search(Objective::Ess), rows.iter().map(|&row| self.row(row, 0.0)))
     }
@@ -97,7 +102,8 @@ impl Sample<'_> {
         ClassTotals { weights, cases }
     }
 
-    /// The row as the search for one rule takes it.
+    /// Returns the row at position `row` as a `Row` for the cutpoint search, with the given
+    /// `score`.
     #[inline]
     pub fn row(&self, row: u32, score: f64) -> Row {
         Row {

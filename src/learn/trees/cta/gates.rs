@@ -1,4 +1,5 @@
-//! The tests that one attribute's rule has to pass at a node.
+//! The gates of a CTA tree: the significance test and the leave-one-out test that an attribute's
+//! rule has to pass before it may split a node.
 
 use statrs::distribution::{DiscreteCDF, Hypergeometric};
 
@@ -13,22 +14,25 @@ use crate::resample::scheme::WeightRole;
 use crate::resample::study::Study;
 use crate::search::{Row, Search};
 
-/// Up to this many cases, the exact p-value costs less than sampled permutations.
+/// The most cases for which a rule's p-value is computed exactly. Up to this number, the exact
+/// p-value costs less than sampled permutations.
 const MOST_EXACT_CASES: u64 = 20_000;
 
 #[derive(Debug, Clone, Copy)]
 pub enum LeaveOneOut {
     Off,
-    /// The leave-one-out ESS has to equal the training ESS.
+    /// The rule's leave-one-out score has to equal its training score. The score is ESS (effect
+    /// strength for sensitivity), or accuracy if that is the objective.
     Stable,
-    /// Fisher's test of the leave-one-out table has to fall below this level.
+    /// The p-value of Fisher's exact test on the leave-one-out confusion table has to be below this
+    /// level.
     Below(f64),
 }
 
 /// The significance test and the leave-one-out test that a rule must pass to split a node.
 #[derive(Debug, Clone, Copy)]
 pub struct Gates {
-    /// The p-value has to be below this.
+    /// The significance level. A rule passes only if its permutation p-value is below this number.
     pub cutoff: f64,
     pub iterations: u64,
     pub leave_one_out: LeaveOneOut,
@@ -39,12 +43,14 @@ pub struct Gates {
 pub struct GateVerdict {
     pub p_value: f64,
     pub passes: bool,
-    /// Rough nanoseconds, from a count of what was done.
+    /// The estimated time that the tests took, in nanoseconds. It comes from a count of the work
+    /// done, not from a clock.
     pub cost: f64,
 }
 
 impl Gates {
-    /// Tests the rule that has this `score` on sorted rows.
+    /// Tests the best rule of `search` on `rows`, which must be sorted, and returns its p-value and
+    /// whether it passes both tests. `score` is the rule's training score from `Hits::score`.
     pub fn verdict(
         &self,
         search: &Search,
@@ -58,8 +64,9 @@ impl Gates {
         Ok(GateVerdict { p_value, passes, cost: cost + 300.0 * rows.len() as f64 })
     }
 
-    /// The p-value of a rule, and the rough nanoseconds that it took. CTA's p-value is the plain
-    /// share of permutations that do as well, so it can be zero.
+    /// Returns the permutation p-value of the best rule for the rows and search in `study`, and the
+    /// estimated nanoseconds that the test took. CTA's p-value is the plain share of permutations
+    /// that do as well as the data, so it can be zero.
     fn p_value(&self, study: Study, control: &Control) -> Result<(f64, f64)> {
         let scheme = study.scheme();
         let cases = study.scheme().cases();
@@ -102,7 +109,8 @@ impl Gates {
     }
 }
 
-/// The one-sided p-value of Fisher's exact test, towards agreement.
+/// Returns the one-sided p-value of Fisher's exact test on a confusion table of counts. The
+/// alternative is that predicted and actual classes agree more often than by chance.
 fn fisher_p([[a, b], [c, d]]: [[u64; 2]; 2]) -> f64 {
     let agreeing = Hypergeometric::new(a + b + c + d, a + b, a + c).expect("parts of the total");
     a.checked_sub(1).map_or(1.0, |fewer| agreeing.sf(fewer))
