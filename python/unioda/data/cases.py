@@ -68,17 +68,16 @@ def complete_cases(
     variables: Sequence[pl.Series],
     frame: pl.DataFrame | None = None,
     sampling: Sampling = SIMPLE_RANDOM,
-    *,
     missing: Missing = None,
     allow_empty: bool = False,
-    optional: Collection[str] = (),
+    needed: Collection[str] | None = None,
 ) -> Cases:
     """Finds the rows that have a value in every one of the equally long `variables` and sampling
     columns, and a weight and count above zero.
 
     The result has those rows' positions and sampling design, and counts of the cases left out.
     `frame` holds the columns that `sampling` names. It is an error if no row is left, unless
-    `allow_empty` is set.
+    `allow_empty` is set. If only some variables are named as `needed`, a row may lack the others.
     """
     length = len(variables[0])
     amounts: dict[str, Amounts] = {}
@@ -90,8 +89,8 @@ def complete_cases(
             labels = option_column(name, given, frame, length, missing)
             # A date, such as a day of fieldwork, is a label too.
             groups[name] = labels.to_physical() if labels.dtype.is_temporal() else labels
-    needed = [series for series in variables if series.name not in optional]
-    column_masks = [(series.name, present(series)) for series in (*needed, *groups.values())]
+    required = [series for series in variables if needed is None or series.name in needed]
+    column_masks = [(series.name, present(series)) for series in (*required, *groups.values())]
     masks = list(column_masks)
     counted = None
     for name, (values, (least, _)) in amounts.items():
@@ -109,8 +108,8 @@ def complete_cases(
     counts = amounts.get("counts", _NO_AMOUNTS).values
     codebook = codebook_of(frame)
     described = codebook.variable_labels
-    names = (*sorted(optional), *dict(masks), *sampling.columns)
-    whole = all_of(present(series) for series in variables if series.name in optional)
+    names = (*(series.name for series in variables), *dict(masks), *sampling.columns)
+    whole = None if len(required) == len(variables) else all_of(map(present, variables))
     provenance = Provenance(
         {} if complete is None else _losses(masks, counted, counts),
         0 if counted is None else _count_cases(~counted, counts),

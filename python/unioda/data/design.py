@@ -14,7 +14,7 @@ from unioda.data.cases import Cases, check_source, complete_cases, named_columns
 from unioda.data.columns import Missing, categories, keep, missing_columns, unnamed, value_labels
 from unioda.data.formula import Expression, Formula, Product, learning_calls, parse_formula
 from unioda.data.frames import Data, as_frame, check_aligned
-from unioda.data.gaps import Gaps
+from unioda.data.gaps import median, observed, with_fill
 from unioda.data.provenance import Provenance, RowOrder, codebook_of, row_order, without_index
 from unioda.data.spec import Columns, Factor, Spec, Term, Values, labels, numbers, with_medians
 from unioda.data.strays import check_quantity
@@ -26,7 +26,7 @@ MAX_CATEGORIES = 1_000
 MAX_CELLS = 2**32
 STREAM_ROWS = 500_000
 
-_Distributions = dict[Expression, Distribution]
+_Distributions = dict[Any, Distribution]
 
 
 class TermCells(NamedTuple):
@@ -182,7 +182,7 @@ def build_design(
     plan = _Plan(parsed, frame, sampling, missing, extras, keeps_incomplete)
     given, cases = plan.read(frame, allow_empty=False)
     if keeps_incomplete:
-        plan.learn_gaps(plan.gather_gaps([(given, cases)]))
+        plan.learn_gaps(plan.observe([frame]))
     variables = with_medians(given, plan.medians)
     if plan.learning_calls:
         plan.learn(plan.distributions([(variables, cases)]))
@@ -193,7 +193,7 @@ def build_design(
             if expression.kind == "column":
                 columns.check_stray_words(given[expression.word], f"write C({name})")
             series = plan.category_labels(expression, given, cases.rows)
-            factors[name], values[name] = _categorical(expression, series, plan.gaps)
+            factors[name], values[name] = _categorical(expression, series, plan.labels)
         else:
             for variable in expression.variables:
                 series = keep(given[variable], cases.rows)
@@ -201,7 +201,7 @@ def build_design(
             factors[name] = Factor(expression)
             values[name] = numbers(expression, variables, cases.rows)
     spec = plan.spec(factors)
-    values |= {n: f.values(given, cases.rows) for n, f in spec.factors.items() if f.is_indicator}
+    values |= {factor.name: factor.values(given, cases.rows) for factor in plan.indicators}
     _check_size(spec, frame.height if cases.rows is None else len(cases.rows), cases.units, wide)
     if sampling.clusters is not None:
         cases.units.check_clusters()
@@ -252,7 +252,8 @@ def learn_spec(
 
     One pass over the data finds the categories of any categorical predictors, and another serves
     any calls that learn from the rows, such as `center(x)`. `read` makes a pass: it applies a
-    function to the chunks of each part of the data, in this process or on workers.
+    function to the chunks of each part of the data, in this process or on workers. If the fit
+    `keeps_incomplete` rows, a first pass finds the medians and the gaps.
     """
     empty = codebook_of(data).attach(pl.DataFrame(schema=data.collect_schema()))
     plan = _Plan(
@@ -260,7 +261,7 @@ def learn_spec(
     )
     read = read or (lambda function: [function(data.collect_batches(chunk_size=STREAM_ROWS))])
     if keeps_incomplete:
-        plan.learn_gaps(Gaps.total(read(plan.stream_gaps)))
+        plan.learn_gaps(_merge_distributions(read(plan.observe)))
     if plan.learning_calls and (values := _merge_distributions(read(plan.stream_distributions))):
         plan.learn(values)
     seen = _merge_categories(read(plan.stream_categories)) if plan.categorical(empty) else {}
@@ -268,7 +269,7 @@ def learn_spec(
     for name in plan.categorical(empty):
         if name not in seen or not len(seen[name]):
             raise InputError("The data has no rows without a missing value.")
-        factors[name], _ = _categorical(plan.expressions[name], seen[name], plan.gaps)
+        factors[name], _ = _categorical(plan.expressions[name], seen[name], plan.labels)
     return plan.spec(factors)
 
 
@@ -305,7 +306,8 @@ class _Plan:
         self.learning_calls = list(dict.fromkeys(learning_calls(nodes)))
         self.variables = list(dict.fromkeys(name for node in nodes for name in node.variables))
         self.needed = self.response.variables if keeps_incomplete else self.variables
-        self.gaps: Gaps | None = None
+        self.labels: _Distributions = {}
+        self.indicators: list[Factor] = []
         self.medians: dict[str, float] | None = None
         by_column = missing_columns(missing)
         self.missing = {
@@ -314,30 +316,27 @@ class _Plan:
             if (codes := columns.missing_codes(missing, name)) or name in by_column
         }
 
-    def gather_gaps(self, chunks: Iterable[tuple[Columns, Cases]]) -> Gaps:
-        """Gathers the predictors' values and gaps, in the usable rows of the chunks."""
-        gaps = Gaps()
-        for variables, cases in chunks:
-            uses = dict.fromkeys(
-                (name, _is_categorical(node, variables) and _is_bare(node))
+    def observe(self, chunks: Iterable[pl.DataFrame]) -> _Distributions:
+        """Gathers each predictor's values and gaps over the usable rows of the chunks. A key is a
+        column's name with whether its values are categories, as a formula may use it both ways."""
+        return _merge_distributions(
+            {
+                (name, as_labels): observed(keep(given[name], cases.rows), cases.units, as_labels)
                 for node in self.expressions.values()
+                for as_labels in [_is_categorical(node, given) and _is_bare(node)]
                 for name in node.variables
-            )
-            for name, is_categorical in uses:
-                series = keep(variables[name], cases.rows)
-                gaps.add(series, cases.units, is_categorical=is_categorical)
-        return gaps
+            }
+            for given, cases in map(self.read, chunks)
+        )
 
-    def stream_gaps(self, chunks: Iterable[pl.DataFrame]) -> Gaps:
-        """Runs `gather_gaps` over one part of a stream."""
-        return self.gather_gaps(map(self.read, chunks))
-
-    def learn_gaps(self, gaps: Gaps) -> None:
-        """Settles what stands in for a missing value, before anything else is learned."""
-        self.medians = gaps.medians()
-        # The plan goes to workers, which have no use for the values.
-        gaps.numbers.clear()
-        self.gaps = gaps
+    def learn_gaps(self, seen: _Distributions) -> None:
+        """Settles what stands in for a missing value, from what `observe` gathered."""
+        for name in (name for (name, _), values in seen.items() if not len(values.values)):
+            raise InputError(f"{name!r} is missing in every row in use. Check it or leave it out.")
+        numeric = {name: values for (name, as_labels), values in seen.items() if not as_labels}
+        self.medians = {name: median(values) for name, values in numeric.items()}
+        self.indicators = [Factor.indicator(name) for name in numeric if numeric[name].gaps]
+        self.labels = {name: values for (name, as_labels), values in seen.items() if as_labels}
 
     def distributions(self, chunks: Iterable[tuple[Columns, Cases]]) -> _Distributions:
         """Returns, for each call that learns from the rows, such as `center(x)`, the values and
@@ -395,9 +394,7 @@ class _Plan:
 
     def spec(self, factors: dict[str, Factor]) -> Spec:
         terms = _code_terms(self.products, factors, self.intercept)
-        if self.gaps and self.medians:
-            names = filter(self.gaps.incomplete.__contains__, self.medians)
-            terms += [Term((Factor.indicator(name),), (False,)) for name in names]
+        terms += [Term((factor,), (False,)) for factor in self.indicators]
         spec = Spec(self.text, self.response, self.intercept, (), self.missing, self.medians)
         return spec.with_terms(terms)
 
@@ -465,11 +462,7 @@ def _read_variables(
     """
     variables = {name: columns.apply_missing(frame.get_column(name), missing) for name in names}
     series = list(variables.values())
-    optional = variables.keys() - set(needed)
-    cases = complete_cases(
-        series, frame, sampling, missing=missing, allow_empty=allow_empty, optional=optional
-    )
-    return variables, cases
+    return variables, complete_cases(series, frame, sampling, missing, allow_empty, needed)
 
 
 def _assemble(spec: Spec, variables: Columns, cases: Cases, values: Values) -> Design:
@@ -492,40 +485,39 @@ def _is_bare(node: Expression) -> bool:
     return (node.parts[0] if node.asks_categories else node).kind == "column"
 
 
-def _categorical(
-    expression: Expression, series: pl.Series, gaps: Gaps | None
-) -> tuple[Factor, Any]:
+def _categorical(node: Expression, series: pl.Series, seen: _Distributions) -> tuple[Factor, Any]:
     """Builds a categorical `Factor` whose levels are the distinct values of `series`. Returns the
     factor, and the position of each row's value among the levels.
 
     The levels keep the order of the categories, except that a baseline chosen by `ref` is first.
-    With `gaps`, a missing value gets a level too.
+    If its column is among those `seen` by `_Plan.observe`, a missing value gets a level too.
     """
     levels, index = categories(series)
-    _check_categories(expression.text, len(levels))
+    _check_categories(node.text, len(levels))
     if math.inf in levels or -math.inf in levels:
-        raise InputError(f"{expression.text} has infinite values. Make them missing.")
+        raise InputError(f"{node.text} has infinite values. Make them missing.")
     if len(levels) == 1 and columns.present(series) is None:
         raise InputError(
-            f"{expression.text} has only one category, {levels[0]!r}, in the rows that are "
+            f"{node.text} has only one category, {levels[0]!r}, in the rows that are "
             "complete. Remove it from the formula."
         )
     code_of = value_labels(series)
     codes = [code_of[str(level)] for level in levels] if code_of else []
-    if expression.setting is not None:
-        (baseline,) = columns.match_labels([expression.setting], {}, levels, codes)
+    if node.setting is not None:
+        (baseline,) = columns.match_labels([node.setting], {}, levels, codes)
         if baseline is None:
             raise InputError(
-                f"The baseline of {expression.text} is not a category of the complete rows. "
-                + nearest(expression.setting, levels)
+                f"The baseline of {node.text} is not a category of the complete rows. "
+                + nearest(node.setting, levels)
             )
         order = sorted(range(len(levels)), key=lambda place: place != baseline)
         levels = [levels[place] for place in order]
         codes = [codes[place] for place in order] if codes else []
         index = np.append(np.argsort(order), -1).astype(np.int32)[index]
-    factor = Factor(expression, tuple(levels), tuple(codes))
-    if gaps and _is_bare(expression):
-        return gaps.with_fill(factor), np.where(index < 0, len(levels), index.astype(np.int32))
+    factor = Factor(node, tuple(levels), tuple(codes))
+    if seen and _is_bare(node):
+        index = np.where(index < 0, len(levels), index.astype(np.int32))
+        factor = with_fill(factor, seen[node.variables[0]])
     return factor, index
 
 

@@ -52,10 +52,10 @@ class Factor:
     def is_indicator(self) -> bool:
         return self.expression.kind == "call" and self.expression.word == "missing"
 
-    @property
-    def sees_gaps(self) -> bool:
-        """Whether the factor reads its column as it is, where others read it with the median."""
-        return self.is_indicator or self.fill is not None
+    def source(self, columns: Columns, medians: Mapping[str, float] | None) -> Columns:
+        """The factor's columns, with their medians in any gaps unless it looks for those itself."""
+        used = {name: columns[name] for name in self.expression.variables}
+        return used if self.is_indicator or self.fill is not None else with_medians(used, medians)
 
     @property
     def categories(self) -> tuple[Label, ...]:
@@ -341,9 +341,8 @@ class Spec:
 
     def values(self, columns: Columns, rows: Ints | None, *, lenient: bool = False) -> Values:
         """Returns each factor's `values` in the given rows, with any gaps filled."""
-        filled = with_medians(columns, self.medians)
         return {
-            name: factor.values(columns if factor.sees_gaps else filled, rows, lenient=lenient)
+            name: factor.values(factor.source(columns, self.medians), rows, lenient=lenient)
             for name, factor in self.factors.items()
         }
 
@@ -358,9 +357,8 @@ class Spec:
         complete = all_of(map(present, columns.values())) if self.medians is None else None
         if lenient:
             complete = np.ones(frame.height, np.bool_) if complete is None else complete.copy()
-            filled = with_medians(columns, self.medians)
             for factor in (f for f in self.factors.values() if not f.is_indicator):
-                source = columns if factor.sees_gaps else filled
+                source = factor.source(columns, self.medians)
                 complete[complete] = _is_defined(factor, source, np.flatnonzero(complete))
             complete = all_of([complete])
         rows = None if complete is None else np.flatnonzero(complete)

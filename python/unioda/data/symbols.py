@@ -61,9 +61,8 @@ class DesignSymbols:
         if factor.levels is None:
             return source
         # A missing code is never a level, so a plain column needs no test for one.
-        level = category(
-            name if inner.kind == "column" else source, factor.categories, factor.codes
-        )
+        key = name if inner.kind == "column" else source
+        level = category(key, factor.categories, factor.codes)
         if factor.fill is None:
             return level
         is_gap = is_missing(name, self._codes[name], factor.categories)

@@ -36,6 +36,8 @@ class Distribution:
     values: Floats = field(default_factory=lambda: np.empty(0))
     masses: Floats = field(default_factory=lambda: np.empty(0))
     cases: int = 0
+    gaps: int = 0
+    """The number of rows in which the value was missing."""
 
     @classmethod
     def of(cls, values: Floats, units: Units) -> "Distribution":
@@ -49,6 +51,7 @@ class Distribution:
         self.values = np.concatenate([earlier.values, other.values])
         self.masses = np.concatenate([earlier.masses, other.masses])
         self.cases += other.cases
+        self.gaps += other.gaps
 
     def distinct(self) -> tuple[Floats, Floats]:
         """Returns the distinct values in ascending order, and for each the total of its rows'
@@ -71,7 +74,7 @@ class Distribution:
             spreads = np.sqrt(np.bincount(runs, masses * (values - means[runs]) ** 2) / totals)
             values = np.concatenate([means - spreads, means + spreads])
             masses = np.tile(totals / 2, 2)
-        return Distribution(values, masses, self.cases)
+        return replace(self, values=values, masses=masses)
 
 
 def learn(call: Expression, seen: Distribution) -> tuple[float, ...]:

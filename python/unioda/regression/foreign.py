@@ -5,7 +5,7 @@ scikit-learn is optional, so it is imported only once one of its estimators has 
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -112,7 +112,7 @@ class ForeignLearner:
     """What a classifier sees of each level."""
     is_routed: bool
     """Whether weights follow the user's metadata requests. If not, the last step gets them."""
-    gaps: tuple[tuple[int, list[int]], ...] = ()
+    gaps: dict[int, list[int]] = field(default_factory=dict)
     """If the estimator takes missing values itself: the design column of each indicator, and the
     columns that the estimator sees as NaN where that is 1."""
 
@@ -154,15 +154,12 @@ class ForeignLearner:
         Only a trial fit can tell, since a pipeline's tags do not say whether it has an imputer.
         """
         terms = design.spec.terms
-        indicators = [term for term in terms if term.factors[0].is_indicator]
-        if not indicators:
+        if not (indicators := [term for term in terms if term.factors[0].is_indicator]):
             return self
-
-        def using(name: str) -> list[int]:
-            users = (t for t in terms[: -len(indicators)] if name in t.variables)
-            return [place - self.columns.start for term in users for place in term.columns]
-
-        gaps = tuple((term.start, using(term.variables[0])) for term in indicators)
+        gaps = {
+            one.start: [c for t in terms if one.variables[0] in t.variables for c in t.columns]
+            for one in indicators
+        }
         learner = replace(self, columns=slice(self.columns.start, indicators[0].start), gaps=gaps)
         try:
             learner.deployed_scores(design.x, training)
@@ -173,10 +170,10 @@ class ForeignLearner:
 
     def features(self, x: Floats) -> Floats:
         """What the estimator sees of these rows of the design matrix."""
-        features = x[:, self.columns].copy() if self.gaps else x[:, self.columns]
-        for indicator, places in self.gaps:
+        features = x.copy() if self.gaps else x
+        for indicator, places in self.gaps.items():
             features[np.ix_(x[:, indicator] == 1, places)] = np.nan
-        return features
+        return features[:, self.columns]
 
     def __call__(self, x: Floats, training: Training) -> Floats:
         """Each training row's score from the other inner folds, and NaN for any other row."""

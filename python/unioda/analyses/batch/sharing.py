@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -79,13 +79,8 @@ class SharedDesign:
         built. `data` must have only the columns that the formula may use."""
         if (first := self._first) is None:
             missing = self._codes(data.columns) if amount_codes(self.missing) else self.missing
-            self._first = build_design(
-                formula,
-                data,
-                self.sampling,
-                missing=missing,
-                keeps_incomplete=self.keeps_incomplete,
-            )
+            given: dict[str, Any] = {"missing": missing, "keeps_incomplete": self.keeps_incomplete}
+            self._first = build_design(formula, data, self.sampling, **given)
             return self._first
         response = parse_formula(formula).response
         frame = as_frame(data, response.variables)
