@@ -253,7 +253,7 @@ def learn_spec(
     One pass over the data finds the categories of any categorical predictors, and another serves
     any calls that learn from the rows, such as `center(x)`. `read` makes a pass: it applies a
     function to the chunks of each part of the data, in this process or on workers. If the fit
-    `keeps_incomplete` rows, a first pass finds the medians and the gaps.
+    `keeps_incomplete` rows, a first pass finds the medians and the missing values.
     """
     empty = codebook_of(data).attach(pl.DataFrame(schema=data.collect_schema()))
     plan = _Plan(
@@ -317,8 +317,9 @@ class _Plan:
         }
 
     def observe(self, chunks: Iterable[pl.DataFrame]) -> _Distributions:
-        """Gathers each predictor's values and gaps over the usable rows of the chunks. A key is a
-        column's name with whether its values are categories, as a formula may use it both ways."""
+        """Returns the distribution of each predictor, with its count of missing values, over the
+        usable rows of the chunks. A key pairs a column's name with whether its values are read as
+        categories, since a formula may use one column both ways."""
         return _merge_distributions(
             {
                 (name, as_labels): observed(keep(given[name], cases.rows), cases.units, as_labels)
@@ -384,7 +385,11 @@ class _Plan:
         }
 
     def category_labels(self, node: Expression, variables: Columns, rows: Ints | None) -> pl.Series:
-        """Each row's category. Only one that is computed from numbers uses their medians."""
+        """Returns the category of the factor `node` in each of the rows at the positions `rows`.
+
+        A category that is computed from numbers uses a column's median where a number is missing. A
+        plain column keeps its missing values.
+        """
         source = variables if _is_bare(node) else with_medians(variables, self.medians)
         return columns.dates_as_text(labels(node, source, rows))
 

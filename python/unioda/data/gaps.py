@@ -16,7 +16,8 @@ from unioda.data.units import Units
 
 
 def observed(series: pl.Series, units: Units, is_categorical: bool) -> Distribution:
-    """The distribution of the numbers or the categories in a column, with a count of its gaps."""
+    """Returns the weighted distribution of the numbers or the categories in a column, with a count
+    of the rows in which the value is missing."""
     masses = np.ones(len(series)) if units.masses is None else units.masses
     if is_categorical:
         labels, index = categories(dates_as_text(series))
@@ -27,7 +28,8 @@ def observed(series: pl.Series, units: Units, is_categorical: bool) -> Distribut
 
 
 def median(seen: Distribution) -> float:
-    """The weighted median, or the lower of two. As a value that occurs, it suits any formula."""
+    """Returns the weighted median of the values in `seen`, taking the lower if two values tie for
+    the middle. The median is thus a value that occurs, which suits any function in a formula."""
     if not np.ptp(seen.masses):
         return float(np.quantile(seen.values, 0.5, method="lower"))
     values, masses = seen.distinct()
@@ -36,9 +38,11 @@ def median(seen: Distribution) -> float:
 
 
 def with_fill(factor: Factor, seen: Distribution) -> Factor:
-    """Gives the factor of a categorical column the level that a missing value takes.
+    """Returns a copy of a categorical factor with `fill` set to the level that a missing value
+    takes.
 
-    That is a further level if the training rows have gaps, and otherwise the commonest one.
+    That level is a new one, "(missing)", if the column's training values in `seen` include missing
+    ones. Otherwise it is the commonest level.
     """
     if not seen.gaps:
         size_of = dict(zip(*seen.distinct(), strict=True))

@@ -20,7 +20,8 @@ from unioda.errors import InputError, nearest
 
 MAX_COLUMNS = 10_000
 GAP_LEVEL = -1
-"""The `fill` of a factor whose last level stands for a missing value."""
+"""The value of `Factor.fill` which says that the factor's last level was added to stand for a
+missing value."""
 
 Columns = Mapping[str, pl.Series]
 Values = Mapping[str, Any]
@@ -53,7 +54,9 @@ class Factor:
         return self.expression.kind == "call" and self.expression.word == "missing"
 
     def source(self, columns: Columns, medians: Mapping[str, float] | None) -> Columns:
-        """The factor's columns, with their medians in any gaps unless it looks for those itself."""
+        """Returns the data columns that the factor uses, with `medians` in place of missing
+        numbers. A factor that handles missing values itself, as an indicator or through `fill`,
+        gets the columns unchanged."""
         used = {name: columns[name] for name in self.expression.variables}
         return used if self.is_indicator or self.fill is not None else with_medians(used, medians)
 
@@ -251,7 +254,8 @@ class Spec:
     missing: Mapping[str, list[Label]]
     """The codes that mean no answer in each column. They hold for new rows too."""
     medians: Mapping[str, float] | None = None
-    """What stands in for a missing number in each column. None if incomplete rows are dropped."""
+    """The training median of each numeric column, which stands in for a missing number. None means
+    that rows with a missing predictor are dropped instead."""
 
     def with_terms(self, terms: Iterable[Term]) -> Self:
         """Returns this spec with other terms, whose columns are placed side by side in order."""
@@ -340,7 +344,9 @@ class Spec:
         ]
 
     def values(self, columns: Columns, rows: Ints | None, *, lenient: bool = False) -> Values:
-        """Returns each factor's `values` in the given rows, with any gaps filled."""
+        """Returns each factor's numbers or level positions, by name, in the rows at the positions
+        `rows`, or in all rows for None. If the model keeps incomplete rows, missing values get
+        their stand-ins."""
         return {
             name: factor.values(factor.source(columns, self.medians), rows, lenient=lenient)
             for name, factor in self.factors.items()

@@ -1,4 +1,4 @@
-"""A scikit-learn regressor or classifier as a source of scores.
+"""Lets a scikit-learn regressor or classifier supply the numeric score that `fit` cuts into levels.
 
 scikit-learn is optional, so it is imported only once one of its estimators has been given.
 """
@@ -25,7 +25,11 @@ INNER_FOLDS = 5
 
 
 def estimator_scores(estimator: Any, x: Any, levels: Sequence[Label], values: Floats) -> Floats:
-    """A regressor's predictions, or the mean of `values` under a classifier's probabilities."""
+    """Returns one numeric score for each row of `x` from a fitted scikit-learn estimator.
+
+    A regressor's score is its prediction. A classifier's is the mean of `values`, the numbers that
+    the outcome's `levels` count as, weighted by the predicted probabilities of the levels.
+    """
     from sklearn.base import is_classifier
     from sklearn.utils.validation import column_or_1d
 
@@ -42,9 +46,12 @@ def estimator_scores(estimator: Any, x: Any, levels: Sequence[Label], values: Fl
 
 
 def _mean_level(classifier: Any, x: Any, levels: Sequence[Label], values: Floats) -> Any:
-    """Each row's mean of the levels' `values`, under a classifier's probabilities.
+    """Returns each row's expected outcome under a classifier: the mean of `values`, the numbers
+    that the `levels` count as, weighted by the predicted probabilities.
 
-    The classifier may lack a level, as in a fold, or may know one that is not among `levels`.
+    The classifier may lack a level, as in a fold, or may know one that is not among `levels`. With
+    two levels and no `predict_proba`, the result is the decision function, signed to rise with
+    `values`.
     """
     places = positions(check_labels("classes_", classifier.classes_), levels)
     known = [column for column, place in enumerate(places) if place is not None]
@@ -63,7 +70,9 @@ def _mean_level(classifier: Any, x: Any, levels: Sequence[Label], values: Floats
 
 
 def weight_parameter(estimator: Any) -> tuple[str, Any]:
-    """The name under which `fit` takes weights without routing, and the step that gets them."""
+    """Returns the keyword by which a scikit-learn estimator's `fit` takes weights when metadata
+    routing is off, such as "ridge__sample_weight" for a pipeline, and the inner estimator that
+    receives the weights."""
     from sklearn.frozen import FrozenEstimator
     from sklearn.pipeline import Pipeline
     from sklearn.utils.validation import has_fit_parameter
@@ -91,7 +100,8 @@ def _requests_weights(estimator: Any) -> bool:
 
 
 def _class_labels(levels: Sequence[Label]) -> NDArray[Any]:
-    """The levels as labels for a classifier. Fractions become text, or it would refuse them."""
+    """Returns the outcome's levels as an array of class labels for a scikit-learn classifier. If
+    any level is a float all become text, since a classifier refuses fractional labels."""
     is_fractional = any(isinstance(level, float) for level in levels)
     return np.array(list(map(str, levels)) if is_fractional else levels)
 
@@ -107,18 +117,22 @@ class ForeignLearner:
     estimator: Any
     seed: int
     columns: slice
-    """The design columns that the estimator sees. It fits an intercept by itself."""
+    """The positions of the design columns that are passed to the estimator. The intercept is left
+    out, since the estimator fits its own."""
     labels: NDArray[Any]
-    """What a classifier sees of each level."""
+    """The class label that a classifier is given for each level of the outcome."""
     is_routed: bool
-    """Whether weights follow the user's metadata requests. If not, the last step gets them."""
+    """Whether scikit-learn's metadata routing delivers the weights, as the user requested. If not,
+    the weights go to the last step of a pipeline."""
     gaps: dict[int, list[int]] = field(default_factory=dict)
-    """If the estimator takes missing values itself: the design column of each indicator, and the
-    columns that the estimator sees as NaN where that is 1."""
+    """Maps the position of each missing-value indicator in the design matrix to the positions of
+    the design columns that become NaN where the indicator is 1. The mapping is empty unless the
+    estimator accepts NaN."""
 
     @classmethod
     def of(cls, estimator: Any, design: Design, outcome: Outcome, seed: int) -> Self:
-        """Checks that the estimator suits the design, and copies it.
+        """Builds a learner around a copy of a scikit-learn estimator, after checking that the
+        estimator suits the design.
 
         In the copy, each `random_state` that was left open follows `seed`.
         """
@@ -149,7 +163,8 @@ class ForeignLearner:
         return learner._with_gaps(design, Training.of(outcome, design.units))
 
     def _with_gaps(self, design: Design, training: Training) -> Self:
-        """The learner that passes missing numbers on as NaN, if the estimator accepts them.
+        """Returns a copy of this learner that passes missing numbers to the estimator as NaN, or
+        this learner unchanged if the design has no missing numbers or the estimator refuses NaN.
 
         Only a trial fit can tell, since a pipeline's tags do not say whether it has an imputer.
         """
@@ -169,14 +184,20 @@ class ForeignLearner:
         return learner
 
     def features(self, x: Floats) -> Floats:
-        """What the estimator sees of these rows of the design matrix."""
+        """Returns the feature matrix that the estimator is given for the rows `x` of a design
+        matrix. It has no intercept, and has NaN for missing numbers if the estimator accepts
+        those."""
         features = x.copy() if self.gaps else x
         for indicator, places in self.gaps.items():
             features[np.ix_(x[:, indicator] == 1, places)] = np.nan
         return features[:, self.columns]
 
     def __call__(self, x: Floats, training: Training) -> Floats:
-        """Each training row's score from the other inner folds, and NaN for any other row."""
+        """Returns an out-of-fold score for each training row, and NaN for any other row.
+
+        The training rows are divided into `INNER_FOLDS` folds, and each fold is scored by a copy of
+        the estimator that was fitted to the other folds.
+        """
         rows = shuffled_rows(x, training, self.seed)
         scores = np.full(len(x), np.nan)
         folds = deal_folds(training, rows, INNER_FOLDS, self.seed)
@@ -187,12 +208,14 @@ class ForeignLearner:
         return scores
 
     def deployed_scores(self, x: Floats, training: Training) -> Floats:
-        """Every row's score from one fit to all the training rows, as a new row would get it."""
+        """Fits the estimator once to all the training rows, and returns that fit's score for every
+        row of `x`. New data is scored in the same way."""
         fitted = self.fitted(x, training, shuffled_rows(x, training, self.seed))
         return self.scores(fitted, x, training.values)
 
     def fitted(self, x: Floats, training: Training, rows: Ints) -> Any:
-        """A copy of the estimator, fitted to the training cases of these rows in this order."""
+        """Returns a copy of the estimator, fitted to the rows of `x` at the positions `rows`, in
+        that order. Each row is repeated once for each of its training cases."""
         from sklearn import config_context
         from sklearn.base import clone, is_classifier
         from sklearn.dummy import DummyRegressor
@@ -220,13 +243,14 @@ class ForeignLearner:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ForeignScore(Scorer):
-    """A scikit-learn estimator that was fitted to all the rows, which is `model.regression`.
+    """A scikit-learn estimator that `fit` has fitted to all the rows, available as
+    `model.regression`.
 
     Attributes
     ----------
     fitted : estimator
         The fitted copy. Its features are `columns`, and a classifier's classes are the levels.
-        If any level is a fraction, they are the levels as text.
+        If any level is a fraction, the classes are the levels as text.
     columns : tuple of str
 
     Examples
