@@ -1,44 +1,48 @@
 """How often a required sensitivity of 90% holds in the population, with and without `confidence`.
 
-Scores are normal in each class, so the population's sensitivity at any cut is known.
+Scores are normal in each class, so the population's sensitivity at any cut is known. The core is
+called directly, since reading the input again for each sample would take most of the time.
 """
 
-import numpy as np
-from scipy.stats import norm
+from dataclasses import replace
 
-import unioda
+import numpy as np
+import polars as pl
+from scipy.special import ndtr
+
+from unioda import InputError, _core
+from unioda.classify.requirements import read_requirements
+from unioda.classify.search import Rows, make_search
+from unioda.data.levels import encode_outcome
 
 SAMPLES = 4000
 
 
 def holding(positives: int, shift: float, direction: str, confidence: float | None) -> float:
-    """The percentage of samples in which the chosen cut finds at least 90% of the population."""
+    """The percentage of rules whose cut finds at least 90% of the population's positives."""
     random = np.random.default_rng(positives)
-    outcome = np.repeat([0, 1], [2 * positives, positives])
-    held = 0
+    classes = np.repeat([0, 1], [2 * positives, positives])
+    outcome = encode_outcome(pl.Series("ill", classes), None)
+    requirements = read_requirements(outcome, {"sensitivity": 90}, None, confidence)
+    search = replace(make_search(outcome, "ess", direction, False, 1), requirements=requirements)
+    runner = _core.Runner(1)
+    held = []
     for _ in range(SAMPLES):
-        scores = random.normal(size=len(outcome)) + shift * outcome
+        scores = random.normal(size=len(classes)) + shift * classes
         try:
-            rule = unioda.cutpoints(
-                scores,
-                outcome,
-                direction=direction,
-                at_least={"sensitivity": 90},
-                confidence=confidence,
-                threads=1,
-            )
-        except unioda.InputError:
-            # A refusal promises nothing, so it cannot be a broken promise.
-            held += 1
+            optimum = _core.best_rule(runner, search, Rows(scores, outcome.codes))
+        except InputError:
+            # The lowest score was a positive's, and all of them had to be found.
             continue
-        below = norm.cdf(rule.cutpoints[0] - shift)
-        held += (1 - below if rule.classes == (0, 1) else below) >= 0.9
-    return 100 * held / SAMPLES
+        below = ndtr(optimum.cuts[0] - shift)
+        is_ascending = optimum.segments[0][2] == 0
+        held.append((1 - below if is_ascending else below) >= 0.9)
+    return 100 * float(np.mean(held))
 
 
 if __name__ == "__main__":
-    print("positives  shift  direction   without  confidence=95")
-    for shift, direction in (1.0, "ascending"), (1.0, "any"), (0.0, "ascending"), (0.0, "any"):
-        for positives in 30, 100, 1000:
-            plain, sure = (holding(positives, shift, direction, one) for one in (None, 95))
-            print(f"{positives:9}  {shift:5}  {direction:<10} {plain:8.1f} {sure:14.1f}")
+    print("shift  direction  confidence   with 30, 100 and 300 positives")
+    cases = [(1.0, "ascending", None), (1.0, "ascending", 95), (1.0, "any", 95)]
+    for shift, direction, confidence in [*cases, (0.0, "ascending", 95), (0.0, "any", 95)]:
+        rates = [f"{holding(size, shift, direction, confidence):6.1f}" for size in (30, 100, 300)]
+        print(f"{shift:5}  {direction:<10} {confidence!s:<10}", *rates, flush=True)

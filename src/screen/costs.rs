@@ -28,8 +28,14 @@ pub fn costs(panel: &Panel, attribute: &ScreenedAttribute) -> AttributeCosts {
     let dealing =
         if rows < panel.places.len() { 0.3 } else { 0.05 } + if tested > 5e4 { 0.3 } else { 0.0 };
     let weight_cost = if panel.outcome.weights.is_some() { 0.4 } else { 0.0 };
-    let exact =
-        if Scorer::is_tight(search) { 0.0 } else { search.cost(blocks.min(tested), tested) };
+    // Lanes cannot tell whether a permutation meets a requirement. Most attributes are noise, and
+    // about half of their permutations then go on to the exact search.
+    let searched = match (Scorer::is_tight(search), search.has_requirements()) {
+        (false, _) => 1.0,
+        (true, true) => 0.5,
+        (true, false) => 0.0,
+    };
+    let exact = searched * search.cost(blocks.min(tested), tested);
     let per_test = 30.0
         + (dealing + weight_cost) * tested
         + Scorer::cost(search, tested, blocks.min(tested))

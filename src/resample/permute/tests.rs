@@ -11,7 +11,8 @@ use crate::resample::lanes::scorer::Scorer;
 use crate::resample::lanes::{Lanes, OPEN, levels};
 use crate::resample::model::{FitMethod, Model};
 use crate::resample::scheme::Units;
-use crate::search::{Limits, Objective, Row, Search, Shape};
+use crate::search::requirement::{Measure, Requirement};
+use crate::search::{Limits, Objective, Row, Search, Shape, Table};
 use fearless_simd::Level;
 
 pub fn random_search(stream: &mut Stream, fitted: bool) -> Search {
@@ -205,6 +206,85 @@ fn unequal_clusters_match_the_exact_search_on_every_instruction_set() {
     }
 }
 
+/// One or two bounds of any kind, which a search with little signal can often meet.
+pub fn random_requirements(stream: &mut Stream, classes: usize) -> Vec<Requirement> {
+    let count = 1 + stream.below(2);
+    let requirement = |_| Requirement {
+        class: stream.below(classes) as u16,
+        measure: [Measure::Sensitivity, Measure::PredictiveValue, Measure::Share][stream.below(3)],
+        is_least: stream.below(3) > 0,
+        percent: ((5 + stream.below(10)) * 10) as f64 / classes as f64,
+        confidence: None,
+        description: String::new(),
+    };
+    (0..count).map(requirement).collect()
+}
+
+/// How many permutations did as well as the data, and how many only the requirements held back.
+fn assert_requirements_are_judged_exactly(study: Study, seed: u64) -> [usize; 4] {
+    let control = &Control::default();
+    let search = study.search;
+    let best = &study.best(control).unwrap();
+    let mut counts = [0; 4];
+    if !search.is_met_by(&best.table, &best.optimum.rule) {
+        return counts;
+    }
+    let exceeds = |search: &Search, table: &Table| {
+        let optimum = search.solve_strictly(table, control).unwrap();
+        optimum.is_some_and(|optimum| optimum.value >= best.optimum.value - 1e-12)
+    };
+    for &weight_role in study.scheme().weight_roles(&search.objective) {
+        let permutations = Permutations::new(study.scheme(), weight_role, seed);
+        let dealt = &mut permutations.arrangements();
+        let scratch = &mut Scratch::default();
+        dealt.deal(PILOT);
+        let mut judge = Judge::new(study, best, JudgeOutput::Count, dealt, control).unwrap();
+        judge.bound = Some(Bound::new(search, &best.table, best.optimum.value));
+        judge.buckets = Some(judge.buckets(16, seed.is_multiple_of(2), false));
+        dealt.deal(0);
+        judge.brackets((&*dealt, &judge.fit(dealt, control).unwrap()), scratch, control).unwrap();
+        let table = |lane| judge.table(dealt, scratch, lane, control).unwrap();
+        let tables: Vec<Table> = (0..LANES).map(table).collect();
+        let expected: Vec<bool> = tables.iter().map(|table| exceeds(search, table)).collect();
+        assert_eq!(through_a_backlog(&permutations, &judge, LANES), expected, "{seed} {search:?}");
+        for (table, does) in tables.iter().zip(expected) {
+            counts[usize::from(!does)] += usize::from(exceeds(&search.requiring([]), table));
+        }
+        if study.model.is_none() && study.units.is_simple() {
+            let tables = Tables::new(study.scheme(), weight_role, true, seed);
+            let Some(drawn) = tables.map(|tables| DrawnTables::new(study, best, tables)) else {
+                continue;
+            };
+            let verdict = drawn.judge(0, false, &mut f64::MAX.clone(), control).unwrap().unwrap();
+            assert_eq!(verdict.exceeding.is_some(), exceeds(search, &drawn.table(0)), "{seed}");
+        }
+    }
+    counts
+}
+
+#[test]
+fn a_permutation_does_as_well_only_if_it_meets_the_requirements() {
+    for fitted in [false, true] {
+        let counts = sum((0..400).map(|seed| {
+            let mut stream = Stream::new(12, seed);
+            let free = Search { samples: 1, ..random_search(&mut stream, fitted) };
+            if free.is_categorical() {
+                return [0; 4];
+            }
+            let search = &free.requiring(random_requirements(&mut stream, free.classes));
+            let rows = random_rows(&mut stream, search);
+            let clusters = unequal_clusters(&mut stream, rows.len());
+            let units = Units { strata: None, clusters: (seed % 5 == 0).then_some(&clusters) };
+            let study = Study { units, ..Study::plain(search, &rows) };
+            match fitted {
+                true => assert_refits_match(study, &[], seed),
+                false => assert_requirements_are_judged_exactly(study, seed),
+            }
+        }));
+        assert!(counts[0] > 500 && counts[1] > 100, "{counts:?}");
+    }
+}
+
 #[test]
 fn drawn_tables_get_the_verdict_of_the_whole_permutation() {
     let control = &Control::default();
@@ -304,7 +384,11 @@ fn assert_refits_match(study: Study, levels: &[Level], seed: u64) -> [usize; 4] 
         values: &values,
         terms: &[],
     };
-    assert_matches_the_exact_search(Study { model: Some(&model), ..study }, levels, seed)
+    let study = Study { model: Some(&model), ..study };
+    match search.has_requirements() {
+        true => assert_requirements_are_judged_exactly(study, seed),
+        false => assert_matches_the_exact_search(study, levels, seed),
+    }
 }
 
 #[test]

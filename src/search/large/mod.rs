@@ -306,6 +306,11 @@ impl Narrowing {
             Some(_) => {}
             None => {
                 let table = pieces.coarse_table(&self.units, pieces.count());
+                // A requirement may be the cause, and finer pieces may yet have room for the limits.
+                let lacks_room = search.limits_for(&table) != search.limits;
+                if search.has_requirements() && lacks_room && pieces.opened().next().is_some() {
+                    return Ok(());
+                }
                 let eased = self.limits_for(&table)?;
                 if std::mem::replace(&mut self.search.limits, eased) != eased {
                     return self.close_pieces(control);

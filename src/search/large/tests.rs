@@ -1,6 +1,7 @@
 //! Both ways past the full sort, against that sort.
 
 use super::*;
+use crate::resample::permute::tests::random_requirements;
 use crate::search::Objective;
 
 struct Example {
@@ -119,6 +120,33 @@ fn ranking_holds_across_chunks_and_parts() {
             Example::new(&mut Stream::new(2, trial), 140_000, 20, Shape::Order((0..20).collect()));
         problem.check(trial, best_rule(&problem.search, &problem.columns(), &Control::default()));
     }
+}
+
+#[test]
+fn buckets_keep_the_best_rule_that_meets_the_requirements() {
+    let control = &Control::default();
+    let mut solved = 0;
+    for trial in 0..trials(200) * 2 {
+        let stream = &mut Stream::new(4, trial);
+        let classes = [2, 2, 3, 5][stream.below(4)];
+        let rising = Shape::Order((0..classes as u16).collect());
+        let shape = [rising, Shape::Monotone, Shape::AnyOrder][stream.below(3)].clone();
+        let mut problem = Example::new(stream, 1500, classes, shape);
+        problem.search.limits.min_size = [1, 1, 40][stream.below(3)];
+        problem.search.requirements = random_requirements(stream, classes);
+        let usual = NarrowingPlan::new(&problem.search, 1500, problem.weights.is_some());
+        let plan = NarrowingPlan { buckets: [8, 60, 300][stream.below(3)], ..usual };
+        let mut narrowing = Narrowing::new(problem.search.clone(), &problem.scores[..500], plan);
+        let mut pass = || {
+            narrowing.add(&problem.columns(), control)?;
+            narrowing.end_pass(control)
+        };
+        let result = std::iter::repeat_with(|| pass().transpose()).flatten().next();
+        let result = result.expect("the passes go on until one ends");
+        solved += u64::from(result.is_ok());
+        problem.check(trial, result);
+    }
+    assert!(solved > trials(200), "{solved}");
 }
 
 #[test]
