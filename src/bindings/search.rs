@@ -1,4 +1,5 @@
-//! The description of a search, its input columns, and its result.
+//! Python bindings for the search for the best rule: its settings, its input columns, and its
+//! result.
 
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -20,10 +21,12 @@ pub struct SearchSettings {
     classes: usize,
     samples: usize,
     objective: String,
-    /// The levels' values or the gain matrix, as the objective needs.
+    /// The numeric value of each level for "mae" and "kappa", or the row-major gains for a gain
+    /// matrix. Other objectives ignore it.
     numbers: Vec<f64>,
     shape: String,
-    /// The class order or the mapping, as the shape needs.
+    /// The classes in order of rising score if the order is given, or the class of each category
+    /// for a "mapping". Other shapes ignore it.
     given: Vec<u16>,
     degenerate: bool,
     min_size: u64,
@@ -31,7 +34,8 @@ pub struct SearchSettings {
     fitted: bool,
 }
 
-/// The fields of Python's `Requirement`.
+/// The fields of Python's `Requirement`: a bound, in percent, that a rule must meet on one measure
+/// of the class numbered `code`.
 #[derive(FromPyObject)]
 struct RequirementSettings {
     code: u16,
@@ -116,11 +120,13 @@ impl RowArrays<'_> {
     }
 }
 
-/// The best rule, with its confusion tables: by sample, actual class and predicted class.
+/// The best rule, as Python receives it. `weights` and `cases` are its confusion tables, flattened
+/// by sample, then actual class, then predicted class.
 #[pyclass(name = "Optimum", frozen, get_all, module = "unioda._core")]
 pub struct PyOptimum {
     cuts: Vec<f64>,
-    /// For each cut, other places where an equally good rule has it.
+    /// For each cut, the other scores at which an equally good rule has it. The list is empty for
+    /// categories or several samples, and where ties were not sought.
     ties: Vec<Vec<f64>>,
     margin: f64,
     /// The lowest score, the highest score and the class of each segment.
@@ -129,7 +135,8 @@ pub struct PyOptimum {
     cases: Py<PyArray1<f64>>,
 }
 
-/// A table, its best rule and that rule's tied cuts.
+/// The table of the rows that was searched, its best rule, and for each of that rule's cuts the
+/// other scores at which an equally good rule has it.
 type SolvedTable = (Table, Optimum, Vec<Vec<f64>>);
 
 fn answer(search: &Search, (table, rule): (Table, Rule), control: &Control) -> Result<SolvedTable> {
@@ -175,8 +182,8 @@ fn best_rule(
     }
 }
 
-/// The best rule for a resample, with limits and requirements eased as far as it needs, and whether
-/// it meets the requirements as they were given.
+/// Returns the best rule for a resample, with limits and requirements relaxed as far as its rows
+/// need, and whether that rule meets the requirements as they were given.
 #[pyfunction]
 fn eased_rule(
     py: Python,
@@ -204,7 +211,9 @@ struct PyNarrowing(large::Narrowing, Search);
 
 #[pymethods]
 impl PyNarrowing {
-    /// `pilot` is a sample of the rows, and `rows` is roughly how many there are in all.
+    /// Starts a search that will be shown its rows in chunks. `pilot` is a sample of the rows, from
+    /// which the first buckets of scores are made, and `rows` is roughly how many there are in all.
+    /// The other arguments set the fields of `NarrowingPlan` that have their names.
     #[new]
     #[pyo3(signature = (runner, search, pilot, rows, *, eased=false, buckets=None, most_sorted=u64::MAX))]
     fn new(
@@ -235,12 +244,14 @@ impl PyNarrowing {
         runner.run(py, |control| self.0.add(&columns, control))
     }
 
-    /// An empty tally of the present pass.
+    /// Returns an empty tally for the present pass over the rows, which a worker can fill with its
+    /// share of them.
     fn tally(&self) -> PyTally {
         PyTally(self.0.tally())
     }
 
-    /// Takes in a filled tally's rows, and leaves it empty.
+    /// Adds the rows that a worker counted in `tally` to the present pass, and leaves the tally
+    /// empty.
     fn merge(&mut self, py: Python, runner: &Runner, tally: &mut PyTally) -> PyResult<()> {
         let filled = std::mem::replace(&mut tally.0, self.0.tally());
         runner.run(py, |_| self.0.merge(filled))
@@ -254,7 +265,8 @@ impl PyNarrowing {
     }
 }
 
-/// A share of one pass of a `PyNarrowing`, which a worker can fill with its own rows.
+/// The counts from some of the rows in one pass of a `PyNarrowing`. It can be pickled, filled by a
+/// worker with its own rows, and merged back.
 #[pyclass(name = "Tally", module = "unioda._core")]
 struct PyTally(large::PassTally);
 
@@ -278,13 +290,15 @@ impl PyTally {
     }
 }
 
-/// Rough nanoseconds for the search on so many distinct scores and rows.
+/// Returns the rough time in nanoseconds to find the best rule for so many `rows`, which have
+/// `blocks` distinct scores.
 #[pyfunction]
 fn search_cost(search: SearchSettings, blocks: f64, rows: f64) -> f64 {
     study::search_cost(&search.into(), blocks, rows)
 }
 
-/// The segment of each score, counted from the lowest.
+/// Returns the number of the segment that each score falls in, counted from 0 at the lowest. A
+/// score on a cut, or above it by no more than `margin`, goes to the lower segment.
 #[pyfunction]
 fn segment_numbers<'py>(
     py: Python<'py>,

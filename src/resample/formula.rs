@@ -12,20 +12,23 @@ use crate::search::{Row, Search, Shape, Table};
 /// The fewest cases in each class for which Kolmogorov's limit is used. With fewer, it can be over
 /// 5% above the exact p-value.
 const FEWEST_FOR_LIMIT: f64 = 500.0;
-/// Rough nanoseconds for each row, to lay out the lattice.
+/// The rough time in nanoseconds for each row to sort the rows and build a `Lattice`.
 const SORTING_COST: f64 = 50.0;
 
 /// A way to find a p-value without drawing permutations.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Formula {
-    /// The exact count of arrangements, by `Lattice`.
+    /// An exact count, by `Lattice`, of the arrangements of the classes that do as well as the
+    /// data.
     Lattice,
-    /// Kolmogorov's limit, which errs upwards: by little, unless many scores are tied.
+    /// Kolmogorov's limiting distribution. Its p-value is too large: by little, unless many scores
+    /// are tied.
     Limit,
 }
 
-/// The p-value by whichever formula serves these rows, in any order. The lattice may take `budget`
-/// nanoseconds, or a tenth of that where the limit would do.
+/// Returns the p-value of the `best` rule and the formula that gave it, or `None` if no formula
+/// serves this study. The rows may be in any order. The exact count may take `budget` nanoseconds,
+/// or a tenth of that where Kolmogorov's limit would do.
 pub fn p_value(
     study: Study,
     best: &BestRule,
@@ -72,7 +75,8 @@ fn limiting_p(search: &Search, best: &BestRule) -> f64 {
     p_value.clamp(LEAST_P, 1.0)
 }
 
-/// The mean ESS under Kolmogorov's limit.
+/// Returns the mean ESS, in points, that the best rule reaches by chance according to Kolmogorov's
+/// limiting distribution.
 pub fn limiting_ess(search: &Search, table: &Table) -> f64 {
     let two_sided = std::f64::consts::FRAC_PI_2.sqrt() * std::f64::consts::LN_2;
     100.0
@@ -88,7 +92,8 @@ fn spread(table: &Table) -> f64 {
     table.totals.iter().map(|total| 1.0 / total.cases as f64).sum::<f64>().sqrt()
 }
 
-/// Whether no score holds over a thousandth or so of the cases, as evenly spaced rows show it.
+/// Returns whether no score is shared by more than about a thousandth of the cases, judging by a
+/// sample of evenly spaced rows.
 fn has_few_ties(rows: &[Row], cases: f64) -> bool {
     let mut scores: Vec<f64> =
         rows.iter().step_by(rows.len() / 4096 + 1).map(|row| row.score).collect();

@@ -16,11 +16,11 @@ use crate::search::{Search, Table};
 
 /// The least p-value that is reported, which keeps the chances clear of subnormal numbers.
 pub const LEAST_P: f64 = 1e-300;
-/// The most that the dropped chances take from a p-value, as a share of it.
+/// The most by which dropping negligible chances may lower a p-value, as a share of that p-value.
 const TOLERANCE: f64 = 1e-10;
 
-/// A place where a cut may stand. A path is as good as the data there if it has passed at most
-/// `low` cases of the rarer class, or at least `high`.
+/// A place where a cut may stand, with `passed` cases below it. An arrangement does as well as the
+/// data there if at most `low` of those cases are of the rarer class, or at least `high`.
 #[derive(Clone, Copy)]
 struct CutPosition {
     passed: f64,
@@ -33,13 +33,15 @@ pub struct Lattice {
     cases: f64,
     rarer: f64,
     positions: Vec<CutPosition>,
-    /// Chances below this are dropped, which keeps the band of points narrow.
+    /// The chance below which a count of rare cases is dropped, which keeps the `Band` narrow.
     negligible: f64,
 }
 
 impl Lattice {
-    /// Lays out the cuts of a table whose best rule has the value `observed`. Returns `None`
-    /// if a requirement can fail because a cut does too well, since that leaves no single threshold.
+    /// Prepares the count for a table of two classes whose best rule has the value `observed`. It
+    /// finds, for each possible cut, the counts of the rarer class that would do as well. Returns
+    /// `None` if a requirement can fail because a cut does too well, since that leaves no single
+    /// threshold.
     pub fn new(search: &Search, table: &Table, observed: f64) -> Option<Self> {
         let gains = match search.objective.per_weight(table, 1.0 - observed)[..] {
             [first, second] => [first, 0.0, 0.0, second],
@@ -107,8 +109,8 @@ impl Lattice {
         let mut positions = Vec::<CutPosition>::new();
         let mut seen = 0;
         let mut point = None;
-        // An earlier post is idle if this one catches all its high paths, and its low ones were
-        // caught before it: a count never falls.
+        // The previous position is not needed if this one catches all the paths that are high
+        // there, and those that are low there were caught before it: a count never falls.
         let mut was_low_enough = false;
         for block in 0..=table.blocks.len() {
             let passed = table.cases_before(block);
@@ -136,15 +138,17 @@ impl Lattice {
         Some(Self { cases: cases as f64, rarer: sizes[rare] as f64, positions, negligible })
     }
 
-    /// How far the count of rare cases among so many can lie from its mean, but for a negligible
-    /// chance. This is Bernstein's bound, with room for the condition on the total.
+    /// Returns how far the number of rare cases among so many `cases` can lie from its mean, but
+    /// for a negligible chance. This is Bernstein's bound, with room for the condition on the
+    /// total.
     fn half_width(&self, cases: f64) -> f64 {
         let share = self.rarer / self.cases;
         let third = (self.cases.ln() - self.negligible.ln()) / 3.0;
         third + (third * third + 6.0 * third * cases * share * (1.0 - share)).sqrt()
     }
 
-    /// Rough nanoseconds to pass so many cases with a band this wide: one by one, and at once.
+    /// Returns two rough times in nanoseconds to carry a `Band` of `width` counts past so many
+    /// cases: one case at a time, and all at once.
     fn costs(&self, cases: f64, width: f64) -> (f64, f64) {
         let by_steps = cases * (25.0 + 0.15 * width);
         let kernel =
@@ -152,7 +156,7 @@ impl Lattice {
         (by_steps, 200.0 + 8.0 * (width + kernel) + kernel * (3.0 + 0.08 * width))
     }
 
-    /// Rough nanoseconds for `p_value`.
+    /// Returns the rough time in nanoseconds that `p_value` will take.
     pub fn cost(&self) -> f64 {
         let widest = self.rarer.min(1.5 * self.half_width(self.cases / 4.0));
         let each = |pair: &[CutPosition]| {
@@ -186,8 +190,8 @@ impl Lattice {
         Ok(touched.clamp(LEAST_P, 1.0))
     }
 
-    /// Numbers proportional to the binomial chances of `lowest`, `lowest + 1`, ... rare cases among
-    /// so many `trials`. There are `counts` of them.
+    /// Returns numbers proportional to the binomial chances of `lowest`, `lowest + 1`, ... rare
+    /// cases among so many `trials`. The list has `counts` entries.
     fn binomial(&self, trials: f64, lowest: f64, counts: usize) -> Vec<f64> {
         let odds = self.rarer / (self.cases - self.rarer);
         let mut chances = vec![0.0; counts];
@@ -205,8 +209,8 @@ impl Lattice {
     }
 }
 
-/// The chances of the paths that have not yet done as well as the data, by their count of rare
-/// cases. The entry at `start` is for a count of `lowest`.
+/// The chances of the arrangements that have not yet done as well as the data, by the number of
+/// cases of the rarer class among those passed. The entry at `start` is for a count of `lowest`.
 struct Band {
     chances: Vec<f64>,
     spare: Vec<f64>,
@@ -219,7 +223,8 @@ impl Band {
         &self.chances[self.start..]
     }
 
-    /// Removes counts from both ends for as long as they pass the test, and returns their chance.
+    /// Removes counts from both ends of the band for as long as `test(count, chance)` holds, and
+    /// returns the sum of their chances.
     fn take_ends(&mut self, test: impl Fn(f64, f64) -> bool) -> f64 {
         let mut taken = 0.0;
         while let Some(&first) = self.alive().first().filter(|&&chance| test(self.lowest, chance)) {
@@ -236,7 +241,8 @@ impl Band {
         taken
     }
 
-    /// Passes one of the `left` cases.
+    /// Updates the chances for passing one more case, when `left` cases remain and the rarer class
+    /// has `rarer` cases in all.
     fn step(&mut self, level: Level, left: f64, rarer: f64) {
         let chances = &self.chances[self.start..];
         let each = 1.0 / left;
@@ -254,8 +260,9 @@ impl Band {
         self.start = 0;
     }
 
-    /// Passes many of the `left` cases at once. If each case were rare by itself with one chance,
-    /// that would be a convolution. The true chances are those times the chance of ending right.
+    /// Updates the chances for passing so many `cases` at once, of the `left` that remain. If each
+    /// case were rare independently, with one chance, that would be a convolution. The true chances
+    /// are those times the chance of ending with the right total of rare cases.
     fn leap(&mut self, lattice: &Lattice, left: f64, cases: f64, control: &Control) -> Result<()> {
         let endings = |left: f64, lowest: f64, counts: usize| {
             lattice
@@ -296,7 +303,8 @@ mod tests {
     use crate::resample::permute::tests::random_search;
     use crate::search::{Objective, Row, Shape};
 
-    /// Every point of the lattice, case by case, with each rule's value from its confusion table.
+    /// Returns the exact p-value the slow way: it visits every point of the lattice, case by case,
+    /// and takes each rule's value from its confusion table.
     fn plain_p(search: &Search, table: &Table, observed: f64) -> f64 {
         let [first, second] = [0, 1].map(|class| table.totals[class].cases as usize);
         let ends: Vec<u64> = (0..=table.blocks.len()).map(|at| table.cases_before(at)).collect();

@@ -1,8 +1,10 @@
-//! Leave-one-out on fixed scores, with the result of a refit for each case and a fraction of the work.
+//! Leave-one-out validation on scores that are not refitted. It gives the result of a new search
+//! for each case, for a fraction of the work.
 //!
-//! One case can move the value of a rule only so far, so only cuts that are nearly optimal on all the
-//! data can win without it. Between those candidates the blocks are merged. Cases of one class in one
-//! merged block then differ only in weight, and share their refits.
+//! One case can move the value of a rule only so far, so only cuts that are nearly optimal on all
+//! the data can win without it. Between those candidates the blocks (runs of tied scores) are
+//! merged. Cases of one class in one merged block then differ only in weight, and share their
+//! refits.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +19,7 @@ use crate::search::sweep::SearchSpace;
 use crate::search::table::Cell;
 use crate::search::{Limits, Row, Rule, Search, Table};
 
-/// A row, and the block that it is in.
+/// A row, with the position in the table of the block of tied scores that holds it.
 type Member = (Row, usize);
 
 pub fn predictions(study: Study, control: &Control) -> Result<Vec<Prediction>> {
@@ -50,9 +52,10 @@ pub fn predictions(study: Study, control: &Control) -> Result<Vec<Prediction>> {
     Ok(groups.into_par_iter().map(predict).collect::<Result<Vec<_>>>()?.concat())
 }
 
-/// For each boundary, what a rule loses by having to cut there; the list is empty for searches that
-/// have no such measure. The second value is how far below the optimum lies the best rule whose
-/// every segment can spare a case.
+/// Returns the regrets and the handicap. A regret is how far below the optimum lies the best rule
+/// that cuts at a given boundary between blocks; the list is empty for categories, several samples
+/// or a search with requirements. The handicap is how far below the optimum lies the best rule
+/// whose every segment can spare a case, or infinity if that was not found.
 fn regrets_and_handicap(
     search: &Search,
     table: &Table,
@@ -87,12 +90,14 @@ struct MergedTable<'a> {
     search: &'a Search,
     fine: &'a Table,
     coarse: Table,
-    /// The first fine block of each coarse one, and then their number.
+    /// For each block of `coarse`, the position of its first block in `fine`. The last entry is the
+    /// number of blocks in `fine`.
     starts: Vec<usize>,
     control: &'a Control,
 }
 
-/// What leaving a case out does to a merged table, apart from its weight.
+/// The effect on a merged table of leaving one case out, apart from the case's weight: the merged
+/// block that loses it, and whether that block's range of scores shrinks.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Removal {
     block: usize,
@@ -133,9 +138,10 @@ impl<'a> MergedTable<'a> {
         Ok(shares.into_par_iter().map(predict).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    /// Predicts cases that differ only in weight, sorted by weight. Most objectives are linear in
-    /// the weight left out, so a rule that wins without the lightest case and without the heaviest
-    /// wins in between.
+    /// Appends to `predictions` the leave-one-out predictions of cases that differ only in weight,
+    /// sorted by weight. Most objectives are linear in the weight left out, so a rule that wins
+    /// without the lightest case and without the heaviest wins in between. Otherwise the cases are
+    /// halved.
     fn bisect(&self, share: &[(Removal, Row)], predictions: &mut Vec<Prediction>) -> Result<()> {
         let (lightest, heaviest) = (share[0], share[share.len() - 1]);
         let linear = self.search.samples == 1

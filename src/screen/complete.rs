@@ -10,30 +10,34 @@ use crate::resample::scheme::{Scheme, Units};
 use crate::search::rows::sort;
 use crate::search::{Row, Search, Shape};
 
-/// Rows without their scores, with the classes that are left in them numbered afresh.
+/// The rows in which an attribute is present, without their scores. The classes that occur in them
+/// are numbered afresh from 0.
 pub struct Complete {
     pub rows: Vec<Row>,
-    /// The panel's number for each class.
+    /// For each of the renumbered classes, its number in the whole screen.
     pub levels: Vec<u16>,
 }
 
-/// The cases that are permuted, each with its own number as its `index`.
+/// The cases on which an attribute is tested by permutation: all its complete cases, or a
+/// subsample. Each has its position in this list as its `Row::index`.
 pub struct Tested {
     cases: Vec<Row>,
-    /// The panel's row of each case.
+    /// For each case, the position of its row in `Panel::outcome`.
     numbers: Vec<u32>,
     strata: Option<Vec<u32>>,
     clusters: Option<Vec<u32>>,
 }
 
 impl Panel<'_> {
-    /// An attribute's score in one row of the panel, which is NaN where it is missing.
+    /// Returns an attribute's score in the row at position `number` of `outcome`, or NaN if it is
+    /// missing there.
     #[inline]
     pub(super) fn score(&self, attribute: &ScreenedAttribute, number: u32) -> f64 {
         attribute.scores[self.places[number as usize] as usize] + 0.0
     }
 
-    /// A number that attributes share if they are missing in the same rows.
+    /// Returns a hash of the rows in which an attribute is missing, so that attributes with the
+    /// same gaps get the same number.
     pub(super) fn gaps(&self, attribute: &ScreenedAttribute) -> u64 {
         let missing =
             (0..self.places.len() as u32).filter(|&number| self.score(attribute, number).is_nan());
@@ -80,7 +84,9 @@ impl Complete {
         Ok(Self { rows, levels })
     }
 
-    /// The attribute's search among the classes that are left.
+    /// Returns an attribute's `search`, restated for the classes that occur in these rows. It is an
+    /// error if the search assigns a category to, or has a requirement for, a class that does not
+    /// occur.
     pub fn search<'a>(&self, search: &'a Search) -> Result<Cow<'a, Search>> {
         if self.levels.len() == search.classes {
             return Ok(Cow::Borrowed(search));
@@ -136,7 +142,7 @@ impl Tested {
         }
     }
 
-    /// The cases in order of an attribute's scores.
+    /// Returns the tested cases with an attribute's scores filled in, in rising order of score.
     pub fn sorted(
         &self,
         panel: &Panel,

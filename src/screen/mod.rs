@@ -1,5 +1,6 @@
-//! One outcome against many attributes. Each gets the study and the judge of a single attribute,
-//! and those that are present in the same rows are judged on the same permutations.
+//! Screens many attributes against one outcome. Each is searched, validated and tested as a single
+//! attribute would be, and those that are present in the same rows are judged on the same
+//! permutations.
 
 mod complete;
 mod costs;
@@ -31,16 +32,18 @@ use complete::{Complete, Tested};
 pub use costs::AttributeCosts;
 use family::{Family, Ranks};
 
-/// The memory for the attributes that are permuted together.
+/// The memory, in bytes, for a block: a set of attributes that are judged together on each batch of
+/// permutations.
 const BLOCK_BYTES: usize = 1 << 25;
 /// The fewest attributes that share the making of each permutation, whatever memory that takes.
 const LEAST_BLOCK: usize = 8;
-/// The steps of progress in one search of an attribute. Those that inner loops count vanish beside it.
+/// The number of progress steps that one attribute's search counts for. It is so large that the
+/// steps which inner loops report vanish beside it.
 const STEP: u64 = 1 << 24;
 
 #[derive(Clone, Copy)]
 pub struct ScreenedAttribute<'a> {
-    /// NaN where it is missing.
+    /// The attribute's value in each row, which is NaN where it is missing.
     pub scores: &'a [f64],
     pub search: &'a Search,
 }
@@ -51,42 +54,47 @@ pub struct Panel<'a> {
     /// The rows that have an outcome. Their scores are not read.
     pub outcome: Columns<'a>,
     pub units: Units<'a>,
-    /// Where those rows are in the attributes.
+    /// For each row of `outcome`, its position in every attribute's `scores`.
     pub places: &'a [u32],
-    /// An attribute with more cases is tested on a subsample of about this many.
+    /// The most cases on which an attribute is tested. One with more is tested on a subsample of
+    /// about this many.
     pub most_tested: u64,
     pub weight_roles: &'a [WeightRole],
 }
 
-/// What to do besides each attribute's search.
+/// The validation and the tests that a screen runs besides each attribute's search.
 pub struct ScreenPlan {
-    /// The validation of each attribute, or an empty list for none.
+    /// How each attribute is validated, in the order of the attributes. An empty list means no
+    /// validation.
     pub validations: Vec<Validate>,
-    /// The nanoseconds that a lattice count may take. `None` asks for no formula at all.
+    /// The nanoseconds that an attribute's exact p-value, counted by `Lattice`, may take. `None`
+    /// asks for no p-value by any formula.
     pub lattice_budget: Option<f64>,
     pub permutations: u64,
     pub seed: u64,
 }
 
-/// One attribute's rule, its training and held-out tables, and the evidence against chance.
+/// The result for one screened attribute: its rule, its training and held-out confusion tables, and
+/// the evidence against chance.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Finding {
-    /// The best rule, with its classes numbered as in the panel.
+    /// The best rule, with its classes numbered as in the whole screen's outcome.
     pub rule: Rule,
     pub training: Confusion,
     pub held_out: Confusion,
     pub formula: Option<(Formula, f64)>,
-    /// The cases that met the shared permutations, and how many of those did as well as the data
-    /// under each weight role.
+    /// `tested` is the number of cases that were permuted. `exceedances` has, for each `WeightRole`
+    /// tested, the number of shared permutations that did as well as the data.
     pub tested: u64,
     pub exceedances: Vec<u64>,
     pub chance_ess: Option<f64>,
 }
 
-/// An attribute's finding, or why it has none.
+/// An attribute's finding, or a message that says why it could not be analysed.
 pub type AttributeOutcome = std::result::Result<Finding, String>;
 
-/// Keeps a fault of one attribute from ending the whole screen.
+/// Turns an input error into an inner `Err` with its message, so that a fault of one attribute does
+/// not end the whole screen. An interruption stays an outer error.
 fn contained<T>(result: Result<T>) -> Result<std::result::Result<T, String>> {
     match result {
         Err(Error::Input(reason)) => Ok(Err(reason.replace('`', ""))),
@@ -102,7 +110,8 @@ impl Panel<'_> {
             .collect()
     }
 
-    /// Each attribute's outcome, and a family for each weight role.
+    /// Analyses every attribute as `plan` says. Returns each one's finding or the reason that it
+    /// has none, and for each of `weight_roles` the `Family` from which adjusted p-values follow.
     pub fn screen(
         &self,
         plan: &ScreenPlan,
@@ -153,7 +162,8 @@ impl Panel<'_> {
         Ok((outcomes, families))
     }
 
-    /// How many attributes are permuted together.
+    /// Returns how many attributes to judge together on each batch of permutations: as many as fit
+    /// in `BLOCK_BYTES`, and at least `LEAST_BLOCK`.
     fn block_size(&self, permutations: u64) -> usize {
         let graph = |search: &Search| {
             if matches!(search.shape, Shape::AnyOrder) {
@@ -170,7 +180,9 @@ impl Panel<'_> {
         (BLOCK_BYTES / (8 * permutations as usize + 44 * tested + graph + 1000)).max(LEAST_BLOCK)
     }
 
-    /// Attributes with the same gaps: their outcomes, and under each weight role their ranks.
+    /// Analyses the attributes at the positions in `numbers`, which must be missing in the same
+    /// rows. Returns each one's finding or refusal and, for each of `weight_roles`, how each
+    /// analysed attribute ranks the shared permutations.
     fn block(
         &self,
         numbers: &[usize],
@@ -222,7 +234,8 @@ impl Panel<'_> {
         Ok((outcomes, all_ranks))
     }
 
-    /// An attribute's rule, its validation and any p-value that needs no permutations.
+    /// Returns the finding for the attribute at position `number`, without permutations: its rule,
+    /// its validation and any p-value that a formula gives.
     fn find(
         &self,
         complete: &Complete,
@@ -310,8 +323,10 @@ impl Panel<'_> {
         })
     }
 
-    /// Permutations of each attribute alone, under each weight role, until it has its number of
-    /// exceedances in `stops`. With them comes the number of cases tested.
+    /// Tests each attribute on further permutations of its own, under each of `weight_roles`. A
+    /// test ends after so many `permutations`, or once as many as its entry in `stops` have done as
+    /// well as the data; an entry of 0 skips it. Returns, for each attribute, the number of cases
+    /// tested and the tally of each test.
     pub fn test_alone(
         &self,
         stops: &[Vec<u64>],
@@ -349,8 +364,8 @@ impl Panel<'_> {
     }
 }
 
-/// Judges every study on the same permutations. Gives the ranks of each, and its chance ESS where
-/// lanes find that at no cost.
+/// Judges every study on the same `count` permutations. Returns how each study ranks them, and its
+/// mean ESS under chance, which is `None` unless the vector kernels give it at no extra cost.
 fn permute(
     tested: &Tested,
     studies: &[(Study, &BestRule)],

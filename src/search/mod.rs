@@ -42,7 +42,7 @@ pub enum Shape {
     Mapping(Vec<u16>),
 }
 
-/// What every rule must satisfy.
+/// The limits on its segments that every rule must satisfy.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Limits {
     /// Whether a class may go unpredicted.
@@ -79,7 +79,8 @@ impl Search {
         matches!(self.shape, Shape::Categories | Shape::Mapping(_))
     }
 
-    /// Refuses the user's own data when no rule can meet the limits. Resamples are never refused.
+    /// Returns an input error if no rule for the table can meet the limits, or if several samples
+    /// share too many rules to search. It is for the user's own data; resamples are never refused.
     pub fn check(&self, table: &Table) -> Result<()> {
         let rules = if self.samples > 1 { self.rules(table.blocks.len() as f64) } else { 0.0 };
         if rules > MAX_SHARED_RULES {
@@ -119,7 +120,9 @@ impl Search {
         }))
     }
 
-    /// The limits, eased as far as this table needs.
+    /// Returns the search's limits, relaxed as far as this table needs. Classes may go unpredicted
+    /// if the scores cannot form a segment for each, and the least size is dropped if they cannot
+    /// form even one.
     pub fn limits_for(&self, table: &Table) -> Limits {
         let Limits { degenerate, min_size } = self.limits;
         match table.room(min_size) {
@@ -128,7 +131,8 @@ impl Search {
         }
     }
 
-    /// The classes that have cases, in the order of the rule if it has one.
+    /// Returns the classes that have cases in the table: in the given order if the search has one,
+    /// and otherwise in rising order.
     fn present(&self, table: &Table) -> Vec<u16> {
         let has_cases = |&class: &u16| table.cases_of(class) > 0;
         match &self.shape {
@@ -147,7 +151,8 @@ impl Search {
         }
     }
 
-    /// The best rule for a table with at least one case. Requirements that no rule meets are eased.
+    /// Returns the best rule and its value for a table with at least one case. Limits and
+    /// requirements that no rule can meet are relaxed.
     pub fn solve(&self, table: &Table, control: &Control) -> Result<Optimum> {
         if let Some(optimum) = self.solve_strictly(table, control)? {
             return Ok(optimum);
@@ -156,7 +161,8 @@ impl Search {
         Ok(eased.expect("some rule meets the eased requirements"))
     }
 
-    /// The best rule that meets the requirements, if any does.
+    /// Returns the best rule that meets the requirements, with its value, or `None` if no rule
+    /// does.
     pub fn solve_strictly(&self, table: &Table, control: &Control) -> Result<Option<Optimum>> {
         if !self.objective.is_ratio() {
             return self.maximise(table, &Gains::new(&self.objective, table, 0.0), control);
@@ -179,7 +185,7 @@ impl Search {
         }
     }
 
-    /// What a rule is worth in its worst sample.
+    /// Returns a rule's value under the objective, in the sample where it does worst.
     pub fn value(&self, table: &Table, rule: &Rule) -> f64 {
         match self.objective.is_ratio() {
             true => 1.0 - self.objective.disagreement(table, rule),
@@ -187,7 +193,9 @@ impl Search {
         }
     }
 
-    /// For each cut of the optimum, the other places where a rule as good has its nearest cut.
+    /// Returns, for each cut of the optimum, up to twenty other scores at which an equally good
+    /// rule cuts. Each is listed under the cut that is nearest to it. The result is empty for
+    /// categories, several samples, or a rule that fails the requirements.
     pub fn tied_cuts(
         &self,
         table: &Table,
@@ -216,7 +224,9 @@ impl Search {
         Ok(ties)
     }
 
-    /// One minus the best value on a coarser table, which spares most passes over this one.
+    /// Returns a first guess at one minus the best value of a ratio objective, from a coarser
+    /// table, which spares most passes over this one. It is 1 for categories, for a small table, or
+    /// if no coarse rule meets the requirements.
     fn guess_ratio(&self, table: &Table, control: &Control) -> Result<f64> {
         const MERGED: usize = 16;
         let blocks = table.blocks.len();
@@ -228,7 +238,8 @@ impl Search {
         Ok(coarse.map_or(1.0, |optimum| 1.0 - optimum.value))
     }
 
-    /// Does some work on the cuts that this search allows in a table.
+    /// Calls `work` with the `SearchSpace` of the cuts that this search allows in a table, and
+    /// returns its result.
     fn with_space<T>(
         &self,
         table: &Table,
@@ -286,7 +297,8 @@ impl Search {
         Ok(Some(Optimum { value: real(gains.value(table, &rule)), rule }))
     }
 
-    /// Rough nanoseconds on one core to build a table from sorted rows and solve it.
+    /// Returns the rough time in nanoseconds on one core to build a table from so many sorted
+    /// `rows`, which have `blocks` distinct scores, and to solve it.
     pub fn cost(&self, blocks: f64, rows: f64) -> f64 {
         let classes = self.classes as f64;
         let samples = self.samples as f64;
@@ -310,7 +322,7 @@ impl Search {
         15.0 * rows + passes * if self.samples == 1 { one_sample } else { shared() }
     }
 
-    /// How many rules there are over this many blocks.
+    /// Returns about how many rules the search allows on `blocks` distinct scores or categories.
     pub fn rules(&self, blocks: f64) -> f64 {
         let slots = blocks + if self.limits.degenerate { self.classes as f64 } else { 0.0 };
         let cuts = (1..self.classes).map(|cut| ((slots - cut as f64) / cut as f64).max(0.0));
@@ -325,7 +337,8 @@ impl Search {
         }
     }
 
-    /// The class of a score, or `None` for a category that the rule has not seen.
+    /// Returns the class that a rule predicts for a score, or `None` for a category that the rule
+    /// has not seen.
     #[inline]
     pub fn predict(&self, rule: &Rule, score: f64) -> Option<u16> {
         let segment = rule.segment_of(score);

@@ -15,12 +15,14 @@ pub enum Objective {
     /// The sum of the sensitivities.
     Ess,
     Accuracy,
-    /// MegaODA's: the weight classified correctly in each class, over its number of cases.
+    /// The weighted objective of MegaODA: the sum over the classes of the weight classified
+    /// correctly, divided by the class's number of cases.
     Return,
     /// Minus the mean absolute error. It holds the levels' values, moved onto 0 to 1.
     Mae(Vec<f64>),
-    /// Quadratic kappa, a ratio. At disagreement ratio `r` the gain is `r * expected - observed`
-    /// squared error, which is positive for just the rules whose kappa exceeds `1 - r`.
+    /// Quadratic kappa, which is a ratio. It holds the levels' values. At disagreement ratio `r`
+    /// the gain is `r * expected - observed` squared error, which is positive for just the rules
+    /// whose kappa exceeds `1 - r`.
     Kappa(Vec<f64>),
     /// F1 for the second of two classes, a ratio. One minus F1 is the errors over the errors plus
     /// twice the true positives, so at ratio `r` an error gains `r - 1` and a true positive `2 r`.
@@ -32,7 +34,8 @@ pub enum Objective {
 
 // No match on an objective has a wildcard arm, so the compiler lists every site for a new one.
 impl Objective {
-    /// From Python's name for it, with the levels' values or the gain matrix.
+    /// Returns the objective that Python calls `name`, or `None` for an unknown name. `numbers` has
+    /// the levels' values or the gain matrix, if the objective needs them.
     pub fn named(name: &str, numbers: Vec<f64>) -> Option<Self> {
         Some(match name {
             "ess" => Self::Ess,
@@ -75,7 +78,8 @@ impl Objective {
         }
     }
 
-    /// One minus the value of a ratio objective, in the sample where the rule does worst.
+    /// Returns one minus a rule's value under a ratio objective (kappa or F1), in the sample where
+    /// the rule does worst. It panics for any other objective.
     pub fn disagreement(&self, table: &Table, rule: &Rule) -> f64 {
         let classes = table.classes;
         let confusion = table.confusion(rule).0;
@@ -109,7 +113,8 @@ impl Objective {
         }
     }
 
-    /// The same objective among some of its `classes`.
+    /// Returns this objective restricted to the classes in `kept`, which are numbered afresh
+    /// from 0. `classes` is the number that it has now.
     pub fn among(&self, kept: &[u16], classes: usize) -> Self {
         let chosen = |values: &[f64]| {
             kept.iter().map(|&class| values[usize::from(class)]).collect::<Vec<_>>()
@@ -125,8 +130,9 @@ impl Objective {
         }
     }
 
-    /// Gain per unit of weight: one for each stratum if diagonal, else a row of predictions each.
-    /// Only kappa and F1 read `ratio`.
+    /// Returns what a unit of weight adds to a rule's value, for each class within each sample.
+    /// That is one number if only correct predictions gain, and otherwise one for each predicted
+    /// class. Only kappa and F1 read `ratio`, which is one minus the value to be beaten.
     pub fn per_weight(&self, table: &Table, ratio: f64) -> Vec<f64> {
         let classes = table.classes;
         let mean_weight = |total: &Total| total.weight() / total.cases.max(1) as f64;
@@ -157,8 +163,8 @@ impl Objective {
         gains
     }
 
-    /// The step of which every unweighted rule's value is a multiple, or zero if no such step is
-    /// known.
+    /// Returns a step of which the value of every rule on this unweighted table is a multiple, or
+    /// zero if no such step is known.
     pub fn step(&self, table: &Table) -> f64 {
         let sizes = table.totals.iter().map(|total| total.cases.max(1));
         let cases = table.cases_before(table.blocks.len()) as f64;
@@ -181,7 +187,9 @@ impl Objective {
         }
     }
 
-    /// How far removing one case can move the lead of any rule over another, in a table of one sample.
+    /// Returns a bound on how far removing one case of this `class` and `weight` can move the
+    /// difference in value between any two rules, in a table of one sample. It is infinite if the
+    /// class has no other case. Only kappa and F1 read `ratio`, which is one minus the best value.
     pub fn influence(&self, table: &Table, class: u16, weight: f64, ratio: f64) -> f64 {
         let of_class = &table.totals[usize::from(class)];
         let weights: Vec<f64> = table.totals.iter().map(Total::weight).collect();
@@ -224,7 +232,8 @@ pub fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-/// The mean squared error of always predicting each class.
+/// Returns, for each class, the mean squared error of always predicting its value, when the classes
+/// have these `values` and total `weights`.
 pub fn expected_squares(values: &[f64], weights: &[f64]) -> Vec<f64> {
     let total = inverse(weights.iter().sum());
     let mean_of = |term: &dyn Fn(f64) -> f64| -> f64 {
@@ -248,13 +257,15 @@ fn squared_errors(values: &[f64], confusion: &[f64], totals: &[Total]) -> (f64, 
     (observed, expected)
 }
 
-/// An objective's gains per unit of mass, in fixed point.
+/// An objective as fixed-point integers for one table: what a unit of mass (weight in the table's
+/// whole units) of each class and sample adds to a rule's value under each prediction.
 #[derive(Debug, Clone)]
 pub struct Gains {
     classes: usize,
     diagonal: bool,
     values: Vec<i128>,
-    /// Values this close are equal: the most that rounding the gains can account for.
+    /// The distance within which two rules' values count as equal: the most that rounding the gains
+    /// can account for.
     pub tolerance: i128,
 }
 
@@ -277,7 +288,8 @@ impl Gains {
         Self { classes, diagonal, values: scaled.collect(), tolerance: ONE >> 47 }
     }
 
-    /// The gains of one sample alone, or with `None` the mean over the samples.
+    /// Returns gains that count only one `sample`, or with `None` gains that give the mean over the
+    /// samples.
     pub fn of_sample(&self, sample: Option<usize>) -> Self {
         let size = self.classes * if self.diagonal { 1 } else { self.classes };
         let samples = (self.values.len() / size) as i128;
@@ -288,7 +300,8 @@ impl Gains {
         Self { values: values.collect(), ..*self }
     }
 
-    /// Tells `add` what these cells gain under each prediction that gains anything.
+    /// Calls `add(class, gain)` with what each of the cells gains if `class` is predicted for it.
+    /// If only correct predictions gain, it is called for the cell's own class alone.
     #[inline(always)]
     pub fn each(&self, cells: &[Cell], mut add: impl FnMut(usize, i128)) {
         for cell in cells {
@@ -304,7 +317,8 @@ impl Gains {
         }
     }
 
-    /// Adds to `sums` what these cells gain under each prediction.
+    /// Adds to each class's entry in `sums` what the cells gain if that class is predicted for
+    /// them.
     #[inline(always)]
     pub fn add(&self, cells: &[Cell], sums: &mut [i128]) {
         self.each(cells, |class, gain| sums[class] += gain);

@@ -7,20 +7,24 @@ use super::sweep::{SearchSpace, Sweep, UNREACHED, look_ahead, under_conditions};
 use crate::control::Control;
 use crate::error::Result;
 
-/// The start of an optimal rule. All paths in hand share their cuts and differ in class order.
+/// The first segments of an optimal rule, as `best_rule` builds it from the lowest score up. All
+/// the paths that it holds at one time share their cuts and differ in class order.
 #[derive(Clone, Copy)]
 struct Path<'a> {
     junction: usize,
     exits: &'a [Edge],
     gain: i128,
-    /// How far the predicted class sizes are from the actual ones.
+    /// The sum, over the segments so far, of the absolute difference between a segment's cases and
+    /// the actual cases of its class. It breaks ties.
     mismatch: u64,
-    /// A free order, four bits to a class. Otherwise the number of the order.
+    /// The classes so far, four bits to each, if any order is allowed. Otherwise it is the position
+    /// of the order in `Graph::orders`.
     order: u64,
 }
 
-/// The best rule and its gain, unless no rule meets the conditions. Among equal optima it takes
-/// the lowest cuts, then the predicted class sizes nearest the actual ones, then the first order.
+/// Returns the best rule on ordered scores and its value in fixed point, or `None` if no rule meets
+/// the conditions on segments. Among equal optima it takes the lowest cuts, then the predicted
+/// class sizes nearest the actual ones, then the first class order.
 pub fn best_rule(space: SearchSpace, control: &Control) -> Result<Option<(Rule, i128)>> {
     let SearchSpace { table, gains, graph, limits, conditions } = space;
     let mut paths =
@@ -85,7 +89,8 @@ pub fn best_rule(space: SearchSpace, control: &Control) -> Result<Option<(Rule, 
     Ok(Some((Rule::new(table, segments), optimum)))
 }
 
-/// For each boundary, what is lost by having to cut there.
+/// Returns, for each boundary between blocks of tied scores and for both ends, how far below the
+/// optimum lies the best rule that cuts there.
 pub fn regrets(space: SearchSpace, control: &Control) -> Result<Vec<f64>> {
     let mut regrets = Vec::with_capacity(space.table.blocks.len() + 1);
     if !space.conditions.is_empty() {

@@ -39,7 +39,8 @@ pub struct Requirement {
     pub description: String,
 }
 
-/// A segment meets this if the sum of its masses, each times its class's factor, reaches `least`.
+/// A requirement as a linear test on one segment of a rule. The segment passes if the sum over the
+/// classes of its weight (in the table's whole units) times `per_mass` is at least `least`.
 pub struct Condition {
     pub per_mass: Vec<i128>,
     pub least: i128,
@@ -52,7 +53,8 @@ impl Condition {
 }
 
 impl Requirement {
-    /// The requirement as a condition on segments, for rows that have these totals.
+    /// Returns this requirement as a linear test on its class's segment, for rows that have these
+    /// `totals` by class.
     pub fn condition(&self, totals: &[Total]) -> Condition {
         let class = usize::from(self.class);
         let sign = if self.is_least { 1.0 } else { -1.0 };
@@ -76,7 +78,8 @@ impl Requirement {
         Condition { per_mass: totals.iter().enumerate().map(factor).collect(), least }
     }
 
-    /// The bound that the sample has to meet, from 0 to 1, if the class has so many cases.
+    /// Returns the bound that the sample has to meet, as a proportion, if the class has so many
+    /// cases. It is stricter than `percent` if a `confidence` is asked for.
     fn proportion(&self, cases: u64) -> f64 {
         let proportion = self.percent / 100.0;
         let Some(confidence) = self.confidence else { return proportion };
@@ -84,7 +87,8 @@ impl Requirement {
         if self.is_least { raised(proportion) } else { 1.0 - raised(1.0 - proportion) }
     }
 
-    /// The requirement made easier by so many tenths of a point, unless nothing is left of it.
+    /// Returns the requirement made easier by so many tenths of a percentage point, or `None` if it
+    /// would then ask for nothing.
     fn eased(&self, tenths: u32) -> Option<Self> {
         let points = f64::from(tenths) / 10.0;
         let percent = if self.is_least { self.percent - points } else { self.percent + points };
@@ -123,7 +127,7 @@ impl Search {
         !self.requirements.is_empty()
     }
 
-    /// The same search under other requirements.
+    /// Returns a copy of this search with its requirements replaced by these.
     pub fn requiring(&self, requirements: impl IntoIterator<Item = Requirement>) -> Self {
         Self { requirements: requirements.into_iter().collect(), ..self.clone() }
     }
@@ -189,7 +193,8 @@ impl Search {
         self.requiring(kept.iter().cloned().chain(rest.iter().filter_map(|one| one.eased(tenths))))
     }
 
-    /// The fewest tenths of a point by which `eased` makes a search feasible that was not.
+    /// Returns the fewest tenths of a percentage point by which the requirements after the first
+    /// `kept` must be relaxed for some rule to meet them all. No rule may meet them as they are.
     fn least_easing(&self, table: &Table, kept: usize, control: &Control) -> Result<u32> {
         let mut too_few = 0;
         let mut enough = ALL_TENTHS;

@@ -1,4 +1,5 @@
-//! One rule for several samples: the best worst sample, by branch and bound.
+//! Finds one rule for several samples: the rule whose value in its worst sample is highest, by
+//! branch and bound.
 //!
 //! No rule's worst sample can beat what any one sample could still reach alone, nor what their mean
 //! could. Each of those is a view, and a branch is dropped when one view falls short.
@@ -18,22 +19,27 @@ pub struct SharedRuleSearch<'a> {
     views: Vec<Gains>,
     limits: Limits,
     control: &'a Control,
-    /// By boundary, class and view: the gain of the blocks below.
+    /// The gain of predicting a class for all the scores below a boundary, indexed by boundary,
+    /// class and view. A view is the mean over the samples, or one sample alone.
     below: Vec<f64>,
-    /// By boundary, depth and view: the most that the blocks above can add.
+    /// The most that the scores above a boundary can add, indexed by boundary, number of segments
+    /// already chosen, and view (the mean over the samples, or one sample). For categories there is
+    /// no middle index.
     above: Vec<f64>,
-    /// By depth and view: the gain of the choices made.
+    /// The gain of the segments chosen so far, indexed by their number and by view (the mean over
+    /// the samples, or one sample).
     gained: Vec<f64>,
-    /// The end and the class of each segment chosen.
+    /// For each segment chosen so far, the position after its last block of scores, and its class.
     choices: Vec<(usize, u16)>,
-    /// What a rule has to exceed to replace `incumbent`.
+    /// The value that a rule's worst sample has to exceed for it to replace `incumbent`, the best
+    /// rule found so far.
     bar: f64,
     incumbent: Option<(Vec<(usize, u16)>, f64)>,
 }
 
 impl<'a> SharedRuleSearch<'a> {
-    /// Starts from `start`, which is any permitted rule. The better it is, the sooner the search
-    /// ends.
+    /// Prepares the search for one rule that the table's samples share. `start` is any permitted
+    /// rule, and sets the value to beat. The better it is, the sooner the search ends.
     pub fn new(
         table: &'a Table,
         gains: &Gains,
@@ -61,7 +67,8 @@ impl<'a> SharedRuleSearch<'a> {
         Self { table, views, limits, control, below, above, gained, choices, bar, incumbent: None }
     }
 
-    /// The best cuts over the class orders of a graph. Ties break as they do for one sample.
+    /// Returns the rule with cuts whose worst sample is best, among the class orders of `graph`.
+    /// Ties break as they do for one sample.
     pub fn best_cuts(mut self, graph: &Graph) -> Result<Rule> {
         let table = self.table;
         let views = self.views.len();
@@ -145,7 +152,10 @@ impl<'a> SharedRuleSearch<'a> {
         Ok(())
     }
 
-    /// Follows one more segment, unless some view can no longer pass the bar.
+    /// Tries one more segment, which predicts `class` for the blocks from `start` up to `end`.
+    /// Unless the bounds show that no such rule can exceed `bar`, it records the rule if this
+    /// segment is the `last`, and otherwise calls `descend`. `outlook` is the row of `above` that
+    /// bounds the rest.
     #[inline]
     fn branch(
         &mut self,

@@ -19,8 +19,9 @@ enum Trend {
     Wandering,
 }
 
-/// A condition's running sum at each place. A segment passes if `high` at its end exceeds `low` at
-/// its start by `least`. The two differ only where a place stands for a range of cuts.
+/// The running sum of a `Condition` at each place where a cut may stand. A segment passes if `high`
+/// at its end exceeds `low` at its start by at least `least`. The two differ only where a place
+/// stands for a range of cuts.
 #[derive(Clone)]
 pub struct RunningSum {
     low: Rc<Vec<i128>>,
@@ -39,12 +40,14 @@ impl RunningSum {
         Self { low, high, least: condition.least, trend }
     }
 
-    /// The condition that a segment has `least` cases, from the number of cases below each place.
+    /// Returns the condition that a segment has at least `least` cases. `low` and `high` have the
+    /// fewest and the most cases below a cut at each place.
     pub fn of_cases(low: Rc<Vec<i128>>, high: Rc<Vec<i128>>, least: u64) -> Self {
         Self { low, high, least: least.into(), trend: Trend::Rising }
     }
 
-    /// The sum at a segment's start. With `DOWN`, places count from the top and segments run down.
+    /// Returns the running sum at the place where a segment starts. With `DOWN`, places count from
+    /// the top, segments run down, and the sum is negated.
     #[inline(always)]
     fn at_start<const DOWN: bool>(&self, start: usize) -> i128 {
         if DOWN { -self.high[self.high.len() - 1 - start] } else { self.low[start] }
@@ -71,8 +74,8 @@ pub struct SegmentConditions {
 }
 
 impl SegmentConditions {
-    /// The conditions of each class: its requirements, and `size` if that is given. `running` sums
-    /// a condition over the places.
+    /// Returns the conditions on each class's segment: its requirements, and the least `size` if
+    /// that is given. `running` returns a condition's running sum over the places for a cut.
     pub fn by_class(
         requirements: &[Requirement],
         table: &Table,
@@ -90,7 +93,8 @@ impl SegmentConditions {
         by_class
     }
 
-    /// The conditions of each class at the boundaries of a table, or none without requirements.
+    /// Returns the conditions on each class's segment, for cuts between the table's blocks of tied
+    /// scores. The list is empty if there are no requirements.
     pub fn of_table(requirements: &[Requirement], table: &Table, min_size: u64) -> Vec<Self> {
         if requirements.is_empty() {
             return Vec::new();
@@ -122,10 +126,11 @@ impl SegmentConditions {
         if start == end { self.may_be_empty } else { self.sums.iter().all(passes) }
     }
 
-    /// Tells `arrive` the greatest value of an allowed start, for each of `ends` that has one.
+    /// Calls `arrive(end, value)` for each place in `ends` at which a segment can end under these
+    /// conditions, with the greatest value among the places where it may start.
     ///
     /// `values` belong to the starts from `first` on, and `none` marks those that no rule comes to.
-    /// A segment spans at least `span` places.
+    /// A segment spans at least `span` places. With `DOWN`, places count from the top.
     pub fn best_starts<const DOWN: bool, T: Copy + PartialOrd>(
         &self,
         (first, values, none): (usize, &[T], T),
@@ -175,16 +180,19 @@ impl SegmentConditions {
     }
 }
 
-/// A binary tree over the starts, for branch and bound. Node 1 is the root, and node `i` has the
-/// children `2i` and `2i + 1`.
+/// A binary tree over the places where a segment could start, in which branch and bound finds the
+/// best start that meets a condition whose sum both rises and falls. Node 1 is the root, and node
+/// `i` has the children `2i` and `2i + 1`.
 struct StartTree<T> {
     leaves: usize,
     none: T,
     /// The greatest value under each node.
     values: Vec<T>,
-    /// For each wandering sum, its least under each node.
+    /// For each running sum that both rises and falls, its least value among the starts under each
+    /// node.
     sums: Vec<Vec<i128>>,
-    /// For each wandering sum, the most that the present end allows.
+    /// For each running sum that both rises and falls, the most that it may be at the start of a
+    /// segment with the present end.
     ceilings: Vec<i128>,
     /// The best start of the last search, which is usually good for the next end too.
     latest: usize,

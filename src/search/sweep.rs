@@ -1,4 +1,6 @@
-//! The recurrence behind every ordered search: the best gain at each junction, block by block.
+//! The dynamic programme behind every search for cuts. It passes the blocks of tied scores in
+//! order, and keeps the best gain at each junction of the `Graph` of class orders, which stands for
+//! the classes that a rule has used so far.
 
 use std::collections::VecDeque;
 
@@ -9,14 +11,15 @@ use super::{Limits, Table};
 use crate::control::Control;
 use crate::error::{Error, Result};
 
-/// The gain of a junction that no rule arrives at. It is below any real value, with room to add
-/// real values to it.
+/// The gain that marks a state of the recurrence which no rule can reach. It is below any real
+/// value, with room to add real values to it.
 pub const UNREACHED: i128 = -(1 << 125);
 
 /// The most gains that a search with requirements holds, at 16 bytes each.
 const MOST_HELD_GAINS: usize = 1 << 26;
 
-/// A table with its gains and the rules that may be laid over it.
+/// Everything that a search for cuts needs: the data's table, the objective's gains, the permitted
+/// class orders, and the limits and requirements on segments.
 #[derive(Clone, Copy)]
 pub struct SearchSpace<'a> {
     pub table: &'a Table,
@@ -27,29 +30,34 @@ pub struct SearchSpace<'a> {
     pub conditions: &'a [SegmentConditions],
 }
 
-/// The state of the recurrence after some blocks of a table.
+/// The state of the search's dynamic programme after it has passed some of a table's blocks of tied
+/// scores.
 #[derive(Clone)]
 pub struct Sweep<'a> {
     space: SearchSpace<'a>,
-    /// The best gain of the blocks so far, for a rule that has just come to each junction.
+    /// For each junction of the graph of class orders, the best gain of the blocks so far among
+    /// rules whose latest segment ends here and leads to that junction.
     pub junction_gains: Vec<i128>,
     method: SweepState,
 }
 
 #[derive(Clone)]
 enum SweepState {
-    /// One order and no least size: `junction_gains` is the whole state. Holds the junction after each class.
+    /// The state for one class order and no least segment size, where `junction_gains` is all that
+    /// changes. The list has the junction that follows each class's segment.
     Chain(Vec<usize>),
     General(Segments),
 }
 
-/// A segment gains the difference of two running sums, so each edge needs only its best start.
+/// The state of the recurrence for any class orders and any least segment size. A segment gains the
+/// difference of two running `sums`, so each edge of the graph needs only its best start.
 #[derive(Clone)]
 struct Segments {
     sums: Vec<i128>,
     best_start: Vec<i128>,
     cases: u64,
-    /// Boundaries still too near to start a segment: their cases, `junction_gains` and `sums`.
+    /// The boundaries that have too few cases above them, so far, to start a segment of the least
+    /// size. Each is kept as the `cases`, `junction_gains` and `sums` that held there.
     waiting: VecDeque<(u64, Vec<i128>, Vec<i128>)>,
 }
 
@@ -124,10 +132,11 @@ impl Segments {
     }
 }
 
-/// For each junction, the best gain of a rule that meets the conditions and comes to it at each
-/// boundary. With `DOWN`, junctions and boundaries count from the top.
+/// Returns, for each junction of the graph of class orders and each boundary between blocks of tied
+/// scores, the best gain of a rule that meets the requirements and has that cut there. With `DOWN`,
+/// junctions and boundaries count from the top.
 ///
-/// Any earlier boundary may be the best start under a condition, so this goes edge by edge and
+/// Any earlier boundary may be the best start under a requirement, so this goes edge by edge and
 /// keeps them all, where `Sweep` goes block by block.
 pub fn under_conditions<const DOWN: bool>(
     space: SearchSpace,
@@ -176,7 +185,8 @@ pub fn under_conditions<const DOWN: bool>(
     Ok(junction_gains)
 }
 
-/// The best gain of the blocks above a boundary, from each junction on.
+/// The best gain that the scores above one boundary can add to a rule, for each junction of the
+/// graph of class orders at which the rule may stand there.
 #[derive(Clone, Copy)]
 pub struct Remaining<'a>(&'a [i128]);
 
@@ -187,9 +197,11 @@ impl Remaining<'_> {
     }
 }
 
-/// Shows `visit` each boundary from the lowest up, with what can still be gained above it.
+/// Calls `visit` for each boundary between blocks of tied scores, from the bottom (0) to the top,
+/// with the best gain that the scores above it can add.
 ///
-/// Those values arise from the top down. A long sweep keeps only checkpoints, and redoes each stretch.
+/// Those gains are computed from the top down. To save memory, a long sweep without requirements
+/// keeps only checkpoints, and redoes each stretch between them.
 pub fn look_ahead(
     space: SearchSpace,
     control: &Control,

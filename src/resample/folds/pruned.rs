@@ -1,7 +1,9 @@
-//! Folds on fixed scores, with the result of a refit and a fraction of the work.
+//! Cross-validation on scores that are not refitted. It gives the rules that a search of each fold
+//! from scratch would give, for a fraction of the work.
 //!
-//! A fold's table is the whole table less the held-out cases. Its blocks are merged between the few
-//! boundaries where a best rule could cut, so the exact search has little left to do.
+//! A fold's table is the table of all the rows less the held-out cases. Its blocks (runs of tied
+//! scores) are merged between the few boundaries where a best rule could cut, so the exact search
+//! has little left to do.
 
 use fearless_simd::Level;
 
@@ -16,31 +18,35 @@ use crate::search::graph::Graph;
 use crate::search::table::{Cell, Total};
 use crate::search::{Row, Search, Shape, Table};
 
-/// The most values that a shortlist may keep in each lane: one for every junction at every
-/// boundary, and one for every row.
+/// The most values that `shortlist::cuts` may keep for each fold. It keeps one for every junction
+/// of the graph of class orders at every boundary between distinct scores, and one for every row.
 const MAX_LANE_VALUES: f64 = 2e6;
-/// A fold that leaves a stratum less than this share of its weight is refitted from scratch,
-/// because the table's units of mass are too coarse for it.
+/// A fold that leaves a class of a sample less than this share of its weight is refitted from
+/// scratch, because the whole units in which the table counts weight are too coarse for what is
+/// left.
 const LEAST_SHARE: f64 = 1e-3;
 
 /// Finds the best rule of each fold by subtracting the fold from the table of all the rows.
 pub struct Pruned<'a> {
     study: Study<'a>,
     table: Table,
-    /// Present where a shortlist of cuts is worth making.
+    /// The graph of the permitted class orders. It is present only if a shortlist of the possible
+    /// cuts is worth making.
     graph: Option<Graph>,
     block_of: Vec<u32>,
-    /// The cases and mass of each stratum below each boundary.
+    /// For each boundary between blocks of the table and then for each stratum (a class within a
+    /// sample), the cases below the boundary and their weight in whole units.
     below: Vec<(u64, u64)>,
     level: Level,
 }
 
-/// One fold's table, and the memory for making it.
+/// The table of one fold's training cases, with the working memory for making it.
 struct FoldTable {
     table: Table,
-    /// The cases and mass of each stratum in each merged block.
+    /// For each merged block and then each stratum, the cases and their weight in whole units.
     sums: Vec<(u64, u64)>,
-    /// Where each fine block is counted in `sums`.
+    /// For each block of the full table, the position in `sums` at which the entries of its merged
+    /// block start.
     first_sum: Vec<u32>,
 }
 
@@ -65,7 +71,8 @@ fn has_few_blocks(search: &Search, blocks: f64, rows: f64) -> bool {
     blocks * (search.classes * search.samples) as f64 <= rows
 }
 
-/// Rough nanoseconds for one of ten folds on fixed scores.
+/// Returns the rough time in nanoseconds to train and predict one of ten folds, on fixed scores
+/// with `blocks` distinct values in so many `rows`.
 pub fn cost(search: &Search, blocks: f64, rows: f64) -> f64 {
     let classes = search.classes as f64;
     if has_shortlist(search, blocks, rows) {
@@ -116,7 +123,7 @@ impl<'a> Pruned<'a> {
         Some(Self { study, table, graph, block_of, below, level: Level::new() })
     }
 
-    /// The best rule without each of up to sixteen folds.
+    /// Returns, for each of up to sixteen folds, the best rule for the cases outside that fold.
     pub fn train(&self, folds: &[Fold], control: &Control) -> Result<Vec<Trained<'a>>> {
         let trained = self.trained(folds);
         let totals: Vec<_> = folds.iter().map(|fold| self.totals(fold)).collect();
@@ -147,7 +154,8 @@ impl<'a> Pruned<'a> {
         folds.iter().zip(&mut starts).enumerate().map(train).collect()
     }
 
-    /// For each block, the lanes in which it keeps some cases.
+    /// Returns a bit mask for each block of tied scores, in which bit `k` is set if the block keeps
+    /// some training cases when fold `k` is held out.
     fn trained(&self, folds: &[Fold]) -> Vec<Gate> {
         let blocks = self.table.blocks.len();
         let mut trained = vec![OPEN >> (LANES - folds.len()); blocks];
@@ -164,7 +172,8 @@ impl<'a> Pruned<'a> {
         trained
     }
 
-    /// What holding out these cases of a row takes from the table.
+    /// Returns the cases and the weight that the table loses when `held` cases of the row at
+    /// position `row` are held out.
     #[inline]
     fn lost(&self, (row, held): (usize, u64)) -> Cell {
         let Row { weight, cases, class, sample, .. } = self.study.rows[row];
@@ -174,8 +183,8 @@ impl<'a> Pruned<'a> {
         Cell { stratum, cases: held, mass }
     }
 
-    /// The totals of each stratum without a fold. Returns `None` if next to nothing is left of a
-    /// stratum.
+    /// Returns the totals of each stratum (a class within a sample) without the cases of a fold, or
+    /// `None` if some stratum would keep no more than `LEAST_SHARE` of its weight.
     fn totals(&self, fold: &Fold) -> Option<Vec<Total>> {
         let mut totals = self.table.totals.clone();
         for cell in fold.iter().map(|&held| self.lost(held)) {
@@ -187,7 +196,8 @@ impl<'a> Pruned<'a> {
         is_ample.then_some(totals)
     }
 
-    /// The fold's table, with one block from each of `starts` to the next.
+    /// Fills the `FoldTable` with the cases outside `fold`, merging the blocks of the full table
+    /// from each of `starts` up to the next. `is_trained` tells whether a block keeps any cases.
     fn merge(
         &self,
         fold: &Fold,

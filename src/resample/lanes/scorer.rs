@@ -1,4 +1,5 @@
-//! Chooses a kernel and a precision for a search, and says how far its results can be off.
+//! Scores batches of permutations with the vector kernels. It chooses the kernel and the
+//! floating-point precision that suit a search, and bounds the rounding error of the results.
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
@@ -14,9 +15,11 @@ use crate::search::objective::expected_squares;
 use crate::search::table::Cell;
 use crate::search::{Limits, Objective, Search, Shape, Table};
 
-/// Past this many cases, single precision would leave too many close calls.
+/// The most cases that are scored in single precision. With more, rounding would leave too many
+/// permutations too close to the observed value to judge.
 const SINGLE_PRECISION_CASES: u64 = 4096;
-/// Past this many classes, lanes do not track which of them have a category.
+/// The most classes for which the kernel enforces that each class gets a category. With more, it
+/// ignores that limit and gives only an upper bound.
 const COVERED_CLASSES: usize = 8;
 
 #[derive(Debug, Clone)]
@@ -36,11 +39,12 @@ pub struct Scorer {
     classes: usize,
     weight_scale: f64,
     single: bool,
-    /// Added to a lane's sum. A ratio's sum is zero at the observed value.
+    /// A constant that turns a lane's sum of gains into a rule's value. It is the observed value
+    /// for a ratio such as kappa, whose sum is zero at that value, and otherwise zero.
     shift: f64,
     /// A bound on relative rounding error.
     error: f64,
-    /// Whether lanes find the optimum itself, and not just a bound above it.
+    /// Whether `values` gives the value of the best rule itself, and not just an upper bound on it.
     pub is_tight: bool,
 }
 
@@ -120,25 +124,29 @@ impl Scorer {
         }
     }
 
-    /// Whether lanes find this search's optimum itself, and not just a bound above it.
+    /// Returns whether the vector kernels find the value of this search's best rule itself, and not
+    /// just an upper bound on it.
     pub fn is_tight(search: &Search) -> bool {
         let needs_cover = matches!(search.shape, Shape::Categories) && !search.limits.degenerate;
         search.samples == 1 && !(needs_cover && search.classes > COVERED_CLASSES)
     }
 
-    /// Whether the class orders are few enough to be taken one by one.
+    /// Returns whether each class order gets its own run of `kernels::chain`, which needs few
+    /// orders and no least segment size.
     fn runs_chains(search: &Search, limits: Limits) -> bool {
         limits.min_size == 1 && (!matches!(search.shape, Shape::AnyOrder) || search.classes <= 3)
     }
 
-    /// This scorer in double precision, if that could settle a call that single precision leaves
-    /// open.
+    /// Returns a copy of this scorer in double precision, to settle a comparison that single
+    /// precision leaves open. It is `None` if the scorer is in double precision already or gives
+    /// only a bound.
     pub fn refined(&self) -> Option<Self> {
         let error = self.error * f64::EPSILON / f64::from(f32::EPSILON);
         (self.single && self.is_tight).then(|| Self { single: false, error, ..self.clone() })
     }
 
-    /// Rough nanoseconds for one permutation.
+    /// Returns the rough time in nanoseconds to score one permutation of so many `cases`, which
+    /// have `blocks` distinct scores.
     pub fn cost(search: &Search, cases: f64, blocks: f64) -> f64 {
         let classes = search.classes as f64;
         let (orders, edges) = match search.shape {
@@ -170,13 +178,15 @@ impl Scorer {
             * if cases <= SINGLE_PRECISION_CASES as f64 { 1.0 } else { 2.0 }
     }
 
-    /// How far a lane's value can be from the exact one.
+    /// Returns the most that rounding can have moved this `value`, as `values` gave it, from the
+    /// exact one.
     pub fn slack(&self, value: f64) -> f64 {
         self.error * (value.abs() + 1.0)
     }
 
-    /// The most that one lane could gain by cutting where its gates are closed. A rule can split
-    /// only as many runs of such cases as it has cuts. `factors` are the batch's own.
+    /// Returns the most that the best rule of one permutation (`lane`) could gain if it might also
+    /// cut where the batch's `gates` forbid it. A rule can split only as many runs of such cases as
+    /// it has cuts. `factors` comes from `Batch::factors`.
     pub fn doubt(&self, batch: Batch, factors: &[Lanes<f64>], lane: usize) -> f64 {
         let spreads = self.recipe.spreads(self.classes);
         let mut run = 0.0;
@@ -199,7 +209,8 @@ impl Scorer {
         total.min((self.classes - 1) as f64 * largest) * (1.0 + self.error)
     }
 
-    /// The best value in each lane, or minus infinity where no rule meets the limits.
+    /// Returns the value of the best rule in each of the batch's sixteen permutations, or minus
+    /// infinity where no rule meets the limits. It is only an upper bound unless `is_tight`.
     pub fn values(&self, level: Level, batch: Batch, control: &Control) -> Result<Lanes<f64>> {
         let mut values = [0.0; LANES];
         if self.single {

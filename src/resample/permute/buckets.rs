@@ -1,4 +1,5 @@
-//! Chooses the buckets of the bounds from a pilot batch. That bears on time, never on a verdict.
+//! Chooses into how many buckets (ranges of scores) the cases are counted for `Bound`, by trying a
+//! pilot batch of permutations. The choice bears on time, never on a verdict.
 
 use crate::resample::lanes::recurrence::STRIP;
 use crate::resample::lanes::{LANES, Lanes};
@@ -8,35 +9,39 @@ const MOST_CELLS: usize = 1 << 18;
 /// The least share of permutations that the bound from below must settle to be worth computing.
 const RARE: f64 = 1e-3;
 
-/// How a batch is counted into buckets.
+/// The settings by which a batch of permutations is counted into buckets, which are ranges of
+/// neighbouring scores.
 #[derive(Debug, Clone, Default)]
 pub struct Buckets {
     /// The number of buckets, which is a multiple of `STRIP`.
     pub count: usize,
-    /// The case at which each one ends, if the scores are fixed.
+    /// For each bucket, the position after its last case. It is empty if the scores are refitted.
     pub ends: Vec<usize>,
-    /// Whether the bound from below follows the one from above.
+    /// Whether the lower bound is computed too, when the upper bound leaves a permutation
+    /// undecided.
     pub is_two_sided: bool,
     /// Whether the scores come from a fit in single precision.
     pub is_rough: bool,
 }
 
-/// What the stages of one permutation cost, in rough nanoseconds.
+/// The rough times in nanoseconds of the stages that judge one permutation, from which `choose`
+/// picks the number of buckets.
 pub struct BucketCosts {
     /// `counting` is the cost of fitting and counting, and `bucket` that of one bound over one
     /// bucket.
     pub counting: f64,
     pub bucket: f64,
     pub classes: usize,
-    /// How many cases are added to their cells in no order.
+    /// The number of cases that are added to their buckets in no order, which costs cache misses.
+    /// It is 0 for fixed scores, whose cases are sorted.
     pub scattered: usize,
     /// The cost of the later stages, for a permutation that the bounds leave undecided.
     pub open: f64,
 }
 
 impl BucketCosts {
-    /// The cost of fitting and counting into so many buckets. It rises as their cells outgrow each
-    /// cache.
+    /// Returns the cost of fitting one permutation and counting it into so many buckets. The cost
+    /// rises as the counts outgrow each cache.
     fn of_counting(&self, buckets: usize) -> f64 {
         let waiting = match buckets * self.classes {
             ..600 => 0.0,
@@ -47,10 +52,13 @@ impl BucketCosts {
     }
 }
 
-/// The cheapest number of buckets with its cost, if any beats `rival`, and whether it is two-sided.
+/// Returns the number of buckets that makes a permutation cheapest to judge, whether to use the
+/// lower bound too, and the cost in nanoseconds. It is `None` if no number costs less than `rival`.
 ///
-/// `bounds` gives the pilot's bounds from above and from below, unless the work was interrupted.
-/// With `is_pooled`, open lanes wait for others. Without it, one costs as much as a whole batch.
+/// `bar` is the value that a permutation has to reach. Given a number of buckets, `bounds` returns
+/// the pilot batch's upper and lower bounds, or `None` if the work was interrupted. With
+/// `is_pooled`, undecided permutations wait for others to fill a batch. Without it, one costs as
+/// much as a whole batch.
 pub fn choose(
     (cases, bar): (usize, f64),
     costs: BucketCosts,

@@ -1,4 +1,5 @@
-//! The one judge of whether a permutation does as well as the data.
+//! Decides whether a permutation's best rule does as well as the data's, which is called an
+//! exceedance. The tests of single attributes and of screens share this one judge.
 //!
 //! A batch meets up to three stages, each dearer than the last: the bounds over buckets, the
 //! recurrence over every case in lanes, and the exact search. The first two only bracket a value,
@@ -20,13 +21,13 @@ use crate::resample::scheme::permutations::Arrangements;
 use crate::resample::study::{BestRule, Study};
 use crate::search::{Limits, Search, Table};
 
-/// Rough nanoseconds for each permutation that the bounds take, whatever its size.
+/// The rough time in nanoseconds that the bounds take for each permutation, whatever its size.
 const SETTING_UP: f64 = 30.0;
-/// The number of buckets for the chance ESS. With so many, the two bounds are a few hundredths of a
-/// point apart.
+/// The number of buckets (ranges of scores) on which a permutation's ESS is measured for the mean
+/// ESS under chance. With so many, the two bounds are a few hundredths of a point apart.
 const FINE_BUCKETS: usize = 2048;
 
-/// How the scores of a permutation come about.
+/// Where a permutation's scores come from: they stay fixed, or are fitted again to its outcome.
 pub enum Scoring<'a> {
     Fixed(FixedScores<'a>),
     Refit(Box<RefittedScores<'a>>),
@@ -35,10 +36,11 @@ pub enum Scoring<'a> {
 /// What the caller needs to know about the permutations that do as well as the data.
 #[derive(Clone, Copy)]
 pub enum JudgeOutput<'a> {
-    /// The number of exceedances, among permutations whose cases are the study's own.
+    /// Only the number of such permutations is needed. They permute the study's own cases.
     Count,
-    /// The value of each exceedance, batch by batch. The slice gives each row's case in the shared
-    /// permutations.
+    /// The value of each such permutation is needed, batch by batch. The permutations are shared
+    /// with other studies, and the slice gives the position of each of this study's rows among
+    /// their cases.
     Values(&'a [u32]),
 }
 
@@ -49,21 +51,23 @@ pub struct Judge<'a> {
     bar: Bar,
     scoring: Scoring<'a>,
     pub(super) bound: Option<Bound>,
-    /// The buckets for verdicts, and the finer ones for the chance ESS. Each is present only if it
-    /// is likely to save time.
+    /// The buckets of scores on which the bounds give verdicts, and the finer ones on which they
+    /// give a permutation's ESS. Each is present only if it is likely to save time.
     pub(super) buckets: Option<Buckets>,
     pub(super) fine_buckets: Option<Buckets>,
-    /// Whether the stage in lanes gives the ESS of each permutation's best rule.
+    /// Whether the vector kernels give the ESS of each permutation's best rule, so that measuring
+    /// it needs no exact search.
     pub gives_ess: bool,
-    /// Rough nanoseconds for one permutation, and what finding its ESS adds.
+    /// The rough time in nanoseconds to judge one permutation, and the time that finding its ESS
+    /// adds.
     pub cost: f64,
     pub measuring_cost: f64,
     pub level: Level,
 }
 
 impl<'a> Judge<'a> {
-    /// Plans the stages for a study. The `pilot` batch shows which of them will be needed, which
-    /// bears on the cost and never on a verdict.
+    /// Returns a judge for permutations of a study whose observed optimum is `best`. The `pilot`
+    /// batch shows which stages will be needed, which bears on the cost and never on a verdict.
     pub fn new(
         study: Study<'a>,
         best: &BestRule,
@@ -127,7 +131,9 @@ impl<'a> Judge<'a> {
         Ok(judge)
     }
 
-    /// Takes the buckets that cost least, if any cost less than going without.
+    /// Keeps `bound`, and sets `buckets` and `fine_buckets` to the buckets that cost least on the
+    /// pilot batch, if any cost less than going without. `fitting` and `later` are the nanoseconds
+    /// that one permutation takes to fit and in the stages after the bounds.
     fn plan(
         &mut self,
         bound: Bound,
@@ -192,7 +198,8 @@ impl<'a> Judge<'a> {
         Buckets { count, ends, is_two_sided, is_rough }
     }
 
-    /// The ESS, if a bracket is narrow enough to give the chance ESS. The lower end is the nearer,
+    /// Returns the ESS at the lower end of a bracket on a permutation's value, or `None` if the
+    /// bracket is too wide to serve for the mean ESS under chance. The lower end is the nearer,
     /// since no rule can gain all that the upper one credits it with.
     fn ess_within(&self, Bracket { low, high, .. }: Bracket) -> Option<f64> {
         let [low, high] = [low, high].map(|value| ess(value, self.search.classes));
@@ -255,7 +262,8 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// One lane's cases, for the exact search. The batch must have been through `brackets`.
+    /// Returns the table of the permutation in one `lane` of a batch, for the exact search. The
+    /// batch must have been through `brackets`, which leaves any refitted scores in `scratch`.
     pub(super) fn table(
         &self,
         arrangements: &Arrangements,
@@ -277,7 +285,8 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Verdicts on the first `used` lanes. The first `measured` also get their ESS.
+    /// Returns the verdicts on the first `used` permutations of a batch; the remaining entries mean
+    /// nothing. The first `measured` also get their ESS.
     pub fn judge(
         &self,
         arrangements: &Arrangements,
@@ -293,8 +302,9 @@ impl<'a> Judge<'a> {
         Ok(std::array::from_fn(|lane| early[lane].unwrap_or(late[lane])))
     }
 
-    /// The verdicts that the bounds give, with an ESS for the first `measured`. It leaves the
-    /// coefficients for `settle`, or none if it had no need of them.
+    /// Returns the verdicts that the bounds over buckets give for a batch, with `None` for each
+    /// permutation that they leave undecided. The first `measured` verdicts include an ESS. The
+    /// fitted `coefficients` are left for `settle`, or are empty if the bounds did not need them.
     pub fn bound(
         &self,
         (arrangements, coefficients): (&Arrangements, &mut Vec<Aligned>),
@@ -319,7 +329,9 @@ impl<'a> Judge<'a> {
         }))
     }
 
-    /// Verdicts on the open lanes. Those among the first `measured` also get their ESS.
+    /// Returns the verdicts on the permutations that `is_open` marks as undecided, from the vector
+    /// kernels or else the exact search. Those among the first `measured` also get their ESS. The
+    /// batch is fitted first if `coefficients` is empty.
     pub fn settle(
         &self,
         (arrangements, coefficients): (&Arrangements, &mut Vec<Aligned>),

@@ -1,4 +1,4 @@
-//! The fast paths against their plain twin: the exact search on every permutation.
+//! Tests the fast paths of the permutation test against the exact search on every permutation.
 
 use super::scratch::Scratch;
 use super::verdict::Bracket;
@@ -65,9 +65,9 @@ pub fn random_rows(stream: &mut Stream, search: &Search) -> Vec<Row> {
     rows
 }
 
-/// Every stage has to bracket the exact value, and the verdicts must not depend on the stages used.
-/// Returns how many the bounds settled from above, from below and on a rough fit, and how many
-/// got their ESS from fine buckets.
+/// Asserts that every stage of the judge brackets the exact value, and that the verdicts do not
+/// depend on the stages used. Returns how many permutations the bounds settled from above, from
+/// below and on a rough fit, and how many got their ESS from fine buckets.
 fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) -> [usize; 4] {
     let control = &Control::default();
     let search = study.search;
@@ -137,7 +137,8 @@ fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) ->
     settled
 }
 
-/// Whether each of the first permutations exceeds. Each must be reported exactly once.
+/// Judges the first `count` permutations through a `Backlog`, and returns whether each does as well
+/// as the data. It asserts that each is reported exactly once.
 fn through_a_backlog(permutations: &Permutations, judge: &Judge, count: usize) -> Vec<bool> {
     let mut backlog = Backlog::new(permutations, judge);
     let mut reported = vec![None; count];
@@ -177,7 +178,7 @@ fn strata_and_clusters_match_the_exact_search() {
     }
 }
 
-/// A cluster for each row, with sizes that differ up to tenfold or so.
+/// Returns a random cluster number for each row. The clusters differ in size up to tenfold or so.
 pub fn unequal_clusters(stream: &mut Stream, rows: usize) -> Vec<u32> {
     let count = 3 + stream.below(14);
     (0..rows).map(|_| stream.below(count).min(stream.below(count)) as u32).collect()
@@ -206,7 +207,8 @@ fn unequal_clusters_match_the_exact_search_on_every_instruction_set() {
     }
 }
 
-/// One or two bounds of any kind, which a search with little signal can often meet.
+/// Returns one or two random requirements of any kind, which a search with little signal can often
+/// meet.
 pub fn random_requirements(stream: &mut Stream, classes: usize) -> Vec<Requirement> {
     let count = 1 + stream.below(2);
     let requirement = |_| Requirement {
@@ -220,7 +222,9 @@ pub fn random_requirements(stream: &mut Stream, classes: usize) -> Vec<Requireme
     (0..count).map(requirement).collect()
 }
 
-/// How many permutations did as well as the data, and how many only the requirements held back.
+/// Asserts that the judge agrees with the exact search under requirements. The first two counts
+/// returned are the permutations that did as well as the data, and those that only the requirements
+/// held back.
 fn assert_requirements_are_judged_exactly(study: Study, seed: u64) -> [usize; 4] {
     let control = &Control::default();
     let search = study.search;

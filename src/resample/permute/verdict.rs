@@ -1,4 +1,5 @@
-//! What it takes to do as well as the data, and what a permutation gives the chance ESS.
+//! The threshold that a permutation must reach to do as well as the data, the verdict on one
+//! permutation, and the measurement of the mean ESS under chance.
 
 use fearless_simd::Level;
 
@@ -10,17 +11,19 @@ use crate::resample::lanes::scorer::Scorer;
 use crate::resample::study::{BestRule, Study};
 use crate::search::{Optimum, Rule, Search, Table};
 
-/// A value this close below the observed one ties with it.
+/// The tolerance of a tie: a rule's value that is this close below the observed one counts as equal
+/// to it. `least_tie` scales it up for values above 1.
 pub const TIE: f64 = 1e-13;
-/// The standard error, in points of ESS, to which the chance ESS is found.
+/// The standard error, in points of ESS, to which the mean ESS under chance is estimated.
 pub const CHANCE_ERROR: f64 = 0.1;
 
-/// The least value that does as well as the observed one.
+/// Returns the least value that counts as doing as well as `observed`, allowing for rounding.
 pub fn least_tie(observed: f64) -> f64 {
     observed - TIE * observed.abs().max(1.0)
 }
 
-/// What is known of a permutation's value without the exact search.
+/// An interval that is known, without the exact search, to hold the value of a permutation's best
+/// rule. `estimate` is that value to within rounding, if the vector kernels found it.
 #[derive(Debug, Clone, Copy)]
 pub struct Bracket {
     pub low: f64,
@@ -45,12 +48,12 @@ impl Bracket {
     }
 }
 
-/// The value that a permutation has to reach.
+/// The value that a permutation's best rule has to reach to count as doing as well as the data's.
 #[derive(Debug, Clone, Copy)]
 pub struct Bar {
     pub exact: f64,
-    /// A threshold that gives the same verdicts as `exact`, but is lower where values lie on a
-    /// grid.
+    /// The threshold for a lower bound. Where every rule's value is a multiple of one step, it lies
+    /// half a step below `exact` and gives the same verdicts. Otherwise it equals `exact`.
     on_grid: f64,
     /// Whether a permutation has to meet the search's requirements as well. It need not if the
     /// tested rows, which may be a subsample, could not meet them either.
@@ -67,8 +70,8 @@ impl Bar {
         Self { exact, on_grid: exact - step / 2.0, has_requirements }
     }
 
-    /// This bar for permutations whose class sizes differ from the data's, so that their values are
-    /// off the data's grid.
+    /// Returns this threshold without its allowance for values that are multiples of one step. That
+    /// suits permutations whose class sizes differ from the data's, so that the step does not hold.
     pub fn without_grid(self) -> Self {
         Self { on_grid: self.exact, ..self }
     }
@@ -77,7 +80,9 @@ impl Bar {
         value >= self.exact
     }
 
-    /// Brackets from the recurrence in lanes: in double precision, if single leaves a close call.
+    /// Scores a batch with the vector kernels, and returns an interval for the value of each
+    /// permutation's best rule. It scores the batch again in double precision if single precision
+    /// leaves a permutation too close to this threshold.
     pub fn brackets(
         &self,
         scorer: &Scorer,
@@ -95,13 +100,15 @@ impl Bar {
         }
     }
 
-    /// Whether a value in this bracket reaches the bar, if that can be told. Brackets know nothing
-    /// of requirements, so under those they can only show that a permutation falls short.
+    /// Returns whether a permutation whose value lies in `bracket` does as well as the data, or
+    /// `None` if that cannot be told. A bracket ignores the search's requirements, so under those
+    /// it can only show that a permutation falls short.
     pub fn verdict(&self, bracket: Bracket) -> Option<bool> {
         self.decide(bracket).filter(|&reaches| !(reaches && self.has_requirements))
     }
 
-    /// Whether a value in this bracket reaches the bar, requirements aside, if that can be told.
+    /// Returns whether a value in the `bracket` reaches this threshold, requirements aside, or
+    /// `None` if the bracket is too wide to tell.
     pub fn decide(&self, bracket: Bracket) -> Option<bool> {
         (bracket.high < self.exact || bracket.low >= self.on_grid)
             .then_some(bracket.low >= self.on_grid)
@@ -111,10 +118,10 @@ impl Bar {
 /// Whether one permutation does as well as the data, and its ESS if that was measured.
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 pub struct Verdict {
-    /// The value of a permutation that does as well as the data, to within `Judge::resolution`.
-    /// Where only the count is wanted, it may be a bound from below.
+    /// The value of the permutation's best rule, to within `Judge::resolution`, or `None` if it
+    /// does worse than the data. Where only the count is wanted, it may be a lower bound.
     pub exceeding: Option<f64>,
-    /// The ESS of its best rule, if that was asked for.
+    /// The ESS of the permutation's best rule, if that was asked for.
     pub ess: Option<f64>,
 }
 
@@ -143,8 +150,10 @@ impl Verdict {
     }
 }
 
-/// How many permutations give the chance ESS. Its spread is about three tenths of that of a sum of
-/// sensitivities of one half. Lanes can afford more of them than the exact search can.
+/// Returns how many permutations to measure so that their mean ESS has a standard error of about
+/// `CHANCE_ERROR`. The standard deviation of a permutation's sum of sensitivities is taken as 0.3
+/// times the root of the sum of the inverse class sizes. More are allowed if the vector kernels
+/// give the ESS (`in_lanes`) than if the exact search must.
 pub fn measured(table: &Table, in_lanes: bool) -> u64 {
     let sizes = (0..table.classes as u16).map(|class| table.cases_of(class) as f64);
     let (inverses, cases) =
@@ -158,7 +167,7 @@ pub fn ess(sensitivities: f64, classes: usize) -> f64 {
     100.0 * (sensitivities - 1.0) / (classes - 1) as f64
 }
 
-/// The ESS of a rule with all samples taken together.
+/// Returns the ESS of a rule, in points, with all the samples of the table taken together.
 fn pooled_ess(table: &Table, rule: &Rule) -> f64 {
     let mut tallies = vec![(0.0, 0.0); table.classes];
     for segment in &rule.segments {

@@ -25,29 +25,36 @@ use crate::search::{Limits, Objective, Search, Table};
 pub const NONE: f64 = f64::NEG_INFINITY;
 /// A margin that is well above both the rounding in these sums and the tolerance of a tie.
 pub const SLACK: f64 = 1e-10;
-/// With no more edges times places than this, the bounds are cheap enough to need no coarser round
-/// first.
+/// The most steps (edges of the graph of class orders times places for a cut) at which the bounds
+/// are cheap enough to need no coarser round first.
 const CHEAP_STEPS: usize = 1 << 18;
-/// The most values that the spans of all the junctions may hold.
+/// The most gains that a finer round of bounds may store: one for each junction of the graph of
+/// class orders at each place where its cut could still stand.
 const MOST_VALUES: usize = 1 << 24;
 
-/// For each junction, a value at each place of its span.
+/// For each junction of the graph of class orders, a gain at each place in its span, which is the
+/// range of places where its cut could still stand.
 type JunctionGains = Vec<Vec<f64>>;
 
-/// The rules that are searched, and what they gain.
+/// The rules among which the best is sought, as their class orders and their search, with the gains
+/// by which they are valued.
 pub struct Rules<'a> {
-    /// A row for each predicted class and a column for each actual one.
+    /// The gain of one whole unit of weight, with a row for each predicted class and a column for
+    /// each actual one.
     pub per_mass: &'a [Vec<f64>],
     pub graph: &'a Graph,
     pub search: &'a Search,
     /// A table that has the totals of all the rows.
     pub totals: &'a Table,
-    /// Whether the gains are the objective itself. Otherwise they are those of the best ratio
-    /// that has been attained, and the rules that reach it are those worth zero or more.
+    /// Whether a rule's summed gains are its value under the objective. Otherwise the objective is
+    /// a ratio, the gains are set at the best ratio attained so far, and the rules that reach that
+    /// ratio are those whose gains add up to zero or more.
     pub is_sum: bool,
 }
 
-/// The places that a best rule could use, or `None` if no rule meets the limits.
+/// Returns a flag for each place, which says whether a best rule could cut there, or `None` if no
+/// rule meets the limits. Place `t` is the inside and the top of piece `t - 1`, and place 0 is the
+/// bottom of the scores.
 ///
 /// `attained` is the best value that some rule is known to have, and may be raised.
 pub fn wanted(
@@ -107,20 +114,23 @@ pub fn wanted(
     }
 }
 
-/// The best gains up to and beyond each place, which show where a best rule could cut.
+/// The running gains over the pieces (ranges of scores), from which follow bounds on the value of
+/// any rule that cuts at a given place. They show where a best rule could cut.
 struct Bounds<'a> {
-    /// For each junction, the places that are not yet ruled out.
+    /// For each junction of the graph of class orders, the range of places where its cut is not yet
+    /// ruled out.
     spans: Vec<Range<usize>>,
     graph: &'a Graph,
     limits: Limits,
     /// The most and the fewest cases below a cut at each place.
     most: Vec<u64>,
     fewest: Vec<u64>,
-    /// Zero where a cut may stand at the top of the piece, and else `NONE`.
+    /// For each place, zero if a cut may stand at the top of its piece, and otherwise `NONE`.
     at_top: Vec<f64>,
     /// For each class, the gain of predicting it for all the pieces below each place.
     gains: Vec<Vec<f64>>,
-    /// For each class, the bonus of a segment that starts at each place.
+    /// For each class and place, the most that a segment of that class gains by starting inside the
+    /// place's piece and not at its top. It is `NONE` where no cut may stand.
     bonuses: Vec<Vec<f64>>,
     /// The conditions of each class for cuts at the tops of pieces, and for cuts anywhere in them.
     /// Both are empty without requirements.
@@ -172,13 +182,15 @@ impl<'a> Bounds<'a> {
         Self { spans, graph, limits, most, fewest, at_top, gains, bonuses, strict, lenient }
     }
 
-    /// The value of the best rule that cuts only between pieces, if there is one.
+    /// Returns the value of the best rule that cuts only between pieces, or `None` if no such rule
+    /// meets the limits.
     fn attained(&self, control: &Control) -> Result<Option<f64>> {
         let junction_gains = self.forward((&self.most, &self.strict), |_| &self.at_top, control)?;
         Ok(Some(junction_gains[junction_gains.len() - 1][0]).filter(|&value| value > NONE))
     }
 
-    /// For each junction, the places that a rule worth at least `floor` could use, if there is one.
+    /// Returns, for each junction of the graph of class orders, the places where a rule worth at
+    /// least `floor` could have that cut. It is `None` if no rule can be worth so much.
     ///
     /// If the gains are the objective itself, `is_sum` also rules out a place that a move of that
     /// one cut would beat. This test is free of the bonuses of all the other cuts.
@@ -213,7 +225,8 @@ impl<'a> Bounds<'a> {
         Ok(Some(places))
     }
 
-    /// Compares the places of one cut with the best that is open to it wherever its neighbours are.
+    /// Removes from `places` those places of the cut between the segments `lower` and `upper` that
+    /// another place beats. The rival must be open to the cut wherever its neighbouring cuts stand.
     fn drop_beaten(&self, lower: &Edge, upper: &Edge, places: &mut [Vec<usize>]) {
         let (Some(&floor), Some(&ceiling)) = (places[lower.from].last(), places[upper.to].first())
         else {
@@ -228,7 +241,10 @@ impl<'a> Bounds<'a> {
         places[lower.to].retain(|&at| value(at) + self.bonuses[upper.class][at] > best - SLACK);
     }
 
-    /// The best gain up to a cut at each place, without that cut's bonus.
+    /// Returns, for each junction and place, the best gain of the scores below a cut there. It
+    /// includes the `bonuses` of the earlier cuts (what each could gain inside its piece), but not
+    /// this cut's. `fewest` has the fewest cases below a cut at each place, and `conditions` what
+    /// any requirements ask of each class.
     fn forward<'b>(
         &self,
         (fewest, conditions): (&[u64], &[SegmentConditions]),
@@ -275,7 +291,8 @@ impl<'a> Bounds<'a> {
         Ok(junction_gains)
     }
 
-    /// The best gain from a cut at each place on, with that cut's bonus.
+    /// Returns, for each junction and place, an upper bound on the gain of the scores above a cut
+    /// there, including what that cut could gain inside its piece.
     fn backward(&self, control: &Control) -> Result<JunctionGains> {
         let mut junction_gains = self.unreached();
         junction_gains[self.graph.junctions - 1][0] = 0.0;
@@ -329,8 +346,9 @@ impl<'a> Bounds<'a> {
     }
 }
 
-/// What the requirements ask of each class's segment. If `is_lenient`, each place stands for the
-/// most favourable cut in its piece, and otherwise for the cut at its top.
+/// Returns what the search's requirements ask of each class's segment, or an empty list if there
+/// are none. If `is_lenient`, each place for a cut stands for the most favourable cut in its piece
+/// (a range of scores), and otherwise for the cut at its top.
 fn conditions(
     pieces: &Pieces,
     rules: &Rules,
@@ -367,13 +385,15 @@ fn conditions(
     SegmentConditions::by_class(&search.requirements, rules.totals, Some(size), running)
 }
 
-/// One instruction, where `f64::max` also looks for NaN.
+/// Returns the larger of two numbers in one instruction, where `f64::max` would also look for NaN.
 #[inline(always)]
 fn larger(a: f64, b: f64) -> f64 {
     if a > b { a } else { b }
 }
 
-/// The classes that can still come just before this one. The fewer, the smaller its bonus.
+/// Returns the classes whose segment can still come just before one of `class`, given the places
+/// that `spans` leaves to each junction. The fewer they are, the tighter the bound on what a cut
+/// gains inside a piece.
 fn predecessors(graph: &Graph, spans: &[Range<usize>], class: usize) -> Vec<usize> {
     let mut leads_on = vec![false; graph.junctions];
     live_edges(graph, spans).for_each(|edge| leads_on[edge.from] |= edge.class == class);
@@ -392,7 +412,9 @@ fn nonzero(factors: impl Iterator<Item = f64>) -> Vec<(usize, f64)> {
     factors.enumerate().filter(|&(_, factor)| factor != 0.0).collect()
 }
 
-/// The gain of one unit of mass, with a row for each prediction and a column for each class.
+/// Returns what one unit of mass (weight in the table's whole units) adds to a rule's value, with a
+/// row for each predicted class and a column for each actual one. Only kappa and F1 read `ratio`,
+/// which is one minus the value to be beaten.
 pub fn per_mass(objective: &Objective, table: &Table, ratio: f64) -> Vec<Vec<f64>> {
     let classes = table.classes;
     let per_weight = objective.per_weight(table, ratio);

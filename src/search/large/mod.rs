@@ -32,24 +32,28 @@ use pieces::{Pieces, Records};
 use ranking::Ranking;
 use scan::{KeptRows, Scan};
 
-/// The fewest rows that are narrowed down. Fewer are sorted as quickly.
+/// The fewest rows for which the search avoids a full sort. Fewer are sorted as quickly.
 const FEWEST_ROWS: usize = 1 << 14;
-/// The most classes for which buckets are used. With more, the bounds add up the doubt in so many
-/// cuts that they rule out little.
+/// The most classes for which the search counts rows in buckets of scores. With more, the bounds
+/// add up the doubt in so many cuts that they rule out little.
 const MOST_CLASSES: usize = 64;
-/// With more classes than this it is faster to rank the rows, where `many` can take the search.
+/// The most classes for which buckets are preferred. With more it is faster to rank the rows and
+/// use `many`, if that can take the search.
 const FEW_CLASSES: usize = 24;
 const PILOT_ROWS: usize = 1 << 14;
-/// The limit on buckets times the values held for each, in any one array.
+/// The most numbers in any one array of buckets: the buckets times the values held for each.
 const MOST_VALUES: usize = 1 << 22;
-/// Open rows are copied once they are this small a part of all rows, and this few.
+/// The rows that a best rule might still cut between are copied into memory once they are at most
+/// one in `KEPT_PART` of all the rows, and no more than `KEPT_ROWS`.
 const KEPT_PART: u64 = 12;
 const KEPT_ROWS: u64 = 1 << 24;
-/// The fewest rows for each bucket. Smaller buckets cost more than sorting their rows.
+/// The fewest rows that a bucket of a later pass should hold on average. Smaller buckets cost more
+/// than sorting their rows.
 const BUCKET_ROWS: usize = 24;
 const KAPPA_BLOCKS: usize = 1 << 12;
 
-/// The best rule for rows in memory, and a table that is fine enough to hold it.
+/// Finds the best rule for rows in memory. Returns a table of the rows, in which scores may be
+/// merged where no best rule cuts, and the rule.
 pub fn best_rule<S: Score>(
     search: &Search,
     columns: &Columns<S>,
@@ -118,7 +122,8 @@ fn most_buckets(search: &Search) -> usize {
     MOST_VALUES / search.classes
 }
 
-/// How to go about a search. Only `eased` bears on the rule that is found.
+/// The settings of a `Narrowing`, the search that reads the rows in passes. Only `eased` bears on
+/// the rule that is found.
 #[derive(Debug, Clone, Copy)]
 pub struct NarrowingPlan {
     /// Roughly how many rows there are.
@@ -126,9 +131,11 @@ pub struct NarrowingPlan {
     pub weighted: bool,
     /// The number of buckets in the first pass.
     pub buckets: usize,
-    /// Whether limits that the rows cannot meet are eased, as in a resample, and not refused.
+    /// Whether limits on segments that the rows cannot meet are relaxed, as in a resample.
+    /// Otherwise they are refused with an error.
     pub eased: bool,
-    /// The search is refused if it would have to sort more rows.
+    /// The most rows that may be sorted in memory. The search is refused if it would have to sort
+    /// more.
     pub most_sorted: u64,
 }
 
@@ -140,7 +147,9 @@ impl NarrowingPlan {
     }
 }
 
-/// A search for cuts on one sample, which is shown all the rows in each of a few passes.
+/// The exact search for cuts on one sample that is too large to sort. It is shown all the rows in
+/// each of a few passes, and each pass narrows down the ranges of scores where a best rule could
+/// cut.
 pub struct Narrowing {
     search: Search,
     plan: NarrowingPlan,
@@ -148,11 +157,12 @@ pub struct Narrowing {
     units: Vec<Total>,
     pieces: Pieces,
     pass: Pass,
-    /// The best value known to be attainable.
+    /// The best value that some rule is known to have, or `None` before any is known.
     attained: Option<f64>,
-    /// Rows in the pieces that this pass divides.
+    /// The number of rows in the ranges of scores that this pass divides more finely.
     open_rows: u64,
-    /// Set when finer buckets have stopped helping, as when very many rules tie.
+    /// Whether the remaining rows have to be sorted, because finer buckets have stopped helping, as
+    /// when very many rules tie.
     must_sort: bool,
     /// How many passes have ended.
     passes: u32,
@@ -184,22 +194,26 @@ impl Narrowing {
         }
     }
 
-    /// Takes some of the rows. They may come in any order, and in chunks of any size.
+    /// Counts some of the rows towards the present pass. They may come in any order, and in chunks
+    /// of any size.
     pub fn add<S: Score>(&mut self, columns: &Columns<S>, control: &Control) -> Result<()> {
         self.pass.add(&self.grid, &self.units, columns, control)
     }
 
-    /// An empty tally of the present pass, for a worker to fill.
+    /// Returns an empty tally for the present pass, which a worker can fill with its share of the
+    /// rows.
     pub fn tally(&self) -> PassTally {
         PassTally::new(self.passes, &self.grid, &self.units, &self.pass)
     }
 
-    /// Takes in the rows of a filled tally. The order of merging makes no difference.
+    /// Adds the rows that were counted in a tally to the present pass. The order of merging makes
+    /// no difference.
     pub fn merge(&mut self, tally: PassTally) -> Result<()> {
         tally.merge_into(self.passes, &self.grid, &mut self.pass)
     }
 
-    /// The table and its best rule, or `None` if the rows are needed once more.
+    /// Ends a pass over all the rows. Returns a small table of the rows and the best rule, or
+    /// `None` if every row has to be added once more.
     pub fn end_pass(&mut self, control: &Control) -> Result<Option<(Table, Rule)>> {
         self.passes += 1;
         let kept = match std::mem::replace(&mut self.pass, Pass::Over) {
@@ -249,7 +263,9 @@ impl Narrowing {
         self.end_pass(control)
     }
 
-    /// Puts a pass's buckets in the place of the pieces that they divide.
+    /// Replaces each open piece (a range of scores that a best rule might cut through) by the finer
+    /// buckets that this pass counted in `records`. `ends` has the number after each such piece's
+    /// last bucket. It is an error if the totals show that the data changed between passes.
     fn replace_open_pieces(&mut self, records: &Records, ends: &[usize]) -> Result<()> {
         let mut finer = Pieces::new(records.blank(0), self.pieces.noise);
         let changed = || Error::input("The data changed while it was being read. Try again.");
@@ -284,7 +300,8 @@ impl Narrowing {
         Ok(())
     }
 
-    /// Closes the pieces that no best rule cuts through.
+    /// Marks as closed the pieces (ranges of scores) that the bounds show no best rule to cut
+    /// through, and joins neighbours between which none cuts.
     fn close_pieces(&mut self, control: &Control) -> Result<()> {
         let Self { search, pieces, .. } = &*self;
         if pieces.count() < search.classes {
@@ -335,8 +352,10 @@ impl Narrowing {
         Ok(self.search.limits_for(table))
     }
 
-    /// Shares about this many buckets among the open pieces, by their rows. A piece that holds much
-    /// of a rare class gets more, since its bonus would otherwise keep all the others open.
+    /// Shares about this many new buckets among the open pieces (the ranges of scores that a best
+    /// rule might cut through), in proportion to their rows. Returns the number after each piece's
+    /// last bucket. A piece that holds much of a rare class gets more, since its loose bound would
+    /// otherwise keep all the others open.
     fn divide(&mut self, buckets: usize) -> Vec<usize> {
         let totals = self.pieces.coarse_table(&self.units, 1).totals;
         let per_row = buckets as f64 / self.open_rows as f64;

@@ -1,4 +1,5 @@
-//! Both ways past the full sort, against that sort.
+//! Tests that the two searches which avoid a full sort, by buckets and by ranking, find the rule
+//! that a full sort finds.
 
 use super::*;
 use crate::resample::permute::tests::random_requirements;
