@@ -7,7 +7,7 @@ of that table, loads the block's attributes once, and gives the core a panel for
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,7 +126,9 @@ class Screen:
         hashes = [np.zeros(len(group.places), np.uint64) for group in self.groups]
         if self.groups[0].rows.units.clusters is None:
             work = np.outer([len(group.places) + 1.0 for group in self.groups], usable)
-            for group, _, part in self.run(_hash_rows, work, lambda _, numbers: (numbers,)):
+            # This pass is short, and must not run the progress bar to its end before the real work.
+            quiet = replace(self, runner=_core.Runner(self.runner.threads))
+            for group, _, part in quiet.run(_hash_rows, work, lambda _, numbers: (numbers,)):
                 hashes[group] += part
         self.groups = list(map(_sorted, self.groups, hashes))
 
