@@ -60,31 +60,27 @@ def search() -> None:
 
 
 def test() -> None:
+    """With two levels `oda` counts its p-value exactly, and draws only for the chance ESS."""
     if not (peer := baseline()):
         return
     for levels, variants in REQUIREMENTS.items():
-        for rows, r in (1000, 0.6), (10_000, 0.6), (1000, 0.0):
+        for rows, r in (1000, 0.6), (1000, 0.0), (10_000, 0.6):
             x, y = sample(rows, levels, r)
+            frame = pl.DataFrame({"x": x, "y": y})
             calls = {
                 "oda": (partial(unioda.oda, x, y, direction="ascending"), peer.fixed_score_null, x),
-                "fit": (
-                    partial(unioda.fit, "y ~ x", pl.DataFrame({"x": x, "y": y})),
-                    peer.refit_null,
-                    x[:, None],
-                ),
+                "fit": (partial(unioda.fit, "y ~ x", frame), peer.refit_null, x[:, None]),
             }
+            permutations = PERMUTATIONS if r else PERMUTATIONS // 10
             for call, (ours, theirs, scores) in calls.items():
-                count = 2_000_000 // rows
-                their_time = least_time(partial(theirs, scores, y, count), 2) * PERMUTATIONS / count
-                # Noise cannot meet a predictive value, so it gets only the other requirements.
-                for name, options in list(variants.items())[: 3 if r else 2]:
-                    job = partial(
-                        ours, permutations=PERMUTATIONS, validate=None, threads=1, **options
-                    )
-                    label = (
-                        f"{call}, {rows:,} rows{'' if r else ' of noise'}, {levels} levels: {name}"
-                    )
-                    row(label, least_time(job, 3 if r else 1), "baseline", their_time)
+                count = 1_000_000 // rows
+                their_time = least_time(partial(theirs, scores, y, count), 2) * permutations / count
+                job = partial(ours, permutations=permutations, validate=None, threads=1)
+                label = f"{call}, {rows:,} rows{'' if r else ' of noise'}, {levels} levels"
+                # Noise would be refused a predictive value, so it gets the first requirement alone.
+                for name, options in list(variants.items())[: 3 if r else 1]:
+                    our_time = least_time(partial(job, **options), 2)
+                    row(f"{label}: {name}", our_time, "baseline", their_time)
 
 
 if __name__ == "__main__":
