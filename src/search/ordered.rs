@@ -39,7 +39,10 @@ pub fn best_rule(space: SearchSpace, control: &Control) -> Result<Option<(Rule, 
             0 => optimum = remaining.from(0),
             _ => gains.add(table.cells(boundary - 1..boundary), &mut segment_gain),
         }
-        while optimum > UNREACHED / 2 {
+        if optimum < UNREACHED / 2 {
+            return;
+        }
+        loop {
             let size = table.cases_before(boundary) - table.cases_before(start);
             if size < limits.min_size && !(size == 0 && limits.degenerate) {
                 return;
