@@ -7,7 +7,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 HELPERS = {"baseline", "harness", "ordinal_outcomes", "run", "stock_classifiers", "surveys"}
-NOT_TIMINGS = HELPERS | {"accuracy", "calibration", "tree_accuracy"}
+NOT_TIMINGS = HELPERS | {"accuracy", "calibration", "smooth", "tree_accuracy"}
 # The baseline is timed on one thread. Scripts that time a peer's linear algebra leave it all cores.
 ONE_BLAS_THREAD = {"attributes", "batch", "grid", "permutations"}
 

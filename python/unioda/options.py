@@ -34,8 +34,9 @@ class RuleOptions(TypedDict, total=False):
     Parameters
     ----------
     objective : str or matrix
-        What the rule maximises: "ess", "accuracy", "kappa", "mae" or "return". In Python, it may
-        be a matrix of gains with a row for each actual level and a column for each prediction.
+        What the rule maximises: "ess", "accuracy", "kappa", "mae", "return" or, for the second of
+        two levels, "f1". In Python, it may be a matrix of gains with a row for each actual level
+        and a column for each prediction.
     levels : list, optional
         The outcome's levels from low to high. Needed for text that carries no order.
     min_size : int or float

@@ -9,11 +9,13 @@ import numpy as np
 from unioda import _core
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.attribute import Attribute, complete, new_cases, read_attribute, unstack
+from unioda.checks import check_flag
 from unioda.classify.performance import Performance
 from unioda.classify.predictions import Predictions
 from unioda.classify.requirements import read_requirements
 from unioda.classify.rule import Rule, as_scores, given_rule
 from unioda.classify.search import Direction, Rows, Search, best_rule, make_search, needs_order
+from unioda.classify.smooth import smooth_rule
 from unioda.data.frames import Data
 from unioda.data.levels import encode_outcome, shared_levels
 from unioda.data.units import Sampling
@@ -36,6 +38,7 @@ def cutpoints(
     data: Data | None = None,
     direction: Direction = "ascending",
     confidence: float | None = None,
+    smooth: bool = False,
     **options: Unpack[CutpointsOptions],
 ) -> Rule:
     """Finds the exactly optimal cutpoints for turning any model's scores into outcome levels. It
@@ -47,6 +50,10 @@ def cutpoints(
         A number for each row, or the name of a column in `data`.
     outcome : array or str
         Each row's level, or the name of a column in `data`.
+    smooth : bool
+        Whether to spread each case over the neighbouring scores before the search. On a few
+        hundred cases or fewer, the cuts then do a little worse on those rows and better on new
+        ones. It takes no `min_size`, `at_least` or `at_most`.
 
     Returns
     -------
@@ -68,8 +75,9 @@ def cutpoints(
     )
     search = _search(source, direction, confidence, options)
     with running("Searching", options["threads"], options["progress"]) as runner:
-        best = best_rule(search, source.rows, source.outcome, runner)
-    return source.describe(best.rule)
+        if check_flag("smooth", smooth):
+            return source.describe(smooth_rule(search, source.rows, source.outcome, runner))
+        return source.describe(best_rule(search, source.rows, source.outcome, runner).rule)
 
 
 @public

@@ -70,6 +70,11 @@ class Rule(Predictor):
     ess : float or None
         The effect strength for sensitivity on the training rows: the mean sensitivity of the
         levels, scaled so that guessing scores 0 and perfection 100.
+    objective, value
+        The name of the objective, and its value on the training rows. A rule saved before 0.3.0
+        has neither.
+    is_smooth : bool
+        Whether the cuts were chosen with `smooth=True`.
     dropped : int
         Training cases left out for a missing value.
     is_reversed : bool
@@ -109,6 +114,9 @@ class Rule(Predictor):
     _printed_cutpoints: tuple[str, ...] = field(default=(), compare=False)
     """The `printed_cutpoints` of a loaded rule, which lacks the training scores behind them."""
     is_reversed: bool = field(default=False, compare=False)
+    objective: str | None = field(default=None, compare=False)
+    value: float | None = field(default=None, compare=False)
+    is_smooth: bool = field(default=False, compare=False)
     requirements: tuple[Requirement, ...] = field(default=(), compare=False)
 
     @property
@@ -256,10 +264,9 @@ class Rule(Predictor):
 
     def to_dict(self) -> dict[str, Any]:
         names = ("attribute", "levels", "cutpoints", "ties", "classes", "mapping", "scale")
+        training = ("ess", "objective", "value", "is_smooth", "dropped")
         required = {"requirements": [one._asdict() for one in self.requirements]}
-        return plain_fields(self, *names, "ess", "dropped") | (
-            required if self.requirements else {}
-        )
+        return plain_fields(self, *names, *training) | (required if self.requirements else {})
 
 
 def _tied_cuts(rule: Rule) -> list[str]:

@@ -320,6 +320,7 @@ def read_optimum(
     table = training.confusion
     achieved = tuple(one._replace(training=one.value(table)) for one in search.requirements)
     rule = Rule(outcome.take(slice(0)), ess=training.ess, requirements=achieved)
+    rule = replace(rule, objective=search.objective, value=training.measure(search.goal))
     if categories is None:
         gaps = tuple((below[1], above[0]) for below, above in pairwise(segments))
         rule = replace(

@@ -130,6 +130,7 @@ def _rule(rule: Rule) -> Rule:
     expect(len(printed) == cuts and _are_numbers(printed), "the printed cuts are incomplete")
     expect(len(rule.ties) in (0, cuts), "cuts and ties disagree")
     expect(len(rule.scale_codes) in (0, len(rule.mapping or rule.scale)), "a code is missing")
+    _expect_among([None, *OBJECTIVES], rule.objective)
     for one in rule.requirements:
         is_known = one.bound in BOUNDS and one.measure in MEASURES and one.level in rule.levels
         expect(is_known and one.code < len(rule.levels), "a requirement is not known")

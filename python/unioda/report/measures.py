@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from unioda.classify.intervals import WHOLE_MEASURES, Interval
-from unioda.classify.objectives import GAIN_MATRIX, Objective
+from unioda.classify.objectives import F1, GAIN_MATRIX, Objective
 from unioda.classify.performance import Performance
 from unioda.report import cells
 from unioda.report.blocks import Table, TableColumn
@@ -108,3 +108,8 @@ def table(sources: Mapping[str, MeasureColumn], assessed: Performance | None, no
         texts = [cells.limits(*limits[n], MEASURES[n][1]) if n in limits else "" for n in names]
         columns.append(TableColumn(INTERVAL, texts, group=columns[-1].group))
     return Table("accuracy", "Overall accuracy", pl.DataFrame(values), columns, note)
+
+
+def positive(objective: Objective, levels: Sequence[object]) -> str:
+    """The words that follow "F1" to name its positive level. Other objectives need none."""
+    return f" for level {cells.label(levels[-1])}" if objective is F1 else ""
