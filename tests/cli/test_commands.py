@@ -300,3 +300,55 @@ def test_an_unseen_category_may_go_unpredicted(cli, anes96):
     assert "never saw" in cli("predict", "m.json", "new.csv").refusal
     rows = cli("predict", "m.json", "new.csv", "--unseen", "null", "--json").json
     assert rows == [{"predicted": 6}, {"predicted": None}]
+
+
+def test_cutpoints_gives_the_rule_of_the_python_call_and_saves_it(cli, anes96):
+    flags = ("--outcome", "educ", "--scores", "income", "--objective", "kappa", "--smooth")
+    rule = unioda.cutpoints("income", "educ", data=anes96, objective="kappa", smooth=True)
+    assert cli("cutpoints", anes96, *flags, "--json", "--save", "rule.json").json == plain(rule)
+    predicted = [row["predicted"] for row in cli("predict", "rule.json", anes96, "--json").json]
+    assert predicted == rule.predict(unioda.read(anes96)["income"]).to_list()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("fit", FORMULA, *QUICK),
+        ("cutpoints", "--outcome=vote", "--scores=selfLR"),
+        ("oda", "--outcome=vote", "--attribute=age", *QUICK),
+        ("tree", "--outcome=vote", "--attributes=selfLR,age", "--depth=2", *QUICK),
+    ],
+)
+def test_sql_is_printed_alone(cli, anes96, command):
+    command = (command[0], anes96, *command[1:], "--sql", "sqlite")
+    printed = cli(*command, "--save", "model.json").out
+    assert printed == unioda.load("model.json").to_sql("sqlite") + "\n"
+    assert printed == cli("sql", "model.json", "--dialect", "sqlite").out
+    assert "--sql and --json" in cli(*command, "--json").refusal
+
+
+def test_sql_on_a_terminal_cannot_move_the_cursor(cli, monkeypatch):
+    unioda.cutpoints([1, 2], ["a", "b\x1b[2J"], levels=["a", "b\x1b[2J"]).save("rule.json")
+    assert "\x1b" in cli("sql", "rule.json", "--dialect", "duckdb").out
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert "\x1b" not in cli("sql", "rule.json", "--dialect", "duckdb").out
+
+
+def test_by_gives_a_row_for_each_group(cli, anes96, monkeypatch):
+    fit = ("fit", anes96, "PID ~ selfLR", "--by", "vote", *QUICK)
+    assert cli(*fit, "--json").json == unioda.fit_many(fit[2], anes96, by="vote", **FEW).to_dicts()
+    oda = ("oda", anes96, "--outcome=PID", "--attribute=educ", "--categorical", "--by=vote", *QUICK)
+    expected = unioda.screen(anes96, "PID", "educ", by="vote", categorical=True, **FEW)
+    assert cli(*oda, "--json").json == expected.to_dicts()
+    assert cli(*fit, "-o", "groups.csv").out == ""
+    assert pl.read_csv("groups.csv")["vote"].to_list() == [0, 1]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert cli(*fit).out.count("PID ~ selfLR") == 2
+
+
+def test_flags_for_one_model_and_for_groups_do_not_mix(cli, anes96):
+    fit = ("fit", anes96, FORMULA)
+    for flag in "--save=m.json", "--report=m.md", "--sql=duckdb", "--bootstrap=9", "--id=age":
+        refusal = cli(*fit, "--by=vote", flag).refusal
+        assert f"{flag.partition('=')[0]} does not apply to --by" in refusal
+    assert "without --by" in cli(*fit, "-o", "groups.csv").refusal

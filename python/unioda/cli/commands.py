@@ -18,7 +18,16 @@ from cyclopts import Parameter
 import unioda
 from unioda.checks import check_choice, check_whole
 from unioda.cli.flags import NAMES, NUMBERS, WHOLE, add_flags
-from unioda.cli.output import ModelOutput, ReportOutput, SelectionOutput, TableOutput, tell
+from unioda.cli.output import (
+    Dialect,
+    GroupsOutput,
+    ModelOutput,
+    ReportOutput,
+    SelectionOutput,
+    TableOutput,
+    as_sql,
+    tell,
+)
 from unioda.data.columns import Missing
 from unioda.data.files import Request, read_file
 from unioda.data.frames import Data
@@ -64,6 +73,7 @@ class Reading:
         return file if self == _PLAIN_READING else read_file(self.request(file, missing))
 
 
+_CATEGORICAL = Annotated[bool, Parameter(negative="--ordered")]
 _PLAIN_READING = Reading()
 _PRINTED_TABLE = TableOutput()
 
@@ -98,8 +108,8 @@ def _mirrors(call: Callable[..., Any], **particular: Any) -> Callable[[Command],
     return decorate
 
 
-@_mirrors(unioda.fit, trim=float, bootstrap=WHOLE, diagnostics=bool)
-def fit(formula: Formula, /, *, output: ModelOutput, **options: Any) -> None:
+@_mirrors(unioda.fit, by=NAMES, trim=float, bootstrap=WHOLE, diagnostics=bool)
+def fit(formula: Formula, /, *, output: GroupsOutput, **options: Any) -> None:
     """Fit a regression, then the cuts on its scores that classify best.
 
     For example:
@@ -107,21 +117,37 @@ def fit(formula: Formula, /, *, output: ModelOutput, **options: Any) -> None:
         unioda fit survey.csv "PID ~ selfLR + age + C(educ)"
         unioda fit survey.sav "rating ~ ." --missing 99 --report rating.html
         unioda fit trial.xlsx "pain ~ dose" --levels None,Mild,Severe --save m.json
+        unioda fit survey.csv "PID ~ selfLR + age" --by region -o regions.csv
 
     Args:
+        by: Columns whose groups are fitted apart, for a table with a row for each group.
         trim: The share that a robust method trims or winsorizes.
         bootstrap: Add the spread of the cuts over this many bootstrap samples, such as 1000.
         diagnostics: Add checks of a least-squares fit's assumptions and unusual rows.
     """
+    if "trim" in options:
+        options["estimator_options"] = {"trim": options.pop("trim")}
+    if _is_grouped(unioda.fit_many, output, options):
+        output.show_table(unioda.fit_many(formula, **options), _batch_layout)
+        return
     resamples = options.pop("bootstrap", 0)
     diagnostics = options.pop("diagnostics", False)
     _check_diagnostics(diagnostics, options.get("estimator", "ols"))
-    if "trim" in options:
-        options["estimator_options"] = {"trim": options.pop("trim")}
     model: Any = unioda.fit(formula, **options)
     output.save_if_asked(model)
     further = {"diagnostics": model.regression.diagnostics()} if diagnostics else {}
     output.show(model, **further, **_bootstrap(model, resamples, options))
+
+
+def _is_grouped(batch: Callable[..., Any], output: GroupsOutput, options: dict[str, Any]) -> bool:
+    """Whether --by asks for the call `batch`. Flags that do not suit the answer are refused."""
+    if not options.get("by"):
+        options.pop("by", None)
+        _refuse_flags(["output"], vars(output), "a result without --by. Use --report or --save")
+        return False
+    unknown = sorted(options.keys() - signature(batch).parameters.keys())
+    _refuse_flags(["save", "report", "sql", *unknown], options | vars(output), "--by")
+    return True
 
 
 def _check_diagnostics(wanted: bool, estimator: str) -> None:
@@ -139,8 +165,8 @@ def _bootstrap(result: unioda.Analysis, resamples: int, options: dict[str, Any])
     return {"bootstrap": result.bootstrap(resamples, **running)}
 
 
-@_mirrors(unioda.oda, categorical=Annotated[bool, Parameter(negative="--ordered")], bootstrap=WHOLE)
-def oda(*, outcome: str, attribute: str, output: ModelOutput, **options: Any) -> None:
+@_mirrors(unioda.oda, by=NAMES, categorical=_CATEGORICAL, bootstrap=WHOLE)
+def oda(*, outcome: str, attribute: str, output: GroupsOutput, **options: Any) -> None:
     """Find the rule on one attribute that classifies best (UniODA).
 
     For example:
@@ -151,13 +177,37 @@ def oda(*, outcome: str, attribute: str, output: ModelOutput, **options: Any) ->
     Args:
         outcome: The column to predict.
         attribute: The column to predict it from.
+        by: Columns whose groups are analysed apart, for a table with a row for each group.
         categorical: Treat the attribute's values as unordered. Text is, by default.
         bootstrap: Add the spread of the cuts over this many bootstrap samples, such as 1000.
     """
+    if _is_grouped(unioda.screen, output, options):
+        table = unioda.screen(outcome=outcome, attributes=attribute, **options)
+        output.show_table(table, _batch_layout)
+        return
     resamples = options.pop("bootstrap", 0)
     analysis = unioda.oda(attribute, outcome, **options)
     output.save_if_asked(analysis)
     output.show(analysis, **_bootstrap(analysis, resamples, options))
+
+
+@_mirrors(unioda.cutpoints, smooth=bool)
+def cutpoints(*, outcome: str, scores: str, output: ModelOutput, **options: Any) -> None:
+    """Find the best cuts on any model's scores, with no test and no validation.
+
+    For example:
+
+        unioda cutpoints graded.csv --outcome grade --scores judge --smooth
+        unioda cutpoints risks.csv --outcome fraud --scores risk --sql postgres
+
+    Args:
+        outcome: The column of actual levels.
+        scores: The column of scores.
+        smooth: Find steadier cuts, for a few hundred cases or fewer.
+    """
+    rule = unioda.cutpoints(scores, outcome, **options)
+    output.save_if_asked(rule)
+    output.show(rule)
 
 
 @_mirrors(unioda.screen, attributes=NAMES, categorical=NAMES, adjust=str, alpha=float)
@@ -178,13 +228,13 @@ def screen(*, outcome: str, output: TableOutput, **options: Any) -> None:
     """
     if options.get("adjust") == "none":
         options["adjust"] = None
-    output.show_table(unioda.screen(outcome=outcome, **options), _screen_layout)
+    output.show_table(unioda.screen(outcome=outcome, **options), _batch_layout)
 
 
-def _screen_layout(frame: pl.DataFrame) -> Table:
-    """Returns the table in which a terminal shows the result of `screen`: its groups, its
-    attributes and its main figures."""
-    names = frame.columns[: frame.columns.index("attribute") + 1]
+def _batch_layout(frame: pl.DataFrame) -> Table:
+    """A batch as a terminal shows it: its groups, its attributes or formula, and main figures."""
+    last = "formula" if "standard_ess" in frame.columns else "attribute"
+    names = frame.columns[: frame.columns.index(last) + 1]
     shown: cells.Shown = {
         **{name: (name, cells.label) for name in names},
         "n": ("n", cells.count),
@@ -195,7 +245,7 @@ def _screen_layout(frame: pl.DataFrame) -> Table:
         "p_adjusted": ("Adjusted p", cells.p_value),
         **({"error": ("Error", cells.label)} if frame["error"].count() else {}),
     }
-    return Table.of("screen", "Attributes", frame, shown, note="--output also saves the rules.")
+    return Table.of("batch", f"{last.title()}s", frame, shown, note="--output has the rules too.")
 
 
 @_mirrors(
@@ -337,7 +387,7 @@ def predict(
         unioda predict model.json new.csv --keep id --output predictions.csv
 
     Args:
-        model: A file written by `--save`, from `unioda fit`, `oda` or `tree`.
+        model: A file written by `--save`, from `unioda fit`, `cutpoints`, `oda` or `tree`.
         file: The new rows.
         keep: Columns to copy beside the predictions, such as an identifier.
         scores: Add the regression's scores.
@@ -386,6 +436,20 @@ def _missing_codes(loaded: unioda.Analysis | unioda.Rule) -> Missing:
     return rule.missing
 
 
+def sql(model: Path, /, *, dialect: Dialect) -> None:
+    """Print a saved model as one SQL expression that gives each row's level.
+
+    For example:
+
+        unioda sql model.json --dialect postgres
+
+    Args:
+        model: A file written by `--save`.
+        dialect: The database that is to run the expression.
+    """
+    print(as_sql(unioda.load(model), dialect))
+
+
 def run(file: Path, /, *, json: bool = False, **options: Any) -> None:
     """Run a MegaODA or CTA command file.
 
@@ -404,4 +468,16 @@ def run(file: Path, /, *, json: bool = False, **options: Any) -> None:
 
 add_flags(run, {name: DEFAULTS.get(name) for name in RunOptions.__annotations__}, {})
 
-ALL: tuple[Command, ...] = (fit, predict, oda, screen, tree, evaluate, regress, select, run)
+ALL: tuple[Command, ...] = (
+    fit,
+    predict,
+    sql,
+    cutpoints,
+    oda,
+    screen,
+    tree,
+    evaluate,
+    regress,
+    select,
+    run,
+)

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import polars as pl
 from cyclopts import Parameter
@@ -24,6 +24,7 @@ from unioda.report.cells import harmless
 from unioda.report.show import SUFFIXES
 from unioda.writing import as_path, write_file
 
+Dialect = Literal["sqlite", "duckdb", "postgres"]
 _SUFFIXES = {"report": SUFFIXES, "output": (".csv", ".parquet", ".json")}
 
 
@@ -37,6 +38,12 @@ def tell(message: str) -> None:
 def as_json(value: Any) -> str:
     """The value as strict JSON, in which NaN and infinity become null."""
     return json.dumps(_finite(value), indent=2, allow_nan=False, default=str)
+
+
+def as_sql(result: Any, dialect: Dialect) -> str:
+    """A result's SQL expression. Only a terminal gets it without its labels' control characters."""
+    expression: str = result.to_sql(dialect)
+    return "\n".join(map(harmless, expression.split("\n"))) if sys.stdout.isatty() else expression
 
 
 def _finite(value: Any) -> Any:
@@ -129,13 +136,17 @@ class ReportOutput(Output):
 
     def show(self, result: Any, **further: Any) -> None:
         """Prints a result and writes its report, followed by any `further` results, by name."""
-        result = _Combined(result, further) if further else result
+        whole = _Combined(result, further) if further else result
         # The report comes first, so that a reader who closes the pipe early does not lose it.
         try:
             if self.report is not None:
-                result.report(self.report)
+                whole.report(self.report)
         finally:
-            print(as_json(result.to_dict()) if self.json else result)
+            print(self.printed(result, whole))
+
+    def printed(self, result: Any, whole: Any) -> Any:
+        """What to print for a result. `whole` is that result with any further ones."""
+        return as_json(whole.to_dict()) if self.json else whole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,6 +155,16 @@ class ModelOutput(ReportOutput):
 
     save: Path | None = None
     """Write the result to this JSON file, for `unioda predict`."""
+    sql: Dialect | None = None
+    """Print only an SQL expression that gives each row's level, in this dialect."""
+
+    def check(self, *inputs: Path | None) -> None:
+        if self.sql and self.json:
+            raise InputError("--sql and --json both replace the printed result. Give one of them.")
+        super().check(*inputs)
+
+    def printed(self, result: Any, whole: Any) -> Any:
+        return as_sql(result, self.sql) if self.sql else super().printed(result, whole)
 
     def save_if_asked(self, result: Any) -> None:
         if self.save is not None:
@@ -186,3 +207,11 @@ class TableOutput(Output):
 @dataclass(frozen=True, kw_only=True)
 class SelectionOutput(TableOutput, ReportOutput):
     """The output flags of `unioda select`, whose result is a table or a report, by its method."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupsOutput(TableOutput, ModelOutput):
+    """The output flags of a command that gives a model, or under --by a table of the groups."""
+
+    output: Annotated[Path | None, Parameter(alias="-o")] = None
+    """With --by, write the table to this .csv, .parquet or .json file."""
