@@ -90,10 +90,14 @@ def run_tasks(
     and decide how many tasks travel together.
     """
     total = sum(costs)
+    shown = 0.0
 
     def show(before: float, cost: float = 0, steps: int = 0, planned: int = 1) -> None:
+        # A job may plan further steps as it goes, which must not move the bar back.
+        nonlocal shown
+        shown = max(shown, before + cost * steps / max(planned, 1))
         if runner.report:
-            runner.report(int(before + cost * steps / max(planned, 1)), int(total))
+            runner.report(int(shown), int(total))
 
     if executor is not None:
         yield from _in_batches(_Link(executor, job, shared, runner.threads), tasks, costs, show)
