@@ -109,7 +109,8 @@ def test_a_screen_s_progress_rises_through_its_groups(monkeypatch):
         runtime.Bar, "__call__", lambda _, done, total: total and shares.append(done / total)
     )
     data = sample(2000, 20) | {"group": np.arange(2000) % 2}
-    unioda.screen(data, "y", by="group", permutations=200, validate=None, threads=1)
+    # An adjustment would draw further permutations, for which the bar starts again.
+    unioda.screen(data, "y", by="group", permutations=200, validate=None, adjust=None, threads=1)
     assert shares == sorted(shares)
     assert shares[-1] == pytest.approx(1)
     assert any(0 < share < 0.9 for share in shares)

@@ -32,8 +32,9 @@ impl<'a> Hypothesis<'a> {
         Self((0..directions.columns).map(|column| trimmed(directions.column(column))).collect())
     }
 
-    /// Returns the contribution of one case of each row in `block` to the variance of the tested
-    /// effects, if every outcome had a variance of one. `block` holds whitened predictors.
+    /// Returns one number for each row in `block`: what the row adds to the sum of the variances of
+    /// the tested effects, if every outcome had a variance of one. A row that counts several cases
+    /// gets the figure for one of them. `block` holds whitened predictors.
     #[inline(always)]
     pub(super) fn shares<S: Simd>(
         &self,

@@ -15,8 +15,9 @@ pub struct Alignment {
 }
 
 impl Alignment {
-    /// Builds the map for a study with this number of `rows`. Given the position of a row, `scores`
-    /// returns its score under the fold's model and under the model fitted to all the rows.
+    /// Builds the map from a score of one fold's model to the score of the same rank under the model
+    /// fitted to all the rows, so that held-out scores of different folds can be compared. For each
+    /// position below `rows`, `scores` returns that row's score under those two models.
     pub fn new(rows: usize, scores: impl Fn(usize) -> (f64, f64)) -> Self {
         let step = rows.div_ceil(MOST_REFERENCE_ROWS);
         let (mut fold, mut full): (Vec<_>, Vec<_>) = (0..rows).step_by(step).map(scores).unzip();

@@ -178,8 +178,9 @@ trait LaneSweep<S: Simd> {
     fn start(&mut self, barrier: i32x16<S>);
 }
 
-/// The recurrence for one order of a few classes that gain only when predicted correctly. Its state
-/// fits in registers.
+/// Finds the best total gain of a rule by dynamic programming over the rows in order of score, for
+/// sixteen folds at once, one in each lane of a vector. It serves a fixed order of `N` classes that
+/// gain only when predicted correctly, for which its state fits in registers.
 struct LaneChain<S: Simd, const N: usize> {
     /// For each segment, the best gain so far of a rule that has the latest row in that segment.
     best: [i32x16<S>; N],

@@ -74,9 +74,9 @@ impl<'a> FixedScores<'a> {
         }
     }
 
-    /// Returns three rough times in nanoseconds for one permutation: to fit it (zero here), to
-    /// score it with the vector kernels, and to search it exactly. The flag says whether the
-    /// kernels find the best rule's value itself, and not just a bound.
+    /// Returns three rough times in nanoseconds for one permutation, and then a flag. The times are
+    /// to fit it (zero here), to score it with the vector kernels, and to search it exactly. The
+    /// flag says whether the kernels find the best rule's value itself, and not just a bound.
     pub fn costs(&self) -> (f64, f64, f64, bool) {
         let search = self.study.search;
         let gates = || self.samples.iter().flat_map(|sample| &sample.gates);

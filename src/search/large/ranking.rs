@@ -182,8 +182,9 @@ fn class_of(mark: u16) -> usize {
     usize::from(mark & !STARTS_BLOCK)
 }
 
-/// The sort items (see `CLASS_BITS`) of some consecutive rows, grouped by the bucket of their
-/// score. `starts` has the position at which each bucket's items begin.
+/// Some consecutive rows, ready to be sorted by score. Each row is one integer, with the rough place
+/// of its score in the high bits and its class in the low ones. The integers are grouped by bucket,
+/// which is a range of scores, and `starts` has the position at which each bucket's begin.
 struct ItemChunk {
     items: Vec<u64>,
     starts: Vec<u32>,

@@ -50,7 +50,9 @@ impl KeptRows {
     }
 }
 
-/// What one thread has counted and kept in a pass.
+/// One thread's results from a pass over the rows, which narrows down where the best cuts can lie.
+/// It counts each class in each bucket (a range of scores), and may keep the rows of the buckets
+/// that could still hold a cut, so that only those have to be sorted.
 #[derive(Serialize, Deserialize)]
 struct Worker {
     records: Records,
