@@ -182,9 +182,9 @@ fn class_of(mark: u16) -> usize {
     usize::from(mark & !STARTS_BLOCK)
 }
 
-/// Some consecutive rows, ready to be sorted by score. Each row is one integer, with the rough place
-/// of its score in the high bits and its class in the low ones. The integers are grouped by bucket,
-/// which is a range of scores, and `starts` has the position at which each bucket's begin.
+/// Some consecutive rows, ready to be sorted by score. Each row is one integer, which holds its
+/// score's position within its bucket (a range of scores), its class and its row number. The
+/// integers are grouped by bucket, and `starts` has the position at which each bucket's begin.
 struct ItemChunk {
     items: Vec<u64>,
     starts: Vec<u32>,
