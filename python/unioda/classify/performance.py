@@ -164,16 +164,13 @@ class Performance(Presentable):
         figures = self.figures
         trained = self.training.figures
         ess, mae, kappa = map(WHOLE_MEASURES.index, ("ess", "mae", "kappa"))
-        ess_limits = limits[ess]
+        # ESS is the mean over all the repeats and needs no correction, so only the least steady
+        # estimates of it are widened: those of leave-one-out and of trees.
+        is_unsteady = self._leaves_one_case or self.leaves is not None
+        pooled = replace(self.predictions, widening=basis.widening if is_unsteady else 1).collapsed
+        ess_limits = intervals.ess_limits(pooled, intervals.sensitivity_limits(pooled, self.tables))
         if self._leaves_one_case:
             limits = intervals.extended_to_training(limits, figures, trained)
-        elif self.leaves is None:
-            # ESS needs no correction, so only the least steady estimates of it are widened: those
-            # of leave-one-out and of trees.
-            basis = replace(basis, widening=1.0)
-            ess_limits = intervals.ess_limits(
-                basis, intervals.sensitivity_limits(basis, self.tables)
-            )
         bounded = limits.clip(0, 100)
         bounded[ess] = intervals.for_optimised_ess(ess_limits, figures[ess], trained[ess])
         bounded[mae] = limits[mae].clip(0)
