@@ -11,6 +11,7 @@ import unioda
 from unioda import InputError
 from unioda.data.design import build_design, learn_spec
 from unioda.data.units import Sampling
+from unioda.sklearn import OptimalCutpoints, OptimizedRegression
 
 FORMULA = "y ~ log(a) + b + g"
 BY_HAND = "y ~ log(a) + b + g + gap"
@@ -171,3 +172,59 @@ def test_a_predictor_without_any_value_is_refused(dtype):
 def test_an_unknown_choice_is_refused():
     with pytest.raises(InputError, match="incomplete"):
         unioda.fit(FORMULA, table(), incomplete="impute")
+
+
+def test_the_report_says_what_became_of_incomplete_rows(tmp_path):
+    data = table()
+    dropping = unioda.fit(FORMULA, data, permutations=0, validate=2)
+    assert dropping.held_out_share == pytest.approx(100 * dropping.n / len(data))
+    assert f"{dropping.held_out_share:.1f}%" in str(dropping)
+    assert any('incomplete="keep"' in note for note in dropping.notes)
+    new = table(1)
+    held = unioda.fit(FORMULA, data, permutations=0, validate=new)
+    assert held.held_out_share == pytest.approx(100 * held.predict(new).count() / len(new))
+    keeping = unioda.fit(FORMULA, data, incomplete="keep", permutations=0, validate=2)
+    assert keeping.held_out_share == 100
+    keeping.report(tmp_path / "report.txt")
+    text = " ".join((tmp_path / "report.txt").read_text("utf-8").split())
+    for words in "kept with a missing predictor", "serve prediction", "set to the median":
+        assert words in text
+    no_outcome = data.with_columns(y=pl.when(pl.col("k") > 1).then("y"))
+    assert "keep" not in " ".join(unioda.fit("y ~ b", no_outcome, **QUICK).notes)
+
+
+def test_predictions_can_keep_a_pandas_index():
+    data = table()
+    model = unioda.fit(FORMULA, data, **KEEP)
+    frame = data.to_pandas().iloc[::-3]
+    predicted = model.predict(frame, keep_index=True)
+    assert predicted.index.equals(frame.index)
+    assert predicted.tolist() == model.predict(data)[::-3].to_list()
+    with pytest.raises(InputError, match="pandas"):
+        model.predict(data, keep_index=True)
+
+
+@pytest.mark.parametrize("columns", [["a", "b"], ["a", "b", "g"]])
+def test_the_classifier_takes_gaps_as_fit_does(columns):
+    data = table()
+    X = data[columns]
+    classifier = OptimizedRegression(incomplete="keep").fit(X, data["y"])
+    model = unioda.fit(f"y ~ {' + '.join(columns)}", data, **KEEP)
+    assert classifier.predict(X).tolist() == model.predict(X).to_list()
+    assert classifier.predict_proba(X) == pytest.approx(model.predict_proba(X).to_numpy())
+    with pytest.raises(ValueError, match=r"NaN|missing"):
+        OptimizedRegression().fit(X, data["y"])
+    assert OptimizedRegression(incomplete="drop").fit(X, data["y"]).model_.dropped > 0
+
+
+@pytest.mark.parametrize("kind", [OptimizedRegression, OptimalCutpoints])
+def test_a_classifiers_probabilities_follow_its_sorted_classes(kind):
+    data = table(rows=1000)
+    levels = ["low", "mid", "high"]
+    y = np.array(levels)[data["y"]]
+    classifier = kind(levels=levels).fit(data[["b"]], y, sample_weight=data["k"] - 1)
+    chances = classifier.predict_proba(data[["b"]])
+    shares = (y[:, None] == classifier.classes_).mean(axis=0)
+    assert chances.mean(axis=0) == pytest.approx(shares, abs=0.04)
+    ends = classifier.predict_proba(pl.DataFrame({"b": [-3.0, 3.0]})).argmax(axis=1)
+    assert classifier.classes_[ends].tolist() == ["low", "high"]

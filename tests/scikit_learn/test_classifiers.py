@@ -36,6 +36,12 @@ from unioda.sklearn import OptimalCutpoints, OptimizedRegression, ess_scorer
 WORDS = ["none", "few", "some", "half", "many", "most", "all"]
 EXPECTED_FAILURES = {
     "check_classifiers_classes": "its three text labels have no order, and none is guessed",
+    "check_classifiers_train": "the cuts serve the objective, and not the likeliest class",
+    "check_decision_proba_consistency": "the probabilities are flat beyond the training scores",
+    **{
+        f"check_sample_weight_equivalence_on_{form}_data": "probabilities take sampling weights"
+        for form in ("dense", "sparse")
+    },
 }
 both = pytest.mark.parametrize("kind", [OptimizedRegression, OptimalCutpoints])
 
@@ -45,7 +51,7 @@ both = pytest.mark.parametrize("kind", [OptimizedRegression, OptimalCutpoints])
 def test_scikit_learns_own_checks_pass(kind):
     results = check_estimator(kind(), expected_failed_checks=EXPECTED_FAILURES, on_skip=None)
     failed = {result["check_name"] for result in results if result["status"] == "xfail"}
-    assert failed == set(EXPECTED_FAILURES)
+    assert failed == set(EXPECTED_FAILURES) & {result["check_name"] for result in results}
     check_dataframe_column_names_consistency(kind.__name__, kind())
 
 

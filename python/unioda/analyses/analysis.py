@@ -1,6 +1,7 @@
 """`Analysis`, which is the result of `oda` and the base class of the results of `fit` and
 `tree`."""
 
+import sys
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Codes, Floats
+from unioda.checks import check_flag
 from unioda.classify.chances import Chances, attribute_scores, calibration, cross_fitted
 from unioda.classify.objectives import OBJECTIVES, Objective
 from unioda.classify.performance import Performance, Validation
@@ -17,6 +19,7 @@ from unioda.classify.predictor import Predictor, check_unseen, predict_in_batche
 from unioda.classify.roc import Roc, diagnostic_accuracy, direction_of
 from unioda.classify.rule import Rule
 from unioda.classify.search import Rows
+from unioda.data.columns import is_pandas
 from unioda.data.frames import as_frame, column, is_table
 from unioda.data.levels import Outcome
 from unioda.data.provenance import NO_PROVENANCE, Provenance
@@ -142,6 +145,17 @@ class Analysis(Predictor):
         return named if self.gains is None else replace(named, gains=self.gains)
 
     @property
+    def held_out_share(self) -> float | None:
+        """The percentage of the held-out cases that the held-out figures cover. The others lack a
+        value. It is None if the result was not validated."""
+        if (held := self.validation) is None:
+            return None
+        # Folds hold out every row, and a tree may leave some of those unclassified.
+        cases = self.n if held.method in ("split", "given") else held.unweighted.totals.sum()
+        total = cases + held.dropped if held.method == "holdout" else self.n + self.dropped
+        return float(100 * cases / total)
+
+    @property
     def variables(self) -> tuple[str, ...]:
         return (self.attribute,)
 
@@ -160,9 +174,9 @@ class Analysis(Predictor):
         return Scored(rows.scores, rows.codes, rows.units)
 
     @public
-    def predict(self, data: Any, *, unseen: str = "error") -> Any:
+    def predict(self, data: Any, *, unseen: str = "error", keep_index: bool = False) -> Any:
         """Predicts each row's level, in the outcome's own labels. A row with a missing value gets
-        null.
+        null, unless the model was fitted with its incomplete rows kept.
 
         Parameters
         ----------
@@ -172,10 +186,12 @@ class Analysis(Predictor):
         unseen : str
             What a row gets if it cannot be scored, as with a category that training lacked: an
             "error", or with "null" a missing answer.
+        keep_index : bool
+            Whether to return a pandas series with the index of `data`, which must be from pandas.
 
         Returns
         -------
-        polars.Series
+        polars.Series or pandas.Series
 
         Examples
         --------
@@ -184,6 +200,11 @@ class Analysis(Predictor):
         [0, 1, None]
         """
         check_unseen(unseen)
+        if check_flag("keep_index", keep_index):
+            if not is_pandas(data, "DataFrame", "Series"):
+                raise InputError("keep_index needs data from pandas. Leave it out.")
+            levels = self.predict(data, unseen=unseen)
+            return sys.modules["pandas"].Series(levels.to_numpy(), data.index, name=levels.name)
         if (one := self._predict_one(data)) is not None:
             return one
         if not is_table(data):

@@ -16,6 +16,7 @@ from unioda.classify.predictor import NotExportable
 from unioda.classify.rule import Rule
 from unioda.data.frames import Data
 from unioda.data.provenance import RowOrder
+from unioda.errors import option
 from unioda.interface import public
 from unioda.regression.linear import fitted
 from unioda.regression.ordinal import OrdinalRegression
@@ -26,6 +27,12 @@ from unioda.symbolic import Symbol
 
 FEWEST_DIGITS = 4
 ALL_DIGITS = 17
+MOST_DROPPED_QUIETLY = 0.05
+FILLED = (
+    "A missing number counts as its median, and missing(x) is how such cases differ from those at "
+    "the median. The coefficients serve prediction: they can be biased as estimates of effects, "
+    "for which multiple imputation is the tool."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +89,15 @@ class Model(Analysis):
     models' predictions row by row."""
 
     def _cautions(self) -> list[str]:
-        return [*self.regression.notes, *super()._cautions()]
+        notes = [*self.regression.notes, *super()._cautions()]
+        if self.provenance.incomplete and not isinstance(self.regression, Scorer):
+            notes.append(FILLED)
+        roles = {*self.regression.spec.response.variables, *self.sampling, *self.sampling.values()}
+        lost = sum(cases for name, cases in self.provenance.dropped_by.items() if name not in roles)
+        if (share := lost / (self.n + self.dropped)) > MOST_DROPPED_QUIETLY:
+            remedy = option("incomplete", "keep")
+            notes.append(f"{share:.0%} of the cases lack a predictor. {remedy} would use them too.")
+        return notes
 
     @cached_property
     def printed_estimates(self) -> tuple[str, ...]:

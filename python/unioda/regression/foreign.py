@@ -282,5 +282,10 @@ class ForeignScore(Scorer):
     def columns(self) -> tuple[str, ...]:
         return self.spec.columns[self._learner.columns]
 
+    @property
+    def takes_gaps(self) -> bool:
+        """Whether the estimator gets missing numbers as NaN, and not as medians with indicators."""
+        return bool(self._learner.gaps)
+
     def score_rows(self, x: Floats, runner: _core.Runner | None = None) -> Floats:
         return self._learner.scores(self.fitted, x, self._values)

@@ -62,6 +62,7 @@ def _accuracy_note(result: Analysis) -> Iterator[str]:
         yield CHANCE + " It ignores the requirements." * bool(result.rule.requirements)
     if result.validation:
         yield f"Held out: {classification.held_out_size(result.validation)}."
+        yield f"That covers {cells.percent(result.held_out_share or 0)} of the held-out cases."
 
 
 def confusion_tables(result: Analysis) -> Iterator[Table]:

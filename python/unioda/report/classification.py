@@ -69,6 +69,8 @@ def cases_left_out(dropped: int, provenance: Provenance = NO_PROVENANCE) -> list
         by_variable = [f"{cases:,} for {name}" for name, cases in provenance.dropped_by.items()]
         detail = f": {cells.listed(by_variable)}" if by_variable else ""
         sentences.append(f"{cells.counted(dropped, 'case')} dropped for missing values{detail}.")
+    if kept := provenance.incomplete:
+        sentences.append(f"{cells.counted(kept, 'case')} kept with a missing predictor.")
     if provenance.zero_weight:
         sentences.append(f"{cells.counted(provenance.zero_weight, 'case')} with weight 0 left out.")
     return sentences

@@ -118,6 +118,9 @@ def section(
 def _shared_methods(result: Analysis, steps: str, roc: Roc | None) -> Iterator[str]:
     """The sentences that every methods paragraph has, on the cases, design, folds and test."""
     yield _cases(result)
+    if kept := result.provenance.incomplete:
+        yield f"In {cells.counted(kept, 'case')} that lacked a predictor, a missing category was"
+        yield f"treated as a category of its own, and a missing number was {_gaps(result)}."
     yield from _design(result)
     yield "The effect strength for sensitivity (ESS) is the mean sensitivity over levels, scaled"
     yield "so that 0 is expected from guessing and 100 is perfect."
@@ -146,6 +149,12 @@ def _cases(result: Analysis) -> str:
     after = f", after {' and '.join(lost)} had been left out" if lost else ""
     used = cells.sample_size(result.n, *counts) + after
     return f"The outcome had {len(result.training.levels):,} levels, and the analysis used {used}."
+
+
+def _gaps(result: Analysis) -> str:
+    """What a model that kept its incomplete rows did with a missing number."""
+    is_passed_on = getattr(getattr(result, "regression", None), "takes_gaps", False)
+    return "left to the estimator" if is_passed_on else "set to the median and given an indicator"
 
 
 def _design(result: Analysis) -> Iterator[str]:

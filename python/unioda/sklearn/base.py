@@ -89,6 +89,7 @@ class CutClassifier(LevelClassifier):
             # An estimator prints no report, so this is the only place where a user would see it.
             warnings.warn(REVERSED, stacklevel=2)
         self.rule_ = rule
+        self._class_places = np.argsort(target.examples)
         self._tops = np.array(rule.cutpoints) + rule.margin
         labels = target.examples[[target.outcome.levels.index(level) for level in rule.classes]]
         self._segment_classes = np.array([list(self.classes_).index(label) for label in labels])
@@ -97,6 +98,15 @@ class CutClassifier(LevelClassifier):
         """The predicted level of each row of `X`, in the labels of `y`."""
         scores = self.scores(X)
         return np.asarray(self.classes_[self._segment_classes[self._tops.searchsorted(scores)]])
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Returns the probability of each of `classes_` for each row, given the row's score.
+
+        The cuts serve the objective, so the predicted class is often not the likeliest one.
+        """
+        scores = self.scores(X)
+        chances: Floats = self._chances_at(scores)[:, self._class_places]
+        return chances
 
     def decision_function(self, X: Any) -> Floats:
         """Returns, for each row and class, how far the row's score lies inside the range of scores

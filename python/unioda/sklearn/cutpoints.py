@@ -1,7 +1,7 @@
 """Optimal cuts on the held-out scores of any scikit-learn model."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -17,9 +17,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from unioda.analyses.calls import cutpoints
 from unioda.arrays import Floats, Ints
+from unioda.classify.chances import Chances
 from unioda.data.levels import Outcome
+from unioda.data.units import Units
 from unioda.errors import InputError
 from unioda.regression.foreign import estimator_scores, weight_parameter
+from unioda.regression.training import Training
 from unioda.sklearn.base import CutClassifier
 from unioda.sklearn.target import Target
 
@@ -143,6 +146,10 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
             # Under repeated splits, each case is counted several times.
             options["min_size"] = math.ceil(int(self.min_size) * len(rows) / len(np.unique(rows)))
         self._learn_rule(cutpoints(scores, target.labels.gather(rows), **options), target)
+        weights = np.ones(len(rows)) if target.weights is None else target.weights[rows]
+        outcome = replace(target.outcome, codes=target.codes[rows].astype(np.uint16))
+        training = Training.of(outcome, Units(weights, (weights > 0).astype(np.int64)))
+        self._chances_at = Chances.of_scores(scores, training).at
 
     def _estimator(self) -> Any:
         return LinearRegression() if self.estimator is None else self.estimator

@@ -26,6 +26,10 @@ class OptimizedRegression(CutClassifier):
         "ols", "ordinal", "flexible", or the name of a robust method.
     select, objective, levels, degenerate, min_size, at_least, at_most, seed, threads
         As in `unioda.fit`.
+    incomplete : str
+        With "keep", `X` may have missing values, as in `unioda.fit`. With "drop", `fit` leaves
+        their rows out and `predict` refuses them. "auto" keeps them for "flexible", and otherwise
+        refuses them.
 
     Attributes
     ----------
@@ -33,7 +37,8 @@ class OptimizedRegression(CutClassifier):
         The levels, the cuts and the `Rule`.
     coef_, intercept_
         The regression's slopes and intercept. A flexible score has none. Nor has a fit to a
-        frame with categories, whose coefficients are in `model_.regression`.
+        frame with categories, or one that keeps incomplete rows, whose
+        coefficients are in `model_.regression`.
     model_ : Model
         The fitted model, which can be printed, plotted, saved and exported. It holds no training
         rows.
@@ -48,7 +53,24 @@ class OptimizedRegression(CutClassifier):
 
     estimator: str = "ols"
     select: str | None = None
+    incomplete: str = "auto"
     seed: int = 0
+
+    @property
+    def _keeps_incomplete(self) -> bool:
+        return self.incomplete == "keep" or (self.incomplete, self.estimator) == (
+            "auto",
+            "flexible",
+        )
+
+    def _features(self, X: Any, *, allows_gaps: bool, **checks: Any) -> Floats | pl.DataFrame:
+        """Reads `X` by `_read_features`, and refuses missing values unless it `allows_gaps`."""
+        finite = "allow-nan" if allows_gaps else True
+        features = self._read_features(X, ensure_all_finite=finite, **checks)
+        for series in features if isinstance(features, pl.DataFrame) and not allows_gaps else ():
+            if present(apply_missing(series, None)) is not None:
+                raise InputError(f'{series.name!r} has missing values. Use incomplete="keep".')
+        return features
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fits the regression of `y` on the columns of `X`, and then the cuts."""
@@ -56,7 +78,8 @@ class OptimizedRegression(CutClassifier):
             raise InputError(
                 "estimator must be a name. For a scikit-learn one, use OptimalCutpoints."
             )
-        X = self._read_features(X, reset=True, ensure_min_samples=2)
+        allows_gaps = self._keeps_incomplete or self.incomplete == "drop"
+        X = self._features(X, allows_gaps=allows_gaps, reset=True, ensure_min_samples=2)
         target = self._learn_levels(y, sample_weight)
         check_consistent_length(X, target.codes)
         self._components = _components(X, target.weights) if isinstance(X, np.ndarray) else None
@@ -65,17 +88,17 @@ class OptimizedRegression(CutClassifier):
         while outcome in columns:
             outcome += "_"
         frame = pl.DataFrame(columns | {outcome: target.labels})
-        options = self._options(
-            target, "estimator", "select", "degenerate", "at_least", "at_most", "seed"
-        )
+        names = "estimator", "select", "incomplete", "degenerate", "at_least", "at_most", "seed"
+        options = self._options(target, *names)
         model = fit(f"{quote(outcome)} ~ .", frame, permutations=0, validate=None, **options)
         # A pickled pipeline is passed around, and must not carry the training rows with it.
-        self.model_ = replace(model, learner=None, regression=model.regression.without_rows())
+        regression = model.regression.without_rows()
+        self.model_ = replace(model, learner=None, regression=regression, _chances=model.chances)
+        self._chances_at = self.model_._chances_at
         self._learn_rule(self.model_.rule, target)
         self.__dict__.pop("coef_", None)
         self.__dict__.pop("intercept_", None)
-        regression = self.model_.regression
-        if not (isinstance(regression, Regression) and self._is_numeric):
+        if self._keeps_incomplete or not (isinstance(regression, Regression) and self._is_numeric):
             return self
         estimates = regression.estimates
         slopes = {term.variables[0]: estimates[term.start] for term in regression.spec.terms}
@@ -88,7 +111,8 @@ class OptimizedRegression(CutClassifier):
     def scores(self, X: Any) -> Floats:
         """The regression's fitted value for each row, before it is cut."""
         check_is_fitted(self, "rule_")
-        X = self._read_features(X, reset=False)
+        allows_gaps = self._keeps_incomplete and self._components is None
+        X = self._features(X, allows_gaps=allows_gaps, reset=False)
         if not hasattr(self, "coef_"):
             return self.model_.scores(self._columns(X))
         scores: Floats = X @ self.coef_ + self.intercept_
@@ -99,13 +123,15 @@ class OptimizedRegression(CutClassifier):
         features of `X`, or their principal components if training had too few rows for the
         features."""
         if isinstance(X, pl.DataFrame):
-            for series in X:
-                if present(apply_missing(series, None)) is not None:
-                    raise InputError(f"Column {series.name!r} has missing values. Impute them.")
             return X.to_dict()
         if self._components is not None:
             return {f"component{k}": column for k, column in enumerate((X @ self._components).T)}
         return dict(zip(self._names, _by_column(X), strict=True))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._keeps_incomplete
+        return tags
 
 
 def _by_column(X: Floats) -> Floats:
@@ -124,7 +150,7 @@ def _components(X: Floats, weights: Floats | None) -> Floats | None:
 
     A regression on these directions gives the solution of least norm.
     """
-    if X.shape[1] < (len(X) if weights is None else np.count_nonzero(weights)):
+    if X.shape[1] < (len(X) if weights is None else np.count_nonzero(weights)) or np.isnan(X).any():
         return None
     X = X if weights is None else X[weights > 0]
     _, sizes, directions = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
