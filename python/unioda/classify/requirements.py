@@ -1,11 +1,10 @@
 """The options `at_least`, `at_most` and `confidence`, as requirements that a rule must meet."""
 
 from collections.abc import Iterator, Mapping
-from numbers import Real
 from typing import Any, NamedTuple
 
 from unioda.arrays import Floats
-from unioda.checks import check_choice
+from unioda.checks import check_choice, check_number
 from unioda.data.columns import Label, check_labels, positions
 from unioda.data.levels import Outcome
 from unioda.errors import InputError, option, option_name
@@ -62,12 +61,8 @@ def read_bounds(at_least: Any, at_most: Any) -> Iterator[tuple[str, str, Label |
             for level, percent in pairs:
                 # A sensitivity below 1% is surely a proportion, but a share or a predictive value
                 # that low is usual for a rare level.
-                is_percent = _is_within(percent, 0, 100)
-                if not is_percent or (measure in RATES and 0 < percent <= 1):
-                    raise InputError(
-                        f"In {name}, {measure} must be a percentage up to 100, such as 90 for 90%, "
-                        f"not {percent!r:.40}."
-                    )
+                if 0 < check_number(bound, percent, 0, 100) <= 1 and measure in RATES:
+                    raise InputError(f"{name} takes percentages: write 90 for 90%, not {percent}.")
                 yield bound, measure, level, float(percent)
 
 
@@ -77,25 +72,17 @@ def read_requirements(
     """The requirements that the user's options put on the levels of this outcome."""
     levels = outcome.levels
     requirements = []
-    if confidence is not None and not _is_within(confidence, 50, 100 - 1e-9):
-        raise InputError(
-            f"{option_name('confidence')} must be a percentage from 50 to below 100, such as 95."
-        )
+    if confidence is not None:
+        confidence = check_number("confidence", confidence, 50, 99.9999)
     for bound, measure, level, percent in read_bounds(at_least, at_most):
         if measure == "specificity" and len(levels) != 2:
-            raise InputError(
-                f"A specificity needs two levels, and {outcome.name!r} has {len(levels):,}. "
-                "Require a sensitivity or a predictive value."
-            )
+            raise InputError("A specificity needs two levels. Require a sensitivity instead.")
         bare = [1] if len(levels) == 2 else range(len(levels))
         for place in bare if level is None else positions([level], levels):
             if place is None:
-                raise InputError(
-                    f"{option_name(bound)} names {level!r}, which is not a level that "
-                    f"{outcome.name!r} has: {levels}."
-                )
+                raise InputError(f"{option_name(bound)} names {level!r}. The levels are {levels}.")
             code = 1 - place if measure == "specificity" else place
-            sure = float(confidence) if confidence and measure in RATES else None
+            sure = confidence if measure in RATES else None
             requirements.append(Requirement(bound, measure, levels[place], percent, code, sure))
     if confidence and not (len(levels) == 2 and any(one.confidence for one in requirements)):
         raise InputError(
@@ -103,7 +90,3 @@ def read_requirements(
             f"specificity, such as {option('at_least', {'sensitivity': 90})}."
         )
     return tuple(requirements)
-
-
-def _is_within(value: Any, least: float, most: float) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and least <= float(value) <= most

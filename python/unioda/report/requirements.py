@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import polars as pl
 
 from unioda.classify.performance import Performance
-from unioda.classify.requirements import RATES
 from unioda.classify.rule import Rule
 from unioda.report.blocks import Table, TableColumn
 from unioda.report.cells import floats, label, labels, percent
@@ -15,10 +14,7 @@ HALF_THE_TIME = (
     "half the time. To hold a sensitivity or specificity of two levels in 95% of samples, pass "
     "confidence=95 to cutpoints or oda."
 )
-WITH_CONFIDENCE = (
-    "Each required sensitivity or specificity holds in the population with {:.10g}% confidence, "
-    "so the training rows had to exceed it."
-)
+WITH_CONFIDENCE = "A required sensitivity or specificity holds in the population in {}% of samples."
 
 
 def requirements_table(rule: Rule, held_out: Performance | None = None) -> Iterator[Table]:
@@ -33,7 +29,6 @@ def requirements_table(rule: Rule, held_out: Performance | None = None) -> Itera
     columns = [TableColumn("Required", texts, label)]
     columns.append(TableColumn("Training", frame["training"], percent))
     columns += [TableColumn("Held out", validated, percent)] * bool(held_out)
-    notes = {WITH_CONFIDENCE.format(one.confidence) for one in wanted if one.confidence}
-    is_sure = notes and all(one.measure in RATES for one in wanted)
-    note = " ".join(notes if is_sure else [*notes, HALF_THE_TIME])
+    notes = {WITH_CONFIDENCE.format(label(one.confidence)) for one in wanted if one.confidence}
+    note = " ".join([*notes, *{HALF_THE_TIME for one in wanted if not one.confidence}])
     yield Table("requirements", "Requirements", frame, columns, note)
