@@ -1,6 +1,7 @@
 """Held-out ESS and kappa of each estimator and of stock classifiers, on the same folds.
 
 `python benches/accuracy.py [folder]` keeps the peers' results in the folder, for the next run.
+After the prepared outcomes come those that are taken as they come, and a category of pure noise.
 """
 
 import sys
@@ -15,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import unioda
 from ordinal_outcomes import HALVES, Study
+from raw_outcomes import RAW_HALVES, RAW_PEERS, RawStudy, flexible_figures, peer_figures
 from stock_classifiers import PEERS, ess, kappa
 from unioda.data.design import build_design
 
@@ -83,11 +85,54 @@ def report(half: str, results: dict[str, dict[str, np.ndarray]]) -> None:
     print(f"behind least squares in ESS on {len(losses)}: {'; '.join(losses)}", flush=True)
 
 
+def report_raw(half: str, studies: list[RawStudy], cache: Memory) -> None:
+    """Prints ESS, kappa and seconds for each outcome as it comes, and how far flexible leads."""
+    names = [*RAW_PEERS, "flexible"]
+    print(f"\n{half + ' half, as it comes':<36}" + "".join(f"{name:>21}" for name in names))
+
+    def show(label: str, figures: np.ndarray) -> None:
+        print(f"{label:<36}" + "".join(f"{value:7.2f}" for value in figures.flat), flush=True)
+
+    results = []
+    for study in studies:
+        peers = [cache.cache(peer_figures)(name, study) for name in RAW_PEERS]
+        results.append(np.array([*peers, flexible_figures(study)]))
+        show(study.name, results[-1])
+    show("mean", np.mean(results, axis=0))
+    leads = np.array([figures[-1] - figures for figures in results])
+    show("lead of flexible", leads.mean(axis=0))
+    show("its standard error", leads.std(axis=0, ddof=1) / np.sqrt(len(leads)))
+
+
+def report_noise(effect: float, samples: int, rows: int = 2000, categories: int = 1000) -> None:
+    """Prints how often a large category is found significant, and its mean held-out ESS. `effect`
+    is the SD of the categories' effects, beside noise with an SD of 1."""
+    rng = np.random.default_rng(0)
+    options = {"estimator": "flexible", "permutations": 19, "validate": 2, "threads": 1}
+    rejected = []
+    held_out = []
+    for seed in range(samples):
+        group = rng.permutation(rows) % categories
+        latent = rng.normal(0, effect, categories)[group] + rng.normal(size=rows)
+        data = {"y": np.digitize(latent, [-0.5, 0.5]), "group": group}
+        model = unioda.fit("y ~ C(group)", data, seed=seed, **options)
+        rejected.append(model.significance.p_value <= 0.05)
+        held_out.append(model.validation.ess)
+    print(
+        f"{categories} categories in {rows} rows, effect {effect}: {np.mean(rejected):.1%} of "
+        f"{samples} rejected, held-out ESS {np.mean(held_out):.2f} (SD {np.std(held_out):.2f})"
+    )
+
+
 def main(folder: str | None = None) -> None:
     cache = Memory(folder, verbose=0)
     with threadpool_limits(1):
         for half, studies in HALVES.items():
             report(half, {study.name: measured(study, cache) for study in studies})
+        for half, raw_studies in RAW_HALVES.items():
+            report_raw(half, raw_studies, cache)
+        report_noise(0.0, 200)
+        report_noise(0.5, 30)
 
 
 if __name__ == "__main__":

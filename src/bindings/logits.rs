@@ -9,7 +9,7 @@ use pyo3::types::PyDict;
 
 use super::{learner::PyLearner, matrix, runner::Runner};
 use crate::learn::Training;
-use crate::learn::flexible::{self, Aim, Flexible};
+use crate::learn::flexible::{self, Aim, Flexible, Pool};
 use crate::learn::ordinal::{self, Ordinal};
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -87,32 +87,35 @@ fn most_probable(thresholds: Vec<f64>) -> (Vec<f64>, Vec<usize>) {
 }
 
 /// `aim` is "balance", "mean", or row-major gains.
-fn flexible(aim: &Bound<PyAny>, classes: usize) -> PyResult<Flexible> {
+fn flexible(aim: &Bound<PyAny>, classes: usize, pools: Vec<Pool>) -> PyResult<Flexible> {
     let aim = match aim.extract::<&str>() {
         Ok("balance") => Aim::Balance,
         Ok("mean") => Aim::Mean,
         _ => Aim::Gains(aim.extract()?),
     };
     check(!matches!(&aim, Aim::Gains(gains) if gains.len() != classes * classes))?;
-    Ok(Flexible { aim, classes })
+    Ok(Flexible { aim, classes, pools })
 }
 
 #[pyfunction]
-fn flexible_learner(aim: &Bound<PyAny>, classes: usize) -> PyResult<PyLearner> {
-    Ok(PyLearner(Arc::new(flexible(aim, classes)?)))
+fn flexible_learner(aim: &Bound<PyAny>, classes: usize, pools: Vec<Pool>) -> PyResult<PyLearner> {
+    Ok(PyLearner(Arc::new(flexible(aim, classes, pools)?)))
 }
 
 #[pyfunction]
+#[pyo3(signature = (runner, x, training, aim, pools=Vec::new()))]
 fn flexible_fit(
     py: Python,
     runner: &Runner,
     x: PyReadonlyArray2<f64>,
     training: TrainingArrays,
     aim: &Bound<PyAny>,
+    pools: Vec<Pool>,
 ) -> PyResult<flexible::FlexibleFit> {
     let x = matrix(&x)?;
     let training = training.training(x.rows)?;
-    let learner = flexible(aim, training.values.len())?;
+    check(pools.iter().all(|pool| pool.column < x.columns))?;
+    let learner = flexible(aim, training.values.len(), pools)?;
     runner.run(py, |control| learner.fit(x, training, control))
 }
 

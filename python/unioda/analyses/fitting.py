@@ -40,6 +40,7 @@ from unioda.data.units import Sampling
 from unioda.errors import InputError, option, option_name
 from unioda.interface import from_options, public
 from unioda.options import FitOptions
+from unioda.regression.flexible import pools_of
 from unioda.regression.foreign import ForeignLearner
 from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.result import Regression
@@ -90,6 +91,7 @@ def fit(formula: str, data: Data, *, id: Any = None, **options: Unpack[FitOption
         if isinstance(source, Stream):
             return _fit_stream(formula, source, plan, runner, options["progress"])
         settings = {"wide": plan.select == "stepwise", "keeps_incomplete": plan.keeps_incomplete}
+        settings["flexible"] = plan.name == "flexible"
         design = build_design(
             formula, source, plan.sampling, missing=plan.missing, id=id, traced=True, **settings
         )
@@ -193,7 +195,7 @@ class FitPlan:
         if self.estimator == "ordinal":
             return OrdinalMethod(self.covariance)
         if self.estimator == "flexible":
-            return FlexibleMethod(search.goal, outcome.values)
+            return FlexibleMethod(search.goal, outcome.values, pools_of(design.spec))
         selector = robust = None
         if self.select:
             selector = Selector.of(self.select, design, self.force, self.covariance)

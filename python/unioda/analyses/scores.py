@@ -95,6 +95,7 @@ class FlexibleMethod:
 
     objective: Objective
     values: Floats
+    pools: list[dict[str, int]]
 
     @property
     def aim(self) -> Aim:
@@ -111,7 +112,7 @@ class FlexibleMethod:
         return flexible_score(design, outcome, self.aim, runner)
 
     def core(self) -> _core.Learner:
-        return _core.flexible_learner(self.aim, len(self.values))
+        return _core.flexible_learner(self.aim, len(self.values), self.pools)
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,27 @@ from unioda.data.formula import Expression, Formula, Product, learning_calls, pa
 from unioda.data.frames import Data, as_frame, check_aligned
 from unioda.data.gaps import median, observed, with_fill
 from unioda.data.provenance import Provenance, RowOrder, codebook_of, row_order, without_index
-from unioda.data.spec import Columns, Factor, Spec, Term, Values, labels, numbers, with_medians
+from unioda.data.spec import (
+    Columns,
+    Factor,
+    Spec,
+    Term,
+    Values,
+    labels,
+    numbers,
+    with_medians,
+    with_seconds,
+)
 from unioda.data.strays import check_quantity
 from unioda.data.transforms import Distribution, learn, taught
 from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
+from unioda.dates import date_kind
 from unioda.errors import InputError, nearest
 
 MAX_CATEGORIES = 1_000
+MAX_POOLED = 100_000
+MOST_UNPOOLED = 30
+"""With more categories than this, the flexible score pools a factor."""
 MAX_CELLS = 2**32
 STREAM_ROWS = 500_000
 
@@ -164,6 +178,7 @@ def build_design(
     wide: bool = False,
     traced: bool = False,
     keeps_incomplete: bool = False,
+    flexible: bool = False,
 ) -> Design:
     """Builds the design matrix and the response of a formula from the complete rows of the data.
 
@@ -171,6 +186,7 @@ def build_design(
     than cases. A `traced` design keeps a fingerprint of the order of the rows, by which `compare`
     checks that two models had their rows in the same order.
     With `keeps_incomplete`, rows that lack a predictor stay in, as `gaps.py` describes.
+    A design for the `flexible` score reads dates as numbers, and pools large categories.
     """
     parsed = parse_formula(formula)
     extras = [*sampling.columns, *named_columns(id)]
@@ -180,7 +196,10 @@ def build_design(
     check_aligned(data, id, *sampling.given.values())
     check_source(frame, sampling, missing)
     plan = _Plan(parsed, frame, sampling, missing, extras, keeps_incomplete)
+    if flexible:
+        plan.learn_dates(frame)
     given, cases = plan.read(frame, allow_empty=False)
+    crossed = {node.text for product in plan.products if len(product) > 1 for node in product}
     if keeps_incomplete:
         plan.learn_gaps(plan.observe([frame]))
     variables = with_medians(given, plan.medians)
@@ -193,14 +212,15 @@ def build_design(
             if expression.kind == "column":
                 columns.check_stray_words(given[expression.word], f"write C({name})")
             series = plan.category_labels(expression, given, cases.rows)
-            factors[name], values[name] = _categorical(expression, series, plan.labels)
+            may_pool = flexible and _is_bare(expression) and name not in crossed
+            factors[name], values[name] = _categorical(expression, series, plan.labels, may_pool)
         else:
             for variable in expression.variables:
                 series = keep(given[variable], cases.rows)
                 check_quantity(series, missing, cases.codebook.annotations.get(variable))
             factors[name] = Factor(expression)
             values[name] = numbers(expression, variables, cases.rows)
-    spec = plan.spec(factors)
+    spec = replace(plan.spec(factors), dates=plan.dates)
     values |= {factor.name: factor.values(given, cases.rows) for factor in plan.indicators}
     _check_size(spec, frame.height if cases.rows is None else len(cases.rows), cases.units, wide)
     if sampling.clusters is not None:
@@ -231,7 +251,9 @@ def design_from_spec(
     frame = as_frame(data, [*names, *sampling.columns], missing=spec.missing)
     needed = names if spec.medians is None else spec.response.variables
     variables, cases = _read_variables(names, needed, frame, spec.missing, sampling, allow_empty)
-    values = spec.values(variables, cases.rows, lenient=unseen is not None)
+    values = spec.values(
+        with_seconds(variables, spec.dates), cases.rows, lenient=unseen is not None
+    )
     design = _assemble(spec, variables, cases, values)
     if unseen is not None:
         design.fill_unseen(unseen)
@@ -296,6 +318,7 @@ class _Plan:
         self.response = formula.response
         self.sampling = sampling
         self.notes: list[str] = []
+        self.dates: dict[str, bool] = {}
         if formula.variables is None:
             names, self.notes = without_index(names, named, codebook_of(frame))
         self.products, self.intercept = formula.expand([n for n in names if n not in extras])
@@ -361,6 +384,14 @@ class _Plan:
         except ValueError as error:
             raise InputError(f"{error} Rescale its column.") from None
 
+    def learn_dates(self, frame: pl.DataFrame) -> None:
+        """Finds the predictors that are dates and are not under `C()`, for `read` to convert."""
+        nodes = [self.response, *(e for e in self.expressions.values() if e.asks_categories)]
+        taken = {name for node in nodes for name in node.variables}
+        for name in (name for name in self.variables if name not in taken):
+            if kind := date_kind(columns.apply_missing(frame.get_column(name), self.missing)):
+                self.dates[name] = kind == "zoned"
+
     def categorical(self, frame: pl.DataFrame) -> list[str]:
         """Names the factors that are categorical, judging by the types of the frame's columns."""
         typed = {name: frame.get_column(name) for name in self.variables}
@@ -395,7 +426,10 @@ class _Plan:
 
     def read(self, chunk: pl.DataFrame, allow_empty: bool = True) -> tuple[Columns, Cases]:
         names = self.variables
-        return _read_variables(names, self.needed, chunk, self.missing, self.sampling, allow_empty)
+        variables, cases = _read_variables(
+            names, self.needed, chunk, self.missing, self.sampling, allow_empty
+        )
+        return with_seconds(variables, self.dates), cases
 
     def spec(self, factors: dict[str, Factor]) -> Spec:
         terms = _code_terms(self.products, factors, self.intercept)
@@ -490,15 +524,18 @@ def _is_bare(node: Expression) -> bool:
     return (node.parts[0] if node.asks_categories else node).kind == "column"
 
 
-def _categorical(node: Expression, series: pl.Series, seen: _Distributions) -> tuple[Factor, Any]:
+def _categorical(
+    node: Expression, series: pl.Series, seen: _Distributions, may_pool: bool = False
+) -> tuple[Factor, Any]:
     """Builds a categorical `Factor` whose levels are the distinct values of `series`. Returns the
     factor, and the position of each row's value among the levels.
 
     The levels keep the order of the categories, except that a baseline chosen by `ref` is first.
     If its column is among those `seen` by `_Plan.observe`, a missing value gets a level too.
+    With `may_pool`, a factor with many levels is pooled.
     """
     levels, index = categories(series)
-    _check_categories(node.text, len(levels))
+    _check_categories(node.text, len(levels), MAX_POOLED if may_pool else MAX_CATEGORIES)
     if math.inf in levels or -math.inf in levels:
         raise InputError(f"{node.text} has infinite values. Make them missing.")
     if len(levels) == 1 and columns.present(series) is None:
@@ -519,17 +556,18 @@ def _categorical(node: Expression, series: pl.Series, seen: _Distributions) -> t
         levels = [levels[place] for place in order]
         codes = [codes[place] for place in order] if codes else []
         index = np.append(np.argsort(order), -1).astype(np.int32)[index]
-    factor = Factor(node, tuple(levels), tuple(codes))
+    is_pooled = may_pool and len(levels) > MOST_UNPOOLED
+    factor = Factor(node, tuple(levels), tuple(codes), is_pooled=is_pooled)
     if seen and _is_bare(node):
         index = np.where(index < 0, len(levels), index.astype(np.int32))
         factor = with_fill(factor, seen[node.variables[0]])
     return factor, index
 
 
-def _check_categories(name: str, count: int) -> None:
-    if count > MAX_CATEGORIES:
+def _check_categories(name: str, count: int, limit: int = MAX_CATEGORIES) -> None:
+    if count > limit:
         raise InputError(
-            f"{name} has {count:,} categories, and the limit is {MAX_CATEGORIES:,}. "
+            f"{name} has {count:,} categories, and the limit is {limit:,}. "
             "Merge them, or remove it from the formula if it identifies rows."
         )
 

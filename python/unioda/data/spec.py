@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,12 +16,15 @@ from unioda.data.columns import Label, apply_missing, as_floats, check_finite, k
 from unioda.data.formula import INTERCEPT, Expression, learning_calls
 from unioda.data.frames import Data, as_frame
 from unioda.data.transforms import arithmetic, further_columns
+from unioda.dates import as_seconds
 from unioda.errors import InputError, nearest
 
 MAX_COLUMNS = 10_000
 GAP_LEVEL = -1
 """The value of `Factor.fill` which says that the factor's last level was added to stand for a
 missing value."""
+NEW_LEVEL = -1
+"""The position of a category that training lacked."""
 
 Columns = Mapping[str, pl.Series]
 Values = Mapping[str, Any]
@@ -43,6 +46,20 @@ class Factor:
     """The code behind each level, if the levels are value labels."""
     fill: int | None = None
     """The position of the level that a missing category takes, if incomplete rows are kept."""
+    is_pooled: bool = False
+    """Whether its one column holds the position of each row's level, for the flexible score to
+    shrink. A category that training lacked is then no error."""
+
+    @property
+    def has_dummies(self) -> bool:
+        return self.levels is not None and not self.is_pooled
+
+    @property
+    def gap_position(self) -> int | None:
+        """The position of a missing category. If it has no level, a pool counts it as new."""
+        if self.fill == GAP_LEVEL:
+            return len(self.categories)
+        return NEW_LEVEL if self.is_pooled and self.fill is not None else self.fill
 
     @classmethod
     def indicator(cls, variable: str) -> Self:
@@ -93,10 +110,10 @@ class Factor:
 
         A categorical factor's choices are the positions of its levels, without the first if
         `baseline` is true. The columns of a spline or polynomial are numbered from 0. Any other
-        factor has a single column, whose choice is None.
+        factor, and a pooled one, has a single column, whose choice is None.
         """
-        if self.levels is not None:
-            return range(baseline, len(self.levels))
+        if self.has_dummies:
+            return range(baseline, len(self.levels or ()))
         return range(1 + len(self._further)) if self.expression.has_columns else [None]
 
     def column_name(self, choice: int | None) -> str:
@@ -108,7 +125,7 @@ class Factor:
         """Computes one of the factor's design columns from its `values`, which are numbers or level
         positions. `choice` is an entry of `choices()`: a level's position, the number of a spline's
         or polynomial's column, or None."""
-        if self.levels is not None:
+        if self.has_dummies:
             return values == choice
         return self._further[choice - 1].evaluate(lambda _: values) if choice else values
 
@@ -124,15 +141,32 @@ class Factor:
             return numbers(self.expression, columns, rows)
         series = labels(self.expression, columns, rows)
         observed, index, places = match(series, self.categories, self.codes)
-        if None in places and not lenient:
+        if None in places and not (lenient or self.is_pooled):
             unseen = observed[places.index(None)]
             raise InputError(
                 f"Column {self.expression.variables[0]!r} has the category {unseen!r}, which the "
                 "model never saw. Recode it or make it missing. " + nearest(unseen, self.categories)
             )
         # A missing value has the index -1, and so takes the last entry.
-        places.append(None if self.fill is None else self.fill % len(self.levels))
-        return np.array([-1 if place is None else place for place in places], np.int32)[index]
+        places.append(self.gap_position)
+        return np.array([NEW_LEVEL if place is None else place for place in places], np.int32)[
+            index
+        ]
+
+
+def with_seconds(columns: Columns, dates: Mapping[str, bool]) -> Columns:
+    """Returns the columns with those in `dates` as seconds since 1970. See `Spec.dates`."""
+    converted = dict(columns)
+    for name in dates.keys() & columns.keys():
+        seconds = as_seconds(columns[name], dates[name])
+        known = present(columns[name])
+        for row in np.flatnonzero(np.isnan(seconds) & (True if known is None else known))[:1]:
+            raise InputError(
+                f"Column {name!r} has {columns[name][int(row)]!r} in row {row + 1:,}, where the "
+                f"model needs a date such as 2024-03-01{' 09:30+01:00' * dates[name]}."
+            )
+        converted[name] = pl.Series(name, seconds, nan_to_null=True)
+    return converted
 
 
 def with_medians(columns: Columns, medians: Mapping[str, float] | None) -> Columns:
@@ -152,7 +186,7 @@ def _is_defined(factor: Factor, columns: Columns, rows: Ints) -> Flags:
     if factor.levels is None or node.kind != "column":
         with np.errstate(all="ignore"):
             defined = np.isfinite(node.evaluate(lambda name: as_floats(columns[name])[rows]))
-    if factor.levels is not None:
+    if factor.has_dummies:
         defined[defined] = factor.values(columns, rows[defined], lenient=True) >= 0
     return defined
 
@@ -219,7 +253,7 @@ class Term:
 
     @property
     def categorical(self) -> bool:
-        return any(factor.levels is not None for factor in self.factors)
+        return any(factor.has_dummies for factor in self.factors)
 
     def contains(self, other: "Term") -> bool:
         """Whether `other` is a lower-order part of this interaction, as a is of a:b."""
@@ -256,6 +290,8 @@ class Spec:
     medians: Mapping[str, float] | None = None
     """The training median of each numeric column, which stands in for a missing number. None means
     that rows with a missing predictor are dropped instead."""
+    dates: Mapping[str, bool] = field(default_factory=dict)
+    """The columns of dates that count as numbers, and whether each has a time zone."""
 
     def with_terms(self, terms: Iterable[Term]) -> Self:
         """Returns this spec with other terms, whose columns are placed side by side in order."""
@@ -359,7 +395,8 @@ class Spec:
         error.
         """
         frame = as_frame(data, self.variables or None, missing=self.missing)
-        columns = {name: apply_missing(frame[name], self.missing) for name in self.variables}
+        given = {name: apply_missing(frame[name], self.missing) for name in self.variables}
+        columns = with_seconds(given, self.dates)
         complete = all_of(map(present, columns.values())) if self.medians is None else None
         if lenient:
             complete = np.ones(frame.height, np.bool_) if complete is None else complete.copy()
@@ -396,6 +433,7 @@ class Spec:
         learned = {call.text: list(call.learned) for call in learning_calls(nodes)}
         codes = {name: list(factor.codes) for name, factor in self.factors.items() if factor.codes}
         fills = {name: f.fill for name, f in self.factors.items() if f.fill is not None}
+        pooled = [name for name, factor in self.factors.items() if factor.is_pooled]
         return {
             "formula": self.formula,
             "response": self.response.text,
@@ -411,5 +449,7 @@ class Spec:
             "missing": dict(self.missing),
             **({"learned": learned} if learned else {}),
             **({"codes": codes} if codes else {}),
+            **({"pooled": pooled} if pooled else {}),
+            **({"dates": dict(self.dates)} if self.dates else {}),
             **({} if self.medians is None else {"medians": dict(self.medians), "fills": fills}),
         }

@@ -7,8 +7,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from unioda.data.columns import missing_codes
-from unioda.data.spec import Factor, Spec, Term
-from unioda.symbolic import Symbol, category, is_missing, lookup, number, symbol, where
+from unioda.data.spec import NEW_LEVEL, Factor, Spec, Term
+from unioda.symbolic import (
+    Symbol,
+    category,
+    is_missing,
+    is_null,
+    lookup,
+    number,
+    seconds,
+    symbol,
+    where,
+)
 
 
 class DesignSymbols:
@@ -23,6 +33,8 @@ class DesignSymbols:
         self._codes = {name: missing_codes(spec.missing, name) for name in spec.variables}
         self._numbers = {name: number(name, codes) for name, codes in self._codes.items()}
         self._gaps = {name: is_missing(name, codes) for name, codes in self._codes.items()}
+        for name, zoned in spec.dates.items():
+            self._numbers[name] = where(self._gaps[name], None, seconds(name, zoned))
         for name, median in (spec.medians or {}).items():
             if name in self._numbers:
                 self._numbers[name] = where(self._gaps[name], median, self._numbers[name])
@@ -63,10 +75,12 @@ class DesignSymbols:
         # A missing code is never a level, so a plain column needs no test for one.
         key = name if inner.kind == "column" else source
         level = category(key, factor.categories, factor.codes)
-        if factor.fill is None:
+        if factor.is_pooled:
+            level = where(is_null(level), NEW_LEVEL, level)
+        elif factor.fill is None:
             return level
         is_gap = is_missing(name, self._codes[name], factor.categories)
-        return where(is_gap, factor.fill % len(factor.levels), level)
+        return where(is_gap, factor.gap_position, level)
 
     def _numeric_column(self, factor: Factor, choice: int | None) -> Any:
         return factor.column(self._values[factor.name], choice)
@@ -80,10 +94,10 @@ class DesignSymbols:
         tables: dict[Any, dict[Any, float]] = {}
         for place, parts in zip(term.columns, term.parts(), strict=True):
             if place in coefficients:
-                numeric = tuple(part for part in parts if part[0].levels is None)
-                cell = tuple(choice for factor, choice in parts if factor.levels is not None)
+                numeric = tuple(part for part in parts if not part[0].has_dummies)
+                cell = tuple(choice for factor, choice in parts if factor.has_dummies)
                 tables.setdefault(numeric, {})[cell] = coefficients[place]
-        crossed = [factor for factor in term.factors if factor.levels is not None]
+        crossed = [factor for factor in term.factors if factor.has_dummies]
         return [
             functools.reduce(
                 operator.mul,

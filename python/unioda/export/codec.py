@@ -154,8 +154,11 @@ def _read_spec(saved: Any, _: Any) -> Spec:
     factors = {factor.name: factor for factor in map(Factor.indicator, medians or ())}
     for name, levels in decode(saved["factors"], dict[str, tuple[Label, ...] | None]).items():
         if name not in factors:
+            is_pooled = name in saved.get("pooled", ())
             expression = taught(parse_factor(name), learned)
-            factors[name] = Factor(expression, levels, codes.get(name, ()), fills.get(name))
+            factors[name] = Factor(
+                expression, levels, codes.get(name, ()), fills.get(name), is_pooled
+            )
     terms = [
         Term(tuple(factors[name] for name in term["factors"]), tuple(map(bool, term["baselines"])))
         for term in saved["terms"]
@@ -167,6 +170,7 @@ def _read_spec(saved: Any, _: Any) -> Spec:
         terms=(),
         missing=decode(saved["missing"], dict[str, list[Label]]),
         medians=medians,
+        dates=decode(saved.get("dates", {}), dict[str, bool]),
     )
     return spec.with_terms(map(checked, terms))
 

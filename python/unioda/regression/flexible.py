@@ -13,14 +13,16 @@ from unioda import _core
 from unioda.arrays import Floats
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
+from unioda.data.spec import NEW_LEVEL, Spec
 from unioda.data.symbols import DesignSymbols
+from unioda.dates import printed_cut
 from unioda.errors import InputError
 from unioda.regression.draws import permutation
 from unioda.regression.interaction import factor_values, movable, moved_to
 from unioda.regression.plain import plain_fields
 from unioda.regression.scorer import Scorer
 from unioda.regression.training import Training
-from unioda.symbolic import Symbol, cut, symbol
+from unioda.symbolic import Symbol, cut, match, symbol
 
 MAX_COLUMNS = 1_000
 MAX_LEVELS = 200
@@ -133,10 +135,17 @@ def flexible_score(
             f"The flexible score takes at most {MAX_COLUMNS:,} columns and {MAX_LEVELS} levels, "
             f"and here there are {columns:,} and {levels:,}. Use fewer terms, or merge categories."
         )
-    parts = _core.flexible_fit(runner, design.x, Training.of(outcome, design.units), aim)
+    training = Training.of(outcome, design.units)
+    parts = _core.flexible_fit(runner, design.x, training, aim, pools_of(design.spec))
     return FlexibleScore(
         **Scorer.fields_of(design), estimator="flexible", parts=parts, _design=design
     )
+
+
+def pools_of(spec: Spec) -> list[dict[str, int]]:
+    """The design column and the number of levels of each pooled factor, as the core takes them."""
+    pooled = (term for term in spec.terms if term.factors[0].is_pooled)
+    return [{"column": term.start, "levels": len(term.factors[0].levels or ())} for term in pooled]
 
 
 def _partial_dependence(design: Design, parts: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
@@ -168,6 +177,8 @@ def _partial_dependence(design: Design, parts: Mapping[str, Any]) -> Iterator[tu
             x = spec.fill(averaged | moved_to(spec, factor, value), len(rows))
             expected = _core.flexible_scores(runner, x, {**parts, "gains": None})
             label = None if factor.levels is None else str(factor.levels[int(value)])
+            if factor.expression.word in spec.dates:
+                label = printed_cut(value, (value, value), spec.dates[factor.expression.word])
             yield factor.name, value, label, share, np.average(expected, weights=masses[rows])
 
 
@@ -183,7 +194,8 @@ def _greatest(parts: list[Any]) -> Any:
 
 
 def _logits(columns: list[Symbol], parts: Mapping[str, Any]) -> list[Any]:
-    """An expression for the logit of each level: a broken line in each column, plus products."""
+    """An expression for the logit of each level: a broken line in each column, plus products
+    and the effects of pooled categories."""
     table = np.reshape(parts["logits"], (-1, len(parts["values"])))
     logits = [symbol(value) for value in table[0]]
     start = 1
@@ -204,6 +216,13 @@ def _logits(columns: list[Symbol], parts: Mapping[str, Any]) -> list[Any]:
     axes = parts["basis"]["axes"]
     axes = [(clipped[axis["curve"]] - axis["centre"]) / axis["scale"] for axis in axes]
     products = (later * earlier for i, later in enumerate(axes) for earlier in axes[:i])
-    for product, line in zip(products, table[start:], strict=True):
-        logits = [logit + product * by for logit, by in zip(logits, line, strict=True)]
+    for product in products:
+        logits = [logit + product * by for logit, by in zip(logits, table[start], strict=True)]
+        start += 1
+    # A score that was saved by release 0.2.0 has no entry for pools.
+    for pool in parts["basis"].get("pools", ()):
+        positions = list(map(float, range(NEW_LEVEL, pool["levels"])))
+        for level, effects in enumerate(table[start : start + len(positions)].T):
+            logits[level] += match(columns[pool["column"]], positions, effects)
+        start += len(positions)
     return logits

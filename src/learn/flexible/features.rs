@@ -13,10 +13,14 @@ use crate::learn::linalg::{Matrix, add_scaled, short_dot};
 pub const MOST_AXES: usize = 10;
 
 /// How many bends a curve gets. Tuning is cubic in the features, so many curves share a budget.
-pub fn bends(curves: usize) -> usize {
+///
+/// Large samples get finer curves. That matters where those of correlated predictors nearly cancel,
+/// so a lone curve does without.
+pub fn bends(curves: usize, cases: u64) -> usize {
+    let finest = if curves > 1 { (cases / 1000).clamp(8, 40) as usize } else { 8 };
     match 320 / curves.max(1) {
         0 | 1 => 0,
-        share => share.min(8),
+        share => share.min(finest),
     }
 }
 
@@ -48,9 +52,10 @@ impl Feature {
     }
 }
 
-/// A curve for each column that varies, and the share of the cases below each of its knots.
+/// A curve for each of the columns that varies, and the share of the cases below each of its knots.
 pub fn place_knots(
     x: Matrix,
+    columns: &[usize],
     sample: &TrainingRows,
     cases: &[u64],
     control: &Control,
@@ -61,8 +66,9 @@ pub fn place_knots(
         let second = values.find(|&value| Some(value) != first);
         values.any(|value| Some(value) != first && Some(value) != second)
     };
-    let most = 2 * bends((0..x.columns).filter(has_three_values).count()).max(1);
-    let columns = (0..x.columns).into_par_iter().with_min_len(1 + 20_000 / sample.rows.len());
+    let most =
+        2 * bends(columns.iter().copied().filter(has_three_values).count(), sample.cases).max(1);
+    let columns = columns.par_iter().copied().with_min_len(1 + 20_000 / sample.rows.len());
     let placed = columns.map(|column| {
         let values = sample.rows.iter().map(|&row| (x.at(row, column), cases[row]));
         control.check().map(|()| (column, knots(values, most)))
@@ -229,8 +235,13 @@ impl SlotMoments {
 }
 
 /// For each curve a straight line, and cosines of the rank that are shrunk more the faster they turn.
-pub fn of_curves(basis: &CurveBasis, ranks: &[Vec<f64>], moments: &SlotMoments) -> Vec<Feature> {
-    let most = bends(basis.curves.iter().filter(|curve| curve.knots.len() > 2).count());
+pub fn of_curves(
+    basis: &CurveBasis,
+    ranks: &[Vec<f64>],
+    moments: &SlotMoments,
+    cases: u64,
+) -> Vec<Feature> {
+    let most = bends(basis.curves.iter().filter(|curve| curve.knots.len() > 2).count(), cases);
     let mut features = Vec::new();
     let mut start = 1;
     for (curve, (Curve { knots, .. }, ranks)) in basis.curves.iter().zip(ranks).enumerate() {

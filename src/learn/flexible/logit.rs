@@ -16,24 +16,59 @@ const MOST_STEPS: usize = 30;
 /// It stops when a step promises less log-likelihood than this for a case.
 const TOLERANCE: f64 = 2e-5;
 
-/// The loss of the penalised multinomial logit. Its unknowns are, for each contrast, an intercept
-/// and then a coefficient for each feature.
-struct PenalisedLogit<'a> {
-    system: &'a System<'a>,
-    penalties: &'a [Vec<f64>],
-    length: usize,
+/// For one contrast and each slot of the pools, the precision of its prior and of its rows.
+#[derive(Clone, Default)]
+pub struct PoolPrior {
+    pub penalties: Vec<f64>,
+    pub information: Vec<f64>,
 }
 
-impl PenalisedLogit<'_> {
+/// The loss of the penalised multinomial logit. Its unknowns are, for each contrast, an intercept,
+/// a coefficient for each feature, and then an effect for each slot of the pools.
+pub struct PenalisedLogit<'a> {
+    system: &'a System<'a>,
+    penalties: &'a [Vec<f64>],
+    pools: &'a [PoolPrior],
+    /// The unknowns of a contrast before those of the pools, and with them.
+    dense: usize,
+    length: usize,
+    slots: usize,
+}
+
+impl<'a> PenalisedLogit<'a> {
+    pub fn new(system: &'a System, penalties: &'a [Vec<f64>], pools: &'a [PoolPrior]) -> Self {
+        let dense = 1 + system.features.len();
+        let pooled = pools[0].penalties.len();
+        Self {
+            system,
+            penalties,
+            pools,
+            dense,
+            length: dense + pooled,
+            slots: system.slots + pooled,
+        }
+    }
+
+    /// The unknowns that are zero but for those of a fit without pools, if there was one.
+    pub fn start(&self, without_pools: &[f64]) -> Vec<f64> {
+        let mut at = vec![0.0; self.length * self.penalties.len()];
+        for (unknowns, known) in at.chunks_mut(self.length).zip(without_pools.chunks(self.dense)) {
+            unknowns[..self.dense].copy_from_slice(known);
+        }
+        at
+    }
+
     /// Row-major, with a row for each slot and a column for each class.
-    fn logits(&self, at: &[f64]) -> Vec<f64> {
-        let System { features, contrasts, means, sample, slots, .. } = self.system;
+    pub fn logits(&self, at: &[f64]) -> Vec<f64> {
+        let System { features, contrasts, means, sample, .. } = self.system;
+        let slots = self.slots;
         let classes = sample.shares.len();
         let mut logits = vec![0.0; slots * classes];
         logits.iter_mut().zip(&sample.shares).for_each(|(logit, share)| *logit = share.ln());
         for (unknowns, contrast) in at.chunks(self.length).zip(*contrasts) {
-            let mut by_slot = vec![0.0; *slots];
-            by_slot[0] = unknowns[0] - dot(&unknowns[1..], means);
+            let mut by_slot = vec![0.0; self.system.slots];
+            by_slot.extend(&unknowns[self.dense..]);
+            by_slot[0] = unknowns[0] - dot(&unknowns[1..self.dense], means);
             for (feature, &coefficient) in features.iter().zip(&unknowns[1..]) {
                 short_add(&mut by_slot[feature.start..], coefficient, &feature.values);
             }
@@ -45,7 +80,8 @@ impl PenalisedLogit<'_> {
     }
 
     fn loss(&self, at: &[f64], control: &Control) -> Result<(f64, Vec<f64>)> {
-        let System { features, contrasts, means, sample, slots, .. } = self.system;
+        let System { features, contrasts, means, sample, .. } = self.system;
+        let slots = self.slots;
         let classes = sample.shares.len();
         let table = LogitTable::new(&self.logits(at), classes);
         let parts = sample.parts.par_iter().map(|(part, encoded)| {
@@ -60,8 +96,8 @@ impl PenalisedLogit<'_> {
             add_scaled(&mut sums, 1.0, &part);
         }
         let mut gradient = Vec::with_capacity(at.len());
-        for ((unknowns, contrast), penalties) in
-            at.chunks(self.length).zip(*contrasts).zip(self.penalties)
+        for (((unknowns, contrast), penalties), pools) in
+            at.chunks(self.length).zip(*contrasts).zip(self.penalties).zip(self.pools)
         {
             let lines = sums.chunks_exact(classes);
             let by_slot: Vec<f64> = lines.map(|line| short_dot(line, contrast)).collect();
@@ -71,25 +107,35 @@ impl PenalisedLogit<'_> {
                 gradient.push(feature.of(&by_slot) - means[f] * by_slot[0] + pull);
                 loss += 0.5 * pull * unknowns[1 + f];
             }
+            let effects = unknowns[self.dense..].iter().zip(&pools.penalties);
+            for ((effect, penalty), slope) in effects.zip(&by_slot[self.system.slots..]) {
+                gradient.push(slope + penalty * effect);
+                loss += 0.5 * penalty * effect * effect;
+            }
         }
         Ok((loss, gradient))
     }
 }
 
-pub fn fit(system: &System, penalties: &[Vec<f64>], control: &Control) -> Result<Vec<f64>> {
-    let problem = PenalisedLogit { system, penalties, length: 1 + system.features.len() };
+/// The unknowns with the least loss, searched for from `at`.
+pub fn fit(problem: &PenalisedLogit, mut at: Vec<f64>, control: &Control) -> Result<Vec<f64>> {
+    let PenalisedLogit { system, penalties, pools, dense, .. } = *problem;
     let factor =
         |ridge: &Vec<f64>| control.check().map(|()| Cholesky::with_ridge(&system.gram, ridge));
     let factors = penalties.iter().map(factor).collect::<Result<Vec<_>>>()?;
     let precondition = |values: &[f64]| {
         let mut solved = values.to_vec();
-        for (unknowns, factor) in solved.chunks_mut(problem.length).zip(&factors) {
+        for ((unknowns, factor), pools) in
+            solved.chunks_mut(problem.length).zip(&factors).zip(pools)
+        {
             unknowns[0] /= system.sample.size;
-            factor.solve(&mut unknowns[1..]);
+            factor.solve(&mut unknowns[1..dense]);
+            for (slot, effect) in unknowns[dense..].iter_mut().enumerate() {
+                *effect /= pools.information[slot] + pools.penalties[slot];
+            }
         }
         solved
     };
-    let mut at = vec![0.0; problem.length * penalties.len()];
     let (mut loss, mut gradient) = problem.loss(&at, control)?;
     // Each past step, the change in the gradient over it, and the product of the two.
     let mut history: Vec<(Vec<f64>, Vec<f64>, f64)> = Vec::new();
@@ -129,5 +175,5 @@ pub fn fit(system: &System, penalties: &[Vec<f64>], control: &Control) -> Result
             }
         }
     }
-    Ok(problem.logits(&at))
+    Ok(at)
 }

@@ -3,10 +3,12 @@
 //!
 //! Its coefficients are shrunk along smooth contrasts of the ordered classes, by amounts that the
 //! marginal likelihood chooses. That needs one Gram matrix and no folds, so a fit is cheap enough to
-//! repeat in every permutation.
+//! repeat in every permutation. A predictor with many categories is a pool: it stays out of that
+//! matrix, and adds a shrunken effect for each category.
 
 mod features;
 mod logit;
+mod pools;
 mod rows;
 mod tuning;
 
@@ -17,6 +19,8 @@ use super::{Learner, Scored, Training};
 use crate::control::Control;
 use crate::error::Result;
 use features::{MOST_AXES, SlotMoments};
+use logit::{PenalisedLogit, PoolPrior};
+pub use rows::Pool;
 use rows::{Curve, CurveBasis, LogitTable, TrainingRows};
 
 /// How much of the score is the class with the best expected gain. The rest is a smooth mean, which
@@ -41,6 +45,8 @@ pub struct Flexible {
     pub aim: Aim,
     /// The number of classes, which bears only on the cost.
     pub classes: usize,
+    /// The columns that hold category numbers. Every other column gets a curve.
+    pub pools: Vec<Pool>,
 }
 
 /// A fitted flexible score. Python holds and saves it as plain dictionaries and lists.
@@ -64,11 +70,14 @@ impl Flexible {
             let logits = vec![0.0; sample.classes.len()];
             return Ok(FlexibleFit { basis: CurveBasis::default(), logits, values, gains });
         }
-        let (mut basis, ranks) = features::place_knots(x, &sample, training.cases, control)?;
+        let is_curve = |&column: &usize| self.pools.iter().all(|pool| pool.column != column);
+        let columns: Vec<usize> = (0..x.columns).filter(is_curve).collect();
+        let (mut basis, ranks) =
+            features::place_knots(x, &columns, &sample, training.cases, control)?;
         sample.encode(&basis, x);
         let contrasts = tuning::contrasts(&sample.shares);
         let mut moments = SlotMoments::of_curves(&basis, &sample, control)?;
-        let mut features = features::of_curves(&basis, &ranks, &moments);
+        let mut features = features::of_curves(&basis, &ranks, &moments, sample.cases);
         if basis.curves.len() > 1 {
             let additive = tuning::System::new(&features, &moments, &sample, &contrasts);
             let strengths = additive.strengths(basis.curves.len(), control)?;
@@ -77,7 +86,28 @@ impl Flexible {
             moments.add_products(&basis, &sample, control)?;
         }
         let system = tuning::System::new(&features, &moments, &sample, &contrasts);
-        let mut logits = logit::fit(&system, &system.penalties(control)?, control)?;
+        let penalties = system.penalties(control)?;
+        let no_pools = vec![PoolPrior::default(); contrasts.len()];
+        let problem = PenalisedLogit::new(&system, &penalties, &no_pools);
+        let unknowns = logit::fit(&problem, problem.start(&[]), control)?;
+        let mut logits = problem.logits(&unknowns);
+        if !self.pools.is_empty() {
+            let table = LogitTable::new(&logits, sample.classes.len());
+            let priors = pools::priors(
+                &self.pools,
+                x,
+                &sample,
+                training.cases,
+                &table,
+                &contrasts,
+                control,
+            )?;
+            basis.pools.clone_from(&self.pools);
+            sample.encode_categories(&basis, x);
+            let system = tuning::System::new(&features, &moments, &sample, &contrasts);
+            let problem = PenalisedLogit::new(&system, &penalties, &priors);
+            logits = problem.logits(&logit::fit(&problem, problem.start(&unknowns), control)?);
+        }
         short_add(&mut logits, 1.0, &sample.offsets);
         Ok(FlexibleFit { basis, logits, values, gains })
     }
@@ -110,7 +140,7 @@ impl Flexible {
 impl FlexibleFit {
     /// Whether its parts fit each other and a design of so many columns.
     pub fn is_sound(&self, columns: usize) -> bool {
-        let CurveBasis { curves, axes } = &self.basis;
+        let CurveBasis { curves, axes, pools } = &self.basis;
         let count = self.values.len();
         let are_finite = |values: &[f64]| values.iter().all(|value| value.abs() < 1e100);
         let is_curve = |Curve { column, knots }: &Curve| {
@@ -121,6 +151,7 @@ impl FlexibleFit {
         };
         curves.iter().all(is_curve)
             && axes.iter().all(|axis| axis.curve < curves.len() && axis.scale > 0.0)
+            && pools.iter().all(|pool| pool.column < columns && pool.levels < self.logits.len())
             && self.logits.len() == self.basis.slots() * count
             && are_finite(&self.logits)
             && self.gains.as_ref().is_none_or(are_gains)
@@ -139,6 +170,7 @@ impl FlexibleFit {
             let rows: Vec<usize> = (block * BLOCK..).take(scores.len()).collect();
             let mut encoded = self.basis.encode(x, &rows);
             encoded.set_axes(&self.basis, x, &rows);
+            encoded.set_categories(&self.basis, x, &rows);
             let mut expected = vec![0.0; count];
             encoded.for_each_chance(&table, |row, chances| {
                 scores[row] = self.read(&chances[..count], &mut expected);
@@ -171,15 +203,17 @@ impl Learner for Flexible {
     }
 
     fn cost(&self, rows: usize, columns: usize) -> f64 {
-        let curves = columns.saturating_sub(1);
+        let curves = columns.saturating_sub(1 + self.pools.len());
         let products = (curves.min(MOST_AXES).pow(2) / 2) as f64;
-        let features = (curves * (1 + features::bends(curves))) as f64 + products;
+        let features = (curves * (1 + features::bends(curves, rows as u64))) as f64 + products;
         let contrasts = self.classes.saturating_sub(1).clamp(1, tuning::MOST_CONTRASTS) as f64;
         let curves = curves as f64;
         let lanes = self.classes.div_ceil(8) as f64;
         let passes = lanes * (400.0 + 25.0 * curves + 7.0 * products);
         let row = passes + 25.0 * curves + 0.6 * curves * curves + 3.0 * products;
         let tuning = contrasts * features * features * (20.0 + 0.12 * features);
-        50_000.0 + rows as f64 * row + tuning
+        let slots = self.pools.iter().map(Pool::slots).sum::<usize>() as f64;
+        let pooled_row = if self.pools.is_empty() { 0.0 } else { passes + 60.0 * contrasts };
+        50_000.0 + rows as f64 * (row + pooled_row) + tuning + 300.0 * contrasts * slots
     }
 }

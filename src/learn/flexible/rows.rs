@@ -2,7 +2,7 @@
 //! logits with a lane for each class.
 //!
 //! Slot 0 is the intercept. Each knot has a slot, which a value shares with the neighbouring knot.
-//! The products of the axes come last.
+//! The products of the axes follow, and the categories of the pools come last.
 
 use std::ops::Range;
 
@@ -41,13 +41,34 @@ pub struct Axis {
     pub scale: f64,
 }
 
-/// The curves and the axes from which a row's slots are computed.
+/// A column of category numbers, counted from 0. Each category has an effect of its own.
+#[derive(Clone)]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject, pyo3::IntoPyObject), pyo3(from_item_all))]
+pub struct Pool {
+    pub column: usize,
+    pub levels: usize,
+}
+
+impl Pool {
+    pub fn slots(&self) -> usize {
+        self.levels + 1
+    }
+
+    /// The first slot is that of a new category, whose number is -1 and whose effect stays zero.
+    pub fn slot(&self, category: f64) -> usize {
+        if (0.0..self.levels as f64).contains(&category) { category as usize + 1 } else { 0 }
+    }
+}
+
+/// The curves, axes and pools from which a row's slots are computed.
 #[derive(Clone, Default)]
 #[cfg_attr(feature = "python", derive(pyo3::FromPyObject, pyo3::IntoPyObject), pyo3(from_item_all))]
 pub struct CurveBasis {
     pub curves: Vec<Curve>,
     /// Each is multiplied by every earlier one.
     pub axes: Vec<Axis>,
+    #[cfg_attr(feature = "python", pyo3(default))]
+    pub pools: Vec<Pool>,
 }
 
 impl CurveBasis {
@@ -56,6 +77,10 @@ impl CurveBasis {
     }
 
     pub fn slots(&self) -> usize {
+        self.first_pool() + self.pools.iter().map(Pool::slots).sum::<usize>()
+    }
+
+    fn first_pool(&self) -> usize {
         self.first_product() + self.axes.len() * self.axes.len().saturating_sub(1) / 2
     }
 
@@ -127,6 +152,9 @@ pub struct Encoded {
     axes: Vec<f64>,
     axis_count: usize,
     first_product: usize,
+    /// For each row, the slot of its category in each pool.
+    categories: Vec<usize>,
+    pool_count: usize,
 }
 
 /// Rows that go through each stage of a pass together, so that their waits overlap.
@@ -145,6 +173,23 @@ impl Encoded {
                 values[place] = (column[row].max(low).min(high) - axis.centre) / axis.scale;
             }
         }
+    }
+
+    pub fn set_categories(&mut self, basis: &CurveBasis, x: Matrix, rows: &[usize]) {
+        self.pool_count = basis.pools.len();
+        self.categories = vec![0; rows.len() * self.pool_count];
+        let mut start = basis.first_pool();
+        for (place, pool) in basis.pools.iter().enumerate() {
+            for (slots, &row) in self.categories.chunks_exact_mut(self.pool_count).zip(rows) {
+                slots[place] = start + pool.slot(x.at(row, pool.column));
+            }
+            start += pool.slots();
+        }
+    }
+
+    #[inline(always)]
+    fn categories(&self, row: usize) -> &[usize] {
+        &self.categories[row * self.pool_count..][..self.pool_count]
     }
 
     pub fn len(&self) -> usize {
@@ -175,6 +220,9 @@ impl Encoded {
     #[inline(always)]
     fn gather<S: Simd>(&self, simd: S, row: usize, table: &[EightLanes]) -> f64x8<S> {
         let mut sum = load(simd, &table[0]);
+        for &slot in self.categories(row) {
+            sum += load(simd, &table[slot]);
+        }
         for &(slot, share) in self.spans(row) {
             let low = load(simd, &table[slot]);
             sum += low + (load(simd, &table[slot + 1]) - low) * share;
@@ -195,6 +243,9 @@ impl Encoded {
     #[inline(always)]
     fn scatter<S: Simd>(&self, simd: S, row: usize, term: f64x8<S>, table: &mut [EightLanes]) {
         add_lanes(simd, &mut table[0], term);
+        for &slot in self.categories(row) {
+            add_lanes(simd, &mut table[slot], term);
+        }
         for &(slot, share) in self.spans(row) {
             let upper = term * share;
             add_lanes(simd, &mut table[slot + 1], upper);
@@ -289,6 +340,7 @@ pub struct TrainingRows {
     pub ranks: Vec<usize>,
     pub masses: Vec<f64>,
     pub size: f64,
+    pub cases: u64,
     /// Each class's share of the cases, and so of the masses.
     pub shares: Vec<f64>,
     /// What turns the logits of these shares into those of the weighted population.
@@ -328,13 +380,30 @@ impl TrainingRows {
         });
         let offsets = offsets.collect();
         let size = count * count / squares;
-        Self { rows, classes, ranks, masses, size, shares, offsets, clusters, parts: Vec::new() }
+        Self {
+            rows,
+            classes,
+            ranks,
+            masses,
+            size,
+            cases: count as u64,
+            shares,
+            offsets,
+            clusters,
+            parts: Vec::new(),
+        }
     }
 
     pub fn encode(&mut self, basis: &CurveBasis, x: Matrix) {
         let parts = crate::learn::cases::fixed_parts(self.rows.len(), basis.slots().pow(2));
         let encode = |part: Range<usize>| (part.clone(), basis.encode(x, &self.rows[part]));
         self.parts = parts.into_par_iter().map(encode).collect();
+    }
+
+    pub fn encode_categories(&mut self, basis: &CurveBasis, x: Matrix) {
+        for (part, encoded) in &mut self.parts {
+            encoded.set_categories(basis, x, &self.rows[part.clone()]);
+        }
     }
 
     pub fn encode_axes(&mut self, basis: &CurveBasis, x: Matrix) {

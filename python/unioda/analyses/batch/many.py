@@ -300,7 +300,7 @@ def _fit(batch: _Batch, task: _FitTask, runner: _core.Runner) -> list[Record]:
     # A shared factorisation gives no standard errors, which a model that is kept must have.
     shares_work = plan.estimator == "ols" and not (plan.select or batch.keeps_models)
     method = SharedLeastSquares(plan.covariance) if shares_work else None
-    shared = SharedDesign(plan.missing, sampling, plan.keeps_incomplete)
+    shared = SharedDesign(plan.missing, sampling, plan.keeps_incomplete, plan.name == "flexible")
     records: list[Record] = []
     for text, columns, _ in task.formulas:
         try:

@@ -72,6 +72,7 @@ class SharedDesign:
     missing: Missing
     sampling: Sampling
     keeps_incomplete: bool
+    flexible: bool
     _first: Design | None = None
 
     def build(self, formula: str, data: pl.DataFrame) -> Design:
@@ -80,6 +81,7 @@ class SharedDesign:
         if (first := self._first) is None:
             missing = self._codes(data.columns) if amount_codes(self.missing) else self.missing
             given: dict[str, Any] = {"missing": missing, "keeps_incomplete": self.keeps_incomplete}
+            given["flexible"] = self.flexible
             self._first = build_design(formula, data, self.sampling, **given)
             return self._first
         response = parse_formula(formula).response
