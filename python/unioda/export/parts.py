@@ -30,7 +30,7 @@ from unioda.data.formula import MAX_ORDER
 from unioda.data.levels import Outcome
 from unioda.data.provenance import Provenance
 from unioda.data.spec import GAP_LEVEL, Term
-from unioda.regression.flexible import FlexibleScore
+from unioda.regression.flexible import FlexibleScore, pools_of
 from unioda.regression.linear import Aliases, Geometry
 from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.result import Regression
@@ -195,6 +195,7 @@ def _ordinal(fit: OrdinalRegression) -> Regression:
 
 @checked.register
 def _flexible(fit: FlexibleScore) -> FlexibleScore:
+    expect(fit.parts["basis"].get("pools", []) == pools_of(fit.spec), "the categories disagree")
     score = fit.score_rows(np.zeros((1, len(fit.spec.columns))))
     expect(np.isfinite(score).all(), "it gives no score")
     expect(fit.effects["expected"].is_finite().all(), "an effect is not a number")
