@@ -12,6 +12,7 @@ Written = TypeVar("Written")
 MOST_DEPTH = 160
 """The nesting depth, counted as `NESTING` describes, beyond which part of an expression is computed
 separately under a name. SQLite's parser limits how deep an expression may be."""
+MANY_KEYS = 30
 NESTING = 20
 """The amount that one level of brackets adds to an expression's depth, which `MOST_DEPTH` limits. A
 further term of a sum adds only 1."""
@@ -33,7 +34,8 @@ def in_stages(
     nodes = in_order(root)
     uses = Counter(part for node in nodes for part in node.parts)
     for node in nodes:
-        if node.operation == "cut":
+        # DuckDB copies the key of a match into each of its tests, which a long one cannot afford.
+        if node.operation == "cut" or (node.operation == "match" and len(node.detail) > MANY_KEYS):
             uses[node.parts[0]] += len(node.parts) - 1
     # A name must not hide a column, even in a database that ignores case.
     columns = [node.detail[0].lower() for node in nodes if node.operation in INPUTS]
