@@ -40,6 +40,7 @@ def test_a_model_states_its_gain_and_interval_in_f1_and_keeps_them_when_saved(tm
     scores, outcome, _ = sample(600)
     model = unioda.fit("y ~ x", {"x": scores, "y": outcome}, objective="f1", permutations=99)
     assert model.gain.measure == "f1"
+    assert "maximises F1 for level 1" in " ".join(str(model).split())
     assert 0 < model.gain.lower < model.gain.estimate < model.gain.upper
     interval = model.validation.f1_interval
     assert f"{interval.lower:.3f} to {interval.upper:.3f}" in str(model)

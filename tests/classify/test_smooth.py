@@ -8,6 +8,7 @@ from scipy import stats
 import unioda
 from unioda import InputError
 from unioda.classify import smooth
+from unioda.sklearn import OptimalCutpoints
 
 
 def sample(rows, seed=0):
@@ -98,8 +99,16 @@ def test_the_rule_states_its_objective_on_the_real_rows(tmp_path):
     for one in exact, rule:
         real = unioda.evaluate(outcome, one.predict(scores))
         assert (one.ess, one.value) == pytest.approx((real.ess, real.kappa))
+        assert f"quadratic kappa is {real.kappa:.3f}" in " ".join(str(one).split())
+        assert ("smoothed" in str(one)) == (one is rule)
         one.save(tmp_path / "rule.json")
         assert str(unioda.load(tmp_path / "rule.json")) == str(one)
+
+
+def test_the_classifier_smooths_its_held_out_scores():
+    scores, outcome = sample(100)
+    classifier = OptimalCutpoints(smooth=True).fit(scores[:, None], outcome)
+    assert classifier.rule_.is_smooth
 
 
 @pytest.mark.parametrize(

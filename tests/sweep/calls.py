@@ -174,6 +174,12 @@ CALLS = [
         "cutpoints", unioda.cutpoints, lambda _: {"scores": "x", "outcome": "y"}, exports=True
     ),
     _function(
+        "cutpoints smooth",
+        unioda.cutpoints,
+        lambda _: {"scores": "x", "outcome": "y", "smooth": True},
+        exports=True,
+    ),
+    _function(
         "evaluate",
         unioda.evaluate,
         lambda job: {"actual": "y", "predicted": "x", "cutpoints": [-0.5, 0.5][: job.n_levels - 1]},

@@ -9,12 +9,14 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats
+from unioda.classify.objectives import ESS, OBJECTIVES
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.rule import Rule
 from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.report import blocks, cells, measures, verdicts
 from unioda.report.blocks import Heading, Layout, Table, TableColumn, Verdict
 from unioda.report.cells import floats, label, labels, percent
+from unioda.report.glossary import MEASURES
 from unioda.report.requirements import requirements_table
 from unioda.report.roc import roc_section
 from unioda.resample.bootstrap import Bootstrap, Novometric
@@ -204,8 +206,13 @@ def _rule_summary(rule: Rule) -> Layout:
     yield Heading(f"Rule for {cells.counted(len(rule.levels), 'level')}")
     yield rule_table(rule, "Category" if rule.mapping or rule.scale else "Score")
     yield from requirements_table(rule)
+    if rule.is_smooth:
+        yield "The cuts are the best for smoothed scores, and need not be for the training rows."
     if rule.ess is not None:
         yield f"ESS on the training rows is {cells.points(rule.ess)}."
+    if rule.value is not None and (goal := OBJECTIVES[rule.objective or "ess"]) is not ESS:
+        value = MEASURES[goal.column][1](rule.value)
+        yield f"On those rows its {goal.label}{measures.positive(goal, rule.levels)} is {value}."
     yield from cases_left_out(rule.dropped)
     yield from blocks.notes(rule.notes)
 

@@ -42,9 +42,8 @@ def goal(result: Analysis) -> str:
     rule"."""
     required = [one.description for one in result.rule.requirements]
     proviso = f" among those with {cells.listed(required)}" if required else ""
-    return OBJECTIVES[result.objective].goal + (
-        " in its worst sample" if result.samples else proviso
-    )
+    aim = result.goal.goal + measures.positive(result.goal, result.rule.levels)
+    return aim + (" in its worst sample" if result.samples else proviso)
 
 
 def stated(result: Analysis, performance: Performance) -> str:

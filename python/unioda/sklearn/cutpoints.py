@@ -45,6 +45,8 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
         estimator that was fitted to other rows.
     objective, levels, degenerate, min_size, at_least, at_most, threads
         As in `unioda.cutpoints`.
+    smooth : bool
+        Whether to find steadier cuts for few cases, as in `unioda.cutpoints`.
     random_state : int
         The seed of the folds, when `cv` is a number.
     n_jobs : int, optional
@@ -72,6 +74,7 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
 
     estimator: Any = field(default=None, kw_only=False)
     cv: Any = 5
+    smooth: bool = False
     random_state: Any = 0
     n_jobs: int | None = None
 
@@ -139,7 +142,7 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
 
     def _learn_cuts(self, scores: Floats, rows: Ints, target: Target) -> None:
         """Learns the rule from scores. `rows` has the position of the row behind each score."""
-        options = self._options(target, "degenerate", "at_least", "at_most")
+        options = self._options(target, "smooth", "degenerate", "at_least", "at_most")
         if target.weights is not None:
             options["weights"] = target.weights[rows]
         if isinstance(self.min_size, Integral) and self.min_size > 1:
