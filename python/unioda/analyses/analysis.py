@@ -153,7 +153,7 @@ class Analysis(Predictor):
         # Folds hold out every row, and a tree may leave some of those unclassified.
         cases = self.n if held.method in ("split", "given") else held.unweighted.totals.sum()
         total = cases + held.dropped if held.method == "holdout" else self.n + self.dropped
-        return float(100 * cases / total)
+        return float(100 * round(cases) / round(total))
 
     @property
     def variables(self) -> tuple[str, ...]:
