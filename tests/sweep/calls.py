@@ -162,6 +162,7 @@ _ATTRIBUTE_FLAGS = ("--outcome=y", "--attributes=x,v", *_QUICK_FLAGS)
 CALLS = [
     _fit("fit", TESTED),
     _fit("fit untested", UNTESTED, streams=True),
+    _fit("fit with requirements", {"at_least": {"share": 20}} | UNTESTED, streams=True),
     _fit("fit keeping gaps", {"incomplete": "keep"} | UNTESTED, streams=True),
     _fit("fit ordinal", {"estimator": "ordinal"} | TESTED),
     _fit("fit flexible", {"estimator": "flexible"} | UNTESTED),
