@@ -131,7 +131,7 @@ def main(folder: str | None = None) -> None:
             report(half, {study.name: measured(study, cache) for study in studies})
         for half, raw_studies in RAW_HALVES.items():
             report_raw(half, raw_studies, cache)
-        report_noise(0.0, 200)
+        report_noise(0.0, 60)
         report_noise(0.5, 30)
 
 

@@ -27,7 +27,7 @@ class RawStudy(NamedTuple):
     source: str
     outcome: str
     predictors: str
-    """A name that ends in # is a category written as a number."""
+    """A name that ends in # is a category that looks like a number."""
     levels: str = ""
     """From low to high. Without it, the numbers in their order."""
 
@@ -91,7 +91,7 @@ RAW_HALVES = {
         RawStudy(
             "openintro/yrbss",
             "physically_active_7d",
-            "age gender hispanic race height weight hours_tv_per_school_day strength_training_7d",
+            "age gender hispanic race height weight hours_tv_per_school_day# strength_training_7d",
         ),
         RawStudy(
             "openintro/loans_full_schema",
