@@ -1,4 +1,6 @@
-"""The flexible score: its fit, what each predictor does in it, and its written-out form."""
+"""The score that `fit` learns under `estimator="flexible"`, from a curve in each predictor and from
+their interactions. This module fits the score, tabulates each predictor's effect on it, and writes
+it as an expression for export."""
 
 import functools
 import operator
@@ -38,12 +40,17 @@ _EFFECTS = {
 }
 
 Aim = str | list[float]
-"""What the score is suited to: "balance", "mean", or the gains row by row."""
+"""The goal that a flexible score is tuned for: "balance" to count every outcome level equally,
+"mean" to predict the outcome's mean, or a matrix of gains, flattened row by row, with a row for
+each actual level and a column for each predicted level."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FlexibleScore(Scorer):
-    """A score from curves and interactions that tuned themselves, which is `model.regression`.
+    """The fitted score of `fit(..., estimator="flexible")`, available as `model.regression`.
+
+    The score combines a curve in each predictor with interactions, and the model's cutpoints divide
+    it into predicted levels.
 
     Its coefficients are shrunk by amounts that the data chose, so it offers no tests of them.
 
@@ -65,9 +72,11 @@ class FlexibleScore(Scorer):
     """
 
     parts: Mapping[str, Any]
-    """The knots and logits, as the core gives and takes them."""
+    """The fitted parameters, in the form in which the Rust core returns and accepts them. They
+    include the knots of each predictor's curve, and coefficients for the logit of each outcome
+    level."""
     _design: Design | None = None
-    """The training rows. None for a loaded model."""
+    """The training rows, from which `effects` is computed. A loaded model has None."""
     _effects: pl.DataFrame | None = None
     """The value of `effects`, kept for a score that has no rows to compute it from."""
 
@@ -127,7 +136,9 @@ class FlexibleScore(Scorer):
 def flexible_score(
     design: Design, outcome: Outcome, aim: Aim, runner: _core.Runner
 ) -> FlexibleScore:
-    """Fits the flexible score of the outcome to the design's columns."""
+    """Fits and returns the score of `estimator="flexible"`, which predicts the outcome from curves
+    in the design's columns and their interactions. `aim` is the goal that the score is tuned
+    for."""
     columns = design.x.shape[1]
     levels = len(outcome.levels)
     if columns > MAX_COLUMNS or levels > MAX_LEVELS:
@@ -149,7 +160,11 @@ def pools_of(spec: Spec) -> list[dict[str, int]]:
 
 
 def _partial_dependence(design: Design, parts: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
-    """The rows of `FlexibleScore.effects`: partial dependence, averaged over some of the rows."""
+    """Yields the rows of the table `FlexibleScore.effects`.
+
+    Each row gives the expected outcome when one predictor is set to one value, averaged over up to
+    `AVERAGED_ROWS` random training rows. `parts` has the fitted parameters of the score.
+    """
     spec = design.spec
     if not (factors := movable(spec)):
         return
