@@ -29,7 +29,11 @@ def test_the_chances_are_near_the_true_ones_and_are_saved(estimator, tmp_path):
         found = unioda.fit("y ~ x", data, estimator=estimator, **QUICK)
     given = found.predict_proba({"x": [*grid, None]})
     assert given.columns == ["0", "1", "2"]
-    assert given.row(-1) == (None,) * 3
+    if estimator == "flexible":
+        # The flexible score keeps incomplete rows, so the row with no x has chances too.
+        assert sum(given.row(-1)) == pytest.approx(1)
+    else:
+        assert given.row(-1) == (None,) * 3
     assert np.abs(given[:-1].to_numpy() - truth(grid)).max() < 0.06
     found.save(tmp_path / "saved.json")
     assert unioda.load(tmp_path / "saved.json").predict_proba({"x": [*grid, None]}).equals(given)

@@ -71,7 +71,8 @@ class Scorer(Presentable):
     @public
     def scores(self, data: Data, *, unseen: str = "error") -> Floats:
         """Returns the fitted model's score for each row of `data`, or NaN where a predictor is
-        missing. The score is the number that cutpoints divide into predicted levels.
+        missing and the model did not keep incomplete rows. The score is the number that cutpoints
+        divide into predicted levels.
 
         Parameters
         ----------
@@ -87,7 +88,7 @@ class Scorer(Presentable):
         >>> model = unioda.fit("PID ~ selfLR", "examples/anes96.csv", estimator="flexible",
         ...                    permutations=0, validate=None)
         >>> model.regression.scores({"selfLR": [1, 7, None]}).round().tolist()
-        [0.0, 6.0, nan]
+        [0.0, 6.0, 3.0]
         """
         lenient = check_choice("unseen", unseen, ("error", "null")) == "null"
         x, complete = self.spec.matrix(data, lenient=lenient)
