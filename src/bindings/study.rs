@@ -159,6 +159,17 @@ impl PyStudy {
             None => study.best(control).map(|best| self.best.get_or_init(|| best)),
         }
     }
+
+    fn permutation_test<'a>(
+        &self,
+        study: study::Study<'a>,
+        weight_role: usize,
+        seed: u64,
+        control: &Control,
+    ) -> Result<PermutationTest<'a>> {
+        let best = self.best(study, control)?;
+        PermutationTest::new(study, best, WEIGHT_ROLES[weight_role], seed, control)
+    }
 }
 
 #[pymethods]
@@ -203,13 +214,7 @@ impl PyStudy {
         seed: u64,
     ) -> PyResult<(f64, f64, u64, Option<u64>)> {
         self.run(py, runner, |study, control| {
-            let test = PermutationTest::new(
-                study,
-                self.best(study, control)?,
-                WEIGHT_ROLES[weight_role],
-                seed,
-                control,
-            )?;
+            let test = self.permutation_test(study, weight_role, seed, control)?;
             Ok((test.cost, test.measuring_cost, test.measured, test.arrangements))
         })
     }
@@ -224,13 +229,7 @@ impl PyStudy {
     ) -> PyResult<(u64, u64, Array<'py, f64>)> {
         let (weight_role, seed, (first, end), enumerates, stop) = draws;
         let tally = self.run(py, runner, |study, control| {
-            let mut test = PermutationTest::new(
-                study,
-                self.best(study, control)?,
-                WEIGHT_ROLES[weight_role],
-                seed,
-                control,
-            )?;
+            let mut test = self.permutation_test(study, weight_role, seed, control)?;
             if enumerates {
                 test.enumerate();
             }
