@@ -25,8 +25,9 @@ pub struct Study<'a> {
     pub model: Option<&'a Model<'a>>,
 }
 
-/// The best rule for some rows, with the table on which it was found. The table may have merged
-/// scores, but it keeps the rows' totals and every cut of a rule that is as good.
+/// The best rule for a data set, with the table of weights by score and class on which it was
+/// found. The table may merge neighbouring scores, but it keeps each class's total, and it never
+/// merges across a cutpoint of the best rule or of one that ties with it.
 pub struct BestRule {
     pub table: Table,
     pub optimum: Optimum,

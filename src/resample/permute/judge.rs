@@ -198,9 +198,10 @@ impl<'a> Judge<'a> {
         Buckets { count, ends, is_two_sided, is_rough }
     }
 
-    /// Returns the ESS at the lower end of a bracket on a permutation's value, or `None` if the
-    /// bracket is too wide to serve for the mean ESS under chance. The lower end is the nearer,
-    /// since no rule can gain all that the upper one credits it with.
+    /// Estimates the ESS (effect strength for sensitivity) of a permutation's best rule from bounds
+    /// on its objective value, for use in the mean ESS under chance. Returns the lower bound,
+    /// converted to ESS, or `None` if the bounds are too far apart. The lower bound is the closer
+    /// to the truth, because the upper one assumes gains that no single rule can all achieve.
     fn ess_within(&self, Bracket { low, high, .. }: Bracket) -> Option<f64> {
         let [low, high] = [low, high].map(|value| ess(value, self.search.classes));
         (high - low < 2.0 * CHANCE_ERROR).then_some(low)

@@ -36,8 +36,9 @@ const MOST_VALUES: usize = 1 << 24;
 /// range of places where its cut could still stand.
 type JunctionGains = Vec<Vec<f64>>;
 
-/// The rules among which the best is sought, as their class orders and their search, with the gains
-/// by which they are valued.
+/// What the bounds need to know about the candidate rules: the orders in which a rule may lay the
+/// classes along the scores, the search's objective and limits, and the gain (the amount added to
+/// the objective) from predicting each class for a case of each class.
 pub struct Rules<'a> {
     /// The gain of one whole unit of weight, with a row for each predicted class and a column for
     /// each actual one.
