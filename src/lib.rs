@@ -6,6 +6,7 @@ mod bindings;
 pub mod control;
 pub mod error;
 pub mod learn;
+pub mod parallel;
 pub mod random;
 pub mod resample;
 pub mod screen;

@@ -13,6 +13,8 @@ use crate::error::Result;
 
 const POLL: Duration = Duration::from_millis(100);
 
+type BoxedJob<'a> = Box<dyn FnOnce(&Control) -> Result<()> + Send + 'a>;
+
 thread_local! {
     /// This Python thread's idle thread pools. Each Python thread keeps its own, so that no job
     /// waits behind another caller's. A pool leaves this list while it works, since a signal
@@ -80,6 +82,14 @@ impl Runner {
         py: Python,
         job: impl FnOnce(&Control) -> Result<T> + Send,
     ) -> PyResult<T> {
+        let mut output = None;
+        self.watch(py, Box::new(|control| job(control).map(|value| output = Some(value))))?;
+        Ok(output.expect("a job that succeeded has left its output"))
+    }
+
+    /// Runs the job on a pool while this thread polls. The job is boxed so that the channel and the
+    /// scope are compiled once, and not again for each binding.
+    fn watch(&self, py: Python, job: BoxedJob) -> PyResult<()> {
         let pool = WorkerPool::take(self.threads)?;
         let workers = pool.workers.as_ref().expect("a live pool has workers");
         let control = &Control::default();
@@ -102,7 +112,7 @@ impl Runner {
             })
         });
         IDLE.with_borrow_mut(|idle| idle.push(pool));
-        finished.and_then(|result| py.check_signals().map(|()| result))
+        finished.and_then(|()| py.check_signals())
     }
 
     fn poll(&self, control: &Control) -> PyResult<()> {

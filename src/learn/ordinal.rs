@@ -7,6 +7,7 @@ use super::linalg::{Matrix, add_scaled, dot};
 use super::{Learner, Scored, Training};
 use crate::control::Control;
 use crate::error::Result;
+use crate::parallel::Jobs;
 
 const BLOCK: usize = 256;
 const MOST_STEPS: usize = 60;
@@ -138,7 +139,7 @@ impl OrdinalLikelihood {
         let rows = self.ranks.len();
         let cuts = self.thresholds;
         let size = at.len();
-        let parts = super::cases::fixed_parts(rows, size * size).into_par_iter().map(|part| {
+        let parts = super::cases::fixed_parts(rows, size * size).into_iter().try_par_map(|part| {
             let gradient = vec![0.0; size];
             let information = vec![0.0; size * size];
             let mut local = LocalExpansion { value: 0.0, gradient, information };
@@ -148,7 +149,7 @@ impl OrdinalLikelihood {
             }
             Ok(local)
         });
-        let parts = parts.collect::<Result<Vec<_>>>()?.into_iter();
+        let parts = parts?.into_iter();
         let mut local = parts
             .reduce(|mut sum, part| {
                 sum.value += part.value;

@@ -3,11 +3,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use rayon::prelude::*;
-
 use super::study::Study;
 use crate::control::Control;
 use crate::error::Result;
+use crate::parallel::Jobs;
 
 /// The cuts of every bootstrap sample, and how each row fared when it was left out.
 pub struct Bootstrap {
@@ -38,7 +37,7 @@ pub fn bootstrap(study: Study, resamples: u64, seed: u64, control: &Control) -> 
         Ok(cuts.unwrap_or_else(|| vec![f64::NAN; classes - 1]))
     };
     control.plan(resamples);
-    let cuts = (0..resamples).into_par_iter().map(resample).collect::<Result<Vec<_>>>()?.concat();
+    let cuts = (0..resamples).try_par_map(resample)?.concat();
     Ok(Bootstrap {
         cuts,
         misses_and_hits: tallies.into_iter().map(|pair| pair.map(AtomicU64::into_inner)).collect(),

@@ -8,11 +8,10 @@
 
 use std::collections::BTreeMap;
 
-use rayon::prelude::*;
-
 use super::study::{Prediction, Study};
 use crate::control::Control;
 use crate::error::Result;
+use crate::parallel::Jobs;
 use crate::search::objective::{Gains, real};
 use crate::search::ordered::{best_rule, regrets};
 use crate::search::sweep::SearchSpace;
@@ -49,7 +48,7 @@ pub fn predictions(study: Study, control: &Control) -> Result<Vec<Prediction>> {
             |boundary: usize| regrets.get(boundary).is_none_or(|&regret| regret <= greatest_shift);
         MergedTable::new(search, table, is_candidate, control).predict(members)
     };
-    Ok(groups.into_par_iter().map(predict).collect::<Result<Vec<_>>>()?.concat())
+    Ok(groups.into_iter().try_par_map(predict)?.concat())
 }
 
 /// Returns the regrets and the handicap. A regret is how far below the optimum lies the best rule
@@ -135,7 +134,7 @@ impl<'a> MergedTable<'a> {
             self.bisect(share, &mut predictions)?;
             self.control.advance(share.len() as u64).map(|()| predictions)
         };
-        Ok(shares.into_par_iter().map(predict).collect::<Result<Vec<_>>>()?.concat())
+        Ok(shares.into_iter().try_par_map(predict)?.concat())
     }
 
     /// Appends to `predictions` the leave-one-out predictions of cases that differ only in weight,

@@ -14,6 +14,7 @@ use rayon::prelude::*;
 
 use crate::control::Control;
 use crate::error::{Error, Result};
+use crate::parallel::Jobs;
 use crate::resample::folds::optimism::{Confusion, corrected};
 use crate::resample::folds::{self, Validate};
 use crate::resample::formula::{self, Formula, limiting_ess};
@@ -120,8 +121,7 @@ impl Panel<'_> {
         let batches = plan.permutations.div_ceil(LANES as u64) * self.weight_roles.len() as u64;
         control.plan(self.attributes.len() as u64 * (STEP + batches * STEP / 16));
         let mut alike = BTreeMap::<u64, Vec<usize>>::new();
-        let gaps: Vec<u64> =
-            self.attributes.par_iter().map(|attribute| self.gaps(attribute)).collect();
+        let gaps: Vec<u64> = self.attributes.iter().par_map(|attribute| self.gaps(attribute));
         gaps.iter()
             .enumerate()
             .for_each(|(number, &gaps)| alike.entry(gaps).or_default().push(number));
@@ -146,7 +146,7 @@ impl Panel<'_> {
                 self.block(numbers, plan, plan.seed ^ gaps[numbers[0]], control)
             };
             let (wave_outcomes, ranks): (Vec<_>, Vec<_>) =
-                wave.par_iter().map(block).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+                wave.iter().try_par_map(block)?.into_iter().unzip();
             wave.concat()
                 .into_iter()
                 .zip(wave_outcomes.into_iter().flatten())
@@ -208,7 +208,7 @@ impl Panel<'_> {
             control.advance(STEP).map(|()| (outcome, permuted))
         };
         let (mut outcomes, prepared): (Vec<_>, Vec<_>) =
-            numbers.par_iter().map(prepare).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+            numbers.iter().try_par_map(prepare)?.into_iter().unzip();
         let Some(tested) = &tested else { return Ok((outcomes, Vec::new())) };
         let units = tested.scheme().units;
         let studies: Vec<_> = prepared
@@ -381,7 +381,7 @@ fn permute(
         let judge = Judge::new(study, best, JudgeOutput::Values(&order), &pilot, control)?;
         Ok((if judge.gives_ess { measured(&best.table, true).min(count) } else { 0 }, judge))
     };
-    let judges: Vec<_> = studies.par_iter().map(judge).collect::<Result<_>>()?;
+    let judges: Vec<_> = studies.iter().try_par_map(judge)?;
     let room = || (permutations.arrangements(), Scratch::default());
     let batches = (0..count.div_ceil(LANES as u64)).into_par_iter().map_init(
         room,
@@ -414,5 +414,5 @@ fn permute(
             (*measured > 0).then(|| ess / *measured as f64),
         )
     };
-    Ok(judges.par_iter().enumerate().map(summary).unzip())
+    Ok(judges.iter().enumerate().par_map(summary).into_iter().unzip())
 }

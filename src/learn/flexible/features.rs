@@ -9,6 +9,7 @@ use super::rows::{Axis, Curve, CurveBasis, EightLanes, Encoded, TrainingRows, ad
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::{Matrix, add_scaled, short_dot};
+use crate::parallel::Jobs;
 
 pub const MOST_AXES: usize = 10;
 
@@ -126,7 +127,7 @@ fn summed(
     control: &Control,
     visit: impl Fn(&Encoded, std::ops::Range<usize>, usize, &mut [EightLanes]) + Sync,
 ) -> Result<Vec<f64>> {
-    let parts = sample.parts.par_iter().map(|(part, encoded)| {
+    let parts = sample.parts.iter().try_par_map(|(part, encoded)| {
         let mut sums = vec![[0.0; 8]; length.div_ceil(8)];
         for first in (0..part.len()).step_by(4096) {
             control.check()?;
@@ -134,7 +135,7 @@ fn summed(
         }
         Ok(sums.into_flattened())
     });
-    let mut parts = parts.collect::<Result<Vec<_>>>()?.into_iter();
+    let mut parts = parts?.into_iter();
     let mut total = parts.next().expect("there is always a part");
     parts.for_each(|part| add_scaled(&mut total, 1.0, &part));
     total.truncate(length);

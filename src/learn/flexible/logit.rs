@@ -3,14 +3,13 @@
 //! Where all coefficients are zero, the Hessian is the Gram matrix for each contrast alone. Starting
 //! from its inverse, a few passes over the rows suffice.
 
-use rayon::prelude::*;
-
 use super::rows::LogitTable;
 use super::tuning::System;
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::cholesky::Cholesky;
 use crate::learn::linalg::{add_scaled, dot, short_add, short_dot};
+use crate::parallel::Jobs;
 
 const MOST_STEPS: usize = 30;
 /// It stops when a step promises less log-likelihood than this for a case.
@@ -84,14 +83,14 @@ impl<'a> PenalisedLogit<'a> {
         let slots = self.slots;
         let classes = sample.shares.len();
         let table = LogitTable::new(&self.logits(at), classes);
-        let parts = sample.parts.par_iter().map(|(part, encoded)| {
+        let parts = sample.parts.iter().try_par_map(|(part, encoded)| {
             let ranks = &sample.ranks[part.clone()];
             let masses = &sample.masses[part.clone()];
             control.check().map(|()| encoded.loss(&table, ranks, masses))
         });
         let mut loss = 0.0;
         let mut sums = vec![0.0; slots * classes];
-        for (part_loss, part) in parts.collect::<Result<Vec<_>>>()? {
+        for (part_loss, part) in parts? {
             loss += part_loss;
             add_scaled(&mut sums, 1.0, &part);
         }

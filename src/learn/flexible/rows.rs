@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use crate::learn::Training;
 use crate::learn::linalg::Matrix;
+use crate::parallel::Jobs;
 
 pub type EightLanes = [f64; 8];
 
@@ -397,7 +398,7 @@ impl TrainingRows {
     pub fn encode(&mut self, basis: &CurveBasis, x: Matrix) {
         let parts = crate::learn::cases::fixed_parts(self.rows.len(), basis.slots().pow(2));
         let encode = |part: Range<usize>| (part.clone(), basis.encode(x, &self.rows[part]));
-        self.parts = parts.into_par_iter().map(encode).collect();
+        self.parts = parts.into_iter().par_map(encode);
     }
 
     pub fn encode_categories(&mut self, basis: &CurveBasis, x: Matrix) {

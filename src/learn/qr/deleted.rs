@@ -4,12 +4,12 @@
 use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
-use rayon::prelude::*;
 
 use super::{BLOCK, BlockColumn, Shifted, TILE, Whitener, parts, spans};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::{Matrix, dot, short_add};
+use crate::parallel::Jobs;
 
 /// A leverage above this counts as 1. Such a row fits itself exactly and has no deleted
 /// (leave-one-out) residual.
@@ -136,8 +136,7 @@ impl SolvedRegression<'_> {
             }
             Ok(sums)
         };
-        let summed: Vec<Deleted> =
-            parts(self.y.0.len(), rank).into_par_iter().map(sum_part).collect::<Result<_>>()?;
+        let summed: Vec<Deleted> = parts(self.y.0.len(), rank).into_iter().try_par_map(sum_part)?;
         Ok(summed.into_iter().fold(empty(), Deleted::merged))
     }
 }

@@ -15,6 +15,7 @@ use rayon::prelude::*;
 use super::linalg::{Matrix, dot};
 use crate::control::Control;
 use crate::error::Result;
+use crate::parallel::Jobs;
 
 const BLOCK: usize = 256;
 /// The number of rows that a vectorised loop holds in registers at once.
@@ -88,8 +89,7 @@ pub fn triangle(
         }
         Ok(upper)
     };
-    let factored: Vec<Vec<f64>> =
-        parts(rows, width).into_par_iter().map(factor_part).collect::<Result<_>>()?;
+    let factored: Vec<Vec<f64>> = parts(rows, width).into_iter().try_par_map(factor_part)?;
 
     let mut factored = factored.into_iter();
     let mut upper = factored.next().unwrap_or_else(|| vec![0.0; width * width]);

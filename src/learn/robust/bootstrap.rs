@@ -1,12 +1,11 @@
 //! The bootstrap of a robust regression, which refits it on samples of rows drawn with replacement.
 
-use rayon::prelude::*;
-
 use super::Robust;
 use super::rows::pick;
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::Matrix;
+use crate::parallel::Jobs;
 
 impl Robust {
     /// Refits the regression on each bootstrap resample. Returns the coefficients of one resample
@@ -22,7 +21,7 @@ impl Robust {
         control: &Control,
     ) -> Result<Vec<f64>> {
         control.plan(resamples as u64);
-        let draws = (0..resamples).into_par_iter().map(|resample| {
+        let draws = (0..resamples).try_par_map(|resample| {
             let drawn = draw(resample as u64);
             let values = x.take(&drawn);
             let weights = weights.map(|weights| pick(weights, &drawn));
@@ -33,6 +32,6 @@ impl Robust {
             prepared.estimable().for_each(|column| draw[column] = fit.coefficients[column]);
             control.advance(1).map(|()| draw)
         });
-        Ok(draws.collect::<Result<Vec<_>>>()?.concat())
+        Ok(draws?.concat())
     }
 }

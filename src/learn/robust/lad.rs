@@ -5,14 +5,13 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
-
 use super::basis::{SimplexBasis, inner, largest, shift};
 use super::order::{Weighted, nth_size, weighted_quantile};
 use super::rows::{NormalEquations, StandardRows, Whitening, combine};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::dot;
+use crate::parallel::Jobs;
 use crate::random::{Stream, mix};
 
 /// The scale of the jitter that breaks ties in the outcome. It is meant to be smaller than any
@@ -88,12 +87,11 @@ impl LadProblem<'_> {
     /// Runs `job` in parallel on each chunk of `RUN` consecutive rows, and returns the results in
     /// order. `job` gets the chunk as a problem of its own, and the range of its row positions.
     fn on_runs<T: Send>(&self, job: impl Fn(LadProblem, Range<usize>) -> T + Sync) -> Vec<T> {
-        let runs = (0..self.rows.len()).into_par_iter().step_by(RUN).map(|first| {
+        (0..self.rows.len()).step_by(RUN).par_map(|first| {
             let run = first..self.rows.len().min(first + RUN);
             let numbers: Vec<_> = run.clone().map(|row| self.number(row)).collect();
             job(LadProblem { rows: &self.rows.slice(run.clone()), numbers: Some(&numbers) }, run)
-        });
-        runs.collect()
+        })
     }
 
     /// Returns each row's signed distance from the fit: its squared residual, with the residual's

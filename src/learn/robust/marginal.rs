@@ -2,8 +2,6 @@
 //! measure: winsorized covariance, the Theil–Sen slope or the median ratio.
 //! The rows must have an intercept.
 
-use rayon::prelude::*;
-
 use super::RobustFit;
 use super::basis::{inner, shift};
 use super::order::{median, nth};
@@ -13,6 +11,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::learn::cholesky::Cholesky;
 use crate::learn::linalg::{Matrix, dot};
+use crate::parallel::Jobs;
 
 /// A function that takes the values of x and of y, and returns a robust slope of y on x.
 pub type Slope<'a> = dyn Fn(&[f64], &[f64]) -> Result<f64> + Sync + 'a;
@@ -124,10 +123,9 @@ impl Winsorized {
         let mut damping = 0.02;
         for _ in 0..rounds {
             let residuals = rows.residuals(&fit);
-            let slopes = (1..=size).into_par_iter().map(|column| {
+            let slopes = (1..=size).try_par_map(|column| {
                 control.check().and_then(|()| slope(rows.matrix().column(column), &residuals))
-            });
-            let slopes = slopes.collect::<Result<Vec<_>>>()?;
+            })?;
             let squares = self.gram.iter().step_by(size + 1);
             let mut sums = NormalEquations {
                 gram: self.gram.clone(),

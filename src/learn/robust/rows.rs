@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use crate::learn::cholesky::Cholesky;
 use crate::learn::linalg::{Matrix, add_scaled, dot};
+use crate::parallel::Jobs;
 use crate::random::{Stream, derive, mix};
 
 /// The number of rows that are processed together, so that they stay in the nearest cache while
@@ -113,8 +114,7 @@ impl NormalEquations {
         if x.rows <= PART {
             return part(0);
         }
-        let mut parts: Vec<_> =
-            (0..x.rows.div_ceil(PART)).into_par_iter().map(|index| part(index * PART)).collect();
+        let mut parts: Vec<_> = (0..x.rows.div_ceil(PART)).par_map(|index| part(index * PART));
         let mut total = parts.swap_remove(0);
         for part in parts {
             add_scaled(&mut total.gram, 1.0, &part.gram);

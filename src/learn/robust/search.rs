@@ -7,6 +7,7 @@ use super::basis::SimplexBasis;
 use super::rows::StandardRows;
 use crate::control::Control;
 use crate::error::Result;
+use crate::parallel::Jobs;
 use crate::random::{Stream, derive};
 
 const GROUPS: usize = 5;
@@ -98,22 +99,21 @@ pub fn search<C: RobustCriterion>(
     };
     let mut candidates = Vec::new();
     for group in 0..groups {
-        let fits = (group..starts).into_par_iter().step_by(groups);
-        let fits = fits.map(|start| {
+        let fits = (group..starts).step_by(groups).try_par_map(|start| {
             control.check().map(|()| criterion.start(rows, &mut Stream::new(seed, start as u64)))
         });
         let sample = sample(group * size, size);
-        let mut fits: Vec<_> = fits.collect::<Result<_>>()?;
+        let mut fits = fits?;
         if criterion.judges_starts() {
             let promising = (fits.len() / 4).max(2 * shortlist);
-            let judged = round(criterion, &sample, fits.into_par_iter(), 0, promising, control)?;
+            let judged = round(criterion, &sample, fits, 0, promising, control)?;
             fits = judged.into_iter().map(|candidate| candidate.fit).collect();
         }
-        let fits = fits.into_par_iter();
         candidates.extend(round(criterion, &sample, fits, SCREENING_STEPS, shortlist, control)?);
     }
     let mut advance = |rows: &StandardRows, steps: usize, survivors: usize| -> Result<()> {
-        let fits = std::mem::take(&mut candidates).into_par_iter().map(|candidate| candidate.fit);
+        let fits =
+            std::mem::take(&mut candidates).into_iter().map(|candidate| candidate.fit).collect();
         candidates = round(criterion, rows, fits, steps, survivors, control)?;
         Ok(())
     };
@@ -140,12 +140,13 @@ pub fn search<C: RobustCriterion>(
 fn round(
     criterion: &impl RobustCriterion,
     rows: &StandardRows,
-    fits: impl ParallelIterator<Item = Vec<f64>>,
+    fits: Vec<Vec<f64>>,
     steps: usize,
     survivors: usize,
     control: &Control,
 ) -> Result<Vec<CandidateFit>> {
     let mut candidates = fits
+        .into_par_iter()
         .map_init(Work::default, |work, fit| descend(criterion, rows, fit, steps, work, control))
         .collect::<Result<Vec<_>>>()?;
     candidates.sort_by(|a, b| a.loss.total_cmp(&b.loss));

@@ -5,14 +5,13 @@ pub mod optimism;
 mod pruned;
 mod shortlist;
 
-use rayon::prelude::*;
-
 use super::lanes::LANES;
 use super::leave_one_out;
 use super::scheme::splits::{Fold, Folding};
 use super::study::{Prediction, Study, Trained};
 use crate::control::Control;
 use crate::error::Result;
+use crate::parallel::Jobs;
 use align::Alignment;
 use optimism::{Cells, Confusion};
 use pruned::Pruned;
@@ -119,13 +118,13 @@ fn hold_out(
 ) -> Result<Vec<FoldResult>> {
     control.plan(folds.len() as u64);
     let Some(pruned) = (folds.len() > 1).then(|| Pruned::new(study)).flatten() else {
-        return folds.par_iter().map(|fold| read(&refit(study, fold, control)?, fold)).collect();
+        return folds.iter().try_par_map(|fold| read(&refit(study, fold, control)?, fold));
     };
     let batch = |folds: &[Fold]| -> Result<Vec<_>> {
         let trained = pruned.train(folds, control)?;
         trained.iter().zip(folds).map(|(trained, fold)| read(trained, fold)).collect()
     };
-    let batches: Vec<_> = folds.par_chunks(LANES).map(batch).collect::<Result<_>>()?;
+    let batches: Vec<_> = folds.chunks(LANES).try_par_map(batch)?;
     Ok(batches.into_iter().flatten().collect())
 }
 
@@ -162,5 +161,5 @@ fn given_splits(
         }
     };
     control.plan(splits.len() as u64);
-    splits.par_iter().map(split).collect()
+    splits.iter().try_par_map(split)
 }

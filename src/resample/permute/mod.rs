@@ -14,8 +14,6 @@ pub mod verdict;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use rayon::prelude::*;
-
 use super::lanes::LANES;
 use super::scheme::WeightRole;
 use super::scheme::permutations::Permutations;
@@ -23,6 +21,7 @@ use super::scheme::tables::{DRAW_COST, Tables};
 use super::study::{BestRule, Study};
 use crate::control::Control;
 use crate::error::{Error, Result};
+use crate::parallel::Jobs;
 use backlog::Backlog;
 use drawn::DrawnTables;
 use judge::{Judge, JudgeOutput};
@@ -244,8 +243,7 @@ impl<'a> PermutationTest<'a> {
             backlog.map_or(Ok(()), |backlog| backlog.finish(report, control))?;
             Ok(done)
         };
-        let mut verdicts =
-            (0..workers).into_par_iter().map(work).collect::<Result<Vec<_>>>()?.concat();
+        let mut verdicts = (0..workers).try_par_map(work)?.concat();
         verdicts.sort_by_key(|verdict| verdict.0);
         Ok(verdicts)
     }

@@ -7,12 +7,12 @@
 use std::ops::{Index, Range};
 
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
-use rayon::prelude::*;
 
 use super::bounds::{NONE, SLACK, per_mass};
 use super::ranking::Ranking;
 use crate::control::Control;
 use crate::error::Result;
+use crate::parallel::Jobs;
 use crate::search::rows::Score;
 use crate::search::{Rule, Search, Table};
 
@@ -39,7 +39,7 @@ pub fn best_rule<S: Score>(
     loop {
         let gains = per_mass(&search.objective, &coarse, 1.0 - tried);
         let degenerate = search.limits.degenerate;
-        let sweeps = orders.par_iter().map(|order| {
+        let sweeps = orders.iter().try_par_map(|order| {
             Sweeps::new(
                 RankedRecurrence { ranking, gains: &gains, degenerate },
                 order,
@@ -47,7 +47,7 @@ pub fn best_rule<S: Score>(
                 control,
             )
         });
-        let sweeps: Vec<Sweeps<S>> = sweeps.collect::<Result<_>>()?;
+        let sweeps: Vec<Sweeps<S>> = sweeps?;
         let best = sweeps.iter().map(Sweeps::best).fold(NONE, f64::max);
         let mut boundaries = vec![0, rows];
         for sweep in &sweeps {
@@ -166,14 +166,14 @@ impl<'a, S: Score> Sweeps<'a, S> {
             let mut good = (0..below.len()).filter(|&at| below[at] + above[at] > floor);
             good.next().map(|first| (first, good.next_back().unwrap_or(first)))
         };
-        let classes: Vec<_> = (0..self.stops.len()).into_par_iter().map(classes_at).collect();
-        let stretches = classes.par_windows(2).enumerate().map(|(stop, pair)| match *pair {
+        let classes: Vec<_> = (0..self.stops.len()).par_map(classes_at);
+        let stretches = classes.windows(2).enumerate().try_par_map(|(stop, pair)| match *pair {
             [Some((low, _)), Some((_, high))] if low < high => {
                 self.cuts_within(stop, low..high + 1, floor, control)
             }
             _ => Ok(Vec::new()),
         });
-        Ok(stretches.collect::<Result<Vec<_>>>()?.concat())
+        Ok(stretches?.concat())
     }
 
     /// Returns the boundaries, as numbers of rows below them, at which some rule worth more than

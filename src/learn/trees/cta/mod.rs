@@ -8,11 +8,10 @@ mod prune;
 
 use std::sync::OnceLock;
 
-use rayon::prelude::*;
-
 use super::{ClassTotals, Sample, Split, Tree};
 use crate::control::Control;
 use crate::error::Result;
+use crate::parallel::Jobs;
 use crate::search::rows::sort;
 use crate::search::{Objective, Row, Search, Shape, Table};
 use gates::GateVerdict;
@@ -244,8 +243,8 @@ impl CtaGrower<'_> {
     }
 
     fn fits(&self, rows: &[u32]) -> Result<Vec<AttributeRule>> {
-        let attributes = (0..self.sample.attributes.len()).into_par_iter();
-        let fits: Result<Vec<_>> = attributes.map(|attribute| self.fit(rows, attribute)).collect();
+        let attributes = 0..self.sample.attributes.len();
+        let fits = attributes.try_par_map(|attribute| self.fit(rows, attribute));
         let mut fits: Vec<AttributeRule> = fits?.into_iter().flatten().collect();
         fits.sort_by_key(|fit| -fit.score);
         Ok(fits)

@@ -21,6 +21,7 @@ use super::gains::TreeGains;
 use super::{Sample, Split, Tree};
 use crate::control::Control;
 use crate::error::Result;
+use crate::parallel::Jobs;
 use crate::search::Objective;
 use bounds::{BestTree, CutPlace, Incumbents, Interval, Solved};
 use orders::{Amounts, Order, Subset};
@@ -81,8 +82,8 @@ impl Exact {
             Task { depth: self.depth, min_size: self.min_size, wanted: TaskOutput::Progress };
         let best = solver.solve(&all, task)?;
         let entries: Vec<_> = (0..best.trees.len()).filter(|&entry| best.improves(entry)).collect();
-        let trees = entries.into_par_iter().map(|entry| solver.tree(&all, task, &best, entry));
-        Ok(ExactTrees { trees: trees.collect::<Result<_>>()?, work: solver.work.into_inner() })
+        let trees = entries.into_iter().try_par_map(|entry| solver.tree(&all, task, &best, entry));
+        Ok(ExactTrees { trees: trees?, work: solver.work.into_inner() })
     }
 }
 
@@ -295,7 +296,7 @@ impl Solver<'_> {
             let (below, above) = rayon::join(|| solve(below), || solve(above));
             Ok([below?, above?])
         };
-        places.par_iter().map(both).collect()
+        places.iter().try_par_map(both)
     }
 
     /// Returns two losses for both branches of each of up to eight cuts: the branch's loss as a

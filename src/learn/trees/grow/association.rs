@@ -7,12 +7,12 @@
 //! permutations for a thousand attributes than for one.
 
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
-use rayon::prelude::*;
 
 use super::split::SortedRows;
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::trees::{Attribute, Sample};
+use crate::parallel::Jobs;
 use crate::resample::lanes::batch::Weights;
 use crate::resample::lanes::{LANES, Lanes};
 use crate::resample::scheme::permutations::Permutations;
@@ -86,7 +86,7 @@ impl NodeTest {
             let sorted = SortedRows::new(&Attribute { values, ..column }, &classes, &all);
             (sorted, column.categories.is_some())
         };
-        let orders: Vec<_> = attributes.par_iter().map(sort).collect();
+        let orders: Vec<_> = attributes.iter().par_map(sort);
         let scorer = AssociationScorer {
             orders: &orders,
             levels: sample.levels,
@@ -140,7 +140,7 @@ impl NodeTest {
                 dealt.deal(batch as u64);
                 scorer.score(&dealt.labels, dealt.batch(0).weights, dealt.totals_vary())
             };
-            batches.into_par_iter().map(deal).collect()
+            batches.try_par_map(deal)
         };
         let first = FIRST_LOOK.min(self.permutations);
         let mut batches = score(0..first.div_ceil(LANES))?;

@@ -11,6 +11,7 @@ use super::gains::TreeGains;
 use super::{Sample, Tree};
 use crate::control::Control;
 use crate::error::Result;
+use crate::parallel::Jobs;
 use crate::random::{derive, mix};
 use crate::resample::lanes::LANES;
 use crate::resample::scheme::splits::{Fold, Folding};
@@ -75,8 +76,7 @@ impl GrowingNode {
         let sort = |(number, attribute)| {
             control.check().map(|()| (number, SortedRows::new(attribute, sample.classes, rows)))
         };
-        let mut orders: Vec<_> =
-            sample.attributes.par_iter().enumerate().map(sort).collect::<Result<_>>()?;
+        let mut orders: Vec<_> = sample.attributes.iter().enumerate().try_par_map(sort)?;
         orders.retain(|order| order.1.varies());
         // Rows are ordered by a hash of their ranks, and those that agree in it by all else they have.
         let mut hashes = vec![0; sample.classes.len()];
@@ -196,7 +196,7 @@ impl Grow {
                 .map(|()| (Subtrees::new(&tree, &fold_gains, &judge, &held_out.1).held_out(), most))
         };
         let folds = Scheme { rows: &rows, units }.folds(folding);
-        let folds: Vec<(Vec<f64>, f64)> = folds.par_iter().map(judge).collect::<Result<_>>()?;
+        let folds: Vec<(Vec<f64>, f64)> = folds.iter().try_par_map(judge)?;
         let most: f64 = folds.iter().map(|fold| fold.1).sum();
         let sizes = 0..folds.iter().map(|fold| fold.0.len()).max().unwrap_or(0);
         let gain = |entry: usize| {
