@@ -1,52 +1,46 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The README works, and the manual's build fails when it should. `docs/build` checks the manual."""
 
-import inspect
 import re
-import runpy
-import shutil
+import subprocess
+import sys
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pytest
-
-import unioda
+from sphinx.cmd.build import build_main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)")
 
 
-def examples(page):
-    """The page's Python blocks as one script, each line at its own line number."""
-    text, script = page.read_text(encoding="utf-8"), ""
-    for block in BLOCK.finditer(text):
-        script += "\n" * (text.count("\n", 0, block.start(1)) - script.count("\n")) + block[1]
-    return script
+def test_the_readme_example_runs():
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+    subprocess.run([sys.executable, "-c", example], cwd=ROOT, check=True)
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    script = tmp_path / f"{page.name}.py"
-    script.write_text(examples(page), encoding="utf-8")
-    plt.switch_backend("agg")
-    try:
-        runpy.run_path(str(script), run_name="__main__")
-    finally:
-        plt.close("all")
-
-
-def test_links_lead_to_files():
-    links = [(page, link) for page in PAGES for link in LINK.findall(page.read_text("utf-8"))]
+def test_links_lead_to_files_in_the_repository():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+    links = [(page, link) for page in pages for link in LINK.findall(page.read_text("utf-8"))]
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_api_page_has_every_parameter_of_every_call():
-    page = " ".join((ROOT / "docs" / "api.md").read_text("utf-8").split())
-    for call in filter(inspect.isfunction, (getattr(unioda, name) for name in unioda.__all__)):
-        listed = re.search(rf"(?<![\w`]){call.__name__}\((.*?)\) ->", page)[1]
-        parameters = inspect.signature(call).parameters.values()
-        bare = {str(one.replace(annotation=one.empty)).replace("'", '"') for one in parameters}
-        assert set(listed.split(", ")) - {"*"} == bare
+@pytest.fixture
+def build(tmp_path, monkeypatch):
+    """Builds a site of one page with the manual's runner of examples, and gives the exit code."""
+    monkeypatch.syspath_prepend(ROOT / "docs" / "tools")
+
+    def build_page(text):
+        (tmp_path / "conf.py").write_text('extensions = ["myst_parser", "examples"]')
+        (tmp_path / "index.md").write_text(f"# Page\n\n{text}\n")
+        return build_main(["-qW", "-b", "text", str(tmp_path), str(tmp_path / "site")])
+
+    return build_page
+
+
+def test_the_site_shows_what_an_example_prints(build, tmp_path):
+    assert build("```python\nx = 6\n```\n\n```python\nprint(x * 7)\nx * 111\n```") == 0
+    assert re.search(r"42\s+666", (tmp_path / "site" / "index.txt").read_text())
+
+
+@pytest.mark.parametrize("text", ["```python\n1 / 0\n```", "[Gone](gone.md)", "[Gone](#gone)"])
+def test_the_build_fails_on_a_broken_example_or_link(build, text):
+    assert build(text) != 0

@@ -53,13 +53,14 @@ def described(item, *headings):
 
 
 def in_the_manual(kind):
-    """The methods of a class that the users' manual calls."""
-    pages = set((ROOT / "docs").glob("*.md")) - {ROOT / "docs" / "architecture.md"}
+    """The methods of a class that the guide calls, or that an example puts in the reference."""
+    pages = set((ROOT / "docs").glob("**/*.md")) - {ROOT / "docs" / "architecture.md"}
     manual = "".join(page.read_text("utf-8") for page in pages)
     return [
         method
         for name, method in inspect.getmembers(kind, inspect.isfunction)
-        if is_ours(method) and re.search(rf"[.`]{name}\(", manual) and name != "to_dict"
+        if is_ours(method) and name != "to_dict"
+        if re.search(rf"[.`]{name}\(", manual) or ">>>" in (method.__doc__ or "")
     ]
 
 

@@ -86,6 +86,8 @@ class Analysis(Predictor):
         The columns that `predict` reads.
     notes : tuple of str
         Sentences on whatever was left out, cut short or looks wrong. Each is printed.
+    held_out_share : float or None
+        The percentage of the held-out cases that `validation` covers.
 
     Examples
     --------

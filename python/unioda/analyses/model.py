@@ -39,7 +39,17 @@ FILLED = (
 class Standard:
     """The baseline that a model's optimised cuts are compared with, and its accuracy. The baseline
     rounds each score to the nearest level or, for an ordinal logit, takes the most probable
-    level."""
+    level.
+
+    Attributes
+    ----------
+    rule : Rule
+        The baseline's cuts.
+    training : Performance
+        Its accuracy on the training rows.
+    validation : Validation or None
+        Its accuracy on held-out rows.
+    """
 
     rule: Rule
     training: Performance

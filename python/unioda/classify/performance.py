@@ -75,6 +75,8 @@ class Performance(Presentable):
         Cases left out for a missing value, where no `Analysis` counts them.
     provenance : Provenance or None
         From `evaluate`: the cases lost by variable, and the labels of the variables.
+    notes : tuple of str
+        Cautions about these figures, such as why ESS is undefined.
 
     Examples
     --------

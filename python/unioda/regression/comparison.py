@@ -124,8 +124,8 @@ def compare(
     Returns
     -------
     Comparison
-        With the F test wherever one regression is nested in its neighbour. Two `Model`s give the
-        paired difference of their held-out figures instead.
+        With the F test wherever one regression is nested in its neighbour. Two results of `fit`
+        give the paired difference of their held-out figures instead.
 
     Examples
     --------

@@ -71,6 +71,8 @@ class Diagnostics(Presentable):
         `term`, `column`, its `vif`, and the whole term's `gvif` and `df`.
     curvature : polars.DataFrame
         The test of adding the square of each numeric predictor, and of the fitted values.
+    concerns : list of str
+        A sentence for each check that found a problem.
 
     Examples
     --------

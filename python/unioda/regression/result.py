@@ -55,6 +55,19 @@ class Regression(LinearModel):
         The variables' labels, and why cases were dropped.
     notes : tuple of str
         Cautions about this fit.
+    formula, terms, estimator
+        The model's formula, the names of its terms, and the name of the method that fitted it.
+    std_errors, std_estimates, bounds : numpy.ndarray or None
+        Each design column's standard error, beta and bootstrap limits, collinear columns included.
+    df_model, df_residual : int
+        The degrees of freedom of the model and of its residuals.
+    anova : polars.DataFrame
+        The regression, residual and total sums of squares.
+    term_tests : polars.DataFrame
+        The F test and the change in R² of dropping each term that is no part of an interaction.
+        As in R's `drop1`, a term that others explain has `df` 0 and no test.
+    descriptives : polars.DataFrame
+        The means, standard deviations and correlations of the outcome and the main effects.
 
     Examples
     --------

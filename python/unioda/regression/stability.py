@@ -50,11 +50,16 @@ class Stability(Presentable):
     stable : bool
         Whether every method that could judge finds the model stable.
     cases_per_predictor : float
+        The cases for each predictor. The usual guide is 15 to 30.
     power : float
         The power of the model's F test at α = .05, for a medium effect (f² = 0.15) among
         independent cases.
     detectable_f2 : float
         The least effect size f² that the same F test finds four times in five.
+    formula : str
+        The model that was checked.
+    notes : tuple of str
+        Cautions about these figures.
 
     Examples
     --------

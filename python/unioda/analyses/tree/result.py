@@ -88,6 +88,8 @@ class Tree(Analysis):
         How deep the search could go, and the level that admitted a split, if it took tests.
     rule : Rule
         The level of each leaf, by its number.
+    unclassified : int
+        The cases that reach no leaf, because they lack an attribute on their path in a CTA tree.
 
     Examples
     --------

@@ -57,6 +57,10 @@ class LeveragePoints(Presentable):
         The `distance`, and the absolute `residual`, above which a row counts as far out.
     coefficients : polars.DataFrame
         `term` and `estimate` of the reweighted least trimmed squares fit.
+    scale : float
+        The robust standard deviation of that fit's residuals.
+    formula, n, dropped, notes
+        The model, the cases used, those dropped for a missing value, and any cautions.
 
     Examples
     --------
@@ -196,6 +200,10 @@ class RobustCheck(Presentable):
         For each `estimator` and `term`: `ols`, `estimate`, `lower`, `upper`, `shift`, `matters`.
     ols, fits, leverage
         The `Regression`, each `RobustRegression` by name, and the `LeveragePoints`.
+    threshold : float
+        The least gap in a standardised coefficient that matters.
+    notes : tuple of str
+        Cautions about the fits.
 
     Examples
     --------

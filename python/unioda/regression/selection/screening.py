@@ -27,14 +27,21 @@ Record = Callable[[str, str, str | None, str], None]
 
 @dataclass(frozen=True, eq=False)
 class Screening:
-    """The models that each method of selection proposed in one stage, and the one chosen."""
+    """The models that each method of selection proposed in one stage, and the one chosen.
+
+    Attributes
+    ----------
+    subsets : polars.DataFrame or None
+        The best model of each size, or None if there were too many candidates.
+    models : polars.DataFrame
+        Each `method`'s model with its figures, and its `mean_rank` on the measures of fit.
+    agreement : polars.DataFrame
+        For each `term`, whether each method kept it, its `votes`, and whether it was `chosen`.
+    """
 
     subsets: pl.DataFrame | None
-    """The best model of each size, or None if there were too many candidates."""
     models: pl.DataFrame
-    """Each `method`'s model with its figures, and its `mean_rank` on the measures of fit."""
     agreement: pl.DataFrame
-    """For each `term`, whether each method kept it, its `votes`, and whether it was `chosen`."""
     terms: Terms
     """The terms of the chosen model, which has the best mean rank."""
 
