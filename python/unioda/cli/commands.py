@@ -2,35 +2,40 @@
 
 `_mirrors` gives a command the flags of the Python call that it mirrors. The function gets those
 that the user typed as `**options`, with the data among them, and hands them on to that call.
+It returns the result, which `_mirrors` shows, so that --by can repeat it for each group.
 """
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import Parameter as Argument
 from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import polars as pl
 from cyclopts import Parameter
 
 import unioda
+from unioda.analyses.batch.groups import Groups
 from unioda.checks import check_choice, check_whole
 from unioda.cli.flags import NAMES, NUMBERS, WHOLE, add_flags
 from unioda.cli.output import (
     Dialect,
-    GroupsOutput,
     ModelOutput,
     ReportOutput,
-    SelectionOutput,
+    SqlOutput,
     TableOutput,
     as_sql,
+    followed_by,
+    group_name,
     tell,
 )
 from unioda.data.columns import Missing
 from unioda.data.files import Request, read_file
-from unioda.data.frames import Data
+from unioda.data.frames import Data, as_frame
+from unioda.data.provenance import codebook_of
 from unioda.errors import InputError, option
 from unioda.options import DEFAULTS, RunOptions
 from unioda.report import cells
@@ -38,7 +43,9 @@ from unioda.report.blocks import Table
 from unioda.report.selection import subsets
 from unioda.writing import as_path
 
-Command = Callable[..., None]
+MOST_GROUPS = 1_000
+
+Command = Callable[..., Any]
 Formula = Annotated[str, Parameter(help='The model, such as "y ~ a + b". Put it in quotes.')]
 _FILE_HELP = "CSV, TSV, Parquet, Excel, SPSS, Stata or SAS, or a folder of Parquet files."
 DataFile = Annotated[Path, Parameter(help=_FILE_HELP)]
@@ -83,33 +90,80 @@ def _mirrors(call: Callable[..., Any], **particular: Any) -> Callable[[Command],
 
     The command gains the FILE argument, the flags of `Reading`, and a flag for each shared option
     of the call. `particular` has the annotations of its other flags, which go into `**options` too.
-    Before the command runs, its outputs are checked against its inputs.
+    Before the command runs, its outputs are checked against its inputs. A command that has no
+    --by of its own gets one, under which it is run for each group.
     """
     defaults = {name: entry.default for name, entry in signature(call).parameters.items()}
 
     def decorate(command: Command) -> Command:
         declared = dict(signature(command).parameters)
         no_output = declared.pop("output").annotation()
+        is_repeated = "by" not in defaults | particular
 
         @functools.wraps(command)
         def run(file: Path, *formula: str, reading: Reading = _PLAIN_READING, **flags: Any) -> None:
             holdout = flags["validate"] if isinstance(flags.get("validate"), Path) else None
-            flags.setdefault("output", no_output).check(file, holdout)
+            output = flags.setdefault("output", no_output)
+            output.check(file, holdout)
+            if not flags.get("by") and isinstance(output, ModelOutput):
+                # Beside --save, a file of --output could be mistaken for the model.
+                _refuse_flags(
+                    ["output"], vars(output), "a result without --by. Use --report or --save"
+                )
             flags["data"] = reading.data(file, flags.get("missing"))
             if holdout is not None:
                 flags["validate"] = reading.data(holdout, flags.get("missing"))
-            command(*formula, **flags)
+            if is_repeated and (by := flags.pop("by", None)):
+                output.show_groups(_run_by_group(functools.partial(command, *formula), by, flags))
+            elif isinstance(result := command(*formula, **flags), pl.DataFrame):
+                output.show_table(result, subsets if call is unioda.best_subsets else _batch_layout)
+            else:
+                output.show(result)
 
         file = Argument("file", Argument.POSITIONAL_ONLY, annotation=DataFile)
         vars(run)["__signature__"] = Signature([file, *declared.values()])
-        add_flags(run, defaults, particular | {"output": type(no_output), "reading": Reading})
+        add_flags(
+            run,
+            defaults | {"by": None},
+            particular | {"output": type(no_output), "reading": Reading},
+        )
         return run
 
     return decorate
 
 
+def _run_by_group(command: Command, by: list[str], flags: dict[str, Any]) -> list[Any]:
+    """Runs a command on each group of the columns `by`, as a subpopulation of the whole file.
+
+    Returns pairs of a group's values and its result. A group that is refused is named on standard
+    error. If all are, the fault probably lies in the flags, and the first error is raised.
+    """
+    _refuse_flags(["save", "report", "sql"], vars(flags["output"]), "--by")
+    frame = as_frame(flags["data"], missing=flags.get("missing"), named=by)
+    groups = Groups(frame, list(dict.fromkeys(by)), flags.get("missing"))
+    if len(groups.rows) > MOST_GROUPS:
+        raise InputError(f"--by makes over {MOST_GROUPS:,} groups. Use coarser columns.")
+    has_holdout = isinstance(flags.get("validate"), Path | pl.DataFrame)
+    held = groups.read_holdout(flags["validate"], None) if has_holdout else ()
+    results = []
+    refusals = []
+    for place, key in enumerate(pl.DataFrame(groups.keys).iter_slices(1)):
+        in_group = np.bincount(groups.rows[place], minlength=frame.height) > 0
+        data = replace(codebook_of(frame), by=tuple(by), in_group=in_group).attach(frame.clone())
+        sources = {"data": data, "validate": held[place]} if held else {"data": data}
+        try:
+            results.append((key, command(**flags | sources)))
+        except InputError as error:
+            refusals.append(f"No result for {group_name(key)}. {error}")
+    if not results:
+        raise InputError(refusals[0])
+    for refusal in refusals:
+        tell(refusal)
+    return results
+
+
 @_mirrors(unioda.fit, by=NAMES, trim=float, bootstrap=WHOLE, diagnostics=bool)
-def fit(formula: Formula, /, *, output: GroupsOutput, **options: Any) -> None:
+def fit(formula: Formula, /, *, output: ModelOutput, **options: Any) -> Any:
     """Fit a regression, then the cuts on its scores that classify best.
 
     For example:
@@ -128,22 +182,19 @@ def fit(formula: Formula, /, *, output: GroupsOutput, **options: Any) -> None:
     if "trim" in options:
         options["estimator_options"] = {"trim": options.pop("trim")}
     if _is_grouped(unioda.fit_many, output, options):
-        output.show_table(unioda.fit_many(formula, **options), _batch_layout)
-        return
+        return unioda.fit_many(formula, **options)
     resamples = options.pop("bootstrap", 0)
     diagnostics = options.pop("diagnostics", False)
     _check_diagnostics(diagnostics, options.get("estimator", "ols"))
-    model: Any = unioda.fit(formula, **options)
-    output.save_if_asked(model)
+    model = output.save_if_asked(unioda.fit(formula, **options))
     further = {"diagnostics": model.regression.diagnostics()} if diagnostics else {}
-    output.show(model, **further, **_bootstrap(model, resamples, options))
+    return followed_by(model, **further, **_bootstrap(model, resamples, options))
 
 
-def _is_grouped(batch: Callable[..., Any], output: GroupsOutput, options: dict[str, Any]) -> bool:
+def _is_grouped(batch: Callable[..., Any], output: ModelOutput, options: dict[str, Any]) -> bool:
     """Whether --by asks for the call `batch`. Flags that do not suit the answer are refused."""
     if not options.get("by"):
         options.pop("by", None)
-        _refuse_flags(["output"], vars(output), "a result without --by. Use --report or --save")
         return False
     unknown = sorted(options.keys() - signature(batch).parameters.keys())
     _refuse_flags(["save", "report", "sql", *unknown], options | vars(output), "--by")
@@ -166,7 +217,7 @@ def _bootstrap(result: unioda.Analysis, resamples: int, options: dict[str, Any])
 
 
 @_mirrors(unioda.oda, by=NAMES, categorical=_CATEGORICAL, bootstrap=WHOLE)
-def oda(*, outcome: str, attribute: str, output: GroupsOutput, **options: Any) -> None:
+def oda(*, outcome: str, attribute: str, output: ModelOutput, **options: Any) -> Any:
     """Find the rule on one attribute that classifies best (UniODA).
 
     For example:
@@ -182,17 +233,14 @@ def oda(*, outcome: str, attribute: str, output: GroupsOutput, **options: Any) -
         bootstrap: Add the spread of the cuts over this many bootstrap samples, such as 1000.
     """
     if _is_grouped(unioda.screen, output, options):
-        table = unioda.screen(outcome=outcome, attributes=attribute, **options)
-        output.show_table(table, _batch_layout)
-        return
+        return unioda.screen(outcome=outcome, attributes=attribute, **options)
     resamples = options.pop("bootstrap", 0)
-    analysis = unioda.oda(attribute, outcome, **options)
-    output.save_if_asked(analysis)
-    output.show(analysis, **_bootstrap(analysis, resamples, options))
+    analysis = output.save_if_asked(unioda.oda(attribute, outcome, **options))
+    return followed_by(analysis, **_bootstrap(analysis, resamples, options))
 
 
 @_mirrors(unioda.cutpoints, smooth=bool)
-def cutpoints(*, outcome: str, scores: str, output: ModelOutput, **options: Any) -> None:
+def cutpoints(*, outcome: str, scores: str, output: ModelOutput, **options: Any) -> Any:
     """Find the best cuts on any model's scores, with no test and no validation.
 
     For example:
@@ -205,13 +253,11 @@ def cutpoints(*, outcome: str, scores: str, output: ModelOutput, **options: Any)
         scores: The column of scores.
         smooth: Find steadier cuts, for a few hundred cases or fewer.
     """
-    rule = unioda.cutpoints(scores, outcome, **options)
-    output.save_if_asked(rule)
-    output.show(rule)
+    return output.save_if_asked(unioda.cutpoints(scores, outcome, **options))
 
 
 @_mirrors(unioda.screen, attributes=NAMES, categorical=NAMES, adjust=str, alpha=float)
-def screen(*, outcome: str, output: TableOutput, **options: Any) -> None:
+def screen(*, outcome: str, output: TableOutput, **options: Any) -> Any:
     """Run oda on many attributes, with p-values adjusted for their number.
 
     For example:
@@ -228,7 +274,7 @@ def screen(*, outcome: str, output: TableOutput, **options: Any) -> None:
     """
     if options.get("adjust") == "none":
         options["adjust"] = None
-    output.show_table(unioda.screen(outcome=outcome, **options), _batch_layout)
+    return unioda.screen(outcome=outcome, **options)
 
 
 def _batch_layout(frame: pl.DataFrame) -> Table:
@@ -257,7 +303,7 @@ def _batch_layout(frame: pl.DataFrame) -> Table:
     alpha=float,
     categorical=NAMES,
 )
-def tree(*, outcome: str, output: ModelOutput, **options: Any) -> None:
+def tree(*, outcome: str, output: ModelOutput, **options: Any) -> Any:
     """Find a classification tree.
 
     For example:
@@ -274,13 +320,11 @@ def tree(*, outcome: str, output: ModelOutput, **options: Any) -> None:
         alpha: The level that admits a split.
         categorical: Numeric attributes to treat as unordered, with commas between.
     """
-    result = unioda.tree(outcome=outcome, **options)
-    output.save_if_asked(result)
-    output.show(result)
+    return output.save_if_asked(unioda.tree(outcome=outcome, **options))
 
 
 @_mirrors(unioda.evaluate, cutpoints=NUMBERS, direction=Literal["ascending", "descending"])
-def evaluate(*, outcome: str, predicted: str, output: ReportOutput, **options: Any) -> None:
+def evaluate(*, outcome: str, predicted: str, output: ReportOutput, **options: Any) -> Any:
     """Measure the accuracy of given predictions, or of scores with given cuts.
 
     For example:
@@ -294,11 +338,11 @@ def evaluate(*, outcome: str, predicted: str, output: ReportOutput, **options: A
         cutpoints: The cuts on the scores, with commas between.
         direction: Whether the levels rise or fall with the scores.
     """
-    output.show(unioda.evaluate(outcome, predicted, **options))
+    return unioda.evaluate(outcome, predicted, **options)
 
 
 @_mirrors(unioda.ols, estimator=str, trim=float, resamples=WHOLE, seed=WHOLE, diagnostics=bool)
-def regress(formula: Formula, /, *, output: ReportOutput, **options: Any) -> None:
+def regress(formula: Formula, /, *, output: SqlOutput, **options: Any) -> Any:
     """Fit a regression alone, by least squares or a robust method.
 
     For example:
@@ -322,7 +366,7 @@ def regress(formula: Formula, /, *, output: ReportOutput, **options: Any) -> Non
     else:
         regression = unioda.robust(formula, estimator=estimator, **options)
     further = {"diagnostics": regression.diagnostics()} if diagnostics else {}
-    output.show(regression, **further)
+    return followed_by(regression, **further)
 
 
 def _refuse_flags(names: list[str], options: dict[str, Any], choice: str) -> None:
@@ -336,7 +380,7 @@ def _refuse_flags(names: list[str], options: dict[str, Any], choice: str) -> Non
 @_mirrors(
     unioda.best_subsets, method=str, criterion=str, max_size=WHOLE, keep=WHOLE, alpha=float, id=str
 )
-def select(formula: Formula, /, *, output: SelectionOutput, **options: Any) -> None:
+def select(formula: Formula, /, *, output: SqlOutput, **options: Any) -> Any:
     """Choose among the predictors of a formula, which lists every candidate term.
 
     For example:
@@ -357,15 +401,11 @@ def select(formula: Formula, /, *, output: SelectionOutput, **options: Any) -> N
     method = options.pop("method", "best_subsets").replace("-", "_")
     check_choice("method", method, ["best_subsets", *directions, "build_model"])
     if method == "best_subsets":
-        _refuse_flags(["report", "id"], options | vars(output), "--method best_subsets")
-        output.show_table(unioda.best_subsets(formula, **options), subsets)
-        return
+        _refuse_flags(["report", "sql", "id"], options | vars(output), "--method best_subsets")
+        return unioda.best_subsets(formula, **options)
     if method in directions:
-        result: Any = unioda.stepwise(formula, direction=directions[method], **options)
-    else:
-        result = unioda.build_model(formula, **options)
-    output.show(result)
-    output.write_table(result.table())
+        return unioda.stepwise(formula, direction=directions[method], **options)
+    return unioda.build_model(formula, **options)
 
 
 def predict(

@@ -35,6 +35,12 @@ def tell(message: str) -> None:
             print(f"unioda: {harmless(' '.join(message.splitlines()))}", file=sys.stderr)
 
 
+def group_name(key: pl.DataFrame) -> str:
+    """The one row of a group's values in words, such as "site = north, year = 2020"."""
+    names = (f"{one.name} = {'(missing)' if one[0] is None else one[0]}" for one in key)
+    return harmless(", ".join(names))
+
+
 def as_json(value: Any) -> str:
     """The value as strict JSON, in which NaN and infinity become null."""
     return json.dumps(_finite(value), indent=2, allow_nan=False, default=str)
@@ -42,7 +48,8 @@ def as_json(value: Any) -> str:
 
 def as_sql(result: Any, dialect: Dialect) -> str:
     """A result's SQL expression. Only a terminal gets it without its labels' control characters."""
-    expression: str = result.to_sql(dialect)
+    # A selection of terms exports the regression that it chose.
+    expression: str = (result if hasattr(result, "to_sql") else result.regression).to_sql(dialect)
     return "\n".join(map(harmless, expression.split("\n"))) if sys.stdout.isatty() else expression
 
 
@@ -91,6 +98,14 @@ class _Combined(Presentable):
         further = {name: result.to_dict() for name, result in self.further.items()}
         return {**self.main.to_dict(), **further}
 
+    def to_sql(self, dialect: str) -> Any:
+        return self.main.to_sql(dialect)
+
+
+def followed_by(result: Any, **further: Any) -> Any:
+    """Returns a result that is shown with the `further` results after it, each under its name."""
+    return _Combined(result, further) if further else result
+
 
 @summary.register
 def _(result: _Combined) -> list[Block]:
@@ -112,11 +127,13 @@ def _(result: _Combined) -> dict[str, Chart]:
 
 @Parameter(name="*", group="Output")
 @dataclass(frozen=True, kw_only=True)
-class Output:
-    """The flags that say where a result goes. Every field that is a path is a file to write."""
+class TableOutput:
+    """The flags that say where a table goes. Every field that is a path is a file to write."""
 
     json: bool = False
     """Print JSON. A table becomes one object for each row."""
+    output: Annotated[Path | None, Parameter(alias="-o")] = None
+    """Write the table to this .csv, .parquet or .json file."""
 
     def check(self, *inputs: Path | None) -> None:
         """Refuses, before any work, a file that is in use or of a kind that cannot be written."""
@@ -125,58 +142,6 @@ class Output:
         for name, allowed in _SUFFIXES.items():
             if name in targets and targets[name].suffix.lower() not in allowed:
                 raise InputError(f"--{name} must end in one of {', '.join(allowed)}.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReportOutput(Output):
-    """The output flags of a command whose result can be written as a report."""
-
-    report: Path | None = None
-    """Also write the result to this .html, .docx, .xlsx, .md, .tex, .txt or .csv file."""
-
-    def show(self, result: Any, **further: Any) -> None:
-        """Prints a result and writes its report, followed by any `further` results, by name."""
-        whole = _Combined(result, further) if further else result
-        # The report comes first, so that a reader who closes the pipe early does not lose it.
-        try:
-            if self.report is not None:
-                whole.report(self.report)
-        finally:
-            print(self.printed(result, whole))
-
-    def printed(self, result: Any, whole: Any) -> Any:
-        """What to print for a result. `whole` is that result with any further ones."""
-        return as_json(whole.to_dict()) if self.json else whole
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelOutput(ReportOutput):
-    """The output flags of a command whose result can be saved and predict later."""
-
-    save: Path | None = None
-    """Write the result to this JSON file, for `unioda predict`."""
-    sql: Dialect | None = None
-    """Print only an SQL expression that gives each row's level, in this dialect."""
-
-    def check(self, *inputs: Path | None) -> None:
-        if self.sql and self.json:
-            raise InputError("--sql and --json both replace the printed result. Give one of them.")
-        super().check(*inputs)
-
-    def printed(self, result: Any, whole: Any) -> Any:
-        return as_sql(result, self.sql) if self.sql else super().printed(result, whole)
-
-    def save_if_asked(self, result: Any) -> None:
-        if self.save is not None:
-            result.save(self.save)
-
-
-@dataclass(frozen=True, kw_only=True)
-class TableOutput(Output):
-    """The output flags of a command whose result is a table."""
-
-    output: Annotated[Path | None, Parameter(alias="-o")] = None
-    """Write the table to this .csv, .parquet or .json file."""
 
     def show_table(
         self, frame: pl.DataFrame, layout: Callable[[pl.DataFrame], Table] | None = None
@@ -205,13 +170,69 @@ class TableOutput(Output):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SelectionOutput(TableOutput, ReportOutput):
-    """The output flags of `unioda select`, whose result is a table or a report, by its method."""
+class ReportOutput(TableOutput):
+    """The output flags of a command whose result can be written as a report."""
+
+    report: Path | None = None
+    """Also write the result to this .html, .docx, .xlsx, .md, .tex, .txt or .csv file."""
+
+    def show(self, result: Any) -> None:
+        """Prints a result, and writes its report and its main table."""
+        # The files come first, so that a reader who closes the pipe early does not lose them.
+        try:
+            if self.report is not None:
+                result.report(self.report)
+            if self.output is not None:
+                self.write_table(result.table())
+        finally:
+            print(self.printed(result))
+
+    def printed(self, result: Any) -> Any:
+        return as_json(result.to_dict()) if self.json else result
+
+    def show_groups(self, groups: list[tuple[pl.DataFrame, Any]]) -> None:
+        """Shows the groups of --by, each given as one row of its values and its result. The
+        results' main tables are stacked for --output."""
+        is_table = isinstance(groups[0][1], pl.DataFrame)
+        tables = ((key, result if is_table else result.table()) for key, result in groups)
+        keyed = (key.join(table, how="cross", maintain_order="right") for key, table in tables)
+        deliver = self.show_table if is_table else self.write_table
+        deliver(pl.concat(keyed, how="diagonal_relaxed"))
+        if self.json and not is_table:
+            print(as_json([{"group": key.to_dicts()[0], **one.to_dict()} for key, one in groups]))
+        elif not is_table:
+            for key, result in groups:
+                print(f"#### {group_name(key)}\n\n{result}\n")
+            print("Any p-values are not adjusted for the number of groups.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupsOutput(TableOutput, ModelOutput):
-    """The output flags of a command that gives a model, or under --by a table of the groups."""
+class SqlOutput(ReportOutput):
+    """The output flags of a command whose result can be exported to a database."""
+
+    sql: Dialect | None = None
+    """Print only an SQL expression that gives each row's prediction, in this dialect."""
+
+    def check(self, *inputs: Path | None) -> None:
+        if self.sql and self.json:
+            raise InputError("--sql and --json both replace the printed result. Give one of them.")
+        super().check(*inputs)
+
+    def printed(self, result: Any) -> Any:
+        return as_sql(result, self.sql) if self.sql else super().printed(result)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOutput(SqlOutput):
+    """The output flags of a command whose result can be saved and predict later."""
 
     output: Annotated[Path | None, Parameter(alias="-o")] = None
-    """With --by, write the table to this .csv, .parquet or .json file."""
+    """With --by, write the groups' table to this .csv, .parquet or .json file."""
+    save: Path | None = None
+    """Write the result to this JSON file, for `unioda predict`."""
+
+    def save_if_asked(self, result: Any) -> Any:
+        """Writes the file of --save, if there is one, and returns the result."""
+        if self.save is not None:
+            result.save(self.save)
+        return result

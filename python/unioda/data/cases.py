@@ -73,7 +73,7 @@ def complete_cases(
     needed: Collection[str] | None = None,
 ) -> Cases:
     """Finds the rows that have a value in every one of the equally long `variables` and sampling
-    columns, and a weight and count above zero.
+    columns, and a weight and count above zero. The frame's codebook may confine them to a group.
 
     The result has those rows' positions and sampling design, and counts of the cases left out.
     `frame` holds the columns that `sampling` names. It is an error if no row is left, unless
@@ -99,6 +99,8 @@ def complete_cases(
             masks.append((sampling.names[name] or name, ~np.isnan(values)))
             counted = all_of([counted, values != 0])
     complete = all_of(mask for _, mask in masks)
+    codebook = codebook_of(frame)
+    counted = all_of([counted, codebook.in_group])
     used = all_of([complete, counted])
     rows = None if used is None else np.flatnonzero(used)
     if not allow_empty and not (length if rows is None else len(rows)):
@@ -106,13 +108,12 @@ def complete_cases(
 
     weights = amounts.get("weights", _NO_AMOUNTS)
     counts = amounts.get("counts", _NO_AMOUNTS).values
-    codebook = codebook_of(frame)
     described = codebook.variable_labels
     names = (*(series.name for series in variables), *dict(masks), *sampling.columns)
     whole = None if len(required) == len(variables) else all_of(map(present, variables))
     provenance = Provenance(
         {} if complete is None else _losses(masks, counted, counts),
-        0 if counted is None else _count_cases(~counted, counts),
+        0 if counted is None else _count_cases(~counted & codebook.in_group, counts),
         {name: described[name] for name in names if name in described},
         {series.name: codes for series in variables if (codes := value_labels(series))},
         codebook.notes,
@@ -165,7 +166,7 @@ def _count_cases(rows: Flags, counts: Floats | None) -> int:
     return int(rows.sum() if counts is None else np.nan_to_num(counts[rows], nan=1).sum())
 
 
-def all_of(masks: Iterable[Flags | None]) -> Flags | None:
+def all_of(masks: Iterable[Any]) -> Flags | None:
     """Returns the logical AND of several Boolean masks over the rows. None stands for a mask that
     is true in every row, both among `masks` and as the result."""
     result = None

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 import numpy as np
 import polars as pl
 
-from unioda.arrays import Floats
+from unioda.arrays import Flags, Floats
 from unioda.data.columns import Label, as_floats, is_pandas
 from unioda.errors import quoted
 
@@ -36,6 +36,11 @@ class Codebook:
         The columns that pandas saved as its index.
     notes : tuple of str
         Whatever had to be guessed in reading the file.
+    by : tuple of str
+        The columns that define a group, if an analysis is confined to one.
+    in_group : array or True
+        Whether each row is in that group. The other rows stay in the sampling design, and every
+        row keeps its number in the file.
     """
 
     variable_labels: Mapping[str, str] = field(default_factory=dict)
@@ -43,6 +48,8 @@ class Codebook:
     weight: str | None = None
     index: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    by: tuple[str, ...] = ()
+    in_group: Flags | np.bool_ = field(default=np.True_, repr=False, compare=False)
 
     def attach(self, frame: Frame) -> Frame:
         """Stores this codebook on the frame, in place, and returns the frame."""
@@ -70,13 +77,13 @@ def pandas_codebook(metadata: Mapping[str, Any]) -> Codebook:
 
 def index_columns(names: Sequence[str], codebook: Codebook) -> list[str]:
     """Returns the names of the columns that hold the row names which pandas or R saved with a
-    table.
+    table, and of any columns that define the group under analysis.
 
     A request for all the other columns, such as `.` in a formula, leaves such columns out.
     """
     # A first column without a heading is read as column_1.
     headless = names[:1] if list(names[:1]) == ["column_1"] and "column_2" not in names else []
-    known = {*headless, *codebook.index}
+    known = {*headless, *codebook.index, *codebook.by}
     return [name for name in names if name in known or _SAVED_INDEX.fullmatch(name)]
 
 
@@ -88,7 +95,8 @@ def without_index(
     An index that the user has `named` stays.
     """
     index = [name for name in index_columns(names, codebook) if name not in named]
-    notes = [f"The saved row index is left out: {quoted(index)}."] if index else []
+    saved = [name for name in index if name not in codebook.by]
+    notes = [f"The saved row index is left out: {quoted(saved)}."] if saved else []
     return [name for name in names if name not in index], notes
 
 

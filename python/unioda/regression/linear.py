@@ -25,6 +25,7 @@ from unioda.interface import public
 from unioda.presentable import Presentable
 from unioda.regression.plain import number_frame
 from unioda.symbolic import Symbol, where
+from unioda.symbolic.sql import as_sql
 
 CONFIDENCE = 0.95
 Z_95 = 1.959963984540054
@@ -409,6 +410,30 @@ class LinearModel(Presentable):
                 "std_error": np.where(np.isnan(predicted), np.nan, error),
             }
         )
+
+    @public
+    def to_sql(self, dialect: str) -> str:
+        """Returns one SQL expression for each row's predicted value, as `scores(unseen="null")`
+        gives it.
+
+        Parameters
+        ----------
+        dialect : str
+            "sqlite", "duckdb" or "postgres".
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import sqlite3
+        >>> line = unioda.ols("y ~ x", {"x": [1, 2, 3, 4], "y": [1, 3, 4, 6]})
+        >>> query = f"SELECT ROUND({line.to_sql('sqlite')}, 2) FROM (SELECT 5 AS x)"
+        >>> sqlite3.connect(":memory:").execute(query).fetchall()
+        [(7.5,)]
+        """
+        return as_sql(self.symbolic(), dialect)
 
     def symbolic(self) -> Symbol:
         """Returns the predicted value as a symbolic expression, for export to SQL or polars. The
