@@ -37,6 +37,14 @@ def label(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
+def whole_range(low: int, high: int) -> str:
+    """Writes a range of whole numbers, such as "9–19". A range of one number is that number."""
+    if low == high:
+        return str(low)
+    # A dash beside a minus sign is hard to read.
+    return f"{low} to {high}" if low < 0 else f"{low}–{high}"
+
+
 def listed(values: Sequence[object], most: int = 8) -> str:
     """Joins values into an English list such as "a, b and c". Values after the first `most` are
     only counted, as in "a, b and 12 more"."""

@@ -2,6 +2,7 @@
 the work to `unioda.report`, which knows every kind of result."""
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, overload
 
 import polars as pl
@@ -19,7 +20,9 @@ class Presenter(Protocol):
     def as_text(self, result: object) -> str: ...
     def as_html(self, result: object) -> str: ...
     def table(self, result: object, name: str | None, format: str | None) -> pl.DataFrame | str: ...
-    def report(self, result: object, path: str | os.PathLike[str], name: str | None) -> None: ...
+    def report(
+        self, result: object, path: str | os.PathLike[str], name: str | None, figures: Any
+    ) -> None: ...
     def plot(
         self, result: object, kind: str | None, ax: "Axes | None", options: dict[str, Any]
     ) -> "Axes": ...
@@ -92,7 +95,13 @@ class Presentable:
         return self._presenter().plot(self, kind, ax, options)
 
     @public
-    def report(self, path: str | os.PathLike[str], *, table: str | None = None) -> None:
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        table: str | None = None,
+        figures: str | Sequence[str] | None = None,
+    ) -> None:
         """Writes the whole result, or one of its tables, to a file.
 
         Parameters
@@ -103,6 +112,9 @@ class Presentable:
             .xlsx need the "files" extra.
         table : str, optional
             The name of the one table to write.
+        figures : str or list of str, optional
+            The figures of an .html or .docx file, by the kinds that `plot` takes, or "all". By
+            default, the main ones, and at most four.
 
         Examples
         --------
@@ -113,4 +125,4 @@ class Presentable:
         ...     path.read_text().splitlines()[0]
         '# Rule for 2 levels'
         """
-        self._presenter().report(self, path, table)
+        self._presenter().report(self, path, table, figures)

@@ -166,7 +166,7 @@ def test_no_kind_of_file_grows_with_the_rows(survey, tmp_path, analyse):
 
 def test_a_loaded_model_reports_but_cannot_be_bootstrapped(model, tmp_path):
     loaded = reloaded(model, tmp_path)
-    loaded.report(tmp_path / "page.html")
+    loaded.report(tmp_path / "page.html", figures="all")
     assert (tmp_path / "page.html").read_text("utf-8").count("<figure>") == 3
     with pytest.raises(InputError, match="training rows"):
         loaded.bootstrap()

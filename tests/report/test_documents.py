@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 
 import unioda
 from unioda import InputError
-from unioda.report import show, workbook
+from unioda.report import blocks, workbook
 from unioda.report.blocks import Table
 
 HIDDEN_PIXELS = """() => [document.documentElement, ...document.querySelectorAll('.scroll')]
@@ -42,7 +42,7 @@ def window():
 
 @pytest.fixture
 def without_figures(monkeypatch):
-    monkeypatch.setattr(show, "charts", lambda result: {})
+    monkeypatch.setattr(blocks, "charts", lambda result: {})
 
 
 def written(result, path, **options):
@@ -80,7 +80,7 @@ def test_a_page_opens_with_the_finding_and_its_figure(model, tmp_path):
     page = written(model, tmp_path / "page.html").read_text("utf-8")
     order = re.findall(r"<(h1|h2|figure|table|p)\b", page)
     assert order[:4] == ["h1", "p", "figure", "h2"]
-    assert '<p class="finding">The gain holds up' in page
+    assert re.search('<p class="finding">On .* the effect is .* The gain holds up', page)
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="no TeX: install pdflatex")
@@ -103,10 +103,10 @@ def test_tex_sets_every_report_with_labels_and_no_overfull_line(awkward, size, t
 
 def test_word_gets_the_finding_the_figures_and_real_tables(hostile, tmp_path):
     file = docx.Document(written(hostile, tmp_path / "paper.docx"))
-    title, findings, _ = show._outline(hostile)
-    opening = [" ".join(paragraph.text.split()) for paragraph in file.paragraphs[:2]]
-    assert opening == [title, " ".join(findings[0].text.split())]
-    assert len(file.inline_shapes) == len(show.charts(hostile))
+    title, finding = (" ".join(paragraph.text.split()) for paragraph in file.paragraphs[:2])
+    assert title == blocks.summary(hostile)[0].text
+    assert finding.endswith(" ".join(blocks.summary(hostile)[-1].text.split()))
+    assert len(file.inline_shapes) == 3
     levels = [row.cells[0].text for row in file.tables[0].rows[1:]]
     assert levels == [level.replace("\x1b", r"\x1b") for level in hostile.rule.levels]
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from unioda.arrays import Codes, Floats, Ints
 from unioda.checks import check_flag
-from unioda.classify.rule import UNSEEN, Rule, as_scores, category_numbers
+from unioda.classify.rule import UNSEEN, Rule, are_whole, as_scores, category_numbers
 from unioda.classify.search import Rows
 from unioda.data.cases import Cases, check_source, complete_cases, named_columns
 from unioda.data.columns import (
@@ -124,6 +124,7 @@ class Attribute:
             else (),
             missing=self.missing,
             dropped=self.provenance.dropped,
+            is_whole=are_whole(self.rows.scores) and are_whole(rule.gaps),
         )
 
 

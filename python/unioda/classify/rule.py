@@ -118,6 +118,8 @@ class Rule(Predictor):
     value: float | None = field(default=None, compare=False)
     is_smooth: bool = field(default=False, compare=False)
     requirements: tuple[Requirement, ...] = field(default=(), compare=False)
+    is_whole: bool = field(default=False, compare=False)
+    """Whether the attribute's values are whole numbers, whose ranges are printed as "9–19"."""
 
     @property
     def levels(self) -> tuple[Label, ...]:
@@ -335,6 +337,13 @@ def as_scores(series: pl.Series, rows: Ints | None = None) -> Floats:
     scores = as_floats(series)
     check_finite(scores, series.name, rows)
     return scores
+
+
+def are_whole(values: Any) -> bool:
+    """Tells whether the numbers that are not NaN are all whole. This decides only how ranges are
+    worded, so of many numbers it looks at a few thousand."""
+    some = np.asarray(values)[:: 1 + len(values) // 4096]
+    return not (some % 1 > 0).any() and not (abs(some) > 1e15).any()
 
 
 def category_numbers(series: pl.Series, known: Any, codes: Sequence[Label] = ()) -> Ints:

@@ -5,6 +5,7 @@ A model's tables set the standard rule, such as rounding, beside the optimised c
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,8 @@ def _accuracy_note(result: Analysis) -> Iterator[str]:
         yield CHANCE + " It ignores the requirements." * bool(result.rule.requirements)
     if result.validation:
         yield f"Held out: {classification.held_out_size(result.validation)}."
-        yield f"That covers {cells.percent(result.held_out_share or 0)} of the held-out cases."
+        if (share := result.held_out_share or 0) < 100:
+            yield f"That covers {cells.percent(share)} of the held-out cases."
 
 
 def confusion_tables(result: Analysis) -> Iterator[Table]:
@@ -98,10 +100,23 @@ def accuracy_table(result: Analysis) -> Table:
     return measures.table(columns, result.validation, _accuracy_note(result))
 
 
-def _held_out_roc(result: Analysis) -> Roc | None:
+def held_out_roc(result: Analysis) -> Roc | None:
     """The diagnostic accuracy of the held-out rows, if a report should include it."""
     is_reported = result.validation and classification.reports_roc(result.validation)
     return result.roc() if is_reported else None
+
+
+def opening(result: Analysis, roc: Roc | None) -> Layout:
+    """The start of a result's details. What stands before their heading opens the report: with two
+    levels the diagnostic accuracy, and with more a model's accuracy and its gain."""
+    section = list(roc_section(roc)) if roc else []
+    if len(result.training.levels) == 2:
+        yield from (Verdict(verdicts.of_diagnosis(result, roc)), *section, Heading("Details"))
+        return
+    if isinstance(result, Model) and result.validation:
+        gain = verdicts.of_gain(result, scores.wording(result).standard)
+        yield Verdict(f"{verdicts.of_rule(result)} {gain}")
+    yield from (Heading("Details"), *section)
 
 
 @prose
@@ -117,10 +132,11 @@ def _tests(result: Analysis) -> Iterator[str]:
 
 @blocks.summary.register
 def _analysis_summary(result: Analysis) -> Layout:
-    yield Heading(f"Optimal rule: {result.outcome} from {result.attribute}")
+    outcome, attribute = map(result.provenance.label, (result.outcome, result.attribute))
+    yield Heading(f"Optimal rule: {outcome} from {attribute}")
     direction = methods.DIRECTIONS[result.direction]
     yield f"{rows_used(result)} The rule {methods.goal(result)}, {direction}."
-    yield classification.rule_table(result.rule, result.attribute)
+    yield classification.rule_table(result.rule, attribute)
     yield from requirements_table(result.rule, result.validation)
     yield classification.sensitivity_table(result.training, result.validation)
     if result.samples:
@@ -133,9 +149,8 @@ def _analysis_summary(result: Analysis) -> Layout:
 
 @blocks.details.register
 def _analysis_details(result: Analysis) -> Layout:
-    yield Heading("Details")
-    if accuracy := _held_out_roc(result):
-        yield from roc_section(accuracy)
+    accuracy = held_out_roc(result)
+    yield from opening(result, accuracy)
     yield from confusion_tables(result)
     yield from methods.for_analysis(result, accuracy)
 
@@ -197,6 +212,10 @@ def _model_sensitivity(model: Model) -> Table:
         note = "Ends pools the lowest and the highest level."
     if model.training.cases is not None:
         note += f" {classification.WEIGHTED}"
+    if len(levels) == 2:
+        # The two ends are then all the cases.
+        columns = [replace(column, values=column.values[:2]) for column in columns]
+        note = "" if model.training.cases is None else classification.WEIGHTED
     title = "Sensitivity: the share of each level that is predicted correctly"
     return Table("sensitivity", title, pl.DataFrame(values), columns, note, main=True)
 
@@ -224,7 +243,7 @@ def _model_accuracy(model: Model) -> Table:
 @blocks.summary.register
 def _model_summary(model: Model) -> Layout:
     wording = scores.wording(model)
-    yield Heading(f"Optimised {wording.noun}: {model.formula}")
+    yield Heading(f"Optimised {wording.noun}: {methods.predicted_from(model)}")
     yield f"{rows_used(model)} The rule {methods.goal(model)}."
     yield from scores.in_summary(model)
     yield from (_model_cuts(model), *requirements_table(model.rule, model.validation))
@@ -241,13 +260,13 @@ def _model_summary(model: Model) -> Layout:
 
 @blocks.details.register
 def _model_details(model: Model) -> Layout:
-    yield Heading("Details")
+    accuracy = held_out_roc(model)
+    yield from opening(model, accuracy)
     yield from scores.in_details(model)
-    if accuracy := _held_out_roc(model):
-        yield from roc_section(accuracy)
     yield from confusion_tables(model)
     title = "Confusion table of the standard rule, training rows"
-    yield confusion_table(model.standard.training, "standard_confusion", title)
+    standard = confusion_table(model.standard.training, "standard_confusion", title)
+    yield replace(standard, reported=False)
     yield from methods.for_model(model, accuracy)
 
 

@@ -63,6 +63,8 @@ class Table:
     note: str = ""
     main: bool = False
     """Whether `result.table()` gives this table. If no table is marked, it gives the first."""
+    reported: bool = True
+    """Whether a written report has this table. If not, only `table` and a workbook give it."""
 
     @classmethod
     def of(
@@ -152,7 +154,8 @@ summary = ReportPart(lambda result: [Heading(type(result).__name__)])
 heading, which is also the report's title."""
 details = ReportPart(lambda result: [])
 """Gives the headings, paragraphs and tables that a result's `report` and `table` methods offer
-beyond its printed summary."""
+beyond its printed summary. If the first is a `Verdict`, then all before the first heading open the
+report, in place of the summary's verdict."""
 
 
 @dataclass(frozen=True)
@@ -162,10 +165,12 @@ class Chart:
     caption: str
     draw: Callable[..., None]
     """Draws the figure. It takes matplotlib axes, and the keyword options of `plot`."""
-    size: tuple[float, float] = (7.0, 4.2)
-    """The width and height in inches."""
+    size: tuple[float, float] = (6.2, 3.6)
+    """The width and height in inches. A page has room for 6.2 by 8."""
     leads: bool = False
     """Whether a report opens with this figure. If none is marked, it opens with the first."""
+    reported: bool = True
+    """Whether a report may have this figure without being asked. It takes the first four."""
 
 
 Charts = dict[str, Chart]
@@ -179,6 +184,8 @@ class Figure:
     image: bytes
     width: float
     """The width in inches."""
+    label: str = ""
+    """The figure's name in its document, such as "Figure 2."."""
 
 
 @singledispatch

@@ -3,9 +3,9 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
-from decimal import Decimal
-from functools import wraps
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, wraps
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, ParamSpec
 
@@ -13,6 +13,7 @@ import polars as pl
 
 from unioda.errors import label as label
 from unioda.errors import listed as listed
+from unioda.errors import whole_range
 
 Arguments = ParamSpec("Arguments")
 Format = Callable[[Any], str]
@@ -53,12 +54,39 @@ def number(value: float) -> str:
     return f"{value:z.4g}"
 
 
-def ratio(value: float) -> str:
-    """Writes a ratio as text. A ratio within 0.01 of 1 gets enough decimals to show two digits of
-    its distance from 1."""
-    if 1e-13 < (distance := abs(value - 1)) < 0.01:
-        return f"{value:.{1 - math.floor(math.log10(distance))}f}"
+def ratio(value: float, decimals: int = 2) -> str:
+    """Writes a ratio, such as an odds ratio, with two decimals or as many as are given. One that is
+    large, or that would round to 0, gets four significant digits instead."""
+    if value == 0 or 10**-decimals <= value < 1000:
+        return f"{value:.{decimals}f}"
     return "∞" if math.isinf(value) else number(value)
+
+
+def ratio_interval(estimate: float, lower: float | None, upper: float | None) -> str:
+    """Writes a ratio with its interval, as journals do: "1.52 (1.10 to 2.09)".
+
+    The ratio for one unit of a large scale lies close to 1. It gets enough decimals to keep its
+    limits apart.
+    """
+    if lower is None or upper is None:
+        return cell(estimate, ratio)
+    width = upper - lower
+    decimals = -math.floor(math.log10(width / 2)) if 1e-13 < width < 0.02 else 2
+    show = partial(ratio, decimals=decimals)
+    return unbroken(f"{cell(estimate, show)} ({limits(lower, upper, show)})")
+
+
+def ranges(cuts: Sequence[str], is_whole: bool = False) -> list[str]:
+    """The ranges into which printed cuts divide a scale, lowest first: "up to 2.5", "2.5 to 4.5"
+    and "above 4.5". If the scale `is_whole`, they are "up to 2", "3–4" and "5 or more"."""
+    if not cuts:
+        return ["any value"]
+    if not is_whole:
+        inner = [f"{low} to {high}" for low, high in pairwise(cuts)]
+        return [f"up to {cuts[0]}", *inner, f"above {cuts[-1]}"]
+    tops = [math.floor(float(cut)) for cut in cuts]
+    inner = [whole_range(below + 1, top) for below, top in pairwise(tops)]
+    return [f"up to {tops[0]}", *inner, f"{tops[-1] + 1} or more"]
 
 
 def count(value: float) -> str:
@@ -79,12 +107,8 @@ def percent(value: float) -> str:
 
 
 def p_value(value: float) -> str:
-    """Writes a p-value with three decimals, or with two significant digits below 0.01."""
-    if value < 1e-300:
-        return "<1e-300"
-    if 1e-5 <= value < 0.01:
-        return f"{Decimal(f'{value:.2g}'):f}"
-    return f"{value:.2g}" if value < 1e-5 else f"{value:.3f}"
+    """Writes a p-value as journals do: with three decimals, or as "<0.001"."""
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
 def p_equals(value: float | None) -> str:

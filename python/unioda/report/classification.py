@@ -37,15 +37,12 @@ def segments(rule: Rule, places: int = 0) -> list[str]:
     """
     places = max(places, rule.decimals)
     cuts = [cut if "e" in cut else f"{Decimal(cut):.{places}f}" for cut in rule.printed_cutpoints]
-    if not cuts:
-        return ["any value"]
-    if rule.scale:
+    if rule.scale and cuts:
         # The categories count as 1, 2, 3, so a cut's whole part is the number below it.
         edges = [0, *map(int, rule.cutpoints), len(rule.scale)]
         spans = (rule.scale[low:high] for low, high in pairwise(edges))
         return [" to ".join(dict.fromkeys([label(span[0]), label(span[-1])])) for span in spans]
-    inner = (f"{low} to {high}" for low, high in pairwise(cuts))
-    return [f"up to {cuts[0]}", *inner, f"above {cuts[-1]}"]
+    return cells.ranges(cuts, rule.is_whole)
 
 
 def rule_table(rule: Rule, attribute: str) -> Table:
@@ -60,7 +57,7 @@ def rule_table(rule: Rule, attribute: str) -> Table:
         values = {"above": floats([None, *rule.cutpoints])}
         values["up_to"] = floats([*rule.cutpoints, None])
     columns = [TableColumn(attribute, conditions, label), TableColumn("Predicts", classes, label)]
-    note = AT_A_CUT if rule.cutpoints and not rule.scale else ""
+    note = AT_A_CUT if rule.cutpoints and not (rule.scale or rule.is_whole) else ""
     return Table("rule", "Rule", pl.DataFrame(values | {"level": labels(classes)}), columns, note)
 
 

@@ -79,7 +79,7 @@ def label_columns(ax: Axes, labels: Sequence[object], first: int = 0) -> None:
 
 def size_for_rows(rows: int) -> tuple[float, float]:
     """The width and height in inches of a figure that has this many labelled rows."""
-    return 7.0, float(np.clip(1.6 + 0.4 * rows, 3.0, 7.5))
+    return 6.2, float(np.clip(1.2 + 0.26 * rows, 2.4, 7.5))
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Any, str]], title: str | None = None) -> None:

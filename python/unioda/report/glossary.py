@@ -5,7 +5,7 @@ A table lists the columns that it shows, so that one quantity looks the same in 
 """
 
 from unioda.classify.objectives import OBJECTIVES
-from unioda.report.cells import Shown, count, fixed, label, number, p_value, percent, points, ratio
+from unioda.report.cells import Shown, count, fixed, label, number, p_value, percent, points
 
 MEASURES: Shown = {
     "ess": ("ESS", points),
@@ -40,9 +40,6 @@ GLOSSARY: Shown = {
     "std_estimate": ("Beta", fixed(3)),
     "lower": ("2.5%", number),
     "upper": ("97.5%", number),
-    "odds_ratio": ("Odds ratio", ratio),
-    "odds_lower": ("2.5%", ratio),
-    "odds_upper": ("97.5%", ratio),
     "t": ("t", fixed(2)),
     "df": ("df", number),
     "p_value": ("p", p_value),

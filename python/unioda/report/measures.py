@@ -29,8 +29,11 @@ def figures(
     """
     if performance is None:
         return {}
-    undefined = () if performance.values else ORDERED
-    values = {name: getattr(performance, name) for name in names if name not in undefined}
+    left_out: Sequence[str] = () if performance.values else ORDERED
+    if performance.values and len(performance.levels) == 2:
+        # With two levels, these only repeat the share that is correct overall.
+        left_out = ("ends", "mae")
+    values = {name: getattr(performance, name) for name in names if name not in left_out}
     if performance.cases is not None:
         values["weightless_ess"] = performance.unweighted.ess
     if objective and (objective.gains is not None or objective.name != GAIN_MATRIX.name):

@@ -25,6 +25,7 @@ DIRECTIONS = {
     "given": "with the levels arranged as given",
     "categorical": "with a level for each category",
 }
+PLAIN_TERMS = ("{}", "`{}`", "C({})", "missing({})")
 UNIODA = "univariate optimal discriminant analysis (UniODA; Yarnold & Soltysik, 2005)"
 GUIDEBOOK = (
     "Yarnold, P. R., & Soltysik, R. C. (2005). Optimal data analysis: A guidebook with software "
@@ -46,6 +47,13 @@ def goal(result: Analysis) -> str:
     return aim + (" in its worst sample" if result.samples else proviso)
 
 
+def predicted_from(result: Analysis, most: int = 8) -> str:
+    """A phrase such as "pain from dose and age", which names the first `most` variables."""
+    names = [result.provenance.label(name) for name in result.variables]
+    outcome = result.provenance.label(result.outcome)
+    return f"{outcome} from {cells.listed(names, most) or 'no predictor'}"
+
+
 def stated(result: Analysis, performance: Performance) -> str:
     """Returns as text the value of the result's objective in `performance`, with any 95% interval,
     or "not known"."""
@@ -54,8 +62,7 @@ def stated(result: Analysis, performance: Performance) -> str:
 
 def for_analysis(result: Analysis, roc: Roc | None) -> Layout:
     """The methods section for a rule on one attribute."""
-    outcome, attribute = map(result.provenance.label, (result.outcome, result.attribute))
-    opening = f"We predicted {outcome} from {attribute} by {UNIODA}, which finds the rule that "
+    opening = f"We predicted {predicted_from(result)} by {UNIODA}, which finds the rule that "
     opening += f"{goal(result)}, {DIRECTIONS[result.direction]}."
     label = OBJECTIVES[result.objective].label
     findings = [f"In training, {label} was {stated(result, result.training)}{_chance(result)}."]
@@ -69,7 +76,7 @@ def for_model(model: Model, roc: Roc | None) -> Layout:
     """The methods section for a fitted score with optimised cuts."""
     words = scores.wording(model)
     opening = (
-        f"We fitted the {words.noun} {model.formula} by {words.method}. "
+        f"We predicted {predicted_from(model, 30)} by {words.method}. {_terms(model)}"
         f"{words.errors and f'{words.errors} '}{words.standard_rule} Following Yarnold, Bryant and "
         f"Soltysik (2013), we instead set the cutpoints by {UNIODA}, which finds the ordered rule "
         f"that {goal(model)}."
@@ -78,6 +85,13 @@ def for_model(model: Model, roc: Roc | None) -> Layout:
     steps = f"{selection}the {words.noun} and the cutpoint search"
     yield from section(model, opening, steps, list(_model_findings(model, words)), roc)
     yield from (words.source, PAPER, GUIDEBOOK)
+
+
+def _terms(model: Model) -> str:
+    """A sentence with a model's formula, if that says more than the list of its variables."""
+    terms = {term.name for term in model.regression.spec.terms}
+    is_plain = terms <= {spelling.format(x) for x in model.variables for spelling in PLAIN_TERMS}
+    return "" if is_plain else f"The model's formula was {model.formula}. "
 
 
 def _model_findings(model: Model, words: scores.ScoreWording) -> Iterator[str]:

@@ -104,10 +104,11 @@ def _block(block: Block | Figure, heading_tag: str, most_rows: int | None = None
             return f"<p>{_prose(text)}</p>"
         case Table():
             return _table(block, most_rows)
-        case Figure(caption, image):
+        case Figure(caption, image, _, label):
             source = f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"
             picture = f'<img alt="{_escape(caption)}" src="{source}">'
-            return f"<figure>{picture}<figcaption>{_prose(caption)}</figcaption></figure>"
+            words_below = f"<figcaption><b>{label}</b> {_prose(caption)}</figcaption>"
+            return f"<figure>{picture}{words_below}</figure>"
 
 
 def _table(table: Table, most_rows: int | None) -> str:

@@ -20,7 +20,7 @@ from unioda.regression.result import Regression
 from unioda.regression.robust.outliers import KINDS, LeveragePoints, RobustCheck
 from unioda.regression.selection.building import ModelBuilding
 from unioda.regression.selection.searches import Stepwise
-from unioda.report import cells, drawing
+from unioda.report import drawing
 from unioda.report.blocks import Chart, Charts, charts
 from unioda.report.drawing import BLUE, GREY, INK, ORANGE, RED, SKY, Axes
 
@@ -201,10 +201,10 @@ def _odds(fit: OrdinalRegression, ax: Axes) -> None:
     ax.plot(ratios, range(frame.height), "o", color=BLUE)
     ax.axvline(1, color=GREY, ls=":")
     ax.set_xscale("log")
-    ax.xaxis.set_major_formatter(lambda value, _: cells.ratio(value))
+    ax.xaxis.set_major_formatter("{x:.10g}")
     if ax.get_xlim()[1] < 3 * ax.get_xlim()[0]:
         # So short a range has at most one power of ten, and the minor ticks carry the scale.
-        ax.xaxis.set_minor_formatter(lambda value, _: cells.ratio(value))
+        ax.xaxis.set_minor_formatter("{x:.10g}")
     drawing.label_rows(ax, frame["term"].to_list())
     drawing.name_axes(ax, "Odds ratio of a higher level", "")
 
@@ -279,7 +279,7 @@ def _flexible_charts(fit: FlexibleScore) -> Charts:
     for index, term in enumerate(terms[:MOST_EFFECTS]):
         caption = f"The expected outcome along {term}, averaged over the other predictors."
         draw = partial(_effect, fit, term=term)
-        offered[drawing.series("effect", index)] = Chart(caption, draw, (7.0, 3.2))
+        offered[drawing.series("effect", index)] = Chart(caption, draw, (6.2, 2.8), reported=False)
     return offered
 
 

@@ -21,13 +21,7 @@ CAPTION = (
     "The ROC curve: sensitivity against the rate of false positives, over every possible cut. "
     "A dot marks the rule's cut, and the diagonal is chance."
 )
-SIZE = (6.0, 5.6)
-
-
-def _likelihood_ratio(value: float) -> str:
-    """Writes a ratio with two decimals, unless it is large or they would round it to 0 or 1."""
-    is_plain = value in (0, 1) or (0.01 <= value < 100 and abs(value - 1) >= 0.01)
-    return f"{value:.2f}" if is_plain else cells.ratio(value)
+SIZE = (3.9, 3.7)
 
 
 MEASURES: cells.Shown = {
@@ -35,8 +29,8 @@ MEASURES: cells.Shown = {
     "specificity": ("Specificity, %", cells.fixed(1)),
     "ppv": ("PPV, %", cells.fixed(1)),
     "npv": ("NPV, %", cells.fixed(1)),
-    "lr_positive": ("LR+", _likelihood_ratio),
-    "lr_negative": ("LR-", _likelihood_ratio),
+    "lr_positive": ("LR+", cells.ratio),
+    "lr_negative": ("LR-", cells.ratio),
     "auc": ("AUC", AREA),
 }
 
@@ -51,10 +45,10 @@ def _positive_scores(roc: Roc, cut: float | None) -> str | None:
     """The scores that count as positive at one cut, such as "above 2.5"."""
     if (rule := roc.rule) is None or cut is None:
         return None
-    side = "above" if direction_of(rule) > 0 else "up to"
+    printed = rule.printed_cutpoints[rule.cutpoints.index(cut)]
     if rule.scale:
-        return f"{side} {cells.label(rule.scale[int(cut) - 1])}"
-    return f"{side} {rule.printed_cutpoints[rule.cutpoints.index(cut)]}"
+        printed = cells.label(rule.scale[int(cut) - 1])
+    return cells.ranges([printed], rule.is_whole and not rule.scale)[direction_of(rule) > 0]
 
 
 def _table(roc: Roc, name: str) -> Table:
@@ -80,7 +74,7 @@ def _table(roc: Roc, name: str) -> Table:
         columns += [TableColumn(text, [row[key] for row in rows]) for key, text in headers.items()]
         positive = _positive_levels(roc, frame["level"][-1])
         if scores := _positive_scores(roc, rows[0]["cut"]):
-            positive += f", at values {scores}"
+            positive += f", and the test is positive at values {scores}"
         note = f"Positive is {positive}. {note}"
     else:
         cuts = [row for row in rows if row["measure"] == "sensitivity"]
@@ -112,7 +106,7 @@ def auc_sentence(roc: Roc, verb: str = "is") -> str:
 def roc_section(roc: Roc) -> Layout:
     """The table of diagnostic accuracy and the AUC, for the report of another result."""
     yield _table(roc, "diagnostic_accuracy")
-    yield auc_sentence(roc)
+    yield auc_sentence(roc) if len(roc.levels) > 2 else ""
 
 
 @blocks.summary.register
@@ -142,7 +136,7 @@ def draw(roc: Roc, ax: Axes) -> None:
             above = curve["threshold"].to_numpy() - cut > roc.rule.margin
             place = int((~above if direction_of(roc.rule) > 0 else above).sum())
             ax.plot(x[place], y[place], "o", mfc=colour, mec=INK, zorder=4, clip_on=False)
-            label += f", cut {drawing.literal(_positive_scores(roc, cut), 30)}"
+            label += f", {drawing.literal(_positive_scores(roc, cut), 30)}"
         entries.append((line, label))
     ax.set(xlim=(0, 100), ylim=(0, 100), aspect="equal")
     drawing.name_axes(ax, "100 - specificity (%)", "Sensitivity (%)")

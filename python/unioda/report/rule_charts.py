@@ -28,8 +28,8 @@ LARGEST_SCORE = 1e300
 MOST_LINES = 12
 MOST_LINES_WITH_LIMITS = 4
 CALIBRATION = (
-    "How often each level occurred in held-out rows, in bands of the chance that predict_proba "
-    "gave it. Sound chances lie along the diagonal. Any bars are 95% intervals."
+    "How often each level occurred in held-out rows, in bands of its predicted "
+    "chance. Sound chances lie along the diagonal. Any bars are 95% intervals."
 )
 
 
@@ -179,9 +179,14 @@ def _accuracy_charts(rules: list[RuleBars], outcome: str, rows: str) -> Charts:
     whose = ", with optimised cuts" if len(rules) > 1 else ""
     width, height = drawing.size_for_rows(len(performance.levels))
     caption = f"Bars show the sensitivity of each level{rows}.{diamonds}"
-    bars = Chart(caption, partial(_sensitivity, rules, outcome), (width, height), len(rules) > 1)
+    # With two levels, the bars would only repeat two figures of the first table.
+    has_many = len(performance.levels) > 2
+    draw = partial(_sensitivity, rules, outcome)
+    bars = Chart(caption, draw, (width, height), has_many and len(rules) > 1, has_many)
     caption = f"Actual against predicted levels{rows}{whose}. The diagonal is correct.{weighted}"
-    table = Chart(caption, partial(_confusion, performance), (width, max(height, 4.2)))
+    table = Chart(
+        caption, partial(_confusion, performance), (width, max(height, 3.6)), reported=False
+    )
     return {"sensitivity": bars, "confusion": table}
 
 
@@ -194,7 +199,11 @@ def _roc_chart(assessed: Performance, rule: Rule | None, make_roc: Callable[[], 
         return {}
     if not (direction_of(rule) and (assessed.values or is_binary)) or assessed.ess is None:
         return {}
-    return {"roc": Chart(roc.CAPTION, lambda ax: roc.draw(make_roc(), ax), roc.SIZE, is_binary)}
+    return {
+        "roc": Chart(
+            roc.CAPTION, lambda ax: roc.draw(make_roc(), ax), roc.SIZE, is_binary, is_binary
+        )
+    }
 
 
 def _calibration(result: Analysis, ax: Axes) -> None:
@@ -247,11 +256,12 @@ def _analysis_charts(result: Analysis) -> Charts:
     if test and np.isfinite(test.null_ess).any() and test.subsample is None and ess is not None:
         caption = f"The ESS that the whole analysis reaches in {len(test.null_ess):,} shuffles of "
         caption += "the outcome, beside the observed ESS."
-        offered["permutations"] = Chart(caption, partial(_permutations, test, ess), (7.0, 3.2))
+        draw = partial(_permutations, test, ess)
+        offered["permutations"] = Chart(caption, draw, (6.2, 2.8), reported=False)
     if isinstance(result, Model) and isinstance(result.regression, Scorer | OrdinalRegression):
         offered |= charts(result.regression)
     if result.held_out_scores is not None:
-        offered["calibration"] = Chart(CALIBRATION, partial(_calibration, result), (5.6, 5.0))
+        offered["calibration"] = Chart(CALIBRATION, partial(_calibration, result), (4.2, 3.9))
     return offered
 
 

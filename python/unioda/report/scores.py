@@ -6,6 +6,7 @@ The fit is a linear regression, an ordinal logit, a flexible score or a scikit-l
 """
 
 from dataclasses import dataclass, replace
+from itertools import starmap
 
 import polars as pl
 
@@ -173,12 +174,16 @@ def _equation_table(model: Model) -> Layout:
 
 def _odds_ratios(fit: OrdinalRegression) -> Table:
     """The table of an ordinal logit's coefficients, with odds ratios and their intervals."""
+    frame = fit.coefficients
     shown = entries("term", "estimate", "std_error")
     if fit.dfs is not None:
         shown["df"] = ("df", cells.degrees)
-    shown |= entries("p_value", "odds_ratio", "odds_lower", "odds_upper")
+    columns = [TableColumn(header, frame[key], show) for key, (header, show) in shown.items()]
+    ratios = frame.select("odds_ratio", "odds_lower", "odds_upper").rows()
+    columns.append(TableColumn("Odds ratio (95% CI)", list(starmap(cells.ratio_interval, ratios))))
+    columns.append(TableColumn("p", frame["p_value"], cells.p_value))
     note = f"An odds ratio above 1 favours higher levels. {journal.errors(fit)}"
-    return Table.of("coefficients", "Coefficients", fit.coefficients, shown, note, main=True)
+    return Table("coefficients", "Coefficients", frame, columns, note, main=True)
 
 
 def _proportional_odds(fit: OrdinalRegression) -> str:

@@ -5,17 +5,21 @@ import importlib.util
 import inspect
 import io
 import os
+import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count, takewhile
 from typing import Any
 
 import polars as pl
 
 from unioda.checks import check_choice
 from unioda.errors import InputError, require
+from unioda.interface import MEANINGS
 from unioda.report import blocks, latex, markup, page, text
-from unioda.report.blocks import Block, Chart, Figure, Heading, Paragraph, Table, Verdict, charts
+from unioda.report.blocks import Block, Chart, Charts, Figure, Heading, Paragraph, Table, Verdict
 from unioda.report.drawing import Axes
 from unioda.writing import as_path, write_file
 
@@ -32,9 +36,16 @@ RENDERERS: dict[str, Callable[[Sequence[Block]], str]] = {
     "html": page.fragment,
 }
 SPELLINGS = {"  β ": " b* ", "ΔR²": "change in R²", "R²": "R2", "  ∞": "inf"}
+SPELLINGS |= {"≤ ": "<=", "≥ ": ">=", "–": "-"}
 """The plain spelling of each symbol, for a terminal that lacks the symbol. A spelling that is used
 in a table keeps the width of its cell."""
 SUFFIXES = (".html", ".htm", ".docx", ".xlsx", ".md", ".tex", ".txt", ".csv")
+MOST_FIGURES = 4
+PAGE_INCHES = (6.2, 8.0)
+"""The room for a figure on A4 or Letter paper, within margins of an inch and above a caption."""
+_OPTIONS = "|".join([*MEANINGS, "depth", "encoding", "resamples"])
+CODE = re.compile(rf"\b({_OPTIONS})=|\b[a-z_]+\(\)|(?<!\S)--[a-z]")
+"""Matches an option, a call or a flag, by which a sentence is known to be advice on code."""
 
 
 def as_text(result: object) -> str:
@@ -89,7 +100,7 @@ def _find_table(result: object, name: str | None) -> Table:
 
 def plot(result: object, kind: str | None, ax: Axes | None, options: dict[str, Any]) -> Axes:
     """Draws the result's chart of this kind, or its first chart, and returns the axes."""
-    offered = charts(result)
+    offered = blocks.charts(result)
     if not offered:
         raise InputError(f"This {type(result).__name__} has nothing to plot.")
     chosen = next(iter(offered)) if kind is None else check_choice("kind", kind, offered)
@@ -114,77 +125,116 @@ def draw(chart: Chart, ax: Axes | None, options: dict[str, Any]) -> Axes:
     return ax
 
 
-def report(result: object, path: str | os.PathLike[str], name: str | None) -> None:
+def report(result: object, path: str | os.PathLike[str], name: str | None, figures: Any) -> None:
     """Writes a whole result, or only the table `name`, in the format of the path's suffix."""
     target = as_path(path)
-    if target.suffix.lower() not in SUFFIXES:
+    suffix = target.suffix.lower()
+    if suffix not in SUFFIXES:
         raise InputError(f"End the name {target.name!r} with one of {', '.join(SUFFIXES)}.")
-    write_file(target, _content(result, name, target.suffix.lower(), target.stem))
+    chosen = {}
+    if suffix in (".html", ".htm", ".docx"):
+        chosen = _chosen_charts(blocks.charts(result), [] if name and figures is None else figures)
+    elif figures:
+        raise InputError(f"A {suffix} file has no figures. Write .html or .docx instead.")
+    write_file(target, _content(result, name, chosen, suffix, target.stem))
 
 
-def _content(result: object, name: str | None, suffix: str, stem: str) -> bytes:
+def _chosen_charts(offered: Charts, figures: Any) -> Charts:
+    """The charts that the option `figures` asks for, in the order of a report."""
+    kinds = sorted(offered, key=lambda kind: not offered[kind].leads)
+    if figures is None:
+        kinds = [kind for kind in kinds if offered[kind].reported][:MOST_FIGURES]
+    elif figures != "all":
+        kinds = list(figures) if isinstance(figures, list | tuple) else [figures]
+    return {kind: offered[kind] for kind in (check_choice("figure", x, offered) for x in kinds)}
+
+
+def _content(result: object, name: str | None, chosen: Charts, suffix: str, stem: str) -> bytes:
     """The bytes of a report's file. `stem` is the file's name, which prefixes LaTeX labels."""
     if suffix == ".csv":
         # Without the byte order mark, Excel takes the file for a legacy encoding.
         return markup.csv(_find_table(result, name).frame).encode("utf-8-sig")
-    title, verdicts, evidence = _outline(result)
-    further = blocks.details(result) if name is None else []
+    if suffix in (".docx", ".xlsx"):
+        require("docx" if suffix == ".docx" else "xlsxwriter", "files")
+    title, *summary = blocks.summary(result)
+    assert isinstance(title, Heading)
+    figures = _figures(chosen, "png" if suffix == ".docx" else "svg")
+    parts: list[Any]
     if name is not None:
-        verdicts = []
-        evidence = [_find_table(result, name)]
-    if suffix in (".html", ".htm", ".docx"):
-        offered = charts(result) if name is None else {}
-        if suffix == ".docx":
-            require("docx", "files")
-        image_format = "png" if suffix == ".docx" else "svg"
-        content = [*_illustrated(verdicts, evidence, offered, image_format), *further]
-        if suffix != ".docx":
-            return page.document(title, content)
-        from unioda.report import word
-
-        return word.document(title, content)
-    parts = [*verdicts, *evidence, *further]
+        parts = [_find_table(result, name), *figures]
+    else:
+        parts = _in_order(summary, blocks.details(result), figures)
     if suffix == ".xlsx":
-        require("xlsxwriter", "files")
         from unioda.report import workbook
 
-        return workbook.document(title, parts)
-    parts = parts if name else [Heading(title), *parts]
+        return workbook.document(title.text, parts)
+    if name is None:
+        # LaTeX numbers its tables itself.
+        parts = list(_for_readers(parts, numbers_tables=suffix != ".tex"))
+    if suffix == ".docx":
+        from unioda.report import word
+
+        return word.document(title.text, parts)
+    if suffix in (".html", ".htm"):
+        return page.document(title.text, parts)
+    parts = parts if name else [title, *parts]
     if suffix == ".tex":
         return f"{latex.render(parts, f'{stem}-')}\n".encode()
     return f"{RENDERERS['markdown' if suffix == '.md' else 'text'](parts)}\n".encode()
 
 
-def _outline(result: object) -> tuple[str, list[Block], list[Block]]:
-    """Splits a result's summary into its title, its verdicts and the evidence for them."""
-    parts = blocks.summary(result)
-    title = type(result).__name__
-    if isinstance(parts[0], Heading):
-        title = parts[0].text
-        del parts[0]
-    verdicts: list[Block] = [block for block in parts if isinstance(block, Verdict)]
-    return title, verdicts, [block for block in parts if not isinstance(block, Verdict)]
+def _in_order(summary: list[Block], details: list[Block], figures: list[Any]) -> list[Any]:
+    """Arranges a report: the finding with the leading figure, the rest of the summary, the other
+    figures, and the details."""
+    opening: list[Block] = [block for block in summary if isinstance(block, Verdict)]
+    if details and isinstance(finding := details[0], Verdict):
+        opening = list(takewhile(lambda block: not isinstance(block, Heading), details))
+        details = details[len(opening) :]
+        # The summary's own verdict stays in its place, unless the opening has already said it.
+        unsaid = (x for x in summary if isinstance(x, Verdict) and x.text not in finding.text)
+        summary = [*summary, *(Paragraph(verdict.text) for verdict in unsaid)]
+    evidence = [block for block in summary if not isinstance(block, Verdict)]
+    if not opening:
+        return [*evidence, *figures, *details]
+    return [*opening, *figures[:1], Heading("Results"), *evidence, *figures[1:], *details]
 
 
-def _illustrated(
-    verdicts: list[Block], evidence: list[Block], offered: dict[str, Chart], image_format: str
-) -> list[Block | Figure]:
-    """Draws the `offered` charts, and returns them with the summary's paragraphs and tables in the
-    order of a report.
+def _for_readers(parts: list[Any], numbers_tables: bool) -> Iterator[Block | Figure]:
+    """Numbers a report's tables and figures, and leaves out what is meant for the analyst alone."""
+    tables = count(1)
+    figures = count(1)
+    for part in parts:
+        if isinstance(part, Figure):
+            yield replace(part, label=f"Figure {next(figures)}.")
+        elif isinstance(part, Paragraph):
+            yield replace(part, text=_without_advice(part.text))
+        elif not isinstance(part, Table):
+            yield part
+        elif part.reported:
+            title = f"Table {next(tables)}. {part.title}" if numbers_tables else part.title
+            yield replace(part, title=title, note=_without_advice(part.note))
 
-    The verdicts come first, with the leading figure. Then come the evidence and the other figures.
-    """
-    if offered and not importlib.util.find_spec("matplotlib"):
-        return _illustrated(verdicts, [*evidence, Paragraph(NO_FIGURES)], {}, image_format)
-    figures: list[Block | Figure] = []
-    for kind, chart in sorted(offered.items(), key=lambda item: not item[1].leads):
+
+def _without_advice(text: str) -> str:
+    """Drops the sentences that say what to type. The first always stays, as it gives the fact."""
+    fact, *others = re.split(r"(?<=\.) ", text)
+    return " ".join([fact, *(sentence for sentence in others if not CODE.search(sentence))])
+
+
+def _figures(chosen: Charts, image_format: str) -> list[Figure | Paragraph]:
+    """Draws charts for a document. A paragraph stands for any that cannot be drawn."""
+    if chosen and not importlib.util.find_spec("matplotlib"):
+        return [Paragraph(NO_FIGURES)]
+    figures: list[Figure | Paragraph] = []
+    for kind, chart in chosen.items():
+        # A chart that is too large gets less room, so that its letters keep their size.
+        width, height = map(min, chart.size, PAGE_INCHES)
         try:
-            figures.append(Figure(chart.caption, _image(chart, image_format), chart.size[0]))
+            image = _image(replace(chart, size=(width, height)), image_format)
+            figures.append(Figure(chart.caption, image, width))
         except InputError as error:
             figures.append(Paragraph(f"The {kind} figure is left out. {error}"))
-    opening = [*verdicts, *figures[:1], Heading("Evidence")] if verdicts else []
-    others = figures[1:] if verdicts else figures
-    return [*opening, *evidence, *([Heading("Figures"), *others] if others else [])]
+    return figures
 
 
 def _image(chart: Chart, image_format: str) -> bytes:
@@ -196,6 +246,7 @@ def _image(chart: Chart, image_format: str) -> bytes:
 
     # With a fixed salt and no date, one result always gives the same page.
     settings: Any = {"svg.hashsalt": "unioda", "svg.fonttype": "none", "text.usetex": False}
+    settings["font.size"] = 9
     is_svg = image_format == "svg"
     with matplotlib.rc_context(settings), warnings.catch_warnings():
         if is_svg:

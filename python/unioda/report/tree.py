@@ -69,15 +69,9 @@ def _nodes_table(tree: Tree, root: Node, name: str, title: str) -> Table:
         columns.append(TableColumn("Split ESS", of_splits("ess"), cells.points))
     if root.p_value is not None:
         header = "Unadjusted p" if is_cta else "Adjusted p"
-        show = _cta_p_value if is_cta else cells.p_value
-        columns.append(TableColumn(header, of_splits("p_value"), show))
+        columns.append(TableColumn(header, of_splits("p_value"), cells.p_value))
     note = UNADJUSTED if is_cta and name == "nodes" and root.p_value is not None else ""
     return Table(name, title, frame, columns, note, main=name == "nodes")
-
-
-def _cta_p_value(p_value: float) -> str:
-    """Writes a p-value of CTA, which is a plain share of the permutations and so can be zero."""
-    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
 
 
 def stage_tables(tree: Tree) -> Iterator[Table]:

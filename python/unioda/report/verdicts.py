@@ -7,6 +7,7 @@ from unioda.analyses.model import Model
 from unioda.classify.intervals import Interval
 from unioda.classify.objectives import ESS, OBJECTIVES
 from unioda.classify.performance import STRENGTHS, Performance, Validation
+from unioda.classify.roc import Roc
 from unioda.report import cells, measures
 from unioda.resample.significance import Significance
 
@@ -112,6 +113,30 @@ def of_rule(result: Analysis) -> str:
     if ess.upper < 0 and not shares_training(held_out):
         return f"On held-out rows the rule does worse than guessing: {figure}."
     return f"Held-out rows show no clear effect: {figure}."
+
+
+@cells.prose
+def of_diagnosis(result: Analysis, roc: Roc | None) -> Iterator[str]:
+    """The finding for an outcome with two levels: the AUC, if `roc` has one, and the rule's
+    sensitivity and specificity."""
+    assessed = result.validation or result.training
+    rows = "held-out cases" if result.validation else "the training cases, which flatter the rule,"
+    if roc and roc.auc_interval:
+        area = measures.with_interval(roc.auc_interval, show=cells.fixed(3))
+        yield f"In {rows} the AUC is {area}. The rule"
+    else:
+        yield f"In {rows} the rule"
+    figures = [cells.cell(share, cells.percent) for share in assessed.sensitivity]
+    if (intervals := assessed.intervals) is not None:
+        known = intervals.filter(measure="sensitivity").select("estimate", "lower", "upper")
+        for level, row in enumerate(known.rows()):
+            if None not in row:
+                figures[level] = measures.with_interval(Interval(*row), show=cells.percent)
+    positive = f"{result.provenance.label(result.outcome)} = {cells.label(assessed.levels[1])}"
+    yield f"detects {positive} with a sensitivity of {figures[1]} and a specificity of"
+    yield f"{figures[0]}."
+    if (test := result.significance) and test.p_value > ALPHA:
+        yield f"The test does not rule out noise ({cells.p_equals(test.p_value)})."
 
 
 def of_gain(model: Model, standard: str) -> str:

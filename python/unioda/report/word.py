@@ -21,7 +21,6 @@ DIGIT = 5.1
 """The width of one digit in a table's font, in points."""
 PAPER = Page(room=86, gap=2)
 """The width that a table may take in Word, between margins of an inch on A4 or Letter paper."""
-WIDEST_FIGURE = 6.2
 MOST_ROWS = 2_000
 """The most rows of a table that a Word document shows in full. A word processor bogs down in longer
 tables."""
@@ -53,10 +52,12 @@ def document(title: str, blocks: Sequence[Block | Figure]) -> bytes:
                         file.add_paragraph(style="Table Text")  # Word joins tables that touch.
                     _add_panel(file, panel)
                 _write(file.add_paragraph(style="Table Note"), block.footnote(MOST_ROWS))
-            case Figure(caption, image, width):
-                file.add_picture(io.BytesIO(image), Inches(min(width, WIDEST_FIGURE)))
+            case Figure(caption, image, width, label):
+                file.add_picture(io.BytesIO(image), Inches(width))
                 file.paragraphs[-1].paragraph_format.keep_with_next = True
-                _write(file.add_paragraph(style="Table Note"), caption)
+                paragraph = file.add_paragraph(style="Table Note")
+                _write(paragraph, label).bold = True
+                _write(paragraph, f" {caption}")
     file.save(content := io.BytesIO())
     return content.getvalue()
 
@@ -78,6 +79,7 @@ def _blank() -> Any:
         style.paragraph_format.space_after = Pt(after)
         style.paragraph_format.line_spacing = 1.1
         style.paragraph_format.keep_with_next = bold
+        style.paragraph_format.widow_control = True
     return file
 
 
