@@ -4,12 +4,15 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
+use crate::work;
 
 #[derive(Debug, Default)]
 pub struct Control {
     stopped: AtomicBool,
     done: AtomicU64,
     total: AtomicU64,
+    /// The value of `work::done` at which a pilot is broken off, or 0 outside a pilot.
+    work_limit: AtomicU64,
 }
 
 impl Control {
@@ -17,7 +20,22 @@ impl Control {
     /// least every few tenths of a second.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.stopped.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+        let limit = self.work_limit.load(Relaxed);
+        let stops = self.stopped.load(Relaxed) || (limit > 0 && work::done() >= limit);
+        if stops { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// Runs a pilot `job` and returns its work in nanoseconds, or `allowance` if it needs more and
+    /// so is broken off. Nothing else may run in the thread pool meanwhile.
+    pub fn work_of(&self, allowance: u64, job: impl FnOnce() -> Result<()>) -> Result<u64> {
+        let before = work::done();
+        self.work_limit.store(before + allowance, Relaxed);
+        let outcome = job();
+        self.work_limit.store(0, Relaxed);
+        match work::done() - before {
+            spent if spent < allowance => outcome.map(|()| spent),
+            _ => self.check().map(|()| allowance),
+        }
     }
 
     pub fn stop(&self) {

@@ -12,3 +12,4 @@ pub mod resample;
 pub mod screen;
 pub mod search;
 pub mod variance;
+pub mod work;

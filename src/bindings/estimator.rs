@@ -13,10 +13,6 @@ pub struct PyEstimator(pub Arc<dyn learn::Estimator>);
 
 #[pymethods]
 impl PyEstimator {
-    fn cost(&self, rows: usize, columns: usize) -> f64 {
-        self.0.cost(rows, columns)
-    }
-
     /// Returns an estimator that first runs `selection`, and then fits this estimator to the
     /// columns that it keeps.
     fn after(&self, selection: &Self, intercept: bool) -> Self {

@@ -8,10 +8,3 @@ use crate::learn;
 
 #[pyclass(name = "Learner", frozen, module = "unioda._core")]
 pub struct PyLearner(pub Arc<dyn learn::Learner>);
-
-#[pymethods]
-impl PyLearner {
-    fn cost(&self, rows: usize, columns: usize) -> f64 {
-        self.0.cost(rows, columns)
-    }
-}

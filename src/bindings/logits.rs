@@ -29,7 +29,7 @@ fn check(is_sound: bool) -> PyResult<()> {
 
 /// The attributes of `unioda.regression.training.Training`.
 #[derive(FromPyObject)]
-struct TrainingArrays<'py> {
+pub struct TrainingArrays<'py> {
     classes: PyReadonlyArray1<'py, u16>,
     values: PyReadonlyArray1<'py, f64>,
     weights: PyReadonlyArray1<'py, f64>,
@@ -38,7 +38,7 @@ struct TrainingArrays<'py> {
 }
 
 impl TrainingArrays<'_> {
-    fn training(&self, rows: usize) -> PyResult<Training<'_>> {
+    pub fn training(&self, rows: usize) -> PyResult<Training<'_>> {
         let classes = self.classes.as_slice()?;
         let values = self.values.as_slice()?;
         let weights = self.weights.as_slice()?;
@@ -94,7 +94,7 @@ fn flexible(aim: &Bound<PyAny>, classes: usize, pools: Vec<Pool>) -> PyResult<Fl
         _ => Aim::Gains(aim.extract()?),
     };
     check(!matches!(&aim, Aim::Gains(gains) if gains.len() != classes * classes))?;
-    Ok(Flexible { aim, classes, pools })
+    Ok(Flexible { aim, pools })
 }
 
 #[pyfunction]

@@ -1,6 +1,7 @@
 //! Runs a job on a thread pool without the GIL, while the caller's thread reports and hears Ctrl-C.
 
 use std::cell::RefCell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::control::Control;
 use crate::error::Result;
+use crate::work::{self, Meter};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -42,6 +44,8 @@ impl WorkerPool {
         }
         let built = ThreadPoolBuilder::new().num_threads(threads).build();
         let workers = built.map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
+        let meter = Meter::new(workers.current_num_threads());
+        workers.broadcast(|thread| meter.attach(thread.index()));
         Ok(Self { process, threads, workers: Some(workers) })
     }
 }
@@ -58,13 +62,16 @@ impl Drop for WorkerPool {
 
 /// Runs long jobs for Python without the GIL. It holds the number of threads to use, and the
 /// function to which progress is reported.
-#[pyclass(frozen, get_all, module = "unioda._core")]
+#[pyclass(frozen, module = "unioda._core")]
 pub struct Runner {
     /// The number of threads, where zero means one for every core.
+    #[pyo3(get)]
     threads: usize,
     /// A Python function that is called, while a job runs, with the numbers of steps done and
     /// planned. `None` reports nothing.
+    #[pyo3(get)]
     report: Option<Py<PyAny>>,
+    work: AtomicU64,
 }
 
 #[pymethods]
@@ -72,7 +79,14 @@ impl Runner {
     #[new]
     #[pyo3(signature = (threads=0, report=None))]
     fn new(threads: usize, report: Option<Py<PyAny>>) -> Self {
-        Self { threads, report }
+        Self { threads, report, work: AtomicU64::new(0) }
+    }
+
+    /// The work of all this runner's jobs so far, in rough nanoseconds on one core. It is counted,
+    /// and so is the same on any machine and with any number of threads.
+    #[getter]
+    fn work(&self) -> u64 {
+        self.work.load(Relaxed)
     }
 }
 
@@ -96,7 +110,12 @@ impl Runner {
         let finished = py.detach(|| {
             let (sender, receiver) = mpsc::channel();
             workers.in_place_scope(|scope| {
-                scope.spawn(move |_| drop(sender.send(job(control))));
+                scope.spawn(move |_| {
+                    let before = work::done();
+                    let result = job(control);
+                    self.work.fetch_add(work::done() - before, Relaxed);
+                    drop(sender.send(result));
+                });
                 loop {
                     match receiver.recv_timeout(POLL) {
                         Ok(result) => return result.map_err(PyErr::from),

@@ -21,9 +21,14 @@ use crate::resample::model::{FitMethod, Model};
 use crate::resample::permute::verdict::least_tie;
 use crate::resample::permute::{PermutationTest, Stop};
 use crate::resample::scheme::tables::MOST_KINDS;
-use crate::resample::study::{self, BestRule, search_cost};
+use crate::resample::study::{self, BestRule};
 use crate::resample::{bootstrap, folds};
 use crate::search::Search;
+use crate::work;
+
+/// The work, in nanoseconds, at which the pilot of a validation is broken off. A default validation
+/// cannot afford ten such folds.
+const FOLD_ALLOWANCE: u64 = 700_000_000;
 
 #[derive(FromPyObject)]
 enum Fitting<'py> {
@@ -109,7 +114,8 @@ pub struct PyStudy {
     search: Search,
     scheme: Py<PyScheme>,
     predictors: Option<SortedPredictors>,
-    best: OnceLock<BestRule>,
+    /// The best rule for all the rows, and the work in nanoseconds that finding it took.
+    best: OnceLock<(BestRule, u64)>,
 }
 
 /// The fields of Python's `FoldPredictions`. Six arrays have an entry for each prediction: the
@@ -153,11 +159,13 @@ impl PyStudy {
         })
     }
 
-    fn best(&self, study: study::Study, control: &Control) -> Result<&BestRule> {
-        match self.best.get() {
-            Some(best) => Ok(best),
-            None => study.best(control).map(|best| self.best.get_or_init(|| best)),
+    fn best(&self, study: study::Study, control: &Control) -> Result<&(BestRule, u64)> {
+        if let Some(known) = self.best.get() {
+            return Ok(known);
         }
+        let before = work::done();
+        let best = study.best(control)?;
+        Ok(self.best.get_or_init(|| (best, work::done() - before)))
     }
 
     fn permutation_test<'a>(
@@ -167,7 +175,7 @@ impl PyStudy {
         seed: u64,
         control: &Control,
     ) -> Result<PermutationTest<'a>> {
-        let best = self.best(study, control)?;
+        let (best, _) = self.best(study, control)?;
         PermutationTest::new(study, best, WEIGHT_ROLES[weight_role], seed, control)
     }
 }
@@ -186,20 +194,23 @@ impl PyStudy {
         Ok(Self { search: search.into(), scheme, predictors, best: OnceLock::new() })
     }
 
-    /// Returns the rough time in nanoseconds for one validation fold: refitting any model and
-    /// searching for the rule.
-    fn fold_cost(&self, py: Python, runner: &Runner) -> PyResult<f64> {
-        self.run(py, runner, |study, _| {
-            let rows = study.rows.len() as f64;
-            let blocks = study.rows.chunk_by(|a, b| a.score == b.score).count() as f64;
-            Ok(match study.model {
-                None => folds::cost(study.search, blocks, rows),
-                Some(model) => {
-                    model.cost(study.scheme().cases() as usize)
-                        + 2.0 * rows * rows.log2()
-                        + search_cost(study.search, blocks, rows)
-                }
-            })
+    /// Whether each permutation needs a fit of its own, which least squares does not.
+    #[getter]
+    fn refits_singly(&self) -> bool {
+        self.predictors
+            .as_ref()
+            .is_some_and(|sorted| !matches!(sorted.method, SortedFitting::Basis(_)))
+    }
+
+    /// Returns the work in nanoseconds of one validation fold, or `FOLD_ALLOWANCE` if it is more. The
+    /// pilot is a training on all the rows, which for fixed scores the test needs anyway.
+    fn fold_cost(&self, py: Python, runner: &Runner) -> PyResult<u64> {
+        self.run(py, runner, |study, control| {
+            if study.model.is_none() {
+                return Ok(self.best(study, control)?.1);
+            }
+            let cases: Vec<u64> = study.rows.iter().map(|row| row.cases).collect();
+            control.work_of(FOLD_ALLOWANCE, || study.train(&cases, control).map(drop))
         })
     }
 
@@ -242,7 +253,8 @@ impl PyStudy {
     /// formula serves this study within `budget` nanoseconds.
     fn formula_p(&self, py: Python, runner: &Runner, budget: f64) -> PyResult<Option<(f64, bool)>> {
         self.run(py, runner, |study, control| {
-            let by_formula = formula::p_value(study, self.best(study, control)?, budget, control)?;
+            let (best, _) = self.best(study, control)?;
+            let by_formula = formula::p_value(study, best, budget, control)?;
             Ok(by_formula.map(|(formula, p_value)| (p_value, formula == Formula::Lattice)))
         })
     }

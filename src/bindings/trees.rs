@@ -126,9 +126,8 @@ struct GrowSettings {
 }
 
 /// The result of `grow_tree`: each pruned subtree with any held-out score, the position of the
-/// chosen one in that list, any test of the first split, and the number of nodes that the average
-/// row met before pruning.
-type GrownFamily = (Vec<(NodeTuple, Option<f64>)>, usize, Option<RootTest>, f64);
+/// chosen one in that list, and any test of the first split.
+type GrownFamily = (Vec<(NodeTuple, Option<f64>)>, usize, Option<RootTest>);
 
 #[pyfunction]
 fn grow_tree(
@@ -156,12 +155,11 @@ fn grow_tree(
     let grown =
         rows.with(|sample, units| runner.run(py, |control| grow.family(sample, units, control)))?;
     let family = grown.family.into_iter().map(|(tree, score)| (tree.into(), score)).collect();
-    Ok((family, grown.chosen, grown.root_evidence.map(root_test), grown.levels))
+    Ok((family, grown.chosen, grown.root_evidence.map(root_test)))
 }
 
 /// Searches exactly among the trees up to this `depth`. Returns the best tree for each number of
-/// leaves that beats all smaller trees, and a count of the entries that the search passed over,
-/// which tells what it would cost to repeat.
+/// leaves that beats all smaller trees.
 #[pyfunction]
 fn exact_trees(
     py: Python,
@@ -169,13 +167,13 @@ fn exact_trees(
     search: SearchSettings,
     depth: usize,
     rows: SampleArrays,
-) -> PyResult<(Vec<NodeTuple>, u64)> {
+) -> PyResult<Vec<NodeTuple>> {
     let Search { objective, limits, .. } = search.into();
     let exact = Exact { objective, depth, min_size: limits.min_size };
     let family = rows.with(|sample, _| {
         runner.run(py, |control| exact.family(sample, &sample.rows(), control))
     })?;
-    Ok((family.trees.into_iter().map(NodeTuple::from).collect(), family.work))
+    Ok(family.into_iter().map(NodeTuple::from).collect())
 }
 
 #[derive(FromPyObject)]
@@ -193,8 +191,7 @@ struct CtaSettings {
 }
 
 /// Runs classification tree analysis (CTA). With `descendants`, further runs follow with ever
-/// larger least leaf sizes. Returns, for each run, its least leaf size, its tree at each stage, and
-/// the rough nanoseconds for it and the runs before it.
+/// larger least leaf sizes. Returns, for each run, its least leaf size and its tree at each stage.
 #[pyfunction]
 fn cta_runs(
     py: Python,
@@ -203,7 +200,7 @@ fn cta_runs(
     settings: CtaSettings,
     rows: SampleArrays,
     descendants: bool,
-) -> PyResult<Vec<(u64, Vec<NodeTuple>, f64)>> {
+) -> PyResult<Vec<(u64, Vec<NodeTuple>)>> {
     let unless_level = if settings.stable { LeaveOneOut::Stable } else { LeaveOneOut::Off };
     let cta = Cta {
         search: search.into(),
@@ -223,7 +220,7 @@ fn cta_runs(
         rows.with(|sample, _| runner.run(py, |control| cta.runs(sample, descendants, control)))?;
     Ok(runs
         .into_iter()
-        .map(|run| (run.min_size, run.stages.into_iter().map(NodeTuple::from).collect(), run.cost))
+        .map(|run| (run.min_size, run.stages.into_iter().map(NodeTuple::from).collect()))
         .collect())
 }
 

@@ -25,10 +25,6 @@ impl Estimator for AfterSelection {
             weights,
         })
     }
-
-    fn cost(&self, rows: usize, columns: usize) -> f64 {
-        self.selection.cost(rows, columns) + self.estimator.cost(rows, columns)
-    }
 }
 
 struct AfterSelectionFitter<'a> {

@@ -6,6 +6,7 @@
 use fearless_simd::{Level, dispatch};
 
 use super::linalg::{short_add, short_dot};
+use crate::work;
 
 /// The upper triangular `U` for which `UᵀU` is a given symmetric matrix.
 pub struct Cholesky {
@@ -37,6 +38,8 @@ impl Cholesky {
         size: usize,
         mut pivot: impl FnMut(usize, f64) -> f64,
     ) -> Self {
+        work::vector(size.pow(3) / 6);
+        work::scalar(size * size);
         dispatch!(Level::new(), _simd => for row in 0..size {
             for column in row + 1..size {
                 gram[row * size + column] = gram[column * size + row];
@@ -66,6 +69,8 @@ impl Cholesky {
 
     /// Replaces `values` by the solution of `UᵀU x = values`. Columns that were left out get zero.
     pub fn solve(&self, values: &mut [f64]) {
+        work::vector(self.size * self.size);
+        work::scalar(8 * self.size);
         let from_diagonal = |row: usize| &self.upper[row * self.size..][row..self.size];
         let divide = |value: f64, pivot: f64| if pivot > 0.0 { value / pivot } else { 0.0 };
         dispatch!(Level::new(), _simd => {
@@ -88,6 +93,8 @@ impl Cholesky {
     /// left out.
     pub fn inverse_factor(&self) -> Vec<f64> {
         let size = self.size;
+        work::vector(size.pow(3) / 6);
+        work::scalar(size * size);
         let mut inverse = vec![0.0; size * size];
         dispatch!(Level::new(), _simd => for row in 0..size {
             let (above, current) = inverse.split_at_mut(row * size);

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use super::linalg::{dot, short_add};
+use crate::work;
 
 /// The tolerance for collinearity. A column is collinear when the part that earlier columns do not
 /// explain is this small, relative to the terms of the linear combination that explains the rest.
@@ -63,6 +64,7 @@ impl Echelon {
         ranks.push(0);
         let mut rank = 0;
         let mut filled_rows = 0;
+        let mut rotations = 0;
         for (column, height) in heights.enumerate() {
             filled_rows = height.max(filled_rows);
             if rank < filled_rows {
@@ -71,6 +73,7 @@ impl Echelon {
                     if values[row * width + column] != 0.0 {
                         let (top, bottom) = values[(row - 1) * width..].split_at_mut(width);
                         rotate(&mut top[column..], &mut bottom[column..width]);
+                        rotations += 1;
                     }
                 }
                 if collinear(&values, column) {
@@ -81,6 +84,10 @@ impl Echelon {
             }
             ranks.push(rank);
         }
+        // The steps for each column stand for the lists that its callers build.
+        work::scalar(values.len() + 16 * width);
+        work::transcendental(rotations);
+        work::vector(2 * rotations * width);
         let left: f64 =
             values[rank * width..].chunks_exact(width).map(|row| row[width - 1].powi(2)).sum();
         values.truncate(rank * width);
@@ -170,6 +177,8 @@ impl Echelon {
     pub fn inverse(&self) -> Vec<f64> {
         let kept = self.kept();
         let rank = self.rank();
+        work::vector(rank.pow(3) / 6);
+        work::scalar(rank * rank);
         let mut inverse = vec![0.0; rank * rank];
         for row in (0..rank).rev() {
             let (current, below) = inverse[row * rank..].split_at_mut(rank);

@@ -1,5 +1,6 @@
 //! Small dense linear algebra on column-major matrices.
 
+use crate::work;
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 use rayon::prelude::*;
 
@@ -31,6 +32,7 @@ impl<'a> Matrix<'a> {
 
     /// Returns the rows at the positions `rows`, as the column-major values of a new matrix.
     pub fn take(&self, rows: &[usize]) -> Vec<f64> {
+        work::scalar(rows.len() * self.columns);
         let mut taken = Vec::with_capacity(rows.len() * self.columns);
         for column in (0..self.columns).map(|column| self.column(column)) {
             taken.extend(rows.iter().map(|&row| column[row]));
@@ -80,11 +82,13 @@ pub fn dot(left: &[f64], right: &[f64]) -> f64 {
         (sums[0] + sums[1]).iter().sum::<f64>() + rest
     }
     assert_eq!(left.len(), right.len());
+    work::vector(left.len());
     dispatch!(Level::new(), simd => kernel(simd, left, right))
 }
 
 /// Adds `factor` times `source` to `target`, entry by entry, over the length of `target`.
 pub fn add_scaled(target: &mut [f64], factor: f64, source: &[f64]) {
+    work::vector(target.len());
     dispatch!(Level::new(), _simd => short_add(target, factor, source));
 }
 

@@ -45,15 +45,12 @@ pub struct Scored {
 }
 
 /// A method that is trained on some rows and then gives every row a numeric score. Every
-/// permutation and fold repeats the whole training.
+/// permutation and fold repeats the whole training. Long loops report to `crate::work`, from which
+/// the default numbers of permutations and folds follow.
 pub trait Learner: Send + Sync {
     /// Trains on the rows of `x` that have cases in `training`, and returns a score for every row
     /// of `x`. The call fails only when interrupted, and reports no progress steps to `control`.
     fn score(&self, x: Matrix, training: Training, control: &Control) -> Result<Scored>;
-
-    /// Estimates the nanoseconds that one call of `score` takes on one core. The estimate is a
-    /// formula, never a measurement.
-    fn cost(&self, rows: usize, columns: usize) -> f64;
 }
 
 /// A method that fits linear coefficients to predictors and an outcome. Any selection of predictors
@@ -62,11 +59,6 @@ pub trait Estimator: Send + Sync {
     /// Returns a `Fitter` for the predictors `x`, after doing the work that does not depend on the
     /// outcome, once for all permutations. In a fold or a bootstrap sample `x` may have lost rank.
     fn prepare<'a>(&'a self, x: Matrix<'a>, weights: Option<&'a [f64]>) -> Box<dyn Fitter + 'a>;
-
-    /// Estimates the nanoseconds that one fit to an outcome of pure noise takes on one core.
-    /// Default resampling is planned from this estimate, so it is a formula and never a
-    /// measurement.
-    fn cost(&self, rows: usize, columns: usize) -> f64;
 }
 
 /// An estimator that has seen its predictors, and can be fitted to one outcome after another.

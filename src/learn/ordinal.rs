@@ -8,6 +8,7 @@ use super::{Learner, Scored, Training};
 use crate::control::Control;
 use crate::error::Result;
 use crate::parallel::Jobs;
+use crate::work;
 
 const BLOCK: usize = 256;
 const MOST_STEPS: usize = 60;
@@ -120,6 +121,8 @@ impl OrdinalLikelihood {
             both[row] = above[row] + below[row];
             local.value -= mass * (factor.ln() + exponent);
         }
+        work::transcendental(3 * ranks.len());
+        work::scalar(ranks.len() * self.columns);
         let mut sums = vec![[0.0; 2]; cuts + 1];
         for j in 0..self.columns {
             let line = &mut local.information[(cuts + j) * size..][..size];
@@ -406,11 +409,5 @@ impl Learner for Ordinal {
         };
         let standard = Some(scores.iter().map(class).collect());
         Ok(Scored { scores, standard })
-    }
-
-    fn cost(&self, rows: usize, columns: usize) -> f64 {
-        let rows = rows as f64;
-        let columns = columns as f64;
-        40_000.0 + rows * (130.0 + 12.0 * columns + 0.25 * columns * columns) + columns.powi(3)
     }
 }

@@ -9,6 +9,7 @@ use crate::learn::linalg::{Matrix, dot};
 use crate::learn::qr::triangle;
 use crate::learn::{Estimator, Learner, Scored, Training};
 use crate::search::Row;
+use crate::work;
 
 /// The most values in the design matrix of an `Estimator`, which needs a counted row repeated once
 /// for each of its cases. This many take 4 GB.
@@ -37,20 +38,6 @@ pub enum FitMethod<'a> {
 }
 
 impl Model<'_> {
-    /// Returns the rough time in nanoseconds for one fit to this many cases.
-    pub fn cost(&self, cases: usize) -> f64 {
-        let rows = self.x.rows as f64;
-        let columns = self.x.columns as f64;
-        let scoring = rows * columns * (2.0 + 0.05 * columns);
-        match self.method {
-            FitMethod::LeastSquares(_) => scoring,
-            FitMethod::Linear(estimator) => {
-                estimator.cost(cases, self.x.columns) + 2.0 * cases as f64 * columns
-            }
-            FitMethod::Learner(learner) => learner.cost(self.x.rows, self.x.columns),
-        }
-    }
-
     /// Fits the model again, taking each row as many times as `cases` says. Returns a score for
     /// every row, and the positions of the rows that have a category which the fit did not see.
     pub fn refit(
@@ -59,6 +46,8 @@ impl Model<'_> {
         cases: &[u64],
         control: &Control,
     ) -> Result<(Scored, Vec<usize>)> {
+        // These steps stand for the passes that prepare a refit and read its scores.
+        work::scalar(32 * rows.len());
         let rounded = |scores| Scored { scores, standard: None };
         let y: Vec<f64> = rows.iter().map(|row| self.values[usize::from(row.class)]).collect();
         let weights: Vec<f64> =

@@ -8,6 +8,7 @@ use crate::learn::Scored;
 use crate::search::rows::{rank, sort};
 use crate::search::rule::{midpoint, segment_number};
 use crate::search::{Columns, Optimum, Row, Rule, Search, Table, large};
+use crate::work;
 
 /// With more rows than this, the search narrows them down in buckets and sorts only a few.
 pub const MANY_ROWS: usize = 50_000;
@@ -157,6 +158,8 @@ fn narrowed_table(
     control: &Control,
 ) -> Result<Option<Table>> {
     let most = rows.size_hint().1.unwrap_or(0);
+    // The rows are copied, and then counted into buckets a few times.
+    work::scalar(16 * most);
     let mut scores = Vec::with_capacity(most);
     let mut classes = Vec::with_capacity(most);
     let mut is_present = vec![false; search.classes];
@@ -188,6 +191,7 @@ fn narrowed_table(
 }
 
 pub fn sorted_table(search: &Search, mut rows: Vec<Row>) -> Table {
+    work::sort(rows.len());
     rows.sort_unstable_by_key(|row| rank(row.score));
     Table::new(search, rows.iter().copied())
 }

@@ -6,6 +6,7 @@ use super::Table;
 use super::objective::Gains;
 use crate::control::Control;
 use crate::error::Result;
+use crate::work;
 
 const FAR: i128 = 1 << 125;
 
@@ -114,6 +115,7 @@ impl Losses {
         let mut block_prices = vec![0; blocks + 1];
         for class in 0..self.classes {
             control.check()?;
+            work::scalar(4 * blocks);
             holder[blocks] = Some(class);
             let mut distance = vec![FAR; blocks];
             let mut previous = vec![blocks; blocks];

@@ -8,6 +8,7 @@ use super::Row;
 use crate::control::Control;
 use crate::error::Result;
 use crate::random::Stream;
+use crate::work;
 
 /// A score in single or double precision.
 pub trait Score: Copy + Into<f64> + Sync {}
@@ -71,6 +72,7 @@ impl<S: Score> Columns<'_, S> {
 /// Sorts rows by score, and ties by sample, class, weight and cases, so that nothing later depends
 /// on the order of the input.
 pub fn sort(rows: &mut [Row], control: &Control) -> Result<()> {
+    work::sort(rows.len());
     sort_by_key(rows, &|row| rank(row.score), AT_ONCE, control)?;
     let rest = |row: &Row| (row.sample, row.class, rank(row.weight), row.cases);
     let mut ties = rows.chunk_by_mut(|a, b| a.score == b.score).filter(|tied| tied.len() > 1);

@@ -10,6 +10,7 @@ use super::sweep::{SearchSpace, look_ahead};
 use super::{Limits, Rule, Table};
 use crate::control::Control;
 use crate::error::Result;
+use crate::work;
 
 const TIE: f64 = 1e-12;
 
@@ -123,6 +124,7 @@ impl<'a> SharedRuleSearch<'a> {
         let depth = self.choices.len();
         let blocks = self.table.blocks.len();
         let last = depth + 1 == order.len();
+        work::scalar(self.views.len() * if last { 1 } else { blocks - start });
         for end in if last { blocks } else { start }..=blocks {
             let size = self.table.cases_before(end) - self.table.cases_before(start);
             if size >= self.limits.min_size || (size == 0 && self.limits.degenerate) {
@@ -139,6 +141,7 @@ impl<'a> SharedRuleSearch<'a> {
         self.control.check()?;
         let block = self.choices.len();
         let blocks_left = self.table.blocks.len() - block - 1;
+        work::scalar(self.views.len() * classes.len());
         for &class in classes {
             let unused =
                 |&&other: &&u16| other != class && self.choices.iter().all(|c| c.1 != other);

@@ -10,6 +10,7 @@ use super::starts::SegmentConditions;
 use super::{Limits, Table};
 use crate::control::Control;
 use crate::error::{Error, Result};
+use crate::work;
 
 /// The gain that marks a state of the recurrence which no rule can reach. It is below any real
 /// value, with room to add real values to it.
@@ -209,6 +210,8 @@ pub fn look_ahead(
 ) -> Result<()> {
     const KEPT_VALUES: usize = 1 << 19;
     let blocks = space.table.blocks.len();
+    // Each block is passed once to fill the table and once to read it.
+    work::scalar(2 * blocks * (space.graph.edges.len() + 2 * space.conditions.len()));
     let width = space.graph.junctions;
     if !space.conditions.is_empty() {
         let above = under_conditions::<true>(space, control)?;

@@ -1,6 +1,7 @@
 //! Rows gathered into blocks of equal scores: all that a search needs to know of the data.
 
 use super::{Rule, Search};
+use crate::work;
 
 /// The tolerance for ties among fitted scores, as a share of the largest absolute score. Scores
 /// that are this close differ by rounding alone.
@@ -108,6 +109,7 @@ impl Table {
         }
         table.blocks.reserve(capacity);
         table.cells.reserve(capacity);
+        work::scalar(8 * rows.size_hint().1.unwrap_or(capacity));
         for row in rows {
             match table.blocks.last_mut() {
                 Some(block) if row.score - block.high <= table.noise => block.high = row.score,

@@ -1,13 +1,16 @@
-"""The time budget, which decides how many permutations and folds a default run does. It counts
-operations and never reads the clock.
+"""The time budget, which decides how many permutations, folds and bootstrap samples a default run
+does. It plans from the work that the core counts in a pilot, and never reads the clock.
 
-Costs are rough nanoseconds on one core, as the core's formulas and pilot batches give them.
+Work and costs are in rough nanoseconds on one core.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from unioda import _core
 from unioda.errors import InputError, option
+
+Result = TypeVar("Result")
 
 TEST_BUDGET = 14e9
 VALIDATION_BUDGET = 6e9
@@ -43,6 +46,12 @@ class Costs(NamedTuple):
         return permutations * self.permutation + min(permutations, self.measured) * self.measuring
 
 
+def counted(runner: _core.Runner, pilot: Callable[[], Result]) -> tuple[Result, int]:
+    """Calls `pilot`, and returns its result and the work that it gave to the `runner`."""
+    before = runner.work
+    return pilot(), max(runner.work - before, 1)
+
+
 def afford_test(size: int, costs_of: Callable[[int], Costs], share: float = 1.0) -> tuple[int, int]:
     """Returns the number of cases, at most `size`, and the number of permutations that a default
     test can afford. Keeping cases comes first.
@@ -69,7 +78,7 @@ def check_affordable(cost: float, job: str) -> None:
     """Refuses a default `job`, described in words, that would take far longer than the budget."""
     if cost > LEEWAY * TEST_BUDGET:
         raise InputError(
-            f"{job} would take about {cost / 2e9:,.0f} s on two cores. Pass "
+            f"{job} would take over {cost / 2e9:,.0f} s on two cores. Pass "
             f"{option('permutations', 0)} to skip the test or a number to wait for it, or choose "
             'fewer classes or samples, a direction such as "ascending", or a faster estimator.'
         )

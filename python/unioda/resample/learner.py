@@ -87,8 +87,13 @@ class Study(Protocol):
     """An object that refits one learner in permutations, folds and bootstrap samples. `_core.Study`
     does this in Rust, and `PlainStudy` in Python."""
 
+    @property
+    def refits_singly(self) -> bool:
+        """Whether each permutation needs a fit of its own. Fixed scores need none, and least
+        squares fits a whole batch at once."""
+
     def fold_cost(self, runner: _core.Runner) -> float:
-        """Returns the rough time in nanoseconds to train once, with one fold held out."""
+        """Returns the work in nanoseconds of training once, as counted in a pilot."""
 
     def test_costs(
         self, runner: _core.Runner, test: int, seed: int, /

@@ -16,6 +16,8 @@ from unioda.classify.search import Rows
 from unioda.resample.learner import Answers, Draws, FoldPredictions, Learner, Splitting
 
 Step = TypeVar("Step")
+PYTHON_WORK = 1e6
+"""The nanoseconds that the Python side adds to one training."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +32,8 @@ class PlainLearner(Learner):
         raise NotImplementedError
 
     def cost(self) -> float | None:
-        """Returns the rough time of one call of `train` in nanoseconds, or None if it cannot be
-        estimated."""
+        """Returns the work of one call of `train`, which `budget.counted` gives for the fit to all
+        the rows. Returns None if the work is done outside the core, and so cannot be counted."""
         return None
 
     @property
@@ -51,6 +53,7 @@ class PlainStudy:
     scheme: _core.Scheme
     quiet: _core.Runner
     """The runner for training, whose steps must not move the progress bar."""
+    refits_singly = True
 
     @cached_property
     def _cases(self) -> Ints:
@@ -59,7 +62,7 @@ class PlainStudy:
 
     def fold_cost(self, runner: _core.Runner) -> float:
         # A learner of unknown cost gets one round of folds.
-        return self.learner.cost() or 1e8
+        return PYTHON_WORK + (self.learner.cost() or 1e8)
 
     def test_costs(
         self, runner: _core.Runner, test: int, seed: int

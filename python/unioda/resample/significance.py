@@ -2,10 +2,10 @@
 its p-value."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,11 @@ EARLY_PERMUTATIONS = 2_000
 EARLY_P = 0.1
 """The p-value above which a default test stops early. It stops once its first `EARLY_PERMUTATIONS`
 permutations, or the first half if that is fewer, are sure to give a p-value above this."""
+FIRST_STAGE = 1_008
+"""The permutations after which a costly default test stops if none has done as well as the data.
+It is the least number of whole batches that gives a p-value below .001."""
+COSTLY_TEST = 5e8
+"""The planned work, in nanoseconds, above which a learner's default test has a first stage."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,8 @@ class Significance:
         formula, which is `exact` or else Kolmogorov's limit.
     exact, stopped_early, seed
         Whether the p-value is exact, whether sampling stopped before all the planned permutations,
-        and the seed of the permutations.
+        and the seed of the permutations. A default test stops early once p is clearly above .1,
+        or, if the learner is costly to refit, once it has shown that p is below .001.
     null : str
         The hypothesis that was tested, in words.
     tested, clusters : int or None
@@ -161,14 +167,19 @@ def permutation_test(
                 f'counts add up to {rows.n:,}. Leave {option_name("permutations")} at "auto", '
                 "which tests a subsample."
             )
-    tested, costs, _ = prepared(size)
+    tested, costs, total = prepared(size)
     count = max(count, options.fewest_permutations)
     stop = (options.stop_after, MAX_PERMUTATIONS) if options.stop_after else None
     if is_auto and stop is None:
         early = min(EARLY_PERMUTATIONS, count // 2)
         stop = max(20, math.ceil(EARLY_P * early)), early
+    # A batch adjusts its p-values, and so needs them below .001.
+    is_alone = options.share == 1 and not options.fewest_permutations
+    may_stop = is_auto and is_alone and tested.study(runner).refits_singly
+    is_staged = may_stop and count > FIRST_STAGE and total.of(count) > COSTLY_TEST
+    draws = Draws(0, options.seed, (0, count), stop=stop)
     tests = [
-        _test(tested, cost, Draws(test, options.seed, (0, count), stop=stop), options, runner)
+        _test(tested, cost, draws._replace(test=test), is_staged, options, runner)
         for test, cost in enumerate(costs)
     ]
     arrangements = costs[0].arrangements
@@ -212,10 +223,16 @@ def _most_cases(learner: Learner) -> int:
 
 
 def _test(
-    learner: Learner, costs: Costs, draws: Draws, options: Resampling, runner: _core.Runner
+    learner: Learner,
+    costs: Costs,
+    draws: Draws,
+    is_staged: bool,
+    options: Resampling,
+    runner: _core.Runner,
 ) -> Significance:
     """Runs one permutation test. It covers every arrangement of the outcome if they are few, uses a
-    formula if there is one, and otherwise draws random permutations."""
+    formula if there is one, and otherwise draws random permutations. If `is_staged`, those end
+    with the first stage unless one of them has done as well as the data."""
     count = draws.numbers[1]
     is_enumerated = costs.arrangements is not None and costs.arrangements <= count
     formula = None
@@ -224,18 +241,50 @@ def _test(
     elif formula := learner.study(runner).formula_p(runner, options.share * budget.LATTICE_BUDGET):
         # Some permutations are still drawn, to find the ESS that chance gives.
         draws = draws._replace(numbers=(0, min(count, costs.measured)), stop=None)
-    if options.executor is None:
-        tally = _permute(learner, draws, runner)
-    else:
-        tally = _permute_in_tasks(learner, draws, costs, options.executor, runner)
+    run = partial(_permute_in_tasks, learner, costs, options.executor, runner)
+    if not (formula or is_enumerated):
+        return _in_two_stages(run, draws) if is_staged else _sampled(run(draws), draws)
+    tally = run(draws)
     if formula:
         tally = Tally(0, 0, tally.ess)
-    elif not is_enumerated:
-        stop = draws.stop
-        stopped = stop is not None and tally.exceedances == stop[0] and tally.drawn <= stop[1]
-        return sampled(tally, draws.seed, stopped)
     p, exact = formula or (tally.exceedances / tally.drawn, True)
     return replace(sampled(tally, draws.seed, False), p_value=p, p_interval=(p, p), exact=exact)
+
+
+def _in_two_stages(run: Callable[[Draws], Tally], draws: Draws) -> Significance:
+    """Runs a test that stops after `FIRST_STAGE` permutations if none has done as well as the data.
+
+    Its p-value orders the outcomes by stage: it is the probability, under the null hypothesis, of
+    stopping then or of going on to a result at least as extreme as this one.
+    """
+    tally = run(draws._replace(numbers=(0, FIRST_STAGE)))
+    if not tally.exceedances:
+        return replace(sampled(tally, draws.seed, False), stopped_early=True)
+    if not _has_stopped(tally, draws):
+        rest = (FIRST_STAGE, draws.numbers[1])
+        tally = _total([tally, run(draws._replace(numbers=rest, stop=_after(draws.stop, tally)))])
+    test = _sampled(tally, draws)
+    # The data's value is the greatest of the first stage, yet not among the `rank` greatest of all.
+    rank = tally.exceedances + 1 - test.stopped_early
+    values = tally.drawn + 1 - test.stopped_early - np.arange(rank)
+    missed = np.prod(np.maximum(1 - (FIRST_STAGE + 1) / values, 0)) / (FIRST_STAGE + 1)
+    p = test.p_value + float(missed)
+    return replace(test, p_value=p, p_interval=(test.p_interval[0], max(p, test.p_interval[1])))
+
+
+def _has_stopped(tally: Tally, draws: Draws) -> bool:
+    """Whether a run from the first permutation ended by the rule in `draws.stop`."""
+    stop = draws.stop
+    return stop is not None and tally.exceedances == stop[0] and tally.drawn <= stop[1]
+
+
+def _sampled(tally: Tally, draws: Draws) -> Significance:
+    return sampled(tally, draws.seed, _has_stopped(tally, draws))
+
+
+def _after(stop: tuple[int, int] | None, tally: Tally) -> tuple[int, int] | None:
+    """Returns what is left of a rule for stopping, once the permutations of `tally` have run."""
+    return (stop[0] - tally.exceedances, stop[1]) if stop and tally.exceedances < stop[0] else None
 
 
 def _permute(learner: Learner, draws: Draws, runner: _core.Runner) -> Tally:
@@ -243,18 +292,20 @@ def _permute(learner: Learner, draws: Draws, runner: _core.Runner) -> Tally:
 
 
 def _permute_in_tasks(
-    learner: Learner, draws: Draws, costs: Costs, executor: Executor, runner: _core.Runner
+    learner: Learner, costs: Costs, executor: Executor | None, runner: _core.Runner, draws: Draws
 ) -> Tally:
-    """Runs the permutations as several tasks on an executor, or in this process if one task is
-    enough. Returns the same counts as `_permute` would."""
-    count = draws.numbers[1]
+    """Runs the permutations as several tasks on an executor, or in this process if there is none or
+    one task is enough. Returns the same counts as `_permute` would."""
+    first, end = draws.numbers
     stop = draws.stop
-    # Each task runs a pilot batch of its own, which has to be small beside its work.
-    batches = task_cost(costs.of(count), executor) / costs.permutation / _core.LANES
-    size = _core.LANES * math.ceil(max(batches, 4 if learner.states_cost else 1))
-    if size >= count:
+    size = end
+    if executor is not None:
+        # Each task runs a pilot batch of its own, which has to be small beside its work.
+        batches = task_cost(costs.of(end - first), executor) / costs.permutation / _core.LANES
+        size = _core.LANES * math.ceil(max(batches, 4 if learner.states_cost else 1))
+    if size >= end - first:
         return _permute(learner, draws, runner)
-    tasks = [draws._replace(numbers=(at, min(at + size, count))) for at in range(0, count, size)]
+    tasks = [draws._replace(numbers=(at, min(at + size, end))) for at in range(first, end, size)]
     tallies: list[Tally] = []
     with closing(run_tasks(_permute, learner, tasks, [1] * len(tasks), executor, runner)) as done:
         for task, tally in zip(tasks, done, strict=True):
@@ -263,9 +314,7 @@ def _permute_in_tasks(
                 if tally.exceedances == stop[0] and task.numbers[0] + tally.drawn <= stop[1]:
                     return _total([*tallies, tally])
             tallies.append(tally)
-            if stop:
-                remaining = stop[0] - tally.exceedances
-                stop = (remaining, stop[1]) if remaining > 0 else None
+            stop = _after(stop, tally)
     return _total(tallies)
 
 

@@ -10,6 +10,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::{Matrix, add_scaled, short_dot};
 use crate::parallel::Jobs;
+use crate::work;
 
 pub const MOST_AXES: usize = 10;
 
@@ -91,6 +92,7 @@ fn knots(values: impl Iterator<Item = (f64, u64)>, most: usize) -> (Vec<f64>, Ve
     let flip = |bits: i64| bits ^ (((bits >> 63) as u64) >> 1) as i64;
     let keyed = values.map(|(value, cases)| (flip((value + 0.0).to_bits() as i64), cases));
     let mut sorted: Vec<(i64, u64)> = keyed.collect();
+    work::sort(sorted.len());
     sorted.sort_unstable_by_key(|pair| pair.0);
     let runs = || sorted.chunk_by(|a, b| a.0 == b.0);
     let total = sorted.iter().map(|pair| pair.1).sum::<u64>();
@@ -151,6 +153,7 @@ impl SlotMoments {
             for row in rows {
                 let mass = sample.masses[offset + row];
                 let spans = encoded.spans(row);
+                work::scalar(spans.len().pow(2));
                 let class_sums = &mut by_class[sample.ranks[offset + row] * slots..][..slots];
                 class_sums[0] += mass;
                 for (count, &(slot, share)) in spans.iter().enumerate() {
@@ -189,6 +192,7 @@ impl SlotMoments {
         let width = (slots - old).div_ceil(8);
         let length = 8 * width * (slots + classes);
         let sums = summed(sample, length, control, |encoded, rows, offset, sums| {
+            work::vector(rows.len() * 8 * width * (2 * basis.curves.len() + 4 * width));
             let mut products = vec![[0.0; 8]; width];
             dispatch!(Level::new(), simd => for row in rows {
                 encoded.products(row, products.as_flattened_mut());

@@ -18,7 +18,7 @@ use super::linalg::{Matrix, short_add, short_dot};
 use super::{Learner, Scored, Training};
 use crate::control::Control;
 use crate::error::Result;
-use features::{MOST_AXES, SlotMoments};
+use features::SlotMoments;
 use logit::{PenalisedLogit, PoolPrior};
 pub use rows::Pool;
 use rows::{Curve, CurveBasis, LogitTable, TrainingRows};
@@ -43,8 +43,6 @@ pub enum Aim {
 /// The learner of the flexible score.
 pub struct Flexible {
     pub aim: Aim,
-    /// The number of classes, which bears only on the cost.
-    pub classes: usize,
     /// The columns that hold category numbers. Every other column gets a curve.
     pub pools: Vec<Pool>,
 }
@@ -200,20 +198,5 @@ impl FlexibleFit {
 impl Learner for Flexible {
     fn score(&self, x: Matrix, training: Training, control: &Control) -> Result<Scored> {
         Ok(Scored { scores: self.fit(x, training, control)?.scores(x, control)?, standard: None })
-    }
-
-    fn cost(&self, rows: usize, columns: usize) -> f64 {
-        let curves = columns.saturating_sub(1 + self.pools.len());
-        let products = (curves.min(MOST_AXES).pow(2) / 2) as f64;
-        let features = (curves * (1 + features::bends(curves, rows as u64))) as f64 + products;
-        let contrasts = self.classes.saturating_sub(1).clamp(1, tuning::MOST_CONTRASTS) as f64;
-        let curves = curves as f64;
-        let lanes = self.classes.div_ceil(8) as f64;
-        let passes = lanes * (400.0 + 25.0 * curves + 7.0 * products);
-        let row = passes + 25.0 * curves + 0.6 * curves * curves + 3.0 * products;
-        let tuning = contrasts * features * features * (20.0 + 0.12 * features);
-        let slots = self.pools.iter().map(Pool::slots).sum::<usize>() as f64;
-        let pooled_row = if self.pools.is_empty() { 0.0 } else { passes + 60.0 * contrasts };
-        50_000.0 + rows as f64 * (row + pooled_row) + tuning + 300.0 * contrasts * slots
     }
 }

@@ -12,6 +12,7 @@ use super::rows::{LogitTable, Pool, TrainingRows};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::Matrix;
+use crate::work;
 
 /// Stands in for a variance of zero, which has no precision.
 const LEAST_VARIANCE: f64 = 1e-6;
@@ -73,6 +74,7 @@ impl Grouping {
             squares[slot].residual += unit.residual.powi(2) / cases;
             squares[slot].information += unit.information.powi(2) / cases;
         }
+        work::scalar(2 * rows.len() + 2 * ROUNDS * self.slots);
         let mut variance = 0.0;
         for _ in 0..ROUNDS {
             let mut agreement = 0.0;

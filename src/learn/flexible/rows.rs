@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use crate::learn::Training;
 use crate::learn::linalg::Matrix;
 use crate::parallel::Jobs;
+use crate::work;
 
 pub type EightLanes = [f64; 8];
 
@@ -89,6 +90,7 @@ impl CurveBasis {
         let first_product = self.first_product();
         let mut encoded = Encoded { starts: vec![0], first_product, ..Encoded::default() };
         encoded.spans.reserve(rows.len() * self.curves.len().min(32));
+        work::scalar(rows.len() * (first_product / 8 + self.curves.len()));
         dispatch!(Level::new(), _simd => for &row in rows {
             let mut start = 1;
             for Curve { column, knots } in &self.curves {
@@ -218,6 +220,12 @@ impl Encoded {
         }
     }
 
+    /// Counts the work of one pass over the rows that reads or writes `width` vectors of classes.
+    pub fn count_pass(&self, width: usize) {
+        let dense = self.len() * (1 + self.axis_count.pow(2) / 2);
+        work::vector(8 * width * (2 * self.spans.len() + self.categories.len() + dense));
+    }
+
     #[inline(always)]
     fn gather<S: Simd>(&self, simd: S, row: usize, table: &[EightLanes]) -> f64x8<S> {
         let mut sum = load(simd, &table[0]);
@@ -290,6 +298,8 @@ impl Encoded {
     /// Visits each row with its chances, up to a factor and with padding at the end.
     pub fn for_each_chance(&self, table: &LogitTable, mut visit: impl FnMut(usize, &[f64])) {
         let width = table.classes.div_ceil(8);
+        self.count_pass(width);
+        work::scalar(self.len() * table.classes * table.classes.max(8) / 2);
         let mut odds = vec![[0.0; 8]; STRIP * width];
         dispatch!(Level::new(), simd => for first in (0..self.len()).step_by(STRIP) {
             let rows = first..self.len().min(first + STRIP);
@@ -307,6 +317,8 @@ impl Encoded {
         let mut odds = vec![[0.0; 8]; STRIP * width];
         let mut sums = vec![[0.0; 8]; slots * width];
         let mut loss = 0.0;
+        self.count_pass(2 * width);
+        work::transcendental(self.len() * (1 + width));
         dispatch!(Level::new(), simd => for first in (0..self.len()).step_by(STRIP) {
             let rows = first..self.len().min(first + STRIP);
             self.odds(simd, rows.clone(), table, &mut odds[..rows.len() * width]);

@@ -14,6 +14,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::learn::cholesky::Cholesky;
 use crate::learn::linalg::{short_add, short_dot};
+use crate::work;
 
 /// The tolerance for a singular fit when a cluster is left out. The other clusters cannot estimate
 /// a combination of the coefficients if they hold less than this share of the information on it.
@@ -56,6 +57,8 @@ impl Clusters {
         numbers: &[u32],
         control: &Control,
     ) -> Result<()> {
+        work::scalar(numbers.len() * self.rank);
+        work::vector(numbers.len() * self.rank.pow(2));
         let mut block = vec![BlockColumn::ZERO; self.rank];
         let mut row = Vec::new();
         let mut shares = Vec::new();
@@ -129,6 +132,7 @@ impl Clusters {
     pub fn summarise(&self, control: &Control) -> Result<Vec<f64>> {
         let rank = self.rank;
         let width = 1 + 2 * self.rank + self.hypotheses;
+        work::scalar(self.each.len() * width * rank);
         let mut summaries = vec![0.0; self.each.len() * width];
         let each = summaries.par_chunks_mut(width).zip(&self.each).with_min_len(64);
         each.try_for_each(|(summary, cluster)| {

@@ -16,6 +16,7 @@ use super::linalg::{Matrix, dot};
 use crate::control::Control;
 use crate::error::Result;
 use crate::parallel::Jobs;
+use crate::work;
 
 const BLOCK: usize = 256;
 /// The number of rows that a vectorised loop holds in registers at once.
@@ -68,6 +69,7 @@ pub fn triangle(
 ) -> Result<Vec<f64>> {
     let width = columns.len();
     let rows = columns.first().map_or(0, |column| column.0.len());
+    work::vector(rows * width * width);
     let factor_part = |part: Range<usize>| {
         let mut upper = vec![0.0; width * width];
         let mut block = vec![BlockColumn::ZERO; width];
@@ -174,6 +176,7 @@ pub struct Whitener<'a> {
 
 impl Whitener<'_> {
     fn whiten(&self, span: Range<usize>, block: &mut [BlockColumn]) {
+        work::vector(span.len() * self.columns.len().pow(2));
         dispatch!(Level::new(), simd => {
             for (column, (values, shift)) in self.columns.iter().enumerate() {
                 let (earlier, rest) = block.split_at_mut(column);

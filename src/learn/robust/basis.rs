@@ -3,6 +3,7 @@
 
 use super::rows::StandardRows;
 use crate::random::Stream;
+use crate::work;
 
 /// The equations that determine a fit in the simplex method. There is one slot for each
 /// coefficient, and each slot holds one equation, usually that the fit passes through a data row.
@@ -99,6 +100,7 @@ impl SimplexBasis {
     /// fit `b` and the edges. The slot's `rate` for `x` must not be zero.
     pub fn exchange(&mut self, slot: usize, row: usize, x: &[f64], y: f64) {
         let size = self.fit.len();
+        work::scalar(size * size);
         let (before, rest) = self.edges.split_at_mut(slot * size);
         let (edge, after) = rest.split_at_mut(size);
         let rate = inner(edge, x);

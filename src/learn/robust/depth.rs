@@ -10,6 +10,7 @@ use super::order::{nth, sortable};
 use super::slopes::Slopes;
 use crate::control::Control;
 use crate::error::Result;
+use crate::work;
 
 /// When a box of intercepts and slopes has at most this many points whose residual signs are
 /// undecided, the search stops halving it and tries the line through each pair of those points.
@@ -65,6 +66,7 @@ struct Signs {
 
 impl Signs {
     fn within(&self, Region { centre, radius }: Region) -> Self {
+        work::scalar(4 * self.undecided.len());
         let mut before = self.before;
         let mut undecided = Vec::<Point>::new();
         for point in &self.undecided {

@@ -12,6 +12,7 @@ use super::sweep;
 use super::trimmed::{Trimmed, TrimmedLoss};
 use crate::control::Control;
 use crate::error::Result;
+use crate::work;
 
 /// The most rows for which branch and bound is tried. It seldom finishes with more, and it recurses
 /// once for each row.
@@ -67,7 +68,7 @@ impl Proof {
         (proof.cost() <= budget).then_some(proof)
     }
 
-    pub fn cost(self) -> f64 {
+    fn cost(self) -> f64 {
         let (Self::Sweep(cost) | Self::Enumerate(cost) | Self::Branch(cost)) = self;
         cost
     }
@@ -83,6 +84,9 @@ impl Proof {
         budget: f64,
         control: &Control,
     ) -> Result<(Vec<f64>, bool)> {
+        if !matches!(self, Self::Branch(_)) {
+            work::priced(self.cost());
+        }
         let (fit, complete) = match self {
             Self::Sweep(_) => (sweep::line(rows, trimmed.loss, trimmed.kept(rows), control)?, true),
             Self::Enumerate(_) => enumerate(trimmed, rows, &incumbent, budget, control)?,
@@ -120,7 +124,8 @@ fn enumerate(
             fit: origin.fit.clone(),
             rates: origin.fit.clone(),
         };
-        walk.extend(&origin, first..first + 1, &mut vec![origin.clone(); rows.columns])?;
+        let deeper = &mut vec![origin.clone(); rows.columns];
+        work::uncounted(|| walk.extend(&origin, first..first + 1, deeper))?;
         Ok(walk.best)
     });
     let bests = branches.collect::<Result<Vec<_>>>()?;
@@ -304,6 +309,7 @@ impl BranchAndBound<'_> {
 /// squared lengths), and gives the rise in the residual sum of squares.
 fn rotate_in(factor: &mut [f64], row: &mut [f64]) -> f64 {
     let width = row.len();
+    work::scalar(width * width);
     let mut weight = 1.0;
     for (column, upper) in factor.chunks_exact_mut(width).enumerate() {
         let pivot = row[column];

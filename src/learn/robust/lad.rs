@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::learn::linalg::dot;
 use crate::parallel::Jobs;
 use crate::random::{Stream, mix};
+use crate::work;
 
 /// The scale of the jitter that breaks ties in the outcome. It is meant to be smaller than any
 /// difference in the data.
@@ -63,6 +64,7 @@ impl LadProblem<'_> {
         let size = 1.0 + largest(&vertex.fit);
         for (row, (residual, y)) in out.iter_mut().zip(&self.rows.y).enumerate() {
             if residual.abs() <= 2e-12 * (size + y.abs()) {
+                work::scalar(self.rows.columns);
                 let fitted: f64 =
                     self.rows.row(row).zip(&vertex.jitter_fit).map(|(x, b)| x * b).sum();
                 *residual = INFINITESIMAL * (self.jitter(row) - fitted);
@@ -238,6 +240,7 @@ impl LadProblem<'_> {
             let length = length(&gram, basis.edge(slot));
             // Steps shrink as the fit closes in, so far crossings seldom need to be ordered.
             let stop = [8.0 * last_step / length, f64::MAX].into_iter().find_map(|limit| {
+                work::scalar(3 * residuals.len());
                 let mut ahead = 0;
                 for (row, (&residual, &rate)) in residuals.iter().zip(&spare).enumerate() {
                     let value = residual / rate;

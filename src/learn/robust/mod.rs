@@ -2,7 +2,6 @@
 
 mod basis;
 mod bootstrap;
-mod cost;
 mod depth;
 mod exact;
 mod lad;
@@ -309,10 +308,6 @@ impl RobustFitter<'_> {
 impl Estimator for Robust {
     fn prepare<'a>(&'a self, x: Matrix<'a>, weights: Option<&'a [f64]>) -> Box<dyn Fitter + 'a> {
         Box::new(self.on(x, weights))
-    }
-
-    fn cost(&self, rows: usize, columns: usize) -> f64 {
-        self.nanoseconds(rows, columns)
     }
 }
 

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use crate::random::Stream;
+use crate::work;
 
 /// Returns an integer key that sorts in the same order as the float `value`. Integers compare
 /// faster.
@@ -15,12 +16,14 @@ pub fn sortable(value: f64) -> i64 {
 /// Returns the value that would stand at position `rank`, counted from 0, if `values` were sorted.
 /// Reorders `values`.
 pub fn nth(values: &mut [f64], rank: usize) -> f64 {
+    work::scalar(2 * values.len());
     *values.select_nth_unstable_by_key(rank, |&value| sortable(value)).1
 }
 
 /// Returns the value that would stand at position `rank`, counted from 0, if `values` were sorted.
 /// This is a faster `nth` for values that are never negative. Reorders `values`.
 pub fn nth_size(values: &mut [f64], rank: usize) -> f64 {
+    work::scalar(2 * values.len());
     *values.select_nth_unstable_by_key(rank, |value| value.to_bits()).1
 }
 
@@ -50,6 +53,7 @@ pub struct Weighted {
 /// Returns the item of lowest value at which the cumulative weight, in rising order of value,
 /// reaches `target`. Returns `None` if the total weight falls short. Reorders `items`.
 pub fn weighted_quantile(mut items: &mut [Weighted], mut target: f64) -> Option<Weighted> {
+    work::scalar(4 * items.len());
     let mut lowest = None;
     while !items.is_empty() {
         let middle = items.len() / 2;
@@ -78,6 +82,7 @@ fn bracketed_median_size(residuals: &[f64]) -> Option<f64> {
     let mut sample: Vec<_> = (0..SAMPLE).map(|_| residuals[stream.below(count)].abs()).collect();
     let [low, high] =
         [SAMPLE / 2 - MARGIN, SAMPLE / 2 + MARGIN].map(|rank| nth_size(&mut sample, rank));
+    work::scalar(count);
     let parts = residuals.par_chunks(SAMPLE).map(|part| {
         let mut below = 0;
         let mut near = [0.0; SAMPLE];

@@ -10,6 +10,7 @@ use super::rows::{NOISE, NormalEquations, StandardRows};
 use super::search::{RobustCriterion, Work};
 use crate::control::Control;
 use crate::error::Result;
+use crate::work;
 
 /// The tuning constant that gives Huber's M-estimator 95% efficiency under normal errors.
 /// `BISQUARE` and `MM` do the same for their estimators.
@@ -151,6 +152,7 @@ impl Scale {
 /// `rho(u)`, and that of its derivative with respect to `ln |u|`.
 fn rho_sums(residuals: &[f64], weights: Option<&[f64]>, inverse: f64) -> (f64, f64) {
     const LANES: usize = 8;
+    work::vector(6 * residuals.len());
     let terms = |residual: f64| {
         let room = room(residual * inverse);
         (1.0 - room * room * room, 6.0 * (1.0 - room) * room * room)

@@ -11,6 +11,7 @@ use crate::learn::cholesky::Cholesky;
 use crate::learn::linalg::{Matrix, add_scaled, dot};
 use crate::parallel::Jobs;
 use crate::random::{Stream, derive, mix};
+use crate::work;
 
 /// The number of rows that are processed together, so that they stay in the nearest cache while
 /// every column is visited.
@@ -78,6 +79,8 @@ impl NormalEquations {
         terms: impl Fn(usize, f64) -> (f64, f64) + Sync,
     ) -> Self {
         let size = x.columns;
+        work::scalar(x.rows);
+        work::vector(x.rows * size);
         let part = |start: usize| {
             let mut sums = Self { gram: vec![0.0; size * size], pull: vec![0.0; size] };
             let mut buffers = [[0.0; BLOCK]; 3];
@@ -217,6 +220,7 @@ pub fn shuffled_order<'a>(
             *key = mix(key.wrapping_add((value + 0.0).to_bits()).wrapping_add(1));
         }
     }
+    work::sort(count);
     keyed.sort_unstable_by_key(|&(key, _)| key);
     let mut order: Vec<_> = keyed.into_iter().map(|(_, row)| row).collect();
     Stream::new(derive(seed, "row order"), 0).shuffle(&mut order);

@@ -11,6 +11,7 @@ use super::rows::PART;
 use crate::control::Control;
 use crate::error::Result;
 use crate::random::Stream;
+use crate::work;
 
 /// Points in the plane, whose pairwise slopes can be ranked without listing them.
 pub struct Slopes {
@@ -29,6 +30,7 @@ struct SlopeCut {
 }
 
 fn sort<T: Send, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K + Sync) {
+    work::sort(items.len());
     if items.len() > PART {
         items.par_sort_unstable_by_key(key)
     } else {
@@ -49,6 +51,8 @@ fn exact_sum(a: f64, b: f64) -> (f64, f64) {
 /// the larger and the smaller value, and returns the number of the next inversion to report.
 fn inversions(mut values: Vec<u32>, mut next: u64, mut visit: impl FnMut(u32, u32) -> u64) -> u64 {
     const RUN: usize = 8;
+    // A merge sort compares and then moves each item in every round.
+    work::sort(2 * values.len());
     let mut seen = 0;
     for run in values.chunks_mut(RUN) {
         for right in 1..run.len() {

@@ -110,29 +110,6 @@ impl Estimator for SelectionEstimator {
             cases,
         })
     }
-
-    fn cost(&self, rows: usize, columns: usize) -> f64 {
-        let terms = self.candidates.terms.len() as f64;
-        let columns = columns as f64;
-        let search = match self.method {
-            SelectionMethod::BestSubset => {
-                // Bounds prune less when there are few rows for each column.
-                let crowding = 1.0 + (5.0 * columns / rows as f64).min(3.0).powi(2);
-                100.0 * columns * columns * (1.0 + crowding * ((terms - 20.0) / 3.5).exp2())
-            }
-            SelectionMethod::Stepwise(_) => {
-                (3.0 + terms / 8.0) * (2000.0 + 10.0 * columns * columns)
-            }
-        };
-        // A walk on noise tests each candidate about twice, in a model of a fifth of them.
-        let model = 2.0 + columns / 5.0;
-        let pass = match self.covariance {
-            None => 0.0,
-            Some(_) if self.has_clusters => 15.0 + 6.0 * model,
-            Some(_) => 3.0 + 0.2 * model,
-        };
-        rows as f64 * (2.0 + 0.4 * columns + 2.0 * columns * pass) + 2000.0 + search
-    }
 }
 
 struct SelectionFitter<'a> {

@@ -22,6 +22,7 @@ use crate::learn::qr::clusters::Clusters;
 use crate::learn::qr::deleted::{FULL_LEVERAGE, SolvedRegression};
 use crate::learn::qr::{Shifted, Whitener};
 use crate::learn::tails::f_tail;
+use crate::work;
 
 /// The fewest effective degrees of freedom that a test may use. With fewer, a variance rests on one
 /// or two sampling units.
@@ -257,6 +258,7 @@ impl<'a> Tester<'a> {
     /// Returns each data row's coordinate along the orthonormal direction number `place` of the
     /// model's QR decomposition.
     fn coordinates(&self, ordered: &OrderedModel, place: usize) -> Vec<f64> {
+        work::vector(self.rows.y.0.len() * (place + 2));
         let mut along = vec![0.0; self.rows.y.0.len()];
         dispatch!(Level::new(), _simd => {
             for (part, chunk) in along.chunks_mut(CACHED_ROWS).enumerate() {
@@ -375,6 +377,7 @@ impl<'a> Tester<'a> {
     fn weigh(&self, residuals: &mut [f64], leverages: &[f64], variance: f64) {
         let SandwichRows { sampling, covariance, .. } = self.rows;
         let borrowed = if sampling.is_stratified { 0.0 } else { variance };
+        work::scalar(residuals.len());
         let is_deleted = f64::from(*covariance != Covariance::Survey);
         for ((residual, leverage), weight) in
             residuals.iter_mut().zip(leverages).zip(&sampling.weights)
@@ -472,6 +475,7 @@ fn add_leverage(leverages: &mut [f64], sign: f64, along: &[f64], weights: &[f64]
 }
 
 fn product(left: &[f64], right: &[f64]) -> Vec<f64> {
+    work::vector(2 * left.len());
     left.iter().zip(right).map(|(left, right)| left * right).collect()
 }
 

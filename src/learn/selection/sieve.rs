@@ -6,6 +6,7 @@
 
 use crate::learn::echelon::Echelon;
 use crate::learn::linalg::short_add;
+use crate::work;
 
 /// The sieve gives up when the columns already chosen leave no more than this share of another
 /// column's sum of squares unexplained.
@@ -47,6 +48,7 @@ pub fn sieve(echelon: &Echelon, bars: &[f64]) -> Option<Vec<(u64, f64)>> {
         squares[column] = sums[column];
         links[column] = sums[count];
     }
+    work::scalar(count * width + depth * sets(count, depth) as usize);
     let mut factor = vec![0.0; depth * count];
     let mut chosen: Vec<usize> = Vec::with_capacity(depth);
     let mut promising = Vec::new();

@@ -20,6 +20,7 @@ use super::{Lineup, SelectionProblem};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::short_dot;
+use crate::work;
 
 /// The most candidate terms that the search can take, because a subset of terms and a set of subset
 /// sizes are each stored as the bits of a `u64`.
@@ -328,6 +329,8 @@ impl SubsetSearch<'_> {
 fn overlaps(parts: &[f64], squares: &[f64], starts: &[usize]) -> Vec<f64> {
     let width = starts[squares.len()];
     let scales: Vec<f64> = squares.iter().map(|squares| 1.0 / squares.max(1e-300).sqrt()).collect();
+    work::scalar(squares.len().pow(2));
+    work::vector(squares.len().pow(2) * width / 2);
     let mut overlaps = vec![1.0; squares.len()];
     for (later, part) in parts.chunks_exact(width).enumerate() {
         let from = starts[later] & !3;

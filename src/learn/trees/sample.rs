@@ -2,6 +2,7 @@
 
 use crate::search::rows::rank;
 use crate::search::{Limits, Objective, Row, Search, Shape, Table};
+use crate::work;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Attribute<'a> {
@@ -24,6 +25,7 @@ impl Attribute<'_> {
     pub fn keyed(&self, rows: &[u32]) -> Vec<(u64, u32)> {
         let key = |value: f64| if value.is_nan() { u64::MAX } else { rank(value) };
         let mut keyed: Vec<_> = rows.iter().map(|&row| (key(self.value(row)), row)).collect();
+        work::sort(keyed.len());
         keyed.sort_unstable_by_key(|pair| pair.0);
         keyed
     }

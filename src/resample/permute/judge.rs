@@ -79,12 +79,9 @@ impl<'a> Judge<'a> {
         let order = if let JudgeOutput::Values(order) = wanted { Some(order) } else { None };
         let scoring = match study.model {
             None => Scoring::Fixed(FixedScores::new(study, best, order)),
-            Some(model) => Scoring::Refit(Box::new(RefittedScores::new(
-                study,
-                model,
-                best,
-                pilot.totals_vary(),
-            ))),
+            Some(model) => {
+                Scoring::Refit(Box::new(RefittedScores::new(study, model, best, pilot, control)?))
+            }
         };
         let (fitting, lanes, exact, is_tight) = match &scoring {
             Scoring::Fixed(fixed) => fixed.costs(),

@@ -5,6 +5,7 @@ mod buckets;
 mod drawn;
 mod fixed;
 pub mod judge;
+mod pilot;
 mod refit;
 pub mod scratch;
 #[cfg(test)]

@@ -8,6 +8,7 @@ use fearless_simd::Level;
 use foldhash::HashSet;
 
 use super::buckets::Buckets;
+use super::pilot::fit_work;
 use super::scratch::{FittedBatch, Scratch, SortedBatch};
 use super::verdict::{Bar, Bracket};
 use crate::control::Control;
@@ -37,6 +38,8 @@ pub struct RefittedScores<'a> {
     study: Study<'a>,
     model: &'a Model<'a>,
     is_weighted: bool,
+    /// The counted work of one fit, in nanoseconds, unless the vector kernels do the fitting.
+    fit_work: f64,
     /// The estimator, prepared once for the predictors and then used for every permuted outcome. It
     /// serves only without weights, since permutations would change those.
     fitter: OnceLock<Box<dyn Fitter + 'a>>,
@@ -62,7 +65,13 @@ pub struct RefittedScores<'a> {
 }
 
 impl<'a> RefittedScores<'a> {
-    pub fn new(study: Study<'a>, model: &'a Model<'a>, best: &BestRule, totals_vary: bool) -> Self {
+    pub fn new(
+        study: Study<'a>,
+        model: &'a Model<'a>,
+        best: &BestRule,
+        pilot: &Arrangements,
+        control: &Control,
+    ) -> Result<Self> {
         let x = match model.method {
             FitMethod::LeastSquares(basis) => basis,
             FitMethod::Linear(_) => model.x,
@@ -72,10 +81,11 @@ impl<'a> RefittedScores<'a> {
         let totals: Vec<f64> = best.table.totals.iter().map(Total::weight).collect();
         let is_weighted = study.scheme().is_weighted();
         let scorer = |limits| Scorer::new(study, limits, (&best.table, 0), best.optimum.value);
-        Self {
+        Ok(Self {
             study,
             model,
             is_weighted,
+            fit_work: fit_work(model, pilot, is_weighted, control)?,
             fitter: OnceLock::new(),
             x,
             predictors: LanePredictors::new(x, 1, 1.0),
@@ -84,11 +94,11 @@ impl<'a> RefittedScores<'a> {
             values: Values::new(model.values.to_vec()),
             rough: (matches!(model.method, FitMethod::LeastSquares(_))
                 && study.scheme().suits_single_precision())
-            .then(|| RoughFit::new(x, model.values, &totals, is_weighted, totals_vary)),
+            .then(|| RoughFit::new(x, model.values, &totals, is_weighted, pilot.totals_vary())),
             scorer: scorer(study.search.limits),
             lenient: scorer(Limits { degenerate: true, min_size: 1 }),
             sorting: OnceLock::new(),
-        }
+        })
     }
 
     pub fn is_linear(&self) -> bool {
@@ -128,7 +138,7 @@ impl<'a> RefittedScores<'a> {
             FitMethod::LeastSquares(_) => {
                 rows * columns * if x.rows > 50_000 { 0.04 } else { 0.025 }
             }
-            FitMethod::Linear(_) | FitMethod::Learner(_) => self.model.cost(x.rows),
+            FitMethod::Linear(_) | FitMethod::Learner(_) => self.fit_work,
         };
         let per_stage = match (x.rows, self.is_weighted) {
             _ if !self.sorts_in_lanes() => 0.0,

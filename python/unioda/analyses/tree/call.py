@@ -30,6 +30,7 @@ from unioda.data.units import Sampling
 from unioda.errors import InputError, option, option_name
 from unioda.interface import from_options, public
 from unioda.options import TreeOptions
+from unioda.resample import budget
 from unioda.resample.holdout import hold_out
 from unioda.resample.options import Resampling
 from unioda.resample.pipeline import Assessment, assess
@@ -106,7 +107,7 @@ def tree(
     )
     learner, notes = _plan(request, inputs, options)
     with running("Finding a tree", options["threads"], options["progress"]) as runner:
-        family = learner.find(learner.sample, runner)
+        family, work = budget.counted(runner, lambda: learner.find(learner.sample, runner))
         structure = Structure(
             inputs.attributes, tuple(family.members), family.chosen, family.stages
         )
@@ -114,7 +115,7 @@ def tree(
         if request.resampling.validation == "holdout":
             cases = read_holdout(options["validate"], structure, inputs.outcome, missing, sampling)
             held_out = hold_out(cases, inputs.rows)
-        learner = replace(learner, known_cost=family.cost)
+        learner = replace(learner, known_cost=work)
         assessment = _assess(request, learner, family, inputs, held_out, runner)
     return _result(request, learner, structure, inputs, assessment, sampling, notes)
 

@@ -47,8 +47,7 @@ class TreeLearner(PlainLearner):
     columns: Columns
     method: Grow | Exact | Cta
     known_cost: float | None = None
-    """The rough nanoseconds that one search for a tree takes. None until the search on all the rows
-    has run."""
+    """The counted work of the search on all the rows, or None until that has run."""
 
     @property
     def sample(self) -> TreeSample:

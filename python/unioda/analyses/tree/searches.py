@@ -107,9 +107,6 @@ class TreeFamily(NamedTuple):
     members: list[Member]
     chosen: int
     """The position in `members` of the tree that makes the predictions."""
-    cost: float
-    """The rough nanoseconds that running the search again would take, estimated from the work that
-    this run did."""
     stages: tuple[Node, ...] = ()
     root_test: tuple[int, int, int] | None = None
     """The counts from the test of the first split: the permutations that did as well as the data,
@@ -168,12 +165,11 @@ class Grow:
             savings.append(f"the depth was held to {plan.depth}")
         return plan, [f"To finish in seconds: {'; '.join(savings)}."] if savings else []
 
-    def cost(self, sample: TreeSample, depth: float | None = None) -> float:
-        """Estimates the nanoseconds to grow and prune a tree in which the average row lies at this
-        `depth`. Without a `depth`, as before any tree has been grown, it is guessed from the number
-        of cases."""
+    def cost(self, sample: TreeSample) -> float:
+        """Estimates the nanoseconds to grow and prune a tree, whose depth is guessed from the
+        number of cases."""
         values = len(sample.codes) * len(sample.columns)
-        depth = depth or min(self.depth, max(1, math.log2(sample.n / 30)))
+        depth = min(self.depth, max(1, math.log2(sample.n / 30)))
         sizes = (sample.n / 2**level for level in range(math.ceil(depth)))
         shares = (min(1, max(self.tested_share, FEWEST_TESTED / size)) for size in sizes)
         tested = sum(sample.n * share for share in shares)
@@ -188,7 +184,7 @@ class Grow:
     ) -> TreeFamily:
         """Grows and prunes a tree on the sample. The result has a tree for each pruned size if
         `whole`, and otherwise only the tree of the chosen size."""
-        subtrees, chosen, test, depth = _core.grow_tree(runner, rules, self, sample)
+        subtrees, chosen, test = _core.grow_tree(runner, rules, self, sample)
         if not whole:
             subtrees = [subtrees[chosen]]
             chosen = 0
@@ -200,9 +196,7 @@ class Grow:
             if mean_sensitivity is not None and rules.goal is ESS and present > 1:
                 ess = round(100 * (present * mean_sensitivity - 1) / (present - 1), 9) + 0.0
             members.append(Member(root, rules.min_size, ess))
-        return TreeFamily(
-            members, chosen, self.cost(sample, min(depth, self.depth)), root_test=test
-        )
+        return TreeFamily(members, chosen, root_test=test)
 
 
 def test_root(sample: TreeSample, seed: int, runner: _core.Runner) -> tuple[int, int, int]:
@@ -256,10 +250,9 @@ class Exact:
         self, rules: Search, sample: TreeSample, runner: _core.Runner, whole: bool
     ) -> TreeFamily:
         """Finds the best tree of each size, and chooses the largest that is allowed."""
-        trees, passes = _core.exact_trees(runner, rules, self.depth, sample)
+        trees = _core.exact_trees(runner, rules, self.depth, sample)
         roots = [root for root in map(Node.of, trees) if len(root.leaves) <= self.max_leaves]
-        cost = 1e6 + 100 * len(sample.codes) * len(sample.columns) + passes
-        return TreeFamily([Member(root, rules.min_size) for root in roots], len(roots) - 1, cost)
+        return TreeFamily([Member(root, rules.min_size) for root in roots], len(roots) - 1)
 
 
 def _exact_size(
@@ -378,9 +371,8 @@ class Cta:
             # With weights, CTA fits each rule to the weight classified rightly over the count.
             rules = replace(rules, goal=read_objective("return", 2))
         runs = _core.cta_runs(runner, rules, self, sample, whole)
-        members = [Member(Node.of(stages[-1]), min_size) for min_size, stages, _ in runs]
-        _, stages, cost = runs[0]
-        return TreeFamily(members, 0, 1e6 + cost, tuple(map(Node.of, stages)))
+        members = [Member(Node.of(stages[-1]), min_size) for min_size, stages in runs]
+        return TreeFamily(members, 0, tuple(map(Node.of, runs[0][1])))
 
 
 def _forced_nodes(force: Any, skip: Any, names: Sequence[str]) -> list[tuple[int, int | None]]:

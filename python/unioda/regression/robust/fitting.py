@@ -154,7 +154,9 @@ def with_intervals(
         fit = replace(fit, rank_interval=_rank_interval(cases.x[:, column], cases.y, runner))
     repeated = _core.Robust(replace(spec, proof_budget=min(spec.proof_budget, REPEATED_PROOF)))
     if resamples is None and not spec.uses_formula:
-        resamples = min(USUAL_RESAMPLES, int(budget / repeated.estimator().cost(*cases.x.shape)))
+        pilot = _core.Runner(runner.threads)
+        repeated.bootstrap(pilot, cases, 1)
+        resamples = min(USUAL_RESAMPLES, int(budget / pilot.work))
         if resamples < FEWEST_RESAMPLES:
             note = f"A bootstrap would be slow, so there is none. Set resamples={FEWEST_RESAMPLES}."
             return replace(fit, notes=(*fit.notes, note))

@@ -13,6 +13,7 @@ use crate::resample::permute::{PermutationTest, Stop};
 use crate::resample::scheme::WeightRole;
 use crate::resample::study::Study;
 use crate::search::{Row, Search};
+use crate::work;
 
 /// The most cases for which a rule's p-value is computed exactly. Up to this number, the exact
 /// p-value costs less than sampled permutations.
@@ -43,9 +44,6 @@ pub struct Gates {
 pub struct GateVerdict {
     pub p_value: f64,
     pub passes: bool,
-    /// The estimated time that the tests took, in nanoseconds. It comes from a count of the work
-    /// done, not from a clock.
-    pub cost: f64,
 }
 
 impl Gates {
@@ -59,23 +57,23 @@ impl Gates {
         control: &Control,
     ) -> Result<GateVerdict> {
         let study = Study::plain(search, rows);
-        let (p_value, cost) = self.p_value(study, control)?;
+        let p_value = self.p_value(study, control)?;
         let passes = p_value < self.cutoff && self.holds_up(study, score, control)?;
-        Ok(GateVerdict { p_value, passes, cost: cost + 300.0 * rows.len() as f64 })
+        Ok(GateVerdict { p_value, passes })
     }
 
-    /// Returns the permutation p-value of the best rule for the rows and search in `study`, and the
-    /// estimated nanoseconds that the test took. CTA's p-value is the plain share of permutations
-    /// that do as well as the data, so it can be zero.
-    fn p_value(&self, study: Study, control: &Control) -> Result<(f64, f64)> {
+    /// Returns the permutation p-value of the best rule for the rows and search in `study`. CTA's
+    /// p-value is the plain share of permutations that do as well as the data, so it can be zero.
+    fn p_value(&self, study: Study, control: &Control) -> Result<f64> {
         let scheme = study.scheme();
         let cases = study.scheme().cases();
         if !scheme.is_weighted() && !study.search.is_categorical() && cases <= MOST_EXACT_CASES {
-            let cost = 4.0 * (cases as f64).powf(1.5);
             let table = study.table();
             let observed = study.search.solve(&table, control)?.value;
             let lattice = Lattice::new(study.search, &table, observed);
-            return Ok((lattice.expect("a tree has no requirements").p_value(control)?, cost));
+            let lattice = lattice.expect("a tree has no requirements");
+            work::priced(lattice.cost());
+            return lattice.p_value(control);
         }
         let best = study.best(control)?;
         let mut test =
@@ -85,7 +83,8 @@ impl Gates {
         let at = (self.cutoff * self.iterations as f64).ceil().max(1.0) as u64;
         let tally =
             test.run(0..self.iterations, Some(Stop { at, before: self.iterations }), control)?;
-        Ok((tally.exceedances as f64 / tally.drawn as f64, tally.drawn as f64 * test.cost))
+        work::priced(tally.drawn as f64 * test.cost);
+        Ok(tally.exceedances as f64 / tally.drawn as f64)
     }
 
     fn holds_up(&self, study: Study, score: i64, control: &Control) -> Result<bool> {

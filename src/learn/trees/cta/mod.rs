@@ -47,8 +47,6 @@ pub struct Cta {
 pub struct CtaRun {
     pub min_size: u64,
     pub stages: Vec<Tree>,
-    /// The estimated nanoseconds of this run and the runs before it, from a count of their work.
-    pub cost: f64,
 }
 
 impl Cta {
@@ -73,11 +71,7 @@ impl Cta {
             let is_tree = last.fork.is_some();
             if is_tree || runs.is_empty() {
                 let skipped = if runs.is_empty() { 0 } else { stages.len() - 1 };
-                runs.push(CtaRun {
-                    min_size: grower.min_size,
-                    stages: stages[skipped..].to_vec(),
-                    cost: root.cost(),
-                });
+                runs.push(CtaRun { min_size: grower.min_size, stages: stages[skipped..].to_vec() });
             }
             if !is_tree || !descendants {
                 return Ok(runs);
@@ -101,17 +95,6 @@ struct CtaNode {
 impl CtaNode {
     fn new(sample: &Sample, rows: Vec<u32>) -> Self {
         Self { tally: sample.tally(&rows), rows, fits: OnceLock::new() }
-    }
-
-    /// Returns the estimated nanoseconds of all the fits and tests done so far at this node and
-    /// below it.
-    fn cost(&self) -> f64 {
-        let of_fit = |fit: &AttributeRule| {
-            let below: f64 = fit.branches.get().into_iter().flatten().map(Self::cost).sum();
-            let tests = fit.verdict.get().map_or(0.0, |verdict| verdict.cost);
-            100.0 * self.rows.len() as f64 + tests + below
-        };
-        self.fits.get().into_iter().flatten().map(of_fit).sum()
     }
 }
 

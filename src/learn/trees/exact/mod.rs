@@ -12,7 +12,6 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fearless_simd::Level;
 use rayon::prelude::*;
@@ -23,6 +22,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::parallel::Jobs;
 use crate::search::Objective;
+use crate::work;
 use bounds::{BestTree, CutPlace, Incumbents, Interval, Solved};
 use orders::{Amounts, Order, Subset};
 use stumps::{LANES, Sets};
@@ -47,17 +47,10 @@ pub struct Exact {
     pub min_size: u64,
 }
 
-pub struct ExactTrees {
-    /// The best tree for each number of leaves, smallest first. A tree is listed only if it beats
-    /// all smaller ones.
-    pub trees: Vec<Tree>,
-    /// The number of entries (gains of a row in a sorted order) that the search passed over, which
-    /// tells what the search would cost to repeat.
-    pub work: u64,
-}
-
 impl Exact {
-    pub fn family(&self, sample: Sample, rows: &[u32], control: &Control) -> Result<ExactTrees> {
+    /// Returns the best tree for each number of leaves, smallest first. A tree is listed only if it
+    /// beats all smaller ones.
+    pub fn family(&self, sample: Sample, rows: &[u32], control: &Control) -> Result<Vec<Tree>> {
         self.family_at(Level::new(), sample, rows, control)
     }
 
@@ -67,23 +60,16 @@ impl Exact {
         sample: Sample,
         rows: &[u32],
         control: &Control,
-    ) -> Result<ExactTrees> {
+    ) -> Result<Vec<Tree>> {
         let gains = TreeGains::new(sample, &self.objective, rows);
-        let solver = Solver {
-            amounts: Amounts::new(&gains),
-            gains,
-            level,
-            control,
-            work: AtomicU64::new(0),
-        };
+        let solver = Solver { amounts: Amounts::new(&gains), gains, level, control };
         let is_free_stump = self.depth == 1 && sample.levels == 2 && self.min_size <= 1;
         let all = Subset::new(&solver.gains, &solver.amounts, rows.to_vec(), is_free_stump);
         let task =
             Task { depth: self.depth, min_size: self.min_size, wanted: TaskOutput::Progress };
         let best = solver.solve(&all, task)?;
         let entries: Vec<_> = (0..best.trees.len()).filter(|&entry| best.improves(entry)).collect();
-        let trees = entries.into_iter().try_par_map(|entry| solver.tree(&all, task, &best, entry));
-        Ok(ExactTrees { trees: trees?, work: solver.work.into_inner() })
+        entries.into_iter().try_par_map(|entry| solver.tree(&all, task, &best, entry))
     }
 }
 
@@ -114,13 +100,12 @@ struct Solver<'a> {
     amounts: Amounts,
     level: Level,
     control: &'a Control,
-    work: AtomicU64,
 }
 
 impl Solver<'_> {
     fn count(&self, subset: &Subset, passes: usize) {
         let entries: usize = subset.orders.iter().map(|order| order.entries.len()).sum();
-        self.work.fetch_add((passes * entries) as u64, Relaxed);
+        work::scalar(passes * entries);
     }
 
     /// Builds the best tree with at most `entry + 1` leaves for the rows of `subset`. `best`

@@ -68,7 +68,7 @@ impl Case {
             weights: Some(&self.weights),
             counts: Some(&self.counts),
         };
-        self.exact.family_at(level, sample, rows, &Control::default()).unwrap().trees
+        self.exact.family_at(level, sample, rows, &Control::default()).unwrap()
     }
 
     /// For each row, the gain of each prediction, straight from the objective's definition.

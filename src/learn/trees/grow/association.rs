@@ -18,6 +18,7 @@ use crate::resample::lanes::{LANES, Lanes};
 use crate::resample::scheme::permutations::Permutations;
 use crate::resample::scheme::{Scheme, Units};
 use crate::search::{Objective, Row};
+use crate::work;
 
 /// The difference within which a permutation's statistic ties with the observed one. Statistics are
 /// about 1 by chance, and two that are this close may differ by rounding alone.
@@ -205,6 +206,10 @@ impl AssociationScorer<'_> {
         totals_vary: bool,
     ) -> Result<Vec<Lanes<f32>>> {
         let batch = dispatch!(self.level, _ => AssociationBatch::new(labels, weights, self.levels, totals_vary));
+        // Dealing and preparing the batch take a few steps for each case, or with weights each lane.
+        let steps = if weights.are_equal() { 4 } else { 3 * LANES };
+        work::scalar(labels.len() * steps);
+        work::vector(labels.len() * self.orders.len() * batch.classes.len() * LANES);
         let of_order = |(sorted, is_categorical): &(SortedRows, bool)| {
             self.control.check()?;
             Ok(dispatch!(self.level, simd => batch.statistic(simd, sorted, *is_categorical)))

@@ -58,9 +58,6 @@ pub struct Grown {
     pub family: Vec<(Tree, Option<f64>)>,
     pub chosen: usize,
     pub root_evidence: Option<Evidence>,
-    /// The mean number of nodes that a case passes through in the unpruned tree, which tells what
-    /// growing the tree again would cost.
-    pub levels: f64,
 }
 
 /// The rows at a node of a growing tree. `rows` lists their positions in an order that does not
@@ -149,9 +146,7 @@ impl Grow {
         let listed = entries.into_iter().filter(|&entry| entry < LISTED_LEAVES || entry == chosen);
         let place = listed.clone().take_while(|&entry| entry < chosen).count();
         let family = listed.map(|entry| (subtrees.tree(entry), score(entry))).collect();
-        let met: f64 = tree.nodes().iter().map(|node| node.tally.size() as f64).sum();
-        let levels = met / tree.tally.size() as f64;
-        Ok(Grown { family, chosen: place, root_evidence: grower.root_evidence, levels })
+        Ok(Grown { family, chosen: place, root_evidence: grower.root_evidence })
     }
 
     /// Cross-validates the size of the tree. Entry `k` of the result is the gain on held-out rows

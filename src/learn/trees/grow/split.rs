@@ -7,6 +7,7 @@
 
 use crate::learn::trees::gains::TreeGains;
 use crate::learn::trees::{Attribute, Split};
+use crate::work;
 
 /// The most classes in a node for which a categorical split tries every division of the classes
 /// into two groups. With more classes, only some divisions are tried.
@@ -43,6 +44,7 @@ impl SortedRows {
     pub fn only(&self, count: usize, is_kept: &[bool]) -> Self {
         // Every entry is written and a kept one is stepped past, which avoids a random branch.
         let mut entries = vec![SortedRow { row: 0, class: 0, ends_block: false }; count + 2];
+        work::scalar(self.0.len());
         let mut next = 1;
         for entry in &self.0 {
             entries[next] = *entry;
@@ -116,6 +118,7 @@ impl<'a> Splitter<'a> {
     }
 
     pub fn best(&self, attribute: &Attribute, sorted: &SortedRows) -> Option<CandidateSplit> {
+        work::scalar(sorted.0.len() * self.shares.len());
         let mut best = CandidateSplit::default();
         match attribute.categories {
             Some(_) => self.group(&sorted.0, &mut best),
@@ -210,6 +213,8 @@ impl<'a> Splitter<'a> {
             };
             let mut ranked: Vec<_> =
                 categories.iter().map(|category| (share(&category.1), category)).collect();
+            work::sort(ranked.len());
+            work::scalar(ranked.len() * self.shares.len());
             ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
             let mut first = self.load(&[]);
             let mut taken = None;
