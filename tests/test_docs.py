@@ -41,6 +41,9 @@ def test_the_site_shows_what_an_example_prints(build, tmp_path):
     assert re.search(r"42\s+666", (tmp_path / "site" / "index.txt").read_text())
 
 
-@pytest.mark.parametrize("text", ["```python\n1 / 0\n```", "[Gone](gone.md)", "[Gone](#gone)"])
+@pytest.mark.parametrize(
+    "text",
+    ["```python\n1 / 0\n```", "<!-- check\nassert 0\n-->", "[Gone](gone.md)", "[Gone](#gone)"],
+)
 def test_the_build_fails_on_a_broken_example_or_link(build, text):
     assert build(text) != 0

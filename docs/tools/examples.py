@@ -2,7 +2,8 @@
 
 The ```python blocks of a page run in order, as one program, in a temporary folder that has a copy
 of `examples/`. As in a notebook, a block shows the value of its last expression. A ```py block is
-shown but not run.
+shown but not run. Code between `<!-- check` and `-->` is run but not shown, to assert what the
+prose says of the output.
 
 To try some pages without building the site: python docs/tools/examples.py docs/fit.md
 """
@@ -11,6 +12,7 @@ import ast
 import base64
 import contextlib
 import io
+import re
 import shutil
 import sys
 import tempfile
@@ -28,6 +30,7 @@ from sphinx.application import Sphinx
 from sphinx.transforms import SphinxTransform
 
 EXAMPLE_DATA = Path(__file__).parents[2] / "examples"
+CHECK = re.compile(r"<!-- check\n(.*)-->\s*", re.DOTALL)
 FRAME_STYLE: dict[str, Any] = {
     "tbl_formatting": "NOTHING",
     "tbl_hide_column_data_types": True,
@@ -89,6 +92,19 @@ def as_nodes(output: Output) -> Iterator[nodes.Node]:
         yield nodes.image(uri=uri, alt="The figure that the code above draws", classes=["output"])
 
 
+def code_of(block: nodes.Element) -> str:
+    """The code of an example or a check, and otherwise empty text."""
+    if isinstance(block, nodes.raw):
+        return checked_code(block.astext())
+    is_example = isinstance(block, nodes.literal_block) and block.get("language") == "python"
+    return block.astext() if is_example else ""
+
+
+def checked_code(html: str) -> str:
+    check = CHECK.fullmatch(html)
+    return check[1] if check else ""
+
+
 class ShowOutputs(SphinxTransform):
     """Follows each example of a Markdown page with its output. One that raises ends the build."""
 
@@ -96,16 +112,12 @@ class ShowOutputs(SphinxTransform):
 
     def apply(self, **options: Any) -> None:
         page = self.document["source"]
-        blocks = [
-            block
-            for block in self.document.findall(nodes.literal_block)
-            if block.get("language") == "python"
-        ]
+        blocks = [block for block in self.document.findall(nodes.Element) if code_of(block)]
         if not blocks or not page.endswith(".md"):
             return
         with page_program() as variables:
             for block in blocks:
-                output = run_block(block.astext(), page, block.line or 0, variables)
+                output = run_block(code_of(block), page, block.line or 0, variables)
                 block.parent.insert(block.parent.index(block) + 1, list(as_nodes(output)))
 
 
@@ -117,9 +129,10 @@ def print_outputs(page: Path) -> None:
     tokens = MarkdownIt().parse(page.read_text(encoding="utf-8"))
     with page_program() as variables:
         for token in tokens:
-            if token.type == "fence" and token.info == "python" and token.map:
+            code = token.content if token.info == "python" else checked_code(token.content)
+            if code and token.map:
                 fence_line = token.map[0] + 1
-                output = run_block(token.content, str(page), fence_line, variables)
+                output = run_block(code, str(page), fence_line, variables)
                 print(f"--- {page.name}:{fence_line}", output.text, sep="\n")
 
 

@@ -84,6 +84,8 @@ class Rule(Predictor):
         `percent` and `confidence`, and the value that the rule has in `training`.
     notes : tuple of str
         Sentences on tied cuts, levels that are never predicted, and a reversed scale.
+    decimals : int
+        The most decimals that a cut is printed with.
 
     Examples
     --------

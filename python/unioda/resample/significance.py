@@ -47,6 +47,7 @@ class Significance:
     Attributes
     ----------
     p_value : float
+        The chance of a rule as good as the data's if the null hypothesis is true.
     p_interval : tuple of float
         Where the p-value of all permutations lies, with 95% confidence.
     permutations, exceedances : int
