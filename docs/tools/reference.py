@@ -4,7 +4,8 @@ The public names are those in `__all__` of `unioda` and `unioda.sklearn`, and ev
 that they return or hold. A class's page has the attributes that its docstring or those of its bases
 list, and the methods that have an example. So a new call or result appears without any edit here.
 
-In the guide, code such as `unioda.fit` becomes a link to its page.
+Code such as `unioda.fit` or `Model` becomes a link to its page, and a call's page links back to the
+pages of the guide that name it in that way.
 """
 
 import inspect
@@ -12,6 +13,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +32,10 @@ EXPORTED = {
     if name != "__version__"
 }
 CLASS_NAME = re.compile(r"(?<![\w.`])[A-Z]\w+")
-# Every result has these methods, and most have no docstring for `to_dict`.
+# These methods are public although they have no example. The text stands in for a docstring.
 WITHOUT_EXAMPLE = {
-    "to_dict": "Returns the result as plain data, with the names of the attributes above.",
-    "from_dict": "",
+    "to_dict": "Returns the result as plain data, under the names of its attributes.",
+    "from_dict": "Rebuilds a regression from the result of `to_dict`, of any release.",
 }
 GROUPS = {
     "analyses": "Cuts, trees and files",
@@ -47,6 +49,7 @@ def is_ours(item: Any) -> bool:
     return str(getattr(item, "__module__", "")).startswith("unioda")
 
 
+@cache
 def sections(item: Any) -> NumpyDocString:
     """Parses a docstring. A method may inherit one, but a class may not."""
     text = item.__doc__ if inspect.isclass(item) else inspect.getdoc(item)
@@ -54,16 +57,20 @@ def sections(item: Any) -> NumpyDocString:
 
 
 def attributes(kind: type) -> list[Parameter]:
-    """The attributes that a class and its bases list, each as the nearest class describes it."""
-    entries = []
-    seen: set[str] = set()
-    for base in filter(is_ours, kind.__mro__):
-        for entry in sections(base)["Attributes"]:
-            names = [name for name in entry.name.split(", ") if name not in seen]
-            seen.update(names)
-            if names:
-                entries.append(entry._replace(name=", ".join(names)))
-    return entries
+    """The attributes that a class and its bases list. Each has the nearest description that gives
+    its type, or else the nearest one."""
+    entries = [
+        entry for base in filter(is_ours, kind.__mro__) for entry in sections(base)["Attributes"]
+    ]
+    described: dict[str, Parameter] = {}
+    for entry in sorted(entries, key=lambda entry: not entry.type):
+        for name in entry.name.split(", "):
+            described.setdefault(name, entry)
+    listed = []
+    for entry in entries:
+        if names := [name for name in entry.name.split(", ") if described[name] is entry]:
+            listed.append(entry._replace(name=", ".join(names)))
+    return listed
 
 
 def methods(kind: type) -> dict[str, Any]:
@@ -157,10 +164,9 @@ def class_entry(name: str, kind: type) -> Iterator[str]:
     if name not in EXPORTED:
         yield indented(["", "Other results hold or return this class. It is not imported.", ""])
     for method_name, method in methods(kind).items():
-        text = indented(description(method)) if method.__doc__ else ""
-        fallback = indented([WITHOUT_EXAMPLE.get(method_name) or inspect.getdoc(method) or ""])
-        yield indented(["", f".. py:method:: {method_name}{signature(method)}", ""])
-        yield indented([text or fallback, ""])
+        text = WITHOUT_EXAMPLE.get(method_name) or "\n".join(description(method))
+        heading = f".. py:method:: {method_name}{signature(method)}"
+        yield indented(["", heading, "", indented([text]), ""])
 
 
 def short_name(name: str) -> str:
@@ -178,8 +184,11 @@ def summary(item: Any) -> str:
     return re.split(r"(?<=\.) (?=[A-Z`])", " ".join(sections(item)["Summary"]))[0]
 
 
-def name_page(name: str, item: Any) -> Iterator[str]:
+def name_page(name: str, item: Any, guide: dict[str, str]) -> Iterator[str]:
+    """`guide` has the text of each of the guide's pages, by its name."""
     yield title(short_name(name))
+    if links := [f":doc:`/{page}`" for page, text in guide.items() if f"`{name}`" in text]:
+        yield f"In the guide: {', '.join(links)}\n"
     if inspect.isclass(item):
         yield from class_entry(name, item)
     elif inspect.isfunction(item):
@@ -208,13 +217,15 @@ def group_page(group: str, names: list[str]) -> Iterator[str]:
 
 def write_reference(app: Sphinx) -> None:
     """Each group has a folder, so that `tree` and `Tree` are two files on every file system."""
+    sources = sorted(Path(app.srcdir).glob("*.md"))
+    guide = {path.stem: path.read_text("utf-8") for path in sources if path.stem != "index"}
     pages = {}
     for group in GROUPS:
         members = [name for name, item in PUBLIC.items() if group_of(name, item) == group]
         members.sort(key=short_name)
         pages[group] = group_page(group, members)
         for name in members:
-            pages[f"{group}/{short_name(name)}"] = name_page(name, PUBLIC[name])
+            pages[f"{group}/{short_name(name)}"] = name_page(name, PUBLIC[name], guide)
     for page, lines in pages.items():
         path = Path(app.srcdir, "reference", f"{page}.rst")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -223,8 +234,8 @@ def write_reference(app: Sphinx) -> None:
 
 def link_public_names(app: Sphinx, doctree: nodes.document) -> None:
     for code in list(doctree.findall(nodes.literal)):
-        name = code.astext()
-        if name in EXPORTED and isinstance(code.parent, nodes.paragraph):
+        name = CLASSES.get(code.astext(), code.astext())
+        if name in PUBLIC and isinstance(code.parent, nodes.paragraph):
             link = pending_xref("", code.deepcopy(), refdomain="py", reftype="obj", reftarget=name)
             code.replace_self(link)
 
