@@ -4,6 +4,7 @@ from importlib import import_module
 
 from unioda._core import __version__
 from unioda.analyses.analysis import Analysis
+from unioda.analyses.balance import Balance, balance
 from unioda.analyses.batch.many import fit_many
 from unioda.analyses.batch.screening import screen
 from unioda.analyses.calls import cutpoints, evaluate, oda
@@ -40,6 +41,7 @@ from unioda.report import plot_subsets
 
 __all__ = [
     "Analysis",
+    "Balance",
     "Comparison",
     "Diagnostics",
     "InputError",
@@ -57,6 +59,7 @@ __all__ = [
     "Stepwise",
     "Tree",
     "__version__",
+    "balance",
     "best_subsets",
     "build_model",
     "compare",

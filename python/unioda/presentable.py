@@ -20,9 +20,7 @@ class Presenter(Protocol):
     def as_text(self, result: object) -> str: ...
     def as_html(self, result: object) -> str: ...
     def table(self, result: object, name: str | None, format: str | None) -> pl.DataFrame | str: ...
-    def report(
-        self, result: object, path: str | os.PathLike[str], name: str | None, figures: Any
-    ) -> None: ...
+    def report(self, results: list[Any], path: Any, name: str | None, figures: Any) -> None: ...
     def plot(
         self, result: object, kind: str | None, ax: "Axes | None", options: dict[str, Any]
     ) -> "Axes": ...
@@ -101,6 +99,7 @@ class Presentable:
         *,
         table: str | None = None,
         figures: str | Sequence[str] | None = None,
+        also: "Presentable | Sequence[Presentable]" = (),
     ) -> None:
         """Writes the whole result, or one of its tables, to a file.
 
@@ -114,7 +113,9 @@ class Presentable:
             The name of the one table to write.
         figures : str or list of str, optional
             The figures of an .html or .docx file, by the kinds that `plot` takes, or "all". By
-            default, the main ones, and at most four.
+            default, the main ones, and at most four. Kinds that are named are those of this result.
+        also : result or list of results, optional
+            Further results for the same document, whose tables and figures continue its numbers.
 
         Examples
         --------
@@ -125,4 +126,5 @@ class Presentable:
         ...     path.read_text().splitlines()[0]
         '# Rule for 2 levels'
         """
-        self._presenter().report(self, path, table, figures)
+        further = also if isinstance(also, list | tuple) else [also]
+        self._presenter().report([self, *further], path, table, figures)

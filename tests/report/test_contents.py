@@ -4,6 +4,7 @@ import re
 
 import docx
 import numpy as np
+import openpyxl
 import polars as pl
 import pytest
 from docx.shared import Inches
@@ -67,6 +68,22 @@ def test_figures_and_tables_are_numbered_and_fit_the_page(binary, tmp_path):
     for kind, total in ("Figure", 4), ("Table", len(file.tables)):
         assert [int(x[2]) for x in labels if x and x[1] == kind] == list(range(1, total + 1))
     assert all(x.width <= Inches(6.2) and x.height <= Inches(8) for x in file.inline_shapes)
+
+
+def test_several_results_share_one_document(binary, survey, tmp_path):
+    other = unioda.oda("selfLR", "vote", data=survey, **QUICK)
+    binary.report(tmp_path / "paper.md", also=other)
+    text = (tmp_path / "paper.md").read_text("utf-8")
+    assert "\n# Optimal rule: vote from selfLR" in text
+    numbers = [int(number) for number in re.findall(r"\*\*Table (\d+)", text)]
+    assert numbers == list(range(1, len(re.findall(r"\n\| [:-]-", text)) + 1))
+    binary.report(tmp_path / "tables.xlsx", also=[other])
+    assert {"accuracy", "accuracy_2"} <= set(
+        openpyxl.load_workbook(tmp_path / "tables.xlsx").sheetnames
+    )
+    for name, further in ("table.csv", other), ("paper.md", "other"):
+        with pytest.raises(InputError, match="also"):
+            binary.report(tmp_path / name, also=further)
 
 
 def test_other_figures_come_on_request(survey, tmp_path):

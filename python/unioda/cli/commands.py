@@ -256,6 +256,23 @@ def cutpoints(*, outcome: str, scores: str, output: ModelOutput, **options: Any)
     return output.save_if_asked(unioda.cutpoints(scores, outcome, **options))
 
 
+@_mirrors(unioda.balance, attributes=NAMES, categorical=NAMES)
+def balance(*, group: str, output: ReportOutput, **options: Any) -> Any:
+    """Describe each attribute by group, with standardised differences.
+
+    For example:
+
+        unioda balance trial.csv --group arm --report table1.docx
+        unioda balance cohort.sav --group treated --attributes age,sex --weights w
+
+    Args:
+        group: The column that divides the cases, such as their treatment.
+        attributes: The columns to compare, with commas between. By default, all the others.
+        categorical: Numeric attributes to treat as categories, with commas between.
+    """
+    return unioda.balance(group=group, **options)
+
+
 @_mirrors(unioda.screen, attributes=NAMES, categorical=NAMES, adjust=str, alpha=float)
 def screen(*, outcome: str, output: TableOutput, **options: Any) -> Any:
     """Run oda on many attributes, with p-values adjusted for their number.
@@ -516,6 +533,7 @@ ALL: tuple[Command, ...] = (
     oda,
     screen,
     tree,
+    balance,
     evaluate,
     regress,
     select,

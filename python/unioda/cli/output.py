@@ -19,7 +19,7 @@ from unioda.data.files.folders import belongs_to
 from unioda.errors import InputError
 from unioda.presentable import Presentable
 from unioda.report import markup, text
-from unioda.report.blocks import Block, Chart, Table, charts, details, summary
+from unioda.report.blocks import Block, Table, summary
 from unioda.report.cells import harmless
 from unioda.report.show import SUFFIXES
 from unioda.writing import as_path, write_file
@@ -101,6 +101,11 @@ class _Combined(Presentable):
     def to_sql(self, dialect: str) -> Any:
         return self.main.to_sql(dialect)
 
+    def report(self, path: Any, **options: Any) -> None:
+        # A .csv file holds one table, which is the main result's.
+        further = [] if as_path(path).suffix.lower() == ".csv" else self.further.values()
+        self.main.report(path, also=list(further), **options)
+
 
 def followed_by(result: Any, **further: Any) -> Any:
     """Returns a result that is shown with the `further` results after it, each under its name."""
@@ -110,19 +115,6 @@ def followed_by(result: Any, **further: Any) -> Any:
 @summary.register
 def _(result: _Combined) -> list[Block]:
     return [block for part in (result.main, *result.further.values()) for block in summary(part)]
-
-
-@details.register
-def _(result: _Combined) -> list[Block]:
-    return [block for part in (result.main, *result.further.values()) for block in details(part)]
-
-
-@charts.register
-def _(result: _Combined) -> dict[str, Chart]:
-    figures = charts(result.main)
-    for part in result.further.values():
-        figures |= {kind: chart for kind, chart in charts(part).items() if kind not in figures}
-    return figures
 
 
 @Parameter(name="*", group="Output")

@@ -300,4 +300,5 @@ def _tree(tree: Tree) -> Analysis:
     _expect_among(SEARCHES, tree.search)
     _expect_among((None, "root", "search"), tree.test)
     _expect_probabilities(tree.alpha)
+    _expect_shape(tree._leaf_limits, len(leaves), 2, complete=False)
     return _analysis(tree)

@@ -22,6 +22,8 @@ GAP = "..."
 @dataclass(frozen=True)
 class Heading:
     text: str
+    is_title: bool = False
+    """Whether it starts a further result within a document, and so ranks with the title."""
 
 
 @dataclass(frozen=True)

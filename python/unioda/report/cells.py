@@ -101,6 +101,13 @@ def fixed(decimals: int) -> Format:
     return lambda value: f"{value:z.{decimals}f}"
 
 
+def fixed_for(spread: float) -> Format:
+    """A format with the decimals that show three digits of `spread`, such as a standard error."""
+    if not 1e-9 < spread < 1e9:
+        return number
+    return fixed(max(0, 2 - math.floor(math.log10(spread))))
+
+
 def percent(value: float) -> str:
     """Writes a value that is already a percentage, with one decimal and the percent sign."""
     return f"{value:z.1f}%"

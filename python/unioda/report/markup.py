@@ -25,8 +25,8 @@ def markdown(blocks: Sequence[Block]) -> str:
     parts = []
     for index, block in enumerate(blocks):
         match block:
-            case Heading(text):
-                parts.append(f"{'##' if index else '#'} {_markdown_text(text)}")
+            case Heading(text, is_title):
+                parts.append(f"{'##' if index and not is_title else '#'} {_markdown_text(text)}")
             case Paragraph(text):
                 parts.append(_markdown_paragraph(text))
             case Table():

@@ -37,6 +37,7 @@ PAGE_STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff;
   max-width: 58rem; margin: 2.5rem auto; padding: 0 1rem; }
 h1 { font-size: 1.5em; line-height: 1.25; }
+* + h1 { margin-top: 3em; }
 h2 { font-size: 1.2em; margin-top: 2em; border-bottom: 1px solid #8884; }
 .finding { border-left: 4px solid #0072b2; background: #0072b20f; padding: 0.6em 1em; }
 figure { margin: 1.5em 0; }
@@ -96,7 +97,8 @@ def _block(block: Block | Figure, heading_tag: str, most_rows: int | None = None
     """Returns the HTML of one heading, paragraph, table or figure. A heading gets the element
     `heading_tag`, such as h2."""
     match block:
-        case Heading(text):
+        case Heading(text, is_title):
+            heading_tag = "h1" if is_title else heading_tag
             return f"<{heading_tag}>{_prose(text)}</{heading_tag}>"
         case Verdict(text):
             return f'<p class="finding">{_prose(text)}</p>'

@@ -4,7 +4,6 @@ them."""
 import importlib.util
 import inspect
 import io
-import os
 import re
 import sys
 import warnings
@@ -18,13 +17,22 @@ import polars as pl
 from unioda.checks import check_choice
 from unioda.errors import InputError, require
 from unioda.interface import MEANINGS
+from unioda.presentable import Presentable
 from unioda.report import blocks, latex, markup, page, text
 from unioda.report.blocks import Block, Chart, Charts, Figure, Heading, Paragraph, Table, Verdict
 from unioda.report.drawing import Axes
 from unioda.writing import as_path, write_file
 
 # Importing these modules registers the layouts and the charts of every type of result.
-for _module in "analysis", "regression_charts", "robust", "rule_charts", "selection", "tree":
+for _module in (
+    "analysis",
+    "balance",
+    "regression_charts",
+    "robust",
+    "rule_charts",
+    "selection",
+    "tree",
+):
     importlib.import_module(f"unioda.report.{_module}")
 
 SCREEN_ROWS = 40
@@ -40,6 +48,9 @@ SPELLINGS |= {"≤ ": "<=", "≥ ": ">=", "–": "-"}
 """The plain spelling of each symbol, for a terminal that lacks the symbol. A spelling that is used
 in a table keeps the width of its cell."""
 SUFFIXES = (".html", ".htm", ".docx", ".xlsx", ".md", ".tex", ".txt", ".csv")
+DOCUMENTS = {".html": "page", ".htm": "page", ".docx": "word", ".xlsx": "workbook"}
+"""The module that writes each kind of document which is not plain text."""
+IMAGE_FORMATS = {".html": "svg", ".htm": "svg", ".docx": "png"}
 MOST_FIGURES = 4
 PAGE_INCHES = (6.2, 8.0)
 """The room for a figure on A4 or Letter paper, within margins of an inch and above a caption."""
@@ -125,18 +136,49 @@ def draw(chart: Chart, ax: Axes | None, options: dict[str, Any]) -> Axes:
     return ax
 
 
-def report(result: object, path: str | os.PathLike[str], name: str | None, figures: Any) -> None:
-    """Writes a whole result, or only the table `name`, in the format of the path's suffix."""
+def report(results: list[Any], path: Any, name: str | None, figures: Any) -> None:
+    """Writes whole results, or only the table `name`, in the format of the path's suffix."""
     target = as_path(path)
     suffix = target.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"End the name {target.name!r} with one of {', '.join(SUFFIXES)}.")
-    chosen = {}
-    if suffix in (".html", ".htm", ".docx"):
-        chosen = _chosen_charts(blocks.charts(result), [] if name and figures is None else figures)
-    elif figures:
+    if not all(isinstance(result, Presentable) for result in results):
+        raise InputError("also takes results that have a report of their own, such as a Model.")
+    if len(results) > 1 and (name or suffix == ".csv"):
+        raise InputError("One table comes from one result. Leave also out, or write a document.")
+    if figures and suffix not in IMAGE_FORMATS:
         raise InputError(f"A {suffix} file has no figures. Write .html or .docx instead.")
-    write_file(target, _content(result, name, chosen, suffix, target.stem))
+    if suffix == ".csv":
+        # Without the byte order mark, Excel takes the file for a legacy encoding.
+        return write_file(
+            target, markup.csv(_find_table(results[0], name).frame).encode("utf-8-sig")
+        )
+    if suffix in (".docx", ".xlsx"):
+        require("docx" if suffix == ".docx" else "xlsxwriter", "files")
+    if suffix not in IMAGE_FORMATS or (name and figures is None):
+        figures = []
+    parts: list[Any] = []
+    for place, result in enumerate(results, 1):
+        title, *summary = blocks.summary(result)
+        assert isinstance(title, Heading)
+        wanted = None if place > 1 and figures and figures != "all" else figures
+        chosen = {} if wanted == [] else _chosen_charts(blocks.charts(result), wanted)
+        drawn = _figures(chosen, IMAGE_FORMATS.get(suffix, ""))
+        body = (
+            [_find_table(result, name), *drawn]
+            if name
+            else _in_order(summary, blocks.details(result), drawn)
+        )
+        if place > 1:
+            # Sheets and LaTeX labels go by the tables' names, which two results may share.
+            body = [
+                replace(x, name=f"{x.name}_{place}") if isinstance(x, Table) else x for x in body
+            ]
+        parts += [replace(title, is_title=True), *body]
+    if not name and suffix != ".xlsx":
+        # LaTeX numbers its tables itself.
+        parts = list(_for_readers(parts, numbers_tables=suffix != ".tex"))
+    return write_file(target, _content(parts, bool(name), suffix, target.stem))
 
 
 def _chosen_charts(offered: Charts, figures: Any) -> Charts:
@@ -149,35 +191,15 @@ def _chosen_charts(offered: Charts, figures: Any) -> Charts:
     return {kind: offered[kind] for kind in (check_choice("figure", x, offered) for x in kinds)}
 
 
-def _content(result: object, name: str | None, chosen: Charts, suffix: str, stem: str) -> bytes:
-    """The bytes of a report's file. `stem` is the file's name, which prefixes LaTeX labels."""
-    if suffix == ".csv":
-        # Without the byte order mark, Excel takes the file for a legacy encoding.
-        return markup.csv(_find_table(result, name).frame).encode("utf-8-sig")
-    if suffix in (".docx", ".xlsx"):
-        require("docx" if suffix == ".docx" else "xlsxwriter", "files")
-    title, *summary = blocks.summary(result)
-    assert isinstance(title, Heading)
-    figures = _figures(chosen, "png" if suffix == ".docx" else "svg")
-    parts: list[Any]
-    if name is not None:
-        parts = [_find_table(result, name), *figures]
-    else:
-        parts = _in_order(summary, blocks.details(result), figures)
-    if suffix == ".xlsx":
-        from unioda.report import workbook
-
-        return workbook.document(title.text, parts)
-    if name is None:
-        # LaTeX numbers its tables itself.
-        parts = list(_for_readers(parts, numbers_tables=suffix != ".tex"))
-    if suffix == ".docx":
-        from unioda.report import word
-
-        return word.document(title.text, parts)
-    if suffix in (".html", ".htm"):
-        return page.document(title.text, parts)
-    parts = parts if name else [title, *parts]
+def _content(parts: list[Any], is_one_table: bool, suffix: str, stem: str) -> bytes:
+    """The bytes of a document whose first part is its title. `stem` is the file's name, which
+    prefixes LaTeX labels."""
+    title, *body = parts
+    if suffix in DOCUMENTS:
+        # Imported only now, since Word and Excel need optional libraries.
+        writer = importlib.import_module(f"unioda.report.{DOCUMENTS[suffix]}")
+        return bytes(writer.document(title.text, body))
+    parts = body if is_one_table else parts
     if suffix == ".tex":
         return f"{latex.render(parts, f'{stem}-')}\n".encode()
     return f"{RENDERERS['markdown' if suffix == '.md' else 'text'](parts)}\n".encode()

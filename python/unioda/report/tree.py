@@ -22,13 +22,22 @@ UNADJUSTED = (
     "These p-values are unadjusted, as CTA's are: they ignore how many attributes were tried, so "
     "noise often passes them. Rely on the test of association and the held-out figures."
 )
-MOST_DRAWN_ENDS = 24
-MOST_DRAWN_DEPTH = 6
-COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED)
-# The widths of the parts of the diagram, in units of one level of depth.
-BOX_WIDTH = 0.86
-BAR_WIDTH = 0.8
-LABEL_WIDTH = 0.9
+MOST_DRAWN_ENDS = 12
+MOST_DRAWN_DEPTH = 4
+COLOURS = (SKY, ORANGE, GREEN, PURPLE, BLUE, RED)
+# The sizes of a node's box and of its bar, as shares of a column's width and a row's height.
+BOX_WIDTH = 0.88
+BOX_HEIGHT = 0.9
+BAR_HEIGHT = 0.1
+LINE_LETTERS = 110
+"""About how many letters of the diagram's type fit across a page."""
+
+
+def _steps(tree: Tree, root: Node | None = None) -> list[Step]:
+    """The nodes of a tree, or of another `root` from its search, with their conditions in words."""
+    return list(
+        steps(root or tree.structure.root, tree.structure.attributes, tree.provenance.label)
+    )
 
 
 def _leaf_count(tree: Tree) -> str:
@@ -58,7 +67,7 @@ def _nodes_table(tree: Tree, root: Node, name: str, title: str) -> Table:
     def of_splits(key: str) -> list[object]:
         return ["" if row["leaf"] else row[key] for row in rows]
 
-    conditions = [INDENT * row["depth"] + row["condition"] for row in rows]
+    conditions = [INDENT * _depth(step) + step.condition for step in _steps(tree, root)]
     columns = [
         TableColumn("Node", frame["node"], str),
         TableColumn("Rows", conditions, cells.label),
@@ -85,21 +94,32 @@ def stage_tables(tree: Tree) -> Iterator[Table]:
 def _staging_table(tree: Tree) -> Table:
     """The table of a tree's leaves, each with the conditions that lead to it and its outcomes."""
     frame = tree.leaves
+    paths = {step.number: step.path for step in _steps(tree)}
     columns = [
         TableColumn("Stage", frame["stage"], str),
-        TableColumn("Rows", frame["path"], cells.label),
-        TableColumn("Cases", frame["n"], cells.count),
+        TableColumn("Conditions", [paths[number] for number in frame["node"]], cells.label),
         TableColumn("Predicts", frame["level"], cells.label),
     ]
-    if len(tree.training.levels) == 2:
-        second = cells.label(tree.training.levels[1])
-        columns.append(TableColumn("Share", frame["shares"].list.last(), cells.percent, second))
-        columns.append(TableColumn("Odds", frame["odds"], cells.number, second))
-        note = "For its odds, a leaf that lacks a level is given one case of it."
-    else:
-        columns.append(TableColumn("Correct", frame["predictive_value"], cells.percent))
-        note = "Leaves are in rising order of their mean level."
-    note += " These rows chose the splits, so new rows will differ less between the leaves."
+    levels = tree.training.levels
+    is_binary = len(levels) == 2
+    group = f"{tree.provenance.label(tree.outcome)} = {cells.label(levels[1])}"
+    group = group if is_binary else "Correct"
+    rows = frame.select("cases", "shares", "level").rows()
+    counted = [(cases, shares, 1 if is_binary else levels.index(x)) for cases, shares, x in rows]
+    fractions = [classification.fraction(cases[level], sum(cases)) for cases, _, level in counted]
+    columns.append(TableColumn("Cases", fractions, group=group))
+    columns.append(
+        TableColumn("Share", [x[level] for _, x, level in counted], cells.percent, group)
+    )
+    columns += classification.limits_column([frame["lower"], frame["upper"]], group)
+    note = "These rows chose the splits, so new rows will differ less between the leaves."
+    if frame["lower"].count():
+        note += " The intervals allow for that."
+    if is_binary:
+        columns.append(TableColumn("Odds", frame["odds"], cells.ratio, group))
+        note += " For its odds, a leaf that lacks a level is given one case of it."
+    if tree.training.cases is not None:
+        note += f" {classification.WEIGHTED}"
     return Table("leaves", "Staging table, training rows", frame, columns, note)
 
 
@@ -145,7 +165,7 @@ def _verdict(tree: Tree) -> str:
 @blocks.summary.register
 def _tree_summary(tree: Tree) -> Layout:
     tried = cells.counted(len(tree.structure.attributes), "attribute")
-    yield Heading(f"Classification tree: {tree.outcome} from {tried}")
+    yield Heading(f"Classification tree: {tree.provenance.label(tree.outcome)} from {tried}")
     yield f"{analysis.rows_used(tree, tree.unclassified)} The tree {_search_phrase(tree)}."
     yield _nodes_table(tree, tree.structure.root, "nodes", "Tree")
     yield replace(classification.sensitivity_table(tree.training, tree.validation), main=False)
@@ -157,7 +177,8 @@ def _tree_summary(tree: Tree) -> Layout:
 
 @blocks.details.register
 def _tree_details(tree: Tree) -> Layout:
-    yield Heading("Details")
+    accuracy = analysis.held_out_roc(tree)
+    yield from analysis.opening(tree, accuracy) if tree.variables else [Heading("Details")]
     yield from (_staging_table(tree), family_table(tree), *stage_tables(tree))
     yield from analysis.confusion_tables(tree)
     opening = _methods_opening(tree)
@@ -165,7 +186,7 @@ def _tree_details(tree: Tree) -> Layout:
     if tree.test == "root":
         # The opening and the findings have described this test, so the shared sentences must not.
         tree = replace(tree, significance=None)
-    yield from methods.section(tree, opening, "the whole search for the tree", findings)
+    yield from methods.section(tree, opening, "the whole search for the tree", findings, accuracy)
 
 
 @cells.prose
@@ -209,7 +230,7 @@ def _ends(drawn: Sequence[Step]) -> list[Step]:
 
 def _drawn_nodes(tree: Tree, depth: int | None) -> list[Step]:
     """The nodes of a tree down to `depth`, or by default as deep as fits on a page."""
-    nodes = list(steps(tree.structure.root, tree.structure.attributes))
+    nodes = _steps(tree)
 
     def down_to(limit: int) -> list[Step]:
         return [step for step in nodes if _depth(step) <= limit]
@@ -230,11 +251,30 @@ def _level_colours(tree: Tree) -> list[Any]:
     return list(colormaps["viridis"](np.linspace(0, 1, count)))
 
 
+def _node_lines(tree: Tree, step: Step, is_end: bool) -> Iterator[str]:
+    """The lines in a node's box, under its condition: its cases, and its prediction or p-value."""
+    node = step.node
+    levels = tree.training.levels
+    level = 1 if len(levels) == 2 else node.level
+    if step.number == 1 and tree.unclassified:
+        yield f"{tree.n - tree.unclassified:,} classified"
+    share = cells.percent(100 * node.weights[level] / sum(node.weights))
+    named = "" if len(levels) == 2 else f"{cells.label(levels[level])}: "
+    yield f"{named}{node.cases[level]:,} of {sum(node.cases):,} ({share})"
+    if node.split is None:
+        yield f"Predicts {cells.label(levels[node.level])}"
+    elif is_end:
+        yield f"{len(node.leaves):,} leaves"
+    elif node.p_value is not None:
+        yield cells.p_equals(node.p_value)
+
+
 def _draw(tree: Tree, ax: Axes, depth: int | None = None) -> None:
-    """Draws a tree from left to right, with a bar for the shares of the levels at each end."""
+    """Draws a tree from left to right. Each node is a box, with a bar of its levels' shares."""
     drawn = _drawn_nodes(tree, depth)
     ends = _ends(drawn)
-    right = max(map(_depth, drawn)) + 1
+    columns = max(map(_depth, drawn)) + 1
+    letters = int(np.clip(BOX_WIDTH * LINE_LETTERS / columns, 20, 36))
     # Each end has a row to itself, and a parent stands halfway between its children.
     rows = {step.number: float(row) for row, step in enumerate(ends)}
     for step in reversed(drawn):
@@ -246,40 +286,51 @@ def _draw(tree: Tree, ax: Axes, depth: int | None = None) -> None:
             corner = x - (1 - BOX_WIDTH) / 2
             above = rows[step.number // 2]
             ax.plot([x - 1 + BOX_WIDTH, corner, corner, x], [above, above, y, y], color=GREY, lw=1)
-        ax.barh(y, BOX_WIDTH, 0.86, x, color="white", edgecolor=GREY, lw=1, zorder=2)
-        size = f"n = {sum(step.node.cases):,}"
-        if step.number == 1 and tree.unclassified:
-            size = f"{tree.n - tree.unclassified:,} classified\n{size}"
-        text = f"{drawing.literal(step.condition, 20, 2)}\n{size}"
-        ax.text(x + BOX_WIDTH / 2, y, text, ha="center", va="center", size=7.5, color=INK)
-    levels = tree.training.levels
-    for y, step in enumerate(ends):
-        ax.plot([_depth(step) + BOX_WIDTH, right], [y, y], color=GREY, lw=1, ls=":")
-        text = f"Predicts {cells.label(levels[step.node.level])}"
-        if step.node.split is not None:
-            text = f"{len(step.node.leaves):,} leaves"
-        ax.text(right + BAR_WIDTH + 0.06, y, drawing.literal(text, 20, 2), va="center", size=8)
+        is_leaf = step.node.split is None
+        ax.barh(y, BOX_WIDTH, BOX_HEIGHT, x, fill=False, ec=INK if is_leaf else GREY, zorder=3)
+        lines = [drawing.literal(step.condition, letters, 2)]
+        lines += [
+            drawing.literal(line, letters + 4) for line in _node_lines(tree, step, step in ends)
+        ]
+        middle = x + BOX_WIDTH / 2, y - BAR_HEIGHT / 2
+        ax.text(*middle, "\n".join(lines), ha="center", va="center", size=7.5, color=INK)
 
-    weights = np.array([step.node.weights for step in ends])
-    widths = BAR_WIDTH * weights / weights.sum(axis=1, keepdims=True)
-    lefts = right + widths.cumsum(axis=1) - widths
+    weights = np.array([step.node.weights for step in drawn])
+    widths = BOX_WIDTH * weights / weights.sum(axis=1, keepdims=True)
+    lefts = np.array([[_depth(step)] for step in drawn]) + widths.cumsum(axis=1) - widths
+    heights = [rows[step.number] + (BOX_HEIGHT - BAR_HEIGHT) / 2 for step in drawn]
     entries = []
-    for place, (level, colour) in enumerate(zip(levels, _level_colours(tree), strict=True)):
-        bars = ax.barh(range(len(ends)), widths[:, place], 0.5, lefts[:, place], color=colour)
-        entries.append((bars, drawing.literal(level, 24)))
+    for place, colour in enumerate(_level_colours(tree)):
+        bars = ax.barh(heights, widths[:, place], BAR_HEIGHT, lefts[:, place], color=colour)
+        entries.append((bars, drawing.literal(tree.training.levels[place], 24)))
     if len(entries) <= drawing.MOST_TICKS:
-        drawing.legend(ax, entries, drawing.literal(tree.outcome))
-    ax.set(xlim=(-0.02, right + BAR_WIDTH + LABEL_WIDTH), ylim=(len(ends) - 0.5, -0.5))
+        drawing.legend(ax, entries, drawing.literal(tree.provenance.label(tree.outcome)))
+    ax.set(xlim=(-0.02, columns - 0.1), ylim=(len(ends) - 0.5, -0.5))
     ax.set_axis_off()
+
+
+@cells.prose
+def _caption(tree: Tree) -> Iterator[str]:
+    """The caption of a tree's diagram."""
+    levels = tree.training.levels
+    counted = (
+        f"level {cells.label(levels[1])}" if len(levels) == 2 else "the level that it predicts"
+    )
+    yield f"The tree, read from the left. Each box counts its training cases of {counted}, and"
+    yield "its bar shows the shares of all the levels."
+    if tree.training.cases is not None:
+        yield classification.WEIGHTED
+    if tree.structure.root.p_value is not None:
+        adjusted = "not adjusted" if tree.search == "cta" else "adjusted"
+        yield f"A p-value is that of the box's split, {adjusted} for the attributes tried."
+    if any(tree.structure.attributes[place].is_flag for place in tree.structure.root.used):
+        yield "For an attribute coded 0 and 1, yes means 1."
+    if tree.unclassified:
+        yield f"The leaves hold {tree.n - tree.unclassified:,} of the {tree.n:,} cases."
 
 
 @blocks.charts.register
 def _tree_charts(tree: Tree) -> dict[str, Chart]:
-    drawn = _drawn_nodes(tree, None)
-    width = max(7.0, 1.55 * (max(map(_depth, drawn)) + 1 + BAR_WIDTH + LABEL_WIDTH))
-    height = max(2.4, 0.9 + 0.62 * len(_ends(drawn)))
-    caption = "The tree, read from the left. Each bar shows the levels in a leaf's training rows."
-    if tree.unclassified:
-        caption += f" The leaves hold {tree.n - tree.unclassified:,} of the {tree.n:,} cases."
-    diagram = Chart(caption, partial(_draw, tree), (width, height), leads=True)
+    size = 6.2, 0.5 + 0.66 * len(_ends(_drawn_nodes(tree, None)))
+    diagram = Chart(_caption(tree), partial(_draw, tree), size, leads=True)
     return {"tree": diagram} | blocks.charts.dispatch(Analysis)(tree)

@@ -29,11 +29,16 @@ def test_result(test: Significance | None) -> Iterator[str]:
         yield f"Test of association: {p} (from Kolmogorov's limit for large samples)."
     else:
         seed = cells.unbroken(f"seed {test.seed}")
-        stopped = "; stopped early" if test.stopped_early else ""
+        stopped = f"; stopped {stopping(test)}" if test.stopped_early else ""
         yield f"Test of association: {p} ({tally} permutations did as well; {seed}{stopped})."
     cases = cases_tested(test)
     yield f"The null hypothesis{cases and f', tested on {cases},'} is that {test.null}."
     yield from too_few_arrangements(test)
+
+
+def stopping(test: Significance) -> str:
+    """Why a test stopped before its last permutation, to follow the word "stopped"."""
+    return "early" if test.exceedances else f"once {cells.p_equals(0)} was shown"
 
 
 def cases_tested(test: Significance) -> str:

@@ -27,7 +27,7 @@ tables."""
 STYLES = {
     # The size in points, whether it is bold, and the points before and after.
     "Normal": (10.5, False, 0, 8),
-    "Heading 1": (15, True, 0, 10),
+    "Heading 1": (15, True, 20, 10),
     "Heading 2": (12, True, 16, 6),
     "Caption": (10, True, 12, 4),
     "Table Text": (9, False, 1.5, 1.5),
@@ -41,8 +41,8 @@ def document(title: str, blocks: Sequence[Block | Figure]) -> bytes:
     _write(file.add_paragraph(style="Heading 1"), title)
     for block in blocks:
         match block:
-            case Heading(text):
-                _write(file.add_paragraph(style="Heading 2"), text)
+            case Heading(text, is_title):
+                _write(file.add_paragraph(style="Heading 1" if is_title else "Heading 2"), text)
             case Paragraph(text):
                 _write(file.add_paragraph(), text).bold = isinstance(block, Verdict) or None
             case Table():

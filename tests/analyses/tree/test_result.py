@@ -149,9 +149,9 @@ def test_the_report_and_the_diagram_show_every_leaf(fitted, tmp_path):
     )
     assert found.table().equals(found.nodes)
     texts = [text.get_text() for text in found.plot(ax=Figure().add_subplot()).texts]
-    assert sum(text.startswith("Predicts") for text in texts) == found.leaves.height
-    assert all(any(text.endswith(f"n = {size}") for text in texts) for size in found.nodes["n"])
-    assert len(found.plot(ax=Figure().add_subplot(), depth=1).texts) == 5
+    assert sum("Predicts" in text for text in texts) == found.leaves.height
+    assert all(any(f" of {size} (" in text for text in texts) for size in found.nodes["n"])
+    assert len(found.plot(ax=Figure().add_subplot(), depth=1).texts) == 3
 
 
 def test_the_bootstrap_and_roc_repeat_the_tree(anes96):

@@ -48,4 +48,4 @@ def test_cta_gives_its_classified_cases_in_the_heading_methods_and_figure(tmp_pa
     assert "classified 244 of the 312 cases" in text
     assert "no cases dropped" not in text
     drawn = [label.get_text() for ax in tree.plot().figure.axes for label in ax.texts]
-    assert any("244 classified\nn = 312" in label for label in drawn)
+    assert any("244 classified" in label and "of 312" in label for label in drawn)

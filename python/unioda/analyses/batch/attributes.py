@@ -111,18 +111,19 @@ class AttributeReader:
 
 
 def open_columns(
-    data: Data, attributes: Any, roles: list[str], missing: Missing
+    data: Data, attributes: Any, roles: list[str], missing: Missing, *, whole: bool = False
 ) -> tuple[pl.DataFrame, list[str], pl.LazyFrame | None]:
-    """Opens a screen's data, in which the columns `roles` are the outcome, weights and the like.
+    """Opens data with many attributes. The columns `roles` are the outcome, weights and the like.
 
     It returns a frame, the attributes' names, and the files if they are too large to read whole.
-    In that case the frame has only the `roles`, and otherwise it has the attributes too.
+    In that case the frame has only the `roles`, and otherwise it has the attributes too. With
+    `whole`, it always has them.
     """
     names = read_names("attributes", attributes)
     named = [*roles, *missing_columns(missing)]
     for name in set(names) & set(roles):
         raise InputError(f"{name!r} has another role, so it cannot be an attribute. Remove it.")
-    files = None if isinstance(data, pl.LazyFrame) else scan(data)
+    files = None if whole or isinstance(data, pl.LazyFrame) else scan(data)
     if files is not None:
         with reading():
             headings = files.collect_schema().names()
@@ -139,9 +140,7 @@ def open_columns(
         taken = {*roles, *index_columns(headings, codebook_of(frame))}
         names = [name for name in headings if name not in taken]
     if not names:
-        raise InputError(
-            "There are no attributes to screen. Name some, or add columns to the data."
-        )
+        raise InputError("There are no attributes. Name some, or add columns to the data.")
     return frame, names, files
 
 

@@ -1,13 +1,15 @@
-"""The conditions that lead to each node of a tree, in words such as "30 < age <= 50"."""
+"""The conditions that lead to each node of a tree, such as "30.5 < age <= 50.5" in a frame, or
+"age 31–50" in a report."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from unioda.analyses.tree.structure import Node, Split, TreeAttribute
 from unioda.classify.rule import shortest
 from unioda.dates import printed_cut
-from unioda.errors import label
+from unioda.errors import label, whole_range
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,9 @@ class Region:
     places: frozenset[int]
     """The positions, in `attribute.labels`, of the labels that belong to this region. The set is
     empty if the attribute has no labels."""
+    name: str
+    for_readers: bool
+    """Whether numbers are worded as in a report, and not by the exact cuts."""
     above: str | None = None
     up_to: str | None = None
     has_values: bool = True
@@ -45,7 +50,7 @@ class Region:
         return replace(region, above=printed) if side else replace(region, up_to=printed)
 
     def __str__(self) -> str:
-        name = self.attribute.name
+        name = self.name
         if not self.has_values or (self.attribute.labels and not self.places):
             return f"{name} is missing"
         values = self._labels() if self.attribute.labels else self._numbers()
@@ -55,15 +60,25 @@ class Region:
 
     def _numbers(self) -> str | None:
         """The region of a numeric attribute as an inequality, or None if it has no bounds."""
-        name = self.attribute.name
+        if self.for_readers and self.attribute.is_whole and (self.above or self.up_to):
+            return self._whole_numbers()
         if self.up_to is None:
-            return self.above and f"{name} > {self.above}"
-        upper = f"{name} <= {self.up_to}"
+            return self.above and f"{self.name} > {self.above}"
+        upper = f"{self.name} {'≤' if self.for_readers else '<='} {self.up_to}"
         return upper if self.above is None else f"{self.above} < {upper}"
+
+    def _whole_numbers(self) -> str:
+        """A bounded region of whole numbers, such as "age 31–50" or "smoker: yes"."""
+        if self.attribute.is_flag:
+            return f"{self.name}: {'yes' if self.above else 'no'}"
+        below, top = (math.floor(float(cut or 0)) for cut in (self.above, self.up_to))
+        if self.above and self.up_to:
+            return f"{self.name} {whole_range(below + 1, top)}"
+        return f"{self.name} ≥ {below + 1}" if self.above else f"{self.name} ≤ {top}"
 
     def _labels(self) -> str | None:
         """The region of an attribute with labels in words, or None if it has every label."""
-        name = self.attribute.name
+        name = self.name
         labels = [label(value) for value in self.attribute.labels]
         inside = [labels[place] for place in sorted(self.places)]
         others = [text for place, text in enumerate(labels) if place not in self.places]
@@ -89,8 +104,13 @@ class Step(NamedTuple):
     """The conditions of all the splits above the node, joined by "and"."""
 
 
-def steps(root: Node, attributes: Sequence[TreeAttribute]) -> Iterator[Step]:
-    """Every node of a tree with the conditions that lead to it, each before its branches."""
+def steps(
+    root: Node, attributes: Sequence[TreeAttribute], describe: Callable[[str], str] | None = None
+) -> Iterator[Step]:
+    """Every node of a tree with the conditions that lead to it, each before its branches.
+
+    With `describe`, which gives the label of a column's name, they are worded for a report.
+    """
 
     def visit(number: int, node: Node, last: str, regions: dict[int, Region]) -> Iterator[Step]:
         parts = [str(region) for region in regions.values()]
@@ -99,7 +119,8 @@ def steps(root: Node, attributes: Sequence[TreeAttribute]) -> Iterator[Step]:
         yield Step(number, node, last, " and ".join(parts) or last)
         if (split := node.split) is not None:
             attribute = attributes[split.attribute]
-            whole = Region(attribute, frozenset(range(len(attribute.labels))))
+            name = describe(attribute.name) if describe else attribute.name
+            whole = Region(attribute, frozenset(range(len(attribute.labels))), name, bool(describe))
             before = regions.get(split.attribute, whole)
             for side, branch in enumerate(node.branches):
                 alone = replace(before, above=None, up_to=None).within(split, side)

@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from unioda import _core
 from unioda.analyses.tree.conditions import Step, steps
+from unioda.analyses.tree.learner import TreeLearner, descend
 from unioda.analyses.tree.structure import Node, Structure, TreeAttribute
+from unioda.arrays import Floats
+from unioda.classify.intervals import extended_to_training
 from unioda.classify.performance import Performance
+from unioda.classify.predictions import Predictions
 from unioda.data.levels import Outcome
 
 
@@ -66,17 +71,27 @@ def _levels(shown: Sequence[Step], outcome: Outcome) -> pl.Series:
     return outcome.decode(np.array([step.node.level for step in shown])).alias("level")
 
 
-def leaves(root: Node, attributes: Sequence[TreeAttribute], outcome: Outcome) -> pl.DataFrame:
+def filled_weights(leaves: Sequence[Node]) -> Floats:
+    """The weight of each level (columns) in each leaf (rows). As in CTA, a leaf that lacks a level
+    gets one imaginary case of it, with the leaf's mean weight."""
+    cases = np.array([leaf.cases for leaf in leaves])
+    weights = np.array([leaf.weights for leaf in leaves])
+    return np.where(cases == 0, (weights.sum(axis=1) / cases.sum(axis=1))[:, None], weights)
+
+
+def leaves(
+    root: Node, attributes: Sequence[TreeAttribute], outcome: Outcome, limits: Floats | None
+) -> pl.DataFrame:
     """A frame with a row for each leaf of a tree, which CTA calls the staging table. The leaves
-    stand in rising order of their mean level."""
+    stand in rising order of their mean level. `limits` are those of `leaf_limits`."""
     shown = [step for step in steps(root, attributes) if step.node.split is None]
     cases = np.array([step.node.cases for step in shown])
     weights = np.array([step.node.weights for step in shown])
     shares = weights / weights.sum(axis=1, keepdims=True)
     predicted = np.array([step.node.level for step in shown])
-    # As in CTA, a leaf without one of two levels gets one imaginary case of it.
-    filled = np.where(cases == 0, (weights.sum(axis=1) / cases.sum(axis=1))[:, None], weights)
+    filled = filled_weights([step.node for step in shown])
     odds = filled[:, 1] / filled[:, 0] if len(outcome.levels) == 2 else [None] * len(shown)
+    lower, upper = np.full((2, len(shown)), np.nan) if limits is None else limits.T
     frame = pl.DataFrame(
         [
             pl.Series("node", [step.number for step in shown]),
@@ -87,10 +102,36 @@ def leaves(root: Node, attributes: Sequence[TreeAttribute], outcome: Outcome) ->
             pl.Series("shares", (100 * shares).tolist()),
             pl.Series("predictive_value", 100 * shares[np.arange(len(shown)), predicted]),
             pl.Series("odds", odds, pl.Float64),
+            pl.Series("lower", lower, nan_to_null=True),
+            pl.Series("upper", upper, nan_to_null=True),
         ]
     )
     order = np.argsort(shares @ outcome.values, kind="stable")
     return frame[order].insert_column(0, pl.Series("stage", range(1, len(shown) + 1)))
+
+
+def leaf_limits(root: Node, learner: TreeLearner, kept: float) -> Floats:
+    """The 95% limits, in percent, of each leaf's share of the second of two levels, or of its
+    predicted level if there are more. There is a row for each of `root.leaves`.
+
+    The splits were chosen to set the leaves apart, so Wilson's limits alone would cover too seldom.
+    They are extended toward the parent's share, as far as the leaf would move if it retained only
+    the fraction `kept` of its distance from that share.
+    """
+    nodes = dict(root.numbered())
+    targets = np.array([1 if len(root.cases) == 2 else leaf.level for leaf in root.leaves.values()])
+    parents = np.array([nodes[number // 2 or 1].weights for number in root.leaves])
+    above = parents[np.arange(len(targets)), targets] / parents.sum(axis=1)
+    reached, levels = descend(root, learner.columns, _core.Runner())
+    known = np.flatnonzero(levels >= 0)
+    numbers = np.array(list(root.leaves))
+    places = numbers.argsort()[np.sort(numbers).searchsorted(reached[known])]
+    actual = learner.rows.codes[known]
+    training = Predictions(actual, actual, learner.rows.units, index=known)
+    figures = training.shares(actual == targets[places], places, len(targets))
+    shares = figures[:, 0]
+    limits = extended_to_training(figures[:, 1:], shares, above + kept * (shares - above))
+    return np.asarray(100 * limits.clip(0, 1))
 
 
 def family(structure: Structure, outcome: Outcome) -> pl.DataFrame:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from unioda.analyses.attribute import complete, read_scores
-from unioda.analyses.batch.groups import read_names
+from unioda.analyses.batch.attributes import open_columns, read_categorical
 from unioda.analyses.tree.result import follow
 from unioda.analyses.tree.searches import Columns
 from unioda.analyses.tree.structure import Structure, TreeAttribute
@@ -29,16 +29,14 @@ from unioda.data.frames import (
     as_frame,
     as_series,
     check_aligned,
-    check_columns,
     check_lengths,
     column,
 )
 from unioda.data.levels import Outcome, encode_outcome
-from unioda.data.provenance import Provenance, codebook_of, index_columns
+from unioda.data.provenance import Provenance, codebook_of
 from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
 from unioda.dates import as_seconds, date_kind
-from unioda.errors import InputError
 from unioda.resample.holdout import NewCases
 from unioda.resample.learner import Answers
 
@@ -68,18 +66,19 @@ def read_inputs(
     """Reads the outcome and attributes that `tree` was given. If `ordered`, the outcome's levels
     must have an order."""
     check_aligned(data, outcome, *sampling.arrays.values())
-    frame, names = _open(data, attributes, [*named_columns(outcome), *sampling.columns], missing)
+    roles = [*named_columns(outcome), *sampling.columns]
+    frame, names, _ = open_columns(data, attributes, roles, missing, whole=True)
     if not isinstance(outcome, str):
         check_lengths([frame.to_series(), as_series(outcome, "outcome")])
     (classes,), cases = complete({"outcome": outcome}, frame, missing, sampling)
     encoded = encode_outcome(classes, levels, ordered=ordered)
-    is_categorical = _categorical_by_name(categorical, names)
+    kinds = read_categorical(categorical, names)
     codebook = codebook_of(frame)
     described = []
     columns = []
     for name in names:
         series = keep(apply_missing(column(frame, name), missing), cases.rows)
-        kind = is_categorical.get(name)
+        kind = kinds.get(name) if isinstance(kinds, dict) else kinds
         attribute, values = _read_attribute(series, kind, missing, len(encoded.levels), cases.rows)
         if not attribute.categorical:
             check_quantity(series, missing, codebook.annotations.get(name))
@@ -112,38 +111,6 @@ def read_holdout(
     return NewCases(rows, Answers(levels, unseen=is_unseen), cases.dropped)
 
 
-def _open(
-    data: Data, attributes: Any, roles: list[str], missing: Missing
-) -> tuple[pl.DataFrame, list[str]]:
-    """Reads the data for a tree, and returns the frame and the names of the attributes. By default
-    the attributes are all the columns that are not in `roles`, which names the outcome, the weights
-    and the like."""
-    names = read_names("attributes", attributes)
-    named = [*roles, *missing_columns(missing)]
-    for name in set(names) & set(roles):
-        raise InputError(f"{name!r} has another role, so it cannot be an attribute. Remove it.")
-    wanted = None if attributes is None else [*names, *named]
-    frame = as_frame(data, wanted, missing=missing, named=named)
-    check_columns([*named, *names], frame.columns)
-    if attributes is None:
-        taken = {*roles, *index_columns(frame.columns, codebook_of(frame))}
-        names = [name for name in frame.columns if name not in taken]
-    if not names:
-        raise InputError("A tree needs attributes to split on. Name some, or add columns.")
-    return frame, names
-
-
-def _categorical_by_name(categorical: Any, names: list[str]) -> dict[str, Any]:
-    """Converts the option `categorical` to a mapping from an attribute's name to whether it is
-    categorical. An attribute that is absent from the mapping, or has None, is judged by its data
-    type."""
-    if not hasattr(categorical, "__iter__"):
-        return dict.fromkeys(names, categorical)
-    chosen = read_names("categorical", categorical)
-    check_columns(chosen, names)
-    return dict.fromkeys(chosen, True)
-
-
 def _read_attribute(
     series: pl.Series, categorical: bool | None, missing: Missing, levels: int, rows: Ints | None
 ) -> tuple[TreeAttribute, Floats]:
@@ -159,6 +126,7 @@ def _read_attribute(
     labels = tuple(categories or scale)
     code_of = value_labels(series)
     codes = tuple(code_of[str(label)] for label in labels if str(label) in code_of)
+    is_whole = not (labels or dates or (np.floor(values) < values).any())
     attribute = TreeAttribute(
         series.name,
         labels,
@@ -167,6 +135,8 @@ def _read_attribute(
         missing=tuple(missing_codes(missing, series.name)),
         incomplete=known is not None and not known.all(),
         dates=dates,
+        is_whole=is_whole,
+        is_flag=is_whole and not ((values < 0) | (values > 1)).any(),
     )
     return attribute, np.require(values, np.float64, ("C", "A"))
 

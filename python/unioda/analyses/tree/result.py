@@ -17,6 +17,7 @@ from unioda.arrays import Flags, Floats, Ints
 from unioda.classify.chances import Chances
 from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import check_unseen, predict_in_batches
+from unioda.data.columns import Missing, apply_missing, keep, missing_codes, null_rows
 from unioda.data.frames import Data, as_frame, column, is_table
 from unioda.errors import InputError, nearest, option, quoted
 from unioda.interface import public
@@ -74,7 +75,9 @@ class Tree(Analysis):
         the attributes under "grow", and is not under "cta".
     leaves : polars.DataFrame
         The staging table: each leaf's `path`, predicted `level`, `n`, the `cases` and percentage
-        `shares` of every level, and with two levels the `odds` of the second.
+        `shares` of every level, and with two levels the `odds` of the second. `lower` and `upper`
+        are 95% limits for the share of the second of two levels, or else of the predicted one.
+        They allow for the choice of the splits, and are null if no rows were held out.
     family : polars.DataFrame
         The trees of other sizes, with their `leaves`, training `ess`, `d` and `rules`.
     training, validation : Performance
@@ -103,6 +106,8 @@ class Tree(Analysis):
     test: str | None
     depth_limit: int
     alpha: float | None
+    _leaf_limits: Floats | None = None
+    """The `leaf_limits` of a loaded tree, which has no rows to compute them from."""
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -133,7 +138,19 @@ class Tree(Analysis):
 
     @cached_property
     def leaves(self) -> pl.DataFrame:
-        return frames.leaves(self.structure.root, self.structure.attributes, self.rule.outcome)
+        root = self.structure.root
+        return frames.leaves(root, self.structure.attributes, self._outcome, self.leaf_limits)
+
+    @cached_property
+    def leaf_limits(self) -> Floats | None:
+        """The limits in `leaves`, in the order of `structure.root.leaves`. They need a held-out
+        ESS, whose ratio to the training ESS shows how much of the leaves' separation is real."""
+        held_out = self.validation.ess if self.validation else None
+        if not isinstance(self.learner, TreeLearner) or held_out is None:
+            return self._leaf_limits
+        trained = self.training.ess or 0
+        kept = float(np.clip(held_out / trained, 0, 1)) if trained > 0 else 0.0
+        return frames.leaf_limits(self.structure.root, self.learner, kept)
 
     @cached_property
     def family(self) -> pl.DataFrame:
@@ -185,6 +202,52 @@ class Tree(Analysis):
             return pl.Series("node", nodes).scatter(np.flatnonzero(levels < 0), None)
 
         return predict_in_batches(data, self.variables, leaves)
+
+    @public
+    def propensity_weights(
+        self, data: Data, *, missing: Missing = None, unseen: str = "error"
+    ) -> pl.Series:
+        """Returns a weight for each row that gives every leaf the same mix of levels. For a tree
+        that predicts treatment, the weights balance the treatment groups over its leaves.
+
+        A row's weight is its level's share of all the training cases, over its share of those in
+        the row's leaf. A leaf that lacks a level is given one case of it. If the tree was fitted
+        with sampling weights, the shares are weighted: multiply the two weights together.
+
+        Parameters
+        ----------
+        data : path, frame or mapping
+            Rows with the outcome and the columns in `variables`.
+        missing : list, optional
+            The outcome's codes for no answer. The attributes keep the codes of training.
+        unseen : str
+            As in `predict`.
+
+        Returns
+        -------
+        polars.Series
+            The weights, with null for a row that has no outcome or reaches no leaf.
+
+        Examples
+        --------
+        >>> result = unioda.tree("examples/anes96.csv", "vote", ["selfLR", "age"], depth=1)
+        >>> result.propensity_weights({"selfLR": [2, 2], "vote": [0, 1]}).round(2).to_list()
+        [0.7, 2.47]
+        """
+        filled = frames.filled_weights([x for _, x in sorted(self.structure.root.leaves.items())])
+        weights = np.outer(filled.sum(axis=1), filled.sum(axis=0)) / filled.sum() / filled
+        names = [self.outcome, *self.variables]
+        codes = {one.name: one.missing for one in self.structure.attributes if one.name in names}
+        codes[self.outcome] = tuple(missing_codes(missing, self.outcome))
+        frame = as_frame(data, names, missing=codes)
+        places = self._scores(frame, unseen)
+        actual = apply_missing(column(frame, self.outcome), codes[self.outcome])
+        known = np.flatnonzero(~np.isnan(places) & ~null_rows(actual))
+        by_row = np.full(frame.height, np.nan)
+        by_row[known] = weights[
+            places[known].astype(int), self._outcome.encode(keep(actual, known))
+        ]
+        return pl.Series("propensity_weight", by_row, nan_to_null=True)
 
     @cached_property
     def chances(self) -> Chances:
