@@ -228,7 +228,7 @@ def _describe(
         return names | _figures(column, kind not in ("number", "categories"), groups)
 
     is_missing = np.isnan(values)
-    kind = "categories" if attribute.labels else "flag" if attribute.is_flag else "number"
+    kind = "categories" if attribute.labels else "flag" if attribute.whole == "flag" else "number"
     whole = record(kind, None, values)
     # Categories count from 0, and the steps of an ordered scale from 1.
     categories = [

@@ -97,6 +97,7 @@ def _balance_details(result: Balance) -> Layout:
         Table.of("categories", "Categories and missing values", categories), reported=False
     )
     yield Heading("Methods, to adapt for a paper")
+    tested = " The p-values are from unadjusted permutation tests of ESS."
     gap = "the second group's mean less the first's"
     yield (
         "We compared the groups by standardised mean differences: "
@@ -105,8 +106,9 @@ def _balance_details(result: Balance) -> Layout:
         "proportion, and the one that differed most stood for its attribute. Missing values were "
         "left out of their attribute, and compared as a proportion of their own. The effect "
         "strength for sensitivity (ESS) is that of the best rule for telling the groups apart by "
-        f"one attribute, found by {methods.UNIODA}. Any p-values are from unadjusted permutation "
-        f"tests of ESS. All computations used unioda {__version__}."
+        f"one attribute, found by {methods.UNIODA}."
+        f"{tested if result.summaries['p_value'].count() else ''} "
+        f"All computations used unioda {__version__}."
     )
     yield methods.GUIDEBOOK
 

@@ -37,6 +37,13 @@ def cases(fit: LinearModel) -> str:
     return " ".join([journal.sample(fit), *left_out, *fit.provenance.notes])
 
 
+def subject(fit: LinearModel) -> str:
+    """A phrase such as "pain on dose and age", for a regression's heading."""
+    names = [fit.provenance.label(name) for name in fit.spec.variables]
+    outcome = fit.provenance.label(fit.spec.response.text.replace("`", ""))
+    return f"{outcome} on {cells.listed(names) or 'no predictor'}"
+
+
 def cautions(fit: Regression) -> list[Block]:
     """Returns a paragraph for each of a regression's notes. Notes on how the data were read are
     left out, since the function `cases` prints them."""
@@ -87,7 +94,7 @@ def estimates_and_fit(fit: Regression) -> Layout:
 @blocks.summary.register
 def _regression_summary(fit: Regression) -> Layout:
     kind = "Least squares" if fit.estimator == "ols" else f"Robust fit ({fit.estimator})"
-    yield Heading(f"{kind}: {fit.formula}")
+    yield Heading(f"{kind}: {subject(fit)}")
     yield cases(fit)
     yield from estimates_and_fit(fit)
 

@@ -35,7 +35,7 @@ def _robust_facts(fit: RobustRegression) -> Iterator[str]:
 
 @blocks.summary.register
 def _robust_summary(fit: RobustRegression) -> Layout:
-    yield Heading(f"{METHODS[fit.estimator].title}: {fit.formula}")
+    yield Heading(f"{METHODS[fit.estimator].title}: {regression.subject(fit)}")
     yield regression.cases(fit)
     yield regression.coefficients(fit)
     yield from regression.fit_lines(fit)

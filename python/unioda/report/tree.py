@@ -70,7 +70,7 @@ def _nodes_table(tree: Tree, root: Node, name: str, title: str) -> Table:
     conditions = [INDENT * _depth(step) + step.condition for step in _steps(tree, root)]
     columns = [
         TableColumn("Node", frame["node"], str),
-        TableColumn("Rows", conditions, cells.label),
+        TableColumn("Condition", conditions, cells.label),
         TableColumn("Cases", frame["n"], cells.count),
         TableColumn("Predicts", [row["level"] if row["leaf"] else "" for row in rows], cells.label),
     ]
@@ -275,6 +275,7 @@ def _draw(tree: Tree, ax: Axes, depth: int | None = None) -> None:
     ends = _ends(drawn)
     columns = max(map(_depth, drawn)) + 1
     letters = int(np.clip(BOX_WIDTH * LINE_LETTERS / columns, 20, 36))
+    size = 7.5 if columns <= 4 else 6.5
     # Each end has a row to itself, and a parent stands halfway between its children.
     rows = {step.number: float(row) for row, step in enumerate(ends)}
     for step in reversed(drawn):
@@ -293,7 +294,7 @@ def _draw(tree: Tree, ax: Axes, depth: int | None = None) -> None:
             drawing.literal(line, letters + 4) for line in _node_lines(tree, step, step in ends)
         ]
         middle = x + BOX_WIDTH / 2, y - BAR_HEIGHT / 2
-        ax.text(*middle, "\n".join(lines), ha="center", va="center", size=7.5, color=INK)
+        ax.text(*middle, "\n".join(lines), ha="center", va="center", size=size, color=INK)
 
     weights = np.array([step.node.weights for step in drawn])
     widths = BOX_WIDTH * weights / weights.sum(axis=1, keepdims=True)
@@ -313,17 +314,16 @@ def _draw(tree: Tree, ax: Axes, depth: int | None = None) -> None:
 def _caption(tree: Tree) -> Iterator[str]:
     """The caption of a tree's diagram."""
     levels = tree.training.levels
-    counted = (
-        f"level {cells.label(levels[1])}" if len(levels) == 2 else "the level that it predicts"
-    )
-    yield f"The tree, read from the left. Each box counts its training cases of {counted}, and"
-    yield "its bar shows the shares of all the levels."
+    event = f"{tree.provenance.label(tree.outcome)} = {cells.label(levels[1])}"
+    yield "The tree, read from the left. Each box counts the training cases with"
+    yield f"{event if len(levels) == 2 else 'the level that it predicts'}, and its bar shows the"
+    yield "shares of all the levels."
     if tree.training.cases is not None:
         yield classification.WEIGHTED
     if tree.structure.root.p_value is not None:
         adjusted = "not adjusted" if tree.search == "cta" else "adjusted"
         yield f"A p-value is that of the box's split, {adjusted} for the attributes tried."
-    if any(tree.structure.attributes[place].is_flag for place in tree.structure.root.used):
+    if any(tree.structure.attributes[place].whole == "flag" for place in tree.structure.root.used):
         yield "For an attribute coded 0 and 1, yes means 1."
     if tree.unclassified:
         yield f"The leaves hold {tree.n - tree.unclassified:,} of the {tree.n:,} cases."

@@ -127,7 +127,7 @@ def _add_panel(file: Any, panel: TablePanel) -> None:
             # The style is set by its identifier, since a search by name for every cell is slow.
             paragraph._p.style = style
             paragraph.alignment = Align.CENTER if is_groups else side
-            paragraph.paragraph_format.keep_with_next = is_head or len(texts) <= 20
+            paragraph.paragraph_format.keep_with_next = is_head or len(texts) <= 36
             _write(paragraph, text)
             edges = [] if place else ["top"]
             if place in (len(head) - 1, len(texts) - 1) or (is_groups and text):

@@ -27,7 +27,7 @@ def test_flags_and_whole_numbers_are_worded_for_readers():
     tree = unioda.tree(data.with_columns(y="smoker"), "y", validate=None)
     boxes = [text.get_text() for text in tree.plot(ax=Figure().add_subplot()).texts]
     assert list(map(words, boxes)) == [
-        "all rows 60 of 120 (50.0%) p = 0.001",
+        "All cases 60 of 120 (50.0%) p = 0.001",
         "smoker: no 0 of 60 (0.0%) Predicts 0",
         "smoker: yes 60 of 60 (100.0%) Predicts 1",
     ]

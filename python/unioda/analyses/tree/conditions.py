@@ -60,7 +60,7 @@ class Region:
 
     def _numbers(self) -> str | None:
         """The region of a numeric attribute as an inequality, or None if it has no bounds."""
-        if self.for_readers and self.attribute.is_whole and (self.above or self.up_to):
+        if self.for_readers and self.attribute.whole and (self.above or self.up_to):
             return self._whole_numbers()
         if self.up_to is None:
             return self.above and f"{self.name} > {self.above}"
@@ -69,12 +69,14 @@ class Region:
 
     def _whole_numbers(self) -> str:
         """A bounded region of whole numbers, such as "age 31–50" or "smoker: yes"."""
-        if self.attribute.is_flag:
+        if self.attribute.whole == "flag":
             return f"{self.name}: {'yes' if self.above else 'no'}"
         below, top = (math.floor(float(cut or 0)) for cut in (self.above, self.up_to))
         if self.above and self.up_to:
             return f"{self.name} {whole_range(below + 1, top)}"
-        return f"{self.name} ≥ {below + 1}" if self.above else f"{self.name} ≤ {top}"
+        if self.above:
+            return f"{self.name} ≥ {below + 1}"
+        return f"{self.name} {'=' if self.attribute.whole == 'count' and not top else '≤'} {top}"
 
     def _labels(self) -> str | None:
         """The region of an attribute with labels in words, or None if it has every label."""
@@ -84,13 +86,15 @@ class Region:
         others = [text for place, text in enumerate(labels) if place not in self.places]
         if not others:
             return None
+        start = f"{name}:" if self.for_readers else f"{name} ="
         if len(inside) == 1:
-            return f"{name} = {inside[0]}"
+            return f"{start} {inside[0]}"
         if not self.attribute.categorical:
-            return f"{name} = {inside[0]} to {inside[-1]}"
+            return f"{start} {inside[0]} to {inside[-1]}"
         if len(inside) > max(4, len(others)):
             return f"{name} not in {{{', '.join(others)}}}"
-        return f"{name} in {{{', '.join(inside)}}}"
+        names = ", ".join(inside)
+        return f"{start} {names}" if self.for_readers else f"{name} in {{{names}}}"
 
 
 class Step(NamedTuple):
@@ -127,4 +131,4 @@ def steps(
                 narrower = regions | {split.attribute: before.within(split, side)}
                 yield from visit(2 * number + side, branch, str(alone), narrower)
 
-    return visit(1, root, "all rows", {})
+    return visit(1, root, "All cases" if describe else "all rows", {})

@@ -126,7 +126,9 @@ def _read_attribute(
     labels = tuple(categories or scale)
     code_of = value_labels(series)
     codes = tuple(code_of[str(label)] for label in labels if str(label) in code_of)
-    is_whole = not (labels or dates or (np.floor(values) < values).any())
+    whole = None
+    if not (labels or dates or (np.floor(values) < values).any()):
+        whole = "signed" if (values < 0).any() else "count" if (values > 1).any() else "flag"
     attribute = TreeAttribute(
         series.name,
         labels,
@@ -135,8 +137,7 @@ def _read_attribute(
         missing=tuple(missing_codes(missing, series.name)),
         incomplete=known is not None and not known.all(),
         dates=dates,
-        is_whole=is_whole,
-        is_flag=is_whole and not ((values < 0) | (values > 1)).any(),
+        whole=whole,
     )
     return attribute, np.require(values, np.float64, ("C", "A"))
 

@@ -37,10 +37,9 @@ class TreeAttribute:
     dates: str | None = None
     """The kind of a date or time attribute, whose values count in seconds: "zoned" with a time
     zone, or else "local". None for any other attribute."""
-    is_whole: bool = False
-    """Whether the training values are whole numbers, whose ranges are printed as "9–19"."""
-    is_flag: bool = False
-    """Whether the training values are all 0 or 1, which are printed as "no" and "yes"."""
+    whole: str | None = None
+    """The kind of whole numbers that the training values are, by which a report words its ranges:
+    "flag" for 0 and 1, "count" if none is negative, or "signed". None for any other attribute."""
 
     @property
     def category_count(self) -> int | None:
