@@ -1,6 +1,6 @@
 """What requirements cost: the search beside the plain one, and the test beside the baseline's.
 
-All is on one thread, in processor time. Name `search` or `test` to run a part.
+All is on one thread, in processor time. Name `search`, `leave_one_out` or `test` to run a part.
 """
 
 import sys
@@ -59,6 +59,18 @@ def search() -> None:
                 )
 
 
+def leave_one_out() -> None:
+    for levels, variants in REQUIREMENTS.items():
+        for rows in 10_000, 100_000:
+            options = {"direction": "ascending", "permutations": 0, "validate": "loo", "threads": 1}
+            job = partial(unioda.oda, *sample(rows, levels, 0.6), **options)
+            plain = least_time(job, 2)
+            for name, required in variants.items():
+                ours = least_time(partial(job, **required), 1)
+                label = f"leave one out, {rows:,} rows, {levels} levels: {name}"
+                row(label, ours, note=f"({ours / plain:.1f} plain)")
+
+
 def test() -> None:
     """With two levels `oda` counts its p-value exactly, and draws only for the chance ESS."""
     if not (peer := baseline()):
@@ -84,6 +96,6 @@ def test() -> None:
 
 
 if __name__ == "__main__":
-    for part in search, test:
+    for part in search, leave_one_out, test:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::parallel::Jobs;
 use crate::search::objective::{Gains, real};
 use crate::search::ordered::{best_rule, regrets};
+use crate::search::starts::SegmentConditions;
 use crate::search::sweep::SearchSpace;
 use crate::search::table::Cell;
 use crate::search::{Limits, Row, Rule, Search, Table};
@@ -41,9 +42,14 @@ pub fn predictions(study: Study, control: &Control) -> Result<Vec<Prediction>> {
     control.plan(study.rows.len() as u64);
     let predict = |((_, class, _, needed), members): ((u16, u16, u64, bool), Vec<Member>)| {
         let heaviest = members.iter().map(|member| member.0.weight).fold(0.0, f64::max);
-        let greatest_shift =
-            search.objective.influence(table, class, heaviest, ratio) * (1.0 + 1e-9) + 1e-12;
-        let greatest_shift = greatest_shift + if needed { handicap } else { 0.0 };
+        let particular =
+            regrets_under_requirements(search, table, ratio, class, heaviest, control)?;
+        let (regrets, handicap, ratio) = match &particular {
+            Some((regrets, handicap, ratio)) => (regrets, *handicap, *ratio),
+            None => (&regrets, if needed { handicap } else { 0.0 }, ratio),
+        };
+        let influence = search.objective.influence(table, class, heaviest, ratio);
+        let greatest_shift = influence * (1.0 + 1e-9) + 1e-12 + handicap;
         let is_candidate =
             |boundary: usize| regrets.get(boundary).is_none_or(|&regret| regret <= greatest_shift);
         MergedTable::new(search, table, is_candidate, control).predict(members)
@@ -61,7 +67,6 @@ fn regrets_and_handicap(
     ratio: f64,
     control: &Control,
 ) -> Result<(Vec<f64>, f64)> {
-    // Without one case, a rule far from the optimum may be the best that meets a requirement.
     if search.is_categorical() || search.samples > 1 || search.has_requirements() {
         return Ok((Vec::new(), f64::INFINITY));
     }
@@ -82,6 +87,44 @@ fn regrets_and_handicap(
     }
     let both = best_rule(space, control)?.zip(best_rule(SearchSpace { limits, ..space }, control)?);
     Ok((regrets, both.map_or(f64::INFINITY, |(best, roomy)| real(best.1 - roomy.1))))
+}
+
+/// Returns the regrets, the handicap and the objective's ratio that hold under requirements when
+/// one case of this `class`, of up to this `weight`, is left out. It returns `None` if there are no
+/// requirements, or if every rule depends on some single case to meet them.
+///
+/// Leaving a case out changes which rules qualify. So the regrets are among the rules that could
+/// qualify without one, and the handicap and ratio are those of a rule that qualifies without any.
+fn regrets_under_requirements(
+    search: &Search,
+    table: &Table,
+    ratio: f64,
+    class: u16,
+    weight: f64,
+    control: &Control,
+) -> Result<Option<(Vec<f64>, f64, f64)>> {
+    let Search { limits, requirements, objective, .. } = search;
+    if requirements.is_empty() || search.limits_for(table) != *limits {
+        return Ok(None);
+    }
+    let roomy = Limits { min_size: limits.min_size + 1, ..*limits };
+    let [loose, strict] = [(0, limits.min_size), (1, roomy.min_size)].map(|(side, min_size)| {
+        let mut by_class = SegmentConditions::of_table(requirements, table, min_size);
+        for (required, conditions) in (0..=u16::MAX).zip(&mut by_class) {
+            let of_class = requirements.iter().filter(|one| one.class == required);
+            conditions.shift(of_class.map(|one| one.shifts(&table.totals, class, weight)[side]));
+        }
+        by_class
+    });
+    let gains = &Gains::new(objective, table, ratio);
+    let graph = &search.graph(table);
+    let space = SearchSpace { table, gains, graph, limits: roomy, conditions: &strict };
+    let Some((safe, _)) = best_rule(space, control)? else { return Ok(None) };
+    let ratio = if objective.is_ratio() { objective.disagreement(table, &safe) } else { ratio };
+    let gains = &Gains::new(objective, table, ratio);
+    let space = SearchSpace { gains, limits: *limits, conditions: &loose, ..space };
+    let Some((_, best)) = best_rule(space, control)? else { return Ok(None) };
+    Ok(Some((regrets(space, control)?, real(best - gains.value(table, &safe)), ratio)))
 }
 
 /// A table whose blocks are merged between the candidate cuts, on which single cases are left out.

@@ -78,6 +78,29 @@ impl Requirement {
         Condition { per_mass: totals.iter().enumerate().map(factor).collect(), least }
     }
 
+    /// Returns how far to move the `least` of this requirement's condition to allow for leaving out
+    /// one case of `class`, of up to this `weight`. Every rule that meets the requirement without
+    /// the case passes with the first shift. One that passes with the second meets it without the
+    /// case.
+    pub fn shifts(&self, totals: &[Total], class: u16, weight: f64) -> [i128; 2] {
+        let of_class = &totals[usize::from(self.class)];
+        let whole = match self.measure {
+            Measure::Sensitivity if class != self.class => return [0, 0],
+            Measure::Sensitivity => of_class.weight(),
+            Measure::PredictiveValue | Measure::Share => totals.iter().map(Total::weight).sum(),
+        };
+        // Each bound is turned into the least proportion of the cases that count in its favour.
+        let favourable = |cases| match self.is_least {
+            true => self.proportion(cases),
+            false => 1.0 - self.proportion(cases),
+        };
+        let bound = favourable(of_class.cases.saturating_sub(u64::from(class == self.class)));
+        let change = bound - favourable(of_class.cases);
+        let part = weight / whole * (1.0 + 1e-6);
+        [change - part * bound - 1e-11, change + part * (1.0 - bound)]
+            .map(|shift| (shift * ONE as f64) as i128)
+    }
+
     /// Returns the bound that the sample has to meet, as a proportion, if the class has so many
     /// cases. It is stricter than `percent` if a `confidence` is asked for.
     fn proportion(&self, cases: u64) -> f64 {

@@ -115,6 +115,13 @@ impl SegmentConditions {
         })
     }
 
+    /// Adds to the least sum that each of this class's requirements allows. `shifts` are in the
+    /// order of those requirements.
+    pub fn shift(&mut self, shifts: impl DoubleEndedIterator<Item = i128>) {
+        // Any condition on the size comes first, so the two lists agree from the end.
+        self.sums.iter_mut().rev().zip(shifts.rev()).for_each(|(sum, shift)| sum.least += shift);
+    }
+
     /// Whether any condition goes beyond the size of the segment, which `by_class` was given.
     pub fn is_required(&self) -> bool {
         self.sums.len() > 1

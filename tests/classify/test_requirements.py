@@ -17,6 +17,7 @@ from brute_force import Case, arguments, random_problem, value
 from unioda import InputError, cli
 from unioda.sklearn import OptimalCutpoints, OptimizedRegression
 
+LEAVE_ONE_OUT_PROBLEMS = 80
 BARE = {"permutations": 0, "validate": None}
 NINETY = {"at_least": {"sensitivity": 90}}
 
@@ -183,6 +184,40 @@ def test_folds_and_leave_one_out_equal_a_search_of_their_training_rows(weighted)
     for validate in "loo", 60, splits:
         result = unioda.oda("x", "y", data=data, permutations=0, validate=validate, **options)
         assert result.validation.pooled.confusion == pytest.approx(expected)
+
+
+def test_leave_one_out_skips_no_cut_that_a_fold_of_one_would_choose():
+    random = Random(2)
+    generator = np.random.default_rng(2)
+    solved = 0
+    for _ in range(LEAVE_ONE_OUT_PROBLEMS):
+        levels = random.choice([2, 2, 3])
+        rows = random.choice([30, 90])
+        y = generator.permutation(rows) % levels
+        x = (generator.normal(size=rows) + random.choice([0.3, 1.5]) * y).round(
+            random.choice([1, 9])
+        )
+        options = as_options(random_requirements(random, levels)) | {
+            "weights": random.choice([None, generator.uniform(0.3, 4, rows)]),
+            "objective": random.choice(
+                ["ess", "accuracy", "kappa", "f1" if levels == 2 else "mae"]
+            ),
+            "direction": random.choice(["ascending", "any"]),
+            "min_size": random.choice([1, 1, 6]),
+            "degenerate": random.random() < 0.3,
+        }
+        if levels == 2 and random.random() < 0.25:
+            options |= {"at_least": {"sensitivity": 70}, "at_most": None, "confidence": 90}
+            options["weights"] = None
+        splits = [(np.delete(np.arange(rows), row), [row]) for row in range(rows)]
+        try:
+            quick = unioda.oda(x, y, permutations=0, validate="loo", **options)
+        except InputError:
+            continue
+        plain = unioda.oda(x, y, permutations=0, validate=splits, **options)
+        solved += 1
+        assert quick.validation.pooled.confusion == pytest.approx(plain.validation.pooled.confusion)
+    assert solved > LEAVE_ONE_OUT_PROBLEMS / 3
 
 
 def test_a_fold_that_cannot_meet_a_requirement_comes_as_near_as_it_can():
