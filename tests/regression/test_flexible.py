@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import unioda
+from engines import DIALECTS, select
 from unioda import InputError
 from unioda.export.saving import checksum
 
@@ -130,3 +131,18 @@ def test_small_odd_data_is_tested_and_validated(estimator, seed):
     model = unioda.fit("y ~ a + rare + same", data, **options)
     assert np.isfinite(model.scores(data)).all()
     assert 0 < model.significance.p_value <= 1
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_exports_agree_on_skewed_huge_and_missing_values(dialect):
+    def skewed(rows, seed):
+        return curved(rows, seed).with_columns((8 * pl.col("a")).exp())
+
+    model = flexible(skewed(500, 0))
+    new = skewed(200, 1).drop("y", "truth")
+    new[[0, 1, 2, 3], "a"] = [1e300, -1e300, None, np.inf]
+    wanted = model.predict(new, unseen="null").to_list()
+    assert [level is None for level in wanted[:4]] == [False, False, False, True]
+    assert select(dialect, model.to_sql(dialect), new) == wanted
+    assert new.lazy().select(model.to_polars()).collect().to_series().to_list() == wanted
+    assert [model.predict(row, unseen="null")[0] for row in new[:9].to_dicts()] == wanted[:9]

@@ -4,8 +4,10 @@ it as an expression for export."""
 
 import functools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -24,7 +26,7 @@ from unioda.regression.interaction import factor_values, movable, moved_to
 from unioda.regression.plain import plain_fields
 from unioda.regression.scorer import Scorer
 from unioda.regression.training import Training
-from unioda.symbolic import Symbol, cut, match, symbol
+from unioda.symbolic import Symbol, call, match, symbol
 
 MAX_COLUMNS = 1_000
 MAX_LEVELS = 200
@@ -101,30 +103,9 @@ class FlexibleScore(Scorer):
         return ranges.sort("spread", descending=True, maintain_order=True)
 
     def symbolic(self) -> Symbol:
-        """The score as an expression, for export. It repeats the arithmetic of the core."""
-        design = DesignSymbols(self.spec)
-        values = self.parts["values"]
-        logits = _logits(design.columns(), self.parts)
-        most = _greatest(logits)
-        gains: list[Any] = [np.exp(np.maximum(logit - most, -200.0)) for logit in logits]
-
-        def mean(shares: list[Any]) -> Any:
-            return _total(map(operator.mul, shares, values)) / _total(shares)
-
-        if self.parts["gains"] is None:
-            score = mean(gains)
-        else:
-            columns = np.reshape(self.parts["gains"], (len(values), -1)).T.tolist()
-            gains = [_total(map(operator.mul, gains, column)) for column in columns]
-            best = _greatest(gains)
-            # A database raises an error on underflow, and a smaller ratio adds nothing.
-            sharp = [np.maximum(gain / best, 1e-9) for gain in gains]
-            for _ in range(_core.FLEXIBLE_SQUARINGS):
-                sharp = [gain * gain for gain in sharp]
-            share = _core.FLEXIBLE_SHARP_SHARE
-            score = share * mean(sharp) + (1 - share) * mean(gains)
-        # A predictor that has no curve still has to be present.
-        return symbol(score + design.times([0.0] * len(self.spec.columns)))
+        """The score as an expression, for export."""
+        columns = DesignSymbols(self.spec).columns()
+        return call(columns, partial(_scores, self.parts), partial(_formula, self.parts))
 
     def without_rows(self) -> Self:
         return replace(self, _design=None, _effects=self.effects)
@@ -197,43 +178,72 @@ def _partial_dependence(design: Design, parts: Mapping[str, Any]) -> Iterator[tu
             yield factor.name, value, label, share, np.average(expected, weights=masses[rows])
 
 
-def _total(parts: Any) -> Any:
-    """The sum of some expressions, without the leading zero that `sum` would add."""
-    return functools.reduce(operator.add, parts)
+def _scores(parts: Mapping[str, Any], x: Floats) -> Floats:
+    """The score of each row of the design matrix `x`, or NaN for a row that is not all finite."""
+    is_known = np.isfinite(x).all(axis=1)
+    x = np.asfortranarray(np.where(is_known[:, None], x, 0.0))
+    return np.where(is_known, _core.flexible_scores(_core.Runner(), x, parts), np.nan)
+
+
+def _formula(parts: Mapping[str, Any], columns: Sequence[Symbol]) -> Any:
+    """The score as an expression of the design's columns. It repeats the arithmetic of the core."""
+    values = parts["values"]
+    logits = _logits(columns, parts)
+    most = _greatest(logits)
+    gains: list[Any] = [np.exp(np.fmax(logit - most, -200.0)) for logit in logits]
+
+    def mean(shares: list[Any]) -> Any:
+        return _weighted_sum(shares, values) / functools.reduce(operator.add, shares)
+
+    # This is null or NaN unless every column is finite, even one that has no curve.
+    zero = _weighted_sum(columns, [0.0] * len(columns))
+    if parts["gains"] is None:
+        return mean(gains) + zero
+    gains = [_weighted_sum(gains, by) for by in np.reshape(parts["gains"], (len(values), -1)).T]
+    best = _greatest(gains)
+    # A database raises an error on underflow, and a smaller ratio adds nothing.
+    sharp = [np.fmax(gain / best, 1e-9) for gain in gains]
+    for _ in range(_core.FLEXIBLE_SQUARINGS):
+        sharp = [gain * gain for gain in sharp]
+    share = _core.FLEXIBLE_SHARP_SHARE
+    return share * mean(sharp) + (1 - share) * mean(gains) + zero
+
+
+def _weighted_sum(terms: Iterable[Any], factors: Iterable[float]) -> Any:
+    """The sum of some expressions times their factors, without the leading zero of `sum`."""
+    return functools.reduce(operator.add, map(operator.mul, terms, factors))
 
 
 def _greatest(parts: list[Any]) -> Any:
     """The maximum of some expressions. Halves are compared, so that the result stays shallow."""
     half = len(parts) // 2
-    return np.maximum(_greatest(parts[:half]), _greatest(parts[half:])) if half else parts[0]
+    return np.fmax(_greatest(parts[:half]), _greatest(parts[half:])) if half else parts[0]
 
 
-def _logits(columns: list[Symbol], parts: Mapping[str, Any]) -> list[Any]:
+def _logits(columns: Sequence[Any], parts: Mapping[str, Any]) -> list[Any]:
     """An expression for the logit of each level: a broken line in each column, plus products
-    and the effects of pooled categories."""
+    and the effects of pooled categories.
+
+    A broken line is a sum of ramps, one between each two knots, which all the levels share.
+    """
     table = np.reshape(parts["logits"], (-1, len(parts["values"])))
-    logits = [symbol(value) for value in table[0]]
+    terms = [symbol(1.0)]
+    slopes = [table[:1]]
     start = 1
     clipped = []
     for curve in parts["basis"]["curves"]:
-        knots = np.array(curve["knots"])
-        x: Any = np.minimum(np.maximum(columns[curve["column"]], knots[0]), knots[-1])
-        inner = knots[1:-1]
-        past = x - cut(x, inner, knots[:-1]) if len(inner) else x - knots[0]
-        for level, heights in enumerate(table[start : start + len(knots)].T):
-            slopes = np.diff(heights) / np.diff(knots)
-            if len(inner):
-                logits[level] += cut(x, inner, heights[:-1]) + past * cut(x, inner, slopes)
-            else:
-                logits[level] += past * slopes[0]
+        knots = curve["knots"]
+        x = columns[curve["column"]]
+        terms += [np.fmin(np.fmax(x, low), high) - low for low, high in pairwise(knots)]
+        slopes.append(np.diff(table[start : start + len(knots)], axis=0) / np.diff(knots)[:, None])
+        clipped.append(np.fmin(np.fmax(x, knots[0]), knots[-1]))
         start += len(knots)
-        clipped.append(x)
     axes = parts["basis"]["axes"]
     axes = [(clipped[axis["curve"]] - axis["centre"]) / axis["scale"] for axis in axes]
-    products = (later * earlier for i, later in enumerate(axes) for earlier in axes[:i])
-    for product in products:
-        logits = [logit + product * by for logit, by in zip(logits, table[start], strict=True)]
-        start += 1
+    products = [later * earlier for i, later in enumerate(axes) for earlier in axes[:i]]
+    slopes.append(table[start : start + len(products)])
+    logits = [_weighted_sum(terms + products, of_level) for of_level in np.vstack(slopes).T]
+    start += len(products)
     # A score that was saved by release 0.2.0 has no entry for pools.
     for pool in parts["basis"].get("pools", ()):
         positions = list(map(float, range(NEW_LEVEL, pool["levels"])))

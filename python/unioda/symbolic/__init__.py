@@ -44,6 +44,7 @@ class Symbol(NDArrayOperatorsMixin):
     | match          | a key, then the values | the key that selects each value     |
     | cut            | a score, then values   | the top of each segment but the last|
     | is_null        | one                    |                                     |
+    | call           | its arguments          | the two functions given to `call`   |
     | a ufunc's name | its arguments          |                                     |
     """
 
@@ -167,6 +168,18 @@ def is_null(value: Symbol) -> Symbol:
     return Symbol("is_null", (value,))
 
 
+def call(
+    arguments: Sequence[Symbol], function: Callable[[Any], Any], formula: Callable[[Any], Symbol]
+) -> Symbol:
+    """Returns a symbol for a computation that is too long to do well one operation at a time.
+
+    Polars and single rows use `function`, which maps a matrix with a column for each argument to an
+    array, with NaN for null in both. SQL has to spell it out, and uses `formula`, which builds the
+    same computation from the arguments' symbols.
+    """
+    return Symbol("call", tuple(arguments), (function, formula))
+
+
 def lookup(position: Symbol, values: Sequence[Any]) -> Symbol:
     """Gives `values[position]` in each row.
 
@@ -257,6 +270,8 @@ def _negative(value: Symbol) -> Symbol:
 
 _UFUNCS: dict[str, Callable[..., Symbol]] = {
     **{name: partial(_apply, name) for name in ("add", "subtract", "multiply", "absolute")},
+    # These two are for the formula of a `call`. Only SQL has them, and they may ignore a null.
+    **{name: partial(_apply, name) for name in ("fmax", "fmin")},
     "less_equal": _at_most,
     **{name: partial(_logarithm, name) for name in ("log", "log2", "log10")},
     "log1p": lambda a: _logarithm("log", _apply("add", 1, a)),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 
@@ -79,6 +80,9 @@ def _node(decode: Decoder, node: Symbol, parts: list[pl.Expr]) -> pl.Expr:
             # At most one test holds. A flat list stays shallow where a chain of `when` would not.
             pairs = zip(node.detail, parts[1:], strict=True)
             return pl.coalesce(pl.when(parts[0] == key).then(value) for key, value in pairs)
+        case "call":
+            compute = partial(_called, node.detail[0])
+            return pl.map_batches(parts, compute, pl.Float64, is_elementwise=True)
         case "cut":
             return pl.when(parts[0].is_finite()).then(_segment(parts[0], node.detail, parts[1:]))
     return _OPERATIONS[node.operation](*parts)
@@ -112,6 +116,12 @@ def _column(node: Symbol, decode: Decoder) -> pl.Expr:
         (column - coded - cs.string()).as_expr().cast(pl.Float64, strict=False),
     )
     return _without(value, [math.nan, *codes])
+
+
+def _called(function: Callable[[Any], Any], arguments: Sequence[pl.Series]) -> pl.Series:
+    # An argument that is constant has a single row.
+    columns = np.broadcast_arrays(*(series.to_numpy() for series in arguments))
+    return pl.Series(function(np.array(columns, np.float64).T), nan_to_null=True)
 
 
 def _seconds(zoned: bool, series: pl.Series) -> pl.Series:

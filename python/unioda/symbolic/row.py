@@ -68,9 +68,9 @@ class RowFunction:
             parts = [slots[part] for part in node.parts]
             if node.operation in INPUTS:
                 self._inputs.append((slot, node.operation, *node.detail))
-            elif node.operation in ("match", "cut"):
-                # The -1 marks a step that is given all the slots, to choose one of them.
-                self._steps.append((slot, parts[0], -1, _chooser(node, parts[1:])))
+            elif node.operation in ("match", "cut", "call"):
+                # The -1 marks a step that is given all the slots.
+                self._steps.append((slot, parts[0], -1, _step_on_slots(node, parts[1:])))
             elif parts:
                 second = parts[1] if len(parts) > 1 else None
                 self._steps.append((slot, parts[0], second, _OPERATIONS[node.operation]))
@@ -116,12 +116,15 @@ class RowFunction:
         return result if result == result else None if has_gap else NotImplemented
 
 
-def _chooser(node: Symbol, slots: list[int]) -> Callable[[Any, list[Any]], Any]:
-    """Compiles a `match` or `cut` node into a function that picks one of the node's alternatives.
+def _step_on_slots(node: Symbol, slots: list[int]) -> Callable[[Any, list[Any]], Any]:
+    """Compiles a `match`, `cut` or `call` node, which has any number of operands, into a function.
 
-    The function takes the key or score, and the list of all the nodes' values. `slots` has the
-    position of each alternative in that list.
+    The function takes the first operand, such as the key or score, and the list of all the nodes'
+    values. `slots` has the position of each other operand in that list.
     """
+    if node.operation == "call":
+        function = node.detail[0]
+        return lambda first, values: function(np.array([[first, *(values[at] for at in slots)]]))[0]
     if node.operation == "match":
         chosen = dict(zip(node.detail, slots, strict=True))
         return lambda key, values: values[chosen[key]] if key in chosen else NULL

@@ -1,13 +1,13 @@
 """Writes the expression graph of a prediction as one SQL expression."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from unioda.checks import check_choice
 from unioda.dates import PATTERNS
 from unioda.errors import InputError
-from unioda.symbolic import INPUTS, Symbol
+from unioda.symbolic import INPUTS, Symbol, in_order
 from unioda.symbolic.spellings import TRUTHS
 from unioda.symbolic.stages import in_stages
 
@@ -16,10 +16,15 @@ MOST_REPEATED = 2_000
 """The most nodes that repeating part of an expression may add to the SQL. Beyond this, the part is
 computed once in a subquery. The limit is high because SQL allows a subquery in fewer places than a
 plain expression."""
+MOST_REPEATED_IN_SUBQUERY = 4
+"""The same limit where there is a subquery anyway, so that a further name costs nothing."""
+MOST_NAMES = 1_500
+"""PostgreSQL allows 1,664 columns in a subquery, and SQLite 2,000."""
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _SIGNS |= {"less": "<", "less_equal": "<="}
-_FUNCTIONS = {"absolute": "ABS", "log": "LN"}
+_FUNCTIONS = {"absolute": "ABS", "log": "LN", "fmax": "GREATEST", "fmin": "LEAST"}
 """The SQL name of each function whose name in NumPy, which is the key, is different."""
+_SQLITE_FUNCTIONS = _FUNCTIONS | {"fmax": "MAX", "fmin": "MIN"}
 _NUMBER = "^[[:space:]]*[-+]?(([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)[[:space:]]*$"
 """A regular expression for the text that PostgreSQL can cast to a double. PostgreSQL raises an
 error on casting any other text."""
@@ -29,9 +34,13 @@ def as_sql(root: Symbol, dialect: str) -> str:
     """Returns the expression graph under `root` as one expression in a `dialect` of SQL. Parts that
     are much repeated or deeply nested are computed first, in a subquery."""
     writer = _SqlWriter(check_choice("dialect", dialect, DIALECTS))
+    root = _spelled_out(root)
     stages, result = in_stages(root, writer.node, str, MOST_REPEATED)
     if not stages:
         return result
+    shorter = in_stages(root, writer.node, str, MOST_REPEATED_IN_SUBQUERY)
+    if sum(map(len, shorter[0])) <= MOST_NAMES:
+        stages, result = shorter
     # Without a fence, the planner would put each named value back in every place that uses it.
     fence = " OFFSET 0" if dialect == "postgres" else " LIMIT 1" if dialect == "sqlite" else ""
     steps = []
@@ -40,6 +49,15 @@ def as_sql(root: Symbol, dialect: str) -> str:
         query = f"*, {values} FROM unioda{number - 1}" if number else values
         steps.append(f"unioda{number} AS (SELECT {query}{fence})")
     return f"(WITH {', '.join(steps)} SELECT {result} FROM unioda{len(stages) - 1})"
+
+
+def _spelled_out(root: Symbol) -> Symbol:
+    """Returns the graph under `root` with each `call` replaced by its formula."""
+    copies: dict[Symbol, Symbol] = {}
+    for node in in_order(root):
+        copy = replace(node, parts=tuple(copies[part] for part in node.parts))
+        copies[node] = node.detail[1](copy.parts) if node.operation == "call" else copy
+    return copies[root]
 
 
 @dataclass(frozen=True)
@@ -73,7 +91,8 @@ class _SqlWriter:
             return f"({left} {_SIGNS[operation]} {right})"
         if (operation, self.dialect) == ("log2", "postgres"):
             return f"(LN({parts[0]}) / LN(2::float8))"
-        return f"{_FUNCTIONS.get(operation, operation.upper())}({', '.join(parts)})"
+        functions = _SQLITE_FUNCTIONS if self.dialect == "sqlite" else _FUNCTIONS
+        return f"{functions.get(operation, operation.upper())}({', '.join(parts)})"
 
     def match(self, key: str, keys: Any, values: list[str], otherwise: str = "") -> str:
         pairs = zip(map(self.constant, keys), values, strict=True)
