@@ -1,3 +1,6 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import polars as pl
 import pytest
@@ -176,3 +179,19 @@ def test_a_group_is_a_subpopulation_of_the_design(design, estimator):
     error = model.regression.std_errors[1]
     assert error == pytest.approx(zero_outside.regression.std_errors[1], rel=1e-6)
     assert error > 1.01 * alone.regression.std_errors[1]
+
+
+def test_a_worker_is_sent_only_its_group():
+    sizes = []
+
+    class Measuring(ThreadPoolExecutor):
+        def submit(self, function, tasks, job, shared, *rest):
+            sizes.extend(len(pickle.dumps((task, shared))) for task in tasks)
+            return super().submit(function, tasks, job, shared, *rest)
+
+    data = survey(n=8000).select("p", "q", group=np.arange(8000) % 10)
+    options = {"by": "group", "weights": np.ones(8000), "permutations": 0, "validate": None}
+    with Measuring(1) as executor:
+        table = unioda.fit_many("p ~ q", data, executor=executor, **options)
+    assert table.equals(unioda.fit_many("p ~ q", data, **options))
+    assert max(sizes) < data.estimated_size() / 5

@@ -195,8 +195,7 @@ def _read(
 
 
 class _Batch(NamedTuple):
-    """The data and options that every task of `fit_many` needs. They are sent to each worker
-    once."""
+    """The data and options of `fit_many`, for all its groups or for one of them."""
 
     table: pl.DataFrame
     plan: FitPlan
@@ -207,13 +206,26 @@ class _Batch(NamedTuple):
     """A table of the clusters and strata in the whole data, so that each group of `by` can be
     analysed as a subpopulation. None without `by`, or without clusters and strata."""
 
+    def of_group(self, group: int, rows: Ints, names: list[str]) -> "_Batch":
+        """Returns the batch of one group, which has the named columns at the positions `rows`."""
+        arrays = {name: values.gather(rows) for name, values in self.plan.sampling.arrays.items()}
+        resampling = self.plan.resampling
+        if isinstance(resampling.validate, list):
+            resampling = replace(resampling, validate=within(resampling.validate, rows))
+        sampling = replace(self.plan.sampling, **arrays)
+        return self._replace(
+            table=take(as_frame(self.table, names), rows),
+            plan=replace(self.plan, sampling=sampling, resampling=resampling),
+            held=self.held and [self.held[group]],
+        )
+
 
 class _FitTask(NamedTuple):
     """Formulas with the same design, to be fitted to the rows of one group."""
 
-    group: int
-    rows: Ints | None
-    """The positions of the group's rows, or None if there is only one group."""
+    group: _Batch | None
+    """The group's rows, which travel with the task so that a worker never holds the other groups.
+    None if there is only one group, which is sent to each worker once."""
     formulas: list[BatchFormula]
     longer_test: Resampling | None
     """The options for a longer permutation test of models that were fitted before, in which case
@@ -245,16 +257,19 @@ class _Fits(NamedTuple):
             for start in range(0, len(alike), size)
         ]
 
+        shared = self.batch if len(self.groups) == 1 else None
+
         def tasks() -> Iterator[_FitTask]:
             for part in parts:
                 group = part[0] // width
-                rows = self.groups[group] if len(self.groups) > 1 else None
                 formulas = [self.formulas[number % width] for number in part]
-                yield _FitTask(group, rows, formulas, longer_test)
+                names = [name for formula in formulas for name in formula.columns]
+                rows = None if shared else self.batch.of_group(group, self.groups[group], names)
+                yield _FitTask(rows, formulas, longer_test)
 
         records: dict[int, Record] = {}
         costs = [1000 * len(part) for part in parts]
-        results = run_tasks(_fit, self.batch, tasks(), costs, self.executor, self.runner)
+        results = run_tasks(_fit, shared, tasks(), costs, self.executor, self.runner)
         with closing(results):
             for part, fitted in zip(parts, results, strict=True):
                 records.update(zip(part, fitted, strict=True))
@@ -282,21 +297,15 @@ class _Fits(NamedTuple):
         adjustment.test_leaders(standing, extend)
 
 
-def _fit(batch: _Batch, task: _FitTask, runner: _core.Runner) -> list[Record]:
+def _fit(whole: _Batch | None, task: _FitTask, runner: _core.Runner) -> list[Record]:
     """Runs one task, and returns a record of the results, or of the error, for each formula."""
-    names = list(dict.fromkeys(name for formula in task.formulas for name in formula.columns))
-    table = as_frame(batch.table, names)
+    batch = task.group or whole
+    assert batch is not None
     sampling = batch.plan.sampling
     resampling = task.longer_test or batch.plan.resampling
-    if task.rows is not None:
-        table = take(table, task.rows)
-        arrays = {name: values.gather(task.rows) for name, values in sampling.arrays.items()}
-        sampling = replace(sampling, **arrays)
-        if isinstance(resampling.validate, list):
-            resampling = replace(resampling, validate=within(resampling.validate, task.rows))
     if batch.held is not None and not task.longer_test:
-        resampling = replace(resampling, validate=batch.held[task.group])
-    plan = replace(batch.plan, sampling=sampling, resampling=resampling)
+        resampling = replace(resampling, validate=batch.held[0])
+    plan = replace(batch.plan, resampling=resampling)
     # A shared factorisation gives no standard errors, which a model that is kept must have.
     shares_work = plan.estimator == "ols" and not (plan.select or batch.keeps_models)
     method = SharedLeastSquares(plan.covariance) if shares_work else None
@@ -304,7 +313,7 @@ def _fit(batch: _Batch, task: _FitTask, runner: _core.Runner) -> list[Record]:
     records: list[Record] = []
     for text, columns, _ in task.formulas:
         try:
-            design = shared.build(text, as_frame(table, columns))
+            design = shared.build(text, as_frame(batch.table, columns))
             if batch.all_units is not None:
                 design = replace(design, units=subpopulation(design.units, batch.all_units))
             model = fit_design(text, design, plan, runner, method)
