@@ -39,3 +39,17 @@ def test_selection_within_folds_finds_no_accuracy_in_noise():
         make_pipeline(selector, OptimizedRegression()), X, y, scoring=ess_scorer
     )
     assert abs(honest.mean()) < 20 < flattered.mean()
+
+
+def test_the_best_of_many_rows_are_chosen_without_a_test():
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=5000)
+    X = pd.DataFrame(random.normal(size=(5000, 3)), columns=["noise", "rare", "real"])
+    X["real"] += 0.25 * y
+    X.loc[12:, "rare"] = np.nan
+    X["constant"] = 1
+    selector = ScreenSelector(1).fit(X, y)
+    assert np.isnan(selector.pvalues_).all()
+    assert selector.scores_[1] > selector.scores_[2]
+    assert selector.get_feature_names_out().tolist() == ["real"]
+    assert not ScreenSelector(9).fit(X, y).get_support()[-1]

@@ -11,10 +11,15 @@ from unioda.analyses.batch.screening import screen
 from unioda.arrays import Flags
 from unioda.checks import check_whole
 from unioda.classify.search import needs_order
+from unioda.data.columns import is_unordered
 from unioda.data.frames import as_frame
 from unioda.errors import InputError
 from unioda.sklearn.base import LevelEstimator
 from unioda.sklearn.target import Target
+
+UNTESTED_ROWS = 5_000
+"""With this many rows, ordered features all have an ESS near 0 by chance, so the best k can be
+chosen without a test."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -27,7 +32,9 @@ class ScreenSelector(SelectorMixin, LevelEstimator):  # type: ignore[misc]
     ----------
     k : int, optional
         Keep this many: those with the least p-values, and among equals the most ESS above
-        chance. By default, keep all whose adjusted p-value is at most `alpha`.
+        chance for their cases. From 5,000 rows on, if no feature is categorical and `permutations`
+        is "auto", no test is run, and features rank by ESS times the root of their cases. By
+        default, keep all whose adjusted p-value is at most `alpha`.
     alpha, adjust, direction, categorical, objective, levels, min_size, permutations, seed, threads
         As in `unioda.screen`.
 
@@ -36,7 +43,8 @@ class ScreenSelector(SelectorMixin, LevelEstimator):  # type: ignore[misc]
     results_ : polars.DataFrame
         The screen, with a row for each feature. One with an `error` is never kept.
     scores_, pvalues_ : array
-        Each feature's ESS above chance, and its unadjusted p-value.
+        Each feature's ESS above chance, and its unadjusted p-value. Without a test, they are its
+        ESS and NaN.
 
     Examples
     --------
@@ -66,6 +74,9 @@ class ScreenSelector(SelectorMixin, LevelEstimator):  # type: ignore[misc]
         check_consistent_length(X, target.codes)
         frame = as_frame(X if is_frame else {f"x{k}": column for k, column in enumerate(X.T)})
         options = self._options(target, *self.get_params().keys() - {"k"})
+        is_ordered = not (self.categorical or any(map(is_unordered, frame)))
+        if most and self.permutations == "auto" and is_ordered and frame.height >= UNTESTED_ROWS:
+            options["permutations"] = 0
         self.results_ = screen(frame, target.labels, frame.columns, validate=None, **options)
         self.pvalues_ = self.results_["p_value"].to_numpy()
         chance = self.results_["chance_ess"].fill_null(0)
@@ -74,8 +85,10 @@ class ScreenSelector(SelectorMixin, LevelEstimator):  # type: ignore[misc]
             p_values = self.results_["p_adjusted" if self.adjust else "p_value"].to_numpy()
             self._kept: Flags = p_values <= self.alpha
         else:
-            ranks = np.lexsort([-self.scores_, self.pvalues_]).argsort()
-            self._kept = (ranks < most) & ~np.isnan(self.pvalues_)
+            # A feature with few cases can have a high ESS by luck.
+            evidence = self.scores_ * np.sqrt(self.results_["n"].to_numpy())
+            ranks = np.lexsort([-evidence, self.pvalues_]).argsort()
+            self._kept = (ranks < most) & ~np.isnan(evidence)
         return self
 
     def _get_support_mask(self) -> Flags:
