@@ -91,7 +91,7 @@ RAW_HALVES = {
         RawStudy(
             "openintro/yrbss",
             "physically_active_7d",
-            "age gender hispanic race height weight hours_tv_per_school_day# strength_training_7d",
+            "age gender hispanic race height weight hours_tv_per_school_day strength_training_7d",
         ),
         RawStudy(
             "openintro/loans_full_schema",

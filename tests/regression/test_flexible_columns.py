@@ -143,3 +143,14 @@ def test_a_file_whose_pools_disagree_with_its_formula_is_refused(tmp_path):
     path.write_text(json.dumps(saved | {"sha256": checksum(saved["model"])}))
     with pytest.raises(InputError, match="damaged"):
         unioda.load(path)
+
+
+def test_a_short_scale_with_open_ends_holds_categories(tmp_path):
+    hours = ["do not watch", "<1", "1", "2", "3", "4", "5+"]
+    data = pl.DataFrame({"y": np.arange(140) % 7 // 3, "hours": hours * 20})
+    data.write_csv(tmp_path / "hours.csv")
+    options = {"estimator": "flexible", "permutations": 0, "validate": None}
+    assert unioda.fit("y ~ .", unioda.read(tmp_path / "hours.csv"), **options).training.ess == 100
+    stray = data.with_columns(pl.col("hours").replace({"<1": "0", "5+": "5"}))
+    with pytest.raises(unioda.InputError, match="should hold numbers"):
+        unioda.fit("y ~ .", stray, **options)

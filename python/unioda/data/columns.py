@@ -44,6 +44,8 @@ _AMOUNT = re.compile(
     r"|[0-9]+(?: [0-9]{3})+|[0-9.,]+(?: ?/ ?| out of )[0-9.,]+)\)?$"
 )
 """Matches a number that may have a decimal comma, spaces, a unit's sign or a maximum ("7/10")."""
+_OPEN_BAND = re.compile(r"[<>≤≥]=? ?[0-9.]+|[0-9.]+ ?(\+|or (more|less|fewer))")
+"""Matches the end of a short scale, such as "<1" or "5+", which shows that it holds categories."""
 
 
 @dataclass(frozen=True)
@@ -205,8 +207,8 @@ def apply_missing(series: pl.Series, missing: Missing) -> pl.Series:
     Empty text is missing too, as it is in a file.
     """
     codes = missing_codes(missing, series.name)
-    if series.dtype == pl.String and series.min() == "":
-        series = _set_null(series, unnamed(series).eq_missing("").to_numpy())
+    if series.dtype == pl.String and (is_empty := series == "").any():
+        series = _set_null(series, unnamed(is_empty).fill_null(False).to_numpy())
     if not codes:
         return series
     if series.dtype.is_numeric():
@@ -285,7 +287,7 @@ def check_stray_words(series: pl.Series, remedy: str, *, in_use: bool = True) ->
     """Refuses a text column that is really numbers, which would otherwise pass for categories.
 
     `remedy` tells the user how to ask for categories all the same. A column that is not yet
-    `in_use` by an analysis is judged more leniently: it may be a short scale such as 0, 1, 2, 3+.
+    `in_use` by an analysis is judged more leniently: it may be a short scale such as 1, 2a, 2b.
     """
     if series.dtype != pl.String:
         return
@@ -319,7 +321,8 @@ def check_stray_words(series: pl.Series, remedy: str, *, in_use: bool = True) ->
     stray = np.array([not _WRITTEN_NUMBER.match(str(label)) for label in labels] + [False])[index]
     mostly_numbers = numbers > max(4, len(words) - 1) or 2 * stray.sum() < series.count()
     may_be_scale = numbers <= 10 and all(re.search("[0-9]", word) for word in words)
-    if mostly_numbers and (in_use or not may_be_scale):
+    is_banded = numbers <= 10 and any(map(_OPEN_BAND.fullmatch, words))
+    if mostly_numbers and not is_banded and (in_use or not may_be_scale):
         raise _not_a_number(series, int(stray.argmax()), f" If it holds categories, {remedy}.")
 
 
