@@ -7,7 +7,12 @@ import pytest
 import sklearn
 from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
+from sklearn.ensemble import (
+    BaggingClassifier,
+    HistGradientBoostingRegressor,
+    StackingClassifier,
+    VotingClassifier,
+)
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 from sklearn.metrics import get_scorer, roc_auc_score
@@ -313,3 +318,18 @@ def test_optimized_regression_takes_text_and_categories_as_fit_does(survey):
     assert classifier.predict(X).tolist() == model.predict(X).to_list()
     with pytest.raises(InputError, match="'word' has missing values"):
         classifier.predict(X.assign(word=None))
+
+
+def test_optimal_cutpoints_takes_the_text_and_gaps_that_its_estimator_takes():
+    y = np.arange(90) % 3
+    X = pd.DataFrame(
+        {
+            "word": pd.Categorical(np.array(["p", "q", "q"])[y]),
+            "number": np.where(y == 2, np.nan, 1.0),
+        }
+    )
+    boosting = HistGradientBoostingRegressor(max_iter=3, min_samples_leaf=5)
+    for estimator in boosting, OptimizedRegression(estimator="flexible"):
+        assert OptimalCutpoints(estimator, cv=2).fit(X, y).predict(X).tolist() == y.tolist()
+    with pytest.raises(unioda.InputError, match="X has text"):
+        OptimalCutpoints().fit(X, y)

@@ -18,6 +18,8 @@ from sklearn.utils.validation import check_is_fitted
 from unioda.analyses.calls import cutpoints
 from unioda.arrays import Floats, Ints
 from unioda.classify.chances import Chances
+from unioda.data.columns import is_text
+from unioda.data.frames import as_frame
 from unioda.data.levels import Outcome
 from unioda.data.units import Units
 from unioda.errors import InputError
@@ -38,7 +40,8 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
     Parameters
     ----------
     estimator : estimator, optional
-        By default, `LinearRegression`.
+        By default, `LinearRegression`. It gets `X` as it is, so text and missing values need one
+        that takes them, such as `HistGradientBoostingRegressor` or a pipeline with an encoder.
     cv : int, float, splitter, list or "prefit"
         A number of shuffled stratified folds, the share of one hold-out, any splitter, or a list
         of (train, test) positions. The scores of all the test rows are pooled. "prefit" is for an
@@ -86,6 +89,10 @@ class OptimalCutpoints(MetaEstimatorMixin, CutClassifier):  # type: ignore[misc]
         `groups` goes to the splitter, and `params` to the estimator's `fit`.
         """
         target = self._learn_levels(y, sample_weight)
+        if self.estimator is None and hasattr(X, "columns") and any(map(is_text, as_frame(X))):
+            raise InputError(
+                "X has text. Give an estimator that takes it, or use OptimizedRegression."
+            )
         estimator = self._estimator()
         self._outcome = target.outcome.take(slice(0))
         if self._is_prefit():
