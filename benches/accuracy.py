@@ -108,7 +108,9 @@ def report_noise(effect: float, samples: int, rows: int = 2000, categories: int 
     """Prints how often a large category is found significant, and its mean held-out ESS. `effect`
     is the SD of the categories' effects, beside noise with an SD of 1."""
     rng = np.random.default_rng(0)
-    options = {"estimator": "flexible", "permutations": 19, "validate": 2, "threads": 1}
+    options = {"estimator": "flexible", "permutations": 19, "threads": 1}
+    # One permutation that does as well settles the verdict, and one split is enough for a mean.
+    options |= {"stop_after": 1, "validate": [np.split(np.arange(rows), [rows * 3 // 4])]}
     rejected = []
     held_out = []
     for seed in range(samples):
@@ -131,8 +133,8 @@ def main(folder: str | None = None) -> None:
             report(half, {study.name: measured(study, cache) for study in studies})
         for half, raw_studies in RAW_HALVES.items():
             report_raw(half, raw_studies, cache)
-        report_noise(0.0, 60)
-        report_noise(0.5, 30)
+        report_noise(0.0, 1000)
+        report_noise(0.5, 100)
 
 
 if __name__ == "__main__":

@@ -120,7 +120,7 @@ def run_command(*arguments):
     return printed.getvalue()
 
 
-def _command(name, arguments, options, outputs=("--report", "--save")):
+def _command(name, arguments, options, outputs=("--report", "--save"), sampling=SAMPLING):
     def run(job):
         flags = [
             f"--{option}={','.join(value) if option == 'levels' else value}"
@@ -130,7 +130,9 @@ def _command(name, arguments, options, outputs=("--report", "--save")):
             run_command(name, job.data, *arguments(job), *flags, *job.flags, "--json")
         )
 
-    return Call(f"unioda {name}", run, SAMPLING | options, kinds=("path",), outputs=outputs)
+    return Call(
+        f"unioda {name}", run, frozenset(sampling | options), kinds=("path",), outputs=outputs
+    )
 
 
 def _estimator(name, build, result, columns=("x", "v"), **traits):
@@ -166,6 +168,14 @@ CALLS = [
     _fit("fit keeping gaps", {"incomplete": "keep"} | UNTESTED, streams=True),
     _fit("fit ordinal", {"estimator": "ordinal"} | TESTED),
     _fit("fit flexible", {"estimator": "flexible"} | UNTESTED),
+    _function(
+        "fit pooled categories",
+        unioda.fit,
+        lambda job: {"formula": f"{job.formula} + C(rater)"},
+        {"estimator": "flexible"} | UNTESTED,
+        exports=True,
+    ),
+    _fit("fit F1", {"objective": "f1"} | TESTED, two_levels=True),
     _fit("fit Ridge", {"estimator": Ridge()} | UNTESTED, exports=False),
     _fit("fit stepwise", {"select": "stepwise"} | TESTED),
     _fit("fit best subsets", {"select": "best_subsets"} | UNTESTED),
@@ -255,6 +265,12 @@ CALLS = [
         {"levels"},
     ),
     _command(
+        "cutpoints",
+        lambda _: ["--outcome=y", "--scores=x"],
+        {"levels", "by"},
+        sampling={"weights", "counts"},
+    ),
+    _command(
         "screen",
         lambda job: [*_ATTRIBUTE_FLAGS, *["--categorical=v"] * job.as_categories],
         {"levels", "by"},
@@ -263,9 +279,11 @@ CALLS = [
     _command(
         "tree",
         lambda job: [*_ATTRIBUTE_FLAGS, "--depth=2", *["--categorical=v"] * job.as_categories],
-        {"levels"},
+        {"levels", "by"},
     ),
     _command("evaluate", lambda _: ["--outcome=y", "--predicted=y"], {"levels"}, ("--report",)),
-    _command("regress", lambda job: [job.formula], set(), ("--report",)),
-    _command("select", lambda job: [job.formula], set(), ("--report", "--output")),
+    _command("regress", lambda job: [job.formula], {"by"}, ("--report", "--output")),
+    _command(
+        "select", lambda job: [job.formula, "--method=backward"], {"by"}, ("--report", "--output")
+    ),
 ]

@@ -52,6 +52,12 @@ def _sql(dialect):
     return lambda result, frame, _: engines.select(dialect, result.to_sql(dialect), frame)
 
 
+def _sql_command(result, frame, folder):
+    result.save(folder / "model.json")
+    expression = run_command("sql", folder / "model.json", "--dialect=sqlite")
+    return engines.select("sqlite", expression, frame)
+
+
 _DIALECTS = ["sqlite", "duckdb", *(["postgres"] if engines.POSTGRES else [])]
 
 EXPORTS = [
@@ -59,8 +65,10 @@ EXPORTS = [
     Export("saved file", _saved),
     Export("pickle", _pickled),
     Export("unioda predict", _command),
+    Export("unioda sql", _sql_command),
     Export("to_polars", _polars),
     Export("to_polars on text", _polars, on_text=True),
-    *(Export(dialect, _sql(dialect)) for dialect in _DIALECTS),
+    # The command's SQL stands for SQLite.
+    *(Export(dialect, _sql(dialect)) for dialect in _DIALECTS[1:]),
     *(Export(f"{dialect} on text", _sql(dialect), on_text=True) for dialect in _DIALECTS),
 ]

@@ -117,6 +117,7 @@ def table(predictor, outcome, gaps):
             "stratum": np.where(row < ROWS / 2, "urban", "rural"),
             "wave": np.where(row // 4 % 2, "first", "second"),
             "fold": row % 3,
+            "rater": row % 32,
         }
     )
     frame = frame.with_columns(weight_or_zero=pl.col("weight") * pl.Series(row % 11 != 5))

@@ -100,6 +100,13 @@ def check_every_row_is_counted(answer, frame, options):
     if "weights" in options:
         # A row of weight zero is outside the sample, and so is neither used nor dropped.
         cases -= (frame[options["weights"]] == 0).sum()
+    if isinstance(answer, list) and "group" in answer[0]:
+        # A command was run once for each group.
+        for group in answer:
+            ((name, value),) = group["group"].items()
+            check_every_row_is_counted(group, frame.filter(pl.col(name).eq_missing(value)), options)
+        assert len(answer) == frame[options["by"]].n_unique()
+        return
     if isinstance(answer, list):
         # A batch has a row for each analysis of each group.
         rows = pl.DataFrame(answer, infer_schema_length=None)
