@@ -180,7 +180,7 @@ def _partial_dependence(design: Design, parts: Mapping[str, Any]) -> Iterator[tu
 
 def _scores(parts: Mapping[str, Any], x: Floats) -> Floats:
     """The score of each row of the design matrix `x`, or NaN for a row that is not all finite."""
-    is_known = np.isfinite(x).all(axis=1)
+    is_known: Any = np.isfinite(x).all(axis=1)
     x = np.asfortranarray(np.where(is_known[:, None], x, 0.0))
     return np.where(is_known, _core.flexible_scores(_core.Runner(), x, parts), np.nan)
 
