@@ -1,6 +1,7 @@
 //! The Rust core of `unioda`. It finds the exactly optimal cutpoints that turn scores into classes,
 //! tests and validates them by resampling, and fits the regressions and trees that feed them.
 
+pub mod bands;
 #[cfg(feature = "python")]
 mod bindings;
 pub mod control;

@@ -5,6 +5,9 @@ from importlib import import_module
 from unioda._core import __version__
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.balance import Balance, balance
+from unioda.analyses.bands.call import bands
+from unioda.analyses.bands.figures import BandFigures
+from unioda.analyses.bands.result import Bands
 from unioda.analyses.batch.many import fit_many
 from unioda.analyses.batch.screening import screen
 from unioda.analyses.calls import cutpoints, evaluate, oda
@@ -42,6 +45,8 @@ from unioda.report import plot_subsets
 __all__ = [
     "Analysis",
     "Balance",
+    "BandFigures",
+    "Bands",
     "Comparison",
     "Diagnostics",
     "InputError",
@@ -60,6 +65,7 @@ __all__ = [
     "Tree",
     "__version__",
     "balance",
+    "bands",
     "best_subsets",
     "build_model",
     "compare",

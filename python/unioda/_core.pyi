@@ -257,3 +257,56 @@ def cta_runs(
     runner: Runner, search: Search, settings: Cta, rows: TreeSample, descendants: bool
 ) -> list[tuple[int, list[_Node]]]: ...
 def reach_nodes(runner: Runner, root: Node, columns: Columns, rows: int) -> Counts: ...
+
+_Banding: TypeAlias = tuple[list[float], list[tuple[float, float]], list[float], float, float]
+
+@final
+class BandStudy:
+    def __new__(
+        cls, runner: Runner, search: Any, rows: Any, values: Floats, is_survival: bool
+    ) -> BandStudy: ...
+    def best(self, runner: Runner, bands: int) -> _Banding: ...
+    def choose(self, runner: Runner, fewest: int) -> int: ...
+    def value_of(self, banding: _Banding) -> float: ...
+    def test_costs(
+        self, runner: Runner, test: int, seed: int, /
+    ) -> tuple[float, float, int, int | None]: ...
+    def permute(self, runner: Runner, draws: Any) -> tuple[int, int, Floats]: ...
+    @property
+    def refits_singly(self) -> bool: ...
+    def formula_p(self, _runner: Runner, _budget: float) -> None: ...
+    def validate(
+        self, runner: Runner, splitting: Any, fitted: _Banding, fewest: int
+    ) -> tuple[float, list[float], float]: ...
+    def bootstrap(self, runner: Runner, bands: int, resamples: int, seed: int) -> Floats: ...
+    def test_each(
+        self,
+        runner: Runner,
+        scores: Floats,
+        searches: Sequence[Any],
+        permutations: int,
+        stop_after: int,
+        seed: int,
+    ) -> list[tuple[int, int, float]]: ...
+    def step_down(
+        self,
+        runner: Runner,
+        scores: Floats,
+        searches: Sequence[Any],
+        permutations: int,
+        top: float,
+        seed: int,
+    ) -> list[int]: ...
+    def fit_each(
+        self,
+        runner: Runner,
+        scores: Floats,
+        searches: Sequence[Any],
+        fewest: Sequence[int | None],
+        values: Floats,
+        splitting: Any,
+    ) -> list[tuple[list[float], bool, float, float]]: ...
+
+def band_survival(
+    runner: Runner, rows: Any, bands: Numbers, corrections: list[float], widening: float
+) -> tuple[Floats, Floats]: ...

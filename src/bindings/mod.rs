@@ -1,6 +1,7 @@
 //! The private extension module `unioda._core`. Its functions borrow NumPy arrays, release the GIL,
 //! call the Rust core, and turn its errors into Python exceptions.
 
+mod bands;
 mod estimator;
 mod learner;
 mod least_squares;
@@ -74,6 +75,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<learner::PyLearner>()?;
     module.add_class::<robust::PyRobust>()?;
     module.add_class::<robust::PyRobustFit>()?;
+    bands::register(module)?;
     least_squares::register(module)?;
     logits::register(module)?;
     module.add_function(wrap_pyfunction!(levels::code_whole_numbers, module)?)?;

@@ -60,10 +60,15 @@ class Complete(NamedTuple):
 
 
 def complete(
-    roles: dict[str, Any], data: Data | None, missing: Missing, sampling: Sampling
+    roles: dict[str, Any],
+    data: Data | None,
+    missing: Missing,
+    sampling: Sampling,
+    optional: str = "",
 ) -> Complete:
     """Reads the columns of an analysis, and drops their incomplete rows. `roles` maps each one's
-    role, such as "outcome", to an array or to the name of a column in `data`."""
+    role, such as "outcome", to an array or to the name of a column in `data`. A row is kept if
+    it lacks only the `optional` role."""
     check_aligned(*roles.values(), *sampling.arrays.values(), data)
     names = [*named_columns(*roles.values()), *sampling.columns]
     if names and data is None:
@@ -89,7 +94,8 @@ def complete(
         check_columns(missing_columns(missing), [one.name for one in series])
     check_lengths(series)
     series = [apply_missing(one, missing) for one in series]
-    cases = complete_cases(series, frame, sampling, missing=missing)
+    needed = [one.name for role, one in zip(roles, series, strict=True) if role != optional]
+    cases = complete_cases(series, frame, sampling, missing=missing, needed=needed)
     cases.units.check_clusters()
     return Complete([keep(one, cases.rows) for one in series], cases)
 

@@ -16,6 +16,9 @@ import numpy as np
 import polars as pl
 
 from unioda.analyses.analysis import Analysis
+from unioda.analyses.bands.figures import FIGURES, RANGE_COLUMNS, BandFigures
+from unioda.analyses.bands.inputs import BandOutcome
+from unioda.analyses.bands.result import Bands
 from unioda.analyses.model import Model, Standard
 from unioda.analyses.tree.result import SEARCHES, Tree
 from unioda.analyses.tree.structure import MAX_DEPTH, Node, Split, Structure, TreeAttribute
@@ -40,6 +43,9 @@ from unioda.resample.validation import Gain
 SAVED_CLASSES: dict[type, tuple[str, ...]] = {
     Analysis: ("learner",),
     Model: ("holdout_order",),
+    Bands: ("learner",),
+    BandFigures: ("curves",),
+    BandOutcome: (),
     Rule: ("gaps",),
     Outcome: ("codes",),
     Performance: ("predictions", "training"),
@@ -302,3 +308,29 @@ def _tree(tree: Tree) -> Analysis:
     _expect_probabilities(tree.alpha)
     _expect_shape(tree._leaf_limits, len(leaves), 2, complete=False)
     return _analysis(tree)
+
+
+@checked.register
+def _band_figures(figures: BandFigures) -> BandFigures:
+    outcome = figures.outcome
+    _expect_among(FIGURES, outcome.kind)
+    _expect_among(("variance", "iv"), figures.objective)
+    expect((outcome.kind == "survival") == bool(outcome.event), "the event is not named")
+    names = (*RANGE_COLUMNS, *FIGURES[outcome.kind])
+    types = {name: pl.Int64 if name in ("band", "n", "events") else pl.Float64 for name in names}
+    table = figures.bands.select(names).cast(types)  # type: ignore[arg-type]
+    numbers = table["band"].to_list()
+    cuts = figures.rule.cutpoints
+    expect(len(figures.rule.levels) == len(cuts) + 2, "bands and cuts disagree")
+    expect(numbers in [[*range(1, len(cuts) + end)] for end in (2, 3)], "a band is missing")
+    return replace(figures, bands=table)
+
+
+@checked.register
+def _bands(bands: Bands) -> Bands:
+    cuts = bands.cutpoints
+    expect(cuts == tuple(bands.banding.cuts) == bands.training.rule.cutpoints, "the cuts disagree")
+    expect(len(bands.banding.means) == len(cuts) + 1, "bands and cuts disagree")
+    _expect_among(DIRECTIONS[:3], bands.search.direction)
+    _expect_among(SAMPLING, *bands.sampling)
+    return bands

@@ -15,6 +15,7 @@ import polars as pl
 
 from unioda._core import __version__
 from unioda.analyses.analysis import Analysis
+from unioda.analyses.bands.result import Bands
 from unioda.analyses.model import Model
 from unioda.analyses.tree.result import Tree
 from unioda.classify.predictor import Predictor, save_result
@@ -30,8 +31,8 @@ VERSION = 3
 MAX_BYTES = 1 << 30
 """The size in bytes of the largest file that `load` reads. It is several times the size of a saved
 model with the most levels allowed."""
-KINDS: dict[str, type[Rule | Analysis]] = {
-    kind.__name__.lower(): kind for kind in (Rule, Analysis, Model, Tree)
+KINDS: dict[str, type[Rule | Analysis | Bands]] = {
+    kind.__name__.lower(): kind for kind in (Rule, Analysis, Model, Tree, Bands)
 }
 SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """The exceptions that decoding raises when a saved file's content does not have the expected form.
@@ -49,8 +50,8 @@ def _save(result: Predictor, path: str | os.PathLike[str]) -> None:
 
 
 @public
-def load(path: str | os.PathLike[str]) -> Rule | Analysis | Model | Tree:
-    """Loads a rule, analysis, model or tree from a file that its `save` method wrote, in this
+def load(path: str | os.PathLike[str]) -> Rule | Analysis | Model | Tree | Bands:
+    """Loads a rule, analysis, model, tree or bands from a file that `save` wrote, in this
     release or an earlier one. Loading runs no code from the file.
 
     Parameters
@@ -60,7 +61,7 @@ def load(path: str | os.PathLike[str]) -> Rule | Analysis | Model | Tree:
 
     Returns
     -------
-    Rule, Analysis, Model or Tree
+    Rule, Analysis, Model, Tree or Bands
         The kind that was saved. It predicts, exports and reports, but holds no rows of data.
 
     Examples

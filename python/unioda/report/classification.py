@@ -261,6 +261,9 @@ def _bootstrap_summary(bootstrap: Bootstrap) -> Layout:
         show = _format_for_errors(bootstrap.cutpoints["std_error"].to_numpy())
         shown = {"cut": ("Cut", label), **_estimates("Estimate", show, std_error="Std. error")}
         yield Table.of("cuts", "Spread of the cuts", bootstrap.cutpoints, shown)
+    if bootstrap.sensitivity.is_empty():
+        yield from blocks.notes(bootstrap.notes)
+        return
     shown = {"level": ("Level", label), **_estimates("Sensitivity", percent)}
     title = "Sensitivity on the rows that each resample left out"
     yield Table.of("sensitivity", title, bootstrap.sensitivity, shown)

@@ -142,7 +142,7 @@ def _shared_methods(result: Analysis, steps: str, roc: Roc | None) -> Iterator[s
         if result.validation.limits is not None:
             yield from _intervals(result, result.validation, roc)
     if result.significance:
-        yield from _test(result.significance, steps)
+        yield from test_methods(result.significance, steps)
     yield f"All computations used unioda {__version__}."
 
 
@@ -231,7 +231,7 @@ def _intervals(result: Analysis, held_out: Validation, roc: Roc | None) -> Itera
         yield "of likelihood ratios combined the limits of their two rates (MOVER)."
 
 
-def _test(test: Significance, steps: str) -> Iterator[str]:
+def test_methods(test: Significance, steps: str) -> Iterator[str]:
     """Sentences on how the permutation test was run. `steps` names what each shuffle redid."""
     yield f"The null hypothesis that {test.null} was tested"
     if cases := verdicts.cases_tested(test):

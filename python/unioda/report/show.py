@@ -27,6 +27,7 @@ from unioda.writing import as_path, write_file
 for _module in (
     "analysis",
     "balance",
+    "bands",
     "regression_charts",
     "robust",
     "rule_charts",

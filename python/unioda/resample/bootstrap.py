@@ -1,6 +1,7 @@
 """Two bootstraps. One refits the whole analysis to see how far its cuts move. The other, the
 novometric bootstrap, compares held-out accuracy with chance."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -43,7 +44,7 @@ class Bootstrap(Presentable):
     cutpoints : polars.DataFrame
         `cut` (from 1), `estimate`, `std_error`, `lower` and `upper`. Empty for a categorical rule.
     sensitivity : polars.DataFrame
-        `level`, `estimate`, `lower` and `upper`, from out-of-bag rows.
+        `level`, `estimate`, `lower` and `upper`, from out-of-bag rows. Empty for bands.
     ess : Interval or None
         The effect strength for sensitivity on out-of-bag rows, where guessing scores 0 and
         perfection 100. None if some level was never out of the bag.
@@ -116,11 +117,7 @@ def bootstrap(
     levels = len(rule.levels)
     rows = learner.rows
     resamples = check_whole("resamples", resamples, 20, MAX_DRAWS // levels)
-    if rows.counts is not None and rows.n > MAX_EXPANDED:
-        raise InputError(
-            f"The bootstrap takes the cases one by one, and handles up to {MAX_EXPANDED:,}. "
-            f"The counts add up to {rows.n:,}."
-        )
+    check_cases(rows)
     study = learner.make_study(_core.Scheme(runner, rows, False), runner)
     cuts, numbers, tallies = study.bootstrap(runner, resamples, check_seed(seed))
     if not tallies.any():
@@ -131,9 +128,7 @@ def bootstrap(
         )
     complete = len(rule.cutpoints) == levels - 1
     draws = cuts.reshape(resamples, levels - 1)[:, : complete * (levels - 1)]
-    cutpoints = _summary(draws).with_columns(
-        estimate=pl.Series(rule.cutpoints[: draws.shape[1]], dtype=pl.Float64)
-    )
+    cutpoints = spread_of_cuts(draws, rule.cutpoints[: draws.shape[1]])
 
     out_of_bag = _out_of_bag(rows, numbers, tallies.reshape(-1, 2), resamples)
     hits = out_of_bag.actual == out_of_bag.predicted
@@ -168,9 +163,16 @@ def bootstrap(
         None
     )
     by_level.insert_column(0, rule.outcome.decode(np.arange(levels)).alias("level"))
-    return Bootstrap(
-        resamples, cutpoints.with_row_index("cut", 1), by_level, ess, draws, tuple(notes)
-    )
+    return Bootstrap(resamples, cutpoints, by_level, ess, draws, tuple(notes))
+
+
+def check_cases(rows: Rows) -> None:
+    """Refuses counted rows that stand for more cases than a bootstrap can draw."""
+    if rows.counts is not None and rows.n > MAX_EXPANDED:
+        raise InputError(
+            f"The bootstrap takes the cases one by one, and handles up to {MAX_EXPANDED:,}. "
+            f"The counts add up to {rows.n:,}."
+        )
 
 
 def _out_of_bag(rows: Rows, numbers: Numbers, tallies: Counts, resamples: int) -> Predictions:
@@ -241,16 +243,17 @@ def _effective_cases(held_out: Validation) -> int:
     return int(cases * (min(1, if_independent / by_design) if by_design else 1))
 
 
-def _summary(draws: Floats) -> pl.DataFrame:
-    """The mean, standard deviation and middle 95% of each column of draws, leaving out its NaNs."""
-    rows = []
-    for column in draws.T:
+def spread_of_cuts(draws: Floats, cutpoints: Sequence[float]) -> pl.DataFrame:
+    """Returns a row for each of the `cutpoints`, with the standard deviation and the middle 95% of
+    its column of `draws`, leaving out the NaNs."""
+    rows: list[list[Any]] = []
+    for column, cutpoint in zip(draws.T, cutpoints, strict=True):
         known = column[~np.isnan(column)]
         scale = (abs(known).max() if len(known) else 0) or 1
-        rows.append([None] * 4)
+        rows.append([cutpoint, None, None, None])
         if len(known) > 1:
             known = known / scale
-            figures = [known.mean(), known.std(ddof=1), *np.percentile(known, [2.5, 97.5])]
-            rows[-1] = [scale * figure for figure in figures]
+            figures = [known.std(ddof=1), *np.percentile(known, [2.5, 97.5])]
+            rows[-1][1:] = [scale * figure for figure in figures]
     schema = dict.fromkeys(("estimate", "std_error", "lower", "upper"), pl.Float64)
-    return pl.DataFrame(rows, schema, orient="row")
+    return pl.DataFrame(rows, schema, orient="row").with_row_index("cut", 1)

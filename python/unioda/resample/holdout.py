@@ -31,7 +31,7 @@ def hold_out(new: NewCases, training: Rows | None, *, is_subsample: bool = False
     """
     rows, answers, dropped = new
     if training is not None:
-        _check_apart(*((rows, training) if is_subsample else (training, rows)))
+        check_apart(*((rows, training) if is_subsample else (training, rows)))
     classified = np.flatnonzero(answers.predicted >= 0)
     if not len(classified):
         raise InputError(
@@ -47,7 +47,7 @@ def hold_out(new: NewCases, training: Rows | None, *, is_subsample: bool = False
     return HeldOut.of_answers(rows, answers, dropped=dropped)
 
 
-def _check_apart(training: Rows, held: Rows) -> None:
+def check_apart(training: Rows, held: Rows) -> None:
     """Refuses hold-out rows that are the training rows, or that repeat far more of them than new
     rows would. A new row matches about as often as a training row matches another."""
 

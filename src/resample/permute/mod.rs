@@ -54,6 +54,37 @@ pub struct TestTally {
     pub ess: Vec<f64>,
 }
 
+/// Judges a range of permutations. It returns, in order, the number and verdict of each that does
+/// as well as the data or has its ESS measured.
+type Round<'a> = &'a dyn Fn(Range<u64>) -> Result<Vec<(u64, Verdict)>>;
+
+impl TestTally {
+    /// Has the permutations with these `numbers` judged, in rounds that are short while `stop` may
+    /// still end the run. The range must start at a multiple of sixteen.
+    pub fn of_rounds(numbers: Range<u64>, stop: Option<Stop>, judge: Round) -> Result<Self> {
+        assert!(numbers.start.is_multiple_of(LANES as u64));
+        let mut tally = Self::default();
+        let mut start = numbers.start;
+        while start < numbers.end {
+            let stop = stop.filter(|stop| start < stop.before);
+            let round =
+                stop.map_or(1 << 16, |stop| (tally.drawn / 2).max(2 * stop.at).min(1 << 16));
+            let end = numbers.end.min(start + round.next_multiple_of(2 * LANES as u64));
+            for (number, verdict) in judge(start..end)? {
+                tally.drawn = number + 1 - numbers.start;
+                tally.exceedances += u64::from(verdict.exceeding.is_some());
+                tally.ess.extend(verdict.ess);
+                if stop.is_some_and(|stop| tally.exceedances == stop.at && number < stop.before) {
+                    return Ok(tally);
+                }
+            }
+            start = end;
+            tally.drawn = end - numbers.start;
+        }
+        Ok(tally)
+    }
+}
+
 /// The two ways to draw permutations: case by case, or as tables of counts.
 enum PermutationSource<'a> {
     Cases(Permutations, Box<Judge<'a>>),
@@ -174,27 +205,8 @@ impl<'a> PermutationTest<'a> {
         stop: Option<Stop>,
         control: &Control,
     ) -> Result<TestTally> {
-        assert!(numbers.start.is_multiple_of(LANES as u64));
-        let mut tally = TestTally::default();
         control.plan(numbers.end - numbers.start);
-        let mut start = numbers.start;
-        while start < numbers.end {
-            let stop = stop.filter(|stop| start < stop.before);
-            let round =
-                stop.map_or(1 << 16, |stop| (tally.drawn / 2).max(2 * stop.at).min(1 << 16));
-            let end = numbers.end.min(start + round.next_multiple_of(2 * LANES as u64));
-            for (number, verdict) in self.round(start..end, control)? {
-                tally.drawn = number + 1 - numbers.start;
-                tally.exceedances += u64::from(verdict.exceeding.is_some());
-                tally.ess.extend(verdict.ess);
-                if stop.is_some_and(|stop| tally.exceedances == stop.at && number < stop.before) {
-                    return Ok(tally);
-                }
-            }
-            start = end;
-            tally.drawn = end - numbers.start;
-        }
-        Ok(tally)
+        TestTally::of_rounds(numbers, stop, &|round| self.round(round, control))
     }
 
     /// Judges a range of permutations. Returns, in order, the number and verdict of each that does

@@ -26,11 +26,11 @@ impl Units<'_> {
         self.strata.is_none() && self.clusters.is_none()
     }
 
-    fn stratum(&self, row: &Row) -> usize {
+    pub fn stratum(&self, row: &Row) -> usize {
         self.strata.map_or(0, |strata| strata[row.index as usize] as usize)
     }
 
-    fn cluster(&self, row: &Row) -> usize {
+    pub fn cluster(&self, row: &Row) -> usize {
         self.clusters.map_or(0, |clusters| clusters[row.index as usize] as usize)
     }
 
@@ -62,6 +62,8 @@ pub enum WeightRole {
     /// Each weight stays with its predictors, relative to the typical weight of its class, and
     /// each class keeps its total. That suits weights that depend on the predictors.
     WithPredictors,
+    /// The weights are numeric outcomes, of either sign. They move, and are never rescaled.
+    AsOutcomes,
 }
 
 impl<'a> Scheme<'a> {

@@ -105,13 +105,14 @@ impl Permutations {
         let scheme = Scheme { rows: &cases, ..scheme };
         let classes = scheme.classes();
         let stays = weight_role == WeightRole::WithPredictors;
-        let moves_weights = !stays && scheme.is_weighted();
+        let are_outcomes = weight_role == WeightRole::AsOutcomes;
+        let moves_weights = are_outcomes || (!stays && scheme.is_weighted());
         let similar = scheme.units.clusters.map(|_| scheme.similar_clusters());
         let totals_vary = similar
             .iter()
             .flatten()
             .any(|clusters| clusters[0].len() < clusters[clusters.len() - 1].len());
-        let is_scaled = stays || totals_vary;
+        let is_scaled = stays || (totals_vary && !are_outcomes);
         // Weights that will be scaled by class are brought near 1, which single precision needs.
         let weights: Vec<f64> = match (stays || moves_weights, is_scaled) {
             (false, _) => Vec::new(),

@@ -1,0 +1,179 @@
+"""How often the test of `bands` rejects, and how often its held-out intervals cover the truth."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+import unioda
+
+POPULATION = 60_000
+
+
+@dataclass(frozen=True)
+class Study:
+    """A uniform score x, and an outcome whose log odds, mean or log hazard is `effect` times a
+    standardised line or step in x."""
+
+    kind: str
+    rows: int = 300
+    effect: float = 0.0
+    is_step: bool = False
+    rate: float = 0.3
+    """The share of events, roughly."""
+    errors: str = "normal"
+    spread: str = "even"
+    """How the measurement's SD, or the length of follow-up, changes with the score."""
+    weights: str = ""
+    """What the chance of selection depends on: "x", "y" or "xy"."""
+    clusters: int = 0
+    strata: int = 0
+    whole_years: bool = False
+    n_bands: int | str = 6
+
+    def draw(self, random: np.random.Generator, rows: int, clusters: int) -> pl.DataFrame:
+        cluster = np.arange(rows) % (clusters or rows)
+        if clusters:
+            sizes = np.exp(0.5 * random.normal(size=clusters))
+            cluster = random.choice(clusters, rows, p=sizes / sizes.sum())
+        shared = random.normal(size=(2, clusters or rows))[:, cluster] * bool(clusters)
+        stratum = cluster % (self.strata or 1)
+        by_stratum = stratum / max(self.strata, 1) - 0.5 * bool(self.strata)
+        x = 1 / (1 + np.exp(-random.logistic(size=rows) - 1.5 * shared[0] - 3 * by_stratum))
+        signal = (x > 0.6) * 2.0 - 0.8 if self.is_step else (x - 0.5) * 12**0.5
+        level = self.effect * signal + 0.5 * shared[1] + 1.5 * by_stratum
+        spreads = {"even": 1.0, "rising": np.exp(2 * x - 1), "top": np.where(x > 0.9, 4, 0.7)}
+        spread = spreads[self.spread]
+        columns = {"x": x, "cluster": cluster, "stratum": stratum}
+        if self.kind == "binary":
+            odds = self.rate / (1 - self.rate) * np.exp(level)
+            return pl.DataFrame(columns | {"y": (random.random(rows) < odds / (1 + odds)) * 1})
+        if self.kind == "measured":
+            errors = {
+                "normal": random.normal(size=rows),
+                "t3": random.standard_t(3, rows) / 3**0.5,
+                "lognormal": (random.lognormal(size=rows) - np.exp(0.5)) / 2.16,
+            }
+            return pl.DataFrame(columns | {"y": level + spread * errors[self.errors]})
+        time = random.exponential(size=rows) / np.exp(level)
+        end = random.exponential(size=rows) * self.rate / (1 - self.rate) * spread**2
+        if self.whole_years:
+            time = np.ceil(5 * time)
+            end = np.full(rows, 5)
+        return pl.DataFrame(columns | {"y": np.minimum(time, end), "event": (time <= end) * 1})
+
+    def sample(self, seed: int) -> tuple[pl.DataFrame, dict[str, object]]:
+        random = np.random.default_rng(seed)
+        data = self.draw(random, self.rows * (3 if self.weights else 1), self.clusters)
+        options = {"n_bands": self.n_bands, "threads": 1, "seed": seed}
+        options |= {"event": "event"} if self.kind == "survival" else {}
+        options |= {"clusters": "cluster"} if self.clusters else {}
+        options |= {"strata": "stratum"} if self.strata else {}
+        if self.weights:
+            chance = np.exp(-2.5 * data["x"].to_numpy() * ("x" in self.weights))
+            if "y" in self.weights:
+                chance *= np.where(data[options.get("event", "y")] > 0, 1, 0.3)
+            chance = np.minimum(chance / chance.mean() / 3, 1)
+            data = data.with_columns(w=1 / chance).filter(random.random(len(data)) < chance)
+            options["weights"] = "w"
+        return data, options
+
+    def rejects(self, seed: int) -> bool:
+        data, options = self.sample(seed)
+        result = unioda.bands("x", "y", data=data, permutations=199, validate=None, **options)
+        return result.significance.p_value <= 0.05
+
+    def test(self, seed: int) -> dict[str, bool]:
+        effect = 0.15 if self.kind == "measured" else 0.15 / (self.rate * (1 - self.rate)) ** 0.5
+        return {
+            "noise, 2 bands": replace(self, n_bands=2).rejects(seed),
+            "6 bands": self.rejects(seed),
+            "power": replace(self, effect=effect * (0.8 if self.kind == "survival" else 1)).rejects(
+                seed
+            ),
+        }
+
+    @cached_property
+    def population(self) -> pl.DataFrame:
+        return self.draw(
+            np.random.default_rng(10**9), POPULATION, self.clusters and POPULATION // 8
+        )
+
+    def coverage(self, seed: int) -> dict[str, float | None]:
+        """The percentage of the bands whose intervals hold the figure of the printed band in the
+        population, for the held-out and the training table."""
+        data, options = self.sample(seed)
+        result = unioda.bands("x", "y", data=data, permutations=199, **options)
+        figures = {"binary": ["rate"], "measured": ["mean"], "survival": ["median", "hazard_ratio"]}
+        if result.n_bands == 1:
+            return {}
+        plain = dict.fromkeys(("weights", "clusters", "strata"), False)
+        truth = result.evaluate(self.population, **plain).bands
+        shares = {"bands": result.n_bands}
+        for rows in "validation", "training":
+            table = getattr(result, rows).bands
+            for name in figures[self.kind]:
+                is_ratio = name == "hazard_ratio"
+                limits = ("ratio_lower", "ratio_upper") if is_ratio else ("lower", "upper")
+                lower, upper = table.select(limits).to_numpy().T
+                true = truth[name].to_numpy()
+                # A median's limit that was not reached lies beyond every time.
+                known = ~np.isnan(true + lower)
+                holds = ((lower <= true) & ~(upper < true))[known]
+                shares[f"{rows} {name}"] = 100 * holds.mean() if known.any() else None
+        return shares
+
+
+BINARY = Study("binary")
+MEASURED = Study("measured")
+SURVIVAL = Study("survival", rate=0.5)
+TESTS = {
+    "two classes": BINARY,
+    "3% events": replace(BINARY, rate=0.03),
+    "measurement": MEASURED,
+    "measurement, 40 rows": replace(MEASURED, rows=40),
+    "heavy tails": replace(MEASURED, errors="t3"),
+    "lognormal": replace(MEASURED, errors="lognormal"),
+    "SD rises sevenfold": replace(MEASURED, spread="rising"),
+    "SD rises sevenfold, 60 rows": replace(MEASURED, spread="rising", rows=60),
+    "SD high in the top tenth": replace(MEASURED, spread="top"),
+    "survival": SURVIVAL,
+    "survival, 5% events": replace(SURVIVAL, rate=0.05),
+    "survival in whole years": replace(SURVIVAL, whole_years=True),
+    "follow-up rises": replace(SURVIVAL, rate=0.2, spread="rising"),
+    "follow-up rises, 80 rows": replace(SURVIVAL, rate=0.3, spread="rising", rows=80),
+    "follow-up long in the top tenth": replace(SURVIVAL, rate=0.2, spread="top"),
+    "weights by outcome": replace(BINARY, weights="y"),
+    "weights by score": replace(BINARY, weights="x"),
+    "weights by both": replace(BINARY, weights="xy"),
+    "weights by both, measurement": replace(MEASURED, weights="xy"),
+    "weights by both, survival": replace(SURVIVAL, weights="xy"),
+    "30 clusters": replace(BINARY, clusters=30),
+    "12 clusters, measurement": replace(MEASURED, clusters=12),
+    "30 clusters, follow-up rises": replace(SURVIVAL, clusters=30, spread="rising"),
+    "30 clusters, weights by both": replace(BINARY, clusters=30, weights="xy"),
+    "4 strata": replace(BINARY, strata=4),
+    "4 strata, follow-up rises": replace(SURVIVAL, strata=4, spread="rising"),
+    "4 strata, weights by both": replace(BINARY, strata=4, weights="xy"),
+}
+INTERVALS = {
+    "noise, 3 bands": replace(BINARY, n_bands=3),
+    "two classes, 3 bands": replace(BINARY, effect=0.7, n_bands=3),
+    "two classes, auto": replace(BINARY, effect=0.7, n_bands="auto"),
+    "two classes, weak, auto": replace(BINARY, effect=0.3, n_bands="auto"),
+    "two classes, 3,000 rows, 5 bands": replace(BINARY, effect=0.7, rows=3000, n_bands=5),
+    "5% events, step": replace(BINARY, effect=0.7, rate=0.05, is_step=True, n_bands=2),
+    "weights by both": replace(BINARY, effect=0.7, weights="xy", n_bands=3),
+    "30 clusters": replace(BINARY, effect=0.7, clusters=30, n_bands=3),
+    "measurement, noise": replace(MEASURED, n_bands=2),
+    "measurement, 3 bands": replace(MEASURED, effect=0.4, n_bands=3),
+    "lognormal, 3 bands": replace(MEASURED, effect=0.4, errors="lognormal", n_bands=3),
+    "survival, noise": replace(SURVIVAL, n_bands=2),
+    "survival, 3 bands": replace(SURVIVAL, effect=0.5, n_bands=3),
+    "survival, follow-up rises": replace(SURVIVAL, effect=0.5, spread="rising", n_bands=3),
+    "survival, weights by both": replace(SURVIVAL, effect=0.5, weights="xy", n_bands=3),
+    "survival, 30 clusters": replace(SURVIVAL, effect=0.5, clusters=30, n_bands=3),
+}
+TRIALS = {f"test, {name}": study.test for name, study in TESTS.items()}
+TRIALS |= {f"intervals, {name}": study.coverage for name, study in INTERVALS.items()}

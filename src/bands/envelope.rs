@@ -1,0 +1,151 @@
+//! The search for bands with rising means and a least size, over every point of a curve.
+//!
+//! This is functional pruning under an order constraint (Hocking, Rigaill, Fearnhead and Bourque,
+//! 2020). A prefix is a division of the scores below some cut into bands. Its worth to the next band
+//! is a function of that band's level, defined for the levels above that of its own last band. Only
+//! the prefixes on the upper envelope of these functions can be part of the optimum, and they are
+//! few. A prefix joins the envelope once the scan is `min_size` cases past its cut.
+
+use std::ops::RangeInclusive;
+
+use super::curve::{Curve, Partition, TIE};
+use crate::control::Control;
+use crate::error::Result;
+use crate::work;
+
+/// How far a band's level may lie outside a piece of the envelope, so that rounding cannot drop a
+/// level that lies on the border between two pieces.
+const SLACK: f64 = 1e-7;
+
+/// A division of the scores below a cut into bands with rising means.
+#[derive(Clone, Copy)]
+struct Prefix {
+    cut: usize,
+    /// The level of its last band.
+    level: f64,
+    value: f64,
+    /// The position in `Envelope::members` of the same prefix without its last band.
+    parent: usize,
+}
+
+/// A range of levels in which one prefix is the best start for the next band.
+#[derive(Clone, Copy)]
+struct Piece {
+    low: f64,
+    high: f64,
+    member: usize,
+}
+
+struct Envelope<'a> {
+    curve: &'a Curve<'a>,
+    /// The highest level that any band can have.
+    top: f64,
+    /// Every prefix that has been on an envelope. The first is the empty one.
+    members: Vec<Prefix>,
+    /// The pieces in rising order. They reach up to `top` without a gap.
+    pieces: Vec<Piece>,
+    spare: Vec<Piece>,
+}
+
+/// Returns the best partition with one cut, with two cuts, and so on, whose cuts lie in `windows`.
+/// It may miss a partition that one with fewer bands equals or beats. Every band's level is known
+/// to lie between `lowest` and `highest`.
+pub fn search(
+    curve: &Curve,
+    windows: &[RangeInclusive<usize>],
+    (lowest, highest): (f64, f64),
+    control: &Control,
+) -> Result<Vec<Partition>> {
+    let criterion = curve.criterion;
+    let end = curve.point(curve.end());
+    let empty = Prefix { cut: 0, level: lowest - SLACK, value: 0.0, parent: 0 };
+    let top = highest + SLACK;
+    let mut envelope =
+        Envelope { curve, top, members: Vec::new(), pieces: Vec::new(), spare: Vec::new() };
+    let mut partitions = Vec::new();
+    let mut prefixes = vec![empty];
+    for (number, window) in windows.iter().enumerate() {
+        let mut waiting = std::mem::take(&mut prefixes).into_iter().peekable();
+        let mut best: Option<(f64, Prefix)> = None;
+        envelope.pieces.clear();
+        // With rising means, every cut lies below the curve's chord.
+        for cut in window.clone().filter(|&cut| curve.point(cut).sum < 0.0) {
+            control.check()?;
+            let point = curve.point(cut);
+            let leaves_room =
+                |prefix: &Prefix| curve.points[prefix.cut].cases + curve.min_size <= point.cases;
+            while let Some(prefix) = waiting.next_if(leaves_room) {
+                envelope.admit(prefix);
+            }
+            let rest = end - point;
+            let ceiling = criterion.level(rest);
+            for piece in envelope.pieces.iter().take_while(|piece| piece.low - SLACK < ceiling) {
+                let parent = envelope.members[piece.member];
+                let band = point - curve.point(parent.cut);
+                let level = criterion.level(band);
+                let is_in_piece = piece.low - SLACK <= level && level <= piece.high + SLACK;
+                if !(is_in_piece && parent.level < level && level < ceiling) {
+                    continue;
+                }
+                let value = parent.value + criterion.value(band);
+                let prefix = Prefix { cut, level, value, parent: piece.member };
+                let whole = value + criterion.value(rest);
+                if best.is_none_or(|best| whole > best.0 + TIE) {
+                    best = Some((whole, prefix));
+                }
+                if number + 1 < windows.len() {
+                    prefixes.push(prefix);
+                }
+            }
+            work::scalar(3 * envelope.pieces.len());
+        }
+        partitions.extend(best.map(|(value, last)| Partition { cuts: envelope.cuts(last), value }));
+    }
+    Ok(partitions)
+}
+
+impl Envelope<'_> {
+    /// Gives the `newcomer` every level at which it beats the envelope. Its cut must be no earlier
+    /// than that of any prefix on the envelope.
+    fn admit(&mut self, newcomer: Prefix) {
+        let member = self.members.len();
+        let point = self.curve.point(newcomer.cut);
+        let mut pieces = std::mem::take(&mut self.spare);
+        let mut add = |low: f64, high: f64, member: usize| match pieces.last_mut() {
+            _ if low >= high => {}
+            Some(last) if last.member == member => last.high = high,
+            _ => pieces.push(Piece { low, high, member }),
+        };
+        add(newcomer.level, self.pieces.first().map_or(self.top, |piece| piece.low), member);
+        for piece in &self.pieces {
+            let start = newcomer.level.clamp(piece.low, piece.high);
+            add(piece.low, start, piece.member);
+            if start < piece.high {
+                let holder = self.members[piece.member];
+                let between = point - self.curve.point(holder.cut);
+                let lead = newcomer.value - holder.value - TIE / 100.0;
+                let kept = self.curve.criterion.levels_reaching(lead, between, (start, piece.high));
+                let (from, to) = kept.unwrap_or((start, start));
+                add(start, from, member);
+                add(from, to, piece.member);
+                add(to, piece.high, member);
+            }
+        }
+        if pieces.iter().any(|piece| piece.member == member) {
+            self.members.push(newcomer);
+        }
+        work::scalar(6 * pieces.len());
+        self.spare = std::mem::replace(&mut self.pieces, pieces);
+        self.spare.clear();
+    }
+
+    fn cuts(&self, mut prefix: Prefix) -> Vec<usize> {
+        let mut cuts = Vec::new();
+        while prefix.cut > 0 {
+            cuts.push(prefix.cut);
+            prefix = self.members[prefix.parent];
+        }
+        cuts.reverse();
+        cuts
+    }
+}
