@@ -49,6 +49,8 @@ pub struct Counted<'a> {
     counts: &'a Counts,
     factors: Vec<Lanes<f32>>,
     doubts: Lanes<f64>,
+    /// The most that the rounding of weights can move any class's share of a range of buckets.
+    pub share_error: f64,
 }
 
 impl Bound {
@@ -206,16 +208,19 @@ impl Bound {
                 *sum = total.to_array();
             });
         }
+        let mut share_error = 0.0;
         if counts.is_weighted {
             for (class, (sums, largest)) in sums.iter().zip(&self.largest).enumerate() {
                 let cases = counts.most_cases.get(class).unwrap_or(&self.totals[class].cases);
                 // Rounding up moved at most this share of the class, which gains or loses by it.
                 let moved = |sum: u32| *cases as f64 / f64::from(sum.max(1)) + 2e-7;
                 (0..LANES).for_each(|lane| doubts[lane] += 2.0 * largest * moved(sums[lane]));
+                let held = sums.iter().filter(|&&sum| sum > 0);
+                share_error = held.map(|&sum| moved(sum)).fold(share_error, f64::max);
             }
         }
         let factors = sums.iter().map(|sums| sums.map(|sum| 1.0 / sum.max(1) as f32)).collect();
-        Counted { counts, factors, doubts }
+        Counted { counts, factors, doubts, share_error }
     }
 
     /// Runs the recurrence over all the buckets, and returns the upper bound before any allowance

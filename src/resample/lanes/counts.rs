@@ -4,7 +4,7 @@
 use std::convert::identity;
 use std::hint::black_box;
 
-use fearless_simd::{Level, dispatch, f32x16, i32x16, prelude::*, u32x16};
+use fearless_simd::{Level, dispatch, f32x16, i32x16, prelude::*, u16x16, u32x16};
 
 use super::batch::{Batch, Weights};
 use super::order::Aligned;
@@ -15,6 +15,8 @@ use super::{COMPARED_CLASSES, Gate, LANES, Lanes, OPEN, Wide, load, widen, with_
 /// Weights are counted in whole units, rounded up. The weights of all the cases add up to about
 /// this many units.
 const UNITS: f64 = (1 << 30) as f64;
+/// The most classes for which `count_labels` is quicker than adding lane by lane.
+const SHORT_COUNTED_CLASSES: usize = 28;
 
 /// The weight of each class in each bucket (a range of neighbouring scores), for sixteen
 /// permutations. Without weights it holds numbers of cases.
@@ -141,6 +143,13 @@ impl Counts {
         let scale = UNITS / weight;
         let mut start = 0;
         dispatch!(level, simd => {
+            if weights.are_equal() && classes <= SHORT_COUNTED_CLASSES {
+                for (&end, cells) in buckets {
+                    count_labels(simd, &labels[start..end], cells);
+                    start = end;
+                }
+                return;
+            }
             if classes > COMPARED_CLASSES {
                 for (&end, cells) in buckets {
                     for (case, labels) in (start..).zip(&labels[start..end]) {
@@ -224,6 +233,30 @@ impl Counts {
         });
         self.gates.resize(spacing.count, 0);
         self.is_blurred = true;
+    }
+}
+
+/// Adds to each class's cell the number of `labels` that name it. It counts in 16 bits, so that a
+/// vector holds twice as many lanes, and for four classes at a time.
+#[inline(always)]
+fn count_labels<S: Simd>(simd: S, labels: &[Lanes<u16>], cells: &mut [Lanes<u32>]) {
+    let zero = u16x16::splat(simd, 0);
+    for labels in labels.chunks(u16::MAX.into()) {
+        for first in (0..cells.len()).step_by(4) {
+            let mut sums = [zero; 4];
+            for labels in labels {
+                let label = u16x16::load_array(simd, *labels) - first as u16;
+                for (at, sum) in sums.iter_mut().enumerate() {
+                    *sum -= label.simd_eq(at as u16).select(!zero, zero);
+                }
+            }
+            for (at, sum) in sums.iter().enumerate() {
+                if let Some(cell) = cells.get_mut(first + at) {
+                    let total = u32x16::load_array(simd, *cell) + widen(simd, &sum.to_array());
+                    *cell = total.to_array();
+                }
+            }
+        }
     }
 }
 

@@ -82,7 +82,8 @@ fn chain_in_registers<S: Simd, V: SimdFloat<S, Element: Real>>(
 ) -> V {
     let factors = &gains.factors[..];
     let Batch { weights, gates, .. } = part.batch;
-    let is_whole = size_of::<V::Element>() == 4 && weights.are_equal() && !degenerate;
+    let is_whole = size_of::<V::Element>() == 4
+        && counts_in_integers(true, order.len(), !weights.are_equal(), degenerate);
     let of_bits = |bits: u32| V::splat(part.simd, Real::of_bits(bits));
     let (zero, unreached) = match is_whole {
         true => (of_bits(WHOLE_ZERO), of_bits(0)),
@@ -112,11 +113,22 @@ fn chain_in_registers<S: Simd, V: SimdFloat<S, Element: Real>>(
     })
 }
 
+/// Returns whether `chain` holds gains as integers when it works in single precision.
+/// `is_diagonal` says that only correct predictions gain.
+pub fn counts_in_integers(
+    is_diagonal: bool,
+    classes: usize,
+    is_weighted: bool,
+    degenerate: bool,
+) -> bool {
+    is_diagonal && classes <= COMPARED_CLASSES && !is_weighted && !degenerate
+}
+
 /// The integer that stands for a gain of 1. Without weights, single-precision vectors hold gains as
 /// integers in their bits, which add faster and round less. `WHOLE_ZERO` stands for 0, and a
 /// segment that no rule has reached starts from the integer 0. No class gains more than 1, so such
 /// a segment stays below `WHOLE_ZERO`.
-const WHOLE_ONE: f64 = (1 << 27) as f64;
+pub const WHOLE_ONE: f64 = (1 << 27) as f64;
 const WHOLE_ZERO: u32 = 1 << 31;
 
 #[derive(Clone, Copy)]

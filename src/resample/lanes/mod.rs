@@ -6,6 +6,7 @@
 
 pub mod batch;
 pub mod bound;
+mod conditions;
 pub mod counts;
 mod gains;
 mod kernels;
@@ -15,8 +16,12 @@ pub mod project;
 pub mod recurrence;
 pub mod scorer;
 pub mod scores;
+mod segments;
+mod shares;
+pub mod subsets;
 #[cfg(test)]
 mod tests;
+pub mod windows;
 
 use fearless_simd::{f64x8, prelude::*, u16x16, u32x16};
 
@@ -30,6 +35,11 @@ pub type Lanes<T> = [T; LANES];
 /// a cut may follow a row or a bucket, and the gate is called open for those.
 pub type Gate = u16;
 pub const OPEN: Gate = Gate::MAX;
+
+/// Returns the bit mask of the lanes for which `is_set` is true.
+pub fn mask_of(is_set: impl Fn(usize) -> bool) -> Gate {
+    (0..LANES).fold(0, |mask, lane| mask | Gate::from(is_set(lane)) << lane)
+}
 
 /// Sixteen doubles, one for each permutation of a batch, held in two vectors.
 type Wide<S> = [f64x8<S>; 2];

@@ -35,12 +35,13 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// Returns the narrowest layout that holds `payloads` different payloads, and under which so
-    /// many distinct scores seldom round to equal or adjacent values.
-    pub fn new(payloads: usize, distinct_scores: usize) -> Self {
+    /// Returns the narrowest layout that holds `payloads` different payloads, and under which no
+    /// more than the `tolerated` share of permutations have two of so many distinct scores round to
+    /// equal or adjacent values.
+    pub fn new(payloads: usize, distinct_scores: usize, tolerated: f64) -> Self {
         let payload_bits = payloads.next_power_of_two().ilog2();
         let touching = 4.0 * (distinct_scores as f64).powi(2) / 2f64.powi(32 - payload_bits as i32);
-        Self { payload_bits, wide: touching > 0.25 || payload_bits > 11 }
+        Self { payload_bits, wide: touching > tolerated || payload_bits > 11 }
     }
 }
 

@@ -18,6 +18,8 @@ use crate::search::{Limits, Objective, Search, Shape, Table};
 /// The most cases that are scored in single precision. With more, rounding would leave too many
 /// permutations too close to the observed value to judge.
 const SINGLE_PRECISION_CASES: u64 = 4096;
+/// The same limit for gains that are held as integers, which round far less.
+const INTEGER_CASES: u64 = 16_384;
 /// The most classes for which the kernel enforces that each class gets a category. With more, it
 /// ignores that limit and gives only an upper bound.
 const COVERED_CLASSES: usize = 8;
@@ -44,6 +46,10 @@ pub struct Scorer {
     shift: f64,
     /// A bound on relative rounding error.
     error: f64,
+    /// The most roundings that go into a value.
+    roundings: f64,
+    /// Whether single-precision vectors hold the gains as integers.
+    is_whole: bool,
     /// Whether `values` gives the value of the best rule itself, and not just an upper bound on it.
     pub is_tight: bool,
 }
@@ -84,11 +90,26 @@ impl Scorer {
             Objective::F1 | Objective::Matrix(_) => Recipe::Matrix(gains),
         };
         let kernel = Self::kernel(search, limits, table, sample);
-        let single = cases <= SINGLE_PRECISION_CASES && study.scheme().suits_single_precision();
-        let rounding = if single { f64::from(f32::EPSILON) } else { f64::EPSILON };
+        let is_whole = matches!(kernel, Kernel::Chains(_))
+            && kernels::counts_in_integers(
+                recipe.is_diagonal(),
+                classes,
+                is_weighted,
+                limits.degenerate,
+            );
+        let most_cases = if is_whole { INTEGER_CASES } else { SINGLE_PRECISION_CASES };
+        let single = cases <= most_cases && study.scheme().suits_single_precision();
+        let roundings = cases as f64 + 4.0 * classes as f64 + 16.0;
+        let error = match (single, is_whole) {
+            (true, true) => cases as f64 * 0.5 / kernels::WHOLE_ONE + 4.0 * f64::from(f32::EPSILON),
+            (true, false) => roundings * f64::from(f32::EPSILON),
+            (false, _) => roundings * f64::EPSILON,
+        };
         Self {
             shift: if search.objective.is_ratio() { observed } else { 0.0 },
-            error: rounding * (cases as f64 + 4.0 * classes as f64 + 16.0),
+            error,
+            roundings,
+            is_whole,
             recipe,
             kernel,
             limits,
@@ -141,7 +162,7 @@ impl Scorer {
     /// precision leaves open. It is `None` if the scorer is in double precision already or gives
     /// only a bound.
     pub fn refined(&self) -> Option<Self> {
-        let error = self.error * f64::EPSILON / f64::from(f32::EPSILON);
+        let error = self.roundings * f64::EPSILON;
         (self.single && self.is_tight).then(|| Self { single: false, error, ..self.clone() })
     }
 
@@ -182,6 +203,12 @@ impl Scorer {
     /// exact one.
     pub fn slack(&self, value: f64) -> f64 {
         self.error * (value.abs() + 1.0)
+    }
+
+    /// Returns the distance within which two computed values near `value` may stand for equal ones.
+    /// Errors of floating-point sums mostly cancel, and come nowhere near their bound.
+    pub fn resolution(&self, value: f64) -> f64 {
+        self.slack(value) / if self.single && self.is_whole { 1.0 } else { 16.0 }
     }
 
     /// Returns the most that the best rule of one permutation (`lane`) could gain if it might also

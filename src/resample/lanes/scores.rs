@@ -60,15 +60,21 @@ impl LanePredictors<f32> {
         coefficients: &[f32x16<S>],
         shift: f32x16<S>,
     ) -> [f32x16<S>; GROUP] {
-        let mut sums = [shift; GROUP];
-        for (column, coefficient) in self.block(number * GROUP).iter().zip(coefficients) {
-            for (sum, &x) in
-                sums.iter_mut().zip(&column.0.as_chunks::<GROUP>().0[number % (BLOCK / GROUP)])
-            {
-                *sum = coefficient.mul_add_precise(x, *sum);
+        let mut scores = [shift; GROUP];
+        let block = self.block(number * GROUP);
+        let first = number % (BLOCK / GROUP) * GROUP;
+        // More sums at a time than this would not fit the registers.
+        let rows = if S::f32s::LEN == LANES { GROUP } else { GROUP / 2 };
+        for (part, scores) in scores.chunks_exact_mut(rows).enumerate() {
+            let mut sums = [shift; GROUP];
+            for (column, coefficient) in block.iter().zip(coefficients) {
+                for (at, sum) in sums[..rows].iter_mut().enumerate() {
+                    *sum = coefficient.mul_add_precise(column.0[first + part * rows + at], *sum);
+                }
             }
+            scores.copy_from_slice(&sums[..rows]);
         }
-        sums
+        scores
     }
 }
 
@@ -88,19 +94,24 @@ impl LanePredictors {
         number: usize,
         coefficients: &[Aligned],
     ) -> [Wide<S>; GROUP] {
-        let mut sums = [load(simd, &[0.0; LANES]); GROUP];
-        for (column, coefficient) in self.block(number * GROUP).iter().zip(coefficients) {
-            let coefficient = load(simd, &coefficient.0);
-            for (sum, &x) in
-                sums.iter_mut().zip(&column.0.as_chunks::<GROUP>().0[number % (BLOCK / GROUP)])
-            {
-                *sum = [
-                    coefficient[0].mul_add_precise(x, sum[0]),
-                    coefficient[1].mul_add_precise(x, sum[1]),
-                ];
+        let zero = load(simd, &[0.0; LANES]);
+        let mut scores = [zero; GROUP];
+        let block = self.block(number * GROUP);
+        let first = number % (BLOCK / GROUP) * GROUP;
+        // More sums at a time than this would not fit the registers.
+        let rows = if S::f32s::LEN == LANES { GROUP } else { GROUP / 4 };
+        for (part, scores) in scores.chunks_exact_mut(rows).enumerate() {
+            let mut sums = [zero; GROUP];
+            for (column, coefficient) in block.iter().zip(coefficients) {
+                let [low, high] = load(simd, &coefficient.0);
+                for (at, sum) in sums[..rows].iter_mut().enumerate() {
+                    let x = column.0[first + part * rows + at];
+                    *sum = [low.mul_add_precise(x, sum[0]), high.mul_add_precise(x, sum[1])];
+                }
             }
+            scores.copy_from_slice(&sums[..rows]);
         }
-        sums
+        scores
     }
 
     pub fn score(&self, level: Level, coefficients: &[Aligned], scores: &mut LaneScores) {

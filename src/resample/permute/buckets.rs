@@ -18,7 +18,7 @@ pub struct Buckets {
     /// For each bucket, the position after its last case. It is empty if the scores are refitted.
     pub ends: Vec<usize>,
     /// Whether the lower bound is computed too, when the upper bound leaves a permutation
-    /// undecided.
+    /// undecided. Under conditions on segments, `Windows` then gives both bounds.
     pub is_two_sided: bool,
     /// Whether the scores come from a fit in single precision.
     pub is_rough: bool,
@@ -27,10 +27,11 @@ pub struct Buckets {
 /// The rough times in nanoseconds of the stages that judge one permutation, from which `choose`
 /// picks the number of buckets.
 pub struct BucketCosts {
-    /// `counting` is the cost of fitting and counting, and `bucket` that of one bound over one
-    /// bucket.
+    /// `counting` is the cost of fitting and counting. `bucket` is that of the work on one bucket
+    /// that every batch needs, and `lower_bound` what the bound from below adds to it.
     pub counting: f64,
     pub bucket: f64,
+    pub lower_bound: f64,
     pub classes: usize,
     /// The number of cases that are added to their buckets in no order, which costs cache misses.
     /// It is 0 for fixed scores, whose cases are sorted.
@@ -79,8 +80,9 @@ pub fn choose(
         let batches = 1.0 - (1.0 - high).powi(LANES as i32);
         let is_two_sided = low > RARE;
         let open = if is_pooled { (high - low).max(0.0) } else { batches };
-        let sides = 1.0 + if is_two_sided { batches } else { 0.0 };
-        let cost = counting + sides * one_side + open * costs.open;
+        let other_side =
+            if is_two_sided { batches * count as f64 * costs.lower_bound } else { 0.0 };
+        let cost = counting + one_side + other_side + open * costs.open;
         if cost < rival {
             rival = cost;
             *chosen = Some((count, is_two_sided, cost));
@@ -103,15 +105,16 @@ pub fn choose(
 }
 
 /// The share of all permutations whose bound would reach the bar. A maximum has about Gumbel's
-/// distribution. Lanes with no bound from below reach nothing.
+/// distribution. A bound of minus infinity reaches nothing, and one of infinity everything.
 pub fn share_reaching(bounds: Lanes<f64>, bar: f64) -> f64 {
     let finite: Vec<f64> = bounds.into_iter().filter(|bound| bound.is_finite()).collect();
     let count = finite.len() as f64;
+    let unbounded = bounds.iter().filter(|&&bound| bound == f64::INFINITY).count() as f64;
     if finite.len() < 2 {
-        return count / LANES as f64;
+        return (count + unbounded) / LANES as f64;
     }
     let mean = finite.iter().sum::<f64>() / count;
     let variance = finite.iter().map(|bound| (bound - mean).powi(2)).sum::<f64>() / (count - 1.0);
     let distance = 1.28 * (bar - mean) / variance.sqrt().max(1e-9) + 0.577;
-    count * (1.0 - (-(-distance).exp()).exp()) / LANES as f64
+    (count * (1.0 - (-(-distance).exp()).exp()) + unbounded) / LANES as f64
 }

@@ -3,7 +3,7 @@
 use fearless_simd::Level;
 
 use super::scratch::{Scratch, SortedBatch};
-use super::verdict::{Bar, Bracket};
+use super::verdict::{Bar, Bracket, Windowed};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::batch::{Batch, Weights};
@@ -91,23 +91,38 @@ impl<'a> FixedScores<'a> {
         )
     }
 
-    pub fn slack(&self, value: f64) -> f64 {
-        self.samples[0].scorer.slack(value)
+    pub fn resolution(&self, value: f64) -> f64 {
+        self.samples[0].scorer.resolution(value)
     }
 
     /// Returns the rough time in nanoseconds to count one permutation's classes into buckets of
     /// scores.
     pub fn counting_cost(&self) -> f64 {
-        self.samples[0].gates.len() as f64
-            * (0.02 + 0.012 * self.study.search.classes.min(25) as f64)
+        let per_class = if self.study.scheme().is_weighted() { 0.012 } else { 0.006 };
+        self.gates().len() as f64 * (0.02 + per_class * self.study.search.classes.min(25) as f64)
     }
 
     pub fn limits(&self) -> Limits {
         self.samples[0].scorer.limits
     }
 
+    /// Returns, for each case of the first sample in order of score, whether a cut may follow it.
+    pub fn gates(&self) -> &[Gate] {
+        &self.samples[0].gates
+    }
+
     pub fn bucket_ends(&self, buckets: usize) -> Vec<usize> {
         bucket_ends(&self.samples[0].gates, buckets)
+    }
+
+    /// Returns the cases of sixteen permutations in order of score. The study must have one sample.
+    pub fn sorted<'b>(
+        &'b self,
+        level: Level,
+        arrangements: &'b Arrangements,
+        room: &'b mut SortedBatch,
+    ) -> Batch<'b> {
+        self.samples[0].batch(level, arrangements, room)
     }
 
     /// Counts the classes of sixteen permutations into buckets of scores, and leaves the result in
@@ -120,21 +135,32 @@ impl<'a> FixedScores<'a> {
         arrangements: &Arrangements,
         scratch: &mut Scratch,
     ) {
-        let batch = self.samples[0].batch(level, arrangements, &mut scratch.sorted);
+        let batch = self.sorted(level, arrangements, &mut scratch.sorted);
         let cases = arrangements.to_count(batch, self.study.search.classes);
         scratch.counts.sorted(level, cases, ends);
     }
 
     /// Returns, for each of sixteen permutations, an interval that holds the value of its best
-    /// rule. With several samples, the worst of them sets the upper end.
+    /// rule. With several samples, the worst of them sets the upper end. Requirements count only
+    /// if the request is `windowed`.
     pub fn brackets(
         &self,
         level: Level,
-        bar: Bar,
+        (bar, windowed): (Bar, Option<Windowed>),
         arrangements: &Arrangements,
         scratch: &mut Scratch,
         control: &Control,
     ) -> Result<Lanes<Bracket>> {
+        if let Some(windowed) = windowed {
+            let batch = self.sorted(level, arrangements, &mut scratch.sorted);
+            return bar.windowed_brackets(
+                windowed,
+                level,
+                batch,
+                &mut scratch.case_windows,
+                control,
+            );
+        }
         let mut worst = [Bracket::UNKNOWN; LANES];
         for sample in &self.samples {
             let batch = sample.batch(level, arrangements, &mut scratch.sorted);

@@ -11,12 +11,15 @@ use super::buckets::{self, Buckets};
 use super::fixed::FixedScores;
 use super::refit::RefittedScores;
 use super::scratch::{FittedBatch, Scratch};
-use super::verdict::{Bar, Bracket, CHANCE_ERROR, TIE, Verdict, ess};
+use super::verdict::{Bar, Bracket, CHANCE_ERROR, TIE, Verdict, Windowed, ess};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::bound::Bound;
 use crate::resample::lanes::order::Aligned;
-use crate::resample::lanes::{LANES, Lanes};
+use crate::resample::lanes::scorer::Scorer;
+use crate::resample::lanes::subsets::Subsets;
+use crate::resample::lanes::windows::Windows;
+use crate::resample::lanes::{LANES, Lanes, mask_of};
 use crate::resample::scheme::permutations::Arrangements;
 use crate::resample::study::{BestRule, Study};
 use crate::search::{Limits, Search, Table};
@@ -26,6 +29,8 @@ const SETTING_UP: f64 = 30.0;
 /// The number of buckets (ranges of scores) on which a permutation's ESS is measured for the mean
 /// ESS under chance. With so many, the two bounds are a few hundredths of a point apart.
 const FINE_BUCKETS: usize = 2048;
+/// The rough share of the permutations that `Subsets` leaves to the general kernels.
+const LEFT_BY_SUBSETS: f64 = 0.02;
 
 /// Where a permutation's scores come from: they stay fixed, or are fitted again to its outcome.
 pub enum Scoring<'a> {
@@ -50,7 +55,16 @@ pub struct Judge<'a> {
     search: &'a Search,
     bar: Bar,
     scoring: Scoring<'a>,
+    /// Whether each permutation that does as well as the data needs its value.
+    needs_values: bool,
     pub(super) bound: Option<Bound>,
+    /// The recurrence that applies requirements and a least segment size, if the search has any.
+    /// `windows_take_cases` says that it runs on single cases as well as on buckets.
+    pub(super) windows: Option<Windows>,
+    pub(super) windows_take_cases: bool,
+    /// The bounds for any class order, which follow those over buckets if they are likely to save
+    /// time.
+    pub(super) subsets: Option<Subsets>,
     /// The buckets of scores on which the bounds give verdicts, and the finer ones on which they
     /// give a permutation's ESS. Each is present only if it is likely to save time.
     pub(super) buckets: Option<Buckets>,
@@ -88,20 +102,30 @@ impl<'a> Judge<'a> {
             Scoring::Refit(refit) => refit.costs(),
         };
         let gives_ess = is_tight && search.objective.is_ess();
-        let later = lanes + if is_tight { 0.0 } else { exact };
         let bar = Bar::new(study, best);
         let mut judge = Self {
             search,
             bar: if pilot.totals_vary() { bar.without_grid() } else { bar },
             scoring,
+            needs_values: order.is_some(),
             bound: None,
+            windows: None,
+            windows_take_cases: false,
+            subsets: None,
             buckets: None,
             fine_buckets: None,
             gives_ess,
-            cost: fitting + later,
+            cost: 0.0,
             measuring_cost: lanes + if gives_ess { 0.0 } else { exact },
             level: Level::new(),
         };
+        let conditions = (judge.limits(), bar.has_requirements);
+        judge.windows = Windows::new(study, best, conditions, pilot.totals_vary());
+        let later = match is_tight {
+            true => judge.choose_kernels(best, lanes, pilot.labels.len()),
+            false => lanes + exact,
+        };
+        judge.cost = fitting + later;
         let is_linear = !matches!(&judge.scoring, Scoring::Refit(refit) if !refit.is_linear());
         // Where fitting is most of the cost, a pilot would cost more than a bound could save.
         if !is_linear || fitting > 20.0 * later {
@@ -112,20 +136,48 @@ impl<'a> Judge<'a> {
         if search.samples == 1 && !search.is_categorical() && search.classes > 1 {
             let bound = Bound::new(search, &best.table, best.optimum.value);
             let pilot = (pilot, &coefficients[..]);
-            judge.plan(bound, order.is_none(), (fitting, later), (pilot, scratch), control);
+            judge.plan(bound, (fitting, later), (pilot, scratch), control);
             control.check()?;
-            if judge.bar.has_requirements {
-                let brackets = judge.brackets(pilot, scratch, control)?;
+            if judge.bar.has_requirements && !judge.windows_take_cases {
+                let brackets = judge.brackets(pilot, None, scratch, control)?;
                 let highs = brackets.map(|bracket| bracket.high);
                 judge.cost += exact * buckets::share_reaching(highs, judge.bar.exact);
             }
         } else if !is_tight {
-            let brackets = judge.brackets((pilot, &coefficients), scratch, control)?;
+            let brackets = judge.brackets((pilot, &coefficients), None, scratch, control)?;
             let open =
                 brackets.iter().filter(|&&bracket| judge.bar.decide(bracket).is_none()).count();
             judge.cost -= exact * (LANES - open) as f64 / (LANES + 1) as f64;
         }
         Ok(judge)
+    }
+
+    /// Chooses whether `Windows` or `Subsets` go over the cases before, or in place of, the general
+    /// kernels, which take `lanes` nanoseconds for a permutation. Returns the time after the choice.
+    fn choose_kernels(&mut self, best: &BestRule, lanes: f64, cases: usize) -> f64 {
+        let (sorting, scoring) = match &self.scoring {
+            Scoring::Fixed(_) => (0.0, lanes),
+            Scoring::Refit(_) => {
+                let scoring = Scorer::cost(self.search, cases as f64, cases as f64);
+                (lanes - scoring, scoring)
+            }
+        };
+        if let Some(windows) = self.windows.as_ref().filter(|windows| windows.has_memory_for(cases))
+        {
+            let cost = windows.case_cost(cases);
+            self.windows_take_cases = self.bar.has_requirements || cost < scoring;
+            return sorting + if self.windows_take_cases { cost } else { scoring };
+        }
+        if let Scoring::Fixed(fixed) = &self.scoring
+            && let Some(subsets) = Subsets::new(self.search, best, self.limits())
+        {
+            let cost = subsets.cost(fixed.gates()) + LEFT_BY_SUBSETS * lanes;
+            if cost < lanes && !self.needs_values {
+                self.subsets = Some(subsets);
+                return cost;
+            }
+        }
+        lanes
     }
 
     /// Keeps `bound`, and sets `buckets` and `fine_buckets` to the buckets that cost least on the
@@ -134,7 +186,6 @@ impl<'a> Judge<'a> {
     fn plan(
         &mut self,
         bound: Bound,
-        is_pooled: bool,
         (fitting, later): (f64, f64),
         (pilot, scratch): (FittedBatch, &mut Scratch),
         control: &Control,
@@ -148,37 +199,48 @@ impl<'a> Judge<'a> {
         let scattered = if let Scoring::Fixed(_) = self.scoring { 0 } else { cases };
         let moving = 0.4 * cases as f64;
         let mut chosen = None;
-        let may_look_below = is_pooled && self.limits().min_size == 1 && !self.bar.has_requirements;
-        for (is_rough, first) in [(true, rough), (false, Some(fitting + counting))] {
-            let Some(first) = first else { continue };
+        let is_pooled = !self.needs_values;
+        let may_look_below = is_pooled && !self.has_conditions();
+        let windows_cost = self.windows.as_ref().filter(|_| is_pooled).map(Windows::cost);
+        // Each way to count has its cost, whether it is rough, and the cost of any `Windows`.
+        let ways = [
+            rough.map(|cost| (cost, true, None)),
+            Some((fitting + counting, false, None)),
+            windows_cost.map(|cost| (fitting + counting, false, Some(cost))),
+        ];
+        for (first, is_rough, windows_cost) in ways.into_iter().flatten() {
+            let is_moved = is_pooled && self.subsets.is_none();
             let open =
-                later + if is_pooled { moving } else { 0.0 } + if is_rough { fitting } else { 0.0 };
+                later + if is_moved { moving } else { 0.0 } + if is_rough { fitting } else { 0.0 };
             let costs = buckets::BucketCosts {
                 counting: first + SETTING_UP,
-                bucket: bound.cost(),
+                bucket: bound.cost() + 3.0 * windows_cost.unwrap_or(0.0),
+                lower_bound: if windows_cost.is_some() { 0.0 } else { bound.cost() },
                 classes,
                 scattered,
                 open,
             };
             let may_look_below = may_look_below && !is_rough;
+            let is_windowed = windows_cost.is_some();
             let bounds = |count: usize| {
-                control.check().ok()?;
-                let buckets = self.buckets(count, may_look_below, is_rough);
-                let brackets = self.bounds(&bound, (&buckets, false), pilot, scratch);
+                let buckets = self.buckets(count, may_look_below || is_windowed, is_rough);
+                let brackets =
+                    self.bounds(&bound, (&buckets, false), pilot, scratch, control).ok()?;
                 Some((brackets.map(|bracket| bracket.high), brackets.map(|bracket| bracket.low)))
             };
             let cheapest =
                 buckets::choose((cases, self.bar.exact), costs, (self.cost, is_pooled), bounds);
             if let Some((count, is_two_sided, cost)) = cheapest {
-                chosen = Some(self.buckets(count, may_look_below && is_two_sided, is_rough));
+                let is_two_sided = may_look_below && is_two_sided || is_windowed;
+                chosen = Some(self.buckets(count, is_two_sided, is_rough));
                 self.cost = cost;
             }
         }
         let finely = counting + 2.0 * FINE_BUCKETS as f64 * bound.cost();
         if self.gives_ess && may_look_below && 3.0 * finely < later {
             let fine = self.buckets(FINE_BUCKETS, true, false);
-            let brackets = self.bounds(&bound, (&fine, true), pilot, scratch);
-            if brackets.iter().all(|&bracket| self.ess_within(bracket).is_some()) {
+            let brackets = self.bounds(&bound, (&fine, true), pilot, scratch, control);
+            if brackets.is_ok_and(|all| all.iter().all(|&one| self.ess_within(one).is_some())) {
                 self.fine_buckets = Some(fine);
                 self.measuring_cost = finely + 0.1 * later;
             }
@@ -213,6 +275,11 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// Whether segments have requirements or a least size, which `Bound` ignores.
+    pub(super) fn has_conditions(&self) -> bool {
+        self.bar.has_requirements || self.limits().min_size > 1
+    }
+
     pub(super) fn fit(
         &self,
         arrangements: &Arrangements,
@@ -224,39 +291,57 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// Returns an interval for the value of each permutation's best rule, from its counts in
+    /// `buckets`. Unless `measures` is set, a batch that falls short gets only upper bounds.
     pub(super) fn bounds(
         &self,
         bound: &Bound,
         (buckets, measures): (&Buckets, bool),
         fitted: FittedBatch,
         scratch: &mut Scratch,
-    ) -> Lanes<Bracket> {
+        control: &Control,
+    ) -> Result<Lanes<Bracket>> {
+        control.check()?;
         match &self.scoring {
             Scoring::Fixed(fixed) => fixed.count(self.level, &buckets.ends, fitted.0, scratch),
             Scoring::Refit(refit) => refit.count(self.level, buckets, fitted, scratch),
         }
         let counted = &bound.counted(self.level, &scratch.counts);
         let highs = bound.above(self.level, counted);
-        let lows = match buckets.is_two_sided
-            && (measures || highs.iter().any(|&high| self.bar.is_reached_by(high)))
+        let mut brackets = highs.map(Bracket::below);
+        let is_needed = measures || highs.iter().any(|&high| self.bar.is_reached_by(high));
+        if !(buckets.is_two_sided && is_needed) {
+            return Ok(brackets);
+        }
+        if !self.has_conditions() {
+            let lows = bound.below(self.level, counted, self.limits().degenerate);
+            (0..LANES).for_each(|lane| brackets[lane].low = lows[lane]);
+        } else if let Some(windows) = &self.windows
+            && windows.has_memory_for(buckets.count)
         {
-            true => bound.below(self.level, counted, self.limits().degenerate),
-            false => [f64::NEG_INFINITY; LANES],
-        };
-        std::array::from_fn(|lane| Bracket { low: lows[lane], high: highs[lane], estimate: None })
+            let counts = (&scratch.counts, &buckets.ends[..], counted.share_error as f32);
+            let ranges =
+                windows.of_buckets(self.level, counts, &mut scratch.bucket_windows, control)?;
+            for (lane, bracket) in brackets.iter_mut().enumerate() {
+                *bracket = bracket.within(ranges.low[lane], ranges.high[lane]);
+            }
+        }
+        Ok(brackets)
     }
 
+    /// Returns an interval for the value of each permutation's best rule, from its single cases.
+    /// Requirements count only if the request is `windowed`.
     pub(super) fn brackets(
         &self,
         fitted: FittedBatch,
+        windowed: Option<Windowed>,
         scratch: &mut Scratch,
         control: &Control,
     ) -> Result<Lanes<Bracket>> {
+        let task = (self.bar, windowed);
         match &self.scoring {
-            Scoring::Fixed(fixed) => {
-                fixed.brackets(self.level, self.bar, fitted.0, scratch, control)
-            }
-            Scoring::Refit(refit) => refit.brackets(self.level, self.bar, fitted, scratch, control),
+            Scoring::Fixed(fixed) => fixed.brackets(self.level, task, fitted.0, scratch, control),
+            Scoring::Refit(refit) => refit.brackets(self.level, task, fitted, scratch, control),
         }
     }
 
@@ -277,9 +362,10 @@ impl<'a> Judge<'a> {
 
     /// The distance within which the reported values of two exceeding permutations may be equal.
     pub fn resolution(&self) -> f64 {
-        match &self.scoring {
-            Scoring::Fixed(fixed) => fixed.slack(self.bar.exact) / 16.0,
-            Scoring::Refit(_) => TIE,
+        match (&self.scoring, &self.windows) {
+            (_, Some(windows)) if self.windows_take_cases => windows.resolution(self.bar.exact),
+            (Scoring::Fixed(fixed), _) => fixed.resolution(self.bar.exact),
+            (Scoring::Refit(_), _) => TIE,
         }
     }
 
@@ -300,7 +386,7 @@ impl<'a> Judge<'a> {
         Ok(std::array::from_fn(|lane| early[lane].unwrap_or(late[lane])))
     }
 
-    /// Returns the verdicts that the bounds over buckets give for a batch, with `None` for each
+    /// Returns the verdicts that the bounds give for a batch, with `None` for each
     /// permutation that they leave undecided. The first `measured` verdicts include an ESS. The
     /// fitted `coefficients` are left for `settle`, or are empty if the bounds did not need them.
     pub fn bound(
@@ -312,16 +398,25 @@ impl<'a> Judge<'a> {
     ) -> Result<Lanes<Option<Verdict>>> {
         coefficients.clear();
         let buckets = if measured > 0 { &self.fine_buckets } else { &self.buckets };
-        let Some((bound, buckets)) = self.bound.as_ref().zip(buckets.as_ref()) else {
-            return Ok([None; LANES]);
-        };
-        if !buckets.is_rough {
-            *coefficients = self.fit(arrangements, control)?;
+        let mut brackets = [Bracket::UNKNOWN; LANES];
+        if let Some((bound, buckets)) = self.bound.as_ref().zip(buckets.as_ref()) {
+            if !buckets.is_rough {
+                *coefficients = self.fit(arrangements, control)?;
+            }
+            let fitted = (arrangements, &coefficients[..]);
+            brackets = self.bounds(bound, (buckets, measured > 0), fitted, scratch, control)?;
         }
-        let brackets =
-            self.bounds(bound, (buckets, measured > 0), (arrangements, coefficients), scratch);
+        if let (Some(subsets), Scoring::Fixed(fixed), 0) = (&self.subsets, &self.scoring, measured)
+        {
+            let open = mask_of(|lane| self.bar.decide(brackets[lane]).is_none());
+            let batch = fixed.sorted(self.level, arrangements, &mut scratch.sorted);
+            let bounds = subsets.bounds(self.level, batch, open, control)?;
+            for (bracket, bounds) in brackets.iter_mut().zip(bounds) {
+                *bracket = bounds.map_or(*bracket, |(low, high)| bracket.within(low, high));
+            }
+        }
         Ok(std::array::from_fn(|lane| {
-            let exceeding = self.bar.verdict(brackets[lane])?.then_some(brackets[lane].low);
+            let exceeding = self.bar.outcome(brackets[lane], self.needs_values)?;
             let ess = if lane < measured { Some(self.ess_within(brackets[lane])?) } else { None };
             Some(Verdict { exceeding, ess })
         }))
@@ -344,18 +439,27 @@ impl<'a> Judge<'a> {
         if coefficients.is_empty() {
             *coefficients = self.fit(arrangements, control)?;
         }
-        let brackets = self.brackets((arrangements, coefficients), scratch, control)?;
+        let fitted = (arrangements, &coefficients[..]);
+        let windows = self.windows.as_ref().filter(|_| self.windows_take_cases);
+        let needs_values = self.needs_values;
+        let windowed = windows.map(|windows| Windowed { windows, is_open, needs_values });
+        let mut brackets = self.brackets(fitted, windowed, scratch, control)?;
+        // The mean ESS under chance is that of the search without requirements.
+        let unrequired = match self.bar.has_requirements && windowed.is_some() && measured > 0 {
+            true => self.brackets(fitted, None, scratch, control)?,
+            false => brackets,
+        };
+        if self.bar.has_requirements && windowed.is_none() {
+            brackets = brackets.map(|bracket| Bracket::below(bracket.high));
+        }
         for lane in (0..LANES).filter(|&lane| is_open[lane]) {
-            let bracket = brackets[lane];
             let measures = lane < measured;
-            let ess = bracket
+            let ess = unrequired[lane]
                 .estimate
                 .filter(|_| measures && self.gives_ess)
                 .map(|value| ess(value, self.search.classes));
-            verdicts[lane] = match self.bar.verdict(bracket) {
-                Some(exceeds) if measures == ess.is_some() => {
-                    Verdict { exceeding: bracket.estimate.filter(|_| exceeds), ess }
-                }
+            verdicts[lane] = match self.bar.outcome(brackets[lane], needs_values) {
+                Some(exceeding) if measures == ess.is_some() => Verdict { exceeding, ess },
                 _ => {
                     let table = self.table(arrangements, scratch, lane, control)?;
                     Verdict::of(self.search, &table, self.bar, measures, control)?

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use super::buckets::Buckets;
 use super::pilot::fit_work;
 use super::scratch::{FittedBatch, Scratch, SortedBatch};
-use super::verdict::{Bar, Bracket};
+use super::verdict::{Bar, Bracket, Windowed};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::Matrix;
@@ -18,7 +18,7 @@ use crate::learn::{Fitter, Training};
 use crate::random::mix;
 use crate::resample::lanes::batch::{Batch, Values, Weights};
 use crate::resample::lanes::counts::Spacing;
-use crate::resample::lanes::order::{Aligned, Keys, sort};
+use crate::resample::lanes::order::{Aligned, Keys, LaneScores, sort};
 use crate::resample::lanes::project::{self, RoughFit};
 use crate::resample::lanes::scorer::Scorer;
 use crate::resample::lanes::scores::LanePredictors;
@@ -229,7 +229,7 @@ impl<'a> RefittedScores<'a> {
     pub fn brackets(
         &self,
         level: Level,
-        bar: Bar,
+        (bar, windowed): (Bar, Option<Windowed>),
         (arrangements, coefficients): FittedBatch,
         scratch: &mut Scratch,
         control: &Control,
@@ -241,8 +241,14 @@ impl<'a> RefittedScores<'a> {
             return Ok([Bracket::UNKNOWN; LANES]);
         }
         let &(keys, twins) = self.sorting.get_or_init(|| self.sorting());
-        let (batch, touching) = self.sort(level, keys, arrangements.batch(0), scratch);
-        let mut brackets = bar.brackets(&self.scorer, level, batch, control)?;
+        let Scratch { sorted, scores, case_windows, .. } = scratch;
+        let (batch, touching) = self.sort(level, keys, arrangements.batch(0), (scores, sorted));
+        let mut brackets = match windowed {
+            Some(windowed) => {
+                bar.windowed_brackets(windowed, level, batch, case_windows, control)?
+            }
+            None => bar.brackets(&self.scorer, level, batch, control)?,
+        };
         if touching.iter().any(|&pairs| pairs != twins) {
             let lenient = bar.brackets(&self.lenient, level, batch, control)?;
             let factors = batch.factors::<f64>(level);
@@ -261,25 +267,27 @@ impl<'a> RefittedScores<'a> {
             |row| (0..x.columns).fold(1, |hash, at| mix(mix(hash) ^ x.at(row, at).to_bits()));
         let distinct: HashSet<u64> = (0..rows).map(hash).collect();
         let payloads = if self.is_weighted { rows } else { self.study.search.classes };
-        (Keys::new(payloads, distinct.len()), (rows - distinct.len()) as u32)
+        // Under requirements, nothing bounds closely what a cut between touching scores could gain.
+        let tolerated = if self.study.search.has_requirements() { 0.02 } else { 0.25 };
+        (Keys::new(payloads, distinct.len(), tolerated), (rows - distinct.len()) as u32)
     }
 
-    /// Returns the batch with each permutation's cases in order of the scores in `scratch`, and for
+    /// Returns the batch with each permutation's cases in order of their `scores`, and for
     /// each permutation the number of neighbouring pairs whose scores are too close to tell apart.
     fn sort<'b>(
         &self,
         level: Level,
         keys: Keys,
         dealt: Batch<'b>,
-        scratch: &'b mut Scratch,
+        (scores, room): (&LaneScores, &'b mut SortedBatch),
     ) -> (Batch<'b>, Lanes<u32>) {
-        let SortedBatch { labels, weights, starts, positions, gates } = &mut scratch.sorted;
+        let SortedBatch { labels, weights, starts, positions, gates } = room;
         let rows = self.x.rows;
         labels.clear();
         labels.extend_from_slice(dealt.labels);
         gates.resize(rows, 0);
         if !self.is_weighted {
-            let touching = sort(level, keys, &scratch.scores, labels, gates);
+            let touching = sort(level, keys, scores, labels, gates);
             return (Batch { labels, gates, ..dealt }, touching);
         }
         positions.clear();
@@ -287,7 +295,7 @@ impl<'a> RefittedScores<'a> {
         weights.resize(rows * LANES, 0.0);
         starts.clear();
         starts.extend((0..rows).map(|row| (row * LANES) as u32));
-        let touching = sort(level, keys, &scratch.scores, positions, gates);
+        let touching = sort(level, keys, scores, positions, gates);
         let sorted = labels.iter_mut().zip(weights.as_chunks_mut::<LANES>().0).zip(positions);
         for ((labels, weights), positions) in sorted {
             for (lane, &case) in positions.iter().enumerate() {

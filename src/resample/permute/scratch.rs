@@ -2,6 +2,7 @@
 
 use crate::resample::lanes::counts::Counts;
 use crate::resample::lanes::order::{Aligned, LaneScores};
+use crate::resample::lanes::windows::WindowScratch;
 use crate::resample::lanes::{Gate, Lanes};
 use crate::resample::scheme::permutations::Arrangements;
 
@@ -16,6 +17,8 @@ pub struct Scratch {
     pub counts: Counts,
     pub sorted: SortedBatch,
     pub scores: LaneScores,
+    pub bucket_windows: WindowScratch,
+    pub case_windows: WindowScratch,
 }
 
 /// Buffers that hold a copy of a batch of permutations with its cases in order of score.

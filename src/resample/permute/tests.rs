@@ -1,13 +1,14 @@
 //! Tests the fast paths of the permutation test against the exact search on every permutation.
 
 use super::scratch::Scratch;
-use super::verdict::Bracket;
+use super::verdict::{Bracket, Windowed};
 use super::*;
 use crate::learn::linalg::{Matrix, add_scaled, dot};
 use crate::random::Stream;
 use crate::resample::lanes::batch::Batch;
 use crate::resample::lanes::bound::Bound;
 use crate::resample::lanes::scorer::Scorer;
+use crate::resample::lanes::subsets::Subsets;
 use crate::resample::lanes::{Lanes, OPEN, levels};
 use crate::resample::model::{FitMethod, Model};
 use crate::resample::scheme::Units;
@@ -65,6 +66,16 @@ pub fn random_rows(stream: &mut Stream, search: &Search) -> Vec<Row> {
     rows
 }
 
+/// Returns whether a bracket holds a permutation's exact `value`. For a ratio, it has only to be
+/// right about the side of the `observed` value.
+fn bracket_holds(search: &Search, bracket: Bracket, value: f64, observed: f64) -> bool {
+    match search.objective.is_ratio() {
+        true if value >= observed - 1e-12 => bracket.high >= observed - 1e-13,
+        true => bracket.low < observed,
+        false => (bracket.low..=bracket.high).contains(&value),
+    }
+}
+
 /// Asserts that every stage of the judge brackets the exact value, and that the verdicts do not
 /// depend on the stages used. Returns how many permutations the bounds settled from above, from
 /// below and on a rough fit, and how many got their ESS from fine buckets.
@@ -86,22 +97,23 @@ fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) ->
         for batch in 0..4 {
             dealt.deal(batch);
             let fitted = (&*dealt, &judge.fit(dealt, control).unwrap()[..]);
-            judge.brackets(fitted, scratch, control).unwrap();
+            judge.brackets(fitted, None, scratch, control).unwrap();
             let table = |lane| judge.table(dealt, scratch, lane, control).unwrap();
             let values: Lanes<f64> =
                 std::array::from_fn(|lane| search.solve(&table(lane), control).unwrap().value);
             exceeding.extend(values.map(|value| value >= observed - 1e-12));
             let is_rough = study.model.is_some() && (batch + seed).is_multiple_of(2);
-            let is_two_sided = !is_rough && judge.limits().min_size == 1;
+            let is_two_sided = !is_rough;
+            judge.windows_take_cases = batch % 2 == 0;
             let buckets = judge.buckets([8, 16, 40, 200][batch as usize], is_two_sided, is_rough);
             judge.buckets = Some(buckets.clone());
             let mut results = Vec::new();
             for &level in levels {
                 judge.level = level;
                 let bounds = judge.bound.as_ref().map_or([Bracket::UNKNOWN; LANES], |bound| {
-                    judge.bounds(bound, (&buckets, true), fitted, scratch)
+                    judge.bounds(bound, (&buckets, true), fitted, scratch, control).unwrap()
                 });
-                let brackets = judge.brackets(fitted, scratch, control).unwrap();
+                let brackets = judge.brackets(fitted, None, scratch, control).unwrap();
                 let verdicts = judge.judge(dealt, (LANES, 0), scratch, control).unwrap();
                 for (lane, &value) in values.iter().enumerate() {
                     let exceeds = value >= observed - 1e-12;
@@ -109,12 +121,7 @@ fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) ->
                     let context = format!("{seed} {weight_role:?} {search:?} {value} {observed}");
                     assert_eq!(verdicts[lane].exceeding.is_some(), exceeds, "{context}");
                     for bracket in [bound, brackets[lane]] {
-                        // For a ratio, only the side of the observed value is known.
-                        let holds = match search.objective.is_ratio() {
-                            true if exceeds => bracket.high >= observed - 1e-13,
-                            true => bracket.low < observed,
-                            false => (bracket.low..=bracket.high).contains(&value),
-                        };
+                        let holds = bracket_holds(search, bracket, value, observed);
                         assert!(holds, "{bracket:?} {context}");
                     }
                     settled[2 * usize::from(is_rough)] += usize::from(bound.high < observed);
@@ -207,10 +214,10 @@ fn unequal_clusters_match_the_exact_search_on_every_instruction_set() {
     }
 }
 
-/// Returns one or two random requirements of any kind, which a search with little signal can often
+/// Returns up to three random requirements of any kind, which a search with little signal can often
 /// meet.
 pub fn random_requirements(stream: &mut Stream, classes: usize) -> Vec<Requirement> {
-    let count = 1 + stream.below(2);
+    let count = 1 + stream.below(3);
     let requirement = |_| Requirement {
         class: stream.below(classes) as u16,
         measure: [Measure::Sensitivity, Measure::PredictiveValue, Measure::Share][stream.below(3)],
@@ -222,38 +229,71 @@ pub fn random_requirements(stream: &mut Stream, classes: usize) -> Vec<Requireme
     (0..count).map(requirement).collect()
 }
 
-/// Asserts that the judge agrees with the exact search under requirements. The first two counts
-/// returned are the permutations that did as well as the data, and those that only the requirements
-/// held back.
+/// Asserts that `Windows` brackets the exact value under requirements, over buckets and over cases,
+/// and that the judge agrees with the exact search. Returns how many permutations did as well as
+/// the data, how many only the requirements held back, how many of the latter the buckets settled,
+/// and how many got their value from the cases.
 fn assert_requirements_are_judged_exactly(study: Study, seed: u64) -> [usize; 4] {
     let control = &Control::default();
     let search = study.search;
     let best = &study.best(control).unwrap();
+    let observed = best.optimum.value;
     let mut counts = [0; 4];
     if !search.is_met_by(&best.table, &best.optimum.rule) {
         return counts;
     }
-    let exceeds = |search: &Search, table: &Table| {
+    let value = |search: &Search, table: &Table| {
         let optimum = search.solve_strictly(table, control).unwrap();
-        optimum.is_some_and(|optimum| optimum.value >= best.optimum.value - 1e-12)
+        optimum.map_or(f64::NEG_INFINITY, |optimum| optimum.value)
     };
+    let exceeds = |search: &Search, table: &Table| value(search, table) >= observed - 1e-12;
+    let levels = levels();
     for &weight_role in study.scheme().weight_roles(&search.objective) {
         let permutations = Permutations::new(study.scheme(), weight_role, seed);
         let dealt = &mut permutations.arrangements();
         let scratch = &mut Scratch::default();
         dealt.deal(PILOT);
         let mut judge = Judge::new(study, best, JudgeOutput::Count, dealt, control).unwrap();
-        judge.bound = Some(Bound::new(search, &best.table, best.optimum.value));
-        judge.buckets = Some(judge.buckets(16, seed.is_multiple_of(2), false));
+        let bound = Bound::new(search, &best.table, observed);
+        let buckets = judge.buckets([16, 64, 200][seed as usize % 3], true, false);
         dealt.deal(0);
-        judge.brackets((&*dealt, &judge.fit(dealt, control).unwrap()), scratch, control).unwrap();
+        let fitted = (&*dealt, &judge.fit(dealt, control).unwrap()[..]);
+        judge.brackets(fitted, None, scratch, control).unwrap();
         let table = |lane| judge.table(dealt, scratch, lane, control).unwrap();
         let tables: Vec<Table> = (0..LANES).map(table).collect();
-        let expected: Vec<bool> = tables.iter().map(|table| exceeds(search, table)).collect();
-        assert_eq!(through_a_backlog(&permutations, &judge, LANES), expected, "{seed} {search:?}");
-        for (table, does) in tables.iter().zip(expected) {
-            counts[usize::from(!does)] += usize::from(exceeds(&search.requiring([]), table));
+        let values: Vec<f64> = tables.iter().map(|table| value(search, table)).collect();
+        let expected: Vec<bool> = values.iter().map(|&value| value >= observed - 1e-12).collect();
+        let mut results = Vec::new();
+        for &level in &levels {
+            judge.level = level;
+            let of_buckets =
+                judge.bounds(&bound, (&buckets, true), fitted, scratch, control).unwrap();
+            let windowed =
+                |windows| Windowed { windows, is_open: [true; LANES], needs_values: true };
+            let of_cases = judge.windows.as_ref().map_or([Bracket::UNKNOWN; LANES], |windows| {
+                judge.brackets(fitted, Some(windowed(windows)), scratch, control).unwrap()
+            });
+            for (lane, &value) in values.iter().enumerate() {
+                for bracket in [of_buckets[lane], of_cases[lane]] {
+                    let holds = bracket_holds(search, bracket, value, observed);
+                    assert!(holds, "{seed} {bracket:?} {value} {observed} {search:?}");
+                }
+            }
+            results.push([of_buckets, of_cases].map(|all| all.map(|one| (one.low, one.high))));
         }
+        assert!(results.iter().all(|result| *result == results[0]), "{seed}");
+        let [of_buckets, of_cases] = results[0];
+        for (lane, table) in tables.iter().enumerate() {
+            if exceeds(&search.requiring([]), table) {
+                counts[usize::from(!expected[lane])] += 1;
+                counts[2] += usize::from(of_buckets[lane].1 < observed - 1e-12);
+            }
+            counts[3] += usize::from(expected[lane] && of_cases[lane].1 - of_cases[lane].0 < 1e-3);
+        }
+        judge.bound = Some(bound);
+        judge.buckets = seed.is_multiple_of(2).then_some(buckets);
+        judge.windows_take_cases &= !seed.is_multiple_of(7);
+        assert_eq!(through_a_backlog(&permutations, &judge, LANES), expected, "{seed} {search:?}");
         if study.model.is_none() && study.units.is_simple() {
             let tables = Tables::new(study.scheme(), weight_role, true, seed);
             let Some(drawn) = tables.map(|tables| DrawnTables::new(study, best, tables)) else {
@@ -269,7 +309,7 @@ fn assert_requirements_are_judged_exactly(study: Study, seed: u64) -> [usize; 4]
 #[test]
 fn a_permutation_does_as_well_only_if_it_meets_the_requirements() {
     for fitted in [false, true] {
-        let counts = sum((0..400).map(|seed| {
+        let counts = sum((0..1200).map(|seed| {
             let mut stream = Stream::new(12, seed);
             let free = Search { samples: 1, ..random_search(&mut stream, fitted) };
             if free.is_categorical() {
@@ -285,8 +325,54 @@ fn a_permutation_does_as_well_only_if_it_meets_the_requirements() {
                 false => assert_requirements_are_judged_exactly(study, seed),
             }
         }));
-        assert!(counts[0] > 500 && counts[1] > 100, "{counts:?}");
+        assert!(counts[0] > 1000 && counts[1] > 300 && counts[2] > 50, "{counts:?}");
+        assert!(4 * counts[3] > 3 * counts[0], "{counts:?}");
     }
+}
+
+#[test]
+fn sets_of_classes_bound_the_best_rule_in_any_order() {
+    let control = &Control::default();
+    let levels = levels();
+    let mut closely = 0;
+    for seed in 0..60 {
+        let mut stream = Stream::new(13, seed);
+        let search = &Search {
+            classes: 5 + stream.below(4),
+            samples: 1,
+            objective: [Objective::Ess, Objective::Accuracy, Objective::Return][stream.below(3)]
+                .clone(),
+            shape: Shape::AnyOrder,
+            limits: Limits { degenerate: stream.below(4) == 0, min_size: 1 },
+            ..random_search(&mut stream, false)
+        };
+        let mut rows = random_rows(&mut stream, search);
+        // A long run of ties spans two stretches of cases.
+        rows[20 % search.classes].cases += 300 * u64::from(seed % 10 == 0);
+        let clusters = unequal_clusters(&mut stream, rows.len());
+        let units = Units { strata: None, clusters: (seed % 4 == 1).then_some(&clusters) };
+        let study = Study { units, ..Study::plain(search, &rows) };
+        let best = &study.best(control).unwrap();
+        let fixed = fixed::FixedScores::new(study, best, None);
+        let subsets = Subsets::new(search, best, fixed.limits()).unwrap();
+        for &weight_role in study.scheme().weight_roles(&search.objective) {
+            let permutations = Permutations::new(study.scheme(), weight_role, seed);
+            let dealt = &mut permutations.arrangements();
+            dealt.deal(0);
+            let room = &mut Default::default();
+            let batch = fixed.sorted(levels[0], dealt, room);
+            let bounds = |&level: &Level| subsets.bounds(level, batch, 0x3f5d, control).unwrap();
+            let all: Vec<_> = levels.iter().map(bounds).collect();
+            assert!(all.iter().all(|bounds| *bounds == all[0]), "{seed}");
+            for (lane, bounds) in all[0].into_iter().enumerate() {
+                let Some((low, high)) = bounds else { continue };
+                let value = search.solve(&fixed.table(dealt, lane), control).unwrap().value;
+                assert!((low..=high).contains(&value), "{seed} {low} {value} {high} {search:?}");
+                closely += usize::from(high - low < 0.01);
+            }
+        }
+    }
+    assert!(closely > 400, "{closely}");
 }
 
 #[test]

@@ -5,9 +5,10 @@ use fearless_simd::Level;
 
 use crate::control::Control;
 use crate::error::Result;
-use crate::resample::lanes::Lanes;
 use crate::resample::lanes::batch::Batch;
 use crate::resample::lanes::scorer::Scorer;
+use crate::resample::lanes::windows::{ValueRanges, WindowScratch, Windows};
+use crate::resample::lanes::{Lanes, mask_of};
 use crate::resample::study::{BestRule, Study};
 use crate::search::{Optimum, Rule, Search, Table};
 
@@ -38,6 +39,16 @@ impl Bracket {
         Self { high, ..Self::UNKNOWN }
     }
 
+    pub fn of_lane(ranges: &ValueRanges, lane: usize) -> Self {
+        let (low, high) = (ranges.low[lane], ranges.high[lane]);
+        Self { low, high, estimate: (ranges.tight >> lane & 1 == 1).then(|| low.midpoint(high)) }
+    }
+
+    /// Returns the part of this interval that also lies between `low` and `high`.
+    pub fn within(self, low: f64, high: f64) -> Self {
+        Self { low: self.low.max(low), high: self.high.min(high), ..self }
+    }
+
     fn around(value: f64, scorer: &Scorer) -> Self {
         let slack = scorer.slack(value);
         match (value.is_finite(), scorer.is_tight) {
@@ -46,6 +57,16 @@ impl Bracket {
             (false, _) => Self::UNKNOWN,
         }
     }
+}
+
+/// A request to score a batch by `Windows`, which applies the conditions on segments.
+#[derive(Clone, Copy)]
+pub struct Windowed<'a> {
+    pub windows: &'a Windows,
+    /// Which of the sixteen permutations await a verdict.
+    pub is_open: Lanes<bool>,
+    /// Whether those that do as well as the data need their value too.
+    pub needs_values: bool,
 }
 
 /// The value that a permutation's best rule has to reach to count as doing as well as the data's.
@@ -100,15 +121,39 @@ impl Bar {
         }
     }
 
-    /// Returns whether a permutation whose value lies in `bracket` does as well as the data, or
-    /// `None` if that cannot be told. A bracket ignores the search's requirements, so under those
-    /// it can only show that a permutation falls short.
-    pub fn verdict(&self, bracket: Bracket) -> Option<bool> {
-        self.decide(bracket).filter(|&reaches| !(reaches && self.has_requirements))
+    /// Returns an interval for the value of each permutation's best rule among those that meet the
+    /// conditions on segments. The interval of an open permutation is narrowed until it gives the
+    /// verdict, or can be narrowed no further.
+    pub fn windowed_brackets(
+        &self,
+        Windowed { windows, is_open, needs_values }: Windowed,
+        level: Level,
+        batch: Batch,
+        scratch: &mut WindowScratch,
+        control: &Control,
+    ) -> Result<Lanes<Bracket>> {
+        let open = |ranges: &ValueRanges| {
+            mask_of(|lane| {
+                is_open[lane]
+                    && self.outcome(Bracket::of_lane(ranges, lane), needs_values).is_none()
+            })
+        };
+        let ranges = windows.of_cases(level, batch, &open, scratch, control)?;
+        Ok(std::array::from_fn(|lane| Bracket::of_lane(&ranges, lane)))
     }
 
-    /// Returns whether a value in the `bracket` reaches this threshold, requirements aside, or
-    /// `None` if the bracket is too wide to tell.
+    /// Returns `Verdict::exceeding` for a permutation whose value lies in `bracket`, or `None` if
+    /// the bracket is too wide to tell. Without `needs_values`, a lower bound may stand for the
+    /// value.
+    pub fn outcome(&self, bracket: Bracket, needs_values: bool) -> Option<Option<f64>> {
+        match self.decide(bracket)? {
+            true => bracket.estimate.or((!needs_values).then_some(bracket.low)).map(Some),
+            false => Some(None),
+        }
+    }
+
+    /// Returns whether a value in the `bracket` reaches this threshold, or `None` if the bracket is
+    /// too wide to tell.
     pub fn decide(&self, bracket: Bracket) -> Option<bool> {
         (bracket.high < self.exact || bracket.low >= self.on_grid)
             .then_some(bracket.low >= self.on_grid)
