@@ -89,6 +89,11 @@ def _attributes(job):
     return {"outcome": "y", "attributes": ["x", "v"], "categorical": categorical}
 
 
+def _groups(job):
+    categorical = ["v"] if job.as_categories else None
+    return {"group": "y", "attributes": ["x", "v"], "categorical": categorical}
+
+
 def _fit(name, settings, exports=True, **traits):
     return _function(name, unioda.fit, _formula, settings, exports=exports, **traits)
 
@@ -203,6 +208,7 @@ CALLS = [
         two_levels=True,
     ),
     _function("screen", unioda.screen, _attributes, TESTED | {"adjust": None}),
+    _function("balance", unioda.balance, _groups, {"permutations": 19}),
     _function("fit_many", unioda.fit_many, lambda job: {"formulas": [job.formula]}, UNTESTED),
     _function("ols", unioda.ols, _formula),
     _function(
@@ -282,6 +288,12 @@ CALLS = [
         {"levels", "by"},
     ),
     _command("evaluate", lambda _: ["--outcome=y", "--predicted=y"], {"levels"}, ("--report",)),
+    _command(
+        "balance",
+        lambda job: ["--group=y", "--attributes=x,v", *["--categorical=v"] * job.as_categories],
+        {"levels", "by"},
+        ("--report",),
+    ),
     _command("regress", lambda job: [job.formula], {"by"}, ("--report", "--output")),
     _command(
         "select", lambda job: [job.formula, "--method=backward"], {"by"}, ("--report", "--output")

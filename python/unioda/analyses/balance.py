@@ -34,7 +34,7 @@ class Balance(Presentable):
 
     Attributes
     ----------
-    group : str
+    grouping : str
         The name of the column that divides the cases.
     sizes : polars.DataFrame
         Each `group` with its cases `n` and, with weights, Kish's effective number `weighted_n`.
@@ -56,7 +56,7 @@ class Balance(Presentable):
     [(0, 551), (1, 393)]
     """
 
-    group: str
+    grouping: str
     sizes: pl.DataFrame
     summaries: pl.DataFrame
     provenance: Provenance
@@ -156,7 +156,7 @@ def balance(
     summaries = pl.DataFrame(list(chain(*described)), infer_schema_length=None)
     summaries = summaries.with_columns(pl.col("category").cast(pl.String))
     return Balance(
-        group=inputs.outcome.name,
+        grouping=inputs.outcome.name,
         sizes=pl.DataFrame(sizes),
         summaries=summaries.cast({pl.Null: pl.Float64}).fill_nan(None),
         provenance=inputs.provenance,

@@ -45,7 +45,7 @@ def _table(result: Balance, prefix: str) -> Table:
         name = result.provenance.label(row["attribute"])
         names.append(name if row["category"] is None else cells.NO_BREAK * 2 + row["category"])
     columns = [TableColumn("Attribute", names, cells.label)]
-    group_name = result.provenance.label(result.group)
+    group_name = result.provenance.label(result.grouping)
     for level, size in result.sizes.select("group", f"{prefix}n").rows():
         texts = [_cell(row, cells.label(level), prefix) for row in rows]
         header = f"{cells.label(level)} {cells.unbroken(f'(n = {size:,.0f})')}"
@@ -82,7 +82,7 @@ def _finding(result: Balance) -> Iterator[str]:
 
 @blocks.summary.register
 def _balance_summary(result: Balance) -> Layout:
-    yield Heading(f"Balance between the groups of {result.provenance.label(result.group)}")
+    yield Heading(f"Balance between the groups of {result.provenance.label(result.grouping)}")
     used = f"{cells.counted(int(result.sizes['n'].sum()), 'case')} in {result.sizes.height} groups."
     yield " ".join([used, *cases_left_out(result.provenance.dropped, result.provenance)])
     yield from (_table(result, prefix) for prefix in _stages(result))
