@@ -70,6 +70,14 @@ def test_figures_and_tables_are_numbered_and_fit_the_page(binary, tmp_path):
     assert all(x.width <= Inches(6.2) and x.height <= Inches(8) for x in file.inline_shapes)
 
 
+def test_a_report_has_its_coefficients_once_in_journal_style(survey, tmp_path):
+    fit = unioda.ols("PID ~ selfLR + age", survey)
+    title, _, table, *rest = paragraphs(fit, tmp_path)
+    assert title.startswith("Least squares: PID on selfLR and age")
+    assert table.startswith("Table 1. Regression of PID")
+    assert not any("Coefficients" in text or "Regression of" in text for text in rest)
+
+
 def test_several_results_share_one_document(binary, survey, tmp_path):
     other = unioda.oda("selfLR", "vote", data=survey, **QUICK)
     binary.report(tmp_path / "paper.md", also=other)

@@ -239,14 +239,6 @@ def _performance_details(performance: Performance) -> Layout:
         yield from roc_section(performance.roc())
 
 
-def _format_for_errors(errors: Floats) -> cells.Format:
-    """A number format with enough decimals to show three digits of the smallest standard error."""
-    smallest = errors[errors > 0].min(initial=np.inf)
-    if not 1e-9 < smallest < 1e9:
-        return cells.number
-    return cells.fixed(max(0, 2 - int(np.floor(np.log10(smallest)))))
-
-
 def _estimates(header: str, show: cells.Format, **further: str) -> cells.Shown:
     """Returns the header and number format of each column in a table of estimates: `estimate`, any
     `further` columns, and the 95% limits `lower` and `upper`. All use the format `show`."""
@@ -258,7 +250,8 @@ def _estimates(header: str, show: cells.Format, **further: str) -> cells.Shown:
 def _bootstrap_summary(bootstrap: Bootstrap) -> Layout:
     yield Heading(f"Bootstrap of the rule: {bootstrap.resamples:,} resamples")
     if bootstrap.cutpoints.height:
-        show = _format_for_errors(bootstrap.cutpoints["std_error"].to_numpy())
+        errors = bootstrap.cutpoints["std_error"].to_numpy()
+        show = cells.fixed_for(errors[errors > 0].min(initial=np.inf))
         shown = {"cut": ("Cut", label), **_estimates("Estimate", show, std_error="Std. error")}
         yield Table.of("cuts", "Spread of the cuts", bootstrap.cutpoints, shown)
     if bootstrap.sensitivity.is_empty():

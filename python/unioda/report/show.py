@@ -170,6 +170,7 @@ def report(results: list[Any], path: Any, name: str | None, figures: Any) -> Non
             if name
             else _in_order(summary, blocks.details(result), drawn)
         )
+        body = _with_journal_table(body)
         if place > 1:
             # Sheets and LaTeX labels go by the tables' names, which two results may share.
             body = [
@@ -220,6 +221,16 @@ def _in_order(summary: list[Block], details: list[Block], figures: list[Any]) ->
     if not opening:
         return [*evidence, *figures, *details]
     return [*opening, *figures[:1], Heading("Results"), *evidence, *figures[1:], *details]
+
+
+def _with_journal_table(parts: list[Any]) -> list[Any]:
+    """Moves a regression's table in journal style to the place of its plain coefficients, which it
+    would otherwise repeat."""
+    names = [part.name if isinstance(part, Table) else None for part in parts]
+    if "coefficients" in names and "journal" in names[(first := names.index("coefficients")) :]:
+        journal = parts.pop(names.index("journal"))
+        parts[first : first + 1] = [journal, replace(parts[first], reported=False)]
+    return parts
 
 
 def _for_readers(parts: list[Any], numbers_tables: bool) -> Iterator[Block | Figure]:

@@ -116,11 +116,13 @@ def leaf_limits(root: Node, learner: TreeLearner, kept: float) -> Floats:
 
     The splits were chosen to set the leaves apart, so Wilson's limits alone would cover too seldom.
     They are extended toward the parent's share, as far as the leaf would move if it retained only
-    the fraction `kept` of its distance from that share.
+    the fraction `kept` of its distance from that share. With more than two levels the leaf's level
+    was chosen as well, and the root's share takes the place of the parent's.
     """
     nodes = dict(root.numbered())
-    targets = np.array([1 if len(root.cases) == 2 else leaf.level for leaf in root.leaves.values()])
-    parents = np.array([nodes[number // 2 or 1].weights for number in root.leaves])
+    is_binary = len(root.cases) == 2
+    targets = np.array([1 if is_binary else leaf.level for leaf in root.leaves.values()])
+    parents = np.array([nodes[(is_binary and k // 2) or 1].weights for k in root.leaves])
     above = parents[np.arange(len(targets)), targets] / parents.sum(axis=1)
     reached, levels = descend(root, learner.columns, _core.Runner())
     known = np.flatnonzero(levels >= 0)
