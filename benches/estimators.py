@@ -1,12 +1,13 @@
 """The scikit-learn classifiers beside the calls that they wrap, and beside scikit-learn's own."""
 
 import importlib.util
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 import unioda
-from harness import best_time, row
+from harness import best_time, least_time, row
 
 
 def sample(rows: int, columns: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
@@ -54,12 +55,25 @@ def compare(rows: int) -> None:
     row("ess_score", best_time(lambda: ess_score(y, predicted)), "balanced_accuracy_score", theirs)
 
 
+def selector(levels: int, direction: str) -> None:
+    from unioda.sklearn import ScreenSelector
+
+    random = np.random.default_rng(0)
+    X = random.normal(size=(20_000, 300))
+    latent = X[:, :5].sum(axis=1) + 3 * random.normal(size=len(X))
+    y = latent.argsort().argsort() * levels // len(X)
+    job = partial(ScreenSelector(5, direction=direction, threads=1).fit, X, y)
+    row(f"ScreenSelector(k=5), 20,000 x 300, {levels} levels, {direction}", least_time(job, 2))
+
+
 def main() -> None:
     if not importlib.util.find_spec("sklearn"):
         print("skipped: scikit-learn is not installed")
         return
     for rows in 1_000, 200_000:
         compare(rows)
+    for levels, direction in (2, "any"), (5, "monotone"), (5, "any"):
+        selector(levels, direction)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,27 @@ import numpy as np
 import polars as pl
 
 import unioda
-from harness import row
+from harness import megabytes, row
+from large import BARE, table
 
 GROUPS, ROWS = 1_000, 40
+
+
+def large_groups(client: Any, rows: int = 6_000_000, groups: int = 20) -> None:
+    """Prints the peak memory of the workers while they fit a large table's groups."""
+    data = table(rows, 10).with_columns(group=pl.int_range(rows) % groups)
+    start = time.perf_counter()
+    fits = unioda.fit_many("y ~ .", data, by="group", executor=client, **BARE)
+    assert fits["n"].sum() == rows
+    peak = max(client.run(megabytes, "VmHWM").values())
+    note = (
+        f"a worker's peak is {peak:,.0f} MB, and the table has {data.estimated_size() / 1e6:,.0f}"
+    )
+    row(
+        f"fit_many on Dask, {rows:,} x 10 in {groups} groups",
+        time.perf_counter() - start,
+        note=note,
+    )
 
 
 def main() -> None:
@@ -43,12 +61,14 @@ def main() -> None:
     with Client(
         n_workers=2,
         threads_per_worker=1,
+        memory_limit="1.2GB",
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
     ) as client:
         spent = seconds(client, lambda: sum(client.run(time.process_time).values()))
         row("  Dask, two workers", spent, "no executor", alone)
+        large_groups(client)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,16 @@ def best_time(job: Callable[[], object], repeats: int = 3) -> float:
     return min(times[1:])
 
 
+def least_time(job: Callable[[], object], repeats: int) -> float:
+    """The least processor time of several runs, in seconds, over all threads."""
+    times = []
+    for _ in range(repeats):
+        start = time.process_time()
+        job()
+        times.append(time.process_time() - start)
+    return min(times)
+
+
 def megabytes(field: str) -> float:
     """This process's memory now (VmRSS) or at its peak (VmHWM). NaN on any system but Linux."""
     found = re.search(rf"{field}:\s+(\d+)", STATUS.read_text()) if STATUS.exists() else None

@@ -19,7 +19,7 @@ import numpy as np
 import polars as pl
 
 import unioda
-from harness import baseline, best_time, megabytes, peak_memory, row
+from harness import baseline, best_time, least_time, megabytes, peak_memory, row
 from unioda.arrays import Floats, Ints
 
 EDGES = np.array([-1.5, -0.9, -0.3, 0.3, 0.9, 1.5])
@@ -128,10 +128,26 @@ def files(rows: int, parts: int = 10) -> None:
             row(f"  {name}", seconds, note=note)
 
 
+def text_in_stream(rows: int) -> None:
+    """Processor times of a streamed fit, with and without a text column of four categories."""
+    data = table(rows, 5)
+    numbers = " + ".join(data.drop("y").columns)
+    regions = pl.Series(["north", "south", "east", "west"])
+    data = data.with_columns(region=regions.gather(np.random.default_rng(0).integers(4, size=rows)))
+    with tempfile.TemporaryDirectory() as folder:
+        data.write_parquet(path := Path(folder, "rows.parquet"))
+        without, with_text = (
+            least_time(partial(unioda.fit, formula, path, **BARE), 2)
+            for formula in (f"y ~ {numbers}", f"y ~ {numbers} + region")
+        )
+    row(f"streamed fit, {rows:,} x 5 and text", with_text, note=f"{with_text / without:.2f} times")
+
+
 def main(scale: float = 1.0) -> None:
     searches(int(10_000_000 * scale))
     fits(int(1_000_000 * scale))
     files(int(50_000_000 * scale))
+    text_in_stream(5_000_000)
 
 
 if __name__ == "__main__":

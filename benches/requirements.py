@@ -4,8 +4,6 @@ All is on one thread, in processor time. Name `search`, `leave_one_out` or `test
 """
 
 import sys
-import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,7 +11,7 @@ import numpy as np
 import polars as pl
 
 import unioda
-from harness import baseline, row
+from harness import baseline, least_time, row
 
 PERMUTATIONS = 25_000
 REQUIREMENTS: dict[int, dict[str, dict[str, Any]]] = {
@@ -28,15 +26,6 @@ REQUIREMENTS: dict[int, dict[str, dict[str, Any]]] = {
         "middle predictive value": {"at_least": {"predictive_value": {2: 25}}},
     },
 }
-
-
-def least_time(job: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        job()
-        times.append(time.process_time() - start)
-    return min(times)
 
 
 def sample(rows: int, levels: int, r: float) -> tuple[np.ndarray, np.ndarray]:
