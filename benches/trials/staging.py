@@ -76,15 +76,18 @@ TRIALS = {
     "grow, weak": Staging(200, 0.3),
     "grow, strong": Staging(200, 0.7),
     "grow, steps": Staging(300, 0.6, is_stepped=True),
-    "grow, 1,000 rows": Staging(1000, 0.5),
     "grow, weights": Staging(200, 0.7, weighted=True),
     "grow, 30 clusters": Staging(300, 0.7, clusters=30),
     "exact": Staging(200, 0.7, options=EXACT),
     "exact, noise": Staging(200, 0, options=EXACT),
     "exact, a rare level": Staging(400, 0.6, (1.6,), options=EXACT),
     "exact, three levels": Staging(200, 0.7, (-0.6, 0.6), options=EXACT),
+    "exact, three levels of noise": Staging(200, 0, (-0.6, 0.6), options=EXACT),
+    "exact, five levels": Staging(300, 0.9, (-1.2, -0.4, 0.4, 1.2), options=EXACT),
     "exact, weights": Staging(200, 0.7, weighted=True, options=EXACT),
     "exact, 30 clusters": Staging(300, 0.7, clusters=30, options=EXACT),
     "exact, a hold-out sample": Staging(200, 0.7, held_out=200, options=EXACT),
-    "cta": Staging(200, 0.5, options={"search": "cta", "depth": 3}),
+    "cta": Staging(
+        200, 0.5, options={"search": "cta", "depth": 3, "search_options": {"loo": None}}
+    ),
 }

@@ -138,4 +138,7 @@ def test_the_cuts_of_a_whole_scale_are_its_ranges(dtype, tmp_path):
     for one in rule, unioda.load(tmp_path / "rule.json"):
         assert "up to 8 1 9–19 2 20 3 21 or more 4" in " ".join(str(one).split())
     assert "8.5 to 19.5" in str(unioda.cutpoints([0.5, 8, 9, 19, 20, 21], [1, 1, 2, 2, 3, 3]))
+    for lowest, words in (0, "- 0 a 1 or more b"), (-1, "up to 0 a 1 or more b"):
+        count = unioda.cutpoints([lowest, 0, 1, 5], list("aabb"), levels=["a", "b"])
+        assert words in " ".join(str(count).split())
     assert cells.ranges(["-3.5", "-1"], True) == ["up to -4", "-3 to -1", "0 or more"]

@@ -131,6 +131,7 @@ class Attribute:
             missing=self.missing,
             dropped=self.provenance.dropped,
             is_whole=are_whole(self.rows.scores) and are_whole(rule.gaps),
+            starts_at_zero=bool(rule.gaps and rule.gaps[0][0] == 0 == self.rows.scores.min()),
         )
 
 

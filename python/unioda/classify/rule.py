@@ -122,6 +122,8 @@ class Rule(Predictor):
     requirements: tuple[Requirement, ...] = field(default=(), compare=False)
     is_whole: bool = field(default=False, compare=False)
     """Whether the attribute's values are whole numbers, whose ranges are printed as "9–19"."""
+    starts_at_zero: bool = field(default=False, compare=False)
+    """Whether the lowest segment held only zeros, and so is printed as "0"."""
 
     @property
     def levels(self) -> tuple[Label, ...]:

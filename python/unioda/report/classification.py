@@ -42,7 +42,8 @@ def segments(rule: Rule, places: int = 0) -> list[str]:
         edges = [0, *map(int, rule.cutpoints), len(rule.scale)]
         spans = (rule.scale[low:high] for low, high in pairwise(edges))
         return [" to ".join(dict.fromkeys([label(span[0]), label(span[-1])])) for span in spans]
-    return cells.ranges(cuts, rule.is_whole)
+    first, *others = cells.ranges(cuts, rule.is_whole)
+    return ["0" if rule.starts_at_zero and first == "up to 0" else first, *others]
 
 
 def rule_table(rule: Rule, attribute: str) -> Table:

@@ -73,7 +73,7 @@ def label_columns(ax: Axes, labels: Sequence[object], first: int = 0) -> None:
     indices, texts = ticks(labels, 18)
     places = [first + index for index in indices]
     ax.set_xticks(places, texts)
-    if max(map(len, texts)) * len(texts) > 50:
+    if max(map(len, texts)) * len(texts) > 60:
         ax.set_xticks(places, texts, rotation=45, ha="right", rotation_mode="anchor")
 
 
