@@ -5,6 +5,9 @@
 //! sampling unit. Bell and McCaffrey's correction keeps it honest where a few units carry much of
 //! the weight, and Satterthwaite's degrees of freedom do the same for the critical value.
 
+pub mod calibration;
+pub mod ranking;
+
 use std::collections::BTreeMap;
 
 use crate::learn::tails::t_critical;
@@ -31,6 +34,16 @@ pub struct Entries<'a> {
     /// Whether the labels in `units` name clusters. If not, each of a unit's cases was sampled by
     /// itself.
     pub is_clustered: bool,
+    /// If the entries are a subpopulation, the number of sampling units that each stratum has in
+    /// the whole sample. Units without an entry still count in the variance.
+    pub stratum_sizes: Option<&'a [f64]>,
+}
+
+impl Entries<'_> {
+    #[inline]
+    fn mass(&self, entry: usize) -> f64 {
+        self.cases[entry] * self.weights.map_or(1.0, |weights| weights[entry])
+    }
 }
 
 /// A weighted mean, or a sum of such means, with its sampling error.
@@ -49,49 +62,24 @@ pub struct Mean {
 /// Returns the weighted mean of the values in each of `size` groups, and then the sum of those
 /// means as one more item. Each comes with its variance under the survey design.
 pub fn group_means(entries: Entries, size: usize) -> Vec<Mean> {
-    let Entries { values, groups, cases, weights, .. } = entries;
-    let mass = |entry: usize| cases[entry] * weights.map_or(1.0, |weights| weights[entry]);
+    let Entries { values, groups, cases, .. } = entries;
     let mut totals = vec![[0.0; 3]; size];
     for (entry, &group) in groups.iter().enumerate() {
         let [weight, weighted_value, count] = &mut totals[group as usize];
-        *weight += mass(entry);
-        *weighted_value += mass(entry) * values[entry];
+        *weight += entries.mass(entry);
+        *weighted_value += entries.mass(entry) * values[entry];
         *count += cases[entry];
     }
     let means: Vec<f64> = totals.iter().map(|total| total[1] / total[0]).collect();
 
     let mut sums = Sums::new(entries, size + 1);
-    // The share of each group's weight that the present unit has, and its part of the error.
-    let mut parts = vec![(0.0, 0.0); size];
-    let mut present = Vec::new();
-    for_each_unit(entries, |members| {
-        for &entry in members {
-            let group = groups[entry] as usize;
-            let share = mass(entry) / totals[group][0];
-            if parts[group].0 == 0.0 {
-                present.push(group);
-            }
-            parts[group].0 += share;
-            parts[group].1 += share * (values[entry] - means[group]);
-        }
-        let copies = match entries.is_clustered {
-            true => 1.0,
-            false => members.iter().map(|&entry| cases[entry]).sum(),
-        };
-        let stratum = entries.strata.map_or(0, |strata| strata[members[0]]);
-        let mut whole = (0.0, 0.0);
-        for group in present.drain(..) {
-            let (share, residual) = std::mem::take(&mut parts[group]);
-            let share = share / copies;
-            // A unit that is alone in its group shows no spread, so it gets the most that a share has.
-            let residual =
-                if share > 1.0 - 1e-9 { 0.5 } else { residual / copies / (1.0 - share).sqrt() };
-            sums.add(group, stratum, copies, share, residual);
-            whole = (whole.0 + share, whole.1 + residual);
-        }
-        sums.add(size, stratum, copies, whole.0, whole.1);
-        *sums.units_by_stratum.entry(stratum).or_default() += copies;
-    });
+    match entries.units.or(entries.strata) {
+        None => sums.add_independent(&totals, &means),
+        Some(_) => sums.add_units(&totals, &means),
+    }
+    if let Some(sizes) = entries.stratum_sizes {
+        sums.units_by_stratum = (0..).zip(sizes.iter().copied()).collect();
+    }
 
     let sum = means.iter().filter(|mean| !mean.is_nan()).sum();
     let counts = totals.iter().map(|total| total[2]).chain([cases.iter().sum()]);
@@ -123,6 +111,23 @@ struct GroupSums {
     loads: [f64; 2],
 }
 
+impl GroupSums {
+    #[inline]
+    fn add(&mut self, copies: f64, share: f64, residual: f64, load: f64) {
+        self.squared_residuals += copies * residual * residual;
+        self.squared_shares += copies * share * share;
+        self.loads = [self.loads[0] + copies * load, self.loads[1] + copies * load * load];
+    }
+}
+
+/// Applies Bell and McCaffrey's correction to the residual of a unit with this `share` of its
+/// group's weight. A unit that is alone in its group shows no spread, so it gets the most that a
+/// proportion has.
+#[inline]
+fn corrected(residual: f64, share: f64) -> f64 {
+    if share > 1.0 - 1e-9 { 0.5 } else { residual / (1.0 - share).sqrt() }
+}
+
 struct Sums<'a> {
     entries: Entries<'a>,
     groups: Vec<GroupSums>,
@@ -138,15 +143,82 @@ impl<'a> Sums<'a> {
         Self { entries, groups, cells: BTreeMap::new(), units_by_stratum: BTreeMap::new() }
     }
 
+    /// Adds every sampling unit to the sums. `totals` starts with the weight of each group.
+    fn add_units(&mut self, totals: &[[f64; 3]], means: &[f64]) {
+        let entries = self.entries;
+        let Entries { values, groups, cases, .. } = entries;
+        let size = means.len();
+        // The share of each group's weight that the present unit has, and its part of the error.
+        let mut parts = vec![(0.0, 0.0); size];
+        let mut present = Vec::new();
+        for_each_unit(entries, |members| {
+            for &entry in members {
+                let group = groups[entry] as usize;
+                let share = entries.mass(entry) / totals[group][0];
+                if parts[group].0 == 0.0 {
+                    present.push(group);
+                }
+                parts[group].0 += share;
+                parts[group].1 += share * (values[entry] - means[group]);
+            }
+            let copies = match entries.is_clustered {
+                true => 1.0,
+                false => members.iter().map(|&entry| cases[entry]).sum(),
+            };
+            let stratum = entries.strata.map_or(0, |strata| strata[members[0]]);
+            let mut whole = (0.0, 0.0);
+            for group in present.drain(..) {
+                let (share, residual) = std::mem::take(&mut parts[group]);
+                let share = share / copies;
+                let residual = corrected(residual / copies, share);
+                self.add(group, stratum, copies, share, residual);
+                whole = (whole.0 + share, whole.1 + residual);
+            }
+            self.add(size, stratum, copies, whole.0, whole.1);
+            *self.units_by_stratum.entry(stratum).or_default() += copies;
+        });
+    }
+
+    /// Does the work of `add_units` several times faster, if every case was sampled by itself and
+    /// there are no strata. No unit then spans two groups, so the groups' sums simply add up.
+    fn add_independent(&mut self, totals: &[[f64; 3]], means: &[f64]) {
+        let Entries { values, groups, cases, weights, .. } = self.entries;
+        let entries = groups.iter().map(|&group| group as usize).zip(values).zip(cases);
+        if let Some(weights) = weights {
+            for (((group, value), &cases), weight) in entries.zip(weights) {
+                let share = weight / totals[group][0];
+                let residual = corrected(share * (value - means[group]), share);
+                self.groups[group].add(cases, share, residual, share * share);
+            }
+        } else {
+            // Every case of a group has the same share, so one root mean square stands for them all.
+            let mut squares = vec![0.0; means.len()];
+            for ((group, value), cases) in entries {
+                squares[group] += cases * (value - means[group]).powi(2);
+            }
+            for (group, &[count, ..]) in totals.iter().enumerate().filter(|(_, sums)| sums[0] > 0.0)
+            {
+                let share = 1.0 / count;
+                let residual = corrected(share * (squares[group] / count).sqrt(), share);
+                self.groups[group].add(count, share, residual, share * share);
+            }
+        }
+        let (whole, groups) =
+            self.groups.split_last_mut().expect("the last sums are of all groups");
+        for group in groups {
+            whole.squared_residuals += group.squared_residuals;
+            whole.squared_shares += group.squared_shares;
+            whole.loads = [0, 1].map(|power| whole.loads[power] + group.loads[power]);
+        }
+        self.units_by_stratum.insert(0, totals.iter().map(|total| total[2]).sum());
+    }
+
     /// Adds `copies` identical sampling units to the sums of a group. Each has this `share` of the
     /// group's weight, and contributes `residual` to the error of the group's mean.
     fn add(&mut self, group: usize, stratum: u32, copies: f64, share: f64, residual: f64) {
         let load =
             if self.entries.is_clustered { share.powf(CLUSTER_POWER) } else { share * share };
-        let sums = &mut self.groups[group];
-        sums.squared_residuals += copies * residual * residual;
-        sums.squared_shares += copies * share * share;
-        sums.loads = [sums.loads[0] + copies * load, sums.loads[1] + copies * load * load];
+        self.groups[group].add(copies, share, residual, load);
         if self.entries.strata.is_some() {
             let cell = self.cells.entry((stratum, group)).or_default();
             *cell = [cell[0] + copies * residual, cell[1] + copies * residual * residual];
@@ -198,6 +270,7 @@ mod tests {
             units: None,
             strata: None,
             is_clustered: false,
+            stratum_sizes: None,
         }
     }
 

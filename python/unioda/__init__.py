@@ -12,6 +12,7 @@ from unioda.analyses.batch.many import fit_many
 from unioda.analyses.batch.screening import screen
 from unioda.analyses.calls import cutpoints, evaluate, oda
 from unioda.analyses.comparing import ModelComparison
+from unioda.analyses.evaluation import Evaluation, GroupEvaluation
 from unioda.analyses.fitting import fit
 from unioda.analyses.model import Model
 from unioda.analyses.tree.call import tree
@@ -49,6 +50,8 @@ __all__ = [
     "Bands",
     "Comparison",
     "Diagnostics",
+    "Evaluation",
+    "GroupEvaluation",
     "InputError",
     "LeveragePoints",
     "Model",

@@ -164,7 +164,7 @@ class AnalysisOptions(TreeOptions, CutOptions, total=False):
 
 
 class DesignOptions(RunOptions, SamplingOptions, total=False):
-    """The shared options of regression calls that offer no choice of standard errors."""
+    """The shared options of calls that take a sampling design, and no choice of standard errors."""
 
 
 class RegressionOptions(DesignOptions, total=False):
@@ -187,10 +187,10 @@ class BatchFitOptions(AnalysisOptions, total=False):
     Parameters
     ----------
     estimator : str or scikit-learn estimator
-        "ols"; "ordinal", the proportional-odds logit; "flexible", a score that finds curves and
-        interactions by itself; or a robust method such as "huber" or "lts". In Python, it may be
-        any scikit-learn regressor, or classifier with probabilities, which is tested only on
-        request.
+        "ols"; "logistic", for two levels; "ordinal", the proportional-odds logit; "flexible", a
+        score that finds curves and interactions by itself; or a robust method such as "huber" or
+        "lts". In Python, it may be any scikit-learn regressor, or classifier with probabilities,
+        which is tested only on request.
     estimator_options : mapping, optional
         Options of the estimator, by name.
     select : str, optional

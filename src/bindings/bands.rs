@@ -346,6 +346,7 @@ fn band_survival<'py>(
             units: units.clusters,
             strata: units.strata,
             is_clustered: units.clusters.is_some(),
+            stratum_sizes: None,
         };
         Followed::new(columns.scores, design, corrections.len()).describe(
             &corrections,

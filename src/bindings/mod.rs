@@ -84,6 +84,6 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     search::register(module)?;
     study::register(module)?;
     trees::register(module)?;
-    module.add_function(wrap_pyfunction!(variance::group_means, module)?)?;
+    variance::register(module)?;
     Ok(())
 }

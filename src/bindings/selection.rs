@@ -5,10 +5,12 @@ use pyo3::prelude::*;
 
 use super::least_squares::agree;
 use super::{estimator::PyEstimator, matrix, optional, runner::Runner};
+use super::{learner::PyLearner, logits::TrainingArrays};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::echelon::Echelon;
 use crate::learn::selection::estimator::{SelectionEstimator, SelectionMethod};
+use crate::learn::selection::logit::SelectedLogit;
 use crate::learn::selection::sandwich::{Covariance, Sampling, SandwichRows};
 use crate::learn::selection::stepwise::{self, StepCriterion, StepwisePlan, Walk};
 use crate::learn::selection::subsets::{self, Goal, MOST_TERMS};
@@ -172,6 +174,28 @@ impl Selection {
             has_strata,
         };
         Ok(PyEstimator(std::sync::Arc::new(selecting)))
+    }
+
+    /// Returns the positions of the terms that an ordinal logit chooses: stepwise at the level
+    /// `alpha` or, without one, by the least AIC.
+    fn choose_for_logit(
+        &self,
+        py: Python,
+        runner: &Runner,
+        x: PyReadonlyArray2<f64>,
+        training: TrainingArrays,
+        alpha: Option<f64>,
+    ) -> PyResult<Vec<usize>> {
+        let x = matrix(&x)?;
+        let training = training.training(x.rows)?;
+        let logit = SelectedLogit { candidates: self.0.clone(), alpha };
+        runner.run(py, |control| logit.choose(x, training, control))
+    }
+
+    /// Returns a learner that selects terms as `choose_for_logit` does and then fits the logit, so
+    /// that resampling can repeat the selection.
+    fn logit_learner(&self, alpha: Option<f64>) -> PyLearner {
+        PyLearner(std::sync::Arc::new(SelectedLogit { candidates: self.0.clone(), alpha }))
     }
 }
 

@@ -124,3 +124,67 @@ def test_columns_that_no_formula_uses_may_hold_anything():
     )
     extras = {"z": np.ones(300) * 1j, "one": np.array(1), "grid": np.ones((300, 2)), "word": "a"}
     assert fit("y ~ a", odd).rule == fit("y ~ a", ratings().to_dict() | extras).rule
+
+
+def test_two_given_cuts_differ_in_auc_as_by_delong(anes96):
+    # pROC: roc.test(roc(vote, selfLR), roc(vote, income))$conf.int
+    cuts = {"income": 17, "selfLR": 4.5}
+    both = unioda.compare(
+        *(unioda.evaluate("vote", x, data=anes96, cutpoints=cuts[x]) for x in cuts)
+    )
+    lead = both.auc_difference
+    assert (lead.lower, lead.upper) == pytest.approx((0.1883193406, 0.2772002098), abs=2e-4)
+    assert both.better == 1
+    assert "lead in AUC" in str(both)
+
+
+def rivals(data, **design):
+    quick = {"permutations": 0, "validate": 3, **design}
+    return {
+        "model": unioda.fit("y ~ a + s(b)", data, **quick),
+        "rule": unioda.oda("a", "y", data=data, direction="ascending", **quick),
+        "tree": unioda.tree(data, "y", ["a", "b"], search="exact", depth=2, **quick),
+        "given": unioda.evaluate("y", "b", data=data, cutpoints=[-0.5, 0.5], **design),
+    }
+
+
+@pytest.mark.parametrize("design", [{}, {"counts": "n", "clusters": np.arange(150) // 5}])
+def test_any_two_results_meet_on_the_same_held_out_rows(design):
+    data = ratings(150).with_columns(b=pl.when(pl.int_range(150) >= 10).then("b"))
+    results = rivals(data, **design)
+    for one, other in ("rule", "model"), ("tree", "rule"), ("given", "model"), ("tree", "given"):
+        both = unioda.compare(results[one], results[other])
+        first, second = both.validations
+        np.testing.assert_array_equal(first.predictions.index, second.predictions.index)
+        # Only the tree and the rule on `a` keep the rows that lack `b`.
+        complete = data if {one, other} == {"tree", "rule"} else data[10:]
+        shared = complete["n"].sum() if design else len(complete)
+        assert (first.totals.sum(), second.totals.sum()) == pytest.approx((shared, shared))
+        assert both.estimate == pytest.approx(second.ess - first.ess)
+        assert both.auc_difference.estimate == pytest.approx(both.aucs[1] - both.aucs[0])
+    assert second.ess == pytest.approx(results["given"].ess)
+    assert both.aucs[1] == pytest.approx(results["given"].roc().auc)
+
+
+def test_a_rule_and_the_regression_on_its_attribute_are_the_same_in_every_fold():
+    data = ratings()
+    rule = unioda.oda("a", "y", data=data, direction="ascending", permutations=0)
+    both = unioda.compare(rule, fit("y ~ a", data))
+    one, other = both.validations
+    np.testing.assert_array_equal(one.predictions.predicted, other.predictions.predicted)
+    assert (both.estimate, other.corrected) == (0, True)
+
+
+def test_loaded_models_are_compared_through_their_evaluations(tmp_path):
+    new = ratings(500, 1).with_columns(b=pl.when(pl.int_range(500) >= 20).then("b"))
+    line, curve = fit("y ~ a"), fit("y ~ a + s(b)")
+    curve.save(tmp_path / "curve.json")
+    loaded = unioda.load(tmp_path / "curve.json")
+    with pytest.raises(InputError, match="evaluate"):
+        unioda.compare(line, loaded)
+    both = unioda.compare(line.evaluate(new), loaded.evaluate(new))
+    assert both.estimate == pytest.approx(curve.evaluate(new).ess - line.evaluate(new[20:]).ess)
+    assert "480 cases" in both.notes[0]
+    by_outcome = new.sort("y", maintain_order=True)
+    with pytest.raises(InputError, match="order of them"):
+        unioda.compare(line.evaluate(by_outcome), line.evaluate(by_outcome.sort("y", "a")))

@@ -12,11 +12,12 @@ import polars as pl
 from unioda.arrays import Codes, Floats
 from unioda.checks import check_flag
 from unioda.classify.chances import Chances, attribute_scores, calibration, cross_fitted
+from unioda.classify.forecasts import Figures, ScoreDistribution
 from unioda.classify.objectives import OBJECTIVES, Objective
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import Predictor, check_unseen, predict_in_batches
-from unioda.classify.roc import Roc, diagnostic_accuracy, direction_of
+from unioda.classify.roc import MOST_LEVELS, Roc, diagnostic_accuracy, direction_of
 from unioda.classify.rule import Rule
 from unioda.classify.search import Rows
 from unioda.data.columns import is_pandas
@@ -34,6 +35,18 @@ from unioda.resample.learner import Learner
 from unioda.resample.significance import Significance
 from unioda.runtime import running
 from unioda.symbolic import Symbol
+
+MOST_INTERNAL_CELLS = 2_000_000
+"""The most held-out predictions times levels for which `save` works out the AUC and calibration."""
+
+
+def classify_scores(rule: Rule, scores: Floats) -> Codes:
+    """Returns the position of the level that a rule predicts for each score. If the rule is on
+    categories, a score is the position of a category."""
+    if rule.mapping is None:
+        return rule.classify(scores)
+    classes = [rule.levels.index(level) for level in rule.mapping.values()]
+    return np.array(classes, np.uint16)[scores.astype(np.intp)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +130,10 @@ class Analysis(Predictor):
     `compare` can refit. None for a loaded or streamed model."""
     _chances: Chances | None = None
     """The value of `chances` in a loaded result, which has no rows to learn them from."""
+    _score_distribution: ScoreDistribution | None = None
+    """The value of `score_distribution` in a loaded or streamed result."""
+    _internal_figures: Figures | None = None
+    """The value of `internal_figures` in a loaded result."""
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -282,11 +299,12 @@ class Analysis(Predictor):
         held = self.validation.predictions if self.validation else None
         if held is None or (scores := self.held_out_scores) is None:
             raise InputError(
-                "Calibration needs the scores of held-out rows, which a tree lacks, as does a "
-                "loaded, streamed or unvalidated result."
+                "Calibration needs the scores of held-out rows, which a loaded, streamed or "
+                "unvalidated result lacks. Check it on new rows with its method evaluate()."
             )
         apart = self._held_out_chances(held, scores)
-        return calibration(self._chances_at(scores), apart, held, self.rule.levels)
+        chances = self._chances_at(scores) if held.chances is None else apart
+        return calibration(chances, apart, held, self.rule.levels)
 
     @cached_property
     def chances(self) -> Chances:
@@ -299,6 +317,35 @@ class Analysis(Predictor):
             return self._learn_chances(rows.scores, self._training_cases(rows))
         table = self.validation or self.training
         return Chances.of_confusion(table.confusion, float(table.unweighted.totals.sum()))
+
+    def probabilities(self, scores: Floats, predicted: Codes) -> Floats:
+        """Returns the levels' probabilities for rows that have these scores and predicted levels,
+        with a column for each level."""
+        return self._chances_at(
+            scores if self.chances.basis == "score" else predicted.astype(float)
+        )
+
+    @cached_property
+    def score_distribution(self) -> ScoreDistribution | None:
+        """A coarse summary of the training scores, against which `evaluate` measures the shift.
+        None for a result that was saved before 0.3.0."""
+        if (rows := self.scored) is None:
+            return self._score_distribution
+        return ScoreDistribution.of(rows.scores, rows.weights)
+
+    @cached_property
+    def internal_figures(self) -> Figures | None:
+        """The key figures of the result's own validation, which `evaluate` sets beside those of new
+        rows. They are only ESS and accuracy if the others are unknown, or would be slow to find."""
+        if (validation := self.validation) is None or self._internal_figures is not None:
+            return self._internal_figures
+        held = validation.predictions
+        size = len(validation.levels)
+        if held is None or size > MOST_LEVELS or len(held.actual) * size > MOST_INTERNAL_CELLS:
+            return validation.key_figures(None)
+        if (scores := self.held_out_scores) is not None:
+            held = replace(held, chances=self._held_out_chances(held, scores))
+        return replace(validation, predictions=held).key_figures(self.roc())
 
     @property
     def held_out_scores(self) -> Floats | None:
@@ -373,11 +420,7 @@ class Analysis(Predictor):
         """The level predicted for each training row, or None if the result holds no rows."""
         if (rows := self.scored) is None:
             return None
-        if self.rule.mapping is None:
-            predicted = self.rule.classify(rows.scores)
-        else:
-            classes = [self.rule.levels.index(level) for level in self.rule.mapping.values()]
-            predicted = np.array(classes, np.uint16)[rows.scores.astype(np.intp)]
+        predicted = classify_scores(self.rule, rows.scores)
         return Predictions(rows.codes, predicted, rows.units, rows.scores, rule=self.rule)
 
     @public

@@ -18,6 +18,7 @@ from unioda.classify.search import Direction, Rows, Search, best_rule, make_sear
 from unioda.classify.smooth import smooth_rule
 from unioda.data.frames import Data
 from unioda.data.levels import encode_outcome, shared_levels
+from unioda.data.provenance import Origin, row_order
 from unioda.data.units import Sampling
 from unioda.errors import InputError, option, option_name
 from unioda.interface import from_options, public
@@ -137,7 +138,8 @@ def oda(
     search = _search(source, direction, confidence, options)
     if search.samples > 1 and resampling.permutations == "auto":
         _check_shared_rule(search, source.rows)
-    learner = Learner(search, source.rows)
+    origin = Origin(columns.cases.rows, row_order(data), (source.name,))
+    learner = Learner(search, source.rows, origin=origin)
     with running("Analysing", options["threads"], options["progress"]) as runner:
         best = best_rule(search, source.rows, source.outcome, runner, source.categories)
         best = best._replace(rule=source.describe(best.rule))
@@ -238,7 +240,8 @@ def evaluate(
         rule = given_rule(outcome, cutpoints, direction, given.name)
         answers = rule.classify(scores)
     rows = Rows.of(np.empty(0), outcome.encode(truth), cases.units)
-    predictions = Predictions(rows.codes, answers, rows.units, scores, rule=rule)
+    origin = Origin(cases.rows, row_order(data), (given.name,))
+    predictions = Predictions(rows.codes, answers, rows.units, scores, rule=rule, origin=origin)
     return Performance.of_predictions(
         outcome,
         predictions,

@@ -24,6 +24,7 @@ from unioda.analyses.streaming.reader import read_stream
 from unioda.analyses.streaming.sources import Stream, open_source
 from unioda.arrays import Floats
 from unioda.checks import check_choice
+from unioda.classify.forecasts import ScoreDistribution
 from unioda.classify.objectives import Goal
 from unioda.classify.performance import Performance
 from unioda.classify.predictions import Predictions
@@ -46,7 +47,7 @@ from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.result import Regression
 from unioda.regression.robust.spec import ESTIMATORS, RobustSpec, check_options
 from unioda.regression.sandwich import COVARIANCES
-from unioda.regression.selection.searches import METHODS, Selector
+from unioda.regression.selection.searches import METHODS, LogitSelector, Selector
 from unioda.resample import budget
 from unioda.resample.holdout import NewCases, hold_out
 from unioda.resample.learner import Answers
@@ -56,7 +57,7 @@ from unioda.resample.significance import permutation_test
 from unioda.resample.validation import gain_over
 from unioda.runtime import running
 
-LOGITS = ("ordinal", "flexible")
+LOGITS = ("logistic", "ordinal", "flexible")
 MAX_FOREIGN_CASES = 10_000_000
 UNTESTED = (
     "No test was run, because the cost of a scikit-learn estimator cannot be planned. Give "
@@ -144,9 +145,9 @@ class FitPlan:
             )
         if plan.select is not None:
             check_choice("select", plan.select, METHODS)
-            if plan.is_foreign or plan.name in LOGITS:
+            if plan.is_foreign or plan.name == "flexible":
                 raise InputError(
-                    f"{option('select')} works with least squares and robust fits, and not with "
+                    f"{option('select')} works with regressions and logits, and not with "
                     f"{plan.name}. Leave it out: {option('estimator', 'flexible')} shrinks weak "
                     "terms by itself."
                 )
@@ -192,8 +193,14 @@ class FitPlan:
         seed = self.resampling.seed
         if self.is_foreign:
             return ScikitMethod(ForeignLearner.of(self.estimator, design, outcome, seed))
-        if self.estimator == "ordinal":
-            return OrdinalMethod(self.covariance)
+        if self.estimator == "logistic" and len(outcome.levels) > 2:
+            raise InputError(
+                f"Logistic regression needs an outcome of two levels, and {outcome.name!r} has "
+                f"{len(outcome.levels):,}. Use {option('estimator', 'ordinal')}, or merge levels."
+            )
+        if self.estimator in ("logistic", "ordinal"):
+            chooser = LogitSelector.of(self.select, design, self.force) if self.select else None
+            return OrdinalMethod(self.estimator, self.covariance, chooser)
         if self.estimator == "flexible":
             return FlexibleMethod(search.goal, outcome.values, pools_of(design.spec))
         selector = robust = None
@@ -315,7 +322,10 @@ def _fit_stream(
             f"The test used a random {test.subsample:,} of the rows, and chance ESS is "
             "for that many."
         )
-    return replace(model, significance=test, _notes=tuple(notes))
+    scores = ScoreDistribution.of(
+        regression.score_rows(sample.design.x), sample.design.units.masses
+    )
+    return replace(model, significance=test, _notes=tuple(notes), _score_distribution=scores)
 
 
 def _standard_rule(score: Score, optimised: Rule, scores: Floats | None = None) -> Rule:

@@ -13,6 +13,7 @@ from unioda.classify.rule import standard_rule
 from unioda.classify.search import Rows, Search, best_rule, read_optimum
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
+from unioda.data.provenance import Origin
 from unioda.data.units import Units
 from unioda.regression.flexible import Aim, flexible_score
 from unioda.regression.foreign import ForeignLearner, ForeignScore
@@ -21,7 +22,7 @@ from unioda.regression.ordinal import ordinal_logit
 from unioda.regression.result import Regression
 from unioda.regression.robust.spec import RobustSpec
 from unioda.regression.scorer import Scorer
-from unioda.regression.selection.searches import Selector
+from unioda.regression.selection.searches import LogitSelector, Selector
 from unioda.regression.training import Training
 from unioda.resample.learner import Answers, Learner, Predictors
 from unioda.resample.plain import PlainLearner
@@ -76,15 +77,24 @@ class LinearMethod:
 
 @dataclass(frozen=True)
 class OrdinalMethod:
-    """Fits scores by the proportional-odds (ordinal) logit."""
+    """Fits scores by the proportional-odds (ordinal) logit, which for two levels is logistic
+    regression."""
 
+    estimator: str
     covariance: str
+    selector: LogitSelector | None = None
 
     def fit(self, design: Design, outcome: Outcome, runner: _core.Runner) -> Regression:
-        return ordinal_logit(design, outcome, self.covariance, runner)
+        how = None
+        if self.selector:
+            training = Training.of(outcome, design.units)
+            design = design.select(self.selector.choose(design, training, runner))
+            how = self.selector.method.replace("_", " ")
+        fit = ordinal_logit(design, outcome, self.covariance, runner)
+        return replace(fit, estimator=self.estimator, selection=how)
 
     def core(self) -> _core.Learner:
-        return _core.ordinal_learner()
+        return self.selector.core() if self.selector else _core.ordinal_learner()
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +163,8 @@ class ScoreLearner(Learner):
         else:
             scores = score.score_rows(_chosen_columns(score, design), runner)
         rows = Rows.of(scores, outcome.codes, design.units)
-        return kind(search, rows, design, outcome, method, score)
+        origin = Origin(design.rows, design.order, design.spec.variables)
+        return kind(search, rows, design, outcome, method, score, origin=origin)
 
     @property
     def chosen_columns(self) -> Floats:

@@ -9,6 +9,7 @@ import polars as pl
 
 from unioda.arrays import Flags, Floats
 from unioda.classify import intervals
+from unioda.classify.forecasts import Figures, decision_curve, forecast_figures
 from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES, Interval
 from unioda.classify.objectives import (
     ACCURACY,
@@ -71,6 +72,17 @@ class Performance(Presentable):
         them.
     intervals : polars.DataFrame or None
         The `measure`, `level`, `estimate`, `lower` and `upper` of every figure.
+    brier, calibration_slope, observed_expected : Interval, dict or None
+        From the method `evaluate` of a result that gives probabilities, and otherwise None. They
+        are the mean squared error of the probabilities, the slope of the outcome on their log odds,
+        and the observed cases over the expected. With more than two levels, each is a mapping from
+        a level to the figure for "this level or above".
+    net_benefit : polars.DataFrame or None
+        The decision curve. For each `level` and `threshold` probability, it has the `net_benefit`
+        of acting on the probabilities, and that of the `rule` and of `treat_all`.
+    shift : float or None
+        From the method `evaluate`: the population stability index of the scores against those of
+        the training rows. Below 0.1 is usually read as little change, and above 0.25 as much.
     dropped : int
         Cases left out for a missing value, where no `Analysis` counts them.
     provenance : Provenance or None
@@ -143,8 +155,8 @@ class Performance(Presentable):
     def _basis(self) -> Predictions:
         """One prediction for each case, from which the intervals take their sampling error."""
         assert self.predictions is not None
-        widening = 1.0 if self.training is None else intervals.WIDENING
-        return replace(self.predictions.first_round, widening=widening)
+        once = self.predictions.first_round
+        return once if self.training is None else replace(once, widening=intervals.WIDENING)
 
     @property
     def figures(self) -> Floats:
@@ -257,6 +269,56 @@ class Performance(Presentable):
         """
         basis = getattr(self, "description", "the given rows")
         return diagnostic_accuracy(self, basis, self.training)
+
+    @property
+    def event_levels(self) -> pl.Series:
+        """The level of each event that has figures of its own. An event is "this level or above"
+        or, if more than two levels have no order, one level alone."""
+        return pl.Series("level", self.levels[self._has_order :], strict=False)
+
+    @property
+    def _has_order(self) -> bool:
+        return bool(self.values) or len(self.levels) == 2
+
+    @cached_property
+    def forecast_figures(self) -> Figures:
+        """The figures of the predicted probabilities, which are empty if there are none."""
+        if self.predictions is None or self.predictions.chances is None:
+            return {}
+        figures = forecast_figures(self.predictions, self._has_order)
+        # The folds' models share their training rows, for which these intervals do not allow.
+        return {
+            name: rows * [1, np.nan, np.nan] if self.training else rows
+            for name, rows in figures.items()
+        }
+
+    def _by_event(self, measure: str) -> Interval | dict[Any, Interval | None] | None:
+        if (rows := self.forecast_figures.get(measure)) is None:
+            return None
+        each = [Interval(*row.tolist()) if np.isfinite(row).all() else None for row in rows]
+        return each[0] if len(each) == 1 else dict(zip(self.event_levels, each, strict=True))
+
+    brier = property(lambda self: self._by_event("brier"))
+    calibration_slope = property(lambda self: self._by_event("calibration_slope"))
+    observed_expected = property(lambda self: self._by_event("observed_expected"))
+
+    @cached_property
+    def net_benefit(self) -> pl.DataFrame | None:
+        if self.predictions is None or self.predictions.chances is None:
+            return None
+        return decision_curve(self.predictions, self._has_order, self.event_levels)
+
+    @property
+    def shift(self) -> float | None:
+        return None
+
+    def key_figures(self, roc: Roc | None) -> Figures:
+        """Returns the figures by which a validation is reported: ESS and accuracy, those of `roc`,
+        and those of any probabilities."""
+        limits = np.full((2, 2), np.nan) if self.limits is None else self.limits
+        rows = np.column_stack([self.figures[:2], limits[:2]])
+        figures = {"ess": rows[:1], "accuracy": rows[1:]}
+        return figures | (roc.figures if roc else {}) | self.forecast_figures
 
     def as_test_for(self, positive: Flags) -> Self:
         """Returns this performance collapsed to two levels, False and True, as for a diagnostic

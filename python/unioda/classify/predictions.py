@@ -10,6 +10,7 @@ from unioda import _core
 from unioda.arrays import Codes, Flags, Floats, Ints
 from unioda.classify.objectives import Objective, Tables
 from unioda.classify.rule import Rule
+from unioda.data.provenance import Origin
 from unioda.data.units import Units
 
 
@@ -54,14 +55,28 @@ class Predictions:
     """The rule that cuts `scores`."""
     widening: float = 1.0
     """The factor by which every confidence interval from these predictions is widened."""
+    chances: Floats | None = None
+    """The predicted probabilities, with a row for each prediction and a column for each level. If
+    they are given, and the rule's levels do not run one way, `scores` must rise with the levels."""
+    stratum_sizes: Floats | None = None
+    """If the rows are a subpopulation of a stratified sample, the number of sampling units that
+    each stratum has in the whole sample."""
+    origin: Origin | None = None
+    """Where the rows stood in the user's data, if they are not the training rows."""
+
+    @property
+    def weights(self) -> Floats | None:
+        """The sampling weight behind each prediction, or None if the rows have no weights."""
+        weights: Floats | None = self._by_entry(self.units.weights)
+        return weights
 
     @cached_property
     def masses(self) -> Floats:
         """The amount that each prediction adds to the confusion table: its cases times its weight,
         divided by the number of repeats."""
-        weights = self._by_entry(self.units.weights)
-        masses: Floats = self._cases * (1 if weights is None else weights) / self.repeats
-        return masses
+        return (
+            self._cases_per_round if self.weights is None else self._cases_per_round * self.weights
+        )
 
     @cached_property
     def collapsed(self) -> "Predictions":
@@ -88,6 +103,7 @@ class Predictions:
             actual=self.actual[first],
             predicted=self.predicted[first],
             scores=None if self.scores is None else self.scores[first],
+            chances=None if self.chances is None else self.chances[first],
             index=rows,
             cases=self._cases[first],
             repeats=1,
@@ -114,21 +130,27 @@ class Predictions:
         from such a sum, with a group for each level. There are `size` groups, or by default as many
         as `groups` numbers.
         """
-        groups = np.zeros(len(values), np.uint32) if groups is None else groups.astype(np.uint32)
-        clusters = self._by_entry(self.units.cluster_numbers)
-        recurs = clusters is None and self.index is not None and self.repeats != 1
-        columns = (
-            np.ascontiguousarray(values, np.float64),
-            groups,
-            self._cases / self.repeats,
-            self._by_entry(self.units.weights),
-            np.asarray(self.index, np.uint32) if recurs else clusters,
-            self._by_entry(self.units.stratum_numbers),
-            clusters is not None,
-        )
+        groups = np.zeros(len(values), np.uint32) if groups is None else groups
+        columns = self.for_core(values, groups)
         figures = _core.group_means(columns, size or int(groups.max()) + 1).reshape(-1, 5)
         figures[:, Means._fields.index("critical")] *= self.widening
         return Means(*figures[:-1].T), Means(*figures[-1].tolist())
+
+    def for_core(self, values: Floats | Flags, groups: Any) -> tuple[Any, ...]:
+        """Returns a value and a group for each prediction, with the sampling design, in the form
+        that the Rust core takes."""
+        clusters = self._by_entry(self.units.cluster_numbers)
+        recurs = clusters is None and self.index is not None and self.repeats != 1
+        return (
+            np.ascontiguousarray(values, np.float64),
+            np.ascontiguousarray(groups, np.uint32),
+            self._cases_per_round,
+            self.weights,
+            np.asarray(self.index, np.uint32) if recurs else clusters,
+            self._by_entry(self.units.stratum_numbers),
+            clusters is not None,
+            self.stratum_sizes,
+        )
 
     def margin_of(self, objective: Objective, sides: list[tuple[Codes, Tables]]) -> float:
         """Returns half the width of the 95% interval of an objective's measure, by linearisation.
@@ -191,6 +213,10 @@ class Predictions:
         if by_row is None:
             return None
         return np.ascontiguousarray(by_row if self.index is None else by_row[self.index])
+
+    @cached_property
+    def _cases_per_round(self) -> Floats:
+        return self._cases if self.repeats == 1 else self._cases / self.repeats
 
     @cached_property
     def _cases(self) -> Floats:

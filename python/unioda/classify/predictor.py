@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
@@ -14,6 +14,7 @@ from unioda.data.frames import Data, check_columns, scan
 from unioda.data.levels import Outcome
 from unioda.errors import InputError
 from unioda.interface import public
+from unioda.options import SamplingOptions
 from unioda.presentable import Presentable
 from unioda.symbolic import Symbol, lookup
 from unioda.symbolic.frame import as_polars
@@ -36,6 +37,15 @@ def save_result(result: object, path: str | os.PathLike[str]) -> None:
     raise NotImplementedError(type(result))
 
 
+@functools.singledispatch
+def evaluate_result(
+    source: object, data: Data, by: Any, unseen: str, options: Mapping[str, Any]
+) -> Any:
+    """Does the work of `Predictor.evaluate`. This is only the point of dispatch:
+    `unioda.analyses.evaluation` registers the implementation."""
+    raise NotImplementedError(type(source))
+
+
 class Predictor(Presentable):
     """A result that predicts levels, and so can be exported and saved. A subclass supplies
     `_outcome` and `symbolic`."""
@@ -48,6 +58,50 @@ class Predictor(Presentable):
         """Returns the predictor as an expression for export. The expression's value is the position
         of a row's predicted level among the outcome's levels, or null if there is no prediction."""
         raise NotImplementedError
+
+    @public
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        by: Any = None,
+        unseen: str = "error",
+        progress: bool | None = None,
+        **options: Unpack[SamplingOptions],
+    ) -> Any:
+        """Measures how well the rule does on new rows, such as a second cohort or next month's
+        data: its accuracy, AUC, calibration and net benefit, and the shift of its scores.
+
+        Nothing is refitted. A row that lacks the outcome, or gets no prediction, is dropped and
+        counted. The missing codes of the fit still apply, as do the columns that it used for
+        weights, counts, clusters and strata. Pass False for any of those that the new rows lack.
+
+        Parameters
+        ----------
+        data : path, frame or mapping
+            New rows, with the outcome and the predictors under their names in training.
+        by : str or list, optional
+            Columns whose groups, such as sites or months, are evaluated apart. Each group is a
+            subpopulation of the sampling design.
+        unseen : str
+            What a row with a category that training lacked causes: an "error", or with "null" it
+            is dropped and counted.
+
+        Returns
+        -------
+        Evaluation or GroupEvaluation
+            A `Performance`, or with `by` a result that has a row for each group.
+
+        Examples
+        --------
+        >>> survey = unioda.read("examples/anes96.csv")
+        >>> model = unioda.fit("vote ~ selfLR + age", survey[::2], estimator="logistic")
+        >>> result = model.evaluate(survey[1::2])
+        >>> result.calibration_slope.lower < 1 < result.calibration_slope.upper
+        True
+        """
+        check_unseen(unseen)
+        return evaluate_result(self, data, by, unseen, {**options, "progress": progress})
 
     @public
     def to_sql(self, dialect: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,12 +17,15 @@ from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
 from unioda.errors import InputError
 from unioda.presentable import Presentable
-from unioda.regression.plain import plain_fields
+from unioda.regression.plain import number_frame, plain_fields
 
 if TYPE_CHECKING:
     from unioda.classify.performance import Performance
 
 MOST_LEVELS = 100
+TREE_WIDENING = 1.4
+"""The factor on the interval of a tree's AUC from folds, whose trees differ from the final one in
+their splits and their size."""
 MEASURES = ("sensitivity", "specificity", "ppv", "npv", "lr_positive", "lr_negative", "auc")
 
 Limits = tuple[float, float, float]
@@ -52,6 +55,8 @@ class Area(NamedTuple):
     perfect_limit: float
     """The lower 95% limit to use if the scores put every pair of cases in order, where the standard
     error is zero."""
+    influence: Floats
+    """For each prediction, the value from whose spread the standard error comes."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -109,6 +114,27 @@ class Roc(Presentable):
     notes: tuple[str, ...]
     _predictions: Predictions
     _ranking: Ranking | None
+    _first_ranking: Ranking | None
+    """The ranking within the first repeat of any folds."""
+
+    def lead_over(self, rival: "Roc", widening: float) -> Interval | None:
+        """Returns by how much `auc` exceeds that of a rival's scores for the same cases, or None if
+        either has none.
+
+        For two levels in a simple random sample the interval is DeLong's, times `widening`.
+        """
+        if self.auc is None or rival.auc is None:
+            return None
+        is_binary = len(self.levels) == 2
+        measure: Any = partial(_area, code=1) if is_binary else _concordance
+        ours, theirs = (
+            measure(x._predictions.first_round, x._first_ranking) for x in (self, rival)
+        )
+        rows = self._predictions.first_round
+        error = rows.means(ours.influence - theirs.influence, rows.actual if is_binary else None)[1]
+        margin = widening * ours.critical * math.sqrt(error.variance)
+        lead = round(self.auc - rival.auc, 12) + 0.0
+        return Interval(lead, lead - margin, lead + margin)
 
     @cached_property
     def curve(self) -> pl.DataFrame:
@@ -132,6 +158,18 @@ class Roc(Presentable):
         empty = dict.fromkeys(("threshold", "sensitivity", "specificity"), pl.Float64)
         schema: Any = {"level": self.cuts["level"].dtype} | empty
         return pl.concat([pl.DataFrame(schema=schema), *(part.cast(schema) for part in parts)])
+
+    @property
+    def figures(self) -> dict[str, Floats]:
+        """The estimates and limits in `cuts` by measure, with any concordance index before them."""
+        rows = np.column_stack(
+            [self.cuts[end].to_numpy() for end in ("estimate", "lower", "upper")]
+        )
+        by_measure = {name: rows[place :: len(MEASURES)] for place, name in enumerate(MEASURES)}
+        if len(self.levels) == 2:
+            return by_measure
+        whole = astuple(self.auc_interval) if self.auc_interval else (self.auc, None, None)
+        return {"concordance": np.array([whole], np.float64)} | by_measure
 
     def to_dict(self) -> dict[str, Any]:
         """Returns every public attribute except `curve` and `rule`, as a dictionary of plain Python
@@ -169,6 +207,8 @@ def diagnostic_accuracy(
     ordered = bool(performance.values) or len(levels) == 2
     rule = rule or predictions.rule
     sign = direction_of(rule) if ordered and rule else 0
+    has_cuts = bool(sign)
+    sign = sign or int(ordered and predictions.chances is not None)
     ranking = _rank(predictions, sign)
     first_round = predictions.first_round
     first_ranking = ranking if first_round is predictions else _rank(first_round, sign)
@@ -182,6 +222,8 @@ def diagnostic_accuracy(
             return (area.estimate, math.nan, math.nan), None
         if first_round is not predictions:
             area = (measure(first_round, first_ranking) or area)._replace(estimate=area.estimate)
+        if performance.leaves and performance.training:
+            area = area._replace(critical=TREE_WIDENING * area.critical)
         # Folds of noise fall below chance, where the final model's scores do not.
         least = 0.5 if fitted_scores and performance.training else 0
         return _area_limits(area, least), area.std_error
@@ -197,12 +239,15 @@ def diagnostic_accuracy(
         if training is not None:
             trained[:-1] = _at_cut(training.as_test_for(positive))[:, 0]
         auc, std_error = area_with_limits(partial(_area, code=code))
-        cut = _cut_below(rule, code) if rule and sign else None
+        cut = _cut_below(rule, code) if rule and has_cuts else None
         for measure, limits, before in zip(MEASURES, [*figures, auc], trained, strict=True):
             rows.append((code, cut, measure, *limits, before))
-    numbers = dict.fromkeys(("estimate", "lower", "upper", "training"), pl.Float64)
-    schema: Any = {"level": pl.Int64, "cut": pl.Float64, "measure": pl.String} | numbers
-    cuts = pl.DataFrame(rows, schema, orient="row").fill_nan(None)
+    places, cut_values, measures, *numbers = zip(*rows, strict=True)
+    cuts = number_frame(
+        {"level": _labels(levels)[list(places)], "cut": np.array(cut_values, np.float64)}
+        | {"measure": measures}
+        | dict(zip(("estimate", "lower", "upper", "training"), np.array(numbers), strict=True))
+    )
     if len(levels) > 2:
         auc, std_error = area_with_limits(_concordance)
     notes = []
@@ -214,7 +259,7 @@ def diagnostic_accuracy(
     if rule and ordered and not sign:
         notes.append("There is no AUC, since the rule does not run with the levels.")
     return Roc(
-        cuts=cuts.with_columns(_labels(levels).gather(cuts["level"])),
+        cuts=cuts,
         auc=None if math.isnan(auc[0]) else auc[0],
         auc_interval=None if math.isnan(auc[1]) else Interval(*auc),
         auc_std_error=std_error,
@@ -225,6 +270,7 @@ def diagnostic_accuracy(
         notes=tuple(notes),
         _predictions=predictions,
         _ranking=ranking,
+        _first_ranking=first_ranking,
     )
 
 
@@ -233,7 +279,7 @@ def _rank(predictions: Predictions, sign: int) -> Ranking | None:
     if there are no scores or `sign` is 0."""
     if not sign or predictions.scores is None:
         return None
-    values, ranks = np.unique(sign * predictions.scores, return_inverse=True)
+    values, ranks = _core.rank_scores(np.asarray(sign * predictions.scores, np.float64))
     return Ranking(sign * values, ranks)
 
 
@@ -320,13 +366,11 @@ def _area(predictions: Predictions, ranking: Ranking, code: int) -> Area | None:
     """Computes the AUC for telling cases whose level is at position `code` or above from the other
     cases. Returns None if either group is empty."""
     is_ill = predictions.actual >= code
-    ill, well = predictions.masses * is_ill, predictions.masses * ~is_ill
-    if not (ill.any() and well.any()):
+    if is_ill.all() or not is_ill.any():
         return None
-    beats = _below(ranking, well / well.sum())[ranking.ranks]
-    beaten = 1 - _below(ranking, ill / ill.sum())[ranking.ranks]
+    placements = _core.placements(ranking.ranks, is_ill, predictions.masses, len(ranking.values))
     # Each side's mean placement is the area, so the total is twice that.
-    twice = predictions.means(np.where(is_ill, beats, beaten), is_ill)[1]
+    twice = predictions.means(placements, is_ill)[1]
     # The error comes mostly from the smaller side, whose few cases estimate it poorly.
     plain = predictions.collapsed
     fewest = np.bincount(plain.actual >= code, plain.masses).min()
@@ -334,7 +378,11 @@ def _area(predictions: Predictions, ranking: Ranking, code: int) -> Area | None:
     student = 0 if is_weighted else _core.t_critical(0.05, max(fewest - 1, 1))
     critical = max(twice.critical, student)
     return Area(
-        twice.estimate / 2, math.sqrt(twice.variance), critical, _perfect_limit(predictions, code)
+        twice.estimate / 2,
+        math.sqrt(twice.variance),
+        critical,
+        _perfect_limit(predictions, code),
+        placements,
     )
 
 
@@ -359,10 +407,15 @@ def _concordance(predictions: Predictions, ranking: Ranking) -> Area | None:
         lower += of_level
     pairs = masses @ comparable
     index = masses @ agreeing / pairs
-    error = predictions.means(2 * (agreeing - index * comparable) / pairs)[1]
+    influence = 2 * (agreeing - index * comparable) / pairs
+    error = predictions.means(influence)[1]
     middle = int(np.clip(np.searchsorted(totals.cumsum(), 0.5), 1, len(totals) - 1))
     return Area(
-        float(index), math.sqrt(error.variance), error.critical, _perfect_limit(predictions, middle)
+        float(index),
+        math.sqrt(error.variance),
+        error.critical,
+        _perfect_limit(predictions, middle),
+        influence,
     )
 
 

@@ -19,6 +19,7 @@ from cyclopts import Parameter
 
 import unioda
 from unioda.analyses.batch.groups import Groups
+from unioda.analyses.evaluation import saved_missing
 from unioda.checks import check_choice, check_whole
 from unioda.cli.flags import NAMES, NUMBERS, WHOLE, add_flags
 from unioda.cli.output import (
@@ -340,22 +341,63 @@ def tree(*, outcome: str, output: ModelOutput, **options: Any) -> Any:
     return output.save_if_asked(unioda.tree(outcome=outcome, **options))
 
 
-@_mirrors(unioda.evaluate, cutpoints=NUMBERS, direction=Literal["ascending", "descending"])
-def evaluate(*, outcome: str, predicted: str, output: ReportOutput, **options: Any) -> Any:
-    """Measure the accuracy of given predictions, or of scores with given cuts.
+@_mirrors(
+    unioda.evaluate,
+    outcome=str,
+    predicted=str,
+    cutpoints=NUMBERS,
+    direction=Literal["ascending", "descending"],
+    unseen=Literal["error", "null"],
+)
+def _evaluate_given(*, output: ReportOutput, **options: Any) -> Any:
+    """Measure the accuracy of a saved model on new rows, or of given predictions or cuts.
 
     For example:
 
+        unioda evaluate model.json cohort.csv --report validation.docx
+        unioda evaluate model.json orders.parquet --by month -o months.csv
         unioda evaluate ratings.csv --outcome truth --predicted rater
         unioda evaluate trial.csv --outcome disease --predicted marker --cutpoints 4.5
 
     Args:
-        outcome: The column of actual levels.
-        predicted: The column of predicted levels, or with --cutpoints of scores.
+        file: A model written by `--save`, or else the data with the predictions.
+        rows: The new rows for a saved model. If they lack the model's weights, counts, clusters or
+            strata, give that flag the word none.
+        outcome: Without a model, the column of actual levels.
+        predicted: Without a model, the column of predicted levels, or with --cutpoints of scores.
         cutpoints: The cuts on the scores, with commas between.
         direction: Whether the levels rise or fall with the scores.
+        unseen: With null, rows with a category that the model never saw are dropped and counted.
     """
-    return unioda.evaluate(outcome, predicted, **options)
+    _refuse_flags(["unseen"], options, "given predictions")
+    return unioda.evaluate(options.pop("outcome"), options.pop("predicted"), **options)
+
+
+@functools.wraps(_evaluate_given, assigned=["__doc__"])
+def evaluate(file: Path, rows: Path | None = None, /, **flags: Any) -> Any:
+    if rows is None:
+        if not flags.keys() >= {"outcome", "predicted"}:
+            raise InputError("Give a saved model and a file of rows, or --outcome and --predicted.")
+        return _evaluate_given(file, **flags)
+    _refuse_flags(["outcome", "predicted", "cutpoints", "direction", "levels"], flags, "a model")
+    output = flags.pop("output", ReportOutput())
+    output.check(file, rows)
+    loaded = unioda.load(file)
+    data = flags.pop("reading", _PLAIN_READING).data(
+        rows, saved_missing(loaded, flags.get("missing"))
+    )
+    options = {name: value != "none" and value for name, value in flags.items()}
+    return output.show(loaded.evaluate(data, **options))
+
+
+_, *_FLAGS = signature(_evaluate_given).parameters.values()
+vars(evaluate)["__signature__"] = Signature(
+    [
+        Argument("file", Argument.POSITIONAL_ONLY, annotation=Path),
+        Argument("rows", Argument.POSITIONAL_ONLY, annotation=Path | None, default=None),
+        *(flag.replace(default=None) if flag.name == "predicted" else flag for flag in _FLAGS),
+    ]
+)
 
 
 @_mirrors(unioda.ols, estimator=str, trim=float, resamples=WHOLE, seed=WHOLE, diagnostics=bool)
@@ -458,7 +500,7 @@ def predict(
     is_rule = isinstance(loaded, unioda.Rule)
     if probabilities and is_rule:
         raise InputError("--probabilities needs more than a bare rule. Save `unioda oda`.")
-    request = reading.request(file, _missing_codes(loaded))
+    request = reading.request(file, saved_missing(loaded))
     columns = (loaded.attribute,) if is_rule else loaded.variables or None
     frame = read_file(request._replace(columns=columns))
     predicted = loaded.predict(frame.to_series() if is_rule else frame, unseen=unseen)
@@ -478,19 +520,6 @@ def predict(
         cause = "lack a predictor" if unseen == "error" else "cannot be scored"
         tell(f"{lost:,} of {len(predicted):,} rows {cause} and have no prediction.")
     output.show_table(pl.DataFrame([*copied, *added]))
-
-
-def _missing_codes(loaded: unioda.Analysis | unioda.Rule) -> Missing:
-    """The codes for no answer that a saved result was fitted with.
-
-    The reader needs them to find the numbers in a column that has words for no answer.
-    """
-    if isinstance(loaded, unioda.Model):
-        return loaded.regression.spec.missing
-    if isinstance(loaded, unioda.Tree):
-        return {attribute.name: attribute.missing for attribute in loaded.structure.attributes}
-    rule = loaded if isinstance(loaded, unioda.Rule) else loaded.rule
-    return rule.missing
 
 
 def sql(model: Path, /, *, dialect: Dialect) -> None:

@@ -5,12 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
 
-from unioda.arrays import Flags, Floats
+from unioda.arrays import Flags, Floats, Ints
 from unioda.data.columns import Label, as_floats, is_pandas
 from unioda.errors import quoted
 
@@ -184,6 +184,18 @@ fits can be paired.
 The fingerprint maps each column's name to the ranks of its values in some fixed rows, with NaN
 where a value is missing. It holds no values, and no reference that would keep the table in memory.
 """
+
+
+class Origin(NamedTuple):
+    """Where a result's rows stood in the user's data, so that `compare` can pair them with those of
+    another result."""
+
+    kept: Ints | None
+    """The position of each row in the data, or None if no row was dropped."""
+    order: RowOrder
+    variables: tuple[str, ...] = ()
+    """The predictors, which must agree row by row wherever both results' data have them."""
+
 
 # The same rows serve a table of any height. They are close together at its top.
 _TRACED_ROWS = np.unique(np.geomspace(1, 2**32, 400).astype(np.int64) - 1).astype(np.uint32)

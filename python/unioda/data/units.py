@@ -113,6 +113,22 @@ class Units:
                 f"clusters are needed: check the column, or leave {option('clusters')} out."
             )
 
+    def sizes_around(self, rows: Ints) -> Floats | None:
+        """Returns the number of sampling units in each stratum, in the order in which `take(rows)`
+        numbers the strata, and then for the strata that those rows lack. None without strata."""
+        if (strata := self.stratum_numbers) is None:
+            return None
+        is_absent = np.bincount(strata[rows], minlength=len(self._stratum_sizes)) == 0
+        return self._stratum_sizes[np.argsort(is_absent, kind="stable")]
+
+    @cached_property
+    def _stratum_sizes(self) -> Floats:
+        strata: Any = self.stratum_numbers
+        if self.cluster_numbers is None:
+            return np.bincount(strata, self.counts).astype(np.float64)
+        first_rows = np.unique(self.cluster_numbers, return_index=True)[1]
+        return np.bincount(strata[first_rows]).astype(np.float64)
+
     def take(self, rows: Ints) -> Self:
         """Returns the weights, counts, clusters and strata of the rows at these positions."""
         return type(self)(

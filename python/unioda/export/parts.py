@@ -24,6 +24,7 @@ from unioda.analyses.tree.result import SEARCHES, Tree
 from unioda.analyses.tree.structure import MAX_DEPTH, Node, Split, Structure, TreeAttribute
 from unioda.arrays import Floats
 from unioda.classify.chances import Chances
+from unioda.classify.forecasts import WHOLE_FIGURES, ScoreDistribution
 from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES
 from unioda.classify.objectives import OBJECTIVES
 from unioda.classify.performance import Performance, Validation
@@ -53,7 +54,7 @@ SAVED_CLASSES: dict[type, tuple[str, ...]] = {
     OrdinalRegression: ("_likelihood",),
     FlexibleScore: ("_design",),
     **dict.fromkeys([Aliases, TreeAttribute, Chances, Gain, Geometry], ()),
-    **dict.fromkeys([Provenance, Significance, Standard, Structure], ()),
+    **dict.fromkeys([Provenance, Significance, ScoreDistribution, Standard, Structure], ()),
 }
 """Maps each class that a saved file may hold, with its subclasses, to the fields that are not saved
 because they hold rows of data. Saving any other class is an error, so that a new holder of rows
@@ -62,7 +63,11 @@ cannot slip into a file."""
 DIRECTIONS = ("ascending", "descending", "monotone", "any", "given", "categorical")
 METHODS = ("folds", "loo", "given", "holdout", "split")
 SAMPLING = ("weights", "counts", "clusters", "strata")
-SCORERS: dict[str, type] = {"ordinal": OrdinalRegression, "flexible": FlexibleScore}
+SCORERS: dict[str, type] = {
+    "logistic": OrdinalRegression,
+    "ordinal": OrdinalRegression,
+    "flexible": FlexibleScore,
+}
 """The class of each estimator whose fit is not saved as a plain `Regression`."""
 
 
@@ -238,7 +243,18 @@ def _analysis(analysis: Analysis) -> Analysis:
         _expect_among(("score", "prediction"), chances.basis)
         expect(chances.knots.ndim == 1 and _rises(chances.knots), "the knots do not rise")
         _expect_shape(chances.logits, len(chances.knots), size)
+    events = len(analysis.training.event_levels)
+    for name, rows in (analysis._internal_figures or {}).items():
+        _expect_shape(rows, 1 if name in WHOLE_FIGURES else events, 3, complete=False)
     return analysis
+
+
+@checked.register
+def _distribution(scores: ScoreDistribution) -> ScoreDistribution:
+    expect(scores.edges.ndim == 1 and _rises(scores.edges), "the ranges of scores do not rise")
+    _expect_shape(scores.shares, len(scores.edges) + 1)
+    _expect_probabilities(*scores.shares)
+    return scores
 
 
 @checked.register

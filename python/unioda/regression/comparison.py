@@ -28,8 +28,7 @@ from unioda.regression.result import Regression
 from unioda.runtime import running
 
 if TYPE_CHECKING:
-    from unioda.analyses.comparing import ModelComparison
-    from unioda.analyses.model import Model
+    from unioda.analyses.comparing import ModelComparison, Result
 
 _FIGURES = ("r", "r2", "adjusted_r2", "see", "see_percent", "press", "r2_press", "aic", "bic")
 FITS: dict[str, Any] = {"formula": pl.String, "n": pl.Int64, "df_model": pl.Int64}
@@ -99,7 +98,7 @@ class Comparison(Presentable):
 
 @overload
 def compare(
-    *models: "Model | Sequence[Model]", **options: Unpack[RunOptions]
+    *models: "Result | Sequence[Result]", **options: Unpack[RunOptions]
 ) -> "ModelComparison": ...
 @overload
 def compare(
@@ -115,7 +114,7 @@ def compare(
 
     Parameters
     ----------
-    *models : str, Regression or Model
+    *models : str, Regression, Analysis or Performance
         Formulas, or results that are already fitted, singly or as one list. Formulas are fitted
         to the rows of `data` that are complete for all of them.
     data : path, frame or mapping, optional
@@ -124,8 +123,9 @@ def compare(
     Returns
     -------
     Comparison
-        With the F test wherever one regression is nested in its neighbour. Two results of `fit`
-        give the paired difference of their held-out figures instead.
+        With the F test wherever one regression is nested in its neighbour. Two results of `fit`,
+        `oda`, `tree` or `evaluate`, in any mix, give a `ModelComparison` instead: the paired
+        difference of their held-out figures and of their AUCs.
 
     Examples
     --------
@@ -161,7 +161,7 @@ def compare_fitted(
     """Does the work of `compare` for models that are already fitted.
 
     The function dispatches on the type of `first`, which is the first of `models`. This default
-    compares regressions, and `unioda.analyses` registers a version for `Model`.
+    compares regressions, and `unioda.analyses` registers a version for what classifies.
     """
     if not all(isinstance(model, Regression) for model in models):
         kinds = " and ".join(dict.fromkeys(type(model).__name__ for model in models))

@@ -264,7 +264,7 @@ class Likelihood:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class OrdinalRegression(Regression):
-    """The proportional-odds logit of `fit(..., estimator="ordinal")`, available as
+    """The proportional-odds logit of `fit` with `estimator="ordinal"` or `"logistic"`, available as
     `model.regression`. The equation is logit P(outcome ≤ level) = threshold − x·slopes.
 
     The score is x·slopes less the mean threshold. With two levels this is logistic regression,
@@ -334,8 +334,9 @@ class OrdinalRegression(Regression):
     def chances(self, scores: Floats) -> Floats:
         """Returns the probability of each outcome level at each of the model's `scores`, with a row
         for each score and a column for each level."""
-        below = at_most(self._score_thresholds, scores)
-        return np.diff(below, prepend=0, append=1)
+        # With a row for each level, every step runs along the scores, which is far quicker.
+        below = _logistic(self._score_thresholds[:, None] - scores)
+        return np.vstack([below[:1], below[1:] - below[:-1], 1 - below[-1:]]).T
 
     def standard_cuts(self) -> tuple[list[float], list[int]]:
         """Returns the rule that predicts the most probable level: the scores at which that level

@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 
 from unioda.analyses.analysis import Analysis
-from unioda.analyses.comparing import ModelComparison
+from unioda.analyses.comparing import ModelComparison, described
 from unioda.analyses.model import Model
 from unioda.classify.objectives import OBJECTIVES
-from unioda.classify.performance import Performance
+from unioda.classify.performance import Performance, Validation
 from unioda.classify.roc import Roc
 from unioda.classify.rule import Rule
 from unioda.report import blocks, cells, classification, measures, methods, scores, verdicts
@@ -25,7 +25,7 @@ from unioda.report.classification import confusion_table
 from unioda.report.glossary import entries
 from unioda.report.measures import MeasureColumn
 from unioda.report.requirements import requirements_table
-from unioda.report.roc import roc_section
+from unioda.report.roc import AREA, roc_section
 
 FITTED_ATTRIBUTE = (
     "This p assumes that the attribute was not fitted to these outcomes. "
@@ -287,15 +287,22 @@ def _comparison_verdict(result: ModelComparison) -> str:
 
 @blocks.summary.register
 def _comparison_summary(result: ModelComparison) -> Layout:
-    yield Heading(f"Two models of {result.models[0].outcome}")
-    yield f"Both predict the same held-out rows: {result.validations[0].description}."
-    pairs = zip(result.models, result.validations, strict=True)
+    yield Heading("Two models" + (f" of {result.outcome}" if result.outcome else ""))
+    ways = [side.description for side in result.validations if isinstance(side, Validation)]
+    yield f"Both predict the same held-out rows{f': {ways[0]}' if ways else ''}."
+    sides = zip(result.models, result.validations, result.aucs, strict=True)
     frame = pl.DataFrame(
-        {"model": number, "formula": model.formula, "estimator": model.estimator}
+        {"model": number, **described(model), "auc": auc}
         | {name: getattr(validation, name) for name in ("ess", "accuracy", "mae", "kappa")}
-        for number, (model, validation) in enumerate(pairs, 1)
+        for number, (model, validation, auc) in enumerate(sides, 1)
     )
-    shown = entries(*frame.columns, accuracy="Accuracy", mae="MAE", kappa="Kappa")
+    area = "AUC" if len(result.validations[0].levels) == 2 else "concordance"
+    names = [name for name in frame.columns if name != "auc"]
+    shown = entries(*names, accuracy="Accuracy", mae="MAE", kappa="Kappa")
+    shown["auc"] = (area[0].upper() + area[1:], AREA)
     yield Table.of("models", "Held-out figures", frame, shown, main=True)
     yield from blocks.notes(result.notes)
-    yield Verdict(_comparison_verdict(result))
+    verdict = _comparison_verdict(result)
+    if lead := result.auc_difference:
+        verdict += f" Model 2's lead in {area} is {measures.with_interval(lead, show=AREA)}."
+    yield Verdict(verdict)

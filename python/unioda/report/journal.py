@@ -9,6 +9,7 @@ from unioda.data.formula import INTERCEPT
 from unioda.data.spec import Factor
 from unioda.regression.comparison import Comparison
 from unioda.regression.linear import LinearModel
+from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.result import Regression
 from unioda.report import cells
 from unioda.report.blocks import Table, TableColumn
@@ -23,6 +24,7 @@ SCHEMA: dict[str, Any] = {
     "reference": pl.Boolean,
     **dict.fromkeys(FIGURES, pl.Float64),
 }
+ODDS = ("odds_ratio", "odds_lower", "odds_upper")
 ERRORS = {
     "classical": "Errors are classical, and assume equal variances",
     "HC3": "Errors allow for unequal variances (HC3)",
@@ -74,6 +76,8 @@ def classical_f(fit: LinearModel) -> str:
 
 def errors(fit: LinearModel) -> str:
     """A sentence on how a regression's standard errors were estimated."""
+    if isinstance(fit, OrdinalRegression) and fit.covariance == "classical":
+        return "Errors come from the likelihood's observed information."
     start = ERRORS.get(fit.covariance or "", f"Errors are {fit.covariance}")
     is_effective = fit.dfs is not None and fit.covariance in ("HC3", "CR3")
     return f"{start}, with effective degrees of freedom." if is_effective else f"{start}."
@@ -175,9 +179,9 @@ def _caveats(fit: LinearModel) -> Iterator[str]:
         yield "The terms were chosen on these cases, and the p-values make no allowance for that."
 
 
-def _title(fit: LinearModel) -> str:
+def _title(fit: LinearModel, noun: str = "Regression") -> str:
     """The title of a regression's journal table, which names the outcome by its label."""
-    return f"Regression of {fit.provenance.label(fit.spec.response.text.strip('`'))}"
+    return f"{noun} of {fit.provenance.label(fit.spec.response.text.strip('`'))}"
 
 
 def overall_test(fit: LinearModel, r2: float | None = None) -> str:
@@ -193,6 +197,29 @@ def coefficients(fit: LinearModel) -> Table:
     overall = overall_test(fit, fit.r2)
     note = [sample(fit) if fit.n else "", overall and f"{overall}.", *_caveats(fit)]
     return _table(frame, rows, _title(fit), note)
+
+
+def odds_ratios(fit: OrdinalRegression) -> Table:
+    """The journal table of a logit: each predictor's odds ratio with its interval, and its p."""
+    names = pl.DataFrame(list(_labels(fit))[1:], dict(list(SCHEMA.items())[:3]), orient="row")
+    figures = fit.coefficients.select("term", "estimate", "std_error", *ODDS, "p_value")
+    frame = names.join(figures, "term", "left", maintain_order="left")
+    ratios = []
+    p_values = []
+    for is_reference, p, *odds in frame.select("reference", "p_value", *ODDS).rows():
+        ratios.append(REFERENCE if is_reference else cells.ratio_interval(*odds))
+        p_values.append("" if is_reference else cells.cell(p, cells.p_value))
+    columns = [TableColumn("Predictor", frame["label"], cells.label)]
+    columns += [TableColumn("Odds ratio (95% CI)", ratios), TableColumn("p", p_values)]
+    note = [sample(fit), "Each odds ratio is adjusted for the other terms.", *_caveats(fit)]
+    if frame["reference"].any():
+        note.append(f"{REFERENCE} marks a reference category.")
+    title = _title(fit, logit_name(fit).capitalize())
+    return Table("journal", title, frame, columns, " ".join(note))
+
+
+def logit_name(fit: OrdinalRegression) -> str:
+    return "logistic regression" if fit.thresholds.height == 1 else "ordinal logit"
 
 
 def hierarchy(result: Comparison) -> Table:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unioda.analyses.analysis import Analysis, Scored
+from unioda.analyses.evaluation import Evaluation
 from unioda.analyses.model import Model
 from unioda.arrays import Floats, Ints
 from unioda.classify.performance import Performance, Validation
@@ -197,7 +198,8 @@ def _roc_chart(assessed: Performance, rule: Rule | None, make_roc: Callable[[], 
     predictions = assessed.predictions
     if not (predictions and predictions.scores is not None and rule and reports_roc(assessed)):
         return {}
-    if not (direction_of(rule) and (assessed.values or is_binary)) or assessed.ess is None:
+    is_ranked = direction_of(rule) or predictions.chances is not None
+    if not (is_ranked and (assessed.values or is_binary)) or assessed.ess is None:
         return {}
     return {
         "roc": Chart(
@@ -206,12 +208,12 @@ def _roc_chart(assessed: Performance, rule: Rule | None, make_roc: Callable[[], 
     }
 
 
-def _calibration(result: Analysis, ax: Axes) -> None:
+def draw_calibration(result: Analysis | Evaluation, ax: Axes) -> None:
     """Draws how often each level occurred in held-out rows, against its predicted chance."""
-    levels = result.rule.levels
     curves = result.calibration().partition_by("level", maintain_order=True)
+    levels = len(curves)
     # With two levels, each line mirrors the other, so one is enough.
-    curves = curves[1:] if len(levels) == 2 else curves[:MOST_LINES]
+    curves = curves[1:] if levels == 2 else curves[:MOST_LINES]
     entries = []
     styles = product(drawing.DASHES, (*drawing.HUES, INK))
     for bands, (dashes, colour) in zip(curves, styles, strict=False):
@@ -223,7 +225,7 @@ def _calibration(result: Analysis, ax: Axes) -> None:
     top = min(100, max(ax.get_xlim()[1], ax.get_ylim()[1]))
     ax.plot([0, top], [0, top], color=GREY, ls=":", zorder=1)
     drawing.name_axes(ax, "Predicted chance (%)", "Share of held-out cases (%)")
-    some = f", first {MOST_LINES} levels" if len(levels) > MOST_LINES else ""
+    some = f", first {MOST_LINES} levels" if levels > MOST_LINES else ""
     drawing.legend(ax, entries, drawing.literal(result.outcome) + some)
 
 
@@ -261,7 +263,7 @@ def _analysis_charts(result: Analysis) -> Charts:
     if isinstance(result, Model) and isinstance(result.regression, Scorer | OrdinalRegression):
         offered |= charts(result.regression)
     if result.held_out_scores is not None:
-        offered["calibration"] = Chart(CALIBRATION, partial(_calibration, result), (4.2, 3.9))
+        offered["calibration"] = Chart(CALIBRATION, partial(draw_calibration, result), (4.2, 3.9))
     return offered
 
 

@@ -81,15 +81,16 @@ def wording(model: Model) -> ScoreWording:
         return ScoreWording(method, fit.estimator)
     assert isinstance(fit, Regression)
     if isinstance(fit, OrdinalRegression):
-        words = ScoreWording("the proportional-odds logit", "ordinal logit")
+        noun = journal.logit_name(fit)
+        words = ScoreWording(noun.replace("ordinal", "the proportional-odds"), noun)
         words.standard = "the most probable level"
         words.standard_rule = "The standard rule assigns each case to its most probable level."
     else:
         words = ScoreWording(ESTIMATORS.get(model.estimator, model.estimator), "regression")
         words.standard_rule = "Standard regression assigns each fitted score to the nearest level."
-        if model.select is not None:
-            selections = {"best_subsets": "best subsets", "stepwise": "stepwise selection"}
-            words.method += f", with terms chosen by {selections.get(model.select, model.select)}"
+    if model.select is not None:
+        selections = {"best_subsets": "best subsets", "stepwise": "stepwise selection"}
+        words.method += f", with terms chosen by {selections.get(model.select, model.select)}"
     if fit.covariance:
         words.errors = journal.errors(fit).replace("Errors", "The coefficients' standard errors", 1)
     if fit.f is not None:
@@ -183,7 +184,9 @@ def _odds_ratios(fit: OrdinalRegression) -> Table:
     columns.append(TableColumn("Odds ratio (95% CI)", list(starmap(cells.ratio_interval, ratios))))
     columns.append(TableColumn("p", frame["p_value"], cells.p_value))
     note = f"An odds ratio above 1 favours higher levels. {journal.errors(fit)}"
-    return Table("coefficients", "Coefficients", frame, columns, note, main=True)
+    if fit.selection:
+        note += " The terms were chosen on these rows, and the p-values make no allowance for that."
+    return Table("coefficients", "Coefficients", frame, columns, note, main=True, reported=False)
 
 
 def _proportional_odds(fit: OrdinalRegression) -> str:
@@ -203,7 +206,7 @@ def _proportional_odds(fit: OrdinalRegression) -> str:
 
 @blocks.summary.register
 def _ordinal_summary(fit: OrdinalRegression) -> Layout:
-    yield Heading(f"Ordinal logit: {fit.formula}")
+    yield Heading(f"{journal.logit_name(fit).capitalize()}: {fit.formula}")
     yield regression.cases(fit)
     yield _odds_ratios(fit)
     yield _proportional_odds(fit)
@@ -212,6 +215,7 @@ def _ordinal_summary(fit: OrdinalRegression) -> Layout:
 
 @blocks.details.register
 def _ordinal_details(fit: OrdinalRegression) -> Layout:
+    yield journal.odds_ratios(fit)
     shown = {"level": ("Above", cells.label), **entries("estimate", "std_error")}
     note = "The log odds of a level or a lower one are its threshold less the terms' sum."
     yield Table.of("thresholds", "Thresholds", fit.thresholds, shown, note)

@@ -28,6 +28,7 @@ for _module in (
     "analysis",
     "balance",
     "bands",
+    "evaluation",
     "regression_charts",
     "robust",
     "rule_charts",

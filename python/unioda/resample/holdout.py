@@ -38,9 +38,7 @@ def hold_out(new: NewCases, training: Rows | None, *, is_subsample: bool = False
             "Every hold-out row lacks a value that the tree asks for. Check its columns."
         )
     if len(classified) < len(rows.codes):
-        # Only a tree leaves rows unclassified, and it has neither scores nor a standard rule.
-        unseen = None if answers.unseen is None else answers.unseen[classified]
-        answers = Answers(answers.predicted[classified], unseen=unseen)
+        answers = answers.take(classified)
         kept = rows.take(classified, rows.units.take(classified))
         dropped += rows.n - kept.n
         rows = kept

@@ -10,6 +10,7 @@ import numpy as np
 from unioda import _core
 from unioda.arrays import Codes, Counts, Flags, Floats, Ints, Numbers
 from unioda.classify.search import Rows, Search
+from unioda.data.provenance import Origin
 from unioda.data.units import Units
 
 
@@ -45,6 +46,13 @@ class Answers(NamedTuple):
     meets_requirements: bool = True
     chance_ess: float | None = None
     """The ESS of the search without its requirements, if it has any."""
+    chances: Floats | None = None
+    """A tree's probability of each level, with a row for each row."""
+
+    def take(self, rows: Ints) -> "Answers":
+        """Returns the predictions for the rows at these positions."""
+        parts: list[Any] = [part[rows] if isinstance(part, np.ndarray) else part for part in self]
+        return Answers(*parts)
 
 
 class Splitting(NamedTuple):
@@ -76,11 +84,13 @@ class Draws(NamedTuple):
     permutation number `limit`."""
 
 
-FoldPredictions: TypeAlias = tuple[Numbers, Counts, Floats, Codes, Codes, Flags, Floats | None]
+FoldPredictions: TypeAlias = tuple[
+    Numbers, Counts, Floats, Codes, Codes, Flags, Floats | None, *tuple[Floats, ...]
+]
 """The arrays that `Study.validate` returns. For each held-out prediction they give its row's
 position, its number of cases, its score, the level by the optimal rule, the level by the baseline
-rule, and whether its category was unseen in training. Last comes `HeldOut.on_all_rows`,
-flattened."""
+rule, and whether its category was unseen in training. Then comes `HeldOut.on_all_rows`,
+flattened. A tree adds its probabilities."""
 
 
 class Study(Protocol):
@@ -131,6 +141,7 @@ class Learner:
 
     search: Search
     rows: Rows
+    origin: Origin | None = field(default=None, kw_only=True)
     cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     """The core's copies of the rows, which the test and validation share. `assess` empties it."""
 

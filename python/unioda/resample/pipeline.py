@@ -2,13 +2,14 @@
 whatever was cut short."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from unioda import _core
 from unioda.arrays import Ints
 from unioda.classify.objectives import RETURN, return_notes
 from unioda.classify.search import Best, Search
-from unioda.data.provenance import Provenance
+from unioda.data.provenance import Origin, Provenance, row_order
 from unioda.data.units import Sampling
 from unioda.errors import quoted
 from unioda.resample.learner import Learner
@@ -88,6 +89,9 @@ def assess(
     `kept` has the place of each of the learner's rows in the user's data. The user's own splits
     go before the test, since they may be refused.
     """
+    if options.validation == "holdout" and held_out:
+        origin = Origin(None, row_order(options.validate))
+        held_out = replace(held_out, predictions=replace(held_out.predictions, origin=origin))
     if options.validation == "given":
         held_out = cross_validate(learner, options, kept, runner)
     significance = permutation_test(learner, options, runner)

@@ -31,6 +31,12 @@ class PlainLearner(Learner):
         permuted ones."""
         raise NotImplementedError
 
+    @property
+    def score_scale(self) -> Floats:
+        """The scores onto which those of every fold are mapped by rank. By default they are those
+        of the fit to all the rows."""
+        return self.rows.scores
+
     def cost(self) -> float | None:
         """Returns the work of one call of `train`, which `budget.counted` gives for the fit to all
         the rows. Returns None if the work is done outside the core, and so cannot be counted."""
@@ -113,6 +119,7 @@ class PlainStudy:
         each_case = splitting.method == "loo" and rows.clusters is None
         folds: Sequence[tuple[Any, Any]] = splitting.splits or self.scheme.folds(splitting)
         parts = []
+        chances = []
         on_all_rows = np.zeros((2, 2, len(values), len(values)))
         for fold in _counted(folds, runner):
             if splitting.splits:
@@ -124,13 +131,15 @@ class PlainStudy:
                 held = fold[1].astype(np.int64)
                 cases = self._cases.copy()
                 cases[index] -= held
-            predicted, usual, scores, unseen, *_ = self.learner.train(rows, cases, self.quiet)
+            trained = self.learner.train(rows, cases, self.quiet)
+            predicted, usual, scores, unseen, *_ = trained
             standard = predicted if usual is None else usual
             held = (self._cases[index] if each_case else held)[predicted[index] >= 0]
             index = index[predicted[index] >= 0]
             aligned = np.full(len(index), np.nan)
             if scores is not None:
-                aligned = _core.align_scores(scores, rows.scores, index.tolist())
+                aligned = _core.align_scores(scores, self.learner.score_scale, index.tolist())
+            chances += [] if trained.chances is None else [trained.chances[index]]
             levels = (side[index].astype(np.uint16) for side in (predicted, standard))
             is_unseen = np.zeros_like(index, bool) if unseen is None else unseen[index]
             parts.append((index, held.astype(np.uint64), aligned, *levels, is_unseen))
@@ -140,7 +149,10 @@ class PlainStudy:
                 tables = np.array(_tables(rows, answers, values, np.flatnonzero(answers >= 0))[:2])
                 on_all_rows[side] += sizes * tables / tables.sum(-1, keepdims=True).clip(1e-300)
         columns = map(np.concatenate, zip(*parts, strict=True))
-        return cast(FoldPredictions, (*columns, None if each_case else on_all_rows.ravel()))
+        further = [np.concatenate(chances)] if chances else []
+        return cast(
+            FoldPredictions, (*columns, None if each_case else on_all_rows.ravel(), *further)
+        )
 
     def bootstrap(
         self, runner: _core.Runner, resamples: int, seed: int

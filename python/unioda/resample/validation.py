@@ -84,7 +84,7 @@ class HeldOut:
         predicted = answers.predicted.astype(np.uint16)
         counts = 1 if rows.units.counts is None else rows.units.counts
         return cls(
-            Predictions(rows.codes, predicted, rows.units, answers.scores),
+            Predictions(rows.codes, predicted, rows.units, answers.scores, chances=answers.chances),
             predicted if answers.standard is None else answers.standard,
             Splitting(method, budget.FOLDS if method == "split" else 1),
             0 if answers.unseen is None else int(np.sum(counts * answers.unseen)),
@@ -209,7 +209,9 @@ def predict_splits(
     """Refits the learner without each fold of `splitting`, and returns the predictions for the
     held-out cases. `study` is the object that does the refitting."""
     rows = learner.rows
-    numbers, held, scores, predicted, standard, unseen, tables = study.validate(runner, splitting)
+    numbers, held, scores, predicted, standard, unseen, tables, *chances = study.validate(
+        runner, splitting
+    )
     index = numbers.astype(np.int64)
     times = (
         len(index) / np.count_nonzero(np.bincount(index)) if splitting.splits else splitting.repeats
@@ -223,6 +225,7 @@ def predict_splits(
         index,
         held.astype(np.float64),
         times,
+        chances=chances[0] if chances else None,
     )
     size = learner.search.classes
     on_all_rows = None if tables is None else tables.reshape(2, 2, size, size)

@@ -23,7 +23,7 @@ class OptimizedRegression(CutClassifier):
     Parameters
     ----------
     estimator : str
-        "ols", "ordinal", "flexible", or the name of a robust method.
+        "ols", "logistic", "ordinal", "flexible", or the name of a robust method.
     select, objective, levels, degenerate, min_size, at_least, at_most, seed, threads
         As in `unioda.fit`.
     incomplete : str

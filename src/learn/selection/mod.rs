@@ -1,8 +1,9 @@
 //! Variable selection for least squares: stepwise and best subsets. Every search works on the small
 //! triangular QR factor of the design matrix. Only the sandwich tests of stepwise selection by
-//! p-values go back to the data rows.
+//! p-values go back to the data rows. `logit` selects for the ordinal logit, by its likelihood.
 
 pub mod estimator;
+pub mod logit;
 pub mod sandwich;
 mod sieve;
 pub mod stepwise;

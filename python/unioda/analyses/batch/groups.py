@@ -5,6 +5,7 @@ for each analysis in each group, adjust the records' p-values together, and retu
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,10 @@ class Groups:
     ----------
     keys : list of Series
         For each column of `by`, its value in each group.
+    size : int
+        The number of groups.
+    numbers : array
+        The position of each row's group.
     rows : list of array
         The positions of each group's rows, rising.
     """
@@ -67,17 +72,25 @@ class Groups:
         if not frame.height:
             raise InputError("The data has no rows.")
         self._missing = missing
-        self.keys: list[pl.Series] = []
-        self.rows: list[Ints] = [np.arange(frame.height)]
-        if not by:
-            return
+        self.numbers = np.zeros(frame.height, np.uint32)
+        self.size = 1
         keys = [plain(apply_missing(column(frame, name), missing)) for name in by]
-        coded = [categories(key.to_physical() if key.dtype.is_temporal() else key) for key in keys]
-        codes = np.array([index.astype(np.int64) % (len(labels) + 1) for labels, index in coded])
-        order = np.lexsort(codes[::-1])
-        starts = np.flatnonzero(np.diff(codes[:, order], prepend=-1).any(axis=0))
-        self.keys = [keep(key, order[starts]) for key in keys]
-        self.rows = np.split(order, starts[1:])
+        for key in keys:
+            labels, index = categories(key.to_physical() if key.dtype.is_temporal() else key)
+            # In an unsigned type, the -1 of a missing value comes last.
+            index = np.minimum(index.astype(np.uint32), len(labels))
+            if self.size > 1:
+                index = categories(pl.Series(self.numbers * np.int64(len(labels) + 1) + index))[1]
+            self.numbers = index.astype(np.uint32, copy=False)
+            self.size = int(index.max()) + 1
+        examples = np.zeros(self.size, np.uint32)
+        examples[self.numbers] = np.arange(frame.height, dtype=np.uint32)
+        self.keys = [keep(key, examples.astype(np.int64)) for key in keys]
+
+    @cached_property
+    def rows(self) -> list[Ints]:
+        order = np.argsort(self.numbers.astype(np.min_scalar_type(self.size)), kind="stable")
+        return np.split(order, np.bincount(self.numbers).cumsum()[:-1])
 
     def read_holdout(self, data: Data, columns: Sequence[str] | None) -> list[pl.DataFrame]:
         """Reads these columns of the hold-out data, and returns a frame for each of the groups."""

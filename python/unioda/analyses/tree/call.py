@@ -26,6 +26,7 @@ from unioda.classify.objectives import ESS, kind_of, return_notes
 from unioda.classify.rule import Rule
 from unioda.classify.search import Best, make_search, needs_order
 from unioda.data.frames import Data
+from unioda.data.provenance import Origin, row_order
 from unioda.data.units import Sampling
 from unioda.errors import InputError, option, option_name
 from unioda.interface import from_options, public
@@ -115,7 +116,8 @@ def tree(
         if request.resampling.validation == "holdout":
             cases = read_holdout(options["validate"], structure, inputs.outcome, missing, sampling)
             held_out = hold_out(cases, inputs.rows)
-        learner = replace(learner, known_cost=work)
+        origin = Origin(inputs.kept, row_order(data), tuple(one.name for one in inputs.attributes))
+        learner = replace(learner, known_cost=work, origin=origin)
         assessment = _assess(request, learner, family, inputs, held_out, runner)
     return _result(request, learner, structure, inputs, assessment, sampling, notes)
 

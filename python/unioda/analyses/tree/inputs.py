@@ -9,6 +9,7 @@ import polars as pl
 
 from unioda.analyses.attribute import complete, read_scores
 from unioda.analyses.batch.attributes import open_columns, read_categorical
+from unioda.analyses.tree.learner import tree_answers
 from unioda.analyses.tree.result import follow
 from unioda.analyses.tree.searches import Columns
 from unioda.analyses.tree.structure import Structure, TreeAttribute
@@ -38,7 +39,6 @@ from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
 from unioda.dates import as_seconds, date_kind
 from unioda.resample.holdout import NewCases
-from unioda.resample.learner import Answers
 
 
 class TreeInputs(NamedTuple):
@@ -106,9 +106,10 @@ def read_holdout(
         for attribute in structure.attributes
     ]
     rows = Rows.of(_row_keys(columns), outcome.encode(classes), cases.units)
-    _, levels, unseen = follow(structure, dict(enumerate(columns)), len(classes))
+    nodes, levels, unseen = follow(structure, dict(enumerate(columns)), len(classes))
     is_unseen = np.any([np.zeros(len(classes), np.bool_), *unseen.values()], axis=0)
-    return NewCases(rows, Answers(levels, unseen=is_unseen), cases.dropped)
+    answers = tree_answers(structure.root, nodes, levels)._replace(unseen=is_unseen)
+    return NewCases(rows, answers, cases.dropped)
 
 
 def _read_attribute(

@@ -8,11 +8,15 @@ import numpy as np
 from unioda import _core
 from unioda.analyses.tree.searches import Columns, Cta, Exact, Grow, TreeFamily, TreeSample
 from unioda.analyses.tree.structure import Node
-from unioda.arrays import Ints
+from unioda.arrays import Floats, Ints
+from unioda.classify.chances import Chances
 from unioda.classify.search import Rows
 from unioda.data.units import Units
 from unioda.resample.learner import Answers
 from unioda.resample.plain import PlainLearner
+
+MOST_CHANCES = 50_000_000
+"""The most rows times levels for which a tree's held-out probabilities are kept."""
 
 
 def descend(root: Node, columns: Columns, runner: _core.Runner) -> tuple[Ints, Ints]:
@@ -22,6 +26,26 @@ def descend(root: Node, columns: Columns, runner: _core.Runner) -> tuple[Ints, I
     numbers, nodes = zip(*sorted(dict(root.numbered()).items()), strict=True)
     levels = np.array([-1 if node.split else node.level for node in nodes])
     return last_nodes, levels[np.searchsorted(numbers, last_nodes)]
+
+
+def leaf_chances(root: Node) -> Chances:
+    """Returns the probability of each level in each leaf, in the order of the leaves' numbers."""
+    leaves = [leaf for _, leaf in sorted(root.leaves.items())]
+    table = np.array([leaf.weights for leaf in leaves])
+    cases = sum(sum(leaf.cases) for leaf in leaves)
+    return replace(Chances.of_confusion(table.T, cases), basis="score")
+
+
+def tree_answers(root: Node, nodes: Ints, levels: Ints) -> Answers:
+    """Returns a tree's predictions for rows that stop at these `nodes` with these `levels`. A row's
+    score is its expected position among the levels, which for two is the chance of the second."""
+    if len(nodes) * len(root.weights) > MOST_CHANCES:
+        return Answers(levels)
+    numbers = sorted(root.leaves)
+    by_leaf = leaf_chances(root).at(np.arange(len(numbers), dtype=float))
+    places = np.searchsorted(numbers, nodes).clip(max=len(numbers) - 1)
+    expected = by_leaf @ np.arange(len(root.weights))
+    return Answers(levels, scores=expected[places], chances=by_leaf[places])
 
 
 def tree_sample(columns: Columns, levels: int, rows: Rows, cases: Ints | None = None) -> TreeSample:
@@ -63,8 +87,16 @@ class TreeLearner(PlainLearner):
     def train(self, rows: Rows, cases: Ints, runner: _core.Runner) -> Answers:
         sample = tree_sample(self.columns, self.search.classes, rows, cases)
         family = self.find(sample, runner, whole=False)
-        _, levels = descend(family.members[family.chosen].root, self.columns, runner)
-        return Answers(levels)
+        return self.answers(family.members[family.chosen].root, runner)
+
+    def answers(self, root: Node, runner: _core.Runner) -> Answers:
+        """Returns the predictions of the tree at `root` for every row."""
+        return tree_answers(root, *descend(root, self.columns, runner))
+
+    @property
+    def score_scale(self) -> Floats:
+        # Each fold's tree has its own leaves, so a held-out score becomes its percentile there.
+        return np.linspace(0, 100, len(self.rows.codes))
 
     def cost(self) -> float | None:
         return self.known_cost

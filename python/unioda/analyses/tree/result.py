@@ -1,7 +1,7 @@
 """The result of `tree`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,10 +11,11 @@ import polars as pl
 from unioda import _core
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.tree import frames
-from unioda.analyses.tree.learner import TreeLearner, descend
+from unioda.analyses.tree.learner import TreeLearner, descend, leaf_chances
 from unioda.analyses.tree.structure import Structure
 from unioda.arrays import Flags, Floats, Ints
 from unioda.classify.chances import Chances
+from unioda.classify.forecasts import ScoreDistribution
 from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import check_unseen, predict_in_batches
 from unioda.data.columns import Missing, apply_missing, keep, missing_codes, null_rows
@@ -170,10 +171,19 @@ class Tree(Analysis):
         if not isinstance(self.learner, TreeLearner):
             return None
         rows = self.learner.rows
-        _, levels = descend(self.structure.root, self.learner.columns, _core.Runner())
-        known = np.flatnonzero(levels >= 0)
-        predicted = levels[known].astype(np.uint16)
-        return Predictions(rows.codes[known], predicted, rows.units, index=known)
+        answers = self.learner.answers(self.structure.root, _core.Runner())
+        known = np.flatnonzero(answers.predicted >= 0)
+        predicted, _, scores, *_, chances = answers.take(known)
+        codes = rows.codes[known]
+        return Predictions(
+            codes,
+            predicted.astype(np.uint16),
+            rows.units,
+            scores,
+            known,
+            rule=self.rule,
+            chances=chances,
+        )
 
     @public
     def predict_leaf(self, data: Data, *, unseen: str = "error") -> pl.Series:
@@ -252,15 +262,26 @@ class Tree(Analysis):
     @cached_property
     def chances(self) -> Chances:
         """The probability of each level in each leaf, in the order of the leaves' numbers."""
+        return leaf_chances(self.structure.root)
+
+    @cached_property
+    def score_distribution(self) -> ScoreDistribution:
+        """The share of the training weight in each leaf."""
         leaves = [leaf for _, leaf in sorted(self.structure.root.leaves.items())]
-        table = np.array([leaf.weights for leaf in leaves])
-        cases = sum(sum(leaf.cases) for leaf in leaves)
-        return replace(Chances.of_confusion(table.T, cases), basis="score")
+        weights = np.array([sum(leaf.weights) for leaf in leaves])
+        return ScoreDistribution(
+            np.arange(0.5, len(leaves) - 1, dtype=float), weights / weights.sum()
+        )
 
     @property
-    def held_out_scores(self) -> None:
-        """A tree has no held-out scores, since the tree of each fold has different leaves."""
-        return None
+    def held_out_scores(self) -> Floats | None:
+        held = self.validation.predictions if self.validation else None
+        return None if held is None else held.scores
+
+    def _held_out_chances(self, held: Predictions, scores: Floats) -> Floats:
+        # The tree of each fold has its own leaves, and so its own probabilities.
+        assert held.chances is not None
+        return held.chances
 
     def _scores(self, data: Any, unseen: str) -> Floats:
         nodes, levels = self._follow(data, check_unseen(unseen))

@@ -27,11 +27,13 @@ from unioda.regression.plain import defined, plain_fields
 from unioda.regression.result import Regression
 from unioda.regression.sandwich import COVARIANCES
 from unioda.regression.selection.pool import Candidates, Names, Pool, Terms, in_order
+from unioda.regression.training import Training
 from unioda.runtime import running
 
 METHODS = ("best_subsets", "stepwise")
 ALPHA = 0.20
 MAX_CANDIDATES = 50
+MAX_LOGIT_CANDIDATES = 20
 MAX_KEEP = 100
 ALWAYS_QUICK = 20
 """Best subsets accepts up to this many candidate terms however few the cases are. More terms need
@@ -330,6 +332,41 @@ def _design_moves(
         model ^= {name}
         visited.add(model)
         moves.append((name, *pool.test(model | {name}, name), _figures(pool.fit(model))))
+
+
+@dataclass(frozen=True)
+class LogitSelector:
+    """The choice of terms that `fit` makes under `select=` for a logit, by its likelihood.
+
+    "best_subsets" takes the subset with the least AIC. "stepwise" walks in both directions, and
+    keeps the terms whose likelihood-ratio test has a p-value below .20.
+    """
+
+    method: str
+    candidates: Candidates
+
+    @classmethod
+    def of(cls, method: str, design: Design, force: Names) -> Self:
+        candidates = Candidates.of(design.spec, force)
+        if method == "best_subsets" and len(candidates.free) > MAX_LOGIT_CANDIDATES:
+            raise InputError(
+                f"Best subsets of a logit takes up to {MAX_LOGIT_CANDIDATES} candidate terms, and "
+                f"there are {len(candidates.free):,}. Use stepwise, or fewer candidates."
+            )
+        return cls(method, candidates)
+
+    @property
+    def _alpha(self) -> float | None:
+        return ALPHA if self.method == "stepwise" else None
+
+    def core(self) -> _core.Learner:
+        """The core's learner, which selects and fits anew in each permutation and fold."""
+        return self.candidates.core().logit_learner(self._alpha)
+
+    def choose(self, design: Design, training: Training, runner: _core.Runner) -> Terms:
+        """The names of the terms that this method selects on the design's rows."""
+        chosen = self.candidates.core().choose_for_logit(runner, design.x, training, self._alpha)
+        return self.candidates.names(chosen)
 
 
 @dataclass(frozen=True)
