@@ -88,16 +88,15 @@ macro_rules! with_state {
 }
 pub(crate) use with_state;
 
-/// Returns every SIMD instruction set that this CPU has, so that tests can run on each.
+/// Returns every SIMD instruction set that is built and that this CPU has,
+/// so that tests can run on each.
 #[cfg(test)]
 pub fn levels() -> Vec<fearless_simd::Level> {
     use fearless_simd::Level;
     let best = Level::new();
     let mut levels = vec![best];
     #[cfg(target_arch = "x86_64")]
-    levels.extend(
-        best.as_avx2().map(Level::Avx2).into_iter().chain(best.as_sse4_2().map(Level::Sse4_2)),
-    );
+    levels.extend(best.as_avx2().map(Level::Avx2));
     levels.push(Level::baseline());
     levels.dedup_by_key(|level| std::mem::discriminant(level));
     println!("instruction sets: {levels:?}");
