@@ -7,7 +7,10 @@ import numpy as np
 import polars as pl
 import pytest
 import statsmodels.api as sm
+from sklearn.linear_model import Ridge
 from sklearn.metrics import brier_score_loss, roc_auc_score
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.tree import DecisionTreeRegressor
 
 import unioda
 from old_models import SAVED
@@ -212,13 +215,34 @@ def test_shift_is_the_population_stability_index():
 
 def test_the_saved_ranges_hold_no_score_and_keep_tied_scores_apart():
     scores = np.random.default_rng(0).lognormal(0, 3, 300)
-    edges = ScoreDistribution.of(scores, None).edges
+    edges = ScoreDistribution.of(scores, None, 300).edges
     assert len(edges) == 9
     assert all(float(f"{edge:.4g}") == pytest.approx(edge, rel=1e-12) for edge in edges)
     assert not np.isin(edges, scores).any()
-    flag = ScoreDistribution.of(np.repeat([0.0, 1.0], [5, 95]), None)
+    flag = ScoreDistribution.of(np.repeat([0.0, 1.0], [5, 95]), None, 100)
     assert flag.shares.tolist() == [0.05, 0.95]
-    assert ScoreDistribution.of(np.ones(50), None).shares.tolist() == [1]
+    assert ScoreDistribution.of(np.ones(50), None, 50).shares.tolist() == [1]
+
+
+def test_a_few_heavily_weighted_rows_get_few_ranges(survey):
+    rule = unioda.oda("age", "vote", data=survey[:40], weights=np.full(40, 1e4), **QUICK)
+    assert len(rule.score_distribution.edges) == 1
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [Ridge(), DecisionTreeRegressor(max_depth=3), KNeighborsRegressor(5, weights="distance")],
+)
+def test_a_scikit_learn_score_shows_no_shift_where_there_is_none(estimator, survey, new):
+    model = unioda.fit("vote ~ selfLR + age + income", survey[::2], estimator=estimator, **QUICK)
+    assert model.evaluate(new).shift < 0.1
+
+
+def test_a_logistic_model_takes_two_words_in_sorted_order(survey, model):
+    rows = survey[::2].with_columns(pl.col("vote").replace_strict({0: "no", 1: "yes"}))
+    worded = unioda.fit("vote ~ selfLR + age", rows.reverse(), estimator="logistic", **QUICK)
+    assert worded.regression.estimates == pytest.approx(model.regression.estimates)
+    assert "reference level is no." in " ".join(worded.table("journal", format="text").split())
 
 
 def test_a_group_without_events_or_overlap_has_only_the_figures_it_can(model, new):

@@ -331,7 +331,11 @@ class Analysis(Predictor):
         None for a result that was saved before 0.3.0."""
         if (rows := self.scored) is None:
             return self._score_distribution
-        return ScoreDistribution.of(rows.scores, rows.weights)
+        return ScoreDistribution.of(self._reference_scores(rows), rows.weights, self.n)
+
+    def _reference_scores(self, rows: Scored) -> Floats:
+        """Returns the scores of the training rows that new rows like them would get."""
+        return rows.scores
 
     @cached_property
     def internal_figures(self) -> Figures | None:

@@ -36,7 +36,7 @@ from unioda.data.columns import Missing, missing_columns
 from unioda.data.design import Design, build_design, design_from_spec
 from unioda.data.frames import Data, is_paths
 from unioda.data.levels import Outcome, encode_outcome
-from unioda.data.provenance import Provenance, row_order
+from unioda.data.provenance import Provenance
 from unioda.data.units import Sampling
 from unioda.errors import InputError, option, option_name
 from unioda.interface import from_options, public
@@ -226,7 +226,10 @@ def fit_design(
     resampling = plan.resampling
     if plan.is_foreign and design.counts is not None:
         design = _case_by_case(design, resampling)
-    outcome = encode_outcome(design.response, plan.levels)
+    outcome = encode_outcome(design.response, plan.levels, ordered=plan.name != "logistic")
+    if plan.name == "logistic" and not outcome.ordered:
+        # Two levels need no declared order, since reversing them only turns the signs.
+        outcome = encode_outcome(design.response, outcome.levels)
     search = plan.search(outcome, design.n)
     method = method or plan.method(design, outcome, search)
     learner = ScoreLearner.of(search, design, outcome, method, runner)
@@ -322,9 +325,8 @@ def _fit_stream(
             f"The test used a random {test.subsample:,} of the rows, and chance ESS is "
             "for that many."
         )
-    scores = ScoreDistribution.of(
-        regression.score_rows(sample.design.x), sample.design.units.masses
-    )
+    rows = sample.design
+    scores = ScoreDistribution.of(regression.score_rows(rows.x), rows.units.masses, rows.n)
     return replace(model, significance=test, _notes=tuple(notes), _score_distribution=scores)
 
 
@@ -395,5 +397,4 @@ def _model(
         regression=score,
         standard=Standard(replace(standard, ess=rounded.ess), rounded, rival),
         gain=gain,
-        holdout_order=row_order(plan.resampling.validate),
     )

@@ -1,21 +1,20 @@
 """A regression with optimal cuts on its scores."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from unioda.analyses.analysis import Analysis
-from unioda.analyses.scores import Score, ScoreLearner
+from unioda.analyses.analysis import Analysis, Scored
+from unioda.analyses.scores import ScikitLearner, Score, ScoreLearner
 from unioda.arrays import Floats
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import NotExportable
 from unioda.classify.rule import Rule
 from unioda.data.frames import Data
-from unioda.data.provenance import RowOrder
 from unioda.errors import option
 from unioda.interface import public
 from unioda.regression.linear import fitted
@@ -28,6 +27,9 @@ from unioda.symbolic import Symbol
 FEWEST_DIGITS = 4
 ALL_DIGITS = 17
 MOST_DROPPED_QUIETLY = 0.05
+MEMORISED = 0.5
+"""An estimator is taken to have memorised its training rows if its unexplained variance in them is
+below this share of that out of fold."""
 FILLED = (
     "A missing number counts as its median, and missing(x) is how such cases differ from those at "
     "the median. The coefficients serve prediction: they can be biased as estimates of effects, "
@@ -94,9 +96,6 @@ class Model(Analysis):
     gain: Gain | None
     _printed_estimates: tuple[str, ...] | None = None
     """The `printed_estimates` of a loaded model, which lacks the training rows behind them."""
-    holdout_order: RowOrder = field(default_factory=dict)
-    """A trace of the order of the rows in any hold-out data. `compare` checks it before pairing two
-    models' predictions row by row."""
 
     def _cautions(self) -> list[str]:
         notes = [*self.regression.notes, *super()._cautions()]
@@ -160,6 +159,15 @@ class Model(Analysis):
 
     def _scores(self, data: Any, unseen: str) -> Floats:
         return self.scores(data, unseen=unseen)
+
+    @np.errstate(all="ignore")
+    def _reference_scores(self, rows: Scored) -> Floats:
+        if not isinstance(self.learner, ScikitLearner):
+            return rows.scores
+        # These rows hold out-of-fold scores, which part the cases that the final fit ties.
+        final = self.regression.score_rows(self.learner.design.x)
+        within, apart = 1 - np.corrcoef([rows.codes, final, rows.scores])[0, 1:] ** 2
+        return rows.scores if within < MEMORISED * apart else final
 
     def _chances_at(self, scores: Floats) -> Floats:
         if isinstance(self.regression, OrdinalRegression):

@@ -91,12 +91,11 @@ class ScoreDistribution:
     """The share of the weight in each range, from the lowest."""
 
     @classmethod
-    def of(cls, scores: Floats, masses: Floats | None) -> Self:
-        """Divides training scores at their deciles, or at fewer quantiles if the rows are few.
+    def of(cls, scores: Floats, masses: Floats | None, cases: int) -> Self:
+        """Divides training scores at their deciles, or at fewer quantiles if the `cases` are few.
         `masses` has each row's weight times its count."""
         edges = np.empty(0)
         if (top := scores.max()) > scores.min():
-            cases = len(scores) if masses is None else max(len(scores), masses.sum())
             ranges = int(np.clip(cases // FEWEST_IN_RANGE, 2, MOST_RANGES))
             places = np.arange(1, ranges) / ranges
             quantiles = np.quantile(scores, places, weights=masses, method="inverted_cdf")

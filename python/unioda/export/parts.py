@@ -43,7 +43,6 @@ from unioda.resample.validation import Gain
 
 SAVED_CLASSES: dict[type, tuple[str, ...]] = {
     Analysis: ("learner",),
-    Model: ("holdout_order",),
     Bands: ("learner",),
     BandFigures: ("curves",),
     BandOutcome: (),

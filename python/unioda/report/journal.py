@@ -211,7 +211,10 @@ def odds_ratios(fit: OrdinalRegression) -> Table:
         p_values.append("" if is_reference else cells.cell(p, cells.p_value))
     columns = [TableColumn("Predictor", frame["label"], cells.label)]
     columns += [TableColumn("Odds ratio (95% CI)", ratios), TableColumn("p", p_values)]
-    note = [sample(fit), "Each odds ratio is adjusted for the other terms.", *_caveats(fit)]
+    sense = "An odds ratio above 1 favours higher levels."
+    if fit.thresholds.height == 1:
+        sense = f"The outcome's reference level is {cells.label(fit.thresholds['level'][0])}."
+    note = [sample(fit), sense, "Each odds ratio is adjusted for the other terms.", *_caveats(fit)]
     if frame["reference"].any():
         note.append(f"{REFERENCE} marks a reference category.")
     title = _title(fit, logit_name(fit).capitalize())
