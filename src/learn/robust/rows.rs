@@ -179,7 +179,7 @@ impl Whitening {
     pub fn new(gram: &[f64], size: usize) -> Self {
         let mut singular = false;
         let mut log_determinant = 0.0;
-        let factor = Cholesky::with_pivots(gram.to_vec(), size, |column, left| {
+        let factor = Cholesky::with_pivots(gram, size, &mut |column, left| {
             let floor = 1e-12 * gram[column * (size + 1)].max(NOISE);
             singular |= left <= floor;
             log_determinant += left.max(floor).ln();
