@@ -168,15 +168,31 @@ impl PyStudy {
         Ok(self.best.get_or_init(|| (best, work::done() - before)))
     }
 
-    fn permutation_test<'a>(
+    /// Builds the permutation test with this position in `WEIGHT_ROLES`, and passes it to `job`.
+    fn with_test<T: Send>(
         &self,
-        study: study::Study<'a>,
-        weight_role: usize,
-        seed: u64,
-        control: &Control,
-    ) -> Result<PermutationTest<'a>> {
-        let (best, _) = self.best(study, control)?;
-        PermutationTest::new(study, best, WEIGHT_ROLES[weight_role], seed, control)
+        py: Python,
+        runner: &Runner,
+        (weight_role, seed): (usize, u64),
+        job: impl FnOnce(PermutationTest, &Control) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        self.run(py, runner, |study, control| {
+            let (best, _) = self.best(study, control)?;
+            let prepared = match study.model {
+                Some(&Model { x, method: FitMethod::Learner(learner), .. }) => {
+                    learner.for_permutations(x, control)?
+                }
+                _ => None,
+            };
+            let model = prepared.as_deref().zip(study.model);
+            let model = model
+                .map(|(learner, model)| Model { method: FitMethod::Learner(learner), ..*model });
+            let study = study::Study { model: model.as_ref().or(study.model), ..study };
+            job(
+                PermutationTest::new(study, best, WEIGHT_ROLES[weight_role], seed, control)?,
+                control,
+            )
+        })
     }
 }
 
@@ -224,8 +240,7 @@ impl PyStudy {
         weight_role: usize,
         seed: u64,
     ) -> PyResult<(f64, f64, u64, Option<u64>)> {
-        self.run(py, runner, |study, control| {
-            let test = self.permutation_test(study, weight_role, seed, control)?;
+        self.with_test(py, runner, (weight_role, seed), |test, _| {
             Ok((test.cost, test.measuring_cost, test.measured, test.arrangements))
         })
     }
@@ -239,8 +254,7 @@ impl PyStudy {
         draws: Draws,
     ) -> PyResult<(u64, u64, Array<'py, f64>)> {
         let (weight_role, seed, (first, end), enumerates, stop) = draws;
-        let tally = self.run(py, runner, |study, control| {
-            let mut test = self.permutation_test(study, weight_role, seed, control)?;
+        let tally = self.with_test(py, runner, (weight_role, seed), |mut test, control| {
             if enumerates {
                 test.enumerate();
             }

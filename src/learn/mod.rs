@@ -51,6 +51,13 @@ pub trait Learner: Send + Sync {
     /// Trains on the rows of `x` that have cases in `training`, and returns a score for every row
     /// of `x`. The call fails only when interrupted, and reports no progress steps to `control`.
     fn score(&self, x: Matrix, training: Training, control: &Control) -> Result<Scored>;
+
+    /// Returns a learner that gives the same scores as this one for the predictors `x`, and has
+    /// done in advance what all permutations of the outcome share. `None` means that they share
+    /// nothing.
+    fn for_permutations(&self, _x: Matrix, _control: &Control) -> Result<Option<Box<dyn Learner>>> {
+        Ok(None)
+    }
 }
 
 /// A method that fits linear coefficients to predictors and an outcome. Any selection of predictors

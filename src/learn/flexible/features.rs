@@ -5,7 +5,9 @@ use std::f64::consts::PI;
 use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
-use super::rows::{Axis, Curve, CurveBasis, EightLanes, Encoded, TrainingRows, add_lanes, load};
+use super::rows::{
+    Axis, Curve, CurveBasis, EightLanes, Encoded, Parts, TrainingRows, add_lanes, load,
+};
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::{Matrix, add_scaled, short_dot};
@@ -50,7 +52,10 @@ pub struct Feature {
 impl Feature {
     #[inline]
     pub fn of(&self, slots: &[f64]) -> f64 {
-        short_dot(&self.values, &slots[self.start..][..self.values.len()])
+        match self.values[..] {
+            [value] => value * slots[self.start],
+            _ => short_dot(&self.values, &slots[self.start..][..self.values.len()]),
+        }
     }
 }
 
@@ -58,21 +63,21 @@ impl Feature {
 pub fn place_knots(
     x: Matrix,
     columns: &[usize],
-    sample: &TrainingRows,
+    rows: &[usize],
     cases: &[u64],
     control: &Control,
 ) -> Result<(CurveBasis, Vec<Vec<f64>>)> {
     let has_three_values = |&column: &usize| {
-        let mut values = sample.rows.iter().map(|&row| x.at(row, column));
+        let mut values = rows.iter().map(|&row| x.at(row, column));
         let first = values.next();
         let second = values.find(|&value| Some(value) != first);
         values.any(|value| Some(value) != first && Some(value) != second)
     };
-    let most =
-        2 * bends(columns.iter().copied().filter(has_three_values).count(), sample.cases).max(1);
-    let columns = columns.par_iter().copied().with_min_len(1 + 20_000 / sample.rows.len());
+    let total = rows.iter().map(|&row| cases[row]).sum();
+    let most = 2 * bends(columns.iter().copied().filter(has_three_values).count(), total).max(1);
+    let columns = columns.par_iter().copied().with_min_len(1 + 20_000 / rows.len());
     let placed = columns.map(|column| {
-        let values = sample.rows.iter().map(|&row| (x.at(row, column), cases[row]));
+        let values = rows.iter().map(|&row| (x.at(row, column), cases[row]));
         control.check().map(|()| (column, knots(values, most)))
     });
     let mut basis = CurveBasis::default();
@@ -124,16 +129,18 @@ pub struct SlotMoments {
 
 /// Adds up what `visit` writes for each row, in an order that the number of threads does not change.
 fn summed(
-    sample: &TrainingRows,
+    parts: &Parts,
     length: usize,
     control: &Control,
     visit: impl Fn(&Encoded, std::ops::Range<usize>, usize, &mut [EightLanes]) + Sync,
 ) -> Result<Vec<f64>> {
-    let parts = sample.parts.iter().try_par_map(|(part, encoded)| {
+    /// A row of a thousand columns takes milliseconds, and Ctrl-C is heard between runs.
+    const RUN: usize = 32;
+    let parts = parts.iter().try_par_map(|(part, encoded)| {
         let mut sums = vec![[0.0; 8]; length.div_ceil(8)];
-        for first in (0..part.len()).step_by(4096) {
+        for first in (0..part.len()).step_by(RUN) {
             control.check()?;
-            visit(encoded, first..part.len().min(first + 4096), part.start, &mut sums);
+            visit(encoded, first..part.len().min(first + RUN), part.start, &mut sums);
         }
         Ok(sums.into_flattened())
     });
@@ -144,39 +151,66 @@ fn summed(
     Ok(total)
 }
 
-impl SlotMoments {
-    pub fn of_curves(basis: &CurveBasis, sample: &TrainingRows, control: &Control) -> Result<Self> {
-        let slots = basis.slots();
-        let length = slots * (slots + sample.classes.len());
-        let mut gram = summed(sample, length, control, |encoded, rows, offset, sums| {
-            let (gram, by_class) = sums.as_flattened_mut().split_at_mut(slots * slots);
-            for row in rows {
-                let mass = sample.masses[offset + row];
-                let spans = encoded.spans(row);
-                work::scalar(spans.len().pow(2));
-                let class_sums = &mut by_class[sample.ranks[offset + row] * slots..][..slots];
-                class_sums[0] += mass;
-                for (count, &(slot, share)) in spans.iter().enumerate() {
-                    for (slot, part) in [(slot, mass - mass * share), (slot + 1, mass * share)] {
-                        if part != 0.0 {
-                            class_sums[slot] += part;
-                            let line = &mut gram[slot * slots..][..slots];
-                            for &(other, share) in &spans[..=count] {
-                                let pair = &mut line[other..other + 2];
-                                let upper = part * share;
-                                pair[0] += part - upper;
-                                pair[1] += upper;
-                            }
+/// Returns the row-major products of the intercept's and the curves' slots, summed over the rows
+/// with these `masses`.
+pub fn curve_gram(
+    basis: &CurveBasis,
+    parts: &Parts,
+    masses: &[f64],
+    control: &Control,
+) -> Result<Vec<f64>> {
+    let slots = basis.slots();
+    let mut gram = summed(parts, slots * slots, control, |encoded, rows, offset, sums| {
+        let gram = sums.as_flattened_mut();
+        for row in rows {
+            let mass = masses[offset + row];
+            let spans = encoded.spans(row);
+            work::scalar(spans.len().pow(2));
+            gram[0] += mass;
+            for (count, &(slot, share)) in spans.iter().enumerate() {
+                for (slot, part) in [(slot, mass - mass * share), (slot + 1, mass * share)] {
+                    if part != 0.0 {
+                        let line = &mut gram[slot * slots..][..slots];
+                        line[0] += part;
+                        for &(other, share) in &spans[..=count] {
+                            let pair = &mut line[other..other + 2];
+                            let upper = part * share;
+                            pair[0] += part - upper;
+                            pair[1] += upper;
                         }
                     }
                 }
             }
-        })?;
-        let by_class = gram.split_off(slots * slots);
-        for slot in 0..slots {
-            gram[slot * slots] = by_class.iter().skip(slot).step_by(slots).sum();
-            (0..slot).for_each(|other| gram[other * slots + slot] = gram[slot * slots + other]);
         }
+    })?;
+    for slot in 0..slots {
+        (0..slot).for_each(|other| gram[other * slots + slot] = gram[slot * slots + other]);
+    }
+    Ok(gram)
+}
+
+impl SlotMoments {
+    /// Returns the moments of the curves' slots, given their `gram` from `curve_gram`.
+    pub fn of_curves(
+        basis: &CurveBasis,
+        gram: Vec<f64>,
+        sample: &TrainingRows,
+        control: &Control,
+    ) -> Result<Self> {
+        let slots = basis.slots();
+        let length = slots * sample.classes.len();
+        work::scalar(sample.rows.len() * basis.curves.len());
+        let by_class = summed(&sample.parts, length, control, |encoded, rows, offset, sums| {
+            for row in rows {
+                let mass = sample.masses[offset + row];
+                let sums = &mut sums.as_flattened_mut()[sample.ranks[offset + row] * slots..];
+                sums[0] += mass;
+                for &(slot, share) in encoded.spans(row) {
+                    sums[slot] += mass - mass * share;
+                    sums[slot + 1] += mass * share;
+                }
+            }
+        })?;
         Ok(Self { slots, gram, by_class })
     }
 
@@ -191,7 +225,7 @@ impl SlotMoments {
         let classes = sample.classes.len();
         let width = (slots - old).div_ceil(8);
         let length = 8 * width * (slots + classes);
-        let sums = summed(sample, length, control, |encoded, rows, offset, sums| {
+        let sums = summed(&sample.parts, length, control, |encoded, rows, offset, sums| {
             work::vector(rows.len() * 8 * width * (2 * basis.curves.len() + 4 * width));
             let mut products = vec![[0.0; 8]; width];
             dispatch!(Level::new(), simd => for row in rows {
@@ -220,6 +254,7 @@ impl SlotMoments {
             _ => sum(high, low),
         };
         let cells = |lines: usize| (0..lines).flat_map(|i| (0..slots).map(move |j| (i, j)));
+        work::scalar(slots * slots);
         let gram = cells(slots).map(|(i, j)| entry(i.min(j), i.max(j))).collect();
         let by_class = cells(classes).map(|(class, slot)| {
             if slot < old { self.by_class[class * old + slot] } else { sum(slots + class, slot) }

@@ -78,9 +78,9 @@ impl<'a> PenalisedLogit<'a> {
         logits
     }
 
-    fn loss(&self, at: &[f64], control: &Control) -> Result<(f64, Vec<f64>)> {
-        let System { features, contrasts, means, sample, .. } = self.system;
-        let slots = self.slots;
+    /// Returns minus the log-likelihood, and its row-major gradient by slot and class.
+    fn over_rows(&self, at: &[f64], control: &Control) -> Result<(f64, Vec<f64>)> {
+        let sample = self.system.sample;
         let classes = sample.shares.len();
         let table = LogitTable::new(&self.logits(at), classes);
         let parts = sample.parts.iter().try_par_map(|(part, encoded)| {
@@ -89,11 +89,37 @@ impl<'a> PenalisedLogit<'a> {
             control.check().map(|()| encoded.loss(&table, ranks, masses))
         });
         let mut loss = 0.0;
-        let mut sums = vec![0.0; slots * classes];
+        let mut sums = vec![0.0; self.slots * classes];
         for (part_loss, part) in parts? {
             loss += part_loss;
             add_scaled(&mut sums, 1.0, &part);
         }
+        Ok((loss, sums))
+    }
+
+    /// Returns what `over_rows` would where all unknowns are zero and there are no pools. Every row
+    /// then has the classes' shares as its chances, so the moments suffice.
+    fn at_origin(&self) -> (f64, Vec<f64>) {
+        let System { moments, sample, .. } = self.system;
+        let classes = sample.shares.len();
+        let mut loss = 0.0;
+        let mut sums = vec![0.0; self.slots * classes];
+        for (class, observed) in moments.by_class.chunks_exact(self.slots).enumerate() {
+            let share = sample.shares[class];
+            loss -= observed[0] * share.ln();
+            for slot in 0..self.slots {
+                sums[slot * classes + class] = moments.gram[slot] * share - observed[slot];
+            }
+        }
+        (loss, sums)
+    }
+
+    fn loss(&self, at: &[f64], control: &Control) -> Result<(f64, Vec<f64>)> {
+        let System { features, contrasts, means, sample, .. } = self.system;
+        let classes = sample.shares.len();
+        let is_origin = self.length == self.dense && at.iter().all(|&unknown| unknown == 0.0);
+        let (mut loss, sums) =
+            if is_origin { self.at_origin() } else { self.over_rows(at, control)? };
         let mut gradient = Vec::with_capacity(at.len());
         for (((unknowns, contrast), penalties), pools) in
             at.chunks(self.length).zip(*contrasts).zip(self.penalties).zip(self.pools)

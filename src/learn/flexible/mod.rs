@@ -12,16 +12,18 @@ mod pools;
 mod rows;
 mod tuning;
 
-use rayon::prelude::*;
+use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 
-use super::linalg::{Matrix, short_add, short_dot};
+use super::linalg::{Matrix, short_add};
 use super::{Learner, Scored, Training};
 use crate::control::Control;
 use crate::error::Result;
+use crate::parallel::Jobs;
+use crate::work;
 use features::SlotMoments;
 use logit::{PenalisedLogit, PoolPrior};
 pub use rows::Pool;
-use rows::{Curve, CurveBasis, LogitTable, TrainingRows};
+use rows::{Curve, CurveBasis, EightLanes, Encoded, LogitTable, Parts, TrainingRows, load};
 
 /// How much of the score is the class with the best expected gain. The rest is a smooth mean, which
 /// keeps the rows of one class in a meaningful order.
@@ -41,6 +43,7 @@ pub enum Aim {
 }
 
 /// The learner of the flexible score.
+#[derive(Clone)]
 pub struct Flexible {
     pub aim: Aim,
     /// The columns that hold category numbers. Every other column gets a curve.
@@ -58,23 +61,73 @@ pub struct FlexibleFit {
     pub gains: Option<Vec<f64>>,
 }
 
+/// The part of a fit that does not depend on the outcome: the curves, and the rows as their slots.
+#[derive(Clone)]
+struct Curves {
+    basis: CurveBasis,
+    /// For each curve, the share of the cases below each of its knots.
+    ranks: Vec<Vec<f64>>,
+    parts: Parts,
+    /// The products of the slots if every row has a mass of one. They are kept for permutations.
+    unweighted_gram: Option<Vec<f64>>,
+}
+
+/// The flexible learner with the curves for all the rows of one design, each row being one case.
+struct PreparedFlexible {
+    learner: Flexible,
+    curves: Curves,
+}
+
 impl Flexible {
     pub fn fit(&self, x: Matrix, training: Training, control: &Control) -> Result<FlexibleFit> {
+        self.fit_rows(x, training, None, control).map(|(fit, _)| fit)
+    }
+
+    /// Places the curves' knots for the training `rows` of `x`, which have so many `cases` each.
+    fn curves(
+        &self,
+        x: Matrix,
+        rows: &[usize],
+        cases: &[u64],
+        control: &Control,
+    ) -> Result<Curves> {
+        let is_curve = |&column: &usize| self.pools.iter().all(|pool| pool.column != column);
+        let columns: Vec<usize> = (0..x.columns).filter(is_curve).collect();
+        let (basis, ranks) = features::place_knots(x, &columns, rows, cases, control)?;
+        let parts = basis.encode_in_parts(x, rows, control)?;
+        Ok(Curves { basis, ranks, parts, unweighted_gram: None })
+    }
+
+    /// Returns the fit, and its training rows as slots. `known` has the curves for all the rows,
+    /// which serve if the training takes each of them once.
+    fn fit_rows(
+        &self,
+        x: Matrix,
+        training: Training,
+        known: Option<&Curves>,
+        control: &Control,
+    ) -> Result<(FlexibleFit, Parts)> {
         let mut sample = TrainingRows::new(training);
         let values = sample.classes.iter().map(|&class| training.values[usize::from(class)]);
         let values = values.collect();
         let gains = self.gains(&sample, training.values.len());
         if sample.classes.len() < 2 {
             let logits = vec![0.0; sample.classes.len()];
-            return Ok(FlexibleFit { basis: CurveBasis::default(), logits, values, gains });
+            let fit = FlexibleFit { basis: CurveBasis::default(), logits, values, gains };
+            return Ok((fit, Parts::new()));
         }
-        let is_curve = |&column: &usize| self.pools.iter().all(|pool| pool.column != column);
-        let columns: Vec<usize> = (0..x.columns).filter(is_curve).collect();
-        let (mut basis, ranks) =
-            features::place_knots(x, &columns, &sample, training.cases, control)?;
-        sample.encode(&basis, x);
+        let takes_each_once = sample.rows.len() == x.rows && sample.cases == x.rows as u64;
+        let Curves { mut basis, ranks, parts, unweighted_gram } = match known {
+            Some(curves) if takes_each_once => curves.clone(),
+            _ => self.curves(x, &sample.rows, training.cases, control)?,
+        };
+        sample.parts = parts;
+        let gram = match unweighted_gram.filter(|_| sample.masses.iter().all(|&mass| mass == 1.0)) {
+            Some(gram) => gram,
+            None => features::curve_gram(&basis, &sample.parts, &sample.masses, control)?,
+        };
         let contrasts = tuning::contrasts(&sample.shares);
-        let mut moments = SlotMoments::of_curves(&basis, &sample, control)?;
+        let mut moments = SlotMoments::of_curves(&basis, gram, &sample, control)?;
         let mut features = features::of_curves(&basis, &ranks, &moments, sample.cases);
         if basis.curves.len() > 1 {
             let additive = tuning::System::new(&features, &moments, &sample, &contrasts);
@@ -107,7 +160,26 @@ impl Flexible {
             logits = problem.logits(&logit::fit(&problem, problem.start(&unknowns), control)?);
         }
         short_add(&mut logits, 1.0, &sample.offsets);
-        Ok(FlexibleFit { basis, logits, values, gains })
+        Ok((FlexibleFit { basis, logits, values, gains }, sample.parts))
+    }
+
+    /// Trains on the rows that have cases, and returns a score for every row. See `fit_rows`.
+    fn fit_and_score(
+        &self,
+        x: Matrix,
+        training: Training,
+        known: Option<&Curves>,
+        control: &Control,
+    ) -> Result<Scored> {
+        let (fit, parts) = self.fit_rows(x, training, known, control)?;
+        if parts.last().is_none_or(|(rows, _)| rows.end < x.rows) {
+            return Ok(Scored { scores: fit.scores(x, control)?, standard: None });
+        }
+        // Every row took part, so all of them are encoded already.
+        let table = LogitTable::new(&fit.logits, fit.values.len());
+        let score =
+            |(_, encoded): &(_, Encoded)| control.check().map(|()| fit.read(encoded, &table));
+        Ok(Scored { scores: parts.iter().try_par_map(score)?.concat(), standard: None })
     }
 
     fn gains(&self, sample: &TrainingRows, all: usize) -> Option<Vec<f64>> {
@@ -159,44 +231,100 @@ impl FlexibleFit {
     pub fn scores(&self, x: Matrix, control: &Control) -> Result<Vec<f64>> {
         const BLOCK: usize = 2048;
         let count = self.values.len();
-        let mut scores = vec![0.0; x.rows];
         if count == 0 {
-            return Ok(scores);
+            return Ok(vec![0.0; x.rows]);
         }
         let table = LogitTable::new(&self.logits, count);
-        scores.par_chunks_mut(BLOCK).enumerate().try_for_each(|(block, scores)| {
-            let rows: Vec<usize> = (block * BLOCK..).take(scores.len()).collect();
+        let blocks = (0..x.rows).step_by(BLOCK).try_par_map(|first| {
+            let rows: Vec<usize> = (first..x.rows.min(first + BLOCK)).collect();
             let mut encoded = self.basis.encode(x, &rows);
             encoded.set_axes(&self.basis, x, &rows);
             encoded.set_categories(&self.basis, x, &rows);
-            let mut expected = vec![0.0; count];
-            encoded.for_each_chance(&table, |row, chances| {
-                scores[row] = self.read(&chances[..count], &mut expected);
-            });
-            control.check()
-        })?;
-        Ok(scores)
+            control.check().map(|()| self.read(&encoded, &table))
+        });
+        Ok(blocks?.concat())
     }
 
+    /// Returns the score of each encoded row. The arithmetic takes eight rows at a time.
+    fn read(&self, encoded: &Encoded, table: &LogitTable) -> Vec<f64> {
+        let count = self.values.len();
+        let mut scores = Vec::with_capacity(encoded.len() + 8);
+        let mut chances = vec![[1.0; 8]; count];
+        let mut expected = chances.clone();
+        work::vector(encoded.len() * count * (count + 4 * SQUARINGS));
+        encoded.for_each_chance(table, |row, of_row| {
+            (0..count).for_each(|class| chances[class][row % 8] = of_row[class]);
+            if row % 8 == 7 || row + 1 == encoded.len() {
+                scores.extend(
+                    dispatch!(Level::new(), simd => self.read_eight(simd, &chances, &mut expected)),
+                );
+            }
+        });
+        scores.truncate(encoded.len());
+        scores
+    }
+
+    /// Returns the scores of eight rows from their `chances` of each class, which need not add up
+    /// to one. `expected` is working space of the same size.
     #[inline(always)]
-    fn read(&self, chances: &[f64], expected: &mut [f64]) -> f64 {
-        let mean = |shares: &[f64]| short_dot(shares, &self.values) / shares.iter().sum::<f64>();
-        let Some(gains) = &self.gains else { return mean(chances) };
-        expected.fill(0.0);
-        for (&chance, line) in chances.iter().zip(gains.chunks_exact(chances.len())) {
-            short_add(expected, chance, line);
+    fn read_eight<S: Simd>(
+        &self,
+        simd: S,
+        chances: &[EightLanes],
+        expected: &mut [EightLanes],
+    ) -> EightLanes {
+        let count = chances.len();
+        let Some(gains) = &self.gains else { return self.mean_value(simd, chances).to_array() };
+        let mut most = f64x8::splat(simd, 0.0);
+        for predicted in 0..count {
+            let mut sum = f64x8::splat(simd, 0.0);
+            for actual in 0..count {
+                sum += load(simd, &chances[actual]) * gains[actual * count + predicted];
+            }
+            most = most.max(sum);
+            sum.store_slice(&mut expected[predicted]);
         }
-        let smooth = mean(expected);
-        let scale = 1.0 / expected.iter().copied().fold(0.0, f64::max);
+        let smooth = self.mean_value(simd, expected);
+        let scale = f64x8::splat(simd, 1.0) / most;
         for gain in expected.iter_mut() {
-            *gain = (0..SQUARINGS).fold(*gain * scale, |power, _| power * power);
+            let mut power = load(simd, gain) * scale;
+            for _ in 0..SQUARINGS {
+                power *= power;
+            }
+            power.store_slice(gain);
         }
-        SHARP_SHARE * mean(expected) + (1.0 - SHARP_SHARE) * smooth
+        (self.mean_value(simd, expected) * SHARP_SHARE + smooth * (1.0 - SHARP_SHARE)).to_array()
+    }
+
+    /// Returns, for eight rows, the mean of the classes' values weighted by `shares`.
+    #[inline(always)]
+    fn mean_value<S: Simd>(&self, simd: S, shares: &[EightLanes]) -> f64x8<S> {
+        let mut sum = f64x8::splat(simd, 0.0);
+        let mut total = sum;
+        for (class, share) in shares.iter().enumerate() {
+            sum += load(simd, share) * self.values[class];
+            total += load(simd, share);
+        }
+        sum / total
     }
 }
 
 impl Learner for Flexible {
     fn score(&self, x: Matrix, training: Training, control: &Control) -> Result<Scored> {
-        Ok(Scored { scores: self.fit(x, training, control)?.scores(x, control)?, standard: None })
+        self.fit_and_score(x, training, None, control)
+    }
+
+    fn for_permutations(&self, x: Matrix, control: &Control) -> Result<Option<Box<dyn Learner>>> {
+        let rows: Vec<usize> = (0..x.rows).collect();
+        let mut curves = self.curves(x, &rows, &vec![1; x.rows], control)?;
+        let gram = features::curve_gram(&curves.basis, &curves.parts, &vec![1.0; x.rows], control)?;
+        curves.unweighted_gram = Some(gram);
+        Ok(Some(Box::new(PreparedFlexible { learner: self.clone(), curves })))
+    }
+}
+
+impl Learner for PreparedFlexible {
+    fn score(&self, x: Matrix, training: Training, control: &Control) -> Result<Scored> {
+        self.learner.fit_and_score(x, training, Some(&self.curves), control)
     }
 }

@@ -9,6 +9,8 @@ use std::ops::Range;
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 use rayon::prelude::*;
 
+use crate::control::Control;
+use crate::error::Result;
 use crate::learn::Training;
 use crate::learn::linalg::Matrix;
 use crate::parallel::Jobs;
@@ -86,6 +88,12 @@ impl CurveBasis {
         self.first_product() + self.axes.len() * self.axes.len().saturating_sub(1) / 2
     }
 
+    pub fn encode_in_parts(&self, x: Matrix, rows: &[usize], control: &Control) -> Result<Parts> {
+        let parts = crate::learn::cases::fixed_parts(rows.len(), self.slots().pow(2));
+        let encode = |part: Range<usize>| (part.clone(), self.encode(x, &rows[part]));
+        parts.into_iter().try_par_map(|part| control.check().map(|()| encode(part)))
+    }
+
     pub fn encode(&self, x: Matrix, rows: &[usize]) -> Encoded {
         let first_product = self.first_product();
         let mut encoded = Encoded { starts: vec![0], first_product, ..Encoded::default() };
@@ -147,7 +155,7 @@ fn exp_of_negative(value: f64) -> f64 {
 }
 
 /// Some rows in the form of their slots, which are mostly zero.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Encoded {
     starts: Vec<usize>,
     /// For each value above its first knot: the slot of the knot below, and the share of the next.
@@ -159,6 +167,9 @@ pub struct Encoded {
     categories: Vec<usize>,
     pool_count: usize,
 }
+
+/// Consecutive runs of some rows, each for one thread: their positions and their slots.
+pub type Parts = Vec<(Range<usize>, Encoded)>;
 
 /// Rows that go through each stage of a pass together, so that their waits overlap.
 const STRIP: usize = 32;
@@ -215,7 +226,7 @@ impl Encoded {
         let axes = self.axes(row);
         let mut start = 0;
         for (count, axis) in axes.iter().enumerate() {
-            target[start..start + count].iter_mut().zip(axes).for_each(|(to, b)| *to = axis * b);
+            (0..count).for_each(|other| target[start + other] = axis * axes[other]);
             start += count;
         }
     }
@@ -299,7 +310,7 @@ impl Encoded {
     pub fn for_each_chance(&self, table: &LogitTable, mut visit: impl FnMut(usize, &[f64])) {
         let width = table.classes.div_ceil(8);
         self.count_pass(width);
-        work::scalar(self.len() * table.classes * table.classes.max(8) / 2);
+        work::scalar(2 * self.len() * table.classes);
         let mut odds = vec![[0.0; 8]; STRIP * width];
         dispatch!(Level::new(), simd => for first in (0..self.len()).step_by(STRIP) {
             let rows = first..self.len().min(first + STRIP);
@@ -360,8 +371,7 @@ pub struct TrainingRows {
     pub offsets: Vec<f64>,
     /// Where there are clusters: the places of the rows of each, and each row's cases.
     pub clusters: Option<(Vec<Vec<usize>>, Vec<f64>)>,
-    /// Consecutive runs of the rows, each for one thread.
-    pub parts: Vec<(Range<usize>, Encoded)>,
+    pub parts: Parts,
 }
 
 impl TrainingRows {
@@ -376,7 +386,7 @@ impl TrainingRows {
         }
         // A weight that a whole class shares bears only on its intercept, so it need cost no precision.
         let within =
-            |(&row, &rank): (&usize, &usize)| training.mass(row) / totals[rank] * counts[rank];
+            |(&row, &rank): (&usize, &usize)| training.mass(row) * (counts[rank] / totals[rank]);
         let mut masses: Vec<f64> = rows.iter().zip(&ranks).map(within).collect();
         let count = counts.iter().sum::<f64>();
         let total = totals.iter().sum::<f64>();
@@ -405,12 +415,6 @@ impl TrainingRows {
             clusters,
             parts: Vec::new(),
         }
-    }
-
-    pub fn encode(&mut self, basis: &CurveBasis, x: Matrix) {
-        let parts = crate::learn::cases::fixed_parts(self.rows.len(), basis.slots().pow(2));
-        let encode = |part: Range<usize>| (part.clone(), basis.encode(x, &self.rows[part]));
-        self.parts = parts.into_iter().par_map(encode);
     }
 
     pub fn encode_categories(&mut self, basis: &CurveBasis, x: Matrix) {

@@ -13,6 +13,7 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::learn::cholesky::Cholesky;
 use crate::learn::linalg::{add_scaled, dot, short_add};
+use crate::work;
 
 pub const MOST_CONTRASTS: usize = 8;
 const KINDS: [(Kind, f64); 3] = [(Kind::Line, 0.02), (Kind::Bend, 0.002), (Kind::Product, 0.001)];
@@ -44,6 +45,7 @@ pub fn contrasts(shares: &[f64]) -> Vec<Vec<f64>> {
 /// The normal equations of the centred features, for every contrast.
 pub struct System<'a> {
     pub features: &'a [Feature],
+    pub moments: &'a SlotMoments,
     pub sample: &'a TrainingRows,
     pub contrasts: &'a [Vec<f64>],
     pub slots: usize,
@@ -66,7 +68,7 @@ struct Ridge {
 impl<'a> System<'a> {
     pub fn new(
         features: &'a [Feature],
-        moments: &SlotMoments,
+        moments: &'a SlotMoments,
         sample: &'a TrainingRows,
         contrasts: &'a [Vec<f64>],
     ) -> Self {
@@ -80,6 +82,7 @@ impl<'a> System<'a> {
         let means: Vec<f64> =
             features.iter().map(|feature| feature.of(&moments.gram) / total).collect();
         let size = features.len();
+        work::scalar(2 * size * size);
         let mut gram = vec![0.0; size * size];
         for (i, feature) in features.iter().enumerate() {
             let line = combined(&moments.gram[feature.start * slots..], &feature.values);
@@ -94,8 +97,17 @@ impl<'a> System<'a> {
         };
         let targets = contrasts.iter().map(target).collect();
         let design_effects = vec![vec![1.0; size]; contrasts.len()];
-        let mut system =
-            Self { features, sample, contrasts, slots, means, gram, targets, design_effects };
+        let mut system = Self {
+            features,
+            moments,
+            sample,
+            contrasts,
+            slots,
+            means,
+            gram,
+            targets,
+            design_effects,
+        };
         if let Some((clusters, cases)) = &sample.clusters {
             system.allow_for(clusters, cases);
         }
