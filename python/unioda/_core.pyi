@@ -52,6 +52,9 @@ def qr_basis(runner: Runner, x: Floats, geometry: object) -> Floats: ...
 def qr_deleted(
     runner: Runner, chunk: object, variance: float | None
 ) -> tuple[float, float, Floats, Floats]: ...
+def qr_submodels(
+    runner: Runner, reduced: object, design: object, y: Floats, models: list[list[int]]
+) -> list[tuple[float, int, float | None]]: ...
 
 @final
 class ClusterSums:

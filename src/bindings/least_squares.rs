@@ -11,6 +11,7 @@ use crate::learn::echelon::Echelon;
 use crate::learn::linalg::Matrix;
 use crate::learn::qr::clusters::Clusters;
 use crate::learn::qr::deleted::{FULL_LEVERAGE, Hypothesis, SolvedRegression};
+use crate::learn::qr::submodels::{FullDesign, SubmodelFit};
 use crate::learn::qr::{self, Shifted, Whitener};
 use crate::learn::tails;
 
@@ -23,6 +24,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(qr_solve, module)?)?;
     module.add_function(wrap_pyfunction!(qr_basis, module)?)?;
     module.add_function(wrap_pyfunction!(qr_deleted, module)?)?;
+    module.add_function(wrap_pyfunction!(qr_submodels, module)?)?;
     module.add_function(wrap_pyfunction!(times, module)?)?;
     module.add_function(wrap_pyfunction!(f_tail, module)?)?;
     module.add_function(wrap_pyfunction!(t_critical, module)?)
@@ -169,6 +171,65 @@ fn qr_deleted<'py>(
     let sums = runner.run(py, |control| fit.deleted(variance, control))?;
     let shares = sums.shares.into_flattened().into_pyarray(py);
     Ok((sums.press, sums.self_fitted, square(py, sums.meat, false), shares))
+}
+
+/// The fields of Python's `Reduced` that describe the QR factor of a design and its outcome.
+#[derive(FromPyObject)]
+struct Reduction<'py> {
+    upper: PyReadonlyArray2<'py, f64>,
+    norms: Vec<f64>,
+    shift: Vec<f64>,
+    mean_weight: f64,
+}
+
+/// The fields of Python's `Design` that hold its rows.
+#[derive(FromPyObject)]
+struct DesignRows<'py> {
+    x: PyReadonlyArray2<'py, f64>,
+    weights: Option<PyReadonlyArray1<'py, f64>>,
+    counts: Option<PyReadonlyArray1<'py, i64>>,
+}
+
+/// Fits `y` to each of `models`, which lists positions of the design's columns. Returns each one's
+/// residual sum of squares, rank and PRESS.
+#[pyfunction]
+fn qr_submodels(
+    py: Python,
+    runner: &Runner,
+    reduced: Reduction,
+    design: DesignRows,
+    y: PyReadonlyArray1<f64>,
+    models: Vec<Vec<usize>>,
+) -> PyResult<Vec<SubmodelFit>> {
+    let x = matrix(&design.x)?;
+    let width = x.columns + 1;
+    let upper: Vec<f64> = reduced.upper.as_array().t().iter().copied().collect();
+    let weights: Option<Vec<f64>> = design.weights.map(|weights| {
+        weights.as_array().iter().map(|weight| weight / reduced.mean_weight).collect()
+    });
+    let counts: Option<Vec<f64>> =
+        design.counts.map(|counts| counts.as_array().iter().map(|&count| count as f64).collect());
+    let y = y.as_slice()?;
+    agree(
+        [upper.len(), reduced.norms.len(), reduced.shift.len()] == [width * width, width, width],
+    )?;
+    agree(
+        [Some(y), weights.as_deref(), counts.as_deref()]
+            .iter()
+            .flatten()
+            .all(|values| values.len() == x.rows),
+    )?;
+    agree(models.iter().flatten().all(|&column| column < x.columns))?;
+    let columns: Vec<Shifted> =
+        (0..x.columns).map(|j| x.column(j)).chain([y]).zip(reduced.shift).collect();
+    let full = FullDesign {
+        columns: &columns,
+        upper: Matrix::new(&upper, width, width),
+        norms: &reduced.norms,
+        weights: weights.as_deref(),
+        counts: counts.as_deref(),
+    };
+    runner.run(py, |control| full.fit(&models, control))
 }
 
 #[pyclass(module = "unioda._core")]

@@ -334,10 +334,13 @@ class Spec:
         known = [term.name for term in self.terms]
         for name in set(names) - set(known):
             raise InputError(f"The formula has no term {name!r}. {nearest(name, known)}")
-        right = [name for name in known if name in names] or ["1"]
-        formula = f"{self.response.text} ~ {' + '.join(right)}{'' if self.intercept else ' - 1'}"
-        chosen = (term for term in self.terms if term.name in names)
+        chosen = [term for term in self.terms if term.name in names]
+        formula = self.formula_of([term.name for term in chosen])
         return replace(self, formula=formula).with_terms(chosen)
+
+    def formula_of(self, names: Collection[str]) -> str:
+        """Returns the text of the formula that has this response and intercept, and these terms."""
+        return f"{self.response.text} ~ {' + '.join(names) or 1}{'' if self.intercept else ' - 1'}"
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

@@ -84,6 +84,7 @@ pub struct SolvedRegression<'a> {
 }
 
 /// The leave-one-out statistics of a regression, each of which is a sum over the cases.
+#[derive(Default)]
 pub struct Deleted {
     /// The weighted sum of squared leave-one-out residuals.
     pub press: f64,
@@ -143,7 +144,7 @@ impl SolvedRegression<'_> {
 
 impl Deleted {
     #[inline(always)]
-    fn add_block<S: Simd>(
+    pub(super) fn add_block<S: Simd>(
         &mut self,
         simd: S,
         fit: &SolvedRegression,

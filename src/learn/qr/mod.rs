@@ -6,6 +6,7 @@
 
 pub mod clusters;
 pub mod deleted;
+pub mod submodels;
 
 use std::ops::Range;
 
@@ -176,9 +177,14 @@ pub struct Whitener<'a> {
 
 impl Whitener<'_> {
     fn whiten(&self, span: Range<usize>, block: &mut [BlockColumn]) {
-        work::vector(span.len() * self.columns.len().pow(2));
+        self.whiten_from(0, span, block);
+    }
+
+    /// Whitens the columns from position `first` on. `block` must hold the earlier ones, whitened.
+    fn whiten_from(&self, first: usize, span: Range<usize>, block: &mut [BlockColumn]) {
+        work::vector(span.len() * (self.columns.len().pow(2) - first.pow(2)));
         dispatch!(Level::new(), simd => {
-            for (column, (values, shift)) in self.columns.iter().enumerate() {
+            for (column, (values, shift)) in self.columns.iter().enumerate().skip(first) {
                 let (earlier, rest) = block.split_at_mut(column);
                 rest[0].load(&values[span.clone()], *shift);
                 let factors = self.upper.column(column);

@@ -16,6 +16,7 @@ from unioda.data.spec import Spec, Term
 from unioda.errors import InputError, nearest
 from unioda.regression.least_squares import classical, finish
 from unioda.regression.linear import Sample
+from unioda.regression.plain import defined
 from unioda.regression.reduced import Reduced, reduce, solve, term_columns
 from unioda.regression.result import Regression
 from unioda.regression.sandwich import check_covariance, term_test
@@ -192,13 +193,11 @@ class Pool:
         """Returns the regression on the named terms, with the pool's kind of standard errors. The
         result is cached, and holds no rows of data."""
         if (key := frozenset(names)) not in self._fits:
-            self._fits[key] = self._finish(names, self.covariance)
+            reduced = self.reduced.select(names, self.runner)
+            columns = term_columns(self.design.spec, names)
+            chunks = [(self.design, self.y)]
+            self._fits[key] = finish(reduced, chunks, self.covariance, self.runner, columns)
         return self._fits[key]
-
-    def _finish(self, names: Collection[str], covariance: str) -> Regression:
-        reduced = self.reduced.select(names, self.runner)
-        columns = term_columns(self.design.spec, names)
-        return finish(reduced, [(self.design, self.y)], covariance, self.runner, columns)
 
     def trial_fit(self, names: Collection[str]) -> Regression:
         """Returns the regression on the named terms, with the standard errors that selection uses
@@ -250,18 +249,32 @@ class Pool:
 
         Cp takes its error variance from the model of all the terms.
         """
-        is_complex = self.design.units.is_complex
-        variance = solve(self.reduced).variance or math.nan
-        rows = {}
-        for names in set(map(frozenset, models)):
-            fit = self.fit(names) if is_complex else self._finish(names, "classical")
-            geometry = fit.least_squares_geometry()
-            parameters = np.trace(geometry.spread) / variance if is_complex else len(geometry.kept)
-            cp = float((fit.rss or 0) / variance + 2 * parameters - fit.n)
-            row = {"size": len(fit.terms), "terms": list(fit.terms), "df": fit.df_model}
-            row["cp"] = None if math.isnan(cp) else cp
-            rows[names] = [row[name] if name in row else getattr(fit, name) for name in CRITERIA]
-        return pl.DataFrame([rows[frozenset(names)] for names in models], CRITERIA, orient="row")
+        reduced = self.reduced
+        spec = self.design.spec
+        variance = solve(reduced).variance or math.nan
+        chosen = [[term for term in spec.terms if term.name in names] for names in map(set, models)]
+        first = [0] if spec.intercept else []
+        columns = [first + [at for term in terms for at in term.columns] for terms in chosen]
+        fits = _core.qr_submodels(self.runner, reduced, self.design, self.y, columns)
+        rows = []
+        for terms, (rss, rank, press) in zip(chosen, fits, strict=True):
+            names = [term.name for term in terms]
+            row: dict[str, Any] = {
+                "size": len(names),
+                "terms": names,
+                "formula": spec.formula_of(names),
+            }
+            parameters = rank
+            if spec.intercept and not self.design.units.is_complex:
+                row |= reduced.figures(rss, rank) | {"press": press, "df": rank - 1}
+            else:
+                # The design's penalties, and whether a constant is fitted, need the whole fit.
+                fit = self.fit(names)
+                row |= {name: getattr(fit, name) for name in FIGURES} | {"df": fit.df_model}
+                if self.design.units.is_complex:
+                    parameters = np.trace(fit.least_squares_geometry().spread) / variance
+            rows.append(row | {"cp": defined(rss / variance + 2 * parameters - reduced.n)})
+        return pl.DataFrame({name: [row.get(name) for row in rows] for name in CRITERIA}, CRITERIA)
 
 
 def _reselect(
@@ -271,6 +284,7 @@ def _reselect(
     return sample.design.select(choose(Pool.of(part.design, part.y, covariance, _core.Runner())))
 
 
+FIGURES = ("rss", "aic", "bic", "r2", "adjusted_r2", "press")
 CRITERIA: dict[str, Any] = {
     "size": pl.Int64,
     "terms": pl.List(pl.String),
