@@ -230,8 +230,13 @@ class Exact:
         the depth. A search past the limits of depth, memory or time is refused."""
         is_stump = request.depth == 1 or request.max_leaves == 2
         cuts, entries = _exact_size(sample, attributes, rules, is_stump)
+        is_ordered = sample.columns[0][1] is None
+        has_one_order = len(attributes) == 1 and is_ordered and not attributes[0].incomplete
 
         def cost(depth: int) -> float:
+            if has_one_order:
+                # The search then only cuts that order in segments.
+                return entries * 4.0**depth
             return entries * (60 + (cuts ** (depth - 2) * (10 + cuts / 10) if depth > 1 else 0))
 
         depth = wanted = min(request.depth or EXACT_DEPTH, request.max_leaves - 1)

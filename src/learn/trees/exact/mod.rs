@@ -6,6 +6,7 @@
 
 mod bounds;
 mod orders;
+mod segments;
 mod stumps;
 #[cfg(test)]
 mod tests;
@@ -155,6 +156,7 @@ impl Solver<'_> {
                 best.trees[1].loss = self.stumps(subset, &[whole], task.min_size)[0][0][1];
             }
             (1, _) => self.scan(subset, task.min_size, &mut best),
+            (_, Some(order)) if subset.orders.len() == 1 => self.segment(order, task, &mut best)?,
             _ => self.bisect(subset, task, shallower, &mut best)?,
         }
         Ok(best)
@@ -178,6 +180,26 @@ impl Solver<'_> {
                 }
             }
         }
+    }
+
+    /// Updates `best` with the best trees of depth `task.depth` for rows that have only one `order`.
+    /// A branch is then a run of that order, and its subtrees are the ways to cut it in segments.
+    fn segment(&self, order: &Order, task: Task, best: &mut Incumbents) -> Result<()> {
+        let leaves = 1 << (task.depth - 1);
+        let classes = self.gains.sample.levels;
+        let losses = |from_top| {
+            segments::least_losses(order, from_top, (classes, leaves), task.min_size, self.control)
+        };
+        let below = losses(false)?;
+        let above = losses(true)?;
+        work::scalar(order.cuts.len() * leaves * leaves);
+        for cut in order.allowed(task.min_size) {
+            self.control.check()?;
+            let from_top = order.cuts.len() - 1 - cut;
+            let sides = [&below[cut * leaves..][..leaves], &above[from_top * leaves..][..leaves]];
+            best.offer(CutPlace { order: 0, cut }, sides);
+        }
+        Ok(())
     }
 
     /// Updates `best` with the best trees of depth `task.depth`, by trying first splits until
