@@ -1,12 +1,26 @@
-//! Estimates the time that testing and validating an attribute will take, without sorting it.
+//! Finds what it costs to test and validate an attribute, by a pilot on some of its cases.
 
-use super::{Panel, ScreenedAttribute};
-use crate::resample::folds;
-use crate::resample::lanes::scorer::Scorer;
-use crate::search::rows::rank;
+use super::complete::Complete;
+use super::{LEAST_BLOCK, Panel, ScreenedAttribute, contained};
+use crate::control::Control;
+use crate::error::Result;
+use crate::resample::folds::{self, Validate};
+use crate::resample::permute::PILOT;
+use crate::resample::permute::judge::{Judge, JudgeOutput};
+use crate::resample::scheme::permutations::Permutations;
+use crate::resample::scheme::splits::Folding;
+use crate::resample::study::Study;
+use crate::search::Row;
+use crate::search::rows::sort;
 
-/// An attribute's number of complete cases, and the rough times in nanoseconds on one core for one
-/// permutation and for one validation fold of it.
+/// The rough nanoseconds to record and rank an attribute's value in one permutation.
+const RANKING: f64 = 100.0;
+const FOLDS: usize = 10;
+/// The work, in nanoseconds, at which the pilot's folds are broken off.
+const ALLOWANCE: u64 = 500_000_000;
+
+/// An attribute's number of complete cases, and the work in nanoseconds of one permutation and of
+/// one validation fold of it.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct AttributeCosts {
     pub cases: u64,
@@ -14,50 +28,63 @@ pub struct AttributeCosts {
     pub fold: f64,
 }
 
-pub fn costs(panel: &Panel, attribute: &ScreenedAttribute) -> AttributeCosts {
-    let search = attribute.search;
-    let counts = panel.outcome.counts;
-    let scores = panel.places.iter().map(|&place| attribute.scores[place as usize]);
-    let present = scores.clone().enumerate().filter(|(_, score)| !score.is_nan());
-    let (rows, cases) = present.fold((0, 0), |(rows, cases), (number, _)| {
-        (rows + 1, cases + counts.map_or(1, |counts| counts[number]))
-    });
-    let tested = cases.min(panel.most_tested) as f64;
-    let blocks = few_distinct(scores).unwrap_or(rows) as f64;
-    // Attributes with gaps make permutations of their own, and many cases fall out of the cache.
-    let dealing =
-        if rows < panel.places.len() { 0.3 } else { 0.05 } + if tested > 5e4 { 0.3 } else { 0.0 };
-    let weight_cost = if panel.outcome.weights.is_some() { 0.4 } else { 0.0 };
-    // Lanes cannot tell whether a permutation meets a requirement. Most attributes are noise, and
-    // about half of their permutations then go on to the exact search.
-    let searched = match (Scorer::is_tight(search), search.has_requirements()) {
-        (false, _) => 1.0,
-        (true, true) => 0.5,
-        (true, false) => 0.0,
-    };
-    let exact = searched * search.cost(blocks.min(tested), tested);
-    let per_test = 30.0
-        + (dealing + weight_cost) * tested
-        + Scorer::cost(search, tested, blocks.min(tested))
-        + exact;
-    AttributeCosts {
-        cases,
-        permutation: per_test * panel.weight_roles.len() as f64,
-        fold: folds::cost(search, blocks, rows as f64),
+/// Counts the attribute's cases, and runs a pilot on `Panel::most_tested` of them. The work is zero
+/// if that number is, or if the attribute cannot be analysed.
+pub fn costs(
+    panel: &Panel,
+    attribute: &ScreenedAttribute,
+    control: &Control,
+) -> Result<AttributeCosts> {
+    let present =
+        (0..panel.places.len()).filter(|&row| !panel.score(attribute, row as u32).is_nan());
+    let cases = present.map(|row| panel.outcome.counts.map_or(1, |counts| counts[row])).sum();
+    let unknown = AttributeCosts { cases, ..Default::default() };
+    if panel.most_tested == 0 {
+        return Ok(unknown);
     }
+    Ok(contained(pilot(panel, attribute, cases, control))?.unwrap_or(unknown))
 }
 
-/// Returns the number of distinct scores other than NaN, or `None` if there are 128 or more.
-fn few_distinct(scores: impl Iterator<Item = f64>) -> Option<usize> {
-    const MANY: usize = 128;
-    let mut seen = Vec::new();
-    for score in scores.filter(|score| !score.is_nan()).map(rank) {
-        if let Err(place) = seen.binary_search(&score) {
-            seen.insert(place, score);
-            if seen.len() == MANY {
-                return None;
-            }
-        }
+fn pilot(
+    panel: &Panel,
+    attribute: &ScreenedAttribute,
+    cases: u64,
+    control: &Control,
+) -> Result<AttributeCosts> {
+    let mut complete = Complete::new(panel, attribute)?;
+    let search = &*complete.search(attribute.search)?;
+    // In order of score, the pilot is the same however the rows came.
+    complete.rows.iter_mut().for_each(|row| row.score = panel.score(attribute, row.index));
+    sort(&mut complete.rows, control)?;
+    panel.units.break_ties(&mut complete.rows);
+    let tested = complete.tested(panel, 0);
+    let rows: &[Row] = &tested.sorted(panel, attribute, control)?;
+    let study = Study { search, rows, units: tested.scheme().units, model: None };
+    if search.samples > 1 {
+        search.check(&study.table())?;
     }
-    Some(seen.len())
+    let best = study.best(control)?;
+    let order: Vec<u32> = rows.iter().map(|row| row.index).collect();
+    let mut permutation = 0.0;
+    for &weight_role in panel.weight_roles {
+        let permutations = Permutations::new(tested.scheme(), weight_role, 0);
+        let mut batch = permutations.arrangements();
+        batch.deal(PILOT);
+        permutation += Judge::new(study, &best, JudgeOutput::Values(&order), &batch, control)?.cost;
+        // Attributes share the dealing, unless they have gaps of their own.
+        let sharing = if complete.rows.len() < panel.places.len() { 1 } else { LEAST_BLOCK };
+        permutation += Permutations::cost(tested.scheme(), rows.len() as f64) / sharing as f64;
+    }
+    let folding = Validate::Folds(Folding { folds: FOLDS, repeats: 1, used: FOLDS, seed: 0 });
+    let validate = || folds::validate(study, &folding, false, control).map(drop);
+    let fold = control.work_of(ALLOWANCE, validate)? as f64 / FOLDS as f64;
+    // Permutations take the cases one by one, and folds take a counted row at once.
+    let [more_cases, more_rows] =
+        [cases as f64, complete.rows.len() as f64].map(|all| all / rows.len() as f64);
+    let ranking = RANKING * panel.weight_roles.len() as f64;
+    Ok(AttributeCosts {
+        cases,
+        permutation: ranking + permutation * more_cases,
+        fold: fold * more_rows,
+    })
 }

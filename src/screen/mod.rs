@@ -105,10 +105,12 @@ fn contained<T>(result: Result<T>) -> Result<std::result::Result<T, String>> {
 
 impl Panel<'_> {
     pub fn costs(&self, control: &Control) -> Result<Vec<AttributeCosts>> {
-        self.attributes
-            .par_iter()
-            .map(|attribute| control.check().map(|()| costs::costs(self, attribute)))
-            .collect()
+        let of = |attribute| control.check().and_then(|()| costs::costs(self, attribute, control));
+        // A pilot needs the thread pool to itself.
+        match self.most_tested {
+            0 => self.attributes.iter().try_par_map(of),
+            _ => self.attributes.iter().map(of).collect(),
+        }
     }
 
     /// Analyses every attribute as `plan` says. Returns each one's finding or the reason that it
@@ -344,13 +346,14 @@ impl Panel<'_> {
             let study = Study { search, rows, units: tested.scheme().units, model: None };
             let best = study.best(control)?;
             let tally = |(&weight_role, &at): (&WeightRole, &u64)| {
-                let test = PermutationTest::new(
+                let mut test = PermutationTest::new(
                     study,
                     &best,
                     weight_role,
                     seed.wrapping_add(round + 1),
                     control,
                 )?;
+                test.measured = 0;
                 test.run(
                     0..if at > 0 { permutations } else { 0 },
                     Some(Stop { at, before: u64::MAX }),

@@ -103,4 +103,5 @@ class Adjustment:
         if self.method == STEP_DOWN:
             # It is the default, which has to finish.
             total = min(total, budget.LEEWAY * affordable)
-        return math.ceil(total)
+        # With too few for any adjusted p to reach alpha, further permutations would be wasted.
+        return math.ceil(total) if total >= min(needed, MAX_PERMUTATIONS) else drawn

@@ -14,6 +14,8 @@ Result = TypeVar("Result")
 
 TEST_BUDGET = 14e9
 VALIDATION_BUDGET = 6e9
+REPEATS_BUDGET = 2e9
+"""The most work for which one analysis repeats its folds. Repeats only steady an estimate."""
 LATTICE_BUDGET = 1e9
 STRETCH = 1.5
 """The multiple of `TEST_BUDGET` that a default permutation test may take in order to use all its
@@ -84,9 +86,12 @@ def check_affordable(cost: float, job: str) -> None:
         )
 
 
-def afford_folds(rows: int, once: float, repeated: float) -> tuple[str, bool]:
+def afford_folds(
+    rows: int, once: float, repeated: float, is_batch: bool = False
+) -> tuple[str, bool]:
     """Chooses the default validation. Returns "folds" or "split" (one held-out tenth), and whether
     the folds are repeated. `once` and `repeated` are the nanoseconds for one round of folds and for
-    all the repeats."""
+    all the repeats. A batch of analyses may spend the whole budget on repeats."""
     has_folds = once <= VALIDATION_BUDGET and rows <= MOST_FOLDED_ROWS
-    return "folds" if has_folds else "split", has_folds and repeated <= VALIDATION_BUDGET
+    allowed = VALIDATION_BUDGET if is_batch else min(REPEATS_BUDGET, VALIDATION_BUDGET)
+    return "folds" if has_folds else "split", has_folds and repeated <= allowed

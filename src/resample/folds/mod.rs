@@ -12,10 +12,10 @@ use super::study::{Prediction, Study, Trained};
 use crate::control::Control;
 use crate::error::Result;
 use crate::parallel::Jobs;
+use crate::work;
 use align::Alignment;
 use optimism::{Cells, Confusion};
 use pruned::Pruned;
-pub use pruned::cost;
 
 /// The ways in which a validation can choose the rows that it holds out.
 #[derive(Debug, Clone)]
@@ -67,6 +67,8 @@ pub fn validate(
     let measures_optimism = measures_optimism && !leaves_one_case;
     let classes = study.search.classes;
     let read = |trained: &Trained, fold: &Fold| {
+        // A fold takes some thousand steps to set up, and a few for each prediction.
+        work::scalar(1000 + 8 * fold.len());
         let mut result = FoldResult { predictions: predict(trained, fold), ..Default::default() };
         if let Some(scores) = trained.refitted_scores() {
             let alignment = Alignment::new(scores.len(), |at| (scores[at], study.rows[at].score));

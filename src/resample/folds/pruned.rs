@@ -13,10 +13,11 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::{Gate, LANES, Lanes, OPEN};
 use crate::resample::scheme::splits::Fold;
-use crate::resample::study::{Study, Trained, search_cost};
+use crate::resample::study::{Study, Trained};
 use crate::search::graph::Graph;
 use crate::search::table::{Cell, Total};
 use crate::search::{Row, Search, Shape, Table};
+use crate::work;
 
 /// The most values that `shortlist::cuts` may keep for each fold. It keeps one for every junction
 /// of the graph of class orders at every boundary between distinct scores, and one for every row.
@@ -71,21 +72,6 @@ fn has_few_blocks(search: &Search, blocks: f64, rows: f64) -> bool {
     blocks * (search.classes * search.samples) as f64 <= rows
 }
 
-/// Returns the rough time in nanoseconds to train and predict one of ten folds, on fixed scores
-/// with `blocks` distinct values in so many `rows`.
-pub fn cost(search: &Search, blocks: f64, rows: f64) -> f64 {
-    let classes = search.classes as f64;
-    if has_shortlist(search, blocks, rows) {
-        let per_block = junctions(search)
-            * if matches!(search.shape, Shape::AnyOrder) { classes / 2.0 } else { 1.0 };
-        2.0 * rows + 0.4 * blocks * per_block + search.cost(4.0 * classes, 10.0 * classes)
-    } else if has_few_blocks(search, blocks, rows) {
-        2.0 * rows + search.cost(blocks, blocks * classes)
-    } else {
-        search_cost(search, blocks, rows)
-    }
-}
-
 impl<'a> Pruned<'a> {
     /// Prepares the study's table. Returns `None` if the scores have to be refitted, or if
     /// searching each fold from scratch is as quick.
@@ -125,11 +111,14 @@ impl<'a> Pruned<'a> {
 
     /// Returns, for each of up to sixteen folds, the best rule for the cases outside that fold.
     pub fn train(&self, folds: &[Fold], control: &Control) -> Result<Vec<Trained<'a>>> {
+        work::scalar(self.study.rows.len() * folds.len());
         let trained = self.trained(folds);
         let totals: Vec<_> = folds.iter().map(|fold| self.totals(fold)).collect();
         let mut starts: Lanes<_> = std::array::from_fn(|_| Vec::with_capacity(64));
         starts.iter_mut().for_each(|starts| starts.push(0));
         if let Some(graph) = &self.graph {
+            // The shortlist passes over the blocks in both directions, with a lane for each fold.
+            work::vector(2 * LANES * trained.len() * graph.edges.len());
             let gains = RowGains::new(self.study, &self.table, folds, &totals);
             let cuts = shortlist::cuts(self.level, &gains, graph, &trained, control)?;
             for (boundary, mut lanes) in cuts.into_iter().enumerate() {

@@ -209,7 +209,7 @@ def test_a_small_budget_takes_permutations_then_rows_and_then_refuses(monkeypatc
         monkeypatch.setattr(budget, "VALIDATION_BUDGET", allowed / 1000)
         return unioda.screen(data, "y", direction="ascending").row(0, named=True)
 
-    fewer, sampled = within(1e8), within(2e5)
+    fewer, sampled = within(3e7), within(2e5)
     assert 199 < fewer["permutations"] < 25_000
     assert fewer["tested"] == fewer["n"] == 6000
     assert 1000 <= sampled["tested"] < sampled["n"]

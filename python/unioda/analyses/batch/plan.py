@@ -8,7 +8,7 @@ import numpy as np
 
 from unioda import _core
 from unioda.analyses.batch.tasks import Group, Panel, Screen
-from unioda.arrays import Floats, Ints
+from unioda.arrays import Flags, Floats, Ints
 from unioda.errors import InputError, option_name
 from unioda.resample import budget
 from unioda.resample.learner import Splitting
@@ -23,11 +23,19 @@ USUAL_TESTED = 2_000_000
 UNSHARED_CASES = 50_000
 """The number of cases above which a two-class screen tests each attribute by itself, if the budget
 allows few shared permutations. A formula then gives most of the p-values."""
+PILOTS = 8
+"""The most analyses of ordered attributes, and of categorical ones, whose work is counted."""
+PILOT_CASES = 20_000
+"""The most cases in one such pilot."""
+PILOT_ROUNDS = 5
+SHARED_AMONG_MANY = 499
+"""The most shared permutations in a default screen that has more groups than it can afford
+permutations. More could not serve the adjustment, for which the leaders get their own."""
 
 
 class ScreenPlan:
-    """The plan for testing and validating the attributes of `screen`, decided from a first estimate
-    of their running times.
+    """The plan for testing and validating the attributes of `screen`, decided from the work that
+    a few pilots count.
 
     Each table has a row for each group and a column for each attribute.
 
@@ -68,18 +76,45 @@ class ScreenPlan:
         self.attributes = list(screen.attributes)
         sizes = [len(group.places) + 1.0 for group in screen.groups]
         work = np.outer(sizes, np.ones(len(self.attributes)))
-        costs = np.zeros((3, *work.shape))
         # This is too quick to need a bar, or workers unless they can share the reading.
         executor = None if screen.reader.files is None else screen.executor
-        quiet = replace(screen, executor=executor, runner=_core.Runner(screen.runner.threads))
+        runner = _core.Runner(screen.runner.threads)
+        quiet = replace(screen, executor=executor, runner=runner, most_tested=0)
+        cases = self._survey(quiet, work)[0]
+        self.cases: Ints = cases.astype(np.int64)
+        is_ordered = np.array([attribute.categories is None for attribute in self.attributes])
+        costs = np.zeros((2, *cases.shape))
+        piloting = replace(quiet, most_tested=PILOT_CASES)
+        for of_kind in cases * is_ordered, cases * ~is_ordered:
+            costs += np.multiply.outer(self._costs_per_case(piloting, of_kind), of_kind)
+        self._permutation_costs, self._fold_costs = costs
+
+    def _costs_per_case(self, screen: Screen, cases: Floats) -> Any:
+        """Runs pilots among the analyses that have `cases`. Returns their mean costs for each case,
+        of a permutation and of a fold."""
+        untried = cases.copy()
+        # A pilot counts nothing if its attribute has no rule, and others then take its place.
+        for _ in range(PILOT_ROUNDS):
+            if not untried.any():
+                break
+            chosen = _pilots(untried)
+            costs = self._survey(screen, untried * chosen)[1:]
+            if (ran := costs[0] > 0).any():
+                return (costs[:, ran] / cases[ran]).mean(axis=1)
+            untried[chosen] = 0
+        return np.zeros(2)
+
+    def _survey(self, screen: Screen, work: Floats) -> Floats:
+        """Reads the attributes that have `work`. Returns three tables: their cases, and the costs
+        of a permutation and of a fold in a pilot on `screen.most_tested` cases."""
+        costs = np.zeros((3, *work.shape))
         # An attribute's first group is done before its others.
-        for group, numbers, (read, part) in quiet.run(_costs, work, lambda group, _: (group == 0,)):
+        for group, numbers, (read, part) in screen.run(_costs, work, lambda at, _: (at == 0,)):
             for number, attribute in zip(numbers.tolist(), read, strict=False):
                 self.attributes[number] = attribute
             usable = [number for number in numbers.tolist() if self.attributes[number].search]
             costs[:, group, usable] = part
-        cases, self._permutation_costs, self._fold_costs = costs
-        self.cases: Ints = cases.astype(np.int64)
+        return costs
 
     def test_costs(self, size: int) -> Any:
         """Returns the nanoseconds that one permutation of at most `size` cases takes, with a row
@@ -104,9 +139,10 @@ class ScreenPlan:
             useful = max(budget.FEWEST_PERMUTATIONS, 2 * self.cases.size)
             if affordable < useful or largest > USUAL_TESTED:
                 return MAX_TESTED, 0
-        return budget.afford_test(
+        size, count = budget.afford_test(
             min(largest, USUAL_TESTED), lambda size: budget.Costs(self.test_costs(size).sum() + 1)
         )
+        return size, min(count, SHARED_AMONG_MANY) if count < len(screen.groups) else count
 
     def _splittings(self, screen: Screen, options: Resampling) -> list[list[Splitting | str]]:
         """Returns the plan for holding out rows, for each group and attribute, or as text the
@@ -120,6 +156,7 @@ class ScreenPlan:
             max(len(group.places) for group in screen.groups),
             (self._fold_costs * np.minimum(rounds, budget.FOLDS)).sum(),
             (self._fold_costs * rounds).sum(),
+            is_batch=True,
         )
 
         def once(usual: Splitting | str) -> Splitting | str:
@@ -128,8 +165,20 @@ class ScreenPlan:
         return table if is_repeated else [list(map(once, row)) for row in table]
 
 
+def _pilots(cases: Floats) -> Flags:
+    """Flags the analyses that serve as pilots, in a table of their `cases`. They are evenly spaced
+    among all the cases, so large ones are likelier. A screen of few or of large analyses has fewer
+    pilots, which would otherwise be much of its work."""
+    affordable = 1 + 5 * PILOT_CASES // cases.max()
+    count = min(1 + np.count_nonzero(cases) // (2 * PILOTS), affordable, PILOTS)
+    running = cases.cumsum()
+    chosen = np.zeros(cases.shape, np.bool_)
+    chosen.flat[running.searchsorted(running[-1] * np.arange(0.5, count) / count)] = True
+    return chosen
+
+
 def _costs(runner: _core.Runner, panel: Panel, describes: bool) -> tuple[list[Any], Any]:
-    """Estimates the running times of some attributes in one group of rows (a panel). Returns the
+    """Counts the work of some attributes in one group of rows (a panel). Returns the
     attributes without their scores, or an empty list unless `describes`, and an array with the
     cases, permutation cost and fold cost of those that can be analysed."""
     read = [attribute._replace(scores=None) for attribute in panel.attributes] if describes else []
