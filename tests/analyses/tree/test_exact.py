@@ -126,3 +126,19 @@ def test_a_search_past_the_limit_is_refused_and_a_default_one_goes_less_deep():
     found = unioda.tree(data, "y", **BARE)
     assert found.depth_limit == 2
     assert "held to 2" in found.notes[0]
+
+
+@pytest.mark.parametrize("objective", ["ess", "mae"])
+@pytest.mark.parametrize("min_size", [1, 25])
+def test_one_attribute_gives_the_family_that_branch_and_bound_finds(objective, min_size):
+    """A copy of the attribute offers no new split, but makes the search take its general path."""
+    random = np.random.default_rng(min_size)
+    x = random.normal(size=240).round(1)
+    y = np.digitize(np.sin(3 * x) + 0.5 * random.normal(size=240), [-0.5, 0.5])
+    options = {"objective": objective, "min_size": min_size, "permutations": 0, "validate": None}
+    alone, copied = (
+        unioda.tree(pl.DataFrame(columns | {"y": y}), "y", search="exact", depth=3, **options)
+        for columns in ({"x": x}, {"x": x, "copy": x})
+    )
+    assert alone.leaves.height > 3
+    assert alone.family.equals(copied.family)
