@@ -23,18 +23,17 @@ def public(call: Callable[Parameters, Returned]) -> Callable[Parameters, Returne
     """Decorates a function that users call, so that it gets its shared options and checks the names
     of its arguments.
 
-    A parameter `**options: Unpack[Group]` stands for the options of that group. The call always
-    gets every one of them, and `help` shows each with its default and its meaning. A misspelt
-    option becomes an `InputError` that offers the nearest name.
+    A parameter `**options: Unpack[Group]` stands for the options of that group that the call does
+    not name itself. It always gets every one of them, and `help` shows each with its default and
+    its meaning. A misspelt option becomes an `InputError` that offers the nearest name.
     """
-    parameters = {}
+    parameters: dict[str, inspect.Parameter] = {}
     defaults: dict[str, Any] = {}
     for name, parameter in inspect.signature(call).parameters.items():
         if parameter.kind == parameter.VAR_KEYWORD:
             (group,) = get_args(parameter.annotation)
-            defaults = {
-                key: shared.DEFAULTS.get(key) for key in MEANINGS if key in group.__annotations__
-            }
+            keys = group.__annotations__.keys() - parameters.keys()
+            defaults = {key: shared.DEFAULTS.get(key) for key in MEANINGS if key in keys}
         else:
             parameters[name] = parameter.replace(annotation=parameter.empty)
     for name, default in defaults.items():

@@ -14,6 +14,13 @@ pub struct Point {
     pub cases: u64,
 }
 
+impl Point {
+    #[inline]
+    pub fn mean(self) -> f64 {
+        self.sum / self.weight
+    }
+}
+
 impl Sub for Point {
     type Output = Self;
 
@@ -29,8 +36,6 @@ impl Sub for Point {
 
 /// What the bands maximise. Either objective adds up a value for each band, which is the band's
 /// weight times a convex function of its mean.
-///
-/// A band's level is its mean under `Variance`, and its weight of evidence under `Information`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Criterion {
     /// The sum of squares between the bands.
@@ -58,17 +63,6 @@ impl Criterion {
     }
 
     #[inline]
-    pub fn level(self, band: Point) -> f64 {
-        match self {
-            Self::Variance => band.sum / band.weight,
-            Self::Information(root_odds) => {
-                let (events, others) = class_shares(band, root_odds);
-                (events / others).ln()
-            }
-        }
-    }
-
-    #[inline]
     pub fn value(self, band: Point) -> f64 {
         match self {
             // Rounding can swallow a band whose weights are minute beside the others.
@@ -81,61 +75,100 @@ impl Criterion {
         }
     }
 
-    /// Returns the value of a band that is given this `level`, whatever its own is. The result is
-    /// linear in the band's sums and concave in the level, and equals `value` at its peak.
+    /// Returns the level that is best for a band with this `mean`.
     #[inline]
-    pub fn value_at(self, level: f64, band: Point) -> f64 {
+    pub fn level(self, mean: f64) -> Level {
         match self {
-            Self::Variance => level * (2.0 * band.sum - level * band.weight),
+            Self::Variance => Level { mean, per_weight: -mean * mean, per_sum: 2.0 * mean },
             Self::Information(root_odds) => {
+                let band = Point { weight: 1.0, sum: mean, cases: 1 };
                 let (events, others) = class_shares(band, root_odds);
-                let ratio = level.exp();
-                events * (level + 1.0 - 1.0 / ratio) + others * (1.0 - ratio - level)
+                Level { mean, ..Level::of_ratio(events / others, root_odds) }
             }
         }
     }
 
-    /// Returns the part of the levels from `low` to `high` at which `value_at` is `least` or more.
+    /// Returns the part of the levels from `low` to `high` at which a band is worth `least` or more.
     #[inline]
     pub fn levels_reaching(
         self,
         least: f64,
         band: Point,
-        (low, high): (f64, f64),
-    ) -> Option<(f64, f64)> {
-        let reaches = |level: f64| self.value_at(level, band) >= least;
-        let ends_reach = (reaches(low), reaches(high));
+        (low, high): (Level, Level),
+    ) -> Option<(Level, Level)> {
+        let ends_reach = (low.worth(band) >= least, high.worth(band) >= least);
         if ends_reach == (true, true) {
             return Some((low, high));
         }
-        if band.weight <= 0.0 {
+        let has_peak = low.mean < band.mean() && band.mean() < high.mean;
+        if ends_reach == (false, false) && !(has_peak && self.value(band) >= least) {
             return None;
         }
-        let peak = self.level(band).clamp(low, high);
-        reaches(peak).then(|| {
-            let from = if ends_reach.0 { low } else { self.crossing(least, band, low) };
-            let to = if ends_reach.1 { high } else { self.crossing(least, band, high) };
-            (from.clamp(low, peak), to.clamp(peak, high))
-        })
+        let from =
+            if ends_reach.0 { low } else { self.crossing(least, band, low).within(low, high) };
+        let to =
+            if ends_reach.1 { high } else { self.crossing(least, band, high).within(from, high) };
+        Some((from, to))
     }
 
-    /// Returns the level at which `value_at` rises to `target`, between `outside` and the peak.
-    fn crossing(self, target: f64, band: Point, outside: f64) -> f64 {
+    /// Returns the level at which a band is worth `target`, between `outside` and the band's mean.
+    fn crossing(self, target: f64, band: Point, outside: Level) -> Level {
         let Self::Information(root_odds) = self else {
             let radius = ((self.value(band) - target).max(0.0) / band.weight).sqrt();
-            return self.level(band) + radius.copysign(outside - self.level(band));
+            return self.level(band.mean() + radius.copysign(outside.mean - band.mean()));
         };
-        // On a concave function, Newton's method comes in from outside and never overshoots.
+        // The worth is concave in the weight of evidence, so Newton's method never overshoots.
         let (events, others) = class_shares(band, root_odds);
+        let mut ratio = (1.0 + outside.mean * root_odds) / (1.0 - outside.mean / root_odds);
         let mut level = outside;
-        for _ in 0..200 {
-            let shortfall = target - self.value_at(level, band);
+        for _ in 0..100 {
+            let shortfall = target - level.worth(band);
             if shortfall <= TIE / 1000.0 {
                 break;
             }
-            level += shortfall / (events * (1.0 + (-level).exp()) - others * (1.0 + level.exp()));
+            ratio *= (shortfall / ((1.0 + ratio) * (events / ratio - others))).exp();
+            level = Level::of_ratio(ratio, root_odds);
         }
         level
+    }
+}
+
+/// A prediction for a band, with what the band is then worth. That is linear in the band's sums,
+/// and reaches `Criterion::value` if the prediction is the band's own mean.
+#[derive(Debug, Clone, Copy)]
+pub struct Level {
+    pub mean: f64,
+    per_weight: f64,
+    per_sum: f64,
+}
+
+impl Level {
+    /// Returns the level, for the information value, of a band whose share of the events is `ratio`
+    /// times its share of the non-events.
+    pub fn of_ratio(ratio: f64, root_odds: f64) -> Self {
+        let evidence = ratio.ln();
+        let per_event = evidence + 1.0 - 1.0 / ratio;
+        let per_other = 1.0 - ratio - evidence;
+        Self {
+            mean: (ratio - 1.0) / (root_odds + ratio / root_odds),
+            per_weight: per_event + per_other,
+            per_sum: per_event * root_odds - per_other / root_odds,
+        }
+    }
+
+    #[inline]
+    pub fn worth(self, band: Point) -> f64 {
+        self.per_weight * band.weight + self.per_sum * band.sum
+    }
+
+    /// Returns the nearest level from `low` to `high`.
+    #[inline]
+    pub fn within(self, low: Self, high: Self) -> Self {
+        match self.mean {
+            mean if mean >= high.mean => high,
+            mean if mean > low.mean => self,
+            _ => low,
+        }
     }
 }
 

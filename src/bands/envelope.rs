@@ -8,7 +8,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::curve::{Curve, Partition, TIE};
+use super::curve::{Curve, Level, Partition, TIE};
 use crate::control::Control;
 use crate::error::Result;
 use crate::work;
@@ -21,8 +21,8 @@ const SLACK: f64 = 1e-7;
 #[derive(Clone, Copy)]
 struct Prefix {
     cut: usize,
-    /// The level of its last band.
-    level: f64,
+    /// The mean of its last band.
+    mean: f64,
     value: f64,
     /// The position in `Envelope::members` of the same prefix without its last band.
     parent: usize,
@@ -31,15 +31,16 @@ struct Prefix {
 /// A range of levels in which one prefix is the best start for the next band.
 #[derive(Clone, Copy)]
 struct Piece {
-    low: f64,
-    high: f64,
+    low: Level,
+    high: Level,
     member: usize,
 }
 
 struct Envelope<'a> {
     curve: &'a Curve<'a>,
-    /// The highest level that any band can have.
-    top: f64,
+    /// The lowest and the highest level that any band can have.
+    bottom: Level,
+    top: Level,
     /// Every prefix that has been on an envelope. The first is the empty one.
     members: Vec<Prefix>,
     /// The pieces in rising order. They reach up to `top` without a gap.
@@ -49,19 +50,18 @@ struct Envelope<'a> {
 
 /// Returns the best partition with one cut, with two cuts, and so on, whose cuts lie in `windows`.
 /// It may miss a partition that one with fewer bands equals or beats. Every band's level is known
-/// to lie between `lowest` and `highest`.
+/// to lie between `bottom` and `top`.
 pub fn search(
     curve: &Curve,
     windows: &[RangeInclusive<usize>],
-    (lowest, highest): (f64, f64),
+    (bottom, top): (Level, Level),
     control: &Control,
 ) -> Result<Vec<Partition>> {
     let criterion = curve.criterion;
     let end = curve.point(curve.end());
-    let empty = Prefix { cut: 0, level: lowest - SLACK, value: 0.0, parent: 0 };
-    let top = highest + SLACK;
+    let empty = Prefix { cut: 0, mean: f64::NEG_INFINITY, value: 0.0, parent: 0 };
     let mut envelope =
-        Envelope { curve, top, members: Vec::new(), pieces: Vec::new(), spare: Vec::new() };
+        Envelope { curve, bottom, top, members: Vec::new(), pieces: Vec::new(), spare: Vec::new() };
     let mut partitions = Vec::new();
     let mut prefixes = vec![empty];
     for (number, window) in windows.iter().enumerate() {
@@ -78,17 +78,18 @@ pub fn search(
                 envelope.admit(prefix);
             }
             let rest = end - point;
-            let ceiling = criterion.level(rest);
-            for piece in envelope.pieces.iter().take_while(|piece| piece.low - SLACK < ceiling) {
+            let ceiling = rest.mean();
+            for piece in envelope.pieces.iter().take_while(|piece| piece.low.mean - SLACK < ceiling)
+            {
                 let parent = envelope.members[piece.member];
                 let band = point - curve.point(parent.cut);
-                let level = criterion.level(band);
-                let is_in_piece = piece.low - SLACK <= level && level <= piece.high + SLACK;
-                if !(is_in_piece && parent.level < level && level < ceiling) {
+                let mean = band.mean();
+                let is_in_piece = piece.low.mean - SLACK <= mean && mean <= piece.high.mean + SLACK;
+                if !(is_in_piece && parent.mean < mean && mean < ceiling) {
                     continue;
                 }
                 let value = parent.value + criterion.value(band);
-                let prefix = Prefix { cut, level, value, parent: piece.member };
+                let prefix = Prefix { cut, mean, value, parent: piece.member };
                 let whole = value + criterion.value(rest);
                 if best.is_none_or(|best| whole > best.0 + TIE) {
                     best = Some((whole, prefix));
@@ -111,16 +112,18 @@ impl Envelope<'_> {
         let member = self.members.len();
         let point = self.curve.point(newcomer.cut);
         let mut pieces = std::mem::take(&mut self.spare);
-        let mut add = |low: f64, high: f64, member: usize| match pieces.last_mut() {
-            _ if low >= high => {}
+        let mut add = |low: Level, high: Level, member: usize| match pieces.last_mut() {
+            _ if low.mean >= high.mean => {}
             Some(last) if last.member == member => last.high = high,
             _ => pieces.push(Piece { low, high, member }),
         };
-        add(newcomer.level, self.pieces.first().map_or(self.top, |piece| piece.low), member);
+        let least =
+            self.curve.criterion.level(newcomer.mean.max(self.bottom.mean).min(self.top.mean));
+        add(least, self.pieces.first().map_or(self.top, |piece| piece.low), member);
         for piece in &self.pieces {
-            let start = newcomer.level.clamp(piece.low, piece.high);
+            let start = least.within(piece.low, piece.high);
             add(piece.low, start, piece.member);
-            if start < piece.high {
+            if start.mean < piece.high.mean {
                 let holder = self.members[piece.member];
                 let between = point - self.curve.point(holder.cut);
                 let lead = newcomer.value - holder.value - TIE / 100.0;

@@ -1,6 +1,6 @@
 //! Bands on held-out rows: the choice of their number, validation, and the bootstrap.
 
-use super::curve::{Criterion, Point};
+use super::curve::{Level, Point};
 use super::sample::{Sample, mass};
 use super::{BandSearch, Banding};
 use crate::control::Control;
@@ -53,16 +53,16 @@ impl Banding {
     /// population has this overall `rate`. It falls short of the bands' own information value in
     /// those rows as far as the training weights are wrong.
     pub fn information(&self, new: &Sample, rate: f64) -> Ratio {
-        let logit = |rate: f64| (rate / (1.0 - rate)).ln();
-        let level =
-            |&mean: &f64| if self.cuts.is_empty() { 0.0 } else { logit(mean) - logit(self.centre) };
-        let levels: Vec<f64> = self.means.iter().map(level).collect();
-        let criterion = Criterion::Information(((1.0 - rate) / rate).sqrt());
+        let odds = |rate: f64| rate / (1.0 - rate);
+        let ratio =
+            |mean: f64| if self.cuts.is_empty() { 1.0 } else { odds(mean) / odds(self.centre) };
+        let level = |&mean: &f64| Level::of_ratio(ratio(mean), odds(rate).sqrt().recip());
+        let levels: Vec<Level> = self.means.iter().map(level).collect();
         let spread = (rate * (1.0 - rate)).sqrt();
         let mut information = Ratio::default();
         for (row, outcome) in new.iter() {
             let case = Point { weight: 1.0, sum: (outcome - rate) / spread, cases: 1 };
-            let value = criterion.value_at(levels[self.band_of(row.score)], case);
+            let value = levels[self.band_of(row.score)].worth(case);
             information.add(mass(row) * value, mass(row));
         }
         information

@@ -76,7 +76,7 @@ pub fn best_partitions(
     };
     let windows: Vec<_> = (1..most).map(window).collect();
     let [lowest, highest] =
-        [1, last].map(|corner| curve.criterion.level(points[corner] - points[corner - 1]));
+        [1, last].map(|corner| curve.criterion.level((points[corner] - points[corner - 1]).mean()));
     for partition in envelope::search(curve, &windows, (lowest, highest), control)? {
         for (k, best) in bands.clone().zip(&mut best) {
             if partition.cuts.len() < k && best.loses_to(partition.value, partition.cuts.len()) {

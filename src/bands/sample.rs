@@ -7,8 +7,8 @@ use super::survival::log_rank_scores;
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::scheme::{Scheme, Units};
-use crate::search::Row;
-use crate::search::rows::rank;
+use crate::search::rows::{key, rank, sort};
+use crate::search::{Columns, Row};
 use crate::work;
 
 /// Rows in rising order of score, in an order that does not depend on that of the input.
@@ -39,6 +39,26 @@ pub struct RunningSums {
 /// Returns the weight of all the cases in a row.
 pub fn mass(row: &Row) -> f64 {
     row.weight * row.cases as f64
+}
+
+/// Returns what `Columns::sorted_rows` does. Up to a few million rows, it is quicker to sort words
+/// that hold a score's leading bits and its row's position, and then the rows that share those bits.
+pub fn sorted_rows(columns: Columns, control: &Control) -> Result<Vec<Row>> {
+    const POSITION: u64 = (1 << 22) - 1;
+    if columns.scores.len() as u64 > POSITION {
+        return columns.sorted_rows(control);
+    }
+    let word = |(&score, position): (&f64, u64)| key(score) & !POSITION | position;
+    let mut words: Vec<u64> = columns.scores.iter().zip(0u64..).map(word).collect();
+    words.sort_unstable();
+    work::sort(words.len());
+    let mut rows: Vec<Row> =
+        words.iter().map(|word| columns.row((word & POSITION) as usize)).collect();
+    let are_close = |a: &Row, b: &Row| (key(a.score) ^ key(b.score)) <= POSITION;
+    for close in rows.chunk_by_mut(are_close).filter(|close| close.len() > 1) {
+        sort(close, control)?;
+    }
+    Ok(rows)
 }
 
 impl Sample {

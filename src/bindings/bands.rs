@@ -8,7 +8,7 @@ use super::scheme::{Splitting, UnitArrays};
 use super::search::RowArrays;
 use super::{Array, runner::Runner};
 use crate::bands::permute::{Profile, Shuffler};
-use crate::bands::sample::Sample;
+use crate::bands::sample::{Sample, sorted_rows};
 use crate::bands::screen::{BandScreen, Candidate};
 use crate::bands::survival::Followed;
 use crate::bands::{BandSearch, Banding};
@@ -109,7 +109,7 @@ impl BandStudy {
         let units = groups.units()?;
         let values = values.as_slice()?;
         let sample = |control: &Control| {
-            Sample::new(columns.sorted_rows(control)?, values, is_survival, units, control)
+            Sample::new(sorted_rows(columns, control)?, values, is_survival, units, control)
         };
         Ok(Self {
             search: search.into(),

@@ -12,6 +12,7 @@ import unioda
 QUICK = ("--permutations=0", "--validate=none")
 COMMANDS = {
     "cutpoints": ("--outcome=y", "--scores=x", "--weights=w"),
+    "bands": ("--outcome=y", "--score=x", "--n-bands=2", *QUICK),
     "tree": ("--outcome=y", "--search=exact", "--depth=2", *QUICK),
     "regress": ("y ~ .",),
     "select": ("y ~ .", "--method=backward"),

@@ -163,6 +163,7 @@ def _wrapped(attribute):
     return result
 
 
+_BANDS = TESTED | {"n_bands": 3}
 _QUICK_FLAGS = ("--permutations=0", "--validate=none")
 _ATTRIBUTE_FLAGS = ("--outcome=y", "--attributes=x,v", *_QUICK_FLAGS)
 
@@ -208,6 +209,12 @@ CALLS = [
         two_levels=True,
     ),
     _function("screen", unioda.screen, _attributes, TESTED | {"adjust": None}),
+    _function(
+        "bands", unioda.bands, lambda _: {"score": "x", "outcome": "y"}, _BANDS, exports=True
+    ),
+    _function(
+        "screen bands", unioda.screen, lambda _: {"outcome": "y", "attributes": ["x", "z"]}, _BANDS
+    ),
     _function("balance", unioda.balance, _groups, {"permutations": 19}),
     _function("fit_many", unioda.fit_many, lambda job: {"formulas": [job.formula]}, UNTESTED),
     _function("ols", unioda.ols, _formula),
@@ -288,6 +295,7 @@ CALLS = [
         {"levels", "by"},
     ),
     _command("evaluate", lambda _: ["--outcome=y", "--predicted=y"], {"levels"}, ("--report",)),
+    _command("bands", lambda _: ["--outcome=y", "--score=x", *_QUICK_FLAGS], {"levels", "by"}),
     _command(
         "balance",
         lambda job: ["--group=y", "--attributes=x,v", *["--categorical=v"] * job.as_categories],

@@ -21,7 +21,7 @@ import unioda
 from unioda.analyses.batch.groups import Groups
 from unioda.analyses.evaluation import saved_missing
 from unioda.checks import check_choice, check_whole
-from unioda.cli.flags import NAMES, NUMBERS, WHOLE, add_flags
+from unioda.cli.flags import NAMES, NUMBERS, WHOLE, WHOLE_OR_WORD, add_flags
 from unioda.cli.output import (
     Dialect,
     ModelOutput,
@@ -207,7 +207,7 @@ def _check_diagnostics(wanted: bool, estimator: str) -> None:
         raise InputError(f"--diagnostics are of least squares, not of --estimator {estimator}.")
 
 
-def _bootstrap(result: unioda.Analysis, resamples: int, options: dict[str, Any]) -> dict[str, Any]:
+def _bootstrap(result: Any, resamples: int, options: dict[str, Any]) -> dict[str, Any]:
     """Bootstraps a result for `--bootstrap`, and returns the bootstrap under the key "bootstrap".
     The mapping is empty if `resamples` is 0."""
     if not resamples:
@@ -257,6 +257,31 @@ def cutpoints(*, outcome: str, scores: str, output: ModelOutput, **options: Any)
     return output.save_if_asked(unioda.cutpoints(scores, outcome, **options))
 
 
+@_mirrors(
+    unioda.bands, event=str, n_bands=WHOLE_OR_WORD, objective=str, direction=str, bootstrap=WHOLE
+)
+def bands(*, outcome: str, score: str, output: ModelOutput, **options: Any) -> Any:
+    """Cut a score into risk groups, for a rate, a mean or survival.
+
+    For example:
+
+        unioda bands loans.csv --score income --outcome default --objective iv --sql postgres
+        unioda bands trial.csv --score marker --outcome days --event died --report groups.docx
+
+    Args:
+        outcome: The column of two classes, of measurements or, with --event, of times.
+        score: The column to cut.
+        event: The column that is 1 where the time ended in the event, and 0 where it was censored.
+        n_bands: The most bands, or auto for the fewest that do as well on held-out rows.
+        objective: variance, or for two classes iv, the information value.
+        direction: ascending, descending, or monotone for the better of the two.
+        bootstrap: Add the spread of the cuts over this many bootstrap samples, such as 1000.
+    """
+    resamples = options.pop("bootstrap", 0)
+    result = output.save_if_asked(unioda.bands(score, outcome, **options))
+    return followed_by(result, **_bootstrap(result, resamples, options))
+
+
 @_mirrors(unioda.balance, attributes=NAMES, categorical=NAMES)
 def balance(*, group: str, output: ReportOutput, **options: Any) -> Any:
     """Describe each attribute by group, with standardised differences.
@@ -274,7 +299,15 @@ def balance(*, group: str, output: ReportOutput, **options: Any) -> Any:
     return unioda.balance(group=group, **options)
 
 
-@_mirrors(unioda.screen, attributes=NAMES, categorical=NAMES, adjust=str, alpha=float)
+@_mirrors(
+    unioda.screen,
+    attributes=NAMES,
+    categorical=NAMES,
+    n_bands=WHOLE_OR_WORD,
+    event=str,
+    adjust=str,
+    alpha=float,
+)
 def screen(*, outcome: str, output: TableOutput, **options: Any) -> Any:
     """Run oda on many attributes, with p-values adjusted for their number.
 
@@ -287,6 +320,8 @@ def screen(*, outcome: str, output: TableOutput, **options: Any) -> Any:
         outcome: The column to predict.
         attributes: The columns to try, with commas between. By default, all the others.
         categorical: Numeric attributes to treat as unordered, with commas between.
+        n_bands: Run bands in place of oda, with at most this many, or auto.
+        event: Run bands for survival. The outcome is a time, and this column is 1 for the event.
         adjust: westfall-young, holm, sidak, fdr or none.
         alpha: The level that holm, sidak and fdr need enough permutations to reach.
     """
@@ -305,6 +340,9 @@ def _batch_layout(frame: pl.DataFrame) -> Table:
         "ess": ("ESS", cells.fixed(2)),
         "chance_ess": ("By chance", cells.fixed(2)),
         "validated_ess": ("Held out", cells.fixed(2)),
+        "n_bands": ("Bands", cells.count),
+        "value": ("Value", cells.fixed(3)),
+        "validated_value": ("Held out", cells.fixed(3)),
         "p_value": ("p", cells.p_value),
         "p_adjusted": ("Adjusted p", cells.p_value),
         **({"error": ("Error", cells.label)} if frame["error"].count() else {}),
@@ -486,7 +524,7 @@ def predict(
         unioda predict model.json new.csv --keep id --output predictions.csv
 
     Args:
-        model: A file written by `--save`, from `unioda fit`, `cutpoints`, `oda` or `tree`.
+        model: A file written by `--save`, from `unioda fit`, `cutpoints`, `oda`, `tree` or `bands`.
         file: The new rows.
         keep: Columns to copy beside the predictions, such as an identifier.
         scores: Add the regression's scores.
@@ -498,8 +536,8 @@ def predict(
     if scores and not isinstance(loaded, unioda.Model):
         raise InputError("--scores needs a model from `unioda fit`, which has a regression.")
     is_rule = isinstance(loaded, unioda.Rule)
-    if probabilities and is_rule:
-        raise InputError("--probabilities needs more than a bare rule. Save `unioda oda`.")
+    if probabilities and not isinstance(loaded, unioda.Analysis):
+        raise InputError("--probabilities needs more than a bare rule or bands. Save `unioda oda`.")
     request = reading.request(file, saved_missing(loaded))
     columns = (loaded.attribute,) if is_rule else loaded.variables or None
     frame = read_file(request._replace(columns=columns))
@@ -560,6 +598,7 @@ ALL: tuple[Command, ...] = (
     sql,
     cutpoints,
     oda,
+    bands,
     screen,
     tree,
     balance,

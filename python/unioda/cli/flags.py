@@ -138,6 +138,7 @@ def _validation(text: str) -> Path | int | str | None:
 WHOLE = _converted(_whole, int)
 NUMBERS = _converted(_numbers)
 NAMES = _converted(_names, list[str])
+WHOLE_OR_WORD = _converted(_number_or_word)
 
 _CONVERTED = {
     "levels": _converted(_labels),
@@ -146,7 +147,7 @@ _CONVERTED = {
     "at_most": _converted(_requirements, list[str]),
     "confidence": float,
     "missing": _converted(_missing_codes, list[str]),
-    "permutations": _converted(_number_or_word),
+    "permutations": WHOLE_OR_WORD,
     "validate": _converted(_validation),
     "direction": _converted(_direction),
     "force": NAMES,

@@ -9,7 +9,8 @@ import polars as pl
 
 from unioda._core import __version__
 from unioda.analyses.bands.figures import RATIO_COLUMNS, BandFigures
-from unioda.analyses.bands.result import ALPHA, Bands
+from unioda.analyses.bands.learner import ALPHA
+from unioda.analyses.bands.result import Bands
 from unioda.classify.intervals import WIDENING
 from unioda.report import blocks, cells, classification, drawing, methods, verdicts
 from unioda.report.blocks import Chart, Charts, Heading, Layout, Table, TableColumn, Verdict

@@ -1,4 +1,4 @@
-"""Classifiers for ordered outcomes, scorers and a selector, by scikit-learn's conventions."""
+"""Classifiers for ordered outcomes, scorers and transformers, by scikit-learn's conventions."""
 
 # ruff: noqa: E402  (a missing extra is named before scikit-learn is imported)
 
@@ -6,6 +6,7 @@ from unioda.errors import require
 
 require("sklearn", "sklearn")
 
+from unioda.sklearn.bands import OptimalBands
 from unioda.sklearn.cutpoints import OptimalCutpoints
 from unioda.sklearn.regression import OptimizedRegression
 from unioda.sklearn.scorers import ess_score, ess_scorer, kappa_score, kappa_scorer
@@ -13,6 +14,7 @@ from unioda.sklearn.selection import ScreenSelector
 from unioda.sklearn.tree import OptimalTree
 
 __all__ = [
+    "OptimalBands",
     "OptimalCutpoints",
     "OptimalTree",
     "OptimizedRegression",

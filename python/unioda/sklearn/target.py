@@ -43,7 +43,7 @@ class Target(NamedTuple):
         array = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         if levels is None and array.dtype.kind not in "iub":
             check_classification_targets(array)
-        weights = _check_weights(sample_weight, array)
+        weights = check_weights(sample_weight, array)
         labels = as_labels(y, array)
         counted = None if weights is None or weights.all() else np.flatnonzero(weights)
         examples = array if counted is None else array[counted]
@@ -72,7 +72,8 @@ def as_labels(y: Any, array: NDArray[Any]) -> pl.Series:
     return as_series(y if is_typed else array, "y")
 
 
-def _check_weights(sample_weight: Any, y: NDArray[Any]) -> Floats | None:
+def check_weights(sample_weight: Any, y: NDArray[Any]) -> Floats | None:
+    """Returns any `sample_weight` as doubles, after scikit-learn's checks of it against `y`."""
     if sample_weight is None:
         return None
     weights: Floats = check_array(

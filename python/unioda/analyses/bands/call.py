@@ -10,8 +10,15 @@ from unioda import _core
 from unioda.analyses.attribute import Attribute, complete
 from unioda.analyses.bands.figures import BandFigures, describe
 from unioda.analyses.bands.inputs import Observations, read_band_scores, read_outcome
-from unioda.analyses.bands.learner import Banding, BandLearner, band_search
-from unioda.analyses.bands.result import ALPHA, Bands
+from unioda.analyses.bands.learner import (
+    ALPHA,
+    Banding,
+    BandLearner,
+    affordable,
+    band_search,
+    fewest_bands,
+)
+from unioda.analyses.bands.result import Bands
 from unioda.arrays import Ints
 from unioda.classify.intervals import WIDENING
 from unioda.classify.performance import describe_validation
@@ -24,11 +31,10 @@ from unioda.data.units import Sampling
 from unioda.interface import from_options, public
 from unioda.options import ResamplingOptions, RunOptions, SamplingOptions
 from unioda.regression.plain import defined
-from unioda.resample import budget
 from unioda.resample.holdout import check_apart
 from unioda.resample.learner import Splitting
 from unioda.resample.options import Resampling
-from unioda.resample.significance import Significance, permutation_test
+from unioda.resample.significance import permutation_test
 from unioda.resample.splits import given_splitting
 from unioda.resample.validation import usual_splitting
 from unioda.runtime import running
@@ -106,14 +112,16 @@ def bands(
     scores, scale = read_band_scores(series, cases.rows)
     observed = kind.observations(scores, outcomes, cases)
     scored = observed.scored()
-    search = band_search(kind, scored.rows.n, n_bands, objective, direction, min_size)
+    search = band_search(kind, n_bands, objective, direction, min_size, scored.rows.n)
     learner = BandLearner.of(scored, kind, search)
     splitting, notes = _splitting(resampling, observed, learner, cases.rows)
 
     with running("Banding", options["threads"], options["progress"]) as runner:
         test = permutation_test(learner, resampling, runner)
         study = learner.study(runner)
-        fewest = _fewest_bands(test) if isinstance(n_bands, str) else search.most
+        fewest: int | None = search.most
+        if isinstance(n_bands, str):
+            fewest = fewest_bands(test.p_value, test.permutations) if test else 1
         before = runner.work
         most = 1 if fewest is None else study.choose(runner, fewest)
         banding = Banding(*study.best(runner, most))
@@ -148,19 +156,11 @@ def bands(
             )
         elif splitting is not None:
             if resampling.validation == "auto":
-                splitting = _affordable(splitting, len(scored.values), work)
+                splitting = affordable(splitting, len(scored.values), work)
             validation = _cross_validate(result, observed, splitting, fewest, runner)
     learner.cache.clear()
     notes = [*cases.provenance.notes, *notes, *_notes(result, fewest)]
     return replace(result, validation=validation, notes=tuple(notes))
-
-
-def _fewest_bands(test: Significance | None) -> int | None:
-    """Returns the fewest bands that held-out rows may choose after this `test`, or None if the test
-    found nothing. A test too short to find anything does not count."""
-    if test is None or (not test.exact and ALPHA * (test.permutations + 1) < 1):
-        return 1
-    return 2 if test.p_value <= ALPHA else None
 
 
 def _rule(banding: Banding) -> Rule:
@@ -185,13 +185,6 @@ def _splitting(
     if not options.splits_rows or (rows.cluster_count or rows.n) < 2:
         return None, []
     return usual_splitting(options, rows.n, rows.cluster_count), []
-
-
-def _affordable(splitting: Splitting, rows: int, work: float) -> Splitting:
-    """Returns as much of the default validation as its budget allows. One fit takes `work`."""
-    once = splitting.folds * work
-    method, is_repeated = budget.afford_folds(rows, once, once * splitting.repeats)
-    return splitting._replace(method=method, repeats=splitting.repeats if is_repeated else 1)
 
 
 def _cross_validate(

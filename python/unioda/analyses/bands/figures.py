@@ -13,6 +13,7 @@ from unioda.arrays import Floats, Ints
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
 from unioda.data.provenance import Provenance
+from unioda.data.units import Units
 from unioda.presentable import Presentable
 from unioda.regression.plain import number_frame, plain_fields
 
@@ -91,12 +92,11 @@ def describe(
     shifts = np.zeros(size)
     if corrections is not None:
         shifts[:ranges] = np.nan_to_num(corrections)
-    cases = np.bincount(bands, rows.counts, size).astype(np.int64)
+    cells = np.bincount(2 * bands + rows.codes, rows.counts, 2 * size).astype(np.int64)
+    cases = cells[::2] + cells[1::2]
     edges = np.array([np.nan, *rule.cutpoints, np.nan, np.nan])
     columns: list[Any] = [np.arange(1, size + 1), edges[:size], edges[1 : size + 1], cases]
-    if kind != "measured":
-        events = rows.codes if rows.counts is None else rows.codes * rows.counts
-        columns.append(np.bincount(bands, events, size).astype(np.int64))
+    columns += [] if kind == "measured" else [cells[1::2]]
     curves = None
     if kind == "survival":
         timed = replace(rows, scores=values)
@@ -108,8 +108,12 @@ def describe(
         curves = number_frame(dict(zip(CURVE_COLUMNS, parts, strict=True)))
     else:
         design = Predictions(rows.codes, bands, rows.units, widening=widening)
-        values = values if corrections is None else values + shifts[bands]
-        columns += (_rates if kind == "binary" else _means)(design, values, cases)
+        if kind == "binary" and rows.weights is None and not rows.units.is_complex:
+            # The cells of the table then stand for all the rows.
+            bands, codes = np.divmod(np.flatnonzero(cells).astype(np.uint16), 2)
+            design = Predictions(codes, bands, Units(counts=cells[cells > 0]), widening=widening)
+            values = codes.astype(np.float64)
+        columns += (_rates if kind == "binary" else _means)(design, values + shifts[bands], cases)
     names = (*RANGE_COLUMNS, *FIGURES[kind])
     return number_frame(dict(zip(names, columns, strict=True))), curves
 

@@ -31,7 +31,7 @@ from unioda.errors import InputError, option, quoted
 
 class Observations(NamedTuple):
     """Rows with a score, which may be NaN, and a numeric outcome. The code of a row is 1 for an
-    event or a measurement above the mean, and otherwise 0."""
+    event or a measurement above the median, and otherwise 0."""
 
     rows: Rows
     values: Floats
@@ -72,12 +72,12 @@ class BandOutcome:
         elif self.event is not None:
             codes = _ones(columns[-1])
         if self.levels is not None and self.event is None:
-            values = (np.arange(2.0) if self.kind == "binary" else self.levels.values)[codes]
+            values = codes.astype(float) if self.kind == "binary" else self.levels.values[codes]
         else:
             values = np.require(as_floats(columns[0]), requirements=("C", "A"))
             check_finite(values, self.name, cases.rows)
         if self.kind == "measured":
-            codes = (values > (values / len(values)).sum()).astype(np.uint16)
+            codes = (values > np.quantile(values, 0.5, method="lower")).astype(np.uint16)
         elif self.kind == "survival" and (least := values.min()) < 0:
             raise InputError(
                 f"The time {self.name!r} is {least:g} in some row, and cannot be negative. Correct "
@@ -118,7 +118,7 @@ def read_outcome(
             )
     elif levels is not None or is_text(first) or _has_two_values(as_floats(first)):
         # With a free direction, it makes no difference which of two classes is counted.
-        is_free = direction == "monotone" and len(categories(first)[0]) == 2
+        is_free = direction == "monotone" and is_text(first) and len(categories(first)[0]) == 2
         encoded = encode_outcome(first, levels, ordered=not is_free).take(slice(0))
         kind = "binary" if len(encoded.levels) == 2 else "measured"
         return replace(outcome, kind=kind, levels=encoded)

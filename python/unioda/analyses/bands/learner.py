@@ -14,11 +14,14 @@ from unioda.classify.objectives import ESS
 from unioda.classify.search import Search, read_min_size
 from unioda.data.units import Units
 from unioda.errors import InputError, option
-from unioda.resample.learner import Learner
+from unioda.resample import budget
+from unioda.resample.learner import Learner, Splitting
 
 MOST_BANDS = 100
 AUTO_BANDS = 6
 """The most bands that `n_bands="auto"` considers."""
+ALPHA = 0.05
+"""The p-value above which `n_bands="auto"` gives one band."""
 OBJECTIVES = ("variance", "iv")
 DIRECTIONS = ("monotone", "ascending", "descending")
 CASE_BY_CASE = Search(ESS, np.arange(2.0), "monotone", (0, 1), True, 1, fitted=True)
@@ -50,7 +53,7 @@ class Banding(NamedTuple):
 
 
 def band_search(
-    outcome: BandOutcome, cases: int, n_bands: Any, objective: Any, direction: Any, min_size: Any
+    outcome: BandOutcome, n_bands: Any, objective: Any, direction: Any, min_size: Any, cases: int
 ) -> BandSearch:
     """Checks the user's options, and returns the search that they ask for on so many `cases`."""
     if not (isinstance(n_bands, str) and n_bands == "auto"):
@@ -65,6 +68,21 @@ def band_search(
     most = AUTO_BANDS if isinstance(n_bands, str) else int(n_bands)
     direction = check_choice("direction", direction, DIRECTIONS)
     return BandSearch(most, objective, direction, fewest, cases)
+
+
+def fewest_bands(p_value: float | None, permutations: int) -> int | None:
+    """Returns the fewest bands that held-out rows may choose after a test, or None if the test
+    found nothing. A test with too few permutations to find anything does not count."""
+    if p_value is None or ALPHA * (permutations + 1) < 1:
+        return 1
+    return 2 if p_value <= ALPHA else None
+
+
+def affordable(splitting: Splitting, rows: int, work: float) -> Splitting:
+    """Returns as much of the default validation as its budget allows. One fit takes `work`."""
+    once = splitting.folds * work
+    method, is_repeated = budget.afford_folds(rows, once, once * splitting.repeats)
+    return splitting._replace(method=method, repeats=splitting.repeats if is_repeated else 1)
 
 
 @dataclass(frozen=True, eq=False)

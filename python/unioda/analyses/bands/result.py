@@ -12,7 +12,6 @@ from unioda.analyses.attribute import complete
 from unioda.analyses.bands.figures import BandFigures, describe
 from unioda.analyses.bands.inputs import BandOutcome, Observations
 from unioda.analyses.bands.learner import Banding, BandLearner, BandSearch
-from unioda.analyses.batch.groups import Groups, read_by
 from unioda.checks import check_whole
 from unioda.classify.chances import attribute_scores
 from unioda.classify.predictor import Predictor, predict_in_batches
@@ -39,9 +38,6 @@ from unioda.resample.bootstrap import Bootstrap
 from unioda.resample.significance import Significance
 from unioda.runtime import check_seed, running
 from unioda.symbolic import Symbol, is_missing, where
-
-ALPHA = 0.05
-"""The p-value above which `n_bands="auto"` gives one band."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -241,7 +237,9 @@ class Bands(Predictor):
         >>> result.evaluate(survey[1::2]).table()["n"].sum()
         472
         """
-        by = read_by(by, self.training.bands.columns)
+        by = [by] if isinstance(by, str) else list(by or ())
+        for name in {*by} & {*self.training.bands.columns}:
+            raise InputError(f"The table has its own column {name!r}. Rename the one in by=.")
         stated = Sampling(**self.sampling).given | from_options(Sampling, options).given
         sampling = Sampling(**{role: one for role, one in stated.items() if one is not False})
         if by:
@@ -252,13 +250,13 @@ class Bands(Predictor):
             figures = self.figures_of(new, cases, "new rows", runner)
             if not by:
                 return figures
-            keys = [keep(column(data, name), cases.rows) for name in by]  # type: ignore[arg-type]
-            groups = Groups(pl.DataFrame(keys), by, options["missing"])
+            keys = (apply_missing(column(data, name), options["missing"]) for name in by)  # type: ignore[arg-type]
+            rows = pl.DataFrame([keep(key, cases.rows) for key in keys]).with_row_index("band")
             tables = []
-            for number, members in enumerate(groups.rows):
-                table = describe(self.rule, new.take(members), self.outcome.kind, runner)[0]
-                labels = [keep(key, np.full(table.height, number)) for key in groups.keys]
-                tables.append(pl.DataFrame([*labels, *table]))
+            for _, group in rows.sort(by, nulls_last=True).group_by(by, maintain_order=True):
+                members = new.take(group["band"].to_numpy())
+                table = describe(self.rule, members, self.outcome.kind, runner)[0]
+                tables.append(group[:1].select(by).join(table, how="cross", maintain_order="right"))
         return replace(figures, bands=pl.concat(tables), curves=None)
 
     def read_new(

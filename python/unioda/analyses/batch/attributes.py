@@ -16,12 +16,14 @@ from unioda.checks import check_flag
 from unioda.classify.objectives import Goal
 from unioda.classify.requirements import read_requirements
 from unioda.classify.search import Direction, Search, make_search
+from unioda.data.cases import check_amounts
 from unioda.data.columns import Label, Missing, apply_missing, missing_columns, present
 from unioda.data.files.parquet import reading
 from unioda.data.frames import Data, as_frame, check_columns, column, scan
 from unioda.data.levels import Outcome
 from unioda.data.provenance import Codebook, codebook_of, index_columns
 from unioda.data.strays import check_quantity
+from unioda.data.units import Sampling
 from unioda.errors import InputError
 
 VALUES_AT_ONCE = 25_000_000
@@ -152,3 +154,11 @@ def read_categorical(categorical: Any, names: list[str]) -> dict[str, bool] | bo
         check_columns(kinds, names)
         return kinds
     return None if categorical is None else check_flag("categorical", categorical)
+
+
+def cases_by_row(frame: pl.DataFrame, sampling: Sampling, missing: Missing) -> Any:
+    """For each row of the data, the number of cases that are lost if it is dropped."""
+    weights = check_amounts("weights", sampling.weights, frame, frame.height, missing).values
+    counts = check_amounts("counts", sampling.counts, frame, frame.height, missing).values
+    cases = np.ones(frame.height) if counts is None else np.nan_to_num(counts, nan=1)
+    return cases if weights is None else cases * (weights != 0)

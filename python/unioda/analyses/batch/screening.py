@@ -15,6 +15,7 @@ import polars as pl
 from unioda import _core
 from unioda.analyses.attribute import complete, new_cases, read_samples
 from unioda.analyses.batch import attributes as reading
+from unioda.analyses.batch import bands
 from unioda.analyses.batch.groups import Groups, Record, add_adjusted, read_by
 from unioda.analyses.batch.plan import ScreenPlan
 from unioda.analyses.batch.tally import ScreenedRule, Tallies
@@ -24,8 +25,8 @@ from unioda.classify.objectives import ESS, Objective
 from unioda.classify.performance import describe_validation
 from unioda.classify.rule import Rule
 from unioda.classify.search import Direction, Rows, needs_order
-from unioda.data.cases import Cases, check_amounts, named_columns
-from unioda.data.columns import Missing, missing_codes, missing_columns
+from unioda.data.cases import Cases, named_columns
+from unioda.data.columns import missing_codes, missing_columns
 from unioda.data.frames import Data, as_series, check_aligned, check_lengths
 from unioda.data.levels import encode_outcome
 from unioda.data.provenance import codebook_of
@@ -39,7 +40,6 @@ from unioda.resample.options import Resampling
 from unioda.runtime import running
 
 MAX_SHARED_PERMUTATIONS = 1_000_000
-LEADER_NOTE = "It leads among many attributes, and that selection flatters its held-out figures."
 
 COLUMNS: dict[str, Any] = {
     "attribute": pl.String,
@@ -62,7 +62,7 @@ COLUMNS: dict[str, Any] = {
 
 
 @public
-def screen(
+def screen(  # type: ignore[misc]  # It names min_size itself, for a default of its own.
     data: Data,
     outcome: Any,
     attributes: str | Sequence[str] | None = None,
@@ -71,12 +71,15 @@ def screen(
     direction: Direction = "any",
     categorical: bool | Sequence[str] | None = None,
     samples: Any = None,
+    n_bands: int | str | None = None,
+    event: Any = None,
+    min_size: float | None = None,
     adjust: str | None = STEP_DOWN,
     alpha: float = 0.05,
     **options: Unpack[AnalysisOptions],
 ) -> pl.DataFrame:
     """Runs `oda` on each attribute (a candidate predictor) within each group of `by`, and adjusts
-    the p-values for the number of tests.
+    the p-values for the number of tests. With `n_bands` or `event`, it runs `bands` instead.
 
     Each attribute keeps every row in which it is present. The held-out figures of the leaders are
     flattered by their selection: confirm them on new rows.
@@ -84,16 +87,26 @@ def screen(
     Parameters
     ----------
     outcome : str or array
-        Each row's class.
+        Each row's class. For bands it may be a measurement, or with `event` a time.
     attributes : str or list of str, optional
         By default, all the columns that have no other role.
     categorical : bool or list of str, optional
         Which attributes have no order: all, none or those named. By default, unordered text.
+    n_bands : "auto" or int, optional
+        The most bands for each attribute, as in `bands`, whose objectives and directions then
+        apply. Each attribute's missing values are left out.
+    event : str or array, optional
+        The column that is 1 where the time in `outcome` ended in the event, and 0 where it was
+        censored.
+    min_size : int or float, optional
+        The fewest cases in a segment, or below 1 their least share. By default 1, or for bands
+        0.05.
     stop_after : int, optional
         The attributes with the smallest p-values get further permutations, which end once this many
         have done as well as the data.
     adjust : str or None
-        "westfall-young", which never finds less than "holm" does; "holm", "sidak", "fdr" or None.
+        "westfall-young", "holm", "sidak", "fdr" or None. Except for bands, the first never finds
+        less than "holm" does.
     alpha : float
         The level that an adjusted p-value must be able to reach.
 
@@ -101,7 +114,8 @@ def screen(
     -------
     polars.DataFrame
         A row for each attribute in each group. One that cannot be analysed has its reason in
-        `error`. An objective other than ESS adds columns of its own name.
+        `error`. An objective other than ESS adds columns of its own name. Bands have `n_bands`,
+        `direction`, `value` and `validated_value` in place of the classes and ESS.
 
     Examples
     --------
@@ -110,17 +124,23 @@ def screen(
     ['selfLR']
     """
     missing = options["missing"]
-    ordered = needs_order(options["objective"], direction)
+    is_bands = n_bands is not None or event is not None
+    options["min_size"] = (0.05 if is_bands else 1) if min_size is None else min_size
     sampling = from_options(Sampling, options)
     resampling = from_options(Resampling, options)
     adjustment = _adjustment(adjust, alpha, resampling)
-    by = read_by(by, COLUMNS)
-    check_aligned(data, outcome, samples, *sampling.arrays.values())
-    others = [*named_columns(outcome, samples), *sampling.columns, *by]
-    frame, names, files = reading.open_columns(data, attributes, others, missing)
+    by = read_by(by, bands.COLUMNS if is_bands else COLUMNS)
+    check_aligned(data, outcome, samples, event, *sampling.arrays.values())
+    others = [*named_columns(outcome, samples, event), *sampling.columns, *by]
+    frame, names, files = reading.open_columns(data, attributes, others, missing, whole=is_bands)
 
     if not isinstance(outcome, str):
         check_lengths([frame.to_series(), as_series(outcome, "outcome")])
+    if is_bands:
+        given = {**options, "categorical": categorical, "samples": samples}
+        roles = {"outcome": outcome} | ({} if event is None else {"event": event})
+        return bands.screen_bands(frame, roles, names, by, n_bands, direction, adjustment, given)
+    ordered = needs_order(options["objective"], direction)
     roles = {"outcome": outcome} | ({} if samples is None else {"samples": samples})
     (classes, *grouping), cases = complete(roles, frame, missing, sampling)
     encoded = encode_outcome(classes, options["levels"], ordered=ordered)
@@ -164,7 +184,7 @@ def screen(
         if plan.has_test:
             tallies.refine(adjustment)
 
-    row_cases = _cases_by_row(frame, sampling, missing)
+    row_cases = reading.cases_by_row(frame, sampling, missing)
     totals = [int(row_cases[members].sum()) for members in groups.rows]
     records = _records(job, plan, tallies, totals, search.goal, cases.provenance.notes)
     for (group, number), rule in tallies.rules.items():
@@ -205,14 +225,6 @@ def _with_outcome(groups: Groups, rows: Rows, cases: Cases, height: int) -> list
         index = row_numbers[places]
         parts.append(Group(rows.take(index, rows.units.take(index)), places.astype(np.uint32)))
     return parts
-
-
-def _cases_by_row(frame: pl.DataFrame, sampling: Sampling, missing: Missing) -> Any:
-    """For each row of the data, the number of cases that are lost if it is dropped."""
-    weights = check_amounts("weights", sampling.weights, frame, frame.height, missing).values
-    counts = check_amounts("counts", sampling.counts, frame, frame.height, missing).values
-    cases = np.ones(frame.height) if counts is None else np.nan_to_num(counts, nan=1)
-    return cases if weights is None else cases * (weights != 0)
 
 
 def _records(
@@ -311,4 +323,4 @@ def _mark_leaders(records: list[Record], goal: Objective, alpha: float) -> None:
     best = max(validated, key=lambda record: goal.sign * record[column], default=None)
     for record in validated if len(validated) > 1 else ():
         if record is best or (record.get("p_adjusted") or 1) <= alpha:
-            record["notes"].append(LEADER_NOTE)
+            record["notes"].append(bands.LEADER_NOTE)
