@@ -1,7 +1,8 @@
 """The headline: permutation tests and the default fit, beside the NumPy and Numba baseline.
 
 The baseline has no options, so each ratio is against its plain test of the same size. Every
-permutation is decided, on one thread. Name `paper`, `options`, `large` or `noise` to run a part.
+permutation is decided, on one thread. Name `paper`, `options`, `large`, `noise` or `weak` to run a
+part.
 """
 
 import sys
@@ -105,9 +106,28 @@ def noise(peer: ModuleType) -> None:
     many_rows(peer, 0)
 
 
+def weak(peer: ModuleType) -> None:
+    """Effects near the edge of significance, and other work of which the bounds settle little."""
+    for label, r in ("R = 0.08", 0.08), ("noise", 0):
+        even(peer, "oda", 3003, r).time(f"any order, {label}", direction="any")
+    sample = even(peer, "oda", 10_003, 0)
+    for size in 50, 500:
+        sample.time(f"min_size={size}, noise", min_size=size)
+    random = np.random.default_rng(4)
+    for name, (counts, predictors, r) in peer.PAPER_SHAPES.items():
+        strong = Sample(peer, "fit", *peer.simulate(counts, predictors, r, random))
+        strong.time(name)
+        strong.time(f"{name}, weights", weights=random.lognormal(0, 0.5, sum(counts)))
+        faint = Sample(peer, "fit", *peer.simulate(counts, predictors, 0.15, random))
+        faint.time(f"{name}, R = 0.15")
+    for label, r in ("R = 0.3", 0.3), ("noise", 0):
+        x, y = peer.simulate([10_000] * 5, 4, r, random)
+        Sample(peer, "fit", (x > 0).astype(float), y).time(f"four flags, {label}")
+
+
 def main(names: list[str]) -> None:
     if peer := baseline():
-        for part in paper, options, large, noise:
+        for part in paper, options, large, noise, weak:
             if part.__name__ in names or not names:
                 part(peer)
 

@@ -65,23 +65,27 @@ def test() -> None:
     if not (peer := baseline()):
         return
     for levels, variants in REQUIREMENTS.items():
-        for rows, r in (1000, 0.6), (1000, 0.0), (10_000, 0.6):
+        for rows, r in (1000, 0.6), (1000, 0.1), (1000, 0.0), (10_000, 0.6), (10_000, 0.0):
             x, y = sample(rows, levels, r)
-            frame = pl.DataFrame({"x": x, "y": y})
+            predictors = np.column_stack([x, np.random.default_rng(0).normal(size=(rows, 2))])
+            frame = pl.DataFrame(predictors).with_columns(y=y)
             calls = {
                 "oda": (partial(unioda.oda, x, y, direction="ascending"), peer.fixed_score_null, x),
-                "fit": (partial(unioda.fit, "y ~ x", frame), peer.refit_null, x[:, None]),
+                "fit": (partial(unioda.fit, "y ~ .", frame), peer.refit_null, predictors),
             }
-            permutations = PERMUTATIONS if r else PERMUTATIONS // 10
+            permutations = PERMUTATIONS if rows <= 1000 else PERMUTATIONS // 5
             for call, (ours, theirs, scores) in calls.items():
                 count = 1_000_000 // rows
                 their_time = least_time(partial(theirs, scores, y, count), 2) * permutations / count
                 job = partial(ours, permutations=permutations, validate=None, threads=1)
-                label = f"{call}, {rows:,} rows{'' if r else ' of noise'}, {levels} levels"
-                # Noise would be refused a predictive value, so it gets the first requirement alone.
-                for name, options in list(variants.items())[: 3 if r else 1]:
-                    our_time = least_time(partial(job, **options), 2)
-                    row(f"{label}: {name}", our_time, "baseline", their_time)
+                label = f"{call}, {rows:,} rows, R = {r}, {levels} levels"
+                for name, options in variants.items():
+                    try:
+                        our_time = least_time(partial(job, **options), 2)
+                    except unioda.InputError:
+                        print(f"{label}: no rule has the {name}")
+                    else:
+                        row(f"{label}: {name}", our_time, "baseline", their_time)
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ pub fn apart<S: Simd, R>(simd: S, job: impl FnOnce() -> R) -> R {
 /// slice is an array of fixed size, so that the compiler can keep it in registers.
 macro_rules! with_state {
     ($simd:expr, $state:ident = [$value:expr; $length:expr], $body:expr) => {
-        with_state!($simd, $state, $value, $length, $body, 1 2 3 4 5 6 7 8 9 10)
+        with_state!($simd, $state, $value, $length, $body, 2 3 4 5 6 7 8 9 10)
     };
     ($simd:expr, $state:ident, $value:expr, $length:expr, $body:expr, $($size:literal)*) => {
         match $length {

@@ -31,7 +31,7 @@ const FRACTION_BITS: u32 = 40;
 /// The number of sets that are updated together.
 const CHUNK: usize = 64;
 /// The number of permutations that take turns, so that none waits for its own last update.
-const INTERLEAVED: usize = 4;
+const INTERLEAVED: usize = 8;
 /// The greatest value that the integers can hold, as a multiple of the observed value.
 const HEADROOM: f64 = 1.5;
 const UNREACHED: i16 = i16::MIN;
@@ -163,9 +163,9 @@ impl Subsets {
             first += length;
             dispatch!(level, simd => {
                 let masks = &self.masks[..];
-                // A constant number of chunks lets the loop over them be unrolled.
+                // Seven classes have two chunks, and with constants the loop needs no checks.
                 match (self.chunks(), is_tied) {
-                    (2, false) => advance(simd, masks, 2, states, steps, true),
+                    (2, false) => advance(simd, &masks[..7], 2, states, steps, true),
                     (chunks, _) => advance(simd, masks, chunks, states, steps, !is_tied),
                 }
                 if is_tied && gates[length - 1] != 0 {
@@ -240,7 +240,7 @@ fn advance<S: Simd>(
 ) {
     for step in steps {
         for (state, &(class, gain)) in states.iter_mut().zip(step) {
-            let class = usize::from(class) % MOST_CLASSES;
+            let class = usize::from(class).min(masks.len() - 1);
             let bit = 1 << class;
             let gain = i16x32::splat(simd, gain);
             let mask = load(simd, &masks[class].0);

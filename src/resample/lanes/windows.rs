@@ -291,6 +291,14 @@ struct PlaceGains {
     places: Range<usize>,
 }
 
+/// A segment at one end of a rule. The cut of the first lies below `limit`, and that of the last no
+/// lower than `lowest`.
+#[derive(Clone, Copy)]
+enum Outer {
+    First { limit: usize },
+    Last { lowest: usize },
+}
+
 /// One run of the recurrence over a batch.
 struct Pass<'a> {
     of: &'a Windows,
@@ -316,21 +324,28 @@ impl<'a> Pass<'a> {
         let gains = || std::iter::repeat_with(PlaceGains::default).take(last).collect();
         let mut below: Vec<PlaceGains> = gains();
         let mut above: Vec<PlaceGains> = gains();
+        // For each junction, the lowest place that leaves room for the segments below it.
+        let mut lowest = vec![usize::MAX; last + 1];
+        lowest[0] = 0;
+        for edge in &graph.edges {
+            let end = lowest[edge.from] + self.least_span(&self.of.by_class[edge.class]);
+            lowest[edge.to] = lowest[edge.to].min(end);
+        }
         // For each junction, the place from which on the segments above it can no longer fit.
         let mut limits = vec![0; last];
         for edge in graph.edges.iter().rev() {
             let segment = &self.of.by_class[edge.class];
             let limit = if edge.to == last {
-                above[edge.from] = self.outer(segment, None);
+                above[edge.from] = self.outer(segment, Outer::Last { lowest: lowest[edge.from] });
                 above[edge.from].places.end
             } else {
-                let span = if segment.may_be_empty { 0 } else { self.span(segment) };
-                usize::saturating_sub(limits[edge.to], span)
+                usize::saturating_sub(limits[edge.to], self.least_span(segment))
             };
             limits[edge.from] = limits[edge.from].max(limit);
         }
         for edge in graph.leaving(0) {
-            below[edge.to] = self.outer(&self.of.by_class[edge.class], Some(limits[edge.to]));
+            below[edge.to] =
+                self.outer(&self.of.by_class[edge.class], Outer::First { limit: limits[edge.to] });
         }
         let has_closed = !self.cuts_within()
             && self.scratch.shares.gates.iter().fold(OPEN, |all, gate| all & gate) != OPEN;
@@ -380,6 +395,10 @@ impl<'a> Pass<'a> {
             true => segment.fewest,
             false => self.is_strict.into(),
         }
+    }
+
+    fn least_span(&self, segment: &ClassSegment) -> usize {
+        if segment.may_be_empty { 0 } else { self.span(segment) }
     }
 
     /// Returns the most places by which a segment's end lies above its start.
@@ -471,15 +490,15 @@ impl<'a> Pass<'a> {
         condition.least(self.scratch.shares.error, self.is_strict)
     }
 
-    /// Returns the gain of a rule's first segment for each end below `limit`, or without a limit
-    /// that of its last segment for each start.
-    fn outer(&mut self, segment: &'a ClassSegment, limit: Option<usize>) -> PlaceGains {
+    /// Returns the gain of a rule's first or last segment, for each place at which its cut may stand.
+    fn outer(&mut self, segment: &'a ClassSegment, which: Outer) -> PlaceGains {
+        let is_first = matches!(which, Outer::First { .. });
         let top = self.scratch.shares.top();
         let span = self.span(segment);
         let widest = self.widest(segment);
-        let mut places = match limit {
-            Some(limit) => span..limit.min(widest + 1),
-            None => top - widest..(top + 1).saturating_sub(span),
+        let mut places = match which {
+            Outer::First { limit } => span..limit.min(widest + 1),
+            Outer::Last { lowest } => lowest.max(top - widest)..(top + 1).saturating_sub(span),
         };
         let mut gains = PlaceGains { values: self.take_list(), places: 0..0 };
         let conditions = self.conditions(segment);
@@ -487,10 +506,10 @@ impl<'a> Pass<'a> {
             conditions.iter().map(|condition| (&condition.sum, Some(self.least(condition))));
         let sums: Vec<_> = std::iter::once((&segment.gain, None)).chain(tests).collect();
         if !places.is_empty() {
-            let covered = if limit.is_some() { 0..places.end } else { places.start..top + 1 };
+            let covered = if is_first { 0..places.end } else { places.start..top + 1 };
             for (sum, least) in sums {
                 let combined = self.combine(sum, covered.clone());
-                let cuts = (places.clone(), limit.is_none().then_some(top));
+                let cuts = (places.clone(), (!is_first).then_some(top));
                 segments::outer(
                     self.level,
                     (self.view(sum, &combined), least),
@@ -503,7 +522,7 @@ impl<'a> Pass<'a> {
             gains.places = if places.is_empty() { 0..0 } else { places };
         }
         if segment.may_be_empty {
-            let place = if limit.is_some() { 0 } else { top };
+            let place = if is_first { 0 } else { top };
             let mut empty = PlaceGains { values: self.take_list(), places: place..place + 1 };
             empty.values[place] = Singles::default();
             self.merge(&mut gains, &empty);

@@ -6,8 +6,6 @@ use crate::resample::lanes::{LANES, Lanes};
 
 /// The limit on buckets times classes, at which each thread holds 16 MB of counts.
 const MOST_CELLS: usize = 1 << 18;
-/// The least share of permutations that the bound from below must settle to be worth computing.
-const RARE: f64 = 1e-3;
 
 /// The settings by which a batch of permutations is counted into buckets, which are ranges of
 /// neighbouring scores.
@@ -78,11 +76,11 @@ pub fn choose(
         let high = share_reaching(highs, bar);
         let low = share_reaching(lows, bar);
         let batches = 1.0 - (1.0 - high).powi(LANES as i32);
-        let is_two_sided = low > RARE;
-        let open = if is_pooled { (high - low).max(0.0) } else { batches };
-        let other_side =
-            if is_two_sided { batches * count as f64 * costs.lower_bound } else { 0.0 };
-        let cost = counting + one_side + other_side + open * costs.open;
+        let one_sided = if is_pooled { high } else { batches } * costs.open;
+        let two_sided =
+            batches * count as f64 * costs.lower_bound + (high - low).max(0.0) * costs.open;
+        let is_two_sided = is_pooled && two_sided < one_sided;
+        let cost = counting + one_side + if is_two_sided { two_sided } else { one_sided };
         if cost < rival {
             rival = cost;
             *chosen = Some((count, is_two_sided, cost));

@@ -1,14 +1,19 @@
-//! Judges permutations of very many cases on fixed scores. Each is drawn as counts of the classes
-//! in buckets (ranges of scores), which are divided only as finely as its verdict needs.
+//! Judges permutations of very many cases, each drawn as a table of counts.
+//!
+//! On fixed scores, the classes are counted in buckets (ranges of scores), which are divided only
+//! as finely as the verdict needs. For least squares on few distinct rows of predictors, they are
+//! counted in each of those rows, and the fit is made on the table.
 
 use fearless_simd::Level;
 
+use super::patterns::Patterns;
 use super::verdict::{Bar, Bracket, Verdict};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::bound::Bound;
-use crate::resample::scheme::tables::{Draw, Tables};
-use crate::resample::study::{BestRule, Study};
+use crate::resample::scheme::tables::{DRAW_COST, Draw, Tables};
+use crate::resample::scheme::{Scheme, WeightRole};
+use crate::resample::study::{BestRule, Study, sorted_table};
 use crate::search::{Limits, Search, Table};
 
 /// The fewest buckets on which a permutation's ESS is measured for the mean ESS under chance. Cuts
@@ -20,6 +25,8 @@ const MEASURED_BUCKETS: usize = 2048;
 pub struct DrawnTables<'a> {
     search: &'a Search,
     tables: Tables<'a>,
+    /// The distinct rows of predictors, if the scores are fitted again to each table.
+    patterns: Option<Patterns<'a>>,
     bar: Bar,
     /// The upper bound on a permutation's value. It is `None` if the draws cannot be divided into
     /// buckets.
@@ -29,19 +36,46 @@ pub struct DrawnTables<'a> {
 }
 
 impl<'a> DrawnTables<'a> {
-    pub fn new(study: Study<'a>, best: &BestRule, tables: Tables<'a>) -> Self {
+    /// Prepares the draws for a study. Returns `None` if its design or its model rules tables out,
+    /// or if they are sure to cost more than `rival` nanoseconds each.
+    pub fn new(
+        study: Study<'a>,
+        best: &BestRule,
+        (weight_role, seed): (WeightRole, u64),
+        rival: f64,
+    ) -> Option<Self> {
         let search = study.search;
+        if study.units.clusters.is_some() || rival < 4.0 * DRAW_COST * search.classes as f64 {
+            return None;
+        }
+        let (tables, patterns) = if study.model.is_some() {
+            let most = rival / (DRAW_COST * (search.classes - 1) as f64);
+            let (patterns, rows) = Patterns::of(study, most as usize)?;
+            let scheme = Scheme { rows: &rows, ..study.scheme() };
+            (Tables::new(scheme, weight_role, false, seed)?.into_owned(), Some(patterns))
+        } else {
+            (Tables::new(study.scheme(), weight_role, !search.is_categorical(), seed)?, None)
+        };
         let bound = tables
             .division_cost(&tables.draw(0))
             .map(|_| Bound::new(search, &best.table, best.optimum.value));
-        Self {
+        Some(Self {
             search,
             tables,
+            patterns,
             bar: Bar::new(study, best),
             bound,
             limits: search.limits_for(&best.table),
             level: Level::new(),
-        }
+        })
+    }
+
+    /// Returns the rough time in nanoseconds that finding a permutation's ESS adds to its verdict.
+    pub fn measuring_cost(&self) -> f64 {
+        let (whole, places) = self.tables.finishing_cost();
+        let finest = places.min(4 * MEASURED_BUCKETS) as f64;
+        whole * finest / places as f64
+            + self.search.cost(finest, finest * self.search.classes as f64)
     }
 
     /// Draws permutation `number` and returns its verdict, with its ESS if `measures` is set. The
@@ -88,11 +122,21 @@ impl<'a> DrawnTables<'a> {
             }
         }
         let (cost, places) = tables.finishing_cost();
-        if !spend(cost + search.cost(places as f64, (places * search.classes) as f64)) {
+        let fitting = self.patterns.as_ref().map_or(0.0, Patterns::cost);
+        if !spend(cost + fitting + search.cost(places as f64, (places * search.classes) as f64)) {
             return Ok(None);
         }
-        let table = Table::new(search, tables.finish(draw).iter().copied());
-        Verdict::of(search, &table, self.bar, measures, control).map(Some)
+        Verdict::of(search, &self.finished(draw, control)?, self.bar, measures, control).map(Some)
+    }
+
+    /// Completes a draw, refits any scores, and returns the table for the exact search.
+    fn finished(&self, draw: Draw, control: &Control) -> Result<Table> {
+        let mut rows = self.tables.finish(draw);
+        let Some(patterns) = &self.patterns else {
+            return Ok(Table::new(self.search, rows.iter().copied()));
+        };
+        patterns.score(&mut rows, control)?;
+        Ok(sorted_table(self.search, rows))
     }
 
     fn merged(&self, draw: &Draw) -> Table {
@@ -109,6 +153,6 @@ impl<'a> DrawnTables<'a> {
         while self.tables.division_cost(&draw).is_some() {
             self.tables.divide(&mut draw);
         }
-        Table::new(self.search, self.tables.finish(draw).iter().copied())
+        self.finished(draw, &Control::default()).expect("nothing interrupts it")
     }
 }

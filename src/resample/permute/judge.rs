@@ -136,7 +136,9 @@ impl<'a> Judge<'a> {
         if search.samples == 1 && !search.is_categorical() && search.classes > 1 {
             let bound = Bound::new(search, &best.table, best.optimum.value);
             let pilot = (pilot, &coefficients[..]);
-            judge.plan(bound, (fitting, later), (pilot, scratch), control);
+            if !judge.needs_values || judge.is_seldom_reached(pilot, scratch, control)? {
+                judge.plan(bound, (fitting, later), (pilot, scratch), control);
+            }
             control.check()?;
             if judge.bar.has_requirements && !judge.windows_take_cases {
                 let brackets = judge.brackets(pilot, None, scratch, control)?;
@@ -178,6 +180,18 @@ impl<'a> Judge<'a> {
             }
         }
         lanes
+    }
+
+    /// Returns whether so few permutations reach the bar that buckets might settle whole batches.
+    /// Scoring the pilot once to find out is far cheaper than trying buckets on it.
+    fn is_seldom_reached(
+        &self,
+        pilot: FittedBatch,
+        scratch: &mut Scratch,
+        control: &Control,
+    ) -> Result<bool> {
+        let highs = self.brackets(pilot, None, scratch, control)?.map(|bracket| bracket.high);
+        Ok(buckets::share_reaching(highs, self.bar.exact) < 1.5 / LANES as f64)
     }
 
     /// Keeps `bound`, and sets `buckets` and `fine_buckets` to the buckets that cost least on the

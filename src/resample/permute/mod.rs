@@ -5,6 +5,7 @@ mod buckets;
 mod drawn;
 mod fixed;
 pub mod judge;
+mod patterns;
 mod pilot;
 mod refit;
 pub mod scratch;
@@ -18,7 +19,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::lanes::LANES;
 use super::scheme::WeightRole;
 use super::scheme::permutations::Permutations;
-use super::scheme::tables::{DRAW_COST, Tables};
 use super::study::{BestRule, Study};
 use crate::control::Control;
 use crate::error::{Error, Result};
@@ -87,8 +87,8 @@ impl TestTally {
 
 /// The two ways to draw permutations: case by case, or as tables of counts.
 enum PermutationSource<'a> {
-    Cases(Permutations, Box<Judge<'a>>),
-    Tables(DrawnTables<'a>),
+    Cases(Box<Permutations>, Box<Judge<'a>>),
+    Tables(Box<DrawnTables<'a>>),
 }
 
 /// The permutation test of a study's best rule, ready to draw permutations in the way that costs
@@ -132,16 +132,25 @@ impl<'a> PermutationTest<'a> {
         let mut pilot = permutations.arrangements();
         pilot.deal(PILOT);
         let judge = Judge::new(study, best, JudgeOutput::Count, &pilot, control)?;
+        let cost = Permutations::cost(scheme, cases as f64) + judge.cost;
+        let arrangements = permutations.count();
+        // Refitted cases can cost many times their least, above all if few rows are distinct.
+        if study.model.is_some()
+            && arrangements.is_none()
+            && let Some(test) = Self::of_tables(study, best, (weight_role, seed), cost, control)?
+        {
+            return Ok(test);
+        }
         let measured = measured(&best.table, judge.gives_ess);
         let per_case = if scheme.is_weighted() { 340 } else { 64 }
             + if study.model.is_some() { 256 } else { 0 };
         Ok(Self {
-            cost: Permutations::cost(scheme, cases as f64) + judge.cost,
+            cost,
             measuring_cost: judge.measuring_cost,
-            arrangements: permutations.count(),
+            arrangements,
             measured,
             bytes: cases * per_case,
-            source: PermutationSource::Cases(permutations, Box::new(judge)),
+            source: PermutationSource::Cases(Box::new(permutations), Box::new(judge)),
         })
     }
 
@@ -154,16 +163,9 @@ impl<'a> PermutationTest<'a> {
         rival: f64,
         control: &Control,
     ) -> Result<Option<Self>> {
-        let search = study.search;
-        if study.model.is_some() || rival < 4.0 * DRAW_COST * search.classes as f64 {
-            return Ok(None);
-        }
-        let Some(tables) = Tables::new(study.scheme(), weight_role, !search.is_categorical(), seed)
-        else {
+        let Some(drawn) = DrawnTables::new(study, best, (weight_role, seed), rival) else {
             return Ok(None);
         };
-        let (whole, places) = tables.finishing_cost();
-        let drawn = DrawnTables::new(study, best, tables);
         let granted = LANES as f64 * rival.min(1e15);
         let mut allowance = granted;
         for number in PILOT..PILOT + LANES as u64 {
@@ -171,18 +173,12 @@ impl<'a> PermutationTest<'a> {
                 return Ok(None);
             }
         }
-        let measured = measured(&best.table, false);
-        let finest = places.min(8192) as f64;
-        let each =
-            whole * finest / places as f64 + search.cost(finest, finest * search.classes as f64);
-        let cost = (granted - allowance) / LANES as f64;
-        let measuring_cost = each;
         Ok(Some(Self {
-            source: PermutationSource::Tables(drawn),
-            cost,
-            measuring_cost,
+            cost: (granted - allowance) / LANES as f64,
+            measuring_cost: drawn.measuring_cost(),
+            source: PermutationSource::Tables(Box::new(drawn)),
             arrangements: None,
-            measured,
+            measured: measured(&best.table, false),
             bytes: 0,
         }))
     }

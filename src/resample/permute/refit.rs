@@ -8,6 +8,7 @@ use fearless_simd::Level;
 use foldhash::HashSet;
 
 use super::buckets::Buckets;
+use super::patterns::row_hash;
 use super::pilot::fit_work;
 use super::scratch::{FittedBatch, Scratch, SortedBatch};
 use super::verdict::{Bar, Bracket, Windowed};
@@ -15,7 +16,6 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::learn::linalg::Matrix;
 use crate::learn::{Fitter, Training};
-use crate::random::mix;
 use crate::resample::lanes::batch::{Batch, Values, Weights};
 use crate::resample::lanes::counts::Spacing;
 use crate::resample::lanes::order::{Aligned, Keys, LaneScores, sort};
@@ -263,9 +263,7 @@ impl<'a> RefittedScores<'a> {
     fn sorting(&self) -> (Keys, u32) {
         let x = self.x;
         let rows = self.x.rows;
-        let hash =
-            |row| (0..x.columns).fold(1, |hash, at| mix(mix(hash) ^ x.at(row, at).to_bits()));
-        let distinct: HashSet<u64> = (0..rows).map(hash).collect();
+        let distinct: HashSet<u64> = (0..rows).map(|row| row_hash(x, row)).collect();
         let payloads = if self.is_weighted { rows } else { self.study.search.classes };
         // Under requirements, nothing bounds closely what a cut between touching scores could gain.
         let tolerated = if self.study.search.has_requirements() { 0.02 } else { 0.25 };

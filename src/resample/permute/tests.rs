@@ -226,7 +226,11 @@ pub fn random_requirements(stream: &mut Stream, classes: usize) -> Vec<Requireme
         confidence: None,
         description: String::new(),
     };
-    (0..count).map(requirement).collect()
+    let mut requirements: Vec<_> = (0..count).map(requirement).collect();
+    if requirements[0].measure == Measure::Sensitivity && count == 2 {
+        requirements[0].confidence = Some(70.0);
+    }
+    requirements
 }
 
 /// Asserts that `Windows` brackets the exact value under requirements, over buckets and over cases,
@@ -295,8 +299,7 @@ fn assert_requirements_are_judged_exactly(study: Study, seed: u64) -> [usize; 4]
         judge.windows_take_cases &= !seed.is_multiple_of(7);
         assert_eq!(through_a_backlog(&permutations, &judge, LANES), expected, "{seed} {search:?}");
         if study.model.is_none() && study.units.is_simple() {
-            let tables = Tables::new(study.scheme(), weight_role, true, seed);
-            let Some(drawn) = tables.map(|tables| DrawnTables::new(study, best, tables)) else {
+            let Some(drawn) = DrawnTables::new(study, best, (weight_role, seed), f64::MAX) else {
                 continue;
             };
             let verdict = drawn.judge(0, false, &mut f64::MAX.clone(), control).unwrap().unwrap();
@@ -389,11 +392,7 @@ fn drawn_tables_get_the_verdict_of_the_whole_permutation() {
         let study = Study::plain(search, &rows);
         let best = &study.best(control).unwrap();
         for &weight_role in study.scheme().weight_roles(&search.objective) {
-            let drawn = DrawnTables::new(
-                study,
-                best,
-                Tables::new(study.scheme(), weight_role, !search.is_categorical(), seed).unwrap(),
-            );
+            let drawn = DrawnTables::new(study, best, (weight_role, seed), f64::MAX).unwrap();
             for number in 0..10 {
                 let table = drawn.table(number);
                 let totals = table.totals.iter().zip(&best.table.totals);
@@ -409,6 +408,97 @@ fn drawn_tables_get_the_verdict_of_the_whole_permutation() {
         }
     }
     assert!(verdicts.iter().all(|&count| count > 300), "{verdicts:?}");
+}
+
+/// Returns an orthonormal basis of an intercept and three flags, in which equal rows stay equal.
+fn basis_of_flags(stream: &mut Stream, rows: &[Row]) -> Vec<f64> {
+    let value = |at: usize| if at < rows.len() { 1.0 } else { stream.below(2) as f64 };
+    orthonormal((0..4 * rows.len()).map(value).collect(), rows)
+}
+
+#[test]
+fn a_fit_to_few_distinct_rows_is_the_fit_to_their_cases() {
+    let control = &Control::default();
+    for seed in 0..40 {
+        let mut stream = Stream::new(14, seed);
+        let search = &random_search(&mut stream, true);
+        let rows = &random_rows(&mut stream, search).repeat(3);
+        let basis = basis_of_flags(&mut stream, rows);
+        let x = Matrix::new(&basis, rows.len(), 4);
+        let values: Vec<f64> = (0..search.classes).map(|class| (class * class) as f64).collect();
+        let method = FitMethod::LeastSquares(x);
+        let model = &Model { x, method, clusters: None, values: &values, terms: &[] };
+        let indexed = |(&row, index)| Row { index, ..row };
+        let rows: &Vec<Row> = &rows.iter().zip(0..).map(indexed).collect();
+        let study = Study { model: Some(model), ..Study::plain(search, rows) };
+        assert!(patterns::Patterns::of(study, 3).is_none());
+        let (patterns, mut fitted) = patterns::Patterns::of(study, 8).unwrap();
+        patterns.score(&mut fitted, control).unwrap();
+        let expected = model.refit(rows, &vec![1; rows.len()], control).unwrap().0.scores;
+        assert!(fitted.iter().all(|row| (row.score - expected[row.index as usize]).abs() < 1e-9));
+    }
+}
+
+#[test]
+fn refitted_tables_have_the_distribution_of_refitted_cases() {
+    const DRAWS: u64 = 1600;
+    let control = &Control::default();
+    for (seed, weight_step, strata) in [(0, 0.0, 1), (1, 2.0, 1), (2, 0.0, 3)] {
+        let mut stream = Stream::new(15, seed);
+        let search = &Search {
+            classes: 3,
+            objective: Objective::Ess,
+            shape: Shape::Order(vec![0, 1, 2]),
+            limits: Limits { degenerate: false, min_size: 1 },
+            ..random_search(&mut stream, true)
+        };
+        let row = |index: u32| Row {
+            score: index.into(),
+            weight: 1.0 + weight_step * stream.below(2) as f64,
+            cases: 1,
+            class: stream.below(3).min(stream.below(4)) as u16,
+            sample: 0,
+            index,
+        };
+        let rows: &Vec<Row> = &(0..150).map(row).collect();
+        let basis = basis_of_flags(&mut stream, rows);
+        let x = Matrix::new(&basis, rows.len(), 4);
+        let method = FitMethod::LeastSquares(x);
+        let model = &Model { x, method, clusters: None, values: &[0.0, 1.0, 3.0], terms: &[] };
+        let strata: Vec<u32> = (0..150).map(|row| row % strata).collect();
+        let units = Units { strata: Some(&strata), clusters: None };
+        let study = Study { model: Some(model), units, ..Study::plain(search, rows) };
+        let best = &study.best(control).unwrap();
+        for &weight_role in study.scheme().weight_roles(&search.objective) {
+            let value = |table: Table| search.solve(&table, control).unwrap().value;
+            let drawn = DrawnTables::new(study, best, (weight_role, seed), f64::MAX).unwrap();
+            let mut of_tables: Vec<f64> =
+                (0..DRAWS).map(|number| value(drawn.table(number))).collect();
+            let permutations = Permutations::new(study.scheme(), weight_role, seed);
+            let dealt = &mut permutations.arrangements();
+            let scratch = &mut Scratch::default();
+            dealt.deal(PILOT);
+            let judge = Judge::new(study, best, JudgeOutput::Count, dealt, control).unwrap();
+            let mut of_cases = Vec::new();
+            for batch in 0..DRAWS / LANES as u64 {
+                dealt.deal(batch);
+                let fitted = (&*dealt, &judge.fit(dealt, control).unwrap()[..]);
+                judge.brackets(fitted, None, scratch, control).unwrap();
+                let table = |lane| judge.table(dealt, scratch, lane, control).unwrap();
+                of_cases.extend((0..LANES).map(table).map(value));
+            }
+            of_tables.sort_by(f64::total_cmp);
+            of_cases.sort_by(f64::total_cmp);
+            let below = |values: &[f64], value: f64| values.partition_point(|&x| x < value + 1e-9);
+            let gap = |&value: &f64| below(&of_tables, value).abs_diff(below(&of_cases, value));
+            // Kolmogorov and Smirnov's test, at a level of one in a thousand.
+            let distance = of_tables.iter().map(gap).max().unwrap() as f64 / DRAWS as f64;
+            assert!(
+                distance < 1.95 * (2.0 / DRAWS as f64).sqrt(),
+                "{seed} {weight_role:?} {distance}"
+            );
+        }
+    }
 }
 
 #[test]

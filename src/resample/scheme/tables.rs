@@ -4,6 +4,7 @@
 //! shares its outcomes out among eight narrower buckets, and each later one divides every bucket
 //! into four. A draw can be finished from any depth.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
@@ -18,7 +19,7 @@ pub const MOST_KINDS: usize = 4096;
 
 /// Draws permutations as counts of each outcome at each score, without visiting single cases.
 pub struct Tables<'a> {
-    scheme: Scheme<'a>,
+    rows: Cow<'a, [Row]>,
     /// A row for each distinct outcome (class and weight), with its number of cases. They are
     /// listed pool by pool, where a pool is a stratum within a sample, and `pools` has the position
     /// at which each pool starts and then the length of the list.
@@ -28,6 +29,9 @@ pub struct Tables<'a> {
     places: Vec<TiedCases>,
     /// Each row's weight relative to its class, if weights stay with their predictors.
     relative: Option<Vec<f64>>,
+    /// The weight that each class within each sample keeps, if weights stay with their predictors.
+    totals: Vec<f64>,
+    classes: usize,
     /// For each depth of division from 1 on, the position in `places` at which each bucket of
     /// scores ends. Each list is made when it is first needed.
     ends: Vec<OnceLock<Vec<usize>>>,
@@ -119,7 +123,25 @@ impl<'a> Tables<'a> {
         let depths =
             (1..).take_while(|&depth| ordered && is_plain && 4 * buckets(depth) <= places.len());
         let ends = depths.map(|_| OnceLock::new()).collect();
-        Some(Self { scheme, kinds, pools, places, relative, ends, seed: derive(seed, "tables") })
+        let classes = scheme.classes();
+        Some(Self {
+            rows: Cow::Borrowed(scheme.rows),
+            totals: if relative.is_some() { totals(scheme.rows, classes) } else { Vec::new() },
+            classes,
+            kinds,
+            pools,
+            places,
+            relative,
+            ends,
+            seed: derive(seed, "tables"),
+        })
+    }
+
+    /// Returns the same draws with a copy of the rows, so that they can outlive their scheme.
+    pub fn into_owned(self) -> Tables<'static> {
+        let Self { rows, kinds, pools, places, relative, totals, classes, ends, seed } = self;
+        let rows = Cow::Owned(rows.into_owned());
+        Tables { rows, kinds, pools, places, relative, totals, classes, ends, seed }
     }
 
     pub fn draw(&self, number: u64) -> Draw {
@@ -201,7 +223,7 @@ impl<'a> Tables<'a> {
         let mut start = 0;
         for (counts, &end) in draw.counts.chunks_mut(self.kinds.len()).zip(ends) {
             for (at, place) in (start..).zip(&self.places[start..end]) {
-                let example = self.scheme.rows[place.row as usize];
+                let example = self.rows[place.row as usize];
                 let stays =
                     self.relative.as_ref().map_or(1.0, |relative| relative[place.row as usize]);
                 let pool = self.pools[place.pool as usize]..self.pools[place.pool as usize + 1];
@@ -223,8 +245,7 @@ impl<'a> Tables<'a> {
             start = end;
         }
         if self.relative.is_some() {
-            let classes = self.scheme.classes();
-            keep_totals(&mut rows, &totals(self.scheme.rows, classes), classes);
+            keep_totals(&mut rows, &self.totals, self.classes);
         }
         rows
     }
