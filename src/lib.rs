@@ -6,6 +6,7 @@ pub mod bands;
 mod bindings;
 pub mod control;
 pub mod error;
+pub mod fisher;
 pub mod learn;
 pub mod parallel;
 pub mod random;

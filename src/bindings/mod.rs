@@ -3,6 +3,7 @@
 
 mod bands;
 mod estimator;
+mod fisher;
 mod learner;
 mod least_squares;
 mod levels;
@@ -76,6 +77,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<robust::PyRobust>()?;
     module.add_class::<robust::PyRobustFit>()?;
     bands::register(module)?;
+    fisher::register(module)?;
     least_squares::register(module)?;
     logits::register(module)?;
     module.add_function(wrap_pyfunction!(levels::code_whole_numbers, module)?)?;

@@ -8,7 +8,7 @@ import pytest
 
 import unioda
 from unioda import InputError
-from unioda.classify.fisher import fisher_p
+from unioda._core import fisher_p
 
 
 def figures(performance):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from unioda.classify.fisher import fisher_p
+from unioda._core import fisher_p
 
 
 @pytest.mark.parametrize(

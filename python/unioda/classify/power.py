@@ -4,11 +4,8 @@ several tests."""
 import math
 from typing import Any
 
-import numpy as np
-
-from unioda.arrays import Floats
+from unioda import _core
 from unioda.checks import check_number, check_whole
-from unioda.classify.fisher import hypergeometric
 from unioda.errors import InputError
 from unioda.interface import public
 
@@ -80,20 +77,7 @@ def power(ess: float, n: int | tuple[int, int], *, alpha: float = 0.05, tests: i
         / check_whole("tests", tests, 1, 10**6)
     )
     lift = check_number("ess", ess, 0, 100) / 200
-    (low, first) = _binomial(sizes[0], 0.5 + lift)
-    (other_low, second) = _binomial(sizes[1], 0.5 - lift)
-    rejected = 0.0
-    for extra in range(len(first) + len(second) - 1):
-        lowest, chances = hypergeometric(sum(sizes), low + other_low + extra, sizes[0], 10)
-        ranked = np.sort(chances)
-        places = np.arange(max(0, extra - len(second) + 1), min(extra + 1, len(first)))
-        seen = np.append(chances, 0)[np.clip(low + places - lowest, -1, len(chances))]
-        # Equally likely tables may differ in their last digits.
-        p_values = np.append(0, ranked.cumsum())[
-            np.searchsorted(ranked, seen * (1 + 1e-7), "right")
-        ]
-        rejected += (first[places] * second[extra - places])[p_values <= level].sum()
-    return min(1.0, float(rejected))
+    return _core.fisher_power(sizes, [0.5 + lift, 0.5 - lift], level)
 
 
 _power = power
@@ -138,17 +122,3 @@ def sample_size(ess: float, *, power: float = 0.8, alpha: float = 0.05, tests: i
         if _power(ess, size, alpha=alpha, tests=tests) >= wanted:
             return size
     raise InputError(f"That power needs more than {MAX_GROUP:,} cases in each class.")
-
-
-def _binomial(size: int, rate: float) -> tuple[int, Floats]:
-    """Computes the binomial distribution of `size` trials with success probability `rate`. Returns
-    the lowest count that is likely enough to matter, and the probability of each count from there
-    up."""
-    if rate in (0, 1):
-        return round(size * rate), np.ones(1)
-    margin = 4 * math.sqrt(size)
-    lowest = max(0, int(size * rate - margin))
-    hits = np.arange(lowest, min(size, int(size * rate + margin) + 1))
-    logs = np.append(0, np.log((size - hits) / (hits + 1) * rate / (1 - rate)).cumsum())
-    chances = np.exp(logs - logs.max())
-    return lowest, chances / chances.sum()

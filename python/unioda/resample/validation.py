@@ -8,7 +8,6 @@ import numpy as np
 
 from unioda import _core
 from unioda.arrays import Codes, Floats, Ints
-from unioda.classify.fisher import fisher_p
 from unioda.classify.intervals import WIDENING, Interval
 from unioda.classify.objectives import Objective
 from unioda.classify.performance import Performance, Validation
@@ -130,7 +129,7 @@ class HeldOut:
             and not units.is_complex
             and units.weights is None
         ):
-            return replace(validation, fisher_p=fisher_p(validation.confusion))
+            return replace(validation, fisher_p=_core.fisher_p(validation.confusion))
         return validation
 
 

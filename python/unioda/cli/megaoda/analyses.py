@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 import unioda
-from unioda.classify.fisher import fisher_p
+from unioda._core import fisher_p
 from unioda.classify.performance import Validation
 from unioda.cli.megaoda.cta import CtaSettings
 from unioda.cli.megaoda.inputs import load

@@ -1,12 +1,11 @@
 //! The gates of a CTA tree: the significance test and the leave-one-out test that an attribute's
 //! rule has to pass before it may split a node.
 
-use statrs::distribution::{DiscreteCDF, Hypergeometric};
-
 use super::has_priors;
 use super::prune::Hits;
 use crate::control::Control;
 use crate::error::Result;
+use crate::fisher;
 use crate::resample::lattice::Lattice;
 use crate::resample::leave_one_out;
 use crate::resample::permute::{PermutationTest, Stop};
@@ -102,15 +101,9 @@ impl Gates {
             cases[usize::from(row.class)][usize::from(prediction.class)] += row.cases;
         }
         Ok(match self.leave_one_out {
-            LeaveOneOut::Below(level) => fisher_p(cases) < level,
+            // A p-value of exactly 1 in 20 is not below 0.05, however it was rounded.
+            LeaveOneOut::Below(level) => fisher::p_value(cases) * (1.0 + 1e-12) < level,
             _ => hits.score(has_priors(study.search)).abs_diff(score) <= 1,
         })
     }
-}
-
-/// Returns the one-sided p-value of Fisher's exact test on a confusion table of counts. The
-/// alternative is that predicted and actual classes agree more often than by chance.
-fn fisher_p([[a, b], [c, d]]: [[u64; 2]; 2]) -> f64 {
-    let agreeing = Hypergeometric::new(a + b + c + d, a + b, a + c).expect("parts of the total");
-    a.checked_sub(1).map_or(1.0, |fewer| agreeing.sf(fewer))
 }
