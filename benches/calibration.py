@@ -3,6 +3,7 @@
 `python benches/calibration.py [runs] [file [words]]` runs every file in `trials/`, or one, and of
 its `TRIALS` those whose name has the words. A trial takes a seed and returns named figures, such
 as whether noise was rejected. Their means are printed, and a figure that is None is left out.
+Seeds count from 0, or `runs` is a range of them, such as `5000:5300`.
 """
 
 import importlib
@@ -17,9 +18,9 @@ import numpy as np
 Trial = Callable[[int], Mapping[str, bool | float | None]]
 
 
-def summary(trial: Trial, runs: int) -> str:
+def summary(trial: Trial, seeds: range) -> str:
     figures = defaultdict(list)
-    for seed in range(runs):
+    for seed in seeds:
         for name, value in trial(seed).items():
             figures[name] += [] if value is None else [value]
     parts = []
@@ -31,11 +32,13 @@ def summary(trial: Trial, runs: int) -> str:
 
 
 def main(runs: str = "1000", file: str = "*", words: str = "") -> None:
-    print(f"{runs} runs: a rate of 5% or 95% is good to ±{1.96 * (0.0475 / int(runs)) ** 0.5:.1%}")
+    seeds = range(*map(int, runs.split(":")))
+    margin = 1.96 * (0.0475 / len(seeds)) ** 0.5
+    print(f"{len(seeds)} runs: a rate of 5% or 95% is good to ±{margin:.1%}")
     for path in sorted(Path(__file__).with_name("trials").glob(f"{file}.py")):
         for name, trial in importlib.import_module(f"trials.{path.stem}").TRIALS.items():
             if words in name:
-                print(f"{path.stem}: {name:<52}{summary(trial, int(runs))}", flush=True)
+                print(f"{path.stem}: {name:<52}{summary(trial, seeds)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -49,6 +49,15 @@ def clustered(sample: Clustered | Population, seed: int, **options: Any) -> dict
     return found
 
 
+def clustered_score(sample: Clustered, estimator: str, seed: int) -> dict[str, bool]:
+    """`fit` with a slow estimator on clusters, which therefore gets only 39 permutations."""
+    options = sample.options | {"estimator": estimator, "permutations": 39, "seed": seed}
+    return {
+        label: _fit(sample.draw(seed, has_effect), **options).p_value <= ALPHA
+        for label, has_effect in (("rejects", False), ("finds", True))
+    }
+
+
 def one_call(
     survey: Survey, call: Callable[..., Any], **options: Any
 ) -> Callable[[int], dict[str, bool]]:
@@ -142,6 +151,11 @@ TRIALS = {
         )
         for objective in ("accuracy", "kappa")
     },
+    **{
+        f"{estimator} on clusters: {name}": partial(clustered_score, CLUSTERED[name], estimator)
+        for estimator in ("ordinal", "flexible")
+        for name in ("12 of lognormal size", "20, rare levels")
+    },
     "one class's weights times 20": one_class_heavier,
     "strata that confound": confounded_by_strata,
     "option: ascending, weights by both": one_call(HARD, _oda, direction="ascending"),
@@ -156,6 +170,9 @@ TRIALS = {
     "option: auto, which may stop early": one_call(PLAIN, _fit, permutations="auto"),
     "option: kappa, weights by both": one_call(HARD, _fit, objective="kappa"),
     "option: stepwise of 10": one_call(PLAIN, _fit, formula=CANDIDATES, select="stepwise"),
+    "option: stepwise of 10, 12 unequal clusters": one_call(
+        SURVEYS["12 unequal clusters"], _fit, formula=CANDIDATES, select="stepwise", permutations=39
+    ),
     "option: best subsets of 10": one_call(PLAIN, _fit, formula=CANDIDATES, select="best_subsets"),
     "option: Huber, heavy tails": one_call(
         SURVEYS["heavy tails"], _fit, estimator="huber", degenerate=True

@@ -30,7 +30,9 @@ def test_the_better_model_wins_from_either_side(options):
 @pytest.mark.parametrize("options", [{}, {"clusters": np.arange(300) // 10}, {"counts": "n"}])
 def test_the_same_model_in_other_words_differs_by_nothing(options):
     found = unioda.compare(fit("y ~ a", **options), fit("y ~ I(3 - a)", **options))
-    assert (found.lower, found.upper, found.better) == (0, 0, None)
+    assert (found.estimate, found.better) == (0, None)
+    # All that is left is the half case by which two rules could differ unseen.
+    assert -2.5 < found.lower < 0 < found.upper < 2.5
 
 
 def test_both_are_held_out_on_the_same_entries():

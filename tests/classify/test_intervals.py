@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from statsmodels.stats.inter_rater import cohens_kappa
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 import unioda
+from unioda.classify.intervals import FoldError
 
 
 def limits(found, measure):
@@ -107,3 +110,49 @@ def test_held_out_sensitivity_is_that_of_the_printed_rule():
 def test_pooled_folds_would_not_cover_the_printed_rule(monkeypatch):
     monkeypatch.setattr(unioda._core, "correct_optimism", lambda training, pooled, _: pooled)
     assert coverage_and_errors()[0] < 0.88
+
+
+@pytest.mark.parametrize(
+    ("error", "name", "held_out", "trained", "squared_margins"),
+    [
+        # Half of the training ESS may be overfitting, and the gap to training is 10.
+        (FoldError(20, 40), "ess", 30, 40, (125, 150)),
+        (FoldError(20, 40, share=1), "accuracy", 30, 40, (150, 200)),
+        (FoldError(20, 40), "mae", 30, 20, (150, 125)),
+        (FoldError(-5, 40), "sensitivity", 30, 90, (150, 200)),
+        (FoldError(-5, 40, 1, is_capped=False), "sensitivity", 30, 90, (200, 3700)),
+        (FoldError(-30, 5), "ess", -20, 5, (150, 900)),
+        (FoldError(-30, 5), "gain", -20, 5, (150, 200)),
+        (FoldError(40, 40), "predictive_value", 95, 95, (100, 25)),
+    ],
+)
+def test_folds_add_to_the_square_of_each_margin(error, name, held_out, trained, squared_margins):
+    widened = error.added_to(held_out + np.array([-10, 10]), [name], held_out, trained)[0]
+    assert (widened - held_out) * [-1, 1] == pytest.approx(np.sqrt(squared_margins))
+
+
+def test_intervals_cover_on_noise_when_the_folds_choose_the_order_of_the_levels():
+    random, covered = np.random.default_rng(0), []
+    for _ in range(300):
+        held_out = unioda.oda(
+            random.normal(size=120), np.arange(120) % 4, permutations=0
+        ).validation
+        as_a_hold_out = replace(held_out, training=None)
+        # Every rule has an ESS of 0 and an accuracy of 25 on this noise.
+        lower, upper = np.array([held_out.limits[:2], as_a_hold_out.limits[:2]]).T
+        covered.append((lower.T <= [0, 25]) & (upper.T >= [0, 25]))
+    from_folds, ordinary = np.mean(covered, axis=0)
+    assert from_folds.min() >= 0.92
+    assert ordinary.max() < 0.88
+
+
+def test_only_a_search_among_many_orders_counts_as_choosing_one():
+    x, y = np.arange(12) % 6, np.arange(12) % 3
+
+    def chose(outcome, **options):
+        return unioda.oda(x, outcome, permutations=0, validate=None, **options).training.chose_order
+
+    assert chose(y)
+    assert chose(y > 0, categorical=True)
+    assert not chose(y > 0)
+    assert not chose(y, direction="ascending")

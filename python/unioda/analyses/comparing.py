@@ -128,14 +128,11 @@ def _(
         with running("Comparing", threads, progress) as runner:
             validations, notes = _validate_together(models, runner)
     one, other = validations
-    # Folds widen an interval, which takes its sampling error from the side that leads.
-    if one.training and not other.training:
-        behind = one.lead_over(other, goal)
-        lead = behind and Interval(0 - behind.estimate, -behind.upper, -behind.lower)
-    else:
-        lead = other.lead_over(one, goal)
-    if lead is None:
+    if (lead := other.lead_over(one, goal)) is None:
         raise InputError("The held-out rows lack a level, so the difference is undefined.")
+    # Either side's folds may have been lucky, so the interval spans what each one allows for.
+    if one.training and (back := one.lead_over(other, goal)):
+        lead = Interval(lead.estimate, min(lead.lower, -back.upper), max(lead.upper, -back.lower))
     rocs = [
         diagnostic_accuracy(validation, "", rule=_rule(result))
         for result, validation in zip(models, validations, strict=True)

@@ -2,11 +2,11 @@
 the measures come from cross-validation."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from unioda.arrays import Flags, Floats
+from unioda.arrays import Floats
 from unioda.classify.objectives import KAPPA, MAE, Tables, above_chance
 from unioda.classify.predictions import Predictions, wilson
 
@@ -16,14 +16,23 @@ LEVEL_MEASURES = ("sensitivity", "predictive_value")
 
 SIDES = np.array([-1, 1])
 """The directions in which a lower and an upper limit lie from an estimate."""
-WIDENING = 1.2
-"""The factor by which a cross-validated interval is wider than an ordinary one. The correction for
-optimism is itself an estimate, and folds that share their training rows do not err
-independently."""
-OPTIMISM_SHARE = 0.25
-"""The share of the optimism (training ESS less held-out ESS) that is added to the upper limit of
-ESS, in place of `WIDENING`. The folds' rules saw fewer cases than the final rule, and lose most
-where there is much to overfit."""
+STEADY_SHARE = 0.5
+"""The share by which folds can raise the variance of a figure, if the rule has the same form in
+every fold, so that only its coefficients and cuts move. See `FoldError`."""
+UNSTEADY_SHARE = 1.0
+"""The same for a rule whose form can differ between folds, such as a tree."""
+WIDENING, TREE_WIDENING = (round((1 + share) ** 0.5, 1) for share in (STEADY_SHARE, UNSTEADY_SHARE))
+"""The factors, 1.2 and 1.4, by which those shares widen an interval. They are applied in full to
+figures from folds for which `FoldError` cannot be computed."""
+RANGES: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(["accuracy", *LEVEL_MEASURES], (0, 100)),
+    "ess": (-100, 100),
+    "kappa": (-1, 1),
+    "mae": (0, np.inf),
+    "f1": (0, 1),
+    "gain": (-np.inf, np.inf),
+}
+"""The least and greatest value of each measure."""
 
 
 @dataclass(frozen=True)
@@ -45,20 +54,19 @@ class Interval:
 
 
 def limits(predictions: Predictions, tables: Tables) -> Floats:
-    """Returns the lower and upper 95% limits of the measures of accuracy. There is a row for each
-    of `WHOLE_MEASURES`, and then for each of `LEVEL_MEASURES` level by level. An undefined measure
-    has NaN."""
+    """Returns the lower and upper 95% limits of the measures of accuracy other than ESS. There is a
+    row for each of the other `WHOLE_MEASURES`, and then for each of `LEVEL_MEASURES` level by
+    level. An undefined measure has NaN."""
     size = len(tables.weights)
     hits = np.eye(size, dtype=np.bool_)
-    levels = np.arange(size)
     sensitivity = sensitivity_limits(predictions, tables)
-    predictive = 100 * predictions.table_shares(tables, hits, levels, size)
+    predictive = 100 * predictions.table_shares(tables, hits, np.arange(size), size)
     accuracy = 100 * predictions.table_shares(tables, hits, 0, 1)[0, 1:]
     ordered = [np.full(2, np.nan)] * 2
     if len(tables.values):
-        ordered = [_mae_limits(predictions, tables), _kappa_limits(predictions, tables)]
-    ess = ess_limits(predictions, sensitivity)
-    return np.vstack([ess, accuracy, *ordered, sensitivity[:, 1:], predictive[:, 1:]])
+        mae = _mae_limits(predictions, tables, 1 - accuracy[0] / 100)
+        ordered = [mae, _kappa_limits(predictions, tables)]
+    return np.vstack([accuracy, *ordered, sensitivity[:, 1:], predictive[:, 1:]])
 
 
 def sensitivity_limits(predictions: Predictions, tables: Tables) -> Floats:
@@ -76,18 +84,49 @@ def raised(limits: Floats, estimate: float, least: float) -> Floats:
     return np.array([limits[0], limits[1] + max(least - estimate, 0)])
 
 
-def for_optimised_ess(limits: Floats, estimate: float, training: float) -> Floats:
-    """Adjusts the 95% limits of a held-out ESS `estimate` for the fact that the rule was optimised
-    on the same rows, where its ESS was `training`. Returns the new limits.
+class FoldError(NamedTuple):
+    """The error that held-out figures have beyond their sampling error, when they come from folds
+    or resamples of the rule's training rows.
 
-    On noise, leaving cases out turns a rule against them, so that folds fall below chance where
-    the final rule does not. The upper limit is therefore never measured from below chance. There
-    the folds also err together, so the lower limit is widened if that brings it down to chance.
+    Each case trains the rules that judge the other cases, and is judged by rules that they trained.
+    So the folds err together, most of all where the rule is fitted to noise. Two terms are added to
+    the square of an ordinary margin:
+
+    - Lucky folds show too little optimism. So the margin on the worse side grows with the relative
+      overfitting rate (Efron and Tibshirani, 1997), taken as if ESS were at its lower limit.
+    - Unlucky folds show too much. So the margin on the side of the training figure grows with the
+      gap to that figure.
     """
-    widened = estimate - WIDENING * (estimate - limits[0])
-    limits = np.array([widened if widened <= 0 else limits[0], limits[1]])
-    least = max(estimate + OPTIMISM_SHARE * (training - estimate), min(training, 0))
-    return np.clip(raised(limits, estimate, least), -100, 100)
+
+    lower_ess: float
+    """The lower limit of the ordinary 95% interval of the held-out ESS."""
+    training_ess: float
+    share: float = STEADY_SHARE
+    """The factor on both terms."""
+    is_capped: bool = True
+    """Whether the gap may at most double the variance. Leave-one-out has no such cap, since its
+    figures are not corrected for optimism."""
+
+    def added_to(self, limits: Any, names: list[str], held_out: Any, trained: Any) -> Floats:
+        """Returns 95% limits that allow for this error, with a row for each measure in `names`.
+        `limits` are their ordinary limits, `held_out` their estimates, and `trained` their figures
+        on the training rows. The name "gain" stands for a difference between two rules."""
+        measures = np.array(names)[:, None]
+        estimates, training = np.array([held_out, trained], np.float64).reshape(2, -1, 1)
+        margins = abs(limits - estimates)
+        overfitting = 1 - self.lower_ess / self.training_ess if self.training_ess > 0 else 1
+        is_worse_side = np.where(measures == "mae", SIDES > 0, SIDES < 0)
+        lucky = self.share * np.fmin(max(overfitting, 0), 1) * is_worse_side * margins**2
+        unlucky = self.share * np.fmax(SIDES * (training - estimates), 0) ** 2
+        if self.is_capped:
+            unlucky = np.minimum(unlucky, UNSTEADY_SHARE * margins**2)
+        # On noise, leaving cases out turns a rule against them, so that folds fall below chance
+        # where the final rule does not. The upper limit is then at least a margin above chance.
+        has_chance_at_zero = np.isin(measures, ["ess", "kappa"]) & (SIDES > 0)
+        below_chance = np.fmax(np.minimum(training, 0) - estimates, 0) * has_chance_at_zero
+        margins = np.maximum(np.sqrt(margins**2 + lucky + unlucky), margins + below_chance)
+        least, most = np.array([RANGES[name] for name in names]).T[..., None]
+        return np.asarray(np.clip(estimates + SIDES * margins, least, most))
 
 
 def extended_to_training(limits: Floats, estimates: Any, training: Any) -> Floats:
@@ -97,10 +136,8 @@ def extended_to_training(limits: Floats, estimates: Any, training: Any) -> Float
     The limit on the side of the `training` figure moves out by the gap between that figure and the
     estimate. The lower and upper limits lie along the last axis.
     """
-    with np.errstate(invalid="ignore"):
-        gap = np.nan_to_num(np.subtract(training, estimates), posinf=0, neginf=0)
-    extended: Floats = limits + np.stack([np.minimum(gap, 0), np.maximum(gap, 0)], axis=-1)
-    return extended
+    gap = np.subtract(training, estimates)[..., None]
+    return np.asarray(limits + SIDES * np.fmax(SIDES * gap, 0))
 
 
 def ess_limits(predictions: Predictions, sensitivity: Floats) -> Floats:
@@ -115,7 +152,8 @@ def ess_limits(predictions: Predictions, sensitivity: Floats) -> Floats:
         return np.full(2, np.nan)
     units = predictions.units
     levels = len(sensitivity)
-    by_level, total = predictions.means(_hits(predictions), predictions.actual)
+    hits = predictions.actual == predictions.predicted
+    by_level, total = predictions.means(hits, predictions.actual)
     if units.is_complex or units.weights is not None:
         # Levels that share clusters do not err apart, and their sum has more degrees of freedom.
         # Where each level is all hit or all missed, both figures are rounding error.
@@ -139,20 +177,14 @@ def f1_limits(predictions: Predictions, tables: Tables) -> Floats:
     return np.asarray(2 * share / (1 + share))
 
 
-def _hits(predictions: Predictions) -> Flags:
-    return np.asarray(predictions.actual == predictions.predicted)
-
-
-def _mae_limits(predictions: Predictions, tables: Tables) -> Floats:
+def _mae_limits(predictions: Predictions, tables: Tables, most_missed: float) -> Floats:
     """Returns the 95% limits of the mean absolute error. They are set on the log scale, since
-    errors are skewed and cannot be negative."""
+    errors are skewed and cannot be negative. `most_missed` is the upper limit of the share of cases
+    that are misclassified, which gives the limit where none was."""
     if not (estimate := MAE.of(tables)):
-        least_accuracy = predictions.shares(_hits(predictions), None, 1)[0, 1]
-        return np.array([0, (1 - least_accuracy) * np.diff(tables.values).min(initial=np.inf)])
+        return np.array([0, most_missed * np.diff(tables.values).min(initial=np.inf)])
     margin = predictions.margin_of(MAE, [(predictions.predicted, tables)])
-    return np.asarray(
-        np.minimum(estimate * np.exp(SIDES * margin / estimate), np.ptp(tables.values))
-    )
+    return np.asarray(estimate * np.exp(SIDES * margin / estimate))
 
 
 def _kappa_limits(predictions: Predictions, tables: Tables) -> Floats:

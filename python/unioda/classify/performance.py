@@ -10,7 +10,7 @@ import polars as pl
 from unioda.arrays import Flags, Floats
 from unioda.classify import intervals
 from unioda.classify.forecasts import Figures, decision_curve, forecast_figures
-from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES, Interval
+from unioda.classify.intervals import LEVEL_MEASURES, WHOLE_MEASURES, FoldError, Interval
 from unioda.classify.objectives import (
     ACCURACY,
     ESS,
@@ -112,6 +112,11 @@ class Performance(Presentable):
     leaves: int | None = None
     """The number of leaves if the predictions come from a tree, and otherwise None. The measure `d`
     uses it in place of the number of levels."""
+    chose_order: bool = False
+    """Whether these are training rows on which the search chose the order of three or more levels,
+    or a level for each category. Folds may choose otherwise, which widens their intervals."""
+    corrected: bool = False
+    """Whether this is a held-out table that is corrected for optimism."""
     _limits: Floats | None = None
     """The stored value of `limits` in a result loaded from a file, which has no predictions to
     compute them from."""
@@ -148,15 +153,26 @@ class Performance(Presentable):
         )
 
     @property
-    def _leaves_one_case(self) -> bool:
-        return False
-
-    @cached_property
     def _basis(self) -> Predictions:
         """One prediction for each case, from which the intervals take their sampling error."""
         assert self.predictions is not None
-        once = self.predictions.first_round
-        return once if self.training is None else replace(once, widening=intervals.WIDENING)
+        return self.predictions.first_round
+
+    @cached_property
+    def _ess_limits(self) -> Floats:
+        """The ordinary 95% limits of ESS. It needs no correction for optimism, so its sampling
+        error is that of the mean over all the repeats."""
+        assert self.predictions is not None
+        pooled = self.predictions.collapsed
+        return intervals.ess_limits(pooled, intervals.sensitivity_limits(pooled, self.tables))
+
+    def _fold_error(self, training: "Performance") -> FoldError:
+        """Returns the error that these figures have for coming from folds of the `training` rows.
+        It is greater where folds can differ in the rule's form, and for leave-one-out, which has no
+        correction and no repeats."""
+        is_unsteady = training.chose_order or self.leaves is not None or not self.corrected
+        share = intervals.UNSTEADY_SHARE if is_unsteady else intervals.STEADY_SHARE
+        return FoldError(self._ess_limits[0], training.ess or 0, share, is_capped=self.corrected)
 
     @property
     def figures(self) -> Floats:
@@ -171,32 +187,22 @@ class Performance(Presentable):
         with NaN for an undefined limit. None if this performance has no intervals."""
         if self.predictions is None:
             return self._limits
-        basis = self._basis.collapsed
-        limits = intervals.limits(basis, self.tables)
-        if self.training is None:
-            return limits
-        figures = self.figures
-        trained = self.training.figures
-        ess, mae, kappa = map(WHOLE_MEASURES.index, ("ess", "mae", "kappa"))
-        # ESS is the mean over all the repeats and needs no correction, so only the least steady
-        # estimates of it are widened: those of leave-one-out and of trees.
-        is_unsteady = self._leaves_one_case or self.leaves is not None
-        pooled = replace(self.predictions, widening=basis.widening if is_unsteady else 1).collapsed
-        ess_limits = intervals.ess_limits(pooled, intervals.sensitivity_limits(pooled, self.tables))
-        if self._leaves_one_case:
-            limits = intervals.extended_to_training(limits, figures, trained)
-        bounded = limits.clip(0, 100)
-        bounded[ess] = intervals.for_optimised_ess(ess_limits, figures[ess], trained[ess])
-        bounded[mae] = limits[mae].clip(0)
-        chance = min(trained[kappa], 0)
-        bounded[kappa] = intervals.raised(limits[kappa], figures[kappa], chance).clip(-1, 1)
-        return bounded
+        limits = np.vstack([self._ess_limits, intervals.limits(self._basis.collapsed, self.tables)])
+        names = [*WHOLE_MEASURES, *(name for name in LEVEL_MEASURES for _ in self.levels)]
+        if self.training:
+            error = self._fold_error(self.training)
+            limits = error.added_to(limits, names, self.figures, self.training.figures)
+        mae = names.index("mae")
+        # No error can exceed the distance between the ends of the scale.
+        limits[mae] = np.minimum(limits[mae], np.ptp(self.values or [0]))
+        return limits
 
     def lead_over(self, rival: "Performance", objective: Objective) -> Interval | None:
         """Returns by how much these held-out predictions beat a rival's predictions for the same
         cases, in the given objective and with a 95% interval.
 
-        Above 0 is better, also for an error. None if the objective is undefined on those cases.
+        Above 0 is better, also for an error. The interval allows for overfitting in these folds,
+        and not in the rival's. None if the objective is undefined on those cases.
         """
         estimate = objective.sign * (objective.of(self.tables) - objective.of(rival.tables))
         if not np.isfinite(estimate):
@@ -204,15 +210,17 @@ class Performance(Presentable):
         estimate = round(float(estimate), 12) + 0.0
         sides = [(side._basis.predicted, side.tables) for side in (self, rival)]
         margin = self._basis.margin_of(objective, sides)
-        if self.training is None and objective.name == ESS.name:
+        if objective.name == ESS.name:
             # Two rules may agree on all of a rare level's few cases, which then show no error at
             # all. So each level gets half a case each way, after Agresti and Min.
             one_case = 100 / (len(self.levels) - 1) / self.unweighted.totals
             margin = np.hypot(margin, Z_95 * np.linalg.norm(one_case))
         limits = estimate + intervals.SIDES * margin
-        if self.training and rival.training and self._leaves_one_case:
-            trained = objective.of(self.training.tables) - objective.of(rival.training.tables)
-            limits = intervals.extended_to_training(limits, estimate, objective.sign * trained)
+        if self.training:
+            rival_trained = (rival.training or rival).tables
+            trained = objective.of(self.training.tables) - objective.of(rival_trained)
+            error = self._fold_error(self.training)
+            limits = error.added_to(limits, ["gain"], estimate, objective.sign * trained)[0]
         return Interval(estimate, *limits.tolist())
 
     @property
@@ -226,8 +234,8 @@ class Performance(Presentable):
         if self.predictions is None or self.f1 is None:
             return self._f1_limits
         limits = intervals.f1_limits(self._basis.collapsed, self.tables)
-        if self.training and self._leaves_one_case:
-            limits = intervals.extended_to_training(limits, self.f1, self.training.f1).clip(0, 1)
+        if training := self.training:
+            limits = self._fold_error(training).added_to(limits, ["f1"], self.f1, training.f1)[0]
         return tuple(limits.tolist()) if np.isfinite(limits).all() else None
 
     @property
@@ -473,11 +481,6 @@ class Validation(Performance):
     clustered: bool = False
     unseen: int = 0
     fisher_p: float | None = None
-    corrected: bool = False
-
-    @property
-    def _leaves_one_case(self) -> bool:
-        return self.method == "loo" and not self.clustered
 
     @property
     def pooled(self) -> Performance | None:

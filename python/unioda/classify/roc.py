@@ -12,7 +12,7 @@ import polars as pl
 
 from unioda import _core
 from unioda.arrays import Floats, Ints
-from unioda.classify.intervals import WHOLE_MEASURES, Interval, raised
+from unioda.classify.intervals import TREE_WIDENING, WHOLE_MEASURES, Interval, raised
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule
 from unioda.errors import InputError
@@ -23,9 +23,6 @@ if TYPE_CHECKING:
     from unioda.classify.performance import Performance
 
 MOST_LEVELS = 100
-TREE_WIDENING = 1.4
-"""The factor on the interval of a tree's AUC from folds, whose trees differ from the final one in
-their splits and their size."""
 MEASURES = ("sensitivity", "specificity", "ppv", "npv", "lr_positive", "lr_negative", "auc")
 
 Limits = tuple[float, float, float]

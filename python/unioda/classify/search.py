@@ -308,8 +308,9 @@ def read_optimum(
     shape = (-1, len(outcome.levels), len(outcome.levels))
     weights, cases = optimum.weights.reshape(shape), optimum.cases.reshape(shape)
 
+    chose_order = search.shape == "categorical" or (search.shape == "any" and search.classes > 2)
     training, *by_sample = (
-        Performance.of(outcome, table, counted if weighted else None)
+        Performance.of(outcome, table, counted if weighted else None, chose_order=chose_order)
         for table, counted in [
             (weights.sum(axis=0), cases.sum(axis=0)),
             *zip(weights, cases, strict=True),

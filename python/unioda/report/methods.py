@@ -7,7 +7,6 @@ import numpy as np
 from unioda._core import __version__
 from unioda.analyses.analysis import Analysis
 from unioda.analyses.model import Model
-from unioda.classify.intervals import OPTIMISM_SHARE, WIDENING
 from unioda.classify.objectives import ESS, OBJECTIVES
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.roc import Roc
@@ -218,11 +217,10 @@ def _intervals(result: Analysis, held_out: Validation, roc: Roc | None) -> Itera
     if has_folds and not held_out.corrected:
         yield "They were widened, and extended toward the training figures."
     elif has_folds:
-        exception = "" if held_out.leaves else ", except that of ESS,"
-        yield f"As folds share their training cases, they{exception} were widened by {WIDENING};"
-        yield f"the upper limit of ESS was raised by {OPTIMISM_SHARE:.0%} of the optimism, and"
-        yield "measured from chance if the estimate lay below that, and its lower limit was"
-        yield "widened only near chance."
+        yield "As folds share their training cases, the intervals were widened on the worse side"
+        yield "according to the relative overfitting rate (defined by Efron and Tibshirani, 1997,"
+        yield "JASA 92, 548–560), and toward the training figures according to the optimism. This"
+        yield "allowance is the software's own, and was checked by simulation."
     if roc and roc.auc_interval:
         if isinstance(result, Model) and has_folds:
             yield "For the AUC, each held-out score was ranked among those of its own fold's model."

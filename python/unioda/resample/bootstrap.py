@@ -144,7 +144,8 @@ def bootstrap(
     else:
         estimate = float(above_chance(sensitivity[:, 0]))
         limits = intervals.ess_limits(out_of_bag, sensitivity)
-        limits = intervals.for_optimised_ess(limits, estimate, training.ess or 0)
+        error = intervals.FoldError(limits[0], training.ess or 0)
+        limits = error.added_to(limits, ["ess"], estimate, training.ess)[0]
         ess = Interval(estimate, *limits.tolist())
     # The resamples' rules have their cuts elsewhere than the fitted one.
     trained = np.array(training.sensitivity, np.float64)
@@ -159,11 +160,9 @@ def bootstrap(
             )
     if rule.mapping is None and not complete:
         notes.append("The rule leaves some level unpredicted, so its cuts cannot be compared.")
-    by_level = pl.DataFrame(sensitivity, ["estimate", "lower", "upper"], orient="row").fill_nan(
-        None
-    )
+    by_level = pl.DataFrame(sensitivity, ["estimate", "lower", "upper"], orient="row")
     by_level.insert_column(0, rule.outcome.decode(np.arange(levels)).alias("level"))
-    return Bootstrap(resamples, cutpoints, by_level, ess, draws, tuple(notes))
+    return Bootstrap(resamples, cutpoints, by_level.fill_nan(None), ess, draws, tuple(notes))
 
 
 def check_cases(rows: Rows) -> None:

@@ -176,11 +176,10 @@ def test_a_table_of_billions_is_tested_on_a_subsample():
 
 
 def test_only_an_interval_from_folds_is_widened_for_a_trees_instability(patients):
-    for validate, factor in ((3, 1.2), (patients[400:], 1)):
+    for validate, is_widened in ((3, True), (patients[400:], False)):
         held_out = unioda.tree(patients[:400], "state", depth=2, validate=validate).validation
         as_for_cuts = replace(held_out, leaves=None)
-        below = [side.ess - side.ess_interval.lower for side in (held_out, as_for_cuts)]
-        assert below[0] == pytest.approx(factor * below[1], rel=0.05)
+        assert (held_out.ess_interval.lower < as_for_cuts.ess_interval.lower) == is_widened
 
 
 def test_hold_out_rows_are_judged_by_the_tree(patients):
