@@ -351,6 +351,26 @@ def test_every_call_finds_the_same_cut(tmp_path, capsys):
     assert tuple(json.loads(capsys.readouterr().out)["rule"]["cutpoints"]) == rule.cutpoints
 
 
+@pytest.mark.parametrize("options", [{"at_most": {"share": 30}}, {"objective": "f1"}], ids=str)
+def test_sorting_does_not_choose_the_positive_level_of_two_words(options):
+    x = np.arange(40.0)
+    y = np.where(x % 3 + x > 31, "case", "control")
+    calls = [
+        lambda y, **more: unioda.oda(x, y, permutations=0, validate=None, **more).predict(x),
+        lambda y, **more: OptimalCutpoints(**more).fit(x[:, None], y).predict(x[:, None]),
+        lambda y, **more: OptimizedRegression(**more).fit(x[:, None], y).predict(x[:, None]),
+    ]
+    for call in calls:
+        with pytest.raises(InputError, match="with the positive last"):
+            call(y, **options)
+        flagged = np.asarray(call(y, levels=["control", "case"], **options)) == "case"
+        assert 0 < flagged.mean() <= 0.3
+        answers = np.asarray(call(np.where(y == "case", "Yes", "No"), **options))
+        assert np.array_equal(answers == "Yes", flagged)
+    with pytest.raises(InputError, match="with the positive last"):
+        unioda.screen({"x": x, "y": y}, "y", **options)
+
+
 def test_analyses_that_fail_a_requirement_still_count_in_the_adjustment():
     data = screening_data(300).with_columns(a=pl.col("z").round(0), b=1 - pl.col("z").round(0))
     options = {"at_least": {"predictive_value": 70}, "validate": None}

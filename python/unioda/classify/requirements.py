@@ -77,6 +77,8 @@ def read_requirements(
     for bound, measure, level, percent in read_bounds(at_least, at_most):
         if measure == "specificity" and len(levels) != 2:
             raise InputError("A specificity needs two levels. Require a sensitivity instead.")
+        if level is None and len(levels) == 2:
+            outcome.check_positive(f"A required {measure.replace('_', ' ')}")
         bare = [1] if len(levels) == 2 else range(len(levels))
         for place in bare if level is None else positions([level], levels):
             if place is None:

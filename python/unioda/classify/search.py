@@ -14,7 +14,7 @@ import numpy as np
 from unioda import _core
 from unioda.arrays import Codes, Counts, Floats, Ints, Numbers
 from unioda.checks import check_choice, check_flag, check_whole
-from unioda.classify.objectives import ESS, Goal, Objective, kind_of, read_objective
+from unioda.classify.objectives import ESS, F1, Goal, Objective, kind_of, read_objective
 from unioda.classify.performance import Performance
 from unioda.classify.requirements import Requirement
 from unioda.classify.rule import Rule
@@ -208,6 +208,8 @@ def make_search(
             "instead."
         )
     goal = read_objective(objective, len(outcome.levels))
+    if goal is F1:
+        outcome.check_positive("F1")
     shape, given = (
         _order(direction, outcome)
         if categories is None

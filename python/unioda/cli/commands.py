@@ -339,15 +339,16 @@ def _batch_layout(frame: pl.DataFrame) -> Table:
         "n": ("n", cells.count),
         "ess": ("ESS", cells.fixed(2)),
         "chance_ess": ("By chance", cells.fixed(2)),
-        "validated_ess": ("Held out", cells.fixed(2)),
+        "validated_ess": ("Held-out ESS", cells.fixed(2)),
         "n_bands": ("Bands", cells.count),
         "value": ("Value", cells.fixed(3)),
-        "validated_value": ("Held out", cells.fixed(3)),
+        "validated_value": ("Held-out value", cells.fixed(3)),
         "p_value": ("p", cells.p_value),
         "p_adjusted": ("Adjusted p", cells.p_value),
         **({"error": ("Error", cells.label)} if frame["error"].count() else {}),
     }
-    return Table.of("batch", f"{last.title()}s", frame, shown, note="--output has the rules too.")
+    title = "Models" if last == "formula" else "Attributes"
+    return Table.of("batch", title, frame, shown, note="--output has the rules too.")
 
 
 @_mirrors(

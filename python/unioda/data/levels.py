@@ -19,6 +19,8 @@ MAX_LEVELS = 2_000
 RARE_SHARE = 0.1
 """An outcome level that a gap separates from the rest of the scale is noted as a possible code for
 no answer if it holds less than this share of all the cases."""
+ANSWERS = (("no", "yes"), ("n", "y"), ("false", "true"), ("neg", "pos"), ("negative", "positive"))
+"""The pairs of words that say by themselves that the second is the positive level."""
 
 _TYPES = {
     name: getattr(pl, name)
@@ -73,6 +75,15 @@ class Outcome:
                 "means no answer, list it in missing=."
             )
         return notes
+
+    def check_positive(self, subject: str) -> None:
+        """Refuses two levels of text that were merely sorted, where the `subject` depends on which
+        of them is positive. Sorting would choose "control" over "case", and "well" over "ill"."""
+        if not self.ordered and tuple(str(one).lower() for one in self.levels) not in ANSWERS:
+            raise InputError(
+                f"{subject} is for the positive level, and {self.name!r} is text with no order: "
+                f"{quoted(self.levels)}. List both in {option('levels')}, with the positive last."
+            )
 
     def take(self, rows: Ints | Flags | slice) -> Self:
         """Returns the outcome of some rows, with all its levels. `slice(0)` keeps no rows."""

@@ -240,8 +240,8 @@ def _remarks(fit: Regression, survey: sandwich.Survey | None, unpredicted: int) 
         why = f"{verb} leverage 1 and cannot be predicted from the others"
         if fit.clusters:
             why = "cannot be predicted from the other clusters"
-        rest = "There is no PRESS" if unpredicted == fit.n else "PRESS covers the rest"
-        yield f"{who} {why}. {rest}."
+        rest = "is undefined" if unpredicted == fit.n else "covers the rest"
+        yield f"{who} {why}. The regression's leave-out error (PRESS) {rest}."
     if survey and survey.lonely:
         unit = "cluster" if fit.clusters else "case"
         yield (

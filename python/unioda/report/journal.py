@@ -184,17 +184,16 @@ def _title(fit: LinearModel, noun: str = "Regression") -> str:
     return f"{noun} of {fit.provenance.label(fit.spec.response.text.strip('`'))}"
 
 
-def overall_test(fit: LinearModel, r2: float | None = None) -> str:
-    """A phrase with the F test that every slope is zero. It starts with `r2`, if that is given."""
-    df1, df2 = fit.f_df1 or fit.df_model, fit.f_df2 or fit.df_residual
-    return _test(fit, "R²", r2, fit.f, df1, df2, fit.p_value)
+def overall_df(fit: LinearModel) -> tuple[float | None, float | None]:
+    """The two degrees of freedom of the F test that every slope is zero."""
+    return fit.f_df1 or fit.df_model, fit.f_df2 or fit.df_residual
 
 
 def coefficients(fit: LinearModel) -> Table:
     """The journal table of one regression's coefficients."""
     frame = _frame(fit)
     rows = [[row["label"], *_cells(row)] for row in frame.to_dicts()]
-    overall = overall_test(fit, fit.r2)
+    overall = _test(fit, "R²", fit.r2, fit.f, *overall_df(fit), fit.p_value)
     note = [sample(fit) if fit.n else "", overall and f"{overall}.", *_caveats(fit)]
     return _table(frame, rows, _title(fit), note)
 

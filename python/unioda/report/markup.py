@@ -69,9 +69,11 @@ def _disarmed(text: str) -> str:
 
 
 def _as_text(column: pl.Series) -> pl.Series:
-    """A column made safe for CSV: lists are joined by commas, and text cannot be a formula."""
+    """A column made safe for CSV: lists are joined by commas, or the sentences of notes by spaces,
+    and text cannot be a formula."""
     if isinstance(column.dtype, pl.List):
-        texts = [", ".join(map(str, items)) if items else None for items in column.to_list()]
+        joint = " " if column.name == "notes" else ", "
+        texts = [joint.join(map(str, items)) if items else None for items in column.to_list()]
     elif is_text(column):
         texts = column.to_list()
     else:

@@ -69,7 +69,7 @@ def fit_lines(fit: Regression) -> Iterator[str]:
     def figure(name: str, value: float | None, show: cells.Format = cells.number) -> str:
         return "" if value is None else f"{name} = {show(value)}".replace("= <", "< ")
 
-    test = journal.f_name(fit, fit.f_df1 or fit.df_model, fit.f_df2 or fit.df_residual)
+    test = journal.f_name(fit, *journal.overall_df(fit))
     strength = [figure("R", fit.r, SHARE), figure("R²", fit.r2, SHARE)]
     strength.append(figure("adjusted R²", fit.adjusted_r2, SHARE))
     strength += [figure(test, fit.f), figure("p", fit.p_value, cells.p_value)]

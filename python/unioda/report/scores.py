@@ -98,8 +98,9 @@ def wording(model: Model) -> ScoreWording:
         words.source = "" if fit.term_dfs is None else BOX_TYPE
         # After a selection the regression's p takes no account of the search, and would mislead.
         if not fit.selection:
+            f = cells.unbroken(f"{journal.f_name(fit, *journal.overall_df(fit))} = {fit.f:.2f}")
             words.test = "The regression's own test, which is often more powerful if the relation "
-            words.test += f"is linear, gives {journal.overall_test(fit)}."
+            words.test += f"is linear, gives {f}, {cells.p_equals(fit.p_value)}."
     return words
 
 

@@ -15,7 +15,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import validate_data
 
 from unioda.arrays import Floats
+from unioda.classify.requirements import read_requirements
 from unioda.classify.rule import REVERSED, Rule
+from unioda.classify.search import make_search
 from unioda.data.frames import as_frame
 from unioda.sklearn.target import Target
 
@@ -80,6 +82,13 @@ class CutClassifier(LevelClassifier):
     degenerate: bool = False
     at_least: Any = None
     at_most: Any = None
+
+    def _learn_levels(self, y: Any, sample_weight: Any, *, ordered: bool = True) -> Target:
+        target = super()._learn_levels(y, sample_weight, ordered=ordered)
+        # The search gets the levels as if declared, so only here is it known that they were sorted.
+        make_search(target.outcome, self.objective, "ascending", self.degenerate, self.min_size)
+        read_requirements(target.outcome, self.at_least, self.at_most)
+        return target
 
     def _learn_rule(self, rule: Rule, target: Target) -> None:
         """Stores the fitted rule as `rule_`, with the arrays that `predict` uses: the upper bound

@@ -27,7 +27,8 @@ Record = Callable[[str, str, str | None, str], None]
 
 @dataclass(frozen=True, eq=False)
 class Screening:
-    """The models that each method of selection proposed in one stage, and the one chosen.
+    """The models that each method of selection proposed in a stage of `build_model`, and the one
+    chosen.
 
     Attributes
     ----------
