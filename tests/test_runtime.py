@@ -46,6 +46,13 @@ LONG_JOBS = {
         alpha=1e-7,
         **how,
     ),
+    "bands": lambda **how: unioda.bands("x0", "y", data=sample(5000), **ENDLESS, **how),
+    "folds of bands": lambda **how: unioda.bands(
+        "x0", "y", data=sample(50_000), n_bands=4, permutations=0, validate="loo", **how
+    ),
+    "screen of bands": lambda **how: unioda.screen(
+        sample(2000, 100), "y", n_bands=3, permutations=10**6, **how
+    ),
     "fit_many": lambda **how: unioda.fit_many(["y ~ x0", "y ~ x1"], sample(5000), **ENDLESS, **how),
 }
 

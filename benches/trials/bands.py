@@ -9,6 +9,8 @@ import polars as pl
 import unioda
 
 POPULATION = 60_000
+NOISINESS = np.linspace(0, 1, 30)[:, None]
+"""The SD of the noise that each marker of a screen adds to the score."""
 
 
 @dataclass(frozen=True)
@@ -85,14 +87,33 @@ class Study:
         return result.significance.p_value <= 0.05
 
     def test(self, seed: int) -> dict[str, bool]:
-        effect = 0.15 if self.kind == "measured" else 0.15 / (self.rate * (1 - self.rate)) ** 0.5
         return {
             "noise, 2 bands": replace(self, n_bands=2).rejects(seed),
             "6 bands": self.rejects(seed),
-            "power": replace(self, effect=effect * (0.8 if self.kind == "survival" else 1)).rejects(
-                seed
-            ),
+            "power": self.with_effect(0.15).rejects(seed),
         }
+
+    def screen(self, seed: int) -> dict[str, bool]:
+        """Whether a screen finds any of 30 markers of noise, and whether it finds the score when
+        that has an effect. The markers follow the score more or less closely, and a third of them
+        have gaps."""
+
+        def passes(study: Study) -> list[bool]:
+            data, options = study.sample(seed)
+            random = np.random.default_rng([seed, 1])
+            markers = data["x"].to_numpy() + random.normal(size=(30, len(data))) * NOISINESS
+            markers[20:][random.random((10, len(data))) < 0.2] = np.nan
+            data = data.with_columns(pl.DataFrame(markers.T))
+            names = data.columns[-30:]
+            table = unioda.screen(data, "y", names, permutations=199, validate=None, **options)
+            return (table["p_adjusted"] <= 0.05).to_list()
+
+        return {"any find in noise": any(passes(self)), "power": passes(self.with_effect(0.2))[0]}
+
+    def with_effect(self, correlation: float) -> "Study":
+        """The same study with about this correlation between the score and the outcome."""
+        spread = 1 if self.kind == "measured" else (self.rate * (1 - self.rate)) ** 0.5
+        return replace(self, effect=correlation / spread * (0.8 if self.kind == "survival" else 1))
 
     @cached_property
     def population(self) -> pl.DataFrame:
@@ -176,4 +197,15 @@ INTERVALS = {
     "survival, 30 clusters": replace(SURVIVAL, effect=0.5, clusters=30, n_bands=3),
 }
 TRIALS = {f"test, {name}": study.test for name, study in TESTS.items()}
+SCREENS = (
+    "two classes",
+    "3% events",
+    "lognormal",
+    "SD rises sevenfold",
+    "survival",
+    "follow-up rises",
+    "weights by both",
+    "30 clusters",
+)
+TRIALS |= {f"screen, {name}": TESTS[name].screen for name in SCREENS}
 TRIALS |= {f"intervals, {name}": study.coverage for name, study in INTERVALS.items()}

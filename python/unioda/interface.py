@@ -45,9 +45,8 @@ def public(call: Callable[Parameters, Returned]) -> Callable[Parameters, Returne
     def checked(*args: Any, **options: Any) -> Returned:
         for name in options.keys() - parameters.keys():
             meant = _OTHER_NAMES.get(name, name)
-            raise InputError(
-                f"{call.__name__}() has no option {name!r}. {nearest(meant, sorted(parameters))}"
-            )
+            known = sorted(parameters.keys() - {"self"})
+            raise InputError(f"{call.__name__}() has no option {name!r}. {nearest(meant, known)}")
         if len(args) > len(positional) and not unlimited:
             first = ", ".join(name for name in positional if name != "self")
             raise InputError(f"Call {call.__name__}({first}), and give every other option by name.")

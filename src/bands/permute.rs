@@ -124,8 +124,8 @@ pub struct Scratch {
 }
 
 impl Profile {
-    /// Prepares the test of a score. `scored` has the `key` of the score and the position of each case that has
-    /// one, in rising order of score.
+    /// Prepares the test of a score. `scored` has the `key` of the score and the position of each
+    /// case that has one, in rising order of score.
     pub fn new(
         shuffler: &Shuffler,
         search: BandSearch,

@@ -37,7 +37,8 @@ pub struct Residuals {
     pub mean_error: f64,
 }
 
-/// A noisy value for each case, and the mean of those values in the case's stratum.
+/// A noisy value for each case, and the mean of those values in the case's pool: the cases whose
+/// outcomes a permutation can give it.
 pub struct Measure {
     values: Vec<f64>,
     pub usual: Vec<f64>,
@@ -77,9 +78,16 @@ impl Residuals {
             by_unit.resize(by_unit.len().max(unit + 1), 0.0);
             by_unit[unit] += moving[case];
         }
+        // Clusters trade outcomes with those of similar size, and size may follow the score too.
+        let mut pools = strata.clone();
+        if units.clusters.is_some() {
+            for (pool, clusters) in sample.scheme(units).similar_clusters().iter().enumerate() {
+                clusters.iter().flatten().for_each(|&case| pools[case] = pool);
+            }
+        }
         Self {
             staying: each(&|case| weights[case] * means[case]),
-            variances: Measure::new(variances, &moving, &strata),
+            variances: Measure::new(variances, &moving, &strata).within(&pools),
             exposures: sample.is_survival.then(|| Measure::new(each(&exposure), &moving, &strata)),
             mean_error: by_unit.iter().map(|sum| sum * sum).sum::<f64>().sqrt() / count as f64,
             moving,
@@ -116,8 +124,17 @@ impl Measure {
         Self { values, usual }
     }
 
+    /// Divides the strata into smaller `pools`.
+    fn within(mut self, pools: &[usize]) -> Self {
+        for (usual, mean) in self.usual.iter_mut().zip(stratum_means(&self.values, |_| 1.0, pools))
+        {
+            *usual = mean.max(LEAST_VARIANCE * *usual);
+        }
+        self
+    }
+
     /// Returns the smooth trend of the values along a score, relative to what is usual in each
-    /// case's stratum. `order` has the cases in order of score, and `places` their midranks from -1
+    /// case's pool. `order` has the cases in order of score, and `places` their midranks from -1
     /// to 1. The result is `None` if there is no trend.
     ///
     /// The trend is a least-squares polynomial, which is built from orthogonal terms.

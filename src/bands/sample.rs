@@ -91,6 +91,22 @@ impl Sample {
         Ok(Self { rows, outcomes, unit, is_survival })
     }
 
+    /// Returns the sample of the rows that have one of these other `scores`, where NaN is none.
+    /// Both `scores` and `values` are indexed as for `new`.
+    pub fn with_scores(
+        &self,
+        scores: &[f64],
+        values: &[f64],
+        units: Units,
+        control: &Control,
+    ) -> Result<Self> {
+        let rescored = |row: &Row| Row { score: scores[row.index as usize] + 0.0, ..*row };
+        let mut rows: Vec<Row> = self.rows.iter().map(rescored).collect();
+        rows.retain(|row| !row.score.is_nan());
+        sort(&mut rows, control)?;
+        Self::new(rows, values, self.is_survival, units, control)
+    }
+
     pub fn scheme<'a>(&'a self, units: Units<'a>) -> Scheme<'a> {
         Scheme { rows: &self.rows, units }
     }

@@ -111,11 +111,12 @@ impl<'a> Followed<'a> {
     }
 
     /// Describes each band. `corrections` are added to the bands' ratios of observed to expected
-    /// events, and each band's hazard is scaled to match. Every interval grows by `widening`.
+    /// events, and each band's hazard is scaled to match. The intervals of the medians and of the
+    /// hazard ratios grow by their `widening`.
     pub fn describe(
         &self,
         corrections: &[f64],
-        widening: f64,
+        (median_widening, ratio_widening): (f64, f64),
         control: &Control,
     ) -> Result<Vec<BandSurvival>> {
         let events = self.design.values;
@@ -134,6 +135,7 @@ impl<'a> Followed<'a> {
             units: None,
             strata: None,
             is_clustered: false,
+            stratum_sizes: None,
             ..self.design
         };
         let if_independent = group_means(independent, self.bands);
@@ -148,49 +150,52 @@ impl<'a> Followed<'a> {
         let cox = self.cox(control)?;
         let describe = |(band, mut curve): (usize, Vec<Step>)| {
             let effect = by_design[band].variance / if_independent[band].variance;
-            let critical = widening * by_design[band].critical;
-            let spread = critical * if effect.is_finite() { effect.sqrt() } else { 1.0 };
+            let critical = by_design[band].critical;
+            let spread =
+                median_widening * critical * if effect.is_finite() { effect.sqrt() } else { 1.0 };
             let median = [0.0, 1.0, -1.0].map(|side| median(&curve, factor(band), side * spread));
             curve.iter_mut().for_each(|step| step.survival = step.survival.powf(factor(band)));
-            let hazard_ratio = cox.as_ref().map_or([f64::NAN; 3], |cox| {
-                let estimate = cox.ratios[band] * factor(band) / factor(cox.reference);
-                let critical = critical.max(widening * by_design[cox.reference].critical);
-                let margin = critical * self.log_ratio_error(cox, band);
-                [estimate, estimate * (-margin).exp(), estimate * margin.exp()]
-            });
+            let hazard_ratio =
+                cox.as_ref().filter(|_| !curve.is_empty()).map_or([f64::NAN; 3], |cox| {
+                    let estimate = cox.ratios[band] * factor(band) / factor(cox.reference);
+                    let critical = ratio_widening * critical.max(by_design[cox.reference].critical);
+                    let margin = critical * self.log_ratio_error(cox, band);
+                    [estimate, estimate * (-margin).exp(), estimate * margin.exp()]
+                });
             BandSurvival { curve, median, hazard_ratio }
         };
         Ok(self.curves().into_iter().enumerate().map(describe).collect())
     }
 
     fn curves(&self) -> Vec<Vec<Step>> {
-        // For each band and time: the weight and the cases at risk, and the events' weight.
-        let mut tables = vec![Vec::<(f64, [f64; 4])>::new(); self.bands];
+        // For each band and time: the weight at risk and its sum of squares, the same two for the
+        // events, and the cases at risk.
+        let mut tables = vec![Vec::<(f64, [f64; 5])>::new(); self.bands];
         for &row in &self.order {
             let table = &mut tables[self.band(row)];
-            let (time, [weight, squares, cases, _]) =
-                table.last().copied().unwrap_or((f64::NAN, [0.0; 4]));
+            let (time, [weight, squares, _, _, cases]) =
+                table.last().copied().unwrap_or((f64::NAN, [0.0; 5]));
             if time != self.times[row] {
-                table.push((self.times[row], [weight, squares, cases, 0.0]));
+                table.push((self.times[row], [weight, squares, 0.0, 0.0, cases]));
             }
             let mass = self.mass(row);
-            let added = [
-                mass,
-                mass * self.weight(row),
-                self.design.cases[row],
-                mass * self.design.values[row],
-            ];
+            let square = mass * self.weight(row);
+            let event = self.design.values[row];
+            let added = [mass, square, mass * event, square * event, self.design.cases[row]];
             let sums = &mut table.last_mut().expect("it has this time").1;
             sums.iter_mut().zip(added).for_each(|(sum, added)| *sum += added);
         }
-        let curve = |table: Vec<(f64, [f64; 4])>| {
+        let curve = |table: Vec<(f64, [f64; 5])>| {
             let mut survival = 1.0;
             let mut variance = 0.0;
-            let step = |(time, [weight, squares, at_risk, events]): (f64, [f64; 4])| {
+            let step = |(time, sums): (f64, [f64; 5])| {
+                let [weight, squares, events, event_squares, at_risk] = sums;
                 let hazard = (events / weight).min(1.0);
                 survival *= 1.0 - hazard;
-                // Kish's effective number at risk takes the place of the count.
-                variance += hazard / (1.0 - hazard) * squares / (weight * weight);
+                // This is the linearised variance of the hazard, which equal weights make Greenwood's.
+                let odds = hazard / (1.0 - hazard);
+                variance +=
+                    (event_squares + (squares - event_squares) * odds * odds) / (weight * weight);
                 Step { time, survival, at_risk, variance }
             };
             table.into_iter().rev().map(step).collect()

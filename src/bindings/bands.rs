@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 
 use super::scheme::{Splitting, UnitArrays};
 use super::search::RowArrays;
+use super::variance::{MeanColumns, entries};
 use super::{Array, runner::Runner};
 use crate::bands::permute::{Profile, Shuffler};
 use crate::bands::sample::{Sample, sorted_rows};
@@ -18,9 +19,7 @@ use crate::parallel::Jobs;
 use crate::resample::lanes::LANES;
 use crate::resample::permute::{PILOT, Stop};
 use crate::resample::scheme::Units;
-use crate::search::Row;
-use crate::search::rows::{key, sort};
-use crate::variance::Entries;
+use crate::search::rows::key;
 use crate::work;
 
 /// The fields of Python's `BandSearch`.
@@ -265,7 +264,7 @@ impl BandStudy {
     /// Finds the bands of other attributes, which are given as to `test_each`. `values` are those
     /// that this study was made with. Each attribute chooses at least its `fewest` bands, or has one
     /// band if that is `None`. Returns its cuts, whether they descend, its value, and its held-out
-    /// value under `splitting`.
+    /// value under `splitting`, which is 0 without one.
     fn fit_each(
         &self,
         runner: Bound<Runner>,
@@ -283,20 +282,15 @@ impl BandStudy {
             control.plan(candidates.len() as u64);
             candidates.iter().zip(fewest).try_par_map(|(&Candidate { scores, search }, fewest)| {
                 control.advance(1)?;
-                let unvalidated = if how.is_some() { 0.0 } else { f64::NAN };
-                let Some(fewest) = fewest else { return Ok((Vec::new(), false, 0.0, unvalidated)) };
-                let rescored = |row: &Row| Row { score: scores[row.index as usize] + 0.0, ..*row };
-                let mut rows: Vec<Row> = self.sample.rows.iter().map(rescored).collect();
-                rows.retain(|row| !row.score.is_nan());
-                sort(&mut rows, control)?;
-                let sample = Sample::new(rows, values, self.sample.is_survival, units, control)?;
+                let Some(fewest) = fewest else { return Ok((Vec::new(), false, 0.0, 0.0)) };
+                let sample = self.sample.with_scores(scores, values, units, control)?;
                 let bands = search.choose(&sample, units, fewest, control)?;
                 let best = search.best(&sample, bands, control)?;
                 let held_out = match &how {
                     Some(how) if !best.cuts.is_empty() => {
                         search.validate(&sample, units, (&best, fewest), how, false, control)?.value
                     }
-                    _ => unvalidated,
+                    _ => 0.0,
                 };
                 Ok((best.cuts.clone(), best.descends(), best.value, held_out))
             })
@@ -316,43 +310,23 @@ fn candidates<'a>(
         .collect())
 }
 
-/// Describes survival in each band. In Python's `Rows`, the scores are the times and the codes are
-/// the events. Returns two flat arrays. The first has six numbers for each band: its median and its
+/// Describes survival in each band. In `design`, the values are the events and the groups are the
+/// bands. Returns two flat arrays. The first has six numbers for each band: its median and its
 /// hazard ratio, each with two limits. The second has four for each step of the curves: the band's
 /// position, the time, the chance of surviving it, and the cases at risk.
 #[pyfunction]
 fn band_survival<'py>(
     py: Python<'py>,
     runner: &Runner,
-    rows: Bound<PyAny>,
-    bands: PyReadonlyArray1<u32>,
+    times: PyReadonlyArray1<f64>,
+    design: MeanColumns,
     corrections: Vec<f64>,
-    widening: f64,
+    widening: (f64, f64),
 ) -> PyResult<(Array<'py, f64>, Array<'py, f64>)> {
-    let arrays: RowArrays = rows.extract()?;
-    let groups: UnitArrays = rows.extract()?;
-    let columns = arrays.columns()?;
-    let units = groups.units()?;
-    let groups = bands.as_slice()?;
+    let times = times.as_slice()?;
+    let design = entries(&design)?;
     let bands = runner.run(py, |control| {
-        let rows = (0..groups.len()).map(|index| columns.row(index));
-        let (values, cases): (Vec<f64>, Vec<f64>) =
-            rows.map(|row| (f64::from(row.class), row.cases as f64)).unzip();
-        let design = Entries {
-            values: &values,
-            groups,
-            cases: &cases,
-            weights: columns.weights,
-            units: units.clusters,
-            strata: units.strata,
-            is_clustered: units.clusters.is_some(),
-            stratum_sizes: None,
-        };
-        Followed::new(columns.scores, design, corrections.len()).describe(
-            &corrections,
-            widening,
-            control,
-        )
+        Followed::new(times, design, corrections.len()).describe(&corrections, widening, control)
     })?;
     let figures = bands.iter().flat_map(|band| [band.median, band.hazard_ratio]).flatten();
     let steps = (0..).zip(&bands).flat_map(|(number, band)| {

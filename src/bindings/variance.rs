@@ -19,7 +19,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
 /// The arrays from which means are taken, in the order of the fields of `Entries`: values, group
 /// numbers, cases, weights, sampling units, strata, whether the units are clusters, and the sizes
 /// of the strata.
-type MeanColumns<'py> = (
+pub type MeanColumns<'py> = (
     PyReadonlyArray1<'py, f64>,
     PyReadonlyArray1<'py, u32>,
     PyReadonlyArray1<'py, f64>,
@@ -30,7 +30,7 @@ type MeanColumns<'py> = (
     Option<PyReadonlyArray1<'py, f64>>,
 );
 
-fn entries<'a>(columns: &'a MeanColumns) -> PyResult<Entries<'a>> {
+pub fn entries<'a>(columns: &'a MeanColumns) -> PyResult<Entries<'a>> {
     let (values, groups, cases, weights, units, strata, is_clustered, stratum_sizes) = columns;
     Ok(Entries {
         values: values.as_slice()?,

@@ -18,3 +18,5 @@ def test_bands_are_fitted_saved_applied_and_screened(cli):
     cli("predict", "b.json", "trial.csv", "-o", "bands.csv")
     assert pl.read_csv("bands.csv")["predicted"].to_list() == result.predict(frame).to_list()
     assert cli("screen", *flags, "--json").json[0]["cutpoints"] == list(result.cutpoints)
+    evaluated = cli("evaluate", "b.json", "trial.csv", "--json").json
+    assert evaluated == result.evaluate(frame).to_dict()

@@ -14,6 +14,8 @@ import polars as pl
 
 from unioda import _core
 from unioda.analyses.analysis import Analysis, classify_scores
+from unioda.analyses.bands.figures import BandFigures, describe
+from unioda.analyses.bands.result import Bands
 from unioda.analyses.batch.groups import Groups, read_by
 from unioda.analyses.model import Model
 from unioda.analyses.tree.result import Tree
@@ -27,7 +29,7 @@ from unioda.classify.roc import MEASURES as ROC_MEASURES
 from unioda.classify.roc import MOST_LEVELS, direction_of
 from unioda.classify.rule import Rule
 from unioda.classify.search import Rows
-from unioda.data.cases import check_source, complete_cases
+from unioda.data.cases import Cases, check_source, complete_cases
 from unioda.data.columns import Missing, apply_missing, keep, missing_codes, missing_columns
 from unioda.data.frames import Data, as_frame, check_aligned
 from unioda.data.provenance import NO_PROVENANCE, Origin, Provenance, codebook_of, row_order
@@ -246,7 +248,7 @@ class GroupEvaluation(Presentable):
 def saved_missing(result: Any, further: Missing = None) -> dict[str, list[Any]]:
     """Returns, for each column that a result reads, the codes for no answer that it was fitted with
     and any `further` ones."""
-    saved: Missing
+    saved: Any
     if isinstance(result, Model):
         saved = result.regression.spec.missing
     elif isinstance(result, Tree):
@@ -254,18 +256,20 @@ def saved_missing(result: Any, further: Missing = None) -> dict[str, list[Any]]:
     else:
         rule = result if isinstance(result, Rule) else result.rule
         saved = {rule.attribute: rule.missing}
+        saved |= result.outcome.missing if isinstance(result, Bands) else {}
     names = [*chain(*_columns(result)), *missing_columns(further)]
     codes = {name: [*missing_codes(saved, name), *missing_codes(further, name)] for name in names}
     return {name: listed for name, listed in codes.items() if listed}
 
 
-def _columns(source: Rule | Analysis) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _columns(source: Rule | Analysis | Bands) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Returns the names of the columns behind a result's outcome, and those of its predictors."""
     if isinstance(source, Model):
         return source.regression.spec.response.variables, source.variables
-    return (source._outcome.name,), (source.attribute,) if isinstance(
-        source, Rule
-    ) else source.variables
+    if isinstance(source, Bands):
+        return tuple(source.outcome.columns), source.variables
+    predictors = (source.attribute,) if isinstance(source, Rule) else source.variables
+    return (source._outcome.name,), predictors
 
 
 @evaluate_result.register
@@ -274,21 +278,13 @@ def _evaluate(
 ) -> Evaluation | GroupEvaluation:
     measures = (*WHOLE_FIGURES, *ROC_MEASURES, *FORECAST_MEASURES)
     by = read_by(by, ["n", "level", *(name + end for name in measures for end in ENDS)])
-    trained = source.sampling if isinstance(source, Analysis) else {}
-    inherited = {role: name for role, name in trained.items() if options[role] is None}
-    given = from_options(Sampling, {**options, **inherited}).given
-    sampling = Sampling(**{role: value for role, value in given.items() if value is not False})
-    check_aligned(data, *sampling.arrays.values())
+    frame, sampling, inherited = _read(source, data, by, options)
     rule = source if isinstance(source, Rule) else source.rule
     if isinstance(source, Tree) and rule.mapping:
         # A tree's score is the position of a row's leaf in the order of the leaves' numbers.
         rule = replace(rule, mapping=dict(sorted(rule.mapping.items())))
     response = source.regression.spec.response if isinstance(source, Model) else None
     outcomes, predictors = _columns(source)
-    missing = saved_missing(source, options["missing"])
-    names = [*outcomes, *predictors, *by, *missing, *sampling.columns]
-    frame = _read(data, names, missing, inherited)
-    check_source(frame, sampling, None)
 
     if isinstance(source, Rule):
         scores = attribute_scores(rule, frame[rule.attribute], unseen)
@@ -311,7 +307,43 @@ def _evaluate(
     new = NewRows(source, rule, rows, cases.provenance, notes, origin)
     if not by:
         return new.evaluation()
-    groups = Groups(frame, by, options["missing"])
+    groups, numbers, units = _subpopulations(frame, by, cases, sampling, options["missing"])
+    with running("Evaluating", None, options["progress"]) as runner:
+        evaluations = list(_by_group(new, units, numbers, groups.size, runner))
+    keys = groups.keys[0] if len(by) == 1 else zip(*groups.keys, strict=True)
+    by_key = dict(zip(keys, evaluations, strict=True))
+    return GroupEvaluation(groups=by_key, _keys=groups.keys, _new=new)
+
+
+@evaluate_result.register
+def _evaluate_bands(
+    source: Bands, data: Data, by: Any, unseen: str, options: Mapping[str, Any]
+) -> BandFigures:
+    by = read_by(by, source.training.bands.columns)
+    frame, sampling, _ = _read(source, data, by, options)
+    new, cases = source.read_new(frame, sampling, None, unseen)
+    with running("Evaluating", None, options["progress"]) as runner:
+        figures = source.figures_of(new, cases, "new rows", runner)
+        if not by:
+            return figures
+        groups, _, units = _subpopulations(frame, by, cases, sampling, options["missing"])
+        new = new._replace(rows=replace(new.rows, units=units))
+        tables = []
+        for number, (index, _) in enumerate(groups.among(cases.rows)):
+            if len(index):
+                sizes = units.sizes_around(index)
+                table = describe(source.rule, new.take(index), source.outcome, runner, sizes)[0]
+                keys = [keep(key, np.full(table.height, number)) for key in groups.keys]
+                tables.append(pl.DataFrame([*keys, *table]))
+    return replace(figures, bands=pl.concat(tables), curves=None)
+
+
+def _subpopulations(
+    frame: pl.DataFrame, by: list[str], cases: Cases, sampling: Sampling, missing: Missing
+) -> tuple[Groups, Numbers, Units]:
+    """Returns the groups of the columns `by`, the group of each of the `cases`, and the design of
+    which each group is a subpopulation."""
+    groups = Groups(frame, by, missing)
     if groups.size > MOST_GROUPS:
         raise InputError(
             f"{option('by')} gives {groups.size:,} groups, and the limit is {MOST_GROUPS:,}. "
@@ -319,14 +351,9 @@ def _evaluate(
         )
     # A group that is one cluster cannot show how clusters vary, so its figures are for that cluster
     # alone. The overall figures still allow for the clusters.
-    units = rows.units
+    units = cases.units
     units = replace(units, clusters=None) if sampling.names.get("clusters") in by else units
-    numbers = groups.numbers if cases.rows is None else groups.numbers[cases.rows]
-    with running("Evaluating", None, options["progress"]) as runner:
-        evaluations = list(_by_group(new, units, numbers, groups.size, runner))
-    keys = groups.keys[0] if len(by) == 1 else zip(*groups.keys, strict=True)
-    by_key = dict(zip(keys, evaluations, strict=True))
-    return GroupEvaluation(groups=by_key, _keys=groups.keys, _new=new)
+    return groups, groups.numbers if cases.rows is None else groups.numbers[cases.rows], units
 
 
 def _by_group(
@@ -355,10 +382,17 @@ def _by_group(
 
 
 def _read(
-    data: Data, names: list[str], missing: Missing, inherited: Mapping[str, Any]
-) -> pl.DataFrame:
-    """Reads the named columns, with null for their missing codes. `inherited` has the sampling
-    options that come from the training data."""
+    source: Rule | Analysis | Bands, data: Data, by: list[str], options: Mapping[str, Any]
+) -> tuple[pl.DataFrame, Sampling, dict[str, Any]]:
+    """Reads the columns that an evaluation needs, with null for their missing codes. Returns them,
+    the sampling options, and those of the options that come from the training data."""
+    trained = {} if isinstance(source, Rule) else source.sampling
+    inherited = {role: name for role, name in trained.items() if options[role] is None}
+    given = from_options(Sampling, {**options, **inherited}).given
+    sampling = Sampling(**{role: value for role, value in given.items() if value is not False})
+    check_aligned(data, *sampling.arrays.values())
+    missing = saved_missing(source, options["missing"])
+    names = [*chain(*_columns(source)), *by, *missing, *sampling.columns]
     try:
         frame = as_frame(data, names, missing=missing)
     except InputError as error:
@@ -370,7 +404,9 @@ def _read(
                     f"{option(role, 'none', python=f'{role}=False')} if they have none."
                 ) from error
         raise
-    return codebook_of(frame).attach(pl.DataFrame([apply_missing(one, missing) for one in frame]))
+    frame = codebook_of(frame).attach(pl.DataFrame([apply_missing(one, missing) for one in frame]))
+    check_source(frame, sampling, None)
+    return frame, sampling, inherited
 
 
 def _notes(source: Rule | Analysis, inherited: Mapping[str, Any]) -> Iterator[str]:

@@ -70,7 +70,8 @@ class Predictor(Presentable):
         **options: Unpack[SamplingOptions],
     ) -> Any:
         """Measures how well the rule does on new rows, such as a second cohort or next month's
-        data: its accuracy, AUC, calibration and net benefit, and the shift of its scores.
+        data: its accuracy, AUC, calibration and net benefit, and the shift of its scores. For
+        bands it is their table in those rows.
 
         Nothing is refitted. A row that lacks the outcome, or gets no prediction, is dropped and
         counted. The missing codes of the fit still apply, as do the columns that it used for
@@ -89,8 +90,9 @@ class Predictor(Presentable):
 
         Returns
         -------
-        Evaluation or GroupEvaluation
-            A `Performance`, or with `by` a result that has a row for each group.
+        Evaluation, GroupEvaluation or BandFigures
+            A `Performance`, or with `by` a result that has a row for each group. Bands give
+            `BandFigures`, which with `by` have a row for each band in each group, and no curves.
 
         Examples
         --------

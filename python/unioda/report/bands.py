@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from unioda._core import __version__
-from unioda.analyses.bands.figures import RATIO_COLUMNS, BandFigures
+from unioda.analyses.bands.figures import MEDIANS_SLACK, RATIO_COLUMNS, BandFigures
 from unioda.analyses.bands.learner import ALPHA
 from unioda.analyses.bands.result import Bands
 from unioda.classify.intervals import WIDENING
@@ -165,14 +165,16 @@ def _methods(result: Bands) -> Iterator[str]:
         yield "Cases without a score formed a band of their own, and took no part in the search."
     if result.significance:
         yield from methods.test_methods(result.significance, "the whole search")
-        yield "The statistic was the greatest sum of squares between bands. Permuted residuals were"
-        yield "rescaled to keep any trend in their variance along the score."
+        yield "The statistic was the greatest sum of squares between bands."
+        if result.outcome.kind != "binary" or "weights" in result.sampling:
+            yield "Permuted residuals were rescaled to keep their variance's trend along the score."
     if result.outcome.event:
         yield "Survival was estimated by the Kaplan–Meier method, and hazard ratios by Cox's model."
     if result.validation and _is_corrected(result):
         yield "The bands' figures were corrected for optimism by cross-validation"
         yield f"({result.validation.basis}; Burman, 1989, Biometrika 76, 503–514),"
-        yield f"and their intervals widened by {WIDENING}."
+        medians = f" (for medians, {WIDENING / MEDIANS_SLACK:.1f})" * bool(result.outcome.event)
+        yield f"and their intervals widened by a factor of {WIDENING}{medians}."
     elif result.validation:
         yield f"The bands were then described in {result.validation.basis}."
     yield f"All computations used unioda {__version__}."

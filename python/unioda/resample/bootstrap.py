@@ -117,15 +117,11 @@ def bootstrap(
     levels = len(rule.levels)
     rows = learner.rows
     resamples = check_whole("resamples", resamples, 20, MAX_DRAWS // levels)
-    check_cases(rows)
+    notes = check_design(rows)
     study = learner.make_study(_core.Scheme(runner, rows, False), runner)
     cuts, numbers, tallies = study.bootstrap(runner, resamples, check_seed(seed))
     if not tallies.any():
-        raise InputError(
-            "Every resample would be the data itself: the bootstrap draws within strata, or else "
-            "within levels, and each has only one cluster or case. Merge similar strata, leave "
-            f"{option('strata')} out, or give more rows."
-        )
+        raise _nothing_to_draw()
     complete = len(rule.cutpoints) == levels - 1
     draws = cuts.reshape(resamples, levels - 1)[:, : complete * (levels - 1)]
     cutpoints = spread_of_cuts(draws, rule.cutpoints[: draws.shape[1]])
@@ -134,7 +130,6 @@ def bootstrap(
     hits = out_of_bag.actual == out_of_bag.predicted
     sensitivity = 100 * out_of_bag.shares(hits, out_of_bag.actual, levels)
     never = [rule.levels[place] for place in np.flatnonzero(np.isnan(sensitivity[:, 0]))]
-    notes = []
     ess = None
     if never:
         notes.append(
@@ -151,13 +146,6 @@ def bootstrap(
     trained = np.array(training.sensitivity, np.float64)
     limits = intervals.extended_to_training(sensitivity[:, 1:], sensitivity[:, 0], trained)
     sensitivity[:, 1:] = limits.clip(0, 100)
-    if rows.strata is not None and rows.clusters is not None:
-        strata = rows.strata[np.unique(rows.clusters, return_index=True)[1]]
-        if lone := np.count_nonzero(np.bincount(strata) == 1):
-            notes.append(
-                f"Strata with one cluster: {lone:,}. Their rows are in every resample, so the "
-                "limits are too narrow. Merge each with a similar stratum."
-            )
     if rule.mapping is None and not complete:
         notes.append("The rule leaves some level unpredicted, so its cuts cannot be compared.")
     by_level = pl.DataFrame(sensitivity, ["estimate", "lower", "upper"], orient="row")
@@ -165,13 +153,32 @@ def bootstrap(
     return Bootstrap(resamples, cutpoints, by_level.fill_nan(None), ess, draws, tuple(notes))
 
 
-def check_cases(rows: Rows) -> None:
-    """Refuses counted rows that stand for more cases than a bootstrap can draw."""
+def check_design(rows: Rows) -> list[str]:
+    """Refuses rows that stand for more cases than a bootstrap can draw, or whose strata leave it no
+    choice. Returns a note if only some strata do."""
     if rows.counts is not None and rows.n > MAX_EXPANDED:
         raise InputError(
             f"The bootstrap takes the cases one by one, and handles up to {MAX_EXPANDED:,}. "
             f"The counts add up to {rows.n:,}."
         )
+    if rows.strata is None:
+        return []
+    sizes: Any = rows.units.sizes_around(np.arange(0))
+    if (lone := np.count_nonzero(sizes == 1)) == len(sizes):
+        raise _nothing_to_draw()
+    note = (
+        f"Strata with one cluster: {lone:,}. Their rows are in every resample, so the limits are "
+        "too narrow. Merge each with a similar stratum."
+    )
+    return [note] if lone and rows.clusters is not None else []
+
+
+def _nothing_to_draw() -> InputError:
+    return InputError(
+        "Every resample would be the data itself: the bootstrap draws within strata, or else "
+        "within levels, and each has only one cluster or case. Merge similar strata, leave "
+        f"{option('strata')} out, or give more rows."
+    )
 
 
 def _out_of_bag(rows: Rows, numbers: Numbers, tallies: Counts, resamples: int) -> Predictions:

@@ -1,7 +1,7 @@
 """The steps that every analysis takes after fitting: the permutation test, validation, and notes on
 whatever was cut short."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -50,14 +50,8 @@ class Assessment(NamedTuple):
                 notes.append(
                     f"Held-out predictions for a category unseen in training: {held_out.unseen:,}."
                 )
-            if held_out.dropped:
-                notes.append(f"Hold-out cases dropped for a missing value: {held_out.dropped:,}.")
             notes += held_out.notes
-        if test and test.subsample is not None:
-            notes.append(
-                f"To finish in seconds, the test used a random {test.subsample:,} of the rows, and "
-                "chance ESS is for that many. Give permutations a number to test them all."
-            )
+        notes += left_out_notes(test, held_out.dropped if held_out else 0)
         if search.goal is RETURN:
             notes += return_notes(best.training)
         return {
@@ -74,6 +68,18 @@ class Assessment(NamedTuple):
             "sampling": sampling.names,
             "_notes": tuple(notes),
         }
+
+
+def left_out_notes(test: Significance | None, dropped: int) -> Iterator[str]:
+    """Yields sentences on the hold-out cases that were `dropped`, and on a test of a subsample."""
+    if dropped:
+        yield f"Hold-out cases dropped for a missing value: {dropped:,}."
+    if test and test.subsample is not None:
+        chance = "" if test.chance_ess is None else ", and chance ESS is for that many"
+        yield (
+            f"To finish in seconds, the test used a random {test.subsample:,} of the rows{chance}. "
+            "Give permutations a number to test them all."
+        )
 
 
 def assess(

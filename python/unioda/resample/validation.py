@@ -178,10 +178,7 @@ def cross_validate(
         learner = learner.expanded(runner)
     study = learner.study(runner)
     if is_auto:
-        once = splitting.folds * study.fold_cost(runner)
-        rows_to_fold = len(learner.rows.codes)
-        method, repeats = budget.afford_folds(rows_to_fold, once, once * splitting.repeats)
-        splitting = splitting._replace(method=method, repeats=splitting.repeats if repeats else 1)
+        splitting = affordable(splitting, len(learner.rows.codes), study.fold_cost(runner))
     return replace(predict_splits(learner, study, splitting, runner), notes=tuple(notes))
 
 
@@ -200,6 +197,16 @@ def usual_splitting(options: Resampling, cases: int, clusters: int | None) -> Sp
     # With a cluster to each fold, every repeat would be the same.
     is_repeated = folds != clusters and cases <= budget.REPEATED_CASES
     return Splitting("folds", folds, budget.REPEATS if is_repeated else 1, options.seed)
+
+
+def affordable(
+    splitting: Splitting, rows: int, fold_cost: float, is_batch: bool = False
+) -> Splitting:
+    """Returns as much of the default `splitting` of so many `rows` as the budget allows. Training
+    once takes `fold_cost` nanoseconds."""
+    once = splitting.folds * fold_cost
+    method, is_repeated = budget.afford_folds(rows, once, once * splitting.repeats, is_batch)
+    return splitting._replace(method=method, repeats=splitting.repeats if is_repeated else 1)
 
 
 def predict_splits(

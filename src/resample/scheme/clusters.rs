@@ -74,7 +74,7 @@ pub struct ClusterSource {
 impl Scheme<'_> {
     /// Divides the clusters of each stratum into groups of similar size. Returns, for each group
     /// and each of its clusters, the positions of the cluster's rows. Each row must be one case.
-    pub(super) fn similar_clusters(&self) -> Vec<Vec<Vec<usize>>> {
+    pub fn similar_clusters(&self) -> Vec<Vec<Vec<usize>>> {
         let mut groups = Vec::new();
         for mut clusters in self.clusters_by_stratum() {
             clusters.sort_by_key(Vec::len);

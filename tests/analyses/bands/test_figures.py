@@ -103,3 +103,27 @@ def test_new_rows_are_described_by_group(cohort, survival_bands):
     table = survival_bands.evaluate(cohort, by="w").table()
     alone = survival_bands.evaluate(cohort.filter(w=3)).table()
     assert table.filter(w=3).drop("w").equals(alone)
+
+
+def test_a_group_is_a_subpopulation_of_the_strata(cohort):
+    # Its variance comes from all the cases of each stratum, with 0 for those outside the group.
+    result = unioda.bands("x", "time", data=cohort, n_bands=1, **BARE)
+    data = cohort.with_columns(stratum=pl.col("time") > 80, few=pl.col("g") < 7)
+    mean, upper = (
+        result.evaluate(data, by="few", strata="stratum").table().select("mean", "upper").row(1)
+    )
+    parts = (pl.col("time") - mean) * pl.col("few") / data["few"].sum()
+    variance = data.group_by("stratum").agg(part=parts.var() * pl.len())["part"].sum()
+    assert upper - mean == pytest.approx(2 * variance**0.5, rel=0.03)
+
+
+def test_a_band_without_new_rows_has_no_hazard_ratio(cohort, survival_bands):
+    table = survival_bands.evaluate(cohort.filter(pl.col("x") > 10)).table()
+    assert table["hazard_ratio"][:2].to_list() == [None, 1]
+
+
+def test_new_rows_must_have_the_weights_of_the_fit_or_disown_them(cohort):
+    result = unioda.bands("x", "time", data=cohort, weights="w", n_bands=2, **BARE)
+    with pytest.raises(unioda.InputError, match="weights=False"):
+        result.evaluate(cohort.drop("w"))
+    assert result.evaluate(cohort.drop("w"), weights=False).table()["n"].sum() == 120

@@ -97,6 +97,12 @@ def test_the_bootstrap_is_narrow_at_a_step_and_wide_in_noise():
     assert flat["upper"] - flat["lower"] > 0.5
 
 
+def test_the_bootstrap_refuses_strata_of_one_case():
+    result = unioda.bands([1, 2, 3, 4], [1, 2, 4, 8], strata=[1, 2, 3, 4], n_bands=2, **QUICK)
+    with pytest.raises(InputError, match="the data itself"):
+        result.bootstrap()
+
+
 def test_other_codes_for_the_event_give_the_same_bands(patients):
     died = patients["died"].to_numpy()
     columns = patients["marker"][20:], patients["time"][20:]

@@ -94,3 +94,10 @@ def test_holm_gets_the_permutations_that_it_needs_in_every_group(patients):
 def test_options_that_bands_lack_are_refused(patients, options):
     with pytest.raises(InputError, match=r"bands|not known"):
         unioda.screen(patients, "time", MARKERS, event="died", **options)
+
+
+def test_a_group_too_small_for_the_folds_gets_an_error_of_its_own(patients):
+    data = patients.with_columns(late=pl.int_range(200) >= 196)
+    table = unioda.screen(data, "time", "strong", n_bands=2, by="late", validate=5, permutations=0)
+    assert table["n_bands"].to_list() == [2, None]
+    assert "needs as many cases" in table["error"][1]

@@ -14,9 +14,9 @@ from unioda.analyses.bands.learner import (
     ALPHA,
     Banding,
     BandLearner,
-    affordable,
     band_search,
     fewest_bands,
+    fold_splitting,
 )
 from unioda.analyses.bands.result import Bands
 from unioda.arrays import Ints
@@ -31,12 +31,14 @@ from unioda.data.units import Sampling
 from unioda.interface import from_options, public
 from unioda.options import ResamplingOptions, RunOptions, SamplingOptions
 from unioda.regression.plain import defined
+from unioda.resample import budget
 from unioda.resample.holdout import check_apart
 from unioda.resample.learner import Splitting
 from unioda.resample.options import Resampling
+from unioda.resample.pipeline import left_out_notes
 from unioda.resample.significance import permutation_test
 from unioda.resample.splits import given_splitting
-from unioda.resample.validation import usual_splitting
+from unioda.resample.validation import affordable
 from unioda.runtime import running
 
 
@@ -118,21 +120,18 @@ def bands(
 
     with running("Banding", options["threads"], options["progress"]) as runner:
         test = permutation_test(learner, resampling, runner)
-        study = learner.study(runner)
+        learner.study(runner)  # The rows are sorted once, which is no part of a fold's work.
         fewest: int | None = search.most
         if isinstance(n_bands, str):
             fewest = fewest_bands(test.p_value, test.permutations) if test else 1
-        before = runner.work
-        most = 1 if fewest is None else study.choose(runner, fewest)
-        banding = Banding(*study.best(runner, most))
-        work = runner.work - before
+        banding, work = budget.counted(runner, lambda: learner.fit(fewest, runner))
         codes = tuple(missing_codes(missing, series.name))
         rule = _rule(banding)
         source = Attribute(
             series.name, rule.outcome, scored.rows, cases.provenance, codes, None, scale
         )
         rule = source.describe(rule)
-        tables = describe(rule, observed, kind.kind, runner)
+        tables = describe(rule, observed, kind, runner)
         result = Bands(
             outcome=kind,
             rule=rule,
@@ -146,20 +145,20 @@ def bands(
             learner=learner,
         )
         validation = None
+        dropped = 0
         if resampling.validation == "holdout":
-            new, lost = result.read_new(resampling.validate, sampling.for_holdout())
+            new, lost = result.read_new(resampling.validate, sampling.for_holdout(), missing)
             if len((held := new.scored()).values):
                 check_apart(scored.rows, held.rows)
             validation = result.figures_of(new, lost, describe_validation("holdout"), runner)
-            notes += [f"Hold-out cases dropped for a missing value: {lost.dropped:,}."] * bool(
-                lost.dropped
-            )
+            dropped = lost.dropped
         elif splitting is not None:
             if resampling.validation == "auto":
                 splitting = affordable(splitting, len(scored.values), work)
             validation = _cross_validate(result, observed, splitting, fewest, runner)
     learner.cache.clear()
-    notes = [*cases.provenance.notes, *notes, *_notes(result, fewest)]
+    notes = [*cases.provenance.notes, *notes, *left_out_notes(test, dropped)]
+    notes += _why_fewer(result, fewest)
     return replace(result, validation=validation, notes=tuple(notes))
 
 
@@ -182,9 +181,7 @@ def _splitting(
             scored = np.flatnonzero(~np.isnan(observed.rows.scores))
             kept = scored if kept is None else kept[scored]
         return given_splitting(options.validate, rows, kept)
-    if not options.splits_rows or (rows.cluster_count or rows.n) < 2:
-        return None, []
-    return usual_splitting(options, rows.n, rows.cluster_count), []
+    return fold_splitting(options, rows), []
 
 
 def _cross_validate(
@@ -203,22 +200,18 @@ def _cross_validate(
     study = result.learner.study(runner)
     value, corrections, coverage = study.validate(runner, splitting, result.banding, fewest)
     widening = WIDENING / np.sqrt(min(coverage, 1))
-    kind = result.outcome.kind
-    table, curves = describe(result.rule, observed, kind, runner, np.array(corrections), widening)
+    table, curves = describe(
+        result.rule, observed, result.outcome, runner, None, np.array(corrections), widening
+    )
     return replace(result.training, basis=basis, value=defined(value), bands=table, curves=curves)
 
 
-def _notes(result: Bands, fewest: int | None) -> Iterator[str]:
-    """Yields sentences on why there are fewer bands than were allowed, and on a subsample."""
+def _why_fewer(result: Bands, fewest: int | None) -> Iterator[str]:
+    """Yields a sentence on why there are fewer bands than were allowed, if there are."""
     if fewest is None:
         yield f"There is one band, because the test found no association (p above {ALPHA})."
     elif not result.is_chosen and result.n_bands < result.search.most:
         yield (
             f"The best division has {result.n_bands} of the {result.search.most} bands allowed. "
             "More would be too small, break the order or add nothing."
-        )
-    if (test := result.significance) and test.subsample is not None:
-        yield (
-            f"To finish in seconds, the test used a random {test.subsample:,} of the cases. Give "
-            "permutations a number to test them all."
         )

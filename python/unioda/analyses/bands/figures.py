@@ -1,7 +1,7 @@
 """The table that describes given bands in some rows: their sizes, and their rates, means or
 survival."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,9 @@ FIGURES = {
 }
 """For each kind of outcome, the columns of the bands' table that follow `RANGE_COLUMNS`."""
 CURVE_COLUMNS = ("band", "time", "survival", "at_risk")
+MEDIANS_SLACK = 1.1
+"""How much less a median's interval is widened than the others. Its limits fall on the times of
+events, which already makes it cautious."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,8 +77,9 @@ class BandFigures(Presentable):
 def describe(
     rule: Rule,
     observed: Observations,
-    kind: str,
+    outcome: BandOutcome,
     runner: _core.Runner,
+    stratum_sizes: Floats | None = None,
     corrections: Floats | None = None,
     widening: float = 1.0,
 ) -> tuple[pl.DataFrame, pl.DataFrame | None]:
@@ -83,8 +87,10 @@ def describe(
 
     `corrections` has an amount to add to the mean of each band, or to its ratio of observed to
     expected events. Intervals are stretched by `widening`. Missing scores form a last band.
+    `stratum_sizes` are those of the whole sample, if the rows are a subpopulation.
     """
     rows, values = observed
+    kind = outcome.kind
     ranges = len(rule.classes)
     is_missing = np.isnan(rows.scores)
     size = ranges + bool(is_missing.any())
@@ -98,16 +104,18 @@ def describe(
     columns: list[Any] = [np.arange(1, size + 1), edges[:size], edges[1 : size + 1], cases]
     columns += [] if kind == "measured" else [cells[1::2]]
     curves = None
+    design = Predictions(
+        rows.codes, bands, rows.units, widening=widening, stratum_sizes=stratum_sizes
+    )
     if kind == "survival":
-        timed = replace(rows, scores=values)
-        numbers = bands.astype(np.uint32)
-        figures, steps = _core.band_survival(runner, timed, numbers, shifts.tolist(), widening)
+        events = design.for_core(rows.codes > 0, bands)
+        stretch = max(widening / MEDIANS_SLACK, 1), widening
+        figures, steps = _core.band_survival(runner, values, events, shifts.tolist(), stretch)
         columns.extend(figures.reshape(size, -1).T)
         band, time, survival, at_risk = steps.reshape(-1, 4).T
         parts = band.astype(np.int64) + 1, time, 100 * survival, at_risk.astype(np.int64)
         curves = number_frame(dict(zip(CURVE_COLUMNS, parts, strict=True)))
     else:
-        design = Predictions(rows.codes, bands, rows.units, widening=widening)
         if kind == "binary" and rows.weights is None and not rows.units.is_complex:
             # The cells of the table then stand for all the rows.
             bands, codes = np.divmod(np.flatnonzero(cells).astype(np.uint16), 2)

@@ -11,11 +11,12 @@ from unioda.analyses.bands.inputs import BandOutcome, Observations
 from unioda.arrays import Floats, Ints
 from unioda.checks import check_choice, check_whole
 from unioda.classify.objectives import ESS
-from unioda.classify.search import Search, read_min_size
+from unioda.classify.search import Rows, Search, read_min_size
 from unioda.data.units import Units
 from unioda.errors import InputError, option
-from unioda.resample import budget
 from unioda.resample.learner import Learner, Splitting
+from unioda.resample.options import Resampling
+from unioda.resample.validation import usual_splitting
 
 MOST_BANDS = 100
 AUTO_BANDS = 6
@@ -78,11 +79,12 @@ def fewest_bands(p_value: float | None, permutations: int) -> int | None:
     return 2 if p_value <= ALPHA else None
 
 
-def affordable(splitting: Splitting, rows: int, work: float) -> Splitting:
-    """Returns as much of the default validation as its budget allows. One fit takes `work`."""
-    once = splitting.folds * work
-    method, is_repeated = budget.afford_folds(rows, once, once * splitting.repeats)
-    return splitting._replace(method=method, repeats=splitting.repeats if is_repeated else 1)
+def fold_splitting(options: Resampling, rows: Rows) -> Splitting | None:
+    """Returns the folds that the options ask for, or None if they ask for none or there is only one
+    sampling unit."""
+    if not options.splits_rows or (rows.cluster_count or rows.n) < 2:
+        return None
+    return usual_splitting(options, rows.n, rows.cluster_count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +98,12 @@ class BandLearner(Learner):
     @classmethod
     def of(cls, scored: Observations, outcome: BandOutcome, bands: BandSearch) -> Self:
         return cls(CASE_BY_CASE, scored.rows, scored.values, outcome.event is not None, bands)
+
+    def fit(self, fewest: int | None, runner: _core.Runner) -> Banding:
+        """Returns the best bands, of which held-out rows choose the number from `fewest` up. If
+        that is None there is one band."""
+        study = self.study(runner)
+        return Banding(*study.best(runner, 1 if fewest is None else study.choose(runner, fewest)))
 
     def on_rows(self, index: Ints, units: Units, runner: _core.Runner) -> Self:
         return replace(super().on_rows(index, units, runner), values=self.values[index])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,18 +20,14 @@ from unioda.data.cases import Cases
 from unioda.data.columns import (
     Missing,
     apply_missing,
-    keep,
-    missing_codes,
-    missing_columns,
     present,
 )
-from unioda.data.frames import Data, as_column, as_frame, column, is_table
+from unioda.data.frames import as_column, as_frame, column, is_table
 from unioda.data.levels import Outcome
 from unioda.data.provenance import Provenance
 from unioda.data.units import Sampling
 from unioda.errors import InputError
-from unioda.interface import from_options, public
-from unioda.options import SamplingOptions
+from unioda.interface import public
 from unioda.regression.plain import defined, plain_fields
 from unioda.resample import bootstrap
 from unioda.resample.bootstrap import Bootstrap
@@ -191,83 +187,22 @@ class Bands(Predictor):
         if self.learner is None or self.n_bands == 1:
             raise InputError("The bootstrap needs a cut, and rows, which loaded bands lack.")
         resamples = check_whole("resamples", resamples, 20, bootstrap.MAX_DRAWS // self.n_bands)
-        bootstrap.check_cases(self.learner.rows)
+        notes = bootstrap.check_design(self.learner.rows)
         with running("Bootstrapping", threads, progress) as runner:
             study = replace(self.learner).study(runner)
             draws = study.bootstrap(runner, self.n_bands, resamples, check_seed(seed))
         draws = draws.reshape(resamples, -1)
-        fewer = np.isnan(draws[:, 0]).sum()
-        notes = (f"Resamples left out because fewer bands did as well: {fewer:,}.",) * bool(fewer)
+        if fewer := np.isnan(draws[:, 0]).sum():
+            notes.append(f"Resamples left out because fewer bands did as well: {fewer:,}.")
         cuts = bootstrap.spread_of_cuts(draws, self.cutpoints)
-        return Bootstrap(resamples, cuts, pl.DataFrame(), None, draws, notes)
-
-    @public
-    def evaluate(
-        self,
-        data: Data,
-        *,
-        by: Any = None,
-        unseen: str = "error",
-        progress: bool | None = None,
-        **options: Unpack[SamplingOptions],
-    ) -> BandFigures:
-        """Describes these bands in new rows, such as a second cohort. Nothing is refitted.
-
-        The missing codes of the fit still apply, as do the columns that it used for weights,
-        counts, clusters and strata. Pass False for any of those that the new rows lack.
-
-        Parameters
-        ----------
-        data : path, frame or mapping
-            New rows, with the score, the outcome and any event under their names in training.
-        by : str or list, optional
-            Columns whose groups are described apart. The table then has a row for each band in
-            each group, `value` is that of all the rows, and there are no curves.
-        unseen : str
-            As for `predict`. A score that gets no band counts as missing.
-
-        Returns
-        -------
-        BandFigures
-
-        Examples
-        --------
-        >>> survey = unioda.read("examples/anes96.csv")
-        >>> result = unioda.bands("selfLR", "vote", data=survey[::2], n_bands=2)
-        >>> result.evaluate(survey[1::2]).table()["n"].sum()
-        472
-        """
-        by = [by] if isinstance(by, str) else list(by or ())
-        for name in {*by} & {*self.training.bands.columns}:
-            raise InputError(f"The table has its own column {name!r}. Rename the one in by=.")
-        stated = Sampling(**self.sampling).given | from_options(Sampling, options).given
-        sampling = Sampling(**{role: one for role, one in stated.items() if one is not False})
-        if by:
-            names = [self.attribute, *self.outcome.columns, *sampling.columns, *by]
-            data = as_frame(data, [*names, *missing_columns(options["missing"])])
-        new, cases = self.read_new(data, sampling, options["missing"], unseen)
-        with running("Evaluating", None, progress) as runner:
-            figures = self.figures_of(new, cases, "new rows", runner)
-            if not by:
-                return figures
-            keys = (apply_missing(column(data, name), options["missing"]) for name in by)  # type: ignore[arg-type]
-            rows = pl.DataFrame([keep(key, cases.rows) for key in keys]).with_row_index("band")
-            tables = []
-            for _, group in rows.sort(by, nulls_last=True).group_by(by, maintain_order=True):
-                members = new.take(group["band"].to_numpy())
-                table = describe(self.rule, members, self.outcome.kind, runner)[0]
-                tables.append(group[:1].select(by).join(table, how="cross", maintain_order="right"))
-        return replace(figures, bands=pl.concat(tables), curves=None)
+        return Bootstrap(resamples, cuts, pl.DataFrame(), None, draws, tuple(notes))
 
     def read_new(
-        self, data: Any, sampling: Sampling, missing: Missing = None, unseen: str = "error"
+        self, data: Any, sampling: Sampling, missing: Missing, unseen: str = "error"
     ) -> tuple[Observations, Cases]:
         """Reads new rows as the training rows were read. `data` is a table, or an array for each of
-        the score, the outcome and any event. `missing` has further codes for no answer."""
+        the score, the outcome and any event."""
         names = [self.attribute, *self.outcome.columns]
-        saved = {self.attribute: self.rule.missing, **self.outcome.missing}
-        coded = [*names, *missing_columns(missing)]
-        codes = {name: [*saved.get(name, ()), *missing_codes(missing, name)] for name in coded}
         given: list[Any] = names
         if isinstance(data, tuple | list):
             if len(data) != len(names) or sampling.given:
@@ -275,7 +210,7 @@ class Bands(Predictor):
             given = list(map(as_column, data, names))
             data = None
         roles = dict(zip(("score", "outcome", "event"), given, strict=False))
-        (series, *outcomes), cases = complete(roles, data, codes, sampling, optional="score")
+        (series, *outcomes), cases = complete(roles, data, missing, sampling, optional="score")
         scores = attribute_scores(self.rule, series, unseen)
         return self.outcome.observations(scores, outcomes, cases), cases
 
@@ -287,7 +222,7 @@ class Bands(Predictor):
         if len((scored := new.scored()).values):
             study = BandLearner.of(scored, self.outcome, self.search).study(runner)
             value = defined(study.value_of(self.banding))
-        table, curves = describe(self.rule, new, self.outcome.kind, runner)
+        table, curves = describe(self.rule, new, self.outcome, runner)
         about = self.outcome, self.rule, self.search.objective, basis
         return BandFigures(*about, value, table, curves, cases.provenance)
 

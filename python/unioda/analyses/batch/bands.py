@@ -14,12 +14,12 @@ from unioda.analyses.bands.inputs import BandOutcome, Observations, read_band_sc
 from unioda.analyses.bands.learner import (
     BandLearner,
     BandSearch,
-    affordable,
     band_search,
     fewest_bands,
+    fold_splitting,
 )
 from unioda.analyses.batch.attributes import cases_by_row
-from unioda.analyses.batch.groups import Groups, Record, add_adjusted
+from unioda.analyses.batch.groups import Groups, Record, add_adjusted, mark_leaders
 from unioda.arrays import Flags, Floats, Ints
 from unioda.classify.objectives import ESS
 from unioda.classify.performance import describe_validation
@@ -32,9 +32,10 @@ from unioda.interface import from_options
 from unioda.regression.plain import defined
 from unioda.resample import budget
 from unioda.resample.adjust import FROM_P_VALUES, STEP_DOWN, Adjustment
+from unioda.resample.learner import Splitting
 from unioda.resample.options import Resampling
 from unioda.resample.significance import MOST_REFITTED, p_value
-from unioda.resample.validation import usual_splitting
+from unioda.resample.validation import affordable
 from unioda.runtime import running
 
 COLUMNS: dict[str, Any] = {
@@ -48,7 +49,7 @@ COLUMNS: dict[str, Any] = {
     "notes": pl.List(pl.String),
     "error": pl.String,
 }
-LEADER_NOTE = "It leads among many attributes, and that selection flatters its held-out figures."
+NO_ROWS = "No row has a score and an outcome."
 PILOT_VALUES = 1_000_000
 """The most scores in the attributes whose work is counted to plan the test and the validation."""
 SURE_P = 0.02
@@ -64,6 +65,7 @@ class BandPanel:
     scores: Floats
     searches: list[BandSearch]
     records: list[Record]
+    splitting: Splitting | None
     options: Resampling
     runner: _core.Runner
 
@@ -74,35 +76,51 @@ class BandPanel:
         self.observed.rows.scores[self._order] = np.arange(len(self._order))
         self._learner = BandLearner.of(self.observed, self.outcome, self.searches[0])
         self._pilot = np.arange(0, len(self.scores), 1 + self.scores.size // PILOT_VALUES)
+        self._bars = np.zeros(len(self.scores))
+        self._stop = 1
 
-    def _some(self, chosen: Any, rows: Any = slice(None)) -> tuple[Any, ...]:
+    def _some(self, chosen: Ints, rows: Ints | None = None) -> tuple[Any, ...]:
         """Returns the core's first three arguments for the `chosen` attributes in these `rows`."""
-        scores = np.ascontiguousarray(self.scores[chosen][:, rows])
-        return self.runner, scores, [self.searches[place] for place in chosen]
+        scores = self.scores[chosen if rows is None else np.ix_(chosen, rows)]
+        searches = [self.searches[place] for place in chosen]
+        return self.runner, np.ascontiguousarray(scores), searches
+
+    def test_each(self, chosen: Ints, count: int) -> None:
+        """Runs the `chosen` attributes' own tests, on at most `count` permutations."""
+        arguments = self._some(chosen, self._rows)
+        tests = self._study.test_each(*arguments, count, self._stop, self.options.seed)
+        tested = (~np.isnan(arguments[1])).sum(axis=1).tolist()
+        for place, (drawn, exceedances, bar), cases in zip(chosen, tests, tested, strict=True):
+            p = p_value(exceedances, drawn, exceedances == self._stop)
+            self.records[place] |= {"p_value": p, "permutations": drawn, "tested": cases}
+            self.records[place]["exceedances"] = exceedances
+            self._bars[place] = bar
 
     def _step_down(self, chosen: Ints, count: int) -> Floats:
-        """Returns the family-wise p-values of the `chosen` attributes from `count` permutations."""
-        seed = self.options.seed
-        tests = self._study.test_each(*self._some(chosen, self._rows), 0, 1, seed)
-        bars = np.array(tests)[:, 2]
+        """Returns the family-wise p-values of the `chosen` attributes from `count` permutations.
+        Their own tests must have run."""
+        bars = self._bars[chosen]
         rising = np.argsort(bars, kind="stable")
         arguments = self._some(chosen[rising], self._rows)
-        counts = self._study.step_down(*arguments, count, bars.max(), seed)
+        counts = self._study.step_down(*arguments, count, bars.max(), self.options.seed)
         joint: Floats = p_value(np.maximum.accumulate(counts[::-1])[::-1], count, False)
         return joint[np.argsort(rising)]
 
-    def _costs(self, cases: int) -> budget.Costs:
-        """Takes about so many `cases` for the test, and counts the work of one permutation."""
+    def _take(self, cases: int) -> None:
+        """Takes about so many `cases` for the test."""
         tested = self._learner.exchangeable(cases, self.options.seed, self.runner)
         self._study = tested.study(self.runner)
         self._rows = self._order[tested.rows.scores.astype(np.intp)]
-        bare, batch = (
-            budget.counted(self.runner, partial(self._step_down, self._pilot, count))[1]
-            for count in (0, _core.LANES)
-        )
-        # The attributes' own tests take at most about as long again.
-        each = 2 * max(batch - bare, 1) / _core.LANES
-        return budget.Costs(each * len(self.scores) / len(self._pilot))
+
+    def _costs(self, cases: int) -> budget.Costs:
+        """Counts the work of a test of so many `cases`. Preparing the attributes is done once, and
+        so is charged to the first permutation."""
+        self._take(cases)
+        once = budget.counted(self.runner, partial(self.test_each, self._pilot, 0))[1]
+        batch = budget.counted(self.runner, partial(self._step_down, self._pilot, _core.LANES))[1]
+        # The attributes' own tests take about as long as the step-down.
+        times = 2 * len(self.scores) / len(self._pilot)
+        return budget.Costs(times * max(batch - once, 1) / _core.LANES, times * once, 1)
 
     def test(self, adjustment: Adjustment, groups: int) -> None:
         """Tests every attribute. The budget and the level are shared among so many `groups`."""
@@ -113,23 +131,12 @@ class BandPanel:
             count = budget.afford_test(cases, self._costs, 1 / groups)[1]
             count = max(count, int(2 * groups / adjustment.alpha))
         else:
-            self._costs(self.observed.rows.n)
-        self.stop = max(2 * adjustment.stop_after, int(SURE_P * count))
-        self.extend(np.ones(len(everything), bool), count)
+            self._take(self.observed.rows.n)
+        self._stop = max(2 * adjustment.stop_after, int(SURE_P * count))
+        self.test_each(everything, count)
         if adjustment.method == STEP_DOWN:
             for record, joint in zip(self.records, self._step_down(everything, count), strict=True):
                 record["p_adjusted"] = min(max(groups * joint, record["p_value"]), 1)
-
-    def extend(self, chosen: Flags, count: int) -> None:
-        """Runs the `chosen` attributes' own tests, on at most `count` permutations."""
-        places = np.flatnonzero(chosen)
-        arguments = self._some(places, self._rows)
-        tests = self._study.test_each(*arguments, count, self.stop, self.options.seed)
-        tested = (~np.isnan(arguments[1])).sum(axis=1).tolist()
-        for place, (drawn, exceedances, _), cases in zip(places, tests, tested, strict=True):
-            p = p_value(exceedances, drawn, exceedances == self.stop)
-            self.records[place] |= {"p_value": p, "permutations": drawn, "tested": cases}
-            self.records[place]["exceedances"] = exceedances
 
     def fit(self, is_auto: bool, groups: int) -> None:
         """Finds and validates every attribute's bands, after any test."""
@@ -141,28 +148,26 @@ class BandPanel:
             for record, one in zip(self.records, self.searches, strict=True)
         ]
 
-        def run(chosen: Any, splitting: Any) -> Any:
+        def run(chosen: Ints, splitting: Splitting | None) -> Any:
             limits = [fewest[place] for place in chosen]
             study = self._learner.study(self.runner)
             return study.fit_each(*self._some(chosen), limits, values, splitting)
 
-        splitting = None
-        if self.options.splits_rows and (rows.cluster_count or rows.n) > 1:
-            splitting = usual_splitting(self.options, rows.n, rows.cluster_count)
+        splitting = self.splitting
         if splitting and self.options.validation == "auto":
+            # The pilot fits each attribute twice: to all the rows, and without one fold.
             fold = splitting._replace(method="split", repeats=1)
-            work = budget.counted(self.runner, partial(run, self._pilot, fold))[1]
-            splitting = affordable(
-                splitting, len(values), groups * work * len(fewest) / len(self._pilot) / 2
-            )
-        basis = splitting and describe_validation(
-            *splitting[:3], clustered=bool(rows.cluster_count)
-        )
+            work = budget.counted(self.runner, partial(run, self._pilot, fold))[1] / 2
+            fold_cost = work * groups * len(fewest) / len(self._pilot)
+            splitting = affordable(splitting, len(values), fold_cost, is_batch=True)
+        is_clustered = bool(rows.cluster_count)
+        basis = splitting and describe_validation(*splitting[:3], clustered=is_clustered)
         fits = run(np.arange(len(fewest)), splitting)
         for record, (cuts, descends, value, held_out) in zip(self.records, fits, strict=True):
             direction = ("descending" if descends else "ascending") if cuts else None
             record |= {"n_bands": len(cuts) + 1, "cutpoints": cuts, "direction": direction}
-            record |= {"value": value, "validated_value": defined(held_out), "validation": basis}
+            record |= {"value": value, "validation": basis}
+            record["validated_value"] = basis and defined(held_out)
 
 
 def _lengthen(panels: Sequence[BandPanel], adjustment: Adjustment) -> None:
@@ -175,7 +180,7 @@ def _lengthen(panels: Sequence[BandPanel], adjustment: Adjustment) -> None:
 
     def extend(leaders: Flags, count: int) -> None:
         for panel, chosen in zip(panels, np.split(leaders, ends[:-1]), strict=True):
-            panel.extend(chosen, count)
+            panel.test_each(np.flatnonzero(chosen), count)
 
     adjustment.test_leaders(standing, extend)
 
@@ -222,33 +227,32 @@ def screen_bands(
             errors[name] = str(error)
 
     groups = Groups(frame, by, missing)
-    kept = np.arange(frame.height) if cases.rows is None else cases.rows
     row_cases = cases_by_row(frame, sampling, missing)
+    notes = cases.provenance.notes
     records: list[Record] = []
     panels = []
     with running("Screening", options["threads"], options["progress"]) as runner:
-        for members in groups.rows:
-            index = np.flatnonzero(np.isin(kept, members))
+        for members, (index, places) in zip(groups.rows, groups.among(cases.rows), strict=True):
             part = observed.take(index)
-            sizes = (~np.isnan(scores[:, index]) @ row_cases[kept[index]]).astype(np.int64)
+            matrix = scores if groups.size == 1 else scores[:, index]
+            sizes = np.einsum("ij,j", ~np.isnan(matrix), row_cases[places]).astype(np.int64)
             total = int(row_cases[members].sum())
+            refusal = splitting = None
+            try:
+                splitting = fold_splitting(resampling, part.rows)
+            except InputError as error:
+                refusal = str(error)
             some: list[Record] = [
-                {
-                    "attribute": name,
-                    "n": n,
-                    "dropped": total - n,
-                    "notes": [*cases.provenance.notes],
-                }
-                | ({} if n else {"error": errors.get(name, "No row has a score and an outcome.")})
+                {"attribute": name, "n": n, "dropped": total - n, "notes": [*notes]}
+                | {"error": refusal if n else errors.get(name, NO_ROWS)}
                 for name, n in zip(names, sizes.tolist(), strict=True)
             ]
             records += some
-            if usable := [record for record in some if record["n"]]:
+            if usable := [record for record in some if not record["error"]]:
+                matrix = matrix if sizes.all() else matrix[sizes > 0]
                 searches = [search(record["n"]) for record in usable]
-                matrix = scores[np.ix_(sizes > 0, index)]
-                panels.append(
-                    BandPanel(part, outcome, matrix, searches, usable, resampling, runner)
-                )
+                plan = splitting, resampling, runner
+                panels.append(BandPanel(part, outcome, matrix, searches, usable, *plan))
         if resampling.permutations != 0 and panels:
             for panel in panels:
                 panel.test(adjustment, len(panels))
@@ -257,7 +261,5 @@ def screen_bands(
                 add_adjusted(records, adjustment, None)
         for panel in panels:
             panel.fit(n_bands == "auto", len(panels))
-    for record in records:
-        if record.get("validation") and record.get("p_adjusted", 1) <= adjustment.alpha:
-            record["notes"].append(LEADER_NOTE)
+    mark_leaders(records, "validated_value", 1, adjustment.alpha)
     return groups.frame(records, COLUMNS, ESS)

@@ -4,7 +4,7 @@ Both divide the rows into the groups that `by` names, divide any hold-out data a
 for each analysis in each group, adjust the records' p-values together, and return one frame.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -92,6 +92,17 @@ class Groups:
         order = np.argsort(self.numbers.astype(np.min_scalar_type(self.size)), kind="stable")
         return np.split(order, np.bincount(self.numbers).cumsum()[:-1])
 
+    def among(self, kept: Ints | None) -> Iterator[tuple[Ints, Ints]]:
+        """Yields for each group the positions of its rows among the `kept` rows, and then in the
+        data. If `kept` is None, all the rows were kept."""
+        numbers = np.arange(len(self.numbers))
+        if kept is not None:
+            numbers[:] = -1
+            numbers[kept] = np.arange(len(kept))
+        for members in self.rows:
+            places = members[numbers[members] >= 0]
+            yield numbers[places], places
+
     def read_holdout(self, data: Data, columns: Sequence[str] | None) -> list[pl.DataFrame]:
         """Reads these columns of the hold-out data, and returns a frame for each of the groups."""
         frame = as_frame(data, columns, missing=self._missing)
@@ -160,3 +171,15 @@ def add_adjusted(records: list[Record], adjustment: Adjustment, joint: Floats | 
         adjusted = adjustment.apply(p_values, None if unmet else joint)
         for record, p_adjusted in zip(tested, adjusted.tolist(), strict=False):
             record["p_adjusted"] = p_adjusted
+
+
+def mark_leaders(records: list[Record], column: str, sign: float, alpha: float) -> None:
+    """Adds a caution to the records that a reader will pick: those that pass the adjusted test, and
+    the best on held-out rows. That one has the greatest `column` times `sign`."""
+    validated = [record for record in records if record.get(column) is not None]
+    best = max(validated, key=lambda record: sign * record[column], default=None)
+    for record in validated if len(validated) > 1 else ():
+        if record is best or (record.get("p_adjusted") or 1) <= alpha:
+            record["notes"].append(
+                "It leads among many attributes, and that selection flatters its held-out figures."
+            )

@@ -16,7 +16,7 @@ from unioda import _core
 from unioda.analyses.attribute import complete, new_cases, read_samples
 from unioda.analyses.batch import attributes as reading
 from unioda.analyses.batch import bands
-from unioda.analyses.batch.groups import Groups, Record, add_adjusted, read_by
+from unioda.analyses.batch.groups import Groups, Record, add_adjusted, mark_leaders, read_by
 from unioda.analyses.batch.plan import ScreenPlan
 from unioda.analyses.batch.tally import ScreenedRule, Tallies
 from unioda.analyses.batch.tasks import Group, Screen
@@ -25,7 +25,7 @@ from unioda.classify.objectives import ESS, Objective
 from unioda.classify.performance import describe_validation
 from unioda.classify.rule import Rule
 from unioda.classify.search import Direction, Rows, needs_order
-from unioda.data.cases import Cases, named_columns
+from unioda.data.cases import named_columns
 from unioda.data.columns import missing_codes, missing_columns
 from unioda.data.frames import Data, as_series, check_aligned, check_lengths
 from unioda.data.levels import encode_outcome
@@ -168,7 +168,10 @@ def screen(  # type: ignore[misc]  # It names min_size itself, for a default of 
         tests = 1
         if rows.weights is not None:
             tests = _core.Scheme(runner, rows, False).weight_roles(search)
-        parts = _with_outcome(groups, rows, cases, frame.height)
+        parts = [
+            Group(rows.take(index, rows.units.take(index)), places.astype(np.uint32))
+            for index, places in groups.among(cases.rows)
+        ]
         job = Screen(reader, columns, parts, frame.height, tests, resampling.executor, runner)
         plan = ScreenPlan(job, resampling)
         job.most_tested = plan.most_tested
@@ -192,7 +195,7 @@ def screen(  # type: ignore[misc]  # It names min_size itself, for a default of 
             record = records[group * len(names) + number]
             record |= _validate(job, group, number, rule, held[group], sampling, search.goal)
     add_adjusted(records, adjustment, tallies.joint_p_values(adjustment))
-    _mark_leaders(records, search.goal, alpha)
+    mark_leaders(records, f"validated_{search.goal.column}", search.goal.sign, alpha)
     types = COLUMNS | {"classes": pl.List(encoded.decode([0]).dtype)}
     return groups.frame(records, types, search.goal)
 
@@ -212,19 +215,6 @@ def _adjustment(adjust: str | None, alpha: float, options: Resampling) -> Adjust
             f"Choose one in {option('adjust')}, or leave {name} out."
         )
     return Adjustment(adjust, alpha, options.stop_after or STOP_AFTER)
-
-
-def _with_outcome(groups: Groups, rows: Rows, cases: Cases, height: int) -> list[Group]:
-    """Divides the rows that have an outcome among the groups of `by`, and returns a `Group` for
-    each. `cases` gives the positions of `rows` in the data, which has `height` rows in all."""
-    row_numbers = np.full(height, -1)
-    row_numbers[slice(None) if cases.rows is None else cases.rows] = np.arange(len(rows.codes))
-    parts = []
-    for members in groups.rows:
-        places = members[row_numbers[members] >= 0]
-        index = row_numbers[places]
-        parts.append(Group(rows.take(index, rows.units.take(index)), places.astype(np.uint32)))
-    return parts
 
 
 def _records(
@@ -313,14 +303,3 @@ def _validate(
     tables = tables._replace(among=among)
     record = {f"validated_{measure.column}": _known(measure.of(tables)) for measure in (ESS, goal)}
     return record | {"validation": describe_validation("holdout")}
-
-
-def _mark_leaders(records: list[Record], goal: Objective, alpha: float) -> None:
-    """Adds a caution to the records that a reader will pick: those that pass the adjusted test,
-    and the best on held-out rows."""
-    column = f"validated_{goal.column}"
-    validated = [record for record in records if record.get(column) is not None]
-    best = max(validated, key=lambda record: goal.sign * record[column], default=None)
-    for record in validated if len(validated) > 1 else ():
-        if record is best or (record.get("p_adjusted") or 1) <= alpha:
-            record["notes"].append(bands.LEADER_NOTE)
