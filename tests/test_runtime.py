@@ -28,6 +28,9 @@ LONG_JOBS = {
     "robust permutations": lambda **how: unioda.fit(
         "y ~ .", sample(300), estimator="huber", **ENDLESS, **how
     ),
+    "wide flexible fit": lambda **how: unioda.fit(
+        "y ~ .", sample(2000, 900), estimator="flexible", **ENDLESS, **how
+    ),
     "folds": lambda **how: unioda.oda(
         "x0", "y", data=sample(9000, 1, 7), permutations=0, validate=9000, **how
     ),

@@ -246,7 +246,8 @@ impl Cholesky {
 
 /// Counts the work of factoring or inverting a triangle of this size.
 fn count_work(size: usize) {
-    work::vector(size.pow(3) / 6 + 4 * size * size);
+    // Panels make the sixth of the cube take a third as long as products one row at a time.
+    work::vector(size.pow(3) / 18 + 4 * size * size);
     work::scalar(8 * size);
 }
 

@@ -5,6 +5,7 @@ pub mod after_selection;
 pub mod cases;
 pub mod cholesky;
 pub mod echelon;
+mod elementary;
 pub mod flexible;
 pub mod linalg;
 pub mod ordinal;

@@ -1,9 +1,11 @@
 //! The proportional-odds logit, `P(class ≤ k) = logistic(threshold[k] − x·slopes)`, by Newton's method.
 
+use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::cholesky::Cholesky;
-use super::linalg::{Matrix, add_scaled, dot};
+use super::elementary::{exp_of_negative, ln_of_small};
+use super::linalg::{Matrix, add_scaled, dot, short_dot};
 use super::{Learner, Scored, Training};
 use crate::control::Control;
 use crate::error::Result;
@@ -11,6 +13,8 @@ use crate::parallel::Jobs;
 use crate::work;
 
 const BLOCK: usize = 256;
+/// The arithmetic operations in one row's two logistic functions and its logarithm.
+const ROW_OPERATIONS: usize = 40;
 const MOST_STEPS: usize = 60;
 /// The fit has converged when a Newton step changes no parameter by this much. The method converges
 /// quadratically, so the error that remains is about the square of this number.
@@ -53,7 +57,7 @@ pub struct OrdinalFit {
 
 /// The training data from which the ordinal logit's likelihood is computed. Each column is centred
 /// and scaled. A row's mass is its weight times its number of cases, rescaled so that the average
-/// case has a mass of one.
+/// case has a mass of one. The rows are in order of class.
 struct OrdinalLikelihood {
     x: Vec<f64>,
     ranks: Vec<usize>,
@@ -72,9 +76,9 @@ struct LocalExpansion {
 
 /// Returns `logistic(z)`, `1 - logistic(z)`, and two numbers `factor` and `exponent` for which
 /// `1 / logistic(z) = factor * exp(exponent)`. That form cannot overflow.
-#[inline]
+#[inline(always)]
 fn logistic(z: f64) -> (f64, f64, f64, f64) {
-    let small = (-z.abs()).exp();
+    let small = exp_of_negative(-z.abs());
     let large = 1.0 / (1.0 + small);
     if z >= 0.0 {
         (large, small * large, 1.0 + small, 0.0)
@@ -97,44 +101,54 @@ impl OrdinalLikelihood {
         let size = at.len();
         let x = self.matrix();
         let column = |column: usize| &x.column(column)[first..last];
-        let mut buffers = [[0.0; BLOCK]; 6];
-        let [scores, pull, above, below, both, weighted] =
-            buffers.each_mut().map(|buffer| &mut buffer[..last - first]);
-        (0..self.columns).for_each(|j| add_scaled(scores, at[cuts + j], column(j)));
         let ranks = &self.ranks[first..last];
         let masses = &self.masses[first..last];
-        for (row, (&rank, &mass)) in ranks.iter().zip(masses).enumerate() {
-            let mut factor = 1.0;
-            let mut exponent = 0.0;
-            let mut side = |cut: usize, sign: f64| {
-                let (inside, outside, side_factor, power) =
-                    logistic(sign * (at[cut] - scores[row]));
-                factor *= side_factor;
-                exponent += power;
-                local.gradient[cut] += sign * mass * outside;
-                pull[row] -= sign * mass * outside;
-                local.information[cut * size + cut] += mass * inside * outside;
-                mass * inside * outside
-            };
-            above[row] = if rank < cuts { side(rank, 1.0) } else { 0.0 };
-            below[row] = if rank > 0 { side(rank - 1, -1.0) } else { 0.0 };
-            both[row] = above[row] + below[row];
-            local.value -= mass * (factor.ln() + exponent);
+        let mut buffers = [[0.0; BLOCK]; 8];
+        let [scores, losses, pull, both, upper, lower, above, below] =
+            buffers.each_mut().map(|buffer| &mut buffer[..masses.len()]);
+        (0..self.columns).for_each(|j| add_scaled(scores, at[cuts + j], column(j)));
+        let mut runs = Vec::new();
+        let mut start = 0;
+        while let Some(&rank) = ranks.get(start) {
+            let run = start..ranks.partition_point(|&other| other <= rank);
+            upper[run.clone()].fill(if rank < cuts { at[rank] } else { f64::INFINITY });
+            lower[run.clone()].fill(if rank > 0 { at[rank - 1] } else { f64::NEG_INFINITY });
+            start = run.end;
+            runs.push((rank, run));
         }
-        work::transcendental(3 * ranks.len());
-        work::scalar(ranks.len() * self.columns);
-        let mut sums = vec![[0.0; 2]; cuts + 1];
-        for j in 0..self.columns {
-            let line = &mut local.information[(cuts + j) * size..][..size];
-            local.gradient[cuts + j] += dot(pull, column(j));
-            sums.fill([0.0; 2]);
-            for (row, (&rank, &value)) in ranks.iter().zip(column(j)).enumerate() {
-                sums[rank][0] += value * above[row];
-                sums[rank][1] += value * below[row];
-                weighted[row] = value * both[row];
+        work::vector(masses.len() * (ROW_OPERATIONS + 2 * self.columns));
+        work::scalar(4 * runs.len() * self.columns);
+        // Each threshold in `upper` and `lower` is replaced by the row's pull on it.
+        dispatch!(Level::new(), _simd => for row in 0..masses.len() {
+            let under = logistic(upper[row] - scores[row]);
+            let over = logistic(scores[row] - lower[row]);
+            upper[row] = masses[row] * under.1;
+            lower[row] = masses[row] * over.1;
+            above[row] = upper[row] * under.0;
+            below[row] = lower[row] * over.0;
+            pull[row] = lower[row] - upper[row];
+            both[row] = above[row] + below[row];
+            losses[row] = ln_of_small(under.2 * over.2) + under.3 + over.3;
+        });
+        local.value -= dot(losses, masses);
+        let ones = &[1.0; BLOCK];
+        dispatch!(Level::new(), _simd => for (rank, run) in runs {
+            let sides = [(rank, 1.0, &*upper, &*above), (rank.wrapping_sub(1), -1.0, lower, below)];
+            for (cut, sign, pulls, bends) in sides {
+                if cut < cuts {
+                    let bends = &bends[run.clone()];
+                    local.gradient[cut] += sign * short_dot(&pulls[run.clone()], &ones[run.clone()]);
+                    local.information[cut * (size + 1)] += short_dot(bends, &ones[run.clone()]);
+                    for j in 0..self.columns {
+                        local.information[(cuts + j) * size + cut] -=
+                            short_dot(bends, &column(j)[run.clone()]);
+                    }
+                }
             }
-            (0..cuts).for_each(|cut| line[cut] -= sums[cut][0] + sums[cut + 1][1]);
-            (0..=j).for_each(|other| line[cuts + other] += dot(weighted, column(other)));
+        });
+        (0..self.columns).for_each(|j| local.gradient[cuts + j] += dot(pull, column(j)));
+        if let Some(slopes) = local.information.get_mut(cuts * (size + 1)..) {
+            x.add_gram(first, both, slopes, size);
         }
     }
 
@@ -266,14 +280,24 @@ struct NewtonResult {
     runaway: Vec<f64>,
 }
 
+/// Returns the greatest absolute value. Sizes rise with their bits, which vectors can compare.
+fn largest_size(values: &[f64]) -> f64 {
+    let bits = values.iter().map(|value| value.abs().to_bits());
+    f64::from_bits(dispatch!(Level::new(), _simd => bits.fold(0, u64::max)))
+}
+
 /// Writes the standardised values of `column` at the positions `rows` to `target`. Returns the
-/// column's mean and standard deviation, weighted by `masses`, and the precision of the prior that
+/// column's mean and standard deviation, weighted by `masses` of this `total`, and the precision of the prior that
 /// its slope gets if the column separates the classes.
-fn standardise(column: &[f64], rows: &[usize], masses: &[f64], target: &mut [f64]) -> [f64; 3] {
-    let total = masses.iter().sum::<f64>();
+fn standardise(
+    column: &[f64],
+    rows: &[usize],
+    (masses, total): (&[f64], f64),
+    target: &mut [f64],
+) -> [f64; 3] {
     let origin = column[rows[0]];
     target.iter_mut().zip(rows).for_each(|(value, &row)| *value = column[row] - origin);
-    let range = target.iter().fold(0.0_f64, |most, value| most.max(value.abs()));
+    let range = largest_size(target);
     if range == 0.0 || !range.is_finite() {
         target.fill(0.0);
         return [origin, 1.0, 0.0];
@@ -281,10 +305,13 @@ fn standardise(column: &[f64], rows: &[usize], masses: &[f64], target: &mut [f64
     let other = target.iter().copied().find(|&value| value != 0.0);
     let is_binary = target.iter().all(|&value| value == 0.0 || Some(value) == other);
     let mean = dot(target, masses) / total;
-    target.iter_mut().for_each(|value| *value = (*value - mean) / range);
-    let squares: f64 = target.iter().zip(masses).map(|(value, mass)| mass * value * value).sum();
-    let spread = (squares / total).sqrt();
-    target.iter_mut().for_each(|value| *value /= spread);
+    let spread = dispatch!(Level::new(), _simd => {
+        target.iter_mut().for_each(|value| *value = (*value - mean) / range);
+        let weighted: Vec<f64> = target.iter().zip(masses).map(|(x, mass)| mass * x).collect();
+        let spread = (dot(&weighted, target) / total).sqrt();
+        target.iter_mut().for_each(|value| *value /= spread);
+        spread
+    });
     let step = if is_binary { 1.0 / spread } else { 2.0 };
     [origin + mean, range * spread, (step / PRIOR_SD).powi(2)]
 }
@@ -292,6 +319,12 @@ fn standardise(column: &[f64], rows: &[usize], masses: &[f64], target: &mut [f64
 impl Ordinal {
     pub fn fit(x: Matrix, training: Training, control: &Control) -> Result<OrdinalFit> {
         let (rows, classes, ranks) = training.present();
+        let mut by_class = vec![Vec::new(); classes.len()];
+        rows.iter().zip(ranks).for_each(|(&row, rank)| by_class[rank].push(row));
+        let rows = by_class.concat();
+        let mut ranks = Vec::with_capacity(rows.len());
+        (0..classes.len()).for_each(|rank| ranks.resize(ranks.len() + by_class[rank].len(), rank));
+        work::scalar(rows.len() * (4 + x.columns));
         let mut masses: Vec<f64> = rows.iter().map(|&row| training.mass(row)).collect();
         let cases: f64 = rows.iter().map(|&row| training.cases[row] as f64).sum();
         let unit = masses.iter().sum::<f64>() / cases;
@@ -319,7 +352,9 @@ impl Ordinal {
         let scaled = values.par_chunks_mut(rows.len()).enumerate();
         let scales: Vec<[f64; 3]> = scaled
             .with_min_len(1 + 50_000 / rows.len())
-            .map(|(j, target)| standardise(x.column(j), &rows, &masses, target))
+            .map(|(j, target)| {
+                standardise(x.column(j), &rows, (&masses, totals.iter().sum()), target)
+            })
             .collect();
         let precisions = vec![0.0; columns];
         let mut problem =

@@ -146,3 +146,18 @@ def test_exports_agree_on_skewed_huge_and_missing_values(dialect):
     assert select(dialect, model.to_sql(dialect), new) == wanted
     assert new.lazy().select(model.to_polars()).collect().to_series().to_list() == wanted
     assert [model.predict(row, unseen="null")[0] for row in new[:9].to_dicts()] == wanted[:9]
+
+
+@pytest.mark.parametrize("correlation", [0, 0.9])
+def test_a_wide_fit_finds_the_curves_among_many_idle_columns(correlation):
+    """With this many columns, the penalties are tuned by conjugate gradients."""
+    data = curved(3000)
+    rng = np.random.default_rng(1)
+    shared = correlation**0.5 * rng.normal(size=(3000, 1))
+    idle = pl.DataFrame(shared + (1 - correlation) ** 0.5 * rng.normal(size=(3000, 40)))
+    data = data.hstack(idle)
+    formula = " + ".join([FORMULA, *idle.columns])
+    narrow = flexible(data[:1000], validate=data[1000:])
+    wide = flexible(data[:1000], formula, validate=data[1000:], threads=3)
+    assert wide.validation.ess > 0.75 * narrow.validation.ess
+    assert wide.rule.cutpoints == flexible(data[:1000], formula, threads=1).rule.cutpoints

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 from math import comb
 
@@ -97,3 +98,69 @@ def test_the_two_stage_p_value_is_exact(stop, monkeypatch):
         chances[round(test.p_value, 12)] += 1 / (count + 1) / comb(count, sum(exceeds))
     p_values = sorted(chances)
     assert np.cumsum([chances[p] for p in p_values]) == pytest.approx(p_values)
+
+
+def test_least_squares_stops_too_if_it_cannot_afford_the_usual_permutations(monkeypatch):
+    data = ratings(2000, 2)
+    monkeypatch.setattr(significance, "COSTLY_TEST", 0)
+    assert unioda.fit("y ~ .", data, validate=None).significance.permutations == 25_000
+    monkeypatch.setattr(budget, "TEST_BUDGET", 20_000 * work(data)[0])
+    assert unioda.fit("y ~ .", data, validate=None).significance.permutations == 1008
+
+
+def test_a_flexible_permutation_is_the_fit_to_that_permuted_outcome():
+    """The test shares its curves among the permutations, where a fit makes its own."""
+    data = ratings(200, 0.3)
+    fit = partial(unioda.fit, "y ~ .", estimator="flexible", validate=None)
+    model = fit(data, permutations=16)
+    index, codes, _ = model.learner.scheme(_core.Runner()).permutations(0, 0, 0)
+    permuted = codes.reshape(-1, _core.LANES)[index.argsort()].T
+    refits = [fit(data.with_columns(y=y), permutations=0).training.ess for y in permuted]
+    assert model.significance.null_ess == pytest.approx(refits)
+
+
+@pytest.mark.parametrize(
+    "analyse",
+    [
+        lambda data: unioda.fit("y ~ .", data),
+        lambda data: unioda.tree(data, "y", search="exact", depth=2, validate=None),
+        lambda data: unioda.bands("a", "y", data=data, n_bands=3),
+    ],
+    ids=["fit", "tree", "bands"],
+)
+def test_a_default_bootstrap_draws_what_it_can_afford_and_says_so(analyse, monkeypatch):
+    result = analyse(ratings(200, 1))
+    monkeypatch.setattr(budget, "USUAL_RESAMPLES", 40)
+    usual = result.bootstrap()
+    assert usual.resamples == 40
+    assert not any("To finish" in note for note in usual.notes)
+    monkeypatch.setattr(budget, "BOOTSTRAP_BUDGET", 1)
+    fewer = result.bootstrap()
+    assert "only 20 resamples" in fewer.notes[0]
+    assert fewer.to_dict() | {"notes": 0} == result.bootstrap(20).to_dict() | {"notes": 0}
+    with pytest.raises(unioda.InputError, match="resamples"):
+        result.bootstrap("many")
+
+
+def test_a_screen_keeps_to_its_budget_if_its_first_pilot_has_no_rule(monkeypatch):
+    monkeypatch.setattr(budget, "TEST_BUDGET", 1e6)
+    data = ratings(2000, 0).with_columns(b=1.0)
+    table = unioda.screen(data, "y", validate=None, adjust=None)
+    assert table["error"].is_null().to_list() == [True, False, True]
+    assert table["permutations"].max() < 5000
+
+
+def test_a_large_tree_is_planned_alike_in_any_order_of_its_rows(monkeypatch):
+    monkeypatch.setattr(budget, "VALIDATION_BUDGET", 1e6)
+    data = ratings(2000, 1)
+    first, second = (unioda.tree(rows, "y", validate=None) for rows in (data, data.reverse()))
+    assert first.learner.method == second.learner.method
+    assert (first.significance.permutations, first.depth_limit) == (199, 3)
+
+
+def test_a_wide_trimmed_fit_has_few_starts_and_still_ignores_outliers():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(900, 80))
+    y = x[:, 0] + 0.1 * random.normal(size=900) + 30 * (np.arange(900) < 90)
+    fit = unioda.robust("y ~ .", pl.DataFrame(x).with_columns(y=y), resamples=0)
+    assert fit.coefficients["estimate"].to_numpy() == pytest.approx(np.eye(81)[1], abs=0.03)

@@ -4,7 +4,7 @@
 import sys
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -29,7 +29,7 @@ from unioda.errors import InputError, listed, option
 from unioda.interface import public
 from unioda.regression.plain import number_frame, plain_fields
 from unioda.regression.training import Training
-from unioda.resample import bootstrap
+from unioda.resample import bootstrap, budget
 from unioda.resample.bootstrap import Bootstrap, Novometric
 from unioda.resample.learner import Learner
 from unioda.resample.significance import Significance
@@ -430,7 +430,7 @@ class Analysis(Predictor):
     @public
     def bootstrap(
         self,
-        resamples: int = 1000,
+        resamples: int | Literal["auto"] = "auto",
         *,
         seed: int = 0,
         threads: int | None = None,
@@ -441,8 +441,9 @@ class Analysis(Predictor):
 
         Parameters
         ----------
-        resamples : int
-            How many bootstrap samples are drawn. The whole fit is repeated on each.
+        resamples : int or "auto"
+            How many bootstrap samples are drawn. The whole fit is repeated on each. "auto" draws
+            1,000, or as few as 20 if those would take over about ten seconds.
 
         Returns
         -------
@@ -458,10 +459,14 @@ class Analysis(Predictor):
             raise InputError(
                 "The bootstrap needs the training rows, which a loaded or streamed model lacks."
             )
+        # The copy has a cache of its own, so that the result does not keep the pilot's rows.
+        learner = replace(self.learner)
         with running("Bootstrapping", threads, progress) as runner:
-            return bootstrap.bootstrap(
-                self.learner, self.rule, self.training, resamples, seed, runner
+            count, notes = budget.afford_resamples(
+                resamples, lambda: learner.study(runner).fold_cost(runner)
             )
+            spread = bootstrap.bootstrap(learner, self.rule, self.training, count, seed, runner)
+        return replace(spread, notes=notes + spread.notes)
 
     @public
     def novometric(self, resamples: int = 25_000, *, seed: int = 0) -> Novometric:

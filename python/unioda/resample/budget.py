@@ -5,7 +5,7 @@ Work and costs are in rough nanoseconds on one core.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from unioda import _core
 from unioda.errors import InputError, option
@@ -16,6 +16,7 @@ TEST_BUDGET = 14e9
 VALIDATION_BUDGET = 6e9
 REPEATS_BUDGET = 2e9
 """The most work for which one analysis repeats its folds. Repeats only steady an estimate."""
+BOOTSTRAP_BUDGET = TEST_BUDGET + VALIDATION_BUDGET
 LATTICE_BUDGET = 1e9
 STRETCH = 1.5
 """The multiple of `TEST_BUDGET` that a default permutation test may take in order to use all its
@@ -25,6 +26,8 @@ LEEWAY = 4
 USUAL_PERMUTATIONS = 25_000
 FEWEST_PERMUTATIONS = 199
 FEWEST_CASES = 1_000
+USUAL_RESAMPLES = 1_000
+FEWEST_RESAMPLES = 20
 FOLDS = 10
 REPEATS = 10
 REPEATED_CASES = 10_000
@@ -95,3 +98,13 @@ def afford_folds(
     has_folds = once <= VALIDATION_BUDGET and rows <= MOST_FOLDED_ROWS
     allowed = VALIDATION_BUDGET if is_batch else min(REPEATS_BUDGET, VALIDATION_BUDGET)
     return "folds" if has_folds else "split", has_folds and repeated <= allowed
+
+
+def afford_resamples(resamples: Any, cost: Callable[[], float]) -> tuple[Any, tuple[str, ...]]:
+    """Returns the number of bootstrap samples for the option `resamples`, and a note if "auto" can
+    afford fewer than usual. `cost` gives the work of one fit."""
+    if not (isinstance(resamples, str) and resamples == "auto"):
+        return resamples, ()
+    count = max(FEWEST_RESAMPLES, min(USUAL_RESAMPLES, int(BOOTSTRAP_BUDGET / max(cost(), 1))))
+    note = f"To finish in seconds, there are only {count} resamples. Give a number for more."
+    return count, (note,) * (count < USUAL_RESAMPLES)

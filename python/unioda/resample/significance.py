@@ -37,7 +37,8 @@ FIRST_STAGE = 1_008
 """The permutations after which a costly default test stops if none has done as well as the data.
 It is the least number of whole batches that gives a p-value below .001."""
 COSTLY_TEST = 5e8
-"""The planned work, in nanoseconds, above which a learner's default test has a first stage."""
+"""The planned work, in nanoseconds, above which a default test has a first stage, if it refits a
+learner for each permutation or cannot afford the usual number."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Significance:
     exact, stopped_early, seed
         Whether the p-value is exact, whether sampling stopped before all the planned permutations,
         and the seed of the permutations. A default test stops early once p is clearly above .1,
-        or, if the learner is costly to refit, once it has shown that p is below .001.
+        or, if its permutations are costly, once it has shown that p is below .001.
     null : str
         The hypothesis that was tested, in words.
     tested, clusters : int or None
@@ -176,7 +177,8 @@ def permutation_test(
         stop = max(20, math.ceil(EARLY_P * early)), early
     # A batch adjusts its p-values, and so needs them below .001.
     is_alone = options.share == 1 and not options.fewest_permutations
-    may_stop = is_auto and is_alone and tested.study(runner).refits_singly
+    is_costly = count < budget.USUAL_PERMUTATIONS or tested.study(runner).refits_singly
+    may_stop = is_auto and is_alone and is_costly
     is_staged = may_stop and count > FIRST_STAGE and total.of(count) > COSTLY_TEST
     draws = Draws(0, options.seed, (0, count), stop=stop)
     tests = [

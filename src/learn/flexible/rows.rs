@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use crate::control::Control;
 use crate::error::Result;
 use crate::learn::Training;
+use crate::learn::elementary::exp_of_negative;
 use crate::learn::linalg::Matrix;
 use crate::parallel::Jobs;
 use crate::work;
@@ -138,20 +139,6 @@ impl LogitTable {
         lanes[classes.saturating_sub(1) / 8 * slots][(classes - 1) % 8 + 1..].fill(-1e300);
         Self { lanes, slots, classes }
     }
-}
-
-/// `exp` for values up to zero. It is plain arithmetic, so it fills vectors and is the same everywhere.
-#[inline(always)]
-fn exp_of_negative(value: f64) -> f64 {
-    const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
-    let value = if value < -200.0 { -200.0 } else { value };
-    let shifted = value * std::f64::consts::LOG2_E + ROUNDER;
-    let rest = value - (shifted - ROUNDER) * std::f64::consts::LN_2;
-    // The Padé approximant of degree six is exact to rounding on what is left.
-    let square = rest * rest;
-    let even = 1.0 + square * (5.0 / 44.0 + square * (1.0 / 792.0 + square * (1.0 / 665_280.0)));
-    let odd = rest * (0.5 + square * (1.0 / 66.0 + square * (1.0 / 15_840.0)));
-    (even + odd) / (even - odd) * f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52)
 }
 
 /// Some rows in the form of their slots, which are mostly zero.
@@ -427,15 +414,5 @@ impl TrainingRows {
         let parts = self.parts.par_iter_mut();
         let rows = &self.rows;
         parts.for_each(|(part, encoded)| encoded.set_axes(basis, x, &rows[part.clone()]));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn exp_is_exact_to_rounding() {
-        for value in (0..2000).map(|step| f64::from(step) * -0.0173) {
-            assert!((super::exp_of_negative(value) / value.exp() - 1.0).abs() < 1e-14);
-        }
     }
 }

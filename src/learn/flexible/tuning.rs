@@ -2,6 +2,10 @@
 //!
 //! A coefficient's prior variance is a product: one factor for its group of features, and one for its
 //! kind of feature and its contrast. MacKay's fixed-point updates find the two sets in turn.
+//!
+//! An update needs each ridge regression's coefficients and degrees of freedom, which cost a cube
+//! of the features. With many features for the cases, one round alone pays that. The others solve
+//! by conjugate gradients, and take each feature's information, given the rest, as unchanged.
 
 use std::f64::consts::PI;
 
@@ -22,6 +26,14 @@ const GROUP_BELIEF: f64 = 1.0;
 const CONTRAST_BELIEF: f64 = 2.0;
 /// The linear model overstates the variances that suit the logit, by about this factor.
 const OVERSTATEMENT: f64 = 2.0;
+/// A system is wide if it has more features than this, and under `WIDE_CASES` cases for each.
+const WIDE_FEATURES: usize = 320;
+const WIDE_CASES: f64 = 50.0;
+/// The round in which a wide system is factored. Earlier ones take the features as uncorrelated.
+const FACTORED_ROUND: usize = 3;
+/// Conjugate gradients stop after so many steps, or when this share of the squared residual is left.
+const MOST_GRADIENTS: usize = 25;
+const LEFT_BY_GRADIENTS: f64 = 1e-4;
 
 /// Ever faster cosines over the ordered classes, made orthonormal under their shares.
 pub fn contrasts(shares: &[f64]) -> Vec<Vec<f64>> {
@@ -62,6 +74,8 @@ struct Ridge {
     coefficients: Vec<f64>,
     /// How far the data and not the prior determine each coefficient, from 0 to 1.
     freedoms: Vec<f64>,
+    /// The precision that the data give each coefficient while the others are free to move.
+    information: Vec<f64>,
     noise: f64,
 }
 
@@ -161,19 +175,61 @@ impl<'a> System<'a> {
         }
     }
 
-    fn ridge(&self, contrast: usize, variances: Vec<f64>, noise: f64) -> Ridge {
+    /// Solves the normal equations with this `ridge` roughly, by preconditioned conjugate gradients.
+    fn iterate(&self, ridge: &[f64], target: &[f64]) -> Vec<f64> {
+        let size = ridge.len();
+        let diagonal: Vec<f64> = (0..size).map(|f| self.gram[f * (size + 1)] + ridge[f]).collect();
+        let mut solution = vec![0.0; size];
+        let mut residual = target.to_vec();
+        let mut direction = vec![0.0; size];
+        let mut lengths = Vec::new();
+        for _ in 0..MOST_GRADIENTS {
+            let mut next: Vec<f64> = residual.iter().zip(&diagonal).map(|(r, d)| r / d).collect();
+            let length = dot(&next, &residual);
+            if length <= LEFT_BY_GRADIENTS * lengths.first().unwrap_or(&0.0) {
+                break;
+            }
+            add_scaled(&mut next, lengths.last().map_or(0.0, |last| length / last), &direction);
+            direction = next;
+            lengths.push(length);
+            let row = |f: usize| dot(&self.gram[f * size..][..size], &direction);
+            let image: Vec<f64> = (0..size).map(|f| row(f) + ridge[f] * direction[f]).collect();
+            let step = length / dot(&direction, &image);
+            add_scaled(&mut solution, step, &direction);
+            add_scaled(&mut residual, -step, &image);
+        }
+        solution
+    }
+
+    /// Fits one contrast, given the fit of the round before. Only if `is_factored` is it exact.
+    fn ridge(
+        &self,
+        contrast: usize,
+        variances: Vec<f64>,
+        earlier: Option<&Ridge>,
+        is_factored: bool,
+    ) -> Ridge {
+        let noise = earlier.map_or(1.0, |fit| fit.noise);
         let effects = self.design_effects[contrast].iter().zip(&variances);
         let ridge: Vec<f64> = effects.map(|(effect, variance)| noise * effect / variance).collect();
-        let factor = Cholesky::with_ridge(&self.gram, &ridge);
-        let mut coefficients = self.targets[contrast].clone();
-        factor.solve(&mut coefficients);
-        let left = factor.inverse_diagonal().into_iter().zip(&ridge);
-        let freedoms: Vec<f64> =
-            left.map(|(inverse, ridge)| (1.0 - inverse * ridge).max(0.0)).collect();
+        let (coefficients, information): (_, Vec<f64>) = if is_factored {
+            let factor = Cholesky::with_ridge(&self.gram, &ridge);
+            let mut coefficients = self.targets[contrast].clone();
+            factor.solve(&mut coefficients);
+            let left = factor.inverse_diagonal().into_iter().zip(&ridge);
+            (coefficients, left.map(|(inverse, ridge)| inverse.recip() - ridge).collect())
+        } else {
+            let alone = || self.gram.iter().step_by(ridge.len() + 1).copied().collect();
+            let information = earlier.map_or_else(alone, |fit| fit.information.clone());
+            (self.iterate(&ridge, &self.targets[contrast]), information)
+        };
+        let freedom = |(data, ridge): (&f64, &f64)| data.max(0.0) / (data.max(0.0) + ridge);
+        let freedoms: Vec<f64> = information.iter().zip(&ridge).map(freedom).collect();
         let penalty: f64 = coefficients.iter().zip(&ridge).map(|(b, ridge)| b * b * ridge).sum();
         let residual = self.sample.size - dot(&coefficients, &self.targets[contrast]) - penalty;
         let df = (self.sample.size - freedoms.iter().sum::<f64>()).max(1.0);
-        Ridge { variances, coefficients, freedoms, noise: (residual / df).clamp(0.05, 2.0) }
+        let noise = (residual / df).clamp(0.05, 2.0);
+        Ridge { variances, coefficients, freedoms, information, noise }
     }
 
     fn tune(&self, rounds: usize, control: &Control) -> Result<Vec<Ridge>> {
@@ -185,14 +241,15 @@ impl<'a> System<'a> {
         let mut scales: [Vec<f64>; 3] = KINDS.map(|(_, first)| falling(first));
         let mut centres = scales.clone();
         let mut fits: Vec<Ridge> = Vec::new();
+        let is_wide =
+            features.len() > WIDE_FEATURES && self.sample.size < WIDE_CASES * features.len() as f64;
         for round in 0..=rounds {
+            let is_factored = !is_wide || round == FACTORED_ROUND;
             let solve = |j: usize| {
                 let variance =
                     |f: &Feature| f.variance * groups[f.group] * scales[f.kind as usize][j];
-                let noise = fits.get(j).map_or(1.0, |fit| fit.noise);
-                control
-                    .check()
-                    .map(|()| self.ridge(j, features.iter().map(variance).collect(), noise))
+                let variances = features.iter().map(variance).collect();
+                control.check().map(|()| self.ridge(j, variances, fits.get(j), is_factored))
             };
             let each = (0..count).into_par_iter().with_min_len(1 + 60 / features.len().max(1));
             fits = each.map(solve).collect::<Result<_>>()?;

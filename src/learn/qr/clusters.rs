@@ -57,7 +57,7 @@ impl Clusters {
         numbers: &[u32],
         control: &Control,
     ) -> Result<()> {
-        work::scalar(numbers.len() * self.rank);
+        work::scalar(numbers.len() * (self.rank + 8));
         work::vector(numbers.len() * self.rank.pow(2));
         let mut block = vec![BlockColumn::ZERO; self.rank];
         let mut row = Vec::new();

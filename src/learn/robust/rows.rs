@@ -80,13 +80,12 @@ impl NormalEquations {
     ) -> Self {
         let size = x.columns;
         work::scalar(x.rows);
-        work::vector(x.rows * size);
         let part = |start: usize| {
             let mut sums = Self { gram: vec![0.0; size * size], pull: vec![0.0; size] };
-            let mut buffers = [[0.0; BLOCK]; 3];
+            let mut buffers = [[0.0; BLOCK]; 2];
             for first in (start..x.rows.min(start + PART)).step_by(BLOCK) {
                 let span = first..x.rows.min(first + BLOCK);
-                let [w, v, weighted] = buffers.each_mut().map(|buffer| &mut buffer[..span.len()]);
+                let [w, v] = buffers.each_mut().map(|buffer| &mut buffer[..span.len()]);
                 let block = |column: usize| &x.column(column)[span.clone()];
                 dispatch!(Level::new(), _simd => {
                     let slots = w.iter_mut().zip(v.iter_mut()).zip(&values[span.clone()]);
@@ -100,15 +99,8 @@ impl NormalEquations {
                         *v *= weight;
                     }
                 }
+                x.add_gram(first, w, &mut sums.gram, size);
                 for row in 0..size {
-                    dispatch!(Level::new(), _simd => {
-                        for ((product, w), x) in weighted.iter_mut().zip(&*w).zip(block(row)) {
-                            *product = w * x;
-                        }
-                    });
-                    for column in 0..=row {
-                        sums.gram[row * size + column] += dot(weighted, block(column));
-                    }
                     sums.pull[row] += dot(v, block(row));
                 }
             }
@@ -191,18 +183,27 @@ impl Whitening {
     /// Writes `x' G⁻¹ x` to `out` for each row of `x`, where `G` is the Gram matrix of this
     /// whitening.
     pub fn squared_lengths(&self, x: Matrix, out: &mut Vec<f64>) {
+        const STRIP: usize = 32;
         out.resize(x.rows, 0.0);
+        work::vector(x.rows * self.size * (self.size + 12) / 6);
         for_blocks(out, |first, block| {
-            let mut buffer = [0.0; BLOCK];
-            let score = &mut buffer[..block.len()];
-            block.fill(0.0);
-            for (last, combination) in self.combinations.chunks(self.size.max(1)).enumerate() {
-                score.fill(0.0);
-                for (column, &factor) in combination[..=last].iter().enumerate() {
-                    add_scaled(score, factor, &x.column(column)[first..]);
+            // A strip of rows is copied side by side, and its sums stay in registers.
+            let mut strip = vec![[0.0; STRIP]; self.size];
+            dispatch!(Level::new(), _simd => for (number, lengths) in block.chunks_mut(STRIP).enumerate() {
+                for (column, values) in strip.iter_mut().enumerate() {
+                    let rows = &x.column(column)[first + number * STRIP..][..lengths.len()];
+                    values[..rows.len()].copy_from_slice(rows);
                 }
-                block.iter_mut().zip(&*score).for_each(|(sum, score)| *sum += score * score);
-            }
+                let mut sums = [0.0; STRIP];
+                for (last, combination) in self.combinations.chunks(self.size.max(1)).enumerate() {
+                    let mut scores = [0.0; STRIP];
+                    for (values, factor) in strip.iter().zip(&combination[..=last]) {
+                        (0..STRIP).for_each(|row| scores[row] += factor * values[row]);
+                    }
+                    (0..STRIP).for_each(|row| sums[row] += scores[row] * scores[row]);
+                }
+                lengths.copy_from_slice(&sums[..lengths.len()]);
+            });
         });
     }
 }

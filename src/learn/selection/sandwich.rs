@@ -105,6 +105,7 @@ impl Sampling {
     /// directions. `coordinates` has a list for each direction, with every row's coordinate along
     /// it. In a joint test of several directions, a case with leverage 1 does not lower the result.
     fn effective_df(&self, coordinates: &[Vec<f64>], leverages: &[f64]) -> f64 {
+        work::scalar(self.weights.len() * (1 + coordinates.len()));
         let mut shares = vec![0.0; self.weights.len()];
         for along in coordinates {
             for ((share, along), weight) in shares.iter_mut().zip(along).zip(&self.weights) {

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -29,7 +30,7 @@ from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.regression.plain import defined, plain_fields
-from unioda.resample import bootstrap
+from unioda.resample import bootstrap, budget
 from unioda.resample.bootstrap import Bootstrap
 from unioda.resample.significance import Significance
 from unioda.runtime import check_seed, running
@@ -160,7 +161,7 @@ class Bands(Predictor):
     @public
     def bootstrap(
         self,
-        resamples: int = 1000,
+        resamples: int | Literal["auto"] = "auto",
         *,
         seed: int = 0,
         threads: int | None = None,
@@ -170,8 +171,9 @@ class Bands(Predictor):
 
         Parameters
         ----------
-        resamples : int
-            How many bootstrap samples are drawn.
+        resamples : int or "auto"
+            How many bootstrap samples are drawn. "auto" draws 1,000, or fewer if those would take
+            over about ten seconds.
 
         Returns
         -------
@@ -186,16 +188,20 @@ class Bands(Predictor):
         """
         if self.learner is None or self.n_bands == 1:
             raise InputError("The bootstrap needs a cut, and rows, which loaded bands lack.")
-        resamples = check_whole("resamples", resamples, 20, bootstrap.MAX_DRAWS // self.n_bands)
-        notes = bootstrap.check_design(self.learner.rows)
+        cautions = bootstrap.check_design(self.learner.rows)
+        seed = check_seed(seed)
         with running("Bootstrapping", threads, progress) as runner:
-            study = replace(self.learner).study(runner)
-            draws = study.bootstrap(runner, self.n_bands, resamples, check_seed(seed))
-        draws = draws.reshape(resamples, -1)
+            draw = partial(replace(self.learner).study(runner).bootstrap, runner, self.n_bands)
+            count, notes = budget.afford_resamples(
+                resamples, lambda: budget.counted(runner, partial(draw, 1, seed))[1]
+            )
+            most = bootstrap.MAX_DRAWS // self.n_bands
+            count = check_whole("resamples", count, budget.FEWEST_RESAMPLES, most)
+            draws = draw(count, seed).reshape(count, -1)
         if fewer := np.isnan(draws[:, 0]).sum():
-            notes.append(f"Resamples left out because fewer bands did as well: {fewer:,}.")
+            cautions.append(f"Resamples left out because fewer bands did as well: {fewer:,}.")
         cuts = bootstrap.spread_of_cuts(draws, self.cutpoints)
-        return Bootstrap(resamples, cuts, pl.DataFrame(), None, draws, tuple(notes))
+        return Bootstrap(count, cuts, pl.DataFrame(), None, draws, (*notes, *cautions))
 
     def read_new(
         self, data: Any, sampling: Sampling, missing: Missing, unseen: str = "error"

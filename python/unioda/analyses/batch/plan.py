@@ -28,6 +28,10 @@ PILOTS = 8
 PILOT_CASES = 20_000
 """The most cases in one such pilot."""
 PILOT_ROUNDS = 5
+CACHED_CASES = 50_000
+"""The most cases whose shared permutations stay in a core's cache, as those of a pilot do."""
+UNCACHED = 4
+"""How many times as long a case takes beyond that."""
 SHARED_AMONG_MANY = 499
 """The most shared permutations in a default screen that has more groups than it can afford
 permutations. More could not serve the adjustment, for which the leaders get their own."""
@@ -87,7 +91,9 @@ class ScreenPlan:
         piloting = replace(quiet, most_tested=PILOT_CASES)
         for of_kind in cases * is_ordered, cases * ~is_ordered:
             costs += np.multiply.outer(self._costs_per_case(piloting, of_kind), of_kind)
-        self._permutation_costs, self._fold_costs = costs
+        self._permutation_costs, self._fold_costs = costs * np.where(
+            cases > CACHED_CASES, UNCACHED, 1
+        )
 
     def _costs_per_case(self, screen: Screen, cases: Floats) -> Any:
         """Runs pilots among the analyses that have `cases`. Returns their mean costs for each case,

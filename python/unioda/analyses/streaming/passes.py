@@ -10,6 +10,7 @@ yields the work of its next pass. The sides advance together, so they share thei
 """
 
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
@@ -24,7 +25,7 @@ from unioda.analyses.streaming.gatherers import DesignChunk, Gatherer
 from unioda.arrays import Floats
 from unioda.classify.performance import Performance
 from unioda.classify.rule import standard_rule
-from unioda.classify.search import Best, Search, read_optimum
+from unioda.classify.search import Best, Search, best_rule, read_optimum
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
 from unioda.errors import InputError, option
@@ -76,6 +77,8 @@ class StreamedFit:
     """The training accuracy of rounding each score to the nearest level."""
     means: Floats = field(init=False)
     """The mean of each design column, which stands in for a category that training lacked."""
+    training: DesignChunk | None = None
+    """The cases outside the held-out tenth, if all of them are in memory."""
     held_out: HeldOut | None = None
     notes: Sequence[str] = ()
 
@@ -127,6 +130,11 @@ class StreamedFit:
         `estimates` give, and returns the best rule. The extra jobs in `beside` are done in the
         first pass."""
         runner = self.runner
+        if self.training and (rows := self.training.scored(estimates, runner)):
+            # This finds the same rule, and with many levels far sooner. Only the passes below can
+            # ease limits that these rows fail to meet.
+            with suppress(InputError):
+                return best_rule(self.search, rows, self.outcome, runner)
         size = len(self.sample.y)
         thinned = self.sample.take(np.arange(0, size, size // PILOT_ROWS + 1), None)
         pilot = thinned.scored(estimates, runner)
@@ -178,6 +186,7 @@ def hold_out_tenth(
     sizes = np.bincount(outcome.codes, design.counts, len(outcome.levels)).astype(np.int64)
     sides = {"all": whole} | whole.split(LevelTenth(sizes[None], seed).in_part(0)(whole))
     fit = StreamedFit(outcome.take(slice(0)), search, len(whole.y), runner)
+    fit.training = sides["training"]
     fit.sample = whole
     for works in fit.validate():
         for gatherer, merge, cases in works:

@@ -171,7 +171,7 @@ def _plan(
     method: Grow | Exact | Cta
     notes: list[str] = []
     if request.search == "grow":
-        method, notes = Grow.plan(request, sample)
+        method, notes = Grow.plan(request, sample, rules)
     elif request.search == "exact":
         method, notes = Exact.plan(request, sample, inputs.attributes, rules)
     else:
@@ -194,7 +194,7 @@ def _assess(
     assessment = assess(learner, replace(resampling, permutations=0), runner, inputs.kept, held_out)
     root_test = family.root_test
     if root_test is None and resampling.permutations == "auto":
-        root_test = test_root(learner.sample, resampling.seed, runner)
+        root_test = test_root(learner.sample, learner.search, resampling.seed, runner)
     if root_test is None:
         return assessment
     exceedances, permutations, cases = root_test

@@ -8,6 +8,7 @@ and again in each fold. Costs are rough nanoseconds of one core.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +26,7 @@ from unioda.resample.options import MAX_PERMUTATIONS, Resampling
 GROWN_DEPTH = 10
 LEAST_GROWN_DEPTH = 3
 TUNING_FOLDS = 5
+USUAL_LEAF = 30
 NODE_PERMUTATIONS = 999
 MAX_NODE_PERMUTATIONS = 100_000
 # A node's test takes at least the first of these numbers of cases, by default at most the second,
@@ -32,6 +34,8 @@ MAX_NODE_PERMUTATIONS = 100_000
 FEWEST_TESTED = 1_000
 USUAL_TESTED = 200_000
 MAX_TESTED = 5_000_000
+PILOT_ROWS = 128
+PILOT_ATTRIBUTES = 32
 
 EXACT_DEPTH = 3
 MAX_EXACT_DEPTH = 6
@@ -73,13 +77,43 @@ class TreeSample(NamedTuple):
     def n(self) -> int:
         return len(self.codes) if self.counts is None else int(self.counts.sum())
 
-    def test_cost(self, permutations: int) -> float:
-        """Estimates the nanoseconds for each case that it takes to test one node's split with so
-        many permutations."""
-        attributes = len(self.columns)
-        per_batch = 6 + attributes * (0.7 + (0.4 if self.levels <= 5 else 0.9) * self.levels)
-        per_batch = per_batch if self.weights is None else 2 * (per_batch + 60)
-        return 30 * attributes + permutations / _core.LANES * per_batch if permutations else 0
+
+class GrowthCosts(NamedTuple):
+    """The work, for each row, of the steps that grow a tree."""
+
+    sorting: float
+    splitting: float
+    """For all the nodes at one depth."""
+    preparing: float
+    """For a node's test, before its permutations."""
+    permutation: float
+
+    @classmethod
+    def count(cls, sample: TreeSample, rules: Search) -> Self:
+        """Counts the work in pilots on random rows of the sample's shape. Rows of the sample itself
+        would make the plan depend on their order."""
+        random = np.random.default_rng(0)
+        rows = max(PILOT_ROWS, sample.levels)
+        attributes = min(len(sample.columns), PILOT_ATTRIBUTES)
+        columns: Columns = [(random.random(rows), None) for _ in range(attributes)]
+        codes = (np.arange(rows) % sample.levels).astype(np.uint16)
+        weights = None if sample.weights is None else 1 + random.random(rows)
+        pilot = TreeSample(columns, sample.levels, codes, weights, None, None, None)
+        runner = _core.Runner(1)
+
+        def work(depth: int, batches: int) -> float:
+            plan = Grow(depth, 1, 1.0, batches * _core.LANES, 1.0, 0, 0)
+            grow = partial(_core.grow_tree, runner, replace(rules, min_size=1), plan, pilot)
+            return budget.counted(runner, grow)[1] / rows * len(sample.columns) / attributes
+
+        stump = work(1, 0)
+        splitting = work(2, 0) - stump
+        tested = work(1, 1)
+        batch = work(1, 2) - tested
+        return cls(stump - splitting, splitting, tested - stump - batch, batch / _core.LANES)
+
+    def of_test(self, permutations: int) -> float:
+        return self.preparing + permutations * self.permutation if permutations else 0
 
 
 class TreeRequest(NamedTuple):
@@ -128,7 +162,9 @@ class Grow:
     seed: int
 
     @classmethod
-    def plan(cls, request: TreeRequest, sample: TreeSample) -> tuple[Self, list[str]]:
+    def plan(
+        cls, request: TreeRequest, sample: TreeSample, rules: Search
+    ) -> tuple[Self, list[str]]:
         """Plans the most thorough search that the time budget allows. Returns the plan, and a list
         with a note on whatever was cut short."""
         _, depth, max_leaves, alpha, _, resampling = request
@@ -144,16 +180,17 @@ class Grow:
         share = min(1.0, (USUAL_TESTED if is_auto else MAX_TESTED) / sample.n)
         seed = resampling.seed
         plan = cls(depth or GROWN_DEPTH, max_leaves, alpha, count, share, TUNING_FOLDS, seed)
+        cost = partial(cls.cost, sample=sample, costs=GrowthCosts.count(sample, rules))
         # One fit may cost as much as the whole of validation, which then affords fewer folds.
         limit = budget.VALIDATION_BUDGET
-        if is_auto and plan.cost(sample) > limit / budget.FOLDS:
+        if is_auto and cost(plan) > limit / budget.FOLDS:
             plan = replace(plan, permutations=fewest)
-        if plan.cost(sample) > limit:
+        if cost(plan) > limit:
             plan = replace(plan, tuning_folds=1)
         least_tested = 20 * FEWEST_TESTED
-        while is_auto and plan.cost(sample) > limit and plan.tested_share * sample.n > least_tested:
+        while is_auto and cost(plan) > limit and plan.tested_share * sample.n > least_tested:
             plan = replace(plan, tested_share=plan.tested_share / 2)
-        while depth is None and plan.cost(sample) > limit and plan.depth > LEAST_GROWN_DEPTH:
+        while depth is None and cost(plan) > limit and plan.depth > LEAST_GROWN_DEPTH:
             plan = replace(plan, depth=plan.depth - 1)
 
         savings = []
@@ -165,19 +202,16 @@ class Grow:
             savings.append(f"the depth was held to {plan.depth}")
         return plan, [f"To finish in seconds: {'; '.join(savings)}."] if savings else []
 
-    def cost(self, sample: TreeSample) -> float:
+    def cost(self, sample: TreeSample, costs: GrowthCosts) -> float:
         """Estimates the nanoseconds to grow and prune a tree, whose depth is guessed from the
         number of cases."""
-        values = len(sample.codes) * len(sample.columns)
-        depth = min(self.depth, max(1, math.log2(sample.n / 30)))
+        depth = min(self.depth, max(1, math.log2(sample.n / USUAL_LEAF)))
         sizes = (sample.n / 2**level for level in range(math.ceil(depth)))
         shares = (min(1, max(self.tested_share, FEWEST_TESTED / size)) for size in sizes)
-        tested = sum(sample.n * share for share in shares)
-        growing = depth * values * (6 + sample.levels + (0 if sample.weights is None else 6))
-        folds = 0.8 * self.tuning_folds
-        in_folds = sample.test_cost(min(self.permutations, math.ceil(4 / self.alpha)))
-        testing = tested * (sample.test_cost(self.permutations) + folds * in_folds)
-        return 1e6 + 40 * values + (1 + folds) * growing + testing
+        folds = self.tuning_folds * (1 - 1 / TUNING_FOLDS)
+        in_folds = costs.of_test(min(self.permutations, math.ceil(4 / self.alpha)))
+        testing = sample.n * sum(shares) * (costs.of_test(self.permutations) + folds * in_folds)
+        return len(sample.codes) * (costs.sorting + (1 + folds) * depth * costs.splitting) + testing
 
     def run(
         self, rules: Search, sample: TreeSample, runner: _core.Runner, whole: bool
@@ -199,14 +233,17 @@ class Grow:
         return TreeFamily(members, chosen, root_test=test)
 
 
-def test_root(sample: TreeSample, seed: int, runner: _core.Runner) -> tuple[int, int, int]:
+def test_root(
+    sample: TreeSample, rules: Search, seed: int, runner: _core.Runner
+) -> tuple[int, int, int]:
     """Runs the permutation test that would admit a grown tree's first split, on as many cases as
     the time budget allows. Returns the number of permutations that did as well as the data, the
     number run, and the number of cases tested."""
     limit = budget.TEST_BUDGET / 4
-    is_small = sample.n * sample.test_cost(NODE_PERMUTATIONS) <= limit
+    costs = GrowthCosts.count(sample, rules)
+    is_small = sample.n * costs.of_test(NODE_PERMUTATIONS) <= limit
     count = NODE_PERMUTATIONS if is_small else budget.FEWEST_PERMUTATIONS
-    cases = min(USUAL_TESTED, max(FEWEST_TESTED, int(limit / sample.test_cost(count))))
+    cases = min(USUAL_TESTED, max(FEWEST_TESTED, int(limit / costs.of_test(count))))
     return _core.test_tree_root(runner, sample, count, cases, seed)
 
 

@@ -71,7 +71,8 @@ def robust(
         By default a trimmed fit is proven optimal if that takes a few seconds at most. True allows
         minutes and refuses an unproven fit, and False only searches.
     starts : int, optional
-        The number of random fits from which a search starts. By default, 500.
+        The number of random fits from which a search starts. By default 500, and fewer with
+        over 50 coefficients.
     iterations : int, optional
         The most steps of an iterated fit.
     drop : str, optional

@@ -32,7 +32,7 @@ from unioda.regression.robust.cases import RobustCases, check_size
 from unioda.regression.robust.fitting import BOOTSTRAP_BUDGET, check_resamples, with_intervals
 from unioda.regression.robust.methods import M_ESTIMATORS
 from unioda.regression.robust.result import RobustRegression
-from unioda.regression.robust.spec import ESTIMATORS, RobustSpec
+from unioda.regression.robust.spec import ESTIMATORS, RobustSpec, default_starts
 from unioda.runtime import check_seed, running
 
 KINDS = ("regular", "good leverage", "vertical outlier", "bad leverage")
@@ -136,7 +136,7 @@ def _classify_rows(cases: RobustCases, seed: int, runner: _core.Runner) -> Lever
     Sampling weights play no part, since they do not change where a row lies.
     """
     design = cases.design
-    core = _core.Robust(RobustSpec("reweighted", seed))
+    core = _core.Robust(RobustSpec("reweighted", seed, starts=default_starts(design)))
     fit = core.fit(runner, cases.x, cases.y, None)
     if not fit.estimable:
         raise InputError(

@@ -36,6 +36,17 @@ OPTIONS = ("trim", "h", "exact", "starts", "iterations", "drop")
 REPEATED_PROOF = 3e6
 SINGLE_PROOF = 3e9
 DEMANDED_PROOF = 3e11
+USUAL_STARTS = 500
+FEWEST_STARTS = 10
+WIDEST_USUAL = 50
+"""The most coefficients for which a search has the usual number of random starts."""
+
+
+def default_starts(design: Design) -> int:
+    """Returns the default number of random starts. A wide design gets fewer, because each costs the
+    square of the columns for every row, and hardly any has a subset free of outliers."""
+    share = min(1, WIDEST_USUAL / max(len(design.spec.columns), 1)) ** 2
+    return max(FEWEST_STARTS, round(share * USUAL_STARTS))
 
 
 @dataclass(frozen=True)
@@ -49,7 +60,7 @@ class RobustSpec:
     """The option `h`, which is how many cases a trimmed fit keeps, paired with the number of cases
     in the whole sample. A fit to a validation fold keeps the same share of its cases. None means
     that `h` was not given."""
-    starts: int = 500
+    starts: int = USUAL_STARTS
     iterations: int = 1000
     drop: str = "bad_leverage"
     proof_budget: float = REPEATED_PROOF
@@ -70,6 +81,7 @@ class RobustSpec:
             given["kept"] = check_whole("h", given.pop("h"), fewest, design.n), design.n
         if "exact" in given:
             given["proof_budget"] = DEMANDED_PROOF if given.pop("exact") else 0.0
+        given.setdefault("starts", default_starts(design))
         given.setdefault("iterations", METHODS[name].iterations)
         given["sampling_weights"] = design.weights is not None
         return cls(name, check_seed(seed), covariance=covariance, **given)

@@ -209,7 +209,8 @@ impl AssociationScorer<'_> {
         // Dealing and preparing the batch take a few steps for each case, or with weights each lane.
         let steps = if weights.are_equal() { 4 } else { 3 * LANES };
         work::scalar(labels.len() * steps);
-        work::vector(labels.len() * self.orders.len() * batch.classes.len() * LANES);
+        // Sixteen lanes of single precision take as long as a few operations in double precision.
+        work::vector(labels.len() * self.orders.len() * (1 + batch.classes.len()) * LANES / 4);
         let of_order = |(sorted, is_categorical): &(SortedRows, bool)| {
             self.control.check()?;
             Ok(dispatch!(self.level, simd => batch.statistic(simd, sorted, *is_categorical)))
@@ -304,6 +305,8 @@ impl AssociationBatch {
             3 => self.scan(simd, sorted, is_categorical, &mut [zero; 3]),
             4 => self.scan(simd, sorted, is_categorical, &mut [zero; 4]),
             5 => self.scan(simd, sorted, is_categorical, &mut [zero; 5]),
+            6 => self.scan(simd, sorted, is_categorical, &mut [zero; 6]),
+            7 => self.scan(simd, sorted, is_categorical, &mut [zero; 7]),
             classes => self.scan(simd, sorted, is_categorical, &mut vec![zero; classes]),
         }
     }

@@ -118,7 +118,8 @@ impl<'a> Splitter<'a> {
     }
 
     pub fn best(&self, attribute: &Attribute, sorted: &SortedRows) -> Option<CandidateSplit> {
-        work::scalar(sorted.0.len() * self.shares.len());
+        work::scalar(sorted.0.len());
+        work::vector(4 * sorted.0.len() * self.shares.len());
         let mut best = CandidateSplit::default();
         match attribute.categories {
             Some(_) => self.group(&sorted.0, &mut best),
