@@ -58,6 +58,23 @@ def clustered_score(sample: Clustered, estimator: str, seed: int) -> dict[str, b
     }
 
 
+def row_order(sample: Clustered, seed: int) -> dict[str, bool | float | None]:
+    """How far `oda`'s p moves, in points, when each cluster's rows are shuffled, and when only the
+    seed changes. Only a p near the usual thresholds counts."""
+    data, options = sample.draw(seed, True), sample.options | {"permutations": 4999}
+    first = _oda(data, seed=seed, **options).p_value
+    if not 0.01 < first < 0.1:
+        return dict.fromkeys(["by order", "by seed", "order decides", "seed decides"])
+    shuffled = data.sample(fraction=1, shuffle=True, seed=seed).sort("clusters", maintain_order=True)
+    by_order, by_seed = (_oda(rows, seed=seed + 1, **options).p_value for rows in (shuffled, data))
+    return {
+        "by order": 100 * abs(by_order - first),
+        "by seed": 100 * abs(by_seed - first),
+        "order decides": (by_order <= ALPHA) != (first <= ALPHA),
+        "seed decides": (by_seed <= ALPHA) != (first <= ALPHA),
+    }
+
+
 def one_call(
     survey: Survey, call: Callable[..., Any], **options: Any
 ) -> Callable[[int], dict[str, bool]]:
@@ -155,6 +172,10 @@ TRIALS = {
         f"{estimator} on clusters: {name}": partial(clustered_score, CLUSTERED[name], estimator)
         for estimator in ("ordinal", "flexible")
         for name in ("12 of lognormal size", "20, rare levels")
+    },
+    **{
+        f"row order: {name}": partial(row_order, CLUSTERED[name])
+        for name in ("6 of lognormal size", "12 of 1 to 30", "40 of lognormal size")
     },
     "one class's weights times 20": one_class_heavier,
     "strata that confound": confounded_by_strata,
