@@ -24,6 +24,8 @@ pub struct Tested {
     cases: Vec<Row>,
     /// For each case, the position of its row in `Panel::outcome`.
     numbers: Vec<u32>,
+    /// The reverse of `numbers`, if the cases are just the complete rows.
+    positions: Option<Vec<u32>>,
     strata: Option<Vec<u32>>,
     clusters: Option<Vec<u32>>,
 }
@@ -122,7 +124,13 @@ impl Complete {
         let numbers: Vec<u32> = rows.iter().map(|&row| self.rows[row].index).collect();
         let of_cases =
             |by_row: &[u32]| numbers.iter().map(|&number| by_row[number as usize]).collect();
+        let mut positions = None;
+        if rows.len() == self.rows.len() && self.rows.iter().all(|row| row.cases == 1) {
+            let positions = positions.insert(vec![0; panel.places.len()]);
+            (0..).zip(&numbers).for_each(|(case, &number)| positions[number as usize] = case);
+        }
         Tested {
+            positions,
             cases: (0..)
                 .zip(&rows)
                 .map(|(index, &row)| Row { cases: 1, index, ..self.rows[row] })
@@ -140,6 +148,14 @@ impl Tested {
             rows: &self.cases,
             units: Units { strata: self.strata.as_deref(), clusters: self.clusters.as_deref() },
         }
+    }
+
+    /// Turns an attribute's complete rows into what `sorted` gives. Returns `None` if they are not
+    /// in order of score, or are not the tested cases.
+    pub fn renumbered(&self, mut rows: Vec<Row>) -> Option<Vec<Row>> {
+        let positions = self.positions.as_ref()?;
+        rows.iter_mut().for_each(|row| row.index = positions[row.index as usize]);
+        rows.is_sorted_by(|a, b| a.score <= b.score).then_some(rows)
     }
 
     /// Returns the tested cases with an attribute's scores filled in, in rising order of score.

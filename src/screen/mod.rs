@@ -33,11 +33,13 @@ use complete::{Complete, Tested};
 pub use costs::AttributeCosts;
 use family::{Family, Ranks};
 
-/// The memory, in bytes, for a block: a set of attributes that are judged together on each batch of
-/// permutations.
+/// The memory, in bytes, for the blocks that run side by side. A block is a set of attributes that
+/// are judged together on each batch of permutations.
 const BLOCK_BYTES: usize = 1 << 25;
 /// The fewest attributes that share the making of each permutation, whatever memory that takes.
 const LEAST_BLOCK: usize = 8;
+/// The most attributes that share the making of each permutation. So few stay in the second cache.
+const MOST_BLOCK: usize = 32;
 /// The number of progress steps that one attribute's search counts for. It is so large that the
 /// steps which inner loops report vanish beside it.
 const STEP: u64 = 1 << 24;
@@ -129,10 +131,9 @@ impl Panel<'_> {
             .for_each(|(number, &gaps)| alike.entry(gaps).or_default().push(number));
         let size = self.block_size(plan.permutations);
         let blocks: Vec<&[usize]> =
-            alike.values().flat_map(|numbers| numbers.chunks(size)).collect();
+            alike.values().flat_map(|numbers| numbers.chunks(size.min(MOST_BLOCK))).collect();
         let mut families = vec![Family::new(plan.permutations); self.weight_roles.len()];
         let mut outcomes = vec![Err(String::new()); self.attributes.len()];
-        // Small blocks run side by side, as many at a time as one large block has attributes.
         let mut rest = &blocks[..];
         while !rest.is_empty() {
             let mut held = 0;
@@ -164,8 +165,8 @@ impl Panel<'_> {
         Ok((outcomes, families))
     }
 
-    /// Returns how many attributes to judge together on each batch of permutations: as many as fit
-    /// in `BLOCK_BYTES`, and at least `LEAST_BLOCK`.
+    /// Returns how many attributes to work on at a time: as many as fit in `BLOCK_BYTES`, and at least
+    /// `LEAST_BLOCK`.
     fn block_size(&self, permutations: u64) -> usize {
         let graph = |search: &Search| {
             if matches!(search.shape, Shape::AnyOrder) {
@@ -199,12 +200,22 @@ impl Panel<'_> {
         let tested = (plan.permutations > 0).then(|| complete.tested(self, seed));
         let prepare = |&number: &usize| -> Result<_> {
             let attribute = &self.attributes[number];
-            let outcome = contained(self.find(&complete, number, plan, control))?;
+            let (outcome, searched) = match contained(self.find(&complete, number, plan, control))?
+            {
+                Ok((finding, rows, best)) => (Ok(finding), Some((rows, best))),
+                Err(reason) => (Err(reason), None),
+            };
             let mut permuted = None;
-            if let (Ok(_), Some(tested)) = (&outcome, &tested) {
+            if let Some(((rows, best), tested)) = searched.zip(tested.as_ref()) {
                 let search = complete.search(attribute.search)?;
-                let rows = tested.sorted(self, attribute, control)?;
-                let best = Study::plain(&search, &rows).best(control)?;
+                let (rows, best) = match tested.renumbered(rows) {
+                    Some(rows) => (rows, best),
+                    None => {
+                        let rows = tested.sorted(self, attribute, control)?;
+                        let best = Study::plain(&search, &rows).best(control)?;
+                        (rows, best)
+                    }
+                };
                 permuted = Some((search, rows, best));
             }
             control.advance(STEP).map(|()| (outcome, permuted))
@@ -237,14 +248,15 @@ impl Panel<'_> {
     }
 
     /// Returns the finding for the attribute at position `number`, without permutations: its rule,
-    /// its validation and any p-value that a formula gives.
+    /// its validation and any p-value that a formula gives. The rows and the result of its search
+    /// come with it, for the permutations to use.
     fn find(
         &self,
         complete: &Complete,
         number: usize,
         plan: &ScreenPlan,
         control: &Control,
-    ) -> Result<Finding> {
+    ) -> Result<(Finding, Vec<Row>, BestRule)> {
         let attribute = &self.attributes[number];
         let validation = plan.validations.get(number);
         let search = &*complete.search(attribute.search)?;
@@ -310,11 +322,11 @@ impl Panel<'_> {
         };
         let chance_ess =
             matches!(formula, Some((Formula::Limit, _))).then(|| limiting_ess(search, &best.table));
-        let mut rule = best.optimum.rule;
+        let mut rule = best.optimum.rule.clone();
         rule.segments
             .iter_mut()
             .for_each(|part| part.class = complete.levels[usize::from(part.class)]);
-        Ok(Finding {
+        let finding = Finding {
             rule,
             training,
             held_out,
@@ -322,7 +334,8 @@ impl Panel<'_> {
             tested: 0,
             exceedances: Vec::new(),
             chance_ess,
-        })
+        };
+        Ok((finding, rows, best))
     }
 
     /// Tests each attribute on further permutations of its own, under each of `weight_roles`. A

@@ -40,7 +40,10 @@ fn exceedances_are_those_of_the_exact_search() {
             let score = |row: &Row| if stream.below(10) < gaps { f64::NAN } else { row.score };
             rows.iter().map(score).collect::<Vec<_>>()
         };
-        let columns = [0, 1, 6].map(gapped);
+        let mut columns = [0, 1, 6].map(gapped).to_vec();
+        if !search.is_categorical() {
+            columns.push(rows.iter().map(|_| stream.uniform()).collect());
+        }
         let classes: Vec<u16> = rows.iter().map(|row| row.class).collect();
         let samples: Vec<u16> = rows.iter().map(|row| row.sample).collect();
         let weights: Vec<f64> = rows.iter().map(|row| row.weight).collect();

@@ -75,6 +75,13 @@ pub struct Optimum {
 }
 
 impl Search {
+    /// Whether the classes must rise with the score, and only correct predictions gain. No rule can
+    /// then lose if the cases of a higher class move up.
+    pub fn rewards_rising_classes(&self) -> bool {
+        matches!(&self.shape, Shape::Order(order) if order.is_sorted())
+            && self.objective.is_diagonal()
+    }
+
     pub fn is_categorical(&self) -> bool {
         matches!(self.shape, Shape::Categories | Shape::Mapping(_))
     }

@@ -73,10 +73,30 @@ impl<S: Score> Columns<'_, S> {
 /// on the order of the input.
 pub fn sort(rows: &mut [Row], control: &Control) -> Result<()> {
     work::sort(rows.len());
-    sort_by_key(rows, &|row| rank(row.score), AT_ONCE, control)?;
+    if !sort_few_distinct(rows) {
+        sort_by_key(rows, &|row| rank(row.score), AT_ONCE, control)?;
+    }
     let rest = |row: &Row| (row.sample, row.class, rank(row.weight), row.cases);
     let mut ties = rows.chunk_by_mut(|a, b| a.score == b.score).filter(|tied| tied.len() > 1);
     ties.try_for_each(|tied| sort_by_key(tied, &rest, AT_ONCE, control))
+}
+
+/// Sorts a few thousand rows by integers that hold most of a score and a position, which move faster
+/// than whole rows. Returns false, and changes nothing, if the rows are more or those scores tie.
+fn sort_few_distinct(rows: &mut [Row]) -> bool {
+    const MOST: u64 = 1 << 12;
+    if rows.len() as u64 > MOST || rows.is_sorted_by(|a, b| a.score <= b.score) {
+        return false;
+    }
+    let key = |(row, position): (&Row, u64)| rank(row.score) / MOST * MOST + position;
+    let mut keys: Vec<u64> = rows.iter().zip(0..).map(key).collect();
+    keys.sort_unstable();
+    let are_distinct = keys.is_sorted_by(|a, b| a / MOST < b / MOST);
+    if are_distinct {
+        let unsorted = rows.to_vec();
+        rows.iter_mut().zip(keys).for_each(|(row, key)| *row = unsorted[(key % MOST) as usize]);
+    }
+    are_distinct
 }
 
 /// The most rows that are passed to the library's sort in one call, since it cannot be interrupted.
@@ -142,6 +162,21 @@ pub fn unrank(rank: u64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn few_rows_are_sorted_even_if_only_their_last_bits_differ() {
+        let mut stream = Stream::new(0, 1);
+        for (count, spacing) in [(4096, 1e-3), (4097, 1e-3), (500, f64::EPSILON)] {
+            let sorted: Vec<f64> = (0..count).map(|at| f64::from(at) * spacing - 1.5).collect();
+            let mut scores = sorted.clone();
+            stream.shuffle(&mut scores);
+            let classes = &vec![0; scores.len()];
+            let columns =
+                Columns { scores: &scores, classes, weights: None, counts: None, samples: None };
+            let rows = columns.sorted_rows(&Control::default()).unwrap();
+            assert!(rows.iter().map(|row| scores[row.index as usize]).eq(sorted));
+        }
+    }
 
     #[test]
     fn sorting_in_parts_orders_distinct_and_tied_scores() {

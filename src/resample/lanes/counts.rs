@@ -198,7 +198,7 @@ impl Counts {
                 f32x16::from_fn(simd, |lane| (1.01 * noise[lane] * spacing.scale[lane]) as f32)
             };
             let guard = noise.map(|noise| (gates, margin(noise)));
-            scatter(simd, cells, guard, cases, spacing.half(simd), #[inline(always)] |group| {
+            scatter(simd, cells, guard, cases, (spacing.half(simd), None), #[inline(always)] |group| {
                 let mut standard = [f32x16::splat(simd, 0.0); GROUP];
                 for (z, scores) in standard.iter_mut().zip(x.group(simd, group, coefficients)) {
                     *z = spacing.standard(simd, scores);
@@ -208,14 +208,18 @@ impl Counts {
         });
     }
 
-    /// Counts the cases into buckets by fitted scores that are computed in single precision, and
-    /// sets `is_blurred`, since a case may then land in a neighbouring bucket.
+    /// Counts the cases into buckets by fitted scores that are computed in single precision. A case
+    /// may then land in a neighbouring bucket, so this sets `is_blurred`.
+    ///
+    /// A search that rewards rising classes may give the `errors` of the scores instead. Each class
+    /// is then moved up from the one before by over twice that error. Cases whose classes rise with
+    /// their true scores stay in order, so the bound from above holds with no blur.
     pub fn roughly(
         &mut self,
         level: Level,
         cases: CasesToCount,
         (rough, coefficients): (&RoughFit, &[Aligned]),
-        spacing: &Spacing,
+        (spacing, errors): (&Spacing, Option<Lanes<f64>>),
     ) {
         self.clear(spacing.count, cases);
         let cells = self.cells.as_flattened_mut();
@@ -227,12 +231,19 @@ impl Counts {
             };
             let coefficients: Vec<_> = coefficients.iter().map(scaled).collect();
             let shift = f32x16::from_fn(simd, |lane| spacing.shift[lane] as f32);
-            scatter(simd, cells, None, cases, spacing.half(simd), #[inline(always)] |group| {
+            let lean = f32x16::from_fn(simd, |lane| match errors {
+                Some(errors) if errors[lane].is_finite() => {
+                    (2.5 * errors[lane] * spacing.scale[lane]) as f32
+                }
+                _ => 0.0,
+            });
+            let shift = shift - lean * (0.5 * cases.classes as f32);
+            scatter(simd, cells, None, cases, (spacing.half(simd), Some(lean)), #[inline(always)] |group| {
                 rough.basis.group(group, &coefficients, shift)
             });
         });
         self.gates.resize(spacing.count, 0);
-        self.is_blurred = true;
+        self.is_blurred = errors.is_none();
     }
 }
 
@@ -289,14 +300,14 @@ macro_rules! each_of_group {
 /// Adds each case's weight to the cell of its bucket and class, in every lane. `standard` gives the
 /// standardised scores of each group of `GROUP` cases. A `guard` holds the masks of permitted cuts
 /// and the margin within which those scores may tie, and cuts that could split a tie are removed
-/// from the masks.
+/// from the masks. A score rises by `lean` times its case's class.
 #[inline(always)]
 fn scatter<S: Simd>(
     simd: S,
     cells: &mut [u32],
     mut guard: Option<(&mut [Gate], f32x16<S>)>,
     cases: CasesToCount,
-    half: f32x16<S>,
+    (half, lean): (f32x16<S>, Option<f32x16<S>>),
     mut standard: impl FnMut(usize) -> [f32x16<S>; GROUP],
 ) {
     let Batch { labels, weights, .. } = cases.batch;
@@ -322,11 +333,17 @@ fn scatter<S: Simd>(
         let mut place = identity(
             #[inline(always)]
             |at: usize| {
-                let bucket = Spacing::bucket(half, standard[at]);
+                let label = widen(simd, &labels[at]);
+                let mut score = standard[at];
+                if let Some(lean) = lean {
+                    score =
+                        lean.mul_add_precise(label.cast_signed().to_float::<f32x16<S>>(), score);
+                }
+                let bucket = Spacing::bucket(half, score);
                 if let Some(margin) = margin {
                     strays |= bucket ^ Spacing::bucket(half, lowest_tied(standard[at], margin));
                 }
-                bucket * stride + (widen(simd, &labels[at]) << LANES.ilog2()) + lanes
+                bucket * stride + (label << LANES.ilog2()) + lanes
             },
         );
         let case = |at: usize| (group * GROUP + at).min(rows - 1);

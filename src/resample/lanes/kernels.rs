@@ -81,7 +81,7 @@ fn chain_in_registers<S: Simd, V: SimdFloat<S, Element: Real>>(
     degenerate: bool,
 ) -> V {
     let factors = &gains.factors[..];
-    let Batch { weights, gates, .. } = part.batch;
+    let Batch { weights, .. } = part.batch;
     let is_whole = size_of::<V::Element>() == 4
         && counts_in_integers(true, order.len(), !weights.are_equal(), degenerate);
     let of_bits = |bits: u32| V::splat(part.simd, Real::of_bits(bits));
@@ -99,13 +99,9 @@ fn chain_in_registers<S: Simd, V: SimdFloat<S, Element: Real>>(
         }
         stages[0].best = zero;
         if !is_whole {
-            return run_chain::<S, V, false>(part, stages, degenerate, false);
+            return run_chain::<S, V, false>(part, stages, degenerate);
         }
-        // A constant flag gives the commonest case a loop with no branch in it.
-        let best = match gates.iter().fold(OPEN, |all, gate| all & gate) == OPEN {
-            true => run_chain::<S, V, true>(part, stages, false, true),
-            false => run_chain::<S, V, true>(part, stages, false, false),
-        };
+        let best = run_chain::<S, V, true>(part, stages, false);
         V::from_fn(part.simd, |lane| match best[lane].low_bits().checked_sub(WHOLE_ZERO) {
             Some(units) => Real::of(f64::from(units) / WHOLE_ONE),
             None => Real::of(f64::NEG_INFINITY),
@@ -150,7 +146,6 @@ fn run_chain<S: Simd, V: SimdFloat<S, Element: Real>, const WHOLE: bool>(
     part: Part<S>,
     stages: &mut [Stage<V>],
     degenerate: bool,
-    is_untied: bool,
 ) -> V {
     let zero: V = part.splat(0.0);
     let unreached = if WHOLE { zero } else { part.splat(f64::NEG_INFINITY) };
@@ -169,7 +164,7 @@ fn run_chain<S: Simd, V: SimdFloat<S, Element: Real>, const WHOLE: bool>(
                 lower = if degenerate { stage.best } else { before };
             }
         }
-        gate = if is_untied { OPEN } else { next_gate };
+        gate = next_gate;
         let label: V = part.label(labels);
         let weight: V = if WHOLE { zero } else { part.weight(row) };
         for stage in stages.iter_mut() {

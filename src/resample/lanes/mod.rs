@@ -6,6 +6,7 @@
 
 pub mod batch;
 pub mod bound;
+mod chains;
 mod conditions;
 pub mod counts;
 mod gains;
@@ -18,9 +19,11 @@ pub mod scorer;
 pub mod scores;
 mod segments;
 mod shares;
+pub mod short_keys;
 pub mod subsets;
 #[cfg(test)]
 mod tests;
+pub mod walks;
 pub mod windows;
 
 use fearless_simd::{f64x8, prelude::*, u16x16, u32x16};

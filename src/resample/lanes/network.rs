@@ -34,6 +34,27 @@ pub fn network<S: Simd, V: SimdBase<S>>(keys: &mut [V], rows: usize) {
     }
 }
 
+/// Sorts the first `rows` of `keys`, which fall and then rise in each lane. They are padded as for
+/// `network`.
+#[inline(always)]
+pub fn sort_valley<S: Simd, V: SimdBase<S>>(keys: &mut [V], rows: usize) {
+    let mut bits = keys.len().ilog2();
+    while bits > RUN.ilog2() {
+        let stages = (bits - 1) % 3 + 1;
+        for block in keys.chunks_exact_mut(1 << bits).take(rows.div_ceil(1 << bits)) {
+            match stages {
+                1 => pass::<S, V, 2, false>(block),
+                2 => pass::<S, V, 4, false>(block),
+                _ => pass::<S, V, 8, false>(block),
+            }
+        }
+        bits -= stages;
+    }
+    for run in &mut keys.as_chunks_mut::<RUN>().0[..rows.div_ceil(RUN)] {
+        pass::<S, V, RUN, false>(run);
+    }
+}
+
 #[inline(always)]
 fn sort_run<S: Simd, V: SimdBase<S>>(run: &mut [V; RUN]) {
     let mut held = *run;

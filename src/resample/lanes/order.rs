@@ -114,6 +114,15 @@ trait Key: fearless_simd::SimdElement {
     /// Returns a mask with a bit set for each lane in which `upper` exceeds `lower` by at least
     /// `gap`.
     fn apart<S: Simd>(simd: S, lower: &Lanes<Self>, upper: &Lanes<Self>, gap: u32) -> Gate;
+
+    /// Runs the sorting network, which is thus compiled once for both kinds of payload.
+    fn sort<S: Simd>(simd: S, keys: &mut [Self::Vector<S>], rows: usize) {
+        super::apart(
+            simd,
+            #[inline(always)]
+            || network(keys, rows),
+        );
+    }
 }
 
 impl Key for u32 {
@@ -216,7 +225,7 @@ fn sort_parts<S: Simd, K: Key, P: Payload>(
         }
     }
     for part in keys.chunks_exact_mut(stride) {
-        network(&mut part[..padded], rows);
+        K::sort(simd, &mut part[..padded], rows);
     }
     let mut above = [K::LAST; LANES];
     for (row, (payloads, gate)) in payloads.iter_mut().zip(gates.iter_mut()).enumerate().rev() {

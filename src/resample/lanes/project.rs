@@ -11,6 +11,7 @@ use super::order::Aligned;
 use super::scores::{BLOCK, Column, GROUP, LanePredictors};
 use super::{LANES, Lanes, apart, with_state};
 use crate::learn::linalg::Matrix;
+use crate::search::table::NOISE;
 
 /// The number of columns that are summed together. Two sums for each fit the registers of every
 /// instruction set.
@@ -49,7 +50,10 @@ pub struct RoughFit {
     pub weight: f64,
     /// An upper bound on the weighted root mean square of `y` in any permutation.
     size: f64,
-    longest_row: f64,
+    /// The greatest length of a row of the orthonormal basis.
+    pub longest_row: f64,
+    /// The most by which two of this fit's scores can differ and still count as tied.
+    pub noise: f64,
 }
 
 impl RoughFit {
@@ -79,6 +83,7 @@ impl RoughFit {
         let y: Vec<f64> = values.iter().map(|value| (value - centre) / range).collect();
         let length = |row| (0..basis.columns).map(|at| basis.at(row, at).powi(2)).sum::<f64>();
         let size = if totals_vary && !is_weighted { 1.0 } else { mean(&y, 2).sqrt() };
+        let longest_row = (0..basis.rows).map(length).fold(0.0, f64::max).sqrt();
         Self {
             basis: LanePredictors::new(basis, 1, weight.sqrt()),
             probes: LanePredictors::probes(basis),
@@ -86,7 +91,8 @@ impl RoughFit {
             size: size + 0.25 + 1e-7 * centre.abs() / range,
             y: Values::new(y),
             weight,
-            longest_row: (0..basis.rows).map(length).fold(0.0, f64::max).sqrt(),
+            longest_row,
+            noise: NOISE * (centre.abs() / range / weight.sqrt() + longest_row),
         }
     }
 

@@ -4,9 +4,10 @@
 use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::batch::{Batch, Part, Real, Values, width};
+use super::chains::{self, Link};
 use super::gains::{LaneGains, Recipe};
 use super::recurrence::Arrivals;
-use super::{COMPARED_CLASSES, LANES, Lanes, kernels};
+use super::{COMPARED_CLASSES, LANES, Lanes, OPEN, kernels};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::study::Study;
@@ -48,8 +49,9 @@ pub struct Scorer {
     error: f64,
     /// The most roundings that go into a value.
     roundings: f64,
-    /// Whether single-precision vectors hold the gains as integers.
-    is_whole: bool,
+    /// The segments of each class order, if the gains are held as 32-bit integers. Otherwise it is
+    /// empty.
+    links: Vec<Vec<Link>>,
     /// Whether `values` gives the value of the best rule itself, and not just an upper bound on it.
     pub is_tight: bool,
 }
@@ -90,7 +92,7 @@ impl Scorer {
             Objective::F1 | Objective::Matrix(_) => Recipe::Matrix(gains),
         };
         let kernel = Self::kernel(search, limits, table, sample);
-        let is_whole = matches!(kernel, Kernel::Chains(_))
+        let is_whole = Self::has_few_orders(search)
             && kernels::counts_in_integers(
                 recipe.is_diagonal(),
                 classes,
@@ -99,6 +101,15 @@ impl Scorer {
             );
         let most_cases = if is_whole { INTEGER_CASES } else { SINGLE_PRECISION_CASES };
         let single = cases <= most_cases && study.scheme().suits_single_precision();
+        let mut links = Vec::new();
+        if let (true, Recipe::Diagonal(gains)) = (single && is_whole, &recipe) {
+            let link = |class: u16| {
+                let gain = gains[usize::from(class)] * kernels::WHOLE_ONE;
+                Link { class, gains: [gain.round() as i32; LANES] }
+            };
+            let of_order = |order: Vec<u16>| order.into_iter().map(link).collect();
+            links.extend(search.graph(table).orders().into_iter().map(of_order));
+        }
         let roundings = cases as f64 + 4.0 * classes as f64 + 16.0;
         let error = match (single, is_whole) {
             (true, true) => cases as f64 * 0.5 / kernels::WHOLE_ONE + 4.0 * f64::from(f32::EPSILON),
@@ -109,7 +120,7 @@ impl Scorer {
             shift: if search.objective.is_ratio() { observed } else { 0.0 },
             error,
             roundings,
-            is_whole,
+            links,
             recipe,
             kernel,
             limits,
@@ -155,7 +166,15 @@ impl Scorer {
     /// Returns whether each class order gets its own run of `kernels::chain`, which needs few
     /// orders and no least segment size.
     fn runs_chains(search: &Search, limits: Limits) -> bool {
-        limits.min_size == 1 && (!matches!(search.shape, Shape::AnyOrder) || search.classes <= 3)
+        limits.min_size == 1 && Self::has_few_orders(search)
+    }
+
+    fn has_few_orders(search: &Search) -> bool {
+        match search.shape {
+            Shape::Order(_) | Shape::Monotone => true,
+            Shape::AnyOrder => search.classes <= 3,
+            Shape::Categories | Shape::Mapping(_) => false,
+        }
     }
 
     /// Returns a copy of this scorer in double precision, to settle a comparison that single
@@ -163,13 +182,18 @@ impl Scorer {
     /// only a bound.
     pub fn refined(&self) -> Option<Self> {
         let error = self.roundings * f64::EPSILON;
-        (self.single && self.is_tight).then(|| Self { single: false, error, ..self.clone() })
+        let refined = || Self { single: false, error, links: Vec::new(), ..self.clone() };
+        (self.single && self.is_tight).then(refined)
     }
 
     /// Returns the rough time in nanoseconds to score one permutation of so many `cases`, which
     /// have `blocks` distinct scores.
-    pub fn cost(search: &Search, cases: f64, blocks: f64) -> f64 {
+    pub fn cost(&self, search: &Search, cases: f64, blocks: f64) -> f64 {
         let classes = search.classes as f64;
+        if !self.links.is_empty() {
+            let per_class = if self.limits.min_size == 1 { 0.015 } else { 0.04 };
+            return cases * self.links.len() as f64 * (0.02 + per_class * classes);
+        }
         let (orders, edges) = match search.shape {
             Shape::Order(_) => (1.0, classes),
             Shape::Monotone => (2.0, 2.0 * classes),
@@ -208,7 +232,7 @@ impl Scorer {
     /// Returns the distance within which two computed values near `value` may stand for equal ones.
     /// Errors of floating-point sums mostly cancel, and come nowhere near their bound.
     pub fn resolution(&self, value: f64) -> f64 {
-        self.slack(value) / if self.single && self.is_whole { 1.0 } else { 16.0 }
+        self.slack(value) / if self.links.is_empty() { 16.0 } else { 1.0 }
     }
 
     /// Returns the most that the best rule of one permutation (`lane`) could gain if it might also
@@ -239,13 +263,66 @@ impl Scorer {
     /// Returns the value of the best rule in each of the batch's sixteen permutations, or minus
     /// infinity where no rule meets the limits. It is only an upper bound unless `is_tight`.
     pub fn values(&self, level: Level, batch: Batch, control: &Control) -> Result<Lanes<f64>> {
+        let min_size = self.limits.min_size as usize;
+        let in_integers = match self.links.is_empty() {
+            true => None,
+            false if min_size > 1 => Some(self.best_of_orders(level, batch, &|links| {
+                chains::spaced(level, links, batch, min_size)
+            })),
+            false if batch.gates.iter().fold(OPEN, |all, gate| all & gate) == OPEN => {
+                self.untied_values(level, batch, None)
+            }
+            false => None,
+        };
         let mut values = [0.0; LANES];
-        if self.single {
+        if let Some(found) = in_integers {
+            values = found;
+        } else if self.single {
             dispatch!(level, simd => self.fill::<_, f32>(simd, batch, control, &mut values));
         } else {
             dispatch!(level, simd => self.fill::<_, f64>(simd, batch, control, &mut values));
         }
         control.check().map(|()| values)
+    }
+
+    /// Returns what `values` does for a batch in which no scores tie, if the integer kernel applies.
+    /// That needs no gates, and reads the cases at the positions in `order`, if they are not sorted.
+    pub fn untied_values(
+        &self,
+        level: Level,
+        batch: Batch,
+        order: Option<&[u32]>,
+    ) -> Option<Lanes<f64>> {
+        let kernel = |links: &[Link]| chains::untied(level, links, batch.labels, order);
+        (!self.links.is_empty() && self.limits.min_size == 1)
+            .then(|| self.best_of_orders(level, batch, &kernel))
+    }
+
+    /// Runs an integer `kernel` on each class order, and returns the best value in each lane.
+    fn best_of_orders(
+        &self,
+        level: Level,
+        batch: Batch,
+        kernel: &dyn Fn(&[Link]) -> Lanes<f64>,
+    ) -> Lanes<f64> {
+        let factors =
+            if batch.totals.is_empty() { Vec::new() } else { batch.factors::<f32>(level) };
+        let mut best = [f64::NEG_INFINITY; LANES];
+        for links in &self.links {
+            let values = match &self.recipe {
+                Recipe::Diagonal(gains) if !factors.is_empty() => {
+                    let scaled = |&Link { class, .. }: &Link| {
+                        let gain = gains[usize::from(class)] * kernels::WHOLE_ONE;
+                        let factors = factors[usize::from(class)];
+                        Link { class, gains: factors.map(|factor| (gain * factor).round() as i32) }
+                    };
+                    kernel(&links.iter().map(scaled).collect::<Vec<_>>())
+                }
+                _ => kernel(links),
+            };
+            (0..LANES).for_each(|lane| best[lane] = best[lane].max(values[lane]));
+        }
+        best
     }
 
     #[inline(always)]

@@ -99,7 +99,7 @@ impl Subsets {
         let chunks = self.chunks() as f64;
         let tied_runs = gates.windows(2).filter(|pair| pair[0] == 0 && pair[1] != 0).count();
         let per_run = 15.0 + 0.3 * chunks * self.gains.len() as f64;
-        gates.len() as f64 * (0.8 + 0.6 * chunks) + tied_runs as f64 * per_run
+        gates.len() as f64 * (1.2 + 1.5 * chunks) + tied_runs as f64 * per_run
     }
 
     fn chunks(&self) -> usize {

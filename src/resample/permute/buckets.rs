@@ -1,6 +1,7 @@
 //! Chooses into how many buckets (ranges of scores) the cases are counted for `Bound`, by trying a
 //! pilot batch of permutations. The choice bears on time, never on a verdict.
 
+use super::verdict::Bracket;
 use crate::resample::lanes::recurrence::STRIP;
 use crate::resample::lanes::{LANES, Lanes};
 
@@ -49,20 +50,39 @@ impl BucketCosts {
         };
         self.counting + waiting * self.scattered as f64
     }
+
+    /// Returns whether the bound from below pays, and the whole cost of a permutation, if so many
+    /// `buckets` give the pilot batch these `brackets`.
+    pub fn of_permutation(
+        &self,
+        buckets: usize,
+        (brackets, bar): (Lanes<Bracket>, f64),
+        is_pooled: bool,
+    ) -> (bool, f64) {
+        let high = share_reaching(brackets.map(|bracket| bracket.high), bar);
+        let low = share_reaching(brackets.map(|bracket| bracket.low), bar);
+        let batches = 1.0 - (1.0 - high).powi(LANES as i32);
+        let one_sided = if is_pooled { high } else { batches } * self.open;
+        let two_sided =
+            batches * buckets as f64 * self.lower_bound + (high - low).max(0.0) * self.open;
+        let is_two_sided = is_pooled && two_sided < one_sided;
+        let first = self.of_counting(buckets) + buckets as f64 * self.bucket;
+        (is_two_sided, first + if is_two_sided { two_sided } else { one_sided })
+    }
 }
 
 /// Returns the number of buckets that makes a permutation cheapest to judge, whether to use the
 /// lower bound too, and the cost in nanoseconds. It is `None` if no number costs less than `rival`.
 ///
 /// `bar` is the value that a permutation has to reach. Given a number of buckets, `bounds` returns
-/// the pilot batch's upper and lower bounds, or `None` if the work was interrupted. With
+/// the brackets of the pilot batch, or `None` if the work was interrupted. With
 /// `is_pooled`, undecided permutations wait for others to fill a batch. Without it, one costs as
 /// much as a whole batch.
 pub fn choose(
     (cases, bar): (usize, f64),
     costs: BucketCosts,
     (mut rival, is_pooled): (f64, bool),
-    mut bounds: impl FnMut(usize) -> Option<(Lanes<f64>, Lanes<f64>)>,
+    mut bounds: impl FnMut(usize) -> Option<Lanes<Bracket>>,
 ) -> Option<(usize, bool, f64)> {
     let mut chosen = None;
     // Tells whether more buckets could still do better.
@@ -72,15 +92,8 @@ pub fn choose(
         if count > (MOST_CELLS / costs.classes).min(cases / 2) || counting + one_side >= rival {
             return false;
         }
-        let Some((highs, lows)) = bounds(count) else { return false };
-        let high = share_reaching(highs, bar);
-        let low = share_reaching(lows, bar);
-        let batches = 1.0 - (1.0 - high).powi(LANES as i32);
-        let one_sided = if is_pooled { high } else { batches } * costs.open;
-        let two_sided =
-            batches * count as f64 * costs.lower_bound + (high - low).max(0.0) * costs.open;
-        let is_two_sided = is_pooled && two_sided < one_sided;
-        let cost = counting + one_side + if is_two_sided { two_sided } else { one_sided };
+        let Some(brackets) = bounds(count) else { return false };
+        let (is_two_sided, cost) = costs.of_permutation(count, (brackets, bar), is_pooled);
         if cost < rival {
             rival = cost;
             *chosen = Some((count, is_two_sided, cost));

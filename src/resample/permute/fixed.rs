@@ -30,6 +30,8 @@ struct SampleCases {
     /// they are all of those cases, in the same order.
     cases: Option<Vec<u32>>,
     gates: Vec<Gate>,
+    /// The number of distinct scores.
+    blocks: usize,
     scorer: Scorer,
 }
 
@@ -55,10 +57,12 @@ impl<'a> FixedScores<'a> {
                 .map(|(score, next)| OPEN * Gate::from(score != next));
             let cases = members.map(|(case, _)| order.map_or(case, |order| order[case as usize]));
             let scorer = Scorer::new(study, limits, (&best.table, number), best.optimum.value);
+            let gates: Vec<Gate> = gates.chain([OPEN]).collect();
             SampleCases {
                 number,
                 cases: (order.is_some() || search.samples > 1).then(|| cases.collect()),
-                gates: gates.chain([OPEN]).collect(),
+                blocks: gates.iter().filter(|&&gate| gate == OPEN).count(),
+                gates,
                 scorer,
             }
         };
@@ -79,13 +83,12 @@ impl<'a> FixedScores<'a> {
     /// flag says whether the kernels find the best rule's value itself, and not just a bound.
     pub fn costs(&self) -> (f64, f64, f64, bool) {
         let search = self.study.search;
-        let gates = || self.samples.iter().flat_map(|sample| &sample.gates);
-        let cases = gates().count() as f64;
-        let blocks = gates().filter(|&&gate| gate == OPEN).count() as f64;
+        let cases = self.samples.iter().map(|sample| sample.gates.len() as f64).sum();
+        let blocks = self.samples.iter().map(|sample| sample.blocks as f64).sum();
         let weight_cost = if self.study.scheme().is_weighted() { 0.15 * cases } else { 0.0 };
         (
             0.0,
-            Scorer::cost(search, cases, blocks) + weight_cost,
+            self.samples[0].scorer.cost(search, cases, blocks) + weight_cost,
             search.cost(blocks, cases),
             self.samples[0].scorer.is_tight,
         )
@@ -160,6 +163,14 @@ impl<'a> FixedScores<'a> {
                 &mut scratch.case_windows,
                 control,
             );
+        }
+        if let [SampleCases { number, cases, gates, blocks, scorer }] = &self.samples[..]
+            && *blocks == gates.len()
+            && let Some(values) =
+                scorer.untied_values(level, arrangements.batch(*number), cases.as_deref())
+            && let (brackets, false) = bar.around(values, scorer)
+        {
+            return Ok(brackets);
         }
         let mut worst = [Bracket::UNKNOWN; LANES];
         for sample in &self.samples {

@@ -1,8 +1,9 @@
 //! Decides whether a permutation's best rule does as well as the data's, which is called an
 //! exceedance. The tests of single attributes and of screens share this one judge.
 //!
-//! A batch meets up to three stages, each dearer than the last: the bounds over buckets, the
-//! recurrence over every case in lanes, and the exact search. The first two only bracket a value,
+//! A batch meets up to three stages, each dearer than the last: the bounds over buckets or from a
+//! `Shortcut`, the recurrence over every case in lanes, and the exact search. Any class order may
+//! have `Subsets` between the first two. All but the exact search only bracket a value,
 //! so the count of exceedances never rests on rounding or on how far a batch got.
 
 use fearless_simd::Level;
@@ -11,12 +12,12 @@ use super::buckets::{self, Buckets};
 use super::fixed::FixedScores;
 use super::refit::RefittedScores;
 use super::scratch::{FittedBatch, Scratch};
+use super::shortcut::{Shortcut, ShortcutTask};
 use super::verdict::{Bar, Bracket, CHANCE_ERROR, TIE, Verdict, Windowed, ess};
 use crate::control::Control;
 use crate::error::Result;
 use crate::resample::lanes::bound::Bound;
 use crate::resample::lanes::order::Aligned;
-use crate::resample::lanes::scorer::Scorer;
 use crate::resample::lanes::subsets::Subsets;
 use crate::resample::lanes::windows::Windows;
 use crate::resample::lanes::{LANES, Lanes, mask_of};
@@ -69,6 +70,8 @@ pub struct Judge<'a> {
     /// give a permutation's ESS. Each is present only if it is likely to save time.
     pub(super) buckets: Option<Buckets>,
     pub(super) fine_buckets: Option<Buckets>,
+    /// The first stage that gives verdicts in place of `buckets`, if one is cheaper.
+    pub(super) shortcut: Option<Shortcut>,
     /// Whether the vector kernels give the ESS of each permutation's best rule, so that measuring
     /// it needs no exact search.
     pub gives_ess: bool,
@@ -114,6 +117,7 @@ impl<'a> Judge<'a> {
             subsets: None,
             buckets: None,
             fine_buckets: None,
+            shortcut: None,
             gives_ess,
             cost: 0.0,
             measuring_cost: lanes + if gives_ess { 0.0 } else { exact },
@@ -134,9 +138,11 @@ impl<'a> Judge<'a> {
         let scratch = &mut Scratch::default();
         let coefficients = judge.fit(pilot, control)?;
         if search.samples == 1 && !search.is_categorical() && search.classes > 1 {
-            let bound = Bound::new(search, &best.table, best.optimum.value);
+            let totals_vary = pilot.totals_vary();
             let pilot = (pilot, &coefficients[..]);
             if !judge.needs_values || judge.is_seldom_reached(pilot, scratch, control)? {
+                judge.shortcut = Shortcut::new(study, best, &judge.scoring, totals_vary);
+                let bound = Bound::new(search, &best.table, best.optimum.value);
                 judge.plan(bound, (fitting, later), (pilot, scratch), control);
             }
             control.check()?;
@@ -159,10 +165,7 @@ impl<'a> Judge<'a> {
     fn choose_kernels(&mut self, best: &BestRule, lanes: f64, cases: usize) -> f64 {
         let (sorting, scoring) = match &self.scoring {
             Scoring::Fixed(_) => (0.0, lanes),
-            Scoring::Refit(_) => {
-                let scoring = Scorer::cost(self.search, cases as f64, cases as f64);
-                (lanes - scoring, scoring)
-            }
+            Scoring::Refit(refit) => (lanes - refit.scoring_cost(), refit.scoring_cost()),
         };
         if let Some(windows) = self.windows.as_ref().filter(|windows| windows.has_memory_for(cases))
         {
@@ -194,8 +197,8 @@ impl<'a> Judge<'a> {
         Ok(buckets::share_reaching(highs, self.bar.exact) < 1.5 / LANES as f64)
     }
 
-    /// Keeps `bound`, and sets `buckets` and `fine_buckets` to the buckets that cost least on the
-    /// pilot batch, if any cost less than going without. `fitting` and `later` are the nanoseconds
+    /// Keeps `bound`, and sets `fine_buckets` and one of `buckets` and `shortcut` to what costs least
+    /// on the pilot batch, if any costs less than going without. `fitting` and `later` are the nanoseconds
     /// that one permutation takes to fit and in the stages after the bounds.
     fn plan(
         &mut self,
@@ -215,6 +218,14 @@ impl<'a> Judge<'a> {
         let mut chosen = None;
         let is_pooled = !self.needs_values;
         let may_look_below = is_pooled && !self.has_conditions();
+        let open = later + if is_pooled { moving } else { 0.0 };
+        if let Some(mut shortcut) = self.shortcut.take() {
+            let costs = (open + fitting, self.cost - SETTING_UP, is_pooled);
+            if let Some(cost) = shortcut.plan(self.task(), costs, (pilot.0, scratch), control) {
+                self.shortcut = Some(shortcut);
+                self.cost = cost + SETTING_UP;
+            }
+        }
         let windows_cost = self.windows.as_ref().filter(|_| is_pooled).map(Windows::cost);
         // Each way to count has its cost, whether it is rough, and the cost of any `Windows`.
         let ways = [
@@ -223,30 +234,26 @@ impl<'a> Judge<'a> {
             windows_cost.map(|cost| (fitting + counting, false, Some(cost))),
         ];
         for (first, is_rough, windows_cost) in ways.into_iter().flatten() {
-            let is_moved = is_pooled && self.subsets.is_none();
-            let open =
-                later + if is_moved { moving } else { 0.0 } + if is_rough { fitting } else { 0.0 };
             let costs = buckets::BucketCosts {
                 counting: first + SETTING_UP,
                 bucket: bound.cost() + 3.0 * windows_cost.unwrap_or(0.0),
                 lower_bound: if windows_cost.is_some() { 0.0 } else { bound.cost() },
                 classes,
                 scattered,
-                open,
+                open: open + if is_rough { fitting } else { 0.0 },
             };
             let may_look_below = may_look_below && !is_rough;
             let is_windowed = windows_cost.is_some();
             let bounds = |count: usize| {
                 let buckets = self.buckets(count, may_look_below || is_windowed, is_rough);
-                let brackets =
-                    self.bounds(&bound, (&buckets, false), pilot, scratch, control).ok()?;
-                Some((brackets.map(|bracket| bracket.high), brackets.map(|bracket| bracket.low)))
+                self.bounds(&bound, (&buckets, false), pilot, scratch, control).ok()
             };
             let cheapest =
                 buckets::choose((cases, self.bar.exact), costs, (self.cost, is_pooled), bounds);
             if let Some((count, is_two_sided, cost)) = cheapest {
                 let is_two_sided = may_look_below && is_two_sided || is_windowed;
                 chosen = Some(self.buckets(count, is_two_sided, is_rough));
+                self.shortcut = None;
                 self.cost = cost;
             }
         }
@@ -261,6 +268,11 @@ impl<'a> Judge<'a> {
         }
         self.bound = Some(bound);
         self.buckets = chosen;
+    }
+
+    pub(super) fn task(&self) -> ShortcutTask<'_, 'a> {
+        let looks_below = !self.needs_values && !self.has_conditions();
+        ShortcutTask { level: self.level, scoring: &self.scoring, bar: self.bar.exact, looks_below }
     }
 
     pub(super) fn buckets(&self, count: usize, is_two_sided: bool, is_rough: bool) -> Buckets {
@@ -393,8 +405,22 @@ impl<'a> Judge<'a> {
         control: &Control,
     ) -> Result<Lanes<Verdict>> {
         let coefficients = &mut Vec::new();
-        let early = self.bound((arrangements, coefficients), measured, scratch, control)?;
-        let is_open = std::array::from_fn(|lane| lane < used && early[lane].is_none());
+        let mut is_open = std::array::from_fn(|lane| lane < used);
+        if self.bound.is_none() && self.subsets.is_none() {
+            return self.settle(
+                (arrangements, coefficients),
+                (is_open, measured),
+                scratch,
+                control,
+            );
+        }
+        let mut early = self.bound((arrangements, coefficients), measured, scratch, control)?;
+        (0..LANES).for_each(|lane| is_open[lane] &= early[lane].is_none());
+        if measured == 0 {
+            let narrowed = self.narrow(arrangements, is_open, scratch, control)?;
+            (0..LANES).for_each(|lane| early[lane] = early[lane].or(narrowed[lane]));
+            (0..LANES).for_each(|lane| is_open[lane] &= early[lane].is_none());
+        }
         let late =
             self.settle((arrangements, coefficients), (is_open, measured), scratch, control)?;
         Ok(std::array::from_fn(|lane| early[lane].unwrap_or(late[lane])))
@@ -419,21 +445,34 @@ impl<'a> Judge<'a> {
             }
             let fitted = (arrangements, &coefficients[..]);
             brackets = self.bounds(bound, (buckets, measured > 0), fitted, scratch, control)?;
-        }
-        if let (Some(subsets), Scoring::Fixed(fixed), 0) = (&self.subsets, &self.scoring, measured)
-        {
-            let open = mask_of(|lane| self.bar.decide(brackets[lane]).is_none());
-            let batch = fixed.sorted(self.level, arrangements, &mut scratch.sorted);
-            let bounds = subsets.bounds(self.level, batch, open, control)?;
-            for (bracket, bounds) in brackets.iter_mut().zip(bounds) {
-                *bracket = bounds.map_or(*bracket, |(low, high)| bracket.within(low, high));
-            }
+        } else if let (Some(shortcut), 0) = (&self.shortcut, measured) {
+            brackets = shortcut.brackets(self.task(), arrangements, scratch, control)?;
         }
         Ok(std::array::from_fn(|lane| {
             let exceeding = self.bar.outcome(brackets[lane], self.needs_values)?;
             let ess = if lane < measured { Some(self.ess_within(brackets[lane])?) } else { None };
             Some(Verdict { exceeding, ess })
         }))
+    }
+
+    /// Returns the verdicts that `subsets` gives on the permutations that `is_open` marks as
+    /// undecided, with `None` for all the others.
+    pub fn narrow(
+        &self,
+        arrangements: &Arrangements,
+        is_open: Lanes<bool>,
+        scratch: &mut Scratch,
+        control: &Control,
+    ) -> Result<Lanes<Option<Verdict>>> {
+        let (Some(subsets), Scoring::Fixed(fixed)) = (&self.subsets, &self.scoring) else {
+            return Ok([None; LANES]);
+        };
+        let batch = fixed.sorted(self.level, arrangements, &mut scratch.sorted);
+        let verdict = |bounds: Option<(f64, f64)>| {
+            let bracket = bounds.map(|(low, high)| Bracket::UNKNOWN.within(low, high))?;
+            Some(Verdict { exceeding: self.bar.outcome(bracket, self.needs_values)?, ess: None })
+        };
+        Ok(subsets.bounds(self.level, batch, mask_of(|lane| is_open[lane]), control)?.map(verdict))
     }
 
     /// Returns the verdicts on the permutations that `is_open` marks as undecided, from the vector

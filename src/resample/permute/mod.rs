@@ -9,6 +9,7 @@ mod patterns;
 mod pilot;
 mod refit;
 pub mod scratch;
+mod shortcut;
 #[cfg(test)]
 pub(crate) mod tests;
 pub mod verdict;

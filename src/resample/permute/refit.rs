@@ -54,7 +54,7 @@ pub struct RefittedScores<'a> {
     values: Values,
     /// The fit in single precision. It is present for least squares, unless the weights lie too far
     /// apart.
-    rough: Option<RoughFit>,
+    pub rough: Option<RoughFit>,
     scorer: Scorer,
     /// A scorer that allows empty segments, so that it bounds any rule that splits scores which
     /// only seem tied.
@@ -113,8 +113,20 @@ impl<'a> RefittedScores<'a> {
         let columns = self.x.columns as f64;
         // So many rows no longer stay in any cache from one batch to the next.
         let rows = if rows > 300_000.0 { 1.5 * rows } else { rows };
-        let rough = 0.5 * self.costs().0 + rows * (0.22 + 0.007 * columns);
+        let rough = self.rough_fitting_cost() + rows * (0.22 + 0.007 * columns);
         (rows * (0.4 + 0.018 * columns), self.rough.as_ref().map(|_| rough))
+    }
+
+    /// Returns the rough time in nanoseconds to fit one permutation in single precision.
+    pub fn rough_fitting_cost(&self) -> f64 {
+        0.5 * self.costs().0
+    }
+
+    /// Returns the rough time in nanoseconds that the vector kernels take to score one sorted
+    /// permutation.
+    pub fn scoring_cost(&self) -> f64 {
+        let rows = self.model.x.rows as f64;
+        if self.sorts_in_lanes() { self.scorer.cost(self.study.search, rows, rows) } else { 0.0 }
     }
 
     fn sorts_in_lanes(&self) -> bool {
@@ -133,7 +145,7 @@ impl<'a> RefittedScores<'a> {
         let columns = x.columns as f64;
         let fitting = match self.model.method {
             FitMethod::LeastSquares(_) if self.is_weighted => {
-                (rows + 10.0 * columns) * (0.3 + 0.008 * columns * (5.0 + columns))
+                (rows + 10.0 * columns) * (0.4 + 0.014 * columns * (5.0 + columns))
             }
             FitMethod::LeastSquares(_) => {
                 rows * columns * if x.rows > 50_000 { 0.04 } else { 0.025 }
@@ -146,7 +158,7 @@ impl<'a> RefittedScores<'a> {
             (..=4000, true) | (..=130_000, false) => 0.018,
             _ => 0.05,
         };
-        let scoring = if self.sorts_in_lanes() { Scorer::cost(search, rows, rows) } else { 0.0 };
+        let scoring = self.scoring_cost();
         let exact = 2.0 * rows * rows.log2() + search.cost(rows, rows);
         (fitting, rows * rows.log2().powi(2) * per_stage + scoring, exact, self.sorts_in_lanes())
     }
@@ -211,8 +223,11 @@ impl<'a> RefittedScores<'a> {
             };
         if let Some(rough) = self.rough.as_ref().filter(|_| buckets.is_rough) {
             let (coefficients, errors) = rough.fit(level, batch);
-            let spacing = spacing(&rough.probes, &coefficients, errors);
-            return counts.roughly(level, cases, (rough, &coefficients), &spacing);
+            // Only blurred buckets have to be wider than the errors.
+            let leans = self.study.search.rewards_rising_classes();
+            let blur = errors.map(|error| if leans && error.is_finite() { 0.0 } else { error });
+            let spacing = (&spacing(&rough.probes, &coefficients, blur), leans.then_some(errors));
+            return counts.roughly(level, cases, (rough, &coefficients), spacing);
         }
         let noise = |lane: usize| {
             let terms = coefficients.iter().zip(&self.extremes);

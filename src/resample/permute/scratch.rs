@@ -2,6 +2,7 @@
 
 use crate::resample::lanes::counts::Counts;
 use crate::resample::lanes::order::{Aligned, LaneScores};
+use crate::resample::lanes::walks::Stretch;
 use crate::resample::lanes::windows::WindowScratch;
 use crate::resample::lanes::{Gate, Lanes};
 use crate::resample::scheme::permutations::Arrangements;
@@ -17,6 +18,7 @@ pub struct Scratch {
     pub counts: Counts,
     pub sorted: SortedBatch,
     pub scores: LaneScores,
+    pub stretches: Vec<Stretch>,
     pub bucket_windows: WindowScratch,
     pub case_windows: WindowScratch,
 }

@@ -1,6 +1,7 @@
 //! Tests the fast paths of the permutation test against the exact search on every permutation.
 
 use super::scratch::Scratch;
+use super::shortcut::Shortcut;
 use super::verdict::{Bracket, Windowed};
 use super::*;
 use crate::learn::linalg::{Matrix, add_scaled, dot};
@@ -9,6 +10,7 @@ use crate::resample::lanes::batch::Batch;
 use crate::resample::lanes::bound::Bound;
 use crate::resample::lanes::scorer::Scorer;
 use crate::resample::lanes::subsets::Subsets;
+use crate::resample::lanes::walks::Walks;
 use crate::resample::lanes::{Lanes, OPEN, levels};
 use crate::resample::model::{FitMethod, Model};
 use crate::resample::scheme::Units;
@@ -106,7 +108,11 @@ fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) ->
             let is_two_sided = !is_rough;
             judge.windows_take_cases = batch % 2 == 0;
             let buckets = judge.buckets([8, 16, 40, 200][batch as usize], is_two_sided, is_rough);
-            judge.buckets = Some(buckets.clone());
+            let scoring = judge.task().scoring;
+            let mut shortcut = Shortcut::new(study, best, scoring, dealt.totals_vary());
+            shortcut.iter_mut().for_each(|shortcut| shortcut.set_buckets(scoring, buckets.count));
+            judge.buckets = (shortcut.is_none() || (batch + seed) % 4 < 2).then(|| buckets.clone());
+            judge.shortcut = shortcut;
             let mut results = Vec::new();
             for &level in levels {
                 judge.level = level;
@@ -114,13 +120,16 @@ fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) ->
                     judge.bounds(bound, (&buckets, true), fitted, scratch, control).unwrap()
                 });
                 let brackets = judge.brackets(fitted, None, scratch, control).unwrap();
+                let short = judge.shortcut.as_ref().map_or([Bracket::UNKNOWN; LANES], |shortcut| {
+                    shortcut.brackets(judge.task(), dealt, scratch, control).unwrap()
+                });
                 let verdicts = judge.judge(dealt, (LANES, 0), scratch, control).unwrap();
                 for (lane, &value) in values.iter().enumerate() {
                     let exceeds = value >= observed - 1e-12;
                     let bound = bounds[lane];
                     let context = format!("{seed} {weight_role:?} {search:?} {value} {observed}");
                     assert_eq!(verdicts[lane].exceeding.is_some(), exceeds, "{context}");
-                    for bracket in [bound, brackets[lane]] {
+                    for bracket in [bound, short[lane], brackets[lane]] {
                         let holds = bracket_holds(search, bracket, value, observed);
                         assert!(holds, "{bracket:?} {context}");
                     }
@@ -135,7 +144,8 @@ fn assert_matches_the_exact_search(study: Study, levels: &[Level], seed: u64) ->
                         settled[3] += usize::from((verdict.ess.unwrap() - ess).abs() > 1e-6);
                     }
                 }
-                results.push((verdicts, bounds.map(|bracket| (bracket.low, bracket.high))));
+                let ends = [bounds, short].map(|all| all.map(|one| (one.low, one.high)));
+                results.push((verdicts, ends));
             }
             assert!(results.iter().all(|result| *result == results[0]), "{seed}");
         }
@@ -334,10 +344,10 @@ fn a_permutation_does_as_well_only_if_it_meets_the_requirements() {
 }
 
 #[test]
-fn sets_of_classes_bound_the_best_rule_in_any_order() {
+fn sets_of_classes_and_their_walks_bound_the_best_rule_in_any_order() {
     let control = &Control::default();
     let levels = levels();
-    let mut closely = 0;
+    let mut closely = [0; 2];
     for seed in 0..60 {
         let mut stream = Stream::new(13, seed);
         let search = &Search {
@@ -358,24 +368,39 @@ fn sets_of_classes_bound_the_best_rule_in_any_order() {
         let best = &study.best(control).unwrap();
         let fixed = fixed::FixedScores::new(study, best, None);
         let subsets = Subsets::new(search, best, fixed.limits()).unwrap();
+        let walks = Walks::new(study, best).unwrap();
         for &weight_role in study.scheme().weight_roles(&search.objective) {
             let permutations = Permutations::new(study.scheme(), weight_role, seed);
             let dealt = &mut permutations.arrangements();
             dealt.deal(0);
             let room = &mut Default::default();
             let batch = fixed.sorted(levels[0], dealt, room);
-            let bounds = |&level: &Level| subsets.bounds(level, batch, 0x3f5d, control).unwrap();
+            let ends = &fixed.bucket_ends([8, 24, 480][seed as usize % 3]);
+            let bounds = |&level: &Level| {
+                let walked = walks.bounds(level, (batch, ends), &mut Vec::new(), control).unwrap();
+                [subsets.bounds(level, batch, 0x3f5d, control).unwrap(), walked.map(Some)]
+            };
             let all: Vec<_> = levels.iter().map(bounds).collect();
             assert!(all.iter().all(|bounds| *bounds == all[0]), "{seed}");
-            for (lane, bounds) in all[0].into_iter().enumerate() {
-                let Some((low, high)) = bounds else { continue };
-                let value = search.solve(&fixed.table(dealt, lane), control).unwrap().value;
-                assert!((low..=high).contains(&value), "{seed} {low} {value} {high} {search:?}");
-                closely += usize::from(high - low < 0.01);
+            let value = |lane| search.solve(&fixed.table(dealt, lane), control).unwrap().value;
+            let values: Lanes<f64> = std::array::from_fn(value);
+            for (closely, bounds) in closely.iter_mut().zip(all[0]) {
+                for (bounds, value) in bounds.into_iter().zip(values) {
+                    let Some((low, high)) = bounds else { continue };
+                    assert!((low..=high).contains(&value), "{seed} {low} {value} {high}");
+                    *closely += usize::from(high - low < 0.01);
+                }
             }
+            dealt.deal(PILOT);
+            let mut judge = Judge::new(study, best, JudgeOutput::Count, dealt, control).unwrap();
+            judge.subsets = Subsets::new(search, best, fixed.limits());
+            judge.shortcut = Walks::new(study, best).map(|new| Shortcut::Walks(new, ends.clone()));
+            judge.buckets = None;
+            let reported = through_a_backlog(&permutations, &judge, 3 * LANES);
+            assert_eq!(reported[..LANES], values.map(|value| value >= best.optimum.value - 1e-12));
         }
     }
-    assert!(closely > 400, "{closely}");
+    assert!(closely[0] > 400 && closely[1] > 50, "{closely:?}");
 }
 
 #[test]

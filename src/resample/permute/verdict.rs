@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::resample::lanes::batch::Batch;
 use crate::resample::lanes::scorer::Scorer;
 use crate::resample::lanes::windows::{ValueRanges, WindowScratch, Windows};
-use crate::resample::lanes::{Lanes, mask_of};
+use crate::resample::lanes::{LANES, Lanes, mask_of};
 use crate::resample::study::{BestRule, Study};
 use crate::search::{Optimum, Rule, Search, Table};
 
@@ -111,14 +111,23 @@ impl Bar {
         batch: Batch,
         control: &Control,
     ) -> Result<Lanes<Bracket>> {
-        let brackets =
-            scorer.values(level, batch, control)?.map(|value| Bracket::around(value, scorer));
-        let is_close =
-            |&bracket: &Bracket| bracket.estimate.is_some() && self.decide(bracket).is_none();
-        match brackets.iter().any(is_close).then(|| scorer.refined()).flatten() {
+        let (brackets, is_close) = self.around(scorer.values(level, batch, control)?, scorer);
+        match is_close.then(|| scorer.refined()).flatten() {
             Some(refined) => self.brackets(&refined, level, batch, control),
             None => Ok(brackets),
         }
+    }
+
+    /// Returns an interval around each of the `values` that a scorer gave, and whether rounding
+    /// leaves any of them too close to this threshold.
+    pub fn around(&self, values: Lanes<f64>, scorer: &Scorer) -> (Lanes<Bracket>, bool) {
+        let mut brackets = [Bracket::UNKNOWN; LANES];
+        let mut is_close = false;
+        for (bracket, value) in brackets.iter_mut().zip(values) {
+            *bracket = Bracket::around(value, scorer);
+            is_close |= bracket.estimate.is_some() & self.decide(*bracket).is_none();
+        }
+        (brackets, is_close)
     }
 
     /// Returns an interval for the value of each permutation's best rule among those that meet the
@@ -155,7 +164,7 @@ impl Bar {
     /// Returns whether a value in the `bracket` reaches this threshold, or `None` if the bracket is
     /// too wide to tell.
     pub fn decide(&self, bracket: Bracket) -> Option<bool> {
-        (bracket.high < self.exact || bracket.low >= self.on_grid)
+        ((bracket.high < self.exact) | (bracket.low >= self.on_grid))
             .then_some(bracket.low >= self.on_grid)
     }
 }
