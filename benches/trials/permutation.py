@@ -65,7 +65,9 @@ def row_order(sample: Clustered, seed: int) -> dict[str, bool | float | None]:
     first = _oda(data, seed=seed, **options).p_value
     if not 0.01 < first < 0.1:
         return dict.fromkeys(["by order", "by seed", "order decides", "seed decides"])
-    shuffled = data.sample(fraction=1, shuffle=True, seed=seed).sort("clusters", maintain_order=True)
+    shuffled = data.sample(fraction=1, shuffle=True, seed=seed).sort(
+        "clusters", maintain_order=True
+    )
     by_order, by_seed = (_oda(rows, seed=seed + 1, **options).p_value for rows in (shuffled, data))
     return {
         "by order": 100 * abs(by_order - first),

@@ -113,7 +113,8 @@ class Presentable:
             The name of the one table to write.
         figures : str or list of str, optional
             The figures of an .html or .docx file, by the kinds that `plot` takes, or "all". By
-            default, the main ones, and at most four. Kinds that are named are those of this result.
+            default, the main ones, and at most four. With `also`, each result draws the named
+            kinds that it has.
         also : result or list of results, optional
             Further results for the same document, whose tables and figures continue its numbers.
 

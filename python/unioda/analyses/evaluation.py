@@ -2,7 +2,7 @@
 group."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,7 +30,15 @@ from unioda.classify.roc import MOST_LEVELS, direction_of
 from unioda.classify.rule import Rule
 from unioda.classify.search import Rows
 from unioda.data.cases import Cases, check_source, complete_cases
-from unioda.data.columns import Missing, apply_missing, keep, missing_codes, missing_columns
+from unioda.data.columns import (
+    Missing,
+    apply_missing,
+    keep,
+    missing_codes,
+    missing_columns,
+    null_rows,
+    present,
+)
 from unioda.data.frames import Data, as_frame, check_aligned
 from unioda.data.provenance import NO_PROVENANCE, Origin, Provenance, codebook_of, row_order
 from unioda.data.spec import labels
@@ -283,7 +291,6 @@ def _evaluate(
     if isinstance(source, Tree) and rule.mapping:
         # A tree's score is the position of a row's leaf in the order of the leaves' numbers.
         rule = replace(rule, mapping=dict(sorted(rule.mapping.items())))
-    response = source.regression.spec.response if isinstance(source, Model) else None
     outcomes, predictors = _columns(source)
 
     if isinstance(source, Rule):
@@ -293,13 +300,13 @@ def _evaluate(
         scores = predict_in_batches(
             parts, predictors, lambda part: pl.Series(source._scores(part, unseen))
         ).to_numpy()
-    columns = {name: frame[name] for name in outcomes}
-    needed = pl.Series(predictors[0] if len(predictors) == 1 else "a predictor", scores)
-    cases = complete_cases([*columns.values(), needed], frame, sampling)
+    cases = _scored_cases(frame, outcomes, predictors, scores, sampling)
     cases.units.check_clusters()
-    actual = (
-        labels(response, columns, cases.rows) if response else keep(frame[outcomes[0]], cases.rows)
-    )
+    if isinstance(source, Model):
+        columns = {name: frame[name] for name in outcomes}
+        actual = labels(source.regression.spec.response, columns, cases.rows)
+    else:
+        actual = keep(frame[outcomes[0]], cases.rows)
     scores = scores if cases.rows is None else scores[cases.rows]
     rows = Rows.of(scores, rule.outcome.encode(actual), cases.units)
     notes = (*cases.provenance.notes, *_notes(source, inherited))
@@ -308,7 +315,7 @@ def _evaluate(
     if not by:
         return new.evaluation()
     groups, numbers, units = _subpopulations(frame, by, cases, sampling, options["missing"])
-    with running("Evaluating", None, options["progress"]) as runner:
+    with running("Evaluating", options["threads"], options["progress"]) as runner:
         evaluations = list(_by_group(new, units, numbers, groups.size, runner))
     keys = groups.keys[0] if len(by) == 1 else zip(*groups.keys, strict=True)
     by_key = dict(zip(keys, evaluations, strict=True))
@@ -322,7 +329,7 @@ def _evaluate_bands(
     by = read_by(by, source.training.bands.columns)
     frame, sampling, _ = _read(source, data, by, options)
     new, cases = source.read_new(frame, sampling, None, unseen)
-    with running("Evaluating", None, options["progress"]) as runner:
+    with running("Evaluating", options["threads"], options["progress"]) as runner:
         figures = source.figures_of(new, cases, "new rows", runner)
         if not by:
             return figures
@@ -354,6 +361,23 @@ def _subpopulations(
     units = cases.units
     units = replace(units, clusters=None) if sampling.names.get("clusters") in by else units
     return groups, groups.numbers if cases.rows is None else groups.numbers[cases.rows], units
+
+
+def _scored_cases(
+    frame: pl.DataFrame,
+    outcomes: Sequence[str],
+    predictors: Sequence[str],
+    scores: Floats,
+    sampling: Sampling,
+) -> Cases:
+    """Finds the rows that have an outcome and a score. A row without a score counts against a
+    predictor that it lacks, if no row has a score without that predictor."""
+    variables = [frame[name] for name in (*outcomes, *predictors)]
+    variables.append(pl.Series("a value that could not be scored", scores))
+    needed = [*outcomes, variables[-1].name]
+    if (is_scored := present(variables[-1])) is not None:
+        needed += [name for name in predictors if not is_scored[null_rows(frame[name])].any()]
+    return complete_cases(variables, frame, sampling, needed=needed)
 
 
 def _by_group(

@@ -153,7 +153,7 @@ def calibration(
     the model's own probabilities, `chances`, which keeps equal scores together.
     """
     entries = len(chances) / held.repeats if held.cases is None else held.cases.sum() / held.repeats
-    shares = np.linspace(0, 1, int(np.clip(entries // 100, 3, 10)) + 1)[1:-1]
+    shares = np.linspace(0, 1, int(np.clip(entries // 50, 3, 10)) + 1)[1:-1]
     rows = []
     for place, of_level in enumerate(chances.T):
         edges = np.quantile(of_level, shares, weights=held.masses, method="inverted_cdf")

@@ -66,6 +66,7 @@ class Predictor(Presentable):
         *,
         by: Any = None,
         unseen: str = "error",
+        threads: int | None = None,
         progress: bool | None = None,
         **options: Unpack[SamplingOptions],
     ) -> Any:
@@ -103,7 +104,8 @@ class Predictor(Presentable):
         True
         """
         check_unseen(unseen)
-        return evaluate_result(self, data, by, unseen, {**options, "progress": progress})
+        run = {"threads": threads, "progress": progress}
+        return evaluate_result(self, data, by, unseen, {**options, **run})
 
     @public
     def to_sql(self, dialect: str) -> str:

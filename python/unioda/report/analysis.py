@@ -18,6 +18,7 @@ from unioda.classify.objectives import OBJECTIVES
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.roc import Roc
 from unioda.classify.rule import Rule
+from unioda.regression.ordinal import OrdinalRegression
 from unioda.report import blocks, cells, classification, measures, methods, scores, verdicts
 from unioda.report.blocks import Heading, Layout, Table, TableColumn, Verdict
 from unioda.report.cells import floats, label, labels, percent, prose
@@ -174,8 +175,12 @@ def _model_cuts(model: Model) -> Table:
         values[f"{name}_up_to"] = floats(_by_level(rule, [*rule.cutpoints, None]))
         ranges = _by_level(rule, classification.segments(rule, places))
         columns.append(TableColumn(name.title(), [text or "never" for text in ranges], label))
-    title = "Scores that predict each level"
-    return Table("cuts", title, pl.DataFrame(values), columns, classification.AT_A_CUT)
+    note = classification.AT_A_CUT
+    is_logistic = isinstance(model.regression, OrdinalRegression) and len(model.rule.levels) == 2
+    if is_logistic and len(model.rule.cutpoints) == 1:
+        risk = cells.percent(100 * model._chances_at(np.array(model.rule.cutpoints))[0, 1])
+        note += f" The score is the log odds, and the optimised cut is a probability of {risk}."
+    return Table("cuts", "Scores that predict each level", pl.DataFrame(values), columns, note)
 
 
 def _fractions_with_ends(performance: Performance) -> list[str]:
@@ -297,9 +302,10 @@ def _comparison_summary(result: ModelComparison) -> Layout:
         for number, (model, validation, auc) in enumerate(sides, 1)
     )
     area = "AUC" if len(result.validations[0].levels) == 2 else "concordance"
-    names = [name for name in frame.columns if name != "auc"]
-    shown = entries(*names, accuracy="Accuracy", mae="MAE", kappa="Kappa")
-    shown["auc"] = (area[0].upper() + area[1:], AREA)
+    shown = entries("model", "formula", "estimator") | {"auc": (area[0].upper() + area[1:], AREA)}
+    # With two levels, the mean error only repeats the accuracy.
+    names = ["ess", "accuracy", *(["mae"] if area != "AUC" else []), "kappa"]
+    shown |= entries(*names, accuracy="Accuracy", mae="MAE", kappa="Kappa")
     yield Table.of("models", "Held-out figures", frame, shown, main=True)
     yield from blocks.notes(result.notes)
     verdict = _comparison_verdict(result)

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from unioda._core import __version__
 from unioda.analyses.evaluation import ENDS, Evaluation, GroupEvaluation
 from unioda.checks import check_choice
 from unioda.classify.forecasts import WHOLE_FIGURES
 from unioda.classify.intervals import Interval
 from unioda.classify.performance import Performance
 from unioda.classify.rule import Rule
+from unioda.data.provenance import NO_PROVENANCE
 from unioda.report import blocks, cells, classification, drawing, measures, roc, rule_charts
 from unioda.report.blocks import Chart, Charts, Heading, Layout, Table, TableColumn, Verdict
 from unioda.report.drawing import BLUE, GREY, INK, ORANGE, Axes
@@ -30,10 +32,13 @@ SHOWN: cells.Shown = {
     "shift": ("Shift", cells.fixed(3)),
 }
 """The measures that a validation reports, in their order."""
-OF_GROUPS = ("concordance", "auc", "accuracy", "calibration_slope", "observed_expected", "shift")
+CALIBRATION = ("calibration_slope", "observed_expected")
+OF_GROUPS = ("concordance", "auc", "accuracy", "shift", *CALIBRATION)
+NOUNS = {"auc": "AUC", "concordance": "concordance index", "accuracy": "percentage correct"}
 NOTE = (
     "95% intervals are in brackets. Sound probabilities have a calibration slope of 1, and as many "
-    "observed cases as expected. Shift is the population stability index of the scores."
+    "observed cases as expected. Shift is the population stability index of the scores, which "
+    "chance alone raises in a small sample."
 )
 
 
@@ -83,15 +88,65 @@ def _validation_table(result: Evaluation) -> Table:
     return Table("validation", "Performance", frame, columns, note, main=True)
 
 
+def _leading_measure(result: Evaluation) -> str:
+    """The name of the measure of discrimination with which a finding opens."""
+    name = "auc" if len(result.levels) == 2 else "concordance"
+    return name if np.isfinite(result.external.get(name, np.nan)).all() else "accuracy"
+
+
+def _outcome(result: Evaluation) -> str:
+    return (result.provenance or NO_PROVENANCE).label(result.outcome)
+
+
+@cells.prose
+def _cases(result: Evaluation) -> Iterator[str]:
+    """Sentences on the new cases that were used and left out, and on their sampling design."""
+    assert result.provenance is not None
+    assert result.predictions is not None
+    used = cells.counted(result.n, "new case")
+    if len(result.levels) == 2:
+        events = round(result.unweighted.totals[1])
+        used += f", of which {events:,} had {_outcome(result)} = {cells.label(result.levels[1])}"
+    yield f"There were {used}."
+    yield from classification.cases_left_out(result.dropped, result.provenance)
+    units = result.predictions.units
+    if design := [x for x in ("weights", "clusters", "strata") if getattr(units, x) is not None]:
+        yield f"The figures allow for {cells.listed(design)}."
+
+
+@cells.prose
+def _methods(result: Evaluation) -> Iterator[str]:
+    """The methods paragraph of a validation on new rows."""
+    assert result.predictions is not None
+    units = result.predictions.units
+    is_plain = units.weights is None and not units.is_complex
+    yield f"We applied the rule for {_outcome(result)} to the new cases without refitting it."
+    yield "The 95% intervals of percentages rest on Wilson's method."
+    if (name := _leading_measure(result)) != "accuracy":
+        error = "DeLong's" if is_plain and name == "auc" else "a linearised"
+        yield f"That of the {NOUNS[name]} used {error} standard error on the logit scale."
+    if result.net_benefit is not None:
+        yield "The calibration slope is that of a logistic regression of the outcome on the log"
+        yield "odds of its predicted probability. Observed/expected is the number of events over"
+        yield "the sum of their probabilities, and the Brier score is the mean squared error of"
+        yield "the probabilities. We assessed clinical or practical use by decision curves."
+    if result.shift is not None:
+        parts = "leaves" if result.leaves else "up to ten ranges of the training scores"
+        yield f"The population stability index compared the shares of cases in {parts}."
+    if not is_plain:
+        yield "Standard errors were linearised to allow for the sampling design."
+    yield f"All computations used unioda {__version__}."
+
+
 @cells.prose
 def _verdict(result: Evaluation) -> Iterator[str]:
     """Sentences on the discrimination in the new rows and, with two levels, on the calibration."""
-    name = "auc" if len(result.levels) == 2 else "concordance"
-    if not np.isfinite(result.external.get(name, np.nan)).all():
-        name = "accuracy"
-    noun = {"auc": "AUC", "concordance": "concordance index", "accuracy": "percentage correct"}
+    name = _leading_measure(result)
     stated = measures.with_interval(Interval(*result.external[name][0]), show=SHOWN[name][1])
-    yield f"In {cells.counted(result.n, 'new case')}, the {noun[name]} is {stated}."
+    yield f"In {cells.counted(result.n, 'new case')}, the {NOUNS[name]} is {stated}."
+    if name == "auc":
+        hits, rejections = map(cells.percent, result.sensitivity[::-1])  # type: ignore[arg-type]
+        yield f"The rule has a sensitivity of {hits} and a specificity of {rejections}."
     faults = {
         "calibration_slope": ("too extreme", "too cautious"),
         "observed_expected": ("too high on average", "too low on average"),
@@ -105,10 +160,8 @@ def _verdict(result: Evaluation) -> Iterator[str]:
 
 @blocks.summary.register
 def _summary(result: Evaluation) -> Layout:
-    yield Heading(f"Validation on new rows: {result.outcome}")
-    assert result.provenance is not None
-    yield _validation_table(result)
-    yield from classification.cases_left_out(result.dropped, result.provenance)
+    yield Heading(f"Validation on new rows: {_outcome(result)}")
+    yield from (_cases(result), _validation_table(result))
     yield from blocks.notes(result.notes)
     yield Verdict(_verdict(result))
 
@@ -117,7 +170,9 @@ def _summary(result: Evaluation) -> Layout:
 def _details(result: Evaluation) -> Layout:
     yield Heading("Details")
     yield classification.confusion_table(result, "confusion", "Confusion table")
-    yield classification.sensitivity_table(result, None)
+    by_level = classification.sensitivity_table(result, None)
+    yield replace(by_level, main=False, reported=len(result.levels) > 2)
+    yield from (Heading("Methods, to adapt for a paper"), _methods(result))
 
 
 def _decision_curve(result: Evaluation, ax: Axes, level: Any = None) -> None:
@@ -137,7 +192,9 @@ def _decision_curve(result: Evaluation, ax: Axes, level: Any = None) -> None:
     top = max(curve["net_benefit"][0], curve["treat_all"][0], 0.01)
     ax.set(xlim=(0, 100), ylim=(-0.2 * top, 1.1 * top))
     drawing.name_axes(
-        ax, f"Threshold probability of {_event(result, levels[place])} (%)", "Net benefit"
+        ax,
+        f"Threshold probability of {_outcome(result)} = {_event(result, levels[place])} (%)",
+        "Net benefit",
     )
     drawing.legend(ax, entries)
 
@@ -147,13 +204,10 @@ def _charts(result: Evaluation) -> Charts:
     inherited = blocks.charts.dispatch(Performance)(result)
     offered = {kind: inherited[kind] for kind in inherited.keys() & {"roc"}}
     if result.net_benefit is not None:
-        caption = "How often each level occurred in the new rows, in groups of its predicted "
-        caption += "probability. Sound probabilities lie along the diagonal."
-        draw = partial(rule_charts.draw_calibration, result)
-        offered["calibration"] = Chart(caption, draw, (4.6, 4.2))
+        offered["calibration"] = rule_charts.calibration_chart(result, "the new")
         caption = "The decision curve: true positives per case, less false positives weighted by "
         caption += "the odds of the threshold. The highest line is the best policy."
-        offered["net_benefit"] = Chart(caption, partial(_decision_curve, result))
+        offered["net_benefit"] = Chart(caption, partial(_decision_curve, result), (6.2, 3.2))
     return offered | {
         kind: replace(chart, reported=False) for kind, chart in inherited.items() if kind != "roc"
     }
@@ -178,7 +232,9 @@ def _groups_table(result: GroupEvaluation, name: str, title: str) -> Table:
                 *(frame.get_column(measure + end, default=[None] * len(frame)) for end in ENDS),
                 strict=True,
             )
-            columns.append(TableColumn(header, [_with_limits(row, show) for row in rows]))
+            texts = [_with_limits(row, show) for row in rows]
+            group = "Probabilities" if measure in CALIBRATION else ""
+            columns.append(TableColumn(header, texts, group=group))
     note = f"{NOTE} A dash marks a figure that a group's cases cannot give."
     return Table(name, title, frame, columns, note, main=name == "groups")
 
@@ -196,8 +252,9 @@ def _groups_details(result: GroupEvaluation) -> Layout:
     if len(result.overall.levels) > 2:
         yield _groups_table(result, "levels", "Performance in each group, for each level or above")
     yield Heading("All the groups together")
-    yield replace(_validation_table(result.overall), main=False)
-    yield _verdict(result.overall)
+    yield from (_cases(result.overall), replace(_validation_table(result.overall), main=False))
+    yield from (_verdict(result.overall), Heading("Methods, to adapt for a paper"))
+    yield f"{_methods(result.overall)} Each group was treated as a subpopulation of the sample."
 
 
 def _forest(
@@ -233,7 +290,8 @@ def _forest(
 @blocks.charts.register
 def _groups_charts(result: GroupEvaluation) -> Charts:
     size = drawing.size_for_rows(len(result.groups))
-    caption = "Discrimination in each group, with 95% intervals."
-    return {"forest": Chart(caption, partial(_forest, result), size)} | blocks.charts(
-        result.overall
-    )
+    caption = "Discrimination in each group, with 95% intervals. A group of one level has none."
+    overall = blocks.charts(result.overall)
+    return {"forest": Chart(caption, partial(_forest, result), size)} | {
+        kind: replace(chart, leads=False, reported=False) for kind, chart in overall.items()
+    }

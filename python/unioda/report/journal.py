@@ -94,8 +94,11 @@ def _label(factor: Factor, choice: int | None, labels: Mapping[str, str]) -> str
     `choice` is the position of the level, or of the column in a basis such as a spline.
     """
     node = factor.expression
-    inner = node.parts[0] if node.kind == "call" and node.word in ("C", "center") else node
+    is_wrapped = node.kind == "call" and node.word in ("C", "center", "missing")
+    inner = node.parts[0] if is_wrapped else node
     name = labels.get(inner.word, inner.word) if inner.kind == "column" else inner.text
+    if factor.is_indicator:
+        return f"{name}: missing"
     if factor.levels is not None:
         return f"{name}: {cells.label(factor.levels[choice or 0])}"
     if choice is not None:

@@ -20,7 +20,7 @@ from unioda.regression.result import Regression
 from unioda.regression.robust.outliers import KINDS, LeveragePoints, RobustCheck
 from unioda.regression.selection.building import ModelBuilding
 from unioda.regression.selection.searches import Stepwise
-from unioda.report import drawing
+from unioda.report import drawing, journal
 from unioda.report.blocks import Chart, Charts, charts
 from unioda.report.drawing import BLUE, GREY, INK, ORANGE, RED, SKY, Axes
 
@@ -195,7 +195,7 @@ def _interaction(result: Regression, ax: Axes, *, term: str) -> None:
 
 def _odds(fit: OrdinalRegression, ax: Axes) -> None:
     """Draws an ordinal logit's odds ratios with their intervals, on a log scale."""
-    frame = fit.coefficients.reverse()
+    frame = journal.odds_ratios(fit).frame.filter(~pl.col("reference")).reverse()
     ratios, lower, upper = (frame[f"odds_{end}"].to_numpy() for end in ("ratio", "lower", "upper"))
     ax.hlines(range(frame.height), lower, upper, color=BLUE)
     ax.plot(ratios, range(frame.height), "o", color=BLUE)
@@ -205,8 +205,8 @@ def _odds(fit: OrdinalRegression, ax: Axes) -> None:
     if ax.get_xlim()[1] < 3 * ax.get_xlim()[0]:
         # So short a range has at most one power of ten, and the minor ticks carry the scale.
         ax.xaxis.set_minor_formatter("{x:.10g}")
-    drawing.label_rows(ax, frame["term"].to_list())
-    drawing.name_axes(ax, "Odds ratio of a higher level", "")
+    drawing.label_rows(ax, frame["label"].to_list())
+    drawing.name_axes(ax, "Odds ratio" + " of a higher level" * (fit.thresholds.height > 1), "")
 
 
 def _ranges(fit: FlexibleScore, ax: Axes) -> None:
@@ -265,7 +265,7 @@ def _regression_charts(result: Regression) -> Charts:
 def _ordinal_charts(fit: OrdinalRegression) -> Charts:
     if not (rows := fit.coefficients.height):
         return {}
-    caption = "The odds ratio for one unit of each column, with its 95% interval."
+    caption = "The odds ratio for one unit of each term, with its 95% interval."
     return {"odds_ratios": Chart(caption, partial(_odds, fit), drawing.size_for_rows(rows))}
 
 

@@ -19,7 +19,7 @@ CURVE_STEPS = 2000
 eye can see."""
 CAPTION = (
     "The ROC curve: sensitivity against the rate of false positives, over every possible cut. "
-    "A dot marks the rule's cut, and the diagonal is chance."
+    "Any dot marks the rule's cut, and the diagonal is chance."
 )
 SIZE = (3.9, 3.7)
 

@@ -14,6 +14,7 @@ from unioda.arrays import Floats, Ints
 from unioda.classify.performance import Performance, Validation
 from unioda.classify.roc import Roc, direction_of
 from unioda.classify.rule import Rule
+from unioda.data.provenance import NO_PROVENANCE
 from unioda.regression.ordinal import OrdinalRegression
 from unioda.regression.scorer import Scorer
 from unioda.report import cells, drawing, roc
@@ -29,8 +30,8 @@ LARGEST_SCORE = 1e300
 MOST_LINES = 12
 MOST_LINES_WITH_LIMITS = 4
 CALIBRATION = (
-    "How often each level occurred in held-out rows, in bands of its predicted "
-    "chance. Sound chances lie along the diagonal. Any bars are 95% intervals."
+    "Calibration in {} rows: how often the outcome occurred, in groups of its predicted "
+    "probability. Sound probabilities lie along the diagonal. Any bars are 95% intervals."
 )
 
 
@@ -92,8 +93,8 @@ def _scores(result: Analysis, scored: Scored, ax: Axes) -> None:
         drawing.label_columns(ax, result.rule.scale, first=1)
     ax.set_xlim(*span)
     drawing.label_rows(ax, levels)
-    score = "Score" if isinstance(result, Model) else result.attribute
-    drawing.name_axes(ax, score, result.outcome)
+    score = "Score" if isinstance(result, Model) else result.provenance.label(result.attribute)
+    drawing.name_axes(ax, score, result.provenance.label(result.outcome))
     drawing.legend(ax, entries)
 
 
@@ -208,7 +209,12 @@ def _roc_chart(assessed: Performance, rule: Rule | None, make_roc: Callable[[], 
     }
 
 
-def draw_calibration(result: Analysis | Evaluation, ax: Axes) -> None:
+def calibration_chart(result: Analysis | Evaluation, rows: str) -> Chart:
+    """The calibration plot. `rows` is the caption's word for the rows, such as "held-out"."""
+    return Chart(CALIBRATION.format(rows), partial(_calibration, result), roc.SIZE)
+
+
+def _calibration(result: Analysis | Evaluation, ax: Axes) -> None:
     """Draws how often each level occurred in held-out rows, against its predicted chance."""
     curves = result.calibration().partition_by("level", maintain_order=True)
     levels = len(curves)
@@ -224,9 +230,12 @@ def draw_calibration(result: Analysis | Evaluation, ax: Axes) -> None:
         entries.append((line, drawing.literal(bands["level"][0], 24)))
     top = min(100, max(ax.get_xlim()[1], ax.get_ylim()[1]))
     ax.plot([0, top], [0, top], color=GREY, ls=":", zorder=1)
-    drawing.name_axes(ax, "Predicted chance (%)", "Share of held-out cases (%)")
-    some = f", first {MOST_LINES} levels" if levels > MOST_LINES else ""
-    drawing.legend(ax, entries, drawing.literal(result.outcome) + some)
+    outcome = (result.provenance or NO_PROVENANCE).label(result.outcome)
+    event = f" of {outcome} = {cells.label(curves[0]['level'][0])}" if levels == 2 else ""
+    drawing.name_axes(ax, f"Predicted probability{event} (%)", "Observed (%)")
+    if levels > 2:
+        some = f", first {MOST_LINES} levels" if levels > MOST_LINES else ""
+        drawing.legend(ax, entries, drawing.literal(outcome) + some)
 
 
 @charts.register
@@ -263,7 +272,7 @@ def _analysis_charts(result: Analysis) -> Charts:
     if isinstance(result, Model) and isinstance(result.regression, Scorer | OrdinalRegression):
         offered |= charts(result.regression)
     if result.held_out_scores is not None:
-        offered["calibration"] = Chart(CALIBRATION, partial(draw_calibration, result), (4.2, 3.9))
+        offered["calibration"] = calibration_chart(result, "held-out")
     return offered
 
 

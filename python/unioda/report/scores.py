@@ -219,7 +219,9 @@ def _ordinal_details(fit: OrdinalRegression) -> Layout:
     yield journal.odds_ratios(fit)
     shown = {"level": ("Above", cells.label), **entries("estimate", "std_error")}
     note = "The log odds of a level or a lower one are its threshold less the terms' sum."
-    yield Table.of("thresholds", "Thresholds", fit.thresholds, shown, note)
+    thresholds = Table.of("thresholds", "Thresholds", fit.thresholds, shown, note)
+    # A single threshold only repeats the equation's constant, with the opposite sign.
+    yield replace(thresholds, reported=fit.thresholds.height > 1)
     if fit.proportional_odds.height:
         shown = {**entries("term"), "df1": ("df", cells.degrees), **entries("f", "p_value")}
         note = "Each tests for a slope that differs by threshold. These p are not adjusted."

@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count, takewhile
+from itertools import chain, count, takewhile
 from typing import Any
 
 import polars as pl
@@ -160,11 +160,10 @@ def report(results: list[Any], path: Any, name: str | None, figures: Any) -> Non
     if suffix not in IMAGE_FORMATS or (name and figures is None):
         figures = []
     parts: list[Any] = []
-    for place, result in enumerate(results, 1):
+    charts = _chosen_charts(results, figures)
+    for place, (result, chosen) in enumerate(zip(results, charts, strict=True), 1):
         title, *summary = blocks.summary(result)
         assert isinstance(title, Heading)
-        wanted = None if place > 1 and figures and figures != "all" else figures
-        chosen = {} if wanted == [] else _chosen_charts(blocks.charts(result), wanted)
         drawn = _figures(chosen, IMAGE_FORMATS.get(suffix, ""))
         body = (
             [_find_table(result, name), *drawn]
@@ -184,14 +183,21 @@ def report(results: list[Any], path: Any, name: str | None, figures: Any) -> Non
     return write_file(target, _content(parts, bool(name), suffix, target.stem))
 
 
-def _chosen_charts(offered: Charts, figures: Any) -> Charts:
-    """The charts that the option `figures` asks for, in the order of a report."""
-    kinds = sorted(offered, key=lambda kind: not offered[kind].leads)
-    if figures is None:
-        kinds = [kind for kind in kinds if offered[kind].reported][:MOST_FIGURES]
-    elif figures != "all":
-        kinds = list(figures) if isinstance(figures, list | tuple) else [figures]
-    return {kind: offered[kind] for kind in (check_choice("figure", x, offered) for x in kinds)}
+def _chosen_charts(results: list[Any], figures: Any) -> Iterator[Charts]:
+    """Yields each result's charts that the option `figures` asks for, in the order of a report."""
+    offers = [{} if figures == [] else blocks.charts(result) for result in results]
+    named = None
+    if figures is not None and figures != "all":
+        known = dict.fromkeys(chain(*offers))
+        given = figures if isinstance(figures, list | tuple) else [figures]
+        named = [check_choice("figure", kind, known) for kind in given]
+    for offered in offers:
+        kinds = (
+            sorted(offered, key=lambda kind: not offered[kind].leads) if named is None else named
+        )
+        if figures is None:
+            kinds = [kind for kind in kinds if offered[kind].reported][:MOST_FIGURES]
+        yield {kind: offered[kind] for kind in kinds if kind in offered}
 
 
 def _content(parts: list[Any], is_one_table: bool, suffix: str, stem: str) -> bytes:

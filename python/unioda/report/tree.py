@@ -114,7 +114,7 @@ def _staging_table(tree: Tree) -> Table:
     columns += classification.limits_column([frame["lower"], frame["upper"]], group)
     note = "These rows chose the splits, so new rows will differ less between the leaves."
     if frame["lower"].count():
-        note += " The intervals allow for that."
+        note += " The intervals, which start from Wilson's, are extended to allow for that."
     if is_binary:
         columns.append(TableColumn("Odds", frame["odds"], cells.ratio, group))
         note += " For its odds, a leaf that lacks a level is given one case of it."
@@ -325,6 +325,8 @@ def _caption(tree: Tree) -> Iterator[str]:
         yield f"A p-value is that of the box's split, {adjusted} for the attributes tried."
     if any(tree.structure.attributes[place].whole == "flag" for place in tree.structure.root.used):
         yield "For an attribute coded 0 and 1, yes means 1."
+    if len(_drawn_nodes(tree, None)) < len(_steps(tree)):
+        yield "A box that counts leaves stands for a branch, which the table of the tree lists."
     if tree.unclassified:
         yield f"The leaves hold {tree.n - tree.unclassified:,} of the {tree.n:,} cases."
 

@@ -4,6 +4,7 @@ tables ruled as journals print them."""
 import io
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import docx
@@ -24,6 +25,8 @@ PAPER = Page(room=86, gap=2)
 MOST_ROWS = 2_000
 """The most rows of a table that a Word document shows in full. A word processor bogs down in longer
 tables."""
+LEAD_IN = 200
+"""A paragraph with fewer letters than this stays on the page of the table that follows it."""
 STYLES = {
     # The size in points, whether it is bold, and the points before and after.
     "Normal": (10.5, False, 0, 8),
@@ -39,13 +42,15 @@ def document(title: str, blocks: Sequence[Block | Figure]) -> bytes:
     """The bytes of a .docx file with this title. Its figures must be PNG images."""
     file = _blank()
     _write(file.add_paragraph(style="Heading 1"), title)
-    for block in blocks:
+    for before, block in pairwise([None, *blocks]):
         match block:
             case Heading(text, is_title):
                 _write(file.add_paragraph(style="Heading 1" if is_title else "Heading 2"), text)
             case Paragraph(text):
                 _write(file.add_paragraph(), text).bold = isinstance(block, Verdict) or None
             case Table():
+                if isinstance(before, Paragraph) and len(before.text) < LEAD_IN:
+                    file.paragraphs[-1].paragraph_format.keep_with_next = True
                 _write(file.add_paragraph(style="Caption"), block.title)
                 for index, panel in enumerate(PAPER.panels(block.columns, block.rows(MOST_ROWS))):
                     if index:

@@ -271,7 +271,7 @@ fn best_rises<S: Simd>(
         apart(
             simd,
             #[inline(always)]
-            || advance(simd, &terms, &mut starts, (&mut bests, &mut latest)),
+            || advance(simd, &terms, &mut starts, &mut bests, &mut latest),
         );
     }
     let mut best = none;
@@ -291,7 +291,8 @@ fn advance<S: Simd>(
     simd: S,
     terms: &[[Strip<S>; 2]],
     starts: &mut [[i16x32<S>; 2]],
-    (bests, latest): (&mut [[Strip<S>; 2]], &mut [[i16x32<S>; 2]]),
+    bests: &mut [[Strip<S>; 2]],
+    latest: &mut [[i16x32<S>; 2]],
 ) {
     let last = terms.len() - 1;
     for (set, (starts, latest)) in starts.chunks_exact_mut(last + 1).zip(latest).enumerate() {
