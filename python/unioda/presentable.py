@@ -99,7 +99,7 @@ class Presentable:
         *,
         table: str | None = None,
         figures: str | Sequence[str] | None = None,
-        also: "Presentable | Sequence[Presentable]" = (),
+        also: "Presentable | pl.DataFrame | Sequence[Presentable | pl.DataFrame]" = (),
     ) -> None:
         """Writes the whole result, or one of its tables, to a file.
 
@@ -115,8 +115,9 @@ class Presentable:
             The figures of an .html or .docx file, by the kinds that `plot` takes, or "all". By
             default, the main ones, and at most four. With `also`, each result draws the named
             kinds that it has.
-        also : result or list of results, optional
+        also : result, polars.DataFrame or list of them, optional
             Further results for the same document, whose tables and figures continue its numbers.
+            A frame, such as that of `screen`, becomes a table.
 
         Examples
         --------

@@ -53,7 +53,8 @@ def test_forced_terms_and_the_parts_of_an_interaction_stay(select, tmp_path):
     model = unioda.fit("y ~ e + z * b", data, **options)
     assert set(model.regression.terms) == {"e", "z", "b", "z:b"}
     model.save(tmp_path / "model.json")
-    assert "no allowance" in unioda.load(tmp_path / "model.json").table("journal", format="text")
+    printed = unioda.load(tmp_path / "model.json").table("journal", format="text")
+    assert "no allowance" in " ".join(printed.split())
 
 
 def test_the_choice_is_repeated_in_every_fold():

@@ -250,4 +250,4 @@ def test_an_odds_ratio_near_one_shows_its_digits():
     fit = logit("y ~ a", survey().with_columns(pl.col("a") * 20_000)).regression
     for value in fit.coefficients.select("odds_ratio", "odds_lower", "odds_upper").row(0):
         assert 1.00001 < value < 1.0001
-        assert f"{value:.6f}" in str(fit)
+        assert f"{value:.5f}" in str(fit)

@@ -142,3 +142,15 @@ def test_the_cuts_of_a_whole_scale_are_its_ranges(dtype, tmp_path):
         count = unioda.cutpoints([lowest, 0, 1, 5], list("aabb"), levels=["a", "b"])
         assert words in " ".join(str(count).split())
     assert cells.ranges(["-3.5", "-1"], True) == ["up to -4", "-3 to -1", "0 or more"]
+
+
+@pytest.mark.parametrize("suffix", [".md", ".html", ".tex", ".docx", ".xlsx"])
+def test_a_frame_joins_a_report_as_a_table(binary, anes96, tmp_path, suffix):
+    markers = unioda.screen(anes96, "vote", ["selfLR", "TVnews"], permutations=19)
+    path = tmp_path / f"paper{suffix}"
+    binary.report(path, also=[markers, markers.select("attribute", "cutpoints")], figures=[])
+    if suffix == ".xlsx":
+        assert {"batch_2", "table_3"} <= set(openpyxl.load_workbook(path).sheetnames)
+    elif suffix != ".docx":
+        assert path.read_text("utf-8").count("TVnews") == 2
+        assert "Adjusted p" in path.read_text("utf-8")

@@ -39,9 +39,7 @@ from unioda.data.frames import Data, as_frame
 from unioda.data.provenance import codebook_of
 from unioda.errors import InputError, option
 from unioda.options import DEFAULTS, RunOptions
-from unioda.report import cells
-from unioda.report.blocks import Table
-from unioda.report.selection import subsets
+from unioda.report.frames import frame_table
 from unioda.writing import as_path
 
 MOST_GROUPS = 1_000
@@ -117,7 +115,7 @@ def _mirrors(call: Callable[..., Any], **particular: Any) -> Callable[[Command],
             if is_repeated and (by := flags.pop("by", None)):
                 output.show_groups(_run_by_group(functools.partial(command, *formula), by, flags))
             elif isinstance(result := command(*formula, **flags), pl.DataFrame):
-                output.show_table(result, subsets if call is unioda.best_subsets else _batch_layout)
+                output.show_table(result, frame_table)
             else:
                 output.show(result)
 
@@ -328,27 +326,6 @@ def screen(*, outcome: str, output: TableOutput, **options: Any) -> Any:
     if options.get("adjust") == "none":
         options["adjust"] = None
     return unioda.screen(outcome=outcome, **options)
-
-
-def _batch_layout(frame: pl.DataFrame) -> Table:
-    """A batch as a terminal shows it: its groups, its attributes or formula, and main figures."""
-    last = "formula" if "standard_ess" in frame.columns else "attribute"
-    names = frame.columns[: frame.columns.index(last) + 1]
-    shown: cells.Shown = {
-        **{name: (name, cells.label) for name in names},
-        "n": ("n", cells.count),
-        "ess": ("ESS", cells.fixed(2)),
-        "chance_ess": ("By chance", cells.fixed(2)),
-        "validated_ess": ("Held-out ESS", cells.fixed(2)),
-        "n_bands": ("Bands", cells.count),
-        "value": ("Value", cells.fixed(3)),
-        "validated_value": ("Held-out value", cells.fixed(3)),
-        "p_value": ("p", cells.p_value),
-        "p_adjusted": ("Adjusted p", cells.p_value),
-        **({"error": ("Error", cells.label)} if frame["error"].count() else {}),
-    }
-    title = "Models" if last == "formula" else "Attributes"
-    return Table.of("batch", title, frame, shown, note="--output has the rules too.")
 
 
 @_mirrors(

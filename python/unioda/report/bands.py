@@ -129,7 +129,9 @@ def _verdict(result: Bands) -> Iterator[str]:
 def _bands_summary(result: Bands) -> Layout:
     outcome, attribute = map(result.provenance.label, (result.outcome.name, result.attribute))
     yield Heading(f"Optimal bands: {outcome} from {attribute}")
-    sentences = [f"{cells.counted(result.n, 'case')} in {cells.counted(result.n_bands, 'band')}."]
+    sizes = f"{cells.counted(result.n, 'case')} in {cells.counted(result.n_bands, 'band')}"
+    has_missing_band = result.training.bands.height > result.n_bands
+    sentences = [f"{sizes}{', and one more for missing scores' * has_missing_band}."]
     sentences += classification.cases_left_out(result.dropped, result.provenance)
     if design := [f"{role} ({name})" if name else role for role, name in result.sampling.items()]:
         sentences.append(f"The analysis allows for {cells.listed(design)}.")

@@ -29,6 +29,7 @@ for _module in (
     "balance",
     "bands",
     "evaluation",
+    "frames",
     "regression_charts",
     "robust",
     "rule_charts",
@@ -144,8 +145,8 @@ def report(results: list[Any], path: Any, name: str | None, figures: Any) -> Non
     suffix = target.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"End the name {target.name!r} with one of {', '.join(SUFFIXES)}.")
-    if not all(isinstance(result, Presentable) for result in results):
-        raise InputError("also takes results that have a report of their own, such as a Model.")
+    if not all(isinstance(result, Presentable | pl.DataFrame) for result in results):
+        raise InputError("The option also= takes results, such as a Model, and polars frames.")
     if len(results) > 1 and (name or suffix == ".csv"):
         raise InputError("One table comes from one result. Leave also out, or write a document.")
     if figures and suffix not in IMAGE_FORMATS:

@@ -48,7 +48,8 @@ class Assessment(NamedTuple):
                 )
             if held_out.unseen:
                 notes.append(
-                    f"Held-out predictions for a category unseen in training: {held_out.unseen:,}."
+                    "Held-out predictions for a category that the rows which trained their rule "
+                    f"lacked: {held_out.unseen:,}."
                 )
             notes += held_out.notes
         notes += left_out_notes(test, held_out.dropped if held_out else 0)

@@ -181,5 +181,5 @@ def mark_leaders(records: list[Record], column: str, sign: float, alpha: float) 
     for record in validated if len(validated) > 1 else ():
         if record is best or (record.get("p_adjusted") or 1) <= alpha:
             record["notes"].append(
-                "It leads among many attributes, and that selection flatters its held-out figures."
+                "Picking it as one of the best of many attributes flatters its held-out figures."
             )

@@ -89,7 +89,7 @@ class GrowthCosts(NamedTuple):
     permutation: float
 
     @classmethod
-    def count(cls, sample: TreeSample, rules: Search) -> Self:
+    def of(cls, sample: TreeSample, rules: Search) -> Self:
         """Counts the work in pilots on random rows of the sample's shape. Rows of the sample itself
         would make the plan depend on their order."""
         random = np.random.default_rng(0)
@@ -180,7 +180,7 @@ class Grow:
         share = min(1.0, (USUAL_TESTED if is_auto else MAX_TESTED) / sample.n)
         seed = resampling.seed
         plan = cls(depth or GROWN_DEPTH, max_leaves, alpha, count, share, TUNING_FOLDS, seed)
-        cost = partial(cls.cost, sample=sample, costs=GrowthCosts.count(sample, rules))
+        cost = partial(cls.cost, sample=sample, costs=GrowthCosts.of(sample, rules))
         # One fit may cost as much as the whole of validation, which then affords fewer folds.
         limit = budget.VALIDATION_BUDGET
         if is_auto and cost(plan) > limit / budget.FOLDS:
@@ -240,7 +240,7 @@ def test_root(
     the time budget allows. Returns the number of permutations that did as well as the data, the
     number run, and the number of cases tested."""
     limit = budget.TEST_BUDGET / 4
-    costs = GrowthCosts.count(sample, rules)
+    costs = GrowthCosts.of(sample, rules)
     is_small = sample.n * costs.of_test(NODE_PERMUTATIONS) <= limit
     count = NODE_PERMUTATIONS if is_small else budget.FEWEST_PERMUTATIONS
     cases = min(USUAL_TESTED, max(FEWEST_TESTED, int(limit / costs.of_test(count))))
