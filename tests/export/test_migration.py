@@ -1,4 +1,5 @@
-"""Files that earlier releases wrote. `old_models.py` made those of version 1."""
+"""Files that releases wrote. `old_models.py` made those of version 1, and `released_models.py`
+those of version 3."""
 
 import json
 
@@ -6,14 +7,16 @@ import numpy as np
 import polars as pl
 import pytest
 
+import released_models
 import unioda
 from old_models import MODELS, SAVED, labelled_survey
 from unioda.export.codec import encode
 from unioda.export.migration import WEIGHTED_TEST
-from unioda.export.saving import checksum
+from unioda.export.saving import KINDS, VERSION, checksum
 
 ANSWERS = json.loads((SAVED / "version-1-answers.json").read_text())
 VERSION_2_LEVELS = json.loads((SAVED / "version-2-answers.json").read_text())
+VERSION_3_LEVELS = json.loads((SAVED / "version-3-answers.json").read_text())
 each_model = pytest.mark.parametrize("name", MODELS)
 
 
@@ -97,6 +100,23 @@ def test_a_file_of_version_2_opens_whole_and_predicts_as_it_did(name, anes96):
     assert_within(old, old_form(result))
     predicted = pl.read_csv(anes96).select(result.to_polars()).to_series()
     assert predicted[::16].to_list() == VERSION_2_LEVELS[name]
+
+
+@pytest.mark.parametrize("name", VERSION_3_LEVELS)
+def test_a_file_of_version_3_opens_whole_and_predicts_as_it_did(name, anes96, tmp_path):
+    path = SAVED / f"version-3-{name}.json"
+    result, old = unioda.load(path), json.loads(path.read_text())["model"]
+    assert type(result) is KINDS[old.pop("kind")]
+    assert_within(old, encode(result))
+    data = released_models.survey(anes96)
+    assert data.select(result.to_polars()).to_series()[::16].to_list() == VERSION_3_LEVELS[name]
+    assert result.evaluate(data).table().height
+    result.report(tmp_path / "report.md")
+
+
+def test_each_kind_of_result_has_a_file_of_the_present_version():
+    files = [json.loads(path.read_text()) for path in SAVED.glob(f"version-{VERSION}-*.json")]
+    assert {saved["model"]["kind"] for saved in files if "model" in saved} == set(KINDS)
 
 
 def test_a_label_that_was_tagged_with_its_code_matches_in_both_spellings(tmp_path):
