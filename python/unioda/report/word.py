@@ -22,6 +22,8 @@ DIGIT = 5.1
 """The width of one digit in a table's font, in points."""
 PAPER = Page(room=86, gap=2)
 """The width that a table may take in Word, between margins of an inch on A4 or Letter paper."""
+MOST_STRETCH = 1.15
+"""How much wider a table is made if the page has room, in case a wider font stands in for Arial."""
 MOST_ROWS = 2_000
 """The most rows of a table that a Word document shows in full. A word processor bogs down in longer
 tables."""
@@ -115,8 +117,10 @@ def _add_panel(file: Any, panel: TablePanel) -> None:
     texts = [*head, *panel.rows]
     table = file.add_table(0, len(panel.columns))
     table.autofit = False
-    for column, width in zip(table.columns, panel.widths, strict=True):
-        column.width = Pt(DIGIT * (width + PAPER.gap) + 1)
+    digits = [width + PAPER.gap for width in panel.widths]
+    stretch = max(1, min(MOST_STRETCH, (PAPER.room + PAPER.gap) / sum(digits)))
+    for column, width in zip(table.columns, digits, strict=True):
+        column.width = Pt(stretch * DIGIT * width + 1)
     style = file.styles["Table Text"].style_id
     sides = [Align.LEFT if column.is_text else Align.RIGHT for column in panel.columns]
     for place, line in enumerate(texts):
