@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
-HELPERS = {"baseline", "harness", "ordinal_outcomes", "run", "stock_classifiers", "surveys"}
-NOT_TIMINGS = HELPERS | {"accuracy", "calibration", "smooth", "tree_accuracy"}
+DATA = {"clustered", "ordinal_outcomes", "populations", "raw_outcomes", "surveys"}
+HELPERS = DATA | {"baseline", "harness", "run", "stock_classifiers"}
+NOT_TIMINGS = HELPERS | {"accuracy", "calibration", "smooth", "sweep", "tree_accuracy"}
 # The baseline is timed on one thread. Scripts that time a peer's linear algebra leave it all cores.
 ONE_BLAS_THREAD = {"attributes", "batch", "grid", "permutations"}
 

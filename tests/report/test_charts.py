@@ -63,10 +63,11 @@ def test_the_permutation_figure_marks_the_observed_ess(model, ax):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_the_dot_on_an_roc_curve_is_the_rules_cut(survey, ax, sign):
-    result = unioda.oda(sign * survey["selfLR"], survey["vote"], permutations=0)
+def test_the_dot_on_an_roc_curve_has_the_held_out_figures(survey, ax, sign):
+    result = unioda.oda(sign * survey["age"], survey["vote"], permutations=0)
     _, curve, dot = result.plot("roc", ax=ax).lines
-    specificity, sensitivity = result.training.sensitivity
+    specificity, sensitivity = result.validation.sensitivity
+    assert sensitivity != pytest.approx(result.training.sensitivity[1])
     assert dot.get_xydata()[0] == pytest.approx([100 - specificity, sensitivity])
     x, y = curve.get_data()
     assert abs(np.trapezoid(y, x)) / 1e4 == pytest.approx(result.roc().auc)

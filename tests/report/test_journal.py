@@ -110,3 +110,12 @@ def test_the_regression_has_its_own_test_beside_the_permutation_test(tmp_path):
     assert "Box-type approximations" in methods
     chosen = unioda.fit(formula, data, select="stepwise", permutations=19, validate=None)
     assert "own test" not in " ".join(str(chosen).split())
+
+
+@pytest.mark.parametrize("estimator", ["ols", "huber", "logistic"])
+def test_a_regression_says_whether_it_is_weighted(anes96, estimator, tmp_path):
+    for weights in None, "income":
+        options = {"estimator": estimator, "weights": weights, "permutations": 0, "validate": None}
+        unioda.fit("vote ~ age", anes96, **options).save(tmp_path / f"{weights}.json")
+        printed = str(unioda.load(tmp_path / f"{weights}.json").regression)
+        assert ("944 cases, weighted." in printed) == bool(weights)

@@ -118,6 +118,7 @@ def complete_cases(
         {series.name: codes for series in variables if (codes := value_labels(series))},
         codebook.notes,
         0 if whole is None else _count_cases(~whole if used is None else used & ~whole, counts),
+        weights.values is not None,
     )
     chosen = slice(None) if rows is None else rows
     units = Units(

@@ -123,6 +123,8 @@ class Provenance:
         Whatever was guessed or left out in reading the data.
     incomplete : int
         The cases that were kept although they lack a predictor.
+    weighted : bool
+        Whether the cases have weights. False in a model saved before format 3.
 
     Examples
     --------
@@ -137,6 +139,7 @@ class Provenance:
     value_labels: Mapping[str, Mapping[str, Label]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     incomplete: int = 0
+    weighted: bool = False
 
     @property
     def dropped(self) -> int:
@@ -171,6 +174,7 @@ class Provenance:
             "value_labels": {name: dict(codes) for name, codes in self.value_labels.items()},
             "notes": list(self.notes),
             "incomplete": self.incomplete,
+            "weighted": self.weighted,
         }
 
 

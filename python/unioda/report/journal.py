@@ -84,8 +84,9 @@ def errors(fit: LinearModel) -> str:
 
 
 def sample(fit: LinearModel) -> str:
-    """A sentence on the size of the sample, such as "940 cases in 31 clusters"."""
-    return f"{cells.sample_size(fit.n, fit.clusters, fit.strata)}."
+    """A sentence on the sample, such as "940 cases in 31 clusters, weighted"."""
+    weighted = ", weighted" if fit.provenance.weighted else ""
+    return f"{cells.sample_size(fit.n, fit.clusters, fit.strata)}{weighted}."
 
 
 def _label(factor: Factor, choice: int | None, labels: Mapping[str, str]) -> str:
@@ -264,6 +265,5 @@ def descriptives(fit: Regression) -> list[Table]:
     for number in range(1, len(frame)):
         below = [""] * number + frame[f"r_{number}"].to_list()[number:]
         columns.append(TableColumn(str(number), below, bounded))
-    note = sample(fit) + ("" if fit.sample.design.weights is None else " The figures are weighted.")
     title = "Means, standard deviations and correlations"
-    return [Table("descriptives", title, frame, columns, note)]
+    return [Table("descriptives", title, frame, columns, sample(fit))]

@@ -19,7 +19,8 @@ CURVE_STEPS = 2000
 eye can see."""
 CAPTION = (
     "The ROC curve: sensitivity against the rate of false positives, over every possible cut. "
-    "Any dot marks the rule's cut, and the diagonal is chance."
+    "Any dot marks the rule's figures as tabled, which may lie off the curve if they are held out. "
+    "The diagonal is chance."
 )
 SIZE = (3.9, 3.7)
 
@@ -117,10 +118,9 @@ def _roc_summary(roc: Roc) -> Layout:
 
 
 def draw(roc: Roc, ax: Axes) -> None:
-    """Draws an ROC curve for each cut between levels, with a dot where the rule cuts."""
-    assert roc.rule is not None
+    """Draws an ROC curve for each cut between levels, with a dot at the rule's figures."""
     ax.plot([0, 100], [0, 100], color=GREY, ls=":", lw=1)
-    areas = {row["level"]: row for row in roc.cuts.filter(measure="auc").to_dicts()}
+    table = {(row["level"], row["measure"]): row for row in roc.cuts.to_dicts()}
     entries = []
     for index, ((level,), curve) in enumerate(roc.curve.group_by("level", maintain_order=True)):
         x = np.append(100 - curve["specificity"].to_numpy(), 0)
@@ -131,11 +131,13 @@ def draw(roc: Roc, ax: Axes) -> None:
         dashes = DASHES[index // len(COLOURS) % len(DASHES)]
         (line,) = ax.plot(x[kept], y[kept], color=colour, ls=dashes, lw=1.6, clip_on=False)
         name = drawing.literal(_positive_levels(roc, level), 30)
-        label = f"{name}: AUC {AREA(areas[level]['estimate'])}"
-        if (cut := areas[level]["cut"]) is not None:
-            above = curve["threshold"].to_numpy() - cut > roc.rule.margin
-            place = int((~above if direction_of(roc.rule) > 0 else above).sum())
-            ax.plot(x[place], y[place], "o", mfc=colour, mec=INK, zorder=4, clip_on=False)
+        label = f"{name}: AUC {AREA(table[level, 'auc']['estimate'])}"
+        if (cut := table[level, "auc"]["cut"]) is not None:
+            sensitivity, specificity = (
+                table[level, measure]["estimate"] for measure in ("sensitivity", "specificity")
+            )
+            dot = {"mfc": colour, "mec": INK, "zorder": 4, "clip_on": False}
+            ax.plot(100 - specificity, sensitivity, "o", **dot)
             label += f", {drawing.literal(_positive_scores(roc, cut), 30)}"
         entries.append((line, label))
     ax.set(xlim=(0, 100), ylim=(0, 100), aspect="equal")
