@@ -91,14 +91,70 @@ pub fn group_means(entries: Entries, size: usize) -> Vec<Mean> {
     estimates.enumerate().map(mean).collect()
 }
 
-/// Calls `visit` once for each sampling unit, with the positions of the entries in that unit.
-fn for_each_unit(entries: Entries, mut visit: impl FnMut(&[usize])) {
+/// What some entries of one group, all in one sampling unit, add to the group's mean.
+#[derive(Clone, Copy, Default)]
+struct Part {
+    /// The entries' share of the group's weight.
+    share: f64,
+    /// Their part of the error of the mean.
+    residual: f64,
+    cases: f64,
+    group: u32,
+    stratum: u32,
+}
+
+impl Part {
+    #[inline]
+    fn merge(&mut self, other: Part) {
+        *self = Part {
+            share: self.share + other.share,
+            residual: self.residual + other.residual,
+            cases: self.cases + other.cases,
+            ..other
+        };
+    }
+}
+
+/// Calls `visit` once for each sampling unit, with a part for each of the `size` groups in which
+/// the unit has entries. `part_of` gives the part of a single entry.
+fn for_each_unit(
+    entries: Entries,
+    size: usize,
+    part_of: impl Fn(usize) -> Part,
+    mut visit: impl FnMut(&[Part]),
+) {
     let Some(units) = entries.units else {
-        return (0..entries.values.len()).for_each(|entry| visit(&[entry]));
+        return (0..entries.values.len()).for_each(|entry| visit(&[part_of(entry)]));
     };
-    let mut order: Vec<usize> = (0..units.len()).collect();
-    order.sort_by_key(|&entry| units[entry]);
-    order.chunk_by(|&a, &b| units[a] == units[b]).for_each(visit);
+    let mut parts: Vec<Part> = Vec::new();
+    let cells = units.iter().max().map_or(0, |&last| last as usize + 1) * size;
+    if cells <= units.len() {
+        // A table of units by groups is filled in the entries' own order, with no sort.
+        let mut table = vec![Part::default(); cells];
+        for (entry, (&unit, &group)) in units.iter().zip(entries.groups).enumerate() {
+            table[unit as usize * size + group as usize].merge(part_of(entry));
+        }
+        for unit in table.chunks(size) {
+            parts.clear();
+            parts.extend(unit.iter().filter(|part| part.cases > 0.0));
+            if !parts.is_empty() {
+                visit(&parts);
+            }
+        }
+        return;
+    }
+    let mut order: Vec<(u32, u32, usize)> =
+        (0..units.len()).map(|entry| (units[entry], entries.groups[entry], entry)).collect();
+    order.sort_unstable();
+    for unit in order.chunk_by(|a, b| a.0 == b.0) {
+        parts.clear();
+        for members in unit.chunk_by(|a, b| a.1 == b.1) {
+            let mut part = Part::default();
+            members.iter().for_each(|member| part.merge(part_of(member.2)));
+            parts.push(part);
+        }
+        visit(&parts);
+    }
 }
 
 /// The sums over sampling units that give the variance and degrees of freedom of one group's mean.
@@ -148,30 +204,24 @@ impl<'a> Sums<'a> {
         let entries = self.entries;
         let Entries { values, groups, cases, .. } = entries;
         let size = means.len();
-        // The share of each group's weight that the present unit has, and its part of the error.
-        let mut parts = vec![(0.0, 0.0); size];
-        let mut present = Vec::new();
-        for_each_unit(entries, |members| {
-            for &entry in members {
-                let group = groups[entry] as usize;
-                let share = entries.mass(entry) / totals[group][0];
-                if parts[group].0 == 0.0 {
-                    present.push(group);
-                }
-                parts[group].0 += share;
-                parts[group].1 += share * (values[entry] - means[group]);
-            }
+        let part_of = |entry: usize| {
+            let group = groups[entry];
+            let share = entries.mass(entry) / totals[group as usize][0];
+            let residual = share * (values[entry] - means[group as usize]);
+            let stratum = entries.strata.map_or(0, |strata| strata[entry]);
+            Part { share, residual, cases: cases[entry], group, stratum }
+        };
+        for_each_unit(entries, size, part_of, |parts| {
             let copies = match entries.is_clustered {
                 true => 1.0,
-                false => members.iter().map(|&entry| cases[entry]).sum(),
+                false => parts.iter().map(|part| part.cases).sum(),
             };
-            let stratum = entries.strata.map_or(0, |strata| strata[members[0]]);
+            let stratum = parts[0].stratum;
             let mut whole = (0.0, 0.0);
-            for group in present.drain(..) {
-                let (share, residual) = std::mem::take(&mut parts[group]);
-                let share = share / copies;
-                let residual = corrected(residual / copies, share);
-                self.add(group, stratum, copies, share, residual);
+            for part in parts {
+                let share = part.share / copies;
+                let residual = corrected(part.residual / copies, share);
+                self.add(part.group as usize, stratum, copies, share, residual);
                 whole = (whole.0 + share, whole.1 + residual);
             }
             self.add(size, stratum, copies, whole.0, whole.1);
@@ -293,5 +343,23 @@ mod tests {
         let mean = group_means(entries, 1)[0];
         assert!((mean.variance - 7.0 / 3.0).abs() < 1e-12);
         assert!((mean.critical - 4.302653).abs() < 1e-5);
+    }
+
+    #[test]
+    fn sparse_cluster_numbers_give_the_means_of_dense_ones() {
+        let values: Vec<f64> = (0..60).map(|entry| f64::from(entry * entry % 17)).collect();
+        let groups: Vec<u32> = (0..60).map(|entry| entry % 7 % 3).collect();
+        let variances = |spacing: u32| {
+            let units: Vec<u32> = (0..60).map(|entry| entry * entry % 11 * spacing).collect();
+            let strata: Vec<u32> = units.iter().map(|unit| unit / spacing % 2).collect();
+            let entries = Entries {
+                units: Some(&units),
+                strata: Some(&strata),
+                is_clustered: true,
+                ..plain(&values, &groups, &[1.0; 60])
+            };
+            group_means(entries, 3).iter().map(|mean| mean.variance).collect::<Vec<_>>()
+        };
+        assert_eq!(variances(1), variances(100));
     }
 }

@@ -39,8 +39,18 @@ def test_the_chances_are_near_the_true_ones_and_are_saved(estimator, tmp_path):
     assert unioda.load(tmp_path / "saved.json").predict_proba({"x": [*grid, None]}).equals(given)
 
 
-def test_weights_and_thinning_both_keep_the_population(monkeypatch):
-    monkeypatch.setattr(chances, "MOST_ROWS_OF_A_LEVEL", 1500)
+@pytest.mark.parametrize("digits", [0, 8])
+def test_merged_rows_give_the_probabilities_of_single_ones(monkeypatch, digits):
+    data = ratings(30_000).with_columns(pl.col("x").round(digits))
+    merged = unioda.oda("x", "y", data=data, **QUICK).predict_proba(data).to_numpy()
+    monkeypatch.setattr(chances, "MOST_UNMERGED", len(data))
+    single = unioda.oda("x", "y", data=data, **QUICK).predict_proba(data).to_numpy()
+    assert np.abs(merged - single).max() < 0.02
+    assert np.abs(merged - single).mean() < 0.002
+
+
+def test_weights_and_merging_both_keep_the_population(monkeypatch):
+    monkeypatch.setattr(chances, "MOST_UNMERGED", 1500)
     data = ratings(20_000).with_row_index().filter((pl.col("y") != 1) | (pl.col("index") % 4 == 0))
     found = unioda.oda("x", "y", data=data, weights=np.where(data["y"] == 1, 4, 1), **QUICK)
     assert np.abs(found.predict_proba([0.0]).to_numpy() - truth(np.zeros(1))).max() < 0.04

@@ -16,7 +16,9 @@ from unioda.data.columns import apply_missing
 from unioda.data.series import as_column
 from unioda.regression.training import Training
 
-MOST_ROWS_OF_A_LEVEL = 100_000
+MOST_UNMERGED = 20_000
+"""The most rows from which probabilities are learned one by one. More are merged by score."""
+SCORE_RANGES = 512
 CROSS_FITS = 5
 
 
@@ -35,16 +37,19 @@ class Chances:
     def at(self, scores: Floats) -> Floats:
         """Returns the probabilities of the levels, with a row for each score and a column for each
         level."""
-        logits = np.column_stack([np.interp(scores, self.knots, logit) for logit in self.logits.T])
-        odds: Floats = np.exp(logits - logits.max(axis=1, keepdims=True))
-        odds /= odds.sum(axis=1, keepdims=True)
-        return odds
+        # NumPy sums across a few long rows far faster than along many short ones.
+        odds = np.array([np.interp(scores, self.knots, logit) for logit in self.logits.T])
+        odds -= odds.max(axis=0)
+        np.exp(odds, out=odds)
+        odds /= odds.sum(axis=0)
+        return odds.T
 
     @classmethod
     def of_scores(cls, scores: Floats, training: Training) -> Self:
         """Learns each level's probability from the training scores. It fits the multinomial logit
         of `estimator="flexible"`, with the score as the only predictor."""
-        training = _thinned(training)
+        if len(scores) > MOST_UNMERGED and training.clusters is None:
+            scores, training = _merged(scores, training)
         x = np.asfortranarray(scores[:, None], np.float64)
         parts = _core.flexible_fit(_core.Runner(), x, training, "mean")
         fitted = np.reshape(parts["logits"], (-1, len(parts["values"])))
@@ -108,17 +113,23 @@ def _blurred(knots: Floats) -> Floats:
     return np.array(list(map(round, knots.tolist(), places.astype(int).tolist())))
 
 
-def _thinned(training: Training) -> Training:
-    """Returns the training data with each very large level cut down to about `MOST_ROWS_OF_A_LEVEL`
-    random rows, which are weighted up to stand for the whole level."""
-    kept = MOST_ROWS_OF_A_LEVEL / np.maximum(np.bincount(training.classes), MOST_ROWS_OF_A_LEVEL)
-    if kept.min() == 1:
-        return training
-    chances = kept[training.classes]
-    # A row of many cases may be most of its level, so it always stays.
-    chances[training.cases > 1] = 1
-    stays = np.random.default_rng(0).random(len(chances)) < chances
-    return replace(training, cases=training.cases * stays, weights=training.weights / chances)
+def _merged(scores: Floats, training: Training) -> tuple[Floats, Training]:
+    """Merges the rows of each level within each of `SCORE_RANGES` narrow ranges of the scores.
+    Returns the score of each merged row, which is its range's mean, and those rows' training data.
+
+    The ranges shrink to single rows at the ends, where a rare level's chance changes fastest.
+    """
+    odds = len(scores) ** np.linspace(-1, 1, SCORE_RANGES - 1)
+    edges = np.sort(scores)[(len(scores) * odds / (1 + odds)).astype(np.intp)]
+    ranges = np.searchsorted(edges, scores, side="right")
+    means = np.bincount(ranges, scores) / np.maximum(np.bincount(ranges), 1)
+    cells = ranges * len(training.values) + training.classes
+    cases, masses = np.bincount(cells, training.cases), np.bincount(cells, training.masses)
+    used = np.flatnonzero(masses)
+    ranges, classes = np.divmod(used, len(training.values))
+    weights = masses[used] / cases[used]
+    merged = classes.astype(np.uint16), training.values, weights, cases[used].astype(np.uint64)
+    return means[ranges], Training(*merged)
 
 
 def cross_fitted(

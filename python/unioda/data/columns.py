@@ -452,8 +452,14 @@ def categories(
     is_first = ordered == ordered
     is_first[1:] &= ordered[1:] != ordered[:-1]
     distinct = ordered[is_first]
-    index = np.searchsorted(distinct, values).astype(np.int32)
-    index[index == len(distinct)] = -1
+    if values.dtype.kind == "i" and len(values) and 0 <= distinct[0] <= distinct[-1] < len(values):
+        # Many whole numbers, such as those of clusters, are quicker to look up than to search for.
+        index = np.zeros(int(distinct[-1]) + 1, np.int32)
+        index[distinct] = np.arange(len(distinct))
+        index = index[values]
+    else:
+        index = np.searchsorted(distinct, values).astype(np.int32)
+        index[index == len(distinct)] = -1
     if series.dtype == pl.Boolean:
         return distinct.astype(np.bool_).tolist(), index
     if distinct.dtype.kind == "f" and (abs(distinct) < 2**53).all() and not (distinct % 1).any():

@@ -118,6 +118,9 @@ class _SqlWriter:
         number. `column` is the quoted name, and `as_text` is SQL that casts the column to text."""
         truth = self.match(f"LOWER({as_text})", TRUTHS, list(map(self.constant, TRUTHS.values())))
         if self.dialect == "duckdb":
+            # The test of the type is settled when the query is planned. Without it, DuckDB would
+            # turn every number into text, which takes twenty times as long as all the rest.
+            truth = f"CASE WHEN TYPEOF({column}) ~ 'VARCHAR|ENUM.*' THEN {truth} END"
             return f"COALESCE(NULLIF(TRY_CAST({column} AS DOUBLE), 'NaN'::DOUBLE), {truth})"
         if self.dialect == "sqlite":
             # A bare cast would turn text that is no number into 0.
