@@ -38,8 +38,10 @@ def date_kind(series: pl.Series) -> str | None:
     dates."""
     if is_date(series):
         return "zoned" if has_zone(series) else "local"
+    if series.dtype != pl.String:
+        return None
     cells = series.alias("").drop_nulls()
-    if series.dtype != pl.String or not len(cells) or seconds_of(cells[0], False) is None:
+    if not len(cells) or seconds_of(cells[0], False) is None:
         return None
     for kind in "zoned", "local":
         if not np.isnan(as_seconds(cells, kind == "zoned")).any():
