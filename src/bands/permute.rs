@@ -6,7 +6,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 
 use super::BandSearch;
 use super::curve::{Criterion, Curve, Point, allowed_cuts};
@@ -259,27 +259,35 @@ impl Profile {
         let mut lowest = [0.0; LANES];
         let mut highest = [0.0; LANES];
         let all = self.borders[self.borders.len() - 1];
-        dispatch!(Level::new(), _simd => {
-            let mut running = [0.0; LANES];
-            let mut at = 0;
-            for (border, sums) in self.borders.iter().zip(sums.iter_mut()) {
-                while at < border.end as usize {
-                    let residuals = dealt.residuals.of_case(self.order[at] as usize);
-                    (0..LANES).for_each(|lane| running[lane] += self.scales[at] * residuals[lane]);
-                    at += 1;
+        dispatch!(Level::new(), simd => {
+            // With eight lanes at a time, the running sums and the extremes stay in registers.
+            for first in [0, 8] {
+                let load = |lanes: &Lanes<f64>| f64x8::from_slice(simd, &lanes[first..][..8]);
+                let zero = f64x8::splat(simd, 0.0);
+                let mut running = zero;
+                let mut at = 0;
+                for (border, sums) in self.borders.iter().zip(sums.iter_mut()) {
+                    while at < border.end as usize {
+                        let case = self.order[at] as usize;
+                        running += load(&dealt.residuals.of_case(case)) * self.scales[at];
+                        at += 1;
+                    }
+                    running.store_slice(&mut sums[first..][..8]);
                 }
-                *sums = running;
-            }
-            for (number, (border, sums)) in self.borders.iter().zip(sums.iter_mut()).enumerate() {
-                let staying = border.staying - border.share * all.staying;
-                let shifted = border.scales - border.share * all.scales;
-                let to_deviate = if self.cuts.contains(&number) { border.to_deviate } else { 0.0 };
-                for lane in 0..LANES {
-                    sums[lane] += staying + shifted * dealt.shifts[lane] - border.share * running[lane];
-                    let deviate = sums[lane] * to_deviate;
-                    lowest[lane] = if deviate < lowest[lane] { deviate } else { lowest[lane] };
-                    highest[lane] = if deviate > highest[lane] { deviate } else { highest[lane] };
+                let shifts = load(&dealt.shifts);
+                let (mut low, mut high) = (zero, zero);
+                for (number, (border, sums)) in self.borders.iter().zip(sums.iter_mut()).enumerate() {
+                    let staying = border.staying - border.share * all.staying;
+                    let shifted = border.scales - border.share * all.scales;
+                    let sum = load(sums) + (shifts * shifted + staying - running * border.share);
+                    sum.store_slice(&mut sums[first..][..8]);
+                    if self.cuts.contains(&number) {
+                        low = low.min(sum * border.to_deviate);
+                        high = high.max(sum * border.to_deviate);
+                    }
                 }
+                low.store_slice(&mut lowest[first..][..8]);
+                high.store_slice(&mut highest[first..][..8]);
             }
         });
         work::vector(LANES * (self.order.len() + 2 * self.borders.len()));

@@ -135,7 +135,8 @@ impl BestRule {
 }
 
 fn narrows(search: &Search, rows: f64) -> bool {
-    rows > MANY_ROWS as f64 && search.samples == 1 && !search.is_categorical()
+    let pays = rows > MANY_ROWS as f64 || large::is_costly(search, rows);
+    pays && search.samples == 1 && !search.is_categorical()
 }
 
 /// Returns the rough time in nanoseconds for `Study::best` on so many sorted `rows`, which have

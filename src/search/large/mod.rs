@@ -20,7 +20,7 @@ mod tests;
 
 use super::rows::{Score, key, rank};
 use super::table::{NOISE, Total};
-use super::{Columns, Limits, Row, Rule, Search, Shape, Table};
+use super::{Columns, Limits, Objective, Row, Rule, Search, Shape, Table};
 use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::random::Stream;
@@ -70,7 +70,8 @@ pub fn best_rule<S: Score>(
     let is_unlimited = search.limits.min_size == 1 && !search.has_requirements();
     let ranks = has_order && search.classes > FEW_CLASSES && is_unlimited && fits;
     let narrows = has_cuts && search.classes <= MOST_CLASSES && plan.buckets <= rows / 8;
-    if rows < FEWEST_ROWS || search.samples > 1 || !(ranks || narrows) {
+    let pays = (rows >= FEWEST_ROWS && (ranks || narrows)) || is_costly(search, rows as f64);
+    if search.samples > 1 || !pays {
         return by_sorting(search, columns, control);
     }
     let mut stream = Stream::new(0, 0);
@@ -92,6 +93,14 @@ pub fn best_rule<S: Score>(
             Err(error) => return Err(error),
         }
     }
+}
+
+/// Returns whether the search over every one of so many `rows` takes far longer than sorting them,
+/// so that buckets pay off even on a few thousand. Under kappa or requirements their bounds cost
+/// more than they save.
+pub fn is_costly(search: &Search, rows: f64) -> bool {
+    let is_plain = !matches!(search.objective, Objective::Kappa(_)) && !search.has_requirements();
+    is_plain && matches!(search.shape, Shape::AnyOrder) && search.classes >= 4 && rows >= 3000.0
 }
 
 fn by_sorting<S: Score>(

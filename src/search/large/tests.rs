@@ -176,3 +176,13 @@ fn bounds_on_runs_of_pieces_keep_the_best_free_order() {
         problem.check(trial, result.expect("the passes go on until one ends"));
     }
 }
+
+#[test]
+fn a_costly_search_of_few_rows_finds_the_rule_of_a_full_sort() {
+    for trial in 0..trials(200) / 8 {
+        let stream = &mut Stream::new(4, trial);
+        let classes = 4 + stream.below(2);
+        let problem = Example::new(stream, 3200, classes, Shape::AnyOrder);
+        problem.check(trial, best_rule(&problem.search, &problem.columns(), &Control::default()));
+    }
+}
