@@ -62,8 +62,8 @@ impl<'a> Matrix<'a> {
     /// apart. The sum is over the rows from `first` on, one for each of the `weights`.
     pub fn add_gram(&self, first: usize, weights: &[f64], gram: &mut [f64], stride: usize) {
         let size = self.columns;
-        // Each value that a tile loads serves several products, which then take a third as long.
-        work::vector((weights.len() + 32) * size * (size + 8) / 6);
+        // Each value that a tile loads serves several products, which then take half as long.
+        work::vector((weights.len() + 32) * size * (size + 8) / 4);
         let column = |at: usize| &self.column(at.min(size - 1))[first..][..weights.len()];
         dispatch!(Level::new(), simd => for top in (0..size).step_by(2) {
             let pair = [column(top), column(top + 1)];

@@ -123,6 +123,9 @@ impl Model<'_> {
     }
 }
 
+/// The rows whose products are summed at once, which stay in the cache while they are.
+const CACHED_ROWS: usize = 256;
+
 /// Returns the least-squares coefficients on `basis` under new `weights`, or `None` if the basis
 /// loses rank. The basis is orthonormal under the rows' original weights, so only the rows whose
 /// weight changed enter the matrix of the normal equations.
@@ -133,12 +136,10 @@ fn downdate(basis: Matrix, rows: &[Row], weights: &[f64], y: &[f64]) -> Option<V
     let taken = basis.take(&changed);
     let taken = Matrix::new(&taken, changed.len(), size);
     let mut gram = vec![0.0; size * size];
-    for a in 0..size {
-        let scaled: Vec<f64> =
-            taken.column(a).iter().zip(&changed).map(|(q, &row)| q * change(row)).collect();
-        for b in 0..=a {
-            gram[a * size + b] = f64::from(a == b) + dot(&scaled, taken.column(b));
-        }
+    gram.iter_mut().step_by(size + 1).for_each(|diagonal| *diagonal = 1.0);
+    let changes: Vec<f64> = changed.iter().map(|&row| change(row)).collect();
+    for (block, changes) in changes.chunks(CACHED_ROWS).enumerate() {
+        taken.add_gram(block * CACHED_ROWS, changes, &mut gram, size);
     }
     // A smaller pivot would cost digits that the tie rule needs.
     let factor = Cholesky::new(gram, size, |_| 1e-3);

@@ -164,3 +164,14 @@ def test_a_wide_trimmed_fit_has_few_starts_and_still_ignores_outliers():
     y = x[:, 0] + 0.1 * random.normal(size=900) + 30 * (np.arange(900) < 90)
     fit = unioda.robust("y ~ .", pl.DataFrame(x).with_columns(y=y), resamples=0)
     assert fit.coefficients["estimate"].to_numpy() == pytest.approx(np.eye(81)[1], abs=0.03)
+
+
+def test_a_bootstrap_of_least_squares_is_planned_from_a_resample(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(2000, 100))
+    data = pl.DataFrame(x).with_columns(y=x[:, 0] > 0)
+    model = unioda.fit("y ~ .", data, permutations=0, validate=None)
+    runner = _core.Runner()
+    monkeypatch.setattr(
+        budget, "BOOTSTRAP_BUDGET", 100 * model.learner.study(runner).fold_cost(runner)
+    )
+    assert model.bootstrap().resamples < 60

@@ -29,7 +29,7 @@ from unioda.errors import InputError, listed, option
 from unioda.interface import public
 from unioda.regression.plain import number_frame, plain_fields
 from unioda.regression.training import Training
-from unioda.resample import bootstrap, budget
+from unioda.resample import bootstrap
 from unioda.resample.bootstrap import Bootstrap, Novometric
 from unioda.resample.learner import Learner
 from unioda.resample.significance import Significance
@@ -459,14 +459,9 @@ class Analysis(Predictor):
             raise InputError(
                 "The bootstrap needs the training rows, which a loaded or streamed model lacks."
             )
-        # The copy has a cache of its own, so that the result does not keep the pilot's rows.
-        learner = replace(self.learner)
         with running("Bootstrapping", threads, progress) as runner:
-            count, notes = budget.afford_resamples(
-                resamples, lambda: learner.study(runner).fold_cost(runner)
-            )
-            spread = bootstrap.bootstrap(learner, self.rule, self.training, count, seed, runner)
-        return replace(spread, notes=notes + spread.notes)
+            arguments = self.learner, self.rule, self.training, resamples, seed, runner
+            return bootstrap.bootstrap(*arguments)
 
     @public
     def novometric(self, resamples: int = 25_000, *, seed: int = 0) -> Novometric:

@@ -136,8 +136,8 @@ def draw(roc: Roc, ax: Axes) -> None:
             sensitivity, specificity = (
                 table[level, measure]["estimate"] for measure in ("sensitivity", "specificity")
             )
-            dot = {"mfc": colour, "mec": INK, "zorder": 4, "clip_on": False}
-            ax.plot(100 - specificity, sensitivity, "o", **dot)
+            dot = 100 - specificity, sensitivity
+            ax.plot(*dot, "o", mfc=colour, mec=INK, zorder=4, clip_on=False)
             label += f", {drawing.literal(_positive_scores(roc, cut), 30)}"
         entries.append((line, label))
     ax.set(xlim=(0, 100), ylim=(0, 100), aspect="equal")

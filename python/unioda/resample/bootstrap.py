@@ -3,7 +3,7 @@ novometric bootstrap, compares held-out accuracy with chance."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -22,6 +22,7 @@ from unioda.data.units import Units
 from unioda.errors import InputError, option, quoted
 from unioda.presentable import Presentable
 from unioda.regression.plain import plain_fields
+from unioda.resample import budget
 from unioda.resample.learner import Learner
 from unioda.resample.significance import MAX_EXPANDED
 from unioda.runtime import check_seed
@@ -107,7 +108,7 @@ def bootstrap(
     learner: Learner,
     rule: Rule,
     training: Performance,
-    resamples: int,
+    resamples: int | Literal["auto"],
     seed: int,
     runner: _core.Runner,
 ) -> Bootstrap:
@@ -116,10 +117,19 @@ def bootstrap(
     on them."""
     levels = len(rule.levels)
     rows = learner.rows
-    resamples = check_whole("resamples", resamples, 20, MAX_DRAWS // levels)
-    notes = check_design(rows)
+    seed = check_seed(seed)
+    cautions = check_design(rows)
     study = learner.make_study(_core.Scheme(runner, rows, False), runner)
-    cuts, numbers, tallies = study.bootstrap(runner, resamples, check_seed(seed))
+
+    def cost() -> float:
+        # Least squares refits only the rows that changed, so a resample costs more than a fold.
+        one = budget.counted(runner, lambda: study.bootstrap(runner, 1, seed))[1]
+        return max(one, study.fold_cost(runner))
+
+    count, shortened = budget.afford_resamples(resamples, cost)
+    resamples = check_whole("resamples", count, 20, MAX_DRAWS // levels)
+    notes = [*shortened, *cautions]
+    cuts, numbers, tallies = study.bootstrap(runner, resamples, seed)
     if not tallies.any():
         raise _nothing_to_draw()
     complete = len(rule.cutpoints) == levels - 1
