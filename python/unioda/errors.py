@@ -45,13 +45,13 @@ def whole_range(low: int, high: int) -> str:
     return f"{low} to {high}" if low < 0 else f"{low}–{high}"
 
 
-def listed(values: Sequence[object], most: int = 8) -> str:
+def listed(values: Sequence[object], most: int = 8, joiner: str = "and") -> str:
     """Joins values into an English list such as "a, b and c". Values after the first `most` are
     only counted, as in "a, b and 12 more"."""
     names = [label(value) for value in values[:most]]
     if len(values) > most:
         names.append(f"{len(values) - most:,} more")
-    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
+    return f" {joiner} ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -40,7 +40,7 @@ class RuleOptions(TypedDict, total=False):
     levels : list, optional
         The outcome's levels from low to high. Needed for text that carries no order.
     min_size : int or float
-        The fewest cases in a segment, or below 1 their least share of all the cases.
+        The fewest cases in a segment, or below 1 their least share of the cases that are cut.
     """
 
     objective: "Goal"

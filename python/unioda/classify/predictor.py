@@ -109,8 +109,8 @@ class Predictor(Presentable):
 
     @public
     def to_sql(self, dialect: str) -> str:
-        """Returns one SQL expression that predicts each row's level, as `predict(unseen="null")`
-        does.
+        """Returns one SQL expression that predicts each row's level or band, as
+        `predict(unseen="null")` does.
 
         Parameters
         ----------
@@ -134,8 +134,8 @@ class Predictor(Presentable):
 
     @public
     def to_polars(self) -> pl.Expr:
-        """Returns one polars expression that predicts each row's level, as `predict(unseen="null")`
-        does.
+        """Returns one polars expression that predicts each row's level or band, as
+        `predict(unseen="null")` does.
 
         Returns
         -------

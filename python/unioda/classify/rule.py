@@ -151,7 +151,7 @@ class Rule(Predictor):
         notes = _tied_cuts(self)
         predicted = set(self.classes if self.mapping is None else self.mapping.values())
         if absent := [level for level in self.levels if level not in predicted]:
-            notes.append(f"The rule never predicts {listed(absent)}.")
+            notes.append(f"The rule never predicts {listed(absent, joiner='or')}.")
         if self.is_reversed:
             notes.append(REVERSED)
         elif self.ess is not None and self.ess < 0:

@@ -66,6 +66,7 @@ def _accuracy_note(result: Analysis) -> Iterator[str]:
         yield f"Held out: {classification.held_out_size(result.validation)}."
         if (share := result.held_out_share or 0) < 100:
             yield f"That covers {cells.percent(share)} of the held-out cases."
+            yield "The others lack the outcome or another value."
 
 
 def confusion_tables(result: Analysis) -> Iterator[Table]:

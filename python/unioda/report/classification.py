@@ -177,7 +177,7 @@ def confusion_table(performance: Performance, name: str, title: str) -> Table:
     columns = [TableColumn("Actual", levels, label)]
     repeats = performance.repeats if isinstance(performance, Validation) else 1
     show = cells.fixed(1) if repeats > 1 else cells.count
-    note = f"Counts are averages over {repeats} repeats." if repeats > 1 else ""
+    note = f"Counts are estimates for this rule, from {repeats} repeats." if repeats > 1 else ""
     if len(levels) > LARGEST_REPORTED_CONFUSION:
         usual = [levels[np.argmax(row)] if row.any() else None for row in cases]
         columns.append(TableColumn("Most often predicted as", usual, label))
