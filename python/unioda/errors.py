@@ -46,8 +46,8 @@ def whole_range(low: int, high: int) -> str:
 
 
 def listed(values: Sequence[object], most: int = 8, joiner: str = "and") -> str:
-    """Joins values into an English list such as "a, b and c". Values after the first `most` are
-    only counted, as in "a, b and 12 more"."""
+    """Joins values into an English list such as "a, b and c", with `joiner` before the last.
+    Values after the first `most` are only counted, as in "a, b and 12 more"."""
     names = [label(value) for value in values[:most]]
     if len(values) > most:
         names.append(f"{len(values) - most:,} more")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 if TYPE_CHECKING:
     from unioda.classify.objectives import Goal
-    from unioda.data.columns import Missing
+    from unioda.data.missing import Missing
     from unioda.resample.executors import Executor
     from unioda.resample.options import Permutations, Validate
 

@@ -12,20 +12,7 @@ from unioda.checks import check_flag
 from unioda.classify.rule import UNSEEN, Rule, are_whole, as_scores, category_numbers
 from unioda.classify.search import Rows
 from unioda.data.cases import Cases, check_source, complete_cases, named_columns
-from unioda.data.columns import (
-    Label,
-    Missing,
-    apply_missing,
-    categories,
-    check_finite,
-    check_stray_words,
-    is_unordered,
-    keep,
-    missing_codes,
-    missing_columns,
-    plain,
-    scale_of,
-)
+from unioda.data.columns import Label, categories, check_finite, is_unordered, keep, plain, scale_of
 from unioda.data.frames import (
     Data,
     as_column,
@@ -37,6 +24,8 @@ from unioda.data.frames import (
     column,
 )
 from unioda.data.levels import Outcome, encode_outcome
+from unioda.data.missing import Missing, apply_missing, missing_codes, missing_columns
+from unioda.data.number_text import check_stray_words
 from unioda.data.provenance import Provenance
 from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling

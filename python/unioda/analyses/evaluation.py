@@ -30,16 +30,9 @@ from unioda.classify.roc import MOST_LEVELS, direction_of
 from unioda.classify.rule import Rule
 from unioda.classify.search import Rows
 from unioda.data.cases import Cases, check_source, complete_cases
-from unioda.data.columns import (
-    Missing,
-    apply_missing,
-    keep,
-    missing_codes,
-    missing_columns,
-    null_rows,
-    present,
-)
+from unioda.data.columns import keep, null_rows, present
 from unioda.data.frames import Data, as_frame, check_aligned
+from unioda.data.missing import Missing, apply_missing, missing_codes, missing_columns
 from unioda.data.provenance import NO_PROVENANCE, Origin, Provenance, codebook_of, row_order
 from unioda.data.spec import labels
 from unioda.data.units import Sampling, Units

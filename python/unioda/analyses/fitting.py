@@ -32,10 +32,10 @@ from unioda.classify.requirements import read_requirements
 from unioda.classify.rule import Rule, standard_rule
 from unioda.classify.search import Best, Rows, Search, best_rule, make_search, needs_order
 from unioda.data.cases import named_columns
-from unioda.data.columns import Missing, missing_columns
 from unioda.data.design import Design, build_design, design_from_spec
 from unioda.data.frames import Data, is_paths
 from unioda.data.levels import Outcome, encode_outcome
+from unioda.data.missing import Missing, missing_columns
 from unioda.data.provenance import Provenance
 from unioda.data.units import Sampling
 from unioda.errors import InputError, option, option_name

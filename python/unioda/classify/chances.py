@@ -12,7 +12,7 @@ from unioda import _core
 from unioda.arrays import Floats
 from unioda.classify.predictions import Predictions
 from unioda.classify.rule import Rule, as_scores, category_numbers
-from unioda.data.columns import apply_missing
+from unioda.data.missing import apply_missing
 from unioda.data.series import as_column
 from unioda.regression.training import Training
 

@@ -8,10 +8,11 @@ from typing import Any, Unpack
 import polars as pl
 
 from unioda.checks import check_choice
-from unioda.data.columns import apply_missing, as_floats, is_pandas, null_rows
+from unioda.data.columns import as_floats, is_pandas, null_rows
 from unioda.data.files.parquet import reading
 from unioda.data.frames import Data, check_columns, scan
 from unioda.data.levels import Outcome
+from unioda.data.missing import apply_missing
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.options import SamplingOptions

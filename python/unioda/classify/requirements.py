@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from unioda.arrays import Floats
 from unioda.checks import check_choice, check_number
-from unioda.data.columns import Label, check_labels, positions
+from unioda.data.columns import Label, check_labels
 from unioda.data.levels import Outcome
+from unioda.data.matching import positions
 from unioda.errors import InputError, option, option_name
 
 RATES = ("sensitivity", "specificity")

@@ -14,16 +14,11 @@ from unioda.arrays import Codes, Floats, Ints
 from unioda.checks import check_choice
 from unioda.classify.predictor import Predictor, check_unseen
 from unioda.classify.requirements import Requirement
-from unioda.data.columns import (
-    Label,
-    apply_missing,
-    as_floats,
-    check_finite,
-    match,
-    positions,
-)
+from unioda.data.columns import Label, as_floats, check_finite
 from unioda.data.frames import as_column
 from unioda.data.levels import Outcome
+from unioda.data.matching import match, positions
+from unioda.data.missing import apply_missing
 from unioda.errors import InputError, label, listed, nearest, option
 from unioda.interface import public
 from unioda.regression.plain import plain_fields

@@ -18,8 +18,9 @@ from unioda.classify.objectives import ESS, F1, Goal, Objective, kind_of, read_o
 from unioda.classify.performance import Performance
 from unioda.classify.requirements import Requirement
 from unioda.classify.rule import Rule
-from unioda.data.columns import Label, check_labels, positions
+from unioda.data.columns import Label, check_labels
 from unioda.data.levels import Outcome
+from unioda.data.matching import positions
 from unioda.data.units import Units
 from unioda.errors import InputError, option, option_name
 

@@ -1,27 +1,20 @@
-"""The commands, each a function whose docstring is its --help.
-
-`_mirrors` gives a command the flags of the Python call that it mirrors. The function gets those
-that the user typed as `**options`, with the data among them, and hands them on to that call.
-It returns the result, which `_mirrors` shows, so that --by can repeat it for each group.
-"""
+"""The commands, each a function whose docstring is its --help."""
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from inspect import Parameter as Argument
 from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import polars as pl
 from cyclopts import Parameter
 
 import unioda
-from unioda.analyses.batch.groups import Groups
 from unioda.analyses.evaluation import saved_missing
 from unioda.checks import check_choice, check_whole
 from unioda.cli.flags import NAMES, NUMBERS, WHOLE, WHOLE_OR_WORD, add_flags
+from unioda.cli.mirroring import PLAIN_READING, Command, Reading, mirrors, refuse_flags
 from unioda.cli.output import (
     Dialect,
     ModelOutput,
@@ -30,138 +23,21 @@ from unioda.cli.output import (
     TableOutput,
     as_sql,
     followed_by,
-    group_name,
     tell,
 )
-from unioda.data.columns import Missing
-from unioda.data.files import Request, read_file
-from unioda.data.frames import Data, as_frame
-from unioda.data.provenance import codebook_of
-from unioda.errors import InputError, option
+from unioda.data.files import read_file
+from unioda.errors import InputError
 from unioda.options import DEFAULTS, RunOptions
-from unioda.report.frames import frame_table
 from unioda.writing import as_path
 
-MOST_GROUPS = 1_000
-
-Command = Callable[..., Any]
 Formula = Annotated[str, Parameter(help='The model, such as "y ~ a + b". Put it in quotes.')]
-_FILE_HELP = "CSV, TSV, Parquet, Excel, SPSS, Stata or SAS, or a folder of Parquet files."
-DataFile = Annotated[Path, Parameter(help=_FILE_HELP)]
-
-
-@Parameter(name="*", group="Reading the file")
-@dataclass(frozen=True, kw_only=True)
-class Reading:
-    """The flags that say how a file of data is read."""
-
-    encoding: str | None = None
-    """The text's encoding, such as cp1251. By default it is Unicode, or else guessed."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark, where the file could be read either way."""
-    sheet: str | None = None
-    """A workbook's sheet. By default, the first that holds a table."""
-    codes: bool = False
-    """Use the numeric codes of an SPSS, Stata or SAS file in place of its value labels."""
-    unweighted: bool = False
-    """Ignore the weighting under which an SPSS file was saved."""
-
-    def request(self, file: Path, missing: Missing) -> Request:
-        """Returns the `Request` that tells the file reader to read every column of `file` under
-        these flags."""
-        request = Request(as_path(file), None, missing, self.encoding, self.decimal, self.sheet)
-        return request._replace(labels=not self.codes, weighted=not self.unweighted)
-
-    def data(self, file: Path, missing: Missing) -> Data:
-        """Returns the data to pass to an analysis: the file's rows, read under these flags. If no
-        flag is set, returns the path instead, so that the analysis reads only the columns that it
-        uses."""
-        return file if self == _PLAIN_READING else read_file(self.request(file, missing))
 
 
 _CATEGORICAL = Annotated[bool, Parameter(negative="--ordered")]
-_PLAIN_READING = Reading()
 _PRINTED_TABLE = TableOutput()
 
 
-def _mirrors(call: Callable[..., Any], **particular: Any) -> Callable[[Command], Command]:
-    """A decorator for a command that analyses one file by `call`.
-
-    The command gains the FILE argument, the flags of `Reading`, and a flag for each shared option
-    of the call. `particular` has the annotations of its other flags, which go into `**options` too.
-    Before the command runs, its outputs are checked against its inputs. A command that has no
-    --by of its own gets one, under which it is run for each group.
-    """
-    defaults = {name: entry.default for name, entry in signature(call).parameters.items()}
-
-    def decorate(command: Command) -> Command:
-        declared = dict(signature(command).parameters)
-        no_output = declared.pop("output").annotation()
-        is_repeated = "by" not in defaults | particular
-
-        @functools.wraps(command)
-        def run(file: Path, *formula: str, reading: Reading = _PLAIN_READING, **flags: Any) -> None:
-            holdout = flags["validate"] if isinstance(flags.get("validate"), Path) else None
-            output = flags.setdefault("output", no_output)
-            output.check(file, holdout)
-            if not flags.get("by") and isinstance(output, ModelOutput):
-                # Beside --save, a file of --output could be mistaken for the model.
-                _refuse_flags(
-                    ["output"], vars(output), "a result without --by. Use --report or --save"
-                )
-            flags["data"] = reading.data(file, flags.get("missing"))
-            if holdout is not None:
-                flags["validate"] = reading.data(holdout, flags.get("missing"))
-            if is_repeated and (by := flags.pop("by", None)):
-                output.show_groups(_run_by_group(functools.partial(command, *formula), by, flags))
-            elif isinstance(result := command(*formula, **flags), pl.DataFrame):
-                output.show_table(result, frame_table)
-            else:
-                output.show(result)
-
-        file = Argument("file", Argument.POSITIONAL_ONLY, annotation=DataFile)
-        vars(run)["__signature__"] = Signature([file, *declared.values()])
-        add_flags(
-            run,
-            defaults | {"by": None},
-            particular | {"output": type(no_output), "reading": Reading},
-        )
-        return run
-
-    return decorate
-
-
-def _run_by_group(command: Command, by: list[str], flags: dict[str, Any]) -> list[Any]:
-    """Runs a command on each group of the columns `by`, as a subpopulation of the whole file.
-
-    Returns pairs of a group's values and its result. A group that is refused is named on standard
-    error. If all are, the fault probably lies in the flags, and the first error is raised.
-    """
-    _refuse_flags(["save", "report", "sql"], vars(flags["output"]), "--by")
-    frame = as_frame(flags["data"], missing=flags.get("missing"), named=by)
-    groups = Groups(frame, list(dict.fromkeys(by)), flags.get("missing"))
-    if len(groups.rows) > MOST_GROUPS:
-        raise InputError(f"--by makes over {MOST_GROUPS:,} groups. Use coarser columns.")
-    has_holdout = isinstance(flags.get("validate"), Path | pl.DataFrame)
-    held = groups.read_holdout(flags["validate"], None) if has_holdout else ()
-    results = []
-    refusals = []
-    for place, key in enumerate(pl.DataFrame(groups.keys).iter_slices(1)):
-        in_group = np.bincount(groups.rows[place], minlength=frame.height) > 0
-        data = replace(codebook_of(frame), by=tuple(by), in_group=in_group).attach(frame.clone())
-        sources = {"data": data, "validate": held[place]} if held else {"data": data}
-        try:
-            results.append((key, command(**flags | sources)))
-        except InputError as error:
-            refusals.append(f"No result for {group_name(key)}. {error}")
-    if not results:
-        raise InputError(refusals[0])
-    for refusal in refusals:
-        tell(refusal)
-    return results
-
-
-@_mirrors(unioda.fit, by=NAMES, trim=float, bootstrap=WHOLE, diagnostics=bool)
+@mirrors(unioda.fit, by=NAMES, trim=float, bootstrap=WHOLE, diagnostics=bool)
 def fit(formula: Formula, /, *, output: ModelOutput, **options: Any) -> Any:
     """Fit a regression, then the cuts on its scores that classify best.
 
@@ -196,7 +72,7 @@ def _is_grouped(batch: Callable[..., Any], output: ModelOutput, options: dict[st
         options.pop("by", None)
         return False
     unknown = sorted(options.keys() - signature(batch).parameters.keys())
-    _refuse_flags(["save", "report", "sql", *unknown], options | vars(output), "--by")
+    refuse_flags(["save", "report", "sql", *unknown], options | vars(output), "--by")
     return True
 
 
@@ -215,7 +91,7 @@ def _bootstrap(result: Any, resamples: int, options: dict[str, Any]) -> dict[str
     return {"bootstrap": result.bootstrap(resamples, **running)}
 
 
-@_mirrors(unioda.oda, by=NAMES, categorical=_CATEGORICAL, bootstrap=WHOLE)
+@mirrors(unioda.oda, by=NAMES, categorical=_CATEGORICAL, bootstrap=WHOLE)
 def oda(*, outcome: str, attribute: str, output: ModelOutput, **options: Any) -> Any:
     """Find the rule on one attribute that classifies best (UniODA).
 
@@ -238,7 +114,7 @@ def oda(*, outcome: str, attribute: str, output: ModelOutput, **options: Any) ->
     return followed_by(analysis, **_bootstrap(analysis, resamples, options))
 
 
-@_mirrors(unioda.cutpoints, smooth=bool)
+@mirrors(unioda.cutpoints, smooth=bool)
 def cutpoints(*, outcome: str, scores: str, output: ModelOutput, **options: Any) -> Any:
     """Find the best cuts on any model's scores, with no test and no validation.
 
@@ -255,7 +131,7 @@ def cutpoints(*, outcome: str, scores: str, output: ModelOutput, **options: Any)
     return output.save_if_asked(unioda.cutpoints(scores, outcome, **options))
 
 
-@_mirrors(
+@mirrors(
     unioda.bands, event=str, n_bands=WHOLE_OR_WORD, objective=str, direction=str, bootstrap=WHOLE
 )
 def bands(*, outcome: str, score: str, output: ModelOutput, **options: Any) -> Any:
@@ -280,7 +156,7 @@ def bands(*, outcome: str, score: str, output: ModelOutput, **options: Any) -> A
     return followed_by(result, **_bootstrap(result, resamples, options))
 
 
-@_mirrors(unioda.balance, attributes=NAMES, categorical=NAMES)
+@mirrors(unioda.balance, attributes=NAMES, categorical=NAMES)
 def balance(*, group: str, output: ReportOutput, **options: Any) -> Any:
     """Describe each attribute by group, with standardised differences.
 
@@ -297,7 +173,7 @@ def balance(*, group: str, output: ReportOutput, **options: Any) -> Any:
     return unioda.balance(group=group, **options)
 
 
-@_mirrors(
+@mirrors(
     unioda.screen,
     attributes=NAMES,
     categorical=NAMES,
@@ -328,7 +204,7 @@ def screen(*, outcome: str, output: TableOutput, **options: Any) -> Any:
     return unioda.screen(outcome=outcome, **options)
 
 
-@_mirrors(
+@mirrors(
     unioda.tree,
     attributes=NAMES,
     search=str,
@@ -357,7 +233,7 @@ def tree(*, outcome: str, output: ModelOutput, **options: Any) -> Any:
     return output.save_if_asked(unioda.tree(outcome=outcome, **options))
 
 
-@_mirrors(
+@mirrors(
     unioda.evaluate,
     outcome=str,
     predicted=str,
@@ -385,7 +261,7 @@ def _evaluate_given(*, output: ReportOutput, **options: Any) -> Any:
         direction: Whether the levels rise or fall with the scores.
         unseen: With null, rows with a category that the model never saw are dropped and counted.
     """
-    _refuse_flags(["unseen"], options, "given predictions")
+    refuse_flags(["unseen"], options, "given predictions")
     return unioda.evaluate(options.pop("outcome"), options.pop("predicted"), **options)
 
 
@@ -395,11 +271,11 @@ def evaluate(file: Path, rows: Path | None = None, /, **flags: Any) -> Any:
         if not flags.keys() >= {"outcome", "predicted"}:
             raise InputError("Give a saved model and a file of rows, or --outcome and --predicted.")
         return _evaluate_given(file, **flags)
-    _refuse_flags(["outcome", "predicted", "cutpoints", "direction", "levels"], flags, "a model")
+    refuse_flags(["outcome", "predicted", "cutpoints", "direction", "levels"], flags, "a model")
     output = flags.pop("output", ReportOutput())
     output.check(file, rows)
     loaded = unioda.load(file)
-    data = flags.pop("reading", _PLAIN_READING).data(
+    data = flags.pop("reading", PLAIN_READING).data(
         rows, saved_missing(loaded, flags.get("missing"))
     )
     options = {name: value != "none" and value for name, value in flags.items()}
@@ -416,7 +292,7 @@ vars(evaluate)["__signature__"] = Signature(
 )
 
 
-@_mirrors(unioda.ols, estimator=str, trim=float, resamples=WHOLE, seed=WHOLE, diagnostics=bool)
+@mirrors(unioda.ols, estimator=str, trim=float, resamples=WHOLE, seed=WHOLE, diagnostics=bool)
 def regress(formula: Formula, /, *, output: SqlOutput, **options: Any) -> Any:
     """Fit a regression alone, by least squares or a robust method.
 
@@ -436,7 +312,7 @@ def regress(formula: Formula, /, *, output: SqlOutput, **options: Any) -> Any:
     diagnostics = options.pop("diagnostics", False)
     _check_diagnostics(diagnostics, estimator)
     if estimator == "ols":
-        _refuse_flags(["trim", "resamples", "seed"], options, "--estimator ols")
+        refuse_flags(["trim", "resamples", "seed"], options, "--estimator ols")
         regression: Any = unioda.ols(formula, **options)
     else:
         regression = unioda.robust(formula, estimator=estimator, **options)
@@ -444,15 +320,7 @@ def regress(formula: Formula, /, *, output: SqlOutput, **options: Any) -> Any:
     return followed_by(regression, **further)
 
 
-def _refuse_flags(names: list[str], options: dict[str, Any], choice: str) -> None:
-    """Raises an `InputError` if any of the flags in `names` was typed. `choice` is the setting to
-    which they do not apply, such as "--estimator ols"."""
-    for name in names:
-        if options.get(name) is not None:
-            raise InputError(f"{option(name)} does not apply to {choice}.")
-
-
-@_mirrors(
+@mirrors(
     unioda.best_subsets, method=str, criterion=str, max_size=WHOLE, keep=WHOLE, alpha=float, id=str
 )
 def select(formula: Formula, /, *, output: SqlOutput, **options: Any) -> Any:
@@ -476,7 +344,7 @@ def select(formula: Formula, /, *, output: SqlOutput, **options: Any) -> Any:
     method = options.pop("method", "best_subsets").replace("-", "_")
     check_choice("method", method, ["best_subsets", *directions, "build_model"])
     if method == "best_subsets":
-        _refuse_flags(["report", "sql", "id"], options | vars(output), "--method best_subsets")
+        refuse_flags(["report", "sql", "id"], options | vars(output), "--method best_subsets")
         return unioda.best_subsets(formula, **options)
     if method in directions:
         return unioda.stepwise(formula, direction=directions[method], **options)
@@ -492,7 +360,7 @@ def predict(
     scores: bool = False,
     probabilities: bool = False,
     unseen: Literal["error", "null"] = "error",
-    reading: Reading = _PLAIN_READING,
+    reading: Reading = PLAIN_READING,
     output: TableOutput = _PRINTED_TABLE,
 ) -> None:
     """Apply a saved model to new rows: one answer for each, in their order.

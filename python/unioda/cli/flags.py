@@ -17,8 +17,9 @@ from typing import Annotated, Any, is_typeddict
 from cyclopts import CycloptsError, Parameter, Token
 
 from unioda import options as shared
-from unioda.data.columns import Label, Missing, tidy
+from unioda.data.columns import Label, tidy
 from unioda.data.files.folders import is_pattern
+from unioda.data.missing import Missing
 from unioda.errors import InputError
 from unioda.interface import MEANINGS
 from unioda.writing import as_path

@@ -9,7 +9,14 @@ import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
 from unioda.data import columns
-from unioda.data.columns import Missing, keep, present, value_labels
+from unioda.data.columns import keep, present, value_labels
+from unioda.data.missing import (
+    Missing,
+    apply_missing,
+    check_codes_can_match,
+    missing_codes,
+    missing_columns,
+)
 from unioda.data.provenance import Codebook, Provenance, codebook_of
 from unioda.data.series import as_series
 from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
@@ -50,9 +57,9 @@ def amount_codes(missing: Missing) -> Missing:
 
 def check_source(frame: pl.DataFrame, sampling: Sampling, missing: Missing) -> None:
     """Refuses training data if its saved weighting or its missing codes would be ignored."""
-    for name in columns.missing_columns(missing):
+    for name in missing_columns(missing):
         if (series := frame.get_column(name, default=None)) is not None:
-            columns.check_codes_can_match(series, columns.missing_codes(missing, name))
+            check_codes_can_match(series, missing_codes(missing, name))
     weight = codebook_of(frame).weight
     if weight is not None and sampling.weights is None and sampling.counts is None:
         weights = option("weights", weight, python=f"weights={weight!r}")
@@ -202,7 +209,7 @@ def option_column(
         raise InputError(f"{name}={given!r} names a column, so it needs data= as well.")
     else:
         series = columns.column(frame, given)
-        series = columns.plain(columns.apply_missing(series, amount_codes(missing)))
+        series = columns.plain(apply_missing(series, amount_codes(missing)))
     if len(series) != length:
         raise InputError(
             f"There are {len(series):,} {name} for {length:,} rows. The lengths must be equal."

@@ -11,10 +11,13 @@ import polars as pl
 from unioda.arrays import Flags, Floats, Ints
 from unioda.data import columns
 from unioda.data.cases import Cases, check_source, complete_cases, named_columns, option_column
-from unioda.data.columns import Missing, categories, keep, missing_columns, unnamed, value_labels
+from unioda.data.columns import categories, keep, unnamed, value_labels
 from unioda.data.formula import Expression, Formula, Product, learning_calls, parse_formula
 from unioda.data.frames import Data, as_frame, check_aligned
 from unioda.data.gaps import median, observed, with_fill
+from unioda.data.matching import match_labels
+from unioda.data.missing import Missing, apply_missing, missing_codes, missing_columns
+from unioda.data.number_text import check_stray_words
 from unioda.data.provenance import Provenance, RowOrder, codebook_of, row_order, without_index
 from unioda.data.spec import (
     Columns,
@@ -30,7 +33,7 @@ from unioda.data.spec import (
 from unioda.data.strays import check_quantity
 from unioda.data.transforms import Distribution, learn, taught
 from unioda.data.units import SIMPLE_RANDOM, Sampling, Units
-from unioda.dates import date_kind
+from unioda.dates import date_kind, dates_as_text
 from unioda.errors import InputError, nearest
 
 MAX_CATEGORIES = 1_000
@@ -210,7 +213,7 @@ def build_design(
     for name, expression in plan.expressions.items():
         if _is_categorical(expression, given):
             if expression.kind == "column":
-                columns.check_stray_words(given[expression.word], f"write C({name})")
+                check_stray_words(given[expression.word], f"write C({name})")
             series = plan.category_labels(expression, given, cases.rows)
             may_pool = flexible and _is_bare(expression) and name not in crossed
             factors[name], values[name] = _categorical(expression, series, plan.labels, may_pool)
@@ -336,7 +339,7 @@ class _Plan:
         self.missing = {
             name: codes
             for name in (*self.variables, *(name for name in extras if name in by_column))
-            if (codes := columns.missing_codes(missing, name)) or name in by_column
+            if (codes := missing_codes(missing, name)) or name in by_column
         }
 
     def observe(self, chunks: Iterable[pl.DataFrame]) -> _Distributions:
@@ -389,7 +392,7 @@ class _Plan:
         nodes = [self.response, *(e for e in self.expressions.values() if e.asks_categories)]
         taken = {name for node in nodes for name in node.variables}
         for name in (name for name in self.variables if name not in taken):
-            if kind := date_kind(columns.apply_missing(frame.get_column(name), self.missing)):
+            if kind := date_kind(apply_missing(frame.get_column(name), self.missing)):
                 self.dates[name] = kind == "zoned"
 
     def categorical(self, frame: pl.DataFrame) -> list[str]:
@@ -422,7 +425,7 @@ class _Plan:
         plain column keeps its missing values.
         """
         source = variables if _is_bare(node) else with_medians(variables, self.medians)
-        return columns.dates_as_text(labels(node, source, rows))
+        return dates_as_text(labels(node, source, rows))
 
     def read(self, chunk: pl.DataFrame, allow_empty: bool = True) -> tuple[Columns, Cases]:
         names = self.variables
@@ -499,7 +502,7 @@ def _read_variables(
 
     A usable row has a value in each of the `needed` columns.
     """
-    variables = {name: columns.apply_missing(frame.get_column(name), missing) for name in names}
+    variables = {name: apply_missing(frame.get_column(name), missing) for name in names}
     series = list(variables.values())
     return variables, complete_cases(series, frame, sampling, missing, allow_empty, needed)
 
@@ -546,7 +549,7 @@ def _categorical(
     code_of = value_labels(series)
     codes = [code_of[str(level)] for level in levels] if code_of else []
     if node.setting is not None:
-        (baseline,) = columns.match_labels([node.setting], {}, levels, codes)
+        (baseline,) = match_labels([node.setting], {}, levels, codes)
         if baseline is None:
             raise InputError(
                 f"The baseline of {node.text} is not a category of the complete rows. "

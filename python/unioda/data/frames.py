@@ -8,12 +8,13 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import polars as pl
 
-from unioda.data.columns import Missing, is_pandas
 from unioda.data.columns import check_columns as check_columns
 from unioda.data.columns import column as column
+from unioda.data.columns import is_pandas
 from unioda.data.files import Request, read_file
 from unioda.data.files.folders import is_parquet
 from unioda.data.files.parquet import collect, scan_paths
+from unioda.data.missing import Missing
 from unioda.data.provenance import NO_CODEBOOK, codebook_of, pandas_codebook
 from unioda.data.series import as_column as as_column
 from unioda.data.series import as_series as as_series

@@ -9,10 +9,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from unioda.data.columns import as_floats, categories, dates_as_text
+from unioda.data.columns import as_floats, categories
 from unioda.data.spec import GAP_LEVEL, Factor
 from unioda.data.transforms import Distribution
 from unioda.data.units import Units
+from unioda.dates import dates_as_text
 
 
 def observed(series: pl.Series, units: Units, is_categorical: bool) -> Distribution:

@@ -11,6 +11,8 @@ import polars as pl
 from unioda.arrays import Codes, Flags, Floats, Ints
 from unioda.data import columns
 from unioda.data.columns import Label, Scale, categories, check_labels, is_text, plain, scale_of
+from unioda.data.matching import match, match_labels
+from unioda.data.number_text import check_stray_words
 from unioda.data.series import as_series
 from unioda.data.strays import detached_levels, far_levels, labelled_strays, stray_error
 from unioda.errors import InputError, option, option_name, quoted
@@ -92,7 +94,7 @@ class Outcome:
     def encode(self, series: pl.Series) -> Codes:
         """Returns the position among this outcome's levels of each value in a new column, such as a
         hold-out outcome. A missing value or an unknown level is refused."""
-        observed, index, places = columns.match(series, self.levels, self.level_codes)
+        observed, index, places = match(series, self.levels, self.level_codes)
         _check_complete(series.name, index)
         if None in places:
             raise InputError(
@@ -130,7 +132,7 @@ def encode_outcome(
     observed, index = categories(series, threads)
     _check_complete(name, index)
     if levels is None and text:
-        columns.check_stray_words(series, f"list them in {option('levels')}")
+        check_stray_words(series, f"list them in {option('levels')}")
     _check_count(name, observed)
     declared: Sequence[Label] = scale.labels if scale.ordered else ()
     if levels is not None:
@@ -146,7 +148,7 @@ def encode_outcome(
         )
     places: Sequence[int | None] = range(len(observed))
     if declared:
-        places = columns.match_labels(observed, scale.code_of, declared)
+        places = match_labels(observed, scale.code_of, declared)
     used = set(places)
     if None in used:
         raise InputError(
@@ -189,7 +191,7 @@ def shared_levels(actual: pl.Series, predicted: pl.Series, levels: Any) -> Outco
     listed = None if levels is None else as_series(_check_levels(levels), name)
     if scale is not None and (scale.ordered or scale.codes):
         sides = [actual, predicted] if listed is None else [listed]
-        matches = [columns.match(side, scale.labels, scale.codes) for side in sides]
+        matches = [match(side, scale.labels, scale.codes) for side in sides]
         places = {place for _, _, matched in matches for place in matched}
         if None not in places:
             labels = [label for place, label in enumerate(scale.labels) if place in places]

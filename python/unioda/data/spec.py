@@ -12,9 +12,11 @@ import polars as pl
 
 from unioda.arrays import Flags, Floats, Ints
 from unioda.data.cases import all_of
-from unioda.data.columns import Label, apply_missing, as_floats, check_finite, keep, match, present
+from unioda.data.columns import Label, as_floats, check_finite, keep, present
 from unioda.data.formula import INTERCEPT, Expression, learning_calls
 from unioda.data.frames import Data, as_frame
+from unioda.data.matching import match
+from unioda.data.missing import apply_missing
 from unioda.data.transforms import arithmetic, further_columns
 from unioda.dates import as_seconds
 from unioda.errors import InputError, nearest

@@ -9,15 +9,8 @@ import numpy as np
 import polars as pl
 
 from unioda.arrays import Floats
-from unioda.data.columns import (
-    Missing,
-    Scale,
-    categories,
-    missing_codes,
-    missing_columns,
-    scale_of,
-    tidy,
-)
+from unioda.data.columns import Scale, categories, scale_of, tidy
+from unioda.data.missing import Missing, missing_codes, missing_columns
 from unioda.errors import InputError, option, quoted
 
 STRAY_GAP = 10

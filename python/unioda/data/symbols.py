@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from unioda.data.columns import missing_codes
+from unioda.data.missing import missing_codes
 from unioda.data.spec import NEW_LEVEL, Factor, Spec, Term
 from unioda.symbolic import (
     Symbol,

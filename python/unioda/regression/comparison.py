@@ -20,11 +20,13 @@ from unioda.interface import from_options, public
 from unioda.options import RegressionOptions, RunOptions
 from unioda.presentable import Presentable
 from unioda.regression import sandwich
+from unioda.regression.hypotheses import F_COLUMNS, complement, f_test
 from unioda.regression.least_squares import basis, least_squares, response
 from unioda.regression.linear import rows_of
 from unioda.regression.plain import plain, plain_fields
 from unioda.regression.reduced import reduce, solve
 from unioda.regression.result import Regression
+from unioda.regression.survey import take_subpopulation
 from unioda.runtime import running
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
 _FIGURES = ("r", "r2", "adjusted_r2", "see", "see_percent", "press", "r2_press", "aic", "bic")
 FITS: dict[str, Any] = {"formula": pl.String, "n": pl.Int64, "df_model": pl.Int64}
 FITS |= dict.fromkeys(_FIGURES, pl.Float64)
-TESTS = dict.fromkeys(["reduced", "full", "df", "df_residual"], pl.Int64) | sandwich.F_COLUMNS
+TESTS = dict.fromkeys(["reduced", "full", "df", "df_residual"], pl.Int64) | F_COLUMNS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -246,7 +248,7 @@ def _on_common_rows(designs: Sequence[Design]) -> list[Design]:
     shared = []
     for design in designs:
         used = common[design.rows]
-        part = design if used.all() else sandwich.take_subpopulation(design, used)
+        part = design if used.all() else take_subpopulation(design, used)
         if lost := design.n - part.n:
             dropped_by = {**design.provenance.dropped_by, "another model": lost}
             provenance = replace(design.provenance, dropped_by=dropped_by)
@@ -310,7 +312,7 @@ def _partial_f(smaller: Regression, full: Regression, runner: _core.Runner) -> s
     overlap = basis(large.design, full, runner).T @ inner
     if (np.abs(np.sum(overlap**2, axis=0) - 1) > 1e-6).any():
         return "neither is nested in the other. The lower AIC or PRESS is the better."
-    added = sandwich.complement(overlap)
+    added = complement(overlap)
     if not added.size:
         return "they make the same predictions."
     df = None
@@ -321,4 +323,4 @@ def _partial_f(smaller: Regression, full: Regression, runner: _core.Runner) -> s
         second_pass = sandwich.Sandwich(reduced, solution, str(full.covariance), [added])
         second_pass.add(large.design, large.y, runner)
         df = max(float(second_pass.sums(runner).dfs[0]), sandwich.FEWEST_DF)
-    return [added.shape[1], full.df_residual or 0, *sandwich.f_test(full, added, df)]
+    return [added.shape[1], full.df_residual or 0, *f_test(full, added, df)]

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from unioda import _core
 from unioda.arrays import Floats, Ints
-from unioda.data.columns import Label, check_labels, positions
+from unioda.data.columns import Label, check_labels
 from unioda.data.design import Design
 from unioda.data.levels import Outcome
+from unioda.data.matching import positions
 from unioda.errors import InputError, option
 from unioda.regression.draws import deal_folds, shuffled_rows
 from unioda.regression.scorer import Scorer

@@ -22,10 +22,12 @@ from unioda.interface import from_options, public
 from unioda.options import RegressionOptions
 from unioda.regression import sandwich
 from unioda.regression.betas import product_betas
+from unioda.regression.hypotheses import coefficient_directions, f_test, term_directions
 from unioda.regression.linear import PERFECT, Sample, category_columns
 from unioda.regression.plain import defined
 from unioda.regression.reduced import Reduced, Solution, reduce, solve
 from unioda.regression.result import Regression
+from unioda.regression.survey import Survey
 from unioda.runtime import running
 
 LONELY = "Strata with only one"
@@ -117,9 +119,9 @@ class SecondPass(sandwich.Sandwich):
         hypotheses = []
         if covariance in ("auto", "CR3"):
             wide = [term for term in fit.spec.terms if term.width > 1]
-            hypotheses += list(sandwich.coefficient_directions(solution.geometry)[:, :, None])
+            hypotheses += list(coefficient_directions(solution.geometry)[:, :, None])
             hypotheses.append(solution.slopes)
-            hypotheses += [sandwich.term_directions(fit, term) for term in wide]
+            hypotheses += [term_directions(fit, term) for term in wide]
         super().__init__(reduced, solution, kind, hypotheses, columns)
 
     def regression(self, runner: _core.Runner) -> Regression:
@@ -224,12 +226,12 @@ def describe(reduced: Reduced, solution: Solution) -> Regression:
 def _with_f_test(fit: Regression, slopes: Floats, df: float | None) -> Regression:
     """Returns a copy of the regression with its overall F test, that every slope is zero, filled
     in. `slopes` and `df` are the hypothesis and the effective degrees of freedom for
-    `sandwich.f_test`."""
-    _, f, p_value, df1, df2 = map(defined, sandwich.f_test(fit, slopes, df))
+    `hypotheses.f_test`."""
+    _, f, p_value, df1, df2 = map(defined, f_test(fit, slopes, df))
     return replace(fit, f=f, p_value=p_value, f_df1=df1, f_df2=df2)
 
 
-def _remarks(fit: Regression, survey: sandwich.Survey | None, unpredicted: int) -> Iterator[str]:
+def _remarks(fit: Regression, survey: Survey | None, unpredicted: int) -> Iterator[str]:
     """Yields a regression's warnings about doubtful standard errors, and about the `unpredicted`
     cases that have no leave-one-out prediction and so are missing from PRESS."""
     if fit.see is None:

@@ -25,6 +25,7 @@ from unioda.regression.linear import Geometry
 from unioda.regression.plain import defined, number_frame, plain_fields
 from unioda.regression.reduced import reduce
 from unioda.regression.result import Regression
+from unioda.regression.survey import Survey, by_unit, tally, total_covariance
 from unioda.regression.training import Training
 
 MAX_PARAMETERS = 2_000
@@ -73,7 +74,7 @@ class Likelihood:
         self.inverse: Floats = np.linalg.inv(information)
         """The inverse of the observed information."""
         units = design.units
-        self.survey = sandwich.Survey([sandwich.tally(units)]) if units.is_complex else None
+        self.survey = Survey([tally(units)]) if units.is_complex else None
         self.df = self.survey.df if self.survey else design.n - len(self.inverse)
 
     def _standardised(self) -> Floats:
@@ -142,7 +143,7 @@ class Likelihood:
     def _total_covariance(self, values: Floats) -> Floats:
         """The covariance of the weighted total of the cases' values, under the sampling design."""
         weighted = values * self.training.weights[:, None]
-        return sandwich.total_covariance(weighted, self.design, self.survey)
+        return total_covariance(weighted, self.design, self.survey)
 
     def errors(self, covariance: str, runner: _core.Runner) -> tuple[Floats, Floats | None]:
         """Returns the standard errors of the thresholds and then of every design column's slope,
@@ -205,7 +206,7 @@ class Likelihood:
         information = self.training.masses * curvatures
         influence = (x - information @ x / information.sum()) @ self.inverse[cuts:, cuts:]
         by_case = influence**2 * (self.training.weights**2 * curvatures)[:, None]
-        shares, counts = sandwich.by_unit(by_case, self.design, self.survey)
+        shares, counts = by_unit(by_case, self.design, self.survey)
         equal_units = (counts @ shares) ** 2 / (counts @ shares**2)
         df = (equal_units - 1) * (self.survey.df_share if self.survey else 1)
         return np.where(df < 0.5, 0, df)

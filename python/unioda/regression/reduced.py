@@ -18,9 +18,10 @@ from unioda.data.design import Design
 from unioda.data.provenance import NO_PROVENANCE, Provenance
 from unioda.data.spec import Spec
 from unioda.errors import InputError
+from unioda.regression.hypotheses import complement
 from unioda.regression.linear import Aliases, Geometry, constant_columns
 from unioda.regression.plain import defined
-from unioda.regression.sandwich import Survey, complement, tally
+from unioda.regression.survey import Survey, tally
 
 SHIFT_ROWS = 64
 # Squares, and products of squares with weights, must stay well inside the range of a double.
@@ -248,7 +249,7 @@ class Solution(NamedTuple):
     """The largest residual sum of squares that rounding error alone could produce. A fit whose
     `rss` is no larger counts as perfect."""
     slopes: Floats
-    """The hypothesis that every slope is zero, in the form that `sandwich.f_test` takes:
+    """The hypothesis that every slope is zero, in the form that `hypotheses.f_test` takes:
     orthonormal columns that span every direction of the fit except that of a constant."""
 
 

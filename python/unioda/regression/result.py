@@ -12,11 +12,11 @@ from unioda.data.frames import Data
 from unioda.data.units import Sampling
 from unioda.interface import public
 from unioda.regression.diagnostics import Diagnostics, diagnose
+from unioda.regression.hypotheses import F_COLUMNS, term_test
 from unioda.regression.interaction import interaction
 from unioda.regression.linear import LinearModel, rows_of
 from unioda.regression.plain import number_frame, plain, plain_fields
 from unioda.regression.reduced import reduce, with_intercept
-from unioda.regression.sandwich import F_COLUMNS, term_test
 from unioda.regression.stability import Stability, assess
 
 

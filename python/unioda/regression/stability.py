@@ -10,9 +10,10 @@ import polars as pl
 from unioda import _core
 from unioda.arrays import Floats, Ints
 from unioda.checks import check_share
-from unioda.data.columns import categories, is_text, positions
+from unioda.data.columns import categories, is_text
 from unioda.data.design import Design, design_from_spec
 from unioda.data.frames import Data
+from unioda.data.matching import positions
 from unioda.data.units import Sampling
 from unioda.errors import InputError, option
 from unioda.presentable import Presentable

@@ -9,8 +9,9 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from unioda.analyses.fitting import fit
 from unioda.arrays import Floats
-from unioda.data.columns import apply_missing, present
+from unioda.data.columns import present
 from unioda.data.formula import quote
+from unioda.data.missing import apply_missing
 from unioda.errors import InputError
 from unioda.regression.result import Regression
 from unioda.sklearn.base import CutClassifier

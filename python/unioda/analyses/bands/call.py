@@ -23,9 +23,9 @@ from unioda.arrays import Ints
 from unioda.classify.intervals import WIDENING
 from unioda.classify.performance import describe_validation
 from unioda.classify.rule import Rule
-from unioda.data.columns import missing_codes
 from unioda.data.frames import Data
 from unioda.data.levels import Outcome
+from unioda.data.missing import missing_codes
 from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
 from unioda.interface import from_options, public

@@ -13,18 +13,17 @@ from unioda.classify.search import Rows
 from unioda.data.cases import Cases
 from unioda.data.columns import (
     Label,
-    Missing,
     as_floats,
     categories,
     check_finite,
-    check_stray_words,
     is_text,
     is_unordered,
-    missing_codes,
     plain,
     present,
 )
 from unioda.data.levels import Outcome, encode_outcome
+from unioda.data.missing import Missing, missing_codes
+from unioda.data.number_text import check_stray_words
 from unioda.data.strays import check_quantity
 from unioda.errors import InputError, option, quoted
 

@@ -18,13 +18,10 @@ from unioda.classify.chances import attribute_scores
 from unioda.classify.predictor import Predictor, predict_in_batches
 from unioda.classify.rule import Rule
 from unioda.data.cases import Cases
-from unioda.data.columns import (
-    Missing,
-    apply_missing,
-    present,
-)
+from unioda.data.columns import present
 from unioda.data.frames import as_column, as_frame, column, is_table
 from unioda.data.levels import Outcome
+from unioda.data.missing import Missing, apply_missing
 from unioda.data.provenance import Provenance
 from unioda.data.units import Sampling
 from unioda.errors import InputError

@@ -17,10 +17,11 @@ from unioda.classify.objectives import Goal
 from unioda.classify.requirements import read_requirements
 from unioda.classify.search import Direction, Search, make_search
 from unioda.data.cases import check_amounts
-from unioda.data.columns import Label, Missing, apply_missing, missing_columns, present
+from unioda.data.columns import Label, present
 from unioda.data.files.parquet import reading
 from unioda.data.frames import Data, as_frame, check_columns, column, scan
 from unioda.data.levels import Outcome
+from unioda.data.missing import Missing, apply_missing, missing_columns
 from unioda.data.provenance import Codebook, codebook_of, index_columns
 from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling

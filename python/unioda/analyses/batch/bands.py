@@ -23,8 +23,9 @@ from unioda.analyses.batch.groups import Groups, Record, add_adjusted, mark_lead
 from unioda.arrays import Flags, Floats, Ints
 from unioda.classify.objectives import ESS
 from unioda.classify.performance import describe_validation
-from unioda.data.columns import apply_missing, keep
+from unioda.data.columns import keep
 from unioda.data.frames import column
+from unioda.data.missing import apply_missing
 from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling
 from unioda.errors import InputError, option_name

@@ -14,8 +14,9 @@ import polars as pl
 from unioda.arrays import Floats, Ints
 from unioda.classify.objectives import Objective
 from unioda.classify.requirements import UNMET
-from unioda.data.columns import Missing, apply_missing, categories, keep, plain
+from unioda.data.columns import categories, keep, plain
 from unioda.data.frames import Data, as_frame, column
+from unioda.data.missing import Missing, apply_missing
 from unioda.data.provenance import codebook_of
 from unioda.errors import InputError, option, option_name
 from unioda.resample.adjust import Adjustment

@@ -23,14 +23,15 @@ from unioda.classify.objectives import ESS, kind_of, read_objective
 from unioda.classify.requirements import UNMET, read_bounds
 from unioda.classify.search import read_min_size
 from unioda.data.cases import check_amounts, check_source, complete_cases
-from unioda.data.columns import check_columns, missing_columns
+from unioda.data.columns import check_columns
 from unioda.data.formula import parse_formula, quote
 from unioda.data.frames import Data, as_column, as_frame, check_aligned, check_lengths
+from unioda.data.missing import missing_columns
 from unioda.data.provenance import codebook_of, index_columns
 from unioda.errors import InputError
 from unioda.interface import public
 from unioda.options import BatchFitOptions
-from unioda.regression.sandwich import subpopulation, tally
+from unioda.regression.survey import subpopulation, tally
 from unioda.resample.adjust import FROM_P_VALUES, STOP_AFTER, Adjustment
 from unioda.resample.executors import Executor, check_executor, run_tasks
 from unioda.resample.options import Resampling

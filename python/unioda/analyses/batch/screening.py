@@ -26,9 +26,9 @@ from unioda.classify.performance import describe_validation
 from unioda.classify.rule import Rule
 from unioda.classify.search import Direction, Rows, needs_order
 from unioda.data.cases import named_columns
-from unioda.data.columns import missing_codes, missing_columns
 from unioda.data.frames import Data, as_series, check_aligned, check_lengths
 from unioda.data.levels import encode_outcome
+from unioda.data.missing import missing_codes, missing_columns
 from unioda.data.provenance import codebook_of
 from unioda.data.units import Sampling
 from unioda.errors import InputError, option, option_name

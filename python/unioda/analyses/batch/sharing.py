@@ -14,11 +14,12 @@ from unioda import _core
 from unioda.analyses.scores import LinearMethod
 from unioda.arrays import Floats
 from unioda.data.cases import amount_codes
-from unioda.data.columns import Label, Missing, apply_missing, missing_codes, present
+from unioda.data.columns import Label, present
 from unioda.data.design import Design, build_design
 from unioda.data.formula import parse_formula
 from unioda.data.frames import as_frame, column
 from unioda.data.levels import Outcome
+from unioda.data.missing import Missing, apply_missing, missing_codes
 from unioda.data.spec import labels
 from unioda.data.units import Sampling
 from unioda.regression.least_squares import basis

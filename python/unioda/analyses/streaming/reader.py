@@ -19,10 +19,12 @@ from unioda.analyses.streaming.gatherers import DesignChunk, Gatherer, stack
 from unioda.analyses.streaming.passes import StreamedFit, Work, in_same_order, together
 from unioda.analyses.streaming.sources import Part, Stream
 from unioda.data.cases import check_source
-from unioda.data.columns import Missing, check_stray_words, missing_codes, tidy
+from unioda.data.columns import tidy
 from unioda.data.design import Design, design_from_spec, learn_spec
 from unioda.data.files.parquet import ParquetSet
 from unioda.data.levels import Outcome
+from unioda.data.missing import Missing, missing_codes
+from unioda.data.number_text import check_stray_words
 from unioda.data.spec import Spec
 from unioda.data.units import Sampling
 from unioda.errors import InputError

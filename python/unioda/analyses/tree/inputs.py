@@ -16,15 +16,7 @@ from unioda.analyses.tree.structure import Structure, TreeAttribute
 from unioda.arrays import Floats, Ints
 from unioda.classify.search import Rows
 from unioda.data.cases import named_columns
-from unioda.data.columns import (
-    Missing,
-    apply_missing,
-    keep,
-    missing_codes,
-    missing_columns,
-    present,
-    value_labels,
-)
+from unioda.data.columns import keep, present, value_labels
 from unioda.data.frames import (
     Data,
     as_frame,
@@ -34,6 +26,7 @@ from unioda.data.frames import (
     column,
 )
 from unioda.data.levels import Outcome, encode_outcome
+from unioda.data.missing import Missing, apply_missing, missing_codes, missing_columns
 from unioda.data.provenance import Provenance, codebook_of
 from unioda.data.strays import check_quantity
 from unioda.data.units import Sampling

@@ -18,8 +18,9 @@ from unioda.classify.chances import Chances
 from unioda.classify.forecasts import ScoreDistribution
 from unioda.classify.predictions import Predictions
 from unioda.classify.predictor import check_unseen, predict_in_batches
-from unioda.data.columns import Missing, apply_missing, keep, missing_codes, null_rows
+from unioda.data.columns import keep, null_rows
 from unioda.data.frames import Data, as_frame, column, is_table
+from unioda.data.missing import Missing, apply_missing, missing_codes
 from unioda.errors import InputError, nearest, option, quoted
 from unioda.interface import public
 from unioda.symbolic import Symbol

@@ -10,7 +10,9 @@ import polars as pl
 from unioda import symbolic
 from unioda.arrays import Flags, Floats
 from unioda.classify.rule import as_scores
-from unioda.data.columns import Label, apply_missing, as_floats, match, null_rows
+from unioda.data.columns import Label, as_floats, null_rows
+from unioda.data.matching import match
+from unioda.data.missing import apply_missing
 from unioda.dates import as_seconds
 
 MAX_DEPTH = 50

@@ -7,19 +7,15 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from unioda.checks import check_choice, check_flag
-from unioda.data.columns import (
-    Missing,
-    apply_missing,
-    check_columns,
-    check_stray_words,
-    missing_columns,
-)
+from unioda.data.columns import check_columns
 from unioda.data.files.delimited import read_delimited
 from unioda.data.files.folders import is_parquet
 from unioda.data.files.labelled import READERS, read_labelled
 from unioda.data.files.layout import Request as Request
 from unioda.data.files.parquet import ARROW_SUFFIXES, collect, reading, scan_arrow, scan_paths
 from unioda.data.files.workbook import read_workbook
+from unioda.data.missing import Missing, apply_missing, missing_columns
+from unioda.data.number_text import check_stray_words
 from unioda.data.provenance import codebook_of
 from unioda.errors import InputError, option_name
 from unioda.forking import check_not_forked

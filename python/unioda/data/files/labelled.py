@@ -10,10 +10,11 @@ from typing import Any
 
 import polars as pl
 
-from unioda.data.columns import Scale, apply_missing, check_columns, missing_codes, tidy
+from unioda.data.columns import Scale, check_columns, tidy
 from unioda.data.files.cells import narrowed
 from unioda.data.files.encoding import codec_name
 from unioda.data.files.layout import Request
+from unioda.data.missing import apply_missing, missing_codes
 from unioda.data.provenance import Codebook
 from unioda.data.series import as_series
 from unioda.errors import InputError, require

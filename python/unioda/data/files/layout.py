@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from unioda.data.columns import Missing, check_columns, missing_codes
+from unioda.data.columns import check_columns
 from unioda.data.files.cells import NO_NUMBER, NUMBER, clean_word, cleaned
+from unioda.data.missing import Missing, missing_codes
 from unioda.errors import InputError
 
 HEADER_ROWS = 50

@@ -13,7 +13,7 @@ from unioda.regression.linear import fitted, rows_of
 from unioda.regression.result import Regression
 from unioda.regression.robust.cases import RobustCases
 from unioda.regression.robust.methods import S, bisquare_rho, psi_and_slope
-from unioda.regression.sandwich import take_subpopulation
+from unioda.regression.survey import take_subpopulation
 
 LEAST_CURVATURE = 0.1
 """The least curvature that the loss is taken to have in any direction. It can really be flat along

@@ -16,9 +16,9 @@ import polars as pl
 from unioda import _core
 from unioda.arrays import Flags, Floats
 from unioda.checks import check_choice
-from unioda.data.columns import Missing
 from unioda.data.design import Design, build_design
 from unioda.data.frames import Data
+from unioda.data.missing import Missing
 from unioda.data.units import Sampling
 from unioda.errors import InputError
 from unioda.interface import from_options, public

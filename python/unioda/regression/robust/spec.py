@@ -25,7 +25,8 @@ from unioda.regression.robust.cases import RobustCases, check_size, per_case
 from unioda.regression.robust.errors import formula_errors
 from unioda.regression.robust.methods import M_ESTIMATORS, METHODS
 from unioda.regression.robust.result import RobustRegression
-from unioda.regression.sandwich import Survey, check_covariance, tally
+from unioda.regression.sandwich import check_covariance
+from unioda.regression.survey import Survey, tally
 from unioda.runtime import check_seed
 
 ESTIMATORS = tuple(METHODS)

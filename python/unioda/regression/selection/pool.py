@@ -14,12 +14,13 @@ from unioda.arrays import Floats, Ints, Numbers
 from unioda.data.design import Design
 from unioda.data.spec import Spec, Term
 from unioda.errors import InputError, nearest
+from unioda.regression.hypotheses import term_test
 from unioda.regression.least_squares import classical, finish
 from unioda.regression.linear import Sample
 from unioda.regression.plain import defined
 from unioda.regression.reduced import Reduced, reduce, solve, term_columns
 from unioda.regression.result import Regression
-from unioda.regression.sandwich import check_covariance, term_test
+from unioda.regression.sandwich import check_covariance
 
 Terms = tuple[str, ...]
 Names = str | Iterable[str] | None

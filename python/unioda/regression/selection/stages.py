@@ -20,10 +20,11 @@ import polars as pl
 from unioda import _core
 from unioda.arrays import Floats, Ints
 from unioda.data.cases import all_of
-from unioda.data.columns import apply_missing, present
+from unioda.data.columns import present
 from unioda.data.design import Design, build_design
 from unioda.data.formula import learning_calls
 from unioda.data.frames import Data, as_frame
+from unioda.data.missing import apply_missing
 from unioda.data.spec import Spec, Term
 from unioda.data.units import Sampling
 from unioda.errors import InputError
