@@ -86,12 +86,14 @@ pub fn untied(
                         stages[position].falling.max(stages[position + 1].falling);
                 }
             }
-            // The middle lies within a segment, or at the cut above it.
+            // The middle lies within a segment, or at the cut above it. The compiler must unroll this
+            // loop too, or it stores every stage to memory after each case.
             let mut best = none;
-            for position in 0..=last {
-                let Stage { rising, falling, .. } = stages[position];
-                let falling = falling.max(stages[last.min(position + 1)].falling);
-                best = best.max((rising | falling).simd_ge(0).select(rising + falling, none));
+            let mut above = stages[last].falling;
+            for &Stage { rising, falling, .. } in stages.iter().rev() {
+                let upper = falling.max(above);
+                best = best.max((rising | upper).simd_ge(0).select(rising + upper, none));
+                above = falling;
             }
             best.to_array()
         })
