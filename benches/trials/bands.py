@@ -26,7 +26,9 @@ class Study:
     """The share of events, roughly."""
     errors: str = "normal"
     spread: str = "even"
-    """How the measurement's SD, or the length of follow-up, changes with the score."""
+    """How the measurement's SD, or the length of follow-up, changes with the score: "even",
+    "rising", or "jumps" to a high level where the score lies in the range `noisy`."""
+    noisy: tuple[float, float] = (0.9, 1)
     weights: str = ""
     """What the chance of selection depends on: "x", "y" or "xy"."""
     clusters: int = 0
@@ -45,8 +47,10 @@ class Study:
         x = 1 / (1 + np.exp(-random.logistic(size=rows) - 1.5 * shared[0] - 3 * by_stratum))
         signal = (x > 0.6) * 2.0 - 0.8 if self.is_step else (x - 0.5) * 12**0.5
         level = self.effect * signal + 0.5 * shared[1] + 1.5 * by_stratum
-        spreads = {"even": 1.0, "rising": np.exp(2 * x - 1), "top": np.where(x > 0.9, 4, 0.7)}
-        spread = spreads[self.spread]
+        low, high = self.noisy
+        spread = np.exp(2 * x - 1) if self.spread == "rising" else 1.0
+        if self.spread == "jumps":
+            spread = np.where((low < x) & (x < high), 4, 0.7)
         columns = {"x": x, "cluster": cluster, "stratum": stratum}
         if self.kind == "binary":
             odds = self.rate / (1 - self.rate) * np.exp(level)
@@ -148,6 +152,7 @@ class Study:
 
 BINARY = Study("binary")
 MEASURED = Study("measured")
+JUMP = replace(MEASURED, spread="jumps")
 SURVIVAL = Study("survival", rate=0.5)
 TESTS = {
     "two classes": BINARY,
@@ -158,13 +163,23 @@ TESTS = {
     "lognormal": replace(MEASURED, errors="lognormal"),
     "SD rises sevenfold": replace(MEASURED, spread="rising"),
     "SD rises sevenfold, 60 rows": replace(MEASURED, spread="rising", rows=60),
-    "SD high in the top tenth": replace(MEASURED, spread="top"),
+    "SD rises sevenfold, lognormal": replace(MEASURED, spread="rising", errors="lognormal"),
+    "SD jumps in the top tenth": JUMP,
+    "SD jumps in the top tenth, 100 rows": replace(JUMP, rows=100),
+    "SD jumps in the top tenth, heavy tails": replace(JUMP, errors="t3"),
+    "SD jumps in the top tenth, lognormal": replace(JUMP, errors="lognormal"),
+    "SD jumps in the top tenth, 4 strata": replace(JUMP, strata=4),
+    "SD jumps in the top tenth, 30 clusters": replace(JUMP, clusters=30),
+    "SD jumps in the top 7%": replace(JUMP, noisy=(0.93, 1)),
+    "SD jumps in the top 7%, 3,000 rows": replace(JUMP, noisy=(0.93, 1), rows=3000),
+    "SD jumps in the ninth tenth": replace(JUMP, noisy=(0.8, 0.9)),
+    "SD jumps in an inner 3%, 3,000 rows": replace(JUMP, noisy=(0.93, 0.96), rows=3000),
     "survival": SURVIVAL,
     "survival, 5% events": replace(SURVIVAL, rate=0.05),
     "survival in whole years": replace(SURVIVAL, whole_years=True),
     "follow-up rises": replace(SURVIVAL, rate=0.2, spread="rising"),
     "follow-up rises, 80 rows": replace(SURVIVAL, rate=0.3, spread="rising", rows=80),
-    "follow-up long in the top tenth": replace(SURVIVAL, rate=0.2, spread="top"),
+    "follow-up long in the top tenth": replace(SURVIVAL, rate=0.2, spread="jumps"),
     "weights by outcome": replace(BINARY, weights="y"),
     "weights by score": replace(BINARY, weights="x"),
     "weights by both": replace(BINARY, weights="xy"),
@@ -202,6 +217,7 @@ SCREENS = (
     "3% events",
     "lognormal",
     "SD rises sevenfold",
+    "SD jumps in the top tenth",
     "survival",
     "follow-up rises",
     "weights by both",

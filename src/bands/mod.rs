@@ -13,6 +13,7 @@ mod residuals;
 pub mod sample;
 pub mod screen;
 pub mod survival;
+mod trend;
 
 use std::ops::RangeInclusive;
 

@@ -11,8 +11,9 @@ use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 use super::BandSearch;
 use super::curve::{Criterion, Curve, Point, allowed_cuts};
 use super::hull::Interest;
-use super::residuals::{Residuals, with_allowance};
+use super::residuals::Residuals;
 use super::sample::Sample;
+use super::trend::Ranking;
 use crate::control::Control;
 use crate::error::Result;
 use crate::parallel::Jobs;
@@ -141,10 +142,11 @@ impl Profile {
             places.resize(end, (places.len() + end) as f64 / order.len() as f64 - 1.0);
             ends.push(end);
         }
-        let variances = residuals.variances.trend(&order, &places).map(with_allowance);
-        let exposures = residuals.exposures.as_ref().and_then(|of| of.trend(&order, &places));
+        let ranking = Ranking { order: &order, places: &places };
+        let variances = residuals.variances(ranking);
+        let exposures = residuals.exposures(ranking);
         let total_variance: f64 =
-            order.iter().map(|&case| residuals.variances.usual[case as usize]).sum();
+            order.iter().map(|&case| residuals.usual_variances[case as usize]).sum();
         let standardise = if total_variance > 0.0 { total_variance.sqrt().recip() } else { 1.0 };
         let scale =
             |at: usize| standardise * variances.as_ref().map_or(1.0, |trend| trend[at].sqrt());

@@ -8,18 +8,18 @@
 //! unweighted classes or uncensored times.
 
 use super::sample::Sample;
+use super::trend::Ranking;
 use crate::resample::scheme::Units;
 use crate::work;
 
-/// The cases that each term needs in the polynomial that describes a trend.
-const CASES_PER_TERM: usize = 10;
-const MOST_DEGREE: usize = 6;
 /// On `n` degrees of freedom, the square of Student's t exceeds that of a normal deviate `z` by a
 /// share of about `(z² + 1) / 2n`. This is that numerator where a test over many cuts reaches 5%,
 /// doubled because a trend spends its degrees of freedom on several terms.
 const STUDENT: f64 = 8.0;
-/// The least relative variance at any score.
+/// The least variance at any score, or in any pool of clusters, relative to the usual one.
 const LEAST_VARIANCE: f64 = 0.05;
+/// The relative difference that rounding could have caused.
+const ROUNDING: f64 = 1e-8;
 
 /// The parts of each case's weighted outcome. The weights have a mean of 1.
 pub struct Residuals {
@@ -29,19 +29,22 @@ pub struct Residuals {
     pub staying: Vec<f64>,
     /// The weighted difference between the case's outcome and the mean of its stratum.
     pub moving: Vec<f64>,
-    /// Estimates of the variances of `moving`.
-    pub variances: Measure,
-    /// For survival, the events that each case is expected to have in its time at risk.
-    pub exposures: Option<Measure>,
+    /// The mean variance of `moving` in each case's pool: the cases whose outcomes a permutation
+    /// can give it.
+    pub usual_variances: Vec<f64>,
+    spread: Spread,
     /// The standard error that the mean of `moving` would have if it had not been centred.
     pub mean_error: f64,
 }
 
-/// A noisy value for each case, and the mean of those values in the case's pool: the cases whose
-/// outcomes a permutation can give it.
-pub struct Measure {
-    values: Vec<f64>,
-    pub usual: Vec<f64>,
+/// The evidence on how the variance of the residuals follows a score.
+enum Spread {
+    /// The mean of a stratum fixes the variance, as for unweighted classes.
+    Fixed,
+    /// The variance of a log-rank score is its expected exposure, which is steadier than its square.
+    Exposures { variances: Vec<f64>, exposures: Vec<f64>, usual_exposures: Vec<f64> },
+    /// The residuals' squares show the variance. Their absolute `sizes` give a first, rough view.
+    Squares { sizes: Vec<f64>, usual_sizes: Vec<f64>, strata: Vec<usize> },
 }
 
 /// Returns for each case the weighted mean of `values` among the cases of its stratum.
@@ -67,11 +70,6 @@ impl Residuals {
         let each = |value: &dyn Fn(usize) -> f64| (0..count).map(value).collect::<Vec<f64>>();
         let moving = each(&|case| weights[case] * (centred[case] - means[case]));
         let exposure = |case: usize| f64::from(sample.rows[case].class) - sample.outcomes[case];
-        // The variance of a log-rank score is its expected exposure, which is steadier than its square.
-        let variances = match sample.is_survival {
-            true => each(&|case| weights[case].powi(2) * exposure(case)),
-            false => each(&|case| moving[case].powi(2)),
-        };
         let mut by_unit = vec![0.0; count];
         for (case, row) in sample.rows.iter().enumerate() {
             let unit = if units.clusters.is_some() { units.cluster(row) } else { case };
@@ -85,97 +83,112 @@ impl Residuals {
                 clusters.iter().flatten().for_each(|&case| pools[case] = pool);
             }
         }
+        let usual = |values: &[f64]| stratum_means(values, |_| 1.0, &strata);
+        let variances = match sample.is_survival {
+            true => each(&|case| weights[case].powi(2) * exposure(case)),
+            false => each(&|case| moving[case].powi(2)),
+        };
+        let variances = without_regression(variances, &moving, &strata);
+        let in_strata = usual(&variances);
+        let in_pools = stratum_means(&variances, |_| 1.0, &pools);
+        let is_usual =
+            |(value, usual): (&f64, &f64)| (value - usual).abs() <= ROUNDING * usual.abs();
+        let spread = if sample.is_survival {
+            let exposures = without_regression(each(&exposure), &moving, &strata);
+            Spread::Exposures { variances, usual_exposures: usual(&exposures), exposures }
+        } else if variances.iter().zip(&in_strata).all(is_usual) {
+            Spread::Fixed
+        } else {
+            let sizes = each(&|case| moving[case].abs());
+            Spread::Squares { usual_sizes: usual(&sizes), sizes, strata: strata.clone() }
+        };
         Self {
             staying: each(&|case| weights[case] * means[case]),
-            variances: Measure::new(variances, &moving, &strata).within(&pools),
-            exposures: sample.is_survival.then(|| Measure::new(each(&exposure), &moving, &strata)),
+            usual_variances: each(&|case| in_pools[case].max(LEAST_VARIANCE * in_strata[case])),
             mean_error: by_unit.iter().map(|sum| sum * sum).sum::<f64>().sqrt() / count as f64,
+            spread,
             moving,
             weights,
         }
+    }
+
+    /// Returns the relative variance of each case of a `ranking`, or `None` if it is even.
+    pub fn variances(&self, ranking: Ranking) -> Option<Vec<f64>> {
+        let usual = &self.usual_variances;
+        let trend = match &self.spread {
+            Spread::Fixed => None,
+            Spread::Exposures { variances, .. } => {
+                ranking.trend(|case| variances[case], usual, LEAST_VARIANCE)
+            }
+            Spread::Squares { sizes, usual_sizes, strata } => {
+                // A chance trend in skewed residuals brings a trend in their squares, which has to
+                // be taken out. The skew is that of standardised residuals: otherwise a few noisy
+                // cases would set it, and whenever their mean strayed it would hide their variance.
+                let scales = ranking.trend(|case| sizes[case], usual_sizes, LEAST_VARIANCE.sqrt());
+                let standardised = ranking.order.iter().enumerate().map(|(at, &case)| {
+                    let scale = scales.as_ref().map_or(1.0, |scales| scales[at]);
+                    (strata[case as usize], self.moving[case as usize] / scale)
+                });
+                let slopes = slopes_of_squares(standardised);
+                let square =
+                    |case: usize| self.moving[case] * (self.moving[case] - slopes[strata[case]]);
+                work::scalar(4 * ranking.order.len());
+                ranking.trend(square, usual, LEAST_VARIANCE)
+            }
+        };
+        trend.map(with_allowance)
+    }
+
+    /// Returns the relative number of events that each case of a `ranking` is expected to have in
+    /// its time at risk, or `None` if that is even or the outcome is no time.
+    pub fn exposures(&self, ranking: Ranking) -> Option<Vec<f64>> {
+        let Spread::Exposures { exposures, usual_exposures, .. } = &self.spread else {
+            return None;
+        };
+        ranking.trend(|case| exposures[case], usual_exposures, LEAST_VARIANCE)
     }
 }
 
 /// Raises a `trend` of variances to allow for its own sampling error, as Student's t does. The more
 /// the variance is concentrated, the fewer cases it was estimated from.
-pub fn with_allowance(trend: Vec<f64>) -> Vec<f64> {
+fn with_allowance(trend: Vec<f64>) -> Vec<f64> {
     let total: f64 = trend.iter().sum();
     let effective_cases = total * total / trend.iter().map(|value| value * value).sum::<f64>();
     let allowance = 1.0 + STUDENT * (1.0 / effective_cases - 1.0 / trend.len() as f64);
     trend.into_iter().map(|value| value * allowance).collect()
 }
 
-impl Measure {
-    /// Takes out of `values` their regression on the `residuals` of each stratum. Under the null
-    /// hypothesis that changes no expectation, and a chance trend in the residuals then leaves no
-    /// trace in these values.
-    fn new(mut values: Vec<f64>, residuals: &[f64], strata: &[usize]) -> Self {
-        let times_residual = |factors: &[f64]| {
-            let products: Vec<f64> = factors.iter().zip(residuals).map(|(a, b)| a * b).collect();
-            stratum_means(&products, |_| 1.0, strata)
-        };
-        let usual = stratum_means(&values, |_| 1.0, strata);
-        let covariances = times_residual(&values);
-        for (case, variance) in times_residual(residuals).into_iter().enumerate() {
-            if variance > 0.0 {
-                values[case] -= covariances[case] / variance * residuals[case];
-            }
+/// Takes out of `values` their regression on the `residuals` of each stratum. Under the null
+/// hypothesis that changes no expectation, and a chance trend in the residuals then leaves no trace
+/// in these values.
+fn without_regression(mut values: Vec<f64>, residuals: &[f64], strata: &[usize]) -> Vec<f64> {
+    let times_residual = |factors: &[f64]| {
+        let products: Vec<f64> = factors.iter().zip(residuals).map(|(a, b)| a * b).collect();
+        stratum_means(&products, |_| 1.0, strata)
+    };
+    let covariances = times_residual(&values);
+    for (case, variance) in times_residual(residuals).into_iter().enumerate() {
+        if variance > 0.0 {
+            values[case] -= covariances[case] / variance * residuals[case];
         }
-        Self { values, usual }
     }
+    values
+}
 
-    /// Divides the strata into smaller `pools`.
-    fn within(mut self, pools: &[usize]) -> Self {
-        for (usual, mean) in self.usual.iter_mut().zip(stratum_means(&self.values, |_| 1.0, pools))
-        {
-            *usual = mean.max(LEAST_VARIANCE * *usual);
-        }
-        self
+/// Returns for each stratum the slope of the regression of its centred `values`' squares on them,
+/// which is their third moment over their second. Each value comes with its stratum.
+fn slopes_of_squares(values: impl Iterator<Item = (usize, f64)>) -> Vec<f64> {
+    let mut powers: Vec<[f64; 4]> = Vec::new();
+    for (stratum, value) in values {
+        powers.resize(powers.len().max(stratum + 1), [0.0; 4]);
+        let terms = [1.0, value, value * value, value * value * value];
+        powers[stratum].iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
     }
-
-    /// Returns the smooth trend of the values along a score, relative to what is usual in each
-    /// case's pool. `order` has the cases in order of score, and `places` their midranks from -1
-    /// to 1. The result is `None` if there is no trend.
-    ///
-    /// The trend is a least-squares polynomial, which is built from orthogonal terms.
-    pub fn trend(&self, order: &[u32], places: &[f64]) -> Option<Vec<f64>> {
-        let terms = (order.len() / CASES_PER_TERM).min(MOST_DEGREE + 1);
-        let usual: Vec<f64> = order.iter().map(|&case| self.usual[case as usize]).collect();
-        let excess = |(&case, usual): (&u32, &f64)| self.values[case as usize] - usual;
-        let excesses: Vec<f64> = order.iter().zip(&usual).map(excess).collect();
-        let total: f64 = usual.iter().sum();
-        let mut trend = vec![1.0; order.len()];
-        let mut polynomial = vec![1.0; order.len()];
-        let mut earlier = vec![0.0; order.len()];
-        let mut earlier_norm = 1.0;
-        let mut is_flat = true;
-        for _ in 0..terms {
-            let [mut norm, mut moment, mut product] = [0.0; 3];
-            for (at, &value) in polynomial.iter().enumerate() {
-                norm += usual[at] * value * value;
-                moment += usual[at] * value * value * places[at];
-                product += value * excesses[at];
-            }
-            // With few distinct scores, the polynomials run out.
-            if norm <= 1e-9 * total {
-                break;
-            }
-            if product * product > 1e-16 * norm * total {
-                let coefficient = product / norm;
-                trend
-                    .iter_mut()
-                    .zip(&polynomial)
-                    .for_each(|(sum, value)| *sum += coefficient * value);
-                is_flat = false;
-            }
-            for (at, next) in earlier.iter_mut().enumerate() {
-                *next = (places[at] - moment / norm) * polynomial[at] - norm / earlier_norm * *next;
-            }
-            std::mem::swap(&mut earlier, &mut polynomial);
-            earlier_norm = norm;
-        }
-        work::scalar(2 * (terms + 2) * order.len());
-        trend.iter_mut().for_each(|value| *value = value.max(LEAST_VARIANCE));
-        (!is_flat).then_some(trend)
-    }
+    let slope = |[count, sum, squares, cubes]: [f64; 4]| {
+        let mean = sum / count;
+        let second = squares - mean * sum;
+        let third = cubes - mean * (3.0 * squares - 2.0 * mean * sum);
+        if second > ROUNDING * squares { third / second } else { 0.0 }
+    };
+    powers.into_iter().map(slope).collect()
 }

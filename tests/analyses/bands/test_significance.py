@@ -53,6 +53,16 @@ def test_a_variance_that_follows_the_score_is_not_taken_for_an_effect(cause):
     assert 0.4 < np.mean(p_values) < 0.65
 
 
+@pytest.mark.parametrize(("rows", "noisy"), [(100, slice(90, 100)), (3000, slice(2790, 2880))])
+def test_a_few_noisy_cases_are_not_taken_for_an_effect(rows, noisy):
+    # One in ten is rejected if those cases set the skew, or if the trend's degree stays at 6.
+    random = np.random.default_rng(1)
+    outcomes = random.normal(size=(400, rows))
+    outcomes[:, noisy] *= 6
+    p_values = [p_value(np.arange(rows), y, n_bands=2, permutations=39) for y in outcomes]
+    assert np.mean(np.array(p_values) <= 0.05) <= 0.06
+
+
 def test_clusters_whose_size_follows_the_weights_are_not_rescaled_twice():
     # A cluster gets the outcomes of another of its size, which already have the right variance.
     random = np.random.default_rng(4)
