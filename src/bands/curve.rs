@@ -75,6 +75,11 @@ impl Criterion {
         }
     }
 
+    /// Returns the value of a band with this `mean`, for each unit of its weight.
+    pub fn per_weight(self, mean: f64) -> f64 {
+        self.value(Point { weight: 1.0, sum: mean, cases: 1 })
+    }
+
     /// Returns the level that is best for a band with this `mean`.
     #[inline]
     pub fn level(self, mean: f64) -> Level {

@@ -6,7 +6,7 @@
 //! the prefixes on the upper envelope of these functions can be part of the optimum, and they are
 //! few. A prefix joins the envelope once the scan is `min_size` cases past its cut.
 
-use std::ops::RangeInclusive;
+use std::ops::Range;
 
 use super::curve::{Curve, Level, Partition, TIE};
 use crate::control::Control;
@@ -16,6 +16,14 @@ use crate::work;
 /// How far a band's level may lie outside a piece of the envelope, so that rounding cannot drop a
 /// level that lies on the border between two pieces.
 const SLACK: f64 = 1e-7;
+
+/// What is possible for one cut.
+pub struct Window {
+    /// The points at which it can lie, in rising order.
+    pub cuts: Vec<Range<usize>>,
+    /// The lowest and the highest mean of the band that ends there.
+    pub means: (f64, f64),
+}
 
 /// A division of the scores below a cut into bands with rising means.
 #[derive(Clone, Copy)]
@@ -38,7 +46,7 @@ struct Piece {
 
 struct Envelope<'a> {
     curve: &'a Curve<'a>,
-    /// The lowest and the highest level that any band can have.
+    /// The lowest and the highest level that the next band can have.
     bottom: Level,
     top: Level,
     /// Every prefix that has been on an envelope. The first is the empty one.
@@ -46,30 +54,40 @@ struct Envelope<'a> {
     /// The pieces in rising order. They reach up to `top` without a gap.
     pieces: Vec<Piece>,
     spare: Vec<Piece>,
+    steps: usize,
 }
 
 /// Returns the best partition with one cut, with two cuts, and so on, whose cuts lie in `windows`.
-/// It may miss a partition that one with fewer bands equals or beats. Every band's level is known
-/// to lie between `bottom` and `top`.
+/// It may miss a partition that one with fewer bands equals or beats. The second result is a
+/// count of the steps taken.
 pub fn search(
     curve: &Curve,
-    windows: &[RangeInclusive<usize>],
-    (bottom, top): (Level, Level),
+    windows: &[Window],
     control: &Control,
-) -> Result<Vec<Partition>> {
+) -> Result<(Vec<Partition>, usize)> {
     let criterion = curve.criterion;
     let end = curve.point(curve.end());
     let empty = Prefix { cut: 0, mean: f64::NEG_INFINITY, value: 0.0, parent: 0 };
-    let mut envelope =
-        Envelope { curve, bottom, top, members: Vec::new(), pieces: Vec::new(), spare: Vec::new() };
+    let [bottom, top] = [criterion.level(0.0); 2];
+    let mut envelope = Envelope {
+        curve,
+        bottom,
+        top,
+        members: Vec::new(),
+        pieces: Vec::new(),
+        spare: Vec::new(),
+        steps: 0,
+    };
     let mut partitions = Vec::new();
     let mut prefixes = vec![empty];
     for (number, window) in windows.iter().enumerate() {
         let mut waiting = std::mem::take(&mut prefixes).into_iter().peekable();
         let mut best: Option<(f64, Prefix)> = None;
         envelope.pieces.clear();
+        envelope.bottom = criterion.level(window.means.0);
+        envelope.top = criterion.level(window.means.1);
         // With rising means, every cut lies below the curve's chord.
-        for cut in window.clone().filter(|&cut| curve.point(cut).sum < 0.0) {
+        for cut in window.cuts.iter().cloned().flatten().filter(|&cut| curve.point(cut).sum < 0.0) {
             control.check()?;
             let point = curve.point(cut);
             let leaves_room =
@@ -85,7 +103,7 @@ pub fn search(
                 let band = point - curve.point(parent.cut);
                 let mean = band.mean();
                 let is_in_piece = piece.low.mean - SLACK <= mean && mean <= piece.high.mean + SLACK;
-                if !(is_in_piece && parent.mean < mean && mean < ceiling) {
+                if !(is_in_piece && parent.mean + SLACK / 10.0 < mean && mean < ceiling) {
                     continue;
                 }
                 let value = parent.value + criterion.value(band);
@@ -98,11 +116,15 @@ pub fn search(
                     prefixes.push(prefix);
                 }
             }
-            work::scalar(3 * envelope.pieces.len());
+            envelope.steps += 3 + 3 * envelope.pieces.len();
         }
         partitions.extend(best.map(|(value, last)| Partition { cuts: envelope.cuts(last), value }));
+        if prefixes.is_empty() {
+            break;
+        }
     }
-    Ok(partitions)
+    work::scalar(envelope.steps);
+    Ok((partitions, envelope.steps))
 }
 
 impl Envelope<'_> {
@@ -121,12 +143,15 @@ impl Envelope<'_> {
             self.curve.criterion.level(newcomer.mean.max(self.bottom.mean).min(self.top.mean));
         add(least, self.pieces.first().map_or(self.top, |piece| piece.low), member);
         for piece in &self.pieces {
-            let start = least.within(piece.low, piece.high);
+            // Along a straight stretch of the curve, rounding and ties would otherwise leave a
+            // sliver to every prefix. So the newcomer gets what is too close to call.
+            let is_close = least.mean < piece.low.mean + SLACK / 10.0;
+            let start = if is_close { piece.low } else { least.within(piece.low, piece.high) };
             add(piece.low, start, piece.member);
             if start.mean < piece.high.mean {
                 let holder = self.members[piece.member];
                 let between = point - self.curve.point(holder.cut);
-                let lead = newcomer.value - holder.value - TIE / 100.0;
+                let lead = newcomer.value - holder.value + TIE / 100.0;
                 let kept = self.curve.criterion.levels_reaching(lead, between, (start, piece.high));
                 let (from, to) = kept.unwrap_or((start, start));
                 add(start, from, member);
@@ -137,7 +162,7 @@ impl Envelope<'_> {
         if pieces.iter().any(|piece| piece.member == member) {
             self.members.push(newcomer);
         }
-        work::scalar(6 * pieces.len());
+        self.steps += 20 + 6 * pieces.len();
         self.spare = std::mem::replace(&mut self.pieces, pieces);
         self.spare.clear();
     }

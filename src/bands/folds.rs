@@ -1,5 +1,7 @@
 //! Bands on held-out rows: the choice of their number, validation, and the bootstrap.
 
+use std::borrow::Cow;
+
 use super::curve::{Level, Point};
 use super::sample::{Sample, mass};
 use super::{BandSearch, Banding};
@@ -7,8 +9,9 @@ use crate::control::Control;
 use crate::error::Result;
 use crate::parallel::Jobs;
 use crate::resample::folds::Validate;
-use crate::resample::scheme::Units;
 use crate::resample::scheme::splits::{Fold, Folding};
+use crate::resample::scheme::{Scheme, Units};
+use crate::search::Row;
 use crate::work;
 
 /// The number of folds on which the number of bands is chosen. They are repeated until about
@@ -102,7 +105,7 @@ impl BandSearch {
         let scheme = sample.scheme(units);
         let repeats = (CHOOSING_CASES / scheme.cases()).clamp(1, MOST_REPEATS) as usize;
         let folding = Folding { folds: CHOOSING_FOLDS, repeats, used: CHOOSING_FOLDS, seed: 0 };
-        let folds = scheme.folds(folding);
+        let folds = Scheme { rows: &commoner_first(&sample.rows), units }.folds(folding);
         if folds.len() <= repeats {
             return Ok(fewest);
         }
@@ -212,6 +215,20 @@ impl BandSearch {
             Ok(if cuts.len() + 1 == bands { cuts } else { vec![f64::NAN; bands - 1] })
         })?;
         Ok(cuts.concat())
+    }
+}
+
+/// Returns the rows with the commoner class as class 0, or of two equally common ones that with the
+/// higher scores. Folds are then the same whichever class is the event.
+fn commoner_first(rows: &[Row]) -> Cow<'_, [Row]> {
+    let mut totals = [(0, 0.0); 2];
+    for row in rows {
+        let total = &mut totals[usize::from(row.class)];
+        *total = (total.0 + row.cases, total.1 + row.score * row.cases as f64);
+    }
+    match totals[1] > totals[0] {
+        true => rows.iter().map(|row| Row { class: 1 - row.class, ..*row }).collect(),
+        false => rows.into(),
     }
 }
 

@@ -6,12 +6,13 @@
 //!
 //! That optimum is a bound from above, and the best corners that leave every band large enough are
 //! a bound from below. Usually the two meet. If they do not, they show along which edges of the
-//! hull each cut can lie, and `envelope` searches every point there.
+//! hull each cut can lie. `windows` narrows that down, and `envelope` searches every point left.
 
 use std::ops::{Range, RangeInclusive};
 
 use super::curve::{Criterion, Curve, Partition, Point, TIE};
-use super::envelope;
+use super::envelope::{self, Window};
+use super::windows::narrow;
 use crate::control::Control;
 use crate::error::Result;
 use crate::work;
@@ -63,6 +64,7 @@ pub fn best_partitions(
 
     let reversed: Vec<Point> = points.iter().rev().map(|&point| points[last] - point).collect();
     let backward = Layers::new(&reversed, curve.criterion, 1, most, control)?;
+    let slope = |corner: usize| (points[corner] - points[corner - 1]).mean();
     // A cut above an edge does no better than the cut at one of the edge's two corners.
     let window = |cut: usize| {
         let promises = |&corner: &usize| {
@@ -72,12 +74,16 @@ pub fn best_partitions(
         };
         let from = (0..=last).find(promises).map_or(last, |corner| corner.saturating_sub(1));
         let to = (0..=last).rfind(promises).map_or(0, |corner| last.min(corner + 1));
-        corners[from].max(*curve.cuts.start())..=corners[to].min(*curve.cuts.end())
+        let cuts = corners[from].max(*curve.cuts.start())..corners[to].min(*curve.cuts.end()) + 1;
+        Window { cuts: Vec::from([cuts]), means: (slope(1), slope(last)) }
     };
-    let windows: Vec<_> = (1..most).map(window).collect();
-    let [lowest, highest] =
-        [1, last].map(|corner| curve.criterion.level((points[corner] - points[corner - 1]).mean()));
-    for partition in envelope::search(curve, &windows, (lowest, highest), control)? {
+    let least_needed = |cuts: usize| {
+        let allowing = open.iter().filter(|(k, _)| *k > cuts);
+        allowing.fold(f64::INFINITY, |least, &(_, needed)| least.min(needed))
+    };
+    let needed: Vec<f64> = (1..most).map(least_needed).collect();
+    let windows = narrow(curve, &corners, (1..most).map(window).collect(), &needed, control)?;
+    for partition in envelope::search(curve, &windows, control)?.0 {
         for (k, best) in bands.clone().zip(&mut best) {
             if partition.cuts.len() < k && best.loses_to(partition.value, partition.cuts.len()) {
                 best.clone_from(&partition);
@@ -182,5 +188,69 @@ impl<'a> Layers<'a> {
         cuts.reverse();
         let value = if cuts.is_empty() { 0.0 } else { self.value(bands, size - 1) };
         Partition { cuts, value }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::curve::allowed_cuts;
+    use super::*;
+    use crate::random::Stream;
+
+    /// Returns the running sums of two classes whose rate rises by `slope`, and the root of the
+    /// odds against the event. The weights are uneven if `skew` is positive.
+    fn random_sums(stream: &mut Stream, slope: f64, skew: f64) -> (Vec<Point>, f64) {
+        let size = 1000 + (3000.0 * stream.uniform()) as usize;
+        let mut points = vec![Point::default()];
+        for at in 0..size {
+            let rate = 0.3 + slope * ((at as f64 / size as f64).powi(2) - 0.5) / 2.0;
+            let cases = 1 + (skew * stream.uniform()) as u64;
+            let weight = points[at].weight + (skew * stream.uniform()).exp();
+            let events = (weight - points[at].weight) * f64::from(stream.uniform() < rate);
+            points.push(Point {
+                weight,
+                sum: points[at].sum + events,
+                cases: points[at].cases + cases,
+            });
+        }
+        let total = points[size];
+        let rate = total.mean();
+        for point in &mut points {
+            point.sum =
+                (point.sum - rate * point.weight) / total.weight / (rate * (1.0 - rate)).sqrt();
+            point.weight /= total.weight;
+        }
+        (points, ((1.0 - rate) / rate).sqrt())
+    }
+
+    #[test]
+    fn narrow_windows_give_the_optimum_of_a_search_over_every_point() {
+        let control = Control::default();
+        for seed in 0..60 {
+            let stream = &mut Stream::new(seed, 0);
+            let slope = [0.0, 0.2, 0.5, 0.9, 0.9][seed as usize % 5];
+            let (points, root_odds) = random_sums(stream, slope, (seed % 3) as f64 * 1.5);
+            let criterion =
+                [Criterion::Information(root_odds), Criterion::Variance][seed as usize % 2];
+            let min_size = points[points.len() - 1].cases / (6 + seed % 13);
+            let cuts = allowed_cuts(&points, min_size);
+            let curve = Curve { points: &points, sign: 1.0, criterion, min_size, cuts };
+            let most = 4 + seed as usize % 7;
+            let everywhere = |_| Window {
+                cuts: Vec::from([*curve.cuts.start()..curve.cuts.end() + 1]),
+                means: (-0.999 / root_odds, 0.999 * root_odds),
+            };
+            let windows: Vec<Window> = (1..most).map(everywhere).collect();
+            let plain = envelope::search(&curve, &windows, &control).unwrap().0;
+            for bands in [2..=most, most..=most] {
+                let found =
+                    best_partitions(&curve, bands.clone(), Interest::ALL, &control).unwrap();
+                for (k, found) in bands.zip(found) {
+                    let allowed = plain.iter().filter(|partition| partition.cuts.len() < k);
+                    let value = allowed.fold(0.0, |best, partition| partition.value.max(best));
+                    assert!((found.value - value).abs() < 1e-11, "seed {seed}, {k} bands");
+                }
+            }
+        }
     }
 }

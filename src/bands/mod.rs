@@ -4,6 +4,7 @@
 //! of score (`sample`) become running sums (`curve`), on which `hull` and `envelope` find the exact
 //! optimum. `permute` tests the search, `screen` tests many scores, and `folds` validates it.
 
+mod coarse;
 pub mod curve;
 mod envelope;
 pub mod folds;
@@ -14,6 +15,7 @@ pub mod sample;
 pub mod screen;
 pub mod survival;
 mod trend;
+mod windows;
 
 use std::ops::RangeInclusive;
 

@@ -10,6 +10,7 @@ from unioda import _core
 from unioda.analyses.bands.learner import Banding, BandSearch
 from unioda.classify.search import Rows
 from unioda.data.units import Units
+from unioda.resample import budget
 
 RUNNER = _core.Runner(1)
 BARE = {"permutations": 0, "validate": None, "threads": 1}
@@ -123,6 +124,30 @@ def test_row_order_counts_and_the_scale_of_the_outcome_change_no_cut():
 def test_an_outcome_without_noise_is_cut_evenly():
     x = np.arange(20_000)
     assert unioda.bands(x, -x, n_bands=4, **BARE).cutpoints == (4999.5, 9999.5, 14999.5)
+
+
+@pytest.mark.parametrize("outcome", ["no events in one half", "smooth and skewed", "skewed"])
+def test_outcomes_with_many_nearly_equal_optima_take_no_quadratic_work(outcome):
+    random = np.random.default_rng(5)
+    x = random.normal(size=30_000)
+    y = {
+        "no events in one half": (x > 0) * (random.random(len(x)) < 0.5) * 1.0,
+        "smooth and skewed": np.exp(2 * x),
+        "skewed": np.exp(2 * x + 0.1 * random.normal(size=len(x))),
+    }[outcome]
+    rows = Rows.of(x, (y > 0.5).astype(np.uint16), Units(None, None))
+    search = BandSearch(12, "variance", "monotone", len(x) // 20, len(x))
+    study = _core.BandStudy(RUNNER, search, rows, y, False)
+    assert budget.counted(RUNNER, lambda: study.best(RUNNER, 12))[1] < 10_000 * len(x)
+
+
+def test_the_number_of_bands_does_not_depend_on_which_class_is_the_event():
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        x = random.integers(60, size=400)
+        risk = x / 20 + random.logistic(size=400)
+        y = risk > np.quantile(risk, 0.5 if seed % 2 else 0.7)
+        assert unioda.bands(x, y, **BARE).cutpoints == unioda.bands(x, ~y, **BARE).cutpoints
 
 
 def test_a_tie_goes_to_the_lower_cut_and_to_the_ascending_direction():
