@@ -68,7 +68,7 @@ def loans(rows: int, slope: float = 0.8, seed: int = 0) -> tuple[np.ndarray, np.
 
 def search() -> None:
     sizes = 5_000, 50_000, 1_000_000
-    cases = [(*loans(rows), most, 2 + 50_000 // rows) for most in (6, 10) for rows in sizes]
+    cases = [(*loans(rows), most, 2 + 50_000 // rows) for most in (6, 10, 20) for rows in sizes]
     peer = optbinning(cases) or [[None, None]] * len(cases)
     for (x, y, most, repeats), (seconds, value) in zip(cases, peer, strict=True):
 

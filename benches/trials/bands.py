@@ -30,7 +30,10 @@ class Study:
     "rising", or "jumps" to a high level where the score lies in the range `noisy`."""
     noisy: tuple[float, float] = (0.9, 1)
     weights: str = ""
-    """What the chance of selection depends on: "x", "y" or "xy"."""
+    """What the chance of selection depends on: "x", "y", "xy", or "top" for a sixth of the chance
+    in the top third of the score."""
+    controls: float = 0.3
+    """Under weights by "y", the relative chance of a case without the event, or below zero."""
     clusters: int = 0
     strata: int = 0
     whole_years: bool = False
@@ -71,26 +74,31 @@ class Study:
 
     def sample(self, seed: int) -> tuple[pl.DataFrame, dict[str, object]]:
         random = np.random.default_rng(seed)
-        data = self.draw(random, self.rows * (3 if self.weights else 1), self.clusters)
+        surplus = round(1 / self.controls) if self.weights else 1
+        data = self.draw(random, self.rows * surplus, self.clusters)
         options = {"n_bands": self.n_bands, "threads": 1, "seed": seed}
         options |= {"event": "event"} if self.kind == "survival" else {}
         options |= {"clusters": "cluster"} if self.clusters else {}
         options |= {"strata": "stratum"} if self.strata else {}
         if self.weights:
             chance = np.exp(-2.5 * data["x"].to_numpy() * ("x" in self.weights))
+            if self.weights == "top":
+                chance = np.where(data["x"] > 2 / 3, 1 / 6, 1)
             if "y" in self.weights:
-                chance *= np.where(data[options.get("event", "y")] > 0, 1, 0.3)
-            chance = np.minimum(chance / chance.mean() / 3, 1)
+                chance *= np.where(data[options.get("event", "y")] > 0, 1, self.controls)
+            chance = np.minimum(chance / chance.mean() / surplus, 1)
             data = data.with_columns(w=1 / chance).filter(random.random(len(data)) < chance)
             options["weights"] = "w"
         return data, options
 
-    def rejects(self, seed: int) -> bool:
+    def rejects(self, seed: int) -> bool | None:
         data, options = self.sample(seed)
+        if data[options.get("event", "y")].max() == 0:
+            return None
         result = unioda.bands("x", "y", data=data, permutations=199, validate=None, **options)
         return result.significance.p_value <= 0.05
 
-    def test(self, seed: int) -> dict[str, bool]:
+    def test(self, seed: int) -> dict[str, bool | None]:
         return {
             "noise, 2 bands": replace(self, n_bands=2).rejects(seed),
             "6 bands": self.rejects(seed),
@@ -152,6 +160,7 @@ class Study:
 
 BINARY = Study("binary")
 MEASURED = Study("measured")
+CASE_CONTROL = Study("binary", rate=0.05, weights="y", controls=0.05)
 JUMP = replace(MEASURED, spread="jumps")
 SURVIVAL = Study("survival", rate=0.5)
 TESTS = {
@@ -181,11 +190,37 @@ TESTS = {
     "follow-up rises, 80 rows": replace(SURVIVAL, rate=0.3, spread="rising", rows=80),
     "follow-up long in the top tenth": replace(SURVIVAL, rate=0.2, spread="jumps"),
     "weights by outcome": replace(BINARY, weights="y"),
+    "weights by outcome, 1 control in 20": CASE_CONTROL,
+    "weights by both, 1 control in 20": replace(CASE_CONTROL, weights="xy"),
+    "weights by outcome, 1 control in 20, survival": replace(CASE_CONTROL, kind="survival"),
+    "weights by outcome, measurement": replace(MEASURED, weights="y", controls=0.1),
     "weights by score": replace(BINARY, weights="x"),
     "weights by both": replace(BINARY, weights="xy"),
     "weights by both, measurement": replace(MEASURED, weights="xy"),
     "weights by both, survival": replace(SURVIVAL, weights="xy"),
+    "weights jump": replace(BINARY, weights="top"),
+    "weights jump, 10% events": replace(BINARY, weights="top", rate=0.1),
+    "weights jump, 3% events": replace(BINARY, weights="top", rate=0.03),
+    "weights jump, lognormal": replace(MEASURED, weights="top", errors="lognormal"),
+    "weights jump, survival, 10% events": replace(SURVIVAL, weights="top", rate=0.1),
+    "weights by score, 10% events": replace(BINARY, weights="x", rate=0.1),
+    "weights by score, 3% events": replace(BINARY, weights="x", rate=0.03),
+    "weights by score, survival, 10% events": replace(SURVIVAL, weights="x", rate=0.1),
+    "weights by both, 10% events": replace(BINARY, weights="xy", rate=0.1),
+    "weights by score, 10% events, 30 clusters": replace(
+        BINARY, weights="x", rate=0.1, clusters=30
+    ),
+    "weights by score, 10% events, 4 strata": replace(BINARY, weights="x", rate=0.1, strata=4),
+    "weights jump, measurement": replace(MEASURED, weights="top"),
+    "weights jump, survival": replace(SURVIVAL, weights="top"),
+    "weights by both, follow-up rises": replace(SURVIVAL, weights="xy", rate=0.2, spread="rising"),
+    "weights by score, follow-up rises": replace(SURVIVAL, weights="x", rate=0.2, spread="rising"),
     "30 clusters": replace(BINARY, clusters=30),
+    "30 clusters, 10% events": replace(BINARY, clusters=30, rate=0.1),
+    "30 clusters, weights by score": replace(BINARY, clusters=30, weights="x"),
+    "30 clusters, weights by score, survival": replace(
+        SURVIVAL, clusters=30, weights="x", rate=0.2
+    ),
     "12 clusters, measurement": replace(MEASURED, clusters=12),
     "30 clusters, follow-up rises": replace(SURVIVAL, clusters=30, spread="rising"),
     "30 clusters, weights by both": replace(BINARY, clusters=30, weights="xy"),
@@ -202,6 +237,11 @@ INTERVALS = {
     "5% events, step": replace(BINARY, effect=0.7, rate=0.05, is_step=True, n_bands=2),
     "weights by both": replace(BINARY, effect=0.7, weights="xy", n_bands=3),
     "30 clusters": replace(BINARY, effect=0.7, clusters=30, n_bands=3),
+    "weights by score, 10% events": replace(BINARY, effect=0.7, rate=0.1, weights="x", n_bands=3),
+    "1 control in 20": replace(CASE_CONTROL, effect=0.7, n_bands=3),
+    "SD rises sevenfold": replace(MEASURED, effect=0.4, spread="rising", n_bands=3),
+    "SD jumps in the top tenth": replace(JUMP, effect=0.4, n_bands=3),
+    "1 control in 20, survival": replace(CASE_CONTROL, kind="survival", effect=0.5, n_bands=3),
     "measurement, noise": replace(MEASURED, n_bands=2),
     "measurement, 3 bands": replace(MEASURED, effect=0.4, n_bands=3),
     "lognormal, 3 bands": replace(MEASURED, effect=0.4, errors="lognormal", n_bands=3),
@@ -221,6 +261,7 @@ SCREENS = (
     "survival",
     "follow-up rises",
     "weights by both",
+    "weights jump, 10% events",
     "30 clusters",
 )
 TRIALS |= {f"screen, {name}": TESTS[name].screen for name in SCREENS}

@@ -75,7 +75,7 @@ pub fn best_partitions(
         let from = (0..=last).find(promises).map_or(last, |corner| corner.saturating_sub(1));
         let to = (0..=last).rfind(promises).map_or(0, |corner| last.min(corner + 1));
         let cuts = corners[from].max(*curve.cuts.start())..corners[to].min(*curve.cuts.end()) + 1;
-        Window { cuts: Vec::from([cuts]), means: (slope(1), slope(last)) }
+        Window { cuts: vec![cuts], means: (slope(1), slope(last)) }
     };
     let least_needed = |cuts: usize| {
         let allowing = open.iter().filter(|(k, _)| *k > cuts);
@@ -236,8 +236,9 @@ mod tests {
             let cuts = allowed_cuts(&points, min_size);
             let curve = Curve { points: &points, sign: 1.0, criterion, min_size, cuts };
             let most = 4 + seed as usize % 7;
+            let allowed = *curve.cuts.start()..curve.cuts.end() + 1;
             let everywhere = |_| Window {
-                cuts: Vec::from([*curve.cuts.start()..curve.cuts.end() + 1]),
+                cuts: vec![allowed.clone()],
                 means: (-0.999 / root_odds, 0.999 * root_odds),
             };
             let windows: Vec<Window> = (1..most).map(everywhere).collect();

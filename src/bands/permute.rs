@@ -159,7 +159,7 @@ impl Profile {
             let mut point = Point { cases: block[1] as u64, ..points[points.len() - 1] };
             for at in block[0]..block[1] {
                 let case = order[at] as usize;
-                point.weight += residuals.weights[case];
+                point.weight += residuals.steady_weights[case];
                 point.sum += standardise * (residuals.staying[case] + residuals.moving[case]);
                 border.staying += standardise * residuals.staying[case];
                 border.scales += scales[at];

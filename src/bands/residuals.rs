@@ -18,12 +18,17 @@ use crate::work;
 const STUDENT: f64 = 8.0;
 /// The least variance at any score, or in any pool of clusters, relative to the usual one.
 const LEAST_VARIANCE: f64 = 0.05;
+/// The least share of a weight that is left of it without its regression on the residuals.
+const LEAST_WEIGHT: f64 = 0.1;
 /// The relative difference that rounding could have caused.
 const ROUNDING: f64 = 1e-8;
 
 /// The parts of each case's weighted outcome. The weights have a mean of 1.
 pub struct Residuals {
     pub weights: Vec<f64>,
+    /// The weights without their regression on `moving`. A weight that depends on the outcome would
+    /// give a run of light cases both an extreme sum and a small divisor, as no permutation does.
+    pub steady_weights: Vec<f64>,
     /// The weighted difference between the mean of the case's stratum and the overall mean. It
     /// stays with the case in every permutation.
     pub staying: Vec<f64>,
@@ -33,18 +38,35 @@ pub struct Residuals {
     /// can give it.
     pub usual_variances: Vec<f64>,
     spread: Spread,
+    exposures: Option<Exposures>,
     /// The standard error that the mean of `moving` would have if it had not been centred.
     pub mean_error: f64,
+}
+
+/// For survival, the events that each case is expected to have in its time at risk.
+struct Exposures {
+    values: Vec<f64>,
+    /// Their mean in each case's stratum.
+    usual: Vec<f64>,
 }
 
 /// The evidence on how the variance of the residuals follows a score.
 enum Spread {
     /// The mean of a stratum fixes the variance, as for unweighted classes.
     Fixed,
-    /// The variance of a log-rank score is its expected exposure, which is steadier than its square.
-    Exposures { variances: Vec<f64>, exposures: Vec<f64>, usual_exposures: Vec<f64> },
-    /// The residuals' squares show the variance. Their absolute `sizes` give a first, rough view.
-    Squares { sizes: Vec<f64>, usual_sizes: Vec<f64>, strata: Vec<usize> },
+    /// The variance of an unweighted log-rank score is its expected exposure, which is steadier than
+    /// its square. That fails under weights that depend on the event.
+    Exposures,
+    /// The residuals' squares show the variance.
+    Squares(Squares),
+}
+
+/// What is needed to see a trend in the squares of skewed residuals.
+struct Squares {
+    strata: Vec<usize>,
+    /// The mean absolute residual of each case's stratum, and its mean weight if weights vary.
+    usual_sizes: Vec<f64>,
+    usual_weights: Option<Vec<f64>>,
 }
 
 /// Returns for each case the weighted mean of `values` among the cases of its stratum.
@@ -84,28 +106,35 @@ impl Residuals {
             }
         }
         let usual = |values: &[f64]| stratum_means(values, |_| 1.0, &strata);
-        let variances = match sample.is_survival {
-            true => each(&|case| weights[case].powi(2) * exposure(case)),
-            false => each(&|case| moving[case].powi(2)),
+        let is_weighted = weights.iter().any(|&weight| weight != weights[0]);
+        let exposures =
+            sample.is_survival.then(|| without_regression(each(&exposure), &moving, &strata));
+        let squares = each(&|case| moving[case].powi(2));
+        let is_fixed = || {
+            let left = without_regression(squares.clone(), &moving, &strata);
+            left.iter()
+                .zip(usual(&left))
+                .all(|(left, usual)| (left - usual).abs() <= ROUNDING * usual)
         };
-        let variances = without_regression(variances, &moving, &strata);
+        let (spread, variances) = match &exposures {
+            Some(exposures) if !is_weighted => (Spread::Exposures, exposures.clone()),
+            None if is_fixed() => (Spread::Fixed, usual(&squares)),
+            _ => {
+                let usual_sizes = usual(&each(&|case| moving[case].abs()));
+                let usual_weights = is_weighted.then(|| usual(&weights));
+                let strata = strata.clone();
+                (Spread::Squares(Squares { usual_sizes, usual_weights, strata }), squares)
+            }
+        };
         let in_strata = usual(&variances);
         let in_pools = stratum_means(&variances, |_| 1.0, &pools);
-        let is_usual =
-            |(value, usual): (&f64, &f64)| (value - usual).abs() <= ROUNDING * usual.abs();
-        let spread = if sample.is_survival {
-            let exposures = without_regression(each(&exposure), &moving, &strata);
-            Spread::Exposures { variances, usual_exposures: usual(&exposures), exposures }
-        } else if variances.iter().zip(&in_strata).all(is_usual) {
-            Spread::Fixed
-        } else {
-            let sizes = each(&|case| moving[case].abs());
-            Spread::Squares { usual_sizes: usual(&sizes), sizes, strata: strata.clone() }
-        };
+        let steady = without_regression(weights.clone(), &moving, &strata);
         Self {
+            steady_weights: each(&|case| steady[case].max(LEAST_WEIGHT * weights[case])),
             staying: each(&|case| weights[case] * means[case]),
             usual_variances: each(&|case| in_pools[case].max(LEAST_VARIANCE * in_strata[case])),
             mean_error: by_unit.iter().map(|sum| sum * sum).sum::<f64>().sqrt() / count as f64,
+            exposures: exposures.map(|values| Exposures { usual: usual(&values), values }),
             spread,
             moving,
             weights,
@@ -114,38 +143,69 @@ impl Residuals {
 
     /// Returns the relative variance of each case of a `ranking`, or `None` if it is even.
     pub fn variances(&self, ranking: Ranking) -> Option<Vec<f64>> {
-        let usual = &self.usual_variances;
         let trend = match &self.spread {
             Spread::Fixed => None,
-            Spread::Exposures { variances, .. } => {
-                ranking.trend(|case| variances[case], usual, LEAST_VARIANCE)
-            }
-            Spread::Squares { sizes, usual_sizes, strata } => {
-                // A chance trend in skewed residuals brings a trend in their squares, which has to
-                // be taken out. The skew is that of standardised residuals: otherwise a few noisy
-                // cases would set it, and whenever their mean strayed it would hide their variance.
-                let scales = ranking.trend(|case| sizes[case], usual_sizes, LEAST_VARIANCE.sqrt());
-                let standardised = ranking.order.iter().enumerate().map(|(at, &case)| {
-                    let scale = scales.as_ref().map_or(1.0, |scales| scales[at]);
-                    (strata[case as usize], self.moving[case as usize] / scale)
+            Spread::Exposures => self.trend_of_exposures(ranking, &self.usual_variances),
+            Spread::Squares(squares) => {
+                let even = self.trend_of_squares(ranking, squares, |_| 1.0);
+                // Where the weights are high, a rare event that did not happen hides much variance.
+                // A skew that grows with them allows for that, but is wrong if only the common
+                // class has those weights. The mean of the two estimates serves both cases.
+                let weights = squares.usual_weights.as_ref().and_then(|usual| {
+                    ranking.trend(|_, case| self.weights[case], usual, LEAST_VARIANCE.sqrt())
                 });
-                let slopes = slopes_of_squares(standardised);
-                let square =
-                    |case: usize| self.moving[case] * (self.moving[case] - slopes[strata[case]]);
-                work::scalar(4 * ranking.order.len());
-                ranking.trend(square, usual, LEAST_VARIANCE)
+                let growing = weights
+                    .and_then(|weights| self.trend_of_squares(ranking, squares, |at| weights[at]));
+                match (even, growing) {
+                    (Some(even), Some(growing)) => {
+                        Some(even.into_iter().zip(growing).map(|(a, b)| a.midpoint(b)).collect())
+                    }
+                    (even, growing) => even.or(growing),
+                }
             }
         };
         trend.map(with_allowance)
     }
 
+    /// Returns the trend of the squared residuals, without the part that a chance trend in skewed
+    /// residuals would bring. The skew at each position of the `ranking` is in proportion to
+    /// `factor`.
+    ///
+    /// The skew is measured on standardised residuals. Otherwise a few noisy cases would set it, and
+    /// whenever their mean strayed it would hide their variance.
+    fn trend_of_squares(
+        &self,
+        ranking: Ranking,
+        Squares { strata, usual_sizes, .. }: &Squares,
+        factor: impl Fn(usize) -> f64,
+    ) -> Option<Vec<f64>> {
+        let size = |at: usize, case: usize| self.moving[case].abs() / factor(at);
+        let sizes = ranking.trend(size, usual_sizes, LEAST_VARIANCE.sqrt());
+        let mean_square = |sizes: &Vec<f64>| {
+            sizes.iter().map(|size| size * size).sum::<f64>() / sizes.len() as f64
+        };
+        let typical = sizes.as_ref().map_or(1.0, mean_square).sqrt();
+        let standardised = ranking.order.iter().enumerate().map(|(at, &case)| {
+            let scale = factor(at) * sizes.as_ref().map_or(1.0, |sizes| sizes[at] / typical);
+            (strata[case as usize], self.moving[case as usize] / scale)
+        });
+        let slopes = slopes_of_squares(standardised);
+        work::scalar(4 * ranking.order.len());
+        let square = |at: usize, case: usize| {
+            self.moving[case] * (self.moving[case] - factor(at) * slopes[strata[case]])
+        };
+        ranking.trend(square, &self.usual_variances, LEAST_VARIANCE)
+    }
+
     /// Returns the relative number of events that each case of a `ranking` is expected to have in
     /// its time at risk, or `None` if that is even or the outcome is no time.
     pub fn exposures(&self, ranking: Ranking) -> Option<Vec<f64>> {
-        let Spread::Exposures { exposures, usual_exposures, .. } = &self.spread else {
-            return None;
-        };
-        ranking.trend(|case| exposures[case], usual_exposures, LEAST_VARIANCE)
+        self.trend_of_exposures(ranking, &self.exposures.as_ref()?.usual)
+    }
+
+    fn trend_of_exposures(&self, ranking: Ranking, usual: &[f64]) -> Option<Vec<f64>> {
+        let exposures = &self.exposures.as_ref()?.values;
+        ranking.trend(|_, case| exposures[case], usual, LEAST_VARIANCE)
     }
 }
 

@@ -39,10 +39,11 @@ impl Ranking<'_> {
     }
 
     /// Returns the trend of each case's `value` relative to its `usual` one, in order of score and
-    /// no lower than `least`. The result is `None` if there is no trend.
+    /// no lower than `least`. The result is `None` if there is no trend. `value` is given the case's
+    /// position in the ranking, and then the case.
     pub fn trend(
         self,
-        value: impl Fn(usize) -> f64,
+        value: impl Fn(usize, usize) -> f64,
         usual: &[f64],
         least: f64,
     ) -> Option<Vec<f64>> {
@@ -56,7 +57,7 @@ impl Ranking<'_> {
         for (at, (&case, &place)) in self.order.iter().zip(self.places).enumerate() {
             let block = &mut blocks[at / WIDTH];
             let usual = usual[case as usize];
-            let excess = value(case as usize) - usual;
+            let excess = value(at, case as usize) - usual;
             block.place[at % WIDTH] = place;
             block.usual[at % WIDTH] = usual;
             block.excess[at % WIDTH] = excess;
@@ -118,7 +119,7 @@ mod tests {
     fn trend_of(places: &[f64], value: impl Fn(f64) -> f64) -> Option<Vec<f64>> {
         let order: Vec<u32> = (0..places.len() as u32).collect();
         let usual: Vec<f64> = order.iter().map(|&case| f64::from(1 + case % 3)).collect();
-        Ranking { order: &order, places }.trend(|at| usual[at] * value(places[at]), &usual, 0.0)
+        Ranking { order: &order, places }.trend(|at, _| usual[at] * value(places[at]), &usual, 0.0)
     }
 
     #[test]

@@ -63,6 +63,34 @@ def test_a_few_noisy_cases_are_not_taken_for_an_effect(rows, noisy):
     assert np.mean(np.array(p_values) <= 0.05) <= 0.06
 
 
+@pytest.mark.parametrize("design", ["heavy end", "case-control"])
+def test_weights_with_rare_events_are_not_taken_for_an_effect(design):
+    # Nearly one in ten is rejected if the variance or the divisor follows the events by chance.
+    random = np.random.default_rng(2)
+    x = np.arange(300)
+    p_values = []
+    for _ in range(1000):
+        if design == "heavy end":
+            y = random.random(300) < 0.1
+            weights = np.where(x >= 270, 6, 1)
+        else:
+            y = random.random(300) < 0.6
+            weights = np.where(y, 1, 30)
+        p_values.append(p_value(x, y, weights=weights, n_bands=2, permutations=19))
+    assert np.mean(np.array(p_values) <= 0.05) <= 0.06
+
+
+def test_a_case_cohort_study_finds_a_clear_effect():
+    random = np.random.default_rng(3)
+    x = random.random(3000)
+    time = random.exponential(size=3000) * np.exp(-2 * x)
+    died = time < 0.02
+    kept = died | (random.random(3000) < 0.05)
+    weights = np.where(died, 1, 20)[kept]
+    times = np.minimum(time, 0.02)[kept]
+    assert p_value(x[kept], times, event=died[kept], weights=weights, permutations=199) <= 0.01
+
+
 def test_clusters_whose_size_follows_the_weights_are_not_rescaled_twice():
     # A cluster gets the outcomes of another of its size, which already have the right variance.
     random = np.random.default_rng(4)
