@@ -161,6 +161,7 @@ class Study:
 BINARY = Study("binary")
 MEASURED = Study("measured")
 CASE_CONTROL = Study("binary", rate=0.05, weights="y", controls=0.05)
+CASE_COHORT = replace(CASE_CONTROL, kind="survival", rate=0.3, effect=0.5, n_bands=3)
 JUMP = replace(MEASURED, spread="jumps")
 SURVIVAL = Study("survival", rate=0.5)
 TESTS = {
@@ -241,7 +242,6 @@ INTERVALS = {
     "1 control in 20": replace(CASE_CONTROL, effect=0.7, n_bands=3),
     "SD rises sevenfold": replace(MEASURED, effect=0.4, spread="rising", n_bands=3),
     "SD jumps in the top tenth": replace(JUMP, effect=0.4, n_bands=3),
-    "1 control in 20, survival": replace(CASE_CONTROL, kind="survival", effect=0.5, n_bands=3),
     "measurement, noise": replace(MEASURED, n_bands=2),
     "measurement, 3 bands": replace(MEASURED, effect=0.4, n_bands=3),
     "lognormal, 3 bands": replace(MEASURED, effect=0.4, errors="lognormal", n_bands=3),
@@ -249,6 +249,8 @@ INTERVALS = {
     "survival, 3 bands": replace(SURVIVAL, effect=0.5, n_bands=3),
     "survival, follow-up rises": replace(SURVIVAL, effect=0.5, spread="rising", n_bands=3),
     "survival, weights by both": replace(SURVIVAL, effect=0.5, weights="xy", n_bands=3),
+    "survival, 1 control in 5": replace(CASE_COHORT, controls=0.2),
+    "survival, 1 control in 20": CASE_COHORT,
     "survival, 30 clusters": replace(SURVIVAL, effect=0.5, clusters=30, n_bands=3),
 }
 TRIALS = {f"test, {name}": study.test for name, study in TESTS.items()}

@@ -68,7 +68,7 @@ pub struct Step {
     pub survival: f64,
     /// The cases whose time is this or later.
     pub at_risk: f64,
-    /// Greenwood's variance of the logarithm of `survival`.
+    /// The variance of the logarithm of `survival`.
     variance: f64,
 }
 
@@ -185,20 +185,27 @@ impl<'a> Followed<'a> {
             let sums = &mut table.last_mut().expect("it has this time").1;
             sums.iter_mut().zip(added).for_each(|(sum, added)| *sum += added);
         }
+        // The variance adds up each case's squared influence over its whole follow-up, since a weight
+        // may depend on whether the event came. Equal weights make that Greenwood's formula.
         let curve = |table: Vec<(f64, [f64; 5])>| {
             let mut survival = 1.0;
-            let mut variance = 0.0;
-            let step = |(time, sums): (f64, [f64; 5])| {
-                let [weight, squares, events, event_squares, at_risk] = sums;
-                let hazard = (events / weight).min(1.0);
-                survival *= 1.0 - hazard;
-                // This is the linearised variance of the hazard, which equal weights make Greenwood's.
-                let odds = hazard / (1.0 - hazard);
-                variance +=
-                    (event_squares + (squares - event_squares) * odds * odds) / (weight * weight);
+            // The influence per unit of weight of a case that is still at risk, and the variance from
+            // the cases that have ended.
+            let mut influence = 0.0;
+            let mut of_ended = 0.0;
+            let step = |at: usize| {
+                let (time, [weight, squares, events, event_squares, at_risk]) = table[at];
+                let later_squares = at.checked_sub(1).map_or(0.0, |later| table[later].1[1]);
+                let left = (weight - events).max(0.0);
+                survival *= 1.0 - (events / weight).min(1.0);
+                influence += events / (weight * left);
+                let censored_squares = (squares - later_squares - event_squares).max(0.0);
+                of_ended += event_squares * (influence - 1.0 / left).powi(2);
+                of_ended += censored_squares * influence * influence;
+                let variance = of_ended + later_squares * influence * influence;
                 Step { time, survival, at_risk, variance }
             };
-            table.into_iter().rev().map(step).collect()
+            (0..table.len()).rev().map(step).collect()
         };
         tables.into_iter().map(curve).collect()
     }
@@ -330,4 +337,42 @@ fn median(curve: &[Step], factor: f64, errors: f64) -> f64 {
         |least: f64| curve.iter().find(|step| excess(step) > least).map(|step| step.time);
     // A curve that rests at a half exactly has its median in the middle of that stretch.
     time_beyond(-1e-9).map_or(f64::NAN, |first| first.midpoint(time_beyond(1e-9).unwrap_or(first)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_variance_of_a_curve_is_that_of_its_derivatives_in_the_weights() {
+        let times: Vec<f64> = (0..40).map(|row| f64::from(row * row % 13)).chain([20.0]).collect();
+        let events: Vec<f64> = (0..41).map(|row| f64::from(row % 3 != 1)).collect();
+        let weights: Vec<f64> =
+            (0..41).map(|row| (1.0 + (row % 4) as f64) * (8.0 - 7.0 * events[row])).collect();
+        let curve = |weights: &[f64]| {
+            let design = Entries {
+                values: &events,
+                groups: &[0; 41],
+                cases: &[1.0; 41],
+                weights: Some(weights),
+                units: None,
+                strata: None,
+                is_clustered: false,
+                stratum_sizes: None,
+            };
+            Followed::new(&times, design, 1).curves().remove(0)
+        };
+        let steps = curve(&weights);
+        let mut variances = vec![0.0; steps.len()];
+        for row in 0..41 {
+            let mut nudged = weights.clone();
+            nudged[row] *= 1.0 + 1e-7;
+            for ((variance, step), moved) in variances.iter_mut().zip(&steps).zip(curve(&nudged)) {
+                *variance += ((moved.survival / step.survival).ln() / 1e-7).powi(2);
+            }
+        }
+        for (step, variance) in steps.iter().zip(variances) {
+            assert!((step.variance / variance - 1.0).abs() < 1e-5);
+        }
+    }
 }
