@@ -1,5 +1,6 @@
 //! The permutation test of bands. Its statistic is the greatest sum of squares between bands, over
-//! every cut, number of bands and direction that the search allows.
+//! every cut, number of bands and direction that the search allows. It is taken within strata: under
+//! unequal variances, their means are correlated with the residuals.
 //!
 //! Sixteen permutations are summed at once, which gives each one's best single cut. More bands can
 //! raise that value only by a known factor, so most permutations need no further search.
@@ -9,7 +10,7 @@ use std::ops::{Range, RangeInclusive};
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 
 use super::BandSearch;
-use super::curve::{Criterion, Curve, Point, allowed_cuts};
+use super::curve::{Criterion, Curve, Partition, Point, allowed_cuts};
 use super::hull::Interest;
 use super::residuals::Residuals;
 use super::sample::Sample;
@@ -89,8 +90,7 @@ impl Shuffler {
 struct Border {
     /// The number of cases below the cut.
     end: u32,
-    /// The sum of the parts that stay with those cases, and the sum of their scales.
-    staying: f64,
+    /// The sum of those cases' scales.
     scales: f64,
     /// The share of any overall excess in the outcomes that those cases are expected to have.
     share: f64,
@@ -160,8 +160,7 @@ impl Profile {
             for at in block[0]..block[1] {
                 let case = order[at] as usize;
                 point.weight += residuals.steady_weights[case];
-                point.sum += standardise * (residuals.staying[case] + residuals.moving[case]);
-                border.staying += standardise * residuals.staying[case];
+                point.sum += standardise * residuals.moving[case];
                 border.scales += scales[at];
                 border.share +=
                     residuals.weights[case] * exposures.as_ref().map_or(1.0, |trend| trend[at]);
@@ -194,8 +193,36 @@ impl Profile {
             min_size,
             cuts,
         };
-        profile.observed = profile.search_on(search, &profile.points, Interest::ALL, control)?;
+        let as_printed = match &residuals.of_strata {
+            Some(parts) => {
+                profile.in_overall_direction(|case| standardise * parts[case], control)?
+            }
+            None => search,
+        };
+        profile.observed =
+            profile.search_on(as_printed, &profile.points, Interest::ALL, control)?.value;
         Ok(profile)
+    }
+
+    /// Returns the search limited to the direction that the bands take when each case has the `part`
+    /// of its stratum too. A trend within strata that runs against the bands is no evidence for them.
+    fn in_overall_direction(
+        &self,
+        part: impl Fn(usize) -> f64,
+        control: &Control,
+    ) -> Result<BandSearch> {
+        let parts = |cases: &[u32]| cases.iter().map(|&case| part(case as usize)).sum::<f64>();
+        let total = parts(&self.order);
+        let mut points = self.points.clone();
+        let mut sum = 0.0;
+        for (pair, point) in self.borders.windows(2).zip(&mut points[1..]) {
+            sum += parts(&self.order[pair[0].end as usize..pair[1].end as usize]);
+            point.sum += sum - pair[1].share * total;
+        }
+        work::scalar(4 * self.order.len());
+        let cuts = self.search_on(self.search, &points, Interest::ALL, control)?.cuts;
+        let goes = |sign: f64| cuts.first().is_some_and(|&cut| sign * points[cut].sum < 0.0);
+        Ok(BandSearch { may_ascend: goes(1.0), may_descend: goes(-1.0), ..self.search })
     }
 
     /// Returns the least statistic that counts as doing as well as the data.
@@ -209,11 +236,11 @@ impl Profile {
         points: &[Point],
         interest: Interest,
         control: &Control,
-    ) -> Result<f64> {
+    ) -> Result<Partition> {
         let min_size = self.min_size;
         let cuts = self.cuts.clone();
         let curve = Curve { points, sign: 1.0, criterion: Criterion::Variance, min_size, cuts };
-        Ok(search.partitions(&curve, search.most..=search.most, interest, control)?[0].value)
+        Ok(search.partitions(&curve, search.most..=search.most, interest, control)?.remove(0))
     }
 
     /// Returns the statistics of sixteen permutations. Each is exact if it lies within that
@@ -249,7 +276,7 @@ impl Profile {
                 ..self.search
             };
             statistics[lane] =
-                single.max(self.search_on(search, &scratch.points, interest, control)?);
+                single.max(self.search_on(search, &scratch.points, interest, control)?.value);
         }
         Ok(statistics)
     }
@@ -279,9 +306,8 @@ impl Profile {
                 let shifts = load(&dealt.shifts);
                 let (mut low, mut high) = (zero, zero);
                 for (number, (border, sums)) in self.borders.iter().zip(sums.iter_mut()).enumerate() {
-                    let staying = border.staying - border.share * all.staying;
                     let shifted = border.scales - border.share * all.scales;
-                    let sum = load(sums) + (shifts * shifted + staying - running * border.share);
+                    let sum = load(sums) + (shifts * shifted - running * border.share);
                     sum.store_slice(&mut sums[first..][..8]);
                     if self.cuts.contains(&number) {
                         low = low.min(sum * border.to_deviate);

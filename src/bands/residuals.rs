@@ -20,6 +20,11 @@ const STUDENT: f64 = 8.0;
 const LEAST_VARIANCE: f64 = 0.05;
 /// The least share of a weight that is left of it without its regression on the residuals.
 const LEAST_WEIGHT: f64 = 0.1;
+/// The fewest cases for which a stratum has its own regression on the residuals. Smaller strata
+/// share one, since in a handful of cases it would explain away any large residual.
+const OWN_SLOPE: usize = 50;
+/// The fewest cases for which the bias of a stratum's weighted mean does not matter.
+const OWN_MEAN: usize = 15;
 /// The relative difference that rounding could have caused.
 const ROUNDING: f64 = 1e-8;
 
@@ -29,9 +34,9 @@ pub struct Residuals {
     /// The weights without their regression on `moving`. A weight that depends on the outcome would
     /// give a run of light cases both an extreme sum and a small divisor, as no permutation does.
     pub steady_weights: Vec<f64>,
-    /// The weighted difference between the mean of the case's stratum and the overall mean. It
-    /// stays with the case in every permutation.
-    pub staying: Vec<f64>,
+    /// If there are several strata, the weighted difference between the mean of the case's stratum
+    /// and the overall mean. It is no part of the statistic.
+    pub of_strata: Option<Vec<f64>>,
     /// The weighted difference between the case's outcome and the mean of its stratum.
     pub moving: Vec<f64>,
     /// The mean variance of `moving` in each case's pool: the cases whose outcomes a permutation
@@ -63,7 +68,8 @@ enum Spread {
 
 /// What is needed to see a trend in the squares of skewed residuals.
 struct Squares {
-    strata: Vec<usize>,
+    /// The group in which each case's skew is measured.
+    groups: Vec<usize>,
     /// The mean absolute residual of each case's stratum, and its mean weight if weights vary.
     usual_sizes: Vec<f64>,
     usual_weights: Option<Vec<f64>>,
@@ -84,9 +90,12 @@ impl Residuals {
     pub fn new(sample: &Sample, units: Units) -> Self {
         let count = sample.rows.len();
         let (total, centre) = sample.weight_and_mean();
-        let weights: Vec<f64> =
+        let mut weights: Vec<f64> =
             sample.rows.iter().map(|row| row.weight / total * count as f64).collect();
         let strata: Vec<usize> = sample.rows.iter().map(|row| units.stratum(row)).collect();
+        let mut sizes = vec![0; strata.iter().max().map_or(0, |last| last + 1)];
+        strata.iter().for_each(|&stratum| sizes[stratum] += 1);
+        weigh_pairs(&mut weights, &strata, &sizes);
         let centred: Vec<f64> = sample.outcomes.iter().map(|outcome| outcome - centre).collect();
         let means = stratum_means(&centred, |case| weights[case], &strata);
         let each = |value: &dyn Fn(usize) -> f64| (0..count).map(value).collect::<Vec<f64>>();
@@ -105,10 +114,12 @@ impl Residuals {
                 clusters.iter().flatten().for_each(|&case| pools[case] = pool);
             }
         }
+        let group = |&stratum: &usize| if sizes[stratum] < OWN_SLOPE { 0 } else { stratum + 1 };
+        let groups: Vec<usize> = strata.iter().map(group).collect();
         let usual = |values: &[f64]| stratum_means(values, |_| 1.0, &strata);
         let is_weighted = weights.iter().any(|&weight| weight != weights[0]);
         let exposures =
-            sample.is_survival.then(|| without_regression(each(&exposure), &moving, &strata));
+            sample.is_survival.then(|| without_regression(each(&exposure), &moving, &groups));
         let squares = each(&|case| moving[case].powi(2));
         let is_fixed = || {
             let left = without_regression(squares.clone(), &moving, &strata);
@@ -122,16 +133,16 @@ impl Residuals {
             _ => {
                 let usual_sizes = usual(&each(&|case| moving[case].abs()));
                 let usual_weights = is_weighted.then(|| usual(&weights));
-                let strata = strata.clone();
-                (Spread::Squares(Squares { usual_sizes, usual_weights, strata }), squares)
+                let groups = groups.clone();
+                (Spread::Squares(Squares { usual_sizes, usual_weights, groups }), squares)
             }
         };
         let in_strata = usual(&variances);
         let in_pools = stratum_means(&variances, |_| 1.0, &pools);
-        let steady = without_regression(weights.clone(), &moving, &strata);
+        let steady = without_regression(weights.clone(), &moving, &groups);
         Self {
             steady_weights: each(&|case| steady[case].max(LEAST_WEIGHT * weights[case])),
-            staying: each(&|case| weights[case] * means[case]),
+            of_strata: (sizes.len() > 1).then(|| each(&|case| weights[case] * means[case])),
             usual_variances: each(&|case| in_pools[case].max(LEAST_VARIANCE * in_strata[case])),
             mean_error: by_unit.iter().map(|sum| sum * sum).sum::<f64>().sqrt() / count as f64,
             exposures: exposures.map(|values| Exposures { usual: usual(&values), values }),
@@ -176,7 +187,7 @@ impl Residuals {
     fn trend_of_squares(
         &self,
         ranking: Ranking,
-        Squares { strata, usual_sizes, .. }: &Squares,
+        Squares { groups, usual_sizes, .. }: &Squares,
         factor: impl Fn(usize) -> f64,
     ) -> Option<Vec<f64>> {
         let size = |at: usize, case: usize| self.moving[case].abs() / factor(at);
@@ -187,12 +198,12 @@ impl Residuals {
         let typical = sizes.as_ref().map_or(1.0, mean_square).sqrt();
         let standardised = ranking.order.iter().enumerate().map(|(at, &case)| {
             let scale = factor(at) * sizes.as_ref().map_or(1.0, |sizes| sizes[at] / typical);
-            (strata[case as usize], self.moving[case as usize] / scale)
+            (groups[case as usize], self.moving[case as usize] / scale)
         });
         let slopes = slopes_of_squares(standardised);
         work::scalar(4 * ranking.order.len());
         let square = |at: usize, case: usize| {
-            self.moving[case] * (self.moving[case] - factor(at) * slopes[strata[case]])
+            self.moving[case] * (self.moving[case] - factor(at) * slopes[groups[case]])
         };
         ranking.trend(square, &self.usual_variances, LEAST_VARIANCE)
     }
@@ -209,6 +220,28 @@ impl Residuals {
     }
 }
 
+/// Multiplies the `weights` of each tiny stratum in which they vary by its relative total.
+///
+/// A residual from the weighted mean of a few cases is biased, if weights depend on the outcome and
+/// the score. Times the total, it is a sum of differences weighted by pairs, which has no bias.
+fn weigh_pairs(weights: &mut [f64], strata: &[usize], sizes: &[usize]) {
+    let means = stratum_means(weights, |_| 1.0, strata);
+    let mut totals = vec![0.0; sizes.len()];
+    for (case, &stratum) in strata.iter().enumerate() {
+        if sizes[stratum] < OWN_MEAN && (weights[case] - means[case]).abs() > ROUNDING * means[case]
+        {
+            totals[stratum] = means[case] * sizes[stratum] as f64;
+        }
+    }
+    let usual =
+        totals.iter().sum::<f64>() / totals.iter().filter(|&&total| total > 0.0).count() as f64;
+    for (weight, &stratum) in weights.iter_mut().zip(strata) {
+        if totals[stratum] > 0.0 {
+            *weight *= totals[stratum] / usual;
+        }
+    }
+}
+
 /// Raises a `trend` of variances to allow for its own sampling error, as Student's t does. The more
 /// the variance is concentrated, the fewer cases it was estimated from.
 fn with_allowance(trend: Vec<f64>) -> Vec<f64> {
@@ -218,13 +251,13 @@ fn with_allowance(trend: Vec<f64>) -> Vec<f64> {
     trend.into_iter().map(|value| value * allowance).collect()
 }
 
-/// Takes out of `values` their regression on the `residuals` of each stratum. Under the null
+/// Takes out of `values` their regression on the `residuals` of each group. Under the null
 /// hypothesis that changes no expectation, and a chance trend in the residuals then leaves no trace
 /// in these values.
-fn without_regression(mut values: Vec<f64>, residuals: &[f64], strata: &[usize]) -> Vec<f64> {
+fn without_regression(mut values: Vec<f64>, residuals: &[f64], groups: &[usize]) -> Vec<f64> {
     let times_residual = |factors: &[f64]| {
         let products: Vec<f64> = factors.iter().zip(residuals).map(|(a, b)| a * b).collect();
-        stratum_means(&products, |_| 1.0, strata)
+        stratum_means(&products, |_| 1.0, groups)
     };
     let covariances = times_residual(&values);
     for (case, variance) in times_residual(residuals).into_iter().enumerate() {
@@ -235,14 +268,14 @@ fn without_regression(mut values: Vec<f64>, residuals: &[f64], strata: &[usize])
     values
 }
 
-/// Returns for each stratum the slope of the regression of its centred `values`' squares on them,
-/// which is their third moment over their second. Each value comes with its stratum.
+/// Returns for each group the slope of the regression of its centred `values`' squares on them,
+/// which is their third moment over their second. Each value comes with its group.
 fn slopes_of_squares(values: impl Iterator<Item = (usize, f64)>) -> Vec<f64> {
     let mut powers: Vec<[f64; 4]> = Vec::new();
-    for (stratum, value) in values {
-        powers.resize(powers.len().max(stratum + 1), [0.0; 4]);
+    for (group, value) in values {
+        powers.resize(powers.len().max(group + 1), [0.0; 4]);
         let terms = [1.0, value, value * value, value * value * value];
-        powers[stratum].iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+        powers[group].iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
     }
     let slope = |[count, sum, squares, cubes]: [f64; 4]| {
         let mean = sum / count;

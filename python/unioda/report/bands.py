@@ -167,7 +167,8 @@ def _methods(result: Bands) -> Iterator[str]:
         yield "Cases without a score formed a band of their own, and took no part in the search."
     if result.significance:
         yield from methods.test_methods(result.significance, "the whole search")
-        yield "The statistic was the greatest sum of squares between bands."
+        within = ", within strata" * ("strata" in result.sampling)
+        yield f"The statistic was the greatest sum of squares between bands{within}."
         if result.outcome.kind != "binary" or "weights" in result.sampling:
             yield "Permuted residuals were rescaled to keep their variance's trend along the score."
     if result.outcome.event:

@@ -113,6 +113,33 @@ def test_strata_and_clusters_explain_away_what_only_they_carry():
     assert p_value(x, y, clusters=group, permutations=199) > 0.05
 
 
+@pytest.mark.parametrize("cause", ["variance", "weights"])
+def test_noise_in_matched_sets_is_not_taken_for_an_effect(cause):
+    random = np.random.default_rng(5)
+    sets = np.arange(900) // 9
+    p_values = []
+    for _ in range(300):
+        x = random.random(900)
+        y = random.random(900) < 0.3
+        chance = np.exp(-2.5 * x) * np.where(y, 1, 0.3) if cause == "weights" else np.full(900, 0.4)
+        kept = random.random(900) < 1.5 * chance
+        options = {"weights": 1 / np.minimum(1.5 * chance, 1)[kept], "strata": sets[kept]}
+        if cause == "variance":
+            y = random.normal(size=900) * np.where(x > 0.9, 6, 1) + random.normal(size=100)[sets]
+        p_values.append(p_value(x[kept], y[kept], n_bands=2, permutations=39, **options))
+    assert np.mean(np.array(p_values) <= 0.05) <= 0.08
+
+
+def test_a_trend_within_strata_is_no_evidence_for_bands_that_run_the_other_way():
+    random = np.random.default_rng(6)
+    group = np.arange(300) % 3
+    within = random.random(300)
+    noise = random.normal(size=300) / 4
+    x = group + within
+    assert p_value(x, 3 * group + within + noise, strata=group, permutations=199) == 0.005
+    assert p_value(x, 3 * group - within + noise, strata=group, permutations=199) > 0.5
+
+
 def test_threads_executors_counts_and_row_order_leave_the_p_value_alone():
     random = np.random.default_rng(2)
     x = random.integers(30, size=200)
