@@ -164,10 +164,26 @@ impl<'a> Followed<'a> {
                 });
             BandSurvival { curve, median, hazard_ratio }
         };
-        Ok(self.curves().into_iter().enumerate().map(describe).collect())
+        Ok(self.curves(self.unseen_weight()).into_iter().enumerate().map(describe).collect())
     }
 
-    fn curves(&self) -> Vec<Vec<Step>> {
+    /// Returns half of what a censored case weighs more than an event on average, or 0 if it does
+    /// not weigh more.
+    fn unseen_weight(&self) -> f64 {
+        let mut sums = [[0.0; 2]; 2];
+        for (row, &event) in self.design.values.iter().enumerate() {
+            let [weight, cases] = &mut sums[event as usize];
+            *weight += self.mass(row);
+            *cases += self.design.cases[row];
+        }
+        let [censored, ended] = sums.map(|[weight, cases]| weight / cases);
+        (censored - ended).max(0.0) / 2.0
+    }
+
+    /// Returns each band's curve. Its variance allows for one more case at risk, of `unseen_weight`.
+    /// In a case-cohort sample, a curve plunges once its few heavy cases have run out, and nothing
+    /// in the cases that are left shows how uncertain that is.
+    fn curves(&self, unseen_weight: f64) -> Vec<Vec<Step>> {
         // For each band and time: the weight at risk and its sum of squares, the same two for the
         // events, and the cases at risk.
         let mut tables = vec![Vec::<(f64, [f64; 5])>::new(); self.bands];
@@ -202,7 +218,8 @@ impl<'a> Followed<'a> {
                 let censored_squares = (squares - later_squares - event_squares).max(0.0);
                 of_ended += event_squares * (influence - 1.0 / left).powi(2);
                 of_ended += censored_squares * influence * influence;
-                let variance = of_ended + later_squares * influence * influence;
+                let variance =
+                    of_ended + (later_squares + unseen_weight.powi(2)) * influence * influence;
                 Step { time, survival, at_risk, variance }
             };
             (0..table.len()).rev().map(step).collect()
@@ -360,7 +377,7 @@ mod tests {
                 is_clustered: false,
                 stratum_sizes: None,
             };
-            Followed::new(&times, design, 1).curves().remove(0)
+            Followed::new(&times, design, 1).curves(0.0).remove(0)
         };
         let steps = curve(&weights);
         let mut variances = vec![0.0; steps.len()];

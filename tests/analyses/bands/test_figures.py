@@ -53,6 +53,23 @@ def test_hazard_ratios_allow_for_weights_and_clusters(cohort, survival_bands):
     np.testing.assert_allclose(margins / [0.33197545, 0.40162889], 2.35, atol=0.15)
 
 
+def test_the_limits_of_a_median_cover_in_a_case_cohort_sample(survival_bands):
+    random = np.random.default_rng(0)
+    covers = []
+    for _ in range(200):
+        time = random.exponential(size=300)
+        end = random.exponential(size=300) / 2
+        event = time < end
+        weights = np.where(event, 1, 15)
+        rows = pl.DataFrame({"x": 0.0 * time, "time": np.minimum(time, end), "event": event})
+        rows = rows.with_columns(w=weights).filter(random.random(300) < 1 / weights)
+        lower, upper = (
+            survival_bands.evaluate(rows, weights="w").table()[0, ["lower", "upper"]].row(0)
+        )
+        covers.append((lower or 0) <= np.log(2) <= (upper or np.inf))
+    assert np.mean(covers) >= 0.92
+
+
 def test_rates_and_means_have_the_textbook_intervals(cohort):
     table = unioda.bands("x", "time", data=cohort, n_bands=2, **BARE).table("bands")
     times = cohort.filter(pl.col("x") <= table["up_to"][0])["time"]
